@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Compiling every module of the Kubernetes client ahead would double the wait.
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+LOCK := uv pip compile pyproject.toml --universal --python-version 3.11 --generate-hashes --no-header --quiet
+
+.PHONY: demo run test lint lock
+
+demo: .venv/installed
+	$(BIN)/queuedeck serve --demo $(ARGS)
+
+run: .venv/installed
+	$(BIN)/queuedeck serve $(ARGS)
+
+test: .venv/installed-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: export QUEUEDECK_HOME := $(CURDIR)/.cache/home
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/queuedeck makemigrations --check --dry-run
+
+lock:
+	$(LOCK) --group dev --output-file requirements-dev.txt
+	$(LOCK) --constraints requirements-dev.txt --no-annotate --output-file requirements.txt
+
+.venv/installed: pyproject.toml requirements.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --requirement requirements.txt
+	$(INSTALL) --no-deps --editable .
+	@touch $@
+
+.venv/installed-dev: .venv/installed requirements-dev.txt
+	$(INSTALL) --requirement requirements-dev.txt
+	@touch $@

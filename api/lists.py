@@ -1,0 +1,141 @@
+"""The read-only lists, and each row's own URL."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, cast
+
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.viewsets import ReadOnlyModelViewSet
+
+from api import serializers
+from dashboard.domain.queues import Level
+from dashboard.models import AuditEntry, Cluster, Flavor, Queue, Workload
+from dashboard.queries import filters
+from dashboard.queries.access import Access
+from dashboard.queries.addresses import lookup
+from dashboard.queries.consistency import one_moment
+from dashboard.queries.quotas import attach_quotas, attach_users
+
+
+class VisibleRows(ReadOnlyModelViewSet[Any]):
+    """`queryset` only names the model for the schema: rows come from `visible`."""
+
+    @cached_property
+    def access(self) -> Access:
+        return Access(cast(User, self.request.user))
+
+    def visible(self) -> QuerySet[Any]:
+        raise NotImplementedError
+
+    def complete(self, rows: Sequence[Any]) -> None:
+        """Adds what is not stored."""
+
+    def get_queryset(self) -> QuerySet[Any]:
+        return (
+            super().get_queryset() if getattr(self, "swagger_fake_view", False) else self.visible()
+        )
+
+    def get_object(self) -> Any:
+        return get_object_or_404(self.visible(), **lookup(self.kwargs))
+
+    @one_moment()
+    def list(self, request: Request, *_: Any, **__: Any) -> Response:
+        rows = self.paginate_queryset(self.filter_queryset(self.visible())) or []
+        self.complete(rows)
+        return self.get_paginated_response(self.get_serializer(rows, many=True).data)
+
+    @one_moment()
+    def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
+        row = self.get_object()
+        self.complete([row])
+        return Response(self.get_serializer(row).data)
+
+
+class Clusters(VisibleRows):
+    """Each cluster, with the age and health of its data."""
+
+    queryset = Cluster.objects.none()
+    serializer_class = serializers.ClusterSerializer
+    filterset_class = filters.ClusterFilters
+
+    def visible(self) -> QuerySet[Cluster]:
+        return self.access.clusters().order_by("name")
+
+
+class Queues(VisibleRows):
+    queryset = Queue.objects.none()
+    level = Level.CLUSTER_QUEUE
+
+    def visible(self) -> QuerySet[Queue]:
+        return (
+            self.access.queues()
+            .filter(level=self.level)
+            .order_by("cluster", "scheduler", "namespace", "name")
+        )
+
+    def complete(self, rows: Sequence[Queue]) -> None:
+        attach_quotas(rows)
+
+
+class Cohorts(Queues):
+    """Cohorts, with the figures of their whole subtree."""
+
+    level = Level.COHORT
+    serializer_class = serializers.CohortSerializer
+    filterset_class = filters.CohortFilters
+
+
+class ClusterQueues(Queues):
+    """Cluster queues, with counts and quotas."""
+
+    level = Level.CLUSTER_QUEUE
+    serializer_class = serializers.ClusterQueueSerializer
+    filterset_class = filters.ClusterQueueFilters
+
+
+class LocalQueues(Queues):
+    """Local queues. They have no quota of their own: available and maximum are their cluster queue's."""
+
+    level = Level.LOCAL_QUEUE
+    serializer_class = serializers.LocalQueueSerializer
+    filterset_class = filters.LocalQueueFilters
+
+
+class Workloads(VisibleRows):
+    """Workloads in the order first seen, finished and deleted ones included."""
+
+    queryset = Workload.objects.none()
+    serializer_class = serializers.WorkloadSerializer
+    filterset_class = filters.WorkloadFilters
+
+    def visible(self) -> QuerySet[Workload]:
+        return self.access.workloads().order_by("pk")
+
+
+class Flavors(VisibleRows):
+    """Resource flavors, and who uses them."""
+
+    queryset = Flavor.objects.none()
+    serializer_class = serializers.FlavorSerializer
+    filterset_class = filters.FlavorFilters
+
+    def visible(self) -> QuerySet[Flavor]:
+        return self.access.flavors().order_by("cluster", "scheduler", "name")
+
+    def complete(self, rows: Sequence[Flavor]) -> None:
+        attach_users(self.access, rows)
+
+
+class Audit(VisibleRows):
+    """Every attempt to change a queue, newest first."""
+
+    queryset = AuditEntry.objects.none()
+    serializer_class = serializers.AuditEntrySerializer
+    filterset_class = filters.AuditFilters
+
+    def visible(self) -> QuerySet[AuditEntry]:
+        return self.access.audit().order_by("-pk")

@@ -1,0 +1,161 @@
+"""The rows of the lists. A field that is here stays here: programs rely on it."""
+
+from typing import Any
+
+from rest_framework import serializers
+from rest_framework.serializers import (
+    BooleanField,
+    CharField,
+    ChoiceField,
+    DictField,
+    IntegerField,
+    ListField,
+)
+
+from api.fields import Amount, OptionalText, OwnUrl, count, time
+from dashboard.domain.queues import Level, QueueState
+from dashboard.domain.workloads import WorkloadState
+from dashboard.models import Flavor, Outcome
+
+Serializer = serializers.Serializer[Any]
+
+QUEUE_STATES = [state.value for state in QueueState]
+WORKLOAD_STATES = [state.value for state in WorkloadState]
+
+
+class ClusterSerializer(Serializer):
+    url = OwnUrl()
+    cluster = CharField(source="name")
+    name = CharField()
+    schedulers = ListField(child=CharField())
+    polled_at = time(help_text="When all its figures were last current.")
+    error = OptionalText(help_text="What went wrong in the last poll, and what to do.")
+    warnings = ListField(child=CharField())
+    stale = BooleanField(source="is_stale")
+    from_dump = BooleanField(source="is_dump")
+
+
+class _ObjectSerializer(Serializer):
+    url = OwnUrl()
+    cluster = CharField(source="cluster.name")
+    scheduler = CharField()
+    name = CharField()
+
+
+class UsageSerializer(Serializer):
+    flavor = OptionalText()
+    resource = CharField()
+    nominal = Amount()
+    allocated = Amount(help_text="Reserved by unfinished workloads.")
+    borrowed = Amount(help_text="Taken from the cohort above.")
+    demand = Amount(help_text="Asked for by the pending workloads that this flavor suits.")
+    borrowing_limit = Amount()
+    lending_limit = Amount()
+
+
+class QuotaSerializer(UsageSerializer):
+    lent = Amount(help_text="Its own idle quota that it cannot have now.")
+    available = Amount(help_text="What it could take now without preempting.")
+    maximum = Amount(help_text="The most that it could ever get.")
+
+
+class HoldingSerializer(Serializer):
+    flavor = OptionalText()
+    resource = CharField()
+    allocated = Amount(source="amount", allow_null=False)
+
+
+class ReportedSerializer(Serializer):
+    active = BooleanField(allow_null=True)
+    reason = OptionalText()
+    message = OptionalText()
+    pending = count()
+    reserved = count()
+    admitted = count()
+    quotas = HoldingSerializer(source="allocated", many=True, allow_null=True)
+
+
+class _QueueSerializer(_ObjectSerializer):
+    state = ChoiceField(QUEUE_STATES)
+    state_reason = OptionalText(source="figures.state_reason")
+    pending = count()
+    reserved = count(help_text="Hold quota, but are not yet admitted.")
+    admitted = count()
+    demand = DictField(
+        source="figures.demand",
+        child=Amount(),
+        allow_null=True,
+        help_text="Of pending workloads, each counted once.",
+    )
+    quotas = QuotaSerializer(many=True)
+
+
+class CohortSerializer(_QueueSerializer):
+    parent = OptionalText()  # type: ignore[assignment]
+    implicit = BooleanField(source="record.implicit", help_text="It is named, but has no object.")
+
+
+class ClusterQueueSerializer(_QueueSerializer):
+    cohort = OptionalText(source="parent")
+    stop_policy = OptionalText()
+    reported = ReportedSerializer(source="record.reported", help_text="The scheduler's own status.")
+
+
+class LocalQueueSerializer(_QueueSerializer):
+    namespace = CharField()
+    cluster_queue = OptionalText(source="parent")
+    stop_policy = OptionalText()
+    reported = ReportedSerializer(source="record.reported", help_text="The scheduler's own status.")
+
+
+class JobSerializer(Serializer):
+    kind = CharField(source="job_kind")
+    name = CharField(source="job_name")
+
+
+class WorkloadSerializer(_ObjectSerializer):
+    namespace = CharField()
+    uid = CharField()
+    job = JobSerializer(source="*")
+    local_queue = OptionalText()
+    cluster_queue = OptionalText()
+    state = ChoiceField(WORKLOAD_STATES)
+    detail = OptionalText(help_text="Such as succeeded, failed or waiting-for-pods.")
+    priority = IntegerField()
+    priority_class = OptionalText()
+    pods = IntegerField(source="claim.pods")
+    requests = DictField(source="claim.requests", child=Amount(allow_null=False))
+    holds = HoldingSerializer(source="held", many=True, help_text="The quota that it takes now.")
+    evictions = DictField(source="progress.evictions", child=IntegerField(), help_text="By reason.")
+    created_at = time()
+    reserved_at = time()
+    admitted_at = time()
+    finished_at = time()
+    deleted_at = time(help_text="The poll that found it gone.")
+
+
+class FlavorSerializer(_ObjectSerializer):
+    used_by = serializers.SerializerMethodField(help_text="Names of cluster queues.")
+    node_labels = DictField(source="record.node_labels", child=CharField())
+
+    def get_used_by(self, flavor: Flavor) -> list[str]:
+        return [queue.name for queue in flavor.used_by if queue.level == Level.CLUSTER_QUEUE]
+
+
+class AuditEntrySerializer(Serializer):
+    url = OwnUrl()
+    cluster = CharField(source="queue.cluster.name")
+    scheduler = CharField(source="queue.scheduler")
+    kind = CharField(source="queue.kind")
+    namespace = OptionalText(source="queue.namespace")
+    name = CharField(source="queue.name")
+    who = CharField()
+    when = serializers.DateTimeField()
+    what = CharField()
+    why = CharField()
+    identity = OptionalText(help_text="Who the cluster took Queuedeck for.")
+    setting = CharField()
+    before = CharField()
+    after = CharField(help_text="What was asked for; `outcome` says whether it came about.")
+    outcome = ChoiceField(Outcome.values)
+    message = OptionalText()

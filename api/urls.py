@@ -1,0 +1,39 @@
+from django.urls import path
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+
+from api import lists
+from api.actions import Actions
+from api.history import History
+from api.index import index
+from dashboard.domain.queues import Level
+from dashboard.queries.addresses import ROUTES
+
+app_name = "api"
+
+_ROUTES = ROUTES | {"cluster": "clusters/<name:name>/", "audit-entry": "audit/<int:id>/"}
+_LISTS: dict[str, type[lists.VisibleRows]] = {
+    "cluster": lists.Clusters,
+    Level.COHORT.value: lists.Cohorts,
+    Level.CLUSTER_QUEUE.value: lists.ClusterQueues,
+    Level.LOCAL_QUEUE.value: lists.LocalQueues,
+    "workload": lists.Workloads,
+    "flavor": lists.Flavors,
+    "audit-entry": lists.Audit,
+}
+
+urlpatterns = [
+    path("", index, name="index"),
+    path("schema/", SpectacularAPIView.as_view(), name="schema"),
+    path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
+]
+for name, rows in _LISTS.items():
+    plural = _ROUTES[name].partition("/")[0]
+    urlpatterns += [
+        path(f"{plural}/", rows.as_view({"get": "list"}), name=plural),
+        path(_ROUTES[name], rows.as_view({"get": "retrieve"}), name=name),
+    ]
+for level in Level:
+    urlpatterns += [
+        path(f"{ROUTES[level]}history/", History.as_view({"get": "retrieve"}, level=level)),
+        path(f"{ROUTES[level]}actions/", Actions.as_view({"post": "act"}, level=level)),
+    ]

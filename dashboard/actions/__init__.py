@@ -1,0 +1,1 @@
+"""Changes to a cluster: plan, check, apply, read back, audit."""

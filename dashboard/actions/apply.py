@@ -1,0 +1,78 @@
+"""Carries an action out, and leaves an audit entry however that ends."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+from dashboard.actions.errors import ActionError, ClusterFailed, Conflict
+from dashboard.actions.live import LiveQueue, open_live
+from dashboard.actions.plans import Plan, live_plan, stored_plan
+from dashboard.collect.poll import poll
+from dashboard.kube.errors import KubeError, NoAnswer
+from dashboard.models import AuditEntry, Outcome, Queue
+from dashboard.queries.access import Access
+
+MOST_REASON = 500
+_WAIT_FOR_RUNNING_POLL = timedelta(seconds=10)
+
+
+class Result(NamedTuple):
+    plan: Plan
+    entry: AuditEntry
+    is_polled: bool  # What we store shows the result.
+
+
+class _OutcomeUnknown(ClusterFailed):
+    pass
+
+
+def apply(
+    access: Access, queue: Queue, action: str, reason: str, expected: str | None = None
+) -> Result:
+    plan = stored_plan(access, queue, action)
+    if plan.obstacle:
+        raise plan.obstacle
+    entry = AuditEntry.objects.create(
+        queue=queue,
+        who=access.user.get_username(),
+        what=action,
+        why=reason,
+        setting=plan.change.setting,
+        before=plan.change.before,
+        after=plan.change.after,
+    )
+    try:
+        with open_live(queue, plan.change.kind) as live:
+            entry.identity = live.identity
+            plan = live_plan(plan, live, expected)
+            entry.before = plan.change.before
+            version = _send(plan, live)
+        entry.outcome = Outcome.UNCHANGED if plan.changes_nothing else Outcome.SUCCEEDED
+    except ActionError as error:
+        entry.outcome = Outcome.UNKNOWN if isinstance(error, _OutcomeUnknown) else Outcome.FAILED
+        entry.message = str(error)
+        raise
+    finally:
+        entry.save()
+    polled = poll(queue.cluster, wait=_WAIT_FOR_RUNNING_POLL, at_least={plan.change.kind: version})
+    return Result(plan, entry, polled and not queue.cluster.is_interrupted)
+
+
+def _send(plan: Plan, live: LiveQueue) -> int:
+    """Gives the version of the object that was read back."""
+    try:
+        if not plan.changes_nothing:
+            live.send(plan.change, dry_run=False)
+    except NoAnswer as error:
+        raise _OutcomeUnknown(f"The change may or may not have arrived. {error}") from error
+    try:
+        record, version = live.read()
+    except KubeError as error:
+        raise _OutcomeUnknown(
+            f"The change was accepted, but could not be read back. {error}"
+        ) from error
+    found = plan.queue.rules.plan(plan.action, record).before
+    if found != plan.change.after:
+        raise Conflict(
+            f"The change was accepted, but {plan.change.setting} is {found}: something has put it back."
+        )
+    return version

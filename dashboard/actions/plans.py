@@ -1,0 +1,79 @@
+"""What an action would do, and whether it can be done. Nothing here changes anything."""
+
+from dataclasses import dataclass
+
+from django.conf import settings
+
+from dashboard.actions.errors import ActionError, Conflict, NotAllowed
+from dashboard.actions.live import LiveQueue, open_live
+from dashboard.models import Queue
+from dashboard.queries.access import Access
+from dashboard.schedulers.protocol import Change
+
+
+@dataclass(frozen=True)
+class Plan:
+    action: str
+    queue: Queue
+    change: Change
+    # Known only if the cluster was asked, and has then accepted the change as a dry run.
+    server: str | None = None
+    identity: str | None = None
+    obstacle: ActionError | None = None  # Why it cannot be applied.
+
+    @property
+    def expected(self) -> str:
+        """Differs once the object has been replaced or the setting changed."""
+        return f"{self.queue.record.uid}:{self.change.before}"
+
+    @property
+    def changes_nothing(self) -> bool:
+        return self.change.before == self.change.after
+
+
+def require_right_to_act(access: Access, queue: Queue) -> None:
+    if not access.may_act(queue.cluster):
+        raise NotAllowed(f"Only an admin of {queue.cluster} may change its queues.")
+
+
+def stored_plan(access: Access, queue: Queue, action: str) -> Plan:
+    """From our copy alone."""
+    require_right_to_act(access, queue)
+    offered = queue.rules.actions(queue.record)
+    if action not in offered:
+        raise ActionError(
+            f"A {queue.noun} has {'only ' + ' and '.join(offered) if offered else 'no actions'}."
+        )
+    return Plan(action, queue, queue.rules.plan(action, queue.record), obstacle=_obstacle(queue))
+
+
+def live_plan(plan: Plan, live: LiveQueue, expected: str | None) -> Plan:
+    """From the object as it is now, and tried by the server as a dry run."""
+    change = plan.queue.rules.plan(plan.action, live.read().record)
+    plan = Plan(plan.action, plan.queue, change, live.server, live.identity)
+    if expected is not None and expected != plan.expected:
+        raise Conflict(
+            f"{plan.queue} has changed since you looked: its {change.setting} is now {change.before}."
+        )
+    live.send(change, dry_run=True)
+    return plan
+
+
+def dry_run(access: Access, queue: Queue, action: str, expected: str | None = None) -> Plan:
+    """Where we only read, not even a dry run is sent."""
+    plan = stored_plan(access, queue, action)
+    if plan.obstacle:
+        return plan
+    with open_live(queue, plan.change.kind) as live:
+        return live_plan(plan, live, expected)
+
+
+def _obstacle(queue: Queue) -> ActionError | None:
+    if queue.cluster.is_dump:
+        return Conflict(f"{queue.cluster} was loaded from a dump, so it cannot be changed.")
+    if not settings.ALLOW_ACTIONS:
+        return NotAllowed(
+            "Queuedeck only reads. To let it change queues, start it with "
+            "`queuedeck serve --allow-actions`, or set QUEUEDECK_ALLOW_ACTIONS=true."
+        )
+    return None

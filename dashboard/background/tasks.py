@@ -1,0 +1,53 @@
+"""Polling with Redis: beat sends one task for each cluster, and any worker runs it."""
+
+from typing import Any
+
+from celery import Celery
+from celery.beat import ScheduleEntry, Scheduler
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+
+from dashboard.background.ticks import poll_if_due
+from dashboard.collect.poll import BUDGET_SECONDS, Target, targets
+
+if not settings.REDIS_URL:
+    raise ImproperlyConfigured(
+        "Celery needs REDIS_URL. Without Redis, `queuedeck serve` polls by itself."
+    )
+
+app = Celery("queuedeck", broker=settings.REDIS_URL)
+app.conf.update(
+    beat_scheduler=f"{__name__}:PollScheduler",
+    task_ignore_result=True,
+    task_soft_time_limit=2 * BUDGET_SECONDS,
+    task_time_limit=2 * BUDGET_SECONDS + 60,
+    worker_prefetch_multiplier=1,
+)
+
+
+@app.task(name="queuedeck.poll")
+def poll_cluster(name: str, context: str) -> None:
+    poll_if_due(Target(name, context))
+
+
+class PollScheduler(Scheduler):
+    """Beat's schedule comes from the settings alone, so it is not saved."""
+
+    def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
+        super().apply_entry(entry, producer)
+        (settings.HOME / "beat-alive").touch()  # For health checks: beat has no port.
+
+    def setup_schedule(self) -> None:
+        every = settings.POLL_SECONDS
+        # The next tick is the retry, and ticks that piled up while workers were down expire.
+        self.merge_inplace(
+            {
+                f"poll {target.name}": {
+                    "task": poll_cluster.name,
+                    "args": tuple(target),
+                    "schedule": every,
+                    "options": {"expires": every},
+                }
+                for target in targets()
+            }
+        )

@@ -1,0 +1,19 @@
+import logging
+from datetime import timedelta
+
+from django.conf import settings
+
+from dashboard.collect.poll import Target, cluster_for, poll
+
+logger = logging.getLogger(__name__)
+
+
+def poll_if_due(target: Target) -> None:
+    """Ticks may come twice, as from two beats; the second is skipped."""
+    cluster = cluster_for(target)
+    earlier_error = cluster.error
+    poll(cluster, rest=timedelta(seconds=settings.POLL_SECONDS / 2))
+    if cluster.error and cluster.error != earlier_error:
+        logger.warning("%s: %s", cluster, cluster.error)
+    elif earlier_error and not cluster.error:
+        logger.info("%s: polling works again.", cluster)

@@ -1,0 +1,1 @@
+"""One poll or one dump, from its start to its commit."""

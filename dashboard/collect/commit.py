@@ -1,0 +1,101 @@
+"""Stores the readings of one poll, with their cursors, in the caller's transaction."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from dashboard.collect import snapshots
+from dashboard.collect.named import store_plain, store_queues, store_unreadable
+from dashboard.collect.readings import Reading, Scope
+from dashboard.collect.workloads import follow_local_queues, store_workloads
+from dashboard.domain.queues import QueueKey
+from dashboard.models import Cluster, Flavor, KindState, SupportObject
+from dashboard.schedulers.protocol import Table
+
+
+def commit(
+    cluster: Cluster, readings: Sequence[Reading], at: datetime, *, observed: bool = False
+) -> None:
+    """`observed` vouches for the time since the last poll, however long that is."""
+    look_again, cluster.has_unconfirmed = cluster.has_unconfirmed, False
+    schedulers = {reading.scheduler.name: reading.scheduler for reading in readings}
+    for scheduler in schedulers.values():
+        own = [reading for reading in readings if reading.scheduler is scheduler]
+        _store(Scope(cluster, scheduler, at), own, look_again)
+    cluster.schedulers = sorted({*cluster.schedulers, *schedulers})
+    _record_health(cluster, readings, at, observed)
+    cluster.save()
+
+
+def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
+    touched: set[QueueKey] = set()
+    moved: set[QueueKey] = set()
+    affects_all = look_again
+    for reading in sorted(readings, key=lambda each: each.source.table == Table.WORKLOADS):
+        affects_all |= _advance(scope.cluster, reading)
+        if not reading.changes:
+            continue
+        store_unreadable(scope, reading)
+        match reading.source.table:
+            case Table.QUEUES:
+                changes = store_queues(scope, reading)
+                touched |= changes.touched
+                moved |= changes.moved
+                follow_local_queues(scope, changes.moved)
+            case Table.WORKLOADS:
+                touched |= store_workloads(scope, reading)
+            case Table.FLAVORS:
+                affects_all |= store_plain(scope, reading, Flavor)
+            case Table.SUPPORT:
+                store_plain(scope, reading, SupportObject)
+    if affects_all or moved:
+        snapshots.refresh_all(scope)
+    elif touched:
+        snapshots.refresh_trees(scope, touched)
+
+
+def _advance(cluster: Cluster, reading: Reading) -> bool:
+    """Moves the kind's cursor. Tells whether the kind has now been read for the first time."""
+    if reading.refusal:
+        return False
+    was_read = _was_read(cluster, reading)
+    state = KindState(was_read or reading.changes.complete, reading.cursor)
+    cluster.set_kind_state(reading.scheduler, reading.source.kind, state)
+    return reading.changes.complete and not was_read
+
+
+def _was_read(cluster: Cluster, reading: Reading) -> bool:
+    return cluster.kind_state(reading.scheduler, reading.source.kind).was_read
+
+
+def _record_health(
+    cluster: Cluster, readings: Sequence[Reading], at: datetime, observed: bool
+) -> None:
+    refused = [reading for reading in readings if reading.refusal]
+    vital = [reading for reading in refused if reading.source.bears_on_figures]
+    cluster.error = _refusals(
+        vital, "Figures that need them are unknown, or as old as the last good poll."
+    )
+    minor = _refusals([each for each in refused if each not in vital], "The rest is up to date.")
+    cluster.warnings = [minor] if minor else []
+    if any(_was_read(cluster, reading) for reading in vital):
+        cluster.is_interrupted = True
+        return
+    if (
+        cluster.polled_at
+        and not observed
+        and (cluster.is_interrupted or cluster.was_silent_until(at))
+    ):
+        cluster.gaps.create(start=cluster.polled_at, end=at)
+    cluster.first_polled_at = cluster.first_polled_at or at
+    cluster.polled_at = at
+    cluster.is_interrupted = False
+
+
+def _refusals(readings: list[Reading], consequence: str) -> str:
+    if not readings:
+        return ""
+    kinds = ", ".join(reading.source.kind.plural for reading in readings)
+    return (
+        f"Cannot read {kinds}. {consequence} Grant Queuedeck get, list and watch on them "
+        f"in all namespaces. {readings[0].refusal}"
+    )

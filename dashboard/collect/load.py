@@ -1,0 +1,92 @@
+"""Takes `kubectl get` output as one poll of a read-only cluster."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from django.db import transaction
+
+from dashboard.collect.commit import commit
+from dashboard.collect.readings import Reading, parse_object
+from dashboard.kube.dumps import read_dump
+from dashboard.kube.errors import DumpError
+from dashboard.kube.kinds import Kind
+from dashboard.models import Cluster
+from dashboard.schedulers import SCHEDULERS
+
+_TITLES = " or ".join(scheduler.title for scheduler in SCHEDULERS.values())
+
+
+def read_dumps(paths: Sequence[Path], complete_kinds: Iterable[str] | None = None) -> list[Reading]:
+    """Of the complete kinds (by default all), whatever the files lack is gone."""
+    readings = [
+        Reading(scheduler, source)
+        for scheduler in SCHEDULERS.values()
+        for source in scheduler.sources
+    ]
+    named = None if complete_kinds is None else {_kind(name, readings) for name in complete_kinds}
+    for path in paths:
+        try:
+            _read_file(path, readings)
+        except DumpError as error:
+            raise DumpError(f"{path} {error}.") from error
+    # Built-in kinds such as namespaces are no sign of a scheduler.
+    found = {
+        each.scheduler.name
+        for each in readings
+        if each.source.kind.group and (each.changes.present or each.source.kind in (named or ()))
+    }
+    if not found:
+        files = ", ".join(map(str, paths))
+        raise DumpError(f"{files}: no {_TITLES} objects found. Dump them with `{dump_command()}`.")
+    for reading in readings:
+        reading.changes.complete = named is None or reading.source.kind in named
+    return [each for each in readings if each.scheduler.name in found and each.changes]
+
+
+@transaction.atomic
+def store_dump(name: str, readings: Sequence[Reading], at: datetime) -> Cluster:
+    cluster, _ = Cluster.objects.select_for_update().get_or_create(name=name)
+    if not cluster.is_dump:
+        raise DumpError(f"The cluster {name} is polled. Give the dump another name with --cluster.")
+    if cluster.polled_at and at < cluster.polled_at:
+        raise DumpError(
+            f"The time {at.isoformat()} is before the last poll of {name}, at "
+            f"{cluster.polled_at.isoformat()}. Load dumps from the oldest to the newest."
+        )
+    commit(cluster, readings, at)
+    return cluster
+
+
+def dump_command() -> str:
+    plurals = [
+        source.kind.plural for scheduler in SCHEDULERS.values() for source in scheduler.sources
+    ]
+    return f"kubectl get {','.join(plurals)} -A -o json"
+
+
+def _read_file(path: Path, readings: Sequence[Reading]) -> None:
+    foreign: set[str] = set()
+    is_ours = False
+    for dumped in read_dump(path):
+        for reading in readings:
+            kind = reading.source.kind
+            if (kind.group, kind.name) != (dumped.group, dumped.kind):
+                continue
+            if dumped.version not in kind.versions:
+                raise DumpError(
+                    f"has a {kind.name} in version {dumped.version!r}, which Queuedeck cannot read"
+                )
+            reading.changes.present.append(parse_object(reading.scheduler, kind, dumped.json))
+            is_ours = True
+        foreign.add(dumped.kind)
+    if foreign and not is_ours:
+        raise DumpError(f"has no {_TITLES} objects, only the kind {min(foreign)[:60]!r}")
+
+
+def _kind(name: str, readings: Sequence[Reading]) -> Kind:
+    kinds = [reading.source.kind for reading in readings]
+    for kind in kinds:
+        if name.strip().lower() in (kind.name.lower(), kind.plural, f"{kind.plural}.{kind.group}"):
+            return kind
+    raise DumpError(f"--kinds: {name!r} is not one of {', '.join(kind.plural for kind in kinds)}.")

@@ -1,0 +1,129 @@
+"""Stores the objects that are known by their name: queues, flavors, and those that support them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from django.db.models import QuerySet
+
+from dashboard.collect.readings import BATCH_SIZE, Parsed, Reading, Scope, batched
+from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.domain.records import Unreadable
+from dashboard.models import Flavor, Queue, SupportObject, UnreadableObject
+from dashboard.models.clusters import ClusterObject
+
+Row = TypeVar("Row", bound=ClusterObject)
+Name = tuple[str, str]
+
+
+class QueueChanges(NamedTuple):
+    touched: set[QueueKey]
+    moved: set[QueueKey]  # New, gone, or under another parent.
+
+
+def store_queues(scope: Scope, reading: Reading) -> QueueChanges:
+    kind = reading.source.kind.name
+    stored = _stored(scope.rows(Queue).filter(kind=kind, deleted_at=None), reading)
+    changed = [each for each in _changed(stored, reading) if isinstance(each, QueueRecord)]
+    gone = _gone(stored, reading)
+    delete_queues(scope, gone)
+    save_queues(scope, kind, changed)
+    moved = {row.key for row in gone} | {
+        record.key
+        for record in changed
+        if (row := stored.get(_name(record))) is None or row.parent != record.parent
+    }
+    return QueueChanges({record.key for record in changed}, moved)
+
+
+def save_queues(scope: Scope, kind: str, records: Iterable[QueueRecord]) -> None:
+    """A queue that comes back under its old name gets its old row, and with it its history."""
+    rows = [
+        Queue(
+            **scope.columns,
+            **record.key._asdict(),
+            kind=kind,
+            record=record,
+            parent=record.parent,
+            stop_policy=record.stop_policy,
+        )
+        for record in records
+    ]
+    Queue.objects.bulk_create(
+        rows,
+        batch_size=BATCH_SIZE,
+        update_conflicts=True,
+        unique_fields=["cluster", "scheduler", "level", "namespace", "name"],
+        update_fields=["kind", "record", "parent", "stop_policy", "deleted_at"],
+    )
+
+
+def delete_queues(scope: Scope, rows: Sequence[Queue]) -> None:
+    for batch in batched(row.pk for row in rows):
+        Queue.objects.filter(pk__in=batch).update(deleted_at=scope.at)
+
+
+def store_plain(scope: Scope, reading: Reading, model: type[Flavor | SupportObject]) -> bool:
+    """For objects with no history. Tells whether anything changed."""
+    kind = reading.source.kind.name
+    stored = _stored(scope.rows(model).filter(kind=kind), reading)
+    changed = _changed(stored, reading)
+    replaced = [stored[name] for name in map(_name, changed) if name in stored]
+    new = [model(**scope.columns, kind=kind, name=each.name, record=each) for each in changed]
+    return _replace(model, _gone(stored, reading) + replaced, new)
+
+
+def store_unreadable(scope: Scope, reading: Reading) -> None:
+    kind, changes = reading.source.kind.name, reading.changes
+    stored = {_name(row): row for row in scope.rows(UnreadableObject).filter(kind=kind)}
+    found = {_name(each): each.message for each in changes.present if isinstance(each, Unreadable)}
+    seen = {_name(each) for each in (*changes.present, *changes.gone)} if stored else set()
+    outdated = [
+        row
+        for name, row in stored.items()
+        if (changes.complete or name in seen) and found.get(name) != row.message
+    ]
+    new = [
+        UnreadableObject(
+            **scope.columns, kind=kind, namespace=name[0], name=name[1], message=message
+        )
+        for name, message in found.items()
+        if name not in stored or stored[name].message != message
+    ]
+    _replace(UnreadableObject, outdated, new)
+
+
+def _name(each: Parsed | ClusterObject) -> Name:
+    return getattr(each, "namespace", ""), each.name
+
+
+def _stored(rows: QuerySet[Row], reading: Reading) -> dict[Name, Row]:
+    """The rows that the reading bears on."""
+    changes = reading.changes
+    names = {each.name for each in (*changes.present, *changes.gone)}
+    if not changes.complete and len(names) <= BATCH_SIZE:
+        rows = rows.filter(name__in=names)
+    return {_name(row): row for row in rows}
+
+
+def _changed(stored: dict[Name, Any], reading: Reading) -> list[Parsed]:
+    latest = {_name(each): each for each in reading.changes.present}
+    return [
+        record
+        for name, record in latest.items()
+        if not isinstance(record, Unreadable)
+        and (name not in stored or stored[name].record != record)
+    ]
+
+
+def _gone(stored: dict[Name, Row], reading: Reading) -> list[Row]:
+    changes = reading.changes
+    suspects = set(stored) if changes.complete else set(map(_name, changes.gone))
+    gone = suspects - set(map(_name, changes.present))
+    return [row for name, row in stored.items() if name in gone]
+
+
+def _replace(model: type[Row], old: Sequence[Row], new: Sequence[Row]) -> bool:
+    for batch in batched(row.pk for row in old):
+        model._default_manager.filter(pk__in=batch).delete()
+    model._default_manager.bulk_create(new, batch_size=BATCH_SIZE)
+    return bool(old or new)

@@ -1,0 +1,95 @@
+"""One poll of one cluster. It remembers nothing, since the next may run in another process."""
+
+import logging
+from collections.abc import Mapping
+from concurrent.futures import wait as wait_for
+from datetime import timedelta
+from functools import partial
+from typing import NamedTuple
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+from msgspec.structs import replace
+
+from dashboard.collect import lease as leases
+from dashboard.collect.commit import commit
+from dashboard.collect.fetch import fetch, in_thread
+from dashboard.kube.credentials import default_context
+from dashboard.kube.errors import KubeError, NotConfigured
+from dashboard.kube.kinds import Kind
+from dashboard.models import Cluster
+
+logger = logging.getLogger(__name__)
+
+BUDGET_SECONDS = 300
+_NO_TIME = timedelta()
+
+
+class Target(NamedTuple):
+    name: str
+    context: str
+
+
+def targets(contexts: list[str] | None = None) -> list[Target]:
+    """The given contexts, else those of the setting, else the default one."""
+    names = {context: name for name, context in settings.CONTEXTS.items()}
+    chosen = contexts or list(names) or [default_context(settings.KUBECONFIG)]
+    return [Target(names.get(context, context), context) for context in dict.fromkeys(chosen)]
+
+
+def cluster_for(target: Target) -> Cluster:
+    cluster, _ = Cluster.objects.get_or_create(
+        name=target.name, defaults={"context": target.context}
+    )
+    if cluster.is_dump:
+        raise NotConfigured(
+            f"The cluster {target.name} holds loaded dumps. To poll this context, "
+            f"give it another name: QUEUEDECK_CONTEXTS=NAME={target.context}"
+        )
+    if cluster.context != target.context:
+        # The old cursors mean nothing on what may be another server.
+        kinds = {key: replace(state, cursor=None) for key, state in cluster.kinds.items()}
+        Cluster.objects.filter(pk=cluster.pk).update(context=target.context, kinds=kinds)
+    return cluster
+
+
+def poll(
+    cluster: Cluster,
+    *,
+    wait: timedelta = _NO_TIME,
+    rest: timedelta = _NO_TIME,
+    at_least: Mapping[Kind, int] | None = None,
+) -> bool:
+    """False if another poll had the cluster. Otherwise the outcome is in `cluster.error`."""
+    lease = leases.Lease(cluster)
+    if not lease.acquire(wait, rest):
+        return False
+    try:
+        cluster.refresh_from_db()
+        _poll(cluster, lease, at_least or {})
+    except leases.LeaseLost:
+        return False
+    except KubeError as error:
+        lease.release_with_error(str(error))
+    except Exception:
+        logger.exception("The poll of %s failed", cluster.name)
+        lease.release_with_error("The poll failed inside Queuedeck. Its log has the details.")
+    except BaseException:
+        lease.release_with_error("The poll was stopped before it ended. The next one catches up.")
+        raise
+    cluster.refresh_from_db()
+    return True
+
+
+def _poll(cluster: Cluster, lease: leases.Lease, at_least: Mapping[Kind, int]) -> None:
+    with cluster.connect(BUDGET_SECONDS) as client:
+        fetching = in_thread(partial(fetch, client, cluster, timezone.now(), at_least))
+        while not wait_for([fetching], leases.RENEW_SECONDS).done:
+            lease.renew()
+        readings = fetching.result()
+    with transaction.atomic():
+        lease.renew()
+        cluster.lease_holder, cluster.lease_ends_at = "", None
+        # Workers' clocks differ, and history must not run backwards.
+        commit(cluster, readings, max(filter(None, [timezone.now(), cluster.polled_at])))

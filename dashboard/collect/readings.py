@@ -1,0 +1,67 @@
+"""What a poll or a dump hands over to be stored."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import islice
+from typing import Any, TypeVar
+
+import msgspec
+from django.db.models import Model, QuerySet
+
+from dashboard.domain.records import Record, Unreadable
+from dashboard.kube.kinds import Changes, Identified, Identity, Kind
+from dashboard.kube.sync import Cursor
+from dashboard.models import Cluster
+from dashboard.schedulers.protocol import Scheduler, Source
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Model)
+
+Parsed = Record | Unreadable
+BATCH_SIZE = 500
+
+
+@dataclass
+class Reading:
+    """Of one kind."""
+
+    scheduler: Scheduler
+    source: Source
+    changes: Changes[Parsed] = field(default_factory=Changes)
+    cursor: Cursor | None = None
+    refusal: str = ""  # Why it could not be read. What is stored then stays.
+
+
+def parse_object(scheduler: Scheduler, kind: Kind, raw: bytes | msgspec.Raw) -> Parsed:
+    """One object that makes no sense must not fail the rest."""
+    try:
+        return scheduler.parse(kind, raw)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        try:
+            who = msgspec.json.decode(raw, type=Identified).metadata
+        except (msgspec.DecodeError, RecursionError):
+            who = Identity(name="(unreadable name)")
+        return Unreadable(who.name, who.namespace, who.uid, str(error)[:300].replace("\x00", ""))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One scheduler of one cluster, at the time of one poll."""
+
+    cluster: Cluster
+    scheduler: Scheduler
+    at: datetime
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return {"cluster": self.cluster, "scheduler": self.scheduler.name}
+
+    def rows(self, model: type[M]) -> QuerySet[M]:
+        return model._default_manager.filter(**self.columns)
+
+
+def batched(items: Iterable[T]) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, BATCH_SIZE)):
+        yield batch

@@ -1,0 +1,116 @@
+"""Works out the figures of the trees that changed, and writes a snapshot where they differ."""
+
+from collections.abc import Iterable
+
+from django.db.models import Count, Q
+from msgspec.structs import replace
+
+from dashboard.collect.named import delete_queues, save_queues
+from dashboard.collect.readings import BATCH_SIZE, Scope
+from dashboard.domain.figures import Figures
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.queues import Level, QueueKey, QueueState
+from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup
+from dashboard.models import Flavor, Queue, Snapshot, Workload
+from dashboard.schedulers.protocol import Inventory
+
+_IMPLIED = ""  # The kind of a queue that has no object.
+
+
+def refresh_all(scope: Scope) -> None:
+    _store_implied_queues(scope)
+    gone = scope.rows(Queue).exclude(deleted_at=None).exclude(figures=Figures())
+    _write(scope, dict.fromkeys(gone))
+    _refresh(scope, scope.rows(Queue).filter(deleted_at=None), Q())
+
+
+def refresh_trees(scope: Scope, touched: Iterable[QueueKey]) -> None:
+    """Enough when no queue has come, gone or moved."""
+    places = _places(scope)
+    hierarchy = Hierarchy({key: parent for key, (_, parent) in places.items()})
+    keys = hierarchy.below({hierarchy.path(key)[-1] for key in touched if key in hierarchy})
+    if len(keys) > 10 * BATCH_SIZE:
+        return refresh_all(scope)
+    cluster_queues = {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
+    namespaces = {key.namespace for key in keys if key.level == Level.LOCAL_QUEUE}
+    queues = Queue.objects.filter(pk__in=[places[key][0] for key in keys])
+    return _refresh(
+        scope, queues, Q(cluster_queue__in=cluster_queues) | Q(namespace__in=namespaces)
+    )
+
+
+def _places(scope: Scope) -> dict[QueueKey, tuple[int, QueueKey | None]]:
+    rows = scope.rows(Queue).filter(deleted_at=None)
+    return {
+        (key := QueueKey(level, name, namespace)): (pk, key.above(parent))
+        for pk, level, name, namespace, parent in rows.values_list(
+            "pk", "level", "name", "namespace", "parent"
+        )
+    }
+
+
+def _store_implied_queues(scope: Scope) -> None:
+    places = _places(scope)
+    named = {parent for _, parent in places.values() if parent}
+    implied = scope.rows(Queue).filter(kind=_IMPLIED, deleted_at=None)
+    delete_queues(scope, [row for row in implied if row.key not in named])
+    missing = map(scope.scheduler.implied_queue, sorted(named - places.keys()))
+    save_queues(scope, _IMPLIED, filter(None, missing))
+
+
+def _refresh(scope: Scope, queues: Iterable[Queue], their_workloads: Q) -> None:
+    rows = {row.key: row for row in queues}
+    inventory = Inventory(
+        queues={key: row.record for key, row in rows.items()},
+        workloads=_groups(scope, their_workloads),
+        flavors={row.name: row.record for row in scope.rows(Flavor)},
+        unread=frozenset(source.kind for source in scope.cluster.unread_sources(scope.scheduler)),
+    )
+    changed: dict[Queue, Figures | None] = {}
+    for key, assessed in scope.scheduler.assess(inventory).items():
+        figures = _confirmed(scope, assessed, rows[key].figures)
+        if figures != rows[key].figures:
+            changed[rows[key]] = figures
+    _write(scope, changed)
+
+
+def _groups(scope: Scope, which: Q) -> list[WorkloadGroup]:
+    groups = (
+        scope.rows(Workload)
+        .filter(which, state__in=COUNTED_STATES)
+        .values_list("namespace", "local_queue", "cluster_queue", "state", "claim")
+        .annotate(size=Count("*"))
+    )
+    return [WorkloadGroup(*group) for group in groups]
+
+
+def _confirmed(scope: Scope, figures: Figures, earlier: Figures) -> Figures:
+    """Kinds are read moments apart, so a missing reference counts only when two polls agree."""
+    if not figures.unconfirmed:
+        return figures
+    if scope.cluster.is_dump or earlier.unconfirmed or earlier.state == figures.state:
+        return replace(figures, unconfirmed=False)
+    scope.cluster.has_unconfirmed = True
+    return replace(figures, state=QueueState.UNKNOWN, state_reason="The next poll will tell.")
+
+
+def _write(scope: Scope, changed: dict[Queue, Figures | None]) -> None:
+    for row, figures in changed.items():
+        row.figures = figures or Figures()
+        row.state = row.figures.state
+        row.pending, row.reserved, row.admitted = row.figures.counts
+    # An upsert, because `bulk_update` builds a CASE with a branch for every row.
+    Queue.objects.bulk_create(
+        changed,
+        batch_size=BATCH_SIZE,
+        update_conflicts=True,
+        unique_fields=["id"],
+        update_fields=["figures", "state", "pending", "reserved", "admitted"],
+    )
+    Snapshot.objects.bulk_create(
+        [Snapshot(queue=row, at=scope.at, figures=figures) for row, figures in changed.items()],
+        batch_size=BATCH_SIZE,
+        update_conflicts=True,
+        unique_fields=["queue", "at"],
+        update_fields=["figures"],
+    )

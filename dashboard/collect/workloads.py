@@ -1,0 +1,142 @@
+"""Stores workloads, writing only those whose facts have changed."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+
+import msgspec
+from django.db.models import Case, F, OuterRef, Q, Subquery, TextField, Value, When
+from django.db.models.functions import Coalesce
+from msgspec.structs import asdict, replace
+
+from dashboard.collect.readings import Reading, Scope, batched
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.records import Unreadable
+from dashboard.domain.workloads import WAITING_STATES, Claim, WorkloadRecord, WorkloadState
+from dashboard.models import Queue, Workload
+
+_FIELDS = [*WorkloadRecord.__struct_fields__, "digest", "changed_at", "deleted_at"]
+
+
+def store_workloads(scope: Scope, reading: Reading) -> set[QueueKey]:
+    """Gives the queues that gained or lost something. Local queues must be stored first."""
+    kind, changes = reading.source.kind.name, reading.changes
+    rows = scope.rows(Workload).filter(kind=kind)
+    # What came and went between two polls is stored too, and then marked as gone.
+    records = {
+        each.uid: each
+        for each in (*changes.gone, *changes.present)
+        if isinstance(each, WorkloadRecord)
+    }
+    gone = {each.uid for each in changes.gone if isinstance(each, WorkloadRecord | Unreadable)}
+    if changes.complete:
+        gone.update(rows.filter(deleted_at=None).values_list("uid", flat=True))
+    gone -= {each.uid for each in changes.present if isinstance(each, WorkloadRecord | Unreadable)}
+
+    touched: set[QueueKey] = set()
+    for batch in batched(records.values()):
+        touched |= _save(scope, kind, batch)
+    for uids in batched(gone):
+        touched |= _mark_gone(scope, uids)
+    return touched
+
+
+def follow_local_queues(scope: Scope, moved: Iterable[QueueKey]) -> None:
+    """Points waiting workloads at where their local queue now leads, if it still exists."""
+    leads_to = scope.rows(Queue).filter(
+        level=Level.LOCAL_QUEUE,
+        namespace=OuterRef("namespace"),
+        name=OuterRef("local_queue"),
+        deleted_at=None,
+    )
+    cluster_queue = Coalesce(
+        Subquery(leads_to.values("parent")), Value(""), output_field=TextField()
+    )
+    for namespaces in batched({key.namespace for key in moved if key.level == Level.LOCAL_QUEUE}):
+        waiting = scope.rows(Workload).filter(namespace__in=namespaces, state__in=WAITING_STATES)
+        waiting.filter(~Q(cluster_queue=cluster_queue)).update(cluster_queue=cluster_queue)
+
+
+def _save(scope: Scope, kind: str, records: list[WorkloadRecord]) -> set[QueueKey]:
+    rows = Workload.objects.filter(cluster=scope.cluster)
+    digests = {record.uid: _digest(record) for record in records}
+    stored = dict(rows.filter(uid__in=digests).values_list("uid", "digest"))
+    changed = [record for record in records if stored.get(record.uid) != digests[record.uid]]
+    if not changed:
+        return set()
+    earlier = {
+        row.uid: row
+        for row in rows.filter(uid__in=[each.uid for each in changed if each.uid in stored])
+    }
+    leads_to = _cluster_queues(scope, {record.namespace for record in changed})
+    new = []
+    for record in changed:
+        row = Workload(
+            **scope.columns,
+            **asdict(record),
+            kind=kind,
+            digest=digests[record.uid],
+            changed_at=scope.at,
+        )
+        if record.state == WorkloadState.FINISHED and record.uid in earlier:
+            _keep_admission(row, earlier[record.uid])
+        row.cluster_queue = row.cluster_queue or leads_to.get((row.namespace, row.local_queue), "")
+        new.append(row)
+    Workload.objects.bulk_create(
+        new,
+        update_conflicts=True,
+        unique_fields=["cluster", "uid"],
+        update_fields=[name for name in _FIELDS if name != "uid"],
+    )
+    return _queues_of(
+        (row.namespace, row.local_queue, row.cluster_queue) for row in (*earlier.values(), *new)
+    )
+
+
+def _mark_gone(scope: Scope, uids: list[str]) -> set[QueueKey]:
+    rows = Workload.objects.filter(cluster=scope.cluster, uid__in=uids, deleted_at=None)
+    touched = _queues_of(rows.values_list("namespace", "local_queue", "cluster_queue"))
+    rows.update(
+        state=Case(
+            When(state=WorkloadState.FINISHED, then=F("state")),
+            default=Value(WorkloadState.DELETED.value),
+            output_field=TextField(),
+        ),
+        deleted_at=scope.at,
+        digest="",  # So that it is written again if a restore brings it back.
+    )
+    return touched
+
+
+def _keep_admission(row: Workload, earlier: Workload) -> None:
+    """Some builds of a scheduler drop the admission when a workload finishes."""
+    if not row.cluster_queue and earlier.reserved_at:
+        row.cluster_queue = earlier.cluster_queue
+        row.reserved_at = row.reserved_at or earlier.reserved_at
+        row.admitted_at = row.admitted_at or earlier.admitted_at
+        row.claim = Claim(earlier.claim.pod_sets)
+
+
+def _digest(record: WorkloadRecord) -> str:
+    steady = replace(record, progress=replace(record.progress, message=""))
+    return blake2b(msgspec.json.encode(steady, order="deterministic"), digest_size=12).hexdigest()
+
+
+def _cluster_queues(scope: Scope, namespaces: set[str]) -> dict[tuple[str, str], str]:
+    rows = scope.rows(Queue).filter(
+        level=Level.LOCAL_QUEUE, namespace__in=namespaces, deleted_at=None
+    )
+    return {
+        (space, name): parent
+        for space, name, parent in rows.values_list("namespace", "name", "parent")
+    }
+
+
+def _queues_of(places: Iterable[tuple[str, str, str]]) -> set[QueueKey]:
+    return {
+        key
+        for namespace, local_queue, cluster_queue in set(places)
+        for key in (
+            QueueKey(Level.LOCAL_QUEUE, local_queue, namespace),
+            QueueKey(Level.CLUSTER_QUEUE, cluster_queue),
+        )
+    }

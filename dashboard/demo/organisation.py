@@ -1,0 +1,196 @@
+"""Who shares the simulated cluster, and how."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from dashboard.domain.queues import Quota
+
+GPU = "nvidia.com/gpu"
+GIB = 2**30
+ACCELERATORS = {"h100": "nvidia-h100-80gb", "a100": "nvidia-a100-80gb", "l4": "nvidia-l4"}
+CPU_FLAVORS = ("on-demand", "spot")
+PRIORITIES = {"batch": 100, "standard": 1000, "urgent": 10_000}
+CHECK = "node-provisioning"
+MEMBER_NAMESPACE = "vision"
+
+
+@dataclass(frozen=True)
+class Share:
+    """The quota of a cohort or a team."""
+
+    gpus: dict[str, int] = field(default_factory=dict)
+    cores: dict[str, int] = field(default_factory=dict)
+    gpu_borrowing_limit: int | None = None
+    gpu_lending_limit: int | None = None
+
+    def quotas(self) -> list[Quota]:
+        limits = (
+            None if each is None else Decimal(each)
+            for each in (self.gpu_borrowing_limit, self.gpu_lending_limit)
+        )
+        borrowing, lending = limits
+        return [
+            *(
+                Quota(flavor, GPU, Decimal(gpus), borrowing, lending)
+                for flavor, gpus in self.gpus.items()
+            ),
+            *(
+                Quota(flavor, resource, Decimal(cores * per_core))
+                for flavor, cores in self.cores.items()
+                for resource, per_core in (("cpu", 1), ("memory", 8 * GIB))
+            ),
+        ]
+
+
+@dataclass(frozen=True)
+class Team:
+    """A namespace, with a cluster queue of the same name."""
+
+    name: str
+    cohort: str
+    share: Share
+    local_queues: tuple[str, ...]
+    jobs: tuple[str, ...]
+    sizes: tuple[int, ...]  # GPUs; for a team with none, pods.
+    appetite: float  # What it asks for on average, as a multiple of its quota.
+    hours: float = 3
+    job_kind: str = "Job"
+    reclaims: bool = True
+    is_checked: bool = False
+    missing_flavor: str = ""  # Put into its spec some hours ago, which broke the queue.
+
+
+def _share(cores: int, borrow: int | None = None, lend: int | None = None, **gpus: int) -> Share:
+    return Share(gpus, {"on-demand": cores}, borrow, lend)
+
+
+COHORTS = {
+    "company": ("", Share({"a100": 8})),
+    "research": ("company", Share()),
+    "language": ("research", Share()),
+    "product": ("company", Share({"a100": 0}, gpu_borrowing_limit=8)),
+}
+
+TEAMS = (
+    Team(
+        "pretraining",
+        "language",
+        _share(1024, h100=64),
+        ("runs", "ablations"),
+        ("lm-7b", "lm-30b", "moe-ablation", "tokenizer-sweep"),
+        (8, 16, 16, 32),
+        1.5,
+        hours=6,
+        job_kind="JobSet",
+        is_checked=True,
+    ),
+    Team(
+        "alignment",
+        "language",
+        _share(512, h100=32),
+        ("training",),
+        ("reward-model", "sft", "preference-tuning"),
+        (4, 8, 8),
+        0.6,
+        job_kind="PyTorchJob",
+    ),
+    Team(
+        "evals",
+        "language",
+        _share(256, h100=16),
+        ("nightly",),
+        ("benchmark", "regression-suite", "long-context"),
+        (1, 2, 4),
+        0.45,
+        hours=2,
+        reclaims=False,
+    ),
+    Team(
+        "vision",
+        "research",
+        _share(512, borrow=16, a100=24, l4=8),
+        ("training", "notebooks"),
+        ("segmentation", "detector", "video-encoder", "distill"),
+        (2, 4, 4, 8),
+        2.1,
+        job_kind="PyTorchJob",
+    ),
+    Team(
+        "speech",
+        "research",
+        _share(256, a100=16),
+        ("training",),
+        ("asr", "diarization", "vocoder"),
+        (2, 4, 8),
+        0.5,
+    ),
+    Team(
+        "robotics",
+        "research",
+        _share(384, a100=16),
+        ("simulation",),
+        ("grasp-policy", "sim-rollouts", "locomotion"),
+        (2, 4, 8),
+        1.6,
+        job_kind="RayJob",
+    ),
+    Team(
+        "search",
+        "product",
+        _share(320, lend=8, a100=16, l4=8),
+        ("ranking", "embeddings"),
+        ("ranker", "embed-corpus", "query-rewrite"),
+        (1, 2, 4),
+        0.7,
+    ),
+    Team(
+        "ads",
+        "product",
+        _share(256, a100=16),
+        ("models",),
+        ("click-model", "bid-forecast"),
+        (2, 4),
+        0.55,
+    ),
+    Team(
+        "recommendations",
+        "product",
+        _share(256, l4=16),
+        ("training",),
+        ("two-tower", "sequence-model", "backfill"),
+        (1, 2, 4),
+        1.3,
+        hours=2,
+    ),
+    Team(
+        "etl",
+        "data",
+        Share(cores={"on-demand": 384, "spot": 256}),
+        ("hourly", "backfills"),
+        ("compact-events", "dedupe-crawl", "feature-export"),
+        (4, 8, 16),
+        1.5,
+        hours=2,
+        job_kind="RayJob",
+    ),
+    Team(
+        "analytics",
+        "data",
+        Share(cores={"on-demand": 256, "spot": 128}),
+        ("reports",),
+        ("cohort-report", "funnel", "forecast"),
+        (2, 4, 8),
+        0.35,
+        hours=2,
+    ),
+    Team(
+        "genomics",
+        "",
+        _share(128, a100=8),
+        ("folding",),
+        ("fold-proteins", "variant-calling"),
+        (1, 2, 4),
+        0.8,
+        missing_flavor="b200",
+    ),
+)

@@ -1,0 +1,50 @@
+"""Runs the simulation through the last week, and stores it as polls would have."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+import msgspec
+
+from dashboard.collect.commit import commit
+from dashboard.collect.readings import Reading, parse_object
+from dashboard.demo.controller import Controller
+from dashboard.demo.store import Store
+from dashboard.models import Cluster
+from dashboard.schedulers import SCHEDULERS
+
+WEEK = timedelta(days=7, hours=1)
+# How far back, and how often from there on: each range of the charts gets its share of points.
+_STEPS = (
+    (timedelta(hours=1), timedelta(minutes=2)),
+    (timedelta(days=1), timedelta(minutes=20)),
+    (WEEK, timedelta(minutes=90)),
+)
+
+
+def store_past(cluster: Cluster, controller: Controller, today: datetime) -> None:
+    version = 0
+    for at in _times(today):
+        controller.run_until(at)
+        commit(cluster, list(_readings(controller.store, version)), at, observed=True)
+        version = controller.store.version
+
+
+def _times(today: datetime) -> Iterator[datetime]:
+    ago = WEEK
+    while ago > timedelta():
+        yield today - ago
+        ago -= next(step for back, step in _STEPS if ago <= back)
+    yield today
+
+
+def _readings(store: Store, version: int) -> Iterator[Reading]:
+    scheduler = SCHEDULERS["kueue"]
+    for source in scheduler.sources:
+        reading = Reading(scheduler, source)
+        reading.changes.complete = not version
+        for event in store.events_after(source.kind.name, version) or ():
+            record = parse_object(scheduler, source.kind, msgspec.json.encode(event.object))
+            (reading.changes.gone if event.type == "DELETED" else reading.changes.present).append(
+                record
+            )
+        yield reading

@@ -1,0 +1,213 @@
+"""As much of the Kubernetes HTTP API as Queuedeck uses: discovery, list, watch, get and patch."""
+
+import json
+import re
+import secrets
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from dashboard.demo.store import Json, Store
+from dashboard.kube.kinds import Kind, api_path
+
+USER = "system:serviceaccount:queuedeck:demo"
+_OBJECTS = re.compile(
+    r"(/api/[^/]+|/apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?"
+)
+_STOP_POLICIES = ("None", "Hold", "HoldAndDrain")
+_MOST_BODY = 1 << 16
+_LISTS_KEPT = 8
+
+
+class Refusal(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        self.status = {
+            "apiVersion": "v1",
+            "kind": "Status",
+            "status": "Failure",
+            "code": code,
+            "message": message,
+        }
+
+
+class ApiServer(ThreadingHTTPServer):
+    request_queue_size = 64
+
+    def __init__(self, address: tuple[str, int], store: Store, served: dict[Kind, str]) -> None:
+        """`served` gives each kind's version."""
+        super().__init__(address, Handler)
+        self.store = store
+        self.served = served
+        self.token = secrets.token_urlsafe()
+        self.unfinished_lists: dict[str, tuple[list[Json], int]] = {}
+        self.url = f"http://{address[0]}:{self.server_port}"
+
+    def kubeconfig(self, context: str) -> str:
+        return json.dumps(
+            {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": context,
+                "contexts": [{"name": context, "context": {"cluster": context, "user": context}}],
+                "clusters": [{"name": context, "cluster": {"server": self.url}}],
+                "users": [{"name": context, "user": {"token": self.token}}],
+            }
+        )
+
+
+class Handler(BaseHTTPRequestHandler):
+    """HTTP/1.0, so an answer ends when its connection does."""
+
+    server: ApiServer
+
+    def do_GET(self) -> None:
+        url = urlsplit(self.path)
+        with suppress(ConnectionError):
+            try:
+                self.answer(url.path, dict(parse_qsl(url.query)))
+            except Refusal as refusal:
+                self.send([refusal.status], refusal.status["code"])
+            except (ValueError, TypeError, AttributeError) as error:
+                self.send([Refusal(400, str(error)).status], 400)
+
+    do_POST = do_PATCH = do_GET
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+    def send(self, documents: Iterable[Json], code: int = 200) -> None:
+        self.send_response(code)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        for document in documents:
+            self.wfile.write(json.dumps(document).encode() + b"\n")
+
+    def answer(self, path: str, query: dict[str, str]) -> None:
+        body = self.rfile.read(max(0, min(int(self.headers.get("Content-Length", 0)), _MOST_BODY)))
+        if path == "/readyz":
+            return self.send([{}])
+        if not secrets.compare_digest(
+            self.headers.get("Authorization", "").encode(), f"Bearer {self.server.token}".encode()
+        ):
+            raise Refusal(401, "Unauthorized")
+        if path == "/apis/authentication.k8s.io/v1/selfsubjectreviews":
+            return self.send([{"status": {"userInfo": {"username": USER}}}], 201)
+        if discovery := self._discovery(path):
+            return self.send([discovery])
+        kind, namespace, name = self._route(path)
+        match self.command, bool(name):
+            case "GET", False if query.get("watch") == "true":
+                return self.send(
+                    self._watch(
+                        kind,
+                        int(query.get("resourceVersion", 0)),
+                        int(query.get("timeoutSeconds", 60)),
+                    )
+                )
+            case "GET", False:
+                return self.send([self._list(kind, namespace, query)])
+            case "GET", True:
+                return self.send([self._get(kind, namespace, name)])
+            case "PATCH", True:
+                return self.send(
+                    [self._patch(kind, namespace, name, json.loads(body), "dryRun" in query)]
+                )
+        raise Refusal(405, "the simulated cluster only lists, watches, gets and patches")
+
+    def _discovery(self, path: str) -> Json | None:
+        served = self.server.served
+        if path == "/apis":
+            groups: dict[str, dict[str, Json]] = {}
+            for kind, version in served.items():
+                groups.setdefault(kind.group, {})[version] = {
+                    "groupVersion": f"{kind.group}/{version}",
+                    "version": version,
+                }
+            listed = [
+                {
+                    "name": name,
+                    "versions": [*versions.values()],
+                    "preferredVersion": next(iter(versions.values())),
+                }
+                for name, versions in groups.items()
+                if name
+            ]
+            return {"kind": "APIGroupList", "groups": listed}
+        resources = [
+            {"name": kind.plural, "kind": kind.name, "namespaced": kind.namespaced}
+            for kind, version in served.items()
+            if path == api_path(kind.group, version)
+        ]
+        return {"kind": "APIResourceList", "resources": resources} if resources else None
+
+    def _route(self, path: str) -> tuple[str, str, str]:
+        if match := _OBJECTS.fullmatch(path):
+            api, namespace, plural, name = map(unquote, match.groups(""))
+            for kind, version in self.server.served.items():
+                if (api, plural) == (api_path(kind.group, version), kind.plural):
+                    return kind.name, namespace, name
+        raise Refusal(404, "the server could not find the requested resource")
+
+    def _get(self, kind: str, namespace: str, name: str) -> Json:
+        found = self.server.store.get(kind, namespace, name)
+        if found is None:
+            raise Refusal(404, f"{kind} {name!r} not found")
+        return found
+
+    def _list(self, kind: str, namespace: str, query: dict[str, str]) -> Json:
+        unfinished = self.server.unfinished_lists
+        if "continue" not in query:
+            items, version = self.server.store.all(kind)
+            name = query.get("fieldSelector", "").removeprefix("metadata.name=")
+            items = [
+                each
+                for each in items
+                if name in ("", each["metadata"]["name"])
+                and namespace in ("", each["metadata"].get("namespace"))
+            ]
+        elif rest := unfinished.pop(query["continue"], None):
+            items, version = rest
+        else:
+            raise Refusal(410, "the continue token has expired")
+        limit, token = int(query.get("limit", 0)) or len(items), ""
+        if len(items) > limit:
+            unfinished[token := secrets.token_hex()] = items[limit:], version
+            for old in list(unfinished)[:-_LISTS_KEPT]:
+                unfinished.pop(old, None)
+        return {
+            "kind": f"{kind}List",
+            "metadata": {"resourceVersion": str(version), "continue": token},
+            "items": items[:limit],
+        }
+
+    def _watch(self, kind: str, version: int, seconds: int) -> Iterable[Json]:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            events = self.server.store.events_after(kind, version, left)
+            if events is None:
+                yield {"type": "ERROR", "object": Refusal(410, "too old resource version").status}
+                return
+            for event in events:
+                version = event.version
+                yield {"type": event.type, "object": event.object}
+
+    def _patch(self, kind: str, namespace: str, name: str, patch: Json, is_dry: bool) -> Json:
+        with self.server.store.lock:
+            old = self._get(kind, namespace, name)
+            if any(
+                old["metadata"].get(field) != value
+                for field, value in patch.pop("metadata", {}).items()
+            ):
+                raise Refusal(409, "the object is not the one that the patch describes")
+            if "stopPolicy" not in old.get("spec", {}) or patch not in (
+                {"spec": {"stopPolicy": each}} for each in _STOP_POLICIES
+            ):
+                raise Refusal(422, "the simulated cluster changes only a queue's spec.stopPolicy")
+            new = old | {"spec": old["spec"] | patch["spec"]}
+            if is_dry:
+                return new
+            self.server.store.put(new)
+            return self._get(kind, namespace, name)

@@ -1,0 +1,166 @@
+"""Kueue's admission, simplified: priority order, borrowing, reclaiming, checks and stop policies."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from decimal import Decimal
+from random import Random
+
+from dashboard.demo.jobs import Job, submissions
+from dashboard.demo.organisation import COHORTS, GPU, TEAMS, Team
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.queues import Level, QueueKey, Slot
+from dashboard.domain.quota_tree import quota_trees
+
+_CHECK_TAKES = timedelta(minutes=4)
+_FINISHED_JOBS_STAY = timedelta(minutes=20)
+_MOST_WAITING = {False: 9, True: 2}  # By `is_quick`: nobody adds to a line that long.
+
+
+def _key(team: Team) -> QueueKey:
+    return QueueKey(Level.CLUSTER_QUEUE, team.name)
+
+
+class Simulation:
+    def __init__(self, start: datetime, today: datetime, seed: int = 1) -> None:
+        self.now = start
+        self.jobs: list[Job] = []
+        self.changed: set[Job] = set()  # Since the caller last cleared it; removed jobs too.
+        self.stop_policies: Mapping[tuple[str, str], str] = {}  # By namespace and name.
+        self._random = Random(seed)
+        self._broken_from = today - timedelta(hours=7)
+        # Earlier history is stored too coarsely to show them.
+        self._quick_jobs_from = today - timedelta(minutes=75)
+        shares = {QueueKey(Level.COHORT, name): cohort for name, cohort in COHORTS.items()}
+        shares |= {_key(team): (team.cohort, team.share) for team in TEAMS}
+        parents = {key: key.above(parent) for key, (parent, _) in shares.items()}
+        self._hierarchy = Hierarchy(dict.fromkeys(filter(None, parents.values())) | parents)
+        self._trees = quota_trees(
+            self._hierarchy,
+            ((key, quota) for key, (_, share) in shares.items() for quota in share.quotas()),
+        )
+
+    def is_broken(self, team: Team) -> bool:
+        return bool(team.missing_flavor) and self.now >= self._broken_from
+
+    def stop_policy(self, job: Job) -> tuple[str, str] | None:
+        """The policy that stops the job, and the kind of queue that has it."""
+        queues = {
+            "LocalQueue": (job.team.name, job.local_queue),
+            "ClusterQueue": ("", job.team.name),
+        }
+        stops = [(self.stop_policies.get(name, "None"), kind) for kind, name in queues.items()]
+        return max((stop for stop in stops if stop[0] != "None"), default=None)
+
+    def advance(self, to: datetime) -> None:
+        start, self.now = self.now, to
+        for job in list(self.jobs):
+            self._progress(job)
+        for team in TEAMS:
+            for quick in (False, True) if to > self._quick_jobs_from else (False,):
+                for job in submissions(team, start, to, self._random, quick=quick):
+                    self._submit(job)
+        for job in sorted(self._waiting(), key=lambda each: (-each.priority, each.created_at)):
+            self._try(job)
+
+    def _waiting(self) -> Iterator[Job]:
+        return (job for job in self.jobs if not job.reserved_at)
+
+    def _submit(self, job: Job) -> None:
+        alike = sum(
+            each.team is job.team and each.is_quick == job.is_quick for each in self._waiting()
+        )
+        if alike < _MOST_WAITING[job.is_quick]:
+            self.jobs.append(job)
+            self.changed.add(job)
+
+    def _progress(self, job: Job) -> None:
+        stop = self.stop_policy(job) if job.reserved_at and not job.finished_at else None
+        if job.finished_at:
+            if self.now - job.finished_at < _FINISHED_JOBS_STAY:
+                return
+            self.jobs.remove(job)
+        elif stop and (stop[0] == "HoldAndDrain" or not job.admitted_at):
+            self._evict(job, f"{stop[1]}Stopped" if job.admitted_at else "")
+        elif job.admitted_at and job.admitted_at + job.runtime <= self.now:
+            job.finished_at = job.admitted_at + job.runtime
+            self._allocate(job, -1)
+        elif job.reserved_at and not job.admitted_at and job.reserved_at + _CHECK_TAKES <= self.now:
+            job.admitted_at = job.reserved_at + _CHECK_TAKES
+        else:
+            return
+        self.changed.add(job)
+
+    def _try(self, job: Job) -> None:
+        key = _key(job.team)
+        if stop := self.stop_policy(job):
+            name = job.local_queue if stop[1] == "LocalQueue" else job.team.name
+            return self._tell(job, f"{stop[1]} {name} is inactive")
+        if self.is_broken(job.team):
+            return self._tell(job, f"ClusterQueue {job.team.name} is inactive")
+        for cpu_flavor in job.team.share.cores:
+            needs: dict[Slot, Decimal] = {
+                (job.accelerator if name == GPU else cpu_flavor, name): Decimal(amount)
+                for name, amount in job.requests.items()
+            }
+            short = [
+                slot for slot, amount in needs.items() if self._trees[slot].available(key) < amount
+            ]
+            if not short or (len(short) == 1 and self._reclaim(job, short[0], needs[short[0]])):
+                return self._reserve(job, needs)
+        flavor, resource = short[0]
+        return self._tell(
+            job,
+            f"couldn't assign flavors to pod set main: insufficient unused quota for {resource} in flavor {flavor}",
+        )
+
+    def _reclaim(self, job: Job, slot: Slot, amount: Decimal) -> bool:
+        """Preempts borrowers, if the job is within its own quota and that would make room."""
+        key, tree = _key(job.team), self._trees[slot]
+        if (
+            job.is_quick
+            or not job.team.reclaims
+            or tree.allocated[key] + amount > tree.nominal[key]
+        ):
+            return False
+        root = self._hierarchy.path(key)[-1]
+        holders = [each for each in self.jobs if slot in each.held and not each.finished_at]
+        victims = []
+        for holder in sorted(holders, key=lambda each: (each.priority, self.now - each.created_at)):
+            owner = _key(holder.team)
+            if (
+                tree.available(key) < amount
+                and tree.borrowed(owner)
+                and self._hierarchy.path(owner)[-1] == root
+            ):
+                tree.allocate(owner, -holder.held[slot])
+                victims.append(holder)
+        makes_room = tree.available(key) >= amount
+        for victim in victims:
+            tree.allocate(_key(victim.team), victim.held[slot])
+            if makes_room:
+                self._evict(victim, "Preempted")
+        return makes_room
+
+    def _reserve(self, job: Job, needs: dict[Slot, Decimal]) -> None:
+        job.held, job.reserved_at, job.evicted, job.message = needs, self.now, None, ""
+        job.admitted_at = None if job.team.is_checked else self.now
+        self._allocate(job, +1)
+        self.changed.add(job)
+
+    def _evict(self, job: Job, reason: str) -> None:
+        """With no reason, it only loses its reservation."""
+        self._allocate(job, -1)
+        job.held, job.reserved_at, job.admitted_at = {}, None, None
+        if reason:
+            job.evicted = self.now, reason
+            job.evictions[reason] = job.evictions.get(reason, 0) + 1
+        self.changed.add(job)
+
+    def _allocate(self, job: Job, sign: int) -> None:
+        for slot, amount in job.held.items():
+            self._trees[slot].allocate(_key(job.team), sign * amount)
+
+    def _tell(self, job: Job, message: str) -> None:
+        if message != job.message:
+            job.message = message
+            self.changed.add(job)

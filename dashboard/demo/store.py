@@ -1,0 +1,87 @@
+"""Versioned objects and their recent changes, as an API server keeps them."""
+
+import uuid
+from collections import defaultdict, deque
+from datetime import datetime
+from threading import Condition
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+_CHANGES_KEPT = 2000  # Of each kind.
+
+
+class Event(NamedTuple):
+    version: int
+    type: str
+    object: Json
+
+
+def timestamp(time: datetime) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Store:
+    """Stored objects are replaced, never changed, so a reader may keep one."""
+
+    def __init__(self, created_at: datetime) -> None:
+        self.lock = Condition()
+        self._created_at = created_at
+        self._version = 1
+        self._objects: defaultdict[str, dict[tuple[str, str], Json]] = defaultdict(dict)
+        self._events: defaultdict[str, deque[Event]] = defaultdict(deque)
+        self._forgotten_up_to: defaultdict[str, int] = defaultdict(int)
+
+    @property
+    def version(self) -> int:
+        return self._version
+
+    def get(self, kind: str, namespace: str, name: str) -> Json | None:
+        with self.lock:
+            return self._objects[kind].get((namespace, name))
+
+    def all(self, kind: str) -> tuple[list[Json], int]:
+        """With the version of the kind's last change."""
+        with self.lock:
+            events = self._events[kind]
+            return list(self._objects[kind].values()), events[-1].version if events else 1
+
+    def events_after(self, kind: str, version: int, wait: float = 0) -> list[Event] | None:
+        """None if some are no longer kept."""
+        with self.lock:
+            events = self._events[kind]
+            self.lock.wait_for(lambda: events and events[-1].version > version, wait)
+            if version < self._forgotten_up_to[kind]:
+                return None
+            return [event for event in events if event.version > version]
+
+    def put(self, new: Json) -> None:
+        with self.lock:
+            old = self._objects[new["kind"]].get(_name(new))
+            made = {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp(self._created_at)}
+            new = new | {"metadata": (old["metadata"] if old else made) | new["metadata"]}
+            if new != old:
+                self._objects[new["kind"]][_name(new)] = self._record(
+                    "MODIFIED" if old else "ADDED", new
+                )
+
+    def delete(self, last: Json) -> None:
+        with self.lock:
+            if old := self._objects[last["kind"]].pop(_name(last), None):
+                self._record("DELETED", last | {"metadata": old["metadata"]})
+
+    def _record(self, change: str, changed: Json) -> Json:
+        self._version += 1
+        changed = changed | {
+            "metadata": changed["metadata"] | {"resourceVersion": str(self._version)}
+        }
+        events = self._events[changed["kind"]]
+        events.append(Event(self._version, change, changed))
+        if len(events) > _CHANGES_KEPT:
+            self._forgotten_up_to[changed["kind"]] = events.popleft().version
+        self.lock.notify_all()
+        return changed
+
+
+def _name(of: Json) -> tuple[str, str]:
+    return of["metadata"].get("namespace", ""), of["metadata"]["name"]

@@ -1,0 +1,1 @@
+"""Plain data and arithmetic: no Django, no I/O."""

@@ -1,0 +1,54 @@
+"""The numbers that we work out for a queue. None is unknown, except in a limit."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from dashboard.domain.queues import QueueState, Slot
+
+
+class Counts(NamedTuple):
+    pending: int | None = None
+    reserved: int | None = None
+    admitted: int | None = None
+
+
+class Usage(Struct, frozen=True, array_like=True):
+    """The stored figures of one flavor and resource. A cohort's cover its whole subtree."""
+
+    flavor: str | None
+    resource: str
+    allocated: Decimal | None
+    demand: Decimal | None = None
+    nominal: Decimal | None = None
+    borrowed: Decimal | None = None
+    borrowing_limit: Decimal | None = None
+    lending_limit: Decimal | None = None
+    own_nominal: Decimal | None = None  # What its own spec lists; None if it lists nothing here.
+
+    @property
+    def slot(self) -> Slot:
+        return self.flavor, self.resource
+
+
+class QuotaRow(Usage, frozen=True):
+    """With the figures that move whenever a neighbour does, and so are worked out on reading."""
+
+    available: Decimal | None = None
+    maximum: Decimal | None = None
+    lent: Decimal | None = None
+
+
+class Figures(Struct, frozen=True, omit_defaults=True):
+    """What a snapshot holds."""
+
+    parent: str = ""
+    state: QueueState = QueueState.UNKNOWN
+    state_reason: str = ""
+    counts: Counts = Counts()
+    usage: tuple[Usage, ...] = ()
+    # By resource, with each workload once: in `usage` it counts on every flavor that suits it.
+    demand: dict[str, Decimal] | None = None
+    # The state rests on a reference that one poll found missing; the next poll must look again.
+    unconfirmed: bool = False

@@ -1,0 +1,59 @@
+"""Kubernetes quantities, as exact decimals in base units (cores, bytes, devices)."""
+
+import re
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from functools import lru_cache
+from typing import TypeVar
+
+ZERO = Decimal(0)
+LARGEST = Decimal(2**63 - 1)  # Kubernetes and its schedulers saturate here.
+
+_QUANTITY = re.compile(
+    r"(?P<number>[+-]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40}))"
+    r"(?:[eE](?P<exponent>[+-]?\d{1,4})|(?P<suffix>[KMGTPE]i|[numkMGTPE]))?",
+    re.ASCII,
+)
+_FACTORS = {
+    **{suffix: Decimal(1000) ** -power for power, suffix in enumerate("mun", 1)},
+    **{suffix: Decimal(1000**power) for power, suffix in enumerate("kMGTPE", 1)},
+    **{f"{suffix}i": Decimal(1024**power) for power, suffix in enumerate("KMGTPE", 1)},
+}
+
+Key = TypeVar("Key")
+Values = tuple[Decimal | None, ...]
+
+
+@lru_cache(maxsize=4096)
+def parse_quantity(quantity: str | float) -> Decimal:
+    match = _QUANTITY.fullmatch(str(quantity).strip())
+    if not match:
+        raise ValueError(f"{str(quantity)[:40]!r} is not a Kubernetes quantity")
+    amount = Decimal(match["number"]).scaleb(int(match["exponent"] or 0))
+    if match["suffix"]:
+        amount *= _FACTORS[match["suffix"]]
+    return max(-LARGEST, min(amount, LARGEST))
+
+
+def add_into(total: dict[Key, Decimal], amounts: Mapping[Key, Decimal]) -> None:
+    for key, amount in amounts.items():
+        total[key] = total.get(key, ZERO) + amount
+
+
+def add_up(amounts: Iterable[Mapping[Key, Decimal]]) -> dict[Key, Decimal]:
+    total: dict[Key, Decimal] = {}
+    for each in amounts:
+        add_into(total, each)
+    return total
+
+
+def add_values(rows: Iterable[Values]) -> Values:
+    """Column by column. A sum with an unknown in it is unknown."""
+    return tuple(
+        None if None in column else sum(column, ZERO) for column in zip(*rows, strict=True)
+    )
+
+
+def as_number(amount: Decimal) -> int | float:
+    """For JSON. Whole amounts stay exact at any size."""
+    return int(amount) if amount == amount.to_integral_value() else float(amount)

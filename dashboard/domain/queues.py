@@ -1,0 +1,100 @@
+"""Cohorts, cluster queues and local queues, in one shape for every scheduler."""
+
+from datetime import datetime
+from decimal import Decimal
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+
+class Level(StrEnum):
+    COHORT = "cohort"
+    CLUSTER_QUEUE = "cluster-queue"
+    LOCAL_QUEUE = "local-queue"
+
+    @property
+    def noun(self) -> str:
+        return self.replace("-", " ")
+
+
+class QueueState(StrEnum):
+    OPEN = "open"
+    PAUSED = "paused"
+    CLOSING = "closing"
+    CLOSED = "closed"
+    BROKEN = "broken"
+    TERMINATING = "terminating"
+    UNKNOWN = "unknown"
+
+
+class QueueKey(NamedTuple):
+    """Names a queue within one cluster and scheduler."""
+
+    level: str
+    name: str
+    namespace: str = ""
+
+    def above(self, parent: str) -> "QueueKey | None":
+        """The key of this queue's parent, given the parent's name."""
+        if not parent:
+            return None
+        is_local = self.level == Level.LOCAL_QUEUE
+        return QueueKey(Level.CLUSTER_QUEUE if is_local else Level.COHORT, parent)
+
+
+# What quota is counted in: a flavor and a resource.
+Slot = tuple[str | None, str]
+
+
+class Quota(Struct, frozen=True, array_like=True):
+    """One line of a queue's spec. A limit of None is no limit; 0 forbids."""
+
+    flavor: str | None
+    resource: str
+    nominal: Decimal
+    borrowing_limit: Decimal | None = None
+    lending_limit: Decimal | None = None
+
+
+class Holding(Struct, frozen=True, array_like=True):
+    flavor: str | None
+    resource: str
+    amount: Decimal
+
+
+class Reported(Struct, frozen=True, omit_defaults=True):
+    """The scheduler's own status, which goes stale and leaves things out."""
+
+    active: bool | None = None
+    reason: str = ""
+    message: str = ""
+    pending: int | None = None
+    reserved: int | None = None
+    admitted: int | None = None
+    allocated: tuple[Holding, ...] | None = None
+
+
+class QueueRecord(Struct, frozen=True, omit_defaults=True):
+    """What a queue's own object says."""
+
+    level: Level
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    parent: str = ""
+    created_at: datetime | None = None
+    implicit: bool = False  # Others name it, but it has no object.
+    terminating: bool = False
+    stop_policy: str = ""
+    quotas: tuple[Quota, ...] = ()
+    policies: dict[str, str] = {}  # By the path of the field in the spec.
+    reported: Reported = Reported()
+
+    @property
+    def key(self) -> QueueKey:
+        return QueueKey(self.level, self.name, self.namespace)
+
+    @property
+    def parent_key(self) -> QueueKey | None:
+        return self.key.above(self.parent)

@@ -1,0 +1,105 @@
+"""Borrowing and lending of one flavor and resource through a tree of cohorts."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.quantity import ZERO
+from dashboard.domain.queues import QueueKey, Quota, Slot
+
+
+class QuotaTree:
+    """Each queue keeps back what its lending limit says, and pools the rest with its parent."""
+
+    def __init__(self, hierarchy: Hierarchy, quotas: Mapping[QueueKey, Quota]) -> None:
+        self._hierarchy = hierarchy
+        self._quotas = quotas
+        # Of the whole subtree.
+        self.nominal: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        self.allocated: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        # The same, less what the queues below keep back, and less their use of that.
+        self.pool: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        self._drawn: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        for key, quota in quotas.items():
+            self._add_quota(key, quota.nominal)
+
+    def allocate(self, key: QueueKey, amount: Decimal) -> None:
+        """A negative amount gives back."""
+        passed_up = amount
+        for step in self._hierarchy.path(key):
+            self.allocated[step] += amount
+            before = self._drawn_from_parent(step)
+            self._drawn[step] += passed_up
+            passed_up = self._drawn_from_parent(step) - before
+
+    def borrowed(self, key: QueueKey) -> Decimal:
+        """What it takes from its parent's pool beyond its own. A root has nobody to borrow from."""
+        if key not in self._hierarchy.parent:
+            return ZERO
+        return max(ZERO, self._drawn[key] - self.pool[key])
+
+    def available(self, key: QueueKey) -> Decimal:
+        """What the subtree could still take. Negative after quota was cut below its use."""
+        root, *rest = reversed(self._hierarchy.path(key))
+        amount = self.pool[root] - self._drawn[root]
+        for step in rest:
+            amount += max(ZERO, self._kept(step) - self._drawn[step])
+            if (ceiling := self._ceiling(step)) is not None:
+                amount = min(amount, ceiling - self._drawn[step])
+        kept_below = self.nominal[key] - self.pool[key]
+        used_of_that = self.allocated[key] - self._drawn[key]
+        return amount + kept_below - used_of_that
+
+    def maximum(self, key: QueueKey) -> Decimal:
+        """What the subtree could take if nothing ran anywhere."""
+        root, *rest = reversed(self._hierarchy.path(key))
+        amount = self.pool[root]
+        for step in rest:
+            amount += self._kept(step)
+            if (ceiling := self._ceiling(step)) is not None:
+                amount = min(amount, ceiling)
+        return amount + self.nominal[key] - self.pool[key]
+
+    def _add_quota(self, key: QueueKey, amount: Decimal) -> None:
+        passed_up = amount
+        for step in self._hierarchy.path(key):
+            self.nominal[step] += amount
+            before = self._pooled_with_parent(step)
+            self.pool[step] += passed_up
+            passed_up = self._pooled_with_parent(step) - before
+
+    def _pooled_with_parent(self, key: QueueKey) -> Decimal:
+        return self.pool[key] - self._kept(key)
+
+    def _drawn_from_parent(self, key: QueueKey) -> Decimal:
+        return max(ZERO, self._drawn[key] - self._kept(key))
+
+    def _kept(self, key: QueueKey) -> Decimal:
+        quota = self._quotas.get(key)
+        if quota is None or quota.lending_limit is None:
+            return ZERO
+        return max(ZERO, self.pool[key] - quota.lending_limit)
+
+    def _ceiling(self, key: QueueKey) -> Decimal | None:
+        quota = self._quotas.get(key)
+        if quota is None or quota.borrowing_limit is None:
+            return None
+        return self.pool[key] + quota.borrowing_limit
+
+
+def quota_trees(
+    hierarchy: Hierarchy,
+    quotas: Iterable[tuple[QueueKey, Quota]],
+    holdings: Iterable[tuple[QueueKey, Slot, Decimal]] = (),
+) -> defaultdict[Slot, QuotaTree]:
+    """One tree for each flavor and resource. `holdings` are those of cluster queues."""
+    by_slot: defaultdict[Slot, dict[QueueKey, Quota]] = defaultdict(dict)
+    for key, quota in quotas:
+        by_slot[quota.flavor, quota.resource][key] = quota
+    trees: defaultdict[Slot, QuotaTree] = defaultdict(lambda: QuotaTree(hierarchy, {}))
+    trees.update({slot: QuotaTree(hierarchy, lines) for slot, lines in by_slot.items()})
+    for key, slot, amount in holdings:
+        if amount:
+            trees[slot].allocate(key, amount)
+    return trees

@@ -1,0 +1,172 @@
+"""Requests to one API server: raw bytes back, bounded in time, never retried."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self, TypeVar
+
+import msgspec
+import urllib3
+
+from dashboard.kube.credentials import load_credentials
+from dashboard.kube.errors import Forbidden, KubeError, NoAnswer, NotFound, Unreachable, error_for
+
+T = TypeVar("T")
+Query = dict[str, str | int]
+
+_CHUNK_BYTES = 1 << 18
+_MOST_WORDS = 600
+
+
+class Status(msgspec.Struct):
+    code: int = 500
+    message: str = ""
+
+
+class _UserInfo(msgspec.Struct):
+    username: str
+
+
+class _ReviewStatus(msgspec.Struct, rename="camel"):
+    user_info: _UserInfo
+
+
+class _Review(msgspec.Struct):
+    status: _ReviewStatus
+
+
+class Client:
+    """Safe to share between threads."""
+
+    def __init__(self, kubeconfig: str, context: str, *, timeout: float, budget: float) -> None:
+        """`timeout` bounds each silence of the server, and `budget` all that this client does."""
+        from kubernetes.client import ApiClient
+
+        configuration = load_credentials(kubeconfig, context)
+        configuration.retries = False
+        configuration.connection_pool_maxsize = 32
+        self.server: str = configuration.host
+        self._api = ApiClient(configuration)
+        self._api.user_agent = "queuedeck"
+        self._timeout = timeout
+        self._budget = budget
+        self._deadline = time.monotonic() + budget
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._deadline = 0  # Stops the threads that still read.
+        self._api.close()
+
+    def get(self, shape: type[T], path: str, query: Query | None = None) -> T:
+        return self.decode(shape, b"".join(self._send("GET", path, query)))
+
+    def lines(self, path: str, query: Query, *, quiet_for: float) -> Generator[bytes, None, None]:
+        """The lines of a stream, which may be `quiet_for` seconds on top of the usual timeout."""
+        rest = b""
+        for chunk in self._send("GET", path, query, quiet_for=quiet_for):
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield from filter(None, lines)
+
+    def merge_patch(self, path: str, patch: dict[str, Any], *, dry_run: bool) -> None:
+        query: Query = {"fieldManager": "queuedeck", "fieldValidation": "Strict"}
+        if dry_run:
+            query["dryRun"] = "All"
+        b"".join(self._send("PATCH", path, query, patch, "application/merge-patch+json"))
+
+    def whoami(self) -> str | None:
+        """None if the server does not tell, as before Kubernetes 1.28. This stores nothing."""
+        api = "authentication.k8s.io/v1"
+        review = {"apiVersion": api, "kind": "SelfSubjectReview"}
+        with suppress(NotFound, Forbidden):
+            answer = b"".join(self._send("POST", f"/apis/{api}/selfsubjectreviews", None, review))
+            return self.decode(_Review, answer).status.user_info.username
+        return None
+
+    def decode(self, shape: type[T], data: bytes | msgspec.Raw) -> T:
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise KubeError(
+                f"{self.server} did not answer as Kubernetes does ({error}). "
+                "Check the server's address, and any proxy in between."
+            ) from error
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: dict[str, Any] | None = None,
+        content_type: str = "application/json",
+        quiet_for: float = 0,
+    ) -> Iterator[bytes]:
+        headers = {"Accept": "application/json", "Accept-Encoding": "gzip"}
+        if body:
+            headers["Content-Type"] = content_type
+        self._check_deadline()
+        with self._network_errors():
+            request = self._api.param_serialize(
+                method,
+                path,
+                query_params=list((query or {}).items()),
+                header_params=headers,
+                body=body,
+                auth_settings=["BearerToken"],
+            )
+            timeouts = (self._timeout, self._timeout + quiet_for)
+            response = self._api.call_api(*request, _request_timeout=timeouts).response
+            with response:
+                if response.status >= 300:
+                    raise error_for(response.status, _words(response.read(_CHUNK_BYTES)))
+                while chunk := response.read1(_CHUNK_BYTES, decode_content=True):
+                    self._check_deadline()
+                    yield chunk
+
+    def _check_deadline(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise NoAnswer(
+                f"{self.server} was still answering after {self._budget:g} s. "
+                "Check the API server's load and the network."
+            )
+
+    @contextmanager
+    def _network_errors(self) -> Iterator[None]:
+        from kubernetes.client.exceptions import ApiException
+
+        try:
+            yield
+        except ApiException as error:  # The client raises this for TLS failures alone.
+            raise Unreachable(
+                f"No secure connection to {self.server} ({_one_line(error.reason)}). "
+                "Check the certificates in the kubeconfig."
+            ) from error
+        except urllib3.exceptions.ConnectTimeoutError as error:  # Refusals and DNS failures too.
+            raise Unreachable(
+                f"Cannot reach {self.server} ({error.__cause__ or 'timed out'}). "
+                "Check the network or VPN, and that the cluster is up."
+            ) from error
+        except urllib3.exceptions.TimeoutError as error:
+            raise NoAnswer(
+                f"{self.server} did not answer within {self._timeout:g} s. "
+                "Check the API server's load, or raise QUEUEDECK_TIMEOUT_SECONDS."
+            ) from error
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise NoAnswer(
+                f"The connection to {self.server} failed ({_one_line(str(error))}). "
+                "Check the network, and any proxy in between."
+            ) from error
+
+
+def _words(body: bytes) -> str:
+    try:
+        return _one_line(msgspec.json.decode(body, type=Status).message)
+    except msgspec.DecodeError:
+        return _one_line(body.decode(errors="replace"))
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.replace("\x00", "").split())[:_MOST_WORDS]

@@ -1,0 +1,61 @@
+"""The Kubernetes objects in a file of `kubectl get -o json` or `-o yaml` output."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from dashboard.kube.documents import read_documents
+from dashboard.kube.errors import DumpError
+
+_FOREIGN = "is not the output of `kubectl get -o json` or `-o yaml`"
+
+
+class DumpedObject(NamedTuple):
+    group: str
+    version: str
+    kind: str
+    json: bytes
+
+
+def read_dump(path: Path) -> Iterator[DumpedObject]:
+    is_empty = True
+    for document in read_documents(path):
+        if document is not None:
+            is_empty = False
+            yield from _objects(document, {})
+    if is_empty:
+        raise DumpError("is empty")
+
+
+def _objects(document: Any, defaults: dict[str, Any]) -> Iterator[DumpedObject]:
+    match document:
+        case list():
+            for item in document:
+                yield from _objects(item, defaults)
+        case {"kind": str(kind), "items": list() | None as items} if kind.endswith("List"):
+            # The items of a raw list of a built-in kind do not repeat it.
+            inherited = {
+                "apiVersion": document.get("apiVersion"),
+                "kind": kind.removesuffix("List"),
+            }
+            yield from _objects(items or [], inherited)
+        case {"apiVersion": _, "items": _}:
+            # kubectl writes the kind last, so YAML that was cut is valid but lacks it.
+            raise DumpError("is cut short: its list of items does not end in `kind: List`")
+        case dict():
+            yield _object(defaults | document)
+        case _:
+            raise DumpError(_FOREIGN)
+
+
+def _object(document: dict[str, Any]) -> DumpedObject:
+    match document:
+        case {"apiVersion": str(api), "kind": str(kind), "metadata": {"name": str(name)}} if name:
+            group, _, version = api.rpartition("/")
+            try:
+                return DumpedObject(group, version, kind, msgspec.json.encode(document))
+            except UnicodeEncodeError as error:
+                raise DumpError(f"has broken Unicode in {kind} {name!r}") from error
+    raise DumpError(f"is cut short or {_FOREIGN}: an object lacks its apiVersion, kind or name")

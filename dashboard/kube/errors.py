@@ -1,0 +1,69 @@
+"""What can go wrong with a cluster. Each message is for people, and says what to do."""
+
+
+class KubeError(Exception):
+    """Also stands for any answer that has no class of its own."""
+
+
+class NotConfigured(KubeError):
+    """There is no usable kubeconfig, context or service account."""
+
+
+class Unreachable(KubeError):
+    """No connection came about, so nothing was sent."""
+
+
+class NoAnswer(KubeError):
+    """The request may have arrived, but its answer did not."""
+
+
+class Forbidden(KubeError):
+    """403: RBAC, or on a write also a webhook."""
+
+
+class NotFound(KubeError):
+    """404."""
+
+
+class Expired(KubeError):
+    """410: the server no longer has the changes since our cursor."""
+
+
+class Throttled(KubeError):
+    """429: the server is overloaded, or its cache of the kind is still filling."""
+
+
+class DumpError(Exception):
+    """A file that cannot be taken as `kubectl get` output."""
+
+
+def error_for(status: int, words: str) -> KubeError:
+    """`words` are the server's own."""
+    said = f"{status}: {words}" if words else str(status)
+    match status:
+        case 401:
+            return KubeError(
+                f"The cluster rejected the credentials ({said}). "
+                "Sign in to the cluster again, or renew the token in the kubeconfig."
+            )
+        case 403:
+            return Forbidden(f"The cluster refused ({said}).")
+        case 404:
+            return NotFound(f"The cluster has no such object or API ({said}).")
+        case 410:
+            return Expired(
+                f"The list expired while it was read ({said}). The next poll starts it anew."
+            )
+        case 429:
+            return Throttled(
+                f"The API server is busy or still starting ({said}). "
+                "The next poll tries again. If this lasts, raise QUEUEDECK_POLL_SECONDS."
+            )
+        case 502 | 504:
+            return NoAnswer(f"The API server gave no answer in time ({said}). Check its load.")
+    if status >= 500:
+        return KubeError(
+            f"The API server failed ({said}). "
+            "Check it, and that the scheduler's controller is running."
+        )
+    return KubeError(f"The cluster refused ({said}).")

@@ -1,0 +1,63 @@
+"""Kinds of object, their addresses, and what is read of any object whatever its kind."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated, Generic, TypeVar
+from urllib.parse import quote
+
+from msgspec import Meta, Struct
+
+T = TypeVar("T")
+
+# Longer than any name that Kubernetes allows; PostgreSQL cannot store NUL.
+Name = Annotated[str, Meta(max_length=300, pattern=r"^[^\x00]*$")]
+Time = Annotated[datetime, Meta(tz=True)]
+
+
+@dataclass(frozen=True)
+class Kind:
+    group: str
+    name: str
+    plural: str
+    versions: tuple[str, ...]  # Those that we can read, newest first.
+    namespaced: bool = False
+
+    def collection_path(self, version: str, namespace: str = "") -> str:
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        return f"{api_path(self.group, version)}{scope}/{self.plural}"
+
+    def object_path(self, version: str, namespace: str, name: str) -> str:
+        # An empty name or namespace would address many objects.
+        if not name or self.namespaced != bool(namespace):
+            raise ValueError(f"{namespace!r}/{name!r} does not name one {self.name}")
+        return f"{self.collection_path(version, namespace)}/{quote(name, safe='')}"
+
+
+def api_path(group: str, version: str) -> str:
+    return f"/apis/{group}/{version}" if group else f"/api/{version}"
+
+
+NAMESPACE = Kind("", "Namespace", "namespaces", ("v1",))
+
+
+class Identity(Struct, rename="camel"):
+    name: Name = ""
+    namespace: Name = ""
+    uid: Name = ""
+    resource_version: str = ""
+
+
+class Identified(Struct):
+    metadata: Identity
+
+
+@dataclass
+class Changes(Generic[T]):
+    """What one read of one kind found."""
+
+    present: list[T] = field(default_factory=list)
+    gone: list[T] = field(default_factory=list)  # Each in its last state.
+    complete: bool = False  # Whatever is not present is gone.
+
+    def __bool__(self) -> bool:
+        return self.complete or bool(self.present or self.gone)

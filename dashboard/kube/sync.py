@@ -1,0 +1,137 @@
+"""Reads what has changed in one kind since a cursor: by a watch if it can, else by a paged list."""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+from datetime import datetime, timedelta
+from typing import Generic, TypeVar
+
+from msgspec import Raw, Struct
+
+from dashboard.kube.client import Client, Query, Status
+from dashboard.kube.errors import Expired, Throttled, error_for
+from dashboard.kube.kinds import Changes, Identified, Kind
+
+T = TypeVar("T")
+
+PAGE_SIZE = 500
+RELIST_AFTER = timedelta(hours=1)
+WATCH_SECONDS = 3  # The shortest watch on which the server sends a bookmark.
+
+
+class Cursor(Struct, frozen=True):
+    api_version: str
+    resource_version: int
+    listed_at: datetime
+
+
+class _ListMetadata(Struct, rename={"resource_version": "resourceVersion", "token": "continue"}):
+    resource_version: str
+    token: str = ""
+
+
+class _Page(Struct):
+    metadata: _ListMetadata
+    items: list[Raw] | None = None
+
+
+class _Event(Struct):
+    type: str
+    object: Raw
+
+
+class KindReader(Generic[T]):
+    """`parse` runs on each object as it arrives, so that only its small record is kept."""
+
+    def __init__(
+        self, client: Client, kind: Kind, api_version: str, parse: Callable[[Raw], T]
+    ) -> None:
+        self._client = client
+        self._kind = kind
+        self._api_version = api_version
+        self._path = kind.collection_path(api_version)
+        self._parse = parse
+
+    def read(
+        self, cursor: Cursor | None, now: datetime, at_least: int = 0
+    ) -> tuple[Changes[T], Cursor]:
+        """`at_least` is the version of a write of ours, which the cache may not have yet."""
+        try:
+            target = max(self._cached_version(), at_least)
+        except Throttled:
+            if cursor:
+                raise
+            # The server fills its cache of a kind on first use. A plain list works meanwhile.
+            target = 0
+        if cursor and self._can_resume(cursor, now, target):
+            if target <= cursor.resource_version:
+                return Changes(), cursor
+            with suppress(Expired):
+                if caught_up := self._catch_up(cursor.resource_version, target):
+                    changes, reached = caught_up
+                    return changes, Cursor(self._api_version, reached, cursor.listed_at)
+        # A cache that is behind our cursor would take us back in time.
+        cache_is_behind = cursor is not None and target < cursor.resource_version
+        changes, reached = self._list(not_older_than=None if cache_is_behind else target)
+        return changes, Cursor(self._api_version, reached, now)
+
+    def _cached_version(self) -> int:
+        path = self._kind.collection_path(self._api_version, "default" * self._kind.namespaced)
+        query: Query = {"resourceVersion": 0, "fieldSelector": "metadata.name=queuedeck-probe"}
+        return self._version(self._client.get(_Page, path, query).metadata.resource_version)
+
+    def _can_resume(self, cursor: Cursor, now: datetime, target: int) -> bool:
+        if cursor.api_version != self._api_version or now - cursor.listed_at > RELIST_AFTER:
+            return False
+        if target >= cursor.resource_version:
+            return True
+        # Either the cache lags, or the cluster was restored and a watch would stay silent for ever.
+        newest = self._client.get(_Page, self._path, {"limit": 1}).metadata.resource_version
+        return self._version(newest) >= cursor.resource_version
+
+    def _list(self, not_older_than: int | None) -> tuple[Changes[T], int]:
+        query: Query = {"limit": PAGE_SIZE}
+        if not_older_than:  # Lets the server answer from its cache, three times as fast.
+            query |= {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
+        changes = Changes[T](complete=True)
+        while True:
+            page = self._client.get(_Page, self._path, query)
+            changes.present.extend(map(self._parse, page.items or ()))
+            if not page.metadata.token:
+                return changes, self._version(page.metadata.resource_version)
+            query = {"limit": PAGE_SIZE, "continue": page.metadata.token}
+
+    def _catch_up(self, reached: int, target: int) -> tuple[Changes[T], int] | None:
+        """None if a watch brings us no nearer to the target."""
+        latest: dict[str, tuple[bool, T]] = {}
+        while reached < target:
+            start, reached = reached, self._watch(reached, target, latest)
+            if reached <= start:
+                return None
+        changes = Changes[T]()
+        for is_gone, record in latest.values():
+            (changes.gone if is_gone else changes.present).append(record)
+        return changes, reached
+
+    def _watch(self, reached: int, target: int, latest: dict[str, tuple[bool, T]]) -> int:
+        query: Query = {
+            "watch": "true",
+            "resourceVersion": reached,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": WATCH_SECONDS,
+        }
+        with closing(self._client.lines(self._path, query, quiet_for=WATCH_SECONDS)) as lines:
+            for line in lines:
+                event = self._client.decode(_Event, line)
+                if event.type == "ERROR":
+                    status = self._client.decode(Status, event.object)
+                    raise error_for(status.code, status.message)
+                metadata = self._client.decode(Identified, event.object).metadata
+                if event.type != "BOOKMARK":
+                    latest[metadata.uid] = (event.type == "DELETED", self._parse(event.object))
+                reached = self._version(metadata.resource_version)
+                if reached >= target:
+                    break
+        return reached
+
+    def _version(self, text: str) -> int:
+        return self._client.decode(int, text.encode())

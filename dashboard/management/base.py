@@ -1,0 +1,110 @@
+"""What our commands share."""
+
+import re
+from argparse import ArgumentParser
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.core.files import locks
+from django.core.management import BaseCommand, CommandError, CommandParser, call_command
+from django.db import DatabaseError, connection
+from django.db.migrations.executor import MigrationExecutor
+
+from dashboard.kube.errors import DumpError, KubeError
+from dashboard.models import Cluster, Role, UnreadableObject
+from dashboard.models.accounts import get_or_create_user, set_role
+
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+def port_number(text: str) -> int:
+    if not 0 <= int(text) <= 65535:
+        raise ValueError(text)
+    return int(text)
+
+
+class DatabaseCommand(BaseCommand):
+    requires_system_checks = ()
+    suppressed_base_arguments = {  # noqa: RUF012
+        *("--version", "--verbosity", "--settings", "--pythonpath"),
+        *("--traceback", "--no-color", "--force-color"),
+    }
+    always_migrates = False
+
+    def create_parser(self, prog_name: str, subcommand: str, **options: Any) -> CommandParser:
+        # `main` looks for flags by their full names.
+        return super().create_parser(prog_name, subcommand, allow_abbrev=False, **options)
+
+    def handle(self, *_: Any, **options: Any) -> None:
+        try:
+            self._prepare_database()
+            self.run(**options)
+        except (KubeError, DumpError) as error:
+            raise CommandError(error) from error
+        except DatabaseError as error:
+            raise CommandError(f"The database failed: {' '.join(str(error).split())}") from error
+
+    def run(self, **options: Any) -> None:
+        raise NotImplementedError
+
+    def note(self, text: str) -> None:
+        """For people, and out of the way of a script that reads standard output."""
+        self.stderr.write(text, style_func=str)
+
+    def note_unreadable(self, cluster: Cluster) -> None:
+        for each in UnreadableObject.objects.filter(cluster=cluster):
+            self.note(
+                f"{cluster}: {each.kind} {each} cannot be read, and is left as it was: {each.message}"
+            )
+
+    def _prepare_database(self) -> None:
+        with (settings.HOME / "migration.lock").open("w") as lock:
+            locks.lock(lock, locks.LOCK_EX)
+            executor = MigrationExecutor(connection)
+            if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
+                return
+            if connection.vendor != "sqlite" and not self.always_migrates:
+                raise CommandError(
+                    "The database lacks tables or is out of date. Run `queuedeck migrate`."
+                )
+            call_command("migrate", verbosity=0, skip_checks=True)
+
+
+class UserCommand(DatabaseCommand):
+    """Makes the user if need be, and sets the role that is asked for."""
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("user")
+        parser.add_argument(
+            "--role",
+            choices=Role.values,
+            help="replaces the user's role; a new user is a viewer, or with --namespace a member",
+        )
+        parser.add_argument(
+            "--namespace", action="append", default=[], metavar="NS", help="a member's; repeatable"
+        )
+        parser.add_argument(
+            "--cluster", default="", metavar="NAME", help="give the role on this cluster only"
+        )
+        parser.add_argument("--demo", action="store_true", help="a user of the demo")
+
+    def user_from(self, options: dict[str, Any]) -> User:
+        name, namespaces = options["user"], options["namespace"]
+        role = options["role"] or (Role.MEMBER if namespaces else None)
+        if (role == Role.MEMBER) != bool(namespaces):
+            raise CommandError("A member needs --namespace, and no other role takes it.")
+        if invalid := [each for each in namespaces if not _NAMESPACE.fullmatch(each)]:
+            raise CommandError(
+                f"{invalid[0]!r} is not a namespace's name. Repeat --namespace for each one."
+            )
+        try:
+            User(username=name).clean_fields(exclude=["password"])
+        except ValidationError as error:
+            raise CommandError(f"{name!r}: {' '.join(error.messages)}") from error
+        user, is_new = get_or_create_user(name)
+        if role or is_new or options["cluster"]:
+            set_role(user, role or Role.VIEWER, options["cluster"], namespaces)
+        self.note(f"{name} is {'; '.join(map(str, user.grants.all())) or 'without a role'}.")
+        return user

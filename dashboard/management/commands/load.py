@@ -1,0 +1,53 @@
+from argparse import ArgumentParser, ArgumentTypeError
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from django.utils import timezone
+
+from dashboard.collect.load import dump_command, read_dumps, store_dump
+from dashboard.management.base import DatabaseCommand
+
+
+def moment(text: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text)
+        if time.year < 1970:
+            raise ValueError(text)
+        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError) as error:
+        raise ArgumentTypeError(f"{text!r} is not a time such as 2026-03-01T09:30:00Z") from error
+
+
+def cluster_name(text: str) -> str:
+    if not (text.strip() and text.isprintable() and len(text) <= 253):
+        raise ArgumentTypeError("must be 1 to 253 printable characters")
+    return text.strip()
+
+
+class Command(DatabaseCommand):
+    help = f"Takes the output of `{dump_command()}`, or of -o yaml, as one poll of a read-only cluster."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+        parser.add_argument("--cluster", required=True, type=cluster_name, metavar="NAME")
+        parser.add_argument(
+            "--at",
+            type=moment,
+            metavar="TIME",
+            help="when it was dumped, in UTC unless it says; default: now",
+        )
+        parser.add_argument(
+            "--kinds",
+            metavar="K,...",
+            help="the kinds for which the files are complete; default: all",
+        )
+
+    def run(self, **options: Any) -> None:
+        kinds = None if options["kinds"] is None else options["kinds"].split(",")
+        readings = read_dumps(options["files"], kinds)
+        cluster = store_dump(options["cluster"], readings, options["at"] or timezone.now())
+        self.stdout.write(f"Loaded into {cluster}:")
+        for reading in readings:
+            self.stdout.write(f"{len(reading.changes.present):>8} {reading.source.kind.plural}")
+        self.note_unreadable(cluster)

@@ -1,0 +1,124 @@
+import signal
+import socket
+from argparse import ArgumentParser
+from contextlib import ExitStack, suppress
+from threading import Thread
+from typing import Any
+
+import waitress
+from django.conf import settings
+from django.core.management import CommandError
+from django.core.wsgi import get_wsgi_application
+
+from dashboard.background.threads import polling
+from dashboard.collect.poll import Target, cluster_for, targets
+from dashboard.demo.launch import simulated_cluster
+from dashboard.kube.errors import KubeError
+from dashboard.management.base import DatabaseCommand, port_number
+from dashboard.models import Cluster, Role
+from dashboard.models.accounts import get_or_create_user, set_role
+from dashboard.views.accounts import sign_in_path
+
+FIRST_USER = "local-admin"
+_MOST_REQUEST_BYTES = 1 << 20
+
+
+class Command(DatabaseCommand):
+    help = "Serves the pages and the API. Without REDIS_URL, it also polls."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        source = parser.add_mutually_exclusive_group()
+        source.add_argument(
+            "--demo", action="store_true", help="serve a simulated cluster, with data of its own"
+        )
+        source.add_argument(
+            "--context", action="append", metavar="C", help="of the kubeconfig; repeatable"
+        )
+        parser.add_argument("--allow-actions", action="store_true", help="let admins change queues")
+        parser.add_argument("--host", default="127.0.0.1", metavar="H", help="default: %(default)s")
+        parser.add_argument(
+            "--port", default=8000, type=port_number, metavar="N", help="default: %(default)s"
+        )
+
+    def run(self, **options: Any) -> None:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if settings.REDIS_URL and options["context"]:
+            raise CommandError(
+                "With REDIS_URL, Celery polls: give beat QUEUEDECK_CONTEXTS in place of --context."
+            )
+        # Before all else, so that a second `serve` leaves the first one's data alone.
+        listener = self._listen(options["host"], options["port"])
+        with ExitStack() as stack:
+            stack.enter_context(suppress(KeyboardInterrupt))
+            if options["demo"]:
+                self._say("Simulating a cluster, and its last week...")
+                stack.enter_context(simulated_cluster())
+            chosen = self._targets(options["context"])
+            if not settings.REDIS_URL:
+                stack.enter_context(polling(chosen))
+            server = waitress.create_server(
+                get_wsgi_application(),
+                sockets=[listener],
+                threads=8,
+                max_request_body_size=_MOST_REQUEST_BYTES,
+            )
+            self._announce(options["host"], listener.getsockname()[1])
+            for target in chosen:  # A cluster that hangs must not hold up the pages.
+                Thread(target=self._introduce, args=(target,), daemon=True).start()
+            server.run()
+
+    def _listen(self, host: str, port: int) -> socket.socket:
+        try:
+            return socket.create_server(
+                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            )
+        except OSError as error:
+            raise CommandError(
+                f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port."
+            ) from error
+
+    def _targets(self, contexts: list[str] | None) -> list[Target]:
+        try:
+            chosen = targets(contexts)
+        except KubeError as error:
+            self._say(f"No cluster to poll, so only what is stored is served. {error}")
+            return []
+        for target in chosen:
+            cluster_for(target)
+        return chosen
+
+    def _announce(self, host: str, port: int) -> None:
+        reachable = (
+            "127.0.0.1" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
+        )
+        settings.ALLOWED_HOSTS.append(reachable)
+        site = settings.PUBLIC_URL or f"http://{reachable}:{port}"
+        user, is_new = get_or_create_user(FIRST_USER)
+        if is_new:
+            set_role(user, Role.ADMIN)
+        self._say(f"Queuedeck is at {site}/")
+        self._say(f"Sign in, once, as {FIRST_USER}: {site}{sign_in_path(user)}")
+        self._say(
+            "Polling: by Celery beat and workers."
+            if settings.REDIS_URL
+            else f"Polling: every {settings.POLL_SECONDS} s."
+        )
+        self._say(
+            "Actions: on."
+            if settings.ALLOW_ACTIONS
+            else "Actions: off. It only reads; --allow-actions lets it pause queues."
+        )
+
+    def _introduce(self, target: Target) -> None:
+        try:
+            with Cluster(context=target.context).connect(settings.TIMEOUT_SECONDS) as client:
+                identity = client.whoami() or "an identity that the server does not tell"
+                self._say(f"Cluster: {target.name}, at {client.server}, as {identity}.")
+        except KubeError as error:
+            self._say(
+                f"Cluster: {target.name}. Until it can be polled, what is stored is served. {error}"
+            )
+
+    def _say(self, text: str) -> None:
+        self.stdout.write(text)
+        self.stdout.flush()

@@ -1,0 +1,44 @@
+"""The `queuedeck` command."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.metadata import version
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import execute_from_command_line
+
+USAGE = """\
+usage: queuedeck COMMAND [OPTIONS]
+
+  serve    Serve the pages and the API, and poll. Try `queuedeck serve --demo`.
+  poll     Poll once, then exit.
+  load     Take `kubectl get` output as one poll of a read-only cluster.
+  token    Print a new API token for a user.
+  link     Print a one-time sign-in link for a user.
+
+`queuedeck COMMAND --help` gives its options. Django's own commands work too,
+among them `migrate` and `changepassword`."""
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments in ([], ["-h"], ["--help"], ["help"]):
+        print(USAGE)
+        return
+    if arguments == ["--version"]:
+        print(version("queuedeck"))
+        return
+    os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+    # These flags stand for settings, which are read before any command parses its options.
+    if "--allow-actions" in arguments:
+        os.environ["QUEUEDECK_ALLOW_ACTIONS"] = "true"
+    if "--demo" in arguments:
+        os.environ["QUEUEDECK_DEMO"] = "true"
+        for name in ("DATABASE_URL", "DATABASE_URL_FILE", "REDIS_URL", "REDIS_URL_FILE"):
+            os.environ.pop(name, None)
+    try:
+        import_module("dashboard.settings")  # Django would hold its error back until later.
+    except ImproperlyConfigured as error:
+        sys.exit(f"queuedeck: {error}")
+    execute_from_command_line(["queuedeck", *arguments])

@@ -1,0 +1,24 @@
+"""The tables."""
+
+from dashboard.models.accounts import Grant, Role
+from dashboard.models.audit import AuditEntry, Outcome
+from dashboard.models.clusters import Cluster, Gap, KindState
+from dashboard.models.queues import Queue, Snapshot
+from dashboard.models.support import Flavor, SupportObject, UnreadableObject
+from dashboard.models.workloads import Workload
+
+__all__ = [
+    "AuditEntry",
+    "Cluster",
+    "Flavor",
+    "Gap",
+    "Grant",
+    "KindState",
+    "Outcome",
+    "Queue",
+    "Role",
+    "Snapshot",
+    "SupportObject",
+    "UnreadableObject",
+    "Workload",
+]

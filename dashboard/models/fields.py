@@ -1,0 +1,31 @@
+"""A column that holds one of the domain's records as JSON text, so that amounts stay exact."""
+
+from typing import Any, TypeVar, cast
+
+import msgspec
+from django.db import models
+
+T = TypeVar("T")
+
+
+class RecordField(models.TextField):  # type: ignore[type-arg]
+    def __init__(self, shape: Any, **options: Any) -> None:
+        self._decoder = msgspec.json.Decoder(shape)
+        super().__init__(**options)
+
+    def from_db_value(self, value: str | None, *_: object) -> Any:
+        return None if value is None else self._decoder.decode(value)
+
+    def to_python(self, value: Any) -> Any:
+        return value
+
+    def get_prep_value(self, value: Any) -> str | None:
+        return None if value is None else msgspec.json.encode(value).decode()
+
+    def clone(self) -> "models.TextField[Any, Any]":
+        # Migrations see plain text, so they do not depend on today's records.
+        return models.TextField(null=self.null)
+
+
+def record_field(shape: type[T], **options: Any) -> T:
+    return cast(T, RecordField(shape, **options))

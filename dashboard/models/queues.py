@@ -1,0 +1,52 @@
+from django.db import models
+
+from dashboard.domain.figures import Figures, QuotaRow
+from dashboard.domain.queues import Level, QueueKey, QueueRecord, QueueState
+from dashboard.models.clusters import ClusterObject, unique_in_scheduler
+from dashboard.models.fields import record_field
+
+
+class Queue(ClusterObject):
+    """A cohort, cluster queue or local queue. The row outlives its object, as its history does."""
+
+    level = models.TextField()
+    record = record_field(QueueRecord)
+    figures = record_field(Figures, default=Figures)
+    deleted_at = models.DateTimeField(null=True)
+
+    # Copies from the two records, for filtering and sorting.
+    parent = models.TextField(default="")
+    stop_policy = models.TextField(default="")
+    state = models.TextField(default=QueueState.UNKNOWN.value)
+    pending = models.IntegerField(null=True)
+    reserved = models.IntegerField(null=True)
+    admitted = models.IntegerField(null=True)
+
+    quotas: list[QuotaRow]  # Not stored: see `queries.quotas`.
+
+    class Meta:
+        constraints = (unique_in_scheduler("one_queue_per_name", "level", "namespace", "name"),)
+
+    @property
+    def key(self) -> QueueKey:
+        return QueueKey(self.level, self.name, self.namespace)
+
+    @property
+    def noun(self) -> str:
+        return Level(self.level).noun
+
+
+class Snapshot(models.Model):
+    """A queue's figures from this time until its next snapshot."""
+
+    queue = models.ForeignKey(Queue, models.CASCADE, related_name="snapshots", db_index=False)
+    at = models.DateTimeField()
+    figures = record_field(Figures, null=True)  # None: the queue was deleted.
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=("queue", "at"), name="one_snapshot_at_a_time"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.queue} at {self.at}"

@@ -1,0 +1,31 @@
+from django.db import models
+
+from dashboard.domain.records import FlavorRecord, SupportRecord
+from dashboard.models.clusters import ClusterObject, unique_in_scheduler
+from dashboard.models.fields import record_field
+from dashboard.models.queues import Queue
+
+
+class Flavor(ClusterObject):
+    record = record_field(FlavorRecord)
+
+    used_by: list[Queue]  # Not stored: see `queries.quotas`.
+
+    class Meta:
+        constraints = (unique_in_scheduler("one_flavor_per_name", "name"),)
+
+
+class SupportObject(ClusterObject):
+    record = record_field(SupportRecord)
+
+    class Meta:
+        constraints = (unique_in_scheduler("one_support_object_per_name", "kind", "name"),)
+
+
+class UnreadableObject(ClusterObject):
+    """What was stored of it earlier stays as it was."""
+
+    message = models.TextField()
+
+    class Meta:
+        constraints = (unique_in_scheduler("one_fault_per_object", "kind", "namespace", "name"),)

@@ -1,0 +1,134 @@
+"""Who sees what, and who may act. Every page and endpoint starts from these querysets."""
+
+from functools import cached_property
+from typing import TypeVar
+
+from django.contrib.auth.models import User
+from django.db.models import Q, QuerySet
+
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.workloads import HOLDING_STATES
+from dashboard.models import (
+    AuditEntry,
+    Cluster,
+    Flavor,
+    Grant,
+    Queue,
+    Role,
+    UnreadableObject,
+    Workload,
+)
+from dashboard.models.clusters import ClusterObject
+
+Row = TypeVar("Row", bound=ClusterObject)
+
+
+class Access:
+    """One user's rights, for one request."""
+
+    def __init__(self, user: User) -> None:
+        self.user = user
+
+    @cached_property
+    def grants(self) -> list[Grant]:
+        if self.user.is_superuser:
+            return [Grant(role=Role.ADMIN)]
+        return list(Grant.objects.filter(Q(user=self.user) | Q(group__user=self.user)))
+
+    @cached_property
+    def visible_clusters(self) -> list[Cluster]:
+        return list(self.clusters().order_by("name"))
+
+    def role_on(self, cluster: Cluster) -> Role | None:
+        held = {grant.role for grant in self._grants_on(cluster)}
+        return next((role for role in Role if role in held), None)
+
+    def may_act(self, cluster: Cluster) -> bool:
+        return self.role_on(cluster) == Role.ADMIN
+
+    def sees_all(self, cluster: Cluster) -> bool:
+        return self.role_on(cluster) in (Role.ADMIN, Role.VIEWER)
+
+    def clusters(self) -> QuerySet[Cluster]:
+        names = {grant.cluster for grant in self.grants}
+        return Cluster.objects.all() if "" in names else Cluster.objects.filter(name__in=names)
+
+    def queues(self) -> QuerySet[Queue]:
+        return self.queues_ever().filter(deleted_at=None)
+
+    def queues_ever(self) -> QuerySet[Queue]:
+        """Deleted ones too."""
+        return self._rows(Queue, Q(pk__in=self._above_own_work))
+
+    def workloads(self) -> QuerySet[Workload]:
+        return self._rows(Workload)
+
+    def unreadable(self) -> QuerySet[UnreadableObject]:
+        return self._rows(UnreadableObject)
+
+    def flavors(self) -> QuerySet[Flavor]:
+        used = Q(pk__in=[])
+        for queue in Queue.objects.filter(pk__in=self._above_own_work):
+            names = {usage.flavor for usage in queue.figures.usage}
+            used |= Q(cluster=queue.cluster_id, scheduler=queue.scheduler, name__in=names)
+        return self._rows(Flavor, used)
+
+    def audit(self) -> QuerySet[AuditEntry]:
+        entries = AuditEntry.objects.filter(queue__in=self.queues_ever())
+        return entries.select_related("queue").prefetch_related("queue__cluster")
+
+    def _grants_on(self, cluster: Cluster) -> list[Grant]:
+        return [grant for grant in self.grants if grant.cluster in ("", cluster.name)]
+
+    def _rows(self, model: type[Row], also: Q | None = None) -> QuerySet[Row]:
+        visible = Q(cluster__in=[each.pk for each in self.visible_clusters if self.sees_all(each)])
+        if self._memberships:
+            visible |= self._in_own_namespaces | (also or Q(pk__in=[]))
+        return model._default_manager.filter(visible).prefetch_related("cluster")
+
+    @cached_property
+    def _memberships(self) -> dict[int, set[str]]:
+        return {
+            cluster.pk: {
+                name for grant in self._grants_on(cluster) for name in grant.namespaces if name
+            }
+            for cluster in self.visible_clusters
+            if not self.sees_all(cluster)
+        }
+
+    @cached_property
+    def _in_own_namespaces(self) -> Q:
+        own = Q(pk__in=[])
+        for cluster, namespaces in self._memberships.items():
+            own |= Q(cluster=cluster, namespace__in=namespaces)
+        return own
+
+    @cached_property
+    def _above_own_work(self) -> list[int]:
+        """The cluster queues and cohorts over a member's local queues and running workloads."""
+        if not self._memberships:
+            return []
+        shared = Q(cluster__in=list(self._memberships), namespace="")
+        queues = Queue.objects.filter(shared | self._in_own_namespaces, deleted_at=None)
+        running = Workload.objects.filter(self._in_own_namespaces, state__in=HOLDING_STATES)
+        used = set(running.values_list("cluster", "scheduler", "cluster_queue").distinct())
+        trees: dict[tuple[int, str], dict[QueueKey, tuple[int, str]]] = {}
+        for pk, cluster, scheduler, level, name, namespace, parent in queues.values_list(
+            "pk", "cluster", "scheduler", "level", "name", "namespace", "parent"
+        ):
+            trees.setdefault((cluster, scheduler), {})[QueueKey(level, name, namespace)] = (
+                pk,
+                parent,
+            )
+        found: list[int] = []
+        for scope, places in trees.items():
+            hierarchy = Hierarchy({key: key.above(parent) for key, (_, parent) in places.items()})
+            own = [
+                key
+                for key in places
+                if key.namespace
+                or (key.level == Level.CLUSTER_QUEUE and (*scope, key.name) in used)
+            ]
+            found += (places[key][0] for key in hierarchy.above(own) if not key.namespace)
+        return found

@@ -1,0 +1,145 @@
+"""Filtering, searching and sorting of lists. A page and its endpoint share one filter set."""
+
+from typing import Any
+
+import django_filters as filters
+from django import forms
+from django.db.models import F, Q, QuerySet
+
+from dashboard.domain.queues import QueueState
+from dashboard.domain.workloads import WAITING_STATES, WorkloadState
+from dashboard.models import Outcome
+
+Rows = QuerySet[Any]
+
+NO_QUEUE = Q(cluster_queue="", state__in=WAITING_STATES)
+
+
+class IntegerFilter(filters.NumberFilter):
+    field_class = forms.IntegerField
+
+
+class Search(filters.CharFilter):
+    """Each word must be in one of the fields."""
+
+    def __init__(self, *fields: str) -> None:
+        super().__init__(max_length=300, help_text="Words to find, in any case.")
+        self.searched = fields
+
+    def filter(self, qs: Rows, value: str) -> Rows:
+        for word in set(value.replace("/", " ").split()):
+            matches = Q()
+            for field in self.searched:
+                matches |= Q(**{f"{field}__icontains": word})
+            qs = qs.filter(matches)
+        return qs
+
+
+class Ordering(filters.OrderingFilter):
+    """Unknown values come last and ties go by row, alike on every database and every read."""
+
+    def __init__(self, *same: str, **renamed: str) -> None:
+        fields = {name: name for name in same} | {field: name for name, field in renamed.items()}
+        super().__init__(fields=fields)
+
+    def filter(self, qs: Rows, value: list[str] | None) -> Rows:
+        terms = [self.get_ordering_value(each) for each in value or () if each]
+        order = [
+            F(term[1:]).desc(nulls_last=True)
+            if term.startswith("-")
+            else F(term).asc(nulls_last=True)
+            for term in terms
+        ]
+        return qs.order_by(*order, "pk") if order else qs
+
+
+def _one_of(values: Any, **options: Any) -> filters.MultipleChoiceFilter:
+    choices = [(each.value, each.value) for each in values]
+    return filters.MultipleChoiceFilter(choices=choices, distinct=False, **options)
+
+
+class ClusterFilters(filters.FilterSet):
+    name = filters.CharFilter()
+    cluster = filters.CharFilter("name")
+    search = Search("name")
+    ordering = Ordering("name", "polled_at")
+
+
+class _ObjectFilters(filters.FilterSet):
+    cluster = filters.CharFilter("cluster__name")
+    scheduler = filters.CharFilter()
+    name = filters.CharFilter()
+
+
+_SCOPE: dict[str, str] = {"cluster": "cluster__name"}
+_QUEUE_ORDER = ("name", "scheduler", "state", "pending", "reserved", "admitted")
+
+
+class FlavorFilters(_ObjectFilters):
+    search = Search("name")
+    ordering = Ordering("name", "scheduler", **_SCOPE)
+
+
+class _QueueFilters(_ObjectFilters):
+    state = _one_of(QueueState)
+    pending = IntegerFilter()
+    reserved = IntegerFilter()
+    admitted = IntegerFilter()
+    search = Search("name", "namespace", "parent")
+
+
+class CohortFilters(_QueueFilters):
+    parent = filters.CharFilter()
+    ordering = Ordering(*_QUEUE_ORDER, "parent", **_SCOPE)
+
+
+class ClusterQueueFilters(_QueueFilters):
+    cohort = filters.CharFilter("parent")
+    stop_policy = filters.CharFilter()
+    ordering = Ordering(*_QUEUE_ORDER, "stop_policy", cohort="parent", **_SCOPE)
+
+
+class LocalQueueFilters(_QueueFilters):
+    namespace = filters.CharFilter()
+    cluster_queue = filters.CharFilter("parent")
+    stop_policy = filters.CharFilter()
+    ordering = Ordering(*_QUEUE_ORDER, "namespace", "stop_policy", cluster_queue="parent", **_SCOPE)
+
+
+class WorkloadFilters(_ObjectFilters):
+    namespace = filters.CharFilter()
+    uid = filters.CharFilter()
+    job_kind = filters.CharFilter()
+    job_name = filters.CharFilter()
+    local_queue = filters.CharFilter()
+    cluster_queue = filters.CharFilter()
+    state = _one_of(WorkloadState)
+    priority = IntegerFilter()
+    priority_class = filters.CharFilter()
+    no_queue = filters.BooleanFilter(
+        method="has_no_queue", help_text="It waits, and no local queue leads anywhere for it."
+    )
+    search = Search("job_name", "job_kind", "name", "namespace", "local_queue", "cluster_queue")
+    ordering = Ordering(
+        *("name", "namespace", "uid", "job_kind", "job_name", "local_queue", "cluster_queue"),
+        *("scheduler", "state", "priority", "created_at", "admitted_at", "finished_at"),
+        **_SCOPE,
+    )
+
+    def has_no_queue(self, workloads: Rows, _: str, value: bool) -> Rows:
+        return workloads.filter(NO_QUEUE if value else ~NO_QUEUE)
+
+
+class AuditFilters(filters.FilterSet):
+    cluster = filters.CharFilter("queue__cluster__name")
+    scheduler = filters.CharFilter("queue__scheduler")
+    kind = filters.CharFilter("queue__kind")
+    namespace = filters.CharFilter("queue__namespace")
+    name = filters.CharFilter("queue__name")
+    who = filters.CharFilter()
+    what = filters.CharFilter()
+    before = filters.CharFilter()
+    after = filters.CharFilter()
+    outcome = _one_of(Outcome)
+    search = Search("who", "why", "queue__name", "queue__namespace")
+    ordering = Ordering("when", "who", "what", "outcome")

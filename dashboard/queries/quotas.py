@@ -1,0 +1,73 @@
+"""Adds to queues and flavors what depends on their neighbours."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.db.models import Q
+
+from dashboard.domain.figures import QuotaRow, Usage
+from dashboard.domain.quantity import ZERO, Values, add_values
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.models import Flavor, Queue
+from dashboard.queries.access import Access
+from dashboard.schedulers import SCHEDULERS
+
+_SHARED_LEVELS = (Level.COHORT, Level.CLUSTER_QUEUE)
+
+
+def attach_quotas(queues: Sequence[Queue]) -> None:
+    """Sets `quotas`. It reads queues that the user may not see, and gives away only the outcome."""
+    scopes: defaultdict[tuple[int, str], list[Queue]] = defaultdict(list)
+    for queue in queues:
+        scopes[queue.cluster_id, queue.scheduler].append(queue)
+    for (cluster, scheduler), wanted in scopes.items():
+        neighbours = Queue.objects.filter(
+            cluster=cluster, scheduler=scheduler, level__in=_SHARED_LEVELS, deleted_at=None
+        )
+        figures = {
+            QueueKey(level, name): each
+            for level, name, each in neighbours.values_list("level", "name", "figures")
+        }
+        figures |= {queue.key: queue.figures for queue in wanted}
+        rows = SCHEDULERS[scheduler].quota_rows(figures, (queue.key for queue in wanted))
+        for queue in wanted:
+            queue.quotas = rows[queue.key]
+
+
+def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
+    """Sets `used_by`: the visible cohorts and cluster queues that list a flavor, or still hold it."""
+    users: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
+    in_scope = Q(cluster__in={flavor.cluster_id for flavor in flavors}, level__in=_SHARED_LEVELS)
+    for queue in access.queues().filter(in_scope).order_by("name"):
+        for name in {
+            usage.flavor
+            for usage in queue.figures.usage
+            if usage.own_nominal is not None or queue.level == Level.CLUSTER_QUEUE
+        }:
+            users[queue.cluster_id, queue.scheduler, name].append(queue)
+    for flavor in flavors:
+        flavor.used_by = users[flavor.cluster_id, flavor.scheduler, flavor.name]
+
+
+def own_share(queue: Queue, usage: Usage) -> Values:
+    """Allocated, borrowed and nominal that add up across levels: a cohort brings only its own quota."""
+    nominal = usage.own_nominal or ZERO
+    return (
+        (ZERO, ZERO, nominal)
+        if queue.level == Level.COHORT
+        else (usage.allocated, usage.borrowed, nominal)
+    )
+
+
+def flavor_totals(flavor: Flavor) -> list[QuotaRow]:
+    """For each resource, what those in `used_by` have and hold between them."""
+    shares: defaultdict[str, list[Values]] = defaultdict(list)
+    for queue in flavor.used_by:
+        for usage in queue.figures.usage:
+            if usage.flavor == flavor.name:
+                shares[usage.resource].append(own_share(queue, usage))
+    totals = {resource: add_values(each) for resource, each in shares.items()}
+    return [
+        QuotaRow(flavor.name, resource, allocated, nominal=nominal, borrowed=borrowed)
+        for resource, (allocated, borrowed, nominal) in totals.items()
+    ]

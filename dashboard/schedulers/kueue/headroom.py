@@ -1,0 +1,68 @@
+"""Available, maximum and lent, from the stored figures of a queue and its neighbours."""
+
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from functools import cache
+from typing import NamedTuple
+
+from msgspec.structs import astuple
+
+from dashboard.domain.figures import Figures, QuotaRow, Usage
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.quantity import ZERO
+from dashboard.domain.queues import Level, QueueKey, Quota, Slot
+from dashboard.domain.quota_tree import quota_trees
+
+
+class Headroom(NamedTuple):
+    available: Decimal | None = None
+    maximum: Decimal | None = None
+    lent: Decimal | None = None
+
+
+def quota_rows(
+    figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey]
+) -> dict[QueueKey, list[QuotaRow]]:
+    hierarchy = Hierarchy({key: key.above(each.parent) for key, each in figures.items()})
+    wanted = list(wanted)
+    roots = {hierarchy.path(key)[-1] for key in wanted}
+    lines = [(key, usage) for key in hierarchy.below(roots) for usage in figures[key].usage]
+    trees = quota_trees(
+        hierarchy,
+        (
+            (key, Quota(*usage.slot, usage.own_nominal, usage.borrowing_limit, usage.lending_limit))
+            for key, usage in lines
+            if usage.own_nominal is not None
+        ),
+        (
+            (key, usage.slot, usage.allocated)
+            for key, usage in lines
+            if key.level == Level.CLUSTER_QUEUE and usage.allocated
+        ),
+    )
+
+    @cache
+    def by_slot(key: QueueKey) -> dict[Slot, Usage]:
+        return {usage.slot: usage for usage in figures[key].usage}
+
+    def headroom(key: QueueKey, slot: Slot) -> Headroom:
+        if key.level == Level.LOCAL_QUEUE:
+            parent = hierarchy.parent.get(key)
+            return headroom(parent, slot)._replace(lent=None) if parent else Headroom()
+        usage = by_slot(key).get(slot)
+        if usage is None or (key.level == Level.CLUSTER_QUEUE and usage.own_nominal is None):
+            return Headroom(ZERO, ZERO, ZERO)  # A queue gets nothing that it does not list.
+        whole = by_slot(hierarchy.path(key)[-1])[slot]
+        if key in hierarchy.under_cycle or whole.nominal is None:
+            return Headroom()
+        tree = trees[slot]
+        if whole.allocated is None:
+            return Headroom(maximum=tree.maximum(key))
+        available = max(ZERO, tree.available(key))
+        lent = max(ZERO, tree.nominal[key] - tree.allocated[key] - available)
+        return Headroom(available, tree.maximum(key), lent)
+
+    return {
+        key: [QuotaRow(*astuple(usage), *headroom(key, usage.slot)) for usage in figures[key].usage]
+        for key in wanted
+    }

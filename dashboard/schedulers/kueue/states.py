@@ -1,0 +1,74 @@
+"""Whether a queue admits work, and if not, why."""
+
+from typing import NamedTuple
+
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.queues import Level, QueueKey, QueueRecord, QueueState
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.protocol import Inventory
+
+_STOPPED = {
+    "Hold": "New workloads are accepted and wait. Running ones carry on.",
+    "HoldAndDrain": "It is drained: running workloads are evicted, and all wait.",
+}
+# These follow from stop policies, which we read ourselves; Kueue's word lags a change.
+_ECHOES = ("Stopped", "ClusterQueueIsInactive", "ClusterQueueDoesNotExist")
+
+
+class Status(NamedTuple):
+    state: QueueState
+    reason: str = ""
+    unconfirmed: bool = False
+
+
+def queue_states(inventory: Inventory, hierarchy: Hierarchy) -> dict[QueueKey, Status]:
+    states: dict[QueueKey, Status] = {}
+    for key in hierarchy.top_down:
+        queue = inventory.queues[key]
+        if queue.terminating:
+            status = Status(QueueState.TERMINATING, "It is being deleted, and admits nothing more.")
+        elif queue.stop_policy in _STOPPED:
+            status = Status(QueueState.PAUSED, _STOPPED[queue.stop_policy])
+        elif queue.level == Level.LOCAL_QUEUE:
+            parent = hierarchy.parent.get(key)
+            status = _inherited(queue, states[parent]) if parent else _orphaned(queue, inventory)
+        elif key in hierarchy.under_cycle:
+            # Kueue still calls such a queue active.
+            status = Status(QueueState.BROKEN, "Its cohorts form a cycle, so nothing is admitted.")
+        else:
+            status = Status(QueueState.OPEN) if queue.level == Level.COHORT else _reported(queue)
+        states[key] = status
+    return states
+
+
+def _reported(queue: QueueRecord) -> Status:
+    reported = queue.reported
+    if reported.active is None:
+        return Status(
+            QueueState.UNKNOWN, "Kueue has not reported on it. Is its controller running?"
+        )
+    if reported.active or reported.reason in _ECHOES:
+        return Status(QueueState.OPEN)
+    return Status(QueueState.BROKEN, reported.message or reported.reason)
+
+
+def _inherited(queue: QueueRecord, parent: Status) -> Status:
+    if parent.state in (QueueState.OPEN, QueueState.UNKNOWN):
+        return _reported(queue)
+    state = QueueState.PAUSED if parent.state == QueueState.PAUSED else QueueState.BROKEN
+    return Status(state, f"Its cluster queue {queue.parent} is {parent.state}.")
+
+
+def _orphaned(queue: QueueRecord, inventory: Inventory) -> Status:
+    reason = (
+        f"Its cluster queue {queue.parent} does not exist."
+        if queue.parent
+        else "It names no cluster queue."
+    )
+    if not queue.parent or queue.reported.reason == "ClusterQueueDoesNotExist":
+        return Status(QueueState.BROKEN, reason)
+    if kinds.CLUSTER_QUEUE in inventory.unread:
+        if queue.reported.active:
+            return Status(QueueState.OPEN)
+        return Status(QueueState.UNKNOWN, "Cluster queues cannot be read.")
+    return Status(QueueState.BROKEN, reason, unconfirmed=True)

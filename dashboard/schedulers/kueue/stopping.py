@@ -1,0 +1,43 @@
+"""Pause and resume, through `spec.stopPolicy`. Pausing never drains."""
+
+from dashboard.domain.queues import Level, QueueRecord
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.protocol import Change
+
+_KINDS = {Level.CLUSTER_QUEUE: kinds.CLUSTER_QUEUE, Level.LOCAL_QUEUE: kinds.LOCAL_QUEUE}
+_POLICIES = {"pause": "Hold", "resume": "None"}
+
+
+def actions(queue: QueueRecord) -> dict[str, bool]:
+    if queue.level not in _KINDS:
+        return {}
+    is_stopped = queue.stop_policy != "None"
+    return {"pause": not is_stopped, "resume": is_stopped}
+
+
+def plan(action: str, queue: QueueRecord) -> Change:
+    policy = _POLICIES[action]
+    return Change(
+        kind=_KINDS[queue.level],
+        setting="spec.stopPolicy",
+        before=queue.stop_policy,
+        after=policy,
+        merge_patch={"spec": {"stopPolicy": policy}},
+        effects=_effects(action, queue),
+    )
+
+
+def _effects(action: str, queue: QueueRecord) -> tuple[str, ...]:
+    if action == "resume":
+        return ("Waiting workloads are admitted again, in their old order, as quota allows.",)
+    effects = (
+        "Admitted workloads keep running. Nothing is evicted.",
+        "New jobs are accepted, and wait.",
+        "Workloads that hold quota but are not yet admitted lose that quota.",
+    )
+    if queue.level == Level.CLUSTER_QUEUE and queue.parent:
+        return (
+            *effects,
+            f"A paused queue still lends its idle quota to the cohort {queue.parent}.",
+        )
+    return effects

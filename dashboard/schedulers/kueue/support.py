@@ -1,0 +1,79 @@
+"""Flavors, admission checks, priority classes, topologies and namespaces, from the wire to records."""
+
+from msgspec import Raw, json
+
+from dashboard.domain.placement import Taint, Toleration
+from dashboard.domain.records import FlavorRecord, SupportRecord
+from dashboard.schedulers.kueue.wire import Condition, Metadata, Wire, find_condition
+
+
+class _FlavorSpec(Wire, frozen=True):
+    node_labels: dict[str, str] = {}
+    node_taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_name: str = ""
+
+
+class _Flavor(Wire, frozen=True):
+    metadata: Metadata
+    spec: _FlavorSpec | None = None
+
+
+def parse_flavor(raw: bytes | Raw) -> FlavorRecord:
+    flavor = json.decode(raw, type=_Flavor)
+    spec = flavor.spec or _FlavorSpec()
+    return FlavorRecord(
+        name=flavor.metadata.name,
+        created_at=flavor.metadata.creation_timestamp,
+        terminating=flavor.metadata.deletion_timestamp is not None,
+        node_labels=spec.node_labels,
+        taints=spec.node_taints,
+        tolerations=spec.tolerations,
+        topology=spec.topology_name,
+    )
+
+
+class _CheckStatus(Wire, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class _AdmissionCheck(Wire, frozen=True):
+    metadata: Metadata
+    status: _CheckStatus = _CheckStatus()
+
+
+def parse_admission_check(raw: bytes | Raw) -> SupportRecord:
+    check = json.decode(raw, type=_AdmissionCheck)
+    active = find_condition(check.status.conditions, "Active")
+    return SupportRecord(check.metadata.name, {"active": bool(active and active.holds)})
+
+
+class _PriorityClass(Wire, frozen=True):
+    metadata: Metadata
+    value: int = 0
+
+
+def parse_priority_class(raw: bytes | Raw) -> SupportRecord:
+    priority_class = json.decode(raw, type=_PriorityClass)
+    return SupportRecord(priority_class.metadata.name, {"value": priority_class.value})
+
+
+class _Topology(Wire, frozen=True):
+    metadata: Metadata
+
+
+def parse_topology(raw: bytes | Raw) -> SupportRecord:
+    return SupportRecord(json.decode(raw, type=_Topology).metadata.name)
+
+
+class _LabelledMetadata(Metadata, frozen=True):
+    labels: dict[str, str] = {}
+
+
+class _Namespace(Wire, frozen=True):
+    metadata: _LabelledMetadata
+
+
+def parse_namespace(raw: bytes | Raw) -> SupportRecord:
+    metadata = json.decode(raw, type=_Namespace).metadata
+    return SupportRecord(metadata.name, {"labels": metadata.labels})

@@ -1,0 +1,296 @@
+"""Workloads, from the wire to records."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Raw, json
+
+from dashboard.domain.quantity import add_up
+from dashboard.domain.queues import Holding
+from dashboard.domain.workloads import (
+    HOLDING_STATES,
+    Claim,
+    PodSet,
+    Progress,
+    WorkloadRecord,
+    WorkloadState,
+)
+from dashboard.kube.kinds import Name
+from dashboard.schedulers.kueue.pods import PodSpec, placement_of, pod_requests
+from dashboard.schedulers.kueue.wire import (
+    Condition,
+    Count,
+    Metadata,
+    Quantity,
+    Wire,
+    amount_of,
+    counted,
+    grain,
+)
+
+DETAIL_WORDS = {
+    "succeeded": "Succeeded",
+    "failed": "Failed",
+    "replaced": "Replaced by a resized workload",
+    "ended": "Ended with no result",
+    "stopping": "Stopping; still holds quota",
+    "waiting-for-pods": "Waiting for pods",
+    "waiting-for-checks": "Waiting for admission checks",
+    "deactivated": "Deactivated",
+    "preempted": "Preempted; waits again",
+    "evicted": "Evicted; waits again",
+}
+EVICTION_WORDS = {
+    "Preempted": "Preempted",
+    "PodsReadyTimeout": "Pods not ready in time",
+    "AdmissionCheck": "Admission check",
+    "ClusterQueueStopped": "Cluster queue stopped",
+    "LocalQueueStopped": "Local queue stopped",
+    "NodeFailures": "Node failure",
+}
+_ENDINGS = {"Succeeded": "succeeded", "Failed": "failed", "WorkloadSliceReplaced": "replaced"}
+# A preemption's message identifies the preemptor, which may be another team's.
+_PREEMPTOR = re.compile(r" \(UID: [^()]*\)|; preemptor path: .*")
+_MOST_MESSAGE = 2000
+
+
+class _Owner(Wire, frozen=True):
+    kind: Name
+    name: Name
+    controller: bool = False
+
+
+class _Metadata(Metadata, frozen=True):
+    owner_references: tuple[_Owner, ...] = ()
+
+
+class _Template(Wire, frozen=True):
+    spec: PodSpec = PodSpec()
+
+
+class _PodSet(Wire, frozen=True):
+    name: str = "main"
+    count: Count = 1
+    template: _Template = _Template()
+
+
+class _PriorityClassRef(Wire, frozen=True):
+    name: Name = ""
+
+
+class _Spec(Wire, frozen=True):
+    pod_sets: tuple[_PodSet, ...]
+    queue_name: Name = ""
+    active: bool | None = None
+    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
+    priority_class_ref: _PriorityClassRef = _PriorityClassRef()
+    priority_class_name: Name = ""  # v1beta1
+
+
+class _Assignment(Wire, frozen=True):
+    name: str = "main"
+    count: Count | None = None
+    flavors: dict[str, str] = {}
+    resource_usage: dict[str, Quantity] = {}
+
+
+class _Admission(Wire, frozen=True):
+    cluster_queue: Name
+    pod_set_assignments: tuple[_Assignment, ...] = ()
+
+
+class _Reclaimable(Wire, frozen=True):
+    name: str
+    count: Count
+
+
+class _PodSetRequest(Wire, frozen=True):
+    name: str
+    resources: dict[str, Quantity] = {}
+
+
+class _Eviction(Wire, frozen=True):
+    reason: str
+    count: Count
+
+
+class _Stats(Wire, frozen=True):
+    evictions: tuple[_Eviction, ...] = ()
+
+
+class _Check(Wire, frozen=True):
+    name: str
+    state: str = ""
+
+
+class _Status(Wire, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    admission: _Admission | None = None
+    reclaimable_pods: tuple[_Reclaimable, ...] = ()
+    resource_requests: tuple[_PodSetRequest, ...] = ()
+    scheduling_stats: _Stats = _Stats()
+    admission_checks: tuple[_Check, ...] = ()
+
+
+class _Workload(Wire, frozen=True):
+    metadata: _Metadata
+    spec: _Spec
+    status: _Status | None = None
+
+
+_decode = json.Decoder(_Workload).decode
+
+
+def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
+    workload = _decode(raw)
+    metadata, spec, status = workload.metadata, workload.spec, workload.status or _Status()
+    if not (metadata.uid and metadata.namespace):
+        raise ValueError("it has no uid or no namespace")
+    conditions = {condition.type: condition for condition in status.conditions}
+    true = {name: condition for name, condition in conditions.items() if condition.holds}
+    state = _state(spec, true)
+    had_quota = state in (*HOLDING_STATES, WorkloadState.FINISHED)
+    admission = status.admission if had_quota else None
+
+    def since(name: str) -> datetime | None:
+        return true[name].last_transition_time if name in true else None
+
+    job_kind, job_name = _job(metadata)
+    return WorkloadRecord(
+        uid=metadata.uid,
+        namespace=metadata.namespace,
+        name=metadata.name,
+        job_kind=job_kind,
+        job_name=job_name,
+        local_queue=spec.queue_name,
+        cluster_queue=admission.cluster_queue if admission else "",
+        state=state,
+        priority=spec.priority or 0,
+        priority_class=spec.priority_class_ref.name or spec.priority_class_name,
+        created_at=metadata.creation_timestamp,
+        reserved_at=since("QuotaReserved"),
+        admitted_at=since("Admitted"),
+        finished_at=since("Finished"),
+        claim=_claim(spec, status, admission, holds=state in HOLDING_STATES),
+        progress=_progress(state, spec, status, conditions, true),
+    )
+
+
+def _state(spec: _Spec, true: dict[str, Condition]) -> WorkloadState:
+    # A finished workload stays Admitted, and a deactivated one holds its quota until it stops.
+    if "Finished" in true:
+        return WorkloadState.FINISHED
+    if "Admitted" in true:
+        return WorkloadState.ADMITTED
+    if "QuotaReserved" in true:
+        return WorkloadState.RESERVED
+    return WorkloadState.INACTIVE if spec.active is False else WorkloadState.PENDING
+
+
+def _job(metadata: _Metadata) -> tuple[str, str]:
+    owners = metadata.owner_references
+    for owner in owners:
+        if owner.controller:
+            return owner.kind, owner.name
+    jobs = [owner for owner in owners if owner.kind != "Pod"]
+    if jobs:
+        return jobs[0].kind, jobs[0].name
+    # Every pod of a group owns the Workload, which is named after the group.
+    return "Pod group" if owners else "Workload", metadata.name
+
+
+def _claim(spec: _Spec, status: _Status, admission: _Admission | None, holds: bool) -> Claim:
+    done = {entry.name: entry.count for entry in status.reclaimable_pods}
+    left = {each.name: max(0, each.count - done.get(each.name, 0)) for each in spec.pod_sets}
+    if admission is None:
+        return Claim(tuple(_asked(spec, status, left)))
+    counts = {each.name: each.count for each in spec.pod_sets}
+    granted, held = [], []
+    for assignment in admission.pod_set_assignments:
+        count = counts.get(assignment.name, 0) if assignment.count is None else assignment.count
+        usage = {name: amount_of(name, total) for name, total in assignment.resource_usage.items()}
+        requests = {name: amount for name, amount in usage.items() if name != "pods"}
+        granted.append(PodSet(assignment.name, count, requests))
+        # The admission does not shrink as pods finish, but the quota that it takes does.
+        if (running := left.get(assignment.name, 0)) < count:
+            usage = {
+                name: amount // grain(name) // count * running * grain(name)
+                for name, amount in usage.items()
+            }
+        held.append(
+            {
+                (flavor, name): usage[name]
+                for name, flavor in assignment.flavors.items()
+                if name in usage
+            }
+        )
+    holdings = tuple(Holding(*slot, amount) for slot, amount in sorted(add_up(held).items()))
+    return Claim(tuple(granted), holdings if holds else ())
+
+
+def _asked(spec: _Spec, status: _Status, left: dict[str, int]) -> Iterator[PodSet]:
+    # Kueue's own totals include LimitRange defaults, but exist only once it has tried and failed.
+    totals = {entry.name: entry.resources for entry in status.resource_requests}
+    for pod_set in spec.pod_sets:
+        pod, count = pod_set.template.spec, left[pod_set.name]
+        if pod_set.name in totals:
+            requests = {
+                name: amount_of(name, total) for name, total in totals[pod_set.name].items()
+            }
+        else:
+            requests = {
+                name: counted(name, counted(name, amount) * count)
+                for name, amount in sorted(pod_requests(pod).items())
+            }
+        requests.pop("pods", None)
+        yield PodSet(pod_set.name, count, requests, placement_of(pod))
+
+
+def _progress(
+    state: WorkloadState,
+    spec: _Spec,
+    status: _Status,
+    conditions: dict[str, Condition],
+    true: dict[str, Condition],
+) -> Progress:
+    evictions: Counter[str] = Counter()
+    for eviction in status.scheduling_stats.evictions:
+        evictions[eviction.reason] += eviction.count
+    if state == WorkloadState.FINISHED:
+        telling: Condition | None = true["Finished"]
+    elif state in HOLDING_STATES:
+        telling = true.get("Evicted")
+    else:
+        telling = conditions.get("QuotaReserved")
+    return Progress(
+        detail=_detail(state, spec, conditions, true),
+        evictions=dict(evictions),
+        checks={check.name: check.state for check in status.admission_checks},
+        reason=telling.reason if telling else "",
+        message=_PREEMPTOR.sub("", telling.message)[:_MOST_MESSAGE] if telling else "",
+    )
+
+
+def _detail(
+    state: WorkloadState, spec: _Spec, conditions: dict[str, Condition], true: dict[str, Condition]
+) -> str:
+    lacks_pods = "WaitingForReplacementPods" in true or (
+        "PodsReady" in conditions and "PodsReady" not in true
+    )
+    match state:
+        case WorkloadState.FINISHED:
+            return _ENDINGS.get(true["Finished"].reason, "ended")
+        case WorkloadState.INACTIVE:
+            return "deactivated"
+        case WorkloadState.PENDING if "Evicted" in true:
+            return "preempted" if true["Evicted"].reason == "Preempted" else "evicted"
+        case WorkloadState.PENDING:
+            return ""
+        case _ if "Evicted" in true or spec.active is False:
+            return "stopping"
+        case WorkloadState.RESERVED:
+            return "waiting-for-checks"
+    return "waiting-for-pods" if lacks_pods else ""

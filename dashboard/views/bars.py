@@ -1,0 +1,81 @@
+"""Capacity bars: which flavor and resource a row shows, and how wide each part is."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from dashboard.domain.figures import QuotaRow, Usage
+from dashboard.domain.quantity import ZERO
+from dashboard.domain.units import say_amount, unit_for
+
+# Nominal stands at the same place in every bar that has room, so that rows compare at a glance.
+_NOMINAL_AT = Decimal("0.7")
+
+
+@dataclass(frozen=True)
+class Bar:
+    row: QuotaRow
+    scale: Decimal  # The amount that fills it.
+    parts: list[tuple[str, str]]  # Each a style and a width in percent.
+    tick: str | None
+    text: str
+    notes: list[tuple[str, str]]  # Each a style and words: colour is never the only signal.
+
+
+def slot_id(usage: Usage) -> str:
+    """Names a flavor and resource in a URL."""
+    return f"{usage.flavor or ''}:{usage.resource}"
+
+
+def slot_choices(rows: Iterable[Usage]) -> dict[str, str]:
+    return {slot_id(row): " · ".join(filter(None, row.slot)) for row in rows}
+
+
+def chosen_row(rows: Sequence[QuotaRow], chosen: str) -> QuotaRow | None:
+    """The chosen one if there is a choice, else the tightest."""
+    if chosen:
+        return next((row for row in rows if slot_id(row) == chosen), None)
+    return max(rows, key=_tightness, default=None)
+
+
+def _tightness(row: QuotaRow) -> tuple[bool, bool, Decimal, Decimal]:
+    allocated, nominal = row.allocated or ZERO, row.nominal or ZERO
+    free = max(ZERO, nominal - allocated) if row.available is None else row.available
+    taken = allocated + (row.lent or ZERO)
+    holds_up_work = bool(taken or nominal) and (row.demand or ZERO) > free
+    full = taken / (taken + free) if taken else ZERO
+    return holds_up_work, bool(taken or nominal), full, allocated / nominal if nominal else ZERO
+
+
+def bar_of(row: QuotaRow, scale: Decimal | None = None) -> Bar:
+    """A local queue has no nominal, and takes the `scale` of its cluster queue's bar."""
+    allocated, borrowed, lent = row.allocated or ZERO, row.borrowed or ZERO, row.lent or ZERO
+    over = ZERO if row.nominal is None else max(ZERO, allocated - borrowed - row.nominal)
+    scale = max(scale or ZERO, (row.nominal or ZERO) / _NOMINAL_AT, allocated + lent) or Decimal(1)
+    parts = {"own": allocated - borrowed - over, "borrowed": borrowed, "over": over, "lent": lent}
+    words = {"borrowed": "borrowed", "over": "over quota", "lent": "lent"}
+    return Bar(
+        row=row,
+        scale=scale,
+        parts=[(style, f"{100 * amount / scale:.1f}") for style, amount in parts.items() if amount],
+        tick=f"{100 * row.nominal / scale:.1f}" if row.nominal else None,
+        text=_text(row),
+        notes=[
+            (style, f"{_short(row.resource, parts[style])} {word}")
+            for style, word in words.items()
+            if parts[style]
+        ],
+    )
+
+
+def _text(row: QuotaRow) -> str:
+    if row.allocated is None:
+        return f"Use of {row.resource} unknown"
+    if not row.nominal:
+        return say_amount(row.resource, row.allocated)
+    return f"{_short(row.resource, row.allocated)} of {say_amount(row.resource, row.nominal)}"
+
+
+def _short(resource: str, amount: Decimal) -> str:
+    unit = unit_for(resource, amount)
+    return unit.say(amount) if unit.is_bytes and amount else unit.number(amount)

@@ -1,0 +1,137 @@
+"""The two charts of a page: counts, and one flavor and resource, over time."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404
+from django.utils import timezone
+
+from dashboard.domain.figures import Figures, QuotaRow, Usage
+from dashboard.domain.quantity import ZERO, Values
+from dashboard.domain.queues import Level
+from dashboard.models import Cluster, Flavor, Queue
+from dashboard.queries import history
+from dashboard.queries.access import Access
+from dashboard.queries.addresses import address, lookup
+from dashboard.queries.quotas import own_share
+from dashboard.views.bars import chosen_row, slot_choices, slot_id
+from dashboard.views.frame import page
+from dashboard.views.plots import Line, plot
+
+RANGES = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(weeks=1)}
+
+_COUNTS = (Line("Pending", "pending"), Line("Reserved", "reserved"), Line("Admitted", "own"))
+_ALLOCATED = Line("Allocated", "own", is_filled=True)
+_BORROWED = Line("Borrowed", "borrowed", is_filled=True)
+_NOMINAL = Line("Nominal", "nominal", is_quota=True)
+_DEMAND = Line("Demand", "pending", starts_hidden=True)
+
+Lines = list[tuple[Line, history.Series, int]]
+
+
+def chart_context(
+    request: HttpRequest, of: Queue | Flavor, rows: Sequence[QuotaRow]
+) -> dict[str, Any]:
+    row = chosen_row(rows, request.GET.get("quota", "")) or chosen_row(rows, "")
+    return {
+        "chart_url": address(of, suffix="-charts"),
+        "chart_ranges": RANGES,
+        "chart_range": _range(request),
+        "chart_quotas": slot_choices(rows),
+        "chart_quota": slot_id(row) if row else "",
+    }
+
+
+@page
+def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    queue = get_object_or_404(access.queues(), **lookup(parts))
+    chosen, window = request.GET.get("quota", ""), _window(request, queue.cluster)
+
+    def amounts(_: Queue, figures: Figures) -> Values:
+        usage = _usage(figures, chosen)
+        return (
+            (usage.allocated, usage.borrowed, usage.nominal, usage.demand) if usage else (ZERO,) * 4
+        )
+
+    counts, quota = history.series(
+        queue.cluster, access.queues().filter(pk=queue.pk), window, [_counts, amounts]
+    )
+    lines: Lines = [(_ALLOCATED, quota, 0), (_BORROWED, quota, 1), (_NOMINAL, quota, 2)]
+    if queue.level == Level.LOCAL_QUEUE:  # It has no quota of its own.
+        above = access.queues().filter(
+            cluster=queue.cluster_id,
+            scheduler=queue.scheduler,
+            level=Level.CLUSTER_QUEUE,
+            name=queue.parent,
+        )
+        (shared,) = history.series(queue.cluster, above, window, [amounts])
+        lines[1:] = [
+            (Line("Cluster queue: borrowed", "borrowed"), shared, 1),
+            (_NOMINAL._replace(name="Cluster queue: nominal"), shared, 2),
+        ]
+    return _answer(queue.cluster, window, chosen, counts, [*lines, (_DEMAND, quota, 3)])
+
+
+@page
+def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    flavor = get_object_or_404(access.flavors(), **lookup(parts))
+    chosen, window = request.GET.get("quota", ""), _window(request, flavor.cluster)
+
+    def counts_if_user(queue: Queue, figures: Figures) -> Values | None:
+        uses_it = queue.level == Level.CLUSTER_QUEUE and any(
+            each.flavor == flavor.name for each in figures.usage
+        )
+        return _counts(queue, figures) if uses_it else None
+
+    def share(queue: Queue, figures: Figures) -> Values | None:
+        usage = _usage(figures, chosen)
+        return own_share(queue, usage) if usage and usage.flavor == flavor.name else None
+
+    queues = access.queues_ever().filter(
+        cluster=flavor.cluster_id, scheduler=flavor.scheduler, namespace=""
+    )
+    counts, quota = history.series(flavor.cluster, queues, window, [counts_if_user, share])
+    lines = [(_ALLOCATED, quota, 0), (_BORROWED, quota, 1), (_NOMINAL, quota, 2)]
+    return _answer(flavor.cluster, window, chosen, counts, lines)
+
+
+def _answer(
+    cluster: Cluster, window: history.Span, chosen: str, counts: history.Series, quota: Lines
+) -> HttpResponse:
+    gaps = history.gaps(cluster, window)
+    notes = {
+        "Nothing was polled in this range.": not counts.runs,
+        "Shaded spans were not polled.": counts.runs and gaps,
+        "Thinned to fit, so brief peaks may be missing; the API's history has every change.": counts.is_sampled,
+    }
+    return JsonResponse(
+        {
+            "counts": plot(
+                [(line, counts, column) for column, line in enumerate(_COUNTS)], window, gaps
+            ),
+            "quota": plot(quota, window, gaps, chosen.rpartition(":")[2]),
+            "note": " ".join(note for note, applies in notes.items() if applies),
+        }
+    )
+
+
+def _counts(_: Queue, figures: Figures) -> Values:
+    return tuple(None if count is None else Decimal(count) for count in figures.counts)
+
+
+def _usage(figures: Figures, chosen: str) -> Usage | None:
+    return next((usage for usage in figures.usage if slot_id(usage) == chosen), None)
+
+
+def _range(request: HttpRequest) -> str:
+    chosen = request.GET.get("range", "")
+    return chosen if chosen in RANGES else "day"
+
+
+def _window(request: HttpRequest, cluster: Cluster) -> history.Span:
+    """Dumps may be old, so their charts end with the last one."""
+    end = cluster.polled_at if cluster.is_dump and cluster.polled_at else timezone.now()
+    return history.Span(end - RANGES[_range(request)], end)

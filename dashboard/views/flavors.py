@@ -1,0 +1,54 @@
+"""The flavor list, and a flavor's page."""
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+
+from dashboard.queries.access import Access
+from dashboard.queries.addresses import lookup
+from dashboard.queries.quotas import attach_quotas, attach_users, flavor_totals
+from dashboard.views.bars import bar_of, chosen_row
+from dashboard.views.charts import chart_context
+from dashboard.views.frame import page, render_page
+
+PAGE_SIZE = 50
+
+
+@page
+def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
+    shown = Paginator(access.flavors().order_by("cluster", "name"), PAGE_SIZE).get_page(
+        request.GET.get("page")
+    )
+    flavors = list(shown)
+    attach_users(access, flavors)
+    tightest = [chosen_row(flavor_totals(flavor), "") for flavor in flavors]
+    context = {
+        "page": shown,
+        "lines": [
+            (flavor, bar_of(row) if row else None)
+            for flavor, row in zip(flavors, tightest, strict=True)
+        ],
+        "names_cluster": len(access.visible_clusters) > 1,
+        "sees_all": all(map(access.sees_all, access.visible_clusters)),
+    }
+    return render_page(request, "flavors.html", access.visible_clusters, context)
+
+
+@page
+def flavor_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    flavor = get_object_or_404(access.flavors(), **lookup(parts))
+    attach_users(access, [flavor])
+    totals = flavor_totals(flavor)
+    charts = chart_context(request, flavor, totals)
+    shown = Paginator(flavor.used_by, PAGE_SIZE).get_page(request.GET.get("page"))
+    attach_quotas(list(shown))
+    rows = [(queue, chosen_row(queue.quotas, charts["chart_quota"])) for queue in shown]
+    context = {
+        "flavor": flavor,
+        "sees_all": access.sees_all(flavor.cluster),
+        "totals": [bar_of(row) for row in totals],
+        "page": shown,
+        "users": [(queue, bar_of(row) if row else None) for queue, row in rows],
+        **charts,
+    }
+    return render_page(request, "flavor.html", [flavor.cluster], context)

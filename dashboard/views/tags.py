@@ -1,0 +1,117 @@
+"""Template tags and filters."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from decimal import Decimal
+from functools import cache
+
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+from lucide.templatetags.lucide import lucide
+
+from dashboard.domain.queues import Level
+from dashboard.domain.units import say_amount, unit_for
+from dashboard.queries.addresses import address
+
+register = template.Library()
+register.filter("url", address)
+
+_UNKNOWN = SafeString('<span class="unknown">unknown</span>')
+_ZERO = SafeString('<span class="zero">0</span>')
+_ICONS = {
+    Level.COHORT: "network",
+    Level.CLUSTER_QUEUE: "layers",
+    Level.LOCAL_QUEUE: "inbox",
+    "open": "circle-check",
+    "paused": "circle-pause",
+    "closing": "circle-slash",
+    "closed": "circle-slash",
+    "broken": "triangle-alert",
+    "terminating": "trash-2",
+    "unknown": "circle-question-mark",
+    "pending": "hourglass",
+    "reserved": "bookmark",
+    "admitted": "circle-play",
+    "inactive": "circle-slash",
+    "finished": "flag",
+    "deleted": "trash-2",
+    "succeeded": "circle-check",
+    "unchanged": "equal",
+    "failed": "circle-x",
+    "resume": "play",
+}
+
+
+@register.simple_tag
+@cache
+def icon(name: str) -> SafeString:
+    """Takes a level, a state, or the name of a Lucide icon."""
+    return SafeString(
+        lucide(_ICONS.get(name, name), size=None, **{"class": "icon", "aria_hidden": "true"})
+    )
+
+
+@register.simple_tag
+@cache
+def badge(state: str) -> SafeString:
+    return format_html(
+        '<span class="badge is-{}">{}{}</span>', state, icon(state), state.capitalize()
+    )
+
+
+@register.filter
+def count(value: int | None) -> str:
+    return _UNKNOWN if value is None else f"{value:,}" if value else _ZERO
+
+
+@register.filter
+def amount(value: Decimal | None, resource: str) -> str:
+    """For a table that names the resource elsewhere, so only bytes carry a unit."""
+    if not value:
+        return _UNKNOWN if value is None else _ZERO
+    unit = unit_for(resource, value)
+    return unit.say(value) if unit.is_bytes else unit.number(value)
+
+
+@register.filter
+def limit(value: Decimal | None, resource: str) -> str:
+    if value is None:
+        return SafeString('<span class="zero">none</span>')
+    return amount(value, resource) if value else "0"
+
+
+@register.filter
+def amounts(values: Mapping[str, Decimal]) -> str:
+    """The scarce things first: devices, then cpu and memory."""
+    order = sorted(values, key=lambda name: (name in ("cpu", "memory", "pods"), name))
+    return " · ".join(say_amount(name, values[name]) for name in order if values[name]) or "Nothing"
+
+
+@register.filter
+def ago(time: datetime | None) -> str:
+    if time is None:
+        return _UNKNOWN
+    age = timezone.now() - time
+    words = (
+        "just now"
+        if abs(age) < timedelta(seconds=2)
+        else f"{duration(age)} ago"
+        if age.days >= 0
+        else f"in {duration(-age)}"
+    )
+    return format_html(
+        '<time datetime="{0}" title="{0}">{1}</time>', time.isoformat(timespec="seconds"), words
+    )
+
+
+@register.filter
+def duration(span: timedelta) -> str:
+    minutes, seconds = divmod(max(0, int(span.total_seconds())), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24} days"
+    if hours:
+        return f"{hours} h {minutes} min" if minutes and hours < 10 else f"{hours} h"
+    return f"{minutes} min" if minutes else f"{seconds} s"

@@ -1,0 +1,28 @@
+from django.contrib.auth.views import LoginView, LogoutView
+from django.urls import path
+
+from dashboard.domain.queues import Level
+from dashboard.queries.addresses import ROUTES
+from dashboard.views import accounts, actions, assets, charts, flavors, home, queues, workloads
+
+urlpatterns = [
+    path("", home.home, name="cascade"),
+    path("workloads/", workloads.workload_list, name="workloads"),
+    path(ROUTES["workload"], workloads.workload_page, name="workload"),
+    path("jobs/<name:namespace>/<name:name>", workloads.job_page, name="job"),
+    path("flavors/", flavors.flavor_list, name="flavors"),
+    path(ROUTES["flavor"], flavors.flavor_page, name="flavor"),
+    path(f"{ROUTES['flavor']}charts/", charts.flavor_charts, name="flavor-charts"),
+    path("sign-in/", LoginView.as_view(template_name="sign_in.html"), name="sign-in"),
+    path("sign-in/<int:user_id>/<slug:token>/", accounts.sign_in_by_link, name="sign-in-link"),
+    path("sign-out/", LogoutView.as_view(), name="sign-out"),
+    path("healthz", assets.health),
+    path(assets.PLOTLY_PATH, assets.plotly, name="plotly"),
+]
+for level in Level:
+    route, fixed = ROUTES[level], {"level": level.value}
+    urlpatterns += [
+        path(route, queues.queue_page, fixed, name=level.value),
+        path(f"{route}charts/", charts.queue_charts, fixed, name=f"{level}-charts"),
+        path(f"{route}actions/", actions.confirm, fixed, name=f"{level}-action"),
+    ]

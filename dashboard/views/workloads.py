@@ -1,0 +1,170 @@
+"""The workload list, and a workload's page."""
+
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from django.core.paginator import Paginator
+from django.db.models import Count, F, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect
+
+from dashboard.domain.queues import Level
+from dashboard.domain.workloads import WorkloadState
+from dashboard.models import Workload
+from dashboard.queries.access import Access
+from dashboard.queries.addresses import address, lookup
+from dashboard.queries.filters import WorkloadFilters
+from dashboard.queries.lineage import ancestors
+from dashboard.queries.quotas import attach_quotas
+from dashboard.schedulers.protocol import Table
+from dashboard.views.charts import chart_context
+from dashboard.views.frame import page, render_page
+
+PAGE_SIZE = 50
+_NEWEST_FIRST = "-created_at"
+_COLUMNS = {
+    "job_name": "Job",
+    "state": "State",
+    "namespace": "Namespace / local queue",
+    "cluster_queue": "Cluster queue",
+    "priority": "Priority",
+    "": "Requests",
+    "created_at": "Submitted",
+}
+
+
+class Chip(NamedTuple):
+    label: str
+    link: str
+    is_on: bool = True
+    size: int | None = None
+
+
+class Column(NamedTuple):
+    field: str
+    title: str
+    link: str
+    sorted: str  # As `aria-sort` says it.
+
+
+class Step(NamedTuple):
+    name: str
+    at: datetime
+    after: timedelta | None
+
+
+@page
+def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
+    query = request.GET.copy()
+    query["ordering"] = query.get("ordering") or _NEWEST_FIRST
+    filters = WorkloadFilters(query, access.workloads())
+    is_valid = filters.is_valid()
+    rows = filters.qs if is_valid else Workload.objects.none().order_by("pk")
+    clusters = [
+        each for each in access.visible_clusters if query.get("cluster") in (None, "", each.name)
+    ]
+    context = {
+        "page": Paginator(rows, PAGE_SIZE).get_page(query.get("page")),
+        "errors": filters.errors,
+        "state_chips": _state_chips(request.GET, access.workloads()),
+        "filter_chips": _filter_chips(request.GET),
+        "columns": _columns(request.GET, query["ordering"]),
+        "names_cluster": len(clusters) > 1,
+    }
+    return render_page(
+        request, "workloads.html", clusters, context, status=200 if is_valid else 400
+    )
+
+
+@page
+def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    workload = get_object_or_404(access.workloads(), **lookup(parts))
+    above = ancestors(access, workload)
+    queues = {queue.level: queue for queue in above}
+    context: dict[str, Any] = {
+        "workload": workload,
+        "ancestors": above,
+        "local_queue": queues.get(Level.LOCAL_QUEUE),
+        "cluster_queue": queues.get(Level.CLUSTER_QUEUE),
+        "steps": _steps(workload),
+        "lacks_queue": Level.LOCAL_QUEUE not in queues and workload.cluster.has_read(Table.QUEUES),
+    }
+    if queue := queues.get(Level.CLUSTER_QUEUE):
+        attach_quotas([queue])
+        held, asked = (
+            {(each.flavor, each.resource) for each in workload.held},
+            workload.claim.requests,
+        )
+        its_own = [
+            row for row in queue.quotas if (row.slot in held if held else row.resource in asked)
+        ]
+        context |= chart_context(request, queue, its_own or queue.quotas)
+    return render_page(request, "workload.html", [workload.cluster], context)
+
+
+@page
+def job_page(request: HttpRequest, access: Access, namespace: str, name: str) -> HttpResponse:
+    """Leads to the job's newest workload."""
+    workloads = access.workloads().filter(namespace=namespace, job_name=name)
+    newest = workloads.order_by(F("created_at").desc(nulls_last=True), "-pk").first()
+    if newest is None:
+        raise Http404
+    return redirect(address(newest))
+
+
+def _steps(workload: Workload) -> list[Step]:
+    times = {
+        "Submitted": workload.created_at,
+        "Quota reserved": workload.reserved_at,
+        "Admitted": workload.admitted_at,
+        "Finished": workload.finished_at,
+        "Found deleted": workload.deleted_at,
+    }
+    steps: list[Step] = []
+    for name, at in times.items():
+        if at:
+            steps.append(Step(name, at, at - steps[-1].at if steps else None))
+    return steps
+
+
+def _link(query: QueryDict, **changes: list[str]) -> str:
+    """Any change leads back to the first page."""
+    changed = query.copy()
+    for name, values in {**changes, "page": []}.items():
+        changed.setlist(name, values)
+    return "?" + changed.urlencode()
+
+
+def _state_chips(query: QueryDict, workloads: QuerySet[Workload]) -> list[Chip]:
+    chosen = set(query.getlist("state"))
+    others = WorkloadFilters(QueryDict(_link(query, state=[], ordering=[])[1:]), workloads).qs
+    sizes = dict(others.values_list("state").annotate(size=Count("*")))
+    return [
+        Chip(
+            state,
+            _link(query, state=sorted(chosen ^ {state})),
+            state in chosen,
+            sizes.get(state, 0),
+        )
+        for state in WorkloadState
+    ]
+
+
+def _filter_chips(query: QueryDict) -> list[Chip]:
+    return [
+        Chip(f"{name.replace('_', ' ')}: {query[name]}", _link(query, **{name: []}))
+        for name in WorkloadFilters.base_filters
+        if query.get(name) and name not in ("state", "search", "ordering")
+    ]
+
+
+def _columns(query: QueryDict, ordering: str) -> list[Column]:
+    return [
+        Column(
+            field,
+            title,
+            _link(query, ordering=[f"-{field}" if ordering == field else field]) if field else "",
+            {field: "ascending", f"-{field}": "descending"}.get(ordering, ""),
+        )
+        for field, title in _COLUMNS.items()
+    ]

@@ -1,0 +1,76 @@
+// The URL holds the whole view. Links marked data-view and fields marked data-param change it;
+// a refresh fetches it again and swaps the live parts, keeping scroll, focus and typed text.
+{
+  const refresher = document.getElementById("refresher");
+  const offline = document.getElementById("offline");
+  const refresh = () => htmx.trigger(refresher, "refresh");
+  const on = (type, listener) => document.addEventListener(type, listener);
+
+  const show = (url) => {
+    history.replaceState(null, "", url);
+    refresh();
+  };
+
+  on("click", (event) => {
+    const link = event.target.closest("a[data-view]");
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    show(link.href);
+  });
+
+  on("keydown", (event) => {
+    if (event.key !== " " || !event.target.matches("a[role=button]")) return;
+    event.preventDefault();
+    event.target.click();
+  });
+
+  let typing;
+  on("input", ({ target }) => {
+    if (!target.matches("[data-param]")) return;
+    const url = new URL(location);
+    if (target.value) url.searchParams.set(target.name, target.value);
+    else url.searchParams.delete(target.name);
+    url.searchParams.delete("page");
+    history.replaceState(null, "", url);
+    clearTimeout(typing);
+    typing = setTimeout(refresh, target.type === "search" ? 150 : 0);
+  });
+
+  on("submit", (event) => {
+    if (event.target.querySelector("[data-param]")) event.preventDefault();
+    if (event.target.matches("[data-once]")) event.target.querySelector(".primary").disabled = true;
+  });
+
+  on("mouseover", ({ target }) => {
+    if (target.matches("time")) target.title = new Date(target.dateTime).toLocaleString();
+  });
+
+  if (refresher) {
+    const tick = () => {
+      const isBusy = refresher.matches(".htmx-request") || !getSelection().isCollapsed;
+      if (!document.hidden && !isBusy) refresh();
+    };
+    setInterval(tick, refresher.dataset.seconds * 1000);
+    on("visibilitychange", tick);
+
+    // htmx gives focus back only to an element with an id, and scroll to none.
+    let focusedLink, scrolled;
+    on("htmx:beforeSwap", () => {
+      const href = document.activeElement.getAttribute("href");
+      const twins = () => [...document.links].filter((link) => link.getAttribute("href") === href);
+      const place = twins().indexOf(document.activeElement);
+      focusedLink = () => twins()[place];
+      scrolled = [...document.querySelectorAll(".scroll")].map((box) => [box.id, box.scrollLeft]);
+    });
+    on("htmx:afterSwap", () => {
+      focusedLink()?.focus({ preventScroll: true });
+      for (const [id, left] of scrolled) document.getElementById(id)?.scrollTo({ left });
+      offline.hidden = true;
+    });
+    on("htmx:responseError", ({ detail }) => {
+      if (detail.xhr.status === 404) location.reload();
+      else if (detail.xhr.status >= 500) offline.hidden = false;
+    });
+    for (const failure of ["htmx:sendError", "htmx:timeout"]) on(failure, () => (offline.hidden = false));
+  }
+}
