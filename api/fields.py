@@ -8,8 +8,8 @@ from dashboard.queries.addresses import Addressable, address
 
 
 class Amount(serializers.FloatField):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**{"allow_null": True} | options)
+    def __init__(self, allow_null: bool = True, **options: Any) -> None:
+        super().__init__(allow_null=allow_null, **options)
 
     def to_representation(self, value: Decimal) -> float:  # type: ignore[override]
         return as_number(value)

@@ -70,7 +70,7 @@ class HistorySerializer(Serializer):
 
 
 class History(Queues):
-    """The snapshots from `from` to `to`, oldest first, beginning with the one in force at `from`."""
+    """The snapshots up to `to`, oldest first, beginning with the one in force at `from`."""
 
     @extend_schema(parameters=[WindowSerializer, Paging], responses=HistorySerializer)
     @one_moment()

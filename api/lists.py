@@ -98,7 +98,7 @@ class ClusterQueues(Queues):
 
 
 class LocalQueues(Queues):
-    """Local queues. They have no quota of their own: available and maximum are their cluster queue's."""
+    """Local queues. Available and maximum are their cluster queue's."""
 
     level = Level.LOCAL_QUEUE
     serializer_class = serializers.LocalQueueSerializer

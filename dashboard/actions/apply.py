@@ -73,6 +73,7 @@ def _send(plan: Plan, live: LiveQueue) -> int:
     found = plan.queue.rules.plan(plan.action, record).before
     if found != plan.change.after:
         raise Conflict(
-            f"The change was accepted, but {plan.change.setting} is {found}: something has put it back."
+            f"The change was accepted, but {plan.change.setting} is {found}: "
+            "something has put it back."
         )
     return version

@@ -59,7 +59,8 @@ class LiveQueue:
             self._client.merge_patch(self._path, patch, dry_run=dry_run)
         except Forbidden as error:
             raise Forbidden(
-                f"{error} Unless a webhook said this, grant {self.identity} patch on {self._kind.plural}."
+                f"{error} Unless a webhook said this, "
+                f"grant {self.identity} patch on {self._kind.plural}."
             ) from error
 
 

@@ -41,9 +41,8 @@ def stored_plan(access: Access, queue: Queue, action: str) -> Plan:
     require_right_to_act(access, queue)
     offered = queue.rules.actions(queue.record)
     if action not in offered:
-        raise ActionError(
-            f"A {queue.noun} has {'only ' + ' and '.join(offered) if offered else 'no actions'}."
-        )
+        choices = f"only {' and '.join(offered)}" if offered else "no actions"
+        raise ActionError(f"A {queue.noun} has {choices}.")
     return Plan(action, queue, queue.rules.plan(action, queue.record), obstacle=_obstacle(queue))
 
 
@@ -53,7 +52,8 @@ def live_plan(plan: Plan, live: LiveQueue, expected: str | None) -> Plan:
     plan = Plan(plan.action, plan.queue, change, live.server, live.identity)
     if expected is not None and expected != plan.expected:
         raise Conflict(
-            f"{plan.queue} has changed since you looked: its {change.setting} is now {change.before}."
+            f"{plan.queue} has changed since you looked: "
+            f"its {change.setting} is now {change.before}."
         )
     live.send(change, dry_run=True)
     return plan

@@ -40,14 +40,11 @@ class PollScheduler(Scheduler):
     def setup_schedule(self) -> None:
         every = settings.POLL_SECONDS
         # The next tick is the retry, and ticks that piled up while workers were down expire.
-        self.merge_inplace(
-            {
-                f"poll {target.name}": {
-                    "task": poll_cluster.name,
-                    "args": tuple(target),
-                    "schedule": every,
-                    "options": {"expires": every},
-                }
-                for target in targets()
-            }
-        )
+        for target in targets():
+            self.add(
+                name=f"poll {target.name}",
+                task=poll_cluster.name,
+                args=tuple(target),
+                schedule=every,
+                options={"expires": every},
+            )

@@ -52,7 +52,7 @@ def fetch(
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's, these threads do not keep the process from ending while a server hangs."""
+    """Unlike an executor's, these threads let the process end while a server hangs."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -85,7 +85,7 @@ def _installed(cluster: Cluster, versions: Mapping[Kind, str]) -> list[Scheduler
     if not installed:
         titles = " or ".join(scheduler.title for scheduler in SCHEDULERS.values())
         raise KubeError(
-            f"{titles} is not installed on {cluster.name}, or not in a version that Queuedeck reads. "
-            "Install it, or choose another cluster with --context."
+            f"{titles} is not installed on {cluster.name}, or not in a version "
+            "that Queuedeck reads. Install it, or choose another cluster with --context."
         )
     return installed

@@ -24,7 +24,7 @@ class Lease:
         self._holder = uuid.uuid4().hex
 
     def acquire(self, wait: timedelta, rest: timedelta) -> bool:
-        """Fails if another poll holds it beyond `wait`, or the last one began less than `rest` ago."""
+        """Fails if another poll holds it beyond `wait`, or the last began under `rest` ago."""
         give_up = time.monotonic() + wait.total_seconds()
         while True:
             now = timezone.now()

@@ -1,11 +1,13 @@
 """Stores the objects that are known by their name: queues, flavors, and those that support them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import QuerySet
 
-from dashboard.collect.readings import BATCH_SIZE, Parsed, Reading, Scope, batched
+from dashboard.collect.readings import Parsed, Reading, Scope
+from dashboard.collect.writing import BATCH_SIZE, batched, upsert
+from dashboard.domain.figures import Figures
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.records import Unreadable
 from dashboard.models import Flavor, Queue, SupportObject, UnreadableObject
@@ -13,6 +15,8 @@ from dashboard.models.clusters import ClusterObject
 
 Row = TypeVar("Row", bound=ClusterObject)
 Name = tuple[str, str]
+
+_QUEUE_NAME = ("cluster_id", "scheduler", "level", "namespace", "name")
 
 
 class QueueChanges(NamedTuple):
@@ -23,7 +27,7 @@ class QueueChanges(NamedTuple):
 def store_queues(scope: Scope, reading: Reading) -> QueueChanges:
     kind = reading.source.kind.name
     stored = _stored(scope.rows(Queue).filter(kind=kind, deleted_at=None), reading)
-    changed = [each for each in _changed(stored, reading) if isinstance(each, QueueRecord)]
+    changed: list[QueueRecord] = _changed(stored, reading)
     gone = _gone(stored, reading)
     delete_queues(scope, gone)
     save_queues(scope, kind, changed)
@@ -38,23 +42,33 @@ def store_queues(scope: Scope, reading: Reading) -> QueueChanges:
 def save_queues(scope: Scope, kind: str, records: Iterable[QueueRecord]) -> None:
     """A queue that comes back under its old name gets its old row, and with it its history."""
     rows = [
-        Queue(
+        {
             **scope.columns,
             **record.key._asdict(),
-            kind=kind,
-            record=record,
-            parent=record.parent,
-            stop_policy=record.stop_policy,
-        )
+            "kind": kind,
+            "record": record,
+            "parent": record.parent,
+            "stop_policy": record.stop_policy,
+            "deleted_at": None,
+        }
         for record in records
     ]
-    Queue.objects.bulk_create(
-        rows,
-        batch_size=BATCH_SIZE,
-        update_conflicts=True,
-        unique_fields=["cluster", "scheduler", "level", "namespace", "name"],
-        update_fields=["kind", "record", "parent", "stop_policy", "deleted_at"],
-    )
+    upsert(Queue, rows, unique=_QUEUE_NAME)
+
+
+def save_figures(scope: Scope, figures: Mapping[Queue, Figures]) -> None:
+    rows = [
+        {
+            **scope.columns,
+            **queue.key._asdict(),
+            "record": queue.record,
+            "figures": each,
+            "state": each.state,
+            **each.counts._asdict(),
+        }
+        for queue, each in figures.items()
+    ]
+    upsert(Queue, rows, unique=_QUEUE_NAME)
 
 
 def delete_queues(scope: Scope, rows: Sequence[Queue]) -> None:
@@ -105,7 +119,7 @@ def _stored(rows: QuerySet[Row], reading: Reading) -> dict[Name, Row]:
     return {_name(row): row for row in rows}
 
 
-def _changed(stored: dict[Name, Any], reading: Reading) -> list[Parsed]:
+def _changed(stored: dict[Name, Any], reading: Reading) -> list[Any]:
     latest = {_name(each): each for each in reading.changes.present}
     return [
         record

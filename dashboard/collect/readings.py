@@ -1,9 +1,7 @@
 """What a poll or a dump hands over to be stored."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,11 +13,9 @@ from dashboard.kube.sync import Cursor
 from dashboard.models import Cluster
 from dashboard.schedulers.protocol import Scheduler, Source
 
-T = TypeVar("T")
 M = TypeVar("M", bound=Model)
 
 Parsed = Record | Unreadable
-BATCH_SIZE = 500
 
 
 @dataclass
@@ -55,13 +51,7 @@ class Scope:
 
     @property
     def columns(self) -> dict[str, Any]:
-        return {"cluster": self.cluster, "scheduler": self.scheduler.name}
+        return {"cluster_id": self.cluster.pk, "scheduler": self.scheduler.name}
 
     def rows(self, model: type[M]) -> QuerySet[M]:
         return model._default_manager.filter(**self.columns)
-
-
-def batched(items: Iterable[T]) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, BATCH_SIZE)):
-        yield batch

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from django.db.models import Count, Q
 from msgspec.structs import replace
 
-from dashboard.collect.named import delete_queues, save_queues
-from dashboard.collect.readings import BATCH_SIZE, Scope
+from dashboard.collect.named import delete_queues, save_figures, save_queues
+from dashboard.collect.readings import Scope
+from dashboard.collect.writing import BATCH_SIZE, upsert
 from dashboard.domain.figures import Figures
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey, QueueState
@@ -95,22 +96,8 @@ def _confirmed(scope: Scope, figures: Figures, earlier: Figures) -> Figures:
 
 
 def _write(scope: Scope, changed: dict[Queue, Figures | None]) -> None:
-    for row, figures in changed.items():
-        row.figures = figures or Figures()
-        row.state = row.figures.state
-        row.pending, row.reserved, row.admitted = row.figures.counts
-    # An upsert, because `bulk_update` builds a CASE with a branch for every row.
-    Queue.objects.bulk_create(
-        changed,
-        batch_size=BATCH_SIZE,
-        update_conflicts=True,
-        unique_fields=["id"],
-        update_fields=["figures", "state", "pending", "reserved", "admitted"],
-    )
-    Snapshot.objects.bulk_create(
-        [Snapshot(queue=row, at=scope.at, figures=figures) for row, figures in changed.items()],
-        batch_size=BATCH_SIZE,
-        update_conflicts=True,
-        unique_fields=["queue", "at"],
-        update_fields=["figures"],
-    )
+    save_figures(scope, {row: figures or Figures() for row, figures in changed.items()})
+    snapshots = [
+        {"queue_id": row.pk, "at": scope.at, "figures": figures} for row, figures in changed.items()
+    ]
+    upsert(Snapshot, snapshots, unique=("queue_id", "at"))

@@ -8,13 +8,12 @@ from django.db.models import Case, F, OuterRef, Q, Subquery, TextField, Value, W
 from django.db.models.functions import Coalesce
 from msgspec.structs import asdict, replace
 
-from dashboard.collect.readings import Reading, Scope, batched
+from dashboard.collect.readings import Reading, Scope
+from dashboard.collect.writing import batched, upsert
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import Unreadable
 from dashboard.domain.workloads import WAITING_STATES, Claim, WorkloadRecord, WorkloadState
 from dashboard.models import Queue, Workload
-
-_FIELDS = [*WorkloadRecord.__struct_fields__, "digest", "changed_at", "deleted_at"]
 
 
 def store_workloads(scope: Scope, reading: Reading) -> set[QueueKey]:
@@ -68,28 +67,15 @@ def _save(scope: Scope, kind: str, records: list[WorkloadRecord]) -> set[QueueKe
         for row in rows.filter(uid__in=[each.uid for each in changed if each.uid in stored])
     }
     leads_to = _cluster_queues(scope, {record.namespace for record in changed})
-    new = []
-    for record in changed:
-        row = Workload(
-            **scope.columns,
-            **asdict(record),
-            kind=kind,
-            digest=digests[record.uid],
-            changed_at=scope.at,
-        )
-        if record.state == WorkloadState.FINISHED and record.uid in earlier:
-            _keep_admission(row, earlier[record.uid])
-        row.cluster_queue = row.cluster_queue or leads_to.get((row.namespace, row.local_queue), "")
-        new.append(row)
-    Workload.objects.bulk_create(
-        new,
-        update_conflicts=True,
-        unique_fields=["cluster", "uid"],
-        update_fields=[name for name in _FIELDS if name != "uid"],
+    new = [_completed(record, earlier.get(record.uid), leads_to) for record in changed]
+    common = {**scope.columns, "kind": kind, "changed_at": scope.at, "deleted_at": None}
+    upsert(
+        Workload,
+        [asdict(record) | common | {"digest": digests[record.uid]} for record in new],
+        unique=("cluster_id", "uid"),
     )
-    return _queues_of(
-        (row.namespace, row.local_queue, row.cluster_queue) for row in (*earlier.values(), *new)
-    )
+    both: list[Workload | WorkloadRecord] = [*earlier.values(), *new]
+    return _queues_of((each.namespace, each.local_queue, each.cluster_queue) for each in both)
 
 
 def _mark_gone(scope: Scope, uids: list[str]) -> set[QueueKey]:
@@ -107,13 +93,22 @@ def _mark_gone(scope: Scope, uids: list[str]) -> set[QueueKey]:
     return touched
 
 
-def _keep_admission(row: Workload, earlier: Workload) -> None:
-    """Some builds of a scheduler drop the admission when a workload finishes."""
-    if not row.cluster_queue and earlier.reserved_at:
-        row.cluster_queue = earlier.cluster_queue
-        row.reserved_at = row.reserved_at or earlier.reserved_at
-        row.admitted_at = row.admitted_at or earlier.admitted_at
-        row.claim = Claim(earlier.claim.pod_sets)
+def _completed(
+    record: WorkloadRecord, earlier: Workload | None, leads_to: dict[tuple[str, str], str]
+) -> WorkloadRecord:
+    """Gives a cluster queue to a workload that has no admission to name one."""
+    if record.cluster_queue:
+        return record
+    if record.state == WorkloadState.FINISHED and earlier and earlier.reserved_at:
+        # Some builds of a scheduler drop the admission when a workload finishes.
+        return replace(
+            record,
+            cluster_queue=earlier.cluster_queue,
+            reserved_at=record.reserved_at or earlier.reserved_at,
+            admitted_at=record.admitted_at or earlier.admitted_at,
+            claim=Claim(earlier.claim.pod_sets),
+        )
+    return replace(record, cluster_queue=leads_to.get((record.namespace, record.local_queue), ""))
 
 
 def _digest(record: WorkloadRecord) -> str:

@@ -7,7 +7,7 @@ from dashboard.demo.organisation import TEAMS
 from dashboard.demo.simulation import Simulation
 from dashboard.demo.store import Store
 
-_LONGEST_STEP = timedelta(minutes=10)
+_LONGEST_STEP = timedelta(minutes=30)
 
 
 class Controller:

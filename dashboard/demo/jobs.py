@@ -14,7 +14,7 @@ from dashboard.domain.queues import Slot
 
 _CORES_PER_UNIT = 8  # A unit is a GPU, or for a team with none, a pod.
 _GIB_PER_CORE = 6
-_QUICK_JOBS_PER_HOUR = 25
+_QUICK_JOBS_PER_HOUR = 20
 
 
 @dataclass(eq=False)
@@ -63,17 +63,18 @@ def submissions(
     at = start
     while (at := at + timedelta(hours=random.expovariate(per_hour))) < end:
         gpus = team.share.gpus
+        purpose = random.choice(("-debug", "-smoke", "-eval")) if quick else ""
         uid = str(uuid.UUID(int=random.getrandbits(128), version=4))
         yield Job(
             team=team,
             local_queue=team.local_queues[-1]
             if quick
             else random.choice((team.local_queues[0], *team.local_queues)),
-            name=f"{'smoke-test' if quick else random.choice(team.jobs)}-{uid[:4]}",
+            name=f"{random.choice(team.jobs)}{purpose}-{uid[:4]}",
             uid=uid,
             units=1 if quick else random.choice(team.sizes),
             accelerator=random.choices(list(gpus), list(gpus.values()))[0] if gpus else "",
-            priority_class="urgent" if quick else random.choices(list(PRIORITIES), (3, 6, 1))[0],
+            priority_class="standard" if quick else random.choices(list(PRIORITIES), (3, 6, 1))[0],
             created_at=at,
             runtime=timedelta(seconds=random.uniform(30, 200))
             if quick

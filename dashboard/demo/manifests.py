@@ -72,7 +72,8 @@ def cluster_queue(
         active = (
             False,
             "FlavorNotFound",
-            f"Can't admit new workloads: references missing ResourceFlavor(s): {team.missing_flavor}.",
+            f"Can't admit new workloads: "
+            f"references missing ResourceFlavor(s): {team.missing_flavor}.",
         )
     if stop_policy != "None":
         active = False, "Stopped", "Can't admit new workloads: is stopped."

@@ -53,7 +53,7 @@ class Team:
     jobs: tuple[str, ...]
     sizes: tuple[int, ...]  # GPUs; for a team with none, pods.
     appetite: float  # What it asks for on average, as a multiple of its quota.
-    hours: float = 3
+    hours: float = 5
     job_kind: str = "Job"
     reclaims: bool = True
     is_checked: bool = False
@@ -79,8 +79,8 @@ TEAMS = (
         ("runs", "ablations"),
         ("lm-7b", "lm-30b", "moe-ablation", "tokenizer-sweep"),
         (8, 16, 16, 32),
-        1.5,
-        hours=6,
+        1.3,
+        hours=8,
         job_kind="JobSet",
         is_checked=True,
     ),
@@ -102,7 +102,7 @@ TEAMS = (
         ("benchmark", "regression-suite", "long-context"),
         (1, 2, 4),
         0.45,
-        hours=2,
+        hours=4,
         reclaims=False,
     ),
     Team(
@@ -112,7 +112,7 @@ TEAMS = (
         ("training", "notebooks"),
         ("segmentation", "detector", "video-encoder", "distill"),
         (2, 4, 4, 8),
-        2.1,
+        1.6,
         job_kind="PyTorchJob",
     ),
     Team(
@@ -131,7 +131,7 @@ TEAMS = (
         ("simulation",),
         ("grasp-policy", "sim-rollouts", "locomotion"),
         (2, 4, 8),
-        1.6,
+        1.3,
         job_kind="RayJob",
     ),
     Team(
@@ -160,7 +160,7 @@ TEAMS = (
         ("two-tower", "sequence-model", "backfill"),
         (1, 2, 4),
         1.3,
-        hours=2,
+        hours=4,
     ),
     Team(
         "etl",
@@ -169,8 +169,8 @@ TEAMS = (
         ("hourly", "backfills"),
         ("compact-events", "dedupe-crawl", "feature-export"),
         (4, 8, 16),
-        1.5,
-        hours=2,
+        1.3,
+        hours=4,
         job_kind="RayJob",
     ),
     Team(
@@ -181,7 +181,7 @@ TEAMS = (
         ("cohort-report", "funnel", "forecast"),
         (2, 4, 8),
         0.35,
-        hours=2,
+        hours=4,
     ),
     Team(
         "genomics",

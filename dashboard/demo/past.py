@@ -15,9 +15,9 @@ from dashboard.schedulers import SCHEDULERS
 WEEK = timedelta(days=7, hours=1)
 # How far back, and how often from there on: each range of the charts gets its share of points.
 _STEPS = (
-    (timedelta(hours=1), timedelta(minutes=2)),
-    (timedelta(days=1), timedelta(minutes=20)),
-    (WEEK, timedelta(minutes=90)),
+    (timedelta(hours=1), timedelta(minutes=3)),
+    (timedelta(days=1), timedelta(minutes=30)),
+    (WEEK, timedelta(hours=2)),
 )
 
 

@@ -24,6 +24,7 @@ _LISTS_KEPT = 8
 
 class Refusal(Exception):
     def __init__(self, code: int, message: str) -> None:
+        self.code = code
         self.status = {
             "apiVersion": "v1",
             "kind": "Status",
@@ -69,7 +70,7 @@ class Handler(BaseHTTPRequestHandler):
             try:
                 self.answer(url.path, dict(parse_qsl(url.query)))
             except Refusal as refusal:
-                self.send([refusal.status], refusal.status["code"])
+                self.send([refusal.status], refusal.code)
             except (ValueError, TypeError, AttributeError) as error:
                 self.send([Refusal(400, str(error)).status], 400)
 

@@ -1,4 +1,4 @@
-"""Kueue's admission, simplified: priority order, borrowing, reclaiming, checks and stop policies."""
+"""Kueue's admission, simplified: priorities, borrowing, reclaiming, checks and stop policies."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
@@ -13,7 +13,7 @@ from dashboard.domain.quota_tree import quota_trees
 
 _CHECK_TAKES = timedelta(minutes=4)
 _FINISHED_JOBS_STAY = timedelta(minutes=20)
-_MOST_WAITING = {False: 9, True: 2}  # By `is_quick`: nobody adds to a line that long.
+_MOST_WAITING = {False: 7, True: 1}  # By `is_quick`: nobody adds to a line that long.
 
 
 def _key(team: Team) -> QueueKey:
@@ -110,7 +110,8 @@ class Simulation:
         flavor, resource = short[0]
         return self._tell(
             job,
-            f"couldn't assign flavors to pod set main: insufficient unused quota for {resource} in flavor {flavor}",
+            "couldn't assign flavors to pod set main: "
+            f"insufficient unused quota for {resource} in flavor {flavor}",
         )
 
     def _reclaim(self, job: Job, slot: Slot, amount: Decimal) -> bool:

@@ -34,10 +34,10 @@ class QuotaTree:
             passed_up = self._drawn_from_parent(step) - before
 
     def borrowed(self, key: QueueKey) -> Decimal:
-        """What it takes from its parent's pool beyond its own. A root has nobody to borrow from."""
+        """What the subtree holds above its nominal. A root has nobody to borrow from."""
         if key not in self._hierarchy.parent:
             return ZERO
-        return max(ZERO, self._drawn[key] - self.pool[key])
+        return max(ZERO, self.allocated[key] - self.nominal[key])
 
     def available(self, key: QueueKey) -> Decimal:
         """What the subtree could still take. Negative after quota was cut below its use."""

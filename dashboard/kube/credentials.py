@@ -37,7 +37,8 @@ def load_credentials(kubeconfig: str, context: str) -> Configuration:
             config.load_incluster_config(configuration)
         except (config.ConfigException, OSError) as error:
             raise NotConfigured(
-                f"The pod's service account cannot be used ({error}). Mount its token, or set KUBECONFIG."
+                f"The pod's service account cannot be used ({error}). "
+                "Mount its token, or set KUBECONFIG."
             ) from error
     else:
         with _reading(kubeconfig):

@@ -56,7 +56,7 @@ class DatabaseCommand(BaseCommand):
     def note_unreadable(self, cluster: Cluster) -> None:
         for each in UnreadableObject.objects.filter(cluster=cluster):
             self.note(
-                f"{cluster}: {each.kind} {each} cannot be read, and is left as it was: {each.message}"
+                f"{cluster}: {each.kind} {each} cannot be read, and is skipped: {each.message}"
             )
 
     def _prepare_database(self) -> None:

@@ -7,204 +7,375 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
-        ('auth', '0012_alter_user_first_name_max_length'),
+        ("auth", "0012_alter_user_first_name_max_length"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='Cluster',
+            name="Cluster",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.TextField(unique=True)),
-                ('context', models.TextField(default='')),
-                ('schedulers', models.TextField()),
-                ('kinds', models.TextField()),
-                ('first_polled_at', models.DateTimeField(null=True)),
-                ('polled_at', models.DateTimeField(null=True)),
-                ('attempted_at', models.DateTimeField(null=True)),
-                ('error', models.TextField(default='')),
-                ('warnings', models.TextField()),
-                ('is_interrupted', models.BooleanField(default=False)),
-                ('has_unconfirmed', models.BooleanField(default=False)),
-                ('lease_holder', models.TextField(default='')),
-                ('lease_ends_at', models.DateTimeField(null=True)),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.TextField(unique=True)),
+                ("context", models.TextField(default="")),
+                ("schedulers", models.TextField()),
+                ("kinds", models.TextField()),
+                ("first_polled_at", models.DateTimeField(null=True)),
+                ("polled_at", models.DateTimeField(null=True)),
+                ("attempted_at", models.DateTimeField(null=True)),
+                ("error", models.TextField(default="")),
+                ("warnings", models.TextField()),
+                ("is_interrupted", models.BooleanField(default=False)),
+                ("has_unconfirmed", models.BooleanField(default=False)),
+                ("lease_holder", models.TextField(default="")),
+                ("lease_ends_at", models.DateTimeField(null=True)),
             ],
         ),
         migrations.CreateModel(
-            name='Gap',
+            name="Gap",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('start', models.DateTimeField()),
-                ('end', models.DateTimeField()),
-                ('cluster', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='gaps', to='dashboard.cluster')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("start", models.DateTimeField()),
+                ("end", models.DateTimeField()),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="gaps",
+                        to="dashboard.cluster",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Queue',
+            name="Queue",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('scheduler', models.TextField()),
-                ('kind', models.TextField()),
-                ('namespace', models.TextField(default='')),
-                ('name', models.TextField()),
-                ('level', models.TextField()),
-                ('record', models.TextField()),
-                ('figures', models.TextField()),
-                ('deleted_at', models.DateTimeField(null=True)),
-                ('parent', models.TextField(default='')),
-                ('stop_policy', models.TextField(default='')),
-                ('state', models.TextField(default='unknown')),
-                ('pending', models.IntegerField(null=True)),
-                ('reserved', models.IntegerField(null=True)),
-                ('admitted', models.IntegerField(null=True)),
-                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='dashboard.cluster')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("scheduler", models.TextField()),
+                ("kind", models.TextField()),
+                ("namespace", models.TextField(default="")),
+                ("name", models.TextField()),
+                ("level", models.TextField()),
+                ("record", models.TextField()),
+                ("figures", models.TextField()),
+                ("deleted_at", models.DateTimeField(null=True)),
+                ("parent", models.TextField(default="")),
+                ("stop_policy", models.TextField(default="")),
+                ("state", models.TextField(default="unknown")),
+                ("pending", models.IntegerField(null=True)),
+                ("reserved", models.IntegerField(null=True)),
+                ("admitted", models.IntegerField(null=True)),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="dashboard.cluster",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='AuditEntry',
+            name="AuditEntry",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('who', models.TextField()),
-                ('when', models.DateTimeField(default=django.utils.timezone.now)),
-                ('what', models.TextField()),
-                ('why', models.TextField()),
-                ('identity', models.TextField(default='')),
-                ('setting', models.TextField()),
-                ('before', models.TextField()),
-                ('after', models.TextField()),
-                ('outcome', models.TextField(choices=[('unknown', 'Unknown'), ('succeeded', 'Succeeded'), ('unchanged', 'Unchanged'), ('failed', 'Failed')], default='unknown')),
-                ('message', models.TextField(default='')),
-                ('queue', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='audit', to='dashboard.queue')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("who", models.TextField()),
+                ("when", models.DateTimeField(default=django.utils.timezone.now)),
+                ("what", models.TextField()),
+                ("why", models.TextField()),
+                ("identity", models.TextField(default="")),
+                ("setting", models.TextField()),
+                ("before", models.TextField()),
+                ("after", models.TextField()),
+                (
+                    "outcome",
+                    models.TextField(
+                        choices=[
+                            ("unknown", "Unknown"),
+                            ("succeeded", "Succeeded"),
+                            ("unchanged", "Unchanged"),
+                            ("failed", "Failed"),
+                        ],
+                        default="unknown",
+                    ),
+                ),
+                ("message", models.TextField(default="")),
+                (
+                    "queue",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="audit",
+                        to="dashboard.queue",
+                    ),
+                ),
             ],
             options={
-                'verbose_name_plural': 'audit entries',
+                "verbose_name_plural": "audit entries",
             },
         ),
         migrations.CreateModel(
-            name='Snapshot',
+            name="Snapshot",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('at', models.DateTimeField()),
-                ('figures', models.TextField(null=True)),
-                ('queue', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='snapshots', to='dashboard.queue')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("at", models.DateTimeField()),
+                ("figures", models.TextField(null=True)),
+                (
+                    "queue",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="snapshots",
+                        to="dashboard.queue",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='SupportObject',
+            name="SupportObject",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('scheduler', models.TextField()),
-                ('kind', models.TextField()),
-                ('namespace', models.TextField(default='')),
-                ('name', models.TextField()),
-                ('record', models.TextField()),
-                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='dashboard.cluster')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("scheduler", models.TextField()),
+                ("kind", models.TextField()),
+                ("namespace", models.TextField(default="")),
+                ("name", models.TextField()),
+                ("record", models.TextField()),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="dashboard.cluster",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='UnreadableObject',
+            name="UnreadableObject",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('scheduler', models.TextField()),
-                ('kind', models.TextField()),
-                ('namespace', models.TextField(default='')),
-                ('name', models.TextField()),
-                ('message', models.TextField()),
-                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='dashboard.cluster')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("scheduler", models.TextField()),
+                ("kind", models.TextField()),
+                ("namespace", models.TextField(default="")),
+                ("name", models.TextField()),
+                ("message", models.TextField()),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="dashboard.cluster",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Workload',
+            name="Workload",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('scheduler', models.TextField()),
-                ('kind', models.TextField()),
-                ('namespace', models.TextField(default='')),
-                ('name', models.TextField()),
-                ('uid', models.TextField()),
-                ('job_kind', models.TextField()),
-                ('job_name', models.TextField()),
-                ('local_queue', models.TextField()),
-                ('cluster_queue', models.TextField()),
-                ('state', models.TextField()),
-                ('priority', models.IntegerField()),
-                ('priority_class', models.TextField()),
-                ('created_at', models.DateTimeField(null=True)),
-                ('reserved_at', models.DateTimeField(null=True)),
-                ('admitted_at', models.DateTimeField(null=True)),
-                ('finished_at', models.DateTimeField(null=True)),
-                ('deleted_at', models.DateTimeField(null=True)),
-                ('claim', models.TextField()),
-                ('progress', models.TextField()),
-                ('digest', models.TextField()),
-                ('changed_at', models.DateTimeField()),
-                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='dashboard.cluster')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("scheduler", models.TextField()),
+                ("kind", models.TextField()),
+                ("namespace", models.TextField(default="")),
+                ("name", models.TextField()),
+                ("uid", models.TextField()),
+                ("job_kind", models.TextField()),
+                ("job_name", models.TextField()),
+                ("local_queue", models.TextField()),
+                ("cluster_queue", models.TextField()),
+                ("state", models.TextField()),
+                ("priority", models.IntegerField()),
+                ("priority_class", models.TextField()),
+                ("created_at", models.DateTimeField(null=True)),
+                ("reserved_at", models.DateTimeField(null=True)),
+                ("admitted_at", models.DateTimeField(null=True)),
+                ("finished_at", models.DateTimeField(null=True)),
+                ("deleted_at", models.DateTimeField(null=True)),
+                ("claim", models.TextField()),
+                ("progress", models.TextField()),
+                ("digest", models.TextField()),
+                ("changed_at", models.DateTimeField()),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="dashboard.cluster",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Flavor',
+            name="Flavor",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('scheduler', models.TextField()),
-                ('kind', models.TextField()),
-                ('namespace', models.TextField(default='')),
-                ('name', models.TextField()),
-                ('record', models.TextField()),
-                ('cluster', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='dashboard.cluster')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("scheduler", models.TextField()),
+                ("kind", models.TextField()),
+                ("namespace", models.TextField(default="")),
+                ("name", models.TextField()),
+                ("record", models.TextField()),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="dashboard.cluster",
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('cluster', 'scheduler', 'name'), name='one_flavor_per_name')],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("cluster", "scheduler", "name"), name="one_flavor_per_name"
+                    )
+                ],
             },
         ),
         migrations.CreateModel(
-            name='Grant',
+            name="Grant",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('role', models.TextField(choices=[('admin', 'Admin'), ('viewer', 'Viewer'), ('member', 'Member')])),
-                ('cluster', models.TextField(default='')),
-                ('namespaces', models.TextField()),
-                ('group', models.ForeignKey(null=True, on_delete=django.db.models.deletion.CASCADE, related_name='grants', to='auth.group')),
-                ('user', models.ForeignKey(null=True, on_delete=django.db.models.deletion.CASCADE, related_name='grants', to=settings.AUTH_USER_MODEL)),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "role",
+                    models.TextField(
+                        choices=[("admin", "Admin"), ("viewer", "Viewer"), ("member", "Member")]
+                    ),
+                ),
+                ("cluster", models.TextField(default="")),
+                ("namespaces", models.TextField()),
+                (
+                    "group",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="grants",
+                        to="auth.group",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="grants",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.CheckConstraint(condition=models.Q(('user__isnull', True), ('group__isnull', True), _connector='XOR'), name='user_or_group')],
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            ("user__isnull", True), ("group__isnull", True), _connector="XOR"
+                        ),
+                        name="user_or_group",
+                    )
+                ],
             },
         ),
         migrations.AddConstraint(
-            model_name='queue',
-            constraint=models.UniqueConstraint(fields=('cluster', 'scheduler', 'level', 'namespace', 'name'), name='one_queue_per_name'),
+            model_name="queue",
+            constraint=models.UniqueConstraint(
+                fields=("cluster", "scheduler", "level", "namespace", "name"),
+                name="one_queue_per_name",
+            ),
         ),
         migrations.AddConstraint(
-            model_name='snapshot',
-            constraint=models.UniqueConstraint(fields=('queue', 'at'), name='one_snapshot_at_a_time'),
+            model_name="snapshot",
+            constraint=models.UniqueConstraint(
+                fields=("queue", "at"), name="one_snapshot_at_a_time"
+            ),
         ),
         migrations.AddConstraint(
-            model_name='supportobject',
-            constraint=models.UniqueConstraint(fields=('cluster', 'scheduler', 'kind', 'name'), name='one_support_object_per_name'),
+            model_name="supportobject",
+            constraint=models.UniqueConstraint(
+                fields=("cluster", "scheduler", "kind", "name"), name="one_support_object_per_name"
+            ),
         ),
         migrations.AddConstraint(
-            model_name='unreadableobject',
-            constraint=models.UniqueConstraint(fields=('cluster', 'scheduler', 'kind', 'namespace', 'name'), name='one_fault_per_object'),
+            model_name="unreadableobject",
+            constraint=models.UniqueConstraint(
+                fields=("cluster", "scheduler", "kind", "namespace", "name"),
+                name="one_fault_per_object",
+            ),
         ),
         migrations.AddIndex(
-            model_name='workload',
-            index=models.Index(fields=['cluster', 'cluster_queue', 'state'], name='workloads_of_cluster_queue'),
+            model_name="workload",
+            index=models.Index(
+                fields=["cluster", "cluster_queue", "state"], name="workloads_of_cluster_queue"
+            ),
         ),
         migrations.AddIndex(
-            model_name='workload',
-            index=models.Index(fields=['cluster', 'namespace', 'local_queue', 'state'], name='workloads_of_local_queue'),
+            model_name="workload",
+            index=models.Index(
+                fields=["cluster", "namespace", "local_queue", "state"],
+                name="workloads_of_local_queue",
+            ),
         ),
         migrations.AddIndex(
-            model_name='workload',
-            index=models.Index(fields=['created_at'], name='workloads_by_age'),
+            model_name="workload",
+            index=models.Index(fields=["created_at"], name="workloads_by_age"),
         ),
         migrations.AddConstraint(
-            model_name='workload',
-            constraint=models.UniqueConstraint(fields=('cluster', 'uid'), name='one_workload_per_uid'),
+            model_name="workload",
+            constraint=models.UniqueConstraint(
+                fields=("cluster", "uid"), name="one_workload_per_uid"
+            ),
         ),
     ]

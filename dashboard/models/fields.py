@@ -8,7 +8,7 @@ from django.db import models
 T = TypeVar("T")
 
 
-class RecordField(models.TextField):  # type: ignore[type-arg]
+class RecordField(models.TextField):
     def __init__(self, shape: Any, **options: Any) -> None:
         self._decoder = msgspec.json.Decoder(shape)
         super().__init__(**options)
@@ -22,7 +22,7 @@ class RecordField(models.TextField):  # type: ignore[type-arg]
     def get_prep_value(self, value: Any) -> str | None:
         return None if value is None else msgspec.json.encode(value).decode()
 
-    def clone(self) -> "models.TextField[Any, Any]":
+    def clone(self) -> Any:
         # Migrations see plain text, so they do not depend on today's records.
         return models.TextField(null=self.null)
 

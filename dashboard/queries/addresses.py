@@ -20,7 +20,7 @@ ROUTES = {
 
 
 class NameConverter:
-    """Any name as one segment. It escapes with `~`, since servers decode the `%2F` of an EKS ARN."""
+    """Any name as one segment. It escapes with `~`: servers decode the `%2F` of an EKS ARN."""
 
     regex = "[^/]+"
 

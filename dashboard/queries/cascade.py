@@ -85,7 +85,7 @@ class _Plan:
 
     def unfold(self, leading_to_matches: set[QueueKey], deepest: Level) -> None:
         """Opens whole generations while they fit. The user's choices move no other row."""
-        generation = self.children(None)[0]
+        generation = self.children(None)[0][:MOST_CHILDREN]
         rows = len(generation)
         while generation:
             generation = [
@@ -93,7 +93,7 @@ class _Plan:
                 for key in generation
                 if _LEVELS.index(Level(key.level)) <= _LEVELS.index(deepest)
             ]
-            below = [child for key in generation for child in self.children(key)[0]]
+            below = [child for key in generation for child in self.children(key)[0][:MOST_CHILDREN]]
             rows += len(below)
             if rows > ROW_BUDGET:
                 break

@@ -13,7 +13,7 @@ from dashboard.queries.filters import NO_QUEUE
 from dashboard.schedulers.protocol import Table
 
 MOST_LISTED = 6
-_WORST_FIRST = [QueueState.BROKEN, QueueState.TERMINATING, QueueState.PAUSED]
+_WORST_FIRST: list[str] = [QueueState.BROKEN, QueueState.TERMINATING, QueueState.PAUSED]
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
 
 
 def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
-    """Sets `used_by`: the visible cohorts and cluster queues that list a flavor, or still hold it."""
+    """Sets `used_by`: the visible cohorts and cluster queues that list or hold a flavor."""
     users: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
     in_scope = Q(cluster__in={flavor.cluster_id for flavor in flavors}, level__in=_SHARED_LEVELS)
     for queue in access.queues().filter(in_scope).order_by("name"):
@@ -50,7 +50,7 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
 
 
 def own_share(queue: Queue, usage: Usage) -> Values:
-    """Allocated, borrowed and nominal that add up across levels: a cohort brings only its own quota."""
+    """Allocated, borrowed and nominal that add up across levels: a cohort's is its own quota."""
     nominal = usage.own_nominal or ZERO
     return (
         (ZERO, ZERO, nominal)

@@ -105,7 +105,7 @@ def _answer(
     notes = {
         "Nothing was polled in this range.": not counts.runs,
         "Shaded spans were not polled.": counts.runs and gaps,
-        "Thinned to fit, so brief peaks may be missing; the API's history has every change.": counts.is_sampled,
+        "Thinned to fit, so brief peaks may be missing.": counts.is_sampled,
     }
     return JsonResponse(
         {

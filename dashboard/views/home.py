@@ -9,15 +9,14 @@ from dashboard.views.tree import tree_context
 @page
 def home(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = access.visible_clusters
+    name = request.GET.get("cluster")
+    candidates = [each for each in clusters if name in (None, "", each.name)]
+    if name and not candidates:
+        raise Http404
     if not clusters:
         return render_page(request, "empty.html", [], {"has_role": bool(access.grants)})
     # By default one that is alive, and has something to show.
-    cluster = min(clusters, key=lambda each: (not each.polled_at, each.is_stale, each.is_dump))
-    if name := request.GET.get("cluster"):
-        named = [each for each in clusters if each.name == name]
-        if not named:
-            raise Http404
-        cluster = named[0]
+    cluster = min(candidates, key=lambda each: (not each.polled_at, each.is_stale, each.is_dump))
     context = {
         "cluster": cluster,
         "clusters": clusters,

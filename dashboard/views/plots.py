@@ -1,4 +1,4 @@
-"""Plotly figures, as plain dicts. No name from a cluster goes into one: Plotly reads labels as markup."""
+"""Plotly figures as plain dicts. Plotly reads labels as markup, so no cluster's text goes in."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -83,7 +83,7 @@ def _traces(
         "legendgroup": line.name,
         "visible": "legendonly" if is_hidden else True,
     }
-    stroke = {
+    stroke: dict[str, Any] = {
         **shared,
         "name": line.name,
         "y": [value for _, value in steps],

@@ -75,7 +75,7 @@ def _differences(queue: Queue) -> list[tuple[str, int]]:
         for name, ours, their_count in zip(
             Counts._fields, queue.figures.counts, theirs, strict=True
         )
-        if None not in (ours, their_count) and ours != their_count
+        if ours is not None and their_count is not None and ours != their_count
     ]
 
 

@@ -31,7 +31,7 @@ def tree_context(
 ) -> dict[str, Any]:
     query, chosen = request.GET, request.GET.get("quota", "")
     folding = Folding(
-        *(_ids(query, name) for name in ("open", "shut", "all")), search=query.get("search", "")
+        _ids(query, "open"), _ids(query, "shut"), _ids(query, "all"), query.get("search", "")
     )
     bars: dict[QueueKey | None, Bar | None] = {top.key: _bar(top, chosen, None)} if top else {}
     rows = []
@@ -62,7 +62,7 @@ def workloads_link(queue: Queue, *states: str) -> str:
         where = {"namespace": queue.namespace, "local_queue": queue.name}
     else:
         where = {"cluster_queue": queue.name}
-    return f"{reverse('workloads')}?{urlencode({'cluster': queue.cluster.name, **where, 'state': states}, doseq=True)}"
+    return reverse("workloads", query={"cluster": queue.cluster.name, **where, "state": states})
 
 
 def _bar(queue: Queue, chosen: str, above: Bar | None) -> Bar | None:
@@ -80,5 +80,7 @@ def _with_id(query: QueryDict, pk: int, add_to: str, take_from: str | None = Non
     changed = {add_to: _ids(query, add_to) | {pk}}
     if take_from:
         changed[take_from] = _ids(query, take_from) - {pk}
-    fields = query.dict() | {name: ".".join(map(str, sorted(ids))) for name, ids in changed.items()}
+    fields: dict[str, Any] = query.dict() | {
+        name: ".".join(map(str, sorted(ids))) for name, ids in changed.items()
+    }
     return "?" + urlencode({name: value for name, value in fields.items() if value})

@@ -56,7 +56,7 @@ class Step(NamedTuple):
 @page
 def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     query = request.GET.copy()
-    query["ordering"] = query.get("ordering") or _NEWEST_FIRST
+    query["ordering"] = ordering = query.get("ordering") or _NEWEST_FIRST
     filters = WorkloadFilters(query, access.workloads())
     is_valid = filters.is_valid()
     rows = filters.qs if is_valid else Workload.objects.none().order_by("pk")
@@ -68,7 +68,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         "errors": filters.errors,
         "state_chips": _state_chips(request.GET, access.workloads()),
         "filter_chips": _filter_chips(request.GET),
-        "columns": _columns(request.GET, query["ordering"]),
+        "columns": _columns(request.GET, ordering),
         "names_cluster": len(clusters) > 1,
     }
     return render_page(

@@ -26,7 +26,7 @@ def cluster_name(text: str) -> str:
 
 
 class Command(DatabaseCommand):
-    help = f"Takes the output of `{dump_command()}`, or of -o yaml, as one poll of a read-only cluster."
+    help = f"Takes a dump as one poll of a read-only cluster. Make it with `{dump_command()}`."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("files", nargs="+", type=Path, metavar="FILE")

@@ -5,10 +5,10 @@ from contextlib import ExitStack, suppress
 from threading import Thread
 from typing import Any
 
-import waitress
 from django.conf import settings
 from django.core.management import CommandError
 from django.core.wsgi import get_wsgi_application
+from waitress.server import create_server
 
 from dashboard.background.threads import polling
 from dashboard.collect.poll import Target, cluster_for, targets
@@ -56,7 +56,7 @@ class Command(DatabaseCommand):
             chosen = self._targets(options["context"])
             if not settings.REDIS_URL:
                 stack.enter_context(polling(chosen))
-            server = waitress.create_server(
+            server = create_server(
                 get_wsgi_application(),
                 sockets=[listener],
                 threads=8,

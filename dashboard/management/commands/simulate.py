@@ -12,7 +12,7 @@ from dashboard.management.base import DatabaseCommand, port_number
 
 
 class Command(DatabaseCommand):
-    help = "Runs the demo's simulated cluster by itself, for other processes to poll. It rebuilds the demo's data."
+    help = "Rebuilds the demo's data, and runs its simulated cluster for other processes to poll."
     always_migrates = True
 
     def add_arguments(self, parser: ArgumentParser) -> None:

@@ -20,6 +20,10 @@ class Headroom(NamedTuple):
     lent: Decimal | None = None
 
 
+def _row(usage: Usage, headroom: Headroom) -> QuotaRow:
+    return QuotaRow(*astuple(usage) + headroom)
+
+
 def quota_rows(
     figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey]
 ) -> dict[QueueKey, list[QuotaRow]]:
@@ -63,6 +67,6 @@ def quota_rows(
         return Headroom(available, tree.maximum(key), lent)
 
     return {
-        key: [QuotaRow(*astuple(usage), *headroom(key, usage.slot)) for usage in figures[key].usage]
+        key: [_row(usage, headroom(key, usage.slot)) for usage in figures[key].usage]
         for key in wanted
     }

@@ -1,4 +1,4 @@
-"""What a pod template asks for, and where it may run. Its env, commands and annotations are never read."""
+"""What a pod asks for, and where it may run. Its env, commands and annotations are never read."""
 
 from decimal import Decimal
 

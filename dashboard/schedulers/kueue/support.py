@@ -1,4 +1,4 @@
-"""Flavors, admission checks, priority classes, topologies and namespaces, from the wire to records."""
+"""Flavors and the other kinds that queues and workloads refer to, from the wire to records."""
 
 from msgspec import Raw, json
 

@@ -1,0 +1,108 @@
+import json
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from dashboard.models import Cluster, Snapshot, Workload
+from tests.support import builders as b
+from tests.support.dumps import as_list, comparable, load, minute, queue, workload
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture
+def save(tmp_path):
+    def file(name, objects):
+        (tmp_path / name).write_text(
+            objects if isinstance(objects, str) else json.dumps(as_list(objects))
+        )
+        return tmp_path / name
+
+    return file
+
+
+def run(*arguments):
+    call_command("load", *arguments, "--cluster", "prod")
+
+
+def test_several_files_are_one_poll_and_what_was_found_is_printed(save, admin, capsys):
+    objects = b.two_teams()
+    load(*objects, cluster="whole")
+
+    run(
+        save("a", objects[9:]),
+        save("empty", []),
+        save("b", objects[:9]),
+        "--at",
+        "2026-03-01T10:00:00+01:00",
+    )
+
+    printed = " ".join(capsys.readouterr().out.split())
+    assert (
+        "2 clusterqueues 3 localqueues 5 workloads 2 cohorts 2 resourceflavors 0 admissionchecks"
+        in printed
+    )
+    assert comparable(admin, "prod") == comparable(admin, "whole")
+    assert Cluster.objects.get(name="prod").polled_at == minute(0)
+
+
+def test_what_a_dump_lacks_is_gone_unless_kinds_narrows_that(save, two_teams):
+    run(save("a", [b.workload("waiting")]), "--kinds", "Workload")
+    assert (workload("running").state, queue("research").pending) == ("deleted", 1)
+
+    run(save("b", []), "--kinds", "workloads")
+    assert queue("research").pending == 0
+
+
+def test_another_groups_kind_of_the_same_name_is_ignored(save):
+    run(save("a", [b.flavor(), b.workload("w") | {"apiVersion": "example.com/v1"}]))
+
+    assert Workload.objects.count() == 0
+
+
+POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (json.dumps(as_list(b.two_teams()))[:900], "bad is cut short"),
+        ([POD], "bad has no Kueue objects, only the kind 'Pod'"),
+        (
+            [b.flavor() | {"apiVersion": "kueue.x-k8s.io/v9"}],
+            "bad has a ResourceFlavor in version 'v9'",
+        ),
+    ],
+    ids=["truncated", "foreign", "unknown version"],
+)
+def test_one_bad_file_is_named_and_nothing_changes(save, admin, two_teams, content, words):
+    before = comparable(admin, "prod"), Snapshot.objects.count()
+
+    with pytest.raises(CommandError, match=words):
+        run(save("good", [b.flavor()]), save("bad", content))
+
+    assert (comparable(admin, "prod"), Snapshot.objects.count()) == before
+
+
+@pytest.mark.parametrize(
+    ("objects", "flags", "words"),
+    [
+        ([], [], "no Kueue objects found"),
+        ([POD | {"kind": "Namespace"}], [], "no Kueue objects found"),
+        ([b.flavor()], ["--at", "2026-03-01T08:59:59Z"], "before the last poll"),
+        ([b.flavor()], ["--at", "yesterday"], "not a time"),
+        ([b.flavor()], ["--kinds", "pods"], "'pods' is not one of"),
+    ],
+)
+def test_a_load_that_cannot_be_meant_is_refused(save, two_teams, objects, flags, words):
+    with pytest.raises(CommandError, match=words):
+        run(save("a", objects), *flags)
+
+    assert workload("running").state == "admitted"
+
+
+def test_a_polled_cluster_takes_no_dump(save, fake):
+    fake.poll()
+
+    with pytest.raises(CommandError, match="is polled"):
+        run(save("a", [b.flavor()]))

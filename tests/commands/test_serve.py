@@ -1,0 +1,91 @@
+"""The installed command, as a process."""
+
+import json
+import stat
+
+import pytest
+import urllib3
+
+from tests.support import builders as b
+from tests.support.dumps import as_list
+from tests.support.fake_cluster import FakeCluster, hang, refuse
+from tests.support.processes import Installation, until
+
+
+@pytest.fixture
+def cluster():
+    with FakeCluster(b.two_teams()) as fake:
+        yield fake
+
+
+@pytest.fixture
+def installed(tmp_path, cluster):
+    return Installation(
+        tmp_path, KUBECONFIG=cluster.write_kubeconfig(tmp_path), QUEUEDECK_POLL_SECONDS=1
+    )
+
+
+def test_a_first_run_needs_no_configuration_and_polls_in_a_thread(installed, cluster):
+    with installed.serving() as site:
+        site.token = installed.run("token", "ci").stdout.strip()
+        cluster.put(b.workload("later"))
+
+        until(lambda: len(site.rows("workloads")) == 6)
+        until(lambda: f"prod, at {cluster.url}, as system:serviceaccount:" in site.log.read_text())
+        assert urllib3.request("GET", site.link, redirect=False).headers["Location"] == "/"
+        refused = site.request(
+            site.rows("cluster-queues")[0]["url"] + "actions/", action="pause", reason="x"
+        )
+        assert refused.status == 403
+
+    assert site.process.returncode == 0
+    secret = installed.folder / "home" / "secret-key"
+    assert (len(secret.read_text()) > 50, stat.S_IMODE(secret.stat().st_mode)) == (True, 0o600)
+
+
+def test_with_no_cluster_to_reach_it_serves_what_is_stored(tmp_path):
+    installed = Installation(tmp_path)
+    (tmp_path / "dump.json").write_text(json.dumps(as_list(b.two_teams())))
+    installed.run("load", "dump.json", "--cluster", "saved")
+
+    with installed.serving() as site:
+        site.token = installed.run("token", "ci").stdout.strip()
+
+        assert len(site.rows("workloads")) == 5
+        assert "No cluster to poll" in site.log.read_text()
+
+
+def test_poll_exits_non_zero_with_one_line_when_it_fails(installed, cluster):
+    assert installed.run("poll").stdout == "prod: 7 cohorts and queues, 5 workloads.\n"
+    cluster.faults["GET"] = refuse(401)
+
+    failed = installed.run("poll", check=False)
+
+    assert (failed.returncode, failed.stderr.count("\n")) == (1, 1)
+    assert "rejected the credentials" in failed.stderr
+
+
+def test_after_a_poll_is_killed_the_next_one_catches_up(installed, cluster):
+    cluster.faults["/workloads"] = hang
+    with installed.start("queuedeck", "poll") as process:
+        until(lambda: cluster.asked("/workloads"))
+        process.kill()
+    cluster.faults.clear()
+
+    assert "5 workloads" in installed.run("poll").stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("QUEUEDECK_ALLOW_ACTIONS", "flase"),
+        ("QUEUEDECK_POLL_SECONDS", "0"),
+        ("QUEUEDECK_CONTEXTS", "a=x,a=y"),
+        ("DATABASE_URL", "mysql://127.0.0.1/x"),
+        ("REDIS_URL", "127.0.0.1"),
+    ],
+)
+def test_a_bad_setting_stops_start_up_with_its_name(tmp_path, name, value):
+    failed = Installation(tmp_path, **{name: value}).run("poll", check=False)
+
+    assert (failed.returncode, failed.stderr.split()[:2]) == (1, ["queuedeck:", name])

@@ -1,0 +1,44 @@
+import pytest
+from django.contrib.auth.models import User
+from django.core.management import CommandError, call_command
+from django.test import Client
+
+from dashboard.models import Grant
+from tests.support.dumps import rows
+
+pytestmark = pytest.mark.django_db
+
+
+def test_the_token_stands_alone_on_standard_output_and_has_the_role(capsys, two_teams):
+    call_command("token", "ci", "--role", "member", "--namespace", "ours")
+
+    (token,) = capsys.readouterr().out.splitlines()
+    assert len(rows(Client(headers={"Authorization": f"Bearer {token}"}), "workloads")) == 2
+    assert not User.objects.get().has_usable_password()
+
+
+@pytest.mark.parametrize(
+    ("calls", "grants"),
+    [
+        ([""], ["viewer on all clusters"]),
+        (["--namespace a --namespace b"], ["member of a, b on all clusters"]),
+        (["--role admin", ""], ["admin on all clusters"]),
+        (["--role admin", "--role viewer"], ["viewer on all clusters"]),
+        (["", "--role admin --cluster dev"], ["viewer on all clusters", "admin on cluster dev"]),
+    ],
+)
+def test_a_role_is_replaced_only_when_one_is_asked_for(calls, grants):
+    for flags in calls:
+        call_command("token", "ci", *flags.split())
+
+    assert list(map(str, Grant.objects.order_by("pk"))) == grants
+
+
+@pytest.mark.parametrize(
+    "words", ["ci --role member", "ci --role admin --namespace a", "ci --namespace a,b", "c/i"]
+)
+def test_a_bad_request_makes_no_user(words):
+    with pytest.raises(CommandError):
+        call_command("token", *words.split())
+
+    assert not User.objects.exists()

@@ -1,0 +1,52 @@
+from datetime import timedelta
+
+import pytest
+
+from dashboard.demo.controller import Controller
+from dashboard.demo.launch import simulated_cluster
+from dashboard.kube.errors import NotConfigured
+from dashboard.models import Cluster
+from tests.support.dumps import START
+
+
+@pytest.fixture
+def controller():
+    controller = Controller(START - timedelta(days=2), START)
+    controller.run_until(START)
+    return controller
+
+
+def admitted(controller, namespace):
+    return {
+        each["metadata"]["name"]
+        for each in controller.store.all("Workload")[0]
+        if each["metadata"]["namespace"] == namespace and "admission" in each["status"]
+    }
+
+
+def set_policy(controller, kind, namespace, name, policy):
+    old = controller.store.get(kind, namespace, name)
+    controller.store.put(old | {"spec": old["spec"] | {"stopPolicy": policy}})
+
+
+@pytest.mark.parametrize(
+    "stopped", [("ClusterQueue", "", "robotics"), ("LocalQueue", "robotics", "simulation")]
+)
+def test_a_paused_queue_admits_nothing_until_it_is_resumed(controller, stopped):
+    before = admitted(controller, "robotics")
+    set_policy(controller, *stopped, "Hold")
+    for hours in range(1, 13):
+        controller.run_until(START + timedelta(hours=hours))
+        assert admitted(controller, "robotics") <= before
+
+    set_policy(controller, *stopped, "None")
+    controller.run_until(START + timedelta(hours=13))
+
+    assert admitted(controller, "robotics") - before
+
+
+def test_the_demo_refuses_a_database_with_a_real_cluster(db):
+    Cluster.objects.create(name="prod", context="prod")
+
+    with pytest.raises(NotConfigured, match="holds a real cluster"), simulated_cluster():
+        pass

@@ -1,0 +1,183 @@
+"""The demo, installed from a wheel outside the checkout, in Chromium."""
+
+import re
+import site
+import subprocess
+import sys
+import venv
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.processes import ROOT, Installation, program, until
+
+pytestmark = pytest.mark.services
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder],
+        cwd=ROOT,
+        check=True,
+        capture_output=True,
+    )
+    venv.create(folder / "venv")
+    python = folder / "venv" / "bin" / "python"
+    install = ["--python", python, "install", "--no-index", "--no-deps", *folder.glob("*.whl")]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
+    # Lends it our dependencies, but not the checkout: .pth files do not chain.
+    (packages,) = (folder / "venv").glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    installed = Installation(folder, python.parent, DATABASE_URL=f"sqlite:///{folder}/real.sqlite3")
+    with installed.serving("--demo") as served:
+        served.token = installed.run("token", "ci", "--demo").stdout.strip()
+        served.folder = folder
+        yield served
+
+
+@pytest.fixture
+def page(demo):
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+        page = browser.new_page(viewport={"width": 1280, "height": 700})
+        page.set_default_timeout(60_000)
+        errors, requests = [], []
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on("pageerror", errors.append)
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(demo.url)
+        yield page
+        assert errors == []
+        assert [url for url in requests if not url.startswith((demo.url, "data:", "blob:"))] == []
+
+
+def sign_in(page, words="an admin"):
+    page.get_by_role("button", name=f"Sign in as {words}").click()
+    expect(page.locator(".tree")).to_be_visible()
+
+
+def next_refresh(page):
+    page.evaluate(
+        "new Promise((done) => document.addEventListener('htmx:afterSettle', () => done()))"
+    )
+
+
+def test_the_organisation_is_believable_has_a_week_of_history_and_keeps_moving(demo):
+    queues = demo.rows("cluster-queues")
+    history = demo.request(f"{queues[-1]['url']}history/?page_size=1000").json()
+    workloads = demo.rows("workloads")
+
+    assert (len(queues), [row["name"] for row in queues if row["state"] == "broken"]) == (
+        12,
+        ["genomics"],
+    )
+    assert {(row["name"], row["parent"], row["implicit"]) for row in demo.rows("cohorts")} >= {
+        ("language", "research", False),
+        ("data", None, True),
+    }
+    assert any(quota["borrowed"] for row in history["results"] for quota in row["quotas"])
+    assert any("Preempted" in row["evictions"] for row in workloads)
+    assert datetime.fromisoformat(history["results"][0]["at"]) < datetime.now(UTC) - timedelta(
+        days=7
+    )
+    until(
+        lambda: (
+            demo.rows("workloads/?state=pending&state=admitted")
+            != [row for row in workloads if row["state"] in ("pending", "admitted")]
+        ),
+        seconds=300,
+    )
+
+
+def test_its_data_is_kept_apart(demo):
+    assert [path.relative_to(demo.folder) for path in demo.folder.rglob("*.sqlite3")] == [
+        Path("home/demo/queuedeck.sqlite3")
+    ]
+
+
+def test_an_admin_goes_down_to_a_workload_sees_a_chart_pauses_and_resumes(page):
+    sign_in(page)
+    page.get_by_role("button", name="Contents of genomics", exact=True).click()
+    page.get_by_role("button", name="Contents of genomics/folding").click()
+    page.locator("tr.workload a").first.click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Pending")
+    expect(page.get_by_text("Its cluster queue genomics is broken")).to_be_visible()
+
+    page.goto(page.url.split("/workloads/")[0])
+    page.get_by_role("link", name="vision", exact=True).click()
+    page.get_by_label("Week").check()
+    for chart in ("quota", "counts"):
+        expect(page.locator(f"[data-chart={chart}] .js-line").first).to_have_attribute(
+            "d", re.compile(r"(H[\d.]+V[\d.]+){5}")
+        )
+    assert page.url.endswith("?range=week")
+
+    for action, state in (("Pause", "Paused"), ("Resume", "Open")):
+        page.get_by_role("link", name=action).click()
+        expect(page.get_by_text("system:serviceaccount:queuedeck:demo")).to_be_visible()
+        page.get_by_label("Reason").fill("Trying it out")
+        page.get_by_role("button", name=f"{action} vision").click()
+        expect(page.get_by_role("heading", level=1)).to_contain_text(state)
+
+
+def test_a_refresh_keeps_open_rows_scroll_focus_and_typed_text(page):
+    sign_in(page)
+    page.get_by_label("Find a queue").fill("i")
+    next_refresh(page)
+    page.get_by_role("button", name="Contents of vision", exact=True).press("Space")
+    link = page.get_by_role("link", name="vision/training")
+    link.focus()
+    page.mouse.wheel(0, 150)
+    page.wait_for_function("() => scrollY > 0")
+    next_refresh(page)
+    link.evaluate("(link) => link.dataset.old = 'yes'")
+
+    next_refresh(page)
+
+    expect(link).not_to_have_attribute("data-old", "yes")
+    expect(link).to_be_focused()
+    expect(page.get_by_label("Find a queue")).to_have_value("i")
+    assert page.evaluate("scrollY") > 0
+    page.reload()
+    expect(link).to_be_visible()
+
+
+def test_a_member_lands_on_their_own_work_and_can_browse_the_api(page):
+    sign_in(page, "a member")
+
+    expect(page.locator(".tree .local-queue .name")).to_have_text(
+        ["vision/notebooks", "vision/training"]
+    )
+    expect(page.locator("tr.workload").first).to_be_visible()
+    page.get_by_role("link", name="API").click()
+    expect(page.get_by_text("/api/v1/workloads/", exact=True)).to_be_visible()
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 375)])
+def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
+    sign_in(page)
+    page.emulate_media(color_scheme=scheme)
+    page.set_viewport_size({"width": width, "height": 700})
+    queue = "/cluster-queues/demo/kueue/vision/"
+    workload = demo.rows("workloads/?state=admitted")[0]["url"].split("/api/v1")[1]
+
+    for path in (
+        "/",
+        queue,
+        f"{queue}actions/?action=pause",
+        "/workloads/",
+        workload,
+        "/flavors/demo/kueue/a100/",
+    ):
+        page.goto(demo.url + path)
+        found = Axe().run(page)
+
+        assert found.violations_count == 0, found.generate_report()
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, path

@@ -1,0 +1,143 @@
+"""Real processes on loopback."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import urllib3
+
+ROOT = Path(__file__).parent.parent.parent
+BIN = Path(sys.executable).parent
+
+
+def program(name):
+    # Debian keeps PostgreSQL's server off the PATH.
+    folders = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin")))]
+    return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(
+        f"{name} is not installed"
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def until(check, seconds=120):
+    """Gives the first true result. The limit only keeps a broken test from hanging."""
+    end = time.monotonic() + seconds
+    while True:
+        with suppress(OSError, urllib3.exceptions.HTTPError):
+            if result := check():
+                return result
+        assert time.monotonic() < end, "it never came true"
+        time.sleep(0.2)
+
+
+@contextmanager
+def running(command, log, stop=signal.SIGTERM, **options):
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            **options,
+        )
+    try:
+        yield process
+    finally:
+        process.send_signal(stop)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(20)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        print(f"--- {log.name}\n{log.read_text(errors='replace')[-3000:]}")
+
+
+class Installation:
+    """Queuedeck as a user runs it, with a home of its own."""
+
+    def __init__(self, folder, bin_folder=BIN, **environment):
+        self.folder = folder
+        self.bin = bin_folder
+        inherited = {
+            name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"
+        }
+        own = {
+            "QUEUEDECK_HOME": folder / "home",
+            "DATABASE_URL": "",
+            "PATH": f"{bin_folder}{os.pathsep}{os.environ['PATH']}",
+        }
+        self.environment = inherited | {
+            name: str(value) for name, value in (own | environment).items()
+        }
+
+    def run(self, *arguments, check=True):
+        command = [self.bin / "queuedeck", *map(str, arguments)]
+        done = subprocess.run(
+            command,
+            env=self.environment,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def start(self, *command, log=None):
+        return running(
+            command,
+            self.folder / (log or f"{command[-1]}.log"),
+            env=self.environment,
+            cwd=self.folder,
+        )
+
+    @contextmanager
+    def serving(self, *flags):
+        log = self.folder / f"serve-{time.monotonic_ns()}.log"
+        with self.start("queuedeck", "serve", "--port", 0, *flags, log=log.name) as process:
+            found = until(
+                lambda: (
+                    re.search(r"(http://[^/]+)/sign-in/\S+", log.read_text())
+                    or process.poll() is not None
+                )
+            )
+            assert process.poll() is None
+            yield Site(found[1], found[0], log, process)
+
+
+class Site:
+    def __init__(self, url, link=None, log=None, process=None):
+        self.url, self.link, self.log, self.process = url, link, log, process
+        self.token = ""
+
+    def request(self, path, **body):
+        url = path if path.startswith("http") else self.url + path
+        headers = {"Authorization": f"Bearer {self.token}"}
+        return urllib3.request(
+            "POST" if body else "GET",
+            url,
+            json=body or None,
+            headers=headers,
+            retries=False,
+            timeout=90,
+        )
+
+    def rows(self, path):
+        found, url = [], f"/api/v1/{path}{'&' if '?' in path else '/?'}page_size=1000"
+        while url:
+            answer = self.request(url).json()
+            found, url = found + answer["results"], answer["next"]
+        return found

@@ -1,0 +1,169 @@
+"""Who sees what, on pages and API alike."""
+
+import re
+
+import pytest
+from django.contrib.auth.models import Group, User
+from django.urls import get_resolver
+
+from dashboard.models import Grant
+from dashboard.views.accounts import sign_in_path
+from tests.conftest import signed_in
+from tests.support import builders as b
+from tests.support.crawl import crawl
+from tests.support.dumps import load, minute, queue, rows
+
+LISTS = ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads", "flavors", "audit")
+
+
+def routes(resolver=None, prefix="/"):
+    for entry in (resolver or get_resolver()).url_patterns:
+        if hasattr(entry, "url_patterns"):
+            yield from routes(entry, prefix + str(entry.pattern))
+        else:
+            yield re.sub(r"<[^>]+>", "1", prefix + str(entry.pattern))
+
+
+def api_urls(client):
+    return [row["url"] for path in LISTS for row in rows(client, path)]
+
+
+@pytest.fixture
+def two_teams(db):
+    load(
+        *b.two_teams(),
+        b.workload("secret-broken", "secret-space", priority="x"),
+        b.cluster_queue("secret-held", stop="Hold"),
+    )
+    queue("secret-queue").audit.create(who="x", what="pause", why="secret reason")
+
+
+def test_a_stranger_gets_only_sign_in_health_and_static_files(stranger):
+    open_to_all = {url for url in routes() if stranger.get(url).status_code not in (302, 401)}
+
+    assert {url for url in open_to_all if not url.startswith("/static/")} == {
+        "/sign-in/",
+        "/demo/sign-in/",
+        "/healthz",
+    }
+    assert stranger.get("/healthz").status_code == 200
+
+
+def test_a_member_sees_their_own_and_the_totals_above_it(member, two_teams):
+    seen = {path: [row["name"] for row in rows(member, path)] for path in LISTS}
+
+    assert seen == {
+        "clusters": ["prod"],
+        "cohorts": ["root"],
+        "cluster-queues": ["research"],
+        "local-queues": ["main"],
+        "workloads": ["job-running", "job-waiting"],
+        "flavors": ["default", "secret-flavor"],  # The cohort's totals name both.
+        "audit": [],
+    }
+    (research,) = rows(member, "cluster-queues")
+    assert (research["pending"], research["quotas"][0]["available"]) == (2, 2)
+
+
+def test_no_name_of_another_team_reaches_a_member(member, admin, two_teams):
+    urls = [
+        *(f"/api/v1/{path}/" for path in LISTS),
+        *api_urls(member),
+        "/workloads/?search=secre",
+        "/?search=secre",
+    ]
+    answers = [*crawl(member).values(), *map(member.get, urls)]
+
+    assert {name for answer in answers for name in re.findall(r"secret[- ]\w+", answer.text)} == {
+        "secret-flavor"
+    }
+    assert "secret-queue" in admin.get("/").text
+
+
+def test_what_one_may_not_see_gives_404(admin, member, outsider, two_teams):
+    objects = [url for url in api_urls(admin) if "/clusters/" not in url]
+    theirs = [url for url in objects if url not in api_urls(member)]
+
+    def codes(client, urls):
+        pages = [url.replace("/api/v1", "") for url in urls]
+        below = [url + part for url in urls + pages for part in ("", "history/", "charts/")]
+        return {client.get(url).status_code for url in below}
+
+    assert len(theirs) == 9
+    assert codes(member, theirs) == codes(outsider, objects) == {404}
+    assert member.get("/jobs/secret-space/secret-running").status_code == 404
+    assert (outsider.get("/?cluster=prod").status_code, api_urls(outsider)) == (404, [])
+
+
+def test_a_member_still_sees_the_queue_that_their_work_runs_in(member):
+    load(b.cluster_queue("cq"), b.cluster_queue("other"), b.workload("w", admitted_in="cq"))
+
+    assert [row["name"] for row in rows(member, "cluster-queues")] == ["cq"]
+
+
+def test_grants_hold_per_cluster_and_through_groups(db):
+    load(*b.two_teams(), cluster="a")
+    load(*b.two_teams(), cluster="b", at=minute(1))
+    load(*b.two_teams(), cluster="c")
+    client = signed_in("mixed", "member", "a", ["ours"])
+    group = Group.objects.create(name="platform")
+    group.user_set.add(User.objects.get(username="mixed"))
+    Grant.objects.create(group=group, role="viewer", cluster="b")
+
+    assert [row["cluster"] for row in rows(client, "cluster-queues")] == ["a", "b", "b"]
+
+
+def test_a_user_with_no_role_is_told_whom_to_ask(two_teams):
+    client = signed_in("newcomer")
+
+    assert ("You have no role yet" in client.get("/").text, api_urls(client)) == (True, [])
+
+
+def test_only_an_admin_is_offered_an_action(admin, viewer, member, two_teams):
+    page = "/local-queues/prod/kueue/ours/main/"
+
+    assert ["action=pause" in each.get(page).text for each in (admin, viewer, member)] == [
+        True,
+        False,
+        False,
+    ]
+    assert [
+        each.get(f"{page}actions/?action=pause").status_code for each in (admin, viewer, member)
+    ] == [200, 403, 403]
+    assert viewer.post(f"{page}actions/", {"action": "pause"}).status_code == 403
+
+
+def test_a_sign_in_link_works_once(stranger, client):
+    link = sign_in_path(User.objects.create_user("someone"))
+
+    assert stranger.get(link).url == "/"
+    assert stranger.get("/").status_code == 200
+    assert "has been used" in client.get(link, follow=True).text
+    assert client.get("/").status_code == 302
+
+
+def test_a_password_signs_in(stranger):
+    User.objects.create_user("someone", password="long enough")
+
+    assert (
+        "do not match" in stranger.post("/sign-in/", {"username": "someone", "password": "no"}).text
+    )
+    assert stranger.post("/sign-in/", {"username": "someone", "password": "long enough"}).url == "/"
+
+
+def test_a_refresh_after_the_session_ended_reloads_the_page(stranger):
+    assert stranger.get("/", headers={"HX-Request": "true"})["HX-Refresh"] == "true"
+
+
+def test_one_click_sign_in_exists_only_in_the_demo(stranger, settings, two_teams):
+    assert stranger.post("/demo/sign-in/", {"role": "admin"}).status_code == 404
+    assert "simulated" not in stranger.get("/sign-in/").text
+
+    settings.DEMO = True
+
+    assert stranger.post("/demo/sign-in/", {"role": "admin"}).url == "/"
+    assert rows(stranger, "clusters") == []
+    assert all(
+        "simulated" in stranger.get(url).text
+        for url in ("/", "/sign-in/", "/api/v1/docs/", "/nowhere")
+    )
