@@ -37,7 +37,7 @@ class Chip(NamedTuple):
     label: str
     link: str
     is_on: bool = True
-    size: int | None = None
+    size: int = 0
 
 
 class Column(NamedTuple):
@@ -63,10 +63,17 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = [
         each for each in access.visible_clusters if query.get("cluster") in (None, "", each.name)
     ]
+    chips = _state_chips(request.GET, access.workloads())
+    paginator = Paginator(rows, PAGE_SIZE)
+    # The chips have counted already, and a search is a scan.
+    counted = [chip for chip in chips if chip.is_on] or chips
+    paginator.count = sum(chip.size for chip in counted) if is_valid else 0
     context = {
-        "page": Paginator(rows, PAGE_SIZE).get_page(query.get("page")),
+        "page": paginator.get_page(query.get("page")),
+        "any_namespace": _link(query, namespace=[], local_queue=[]),
+        "any_cluster_queue": _link(query, cluster_queue=[]),
         "errors": filters.errors,
-        "state_chips": _state_chips(request.GET, access.workloads()),
+        "state_chips": chips,
         "filter_chips": _filter_chips(request.GET),
         "columns": _columns(request.GET, ordering),
         "names_cluster": len(clusters) > 1,

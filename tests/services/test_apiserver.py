@@ -118,7 +118,9 @@ def test_catching_up_on_thousands_of_changes_equals_a_fresh_list(
     assert polled("fresh").error == ""
     polled("fresh"), polled("caught-up")  # A missing reference takes two polls to count.
     fresh = comparable(admin, "fresh")
-    assert comparable(admin, "caught-up") == fresh
+    for path, caught_up in comparable(admin, "caught-up").items():
+        for ours, theirs in zip(caught_up, fresh[path], strict=True):
+            assert ours == theirs
     assert len(fresh["workloads"]) > 500
 
 

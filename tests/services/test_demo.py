@@ -129,7 +129,7 @@ def test_an_admin_goes_down_to_a_workload_sees_a_chart_pauses_and_resumes(page):
 
 def test_a_refresh_keeps_open_rows_scroll_focus_and_typed_text(page):
     sign_in(page)
-    page.get_by_label("Find a queue").fill("i")
+    page.get_by_label("Find a queue").fill("company")
     next_refresh(page)
     page.get_by_role("button", name="Contents of vision", exact=True).press("Space")
     link = page.get_by_role("link", name="vision/training")
@@ -143,7 +143,7 @@ def test_a_refresh_keeps_open_rows_scroll_focus_and_typed_text(page):
 
     expect(link).not_to_have_attribute("data-old", "yes")
     expect(link).to_be_focused()
-    expect(page.get_by_label("Find a queue")).to_have_value("i")
+    expect(page.get_by_label("Find a queue")).to_have_value("company")
     assert page.evaluate("scrollY") > 0
     page.reload()
     expect(link).to_be_visible()

@@ -21,7 +21,7 @@ COUNTS = {
     "/cluster-queues/prod/kueue/research/": (20, 23),
     "/cluster-queues/prod/kueue/research/charts/": (12, 14),
     "/local-queues/prod/kueue/ours/main/": (16, 19),
-    "/workloads/": (8, 8),
+    "/workloads/": (7, 7),
     "/workloads/prod/{uid}/": (9, 11),
     "/flavors/": (9, 12),
     "/flavors/prod/kueue/default/": (9, 12),
