@@ -1,5 +1,6 @@
 """`actions/` under a queue."""
 
+from http import HTTPStatus
 from typing import Any
 
 from drf_spectacular.utils import extend_schema, inline_serializer
@@ -13,6 +14,7 @@ from api.serializers import AuditEntrySerializer, Serializer
 from dashboard.actions import plans
 from dashboard.actions.apply import MOST_REASON, apply
 from dashboard.actions.errors import ActionError
+from dashboard.models import Queue
 
 _ERROR = inline_serializer("Error", {"detail": serializers.CharField()})
 
@@ -35,7 +37,9 @@ class ActionRequestSerializer(Serializer):
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         # A misspelt `dry_run` must not apply the action.
         if unknown := sorted(set(self.initial_data) - set(self.fields)):
-            raise serializers.ValidationError(dict.fromkeys(unknown, "No such field."))
+            raise serializers.ValidationError(
+                {ascii(name)[1:-1]: "No such field." for name in unknown}
+            )
         if not (attrs["reason"] or attrs["dry_run"]):
             raise serializers.ValidationError({"reason": "Say why. It goes into the audit trail."})
         return attrs
@@ -54,7 +58,8 @@ class ActionAnswerSerializer(Serializer):
     obstacle = serializers.CharField(
         source="plan.obstacle", allow_null=True, help_text="Why it cannot be applied."
     )
-    audit = AuditEntrySerializer(allow_null=True, help_text="Null for a dry run.")
+    polled = serializers.BooleanField(source="is_polled", help_text="The lists show the result.")
+    audit = AuditEntrySerializer(source="entry", allow_null=True, help_text="Null for a dry run.")
 
 
 class Actions(Queues):
@@ -72,12 +77,17 @@ class Actions(Queues):
             asked.is_valid(raise_exception=True)
             if request.query_params:
                 raise ActionError("An action takes its fields in the body, not in the URL.")
-            action, reason, is_dry, expected = (asked.validated_data[name] for name in asked.fields)
-            if is_dry:
-                plan, entry = plans.dry_run(self.access, queue, action, expected), None
-            else:
-                plan, entry, _polled = apply(self.access, queue, action, reason, expected)
+            answer = self._answer(queue, **asked.validated_data)
+        except RecursionError:
+            return Response({"detail": "The body is nested too deeply."}, HTTPStatus.BAD_REQUEST)
         except ActionError as error:
             return Response({"detail": str(error)}, error.status)
-        answer = {"plan": plan, "dry_run": is_dry, "audit": entry}
         return Response(ActionAnswerSerializer(answer, context={"request": request}).data)
+
+    def _answer(
+        self, queue: Queue, action: str, reason: str, dry_run: bool, expected: str | None
+    ) -> dict[str, Any]:
+        if dry_run:
+            plan = plans.dry_run(self.access, queue, action, expected)
+            return {"plan": plan, "dry_run": True, "entry": None, "is_polled": False}
+        return apply(self.access, queue, action, reason, expected)._asdict() | {"dry_run": False}

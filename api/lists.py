@@ -6,7 +6,8 @@ from typing import Any, cast
 
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
-from django.shortcuts import get_object_or_404
+from django_filters import FilterSet
+from rest_framework.exceptions import NotFound, ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import ReadOnlyModelViewSet
@@ -21,8 +22,16 @@ from dashboard.queries.consistency import one_moment
 from dashboard.queries.quotas import attach_quotas, attach_users
 
 
+def refuse_unknown(request: Request, *known: str) -> None:
+    """Ignoring a misspelt filter would answer another question than the one asked."""
+    if unknown := sorted(request.query_params.keys() - {*known, "format"}):
+        raise ValidationError(dict.fromkeys(unknown, "No such parameter."))
+
+
 class VisibleRows(ReadOnlyModelViewSet[Any]):
     """`queryset` only names the model for the schema: rows come from `visible`."""
+
+    filterset_class: type[FilterSet]
 
     @cached_property
     def access(self) -> Access:
@@ -40,16 +49,21 @@ class VisibleRows(ReadOnlyModelViewSet[Any]):
         )
 
     def get_object(self) -> Any:
-        return get_object_or_404(self.visible(), **lookup(self.kwargs))
+        found = self.visible().filter(**lookup(self.kwargs)).first()
+        if found is None:
+            raise NotFound
+        return found
 
     @one_moment()
     def list(self, request: Request, *_: Any, **__: Any) -> Response:
+        refuse_unknown(request, *self.filterset_class.base_filters, "page", "page_size")
         rows = self.paginate_queryset(self.filter_queryset(self.visible())) or []
         self.complete(rows)
         return self.get_paginated_response(self.get_serializer(rows, many=True).data)
 
     @one_moment()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
+        refuse_unknown(request)
         row = self.get_object()
         self.complete([row])
         return Response(self.get_serializer(row).data)

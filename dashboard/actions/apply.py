@@ -7,12 +7,14 @@ from dashboard.actions.errors import ActionError, ClusterFailed, Conflict
 from dashboard.actions.live import LiveQueue, open_live
 from dashboard.actions.plans import Plan, live_plan, stored_plan
 from dashboard.collect.poll import poll
-from dashboard.kube.errors import KubeError, NoAnswer
+from dashboard.kube.errors import KubeError, NoAnswer, Outdated, ServerFailed
 from dashboard.models import AuditEntry, Outcome, Queue
 from dashboard.queries.access import Access
 
 MOST_REASON = 500
 _WAIT_FOR_RUNNING_POLL = timedelta(seconds=10)
+_POLL_BUDGET_SECONDS = 30  # Someone is waiting for the answer.
+_ATTEMPTS = 8
 
 
 class Result(NamedTuple):
@@ -43,9 +45,12 @@ def apply(
     try:
         with open_live(queue, plan.change.kind) as live:
             entry.identity = live.identity
-            plan = live_plan(plan, live, expected)
+            plan, _ = live_plan(plan, live, expected)
             entry.before = plan.change.before
-            version = _send(plan, live)
+            live.try_out(plan.change)
+            if not plan.changes_nothing:
+                _send(plan, live)
+            version = _read_back(plan, live)
         entry.outcome = Outcome.UNCHANGED if plan.changes_nothing else Outcome.SUCCEEDED
     except ActionError as error:
         entry.outcome = Outcome.UNKNOWN if isinstance(error, _OutcomeUnknown) else Outcome.FAILED
@@ -53,17 +58,30 @@ def apply(
         raise
     finally:
         entry.save()
-    polled = poll(queue.cluster, wait=_WAIT_FOR_RUNNING_POLL, at_least={plan.change.kind: version})
+    polled = poll(
+        queue.cluster,
+        wait=_WAIT_FOR_RUNNING_POLL,
+        at_least={plan.change.kind: version},
+        budget=_POLL_BUDGET_SECONDS,
+    )
     return Result(plan, entry, polled and not queue.cluster.is_interrupted)
 
 
-def _send(plan: Plan, live: LiveQueue) -> int:
-    """Gives the version of the object that was read back."""
-    try:
-        if not plan.changes_nothing:
-            live.send(plan.change, dry_run=False)
-    except NoAnswer as error:
-        raise _OutcomeUnknown(f"The change may or may not have arrived. {error}") from error
+def _send(plan: Plan, live: LiveQueue) -> None:
+    """A new status is no conflict, so it tries again; a new value of the setting is one."""
+    for _ in range(_ATTEMPTS):
+        _same, version = live_plan(plan, live, plan.expected)
+        try:
+            return live.send(plan.change, version)
+        except Outdated:
+            continue
+        except (NoAnswer, ServerFailed) as error:
+            raise _OutcomeUnknown(f"The change may or may not have arrived. {error}") from error
+    raise Conflict(f"{plan.queue} changed each time that the patch was sent. Try again.")
+
+
+def _read_back(plan: Plan, live: LiveQueue) -> int:
+    """Gives the object's version."""
     try:
         record, version = live.read()
     except KubeError as error:

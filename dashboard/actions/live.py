@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 
@@ -52,9 +52,16 @@ class LiveQueue:
         version = self._client.decode(Identified, raw).metadata.resource_version
         return LiveState(record, self._client.decode(int, version.encode()))
 
-    def send(self, change: Change, *, dry_run: bool) -> None:
-        # The uid makes the server refuse the patch if the name has passed to a new object.
-        patch = {"metadata": {"uid": self._queue.record.uid}, **change.merge_patch}
+    def try_out(self, change: Change) -> None:
+        self._patch(change.merge_patch, dry_run=True)
+
+    def send(self, change: Change, version: int) -> None:
+        """The server refuses it unless the object is still in that version."""
+        self._patch(
+            {"metadata": {"resourceVersion": str(version)}, **change.merge_patch}, dry_run=False
+        )
+
+    def _patch(self, patch: dict[str, Any], *, dry_run: bool) -> None:
         try:
             self._client.merge_patch(self._path, patch, dry_run=dry_run)
         except Forbidden as error:

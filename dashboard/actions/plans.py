@@ -46,17 +46,17 @@ def stored_plan(access: Access, queue: Queue, action: str) -> Plan:
     return Plan(action, queue, queue.rules.plan(action, queue.record), obstacle=_obstacle(queue))
 
 
-def live_plan(plan: Plan, live: LiveQueue, expected: str | None) -> Plan:
-    """From the object as it is now, and tried by the server as a dry run."""
-    change = plan.queue.rules.plan(plan.action, live.read().record)
+def live_plan(plan: Plan, live: LiveQueue, expected: str | None) -> tuple[Plan, int]:
+    """From the object as it is now, with that object's version."""
+    record, version = live.read()
+    change = plan.queue.rules.plan(plan.action, record)
     plan = Plan(plan.action, plan.queue, change, live.server, live.identity)
     if expected is not None and expected != plan.expected:
         raise Conflict(
             f"{plan.queue} has changed since you looked: "
             f"its {change.setting} is now {change.before}."
         )
-    live.send(change, dry_run=True)
-    return plan
+    return plan, version
 
 
 def dry_run(access: Access, queue: Queue, action: str, expected: str | None = None) -> Plan:
@@ -65,7 +65,9 @@ def dry_run(access: Access, queue: Queue, action: str, expected: str | None = No
     if plan.obstacle:
         return plan
     with open_live(queue, plan.change.kind) as live:
-        return live_plan(plan, live, expected)
+        plan, _ = live_plan(plan, live, expected)
+        live.try_out(plan.change)
+    return plan
 
 
 def _obstacle(queue: Queue) -> ActionError | None:

@@ -28,7 +28,7 @@ def commit(
 
 def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
     touched: set[QueueKey] = set()
-    moved: set[QueueKey] = set()
+    has_moves = False
     affects_all = look_again
     for reading in sorted(readings, key=lambda each: each.source.table == Table.WORKLOADS):
         affects_all |= _advance(scope.cluster, reading)
@@ -39,7 +39,7 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
             case Table.QUEUES:
                 changes = store_queues(scope, reading)
                 touched |= changes.touched
-                moved |= changes.moved
+                has_moves |= bool(changes.moved)
                 follow_local_queues(scope, changes.moved)
             case Table.WORKLOADS:
                 touched |= store_workloads(scope, reading)
@@ -47,7 +47,9 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
                 affects_all |= store_plain(scope, reading, Flavor)
             case Table.SUPPORT:
                 store_plain(scope, reading, SupportObject)
-    if affects_all or moved:
+    if has_moves:
+        snapshots.settle_existence(scope)
+    if affects_all:
         snapshots.refresh_all(scope)
     elif touched:
         snapshots.refresh_trees(scope, touched)
@@ -95,7 +97,4 @@ def _refusals(readings: list[Reading], consequence: str) -> str:
     if not readings:
         return ""
     kinds = ", ".join(reading.source.kind.plural for reading in readings)
-    return (
-        f"Cannot read {kinds}. {consequence} Grant Queuedeck get, list and watch on them "
-        f"in all namespaces. {readings[0].refusal}"
-    )
+    return f"Cannot read {kinds}. {consequence} {readings[0].refusal}"

@@ -12,12 +12,15 @@ from dashboard.kube.client import Client
 from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError
 from dashboard.kube.kinds import Changes, Kind
-from dashboard.kube.sync import KindReader
+from dashboard.kube.sync import RELIST_AFTER, KindReader
 from dashboard.models import Cluster
 from dashboard.schedulers import SCHEDULERS
-from dashboard.schedulers.protocol import Scheduler, Source
+from dashboard.schedulers.protocol import Scheduler, Source, Table
 
 T = TypeVar("T")
+
+# A kind may drop out of discovery during an upgrade, which must not read as its deletion.
+_UNSERVED_FOR_GOOD = 2 * RELIST_AFTER
 
 
 def fetch(
@@ -27,13 +30,21 @@ def fetch(
 
     def read(scheduler: Scheduler, source: Source) -> Reading:
         kind = source.kind
-        if kind not in versions:  # An older release, such as one with no Topologies.
-            return Reading(scheduler, source, Changes(complete=True))
         cursor = cluster.kind_state(scheduler, kind).cursor
+        if kind not in versions:
+            if cursor and now - cursor.listed_at < _UNSERVED_FOR_GOOD:
+                refusal = "The cluster no longer serves them. Check their CRD."
+                return Reading(scheduler, source, refusal=refusal)
+            return Reading(scheduler, source, Changes(complete=True))  # As in an older release.
         reader = KindReader(client, kind, versions[kind], partial(parse_object, scheduler, kind))
         try:
             return Reading(scheduler, source, *reader.read(cursor, now, at_least.get(kind, 0)))
         except Forbidden as error:
+            refusal = f"Grant Queuedeck get, list and watch on them in all namespaces. {error}"
+            return Reading(scheduler, source, refusal=refusal)
+        except KubeError as error:
+            if source.table != Table.SUPPORT:
+                raise
             return Reading(scheduler, source, refusal=str(error))
 
     # All at once: each may wait seconds for a bookmark, and they should show the same moment.
@@ -44,10 +55,7 @@ def fetch(
     ]
     readings = [each.result() for each in pending]
     if all(each.refusal for each in readings if each.source.required):
-        raise Forbidden(
-            f"Cannot read any queue or workload. Grant Queuedeck get, list and watch on them "
-            f"in all namespaces. {readings[0].refusal}"
-        )
+        raise Forbidden(f"Cannot read any queue or workload. {readings[0].refusal}")
     return readings
 
 

@@ -1,14 +1,16 @@
 """Takes `kubectl get` output as one poll of a read-only cluster."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from django.db import transaction
 
 from dashboard.collect.commit import commit
-from dashboard.collect.readings import Reading, parse_object
-from dashboard.kube.dumps import read_dump
+from dashboard.collect.readings import Parsed, Reading, parse_object
+from dashboard.kube.dumps import DumpedObject, read_dump
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import Kind
 from dashboard.models import Cluster
@@ -17,7 +19,12 @@ from dashboard.schedulers import SCHEDULERS
 _TITLES = " or ".join(scheduler.title for scheduler in SCHEDULERS.values())
 
 
-def read_dumps(paths: Sequence[Path], complete_kinds: Iterable[str] | None = None) -> list[Reading]:
+class Dump(NamedTuple):
+    readings: list[Reading]
+    ignored: Counter[str]  # By kind.
+
+
+def read_dumps(paths: Sequence[Path], complete_kinds: Iterable[str] | None = None) -> Dump:
     """Of the complete kinds (by default all), whatever the files lack is gone."""
     readings = [
         Reading(scheduler, source)
@@ -25,9 +32,11 @@ def read_dumps(paths: Sequence[Path], complete_kinds: Iterable[str] | None = Non
         for source in scheduler.sources
     ]
     named = None if complete_kinds is None else {_kind(name, readings) for name in complete_kinds}
+    ignored: Counter[str] = Counter()
+    seen: dict[tuple[str, ...], Parsed] = {}
     for path in paths:
         try:
-            _read_file(path, readings)
+            ignored += _read_file(path, readings, seen)
         except DumpError as error:
             raise DumpError(f"{path} {error}.") from error
     # Built-in kinds such as namespaces are no sign of a scheduler.
@@ -41,7 +50,9 @@ def read_dumps(paths: Sequence[Path], complete_kinds: Iterable[str] | None = Non
         raise DumpError(f"{files}: no {_TITLES} objects found. Dump them with `{dump_command()}`.")
     for reading in readings:
         reading.changes.complete = named is None or reading.source.kind in named
-    return [each for each in readings if each.scheduler.name in found and each.changes]
+    return Dump(
+        [each for each in readings if each.scheduler.name in found and each.changes], ignored
+    )
 
 
 @transaction.atomic
@@ -65,23 +76,44 @@ def dump_command() -> str:
     return f"kubectl get {','.join(plurals)} -A -o json"
 
 
-def _read_file(path: Path, readings: Sequence[Reading]) -> None:
-    foreign: set[str] = set()
+def _read_file(
+    path: Path, readings: Sequence[Reading], seen: dict[tuple[str, ...], Parsed]
+) -> Counter[str]:
+    """Gives the kinds that it ignored."""
+    ignored: Counter[str] = Counter()
     is_ours = False
     for dumped in read_dump(path):
-        for reading in readings:
-            kind = reading.source.kind
-            if (kind.group, kind.name) != (dumped.group, dumped.kind):
-                continue
-            if dumped.version not in kind.versions:
-                raise DumpError(
-                    f"has a {kind.name} in version {dumped.version!r}, which Queuedeck cannot read"
-                )
-            reading.changes.present.append(parse_object(reading.scheduler, kind, dumped.json))
+        takers = [
+            each
+            for each in readings
+            if (each.source.kind.group, each.source.kind.name) == (dumped.group, dumped.kind)
+        ]
+        for reading in takers:
+            _take(reading, dumped, seen)
             is_ours = True
-        foreign.add(dumped.kind)
-    if foreign and not is_ours:
-        raise DumpError(f"has no {_TITLES} objects, only the kind {min(foreign)[:60]!r}")
+        if not takers:
+            ignored[dumped.kind[:60]] += 1
+    if ignored and not is_ours:
+        raise DumpError(f"has no {_TITLES} objects, only the kind {min(ignored)!r}")
+    return ignored
+
+
+def _take(reading: Reading, dumped: DumpedObject, seen: dict[tuple[str, ...], Parsed]) -> None:
+    kind = reading.source.kind
+    if dumped.version not in kind.versions:
+        raise DumpError(
+            f"has a {kind.name} in version {dumped.version!r}, which Queuedeck cannot read"
+        )
+    record = parse_object(reading.scheduler, kind, dumped.json)
+    name = (reading.scheduler.name, kind.name, getattr(record, "namespace", ""), record.name)
+    if name not in seen:
+        seen[name] = record
+        reading.changes.present.append(record)
+    elif seen[name] != record:
+        raise DumpError(
+            f"has the {kind.name} {record.name!r} again, in another state. "
+            "Load dumps of different moments one by one, each with its --at"
+        )
 
 
 def _kind(name: str, readings: Sequence[Reading]) -> Kind:

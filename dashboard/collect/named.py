@@ -20,7 +20,7 @@ _QUEUE_NAME = ("cluster_id", "scheduler", "level", "namespace", "name")
 
 
 class QueueChanges(NamedTuple):
-    touched: set[QueueKey]
+    touched: set[QueueKey]  # Those that changed or went, and their earlier parents.
     moved: set[QueueKey]  # New, gone, or under another parent.
 
 
@@ -36,7 +36,9 @@ def store_queues(scope: Scope, reading: Reading) -> QueueChanges:
         for record in changed
         if (row := stored.get(_name(record))) is None or row.parent != record.parent
     }
-    return QueueChanges({record.key for record in changed}, moved)
+    earlier_parents = {row.record.parent_key for row in stored.values() if row.key in moved}
+    touched = {*moved, *filter(None, earlier_parents), *(record.key for record in changed)}
+    return QueueChanges(touched, moved)
 
 
 def save_queues(scope: Scope, kind: str, records: Iterable[QueueRecord]) -> None:

@@ -10,12 +10,11 @@ from typing import NamedTuple
 from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
-from msgspec.structs import replace
 
 from dashboard.collect import lease as leases
 from dashboard.collect.commit import commit
 from dashboard.collect.fetch import fetch, in_thread
-from dashboard.kube.credentials import default_context
+from dashboard.kube.credentials import default_context, require_context
 from dashboard.kube.errors import KubeError, NotConfigured
 from dashboard.kube.kinds import Kind
 from dashboard.models import Cluster
@@ -33,6 +32,8 @@ class Target(NamedTuple):
 
 def targets(contexts: list[str] | None = None) -> list[Target]:
     """The given contexts, else those of the setting, else the default one."""
+    for context in contexts or ():  # A typing error must not leave a cluster behind.
+        require_context(settings.KUBECONFIG, context)
     names = {context: name for name, context in settings.CONTEXTS.items()}
     chosen = contexts or list(names) or [default_context(settings.KUBECONFIG)]
     return [Target(names.get(context, context), context) for context in dict.fromkeys(chosen)]
@@ -48,9 +49,7 @@ def cluster_for(target: Target) -> Cluster:
             f"give it another name: QUEUEDECK_CONTEXTS=NAME={target.context}"
         )
     if cluster.context != target.context:
-        # The old cursors mean nothing on what may be another server.
-        kinds = {key: replace(state, cursor=None) for key, state in cluster.kinds.items()}
-        Cluster.objects.filter(pk=cluster.pk).update(context=target.context, kinds=kinds)
+        Cluster.objects.filter(pk=cluster.pk).update(context=target.context)
     return cluster
 
 
@@ -60,6 +59,7 @@ def poll(
     wait: timedelta = _NO_TIME,
     rest: timedelta = _NO_TIME,
     at_least: Mapping[Kind, int] | None = None,
+    budget: float | None = None,
 ) -> bool:
     """False if another poll had the cluster. Otherwise the outcome is in `cluster.error`."""
     lease = leases.Lease(cluster)
@@ -67,7 +67,7 @@ def poll(
         return False
     try:
         cluster.refresh_from_db()
-        _poll(cluster, lease, at_least or {})
+        _poll(cluster, lease, at_least or {}, budget or BUDGET_SECONDS)
     except leases.LeaseLost:
         return False
     except KubeError as error:
@@ -82,8 +82,10 @@ def poll(
     return True
 
 
-def _poll(cluster: Cluster, lease: leases.Lease, at_least: Mapping[Kind, int]) -> None:
-    with cluster.connect(BUDGET_SECONDS) as client:
+def _poll(
+    cluster: Cluster, lease: leases.Lease, at_least: Mapping[Kind, int], budget: float
+) -> None:
+    with cluster.connect(budget) as client:
         fetching = in_thread(partial(fetch, client, cluster, timezone.now(), at_least))
         while not wait_for([fetching], leases.RENEW_SECONDS).done:
             lease.renew()

@@ -33,7 +33,7 @@ def parse_object(scheduler: Scheduler, kind: Kind, raw: bytes | msgspec.Raw) -> 
     """One object that makes no sense must not fail the rest."""
     try:
         return scheduler.parse(kind, raw)
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+    except (ValueError, ArithmeticError, msgspec.DecodeError, RecursionError) as error:
         try:
             who = msgspec.json.decode(raw, type=Identified).metadata
         except (msgspec.DecodeError, RecursionError):

@@ -18,19 +18,25 @@ from dashboard.schedulers.protocol import Inventory
 _IMPLIED = ""  # The kind of a queue that has no object.
 
 
-def refresh_all(scope: Scope) -> None:
+def settle_existence(scope: Scope) -> None:
+    """After queues came, went or moved: which are now implied, and whose history has ended."""
     _store_implied_queues(scope)
     gone = scope.rows(Queue).exclude(deleted_at=None).exclude(figures=Figures())
     _write(scope, dict.fromkeys(gone))
+
+
+def refresh_all(scope: Scope) -> None:
     _refresh(scope, scope.rows(Queue).filter(deleted_at=None), Q())
 
 
-def refresh_trees(scope: Scope, touched: Iterable[QueueKey]) -> None:
-    """Enough when no queue has come, gone or moved."""
+def refresh_trees(scope: Scope, touched: set[QueueKey]) -> None:
     places = _places(scope)
     hierarchy = Hierarchy({key: parent for key, (_, parent) in places.items()})
-    keys = hierarchy.below({hierarchy.path(key)[-1] for key in touched if key in hierarchy})
-    if len(keys) > 10 * BATCH_SIZE:
+    # By its parent too, which may be gone.
+    affected = [key for key, (_, parent) in places.items() if key in touched or parent in touched]
+    keys = hierarchy.below({hierarchy.path(key)[-1] for key in affected})
+    # The members of a cycle are roots, and one of them alone would not show the cycle.
+    if len(keys) > 10 * BATCH_SIZE or not hierarchy.under_cycle.isdisjoint(keys):
         return refresh_all(scope)
     cluster_queues = {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
     namespaces = {key.namespace for key in keys if key.level == Level.LOCAL_QUEUE}

@@ -64,6 +64,8 @@ def submissions(
     while (at := at + timedelta(hours=random.expovariate(per_hour))) < end:
         gpus = team.share.gpus
         purpose = random.choice(("-debug", "-smoke", "-eval")) if quick else ""
+        accelerator = random.choices(list(gpus), list(gpus.values()))[0] if gpus else ""
+        largest = gpus[accelerator] // 2 if gpus else max(team.sizes)
         uid = str(uuid.UUID(int=random.getrandbits(128), version=4))
         yield Job(
             team=team,
@@ -72,8 +74,8 @@ def submissions(
             else random.choice((team.local_queues[0], *team.local_queues)),
             name=f"{random.choice(team.jobs)}{purpose}-{uid[:4]}",
             uid=uid,
-            units=1 if quick else random.choice(team.sizes),
-            accelerator=random.choices(list(gpus), list(gpus.values()))[0] if gpus else "",
+            units=1 if quick else min(random.choice(team.sizes), largest),
+            accelerator=accelerator,
             priority_class="standard" if quick else random.choices(list(PRIORITIES), (3, 6, 1))[0],
             created_at=at,
             runtime=timedelta(seconds=random.uniform(30, 200))

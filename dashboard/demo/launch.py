@@ -8,6 +8,7 @@ from threading import Event, Thread
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from dashboard.demo.controller import Controller
@@ -18,13 +19,14 @@ from dashboard.models import AuditEntry, Cluster
 from dashboard.schedulers import SCHEDULERS
 
 NAME = "demo"
+CONTEXT = "queuedeck-simulated"
 _WARM_UP = timedelta(hours=12)  # So that history does not begin with an empty cluster.
 
 
 @contextmanager
 def simulated_cluster(host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
     """Gives its URL. The demo's kubeconfig leads there."""
-    if Cluster.objects.exclude(context="").exclude(name=NAME).exists():
+    if Cluster.objects.exclude(context=CONTEXT).filter(~Q(context="") | Q(name=NAME)).exists():
         raise NotConfigured(
             "This database holds a real cluster. Give the demo a database of its own."
         )
@@ -40,8 +42,8 @@ def simulated_cluster(host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
         with transaction.atomic():
             AuditEntry.objects.filter(queue__cluster__name=NAME).delete()
             Cluster.objects.filter(name=NAME).delete()
-            store_past(Cluster.objects.create(name=NAME, context=NAME), controller, today)
-        Path(settings.KUBECONFIG).write_text(server.kubeconfig(NAME))
+            store_past(Cluster.objects.create(name=NAME, context=CONTEXT), controller, today)
+        Path(settings.KUBECONFIG).write_text(server.kubeconfig(CONTEXT))
         Thread(target=server.serve_forever, daemon=True).start()
         Thread(target=_keep_running, args=(controller, stop), daemon=True).start()
         try:

@@ -13,6 +13,7 @@ from dashboard.domain.quota_tree import quota_trees
 
 _CHECK_TAKES = timedelta(minutes=4)
 _FINISHED_JOBS_STAY = timedelta(minutes=20)
+_PATIENCE = timedelta(hours=20)  # Then its owner deletes a job that still waits.
 _MOST_WAITING = {False: 7, True: 1}  # By `is_quick`: nobody adds to a line that long.
 
 
@@ -78,6 +79,8 @@ class Simulation:
         if job.finished_at:
             if self.now - job.finished_at < _FINISHED_JOBS_STAY:
                 return
+            self.jobs.remove(job)
+        elif not job.reserved_at and self.now - job.created_at > _PATIENCE:
             self.jobs.remove(job)
         elif stop and (stop[0] == "HoldAndDrain" or not job.admitted_at):
             self._evict(job, f"{stop[1]}Stopped" if job.admitted_at else "")

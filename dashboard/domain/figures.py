@@ -46,6 +46,7 @@ class Figures(Struct, frozen=True, omit_defaults=True):
     parent: str = ""
     state: QueueState = QueueState.UNKNOWN
     state_reason: str = ""
+    is_inherited: bool = False  # The state is that of the queue above.
     counts: Counts = Counts()
     usage: tuple[Usage, ...] = ()
     # By resource, with each workload once: in `usage` it counts on every flavor that suits it.

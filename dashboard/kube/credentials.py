@@ -28,6 +28,17 @@ def default_context(kubeconfig: str) -> str:
         return str(config.list_kube_config_contexts(kubeconfig)[1]["name"])
 
 
+def require_context(kubeconfig: str, context: str) -> None:
+    if context == IN_CLUSTER and not _exists(kubeconfig):
+        return
+    from kubernetes.config.kube_config import KubeConfigMerger
+
+    with _reading(kubeconfig):
+        names = [each["name"] for each in KubeConfigMerger(kubeconfig).config["contexts"].value]
+    if context not in names:
+        raise NotConfigured(f"The kubeconfig has no context {context!r}, only: {', '.join(names)}.")
+
+
 def load_credentials(kubeconfig: str, context: str) -> Configuration:
     from kubernetes import client, config
 

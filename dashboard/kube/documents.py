@@ -40,7 +40,9 @@ def read_documents(path: Path) -> Iterator[Any]:
         ) from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise DumpError(f"is cut short or not valid YAML: line {line}: {error.problem}") from error
+        raise DumpError(
+            f"is cut short or not valid JSON or YAML: line {line}: {error.problem}"
+        ) from error
     except (yaml.YAMLError, ValueError) as error:
         raise DumpError(f"is not valid JSON or YAML: {str(error).splitlines()[0]}") from error
 
@@ -58,7 +60,7 @@ def _read_text(path: Path) -> str:
     except OSError as error:
         raise DumpError(f"cannot be read: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        raise DumpError("is cut short, or is not text in UTF-8 or UTF-16") from error
+        raise DumpError("is compressed, cut short, or not text in UTF-8 or UTF-16") from error
 
 
 def _check_depth(document: Any, levels_left: int = MOST_LEVELS) -> None:

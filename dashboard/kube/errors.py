@@ -25,6 +25,14 @@ class NotFound(KubeError):
     """404."""
 
 
+class Outdated(KubeError):
+    """409: the object is no longer the version that a patch names."""
+
+
+class ServerFailed(KubeError):
+    """5xx. A write may have been stored all the same."""
+
+
 class Expired(KubeError):
     """410: the server no longer has the changes since our cursor."""
 
@@ -50,6 +58,8 @@ def error_for(status: int, words: str) -> KubeError:
             return Forbidden(f"The cluster refused ({said}).")
         case 404:
             return NotFound(f"The cluster has no such object or API ({said}).")
+        case 409:
+            return Outdated(f"The object changed meanwhile ({said}). Try again.")
         case 410:
             return Expired(
                 f"The list expired while it was read ({said}). The next poll starts it anew."
@@ -59,10 +69,8 @@ def error_for(status: int, words: str) -> KubeError:
                 f"The API server is busy or still starting ({said}). "
                 "The next poll tries again. If this lasts, raise QUEUEDECK_POLL_SECONDS."
             )
-        case 502 | 504:
-            return NoAnswer(f"The API server gave no answer in time ({said}). Check its load.")
     if status >= 500:
-        return KubeError(
+        return ServerFailed(
             f"The API server failed ({said}). "
             "Check it, and that the scheduler's controller is running."
         )

@@ -1,14 +1,15 @@
 """Reads what has changed in one kind since a cursor: by a watch if it can, else by a paged list."""
 
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from dashboard.kube.client import Client, Query, Status
-from dashboard.kube.errors import Expired, Throttled, error_for
+from dashboard.kube.errors import Expired, Forbidden, Throttled, error_for
 from dashboard.kube.kinds import Changes, Identified, Kind
 
 T = TypeVar("T")
@@ -19,7 +20,8 @@ WATCH_SECONDS = 3  # The shortest watch on which the server sends a bookmark.
 
 
 class Cursor(Struct, frozen=True):
-    api_version: str
+    server: str
+    path: str  # Of the collection, and so with the API version.
     resource_version: int
     listed_at: datetime
 
@@ -55,6 +57,8 @@ class KindReader(Generic[T]):
         self, cursor: Cursor | None, now: datetime, at_least: int = 0
     ) -> tuple[Changes[T], Cursor]:
         """`at_least` is the version of a write of ours, which the cache may not have yet."""
+        if cursor and (cursor.server, cursor.path) != (self._client.server, self._path):
+            cursor = None
         try:
             target = max(self._cached_version(), at_least)
         except Throttled:
@@ -62,55 +66,61 @@ class KindReader(Generic[T]):
                 raise
             # The server fills its cache of a kind on first use. A plain list works meanwhile.
             target = 0
-        if cursor and self._can_resume(cursor, now, target):
-            if target <= cursor.resource_version:
-                return Changes(), cursor
-            with suppress(Expired):
-                if caught_up := self._catch_up(cursor.resource_version, target):
-                    changes, reached = caught_up
-                    return changes, Cursor(self._api_version, reached, cursor.listed_at)
+        gone: list[T] = []
+        if cursor and (caught_up := self._resume(cursor.resource_version, target)):
+            changes, reached = caught_up
+            if now - cursor.listed_at <= RELIST_AFTER:
+                return changes, replace(cursor, resource_version=reached)
+            gone = changes.gone  # A list cannot tell how these ended.
         # A cache that is behind our cursor would take us back in time.
         cache_is_behind = cursor is not None and target < cursor.resource_version
-        changes, reached = self._list(not_older_than=None if cache_is_behind else target)
-        return changes, Cursor(self._api_version, reached, now)
+        present, reached = self._list(not_older_than=None if cache_is_behind else target)
+        return Changes(present, gone, complete=True), Cursor(
+            self._client.server, self._path, reached, now
+        )
 
     def _cached_version(self) -> int:
-        path = self._kind.collection_path(self._api_version, "default" * self._kind.namespaced)
+        namespace = "default" if self._kind.namespaced else ""
+        path = self._kind.collection_path(self._api_version, namespace)
         query: Query = {"resourceVersion": 0, "fieldSelector": "metadata.name=queuedeck-probe"}
-        return self._version(self._client.get(_Page, path, query).metadata.resource_version)
+        try:
+            return self._version(self._client.get(_Page, path, query).metadata.resource_version)
+        except Forbidden:
+            return self._newest_version()  # If that is refused too, its message makes more sense.
 
-    def _can_resume(self, cursor: Cursor, now: datetime, target: int) -> bool:
-        if cursor.api_version != self._api_version or now - cursor.listed_at > RELIST_AFTER:
-            return False
-        if target >= cursor.resource_version:
-            return True
+    def _newest_version(self) -> int:
+        page = self._client.get(_Page, self._path, {"limit": 1})
+        return self._version(page.metadata.resource_version)
+
+    def _resume(self, reached: int, target: int) -> tuple[Changes[T], int] | None:
+        """None if only a list can bring us up to date."""
         # Either the cache lags, or the cluster was restored and a watch would stay silent for ever.
-        newest = self._client.get(_Page, self._path, {"limit": 1}).metadata.resource_version
-        return self._version(newest) >= cursor.resource_version
-
-    def _list(self, not_older_than: int | None) -> tuple[Changes[T], int]:
-        query: Query = {"limit": PAGE_SIZE}
-        if not_older_than:  # Lets the server answer from its cache, three times as fast.
-            query |= {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
-        changes = Changes[T](complete=True)
-        while True:
-            page = self._client.get(_Page, self._path, query)
-            changes.present.extend(map(self._parse, page.items or ()))
-            if not page.metadata.token:
-                return changes, self._version(page.metadata.resource_version)
-            query = {"limit": PAGE_SIZE, "continue": page.metadata.token}
-
-    def _catch_up(self, reached: int, target: int) -> tuple[Changes[T], int] | None:
-        """None if a watch brings us no nearer to the target."""
+        if target < reached and self._newest_version() < reached:
+            return None
         latest: dict[str, tuple[bool, T]] = {}
         while reached < target:
-            start, reached = reached, self._watch(reached, target, latest)
+            try:
+                start, reached = reached, self._watch(reached, target, latest)
+            except Expired:
+                return None
             if reached <= start:
                 return None
         changes = Changes[T]()
         for is_gone, record in latest.values():
             (changes.gone if is_gone else changes.present).append(record)
         return changes, reached
+
+    def _list(self, not_older_than: int | None) -> tuple[list[T], int]:
+        query: Query = {"limit": PAGE_SIZE}
+        if not_older_than:  # Lets the server answer from its cache, three times as fast.
+            query |= {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
+        present: list[T] = []
+        while True:
+            page = self._client.get(_Page, self._path, query)
+            present.extend(map(self._parse, page.items or ()))
+            if not page.metadata.token:
+                return present, self._version(page.metadata.resource_version)
+            query = {"limit": PAGE_SIZE, "continue": page.metadata.token}
 
     def _watch(self, reached: int, target: int, latest: dict[str, tuple[bool, T]]) -> int:
         query: Query = {

@@ -104,7 +104,9 @@ class UserCommand(DatabaseCommand):
         except ValidationError as error:
             raise CommandError(f"{name!r}: {' '.join(error.messages)}") from error
         user, is_new = get_or_create_user(name)
-        if role or is_new or options["cluster"]:
+        if options["cluster"] and not (role or is_new):
+            raise CommandError(f"Say which --role {name} gets on {options['cluster']}.")
+        if role or is_new:
             set_role(user, role or Role.VIEWER, options["cluster"], namespaces)
         self.note(f"{name} is {'; '.join(map(str, user.grants.all())) or 'without a role'}.")
         return user

@@ -61,12 +61,21 @@ class Cluster(models.Model):
             each for each in scheduler.sources if not self.kind_state(scheduler, each.kind).was_read
         ]
 
-    def has_read(self, table: Table) -> bool:
-        """Whether what a table lacks does not exist, or was merely never read."""
-        unread = [
-            each for name in self.schedulers for each in self.unread_sources(SCHEDULERS[name])
-        ]
-        return bool(self.schedulers) and all(each.table != table for each in unread)
+    @property
+    def knows_workloads(self) -> bool:
+        """Whether one that is not stored does not exist, or was merely never read."""
+        return self._has_read_namespaced(Table.WORKLOADS)
+
+    @property
+    def knows_local_queues(self) -> bool:
+        return self._has_read_namespaced(Table.QUEUES)
+
+    def _has_read_namespaced(self, table: Table) -> bool:
+        return bool(self.schedulers) and not any(
+            source.table == table and source.kind.namespaced
+            for name in self.schedulers
+            for source in self.unread_sources(SCHEDULERS[name])
+        )
 
     def connect(self, budget: float) -> Client:
         return Client(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from django.db.models import F, Q, QuerySet, Window
+from django.db.models import Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 
 from dashboard.domain.hierarchy import Hierarchy
@@ -14,6 +14,7 @@ from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.models import Cluster, Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.quotas import attach_quotas
+from dashboard.queries.work import BY_PRIORITY_THEN_AGE
 
 ROW_BUDGET = 60  # Rows open by themselves only while the tree stays this short.
 MOST_CHILDREN = 50
@@ -195,7 +196,7 @@ def _first_workloads(
     rank = Window(
         RowNumber(),
         partition_by=("namespace", "local_queue", "state"),
-        order_by=(F("priority").desc(), "created_at", "uid"),
+        order_by=BY_PRIORITY_THEN_AGE,
     )
     first = (
         workloads.filter(

@@ -90,7 +90,11 @@ class _QueueFilters(_ObjectFilters):
 
 class CohortFilters(_QueueFilters):
     parent = filters.CharFilter()
+    implicit = filters.BooleanFilter(method="is_implicit")
     ordering = Ordering(*_QUEUE_ORDER, "parent", **_SCOPE)
+
+    def is_implicit(self, cohorts: Rows, _: str, value: bool) -> Rows:
+        return cohorts.filter(kind="") if value else cohorts.exclude(kind="")
 
 
 class ClusterQueueFilters(_QueueFilters):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from dashboard.models import Cluster, Queue, Snapshot
 Measure = Callable[[Queue, Figures], Values | None]
 
 _MOST_POINTS = 1500
-_MOST_SNAPSHOTS = 20_000
+_MOST_SNAPSHOTS = 6000
 
 
 class Span(NamedTuple):
@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
 class Point(NamedTuple):
     at: datetime
-    values: Values | None  # None: nothing existed.
+    values: Values | None  # None: nothing existed, or it is not known.
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,10 @@ def series(
     ]
     observed = _observed(cluster, window)
     return [
-        Series(_runs(list(_totals(moments, by_pk, measure)), observed), is_sampled)
+        Series(
+            _runs(list(_totals(moments, by_pk, measure)), observed, timedelta(seconds=step)),
+            is_sampled,
+        )
         for measure in measures
     ]
 
@@ -129,17 +132,20 @@ def _observed(cluster: Cluster, window: Span) -> list[Span]:
     return [span for span in [*spans, Span(start, end)] if span.start <= span.end]
 
 
-def _runs(changes: list[Point], observed: list[Span]) -> list[list[Point]]:
+def _runs(changes: list[Point], observed: list[Span], step: timedelta) -> list[list[Point]]:
+    """Within `step` before each change, others may have been thinned away."""
     runs = []
-    values, position = None, 0
+    position = 0
     for start, end in observed:
-        run = [Point(start, values)]
+        while position < len(changes) and changes[position].at <= start:
+            position += 1
+        is_known = position and all(
+            start <= at - step for at, _ in changes[position : position + 1]
+        )
+        run = [Point(start, changes[position - 1].values if is_known else None)]
         while position < len(changes) and changes[position].at <= end:
-            at, new = changes[position]
-            if at <= start:
-                run[0] = Point(start, new)
-            elif new != values:
-                run.append(Point(at, new))
-            values, position = new, position + 1
-        runs.append(run if run[-1].at == end else [*run, Point(end, values)])
+            if changes[position].values != run[-1].values:
+                run.append(changes[position])
+            position += 1
+        runs.append(run if run[-1].at == end else [*run, Point(end, run[-1].values)])
     return runs

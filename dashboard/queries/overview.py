@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from django.db.models import Count, Q
 
 from dashboard.domain.figures import Counts
-from dashboard.domain.queues import Level, QueueState
+from dashboard.domain.queues import QueueState
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Cluster, Queue, UnreadableObject
 from dashboard.queries.access import Access
 from dashboard.queries.filters import NO_QUEUE
-from dashboard.schedulers.protocol import Table
 
-MOST_LISTED = 6
-_WORST_FIRST: list[str] = [QueueState.BROKEN, QueueState.TERMINATING, QueueState.PAUSED]
+MOST_LISTED = 8
+_WORST_FIRST = [
+    *(QueueState.BROKEN, QueueState.TERMINATING, QueueState.PAUSED),
+    *(QueueState.CLOSING, QueueState.CLOSED, QueueState.UNKNOWN),
+]
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Attention:
 
 def totals(access: Access, cluster: Cluster) -> Counts:
     """Of the workloads that the user sees."""
-    if not cluster.has_read(Table.WORKLOADS):
+    if not cluster.knows_workloads:
         return Counts()
     workloads = access.workloads().filter(cluster=cluster, state__in=COUNTED_STATES)
     found = dict(workloads.values_list("state").annotate(size=Count("*")))
@@ -39,13 +41,10 @@ def totals(access: Access, cluster: Cluster) -> Counts:
 
 def attention(access: Access, cluster: Cluster) -> Attention:
     troubled = access.queues().filter(cluster=cluster).exclude(state=QueueState.OPEN)
-    places = list(troubled.values_list("pk", "level", "name", "parent", "state", "stop_policy"))
-    # A local queue that only shares its cluster queue's trouble adds nothing.
-    above = {name for _, level, name, *_ in places if level == Level.CLUSTER_QUEUE}
     own_trouble = sorted(
-        (_WORST_FIRST.index(state) if state in _WORST_FIRST else len(_WORST_FIRST), name, pk)
-        for pk, level, name, parent, state, stop_policy in places
-        if level != Level.LOCAL_QUEUE or parent not in above or stop_policy not in ("", "None")
+        (_WORST_FIRST.index(figures.state), name, pk)
+        for pk, name, figures in troubled.values_list("pk", "name", "figures")
+        if not figures.is_inherited
     )
     first = [pk for *_, pk in own_trouble[:MOST_LISTED]]
     queues = troubled.in_bulk(first)
@@ -58,7 +57,7 @@ def attention(access: Access, cluster: Cluster) -> Attention:
     return Attention(
         queues=[queues[pk] for pk in first],
         more_queues=len(own_trouble) - len(first),
-        workloads_with_no_queue=lost.count() if cluster.has_read(Table.QUEUES) else 0,
+        workloads_with_no_queue=lost.count() if cluster.knows_local_queues else 0,
         unreadable=list(unreadable[:MOST_LISTED]) if unreadable_count else [],
         more_unreadable=max(0, unreadable_count - MOST_LISTED),
     )

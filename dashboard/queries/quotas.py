@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from dashboard.domain.figures import QuotaRow, Usage
 from dashboard.domain.quantity import ZERO, Values, add_values
@@ -34,11 +34,17 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
             queue.quotas = rows[queue.key]
 
 
+def quota_holders(access: Access, queues: QuerySet[Queue]) -> QuerySet[Queue]:
+    """Whose quotas add up to a flavor's. A cohort's own is no member's: other teams use it too."""
+    whole = [cluster for cluster in access.visible_clusters if access.sees_all(cluster)]
+    return queues.filter(Q(level=Level.CLUSTER_QUEUE) | Q(level=Level.COHORT, cluster__in=whole))
+
+
 def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
     """Sets `used_by`: the visible cohorts and cluster queues that list or hold a flavor."""
     users: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
-    in_scope = Q(cluster__in={flavor.cluster_id for flavor in flavors}, level__in=_SHARED_LEVELS)
-    for queue in access.queues().filter(in_scope).order_by("name"):
+    in_scope = Q(cluster__in={flavor.cluster_id for flavor in flavors})
+    for queue in quota_holders(access, access.queues()).filter(in_scope).order_by("name"):
         for name in {
             usage.flavor
             for usage in queue.figures.usage

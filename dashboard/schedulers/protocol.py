@@ -63,6 +63,7 @@ class Scheduler(Protocol):
     # Words for each label of `Progress.detail`, and for each eviction reason.
     detail_words: Mapping[str, str]
     eviction_words: Mapping[str, str]
+    why_counts_differ: str  # Between its own status and its workloads.
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         """Takes any version of the kind. Raises ValueError for an object that makes no sense."""

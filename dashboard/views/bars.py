@@ -19,6 +19,7 @@ class Bar:
     parts: list[tuple[str, str]]  # Each a style and a width in percent.
     tick: str | None
     text: str
+    elsewhere: list[str]  # What it holds of the same resource on other flavors.
     notes: list[tuple[str, str]]  # Each a style and words: colour is never the only signal.
 
 
@@ -38,19 +39,29 @@ def chosen_row(rows: Sequence[QuotaRow], chosen: str) -> QuotaRow | None:
     return max(rows, key=_tightness, default=None)
 
 
-def _tightness(row: QuotaRow) -> tuple[bool, bool, Decimal, Decimal]:
+def _tightness(row: QuotaRow) -> tuple[bool, bool, bool, Decimal, Decimal]:
     allocated, nominal = row.allocated or ZERO, row.nominal or ZERO
     free = max(ZERO, nominal - allocated) if row.available is None else row.available
     taken = allocated + (row.lent or ZERO)
     holds_up_work = bool(taken or nominal) and (row.demand or ZERO) > free
     full = taken / (taken + free) if taken else ZERO
-    return holds_up_work, bool(taken or nominal), full, allocated / nominal if nominal else ZERO
+    return (
+        holds_up_work,
+        bool(allocated),
+        bool(allocated or nominal),
+        full,
+        allocated / nominal if nominal else ZERO,
+    )
 
 
-def bar_of(row: QuotaRow, scale: Decimal | None = None) -> Bar:
+def bar_of(row: QuotaRow, scale: Decimal | None = None, others: Sequence[QuotaRow] = ()) -> Bar:
     """A local queue has no nominal, and takes the `scale` of its cluster queue's bar."""
     allocated, borrowed, lent = row.allocated or ZERO, row.borrowed or ZERO, row.lent or ZERO
-    over = ZERO if row.nominal is None else max(ZERO, allocated - borrowed - row.nominal)
+    over = (
+        ZERO
+        if row.nominal is None or row.borrowed is None
+        else max(ZERO, allocated - borrowed - row.nominal)
+    )
     scale = max(scale or ZERO, (row.nominal or ZERO) / _NOMINAL_AT, allocated + lent) or Decimal(1)
     parts = {"own": allocated - borrowed - over, "borrowed": borrowed, "over": over, "lent": lent}
     words = {"borrowed": "borrowed", "over": "over quota", "lent": "lent"}
@@ -60,6 +71,11 @@ def bar_of(row: QuotaRow, scale: Decimal | None = None) -> Bar:
         parts=[(style, f"{100 * amount / scale:.1f}") for style, amount in parts.items() if amount],
         tick=f"{100 * row.nominal / scale:.1f}" if row.nominal else None,
         text=_text(row),
+        elsewhere=[
+            f"{_short(each.resource, each.allocated)} on {each.flavor}"
+            for each in others
+            if each.allocated and each.resource == row.resource and each is not row
+        ],
         notes=[
             (style, f"{_short(row.resource, parts[style])} {word}")
             for style, word in words.items()

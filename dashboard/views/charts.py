@@ -16,7 +16,7 @@ from dashboard.models import Cluster, Flavor, Queue
 from dashboard.queries import history
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
-from dashboard.queries.quotas import own_share
+from dashboard.queries.quotas import own_share, quota_holders
 from dashboard.views.bars import chosen_row, slot_choices, slot_id
 from dashboard.views.frame import page
 from dashboard.views.plots import Line, plot
@@ -90,8 +90,8 @@ def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         usage = _usage(figures, chosen)
         return own_share(queue, usage) if usage and usage.flavor == flavor.name else None
 
-    queues = access.queues_ever().filter(
-        cluster=flavor.cluster_id, scheduler=flavor.scheduler, namespace=""
+    queues = quota_holders(access, access.queues_ever()).filter(
+        cluster=flavor.cluster_id, scheduler=flavor.scheduler
     )
     counts, quota = history.series(flavor.cluster, queues, window, [counts_if_user, share])
     lines = [(_ALLOCATED, quota, 0), (_BORROWED, quota, 1), (_NOMINAL, quota, 2)]

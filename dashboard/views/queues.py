@@ -1,25 +1,21 @@
 """The page of a cohort, cluster queue or local queue."""
 
-from typing import Any
-
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
 from dashboard.domain.figures import Counts
 from dashboard.domain.queues import Level
-from dashboard.domain.workloads import HOLDING_STATES, WorkloadState
+from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.quotas import attach_quotas
+from dashboard.queries.work import recent_actions, work_in
 from dashboard.views.bars import bar_of
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import page, render_page
 from dashboard.views.tree import tree_context, workloads_link
-
-_MOST_WORKLOADS = 8
-_MOST_ENTRIES = 5
 
 
 @page
@@ -27,10 +23,11 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
     queue = get_object_or_404(access.queues(), **lookup(parts))
     attach_quotas([queue])
     offered = queue.rules.actions(queue.record) if access.may_act(queue.cluster) else {}
+    above = ancestors(access, queue)
     flavor_urls = _flavor_urls(access, queue)
     context = {
         "queue": queue,
-        "ancestors": ancestors(access, queue),
+        "ancestors": above,
         "sees_all": access.sees_all(queue.cluster),
         "quota_lines": [(bar_of(row), flavor_urls.get(row.flavor)) for row in queue.quotas],
         "differences": _differences(queue),
@@ -41,29 +38,13 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
     if queue.level != Level.LOCAL_QUEUE:
         context |= tree_context(request, access, queue.cluster, queue)
     if queue.level != Level.COHORT:
-        context |= _work(access, queue)
+        links = {state: workloads_link(queue, state) for state in Counts._fields}
+        context |= {
+            **work_in(access, queue)._asdict(),
+            "links": links | {"holding": workloads_link(queue, *HOLDING_STATES)},
+            "audit": recent_actions(access, queue, above),
+        }
     return render_page(request, "queue.html", [queue.cluster], context)
-
-
-def _work(access: Access, queue: Queue) -> dict[str, Any]:
-    workloads = access.workloads().filter(cluster=queue.cluster_id, scheduler=queue.scheduler)
-    if queue.level == Level.LOCAL_QUEUE:
-        workloads = workloads.filter(namespace=queue.namespace, local_queue=queue.name)
-    else:
-        workloads = workloads.filter(cluster_queue=queue.name)
-    waiting = workloads.filter(state=WorkloadState.PENDING).order_by(
-        "-priority", "created_at", "uid"
-    )
-    holding = workloads.filter(state__in=HOLDING_STATES).order_by("-reserved_at", "uid")
-    return {
-        "waiting": list(waiting[:_MOST_WORKLOADS]),
-        "holding": list(holding[:_MOST_WORKLOADS]),
-        "links": {
-            "holding": workloads_link(queue, *HOLDING_STATES),
-            **{state: workloads_link(queue, state) for state in Counts._fields},
-        },
-        "audit": list(queue.audit.order_by("-pk")[:_MOST_ENTRIES]),
-    }
 
 
 def _differences(queue: Queue) -> list[tuple[str, int]]:

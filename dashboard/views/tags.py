@@ -1,5 +1,6 @@
 """Template tags and filters."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -7,7 +8,7 @@ from functools import cache
 
 from django import template
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
@@ -78,7 +79,7 @@ def amount(value: Decimal | None, resource: str) -> str:
 @register.filter
 def limit(value: Decimal | None, resource: str) -> str:
     if value is None:
-        return SafeString('<span class="zero">none</span>')
+        return SafeString('<span class="zero">no limit</span>')
     return amount(value, resource) if value else "0"
 
 
@@ -87,6 +88,12 @@ def amounts(values: Mapping[str, Decimal]) -> str:
     """The scarce things first: devices, then cpu and memory."""
     order = sorted(values, key=lambda name: (name in ("cpu", "memory", "pods"), name))
     return " · ".join(say_amount(name, values[name]) for name in order if values[name]) or "Nothing"
+
+
+@register.filter
+def with_code(message: str) -> SafeString:
+    """Our messages put commands in backticks."""
+    return SafeString(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
 
 
 @register.filter

@@ -12,6 +12,7 @@ from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Cluster, Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.cascade import Folding, MoreRow, QueueRow, WorkloadRow, cascade
+from dashboard.queries.work import workload_filter
 from dashboard.views.bars import Bar, bar_of, chosen_row, slot_choices, slot_id
 
 
@@ -58,16 +59,13 @@ def tree_context(
 
 
 def workloads_link(queue: Queue, *states: str) -> str:
-    if queue.level == Level.LOCAL_QUEUE:
-        where = {"namespace": queue.namespace, "local_queue": queue.name}
-    else:
-        where = {"cluster_queue": queue.name}
+    where = workload_filter(queue)
     return reverse("workloads", query={"cluster": queue.cluster.name, **where, "state": states})
 
 
 def _bar(queue: Queue, chosen: str, above: Bar | None) -> Bar | None:
     row = chosen_row(queue.quotas, slot_id(above.row) if above else chosen)
-    return bar_of(row, above.scale if above else None) if row else None
+    return bar_of(row, above.scale if above else None, queue.quotas) if row else None
 
 
 def _ids(query: QueryDict, name: str) -> frozenset[int]:

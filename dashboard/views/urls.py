@@ -10,6 +10,7 @@ urlpatterns = [
     path("workloads/", workloads.workload_list, name="workloads"),
     path(ROUTES["workload"], workloads.workload_page, name="workload"),
     path("jobs/<name:namespace>/<name:name>", workloads.job_page, name="job"),
+    path("jobs/<name:namespace>/<name:name>/", workloads.job_page),
     path("flavors/", flavors.flavor_list, name="flavors"),
     path(ROUTES["flavor"], flavors.flavor_page, name="flavor"),
     path(f"{ROUTES['flavor']}charts/", charts.flavor_charts, name="flavor-charts"),

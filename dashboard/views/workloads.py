@@ -16,7 +16,6 @@ from dashboard.queries.addresses import address, lookup
 from dashboard.queries.filters import WorkloadFilters
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.quotas import attach_quotas
-from dashboard.schedulers.protocol import Table
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import page, render_page
 
@@ -94,7 +93,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "local_queue": queues.get(Level.LOCAL_QUEUE),
         "cluster_queue": queues.get(Level.CLUSTER_QUEUE),
         "steps": _steps(workload),
-        "lacks_queue": Level.LOCAL_QUEUE not in queues and workload.cluster.has_read(Table.QUEUES),
+        "lacks_queue": Level.LOCAL_QUEUE not in queues and workload.cluster.knows_local_queues,
     }
     if queue := queues.get(Level.CLUSTER_QUEUE):
         attach_quotas([queue])
@@ -135,16 +134,20 @@ def _steps(workload: Workload) -> list[Step]:
 
 
 def _link(query: QueryDict, **changes: list[str]) -> str:
+    return "?" + _changed(query, **changes).urlencode()
+
+
+def _changed(query: QueryDict, **changes: list[str]) -> QueryDict:
     """Any change leads back to the first page."""
     changed = query.copy()
     for name, values in {**changes, "page": []}.items():
         changed.setlist(name, values)
-    return "?" + changed.urlencode()
+    return changed
 
 
 def _state_chips(query: QueryDict, workloads: QuerySet[Workload]) -> list[Chip]:
     chosen = set(query.getlist("state"))
-    others = WorkloadFilters(QueryDict(_link(query, state=[], ordering=[])[1:]), workloads).qs
+    others = WorkloadFilters(_changed(query, state=[], ordering=[]), workloads).qs
     sizes = dict(others.values_list("state").annotate(size=Count("*")))
     return [
         Chip(

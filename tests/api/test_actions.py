@@ -5,7 +5,7 @@ from django.test import Client
 
 from dashboard.models import AuditEntry
 from tests.support import builders as b
-from tests.support.dumps import load, queue, recording, rows
+from tests.support.dumps import load, recording, rows
 from tests.support.fake_cluster import hang, refuse, send
 
 CLUSTER_QUEUE = "/api/v1/cluster-queues/prod/kueue/research/"
@@ -55,7 +55,7 @@ def test_pause_and_resume_show_at_once_and_are_audited(fake, admin, url):
     assert ["dryRun=All" in each for each in fake.asked("PATCH")] == [True, False, True, False]
 
 
-def test_the_patch_is_the_recorded_one_with_the_objects_uid(fake, admin):
+def test_the_patch_is_the_recorded_one_and_the_real_one_names_the_version_read(fake, admin):
     bodies = []
 
     def note(handler, proceed):
@@ -63,10 +63,14 @@ def test_the_patch_is_the_recorded_one_with_the_objects_uid(fake, admin):
         handler.send([{}])
 
     fake.faults["PATCH"] = note
-    act(admin, dry_run=True)
+    act(admin)
 
+    version = fake.store.get("ClusterQueue", "", "research")["metadata"]["resourceVersion"]
     (recorded,) = json.loads(recording("04-stop-cluster-queue/02-hold.truth.json"))["requests"]
-    assert bodies == [recorded["body"] | {"metadata": {"uid": queue("research").record.uid}}]
+    assert bodies == [
+        recorded["body"],
+        recorded["body"] | {"metadata": {"resourceVersion": version}},
+    ]
     assert fake.asked(f"PATCH {recorded['path']}?")
 
 
@@ -161,6 +165,35 @@ def test_a_setting_that_changed_since_the_dry_run_gives_409_but_a_new_status_doe
     assert (act(admin, expected=expected).status_code, policy(fake)) == (200, "Hold")
 
 
+@pytest.mark.parametrize(
+    ("meanwhile", "status", "result"),
+    [
+        ({"stop": "HoldAndDrain"}, 409, "HoldAndDrain"),
+        ({"status": {"pendingWorkloads": 9}}, 200, "Hold"),
+    ],
+)
+def test_a_write_between_our_read_and_our_patch_is_never_overwritten(
+    fake, admin, meanwhile, status, result
+):
+    def write_first(handler, proceed):
+        fake.put(b.cluster_queue("research", **meanwhile))
+        proceed()
+
+    fake.faults["PATCH"] = only_when_real(write_first)
+
+    assert (act(admin).status_code, policy(fake)) == (status, result)
+
+
+@pytest.mark.parametrize(
+    "body", ['{"action": "pause", "\\ud800": 1}', "[" * 5000, "[]", "null"], ids=range(4)
+)
+def test_an_odd_body_gives_400(fake, admin, body):
+    assert (
+        admin.post(f"{CLUSTER_QUEUE}actions/", body, content_type="application/json").status_code
+        == 400
+    )
+
+
 def test_a_queue_that_was_made_again_is_not_touched(fake, admin):
     again = b.cluster_queue("research")
     again["metadata"]["uid"] = "new"
@@ -181,6 +214,10 @@ def test_a_queue_that_was_made_again_is_not_touched(fake, admin):
             id="webhook down",
         ),
         pytest.param(hang, 502, "failed", "did not answer", id="no answer to the dry run"),
+        pytest.param(
+            only_when_real(refuse(500)), 502, "unknown", "may or may not", id="etcd timed out"
+        ),
+        pytest.param(only_when_real(refuse(409)), 409, "failed", "each time", id="always outdated"),
         pytest.param(only_when_real(hang), 502, "unknown", "may or may not", id="no answer"),
         pytest.param(
             only_when_real(send({})), 409, "failed", "put it back", id="accepted but undone"

@@ -105,6 +105,7 @@ def test_a_flavor_names_the_cluster_queues_that_use_it(viewer, two_teams):
         ("local-queues", {"cluster_queue": "research", "admitted": 0}, ["secret-guest"]),
         ("cohorts", {"parent": "root"}, ["secret-cohort"]),
         ("cohorts", {"cluster": "other"}, []),
+        ("cohorts", {"implicit": "true"}, []),
     ],
 )
 def test_lists_filter_search_and_sort(viewer, two_teams, path, query, found):
@@ -113,7 +114,15 @@ def test_lists_filter_search_and_sort(viewer, two_teams, path, query, found):
 
 @pytest.mark.parametrize(
     "query",
-    ["state=sleeping", "priority=high", "ordering=colour", "page_size=0", "page=x", "search=%00"],
+    [
+        "state=sleeping",
+        "priority=high",
+        "ordering=colour",
+        "page_size=0",
+        "page=x",
+        "search=%00",
+        "stat=pending",
+    ],
 )
 def test_a_bad_parameter_is_named(viewer, query):
     answer = viewer.get(f"/api/v1/workloads/?{query}")

@@ -101,6 +101,38 @@ def test_a_load_that_cannot_be_meant_is_refused(save, two_teams, objects, flags,
     assert workload("running").state == "admitted"
 
 
+def test_dumps_of_two_moments_are_not_merged(save):
+    with pytest.raises(CommandError, match="new has the ClusterQueue 'cq' again, in another state"):
+        run(save("old", [b.cluster_queue("cq")]), save("new", [b.cluster_queue("cq", stop="Hold")]))
+
+
+def test_it_points_out_what_may_not_be_meant(save, capsys):
+    run(
+        save("a", [b.cluster_queue("cq"), b.workload("w") | {"kind": "workload"}]),
+        "--at",
+        "2999-01-01",
+    )
+
+    notes = capsys.readouterr().err
+    for words in (
+        "Ignored 1 of the kind 'workload'",
+        "no localqueues or workloads",
+        "still to come",
+    ):
+        assert words in notes
+
+
+def test_forget_removes_one_cluster_and_its_audit_only_when_told(two_teams):
+    queue("research").audit.create(who="x", what="pause", why="y")
+    load(b.workload("kept"), cluster="other")
+    with pytest.raises(CommandError, match="--with-audit"):
+        call_command("forget", "prod")
+
+    call_command("forget", "prod", "--with-audit")
+
+    assert (Workload.objects.get().job_name, Snapshot.objects.count()) == ("kept", 0)
+
+
 def test_a_polled_cluster_takes_no_dump(save, fake):
     fake.poll()
 

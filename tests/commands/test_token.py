@@ -42,3 +42,10 @@ def test_a_bad_request_makes_no_user(words):
         call_command("token", *words.split())
 
     assert not User.objects.exists()
+
+
+def test_naming_a_cluster_alone_promotes_nobody():
+    call_command("token", "ci", "--namespace", "ours")
+
+    with pytest.raises(CommandError, match="which --role"):
+        call_command("token", "ci", "--cluster", "prod")

@@ -46,7 +46,7 @@ def test_a_paused_queue_admits_nothing_until_it_is_resumed(controller, stopped):
 
 
 def test_the_demo_refuses_a_database_with_a_real_cluster(db):
-    Cluster.objects.create(name="prod", context="prod")
+    Cluster.objects.create(name="demo", context="demo")
 
     with pytest.raises(NotConfigured, match="holds a real cluster"), simulated_cluster():
         pass

@@ -67,7 +67,7 @@ def test_a_flavor_adds_up_the_queues_that_the_user_sees(viewer, member):
         figure = charts(client, "/flavors/prod/kueue/default/charts/")["quota"]
         return [line(figure, name)[0][1] for name in ("Allocated", "Borrowed", "Nominal")]
 
-    assert (last(viewer), last(member)) == ([6, 3, 16], [5, 3, 12])
+    assert (last(viewer), last(member)) == ([6, 3, 16], [5, 3, 2])
 
 
 def test_an_unlimited_quota_does_not_flatten_the_chart(viewer):
@@ -89,3 +89,13 @@ def test_a_long_series_is_thinned_to_real_points_and_says_so(viewer, monkeypatch
     assert 15 < len(points) < 30
     assert all(value == at + 1 for at, value in points)
     assert "Thinned" in answer["note"]
+
+
+def test_a_thinned_series_does_not_carry_an_old_value_over_an_outage(viewer, monkeypatch):
+    monkeypatch.setattr(history, "_MOST_POINTS", 24)
+    for at in [*range(26), 40, 41, 42]:
+        load(*state(at + 1), at=minute(at))
+
+    points = line(charts(viewer)["quota"], "Allocated")
+
+    assert {value for at, value in points if at >= 40} == {None, 43}

@@ -155,6 +155,17 @@ class TestCascade:
             assert phrase in words
         assert "%" not in words
 
+    def test_a_bar_mentions_what_is_held_on_another_flavor(self, admin):
+        load(
+            b.cluster_queue("cq", b.quota(2, flavor="small"), b.quota(9, flavor="large")),
+            *(
+                b.workload(name, requests={"cpu": "2"}, admitted_in="cq", on=name)
+                for name in ("small", "large")
+            ),
+        )
+
+        assert "2 of 2 cores small + 2 on large" in text(admin.get("/"))
+
     def test_what_needs_attention_stands_above_it(self, admin):
         load(
             b.cluster_queue("held", stop="Hold"),
@@ -254,6 +265,13 @@ class TestConfirmation:
 
         assert "Paused." in words
         assert "Pause by the-admin: upgrade" in words
+
+    def test_a_member_reads_why_on_their_own_queues_page(self, admin, member):
+        admin.post(self.URL, {"action": "pause", "reason": "upgrade"})
+
+        words = text(member.get("/local-queues/prod/kueue/ours/main/"))
+
+        assert "Pause of the cluster queue by the-admin: upgrade" in words
 
     def test_a_conflict_keeps_the_typed_reason(self, admin):
         answer = admin.post(self.URL, {"action": "pause", "reason": "my words", "expected": "old"})

@@ -45,9 +45,26 @@ class Command(DatabaseCommand):
 
     def run(self, **options: Any) -> None:
         kinds = None if options["kinds"] is None else options["kinds"].split(",")
-        readings = read_dumps(options["files"], kinds)
-        cluster = store_dump(options["cluster"], readings, options["at"] or timezone.now())
+        files = [Path("/dev/stdin") if str(each) == "-" else each for each in options["files"]]
+        readings, ignored = read_dumps(files, kinds)
+        at = options["at"] or timezone.now()
+        cluster = store_dump(options["cluster"], readings, at)
         self.stdout.write(f"Loaded into {cluster}:")
         for reading in readings:
             self.stdout.write(f"{len(reading.changes.present):>8} {reading.source.kind.plural}")
+        for kind, count in ignored.items():
+            self.note(f"Ignored {count} of the kind {kind!r}.")
+        lacking = [
+            each.source.kind.plural
+            for each in readings
+            if each.source.required and not each.changes.present
+        ]
+        if lacking and kinds is None:
+            self.note(
+                f"It now has no {' or '.join(lacking)}. If they were only not dumped, use --kinds."
+            )
+        if at > timezone.now():
+            self.note(
+                "That time is still to come. Earlier ones are refused until `queuedeck forget`."
+            )
         self.note_unreadable(cluster)

@@ -38,6 +38,10 @@ class Kueue:
     sources = tuple(_PARSERS)
     detail_words: Mapping[str, str] = workloads.DETAIL_WORDS
     eviction_words: Mapping[str, str] = workloads.EVICTION_WORDS
+    why_counts_differ = (
+        "That status can go stale, and leaves out work that is gated, backing off "
+        "or in a paused local queue."
+    )
 
     assess = staticmethod(figures.assess)
     quota_rows = staticmethod(headroom.quota_rows)

@@ -52,6 +52,7 @@ class _Assessment:
             parent=queue.parent,
             state=status.state,
             state_reason=status.reason,
+            is_inherited=status.is_inherited,
             unconfirmed=status.unconfirmed,
             counts=Counts(
                 load.counts[WorkloadState.PENDING] if knows_pending else None,

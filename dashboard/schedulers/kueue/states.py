@@ -19,6 +19,7 @@ class Status(NamedTuple):
     state: QueueState
     reason: str = ""
     unconfirmed: bool = False
+    is_inherited: bool = False
 
 
 def queue_states(inventory: Inventory, hierarchy: Hierarchy) -> dict[QueueKey, Status]:
@@ -54,9 +55,10 @@ def _reported(queue: QueueRecord) -> Status:
 
 def _inherited(queue: QueueRecord, parent: Status) -> Status:
     if parent.state in (QueueState.OPEN, QueueState.UNKNOWN):
-        return _reported(queue)
+        own = _reported(queue)
+        return own._replace(is_inherited=own.state == parent.state != QueueState.OPEN)
     state = QueueState.PAUSED if parent.state == QueueState.PAUSED else QueueState.BROKEN
-    return Status(state, f"Its cluster queue {queue.parent} is {parent.state}.")
+    return Status(state, f"Its cluster queue {queue.parent} is {parent.state}.", is_inherited=True)
 
 
 def _orphaned(queue: QueueRecord, inventory: Inventory) -> Status:

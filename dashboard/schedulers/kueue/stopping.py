@@ -29,12 +29,15 @@ def plan(action: str, queue: QueueRecord) -> Change:
 
 def _effects(action: str, queue: QueueRecord) -> tuple[str, ...]:
     if action == "resume":
-        return ("Waiting workloads are admitted again, in their old order, as quota allows.",)
-    effects = (
+        above = " and its cluster queue" if queue.level == Level.LOCAL_QUEUE else ""
+        return (f"Waiting workloads start in their old order, where quota{above} will let them.",)
+    effects: tuple[str, ...] = (
         "Admitted workloads keep running. Nothing is evicted.",
         "New jobs are accepted, and wait.",
         "Workloads that hold quota but are not yet admitted lose that quota.",
     )
+    if queue.stop_policy == "HoldAndDrain":
+        effects += ("The drain ends, but workloads that it has evicted go on waiting.",)
     if queue.level == Level.CLUSTER_QUEUE and queue.parent:
         return (
             *effects,

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 from msgspec import Meta, Raw, json
@@ -40,6 +40,7 @@ DETAIL_WORDS = {
     "waiting-for-pods": "Waiting for pods",
     "waiting-for-checks": "Waiting for admission checks",
     "deactivated": "Deactivated",
+    "on-hold": "On hold; not queued",
     "preempted": "Preempted; waits again",
     "evicted": "Evicted; waits again",
 }
@@ -151,12 +152,12 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
         raise ValueError("it has no uid or no namespace")
     conditions = {condition.type: condition for condition in status.conditions}
     true = {name: condition for name, condition in conditions.items() if condition.holds}
-    state = _state(spec, true)
+    state = _state(spec, conditions, true)
     had_quota = state in (*HOLDING_STATES, WorkloadState.FINISHED)
     admission = status.admission if had_quota else None
 
     def since(name: str) -> datetime | None:
-        return true[name].last_transition_time if name in true else None
+        return _in_utc(true[name].last_transition_time) if name in true else None
 
     job_kind, job_name = _job(metadata)
     return WorkloadRecord(
@@ -170,7 +171,7 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
         state=state,
         priority=spec.priority or 0,
         priority_class=spec.priority_class_ref.name or spec.priority_class_name,
-        created_at=metadata.creation_timestamp,
+        created_at=_in_utc(metadata.creation_timestamp),
         reserved_at=since("QuotaReserved"),
         admitted_at=since("Admitted"),
         finished_at=since("Finished"),
@@ -179,7 +180,13 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
     )
 
 
-def _state(spec: _Spec, true: dict[str, Condition]) -> WorkloadState:
+def _in_utc(time: datetime | None) -> datetime | None:
+    return time.astimezone(UTC) if time else None
+
+
+def _state(
+    spec: _Spec, conditions: dict[str, Condition], true: dict[str, Condition]
+) -> WorkloadState:
     # A finished workload stays Admitted, and a deactivated one holds its quota until it stops.
     if "Finished" in true:
         return WorkloadState.FINISHED
@@ -187,7 +194,9 @@ def _state(spec: _Spec, true: dict[str, Condition]) -> WorkloadState:
         return WorkloadState.ADMITTED
     if "QuotaReserved" in true:
         return WorkloadState.RESERVED
-    return WorkloadState.INACTIVE if spec.active is False else WorkloadState.PENDING
+    # Kueue does not queue what is on hold, such as a StatefulSet that is scaled to zero.
+    on_hold = "QuotaReserved" in conditions and conditions["QuotaReserved"].reason == "OnHold"
+    return WorkloadState.INACTIVE if spec.active is False or on_hold else WorkloadState.PENDING
 
 
 def _job(metadata: _Metadata) -> tuple[str, str]:
@@ -284,7 +293,7 @@ def _detail(
         case WorkloadState.FINISHED:
             return _ENDINGS.get(true["Finished"].reason, "ended")
         case WorkloadState.INACTIVE:
-            return "deactivated"
+            return "deactivated" if spec.active is False else "on-hold"
         case WorkloadState.PENDING if "Evicted" in true:
             return "preempted" if true["Evicted"].reason == "Preempted" else "evicted"
         case WorkloadState.PENDING:

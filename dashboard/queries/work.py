@@ -1,0 +1,38 @@
+"""The first few of a queue's workloads, and what was done to it."""
+
+from typing import NamedTuple
+
+from dashboard.domain.queues import Level
+from dashboard.domain.workloads import HOLDING_STATES, WorkloadState
+from dashboard.models import AuditEntry, Queue, Workload
+from dashboard.queries.access import Access
+
+BY_PRIORITY_THEN_AGE = ("-priority", "created_at", "uid")
+_MOST_WORKLOADS = 8
+_MOST_ENTRIES = 5
+
+
+class Work(NamedTuple):
+    waiting: list[Workload]
+    holding: list[Workload]
+
+
+def workload_filter(queue: Queue) -> dict[str, str]:
+    if queue.level == Level.LOCAL_QUEUE:
+        return {"namespace": queue.namespace, "local_queue": queue.name}
+    return {"cluster_queue": queue.name}
+
+
+def work_in(access: Access, queue: Queue) -> Work:
+    workloads = access.workloads().filter(
+        cluster=queue.cluster_id, scheduler=queue.scheduler, **workload_filter(queue)
+    )
+    waiting = workloads.filter(state=WorkloadState.PENDING).order_by(*BY_PRIORITY_THEN_AGE)
+    holding = workloads.filter(state__in=HOLDING_STATES).order_by("-reserved_at", "uid")
+    return Work(list(waiting[:_MOST_WORKLOADS]), list(holding[:_MOST_WORKLOADS]))
+
+
+def recent_actions(access: Access, queue: Queue, above: list[Queue]) -> list[AuditEntry]:
+    """On the queue, or on one above it: those stop its work too."""
+    entries = access.audit().filter(queue__in=[queue, *above])
+    return list(entries.order_by("-pk")[:_MOST_ENTRIES])
