@@ -69,7 +69,7 @@ class Access:
 
     def flavors(self) -> QuerySet[Flavor]:
         used = Q(pk__in=[])
-        for queue in Queue.objects.filter(pk__in=self._above_own_work):
+        for queue in Queue.objects.filter(pk__in=self._above_own_work, level=Level.CLUSTER_QUEUE):
             names = {usage.flavor for usage in queue.figures.usage}
             used |= Q(cluster=queue.cluster_id, scheduler=queue.scheduler, name__in=names)
         return self._rows(Flavor, used)

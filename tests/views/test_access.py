@@ -58,7 +58,7 @@ def test_a_member_sees_their_own_and_the_totals_above_it(member, two_teams):
         "cluster-queues": ["research"],
         "local-queues": ["main"],
         "workloads": ["job-running", "job-waiting"],
-        "flavors": ["default", "secret-flavor"],  # The cohort's totals name both.
+        "flavors": ["default"],
         "audit": [],
     }
     (research,) = rows(member, "cluster-queues")
@@ -74,6 +74,7 @@ def test_no_name_of_another_team_reaches_a_member(member, admin, two_teams):
     ]
     answers = [*crawl(member).values(), *map(member.get, urls)]
 
+    # The totals of their cohort name the flavor.
     assert {name for answer in answers for name in re.findall(r"secret[- ]\w+", answer.text)} == {
         "secret-flavor"
     }
@@ -89,7 +90,7 @@ def test_what_one_may_not_see_gives_404(admin, member, outsider, two_teams):
         below = [url + part for url in urls + pages for part in ("", "history/", "charts/")]
         return {client.get(url).status_code for url in below}
 
-    assert len(theirs) == 9
+    assert len(theirs) == 10
     assert codes(member, theirs) == codes(outsider, objects) == {404}
     assert member.get("/jobs/secret-space/secret-running").status_code == 404
     assert (outsider.get("/?cluster=prod").status_code, api_urls(outsider)) == (404, [])
