@@ -26,9 +26,8 @@ def polling(targets: Iterable[Target]) -> Iterator[None]:
     finally:
         stop.set()
         for thread in threads:
-            thread.join(
-                timeout=2
-            )  # A poll that is cut off commits nothing, and its lease runs out.
+            # A poll that is cut off commits nothing, and its lease runs out.
+            thread.join(timeout=2)
 
 
 def _keep_polling(target: Target, stop: Event) -> None:

@@ -11,9 +11,8 @@ import yaml
 
 from dashboard.kube.errors import DumpError
 
-MOST_BYTES = (
-    4 * 2**30
-)  # 50,000 workloads as kubectl's JSON take about 0.6 GiB; twice that in UTF-16.
+# 50,000 workloads as kubectl's JSON take about 0.6 GiB; twice that in UTF-16.
+MOST_BYTES = 4 * 2**30
 MOST_LEVELS = 100
 MOST_ALIASED_BYTES = 64 * 2**20
 
