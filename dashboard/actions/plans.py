@@ -78,4 +78,9 @@ def _obstacle(queue: Queue) -> ActionError | None:
             "Queuedeck only reads. To let it change queues, start it with "
             "`queuedeck serve --allow-actions`, or set QUEUEDECK_ALLOW_ACTIONS=true."
         )
+    if queue.cluster.context not in settings.SERVED_CONTEXTS:
+        return NotAllowed(
+            f"Queuedeck was not started for {queue.cluster}, so it only shows what is stored of it. "
+            "To change its queues, name its context in `--context` or QUEUEDECK_CONTEXTS."
+        )
     return None

@@ -140,7 +140,7 @@ class Client:
         try:
             yield
         except ApiException as error:  # The client raises this for TLS failures alone.
-            raise Unreachable(
+            raise NoAnswer(
                 f"No secure connection to {self.server} ({_one_line(error.reason)}). "
                 "Check the certificates in the kubeconfig."
             ) from error

@@ -55,6 +55,25 @@ def test_with_no_cluster_to_reach_it_serves_what_is_stored(tmp_path):
         assert "No cluster to poll" in site.log.read_text()
 
 
+def test_a_stored_cluster_that_was_not_named_at_start_up_is_not_changed(installed, cluster):
+    path = installed.folder / "kubeconfig"
+    config = json.loads(path.read_text())
+    config["contexts"].append(config["contexts"][0] | {"name": "staging"})
+    path.write_text(json.dumps(config))
+    installed.run("poll", "--context", "prod")
+
+    with installed.serving("--context", "staging", "--allow-actions") as site:
+        site.token = installed.run("token", "ci", "--role", "admin").stdout.strip()
+        until(lambda: site.rows("cluster-queues/?cluster=staging"))
+
+        def pause(name):
+            url = f"/api/v1/cluster-queues/{name}/kueue/research/actions/"
+            return site.request(url, action="pause", reason="x").status
+
+        assert (pause("prod"), cluster.asked("PATCH")) == (403, [])
+        assert pause("staging") == 200
+
+
 def test_poll_exits_non_zero_with_one_line_when_it_fails(installed, cluster):
     assert installed.run("poll").stdout == "prod: 7 cohorts and queues, 5 workloads.\n"
     cluster.faults["GET"] = refuse(401)

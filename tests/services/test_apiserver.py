@@ -81,6 +81,7 @@ def test_real_rbac_switches_off_one_kind_and_refuses_an_action(plane, settings, 
     }
     plane.call("POST", f"{rbac}/clusterrolebindings", {"metadata": {"name": "reader"}, **binding})
     settings.KUBECONFIG, settings.ALLOW_ACTIONS = str(plane.kubeconfig("reader")), True
+    settings.SERVED_CONTEXTS = ["real"]
 
     until(lambda: not polled("real").error)
 

@@ -54,6 +54,7 @@ class Command(DatabaseCommand):
                 self._say("Simulating a cluster, and its last week...")
                 stack.enter_context(simulated_cluster())
             chosen = self._targets(options["context"])
+            settings.SERVED_CONTEXTS[:] = [target.context for target in chosen]
             if not settings.REDIS_URL:
                 stack.enter_context(polling(chosen))
             server = create_server(
