@@ -80,7 +80,7 @@ def _obstacle(queue: Queue) -> ActionError | None:
         )
     if queue.cluster.context not in settings.SERVED_CONTEXTS:
         return NotAllowed(
-            f"Queuedeck was not started for {queue.cluster}, so it only shows what is stored of it. "
+            f"Queuedeck was not started for {queue.cluster}, so it only shows what is stored. "
             "To change its queues, name its context in `--context` or QUEUEDECK_CONTEXTS."
         )
     return None

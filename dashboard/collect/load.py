@@ -10,6 +10,7 @@ from django.db import transaction
 
 from dashboard.collect.commit import commit
 from dashboard.collect.readings import Parsed, Reading, parse_object
+from dashboard.domain.records import Unreadable
 from dashboard.kube.dumps import DumpedObject, read_dump
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import Kind
@@ -82,23 +83,29 @@ def _read_file(
     """Gives the kinds that it ignored."""
     ignored: Counter[str] = Counter()
     is_ours = False
+    broken_end = None
     for dumped in read_dump(path):
+        broken_end = None
         takers = [
             each
             for each in readings
             if (each.source.kind.group, each.source.kind.name) == (dumped.group, dumped.kind)
         ]
         for reading in takers:
-            _take(reading, dumped, seen)
+            record = _take(reading, dumped, seen)
             is_ours = True
+            if isinstance(record, Unreadable) and not dumped.is_closed:
+                broken_end = f"{dumped.kind} {record.name!r}: {record.message}"
         if not takers:
             ignored[dumped.kind[:60]] += 1
+    if broken_end:
+        raise DumpError(f"is cut short, or ends in an object that cannot be read ({broken_end})")
     if ignored and not is_ours:
         raise DumpError(f"has no {_TITLES} objects, only the kind {min(ignored)!r}")
     return ignored
 
 
-def _take(reading: Reading, dumped: DumpedObject, seen: dict[tuple[str, ...], Parsed]) -> None:
+def _take(reading: Reading, dumped: DumpedObject, seen: dict[tuple[str, ...], Parsed]) -> Parsed:
     kind = reading.source.kind
     if dumped.version not in kind.versions:
         raise DumpError(
@@ -114,6 +121,7 @@ def _take(reading: Reading, dumped: DumpedObject, seen: dict[tuple[str, ...], Pa
             f"has the {kind.name} {record.name!r} again, in another state. "
             "Load dumps of different moments one by one, each with its --at"
         )
+    return record
 
 
 def _kind(name: str, readings: Sequence[Reading]) -> Kind:

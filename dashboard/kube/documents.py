@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -17,7 +17,7 @@ MOST_LEVELS = 100
 MOST_ALIASED_BYTES = 64 * 2**20
 
 _TOO_DEEP = f"is nested more than {MOST_LEVELS} levels deep"
-_BETWEEN_JSON = re.compile(r"(?:\s|---)*+")
+_BETWEEN_JSON = re.compile(r"(?:\s|---|\ufeff)*+")
 _STARTS_AS_JSON = re.compile(r'\s*+(?:\[|\{\s*+["}])')
 _BYTES_PER_VALUE = 64
 _YAML_TAG = "tag:yaml.org,2002:"
@@ -25,12 +25,18 @@ _YAML_TAG = "tag:yaml.org,2002:"
 _TYPED_SCALARS = {_YAML_TAG + name for name in ("null", "bool", "int", "float")}
 
 
-def read_documents(path: Path) -> Iterator[Any]:
+class Document(NamedTuple):
+    content: Any
+    is_closed: bool  # JSON that is cut does not parse; YAML mostly does.
+
+
+def read_documents(path: Path) -> Iterator[Document]:
     text = _read_text(path)
+    is_json = bool(_STARTS_AS_JSON.match(text))
     try:
-        for document in (_json_documents if _STARTS_AS_JSON.match(text) else _yaml_documents)(text):
-            _check_depth(document)
-            yield document
+        for content in (_json_documents if is_json else _yaml_documents)(text):
+            _check_depth(content)
+            yield Document(content, is_json)
     except RecursionError as error:
         raise DumpError(_TOO_DEEP) from error
     except json.JSONDecodeError as error:

@@ -17,45 +17,46 @@ class DumpedObject(NamedTuple):
     version: str
     kind: str
     json: bytes
+    is_closed: bool  # The file itself shows that the object is whole.
 
 
 def read_dump(path: Path) -> Iterator[DumpedObject]:
     is_empty = True
-    for document in read_documents(path):
+    for document, is_closed in read_documents(path):
         if document is not None:
             is_empty = False
-            yield from _objects(document, {})
+            yield from _objects(document, {}, is_closed)
     if is_empty:
         raise DumpError("is empty")
 
 
-def _objects(document: Any, defaults: dict[str, Any]) -> Iterator[DumpedObject]:
+def _objects(document: Any, defaults: dict[str, Any], is_closed: bool) -> Iterator[DumpedObject]:
     match document:
         case list():
             for item in document:
-                yield from _objects(item, defaults)
+                yield from _objects(item, defaults, is_closed)
         case {"kind": str(kind), "items": list() | None as items} if kind.endswith("List"):
             # The items of a raw list of a built-in kind do not repeat it.
             inherited = {
                 "apiVersion": document.get("apiVersion"),
                 "kind": kind.removesuffix("List"),
             }
-            yield from _objects(items or [], inherited)
+            yield from _objects(items or [], inherited, is_closed or list(document)[-1] != "items")
         case {"apiVersion": _, "items": _}:
             # kubectl writes the kind last, so YAML that was cut is valid but lacks it.
             raise DumpError("is cut short: its list of items does not end in `kind: List`")
         case dict():
-            yield _object(defaults | document)
+            yield _object(defaults | document, is_closed)
         case _:
             raise DumpError(_FOREIGN)
 
 
-def _object(document: dict[str, Any]) -> DumpedObject:
+def _object(document: dict[str, Any], is_closed: bool) -> DumpedObject:
     match document:
         case {"apiVersion": str(api), "kind": str(kind), "metadata": {"name": str(name)}} if name:
             group, _, version = api.rpartition("/")
             try:
-                return DumpedObject(group, version, kind, msgspec.json.encode(document))
+                return DumpedObject(group, version, kind, msgspec.json.encode(document), is_closed)
             except UnicodeEncodeError as error:
                 raise DumpError(f"has broken Unicode in {kind} {name!r}") from error
     raise DumpError(f"is cut short or {_FOREIGN}: an object lacks its apiVersion, kind or name")

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import yaml
 from django.core.management import CommandError, call_command
 
 from dashboard.models import Cluster, Snapshot, Workload
@@ -61,19 +62,23 @@ def test_another_groups_kind_of_the_same_name_is_ignored(save):
 
 
 POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}
+DOCUMENTS = yaml.safe_dump_all(b.two_teams())
+KIND_FIRST = yaml.safe_dump({"kind": "List", "items": b.two_teams()}, sort_keys=False)
 
 
 @pytest.mark.parametrize(
     ("content", "words"),
     [
         (json.dumps(as_list(b.two_teams()))[:900], "bad is cut short"),
+        (DOCUMENTS[: DOCUMENTS.index("podSets")].rstrip(), "bad is cut short"),
+        (KIND_FIRST[: KIND_FIRST.index("podSets")].rstrip(), "bad is cut short"),
         ([POD], "bad has no Kueue objects, only the kind 'Pod'"),
         (
             [b.flavor() | {"apiVersion": "kueue.x-k8s.io/v9"}],
             "bad has a ResourceFlavor in version 'v9'",
         ),
     ],
-    ids=["truncated", "foreign", "unknown version"],
+    ids=["cut json", "cut documents", "cut list", "foreign", "unknown version"],
 )
 def test_one_bad_file_is_named_and_nothing_changes(save, admin, two_teams, content, words):
     before = comparable(admin, "prod"), Snapshot.objects.count()
@@ -99,6 +104,24 @@ def test_a_load_that_cannot_be_meant_is_refused(save, two_teams, objects, flags,
         run(save("a", objects), *flags)
 
     assert workload("running").state == "admitted"
+
+
+UNREADABLE = b.workload("odd", priority="high")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps([b.workload("fine"), UNREADABLE]),
+        yaml.safe_dump(as_list([b.workload("fine"), UNREADABLE])),
+        yaml.safe_dump_all([UNREADABLE, b.workload("fine")]),
+    ],
+    ids=["json", "a closed list", "not at the end"],
+)
+def test_an_unreadable_object_that_no_cut_explains_leaves_the_rest_standing(save, text):
+    run(save("a", text))
+
+    assert Workload.objects.get().job_name == "fine"
 
 
 def test_dumps_of_two_moments_are_not_merged(save):
