@@ -28,7 +28,7 @@ class ClusterSerializer(Serializer):
     cluster = CharField(source="name")
     name = CharField()
     schedulers = ListField(child=CharField())
-    polled_at = time(help_text="When all its figures were last current.")
+    polled_at = time(help_text="When its queues and workloads were last current.")
     error = OptionalText(help_text="What went wrong in the last poll, and what to do.")
     warnings = ListField(child=CharField())
     stale = BooleanField(source="is_stale")

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from dashboard.collect import snapshots
 from dashboard.collect.named import store_plain, store_queues, store_unreadable
 from dashboard.collect.readings import Reading, Scope
@@ -31,7 +33,7 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
     has_moves = False
     affects_all = look_again
     for reading in sorted(readings, key=lambda each: each.source.table == Table.WORKLOADS):
-        affects_all |= _advance(scope.cluster, reading)
+        affects_all |= _advance(scope, reading)
         if not reading.changes:
             continue
         store_unreadable(scope, reading)
@@ -55,18 +57,19 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
         snapshots.refresh_trees(scope, touched)
 
 
-def _advance(cluster: Cluster, reading: Reading) -> bool:
-    """Moves the kind's cursor. Tells whether the kind has now been read for the first time."""
+def _advance(scope: Scope, reading: Reading) -> bool:
+    """Moves the kind's cursor. Tells whether the kind has become readable, or ceased to be."""
+    earlier = _state(scope.cluster, reading)
     if reading.refusal:
-        return False
-    was_read = _was_read(cluster, reading)
-    state = KindState(was_read or reading.changes.complete, reading.cursor)
-    cluster.set_kind_state(reading.scheduler, reading.source.kind, state)
-    return reading.changes.complete and not was_read
+        state = replace(earlier, refused_since=earlier.refused_since or scope.at)
+    else:
+        state = KindState(earlier.was_read or reading.changes.complete, reading.cursor)
+    scope.cluster.set_kind_state(reading.scheduler, reading.source.kind, state)
+    return state.is_current != earlier.is_current
 
 
-def _was_read(cluster: Cluster, reading: Reading) -> bool:
-    return cluster.kind_state(reading.scheduler, reading.source.kind).was_read
+def _state(cluster: Cluster, reading: Reading) -> KindState:
+    return cluster.kind_state(reading.scheduler, reading.source.kind)
 
 
 def _record_health(
@@ -74,12 +77,13 @@ def _record_health(
 ) -> None:
     refused = [reading for reading in readings if reading.refusal]
     vital = [reading for reading in refused if reading.source.bears_on_figures]
-    cluster.error = _refusals(
-        vital, "Figures that need them are unknown, or as old as the last good poll."
-    )
+    states = [_state(cluster, reading) for reading in vital]
+    since = min((each.refused_since or at for each in states if each.was_read), default=None)
+    age = f"rest on what was read before {since:%Y-%m-%d %H:%M} UTC" if since else "are unknown"
+    cluster.error = _refusals(vital, f"Figures that need them {age}.")
     minor = _refusals([each for each in refused if each not in vital], "The rest is up to date.")
     cluster.warnings = [minor] if minor else []
-    if any(_was_read(cluster, reading) for reading in vital):
+    if any(each.source.required and _state(cluster, each).was_read for each in vital):
         cluster.is_interrupted = True
         return
     if (

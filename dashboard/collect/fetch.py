@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from threading import Thread
 from typing import TypeVar
@@ -12,15 +12,15 @@ from dashboard.kube.client import Client
 from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError
 from dashboard.kube.kinds import Changes, Kind
-from dashboard.kube.sync import RELIST_AFTER, KindReader
+from dashboard.kube.sync import KindReader
 from dashboard.models import Cluster
 from dashboard.schedulers import SCHEDULERS
-from dashboard.schedulers.protocol import Scheduler, Source, Table
+from dashboard.schedulers.protocol import Scheduler, Source
 
 T = TypeVar("T")
 
 # A kind may drop out of discovery during an upgrade, which must not read as its deletion.
-_UNSERVED_FOR_GOOD = 2 * RELIST_AFTER
+_UNSERVED_FOR_GOOD = timedelta(hours=1)
 
 
 def fetch(
@@ -30,9 +30,10 @@ def fetch(
 
     def read(scheduler: Scheduler, source: Source) -> Reading:
         kind = source.kind
-        cursor = cluster.kind_state(scheduler, kind).cursor
+        state = cluster.kind_state(scheduler, kind)
+        cursor = state.cursor
         if kind not in versions:
-            if cursor and now - cursor.listed_at < _UNSERVED_FOR_GOOD:
+            if cursor and now - (state.refused_since or now) < _UNSERVED_FOR_GOOD:
                 refusal = "The cluster no longer serves them. Check their CRD."
                 return Reading(scheduler, source, refusal=refusal)
             return Reading(scheduler, source, Changes(complete=True))  # As in an older release.
@@ -43,7 +44,7 @@ def fetch(
             refusal = f"Grant Queuedeck get, list and watch on them in all namespaces. {error}"
             return Reading(scheduler, source, refusal=refusal)
         except KubeError as error:
-            if source.table != Table.SUPPORT:
+            if source.bears_on_figures:
                 raise
             return Reading(scheduler, source, refusal=str(error))
 

@@ -85,13 +85,15 @@ def poll(
 def _poll(
     cluster: Cluster, lease: leases.Lease, at_least: Mapping[Kind, int], budget: float
 ) -> None:
+    at = timezone.now()  # What is read from here on is at least this recent.
+    if cluster.polled_at:  # Workers' clocks differ, and history must run forwards.
+        at = max(at, cluster.polled_at + timedelta.resolution)
     with cluster.connect(budget) as client:
-        fetching = in_thread(partial(fetch, client, cluster, timezone.now(), at_least))
+        fetching = in_thread(partial(fetch, client, cluster, at, at_least))
         while not wait_for([fetching], leases.RENEW_SECONDS).done:
             lease.renew()
         readings = fetching.result()
     with transaction.atomic():
         lease.renew()
         cluster.lease_holder, cluster.lease_ends_at = "", None
-        # Workers' clocks differ, and history must not run backwards.
-        commit(cluster, readings, max(filter(None, [timezone.now(), cluster.polled_at])))
+        commit(cluster, readings, at)

@@ -67,11 +67,16 @@ def _store_implied_queues(scope: Scope) -> None:
 
 def _refresh(scope: Scope, queues: Iterable[Queue], their_workloads: Q) -> None:
     rows = {row.key: row for row in queues}
+    states = {
+        source.kind: scope.cluster.kind_state(scope.scheduler, source.kind)
+        for source in scope.scheduler.sources
+    }
     inventory = Inventory(
         queues={key: row.record for key, row in rows.items()},
         workloads=_groups(scope, their_workloads),
         flavors={row.name: row.record for row in scope.rows(Flavor)},
-        unread=frozenset(source.kind for source in scope.cluster.unread_sources(scope.scheduler)),
+        unread=frozenset(kind for kind, state in states.items() if not state.was_read),
+        outdated=frozenset(kind for kind, state in states.items() if not state.is_current),
     )
     changed: dict[Queue, Figures | None] = {}
     for key, assessed in scope.scheduler.assess(inventory).items():

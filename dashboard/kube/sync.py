@@ -1,7 +1,7 @@
 """Reads what has changed in one kind since a cursor: by a watch if it can, else by a paged list."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from dashboard.kube.client import Client, Query, Status
-from dashboard.kube.errors import Expired, Forbidden, Throttled, error_for
+from dashboard.kube.errors import Expired, Forbidden, KubeError, Throttled, error_for
 from dashboard.kube.kinds import Changes, Identified, Kind
 
 T = TypeVar("T")
@@ -66,18 +66,17 @@ class KindReader(Generic[T]):
                 raise
             # The server fills its cache of a kind on first use. A plain list works meanwhile.
             target = 0
-        gone: list[T] = []
-        if cursor and (caught_up := self._resume(cursor.resource_version, target)):
-            changes, reached = caught_up
-            if now - cursor.listed_at <= RELIST_AFTER:
-                return changes, replace(cursor, resource_version=reached)
-            gone = changes.gone  # A list cannot tell how these ended.
         # A cache that is behind our cursor would take us back in time.
-        cache_is_behind = cursor is not None and target < cursor.resource_version
-        present, reached = self._list(not_older_than=None if cache_is_behind else target)
-        return Changes(present, gone, complete=True), Cursor(
-            self._client.server, self._path, reached, now
-        )
+        not_older_than = None if cursor and target < cursor.resource_version else target
+        if not (cursor and (caught_up := self._resume(cursor.resource_version, target))):
+            return self._list(not_older_than, now)
+        changes, reached = caught_up
+        if now - cursor.listed_at > RELIST_AFTER:
+            with suppress(KubeError):  # It only checks the watches, so it can wait.
+                listed, listed_cursor = self._list(not_older_than, now)
+                listed.gone = changes.gone  # A list cannot tell how these ended.
+                return listed, listed_cursor
+        return changes, replace(cursor, resource_version=reached)
 
     def _cached_version(self) -> int:
         namespace = "default" if self._kind.namespaced else ""
@@ -110,7 +109,7 @@ class KindReader(Generic[T]):
             (changes.gone if is_gone else changes.present).append(record)
         return changes, reached
 
-    def _list(self, not_older_than: int | None) -> tuple[list[T], int]:
+    def _list(self, not_older_than: int | None, now: datetime) -> tuple[Changes[T], Cursor]:
         query: Query = {"limit": PAGE_SIZE}
         if not_older_than:  # Lets the server answer from its cache, three times as fast.
             query |= {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
@@ -119,7 +118,9 @@ class KindReader(Generic[T]):
             page = self._client.get(_Page, self._path, query)
             present.extend(map(self._parse, page.items or ()))
             if not page.metadata.token:
-                return present, self._version(page.metadata.resource_version)
+                reached = self._version(page.metadata.resource_version)
+                cursor = Cursor(self._client.server, self._path, reached, now)
+                return Changes(present, complete=True), cursor
             query = {"limit": PAGE_SIZE, "continue": page.metadata.token}
 
     def _watch(self, reached: int, target: int, latest: dict[str, tuple[bool, T]]) -> int:

@@ -10,12 +10,18 @@ from dashboard.kube.kinds import Kind
 from dashboard.kube.sync import Cursor
 from dashboard.models.fields import record_field
 from dashboard.schedulers import SCHEDULERS
-from dashboard.schedulers.protocol import Scheduler, Source, Table
+from dashboard.schedulers.protocol import Scheduler, Table
 
 
 class KindState(Struct, frozen=True, omit_defaults=True):
     was_read: bool = False  # In full, at some time.
     cursor: Cursor | None = None
+    refused_since: datetime | None = None
+
+    @property
+    def is_current(self) -> bool:
+        """Only then does the lack of an object show that it does not exist."""
+        return self.was_read and not self.refused_since
 
 
 class Cluster(models.Model):
@@ -26,7 +32,7 @@ class Cluster(models.Model):
     schedulers = record_field(list[str], default=list)
     kinds = record_field(dict[str, KindState], default=dict)  # By "scheduler/Kind".
     first_polled_at = models.DateTimeField(null=True)
-    polled_at = models.DateTimeField(null=True)  # All figures were current then.
+    polled_at = models.DateTimeField(null=True)  # Queues and workloads were current then.
     attempted_at = models.DateTimeField(null=True)
     error = models.TextField(default="")
     warnings = record_field(list[str], default=list)
@@ -56,26 +62,25 @@ class Cluster(models.Model):
     def set_kind_state(self, scheduler: Scheduler, kind: Kind, state: KindState) -> None:
         self.kinds[f"{scheduler.name}/{kind.name}"] = state
 
-    def unread_sources(self, scheduler: Scheduler) -> list[Source]:
-        return [
-            each for each in scheduler.sources if not self.kind_state(scheduler, each.kind).was_read
-        ]
-
     @property
     def knows_workloads(self) -> bool:
-        """Whether one that is not stored does not exist, or was merely never read."""
-        return self._has_read_namespaced(Table.WORKLOADS)
+        """Whether they can be counted, if only as they last were."""
+        return all(state.was_read for state in self._namespaced_states(Table.WORKLOADS))
 
     @property
     def knows_local_queues(self) -> bool:
-        return self._has_read_namespaced(Table.QUEUES)
+        """Whether one that is not stored does not exist."""
+        return all(state.is_current for state in self._namespaced_states(Table.QUEUES))
 
-    def _has_read_namespaced(self, table: Table) -> bool:
-        return bool(self.schedulers) and not any(
-            source.table == table and source.kind.namespaced
+    def _namespaced_states(self, table: Table) -> list[KindState]:
+        if not self.schedulers:
+            return [KindState()]
+        return [
+            self.kind_state(SCHEDULERS[name], source.kind)
             for name in self.schedulers
-            for source in self.unread_sources(SCHEDULERS[name])
-        )
+            for source in SCHEDULERS[name].sources
+            if source.table == table and source.kind.namespaced
+        ]
 
     def connect(self, budget: float) -> Client:
         return Client(

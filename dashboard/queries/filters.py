@@ -8,7 +8,7 @@ from django.db.models import F, Q, QuerySet
 
 from dashboard.domain.queues import QueueState
 from dashboard.domain.workloads import WAITING_STATES, WorkloadState
-from dashboard.models import Outcome
+from dashboard.models import Cluster, Outcome
 
 Rows = QuerySet[Any]
 
@@ -131,7 +131,9 @@ class WorkloadFilters(_ObjectFilters):
     )
 
     def has_no_queue(self, workloads: Rows, _: str, value: bool) -> Rows:
-        return workloads.filter(NO_QUEUE if value else ~NO_QUEUE)
+        known = [cluster for cluster in Cluster.objects.all() if cluster.knows_local_queues]
+        lost = NO_QUEUE & Q(cluster__in=known)
+        return workloads.filter(lost if value else ~lost)
 
 
 class AuditFilters(filters.FilterSet):

@@ -41,7 +41,8 @@ class Inventory:
     queues: Mapping[QueueKey, QueueRecord]
     workloads: Sequence[WorkloadGroup]
     flavors: Mapping[str, FlavorRecord]
-    unread: frozenset[Kind] = frozenset()  # Never read in full, so absence proves nothing.
+    unread: frozenset[Kind] = frozenset()  # Never read in full.
+    outdated: frozenset[Kind] = frozenset()  # Unread, or refused now: absence proves nothing.
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         "any_cluster_queue": _link(query, cluster_queue=[]),
         "errors": filters.errors,
         "state_chips": chips,
+        "is_known": not clusters or any(cluster.knows_workloads for cluster in clusters),
         "filter_chips": _filter_chips(request.GET),
         "columns": _columns(request.GET, ordering),
         "names_cluster": len(clusters) > 1,

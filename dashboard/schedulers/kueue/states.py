@@ -30,6 +30,10 @@ def queue_states(inventory: Inventory, hierarchy: Hierarchy) -> dict[QueueKey, S
             status = Status(QueueState.TERMINATING, "It is being deleted, and admits nothing more.")
         elif queue.stop_policy in _STOPPED:
             status = Status(QueueState.PAUSED, _STOPPED[queue.stop_policy])
+            if queue.level == Level.LOCAL_QUEUE and key not in hierarchy.parent:
+                status = status._replace(
+                    reason=f"{status.reason} {_orphaned(queue, inventory).reason}".rstrip()
+                )
         elif queue.level == Level.LOCAL_QUEUE:
             parent = hierarchy.parent.get(key)
             status = _inherited(queue, states[parent]) if parent else _orphaned(queue, inventory)
@@ -69,7 +73,7 @@ def _orphaned(queue: QueueRecord, inventory: Inventory) -> Status:
     )
     if not queue.parent or queue.reported.reason == "ClusterQueueDoesNotExist":
         return Status(QueueState.BROKEN, reason)
-    if kinds.CLUSTER_QUEUE in inventory.unread:
+    if kinds.CLUSTER_QUEUE in inventory.outdated:
         if queue.reported.active:
             return Status(QueueState.OPEN)
         return Status(QueueState.UNKNOWN, "Cluster queues cannot be read.")
