@@ -12,7 +12,7 @@ from rest_framework.response import Response
 
 from api.fields import Amount, OptionalText, count, time
 from api.lists import Queues, refuse_unknown
-from api.pagination import Pagination, Paging
+from api.pagination import PARAMETERS, Pagination, Paging
 from api.serializers import QUEUE_STATES, Serializer, UsageSerializer
 from dashboard.domain.figures import Figures
 from dashboard.models import Queue
@@ -76,7 +76,7 @@ class History(Queues):
     @one_moment()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
         queue: Queue = self.get_object()
-        refuse_unknown(request, "from", "to", "page", "page_size")
+        refuse_unknown(request, "from", "to", *PARAMETERS)
         asked = WindowSerializer(data=request.query_params)
         asked.is_valid(raise_exception=True)
         latest = max(filter(None, [timezone.now(), queue.cluster.polled_at]))

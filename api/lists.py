@@ -1,18 +1,18 @@
 """The read-only lists, and each row's own URL."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, cast
 
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
-from django_filters import FilterSet
+from django_filters import FilterSet, MultipleChoiceFilter
 from rest_framework.exceptions import NotFound, ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import ReadOnlyModelViewSet
 
-from api import serializers
+from api import pagination, serializers
 from dashboard.domain.queues import Level
 from dashboard.models import AuditEntry, Cluster, Flavor, Queue, Workload
 from dashboard.queries import filters
@@ -22,10 +22,16 @@ from dashboard.queries.consistency import one_moment
 from dashboard.queries.quotas import attach_quotas, attach_users
 
 
-def refuse_unknown(request: Request, *known: str) -> None:
-    """Ignoring a misspelt filter would answer another question than the one asked."""
-    if unknown := sorted(request.query_params.keys() - {*known, "format"}):
-        raise ValidationError(dict.fromkeys(unknown, "No such parameter."))
+def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = ()) -> None:
+    """Ignoring a misspelt or repeated filter would answer another question than the one asked."""
+    problems = {}
+    for name, values in request.query_params.lists():
+        if name not in (*known, "format"):
+            problems[name] = "No such parameter."
+        elif len(values) > 1 and name not in repeatable:
+            problems[name] = "Give it only once."
+    if problems:
+        raise ValidationError(problems)
 
 
 class VisibleRows(ReadOnlyModelViewSet[Any]):
@@ -48,6 +54,9 @@ class VisibleRows(ReadOnlyModelViewSet[Any]):
             super().get_queryset() if getattr(self, "swagger_fake_view", False) else self.visible()
         )
 
+    def get_serializer_context(self) -> dict[str, Any]:
+        return {**super().get_serializer_context(), "access": self.access}
+
     def get_object(self) -> Any:
         found = self.visible().filter(**lookup(self.kwargs)).first()
         if found is None:
@@ -56,7 +65,9 @@ class VisibleRows(ReadOnlyModelViewSet[Any]):
 
     @one_moment()
     def list(self, request: Request, *_: Any, **__: Any) -> Response:
-        refuse_unknown(request, *self.filterset_class.base_filters, "page", "page_size")
+        known = self.filterset_class.base_filters
+        choices = [name for name, each in known.items() if isinstance(each, MultipleChoiceFilter)]
+        refuse_unknown(request, *known, *pagination.PARAMETERS, repeatable=choices)
         rows = self.paginate_queryset(self.filter_queryset(self.visible())) or []
         self.complete(rows)
         return self.get_paginated_response(self.get_serializer(rows, many=True).data)

@@ -1,5 +1,9 @@
+"""A page begins after the last row of the one before, so that changes in between skip no row."""
+
 from typing import Any
 
+from django.core import signing
+from django.db.models import F, OrderBy, Q, QuerySet
 from rest_framework import serializers
 from rest_framework.pagination import BasePagination
 from rest_framework.request import Request
@@ -8,10 +12,11 @@ from rest_framework.utils.urls import replace_query_param
 
 DEFAULT_PAGE_SIZE = 100
 MOST_PAGE_SIZE = 1000
+PARAMETERS = ("cursor", "page_size")
 
 
 class Paging(serializers.Serializer[Any]):
-    page = serializers.IntegerField(min_value=1, max_value=10**9, default=1, help_text="From 1.")
+    cursor = serializers.CharField(default="", help_text="As it stands in `next`.")
     page_size = serializers.IntegerField(
         min_value=1,
         default=DEFAULT_PAGE_SIZE,
@@ -20,20 +25,29 @@ class Paging(serializers.Serializer[Any]):
 
 
 class Pagination(BasePagination):
-    """Reads one row too many in place of counting them all."""
+    """For a queryset in an order with no ties, and with nulls last."""
 
     next: str | None = None
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
         paging = Paging(data=request.query_params)
         paging.is_valid(raise_exception=True)
-        page, size = (
-            paging.validated_data["page"],
-            min(paging.validated_data["page_size"], MOST_PAGE_SIZE),
-        )
-        rows = list(queryset[(page - 1) * size : page * size + 1])
+        size = min(paging.validated_data["page_size"], MOST_PAGE_SIZE)
+        order = dict(map(_field_and_direction, queryset.query.order_by))
+        signer = signing.Signer(salt=f"{request.path} {order}")
+        if cursor := paging.validated_data["cursor"]:
+            try:
+                queryset = _after(queryset, order, signer.unsign_object(cursor))
+            except signing.BadSignature as error:
+                raise serializers.ValidationError(
+                    {"cursor": "Not from this list in this order. Follow `next`."}
+                ) from error
+        keys = {f"key_{place}": F(field) for place, field in enumerate(order)}
+        rows = list(queryset.annotate(**keys)[: size + 1])
         if len(rows) > size:
-            self.next = replace_query_param(request.build_absolute_uri(), "page", page + 1)
+            values = (getattr(rows[size - 1], key) for key in keys)
+            cursor = signer.sign_object([None if each is None else str(each) for each in values])
+            self.next = replace_query_param(request.build_absolute_uri(), "cursor", cursor)
         return rows[:size]
 
     def get_paginated_response(self, data: Any) -> Response:
@@ -48,12 +62,24 @@ class Pagination(BasePagination):
         }
 
     def get_schema_operation_parameters(self, view: Any) -> list[dict[str, Any]]:
+        schemas = {"cursor": {"type": "string"}, "page_size": {"type": "integer", "minimum": 1}}
         return [
-            {
-                "name": name,
-                "in": "query",
-                "description": field.help_text,
-                "schema": {"type": "integer", "minimum": 1},
-            }
+            {"name": name, "in": "query", "description": field.help_text, "schema": schemas[name]}
             for name, field in Paging().fields.items()
         ]
+
+
+def _field_and_direction(term: str | OrderBy) -> tuple[str, bool]:
+    if isinstance(term, str):
+        return term.removeprefix("-"), term.startswith("-")
+    return term.expression.name, term.descending  # type: ignore[union-attr]
+
+
+def _after(rows: QuerySet[Any], order: dict[str, bool], last: list[str | None]) -> QuerySet[Any]:
+    later, level = Q(pk__in=[]), Q()
+    for (field, is_descending), value in zip(order.items(), last, strict=True):
+        if value is not None:
+            beyond = Q(**{f"{field}__{'lt' if is_descending else 'gt'}": value})
+            later |= level & (beyond if field == "pk" else beyond | Q(**{field: None}))
+        level &= Q(**{field: value})
+    return rows.filter(later)

@@ -4,7 +4,7 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, OrderBy, Q, QuerySet
 
 from dashboard.domain.queues import QueueState
 from dashboard.domain.workloads import WAITING_STATES, WorkloadState
@@ -43,14 +43,11 @@ class Ordering(filters.OrderingFilter):
         super().__init__(fields=fields)
 
     def filter(self, qs: Rows, value: list[str] | None) -> Rows:
-        terms = [self.get_ordering_value(each) for each in value or () if each]
-        order = [
-            F(term[1:]).desc(nulls_last=True)
-            if term.startswith("-")
-            else F(term).asc(nulls_last=True)
-            for term in terms
-        ]
-        return qs.order_by(*order, "pk") if order else qs
+        order: dict[str, OrderBy] = {}
+        for term in map(self.get_ordering_value, filter(None, value or ())):
+            field = term.removeprefix("-")
+            order.setdefault(field, OrderBy(F(field), descending=term != field, nulls_last=True))
+        return qs.order_by(*order.values(), "pk") if order else qs
 
 
 def _one_of(values: Any, **options: Any) -> filters.MultipleChoiceFilter:
@@ -126,7 +123,8 @@ class WorkloadFilters(_ObjectFilters):
     search = Search("job_name", "job_kind", "name", "namespace", "local_queue", "cluster_queue")
     ordering = Ordering(
         *("name", "namespace", "uid", "job_kind", "job_name", "local_queue", "cluster_queue"),
-        *("scheduler", "state", "priority", "created_at", "admitted_at", "finished_at"),
+        *("scheduler", "state", "priority", "priority_class"),
+        *("created_at", "reserved_at", "admitted_at", "finished_at", "deleted_at"),
         **_SCOPE,
     )
 
@@ -144,6 +142,7 @@ class AuditFilters(filters.FilterSet):
     name = filters.CharFilter("queue__name")
     who = filters.CharFilter()
     what = filters.CharFilter()
+    why = filters.CharFilter()
     before = filters.CharFilter()
     after = filters.CharFilter()
     outcome = _one_of(Outcome)

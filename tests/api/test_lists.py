@@ -5,7 +5,7 @@ from knox.models import AuthToken
 
 from dashboard.models.accounts import get_or_create_user, set_role
 from tests.support import builders as b
-from tests.support.dumps import load, rows
+from tests.support.dumps import load, minute, rows
 
 LISTS = ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads", "flavors")
 QUEUE = {"url", "cluster", "scheduler", "name", "pending", "reserved", "admitted", "quotas"}
@@ -119,7 +119,8 @@ def test_lists_filter_search_and_sort(viewer, two_teams, path, query, found):
         "priority=high",
         "ordering=colour",
         "page_size=0",
-        "page=x",
+        "cursor=x",
+        "namespace=a&namespace=b",
         "search=%00",
         "stat=pending",
     ],
@@ -144,6 +145,38 @@ def test_following_next_gives_each_of_many_ties_once_and_in_the_same_order(viewe
     assert list(map(len, pages)) == [1000, 5]
     assert [*pages[0], *pages[1]] == [f"job-w{n}" for n in range(1005)]
     assert names(viewer, "workloads", search="w1004") == ["job-w1004"]
+
+
+def test_a_row_that_leaves_the_list_between_two_pages_hides_no_other(viewer):
+    waiting = [b.workload(f"w{n}") for n in range(4)]
+    load(*waiting)
+    first = viewer.get("/api/v1/workloads/?state=pending&page_size=2").json()
+
+    load(b.workload("w0", admitted_in="cq"), *waiting[1:], at=minute(1))
+
+    assert [row["name"] for row in viewer.get(first["next"]).json()["results"]] == [
+        "job-w2",
+        "job-w3",
+    ]
+    assert viewer.get(first["next"] + "&ordering=name").status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("path", "ordering"),
+    [
+        *((path, "") for path in LISTS),
+        ("workloads", "admitted_at"),
+        ("workloads", "-admitted_at,-priority,cluster"),
+        ("workloads", "name,-name"),
+        ("cluster-queues", "-pending,cohort"),
+    ],
+)
+def test_pages_of_one_row_add_up_to_the_whole_list(viewer, two_teams, path, ordering):
+    load(*b.two_teams(), cluster="second")
+
+    assert rows(viewer, path, ordering=ordering, page_size=1) == rows(
+        viewer, path, ordering=ordering
+    )
 
 
 @pytest.mark.parametrize("name", ["arn:aws:eks:eu-west-1:1234:cluster/prod", "..", "a%2Fb~2F?#ü"])
