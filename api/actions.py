@@ -82,7 +82,7 @@ class Actions(Queues):
             return Response({"detail": "The body is nested too deeply."}, HTTPStatus.BAD_REQUEST)
         except ActionError as error:
             return Response({"detail": str(error)}, error.status)
-        return Response(ActionAnswerSerializer(answer, context={"request": request}).data)
+        return Response(ActionAnswerSerializer(answer, context=self.get_serializer_context()).data)
 
     def _answer(
         self, queue: Queue, action: str, reason: str, dry_run: bool, expected: str | None

@@ -15,7 +15,7 @@ from rest_framework.serializers import (
 from api.fields import Amount, OptionalText, OwnUrl, count, time
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
-from dashboard.models import Flavor, Outcome
+from dashboard.models import AuditEntry, Cluster, Flavor, Outcome
 
 Serializer = serializers.Serializer[Any]
 
@@ -29,10 +29,18 @@ class ClusterSerializer(Serializer):
     name = CharField()
     schedulers = ListField(child=CharField())
     polled_at = time(help_text="When its queues and workloads were last current.")
-    error = OptionalText(help_text="What went wrong in the last poll, and what to do.")
-    warnings = ListField(child=CharField())
+    error = serializers.SerializerMethodField(
+        help_text="What went wrong in the last poll, and what to do."
+    )
+    warnings = serializers.SerializerMethodField()
     stale = BooleanField(source="is_stale")
     from_dump = BooleanField(source="is_dump")
+
+    def get_error(self, cluster: Cluster) -> str | None:
+        return self.context["access"].poll_error(cluster) or None
+
+    def get_warnings(self, cluster: Cluster) -> list[str]:
+        return list(self.context["access"].poll_warnings(cluster))
 
 
 class _ObjectSerializer(Serializer):
@@ -158,4 +166,9 @@ class AuditEntrySerializer(Serializer):
     before = CharField()
     after = CharField(help_text="What was asked for; `outcome` says whether it came about.")
     outcome = ChoiceField(Outcome.values)
-    message = OptionalText()
+    message = OptionalText(help_text="Why it failed. This and `identity` are null for a member.")
+
+    def to_representation(self, entry: AuditEntry) -> dict[str, Any]:
+        row = super().to_representation(entry)
+        sees_all = self.context["access"].sees_all(entry.queue.cluster)
+        return row if sees_all else row | {"identity": None, "message": None}

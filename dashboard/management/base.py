@@ -106,7 +106,18 @@ class UserCommand(DatabaseCommand):
         user, is_new = get_or_create_user(name)
         if options["cluster"] and not (role or is_new):
             raise CommandError(f"Say which --role {name} gets on {options['cluster']}.")
+        if role and options["cluster"]:
+            self._require_effect(user, Role(role), options["cluster"])
         if role or is_new:
             set_role(user, role or Role.VIEWER, options["cluster"], namespaces)
         self.note(f"{name} is {'; '.join(map(str, user.grants.all())) or 'without a role'}.")
         return user
+
+    def _require_effect(self, user: User, role: Role, cluster: str) -> None:
+        """Roles add up, so one on a cluster takes nothing away from one on all."""
+        stronger = Role.values[: Role.values.index(role)]
+        if wider := user.grants.filter(cluster="", role__in=stronger).first():
+            raise CommandError(
+                f"{user} is {wider}, so being {role} on {cluster} would change nothing. "
+                "Lower that role first, without --cluster."
+            )

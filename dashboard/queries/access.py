@@ -23,6 +23,9 @@ from dashboard.models.clusters import ClusterObject
 
 Row = TypeVar("Row", bound=ClusterObject)
 
+# The cluster's own words may name other teams' objects, and the identity that we use.
+_POLL_FAULT = "The cluster cannot be read in full. Its admins see the cause here."
+
 
 class Access:
     """One user's rights, for one request."""
@@ -49,6 +52,12 @@ class Access:
 
     def sees_all(self, cluster: Cluster) -> bool:
         return self.role_on(cluster) in (Role.ADMIN, Role.VIEWER)
+
+    def poll_error(self, cluster: Cluster) -> str:
+        return cluster.error if self.sees_all(cluster) or not cluster.error else _POLL_FAULT
+
+    def poll_warnings(self, cluster: Cluster) -> list[str]:
+        return cluster.warnings if self.sees_all(cluster) else []
 
     def clusters(self) -> QuerySet[Cluster]:
         names = {grant.cluster for grant in self.grants}

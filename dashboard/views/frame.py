@@ -19,7 +19,8 @@ View = Callable[..., HttpResponse]
 
 
 def access_of(request: HttpRequest) -> Access:
-    return Access(cast(User, request.user))
+    """The same one all through a request."""
+    return cast(Access, vars(request).setdefault("access", Access(cast(User, request.user))))
 
 
 def page(view: View) -> View:
@@ -45,9 +46,9 @@ def render_page(
     """`clusters` are those whose data the page shows. The header gives the age of the oldest."""
     polled = [cluster for cluster in clusters if cluster.polled_at]
     oldest = min(polled, key=lambda cluster: (cluster.is_dump, cluster.polled_at), default=None)
-    return render(
-        request, template, {**context, "shown_clusters": clusters, "oldest": oldest}, status=status
-    )
+    access = access_of(request)
+    health = [(each, access.poll_error(each), access.poll_warnings(each)) for each in clusters]
+    return render(request, template, {**context, "health": health, "oldest": oldest}, status=status)
 
 
 def site_context(request: HttpRequest) -> dict[str, Any]:

@@ -44,6 +44,13 @@ def test_a_bad_request_makes_no_user(words):
     assert not User.objects.exists()
 
 
+def test_a_role_that_a_wider_one_would_override_is_refused():
+    call_command("token", "ci")
+
+    with pytest.raises(CommandError, match="viewer on all clusters, so being member on prod"):
+        call_command("token", "ci", "--namespace", "ours", "--cluster", "prod")
+
+
 def test_naming_a_cluster_alone_promotes_nobody():
     call_command("token", "ci", "--namespace", "ours")
 

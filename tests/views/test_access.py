@@ -6,7 +6,7 @@ import pytest
 from django.contrib.auth.models import Group, User
 from django.urls import get_resolver
 
-from dashboard.models import Grant
+from dashboard.models import Cluster, Grant
 from dashboard.views.accounts import sign_in_path
 from tests.conftest import signed_in
 from tests.support import builders as b
@@ -36,6 +36,7 @@ def two_teams(db):
         b.cluster_queue("secret-held", stop="Hold"),
     )
     queue("secret-queue").audit.create(who="x", what="pause", why="secret reason")
+    Cluster.objects.update(error="500: cannot decode secret-job", warnings=["403: secret-user"])
 
 
 def test_a_stranger_gets_only_sign_in_health_and_static_files(stranger):
@@ -79,6 +80,19 @@ def test_no_name_of_another_team_reaches_a_member(member, admin, two_teams):
         "secret-flavor"
     }
     assert "secret-queue" in admin.get("/").text
+
+
+def test_a_member_learns_that_something_failed_but_not_the_clusters_words(
+    member, viewer, two_teams
+):
+    queue("research").audit.create(
+        who="x", what="pause", why="upgrade", identity="secret-user", message="secret-webhook"
+    )
+
+    for url in ("/api/v1/audit/?name=research", "/local-queues/prod/kueue/ours/main/"):
+        assert "secret-webhook" in viewer.get(url).text
+        assert re.findall(r"upgrade|secret-\w+", member.get(url).text) == ["upgrade"]
+    assert "Its admins see the cause" in rows(member, "clusters")[0]["error"]
 
 
 def test_what_one_may_not_see_gives_404(admin, member, outsider, two_teams):
