@@ -1,12 +1,13 @@
 """Figures over time. A snapshot holds until the next, but only while the cluster was observed."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from django.db.models import BigIntegerField, Func, Max, OuterRef, Q, QuerySet, Subquery
+from django.db.models import BigIntegerField, Exists, Func, Max, OuterRef, Q, QuerySet, Subquery
 
 from dashboard.domain.figures import Figures
 from dashboard.domain.quantity import Values, add_values
@@ -50,6 +51,15 @@ def snapshots(queues: QuerySet[Queue], window: Span) -> QuerySet[Snapshot]:
     return Snapshot.objects.filter(
         Q(pk__in=_in_force(queues, window)) | _within(queues, window)
     ).order_by("at")
+
+
+def narrow_to_flavor(queues: QuerySet[Queue], window: Span, flavor: str) -> QuerySet[Queue]:
+    """Leaves out queues that never name it, whose changes would only thin its series."""
+    naming = Snapshot.objects.filter(figures__contains=json.dumps(flavor, ensure_ascii=False))
+    at_start = naming.filter(pk__in=_in_force(queues, window)).values("queue")
+    later = naming.filter(queue=OuterRef("pk"), at__gt=window.start, at__lte=window.end)
+    found = queues.filter(Q(pk__in=at_start) | Exists(later))
+    return Queue.objects.filter(pk__in=list(found.values_list("pk", flat=True)))
 
 
 def series(

@@ -90,9 +90,10 @@ def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         usage = _usage(figures, chosen)
         return own_share(queue, usage) if usage and usage.flavor == flavor.name else None
 
-    queues = quota_holders(access, access.queues_ever()).filter(
+    holders = quota_holders(access, access.queues_ever()).filter(
         cluster=flavor.cluster_id, scheduler=flavor.scheduler
     )
+    queues = history.narrow_to_flavor(holders, window, flavor.name)
     counts, quota = history.series(flavor.cluster, queues, window, [counts_if_user, share])
     lines = [(_ALLOCATED, quota, 0), (_BORROWED, quota, 1), (_NOMINAL, quota, 2)]
     return _answer(flavor.cluster, window, chosen, counts, lines)

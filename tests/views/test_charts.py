@@ -70,6 +70,18 @@ def test_a_flavor_adds_up_the_queues_that_the_user_sees(viewer, member):
     assert (last(viewer), last(member)) == ([6, 3, 16], [5, 3, 2])
 
 
+def test_a_flavor_is_not_thinned_by_queues_that_do_not_use_it(viewer, monkeypatch):
+    monkeypatch.setattr(history, "_MOST_POINTS", 24)
+    for at in range(30):
+        rare = [b.quota(at // 10, flavor="rare")] if 10 <= at < 25 else []
+        load(*state(at + 1), b.flavor("rare"), b.cluster_queue("r", *rare), at=minute(at))
+
+    answer = charts(viewer, "/flavors/prod/kueue/rare/charts/", quota="rare:cpu")
+
+    assert {(10, 1), (20, 2)} <= set(line(answer["quota"], "Nominal"))
+    assert "Thinned" not in answer["note"]
+
+
 def test_an_unlimited_quota_does_not_flatten_the_chart(viewer):
     load(*state(5, nominal="1000000000Gi"))
 
