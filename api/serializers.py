@@ -55,7 +55,7 @@ class UsageSerializer(Serializer):
     resource = CharField()
     nominal = Amount()
     allocated = Amount(help_text="Reserved by unfinished workloads.")
-    borrowed = Amount(help_text="Taken from the cohort above.")
+    borrowed = Amount(help_text="Allocated above nominal, inside a cohort.")
     demand = Amount(help_text="Asked for by the pending workloads that this flavor suits.")
     borrowing_limit = Amount()
     lending_limit = Amount()

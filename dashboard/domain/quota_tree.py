@@ -44,12 +44,9 @@ class QuotaTree:
         root, *rest = reversed(self._hierarchy.path(key))
         amount = self.pool[root] - self._drawn[root]
         for step in rest:
-            amount += max(ZERO, self._kept(step) - self._drawn[step])
-            if (ceiling := self._ceiling(step)) is not None:
-                amount = min(amount, ceiling - self._drawn[step])
-        kept_below = self.nominal[key] - self.pool[key]
-        used_of_that = self.allocated[key] - self._drawn[key]
-        return amount + kept_below - used_of_that
+            amount = self._room(step, amount)
+        spare = self._spare_below(key, amount)
+        return max(ZERO, amount) + spare if spare else amount
 
     def maximum(self, key: QueueKey) -> Decimal:
         """What the subtree could take if nothing ran anywhere."""
@@ -60,6 +57,24 @@ class QuotaTree:
             if (ceiling := self._ceiling(step)) is not None:
                 amount = min(amount, ceiling)
         return amount + self.nominal[key] - self.pool[key]
+
+    def _room(self, key: QueueKey, of_parent: Decimal) -> Decimal:
+        amount = of_parent + max(ZERO, self._kept(key) - self._drawn[key])
+        ceiling = self._ceiling(key)
+        return amount if ceiling is None else min(amount, ceiling - self._drawn[key])
+
+    def _spare_below(self, top: QueueKey, room: Decimal) -> Decimal:
+        """Kept-back quota that its keepers can still use. An overdrawn pool counts against each."""
+        spare = ZERO
+        reached = [(top, room)]
+        for key, room in reached:
+            if self.nominal[key] == self.pool[key]:
+                continue
+            for child in self._hierarchy.children[key]:
+                own = self._room(child, min(room, ZERO))
+                spare += max(ZERO, own)
+                reached.append((child, own))
+        return spare
 
     def _add_quota(self, key: QueueKey, amount: Decimal) -> None:
         passed_up = amount

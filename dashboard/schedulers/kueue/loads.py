@@ -32,8 +32,13 @@ def queue_loads(inventory: Inventory, hierarchy: Hierarchy) -> defaultdict[Queue
         cluster_queue = inventory.queues.get(QueueKey(Level.CLUSTER_QUEUE, group.cluster_queue))
         load = _load(group, cluster_queue.quotas if cluster_queue else (), inventory)
         # Each on its own: a workload keeps its quota when its local queue is deleted.
-        loads[QueueKey(Level.LOCAL_QUEUE, group.local_queue, group.namespace)].add(load)
         loads[QueueKey(Level.CLUSTER_QUEUE, group.cluster_queue)].add(load)
+        local = inventory.queues.get(
+            QueueKey(Level.LOCAL_QUEUE, group.local_queue, group.namespace)
+        )
+        # One that was made again for another cluster queue does not inherit what runs in the old.
+        if local and (group.state == WorkloadState.PENDING or local.parent == group.cluster_queue):
+            loads[local.key].add(load)
     for key in reversed(hierarchy.top_down):
         if key.level != Level.LOCAL_QUEUE and key in hierarchy.parent:
             loads[hierarchy.parent[key]].add(loads[key])

@@ -22,6 +22,7 @@ class Metadata(Wire, frozen=True):
     name: Name
     namespace: Name = ""
     uid: Name = ""
+    generation: int = 1
     creation_timestamp: Time | None = None
     deletion_timestamp: Time | None = None
 
@@ -31,6 +32,7 @@ class Condition(Wire, frozen=True):
     status: str
     reason: str = ""
     message: str = ""
+    observed_generation: int | None = None
     last_transition_time: Time | None = None
 
     @property

@@ -28,6 +28,7 @@ from dashboard.schedulers.kueue.wire import (
     Wire,
     amount_of,
     counted,
+    find_condition,
     grain,
 )
 
@@ -40,6 +41,8 @@ DETAIL_WORDS = {
     "waiting-for-pods": "Waiting for pods",
     "waiting-for-checks": "Waiting for admission checks",
     "deactivated": "Deactivated",
+    "deactivating": "Deactivated; its pods are stopping",
+    "variant": "Variant of another workload",
     "on-hold": "On hold; not queued",
     "preempted": "Preempted; waits again",
     "evicted": "Evicted; waits again",
@@ -152,14 +155,16 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
         raise ValueError("it has no uid or no namespace")
     conditions = {condition.type: condition for condition in status.conditions}
     true = {name: condition for name, condition in conditions.items() if condition.holds}
-    state = _state(spec, conditions, true)
+    job_kind, job_name = _job(metadata)
+    is_variant = any(owner.kind == "Workload" for owner in metadata.owner_references)
+    state = _state(spec, conditions, true, is_variant)
     had_quota = state in (*HOLDING_STATES, WorkloadState.FINISHED)
     admission = status.admission if had_quota else None
+    detail = _detail(state, spec, conditions, true, is_variant)
 
     def since(name: str) -> datetime | None:
         return _in_utc(true[name].last_transition_time) if name in true else None
 
-    job_kind, job_name = _job(metadata)
     return WorkloadRecord(
         uid=metadata.uid,
         namespace=metadata.namespace,
@@ -175,8 +180,8 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
         reserved_at=since("QuotaReserved"),
         admitted_at=since("Admitted"),
         finished_at=since("Finished"),
-        claim=_claim(spec, status, admission, holds=state in HOLDING_STATES),
-        progress=_progress(state, spec, status, conditions, true),
+        claim=_claim(workload, status, admission, holds=state in HOLDING_STATES),
+        progress=_progress(state, detail, status, conditions, true),
     )
 
 
@@ -185,18 +190,24 @@ def _in_utc(time: datetime | None) -> datetime | None:
 
 
 def _state(
-    spec: _Spec, conditions: dict[str, Condition], true: dict[str, Condition]
+    spec: _Spec, conditions: dict[str, Condition], true: dict[str, Condition], is_variant: bool
 ) -> WorkloadState:
-    # A finished workload stays Admitted, and a deactivated one holds its quota until it stops.
+    # Kueue frees the quota of a finished or deactivated workload, though it is still Admitted.
     if "Finished" in true:
         return WorkloadState.FINISHED
+    if spec.active is False:
+        return WorkloadState.INACTIVE
+    # Concurrent admission makes one for each flavor. The parent stands for them, except that it
+    # does not mirror a reservation until that is admitted.
+    if is_variant and ("Admitted" in true or "QuotaReserved" not in true):
+        return WorkloadState.INACTIVE
     if "Admitted" in true:
         return WorkloadState.ADMITTED
     if "QuotaReserved" in true:
         return WorkloadState.RESERVED
     # Kueue does not queue what is on hold, such as a StatefulSet that is scaled to zero.
     on_hold = "QuotaReserved" in conditions and conditions["QuotaReserved"].reason == "OnHold"
-    return WorkloadState.INACTIVE if spec.active is False or on_hold else WorkloadState.PENDING
+    return WorkloadState.INACTIVE if on_hold else WorkloadState.PENDING
 
 
 def _job(metadata: _Metadata) -> tuple[str, str]:
@@ -211,11 +222,14 @@ def _job(metadata: _Metadata) -> tuple[str, str]:
     return "Pod group" if owners else "Workload", metadata.name
 
 
-def _claim(spec: _Spec, status: _Status, admission: _Admission | None, holds: bool) -> Claim:
+def _claim(
+    workload: _Workload, status: _Status, admission: _Admission | None, holds: bool
+) -> Claim:
+    spec = workload.spec
     done = {entry.name: entry.count for entry in status.reclaimable_pods}
     left = {each.name: max(0, each.count - done.get(each.name, 0)) for each in spec.pod_sets}
     if admission is None:
-        return Claim(tuple(_asked(spec, status, left)))
+        return Claim(tuple(_asked(workload, status, left)))
     counts = {each.name: each.count for each in spec.pod_sets}
     granted, held = [], []
     for assignment in admission.pod_set_assignments:
@@ -240,27 +254,35 @@ def _claim(spec: _Spec, status: _Status, admission: _Admission | None, holds: bo
     return Claim(tuple(granted), holdings if holds else ())
 
 
-def _asked(spec: _Spec, status: _Status, left: dict[str, int]) -> Iterator[PodSet]:
+def _asked(workload: _Workload, status: _Status, left: dict[str, int]) -> Iterator[PodSet]:
     # Kueue's own totals include LimitRange defaults, but exist only once it has tried and failed.
     totals = {entry.name: entry.resources for entry in status.resource_requests}
-    for pod_set in spec.pod_sets:
+    are_current = _was_tried_as_it_is(workload.metadata.generation, status)
+    for pod_set in workload.spec.pod_sets:
         pod, count = pod_set.template.spec, left[pod_set.name]
+        requests = {
+            name: counted(name, counted(name, amount) * count)
+            for name, amount in sorted(pod_requests(pod).items())
+        }
         if pod_set.name in totals:
-            requests = {
-                name: amount_of(name, total) for name, total in totals[pod_set.name].items()
-            }
-        else:
-            requests = {
-                name: counted(name, counted(name, amount) * count)
-                for name, amount in sorted(pod_requests(pod).items())
-            }
+            told = {name: amount_of(name, total) for name, total in totals[pod_set.name].items()}
+            if are_current or all(told.get(name, own) == own for name, own in requests.items()):
+                requests = told
         requests.pop("pods", None)
         yield PodSet(pod_set.name, count, requests, placement_of(pod))
 
 
+def _was_tried_as_it_is(generation: int, status: _Status) -> bool:
+    """A job that is resized while it waits keeps the totals of its last try."""
+    refusal = find_condition(status.conditions, "QuotaReserved")
+    return generation <= 1 or bool(
+        refusal and refusal.reason == "Pending" and refusal.observed_generation == generation
+    )
+
+
 def _progress(
     state: WorkloadState,
-    spec: _Spec,
+    detail: str,
     status: _Status,
     conditions: dict[str, Condition],
     true: dict[str, Condition],
@@ -275,7 +297,7 @@ def _progress(
     else:
         telling = conditions.get("QuotaReserved")
     return Progress(
-        detail=_detail(state, spec, conditions, true),
+        detail=detail,
         evictions=dict(evictions),
         checks={check.name: check.state for check in status.admission_checks},
         reason=telling.reason if telling else "",
@@ -284,7 +306,11 @@ def _progress(
 
 
 def _detail(
-    state: WorkloadState, spec: _Spec, conditions: dict[str, Condition], true: dict[str, Condition]
+    state: WorkloadState,
+    spec: _Spec,
+    conditions: dict[str, Condition],
+    true: dict[str, Condition],
+    is_variant: bool,
 ) -> str:
     lacks_pods = "WaitingForReplacementPods" in true or (
         "PodsReady" in conditions and "PodsReady" not in true
@@ -292,13 +318,17 @@ def _detail(
     match state:
         case WorkloadState.FINISHED:
             return _ENDINGS.get(true["Finished"].reason, "ended")
+        case WorkloadState.INACTIVE if is_variant:
+            return "variant"
+        case WorkloadState.INACTIVE if "Admitted" in true:
+            return "deactivating"
         case WorkloadState.INACTIVE:
             return "deactivated" if spec.active is False else "on-hold"
         case WorkloadState.PENDING if "Evicted" in true:
             return "preempted" if true["Evicted"].reason == "Preempted" else "evicted"
         case WorkloadState.PENDING:
             return ""
-        case _ if "Evicted" in true or spec.active is False:
+        case _ if "Evicted" in true:
             return "stopping"
         case WorkloadState.RESERVED:
             return "waiting-for-checks"
