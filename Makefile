@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Compiling every module of the Kubernetes client ahead would double the wait.
+# Compiling every module of the Kubernetes client ahead would double the wait, so each is compiled
+# and kept on its first import.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 LOCK := uv pip compile pyproject.toml --universal --python-version 3.11 --generate-hashes --no-header --quiet
 
