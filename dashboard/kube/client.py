@@ -44,7 +44,7 @@ class Client:
         """`timeout` bounds each silence of the server, and `budget` all that this client does."""
         from kubernetes.client import ApiClient
 
-        configuration = load_credentials(kubeconfig, context)
+        configuration, self._impersonation = load_credentials(kubeconfig, context)
         configuration.retries = False
         configuration.connection_pool_maxsize = 32
         self.server: str = configuration.host
@@ -109,7 +109,7 @@ class Client:
             headers["Content-Type"] = content_type
         self._check_deadline()
         with self._network_errors():
-            request = self._api.param_serialize(
+            _, url, own_headers, content, _ = self._api.param_serialize(
                 method,
                 path,
                 query_params=list((query or {}).items()),
@@ -118,7 +118,10 @@ class Client:
                 auth_settings=["BearerToken"],
             )
             timeouts = (self._timeout, self._timeout + quiet_for)
-            response = self._api.call_api(*request, _request_timeout=timeouts).response
+            sent = urllib3.HTTPHeaderDict([*own_headers.items(), *self._impersonation])
+            response = self._api.call_api(
+                method, url, sent, content, _request_timeout=timeouts
+            ).response
             with response:
                 if response.status >= 300:
                     raise error_for(response.status, _words(response.read(_CHUNK_BYTES)))

@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote
 
 import yaml
 
@@ -14,33 +15,41 @@ from dashboard.kube.errors import NotConfigured
 
 if TYPE_CHECKING:
     from kubernetes.client import Configuration
+    from kubernetes.config.kube_config import KubeConfigMerger
 
 IN_CLUSTER = "in-cluster"
+
+
+class Credentials(NamedTuple):
+    configuration: Configuration
+    impersonation: tuple[tuple[str, str], ...] = ()  # Headers, whose names may repeat.
 
 
 def default_context(kubeconfig: str) -> str:
     """The kubeconfig's current context or, in a pod with no kubeconfig, the service account."""
     if not _exists(kubeconfig) and "KUBERNETES_SERVICE_HOST" in os.environ:
         return IN_CLUSTER
-    from kubernetes import config  # Takes a second, so only those who need it import it.
-
-    with _reading(kubeconfig):
-        return str(config.list_kube_config_contexts(kubeconfig)[1]["name"])
+    with _reading(kubeconfig) as files:
+        # Of several files, kubectl takes the first that names one, and the client the last.
+        named = [each.get("current-context") for each in files.config_files.values()]
+    context = next((str(name) for name in named if name), None)
+    if context is None:
+        raise NotConfigured("The kubeconfig has no current context. Choose one with --context.")
+    require_context(kubeconfig, context)
+    return context
 
 
 def require_context(kubeconfig: str, context: str) -> None:
     if context == IN_CLUSTER and not _exists(kubeconfig):
         return
-    from kubernetes.config.kube_config import KubeConfigMerger
-
-    with _reading(kubeconfig):
-        names = [each["name"] for each in KubeConfigMerger(kubeconfig).config["contexts"].value]
+    with _reading(kubeconfig) as files:
+        names = [str(each["name"]) for each in files.config["contexts"].value]
     if context not in names:
         raise NotConfigured(f"The kubeconfig has no context {context!r}, only: {', '.join(names)}.")
 
 
-def load_credentials(kubeconfig: str, context: str) -> Configuration:
-    from kubernetes import client, config
+def load_credentials(kubeconfig: str, context: str) -> Credentials:
+    from kubernetes import client, config  # Takes a second, so only those who need it import it.
 
     configuration = client.Configuration()
     if context == IN_CLUSTER and not _exists(kubeconfig):
@@ -51,10 +60,35 @@ def load_credentials(kubeconfig: str, context: str) -> Configuration:
                 f"The pod's service account cannot be used ({error}). "
                 "Mount its token, or set KUBECONFIG."
             ) from error
-    else:
-        with _reading(kubeconfig):
-            config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
-    return configuration
+        return Credentials(configuration)
+    with _reading(kubeconfig) as files:
+        config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
+        user = _user(files, context)
+        # The client only logs a failed command, and goes on as nobody.
+        if user.get("exec") and not (configuration.api_key or configuration.cert_file):
+            raise NotConfigured(
+                f"The kubeconfig's sign-in command, {user['exec']['command']}, gave no "
+                "credentials. Sign in to the cluster again; `kubectl auth whoami` shows its error."
+            )
+        return Credentials(configuration, tuple(_impersonation(user)))
+
+
+def _user(files: KubeConfigMerger, context: str) -> dict[str, Any]:
+    name = files.config["contexts"].get_with_name(context)["context"].safe_get("user")
+    entry = files.config["users"].get_with_name(name, safe=True)
+    return (entry and entry.safe_get("user")) or {}
+
+
+def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """The client ignores `as`, and so would act with more rights than kubectl does."""
+    for field, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
+        if user.get(field):
+            yield header, str(user[field])
+    for group in user.get("as-groups") or ():
+        yield "Impersonate-Group", str(group)
+    for key, values in (user.get("as-user-extra") or {}).items():
+        for value in values:
+            yield f"Impersonate-Extra-{quote(key, safe='')}", str(value)
 
 
 def _exists(kubeconfig: str) -> bool:
@@ -62,13 +96,14 @@ def _exists(kubeconfig: str) -> bool:
 
 
 @contextmanager
-def _reading(kubeconfig: str) -> Iterator[None]:
+def _reading(kubeconfig: str) -> Iterator[KubeConfigMerger]:
     from kubernetes.config import ConfigException
+    from kubernetes.config.kube_config import KubeConfigMerger
 
     if not _exists(kubeconfig):
         raise NotConfigured(f"There is no kubeconfig at {kubeconfig}. Set KUBECONFIG to one.")
     try:
-        yield
+        yield KubeConfigMerger(kubeconfig)
     except yaml.YAMLError as error:
         # The parser's message quotes the file, which holds secrets.
         raise NotConfigured(f"The kubeconfig {kubeconfig} is not valid YAML.") from error

@@ -5,6 +5,8 @@ import random
 import pytest
 
 from dashboard.collect.poll import Target, cluster_for, poll
+from dashboard.kube.client import Client
+from dashboard.kube.errors import Forbidden
 from dashboard.kube.sync import KindReader
 from tests.support import builders as b
 from tests.support.dumps import comparable, queue
@@ -94,6 +96,18 @@ def test_real_rbac_switches_off_one_kind_and_refuses_an_action(plane, settings, 
     settings.KUBECONFIG = str(plane.kubeconfig("wrong"))
     assert "rejected the credentials" in polled("real").error
     assert queue("research").admitted == 1
+
+
+def test_a_kubeconfig_that_impersonates_has_only_those_rights(plane):
+    def client(*groups):
+        user = {"as": "intern", "as-groups": groups, "as-user-extra": {"a.example/b": ["c"]}}
+        return Client(str(plane.kubeconfig(user=user)), "real", timeout=60, budget=60)
+
+    with client() as weak, client("students", "system:masters") as strong:
+        assert weak.whoami() == "intern"
+        with pytest.raises(Forbidden, match="intern"):
+            weak.get(dict, "/api/v1/namespaces/ours")
+        assert strong.get(dict, "/api/v1/namespaces/ours")["kind"] == "Namespace"
 
 
 def test_catching_up_on_thousands_of_changes_equals_a_fresh_list(

@@ -111,7 +111,7 @@ class ControlPlane:
             )
         )
 
-    def kubeconfig(self, token="admin"):
+    def kubeconfig(self, token="admin", user=None):
         path = self.folder / f"kubeconfig-{token}"
         config = {
             "current-context": "real",
@@ -122,7 +122,7 @@ class ControlPlane:
                     "cluster": {"server": self.url, "certificate-authority": str(self.certificate)},
                 }
             ],
-            "users": [{"name": token, "user": {"token": token}}],
+            "users": [{"name": token, "user": {"token": token, **(user or {})}}],
         }
         path.write_text(json.dumps(config))
         return path
