@@ -10,11 +10,12 @@ from django.db import transaction
 
 from dashboard.collect.commit import commit
 from dashboard.collect.readings import Parsed, Reading, parse_object
+from dashboard.domain.queues import Level
 from dashboard.domain.records import Unreadable
 from dashboard.kube.dumps import DumpedObject, read_dump
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import Kind
-from dashboard.models import Cluster
+from dashboard.models import Cluster, Queue, Workload
 from dashboard.schedulers import SCHEDULERS
 
 _TITLES = " or ".join(scheduler.title for scheduler in SCHEDULERS.values())
@@ -67,6 +68,13 @@ def store_dump(name: str, readings: Sequence[Reading], at: datetime) -> Cluster:
             f"{cluster.polled_at.isoformat()}. Load dumps from the oldest to the newest."
         )
     commit(cluster, readings, at)
+    if cluster.knows_workloads and (names := _queues_that_lack_their_workloads(cluster)):
+        some = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+        cluster.warnings.append(
+            f"The status of {some} shows admitted workloads, but the dump has none of them, so "
+            "figures are too low. Was it made without -A, or without workloads?"
+        )
+        cluster.save(update_fields=["warnings"])
     return cluster
 
 
@@ -75,6 +83,14 @@ def dump_command() -> str:
         source.kind.plural for scheduler in SCHEDULERS.values() for source in scheduler.sources
     ]
     return f"kubectl get {','.join(plurals)} -A -o json"
+
+
+def _queues_that_lack_their_workloads(cluster: Cluster) -> list[str]:
+    with_work = Workload.objects.filter(cluster=cluster, deleted_at=None).values("cluster_queue")
+    idle = Queue.objects.filter(cluster=cluster, level=Level.CLUSTER_QUEUE, deleted_at=None)
+    return sorted(
+        queue.name for queue in idle.exclude(name__in=with_work) if queue.record.reported.admitted
+    )
 
 
 def _read_file(

@@ -19,6 +19,8 @@ MOST_ALIASED_BYTES = 64 * 2**20
 _TOO_DEEP = f"is nested more than {MOST_LEVELS} levels deep"
 _BETWEEN_JSON = re.compile(r"(?:\s|---|\ufeff)*+")
 _STARTS_AS_JSON = re.compile(r'\s*+(?:\[|\{\s*+["}])')
+# kubectl prints these ahead of its output, as for a deprecated version, and `2>&1` keeps them.
+_WARNINGS = re.compile(r"(?:Warning: .*\n)*+")
 _BYTES_PER_VALUE = 64
 _YAML_TAG = "tag:yaml.org,2002:"
 # Times stay text, as in JSON.
@@ -32,6 +34,8 @@ class Document(NamedTuple):
 
 def read_documents(path: Path) -> Iterator[Document]:
     text = _read_text(path)
+    if (warnings := _WARNINGS.match(text)) and warnings.end():
+        text = "\n" * warnings[0].count("\n") + text[warnings.end() :]  # Keeps the line numbers.
     is_json = bool(_STARTS_AS_JSON.match(text))
     try:
         for content in (_json_documents if is_json else _yaml_documents)(text):

@@ -55,6 +55,19 @@ def test_what_a_dump_lacks_is_gone_unless_kinds_narrows_that(save, two_teams):
     assert queue("research").pending == 0
 
 
+def test_a_dump_that_lacks_a_queues_workloads_says_so_until_a_whole_one_comes(save, capsys):
+    busy = b.cluster_queue("busy", status={"admittedWorkloads": 1, "reservingWorkloads": 1})
+    queues = [busy, b.cluster_queue("idle")]
+
+    run(save("a", queues))
+    (warning,) = Cluster.objects.get().warnings
+    assert warning.startswith("The status of busy shows admitted workloads")
+    assert warning in capsys.readouterr().err
+
+    run(save("b", [*queues, b.workload("w", admitted_in="busy")]))
+    assert Cluster.objects.get().warnings == []
+
+
 def test_another_groups_kind_of_the_same_name_is_ignored(save):
     run(save("a", [b.flavor(), b.workload("w") | {"apiVersion": "example.com/v1"}]))
 

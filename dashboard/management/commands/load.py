@@ -61,8 +61,11 @@ class Command(DatabaseCommand):
         ]
         if lacking and kinds is None:
             self.note(
-                f"It now has no {' or '.join(lacking)}. If they were only not dumped, use --kinds."
+                f"It now has no {' or '.join(lacking)}. If they were only not dumped, load it "
+                "under a new --cluster name, with --kinds for what it has."
             )
+        for warning in cluster.warnings:
+            self.note(warning)
         if at > timezone.now():
             self.note(
                 "That time is still to come. Earlier ones are refused until `queuedeck forget`."
