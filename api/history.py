@@ -40,7 +40,7 @@ class WindowSerializer(Serializer):
 
     def validate(self, attrs: dict[str, datetime]) -> dict[str, datetime]:
         if "to" in attrs and attrs["from"] > attrs["to"]:
-            raise serializers.ValidationError({"from": "Must not be after `to`."})
+            raise serializers.ValidationError({"from": ["Must not be after `to`."]})
         return attrs
 
 

@@ -27,9 +27,9 @@ def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = 
     problems = {}
     for name, values in request.query_params.lists():
         if name not in (*known, "format"):
-            problems[name] = "No such parameter."
+            problems[name] = ["No such parameter."]
         elif len(values) > 1 and name not in repeatable:
-            problems[name] = "Give it only once."
+            problems[name] = ["Give it only once."]
     if problems:
         raise ValidationError(problems)
 

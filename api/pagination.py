@@ -40,7 +40,7 @@ class Pagination(BasePagination):
                 queryset = _after(queryset, order, signer.unsign_object(cursor))
             except signing.BadSignature as error:
                 raise serializers.ValidationError(
-                    {"cursor": "Not from this list in this order. Follow `next`."}
+                    {"cursor": ["Not from this list in this order. Follow `next`."]}
                 ) from error
         keys = {f"key_{place}": F(field) for place, field in enumerate(order)}
         rows = list(queryset.annotate(**keys)[: size + 1])

@@ -50,6 +50,10 @@ class Workload(ClusterObject):
         return self.claim.held if self.state in HOLDING_STATES else ()
 
     @property
+    def flavors(self) -> list[str]:
+        return sorted({each.flavor for each in self.held if each.flavor})
+
+    @property
     def detail(self) -> str:
         """Of a deleted workload, the last one seen no longer holds."""
         return "" if self.state == WorkloadState.DELETED else self.progress.detail

@@ -1,5 +1,8 @@
 """Filtering, searching and sorting of lists. A page and its endpoint share one filter set."""
 
+import json
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import django_filters as filters
@@ -7,7 +10,7 @@ from django import forms
 from django.db.models import F, OrderBy, Q, QuerySet
 
 from dashboard.domain.queues import QueueState
-from dashboard.domain.workloads import WAITING_STATES, WorkloadState
+from dashboard.domain.workloads import HOLDING_STATES, WAITING_STATES, WorkloadState
 from dashboard.models import Cluster, Outcome
 
 Rows = QuerySet[Any]
@@ -40,7 +43,7 @@ class Ordering(filters.OrderingFilter):
 
     def __init__(self, *same: str, **renamed: str) -> None:
         fields = {name: name for name in same} | {field: name for name, field in renamed.items()}
-        super().__init__(fields=fields)
+        super().__init__(fields=fields, error_messages=_choices_error(fields.values()))
 
     def filter(self, qs: Rows, value: list[str] | None) -> Rows:
         order: dict[str, OrderBy] = {}
@@ -52,7 +55,13 @@ class Ordering(filters.OrderingFilter):
 
 def _one_of(values: Any, **options: Any) -> filters.MultipleChoiceFilter:
     choices = [(each.value, each.value) for each in values]
-    return filters.MultipleChoiceFilter(choices=choices, distinct=False, **options)
+    return filters.MultipleChoiceFilter(
+        choices=choices, distinct=False, error_messages=_choices_error(values), **options
+    )
+
+
+def _choices_error(names: Iterable[str]) -> dict[str, str]:
+    return {"invalid_choice": f"%(value)s is not one of {', '.join(names)}."}
 
 
 class ClusterFilters(filters.FilterSet):
@@ -117,6 +126,7 @@ class WorkloadFilters(_ObjectFilters):
     state = _one_of(WorkloadState)
     priority = IntegerFilter()
     priority_class = filters.CharFilter()
+    flavor = filters.CharFilter(method="holds", max_length=253, help_text="It holds quota on it.")
     no_queue = filters.BooleanFilter(
         method="has_no_queue", help_text="It waits, and no local queue leads anywhere for it."
     )
@@ -127,6 +137,10 @@ class WorkloadFilters(_ObjectFilters):
         *("created_at", "reserved_at", "admitted_at", "finished_at", "deleted_at"),
         **_SCOPE,
     )
+
+    def holds(self, workloads: Rows, _: str, flavor: str) -> Rows:
+        holding = f"[{json.dumps(flavor, ensure_ascii=False)},"  # As a claim stores one.
+        return workloads.filter(state__in=HOLDING_STATES, claim__regex=re.escape(holding))
 
     def has_no_queue(self, workloads: Rows, _: str, value: bool) -> Rows:
         known = [cluster for cluster in Cluster.objects.all() if cluster.knows_local_queues]

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from dashboard.domain.queues import Level
+from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import HOLDING_STATES, WorkloadState
-from dashboard.models import AuditEntry, Queue, Workload
+from dashboard.models import AuditEntry, Outcome, Queue, Workload
 from dashboard.queries.access import Access
 
 BY_PRIORITY_THEN_AGE = ("-priority", "created_at", "uid")
@@ -36,3 +36,15 @@ def recent_actions(access: Access, queue: Queue, above: list[Queue]) -> list[Aud
     """On the queue, or on one above it: those stop its work too."""
     entries = access.audit().filter(queue__in=[queue, *above])
     return list(entries.order_by("-pk")[:_MOST_ENTRIES])
+
+
+def pauses(access: Access, queues: list[Queue]) -> list[AuditEntry]:
+    """For each paused queue, our last change to it, if that set what it now has."""
+    done = access.audit().filter(outcome=Outcome.SUCCEEDED).order_by("-pk")
+    return [
+        entry
+        for queue in queues
+        if queue.state == QueueState.PAUSED and not queue.figures.is_inherited
+        for entry in done.filter(queue=queue)[:1]
+        if entry.after == queue.stop_policy
+    ]

@@ -53,6 +53,7 @@ class Change:
     setting: str
     before: str
     after: str
+    result: str  # What the queue then is, such as "paused".
     merge_patch: dict[str, Any]
     effects: tuple[str, ...]  # What to know before confirming.
 

@@ -57,6 +57,5 @@ def _report(request: HttpRequest, result: Result) -> None:
     plan, change = result.plan, result.plan.change
     verb = "was already" if plan.changes_nothing else "is now"
     later = "" if result.is_polled else " This page will show it after the next good poll."
-    messages.success(
-        request, f"Done: {change.setting} of {plan.queue} {verb} {change.after}.{later}"
-    )
+    setting = f"its `{change.setting}` {verb} {change.after}"
+    messages.success(request, f"{plan.queue} is {change.result}: {setting}.{later}")

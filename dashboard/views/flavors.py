@@ -1,9 +1,12 @@
 """The flavor list, and a flavor's page."""
 
+from collections import Counter
+
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
+from dashboard.domain.queues import Level
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
 from dashboard.queries.quotas import attach_quotas, attach_users, flavor_totals
@@ -25,7 +28,11 @@ def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
     context = {
         "page": shown,
         "lines": [
-            (flavor, bar_of(row) if row else None)
+            (
+                flavor,
+                bar_of(row) if row else None,
+                Counter(each.noun for each in flavor.used_by).items(),
+            )
             for flavor, row in zip(flavors, tightest, strict=True)
         ],
         "names_cluster": len(access.visible_clusters) > 1,
@@ -40,7 +47,8 @@ def flavor_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespo
     attach_users(access, [flavor])
     totals = flavor_totals(flavor)
     charts = chart_context(request, flavor, totals)
-    shown = Paginator(flavor.used_by, PAGE_SIZE).get_page(request.GET.get("page"))
+    users = sorted(flavor.used_by, key=lambda queue: queue.level == Level.COHORT)
+    shown = Paginator(users, PAGE_SIZE).get_page(request.GET.get("page"))
     attach_quotas(list(shown))
     rows = [(queue, chosen_row(queue.quotas, charts["chart_quota"])) for queue in shown]
     context = {

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, cast
+from urllib.parse import urlencode
 
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -48,7 +49,13 @@ def render_page(
     oldest = min(polled, key=lambda cluster: (cluster.is_dump, cluster.polled_at), default=None)
     access = access_of(request)
     health = [(each, access.poll_error(each), access.poll_warnings(each)) for each in clusters]
-    return render(request, template, {**context, "health": health, "oldest": oldest}, status=status)
+    is_one_of_several = len(clusters) == 1 < len(access.visible_clusters)
+    frame = {
+        "health": health,
+        "oldest": oldest,
+        "same_cluster": f"?{urlencode({'cluster': clusters[0].name})}" if is_one_of_several else "",
+    }
+    return render(request, template, context | frame, status=status)
 
 
 def site_context(request: HttpRequest) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.quotas import attach_quotas
-from dashboard.queries.work import recent_actions, work_in
+from dashboard.queries.work import pauses, recent_actions, work_in
 from dashboard.views.bars import bar_of
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import page, render_page
@@ -30,6 +30,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "ancestors": above,
         "sees_all": access.sees_all(queue.cluster),
         "quota_lines": [(bar_of(row), flavor_urls.get(row.flavor)) for row in queue.quotas],
+        "pauses": pauses(access, [queue, *above]),
         "differences": _differences(queue),
         "actions": [action for action, is_due in offered.items() if is_due],
         "action_url": address(queue, suffix="-action"),

@@ -16,6 +16,7 @@ from dashboard.queries.addresses import address, lookup
 from dashboard.queries.filters import WorkloadFilters
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.quotas import attach_quotas
+from dashboard.queries.work import pauses
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import page, render_page
 
@@ -93,6 +94,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "ancestors": above,
         "local_queue": queues.get(Level.LOCAL_QUEUE),
         "cluster_queue": queues.get(Level.CLUSTER_QUEUE),
+        "pauses": pauses(access, above),
         "steps": _steps(workload),
         "lacks_queue": Level.LOCAL_QUEUE not in queues and workload.cluster.knows_local_queues,
     }

@@ -1,11 +1,12 @@
 // Draws the server's Plotly figures in the page's colours and the reader's time zone.
 {
   const RELOAD_SECONDS = 15;
-  const CONFIG = { displayModeBar: false, showSendToCloud: false, responsive: true, showTips: false };
+  const CONFIG = { displayModeBar: false, showSendToCloud: false, responsive: true, showTips: false, doubleClick: false };
   const section = document.getElementById("charts");
   const controls = document.getElementById("chart-controls");
   const note = document.getElementById("chart-note");
-  let figures, view, request;
+  const charts = section.querySelectorAll("[data-chart]");
+  let figures, view, request, zoom;
 
   const colour = (name, opacity = 1) => {
     const probe = section.appendChild(document.createElement("i"));
@@ -36,18 +37,33 @@
     hovermode: "x unified",
     hoverlabel: { bgcolor: colour("surface"), bordercolor: colour("line-strong"), font: { color: colour("text") } },
     legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
-    xaxis: { ...xaxis, range: xaxis.range.map(local), automargin: true, showgrid: false, nticks: 8, linecolor: colour("line-strong"), spikecolor: colour("muted"), spikethickness: 1 },
+    xaxis: { ...xaxis, range: zoom?.slice() ?? xaxis.range.map(local), automargin: true, showgrid: false, nticks: 8, linecolor: colour("line-strong"), spikecolor: colour("muted"), spikethickness: 1 },
     yaxis: { ...yaxis, automargin: true, fixedrange: true, zeroline: false, ticklabelstandoff: 6, gridcolor: colour("line") },
     shapes: shapes.map((gap) => ({ ...gap, x0: local(gap.x0), x1: local(gap.x1), fillcolor: colour("muted", 0.13), line: { width: 0 } })),
   });
 
   const draw = () => {
     if (!figures) return;
-    for (const chart of section.querySelectorAll("[data-chart]")) {
+    for (const chart of charts) {
+      const isNew = !chart.on;
       const { data, layout } = figures[chart.dataset.chart];
       Plotly.react(chart, data.map(styledTrace), styledLayout(layout), CONFIG);
+      if (isNew) watchZoom(chart);
     }
-    note.textContent = figures.note;
+    note.textContent = `${figures.note} ${zoom ? "Double-click a chart to zoom out." : ""}`.trim();
+  };
+
+  // Both charts share one zoom, which outlasts a reload.
+  const watchZoom = (chart) => {
+    chart.on("plotly_relayout", (changes) => {
+      if (!("xaxis.range[0]" in changes || "xaxis.range[1]" in changes)) return;
+      zoom = chart.layout.xaxis.range.slice();
+      setTimeout(draw);
+    });
+    chart.on("plotly_doubleclick", () => {
+      zoom = undefined;
+      setTimeout(draw);
+    });
   };
 
   const load = async () => {
@@ -65,7 +81,10 @@
     draw();
   };
 
-  controls.addEventListener("input", load);
+  controls.addEventListener("input", ({ target }) => {
+    if (target.name === "range") zoom = undefined;
+    load();
+  });
   document.addEventListener("theme-changed", draw);
   setInterval(() => document.hidden || load(), RELOAD_SECONDS * 1000);
   load();

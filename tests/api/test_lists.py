@@ -214,3 +214,18 @@ def test_the_schema_is_valid_and_has_a_page(viewer, tmp_path):
     assert "post" in paths["/api/v1/cluster-queues/{cluster}/{scheduler}/{name}/actions/"]
     assert "from" in str(paths["/api/v1/cohorts/{cluster}/{scheduler}/{name}/history/"])
     assert "swagger-ui" in viewer.get("/api/v1/docs/").text
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ({"state": "running"}, "running is not one of pending, reserved, admitted"),
+        ({"ordering": "age"}, "age is not one of name, namespace"),
+        ({"page": "2"}, "No such parameter."),
+    ],
+)
+def test_a_bad_parameter_gets_a_list_of_what_is_wrong(viewer, query, words):
+    (name,) = query
+    (problem,) = viewer.get("/api/v1/workloads/", query).json()[name]
+
+    assert problem.startswith(words)

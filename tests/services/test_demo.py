@@ -149,6 +149,34 @@ def test_a_refresh_keeps_open_rows_scroll_focus_and_typed_text(page):
     expect(link).to_be_visible()
 
 
+def test_both_charts_keep_a_zoom_until_a_double_click(page, demo):
+    def spans():
+        return page.locator("[data-chart]").evaluate_all(
+            "(charts) => charts.map(({layout: {xaxis: {range: [from, to]}}}) =>"
+            " Math.round((new Date(to) - new Date(from)) / 3600e3))"
+        )
+
+    sign_in(page)
+    page.goto(f"{demo.url}/cluster-queues/demo/kueue/vision/")
+    area = page.locator("[data-chart=quota] .nsewdrag")
+    area.scroll_into_view_if_needed()
+    box = area.bounding_box()
+    middle, height = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    page.mouse.move(middle, height)
+    page.mouse.down()
+    page.mouse.move(middle + box["width"] / 4, height, steps=5)
+    page.mouse.up()
+    expect(page.get_by_text("Double-click a chart")).to_be_visible()
+
+    page.get_by_label("Flavor and resource").select_option("on-demand:cpu")  # Reloads both.
+    expect(page.locator("#quota-caption")).to_contain_text("cpu")
+    assert spans() == [6, 6]
+
+    area.dblclick(force=True)
+    expect(page.get_by_text("Double-click a chart")).to_be_hidden()
+    assert spans() == [24, 24]
+
+
 def test_a_member_lands_on_their_own_work_and_can_browse_the_api(page):
     sign_in(page, "a member")
 

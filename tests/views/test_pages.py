@@ -212,7 +212,7 @@ class TestWorkloadList:
         answer = viewer.get("/workloads/?state=sleeping")
 
         assert (answer.status_code, self.jobs(answer)) == (400, [])
-        assert "sleeping is not one of the available choices" in text(answer)
+        assert "sleeping is not one of pending, reserved" in text(answer)
 
 
 def test_a_local_queues_page_lists_only_its_own_workloads(viewer):
@@ -222,6 +222,32 @@ def test_a_local_queues_page_lists_only_its_own_workloads(viewer):
     )
 
     assert re.findall("in-[ab]", text(viewer.get("/local-queues/prod/kueue/ours/a/"))) == ["in-a"]
+
+
+def test_the_tabs_keep_the_chosen_one_of_several_clusters(viewer):
+    for name in ("a&b", "other"):
+        load(*b.two_teams(), cluster=name)
+
+    assert 'href="/workloads/?cluster=a%26b"' in viewer.get("/", {"cluster": "a&b"}).text
+
+
+def test_a_flavor_leads_to_the_workloads_that_hold_it(viewer):
+    load(
+        b.flavor("a.1"),
+        b.cohort("c", b.quota(1, flavor="a.1")),
+        b.cluster_queue("cq", b.quota(1, flavor="a.1"), cohort="c"),
+        b.workload("holds", admitted_in="cq", on="a.1"),
+        b.workload("alike", admitted_in="cq", on="a-1"),
+        b.workload("longer", admitted_in="cq", on="a.10"),
+        b.workload("held", admitted_in="cq", on="a.1", conditions=[b.condition("Finished")]),
+    )
+    link = re.search(
+        r'href="([^"]+)">Workloads that hold it', viewer.get("/flavors/prod/kueue/a.1/").text
+    )
+
+    assert [each.job_name for each in viewer.get(unescape(link[1])).context["page"]] == ["holds"]
+    assert "1 cluster queue, 1 cohort" in text(viewer.get("/flavors/"))
+    assert "1 core on a.10" in text(viewer.get("/cluster-queues/prod/kueue/cq/"))
 
 
 def test_a_queues_page_explains_where_the_schedulers_count_differs(viewer):
@@ -263,6 +289,7 @@ class TestConfirmation:
     def test_the_page_after_it_shows_the_result(self, admin):
         words = text(admin.post(self.URL, {"action": "pause", "reason": "upgrade"}, follow=True))
 
+        assert "research is paused: its spec.stopPolicy is now Hold." in words
         assert "Paused." in words
         assert "Pause by the-admin: upgrade" in words
 
@@ -272,6 +299,22 @@ class TestConfirmation:
         words = text(member.get("/local-queues/prod/kueue/ours/main/"))
 
         assert "Pause of the cluster queue by the-admin: upgrade" in words
+
+    def test_a_waiting_workload_says_who_paused_its_queue_and_why(self, admin, member):
+        page = f"/workloads/prod/{workload('waiting').uid}/"
+
+        admin.post(self.URL, {"action": "pause", "reason": "upgrade"})
+        assert re.search("the-admin last paused research .*: “upgrade”", text(member.get(page)))
+
+        admin.post(self.URL, {"action": "resume", "reason": "done"})
+        assert "last paused" not in text(member.get(page))
+
+    def test_it_says_that_the_queue_above_stays_paused(self, admin):
+        admin.post(self.URL, {"action": "pause", "reason": "upgrade"})
+
+        answer = admin.get("/local-queues/prod/kueue/ours/main/actions/", {"action": "resume"})
+
+        assert "Its cluster queue research is paused, and stays so." in text(answer)
 
     def test_a_conflict_keeps_the_typed_reason(self, admin):
         answer = admin.post(self.URL, {"action": "pause", "reason": "my words", "expected": "old"})

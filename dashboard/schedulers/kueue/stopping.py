@@ -22,6 +22,7 @@ def plan(action: str, queue: QueueRecord) -> Change:
         setting="spec.stopPolicy",
         before=queue.stop_policy,
         after=policy,
+        result="paused" if action == "pause" else "resumed",
         merge_patch={"spec": {"stopPolicy": policy}},
         effects=_effects(action, queue),
     )
