@@ -139,8 +139,9 @@ class WorkloadFilters(_ObjectFilters):
     )
 
     def holds(self, workloads: Rows, _: str, flavor: str) -> Rows:
-        holding = f"[{json.dumps(flavor, ensure_ascii=False)},"  # As a claim stores one.
-        return workloads.filter(state__in=HOLDING_STATES, claim__regex=re.escape(holding))
+        # A stored claim ends with what it holds, each as [flavor, resource, amount].
+        name = re.escape(json.dumps(flavor, ensure_ascii=False))
+        return workloads.filter(state__in=HOLDING_STATES, claim__regex=rf'"held":\[.*\[{name},')
 
     def has_no_queue(self, workloads: Rows, _: str, value: bool) -> Rows:
         known = [cluster for cluster in Cluster.objects.all() if cluster.knows_local_queues]

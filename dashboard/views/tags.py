@@ -8,7 +8,7 @@ from functools import cache
 
 from django import template
 from django.utils import timezone
-from django.utils.html import escape, format_html
+from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
@@ -87,7 +87,8 @@ def limit(value: Decimal | None, resource: str) -> str:
 def amounts(values: Mapping[str, Decimal]) -> str:
     """The scarce things first: devices, then cpu and memory."""
     order = sorted(values, key=lambda name: (name in ("cpu", "memory", "pods"), name))
-    return " · ".join(say_amount(name, values[name]) for name in order if values[name]) or "Nothing"
+    said = ((say_amount(name, values[name]),) for name in order if values[name])
+    return format_html_join(" · ", '<span class="whole">{}</span>', said) or "Nothing"
 
 
 @register.filter

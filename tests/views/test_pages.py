@@ -232,12 +232,15 @@ def test_the_tabs_keep_the_chosen_one_of_several_clusters(viewer):
 
 
 def test_a_flavor_leads_to_the_workloads_that_hold_it(viewer):
+    term = {"matchExpressions": [{"key": "gpu", "operator": "In", "values": ["a.1", "b"]}]}
+    either = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
     load(
         b.flavor("a.1"),
         b.cohort("c", b.quota(1, flavor="a.1")),
         b.cluster_queue("cq", b.quota(1, flavor="a.1"), cohort="c"),
         b.workload("holds", admitted_in="cq", on="a.1"),
         b.workload("alike", admitted_in="cq", on="a-1"),
+        b.workload("names", admitted_in="cq", on="b", pod={"affinity": {"nodeAffinity": either}}),
         b.workload("longer", admitted_in="cq", on="a.10"),
         b.workload("held", admitted_in="cq", on="a.1", conditions=[b.condition("Finished")]),
     )
