@@ -12,6 +12,7 @@ from dashboard.collect.commit import commit
 from dashboard.collect.readings import Parsed, Reading, parse_object
 from dashboard.domain.queues import Level
 from dashboard.domain.records import Unreadable
+from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.kube.dumps import DumpedObject, read_dump
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import Kind
@@ -68,11 +69,11 @@ def store_dump(name: str, readings: Sequence[Reading], at: datetime) -> Cluster:
             f"{cluster.polled_at.isoformat()}. Load dumps from the oldest to the newest."
         )
     commit(cluster, readings, at)
-    if cluster.knows_workloads and (names := _queues_that_lack_their_workloads(cluster)):
+    if _give_all_figures(readings) and (names := _queues_that_lack_their_workloads(cluster)):
         some = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
         cluster.warnings.append(
             f"The status of {some} shows admitted workloads, but the dump has none of them, so "
-            "figures are too low. Was it made without -A, or without workloads?"
+            "figures may be too low. Was it made without -A, or without workloads?"
         )
         cluster.save(update_fields=["warnings"])
     return cluster
@@ -85,8 +86,15 @@ def dump_command() -> str:
     return f"kubectl get {','.join(plurals)} -A -o json"
 
 
+def _give_all_figures(readings: Sequence[Reading]) -> bool:
+    """Otherwise statuses and workloads may be of different times."""
+    needed = {each for one in readings for each in one.scheduler.sources if each.bears_on_figures}
+    return needed <= {each.source for each in readings if each.changes.complete}
+
+
 def _queues_that_lack_their_workloads(cluster: Cluster) -> list[str]:
-    with_work = Workload.objects.filter(cluster=cluster, deleted_at=None).values("cluster_queue")
+    holding = Workload.objects.filter(cluster=cluster, state__in=HOLDING_STATES)
+    with_work = holding.values("cluster_queue")
     idle = Queue.objects.filter(cluster=cluster, level=Level.CLUSTER_QUEUE, deleted_at=None)
     return sorted(
         queue.name for queue in idle.exclude(name__in=with_work) if queue.record.reported.admitted

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -70,7 +71,8 @@ def load_credentials(kubeconfig: str, context: str) -> Credentials:
                 f"The kubeconfig's sign-in command, {user['exec']['command']}, gave no "
                 "credentials. Sign in to the cluster again; `kubectl auth whoami` shows its error."
             )
-        return Credentials(configuration, tuple(_impersonation(user)))
+        headers = tuple((name, _as_header(value)) for name, value in _impersonation(user))
+        return Credentials(configuration, headers)
 
 
 def _user(files: KubeConfigMerger, context: str) -> dict[str, Any]:
@@ -89,6 +91,12 @@ def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for key, values in (user.get("as-user-extra") or {}).items():
         for value in values:
             yield f"Impersonate-Extra-{quote(key, safe='')}", str(value)
+
+
+def _as_header(value: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", value):
+        raise ValueError("a name to impersonate has a control character")
+    return value.encode().decode("latin-1")  # Python sends Latin-1, and the server reads UTF-8.
 
 
 def _exists(kubeconfig: str) -> bool:

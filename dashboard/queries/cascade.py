@@ -155,7 +155,7 @@ def _rows(
         total = plan.nodes[key].workloads if key.level == Level.LOCAL_QUEUE else 0
         can_open = bool(total or plan.hierarchy.children[key])
         rows.append(QueueRow(depth, queue, can_open, can_open and key in plan.open))
-        if listed := workloads.get(key):
+        if listed := workloads.get((key, queue.parent)):
             rows += (WorkloadRow(depth + 1, workload) for workload in listed)
             if total > len(listed):
                 rows.append(MoreRow(depth + 1, total - len(listed), queue))
@@ -191,11 +191,12 @@ def _topmost(keys: list[QueueKey], hierarchy: Hierarchy) -> list[QueueKey]:
 
 def _first_workloads(
     workloads: QuerySet[Workload], local_queues: Iterable[QueueKey]
-) -> dict[QueueKey, list[Workload]]:
+) -> dict[tuple[QueueKey, str], list[Workload]]:
+    """By local queue and cluster queue."""
     wanted = set(local_queues)
     rank = Window(
         RowNumber(),
-        partition_by=("namespace", "local_queue", "state"),
+        partition_by=("namespace", "local_queue", "cluster_queue", "state"),
         order_by=BY_PRIORITY_THEN_AGE,
     )
     first = (
@@ -209,10 +210,10 @@ def _first_workloads(
         .annotate(rank=rank)
         .filter(rank__lte=MOST_WORKLOADS)
     )
-    found: defaultdict[QueueKey, list[Workload]] = defaultdict(list)
+    found: defaultdict[tuple[QueueKey, str], list[Workload]] = defaultdict(list)
     for workload in sorted(
         first, key=lambda each: (COUNTED_STATES.index(WorkloadState(each.state)), each.rank)
     ):
         if (key := QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)) in wanted:
-            found[key].append(workload)
+            found[key, workload.cluster_queue].append(workload)
     return found

@@ -1,6 +1,9 @@
 """The first few of a queue's workloads, and what was done to it."""
 
+from datetime import datetime
 from typing import NamedTuple
+
+from django.db.models import Q
 
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import HOLDING_STATES, WorkloadState
@@ -19,7 +22,8 @@ class Work(NamedTuple):
 
 def workload_filter(queue: Queue) -> dict[str, str]:
     if queue.level == Level.LOCAL_QUEUE:
-        return {"namespace": queue.namespace, "local_queue": queue.name}
+        own = {"namespace": queue.namespace, "local_queue": queue.name}
+        return own | {"cluster_queue": queue.parent}  # It may once have led to another.
     return {"cluster_queue": queue.name}
 
 
@@ -39,12 +43,20 @@ def recent_actions(access: Access, queue: Queue, above: list[Queue]) -> list[Aud
 
 
 def pauses(access: Access, queues: list[Queue]) -> list[AuditEntry]:
-    """For each paused queue, our last change to it, if that set what it now has."""
+    """For each paused queue, our last change to it, if that still holds."""
     done = access.audit().filter(outcome=Outcome.SUCCEEDED).order_by("-pk")
     return [
         entry
         for queue in queues
         if queue.state == QueueState.PAUSED and not queue.figures.is_inherited
         for entry in done.filter(queue=queue)[:1]
-        if entry.after == queue.stop_policy
+        if entry.after == queue.stop_policy and not _was_lifted(queue, entry.when)
     ]
+
+
+def _was_lifted(queue: Queue, paused_at: datetime) -> bool:
+    """Someone may have resumed it, and paused it again, with kubectl."""
+    is_paused = Q(figures__contains=f'"state":"{QueueState.PAUSED}"')
+    # A poll that was under way can still store the state from before.
+    first = queue.snapshots.filter(is_paused, at__gte=paused_at).order_by("at").values("at")[:1]
+    return queue.snapshots.filter(~is_paused, at__gt=first).exists()

@@ -57,14 +57,24 @@ def test_what_a_dump_lacks_is_gone_unless_kinds_narrows_that(save, two_teams):
 
 def test_a_dump_that_lacks_a_queues_workloads_says_so_until_a_whole_one_comes(save, capsys):
     busy = b.cluster_queue("busy", status={"admittedWorkloads": 1, "reservingWorkloads": 1})
-    queues = [busy, b.cluster_queue("idle")]
+    queues = [busy, b.cluster_queue("idle"), b.local_queue("ours", "main", "busy")]
 
-    run(save("a", queues))
+    run(save("a", [*queues, b.workload("waits")]))
     (warning,) = Cluster.objects.get().warnings
     assert warning.startswith("The status of busy shows admitted workloads")
     assert warning in capsys.readouterr().err
 
     run(save("b", [*queues, b.workload("w", admitted_in="busy")]))
+    assert Cluster.objects.get().warnings == []
+
+
+@pytest.mark.parametrize("kinds", ["workloads", "clusterqueues", "localqueues,workloads"])
+def test_a_status_is_not_held_against_workloads_of_another_time(save, kinds):
+    busy = b.cluster_queue("busy", status={"admittedWorkloads": 1, "reservingWorkloads": 1})
+    run(save("a", [busy]))
+
+    run(save("b", [busy] if kinds == "clusterqueues" else [b.workload("w")]), "--kinds", kinds)
+
     assert Cluster.objects.get().warnings == []
 
 

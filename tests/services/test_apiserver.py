@@ -100,12 +100,12 @@ def test_real_rbac_switches_off_one_kind_and_refuses_an_action(plane, settings, 
 
 def test_a_kubeconfig_that_impersonates_has_only_those_rights(plane):
     def client(*groups):
-        user = {"as": "intern", "as-groups": groups, "as-user-extra": {"a.example/b": ["c"]}}
+        user = {"as": "stażysta", "as-groups": groups, "as-user-extra": {"a.example/b": ["c"]}}
         return Client(str(plane.kubeconfig(user=user)), "real", timeout=60, budget=60)
 
     with client() as weak, client("students", "system:masters") as strong:
-        assert weak.whoami() == "intern"
-        with pytest.raises(Forbidden, match="intern"):
+        assert weak.whoami() == "stażysta"
+        with pytest.raises(Forbidden, match="stażysta"):
             weak.get(dict, "/api/v1/namespaces/ours")
         assert strong.get(dict, "/api/v1/namespaces/ours")["kind"] == "Namespace"
 

@@ -82,6 +82,15 @@ def test_a_flavor_is_not_thinned_by_queues_that_do_not_use_it(viewer, monkeypatc
     assert "Thinned" not in answer["note"]
 
 
+def test_a_flavor_counts_a_queue_that_last_changed_before_the_range(viewer):
+    for at in (0, 119, 120):
+        load(*state(5), at=minute(at))
+
+    answer = charts(viewer, "/flavors/prod/kueue/default/charts/", range="hour")
+
+    assert {value for _, value in line(answer["quota"], "Nominal")} - {None} == {16}
+
+
 def test_an_unlimited_quota_does_not_flatten_the_chart(viewer):
     load(*state(5, nominal="1000000000Gi"))
 

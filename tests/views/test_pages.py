@@ -224,6 +224,22 @@ def test_a_local_queues_page_lists_only_its_own_workloads(viewer):
     assert re.findall("in-[ab]", text(viewer.get("/local-queues/prod/kueue/ours/a/"))) == ["in-a"]
 
 
+def test_a_local_queue_that_was_made_again_lists_only_what_it_counts(member):
+    load(
+        b.cluster_queue("old"),
+        b.cluster_queue("new"),
+        b.local_queue("ours", "main", "new"),
+        b.workload("job-waits"),
+        b.workload("job-runs", admitted_in="old"),
+    )
+    page = member.get("/local-queues/prod/kueue/ours/main/")
+
+    assert "job-runs" not in text(page)
+    assert "job-runs" not in text(member.get(page.context["links"]["holding"]))
+    assert tree(member.get("/")) == ["new", ".ours/main", "..job-waits", "old"]
+    assert "job-runs" in text(member.get("/workloads/"))
+
+
 def test_the_tabs_keep_the_chosen_one_of_several_clusters(viewer):
     for name in ("a&b", "other"):
         load(*b.two_teams(), cluster=name)
@@ -311,6 +327,32 @@ class TestConfirmation:
 
         admin.post(self.URL, {"action": "resume", "reason": "done"})
         assert "last paused" not in text(member.get(page))
+
+    @pytest.mark.parametrize("resumed_here", [True, False])
+    def test_a_pause_from_elsewhere_is_not_put_down_to_an_earlier_one(
+        self, fake, admin, resumed_here
+    ):
+        def set_elsewhere(policy):
+            fake.put(b.cluster_queue("research", b.quota(2), cohort="root", stop=policy))
+            fake.poll()
+
+        admin.post(self.URL, {"action": "pause", "reason": "upgrade"})
+        if resumed_here:
+            admin.post(self.URL, {"action": "resume", "reason": "done"})
+        else:
+            set_elsewhere("None")
+        set_elsewhere("Hold")
+
+        words = text(admin.get("/cluster-queues/prod/kueue/research/"))
+        assert ("Paused." in words, "last paused" in words) == (True, False)
+
+    def test_it_says_nothing_of_a_queue_above_whose_state_is_unknown(self, fake, admin):
+        fake.put(b.cluster_queue("research", b.quota(2), status={}))
+        fake.poll()
+
+        answer = admin.get("/local-queues/prod/kueue/ours/main/actions/", {"action": "pause"})
+
+        assert (queue("research").state, "stays so" in text(answer)) == ("unknown", False)
 
     def test_it_says_that_the_queue_above_stays_paused(self, admin):
         admin.post(self.URL, {"action": "pause", "reason": "upgrade"})

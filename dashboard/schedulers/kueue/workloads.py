@@ -32,6 +32,15 @@ from dashboard.schedulers.kueue.wire import (
     grain,
 )
 
+# The scheduler's reasons for refusing quota. All but the first need a feature gate.
+_TRIED = (
+    "Pending",
+    "WaitingForQuota",
+    "ExceedsMaxQuota",
+    "NoMatchingFlavor",
+    "TopologyPlacementFailed",
+    "WaitingForPreemptedWorkloads",
+)
 DETAIL_WORDS = {
     "succeeded": "Succeeded",
     "failed": "Failed",
@@ -276,7 +285,7 @@ def _was_tried_as_it_is(generation: int, status: _Status) -> bool:
     """A job that is resized while it waits keeps the totals of its last try."""
     refusal = find_condition(status.conditions, "QuotaReserved")
     return generation <= 1 or bool(
-        refusal and refusal.reason == "Pending" and refusal.observed_generation == generation
+        refusal and refusal.reason in _TRIED and refusal.observed_generation == generation
     )
 
 
