@@ -33,10 +33,10 @@ def default_context(kubeconfig: str) -> str:
     with _reading(kubeconfig) as files:
         # Of several files, kubectl takes the first that names one, and the client the last.
         named = [each.get("current-context") for each in files.config_files.values()]
-    context = next((str(name) for name in named if name), None)
-    if context is None:
-        raise NotConfigured("The kubeconfig has no current context. Choose one with --context.")
-    require_context(kubeconfig, context)
+        context = next((str(name) for name in named if name), None)
+        if context is None:
+            raise NotConfigured("The kubeconfig has no current context. Choose one with --context.")
+        _require_in(files, context)
     return context
 
 
@@ -44,7 +44,11 @@ def require_context(kubeconfig: str, context: str) -> None:
     if context == IN_CLUSTER and not _exists(kubeconfig):
         return
     with _reading(kubeconfig) as files:
-        names = [str(each["name"]) for each in files.config["contexts"].value]
+        _require_in(files, context)
+
+
+def _require_in(files: KubeConfigMerger, context: str) -> None:
+    names = [str(each["name"]) for each in files.config["contexts"].value]
     if context not in names:
         raise NotConfigured(f"The kubeconfig has no context {context!r}, only: {', '.join(names)}.")
 

@@ -8,6 +8,10 @@ from django.db import models
 T = TypeVar("T")
 
 
+def as_stored(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
 class RecordField(models.TextField):
     def __init__(self, shape: Any, **options: Any) -> None:
         self._decoder = msgspec.json.Decoder(shape)
@@ -20,7 +24,7 @@ class RecordField(models.TextField):
         return value
 
     def get_prep_value(self, value: Any) -> str | None:
-        return None if value is None else msgspec.json.encode(value).decode()
+        return None if value is None else as_stored(value)
 
     def clone(self) -> Any:
         # Migrations see plain text, so they do not depend on today's records.

@@ -3,7 +3,7 @@ from django.db import models
 from dashboard.domain.figures import Figures, QuotaRow
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, QueueState
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
-from dashboard.models.fields import record_field
+from dashboard.models.fields import as_stored, record_field
 
 
 class Queue(ClusterObject):
@@ -50,3 +50,11 @@ class Snapshot(models.Model):
 
     def __str__(self) -> str:
         return f"{self.queue} at {self.at}"
+
+    @staticmethod
+    def is_paused() -> models.Q:
+        return models.Q(figures__contains=f'"state":{as_stored(QueueState.PAUSED)}')
+
+    @staticmethod
+    def mentions(name: str) -> models.Q:
+        return models.Q(figures__contains=as_stored(name))

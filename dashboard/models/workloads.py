@@ -1,3 +1,4 @@
+import re
 from datetime import datetime
 
 from django.db import models
@@ -5,7 +6,7 @@ from django.db import models
 from dashboard.domain.queues import Holding
 from dashboard.domain.workloads import HOLDING_STATES, Claim, Progress, WorkloadState
 from dashboard.models.clusters import ClusterObject
-from dashboard.models.fields import record_field
+from dashboard.models.fields import as_stored, record_field
 
 
 class Workload(ClusterObject):
@@ -44,6 +45,12 @@ class Workload(ClusterObject):
             ),
             models.Index(fields=("created_at",), name="workloads_by_age"),
         )
+
+    @staticmethod
+    def holds_quota_on(flavor: str) -> models.Q:
+        # A stored claim ends with what it holds, each as [flavor, resource, amount].
+        pattern = rf'"held":\[.*\[{re.escape(as_stored(flavor))},'
+        return models.Q(state__in=HOLDING_STATES, claim__regex=pattern)
 
     @property
     def held(self) -> tuple[Holding, ...]:

@@ -1,7 +1,5 @@
 """Filtering, searching and sorting of lists. A page and its endpoint share one filter set."""
 
-import json
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,8 +8,8 @@ from django import forms
 from django.db.models import F, OrderBy, Q, QuerySet
 
 from dashboard.domain.queues import QueueState
-from dashboard.domain.workloads import HOLDING_STATES, WAITING_STATES, WorkloadState
-from dashboard.models import Cluster, Outcome
+from dashboard.domain.workloads import WAITING_STATES, WorkloadState
+from dashboard.models import Cluster, Outcome, Workload
 
 Rows = QuerySet[Any]
 
@@ -139,9 +137,7 @@ class WorkloadFilters(_ObjectFilters):
     )
 
     def holds(self, workloads: Rows, _: str, flavor: str) -> Rows:
-        # A stored claim ends with what it holds, each as [flavor, resource, amount].
-        name = re.escape(json.dumps(flavor, ensure_ascii=False))
-        return workloads.filter(state__in=HOLDING_STATES, claim__regex=rf'"held":\[.*\[{name},')
+        return workloads.filter(Workload.holds_quota_on(flavor))
 
     def has_no_queue(self, workloads: Rows, _: str, value: bool) -> Rows:
         known = [cluster for cluster in Cluster.objects.all() if cluster.knows_local_queues]

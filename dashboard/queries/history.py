@@ -1,6 +1,5 @@
 """Figures over time. A snapshot holds until the next, but only while the cluster was observed."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -55,7 +54,7 @@ def snapshots(queues: QuerySet[Queue], window: Span) -> QuerySet[Snapshot]:
 
 def narrow_to_flavor(queues: QuerySet[Queue], window: Span, flavor: str) -> QuerySet[Queue]:
     """Leaves out queues that never name it, whose changes would only thin its series."""
-    naming = Snapshot.objects.filter(figures__contains=json.dumps(flavor, ensure_ascii=False))
+    naming = Snapshot.objects.filter(Snapshot.mentions(flavor))
     at_start = naming.filter(pk__in=_in_force(queues, window)).values("queue")
     later = naming.filter(queue=OuterRef("pk"), at__gt=window.start, at__lte=window.end)
     found = queues.filter(Q(pk__in=at_start) | Exists(later))

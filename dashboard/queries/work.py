@@ -3,11 +3,9 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Q
-
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import HOLDING_STATES, WorkloadState
-from dashboard.models import AuditEntry, Outcome, Queue, Workload
+from dashboard.models import AuditEntry, Outcome, Queue, Snapshot, Workload
 from dashboard.queries.access import Access
 
 BY_PRIORITY_THEN_AGE = ("-priority", "created_at", "uid")
@@ -56,7 +54,7 @@ def pauses(access: Access, queues: list[Queue]) -> list[AuditEntry]:
 
 def _was_lifted(queue: Queue, paused_at: datetime) -> bool:
     """Someone may have resumed it, and paused it again, with kubectl."""
-    is_paused = Q(figures__contains=f'"state":"{QueueState.PAUSED}"')
+    is_paused = Snapshot.is_paused()
     # A poll that was under way can still store the state from before.
     first = queue.snapshots.filter(is_paused, at__gte=paused_at).order_by("at").values("at")[:1]
     return queue.snapshots.filter(~is_paused, at__gt=first).exists()
