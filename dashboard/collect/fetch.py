@@ -1,11 +1,8 @@
 """Asks a cluster what has changed. Touches no database."""
 
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import partial
-from threading import Thread
-from typing import TypeVar
 
 from dashboard.collect.readings import Reading, parse_object
 from dashboard.kube.client import Client
@@ -13,11 +10,10 @@ from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError
 from dashboard.kube.kinds import Changes, Kind
 from dashboard.kube.sync import KindReader
+from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster
 from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Scheduler, Source
-
-T = TypeVar("T")
 
 # A kind may drop out of discovery during an upgrade, which must not read as its deletion.
 _UNSERVED_FOR_GOOD = timedelta(hours=1)
@@ -58,20 +54,6 @@ def fetch(
     if all(each.refusal for each in readings if each.source.required):
         raise Forbidden(f"Cannot read any queue or workload. {readings[0].refusal}")
     return readings
-
-
-def in_thread(work: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's, these threads let the process end while a server hangs."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    Thread(target=run, daemon=True).start()
-    return future
 
 
 def _discover(client: Client) -> dict[Kind, str]:

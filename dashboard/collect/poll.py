@@ -13,10 +13,11 @@ from django.utils import timezone
 
 from dashboard.collect import lease as leases
 from dashboard.collect.commit import commit
-from dashboard.collect.fetch import fetch, in_thread
+from dashboard.collect.fetch import fetch
 from dashboard.kube.credentials import default_context, require_context
 from dashboard.kube.errors import KubeError, NotConfigured
 from dashboard.kube.kinds import Kind
+from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster
 
 logger = logging.getLogger(__name__)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -12,6 +13,7 @@ import urllib3
 
 from dashboard.kube.credentials import load_credentials
 from dashboard.kube.errors import Forbidden, KubeError, NoAnswer, NotFound, Unreachable, error_for
+from dashboard.kube.sign_in import SignIn
 
 T = TypeVar("T")
 Query = dict[str, str | int]
@@ -44,7 +46,10 @@ class Client:
         """`timeout` bounds each silence of the server, and `budget` all that this client does."""
         from kubernetes.client import ApiClient
 
-        configuration, self._impersonation = load_credentials(kubeconfig, context)
+        self._sign_in = SignIn(kubeconfig, context, timeout)
+        configuration, self._impersonation = self._sign_in.run(
+            partial(load_credentials, kubeconfig, context)
+        )
         configuration.retries = False
         configuration.connection_pool_maxsize = 32
         self.server: str = configuration.host
@@ -109,7 +114,8 @@ class Client:
             headers["Content-Type"] = content_type
         self._check_deadline()
         with self._network_errors():
-            _, url, own_headers, content, _ = self._api.param_serialize(
+            serialize = partial(
+                self._api.param_serialize,
                 method,
                 path,
                 query_params=list((query or {}).items()),
@@ -117,6 +123,8 @@ class Client:
                 body=body,
                 auth_settings=["BearerToken"],
             )
+            # This signs in again when the token is about to expire.
+            _, url, own_headers, content, _ = self._sign_in.run(serialize)
             timeouts = (self._timeout, self._timeout + quiet_for)
             sent = urllib3.HTTPHeaderDict([*own_headers.items(), *self._impersonation])
             response = self._api.call_api(
