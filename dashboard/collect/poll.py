@@ -1,11 +1,11 @@
 """One poll of one cluster. It remembers nothing, since the next may run in another process."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import wait as wait_for
 from datetime import timedelta
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from django.conf import settings
 from django.db import transaction
@@ -21,6 +21,8 @@ from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 BUDGET_SECONDS = 300
 _NO_TIME = timedelta()
@@ -89,12 +91,16 @@ def _poll(
     at = timezone.now()  # What is read from here on is at least this recent.
     if cluster.polled_at:  # Workers' clocks differ, and history must run forwards.
         at = max(at, cluster.polled_at + timedelta.resolution)
-    with cluster.connect(budget) as client:
-        fetching = in_thread(partial(fetch, client, cluster, at, at_least))
-        while not wait_for([fetching], leases.RENEW_SECONDS).done:
-            lease.renew()
-        readings = fetching.result()
+    with _renewing(lease, partial(cluster.connect, budget)) as client:
+        readings = _renewing(lease, partial(fetch, client, cluster, at, at_least))
     with transaction.atomic():
         lease.renew()
         cluster.lease_holder, cluster.lease_ends_at = "", None
         commit(cluster, readings, at)
+
+
+def _renewing(lease: leases.Lease, work: Callable[[], T]) -> T:
+    working = in_thread(work)
+    while not wait_for([working], leases.RENEW_SECONDS).done:
+        lease.renew()
+    return working.result()

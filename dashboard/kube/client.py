@@ -5,15 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, Self, TypeVar
 
 import msgspec
 import urllib3
 
-from dashboard.kube.credentials import load_credentials
 from dashboard.kube.errors import Forbidden, KubeError, NoAnswer, NotFound, Unreachable, error_for
-from dashboard.kube.sign_in import SignIn
+from dashboard.kube.sign_in import SignIn, sign_in
 
 T = TypeVar("T")
 Query = dict[str, str | int]
@@ -46,10 +44,9 @@ class Client:
         """`timeout` bounds each silence of the server, and `budget` all that this client does."""
         from kubernetes.client import ApiClient
 
-        self._sign_in = SignIn(kubeconfig, context, timeout)
-        configuration, self._impersonation = self._sign_in.run(
-            partial(load_credentials, kubeconfig, context)
-        )
+        configuration, self._impersonation = sign_in(kubeconfig, context, timeout)
+        # This signs in again whenever the token is about to expire.
+        self._authorization = SignIn(configuration.auth_settings)
         configuration.retries = False
         configuration.connection_pool_maxsize = 32
         self.server: str = configuration.host
@@ -112,19 +109,18 @@ class Client:
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip"}
         if body:
             headers["Content-Type"] = content_type
-        self._check_deadline()
         with self._network_errors():
-            serialize = partial(
-                self._api.param_serialize,
+            bearer = self._authorization.result(self._timeout).get("BearerToken")
+            if bearer and bearer["value"]:
+                headers["Authorization"] = bearer["value"]
+            self._check_deadline()
+            _, url, own_headers, content, _ = self._api.param_serialize(
                 method,
                 path,
                 query_params=list((query or {}).items()),
                 header_params=headers,
                 body=body,
-                auth_settings=["BearerToken"],
             )
-            # This signs in again when the token is about to expire.
-            _, url, own_headers, content, _ = self._sign_in.run(serialize)
             timeouts = (self._timeout, self._timeout + quiet_for)
             sent = urllib3.HTTPHeaderDict([*own_headers.items(), *self._impersonation])
             response = self._api.call_api(

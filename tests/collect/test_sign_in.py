@@ -1,11 +1,15 @@
 """A kubeconfig's sign-in command may wait for a person who is not there."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Barrier, Event
 
 import pytest
 import yaml
 
+from dashboard.collect import lease
+from dashboard.kube import sign_in
 from tests.support import builders as b
 from tests.support.dumps import workload
 
@@ -27,13 +31,9 @@ print(json.dumps({
 """
 
 
-@pytest.mark.parametrize("good_runs", [0, 1], ids=["on connecting", "on renewing the token"])
-def test_a_waiting_sign_in_fails_the_poll_and_is_not_started_again(
-    fake, settings, tmp_path, good_runs
-):
-    good = fake.poll().polled_at
-    fake.store.delete(b.workload("waiting"))
-    runs, signed_in, path = tmp_path / "runs", tmp_path / "signed-in", Path(settings.KUBECONFIG)
+def sign_in_by_command(settings, folder, good_runs):
+    """Gives the file that counts its runs, and the one that it waits for after the good ones."""
+    runs, signed_in, path = folder / "runs", folder / "signed-in", Path(settings.KUBECONFIG)
     config = yaml.safe_load(path.read_text())
     token = config["users"][0]["user"]["token"]
     command = {
@@ -43,16 +43,49 @@ def test_a_waiting_sign_in_fails_the_poll_and_is_not_started_again(
     }
     config["users"][0]["user"] = {"exec": command}
     path.write_text(yaml.safe_dump(config))
-    settings.TIMEOUT_SECONDS = 1
+    return runs, signed_in
 
-    for _ in range(2):
+
+@pytest.mark.parametrize(
+    ("good_runs", "all_runs"), [(0, 1), (1, 3)], ids=["on connecting", "on renewing the token"]
+)
+def test_a_waiting_sign_in_fails_the_poll_and_does_not_pile_up(
+    fake, settings, tmp_path, good_runs, all_runs
+):
+    good = fake.poll().polled_at
+    fake.store.delete(b.workload("waiting"))
+    runs, signed_in = sign_in_by_command(settings, tmp_path, good_runs)
+    settings.TIMEOUT_SECONDS = 2
+
+    for _ in range(3):
         failed = fake.poll()
 
-        assert "sign-in has not finished within 1 s" in failed.error
+        assert "sign-in has not finished within 2 s" in failed.error
         assert (failed.polled_at, workload("waiting").state) == (good, "pending")
-    assert len(runs.read_text()) == good_runs + 1
+    assert len(runs.read_text()) == all_runs
 
     signed_in.touch()
     settings.TIMEOUT_SECONDS = 15
 
     assert (fake.poll().error, workload("waiting").state) == ("", "deleted")
+
+
+def test_the_lease_is_renewed_during_a_slow_sign_in(fake, settings, tmp_path, monkeypatch):
+    _, signed_in = sign_in_by_command(settings, tmp_path, good_runs=0)
+    renew = lease.Lease.renew
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(lease.Lease, "renew", lambda self: (renew(self), signed_in.touch()))
+
+    assert fake.poll().error == ""
+
+
+def test_readers_share_one_sign_in_and_do_not_queue_for_their_own(monkeypatch):
+    runs, all_wait, wait = [], Event(), sign_in.wait
+    readers = Barrier(9, all_wait.set, timeout=10)
+    monkeypatch.setattr(sign_in, "wait", lambda *given: (readers.wait(), wait(*given))[1])
+    shared = sign_in.SignIn(lambda: (runs.append(all_wait.wait(10)), "token")[1])
+
+    with ThreadPoolExecutor(9) as pool:
+        tokens = list(pool.map(shared.result, [10] * 9))
+
+    assert (tokens, runs) == (["token"] * 9, [True])
