@@ -109,17 +109,18 @@ class Client:
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip"}
         if body:
             headers["Content-Type"] = content_type
+        self._check_deadline()
         with self._network_errors():
             bearer = self._authorization.result(self._timeout).get("BearerToken")
-            if bearer and bearer["value"]:
-                headers["Authorization"] = bearer["value"]
-            self._check_deadline()
+            self._check_deadline()  # Signing in may have used up the time.
             _, url, own_headers, content, _ = self._api.param_serialize(
                 method,
                 path,
                 query_params=list((query or {}).items()),
                 header_params=headers,
                 body=body,
+                auth_settings=["BearerToken"],
+                _request_auth=bearer,
             )
             timeouts = (self._timeout, self._timeout + quiet_for)
             sent = urllib3.HTTPHeaderDict([*own_headers.items(), *self._impersonation])

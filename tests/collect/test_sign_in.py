@@ -10,6 +10,8 @@ import yaml
 
 from dashboard.collect import lease
 from dashboard.kube import sign_in
+from dashboard.kube.errors import NoAnswer
+from dashboard.models import Cluster
 from tests.support import builders as b
 from tests.support.dumps import workload
 
@@ -89,3 +91,14 @@ def test_readers_share_one_sign_in_and_do_not_queue_for_their_own(monkeypatch):
         tokens = list(pool.map(shared.result, [10] * 9))
 
     assert (tokens, runs) == (["token"] * 9, [True])
+
+
+def test_a_closed_client_starts_no_sign_in(fake, settings, tmp_path):
+    runs, _ = sign_in_by_command(settings, tmp_path, good_runs=2)
+    with Cluster(context="prod").connect(budget=60) as client:
+        pass
+
+    with pytest.raises(NoAnswer):
+        client.whoami()
+
+    assert len(runs.read_text()) == 1
