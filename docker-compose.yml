@@ -36,7 +36,7 @@ services:
 
   worker:
     <<: *queuedeck
-    command: [celery, --app, dashboard, worker, --concurrency, "2"]
+    command: [celery, --app, dashboard, worker]
     healthcheck:
       <<: *timing
       interval: 30s

@@ -14,13 +14,13 @@ from api.serializers import AuditEntrySerializer, Serializer
 from dashboard.actions import plans
 from dashboard.actions.apply import MOST_REASON, apply
 from dashboard.actions.errors import ActionError
-from dashboard.models import Queue
+from dashboard.models import Outcome, Queue
 
 _ERROR = inline_serializer("Error", {"detail": serializers.CharField()})
 
 
 class ActionRequestSerializer(Serializer):
-    action = serializers.CharField(help_text="`pause` or `resume`.")
+    action = serializers.CharField(help_text="Kueue: `pause`, `resume`. Volcano: `close`, `open`.")
     reason = serializers.CharField(
         default="",
         allow_blank=True,
@@ -54,6 +54,7 @@ class ActionAnswerSerializer(Serializer):
     before = serializers.CharField(source="plan.change.before")
     after = serializers.CharField(source="plan.change.after")
     effects = serializers.ListField(source="plan.change.effects", child=serializers.CharField())
+    reaches = serializers.SerializerMethodField(help_text="The queues that change with it.")
     expected = serializers.CharField(source="plan.expected")
     obstacle = serializers.CharField(
         source="plan.obstacle", allow_null=True, help_text="Why it cannot be applied."
@@ -61,13 +62,22 @@ class ActionAnswerSerializer(Serializer):
     polled = serializers.BooleanField(source="is_polled", help_text="The lists show the result.")
     audit = AuditEntrySerializer(source="entry", allow_null=True, help_text="Null for a dry run.")
 
+    def get_reaches(self, answer: dict[str, Any]) -> list[str]:
+        return [key.name for key in answer["plan"].change.reaches]
+
 
 class Actions(Queues):
-    """Pauses or resumes the queue. Pausing evicts nothing."""
+    """Changes the queue, and evicts nothing. 202: the scheduler has not yet acted on it."""
 
     @extend_schema(
         request=ActionRequestSerializer,
-        responses={200: ActionAnswerSerializer, 403: _ERROR, 409: _ERROR, 502: _ERROR},
+        responses={
+            200: ActionAnswerSerializer,
+            202: ActionAnswerSerializer,
+            403: _ERROR,
+            409: _ERROR,
+            502: _ERROR,
+        },
     )
     def act(self, request: Request, *_: Any, **__: Any) -> Response:
         queue = self.get_object()
@@ -82,7 +92,11 @@ class Actions(Queues):
             return Response({"detail": "The body is nested too deeply."}, HTTPStatus.BAD_REQUEST)
         except ActionError as error:
             return Response({"detail": str(error)}, error.status)
-        return Response(ActionAnswerSerializer(answer, context=self.get_serializer_context()).data)
+        is_pending = answer["entry"] and answer["entry"].outcome == Outcome.PENDING
+        return Response(
+            ActionAnswerSerializer(answer, context=self.get_serializer_context()).data,
+            HTTPStatus.ACCEPTED if is_pending else HTTPStatus.OK,
+        )
 
     def _answer(
         self, queue: Queue, action: str, reason: str, dry_run: bool, expected: str | None

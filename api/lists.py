@@ -18,6 +18,7 @@ from dashboard.models import AuditEntry, Cluster, Flavor, Queue, Workload
 from dashboard.queries import filters
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
+from dashboard.queries.clusters import fullest, summaries, total_counts
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.quotas import attach_quotas, attach_users
 
@@ -89,6 +90,11 @@ class Clusters(VisibleRows):
 
     def visible(self) -> QuerySet[Cluster]:
         return self.access.clusters().order_by("name")
+
+    def complete(self, rows: Sequence[Any]) -> None:
+        for row, parts in zip(rows, summaries(self.access, rows).values(), strict=True):
+            row.counts = total_counts(parts)
+            row.tightest = fullest(each.tightest for each in parts)
 
 
 class Queues(VisibleRows):

@@ -23,6 +23,14 @@ QUEUE_STATES = [state.value for state in QueueState]
 WORKLOAD_STATES = [state.value for state in WorkloadState]
 
 
+class TightestSerializer(Serializer):
+    scheduler = CharField()
+    flavor = OptionalText()
+    resource = CharField()
+    allocated = Amount(allow_null=False)
+    capacity = Amount(allow_null=False, help_text="Kueue: all quota. Volcano: the nodes' total.")
+
+
 class ClusterSerializer(Serializer):
     url = OwnUrl()
     cluster = CharField(source="name")
@@ -35,6 +43,10 @@ class ClusterSerializer(Serializer):
     warnings = serializers.SerializerMethodField()
     stale = BooleanField(source="is_stale")
     from_dump = BooleanField(source="is_dump")
+    pending = count(source="counts.pending", help_text="Of the workloads that you may see.")
+    reserved = count(source="counts.reserved")
+    admitted = count(source="counts.admitted")
+    tightest = TightestSerializer(allow_null=True, help_text="The resource that is fullest.")
 
     def get_error(self, cluster: Cluster) -> str | None:
         return self.context["access"].poll_error(cluster) or None
@@ -59,6 +71,8 @@ class UsageSerializer(Serializer):
     demand = Amount(help_text="Asked for by the pending workloads that this flavor suits.")
     borrowing_limit = Amount()
     lending_limit = Amount()
+    capability_limit = Amount(source="capability", help_text="Volcano's capability.")
+    guarantee = Amount(help_text="Volcano's. Null for Kueue.")
 
 
 class QuotaSerializer(UsageSerializer):
@@ -75,6 +89,7 @@ class HoldingSerializer(Serializer):
 
 class ReportedSerializer(Serializer):
     active = BooleanField(allow_null=True)
+    state = OptionalText()
     reason = OptionalText()
     message = OptionalText()
     pending = count()
@@ -96,6 +111,11 @@ class _QueueSerializer(_ObjectSerializer):
         help_text="Of pending workloads, each counted once.",
     )
     quotas = QuotaSerializer(many=True)
+    quota_notes = ListField(child=CharField(), help_text="Why figures in `quotas` are unknown.")
+    weight = count(source="record.weight", help_text="Volcano's. Null for Kueue.")
+    settings = DictField(
+        source="record.policies", child=CharField(), help_text="Fields of its spec, as text."
+    )
 
 
 class CohortSerializer(_QueueSerializer):
@@ -121,19 +141,30 @@ class JobSerializer(Serializer):
     name = CharField(source="job_name")
 
 
+class GangSerializer(Serializer):
+    started = IntegerField(help_text="Pods that run or have succeeded.")
+    needed = IntegerField(help_text="The PodGroup's minMember.")
+
+
 class WorkloadSerializer(_ObjectSerializer):
     namespace = CharField()
     uid = CharField()
     job = JobSerializer(source="*")
+    job_group = OptionalText(help_text="The API group of the job's kind.")
     local_queue = OptionalText()
     cluster_queue = OptionalText()
     state = ChoiceField(WORKLOAD_STATES)
     detail = OptionalText(help_text="Such as succeeded, failed or waiting-for-pods.")
-    priority = IntegerField()
+    priority = count()
     priority_class = OptionalText()
     pods = IntegerField(source="claim.pods")
-    requests = DictField(source="claim.requests", child=Amount(allow_null=False))
-    holds = HoldingSerializer(source="held", many=True, help_text="The quota that it takes now.")
+    requests = DictField(child=Amount(allow_null=False), allow_null=True)
+    holds = HoldingSerializer(
+        source="known_held", many=True, allow_null=True, help_text="The quota that it takes now."
+    )
+    gang = GangSerializer(allow_null=True)
+    pod_group = OptionalText(source="progress.member_of")
+    occupies_queue = BooleanField(source="is_occupying", help_text="It keeps a queue Closing.")
     evictions = DictField(source="progress.evictions", child=IntegerField(), help_text="By reason.")
     created_at = time()
     reserved_at = time()
@@ -164,7 +195,7 @@ class AuditEntrySerializer(Serializer):
     identity = OptionalText(help_text="Who the cluster took Queuedeck for.")
     setting = CharField()
     before = CharField()
-    after = CharField(help_text="What was asked for; `outcome` says whether it came about.")
+    after = CharField(help_text="What was asked for or, once that came about, what it became.")
     outcome = ChoiceField(Outcome.values)
     message = OptionalText(help_text="Why it failed. This and `identity` are null for a member.")
 

@@ -1,6 +1,7 @@
 """Reads settings from the environment. A bad one stops start-up, with its name and a fix."""
 
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
@@ -57,6 +58,17 @@ def named_contexts(name: str) -> dict[str, str]:
     if len(set(contexts.values())) < len(pairs) or not all([*contexts, *contexts.values()]):
         raise ImproperlyConfigured(f"{name} must list CONTEXT or NAME=CONTEXT, each once.")
     return contexts
+
+
+def by_cluster(name: str, pattern: str, form: str) -> dict[str, str]:
+    """From `value,cluster=value` to values by cluster name, where an empty name is any other."""
+    pairs = [word.rpartition("=") for word in words(name)]
+    values = {cluster.strip(): value.strip() for cluster, _, value in pairs}
+    if len(values) < len(pairs) or not all(re.fullmatch(pattern, each) for each in values.values()):
+        raise ImproperlyConfigured(
+            f"{name} must list VALUE or CLUSTER=VALUE, each cluster once. A value is {form}."
+        )
+    return values
 
 
 def private_folder(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """Carries an action out, and leaves an audit entry however that ends."""
 
+import time
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -10,16 +11,19 @@ from dashboard.collect.poll import poll
 from dashboard.kube.errors import KubeError, NoAnswer, Outdated, ServerFailed
 from dashboard.models import AuditEntry, Outcome, Queue
 from dashboard.queries.access import Access
+from dashboard.schedulers.protocol import Change, Order
 
 MOST_REASON = 500
 _WAIT_FOR_RUNNING_POLL = timedelta(seconds=10)
 _POLL_BUDGET_SECONDS = 30  # Someone is waiting for the answer.
 _ATTEMPTS = 8
+CONTROLLER_SECONDS = 5  # One that is well takes a fraction of a second.
 
 
 class Result(NamedTuple):
     plan: Plan
     entry: AuditEntry
+    found: Change  # Planned anew from the object as it was read back.
     is_polled: bool  # What we store shows the result.
 
 
@@ -50,8 +54,17 @@ def apply(
             live.try_out(plan.change)
             if not plan.changes_nothing:
                 _send(plan, live)
-            version = _read_back(plan, live)
-        entry.outcome = Outcome.UNCHANGED if plan.changes_nothing else Outcome.SUCCEEDED
+            found, version = _read_back(plan, live)
+        if found.is_in_force:
+            entry.outcome = Outcome.UNCHANGED if plan.changes_nothing else Outcome.SUCCEEDED
+            entry.after = found.before
+        else:
+            entry.outcome = Outcome.PENDING
+            entry.message = (
+                f"The cluster took the request, but {queue} is not {found.result} yet: its "
+                f"{found.setting} is still {found.before}. That can follow later. If it does not, "
+                f"check that {queue.rules.title}'s controller is running."
+            )
     except ActionError as error:
         entry.outcome = Outcome.UNKNOWN if isinstance(error, _OutcomeUnknown) else Outcome.FAILED
         entry.message = str(error)
@@ -64,7 +77,7 @@ def apply(
         at_least={plan.change.kind: version},
         budget=_POLL_BUDGET_SECONDS,
     )
-    return Result(plan, entry, polled and not queue.cluster.is_interrupted)
+    return Result(plan, entry, found, polled and not queue.cluster.is_interrupted)
 
 
 def _send(plan: Plan, live: LiveQueue) -> None:
@@ -80,18 +93,23 @@ def _send(plan: Plan, live: LiveQueue) -> None:
     raise Conflict(f"{plan.queue} changed each time that the patch was sent. Try again.")
 
 
-def _read_back(plan: Plan, live: LiveQueue) -> int:
-    """Gives the object's version."""
-    try:
-        record, version = live.read()
-    except KubeError as error:
-        raise _OutcomeUnknown(
-            f"The change was accepted, but could not be read back. {error}"
-        ) from error
-    found = plan.queue.rules.plan(plan.action, record).before
-    if found != plan.change.after:
-        raise Conflict(
-            f"The change was accepted, but {plan.change.setting} is {found}: "
-            "something has put it back."
-        )
-    return version
+def _read_back(plan: Plan, live: LiveQueue) -> tuple[Change, int]:
+    """With the object's version."""
+    awaits_controller = isinstance(plan.change.request, Order) and not plan.changes_nothing
+    give_up = time.monotonic() + CONTROLLER_SECONDS
+    while True:
+        try:
+            record, version = live.read()
+        except KubeError as error:
+            raise _OutcomeUnknown(
+                f"The change was accepted, but could not be read back. {error}"
+            ) from error
+        found = plan.change_from(record)
+        if not (found.is_in_force or awaits_controller):
+            raise Conflict(
+                f"The change was accepted, but {found.setting} is {found.before}: "
+                "something has put it back."
+            )
+        if found.is_in_force or time.monotonic() >= give_up:
+            return found, version
+        time.sleep(0.2)

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Raw
 
 from dashboard.actions.errors import ClusterFailed, Conflict
 from dashboard.collect.readings import parse_object
 from dashboard.domain.queues import QueueRecord
+from dashboard.kube.about import whoami
 from dashboard.kube.client import Client
 from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError, NotFound
-from dashboard.kube.kinds import Identified, Kind
+from dashboard.kube.kinds import Identified, Kind, Right
 from dashboard.models import Queue
-from dashboard.schedulers.protocol import Change
+from dashboard.schedulers.protocol import Change, Order
 
 BUDGET_SECONDS = 60
 
@@ -34,7 +35,7 @@ class LiveQueue:
             raise Conflict(f"{queue.cluster} no longer serves {kind.plural}.")
         self._path = kind.object_path(version, queue.namespace, queue.name)
         self.server = client.server
-        self.identity = client.whoami() or f"the user of the context {queue.cluster.context}"
+        self.identity = whoami(client) or f"the user of the context {queue.cluster.context}"
 
     def read(self) -> LiveState:
         try:
@@ -53,21 +54,26 @@ class LiveQueue:
         return LiveState(record, self._client.decode(int, version.encode()))
 
     def try_out(self, change: Change) -> None:
-        self._patch(change.merge_patch, dry_run=True)
+        self._write(change, None)
 
     def send(self, change: Change, version: int) -> None:
-        """The server refuses it unless the object is still in that version."""
-        self._patch(
-            {"metadata": {"resourceVersion": str(version)}, **change.merge_patch}, dry_run=False
-        )
+        """The server refuses a patch unless the object is still in that version."""
+        self._write(change, version)
 
-    def _patch(self, patch: dict[str, Any], *, dry_run: bool) -> None:
+    def _write(self, change: Change, version: int | None) -> None:
+        request, dry_run = change.request, version is None
         try:
-            self._client.merge_patch(self._path, patch, dry_run=dry_run)
+            if isinstance(request, Order):
+                right = Right("create", request.kind, request.namespace)
+                path = request.kind.collection_path(request.kind.versions[0], request.namespace)
+                self._client.create(Raw, path, request.body, dry_run=dry_run)
+            else:
+                right = Right("patch", self._kind)
+                guard = {} if dry_run else {"metadata": {"resourceVersion": str(version)}}
+                self._client.merge_patch(self._path, guard | request.body, dry_run=dry_run)
         except Forbidden as error:
             raise Forbidden(
-                f"{error} Unless a webhook said this, "
-                f"grant {self.identity} patch on {self._kind.plural}."
+                f"{error} Unless a webhook said this, grant {self.identity} {right}."
             ) from error
 
 

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from django.conf import settings
+from msgspec.structs import replace
 
 from dashboard.actions.errors import ActionError, Conflict, NotAllowed
 from dashboard.actions.live import LiveQueue, open_live
+from dashboard.domain.queues import QueueRecord
 from dashboard.models import Queue
 from dashboard.queries.access import Access
-from dashboard.schedulers.protocol import Change
+from dashboard.schedulers.protocol import Change, Inventory
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Plan:
     action: str
     queue: Queue
     change: Change
+    around: Inventory
     # Known only if the cluster was asked, and has then accepted the change as a dry run.
     server: str | None = None
     identity: str | None = None
@@ -28,7 +31,10 @@ class Plan:
 
     @property
     def changes_nothing(self) -> bool:
-        return self.change.before == self.change.after
+        return self.change.is_in_force
+
+    def change_from(self, record: QueueRecord) -> Change:
+        return self.queue.rules.plan(self.action, record, self.around)
 
 
 def require_right_to_act(access: Access, queue: Queue) -> None:
@@ -43,19 +49,24 @@ def stored_plan(access: Access, queue: Queue, action: str) -> Plan:
     if action not in offered:
         choices = f"only {' and '.join(offered)}" if offered else "no actions"
         raise ActionError(f"A {queue.noun} has {choices}.")
-    return Plan(action, queue, queue.rules.plan(action, queue.record), obstacle=_obstacle(queue))
+    around = _surroundings(queue)
+    change = queue.rules.plan(action, queue.record, around)
+    refusal = Conflict(change.refusal) if change.refusal else None
+    return Plan(action, queue, change, around, obstacle=_obstacle(queue) or refusal)
 
 
 def live_plan(plan: Plan, live: LiveQueue, expected: str | None) -> tuple[Plan, int]:
     """From the object as it is now, with that object's version."""
     record, version = live.read()
-    change = plan.queue.rules.plan(plan.action, record)
-    plan = Plan(plan.action, plan.queue, change, live.server, live.identity)
+    change = plan.change_from(record)
+    plan = Plan(plan.action, plan.queue, change, plan.around, live.server, live.identity)
     if expected is not None and expected != plan.expected:
         raise Conflict(
             f"{plan.queue} has changed since you looked: "
             f"its {change.setting} is now {change.before}."
         )
+    if change.refusal:
+        raise Conflict(change.refusal)
     return plan, version
 
 
@@ -68,6 +79,15 @@ def dry_run(access: Access, queue: Queue, action: str, expected: str | None = No
         plan, _ = live_plan(plan, live, expected)
         live.try_out(plan.change)
     return plan
+
+
+def _surroundings(queue: Queue) -> Inventory:
+    installation = queue.installation
+    shared = Queue.objects.filter(**installation.columns, namespace="", deleted_at=None)
+    return Inventory(
+        {record.key: record for record in shared.values_list("record", flat=True)},
+        setup=replace(installation.setup, options=queue.cluster.options(queue.rules)),
+    )
 
 
 def _obstacle(queue: Queue) -> ActionError | None:

@@ -21,6 +21,8 @@ app.conf.update(
     task_ignore_result=True,
     task_soft_time_limit=2 * BUDGET_SECONDS,
     task_time_limit=2 * BUDGET_SECONDS + 60,
+    # A cluster's lease lets it hold one process at most, so those that hang starve no other.
+    worker_concurrency=max(1, len(settings.CONTEXTS)) + 1,
     worker_prefetch_multiplier=1,
 )
 

@@ -5,12 +5,15 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from dashboard.collect import snapshots
+from dashboard.collect import parts, snapshots
 from dashboard.collect.named import store_plain, store_queues, store_unreadable
+from dashboard.collect.outcomes import settle_outcomes
 from dashboard.collect.readings import Reading, Scope
 from dashboard.collect.workloads import follow_local_queues, store_workloads
 from dashboard.domain.queues import QueueKey
+from dashboard.domain.setup import Setup
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
+from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Table
 
 
@@ -19,21 +22,37 @@ def commit(
 ) -> None:
     """`observed` vouches for the time since the last poll, however long that is."""
     look_again, cluster.has_unconfirmed = cluster.has_unconfirmed, False
-    schedulers = {reading.scheduler.name: reading.scheduler for reading in readings}
-    for scheduler in schedulers.values():
+    installed, stored, shut_out = set(cluster.schedulers), [], []
+    for scheduler in SCHEDULERS.values():
         own = [reading for reading in readings if reading.scheduler is scheduler]
-        _store(Scope(cluster, scheduler, at), own, look_again)
-    cluster.schedulers = sorted({*cluster.schedulers, *schedulers})
-    _record_health(cluster, readings, at, observed)
+        required = [reading for reading in own if reading.source.required]
+        if required and scheduler.name not in installed and all(each.refusal for each in required):
+            shut_out += required
+        elif own:
+            scope = Scope(cluster, scheduler, at)
+            _store(scope, own, look_again)
+            settle_outcomes(scope)
+            stored += own
+            installed.add(scheduler.name)
+            if required and not any(each.is_served for each in required):
+                installed.remove(scheduler.name)
+    cluster.schedulers = sorted(installed)
+    _record_health(cluster, stored, at, observed)
+    if shut_out:  # Whoever set the rights may want only the other scheduler.
+        cluster.warnings.append(_refusals(shut_out, f"{shut_out[0].scheduler.title} is left out."))
     cluster.save()
 
 
 def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
     touched: set[QueueKey] = set()
+    to_assemble: set[str] = set()
     has_moves = False
     affects_all = look_again
-    for reading in sorted(readings, key=lambda each: each.source.table == Table.WORKLOADS):
-        affects_all |= _advance(scope, reading)
+    has_new_setup = scope.setup.options != scope.cluster.options(scope.rules)
+    for reading in sorted(readings, key=lambda each: each.source.is_work):
+        has_turned = _advance(scope, reading)
+        affects_all |= has_turned
+        has_new_setup |= has_turned
         if not reading.changes:
             continue
         store_unreadable(scope, reading)
@@ -45,16 +64,37 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
                 follow_local_queues(scope, changes.moved)
             case Table.WORKLOADS:
                 touched |= store_workloads(scope, reading)
+            case Table.WORKLOAD_PARTS:
+                to_assemble |= parts.store_parts(scope, reading)
             case Table.FLAVORS:
                 affects_all |= store_plain(scope, reading, Flavor)
             case Table.SUPPORT:
                 store_plain(scope, reading, SupportObject)
+            case Table.SETUP:
+                has_new_setup |= store_plain(scope, reading, SupportObject)
+    if has_new_setup:
+        earlier = scope.setup
+        scope.cluster.setups[scope.rules.name] = _setup(scope)
+        affects_all |= scope.setup != earlier
+        if scope.setup.priorities != earlier.priorities:
+            to_assemble |= parts.all_assembled(scope)
+    touched |= parts.assemble(scope, to_assemble)
     if has_moves:
-        snapshots.settle_existence(scope)
+        affects_all |= snapshots.settle_existence(scope)
     if affects_all:
         snapshots.refresh_all(scope)
     elif touched:
         snapshots.refresh_trees(scope, touched)
+
+
+def _setup(scope: Scope) -> Setup:
+    options, rows = scope.cluster.options(scope.rules), scope.rows(SupportObject)
+    found = {
+        source.kind: list(rows.filter(kind=source.kind.name).values_list("record", flat=True))
+        for source in scope.rules.sources
+        if source.table == Table.SETUP and scope.state_of(source.kind).is_current
+    }
+    return replace(scope.rules.set_up(options, found), options=options)
 
 
 def _advance(scope: Scope, reading: Reading) -> bool:
@@ -76,7 +116,7 @@ def _record_health(
     cluster: Cluster, readings: Sequence[Reading], at: datetime, observed: bool
 ) -> None:
     refused = [reading for reading in readings if reading.refusal]
-    vital = [reading for reading in refused if reading.source.bears_on_figures]
+    vital = [each for each in refused if each.source.is_vital(_state(cluster, each).was_read)]
     states = [_state(cluster, reading) for reading in vital]
     since = min((each.refused_since or at for each in states if each.was_read), default=None)
     age = f"rest on what was read before {since:%Y-%m-%d %H:%M} UTC" if since else "are unknown"

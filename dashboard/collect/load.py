@@ -10,16 +10,14 @@ from django.db import transaction
 
 from dashboard.collect.commit import commit
 from dashboard.collect.readings import Parsed, Reading, parse_object
-from dashboard.domain.queues import Level
+from dashboard.domain.queues import Level, Reported
 from dashboard.domain.records import Unreadable
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.kube.dumps import DumpedObject, read_dump
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import Kind
 from dashboard.models import Cluster, Queue, Workload
-from dashboard.schedulers import SCHEDULERS
-
-_TITLES = " or ".join(scheduler.title for scheduler in SCHEDULERS.values())
+from dashboard.schedulers import SCHEDULERS, TITLES
 
 
 class Dump(NamedTuple):
@@ -27,8 +25,10 @@ class Dump(NamedTuple):
     ignored: Counter[str]  # By kind.
 
 
-def read_dumps(paths: Sequence[Path], complete_kinds: Iterable[str] | None = None) -> Dump:
-    """Of the complete kinds (by default all), whatever the files lack is gone."""
+def read_dumps(
+    paths: Sequence[Path], complete_kinds: Iterable[str] | None = None, cluster: str = ""
+) -> Dump:
+    """Of the complete kinds (by default those of `dump_commands`), whatever they lack is gone."""
     readings = [
         Reading(scheduler, source)
         for scheduler in SCHEDULERS.values()
@@ -39,20 +39,24 @@ def read_dumps(paths: Sequence[Path], complete_kinds: Iterable[str] | None = Non
     seen: dict[tuple[str, ...], Parsed] = {}
     for path in paths:
         try:
-            ignored += _read_file(path, readings, seen)
+            ignored += _read_file(path, readings, seen, Cluster(name=cluster))
         except DumpError as error:
             raise DumpError(f"{path} {error}.") from error
     # Built-in kinds such as namespaces are no sign of a scheduler.
     found = {
         each.scheduler.name
         for each in readings
-        if each.source.kind.group and (each.changes.present or each.source.kind in (named or ()))
+        if not each.source.kind.is_built_in
+        and (each.changes.present or each.source.kind in (named or ()))
     }
     if not found:
         files = ", ".join(map(str, paths))
-        raise DumpError(f"{files}: no {_TITLES} objects found. Dump them with `{dump_command()}`.")
-    for reading in readings:
-        reading.changes.complete = named is None or reading.source.kind in named
+        raise DumpError(f"{files}: no {TITLES} objects found. Dump them with {dump_commands()}.")
+    for each in readings:
+        is_named = named is None or each.source.kind in named
+        each.changes.complete = bool(each.changes.present) if each.source.named_by else is_named
+        if each.scheduler.name not in found:
+            ignored += Counter({each.source.kind.name: len(each.changes.present)})
     return Dump(
         [each for each in readings if each.scheduler.name in found and each.changes], ignored
     )
@@ -69,7 +73,7 @@ def store_dump(name: str, readings: Sequence[Reading], at: datetime) -> Cluster:
             f"{cluster.polled_at.isoformat()}. Load dumps from the oldest to the newest."
         )
     commit(cluster, readings, at)
-    if _give_all_figures(readings) and (names := _queues_that_lack_their_workloads(cluster)):
+    if names := _queues_that_lack_their_workloads(cluster, readings):
         some = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
         cluster.warnings.append(
             f"The status of {some} shows admitted workloads, but the dump has none of them, so "
@@ -79,30 +83,41 @@ def store_dump(name: str, readings: Sequence[Reading], at: datetime) -> Cluster:
     return cluster
 
 
-def dump_command() -> str:
-    plurals = [
-        source.kind.plural for scheduler in SCHEDULERS.values() for source in scheduler.sources
-    ]
-    return f"kubectl get {','.join(plurals)} -A -o json"
-
-
-def _give_all_figures(readings: Sequence[Reading]) -> bool:
-    """Otherwise statuses and workloads may be of different times."""
-    needed = {each for one in readings for each in one.scheduler.sources if each.bears_on_figures}
-    return needed <= {each.source for each in readings if each.changes.complete}
-
-
-def _queues_that_lack_their_workloads(cluster: Cluster) -> list[str]:
-    holding = Workload.objects.filter(cluster=cluster, state__in=HOLDING_STATES)
-    with_work = holding.values("cluster_queue")
-    idle = Queue.objects.filter(cluster=cluster, level=Level.CLUSTER_QUEUE, deleted_at=None)
-    return sorted(
-        queue.name for queue in idle.exclude(name__in=with_work) if queue.record.reported.admitted
+def dump_commands() -> str:
+    lists = (
+        ",".join(_as_typed(source.kind) for source in scheduler.sources if not source.named_by)
+        for scheduler in SCHEDULERS.values()
     )
+    return " or ".join(f"`kubectl get {kinds} -A -o json`" for kinds in lists)
+
+
+def _as_typed(kind: Kind) -> str:
+    return kind.plural if kind.is_built_in else kind.full_plural
+
+
+def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Reading]) -> list[str]:
+    complete = {each.source for each in readings if each.changes.complete}
+    names: list[str] = []
+    for installation in cluster.installations:
+        # Otherwise statuses and workloads may be of different times.
+        if not complete >= {each for each in installation.rules.sources if each.bears_on_figures}:
+            continue
+        holding = Workload.objects.filter(**installation.columns, state__in=HOLDING_STATES)
+        idle = Queue.objects.filter(
+            **installation.columns, level=Level.CLUSTER_QUEUE, deleted_at=None
+        ).exclude(name__in=holding.values("cluster_queue"))
+        names += (queue.name for queue in idle if _seems_busy(queue.record.reported))
+    return sorted(names)
+
+
+def _seems_busy(reported: Reported) -> bool:
+    if reported.admitted is None:
+        return any(each.amount for each in reported.allocated or ())
+    return reported.admitted > 0
 
 
 def _read_file(
-    path: Path, readings: Sequence[Reading], seen: dict[tuple[str, ...], Parsed]
+    path: Path, readings: Sequence[Reading], seen: dict[tuple[str, ...], Parsed], cluster: Cluster
 ) -> Counter[str]:
     """Gives the kinds that it ignored."""
     ignored: Counter[str] = Counter()
@@ -110,11 +125,7 @@ def _read_file(
     broken_end = None
     for dumped in read_dump(path):
         broken_end = None
-        takers = [
-            each
-            for each in readings
-            if (each.source.kind.group, each.source.kind.name) == (dumped.group, dumped.kind)
-        ]
+        takers = [each for each in readings if _wants(each, dumped, cluster)]
         for reading in takers:
             record = _take(reading, dumped, seen)
             is_ours = True
@@ -125,8 +136,16 @@ def _read_file(
     if broken_end:
         raise DumpError(f"is cut short, or ends in an object that cannot be read ({broken_end})")
     if ignored and not is_ours:
-        raise DumpError(f"has no {_TITLES} objects, only the kind {min(ignored)!r}")
+        raise DumpError(f"has no {TITLES} objects, only the kind {min(ignored)!r}")
     return ignored
+
+
+def _wants(reading: Reading, dumped: DumpedObject, cluster: Cluster) -> bool:
+    source = reading.source
+    if (source.kind.group, source.kind.name) != (dumped.group, dumped.kind):
+        return False
+    the_one = source.named_by and source.the_one(cluster.options(reading.scheduler))
+    return not source.named_by or the_one == (dumped.namespace, dumped.name)
 
 
 def _take(reading: Reading, dumped: DumpedObject, seen: dict[tuple[str, ...], Parsed]) -> Parsed:
@@ -151,6 +170,6 @@ def _take(reading: Reading, dumped: DumpedObject, seen: dict[tuple[str, ...], Pa
 def _kind(name: str, readings: Sequence[Reading]) -> Kind:
     kinds = [reading.source.kind for reading in readings]
     for kind in kinds:
-        if name.strip().lower() in (kind.name.lower(), kind.plural, f"{kind.plural}.{kind.group}"):
+        if name.strip().lower() in (kind.name.lower(), kind.plural, kind.full_plural):
             return kind
     raise DumpError(f"--kinds: {name!r} is not one of {', '.join(kind.plural for kind in kinds)}.")

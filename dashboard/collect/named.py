@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import QuerySet
+from msgspec.structs import replace
 
 from dashboard.collect.readings import Parsed, Reading, Scope
 from dashboard.collect.writing import BATCH_SIZE, batched, upsert
@@ -26,8 +27,16 @@ class QueueChanges(NamedTuple):
 
 def store_queues(scope: Scope, reading: Reading) -> QueueChanges:
     kind = reading.source.kind.name
-    stored = _stored(scope.rows(Queue).filter(kind=kind, deleted_at=None), reading)
-    changed: list[QueueRecord] = _changed(stored, reading)
+    ever = _stored(scope.rows(Queue).filter(kind=kind), reading)
+    stored = {name: row for name, row in ever.items() if not row.deleted_at}
+    # Its level may depend on its children, and is settled once all queues are stored.
+    present = [
+        replace(each, level=ever[_name(each)].record.level)
+        if isinstance(each, QueueRecord) and _name(each) in ever
+        else each
+        for each in reading.changes.present
+    ]
+    changed: list[QueueRecord] = _changed(stored, present)
     gone = _gone(stored, reading)
     delete_queues(scope, gone)
     save_queues(scope, kind, changed)
@@ -82,7 +91,7 @@ def store_plain(scope: Scope, reading: Reading, model: type[Flavor | SupportObje
     """For objects with no history. Tells whether anything changed."""
     kind = reading.source.kind.name
     stored = _stored(scope.rows(model).filter(kind=kind), reading)
-    changed = _changed(stored, reading)
+    changed = _changed(stored, reading.changes.present)
     replaced = [stored[name] for name in map(_name, changed) if name in stored]
     new = [model(**scope.columns, kind=kind, name=each.name, record=each) for each in changed]
     return _replace(model, _gone(stored, reading) + replaced, new)
@@ -121,8 +130,8 @@ def _stored(rows: QuerySet[Row], reading: Reading) -> dict[Name, Row]:
     return {_name(row): row for row in rows}
 
 
-def _changed(stored: dict[Name, Any], reading: Reading) -> list[Any]:
-    latest = {_name(each): each for each in reading.changes.present}
+def _changed(stored: dict[Name, Any], present: Iterable[Parsed]) -> list[Any]:
+    latest = {_name(each): each for each in present}
     return [
         record
         for name, record in latest.items()

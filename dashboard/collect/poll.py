@@ -11,9 +11,11 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from dashboard.collect import identity
 from dashboard.collect import lease as leases
 from dashboard.collect.commit import commit
 from dashboard.collect.fetch import fetch
+from dashboard.kube.about import cluster_uid
 from dashboard.kube.credentials import default_context, require_context
 from dashboard.kube.errors import KubeError, NotConfigured
 from dashboard.kube.kinds import Kind
@@ -35,25 +37,34 @@ class Target(NamedTuple):
 
 def targets(contexts: list[str] | None = None) -> list[Target]:
     """The given contexts, else those of the setting, else the default one."""
-    for context in contexts or ():  # A typing error must not leave a cluster behind.
-        require_context(settings.KUBECONFIG, context)
     names = {context: name for name, context in settings.CONTEXTS.items()}
     chosen = contexts or list(names) or [default_context(settings.KUBECONFIG)]
     return [Target(names.get(context, context), context) for context in dict.fromkeys(chosen)]
+
+
+def require_polled(cluster: Cluster, context: str) -> None:
+    if cluster.is_dump:
+        raise NotConfigured(
+            f"The cluster {cluster} holds loaded dumps. To poll this context, "
+            f"give it another name: QUEUEDECK_CONTEXTS=NAME={context}"
+        )
 
 
 def cluster_for(target: Target) -> Cluster:
     cluster, _ = Cluster.objects.get_or_create(
         name=target.name, defaults={"context": target.context}
     )
-    if cluster.is_dump:
-        raise NotConfigured(
-            f"The cluster {target.name} holds loaded dumps. To poll this context, "
-            f"give it another name: QUEUEDECK_CONTEXTS=NAME={target.context}"
-        )
+    require_polled(cluster, target.context)
     if cluster.context != target.context:
         Cluster.objects.filter(pk=cluster.pk).update(context=target.context)
     return cluster
+
+
+def enrol(target: Target) -> Cluster:
+    """For a context as someone has just typed it: an error must not leave a cluster behind."""
+    if target.context not in settings.CONTEXTS.values():
+        require_context(settings.KUBECONFIG, target.context)
+    return cluster_for(target)
 
 
 def poll(
@@ -92,7 +103,12 @@ def _poll(
     if cluster.polled_at:  # Workers' clocks differ, and history must run forwards.
         at = max(at, cluster.polled_at + timedelta.resolution)
     with _renewing(lease, partial(cluster.connect, budget)) as client:
+        uid = _renewing(lease, partial(cluster_uid, client))
+        identity.require_same_uid(cluster, uid)
         readings = _renewing(lease, partial(fetch, client, cluster, at, at_least))
+    if not (uid and cluster.uid):
+        identity.require_same_queues(cluster, client.server, readings)
+    cluster.uid = uid or cluster.uid
     with transaction.atomic():
         lease.renew()
         cluster.lease_holder, cluster.lease_ends_at = "", None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from django.db.models import Model, QuerySet
@@ -10,7 +10,7 @@ from django.db.models import Model, QuerySet
 from dashboard.domain.records import Record, Unreadable
 from dashboard.kube.kinds import Changes, Identified, Identity, Kind
 from dashboard.kube.sync import Cursor
-from dashboard.models import Cluster
+from dashboard.models import Installation
 from dashboard.schedulers.protocol import Scheduler, Source
 
 M = TypeVar("M", bound=Model)
@@ -27,6 +27,7 @@ class Reading:
     changes: Changes[Parsed] = field(default_factory=Changes)
     cursor: Cursor | None = None
     refusal: str = ""  # Why it could not be read. What is stored then stays.
+    is_served: bool = True
 
 
 def parse_object(scheduler: Scheduler, kind: Kind, raw: bytes | msgspec.Raw) -> Parsed:
@@ -42,16 +43,10 @@ def parse_object(scheduler: Scheduler, kind: Kind, raw: bytes | msgspec.Raw) -> 
 
 
 @dataclass(frozen=True)
-class Scope:
-    """One scheduler of one cluster, at the time of one poll."""
+class Scope(Installation):
+    """At the time of one poll."""
 
-    cluster: Cluster
-    scheduler: Scheduler
     at: datetime
-
-    @property
-    def columns(self) -> dict[str, Any]:
-        return {"cluster_id": self.cluster.pk, "scheduler": self.scheduler.name}
 
     def rows(self, model: type[M]) -> QuerySet[M]:
         return model._default_manager.filter(**self.columns)

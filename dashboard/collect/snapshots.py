@@ -18,11 +18,15 @@ from dashboard.schedulers.protocol import Inventory
 _IMPLIED = ""  # The kind of a queue that has no object.
 
 
-def settle_existence(scope: Scope) -> None:
-    """After queues came, went or moved: which are now implied, and whose history has ended."""
+def settle_existence(scope: Scope) -> bool:
+    """After queues came, went or moved: which are now implied, and whose history has ended.
+
+    Tells whether a queue has changed its level."""
+    has_new_levels = _settle_levels(scope)
     _store_implied_queues(scope)
     gone = scope.rows(Queue).exclude(deleted_at=None).exclude(figures=Figures())
     _write(scope, dict.fromkeys(gone))
+    return has_new_levels
 
 
 def refresh_all(scope: Scope) -> None:
@@ -38,7 +42,7 @@ def refresh_trees(scope: Scope, touched: set[QueueKey]) -> None:
     # The members of a cycle are roots, and one of them alone would not show the cycle.
     if len(keys) > 10 * BATCH_SIZE or not hierarchy.under_cycle.isdisjoint(keys):
         return refresh_all(scope)
-    cluster_queues = {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
+    cluster_queues = {key.name for key in keys if key.level != Level.LOCAL_QUEUE}
     namespaces = {key.namespace for key in keys if key.level == Level.LOCAL_QUEUE}
     queues = Queue.objects.filter(pk__in=[places[key][0] for key in keys])
     return _refresh(
@@ -56,30 +60,43 @@ def _places(scope: Scope) -> dict[QueueKey, tuple[int, QueueKey | None]]:
     }
 
 
+def _settle_levels(scope: Scope) -> bool:
+    """The row stays, and with it the queue's history."""
+    places = _places(scope)
+    cohorts = {above.name for _, above in places.values() if above and above.level == Level.COHORT}
+    levels = {
+        pk: Level(level)
+        for key, (pk, _) in places.items()
+        if (level := scope.rules.level_of(key, key.name in cohorts)) != key.level
+    }
+    for row in Queue.objects.in_bulk(levels).values():
+        row.level, row.record = levels[row.pk], replace(row.record, level=levels[row.pk])
+        row.save(update_fields=["level", "record"])
+    return bool(levels)
+
+
 def _store_implied_queues(scope: Scope) -> None:
     places = _places(scope)
     named = {parent for _, parent in places.values() if parent}
     implied = scope.rows(Queue).filter(kind=_IMPLIED, deleted_at=None)
     delete_queues(scope, [row for row in implied if row.key not in named])
-    missing = map(scope.scheduler.implied_queue, sorted(named - places.keys()))
+    missing = map(scope.rules.implied_queue, sorted(named - places.keys()))
     save_queues(scope, _IMPLIED, filter(None, missing))
 
 
 def _refresh(scope: Scope, queues: Iterable[Queue], their_workloads: Q) -> None:
     rows = {row.key: row for row in queues}
-    states = {
-        source.kind: scope.cluster.kind_state(scope.scheduler, source.kind)
-        for source in scope.scheduler.sources
-    }
+    states = {source.kind: scope.state_of(source.kind) for source in scope.rules.sources}
     inventory = Inventory(
         queues={key: row.record for key, row in rows.items()},
         workloads=_groups(scope, their_workloads),
         flavors={row.name: row.record for row in scope.rows(Flavor)},
+        setup=scope.setup,
         unread=frozenset(kind for kind, state in states.items() if not state.was_read),
         outdated=frozenset(kind for kind, state in states.items() if not state.is_current),
     )
     changed: dict[Queue, Figures | None] = {}
-    for key, assessed in scope.scheduler.assess(inventory).items():
+    for key, assessed in scope.rules.assess(inventory).items():
         figures = _confirmed(scope, assessed, rows[key].figures)
         if figures != rows[key].figures:
             changed[rows[key]] = figures

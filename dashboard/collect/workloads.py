@@ -31,8 +31,14 @@ def store_workloads(scope: Scope, reading: Reading) -> set[QueueKey]:
         gone.update(rows.filter(deleted_at=None).values_list("uid", flat=True))
     gone -= {each.uid for each in changes.present if isinstance(each, WorkloadRecord | Unreadable)}
 
+    return save_workloads(scope, kind, records.values(), gone)
+
+
+def save_workloads(
+    scope: Scope, kind: str, records: Iterable[WorkloadRecord], gone: Iterable[str]
+) -> set[QueueKey]:
     touched: set[QueueKey] = set()
-    for batch in batched(records.values()):
+    for batch in batched(records):
         touched |= _save(scope, kind, batch)
     for uids in batched(gone):
         touched |= _mark_gone(scope, uids)
@@ -57,7 +63,7 @@ def follow_local_queues(scope: Scope, moved: Iterable[QueueKey]) -> None:
 
 def _save(scope: Scope, kind: str, records: list[WorkloadRecord]) -> set[QueueKey]:
     rows = Workload.objects.filter(cluster=scope.cluster)
-    digests = {record.uid: _digest(record) for record in records}
+    digests = {record.uid: digest_of(record) for record in records}
     stored = dict(rows.filter(uid__in=digests).values_list("uid", "digest"))
     changed = [record for record in records if stored.get(record.uid) != digests[record.uid]]
     if not changed:
@@ -111,7 +117,7 @@ def _completed(
     return replace(record, cluster_queue=leads_to.get((record.namespace, record.local_queue), ""))
 
 
-def _digest(record: WorkloadRecord) -> str:
+def digest_of(record: WorkloadRecord) -> str:
     steady = replace(record, progress=replace(record.progress, message=""))
     return blake2b(msgspec.json.encode(steady, order="deterministic"), digest_size=12).hexdigest()
 
@@ -133,5 +139,6 @@ def _queues_of(places: Iterable[tuple[str, str, str]]) -> set[QueueKey]:
         for key in (
             QueueKey(Level.LOCAL_QUEUE, local_queue, namespace),
             QueueKey(Level.CLUSTER_QUEUE, cluster_queue),
+            QueueKey(Level.COHORT, cluster_queue),  # Where a workload can name one.
         )
     }

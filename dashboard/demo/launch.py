@@ -13,10 +13,9 @@ from django.utils import timezone
 
 from dashboard.demo.controller import Controller
 from dashboard.demo.past import WEEK, store_past
-from dashboard.demo.server import ApiServer
+from dashboard.demo.server import ApiServer, kinds_of
 from dashboard.kube.errors import NotConfigured
 from dashboard.models import AuditEntry, Cluster
-from dashboard.schedulers import SCHEDULERS
 
 NAME = "demo"
 CONTEXT = "queuedeck-simulated"
@@ -32,9 +31,8 @@ def simulated_cluster(host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
         )
     today = timezone.now()
     controller = Controller(today - WEEK - _WARM_UP, today)
-    served = {source.kind: source.kind.versions[0] for source in SCHEDULERS["kueue"].sources}
     try:
-        server = ApiServer((host, port), controller.store, served)
+        server = ApiServer((host, port), controller.store, kinds_of("kueue"))
     except OSError as error:
         raise NotConfigured(f"Cannot listen on {host} port {port}: {error.strerror}.") from error
     stop = Event()

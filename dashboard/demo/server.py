@@ -1,4 +1,4 @@
-"""As much of the Kubernetes HTTP API as Queuedeck uses: discovery, list, watch, get and patch."""
+"""As much of the Kubernetes HTTP API as Queuedeck uses."""
 
 import json
 import re
@@ -11,7 +11,8 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dashboard.demo.store import Json, Store
-from dashboard.kube.kinds import Kind, api_path
+from dashboard.kube.kinds import NAMESPACE, Kind, api_path
+from dashboard.schedulers import SCHEDULERS
 
 USER = "system:serviceaccount:queuedeck:demo"
 _OBJECTS = re.compile(
@@ -20,6 +21,16 @@ _OBJECTS = re.compile(
 _STOP_POLICIES = ("None", "Hold", "HoldAndDrain")
 _MOST_BODY = 1 << 16
 _LISTS_KEPT = 8
+
+
+def kinds_of(*schedulers: str) -> dict[Kind, str]:
+    """What a cluster with these schedulers serves, in which version."""
+    kinds = [NAMESPACE]
+    for scheduler in map(SCHEDULERS.__getitem__, schedulers):
+        options = {option.name: option.default for option in scheduler.options}
+        kinds += [source.kind for source in scheduler.sources]
+        kinds += [right.kind for right in scheduler.action_rights(options)]
+    return {kind: kind.versions[0] for kind in kinds}
 
 
 class Refusal(Exception):
@@ -96,6 +107,8 @@ class Handler(BaseHTTPRequestHandler):
             raise Refusal(401, "Unauthorized")
         if path == "/apis/authentication.k8s.io/v1/selfsubjectreviews":
             return self.send([{"status": {"userInfo": {"username": USER}}}], 201)
+        if path == "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews":
+            return self.send([{"status": {"allowed": True}}], 201)
         if discovery := self._discovery(path):
             return self.send([discovery])
         kind, namespace, name = self._route(path)
@@ -116,7 +129,11 @@ class Handler(BaseHTTPRequestHandler):
                 return self.send(
                     [self._patch(kind, namespace, name, json.loads(body), "dryRun" in query)]
                 )
-        raise Refusal(405, "the simulated cluster only lists, watches, gets and patches")
+            case "POST", False if kind == "Command":
+                return self.send(
+                    [self._create(namespace, json.loads(body), "dryRun" in query)], 201
+                )
+        raise Refusal(405, "the simulated cluster only reads, patches queues and takes Commands")
 
     def _discovery(self, path: str) -> Json | None:
         served = self.server.served
@@ -194,6 +211,14 @@ class Handler(BaseHTTPRequestHandler):
             for event in events:
                 version = event.version
                 yield {"type": event.type, "object": event.object}
+
+    def _create(self, namespace: str, new: Json, is_dry: bool) -> Json:
+        metadata = new.get("metadata", {})
+        name = metadata.get("generateName", "") + secrets.token_hex(3)
+        new |= {"kind": "Command", "metadata": metadata | {"namespace": namespace, "name": name}}
+        if not is_dry:
+            self.server.store.put(new)
+        return new
 
     def _patch(self, kind: str, namespace: str, name: str, patch: Json, is_dry: bool) -> Json:
         with self.server.store.lock:

@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from dashboard.domain.queues import QueueState, Slot
 
@@ -26,10 +27,18 @@ class Usage(Struct, frozen=True, array_like=True):
     borrowing_limit: Decimal | None = None
     lending_limit: Decimal | None = None
     own_nominal: Decimal | None = None  # What its own spec lists; None if it lists nothing here.
+    capability: Decimal | None = None  # A limit.
+    guarantee: Decimal | None = None
 
     @property
     def slot(self) -> Slot:
         return self.flavor, self.resource
+
+
+class Headroom(NamedTuple):
+    available: Decimal | None = None
+    maximum: Decimal | None = None
+    lent: Decimal | None = None
 
 
 class QuotaRow(Usage, frozen=True):
@@ -38,6 +47,10 @@ class QuotaRow(Usage, frozen=True):
     available: Decimal | None = None
     maximum: Decimal | None = None
     lent: Decimal | None = None
+
+    @classmethod
+    def of(cls, usage: Usage, headroom: Headroom) -> "QuotaRow":
+        return cls(*astuple(usage) + headroom)
 
 
 class Figures(Struct, frozen=True, omit_defaults=True):

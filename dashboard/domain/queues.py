@@ -13,10 +13,6 @@ class Level(StrEnum):
     CLUSTER_QUEUE = "cluster-queue"
     LOCAL_QUEUE = "local-queue"
 
-    @property
-    def noun(self) -> str:
-        return self.replace("-", " ")
-
 
 class QueueState(StrEnum):
     OPEN = "open"
@@ -57,6 +53,15 @@ class Quota(Struct, frozen=True, array_like=True):
     lending_limit: Decimal | None = None
 
 
+class Bounds(Struct, frozen=True, array_like=True):
+    """What a queue's spec says of one resource, where quota is a share of the nodes."""
+
+    resource: str
+    deserved: Decimal | None = None
+    capability: Decimal | None = None  # None is no limit.
+    guarantee: Decimal = Decimal(0)
+
+
 class Holding(Struct, frozen=True, array_like=True):
     flavor: str | None
     resource: str
@@ -67,6 +72,7 @@ class Reported(Struct, frozen=True, omit_defaults=True):
     """The scheduler's own status, which goes stale and leaves things out."""
 
     active: bool | None = None
+    state: str = ""
     reason: str = ""
     message: str = ""
     pending: int | None = None
@@ -88,6 +94,9 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     terminating: bool = False
     stop_policy: str = ""
     quotas: tuple[Quota, ...] = ()
+    bounds: tuple[Bounds, ...] = ()
+    weight: int | None = None
+    follows_parent: bool = False  # It was closed with its parent, and opens with it.
     policies: dict[str, str] = {}  # By the path of the field in the spec.
     reported: Reported = Reported()
 

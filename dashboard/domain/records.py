@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from dashboard.domain.placement import Taint, Toleration
 from dashboard.domain.queues import QueueRecord
-from dashboard.domain.workloads import WorkloadRecord
+from dashboard.domain.workloads import WorkloadPart, WorkloadRecord
 
 
 class FlavorRecord(Struct, frozen=True, omit_defaults=True):
@@ -36,4 +36,4 @@ class Unreadable(Struct, frozen=True):
     message: str
 
 
-Record = QueueRecord | WorkloadRecord | FlavorRecord | SupportRecord
+Record = QueueRecord | WorkloadRecord | WorkloadPart | FlavorRecord | SupportRecord

@@ -22,6 +22,7 @@ class WorkloadState(StrEnum):
 
 HOLDING_STATES = (WorkloadState.RESERVED, WorkloadState.ADMITTED)
 WAITING_STATES = (WorkloadState.PENDING, WorkloadState.INACTIVE)
+ENDED_STATES = (WorkloadState.FINISHED, WorkloadState.DELETED)
 COUNTED_STATES = (WorkloadState.PENDING, *HOLDING_STATES)
 
 
@@ -37,6 +38,8 @@ class Claim(Struct, frozen=True, omit_defaults=True):
 
     pod_sets: tuple[PodSet, ...] = ()
     held: tuple[Holding, ...] = ()
+    knows_requests: bool = True
+    knows_held: bool = True
 
     @property
     def requests(self) -> dict[str, Decimal]:
@@ -47,6 +50,21 @@ class Claim(Struct, frozen=True, omit_defaults=True):
         return sum(pod_set.count for pod_set in self.pod_sets)
 
 
+class Gang(Struct, frozen=True, array_like=True):
+    """Pods that start together or not at all."""
+
+    started: int  # Running or succeeded.
+    needed: int
+    size: int | None = None  # With those that it can do without.
+
+    def __str__(self) -> str:
+        size = self.size or self.needed
+        if self.started > size or not size:
+            return f"{self.started} pod{'s' * (self.started != 1)}"
+        needs = f", needs {self.needed}" if self.needed < size else ""
+        return f"{self.started} of {size} pod{'s' * (size != 1)}{needs}"
+
+
 class Progress(Struct, frozen=True, omit_defaults=True):
     """The finer points of a workload's state."""
 
@@ -55,25 +73,38 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     checks: dict[str, str] = {}  # The state of each admission check.
     reason: str = ""  # The scheduler's reason and message.
     message: str = ""
+    gang: Gang | None = None
+    member_of: str = ""  # The name of the object that stands in the queue for it, if another does.
 
 
-class WorkloadRecord(Struct, frozen=True):
+class WorkloadRecord(Struct, frozen=True, kw_only=True):
     uid: str
     namespace: str
     name: str
+    job_group: str
     job_kind: str
     job_name: str
-    local_queue: str
-    cluster_queue: str  # Where it was given quota; empty while it has none.
+    local_queue: str = ""
+    cluster_queue: str  # Behind a local queue, it is empty until that has given quota.
     state: WorkloadState
-    priority: int
+    priority: int | None
     priority_class: str
     created_at: datetime | None
-    reserved_at: datetime | None
-    admitted_at: datetime | None
-    finished_at: datetime | None
+    reserved_at: datetime | None = None
+    admitted_at: datetime | None = None
+    finished_at: datetime | None = None
     claim: Claim
     progress: Progress
+    occupies_queue: bool = False  # It keeps its queue from closing, even if it has finished.
+
+
+class WorkloadPart(Struct, frozen=True):
+    """One of the objects that make up a workload."""
+
+    uid: str
+    namespace: str
+    name: str
+    workload: WorkloadRecord  # As far as this object tells.
 
 
 class WorkloadGroup(Struct, frozen=True):

@@ -1,40 +1,36 @@
-"""Requests to one API server: raw bytes back, bounded in time, never retried."""
+"""Requests to one API server: raw bytes back, bounded in time, and sent again only to sign in."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 import msgspec
 import urllib3
 
-from dashboard.kube.errors import Forbidden, KubeError, NoAnswer, NotFound, Unreachable, error_for
-from dashboard.kube.sign_in import SignIn, sign_in
+from dashboard.kube.credentials import use_certificate
+from dashboard.kube.errors import (
+    KubeError,
+    NoAnswer,
+    Unauthorized,
+    Unreachable,
+    error_for,
+    one_line,
+)
+from dashboard.kube.exec_plugin import Credential
+from dashboard.kube.sign_in import sign_in
 
 T = TypeVar("T")
 Query = dict[str, str | int]
 
 _CHUNK_BYTES = 1 << 18
-_MOST_WORDS = 600
 
 
 class Status(msgspec.Struct):
     code: int = 500
     message: str = ""
-
-
-class _UserInfo(msgspec.Struct):
-    username: str
-
-
-class _ReviewStatus(msgspec.Struct, rename="camel"):
-    user_info: _UserInfo
-
-
-class _Review(msgspec.Struct):
-    status: _ReviewStatus
 
 
 class Client:
@@ -44,9 +40,11 @@ class Client:
         """`timeout` bounds each silence of the server, and `budget` all that this client does."""
         from kubernetes.client import ApiClient
 
-        configuration, self._impersonation = sign_in(kubeconfig, context, timeout)
-        # This signs in again whenever the token is about to expire.
-        self._authorization = SignIn(configuration.auth_settings)
+        credentials, self._session = sign_in(kubeconfig, context, timeout)
+        configuration, self._impersonation = credentials.configuration, credentials.impersonation
+        first = self._session.credential(timeout) if self._session else None
+        if first and first.client_certificate_data:
+            use_certificate(configuration, first)
         configuration.retries = False
         configuration.connection_pool_maxsize = 32
         self.server: str = configuration.host
@@ -79,14 +77,11 @@ class Client:
             query["dryRun"] = "All"
         b"".join(self._send("PATCH", path, query, patch, "application/merge-patch+json"))
 
-    def whoami(self) -> str | None:
-        """None if the server does not tell, as before Kubernetes 1.28. This stores nothing."""
-        api = "authentication.k8s.io/v1"
-        review = {"apiVersion": api, "kind": "SelfSubjectReview"}
-        with suppress(NotFound, Forbidden):
-            answer = b"".join(self._send("POST", f"/apis/{api}/selfsubjectreviews", None, review))
-            return self.decode(_Review, answer).status.user_info.username
-        return None
+    def create(
+        self, shape: type[T], path: str, body: dict[str, Any], *, dry_run: bool = False
+    ) -> T:
+        query: Query = {"dryRun": "All"} if dry_run else {}
+        return self.decode(shape, b"".join(self._send("POST", path, query, body)))
 
     def decode(self, shape: type[T], data: bytes | msgspec.Raw) -> T:
         try:
@@ -109,30 +104,43 @@ class Client:
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip"}
         if body:
             headers["Content-Type"] = content_type
-        self._check_deadline()
-        with self._network_errors():
-            bearer = self._authorization.result(self._timeout).get("BearerToken")
+
+        def respond(credential: Credential | None) -> Any:
             self._check_deadline()  # Signing in may have used up the time.
+            token = credential and credential.token
             _, url, own_headers, content, _ = self._api.param_serialize(
                 method,
                 path,
                 query_params=list((query or {}).items()),
-                header_params=headers,
+                header_params=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
                 body=body,
                 auth_settings=["BearerToken"],
-                _request_auth=bearer,
             )
             timeouts = (self._timeout, self._timeout + quiet_for)
             sent = urllib3.HTTPHeaderDict([*own_headers.items(), *self._impersonation])
             response = self._api.call_api(
                 method, url, sent, content, _request_timeout=timeouts
             ).response
-            with response:
-                if response.status >= 300:
+            if response.status >= 300:
+                with response:
                     raise error_for(response.status, _words(response.read(_CHUNK_BYTES)))
-                while chunk := response.read1(_CHUNK_BYTES, decode_content=True):
-                    self._check_deadline()
-                    yield chunk
+            return response
+
+        self._check_deadline()
+        with self._network_errors(), self._signed_in(respond) as response:
+            while chunk := response.read1(_CHUNK_BYTES, decode_content=True):
+                self._check_deadline()
+                yield chunk
+
+    def _signed_in(self, respond: Callable[[Credential | None], T]) -> T:
+        if self._session is None:
+            return respond(None)
+        credential = self._session.credential(self._timeout)
+        try:
+            return respond(credential)
+        except Unauthorized:  # It was revoked early. The server has done nothing, so try once more.
+            self._session.reject(credential)
+            return respond(self._session.credential(self._timeout))
 
     def _check_deadline(self) -> None:
         if time.monotonic() > self._deadline:
@@ -149,7 +157,7 @@ class Client:
             yield
         except ApiException as error:  # The client raises this for TLS failures alone.
             raise NoAnswer(
-                f"No secure connection to {self.server} ({_one_line(error.reason)}). "
+                f"No secure connection to {self.server} ({one_line(error.reason)}). "
                 "Check the certificates in the kubeconfig."
             ) from error
         except urllib3.exceptions.ConnectTimeoutError as error:  # Refusals and DNS failures too.
@@ -164,17 +172,13 @@ class Client:
             ) from error
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise NoAnswer(
-                f"The connection to {self.server} failed ({_one_line(str(error))}). "
+                f"The connection to {self.server} failed ({one_line(str(error))}). "
                 "Check the network, and any proxy in between."
             ) from error
 
 
 def _words(body: bytes) -> str:
     try:
-        return _one_line(msgspec.json.decode(body, type=Status).message)
+        return one_line(msgspec.json.decode(body, type=Status).message)
     except msgspec.DecodeError:
-        return _one_line(body.decode(errors="replace"))
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.replace("\x00", "").split())[:_MOST_WORDS]
+        return one_line(body.decode(errors="replace"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import os
 import re
 from collections.abc import Iterator
@@ -10,9 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
+import msgspec
 import yaml
+from msgspec.structs import replace
 
 from dashboard.kube.errors import NotConfigured
+from dashboard.kube.exec_plugin import Credential, Plugin
 
 if TYPE_CHECKING:
     from kubernetes.client import Configuration
@@ -20,10 +24,21 @@ if TYPE_CHECKING:
 
 IN_CLUSTER = "in-cluster"
 
+# With one of these, kubectl does not run the user's exec plugin.
+_OWN_CREDENTIALS = {
+    "token",
+    "tokenFile",
+    "password",
+    "client-certificate",
+    "client-certificate-data",
+}
+
 
 class Credentials(NamedTuple):
     configuration: Configuration
     impersonation: tuple[tuple[str, str], ...] = ()  # Headers, whose names may repeat.
+    plugin: Plugin | None = None
+    cluster: dict[str, Any] | None = None  # As a plugin is told of it.
 
 
 def default_context(kubeconfig: str) -> str:
@@ -67,22 +82,68 @@ def load_credentials(kubeconfig: str, context: str) -> Credentials:
             ) from error
         return Credentials(configuration)
     with _reading(kubeconfig) as files:
-        config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
-        user = _user(files, context)
-        # The client only logs a failed command, and goes on as nobody.
-        if user.get("exec") and not (configuration.api_key or configuration.cert_file):
+        user, folder = _entry(files, context, "user")
+        plugin = _plugin(user, folder)
+        user.pop("exec", None)
+        loader = config.kube_config.KubeConfigLoader(files.config, context, config_base_path=None)
+        loader.load_and_set(configuration)
+        configuration.refresh_api_key_hook = None  # It has no time limit, and each poll loads anew.
+        if user.keys() & {"auth-provider", "tokenFile"} and not configuration.api_key:
             raise NotConfigured(
-                f"The kubeconfig's sign-in command, {user['exec']['command']}, gave no "
-                "credentials. Sign in to the cluster again; `kubectl auth whoami` shows its error."
+                f"The user of the context {context} gave no token. Sign in to the cluster again."
             )
         headers = tuple((name, _as_header(value)) for name, value in _impersonation(user))
-        return Credentials(configuration, headers)
+        cluster = (
+            _for_plugin(_entry(files, context, "cluster")[0], configuration) if plugin else None
+        )
+        return Credentials(configuration, headers, plugin, cluster)
 
 
-def _user(files: KubeConfigMerger, context: str) -> dict[str, Any]:
-    name = files.config["contexts"].get_with_name(context)["context"].safe_get("user")
-    entry = files.config["users"].get_with_name(name, safe=True)
-    return (entry and entry.safe_get("user")) or {}
+def use_certificate(configuration: Configuration, credential: Credential) -> None:
+    """TLS takes them only from files. The client makes each once, and removes it at exit."""
+    from kubernetes.config.kube_config import FileOrData
+
+    configuration.cert_file, configuration.key_file = (
+        FileOrData({"pem-data": pem}, "pem", base64_file_content=False).as_file()
+        for pem in (credential.client_certificate_data, credential.client_key_data)
+    )
+
+
+def _entry(files: KubeConfigMerger, context: str, what: str) -> tuple[dict[str, Any], Path]:
+    """The context's user or cluster, and the folder of the file that has it."""
+    name = files.config["contexts"].get_with_name(context)["context"].safe_get(what)
+    if not name:  # As behind `kubectl proxy`.
+        return {}, Path()
+    entry = files.config[f"{what}s"].get_with_name(name, safe=True)
+    if entry is None:  # The client would go on as nobody.
+        raise ValueError(f"it lacks the {what} {name!r} of the context {context}")
+    return entry.safe_get(what) or {}, Path(entry.path).absolute().parent
+
+
+def _plugin(user: dict[str, Any], folder: Path) -> Plugin | None:
+    if not user.get("exec") or any(map(user.get, _OWN_CREDENTIALS)):
+        return None
+    try:
+        plugin = msgspec.convert(user["exec"], Plugin)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"in the user's exec: {error}") from error
+    return (
+        replace(plugin, command=str(folder / plugin.command))
+        if os.sep in plugin.command
+        else plugin
+    )
+
+
+def _for_plugin(cluster: dict[str, Any], configuration: Configuration) -> dict[str, Any]:
+    fields = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")
+    told = {field: cluster[field] for field in fields if field in cluster}
+    if configuration.ssl_ca_cert:
+        authority = Path(configuration.ssl_ca_cert).read_bytes()
+        told["certificate-authority-data"] = base64.b64encode(authority).decode()
+    for each in cluster.get("extensions") or ():
+        if each["name"] == "client.authentication.k8s.io/exec":
+            told["config"] = each["extension"]
+    return told
 
 
 def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -32,7 +32,7 @@ class _Resources(Struct):
 
 def served_versions(client: Client, kinds: Collection[Kind]) -> dict[Kind, str]:
     """For each kind that is served, the version that the server likes best of those we can read."""
-    found = {kind: kind.versions[0] for kind in kinds if not kind.group}
+    found = {kind: kind.versions[0] for kind in kinds if kind.is_built_in}
     for group in client.get(_Groups, "/apis").groups:
         for entry in filter(None, [group.preferred_version, *group.versions]):
             wanted = [

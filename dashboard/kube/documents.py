@@ -36,7 +36,10 @@ def read_documents(path: Path) -> Iterator[Document]:
     text = _read_text(path)
     if (warnings := _WARNINGS.match(text)) and warnings.end():
         text = "\n" * warnings[0].count("\n") + text[warnings.end() :]  # Keeps the line numbers.
-    is_json = bool(_STARTS_AS_JSON.match(text))
+    return parse_documents(text, is_json=bool(_STARTS_AS_JSON.match(text)))
+
+
+def parse_documents(text: str, *, is_json: bool) -> Iterator[Document]:
     try:
         for content in (_json_documents if is_json else _yaml_documents)(text):
             _check_depth(content)

@@ -16,6 +16,8 @@ class DumpedObject(NamedTuple):
     group: str
     version: str
     kind: str
+    namespace: str
+    name: str
     json: bytes
     is_closed: bool  # The file itself shows that the object is whole.
 
@@ -56,7 +58,9 @@ def _object(document: dict[str, Any], is_closed: bool) -> DumpedObject:
         case {"apiVersion": str(api), "kind": str(kind), "metadata": {"name": str(name)}} if name:
             group, _, version = api.rpartition("/")
             try:
-                return DumpedObject(group, version, kind, msgspec.json.encode(document), is_closed)
+                json = msgspec.json.encode(document)
             except UnicodeEncodeError as error:
                 raise DumpError(f"has broken Unicode in {kind} {name!r}") from error
+            namespace = str(document["metadata"].get("namespace") or "")
+            return DumpedObject(group, version, kind, namespace, name, json, is_closed)
     raise DumpError(f"is cut short or {_FOREIGN}: an object lacks its apiVersion, kind or name")

@@ -1,5 +1,7 @@
 """What can go wrong with a cluster. Each message is for people, and says what to do."""
 
+_MOST_WORDS = 600
+
 
 class KubeError(Exception):
     """Also stands for any answer that has no class of its own."""
@@ -15,6 +17,10 @@ class Unreachable(KubeError):
 
 class NoAnswer(KubeError):
     """The request may have arrived, but its answer did not."""
+
+
+class Unauthorized(KubeError):
+    """401."""
 
 
 class Forbidden(KubeError):
@@ -45,12 +51,17 @@ class DumpError(Exception):
     """A file that cannot be taken as `kubectl get` output."""
 
 
+def one_line(text: str) -> str:
+    """Makes another program's words fit into a message."""
+    return " ".join(text.replace("\x00", "").split())[:_MOST_WORDS]
+
+
 def error_for(status: int, words: str) -> KubeError:
     """`words` are the server's own."""
     said = f"{status}: {words}" if words else str(status)
     match status:
         case 401:
-            return KubeError(
+            return Unauthorized(
                 f"The cluster rejected the credentials ({said}). "
                 "Sign in to the cluster again, or renew the token in the kubeconfig."
             )

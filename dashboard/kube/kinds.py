@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from msgspec import Meta, Struct
@@ -22,6 +22,14 @@ class Kind:
     versions: tuple[str, ...]  # Those that we can read, newest first.
     namespaced: bool = False
 
+    @property
+    def is_built_in(self) -> bool:
+        return not self.group or self.group == "apps" or self.group.endswith(".k8s.io")
+
+    @property
+    def full_plural(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
     def collection_path(self, version: str, namespace: str = "") -> str:
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
         return f"{api_path(self.group, version)}{scope}/{self.plural}"
@@ -38,6 +46,24 @@ def api_path(group: str, version: str) -> str:
 
 
 NAMESPACE = Kind("", "Namespace", "namespaces", ("v1",))
+NODE = Kind("", "Node", "nodes", ("v1",))
+CONFIG_MAP = Kind("", "ConfigMap", "configmaps", ("v1",), namespaced=True)
+DEPLOYMENT = Kind("apps", "Deployment", "deployments", ("v1",), namespaced=True)
+PRIORITY_CLASS = Kind("scheduling.k8s.io", "PriorityClass", "priorityclasses", ("v1",))
+
+
+class Right(NamedTuple):
+    """As RBAC grants it. With no namespace or name, on all."""
+
+    verb: str
+    kind: Kind
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        which = f" named {self.name}" if self.name else ""
+        where = f" in the namespace {self.namespace}" if self.namespace else ""
+        return f"{self.verb} on {self.kind.full_plural}{which}{where}"
 
 
 class Identity(Struct, rename="camel"):

@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from dashboard.kube.client import Client, Query, Status
-from dashboard.kube.errors import Expired, Forbidden, KubeError, Throttled, error_for
+from dashboard.kube.errors import Expired, Forbidden, KubeError, NotFound, Throttled, error_for
 from dashboard.kube.kinds import Changes, Identified, Kind
 
 T = TypeVar("T")
@@ -146,3 +146,14 @@ class KindReader(Generic[T]):
 
     def _version(self, text: str) -> int:
         return self._client.decode(int, text.encode())
+
+
+def read_one(
+    client: Client, kind: Kind, namespace: str, name: str, parse: Callable[[Raw], T]
+) -> Changes[T]:
+    """For a kind of which we want one object, and so need the right to no other."""
+    try:
+        raw = client.get(Raw, kind.object_path(kind.versions[0], namespace, name))
+    except NotFound:
+        return Changes(complete=True)
+    return Changes([parse(raw)], complete=True)

@@ -1,7 +1,7 @@
 """What our commands share."""
 
 import re
-from argparse import ArgumentParser
+from argparse import ArgumentParser, _ActionsContainer
 from typing import Any
 
 from django.conf import settings
@@ -25,6 +25,12 @@ def port_number(text: str) -> int:
     return int(text)
 
 
+def add_context_argument(parser: _ActionsContainer) -> None:
+    parser.add_argument(
+        "--context", action="append", metavar="C", help="of the kubeconfig; repeatable"
+    )
+
+
 class DatabaseCommand(BaseCommand):
     requires_system_checks = ()
     suppressed_base_arguments = {  # noqa: RUF012
@@ -39,7 +45,7 @@ class DatabaseCommand(BaseCommand):
 
     def handle(self, *_: Any, **options: Any) -> None:
         try:
-            self._prepare_database()
+            self.prepare_database()
             self.run(**options)
         except (KubeError, DumpError) as error:
             raise CommandError(error) from error
@@ -53,13 +59,16 @@ class DatabaseCommand(BaseCommand):
         """For people, and out of the way of a script that reads standard output."""
         self.stderr.write(text, style_func=str)
 
-    def note_unreadable(self, cluster: Cluster) -> None:
+    def note_faults(self, cluster: Cluster) -> None:
+        unknown = [each.setup.policy_fault for each in cluster.installations]
+        for warning in filter(None, [*cluster.warnings, *unknown]):
+            self.note(f"{cluster}: {warning}")
         for each in UnreadableObject.objects.filter(cluster=cluster):
             self.note(
                 f"{cluster}: {each.kind} {each} cannot be read, and is skipped: {each.message}"
             )
 
-    def _prepare_database(self) -> None:
+    def prepare_database(self) -> None:
         with (settings.HOME / "migration.lock").open("w") as lock:
             locks.lock(lock, locks.LOCK_EX)
             executor = MigrationExecutor(connection)

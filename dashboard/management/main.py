@@ -13,6 +13,7 @@ usage: queuedeck COMMAND [OPTIONS]
 
   serve    Serve the pages and the API, and poll. Try `queuedeck serve --demo`.
   poll     Poll once, then exit.
+  doctor   Say what it can reach, read and do, and what is missing.
   load     Take `kubectl get` output as one poll of a read-only cluster.
   forget   Delete all that is stored of a cluster.
   token    Print a new API token for a user.

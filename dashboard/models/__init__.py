@@ -2,10 +2,10 @@
 
 from dashboard.models.accounts import Grant, Role
 from dashboard.models.audit import AuditEntry, Outcome
-from dashboard.models.clusters import Cluster, Gap, KindState
+from dashboard.models.clusters import Cluster, Gap, Installation, KindState
 from dashboard.models.queues import Queue, Snapshot
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
-from dashboard.models.workloads import Workload
+from dashboard.models.workloads import Workload, WorkloadObject
 
 __all__ = [
     "AuditEntry",
@@ -13,6 +13,7 @@ __all__ = [
     "Flavor",
     "Gap",
     "Grant",
+    "Installation",
     "KindState",
     "Outcome",
     "Queue",
@@ -21,4 +22,5 @@ __all__ = [
     "SupportObject",
     "UnreadableObject",
     "Workload",
+    "WorkloadObject",
 ]

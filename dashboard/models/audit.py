@@ -6,6 +6,7 @@ from dashboard.models.queues import Queue
 
 class Outcome(models.TextChoices):
     UNKNOWN = "unknown"  # Until the answer is in, and for good if none comes.
+    PENDING = "pending"  # The cluster took the request, and has not yet acted on it.
     SUCCEEDED = "succeeded"
     UNCHANGED = "unchanged"
     FAILED = "failed"

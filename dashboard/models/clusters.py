@@ -1,10 +1,13 @@
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
 from msgspec import Struct
 
+from dashboard.domain.setup import Setup
 from dashboard.kube.client import Client
 from dashboard.kube.kinds import Kind
 from dashboard.kube.sync import Cursor
@@ -29,8 +32,12 @@ class Cluster(models.Model):
 
     name = models.TextField(unique=True)
     context = models.TextField(default="")  # Empty for a cluster that is loaded from dumps.
+    uid = models.TextField(
+        default=""
+    )  # Tells it from another that the context may come to lead to.
     schedulers = record_field(list[str], default=list)
     kinds = record_field(dict[str, KindState], default=dict)  # By "scheduler/Kind".
+    setups = record_field(dict[str, Setup], default=dict)  # By scheduler.
     first_polled_at = models.DateTimeField(null=True)
     polled_at = models.DateTimeField(null=True)  # Queues and workloads were current then.
     attempted_at = models.DateTimeField(null=True)
@@ -63,29 +70,55 @@ class Cluster(models.Model):
         self.kinds[f"{scheduler.name}/{kind.name}"] = state
 
     @property
-    def knows_workloads(self) -> bool:
-        """Whether they can be counted, if only as they last were."""
-        return all(state.was_read for state in self._namespaced_states(Table.WORKLOADS))
+    def installations(self) -> list["Installation"]:
+        return [Installation(self, SCHEDULERS[name]) for name in self.schedulers]
 
-    @property
-    def knows_local_queues(self) -> bool:
-        """Whether one that is not stored does not exist."""
-        return all(state.is_current for state in self._namespaced_states(Table.QUEUES))
-
-    def _namespaced_states(self, table: Table) -> list[KindState]:
-        if not self.schedulers:
-            return [KindState()]
-        return [
-            self.kind_state(SCHEDULERS[name], source.kind)
-            for name in self.schedulers
-            for source in SCHEDULERS[name].sources
-            if source.table == table and source.kind.namespaced
-        ]
+    def options(self, scheduler: Scheduler) -> dict[str, str]:
+        """As this process's settings have them."""
+        options = {}
+        for option in scheduler.options:
+            given = settings.SCHEDULER_OPTIONS.get((scheduler.name, option.name), {})
+            options[option.name] = given.get(self.name) or given.get("", option.default)
+        return options
 
     def connect(self, budget: float) -> Client:
         return Client(
             settings.KUBECONFIG, self.context, timeout=settings.TIMEOUT_SECONDS, budget=budget
         )
+
+
+@dataclass(frozen=True)
+class Installation:
+    """One scheduler on one cluster."""
+
+    cluster: Cluster
+    rules: Scheduler
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return {"cluster_id": self.cluster.pk, "scheduler": self.rules.name}
+
+    @property
+    def setup(self) -> Setup:
+        return self.cluster.setups.get(self.rules.name, Setup())
+
+    @property
+    def knows_workloads(self) -> bool:
+        """Whether they can be counted, if only as they last were."""
+        sources = (each for each in self.rules.sources if each.is_work and each.required)
+        return all(self.state_of(source.kind).was_read for source in sources)
+
+    @property
+    def knows_named_queues(self) -> bool:
+        """Whether a queue that a workload names, and that is not stored, does not exist."""
+        return all(
+            self.state_of(source.kind).is_current
+            for source in self.rules.sources
+            if source.table == Table.QUEUES and (source.kind.namespaced or self.rules.direct_levels)
+        )
+
+    def state_of(self, kind: Kind) -> KindState:
+        return self.cluster.kind_state(self.rules, kind)
 
 
 class Gap(models.Model):
@@ -117,6 +150,10 @@ class ClusterObject(models.Model):
     @property
     def rules(self) -> Scheduler:
         return SCHEDULERS[self.scheduler]
+
+    @property
+    def installation(self) -> Installation:
+        return Installation(self.cluster, self.rules)
 
 
 def unique_in_scheduler(name: str, *fields: str) -> models.UniqueConstraint:

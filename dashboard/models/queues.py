@@ -1,7 +1,7 @@
 from django.db import models
 
 from dashboard.domain.figures import Figures, QuotaRow
-from dashboard.domain.queues import Level, QueueKey, QueueRecord, QueueState
+from dashboard.domain.queues import QueueKey, QueueRecord, QueueState
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import as_stored, record_field
 
@@ -22,7 +22,9 @@ class Queue(ClusterObject):
     reserved = models.IntegerField(null=True)
     admitted = models.IntegerField(null=True)
 
-    quotas: list[QuotaRow]  # Not stored: see `queries.quotas`.
+    # Not stored: see `queries.quotas`.
+    quotas: list[QuotaRow]
+    quota_notes: list[str]
 
     class Meta:
         constraints = (unique_in_scheduler("one_queue_per_name", "level", "namespace", "name"),)
@@ -33,7 +35,7 @@ class Queue(ClusterObject):
 
     @property
     def noun(self) -> str:
-        return Level(self.level).noun
+        return self.rules.words.levels[self.level]
 
 
 class Snapshot(models.Model):

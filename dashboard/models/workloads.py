@@ -1,11 +1,20 @@
 import re
 from datetime import datetime
+from decimal import Decimal
 
 from django.db import models
 
 from dashboard.domain.queues import Holding
-from dashboard.domain.workloads import HOLDING_STATES, Claim, Progress, WorkloadState
-from dashboard.models.clusters import ClusterObject
+from dashboard.domain.workloads import (
+    COUNTED_STATES,
+    HOLDING_STATES,
+    Claim,
+    Gang,
+    Progress,
+    WorkloadRecord,
+    WorkloadState,
+)
+from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import as_stored, record_field
 
 
@@ -13,13 +22,14 @@ class Workload(ClusterObject):
     """The row outlives its object."""
 
     uid = models.TextField()
+    job_group = models.TextField(default="")
     job_kind = models.TextField()
     job_name = models.TextField()
     local_queue = models.TextField()
-    # Where it has or had quota; while it waits, where its local queue leads; else empty.
+    # The one that it names, or where it has or had quota, or where its local queue leads.
     cluster_queue = models.TextField()
     state = models.TextField()
-    priority = models.IntegerField()
+    priority = models.IntegerField(null=True)
     priority_class = models.TextField()
     created_at = models.DateTimeField(null=True)
     reserved_at = models.DateTimeField(null=True)
@@ -28,6 +38,7 @@ class Workload(ClusterObject):
     deleted_at = models.DateTimeField(null=True)
     claim = record_field(Claim)
     progress = record_field(Progress)
+    occupies_queue = models.BooleanField(default=False)
     digest = models.TextField()  # Of its record less the message, which can flap without end.
     changed_at = models.DateTimeField()  # The poll that wrote this row, and so the message's age.
 
@@ -52,13 +63,41 @@ class Workload(ClusterObject):
         pattern = rf'"held":\[.*\[{re.escape(as_stored(flavor))},'
         return models.Q(state__in=HOLDING_STATES, claim__regex=pattern)
 
+    @staticmethod
+    def occupying() -> models.Q:
+        return models.Q(occupies_queue=True, deleted_at=None)
+
+    @property
+    def is_occupying(self) -> bool:
+        return self.occupies_queue and not self.deleted_at
+
     @property
     def held(self) -> tuple[Holding, ...]:
         return self.claim.held if self.state in HOLDING_STATES else ()
 
     @property
+    def known_held(self) -> tuple[Holding, ...] | None:
+        return self.held if self.claim.knows_held or self.state not in HOLDING_STATES else None
+
+    @property
+    def requests(self) -> dict[str, Decimal] | None:
+        return self.claim.requests if self.claim.knows_requests else None
+
+    @property
+    def job_title(self) -> str:
+        return self.rules.words.job_kinds.get((self.job_group, self.job_kind), self.job_kind)
+
+    @property
+    def gang(self) -> Gang | None:
+        return self.progress.gang if self.state in COUNTED_STATES else None
+
+    @property
     def flavors(self) -> list[str]:
         return sorted({each.flavor for each in self.held if each.flavor})
+
+    @property
+    def state_title(self) -> str:
+        return self.rules.words.state(self.state)
 
     @property
     def detail(self) -> str:
@@ -67,11 +106,11 @@ class Workload(ClusterObject):
 
     @property
     def detail_words(self) -> str:
-        return self.rules.detail_words.get(self.detail, "")
+        return self.rules.words.details.get(self.detail, "")
 
     @property
     def evictions(self) -> dict[str, int]:
-        words = self.rules.eviction_words
+        words = self.rules.words.evictions
         return {
             words.get(reason, reason): count for reason, count in self.progress.evictions.items()
         }
@@ -86,3 +125,17 @@ class Workload(ClusterObject):
             or self.reserved_at
             or self.created_at
         )
+
+
+class WorkloadObject(ClusterObject):
+    """A part of a workload, as last read. It is kept until all parts of that have gone."""
+
+    uid = models.TextField()
+    workload_uid = models.TextField()
+    record = record_field(WorkloadRecord)
+    digest = models.TextField()
+    is_gone = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = (unique_in_scheduler("one_part_per_uid", "uid"),)
+        indexes = (models.Index(fields=("cluster", "workload_uid"), name="parts_of_workload"),)

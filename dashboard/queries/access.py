@@ -20,6 +20,7 @@ from dashboard.models import (
     Workload,
 )
 from dashboard.models.clusters import ClusterObject
+from dashboard.schedulers import SCHEDULERS
 
 Row = TypeVar("Row", bound=ClusterObject)
 
@@ -115,13 +116,15 @@ class Access:
 
     @cached_property
     def _above_own_work(self) -> list[int]:
-        """The cluster queues and cohorts over a member's local queues and running workloads."""
+        """The cluster queues and cohorts over a member's local queues and workloads."""
         if not self._memberships:
             return []
         shared = Q(cluster__in=list(self._memberships), namespace="")
         queues = Queue.objects.filter(shared | self._in_own_namespaces, deleted_at=None)
-        running = Workload.objects.filter(self._in_own_namespaces, state__in=HOLDING_STATES)
-        used = set(running.values_list("cluster", "scheduler", "cluster_queue").distinct())
+        # One with no local queue names its cluster queue itself.
+        in_one = Q(state__in=HOLDING_STATES) | Q(local_queue="")
+        work = Workload.objects.filter(self._in_own_namespaces, in_one)
+        used = set(work.values_list("cluster", "scheduler", "cluster_queue").distinct())
         trees: dict[tuple[int, str], dict[QueueKey, tuple[int, str]]] = {}
         for pk, cluster, scheduler, level, name, namespace, parent in queues.values_list(
             "pk", "cluster", "scheduler", "level", "name", "namespace", "parent"
@@ -133,11 +136,11 @@ class Access:
         found: list[int] = []
         for scope, places in trees.items():
             hierarchy = Hierarchy({key: key.above(parent) for key, (_, parent) in places.items()})
+            levels = {Level.CLUSTER_QUEUE, *SCHEDULERS[scope[1]].direct_levels}
             own = [
                 key
                 for key in places
-                if key.namespace
-                or (key.level == Level.CLUSTER_QUEUE and (*scope, key.name) in used)
+                if key.namespace or (key.level in levels and (*scope, key.name) in used)
             ]
             found += (places[key][0] for key in hierarchy.above(own) if not key.namespace)
         return found

@@ -1,17 +1,17 @@
 """The folding tree from cohorts down to workloads, as the rows that are in view."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from django.db.models import Q, QuerySet, Window
+from django.db.models import Count, QuerySet, Window
 from django.db.models.functions import RowNumber
 
+from dashboard.domain.figures import Counts
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
-from dashboard.models import Cluster, Queue, Workload
+from dashboard.models import Installation, Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.quotas import attach_quotas
 from dashboard.queries.work import BY_PRIORITY_THEN_AGE
@@ -19,25 +19,37 @@ from dashboard.queries.work import BY_PRIORITY_THEN_AGE
 ROW_BUDGET = 60  # Rows open by themselves only while the tree stays this short.
 MOST_CHILDREN = 50
 MOST_WORKLOADS = 5  # Of each state, under one local queue.
+TOP = "0"
 
 _LEVELS = list(Level)
 
 
 @dataclass(frozen=True)
 class Folding:
-    """What the user chose, by queue id. In `whole`, 0 stands for the top."""
+    """What the user chose, by row id. In `whole`, TOP stands for the top."""
 
-    opened: frozenset[int] = frozenset()
-    shut: frozenset[int] = frozenset()
-    whole: frozenset[int] = frozenset()
+    opened: frozenset[str] = frozenset()
+    shut: frozenset[str] = frozenset()
+    whole: frozenset[str] = frozenset()
     search: str = ""
 
 
-@dataclass
-class QueueRow:
+class QueueRow(NamedTuple):
     depth: int
+    id: str
     queue: Queue
     can_open: bool
+    is_open: bool
+
+
+class NamespaceRow(NamedTuple):
+    """Stands in for a local queue where there are none."""
+
+    depth: int
+    id: str
+    queue: Queue
+    namespace: str
+    counts: Counts
     is_open: bool
 
 
@@ -46,19 +58,40 @@ class WorkloadRow(NamedTuple):
     workload: Workload
 
 
-class MoreRow(NamedTuple):
+class MoreQueues(NamedTuple):
     depth: int
     hidden: int
-    under: Queue | None
+    under: str
 
 
-Row = QueueRow | WorkloadRow | MoreRow
+class MoreWorkloads(NamedTuple):
+    depth: int
+    hidden: int
+    place: "Place"
+
+
+Row = QueueRow | NamespaceRow | WorkloadRow | MoreQueues | MoreWorkloads
+
+
+class Place(NamedTuple):
+    namespace: str
+    local_queue: str
+    cluster_queue: str
 
 
 class _Node(NamedTuple):
-    pk: int
-    parent: str
-    workloads: int
+    pk: int  # A namespace has that of the queue above.
+    parent: QueueKey | None
+    counts: Counts
+    namespace: str = ""
+
+    @property
+    def id(self) -> str:
+        return f"{self.pk}-{self.namespace}" if self.namespace else str(self.pk)
+
+    def place(self, key: QueueKey) -> Place:
+        local_queue = "" if self.namespace else key.name
+        return Place(key.namespace, local_queue, self.parent.name if self.parent else "")
 
 
 @dataclass
@@ -80,7 +113,7 @@ class _Plan:
             if each in self.kept
         ]
         keys.sort(key=lambda each: (_LEVELS.index(Level(each.level)), each.namespace, each.name))
-        if (self.nodes[key].pk if key else 0) in self.folding.whole:
+        if (self.nodes[key].id if key else TOP) in self.folding.whole:
             return keys, 0
         return keys[:MOST_CHILDREN], max(0, len(keys) - MOST_CHILDREN)
 
@@ -101,8 +134,8 @@ class _Plan:
             self.open.update(generation)
             generation = below
         self.open |= leading_to_matches
-        self.open |= {key for key, node in self.nodes.items() if node.pk in self.folding.opened}
-        self.open -= {key for key, node in self.nodes.items() if node.pk in self.folding.shut}
+        self.open |= {key for key, node in self.nodes.items() if node.id in self.folding.opened}
+        self.open -= {key for key, node in self.nodes.items() if node.id in self.folding.shut}
 
     def walk(self) -> list[tuple[int, QueueKey | None, int]]:
         """Depth, queue and 0; or depth, parent and the number of its children left out."""
@@ -122,54 +155,81 @@ class _Plan:
 
 
 def cascade(
-    access: Access, cluster: Cluster, folding: Folding, top: Queue | None = None
+    access: Access, installation: Installation, folding: Folding, top: Queue | None = None
 ) -> list[Row]:
-    """All of a cluster's trees, or only what is under `top`."""
-    schedulers = [top.scheduler] if top else cluster.schedulers
-    return [
-        row for scheduler in schedulers for row in _rows(access, cluster, scheduler, folding, top)
-    ]
-
-
-def _rows(
-    access: Access, cluster: Cluster, scheduler: str, folding: Folding, top: Queue | None
-) -> list[Row]:
-    queues = access.queues().filter(cluster=cluster, scheduler=scheduler)
+    """All of a scheduler's trees, or only what is under `top`."""
+    queues = access.queues().filter(**installation.columns)
+    work = access.workloads().filter(**installation.columns, state__in=COUNTED_STATES)
+    nodes = _queue_nodes(queues)
+    if installation.rules.direct_levels:
+        nodes |= _namespace_nodes(work, nodes)
     # An admin starts from the totals; a member from their own work.
-    deepest = Level.COHORT if access.sees_all(cluster) or top else Level.LOCAL_QUEUE
-    plan = _plan(queues, folding, top, deepest)
+    sees_all = access.sees_all(installation.cluster)
+    plan = _plan(nodes, folding, top, Level.COHORT if sees_all or top else Level.LOCAL_QUEUE)
     steps = plan.walk()
-    shown = queues.in_bulk([plan.nodes[key].pk for _, key, _ in steps if key])
+    shown = queues.in_bulk({nodes[key].pk for _, key, _ in steps if key})
     attach_quotas(list(shown.values()))
-    unfolded = [key for _, key, _ in steps if key in plan.open and key.level == Level.LOCAL_QUEUE]
-    workloads = _first_workloads(
-        access.workloads().filter(cluster=cluster, scheduler=scheduler), unfolded
-    )
+    places = {
+        key: nodes[key].place(key)
+        for _, key, _ in steps
+        if key in plan.open and key.level == Level.LOCAL_QUEUE
+    }
+    workloads = _first_workloads(work, set(places.values()))
 
     rows: list[Row] = []
     for depth, key, hidden in steps:
-        queue = shown[plan.nodes[key].pk] if key else None
-        if hidden or not (key and queue):
-            rows.append(MoreRow(depth, hidden, queue))
+        if hidden or not key:
+            rows.append(MoreQueues(depth, hidden, nodes[key].id if key else TOP))
             continue
-        total = plan.nodes[key].workloads if key.level == Level.LOCAL_QUEUE else 0
+        node, is_open = nodes[key], key in plan.open
+        total = sum(filter(None, node.counts)) if key.level == Level.LOCAL_QUEUE else 0
         can_open = bool(total or plan.hierarchy.children[key])
-        rows.append(QueueRow(depth, queue, can_open, can_open and key in plan.open))
-        if listed := workloads.get((key, queue.parent)):
+        rows.append(
+            NamespaceRow(depth, node.id, shown[node.pk], node.namespace, node.counts, is_open)
+            if node.namespace
+            else QueueRow(depth, node.id, shown[node.pk], can_open, can_open and is_open)
+        )
+        if key in places and (listed := workloads.get(places[key])):
             rows += (WorkloadRow(depth + 1, workload) for workload in listed)
             if total > len(listed):
-                rows.append(MoreRow(depth + 1, total - len(listed), queue))
+                rows.append(MoreWorkloads(depth + 1, total - len(listed), places[key]))
     return rows
 
 
-def _plan(queues: QuerySet[Queue], folding: Folding, top: Queue | None, deepest: Level) -> _Plan:
-    nodes = {
-        QueueKey(level, name, namespace): _Node(pk, parent, sum(filter(None, counts)))
+def _queue_nodes(queues: QuerySet[Queue]) -> dict[QueueKey, _Node]:
+    return {
+        (key := QueueKey(level, name, namespace)): _Node(pk, key.above(parent), Counts(*counts))
         for pk, level, name, namespace, parent, *counts in queues.values_list(
             "pk", "level", "name", "namespace", "parent", "pending", "reserved", "admitted"
         )
     }
-    hierarchy = Hierarchy({key: key.above(node.parent) for key, node in nodes.items()})
+
+
+def _namespace_nodes(
+    work: QuerySet[Workload], queues: dict[QueueKey, _Node]
+) -> dict[QueueKey, _Node]:
+    by_name = {key.name: key for key in queues}
+    sizes: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for queue, namespace, state, size in work.values_list(
+        "cluster_queue", "namespace", "state"
+    ).annotate(size=Count("*")):
+        sizes[queue, namespace][state] = size
+    return {
+        QueueKey(Level.LOCAL_QUEUE, queue, namespace): _Node(
+            queues[above].pk,
+            above,
+            Counts(*(found.get(state, 0) for state in COUNTED_STATES)),
+            namespace,
+        )
+        for (queue, namespace), found in sizes.items()
+        if (above := by_name.get(queue))
+    }
+
+
+def _plan(
+    nodes: dict[QueueKey, _Node], folding: Folding, top: Queue | None, deepest: Level
+) -> _Plan:
+    hierarchy = Hierarchy({key: node.parent for key, node in nodes.items()})
     kept, leading = set(nodes), set[QueueKey]()
     if wanted := folding.search.lower().strip():
         matches = [key for key in nodes if wanted in f"{key.namespace}/{key.name}".lower()]
@@ -189,31 +249,15 @@ def _topmost(keys: list[QueueKey], hierarchy: Hierarchy) -> list[QueueKey]:
     return [key for key in keys if among.isdisjoint(hierarchy.path(key)[1:])]
 
 
-def _first_workloads(
-    workloads: QuerySet[Workload], local_queues: Iterable[QueueKey]
-) -> dict[tuple[QueueKey, str], list[Workload]]:
-    """By local queue and cluster queue."""
-    wanted = set(local_queues)
+def _first_workloads(work: QuerySet[Workload], places: set[Place]) -> dict[Place, list[Workload]]:
     rank = Window(
-        RowNumber(),
-        partition_by=("namespace", "local_queue", "cluster_queue", "state"),
-        order_by=BY_PRIORITY_THEN_AGE,
+        RowNumber(), partition_by=(*Place._fields, "state"), order_by=BY_PRIORITY_THEN_AGE
     )
-    first = (
-        workloads.filter(
-            Q(
-                namespace__in={key.namespace for key in wanted},
-                local_queue__in={key.name for key in wanted},
-            ),
-            state__in=COUNTED_STATES,
-        )
-        .annotate(rank=rank)
-        .filter(rank__lte=MOST_WORKLOADS)
-    )
-    found: defaultdict[tuple[QueueKey, str], list[Workload]] = defaultdict(list)
-    for workload in sorted(
+    near = {f"{field}__in": {getattr(place, field) for place in places} for field in Place._fields}
+    first = work.filter(**near).annotate(rank=rank).filter(rank__lte=MOST_WORKLOADS)
+    found: defaultdict[Place, list[Workload]] = defaultdict(list)
+    for each in sorted(
         first, key=lambda each: (COUNTED_STATES.index(WorkloadState(each.state)), each.rank)
     ):
-        if (key := QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)) in wanted:
-            found[key, workload.cluster_queue].append(workload)
+        found[Place(each.namespace, each.local_queue, each.cluster_queue)].append(each)
     return found

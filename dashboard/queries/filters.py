@@ -8,12 +8,13 @@ from django import forms
 from django.db.models import F, OrderBy, Q, QuerySet
 
 from dashboard.domain.queues import QueueState
-from dashboard.domain.workloads import WAITING_STATES, WorkloadState
-from dashboard.models import Cluster, Outcome, Workload
+from dashboard.domain.workloads import WorkloadState
+from dashboard.models import Cluster, Installation, Outcome, Workload
+from dashboard.queries import misplaced
 
 Rows = QuerySet[Any]
 
-NO_QUEUE = Q(cluster_queue="", state__in=WAITING_STATES)
+MOST_SEARCH = 300
 
 
 class IntegerFilter(filters.NumberFilter):
@@ -24,7 +25,7 @@ class Search(filters.CharFilter):
     """Each word must be in one of the fields."""
 
     def __init__(self, *fields: str) -> None:
-        super().__init__(max_length=300, help_text="Words to find, in any case.")
+        super().__init__(max_length=MOST_SEARCH, help_text="Words to find, in any case.")
         self.searched = fields
 
     def filter(self, qs: Rows, value: str) -> Rows:
@@ -84,7 +85,7 @@ class FlavorFilters(_ObjectFilters):
     ordering = Ordering("name", "scheduler", **_SCOPE)
 
 
-class _QueueFilters(_ObjectFilters):
+class QueueFilters(_ObjectFilters):
     state = _one_of(QueueState)
     pending = IntegerFilter()
     reserved = IntegerFilter()
@@ -92,7 +93,7 @@ class _QueueFilters(_ObjectFilters):
     search = Search("name", "namespace", "parent")
 
 
-class CohortFilters(_QueueFilters):
+class CohortFilters(QueueFilters):
     parent = filters.CharFilter()
     implicit = filters.BooleanFilter(method="is_implicit")
     ordering = Ordering(*_QUEUE_ORDER, "parent", **_SCOPE)
@@ -101,13 +102,13 @@ class CohortFilters(_QueueFilters):
         return cohorts.filter(kind="") if value else cohorts.exclude(kind="")
 
 
-class ClusterQueueFilters(_QueueFilters):
+class ClusterQueueFilters(QueueFilters):
     cohort = filters.CharFilter("parent")
     stop_policy = filters.CharFilter()
     ordering = Ordering(*_QUEUE_ORDER, "stop_policy", cohort="parent", **_SCOPE)
 
 
-class LocalQueueFilters(_QueueFilters):
+class LocalQueueFilters(QueueFilters):
     namespace = filters.CharFilter()
     cluster_queue = filters.CharFilter("parent")
     stop_policy = filters.CharFilter()
@@ -117,6 +118,7 @@ class LocalQueueFilters(_QueueFilters):
 class WorkloadFilters(_ObjectFilters):
     namespace = filters.CharFilter()
     uid = filters.CharFilter()
+    job_group = filters.CharFilter()
     job_kind = filters.CharFilter()
     job_name = filters.CharFilter()
     local_queue = filters.CharFilter()
@@ -126,7 +128,13 @@ class WorkloadFilters(_ObjectFilters):
     priority_class = filters.CharFilter()
     flavor = filters.CharFilter(method="holds", max_length=253, help_text="It holds quota on it.")
     no_queue = filters.BooleanFilter(
-        method="has_no_queue", help_text="It waits, and no local queue leads anywhere for it."
+        method="has_no_queue", help_text="It waits, and the queue that it names does not exist."
+    )
+    in_cohort = filters.BooleanFilter(
+        method="is_in_cohort", help_text="It names a Volcano queue that has children."
+    )
+    occupies_queue = filters.BooleanFilter(
+        method="occupies", help_text="Its PodGroup exists, and so keeps a queue Closing."
     )
     search = Search("job_name", "job_kind", "name", "namespace", "local_queue", "cluster_queue")
     ordering = Ordering(
@@ -140,9 +148,21 @@ class WorkloadFilters(_ObjectFilters):
         return workloads.filter(Workload.holds_quota_on(flavor))
 
     def has_no_queue(self, workloads: Rows, _: str, value: bool) -> Rows:
-        known = [cluster for cluster in Cluster.objects.all() if cluster.knows_local_queues]
-        lost = NO_QUEUE & Q(cluster__in=known)
-        return workloads.filter(lost if value else ~lost)
+        return _either(workloads, misplaced.with_no_queue(_installations()), value)
+
+    def is_in_cohort(self, workloads: Rows, _: str, value: bool) -> Rows:
+        return _either(workloads, misplaced.in_a_cohort(_installations()), value)
+
+    def occupies(self, workloads: Rows, _: str, value: bool) -> Rows:
+        return _either(workloads, Workload.occupying(), value)
+
+
+def _either(rows: Rows, condition: Q, holds: bool) -> Rows:
+    return rows.filter(condition if holds else ~condition)
+
+
+def _installations() -> list[Installation]:
+    return [each for cluster in Cluster.objects.all() for each in cluster.installations]
 
 
 class AuditFilters(filters.FilterSet):

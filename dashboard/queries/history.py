@@ -34,6 +34,9 @@ class Series:
     runs: list[list[Point]]  # One for each observed span. A point holds until the next.
     is_sampled: bool
 
+    def knows(self, column: int) -> bool:
+        return any(values and values[column] is not None for run in self.runs for _, values in run)
+
 
 def gaps(cluster: Cluster, window: Span) -> list[Span]:
     """The parts of the window, since the first poll, in which the cluster was not observed."""

@@ -21,5 +21,8 @@ def ancestors(access: Access, of: Queue | Workload) -> list[Queue]:
         relevant |= Q(**key._asdict())
     rows = {queue.key: queue for queue in queues.filter(relevant)}
     hierarchy = Hierarchy({key: key.above(queue.parent) for key, queue in rows.items()})
+    if isinstance(of, Workload):
+        named = (QueueKey(level, of.cluster_queue) for level in of.rules.direct_levels)
+        start = next((key for key in named if key in rows), start)
     path = hierarchy.path(start) if start in rows else []
     return [rows[key] for key in [*reversed(path), local] if key in rows and rows[key] != of]

@@ -7,9 +7,9 @@ from django.db.models import Count, Q
 from dashboard.domain.figures import Counts
 from dashboard.domain.queues import QueueState
 from dashboard.domain.workloads import COUNTED_STATES
-from dashboard.models import Cluster, Queue, UnreadableObject
+from dashboard.models import Installation, Queue, UnreadableObject
+from dashboard.queries import misplaced
 from dashboard.queries.access import Access
-from dashboard.queries.filters import NO_QUEUE
 
 MOST_LISTED = 8
 _WORST_FIRST = [
@@ -22,25 +22,27 @@ _WORST_FIRST = [
 class Attention:
     queues: list[Queue]
     more_queues: int
-    workloads_with_no_queue: int
+    with_no_queue: int
+    in_a_cohort: int
     unreadable: list[UnreadableObject]
     more_unreadable: int
 
     def __bool__(self) -> bool:
-        return bool(self.queues or self.workloads_with_no_queue or self.unreadable)
+        return bool(self.queues or self.with_no_queue or self.in_a_cohort or self.unreadable)
 
 
-def totals(access: Access, cluster: Cluster) -> Counts:
+def totals(access: Access, installation: Installation) -> Counts:
     """Of the workloads that the user sees."""
-    if not cluster.knows_workloads:
+    if not installation.knows_workloads:
         return Counts()
-    workloads = access.workloads().filter(cluster=cluster, state__in=COUNTED_STATES)
+    workloads = access.workloads().filter(**installation.columns, state__in=COUNTED_STATES)
     found = dict(workloads.values_list("state").annotate(size=Count("*")))
     return Counts(*(found.get(state, 0) for state in COUNTED_STATES))
 
 
-def attention(access: Access, cluster: Cluster) -> Attention:
-    troubled = access.queues().filter(cluster=cluster).exclude(state=QueueState.OPEN)
+def attention(access: Access, installation: Installation) -> Attention:
+    cluster, scope = installation.cluster, installation.columns
+    troubled = access.queues().filter(**scope).exclude(state=QueueState.OPEN)
     own_trouble = sorted(
         (_WORST_FIRST.index(figures.state), name, pk)
         for pk, name, figures in troubled.values_list("pk", "name", "figures")
@@ -49,15 +51,16 @@ def attention(access: Access, cluster: Cluster) -> Attention:
     first = [pk for *_, pk in own_trouble[:MOST_LISTED]]
     queues = troubled.in_bulk(first)
 
-    lost = access.workloads().filter(NO_QUEUE, cluster=cluster)
-    if not cluster.is_dump:  # Its local queue may have been made just after we listed those.
+    lost = access.workloads().filter(misplaced.with_no_queue([installation]))
+    if not cluster.is_dump:  # Its queue may have been made just after we listed those.
         lost = lost.filter(~Q(changed_at=cluster.polled_at))
-    unreadable = access.unreadable().filter(cluster=cluster).order_by("kind", "namespace", "name")
+    unreadable = access.unreadable().filter(**scope).order_by("kind", "namespace", "name")
     unreadable_count = unreadable.count()
     return Attention(
         queues=[queues[pk] for pk in first],
         more_queues=len(own_trouble) - len(first),
-        workloads_with_no_queue=lost.count() if cluster.knows_local_queues else 0,
+        with_no_queue=lost.count(),
+        in_a_cohort=access.workloads().filter(misplaced.in_a_cohort([installation])).count(),
         unreadable=list(unreadable[:MOST_LISTED]) if unreadable_count else [],
         more_unreadable=max(0, unreadable_count - MOST_LISTED),
     )

@@ -10,13 +10,12 @@ from dashboard.domain.quantity import ZERO, Values, add_values
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.models import Flavor, Queue
 from dashboard.queries.access import Access
-from dashboard.schedulers import SCHEDULERS
 
 _SHARED_LEVELS = (Level.COHORT, Level.CLUSTER_QUEUE)
 
 
 def attach_quotas(queues: Sequence[Queue]) -> None:
-    """Sets `quotas`. It reads queues that the user may not see, and gives away only the outcome."""
+    """Sets `quotas` and their notes. Of queues that the user may not see, it gives nothing away."""
     scopes: defaultdict[tuple[int, str], list[Queue]] = defaultdict(list)
     for queue in queues:
         scopes[queue.cluster_id, queue.scheduler].append(queue)
@@ -29,9 +28,11 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
             for level, name, each in neighbours.values_list("level", "name", "figures")
         }
         figures |= {queue.key: queue.figures for queue in wanted}
-        rows = SCHEDULERS[scheduler].quota_rows(figures, (queue.key for queue in wanted))
+        rules, setup = wanted[0].rules, wanted[0].installation.setup
+        rows = rules.quota_rows(figures, (queue.key for queue in wanted), setup)
         for queue in wanted:
             queue.quotas = rows[queue.key]
+            queue.quota_notes = rules.quota_notes(queue.key, queue.quotas, setup)
 
 
 def quota_holders(access: Access, queues: QuerySet[Queue]) -> QuerySet[Queue]:

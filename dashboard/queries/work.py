@@ -3,6 +3,9 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from django.db.models import Q
+from django.db.models.functions import Coalesce
+
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import HOLDING_STATES, WorkloadState
 from dashboard.models import AuditEntry, Outcome, Queue, Snapshot, Workload
@@ -18,6 +21,11 @@ class Work(NamedTuple):
     holding: list[Workload]
 
 
+class Occupants(NamedTuple):
+    shown: list[Workload]
+    more: int
+
+
 def workload_filter(queue: Queue) -> dict[str, str]:
     if queue.level == Level.LOCAL_QUEUE:
         own = {"namespace": queue.namespace, "local_queue": queue.name}
@@ -30,8 +38,18 @@ def work_in(access: Access, queue: Queue) -> Work:
         cluster=queue.cluster_id, scheduler=queue.scheduler, **workload_filter(queue)
     )
     waiting = workloads.filter(state=WorkloadState.PENDING).order_by(*BY_PRIORITY_THEN_AGE)
-    holding = workloads.filter(state__in=HOLDING_STATES).order_by("-reserved_at", "uid")
+    newest = Coalesce("reserved_at", "admitted_at", "created_at")
+    holding = workloads.filter(state__in=HOLDING_STATES).order_by(newest.desc(), "uid")
     return Work(list(waiting[:_MOST_WORKLOADS]), list(holding[:_MOST_WORKLOADS]))
+
+
+def occupants(access: Access, queue: Queue) -> Occupants:
+    """What keeps a queue from closing. Of other teams' workloads, only their number."""
+    in_it = Workload.occupying() & Q(**queue.installation.columns, cluster_queue=queue.name)
+    # Those that will never go by themselves come first.
+    visible = access.workloads().filter(in_it).alias(runs=Q(state=WorkloadState.ADMITTED))
+    shown: list[Workload] = list(visible.order_by("runs", "created_at", "uid")[:_MOST_WORKLOADS])
+    return Occupants(shown, Workload.objects.filter(in_it).count() - len(shown))
 
 
 def recent_actions(access: Access, queue: Queue, above: list[Queue]) -> list[AuditEntry]:

@@ -2,5 +2,8 @@
 
 from dashboard.schedulers.kueue import Kueue
 from dashboard.schedulers.protocol import Scheduler
+from dashboard.schedulers.volcano import Volcano
 
-SCHEDULERS: dict[str, Scheduler] = {scheduler.name: scheduler for scheduler in [Kueue()]}
+_ALL: list[Scheduler] = [Kueue(), Volcano()]
+SCHEDULERS = {scheduler.name: scheduler for scheduler in _ALL}
+TITLES = " or ".join(scheduler.title for scheduler in _ALL)

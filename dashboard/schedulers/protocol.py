@@ -1,24 +1,39 @@
 """What a scheduler provides. Every method is a pure function."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Raw
 
 from dashboard.domain.figures import Figures, QuotaRow
-from dashboard.domain.queues import QueueKey, QueueRecord
-from dashboard.domain.records import FlavorRecord, Record
-from dashboard.domain.workloads import WorkloadGroup
-from dashboard.kube.kinds import Kind
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.records import FlavorRecord, Record, SupportRecord
+from dashboard.domain.setup import Setup
+from dashboard.domain.workloads import WorkloadGroup, WorkloadRecord
+from dashboard.kube.kinds import Kind, Right
+from dashboard.schedulers.words import Words
+
+Options = Mapping[str, str]
+
+
+class Option(NamedTuple):
+    """The setting QUEUEDECK_<SCHEDULER>_<NAME>, which may differ by cluster."""
+
+    name: str
+    default: str
+    pattern: str
+    form: str  # The pattern, for people.
 
 
 class Table(Enum):
     QUEUES = auto()
     WORKLOADS = auto()
+    WORKLOAD_PARTS = auto()
     FLAVORS = auto()
     SUPPORT = auto()
+    SETUP = auto()
 
 
 @dataclass(frozen=True)
@@ -27,11 +42,29 @@ class Source:
 
     kind: Kind
     table: Table
+    loss: str  # What is lost while it cannot be read.
     required: bool = False  # Where it is not served, the scheduler is not installed.
+    named_by: Option | None = None  # Only one object is read, whose NAMESPACE/NAME this gives.
+
+    @property
+    def is_work(self) -> bool:
+        return self.table in (Table.WORKLOADS, Table.WORKLOAD_PARTS)
 
     @property
     def bears_on_figures(self) -> bool:
-        return self.table in (Table.QUEUES, Table.WORKLOADS)
+        return self.is_work or self.table == Table.QUEUES
+
+    def is_vital(self, was_read: bool) -> bool:
+        """Whether a poll fails without it. A part can be left out, but not left to go stale."""
+        is_extra = self.table == Table.WORKLOAD_PARTS and not self.required
+        return self.bears_on_figures and (was_read or not is_extra)
+
+    def the_one(self, options: Options) -> tuple[str, str] | None:
+        """Its namespace and name, unless the option switches it off."""
+        namespace, _, name = (
+            options[self.named_by.name].partition("/") if self.named_by else [""] * 3
+        )
+        return (namespace, name) if name else None
 
 
 @dataclass(frozen=True)
@@ -39,50 +72,92 @@ class Inventory:
     """Whole trees of queues, and the unfinished work in them."""
 
     queues: Mapping[QueueKey, QueueRecord]
-    workloads: Sequence[WorkloadGroup]
-    flavors: Mapping[str, FlavorRecord]
+    workloads: Sequence[WorkloadGroup] = ()
+    flavors: Mapping[str, FlavorRecord] = field(default_factory=dict)
+    setup: Setup = field(default_factory=Setup)
     unread: frozenset[Kind] = frozenset()  # Never read in full.
     outdated: frozenset[Kind] = frozenset()  # Unread, or refused now: absence proves nothing.
+
+
+class Part(NamedTuple):
+    kind: str
+    workload: WorkloadRecord
+    is_gone: bool
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A merge patch of the queue, which takes effect as it is stored."""
+
+    body: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Order:
+    """A new object, on which a controller may act later."""
+
+    kind: Kind
+    namespace: str
+    body: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Change:
     """An action, as the request that carries it out."""
 
-    kind: Kind
+    kind: Kind  # The queue's.
     setting: str
     before: str
     after: str
+    is_in_force: bool  # The queue is already as the action would leave it.
     result: str  # What the queue then is, such as "paused".
-    merge_patch: dict[str, Any]
+    request: Patch | Order
     effects: tuple[str, ...]  # What to know before confirming.
+    reaches: tuple[QueueKey, ...] = ()  # The other queues that change with it.
+    refusal: str = ""  # Why the scheduler would take the request, and do nothing.
 
 
 class Scheduler(Protocol):
     name: str
     title: str
+    words: Words
     sources: tuple[Source, ...]
-    # Words for each label of `Progress.detail`, and for each eviction reason.
-    detail_words: Mapping[str, str]
-    eviction_words: Mapping[str, str]
-    why_counts_differ: str  # Between its own status and its workloads.
+    options: tuple[Option, ...]
+    deployment: tuple[str, str]  # Its namespace and name, as upstream installs it.
+    # The levels of the queues that a workload names, with no local queue between. May be empty.
+    direct_levels: tuple[Level, ...]
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         """Takes any version of the kind. Raises ValueError for an object that makes no sense."""
 
+    def set_up(self, options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
+        """`found` has those of its `Table.SETUP` kinds that can be read now."""
+
+    def assemble(self, parts: Sequence[Part], setup: Setup) -> WorkloadRecord:
+        """The workload that these objects of its `Table.WORKLOAD_PARTS` kinds make up."""
+
     def implied_queue(self, key: QueueKey) -> QueueRecord | None:
         """The queue that exists merely because others name it as their parent, if there is one."""
+
+    def level_of(self, key: QueueKey, is_named_as_cohort: bool) -> str:
+        """Where a queue belongs, given whether a queue has its name as the cohort above."""
 
     def assess(self, inventory: Inventory) -> dict[QueueKey, Figures]:
         """The state, counts and usage of each queue."""
 
     def quota_rows(
-        self, figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey]
+        self, figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup
     ) -> dict[QueueKey, list[QuotaRow]]:
         """Adds headroom. `figures` has the wanted queues, and every cohort and cluster queue."""
+
+    def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
+        """Why figures of these rows are unknown, or are not what they seem."""
 
     def actions(self, queue: QueueRecord) -> dict[str, bool]:
         """The actions that this queue has, and whether each is the one to offer as it stands."""
 
-    def plan(self, action: str, queue: QueueRecord) -> Change:
-        """Takes one of the queue's `actions`."""
+    def plan(self, action: str, queue: QueueRecord, around: Inventory) -> Change:
+        """Takes one of the queue's `actions`. `around` has every cohort and cluster queue."""
+
+    def action_rights(self, options: Options) -> dict[Right, str]:
+        """Each with what is lost without it."""

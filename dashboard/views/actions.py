@@ -10,6 +10,8 @@ from django.views.decorators.http import require_http_methods
 from dashboard.actions import plans
 from dashboard.actions.apply import MOST_REASON, Result, apply
 from dashboard.actions.errors import ActionError
+from dashboard.models import Queue
+from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.lineage import ancestors
 from dashboard.views.frame import access_of, render_page
@@ -45,7 +47,9 @@ def confirm(request: HttpRequest, **parts: str) -> HttpResponse:
         "queue": queue,
         "ancestors": ancestors(access, queue),
         "verb": action if action in queue.rules.actions(queue.record) else "change",
+        "words": queue.rules.words,
         "plan": plan,
+        "reached": _reached(access, plan) if plan else [],
         "error": error,
         "form": form,
     }
@@ -54,8 +58,18 @@ def confirm(request: HttpRequest, **parts: str) -> HttpResponse:
 
 
 def _report(request: HttpRequest, result: Result) -> None:
-    plan, change = result.plan, result.plan.change
+    plan, found = result.plan, result.found
+    if not found.is_in_force:
+        messages.warning(request, result.entry.message)
+        return
     verb = "was already" if plan.changes_nothing else "is now"
     later = "" if result.is_polled else " This page will show it after the next good poll."
-    setting = f"its `{change.setting}` {verb} {change.after}"
-    messages.success(request, f"{plan.queue} is {change.result}: {setting}.{later}")
+    setting = f"its `{found.setting}` {verb} {found.before}"
+    messages.success(request, f"{plan.queue} is {found.result}: {setting}.{later}")
+
+
+def _reached(access: Access, plan: plans.Plan) -> list[Queue]:
+    order = {key: place for place, key in enumerate(plan.change.reaches)}
+    shared = access.queues().filter(**plan.queue.installation.columns, namespace="")
+    found = (each for each in shared if each.key in order) if order else ()
+    return sorted(found, key=lambda each: order[each.key])

@@ -41,7 +41,8 @@ def chosen_row(rows: Sequence[QuotaRow], chosen: str) -> QuotaRow | None:
 
 def _tightness(row: QuotaRow) -> tuple[bool, bool, bool, Decimal, Decimal]:
     allocated, nominal = row.allocated or ZERO, row.nominal or ZERO
-    free = max(ZERO, nominal - allocated) if row.available is None else row.available
+    bound = (row.maximum or ZERO) if row.nominal is None else nominal
+    free = max(ZERO, bound - allocated) if row.available is None else row.available
     taken = allocated + (row.lent or ZERO)
     holds_up_work = bool(taken or nominal) and (row.demand or ZERO) > free
     full = taken / (taken + free) if taken else ZERO
@@ -55,14 +56,17 @@ def _tightness(row: QuotaRow) -> tuple[bool, bool, bool, Decimal, Decimal]:
 
 
 def bar_of(row: QuotaRow, scale: Decimal | None = None, others: Sequence[QuotaRow] = ()) -> Bar:
-    """A local queue has no nominal, and takes the `scale` of its cluster queue's bar."""
+    """With no nominal, its maximum fills the bar. A local queue takes its parent's `scale`."""
+    cap = row.maximum if row.nominal is None and scale is None else None
     allocated, borrowed, lent = row.allocated or ZERO, row.borrowed or ZERO, row.lent or ZERO
     over = (
         ZERO
         if row.nominal is None or row.borrowed is None
         else max(ZERO, allocated - borrowed - row.nominal)
     )
-    scale = max(scale or ZERO, (row.nominal or ZERO) / _NOMINAL_AT, allocated + lent) or Decimal(1)
+    scale = max(
+        scale or cap or ZERO, (row.nominal or ZERO) / _NOMINAL_AT, allocated + lent
+    ) or Decimal(1)
     parts = {"own": allocated - borrowed - over, "borrowed": borrowed, "over": over, "lent": lent}
     words = {"borrowed": "borrowed", "over": "over quota", "lent": "lent"}
     return Bar(
@@ -70,7 +74,7 @@ def bar_of(row: QuotaRow, scale: Decimal | None = None, others: Sequence[QuotaRo
         scale=scale,
         parts=[(style, f"{100 * amount / scale:.1f}") for style, amount in parts.items() if amount],
         tick=f"{100 * row.nominal / scale:.1f}" if row.nominal else None,
-        text=_text(row),
+        text=_text(row, cap),
         elsewhere=[
             f"{_short(each.resource, each.allocated)} on {each.flavor}"
             for each in others
@@ -84,9 +88,11 @@ def bar_of(row: QuotaRow, scale: Decimal | None = None, others: Sequence[QuotaRo
     )
 
 
-def _text(row: QuotaRow) -> str:
+def _text(row: QuotaRow, cap: Decimal | None) -> str:
     if row.allocated is None:
         return f"Use of {row.resource} unknown"
+    if cap:
+        return f"{_short(row.resource, row.allocated)} of at most {say_amount(row.resource, cap)}"
     if not row.nominal:
         return say_amount(row.resource, row.allocated)
     return f"{_short(row.resource, row.allocated)} of {say_amount(row.resource, row.nominal)}"

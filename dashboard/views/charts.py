@@ -23,10 +23,11 @@ from dashboard.views.plots import Line, plot
 
 RANGES = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(weeks=1)}
 
-_COUNTS = (Line("Pending", "pending"), Line("Reserved", "reserved"), Line("Admitted", "own"))
+_COUNT_COLOURS = {"pending": "pending", "reserved": "reserved", "admitted": "own"}
 _ALLOCATED = Line("Allocated", "own", is_filled=True)
 _BORROWED = Line("Borrowed", "borrowed", is_filled=True)
 _NOMINAL = Line("Nominal", "nominal", is_quota=True)
+_CAPABILITY = Line("Capability", "bad", is_quota=True)
 _DEMAND = Line("Demand", "pending", starts_hidden=True)
 
 Lines = list[tuple[Line, history.Series, int]]
@@ -51,15 +52,19 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
     chosen, window = request.GET.get("quota", ""), _window(request, queue.cluster)
 
     def amounts(_: Queue, figures: Figures) -> Values:
-        usage = _usage(figures, chosen)
-        return (
-            (usage.allocated, usage.borrowed, usage.nominal, usage.demand) if usage else (ZERO,) * 4
-        )
+        if usage := _usage(figures, chosen):
+            return usage.allocated, usage.borrowed, usage.nominal, usage.demand, usage.capability
+        # A flavor that it does not list gives it nothing. With no flavor, that does not follow.
+        none = None if chosen.startswith(":") else ZERO
+        return ZERO, none, none, ZERO, None
 
     counts, quota = history.series(
         queue.cluster, access.queues().filter(pk=queue.pk), window, [_counts, amounts]
     )
-    lines: Lines = [(_ALLOCATED, quota, 0), (_BORROWED, quota, 1), (_NOMINAL, quota, 2)]
+    nominal = _NOMINAL._replace(name=queue.rules.words.figures["nominal"].title)
+    optional = {1: _BORROWED, 2: nominal, 4: _CAPABILITY}
+    lines: Lines = [(_ALLOCATED, quota, 0)]
+    lines += ((line, quota, column) for column, line in optional.items() if quota.knows(column))
     if queue.level == Level.LOCAL_QUEUE:  # It has no quota of its own.
         above = access.queues().filter(
             cluster=queue.cluster_id,
@@ -72,7 +77,7 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
             (Line("Cluster queue: borrowed", "borrowed"), shared, 1),
             (_NOMINAL._replace(name="Cluster queue: nominal"), shared, 2),
         ]
-    return _answer(queue.cluster, window, chosen, counts, [*lines, (_DEMAND, quota, 3)])
+    return _answer(queue, window, chosen, counts, [*lines, (_DEMAND, quota, 3)])
 
 
 @page
@@ -96,13 +101,14 @@ def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpRes
     queues = history.narrow_to_flavor(holders, window, flavor.name)
     counts, quota = history.series(flavor.cluster, queues, window, [counts_if_user, share])
     lines = [(_ALLOCATED, quota, 0), (_BORROWED, quota, 1), (_NOMINAL, quota, 2)]
-    return _answer(flavor.cluster, window, chosen, counts, lines)
+    return _answer(flavor, window, chosen, counts, lines)
 
 
 def _answer(
-    cluster: Cluster, window: history.Span, chosen: str, counts: history.Series, quota: Lines
+    of: Queue | Flavor, window: history.Span, chosen: str, counts: history.Series, quota: Lines
 ) -> HttpResponse:
-    gaps = history.gaps(cluster, window)
+    gaps = history.gaps(of.cluster, window)
+    states = [Line(of.rules.words.state(state), colour) for state, colour in _COUNT_COLOURS.items()]
     notes = {
         "Nothing was polled in this range.": not counts.runs,
         "Shaded spans were not polled.": counts.runs and gaps,
@@ -111,7 +117,7 @@ def _answer(
     return JsonResponse(
         {
             "counts": plot(
-                [(line, counts, column) for column, line in enumerate(_COUNTS)], window, gaps
+                [(line, counts, column) for column, line in enumerate(states)], window, gaps
             ),
             "quota": plot(quota, window, gaps, chosen.rpartition(":")[2]),
             "note": " ".join(note for note, applies in notes.items() if applies),

@@ -12,16 +12,16 @@ from dashboard.queries.addresses import lookup
 from dashboard.queries.quotas import attach_quotas, attach_users, flavor_totals
 from dashboard.views.bars import bar_of, chosen_row
 from dashboard.views.charts import chart_context
-from dashboard.views.frame import page, render_page
+from dashboard.views.frame import asked_clusters, page, render_page
 
 PAGE_SIZE = 50
 
 
 @page
 def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
-    shown = Paginator(access.flavors().order_by("cluster", "name"), PAGE_SIZE).get_page(
-        request.GET.get("page")
-    )
+    clusters = asked_clusters(request, access)
+    rows = access.flavors().filter(cluster__in=clusters).order_by("cluster", "name")
+    shown = Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
     flavors = list(shown)
     attach_users(access, flavors)
     tightest = [chosen_row(flavor_totals(flavor), "") for flavor in flavors]
@@ -35,10 +35,10 @@ def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
             )
             for flavor, row in zip(flavors, tightest, strict=True)
         ],
-        "names_cluster": len(access.visible_clusters) > 1,
-        "sees_all": all(map(access.sees_all, access.visible_clusters)),
+        "names_cluster": len(clusters) > 1,
+        "sees_all": all(map(access.sees_all, clusters)),
     }
-    return render_page(request, "flavors.html", access.visible_clusters, context)
+    return render_page(request, "flavors.html", clusters, context)
 
 
 @page

@@ -15,6 +15,7 @@ from django.views.decorators.http import require_safe
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
+from dashboard.schedulers.protocol import Table
 
 View = Callable[..., HttpResponse]
 
@@ -49,13 +50,26 @@ def render_page(
     oldest = min(polled, key=lambda cluster: (cluster.is_dump, cluster.polled_at), default=None)
     access = access_of(request)
     health = [(each, access.poll_error(each), access.poll_warnings(each)) for each in clusters]
-    is_one_of_several = len(clusters) == 1 < len(access.visible_clusters)
+    current = clusters[0] if len(clusters) == 1 else None
+    several = access.visible_clusters if len(access.visible_clusters) > 1 else []
+    schedulers = (each.rules for one in clusters or several for each in one.installations)
     frame = {
         "health": health,
         "oldest": oldest,
-        "same_cluster": f"?{urlencode({'cluster': clusters[0].name})}" if is_one_of_several else "",
+        "several_clusters": several,
+        "current_cluster": current,
+        "same_cluster": f"?{urlencode({'cluster': current.name})}" if current and several else "",
+        "has_flavors": any(
+            each.table == Table.FLAVORS for one in schedulers for each in one.sources
+        ),
     }
     return render(request, template, context | frame, status=status)
+
+
+def asked_clusters(request: HttpRequest, access: Access) -> list[Cluster]:
+    """The one that the URL names, or all."""
+    name = request.GET.get("cluster")
+    return [each for each in access.visible_clusters if name in (None, "", each.name)]
 
 
 def site_context(request: HttpRequest) -> dict[str, Any]:

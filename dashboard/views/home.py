@@ -1,28 +1,54 @@
+"""The cascade of one cluster, with a part for each of its schedulers."""
+
+from typing import NamedTuple
+
 from django.http import Http404, HttpRequest, HttpResponse
 
+from dashboard.domain.figures import Counts
+from dashboard.models import Installation
 from dashboard.queries.access import Access
-from dashboard.queries.overview import attention, totals
-from dashboard.views.frame import page, render_page
-from dashboard.views.tree import tree_context
+from dashboard.queries.overview import Attention, attention, totals
+from dashboard.views.bars import slot_choices
+from dashboard.views.frame import asked_clusters, page, render_page
+from dashboard.views.tree import TreeRow, tree_rows, workloads_link
+
+
+class Section(NamedTuple):
+    installation: Installation
+    totals: Counts
+    attention: Attention
+    tree: list[TreeRow]
+    workloads_link: str
+
+    @property
+    def has_nominal(self) -> bool:
+        return any(row.bar and row.bar.row.nominal is not None for row in self.tree)
 
 
 @page
 def home(request: HttpRequest, access: Access) -> HttpResponse:
-    clusters = access.visible_clusters
-    name = request.GET.get("cluster")
-    candidates = [each for each in clusters if name in (None, "", each.name)]
-    if name and not candidates:
+    candidates = asked_clusters(request, access)
+    if request.GET.get("cluster") and not candidates:
         raise Http404
-    if not clusters:
+    if not candidates:
         return render_page(request, "empty.html", [], {"has_role": bool(access.grants)})
     # By default one that is alive, and has something to show.
     cluster = min(candidates, key=lambda each: (not each.polled_at, each.is_stale, each.is_dump))
+    sections = [
+        Section(
+            each,
+            totals(access, each),
+            attention(access, each),
+            tree_rows(request, access, each),
+            workloads_link(each),
+        )
+        for each in cluster.installations
+    ]
+    queues = (row.queue for section in sections for row in section.tree if row.queue)
     context = {
         "cluster": cluster,
-        "clusters": clusters,
         "sees_all": access.sees_all(cluster),
-        "totals": totals(access, cluster),
-        "attention": attention(access, cluster),
-        **tree_context(request, access, cluster),
+        "sections": sections,
+        "tree_quotas": slot_choices(quota for queue in queues for quota in queue.quotas),
     }
     return render_page(request, "cascade.html", [cluster], context)

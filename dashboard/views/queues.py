@@ -1,21 +1,23 @@
 """The page of a cohort, cluster queue or local queue."""
 
+from functools import partial
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
 from dashboard.domain.figures import Counts
-from dashboard.domain.queues import Level
+from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.quotas import attach_quotas
-from dashboard.queries.work import pauses, recent_actions, work_in
-from dashboard.views.bars import bar_of
+from dashboard.queries.work import occupants, pauses, recent_actions, work_in, workload_filter
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import page, render_page
-from dashboard.views.tree import tree_context, workloads_link
+from dashboard.views.quota_table import quota_table
+from dashboard.views.tree import tree_rows, workloads_link
 
 
 @page
@@ -24,27 +26,31 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
     attach_quotas([queue])
     offered = queue.rules.actions(queue.record) if access.may_act(queue.cluster) else {}
     above = ancestors(access, queue)
-    flavor_urls = _flavor_urls(access, queue)
     context = {
         "queue": queue,
+        "words": queue.rules.words,
         "ancestors": above,
         "sees_all": access.sees_all(queue.cluster),
-        "quota_lines": [(bar_of(row), flavor_urls.get(row.flavor)) for row in queue.quotas],
+        "quota": quota_table(access, queue),
         "pauses": pauses(access, [queue, *above]),
         "differences": _differences(queue),
         "actions": [action for action, is_due in offered.items() if is_due],
         "action_url": address(queue, suffix="-action"),
         **chart_context(request, queue, queue.quotas),
     }
+    link = partial(workloads_link, queue.installation, **workload_filter(queue))
     if queue.level != Level.LOCAL_QUEUE:
-        context |= tree_context(request, access, queue.cluster, queue)
+        context["tree"] = tree_rows(request, access, queue.installation, queue)
     if queue.level != Level.COHORT:
-        links = {state: workloads_link(queue, state) for state in Counts._fields}
-        context |= {
-            **work_in(access, queue)._asdict(),
-            "links": links | {"holding": workloads_link(queue, *HOLDING_STATES)},
-            "audit": recent_actions(access, queue, above),
-        }
+        links = {state: link(state) for state in Counts._fields}
+        context |= work_in(access, queue)._asdict()
+        context["links"] = links | {"holding": link(*HOLDING_STATES)}
+    can_be_misused = queue.level == Level.COHORT and queue.level in queue.rules.direct_levels
+    if queue.state == QueueState.CLOSING or can_be_misused:
+        context["occupants"] = occupants(access, queue)
+        context["all_occupants"] = link(occupies_queue="true")
+    if queue.rules.actions(queue.record):
+        context |= {"has_actions": True, "audit": recent_actions(access, queue, above)}
     return render_page(request, "queue.html", [queue.cluster], context)
 
 
@@ -53,18 +59,9 @@ def _differences(queue: Queue) -> list[tuple[str, int]]:
     reported = queue.record.reported
     theirs = Counts(reported.pending, reported.reserved, reported.admitted)
     return [
-        (name, their_count)
+        (queue.rules.words.state(name).lower(), their_count)
         for name, ours, their_count in zip(
             Counts._fields, queue.figures.counts, theirs, strict=True
         )
         if ours is not None and their_count is not None and ours != their_count
     ]
-
-
-def _flavor_urls(access: Access, queue: Queue) -> dict[str | None, str]:
-    flavors = access.flavors().filter(
-        cluster=queue.cluster_id,
-        scheduler=queue.scheduler,
-        name__in={row.flavor for row in queue.quotas},
-    )
-    return {flavor.name: address(flavor) for flavor in flavors}

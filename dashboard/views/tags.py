@@ -27,7 +27,7 @@ _ICONS = {
     Level.LOCAL_QUEUE: "inbox",
     "open": "circle-check",
     "paused": "circle-pause",
-    "closing": "circle-slash",
+    "closing": "circle-dot-dashed",
     "closed": "circle-slash",
     "broken": "triangle-alert",
     "terminating": "trash-2",
@@ -42,6 +42,8 @@ _ICONS = {
     "unchanged": "equal",
     "failed": "circle-x",
     "resume": "play",
+    "close": "circle-slash",
+    "namespace": "folder",
 }
 
 
@@ -56,9 +58,9 @@ def icon(name: str) -> SafeString:
 
 @register.simple_tag
 @cache
-def badge(state: str) -> SafeString:
+def badge(state: str, title: str = "") -> SafeString:
     return format_html(
-        '<span class="badge is-{}">{}{}</span>', state, icon(state), state.capitalize()
+        '<span class="badge is-{}">{}{}</span>', state, icon(state), title or state.capitalize()
     )
 
 
@@ -84,8 +86,10 @@ def limit(value: Decimal | None, resource: str) -> str:
 
 
 @register.filter
-def amounts(values: Mapping[str, Decimal]) -> str:
+def amounts(values: Mapping[str, Decimal] | None) -> str:
     """The scarce things first: devices, then cpu and memory."""
+    if values is None:
+        return _UNKNOWN
     order = sorted(values, key=lambda name: (name in ("cpu", "memory", "pods"), name))
     said = ((say_amount(name, values[name]),) for name in order if values[name])
     return format_html_join(" · ", '<span class="whole">{}</span>', said) or "Nothing"

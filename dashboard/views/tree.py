@@ -7,60 +7,78 @@ from django.http import HttpRequest, QueryDict
 from django.urls import reverse
 from django.utils.http import urlencode
 
+from dashboard.domain.figures import Counts
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import COUNTED_STATES
-from dashboard.models import Cluster, Queue, Workload
+from dashboard.models import Installation, Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.cascade import Folding, MoreRow, QueueRow, WorkloadRow, cascade
-from dashboard.queries.work import workload_filter
-from dashboard.views.bars import Bar, bar_of, chosen_row, slot_choices, slot_id
+from dashboard.queries.cascade import (
+    Folding,
+    MoreQueues,
+    MoreWorkloads,
+    NamespaceRow,
+    QueueRow,
+    WorkloadRow,
+    cascade,
+)
+from dashboard.views.bars import Bar, bar_of, chosen_row, slot_id
 
 
 @dataclass
 class TreeRow:
     depth: int
+    id: str = ""
     queue: Queue | None = None
-    workload: Workload | None = None
-    bar: Bar | None = None
+    counts: Counts | None = None
     is_open: bool = False
-    link: str = ""  # Folds or unfolds it; for a row of what is left out, leads to that.
+    fold: str = ""  # The link that folds or unfolds it.
+    link: str = ""
+    namespace: str = ""  # If given, the row is that namespace's part of the queue.
+    bar: Bar | None = None
+    workload: Workload | None = None
     more: str = ""
 
 
-def tree_context(
-    request: HttpRequest, access: Access, cluster: Cluster, top: Queue | None = None
-) -> dict[str, Any]:
+def tree_rows(
+    request: HttpRequest, access: Access, installation: Installation, top: Queue | None = None
+) -> list[TreeRow]:
     query, chosen = request.GET, request.GET.get("quota", "")
     folding = Folding(
         _ids(query, "open"), _ids(query, "shut"), _ids(query, "all"), query.get("search", "")
     )
     bars: dict[QueueKey | None, Bar | None] = {top.key: _bar(top, chosen, None)} if top else {}
     rows = []
-    for row in cascade(access, cluster, folding, top):
+    for row in cascade(access, installation, folding, top):
         match row:
-            case QueueRow(depth, queue, can_open, is_open):
+            case QueueRow(depth, row_id, queue, can_open, is_open):
                 above = (
                     bars.get(queue.record.parent_key) if queue.level == Level.LOCAL_QUEUE else None
                 )
-                bars[queue.key] = _bar(queue, chosen, above)
-                add_to, take_from = ("shut", "open") if is_open else ("open", "shut")
-                link = _with_id(query, queue.pk, add_to, take_from) if can_open else ""
-                rows.append(TreeRow(depth, queue, bar=bars[queue.key], is_open=is_open, link=link))
+                bar = bars[queue.key] = _bar(queue, chosen, above)
+                fold = _folding_link(query, row_id, is_open) if can_open else ""
+                rows.append(
+                    TreeRow(depth, row_id, queue, queue.figures.counts, is_open, fold, bar=bar)
+                )
+            case NamespaceRow(depth, row_id, queue, namespace, counts, is_open):
+                fold = _folding_link(query, row_id, is_open)
+                link = workloads_link(installation, namespace=namespace, cluster_queue=queue.name)
+                rows.append(TreeRow(depth, row_id, queue, counts, is_open, fold, link, namespace))
             case WorkloadRow(depth, workload):
                 rows.append(TreeRow(depth, workload=workload))
-            case MoreRow(depth, hidden, Queue(level=Level.LOCAL_QUEUE) as queue):
-                link = workloads_link(queue, *COUNTED_STATES)
+            case MoreWorkloads(depth, hidden, place):
+                link = workloads_link(installation, *COUNTED_STATES, **place._asdict())
                 rows.append(TreeRow(depth, link=link, more=f"{hidden:,} more in the workload list"))
-            case MoreRow(depth, hidden, queue):
-                link = _with_id(query, queue.pk if queue else 0, "all")
+            case MoreQueues(depth, hidden, under):
+                link = _with_id(query, under, "all")
                 rows.append(TreeRow(depth, link=link, more=f"Show {hidden:,} more"))
-    choices = slot_choices(quota for row in rows if row.queue for quota in row.queue.quotas)
-    return {"tree": rows, "tree_quotas": choices}
+    return rows
 
 
-def workloads_link(queue: Queue, *states: str) -> str:
-    where = workload_filter(queue)
-    return reverse("workloads", query={"cluster": queue.cluster.name, **where, "state": states})
+def workloads_link(installation: Installation, *states: str, **where: str) -> str:
+    cluster = installation.cluster
+    scheduler = {"scheduler": installation.rules.name} if len(cluster.schedulers) > 1 else {}
+    query = {"cluster": cluster.name, **scheduler, **where, "state": states}
+    return reverse("workloads", query={name: value for name, value in query.items() if value})
 
 
 def _bar(queue: Queue, chosen: str, above: Bar | None) -> Bar | None:
@@ -68,17 +86,19 @@ def _bar(queue: Queue, chosen: str, above: Bar | None) -> Bar | None:
     return bar_of(row, above.scale if above else None, queue.quotas) if row else None
 
 
-def _ids(query: QueryDict, name: str) -> frozenset[int]:
-    return frozenset(
-        int(part) for part in query.get(name, "").split(".") if part.isdecimal() and len(part) < 19
-    )
+def _ids(query: QueryDict, name: str) -> frozenset[str]:
+    return frozenset(filter(None, query.get(name, "").split(".")))
 
 
-def _with_id(query: QueryDict, pk: int, add_to: str, take_from: str | None = None) -> str:
-    changed = {add_to: _ids(query, add_to) | {pk}}
+def _folding_link(query: QueryDict, row_id: str, is_open: bool) -> str:
+    return _with_id(query, row_id, *(("shut", "open") if is_open else ("open", "shut")))
+
+
+def _with_id(query: QueryDict, row_id: str, add_to: str, take_from: str | None = None) -> str:
+    changed = {add_to: _ids(query, add_to) | {row_id}}
     if take_from:
-        changed[take_from] = _ids(query, take_from) - {pk}
+        changed[take_from] = _ids(query, take_from) - {row_id}
     fields: dict[str, Any] = query.dict() | {
-        name: ".".join(map(str, sorted(ids))) for name, ids in changed.items()
+        name: ".".join(sorted(ids)) for name, ids in changed.items()
     }
     return "?" + urlencode({name: value for name, value in fields.items() if value})

@@ -3,10 +3,22 @@ from django.urls import path
 
 from dashboard.domain.queues import Level
 from dashboard.queries.addresses import ROUTES
-from dashboard.views import accounts, actions, assets, charts, flavors, home, queues, workloads
+from dashboard.views import (
+    accounts,
+    actions,
+    assets,
+    charts,
+    clusters,
+    flavors,
+    home,
+    queues,
+    workloads,
+)
 
 urlpatterns = [
     path("", home.home, name="cascade"),
+    path("clusters/", clusters.overview, name="clusters"),
+    path("search/", clusters.search_page, name="search"),
     path("workloads/", workloads.workload_list, name="workloads"),
     path(ROUTES["workload"], workloads.workload_page, name="workload"),
     path("jobs/<name:namespace>/<name:name>", workloads.job_page, name="job"),

@@ -17,8 +17,10 @@ from dashboard.queries.filters import WorkloadFilters
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.quotas import attach_quotas
 from dashboard.queries.work import pauses
+from dashboard.schedulers import SCHEDULERS
+from dashboard.schedulers.protocol import Scheduler
 from dashboard.views.charts import chart_context
-from dashboard.views.frame import page, render_page
+from dashboard.views.frame import asked_clusters, page, render_page
 
 PAGE_SIZE = 50
 _NEWEST_FIRST = "-created_at"
@@ -38,6 +40,7 @@ class Chip(NamedTuple):
     link: str
     is_on: bool = True
     size: int = 0
+    state: str = ""
 
 
 class Column(NamedTuple):
@@ -60,10 +63,12 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters = WorkloadFilters(query, access.workloads())
     is_valid = filters.is_valid()
     rows = filters.qs if is_valid else Workload.objects.none().order_by("pk")
-    clusters = [
-        each for each in access.visible_clusters if query.get("cluster") in (None, "", each.name)
+    clusters = asked_clusters(request, access)
+    names = {name for cluster in clusters for name in cluster.schedulers}
+    schedulers = [
+        SCHEDULERS[name] for name in sorted(names) if query.get("scheduler") in (None, "", name)
     ]
-    chips = _state_chips(request.GET, access.workloads())
+    chips = _state_chips(request.GET, access.workloads(), schedulers)
     paginator = Paginator(rows, PAGE_SIZE)
     # The chips have counted already, and a search is a scan.
     counted = [chip for chip in chips if chip.is_on] or chips
@@ -74,9 +79,10 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         "any_cluster_queue": _link(query, cluster_queue=[]),
         "errors": filters.errors,
         "state_chips": chips,
-        "is_known": not clusters or any(cluster.knows_workloads for cluster in clusters),
+        "is_known": not clusters
+        or any(each.knows_workloads for cluster in clusters for each in cluster.installations),
         "filter_chips": _filter_chips(request.GET),
-        "columns": _columns(request.GET, ordering),
+        "columns": _columns(request.GET, ordering, schedulers),
         "names_cluster": len(clusters) > 1,
     }
     return render_page(
@@ -88,17 +94,27 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
 def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     workload = get_object_or_404(access.workloads(), **lookup(parts))
     above = ancestors(access, workload)
-    queues = {queue.level: queue for queue in above}
+    direct_levels = workload.rules.direct_levels
+    levels = direct_levels or (Level.CLUSTER_QUEUE,)
+    local = next((each for each in above if each.level == Level.LOCAL_QUEUE), None)
+    queue = next(
+        (each for each in above if each.level in levels and each.name == workload.cluster_queue),
+        None,
+    )
+    named = queue if direct_levels else local
     context: dict[str, Any] = {
         "workload": workload,
         "ancestors": above,
-        "local_queue": queues.get(Level.LOCAL_QUEUE),
-        "cluster_queue": queues.get(Level.CLUSTER_QUEUE),
+        "words": workload.rules.words,
+        "local_queue": local,
+        "cluster_queue": queue,
+        "named_queue": named,
+        "queue_noun": workload.rules.words.levels[Level.CLUSTER_QUEUE],
         "pauses": pauses(access, above),
         "steps": _steps(workload),
-        "lacks_queue": Level.LOCAL_QUEUE not in queues and workload.cluster.knows_local_queues,
+        "lacks_queue": not named and workload.installation.knows_named_queues,
     }
-    if queue := queues.get(Level.CLUSTER_QUEUE):
+    if queue:
         attach_quotas([queue])
         held, asked = (
             {(each.flavor, each.resource) for each in workload.held},
@@ -125,7 +141,7 @@ def _steps(workload: Workload) -> list[Step]:
     times = {
         "Submitted": workload.created_at,
         "Quota reserved": workload.reserved_at,
-        "Admitted": workload.admitted_at,
+        workload.rules.words.state(WorkloadState.ADMITTED): workload.admitted_at,
         "Finished": workload.finished_at,
         "Found deleted": workload.deleted_at,
     }
@@ -148,16 +164,20 @@ def _changed(query: QueryDict, **changes: list[str]) -> QueryDict:
     return changed
 
 
-def _state_chips(query: QueryDict, workloads: QuerySet[Workload]) -> list[Chip]:
+def _state_chips(
+    query: QueryDict, workloads: QuerySet[Workload], schedulers: list[Scheduler]
+) -> list[Chip]:
     chosen = set(query.getlist("state"))
     others = WorkloadFilters(_changed(query, state=[], ordering=[]), workloads).qs
     sizes = dict(others.values_list("state").annotate(size=Count("*")))
     return [
         Chip(
-            state,
+            " / ".join(dict.fromkeys(each.words.state(state) for each in schedulers))
+            or state.capitalize(),
             _link(query, state=sorted(chosen ^ {state})),
             state in chosen,
             sizes.get(state, 0),
+            state,
         )
         for state in WorkloadState
     ]
@@ -171,7 +191,11 @@ def _filter_chips(query: QueryDict) -> list[Chip]:
     ]
 
 
-def _columns(query: QueryDict, ordering: str) -> list[Column]:
+def _columns(query: QueryDict, ordering: str, schedulers: list[Scheduler]) -> list[Column]:
+    titles = _COLUMNS
+    if schedulers and all(each.direct_levels for each in schedulers):
+        noun = schedulers[0].words.levels[Level.CLUSTER_QUEUE]
+        titles = titles | {"namespace": "Namespace", "cluster_queue": noun.capitalize()}
     return [
         Column(
             field,
@@ -179,5 +203,5 @@ def _columns(query: QueryDict, ordering: str) -> list[Column]:
             _link(query, ordering=[f"-{field}" if ordering == field else field]) if field else "",
             {field: "ascending", f"-{field}": "descending"}.get(ordering, ""),
         )
-        for field, title in _COLUMNS.items()
+        for field, title in titles.items()
     ]

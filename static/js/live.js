@@ -18,7 +18,11 @@
     show(link.href);
   });
 
+  const switcher = document.querySelector(".switcher");
+  on("click", ({ target }) => switcher?.contains(target) || switcher?.removeAttribute("open"));
+
   on("keydown", (event) => {
+    if (event.key === "Escape") switcher?.removeAttribute("open");
     if (event.key !== " " || !event.target.matches("a[role=button]")) return;
     event.preventDefault();
     event.target.click();

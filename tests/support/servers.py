@@ -11,10 +11,10 @@ from pathlib import Path
 
 import urllib3
 
-from dashboard.schedulers import SCHEDULERS
+from dashboard.demo.server import kinds_of
 from tests.support.processes import free_port, program, running, until
 
-KINDS = {source.kind.name: source.kind for source in SCHEDULERS["kueue"].sources}
+KINDS = {kind.name: kind for kind in kinds_of("kueue", "volcano")}
 
 
 @contextmanager
@@ -87,29 +87,29 @@ class ControlPlane:
             )
         )
 
-    def install_kueue(self):
+    def install(self, scheduler):
         """Schemaless CRDs with no status subresource, so that a test writes a status directly."""
         schema = {
             "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
         }
-        kinds = [kind for kind in KINDS.values() if kind.group]
+        kinds = [kind for kind in kinds_of(scheduler) if not kind.is_built_in]
         for kind in kinds:
             spec = {
                 "group": kind.group,
                 "scope": "Namespaced" if kind.namespaced else "Cluster",
                 "names": {"kind": kind.name, "plural": kind.plural},
                 "versions": [
-                    {"name": name, "served": True, "storage": name == "v1beta2", "schema": schema}
-                    for name in ("v1beta1", "v1beta2")
+                    {"name": name, "served": True, "storage": not rank, "schema": schema}
+                    for rank, name in enumerate(kind.versions)
                 ],
             }
             definition = {"metadata": {"name": f"{kind.plural}.{kind.group}"}, "spec": spec}
             self.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
-        until(
-            lambda: (
-                len(self.call("GET", f"/apis/{kinds[0].group}/v1beta2")["resources"]) == len(kinds)
-            )
-        )
+        until(lambda: all(map(self._serves, kinds)))
+
+    def _serves(self, kind):
+        served = self.call("GET", f"/apis/{kind.group}/{kind.versions[0]}")["resources"]
+        return any(each["name"] == kind.plural for each in served)
 
     def kubeconfig(self, token="admin", user=None):
         path = self.folder / f"kubeconfig-{token}"

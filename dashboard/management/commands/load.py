@@ -5,7 +5,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from dashboard.collect.load import dump_command, read_dumps, store_dump
+from dashboard.collect.load import dump_commands, read_dumps, store_dump
 from dashboard.management.base import DatabaseCommand
 
 
@@ -26,7 +26,7 @@ def cluster_name(text: str) -> str:
 
 
 class Command(DatabaseCommand):
-    help = f"Takes a dump as one poll of a read-only cluster. Make it with `{dump_command()}`."
+    help = f"Takes a dump as one poll of a read-only cluster. Make it with {dump_commands()}."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
@@ -46,7 +46,7 @@ class Command(DatabaseCommand):
     def run(self, **options: Any) -> None:
         kinds = None if options["kinds"] is None else options["kinds"].split(",")
         files = [Path("/dev/stdin") if str(each) == "-" else each for each in options["files"]]
-        readings, ignored = read_dumps(files, kinds)
+        readings, ignored = read_dumps(files, kinds, options["cluster"])
         at = options["at"] or timezone.now()
         cluster = store_dump(options["cluster"], readings, at)
         self.stdout.write(f"Loaded into {cluster}:")
@@ -64,10 +64,8 @@ class Command(DatabaseCommand):
                 f"It now has no {' or '.join(lacking)}. If they were only not dumped, load it "
                 "under a new --cluster name, with --kinds for what it has."
             )
-        for warning in cluster.warnings:
-            self.note(warning)
         if at > timezone.now():
             self.note(
                 "That time is still to come. Earlier ones are refused until `queuedeck forget`."
             )
-        self.note_unreadable(cluster)
+        self.note_faults(cluster)

@@ -1,36 +1,51 @@
 from argparse import ArgumentParser
+from concurrent.futures import as_completed
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.core.management import CommandError
+from django.db import connection
 
-from dashboard.collect.poll import BUDGET_SECONDS, cluster_for, poll, targets
-from dashboard.management.base import DatabaseCommand
-from dashboard.models import Queue, Workload
+from dashboard.collect.poll import BUDGET_SECONDS, Target, enrol, poll, targets
+from dashboard.kube.errors import KubeError
+from dashboard.kube.threads import in_thread
+from dashboard.management.base import DatabaseCommand, add_context_argument
+from dashboard.models import Cluster, Queue, Workload
 
 
 class Command(DatabaseCommand):
-    help = "Polls once, then exits; non-zero if that failed."
+    help = "Polls each cluster once, all at the same time, then exits; non-zero if one failed."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument(
-            "--context", action="append", metavar="C", help="of the kubeconfig; repeatable"
-        )
+        add_context_argument(parser)
 
     def run(self, **options: Any) -> None:
+        polls = {in_thread(partial(_poll, each)): each for each in targets(options["context"])}
         failures = []
-        for target in targets(options["context"]):
-            cluster = cluster_for(target)
-            if not poll(cluster, wait=timedelta(seconds=BUDGET_SECONDS)):
-                failures.append(f"{cluster}: another process keeps polling it.")
-            elif cluster.error:
-                failures.append(f"{cluster}: {cluster.error}")
-            else:
-                queues = Queue.objects.filter(cluster=cluster, deleted_at=None).count()
-                workloads = Workload.objects.filter(cluster=cluster, deleted_at=None).count()
-                self.stdout.write(f"{cluster}: {queues} cohorts and queues, {workloads} workloads.")
-                for warning in cluster.warnings:
-                    self.note(f"{cluster}: {warning}")
-                self.note_unreadable(cluster)
+        for ended in as_completed(polls):
+            try:
+                self._report(ended.result())
+            except KubeError as error:
+                failures.append(f"{polls[ended].name}: {error}")
         if failures:
             raise CommandError("\n".join(failures))
+
+    def _report(self, cluster: Cluster) -> None:
+        queues = Queue.objects.filter(cluster=cluster, deleted_at=None).count()
+        workloads = Workload.objects.filter(cluster=cluster, deleted_at=None).count()
+        self.stdout.write(f"{cluster}: {queues} cohorts and queues, {workloads} workloads.")
+        self.stdout.flush()
+        self.note_faults(cluster)
+
+
+def _poll(target: Target) -> Cluster:
+    try:
+        cluster = enrol(target)
+        if not poll(cluster, wait=timedelta(seconds=BUDGET_SECONDS)):
+            raise KubeError("another process keeps polling it.")
+    finally:
+        connection.close()
+    if cluster.error:
+        raise KubeError(cluster.error)
+    return cluster

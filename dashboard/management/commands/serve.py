@@ -11,10 +11,11 @@ from django.core.wsgi import get_wsgi_application
 from waitress.server import create_server
 
 from dashboard.background.threads import polling
-from dashboard.collect.poll import Target, cluster_for, targets
+from dashboard.collect.poll import Target, enrol, targets
 from dashboard.demo.launch import simulated_cluster
+from dashboard.kube.about import whoami
 from dashboard.kube.errors import KubeError
-from dashboard.management.base import DatabaseCommand, port_number
+from dashboard.management.base import DatabaseCommand, add_context_argument, port_number
 from dashboard.models import Cluster, Role
 from dashboard.models.accounts import get_or_create_user, set_role
 from dashboard.views.accounts import sign_in_path
@@ -31,9 +32,7 @@ class Command(DatabaseCommand):
         source.add_argument(
             "--demo", action="store_true", help="serve a simulated cluster, with data of its own"
         )
-        source.add_argument(
-            "--context", action="append", metavar="C", help="of the kubeconfig; repeatable"
-        )
+        add_context_argument(source)
         parser.add_argument("--allow-actions", action="store_true", help="let admins change queues")
         parser.add_argument("--host", default="127.0.0.1", metavar="H", help="default: %(default)s")
         parser.add_argument(
@@ -80,13 +79,18 @@ class Command(DatabaseCommand):
 
     def _targets(self, contexts: list[str] | None) -> list[Target]:
         try:
-            chosen = targets(contexts)
+            return list(filter(self._enrols, targets(contexts)))
         except KubeError as error:
             self._say(f"No cluster to poll, so only what is stored is served. {error}")
             return []
-        for target in chosen:
-            cluster_for(target)
-        return chosen
+
+    def _enrols(self, target: Target) -> bool:
+        try:
+            enrol(target)
+        except KubeError as error:
+            self._say(f"{target.name} is not polled, so only what is stored is served. {error}")
+            return False
+        return True
 
     def _announce(self, host: str, port: int) -> None:
         reachable = (
@@ -107,13 +111,13 @@ class Command(DatabaseCommand):
         self._say(
             "Actions: on."
             if settings.ALLOW_ACTIONS
-            else "Actions: off. It only reads; --allow-actions lets it pause queues."
+            else "Actions: off. It only reads; --allow-actions lets it change queues."
         )
 
     def _introduce(self, target: Target) -> None:
         try:
             with Cluster(context=target.context).connect(settings.TIMEOUT_SECONDS) as client:
-                identity = client.whoami() or "an identity that the server does not tell"
+                identity = whoami(client) or "an identity that the server does not tell"
                 self._say(f"Cluster: {target.name}, at {client.server}, as {identity}.")
         except KubeError as error:
             self._say(

@@ -1,11 +1,14 @@
 """Kueue, in its API versions v1beta2 and v1beta1."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Raw
 
+from dashboard.domain.figures import QuotaRow
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import Record
+from dashboard.domain.records import Record, SupportRecord
+from dashboard.domain.setup import Setup
+from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.schedulers.kueue import (
     figures,
@@ -16,42 +19,65 @@ from dashboard.schedulers.kueue import (
     support,
     workloads,
 )
-from dashboard.schedulers.protocol import Source, Table
+from dashboard.schedulers.kueue.words import WORDS
+from dashboard.schedulers.protocol import Option, Options, Part, Source, Table
 
-_PARSERS: dict[Source, Callable[[bytes | Raw], Record]] = {
-    Source(kinds.CLUSTER_QUEUE, Table.QUEUES, required=True): queues.parse_cluster_queue,
-    Source(kinds.LOCAL_QUEUE, Table.QUEUES, required=True): queues.parse_local_queue,
-    Source(kinds.WORKLOAD, Table.WORKLOADS, required=True): workloads.parse_workload,
-    Source(kinds.COHORT, Table.QUEUES): queues.parse_cohort,
-    Source(kinds.FLAVOR, Table.FLAVORS): support.parse_flavor,
-    Source(kinds.ADMISSION_CHECK, Table.SUPPORT): support.parse_admission_check,
-    Source(kinds.PRIORITY_CLASS, Table.SUPPORT): support.parse_priority_class,
-    Source(kinds.TOPOLOGY, Table.SUPPORT): support.parse_topology,
-    Source(NAMESPACE, Table.SUPPORT): support.parse_namespace,
+_NO_FIGURE = "no figure; each poll warns of it"
+_SOURCES = (
+    Source(kinds.CLUSTER_QUEUE, Table.QUEUES, "cluster queues, and all quota", required=True),
+    Source(kinds.LOCAL_QUEUE, Table.QUEUES, "local queues, and pending counts", required=True),
+    Source(kinds.WORKLOAD, Table.WORKLOADS, "workloads, counts and demand", required=True),
+    Source(kinds.COHORT, Table.QUEUES, "available, maximum and lent inside a cohort"),
+    Source(kinds.FLAVOR, Table.FLAVORS, "flavors, and demand by flavor"),
+    Source(kinds.ADMISSION_CHECK, Table.SUPPORT, _NO_FIGURE),
+    Source(kinds.PRIORITY_CLASS, Table.SUPPORT, _NO_FIGURE),
+    Source(kinds.TOPOLOGY, Table.SUPPORT, _NO_FIGURE),
+    Source(NAMESPACE, Table.SUPPORT, _NO_FIGURE),
+)
+_PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
+    kinds.CLUSTER_QUEUE: queues.parse_cluster_queue,
+    kinds.LOCAL_QUEUE: queues.parse_local_queue,
+    kinds.WORKLOAD: workloads.parse_workload,
+    kinds.COHORT: queues.parse_cohort,
+    kinds.FLAVOR: support.parse_flavor,
+    kinds.ADMISSION_CHECK: support.parse_admission_check,
+    kinds.PRIORITY_CLASS: support.parse_priority_class,
+    kinds.TOPOLOGY: support.parse_topology,
+    NAMESPACE: support.parse_namespace,
 }
-_PARSER_OF_KIND = {source.kind: parser for source, parser in _PARSERS.items()}
 
 
 class Kueue:
     name = "kueue"
     title = "Kueue"
-    sources = tuple(_PARSERS)
-    detail_words: Mapping[str, str] = workloads.DETAIL_WORDS
-    eviction_words: Mapping[str, str] = workloads.EVICTION_WORDS
-    why_counts_differ = (
-        "That status can go stale, and leaves out work that is gated, backing off "
-        "or in a paused local queue."
-    )
+    words = WORDS
+    sources: tuple[Source, ...] = _SOURCES
+    options: tuple[Option, ...] = ()
+    deployment = ("kueue-system", "kueue-controller-manager")
+    direct_levels: tuple[Level, ...] = ()
 
     assess = staticmethod(figures.assess)
     quota_rows = staticmethod(headroom.quota_rows)
     actions = staticmethod(stopping.actions)
     plan = staticmethod(stopping.plan)
+    action_rights = staticmethod(stopping.rights)
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
-        return _PARSER_OF_KIND[kind](raw)
+        return _PARSERS[kind](raw)
+
+    def set_up(self, options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
+        return Setup()  # Its queues say it all.
+
+    def assemble(self, parts: Sequence[Part], setup: Setup) -> WorkloadRecord:
+        return parts[0].workload  # A Workload is whole.
 
     def implied_queue(self, key: QueueKey) -> QueueRecord | None:
         if key.level == Level.COHORT:
             return QueueRecord(Level.COHORT, key.name, implicit=True)
         return None
+
+    def level_of(self, key: QueueKey, is_named_as_cohort: bool) -> str:
+        return key.level
+
+    def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
+        return []  # The queue's state or the poll's error tells why a figure is unknown.

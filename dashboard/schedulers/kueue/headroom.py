@@ -1,31 +1,18 @@
 """Available, maximum and lent, from the stored figures of a queue and its neighbours."""
 
 from collections.abc import Iterable, Mapping
-from decimal import Decimal
 from functools import cache
-from typing import NamedTuple
 
-from msgspec.structs import astuple
-
-from dashboard.domain.figures import Figures, QuotaRow, Usage
+from dashboard.domain.figures import Figures, Headroom, QuotaRow, Usage
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey, Quota, Slot
 from dashboard.domain.quota_tree import quota_trees
-
-
-class Headroom(NamedTuple):
-    available: Decimal | None = None
-    maximum: Decimal | None = None
-    lent: Decimal | None = None
-
-
-def _row(usage: Usage, headroom: Headroom) -> QuotaRow:
-    return QuotaRow(*astuple(usage) + headroom)
+from dashboard.domain.setup import Setup
 
 
 def quota_rows(
-    figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey]
+    figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup
 ) -> dict[QueueKey, list[QuotaRow]]:
     hierarchy = Hierarchy({key: key.above(each.parent) for key, each in figures.items()})
     wanted = list(wanted)
@@ -67,6 +54,6 @@ def quota_rows(
         return Headroom(available, tree.maximum(key), lent)
 
     return {
-        key: [_row(usage, headroom(key, usage.slot)) for usage in figures[key].usage]
+        key: [QuotaRow.of(usage, headroom(key, usage.slot)) for usage in figures[key].usage]
         for key in wanted
     }

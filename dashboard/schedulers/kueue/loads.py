@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_into
 from dashboard.domain.queues import Level, QueueKey, Quota, Slot
+from dashboard.domain.records import FlavorRecord
 from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadState
-from dashboard.schedulers.kueue.pods import suits
 from dashboard.schedulers.protocol import Inventory
 
 
@@ -57,7 +58,7 @@ def _load(group: WorkloadGroup, quotas: tuple[Quota, ...], inventory: Inventory)
         add_into(load.demand_by_resource, asked)
         for quota in quotas:
             flavor = inventory.flavors.get(quota.flavor or "")
-            if quota.resource in asked and (flavor is None or suits(flavor, pod_set.placement)):
+            if quota.resource in asked and (flavor is None or _suits(flavor, pod_set.placement)):
                 add_into(load.demand, {(quota.flavor, quota.resource): asked[quota.resource]})
     return load
 
@@ -66,3 +67,22 @@ def _costs(pod_set: PodSet, quotas: tuple[Quota, ...]) -> dict[str, Decimal]:
     if any(quota.resource == "pods" for quota in quotas):
         return pod_set.requests | {"pods": Decimal(pod_set.count)}
     return pod_set.requests
+
+
+def _suits(flavor: FlavorRecord, placement: Placement) -> bool:
+    """Kueue compares only the label keys that the flavor has, and adds the flavor's tolerations."""
+    labels = flavor.node_labels
+    tolerations = placement.tolerations + flavor.tolerations
+    tolerated = all(
+        any(toleration.tolerates(taint) for toleration in tolerations)
+        for taint in flavor.taints
+        if taint.repels
+    )
+    selected = all(
+        labels.get(key, value) == value for key, value in placement.node_selector.items()
+    )
+    in_affinity = not placement.affinity or any(
+        all(requirement.matches(labels) for requirement in term if requirement.key in labels)
+        for term in placement.affinity
+    )
+    return tolerated and selected and in_affinity

@@ -7,13 +7,13 @@ from msgspec import Raw, json
 
 from dashboard.domain.queues import Holding, Level, QueueRecord, Quota, Reported
 from dashboard.kube.kinds import Name
-from dashboard.schedulers.kueue.wire import (
+from dashboard.schedulers.kueue.amounts import amount_of
+from dashboard.schedulers.wire import (
     Condition,
     Count,
     Metadata,
     Quantity,
     Wire,
-    amount_of,
     find_condition,
 )
 

@@ -1,8 +1,9 @@
 """Pause and resume, through `spec.stopPolicy`. Pausing never drains."""
 
 from dashboard.domain.queues import Level, QueueRecord
+from dashboard.kube.kinds import Right
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.protocol import Change
+from dashboard.schedulers.protocol import Change, Inventory, Options, Patch
 
 _KINDS = {Level.CLUSTER_QUEUE: kinds.CLUSTER_QUEUE, Level.LOCAL_QUEUE: kinds.LOCAL_QUEUE}
 _POLICIES = {"pause": "Hold", "resume": "None"}
@@ -15,15 +16,24 @@ def actions(queue: QueueRecord) -> dict[str, bool]:
     return {"pause": not is_stopped, "resume": is_stopped}
 
 
-def plan(action: str, queue: QueueRecord) -> Change:
+def rights(options: Options) -> dict[Right, str]:
+    return {
+        Right(verb, kind): f"pausing and resuming a {kind.name}"
+        for kind in _KINDS.values()
+        for verb in ("get", "patch")
+    }
+
+
+def plan(action: str, queue: QueueRecord, around: Inventory) -> Change:
     policy = _POLICIES[action]
     return Change(
         kind=_KINDS[queue.level],
         setting="spec.stopPolicy",
         before=queue.stop_policy,
         after=policy,
+        is_in_force=queue.stop_policy == policy,
         result="paused" if action == "pause" else "resumed",
-        merge_patch={"spec": {"stopPolicy": policy}},
+        request=Patch({"spec": {"stopPolicy": policy}}),
         effects=_effects(action, queue),
     )
 

@@ -4,7 +4,7 @@ from msgspec import Raw, json
 
 from dashboard.domain.placement import Taint, Toleration
 from dashboard.domain.records import FlavorRecord, SupportRecord
-from dashboard.schedulers.kueue.wire import Condition, Metadata, Wire, find_condition
+from dashboard.schedulers.wire import Condition, Metadata, Wire, find_condition
 
 
 class _FlavorSpec(Wire, frozen=True):

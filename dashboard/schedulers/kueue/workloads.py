@@ -3,10 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from typing import Annotated
+from datetime import datetime
 
-from msgspec import Meta, Raw, json
+from msgspec import Raw, json
 
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Holding
@@ -19,17 +18,19 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.kube.kinds import Name
-from dashboard.schedulers.kueue.pods import PodSpec, placement_of, pod_requests
-from dashboard.schedulers.kueue.wire import (
+from dashboard.schedulers.kueue.amounts import amount_of, counted, grain
+from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
+from dashboard.schedulers.wire import (
+    MOST_MESSAGE,
     Condition,
     Count,
-    Metadata,
+    OwnedMetadata,
+    Owner,
+    Priority,
     Quantity,
     Wire,
-    amount_of,
-    counted,
     find_condition,
-    grain,
+    in_utc,
 )
 
 # The scheduler's reasons for refusing quota. All but the first need a feature gate.
@@ -41,53 +42,15 @@ _TRIED = (
     "TopologyPlacementFailed",
     "WaitingForPreemptedWorkloads",
 )
-DETAIL_WORDS = {
-    "succeeded": "Succeeded",
-    "failed": "Failed",
-    "replaced": "Replaced by a resized workload",
-    "ended": "Ended with no result",
-    "stopping": "Stopping; still holds quota",
-    "waiting-for-pods": "Waiting for pods",
-    "waiting-for-checks": "Waiting for admission checks",
-    "deactivated": "Deactivated",
-    "deactivating": "Deactivated; its pods are stopping",
-    "variant": "Variant of another workload",
-    "on-hold": "On hold; not queued",
-    "preempted": "Preempted; waits again",
-    "evicted": "Evicted; waits again",
-}
-EVICTION_WORDS = {
-    "Preempted": "Preempted",
-    "PodsReadyTimeout": "Pods not ready in time",
-    "AdmissionCheck": "Admission check",
-    "ClusterQueueStopped": "Cluster queue stopped",
-    "LocalQueueStopped": "Local queue stopped",
-    "NodeFailures": "Node failure",
-}
 _ENDINGS = {"Succeeded": "succeeded", "Failed": "failed", "WorkloadSliceReplaced": "replaced"}
 # A preemption's message identifies the preemptor, which may be another team's.
 _PREEMPTOR = re.compile(r" \(UID: [^()]*\)|; preemptor path: .*")
-_MOST_MESSAGE = 2000
-
-
-class _Owner(Wire, frozen=True):
-    kind: Name
-    name: Name
-    controller: bool = False
-
-
-class _Metadata(Metadata, frozen=True):
-    owner_references: tuple[_Owner, ...] = ()
-
-
-class _Template(Wire, frozen=True):
-    spec: PodSpec = PodSpec()
 
 
 class _PodSet(Wire, frozen=True):
     name: str = "main"
     count: Count = 1
-    template: _Template = _Template()
+    template: PodTemplate = PodTemplate()
 
 
 class _PriorityClassRef(Wire, frozen=True):
@@ -98,7 +61,7 @@ class _Spec(Wire, frozen=True):
     pod_sets: tuple[_PodSet, ...]
     queue_name: Name = ""
     active: bool | None = None
-    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
+    priority: Priority | None = None
     priority_class_ref: _PriorityClassRef = _PriorityClassRef()
     priority_class_name: Name = ""  # v1beta1
 
@@ -149,7 +112,7 @@ class _Status(Wire, frozen=True):
 
 
 class _Workload(Wire, frozen=True):
-    metadata: _Metadata
+    metadata: OwnedMetadata
     spec: _Spec
     status: _Status | None = None
 
@@ -164,7 +127,7 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
         raise ValueError("it has no uid or no namespace")
     conditions = {condition.type: condition for condition in status.conditions}
     true = {name: condition for name, condition in conditions.items() if condition.holds}
-    job_kind, job_name = _job(metadata)
+    job = _job(metadata)
     is_variant = any(owner.kind == "Workload" for owner in metadata.owner_references)
     state = _state(spec, conditions, true, is_variant)
     had_quota = state in (*HOLDING_STATES, WorkloadState.FINISHED)
@@ -172,30 +135,27 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
     detail = _detail(state, spec, conditions, true, is_variant)
 
     def since(name: str) -> datetime | None:
-        return _in_utc(true[name].last_transition_time) if name in true else None
+        return in_utc(true[name].last_transition_time) if name in true else None
 
     return WorkloadRecord(
         uid=metadata.uid,
         namespace=metadata.namespace,
         name=metadata.name,
-        job_kind=job_kind,
-        job_name=job_name,
+        job_group=job.group,
+        job_kind=job.kind,
+        job_name=job.name,
         local_queue=spec.queue_name,
         cluster_queue=admission.cluster_queue if admission else "",
         state=state,
         priority=spec.priority or 0,
         priority_class=spec.priority_class_ref.name or spec.priority_class_name,
-        created_at=_in_utc(metadata.creation_timestamp),
+        created_at=in_utc(metadata.creation_timestamp),
         reserved_at=since("QuotaReserved"),
         admitted_at=since("Admitted"),
         finished_at=since("Finished"),
         claim=_claim(workload, status, admission, holds=state in HOLDING_STATES),
         progress=_progress(state, detail, status, conditions, true),
     )
-
-
-def _in_utc(time: datetime | None) -> datetime | None:
-    return time.astimezone(UTC) if time else None
 
 
 def _state(
@@ -219,16 +179,16 @@ def _state(
     return WorkloadState.INACTIVE if on_hold else WorkloadState.PENDING
 
 
-def _job(metadata: _Metadata) -> tuple[str, str]:
+def _job(metadata: OwnedMetadata) -> Owner:
     owners = metadata.owner_references
     for owner in owners:
         if owner.controller:
-            return owner.kind, owner.name
+            return owner
     jobs = [owner for owner in owners if owner.kind != "Pod"]
     if jobs:
-        return jobs[0].kind, jobs[0].name
+        return jobs[0]
     # Every pod of a group owns the Workload, which is named after the group.
-    return "Pod group" if owners else "Workload", metadata.name
+    return Owner("Pod group" if owners else "Workload", metadata.name)
 
 
 def _claim(
@@ -310,7 +270,7 @@ def _progress(
         evictions=dict(evictions),
         checks={check.name: check.state for check in status.admission_checks},
         reason=telling.reason if telling else "",
-        message=_PREEMPTOR.sub("", telling.message)[:_MOST_MESSAGE] if telling else "",
+        message=_PREEMPTOR.sub("", telling.message)[:MOST_MESSAGE] if telling else "",
     )
 
 

@@ -3,9 +3,8 @@
 from decimal import Decimal
 
 from dashboard.domain.placement import Placement, Requirement, Toleration
-from dashboard.domain.quantity import ZERO, add_up, parse_quantity
-from dashboard.domain.records import FlavorRecord
-from dashboard.schedulers.kueue.wire import Quantity, Wire
+from dashboard.domain.quantity import ZERO, add_up
+from dashboard.schedulers.wire import Quantity, Wire, parse_amounts
 
 Amounts = dict[str, Decimal]
 
@@ -16,7 +15,7 @@ class _Resources(Wire, frozen=True):
 
     def asked(self) -> Amounts:
         """A limit stands in for a missing request."""
-        return _parsed(self.limits | self.requests)
+        return parse_amounts(self.limits | self.requests)
 
 
 class _Container(Wire, frozen=True):
@@ -50,6 +49,10 @@ class PodSpec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
 
 
+class PodTemplate(Wire, frozen=True):
+    spec: PodSpec = PodSpec()
+
+
 def pod_requests(pod: PodSpec) -> Amounts:
     """The most that the pod needs at any one time, as Kubernetes adds it up."""
     sidecars: Amounts = {}
@@ -65,33 +68,10 @@ def pod_requests(pod: PodSpec) -> Amounts:
     for name, amount in pod.resources.asked().items():
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
             peak[name] = amount
-    return add_up([peak, _parsed(pod.overhead)])
+    return add_up([peak, parse_amounts(pod.overhead)])
 
 
 def placement_of(pod: PodSpec) -> Placement:
     required = pod.affinity.node_affinity.required_during_scheduling_ignored_during_execution
     terms = tuple(term.match_expressions for term in required.node_selector_terms)
     return Placement(pod.node_selector, terms, pod.tolerations)
-
-
-def suits(flavor: FlavorRecord, placement: Placement) -> bool:
-    """Kueue compares only the label keys that the flavor has, and adds the flavor's tolerations."""
-    labels = flavor.node_labels
-    tolerations = placement.tolerations + flavor.tolerations
-    tolerated = all(
-        any(toleration.tolerates(taint) for toleration in tolerations)
-        for taint in flavor.taints
-        if taint.repels
-    )
-    selected = all(
-        labels.get(key, value) == value for key, value in placement.node_selector.items()
-    )
-    in_affinity = not placement.affinity or any(
-        all(requirement.matches(labels) for requirement in term if requirement.key in labels)
-        for term in placement.affinity
-    )
-    return tolerated and selected and in_affinity
-
-
-def _parsed(quantities: dict[str, Quantity]) -> Amounts:
-    return {name: parse_quantity(quantity) for name, quantity in quantities.items()}

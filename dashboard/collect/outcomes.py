@@ -1,0 +1,30 @@
+"""Settles the actions that the cluster had taken, but not yet carried out."""
+
+from datetime import timedelta
+
+from dashboard.collect.readings import Scope
+from dashboard.models import AuditEntry, Outcome
+from dashboard.schedulers.protocol import Inventory
+
+# Controllers give up sooner. A change that comes later is more likely someone else's.
+_PATIENCE_MINUTES = 10
+
+
+def settle_outcomes(scope: Scope) -> None:
+    waiting = AuditEntry.objects.filter(
+        queue__cluster=scope.cluster,
+        queue__scheduler=scope.rules.name,
+        outcome=Outcome.PENDING,
+        when__lt=scope.at,
+    )
+    for entry in waiting.select_related("queue"):
+        change = scope.rules.plan(entry.what, entry.queue.record, Inventory({}))
+        if scope.at - entry.when > timedelta(minutes=_PATIENCE_MINUTES):
+            entry.outcome = Outcome.UNKNOWN
+            entry.message = f"No poll found the change within {_PATIENCE_MINUTES} minutes."
+        elif change.is_in_force:
+            entry.outcome, entry.after = Outcome.SUCCEEDED, change.before
+            entry.message = f"The poll at {scope.at:%H:%M:%S} UTC found the change."
+        else:
+            continue
+        entry.save()

@@ -1,0 +1,1 @@
+"""What `queuedeck doctor` checks."""

@@ -1,0 +1,13 @@
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    LIMITED = "limited"  # Polling works, and something else does not.
+    FAILED = "FAILED"  # Polling cannot work.
+
+
+class Check(NamedTuple):
+    verdict: Verdict
+    text: str

@@ -1,0 +1,21 @@
+"""How one scheduler is set up on one cluster: what its queues depend on, but do not show."""
+
+from decimal import Decimal
+
+from msgspec import Struct
+
+
+class Priorities(Struct, frozen=True):
+    by_class: dict[str, int]
+    default: int
+
+
+class Setup(Struct, frozen=True, omit_defaults=True):
+    """None is unknown."""
+
+    options: dict[str, str] = {}  # From our own settings.
+    policy: str | None = None  # The scheduler's label for how it shares.
+    policy_fault: str = ""  # Why that is unknown.
+    capacity: dict[str, Decimal] | None = None  # Of all nodes together.
+    priorities: Priorities | None = None
+    facts: dict[str, str] = {}  # For people, by title.

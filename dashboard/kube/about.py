@@ -1,0 +1,97 @@
+"""What a cluster says of itself and of us. None of these requests stores anything."""
+
+from contextlib import suppress
+
+from msgspec import Struct
+
+from dashboard.kube.client import Client
+from dashboard.kube.errors import Forbidden, NotFound
+from dashboard.kube.kinds import DEPLOYMENT, NAMESPACE, Identified, Right
+
+# It is made with the cluster, and cannot be deleted.
+CLUSTER_ID = Right("get", NAMESPACE, name="kube-system")
+
+
+class _UserInfo(Struct):
+    username: str
+
+
+class _ReviewStatus(Struct, rename="camel"):
+    user_info: _UserInfo | None = None
+    allowed: bool = False
+
+
+class _Review(Struct):
+    status: _ReviewStatus
+
+
+class _Version(Struct, rename="camel"):
+    git_version: str
+
+
+class _Container(Struct):
+    image: str = ""
+
+
+class _PodSpec(Struct):
+    containers: list[_Container]
+
+
+class _Template(Struct):
+    spec: _PodSpec
+
+
+class _DeploymentSpec(Struct):
+    template: _Template
+
+
+class _Deployment(Struct):
+    spec: _DeploymentSpec
+
+
+def whoami(client: Client) -> str | None:
+    """None if the server does not tell, as before Kubernetes 1.28."""
+    status = _review(client, "authentication.k8s.io/v1", "SelfSubjectReview")
+    return status.user_info.username if status and status.user_info else None
+
+
+def may(client: Client, right: Right) -> bool | None:
+    """None if the server does not tell."""
+    attributes = {
+        "verb": right.verb,
+        "group": right.kind.group,
+        "resource": right.kind.plural,
+        # RBAC takes a request for a namespace to be inside that namespace.
+        "namespace": right.name if right.kind == NAMESPACE else right.namespace,
+        "name": right.name,
+    }
+    spec = {"resourceAttributes": attributes}
+    status = _review(client, "authorization.k8s.io/v1", "SelfSubjectAccessReview", spec=spec)
+    return status.allowed if status else None
+
+
+def cluster_uid(client: Client) -> str:
+    """Empty if we may not read it."""
+    with suppress(NotFound, Forbidden):
+        return client.get(Identified, NAMESPACE.object_path("v1", "", CLUSTER_ID.name)).metadata.uid
+    return ""
+
+
+def server_version(client: Client) -> str | None:
+    with suppress(NotFound, Forbidden):
+        return client.get(_Version, "/version").git_version
+    return None
+
+
+def images(client: Client, namespace: str, deployment: str) -> list[str]:
+    with suppress(NotFound, Forbidden):
+        found = client.get(_Deployment, DEPLOYMENT.object_path("v1", namespace, deployment))
+        return [container.image for container in found.spec.template.spec.containers]
+    return []
+
+
+def _review(client: Client, api: str, kind: str, **fields: object) -> _ReviewStatus | None:
+    with suppress(NotFound, Forbidden):
+        body = {"apiVersion": api, "kind": kind, **fields}
+        return client.create(_Review, f"/apis/{api}/{kind.lower()}s", body).status
+    return None

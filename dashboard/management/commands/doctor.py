@@ -1,0 +1,62 @@
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from concurrent.futures import as_completed
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.core.management import CommandError
+
+from dashboard.collect.poll import targets
+from dashboard.doctor.checks import Check, Verdict
+from dashboard.doctor.clusters import check_cluster
+from dashboard.doctor.services import check_broker, check_database
+from dashboard.kube.errors import KubeError
+from dashboard.kube.threads import in_thread
+from dashboard.management.base import DatabaseCommand, add_context_argument
+from dashboard.models import Cluster
+
+
+class Command(DatabaseCommand):
+    help = "Says what it can reach, read and do, and what is missing; non-zero if it cannot poll."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_context_argument(parser)
+        parser.add_argument("--demo", action="store_true", help="check the demo, while it runs")
+
+    def handle(self, *_: Any, **options: Any) -> None:
+        """Unlike the others, it goes on without a database."""
+        self._failed: list[str] = []
+        database = check_database(self.prepare_database)
+        actions = "on" if settings.ALLOW_ACTIONS else "off, until `serve --allow-actions`"
+        self._show(
+            "Queuedeck", [database, *check_broker(), Check(Verdict.OK, f"Actions are {actions}.")]
+        )
+        stored = (
+            Cluster.objects.in_bulk(field_name="name") if database.verdict == Verdict.OK else {}
+        )
+        try:
+            chosen = targets(options["context"])
+        except KubeError as error:
+            chosen = []
+            self._show("Clusters", [Check(Verdict.FAILED, str(error))])
+        examined = {
+            in_thread(
+                partial(
+                    check_cluster, stored.get(name, Cluster(name=name, context=context)), context
+                )
+            ): name
+            for name, context in chosen
+        }
+        for ended in as_completed(examined):
+            self._show(f"Cluster {examined[ended]}", ended.result())
+        if self._failed:
+            raise CommandError(f"Polling cannot work. See FAILED under: {', '.join(self._failed)}.")
+        self.stdout.write("Polling can work.")
+
+    def _show(self, title: str, checks: Sequence[Check]) -> None:
+        lines = (f"  {check.verdict:<8} {check.text}\n" for check in checks)
+        self.stdout.write(f"{title}\n{''.join(lines)}\n")
+        self.stdout.flush()
+        if any(check.verdict == Verdict.FAILED for check in checks):
+            self._failed.append(title)

@@ -1,0 +1,104 @@
+"""Each cluster in one line: its counts, its queues that are not open, and its tightest resource."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple
+
+from django.db.models import Count
+
+from dashboard.domain.figures import Counts, Figures, QuotaRow
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.quantity import Values, add_values
+from dashboard.domain.queues import QueueKey, QueueState, Slot
+from dashboard.domain.workloads import COUNTED_STATES
+from dashboard.models import Cluster, Installation
+from dashboard.queries.access import Access
+
+
+class Tightest(NamedTuple):
+    scheduler: str
+    flavor: str | None
+    resource: str
+    allocated: Decimal
+    capacity: Decimal  # What the nodes offer or, where quota is no share of that, all quota.
+
+    @property
+    def row(self) -> QuotaRow:
+        return QuotaRow(self.flavor, self.resource, self.allocated, maximum=self.capacity)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Of what the user sees of one scheduler."""
+
+    installation: Installation
+    counts: Counts
+    queues: int
+    troubled: Counter[str]  # By state.
+    tightest: Tightest | None
+
+
+def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list[Summary]]:
+    workloads = access.workloads().filter(cluster__in=clusters, state__in=COUNTED_STATES)
+    sizes = {
+        tuple(which): size
+        for *which, size in workloads.values_list("cluster", "scheduler", "state").annotate(
+            size=Count("*")
+        )
+    }
+    figures: defaultdict[tuple[int, str], dict[QueueKey, Figures]] = defaultdict(dict)
+    shared = access.queues().filter(cluster__in=clusters, namespace="")
+    for cluster, scheduler, level, name, each in shared.values_list(
+        "cluster", "scheduler", "level", "name", "figures"
+    ):
+        figures[cluster, scheduler][QueueKey(level, name)] = each
+
+    def summary(installation: Installation) -> Summary:
+        scope = installation.cluster.pk, installation.rules.name
+        counts = (sizes.get((*scope, state), 0) for state in COUNTED_STATES)
+        states = (each.state for each in figures[scope].values())
+        return Summary(
+            installation,
+            counts=Counts(*counts) if installation.knows_workloads else Counts(),
+            queues=len(figures[scope]),
+            troubled=Counter(sorted(state for state in states if state != QueueState.OPEN)),
+            tightest=_tightest(installation, figures[scope]),
+        )
+
+    return {cluster: list(map(summary, cluster.installations)) for cluster in clusters}
+
+
+def total_counts(of: Sequence[Summary]) -> Counts:
+    columns = zip(*(each.counts for each in of), strict=True)
+    return Counts(*(None if None in column else sum(column) for column in columns))
+
+
+def fullest(among: Iterable[Tightest | None]) -> Tightest | None:
+    return max(
+        filter(None, among),
+        key=lambda each: (each.allocated / each.capacity, "/" in each.resource),
+        default=None,
+    )
+
+
+def _tightest(installation: Installation, figures: dict[QueueKey, Figures]) -> Tightest | None:
+    """A root's figures cover its tree."""
+    hierarchy = Hierarchy({key: key.above(each.parent) for key, each in figures.items()})
+    amounts: defaultdict[Slot, list[Values]] = defaultdict(list)
+    for root in map(figures.__getitem__, hierarchy.roots):
+        for usage in root.usage:
+            # One that the scheduler has never seen holds nothing.
+            if usage.allocated is not None or root.state != QueueState.UNKNOWN:
+                amounts[usage.slot].append((usage.allocated, usage.nominal))
+    nodes = installation.setup.capacity
+    candidates = []
+    for (flavor, resource), rows in amounts.items():
+        allocated, nominal = add_values(rows)
+        capacity = nominal if nodes is None else nodes.get(resource)
+        if allocated is not None and capacity:
+            candidates.append(
+                Tightest(installation.rules.name, flavor, resource, allocated, capacity)
+            )
+    return fullest(candidates)

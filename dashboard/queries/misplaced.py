@@ -1,0 +1,34 @@
+"""Workloads that name a queue in which they cannot run."""
+
+from collections.abc import Iterable
+
+from django.db.models import Q
+
+from dashboard.domain.queues import Level
+from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES
+from dashboard.models import Installation, Queue, Workload
+
+
+def with_no_queue(installations: Iterable[Installation]) -> Q:
+    found = Q(pk__in=[])
+    for each in installations:
+        if not each.knows_named_queues:
+            continue
+        if levels := each.rules.direct_levels:
+            found |= Q(~_names_one(each, levels), ~Q(state__in=ENDED_STATES), **each.columns)
+        else:
+            found |= Q(cluster_queue="", state__in=WAITING_STATES, **each.columns)
+    return found
+
+
+def in_a_cohort(installations: Iterable[Installation]) -> Q:
+    found = Q(pk__in=[])
+    for each in installations:
+        if Level.COHORT in each.rules.direct_levels:
+            found |= Q(_names_one(each, [Level.COHORT]), Workload.occupying(), **each.columns)
+    return found
+
+
+def _names_one(installation: Installation, levels: Iterable[Level]) -> Q:
+    queues = Queue.objects.filter(**installation.columns, level__in=levels, deleted_at=None)
+    return Q(cluster_queue__in=queues.values("name"))

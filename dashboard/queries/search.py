@@ -1,0 +1,35 @@
+"""Queues and workloads by name, across all clusters."""
+
+from typing import NamedTuple
+
+from django.db.models import F, Q
+
+from dashboard.domain.workloads import ENDED_STATES
+from dashboard.models import Queue, Workload
+from dashboard.queries.access import Access
+from dashboard.queries.filters import QueueFilters, WorkloadFilters
+from dashboard.queries.quotas import attach_quotas
+
+MOST_FOUND = 20
+
+
+class Found(NamedTuple):
+    queues: list[Queue]
+    queue_count: int
+    workloads: list[Workload]
+    workload_count: int
+
+
+def search(access: Access, words: str) -> Found:
+    """The first few of each, beginning with those that have exactly that name."""
+    queues = QueueFilters({"search": words}, access.queues()).qs
+    workloads = WorkloadFilters({"search": words}, access.workloads()).qs
+    best_queues = queues.alias(is_exact=Q(name__iexact=words)).order_by(
+        "-is_exact", "namespace", "name", "pk"
+    )
+    best_workloads = workloads.alias(
+        is_exact=Q(job_name__iexact=words), has_ended=Q(state__in=ENDED_STATES)
+    ).order_by("-is_exact", "has_ended", F("created_at").desc(nulls_last=True), "pk")
+    shown = list(best_queues[:MOST_FOUND])
+    attach_quotas(shown)
+    return Found(shown, queues.count(), list(best_workloads[:MOST_FOUND]), workloads.count())

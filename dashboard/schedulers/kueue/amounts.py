@@ -1,0 +1,22 @@
+"""How Kueue rounds."""
+
+from decimal import ROUND_CEILING, Decimal
+from functools import lru_cache
+
+from dashboard.domain.quantity import LARGEST, ZERO, parse_quantity
+from dashboard.schedulers.wire import Quantity
+
+
+def grain(resource: str) -> Decimal:
+    """Kueue counts cpu in thousandths, and everything else in whole units."""
+    return Decimal("0.001") if resource == "cpu" else Decimal(1)
+
+
+@lru_cache(maxsize=4096)
+def counted(resource: str, amount: Decimal) -> Decimal:
+    """An amount as Kueue counts it: rounded up to its grain, and never negative."""
+    return max(ZERO, min(amount, LARGEST)).quantize(grain(resource), ROUND_CEILING)
+
+
+def amount_of(resource: str, quantity: Quantity) -> Decimal:
+    return counted(resource, parse_quantity(quantity))

@@ -1,0 +1,56 @@
+from dashboard.domain.queues import Level
+from dashboard.schedulers.words import Term, Words
+
+WORDS = Words(
+    levels={level: level.replace("-", " ") for level in Level},
+    workload="workload",
+    states={
+        "pending": Term("Pending", "Waiting for quota"),
+        "reserved": Term("Reserved", "Hold quota, not yet admitted"),
+        "admitted": Term("Admitted", "Starting or running"),
+    },
+    figures={
+        "nominal": Term("Nominal", "Its own quota"),
+        "allocated": Term("Allocated", "Reserved by unfinished workloads"),
+        "borrowed": Term("Borrowed", "Allocated above nominal, inside a cohort"),
+        "lent": Term("Lent", "Its own idle quota that it cannot have now"),
+        "available": Term("Available", "What it could take now without preempting"),
+        "maximum": Term("Maximum", "The most that it could ever get"),
+        "demand": Term("Demand", "Asked for by the pending workloads that this flavor suits"),
+        "borrowing_limit": Term("Borrow limit", "The most that it may borrow"),
+        "lending_limit": Term("Lend limit", "The most that it lends"),
+    },
+    holding="Holding quota",
+    object="Workload",
+    first_steps="Create a ClusterQueue and a LocalQueue, and they appear here.",
+    no_queues_of_yours=(
+        "Your namespaces have no local queue here. Ask an admin of this cluster for one."
+    ),
+    why_counts_differ=(
+        "That status can go stale, and leaves out work that is gated, backing off "
+        "or in a paused local queue."
+    ),
+    details={
+        "succeeded": "Succeeded",
+        "failed": "Failed",
+        "replaced": "Replaced by a resized workload",
+        "ended": "Ended with no result",
+        "stopping": "Stopping; still holds quota",
+        "waiting-for-pods": "Waiting for pods",
+        "waiting-for-checks": "Waiting for admission checks",
+        "deactivated": "Deactivated",
+        "deactivating": "Deactivated; its pods are stopping",
+        "variant": "Variant of another workload",
+        "on-hold": "On hold; not queued",
+        "preempted": "Preempted; waits again",
+        "evicted": "Evicted; waits again",
+    },
+    evictions={
+        "Preempted": "Preempted",
+        "PodsReadyTimeout": "Pods not ready in time",
+        "AdmissionCheck": "Admission check",
+        "ClusterQueueStopped": "Cluster queue stopped",
+        "LocalQueueStopped": "Local queue stopped",
+        "NodeFailures": "Node failure",
+    },
+)

@@ -1,0 +1,158 @@
+"""What no Queue shows: the scheduler's plugin and actions, the nodes, and the priority classes."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from enum import StrEnum
+
+import msgspec
+from msgspec import Raw, json
+
+from dashboard.domain.quantity import add_up
+from dashboard.domain.records import SupportRecord
+from dashboard.domain.setup import Priorities, Setup
+from dashboard.kube.documents import parse_documents
+from dashboard.kube.errors import DumpError
+from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
+from dashboard.schedulers.protocol import Option, Options
+from dashboard.schedulers.wire import Metadata, Priority, Quantity, Wire, parse_amounts
+
+
+class Policy(StrEnum):
+    PROPORTION = "proportion"
+    CAPACITY_TREE = "capacity"
+    CAPACITY_FLAT = "capacity-flat"
+    NEITHER = "neither"
+
+
+CAPACITY = (Policy.CAPACITY_TREE, Policy.CAPACITY_FLAT)
+
+PLUGIN = Option("plugin", "auto", "|".join(["auto", *Policy]), f"{', '.join(Policy)} or auto")
+CONFIG_MAP_NAME = Option(
+    "configmap",
+    "volcano-system/volcano-scheduler-configmap",
+    r"none|[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*",
+    "NAMESPACE/NAME, or none",
+)
+
+_KEY = "volcano-scheduler.conf"
+_POLICY_WORDS = {
+    Policy.PROPORTION: "proportion",
+    Policy.CAPACITY_TREE: "capacity, with hierarchy",
+    Policy.CAPACITY_FLAT: "capacity, without hierarchy",
+    Policy.NEITHER: "neither proportion nor capacity",
+}
+
+
+class _NodeStatus(Wire, frozen=True):
+    allocatable: dict[str, Quantity] = {}
+
+
+class _Node(Wire, frozen=True):
+    metadata: Metadata
+    status: _NodeStatus | None = None
+
+
+class _PriorityClass(Wire, frozen=True):
+    metadata: Metadata
+    value: Priority = 0
+    global_default: bool = False
+
+
+class _Data(Wire, frozen=True, rename={"text": _KEY}):
+    text: str | None = None
+
+
+class _ConfigMap(Wire, frozen=True):
+    metadata: Metadata
+    data: _Data | None = None
+
+
+class _Plugin(Wire, frozen=True):
+    name: str
+    enable_hierarchy: bool | None = None
+
+
+class _Tier(Wire, frozen=True):
+    plugins: tuple[_Plugin, ...] | None = None
+
+
+class _Configuration(Wire, frozen=True):
+    tiers: tuple[_Tier, ...]
+    actions: str = ""
+
+
+def parse_node(raw: bytes | Raw) -> SupportRecord:
+    node = json.decode(raw, type=_Node)
+    offered = parse_amounts((node.status or _NodeStatus()).allocatable)
+    return SupportRecord(
+        node.metadata.name, {name: str(amount) for name, amount in offered.items() if amount > 0}
+    )
+
+
+def parse_priority_class(raw: bytes | Raw) -> SupportRecord:
+    found = json.decode(raw, type=_PriorityClass)
+    return SupportRecord(
+        found.metadata.name, {"value": found.value, "is_default": found.global_default}
+    )
+
+
+def parse_config_map(raw: bytes | Raw) -> SupportRecord:
+    """With a broken one, Volcano keeps its last good one only until it restarts. So we cannot."""
+    config_map = json.decode(raw, type=_ConfigMap)
+    return SupportRecord(config_map.metadata.name, _read((config_map.data or _Data()).text))
+
+
+def set_up(options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
+    config = _config(options[CONFIG_MAP_NAME.name], found.get(CONFIG_MAP))
+    named = options[PLUGIN.name]
+    policy = config.get("policy") if named == PLUGIN.default else named
+    facts = {
+        "Plugin": _POLICY_WORDS[Policy(policy)] if policy else "",
+        "Actions": config.get("actions", ""),
+    }
+    nodes = found.get(NODE, ())
+    offered = add_up({name: Decimal(each) for name, each in node.facts.items()} for node in nodes)
+    return Setup(
+        policy=policy,
+        policy_fault=""
+        if policy
+        else f"Volcano's plugin is unknown: {config['fault']}. QUEUEDECK_VOLCANO_PLUGIN can name "
+        "the plugin, and QUEUEDECK_VOLCANO_CONFIGMAP another ConfigMap.",
+        capacity=offered or None,
+        priorities=_priorities(found[PRIORITY_CLASS]) if PRIORITY_CLASS in found else None,
+        facts={title: words for title, words in facts.items() if words},
+    )
+
+
+def _config(name: str, found: Sequence[SupportRecord] | None) -> dict[str, str]:
+    if "/" not in name:
+        return {"fault": "its ConfigMap is not to be read"}
+    facts = {"fault": "has not been read" if found is None else "was not found"}
+    facts = next((each.facts for each in found or () if name.endswith(f"/{each.name}")), facts)
+    return facts | {"fault": f"the ConfigMap {name} {facts.get('fault')}"}
+
+
+def _read(text: str | None) -> dict[str, str]:
+    if text is None:
+        return {"fault": f"has no key {_KEY}"}
+    try:
+        # Its arguments may hold credentials, which the parser's own message could quote.
+        document = next((each.content for each in parse_documents(text, is_json=False)), None)
+        config = msgspec.convert(document, _Configuration)
+    except (DumpError, msgspec.ValidationError):
+        return {"fault": "does not parse"}
+    plugins = {plugin.name: plugin for tier in config.tiers for plugin in tier.plugins or ()}
+    facts = {"actions": ", ".join(config.actions.replace(",", " ").split())[:200]}
+    match plugins.get("capacity"), "proportion" in plugins:
+        case None, has_proportion:
+            return facts | {"policy": Policy.PROPORTION if has_proportion else Policy.NEITHER}
+        case _Plugin(enable_hierarchy=is_tree), False:
+            return facts | {"policy": Policy.CAPACITY_TREE if is_tree else Policy.CAPACITY_FLAT}
+    return facts | {"fault": "has both proportion and capacity, which conflict"}
+
+
+def _priorities(classes: Sequence[SupportRecord]) -> Priorities:
+    defaults = (each.facts["value"] for each in classes if each.facts["is_default"])
+    return Priorities(
+        {each.name: each.facts["value"] for each in classes}, min(defaults, default=0)
+    )

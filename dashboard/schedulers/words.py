@@ -1,0 +1,30 @@
+"""What pages call things. Code and API use Kueue's words; a page uses its scheduler's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Term(NamedTuple):
+    title: str
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Words:
+    levels: Mapping[str, str]
+    workload: str
+    states: Mapping[str, Term]  # For each workload state that is counted.
+    figures: Mapping[str, Term]  # The columns of a quota table, by the field of `QuotaRow`.
+    holding: str  # Heads the workloads that are reserved or admitted.
+    object: str  # The kind that stands in the queue.
+    first_steps: str  # For a cluster with no queues.
+    no_queues_of_yours: str
+    why_counts_differ: str  # Between its own status and its workloads.
+    details: Mapping[str, str]  # For each label of `Progress.detail`.
+    evictions: Mapping[str, str] = field(default_factory=dict)
+    job_kinds: Mapping[tuple[str, str], str] = field(default_factory=dict)  # By group and kind.
+    in_a_cohort: str = ""  # What comes of a workload that names a cohort.
+
+    def state(self, state: str) -> str:
+        return self.states[state].title if state in self.states else state.capitalize()
