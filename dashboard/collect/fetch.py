@@ -12,7 +12,7 @@ from dashboard.kube.kinds import Changes, Kind, Right
 from dashboard.kube.sync import KindReader, read_one
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster
-from dashboard.schedulers import SCHEDULERS, TITLES
+from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Scheduler, Source
 
 # A kind may drop out of discovery during an upgrade, which must not read as its deletion.
@@ -88,8 +88,9 @@ def installed(cluster: Cluster, versions: Mapping[Kind, str]) -> list[Scheduler]
         if all(source.kind in versions for source in scheduler.sources if source.required)
     ]
     if not found:
+        titles = " nor ".join(scheduler.title for scheduler in SCHEDULERS.values())
         raise KubeError(
-            f"Neither {TITLES.replace(' or ', ' nor ')} is installed on {cluster.name} in a version "
+            f"Neither {titles} is installed on {cluster.name} in a version "
             "that Queuedeck reads. Install one, or choose another cluster with --context."
         )
     return found
