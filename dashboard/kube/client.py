@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from threading import Lock
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 import urllib3
 
-from dashboard.kube.credentials import use_certificate
 from dashboard.kube.errors import (
     KubeError,
     NoAnswer,
+    NotConfigured,
     Unauthorized,
     Unreachable,
     error_for,
@@ -21,6 +23,9 @@ from dashboard.kube.errors import (
 )
 from dashboard.kube.exec_plugin import Credential
 from dashboard.kube.sign_in import sign_in
+
+if TYPE_CHECKING:
+    from kubernetes.client import ApiClient
 
 T = TypeVar("T")
 Query = dict[str, str | int]
@@ -38,20 +43,17 @@ class Client:
 
     def __init__(self, kubeconfig: str, context: str, *, timeout: float, budget: float) -> None:
         """`timeout` bounds each silence of the server, and `budget` all that this client does."""
-        from kubernetes.client import ApiClient
-
         credentials, self._session = sign_in(kubeconfig, context, timeout)
-        configuration, self._impersonation = credentials.configuration, credentials.impersonation
-        first = self._session.credential(timeout) if self._session else None
-        if first and first.client_certificate_data:
-            use_certificate(configuration, first)
-        configuration.retries = False
-        configuration.connection_pool_maxsize = 32
-        self.server: str = configuration.host
-        self._api = ApiClient(configuration)
-        self._api.user_agent = "queuedeck"
+        self._configuration = credentials.configuration
+        self._impersonation = credentials.impersonation
+        self.server: str = self._configuration.host
+        self._apis: dict[str, ApiClient] = {}  # By the certificate that a plugin gave, if any.
+        self._apis_lock = Lock()
+        self._to_close = ExitStack()
         self._timeout = timeout
         self._budget = budget
+        # A sign-in that fails does so here, before the caller has sent anything.
+        self._api_for(self._session.credential(timeout) if self._session else None)
         self._deadline = time.monotonic() + budget
 
     def __enter__(self) -> Self:
@@ -59,7 +61,8 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self._deadline = 0  # Stops the threads that still read.
-        self._api.close()
+        with self._apis_lock:
+            self._to_close.close()
 
     def get(self, shape: type[T], path: str, query: Query | None = None) -> T:
         return self.decode(shape, b"".join(self._send("GET", path, query)))
@@ -107,8 +110,8 @@ class Client:
 
         def respond(credential: Credential | None) -> Any:
             self._check_deadline()  # Signing in may have used up the time.
-            token = credential and credential.token
-            _, url, own_headers, content, _ = self._api.param_serialize(
+            api, token = self._api_for(credential), credential and credential.token
+            _, url, own_headers, content, _ = api.param_serialize(
                 method,
                 path,
                 query_params=list((query or {}).items()),
@@ -118,9 +121,7 @@ class Client:
             )
             timeouts = (self._timeout, self._timeout + quiet_for)
             sent = urllib3.HTTPHeaderDict([*own_headers.items(), *self._impersonation])
-            response = self._api.call_api(
-                method, url, sent, content, _request_timeout=timeouts
-            ).response
+            response = api.call_api(method, url, sent, content, _request_timeout=timeouts).response
             if response.status >= 300:
                 with response:
                     raise error_for(response.status, _words(response.read(_CHUNK_BYTES)))
@@ -140,7 +141,31 @@ class Client:
             return respond(credential)
         except Unauthorized:  # It was revoked early. The server has done nothing, so try once more.
             self._session.reject(credential)
+            self._check_deadline()
             return respond(self._session.credential(self._timeout))
+
+    def _api_for(self, credential: Credential | None) -> ApiClient:
+        """A connection keeps the certificate that it began with, so a new one needs new ones."""
+        from kubernetes.client import ApiClient
+
+        if credential and not credential.token and not self.server.startswith("https://"):
+            raise NotConfigured(
+                "The kubeconfig's sign-in command gave only a client certificate, which "
+                f"{self.server} cannot take. Give the cluster's https:// address."
+            )
+        certificate = credential.client_certificate_data if credential else ""
+        with self._apis_lock:
+            if certificate not in self._apis:
+                configuration = copy(self._configuration)
+                configuration.retries = False
+                configuration.connection_pool_maxsize = 32
+                if credential and certificate:
+                    path = self._to_close.enter_context(credential.certificate_file())
+                    configuration.cert_file = configuration.key_file = path
+                api = self._apis[certificate] = ApiClient(configuration)
+                api.user_agent = "queuedeck"
+                self._to_close.callback(api.close)
+            return self._apis[certificate]
 
     def _check_deadline(self) -> None:
         if time.monotonic() > self._deadline:

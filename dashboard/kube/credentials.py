@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
@@ -16,7 +17,7 @@ import yaml
 from msgspec.structs import replace
 
 from dashboard.kube.errors import NotConfigured
-from dashboard.kube.exec_plugin import Credential, Plugin
+from dashboard.kube.exec_plugin import Plugin
 
 if TYPE_CHECKING:
     from kubernetes.client import Configuration
@@ -25,13 +26,12 @@ if TYPE_CHECKING:
 IN_CLUSTER = "in-cluster"
 
 # With one of these, kubectl does not run the user's exec plugin.
-_OWN_CREDENTIALS = {
-    "token",
-    "tokenFile",
-    "password",
-    "client-certificate",
-    "client-certificate-data",
-}
+_OWN_CREDENTIALS = (
+    ("token",),
+    ("tokenFile",),
+    ("username", "password"),
+    *product(("client-certificate", "client-certificate-data"), ("client-key", "client-key-data")),
+)
 
 
 class Credentials(NamedTuple):
@@ -99,16 +99,6 @@ def load_credentials(kubeconfig: str, context: str) -> Credentials:
         return Credentials(configuration, headers, plugin, cluster)
 
 
-def use_certificate(configuration: Configuration, credential: Credential) -> None:
-    """TLS takes them only from files. The client makes each once, and removes it at exit."""
-    from kubernetes.config.kube_config import FileOrData
-
-    configuration.cert_file, configuration.key_file = (
-        FileOrData({"pem-data": pem}, "pem", base64_file_content=False).as_file()
-        for pem in (credential.client_certificate_data, credential.client_key_data)
-    )
-
-
 def _entry(files: KubeConfigMerger, context: str, what: str) -> tuple[dict[str, Any], Path]:
     """The context's user or cluster, and the folder of the file that has it."""
     name = files.config["contexts"].get_with_name(context)["context"].safe_get(what)
@@ -121,7 +111,7 @@ def _entry(files: KubeConfigMerger, context: str, what: str) -> tuple[dict[str, 
 
 
 def _plugin(user: dict[str, Any], folder: Path) -> Plugin | None:
-    if not user.get("exec") or any(map(user.get, _OWN_CREDENTIALS)):
+    if not user.get("exec") or any(all(map(user.get, each)) for each in _OWN_CREDENTIALS):
         return None
     try:
         plugin = msgspec.convert(user["exec"], Plugin)

@@ -50,17 +50,20 @@ class PluginSession:
         self._kept: tuple[Credential, float] | None = None
 
     def credential(self, timeout: float) -> Credential:
-        kept = self._kept
-        if kept and time.time() < kept[1]:
-            return kept[0]
-        return self._renewal.result(partial(self._renew, timeout))
+        return self._current() or self._renewal.result(partial(self._renew, timeout))
 
     def reject(self, credential: Credential) -> None:
         kept = self._kept
         if kept and kept[0] is credential:
             self._kept = None
 
+    def _current(self) -> Credential | None:
+        kept = self._kept
+        return kept[0] if kept and time.time() < kept[1] else None
+
     def _renew(self, timeout: float) -> Credential:
+        if renewed_meanwhile := self._current():
+            return renewed_meanwhile
         credential = self._plugin.run(self._cluster, timeout)
         expiry = credential.expiration_timestamp
         good_until = expiry.timestamp() - _RENEW_EARLY_SECONDS if expiry else float("inf")
