@@ -14,7 +14,7 @@ x-queuedeck: &queuedeck
     DATABASE_URL: postgres://queuedeck@postgres:5432/queuedeck
     REDIS_URL: redis://redis:6379/0
   volumes:
-    - data:/data  # The secret key, and the simulated cluster's kubeconfig.
+    - data:/data  # The secret key, and the simulated clusters' kubeconfig.
   depends_on:
     cluster: {condition: service_healthy}
     redis: {condition: service_healthy}
@@ -49,7 +49,8 @@ services:
       <<: *timing
       test: [CMD-SHELL, "find /data/demo/beat-alive -mmin -2 | grep -q ."]
 
-  # The simulated cluster. It also creates the tables, and stores a week of history.
+  # Both simulated clusters: Kueue's on this port, and Volcano's on a free one.
+  # It also creates the tables, and stores a week of history.
   cluster:
     <<: *queuedeck
     command: [queuedeck, simulate, --host, cluster, --port, "8001"]

@@ -1,1 +1,1 @@
-"""A simulated Kueue cluster. The rest of Queuedeck polls and patches it as it would a real one."""
+"""Simulated clusters. The rest of Queuedeck polls and changes them as it would real ones."""

@@ -1,7 +1,7 @@
-"""Starts the simulated cluster, with the demo's data made anew."""
+"""Starts the simulated clusters, with the demo's data made anew."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
 from threading import Event, Thread
@@ -11,44 +11,67 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from dashboard.demo.controller import Controller
+from dashboard.demo.clusters import CLUSTERS, Controller, DemoCluster
+from dashboard.demo.objects import system_objects
 from dashboard.demo.past import WEEK, store_past
-from dashboard.demo.server import ApiServer, kinds_of
+from dashboard.demo.server import ApiServer, kinds_of, kubeconfig_of
+from dashboard.demo.store import Store
 from dashboard.kube.errors import NotConfigured
+from dashboard.kube.kinds import DEPLOYMENT
 from dashboard.models import AuditEntry, Cluster
+from dashboard.schedulers import SCHEDULERS
 
-NAME = "demo"
-CONTEXT = "queuedeck-simulated"
+_NAMES = [each.name for each in CLUSTERS]
 _WARM_UP = timedelta(hours=12)  # So that history does not begin with an empty cluster.
 
 
 @contextmanager
-def simulated_cluster(host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
-    """Gives its URL. The demo's kubeconfig leads there."""
-    if Cluster.objects.exclude(context=CONTEXT).filter(~Q(context="") | Q(name=NAME)).exists():
+def simulated_clusters(host: str = "127.0.0.1", port: int = 0) -> Iterator[dict[str, str]]:
+    """Gives their URLs by name, to which the demo's kubeconfig leads.
+
+    The first listens on `port`, and the others on any free one.
+    """
+    _refuse_real_clusters()
+    today = timezone.now()
+    controllers = {demo: demo.controller(today - WEEK - _WARM_UP, today) for demo in CLUSTERS}
+    with ExitStack() as stack:
+        servers = {
+            demo: stack.enter_context(_listen(demo, controller.store, host, 0 if rank else port))
+            for rank, (demo, controller) in enumerate(controllers.items())
+        }
+        with transaction.atomic():
+            AuditEntry.objects.filter(queue__cluster__name__in=_NAMES).delete()
+            Cluster.objects.filter(name__in=_NAMES).delete()
+            for demo, controller in controllers.items():
+                cluster = Cluster.objects.create(name=demo.name, context=demo.context)
+                store_past(cluster, SCHEDULERS[demo.scheduler], controller, today)
+        Path(settings.KUBECONFIG).write_text(
+            kubeconfig_of({demo.context: server for demo, server in servers.items()})
+        )
+        stop = Event()
+        for demo, server in servers.items():
+            Thread(target=server.serve_forever, daemon=True).start()
+            stack.callback(server.shutdown)
+            Thread(target=_keep_running, args=(controllers[demo], stop), daemon=True).start()
+        stack.callback(stop.set)
+        yield {demo.name: server.url for demo, server in servers.items()}
+
+
+def _refuse_real_clusters() -> None:
+    others = Cluster.objects.exclude(context__in=[each.context for each in CLUSTERS])
+    if others.filter(~Q(context="") | Q(name__in=_NAMES)).exists():
         raise NotConfigured(
             "This database holds a real cluster. Give the demo a database of its own."
         )
-    today = timezone.now()
-    controller = Controller(today - WEEK - _WARM_UP, today)
+
+
+def _listen(demo: DemoCluster, store: Store, host: str, port: int) -> ApiServer:
+    for each in system_objects(SCHEDULERS[demo.scheduler]):
+        store.put(each)
     try:
-        server = ApiServer((host, port), controller.store, kinds_of("kueue"))
+        return ApiServer((host, port), store, kinds_of(demo.scheduler) | {DEPLOYMENT: "v1"})
     except OSError as error:
         raise NotConfigured(f"Cannot listen on {host} port {port}: {error.strerror}.") from error
-    stop = Event()
-    with server:
-        with transaction.atomic():
-            AuditEntry.objects.filter(queue__cluster__name=NAME).delete()
-            Cluster.objects.filter(name=NAME).delete()
-            store_past(Cluster.objects.create(name=NAME, context=CONTEXT), controller, today)
-        Path(settings.KUBECONFIG).write_text(server.kubeconfig(CONTEXT))
-        Thread(target=server.serve_forever, daemon=True).start()
-        Thread(target=_keep_running, args=(controller, stop), daemon=True).start()
-        try:
-            yield server.url
-        finally:
-            stop.set()
-            server.shutdown()
 
 
 def _keep_running(controller: Controller, stop: Event) -> None:

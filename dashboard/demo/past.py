@@ -1,4 +1,4 @@
-"""Runs the simulation through the last week, and stores it as polls would have."""
+"""Runs a simulation through the last week, and stores it as polls would have."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -7,10 +7,10 @@ import msgspec
 
 from dashboard.collect.commit import commit
 from dashboard.collect.readings import Reading, parse_object
-from dashboard.demo.controller import Controller
+from dashboard.demo.clusters import Controller
 from dashboard.demo.store import Store
 from dashboard.models import Cluster
-from dashboard.schedulers import SCHEDULERS
+from dashboard.schedulers.protocol import Scheduler
 
 WEEK = timedelta(days=7, hours=1)
 # How far back, and how often from there on: each range of the charts gets its share of points.
@@ -21,11 +21,13 @@ _STEPS = (
 )
 
 
-def store_past(cluster: Cluster, controller: Controller, today: datetime) -> None:
+def store_past(
+    cluster: Cluster, scheduler: Scheduler, controller: Controller, today: datetime
+) -> None:
     version = 0
     for at in _times(today):
         controller.run_until(at)
-        commit(cluster, list(_readings(controller.store, version)), at, observed=True)
+        commit(cluster, list(_readings(scheduler, controller.store, version)), at, observed=True)
         version = controller.store.version
 
 
@@ -37,8 +39,7 @@ def _times(today: datetime) -> Iterator[datetime]:
     yield today
 
 
-def _readings(store: Store, version: int) -> Iterator[Reading]:
-    scheduler = SCHEDULERS["kueue"]
+def _readings(scheduler: Scheduler, store: Store, version: int) -> Iterator[Reading]:
     for source in scheduler.sources:
         reading = Reading(scheduler, source)
         reading.changes.complete = not version

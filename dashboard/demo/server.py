@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -58,16 +58,24 @@ class ApiServer(ThreadingHTTPServer):
         self.url = f"http://{address[0]}:{self.server_port}"
 
     def kubeconfig(self, context: str) -> str:
-        return json.dumps(
-            {
-                "apiVersion": "v1",
-                "kind": "Config",
-                "current-context": context,
-                "contexts": [{"name": context, "context": {"cluster": context, "user": context}}],
-                "clusters": [{"name": context, "cluster": {"server": self.url}}],
-                "users": [{"name": context, "user": {"token": self.token}}],
-            }
-        )
+        return kubeconfig_of({context: self})
+
+
+def kubeconfig_of(servers: Mapping[str, ApiServer]) -> str:
+    """By context. The first is the current one."""
+    named = servers.items()
+    return json.dumps(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": next(iter(servers)),
+            "contexts": [
+                {"name": name, "context": {"cluster": name, "user": name}} for name in servers
+            ],
+            "clusters": [{"name": name, "cluster": {"server": each.url}} for name, each in named],
+            "users": [{"name": name, "user": {"token": each.token}} for name, each in named],
+        }
+    )
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -105,6 +113,8 @@ class Handler(BaseHTTPRequestHandler):
             self.headers.get("Authorization", "").encode(), f"Bearer {self.server.token}".encode()
         ):
             raise Refusal(401, "Unauthorized")
+        if path == "/version":
+            return self.send([{"gitVersion": "v1.34.0-simulated"}])
         if path == "/apis/authentication.k8s.io/v1/selfsubjectreviews":
             return self.send([{"status": {"userInfo": {"username": USER}}}], 201)
         if path == "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews":

@@ -12,7 +12,7 @@ from waitress.server import create_server
 
 from dashboard.background.threads import polling
 from dashboard.collect.poll import Target, enrol, targets
-from dashboard.demo.launch import simulated_cluster
+from dashboard.demo.launch import simulated_clusters
 from dashboard.kube.about import whoami
 from dashboard.kube.errors import KubeError
 from dashboard.management.base import DatabaseCommand, add_context_argument, port_number
@@ -30,7 +30,7 @@ class Command(DatabaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         source = parser.add_mutually_exclusive_group()
         source.add_argument(
-            "--demo", action="store_true", help="serve a simulated cluster, with data of its own"
+            "--demo", action="store_true", help="serve two simulated clusters, with their own data"
         )
         add_context_argument(source)
         parser.add_argument("--allow-actions", action="store_true", help="let admins change queues")
@@ -50,8 +50,8 @@ class Command(DatabaseCommand):
         with ExitStack() as stack:
             stack.enter_context(suppress(KeyboardInterrupt))
             if options["demo"]:
-                self._say("Simulating a cluster, and its last week...")
-                stack.enter_context(simulated_cluster())
+                self._say("Simulating two clusters, and their last week...")
+                stack.enter_context(simulated_clusters())
             chosen = self._targets(options["context"])
             settings.SERVED_CONTEXTS[:] = [target.context for target in chosen]
             if not settings.REDIS_URL:

@@ -7,20 +7,24 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError
 
-from dashboard.demo.launch import simulated_cluster
+from dashboard.demo.launch import simulated_clusters
 from dashboard.management.base import DatabaseCommand, port_number
 
 
 class Command(DatabaseCommand):
-    help = "Rebuilds the demo's data, and runs its simulated cluster for other processes to poll."
+    help = "Rebuilds the demo's data, and runs its simulated clusters for other processes to poll."
     always_migrates = True
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
-            "--host", default="127.0.0.1", metavar="H", help="the name that they reach it by"
+            "--host", default="127.0.0.1", metavar="H", help="the name that they reach them by"
         )
         parser.add_argument(
-            "--port", default=8001, type=port_number, metavar="N", help="default: %(default)s"
+            "--port",
+            default=8001,
+            type=port_number,
+            metavar="N",
+            help="of the first cluster; the other takes a free one. Default: %(default)s",
         )
 
     def handle(self, *arguments: Any, **options: Any) -> None:
@@ -32,9 +36,9 @@ class Command(DatabaseCommand):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with (
             suppress(KeyboardInterrupt),
-            simulated_cluster(options["host"], options["port"]) as url,
+            simulated_clusters(options["host"], options["port"]) as urls,
         ):
-            self.note(
-                f"The simulated cluster is at {url}, and its kubeconfig at {settings.KUBECONFIG}."
-            )
+            for name, url in urls.items():
+                self.note(f"The simulated cluster {name} is at {url}.")
+            self.note(f"Their kubeconfig is at {settings.KUBECONFIG}.")
             Event().wait()

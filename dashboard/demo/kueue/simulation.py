@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from random import Random
 
-from dashboard.demo.jobs import Job, submissions
-from dashboard.demo.organisation import COHORTS, GPU, TEAMS, Team
+from dashboard.demo.kueue.jobs import Job, submissions
+from dashboard.demo.kueue.organisation import COHORTS, TEAMS, Team
+from dashboard.demo.objects import GPU
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey, Slot
 from dashboard.domain.quota_tree import quota_trees

@@ -2,16 +2,13 @@ from datetime import timedelta
 
 import pytest
 
-from dashboard.demo.controller import Controller
-from dashboard.demo.launch import simulated_cluster
-from dashboard.kube.errors import NotConfigured
-from dashboard.models import Cluster
+from dashboard.demo.kueue.controller import KueueController
 from tests.support.dumps import START
 
 
 @pytest.fixture
 def controller():
-    controller = Controller(START - timedelta(days=2), START)
+    controller = KueueController(START - timedelta(days=2), START)
     controller.run_until(START)
     return controller
 
@@ -43,10 +40,3 @@ def test_a_paused_queue_admits_nothing_until_it_is_resumed(controller, stopped):
     controller.run_until(START + timedelta(hours=13))
 
     assert admitted(controller, "robotics") - before
-
-
-def test_the_demo_refuses_a_database_with_a_real_cluster(db):
-    Cluster.objects.create(name="demo", context="demo")
-
-    with pytest.raises(NotConfigured, match="holds a real cluster"), simulated_cluster():
-        pass

@@ -3,28 +3,26 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from itertools import groupby
-from typing import Any
 
-from dashboard.demo.jobs import Job
-from dashboard.demo.organisation import (
+from dashboard.demo.kueue.jobs import Job
+from dashboard.demo.kueue.organisation import (
     ACCELERATORS,
     CHECK,
     COHORTS,
     CPU_FLAVORS,
-    GIB,
-    GPU,
     PRIORITIES,
     TEAMS,
     Team,
 )
-from dashboard.demo.store import timestamp
+from dashboard.demo.objects import GPU, manifest, quantity
+from dashboard.demo.store import Json, timestamp
 from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import Quota
 
-Json = dict[str, Any]
-
 API_VERSION = "kueue.x-k8s.io/v1beta2"
+_object = partial(manifest, API_VERSION)
 _ACCELERATOR = "example.com/accelerator"
 _SPOT = {"key": "example.com/spot", "value": "true", "effect": "NoSchedule"}
 _JOB_APIS = {
@@ -121,7 +119,7 @@ def local_queue(
 
 def workload(job: Job) -> Json:
     kind = "Job" if job.is_quick else job.team.job_kind
-    requests = {name: _quantity(name, amount // job.pods) for name, amount in job.requests.items()}
+    requests = {name: quantity(name, amount // job.pods) for name, amount in job.requests.items()}
     placement = (
         {"nodeSelector": {_ACCELERATOR: ACCELERATORS[job.accelerator]}}
         if job.accelerator
@@ -177,7 +175,7 @@ def _workload_status(job: Job) -> Json:
             "count": job.pods,
             "flavors": {resource: flavor for flavor, resource in job.held},
             "resourceUsage": {
-                resource: _quantity(resource, amount) for (_, resource), amount in job.held.items()
+                resource: quantity(resource, amount) for (_, resource), amount in job.held.items()
             },
         }
         status["admission"] = {"clusterQueue": job.team.name, "podSetAssignments": [assignment]}
@@ -224,7 +222,7 @@ def _status(quotas: Iterable[Quota], jobs: Sequence[Job], active: Json) -> Json:
             "resources": [
                 {
                     "name": each.resource,
-                    "total": _quantity(each.resource, held.get((flavor, each.resource), ZERO)),
+                    "total": quantity(each.resource, held.get((flavor, each.resource), ZERO)),
                 }
                 for each in lines
             ],
@@ -260,12 +258,8 @@ def _resource_quota(quota: Quota) -> Json:
         "lendingLimit": quota.lending_limit,
     }
     return {"name": quota.resource} | {
-        name: _quantity(quota.resource, each) for name, each in amounts.items() if each is not None
+        name: quantity(quota.resource, each) for name, each in amounts.items() if each is not None
     }
-
-
-def _quantity(resource: str, amount: Decimal | int) -> str:
-    return f"{amount // GIB}Gi" if resource == "memory" else str(amount)
 
 
 def _condition(name: str, holds: bool, reason: str, message: str, at: datetime) -> Json:
@@ -276,8 +270,3 @@ def _condition(name: str, holds: bool, reason: str, message: str, at: datetime) 
         "message": message,
         "lastTransitionTime": timestamp(at),
     }
-
-
-def _object(kind: str, name: str, namespace: str = "", **fields: Any) -> Json:
-    metadata = {"name": name, **({"namespace": namespace} if namespace else {})}
-    return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, **fields}

@@ -2,15 +2,15 @@
 
 from datetime import datetime, timedelta
 
-from dashboard.demo import manifests
-from dashboard.demo.organisation import TEAMS
-from dashboard.demo.simulation import Simulation
+from dashboard.demo.kueue import manifests
+from dashboard.demo.kueue.organisation import TEAMS
+from dashboard.demo.kueue.simulation import Simulation
 from dashboard.demo.store import Store
 
 _LONGEST_STEP = timedelta(minutes=30)
 
 
-class Controller:
+class KueueController:
     def __init__(self, start: datetime, today: datetime) -> None:
         self.store = Store(start)
         self._start = start

@@ -9,7 +9,8 @@ from decimal import Decimal
 from random import Random
 from statistics import mean
 
-from dashboard.demo.organisation import GIB, GPU, PRIORITIES, Team
+from dashboard.demo.kueue.organisation import PRIORITIES, Team
+from dashboard.demo.objects import GIB, GPU
 from dashboard.domain.queues import Slot
 
 _CORES_PER_UNIT = 8  # A unit is a GPU, or for a team with none, a pod.

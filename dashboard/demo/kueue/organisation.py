@@ -3,15 +3,13 @@
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from dashboard.demo.objects import GIB, GPU
 from dashboard.domain.queues import Quota
 
-GPU = "nvidia.com/gpu"
-GIB = 2**30
 ACCELERATORS = {"h100": "nvidia-h100-80gb", "a100": "nvidia-a100-80gb", "l4": "nvidia-l4"}
 CPU_FLAVORS = ("on-demand", "spot")
 PRIORITIES = {"batch": 100, "standard": 1000, "urgent": 10_000}
 CHECK = "node-provisioning"
-MEMBER_NAMESPACE = "vision"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,31 @@
+"""The demo's clusters. The settings name the same contexts."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+from dashboard.demo.kueue.controller import KueueController
+from dashboard.demo.store import Store
+from dashboard.demo.volcano.controller import VolcanoController
+
+MEMBER_NAMESPACE = "vision"  # It has jobs in each cluster.
+
+
+class Controller(Protocol):
+    store: Store
+
+    def run_until(self, time: datetime) -> None:
+        """Takes up what was written to the store, simulates, and publishes the result there."""
+
+
+class DemoCluster(NamedTuple):
+    name: str
+    context: str
+    scheduler: str
+    controller: Callable[[datetime, datetime], Controller]  # Takes its first moment, and today.
+
+
+CLUSTERS = (
+    DemoCluster("demo", "queuedeck-simulated", "kueue", KueueController),
+    DemoCluster("demo-volcano", "queuedeck-simulated-volcano", "volcano", VolcanoController),
+)

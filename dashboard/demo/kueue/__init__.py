@@ -1,0 +1,1 @@
+"""A simulated Kueue cluster."""

@@ -1,0 +1,39 @@
+"""What the objects of every simulated cluster have in common."""
+
+import uuid
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from dashboard.demo.store import Json
+from dashboard.kube.about import CLUSTER_ID
+from dashboard.kube.kinds import DEPLOYMENT, NAMESPACE
+from dashboard.schedulers.protocol import Scheduler
+
+GPU = "nvidia.com/gpu"
+GIB = 2**30
+
+
+def manifest(api_version: str, kind: str, name: str, namespace: str = "", **fields: Any) -> Json:
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {})}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def quantity(resource: str, amount: Decimal | int) -> str:
+    return f"{amount // GIB}Gi" if resource == "memory" and amount else str(amount)
+
+
+def uid_of(name: str) -> str:
+    """The same at every start."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
+
+
+def system_objects(scheduler: Scheduler) -> Iterator[Json]:
+    """Those that tell which cluster this is, and what it runs."""
+    identity = manifest("v1", NAMESPACE.name, CLUSTER_ID.name)
+    identity["metadata"]["uid"] = uid_of(scheduler.name)
+    yield identity
+    namespace, name = scheduler.deployment
+    pod = {"containers": [{"name": "main", "image": f"example.com/{name}:simulated"}]}
+    yield manifest("v1", NAMESPACE.name, namespace)
+    yield manifest("apps/v1", DEPLOYMENT.name, name, namespace, spec={"template": {"spec": pod}})

@@ -1,0 +1,1 @@
+"""A simulated Volcano cluster, under the capacity plugin with hierarchy."""

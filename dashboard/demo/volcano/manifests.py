@@ -1,0 +1,68 @@
+"""The simulated nodes, settings and queues, as the objects of a Volcano v1.15 cluster."""
+
+from collections.abc import Iterator, Mapping
+
+from dashboard.demo.objects import manifest, quantity
+from dashboard.demo.store import Json
+from dashboard.demo.volcano.organisation import NODES, PRIORITIES, QUEUES, ROOT, TEAMS
+
+SCHEDULING = "scheduling.volcano.sh/v1beta1"
+_CONFIGURATION = """\
+actions: "enqueue, allocate, backfill"
+tiers:
+- plugins:
+  - name: priority
+  - name: gang
+- plugins:
+  - name: overcommit
+  - name: predicates
+  - name: capacity
+    enableHierarchy: true
+  - name: nodeorder
+"""
+
+
+def quantities(amounts: Mapping[str, int]) -> dict[str, str]:
+    return {resource: quantity(resource, amount) for resource, amount in amounts.items()}
+
+
+def fixed_objects() -> Iterator[Json]:
+    yield manifest(
+        "v1",
+        "ConfigMap",
+        "volcano-scheduler-configmap",
+        "volcano-system",
+        data={"volcano-scheduler.conf": _CONFIGURATION},
+    )
+    for name, amounts in NODES.items():
+        offered = quantities(amounts | {"pods": 110})
+        ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+        status = {"allocatable": offered, "capacity": offered, "conditions": [ready]}
+        yield manifest("v1", "Node", name, spec={}, status=status)
+    for name, value in PRIORITIES.items():
+        yield manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
+    for name in ("default", "serving", *(team.namespace for team in TEAMS)):
+        yield manifest("v1", "Namespace", name)
+
+
+def queue(
+    name: str, state: str, allocated: Mapping[str, int], closed_by_parent: bool | None
+) -> Json:
+    own = QUEUES[name]
+    optional = {
+        "parent": own.parent,
+        "deserved": quantities(own.deserved),
+        "capability": quantities(own.capability),
+        "guarantee": {"resource": quantities(own.guarantee)} if own.guarantee else {},
+    }
+    spec = {"dequeueStrategy": "traverse", "reclaimable": name != ROOT, "weight": 1} | {
+        field: value for field, value in optional.items() if value
+    }
+    held = {"cpu": 0, "memory": 0} | {key: amount for key, amount in allocated.items() if amount}
+    status = {"allocated": quantities(held), "reservation": {}, "state": state}
+    made = manifest(SCHEDULING, "Queue", name, spec=spec, status=status)
+    if closed_by_parent is not None:
+        made["metadata"]["annotations"] = {
+            "volcano.sh/closed-by-parent": str(closed_by_parent).lower()
+        }
+    return made
