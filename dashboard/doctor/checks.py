@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -11,3 +12,7 @@ class Verdict(StrEnum):
 class Check(NamedTuple):
     verdict: Verdict
     text: str
+
+
+def has_failed(checks: Iterable[Check]) -> bool:
+    return any(check.verdict == Verdict.FAILED for check in checks)

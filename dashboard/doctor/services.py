@@ -8,6 +8,10 @@ from django.db import DatabaseError, connection
 
 from dashboard.doctor.checks import Check, Verdict
 from dashboard.kube.errors import one_line
+from dashboard.models import Cluster
+
+PING_SECONDS = 2  # How long workers get to answer.
+_NO_WORKER = "No Celery worker answers. Until one runs, and beat too, only `queuedeck poll` polls."
 
 
 def check_database(prepare: Callable[[], None]) -> Check:
@@ -17,9 +21,16 @@ def check_database(prepare: Callable[[], None]) -> Check:
     where = f"{connection.display_name}, {config['NAME']}{host}"
     try:
         prepare()
-    except (DatabaseError, CommandError) as error:
-        return Check(Verdict.FAILED, f"Database ({where}): {one_line(str(error))}")
-    return Check(Verdict.OK, f"Database ({where}) is up to date.")
+        Cluster.objects.filter(pk=0).update(error="")  # No row has this key, but it takes a write.
+    except (CommandError, OSError) as error:
+        return Check(Verdict.FAILED, f"Database ({where}): {error}")
+    except DatabaseError as error:
+        return Check(
+            Verdict.FAILED,
+            f"Database ({where}) cannot be used ({one_line(str(error))}). "
+            "Check it, and DATABASE_URL.",
+        )
+    return Check(Verdict.OK, f"Database ({where}) is up to date, and takes writes.")
 
 
 def check_broker() -> list[Check]:
@@ -27,6 +38,7 @@ def check_broker() -> list[Check]:
         return [Check(Verdict.OK, "No broker is set, so `queuedeck serve` polls by itself.")]
     import redis
     from celery import Celery
+    from celery.exceptions import OperationalError
 
     seconds = settings.TIMEOUT_SECONDS
     try:
@@ -34,13 +46,26 @@ def check_broker() -> list[Check]:
             settings.REDIS_URL, socket_timeout=seconds, socket_connect_timeout=seconds
         ) as broker:
             broker.ping()
-    except (redis.RedisError, ValueError) as error:
-        return [Check(Verdict.FAILED, f"Broker: {one_line(str(error))} Check REDIS_URL.")]
-    with Celery(broker=settings.REDIS_URL, set_as_current=False) as app:
-        workers = len(app.control.ping(timeout=2) or ())
+    except ValueError:  # Its message may quote the password.
+        return [_no_broker("REDIS_URL is malformed; percent-encode its password")]
+    except redis.RedisError as error:
+        return [_no_broker(one_line(str(error)).rstrip("."))]
+    try:
+        with Celery(broker=settings.REDIS_URL, set_as_current=False) as app:
+            workers = len(app.control.ping(timeout=PING_SECONDS) or ())
+    except (redis.RedisError, OperationalError) as error:  # As on a replica, which takes no writes.
+        return [_no_broker(one_line(str(error)).rstrip("."))]
     return [
         Check(Verdict.OK, "Broker (Redis) answers."),
         Check(Verdict.OK, f"Celery workers that answer: {workers}.")
         if workers
-        else Check(Verdict.LIMITED, "No Celery worker answers. Nothing is polled until one runs."),
+        else Check(Verdict.LIMITED, _NO_WORKER),
     ]
+
+
+def _no_broker(why: str) -> Check:
+    return Check(
+        Verdict.FAILED,
+        f"Broker (Redis) cannot be used ({why}). Check it, and REDIS_URL. "
+        "Until then no poll is scheduled; only `queuedeck poll` does without it.",
+    )

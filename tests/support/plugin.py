@@ -10,8 +10,9 @@ _PROGRAM = """\
 #!{python} -S
 import json, os, pathlib, sys, time
 here = pathlib.Path(__file__).parent
+run = dict(pid=os.getpid(), args=sys.argv[1:], env=dict(os.environ))
 with (here / "runs").open("a") as runs:
-    print(json.dumps({{"pid": os.getpid(), "args": sys.argv[1:], "env": {{**os.environ}}}}), file=runs)
+    print(json.dumps(run), file=runs)
 exec((here / "behaviour").read_text())
 """
 

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.management import CommandError
 
 from dashboard.collect.poll import targets
-from dashboard.doctor.checks import Check, Verdict
+from dashboard.doctor.checks import Check, Verdict, has_failed
 from dashboard.doctor.clusters import check_cluster
 from dashboard.doctor.services import check_broker, check_database
 from dashboard.kube.errors import KubeError
@@ -27,8 +27,10 @@ class Command(DatabaseCommand):
     def handle(self, *_: Any, **options: Any) -> None:
         """Unlike the others, it goes on without a database."""
         self._failed: list[str] = []
+        self._is_limited = False
         database = check_database(self.prepare_database)
-        actions = "on" if settings.ALLOW_ACTIONS else "off, until `serve --allow-actions`"
+        off = "off. QUEUEDECK_ALLOW_ACTIONS or `serve --allow-actions` switches them on"
+        actions = "on" if settings.ALLOW_ACTIONS else off
         self._show(
             "Queuedeck", [database, *check_broker(), Check(Verdict.OK, f"Actions are {actions}.")]
         )
@@ -52,11 +54,13 @@ class Command(DatabaseCommand):
             self._show(f"Cluster {examined[ended]}", ended.result())
         if self._failed:
             raise CommandError(f"Polling cannot work. See FAILED under: {', '.join(self._failed)}.")
-        self.stdout.write("Polling can work.")
+        limits = ", within the limits above" if self._is_limited else ""
+        self.stdout.write(f"Polling can work{limits}.")
 
     def _show(self, title: str, checks: Sequence[Check]) -> None:
         lines = (f"  {check.verdict:<8} {check.text}\n" for check in checks)
         self.stdout.write(f"{title}\n{''.join(lines)}\n")
         self.stdout.flush()
-        if any(check.verdict == Verdict.FAILED for check in checks):
+        self._is_limited |= any(check.verdict == Verdict.LIMITED for check in checks)
+        if has_failed(checks):
             self._failed.append(title)

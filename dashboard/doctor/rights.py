@@ -1,0 +1,117 @@
+"""What we may read and do in a cluster, and what a poll makes of each refusal."""
+
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from msgspec import Raw
+
+from dashboard.doctor.checks import Check, Verdict
+from dashboard.kube import about
+from dashboard.kube.client import Client
+from dashboard.kube.errors import Forbidden, KubeError, NotConfigured, Unauthorized, Unreachable
+from dashboard.kube.kinds import Kind, Right
+from dashboard.kube.sync import read_one
+from dashboard.kube.threads import in_thread
+from dashboard.models import Installation
+from dashboard.schedulers.protocol import Source
+
+T = TypeVar("T")
+
+_OF_THE_WHOLE_CLUSTER = (NotConfigured, Unauthorized, Unreachable)
+
+
+class Access(Enum):
+    GRANTED = auto()
+    REFUSED = auto()
+    NO_WATCH = auto()
+    BROKEN = auto()
+
+
+class Probe(NamedTuple):
+    access: Access
+    error: str = ""
+
+
+def if_told(ask: Callable[[], T]) -> T | None:
+    """For a question whose failure would not fail a poll."""
+    try:
+        return ask()
+    except _OF_THE_WHOLE_CLUSTER:
+        raise
+    except KubeError:
+        return None
+
+
+def check_right(client: Client, right: Right, purpose: str) -> Check:
+    """For a right that polls can do without."""
+    is_granted = if_told(partial(about.may, client, right))
+    if is_granted:
+        return Check(Verdict.OK, f"Granted: {right}, for {purpose}.")
+    state = "Missing" if is_granted is False else "The server does not say whether we have"
+    return Check(Verdict.LIMITED, f"{state}: {right}. Lost without it: {purpose}.")
+
+
+def probe_sources(
+    client: Client, installation: Installation, versions: Mapping[Kind, str]
+) -> dict[Source, Probe]:
+    """Of each kind that a poll would read."""
+    options = installation.cluster.options(installation.rules)
+    pending = {
+        source: in_thread(
+            partial(_probe, client, source.kind, versions[source.kind], source.the_one(options))
+        )
+        for source in installation.rules.sources
+        if source.kind in versions and (not source.named_by or source.the_one(options))
+    }
+    return {source: probe.result() for source, probe in pending.items()}
+
+
+def is_shut_out(installation: Installation, probes: Mapping[Source, Probe]) -> bool:
+    """A poll leaves such a scheduler out, if it can read another."""
+    return installation.rules.name not in installation.cluster.schedulers and all(
+        probe.access == Access.REFUSED for source, probe in probes.items() if source.required
+    )
+
+
+def check_source(
+    installation: Installation, source: Source, probe: Probe, *, is_left_out: bool
+) -> Check:
+    the_one = source.the_one(installation.cluster.options(installation.rules))
+    right = Right("get", source.kind, *the_one) if the_one else Right("list and watch", source.kind)
+    match probe.access:
+        case Access.GRANTED:
+            return Check(Verdict.OK, f"Granted: {right}.")
+        case Access.REFUSED:
+            text = f"Missing: {right}."
+            fails = is_vital(installation, source) and not is_left_out
+        case Access.NO_WATCH:
+            text = f"Missing: {Right('watch', source.kind)}, which follows the first list."
+            fails = source.is_vital(was_read=True) and not is_left_out
+        case Access.BROKEN:
+            text = f"Cannot read {source.kind.full_plural}. {probe.error}"
+            fails = source.bears_on_figures
+    verdict = Verdict.FAILED if fails else Verdict.LIMITED
+    return Check(verdict, f"{text} Lost without it: {source.loss}.")
+
+
+def is_vital(installation: Installation, source: Source) -> bool:
+    return source.is_vital(installation.state_of(source.kind).was_read)
+
+
+def _probe(client: Client, kind: Kind, version: str, the_one: tuple[str, str] | None) -> Probe:
+    """It really reads, since more than RBAC can stand in the way."""
+    try:
+        if the_one:
+            read_one(client, kind, *the_one, bytes)
+            return Probe(Access.GRANTED)
+        client.get(Raw, kind.collection_path(version), {"limit": 1})
+    except _OF_THE_WHOLE_CLUSTER:
+        raise
+    except Forbidden:
+        return Probe(Access.REFUSED)
+    except KubeError as error:
+        return Probe(Access.BROKEN, str(error))
+    may_watch = if_told(partial(about.may, client, Right("watch", kind)))
+    return Probe(Access.NO_WATCH if may_watch is False else Access.GRANTED)

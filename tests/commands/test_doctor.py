@@ -1,0 +1,232 @@
+"""Each verdict is held against what `queuedeck poll` then does."""
+
+import json
+from io import StringIO
+from typing import NamedTuple
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from dashboard.models import Cluster
+from tests.support import builders as b
+from tests.support import volcano as v
+from tests.support.dumps import load
+from tests.support.fake_cluster import FakeCluster, hang, refuse, send
+from tests.support.plugin import FakePlugin
+from tests.support.processes import free_port
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+class Outcome(NamedTuple):
+    works: bool
+    text: str
+
+    def lines(self, verdict):
+        split = (line.split(None, 1) for line in self.text.splitlines() if line.startswith("  "))
+        return [text for first, text in split if first == verdict]
+
+
+def run(*arguments):
+    output = StringIO()
+    try:
+        call_command(*arguments, stdout=output, stderr=StringIO())
+    except CommandError as error:
+        return Outcome(False, f"{output.getvalue()}{error}")
+    return Outcome(True, output.getvalue())
+
+
+def doctor(*arguments):
+    outcome = run("doctor", *arguments)
+    assert outcome.works == (not outcome.lines("FAILED")) == run("poll", *arguments).works, outcome
+    return outcome
+
+
+def kube_system(uid):
+    return {
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": {"name": "kube-system", "uid": uid},
+    }
+
+
+@pytest.fixture
+def both(settings, tmp_path):
+    objects = [*b.two_teams(), v.queue("team"), v.config_map(), kube_system("first")]
+    with FakeCluster(objects, schedulers=("kueue", "volcano")) as cluster:
+        settings.KUBECONFIG = str(cluster.write_kubeconfig(tmp_path))
+        yield cluster
+
+
+def test_a_sound_cluster_is_described_and_nothing_is_stored_or_changed(both):
+    containers = {"containers": [{"image": "kueue:v0.19.2"}]}
+    both.faults["/kueue-controller-manager"] = send({"spec": {"template": {"spec": containers}}})
+    both.faults["/version"] = send({"gitVersion": "v1.34.1"})
+
+    outcome = run("doctor")
+
+    assert outcome.text.endswith("\nPolling can work.\n")
+    assert set(outcome.lines("ok")) >= {
+        f"{both.url} is reachable, and runs Kubernetes v1.34.1.",
+        "Signed in as system:serviceaccount:queuedeck:demo.",
+        "Kueue is installed, and serves kueue.x-k8s.io/v1beta2.",
+        "Kueue runs kueue:v0.19.2.",
+        "Volcano's release is unknown. No Deployment volcano-system/volcano-scheduler was found.",
+        "Granted: list and watch on podgroups.scheduling.volcano.sh.",
+    }
+    assert "Volcano's plugin: capacity" in outcome.text
+    assert not Cluster.objects.exists()
+    assert all(each.startswith("GET") or each.endswith("reviews") for each in both.requests)
+
+
+# Whether a poll works while the kind answers 403 from the start, 403 after a good poll, and 500.
+KINDS = {
+    "/clusterqueues": (False, False, False),
+    "/workloads": (False, False, False),
+    "/cohorts": (False, False, False),
+    "/resourceflavors": (True, True, True),
+    "/podgroups": (False, False, False),
+    "/jobs": (True, False, False),
+    "/nodes": (True, True, True),
+    "/configmaps": (True, True, True),
+}
+
+
+@pytest.mark.parametrize("path", KINDS)
+@pytest.mark.parametrize("case", range(3), ids=["refused", "withdrawn", "broken"])
+def test_a_kind_that_cannot_be_read_is_named_with_its_loss(both, path, case):
+    if case == 1:
+        assert run("poll").works
+    both.faults[path] = refuse(500 if case == 2 else 403)
+
+    outcome = doctor()
+
+    assert outcome.works == KINDS[path][case]
+    lines = outcome.lines("limited" if outcome.works else "FAILED")
+    (line,) = (each for each in lines if "Lost without" in each)
+    assert line.startswith("Cannot read " if case == 2 else "Missing: ")
+    assert path[1:] in line
+
+
+@pytest.mark.parametrize(("code", "works"), [(403, True), (500, False)])
+def test_a_scheduler_is_left_out_only_if_it_is_refused(both, code, works):
+    both.faults |= dict.fromkeys(["v1beta1/queues", "/podgroups"], refuse(code))
+
+    outcome = doctor()
+
+    assert (outcome.works, "Polls leave Volcano out" in outcome.text) == (works, works)
+
+
+@pytest.mark.parametrize("path", ["/version", "subjectreviews", "accessreviews", "/deployments"])
+def test_a_question_that_no_poll_asks_cannot_fail_it(both, path):
+    both.faults[path] = refuse(500)
+
+    assert doctor().works
+
+
+def test_a_minor_kind_that_hangs_is_only_a_limit(both, settings):
+    both.faults["/nodes"], settings.TIMEOUT_SECONDS = hang, 1
+
+    (line,) = run("doctor").lines("limited")
+
+    assert line.startswith(f"Cannot read nodes. {both.url} did not answer within 1 s.")
+
+
+@pytest.mark.parametrize(
+    ("plural", "works"), [("workloads", False), ("jobs", False), ("nodes", True)]
+)
+def test_a_missing_watch_is_told_before_the_second_poll_meets_it(both, plural, works):
+    class Reviews(both.RequestHandlerClass):
+        def answer(self, path, query):
+            if path.endswith("accessreviews"):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                asked = body["spec"]["resourceAttributes"]
+                allowed = (asked["verb"], asked["resource"]) != ("watch", plural)
+                return self.send([{"status": {"allowed": allowed}}])
+            return super().answer(path, query)
+
+    both.RequestHandlerClass = Reviews
+    both.faults[f"/{plural}?watch"] = refuse(403)
+
+    outcome = run("doctor")
+
+    assert f"Missing: watch on {plural}" in outcome.text
+    assert run("poll").works
+    both.put(b.workload("new"), v.vcjob("new", "team"), v.node("new", cpu="1"))
+    assert (outcome.works, run("poll").works) == (works, works)
+
+
+def test_the_trial_poll_finds_a_list_that_breaks_only_in_full(both):
+    both.faults["/workloads?limit=500"] = refuse(500, "conversion webhook failed")
+
+    (line,) = doctor().lines("FAILED")
+
+    assert "conversion webhook failed" in line
+
+
+def test_a_kind_that_is_no_longer_served(both):
+    run("poll")
+    both.serve(Cohort=None)
+
+    (line,) = doctor().lines("FAILED")
+
+    assert line.startswith("Cannot read cohorts.kueue.x-k8s.io. The cluster no longer serves them.")
+
+
+@pytest.mark.parametrize("namespaces", [[kube_system("second")], []], ids=["by UID", "by queues"])
+def test_a_context_that_leads_to_another_cluster(both, tmp_path, namespaces):
+    run("poll")
+    with FakeCluster([b.cluster_queue("other"), *namespaces], ("kueue", "volcano")) as other:
+        other.write_kubeconfig(tmp_path)
+
+        (line,) = doctor().lines("FAILED")
+
+    assert "now leads to a different cluster" in line
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda cluster: setattr(cluster, "token", "another"), "rejected the credentials"),
+        (lambda cluster: cluster.serve(Workload=None, Queue=None), "Neither Kueue nor Volcano"),
+        (lambda cluster: cluster.faults.update({"/": refuse(403)}), "kubectl auth whoami"),
+        (lambda cluster: load(*b.two_teams(), cluster="prod"), "holds loaded dumps"),
+    ],
+)
+def test_a_fault_of_the_whole_cluster_is_told_once(both, spoil, words):
+    spoil(both)
+
+    (line,) = doctor().lines("FAILED")
+
+    assert words in line
+
+
+def test_each_cluster_has_its_own_verdict(both, settings, tmp_path):
+    with FakeCluster([], context="down") as down:
+        down.url = f"http://127.0.0.1:{free_port()}"
+        settings.KUBECONFIG += f":{down.write_kubeconfig(tmp_path)}"
+
+    outcome = doctor("--context", "prod", "--context", "down", "--context", "typo")
+
+    assert f"Cluster down\n  FAILED   Cannot reach {down.url}" in outcome.text
+    assert "Cluster typo\n  FAILED   The kubeconfig has no context 'typo'" in outcome.text
+    assert "Cluster prod" not in outcome.text.splitlines()[-1]
+    assert doctor("--context", "prod").works
+
+
+def test_with_no_kubeconfig():
+    (line,) = doctor().lines("FAILED")
+
+    assert line.startswith("There is no kubeconfig at")
+
+
+def test_only_doctor_shows_what_a_failed_plugin_said(both, settings, tmp_path):
+    plugin = FakePlugin(tmp_path)
+    plugin.put_in(settings.KUBECONFIG)
+    plugin.does("print('hush')", "sys.exit('The session has expired')")
+
+    (line,) = doctor().lines("FAILED")
+
+    assert line.endswith("Sign in to the cluster again. It said: The session has expired")
+    assert "hush" not in line
+    assert Cluster.objects.get().error.endswith("again. `queuedeck doctor` shows what it said.")

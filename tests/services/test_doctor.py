@@ -1,0 +1,164 @@
+"""`queuedeck doctor` as a user runs it, against real RBAC, PostgreSQL and Redis."""
+
+from io import StringIO
+
+import psycopg
+import pytest
+import redis
+from django.core.management import CommandError, call_command
+
+from dashboard.doctor.checks import Verdict
+from dashboard.doctor.services import check_broker
+from tests.support import builders as b
+from tests.support.fake_cluster import FakeCluster
+from tests.support.processes import Installation, free_port, until
+
+pytestmark = pytest.mark.services
+
+RBAC = "/apis/rbac.authorization.k8s.io/v1"
+READ = ["list", "watch"]
+
+
+def grant(plane, name, *rules, namespace=""):
+    """Returns once the server acts on it. Each rule is a group, a resource, verbs and names."""
+    scope, kind = (f"/namespaces/{namespace}", "Role") if namespace else ("", "ClusterRole")
+    path, named = f"{RBAC}{scope}/{kind.lower()}", {"metadata": {"name": name}}
+    listed = [
+        {"apiGroups": [group], "resources": [resource], "verbs": verbs, "resourceNames": names}
+        for group, resource, verbs, *names in rules
+    ]
+    subjects = [{"kind": "User", "name": "the-reader"}]
+    plane.call("POST", f"{path}s", named | {"rules": listed})
+    role = {"kind": kind, "name": name}
+    plane.call("POST", f"{path}bindings", named | {"roleRef": role, "subjects": subjects})
+    group, resource, verbs, *names = rules[0]
+    asked = {"group": group, "resource": resource, "verb": verbs[0], "namespace": namespace}
+    spec = {"user": "the-reader", "resourceAttributes": asked | {"name": "".join(names)}}
+    reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    until(lambda: plane.call("POST", reviews, {"spec": spec})["status"]["allowed"])
+
+
+def run(command):
+    output = StringIO()
+    try:
+        call_command(command, stdout=output, stderr=output)
+    except CommandError:
+        return False, output.getvalue()
+    return True, output.getvalue()
+
+
+def test_granting_what_it_names_step_by_step_clears_every_line(plane, settings, transactional_db):
+    plane.install("volcano")
+    plane.create_namespaces("volcano-system")
+    settings.KUBECONFIG = str(plane.kubeconfig())
+    settings.SCHEDULER_OPTIONS = {("volcano", "plugin"): {"": "capacity"}}
+    until(lambda: run("doctor")[0])  # The server fills its caches.
+    settings.KUBECONFIG = str(plane.kubeconfig("reader"))
+
+    works, text = run("doctor")
+    assert (works, run("poll")[0]) == (False, False)
+    assert f"{plane.url} is reachable, and runs Kubernetes v1." in text
+    assert "Signed in as the-reader." in text
+    assert "FAILED   Missing: list and watch on workloads.kueue.x-k8s.io. Lost without it:" in text
+    assert "Granted" not in text
+
+    grant(plane, "list", ("kueue.x-k8s.io", "*", ["list"]))
+    works, text = run("doctor")
+    assert not works
+    assert "FAILED   Missing: watch on workloads.kueue.x-k8s.io" in text
+    assert run("poll")[0]
+    plane.create(b.workload("later"))
+    until(lambda: not run("poll")[0])
+
+    grant(plane, "watch", ("kueue.x-k8s.io", "*", ["watch"]))
+    works, text = run("doctor")
+    assert (works, run("poll")[0]) == (True, True)
+    assert "limited  Polls leave Volcano out" in text
+    assert "limited  Missing: patch on clusterqueues.kueue.x-k8s.io. Lost without it: paus" in text
+    assert text.endswith("Polling can work, within the limits above.\n")
+
+    grant(
+        plane,
+        "rest",
+        ("kueue.x-k8s.io", "clusterqueues", ["get", "patch"]),
+        ("kueue.x-k8s.io", "localqueues", ["get", "patch"]),
+        ("scheduling.volcano.sh", "queues", ["get", *READ]),
+        ("scheduling.volcano.sh", "podgroups", READ),
+        ("batch.volcano.sh", "jobs", READ),
+        ("scheduling.k8s.io", "priorityclasses", READ),
+        ("", "nodes", READ),
+        ("", "namespaces", READ),
+        ("", "namespaces", ["get"], "kube-system"),
+    )
+    config_map = ("", "configmaps", ["get"], "volcano-scheduler-configmap")
+    grant(plane, "config", config_map, namespace="volcano-system")
+    grant(plane, "commands", ("bus.volcano.sh", "commands", ["create"]), namespace="default")
+    works, text = run("doctor")
+    assert text.endswith("\nPolling can work.\n"), text
+    works, text = run("poll")
+    assert (works, "Cannot read" in text) == (True, False)
+
+
+@pytest.fixture
+def kubeconfig(tmp_path):
+    with FakeCluster(b.two_teams()) as cluster:
+        yield cluster.write_kubeconfig(tmp_path)
+
+
+def test_it_goes_on_past_a_dead_database_and_broker(tmp_path, kubeconfig):
+    dead = f"hush@127.0.0.1:{free_port()}"
+    urls = {"DATABASE_URL": f"postgres://user:{dead}/queuedeck", "REDIS_URL": f"redis://:{dead}"}
+
+    done = Installation(tmp_path, KUBECONFIG=kubeconfig, **urls).run("doctor", check=False)
+
+    assert done.returncode == 1
+    assert "FAILED   Database (PostgreSQL, queuedeck on 127.0.0.1) cannot be used" in done.stdout
+    assert "FAILED   Broker (Redis) cannot be used" in done.stdout
+    assert "ok       A trial poll worked." in done.stdout
+    assert done.stderr == "CommandError: Polling cannot work. See FAILED under: Queuedeck.\n"
+    assert "hush" not in done.stdout
+
+
+def test_postgresql_must_be_migrated_and_take_writes(tmp_path, kubeconfig, database_url):
+    installed = Installation(tmp_path, KUBECONFIG=kubeconfig, DATABASE_URL=database_url)
+    assert "Run `queuedeck migrate`" in installed.run("doctor", check=False).stdout
+    installed.run("migrate")
+    assert "is up to date, and takes writes" in installed.run("doctor").stdout
+
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        name = connection.info.dbname
+        connection.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+
+    for command in ("doctor", "poll"):
+        done = installed.run(command, check=False)
+        assert (done.returncode, "read-only" in done.stdout + done.stderr) == (1, True)
+
+
+def test_a_broker_with_and_without_a_worker(tmp_path, kubeconfig, redis_url, settings, monkeypatch):
+    monkeypatch.setattr("dashboard.doctor.services.PING_SECONDS", 0.3)
+    settings.REDIS_URL = redis_url
+    assert [check.verdict for check in check_broker()] == [Verdict.OK, Verdict.LIMITED]
+
+    installed = Installation(tmp_path, KUBECONFIG=kubeconfig, REDIS_URL=redis_url)
+    with installed.start(
+        "celery", "--app", "dashboard", "worker", "--without-mingle", "--pool=solo"
+    ):
+        until(lambda: check_broker()[-1] == (Verdict.OK, "Celery workers that answer: 1."))
+
+
+def test_a_broker_that_answers_but_takes_no_writes(redis_url, settings):
+    settings.REDIS_URL = redis_url
+    with redis.Redis.from_url(redis_url) as broker:
+        broker.config_set("min-replicas-to-write", 1)
+
+    (check,) = check_broker()
+
+    assert (check.verdict, "replicas" in check.text) == (Verdict.FAILED, True)
+
+
+def test_a_malformed_broker_address_is_not_quoted(settings):
+    settings.REDIS_URL = f"redis://:hush/more@127.0.0.1:{free_port()}"
+
+    (check,) = check_broker()
+
+    assert (check.verdict, "hush" in check.text) == (Verdict.FAILED, False)
