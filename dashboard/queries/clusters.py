@@ -36,7 +36,7 @@ class Summary:
     installation: Installation
     counts: Counts
     queues: int
-    troubled: Counter[str]  # By state.
+    troubled: Sequence[tuple[str, int]]  # By state.
     tightest: Tightest | None
 
 
@@ -63,7 +63,9 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
             installation,
             counts=Counts(*counts) if installation.knows_workloads else Counts(),
             queues=len(figures[scope]),
-            troubled=Counter(sorted(state for state in states if state != QueueState.OPEN)),
+            troubled=Counter(
+                sorted(each for each in states if each != QueueState.OPEN)
+            ).most_common(),
             tightest=_tightest(installation, figures[scope]),
         )
 

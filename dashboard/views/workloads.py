@@ -68,6 +68,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     schedulers = [
         SCHEDULERS[name] for name in sorted(names) if query.get("scheduler") in (None, "", name)
     ]
+    titles = _titles(schedulers)
     chips = _state_chips(request.GET, access.workloads(), schedulers)
     paginator = Paginator(rows, PAGE_SIZE)
     # The chips have counted already, and a search is a scan.
@@ -81,8 +82,8 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         "state_chips": chips,
         "is_known": not clusters
         or any(each.knows_workloads for cluster in clusters for each in cluster.installations),
-        "filter_chips": _filter_chips(request.GET),
-        "columns": _columns(request.GET, ordering, schedulers),
+        "filter_chips": _filter_chips(request.GET, titles["cluster_queue"]),
+        "columns": _columns(request.GET, ordering, titles),
         "names_cluster": len(clusters) > 1,
     }
     return render_page(
@@ -183,19 +184,25 @@ def _state_chips(
     ]
 
 
-def _filter_chips(query: QueryDict) -> list[Chip]:
+def _filter_chips(query: QueryDict, queue_title: str) -> list[Chip]:
+    labels = {"cluster_queue": queue_title, "in_cohort": "in a parent queue"}
     return [
-        Chip(f"{name.replace('_', ' ')}: {query[name]}", _link(query, **{name: []}))
+        Chip(
+            f"{labels.get(name, name.replace('_', ' '))}: {query[name]}", _link(query, **{name: []})
+        )
         for name in WorkloadFilters.base_filters
         if query.get(name) and name not in ("state", "search", "ordering")
     ]
 
 
-def _columns(query: QueryDict, ordering: str, schedulers: list[Scheduler]) -> list[Column]:
-    titles = _COLUMNS
+def _titles(schedulers: list[Scheduler]) -> dict[str, str]:
     if schedulers and all(each.direct_levels for each in schedulers):
         noun = schedulers[0].words.levels[Level.CLUSTER_QUEUE]
-        titles = titles | {"namespace": "Namespace", "cluster_queue": noun.capitalize()}
+        return _COLUMNS | {"namespace": "Namespace", "cluster_queue": noun.capitalize()}
+    return _COLUMNS
+
+
+def _columns(query: QueryDict, ordering: str, titles: dict[str, str]) -> list[Column]:
     return [
         Column(
             field,

@@ -53,6 +53,8 @@ def test_a_quota_row_has_numbers_in_base_units(viewer, two_teams):
             "demand": 9,
             "borrowing_limit": None,
             "lending_limit": None,
+            "capability_limit": None,
+            "guarantee": None,
         }
     ]
 

@@ -95,7 +95,7 @@ KIND_FIRST = yaml.safe_dump({"kind": "List", "items": b.two_teams()}, sort_keys=
         (json.dumps(as_list(b.two_teams()))[:900], "bad is cut short"),
         (DOCUMENTS[: DOCUMENTS.index("podSets")].rstrip(), "bad is cut short"),
         (KIND_FIRST[: KIND_FIRST.index("podSets")].rstrip(), "bad is cut short"),
-        ([POD], "bad has no Kueue objects, only the kind 'Pod'"),
+        ([POD], "bad has no Kueue or Volcano objects, only the kind 'Pod'"),
         (
             [b.flavor() | {"apiVersion": "kueue.x-k8s.io/v9"}],
             "bad has a ResourceFlavor in version 'v9'",
@@ -115,8 +115,8 @@ def test_one_bad_file_is_named_and_nothing_changes(save, admin, two_teams, conte
 @pytest.mark.parametrize(
     ("objects", "flags", "words"),
     [
-        ([], [], "no Kueue objects found"),
-        ([POD | {"kind": "Namespace"}], [], "no Kueue objects found"),
+        ([], [], "no Kueue or Volcano objects found"),
+        ([POD | {"kind": "Namespace"}], [], "no Kueue or Volcano objects found"),
         ([b.flavor()], ["--at", "2026-03-01T08:59:59Z"], "before the last poll"),
         ([b.flavor()], ["--at", "yesterday"], "not a time"),
         ([b.flavor()], ["--kinds", "pods"], "'pods' is not one of"),

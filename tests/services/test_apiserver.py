@@ -5,6 +5,7 @@ import random
 import pytest
 
 from dashboard.collect.poll import Target, cluster_for, poll
+from dashboard.kube.about import whoami
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden
 from dashboard.kube.sync import KindReader
@@ -104,7 +105,7 @@ def test_a_kubeconfig_that_impersonates_has_only_those_rights(plane):
         return Client(str(plane.kubeconfig(user=user)), "real", timeout=60, budget=60)
 
     with client() as weak, client("students", "system:masters") as strong:
-        assert weak.whoami() == "stażysta"
+        assert whoami(weak) == "stażysta"
         with pytest.raises(Forbidden, match="stażysta"):
             weak.get(dict, "/api/v1/namespaces/ours")
         assert strong.get(dict, "/api/v1/namespaces/ours")["kind"] == "Namespace"

@@ -2,28 +2,11 @@ import re
 from html import unescape
 
 import pytest
-from django.utils.html import strip_tags
 
 from tests.support import builders as b
 from tests.support.crawl import crawl
 from tests.support.dumps import load, load_bytes, queue, recording, workload
-
-
-def text(answer):
-    return " ".join(unescape(strip_tags(answer.text)).split())
-
-
-def tree(answer):
-    """Each row's name, behind a dot for each level of depth."""
-    return [
-        "." * row.depth + (row.more or (row.workload.job_name if row.workload else str(row.queue)))
-        for row in answer.context["tree"]
-    ]
-
-
-def follow(client, answer, name):
-    (row,) = (row for row in answer.context["tree"] if name in (str(row.queue), row.more))
-    return client.get("/" + row.link)
+from tests.support.pages import follow, text, tree
 
 
 @pytest.mark.parametrize(
@@ -103,7 +86,7 @@ class TestCascade:
         home = member.get("/")
 
         assert tree(home) == ["root", ".research", "..ours/main", "...waiting", "...running"]
-        assert home.context["totals"] == (1, 0, 1)
+        assert home.context["sections"][0].totals == (1, 0, 1)
 
     def test_many_queues_stay_folded_and_can_be_found(self, admin):
         load(*(b.cluster_queue(f"q{n:03}", cohort="all") for n in range(200)))
@@ -199,7 +182,7 @@ class TestWorkloadList:
 
     def test_a_chip_counts_within_the_other_filters_and_toggles_its_own(self, viewer, two_teams):
         answer = viewer.get("/workloads/?cluster_queue=research&state=admitted&page=1")
-        chips = {chip.label: chip for chip in answer.context["state_chips"]}
+        chips = {chip.state: chip for chip in answer.context["state_chips"]}
 
         assert [(chips[name].size, chips[name].is_on) for name in ("pending", "admitted")] == [
             (2, False),

@@ -8,7 +8,9 @@ from tests.support.dumps import load, queue, workload
 
 # For an admin and for a member. The session, the user, the grants and the clusters take four.
 COUNTS = {
-    "/api/v1/clusters/": (4, 4),
+    "/api/v1/clusters/": (7, 9),
+    "/clusters/": (6, 8),
+    "/search/?search=r": (11, 13),
     "/api/v1/cohorts/": (7, 9),
     "/api/v1/cluster-queues/": (7, 9),
     "/api/v1/local-queues/": (7, 9),

@@ -1,0 +1,152 @@
+"""Closing and opening a Volcano queue."""
+
+import pytest
+
+from dashboard.actions import apply
+from dashboard.models import AuditEntry
+from tests.support import volcano as v
+from tests.support.dumps import rows
+from tests.support.fake_cluster import refuse
+
+MODELS = "/api/v1/cluster-queues/prod/volcano/models/"
+SCIENCE = "/api/v1/cohorts/prod/volcano/science/"
+
+
+@pytest.fixture
+def volcano(volcano, settings, monkeypatch):
+    settings.ALLOW_ACTIONS = True
+    monkeypatch.setattr(apply, "CONTROLLER_SECONDS", 0)
+    volcano.poll()
+    return volcano
+
+
+def act(client, url=MODELS, **fields):
+    body = {"action": "close", "reason": "team moves"} | fields
+    return client.post(f"{url}actions/", body, content_type="application/json")
+
+
+def commands(volcano):
+    return [(each["action"], each["target"]["name"]) for each in volcano.store.all("Command")[0]]
+
+
+def set_states(volcano, **states):
+    for name, state in states.items():
+        volcano.put(volcano.store.get("Queue", "", name) | {"status": {"state": state}})
+
+
+def on_command(volcano, **states):
+    """Stands in for the controller."""
+
+    def carry_out(handler, proceed):
+        if "dryRun" not in handler.path:
+            set_states(volcano, **states)
+        proceed()
+
+    volcano.faults["/commands"] = carry_out
+
+
+def outcome():
+    entry = AuditEntry.objects.latest("pk")
+    return entry.outcome, entry.before, entry.after
+
+
+def test_closing_a_parent_sends_a_command_lists_its_children_and_shows_closing(volcano, admin):
+    dry = act(admin, SCIENCE, dry_run=True).json()
+    assert (dry["reaches"], commands(volcano)) == (["models", "secret-sibling"], [])
+
+    on_command(volcano, science="Closed", models="Closing")
+    answer = act(admin, SCIENCE, expected=dry["expected"])
+
+    assert (answer.status_code, outcome()) == (200, ("succeeded", "Open", "Closed"))
+    assert (commands(volcano), volcano.asked("PATCH")) == ([("CloseQueue", "science")], [])
+    assert admin.get(MODELS).json()["state"] == "closing"
+
+
+def test_a_queue_with_work_in_it_is_closing_and_can_be_opened(volcano, admin):
+    on_command(volcano, models="Closing")
+    assert (act(admin).status_code, outcome()) == (200, ("succeeded", "Open", "Closing"))
+    assert (act(admin).status_code, outcome()[0]) == (200, "unchanged")
+
+    on_command(volcano, models="Open")
+    assert (act(admin, action="open").status_code, outcome()[0]) == (200, "succeeded")
+    assert commands(volcano) == [("CloseQueue", "models"), ("OpenQueue", "models")]
+
+
+class TestA201ProvesNothing:
+    def test_it_says_not_yet_and_a_later_poll_settles_it(self, volcano, admin):
+        answer = act(admin)
+
+        assert (answer.status_code, outcome()[0]) == (202, "pending")
+        assert "models is not closed yet" in answer.json()["audit"]["message"]
+        assert admin.get(MODELS).json()["state"] == "open"
+
+        set_states(volcano, models="Closing")
+        volcano.poll()
+        assert outcome() == ("succeeded", "Open", "Closing")
+
+    def test_a_change_long_after_is_not_put_down_to_it(self, volcano, admin):
+        act(admin)
+        AuditEntry.objects.update(when="2020-01-01T00:00:00Z")
+        set_states(volcano, models="Closing")
+
+        volcano.poll()
+
+        assert outcome()[0] == "unknown"
+
+    def test_the_page_does_not_claim_success(self, volcano, admin):
+        form = {"action": "close", "reason": "team moves"}
+        page = admin.post(f"{MODELS.removeprefix('/api/v1')}actions/", form, follow=True)
+
+        (message,) = page.context["messages"]
+        assert (message.level_tag, "not closed yet" in message.message) == ("warning", True)
+
+
+def test_what_volcano_would_take_and_ignore_is_refused(volcano, admin):
+    set_states(volcano, science="Closed", models="Closed")
+    volcano.poll()
+
+    root = act(admin, "/api/v1/cohorts/prod/volcano/root/")
+    child = act(admin, action="open")
+
+    assert (root.status_code, child.status_code, commands(volcano)) == (409, 409, [])
+    assert child.json()["detail"] == "Its parent science is Closed. Open that first."
+
+
+def test_opening_a_parent_reaches_only_the_children_that_it_closed(admin):
+    """In the recording, audit had been closed by itself, and stayed so."""
+    v.load_step("close-open/06-parent-closed")
+    closed = {row["name"] for row in rows(admin, "cluster-queues") if row["state"] != "open"}
+    url = "/api/v1/cohorts/prod/volcano/finance/"
+
+    reaches = act(admin, url, action="open", dry_run=True).json()["reaches"]
+
+    after = {
+        each["metadata"]["name"]
+        for each in v.objects_of("close-open/07-parent-opened")
+        if each["kind"] == "Queue" and each["status"]["state"] != "Open"
+    }
+    assert set(reaches) == closed - after != set()
+
+
+def test_a_missing_right_is_named_with_the_namespace_of_the_setting(volcano, admin, settings):
+    settings.SCHEDULER_OPTIONS = {("volcano", "command_namespace"): {"": "ops"}}
+    volcano.faults["/namespaces/ops/commands"] = refuse(403)
+
+    answer = act(admin)
+
+    assert "create on commands.bus.volcano.sh in the namespace ops" in answer.json()["detail"]
+    assert (answer.status_code, outcome()[0]) == (502, "failed")
+
+
+def test_only_an_admin_closes_and_only_with_actions_on(volcano, admin, viewer, member, settings):
+    codes = [act(client).status_code for client in (viewer, member)]
+    settings.ALLOW_ACTIONS = False
+
+    assert [*codes, act(admin).status_code] == [403] * 3
+    assert not volcano.asked("commands")
+
+
+def test_a_volcano_queue_has_no_pause(volcano, admin):
+    answer = act(admin, action="pause")
+
+    assert answer.json() == {"detail": "A queue has only close and open."}

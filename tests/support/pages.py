@@ -1,0 +1,28 @@
+"""What a page shows."""
+
+from html import unescape
+
+from django.utils.html import strip_tags
+
+
+def text(answer):
+    return " ".join(unescape(strip_tags(answer.text)).split())
+
+
+def tree_rows(answer):
+    sections = answer.context.get("sections")
+    return [row for each in sections for row in each.tree] if sections else answer.context["tree"]
+
+
+def tree(answer):
+    """Each row's name, behind a dot for each level of depth."""
+    return ["." * row.depth + _name(row) for row in tree_rows(answer)]
+
+
+def follow(client, answer, name):
+    (row,) = (row for row in tree_rows(answer) if name == _name(row))
+    return client.get("/" + (row.fold or row.link))
+
+
+def _name(row):
+    return row.more or row.namespace or (row.workload.job_name if row.workload else str(row.queue))

@@ -1,0 +1,61 @@
+"""What spans clusters: the overview, the switcher and the search."""
+
+import pytest
+
+from dashboard.models import Cluster
+from tests.support import builders as b
+from tests.support import volcano as v
+from tests.support.dumps import load, rows
+from tests.support.pages import text, tree
+
+
+@pytest.fixture(autouse=True)
+def clusters(db):
+    load(*b.two_teams(), cluster="east")
+    load(*v.two_teams(), cluster="arn:aws:eks:west/1")
+    load(*b.two_teams(), *v.two_teams(), cluster="mixed")
+
+
+def test_each_has_its_counts_and_its_tightest_resource(viewer):
+    """Kueue: 4 of 6 cpu of quota. Volcano: 7 of the nodes' 16 GPUs."""
+    found = {
+        row["name"]: (
+            (row["pending"], row["reserved"], row["admitted"]),
+            [row["tightest"][name] for name in ("resource", "allocated", "capacity")],
+        )
+        for row in rows(viewer, "clusters")
+    }
+
+    assert found == {
+        "east": ((3, 0, 2), ["cpu", 4, 6]),
+        "arn:aws:eks:west/1": ((1, 0, 3), [b.GPU, 7, 16]),
+        "mixed": ((4, 0, 5), ["cpu", 4, 6]),
+    }
+
+
+def test_the_overview_tells_a_failing_cluster_from_a_good_one(viewer, member):
+    Cluster.objects.filter(name="east").update(
+        context="east", error="Cannot reach secret-host.", is_interrupted=True
+    )
+
+    page = text(viewer.get("/clusters/"))
+
+    assert (page.count("Failing"), page.count("Cannot reach secret-host.")) == (1, 1)
+    assert "secret" not in member.get("/clusters/").text
+
+
+def test_the_switcher_leads_to_each_cascade(viewer):
+    assert "?cluster=arn%3Aaws%3Aeks%3Awest%2F1" in viewer.get("/").text
+
+    roots = [name for name in tree(viewer.get("/?cluster=mixed")) if not name.startswith(".")]
+    assert roots == ["root", "root"]
+
+
+def test_search_finds_queues_and_jobs_in_all_that_one_may_see(viewer, outsider):
+    def found(client, words):
+        result = client.get("/search/", {"search": words}).context["found"]
+        return sorted(str(each.cluster) for each in (*result.queues, *result.workloads))
+
+    assert found(viewer, "train") == ["arn:aws:eks:west/1", "mixed"]
+    assert found(viewer, "secret-cohort").count("east") >= 1
+    assert found(outsider, "train") == []

@@ -1,0 +1,114 @@
+import pytest
+
+from tests.conftest import signed_in
+from tests.support import builders as b
+from tests.support import volcano as v
+from tests.support.crawl import crawl
+from tests.support.dumps import load, rows, workload
+from tests.support.pages import follow, text, tree
+
+MODELS = "/cluster-queues/prod/volcano/models/"
+LISTS = ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads")
+
+
+@pytest.fixture
+def two_teams(db):
+    return load(*v.two_teams())
+
+
+def page_of(client, job):
+    return client.get(f"/workloads/prod/{workload(job).uid}/")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "waiting/03-missing-closed-and-no-pods",
+        "waiting/04-non-leaf-stops-everything",
+        "close-open/06-parent-closed",
+        "old-v1.5.1/04-closing-still-schedules",
+    ],
+)
+def test_every_link_leads_somewhere_in_volcanos_words(admin, step):
+    v.load_step(step)
+
+    answers = crawl(admin)
+
+    assert {url: each.status_code for url, each in answers.items() if each.status_code > 302} == {}
+    foreign = ("cohort", "cluster queue", "local queue", "nominal", "admitted", "kueue", "flavor")
+    assert not [
+        (url, word)
+        for url, each in answers.items()
+        for word in foreign
+        if each["Content-Type"].startswith("text/html") and not url.startswith("/api/")
+        if word in text(each).lower()
+    ]
+
+
+def test_the_cascade_goes_by_namespace_and_shows_gang_progress(admin, two_teams):
+    unfolded = follow(admin, follow(admin, admin.get("/"), "models"), "ours")
+
+    assert tree(unfolded) == [
+        "root",
+        ".science",
+        "..models",
+        "...ours",
+        "....tune",
+        "....train",
+        "...secret-space",
+        "..secret-sibling",
+        ".secret-queue",
+    ]
+    assert "5 of 8 pods" in text(unfolded)
+    assert "train vcjob Running 5 of 8 pods" in text(page_of(admin, "train"))
+
+
+def test_a_page_says_why_a_figure_is_unknown(viewer):
+    load(*v.two_teams()[1:])
+
+    assert "Volcano's plugin is unknown" in text(viewer.get(MODELS))
+
+
+def test_a_closing_queue_names_the_pod_groups_that_keep_it_so(viewer, member):
+    load(
+        v.queue("models", None, "Closing"),
+        v.pod_group("done", "models", "Completed"),
+        v.pod_group("secret-waiting", "models", "Pending", "secret-space"),
+        v.vcjob("without-group", "models", "Completed"),
+    )
+
+    all_of_them, own = (each.get(MODELS).context["occupants"] for each in (viewer, member))
+
+    assert {each.name for each in all_of_them.shown} == {"done", "secret-waiting"}
+    assert [each.name for each in own.shown] == ["done"]
+    assert "secret" not in member.get(MODELS).text
+
+
+def test_work_in_a_deleted_or_parent_queue_is_shown_for_what_it_is(viewer):
+    load(*v.two_teams(), v.pod_group("lost", "gone", "Pending"), v.pod_group("high", "science"))
+
+    home = text(viewer.get("/"))
+
+    assert "1 job is misconfigured" in home
+    assert "1 job is in a parent queue" in home
+    assert "There is no queue “gone”" in text(page_of(viewer, "lost"))
+    assert "science is a parent queue" in text(page_of(viewer, "high"))
+
+
+def test_the_confirmation_lists_the_children_that_it_reaches(admin, two_teams):
+    page = admin.get("/cohorts/prod/volcano/science/actions/?action=close")
+
+    assert [each.name for each in page.context["reached"]] == ["models", "secret-sibling"]
+    assert "models 1 pending, 0 inqueue, 2 running" in text(page)
+
+
+def test_nothing_of_another_team_reaches_a_member(member, two_teams):
+    load(*b.two_teams(), cluster="secret-cluster")
+    client = signed_in("only-here", "member", "prod", ["ours"])
+    found = [row for path in LISTS for row in rows(client, path)]
+    answers = crawl(client) | crawl(client, "/clusters/") | crawl(client, "/search/?search=e")
+
+    assert {row["name"] for row in found} == {"prod", "root", "science", "models", "train", "tune"}
+    assert "secret" not in repr(found)
+    assert [url for url, each in answers.items() if "secret" in each.text] == []
+    assert client.get("/cluster-queues/prod/volcano/secret-sibling/").status_code == 404
