@@ -220,6 +220,12 @@ def test_with_no_kubeconfig():
     assert line.startswith("There is no kubeconfig at")
 
 
+def test_a_demo_that_has_not_been_started(settings):
+    settings.DEMO = True
+
+    assert run("doctor", "--demo").text.startswith("The demo is not running.")
+
+
 def test_only_doctor_shows_what_a_failed_plugin_said(both, settings, tmp_path):
     plugin = FakePlugin(tmp_path)
     plugin.put_in(settings.KUBECONFIG)

@@ -2,6 +2,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from concurrent.futures import as_completed
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -26,6 +27,8 @@ class Command(DatabaseCommand):
 
     def handle(self, *_: Any, **options: Any) -> None:
         """Unlike the others, it goes on without a database."""
+        if settings.DEMO and not Path(settings.KUBECONFIG).exists():
+            raise CommandError("The demo is not running. Start it with `queuedeck serve --demo`.")
         self._failed: list[str] = []
         self._is_limited = False
         database = check_database(self.prepare_database)
