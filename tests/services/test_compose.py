@@ -75,9 +75,13 @@ def test_its_commands_are_the_whole_demo(services, tmp_path, database_url, redis
 
         site = Site(f"http://127.0.0.1:{web}")
         site.token = installation("web").run("token", "ci", "--role", "admin").stdout.strip()
-        (first,) = site.rows("clusters")
-        until(lambda: site.rows("clusters")[0]["polled_at"] > first["polled_at"])
+        first = {row["name"]: row["polled_at"] for row in site.rows("clusters")}
+        assert set(first) == {"demo", "demo-volcano"}
+        until(lambda: all(row["polled_at"] > first[row["name"]] for row in site.rows("clusters")))
         (vision,) = site.rows("cluster-queues/?name=vision")
         assert site.request(f"{vision['url']}actions/", action="pause", reason="test").status == 200
         assert site.request(vision["url"]).json()["state"] == "paused"
+        (mapping,) = site.rows("cluster-queues/?name=mapping")
+        assert site.request(f"{mapping['url']}actions/", action="open", reason="test").status < 300
+        until(lambda: site.request(mapping["url"]).json()["state"] == "open")
         assert "Sign in as an admin" in site.request("/sign-in/").data.decode()

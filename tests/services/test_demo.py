@@ -38,6 +38,7 @@ def demo(tmp_path_factory):
     with installed.serving("--demo") as served:
         served.token = installed.run("token", "ci", "--demo").stdout.strip()
         served.folder = folder
+        served.installed = installed
         yield served
 
 
@@ -70,9 +71,9 @@ def next_refresh(page):
 
 
 def test_the_organisation_is_believable_has_a_week_of_history_and_keeps_moving(demo):
-    queues = demo.rows("cluster-queues")
+    queues = demo.rows("cluster-queues/?cluster=demo")
     history = demo.request(f"{queues[-1]['url']}history/?page_size=1000").json()
-    workloads = demo.rows("workloads")
+    workloads = demo.rows("workloads/?cluster=demo")
 
     assert (len(queues), [row["name"] for row in queues if row["state"] == "broken"]) == (
         12,
@@ -89,11 +90,35 @@ def test_the_organisation_is_believable_has_a_week_of_history_and_keeps_moving(d
     )
     until(
         lambda: (
-            demo.rows("workloads/?state=pending&state=admitted")
+            demo.rows("workloads/?cluster=demo&state=pending&state=admitted")
             != [row for row in workloads if row["state"] in ("pending", "admitted")]
         ),
         seconds=300,
     )
+
+
+def test_the_volcano_cluster_has_a_tree_every_kind_of_work_and_a_week_of_history(demo):
+    queues = {row["name"]: row for row in demo.rows("cluster-queues/?cluster=demo-volcano")}
+    history = demo.request(f"{queues['climate']['url']}history/?page_size=1000").json()["results"]
+    workloads = demo.rows("workloads/?cluster=demo-volcano")
+
+    assert {row["name"]: row["parent"] for row in demo.rows("cohorts/?cluster=demo-volcano")} == {
+        "root": None,
+        **dict.fromkeys(("autonomy", "platform", "science"), "root"),
+    }
+    assert (queues["mapping"]["state"], queues["astronomy"]["state"]) == ("closing", "closed")
+    assert {row["job"]["kind"] for row in workloads} == {"Job", "Pod", "Deployment"}
+    assert {row["state"] for row in workloads} >= {"pending", "reserved", "admitted", "finished"}
+    assert any(quota["borrowed"] for row in history for quota in row["quotas"])
+    assert datetime.fromisoformat(history[0]["at"]) < datetime.now(UTC) - timedelta(days=7)
+
+
+def test_doctor_finds_nothing_missing_in_either_cluster(demo):
+    said = demo.installed.run("doctor", "--demo").stdout
+
+    assert set(re.findall(r"^Cluster (.+)", said, re.M)) == {"demo", "demo-volcano"}
+    assert set(re.findall(r"^  (\w+)", said, re.M)) == {"ok"}
+    assert "unknown" not in said
 
 
 def test_its_data_is_kept_apart(demo):
@@ -125,6 +150,28 @@ def test_an_admin_goes_down_to_a_workload_sees_a_chart_pauses_and_resumes(page):
         page.get_by_label("Reason").fill("Trying it out")
         page.get_by_role("button", name=f"{action} vision").click()
         expect(page.get_by_role("heading", level=1)).to_contain_text(state)
+
+
+def test_an_admin_goes_from_all_clusters_down_to_a_gang_and_closes_its_queue(page):
+    sign_in(page)
+    heading = page.get_by_role("heading", level=1)
+    page.get_by_role("link", name="Clusters", exact=True).click()
+    page.get_by_role("main").get_by_role("link", name="demo-volcano").click()
+    page.get_by_role("button", name="Contents of perception", exact=True).click()
+    page.get_by_role("button", name="Contents of namespace vision in perception").click()
+    partial = page.locator("tr.workload", has_text=re.compile("[4-7] of 8 pods"))
+    partial.get_by_role("link").first.click()  # It may have gained the rest by the next page.
+    expect(heading).to_contain_text(re.compile(r"vcjob\s+Running\s+[4-8] of 8 pods, needs 4"))
+
+    page.locator(".facts").get_by_role("link", name="perception").click()
+    page.get_by_role("link", name="Close", exact=True).click()
+    page.get_by_label("Reason").fill("Moving to new nodes")
+    page.get_by_role("button", name="Close perception").click()
+
+    expect(heading).to_contain_text("Closing")
+    entry = page.get_by_role("listitem").filter(has_text="by demo-admin: Moving to new nodes")
+    expect(entry).to_contain_text("Open → Closing")
+    expect(entry).to_contain_text("Succeeded")
 
 
 def test_a_refresh_keeps_open_rows_scroll_focus_and_typed_text(page):
@@ -177,12 +224,15 @@ def test_both_charts_keep_a_zoom_until_a_double_click(page, demo):
     assert spans() == [24, 24]
 
 
-def test_a_member_lands_on_their_own_work_and_can_browse_the_api(page):
+def test_a_member_lands_on_their_own_work_and_can_browse_the_api(page, demo):
     sign_in(page, "a member")
 
     expect(page.locator(".tree .local-queue .name")).to_have_text(
         ["vision/notebooks", "vision/training"]
     )
+    expect(page.locator("tr.workload").first).to_be_visible()
+    page.goto(f"{demo.url}/?cluster=demo-volcano")
+    expect(page.locator(".tree .cluster-queue .name")).to_have_text(["perception", "sandbox"])
     expect(page.locator("tr.workload").first).to_be_visible()
     page.get_by_role("link", name="API").click()
     expect(page.get_by_text("/api/v1/workloads/", exact=True)).to_be_visible()
@@ -194,8 +244,12 @@ def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
     page.emulate_media(color_scheme=scheme)
     page.set_viewport_size({"width": width, "height": 700})
     queue = "/cluster-queues/demo/kueue/vision/"
-    workload = demo.rows("workloads/?state=admitted")[0]["url"].split("/api/v1")[1]
+    workload, vcjob = (
+        demo.rows(f"workloads/?{which}")[0]["url"].split("/api/v1")[1]
+        for which in ("cluster=demo&state=admitted", "cluster=demo-volcano&state=reserved")
+    )
 
+    faults = []
     for path in (
         "/",
         queue,
@@ -203,9 +257,18 @@ def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
         "/workloads/",
         workload,
         "/flavors/demo/kueue/a100/",
+        "/clusters/",
+        "/search/?search=an",
+        "/?cluster=demo-volcano",
+        "/cluster-queues/demo-volcano/volcano/mapping/",
+        vcjob,
+        "/cohorts/demo-volcano/volcano/science/actions/?action=close",
     ):
-        page.goto(demo.url + path)
+        assert page.goto(demo.url + path).ok, path
         found = Axe().run(page)
+        if found.violations_count:
+            faults.append(f"{path}: {found.generate_report()}")
+        if page.evaluate("document.documentElement.scrollWidth") > width:
+            faults.append(f"{path} is wider than the screen")
 
-        assert found.violations_count == 0, found.generate_report()
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+    assert not faults, "\n".join(faults)
