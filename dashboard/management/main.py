@@ -1,6 +1,7 @@
 """The `queuedeck` command."""
 
 import os
+import signal
 import sys
 from importlib import import_module
 from importlib.metadata import version
@@ -21,6 +22,7 @@ usage: queuedeck COMMAND [OPTIONS]
 
 `queuedeck COMMAND --help` gives its options. Django's own commands work too,
 among them `migrate` and `changepassword`."""
+_INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> None:
@@ -43,4 +45,9 @@ def main() -> None:
         import_module("dashboard.settings")  # Django would hold its error back until later.
     except ImproperlyConfigured as error:
         sys.exit(f"queuedeck: {error}")
-    execute_from_command_line(["queuedeck", *arguments])
+    # An orderly end ends the sign-in commands that still run.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        execute_from_command_line(["queuedeck", *arguments])
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -18,7 +17,7 @@ from dashboard.models import Cluster
 from tests.support import builders as b
 from tests.support.dumps import workload
 from tests.support.plugin import API, FakePlugin, printing
-from tests.support.processes import until
+from tests.support.processes import is_running, until
 
 SECRET = "hush-hush"
 TELL_SECRET = f"print({SECRET!r}, file=sys.stderr, flush=True)"
@@ -148,11 +147,6 @@ def test_a_renewal_that_fails_halfway_sends_nothing_more(fake, plugin, clock):
             about.whoami(client)
 
     assert fake.requests == []
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
-    return state.stdout.strip()[:1] not in ("", "Z")
 
 
 def test_a_hanging_plugin_is_ended_with_what_it_started(fake, plugin, settings):

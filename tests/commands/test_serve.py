@@ -9,7 +9,8 @@ import urllib3
 from tests.support import builders as b
 from tests.support.dumps import as_list
 from tests.support.fake_cluster import FakeCluster, hang, refuse
-from tests.support.processes import Installation, until
+from tests.support.plugin import FakePlugin
+from tests.support.processes import Installation, is_running, until
 
 
 @pytest.fixture
@@ -56,7 +57,7 @@ def test_with_no_cluster_to_reach_it_serves_what_is_stored(tmp_path):
 
 
 def test_a_stored_cluster_that_was_not_named_at_start_up_is_not_changed(installed, cluster):
-    path = installed.folder / "kubeconfig"
+    path = installed.folder / "kubeconfig-prod"
     config = json.loads(path.read_text())
     config["contexts"].append(config["contexts"][0] | {"name": "staging"})
     path.write_text(json.dumps(config))
@@ -108,3 +109,20 @@ def test_a_bad_setting_stops_start_up_with_its_name(tmp_path, name, value):
     failed = Installation(tmp_path, **{name: value}).run("poll", check=False)
 
     assert (failed.returncode, failed.stderr.split()[:2]) == (1, ["queuedeck:", name])
+
+
+@pytest.mark.parametrize(("command", "status"), [("poll", 130), ("doctor", 130), ("serve", 0)])
+def test_sigterm_also_ends_a_hanging_sign_in(installed, tmp_path, command, status):
+    plugin = FakePlugin(tmp_path)
+    plugin.put_in(installed.environment["KUBECONFIG"])
+    plugin.does("time.sleep(300)")
+    installed.environment["QUEUEDECK_TIMEOUT_SECONDS"] = "300"
+    flags = ["--port", "0"] if command == "serve" else []
+
+    with installed.start("queuedeck", command, *flags, log="ended.log") as process:
+        (run,) = until(lambda: plugin.runs)
+        process.terminate()
+
+        assert process.wait(60) == status
+    until(lambda: not is_running(run["pid"]), 20)
+    assert "Traceback" not in (tmp_path / "ended.log").read_text()

@@ -11,29 +11,11 @@ from dashboard.collect.poll import Target, cluster_for, poll
 from dashboard.kube import about
 from dashboard.kube.errors import NotConfigured
 from dashboard.models import Cluster
-from tests.support import builders as b
-from tests.support import servers
 from tests.support.dumps import queue
 from tests.support.plugin import FakePlugin
 from tests.support.processes import program
 
 pytestmark = pytest.mark.services
-
-
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    """Also takes the client certificates that its own key has signed."""
-    running = servers.running
-
-    def trusting(command, *rest, **options):
-        flags = ["--client-ca-file", "server.crt"] if "--secure-port" in command else []
-        return running([*command, *flags], *rest, **options)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(servers, "running", trusting)
-        with servers.control_plane(tmp_path_factory.mktemp("plane")) as plane:
-            patch.undo()
-            yield plane
 
 
 @pytest.fixture
@@ -58,8 +40,6 @@ def certificate(plane, user, *, is_trusted=True):
 
 
 def test_a_poll_signs_in_with_a_token_and_renews_a_rejected_one(plane, plugin, db):
-    plane.install("kueue")
-    plane.create(b.cluster_queue("research", b.quota(2)))
     cluster = cluster_for(Target("real", "real"))
     plugin.gives(token="revoked")
     poll(cluster)

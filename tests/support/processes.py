@@ -31,6 +31,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return state.stdout.strip()[:1] not in ("", "Z")
+
+
 def until(check, seconds=120):
     """Gives the first true result. The limit only keeps a broken test from hanging."""
     end = time.monotonic() + seconds

@@ -152,7 +152,7 @@ def control_plane(folder: Path):
         --secure-port {port} --endpoint-reconciler-type none --authorization-mode RBAC
         --tls-cert-file server.crt --tls-private-key-file server.key --token-auth-file tokens.csv
         --service-account-issuer https://127.0.0.1 --service-account-key-file server.key
-        --service-account-signing-key-file server.key
+        --service-account-signing-key-file server.key --client-ca-file server.crt
     """
     with (
         running([etcd, *etcd_flags.split()], folder / "etcd.log", signal.SIGKILL, cwd=folder),

@@ -1,4 +1,3 @@
-import signal
 import socket
 from argparse import ArgumentParser
 from contextlib import ExitStack, suppress
@@ -40,7 +39,6 @@ class Command(DatabaseCommand):
         )
 
     def run(self, **options: Any) -> None:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         if settings.REDIS_URL and options["context"]:
             raise CommandError(
                 "With REDIS_URL, Celery polls: give beat QUEUEDECK_CONTEXTS in place of --context."

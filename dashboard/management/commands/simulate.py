@@ -1,4 +1,3 @@
-import signal
 from argparse import ArgumentParser
 from contextlib import suppress
 from threading import Event
@@ -33,7 +32,6 @@ class Command(DatabaseCommand):
         super().handle(*arguments, **options)
 
     def run(self, **options: Any) -> None:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with (
             suppress(KeyboardInterrupt),
             simulated_clusters(options["host"], options["port"]) as urls,

@@ -22,7 +22,7 @@ from dashboard.schedulers.kueue import (
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.protocol import Option, Options, Part, Source, Table
 
-_NO_FIGURE = "no figure; each poll warns of it"
+_NO_FIGURE = "nothing, but each poll warns of it"
 _SOURCES = (
     Source(kinds.CLUSTER_QUEUE, Table.QUEUES, "cluster queues, and all quota", required=True),
     Source(kinds.LOCAL_QUEUE, Table.QUEUES, "local queues, and pending counts", required=True),
