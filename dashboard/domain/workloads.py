@@ -61,8 +61,8 @@ class Gang(Struct, frozen=True, array_like=True):
         size = self.size or self.needed
         if self.started > size or not size:
             return f"{self.started} pod{'s' * (self.started != 1)}"
-        needs = f", needs {self.needed}" if self.needed < size else ""
-        return f"{self.started} of {size} pod{'s' * (size != 1)}{needs}"
+        minimum = f" (minimum {self.needed})" if self.needed < size else ""
+        return f"{self.started} of {size} pod{'s' * (size != 1)}{minimum}"
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -75,6 +75,7 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     message: str = ""
     gang: Gang | None = None
     member_of: str = ""  # The name of the object that stands in the queue for it, if another does.
+    leaves_at_end: bool = False  # That object goes when the job ends. Else it must be deleted.
 
 
 class WorkloadRecord(Struct, frozen=True, kw_only=True):

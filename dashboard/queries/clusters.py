@@ -11,7 +11,7 @@ from django.db.models import Count
 from dashboard.domain.figures import Counts, Figures, QuotaRow
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import Values, add_values
-from dashboard.domain.queues import QueueKey, QueueState, Slot
+from dashboard.domain.queues import Level, QueueKey, QueueState, Slot
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Cluster, Installation
 from dashboard.queries.access import Access
@@ -58,11 +58,12 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
     def summary(installation: Installation) -> Summary:
         scope = installation.cluster.pk, installation.rules.name
         counts = (sizes.get((*scope, state), 0) for state in COUNTED_STATES)
+        kinds = {Level.CLUSTER_QUEUE, *installation.rules.direct_levels}
         states = (each.state for each in figures[scope].values())
         return Summary(
             installation,
             counts=Counts(*counts) if installation.knows_workloads else Counts(),
-            queues=len(figures[scope]),
+            queues=sum(key.level in kinds for key in figures[scope]),
             troubled=Counter(
                 sorted(each for each in states if each != QueueState.OPEN)
             ).most_common(),

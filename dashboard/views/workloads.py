@@ -21,6 +21,7 @@ from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Scheduler
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import asked_clusters, page, render_page
+from dashboard.views.tree import workloads_link
 
 PAGE_SIZE = 50
 _NEWEST_FIRST = "-created_at"
@@ -115,6 +116,10 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "steps": _steps(workload),
         "lacks_queue": not named and workload.installation.knows_named_queues,
     }
+    if queue and direct_levels:
+        context["namespace_link"] = workloads_link(
+            workload.installation, namespace=workload.namespace, cluster_queue=queue.name
+        )
     if queue:
         attach_quotas([queue])
         held, asked = (

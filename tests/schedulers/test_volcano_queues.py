@@ -28,6 +28,21 @@ class TestCounts:
 
         assert queue("a").figures.counts == cohort("root").figures.counts == (2, 1, 3)
 
+    def test_demand_is_that_of_pending_jobs_with_all_their_pods(self):
+        def job(name, phase):
+            return v.with_group(v.vcjob(name, "a", replicas=3, requests={GPU: "2"}), phase)
+
+        jobs = (*job("one", "Pending"), *job("two", "Pending"), *job("placed", "Inqueue"))
+        cluster(v.queue("a", allocated={"pods": 1}), *jobs)
+
+        assert queue("a").figures.demand == cohort("root").figures.demand == {GPU: 12}
+        assert {row.resource: row.demand for row in queue("a").quotas} == {
+            "cpu": 0,
+            "memory": 0,
+            GPU: 12,
+            "pods": 6,
+        }
+
     def test_an_old_releases_own_counters_are_only_reported(self):
         old = v.queue("a", parent=None) | {"status": {"state": "Open", "running": 4}}
         load(old, v.pod_group("g", "a"))

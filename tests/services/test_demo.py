@@ -145,7 +145,7 @@ def test_an_admin_goes_down_to_a_workload_sees_a_chart_pauses_and_resumes(page):
     assert page.url.endswith("?range=week")
 
     for action, state in (("Pause", "Paused"), ("Resume", "Open")):
-        page.get_by_role("link", name=action).click()
+        page.get_by_role("link", name=f"{action} queue").click()
         expect(page.get_by_text("system:serviceaccount:queuedeck:demo")).to_be_visible()
         page.get_by_label("Reason").fill("Trying it out")
         page.get_by_role("button", name=f"{action} vision").click()
@@ -161,10 +161,10 @@ def test_an_admin_goes_from_all_clusters_down_to_a_gang_and_closes_its_queue(pag
     page.get_by_role("button", name="Contents of namespace vision in perception").click()
     partial = page.locator("tr.workload", has_text=re.compile("[4-7] of 8 pods"))
     partial.get_by_role("link").first.click()  # It may have gained the rest by the next page.
-    expect(heading).to_contain_text(re.compile(r"vcjob\s+Running\s+[4-8] of 8 pods, needs 4"))
+    expect(heading).to_contain_text(re.compile(r"vcjob\s+Running\s+[4-8] of 8 pods \(minimum 4\)"))
 
     page.locator(".facts").get_by_role("link", name="perception").click()
-    page.get_by_role("link", name="Close", exact=True).click()
+    page.get_by_role("link", name="Close queue", exact=True).click()
     page.get_by_label("Reason").fill("Moving to new nodes")
     page.get_by_role("button", name="Close perception").click()
 

@@ -84,6 +84,25 @@ def test_a_closing_queue_names_the_pod_groups_that_keep_it_so(viewer, member):
     assert "secret" not in member.get(MODELS).text
 
 
+def test_only_a_running_vcjob_leaves_a_closing_queue_by_itself(viewer):
+    load(
+        v.queue("models", None, "Closing"),
+        v.pod_group("by-hand", "models"),
+        *v.with_group(v.vcjob("train", "models"), "Running"),
+    )
+
+    page = text(viewer.get(MODELS))
+
+    assert "ours/by-hand RunningUntil it is deleted" in page
+    assert page.count("Until it ends") == 1
+
+
+def test_a_jobs_breadcrumb_leads_to_its_namespace_in_that_queue(viewer, two_teams):
+    listed = viewer.get(page_of(viewer, "train").context["namespace_link"]).context["page"]
+
+    assert {each.job_name for each in listed} == {"train", "tune"}
+
+
 def test_work_in_a_deleted_or_parent_queue_is_shown_for_what_it_is(viewer):
     load(*v.two_teams(), v.pod_group("lost", "gone", "Pending"), v.pod_group("high", "science"))
 

@@ -40,7 +40,7 @@ def assess(inventory: Inventory) -> dict[QueueKey, Figures]:
             is_inherited=state == QueueState.CLOSED and queue.follows_parent,
             counts=Counts(*(counts[key][each] for each in COUNTED_STATES if is_counted)),
             usage=_usage(queue, demand, inventory.setup),
-            demand=demand,
+            demand=demand and {name: each for name, each in demand.items() if name != "pods"},
         )
     return found
 
@@ -56,7 +56,7 @@ def _loads(
         if key := by_name.get(group.cluster_queue):
             counts[key][group.state] += group.size
             if group.state == WorkloadState.PENDING:
-                asked = group.claim.requests
+                asked = group.claim.requests | {"pods": Decimal(group.claim.pods)}
                 add_into(demands[key], {name: each * group.size for name, each in asked.items()})
     for key in reversed(hierarchy.top_down):
         if parent := hierarchy.parent.get(key):
@@ -93,7 +93,7 @@ def _usage(
     bounds = {each.resource: each for each in queue.bounds}
     held = {each.resource: each.amount for each in queue.reported.allocated or ()}
     devices = (name for name in setup.capacity or () if "/" in name)
-    resources = {"cpu", "memory", *bounds, *held, *(demand or ()), *devices}
+    resources = {"cpu", "memory", *bounds, *held, *devices, *(set(demand or ()) - {"pods"})}
     rows = []
     for resource in sorted(resources, key=lambda name: (name == "pods", name)):
         own = bounds.get(resource, Bounds(resource))
@@ -104,7 +104,7 @@ def _usage(
                 None,
                 resource,
                 allocated,
-                demand=None if demand is None or resource == "pods" else demand.get(resource, ZERO),
+                demand=None if demand is None else demand.get(resource, ZERO),
                 nominal=nominal,
                 borrowed=None
                 if nominal is None or allocated is None

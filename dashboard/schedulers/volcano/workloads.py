@@ -127,7 +127,7 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
         group.status or _GroupStatus(),
     )
     owner = _owner(metadata)
-    is_of_vcjob = (owner.group, owner.kind) == (JOB.group, JOB.name) and owner.uid
+    is_of_vcjob = (owner.group, owner.kind) == (JOB.group, JOB.name) and bool(owner.uid)
     state = _GROUP_STATES.get(status.phase, WorkloadState.PENDING)
     # Its time is that of the last change of status, so it tells only when the last pod ended.
     scheduled = find_condition(status.conditions or (), "Scheduled")
@@ -151,7 +151,7 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
             knows_requests=spec.min_resources is not None,
             knows_held=False,
         ),
-        progress=_group_progress(metadata.name, spec, status),
+        progress=replace(_group_progress(metadata.name, spec, status), leaves_at_end=is_of_vcjob),
         occupies_queue=True,
     )
     return _part(metadata, workload)
