@@ -48,6 +48,22 @@ class Migration(migrations.Migration):
             name="priority",
             field=models.IntegerField(null=True),
         ),
+        migrations.RemoveIndex(model_name="workload", name="workloads_of_cluster_queue"),
+        migrations.AddIndex(
+            model_name="workload",
+            index=models.Index(
+                fields=["cluster", "cluster_queue", "state", "scheduler"],
+                name="workloads_of_cluster_queue",
+            ),
+        ),
+        migrations.RemoveIndex(model_name="workload", name="workloads_of_local_queue"),
+        migrations.AddIndex(
+            model_name="workload",
+            index=models.Index(
+                fields=["cluster", "namespace", "local_queue", "state", "scheduler"],
+                name="workloads_of_local_queue",
+            ),
+        ),
         migrations.CreateModel(
             name="WorkloadObject",
             fields=[

@@ -46,12 +46,14 @@ class Workload(ClusterObject):
         constraints = (
             models.UniqueConstraint(fields=("cluster", "uid"), name="one_workload_per_uid"),
         )
+        # With the scheduler last, counting reads no row.
         indexes = (
             models.Index(
-                fields=("cluster", "cluster_queue", "state"), name="workloads_of_cluster_queue"
+                fields=("cluster", "cluster_queue", "state", "scheduler"),
+                name="workloads_of_cluster_queue",
             ),
             models.Index(
-                fields=("cluster", "namespace", "local_queue", "state"),
+                fields=("cluster", "namespace", "local_queue", "state", "scheduler"),
                 name="workloads_of_local_queue",
             ),
             models.Index(fields=("created_at",), name="workloads_by_age"),
