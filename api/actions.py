@@ -53,7 +53,7 @@ class ActionAnswerSerializer(Serializer):
     setting = serializers.CharField(source="plan.change.setting")
     before = serializers.CharField(source="plan.change.before")
     after = serializers.CharField(source="plan.change.after")
-    effects = serializers.ListField(source="plan.change.effects", child=serializers.CharField())
+    effects = serializers.ListField(source="plan.effects", child=serializers.CharField())
     reaches = serializers.SerializerMethodField(help_text="The queues that change with it.")
     expected = serializers.CharField(source="plan.expected")
     obstacle = serializers.CharField(

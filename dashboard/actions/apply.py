@@ -58,6 +58,8 @@ def apply(
         if found.is_in_force:
             entry.outcome = Outcome.UNCHANGED if plan.changes_nothing else Outcome.SUCCEEDED
             entry.after = found.before
+            if plan.changes_nothing:
+                entry.message = " ".join(plan.warnings)
         else:
             entry.outcome = Outcome.PENDING
             entry.message = (

@@ -75,6 +75,10 @@ class LiveQueue:
             raise Forbidden(
                 f"{error} Unless a webhook said this, grant {self.identity} {right}."
             ) from error
+        except NotFound as error:
+            if isinstance(request, Order):
+                raise NotFound(f"{error} {request.if_not_found}") from error
+            raise
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What an action would do, and whether it can be done. Nothing here changes anything."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from dashboard.actions.errors import ActionError, Conflict, NotAllowed
 from dashboard.actions.live import LiveQueue, open_live
 from dashboard.domain.queues import QueueRecord
-from dashboard.models import Queue
+from dashboard.models import AuditEntry, Outcome, Queue
 from dashboard.queries.access import Access
 from dashboard.schedulers.protocol import Change, Inventory
 
@@ -19,6 +20,7 @@ class Plan:
     queue: Queue
     change: Change
     around: Inventory
+    warnings: Sequence[str]
     # Known only if the cluster was asked, and has then accepted the change as a dry run.
     server: str | None = None
     identity: str | None = None
@@ -32,6 +34,10 @@ class Plan:
     @property
     def changes_nothing(self) -> bool:
         return self.change.is_in_force
+
+    @property
+    def effects(self) -> list[str]:
+        return [*self.warnings, *self.change.effects]
 
     def change_from(self, record: QueueRecord) -> Change:
         return self.queue.rules.plan(self.action, record, self.around)
@@ -52,14 +58,18 @@ def stored_plan(access: Access, queue: Queue, action: str) -> Plan:
     around = _surroundings(queue)
     change = queue.rules.plan(action, queue.record, around)
     refusal = Conflict(change.refusal) if change.refusal else None
-    return Plan(action, queue, change, around, obstacle=_obstacle(queue) or refusal)
+    return Plan(
+        action, queue, change, around, _warnings(queue), obstacle=_obstacle(queue) or refusal
+    )
 
 
 def live_plan(plan: Plan, live: LiveQueue, expected: str | None) -> tuple[Plan, int]:
     """From the object as it is now, with that object's version."""
     record, version = live.read()
     change = plan.change_from(record)
-    plan = Plan(plan.action, plan.queue, change, plan.around, live.server, live.identity)
+    plan = Plan(
+        plan.action, plan.queue, change, plan.around, plan.warnings, live.server, live.identity
+    )
     if expected is not None and expected != plan.expected:
         raise Conflict(
             f"{plan.queue} has changed since you looked: "
@@ -88,6 +98,15 @@ def _surroundings(queue: Queue) -> Inventory:
         {record.key: record for record in shared.values_list("record", flat=True)},
         setup=replace(installation.setup, options=queue.cluster.options(queue.rules)),
     )
+
+
+def _warnings(queue: Queue) -> list[str]:
+    waiting = AuditEntry.objects.filter(queue=queue, outcome=Outcome.PENDING)
+    return [
+        f"The {each.what} that {each.who} asked for at {each.when:%H:%M} UTC has not taken "
+        "effect yet, and still can."
+        for each in waiting.order_by("-when")[:1]
+    ]
 
 
 def _obstacle(queue: Queue) -> ActionError | None:

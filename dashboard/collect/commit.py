@@ -22,24 +22,23 @@ def commit(
 ) -> None:
     """`observed` vouches for the time since the last poll, however long that is."""
     look_again, cluster.has_unconfirmed = cluster.has_unconfirmed, False
-    installed, stored, shut_out = set(cluster.schedulers), [], []
+    installed = set(cluster.schedulers)
+    left_out = [reading for reading in readings if reading.is_left_out]
+    readings = [reading for reading in readings if not reading.is_left_out]
     for scheduler in SCHEDULERS.values():
-        own = [reading for reading in readings if reading.scheduler is scheduler]
-        required = [reading for reading in own if reading.source.required]
-        if required and scheduler.name not in installed and all(each.refusal for each in required):
-            shut_out += required
-        elif own:
+        if own := [reading for reading in readings if reading.scheduler is scheduler]:
             scope = Scope(cluster, scheduler, at)
             _store(scope, own, look_again)
             settle_outcomes(scope)
-            stored += own
-            installed.add(scheduler.name)
+            required = [reading for reading in own if reading.source.required]
             if required and not any(each.is_served for each in required):
-                installed.remove(scheduler.name)
+                installed.discard(scheduler.name)
+            elif scope.was_read or not required:
+                installed.add(scheduler.name)
     cluster.schedulers = sorted(installed)
-    _record_health(cluster, stored, at, observed)
-    if shut_out:  # Whoever set the rights may want only the other scheduler.
-        cluster.warnings.append(_refusals(shut_out, f"{shut_out[0].scheduler.title} is left out."))
+    _record_health(cluster, readings, at, observed)
+    if left_out:
+        cluster.warnings.append(_refusals(left_out, f"{left_out[0].scheduler.title} is left out."))
     cluster.save()
 
 
@@ -53,6 +52,8 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
         has_turned = _advance(scope, reading)
         affects_all |= has_turned
         has_new_setup |= has_turned
+        if has_turned and reading.source.is_extra_part:
+            to_assemble |= parts.all_assembled(scope)
         if not reading.changes:
             continue
         store_unreadable(scope, reading)
@@ -76,8 +77,7 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
         earlier = scope.setup
         scope.cluster.setups[scope.rules.name] = _setup(scope)
         affects_all |= scope.setup != earlier
-        if scope.setup.priorities != earlier.priorities:
-            to_assemble |= parts.all_assembled(scope)
+        to_assemble |= parts.with_another_priority(scope, earlier.priorities)
     touched |= parts.assemble(scope, to_assemble)
     if has_moves:
         affects_all |= snapshots.settle_existence(scope)
@@ -92,7 +92,7 @@ def _setup(scope: Scope) -> Setup:
     found = {
         source.kind: list(rows.filter(kind=source.kind.name).values_list("record", flat=True))
         for source in scope.rules.sources
-        if source.table == Table.SETUP and scope.state_of(source.kind).is_current
+        if source.table == Table.SETUP and scope.state_of(source.kind).stands
     }
     return replace(scope.rules.set_up(options, found), options=options)
 
@@ -101,11 +101,15 @@ def _advance(scope: Scope, reading: Reading) -> bool:
     """Moves the kind's cursor. Tells whether the kind has become readable, or ceased to be."""
     earlier = _state(scope.cluster, reading)
     if reading.refusal:
-        state = replace(earlier, refused_since=earlier.refused_since or scope.at)
+        state = replace(
+            earlier,
+            refused_since=earlier.refused_since or scope.at,
+            is_forbidden=earlier.is_forbidden or reading.is_forbidden,
+        )
     else:
         state = KindState(earlier.was_read or reading.changes.complete, reading.cursor)
     scope.cluster.set_kind_state(reading.scheduler, reading.source.kind, state)
-    return state.is_current != earlier.is_current
+    return (state.is_current, state.stands) != (earlier.is_current, earlier.stands)
 
 
 def _state(cluster: Cluster, reading: Reading) -> KindState:
@@ -116,13 +120,17 @@ def _record_health(
     cluster: Cluster, readings: Sequence[Reading], at: datetime, observed: bool
 ) -> None:
     refused = [reading for reading in readings if reading.refusal]
-    vital = [each for each in refused if each.source.is_vital(_state(cluster, each).was_read)]
+    vital = [each for each in refused if each.source.is_vital]
     states = [_state(cluster, reading) for reading in vital]
     since = min((each.refused_since or at for each in states if each.was_read), default=None)
     age = f"rest on what was read before {since:%Y-%m-%d %H:%M} UTC" if since else "are unknown"
     cluster.error = _refusals(vital, f"Figures that need them {age}.")
-    minor = _refusals([each for each in refused if each not in vital], "The rest is up to date.")
-    cluster.warnings = [minor] if minor else []
+    # One object needs a far smaller right than a whole kind, and so advice of its own.
+    minor = (
+        [each for each in refused if each not in vital and bool(each.source.named_by) == is_one]
+        for is_one in (False, True)
+    )
+    cluster.warnings = [_refusals(each, "The rest is up to date.") for each in minor if each]
     if any(each.source.required and _state(cluster, each).was_read for each in vital):
         cluster.is_interrupted = True
         return

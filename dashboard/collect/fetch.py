@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import partial
 
+from dashboard.collect import choice
 from dashboard.collect.readings import Reading, parse_object
 from dashboard.kube.client import Client
-from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError
 from dashboard.kube.kinds import Changes, Kind, Right
 from dashboard.kube.sync import KindReader, read_one
@@ -22,14 +22,17 @@ _UNSERVED_FOR_GOOD = timedelta(hours=1)
 def fetch(
     client: Client, cluster: Cluster, now: datetime, at_least: Mapping[Kind, int]
 ) -> list[Reading]:
-    versions = discover(client)
+    versions = choice.discover(client, cluster)
+    served = choice.installed(cluster, versions)
+    left_out = choice.left_out(client, cluster, served, versions)
 
     def read(scheduler: Scheduler, source: Source) -> Reading:
         kind = source.kind
         state = cluster.kind_state(scheduler, kind)
         cursor = state.cursor
         if kind not in versions:
-            if cursor and now - (state.refused_since or now) < _UNSERVED_FOR_GOOD:
+            is_recent = now - (state.refused_since or now) < _UNSERVED_FOR_GOOD
+            if cursor and is_recent and scheduler in cluster.wanted:
                 refusal = "The cluster no longer serves them. Check their CRD."
                 return Reading(scheduler, source, refusal=refusal)
             # As in an older release.
@@ -45,52 +48,38 @@ def fetch(
             reader = KindReader(client, kind, versions[kind], parse)
             return Reading(scheduler, source, *reader.read(cursor, now, at_least.get(kind, 0)))
         except Forbidden as error:
-            needed = (
-                Right("get", kind, *the_one)
-                if the_one
-                else "get, list and watch on them in all namespaces"
-            )
-            return Reading(scheduler, source, refusal=f"Grant Queuedeck {needed}. {error}")
+            refusal = _ask_for(error, the_one and Right("get", kind, *the_one))
+            return Reading(scheduler, source, refusal=refusal, is_forbidden=True)
         except KubeError as error:
             if source.bears_on_figures:
                 raise
             return Reading(scheduler, source, refusal=str(error))
 
-    served = installed(cluster, versions)
     # All at once: each may wait seconds for a bookmark, and they should show the same moment.
-    pending = [
-        in_thread(partial(read, scheduler, source))
+    pending = {
+        scheduler: [in_thread(partial(read, scheduler, source)) for source in scheduler.sources]
         for scheduler in SCHEDULERS.values()
-        if scheduler in served or scheduler.name in cluster.schedulers
-        for source in scheduler.sources
-    ]
-    readings = [each.result() for each in pending]
+        if (scheduler in served or scheduler.name in cluster.schedulers)
+        and scheduler not in left_out
+    }
+    readings: list[Reading] = []
+    failures = []
+    for scheduler, reads in pending.items():
+        try:
+            readings += [each.result() for each in reads]
+        except KubeError as error:  # Nothing of it is stored, but the other scheduler goes on.
+            failures.append(error)
+            required = (source for source in scheduler.sources if source.required)
+            readings += (Reading(scheduler, source, refusal=str(error)) for source in required)
     if all(each.refusal for each in readings if each.source.required):
-        raise Forbidden(f"Cannot read any queue or workload. {readings[0].refusal}")
-    return readings
-
-
-def discover(client: Client) -> dict[Kind, str]:
-    kinds = {source.kind for scheduler in SCHEDULERS.values() for source in scheduler.sources}
-    try:
-        return served_versions(client, kinds)
-    except Forbidden as error:
-        # Every signed-in user may discover, so the cluster takes us for anonymous.
-        raise KubeError(
-            f"{error} Check the kubeconfig's credentials with `kubectl auth whoami`."
-        ) from error
-
-
-def installed(cluster: Cluster, versions: Mapping[Kind, str]) -> list[Scheduler]:
-    found = [
-        scheduler
-        for scheduler in SCHEDULERS.values()
-        if all(source.kind in versions for source in scheduler.sources if source.required)
+        refusal = f"Cannot read any queue or workload. {readings[0].refusal}"
+        raise failures[0] if failures else Forbidden(refusal)
+    return readings + [
+        Reading(scheduler, source, refusal=_ask_for(error), is_left_out=True)
+        for scheduler, refused in left_out.items()
+        for source, error in refused.items()
     ]
-    if not found:
-        titles = " nor ".join(scheduler.title for scheduler in SCHEDULERS.values())
-        raise KubeError(
-            f"Neither {titles} is installed on {cluster.name} in a version "
-            "that Queuedeck reads. Install one, or choose another cluster with --context."
-        )
-    return found
+
+
+def _ask_for(error: Forbidden, right: Right | None = None) -> str:
+    return f"Grant Queuedeck {right or 'get, list and watch on them in all namespaces'}. {error}"

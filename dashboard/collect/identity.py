@@ -15,7 +15,9 @@ def require_same_uid(cluster: Cluster, uid: str) -> None:
 
 def require_same_queues(cluster: Cluster, server: str, readings: Sequence[Reading]) -> None:
     """For when no UID can be compared. At a new address, every kind has been listed in full."""
-    if all(each.cursor.server == server for each in cluster.kinds.values() if each.cursor):
+    # A kind that can no longer be read keeps its cursor from an earlier address.
+    known = {each.cursor.server for each in cluster.kinds.values() if each.cursor}
+    if not known or server in known:
         return
     records = Queue.objects.filter(cluster=cluster, deleted_at=None).values_list(
         "record", flat=True

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from dashboard.collect.readings import Scope
-from dashboard.models import AuditEntry, Outcome
+from dashboard.models import AuditEntry, Outcome, UnreadableObject
 from dashboard.schedulers.protocol import Inventory
 
 # Controllers give up sooner. A change that comes later is more likely someone else's.
@@ -22,9 +22,23 @@ def settle_outcomes(scope: Scope) -> None:
         if scope.at - entry.when > timedelta(minutes=_PATIENCE_MINUTES):
             entry.outcome = Outcome.UNKNOWN
             entry.message = f"No poll found the change within {_PATIENCE_MINUTES} minutes."
-        elif change.is_in_force:
+        elif change.is_in_force and _is_as_found(scope, entry):
             entry.outcome, entry.after = Outcome.SUCCEEDED, change.before
             entry.message = f"The poll at {scope.at:%H:%M:%S} UTC found the change."
         else:
             continue
         entry.save()
+
+
+def _is_as_found(scope: Scope, entry: AuditEntry) -> bool:
+    """Whether this poll has read the very queue that was acted on."""
+    queue = entry.queue
+    unreadable = scope.rows(UnreadableObject).filter(
+        kind=queue.kind, namespace=queue.namespace, name=queue.name
+    )
+    return (
+        scope.knows_named_queues
+        and not queue.deleted_at
+        and (queue.record.created_at or entry.when) <= entry.when
+        and not unreadable.exists()
+    )

@@ -27,6 +27,8 @@ class Reading:
     changes: Changes[Parsed] = field(default_factory=Changes)
     cursor: Cursor | None = None
     refusal: str = ""  # Why it could not be read. What is stored then stays.
+    is_forbidden: bool = False  # The refusal is no passing fault.
+    is_left_out: bool = False  # With all of its scheduler, because of the refusal.
     is_served: bool = True
 
 

@@ -118,7 +118,7 @@ def _completed(
 
 
 def digest_of(record: WorkloadRecord) -> str:
-    steady = replace(record, progress=replace(record.progress, message=""))
+    steady = replace(record, progress=replace(record.progress, message="", read_at=None))
     return blake2b(msgspec.json.encode(steady, order="deterministic"), digest_size=12).hexdigest()
 
 

@@ -1,5 +1,6 @@
 """One cluster: whether we reach it, who we are, what it runs, and whether a poll would work."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
@@ -7,8 +8,8 @@ from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 
-from dashboard.collect import identity
-from dashboard.collect.fetch import discover, fetch, installed
+from dashboard.collect import choice, identity
+from dashboard.collect.fetch import fetch
 from dashboard.collect.poll import BUDGET_SECONDS, require_polled
 from dashboard.collect.readings import parse_object
 from dashboard.doctor import rights
@@ -36,12 +37,16 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
         require_context(settings.KUBECONFIG, context)
         cluster.context = context
         with cluster.connect(BUDGET_SECONDS) as client:
-            uid, versions = about.cluster_uid(client), discover(client)
+            uid, versions = about.cluster_uid(client), choice.discover(client, cluster)
             checks.extend(_introduce(client))
             identity.require_same_uid(cluster, uid)
-            found = [Installation(cluster, each) for each in installed(cluster, versions)]
+            served = choice.installed(cluster, versions)
+            left_out = choice.left_out(client, cluster, served, versions)
+            found = [Installation(cluster, each) for each in served]
             probes = [rights.probe_sources(client, each, versions) for each in found]
-            checks.extend(_examine(client, found, probes, versions))
+            for each, own in zip(found, probes, strict=True):
+                checks.extend(_describe(client, each, versions))
+                checks.extend(_examine(client, each, own, is_left_out=each.rules in left_out))
         if not has_failed(checks):
             checks.extend(_try_poll(cluster, uid, probes))
     except PluginFailed as error:
@@ -67,24 +72,18 @@ def _introduce(client: Client) -> Iterator[Check]:
 
 
 def _examine(
-    client: Client,
-    installations: Sequence[Installation],
-    probes: Sequence[Probes],
-    versions: Mapping[Kind, str],
+    client: Client, installation: Installation, probes: Probes, *, is_left_out: bool
 ) -> Iterator[Check]:
-    shut_out = list(map(rights.is_shut_out, installations, probes))
-    for each, own, is_shut_out in zip(installations, probes, shut_out, strict=True):
-        rules, is_left_out = each.rules, is_shut_out and not all(shut_out)
-        yield from _describe(client, each, versions)
-        if is_left_out:
-            yield Check(
-                Verdict.LIMITED,
-                f"Polls leave {rules.title} out, since its queues and workloads may not be read.",
-            )
-        for source, probe in own.items():
-            yield rights.check_source(each, source, probe, is_left_out=is_left_out)
-        for right, purpose in rules.action_rights(each.cluster.options(rules)).items():
-            yield rights.check_right(client, right, purpose)
+    rules = installation.rules
+    if is_left_out:
+        yield Check(
+            Verdict.LIMITED,
+            f"Polls leave {rules.title} out, since its queues may not be read.",
+        )
+    for source, probe in probes.items():
+        yield rights.check_source(installation, source, probe, is_left_out=is_left_out)
+    for right, purpose in rules.action_rights(installation.cluster.options(rules)).items():
+        yield rights.check_right(client, right, purpose)
 
 
 def _describe(
@@ -133,16 +132,17 @@ def _try_poll(cluster: Cluster, uid: str, probes: Sequence[Probes]) -> Iterator[
         for source, probe in own.items()
         if probe.access != rights.Access.GRANTED
     }
+    by_refusal: defaultdict[str, list[Source]] = defaultdict(list)
+    for each in readings:
+        if each.refusal and each.source not in reported:
+            by_refusal[each.refusal].append(each.source)
     checks = [
         Check(
-            Verdict.FAILED
-            if rights.is_vital(Installation(cluster, each.scheduler), each.source)
-            else Verdict.LIMITED,
-            f"Cannot read {each.source.kind.full_plural}. {each.refusal} "
-            f"Lost without them: {each.source.loss}.",
+            Verdict.FAILED if any(each.is_vital for each in sources) else Verdict.LIMITED,
+            f"Cannot read {', '.join(each.kind.full_plural for each in sources)}. {refusal} "
+            f"Lost without them: {'; '.join(each.loss for each in sources)}.",
         )
-        for each in readings
-        if each.refusal and each.source not in reported
+        for refusal, sources in by_refusal.items()
     ]
     yield from checks
     if not has_failed(checks):

@@ -68,13 +68,6 @@ def probe_sources(
     return {source: probe.result() for source, probe in pending.items()}
 
 
-def is_shut_out(installation: Installation, probes: Mapping[Source, Probe]) -> bool:
-    """A poll leaves such a scheduler out, if it can read another."""
-    return installation.rules.name not in installation.cluster.schedulers and all(
-        probe.access == Access.REFUSED for source, probe in probes.items() if source.required
-    )
-
-
 def check_source(
     installation: Installation, source: Source, probe: Probe, *, is_left_out: bool
 ) -> Check:
@@ -85,19 +78,15 @@ def check_source(
             return Check(Verdict.OK, f"Granted: {right}.")
         case Access.REFUSED:
             text = f"Missing: {right}."
-            fails = is_vital(installation, source) and not is_left_out
+            fails = source.is_vital
         case Access.NO_WATCH:
             text = f"Missing: {Right('watch', source.kind)}, which follows the first list."
-            fails = source.is_vital(was_read=True) and not is_left_out
+            fails = source.is_vital
         case Access.BROKEN:
             text = f"Cannot read {source.kind.full_plural}. {probe.error}"
             fails = source.bears_on_figures
-    verdict = Verdict.FAILED if fails else Verdict.LIMITED
+    verdict = Verdict.FAILED if fails and not is_left_out else Verdict.LIMITED
     return Check(verdict, f"{text} Lost without it: {source.loss}.")
-
-
-def is_vital(installation: Installation, source: Source) -> bool:
-    return source.is_vital(installation.state_of(source.kind).was_read)
 
 
 def _probe(client: Client, kind: Kind, version: str, the_one: tuple[str, str] | None) -> Probe:

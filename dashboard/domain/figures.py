@@ -1,11 +1,14 @@
 """The numbers that we work out for a queue. None is unknown, except in a limit."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from dashboard.domain.quantity import Values, add_values
 from dashboard.domain.queues import QueueState, Slot
 
 
@@ -66,3 +69,15 @@ class Figures(Struct, frozen=True, omit_defaults=True):
     demand: dict[str, Decimal] | None = None
     # The state rests on a reference that one poll found missing; the next poll must look again.
     unconfirmed: bool = False
+
+
+def add_usage(trees: Iterable[Figures]) -> list[Usage]:
+    """Allocated and nominal, from the figures of each tree's root."""
+    amounts: defaultdict[Slot, list[Values]] = defaultdict(list)
+    for root in trees:
+        for usage in root.usage:
+            # One that the scheduler has never seen holds nothing.
+            if usage.allocated is not None or root.state != QueueState.UNKNOWN:
+                amounts[usage.slot].append((usage.allocated, usage.nominal))
+    sums = {slot: add_values(rows) for slot, rows in amounts.items()}
+    return [Usage(*slot, allocated, nominal=nominal) for slot, (allocated, nominal) in sums.items()]

@@ -40,6 +40,7 @@ class Claim(Struct, frozen=True, omit_defaults=True):
     held: tuple[Holding, ...] = ()
     knows_requests: bool = True
     knows_held: bool = True
+    is_minimum: bool = False  # It may ask for more.
 
     @property
     def requests(self) -> dict[str, Decimal]:
@@ -73,6 +74,7 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     checks: dict[str, str] = {}  # The state of each admission check.
     reason: str = ""  # The scheduler's reason and message.
     message: str = ""
+    read_at: datetime | None = None  # Of the message, where that is not the row's last change.
     gang: Gang | None = None
     member_of: str = ""  # The name of the object that stands in the queue for it, if another does.
     leaves_at_end: bool = False  # That object goes when the job ends. Else it must be deleted.

@@ -18,6 +18,7 @@ class DumpedObject(NamedTuple):
     kind: str
     namespace: str
     name: str
+    uid: str
     json: bytes
     is_closed: bool  # The file itself shows that the object is whole.
 
@@ -61,6 +62,8 @@ def _object(document: dict[str, Any], is_closed: bool) -> DumpedObject:
                 json = msgspec.json.encode(document)
             except UnicodeEncodeError as error:
                 raise DumpError(f"has broken Unicode in {kind} {name!r}") from error
-            namespace = str(document["metadata"].get("namespace") or "")
-            return DumpedObject(group, version, kind, namespace, name, json, is_closed)
+            namespace, uid = (
+                str(document["metadata"].get(key) or "") for key in ("namespace", "uid")
+            )
+            return DumpedObject(group, version, kind, namespace, name, uid, json, is_closed)
     raise DumpError(f"is cut short or {_FOREIGN}: an object lacks its apiVersion, kind or name")

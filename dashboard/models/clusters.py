@@ -20,6 +20,12 @@ class KindState(Struct, frozen=True, omit_defaults=True):
     was_read: bool = False  # In full, at some time.
     cursor: Cursor | None = None
     refused_since: datetime | None = None
+    is_forbidden: bool = False
+
+    @property
+    def stands(self) -> bool:
+        """What was last read outlasts a fault, but not the right to read it."""
+        return self.was_read and not self.is_forbidden
 
     @property
     def is_current(self) -> bool:
@@ -32,9 +38,7 @@ class Cluster(models.Model):
 
     name = models.TextField(unique=True)
     context = models.TextField(default="")  # Empty for a cluster that is loaded from dumps.
-    uid = models.TextField(
-        default=""
-    )  # Tells it from another that the context may come to lead to.
+    uid = models.TextField(default="")  # Tells it from another that its context may lead to.
     schedulers = record_field(list[str], default=list)
     kinds = record_field(dict[str, KindState], default=dict)  # By "scheduler/Kind".
     setups = record_field(dict[str, Setup], default=dict)  # By scheduler.
@@ -73,18 +77,27 @@ class Cluster(models.Model):
     def installations(self) -> list["Installation"]:
         return [Installation(self, SCHEDULERS[name]) for name in self.schedulers]
 
+    @property
+    def wanted(self) -> list[Scheduler]:
+        """The schedulers that this process's settings let a poll read."""
+        name = self._own(settings.SCHEDULER)
+        return [SCHEDULERS[name]] if name in SCHEDULERS else list(SCHEDULERS.values())
+
     def options(self, scheduler: Scheduler) -> dict[str, str]:
         """As this process's settings have them."""
         options = {}
         for option in scheduler.options:
             given = settings.SCHEDULER_OPTIONS.get((scheduler.name, option.name), {})
-            options[option.name] = given.get(self.name) or given.get("", option.default)
+            options[option.name] = self._own(given) or option.default
         return options
 
     def connect(self, budget: float) -> Client:
         return Client(
             settings.KUBECONFIG, self.context, timeout=settings.TIMEOUT_SECONDS, budget=budget
         )
+
+    def _own(self, by_cluster: dict[str, str]) -> str:
+        return by_cluster.get(self.name) or by_cluster.get("", "")
 
 
 @dataclass(frozen=True)
@@ -101,6 +114,12 @@ class Installation:
     @property
     def setup(self) -> Setup:
         return self.cluster.setups.get(self.rules.name, Setup())
+
+    @property
+    def was_read(self) -> bool:
+        return any(
+            self.state_of(each.kind).was_read for each in self.rules.sources if each.required
+        )
 
     @property
     def knows_workloads(self) -> bool:

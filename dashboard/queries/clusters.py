@@ -9,11 +9,10 @@ from typing import NamedTuple
 from django.db.models import Count
 
 from dashboard.domain.figures import Counts, Figures, QuotaRow
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.quantity import Values, add_values
-from dashboard.domain.queues import Level, QueueKey, QueueState, Slot
+from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Cluster, Installation
+from dashboard.queries import misplaced
 from dashboard.queries.access import Access
 
 
@@ -37,6 +36,7 @@ class Summary:
     counts: Counts
     queues: int
     troubled: Sequence[tuple[str, int]]  # By state.
+    in_a_cohort: int  # Workloads.
     tightest: Tightest | None
 
 
@@ -67,6 +67,7 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
             troubled=Counter(
                 sorted(each for each in states if each != QueueState.OPEN)
             ).most_common(),
+            in_a_cohort=access.workloads().filter(misplaced.in_a_cohort([installation])).count(),
             tightest=_tightest(installation, figures[scope]),
         )
 
@@ -87,21 +88,9 @@ def fullest(among: Iterable[Tightest | None]) -> Tightest | None:
 
 
 def _tightest(installation: Installation, figures: dict[QueueKey, Figures]) -> Tightest | None:
-    """A root's figures cover its tree."""
-    hierarchy = Hierarchy({key: key.above(each.parent) for key, each in figures.items()})
-    amounts: defaultdict[Slot, list[Values]] = defaultdict(list)
-    for root in map(figures.__getitem__, hierarchy.roots):
-        for usage in root.usage:
-            # One that the scheduler has never seen holds nothing.
-            if usage.allocated is not None or root.state != QueueState.UNKNOWN:
-                amounts[usage.slot].append((usage.allocated, usage.nominal))
-    nodes = installation.setup.capacity
-    candidates = []
-    for (flavor, resource), rows in amounts.items():
-        allocated, nominal = add_values(rows)
-        capacity = nominal if nodes is None else nodes.get(resource)
-        if allocated is not None and capacity:
-            candidates.append(
-                Tightest(installation.rules.name, flavor, resource, allocated, capacity)
-            )
-    return fullest(candidates)
+    rules = installation.rules
+    return fullest(
+        Tightest(rules.name, row.flavor, row.resource, row.allocated, row.maximum)
+        for row in rules.totals(figures, installation.setup)
+        if row.allocated is not None and row.maximum
+    )

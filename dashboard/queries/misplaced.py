@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES
-from dashboard.models import Installation, Queue, Workload
+from dashboard.models import Installation, Queue, UnreadableObject, Workload
+from dashboard.schedulers.protocol import Table
 
 
 def with_no_queue(installations: Iterable[Installation]) -> Q:
@@ -15,9 +16,14 @@ def with_no_queue(installations: Iterable[Installation]) -> Q:
         if not each.knows_named_queues:
             continue
         if levels := each.rules.direct_levels:
-            found |= Q(~_names_one(each, levels), ~Q(state__in=ENDED_STATES), **each.columns)
+            lost = Q(~_names_one(each, levels), ~Q(state__in=ENDED_STATES))
+            named = Q(namespace="", name=OuterRef("cluster_queue"))
         else:
-            found |= Q(cluster_queue="", state__in=WAITING_STATES, **each.columns)
+            lost = Q(cluster_queue="", state__in=WAITING_STATES)
+            named = Q(namespace=OuterRef("namespace"), name=OuterRef("local_queue"))
+        kinds = [source.kind.name for source in each.rules.sources if source.table == Table.QUEUES]
+        unreadable = UnreadableObject.objects.filter(named, kind__in=kinds, **each.columns)
+        found |= Q(lost, ~Exists(unreadable), **each.columns)
     return found
 
 

@@ -19,12 +19,15 @@ Options = Mapping[str, str]
 
 
 class Option(NamedTuple):
-    """The setting QUEUEDECK_<SCHEDULER>_<NAME>, which may differ by cluster."""
+    """A setting, which may differ by cluster."""
 
     name: str
     default: str
     pattern: str
     form: str  # The pattern, for people.
+
+    def variable(self, scheduler: str) -> str:
+        return f"QUEUEDECK_{scheduler}_{self.name}".upper()
 
 
 class Table(Enum):
@@ -54,10 +57,15 @@ class Source:
     def bears_on_figures(self) -> bool:
         return self.is_work or self.table == Table.QUEUES
 
-    def is_vital(self, was_read: bool) -> bool:
-        """Whether a poll fails without it. A part can be left out, but not left to go stale."""
-        is_extra = self.table == Table.WORKLOAD_PARTS and not self.required
-        return self.bears_on_figures and (was_read or not is_extra)
+    @property
+    def is_extra_part(self) -> bool:
+        """Workloads are made of their other parts while it cannot be read."""
+        return self.table == Table.WORKLOAD_PARTS and not self.required
+
+    @property
+    def is_vital(self) -> bool:
+        """Whether a poll fails when it is refused."""
+        return self.bears_on_figures and not self.is_extra_part
 
     def the_one(self, options: Options) -> tuple[str, str] | None:
         """Its namespace and name, unless the option switches it off."""
@@ -99,6 +107,7 @@ class Order:
     kind: Kind
     namespace: str
     body: dict[str, Any]
+    if_not_found: str  # What to do about a 404.
 
 
 @dataclass(frozen=True)
@@ -149,6 +158,9 @@ class Scheduler(Protocol):
         self, figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup
     ) -> dict[QueueKey, list[QuotaRow]]:
         """Adds headroom. `figures` has the wanted queues, and every cohort and cluster queue."""
+
+    def totals(self, figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
+        """What these whole trees have allocated, with what there is in all as `maximum`."""
 
     def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
         """Why figures of these rows are unknown, or are not what they seem."""

@@ -24,7 +24,7 @@ class Words:
     details: Mapping[str, str]  # For each label of `Progress.detail`.
     evictions: Mapping[str, str] = field(default_factory=dict)
     job_kinds: Mapping[tuple[str, str], str] = field(default_factory=dict)  # By group and kind.
-    in_a_cohort: str = ""  # What comes of a workload that names a cohort.
+    broken_tree: str = ""  # What comes of a cycle, a missing parent, or a workload in a cohort.
 
     def state(self, state: str) -> str:
         return self.states[state].title if state in self.states else state.capitalize()

@@ -66,6 +66,8 @@ def _report(request: HttpRequest, result: Result) -> None:
     later = "" if result.is_polled else " This page will show it after the next good poll."
     setting = f"its `{found.setting}` {verb} {found.before}"
     messages.success(request, f"{plan.queue} is {found.result}: {setting}.{later}")
+    if result.entry.message:
+        messages.warning(request, result.entry.message)
 
 
 def _reached(access: Access, plan: plans.Plan) -> list[Queue]:

@@ -41,11 +41,14 @@ def chosen_row(rows: Sequence[QuotaRow], chosen: str) -> QuotaRow | None:
 
 def _tightness(row: QuotaRow) -> tuple[bool, bool, bool, Decimal, Decimal]:
     allocated, nominal = row.allocated or ZERO, row.nominal or ZERO
-    bound = (row.maximum or ZERO) if row.nominal is None else nominal
+    cap = row.capability if row.maximum is None else row.maximum
+    # With neither a share nor a cap, nothing says that it is running out.
+    is_unbounded = row.available is None and cap is None and not nominal
+    bound = nominal or cap or ZERO
     free = max(ZERO, bound - allocated) if row.available is None else row.available
     taken = allocated + (row.lent or ZERO)
-    holds_up_work = bool(taken or nominal) and (row.demand or ZERO) > free
-    full = taken / (taken + free) if taken else ZERO
+    holds_up_work = bool(taken or nominal) and (row.demand or ZERO) > free and not is_unbounded
+    full = taken / (taken + free) if taken and not is_unbounded else ZERO
     return (
         holds_up_work,
         bool(allocated),

@@ -15,6 +15,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.filters import WorkloadFilters
 from dashboard.queries.lineage import ancestors
+from dashboard.queries.misplaced import with_no_queue
 from dashboard.queries.quotas import attach_quotas
 from dashboard.queries.work import pauses
 from dashboard.schedulers import SCHEDULERS
@@ -114,7 +115,10 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "queue_noun": workload.rules.words.levels[Level.CLUSTER_QUEUE],
         "pauses": pauses(access, above),
         "steps": _steps(workload),
-        "lacks_queue": not named and workload.installation.knows_named_queues,
+        "lacks_queue": not named
+        and access.workloads()
+        .filter(with_no_queue([workload.installation]), pk=workload.pk)
+        .exists(),
     }
     if queue and direct_levels:
         context["namespace_link"] = workloads_link(
@@ -190,7 +194,7 @@ def _state_chips(
 
 
 def _filter_chips(query: QueryDict, queue_title: str) -> list[Chip]:
-    labels = {"cluster_queue": queue_title, "in_cohort": "in a parent queue"}
+    labels = {"cluster_queue": queue_title, "in_cohort": "misplaced"}
     return [
         Chip(
             f"{labels.get(name, name.replace('_', ' '))}: {query[name]}", _link(query, **{name: []})

@@ -84,6 +84,15 @@ class TestA201ProvesNothing:
         volcano.poll()
         assert outcome() == ("succeeded", "Open", "Closing")
 
+    def test_the_next_action_is_told_that_it_can_still_take_effect(self, volcano, admin):
+        act(admin)
+
+        answer = act(admin, action="open").json()
+
+        assert answer["audit"]["outcome"] == "unchanged"
+        assert answer["audit"]["message"] == answer["effects"][0]
+        assert "The close that the-admin asked for" in answer["effects"][0]
+
     def test_a_change_long_after_is_not_put_down_to_it(self, volcano, admin):
         act(admin)
         AuditEntry.objects.update(when="2020-01-01T00:00:00Z")
@@ -92,6 +101,27 @@ class TestA201ProvesNothing:
         volcano.poll()
 
         assert outcome()[0] == "unknown"
+
+    @pytest.mark.parametrize("fault", ["forbidden", "unreadable", "deleted", "made again"])
+    def test_a_record_that_is_not_of_that_queue_now_settles_nothing(self, volcano, admin, fault):
+        """What is stored says Open all along."""
+        was_open = volcano.store.get("Queue", "", "models")
+        set_states(volcano, models="Closed")
+        volcano.faults["/queues?"] = refuse(403)
+        assert act(admin, action="open").status_code == 202
+
+        if fault != "forbidden":
+            volcano.faults.clear()
+        if fault == "unreadable":
+            volcano.put(was_open | {"spec": {"weight": "heavy"}})
+        if fault == "deleted":
+            volcano.store.delete(was_open)
+        if fault == "made again":
+            later = {"uid": "another", "creationTimestamp": "2999-01-01T00:00:00Z"}
+            volcano.put(was_open | {"metadata": was_open["metadata"] | later})
+        volcano.poll()
+
+        assert outcome()[0] == "pending"
 
     def test_the_page_does_not_claim_success(self, volcano, admin):
         form = {"action": "close", "reason": "team moves"}
@@ -136,6 +166,12 @@ def test_a_missing_right_is_named_with_the_namespace_of_the_setting(volcano, adm
 
     assert "create on commands.bus.volcano.sh in the namespace ops" in answer.json()["detail"]
     assert (answer.status_code, outcome()[0]) == (502, "failed")
+
+
+def test_a_missing_namespace_points_to_the_setting(volcano, admin):
+    volcano.faults["/commands"] = refuse(404, 'namespaces "default" not found')
+
+    assert "QUEUEDECK_VOLCANO_COMMAND_NAMESPACE" in act(admin).json()["detail"]
 
 
 def test_only_an_admin_closes_and_only_with_actions_on(volcano, admin, viewer, member, settings):

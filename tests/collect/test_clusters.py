@@ -40,6 +40,17 @@ def test_a_dump_of_one_scheduler_leaves_the_other_alone(db):
     assert (workload("running").state, workload("train").state) == ("admitted", "admitted")
 
 
+def test_a_dump_keeps_the_config_map_only_of_its_own_cluster(db):
+    config_map, *rest = v.two_teams()
+    load(kube_system("first"), config_map, *rest)
+
+    assert load(kube_system("first"), *rest).warnings == []
+    assert gpus(queue("models"), "borrowed") == (2,)
+
+    assert "different clusters" in load(kube_system("second"), *rest).warnings[0]
+    assert gpus(queue("models"), "borrowed") == (None,)
+
+
 def test_a_poll_with_no_change_writes_no_snapshot(volcano):
     volcano.poll()
     before = Snapshot.objects.count()
@@ -50,16 +61,69 @@ def test_a_poll_with_no_change_writes_no_snapshot(volcano):
     assert Snapshot.objects.count() == before > 0
 
 
+@pytest.mark.parametrize("kind", ["/priorityclasses", "/configmaps", "/nodes"])
+def test_a_passing_fault_takes_no_figure_away(volcano, kind):
+    volcano.put(v.priority_class("usual", 5, is_default=True))
+    volcano.poll()
+    snapshots = Snapshot.objects.count()
+    volcano.faults[kind] = refuse(503)
+
+    assert "Cannot read" in volcano.poll().warnings[0]
+    assert (*gpus(queue("models"), "borrowed", "maximum"), workload("train").priority) == (2, 12, 5)
+    assert Snapshot.objects.count() == snapshots
+
+
+class TestOneSchedulerFails:
+    @pytest.mark.parametrize("is_first_poll", [True, False])
+    @pytest.mark.parametrize("kind", ["/podgroups?", "/jobs?"])
+    def test_the_other_is_stored_and_nothing_of_it(self, both, kind, is_first_poll):
+        if not is_first_poll:
+            both.poll()
+        both.faults[kind] = refuse(500, "it broke")
+        both.put(b.workload("new"), v.queue("new-too"))
+
+        assert "it broke" in both.poll().error
+        assert workload("new").state == "pending"
+        assert not Queue.objects.filter(name="new-too").exists()
+
+        both.faults.clear()
+        assert (both.poll().error, queue("new-too").state) == ("", "open")
+
+    def test_a_setting_switches_it_off_and_on(self, both, settings):
+        both.poll()
+        both.requests.clear()
+        settings.SCHEDULER = {"prod": "kueue"}
+
+        cluster = both.poll()
+
+        assert (cluster.error, cluster.warnings, cluster.schedulers) == ("", [], ["kueue"])
+        assert (both.asked("volcano"), workload("train").state) == ([], "deleted")
+
+        settings.SCHEDULER = {"another": "kueue"}
+        assert (both.poll().error, workload("train").state) == ("", "admitted")
+        assert gpus(queue("models"), "allocated", "borrowed") == (6, 2)
+
+    def test_a_setting_that_names_an_absent_one_says_so(self, fake, settings):
+        settings.SCHEDULER = {"": "volcano"}
+
+        assert fake.poll().error.startswith("Volcano is not installed on prod")
+
+
 class TestRights:
-    def test_a_scheduler_that_we_could_never_read_is_left_out(self, both):
-        both.faults |= {"/queues?": refuse(403), "/podgroups?": refuse(403)}
+    @pytest.mark.parametrize("kinds", [["/queues?", "/podgroups?"], ["/queues?"]])
+    def test_a_scheduler_that_we_could_never_read_is_left_out_until_we_can(self, both, kinds):
+        both.faults |= dict.fromkeys(kinds, refuse(403))
 
         cluster = both.poll()
 
         assert (cluster.error, cluster.schedulers) == ("", ["kueue"])
         assert "Volcano is left out" in cluster.warnings[0]
+        assert not both.asked("/nodes")
 
-    @pytest.mark.parametrize("kind", ["/queues?", "/podgroups?", "/jobs?"])
+        both.faults.clear()
+        assert (both.poll().warnings, queue("models").admitted) == ([], 2)
+
+    @pytest.mark.parametrize("kind", ["/queues?", "/podgroups?"])
     def test_a_kind_that_becomes_forbidden_is_not_all_deleted(self, volcano, kind):
         volcano.poll()
         volcano.faults[kind] = refuse(403)
@@ -73,14 +137,32 @@ class TestRights:
         assert volcano.poll().error == ""
         assert queue("models").figures.counts == (1, 0, 2)
 
+    def test_so_they_do_while_vcjobs_are_withdrawn(self, volcano):
+        job, group = v.with_group(v.vcjob("j", "models"))
+        volcano.put(job, group, v.vcjob("done", "models", "Completed"))
+        volcano.poll()
+        volcano.faults["/jobs?"] = refuse(403)
+        volcano.store.delete(group)
+        volcano.put(v.vcjob("j", "models", "Completed"))
+
+        assert "Cannot read jobs" in volcano.poll().warnings[0]
+        assert queue("models").figures.counts == (1, 0, 2)
+        assert (workload("done").state, workload("done").deleted_at) == ("finished", None)
+
+        volcano.faults.clear()
+        volcano.poll()
+        assert (workload("j").state, workload("j").deleted_at) == ("finished", None)
+        assert workload("train").requests == {b.GPU: 8}
+
     def test_a_config_map_that_we_may_not_read_makes_borrowed_unknown(self, volcano):
         volcano.poll()
-        volcano.faults["configmaps"] = refuse(403)
+        volcano.faults |= {"configmaps": refuse(403), "/priorityclasses": refuse(403)}
 
         cluster = volcano.poll()
 
         assert (cluster.error, gpus(queue("models"), "allocated", "borrowed")) == ("", (6, None))
-        assert "get on configmaps named volcano-scheduler-configmap" in cluster.warnings[0]
+        assert "get on configmaps named volcano-scheduler-configmap" in cluster.warnings[1]
+        assert "configmaps" not in cluster.warnings[0]
 
         volcano.faults.clear()
         volcano.poll()
@@ -120,3 +202,12 @@ class TestAContextThatLeadsElsewhere:
             moved.write_kubeconfig(tmp_path)
 
             assert (moved.poll().error, queue("new").state) == ("", "open")
+
+    def test_a_forbidden_kind_does_not_make_a_new_address_another_cluster(self, fake, tmp_path):
+        fake.poll()
+        fake.faults["/api/v1/namespaces"] = refuse(403)
+        with FakeCluster([]) as moved:
+            moved.store, moved.faults = fake.store, fake.faults
+            moved.write_kubeconfig(tmp_path)
+
+            assert [moved.poll().error for _ in range(2)] == ["", ""]

@@ -86,7 +86,7 @@ KINDS = {
     "/cohorts": (False, False, False),
     "/resourceflavors": (True, True, True),
     "/podgroups": (False, False, False),
-    "/jobs": (True, False, False),
+    "/jobs": (True, True, False),
     "/nodes": (True, True, True),
     "/configmaps": (True, True, True),
 }
@@ -133,7 +133,7 @@ def test_a_minor_kind_that_hangs_is_only_a_limit(both, settings):
 
 
 @pytest.mark.parametrize(
-    ("plural", "works"), [("workloads", False), ("jobs", False), ("nodes", True)]
+    ("plural", "works"), [("workloads", False), ("jobs", True), ("nodes", True)]
 )
 def test_a_missing_watch_is_told_before_the_second_poll_meets_it(both, plural, works):
     class Reviews(both.RequestHandlerClass):

@@ -6,6 +6,7 @@ from django.core.management import CommandError, call_command
 
 from dashboard.models import Cluster, Snapshot, Workload
 from tests.support import builders as b
+from tests.support import volcano as v
 from tests.support.dumps import as_list, comparable, load, minute, queue, workload
 
 pytestmark = pytest.mark.django_db
@@ -184,3 +185,10 @@ def test_a_polled_cluster_takes_no_dump(save, fake):
 
     with pytest.raises(CommandError, match="is polled"):
         run(save("a", [b.flavor()]))
+
+
+def test_a_config_map_of_another_name_points_to_the_setting(save):
+    files = save("a.json", v.two_teams()), save("b.json", [v.config_map(name="rel-configmap")])
+
+    with pytest.raises(CommandError, match="NAMESPACE/NAME in QUEUEDECK_VOLCANO_CONFIGMAP"):
+        run(*files)

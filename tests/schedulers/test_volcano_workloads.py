@@ -31,6 +31,34 @@ def test_an_unknown_priority_class_counts_as_the_default_one():
     assert workload("g").priority == 50
 
 
+def test_a_priority_follows_its_class_as_that_comes_changes_and_goes():
+    group = v.pod_group("g", "a", priorityClassName="high")
+    found = []
+    for step, values in enumerate([[], [900], [7], []]):
+        load(QUEUE, group, *(v.priority_class("high", each) for each in values), at=minute(step))
+        found.append(workload("g").priority)
+
+    assert found == [0, 900, 7, 0]
+
+
+def test_a_message_keeps_its_age_when_something_else_changes():
+    waits = {"conditions": [condition("Unschedulable", message="no room")]}
+    objects = v.with_group(v.vcjob("j", "a", "Pending"), "Inqueue", status=waits)
+    load(QUEUE, *objects, at=minute(0))
+
+    load(QUEUE, *objects, v.priority_class("usual", 50, is_default=True), at=minute(1))
+
+    assert (workload("j").changed_at, workload("j").progress.read_at) == (minute(1), minute(0))
+
+
+def test_restarts_leave_no_pod_groups_behind():
+    job = v.vcjob("j", "a")
+    for step in range(3):
+        load(QUEUE, job, v.pod_group(f"try-{step}", "a", owner=job), at=minute(step))
+
+    assert sorted(WorkloadObject.objects.values_list("name", flat=True)) == ["j", "try-2"]
+
+
 @pytest.mark.parametrize(("phase", "detail"), [("Completed", "succeeded"), ("Failed", "failed")])
 def test_a_finished_vcjob_stays_finished_when_its_pod_group_goes_and_then_itself(phase, detail):
     load(QUEUE, *v.with_group(v.vcjob("j", "a")))

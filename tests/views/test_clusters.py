@@ -5,7 +5,7 @@ import pytest
 from dashboard.models import Cluster
 from tests.support import builders as b
 from tests.support import volcano as v
-from tests.support.dumps import load, rows
+from tests.support.dumps import gpus, load, queue, rows
 from tests.support.pages import text, tree
 
 
@@ -33,6 +33,26 @@ def test_each_has_its_counts_and_its_tightest_resource(viewer):
     }
 
 
+@pytest.mark.parametrize("parent", [None, "gone", "stray"], ids=["none", "missing", "cyclic"])
+def test_a_queue_outside_the_tree_is_counted_once(viewer, parent):
+    """The root's status has its 6 GPUs already, so 6 of 16 are free."""
+    held = {"root": 10, "a": 4}
+    tree = (v.queue(name, allocated={b.GPU: each}) for name, each in held.items())
+    stray = v.queue("stray", parent, allocated={b.GPU: 6})
+    load(v.config_map(), v.node(), *tree, stray, cluster="odd")
+
+    (row,) = rows(viewer, "clusters", name="odd")
+
+    assert (row["tightest"]["allocated"], row["tightest"]["capacity"]) == (10, 16)
+    assert gpus(queue("a"), "available") == (6,)
+
+
+def test_the_overview_shows_work_that_stops_all_scheduling(viewer):
+    load(*v.two_teams(), v.pod_group("high", "science"), cluster="stuck")
+
+    assert text(viewer.get("/clusters/")).count("1 job in a parent queue") == 1
+
+
 def test_the_overview_tells_a_failing_cluster_from_a_good_one(viewer, member):
     Cluster.objects.filter(name="east").update(
         context="east", error="Cannot reach secret-host.", is_interrupted=True
@@ -42,6 +62,7 @@ def test_the_overview_tells_a_failing_cluster_from_a_good_one(viewer, member):
 
     assert (page.count("Failing"), page.count("Cannot reach secret-host.")) == (1, 1)
     assert "secret" not in member.get("/clusters/").text
+    assert "east Kueue, failing" in text(viewer.get("/?cluster=mixed"))
 
 
 def test_the_switcher_leads_to_each_cascade(viewer):

@@ -5,7 +5,7 @@ from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.crawl import crawl
 from tests.support.dumps import load, rows, workload
-from tests.support.pages import follow, text, tree
+from tests.support.pages import follow, text, tree, tree_rows
 
 MODELS = "/cluster-queues/prod/volcano/models/"
 LISTS = ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads")
@@ -112,6 +112,35 @@ def test_work_in_a_deleted_or_parent_queue_is_shown_for_what_it_is(viewer):
     assert "1 job is in a parent queue" in home
     assert "There is no queue “gone”" in text(page_of(viewer, "lost"))
     assert "science is a parent queue" in text(page_of(viewer, "high"))
+
+
+def test_a_queue_that_cannot_be_read_is_not_said_not_to_exist(viewer):
+    load(v.queue("odd", None, capability={"cpu": "lots"}), v.pod_group("g", "odd", "Pending"))
+
+    assert "Queue odd cannot be read" in text(viewer.get("/"))
+    assert "isconfigured" not in text(viewer.get("/")) + text(page_of(viewer, "g"))
+
+
+def test_a_gangs_minimum_is_not_shown_as_all_that_it_asks(viewer):
+    load(*v.two_teams(), v.pod_group("web", "models", minResources={"cpu": "3"}))
+
+    listed = text(viewer.get("/workloads/"))
+
+    assert (listed.count("at least"), listed.count("at least 3 cores")) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"capability": {b.GPU: "20"}}, {"parent": "gone", "deserved": {b.GPU: "20"}}],
+    ids=["by its capability", "cut off"],
+)
+def test_with_no_maximum_the_bar_still_shows_the_tightest_resource(viewer, fields):
+    held = {"cpu": "36", b.GPU: "18", "pods": "3"}
+    load(v.config_map(), v.queue("root"), v.queue("a", allocated=held, **fields))
+
+    (row,) = (each for each in tree_rows(viewer.get("/")) if each.queue.name == "a")
+
+    assert row.bar.row.resource == b.GPU
 
 
 def test_the_confirmation_lists_the_children_that_it_reaches(admin, two_teams):

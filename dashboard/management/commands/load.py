@@ -5,7 +5,8 @@ from typing import Any
 
 from django.utils import timezone
 
-from dashboard.collect.load import dump_commands, read_dumps, store_dump
+from dashboard.collect.dumps import dump_commands, read_dumps
+from dashboard.collect.load import store_dump
 from dashboard.management.base import DatabaseCommand
 
 
@@ -46,17 +47,17 @@ class Command(DatabaseCommand):
     def run(self, **options: Any) -> None:
         kinds = None if options["kinds"] is None else options["kinds"].split(",")
         files = [Path("/dev/stdin") if str(each) == "-" else each for each in options["files"]]
-        readings, ignored = read_dumps(files, kinds, options["cluster"])
+        dump = read_dumps(files, kinds, options["cluster"])
         at = options["at"] or timezone.now()
-        cluster = store_dump(options["cluster"], readings, at)
+        cluster = store_dump(options["cluster"], dump, at)
         self.stdout.write(f"Loaded into {cluster}:")
-        for reading in readings:
+        for reading in dump.readings:
             self.stdout.write(f"{len(reading.changes.present):>8} {reading.source.kind.plural}")
-        for kind, count in ignored.items():
+        for kind, count in dump.ignored.items():
             self.note(f"Ignored {count} of the kind {kind!r}.")
         lacking = [
             each.source.kind.plural
-            for each in readings
+            for each in dump.readings
             if each.source.required and not each.changes.present
         ]
         if lacking and kinds is None:

@@ -58,6 +58,7 @@ class Kueue:
 
     assess = staticmethod(figures.assess)
     quota_rows = staticmethod(headroom.quota_rows)
+    totals = staticmethod(headroom.totals)
     actions = staticmethod(stopping.actions)
     plan = staticmethod(stopping.plan)
     action_rights = staticmethod(stopping.rights)

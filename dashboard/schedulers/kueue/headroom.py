@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from dashboard.domain.figures import Figures, Headroom, QuotaRow, Usage
+from dashboard.domain.figures import Figures, Headroom, QuotaRow, Usage, add_usage
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey, Quota, Slot
@@ -11,10 +11,15 @@ from dashboard.domain.quota_tree import quota_trees
 from dashboard.domain.setup import Setup
 
 
+def totals(figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
+    added = add_usage(figures[root] for root in _hierarchy(figures).roots)
+    return [QuotaRow.of(each, Headroom(maximum=each.nominal)) for each in added]
+
+
 def quota_rows(
     figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup
 ) -> dict[QueueKey, list[QuotaRow]]:
-    hierarchy = Hierarchy({key: key.above(each.parent) for key, each in figures.items()})
+    hierarchy = _hierarchy(figures)
     wanted = list(wanted)
     roots = {hierarchy.path(key)[-1] for key in wanted}
     lines = [(key, usage) for key in hierarchy.below(roots) for usage in figures[key].usage]
@@ -57,3 +62,7 @@ def quota_rows(
         key: [QuotaRow.of(usage, headroom(key, usage.slot)) for usage in figures[key].usage]
         for key in wanted
     }
+
+
+def _hierarchy(figures: Mapping[QueueKey, Figures]) -> Hierarchy:
+    return Hierarchy({key: key.above(each.parent) for key, each in figures.items()})

@@ -58,6 +58,7 @@ class Volcano:
     assemble = staticmethod(workloads.assemble)
     assess = staticmethod(figures.assess)
     quota_rows = staticmethod(headroom.quota_rows)
+    totals = staticmethod(headroom.totals)
     quota_notes = staticmethod(notes.quota_notes)
     actions = staticmethod(closing.actions)
     plan = staticmethod(closing.plan)

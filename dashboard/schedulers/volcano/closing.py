@@ -8,6 +8,7 @@ from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT
 
 COMMAND_NAMESPACE = Option("command_namespace", "default", r"[a-z0-9][-a-z0-9]*", "a namespace")
 
+_NOWHERE = "QUEUEDECK_VOLCANO_COMMAND_NAMESPACE must name a namespace that exists."
 _SHUT = ("Closing", "Closed")
 _CLOSING = (
     "New jobs are refused.",
@@ -41,7 +42,7 @@ def plan(action: str, queue: QueueRecord, around: Inventory) -> Change:
         after="Closed" if closes else "Open",
         is_in_force=is_in_force,
         result=state.lower() if is_in_force else "closed" if closes else "open",
-        request=Order(COMMAND, namespace, _command(f"{action.capitalize()}Queue", queue)),
+        request=Order(COMMAND, namespace, _command(f"{action.capitalize()}Queue", queue), _NOWHERE),
         effects=_CLOSING if closes else _OPENING,
         reaches=() if is_in_force else _reached(queue, around, closes),
         refusal="" if is_in_force else _refusal(queue, around, closes),

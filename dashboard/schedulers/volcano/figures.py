@@ -17,8 +17,8 @@ from dashboard.schedulers.volcano.words import WORDS
 _SHUT = {
     "Closing": (
         QueueState.CLOSING,
-        "It refuses new jobs, and running ones carry on. "
-        "It is Closed once its last PodGroup has gone.",
+        "It refuses new jobs and, from Volcano v1.12, starts no waiting one. "
+        "Running ones carry on. It is Closed once its last PodGroup has gone.",
     ),
     "Closed": (QueueState.CLOSED, "It refuses new jobs."),
 }
@@ -69,9 +69,9 @@ def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
     reported = queue.reported.state
     fault = ""
     if queue.key in hierarchy.under_cycle:
-        fault = f"Its parents form a cycle. {WORDS.in_a_cohort}"
+        fault = f"Its parents form a cycle. {WORDS.broken_tree}"
     elif queue.parent and queue.key not in hierarchy.parent:
-        fault = f"Its parent {queue.parent} does not exist. {WORDS.in_a_cohort}"
+        fault = f"Its parent {queue.parent} does not exist. {WORDS.broken_tree}"
     if queue.terminating:
         state, reason = QueueState.TERMINATING, "It is being deleted."
     elif reported in _SHUT:

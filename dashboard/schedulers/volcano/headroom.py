@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import cache
 
-from dashboard.domain.figures import Figures, Headroom, QuotaRow, Usage
+from dashboard.domain.figures import Figures, Headroom, QuotaRow, Usage, add_usage
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey
@@ -18,13 +18,16 @@ _ROOT = QueueKey(Level.COHORT, ROOT)
 _NO_LIMIT = Decimal("Infinity")
 
 
+def totals(figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
+    added = add_usage(figures[top] for top in _tops(_hierarchy(figures)))
+    offered = setup.capacity or {}
+    return [QuotaRow.of(each, Headroom(maximum=offered.get(each.resource))) for each in added]
+
+
 def quota_rows(
     figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup
 ) -> dict[QueueKey, list[QuotaRow]]:
-    parents = {key: key.above(each.parent) for key, each in figures.items()}
-    if _ROOT in parents:  # The scheduler takes an empty parent for the root.
-        parents = {key: None if key == _ROOT else above or _ROOT for key, above in parents.items()}
-    hierarchy = Hierarchy(parents)
+    hierarchy = _hierarchy(figures)
     usages = {key: {each.resource: each for each in figures[key].usage} for key in figures}
 
     @cache
@@ -43,6 +46,22 @@ def quota_rows(
         return QuotaRow.of(usage, known.headroom(key) if known else Headroom())
 
     return {key: [row(key, usage) for usage in figures[key].usage] for key in wanted}
+
+
+def _hierarchy(figures: Mapping[QueueKey, Figures]) -> Hierarchy:
+    parents = {key: key.above(each.parent) for key, each in figures.items()}
+    if _ROOT in parents:  # The scheduler takes an empty parent for the root.
+        parents = {key: None if key == _ROOT else above or _ROOT for key, above in parents.items()}
+    return Hierarchy(parents)
+
+
+def _tops(hierarchy: Hierarchy) -> list[QueueKey]:
+    """The queues whose allocations add up to all.
+
+    The root's still includes a queue that is cut off: the scheduler cannot update it meanwhile."""
+    if _ROOT in hierarchy:
+        return [_ROOT]
+    return [] if hierarchy.under_cycle else hierarchy.roots
 
 
 class _Shares:
@@ -113,11 +132,8 @@ class _Shares:
     def _rooms(self) -> Amounts:
         """What is left under a queue's cap, under each cap above it, and on the nodes."""
         hierarchy = self._hierarchy
-        # A parent's allocation includes its children's.
-        tops = [self._usage[key].allocated for key in hierarchy.roots]
-        if all(amount is None for amount in tops) or (
-            _ROOT in hierarchy and self._usage[_ROOT].allocated is None
-        ):
+        tops = [self._usage[key].allocated for key in _tops(hierarchy)]
+        if all(amount is None for amount in tops):
             return {}
         free = self._total - sum(filter(None, tops))
         rooms: Amounts = {}

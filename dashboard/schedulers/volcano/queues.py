@@ -68,7 +68,7 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
         },
         "weight": spec.weight,
         "priority": spec.priority,
-        "reclaimable": spec.reclaimable,
+        "reclaimable": {True: "true", False: "false", None: ""}[spec.reclaimable],
     }
     return QueueRecord(
         level=Level.CLUSTER_QUEUE,  # Until another names it as its parent.

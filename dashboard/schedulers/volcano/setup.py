@@ -78,7 +78,7 @@ class _Tier(Wire, frozen=True):
 
 class _Configuration(Wire, frozen=True):
     tiers: tuple[_Tier, ...]
-    actions: str = ""
+    actions: str | None = None
 
 
 def parse_node(raw: bytes | Raw) -> SupportRecord:
@@ -142,7 +142,7 @@ def _read(text: str | None) -> dict[str, str]:
     except (DumpError, msgspec.ValidationError):
         return {"fault": "does not parse"}
     plugins = {plugin.name: plugin for tier in config.tiers for plugin in tier.plugins or ()}
-    facts = {"actions": ", ".join(config.actions.replace(",", " ").split())[:200]}
+    facts = {"actions": ", ".join((config.actions or "").replace(",", " ").split())[:200]}
     match plugins.get("capacity"), "proportion" in plugins:
         case None, has_proportion:
             return facts | {"policy": Policy.PROPORTION if has_proportion else Policy.NEITHER}

@@ -6,8 +6,8 @@ WORDS = Words(
     levels={Level.COHORT: "parent queue", Level.CLUSTER_QUEUE: "queue"},
     workload="job",
     states={
-        "pending": Term("Pending", "Waiting for quota"),
-        "reserved": Term("Inqueue", "Have quota, and wait for nodes"),
+        "pending": Term("Pending", "Not yet given quota"),
+        "reserved": Term("Inqueue", "Have quota, but do not run yet"),
         "admitted": Term("Running", "Have pods on nodes"),
     },
     figures={
@@ -37,5 +37,5 @@ WORDS = Words(
         "waiting-for-pods": "Too few pods run",
     },
     job_kinds={(JOB.group, JOB.name): "vcjob"},
-    in_a_cohort="With the capacity plugin's hierarchy on, that stops scheduling in every queue.",
+    broken_tree="With the capacity plugin's hierarchy on, that stops scheduling in every queue.",
 )

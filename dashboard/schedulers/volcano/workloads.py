@@ -150,6 +150,7 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
             (PodSet("minimum", spec.min_member, _minimum(spec.min_resources or {})),),
             knows_requests=spec.min_resources is not None,
             knows_held=False,
+            is_minimum=spec.min_resources is not None,
         ),
         progress=replace(_group_progress(metadata.name, spec, status), leaves_at_end=is_of_vcjob),
         occupies_queue=True,
