@@ -15,7 +15,7 @@ run: .venv/installed
 	$(BIN)/queuedeck serve $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: export QUEUEDECK_HOME := $(CURDIR)/.cache/home
 lint: .venv/installed-dev
