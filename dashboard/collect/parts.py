@@ -7,10 +7,9 @@ from django.db.models import Exists, OuterRef, Q
 from msgspec.structs import replace
 
 from dashboard.collect.readings import Reading, Scope
-from dashboard.collect.workloads import digest_of, save_workloads
+from dashboard.collect.workloads import digest_of, save_workloads, seen_and_gone
 from dashboard.collect.writing import batched, upsert
 from dashboard.domain.queues import QueueKey
-from dashboard.domain.records import Unreadable
 from dashboard.domain.setup import Priorities
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadPart, WorkloadRecord
 from dashboard.models import Workload, WorkloadObject
@@ -21,19 +20,10 @@ _ASSEMBLED = ""  # The kind of a workload that is no one object.
 
 def store_parts(scope: Scope, reading: Reading) -> set[str]:
     """Gives the uids of the workloads that must be assembled anew."""
-    kind, changes = reading.source.kind.name, reading.changes
-    rows = scope.rows(WorkloadObject)
-    gone = {each.uid for each in changes.gone if isinstance(each, WorkloadPart | Unreadable)}
-    if changes.complete:
-        gone.update(rows.filter(kind=kind, is_gone=False).values_list("uid", flat=True))
-    gone -= {each.uid for each in changes.present if isinstance(each, WorkloadPart | Unreadable)}
-    parts = {
-        each.uid: each
-        for each in (*changes.gone, *changes.present)
-        if isinstance(each, WorkloadPart)
-    }
+    kind, rows = reading.source.kind.name, scope.rows(WorkloadObject)
+    parts, gone = seen_and_gone(reading, WorkloadPart, rows.filter(kind=kind, is_gone=False))
     affected: set[str] = set()
-    for batch in batched(parts.values()):
+    for batch in batched(parts):
         affected |= _save(scope, kind, batch)
     for uids in batched(gone):
         affected.update(rows.filter(uid__in=uids).values_list("workload_uid", flat=True))

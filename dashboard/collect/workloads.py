@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from hashlib import blake2b
+from typing import Any, TypeVar
 
 import msgspec
-from django.db.models import Case, F, OuterRef, Q, Subquery, TextField, Value, When
+from django.db.models import Case, F, OuterRef, Q, QuerySet, Subquery, TextField, Value, When
 from django.db.models.functions import Coalesce
 from msgspec.structs import asdict, replace
 
@@ -12,26 +13,38 @@ from dashboard.collect.readings import Reading, Scope
 from dashboard.collect.writing import batched, upsert
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import Unreadable
-from dashboard.domain.workloads import WAITING_STATES, Claim, WorkloadRecord, WorkloadState
+from dashboard.domain.workloads import (
+    WAITING_STATES,
+    Claim,
+    WorkloadPart,
+    WorkloadRecord,
+    WorkloadState,
+)
 from dashboard.models import Queue, Workload
+
+R = TypeVar("R", bound=WorkloadRecord | WorkloadPart)
 
 
 def store_workloads(scope: Scope, reading: Reading) -> set[QueueKey]:
     """Gives the queues that gained or lost something. Local queues must be stored first."""
-    kind, changes = reading.source.kind.name, reading.changes
-    rows = scope.rows(Workload).filter(kind=kind)
-    # What came and went between two polls is stored too, and then marked as gone.
-    records = {
-        each.uid: each
-        for each in (*changes.gone, *changes.present)
-        if isinstance(each, WorkloadRecord)
-    }
-    gone = {each.uid for each in changes.gone if isinstance(each, WorkloadRecord | Unreadable)}
-    if changes.complete:
-        gone.update(rows.filter(deleted_at=None).values_list("uid", flat=True))
-    gone -= {each.uid for each in changes.present if isinstance(each, WorkloadRecord | Unreadable)}
+    kind = reading.source.kind.name
+    stored = scope.rows(Workload).filter(kind=kind, deleted_at=None)
+    return save_workloads(scope, kind, *seen_and_gone(reading, WorkloadRecord, stored))
 
-    return save_workloads(scope, kind, records.values(), gone)
+
+def seen_and_gone(
+    reading: Reading, readable: type[R], stored: QuerySet[Any]
+) -> tuple[Iterable[R], set[str]]:
+    """What came and went between two polls is in both. `stored` has those not yet gone."""
+    changes = reading.changes
+    seen = {
+        each.uid: each for each in (*changes.gone, *changes.present) if isinstance(each, readable)
+    }
+    gone = {each.uid for each in changes.gone if isinstance(each, (readable, Unreadable))}
+    if changes.complete:
+        gone.update(stored.values_list("uid", flat=True))
+    gone -= {each.uid for each in changes.present if isinstance(each, (readable, Unreadable))}
+    return seen.values(), gone
 
 
 def save_workloads(

@@ -10,10 +10,8 @@ from django.views.decorators.http import require_http_methods
 from dashboard.actions import plans
 from dashboard.actions.apply import MOST_REASON, Result, apply
 from dashboard.actions.errors import ActionError
-from dashboard.models import Queue
-from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
-from dashboard.queries.lineage import ancestors
+from dashboard.queries.lineage import ancestors, relatives
 from dashboard.views.frame import access_of, render_page
 
 
@@ -49,7 +47,7 @@ def confirm(request: HttpRequest, **parts: str) -> HttpResponse:
         "verb": action if action in queue.rules.actions(queue.record) else "change",
         "words": queue.rules.words,
         "plan": plan,
-        "reached": _reached(access, plan) if plan else [],
+        "reached": relatives(access, queue, plan.change.reaches) if plan else [],
         "error": error,
         "form": form,
     }
@@ -68,10 +66,3 @@ def _report(request: HttpRequest, result: Result) -> None:
     messages.success(request, f"{plan.queue} is {found.result}: {setting}.{later}")
     if result.entry.message:
         messages.warning(request, result.entry.message)
-
-
-def _reached(access: Access, plan: plans.Plan) -> list[Queue]:
-    order = {key: place for place, key in enumerate(plan.change.reaches)}
-    shared = access.queues().filter(**plan.queue.installation.columns, namespace="")
-    found = (each for each in shared if each.key in order) if order else ()
-    return sorted(found, key=lambda each: order[each.key])
