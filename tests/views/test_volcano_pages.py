@@ -63,6 +63,10 @@ def test_the_cascade_goes_by_namespace_and_shows_gang_progress(admin, two_teams)
     assert "train vcjob Running 5 of 8 pods" in text(page_of(admin, "train"))
 
 
+def test_the_chart_of_counts_is_of_jobs(viewer, two_teams):
+    assert "<figcaption>Jobs</figcaption>" in viewer.get(MODELS).text
+
+
 def test_a_page_says_why_a_figure_is_unknown(viewer):
     load(*v.two_teams()[1:])
 
