@@ -13,6 +13,7 @@ from dashboard.domain.records import FlavorRecord, Record, SupportRecord
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadGroup, WorkloadRecord
 from dashboard.kube.kinds import Kind, Right
+from dashboard.schedulers.lookups import Lookups
 from dashboard.schedulers.words import Words
 
 Options = Mapping[str, str]
@@ -130,6 +131,7 @@ class Scheduler(Protocol):
     name: str
     title: str
     words: Words
+    lookups: Lookups
     sources: tuple[Source, ...]
     options: tuple[Option, ...]
     deployment: tuple[str, str]  # Its namespace and name, as upstream installs it.

@@ -19,7 +19,9 @@ from dashboard.schedulers.kueue import (
     support,
     workloads,
 )
+from dashboard.schedulers.kueue.lookups import KueueLookups
 from dashboard.schedulers.kueue.words import WORDS
+from dashboard.schedulers.lookups import Lookups
 from dashboard.schedulers.protocol import Option, Options, Part, Source, Table
 
 _NO_FIGURE = "nothing, but each poll warns of it"
@@ -51,6 +53,7 @@ class Kueue:
     name = "kueue"
     title = "Kueue"
     words = WORDS
+    lookups: Lookups = KueueLookups()
     sources: tuple[Source, ...] = _SOURCES
     options: tuple[Option, ...] = ()
     deployment = ("kueue-system", "kueue-controller-manager")

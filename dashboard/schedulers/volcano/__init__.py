@@ -7,6 +7,7 @@ from msgspec import Raw
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Record
 from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
+from dashboard.schedulers.lookups import Lookups
 from dashboard.schedulers.protocol import Option, Source, Table
 from dashboard.schedulers.volcano import (
     closing,
@@ -18,6 +19,7 @@ from dashboard.schedulers.volcano import (
     setup,
     workloads,
 )
+from dashboard.schedulers.volcano.lookups import VolcanoLookups
 from dashboard.schedulers.volcano.words import WORDS
 
 _SOURCES = (
@@ -49,6 +51,7 @@ class Volcano:
     name = "volcano"
     title = "Volcano"
     words = WORDS
+    lookups: Lookups = VolcanoLookups()
     sources: tuple[Source, ...] = _SOURCES
     options: tuple[Option, ...] = (setup.PLUGIN, setup.CONFIG_MAP_NAME, closing.COMMAND_NAMESPACE)
     deployment = ("volcano-system", "volcano-scheduler")

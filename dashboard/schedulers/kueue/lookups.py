@@ -1,0 +1,5 @@
+"""Where Kueue keeps what a live look-up shows."""
+
+
+class KueueLookups:
+    pass

@@ -1,0 +1,5 @@
+"""Where Volcano keeps what a live look-up shows."""
+
+
+class VolcanoLookups:
+    pass
