@@ -5,6 +5,8 @@ from api import lists
 from api.actions import Actions
 from api.history import History
 from api.index import index
+from api.jobs import Jobs
+from api.live import Live
 from dashboard.domain.queues import Level
 from dashboard.queries.addresses import ROUTES
 
@@ -25,6 +27,8 @@ urlpatterns = [
     path("", index, name="index"),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
+    path("jobs/<name:namespace>/<name:name>/", Jobs.as_view(), name="job"),
+    path(f"{ROUTES['workload']}live/", Live.as_view({"get": "retrieve"})),
 ]
 for name, rows in _LISTS.items():
     plural = _ROUTES[name].partition("/")[0]

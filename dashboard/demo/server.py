@@ -10,7 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from dashboard.demo.store import Json, Store
+from dashboard.demo import surroundings
+from dashboard.demo.store import Json, Store, shelf
 from dashboard.kube.kinds import NAMESPACE, Kind, api_path
 from dashboard.schedulers import SCHEDULERS
 
@@ -52,10 +53,13 @@ class ApiServer(ThreadingHTTPServer):
         """`served` gives each kind's version."""
         super().__init__(address, Handler)
         self.store = store
-        self.served = served
+        self.served = surroundings.KINDS | served
         self.token = secrets.token_urlsafe()
         self.unfinished_lists: dict[str, tuple[list[Json], int]] = {}
         self.url = f"http://{address[0]}:{self.server_port}"
+
+    def unstored(self, kind: Kind, namespace: str) -> list[Json]:
+        return surroundings.surroundings(self.store, kind, namespace)
 
     def kubeconfig(self, context: str) -> str:
         return kubeconfig_of({context: self})
@@ -76,6 +80,23 @@ def kubeconfig_of(servers: Mapping[str, ApiServer]) -> str:
             "users": [{"name": name, "user": {"token": each.token}} for name, each in named],
         }
     )
+
+
+def _is_selected(candidate: Json, query: dict[str, str]) -> bool:
+    """It knows the terms KEY=VALUE and, of a label, KEY."""
+    labels = candidate["metadata"].get("labels", {})
+    for term in filter(None, query.get("labelSelector", "").split(",")):
+        key, _, value = term.partition("=")
+        if key not in labels or value not in ("", labels[key]):
+            return False
+    for term in filter(None, query.get("fieldSelector", "").split(",")):
+        path, _, value = term.partition("=")
+        found: Any = candidate
+        for key in path.split("."):
+            found = found.get(key, {})
+        if found != value:
+            return False
+    return True
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -121,7 +142,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.send([{"status": {"allowed": True}}], 201)
         if discovery := self._discovery(path):
             return self.send([discovery])
-        kind, namespace, name = self._route(path)
+        served, namespace, name = self._route(path)
+        kind = shelf(served.group, served.name)
         match self.command, bool(name):
             case "GET", False if query.get("watch") == "true":
                 return self.send(
@@ -132,7 +154,7 @@ class Handler(BaseHTTPRequestHandler):
                     )
                 )
             case "GET", False:
-                return self.send([self._list(kind, namespace, query)])
+                return self.send([self._list(served, namespace, query)])
             case "GET", True:
                 return self.send([self._get(kind, namespace, name)])
             case "PATCH", True:
@@ -171,12 +193,12 @@ class Handler(BaseHTTPRequestHandler):
         ]
         return {"kind": "APIResourceList", "resources": resources} if resources else None
 
-    def _route(self, path: str) -> tuple[str, str, str]:
+    def _route(self, path: str) -> tuple[Kind, str, str]:
         if match := _OBJECTS.fullmatch(path):
             api, namespace, plural, name = map(unquote, match.groups(""))
             for kind, version in self.server.served.items():
                 if (api, plural) == (api_path(kind.group, version), kind.plural):
-                    return kind.name, namespace, name
+                    return kind, namespace, name
         raise Refusal(404, "the server could not find the requested resource")
 
     def _get(self, kind: str, namespace: str, name: str) -> Json:
@@ -185,16 +207,15 @@ class Handler(BaseHTTPRequestHandler):
             raise Refusal(404, f"{kind} {name!r} not found")
         return found
 
-    def _list(self, kind: str, namespace: str, query: dict[str, str]) -> Json:
+    def _list(self, kind: Kind, namespace: str, query: dict[str, str]) -> Json:
         unfinished = self.server.unfinished_lists
         if "continue" not in query:
-            items, version = self.server.store.all(kind)
-            name = query.get("fieldSelector", "").removeprefix("metadata.name=")
+            items, version = self.server.store.all(shelf(kind.group, kind.name))
             items = [
                 each
-                for each in items
-                if name in ("", each["metadata"]["name"])
-                and namespace in ("", each["metadata"].get("namespace"))
+                for each in (*items, *self.server.unstored(kind, namespace))
+                if namespace in ("", each["metadata"].get("namespace"))
+                and _is_selected(each, query)
             ]
         elif rest := unfinished.pop(query["continue"], None):
             items, version = rest
@@ -206,7 +227,7 @@ class Handler(BaseHTTPRequestHandler):
             for old in list(unfinished)[:-_LISTS_KEPT]:
                 unfinished.pop(old, None)
         return {
-            "kind": f"{kind}List",
+            "kind": f"{kind.name}List",
             "metadata": {"resourceVersion": str(version), "continue": token},
             "items": items[:limit],
         }

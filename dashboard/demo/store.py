@@ -57,17 +57,17 @@ class Store:
 
     def put(self, new: Json) -> None:
         with self.lock:
-            old = self._objects[new["kind"]].get(_name(new))
+            old = self._objects[_shelf(new)].get(_name(new))
             made = {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp(self._created_at)}
             new = new | {"metadata": (old["metadata"] if old else made) | new["metadata"]}
             if new != old:
-                self._objects[new["kind"]][_name(new)] = self._record(
+                self._objects[_shelf(new)][_name(new)] = self._record(
                     "MODIFIED" if old else "ADDED", new
                 )
 
     def delete(self, last: Json) -> None:
         with self.lock:
-            if old := self._objects[last["kind"]].pop(_name(last), None):
+            if old := self._objects[_shelf(last)].pop(_name(last), None):
                 self._record("DELETED", last | {"metadata": old["metadata"]})
 
     def _record(self, change: str, changed: Json) -> Json:
@@ -75,12 +75,21 @@ class Store:
         changed = changed | {
             "metadata": changed["metadata"] | {"resourceVersion": str(self._version)}
         }
-        events = self._events[changed["kind"]]
+        events = self._events[_shelf(changed)]
         events.append(Event(self._version, change, changed))
         if len(events) > _CHANGES_KEPT:
-            self._forgotten_up_to[changed["kind"]] = events.popleft().version
+            self._forgotten_up_to[_shelf(changed)] = events.popleft().version
         self.lock.notify_all()
         return changed
+
+
+def shelf(group: str, kind: str) -> str:
+    """What the store calls a kind. A plain Job is Volcano's."""
+    return "Job.batch" if (group, kind) == ("batch", "Job") else kind
+
+
+def _shelf(of: Json) -> str:
+    return shelf(of.get("apiVersion", "").rpartition("/")[0], of["kind"])
 
 
 def _name(of: Json) -> tuple[str, str]:

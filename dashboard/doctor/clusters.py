@@ -14,6 +14,7 @@ from dashboard.collect.poll import BUDGET_SECONDS, require_polled
 from dashboard.collect.readings import parse_object
 from dashboard.doctor import rights
 from dashboard.doctor.checks import Check, Verdict, has_failed
+from dashboard.doctor.lookups import check_lookups
 from dashboard.doctor.rights import if_told
 from dashboard.domain.records import SupportRecord
 from dashboard.kube import about
@@ -47,6 +48,7 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
             for each, own in zip(found, probes, strict=True):
                 checks.extend(_describe(client, each, versions))
                 checks.extend(_examine(client, each, own, is_left_out=each.rules in left_out))
+            checks.extend(check_lookups(client, served))
         if not has_failed(checks):
             checks.extend(_try_poll(cluster, uid, probes))
     except PluginFailed as error:

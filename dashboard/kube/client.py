@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from copy import copy
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -16,6 +16,7 @@ from dashboard.kube.errors import (
     KubeError,
     NoAnswer,
     NotConfigured,
+    TooLarge,
     Unauthorized,
     Unreachable,
     error_for,
@@ -67,6 +68,15 @@ class Client:
     def get(self, shape: type[T], path: str, query: Query | None = None) -> T:
         return self.decode(shape, b"".join(self._send("GET", path, query)))
 
+    def get_at_most(self, most_bytes: int, path: str, query: Query) -> bytes:
+        data = bytearray()
+        with closing(self._send("GET", path, query)) as chunks:
+            for chunk in chunks:
+                data += chunk
+                if len(data) > most_bytes:
+                    raise TooLarge(f"The cluster's answer is over {most_bytes >> 20} MiB.")
+        return bytes(data)
+
     def lines(self, path: str, query: Query, *, quiet_for: float) -> Generator[bytes, None, None]:
         """The lines of a stream, which may be `quiet_for` seconds on top of the usual timeout."""
         rest = b""
@@ -103,7 +113,7 @@ class Client:
         body: dict[str, Any] | None = None,
         content_type: str = "application/json",
         quiet_for: float = 0,
-    ) -> Iterator[bytes]:
+    ) -> Generator[bytes, None, None]:
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip"}
         if body:
             headers["Content-Type"] = content_type

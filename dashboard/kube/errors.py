@@ -47,6 +47,10 @@ class Throttled(KubeError):
     """429: the server is overloaded, or its cache of the kind is still filling."""
 
 
+class TooLarge(KubeError):
+    """The answer is larger than its reader takes."""
+
+
 class DumpError(Exception):
     """A file that cannot be taken as `kubectl get` output."""
 

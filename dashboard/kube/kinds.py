@@ -1,5 +1,6 @@
 """Kinds of object, their addresses, and what is read of any object whatever its kind."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Generic, NamedTuple, TypeVar
@@ -13,6 +14,8 @@ T = TypeVar("T")
 Name = Annotated[str, Meta(max_length=300, pattern=r"^[^\x00]*$")]
 Time = Annotated[datetime, Meta(tz=True)]
 
+_OBJECT_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -24,7 +27,7 @@ class Kind:
 
     @property
     def is_built_in(self) -> bool:
-        return not self.group or self.group == "apps" or self.group.endswith(".k8s.io")
+        return self.group in ("", "apps", "batch") or self.group.endswith(".k8s.io")
 
     @property
     def full_plural(self) -> str:
@@ -41,6 +44,11 @@ class Kind:
         return f"{self.collection_path(version, namespace)}/{quote(name, safe='')}"
 
 
+def is_object_name(text: str) -> bool:
+    """Whether a job, pod or namespace could have it. Such a name is safe in a selector."""
+    return bool(_OBJECT_NAME.fullmatch(text))
+
+
 def api_path(group: str, version: str) -> str:
     return f"/apis/{group}/{version}" if group else f"/api/{version}"
 
@@ -48,6 +56,9 @@ def api_path(group: str, version: str) -> str:
 NAMESPACE = Kind("", "Namespace", "namespaces", ("v1",))
 NODE = Kind("", "Node", "nodes", ("v1",))
 CONFIG_MAP = Kind("", "ConfigMap", "configmaps", ("v1",), namespaced=True)
+POD = Kind("", "Pod", "pods", ("v1",), namespaced=True)
+EVENT = Kind("", "Event", "events", ("v1",), namespaced=True)
+BATCH_JOB = Kind("batch", "Job", "jobs", ("v1",), namespaced=True)
 DEPLOYMENT = Kind("apps", "Deployment", "deployments", ("v1",), namespaced=True)
 PRIORITY_CLASS = Kind("scheduling.k8s.io", "PriorityClass", "priorityclasses", ("v1",))
 

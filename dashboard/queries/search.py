@@ -5,12 +5,14 @@ from typing import NamedTuple
 from django.db.models import F, Q
 
 from dashboard.domain.workloads import ENDED_STATES
+from dashboard.kube.kinds import is_object_name
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.filters import QueueFilters, WorkloadFilters
 from dashboard.queries.quotas import attach_quotas
 
 MOST_FOUND = 20
+_MOST_GUESSES = 5
 
 
 class Found(NamedTuple):
@@ -28,8 +30,18 @@ def search(access: Access, words: str) -> Found:
         "-is_exact", "namespace", "name", "pk"
     )
     best_workloads = workloads.alias(
-        is_exact=Q(job_name__iexact=words), has_ended=Q(state__in=ENDED_STATES)
+        is_exact=Q(job_name__iexact=words) | Q(name__iexact=words),
+        has_ended=Q(state__in=ENDED_STATES),
     ).order_by("-is_exact", "has_ended", F("created_at").desc(nulls_last=True), "pk")
     shown = list(best_queues[:MOST_FOUND])
     attach_quotas(shown)
     return Found(shown, queues.count(), list(best_workloads[:MOST_FOUND]), workloads.count())
+
+
+def job_addresses(access: Access, words: str) -> list[tuple[str, str]]:
+    """The namespaces and names that the words may mean: a member need not give their own."""
+    *given, name = words.lower().replace("/", " ").split() or [""]
+    if len(given) > 1 or not all(map(is_object_name, [*given, name])):
+        return []
+    own = sorted({each for grant in access.grants for each in grant.namespaces if each})
+    return [(namespace, name) for namespace in given or own[:_MOST_GUESSES]]

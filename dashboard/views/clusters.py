@@ -5,7 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from dashboard.queries.access import Access
 from dashboard.queries.clusters import summaries
 from dashboard.queries.filters import MOST_SEARCH
-from dashboard.queries.search import search
+from dashboard.queries.search import job_addresses, search
 from dashboard.views.bars import bar_of, chosen_row
 from dashboard.views.frame import page, render_page
 
@@ -37,6 +37,7 @@ def search_page(request: HttpRequest, access: Access) -> HttpResponse:
     context = {
         "words": words,
         "found": found,
+        "guesses": job_addresses(access, words),
         "queues": [(queue, row and not queue.namespace and bar_of(row)) for queue, row in rows],
     }
     return render_page(request, "search.html", access.visible_clusters, context)

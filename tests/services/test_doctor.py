@@ -75,6 +75,7 @@ def test_granting_what_it_names_step_by_step_clears_every_line(plane, settings, 
     assert (works, run("poll")[0]) == (True, True)
     assert "limited  Polls leave Volcano out" in text
     assert "limited  Missing: patch on clusterqueues.kueue.x-k8s.io. Lost without it: paus" in text
+    assert "limited  Missing: list on events. Lost without it: the live panel's events." in text
     assert text.endswith("Polling can work, within the limits above.\n")
 
     grant(
@@ -88,6 +89,11 @@ def test_granting_what_it_names_step_by_step_clears_every_line(plane, settings, 
         ("scheduling.k8s.io", "priorityclasses", READ),
         ("", "nodes", READ),
         ("", "namespaces", READ),
+        ("", "pods", ["list"]),
+        ("", "events", ["list"]),
+        ("batch", "jobs", ["list"]),
+        ("apps", "statefulsets", ["list"]),
+        ("apps", "deployments", ["list"]),
         ("", "namespaces", ["get"], "kube-system"),
     )
     config_map = ("", "configmaps", ["get"], "volcano-scheduler-configmap")

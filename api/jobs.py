@@ -1,0 +1,87 @@
+"""`jobs/NAMESPACE/NAME/`: a job's workload, or why it has none."""
+
+from http import HTTPStatus
+from typing import Any, cast
+
+from django.contrib.auth.models import User
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.serializers import CharField
+from rest_framework.views import APIView
+
+from api.fields import OptionalText
+from api.lists import Workloads, refuse_unknown
+from api.live import LiveEventsSerializer
+from api.serializers import Serializer, WorkloadSerializer
+from dashboard.queries.access import Access
+from dashboard.queries.jobs import Unqueued, find_job
+
+
+class NoWorkloadReasonSerializer(Serializer):
+    scheduler = CharField()
+    reason = CharField(help_text="Such as no-queue-label or priority-class-missing.")
+    text = CharField()
+    remedy = CharField()
+
+
+class FoundJobSerializer(Serializer):
+    cluster = CharField()
+    namespace = CharField()
+    group = OptionalText()
+    kind = CharField()
+    name = CharField(help_text="The job's, also where a pod's or a workload's was asked for.")
+    workload = WorkloadSerializer(allow_null=True)
+    reasons = NoWorkloadReasonSerializer(many=True, help_text="Why it has no workload.")
+    events = LiveEventsSerializer(allow_null=True, help_text="Null if it has a workload.")
+
+
+class UnaskedClusterSerializer(Serializer):
+    cluster = CharField()
+    code = CharField()
+    message = CharField()
+
+
+class NoSuchJobSerializer(Serializer):
+    detail = CharField()
+    unasked = UnaskedClusterSerializer(many=True, help_text="The job may be in one of these.")
+
+
+class Jobs(APIView):
+    """Takes the name of a job, workload or pod. Asks the clusters if nothing stored has it."""
+
+    @extend_schema(
+        parameters=[OpenApiParameter("cluster", description="Look only in this one.")],
+        responses={200: FoundJobSerializer, 404: NoSuchJobSerializer},
+    )
+    def get(self, request: Request, namespace: str, name: str) -> Response:
+        refuse_unknown(request, "cluster")
+        access = Access(cast(User, request.user))
+        finding = find_job(access, namespace, name, request.query_params.get("cluster", ""))
+        if workload := finding.workload:
+            Workloads(request=request).complete([workload])
+            found = {
+                "cluster": workload.cluster.name,
+                "namespace": workload.namespace,
+                "group": workload.job_group,
+                "kind": workload.job_kind,
+                "name": workload.job_name,
+                "workload": workload,
+                "reasons": [],
+                "events": None,
+            }
+        elif finding.unqueued:
+            found = _without_workload(finding.unqueued)
+        else:
+            unasked = [{"cluster": each.name, **why._asdict()} for each, why in finding.unasked]
+            return Response({"detail": "Not found.", "unasked": unasked}, HTTPStatus.NOT_FOUND)
+        context = {"request": request, "access": access}
+        return Response(FoundJobSerializer(found, context=context).data)
+
+
+def _without_workload(job: Unqueued) -> dict[str, Any]:
+    reasons = [
+        {"scheduler": rules.name, "reason": why.label, "text": why.text, "remedy": why.remedy}
+        for rules, why in job.reasons
+    ]
+    return job._asdict() | {"cluster": job.cluster.name, "workload": None, "reasons": reasons}

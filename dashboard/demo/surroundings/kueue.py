@@ -1,0 +1,102 @@
+"""A simulated Workload's job, pods and events, and jobs that get no Workload."""
+
+from collections.abc import Iterator
+
+from dashboard.demo.clusters import MEMBER_NAMESPACE
+from dashboard.demo.store import Json
+from dashboard.demo.surroundings import pods
+
+_QUEUE = "kueue.x-k8s.io/queue-name"
+_MOST_PODS = 64
+# The panel hides these.
+_SECRETS = {
+    "command": ["python", "train.py"],
+    "env": [{"name": "TRACKING_TOKEN", "value": "not-for-the-panel"}],
+}
+
+
+def around(workload: Json) -> Iterator[Json]:
+    metadata, pod_set = workload["metadata"], workload["spec"]["podSets"][0]
+    conditions = {each["type"]: each for each in workload["status"].get("conditions", ())}
+    true = {name: each for name, each in conditions.items() if each["status"] == "True"}
+    yield from _workload_events(workload, conditions)
+    owner = next(
+        (each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None
+    )
+    if not owner:
+        return
+    namespace, at = metadata["namespace"], metadata["creationTimestamp"]
+    spec = pod_set["template"]["spec"]
+    spec = spec | {"containers": [each | _SECRETS for each in spec["containers"]]}
+    names = owner["apiVersion"], owner["kind"], owner["name"], namespace
+    job = pods.made(*names, at, uid=owner["uid"], labels={_QUEUE: workload["spec"]["queueName"]})
+    job["spec"] = _job_spec(owner["kind"], pod_set, {"spec": spec}, "Admitted" not in true)
+    yield job
+    yield pods.event(
+        job, "CreatedWorkload", f"Created Workload: {namespace}/{metadata['name']}", at
+    )
+    if "Admitted" not in true:
+        return
+    started = true["Admitted"]["lastTransitionTime"]
+    for index in range(min(pod_set["count"], _MOST_PODS)):
+        name, labels = _pod_marks(owner, pod_set["name"], index)
+        pod = pods.made(
+            "v1", "Pod", name, namespace, started, labels=labels, ownerReferences=[owner]
+        )
+        pod["spec"] = spec
+        if "Finished" in true:
+            yield from pods.ended(pod, fails=true["Finished"]["reason"] == "Failed" and not index)
+        elif "PodsReady" in conditions and "PodsReady" not in true:
+            yield from pods.without_image(pod)
+        else:
+            yield from pods.running(pod)
+
+
+def strays(namespace: str, queue: str) -> Iterator[Json]:
+    if namespace != MEMBER_NAMESPACE:
+        return
+    container = {"name": "main", "image": "example.com/batch:1"}
+    spec = {"suspend": True, "template": {"spec": {"containers": [container]}}}
+    misspelt = {_QUEUE: queue, "kueue.x-k8s.io/priority-class": "urgnet"}
+    for name, labels in {"finetune-typo": misspelt, "resize-images": {}}.items():
+        job = pods.made("batch/v1", "Job", name, namespace, pods.ago(minutes=25), labels=labels)
+        yield job | {"spec": spec}
+        yield pods.event(job, "Suspended", "Job suspended", pods.ago(minutes=25))
+
+
+def _workload_events(workload: Json, conditions: dict[str, Json]) -> Iterator[Json]:
+    for name, each in conditions.items():
+        is_true = each["status"] == "True"
+        if name == "QuotaReserved" or (is_true and name in ("Admitted", "Evicted", "Preempted")):
+            reason = name if is_true else each["reason"]
+            at = each["lastTransitionTime"]
+            yield pods.event(workload, reason, each["message"], at, warns=not is_true)
+
+
+def _job_spec(kind: str, pod_set: Json, template: Json, is_suspended: bool) -> Json:
+    name, count, suspend = pod_set["name"], pod_set["count"], {"suspend": is_suspended}
+    job = {"parallelism": count, "completions": count, "template": template}
+    replicas = {"replicas": count, "template": template}
+    match kind:
+        case "JobSet":
+            return suspend | {"replicatedJobs": [{"name": name, "template": {"spec": job}}]}
+        case "PyTorchJob":
+            return {"runPolicy": suspend, "pytorchReplicaSpecs": {"Worker": replicas}}
+        case "RayJob":
+            cluster = {"workerGroupSpecs": [{"groupName": name, **replicas}]}
+            return suspend | {"entrypoint": "python train.py", "rayClusterSpec": cluster}
+    return suspend | job
+
+
+def _pod_marks(owner: Json, pod_set: str, index: int) -> tuple[str, Json]:
+    """Its name and labels."""
+    job, random = owner["name"], pods.random_suffix(f"{owner['uid']}/{index}")
+    match owner["kind"]:
+        case "JobSet":
+            return f"{job}-{pod_set}-0-{index}-{random}", {"jobset.sigs.k8s.io/jobset-name": job}
+        case "PyTorchJob":
+            return f"{job}-worker-{index}", {"training.kubeflow.org/job-name": job}
+        case "RayJob":
+            cluster = f"{job}-{pods.random_suffix(owner['uid'])}"
+            return f"{cluster}-{pod_set}-worker-{random}", {"ray.io/cluster": cluster}
+    return f"{job}-{random}", {"job-name": job}

@@ -1,0 +1,65 @@
+"""A simulated PodGroup's pods and events, and a pod that gets no PodGroup."""
+
+from collections.abc import Iterator
+
+from dashboard.demo.clusters import MEMBER_NAMESPACE
+from dashboard.demo.store import Json
+from dashboard.demo.surroundings import pods
+
+_SPEC = {
+    "schedulerName": "volcano",
+    "containers": [{"name": "main", "image": "example.com/batch:1"}],
+}
+
+
+def around(group: Json, vcjob: Json | None) -> Iterator[Json]:
+    status, at = group.get("status", {}), group["metadata"]["creationTimestamp"]
+    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    if status.get("phase", "Pending") == "Pending":
+        needed = group["spec"]["minMember"]
+        message = f"0/0 tasks in gang unschedulable: pod group is not ready, {needed} minAvailable"
+        yield pods.repeated(pods.event(group, "Unschedulable", message, at, warns=True), 25)
+        return
+    if not conditions:
+        message = "Error creating pods: pods are forbidden: exceeded quota: compute"
+        yield pods.repeated(pods.event(vcjob or group, "FailedCreate", message, at, warns=True), 9)
+        return
+    last = conditions.get("Scheduled") or conditions["Unschedulable"]
+    at, refusal = last["lastTransitionTime"], last.get("message", "")
+    yield pods.event(group, last["type"], refusal or "pod group is ready", at, warns=bool(refusal))
+    for index, pod in enumerate(_pods(group, vcjob, at)):
+        if status["phase"] == "Completed":
+            yield from pods.ended(pod, fails=False)
+        elif index < status.get("running", 0):
+            yield from pods.running(pod)
+        else:
+            on_nodes = refusal.partition("Origin reason is ")[2].partition(": ")[2]
+            yield from pods.unschedulable(pod, on_nodes or "pod group is not ready")
+
+
+def strays(namespace: str) -> Iterator[Json]:
+    if namespace == MEMBER_NAMESPACE:
+        queue = {"scheduling.volcano.sh/queue-name": "sandbx"}
+        pod = pods.made("v1", "Pod", "notebook", namespace, pods.ago(minutes=12), annotations=queue)
+        yield pod | {"spec": _SPEC, "status": {"phase": "Pending"}}
+
+
+def _pods(group: Json, vcjob: Json | None, at: str) -> Iterator[Json]:
+    metadata = group["metadata"]
+    owner = next(iter(metadata.get("ownerReferences", ())), {"kind": "", "name": metadata["name"]})
+    marks: Json = {"annotations": {"scheduling.k8s.io/group-name": metadata["name"]}}
+    if vcjob:
+        marks |= {"labels": {"volcano.sh/job-name": owner["name"]}, "ownerReferences": [owner]}
+        ends = [
+            f"-{task['name']}-{n}"
+            for task in vcjob["spec"]["tasks"]
+            for n in range(task["replicas"])
+        ]
+    elif owner["kind"] == "Pod":
+        marks["uid"], ends = owner["uid"], [""]
+    else:
+        size = max(group["status"].get("running", 0), group["spec"]["minMember"])
+        ends = ["-" + pods.random_suffix(f"{owner['name']}/{n}") for n in range(size)]
+    for end in ends:
+        pod = pods.made("v1", "Pod", owner["name"] + end, metadata["namespace"], at, **marks)
+        yield pod | {"spec": _SPEC}

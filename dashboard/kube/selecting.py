@@ -1,0 +1,58 @@
+"""A few objects, picked by selectors. Even one object is listed, so `list` is the only right."""
+
+from typing import NamedTuple
+
+from msgspec import Raw, Struct, field
+
+from dashboard.kube.client import Client, Query
+from dashboard.kube.kinds import Kind
+
+MOST_OBJECTS = 1000
+_PAGE_SIZE = 250
+_MOST_BYTES = 16 << 20  # Of one page. No further page is asked for once half as much has come.
+
+
+class Selection(NamedTuple):
+    kind: Kind
+    namespace: str = ""
+    name: str = ""
+    labels: str = ""
+    fields: str = ""
+
+
+class Selected(NamedTuple):
+    items: list[Raw]
+    is_cut: bool  # The cluster has more.
+
+
+class _Cursor(Struct):
+    token: str = field(default="", name="continue")
+
+
+class _Page(Struct):
+    items: list[Raw] | None
+    metadata: _Cursor = field(default_factory=_Cursor)
+
+
+def select(client: Client, version: str, selection: Selection) -> Selected:
+    kind, namespace, name, labels, fields = selection
+    if kind.namespaced != bool(namespace):
+        raise ValueError(f"{kind.plural} cannot be selected in the namespace {namespace!r}")
+    path = kind.collection_path(version, namespace)
+    query: Query = {
+        "labelSelector": labels,
+        "fieldSelector": f"metadata.name={name}" if name else fields,
+        "limit": _PAGE_SIZE,
+    }
+    items: list[Raw] = []
+    size = 0
+    for _ in range(MOST_OBJECTS // _PAGE_SIZE):
+        given = {key: value for key, value in query.items() if value}
+        data = client.get_at_most(_MOST_BYTES, path, given)
+        page = client.decode(_Page, data)
+        items += page.items or ()
+        size += len(data)
+        query["continue"] = page.metadata.token
+        if not page.metadata.token or size > _MOST_BYTES // 2:
+            break
+    return Selected(items[:MOST_OBJECTS], bool(query["continue"]) or len(items) > MOST_OBJECTS)

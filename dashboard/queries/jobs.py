@@ -1,0 +1,170 @@
+"""Finds a job by its own name, its workload's, or that of a pod or child Job of its."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+from django.db.models import F, Q, QuerySet
+
+from dashboard.domain.queues import Level
+from dashboard.kube.kinds import is_object_name
+from dashboard.models import Cluster, Workload
+from dashboard.queries.access import Access
+from dashboard.queries.lookups import events
+from dashboard.queries.lookups.events import Events
+from dashboard.queries.lookups.names import generated_from, has_made
+from dashboard.queries.lookups.privacy import Discretion
+from dashboard.queries.lookups.tracing import Trace, kinds_needed, trace
+from dashboard.queries.lookups.visits import Problem, Unavailable, Visit, Visits
+from dashboard.schedulers.lookups import Reason
+from dashboard.schedulers.protocol import Scheduler
+
+__all__ = ["Finding", "Unqueued", "find_job", "generated_from"]
+
+_MOST_CANDIDATES = 50
+
+
+class Unqueued(NamedTuple):
+    """A job that is in a cluster, and has no workload."""
+
+    cluster: Cluster
+    group: str
+    kind: str
+    namespace: str
+    name: str
+    created_at: datetime | None
+    reasons: list[tuple[Scheduler, Reason]]
+    events: Events
+
+
+@dataclass
+class Finding:
+    """At most one of the first two is set."""
+
+    workload: Workload | None = None
+    unqueued: Unqueued | None = None
+    unasked: list[tuple[Cluster, Problem]] = field(default_factory=list)
+
+
+def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") -> Finding:
+    """Asks the clusters only if what is stored has no such workload, or only a deleted one."""
+    clusters = [
+        each
+        for each in access.visible_clusters
+        if cluster_name in ("", each.name) and _sees_namespace(access, each, namespace)
+    ]
+    workloads = access.workloads().filter(cluster__in=clusters, namespace=namespace)
+    stored = _by_name(workloads, name)
+    if stored and not stored.deleted_at:
+        return Finding(stored)
+    finding = Finding()
+    if not (is_object_name(namespace) and is_object_name(name)):
+        return Finding(stored)
+    with Visits() as visits:
+        for cluster, traced in _ask(access, visits, clusters, namespace, name):
+            if isinstance(traced, Unavailable):
+                finding.unasked.append((cluster, traced.as_problem(access.sees_all(cluster))))
+            elif own := _workload_of(workloads.filter(cluster=cluster), cluster, traced):
+                return Finding(own)
+            elif not (finding.unqueued or _has_outlived(traced, stored)):
+                finding.unqueued = _unqueued(access, cluster, traced)
+    if not finding.unqueued:
+        finding.workload = stored
+    return finding
+
+
+def _sees_namespace(access: Access, cluster: Cluster, namespace: str) -> bool:
+    return access.sees_all(cluster) or any(
+        namespace in grant.namespaces
+        for grant in access.grants
+        if grant.cluster in ("", cluster.name)
+    )
+
+
+def _named(name: str) -> Q:
+    return Q(job_name=name) | Q(name=name)
+
+
+def _best_first(workloads: QuerySet[Workload]) -> QuerySet[Workload]:
+    return workloads.alias(is_gone=Q(deleted_at__isnull=False)).order_by(
+        "is_gone", F("created_at").desc(nulls_last=True), "-pk"
+    )
+
+
+def _by_name(workloads: QuerySet[Workload], name: str) -> Workload | None:
+    if exact := _best_first(workloads.filter(_named(name))).first():
+        return exact
+    candidates = _best_first(workloads.filter(generated_from(name)))[:_MOST_CANDIDATES]
+    makers = [each for each in candidates if has_made(each, name)]
+    # train-2-x7k2p is rather of the Job train-2 than the third pod of the Job train.
+    return min(makers, key=lambda each: (bool(each.deleted_at), -len(each.job_name)), default=None)
+
+
+def _ask(
+    access: Access, visits: Visits, clusters: Iterable[Cluster], namespace: str, name: str
+) -> Iterator[tuple[Cluster, Trace | Unavailable]]:
+    """All at the same time. Those that have no such job are left out."""
+    local_queues = access.queues().filter(level=Level.LOCAL_QUEUE, namespace=namespace)
+    local = list(local_queues.order_by("name").values_list("cluster", "scheduler", "name"))
+    asked: list[tuple[Cluster, Visit, Future[Trace | None]]] = []
+    for cluster in clusters:
+        queues = {
+            each.rules: [row[2] for row in local if row[:2] == (cluster.pk, each.rules.name)]
+            for each in cluster.installations
+        }
+        try:
+            visit = visits.to(cluster, kinds_needed(list(queues)))
+        except Unavailable as error:
+            yield cluster, error
+            continue
+        asked.append((cluster, visit, visit.start(partial(trace, visit, queues, namespace, name))))
+    for cluster, visit, work in asked:
+        try:
+            if traced := visit.result(work, is_last=True):
+                yield cluster, traced
+        except Unavailable as error:
+            yield cluster, error
+
+
+def _workload_of(workloads: QuerySet[Workload], cluster: Cluster, traced: Trace) -> Workload | None:
+    """By the names that the objects give: their own, their owners' and their workload's."""
+    own = Q(pk__in=[])
+    for each in traced.chain:
+        owners = each.metadata.owner_references
+        jobs = [(each.kind.group, each.kind.name, each.metadata.name)]
+        for group, kind, name in [*jobs, *((one.group, one.kind, one.name) for one in owners)]:
+            own |= Q(job_group=group, job_kind=kind, job_name=name)
+        for installation in cluster.installations:
+            if name := installation.rules.lookups.workload_name(each).replace("\x00", ""):
+                own |= Q(scheduler=installation.rules.name, name=name)
+    present = workloads.filter(deleted_at=None)
+    if found := _best_first(present.filter(own)).first():
+        return found
+    unread = traced.chain[-1].metadata.controller
+    return _by_name(present, unread.name) if unread else None
+
+
+def _has_outlived(traced: Trace, stored: Workload | None) -> bool:
+    """Whether it is the ended job of that deleted workload, and not a new one of its name."""
+    made_at = traced.job.metadata.creation_timestamp
+    if not (stored and stored.finished_at and made_at):
+        return False
+    return made_at <= stored.finished_at
+
+
+def _unqueued(access: Access, cluster: Cluster, traced: Trace) -> Unqueued:
+    kind, metadata = traced.job.kind, traced.job.metadata
+    discretion = Discretion(access, cluster, metadata.namespace)
+    if isinstance(traced.events, Unavailable):
+        told = Events(traced.events.as_problem(discretion.sees_all))
+    else:
+        told = Events(
+            items=events.newest_first(
+                traced.events, lambda text: discretion.say(events.plain(text), [metadata.uid])
+            )
+        )
+    names = kind.group, kind.name, metadata.namespace, metadata.name
+    return Unqueued(cluster, *names, metadata.creation_timestamp, traced.reasons, told)

@@ -1,0 +1,213 @@
+"""What is wrong with pods, from their status."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from dashboard.schedulers.lookups import MarkedMetadata
+from dashboard.schedulers.wire import Condition, Wire, find_condition
+
+MOST_FAULTS = 10
+MOST_NAMED = 5
+_SLOW = timedelta(minutes=5)
+
+# By label, the most telling first: its title, and what to do.
+FAULTS = {
+    "cannot-create": (
+        "Pods cannot be created",
+        "The API server refuses them. Usual causes are the namespace's ResourceQuota, and a "
+        "PriorityClass or service account that does not exist.",
+    ),
+    "image-pull": (
+        "The image cannot be pulled",
+        "Check the image's name and tag, and the pull secret if the registry is private.",
+    ),
+    "bad-config": (
+        "A container cannot be set up",
+        "Create the Secret or ConfigMap that it needs, or correct the pod spec.",
+    ),
+    "cannot-start": ("A container cannot start", "Check its command, mounts and hooks."),
+    "out-of-memory": ("Out of memory", "Raise the container's memory limit, or use less."),
+    "crash-loop": ("A container keeps crashing", "`kubectl logs --previous` shows its last run."),
+    "unschedulable": (
+        "Not placed on a node",
+        "Quota does not promise a node. It waits for one that has room, and suits its "
+        "selectors and tolerations.",
+    ),
+    "evicted": ("Removed from its node", "Its job may start another pod in its place."),
+    "failed": ("Failed", "`kubectl logs` shows what it printed."),
+    "node-lost": ("Its node does not answer", "An admin can check the node."),
+    "slow-start": (
+        "Still starting",
+        "A large image takes long to pull. The events tell of a volume that cannot be mounted.",
+    ),
+    "not-ready": ("Running, but not ready", "Check its readiness probe, and its log."),
+}
+_WAITING = {
+    "ErrImagePull": "image-pull",
+    "ImagePullBackOff": "image-pull",
+    "ErrImageNeverPull": "image-pull",
+    "InvalidImageName": "image-pull",
+    "ImageInspectError": "image-pull",
+    "RegistryUnavailable": "image-pull",
+    "SignatureValidationFailed": "image-pull",
+    "CreateContainerConfigError": "bad-config",
+    "CreateContainerError": "cannot-start",
+    "RunContainerError": "cannot-start",
+    "PreStartHookError": "cannot-start",
+    "PostStartHookError": "cannot-start",
+    "CrashLoopBackOff": "crash-loop",
+}
+_ENDINGS = {
+    "OOMKilled": "out-of-memory",
+    "StartError": "cannot-start",
+    "ContainerCannotRun": "cannot-start",
+}
+
+
+class _Waiting(Wire, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class _Ending(Wire, frozen=True):
+    """Its message is left unread: it can be the end of the container's log."""
+
+    reason: str = ""
+    exit_code: int = 0
+
+
+class _State(Wire, frozen=True):
+    waiting: _Waiting | None = None
+    terminated: _Ending | None = None
+
+
+class _Container(Wire, frozen=True):
+    name: str = ""
+    restart_count: int = 0
+    state: _State = _State()
+    last_state: _State = _State()
+
+
+class _Status(Wire, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[_Container, ...] = ()
+    container_statuses: tuple[_Container, ...] = ()
+
+
+class Pod(Wire, frozen=True):
+    metadata: MarkedMetadata
+    status: _Status = _Status()
+
+    @property
+    def stage(self) -> str:
+        """Its phase, or what is more to the point."""
+        scheduled = find_condition(self.status.conditions, "PodScheduled")
+        if self.metadata.deletion_timestamp:
+            return "Terminating"
+        return "Gated" if scheduled and scheduled.reason == "SchedulingGated" else self.status.phase
+
+
+class Sign(NamedTuple):
+    label: str
+    reason: str
+    message: str = ""
+    container: str = ""
+
+
+class Fault(NamedTuple):
+    """Of all pods that have it. The reason and the message are the first one's."""
+
+    label: str
+    reason: str
+    message: str
+    container: str = ""
+    pods: tuple[str, ...] = ()  # The first few.
+    pod_count: int = 0
+    seen_at: datetime | None = None  # Where an event told it, and not the pods as they are now.
+
+    @property
+    def title(self) -> str:
+        return FAULTS[self.label][0]
+
+    @property
+    def advice(self) -> str:
+        return FAULTS[self.label][1]
+
+
+def faults_of(pods: Iterable[Pod], now: datetime, say: Callable[[str], str]) -> list[Fault]:
+    alike: defaultdict[tuple[str, str], list[tuple[str, Sign]]] = defaultdict(list)
+    for pod in pods:
+        for sign in signs_of(pod, now):
+            alike[sign.label, sign.container].append((pod.metadata.name, sign))
+    faults = []
+    for key in sorted(alike, key=lambda key: ([*FAULTS].index(key[0]), key))[:MOST_FAULTS]:
+        names, first = [name for name, _ in alike[key]], alike[key][0][1]
+        message, named = say(first.message), tuple(names[:MOST_NAMED])
+        faults.append(Fault(first.label, first.reason, message, first.container, named, len(names)))
+    return faults
+
+
+def signs_of(pod: Pod, now: datetime) -> list[Sign]:
+    status = pod.status
+    if status.phase == "Succeeded":
+        return []
+    disrupted = find_condition(status.conditions, "DisruptionTarget")
+    if disrupted and disrupted.holds:
+        return [Sign("evicted", disrupted.reason, disrupted.message)]
+    if status.reason in ("Evicted", "Preempting"):
+        return [Sign("evicted", status.reason, status.message)]
+    if pod.metadata.deletion_timestamp:  # Its containers are killed on purpose.
+        return []
+    containers = (*status.init_container_statuses, *status.container_statuses)
+    return [sign for each in containers for sign in _of_container(each)] or [*_of_pod(status, now)]
+
+
+def _of_container(container: _Container) -> Iterator[Sign]:
+    waiting, ended = container.state.waiting, container.state.terminated
+    label = _WAITING.get(waiting.reason) if waiting else None
+    if waiting and label and label != "crash-loop":
+        # What keeps a container from starting quotes its command.
+        message = "" if label == "cannot-start" else waiting.message
+        yield Sign(label, waiting.reason, message, container.name)
+    elif waiting and label:
+        last = container.last_state.terminated
+        message = _ending(last, container.restart_count) if last else ""
+        yield Sign(
+            _ENDINGS.get(last.reason if last else "", label),
+            waiting.reason,
+            message,
+            container.name,
+        )
+    elif ended and ended.exit_code:
+        label = _ENDINGS.get(ended.reason, "crash-loop" if container.restart_count else "failed")
+        yield Sign(label, ended.reason, _ending(ended, container.restart_count), container.name)
+
+
+def _ending(ended: _Ending, restarts: int) -> str:
+    again = f" Restarts so far: {restarts}." if restarts else ""
+    return f"It ended with exit code {ended.exit_code} ({ended.reason or 'Error'}).{again}"
+
+
+def _of_pod(status: _Status, now: datetime) -> Iterator[Sign]:
+    scheduled = find_condition(status.conditions, "PodScheduled")
+    ready = find_condition(status.conditions, "Ready")
+
+    def is_old(condition: Condition) -> bool:
+        return now - (condition.last_transition_time or now) > _SLOW
+
+    if status.phase == "Failed":
+        yield Sign("failed", status.reason or status.phase, status.message)
+    elif status.phase == "Unknown" or status.reason == "NodeLost":
+        yield Sign("node-lost", status.reason or status.phase, status.message)
+    elif scheduled and not scheduled.holds:
+        if scheduled.reason != "SchedulingGated":
+            yield Sign("unschedulable", scheduled.reason, scheduled.message)
+    elif status.phase == "Pending" and scheduled and is_old(scheduled):
+        yield Sign("slow-start", status.phase, "It has had a node for over 5 minutes.")
+    elif status.phase == "Running" and ready and not ready.holds and is_old(ready):
+        yield Sign("not-ready", ready.reason, ready.message)

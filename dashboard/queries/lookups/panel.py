@@ -1,0 +1,241 @@
+"""A workload as its cluster has it now: pods, events and YAML. Each part fails by itself."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from typing import TypeVar
+
+from django.utils import timezone
+
+from dashboard.domain.workloads import HOLDING_STATES
+from dashboard.kube.kinds import POD
+from dashboard.kube.selecting import Selection
+from dashboard.models import Workload
+from dashboard.queries.access import Access
+from dashboard.queries.lookups import events
+from dashboard.queries.lookups.events import Events, WireEvent
+from dashboard.queries.lookups.faults import Fault, Pod, faults_of, signs_of
+from dashboard.queries.lookups.manifests import as_yaml
+from dashboard.queries.lookups.names import has_made
+from dashboard.queries.lookups.privacy import Discretion
+from dashboard.queries.lookups.visits import Problem, Unavailable, Visit, Visits
+from dashboard.schedulers.lookups import LiveObject, PodSearch, Stored, Subject
+
+T = TypeVar("T")
+
+_PODS_ASKED_ABOUT = 3  # Each costs the API server a scan of the namespace's events.
+_GONE = Problem("gone", "It is no longer in the cluster.")
+
+
+@dataclass
+class Pods:
+    problem: Problem | None = None
+    total: int | None = None
+    stages: dict[str, int] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+    is_cut: bool = False  # There may be more than were read.
+
+
+@dataclass
+class Manifest:
+    kind: str
+    name: str
+    problem: Problem | None = None
+    yaml: str = ""
+
+
+@dataclass
+class Panel:
+    read_at: datetime
+    pods: Pods
+    events: Events
+    manifests: list[Manifest]
+    problem: Problem | None = None  # Set when every part has this same one.
+
+
+def live_panel(access: Access, workload: Workload) -> Panel:
+    """`workload` is one of `access.workloads()`."""
+    discretion = Discretion(access, workload.cluster, workload.namespace)
+    subjects = workload.rules.lookups.subjects(_stored(workload))
+    with Visits() as visits:
+        try:
+            visit = visits.to(workload.cluster, [each.kind for each in subjects])
+        except Unavailable as error:
+            problem = error.as_problem(discretion.sees_all)
+            manifests = [Manifest(each.kind.name, each.name, problem) for each in subjects]
+            return Panel(timezone.now(), Pods(problem), Events(problem), manifests, problem)
+        panel = _Reading(visit, workload, subjects, discretion).panel()
+    problems = {panel.pods.problem, panel.events.problem, *(m.problem for m in panel.manifests)}
+    if len(problems) == 1 and not panel.events.items:
+        panel.problem = problems.pop()
+    return panel
+
+
+def _stored(workload: Workload) -> Stored:
+    job = workload.job_group, workload.job_kind, workload.job_name
+    return Stored(workload.uid, workload.name, *job, workload.progress.member_of)
+
+
+class _Reading:
+    """Asks for everything at once, so that what hangs costs the rest no time."""
+
+    def __init__(
+        self, visit: Visit, workload: Workload, subjects: list[Subject], discretion: Discretion
+    ) -> None:
+        self._visit = visit
+        self._workload = workload
+        self._subjects = subjects
+        self._discretion = discretion
+        self._now = timezone.now()
+        self._own_uids = {workload.uid}
+        namespace = workload.namespace
+        self._objects = [
+            visit.start(partial(visit.objects, Selection(each.kind, namespace, each.name)))
+            for each in subjects
+        ]
+        self._events = [self._ask(events.events_about(namespace, each)) for each in subjects]
+        self._events.append(self._ask(events.failures_to_create(namespace)))
+        self._pods = visit.start(self._read_pods)
+
+    def panel(self) -> Panel:
+        found = [self._outcome(each) for each in self._objects]
+        subjects, is_gone = self._identify(found)
+        self._own_uids |= {each.uid for each in subjects}
+        if is_gone:  # Whatever has its job's name now is not known to be its own.
+            told = self._told(subjects[:1], self._events[:1], with_children=False)
+            gone = Manifest(subjects[0].kind.name, subjects[0].name, _GONE)
+            return Panel(self._now, Pods(_GONE), told, [gone])
+        listed = self._outcome(self._pods)
+        pods, is_cut, asked = ([], False, {}) if isinstance(listed, Problem) else listed
+        pods = [pod for pod in pods if not _is_of_namesake(pod, subjects)]
+        own_uids = {pod.metadata.uid for pod in pods}
+        self._own_uids |= own_uids
+        about = [*subjects, *(each for each in asked if each.uid in own_uids)]
+        told = self._told(about, [*self._events, *asked.values()], with_children=True)
+        return Panel(
+            self._now,
+            Pods(listed) if isinstance(listed, Problem) else self._judge(pods, is_cut, told),
+            told,
+            [self._manifest(*each) for each in zip(subjects, found, strict=True)],
+        )
+
+    def _ask(self, selection: Selection) -> Future[tuple[list[WireEvent], bool]]:
+        return self._visit.start(partial(self._visit.read, WireEvent, selection))
+
+    def _read_pods(
+        self,
+    ) -> tuple[list[Pod], bool, dict[Subject, Future[tuple[list[WireEvent], bool]]]]:
+        """Also asks for the events of a few, the faulty first."""
+        workload, namespace = self._workload, self._workload.namespace
+        searches: Sequence[PodSearch] = workload.rules.lookups.pod_searches(_stored(workload))
+        pods: dict[str, Pod] = {}
+        is_cut = False
+        for search in searches:
+            selection = Selection(POD, namespace, search.name, search.labels)
+            some, has_more = self._visit.read(Pod, selection)
+            pods |= {pod.metadata.name: pod for pod in some if search.keeps(pod.metadata)}
+            is_cut |= has_more
+        ordered = [pods[name] for name in sorted(pods)]
+        telling = sorted(ordered, key=lambda pod: not signs_of(pod, self._now))
+        subjects = (
+            Subject(POD, pod.metadata.name, pod.metadata.uid) for pod in telling[:_PODS_ASKED_ABOUT]
+        )
+        asked = {each: self._ask(events.events_about(namespace, each)) for each in subjects}
+        return ordered, is_cut, asked
+
+    def _outcome(self, work: Future[T]) -> T | Problem:
+        try:
+            return self._visit.result(work)
+        except Unavailable as error:
+            return error.as_problem(self._discretion.sees_all)
+
+    def _identify(self, found: Sequence[list[LiveObject] | Problem]) -> tuple[list[Subject], bool]:
+        """The subjects with the UIDs that the first gives its owners, and whether it is gone."""
+        first, *others = self._subjects
+        if isinstance(found[0], Problem):
+            return self._subjects, bool(self._workload.deleted_at)
+        own = _the_one(first, found[0])
+        if own is None:
+            return self._subjects, True
+        uids = {(each.kind, each.name): each.uid for each in own.metadata.owner_references}
+        known = (each._replace(uid=uids.get((each.kind.name, each.name), "")) for each in others)
+        return [first, *known], False
+
+    def _told(
+        self,
+        subjects: Sequence[Subject],
+        asked: Iterable[Future[tuple[list[WireEvent], bool]]],
+        with_children: bool,
+    ) -> Events:
+        told, own = Events(), []
+        for outcome in map(self._outcome, asked):
+            if isinstance(outcome, Problem):
+                told.problem = outcome
+                continue
+            told.is_cut |= outcome[1]
+            own += [
+                each
+                for each in outcome[0]
+                if any(map(each.is_about, subjects)) or (with_children and self._is_of_child(each))
+            ]
+        told.items = events.newest_first(own, self._say)
+        told.is_cut |= len(told.items) < len({each.metadata.name for each in own})
+        return told
+
+    def _is_of_child(self, event: WireEvent) -> bool:
+        workload, at = self._workload, event.last_at
+        return (
+            event.reason == events.FAILED_CREATE
+            and not (at and workload.created_at and at < workload.created_at)
+            and has_made(workload, event.involved_object.name)
+        )
+
+    def _judge(self, pods: list[Pod], is_cut: bool, told: Events) -> Pods:
+        faults = [*self._refusal(pods, told), *faults_of(pods, self._now, self._say)]
+        stages = Counter(pod.stage for pod in pods)
+        return Pods(None, len(pods), dict(stages.most_common()), faults, is_cut)
+
+    def _refusal(self, pods: list[Pod], told: Events) -> list[Fault]:
+        """The last failure to create a pod, unless one has been created since."""
+        first = self._subjects[0].kind
+        job = self._workload.job_group, self._workload.job_kind
+        # One that is told on the scheduler's own object is not about pods.
+        makes_no_pods = "" if (first.group, first.name) == job else first.name
+        failures = (
+            each
+            for each in told.items
+            if each.reason == events.FAILED_CREATE and each.kind != makes_no_pods
+        )
+        last = next(failures, None)
+        if last is None or self._workload.state not in HOLDING_STATES:
+            return []
+        made = (pod.metadata.creation_timestamp for pod in pods)
+        if last.last_at and any(at and at > last.last_at for at in made):
+            return []
+        return [Fault("cannot-create", last.reason, last.message, seen_at=last.last_at)]
+
+    def _manifest(self, subject: Subject, found: list[LiveObject] | Problem) -> Manifest:
+        made: Callable[..., Manifest] = partial(Manifest, subject.kind.name, subject.name)
+        if isinstance(found, Problem):
+            return made(found)
+        own = _the_one(subject, found)
+        return made(yaml=as_yaml(own.body, self._say)) if own else made(_GONE)
+
+    def _say(self, message: str) -> str:
+        return self._discretion.say(events.plain(message), self._own_uids)
+
+
+def _the_one(subject: Subject, found: Iterable[LiveObject]) -> LiveObject | None:
+    return next((each for each in found if subject.uid in ("", each.metadata.uid)), None)
+
+
+def _is_of_namesake(pod: Pod, subjects: Sequence[Subject]) -> bool:
+    """An earlier job of the same name may have left it behind."""
+    owner = pod.metadata.controller
+    return owner is not None and any(
+        (owner.kind, owner.name) == (each.kind.name, each.name) and each.uid not in ("", owner.uid)
+        for each in subjects
+    )

@@ -1,0 +1,58 @@
+"""Takes other teams' names and UIDs out of what a cluster says, for those who may not see them."""
+
+import re
+from collections.abc import Collection
+
+from dashboard.models import Cluster, Queue, Workload
+from dashboard.queries.access import Access
+from dashboard.schedulers import SCHEDULERS
+
+HIDDEN = "(hidden)"
+
+_NAME = r"[a-z0-9](?:[-.a-z0-9]*[a-z0-9])?"
+_UID = re.compile(r"(?<![\w-])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
+_QUEUE = re.compile(rf"""(?P<before>(?i:queue|cohort)s?:? [<"']?)(?P<name>{_NAME})""")
+# NAMESPACE/NAME. Resources, labels and images look the same, so the word before it tells.
+_OBJECT = re.compile(
+    rf"""(?P<before>\b(?i:image|workload|podgroup|pod|job|task|by) [<"']?)?"""
+    rf"(?<![\w./-])(?P<namespace>[a-z0-9][-a-z0-9]*)/{_NAME}"
+)
+# Nodes are often tainted with the name of the team that they are kept for.
+_TAINT = re.compile(r"(?<=taint )\{([^:{}]*): [^{}]+\}")
+
+
+class Discretion:
+    """What one user may read of the words of one cluster about one namespace."""
+
+    def __init__(self, access: Access, cluster: Cluster, namespace: str) -> None:
+        self.sees_all = access.sees_all(cluster)
+        self._namespace = namespace
+        self._hidden_queues: set[str] = set()
+        self._namespaces: set[str] = set()
+        if not self.sees_all:
+            queues = Queue.objects.filter(cluster=cluster)
+            visible = access.queues_ever().filter(cluster=cluster)
+            self._hidden_queues = {*queues.values_list("name", flat=True)}
+            self._hidden_queues -= {*visible.values_list("name", flat=True)}
+            for rows in (queues, Workload.objects.filter(cluster=cluster)):
+                self._namespaces.update(rows.values_list("namespace", flat=True).distinct())
+
+    def say(self, message: str, own_uids: Collection[str]) -> str:
+        if self.sees_all:
+            return message
+        for scheduler in SCHEDULERS.values():
+            message = scheduler.lookups.without_others(message)
+        message = _OBJECT.sub(self._object, message)
+        message = _QUEUE.sub(self._queue, message)
+        message = _TAINT.sub(rf"{{\1: {HIDDEN}}}", message)
+        return _UID.sub(lambda uid: uid[0] if uid[0] in own_uids else HIDDEN, message)
+
+    def _object(self, found: re.Match[str]) -> str:
+        before, namespace = found["before"] or "", found["namespace"]
+        is_object = not before.lower().startswith("image") and (
+            before or namespace in self._namespaces
+        )
+        return before + HIDDEN if is_object and namespace != self._namespace else found[0]
+
+    def _queue(self, found: re.Match[str]) -> str:
+        return found["before"] + HIDDEN if found["name"] in self._hidden_queues else found[0]

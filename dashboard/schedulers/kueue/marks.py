@@ -1,0 +1,12 @@
+"""The labels and annotations that Kueue reads and writes on jobs and pods."""
+
+QUEUE = "kueue.x-k8s.io/queue-name"
+PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
+PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
+JOB_UID = "kueue.x-k8s.io/job-uid"
+MANAGED = "kueue.x-k8s.io/managed"
+POD_SET = "kueue.x-k8s.io/podset"
+WORKLOAD = "kueue.x-k8s.io/workload"
+GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
+GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+FAST_ADMISSION = "kueue.x-k8s.io/pod-group-fast-admission"
