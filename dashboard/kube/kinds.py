@@ -27,6 +27,8 @@ class Kind:
 
     @property
     def is_built_in(self) -> bool:
+        if self.group == "sparkoperator.k8s.io":  # An add-on, though in Kubernetes' own domain.
+            return False
         return self.group in ("", "apps", "batch") or self.group.endswith(".k8s.io")
 
     @property

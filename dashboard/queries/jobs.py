@@ -39,6 +39,11 @@ class Unqueued(NamedTuple):
     reasons: list[tuple[Scheduler, Reason]]
     events: Events
 
+    @property
+    def is_out_of_queue(self) -> bool:
+        """Otherwise it may have a workload that is not stored."""
+        return all(reason.label not in ("not-polled", "unknown") for _, reason in self.reasons)
+
 
 @dataclass
 class Finding:

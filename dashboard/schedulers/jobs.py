@@ -20,7 +20,7 @@ _RAY_JOBS_CLUSTER = f"(raycluster-)?{RANDOM}"
 _DEEPEST_TEMPLATE = 12
 
 
-def _custom(group: str, name: str, *versions: str) -> Kind:
+def _kind(group: str, name: str, *versions: str) -> Kind:
     return Kind(group, name, f"{name.lower()}s", versions, namespaced=True)
 
 
@@ -28,30 +28,30 @@ def _custom(group: str, name: str, *versions: str) -> Kind:
 JOB = JobKind(BATCH_JOB, "job-name", rf"(\d+-)?{RANDOM}")
 BARE_POD = JobKind(POD)
 RAY_JOB = JobKind(
-    _custom("ray.io", "RayJob", "v1"), suffix=f"{_RAY_JOBS_CLUSTER}(-({_OF_RAY_CLUSTER}))?"
+    _kind("ray.io", "RayJob", "v1"), suffix=f"{_RAY_JOBS_CLUSTER}(-({_OF_RAY_CLUSTER}))?"
 )
-STATEFUL_SET = JobKind(_custom("apps", "StatefulSet", "v1"), suffix=r"\d+")
+STATEFUL_SET = JobKind(_kind("apps", "StatefulSet", "v1"), suffix=r"\d+")
 LEADER_WORKER_SET = JobKind(
-    _custom("leaderworkerset.x-k8s.io", "LeaderWorkerSet", "v1"), suffix=r"\d+(-\d+)?"
+    _kind("leaderworkerset.x-k8s.io", "LeaderWorkerSet", "v1"), suffix=r"\d+(-\d+)?"
 )
 COMMON_KINDS = (
     JOB,
     BARE_POD,
-    JobKind(_custom("jobset.x-k8s.io", "JobSet", "v1alpha2"), _JOB_SET_NAME, _OF_JOB_SET),
+    JobKind(_kind("jobset.x-k8s.io", "JobSet", "v1alpha2"), _JOB_SET_NAME, _OF_JOB_SET),
     RAY_JOB,
-    JobKind(_custom("ray.io", "RayCluster", "v1"), _RAY_CLUSTER_NAME, _OF_RAY_CLUSTER),
+    JobKind(_kind("ray.io", "RayCluster", "v1"), _RAY_CLUSTER_NAME, _OF_RAY_CLUSTER),
     *(
-        JobKind(_custom("kubeflow.org", name, "v1"), _KUBEFLOW_NAME, _OF_KUBEFLOW)
+        JobKind(_kind("kubeflow.org", name, "v1"), _KUBEFLOW_NAME, _OF_KUBEFLOW)
         for name in ("PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob")
     ),
-    JobKind(_custom("kubeflow.org", "MPIJob", "v2beta1", "v1"), _KUBEFLOW_NAME, _OF_MPI),
-    JobKind(_custom("trainer.kubeflow.org", "TrainJob", "v1alpha1"), _JOB_SET_NAME, _OF_JOB_SET),
+    JobKind(_kind("kubeflow.org", "MPIJob", "v2beta1", "v1"), _KUBEFLOW_NAME, _OF_MPI),
+    JobKind(_kind("trainer.kubeflow.org", "TrainJob", "v1alpha1"), _JOB_SET_NAME, _OF_JOB_SET),
     JobKind(
-        _custom("workload.codeflare.dev", "AppWrapper", "v1beta2"),
+        _kind("workload.codeflare.dev", "AppWrapper", "v1beta2"),
         "workload.codeflare.dev/appwrapper",
     ),
     JobKind(
-        _custom("sparkoperator.k8s.io", "SparkApplication", "v1beta2"),
+        _kind("sparkoperator.k8s.io", "SparkApplication", "v1beta2"),
         "sparkoperator.k8s.io/app-name",
         "driver",
     ),

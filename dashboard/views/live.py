@@ -5,7 +5,6 @@ from django.shortcuts import get_object_or_404, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.queries.addresses import lookup
 from dashboard.queries.lookups.panel import live_panel
 from dashboard.views.frame import access_of, render_page
@@ -17,11 +16,7 @@ from dashboard.views.frame import access_of, render_page
 def panel(request: HttpRequest, **parts: str) -> HttpResponse:
     access = access_of(request)
     workload = get_object_or_404(access.workloads(), **lookup(parts))
-    context = {
-        "workload": workload,
-        "panel": live_panel(access, workload),
-        "holds_quota": workload.state in HOLDING_STATES,
-    }
+    context = {"workload": workload, "panel": live_panel(access, workload)}
     if "HX-Request" in request.headers:
         return render(request, "parts/live_panel.html", context)
     return render_page(request, "live.html", [workload.cluster], context)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from dashboard.demo.store import Json, Store
 from dashboard.demo.surroundings import kueue, volcano
-from dashboard.kube.kinds import EVENT, POD, PRIORITY_CLASS, Kind
+from dashboard.kube.kinds import DEPLOYMENT, EVENT, POD, PRIORITY_CLASS, Kind
 from dashboard.schedulers.jobs import COMMON_KINDS
 
 _JOBS = ("Job", "JobSet", "PyTorchJob", "RayJob")
 KINDS = {
     kind: kind.versions[0]
-    for kind in (POD, EVENT, PRIORITY_CLASS, *(job.kind for job in COMMON_KINDS))
+    for kind in (POD, EVENT, DEPLOYMENT, PRIORITY_CLASS, *(job.kind for job in COMMON_KINDS))
     if kind.is_built_in or kind.name in _JOBS
 }
 

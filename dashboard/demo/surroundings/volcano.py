@@ -15,6 +15,11 @@ _SPEC = {
 def around(group: Json, vcjob: Json | None) -> Iterator[Json]:
     status, at = group.get("status", {}), group["metadata"]["creationTimestamp"]
     conditions = {each["type"]: each for each in status.get("conditions", ())}
+    for owner in group["metadata"].get("ownerReferences", ()):
+        if owner["kind"] == "ReplicaSet":
+            names = owner["name"].rpartition("-")[0], group["metadata"]["namespace"]
+            spec = {"template": {"spec": _SPEC}}
+            yield pods.made("apps/v1", "Deployment", *names, at) | {"spec": spec}
     if status.get("phase", "Pending") == "Pending":
         needed = group["spec"]["minMember"]
         message = f"0/0 tasks in gang unschedulable: pod group is not ready, {needed} minAvailable"

@@ -40,7 +40,7 @@ _HARMLESS_TEXT = re.compile(
     r"|type|status|state|phase|reason|protocol|medium|sizeLimit|mountPath|workingDir|managedBy"
     r"|serviceAccount|subdomain|rayVersion|jobStatus|jobDeploymentStatus|priorityClassSource"
     r"|(generate|queue|Class|scheduler|serviceAccount|node|claim|[sS]ecret|group|rayCluster)Name"
-    r"|.*(ClassName|Policy|Mode|Time|Timestamp)"
+    r"|terminationMessagePath|transitionID|.*(ClassName|Policy|Mode|Time|Timestamp|Duration)"
 )
 _WITH_MESSAGES = ("conditions", "admissionChecks")  # Elsewhere a message may be the job's own log.
 

@@ -53,7 +53,7 @@ class Panel:
     pods: Pods
     events: Events
     manifests: list[Manifest]
-    problem: Problem | None = None  # Set when every part has this same one.
+    problem: Problem | None = None  # Set when no part has anything else to tell.
 
 
 def live_panel(access: Access, workload: Workload) -> Panel:
@@ -107,7 +107,8 @@ class _Reading:
         if is_gone:  # Whatever has its job's name now is not known to be its own.
             told = self._told(subjects[:1], self._events[:1], with_children=False)
             gone = Manifest(subjects[0].kind.name, subjects[0].name, _GONE)
-            return Panel(self._now, Pods(_GONE), told, [gone])
+            whole = None if told.items or told.problem else _GONE
+            return Panel(self._now, Pods(_GONE), told, [gone], whole)
         listed = self._outcome(self._pods)
         pods, is_cut, asked = ([], False, {}) if isinstance(listed, Problem) else listed
         pods = [pod for pod in pods if not _is_of_namesake(pod, subjects)]

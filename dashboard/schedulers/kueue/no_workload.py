@@ -74,7 +74,7 @@ def _class_of(job: LiveObject) -> tuple[Kind, str]:
 
 
 def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> Reason:
-    text = f"It has no label `{marks.QUEUE}`, so Kueue ignores it."
+    text = f"It has no label `{marks.QUEUE}`, so it is in no queue."
     templates = (each.get("metadata") for each in jobs.pod_templates(job))
     if marks.QUEUE in job.metadata.annotations:
         text += " It has an annotation of that name, which does not count."
@@ -92,7 +92,7 @@ def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> Reason:
         else "This namespace has no local queue yet: ask an admin for one."
     )
     if jobs.is_suspended(job):
-        text += " It is suspended, and nothing will start it."
+        text += " It is suspended, and Kueue will not start it."
         command = (
             f"{_kubectl_label(job)} {marks.QUEUE}={queues[0] if len(queues) == 1 else 'QUEUE'}"
         )
