@@ -73,6 +73,8 @@ def test_a_sound_cluster_is_described_and_nothing_is_stored_or_changed(both):
         "Kueue runs kueue:v0.19.2.",
         "Volcano's release is unknown. No Deployment volcano-system/volcano-scheduler was found.",
         "Granted: list and watch on podgroups.scheduling.volcano.sh.",
+        "Granted: list on events, for the live panel's events.",
+        "Granted: list on rayjobs.ray.io, for the YAML of RayJobs, and why one is not queued.",
     }
     assert "Volcano's plugin: capacity" in outcome.text
     assert not Cluster.objects.exists()

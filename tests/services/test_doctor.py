@@ -7,9 +7,11 @@ import pytest
 import redis
 from django.core.management import CommandError, call_command
 
+from dashboard.collect.poll import Target, cluster_for, poll
 from dashboard.doctor.checks import Verdict
 from dashboard.doctor.services import check_broker
 from tests.support import builders as b
+from tests.support import live as k
 from tests.support.fake_cluster import FakeCluster
 from tests.support.processes import Installation, free_port, until
 
@@ -17,9 +19,10 @@ pytestmark = pytest.mark.services
 
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 READ = ["list", "watch"]
+CORE, JOBS = "/api/v1/namespaces/ours", "/apis/batch/v1/namespaces/ours/jobs"
 
 
-def grant(plane, name, *rules, namespace=""):
+def grant(plane, name, *rules, namespace="", user="the-reader"):
     """Returns once the server acts on it. Each rule is a group, a resource, verbs and names."""
     scope, kind = (f"/namespaces/{namespace}", "Role") if namespace else ("", "ClusterRole")
     path, named = f"{RBAC}{scope}/{kind.lower()}", {"metadata": {"name": name}}
@@ -27,13 +30,13 @@ def grant(plane, name, *rules, namespace=""):
         {"apiGroups": [group], "resources": [resource], "verbs": verbs, "resourceNames": names}
         for group, resource, verbs, *names in rules
     ]
-    subjects = [{"kind": "User", "name": "the-reader"}]
+    subjects = [{"kind": "User", "name": user}]
     plane.call("POST", f"{path}s", named | {"rules": listed})
     role = {"kind": kind, "name": name}
     plane.call("POST", f"{path}bindings", named | {"roleRef": role, "subjects": subjects})
     group, resource, verbs, *names = rules[0]
     asked = {"group": group, "resource": resource, "verb": verbs[0], "namespace": namespace}
-    spec = {"user": "the-reader", "resourceAttributes": asked | {"name": "".join(names)}}
+    spec = {"user": user, "resourceAttributes": asked | {"name": "".join(names)}}
     reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
     until(lambda: plane.call("POST", reviews, {"spec": spec})["status"]["allowed"])
 
@@ -103,6 +106,43 @@ def test_granting_what_it_names_step_by_step_clears_every_line(plane, settings, 
     assert text.endswith("\nPolling can work.\n"), text
     works, text = run("poll")
     assert (works, "Cannot read" in text) == (True, False)
+
+
+def test_each_right_of_look_ups_serves_its_own_part(plane, settings, member):
+    container = {"name": "main", "image": "a", "env": [{"name": "TOKEN", "value": "hush"}]}
+    job = plane.call("POST", JOBS, k.job("train", pod={"containers": [container]}, uid=None))
+    typo = {k.QUEUE: "main", "kueue.x-k8s.io/priority-class": "hihg"}
+    plane.call("POST", JOBS, k.job("typo", labels=typo, uid=None))
+    workload = k.owned(b.workload("train", admitted_in="research"), job)
+    workload = plane.call("POST", plane.path(workload, named=False), workload)
+    plane.call("POST", f"{CORE}/serviceaccounts", {"metadata": {"name": "default"}})
+    # It gets the labels that the API server gave the Job's template, as from the Job controller.
+    labels = job["spec"]["template"]["metadata"]["labels"]
+    pod = plane.call("POST", f"{CORE}/pods", k.pod("odd", owner=job, labels=labels, uid=None))
+    plane.call("PATCH", f"{CORE}/pods/odd/status", {"status": k.waiting("ImagePullBackOff")})
+    for about in (workload, job, pod):
+        plane.call("POST", f"{CORE}/events", k.event(about, about["kind"]))
+    grant(plane, "poll", ("kueue.x-k8s.io", "*", ["list", "watch"]), user="looker")
+    settings.KUBECONFIG = str(plane.kubeconfig(user={"as": "looker"}))
+    settings.SERVED_CONTEXTS = ["real"]
+    until(lambda: poll(cluster_for(Target("prod", "real"))) and member.get("/jobs/ours/train").url)
+
+    panel = k.panel(member, workload)
+    assert [panel[part]["error"]["code"] for part in ("pods", "events")] == ["forbidden"] * 2
+    assert [bool(each["yaml"]) for each in panel["manifests"]] == [True, False]
+    assert member.get("/jobs/ours/typo").status_code == 404
+
+    kinds = [("", "pods"), ("", "events"), ("batch", "jobs")]
+    grant(plane, "look", *((*each, ["list"]) for each in kinds), namespace="ours", user="looker")
+    panel = k.panel(member, workload)
+    assert [(f["fault"], f["pods"]) for f in panel["pods"]["faults"]] == [("image-pull", ["odd"])]
+    assert {each["reason"] for each in panel["events"]["results"]} == {"Workload", "Job", "Pod"}
+    text = panel["manifests"][1]["yaml"]
+    assert text.startswith("apiVersion: batch/v1\nkind: Job\n")
+    assert ("name: TOKEN" in text, "hush" in text, "managedFields" in text) == (True, False, False)
+    assert member.get("/api/v1/jobs/ours/odd/").json()["workload"]["name"] == "job-train"
+    (reason,) = member.get("/api/v1/jobs/ours/typo/").json()["reasons"]
+    assert reason["reason"] == "priority-class-missing"
 
 
 @pytest.fixture
