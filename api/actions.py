@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from api.fields import OptionalText
 from api.lists import Queues
-from api.serializers import AuditEntrySerializer, Serializer
+from api.serializers import AuditEntrySerializer, Serializer, StrictSerializer
 from dashboard.actions import plans
 from dashboard.actions.apply import MOST_REASON, apply
 from dashboard.actions.errors import ActionError
@@ -19,7 +19,7 @@ from dashboard.models import Outcome, Queue
 _ERROR = inline_serializer("Error", {"detail": serializers.CharField()})
 
 
-class ActionRequestSerializer(Serializer):
+class ActionRequestSerializer(StrictSerializer):
     action = serializers.CharField(help_text="Kueue: `pause`, `resume`. Volcano: `close`, `open`.")
     reason = serializers.CharField(
         default="",
@@ -35,11 +35,7 @@ class ActionRequestSerializer(Serializer):
     )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        # A misspelt `dry_run` must not apply the action.
-        if unknown := sorted(set(self.initial_data) - set(self.fields)):
-            raise serializers.ValidationError(
-                {ascii(name)[1:-1]: "No such field." for name in unknown}
-            )
+        super().validate(attrs)
         if not (attrs["reason"] or attrs["dry_run"]):
             raise serializers.ValidationError({"reason": "Say why. It goes into the audit trail."})
         return attrs

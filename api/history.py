@@ -57,6 +57,7 @@ class SnapshotSerializer(Serializer):
     pending = count(source="figures.counts.pending")
     reserved = count(source="figures.counts.reserved")
     admitted = count(source="figures.counts.admitted")
+    causes = serializers.DictField(source="figures.causes", child=count(), allow_null=True)
     demand = serializers.DictField(source="figures.demand", child=Amount(), allow_null=True)
     quotas = UsageSerializer(source="figures.usage", many=True)
 

@@ -11,11 +11,12 @@ from rest_framework.serializers import CharField
 from rest_framework.views import APIView
 
 from api.fields import OptionalText
-from api.lists import Workloads, refuse_unknown
+from api.lists import refuse_unknown
 from api.live import LiveEventsSerializer
 from api.serializers import Serializer, WorkloadSerializer
 from dashboard.queries.access import Access
 from dashboard.queries.jobs import Unqueued, find_job
+from dashboard.queries.lines import attach_lines
 
 
 class NoWorkloadReasonSerializer(Serializer):
@@ -59,7 +60,7 @@ class Jobs(APIView):
         access = Access(cast(User, request.user))
         finding = find_job(access, namespace, name, request.query_params.get("cluster", ""))
         if workload := finding.workload:
-            Workloads(request=request).complete([workload])
+            attach_lines([workload])
             found = {
                 "cluster": workload.cluster.name,
                 "namespace": workload.namespace,

@@ -13,6 +13,7 @@ from rest_framework.response import Response
 from rest_framework.viewsets import ReadOnlyModelViewSet
 
 from api import pagination, serializers
+from api.waiting import WorkloadDetailSerializer
 from dashboard.domain.queues import Level
 from dashboard.models import AuditEntry, Cluster, Flavor, Queue, Workload
 from dashboard.queries import filters
@@ -20,7 +21,10 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
 from dashboard.queries.clusters import fullest, summaries, total_counts
 from dashboard.queries.consistency import one_moment
+from dashboard.queries.explanations import explain
+from dashboard.queries.lines import attach_lines
 from dashboard.queries.quotas import attach_quotas, attach_users
+from dashboard.queries.timelines import timeline
 
 
 def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = ()) -> None:
@@ -140,11 +144,21 @@ class Workloads(VisibleRows):
     """Workloads in the order first seen, finished and deleted ones included."""
 
     queryset = Workload.objects.none()
-    serializer_class = serializers.WorkloadSerializer
     filterset_class = filters.WorkloadFilters
 
     def visible(self) -> QuerySet[Workload]:
         return self.access.workloads().order_by("pk")
+
+    def get_serializer_class(self) -> type[serializers.Serializer]:
+        is_one = self.action == "retrieve"
+        return WorkloadDetailSerializer if is_one else serializers.WorkloadSerializer
+
+    def complete(self, rows: Sequence[Any]) -> None:
+        if self.action != "retrieve":
+            return attach_lines(rows)
+        for row in rows:
+            row.explanation, row.stages = explain(self.access, row), timeline(self.access, row)
+        return None
 
 
 class Flavors(VisibleRows):

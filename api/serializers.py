@@ -23,6 +23,17 @@ QUEUE_STATES = [state.value for state in QueueState]
 WORKLOAD_STATES = [state.value for state in WorkloadState]
 
 
+class StrictSerializer(Serializer):
+    """Refuses a misspelt field, which would otherwise be taken as not given."""
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if unknown := sorted(set(self.initial_data) - set(self.fields)):
+            raise serializers.ValidationError(
+                {ascii(name)[1:-1]: "No such field." for name in unknown}
+            )
+        return attrs
+
+
 class TightestSerializer(Serializer):
     scheduler = CharField()
     flavor = OptionalText()
@@ -110,6 +121,12 @@ class _QueueSerializer(_ObjectSerializer):
         allow_null=True,
         help_text="Of pending workloads, each counted once.",
     )
+    causes = DictField(
+        source="figures.causes",
+        child=IntegerField(),
+        allow_null=True,
+        help_text="How many wait for each.",
+    )
     quotas = QuotaSerializer(many=True)
     quota_notes = ListField(child=CharField(), help_text="Why figures in `quotas` are unknown.")
     weight = count(source="record.weight", help_text="Volcano's. Null for Kueue.")
@@ -157,6 +174,10 @@ class WorkloadSerializer(_ObjectSerializer):
     detail = OptionalText(help_text="Such as succeeded, failed or waiting-for-pods.")
     priority = count()
     priority_class = OptionalText()
+    position = count(help_text="Its place in its cluster queue's line, from 1.")
+    local_position = count(help_text="The same, among those of its local queue.")
+    cause = OptionalText(help_text="Why it waits. Null if it does not, or the state does not tell.")
+    blocked = BooleanField(source="is_blocked", help_text="Waiting alone will never start it.")
     pods = IntegerField(source="claim.pods")
     requests = DictField(child=Amount(allow_null=False), allow_null=True)
     holds = HoldingSerializer(

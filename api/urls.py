@@ -3,6 +3,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 
 from api import lists
 from api.actions import Actions
+from api.fit import fit
 from api.history import History
 from api.index import index
 from api.jobs import Jobs
@@ -25,6 +26,7 @@ _LISTS: dict[str, type[lists.VisibleRows]] = {
 
 urlpatterns = [
     path("", index, name="index"),
+    path("fit/", fit, name="fit"),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
     path("jobs/<name:namespace>/<name:name>/", Jobs.as_view(), name="job"),

@@ -11,7 +11,7 @@ from dashboard.collect.poll import poll
 from dashboard.kube.errors import KubeError, NoAnswer, Outdated, ServerFailed
 from dashboard.models import AuditEntry, Outcome, Queue
 from dashboard.queries.access import Access
-from dashboard.schedulers.protocol import Change, Order
+from dashboard.schedulers.protocol import Change, Command
 
 MOST_REASON = 500
 _WAIT_FOR_RUNNING_POLL = timedelta(seconds=10)
@@ -97,7 +97,7 @@ def _send(plan: Plan, live: LiveQueue) -> None:
 
 def _read_back(plan: Plan, live: LiveQueue) -> tuple[Change, int]:
     """With the object's version."""
-    awaits_controller = isinstance(plan.change.request, Order) and not plan.changes_nothing
+    awaits_controller = isinstance(plan.change.request, Command) and not plan.changes_nothing
     give_up = time.monotonic() + CONTROLLER_SECONDS
     while True:
         try:

@@ -15,7 +15,7 @@ from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError, NotFound
 from dashboard.kube.kinds import Identified, Kind, Right
 from dashboard.models import Queue
-from dashboard.schedulers.protocol import Change, Order
+from dashboard.schedulers.protocol import Change, Command
 
 BUDGET_SECONDS = 60
 
@@ -63,7 +63,7 @@ class LiveQueue:
     def _write(self, change: Change, version: int | None) -> None:
         request, dry_run = change.request, version is None
         try:
-            if isinstance(request, Order):
+            if isinstance(request, Command):
                 right = Right("create", request.kind, request.namespace)
                 path = request.kind.collection_path(request.kind.versions[0], request.namespace)
                 self._client.create(Raw, path, request.body, dry_run=dry_run)
@@ -76,7 +76,7 @@ class LiveQueue:
                 f"{error} Unless a webhook said this, grant {self.identity} {right}."
             ) from error
         except NotFound as error:
-            if isinstance(request, Order):
+            if isinstance(request, Command):
                 raise NotFound(f"{error} {request.if_not_found}") from error
             raise
 

@@ -6,12 +6,13 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from dashboard.collect import parts, snapshots
-from dashboard.collect.named import store_plain, store_queues, store_unreadable
+from dashboard.collect.lines import unsettled_lines
+from dashboard.collect.named import local_queues_in, store_plain, store_queues, store_unreadable
 from dashboard.collect.outcomes import settle_outcomes
 from dashboard.collect.readings import Reading, Scope
 from dashboard.collect.workloads import follow_local_queues, store_workloads
-from dashboard.domain.queues import QueueKey
 from dashboard.domain.setup import Setup
+from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
 from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Table
@@ -43,7 +44,9 @@ def commit(
 
 
 def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
-    touched: set[QueueKey] = set()
+    # A poll that could not read them all confirms nothing.
+    is_whole = not any(each.refusal for each in readings if each.source.is_vital)
+    touched = unsettled_lines(scope) if is_whole else set()
     to_assemble: set[str] = set()
     has_moves = False
     affects_all = look_again
@@ -56,7 +59,7 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
             to_assemble |= parts.all_assembled(scope)
         if not reading.changes:
             continue
-        store_unreadable(scope, reading)
+        affects_all |= store_unreadable(scope, reading) and not reading.source.is_work
         match reading.source.table:
             case Table.QUEUES:
                 changes = store_queues(scope, reading)
@@ -68,11 +71,13 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
             case Table.WORKLOAD_PARTS:
                 to_assemble |= parts.store_parts(scope, reading)
             case Table.FLAVORS:
-                affects_all |= store_plain(scope, reading, Flavor)
+                affects_all |= bool(store_plain(scope, reading, Flavor))
+            case Table.SUPPORT if reading.source.kind == NAMESPACE:
+                touched |= local_queues_in(scope, store_plain(scope, reading, SupportObject))
             case Table.SUPPORT:
-                store_plain(scope, reading, SupportObject)
+                affects_all |= bool(store_plain(scope, reading, SupportObject))
             case Table.SETUP:
-                has_new_setup |= store_plain(scope, reading, SupportObject)
+                has_new_setup |= bool(store_plain(scope, reading, SupportObject))
     if has_new_setup:
         earlier = scope.setup
         scope.cluster.setups[scope.rules.name] = _setup(scope)

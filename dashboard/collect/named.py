@@ -87,17 +87,27 @@ def delete_queues(scope: Scope, rows: Sequence[Queue]) -> None:
         Queue.objects.filter(pk__in=batch).update(deleted_at=scope.at)
 
 
-def store_plain(scope: Scope, reading: Reading, model: type[Flavor | SupportObject]) -> bool:
-    """For objects with no history. Tells whether anything changed."""
+def store_plain(scope: Scope, reading: Reading, model: type[Flavor | SupportObject]) -> set[str]:
+    """For objects with no history. Gives the names of those that came, changed or went."""
     kind = reading.source.kind.name
     stored = _stored(scope.rows(model).filter(kind=kind), reading)
     changed = _changed(stored, reading.changes.present)
     replaced = [stored[name] for name in map(_name, changed) if name in stored]
     new = [model(**scope.columns, kind=kind, name=each.name, record=each) for each in changed]
-    return _replace(model, _gone(stored, reading) + replaced, new)
+    old = _gone(stored, reading) + replaced
+    _replace(model, old, new)
+    return {row.name for row in (*old, *new)}
 
 
-def store_unreadable(scope: Scope, reading: Reading) -> None:
+def local_queues_in(scope: Scope, namespaces: Iterable[str]) -> set[QueueKey]:
+    rows = scope.rows(Queue).filter(deleted_at=None).values_list("level", "name", "namespace")
+    return {
+        QueueKey(*row) for batch in batched(namespaces) for row in rows.filter(namespace__in=batch)
+    }
+
+
+def store_unreadable(scope: Scope, reading: Reading) -> bool:
+    """Tells whether anything changed."""
     kind, changes = reading.source.kind.name, reading.changes
     stored = {_name(row): row for row in scope.rows(UnreadableObject).filter(kind=kind)}
     found = {_name(each): each.message for each in changes.present if isinstance(each, Unreadable)}
@@ -115,6 +125,7 @@ def store_unreadable(scope: Scope, reading: Reading) -> None:
         if name not in stored or stored[name].message != message
     ]
     _replace(UnreadableObject, outdated, new)
+    return bool(outdated or new)
 
 
 def _name(each: Parsed | ClusterObject) -> Name:
@@ -147,8 +158,7 @@ def _gone(stored: dict[Name, Row], reading: Reading) -> list[Row]:
     return [row for name, row in stored.items() if name in gone]
 
 
-def _replace(model: type[Row], old: Sequence[Row], new: Sequence[Row]) -> bool:
+def _replace(model: type[Row], old: Sequence[Row], new: Sequence[Row]) -> None:
     for batch in batched(row.pk for row in old):
         model._default_manager.filter(pk__in=batch).delete()
     model._default_manager.bulk_create(new, batch_size=BATCH_SIZE)
-    return bool(old or new)

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable
 
-from django.db.models import Count, Q
+from django.db.models import Q
 from msgspec.structs import replace
 
+from dashboard.collect.lines import refresh_lines
 from dashboard.collect.named import delete_queues, save_figures, save_queues
 from dashboard.collect.readings import Scope
 from dashboard.collect.writing import BATCH_SIZE, upsert
 from dashboard.domain.figures import Figures
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey, QueueState
-from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup
-from dashboard.models import Flavor, Queue, Snapshot, Workload
-from dashboard.schedulers.protocol import Inventory
+from dashboard.domain.workloads import WAITING_STATES
+from dashboard.models import Line, Queue, Snapshot, Workload
+from dashboard.models.inventory import queue_places, read_inventory
 
 _IMPLIED = ""  # The kind of a queue that has no object.
 
@@ -30,39 +31,44 @@ def settle_existence(scope: Scope) -> bool:
 
 
 def refresh_all(scope: Scope) -> None:
-    _refresh(scope, scope.rows(Queue).filter(deleted_at=None), Q())
+    _refresh(scope, scope.rows(Queue).filter(deleted_at=None), Q(), None)
 
 
 def refresh_trees(scope: Scope, touched: set[QueueKey]) -> None:
-    places = _places(scope)
+    if scope.rules.shares_nodes:
+        return refresh_all(scope)
+    places = queue_places(scope)
     hierarchy = Hierarchy({key: parent for key, (_, parent) in places.items()})
+    # Work whose local queue has gone waits in the line with no name.
+    names = {key.name for key in touched if key.level == Level.CLUSTER_QUEUE}
+    if any(key.level == Level.LOCAL_QUEUE for key in touched) and _has_strays(scope):
+        names.add("")
     # By its parent too, which may be gone.
     affected = [key for key, (_, parent) in places.items() if key in touched or parent in touched]
-    keys = hierarchy.below({hierarchy.path(key)[-1] for key in affected})
-    # The members of a cycle are roots, and one of them alone would not show the cycle.
-    if len(keys) > 10 * BATCH_SIZE or not hierarchy.under_cycle.isdisjoint(keys):
-        return refresh_all(scope)
-    cluster_queues = {key.name for key in keys if key.level != Level.LOCAL_QUEUE}
-    namespaces = {key.namespace for key in keys if key.level == Level.LOCAL_QUEUE}
-    queues = Queue.objects.filter(pk__in=[places[key][0] for key in keys])
-    return _refresh(
-        scope, queues, Q(cluster_queue__in=cluster_queues) | Q(namespace__in=namespaces)
-    )
-
-
-def _places(scope: Scope) -> dict[QueueKey, tuple[int, QueueKey | None]]:
-    rows = scope.rows(Queue).filter(deleted_at=None)
-    return {
-        (key := QueueKey(level, name, namespace)): (pk, key.above(parent))
-        for pk, level, name, namespace, parent in rows.values_list(
-            "pk", "level", "name", "namespace", "parent"
-        )
+    keys = set(hierarchy.below({hierarchy.path(key)[-1] for key in affected}))
+    names |= {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
+    # Local queues that lead to the same missing cluster queue share its line.
+    names |= {above.name for key in keys if key.namespace and (above := places[key][1])}
+    keys |= {
+        key
+        for key, (_, above) in places.items()
+        if key.namespace and (above.name if above else "") in names
     }
+    # The members of a cycle are roots, and one of them alone would not show the cycle.
+    if len(keys) + len(names) > 10 * BATCH_SIZE or not hierarchy.under_cycle.isdisjoint(keys):
+        return refresh_all(scope)
+    queues = Queue.objects.filter(pk__in=[places[key][0] for key in keys])
+    return _refresh(scope, queues, Q(cluster_queue__in=names), names)
+
+
+def _has_strays(scope: Scope) -> bool:
+    strays = scope.rows(Workload).filter(cluster_queue="", state__in=WAITING_STATES)
+    return strays.exists() or scope.rows(Line).filter(name="").exists()
 
 
 def _settle_levels(scope: Scope) -> bool:
     """The row stays, and with it the queue's history."""
-    places = _places(scope)
+    places = queue_places(scope)
     cohorts = {above.name for _, above in places.values() if above and above.level == Level.COHORT}
     levels = {
         pk: Level(level)
@@ -76,7 +82,7 @@ def _settle_levels(scope: Scope) -> bool:
 
 
 def _store_implied_queues(scope: Scope) -> None:
-    places = _places(scope)
+    places = queue_places(scope)
     named = {parent for _, parent in places.values() if parent}
     implied = scope.rows(Queue).filter(kind=_IMPLIED, deleted_at=None)
     delete_queues(scope, [row for row in implied if row.key not in named])
@@ -84,33 +90,17 @@ def _store_implied_queues(scope: Scope) -> None:
     save_queues(scope, _IMPLIED, filter(None, missing))
 
 
-def _refresh(scope: Scope, queues: Iterable[Queue], their_workloads: Q) -> None:
+def _refresh(scope: Scope, queues: Iterable[Queue], work: Q, lines: set[str] | None) -> None:
     rows = {row.key: row for row in queues}
-    states = {source.kind: scope.state_of(source.kind) for source in scope.rules.sources}
-    inventory = Inventory(
-        queues={key: row.record for key, row in rows.items()},
-        workloads=_groups(scope, their_workloads),
-        flavors={row.name: row.record for row in scope.rows(Flavor)},
-        setup=scope.setup,
-        unread=frozenset(kind for kind, state in states.items() if not state.was_read),
-        outdated=frozenset(kind for kind, state in states.items() if not state.is_current),
-    )
+    inventory = read_inventory(scope, rows.values(), work)
     changed: dict[Queue, Figures | None] = {}
-    for key, assessed in scope.rules.assess(inventory).items():
+    for key, assessed in refresh_lines(
+        scope, inventory, scope.rules.assess(inventory), lines
+    ).items():
         figures = _confirmed(scope, assessed, rows[key].figures)
         if figures != rows[key].figures:
             changed[rows[key]] = figures
     _write(scope, changed)
-
-
-def _groups(scope: Scope, which: Q) -> list[WorkloadGroup]:
-    groups = (
-        scope.rows(Workload)
-        .filter(which, state__in=COUNTED_STATES)
-        .values_list("namespace", "local_queue", "cluster_queue", "state", "claim")
-        .annotate(size=Count("*"))
-    )
-    return [WorkloadGroup(*group) for group in groups]
 
 
 def _confirmed(scope: Scope, figures: Figures, earlier: Figures) -> Figures:

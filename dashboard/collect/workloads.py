@@ -10,12 +10,13 @@ from django.db.models.functions import Coalesce
 from msgspec.structs import asdict, replace
 
 from dashboard.collect.readings import Reading, Scope
+from dashboard.collect.timelines import followed
 from dashboard.collect.writing import batched, upsert
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import Unreadable
 from dashboard.domain.workloads import (
+    UNSTARTED_STATES,
     WAITING_STATES,
-    Claim,
     WorkloadPart,
     WorkloadRecord,
     WorkloadState,
@@ -90,7 +91,13 @@ def _save(scope: Scope, kind: str, records: list[WorkloadRecord]) -> set[QueueKe
     common = {**scope.columns, "kind": kind, "changed_at": scope.at, "deleted_at": None}
     upsert(
         Workload,
-        [asdict(record) | common | {"digest": digests[record.uid]} for record in new],
+        [
+            asdict(record)
+            | common
+            | followed(record, earlier.get(record.uid), scope)
+            | {"digest": digests[record.uid], "shape": _shape_of(record)}
+            for record in new
+        ],
         unique=("cluster_id", "uid"),
     )
     both: list[Workload | WorkloadRecord] = [*earlier.values(), *new]
@@ -125,7 +132,9 @@ def _completed(
             cluster_queue=earlier.cluster_queue,
             reserved_at=record.reserved_at or earlier.reserved_at,
             admitted_at=record.admitted_at or earlier.admitted_at,
-            claim=Claim(earlier.claim.pod_sets),
+            claim=replace(
+                earlier.claim, held=(), ran_on=tuple(earlier.flavors) or earlier.claim.ran_on
+            ),
         )
     return replace(record, cluster_queue=leads_to.get((record.namespace, record.local_queue), ""))
 
@@ -133,6 +142,18 @@ def _completed(
 def digest_of(record: WorkloadRecord) -> str:
     steady = replace(record, progress=replace(record.progress, message="", read_at=None))
     return blake2b(msgspec.json.encode(steady, order="deterministic"), digest_size=12).hexdigest()
+
+
+def _shape_of(record: WorkloadRecord) -> int:
+    if record.state not in UNSTARTED_STATES:
+        return 0
+    # Where a local queue leads can change without the workload.
+    is_routed = record.local_queue and record.state in WAITING_STATES
+    place = record.namespace, record.local_queue, "" if is_routed else record.cluster_queue
+    facts = msgspec.json.encode(
+        (place, record.state, record.claim, record.standing), order="deterministic"
+    )
+    return int.from_bytes(blake2b(facts, digest_size=7).digest()) + 1
 
 
 def _cluster_queues(scope: Scope, namespaces: set[str]) -> dict[tuple[str, str], str]:

@@ -67,6 +67,7 @@ class Figures(Struct, frozen=True, omit_defaults=True):
     usage: tuple[Usage, ...] = ()
     # By resource, with each workload once: in `usage` it counts on every flavor that suits it.
     demand: dict[str, Decimal] | None = None
+    causes: dict[str, int] | None = None  # How many wait for each.
     # The state rests on a reference that one poll found missing; the next poll must look again.
     unconfirmed: bool = False
 

@@ -10,6 +10,9 @@ class Taint(Struct, frozen=True, omit_defaults=True):
     value: str = ""
     effect: str = ""
 
+    def __str__(self) -> str:
+        return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
+
     @property
     def repels(self) -> bool:
         return self.effect in ("NoSchedule", "NoExecute")

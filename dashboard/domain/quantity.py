@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 ZERO = Decimal(0)
+ENDLESS = Decimal("Infinity")
 LARGEST = Decimal(2**63 - 1)  # Kubernetes and its schedulers saturate here.
 
 _QUANTITY = re.compile(

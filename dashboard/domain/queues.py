@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from dashboard.domain.placement import Requirement
+
 
 class Level(StrEnum):
     COHORT = "cohort"
@@ -79,6 +81,18 @@ class Reported(Struct, frozen=True, omit_defaults=True):
     reserved: int | None = None
     admitted: int | None = None
     allocated: tuple[Holding, ...] | None = None
+    shares_fairly: bool = False
+    recent_use: float | None = None  # Of a local queue, where they take turns by it.
+
+
+class Admission(Struct, frozen=True, omit_defaults=True):
+    """What a cluster queue's spec says of whom it admits, and how."""
+
+    namespaces: tuple[Requirement, ...] | None = None  # None selects none.
+    checks: tuple[str, ...] = ()
+    goes_by_usage: bool = False
+    avoids_borrowing: bool = False  # It tries the next flavor first.
+    preempts_first: bool = False  # It does not.
 
 
 class QueueRecord(Struct, frozen=True, omit_defaults=True):
@@ -98,6 +112,7 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     weight: int | None = None
     follows_parent: bool = False  # It was closed with its parent, and opens with it.
     policies: dict[str, str] = {}  # By the path of the field in the spec.
+    admission: Admission | None = None
     reported: Reported = Reported()
 
     @property

@@ -1,11 +1,11 @@
 """Borrowing and lending of one flavor and resource through a tree of cohorts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from decimal import Decimal
 
 from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.quantity import ZERO
+from dashboard.domain.quantity import ENDLESS, ZERO
 from dashboard.domain.queues import QueueKey, Quota, Slot
 
 
@@ -41,12 +41,25 @@ class QuotaTree:
 
     def available(self, key: QueueKey) -> Decimal:
         """What the subtree could still take. Negative after quota was cut below its use."""
-        root, *rest = reversed(self._hierarchy.path(key))
-        amount = self.pool[root] - self._drawn[root]
-        for step in rest:
-            amount = self._room(step, amount)
+        amount = self.room(key)
         spare = self._spare_below(key, amount)
         return max(ZERO, amount) + spare if spare else amount
+
+    def room(self, key: QueueKey, lifted: Container[QueueKey] = ()) -> Decimal:
+        """For a cluster queue, if those in `lifted` could borrow without limit: a root too."""
+        root, *rest = reversed(self._hierarchy.path(key))
+        amount = ENDLESS if root in lifted else self.pool[root] - self._drawn[root]
+        for step in rest:
+            amount = amount + self.unlent(step) if step in lifted else self._room(step, amount)
+        return amount
+
+    def excess(self, key: QueueKey) -> Decimal:
+        """Its use less its quota, both without what those below keep back."""
+        return self._drawn[key] - self.pool[key]
+
+    def unlent(self, key: QueueKey) -> Decimal:
+        """The idle quota that its lending limit keeps back."""
+        return max(ZERO, self._kept(key) - self._drawn[key])
 
     def maximum(self, key: QueueKey) -> Decimal:
         """What the subtree could take if nothing ran anywhere."""
@@ -59,7 +72,7 @@ class QuotaTree:
         return amount + self.nominal[key] - self.pool[key]
 
     def _room(self, key: QueueKey, of_parent: Decimal) -> Decimal:
-        amount = of_parent + max(ZERO, self._kept(key) - self._drawn[key])
+        amount = of_parent + self.unlent(key)
         ceiling = self._ceiling(key)
         return amount if ceiling is None else min(amount, ceiling - self._drawn[key])
 

@@ -18,4 +18,5 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     policy_fault: str = ""  # Why that is unknown.
     capacity: dict[str, Decimal] | None = None  # Of all nodes together.
     priorities: Priorities | None = None
+    tuning: dict[str, str] = {}  # The scheduler's own settings, as far as they are known.
     facts: dict[str, str] = {}  # For people, by title.

@@ -1,5 +1,7 @@
 """Amounts as people say them."""
 
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -46,3 +48,55 @@ def say_amount(resource: str, amount: Decimal) -> str:
     unit = unit_for(resource, amount)
     speaks_for_itself = resource == "memory" or unit.plural in ("cores", "pods", "GPUs")
     return unit.say(amount) if speaks_for_itself else f"{unit.say(amount)} {resource}"
+
+
+def say_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def say_all(words: Iterable[str], last: str = "and") -> str:
+    *others, final = list(words) or [""]
+    return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def say_duration(span: timedelta) -> str:
+    minutes, seconds = divmod(max(0, int(span.total_seconds())), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24} days"
+    if hours:
+        return f"{hours} h {minutes} min" if minutes and hours < 10 else f"{hours} h"
+    return f"{minutes} min" if minutes else f"{seconds} s"
+
+
+def scarce_first(resource: str) -> tuple[bool, str]:
+    """Sorts devices before cpu and memory."""
+    return resource in ("cpu", "memory", "pods"), resource
+
+
+def say_amounts(amounts: Mapping[str, Decimal]) -> list[str]:
+    order = sorted(amounts, key=scarce_first)
+    return [say_amount(name, amounts[name]) for name in order if amounts[name]]
+
+
+def say_number(resource: str, amount: Decimal) -> str:
+    """Where the resource is named elsewhere, only bytes need a unit."""
+    unit = unit_for(resource, amount)
+    return unit.say(amount) if unit.is_bytes and amount else unit.number(amount)
+
+
+def say_range(low: timedelta, high: timedelta) -> str:
+    """Of waits, and no finer than an estimate is: "10 to 40 min", "now to 3 h"."""
+    (start, start_unit), (end, unit) = map(_roughly, (low, high))
+    if not end:
+        return "under a minute"
+    if not start or (start, start_unit) == (end, unit):
+        return f"{'about' if start else 'now to'} {end} {unit}"
+    return f"{start}{f' {start_unit}' * (start_unit != unit)} to {end} {unit}"
+
+
+def _roughly(span: timedelta) -> tuple[int, str]:
+    minutes = span / timedelta(minutes=1)
+    if minutes < 90:
+        return round(minutes) if minutes < 15 else round(minutes / 5) * 5, "min"
+    return (round(minutes / 60), "h") if minutes < 48 * 60 else (round(minutes / 1440), "days")

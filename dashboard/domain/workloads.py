@@ -1,5 +1,6 @@
 """A workload, in one shape for every scheduler."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
@@ -9,6 +10,7 @@ from msgspec import Struct
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Holding
+from dashboard.domain.timeline import Step
 
 
 class WorkloadState(StrEnum):
@@ -23,7 +25,10 @@ class WorkloadState(StrEnum):
 HOLDING_STATES = (WorkloadState.RESERVED, WorkloadState.ADMITTED)
 WAITING_STATES = (WorkloadState.PENDING, WorkloadState.INACTIVE)
 ENDED_STATES = (WorkloadState.FINISHED, WorkloadState.DELETED)
+UNSTARTED_STATES = (*WAITING_STATES, WorkloadState.RESERVED)
 COUNTED_STATES = (WorkloadState.PENDING, *HOLDING_STATES)
+LACKS_PODS = "waiting-for-pods"  # Details that mean the same under every scheduler.
+STOPPING = "stopping"
 
 
 class PodSet(Struct, frozen=True, omit_defaults=True):
@@ -31,6 +36,9 @@ class PodSet(Struct, frozen=True, omit_defaults=True):
     count: int
     requests: dict[str, Decimal] = {}  # Of all its pods together.
     placement: Placement = Placement()
+    min_count: int | None = None  # It would start with this few.
+    topology: str | None = None  # The level that it asks for; empty for any.
+    group: str = ""  # The pod sets of a group take their flavors together.
 
 
 class Claim(Struct, frozen=True, omit_defaults=True):
@@ -41,6 +49,9 @@ class Claim(Struct, frozen=True, omit_defaults=True):
     knows_requests: bool = True
     knows_held: bool = True
     is_minimum: bool = False  # It may ask for more.
+    minimum: dict[str, Decimal] | None = None  # What its gang must have to start.
+    ran_on: tuple[str, ...] = ()  # The flavors of one that has finished.
+    time_limit: int | None = None  # In seconds.
 
     @property
     def requests(self) -> dict[str, Decimal]:
@@ -75,9 +86,21 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     reason: str = ""  # The scheduler's reason and message.
     message: str = ""
     read_at: datetime | None = None  # Of the message, where that is not the row's last change.
+    retry_at: datetime | None = None
     gang: Gang | None = None
     member_of: str = ""  # The name of the object that stands in the queue for it, if another does.
     leaves_at_end: bool = False  # That object goes when the job ends. Else it must be deleted.
+
+
+class Standing(Struct, frozen=True, omit_defaults=True):
+    """What causes depend on, beside the claim. Workloads of one shape have equal standings."""
+
+    hold: str = ""  # A label for what holds it back, whatever its queue does.
+    hint: str = ""  # A label for what the scheduler's message says.
+    subject: str = ""  # The name of what holds it back.
+    uncounted: tuple[str, ...] = ()  # Resources that it asks for, and that the scheduler ignores.
+    priority_class: str = ""  # Only where the scheduler looks it up itself.
+    gang: tuple[int, int] | None = None  # How many it has on nodes, of the pods that it needs.
 
 
 class WorkloadRecord(Struct, frozen=True, kw_only=True):
@@ -99,6 +122,10 @@ class WorkloadRecord(Struct, frozen=True, kw_only=True):
     claim: Claim
     progress: Progress
     occupies_queue: bool = False  # It keeps its queue from closing, even if it has finished.
+    standing: Standing = Standing()
+    line_key: str = ""  # Empty unless it could be in line.
+    timeline: tuple[Step, ...] = ()
+    other_names: str = ""  # Of its pods or other parts, each between spaces.
 
 
 class WorkloadPart(Struct, frozen=True):
@@ -119,3 +146,10 @@ class WorkloadGroup(Struct, frozen=True):
     state: str
     claim: Claim
     size: int
+    standing: Standing = Standing()
+    shape: int = 0  # Stands for all the above but the size. 0 unless they wait.
+    first: str = ""  # The least of their line keys.
+
+
+def spaced(names: Iterable[str]) -> str:
+    return f" {joined} " if (joined := " ".join(names)) else ""

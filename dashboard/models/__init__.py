@@ -3,6 +3,7 @@
 from dashboard.models.accounts import Grant, Role
 from dashboard.models.audit import AuditEntry, Outcome
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
+from dashboard.models.lines import Line
 from dashboard.models.queues import Queue, Snapshot
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload, WorkloadObject
@@ -15,6 +16,7 @@ __all__ = [
     "Grant",
     "Installation",
     "KindState",
+    "Line",
     "Outcome",
     "Queue",
     "Role",

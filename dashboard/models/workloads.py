@@ -1,21 +1,34 @@
 import re
 from datetime import datetime
 from decimal import Decimal
+from typing import NamedTuple
 
 from django.db import models
 
+from dashboard.domain.lines import NO_CAUSES, Verdict
 from dashboard.domain.queues import Holding
+from dashboard.domain.timeline import Event, Step
 from dashboard.domain.workloads import (
     COUNTED_STATES,
     HOLDING_STATES,
     Claim,
     Gang,
     Progress,
+    Standing,
+    WorkloadGroup,
     WorkloadRecord,
     WorkloadState,
 )
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import as_stored, record_field
+
+
+class Message(NamedTuple):
+    """The scheduler's own."""
+
+    reason: str
+    text: str
+    read_at: datetime
 
 
 class Workload(ClusterObject):
@@ -39,8 +52,20 @@ class Workload(ClusterObject):
     claim = record_field(Claim)
     progress = record_field(Progress)
     occupies_queue = models.BooleanField(default=False)
+    standing = record_field(Standing, default=Standing)
+    shape = models.BigIntegerField(default=0)  # See `WorkloadGroup`.
+    line_key = models.TextField(default="")
+    timeline = record_field(tuple[Step, ...], default=tuple)
+    other_names = models.TextField(default="")
+    waiting_since = models.DateTimeField(null=True)  # For its start, or for its pods.
+    eviction_count = models.IntegerField(default=0)
     digest = models.TextField()  # Of its record less the message, which can flap without end.
     changed_at = models.DateTimeField()  # The poll that wrote this row, and so the message's age.
+
+    # Not stored: see `queries.lines`.
+    verdict: Verdict | None = None
+    position: int | None = None
+    local_position: int | None = None
 
     class Meta:
         constraints = (
@@ -116,6 +141,39 @@ class Workload(ClusterObject):
         return {
             words.get(reason, reason): count for reason, count in self.progress.evictions.items()
         }
+
+    @property
+    def cause(self) -> str | None:
+        return self.verdict.cause if self.verdict and self.verdict.cause not in NO_CAUSES else None
+
+    @property
+    def cause_title(self) -> str:
+        return self.rules.words.cause(self.verdict.cause) if self.verdict else ""
+
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self.verdict and self.verdict.is_blocked)
+
+    @property
+    def group(self) -> WorkloadGroup:
+        place = self.namespace, self.local_queue, self.cluster_queue
+        return WorkloadGroup(
+            *place, self.state, self.claim, 1, self.standing, self.shape, self.line_key
+        )
+
+    @property
+    def message(self) -> Message | None:
+        told = self.progress
+        return (
+            Message(told.reason, told.message, told.read_at or self.changed_at)
+            if told.message
+            else None
+        )
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        deleted = [Step(Event.DELETED, self.deleted_at, is_exact=False)] if self.deleted_at else []
+        return (*self.timeline, *deleted)
 
     @property
     def since(self) -> datetime | None:

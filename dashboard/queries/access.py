@@ -54,6 +54,11 @@ class Access:
     def sees_all(self, cluster: Cluster) -> bool:
         return self.role_on(cluster) in (Role.ADMIN, Role.VIEWER)
 
+    def sees(self, cluster: Cluster, namespace: str) -> bool:
+        if cluster.pk in self._memberships:
+            return namespace in self._memberships[cluster.pk]
+        return cluster in self.visible_clusters
+
     def poll_error(self, cluster: Cluster) -> str:
         return cluster.error if self.sees_all(cluster) or not cluster.error else _POLL_FAULT
 

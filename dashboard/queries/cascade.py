@@ -13,8 +13,8 @@ from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.models import Installation, Queue, Workload
 from dashboard.queries.access import Access
+from dashboard.queries.lines import attach_lines
 from dashboard.queries.quotas import attach_quotas
-from dashboard.queries.work import BY_PRIORITY_THEN_AGE
 
 ROW_BUDGET = 60  # Rows open by themselves only while the tree stays this short.
 MOST_CHILDREN = 50
@@ -251,7 +251,9 @@ def _topmost(keys: list[QueueKey], hierarchy: Hierarchy) -> list[QueueKey]:
 
 def _first_workloads(work: QuerySet[Workload], places: set[Place]) -> dict[Place, list[Workload]]:
     rank = Window(
-        RowNumber(), partition_by=(*Place._fields, "state"), order_by=BY_PRIORITY_THEN_AGE
+        RowNumber(),
+        partition_by=(*Place._fields, "state"),
+        order_by=("line_key", "-priority", "created_at", "uid"),
     )
     near = {f"{field}__in": {getattr(place, field) for place in places} for field in Place._fields}
     first = work.filter(**near).annotate(rank=rank).filter(rank__lte=MOST_WORKLOADS)
@@ -260,4 +262,5 @@ def _first_workloads(work: QuerySet[Workload], places: set[Place]) -> dict[Place
         first, key=lambda each: (COUNTED_STATES.index(WorkloadState(each.state)), each.rank)
     ):
         found[Place(each.namespace, each.local_queue, each.cluster_queue)].append(each)
+    attach_lines(each for own in found.values() for each in own)
     return found

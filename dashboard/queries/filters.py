@@ -1,20 +1,25 @@
 """Filtering, searching and sorting of lists. A page and its endpoint share one filter set."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import django_filters as filters
 from django import forms
 from django.db.models import F, OrderBy, Q, QuerySet
 
+from dashboard.domain.lines import NO_CAUSES
 from dashboard.domain.queues import QueueState
 from dashboard.domain.workloads import WorkloadState
-from dashboard.models import Cluster, Installation, Outcome, Workload
-from dashboard.queries import misplaced
+from dashboard.models import Cluster, Installation, Line, Outcome, Workload
+from dashboard.queries import lines, misplaced
+from dashboard.queries.attention import Concern, of_concern
+from dashboard.queries.lookups.names import generated_from
+from dashboard.schedulers import SCHEDULERS
 
 Rows = QuerySet[Any]
 
 MOST_SEARCH = 300
+CAUSES = [*(cause for rules in SCHEDULERS.values() for cause in rules.words.causes), *NO_CAUSES]
 
 
 class IntegerFilter(filters.NumberFilter):
@@ -24,13 +29,13 @@ class IntegerFilter(filters.NumberFilter):
 class Search(filters.CharFilter):
     """Each word must be in one of the fields."""
 
-    def __init__(self, *fields: str) -> None:
+    def __init__(self, *fields: str, also: Callable[[str], Q] | None = None) -> None:
         super().__init__(max_length=MOST_SEARCH, help_text="Words to find, in any case.")
-        self.searched = fields
+        self.searched, self.also = fields, also
 
     def filter(self, qs: Rows, value: str) -> Rows:
         for word in set(value.replace("/", " ").split()):
-            matches = Q()
+            matches = self.also(word) if self.also else Q()
             for field in self.searched:
                 matches |= Q(**{f"{field}__icontains": word})
             qs = qs.filter(matches)
@@ -50,6 +55,13 @@ class Ordering(filters.OrderingFilter):
             field = term.removeprefix("-")
             order.setdefault(field, OrderBy(F(field), descending=term != field, nulls_last=True))
         return qs.order_by(*order.values(), "pk") if order else qs
+
+
+class WorkloadOrdering(Ordering):
+    def filter(self, qs: Rows, value: list[str] | None) -> Rows:
+        if {"position", "-position"} & set(value or ()):
+            qs = qs.alias(position=lines.position_column(qs))
+        return super().filter(qs, value)
 
 
 def _one_of(values: Any, **options: Any) -> filters.MultipleChoiceFilter:
@@ -136,13 +148,53 @@ class WorkloadFilters(_ObjectFilters):
     occupies_queue = filters.BooleanFilter(
         method="occupies", help_text="Its PodGroup exists, and so keeps a queue Closing."
     )
-    search = Search("job_name", "job_kind", "name", "namespace", "local_queue", "cluster_queue")
-    ordering = Ordering(
+    cause = filters.ChoiceFilter(
+        method="has_cause",
+        choices=[(each, each) for each in CAUSES],
+        error_messages=_choices_error(CAUSES),
+    )
+    blocked = filters.BooleanFilter(method="is_blocked")
+    position = IntegerFilter(method="is_at")
+    attention = filters.ChoiceFilter(
+        method="needs_attention",
+        choices=[(each.value, each.value) for each in Concern],
+        error_messages=_choices_error(Concern),
+    )
+    search = Search(
+        "job_name",
+        "job_kind",
+        "name",
+        "namespace",
+        "local_queue",
+        "cluster_queue",
+        "other_names",
+        also=generated_from,
+    )
+    ordering = WorkloadOrdering(
         *("name", "namespace", "uid", "job_kind", "job_name", "local_queue", "cluster_queue"),
-        *("scheduler", "state", "priority", "priority_class"),
+        *("scheduler", "state", "priority", "priority_class", "position"),
         *("created_at", "reserved_at", "admitted_at", "finished_at", "deleted_at"),
         **_SCOPE,
     )
+
+    def has_cause(self, workloads: Rows, _: str, cause: str) -> Rows:
+        return workloads.filter(
+            lines.judged(lambda verdict: verdict.cause == cause, Line.objects.all())
+        )
+
+    def is_blocked(self, workloads: Rows, _: str, value: bool) -> Rows:
+        return _either(
+            workloads, lines.judged(lambda verdict: verdict.is_blocked, Line.objects.all()), value
+        )
+
+    def is_at(self, workloads: Rows, _: str, position: int) -> Rows:
+        return workloads.filter(lines.at_position(workloads, position))
+
+    def needs_attention(self, workloads: Rows, _: str, concern: str) -> Rows:
+        found = Q(pk__in=[])
+        for each in _installations():
+            found |= of_concern(concern, each)
+        return workloads.filter(found)
 
     def holds(self, workloads: Rows, _: str, flavor: str) -> Rows:
         return workloads.filter(Workload.holds_quota_on(flavor))

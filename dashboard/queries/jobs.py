@@ -22,8 +22,6 @@ from dashboard.queries.lookups.visits import Problem, Unavailable, Visit, Visits
 from dashboard.schedulers.lookups import Reason
 from dashboard.schedulers.protocol import Scheduler
 
-__all__ = ["Finding", "Unqueued", "find_job", "generated_from"]
-
 _MOST_CANDIDATES = 50
 
 
@@ -59,7 +57,7 @@ def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") 
     clusters = [
         each
         for each in access.visible_clusters
-        if cluster_name in ("", each.name) and _sees_namespace(access, each, namespace)
+        if cluster_name in ("", each.name) and access.sees(each, namespace)
     ]
     workloads = access.workloads().filter(cluster__in=clusters, namespace=namespace)
     stored = _by_name(workloads, name)
@@ -81,16 +79,8 @@ def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") 
     return finding
 
 
-def _sees_namespace(access: Access, cluster: Cluster, namespace: str) -> bool:
-    return access.sees_all(cluster) or any(
-        namespace in grant.namespaces
-        for grant in access.grants
-        if grant.cluster in ("", cluster.name)
-    )
-
-
 def _named(name: str) -> Q:
-    return Q(job_name=name) | Q(name=name)
+    return Q(job_name=name) | Q(name=name) | Q(other_names__contains=f" {name} ")
 
 
 def _best_first(workloads: QuerySet[Workload]) -> QuerySet[Workload]:

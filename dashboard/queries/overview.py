@@ -10,6 +10,7 @@ from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Installation, Queue, UnreadableObject
 from dashboard.queries import misplaced
 from dashboard.queries.access import Access
+from dashboard.queries.attention import Worries, worries
 
 MOST_LISTED = 8
 _WORST_FIRST = [
@@ -26,9 +27,16 @@ class Attention:
     in_a_cohort: int
     unreadable: list[UnreadableObject]
     more_unreadable: int
+    work: Worries
 
     def __bool__(self) -> bool:
-        return bool(self.queues or self.with_no_queue or self.in_a_cohort or self.unreadable)
+        return bool(
+            self.queues
+            or self.with_no_queue
+            or self.in_a_cohort
+            or self.unreadable
+            or any(self.work)
+        )
 
 
 def totals(access: Access, installation: Installation) -> Counts:
@@ -63,4 +71,5 @@ def attention(access: Access, installation: Installation) -> Attention:
         in_a_cohort=access.workloads().filter(misplaced.in_a_cohort([installation])).count(),
         unreadable=list(unreadable[:MOST_LISTED]) if unreadable_count else [],
         more_unreadable=max(0, unreadable_count - MOST_LISTED),
+        work=worries(access, installation),
     )

@@ -9,6 +9,7 @@ from dashboard.kube.kinds import is_object_name
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.filters import QueueFilters, WorkloadFilters
+from dashboard.queries.lines import attach_lines
 from dashboard.queries.quotas import attach_quotas
 
 MOST_FOUND = 20
@@ -35,7 +36,9 @@ def search(access: Access, words: str) -> Found:
     ).order_by("-is_exact", "has_ended", F("created_at").desc(nulls_last=True), "pk")
     shown = list(best_queues[:MOST_FOUND])
     attach_quotas(shown)
-    return Found(shown, queues.count(), list(best_workloads[:MOST_FOUND]), workloads.count())
+    found: list[Workload] = list(best_workloads[:MOST_FOUND])
+    attach_lines(found)
+    return Found(shown, queues.count(), found, workloads.count())
 
 
 def job_addresses(access: Access, words: str) -> list[tuple[str, str]]:

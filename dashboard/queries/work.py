@@ -1,17 +1,19 @@
 """The first few of a queue's workloads, and what was done to it."""
 
 from datetime import datetime
+from itertools import islice
 from typing import NamedTuple
 
 from django.db.models import Q
 from django.db.models.functions import Coalesce
 
 from dashboard.domain.queues import Level, QueueState
-from dashboard.domain.workloads import HOLDING_STATES, WorkloadState
+from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import AuditEntry, Outcome, Queue, Snapshot, Workload
 from dashboard.queries.access import Access
+from dashboard.queries.lines import place_in
+from dashboard.queries.situations import StoredLine
 
-BY_PRIORITY_THEN_AGE = ("-priority", "created_at", "uid")
 _MOST_WORKLOADS = 8
 _MOST_ENTRIES = 5
 
@@ -19,6 +21,7 @@ _MOST_ENTRIES = 5
 class Work(NamedTuple):
     waiting: list[Workload]
     holding: list[Workload]
+    order: str
 
 
 class Occupants(NamedTuple):
@@ -37,10 +40,26 @@ def work_in(access: Access, queue: Queue) -> Work:
     workloads = access.workloads().filter(
         cluster=queue.cluster_id, scheduler=queue.scheduler, **workload_filter(queue)
     )
-    waiting = workloads.filter(state=WorkloadState.PENDING).order_by(*BY_PRIORITY_THEN_AGE)
+    line = StoredLine(queue.installation, workload_filter(queue)["cluster_queue"])
+    own = (
+        each
+        for each in line.entries
+        if not queue.namespace or each[1:3] == (queue.namespace, queue.name)
+    )
+    front = list(
+        islice(
+            (each.pk for each in own if access.sees(queue.cluster, each.namespace)), _MOST_WORKLOADS
+        )
+    )
+    # Those that are not in line follow.
+    waiting = workloads.filter(state__in=UNSTARTED_STATES).alias(is_in_front=Q(pk__in=front or [0]))
+    first = list(waiting.order_by("-is_in_front", "created_at", "uid")[:_MOST_WORKLOADS])
+    first.sort(key=lambda each: front.index(each.pk) if each.pk in front else len(front))
+    place_in(first, {line.name: line.record}, {line.name: line.entries})
     newest = Coalesce("reserved_at", "admitted_at", "created_at")
     holding = workloads.filter(state__in=HOLDING_STATES).order_by(newest.desc(), "uid")
-    return Work(list(waiting[:_MOST_WORKLOADS]), list(holding[:_MOST_WORKLOADS]))
+    order = queue.rules.words.orders.get(line.record.order.rule, "")
+    return Work([each for each in first if each.verdict], list(holding[:_MOST_WORKLOADS]), order)
 
 
 def occupants(access: Access, queue: Queue) -> Occupants:

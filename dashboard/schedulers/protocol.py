@@ -2,18 +2,23 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Raw
 
+from dashboard.domain.explanations import Contest, Holder, Obstacle, Prospect, Survey
 from dashboard.domain.figures import Figures, QuotaRow
+from dashboard.domain.lines import Order
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord, Record, SupportRecord
 from dashboard.domain.setup import Setup
-from dashboard.domain.workloads import WorkloadGroup, WorkloadRecord
+from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup, WorkloadRecord
 from dashboard.kube.kinds import Kind, Right
 from dashboard.schedulers.lookups import Lookups
+from dashboard.schedulers.manifests import Manifest, Submission
 from dashboard.schedulers.words import Words
 
 Options = Mapping[str, str]
@@ -83,9 +88,39 @@ class Inventory:
     queues: Mapping[QueueKey, QueueRecord]
     workloads: Sequence[WorkloadGroup] = ()
     flavors: Mapping[str, FlavorRecord] = field(default_factory=dict)
+    support: Mapping[str, Mapping[str, SupportRecord]] = field(default_factory=dict)  # By kind.
     setup: Setup = field(default_factory=Setup)
     unread: frozenset[Kind] = frozenset()  # Never read in full.
     outdated: frozenset[Kind] = frozenset()  # Unread, or refused now: absence proves nothing.
+    unreadable: frozenset[tuple[str, str, str]] = frozenset()  # Kind, namespace and name.
+
+    @property
+    def counted(self) -> list[WorkloadGroup]:
+        return [group for group in self.workloads if group.state in COUNTED_STATES]
+
+    def may_hide(self, kind: Kind, name: str, namespace: str = "") -> bool:
+        """Whether an object that we lack may exist all the same."""
+        return kind in self.outdated or (kind.name, namespace, name) in self.unreadable
+
+
+class Examiner(Protocol):
+    """Answers for the waiting work of one inventory. `key` is a workload's line key."""
+
+    def order(self, cluster_queue: str) -> Order: ...
+
+    def obstacles(self, group: WorkloadGroup, key: str) -> list[Obstacle]:
+        """All of them, and first the one that is its cause. Empty if it does not wait."""
+
+    def survey(self, group: WorkloadGroup) -> Survey: ...
+
+    def stake(self, contest: Contest, group: WorkloadGroup) -> Decimal:
+        """How much of it one of these workloads holds, has held or asks for."""
+
+    def prospect(
+        self, group: WorkloadGroup, priority: int, holders: Sequence[Holder]
+    ) -> Prospect | Obstacle | None:
+        """For a new workload with no obstacle but room. Else it would wait: for what its
+        `obstacles` say, or for this further one."""
 
 
 class Part(NamedTuple):
@@ -102,7 +137,7 @@ class Patch:
 
 
 @dataclass(frozen=True)
-class Order:
+class Command:
     """A new object, on which a controller may act later."""
 
     kind: Kind
@@ -121,7 +156,7 @@ class Change:
     after: str
     is_in_force: bool  # The queue is already as the action would leave it.
     result: str  # What the queue then is, such as "paused".
-    request: Patch | Order
+    request: Patch | Command
     effects: tuple[str, ...]  # What to know before confirming.
     reaches: tuple[QueueKey, ...] = ()  # The other queues that change with it.
     refusal: str = ""  # Why the scheduler would take the request, and do nothing.
@@ -137,6 +172,7 @@ class Scheduler(Protocol):
     deployment: tuple[str, str]  # Its namespace and name, as upstream installs it.
     # The levels of the queues that a workload names, with no local queue between. May be empty.
     direct_levels: tuple[Level, ...]
+    shares_nodes: bool  # Whether a wait depends on the queues of other trees.
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         """Takes any version of the kind. Raises ValueError for an object that makes no sense."""
@@ -155,6 +191,22 @@ class Scheduler(Protocol):
 
     def assess(self, inventory: Inventory) -> dict[QueueKey, Figures]:
         """The state, counts and usage of each queue."""
+
+    def examine(self, inventory: Inventory, figures: Mapping[QueueKey, Figures]) -> Examiner:
+        """It needs the work of the queues that it is asked about; with `shares_nodes`, of all."""
+
+    def queue_named_by(self, manifest: Manifest) -> str: ...
+
+    def read_job(self, manifest: Manifest) -> Submission:
+        """Raises ValueError."""
+
+    def priority_classes(self, inventory: Inventory) -> dict[str, int]:
+        """With the empty name for a job that has none."""
+
+    def foresee(
+        self, job: Submission, queue: QueueKey, parent: str, priority: int, at: datetime
+    ) -> WorkloadGroup:
+        """The workload that the job would become, if it were submitted to that queue then."""
 
     def quota_rows(
         self, figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from dashboard.domain.lines import UNSETTLED
+
 
 class Term(NamedTuple):
     title: str
@@ -22,9 +24,16 @@ class Words:
     no_queues_of_yours: str
     why_counts_differ: str  # Between its own status and its workloads.
     details: Mapping[str, str]  # For each label of `Progress.detail`.
+    causes: Mapping[str, str]  # Each label in a few plain words, in the order of precedence.
+    orders: Mapping[str, str]  # For each label of `Order.rule`.
     evictions: Mapping[str, str] = field(default_factory=dict)
     job_kinds: Mapping[tuple[str, str], str] = field(default_factory=dict)  # By group and kind.
     broken_tree: str = ""  # What comes of a cycle, a missing parent, or a workload in a cohort.
+
+    def cause(self, label: str) -> str:
+        return self.causes.get(label) or (
+            "Being checked" if label == UNSETTLED else "Cause unknown"
+        )
 
     def state(self, state: str) -> str:
         return self.states[state].title if state in self.states else state.capitalize()

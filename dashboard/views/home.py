@@ -7,6 +7,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from dashboard.domain.figures import Counts
 from dashboard.models import Installation
 from dashboard.queries.access import Access
+from dashboard.queries.attention import MANY_EVICTIONS, UNREADY_AFTER, long_wait
 from dashboard.queries.overview import Attention, attention, totals
 from dashboard.views.bars import slot_choices
 from dashboard.views.frame import asked_clusters, page, render_page
@@ -49,6 +50,7 @@ def home(request: HttpRequest, access: Access) -> HttpResponse:
         "cluster": cluster,
         "sees_all": access.sees_all(cluster),
         "sections": sections,
+        "limits": {"wait": long_wait(), "unready": UNREADY_AFTER, "evictions": MANY_EVICTIONS},
         "tree_quotas": slot_choices(quota for queue in queues for quota in queue.quotas),
     }
     return render_page(request, "cascade.html", [cluster], context)

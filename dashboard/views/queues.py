@@ -7,10 +7,11 @@ from django.shortcuts import get_object_or_404
 
 from dashboard.domain.figures import Counts
 from dashboard.domain.queues import Level, QueueState
-from dashboard.domain.workloads import HOLDING_STATES
+from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
+from dashboard.queries.attention import waiting_by_cause
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.quotas import attach_quotas
 from dashboard.queries.work import occupants, pauses, recent_actions, work_in, workload_filter
@@ -35,16 +36,28 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "pauses": pauses(access, [queue, *above]),
         "differences": _differences(queue),
         "actions": [action for action, is_due in offered.items() if is_due],
+        "takes_jobs": queue.level == (queue.rules.direct_levels or [Level.LOCAL_QUEUE])[0],
         "action_url": address(queue, suffix="-action"),
         **chart_context(request, queue, queue.quotas),
     }
     link = partial(workloads_link, queue.installation, **workload_filter(queue))
+    context["causes"] = [
+        (
+            each,
+            queue.level != Level.COHORT
+            and link(cause=each.cause, blocked=str(each.is_blocked).lower()),
+        )
+        for each in waiting_by_cause(queue)
+    ]
     if queue.level != Level.LOCAL_QUEUE:
         context["tree"] = tree_rows(request, access, queue.installation, queue)
     if queue.level != Level.COHORT:
         links = {state: link(state) for state in Counts._fields}
         context |= work_in(access, queue)._asdict()
-        context["links"] = links | {"holding": link(*HOLDING_STATES)}
+        context["links"] = links | {
+            "holding": link(*HOLDING_STATES),
+            "waiting": link(*UNSTARTED_STATES, ordering="position"),
+        }
     can_be_misused = queue.level == Level.COHORT and queue.level in queue.rules.direct_levels
     if queue.state == QueueState.CLOSING or can_be_misused:
         context["occupants"] = occupants(access, queue)

@@ -13,11 +13,12 @@ from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
 from dashboard.domain.queues import Level
-from dashboard.domain.units import say_amount, unit_for
+from dashboard.domain.units import say_amount, say_amounts, say_duration, say_number
 from dashboard.queries.addresses import address
 
 register = template.Library()
 register.filter("url", address)
+register.filter("duration", say_duration)
 
 _UNKNOWN = SafeString('<span class="unknown">unknown</span>')
 _ZERO = SafeString('<span class="zero">0</span>')
@@ -44,6 +45,10 @@ _ICONS = {
     "resume": "play",
     "close": "circle-slash",
     "namespace": "folder",
+    "starts": "circle-check",
+    "preempts": "arrow-left-right",
+    "waits": "hourglass",
+    "never": "octagon-x",
 }
 
 
@@ -74,8 +79,12 @@ def amount(value: Decimal | None, resource: str) -> str:
     """For a table that names the resource elsewhere, so only bytes carry a unit."""
     if not value:
         return _UNKNOWN if value is None else _ZERO
-    unit = unit_for(resource, value)
-    return unit.say(value) if unit.is_bytes else unit.number(value)
+    return say_number(resource, value)
+
+
+@register.filter
+def of(value: Decimal | None, resource: str) -> str:
+    return say_amount(resource, value) if value and resource else ""
 
 
 @register.filter
@@ -90,8 +99,7 @@ def amounts(values: Mapping[str, Decimal] | None) -> str:
     """The scarce things first: devices, then cpu and memory."""
     if values is None:
         return _UNKNOWN
-    order = sorted(values, key=lambda name: (name in ("cpu", "memory", "pods"), name))
-    said = ((say_amount(name, values[name]),) for name in order if values[name])
+    said = ((each,) for each in say_amounts(values))
     return format_html_join(" · ", '<span class="whole">{}</span>', said) or "Nothing"
 
 
@@ -109,21 +117,10 @@ def ago(time: datetime | None) -> str:
     words = (
         "just now"
         if abs(age) < timedelta(seconds=2)
-        else f"{duration(age)} ago"
+        else f"{say_duration(age)} ago"
         if age.days >= 0
-        else f"in {duration(-age)}"
+        else f"in {say_duration(-age)}"
     )
     return format_html(
         '<time datetime="{0}" title="{0}">{1}</time>', time.isoformat(timespec="seconds"), words
     )
-
-
-@register.filter
-def duration(span: timedelta) -> str:
-    minutes, seconds = divmod(max(0, int(span.total_seconds())), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours >= 48:
-        return f"{hours // 24} days"
-    if hours:
-        return f"{hours} h {minutes} min" if minutes and hours < 10 else f"{hours} h"
-    return f"{minutes} min" if minutes else f"{seconds} s"

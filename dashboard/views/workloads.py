@@ -1,34 +1,27 @@
-"""The workload list, and a workload's page."""
+"""The workload list."""
 
-from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.core.paginator import Paginator
-from django.db.models import Count, F, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, QueryDict
-from django.shortcuts import get_object_or_404, redirect
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse, QueryDict
 
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Workload
 from dashboard.queries.access import Access
-from dashboard.queries.addresses import address, lookup
 from dashboard.queries.filters import WorkloadFilters
-from dashboard.queries.lineage import ancestors
-from dashboard.queries.misplaced import with_no_queue
-from dashboard.queries.quotas import attach_quotas
-from dashboard.queries.work import pauses
+from dashboard.queries.lines import attach_lines
 from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Scheduler
-from dashboard.views.charts import chart_context
 from dashboard.views.frame import asked_clusters, page, render_page
-from dashboard.views.tree import workloads_link
 
 PAGE_SIZE = 50
 _NEWEST_FIRST = "-created_at"
 _COLUMNS = {
     "job_name": "Job",
     "state": "State",
+    "position": "Place and cause",
     "namespace": "Namespace / local queue",
     "cluster_queue": "Cluster queue",
     "priority": "Priority",
@@ -52,12 +45,6 @@ class Column(NamedTuple):
     sorted: str  # As `aria-sort` says it.
 
 
-class Step(NamedTuple):
-    name: str
-    at: datetime
-    after: timedelta | None
-
-
 @page
 def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     query = request.GET.copy()
@@ -76,8 +63,10 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     # The chips have counted already, and a search is a scan.
     counted = [chip for chip in chips if chip.is_on] or chips
     paginator.count = sum(chip.size for chip in counted) if is_valid else 0
+    shown = paginator.get_page(query.get("page"))
+    attach_lines(shown)
     context = {
-        "page": paginator.get_page(query.get("page")),
+        "page": shown,
         "any_namespace": _link(query, namespace=[], local_queue=[]),
         "any_cluster_queue": _link(query, cluster_queue=[]),
         "errors": filters.errors,
@@ -91,75 +80,6 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     return render_page(
         request, "workloads.html", clusters, context, status=200 if is_valid else 400
     )
-
-
-@page
-def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
-    workload = get_object_or_404(access.workloads(), **lookup(parts))
-    above = ancestors(access, workload)
-    direct_levels = workload.rules.direct_levels
-    levels = direct_levels or (Level.CLUSTER_QUEUE,)
-    local = next((each for each in above if each.level == Level.LOCAL_QUEUE), None)
-    queue = next(
-        (each for each in above if each.level in levels and each.name == workload.cluster_queue),
-        None,
-    )
-    named = queue if direct_levels else local
-    context: dict[str, Any] = {
-        "workload": workload,
-        "ancestors": above,
-        "words": workload.rules.words,
-        "local_queue": local,
-        "cluster_queue": queue,
-        "named_queue": named,
-        "queue_noun": workload.rules.words.levels[Level.CLUSTER_QUEUE],
-        "pauses": pauses(access, above),
-        "steps": _steps(workload),
-        "lacks_queue": not named
-        and access.workloads()
-        .filter(with_no_queue([workload.installation]), pk=workload.pk)
-        .exists(),
-    }
-    if queue and direct_levels:
-        context["namespace_link"] = workloads_link(
-            workload.installation, namespace=workload.namespace, cluster_queue=queue.name
-        )
-    if queue:
-        attach_quotas([queue])
-        held, asked = (
-            {(each.flavor, each.resource) for each in workload.held},
-            workload.claim.requests,
-        )
-        its_own = [
-            row for row in queue.quotas if (row.slot in held if held else row.resource in asked)
-        ]
-        context |= chart_context(request, queue, its_own or queue.quotas)
-    return render_page(request, "workload.html", [workload.cluster], context)
-
-
-@page
-def job_page(request: HttpRequest, access: Access, namespace: str, name: str) -> HttpResponse:
-    """Leads to the job's newest workload."""
-    workloads = access.workloads().filter(namespace=namespace, job_name=name)
-    newest = workloads.order_by(F("created_at").desc(nulls_last=True), "-pk").first()
-    if newest is None:
-        raise Http404
-    return redirect(address(newest))
-
-
-def _steps(workload: Workload) -> list[Step]:
-    times = {
-        "Submitted": workload.created_at,
-        "Quota reserved": workload.reserved_at,
-        workload.rules.words.state(WorkloadState.ADMITTED): workload.admitted_at,
-        "Finished": workload.finished_at,
-        "Found deleted": workload.deleted_at,
-    }
-    steps: list[Step] = []
-    for name, at in times.items():
-        if at:
-            steps.append(Step(name, at, at - steps[-1].at if steps else None))
-    return steps
 
 
 def _link(query: QueryDict, **changes: list[str]) -> str:

@@ -34,7 +34,7 @@ def test_a_row_has_its_promised_fields_and_its_url_gives_it_again(viewer, two_te
     assert answer["results"]
     for row in answer["results"]:
         assert fields <= set(row)
-        assert viewer.get(row["url"]).json() == row
+        assert viewer.get(row["url"]).json().items() >= row.items()
 
 
 def test_a_quota_row_has_numbers_in_base_units(viewer, two_teams):

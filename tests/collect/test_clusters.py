@@ -52,7 +52,7 @@ def test_a_dump_keeps_the_config_map_only_of_its_own_cluster(db):
 
 
 def test_a_poll_with_no_change_writes_no_snapshot(volcano):
-    volcano.poll()
+    volcano.settle()
     before = Snapshot.objects.count()
 
     volcano.put(v.node() | {"spec": {"podCIDR": "10.0.0.0/24"}})
@@ -64,7 +64,7 @@ def test_a_poll_with_no_change_writes_no_snapshot(volcano):
 @pytest.mark.parametrize("kind", ["/priorityclasses", "/configmaps", "/nodes"])
 def test_a_passing_fault_takes_no_figure_away(volcano, kind):
     volcano.put(v.priority_class("usual", 5, is_default=True))
-    volcano.poll()
+    volcano.settle()
     snapshots = Snapshot.objects.count()
     volcano.faults[kind] = refuse(503)
 

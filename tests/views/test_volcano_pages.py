@@ -114,7 +114,7 @@ def test_work_in_a_deleted_or_parent_queue_is_shown_for_what_it_is(viewer):
 
     assert "1 job is misconfigured" in home
     assert "1 job is in a parent queue" in home
-    assert "There is no queue “gone”" in text(page_of(viewer, "lost"))
+    assert "the queue “gone”, which does not exist" in text(page_of(viewer, "lost"))
     assert "science is a parent queue" in text(page_of(viewer, "high"))
 
 

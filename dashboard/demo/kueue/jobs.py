@@ -6,16 +6,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
+from enum import Enum, auto
 from random import Random
 from statistics import mean
 
-from dashboard.demo.kueue.organisation import PRIORITIES, Team
-from dashboard.demo.objects import GIB, GPU
+from dashboard.demo.kueue.organisation import PRIORITIES, TEAMS, Team
+from dashboard.demo.objects import GIB, GPU, uid_of
 from dashboard.domain.queues import Slot
 
 _CORES_PER_UNIT = 8  # A unit is a GPU, or for a team with none, a pod.
 _GIB_PER_CORE = 6
 _QUICK_JOBS_PER_HOUR = 20
+
+
+class Flaw(Enum):
+    """A mistake of its owner's, which keeps a job from running."""
+
+    TOO_BIG = auto()
+    QUEUE_TYPO = auto()
+    WRONG_POOL = auto()
+    SWITCHED_OFF = auto()
+    BAD_IMAGE = auto()
 
 
 @dataclass(eq=False)
@@ -37,7 +48,9 @@ class Job:
     finished_at: datetime | None = None
     evicted: tuple[datetime, str] | None = None  # When, and Kueue's reason.
     evictions: dict[str, int] = field(default_factory=dict)
+    preemptor: "Job | None" = None  # Of its last eviction.
     message: str = ""
+    flaw: "Flaw | None" = None
 
     @property
     def priority(self) -> int:
@@ -52,6 +65,36 @@ class Job:
         cores = self.units * _CORES_PER_UNIT
         gpus = {GPU: self.units} if self.accelerator else {}
         return {"cpu": cores, "memory": cores * _GIB_PER_CORE * GIB, **gpus}
+
+
+def mistakes(today: datetime) -> list[Job]:
+    teams = {team.name: team for team in TEAMS}
+
+    def job(flaw: Flaw, team: str, queue: str, name: str, gpus: int, hours_ago: float) -> Job:
+        created_at, runtime = today - timedelta(hours=hours_ago), timedelta(days=3650)
+        made = Job(
+            teams[team],
+            queue,
+            name,
+            uid_of(name),
+            gpus,
+            "a100",
+            "urgent",
+            created_at,
+            runtime,
+            False,
+            False,
+        )
+        made.flaw = flaw
+        return made
+
+    return [
+        job(Flaw.TOO_BIG, "vision", "training", "video-encoder-xl", 48, 9),
+        job(Flaw.QUEUE_TYPO, "vision", "trainig", "detector-retry", 4, 2),
+        job(Flaw.BAD_IMAGE, "vision", "notebooks", "label-studio", 1, 19),
+        job(Flaw.WRONG_POOL, "speech", "training", "vocoder-h200", 8, 4),
+        job(Flaw.SWITCHED_OFF, "ads", "models", "bid-forecast-q3", 2, 12),
+    ]
 
 
 def submissions(

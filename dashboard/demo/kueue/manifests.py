@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import partial
 from itertools import groupby
 
-from dashboard.demo.kueue.jobs import Job
+from dashboard.demo.kueue.jobs import Flaw, Job
 from dashboard.demo.kueue.organisation import (
     ACCELERATORS,
     CHECK,
@@ -83,7 +83,7 @@ def cluster_queue(
             else {}
         ),
         "namespaceSelector": {"matchLabels": {"team": team.name}},
-        "queueingStrategy": "BestEffortFIFO",
+        "queueingStrategy": "StrictFIFO" if team.is_strict else "BestEffortFIFO",
         "preemption": {
             "reclaimWithinCohort": "Any" if team.reclaims and team.cohort else "Never",
             "withinClusterQueue": "Never",
@@ -121,7 +121,13 @@ def workload(job: Job) -> Json:
     kind = "Job" if job.is_quick else job.team.job_kind
     requests = {name: quantity(name, amount // job.pods) for name, amount in job.requests.items()}
     placement = (
-        {"nodeSelector": {_ACCELERATOR: ACCELERATORS[job.accelerator]}}
+        {
+            "nodeSelector": {
+                _ACCELERATOR: "nvidia-h200"
+                if job.flaw is Flaw.WRONG_POOL
+                else ACCELERATORS[job.accelerator]
+            }
+        }
         if job.accelerator
         else {"tolerations": [_SPOT]}
     )
@@ -133,6 +139,7 @@ def workload(job: Job) -> Json:
     }
     spec = {
         "queueName": job.local_queue,
+        "active": job.flaw is not Flaw.SWITCHED_OFF,
         "priority": job.priority,
         "priorityClassRef": {
             "group": "kueue.x-k8s.io",
@@ -199,11 +206,13 @@ def _workload_conditions(job: Job) -> Iterator[Json]:
         reason = "Inadmissible" if job.message.endswith("inactive") else "Pending"
         yield _condition("QuotaReserved", False, reason, job.message, job.created_at)
     if job.evicted:
-        yield _condition(
-            "Evicted", True, job.evicted[1], "The workload was evicted", job.evicted[0]
-        )
+        yield from _eviction(job, *job.evicted)
     if job.admitted_at:
         yield _condition("Admitted", True, "Admitted", "The workload is admitted", job.admitted_at)
+        is_ready = job.flaw is not Flaw.BAD_IMAGE
+        yield _condition(
+            "PodsReady", is_ready, "Started" if is_ready else "WaitForStart", "", job.admitted_at
+        )
     if job.finished_at:
         reason, message = (
             ("Failed", "Job has reached the specified backoff limit")
@@ -211,6 +220,22 @@ def _workload_conditions(job: Job) -> Iterator[Json]:
             else ("Succeeded", "Job finished successfully")
         )
         yield _condition("Finished", True, reason, message, job.finished_at)
+
+
+def _eviction(job: Job, at: datetime, reason: str) -> Iterator[Json]:
+    message = "The workload was evicted"
+    if job.preemptor:
+        message = (
+            f"Preempted to accommodate a workload (UID: {job.preemptor.uid}, JobUID: "
+            f"{job.preemptor.uid[::-1]}) due to reclamation within the cohort"
+        )
+    if job.reserved_at:
+        yield _condition(
+            "Evicted", False, "QuotaReserved", f"Previously: {message}", job.reserved_at
+        )
+    else:
+        yield _condition("Evicted", True, reason, message, at)
+    yield _condition("Requeued", True, reason, message, at)
 
 
 def _status(quotas: Iterable[Quota], jobs: Sequence[Job], active: Json) -> Json:

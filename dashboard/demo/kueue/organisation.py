@@ -55,6 +55,7 @@ class Team:
     job_kind: str = "Job"
     reclaims: bool = True
     is_checked: bool = False
+    is_strict: bool = False
     missing_flavor: str = ""  # Put into its spec some hours ago, which broke the queue.
 
 
@@ -131,6 +132,7 @@ TEAMS = (
         (2, 4, 8),
         1.3,
         job_kind="RayJob",
+        is_strict=True,
     ),
     Team(
         "search",

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from random import Random
 
-from dashboard.demo.kueue.jobs import Job, submissions
+from dashboard.demo.kueue.jobs import Flaw, Job, mistakes, submissions
 from dashboard.demo.kueue.organisation import COHORTS, TEAMS, Team
 from dashboard.demo.objects import GPU
 from dashboard.domain.hierarchy import Hierarchy
@@ -29,6 +29,7 @@ class Simulation:
         self.changed: set[Job] = set()  # Since the caller last cleared it; removed jobs too.
         self.stop_policies: Mapping[tuple[str, str], str] = {}  # By namespace and name.
         self._random = Random(seed)
+        self._mistakes = mistakes(today)
         self._broken_from = today - timedelta(hours=7)
         # Earlier history is stored too coarsely to show them.
         self._quick_jobs_from = today - timedelta(minutes=75)
@@ -61,11 +62,20 @@ class Simulation:
             for quick in (False, True) if to > self._quick_jobs_from else (False,):
                 for job in submissions(team, start, to, self._random, quick=quick):
                     self._submit(job)
+        made = [job for job in self._mistakes if start <= job.created_at < to]
+        self.jobs += made
+        self.changed.update(made)
+        held_up: set[str] = set()
         for job in sorted(self._waiting(), key=lambda each: (-each.priority, each.created_at)):
-            self._try(job)
+            if job.team.name not in held_up:
+                self._try(job)
+            if job.team.is_strict and not job.reserved_at:
+                held_up.add(job.team.name)
 
     def _waiting(self) -> Iterator[Job]:
-        return (job for job in self.jobs if not job.reserved_at)
+        return (
+            job for job in self.jobs if not job.reserved_at and job.flaw in (None, Flaw.BAD_IMAGE)
+        )
 
     def _submit(self, job: Job) -> None:
         alike = sum(
@@ -81,7 +91,7 @@ class Simulation:
             if self.now - job.finished_at < _FINISHED_JOBS_STAY:
                 return
             self.jobs.remove(job)
-        elif not job.reserved_at and self.now - job.created_at > _PATIENCE:
+        elif not (job.reserved_at or job.flaw) and self.now - job.created_at > _PATIENCE:
             self.jobs.remove(job)
         elif stop and (stop[0] == "HoldAndDrain" or not job.admitted_at):
             self._evict(job, f"{stop[1]}Stopped" if job.admitted_at else "")
@@ -144,10 +154,11 @@ class Simulation:
             tree.allocate(_key(victim.team), victim.held[slot])
             if makes_room:
                 self._evict(victim, "Preempted")
+                victim.preemptor = job
         return makes_room
 
     def _reserve(self, job: Job, needs: dict[Slot, Decimal]) -> None:
-        job.held, job.reserved_at, job.evicted, job.message = needs, self.now, None, ""
+        job.held, job.reserved_at, job.message = needs, self.now, ""
         job.admitted_at = None if job.team.is_checked else self.now
         self._allocate(job, +1)
         self.changed.add(job)
@@ -157,7 +168,7 @@ class Simulation:
         self._allocate(job, -1)
         job.held, job.reserved_at, job.admitted_at = {}, None, None
         if reason:
-            job.evicted = self.now, reason
+            job.evicted, job.preemptor = (self.now, reason), None
             job.evictions[reason] = job.evictions.get(reason, 0) + 1
         self.changed.add(job)
 

@@ -61,7 +61,7 @@ class Job:
 
 
 def fixtures(start: datetime, today: datetime) -> list[Job]:
-    """A service, a forgotten shell, and two of the PodGroups that keep `mapping` Closing."""
+    """A service, a forgotten shell, two jobs that keep `mapping` Closing, and one too big."""
 
     def job(namespace: str, queue: str, name: str, at: datetime, pod: Amounts) -> Job:
         return Job(namespace, queue, name, uid_of(name), at, _FOR_GOOD, pod)
@@ -75,7 +75,9 @@ def fixtures(start: datetime, today: datetime) -> list[Job]:
     rebuild = job("maps", "mapping", "planet-rebuild", today - timedelta(days=2), gpus(1, 8))
     rebuild.needed = rebuild.replicas = 4
     rebuild.runtime = timedelta(days=4)
-    return [service, shell, plot, rebuild]
+    too_big = job("vision", "sandbox", "depth-net-full", today - timedelta(hours=3), gpus(2, 8))
+    too_big.needed = too_big.replicas = 6
+    return [service, shell, plot, rebuild, too_big]
 
 
 def submissions(

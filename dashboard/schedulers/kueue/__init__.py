@@ -16,25 +16,26 @@ from dashboard.schedulers.kueue import (
     kinds,
     queues,
     stopping,
+    submissions,
     support,
     workloads,
 )
+from dashboard.schedulers.kueue.examiner import KueueExaminer
 from dashboard.schedulers.kueue.lookups import KueueLookups
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.lookups import Lookups
 from dashboard.schedulers.protocol import Option, Options, Part, Source, Table
 
-_NO_FIGURE = "nothing, but each poll warns of it"
 _SOURCES = (
     Source(kinds.CLUSTER_QUEUE, Table.QUEUES, "cluster queues, and all quota", required=True),
     Source(kinds.LOCAL_QUEUE, Table.QUEUES, "local queues, and pending counts", required=True),
     Source(kinds.WORKLOAD, Table.WORKLOADS, "workloads, counts and demand", required=True),
     Source(kinds.COHORT, Table.QUEUES, "available, maximum and lent inside a cohort"),
     Source(kinds.FLAVOR, Table.FLAVORS, "flavors, and demand by flavor"),
-    Source(kinds.ADMISSION_CHECK, Table.SUPPORT, _NO_FIGURE),
-    Source(kinds.PRIORITY_CLASS, Table.SUPPORT, _NO_FIGURE),
-    Source(kinds.TOPOLOGY, Table.SUPPORT, _NO_FIGURE),
-    Source(NAMESPACE, Table.SUPPORT, _NO_FIGURE),
+    Source(kinds.ADMISSION_CHECK, Table.SUPPORT, "which check breaks a queue"),
+    Source(kinds.PRIORITY_CLASS, Table.SUPPORT, "priority classes in the fit check"),
+    Source(kinds.TOPOLOGY, Table.SUPPORT, "which topology breaks a queue"),
+    Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace"),
 )
 _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.CLUSTER_QUEUE: queues.parse_cluster_queue,
@@ -57,11 +58,17 @@ class Kueue:
     sources: tuple[Source, ...] = _SOURCES
     options: tuple[Option, ...] = ()
     deployment = ("kueue-system", "kueue-controller-manager")
+    shares_nodes = False
     direct_levels: tuple[Level, ...] = ()
 
     assess = staticmethod(figures.assess)
     quota_rows = staticmethod(headroom.quota_rows)
     totals = staticmethod(headroom.totals)
+    examine = staticmethod(KueueExaminer)
+    queue_named_by = staticmethod(submissions.queue_named_by)
+    read_job = staticmethod(submissions.read_job)
+    priority_classes = staticmethod(submissions.priority_classes)
+    foresee = staticmethod(submissions.foresee)
     actions = staticmethod(stopping.actions)
     plan = staticmethod(stopping.plan)
     action_rights = staticmethod(stopping.rights)

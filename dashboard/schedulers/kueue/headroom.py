@@ -1,5 +1,6 @@
 """Available, maximum and lent, from the stored figures of a queue and its neighbours."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
 
@@ -7,7 +8,7 @@ from dashboard.domain.figures import Figures, Headroom, QuotaRow, Usage, add_usa
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey, Quota, Slot
-from dashboard.domain.quota_tree import quota_trees
+from dashboard.domain.quota_tree import QuotaTree, quota_trees
 from dashboard.domain.setup import Setup
 
 
@@ -22,20 +23,7 @@ def quota_rows(
     hierarchy = _hierarchy(figures)
     wanted = list(wanted)
     roots = {hierarchy.path(key)[-1] for key in wanted}
-    lines = [(key, usage) for key in hierarchy.below(roots) for usage in figures[key].usage]
-    trees = quota_trees(
-        hierarchy,
-        (
-            (key, Quota(*usage.slot, usage.own_nominal, usage.borrowing_limit, usage.lending_limit))
-            for key, usage in lines
-            if usage.own_nominal is not None
-        ),
-        (
-            (key, usage.slot, usage.allocated)
-            for key, usage in lines
-            if key.level == Level.CLUSTER_QUEUE and usage.allocated
-        ),
-    )
+    trees = trees_of({key: figures[key] for key in hierarchy.below(roots)}, hierarchy)
 
     @cache
     def by_slot(key: QueueKey) -> dict[Slot, Usage]:
@@ -62,6 +50,34 @@ def quota_rows(
         key: [QuotaRow.of(usage, headroom(key, usage.slot)) for usage in figures[key].usage]
         for key in wanted
     }
+
+
+def trees_of(
+    figures: Mapping[QueueKey, Figures], hierarchy: Hierarchy, *, lends_all: bool = False
+) -> defaultdict[Slot, QuotaTree]:
+    """`lends_all` leaves the lending limits out."""
+    lines = [(key, usage) for key, each in figures.items() for usage in each.usage]
+    return quota_trees(
+        hierarchy,
+        (
+            (
+                key,
+                Quota(
+                    *each.slot,
+                    each.own_nominal,
+                    each.borrowing_limit,
+                    None if lends_all else each.lending_limit,
+                ),
+            )
+            for key, each in lines
+            if each.own_nominal is not None
+        ),
+        (
+            (key, usage.slot, usage.allocated)
+            for key, usage in lines
+            if key.level == Level.CLUSTER_QUEUE and usage.allocated
+        ),
+    )
 
 
 def _hierarchy(figures: Mapping[QueueKey, Figures]) -> Hierarchy:

@@ -10,6 +10,7 @@ from dashboard.domain.quantity import add_into
 from dashboard.domain.queues import Level, QueueKey, Quota, Slot
 from dashboard.domain.records import FlavorRecord
 from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadState
+from dashboard.schedulers.kueue.fitting import is_selected, untolerated
 from dashboard.schedulers.protocol import Inventory
 
 
@@ -29,7 +30,7 @@ class Load:
 
 def queue_loads(inventory: Inventory, hierarchy: Hierarchy) -> defaultdict[QueueKey, Load]:
     loads: defaultdict[QueueKey, Load] = defaultdict(Load)
-    for group in inventory.workloads:
+    for group in inventory.counted:
         cluster_queue = inventory.queues.get(QueueKey(Level.CLUSTER_QUEUE, group.cluster_queue))
         load = _load(group, cluster_queue.quotas if cluster_queue else (), inventory)
         # Each on its own: a workload keeps its quota when its local queue is deleted.
@@ -70,19 +71,4 @@ def _costs(pod_set: PodSet, quotas: tuple[Quota, ...]) -> dict[str, Decimal]:
 
 
 def _suits(flavor: FlavorRecord, placement: Placement) -> bool:
-    """Kueue compares only the label keys that the flavor has, and adds the flavor's tolerations."""
-    labels = flavor.node_labels
-    tolerations = placement.tolerations + flavor.tolerations
-    tolerated = all(
-        any(toleration.tolerates(taint) for toleration in tolerations)
-        for taint in flavor.taints
-        if taint.repels
-    )
-    selected = all(
-        labels.get(key, value) == value for key, value in placement.node_selector.items()
-    )
-    in_affinity = not placement.affinity or any(
-        all(requirement.matches(labels) for requirement in term if requirement.key in labels)
-        for term in placement.affinity
-    )
-    return tolerated and selected and in_affinity
+    return is_selected(flavor, placement) and not untolerated(flavor, placement)

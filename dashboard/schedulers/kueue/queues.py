@@ -5,7 +5,8 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, json
 
-from dashboard.domain.queues import Holding, Level, QueueRecord, Quota, Reported
+from dashboard.domain.placement import Requirement
+from dashboard.domain.queues import Admission, Holding, Level, QueueRecord, Quota, Reported
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.kueue.amounts import amount_of
 from dashboard.schedulers.wire import (
@@ -15,6 +16,7 @@ from dashboard.schedulers.wire import (
     Quantity,
     Wire,
     find_condition,
+    parse_amounts,
 )
 
 
@@ -42,6 +44,28 @@ class _ResourceGroup(Wire, frozen=True):
     flavors: tuple[_PerFlavor[_ResourceQuota], ...] = ()
 
 
+class _Selector(Wire, frozen=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: tuple[Requirement, ...] | None = None
+
+
+class _Named(Wire, frozen=True):
+    name: str
+
+
+class _Checks(Wire, frozen=True):
+    admission_checks: tuple[_Named, ...] = ()
+
+
+class _Scope(Wire, frozen=True):
+    admission_mode: str = ""
+
+
+class _Fungibility(Wire, frozen=True):
+    when_can_borrow: str = ""
+    when_can_preempt: str = ""
+
+
 class _Spec(Wire, frozen=True):
     """The fields of all three kinds, in all versions."""
 
@@ -55,6 +79,19 @@ class _Spec(Wire, frozen=True):
     queueing_strategy: str | None = None
     preemption: dict[str, Any] | None = None
     fair_sharing: dict[str, Any] | None = None
+    namespace_selector: _Selector | None = None
+    admission_checks: tuple[str, ...] | None = None  # v1beta1
+    admission_checks_strategy: _Checks | None = None
+    admission_scope: _Scope | None = None
+    flavor_fungibility: _Fungibility | None = None
+
+
+class _RecentUse(Wire, frozen=True):
+    consumed_resources: dict[str, Quantity] | None = None
+
+
+class _FairSharing(Wire, frozen=True):
+    admission_fair_sharing_status: _RecentUse | None = None
 
 
 class _Status(Wire, frozen=True):
@@ -63,6 +100,7 @@ class _Status(Wire, frozen=True):
     reserving_workloads: Count | None = None
     admitted_workloads: Count | None = None
     flavors_reservation: tuple[_PerFlavor[_ResourceUse], ...] | None = None
+    fair_sharing: _FairSharing | None = None
 
 
 class _Queue(Wire, frozen=True):
@@ -116,6 +154,7 @@ def _record(level: Level, queue: _Queue) -> QueueRecord:
             for line in flavor.resources
         ),
         policies=dict(_leaves(policies)),
+        admission=_admission(spec) if level == Level.CLUSTER_QUEUE else None,
         reported=_reported(queue.status or _Status()),
     )
 
@@ -126,6 +165,32 @@ def _quota(flavor: str, line: _ResourceQuota) -> Quota:
         for limit in (line.borrowing_limit, line.lending_limit)
     )
     return Quota(flavor, line.name, amount_of(line.name, line.nominal_quota), borrowing, lending)
+
+
+def _admission(spec: _Spec) -> Admission:
+    selector, fungibility = spec.namespace_selector, spec.flavor_fungibility or _Fungibility()
+    checks = (spec.admission_checks_strategy or _Checks()).admission_checks
+    return Admission(
+        namespaces=None if selector is None else _requirements(selector),
+        checks=(*(spec.admission_checks or ()), *(check.name for check in checks)),
+        goes_by_usage=spec.admission_scope == _Scope("UsageBasedAdmissionFairSharing"),
+        avoids_borrowing=fungibility.when_can_borrow == "TryNextFlavor",
+        preempts_first=fungibility.when_can_preempt in ("MayStopSearch", "Preempt"),
+    )
+
+
+def _requirements(selector: _Selector) -> tuple[Requirement, ...]:
+    labels = sorted((selector.match_labels or {}).items())
+    return (
+        *(Requirement(key, "In", (value,)) for key, value in labels),
+        *(selector.match_expressions or ()),
+    )
+
+
+def _recent_use(status: _FairSharing | None) -> float | None:
+    """Kueue's configuration may weigh the resources, which no object shows."""
+    use = status.admission_fair_sharing_status if status else None
+    return None if use is None else float(sum(parse_amounts(use.consumed_resources or {}).values()))
 
 
 def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -153,4 +218,6 @@ def _reported(status: _Status) -> Reported:
         reserved=None if reserving is None else max(0, reserving - (admitted or 0)),
         admitted=admitted,
         allocated=None if status.flavors_reservation is None else allocated,
+        shares_fairly=status.fair_sharing is not None,
+        recent_use=_recent_use(status.fair_sharing),
     )

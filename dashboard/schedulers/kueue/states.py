@@ -7,7 +7,7 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord, QueueState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.protocol import Inventory
 
-_STOPPED = {
+STOPPED = {
     "Hold": "New workloads are accepted and wait. Running ones carry on.",
     "HoldAndDrain": "It is drained: running workloads are evicted, and all wait.",
 }
@@ -28,8 +28,8 @@ def queue_states(inventory: Inventory, hierarchy: Hierarchy) -> dict[QueueKey, S
         queue = inventory.queues[key]
         if queue.terminating:
             status = Status(QueueState.TERMINATING, "It is being deleted, and admits nothing more.")
-        elif queue.stop_policy in _STOPPED:
-            status = Status(QueueState.PAUSED, _STOPPED[queue.stop_policy])
+        elif queue.stop_policy in STOPPED:
+            status = Status(QueueState.PAUSED, STOPPED[queue.stop_policy])
             if queue.level == Level.LOCAL_QUEUE and key not in hierarchy.parent:
                 status = status._replace(
                     reason=f"{status.reason} {_orphaned(queue, inventory).reason}".rstrip()

@@ -58,12 +58,23 @@ def parse_priority_class(raw: bytes | Raw) -> SupportRecord:
     return SupportRecord(priority_class.metadata.name, {"value": priority_class.value})
 
 
+class _Level(Wire, frozen=True):
+    node_label: str
+
+
+class _TopologySpec(Wire, frozen=True):
+    levels: tuple[_Level, ...] = ()
+
+
 class _Topology(Wire, frozen=True):
     metadata: Metadata
+    spec: _TopologySpec = _TopologySpec()
 
 
 def parse_topology(raw: bytes | Raw) -> SupportRecord:
-    return SupportRecord(json.decode(raw, type=_Topology).metadata.name)
+    topology = json.decode(raw, type=_Topology)
+    levels = [level.node_label for level in topology.spec.levels]
+    return SupportRecord(topology.metadata.name, {"levels": levels})
 
 
 class _LabelledMetadata(Metadata, frozen=True):

@@ -1,5 +1,12 @@
 from dashboard.domain.queues import Level
+from dashboard.schedulers.kueue.causes import TITLES
 from dashboard.schedulers.words import Term, Words
+
+_PASSING = "Place is not start order: a job that fits passes those that do not."
+_BY_USAGE = (
+    "Local queues take turns, first the one that has used least of late, with all resources "
+    "weighed alike. Then by priority and age. The turns change as they use quota."
+)
 
 WORDS = Words(
     levels={level: level.replace("-", " ") for level in Level},
@@ -45,6 +52,13 @@ WORDS = Words(
         "preempted": "Preempted; waits again",
         "evicted": "Evicted; waits again",
     },
+    causes=TITLES,
+    orders={
+        "strict": "By priority, then age. Jobs start strictly in this order.",
+        "best-effort": f"By priority, then age. {_PASSING}",
+        "strict-by-usage": f"{_BY_USAGE} Jobs start strictly in this order.",
+        "best-effort-by-usage": f"{_BY_USAGE} {_PASSING}",
+    },
     evictions={
         "Preempted": "Preempted",
         "PodsReadyTimeout": "Pods not ready in time",
@@ -52,5 +66,10 @@ WORDS = Words(
         "ClusterQueueStopped": "Cluster queue stopped",
         "LocalQueueStopped": "Local queue stopped",
         "NodeFailures": "Node failure",
+        "FlavorMigration": "Moved to another flavor",
+        "Deactivated": "Deactivated",
+        "DeactivatedDueToAdmissionCheck": "Rejected by an admission check",
+        "DeactivatedDueToRequeuingLimitExceeded": "Pods not ready too often",
+        "DeactivatedDueToMaximumExecutionTimeExceeded": "Ran past its time limit",
     },
 )

@@ -11,24 +11,25 @@ from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Holding
 from dashboard.domain.workloads import (
     HOLDING_STATES,
+    LACKS_PODS,
+    STOPPING,
     Claim,
     PodSet,
     Progress,
     WorkloadRecord,
     WorkloadState,
+    spaced,
 )
-from dashboard.kube.kinds import Name
 from dashboard.schedulers.kueue.amounts import amount_of, counted, grain
-from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
+from dashboard.schedulers.kueue.standing import key_in_line, standing_of
+from dashboard.schedulers.kueue.steps import steps_of
+from dashboard.schedulers.kueue.workload_wire import Admission, Spec, Status, Workload
+from dashboard.schedulers.pods import placement_of, pod_requests
 from dashboard.schedulers.wire import (
     MOST_MESSAGE,
     Condition,
-    Count,
     OwnedMetadata,
     Owner,
-    Priority,
-    Quantity,
-    Wire,
     find_condition,
     in_utc,
 )
@@ -47,82 +48,12 @@ _ENDINGS = {"Succeeded": "succeeded", "Failed": "failed", "WorkloadSliceReplaced
 _PREEMPTOR = re.compile(r" \(UID: [^()]*\)|; preemptor path: .*")
 
 
-class _PodSet(Wire, frozen=True):
-    name: str = "main"
-    count: Count = 1
-    template: PodTemplate = PodTemplate()
-
-
-class _PriorityClassRef(Wire, frozen=True):
-    name: Name = ""
-
-
-class _Spec(Wire, frozen=True):
-    pod_sets: tuple[_PodSet, ...]
-    queue_name: Name = ""
-    active: bool | None = None
-    priority: Priority | None = None
-    priority_class_ref: _PriorityClassRef = _PriorityClassRef()
-    priority_class_name: Name = ""  # v1beta1
-
-
-class _Assignment(Wire, frozen=True):
-    name: str = "main"
-    count: Count | None = None
-    flavors: dict[str, str] = {}
-    resource_usage: dict[str, Quantity] = {}
-
-
-class _Admission(Wire, frozen=True):
-    cluster_queue: Name
-    pod_set_assignments: tuple[_Assignment, ...] = ()
-
-
-class _Reclaimable(Wire, frozen=True):
-    name: str
-    count: Count
-
-
-class _PodSetRequest(Wire, frozen=True):
-    name: str
-    resources: dict[str, Quantity] = {}
-
-
-class _Eviction(Wire, frozen=True):
-    reason: str
-    count: Count
-
-
-class _Stats(Wire, frozen=True):
-    evictions: tuple[_Eviction, ...] = ()
-
-
-class _Check(Wire, frozen=True):
-    name: str
-    state: str = ""
-
-
-class _Status(Wire, frozen=True):
-    conditions: tuple[Condition, ...] = ()
-    admission: _Admission | None = None
-    reclaimable_pods: tuple[_Reclaimable, ...] = ()
-    resource_requests: tuple[_PodSetRequest, ...] = ()
-    scheduling_stats: _Stats = _Stats()
-    admission_checks: tuple[_Check, ...] = ()
-
-
-class _Workload(Wire, frozen=True):
-    metadata: OwnedMetadata
-    spec: _Spec
-    status: _Status | None = None
-
-
-_decode = json.Decoder(_Workload).decode
+_decode = json.Decoder(Workload).decode
 
 
 def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
     workload = _decode(raw)
-    metadata, spec, status = workload.metadata, workload.spec, workload.status or _Status()
+    metadata, spec, status = workload.metadata, workload.spec, workload.status or Status()
     if not (metadata.uid and metadata.namespace):
         raise ValueError("it has no uid or no namespace")
     conditions = {condition.type: condition for condition in status.conditions}
@@ -133,6 +64,11 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
     had_quota = state in (*HOLDING_STATES, WorkloadState.FINISHED)
     admission = status.admission if had_quota else None
     detail = _detail(state, spec, conditions, true, is_variant)
+
+    claim = _claim(workload, status, admission, holds=state in HOLDING_STATES)
+    standing = standing_of(workload, state, claim, conditions)
+    is_pending = state == WorkloadState.PENDING
+    pods = (owner.name for owner in metadata.owner_references if owner.kind == "Pod")
 
     def since(name: str) -> datetime | None:
         return in_utc(true[name].last_transition_time) if name in true else None
@@ -153,13 +89,17 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
         reserved_at=since("QuotaReserved"),
         admitted_at=since("Admitted"),
         finished_at=since("Finished"),
-        claim=_claim(workload, status, admission, holds=state in HOLDING_STATES),
+        claim=claim,
         progress=_progress(state, detail, status, conditions, true),
+        standing=standing,
+        line_key=key_in_line(workload, true) if is_pending else "",
+        timeline=steps_of(workload, conditions),
+        other_names=spaced(sorted(pods)),
     )
 
 
 def _state(
-    spec: _Spec, conditions: dict[str, Condition], true: dict[str, Condition], is_variant: bool
+    spec: Spec, conditions: dict[str, Condition], true: dict[str, Condition], is_variant: bool
 ) -> WorkloadState:
     # Kueue frees the quota of a finished or deactivated workload, though it is still Admitted.
     if "Finished" in true:
@@ -191,14 +131,13 @@ def _job(metadata: OwnedMetadata) -> Owner:
     return Owner("Pod group" if owners else "Workload", metadata.name)
 
 
-def _claim(
-    workload: _Workload, status: _Status, admission: _Admission | None, holds: bool
-) -> Claim:
+def _claim(workload: Workload, status: Status, admission: Admission | None, holds: bool) -> Claim:
     spec = workload.spec
     done = {entry.name: entry.count for entry in status.reclaimable_pods}
     left = {each.name: max(0, each.count - done.get(each.name, 0)) for each in spec.pod_sets}
+    limit = spec.maximum_execution_time_seconds
     if admission is None:
-        return Claim(tuple(_asked(workload, status, left)))
+        return Claim(tuple(_asked(workload, status, left)), time_limit=limit)
     counts = {each.name: each.count for each in spec.pod_sets}
     granted, held = [], []
     for assignment in admission.pod_set_assignments:
@@ -220,10 +159,13 @@ def _claim(
             }
         )
     holdings = tuple(Holding(*slot, amount) for slot, amount in sorted(add_up(held).items()))
-    return Claim(tuple(granted), holdings if holds else ())
+    if holds:
+        return Claim(tuple(granted), holdings, time_limit=limit)
+    flavors = sorted({each.flavor or "" for each in holdings})
+    return Claim(tuple(granted), ran_on=tuple(flavors), time_limit=limit)
 
 
-def _asked(workload: _Workload, status: _Status, left: dict[str, int]) -> Iterator[PodSet]:
+def _asked(workload: Workload, status: Status, left: dict[str, int]) -> Iterator[PodSet]:
     # Kueue's own totals include LimitRange defaults, but exist only once it has tried and failed.
     totals = {entry.name: entry.resources for entry in status.resource_requests}
     are_current = _was_tried_as_it_is(workload.metadata.generation, status)
@@ -238,10 +180,19 @@ def _asked(workload: _Workload, status: _Status, left: dict[str, int]) -> Iterat
             if are_current or all(told.get(name, own) == own for name, own in requests.items()):
                 requests = told
         requests.pop("pods", None)
-        yield PodSet(pod_set.name, count, requests, placement_of(pod))
+        topology = pod_set.topology_request
+        yield PodSet(
+            pod_set.name,
+            count,
+            requests,
+            placement_of(pod),
+            pod_set.min_count,
+            topology.level,
+            topology.pod_set_group_name,
+        )
 
 
-def _was_tried_as_it_is(generation: int, status: _Status) -> bool:
+def _was_tried_as_it_is(generation: int, status: Status) -> bool:
     """A job that is resized while it waits keeps the totals of its last try."""
     refusal = find_condition(status.conditions, "QuotaReserved")
     return generation <= 1 or bool(
@@ -252,7 +203,7 @@ def _was_tried_as_it_is(generation: int, status: _Status) -> bool:
 def _progress(
     state: WorkloadState,
     detail: str,
-    status: _Status,
+    status: Status,
     conditions: dict[str, Condition],
     true: dict[str, Condition],
 ) -> Progress:
@@ -271,12 +222,13 @@ def _progress(
         checks={check.name: check.state for check in status.admission_checks},
         reason=telling.reason if telling else "",
         message=_PREEMPTOR.sub("", telling.message)[:MOST_MESSAGE] if telling else "",
+        retry_at=in_utc(status.requeue_state.requeue_at),
     )
 
 
 def _detail(
     state: WorkloadState,
-    spec: _Spec,
+    spec: Spec,
     conditions: dict[str, Condition],
     true: dict[str, Condition],
     is_variant: bool,
@@ -298,7 +250,7 @@ def _detail(
         case WorkloadState.PENDING:
             return ""
         case _ if "Evicted" in true:
-            return "stopping"
+            return STOPPING
         case WorkloadState.RESERVED:
             return "waiting-for-checks"
-    return "waiting-for-pods" if lacks_pods else ""
+    return LACKS_PODS if lacks_pods else ""

@@ -17,8 +17,10 @@ from dashboard.schedulers.volcano import (
     notes,
     queues,
     setup,
+    submissions,
     workloads,
 )
+from dashboard.schedulers.volcano.examiner import VolcanoExaminer
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
 from dashboard.schedulers.volcano.words import WORDS
 
@@ -55,6 +57,7 @@ class Volcano:
     sources: tuple[Source, ...] = _SOURCES
     options: tuple[Option, ...] = (setup.PLUGIN, setup.CONFIG_MAP_NAME, closing.COMMAND_NAMESPACE)
     deployment = ("volcano-system", "volcano-scheduler")
+    shares_nodes = True
     direct_levels: tuple[Level, ...] = (Level.CLUSTER_QUEUE, Level.COHORT)
 
     set_up = staticmethod(setup.set_up)
@@ -63,6 +66,11 @@ class Volcano:
     quota_rows = staticmethod(headroom.quota_rows)
     totals = staticmethod(headroom.totals)
     quota_notes = staticmethod(notes.quota_notes)
+    examine = staticmethod(VolcanoExaminer)
+    queue_named_by = staticmethod(submissions.queue_named_by)
+    read_job = staticmethod(submissions.read_job)
+    priority_classes = staticmethod(submissions.priority_classes)
+    foresee = staticmethod(submissions.foresee)
     actions = staticmethod(closing.actions)
     plan = staticmethod(closing.plan)
     action_rights = staticmethod(closing.rights)

@@ -3,7 +3,7 @@
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.kube.kinds import Right
-from dashboard.schedulers.protocol import Change, Inventory, Option, Options, Order
+from dashboard.schedulers.protocol import Change, Command, Inventory, Option, Options
 from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT
 
 COMMAND_NAMESPACE = Option("command_namespace", "default", r"[a-z0-9][-a-z0-9]*", "a namespace")
@@ -42,7 +42,9 @@ def plan(action: str, queue: QueueRecord, around: Inventory) -> Change:
         after="Closed" if closes else "Open",
         is_in_force=is_in_force,
         result=state.lower() if is_in_force else "closed" if closes else "open",
-        request=Order(COMMAND, namespace, _command(f"{action.capitalize()}Queue", queue), _NOWHERE),
+        request=Command(
+            COMMAND, namespace, _command(f"{action.capitalize()}Queue", queue), _NOWHERE
+        ),
         effects=_CLOSING if closes else _OPENING,
         reaches=() if is_in_force else _reached(queue, around, closes),
         refusal="" if is_in_force else _refusal(queue, around, closes),

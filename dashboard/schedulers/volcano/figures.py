@@ -52,7 +52,7 @@ def _loads(
     counts: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
     demands: defaultdict[QueueKey, dict[str, Decimal]] = defaultdict(dict)
     by_name = {key.name: key for key in inventory.queues}
-    for group in inventory.workloads:
+    for group in inventory.counted:
         if key := by_name.get(group.cluster_queue):
             counts[key][group.state] += group.size
             if group.state == WorkloadState.PENDING:

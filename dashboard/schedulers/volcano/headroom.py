@@ -6,7 +6,7 @@ from functools import cache
 
 from dashboard.domain.figures import Figures, Headroom, QuotaRow, Usage, add_usage
 from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.quantity import ZERO
+from dashboard.domain.quantity import ENDLESS, ZERO
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.setup import Setup
 from dashboard.schedulers.volcano.kinds import ROOT
@@ -15,11 +15,10 @@ from dashboard.schedulers.volcano.setup import CAPACITY, Policy
 Amounts = dict[QueueKey, Decimal]
 
 _ROOT = QueueKey(Level.COHORT, ROOT)
-_NO_LIMIT = Decimal("Infinity")
 
 
 def totals(figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
-    added = add_usage(figures[top] for top in _tops(_hierarchy(figures)))
+    added = add_usage(figures[top] for top in _tops(hierarchy_of(figures)))
     offered = setup.capacity or {}
     return [QuotaRow.of(each, Headroom(maximum=offered.get(each.resource))) for each in added]
 
@@ -27,7 +26,7 @@ def totals(figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
 def quota_rows(
     figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup
 ) -> dict[QueueKey, list[QuotaRow]]:
-    hierarchy = _hierarchy(figures)
+    hierarchy = hierarchy_of(figures)
     usages = {key: {each.resource: each for each in figures[key].usage} for key in figures}
 
     @cache
@@ -48,7 +47,7 @@ def quota_rows(
     return {key: [row(key, usage) for usage in figures[key].usage] for key in wanted}
 
 
-def _hierarchy(figures: Mapping[QueueKey, Figures]) -> Hierarchy:
+def hierarchy_of(figures: Mapping[QueueKey, Figures]) -> Hierarchy:
     parents = {key: key.above(each.parent) for key, each in figures.items()}
     if _ROOT in parents:  # The scheduler takes an empty parent for the root.
         parents = {key: None if key == _ROOT else above or _ROOT for key, above in parents.items()}
@@ -114,7 +113,7 @@ class _Shares:
         # Up to v1.14.1 the root has the nodes' total, and says so in its deserved. Later it is
         # unlimited, so that guarantees at the top take nothing from their siblings.
         is_bounded = self._usage[_ROOT].own_nominal is not None
-        caps = {_ROOT: min(self._cap(_ROOT, _NO_LIMIT), self._total if is_bounded else _NO_LIMIT)}
+        caps = {_ROOT: min(self._cap(_ROOT, ENDLESS), self._total if is_bounded else ENDLESS)}
         for key in self._hierarchy.below([_ROOT]):
             children = self._hierarchy.children[key]
             spare = self._unguaranteed(caps[key], children)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from enum import StrEnum
+from typing import Any
 
 import msgspec
 from msgspec import Raw, json
@@ -25,6 +26,7 @@ class Policy(StrEnum):
 
 
 CAPACITY = (Policy.CAPACITY_TREE, Policy.CAPACITY_FLAT)
+DEFAULT_OVERCOMMIT = "1.2"
 
 PLUGIN = Option("plugin", "auto", "|".join(["auto", *Policy]), f"{', '.join(Policy)} or auto")
 CONFIG_MAP_NAME = Option(
@@ -70,6 +72,8 @@ class _ConfigMap(Wire, frozen=True):
 class _Plugin(Wire, frozen=True):
     name: str
     enable_hierarchy: bool | None = None
+    enable_job_order: bool | None = None
+    arguments: dict[str, Any] | None = None
 
 
 class _Tier(Wire, frozen=True):
@@ -120,6 +124,9 @@ def set_up(options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> S
         "the plugin, and QUEUEDECK_VOLCANO_CONFIGMAP another ConfigMap.",
         capacity=offered or None,
         priorities=_priorities(found[PRIORITY_CLASS]) if PRIORITY_CLASS in found else None,
+        tuning={
+            name: config[name] for name in ("actions", "overcommit", "priority") if name in config
+        },
         facts={title: words for title, words in facts.items() if words},
     )
 
@@ -142,13 +149,27 @@ def _read(text: str | None) -> dict[str, str]:
     except (DumpError, msgspec.ValidationError):
         return {"fault": "does not parse"}
     plugins = {plugin.name: plugin for tier in config.tiers for plugin in tier.plugins or ()}
-    facts = {"actions": ", ".join((config.actions or "").replace(",", " ").split())[:200]}
+    priority = plugins.get("priority")
+    facts = {
+        "actions": ", ".join((config.actions or "").replace(",", " ").split())[:200],
+        "overcommit": _overcommit(plugins["overcommit"]) if "overcommit" in plugins else "",
+        "priority": "on" if priority and priority.enable_job_order is not False else "off",
+    }
     match plugins.get("capacity"), "proportion" in plugins:
         case None, has_proportion:
             return facts | {"policy": Policy.PROPORTION if has_proportion else Policy.NEITHER}
         case _Plugin(enable_hierarchy=is_tree), False:
             return facts | {"policy": Policy.CAPACITY_TREE if is_tree else Policy.CAPACITY_FLAT}
     return facts | {"fault": "has both proportion and capacity, which conflict"}
+
+
+def _overcommit(plugin: _Plugin) -> str:
+    factor = (plugin.arguments or {}).get("overcommit-factor")
+    return (
+        str(factor)
+        if isinstance(factor, int | float) and 1 <= factor < 1e9 and factor is not True
+        else DEFAULT_OVERCOMMIT
+    )
 
 
 def _priorities(classes: Sequence[SupportRecord]) -> Priorities:

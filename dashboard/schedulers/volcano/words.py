@@ -1,4 +1,5 @@
 from dashboard.domain.queues import Level
+from dashboard.schedulers.volcano.causes import TITLES
 from dashboard.schedulers.volcano.kinds import JOB
 from dashboard.schedulers.words import Term, Words
 
@@ -36,6 +37,14 @@ WORDS = Words(
         "no-pod-group": "Has no PodGroup",
         "waiting-for-pods": "Too few pods run",
     },
+    causes=TITLES,
+    orders={
+        "priority": "Inqueue jobs first, then by priority and age. Place is not start order: a job "
+        "that fits passes those that do not.",
+        "unknown": "The order is unknown: priority classes cannot be read, or Volcano's priority "
+        "plugin is off.",
+    },
+    evictions={"PodEvicted": "A pod was evicted", "Restarting": "Restarted", "Aborted": "Aborted"},
     job_kinds={(JOB.group, JOB.name): "vcjob"},
     broken_tree="With the capacity plugin's hierarchy on, that stops scheduling in every queue.",
 )

@@ -1,28 +1,35 @@
 """PodGroups and vcjobs, from the wire to parts, and the workload that these make up."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 
 from msgspec import Raw, json
 from msgspec.structs import replace
 
+from dashboard.domain.lines import line_key
 from dashboard.domain.quantity import LARGEST, ZERO
 from dashboard.domain.setup import Setup
+from dashboard.domain.timeline import Event, Step
 from dashboard.domain.workloads import (
+    LACKS_PODS,
+    UNSTARTED_STATES,
     Claim,
     Gang,
     PodSet,
     Progress,
+    Standing,
     WorkloadPart,
     WorkloadRecord,
     WorkloadState,
+    spaced,
 )
 from dashboard.kube.kinds import Name, Time
 from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
 from dashboard.schedulers.protocol import Part
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
+from dashboard.schedulers.volcano.standing import Hold, hint_of
 from dashboard.schedulers.wire import (
     MOST_MESSAGE,
     Condition,
@@ -37,7 +44,8 @@ from dashboard.schedulers.wire import (
     parse_amounts,
 )
 
-_DEFAULT_QUEUE = "default"
+DEFAULT_QUEUE = "default"
+STAGES = {WorkloadState.RESERVED: 0, WorkloadState.PENDING: 1}  # No Pending job passes an Inqueue.
 _GROUP_STATES = {
     "Inqueue": WorkloadState.RESERVED,
     "Running": WorkloadState.ADMITTED,
@@ -54,6 +62,13 @@ _JOB_STATES = {
     "Terminating": (WorkloadState.FINISHED, "terminated"),
     "Terminated": (WorkloadState.FINISHED, "terminated"),
     "Failed": (WorkloadState.FINISHED, "failed"),
+}
+_HOLDS = {"aborted": Hold.ABORTED, "restarting": Hold.RESTARTING, "no-pod-group": Hold.NO_POD_GROUP}
+_EVENTS = {
+    "Pending": Event.REQUEUED,
+    "Running": Event.ADMITTED,
+    "Restarting": Event.EVICTED,
+    "Aborted": Event.EVICTED,
 }
 # A Deployment's ReplicaSet ends in a 32-bit hash, each digit written as one of these characters.
 _OF_DEPLOYMENT = re.compile(r"(.+)-[4-9bcdf]{6,10}")
@@ -131,6 +146,8 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
     state = _GROUP_STATES.get(status.phase, WorkloadState.PENDING)
     # Its time is that of the last change of status, so it tells only when the last pod ended.
     scheduled = find_condition(status.conditions or (), "Scheduled")
+    minimum = None if spec.min_resources is None else _minimum(spec.min_resources)
+    progress = _group_progress(metadata.name, spec, status)
     workload = WorkloadRecord(
         uid=owner.uid if is_of_vcjob else metadata.uid,
         namespace=metadata.namespace,
@@ -138,7 +155,7 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
         job_group=owner.group,
         job_kind=owner.kind,
         job_name=owner.name,
-        cluster_queue=spec.queue or _DEFAULT_QUEUE,
+        cluster_queue=spec.queue or DEFAULT_QUEUE,
         state=state,
         priority=None,
         priority_class=spec.priority_class_name,
@@ -147,13 +164,20 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
         if scheduled and state == WorkloadState.FINISHED
         else None,
         claim=Claim(
-            (PodSet("minimum", spec.min_member, _minimum(spec.min_resources or {})),),
-            knows_requests=spec.min_resources is not None,
+            (PodSet("minimum", spec.min_member, minimum or {}),),
+            knows_requests=minimum is not None,
             knows_held=False,
-            is_minimum=spec.min_resources is not None,
+            is_minimum=minimum is not None,
+            minimum=minimum,
         ),
-        progress=replace(_group_progress(metadata.name, spec, status), leaves_at_end=is_of_vcjob),
+        progress=replace(progress, leaves_at_end=is_of_vcjob),
         occupies_queue=True,
+        standing=Standing(
+            hint=hint_of(progress.message, spec.min_member) if state in STAGES else "",
+            priority_class=spec.priority_class_name if state in STAGES else "",
+            gang=(_placed(spec, status), spec.min_member),
+        ),
+        other_names=spaced([metadata.name] if is_of_vcjob else [owner.name]),
     )
     return _part(metadata, workload)
 
@@ -169,7 +193,7 @@ def parse_job(raw: bytes | Raw) -> WorkloadPart:
         job_group=JOB.group,
         job_kind=JOB.name,
         job_name=metadata.name,
-        cluster_queue=spec.queue or _DEFAULT_QUEUE,
+        cluster_queue=spec.queue or DEFAULT_QUEUE,
         state=state,
         priority=None,
         priority_class=spec.priority_class_name,
@@ -182,6 +206,11 @@ def parse_job(raw: bytes | Raw) -> WorkloadPart:
         progress=Progress(
             detail, reason=status.state.reason, message=status.state.message[:MOST_MESSAGE]
         ),
+        standing=Standing(
+            hold=_HOLDS.get(detail, "") if state in UNSTARTED_STATES else "",
+            subject=spec.priority_class_name if state in UNSTARTED_STATES else "",
+        ),
+        timeline=tuple(_steps(status)),
     )
     return _part(metadata, workload)
 
@@ -194,10 +223,17 @@ def assemble(parts: Sequence[Part], setup: Setup) -> WorkloadRecord:
     whole = _joined(job, group) if job and group else job or group or parts[0].workload
     if whole.state in (WorkloadState.PENDING, WorkloadState.RESERVED):
         whole = replace(whole, admitted_at=None)
-    if setup.priorities is None:
-        return whole
-    priority = setup.priorities.by_class.get(whole.priority_class, setup.priorities.default)
-    return replace(whole, priority=priority)
+    known = setup.priorities
+    priority = known.by_class.get(whole.priority_class, known.default) if known else None
+    key = ""
+    if group and whole.state in STAGES:
+        name = f"{group.namespace}/{group.progress.member_of}"
+        key = line_key(priority or 0, group.created_at, name, STAGES[whole.state])
+    ends = (Event.SUBMITTED, whole.created_at), (Event.FINISHED, whole.finished_at)
+    first, last = ([Step(event, at)] if at else [] for event, at in ends)
+    return replace(
+        whole, priority=priority, line_key=key, timeline=(*first, *whole.timeline, *last)
+    )
 
 
 def _joined(job: WorkloadRecord, group: WorkloadRecord) -> WorkloadRecord:
@@ -219,6 +255,9 @@ def _joined(job: WorkloadRecord, group: WorkloadRecord) -> WorkloadRecord:
             progress, gang=progress.gang and replace(progress.gang, size=job.claim.pods)
         ),
         occupies_queue=True,
+        claim=replace(job.claim, minimum=group.claim.minimum),
+        standing=replace(group.standing, subject=job.standing.subject),
+        other_names=group.other_names,
     )
 
 
@@ -251,7 +290,7 @@ def _group_progress(name: str, spec: _GroupSpec, status: _GroupStatus) -> Progre
     # The condition stays true after the gang has started.
     is_over = status.phase in ("Running", "Completed")
     refusal = None if is_over else find_condition(status.conditions or (), "Unschedulable")
-    detail = "waiting-for-pods" if status.phase == "Unknown" else ""
+    detail = LACKS_PODS if status.phase == "Unknown" else ""
     if status.phase == "Completed":
         detail = "succeeded" if not status.failed else "ended" if status.succeeded else "failed"
     return Progress(
@@ -270,6 +309,24 @@ def _pod_set(task: _Task) -> PodSet:
         for name, amount in sorted(pod_requests(pod).items())
     }
     return PodSet(task.name, task.replicas, requests, placement_of(pod))
+
+
+def _placed(spec: _GroupSpec, status: _GroupStatus) -> int:
+    """Of the pods that it needs. One that is on a node may not count as running yet."""
+    starting = spec.min_member - status.succeeded if status.phase == "Running" else 0
+    return min(spec.min_member, max(status.running, starting))
+
+
+def _steps(status: _JobStatus) -> Iterator[Step]:
+    """A vcjob that goes from Running to Pending has lost pods, but keeps its place."""
+    last: Event | None = None
+    for phase in status.conditions or ():
+        event, at = _EVENTS.get(phase.status), in_utc(phase.last_transition_time)
+        if event and at and event != last and (event != Event.REQUEUED or last == Event.EVICTED):
+            is_current = at == status.state.last_transition_time and status.state.reason
+            reason = status.state.reason if is_current else phase.status
+            yield Step(event, at, reason=reason if event == Event.EVICTED else "")
+            last = event
 
 
 def _last_start(status: _JobStatus) -> datetime | None:

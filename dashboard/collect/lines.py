@@ -1,0 +1,74 @@
+"""Works out why the work of some queues waits, and stores each line that has changed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from dashboard.collect.readings import Scope
+from dashboard.collect.writing import batched, upsert
+from dashboard.domain.figures import Figures
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.lines import LineRecord, Tally
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.workloads import WorkloadGroup
+from dashboard.models import Line
+from dashboard.schedulers.lines import judge_line
+from dashboard.schedulers.protocol import Inventory
+
+
+def unsettled_lines(scope: Scope) -> set[QueueKey]:
+    names = scope.rows(Line).filter(is_unsettled=True).values_list("name", flat=True)
+    return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
+
+
+def refresh_lines(
+    scope: Scope,
+    inventory: Inventory,
+    figures: Mapping[QueueKey, Figures],
+    names: Collection[str] | None,
+) -> dict[QueueKey, Figures]:
+    """Of the cluster queues with these names, or of all. Gives the figures with their causes."""
+    waiting: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
+    for group in inventory.workloads:
+        if group.shape and (names is None or group.cluster_queue in names):
+            waiting[group.cluster_queue].append(group)
+    rows = scope.rows(Line) if names is None else scope.rows(Line).filter(name__in=names)
+    stored = {row.name: row for row in rows}
+    examiner = scope.rules.examine(inventory, figures)
+    changed, tallies = [], {}
+    for name, groups in waiting.items():
+        row = stored.get(name)
+        earlier = row.record if row else LineRecord()
+        judged = judge_line(examiner, name, groups, None if scope.cluster.is_dump else earlier)
+        tallies[name] = judged.tallies
+        if not row or judged != (row.record, row.tallies, row.is_unsettled):
+            changed.append({**scope.columns, "name": name, **judged._asdict()})
+    upsert(Line, changed, unique=("cluster_id", "scheduler", "name"))
+    for batch in batched(row.pk for name, row in stored.items() if name not in waiting):
+        Line.objects.filter(pk__in=batch).delete()
+    causes = _causes(figures, tallies)
+    return {
+        key: each
+        if each.counts.pending is None
+        else replace(each, causes=dict(sorted(causes[key].items())))
+        for key, each in figures.items()
+    }
+
+
+def _causes(
+    figures: Mapping[QueueKey, Figures], tallies: Mapping[str, list[Tally]]
+) -> defaultdict[QueueKey, Counter[str]]:
+    hierarchy = Hierarchy({key: key.above(each.parent) for key, each in figures.items()})
+    causes: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
+    for name, own in tallies.items():
+        key = QueueKey(Level.CLUSTER_QUEUE, name)
+        for tally in own:
+            local = QueueKey(Level.LOCAL_QUEUE, tally.local_queue, tally.namespace)
+            is_local = local in figures and figures[local].parent == name
+            # Only a workload with no local queue can name a cohort.
+            is_named = key in figures or tally.local_queue
+            path = hierarchy.path(key if is_named else QueueKey(Level.COHORT, name))
+            for step in [*path, *[local] * is_local]:
+                causes[step][tally.cause] += tally.size
+    return causes

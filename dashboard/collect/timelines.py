@@ -1,0 +1,81 @@
+"""Adds to a workload's timeline what its object tells, and what only two polls together show."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from dashboard.collect.readings import Scope
+from dashboard.domain.timeline import Event, Step, merged
+from dashboard.domain.workloads import (
+    LACKS_PODS,
+    UNSTARTED_STATES,
+    WorkloadRecord,
+    WorkloadState,
+)
+from dashboard.models import Workload
+
+_ARRIVALS = {
+    WorkloadState.PENDING: Event.REQUEUED,
+    WorkloadState.RESERVED: Event.RESERVED,
+    WorkloadState.ADMITTED: Event.ADMITTED,
+    WorkloadState.FINISHED: Event.FINISHED,
+}
+_MOST_UNSEEN = timedelta(minutes=5)
+_BEGINNINGS = (Event.SUBMITTED, Event.REQUEUED, Event.EVICTED)
+
+
+def followed(record: WorkloadRecord, earlier: Workload | None, scope: Scope) -> dict[str, Any]:
+    """The columns that come of the timeline."""
+    known = earlier.timeline if earlier else ()
+    steps = (
+        merged(known, record.timeline)
+        if known
+        else tuple(sorted(record.timeline, key=lambda step: step.at))
+    )
+    event = _change(record, earlier)
+    told = {step.event for step in set(steps).difference(known)}
+    is_stopped = Event.EVICTED in told or record.standing.hold
+    if (
+        event
+        and event not in told
+        and not (event == Event.REQUEUED and is_stopped)
+        and not (steps and steps[-1].event == event)
+    ):
+        unseen = scope.at - max(
+            filter(None, [scope.cluster.polled_at, record.created_at]), default=scope.at
+        )
+        is_vague = unseen > _MOST_UNSEEN or not scope.cluster.polled_at
+        steps = merged(steps, [Step(event, scope.at, is_exact=False, is_vague=is_vague)])
+    evictions = sum(step.event == Event.EVICTED for step in steps)
+    return {
+        "timeline": steps,
+        "waiting_since": _waiting_since(record, steps, earlier, scope.at),
+        "eviction_count": max(evictions, min(sum(record.progress.evictions.values()), 2**31 - 1)),
+    }
+
+
+def _change(record: WorkloadRecord, earlier: Workload | None) -> Event | None:
+    """What its state shows to have happened. Not every scheduler says when."""
+    if earlier is None or earlier.state == WorkloadState.DELETED:
+        return (
+            None
+            if earlier or record.state == WorkloadState.PENDING
+            else _ARRIVALS.get(record.state)
+        )
+    if record.state != earlier.state:
+        return _ARRIVALS.get(record.state)
+    lacks_pods = record.progress.detail == LACKS_PODS
+    if record.progress.gang and lacks_pods != (earlier.progress.detail == LACKS_PODS):
+        return Event.PODS_LOST if lacks_pods else Event.PODS_READY
+    return None
+
+
+def _waiting_since(
+    record: WorkloadRecord, steps: Sequence[Step], earlier: Workload | None, at: datetime
+) -> datetime | None:
+    if record.state in UNSTARTED_STATES:
+        return next((step.at for step in reversed(steps) if step.event in _BEGINNINGS), None)
+    if record.state == WorkloadState.ADMITTED and record.progress.detail == LACKS_PODS:
+        is_told = steps and steps[-1].event in (Event.ADMITTED, Event.PODS_LOST)
+        return steps[-1].at if is_told else (earlier and earlier.waiting_since) or at
+    return None

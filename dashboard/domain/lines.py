@@ -1,0 +1,62 @@
+"""The workloads that wait for one cluster queue: their order, and why each kind of them waits."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct
+
+UNKNOWN = "unknown"  # The state does not tell.
+UNSETTLED = "unsettled"  # One poll found a cause that needs two.
+NO_CAUSES = (UNKNOWN, UNSETTLED)
+NOT_RETRIED = "fits-but-not-retried"
+
+
+def line_key(priority: int, since: datetime | None, tie_break: str, stage: int = 0) -> str:
+    """Sorts as a line does. It has only digits and a to f, which every collation orders alike."""
+    seconds = max(0, int(since.timestamp())) if since else 0
+    return f"{stage}{2**31 - 1 - priority:010}{seconds:012}{tie_break.encode().hex()}"
+
+
+LAST_KEY = "f"
+
+
+class Order(Struct, frozen=True, omit_defaults=True):
+    """What orders a line, beside each workload's own key."""
+
+    rule: str = ""  # A label, for which the scheduler has words.
+    is_known: bool = True
+    turns: dict[str, int] = {}  # By NAMESPACE/LOCAL_QUEUE, where local queues take turns.
+    front: str = ""  # The key of one that has moved to the front.
+    head: str = ""  # The key of one that nothing may pass.
+
+    def rank(self, namespace: str, local_queue: str, key: str) -> tuple[int, bool, str]:
+        turn = self.turns.get(f"{namespace}/{local_queue}", 0) if self.turns else 0
+        return turn, key != self.front, key
+
+
+class Verdict(Struct, frozen=True, array_like=True):
+    cause: str = UNKNOWN
+    is_blocked: bool = False
+    is_in_line: bool = False
+    # If the cause needs two polls: the key of the first of these workloads, which both must find.
+    witness: str = ""
+    is_confirmed: bool = True
+
+
+class LineRecord(Struct, frozen=True, omit_defaults=True):
+    order: Order = Order()
+    verdicts: dict[int, Verdict] = {}  # By shape.
+    of_head: Verdict | None = None
+
+    def verdict(self, shape: int, key: str) -> Verdict:
+        if self.of_head and key == self.order.head:
+            return self.of_head
+        return self.verdicts.get(shape) or Verdict()
+
+
+class Tally(NamedTuple):
+    namespace: str
+    local_queue: str
+    cause: str
+    is_blocked: bool
+    size: int

@@ -1,0 +1,18 @@
+from django.db import models
+
+from dashboard.domain.lines import LineRecord, Tally
+from dashboard.models.clusters import ClusterObject, unique_in_scheduler
+from dashboard.models.fields import record_field
+
+
+class Line(ClusterObject):
+    """The causes of all that waits for the cluster queue of this name, which need not exist.
+
+    They are one row, so that a poll writes no more when thousands of them change."""
+
+    record = record_field(LineRecord)
+    tallies = record_field(list[Tally])
+    is_unsettled = models.BooleanField(default=False)  # The next poll must look again.
+
+    class Meta:
+        constraints = (unique_in_scheduler("one_line_per_name", "name"),)

@@ -1,0 +1,178 @@
+"""When a workload will start, from its queue's past and its line now; or why that is not said."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import NamedTuple
+
+from django.db.models import F
+
+from dashboard.domain.estimate import HISTORY, Job, estimate
+from dashboard.domain.explanations import Contest, Obstacle
+from dashboard.domain.timeline import Event, Step, rounds
+from dashboard.domain.units import say_count, say_range
+from dashboard.domain.workloads import ENDED_STATES, WorkloadGroup, WorkloadState
+from dashboard.queries.situations import Situation, StoredLine
+
+_LONGEST = timedelta(days=3650)
+
+
+class Start(NamedTuple):
+    """The 10th, 50th and 90th percentile."""
+
+    as_of: datetime
+    waits: tuple[timedelta, ...]
+    basis: str
+
+    @property
+    def earliest(self) -> datetime:
+        return self.as_of + self.waits[0]
+
+    @property
+    def likely(self) -> datetime:
+        return self.as_of + self.waits[1]
+
+    @property
+    def latest(self) -> datetime:
+        return self.as_of + self.waits[2]
+
+    @property
+    def range(self) -> str:
+        return say_range(self.waits[0], self.waits[-1])
+
+    @property
+    def likely_wait(self) -> str:
+        return say_range(self.waits[1], self.waits[1])
+
+    @property
+    def text(self) -> str:
+        return f"{self.range}; {self.basis}"
+
+
+class NoEstimate(NamedTuple):
+    reason: str
+    text: str
+
+
+_PAUSED = NoEstimate("paused", "Its queue starts nothing until an admin changes that.")
+_BLOCKED = NoEstimate("blocked", "It will never start as it is.")
+_NOT_FOR_ROOM = NoEstimate("not-waiting-for-room", "It does not wait for other jobs to end.")
+_UNKNOWN = NoEstimate("cause-unknown", "What it waits for is not known.")
+_NO_HISTORY = NoEstimate("too-little-history", "Too few jobs like it have been seen in this queue.")
+
+
+class Waiter(NamedTuple):
+    group: WorkloadGroup
+    priority: int
+    since: datetime | None
+    pk: int | None = None
+
+
+def start_of(
+    situation: Situation,
+    line: StoredLine,
+    waiter: Waiter,
+    obstacles: Sequence[Obstacle],
+    contest: Contest | None,
+) -> Start | NoEstimate:
+    causes = [each.cause for each in obstacles]
+    if blocking := [each for each in causes if each.blocks]:
+        return _PAUSED if blocking[0].is_pause else _BLOCKED
+    if not (causes and causes[0].label in situation.installation.rules.words.causes):
+        return _UNKNOWN
+    if not causes[0].needs_room:
+        return _NOT_FOR_ROOM
+    if contest is None:
+        return _UNKNOWN
+    now, group = situation.now, waiter.group
+    share = _Shares(situation, contest)
+    job = Job(
+        min(waiter.since or now, now).timestamp(),
+        None,
+        None,
+        share.of(group),
+        waiter.priority,
+        group.claim.time_limit,
+        group.namespace,
+    )
+    others = [*_waiting(situation, line, share, waiter.pk), *_past(situation, line, share)]
+    is_strict = bool(line.record.order.head)
+    found = estimate(job, others, now.timestamp(), free=share.free, strict=is_strict)
+    if found is None:
+        return _NO_HISTORY
+    seconds = (
+        min(each, _LONGEST.total_seconds()) for each in (found.earliest, found.likely, found.latest)
+    )
+    basis = f"from {say_count(found.evidence, 'similar job')} in this queue"
+    return Start(now, tuple(timedelta(seconds=round(each)) for each in seconds), basis)
+
+
+class _Shares:
+    """Of the most that the queue could get of the contested resource."""
+
+    def __init__(self, situation: Situation, contest: Contest) -> None:
+        self._examiner, self._contest = situation.examiner, contest
+        self.free = self._share(contest.available)
+
+    def of(self, group: WorkloadGroup) -> float:
+        return self._share(self._examiner.stake(self._contest, group))
+
+    def _share(self, amount: Decimal) -> float:
+        return min(1.0, float(amount / self._contest.maximum))
+
+
+def _waiting(
+    situation: Situation, line: StoredLine, share: _Shares, but: int | None
+) -> Iterator[Job]:
+    shapes = {
+        each.shape
+        for each in line.entries
+        if not line.record.verdict(each.shape, each.key).is_blocked
+    }
+    alike = {
+        each.shape: (share.of(each), each)
+        for each in situation.inventory.workloads
+        if each.shape in shapes
+    }
+    rows = situation.workloads.filter(
+        cluster_queue=line.cluster_queue, state__in=(WorkloadState.PENDING, WorkloadState.RESERVED)
+    )
+    for pk, shape, priority, since in rows.values_list("pk", "shape", "priority", "waiting_since"):
+        size, group = alike.get(shape, (0, None))
+        if group and since and pk != but and (size or line.record.order.head):
+            yield Job(
+                since.timestamp(),
+                None,
+                None,
+                size,
+                priority or 0,
+                group.claim.time_limit,
+                group.namespace,
+            )
+
+
+def _past(situation: Situation, line: StoredLine, share: _Shares) -> Iterator[Job]:
+    """Each round that has started or ended."""
+    own = situation.workloads.filter(cluster_queue=line.cluster_queue)
+    fields = ("namespace", "state", "priority", "claim", "timeline", "deleted_at")
+    newest = own.filter(state__in=ENDED_STATES).order_by(F("created_at").desc(nulls_last=True))
+    pending_again = own.filter(state=WorkloadState.PENDING, eviction_count__gt=0)
+    for rows in (
+        own.filter(state=WorkloadState.ADMITTED),
+        newest[:HISTORY],
+        pending_again[:HISTORY],
+    ):
+        for namespace, state, priority, claim, steps, deleted_at in rows.values_list(*fields):
+            size = share.of(WorkloadGroup(namespace, "", line.cluster_queue, state, claim, 1))
+            gone = [Step(Event.DELETED, deleted_at)] if deleted_at else []
+            for submitted, started, ended in rounds([*steps, *gone]) if size else ():
+                if ended or (started and state == WorkloadState.ADMITTED):
+                    yield Job(
+                        submitted.timestamp(),
+                        started.timestamp() if started else None,
+                        ended.timestamp() if ended else None,
+                        size,
+                        priority or 0,
+                        claim.time_limit,
+                        namespace,
+                    )

@@ -1,0 +1,270 @@
+"""Why a Workload can wait, in words for someone who does not know Kueue."""
+
+from dataclasses import replace
+
+from dashboard.domain import lines
+from dashboard.domain.explanations import Cause
+
+# Where several apply, the first is the cause.
+TITLES = {
+    "admission-check-rejected": "Rejected by a check",
+    "deactivated": "Deactivated",
+    "admission-check-retry": "A check will try again",
+    "admission-check-pending": "Waiting for a check",
+    "local-queue-missing": "No such local queue",
+    "local-queue-stopped": "Local queue paused",
+    "cluster-queue-missing": "No such cluster queue",
+    "admission-gated": "Held at a gate",
+    "requeue-backoff": "Backing off after a failed start",
+    "cluster-queue-stopped": "Cluster queue stopped",
+    "flavor-missing": "Queue lacks a flavor",
+    "admission-check-missing": "Queue lacks a check",
+    "admission-check-inactive": "Queue's check is inactive",
+    "topology-missing": "Queue lacks a topology",
+    "cohort-cycle": "Cohorts form a cycle",
+    "namespace-mismatch": "Namespace not allowed",
+    "limit-range": "Outside the allowed limits",
+    "resource-not-covered": "Resource not offered",
+    "untolerated-taint": "Needs a toleration",
+    "node-affinity-mismatch": "No flavor matches",
+    "exceeds-maximum": "Too big for the queue",
+    "behind-strict-fifo-head": "Behind the first in line",
+    "waiting-for-preemption": "Others are making room",
+    "borrowing-limit": "At the borrowing limit",
+    "cohort-borrowing-limit": "Cohort at its borrowing limit",
+    "lending-limit": "Idle quota is not lent",
+    "lent-to-cohort": "Its quota is lent out",
+    "quota-exhausted": "Waiting for quota",
+    "topology-no-fit": "No nodes close enough together",
+    lines.NOT_RETRIED: "Fits, but was not retried",
+}
+
+_OTHER_QUEUE = "Submit it to another queue."
+_REACTIVATE = "set `spec.active` of the Workload to true."
+
+REJECTED = Cause(
+    "admission-check-rejected",
+    "A check that must pass before it starts has rejected it, so Kueue has switched it off.",
+    user=f"Fix what the check objects to. Then submit it again, or {_REACTIVATE}",
+    blocks=True,
+    leaves_line=True,
+)
+DEACTIVATED = Cause(
+    "deactivated",
+    "It has been switched off{why}, and is not in line.",
+    user=f"To put it back in line, {_REACTIVATE}",
+    blocks=True,
+    leaves_line=True,
+)
+WHY_DEACTIVATED = {
+    "DeactivatedDueToRequeuingLimitExceeded": " after its pods failed to start too often",
+    "DeactivatedDueToMaximumExecutionTimeExceeded": " after it ran past its time limit",
+}
+RETRY = Cause(
+    "admission-check-retry",
+    "A check that must pass before it starts has failed for now, and will be tried again.",
+    leaves_line=True,
+)
+CHECKS = Cause(
+    "admission-check-pending",
+    "It has its quota, and starts once this check has passed: {names}.",
+    admin="If this lasts, look at the controller behind {names}.",
+    leaves_line=True,
+)
+RESERVED = Cause(
+    lines.UNKNOWN,
+    "It has its quota, and no check is pending. The state does not tell why it has not started.",
+    leaves_line=True,
+)
+NO_LOCAL_QUEUE = Cause(
+    "local-queue-missing",
+    "It names the queue “{name}”, which does not exist in the namespace {namespace}.",
+    user="Change the job's label `kueue.x-k8s.io/queue-name` to a queue that exists.",
+    admin="Create that LocalQueue in {namespace}.",
+    blocks=True,
+    leaves_line=True,
+)
+LOCAL_QUEUE_STOPPED = Cause(
+    "local-queue-stopped",
+    "Its local queue {name} is paused: it accepts jobs, but starts none.",
+    user=_OTHER_QUEUE,
+    admin="Resume the local queue {name}.",
+    blocks=True,
+    leaves_line=True,
+    is_pause=True,
+)
+NO_CLUSTER_QUEUE = Cause(
+    "cluster-queue-missing",
+    "Its local queue leads to the cluster queue “{name}”, which does not exist.",
+    user=_OTHER_QUEUE,
+    admin="Create that ClusterQueue, or make the LocalQueue again for another.",
+    blocks=True,
+    leaves_line=True,
+)
+GATED = Cause(
+    "admission-gated",
+    "It is kept out of the line until {names} lets it in.",
+    user="Ask whoever runs {names}. It lifts the annotation `kueue.x-k8s.io/admission-gated-by`.",
+    leaves_line=True,
+)
+BACKOFF = Cause(
+    "requeue-backoff",
+    "It was started, but its pods were not ready in time. It joins the line again after a pause.",
+    user="Look at its events for a wrong image, a missing volume or a crash.",
+    leaves_line=True,
+)
+SET_ASIDE = Cause(
+    lines.UNKNOWN,
+    "Kueue has taken it out of the line, for a reason that only its message tells.",
+    blocks=True,
+    leaves_line=True,
+)
+CLUSTER_QUEUE_STOPPED = Cause(
+    "cluster-queue-stopped",
+    "Its cluster queue {name} is paused: it accepts jobs, but starts none.",
+    user=_OTHER_QUEUE,
+    admin="Resume the cluster queue {name}.",
+    blocks=True,
+    is_pause=True,
+)
+TERMINATING = replace(
+    CLUSTER_QUEUE_STOPPED,
+    text="Its cluster queue {name} is being deleted, and starts nothing more.",
+    admin="Create the ClusterQueue again once it has gone.",
+    is_pause=False,
+)
+
+
+def _broken(label: str, fault: str, admin: str) -> Cause:
+    return Cause(
+        label, f"Its cluster queue starts nothing: {fault}", _OTHER_QUEUE, admin, blocks=True
+    )
+
+
+NO_FLAVOR = _broken(
+    "flavor-missing",
+    "it lists a flavor, a kind of node, that does not exist{names}.",
+    "Create the ResourceFlavor, or take it out of the ClusterQueue.",
+)
+NO_CHECK = _broken(
+    "admission-check-missing",
+    "it asks for a check that does not exist{names}.",
+    "Create the AdmissionCheck, or take it out of the ClusterQueue.",
+)
+INACTIVE_CHECK = _broken(
+    "admission-check-inactive",
+    "it asks for a check that is not active{names}.",
+    "Start or repair the controller of the AdmissionCheck.",
+)
+NO_TOPOLOGY = _broken(
+    "topology-missing",
+    "one of its flavors names a topology that does not exist{names}.",
+    "Create the Topology.",
+)
+CYCLE = _broken(
+    "cohort-cycle",
+    "the cohorts above it form a cycle.",
+    "Change `spec.parentName` of one of those Cohorts.",
+)
+INACTIVE = _broken(lines.UNKNOWN, "Kueue calls it inactive ({reason}).", "Repair the ClusterQueue.")
+NOT_SELECTED = Cause(
+    "namespace-mismatch",
+    "Its cluster queue does not take jobs from the namespace {namespace}.",
+    user=_OTHER_QUEUE,
+    admin="Label the namespace to match the ClusterQueue's `namespaceSelector`, or widen that.",
+    blocks=True,
+)
+NO_SELECTOR = replace(
+    NOT_SELECTED,
+    text="Its cluster queue takes jobs from no namespace at all.",
+    admin="Give the ClusterQueue a `namespaceSelector`. `{{}}` selects every namespace.",
+)
+LIMIT_RANGE = Cause(
+    "limit-range",
+    "Kueue has found its requests above their limits, or outside what its namespace allows.",
+    user="Change the requests or limits that Kueue's message names, and submit it again.",
+    admin="Relax the namespace's LimitRange.",
+    blocks=True,
+)
+NOT_COVERED = Cause(
+    "resource-not-covered",
+    "It asks for {names}, for which its queue has no quota at all.",
+    user="Check the spelling, leave {names} out, or submit it to another queue.",
+    admin="Give the ClusterQueue quota for {names}.",
+    blocks=True,
+)
+TAINTED = Cause(
+    "untolerated-taint",
+    "It may run on none of the queue's nodes for {resources}: those of {flavor} have the taint "
+    "{taint}, which it does not tolerate.",
+    user="Add a toleration for {taint}, and submit it again.",
+    blocks=True,
+)
+MISMATCHED = Cause(
+    "node-affinity-mismatch",
+    "None of the queue's flavors, its kinds of node, suits it for {resources}. {reasons}",
+    user="Change where the job asks to run, or submit it to another queue.",
+    blocks=True,
+)
+TOO_BIG = Cause(
+    "exceeds-maximum",
+    "Needs {needed} on {flavor}; your queue can never get more than {maximum}.",
+    user="Make it smaller, or submit it to a larger queue.",
+    admin="Raise the queue's quota for {resource} on {flavor} by {excess}.",
+    blocks=True,
+)
+BEHIND_HEAD = Cause(
+    "behind-strict-fifo-head",
+    "This queue starts jobs strictly in order, and the first in line has not started.",
+    needs_room=True,
+)
+BEHIND_BLOCKED_HEAD = replace(
+    BEHIND_HEAD,
+    text="This queue starts jobs strictly in order, and the first in line will never start.",
+    admin="Have the first in line fixed, deactivated or deleted.",
+    blocks=True,
+)
+PREEMPTING = Cause(
+    "waiting-for-preemption",
+    "Kueue is stopping other jobs to make room for it. It starts once their pods have gone.",
+)
+QUOTA = Cause("quota-exhausted", "{shortage}", needs_room=True)
+BORROWING_LIMIT = replace(
+    QUOTA,
+    label="borrowing-limit",
+    text="{shortage} It would take the queue past what it may borrow from others.",
+    admin="Raise the ClusterQueue's `borrowingLimit`.",
+)
+COHORT_LIMIT = replace(
+    QUOTA,
+    label="cohort-borrowing-limit",
+    text="{shortage} It would take {cohort}, a group of queues that yours is in, past what that "
+    "may borrow.",
+    admin="Raise the `borrowingLimit` of the Cohort {cohort}.",
+)
+LENDING_LIMIT = replace(
+    QUOTA,
+    label="lending-limit",
+    text="{shortage} Other queues have enough idle, but do not lend it.",
+    admin="Raise the `lendingLimit` of the queues that have idle quota.",
+)
+LENT = replace(QUOTA, label="lent-to-cohort")
+NO_DOMAIN = Cause(
+    "topology-no-fit",
+    "There is quota for it, but Kueue has found no free nodes that are close enough together.",
+    user="Ask for fewer pods or a wider topology level, or make the level only preferred.",
+)
+NOT_RETRIED = Cause(
+    lines.NOT_RETRIED,
+    "There is room for it now, but Kueue has not tried it again. That happens after a local queue "
+    "is drained, and while Kueue's controller is down.",
+    user="Submit it again: a new job is tried at once.",
+    admin="Check that Kueue's controller runs. Any edit of the queue's quota wakes what waits.",
+)
+UNREADY_PODS = Cause(
+    lines.UNKNOWN,
+    "There is room for it, but Kueue says that it starts nothing until the pods of all started "
+    "jobs are ready.",
+)
+UNREAD = Cause(lines.UNKNOWN, "The state does not tell why it waits: {what}.")
+UNPLACED = replace(UNREAD, leaves_line=True)

@@ -1,0 +1,70 @@
+"""What Kueue would make of a job that has not been submitted."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from dashboard.domain.lines import line_key
+from dashboard.domain.queues import QueueKey
+from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup, WorkloadState
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.amounts import counted
+from dashboard.schedulers.manifests import Manifest, Pods, Submission
+from dashboard.schedulers.protocol import Inventory
+
+_PREFIX = "kueue.x-k8s.io/"
+_LEVELS = ("required", "preferred", "slice-required")
+
+
+def queue_named_by(manifest: Manifest) -> str:
+    return (manifest.metadata.labels or {}).get(f"{_PREFIX}queue-name", "")
+
+
+def read_job(manifest: Manifest) -> Submission:
+    if manifest.group == "batch.volcano.sh":
+        raise ValueError("Kueue does not queue Volcano's Jobs. Choose one of Volcano's queues.")
+    labels = manifest.metadata.labels or {}
+    fewest = str((manifest.metadata.annotations or {}).get(f"{_PREFIX}job-min-parallelism", ""))
+    is_elastic = manifest.group == "batch" and fewest.isdecimal() and len(fewest) < 10
+    of_pods = (each.template.spec.priority_class_name for each in manifest.pods)
+    return Submission(
+        tuple(_pod_set(each, int(fewest) if is_elastic else None) for each in manifest.pods),
+        labels.get(f"{_PREFIX}priority-class") or next(filter(None, of_pods), ""),
+    )
+
+
+def priority_classes(inventory: Inventory) -> dict[str, int]:
+    classes = inventory.support.get(kinds.PRIORITY_CLASS.name, {})
+    return {"": 0} | {name: each.facts["value"] for name, each in classes.items()}
+
+
+def foresee(
+    job: Submission, queue: QueueKey, parent: str, priority: int, at: datetime
+) -> WorkloadGroup:
+    pod_sets = tuple(
+        replace(
+            each,
+            requests={
+                name: counted(name, counted(name, total / each.count) * each.count)
+                for name, total in each.requests.items()
+                if each.count and name != "pods"
+            },
+        )
+        for each in job.pod_sets
+    )
+    key = line_key(priority, at, "~")
+    return WorkloadGroup(
+        queue.namespace, queue.name, parent, WorkloadState.PENDING, Claim(pod_sets), 1, first=key
+    )
+
+
+def _pod_set(pods: Pods, min_count: int | None) -> PodSet:
+    marks = pods.annotations
+    named = (marks.get(f"{_PREFIX}podset-{each}-topology") for each in _LEVELS)
+    any_level = "" if f"{_PREFIX}podset-unconstrained-topology" in marks else None
+    return replace(
+        pods.pod_set,
+        min_count=min_count,
+        topology=next((str(level) for level in named if level), any_level),
+        group=str(marks.get(f"{_PREFIX}podset-group-name", "")),
+    )

@@ -1,0 +1,55 @@
+"""From an examiner's obstacles to what is stored of a line: labels, and no sentence."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dashboard.domain.explanations import Obstacle
+from dashboard.domain.lines import LAST_KEY, UNSETTLED, LineRecord, Tally, Verdict
+from dashboard.domain.workloads import WorkloadGroup
+from dashboard.schedulers.protocol import Examiner
+
+
+class Judged(NamedTuple):
+    record: LineRecord
+    tallies: list[Tally]
+    is_unsettled: bool
+
+
+def judge_line(
+    examiner: Examiner, name: str, groups: Sequence[WorkloadGroup], earlier: LineRecord | None
+) -> Judged:
+    """`earlier` is the last poll's record. With None, nothing needs a second poll."""
+    order = examiner.order(name)
+    verdicts, of_head, doubts = {}, None, []
+    sizes: Counter[tuple[str, str, str, bool]] = Counter()
+
+    def judge(group: WorkloadGroup, key: str, size: int) -> Verdict | None:
+        if not (obstacles := examiner.obstacles(group, key)):
+            return None
+        witness = group.first or group.state
+        is_confirmed = earlier is None or earlier.verdict(group.shape, key).witness == witness
+        verdict = _verdict(obstacles, witness, is_confirmed, bool(group.first))
+        doubts.append(not verdict.is_confirmed)
+        sizes[group.namespace, group.local_queue, verdict.cause, verdict.is_blocked] += size
+        return verdict
+
+    for group in groups:
+        has_head = bool(order.head) and group.first == order.head
+        if has_head:
+            of_head = judge(group, order.head, 1)
+        if group.size > has_head and (verdict := judge(group, LAST_KEY, group.size - has_head)):
+            verdicts[group.shape] = verdict
+    tallies = [Tally(*which, size) for which, size in sorted(sizes.items())]
+    return Judged(LineRecord(order, verdicts, of_head), tallies, any(doubts))
+
+
+def _verdict(obstacles: list[Obstacle], witness: str, is_confirmed: bool, has_key: bool) -> Verdict:
+    counted = [each for each in obstacles if each.is_sure or is_confirmed]
+    return Verdict(
+        cause=counted[0].cause.label if counted else UNSETTLED,
+        is_blocked=any(each.cause.blocks for each in counted),
+        is_in_line=has_key and not any(each.cause.leaves_line for each in obstacles),
+        witness="" if all(each.is_sure for each in obstacles) else witness,
+        is_confirmed=len(counted) == len(obstacles),
+    )

@@ -1,0 +1,190 @@
+"""A job's manifest as someone has typed it: its pods, and the marks that name a queue."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import msgspec
+
+from dashboard.domain.quantity import LARGEST
+from dashboard.domain.workloads import PodSet
+from dashboard.kube.kinds import Name
+from dashboard.schedulers.pods import PodSpec, placement_of, pod_requests
+from dashboard.schedulers.wire import Count, Wire
+
+KINDS = "Job, JobSet, Pod, RayJob, RayCluster, a Kubeflow training job or a Volcano Job"
+_MOST_POD_SETS = 64
+_KUBEFLOW = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob")
+
+
+class Marks(Wire, frozen=True):
+    namespace: Name | None = None
+    labels: dict[str, Name] | None = None
+    annotations: dict[str, Any] | None = None
+
+
+class _NamedPodSpec(PodSpec, frozen=True):
+    priority_class_name: Name = ""
+
+
+class Template(Wire, frozen=True):
+    spec: _NamedPodSpec
+    metadata: Marks | None = None
+
+
+class _Replicas(Wire, frozen=True):
+    template: Template
+    name: Name = "main"
+    group_name: Name = ""
+    replicas: Count = 1
+    num_of_hosts: Count = 1
+
+
+class _JobSpec(Wire, frozen=True):
+    template: Template
+    parallelism: Count = 1
+    completions: Count | None = None
+
+    @property
+    def pods(self) -> int:
+        return (
+            self.parallelism
+            if self.completions is None
+            else min(self.parallelism, self.completions)
+        )
+
+
+class _JobTemplate(Wire, frozen=True):
+    spec: _JobSpec
+
+
+class _ReplicatedJob(Wire, frozen=True):
+    name: Name
+    template: _JobTemplate
+    replicas: Count = 1
+
+
+class _JobSetSpec(Wire, frozen=True):
+    replicated_jobs: tuple[_ReplicatedJob, ...]
+
+
+class _RaySpec(Wire, frozen=True):
+    head_group_spec: _Replicas
+    worker_group_specs: tuple[_Replicas, ...] = ()
+
+
+class _RayJobSpec(Wire, frozen=True):
+    ray_cluster_spec: _RaySpec
+
+
+class _TasksSpec(Wire, frozen=True):
+    tasks: tuple[_Replicas, ...]
+
+
+class _Object(Wire, frozen=True):
+    api_version: Name
+    kind: Name
+    spec: dict[str, Any] = {}
+    metadata: Marks | None = None
+
+
+class Pods(NamedTuple):
+    name: str
+    size: int
+    template: Template
+
+    @property
+    def annotations(self) -> Mapping[str, Any]:
+        return (self.template.metadata or Marks()).annotations or {}
+
+    @property
+    def pod_set(self) -> PodSet:
+        pod = self.template.spec
+        if not pod.containers:
+            raise ValueError(f"The pod template “{self.name}” has no `containers`.")
+        return pod_set_of(self.name, self.size, pod_requests(pod), placement=placement_of(pod))
+
+
+class Manifest(NamedTuple):
+    group: str
+    metadata: Marks
+    spec: Mapping[str, Any]
+    pods: list[Pods]
+
+
+class Submission(NamedTuple):
+    """A job that does not exist yet."""
+
+    pod_sets: tuple[PodSet, ...]
+    priority: str = ""  # A class or a number.
+    fewest_pods: int | None = None
+
+
+def pod_set_of(name: str, count: int, requests: Mapping[str, Decimal], **more: Any) -> PodSet:
+    """`requests` are those of one pod."""
+    if negative := [resource for resource, amount in requests.items() if amount < 0]:
+        raise ValueError(f"The request for {negative[0]} is negative.")
+    totals = {each: min(amount * count, LARGEST) for each, amount in sorted(requests.items())}
+    return PodSet(name, count, totals, **more)
+
+
+def read_manifest(document: object) -> Manifest | None:
+    """None for an object that is no job. Raises ValueError."""
+    if not isinstance(document, dict):
+        raise ValueError("This is no Kubernetes object: it needs `apiVersion`, `kind` and `spec`.")
+    try:
+        found = msgspec.convert(document, _Object)
+        group = found.api_version.rpartition("/")[0]
+        pods = _pods(group, found)
+    except msgspec.ValidationError as error:
+        raise ValueError(
+            f"This is no valid {str(document.get('kind', 'object'))[:60]}: {error}."
+        ) from error
+    if pods is None:
+        return None
+    if not 0 < len(pods) <= _MOST_POD_SETS:
+        raise ValueError(f"It must have from 1 to {_MOST_POD_SETS} pod templates.")
+    return Manifest(group, found.metadata or Marks(), found.spec, pods)
+
+
+def _pods(group: str, found: _Object) -> list[Pods] | None:
+    spec = found.spec
+    match group, found.kind:
+        case "batch", "Job":
+            job = msgspec.convert(spec, _JobSpec)
+            return [Pods("main", job.pods, job.template)]
+        case "", "Pod":
+            return [Pods("main", 1, Template(msgspec.convert(spec, _NamedPodSpec), found.metadata))]
+        case "jobset.x-k8s.io", "JobSet":
+            return [
+                Pods(
+                    each.name, each.replicas * each.template.spec.pods, each.template.spec.template
+                )
+                for each in msgspec.convert(spec, _JobSetSpec).replicated_jobs
+            ]
+        case "ray.io", "RayJob":
+            return _ray_pods(msgspec.convert(spec, _RayJobSpec).ray_cluster_spec)
+        case "ray.io", "RayCluster":
+            return _ray_pods(msgspec.convert(spec, _RaySpec))
+        case "kubeflow.org", kind if kind in _KUBEFLOW:
+            given: object = next(
+                (spec[field] for field in spec if field.endswith("ReplicaSpecs")), {}
+            )
+            roles = msgspec.convert(given, dict[str, _Replicas])
+            return [
+                Pods(name.lower(), each.replicas, each.template) for name, each in roles.items()
+            ]
+        case "batch.volcano.sh", "Job":
+            tasks = msgspec.convert(spec, _TasksSpec).tasks
+            return [Pods(each.name, each.replicas, each.template) for each in tasks]
+    return None
+
+
+def _ray_pods(cluster: _RaySpec) -> list[Pods]:
+    return [
+        Pods("head", 1, cluster.head_group_spec.template),
+        *(
+            Pods(each.group_name or "workers", each.replicas * each.num_of_hosts, each.template)
+            for each in cluster.worker_group_specs
+        ),
+    ]

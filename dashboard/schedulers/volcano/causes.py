@@ -1,0 +1,200 @@
+"""Why a job can wait, in words for someone who does not know Volcano."""
+
+from dataclasses import replace
+
+from dashboard.domain import lines
+from dashboard.domain.explanations import Cause
+
+# Where several apply, the first is the cause.
+TITLES = {
+    "aborted": "Aborted",
+    "queue-missing": "No such queue",
+    "queue-not-leaf": "In a parent queue",
+    "queue-closed": "Queue closed",
+    "queue-paused": "Queue paused",
+    "scheduler-stalled": "All scheduling has stopped",
+    "restarting": "Restarting",
+    "no-pod-group": "Has no PodGroup",
+    "priority-class-missing": "No such priority class",
+    "exceeds-cluster": "Too big for the cluster",
+    "exceeds-capability": "Too big for the queue",
+    "pod-too-large": "Pod fits on no node",
+    "gang-too-large": "Pods never fit together",
+    "pods-not-created": "Pods cannot be created",
+    "too-few-pods": "Fewer pods than it needs",
+    "no-node-matches": "No node matches",
+    "queue-at-capability": "Queue at its cap",
+    "parent-at-capability": "Parent queue at its cap",
+    "cluster-overused": "Cluster overbooked",
+    "reserved-by-inqueue": "Quota kept for Inqueue jobs",
+    "gang-does-not-fit": "Only some pods fit",
+    "nodes-full": "Waiting for a node",
+    "queue-at-share": "Queue at its share",
+}
+
+_OTHER_QUEUE = "Submit it to another queue."
+
+ABORTED = Cause(
+    "aborted",
+    "It has been aborted, and does not run until it is resumed.",
+    user="Run `vcctl job resume`.",
+    blocks=True,
+    leaves_line=True,
+)
+NO_QUEUE = Cause(
+    "queue-missing",
+    "It names the queue “{name}”, which does not exist.",
+    user=_OTHER_QUEUE,
+    admin="Create that Queue.",
+    blocks=True,
+    leaves_line=True,
+)
+NOT_LEAF = Cause(
+    "queue-not-leaf",
+    "Its queue {name} has queues below it, and jobs run only in those. While this one exists, "
+    "Volcano starts nothing in any queue.",
+    user="Delete it, and submit it to a queue below {name}.",
+    blocks=True,
+    leaves_line=True,
+)
+CLOSED = Cause(
+    "queue-closed",
+    "Its queue {name} is {state}, and starts no waiting job{exception}.",
+    user=_OTHER_QUEUE,
+    admin="Open the queue {name}.",
+    blocks=True,
+    is_pause=True,
+)
+PAUSED = Cause(
+    "queue-paused",
+    "Its queue {name} is paused: its cap is set to next to nothing, so it starts no job.",
+    user=_OTHER_QUEUE,
+    admin="Give the queue {name} its `capability` back.",
+    blocks=True,
+    is_pause=True,
+)
+STALLED = Cause(
+    "scheduler-stalled",
+    "Volcano starts nothing in any queue, because {why}.",
+    admin="{cure}",
+    blocks=True,
+)
+RESTARTING = Cause(
+    "restarting", "Volcano is restarting it. It joins the line once that is done.", leaves_line=True
+)
+NO_POD_GROUP = Cause(
+    "no-pod-group",
+    "Volcano's controller has not made the PodGroup that stands in line for it.",
+    admin="Check that Volcano's controller runs.",
+    leaves_line=True,
+)
+NO_CLASS = Cause(
+    "priority-class-missing",
+    "It names the priority class “{name}”, which does not exist, so its pods cannot be created.",
+    user="Change `spec.priorityClassName` to a class that exists.",
+    admin="Create that PriorityClass.",
+    blocks=True,
+)
+EXCEEDS_CLUSTER = Cause(
+    "exceeds-cluster",
+    "Needs {needed}; all nodes together have {maximum}.",
+    user="Make it smaller.",
+    admin="Add nodes with {resource}.",
+    blocks=True,
+)
+EXCEEDS_CAPABILITY = Cause(
+    "exceeds-capability",
+    "Needs {needed}; your queue can never get more than {maximum}.",
+    user="Make it smaller, or submit it to a larger queue.",
+    admin="Raise the `capability` for {resource} of the queue or of its parents, or lower other "
+    "queues' `guarantee`.",
+    blocks=True,
+)
+POD_TOO_LARGE = Cause(
+    "pod-too-large",
+    "One of its pods needs {needed}, and no node has that much.",
+    user="Split the work into smaller pods.",
+    admin="Add a larger node.",
+    blocks=True,
+)
+GANG_TOO_LARGE = Cause(
+    "gang-too-large",
+    "It starts only with {needed} pods at once, and even empty nodes would hold just {most}.",
+    user="Make its pods smaller, or lower `minAvailable`.",
+    admin="Add nodes.",
+    blocks=True,
+)
+NO_PODS = Cause(
+    "pods-not-created",
+    "It has passed its queue's quota check, but Volcano has no pod of it to place. A ResourceQuota "
+    "or a policy of the namespace may refuse them.",
+    user="Look for FailedCreate among its events.",
+)
+FEW_PODS = Cause(
+    "too-few-pods",
+    "It starts only with {needed} pods at once, and fewer exist.",
+    user="Create the missing pods, or lower `minMember`. Its events show any that were refused.",
+)
+NO_NODE = Cause(
+    "no-node-matches",
+    "Volcano has found that its node selector, affinity or tolerations rule out every node.",
+    user="Change where it asks to run.",
+    admin="Add or label a node that suits it.",
+    blocks=True,
+)
+AT_CAPABILITY = Cause(
+    "queue-at-capability",
+    "Needs {needed}; your queue can get {available} now, so {missing} must free up. Its cap is "
+    "{maximum}.",
+    admin="Raise the `capability` for {resource} of the queue {name}.",
+    needs_room=True,
+)
+AT_NODES_TOTAL = replace(
+    AT_CAPABILITY,
+    text="Needs {needed}; your queue can get {available} now, so {missing} must free up. Its cap "
+    "is the {maximum} that all nodes have.",
+    admin="Add nodes with {resource}.",
+)
+AT_PARENTS_CAPABILITY = replace(
+    AT_CAPABILITY,
+    label="parent-at-capability",
+    text="Needs {needed}; {name}, the group of queues that yours is in, can get {available} now, "
+    "so {missing} must free up. Its cap is {maximum}.",
+)
+RESERVED = Cause(
+    "reserved-by-inqueue",
+    "Needs {needed}; the queue {name} keeps {reserved} of its {maximum} for jobs that have passed "
+    "its check and do not run yet. A higher priority does not displace those.",
+    admin="Have the Inqueue jobs that cannot run fixed or deleted.",
+    needs_room=True,
+)
+AT_SOME_CAP = Cause(
+    "queue-at-capability",
+    "Volcano has not tried the nodes, so its pods would take its queue, or one above, past a cap. "
+    "Its PodGroup does not say how much they ask for.",
+    admin="Compare its pods' requests with the queue's `capability`.",
+)
+OVERUSED = Cause(
+    "cluster-overused",
+    "Needs {needed}; Volcano lets in jobs for up to {maximum} across the cluster, of which "
+    "{available} is left, so {missing} must free up.",
+    needs_room=True,
+)
+PARTLY_PLACED = Cause(
+    "gang-does-not-fit",
+    "It starts only with {needed} pods at once, and the nodes have room for just some of them.",
+    user="Ask for fewer or smaller pods.",
+    needs_room=True,
+)
+NODES_FULL = Cause(
+    "nodes-full", "No node that suits it has room for its pod now.{shortage}", needs_room=True
+)
+AT_SHARE = Cause(
+    "queue-at-share",
+    "Its queue uses all of its share of the cluster. Shares follow the queues' weights and what "
+    "each asks for.",
+    admin="Raise the `weight` of the queue {name}.",
+    needs_room=True,
+)
+UNTOLD = Cause(lines.UNKNOWN, "The state does not tell why it waits: {what}.")
+UNPLACED = replace(UNTOLD, leaves_line=True)

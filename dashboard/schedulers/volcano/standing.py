@@ -1,0 +1,40 @@
+"""What a PodGroup itself says of its wait."""
+
+import re
+from enum import StrEnum
+
+_TASKS = re.compile(r"-?\d+/(\d{1,10}) tasks in gang")
+_NODES = re.compile(r"0/\d+ nodes are (?:un)?available: (.+)")
+_NEVER = re.compile(r"node affinity|node selector|taint")
+
+
+class Hold(StrEnum):
+    ABORTED = "aborted"
+    RESTARTING = "restarting"
+    NO_POD_GROUP = "no-pod-group"
+
+
+class Hint(StrEnum):
+    """Empty while it has no message, and so no pod that the scheduler has seen."""
+
+    FEW_PODS = "few-pods"
+    NOT_TRIED = "not-tried"
+    NO_NODE = "no-node"
+    PARTLY_PLACED = "partly-placed"
+    NODES_FULL = "nodes-full"
+
+
+def hint_of(message: str, needed: int) -> str:
+    if not message:
+        return ""
+    tasks = _TASKS.match(message)
+    if "Not enough valid" in message or (tasks and int(tasks[1]) < needed):
+        return Hint.FEW_PODS
+    counts, _, origin = message.partition("Origin reason is")
+    if re.search(r"\d Schedulable", counts):
+        return Hint.PARTLY_PLACED
+    if not (origin or "nodes are" in counts):
+        return Hint.NOT_TRIED
+    nodes = _NODES.search(message)
+    reasons = re.split(r", (?=\d+ )", nodes[1]) if nodes else [""]
+    return Hint.NO_NODE if all(map(_NEVER.search, reasons)) else Hint.NODES_FULL

@@ -1,0 +1,63 @@
+"""What Volcano would make of a job that has not been submitted."""
+
+from datetime import datetime
+from decimal import Decimal
+
+from dashboard.domain.lines import line_key
+from dashboard.domain.quantity import add_into
+from dashboard.domain.queues import QueueKey
+from dashboard.domain.workloads import Claim, Standing, WorkloadGroup, WorkloadState
+from dashboard.schedulers.manifests import Manifest, Submission
+from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.volcano.kinds import JOB
+from dashboard.schedulers.volcano.workloads import DEFAULT_QUEUE, STAGES
+
+_QUEUE_NAME = "scheduling.volcano.sh/queue-name"
+
+
+def queue_named_by(manifest: Manifest) -> str:
+    marks = {**(manifest.metadata.annotations or {}), **manifest.pods[0].annotations}
+    is_vcjob = manifest.group == JOB.group
+    name = manifest.spec.get("queue") or DEFAULT_QUEUE if is_vcjob else marks.get(_QUEUE_NAME, "")
+    return ascii(str(name)[:300])[1:-1]
+
+
+def read_job(manifest: Manifest) -> Submission:
+    pod_sets = tuple(each.pod_set for each in manifest.pods)
+    if manifest.group != JOB.group:
+        # A plain Job gets a PodGroup with a minimum of one pod.
+        fewest = 1 if manifest.group == "batch" else None
+        return Submission(pod_sets, manifest.pods[0].template.spec.priority_class_name, fewest)
+    fewest = manifest.spec.get("minAvailable")
+    if not (fewest is None or (type(fewest) is int and fewest >= 0)):
+        raise ValueError("`spec.minAvailable` must be a whole number.")
+    return Submission(pod_sets, str(manifest.spec.get("priorityClassName") or ""), fewest)
+
+
+def priority_classes(inventory: Inventory) -> dict[str, int]:
+    known = inventory.setup.priorities
+    return {"": known.default} | known.by_class if known else {"": 0}
+
+
+def foresee(
+    job: Submission, queue: QueueKey, parent: str, priority: int, at: datetime
+) -> WorkloadGroup:
+    pods = sum(each.count for each in job.pod_sets)
+    left = needed = min(pods, job.fewest_pods or pods)
+    minimum: dict[str, Decimal] = {}
+    for each in filter(lambda each: each.count, job.pod_sets):
+        count = min(left, each.count)
+        left -= count
+        add_into(
+            minimum, {name: total * count / each.count for name, total in each.requests.items()}
+        )
+    return WorkloadGroup(
+        "",
+        "",
+        queue.name,
+        WorkloadState.PENDING,
+        Claim(job.pod_sets, knows_held=False, minimum=minimum),
+        1,
+        Standing(gang=(0, needed)),
+        first=line_key(priority, at, "~", STAGES[WorkloadState.PENDING]),
+    )

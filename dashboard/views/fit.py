@@ -1,0 +1,153 @@
+"""“Will it fit?”: the form, and its answer."""
+
+import re
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_http_methods
+
+from dashboard.models import Queue
+from dashboard.queries.access import Access
+from dashboard.queries.consistency import one_moment
+from dashboard.queries.fit import Answer, check_fit
+from dashboard.queries.submissions import (
+    MOST_BODY_BYTES,
+    MOST_PODS,
+    TOO_LARGE,
+    BadField,
+    Question,
+    entrances,
+    priority_classes,
+    read_amount,
+)
+from dashboard.views.frame import access_of, render_page
+
+_ANY_GPU = "nvidia.com/gpu"
+_PAIR = re.compile(r"\s*([^\s=:]+)\s*[=:]\s*(\S+)\s*")
+
+
+def _text(label: str, placeholder: str = "", most: int = 300, **attrs: str) -> forms.CharField:
+    widget = forms.TextInput({"placeholder": placeholder, "autocomplete": "off", **attrs})
+    return forms.CharField(label=label, required=False, max_length=most, widget=widget)
+
+
+class FitForm(forms.Form):
+    queue = forms.ChoiceField(
+        required=False, error_messages={"invalid_choice": "Choose one of these queues."}
+    )
+    priority = _text("Priority", "Default", list="priority-classes")
+    pods = forms.IntegerField(
+        required=False,
+        min_value=1,
+        max_value=MOST_PODS,
+        widget=forms.NumberInput({"placeholder": "1"}),
+    )
+    gpus = _text("GPUs", "0")
+    cpu = _text("CPU", "0")
+    memory = _text("Memory", "such as 16Gi")
+    flavor = _text("Flavor", "Any", list="flavors")
+    more = _text("Other resources", "example.com/licence=1, ...", most=5000)
+    manifest = forms.CharField(
+        label="Or paste a manifest",
+        required=False,
+        strip=False,
+        widget=forms.Textarea(
+            {"rows": 8, "spellcheck": "false", "placeholder": "apiVersion: batch/v1\nkind: Job"}
+        ),
+    )
+
+    def __init__(self, access: Access, data: QueryDict | None, initial: dict[str, Any]) -> None:
+        super().__init__(data, initial=initial, label_suffix="")
+        self._access = access
+        rows = entrances(access).values_list("cluster__name", "pk", "namespace", "name")
+        choices = [
+            (cluster, [(pk, f"{space}/{name}" if space else name) for _, pk, space, name in own])
+            for cluster, own in groupby(rows, lambda row: row[0])
+        ]
+        self.fields["queue"].choices = [("", "As the manifest says"), *choices]  # type: ignore[attr-defined]
+
+    def answer(self) -> Answer | None:
+        if not self.is_valid():
+            return None
+        try:
+            return check_fit(self._access, self._question())
+        except BadField as error:
+            self.add_error({"requests": "gpus"}.get(error.name, error.name), str(error))
+            return None
+
+    def _question(self) -> Question:
+        given = self.cleaned_data
+        queue = entrances(self._access).get(pk=given["queue"]) if given["queue"] else None
+        requests = self._requests(queue)
+        if not (requests or given["manifest"].strip()):
+            raise BadField("gpus", "Say what each pod asks for, or paste a manifest.")
+        asked = Question(
+            priority=given["priority"],
+            requests=requests,
+            pods=given["pods"] or 1,
+            flavor=given["flavor"],
+            manifest=given["manifest"],
+        )
+        if queue is None:
+            return asked
+        return replace(
+            asked,
+            cluster=queue.cluster.name,
+            scheduler=queue.scheduler,
+            namespace=queue.namespace,
+            queue=queue.name,
+        )
+
+    def _requests(self, queue: Queue | None) -> dict[str, str]:
+        given = self.cleaned_data
+        offered = (each.resource for each in queue.figures.usage) if queue else ()
+        gpu = next((name for name in offered if name.rpartition("/")[2] == "gpu"), _ANY_GPU)
+        typed = [
+            ("gpus", gpu, given["gpus"]),
+            ("cpu", "cpu", given["cpu"]),
+            ("memory", "memory", given["memory"]),
+        ]
+        for part in filter(str.strip, given["more"].split(",")):
+            if not (pair := _PAIR.fullmatch(part)):
+                raise BadField("more", "Write each as NAME=QUANTITY, with commas between.")
+            typed.append(("more", pair[1], pair[2]))
+        requests: dict[str, str] = {}
+        for field, resource, quantity in filter(lambda each: each[2], typed):
+            read_amount(resource, quantity, field)
+            if requests.setdefault(resource, quantity) is not quantity:
+                raise BadField(field, f"{resource} is given twice.")
+        return requests
+
+
+# It changes nothing, and the check would refuse an oversized manifest with no word at the field.
+@csrf_exempt
+@require_http_methods(["GET", "HEAD", "POST"])
+@never_cache
+@one_moment()
+def fit_page(request: HttpRequest) -> HttpResponse:
+    """A manifest may hold secrets, so only a POST takes one. The rest can be in a link."""
+    access = access_of(request)
+    is_oversized = int(request.META.get("CONTENT_LENGTH") or 0) > MOST_BODY_BYTES
+    is_asked = not request.GET.keys().isdisjoint(["gpus", "cpu", "memory", "more"])
+    if is_oversized:
+        data: QueryDict | None = QueryDict()
+    else:
+        data = request.POST if request.method == "POST" else request.GET if is_asked else None
+    form = FitForm(access, data, request.GET.dict())
+    if is_oversized:
+        form.add_error("manifest", TOO_LARGE)
+    answer = form.answer()
+    context = {
+        "form": form,
+        "answer": answer,
+        "explanation": answer and answer.explanation,
+        "classes": priority_classes(access),
+        "flavors": sorted(set(access.flavors().values_list("name", flat=True))),
+    }
+    clusters = [answer.queue.cluster] if answer else access.visible_clusters
+    return render_page(request, "fit.html", clusters, context, 400 if form.errors else 200)

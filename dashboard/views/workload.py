@@ -1,0 +1,102 @@
+"""A workload's page."""
+
+from decimal import Decimal
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from dashboard.domain.queues import Level
+from dashboard.models import Queue, Workload
+from dashboard.queries.access import Access
+from dashboard.queries.addresses import address, lookup
+from dashboard.queries.explanations import explain
+from dashboard.queries.lineage import ancestors
+from dashboard.queries.plain_text import as_plain_text
+from dashboard.queries.quotas import attach_quotas
+from dashboard.queries.submissions import RESOURCE_NAME
+from dashboard.queries.timelines import timeline
+from dashboard.queries.work import pauses
+from dashboard.views.charts import chart_context
+from dashboard.views.frame import page, render_page
+from dashboard.views.tree import workloads_link
+
+_MILLI = Decimal("0.001")
+
+
+@page
+def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    workload = get_object_or_404(access.workloads(), **lookup(parts))
+    above = ancestors(access, workload)
+    direct_levels = workload.rules.direct_levels
+    levels = direct_levels or (Level.CLUSTER_QUEUE,)
+    local = next((each for each in above if each.level == Level.LOCAL_QUEUE), None)
+    queue = next(
+        (each for each in above if each.level in levels and each.name == workload.cluster_queue),
+        None,
+    )
+    named = queue if direct_levels else local
+    context: dict[str, Any] = {
+        "workload": workload,
+        "ancestors": above,
+        "words": workload.rules.words,
+        "local_queue": local,
+        "cluster_queue": queue,
+        "named_queue": named,
+        "queue_noun": workload.rules.words.levels[Level.CLUSTER_QUEUE],
+        "pauses": pauses(access, above),
+        "stages": timeline(access, workload),
+    }
+    if explanation := explain(access, workload):
+        link = request.build_absolute_uri(address(workload))
+        context |= {
+            "explanation": explanation,
+            "plain_text": as_plain_text(workload, explanation, link),
+            "fit_link": named and named.level != Level.COHORT and _fit_link(workload, named),
+        }
+    if queue and direct_levels:
+        context["namespace_link"] = workloads_link(
+            workload.installation, namespace=workload.namespace, cluster_queue=queue.name
+        )
+    if queue:
+        attach_quotas([queue])
+        held, asked = (
+            {(each.flavor, each.resource) for each in workload.held},
+            workload.claim.requests,
+        )
+        its_own = [
+            row for row in queue.quotas if (row.slot in held if held else row.resource in asked)
+        ]
+        context |= chart_context(request, queue, its_own or queue.quotas)
+    return render_page(request, "workload.html", [workload.cluster], context)
+
+
+def _fit_link(workload: Workload, queue: Queue) -> str:
+    """The fit check, with this job's mean pod."""
+    if not all(map(RESOURCE_NAME.fullmatch, workload.claim.requests)):
+        return ""
+    pods = workload.claim.pods or 1
+    each = {
+        name: f"{(amount / pods).quantize(_MILLI).normalize():f}"
+        for name, amount in workload.claim.requests.items()
+    }
+    gpu = next((name for name in each if name.rpartition("/")[2] == "gpu"), "")
+    query = {
+        "queue": queue.pk,
+        "priority": workload.priority,
+        "pods": pods,
+        "gpus": each.pop(gpu, ""),
+        "cpu": each.pop("cpu", ""),
+        "memory": _in_binary_units(each.pop("memory", "")),
+        "more": ", ".join(f"{name}={amount}" for name, amount in each.items()),
+    }
+    return reverse("fit", query={name: value for name, value in query.items() if value})
+
+
+def _in_binary_units(amount: str) -> str:
+    whole = int(amount) if amount.isdecimal() else 0
+    units = ((suffix, 1024**power) for power, suffix in ((3, "Gi"), (2, "Mi")))
+    return next(
+        (f"{whole // size}{suffix}" for suffix, size in units if whole and not whole % size), amount
+    )
