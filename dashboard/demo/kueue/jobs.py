@@ -67,43 +67,48 @@ class Job:
         return {"cpu": cores, "memory": cores * _GIB_PER_CORE * GIB, **gpus}
 
 
-def mistakes(today: datetime) -> list[Job]:
+def fixtures(today: datetime) -> list[Job]:
+    """One for each common reason to wait."""
     teams = {team.name: team for team in TEAMS}
 
-    def job(flaw: Flaw, team: str, queue: str, name: str, gpus: int, hours_ago: float) -> Job:
-        created_at, runtime = today - timedelta(hours=hours_ago), timedelta(days=3650)
-        made = Job(
-            teams[team],
-            queue,
-            name,
-            uid_of(name),
-            gpus,
-            "a100",
-            "urgent",
-            created_at,
-            runtime,
-            False,
-            False,
+    def job(queue: str, name: str, gpus: int, hours_ago: float, flaw: Flaw | None = None) -> Job:
+        team, local_queue = queue.split("/")
+        return Job(
+            team=teams[team],
+            local_queue=local_queue,
+            name=name,
+            uid=uid_of(name),
+            units=gpus,
+            accelerator=next(iter(teams[team].share.gpus)),
+            priority_class="standard",
+            created_at=today - timedelta(hours=hours_ago),
+            runtime=timedelta(days=3650 if flaw else 4),
+            fails=False,
+            is_quick=False,
+            flaw=flaw,
         )
-        made.flaw = flaw
-        return made
 
+    scavenger = job("robotics/simulation", "terrain-sweep", 8, 60)
+    scavenger.priority_class = "batch"
     return [
-        job(Flaw.TOO_BIG, "vision", "training", "video-encoder-xl", 48, 9),
-        job(Flaw.QUEUE_TYPO, "vision", "trainig", "detector-retry", 4, 2),
-        job(Flaw.BAD_IMAGE, "vision", "notebooks", "label-studio", 1, 19),
-        job(Flaw.WRONG_POOL, "speech", "training", "vocoder-h200", 8, 4),
-        job(Flaw.SWITCHED_OFF, "ads", "models", "bid-forecast-q3", 2, 12),
+        job("vision/training", "video-encoder-xl", 48, 9, Flaw.TOO_BIG),
+        job("vision/trainig", "detector-retry", 4, 2, Flaw.QUEUE_TYPO),
+        job("vision/notebooks", "label-studio", 1, 19, Flaw.BAD_IMAGE),
+        job("speech/training", "vocoder-h200", 8, 4, Flaw.WRONG_POOL),
+        job("ads/models", "bid-forecast-q3", 2, 12, Flaw.SWITCHED_OFF),
+        job("vision/training", "segmentation-full", 32, 1.5),
+        job("evals/nightly", "release-benchmark", 8, 0.7),
+        scavenger,
     ]
 
 
 def submissions(
-    team: Team, start: datetime, end: datetime, random: Random, *, quick: bool
+    team: Team, start: datetime, end: datetime, today: datetime, random: Random, *, quick: bool
 ) -> Iterator[Job]:
     """Long jobs fill the quota. Quick ones, of a few minutes, keep the pages moving."""
     quota = sum(team.share.gpus.values()) or sum(team.share.cores.values()) / _CORES_PER_UNIT
     steady = team.appetite * quota / (mean(team.sizes) * team.hours)
-    per_hour = _QUICK_JOBS_PER_HOUR if quick else steady * _rhythm(team, start)
+    per_hour = _QUICK_JOBS_PER_HOUR if quick else steady * _rhythm(team, start - today)
     at = start
     while (at := at + timedelta(hours=random.expovariate(per_hour))) < end:
         gpus = team.share.gpus
@@ -130,9 +135,9 @@ def submissions(
         )
 
 
-def _rhythm(team: Team, at: datetime) -> float:
-    """Busier by day, and with a deadline of its own every few days."""
-    days = at.timestamp() / 86400
-    return (1 - 0.4 * math.cos(math.tau * days)) * (
+def _rhythm(team: Team, since_today: timedelta) -> float:
+    """Busier by day, with a deadline every few days. The demo always opens at the same moment."""
+    days = since_today / timedelta(days=1)
+    return (1 + 0.4 * math.cos(math.tau * days)) * (
         1 + 0.45 * math.sin(math.tau * days / 3.3 + len(team.name))
     )

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from random import Random
 
-from dashboard.demo.kueue.jobs import Flaw, Job, mistakes, submissions
+from dashboard.demo.kueue.jobs import Flaw, Job, fixtures, submissions
 from dashboard.demo.kueue.organisation import COHORTS, TEAMS, Team
 from dashboard.demo.objects import GPU
 from dashboard.domain.hierarchy import Hierarchy
@@ -23,13 +23,13 @@ def _key(team: Team) -> QueueKey:
 
 
 class Simulation:
-    def __init__(self, start: datetime, today: datetime, seed: int = 1) -> None:
+    def __init__(self, start: datetime, today: datetime, seed: int = 24) -> None:
         self.now = start
         self.jobs: list[Job] = []
         self.changed: set[Job] = set()  # Since the caller last cleared it; removed jobs too.
         self.stop_policies: Mapping[tuple[str, str], str] = {}  # By namespace and name.
         self._random = Random(seed)
-        self._mistakes = mistakes(today)
+        self._today, self._fixtures = today, fixtures(today)
         self._broken_from = today - timedelta(hours=7)
         # Earlier history is stored too coarsely to show them.
         self._quick_jobs_from = today - timedelta(minutes=75)
@@ -60,9 +60,9 @@ class Simulation:
             self._progress(job)
         for team in TEAMS:
             for quick in (False, True) if to > self._quick_jobs_from else (False,):
-                for job in submissions(team, start, to, self._random, quick=quick):
+                for job in submissions(team, start, to, self._today, self._random, quick=quick):
                     self._submit(job)
-        made = [job for job in self._mistakes if start <= job.created_at < to]
+        made = [job for job in self._fixtures if start <= job.created_at < to]
         self.jobs += made
         self.changed.update(made)
         held_up: set[str] = set()
