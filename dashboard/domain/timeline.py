@@ -22,7 +22,7 @@ class Event(StrEnum):
     DELETED = "deleted"
 
 
-class Step(Struct, frozen=True, omit_defaults=True):
+class Step(Struct, frozen=True, omit_defaults=True, gc=False):
     event: Event
     at: datetime
     is_exact: bool = True  # Else it had happened by then.
@@ -63,11 +63,8 @@ def rounds(steps: Sequence[Step]) -> Iterator[Round]:
     for step in steps:
         if step.event == Event.ADMITTED:
             started = started or step.at
-        elif step.event in (Event.EVICTED, Event.FINISHED, Event.DELETED):
-            is_withdrawn = step.event == Event.DELETED or (
-                step.event == Event.EVICTED and step.is_exact
-            )
-            if submitted and (started or is_withdrawn):
+        elif step.event in (Event.EVICTED, Event.FINISHED):
+            if submitted and (started or (step.event == Event.EVICTED and step.is_exact)):
                 yield Round(submitted, started, step.at)
             submitted = started = None
         elif step.event in (Event.SUBMITTED, Event.REQUEUED) and (started or not submitted):

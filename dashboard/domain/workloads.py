@@ -31,7 +31,7 @@ LACKS_PODS = "waiting-for-pods"  # Details that mean the same under every schedu
 STOPPING = "stopping"
 
 
-class PodSet(Struct, frozen=True, omit_defaults=True):
+class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
     count: int
     requests: dict[str, Decimal] = {}  # Of all its pods together.
@@ -41,7 +41,7 @@ class PodSet(Struct, frozen=True, omit_defaults=True):
     group: str = ""  # The pod sets of a group take their flavors together.
 
 
-class Claim(Struct, frozen=True, omit_defaults=True):
+class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a workload asks for and holds. Workloads of one shape have equal claims."""
 
     pod_sets: tuple[PodSet, ...] = ()
@@ -92,7 +92,7 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     leaves_at_end: bool = False  # That object goes when the job ends. Else it must be deleted.
 
 
-class Standing(Struct, frozen=True, omit_defaults=True):
+class Standing(Struct, frozen=True, omit_defaults=True, gc=False):
     """What causes depend on, beside the claim. Workloads of one shape have equal standings."""
 
     hold: str = ""  # A label for what holds it back, whatever its queue does.
@@ -137,7 +137,7 @@ class WorkloadPart(Struct, frozen=True):
     workload: WorkloadRecord  # As far as this object tells.
 
 
-class WorkloadGroup(Struct, frozen=True):
+class WorkloadGroup(Struct, frozen=True, gc=False):
     """Workloads that count alike."""
 
     namespace: str

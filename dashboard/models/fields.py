@@ -1,4 +1,4 @@
-"""A column that holds one of the domain's records as JSON text, so that amounts stay exact."""
+"""Columns. A record of the domain is held as JSON text, so that amounts stay exact."""
 
 from typing import Any, TypeVar, cast
 
@@ -33,3 +33,14 @@ class RecordField(models.TextField):
 
 def record_field(shape: type[T], **options: Any) -> T:
     return cast(T, RecordField(shape, **options))
+
+
+class Epoch(models.Func):
+    """A time in whole seconds, which is far quicker to read than a datetime."""
+
+    template = "FLOOR(EXTRACT(EPOCH FROM %(expressions)s))::bigint"
+    output_field = models.BigIntegerField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+        template = "CAST(strftime('%%%%s', %(expressions)s) AS INTEGER)"
+        return self.as_sql(compiler, connection, template=template, **extra)

@@ -52,5 +52,8 @@ def read_inventory(installation: Installation, queues: Iterable[Queue], work: Q)
 
 def groups_of(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
     fields = ("namespace", "local_queue", "cluster_queue", "state", "claim", "standing", "shape")
-    rows = workloads.values(*fields).annotate(size=Count("*"), first=Min("line_key"))
-    return [WorkloadGroup(**row) for row in rows]
+    rows = workloads.values_list(*fields).annotate(size=Count("*"), first=Min("line_key"))
+    return [
+        WorkloadGroup(space, local, queue, state, claim, size, standing, shape, first)
+        for space, local, queue, state, claim, standing, shape, size, first in rows
+    ]

@@ -3,15 +3,19 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cache
 from typing import NamedTuple
 
-from django.db.models import F
+from django.db.models import TextField
+from django.db.models.functions import Cast
+from msgspec import json
 
 from dashboard.domain.estimate import HISTORY, Job, estimate
 from dashboard.domain.explanations import Contest, Obstacle
-from dashboard.domain.timeline import Event, Step, rounds
+from dashboard.domain.timeline import rounds
 from dashboard.domain.units import say_count, say_range
-from dashboard.domain.workloads import ENDED_STATES, WorkloadGroup, WorkloadState
+from dashboard.domain.workloads import ENDED_STATES, Claim, WorkloadGroup, WorkloadState
+from dashboard.models.fields import Epoch
 from dashboard.queries.situations import Situation, StoredLine
 
 _LONGEST = timedelta(days=3650)
@@ -124,55 +128,53 @@ class _Shares:
 def _waiting(
     situation: Situation, line: StoredLine, share: _Shares, but: int | None
 ) -> Iterator[Job]:
-    shapes = {
-        each.shape
-        for each in line.entries
-        if not line.record.verdict(each.shape, each.key).is_blocked
-    }
+    """What is blocked competes for nothing, and its wait says nothing of others'."""
+    record = line.record
     alike = {
-        each.shape: (share.of(each), each)
+        each.shape: (size, each.claim.time_limit)
         for each in situation.inventory.workloads
-        if each.shape in shapes
+        if each.cluster_queue == line.cluster_queue
+        and each.first
+        and not record.verdict(each.shape, each.first).is_blocked
+        if (size := share.of(each)) or record.order.head
     }
-    rows = situation.workloads.filter(
-        cluster_queue=line.cluster_queue, state__in=(WorkloadState.PENDING, WorkloadState.RESERVED)
-    )
-    for pk, shape, priority, since in rows.values_list("pk", "shape", "priority", "waiting_since"):
-        size, group = alike.get(shape, (0, None))
-        if group and since and pk != but and (size or line.record.order.head):
-            yield Job(
-                since.timestamp(),
-                None,
-                None,
-                size,
-                priority or 0,
-                group.claim.time_limit,
-                group.namespace,
-            )
+    for pk, namespace, _, shape, _, priority, since in line.entries:
+        if shape in alike and since is not None and pk != but:
+            size, limit = alike[shape]
+            yield Job(since, None, None, size, priority or 0, limit, namespace)
 
 
 def _past(situation: Situation, line: StoredLine, share: _Shares) -> Iterator[Job]:
     """Each round that has started or ended."""
     own = situation.workloads.filter(cluster_queue=line.cluster_queue)
-    fields = ("namespace", "state", "priority", "claim", "timeline", "deleted_at")
-    newest = own.filter(state__in=ENDED_STATES).order_by(F("created_at").desc(nulls_last=True))
+    newest = own.filter(state__in=ENDED_STATES).order_by("-pk")
     pending_again = own.filter(state=WorkloadState.PENDING, eviction_count__gt=0)
+
+    @cache
+    def measure(stored_claim: str) -> tuple[float, int | None]:
+        claim = json.decode(stored_claim, type=Claim)
+        group = WorkloadGroup("", "", line.cluster_queue, WorkloadState.FINISHED, claim, 1)
+        return share.of(group), claim.time_limit
+
+    fields = (
+        "namespace",
+        "state",
+        "priority",
+        Cast("claim", TextField()),
+        "timeline",
+        Epoch("deleted_at"),
+    )
     for rows in (
         own.filter(state=WorkloadState.ADMITTED),
         newest[:HISTORY],
         pending_again[:HISTORY],
     ):
-        for namespace, state, priority, claim, steps, deleted_at in rows.values_list(*fields):
-            size = share.of(WorkloadGroup(namespace, "", line.cluster_queue, state, claim, 1))
-            gone = [Step(Event.DELETED, deleted_at)] if deleted_at else []
-            for submitted, started, ended in rounds([*steps, *gone]) if size else ():
-                if ended or (started and state == WorkloadState.ADMITTED):
+        for namespace, state, priority, claim, steps, deleted in rows.values_list(*fields):
+            size, limit = measure(claim)
+            for submitted, started, ended in rounds(steps) if size else ():
+                start = started.timestamp() if started else None
+                end = ended.timestamp() if ended else deleted
+                if end or (start and state == WorkloadState.ADMITTED):
                     yield Job(
-                        submitted.timestamp(),
-                        started.timestamp() if started else None,
-                        ended.timestamp() if ended else None,
-                        size,
-                        priority or 0,
-                        claim.time_limit,
-                        namespace,
+                        submitted.timestamp(), start, end, size, priority or 0, limit, namespace
                     )

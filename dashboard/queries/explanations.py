@@ -109,7 +109,7 @@ def describe(
         fits=survey.fits,
         contest=contest,
         holders=rivals.holders(access, situation, contest) if contest and needs_room else None,
-        ahead=None if before is None else rivals.ahead(access, situation, before, contest),
+        ahead=None if before is None else rivals.ahead(access, situation, line, before, contest),
         line_length=len(line.entries) + (waiter.pk is None),
         order=words.orders.get(situation.examiner.order(line.cluster_queue).rule, ""),
         remedies=sorted(dict.fromkeys(helps), key=lambda each: each.who != Who.USER),

@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from django.db.models import BigIntegerField, Exists, Func, Max, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Exists, Max, OuterRef, Q, QuerySet, Subquery
 
 from dashboard.domain.figures import Figures
 from dashboard.domain.quantity import Values, add_values
 from dashboard.models import Cluster, Queue, Snapshot
+from dashboard.models.fields import Epoch
 
 # What a queue adds to a series, or None if nothing.
 Measure = Callable[[Queue, Figures], Values | None]
@@ -77,7 +78,7 @@ def series(
     if is_sampled:
         step = max(1, int((window.end - window.start).total_seconds()) // points)
         last = (
-            inside.values("queue", bucket=_Epoch("at") / step)
+            inside.values("queue", bucket=Epoch("at") / step)
             .annotate(last=Max("pk"))
             .values("last")
         )
@@ -101,15 +102,6 @@ def series(
         )
         for measure in measures
     ]
-
-
-class _Epoch(Func):
-    template = "FLOOR(EXTRACT(EPOCH FROM %(expressions)s))::bigint"
-    output_field = BigIntegerField()
-
-    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
-        template = "CAST(strftime('%%%%s', %(expressions)s) AS INTEGER)"
-        return self.as_sql(compiler, connection, template=template, **extra)
 
 
 def _within(queues: QuerySet[Queue], window: Span) -> Q:

@@ -1,7 +1,9 @@
 """Adds to workloads their cause and their place in line, and selects them by those."""
 
-from collections import Counter, defaultdict
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.db.models import Case, Expression, IntegerField, Q, QuerySet, Value, When
@@ -11,10 +13,12 @@ from django.db.models.functions import NullIf
 from dashboard.domain.lines import LineRecord, Verdict
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
 from dashboard.models import Line, Workload
+from dashboard.models.fields import Epoch
 
 # A cluster's id, a scheduler and a cluster queue.
 LineName = tuple[int, str, str]
 _LINE_NAME = ("cluster", "scheduler", "cluster_queue")
+_QUEUED = (WorkloadState.PENDING, WorkloadState.RESERVED)
 
 
 class Entry(NamedTuple):
@@ -25,6 +29,8 @@ class Entry(NamedTuple):
     local_queue: str
     shape: int
     key: str
+    priority: int | None
+    since: int | None  # When its wait began, in seconds.
 
 
 def read_lines(names: Iterable[LineName]) -> dict[LineName, LineRecord]:
@@ -37,18 +43,41 @@ def read_lines(names: Iterable[LineName]) -> dict[LineName, LineRecord]:
     }
 
 
-def read_entries(lines: Mapping[LineName, LineRecord]) -> defaultdict[LineName, list[Entry]]:
+def read_entries(lines: Mapping[LineName, LineRecord]) -> dict[LineName, list[Entry]]:
     """Of every team, each line in its order."""
-    entries: defaultdict[LineName, list[Entry]] = defaultdict(list)
-    queued = (WorkloadState.PENDING, WorkloadState.RESERVED)
-    rows = Workload.objects.filter(_among(lines, "cluster_queue"), state__in=queued)
-    for row in rows.values_list(*_LINE_NAME, "pk", "namespace", "local_queue", "shape", "line_key"):
-        if lines[row[:3]].verdict(row[6], row[7]).is_in_line:
-            entries[row[:3]].append(Entry._make(row[3:]))
-    for name, own in entries.items():
-        rank = lines[name].order.rank
-        own.sort(key=lambda each: rank(each.namespace, each.local_queue, each.key))
+    entries: dict[LineName, list[Entry]] = {name: [] for name in lines}
+    fields = (
+        "pk",
+        "namespace",
+        "local_queue",
+        "shape",
+        "line_key",
+        "priority",
+        Epoch("waiting_since"),
+    )
+    for scope in {name[:2] for name in lines}:
+        own = {
+            name[2]: (entries[name], _shapes_in(record))
+            for name, record in lines.items()
+            if name[:2] == scope
+        }
+        rows = Workload.objects.filter(
+            _among(((*scope, name) for name in own), "cluster_queue"), state__in=_QUEUED
+        )
+        for row in rows.values_list(*fields, "cluster_queue"):
+            line, shapes = own[row[7]]
+            if row[3] in shapes or row[4] == lines[*scope, row[7]].order.head != "":
+                line.append(Entry._make(row[:7]))
+    for name, line in entries.items():
+        order = lines[name].order
+        line.sort(key=attrgetter("key"))
+        if order.turns or order.front:
+            line.sort(key=lambda each: order.rank(each.namespace, each.local_queue, each.key))
     return entries
+
+
+def _shapes_in(line: LineRecord) -> set[int]:
+    return {shape for shape, verdict in line.verdicts.items() if verdict.is_in_line}
 
 
 def attach_lines(workloads: Iterable[Workload]) -> None:
@@ -69,14 +98,18 @@ def place_in(
         # One that was stored by an earlier release waits too, until it has been read again.
         if is_judged or each.state != WorkloadState.INACTIVE:
             each.verdict = record.verdict(each.shape, each.line_key)
-    by_pk = {each.pk: each for each in workloads}
-    for name, own in entries.items():
-        sizes: Counter[tuple[str, str]] = Counter()
-        for place, entry in enumerate(own if lines[name].order.is_known else (), 1):
-            sizes[entry[1:3]] += 1
-            if workload := by_pk.get(entry.pk):
-                workload.position = place
-                workload.local_position = sizes[entry[1:3]] if entry.local_queue else None
+    for name, line in entries.items():
+        if not (line and lines[name].order.is_known):
+            continue
+        places = {each.pk: place for place, each in enumerate(line, 1)}
+        local_lines: dict[tuple[str, str], list[int]] = {}
+        for each in (each for each in workloads if each.pk in places):
+            each.position = places[each.pk]
+            if each.local_queue:
+                local = each.namespace, each.local_queue
+                if local not in local_lines:
+                    local_lines[local] = [places[one.pk] for one in line if one[1:3] == local]
+                each.local_position = bisect(local_lines[local], each.position)
 
 
 def line_name(workload: Workload) -> LineName:

@@ -13,7 +13,7 @@ from dashboard.domain.workloads import HOLDING_STATES, WorkloadGroup
 from dashboard.models import Workload
 from dashboard.queries.access import Access
 from dashboard.queries.lines import Entry
-from dashboard.queries.situations import Situation
+from dashboard.queries.situations import Situation, StoredLine
 
 MOST_NAMED = 5
 
@@ -65,7 +65,11 @@ def holders(access: Access, situation: Situation, contest: Contest) -> Rivals:
 
 
 def ahead(
-    access: Access, situation: Situation, entries: Sequence[Entry], contest: Contest | None
+    access: Access,
+    situation: Situation,
+    line: StoredLine,
+    entries: Sequence[Entry],
+    contest: Contest | None,
 ) -> Rivals:
     """From the front of the line."""
     cluster = situation.installation.cluster
@@ -73,6 +77,8 @@ def ahead(
     sees = {name: access.sees(cluster, name) for name in {each.namespace for each in entries}}
     first = [each.pk for each in entries if sees[each.namespace]][:MOST_NAMED]
     rows = situation.workloads.in_bulk(first)
+    for each in rows.values():
+        each.verdict = line.record.verdict(each.shape, each.line_key)
     shown = _named(situation, contest, [rows[pk] for pk in first])
 
     def share(is_seen: bool) -> Share:

@@ -11,7 +11,7 @@ from dashboard.domain.queues import Level
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
-from dashboard.queries.explanations import explain
+from dashboard.queries.explanations import Explanation, explain
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.plain_text import as_plain_text
 from dashboard.queries.quotas import attach_quotas
@@ -53,7 +53,9 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         context |= {
             "explanation": explanation,
             "plain_text": as_plain_text(workload, explanation, link),
-            "fit_link": named and named.level != Level.COHORT and _fit_link(workload, named),
+            "fit_link": named
+            and named.level != Level.COHORT
+            and _fit_link(workload, named, explanation),
         }
     if queue and direct_levels:
         context["namespace_link"] = workloads_link(
@@ -72,7 +74,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
     return render_page(request, "workload.html", [workload.cluster], context)
 
 
-def _fit_link(workload: Workload, queue: Queue) -> str:
+def _fit_link(workload: Workload, queue: Queue, explanation: Explanation) -> str:
     """The fit check, with this job's mean pod."""
     if not all(map(RESOURCE_NAME.fullmatch, workload.claim.requests)):
         return ""
@@ -82,7 +84,10 @@ def _fit_link(workload: Workload, queue: Queue) -> str:
         for name, amount in workload.claim.requests.items()
     }
     gpu = next((name for name in each if name.rpartition("/")[2] == "gpu"), "")
+    contest = explanation.contest
+    is_choosy = any(fit.ruled_out for fit in explanation.fits)
     query = {
+        "flavor": contest.flavors[0] if contest and is_choosy and len(contest.flavors) == 1 else "",
         "queue": queue.pk,
         "priority": workload.priority,
         "pods": pods,

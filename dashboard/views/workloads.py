@@ -21,7 +21,7 @@ _NEWEST_FIRST = "-created_at"
 _COLUMNS = {
     "job_name": "Job",
     "state": "State",
-    "position": "Place and cause",
+    "position": "Place",
     "namespace": "Namespace / local queue",
     "cluster_queue": "Cluster queue",
     "priority": "Priority",

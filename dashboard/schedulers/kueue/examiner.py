@@ -75,9 +75,7 @@ class KueueExaminer:
             is_rival = not set(claim.ran_on).isdisjoint(contest.flavors)
             return claim.requests.get(contest.resource, ZERO) if is_rival else ZERO
         line = self._line(group.cluster_queue)
-        needs = line.needs(group.claim) if line else ()
-        rivalling = (each for each in needs if not set(contest.flavors).isdisjoint(each.suiting))
-        return sum((each.amounts.get(contest.resource, ZERO) for each in rivalling), ZERO)
+        return line.offer.asked_of(claim, contest) if line else ZERO
 
     def prospect(
         self, group: WorkloadGroup, priority: int, holders: Sequence[Holder]

@@ -5,6 +5,9 @@ from decimal import Decimal
 from itertools import islice, product
 from typing import NamedTuple
 
+from msgspec import json
+
+from dashboard.domain.explanations import Contest
 from dashboard.domain.placement import Placement, Taint
 from dashboard.domain.quantity import ZERO, add_into, add_up
 from dashboard.domain.queues import QueueRecord, Slot
@@ -58,6 +61,7 @@ class Offer:
         for quota in queue.quotas:
             self.groups[quota.resource] = (*self.groups.get(quota.resource, ()), quota.flavor or "")
         self.flavors = list(dict.fromkeys(quota.flavor or "" for quota in queue.quotas))
+        self._suits: dict[bytes, bool] = {}
         self._has_only_topologies = all(map(self.topology, self.flavors))
 
     def topology(self, flavor: str) -> str:
@@ -81,6 +85,18 @@ class Offer:
                 for flavors, amounts in by_group.items()
             )
         return needs
+
+    def asked_of(self, claim: Claim, contest: Contest) -> Decimal:
+        """By the pod sets that one of its flavors suits."""
+        total = ZERO
+        for pod_set in claim.pod_sets:
+            key = json.encode((pod_set.placement, pod_set.topology, contest.flavors))
+            if key not in self._suits:
+                refusals = (self._refusal(each or "", [pod_set]) for each in contest.flavors)
+                self._suits[key] = None in refusals
+            if self._suits[key]:
+                total += _costs(pod_set, smallest=True).get(contest.resource, ZERO)
+        return total
 
     def _refusal(self, name: str, pod_sets: Sequence[PodSet]) -> Refusal | None:
         if (flavor := self._flavors.get(name)) is None:
