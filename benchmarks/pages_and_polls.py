@@ -95,6 +95,11 @@ def time_the_pages() -> None:
                 pages[f"API: {name}"] = f"/api/v1/{name}/"
                 for row in get(f"/api/v1/{name}/").json()["results"][:1]:
                     pages[f"page of one of {name}"] = row["url"].split("/api/v1")[1]
+            last = get(
+                "/api/v1/workloads/?state=pending&blocked=false&ordering=-position&page_size=1"
+            )
+            for row in last.json()["results"]:
+                pages["page of the last in a line"] = row["url"].split("/api/v1")[1]
             for name, path in sorted(pages.items()):
                 times = sorted(1000 * seconds(partial(get, path)) for _ in range(40))
                 print(

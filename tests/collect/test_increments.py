@@ -16,7 +16,9 @@ def any_object(dice):
             b.cohort(cohort, b.quota(dice.randrange(3)), parent=above),
             b.cluster_queue(cluster_queue, b.quota(dice.randrange(5)), cohort=above),
             b.local_queue(dice.choice("ab"), local, cluster_queue),
-            b.workload(f"w{dice.randrange(5)}", dice.choice("ab"), local),
+            b.workload(
+                f"w{dice.randrange(5)}", dice.choice("ab"), local, count=dice.randrange(1, 4)
+            ),
             b.workload(
                 f"w{dice.randrange(5)}", dice.choice("ab"), local, admitted_in=cluster_queue
             ),

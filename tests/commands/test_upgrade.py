@@ -8,14 +8,40 @@ from contextlib import closing
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import START, as_list, minute
+from tests.support.fake_cluster import FakeCluster
 from tests.support.processes import ROOT, Installation
 
 
+def restore(release, folder, server=""):
+    (folder / "home").mkdir()
+    with closing(sqlite3.connect(folder / "home" / "queuedeck.sqlite3")) as database:
+        script = gzip.decompress((ROOT / f"tests/releases/{release}.sql.gz").read_bytes())
+        database.executescript(script.decode().replace("http://127.0.0.1:1", server))
+
+
+def test_a_database_from_before_causes_gets_them_though_nothing_has_changed(tmp_path):
+    with FakeCluster(b.two_teams()) as fake:
+        restore("0002", tmp_path, f"http://127.0.0.1:{fake.server_port}")
+        Installation(tmp_path, KUBECONFIG=fake.write_kubeconfig(tmp_path)).run("poll")
+    installed = Installation(tmp_path)
+
+    with installed.serving() as site:
+        site.token = installed.run("token", "ci").stdout.strip()
+        polled, dumped = (
+            site.request(site.rows(f"workloads/?job_name={name}")[0]["url"]).json()
+            for name in ("waiting", "tune")
+        )
+
+    assert (polled["cause"], polled["position"]) == ("quota-exhausted", 1)
+    assert "earlier release" in dumped["explanation"]["text"]
+    for each in (polled, dumped):
+        assert [(step["event"], step["at"]) for step in each["timeline"]] == [
+            ("submitted", b.CREATED)
+        ]
+
+
 def test_a_database_from_before_volcano_opens_and_takes_volcano(tmp_path):
-    (tmp_path / "home").mkdir()
-    with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database:
-        script = gzip.decompress((ROOT / "tests/releases/0001.sql.gz").read_bytes())
-        database.executescript(script.decode())
+    restore("0001", tmp_path)
     installed = Installation(tmp_path)
 
     with installed.serving() as site:

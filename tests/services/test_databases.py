@@ -24,7 +24,7 @@ print(*counts, Workload.objects.count())
 
 
 def test_the_tests_that_use_a_database_pass_on_postgresql_too(database_url):
-    folders = [f"tests/{name}" for name in ("api", "collect", "schedulers", "views")]
+    folders = [f"tests/{name}" for name in ("api", "collect", "schedulers", "views", "waiting")]
 
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", *folders],

@@ -174,6 +174,32 @@ def test_an_admin_goes_from_all_clusters_down_to_a_gang_and_closes_its_queue(pag
     expect(entry).to_contain_text("Succeeded")
 
 
+def test_it_shows_the_common_causes(demo):
+    causes = {row["cause"] for row in demo.rows("workloads/?state=pending&state=inactive")}
+
+    assert causes >= {
+        *("quota-exhausted", "borrowing-limit", "lent-to-cohort", "behind-strict-fifo-head"),
+        *("exceeds-maximum", "local-queue-missing", "node-affinity-mismatch", "flavor-missing"),
+        *("deactivated", "exceeds-capability", "queue-closed"),
+    }
+
+
+def test_a_member_copies_why_a_job_waits_and_tries_a_smaller_one(page, demo):
+    sign_in(page, "a member")
+    page.context.grant_permissions(["clipboard-read"])
+    page.goto(f"{demo.url}/jobs/vision/video-encoder-xl")
+
+    page.get_by_role("button", name="Copy as text").click()
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert "Needs 48 GPUs on a100; your queue can never get more than 40." in copied
+
+    page.get_by_role("link", name="Try another size or queue").click()
+    expect(page.get_by_role("heading", name="Can never fit")).to_be_visible()
+    page.get_by_label("Pods").fill("5")
+    page.get_by_role("button", name="Check").click()
+    expect(page.get_by_role("heading", name="Waits", exact=True)).to_be_visible()
+
+
 def test_a_refresh_keeps_open_rows_scroll_focus_and_typed_text(page):
     sign_in(page)
     page.get_by_label("Find a queue").fill("company")
@@ -244,9 +270,13 @@ def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
     page.emulate_media(color_scheme=scheme)
     page.set_viewport_size({"width": width, "height": 700})
     queue = "/cluster-queues/demo/kueue/vision/"
-    workload, vcjob = (
+    workload, waiting, vcjob = (
         demo.rows(f"workloads/?{which}")[0]["url"].split("/api/v1")[1]
-        for which in ("cluster=demo&state=admitted", "cluster=demo-volcano&state=reserved")
+        for which in (
+            "cluster=demo&state=admitted",
+            "cause=borrowing-limit",
+            "cluster=demo-volcano&state=reserved",
+        )
     )
 
     faults = []
@@ -255,7 +285,9 @@ def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
         queue,
         f"{queue}actions/?action=pause",
         "/workloads/",
+        waiting,
         workload,
+        "/fit/?gpus=x",
         "/flavors/demo/kueue/a100/",
         "/clusters/",
         "/search/?search=an",

@@ -10,21 +10,22 @@ from tests.support.dumps import load, queue, workload
 COUNTS = {
     "/api/v1/clusters/": (7, 9),
     "/clusters/": (6, 8),
-    "/search/?search=r": (11, 13),
+    "/search/?search=r": (13, 15),
     "/api/v1/cohorts/": (7, 9),
     "/api/v1/cluster-queues/": (7, 9),
     "/api/v1/local-queues/": (7, 9),
-    "/api/v1/workloads/": (6, 6),
+    "/api/v1/workloads/": (8, 8),
     "/api/v1/flavors/": (8, 11),
     "/api/v1/audit/": (6, 8),
     "/api/v1/cluster-queues/prod/kueue/research/history/": (8, 10),
-    "/?open={every_queue}": (16, 18),
+    "/?open={every_queue}": (21, 23),
     "/cohorts/prod/kueue/root/": (15, 18),
-    "/cluster-queues/prod/kueue/research/": (21, 24),
+    "/cluster-queues/prod/kueue/research/": (24, 27),
     "/cluster-queues/prod/kueue/research/charts/": (12, 14),
-    "/local-queues/prod/kueue/ours/main/": (17, 20),
-    "/workloads/": (7, 7),
+    "/local-queues/prod/kueue/ours/main/": (20, 23),
+    "/workloads/": (9, 9),
     "/workloads/prod/{uid}/": (9, 11),
+    "/workloads/prod/{waiting}/": (22, 24),
     "/flavors/": (9, 12),
     "/flavors/prod/kueue/default/": (9, 12),
     "/flavors/prod/kueue/default/charts/": (12, 15),
@@ -52,7 +53,9 @@ def test_the_number_of_queries_is_pinned(admin, member, django_assert_num_querie
     for n in range(size):
         queue("research").audit.create(who=f"user{n}", what="pause", why="test")
     every_queue = ".".join(map(str, Queue.objects.values_list("pk", flat=True)))
-    path = url.format(uid=workload("running").uid, every_queue=every_queue)
+    path = url.format(
+        uid=workload("running").uid, waiting=workload("waiting").uid, every_queue=every_queue
+    )
 
     for client, count in zip((admin, member), COUNTS[url], strict=True):
         with django_assert_num_queries(count):

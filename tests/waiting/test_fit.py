@@ -1,0 +1,311 @@
+"""The fit check, on the page and in the API."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.support import builders as b
+from tests.support import volcano as v
+from tests.support.dumps import load, queue
+from tests.support.pages import text
+from tests.support.waiting import asks, holds, one_queue, with_spec
+
+JOB = """\
+apiVersion: batch/v1
+kind: Job
+metadata:
+  namespace: ours
+  labels:
+    kueue.x-k8s.io/queue-name: main
+spec:
+  parallelism: 5
+  completions: 2
+  template:
+    spec:
+      containers:
+      - name: main
+        resources:
+          limits: {cpu: 500m}
+"""
+POD = yaml.safe_load(JOB)["spec"]["template"]
+
+
+def ask(client, **question):
+    return client.post("/api/v1/fit/", question, content_type="application/json")
+
+
+def fit(client, cpu, **more):
+    answer = ask(
+        client, **{"namespace": "ours", "local_queue": "main", "requests": {"cpu": cpu}} | more
+    )
+    assert answer.status_code == 200, answer.content
+    return answer.json()
+
+
+@pytest.fixture
+def busy(db):
+    """cq has 1 of its 6 cores free. The queue behind ours/spare has 3, as has another team's."""
+    load(
+        *one_queue(b.quota(6), preemption={"withinClusterQueue": "LowerPriority"}),
+        b.kueue_object("WorkloadPriorityClass", "high", value=100),
+        *(b.cluster_queue(name, b.quota(3)) for name in ("spare", "secret-queue")),
+        b.local_queue("ours", "spare", "spare"),
+        b.local_queue("secret-space", "secret-local", "secret-queue"),
+        holds("important", 2, priority=100),
+        holds("secret-victim", 3, "theirs"),
+        asks("secret-ahead", 6, "theirs"),
+        asks("low", 6, priority=-1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("cpu", "priority", "outcome", "position", "elsewhere"),
+    [
+        (1, "", "starts", None, ["spare"]),
+        (3, "", "waits", 2, ["spare"]),
+        (4, "high", "preempts", None, []),
+        (5, 100, "waits", 1, []),
+        (7, "high", "never", None, []),
+    ],
+)
+def test_each_outcome(member, busy, cpu, priority, outcome, position, elsewhere):
+    answer = fit(member, cpu, priority=priority)
+
+    assert (answer["outcome"], answer["position"]) == (outcome, position)
+    assert [each["name"] for each in answer["other_queues"]] == elsewhere
+    assert "secret" not in json.dumps(answer)
+    assert "theirs" not in json.dumps(answer)
+
+
+def test_the_victims_are_named_to_an_admin_and_counted_for_a_member(admin, member, busy):
+    (named,) = fit(admin, 4, priority="high")["victims"]["named"]
+
+    assert named["workload"]["job"]["name"] == "secret-victim"
+    assert fit(member, 4, priority="high")["victims"]["others"] == {"workloads": 1, "amount": 3}
+
+
+def test_another_teams_queue_is_answered_as_one_that_does_not_exist(member, busy):
+    real, made_up = (
+        ask(member, namespace="secret-space", local_queue=name, requests={"cpu": 1}).text.replace(
+            name, ""
+        )
+        for name in ("secret-local", "no-such")
+    )
+
+    assert real == made_up
+    assert "secret" not in member.get("/fit/").text
+    assert (
+        member.get("/fit/", {"queue": queue("secret-space/secret-local").pk, "cpu": 1}).status_code
+        == 400
+    )
+
+
+def test_in_a_strict_line_it_waits_though_it_fits_unless_it_goes_first(member):
+    load(
+        *one_queue(b.quota(4), queueingStrategy="StrictFIFO"), holds("running", 3), asks("head", 2)
+    )
+
+    assert fit(member, 1)["cause"] == "behind-strict-fifo-head"
+    assert fit(member, 1, priority=1)["outcome"] == "starts"
+
+
+def test_in_a_paused_queue_it_waits_with_no_estimate(member):
+    load(*one_queue(b.quota(4), stopPolicy="Hold"))
+
+    answer = fit(member, 1)
+
+    assert (answer["outcome"], answer["no_estimate"]["reason"]) == ("waits", "paused")
+
+
+def test_a_flavor_brings_its_selector_and_tolerations(member):
+    tainted = b.flavor(nodeTaints=[{"key": "gpu", "effect": "NoSchedule"}])
+    load(tainted, *one_queue(b.quota(4))[1:])
+
+    assert fit(member, 1)["cause"] == "untolerated-taint"
+    assert fit(member, 1, flavor="default")["flavors"] == ["default"]
+
+
+@pytest.mark.parametrize(("threshold", "outcome"), [(5, "preempts"), (4, "waits")])
+def test_it_preempts_in_order_to_borrow_only_up_to_the_threshold(member, threshold, outcome):
+    policy = {
+        "reclaimWithinCohort": "Any",
+        "borrowWithinCohort": {"policy": "LowerPriority", "maxPriorityThreshold": threshold},
+    }
+    load(
+        b.flavor(),
+        b.cohort("all", b.quota(4)),
+        with_spec(b.cluster_queue("cq", b.quota(0), cohort="all"), preemption=policy),
+        b.cluster_queue("peer", b.quota(0), cohort="all"),
+        b.local_queue("ours", "main", "cq"),
+        holds("borrower", 4, "theirs", "peer", priority=5),
+    )
+
+    assert fit(member, 2, priority=9)["outcome"] == outcome
+
+
+def test_nothing_is_sent_to_the_cluster(fake, member):
+    fake.poll()
+    fake.requests.clear()
+
+    assert (fit(member, 1)["outcome"], fake.requests) == ("starts", [])
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        JOB,
+        JOB.replace("\n", "\r\n"),
+        f"\ufeff{JOB}",
+        f"```yaml\n{JOB}```\n",
+        f"---\napiVersion: v1\nkind: ConfigMap\n---\n{JOB}---\n",
+        json.dumps(yaml.safe_load(JOB), indent="\t"),
+        "".join(f"    {line}\n" for line in JOB.splitlines()),
+    ],
+    ids=["plain", "crlf", "bom", "fenced", "among-others", "json", "indented"],
+)
+def test_a_manifest_as_people_paste_it(member, busy, typed):
+    answer = ask(member, manifest=typed).json()
+
+    assert (answer["outcome"], answer["pods"], answer["requests"]) == ("starts", 2, {"cpu": 1})
+
+
+@pytest.mark.parametrize(
+    ("api", "kind", "spec", "pods"),
+    [
+        ("v1", "Pod", POD["spec"], 1),
+        (
+            "jobset.x-k8s.io/v1alpha2",
+            "JobSet",
+            {
+                "replicatedJobs": [
+                    {
+                        "name": "a",
+                        "replicas": 3,
+                        "template": {"spec": {"parallelism": 2, "template": POD}},
+                    }
+                ]
+            },
+            6,
+        ),
+        (
+            "kubeflow.org/v1",
+            "PyTorchJob",
+            {
+                "pytorchReplicaSpecs": {
+                    "Master": {"template": POD},
+                    "Worker": {"replicas": 3, "template": POD},
+                }
+            },
+            4,
+        ),
+        (
+            "ray.io/v1",
+            "RayCluster",
+            {
+                "headGroupSpec": {"template": POD},
+                "workerGroupSpecs": [{"replicas": 2, "numOfHosts": 2, "template": POD}],
+            },
+            5,
+        ),
+    ],
+)
+def test_other_kinds_count_all_their_pods(member, busy, api, kind, spec, pods):
+    manifest = json.dumps({"apiVersion": api, "kind": kind, "spec": spec})
+
+    answer = ask(member, manifest=manifest, namespace="ours", local_queue="main").json()
+
+    assert (answer["pods"], answer["requests"]) == (pods, {"cpu": pods / 2})
+
+
+BAD_MANIFESTS = {
+    "broken": (JOB + "  x: [", "not valid"),
+    "prose": ("my job", "no Kubernetes object"),
+    "unknown kind": (JOB.replace("kind: Job", "kind: CronJob"), "CronJob (batch/v1)"),
+    "other group": (JOB.replace("batch/v1", "example.com/v1"), "Job (example.com/v1)"),
+    "quantity": (JOB.replace("500m", "2GB"), "'2GB' is not a Kubernetes quantity"),
+    "negative": (JOB.replace("500m", "-1"), "negative"),
+    "count": (JOB.replace("parallelism: 5", "parallelism: many"), "parallelism"),
+    "no containers": (JOB.replace("containers", "container"), "no `containers`"),
+    "class": (
+        JOB.replace("labels:", "labels:\n    kueue.x-k8s.io/priority-class: hihg"),
+        "Did you mean high?",
+    ),
+    "two": (f"{JOB}---\n{JOB}", "2 jobs"),
+    "deep": ("a: " + "[" * 5000, "nest"),
+    "large": (JOB + "#" * 300_000, "256 KiB"),
+    "huge": (JOB + "#" * 3_000_000, "256 KiB"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_MANIFESTS)
+def test_a_bad_manifest_gets_a_message_at_its_field(member, busy, name):
+    manifest, words = BAD_MANIFESTS[name]
+
+    answer, form = ask(member, manifest=manifest), member.post("/fit/", {"manifest": manifest})
+
+    assert (answer.status_code, form.status_code) == (400, 400)
+    assert words in answer.json()["manifest"][0]
+    assert dict(form.context["form"].errors) == answer.json()
+
+
+@pytest.mark.parametrize(
+    ("question", "field"),
+    [
+        ({"requests": {"cpu": "lots"}}, "requests"),
+        ({"requests": {"c p u": "1"}}, "requests"),
+        ({"requests": {}}, "requests"),
+        ({"priority": "99999999999"}, "priority"),
+        ({"pods": 0}, "pods"),
+        ({"flavor": "gold"}, "flavor"),
+        ({"local_queue": ""}, "local_queue"),
+        ({"manifest": JOB}, "manifest"),
+        ({"prority": 1}, "prority"),
+    ],
+)
+def test_any_other_mistake_gets_one_at_its_own(member, busy, question, field):
+    answer = ask(
+        member, **{"namespace": "ours", "local_queue": "main", "requests": {"cpu": 1}} | question
+    )
+
+    assert (answer.status_code, list(answer.json())) == (400, [field])
+
+
+def test_the_page_answers_a_link_and_keeps_what_was_typed(member, busy):
+    asked = {"queue": queue("ours/main").pk, "cpu": "1500m", "pods": 2}
+
+    good, bad = member.get("/fit/", asked), member.post("/fit/", asked | {"memory": "2 GB"})
+
+    assert "Needs 3 cores on default; your queue can get 1 now" in text(good)
+    assert (list(bad.context["form"].errors), 'value="1500m"' in bad.text) == (["memory"], True)
+
+
+class TestVolcano:
+    @pytest.mark.parametrize(
+        ("gpus", "actions", "outcome", "cause"),
+        [
+            (2, "", "starts", None),
+            (4, "", "waits", "nodes-full"),
+            (4, ", reclaim", "preempts", None),
+            (6, ", reclaim", "waits", "nodes-full"),
+            (9, "", "never", "exceeds-capability"),
+        ],
+    )
+    def test_each_outcome(self, admin, gpus, actions, outcome, cause):
+        """Of 16 GPUs another queue holds 14, and deserves 8. Ours deserves 4, and may have 8."""
+        config = f"actions: enqueue, allocate{actions}\ntiers:\n- plugins:\n  - name: capacity\n"
+        load(
+            v.config_map(text=config),
+            v.node(),
+            v.queue("root", allocated={b.GPU: "14"}),
+            v.queue("q", deserved={b.GPU: "4"}, capability={b.GPU: "8"}),
+            v.queue("other", deserved={b.GPU: "8"}, allocated={b.GPU: "14"}),
+            v.pod_group("big", "other", minResources={b.GPU: "14"}),
+        )
+        manifest = json.dumps(
+            v.vcjob("new", "q", replicas=20, requests={b.GPU: "1"}, minAvailable=gpus)
+        )
+
+        answer = ask(admin, manifest=manifest).json()
+
+        assert (answer["outcome"], answer["cause"]) == (outcome, cause)

@@ -1,0 +1,105 @@
+"""The sums behind Volcano's causes, on clusters that no recording has."""
+
+import pytest
+
+from tests.support import volcano as v
+from tests.support.builders import GPU
+from tests.support.dumps import load, minute
+from tests.support.waiting import column, detail, stamp
+
+
+def group(name, gpus, phase="Pending", queue="q", **more):
+    return v.pod_group(name, queue, phase, minResources={GPU: str(gpus)}, **more)
+
+
+def unschedulable(message):
+    return {"conditions": [{"type": "Unschedulable", "status": "True", "message": message}]}
+
+
+def cluster(*objects, used=0, config=None):
+    """16 GPUs, and the queue q with a cap of 8."""
+    held = {GPU: str(used)}
+    queues = (
+        v.queue("root", allocated=held),
+        v.queue("q", capability={GPU: "8"}, allocated=held),
+        v.queue("idle"),
+    )
+    load(v.config_map(text=config), v.node(), *queues, *objects)
+
+
+@pytest.mark.parametrize(("wanted", "cause"), [(6, {}), (7, {"w": "queue-at-capability"})])
+def test_use_above_a_running_jobs_minimum_does_not_count(viewer, wanted, cause):
+    cluster(group("elastic", 2, "Running"), group("w", wanted), used=8)
+
+    assert column(viewer, "cause") == cause
+
+
+@pytest.mark.parametrize(
+    ("plugin", "cause"),
+    [("", {"w": "cluster-overused"}), (", arguments: {overcommit-factor: 1.5}", {})],
+)
+def test_the_overcommit_factor_is_the_configured_one(viewer, plugin, cause):
+    config = f"tiers: [plugins: [{{name: overcommit{plugin}}}, name: capacity]]\nactions: enqueue"
+    cluster(group("big", 16, "Running", "idle"), group("w", 4), used=16, config=config)
+
+    assert column(viewer, "cause") == cause
+
+
+def test_a_job_that_passes_every_check_is_said_to_be_unexplained(viewer):
+    cluster(group("w", 1))
+
+    found = detail(viewer, "w")
+
+    assert (found["cause"], found["blocked"], found["no_estimate"]["reason"]) == (
+        None,
+        False,
+        "cause-unknown",
+    )
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        (
+            "2 node(s) had untolerated taint {a: b, c}, 1 node(s) didn't match node affinity.",
+            "no-node-matches",
+        ),
+        ("1 Insufficient cpu, 2 node(s) had untolerated taint {a: b}.", "nodes-full"),
+        ("3 node(s) didn't match pod anti-affinity rules.", "nodes-full"),
+    ],
+)
+def test_it_is_blocked_only_if_no_node_could_ever_take_it(viewer, nodes, cause):
+    message = f"1/1 tasks in gang. Origin reason is p: 0/3 nodes are unavailable: {nodes}"
+    cluster(group("w", 1, "Inqueue", status=unschedulable(message)))
+
+    assert column(viewer, "cause") == {"w": cause}
+
+
+def test_with_no_priorities_to_go_by_no_place_is_shown(viewer):
+    cluster(group("a", 1, priorityClassName="x"), group("b", 1), group("alone", 1, queue="idle"))
+
+    assert column(viewer, "position") == {"alone": 1}
+
+
+def test_a_vcjobs_phases_and_the_polls_make_its_timeline(viewer):
+    def job(phase, group_phase, *history):
+        made = v.vcjob("w", "q", phase)
+        made["status"]["conditions"] = [
+            {"status": name, "lastTransitionTime": stamp(at)} for name, at in history
+        ]
+        return v.with_group(made, group_phase)
+
+    runs = ("Pending", -60), ("Running", 2)
+    states = [
+        job("Pending", "Pending", runs[0]),
+        job("Pending", "Inqueue", runs[0]),
+        job("Running", "Running", *runs),
+        job("Running", "Unknown", *runs),
+        job("Running", "Running", *runs, ("Restarting", 3.2), ("Pending", 3.4), ("Running", 3.6)),
+    ]
+    for at, objects in enumerate(states):
+        load(v.queue("q"), *objects, at=minute(at))
+
+    assert [each["event"] for each in detail(viewer, "w")["timeline"]][:7] == [
+        *("submitted", "reserved", "admitted", "pods-lost", "evicted", "requeued", "admitted")
+    ]
