@@ -48,6 +48,9 @@ def estimate(
     # While nothing starts, a job is no better off than those that have to start before it.
     first = min(other.submitted for other in (job, *ahead) if strict or _no_harder(other, job))
     stalled = max(0.0, now - max(first, max(starts)))
+    waits = sorted(o.started - o.submitted for o in others if o.started is not None)
+    if stalled <= waits[int(0.99 * len(waits))]:
+        stalled = 0.0
     waited = max(stalled, now - job.submitted)
     similar = similar_waits(job, others, ahead, now, waited, free)
 

@@ -10,7 +10,7 @@ from random import Random
 from dashboard.domain.estimate_job import SLACK, Job
 
 PLAYS = 9
-DETAIL = 60  # Jobs further ahead than this count only as an amount of work.
+DETAIL = 60  # Past this many, the jobs ahead count only as an amount of work.
 
 Kind = tuple[str, float, float | None]
 
@@ -58,33 +58,38 @@ def simulated_waits(
     job: Job, others: Sequence[Job], ahead: Sequence[Job], now: float, free: float, strict: bool
 ) -> list[float]:
     """The wait that is left in each play, shortest first."""
+    if job.size + sum(other.size for other in ahead) <= free + SLACK:
+        return [0.0] * PLAYS
     times = RunTimes(others, now)
     running = [
         (other.started - now, other.size, times.draw(_kind(other), now - other.started))
         for other in others
         if other.started is not None and other.ended is None
     ]
+    line = [(other.size, times.of_waiting(_kind(other))) for other in ahead[:DETAIL]]
     capacity = free + sum(size for _, size, _ in running)
-    backlog = [0.0] * PLAYS
-    for kind, count in Counter(map(_kind, ahead[:-DETAIL])).items():
-        if (size := kind[1]) > SLACK and (strict or size <= job.size or job.size > free + SLACK):
-            rounds = count / max(1, (capacity + SLACK) // size)
-            runs = times.of_waiting(kind)
-            backlog = [work + rounds * run for work, run in zip(backlog, runs, strict=True)]
-    line = [(other.size, times.of_waiting(_kind(other))) for other in ahead[-DETAIL:]]
-    elsewhere = times.draw(("", -1.0, None), now - job.submitted)
-    return sorted(
-        backlog[play]
-        + _play(
+    rest = [
+        (kind[1], count / max(1, (capacity + SLACK) // kind[1]), times.of_waiting(kind))
+        for kind, count in Counter(map(_kind, ahead[DETAIL:])).items()
+        if kind[1] > SLACK
+    ]
+    waited = max(0.0, now - job.submitted)
+    elsewhere = times.draw(("", -1.0, None), waited)
+    waits = []
+    for play in range(PLAYS):
+        wait, passes = _play(
             job.size,
             [(size, runs[play]) for size, runs in line],
             [(start + runs[play], size) for start, size, runs in running],
             free,
-            elsewhere[play] - (now - job.submitted),
+            elsewhere[play] - waited,
             strict,
         )
-        for play in range(PLAYS)
-    )
+        # A job that passed some of the front of the line will pass the larger ones of the rest.
+        largest = job.size if passes else math.inf
+        wait += sum(rounds * runs[play] for size, rounds, runs in rest if size <= largest)
+        waits.append(wait)
+    return sorted(waits)
 
 
 def _play(
@@ -94,9 +99,10 @@ def _play(
     free: float,
     elsewhere: float,
     strict: bool,
-) -> float:
-    """`line` holds sizes and run times, and `ends` the times at which sizes come free.
+) -> tuple[float, bool]:
+    """When a job of this size starts, and whether it passes another.
 
+    `line` holds sizes and run times, and `ends` the times at which sizes come free.
     What other queues hold comes free only when nothing else is left to wait for, after `elsewhere`.
     """
     heapq.heapify(ends)
@@ -111,7 +117,7 @@ def _play(
                 passed.append((need, run))
         line = passed
         if size <= free + SLACK and not (strict and line):
-            return time
+            return time, bool(line)
         least = line[0][0] if strict and line else min([size, *(need for need, _ in line)])
         while free + SLACK < least:
             time, freed = heapq.heappop(ends) if ends else (time + elsewhere, max(1, least) - free)
