@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from dashboard.domain.estimate_forward import PLAYS, simulated_waits
-from dashboard.domain.estimate_job import SLACK
-from dashboard.domain.estimate_job import Job as Job
+from dashboard.domain.estimate_scene import SLACK, Scene, scene
+from dashboard.domain.estimate_scene import Job as Job
 from dashboard.domain.estimate_similar import Outcome, similar_waits
 
 HISTORY = 1000  # How many of the queue's latest started or withdrawn jobs to pass.
@@ -35,65 +36,72 @@ def estimate(
     never start. `free` is the share of the queue that is free now. With `strict`, nothing passes
     the head of the line. Waiting jobs of the same priority and submit time count as ahead.
     """
-    starts = [other.started for other in others if other.started is not None]
+    queue = scene(job, others, now, free, strict)
+    starts = [(o.started, o.submitted) for o in queue.past + queue.running if o.started is not None]
     if len(starts) < MIN_WAITS:
         return None
-    live = [other for other in others if other.ended is None]
-    if free is None:
-        free = 1 - sum(other.size for other in live if other.started is not None)
-    free = max(0.0, free)
-    ahead = [other for other in live if other.started is None and _place(other) <= _place(job)]
-    ahead.sort(key=_place)
-
-    # While nothing starts, a job is no better off than those that have to start before it.
-    first = min(other.submitted for other in (job, *ahead) if strict or _no_harder(other, job))
-    stalled = max(0.0, now - max(first, max(starts)))
-    waits = sorted(o.started - o.submitted for o in others if o.started is not None)
-    if stalled <= waits[int(0.99 * len(waits))]:
-        stalled = 0.0
+    stalled = _stalled(queue, starts)
     waited = max(stalled, now - job.submitted)
-    similar = similar_waits(job, others, ahead, now, waited, free)
+    plays = simulated_waits(queue)
+    similar = similar_waits(queue, waited, soonest_room=plays[0])
 
-    plays = simulated_waits(job, others, ahead, now, free, strict)
-    # Room that goes unused has a cause that the simulation cannot see, and that may last as long.
-    has_room = (ahead[0] if strict and ahead else job).size <= free + SLACK
-    last_end = max((other.ended for other in others if other.ended is not None), default=-math.inf)
-    unexplained = max(0.0, min(stalled, now - last_end)) if has_room else 0.0
-
-    total = sum(outcome.weight for outcome in similar)
-    weight = SIMULATION * total / max(o.weight for o in similar) ** (1 / 6) if similar else 1.0
-    simulated = [
-        Outcome(
-            left * math.exp(SPREAD * (2 * rank / (PLAYS - 1) - 1))
-            - unexplained * math.log(1 - (rank + 0.5) / PLAYS),
-            False,
-            weight / PLAYS,
-        )
-        for rank, left in enumerate(plays)
-    ]
-    earliest, likely, latest = percentiles(similar + simulated)
+    # The further off the nearest job is, the more the plays count.
+    nearest = max((outcome.weight for outcome in similar), default=1.0)
+    weight = SIMULATION * sum(outcome.weight for outcome in similar) / nearest ** (1 / 6) or 1.0
+    unused = _room_unused(queue, stalled)
+    outcomes = list(similar)
+    for rank, left in enumerate(plays):
+        stretch = math.exp(SPREAD * (2 * rank / (PLAYS - 1) - 1))
+        delay = max(unused * -math.log(1 - (rank + 0.5) / PLAYS), waited * (stretch - 1))
+        outcomes.append(Outcome(left * stretch + delay, False, weight / PLAYS))
+    earliest, likely, latest = percentiles(outcomes, waited)
     if weight > sum(outcome.weight for outcome in similar if not outcome.censored):
         return Estimate(earliest, likely, latest, len(starts), simulated=True)
     return Estimate(earliest, likely, latest, len(similar))
 
 
-def _place(job: Job) -> tuple[int, float]:
-    return -job.priority, job.submitted
+def _stalled(queue: Scene, starts: list[tuple[float, float]]) -> float:
+    """How long nothing has started while this job, or one that goes before it, has waited.
+
+    It is 0 unless hardly any recorded wait was as long.
+    """
+    job = queue.job
+    limit = job.limit or math.inf
+    first = min(
+        other.submitted
+        for other in (job, *queue.ahead)
+        if queue.strict or (other.size <= job.size and (other.limit or math.inf) <= limit)
+    )
+    stalled = queue.now - max(first, max(starts)[0])
+    longer = sum(started - submitted >= stalled for started, submitted in starts)
+    return max(0.0, stalled) if longer <= 0.01 * len(starts) else 0.0
 
 
-def _no_harder(other: Job, job: Job) -> bool:
-    return other.size <= job.size and (other.limit or math.inf) <= (job.limit or math.inf)
+def _room_unused(queue: Scene, stalled: float) -> float:
+    """For how much of a stall there was room. Its unseen cause may last as long again."""
+    first = queue.ahead[0] if queue.strict and queue.ahead else queue.job
+    if first.size > queue.free + SLACK:
+        return 0.0
+    ends = [job.ended for job in queue.past if job.started is not None and job.ended is not None]
+    return max(0.0, min(stalled, queue.now - max(ends, default=-math.inf)))
 
 
-def percentiles(outcomes: Sequence[Outcome]) -> list[float]:
-    """Weighted Kaplan-Meier: a censored wait hands its weight on to the longer ones."""
+def percentiles(outcomes: Sequence[Outcome], waited: float = 0.0) -> list[float]:
+    """Weighted Kaplan-Meier: a censored wait hands its weight on to the longer ones.
+
+    Past the longest, what is left of a wait is taken to be exponential, with that wait as its mean.
+    """
     ordered = sorted(outcomes)
-    at_risk = sum(outcome.weight for outcome in ordered)
+    at_risk = list(accumulate(outcome.weight for outcome in reversed(ordered)))
     waiting = 1.0
     found: list[float] = []
     for left, censored, weight in ordered:
+        share = weight / at_risk.pop()
         if not censored:
-            waiting *= 1 - weight / max(at_risk, weight)
-        at_risk -= weight
-        found += [left for level in LEVELS[len(found) :] if 1 - waiting >= level]
-    return found + [ordered[-1].left] * (len(LEVELS) - len(found))
+            waiting *= 1 - share
+            found += [left for level in LEVELS[len(found) :] if 1 - waiting >= level - SLACK]
+    longest = ordered[-1].left
+    return found + [
+        longest + (waited + longest) * math.log(waiting / (1 - level))
+        for level in LEVELS[len(found) :]
+    ]

@@ -3,14 +3,15 @@
 import heapq
 import math
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from random import Random
 
-from dashboard.domain.estimate_job import SLACK, Job
+from dashboard.domain.estimate_scene import SLACK, Job, Scene, thin
 
 PLAYS = 9
 DETAIL = 60  # Past this many, the jobs ahead count only as an amount of work.
+SAMPLE = 200  # Of those jobs, and of the ones that run.
 
 Kind = tuple[str, float, float | None]
 
@@ -54,53 +55,53 @@ class RunTimes:
         return self.draw(kind, 0.0 if len(self.by_kind[kind]) > 1 else self.oldest[kind])
 
 
-def simulated_waits(
-    job: Job, others: Sequence[Job], ahead: Sequence[Job], now: float, free: float, strict: bool
-) -> list[float]:
+def simulated_waits(scene: Scene) -> list[float]:
     """The wait that is left in each play, shortest first."""
-    if job.size + sum(other.size for other in ahead) <= free + SLACK:
+    job, now = scene.job, scene.now
+    if job.size + sum(other.size for other in scene.ahead) <= scene.free + SLACK:
         return [0.0] * PLAYS
-    times = RunTimes(others, now)
+    times = RunTimes(scene.past + scene.running, now)
     running = [
-        (other.started - now, other.size, times.draw(_kind(other), now - other.started))
-        for other in others
-        if other.started is not None and other.ended is None
+        (other.started - now, other.size * count, times.draw(_kind(other), now - other.started))
+        for other, count in thin(scene.running, SAMPLE)
+        if other.started is not None
     ]
-    line = [(other.size, times.of_waiting(_kind(other))) for other in ahead[:DETAIL]]
-    capacity = free + sum(size for _, size, _ in running)
-    rest = [
-        (kind[1], count / max(1, (capacity + SLACK) // kind[1]), times.of_waiting(kind))
-        for kind, count in Counter(map(_kind, ahead[DETAIL:])).items()
-        if kind[1] > SLACK
-    ]
+    smaller = [] if scene.strict else [other for other in scene.behind if other.size < job.size]
+    front = scene.ahead[:DETAIL] + smaller[: max(0, DETAIL - len(scene.ahead))]
+    line = [(other.size, times.of_waiting(_kind(other))) for other in front]
+    line.insert(len(scene.ahead), (job.size, [math.inf] * PLAYS))
+
+    rounds: dict[Kind, float] = defaultdict(float)
+    capacity = scene.free + sum(size for _, size, _ in running)
+    for other, count in thin(scene.ahead[DETAIL:], SAMPLE):
+        rounds[_kind(other)] += count / max(1, (capacity + SLACK) // max(other.size, SLACK / 2))
+    rest = [(kind[1], count, times.of_waiting(kind)) for kind, count in rounds.items()]
+
     waited = max(0.0, now - job.submitted)
     elsewhere = times.draw(("", -1.0, None), waited)
     waits = []
     for play in range(PLAYS):
         wait, passes = _play(
-            job.size,
             [(size, runs[play]) for size, runs in line],
             [(start + runs[play], size) for start, size, runs in running],
-            free,
+            scene.free,
             elsewhere[play] - waited,
-            strict,
+            scene.strict,
         )
         # A job that passed some of the front of the line will pass the larger ones of the rest.
         largest = job.size if passes else math.inf
-        wait += sum(rounds * runs[play] for size, rounds, runs in rest if size <= largest)
-        waits.append(wait)
+        waits.append(wait + sum(n * runs[play] for size, n, runs in rest if size <= largest))
     return sorted(waits)
 
 
 def _play(
-    size: float,
     line: list[tuple[float, float]],
     ends: list[tuple[float, float]],
     free: float,
     elsewhere: float,
     strict: bool,
 ) -> tuple[float, bool]:
-    """When a job of this size starts, and whether it passes another.
+    """When the job with an endless run time starts, and whether it passes another.
 
     `line` holds sizes and run times, and `ends` the times at which sizes come free.
     What other queues hold comes free only when nothing else is left to wait for, after `elsewhere`.
@@ -109,16 +110,16 @@ def _play(
     time = 0.0
     while True:
         passed: list[tuple[float, float]] = []
-        for need, run in line:
-            if need <= free + SLACK and not (strict and passed):
-                free -= need
-                heapq.heappush(ends, (time + run, need))
+        for size, run in line:
+            if size > free + SLACK or (strict and passed):
+                passed.append((size, run))
+            elif run == math.inf:
+                return time, bool(passed)
             else:
-                passed.append((need, run))
+                free -= size
+                heapq.heappush(ends, (time + run, size))
         line = passed
-        if size <= free + SLACK and not (strict and line):
-            return time, bool(line)
-        least = line[0][0] if strict and line else min([size, *(need for need, _ in line)])
-        while free + SLACK < least:
+        least = (line[0] if strict else min(line))[0]
+        while least > free + SLACK:
             time, freed = heapq.heappop(ends) if ends else (time + elsewhere, max(1, least) - free)
             free += freed

@@ -4,100 +4,114 @@ import heapq
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
-from dashboard.domain.estimate_job import SLACK, Job
+from dashboard.domain.estimate_scene import SLACK, Job, Scene, thin
 
-NEIGHBOURS = 40
+NEIGHBOURS = 50
+SAMPLE = 500  # Of the jobs that wait, and of those that run.
 SHARPNESS = 3.0  # A job's weight falls by a factor of e**SHARPNESS for each unit of distance.
 # Two jobs are one unit apart if size, time limit or line differ by a factor of about e.
 OTHER_OWNER = 1.2
-OTHER_FIT = 1.0
+OTHER_ROOM = 0.8
 OTHER_PRIORITY = 1.5
 
 
 class Outcome(NamedTuple):
     left: float  # Seconds.
-    censored: bool  # The wait was at least this long: it goes on, or the job was withdrawn.
+    censored: bool  # All that is known is that the wait is at least this long.
     weight: float
 
 
-def similar_waits(
-    job: Job, others: Sequence[Job], ahead: Sequence[Job], now: float, waited: float, free: float
-) -> list[Outcome]:
+class Situation(NamedTuple):
+    job: Job
+    line: float  # The total size of the jobs ahead.
+    own: float  # How many of them are the same owner's.
+    has_room: bool
+
+
+def similar_waits(scene: Scene, waited: float, soonest_room: float) -> list[Outcome]:
     """Compares the job now with each other job at the moment when that had waited as long."""
-    line = sum(other.size for other in ahead)
-    own = sum(other.owner == job.owner for other in ahead)
-    here = _point(job, job, line, own, free)
-    distances = [
-        (math.dist(here, _point(job, other, line_then, own_then, free_then)), other, line_then)
-        for other, line_then, own_then, free_then in _situations(job, others, now, waited)
-    ]
+    job = scene.job
+    here = Situation(
+        job,
+        sum(other.size for other in scene.ahead),
+        sum(other.owner == job.owner for other in scene.ahead),
+        job.size <= scene.free + SLACK,
+    )
+    point = _point(here, job)
+    distances = [(math.dist(point, _point(then, job)), then) for then in _situations(scene, waited)]
+    outcomes = []
     # Of equally near jobs, the latest are kept.
-    nearest = heapq.nsmallest(NEIGHBOURS, reversed(distances), key=itemgetter(0))
-    return [
-        Outcome(
-            (_wait(other, now) - waited) * math.sqrt((line + 0.5) / (line_then + 0.5)),
-            other.started is None,
-            math.exp(-SHARPNESS * distance),
-        )
-        for distance, other, line_then in nearest
-    ]
+    for distance, then in heapq.nsmallest(NEIGHBOURS, reversed(distances), key=itemgetter(0)):
+        left = _left_at(then.job, scene.now) - then.job.submitted - waited
+        left = max(0.0, left) * math.sqrt((here.line + 0.5) / (then.line + 0.5))
+        # A quick start with room to spare says nothing of a wait for room.
+        had_it_easier = then.has_room and not here.has_room and left < soonest_room
+        censored = then.job.started is None or had_it_easier
+        outcomes.append(Outcome(left, censored, math.exp(-SHARPNESS * distance)))
+    return outcomes
 
 
-def _wait(job: Job, now: float) -> float:
+def _left_at(job: Job, now: float) -> float:
+    """When it left the line, or now."""
     if job.started is not None:
-        return max(0.0, job.started - job.submitted)
-    return (now if job.ended is None else job.ended) - job.submitted
+        return max(job.started, job.submitted)
+    return now if job.ended is None else job.ended
 
 
-def _point(job: Job, other: Job, line: float, own: int, free: float) -> tuple[float, ...]:
+def _point(situation: Situation, target: Job) -> tuple[float, ...]:
+    job, line, own, has_room = situation
     return (
-        math.log(other.size + 0.002),
-        1.2 * math.log(other.limit or job.limit or 1) if job.limit else 0.0,
+        math.log(job.size + 0.002),
+        1.2 * math.log(job.limit or target.limit) if target.limit else 0.0,
         math.log1p(4 * line),
         0.8 * math.log1p(own),
-        OTHER_FIT * (other.size <= free + SLACK),
-        OTHER_OWNER * (other.owner != job.owner),
-        OTHER_PRIORITY * (other.priority != job.priority),
+        OTHER_ROOM * has_room,
+        OTHER_OWNER * (job.owner != target.owner),
+        OTHER_PRIORITY * (job.priority != target.priority),
     )
 
 
-def _situations(
-    job: Job, others: Sequence[Job], now: float, waited: float
-) -> Iterator[tuple[Job, float, int, float]]:
-    """Each job that waited this long, and at that moment the line ahead of it: its total size
-    and how many of it were the same owner's. Last comes the share that the queue left unused."""
-    changes = [(other.started, other.size) for other in others if other.started is not None]
-    changes += [(o.ended, -o.size) for o in others if o.started is not None and o.ended is not None]
+def _situations(scene: Scene, waited: float) -> Iterator[Situation]:
+    """Each other job that waited this long, as it stood at that moment."""
+    jobs = [(job, 1.0) for job in scene.past]
+    jobs += thin(scene.running, SAMPLE) + thin(scene.ahead + scene.behind, SAMPLE)
+    ran = [(job.started, job.ended, job.size * n) for job, n in jobs if job.started is not None]
+    changes = [(started, size) for started, _, size in ran]
+    changes += [(ended, -size) for _, ended, size in ran if ended is not None]
     changes.sort(key=itemgetter(0))
     times = [time for time, _ in changes]
     in_use = [0.0, *accumulate(change for _, change in changes)]
 
     # Priorities count only as above, equal to or below the job's, which keeps this near-linear.
-    def band(other: Job) -> int:
-        return (other.priority <= job.priority) + (other.priority < job.priority)
-
-    ordered = sorted(others, key=itemgetter(0))
-    for level in sorted({band(other) for other in others}):
-        arrivals = [(o.submitted, o) for o in ordered if band(o) == level]
-        arrivals += [(o.submitted - waited, o) for o in ordered if band(o) < level]
+    priority = scene.job.priority
+    banded = [((job.priority <= priority) + (job.priority < priority), job, n) for job, n in jobs]
+    for level in sorted({band for band, _, _ in banded}):
+        # A job of a higher band is ahead of all that still wait when it comes.
+        arrivals = [
+            (job.submitted + waited * (band == level), band, job, n)
+            for band, job, n in banded
+            if band <= level
+        ]
         arrivals.sort(key=itemgetter(0))
-        waiting: list[tuple[float, float, str]] = []
-        owners: dict[str, int] = defaultdict(int)
+        waiting: list[tuple[float, float, str, float]] = []
+        owners: dict[str, float] = defaultdict(float)
         line = 0.0
-        for time, other in arrivals:
-            wait = _wait(other, now)
-            if wait >= waited and band(other) == level:
-                while waiting and waiting[0][0] < time + waited:
-                    _, size, owner = heapq.heappop(waiting)
-                    line -= size
-                    owners[owner] -= 1
-                free = 1 - in_use[bisect_left(times, time + waited)]
-                yield other, max(0.0, line), owners[other.owner], free
-            heapq.heappush(waiting, (other.submitted + wait, other.size, other.owner))
-            line += other.size
-            owners[other.owner] += 1
+        for time, band, job, count in arrivals:
+            left_at = _left_at(job, scene.now)
+            if left_at < time:
+                continue
+            if band == level:
+                while waiting and waiting[0][0] < time:
+                    _, size, owner, number = heapq.heappop(waiting)
+                    line -= size * number
+                    owners[owner] -= number
+                has_room = in_use[bisect_left(times, time)] + job.size <= 1 + SLACK
+                yield Situation(job, line, owners[job.owner], has_room)
+            heapq.heappush(waiting, (left_at, job.size, job.owner, count))
+            line += job.size * count
+            owners[job.owner] += count

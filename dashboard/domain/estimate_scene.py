@@ -1,0 +1,58 @@
+"""What the estimate knows of a job and its queue."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+SLACK = 1e-9  # Sizes are fractions, so their sums are not exact.
+
+
+class Job(NamedTuple):
+    """Times are seconds since the epoch."""
+
+    submitted: float  # When this wait began.
+    started: float | None
+    ended: float | None  # Without a start, the job was withdrawn while it waited.
+    size: float  # Its share of all that the queue could get, in its dominant resource.
+    priority: int = 0
+    limit: float | None = None  # The declared longest run time.
+    owner: str = ""
+
+
+class Scene(NamedTuple):
+    """A queue as one of its waiting jobs finds it."""
+
+    job: Job
+    now: float
+    free: float
+    strict: bool
+    ahead: list[Job]  # In the line's order, as is `behind`.
+    behind: list[Job]
+    running: list[Job]  # In order of submission, as is `past`.
+    past: list[Job]  # Ended or withdrawn.
+
+
+def scene(job: Job, others: Sequence[Job], now: float, free: float | None, strict: bool) -> Scene:
+    waiting = [other for other in others if other.started is None and other.ended is None]
+    waiting.sort(key=attrgetter("submitted", "size", "owner"))
+    waiting.sort(key=attrgetter("priority"), reverse=True)
+    place = bisect_right(waiting, _place(job), key=_place)
+    left = [other for other in others if other.started is not None or other.ended is not None]
+    left.sort(key=lambda o: (o.submitted, o.started or 0, o.ended or 0, o.size, o.owner))
+    running = [other for other in left if other.ended is None]
+    past = [other for other in left if other.ended is not None]
+    if free is None:
+        free = 1 - sum(other.size for other in running)
+    return Scene(job, now, max(0.0, free), strict, waiting[:place], waiting[place:], running, past)
+
+
+def _place(job: Job) -> tuple[int, float]:
+    return -job.priority, job.submitted
+
+
+def thin(jobs: Sequence[Job], most: int) -> list[tuple[Job, float]]:
+    """An even sample, each with the number of jobs that it stands for."""
+    sample = jobs[:: math.ceil(len(jobs) / most) or 1]
+    return [(job, len(jobs) / len(sample)) for job in sample]
