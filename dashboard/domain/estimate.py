@@ -51,6 +51,7 @@ def estimate(
     unused = _room_unused(queue, stalled)
     outcomes = list(similar)
     for rank, left in enumerate(plays):
+        # The upward error applies to the whole wait: one that is long already is hard to foresee.
         stretch = math.exp(SPREAD * (2 * rank / (PLAYS - 1) - 1))
         delay = max(unused * -math.log(1 - (rank + 0.5) / PLAYS), waited * (stretch - 1))
         outcomes.append(Outcome(left * stretch + delay, False, weight / PLAYS))

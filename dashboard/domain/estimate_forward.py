@@ -13,14 +13,17 @@ PLAYS = 9
 DETAIL = 60  # Past this many, the jobs ahead count only as an amount of work.
 SAMPLE = 200  # Of those jobs, and of the ones that run.
 
-Kind = tuple[str, float, float | None]
+Kind = tuple[str, float, float | None]  # Owner, size and limit.
+UNKNOWN: Kind = ("", -1.0, None)
 
 
 def _kind(job: Job) -> Kind:
-    return job.owner, job.size, job.limit
+    return job.owner, job.size, job.limit or None
 
 
 class RunTimes:
+    """Draws from the runs of the same owner, size and limit, or else of the same limit."""
+
     def __init__(self, jobs: Sequence[Job], now: float) -> None:
         self.random = Random(0).random
         self.by_kind: dict[Kind, list[float]] = defaultdict(list)
@@ -35,13 +38,13 @@ class RunTimes:
                     self.oldest[_kind(job)] = max(self.oldest[_kind(job)], ran)
                 else:
                     self.by_kind[_kind(job)].append(ran)
-                    self.by_limit[job.limit].append(ran)
+                    self.by_limit[job.limit or None].append(ran)
         for runs in (*self.by_kind.values(), *self.by_limit.values()):
             runs.sort()
 
     def draw(self, kind: Kind, age: float) -> list[float]:
         """For each play, how long a job runs in all, given that it runs longer than `age`."""
-        limit, random = kind[2], self.random
+        limit, random, age = kind[2], self.random, max(0.0, age)
         for runs in (self.by_kind[kind], self.by_limit[limit]):
             first = bisect_right(runs, age)
             if (count := len(runs) - first) > 1:
@@ -71,6 +74,7 @@ def simulated_waits(scene: Scene) -> list[float]:
     line = [(other.size, times.of_waiting(_kind(other))) for other in front]
     line.insert(len(scene.ahead), (job.size, [math.inf] * PLAYS))
 
+    # The rest of the line runs in rounds, as many at once as fit.
     rounds: dict[Kind, float] = defaultdict(float)
     capacity = scene.free + sum(size for _, size, _ in running)
     for other, count in thin(scene.ahead[DETAIL:], SAMPLE):
@@ -78,7 +82,7 @@ def simulated_waits(scene: Scene) -> list[float]:
     rest = [(kind[1], count, times.of_waiting(kind)) for kind, count in rounds.items()]
 
     waited = max(0.0, now - job.submitted)
-    elsewhere = times.draw(("", -1.0, None), waited)
+    elsewhere = times.draw(UNKNOWN, waited)
     waits = []
     for play in range(PLAYS):
         wait, passes = _play(

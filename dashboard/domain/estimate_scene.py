@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import NamedTuple
 
 SLACK = 1e-9  # Sizes are fractions, so their sums are not exact.
@@ -36,11 +35,11 @@ class Scene(NamedTuple):
 
 def scene(job: Job, others: Sequence[Job], now: float, free: float | None, strict: bool) -> Scene:
     waiting = [other for other in others if other.started is None and other.ended is None]
-    waiting.sort(key=attrgetter("submitted", "size", "owner"))
-    waiting.sort(key=attrgetter("priority"), reverse=True)
+    # Ties are broken too, so that the order of `others` does not matter.
+    waiting.sort(key=lambda o: (-o.priority, o.submitted, *_traits(o)))
     place = bisect_right(waiting, _place(job), key=_place)
     left = [other for other in others if other.started is not None or other.ended is not None]
-    left.sort(key=lambda o: (o.submitted, o.started or 0, o.ended or 0, o.size, o.owner))
+    left.sort(key=lambda o: (o.submitted, o.started or 0, o.ended or 0, *_traits(o)))
     running = [other for other in left if other.ended is None]
     past = [other for other in left if other.ended is not None]
     if free is None:
@@ -50,6 +49,10 @@ def scene(job: Job, others: Sequence[Job], now: float, free: float | None, stric
 
 def _place(job: Job) -> tuple[int, float]:
     return -job.priority, job.submitted
+
+
+def _traits(job: Job) -> tuple[float, int, float, str]:
+    return job.size, job.priority, job.limit or 0, job.owner
 
 
 def thin(jobs: Sequence[Job], most: int) -> list[tuple[Job, float]]:
