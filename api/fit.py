@@ -45,7 +45,9 @@ class FitRequestSerializer(StrictSerializer):
     requests = DictField(
         default=dict, child=CharField(max_length=100), help_text="Quantities, for each pod."
     )
-    pods = IntegerField(default=1, min_value=1, max_value=MOST_PODS)
+    pods = IntegerField(
+        default=None, allow_null=True, help_text="1 by default.", min_value=1, max_value=MOST_PODS
+    )
     flavor = _name("It selects this flavor's nodes, and tolerates their taints.")
     manifest = CharField(
         default="",

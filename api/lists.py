@@ -23,6 +23,7 @@ from dashboard.queries.clusters import fullest, summaries, total_counts
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.explanations import explain
 from dashboard.queries.lines import attach_lines
+from dashboard.queries.messages import message_of
 from dashboard.queries.quotas import attach_quotas, attach_users
 from dashboard.queries.timelines import timeline
 
@@ -158,6 +159,7 @@ class Workloads(VisibleRows):
             return attach_lines(rows)
         for row in rows:
             row.explanation, row.stages = explain(self.access, row), timeline(self.access, row)
+            row.message = message_of(self.access, row)
         return None
 
 

@@ -77,7 +77,8 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
             case Table.SUPPORT:
                 affects_all |= bool(store_plain(scope, reading, SupportObject))
             case Table.SETUP:
-                has_new_setup |= bool(store_plain(scope, reading, SupportObject))
+                if store_plain(scope, reading, SupportObject):
+                    has_new_setup = affects_all = True
     if has_new_setup:
         earlier = scope.setup
         scope.cluster.setups[scope.rules.name] = _setup(scope)

@@ -9,6 +9,7 @@ from dashboard.domain.timeline import Event, Step, merged
 from dashboard.domain.workloads import (
     LACKS_PODS,
     UNSTARTED_STATES,
+    WAITING_STATES,
     WorkloadRecord,
     WorkloadState,
 )
@@ -18,6 +19,7 @@ _ARRIVALS = {
     WorkloadState.PENDING: Event.REQUEUED,
     WorkloadState.RESERVED: Event.RESERVED,
     WorkloadState.ADMITTED: Event.ADMITTED,
+    WorkloadState.INACTIVE: Event.DEACTIVATED,
     WorkloadState.FINISHED: Event.FINISHED,
 }
 _MOST_UNSEEN = timedelta(minutes=5)
@@ -33,14 +35,7 @@ def followed(record: WorkloadRecord, earlier: Workload | None, scope: Scope) -> 
         else tuple(sorted(record.timeline, key=lambda step: step.at))
     )
     event = _change(record, earlier)
-    told = {step.event for step in set(steps).difference(known)}
-    is_stopped = Event.EVICTED in told or record.standing.hold
-    if (
-        event
-        and event not in told
-        and not (event == Event.REQUEUED and is_stopped)
-        and not (steps and steps[-1].event == event)
-    ):
+    if event and _is_news(event, record, known, steps):
         unseen = scope.at - max(
             filter(None, [scope.cluster.polled_at, record.created_at]), default=scope.at
         )
@@ -56,18 +51,27 @@ def followed(record: WorkloadRecord, earlier: Workload | None, scope: Scope) -> 
 
 def _change(record: WorkloadRecord, earlier: Workload | None) -> Event | None:
     """What its state shows to have happened. Not every scheduler says when."""
-    if earlier is None or earlier.state == WorkloadState.DELETED:
-        return (
-            None
-            if earlier or record.state == WorkloadState.PENDING
-            else _ARRIVALS.get(record.state)
-        )
+    if earlier is None:
+        return None if record.state in WAITING_STATES else _ARRIVALS[record.state]
+    if earlier.state == WorkloadState.DELETED:
+        return None
     if record.state != earlier.state:
         return _ARRIVALS.get(record.state)
     lacks_pods = record.progress.detail == LACKS_PODS
     if record.progress.gang and lacks_pods != (earlier.progress.detail == LACKS_PODS):
         return Event.PODS_LOST if lacks_pods else Event.PODS_READY
     return None
+
+
+def _is_news(
+    event: Event, record: WorkloadRecord, known: Sequence[Step], steps: Sequence[Step]
+) -> bool:
+    told = {step.event for step in set(steps).difference(known)}
+    if event in (Event.REQUEUED, Event.DEACTIVATED) and Event.EVICTED in told:
+        return False
+    if event == Event.REQUEUED and record.standing.hold:
+        return False
+    return event not in told and not (steps and steps[-1].event == event)
 
 
 def _waiting_since(

@@ -40,6 +40,33 @@ def estimate(
     starts = [(o.started, o.submitted) for o in queue.past + queue.running if o.started is not None]
     if len(starts) < MIN_WAITS:
         return None
+    if strict and queue.ahead:
+        return _after_head(queue, starts)
+    return _pooled(queue, starts)
+
+
+def _after_head(queue: Scene, starts: list[tuple[float, float]]) -> Estimate:
+    """The head's wait and what the plays add to it, so that no job comes before one ahead."""
+    head, *rest = queue.ahead
+    of_head = queue._replace(job=head, ahead=[], behind=[*rest, queue.job, *queue.behind])
+    first = _pooled(of_head, starts)
+    gaps = sorted(
+        max(0.0, own - other)
+        for own, other in zip(simulated_waits(queue), simulated_waits(of_head), strict=True)
+    )
+    ranks = (round(level * (PLAYS - 1)) for level in LEVELS)
+    earliest, likely, latest = (
+        wait + gaps[rank] * _stretch(rank) for wait, rank in zip(first[:3], ranks, strict=True)
+    )
+    return Estimate(earliest, likely, latest, len(starts), simulated=True)
+
+
+def _stretch(rank: int) -> float:
+    return math.exp(SPREAD * (2 * rank / (PLAYS - 1) - 1))
+
+
+def _pooled(queue: Scene, starts: list[tuple[float, float]]) -> Estimate:
+    job, now = queue.job, queue.now
     stalled = _stalled(queue, starts)
     waited = max(stalled, now - job.submitted)
     plays = simulated_waits(queue)
@@ -52,11 +79,12 @@ def estimate(
     outcomes = list(similar)
     for rank, left in enumerate(plays):
         # The upward error applies to the whole wait: one that is long already is hard to foresee.
-        stretch = math.exp(SPREAD * (2 * rank / (PLAYS - 1) - 1))
+        stretch = _stretch(rank)
         delay = max(unused * -math.log(1 - (rank + 0.5) / PLAYS), waited * (stretch - 1))
         outcomes.append(Outcome(left * stretch + delay, False, weight / PLAYS))
     earliest, likely, latest = percentiles(outcomes, waited)
-    if weight > sum(outcome.weight for outcome in similar if not outcome.censored):
+    known = sum(outcome.weight for outcome in similar if not outcome.censored)
+    if weight > known or len(similar) < MIN_WAITS:
         return Estimate(earliest, likely, latest, len(starts), simulated=True)
     return Estimate(earliest, likely, latest, len(similar))
 

@@ -18,6 +18,7 @@ class Job(NamedTuple):
     priority: int = 0
     limit: float | None = None  # The declared longest run time.
     owner: str = ""
+    place: float = 0  # In line, where priority and time do not give that.
 
 
 class Scene(NamedTuple):
@@ -36,7 +37,7 @@ class Scene(NamedTuple):
 def scene(job: Job, others: Sequence[Job], now: float, free: float | None, strict: bool) -> Scene:
     waiting = [other for other in others if other.started is None and other.ended is None]
     # Ties are broken too, so that the order of `others` does not matter.
-    waiting.sort(key=lambda o: (-o.priority, o.submitted, *_traits(o)))
+    waiting.sort(key=lambda o: (*_place(o), *_traits(o)))
     place = bisect_right(waiting, _place(job), key=_place)
     left = [other for other in others if other.started is not None or other.ended is not None]
     left.sort(key=lambda o: (o.submitted, o.started or 0, o.ended or 0, *_traits(o)))
@@ -47,8 +48,8 @@ def scene(job: Job, others: Sequence[Job], now: float, free: float | None, stric
     return Scene(job, now, max(0.0, free), strict, waiting[:place], waiting[place:], running, past)
 
 
-def _place(job: Job) -> tuple[int, float]:
-    return -job.priority, job.submitted
+def _place(job: Job) -> tuple[float, int, float]:
+    return job.place, -job.priority, job.submitted
 
 
 def _traits(job: Job) -> tuple[float, int, float, str]:

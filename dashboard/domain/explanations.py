@@ -28,6 +28,7 @@ class Cause:
     text: str
     user: str = ""  # What the job's owner can do.
     admin: str = ""
+    refusal: str = ""  # What stands for its text if a new job would not even be accepted.
     blocks: bool = False
     leaves_line: bool = False
     is_pause: bool = False
@@ -80,6 +81,7 @@ class Contest(NamedTuple):
     available: Decimal
     maximum: Decimal
     rivals: tuple[str, ...]  # The cluster queues whose workloads hold what it could get.
+    counts_reserved: bool = True  # Whether one that has not started holds any of it.
 
     @property
     def slots(self) -> set[Slot]:

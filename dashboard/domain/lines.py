@@ -1,6 +1,6 @@
 """The workloads that wait for one cluster queue: their order, and why each kind of them waits."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -15,6 +15,16 @@ def line_key(priority: int, since: datetime | None, tie_break: str, stage: int =
     """Sorts as a line does. It has only digits and a to f, which every collation orders alike."""
     seconds = max(0, int(since.timestamp())) if since else 0
     return f"{stage}{2**31 - 1 - priority:010}{seconds:012}{tie_break.encode().hex()}"
+
+
+def newcomers_key(priority: int, stage: int = 0) -> str:
+    """Behind all of that priority, whatever the clocks say."""
+    return line_key(priority, datetime(9999, 1, 1, tzinfo=UTC), "", stage)
+
+
+def is_same_stage(key: str, other: str) -> bool:
+    """Only then does priority decide between them."""
+    return key[:1] == other[:1]
 
 
 LAST_KEY = "f"
@@ -38,7 +48,7 @@ class Verdict(Struct, frozen=True, array_like=True):
     cause: str = UNKNOWN
     is_blocked: bool = False
     is_in_line: bool = False
-    # If the cause needs two polls: the key of the first of these workloads, which both must find.
+    # If the cause needs two polls: what both must find, such as the key of the first of these.
     witness: str = ""
     is_confirmed: bool = True
 

@@ -60,3 +60,7 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     node_selector: dict[str, str] = {}
     affinity: tuple[tuple[Requirement, ...], ...] = ()  # Any one term, with all its requirements.
     tolerations: tuple[Toleration, ...] = ()
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        terms = (all(each.matches(labels) for each in term) for term in self.affinity)
+        return self.node_selector.items() <= labels.items() and (not self.affinity or any(terms))

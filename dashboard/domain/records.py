@@ -25,6 +25,7 @@ class SupportRecord(Struct, frozen=True, omit_defaults=True):
 
     name: str
     facts: dict[str, Any] = {}
+    labels: dict[str, str] | None = None  # A node's.
 
 
 class Unreadable(Struct, frozen=True):

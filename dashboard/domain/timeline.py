@@ -18,6 +18,7 @@ class Event(StrEnum):
     PODS_LOST = "pods-lost"
     EVICTED = "evicted"
     REQUEUED = "requeued"
+    DEACTIVATED = "deactivated"
     FINISHED = "finished"
     DELETED = "deleted"
 
@@ -45,13 +46,8 @@ def merged(earlier: Sequence[Step], told: Sequence[Step]) -> tuple[Step, ...]:
     known = set(map(_identity, earlier))
     new = [step for step in told if _identity(step) not in known]
     # The scheduler may give the time of what a poll has seen only a moment later.
-    if (
-        earlier
-        and not earlier[-1].is_exact
-        and any(
-            step.event == earlier[-1].event and step.is_exact and not step.eviction for step in new
-        )
-    ):
+    seen = earlier[-1] if earlier and not (earlier[-1].is_exact or earlier[-1].eviction) else None
+    if seen and any(step.event == seen.event and step.is_exact for step in new):
         earlier = earlier[:-1]
     steps = sorted((*earlier, *new), key=lambda step: step.at)
     return tuple(steps if len(steps) <= MOST_STEPS else steps[:1] + steps[1 - MOST_STEPS :])
@@ -63,7 +59,7 @@ def rounds(steps: Sequence[Step]) -> Iterator[Round]:
     for step in steps:
         if step.event == Event.ADMITTED:
             started = started or step.at
-        elif step.event in (Event.EVICTED, Event.FINISHED):
+        elif step.event in (Event.EVICTED, Event.DEACTIVATED, Event.FINISHED):
             if submitted and (started or (step.event == Event.EVICTED and step.is_exact)):
                 yield Round(submitted, started, step.at)
             submitted = started = None

@@ -40,6 +40,15 @@ class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
     topology: str | None = None  # The level that it asks for; empty for any.
     group: str = ""  # The pod sets of a group take their flavors together.
 
+    @property
+    def each(self) -> dict[str, Decimal]:
+        """What one pod asks for."""
+        return {
+            name: total / self.count
+            for name, total in self.requests.items()
+            if self.count and total
+        }
+
 
 class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a workload asks for and holds. Workloads of one shape have equal claims."""
@@ -99,6 +108,8 @@ class Standing(Struct, frozen=True, omit_defaults=True, gc=False):
     hint: str = ""  # A label for what the scheduler's message says.
     subject: str = ""  # The name of what holds it back.
     uncounted: tuple[str, ...] = ()  # Resources that it asks for, and that the scheduler ignores.
+    # What a pod asks for as written and as counted, where the scheduler has added to it.
+    adjusted: tuple[tuple[dict[str, Decimal], dict[str, Decimal]], ...] = ()
     priority_class: str = ""  # Only where the scheduler looks it up itself.
     gang: tuple[int, int] | None = None  # How many it has on nodes, of the pods that it needs.
 

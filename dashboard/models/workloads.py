@@ -1,7 +1,6 @@
 import re
 from datetime import datetime
 from decimal import Decimal
-from typing import NamedTuple
 
 from django.db import models
 
@@ -21,14 +20,6 @@ from dashboard.domain.workloads import (
 )
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import as_stored, record_field
-
-
-class Message(NamedTuple):
-    """The scheduler's own."""
-
-    reason: str
-    text: str
-    read_at: datetime
 
 
 class Workload(ClusterObject):
@@ -86,7 +77,7 @@ class Workload(ClusterObject):
 
     @staticmethod
     def holds_quota_on(flavor: str) -> models.Q:
-        # A stored claim ends with what it holds, each as [flavor, resource, amount].
+        # A stored claim lists what it holds, each as [flavor, resource, amount].
         pattern = rf'"held":\[.*\[{re.escape(as_stored(flavor))},'
         return models.Q(state__in=HOLDING_STATES, claim__regex=pattern)
 
@@ -159,15 +150,6 @@ class Workload(ClusterObject):
         place = self.namespace, self.local_queue, self.cluster_queue
         return WorkloadGroup(
             *place, self.state, self.claim, 1, self.standing, self.shape, self.line_key
-        )
-
-    @property
-    def message(self) -> Message | None:
-        told = self.progress
-        return (
-            Message(told.reason, told.message, told.read_at or self.changed_at)
-            if told.message
-            else None
         )
 
     @property

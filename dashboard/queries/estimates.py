@@ -59,8 +59,10 @@ class NoEstimate(NamedTuple):
 
 
 _PAUSED = NoEstimate("paused", "Its queue starts nothing until an admin changes that.")
-_BLOCKED = NoEstimate("blocked", "It will never start as it is.")
-_NOT_FOR_ROOM = NoEstimate("not-waiting-for-room", "It does not wait for other jobs to end.")
+_BLOCKED = NoEstimate("blocked", "Waiting alone will not start it.")
+_NOT_FOR_ROOM = NoEstimate(
+    "not-waiting-for-room", "Only a wait for quota or nodes can be estimated."
+)
 _UNKNOWN = NoEstimate("cause-unknown", "What it waits for is not known.")
 _NO_HISTORY = NoEstimate("too-little-history", "Too few jobs like it have been seen in this queue.")
 
@@ -78,6 +80,7 @@ def start_of(
     waiter: Waiter,
     obstacles: Sequence[Obstacle],
     contest: Contest | None,
+    position: int | None,
 ) -> Start | NoEstimate:
     causes = [each.cause for each in obstacles]
     if blocking := [each for each in causes if each.blocks]:
@@ -98,6 +101,7 @@ def start_of(
         waiter.priority,
         group.claim.time_limit,
         group.namespace,
+        (position or len(line.entries) + 1) - 0.5,
     )
     others = [*_waiting(situation, line, share, waiter.pk), *_past(situation, line, share)]
     is_strict = bool(line.record.order.head)
@@ -107,7 +111,8 @@ def start_of(
     seconds = (
         min(each, _LONGEST.total_seconds()) for each in (found.earliest, found.likely, found.latest)
     )
-    basis = f"from {say_count(found.evidence, 'similar job')} in this queue"
+    jobs = say_count(found.evidence, "job" if found.simulated else "similar job")
+    basis = f"from {'the line now, and the run times of ' * found.simulated}{jobs} in this queue"
     return Start(now, tuple(timedelta(seconds=round(each)) for each in seconds), basis)
 
 
@@ -138,10 +143,10 @@ def _waiting(
         and not record.verdict(each.shape, each.first).is_blocked
         if (size := share.of(each)) or record.order.head
     }
-    for pk, namespace, _, shape, _, priority, since in line.entries:
+    for place, (pk, namespace, _, shape, _, priority, since) in enumerate(line.entries, 1):
         if shape in alike and since is not None and pk != but:
             size, limit = alike[shape]
-            yield Job(since, None, None, size, priority or 0, limit, namespace)
+            yield Job(since, None, None, size, priority or 0, limit, namespace, place)
 
 
 def _past(situation: Situation, line: StoredLine, share: _Shares) -> Iterator[Job]:

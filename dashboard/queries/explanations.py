@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from dashboard.domain.explanations import Cause, Contest, Fit, Obstacle, Remedy, Who
-from dashboard.domain.lines import UNKNOWN, UNSETTLED
+from dashboard.domain.lines import UNKNOWN, UNSETTLED, is_same_stage
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import UNSTARTED_STATES
 from dashboard.models import Workload
@@ -23,6 +23,7 @@ _JUST_CHANGED = Cause(
 _NOT_READ = Cause(
     UNKNOWN, "It was stored by an earlier release. The next poll or load tells why it waits."
 )
+_RAISE_PRIORITY = Remedy(Who.USER, "Give it a higher priority class, if you may use one.")
 
 
 @dataclass(frozen=True)
@@ -97,12 +98,13 @@ def describe(
     needs_room = any(each.cause.needs_room for each in obstacles)
     contest = survey.contest
     own = [remedy for each in obstacles for remedy in each.remedies]
-    helps = [*remedies, *own, *(survey.remedies if needs_room else ())]
+    is_next = obstacles[0].cause.needs_room and not (line.record.order.head and (position or 1) > 1)
+    helps = [*remedies, *own, *(survey.remedies if is_next else ())]
     before = line.entries[: position - 1] if position else None
-    if before and needs_room:
-        helps.append(
-            Remedy(Who.USER, "A higher priority class, if you may use one, moves it up the line.")
-        )
+    if obstacles[0].cause.needs_room and any(
+        is_same_stage(each.key, waiter.group.first) for each in before or ()
+    ):
+        helps.append(_RAISE_PRIORITY)
     return Explanation(
         title=words.cause(obstacles[0].cause.label),
         obstacles=obstacles,
@@ -114,11 +116,11 @@ def describe(
         order=words.orders.get(situation.examiner.order(line.cluster_queue).rule, ""),
         remedies=sorted(dict.fromkeys(helps), key=lambda each: each.who != Who.USER),
         notes=survey.notes,
-        start=start_of(situation, line, waiter, obstacles, contest),
+        start=start_of(situation, line, waiter, obstacles, contest, position),
     )
 
 
 def _near_queue(access: Access, workload: Workload) -> list[Remedy]:
     own = access.queues().filter(**workload.installation.columns, namespace=workload.namespace)
     near = get_close_matches(workload.local_queue, own.values_list("name", flat=True), n=1)
-    return [Remedy(Who.USER, f"Did you mean the queue “{name}”?") for name in near]
+    return [Remedy(Who.USER, f"Check for a typo: there is a queue “{name}”.") for name in near]

@@ -1,7 +1,7 @@
 """What would become of a job if it were submitted now. It reads only what is stored."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -84,7 +84,7 @@ def check_fit(access: Access, question: Question) -> Answer:
     group, obstacles, prospect = _try(situation, queue, job, priority, list(_holders(situation)))
     trials = ((each, _try(situation, each, job, priority, ()).prospect) for each in others)
     willing = [each for each, found in trials if found and not found.preempts]
-    notes = [] if any(group.claim.requests.values()) else ["It asks for no resources at all."]
+    notes = list(_doubts(group.claim))
     asked = queue, group.claim, priority
     if prospect:
         contest = situation.examiner.survey(group).contest
@@ -106,15 +106,23 @@ def check_fit(access: Access, question: Question) -> Answer:
     position = None if outcome == Outcome.NEVER else _position(situation, line, group, obstacles)
     waiter = Waiter(group, priority, situation.now)
     explanation = describe(access, situation, line, waiter, obstacles, position)
+    unknown = [each.text for each in obstacles if each.cause.label == UNKNOWN]
     return Answer(
         *asked,
         outcome,
-        explanation.text,
+        unknown[0] if outcome == Outcome.UNKNOWN else explanation.text,
         notes,
         willing,
         position=position,
         explanation=explanation,
     )
+
+
+def _doubts(claim: Claim) -> Iterator[str]:
+    if not any(claim.requests.values()):
+        yield "It asks for no resources at all."
+    if any(0 < each.each.get("memory", 0) < 2**20 for each in claim.pod_sets):
+        yield "A pod asks for less than 1 MiB of memory. Is a unit such as Gi missing?"
 
 
 def _line_of(queue: Queue) -> str:
@@ -143,11 +151,16 @@ def _holders(situation: Situation) -> Iterator[Holder]:
 def _try(
     situation: Situation, queue: Queue, job: Submission, priority: int, holders: Sequence[Holder]
 ) -> _Trial:
-    group = queue.rules.foresee(job, queue.key, queue.parent, priority, situation.now)
+    group = queue.rules.foresee(job, queue.key, queue.parent, priority)
     found = situation.examiner.obstacles(group, group.first)
     # That it has room and still waits is true only of a workload that exists.
     obstacles = [each for each in found if each.is_sure or each.cause.blocks]
-    if any(each.cause.blocks for each in obstacles):
+    if refusing := next((each for each in obstacles if each.cause.refusal), None):
+        cause = replace(
+            refusing.cause, text=refusing.cause.refusal, is_pause=False, leaves_line=True
+        )
+        return _Trial(group, [refusing._replace(cause=cause)], None)
+    if any(each.cause.blocks or each.cause.label == UNKNOWN for each in obstacles):
         return _Trial(group, obstacles, None)
     prospect = situation.examiner.prospect(group, priority, holders)
     if isinstance(prospect, Obstacle):
@@ -159,7 +172,7 @@ def _outcome(obstacles: Sequence[Obstacle]) -> Outcome:
     causes = [each.cause for each in obstacles]
     if any(each.blocks and not (each.is_pause or each.needs_room) for each in causes):
         return Outcome.NEVER
-    return Outcome.UNKNOWN if causes[0].label == UNKNOWN else Outcome.WAITS
+    return Outcome.UNKNOWN if any(each.label == UNKNOWN for each in causes) else Outcome.WAITS
 
 
 def _position(
@@ -175,7 +188,8 @@ def _position(
 
 
 def _words(prospect: Prospect) -> str:
-    where = f" on {say_all(prospect.flavors)}" if prospect.flavors else ""
+    flavors = prospect.flavors
+    where = f" on the flavor{'s' * (len(flavors) > 1)} {say_all(flavors)}" if flavors else ""
     if not prospect.preempts:
         return f"There is room for it{where}."
     victims = (

@@ -23,6 +23,8 @@ def _lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
     )
     yield explanation.text
     yield from (f"Also: {each.text}" for each in explanation.obstacles[1:])
+    if retry_at := workload.progress.retry_at:
+        yield f"Its next try is due at {retry_at:%Y-%m-%d %H:%M} UTC."
     if workload.position:
         yield (
             f"Place {workload.position} of {explanation.line_length} in {workload.cluster_queue}. "
@@ -53,6 +55,8 @@ def _number(resource: str, amount: Decimal | None) -> str:
 
 def _rivals(rivals: Rivals, contest: Contest | None) -> Iterator[str]:
     def with_amount(who: str, amount: Decimal | None) -> str:
+        if amount == 0:
+            return f"{who} (for other quota)"
         return f"{who} ({say_amount(contest.resource, amount)})" if contest and amount else who
 
     for workload, amount in rivals.named:

@@ -9,7 +9,7 @@ from django.db.models import Count, Q
 
 from dashboard.domain.explanations import Contest
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.workloads import HOLDING_STATES, WorkloadGroup
+from dashboard.domain.workloads import HOLDING_STATES, WorkloadGroup, WorkloadState
 from dashboard.models import Workload
 from dashboard.queries.access import Access
 from dashboard.queries.lines import Entry
@@ -40,7 +40,8 @@ class Rivals(NamedTuple):
 
 def holders(access: Access, situation: Situation, contest: Contest) -> Rivals:
     """The largest first."""
-    holding = situation.workloads.filter(cluster_queue__in=contest.rivals, state__in=HOLDING_STATES)
+    states = HOLDING_STATES if contest.counts_reserved else [WorkloadState.ADMITTED]
+    holding = situation.workloads.filter(cluster_queue__in=contest.rivals, state__in=states)
     rows = holding.values("namespace", "cluster_queue", "state", "claim").annotate(size=Count("*"))
     groups = (WorkloadGroup(local_queue="", **row) for row in rows)
     stakes = [

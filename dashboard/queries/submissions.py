@@ -7,25 +7,29 @@ from decimal import Decimal
 from difflib import get_close_matches
 
 from django.db.models import Q, QuerySet
+from msgspec import json
 
 from dashboard.domain.placement import Placement, Toleration
-from dashboard.domain.quantity import parse_quantity
 from dashboard.domain.queues import Level
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.models import Queue, SupportObject
 from dashboard.queries.access import Access
 from dashboard.schedulers import SCHEDULERS
-from dashboard.schedulers.manifests import KINDS, Manifest, Submission, pod_set_of, read_manifest
+from dashboard.schedulers.manifests import (
+    KINDS,
+    Manifest,
+    Submission,
+    pod_set_of,
+    read_manifest,
+    request_of,
+)
 
 MOST_MANIFEST_BYTES = 256 * 1024
 MOST_BODY_BYTES = 4 * MOST_MANIFEST_BYTES  # With every byte escaped, and the other fields.
 MOST_RESOURCES = 100
 MOST_PODS = 1_000_000
 TOO_LARGE = f"It is larger than the limit of {MOST_MANIFEST_BYTES >> 10} KiB. Paste one job."
-
-RESOURCE_NAME = re.compile(r"[A-Za-z0-9][\w./-]{0,300}", re.ASCII)
-_FENCE = re.compile(r"\A\s*```\w*\n(.*)\n\s*```\s*\Z", re.DOTALL)
 
 
 class BadField(Exception):
@@ -44,7 +48,7 @@ class Question:
     queue: str = ""
     priority: str = ""
     requests: Mapping[str, str] = field(default_factory=dict)  # Of one pod.
-    pods: int = 1
+    pods: int | None = None
     flavor: str = ""
     manifest: str = ""
 
@@ -66,8 +70,10 @@ def priority_classes(access: Access) -> list[str]:
 
 def read_question(access: Access, question: Question) -> tuple[Queue, Submission]:
     if question.manifest.strip():
-        if question.requests:
-            raise BadField("manifest", "Give either a manifest or a request, not both.")
+        if question.requests or question.pods or question.flavor:
+            raise BadField(
+                "manifest", "Give either a manifest, or what its pods ask for. Not both."
+            )
         manifest = _manifest(question.manifest)
         queue = _queue(access, question, manifest)
         return queue, _read_job(queue.scheduler, manifest)
@@ -76,19 +82,16 @@ def read_question(access: Access, question: Question) -> tuple[Queue, Submission
         raise BadField("requests", f"Give from 1 to {MOST_RESOURCES} resources, or a manifest.")
     requests = {name: read_amount(name, each) for name, each in question.requests.items()}
     placement = _placement(access, queue, question.flavor) if question.flavor else Placement()
-    return queue, Submission((pod_set_of("main", question.pods, requests, placement=placement),))
+    return queue, Submission(
+        (pod_set_of("main", question.pods or 1, requests, placement=placement),)
+    )
 
 
-def read_amount(resource: str, quantity: str, field_name: str = "requests") -> Decimal:
-    if not RESOURCE_NAME.fullmatch(resource):
-        raise BadField(field_name, f"{resource[:60]!r} is not the name of a resource.")
+def read_amount(resource: str, quantity: str) -> Decimal:
     try:
-        amount = parse_quantity(quantity)
+        return request_of(resource, quantity)
     except ValueError as error:
-        raise BadField(field_name, f"For {resource}, {error}, such as 2, 500m or 16Gi.") from error
-    if amount < 0:
-        raise BadField(field_name, f"The request for {resource} is negative.")
-    return amount
+        raise BadField("requests", str(error)) from error
 
 
 def read_priority(given: str, classes: Mapping[str, int], field_name: str) -> int:
@@ -107,13 +110,21 @@ def read_priority(given: str, classes: Mapping[str, int], field_name: str) -> in
 def _manifest(text: str) -> Manifest:
     if len(text.encode(errors="replace")) > MOST_MANIFEST_BYTES:
         raise BadField("manifest", TOO_LARGE)
-    text = _FENCE.sub(r"\1", text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    # As it comes from a chat or a web page.
+    lines = text.removeprefix("\ufeff").replace("\xa0", " ").splitlines()
+    text = "\n".join("" if line.strip().startswith("```") else line for line in lines)
     try:
         parsed = parse_documents(text, is_json=text.lstrip().startswith("{"))
         documents = [each.content for each in parsed if each.content is not None]
+        json.encode(documents)
         jobs = [job for job in map(read_manifest, documents) if job]
     except DumpError as error:
-        raise BadField("manifest", f"The manifest {error}.") from error
+        has_tabs = any(line.lstrip(" ").startswith("\t") for line in lines)
+        hint = " YAML is indented with spaces, not tabs." * has_tabs
+        words = str(error).partition(": put a line")[0]
+        raise BadField("manifest", f"The manifest {words}.{hint}") from error
+    except (UnicodeError, OverflowError) as error:
+        raise BadField("manifest", "It has a character or a number that is not valid.") from error
     except ValueError as error:
         raise BadField("manifest", str(error)) from error
     if len(jobs) > 1:

@@ -27,7 +27,9 @@ def judge_line(
     def judge(group: WorkloadGroup, key: str, size: int) -> Verdict | None:
         if not (obstacles := examiner.obstacles(group, key)):
             return None
-        witness = group.first or group.state
+        # A missing reference is the same for all. That one fits and waits is true of that one.
+        is_shared = all(each.is_sure or each.cause.blocks for each in obstacles)
+        witness = group.state if is_shared else group.first or group.state
         is_confirmed = earlier is None or earlier.verdict(group.shape, key).witness == witness
         verdict = _verdict(obstacles, witness, is_confirmed, bool(group.first))
         doubts.append(not verdict.is_confirmed)

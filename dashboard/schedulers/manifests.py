@@ -1,19 +1,28 @@
 """A job's manifest as someone has typed it: its pods, and the marks that name a queue."""
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
 
-from dashboard.domain.quantity import LARGEST
+from dashboard.domain.quantity import LARGEST, parse_quantity
 from dashboard.domain.workloads import PodSet
 from dashboard.kube.kinds import Name
-from dashboard.schedulers.pods import PodSpec, placement_of, pod_requests
-from dashboard.schedulers.wire import Count, Wire
+from dashboard.schedulers.pods import Container, PodSpec, Resources, placement_of, pod_requests
+from dashboard.schedulers.wire import Count, Quantity, Wire
 
 KINDS = "Job, JobSet, Pod, RayJob, RayCluster, a Kubeflow training job or a Volcano Job"
+RESOURCE_NAME = re.compile(r"[A-Za-z0-9][\w./-]{0,300}", re.ASCII)
 _MOST_POD_SETS = 64
+_TYPES = {
+    "int": "a whole number",
+    "str": "text",
+    "object": "a mapping",
+    "array": "a list",
+    "null": "nothing",
+}
 _KUBEFLOW = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob")
 
 
@@ -23,7 +32,32 @@ class Marks(Wire, frozen=True):
     annotations: dict[str, Any] | None = None
 
 
+class _Resources(Resources, frozen=True, forbid_unknown_fields=True):
+    """A misspelt or misplaced field would read as asking for nothing."""
+
+    claims: Any = None
+
+    def check(self) -> None:
+        requests, limits = (
+            {name: request_of(name, each) for name, each in given.items()}
+            for given in (self.requests, self.limits)
+        )
+        for name, amount in requests.items():
+            if amount > limits.get(name, amount):
+                raise ValueError(f"The request for {name} is above its limit.")
+
+
+class _Container(Container, frozen=True):
+    name: Name = ""
+    resources: _Resources = _Resources()
+    requests: Any = None
+    limits: Any = None
+
+
 class _NamedPodSpec(PodSpec, frozen=True):
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+    resources: _Resources = _Resources()
     priority_class_name: Name = ""
 
 
@@ -102,6 +136,16 @@ class Pods(NamedTuple):
         pod = self.template.spec
         if not pod.containers:
             raise ValueError(f"The pod template “{self.name}” has no `containers`.")
+        for container in (*pod.init_containers, *pod.containers):
+            try:
+                if container.requests or container.limits:
+                    raise ValueError("`requests` and `limits` belong under `resources`.")
+                container.resources.check()
+            except ValueError as error:
+                raise ValueError(f"In the container “{container.name}”: {error}") from error
+        pod.resources.check()
+        if devices := [name for name in pod.resources.asked() if "/" in name]:
+            raise ValueError(f"Only a container can ask for {devices[0]}, not the pod as a whole.")
         return pod_set_of(self.name, self.size, pod_requests(pod), placement=placement_of(pod))
 
 
@@ -120,10 +164,23 @@ class Submission(NamedTuple):
     fewest_pods: int | None = None
 
 
+def request_of(resource: str, quantity: Quantity) -> Decimal:
+    """Raises ValueError for what Kubernetes would refuse."""
+    if not RESOURCE_NAME.fullmatch(resource):
+        raise ValueError(f"{resource[:60]!r} is not the name of a resource.")
+    try:
+        amount = parse_quantity(quantity)
+    except ValueError as error:
+        raise ValueError(f"For {resource}, {error}, such as 2, 500m or 16Gi.") from error
+    if amount < 0:
+        raise ValueError(f"The request for {resource} is negative.")
+    if "/" in resource and amount % 1:
+        raise ValueError(f"The request for {resource} must be a whole number.")
+    return amount
+
+
 def pod_set_of(name: str, count: int, requests: Mapping[str, Decimal], **more: Any) -> PodSet:
     """`requests` are those of one pod."""
-    if negative := [resource for resource, amount in requests.items() if amount < 0]:
-        raise ValueError(f"The request for {negative[0]} is negative.")
     totals = {each: min(amount * count, LARGEST) for each, amount in sorted(requests.items())}
     return PodSet(name, count, totals, **more)
 
@@ -137,14 +194,24 @@ def read_manifest(document: object) -> Manifest | None:
         group = found.api_version.rpartition("/")[0]
         pods = _pods(group, found)
     except msgspec.ValidationError as error:
-        raise ValueError(
-            f"This is no valid {str(document.get('kind', 'object'))[:60]}: {error}."
-        ) from error
+        kind, fault = str(document.get("kind", "object"))[:60], _in_plain_words(str(error))
+        raise ValueError(f"This is no valid {kind}. {fault}.") from error
     if pods is None:
         return None
     if not 0 < len(pods) <= _MOST_POD_SETS:
         raise ValueError(f"It must have from 1 to {_MOST_POD_SETS} pod templates.")
+    if not any(each.size for each in pods):
+        raise ValueError("It has no pods: every count in it is 0.")
     return Manifest(group, found.metadata or Marks(), found.spec, pods)
+
+
+def _in_plain_words(fault: str) -> str:
+    fault = re.sub(r"`(\w+)(?: \| null)?`", lambda name: _TYPES.get(name[1], name[0]), fault)
+    return (
+        fault.replace(" - at `$.", " at `")
+        .replace("Object contains", "It has the")
+        .replace("Object missing", "It lacks the")
+    )
 
 
 def _pods(group: str, found: _Object) -> list[Pods] | None:

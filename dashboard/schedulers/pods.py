@@ -9,7 +9,7 @@ from dashboard.schedulers.wire import Quantity, Wire, parse_amounts
 Amounts = dict[str, Decimal]
 
 
-class _Resources(Wire, frozen=True):
+class Resources(Wire, frozen=True):
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
 
@@ -18,8 +18,8 @@ class _Resources(Wire, frozen=True):
         return parse_amounts(self.limits | self.requests)
 
 
-class _Container(Wire, frozen=True):
-    resources: _Resources = _Resources()
+class Container(Wire, frozen=True):
+    resources: Resources = Resources()
     restart_policy: str = ""
 
 
@@ -40,9 +40,9 @@ class _Affinity(Wire, frozen=True):
 
 
 class PodSpec(Wire, frozen=True):
-    containers: tuple[_Container, ...] = ()
-    init_containers: tuple[_Container, ...] = ()
-    resources: _Resources = _Resources()
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources = Resources()
     overhead: dict[str, Quantity] = {}
     node_selector: dict[str, str] = {}
     affinity: _Affinity = _Affinity()

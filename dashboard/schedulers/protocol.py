@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from decimal import Decimal
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
@@ -204,9 +203,9 @@ class Scheduler(Protocol):
         """With the empty name for a job that has none."""
 
     def foresee(
-        self, job: Submission, queue: QueueKey, parent: str, priority: int, at: datetime
+        self, job: Submission, queue: QueueKey, parent: str, priority: int
     ) -> WorkloadGroup:
-        """The workload that the job would become, if it were submitted to that queue then."""
+        """The workload that the job would become, if it were submitted to that queue now."""
 
     def quota_rows(
         self, figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup

@@ -17,6 +17,7 @@ from dashboard.queries.consistency import one_moment
 from dashboard.queries.fit import Answer, check_fit
 from dashboard.queries.submissions import (
     MOST_BODY_BYTES,
+    MOST_MANIFEST_BYTES,
     MOST_PODS,
     TOO_LARGE,
     BadField,
@@ -57,7 +58,13 @@ class FitForm(forms.Form):
         required=False,
         strip=False,
         widget=forms.Textarea(
-            {"rows": 8, "spellcheck": "false", "placeholder": "apiVersion: batch/v1\nkind: Job"}
+            {
+                "rows": 8,
+                "spellcheck": "false",
+                "data-most": MOST_MANIFEST_BYTES,
+                "data-too-large": TOO_LARGE,
+                "placeholder": "apiVersion: batch/v1\nkind: Job",
+            }
         ),
     )
 
@@ -75,13 +82,14 @@ class FitForm(forms.Form):
         if not self.is_valid():
             return None
         try:
-            return check_fit(self._access, self._question())
+            question = self._question()
+            return None if self.errors else check_fit(self._access, question)
         except BadField as error:
             self.add_error({"requests": "gpus"}.get(error.name, error.name), str(error))
             return None
 
     def _question(self) -> Question:
-        given = self.cleaned_data
+        given = dict(self.cleaned_data)
         queue = entrances(self._access).get(pk=given["queue"]) if given["queue"] else None
         requests = self._requests(queue)
         if not (requests or given["manifest"].strip()):
@@ -89,7 +97,7 @@ class FitForm(forms.Form):
         asked = Question(
             priority=given["priority"],
             requests=requests,
-            pods=given["pods"] or 1,
+            pods=given["pods"],
             flavor=given["flavor"],
             manifest=given["manifest"],
         )
@@ -118,9 +126,13 @@ class FitForm(forms.Form):
             typed.append(("more", pair[1], pair[2]))
         requests: dict[str, str] = {}
         for field, resource, quantity in filter(lambda each: each[2], typed):
-            read_amount(resource, quantity, field)
-            if requests.setdefault(resource, quantity) is not quantity:
+            try:
+                read_amount(resource, quantity)
+            except BadField as error:
+                self.add_error(field, str(error))
+            if resource in requests:
                 raise BadField(field, f"{resource} is given twice.")
+            requests[resource] = quantity
         return requests
 
 

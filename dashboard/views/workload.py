@@ -13,11 +13,12 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.explanations import Explanation, explain
 from dashboard.queries.lineage import ancestors
+from dashboard.queries.messages import message_of
 from dashboard.queries.plain_text import as_plain_text
 from dashboard.queries.quotas import attach_quotas
-from dashboard.queries.submissions import RESOURCE_NAME
 from dashboard.queries.timelines import timeline
 from dashboard.queries.work import pauses
+from dashboard.schedulers.manifests import RESOURCE_NAME
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import page, render_page
 from dashboard.views.tree import workloads_link
@@ -46,6 +47,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "named_queue": named,
         "queue_noun": workload.rules.words.levels[Level.CLUSTER_QUEUE],
         "pauses": pauses(access, above),
+        "message": message_of(access, workload),
         "stages": timeline(access, workload),
     }
     if explanation := explain(access, workload):

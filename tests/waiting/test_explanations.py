@@ -90,7 +90,7 @@ def test_the_text_for_a_chat_has_it_all_and_no_markup(member, contest):
         "Held by: ours/own (3 cores) and 2 jobs of other teams (6 cores)",
         "Ahead: ours/earlier (2 cores) and 1 job of other teams (5 cores)",
         "Its owner can: Ask for no more than 1 core: there is quota for that now.",
-        "Its owner can: A higher priority class, if you may use one, moves it up the line.",
+        "Its owner can: Give it a higher priority class, if you may use one.",
         "An admin can: Raise the queue's quota by 3 cores on default.",
         found["url"].replace("/api/v1", ""),
     ]
@@ -109,7 +109,7 @@ def test_beyond_the_largest_holders_the_rest_are_summed(admin):
 def test_a_misspelt_queue_gets_the_near_name(member):
     load(*one_queue(b.quota(1)), asks("w", 1, queue="mian"))
 
-    assert "Did you mean the queue “main”?" in text(page(member, "w"))
+    assert "there is a queue “main”" in text(page(member, "w"))
 
 
 def test_rows_and_queue_pages_say_why_in_a_few_words(admin):
@@ -137,13 +137,14 @@ def finished(number, wait, cpu=4):
 
 
 class TestEstimate:
-    def line(self, history=40, waiting=1, cpu=4, **spec):
+    def line(self, history=40, waiting=1, cpu=4, more=(), **spec):
         started = [b.condition(kind, at=stamp(-10)) for kind in ("QuotaReserved", "Admitted")]
         load(
             *one_queue(b.quota(4), **spec),
             *(finished(n, 20) for n in range(history)),
             created(holds("running", 4, conditions=started), -30),
             *(asks(f"w{n}", cpu, at=(n - waiting) / 60) for n in range(waiting)),
+            *more,
         )
 
     def minutes(self, client, job):
@@ -161,7 +162,7 @@ class TestEstimate:
         # Every job has waited 20 minutes, and the one that runs has 20 of its 30 to go.
         assert 10 <= earliest <= 20 <= latest <= 60
         assert earliest <= likely <= latest
-        assert "similar jobs in this queue" in text(page(member, "w0"))
+        assert " jobs in this queue" in text(page(member, "w0"))
 
     def test_the_back_of_a_long_line_starts_later(self, member):
         self.line(waiting=21)
@@ -170,6 +171,16 @@ class TestEstimate:
 
         # 20 jobs of 30 minutes are ahead, and they run one at a time.
         assert self.minutes(member, "w0")[1] < earliest <= 620 <= latest
+
+    def test_in_a_strict_line_nobody_is_estimated_to_start_before_one_ahead(self, member):
+        self.line(
+            waiting=0,
+            queueingStrategy="StrictFIFO",
+            more=[asks(f"w{n}", cpu, at=n - 5) for n, cpu in enumerate((4, 1, 1))],
+        )
+
+        for own in zip(*(self.minutes(member, f"w{n}") for n in range(3)), strict=True):
+            assert own[0] < own[1] <= own[2]
 
     @pytest.mark.parametrize(
         ("cluster", "reason"),

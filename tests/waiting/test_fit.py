@@ -144,6 +144,45 @@ def test_it_preempts_in_order_to_borrow_only_up_to_the_threshold(member, thresho
     assert fit(member, 2, priority=9)["outcome"] == outcome
 
 
+def test_at_its_own_quota_it_evicts_the_lowest_priority_and_goes_on_borrowing(admin):
+    policy = {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"}
+    load(
+        b.flavor(),
+        with_spec(b.cluster_queue("cq", b.quota(3, borrow=1), cohort="all"), preemption=policy),
+        b.cluster_queue("peer", b.quota(9), cohort="all"),
+        b.local_queue("ours", "main", "cq"),
+        *(holds("lowest", 1), holds("low", 2, priority=2), holds("equal", 1, priority=3)),
+        holds("within-its-quota", 3, "theirs", "peer"),
+    )
+
+    named = fit(admin, 1, priority=3)["victims"]["named"]
+
+    assert [each["workload"]["job"]["name"] for each in named] == ["lowest"]
+
+
+def test_a_pod_set_moves_to_the_next_flavor_to_make_room_for_a_later_one(member):
+    load(*one_queue(b.quota(4), b.quota(2, flavor="small")))
+    head, workers = (
+        {"template": {"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}}}
+        for cpu in (2, 4)
+    )
+    spec = {"headGroupSpec": head, "workerGroupSpecs": [workers]}
+    manifest = json.dumps({"apiVersion": "ray.io/v1", "kind": "RayCluster", "spec": spec})
+
+    assert ask(member, manifest=manifest, namespace="ours", local_queue="main").json()[
+        "flavors"
+    ] == ["small", "default"]
+
+
+def test_where_the_namespace_cannot_be_read_it_goes_by_others_in_it_or_cannot_tell(member):
+    queues = one_queue(b.quota(9), namespaceSelector={"matchLabels": {"team": "ml"}})
+    load(*queues)
+    assert fit(member, 1)["outcome"] == "unknown"
+
+    load(*queues, holds("running", 1))
+    assert fit(member, 1)["outcome"] == "starts"
+
+
 def test_nothing_is_sent_to_the_cluster(fake, member):
     fake.poll()
     fake.requests.clear()
@@ -157,12 +196,13 @@ def test_nothing_is_sent_to_the_cluster(fake, member):
         JOB,
         JOB.replace("\n", "\r\n"),
         f"\ufeff{JOB}",
+        JOB.replace("  ", "\xa0 "),
         f"```yaml\n{JOB}```\n",
         f"---\napiVersion: v1\nkind: ConfigMap\n---\n{JOB}---\n",
         json.dumps(yaml.safe_load(JOB), indent="\t"),
         "".join(f"    {line}\n" for line in JOB.splitlines()),
     ],
-    ids=["plain", "crlf", "bom", "fenced", "among-others", "json", "indented"],
+    ids=["plain", "crlf", "bom", "nbsp", "fenced", "among-others", "json", "indented"],
 )
 def test_a_manifest_as_people_paste_it(member, busy, typed):
     answer = ask(member, manifest=typed).json()
@@ -231,6 +271,16 @@ BAD_MANIFESTS = {
         JOB.replace("labels:", "labels:\n    kueue.x-k8s.io/priority-class: hihg"),
         "Did you mean high?",
     ),
+    "misspelt": (JOB.replace("limits", "limit"), "unknown field `limit`"),
+    "misplaced": (
+        JOB.replace("          limits", "        limits").replace("resources:", "image: x"),
+        "belong under",
+    ),
+    "above its limit": (JOB + "          requests: {cpu: 2}", "above its limit"),
+    "half a device": (JOB.replace("cpu", "nvidia.com/gpu"), "whole number"),
+    "no pods": (JOB.replace("completions: 2", "completions: 0"), "no pods"),
+    "tabs": (JOB.replace("  ", "\t"), "not tabs"),
+    "surrogate": ('{"kind": "\\ud800"}', "not valid"),
     "two": (f"{JOB}---\n{JOB}", "2 jobs"),
     "deep": ("a: " + "[" * 5000, "nest"),
     "large": (JOB + "#" * 300_000, "256 KiB"),
@@ -260,6 +310,7 @@ def test_a_bad_manifest_gets_a_message_at_its_field(member, busy, name):
         ({"flavor": "gold"}, "flavor"),
         ({"local_queue": ""}, "local_queue"),
         ({"manifest": JOB}, "manifest"),
+        ({"manifest": JOB, "requests": {}, "pods": 9}, "manifest"),
         ({"prority": 1}, "prority"),
     ],
 )
@@ -281,6 +332,14 @@ def test_the_page_answers_a_link_and_keeps_what_was_typed(member, busy):
 
 
 class TestVolcano:
+    def test_a_closed_queue_would_refuse_it(self, admin):
+        load(v.node(), v.queue("q", state="Closed"))
+
+        answer = ask(admin, cluster_queue="q", requests={"cpu": 1}).json()
+
+        assert (answer["outcome"], answer["position"]) == ("never", None)
+        assert "refuses new jobs" in answer["text"]
+
     @pytest.mark.parametrize(
         ("gpus", "actions", "outcome", "cause"),
         [

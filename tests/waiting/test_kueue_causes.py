@@ -157,6 +157,79 @@ def test_a_twin_with_no_message_shares_the_topology_fault(viewer):
     assert "only Kueue knows" in detail(viewer, "other")["explanation"]["text"]
 
 
+def test_an_untried_twin_gets_the_defaults_that_kueue_gave_the_first(viewer):
+    first = b.workload("first", requests={}, conditions=told("2 more needed"))
+    totals = [{"name": "main", "resources": {"cpu": "2"}}]
+    load(
+        *one_queue(b.quota(4)),
+        holds("running", 3),
+        with_status(first, resourceRequests=totals),
+        b.workload("twin", requests={}),
+    )
+
+    assert column(viewer, "cause") == {"first": "quota-exhausted", "twin": "quota-exhausted"}
+
+
+def test_while_kueue_waits_for_ready_pods_nothing_is_said_to_be_forgotten(viewer):
+    message = told("waiting for all admitted workloads to be in PodsReady condition")
+    load(*one_queue(b.quota(9)), asks("head", 1, conditions=message), asks("next", 2))
+
+    assert column(viewer, "cause") == {}
+
+
+def test_a_group_that_only_counts_pods_needs_no_topology(viewer):
+    flavors = b.flavor(topologyName="racks"), b.flavor("count")
+    made = with_pod_sets(asks("w", 2), {"topologyRequest": {"required": "rack"}})
+    load(
+        *one_queue(b.quota(2), b.quota(9, "pods", "count"))[2:], *flavors, holds("running", 1), made
+    )
+
+    assert column(viewer, "cause") == {"w": "quota-exhausted"}
+
+
+def test_a_fault_with_no_label_hides_none_that_comes_before_it(viewer):
+    flavor, queue, *rest = one_queue(b.quota(2))
+    inactive = [b.condition("Active", False, "MultipleMultiKueueAdmissionChecks")]
+    load(
+        flavor,
+        with_status(queue, conditions=inactive),
+        *rest,
+        asks("off", 1, active=False),
+        asks("w", 1),
+    )
+
+    assert (column(viewer, "cause"), column(viewer, "blocked")) == (
+        {"off": "deactivated"},
+        {"off": True, "w": True},
+    )
+
+
+class TestKindsOfShortage:
+    def cohort(self, own, *others):
+        queues = [
+            b.cluster_queue("cq", own, cohort="c"),
+            b.cluster_queue("peer", b.quota(2), cohort="c"),
+        ]
+        load(b.flavor(), *queues, b.local_queue("ours", "main", "cq"), *others)
+
+    def test_within_its_own_quota_it_is_lent_whatever_a_third_keeps_back(self, viewer):
+        private = b.cluster_queue("private", b.quota(4, lend=0), cohort="c")
+        self.cohort(b.quota(4), private, holds("borrower", 6, "theirs", "peer"), asks("w", 2))
+
+        assert column(viewer, "cause") == {"w": "lent-to-cohort"}
+
+    def test_at_its_limit_in_a_full_cohort_both_are_told(self, viewer):
+        self.cohort(
+            b.quota(4, borrow=1), holds("own", 4), holds("other", 2, "theirs", "peer"), asks("w", 3)
+        )
+
+        first, second = detail(viewer, "w")["explanation"]["obstacles"]
+
+        # 4 + 3 is 2 above 4 + 1.
+        assert first["text"].endswith("So jobs in cq must give up 2 cores.")
+        assert (first["cause"], second["cause"]) == ("borrowing-limit", "quota-exhausted")
+
+
 class TestStrictOrder:
     def line(self, *workloads):
         selector = {"matchLabels": {"team": "ml"}}
@@ -177,6 +250,23 @@ class TestStrictOrder:
         assert set(column(viewer, "cause", cause=behind)) == {"b", "small"}
         assert set(column(viewer, "cause", cause="quota-exhausted")) == {"a"}
         assert rows(viewer, "cluster-queues")[0]["causes"] == {behind: 2, "quota-exhausted": 1}
+
+    def test_a_pod_group_that_lacks_pods_is_not_in_line(self, viewer):
+        lacking = [b.condition("WaitingForReplacementPods")]
+        self.line(asks("group", 2, at=-9, conditions=lacking), asks("w", 2))
+
+        assert (column(viewer, "position"), column(viewer, "cause")) == (
+            {"w": 1},
+            {"w": "quota-exhausted"},
+        )
+
+    def test_behind_the_head_a_smaller_request_is_not_said_to_help(self, viewer):
+        self.line(asks("a", 2, at=-3), asks("b", 2, at=-2))
+
+        assert ["Ask for no more" in detail(viewer, name)["plain_text"] for name in "ab"] == [
+            True,
+            False,
+        ]
 
     def test_a_head_that_can_never_start_blocks_all_behind_it(self, viewer):
         self.line(asks("huge", 5, at=-2), asks("small", 1, at=-1))
@@ -282,6 +372,14 @@ class TestPolled:
         fake.put(b.local_queue("secret-space", "secret-nowhere", "secret-queue", stop="Hold"))
         fake.poll()
         assert column(viewer, "cause", blocked="true") == {"secret-lost": "local-queue-stopped"}
+
+    def test_a_newcomer_does_not_put_a_missing_queue_in_doubt_again(self, fake, viewer):
+        fake.put(asks("a", 1, queue="nope"))
+        fake.settle()
+        fake.put(asks("b", 1, queue="nope", priority=5))
+        fake.poll()
+
+        assert set(column(viewer, "blocked", namespace="ours")) == {"a", "b"}
 
     def test_a_label_on_the_namespace_alone_changes_the_cause(self, fake, viewer):
         selecting = with_spec(

@@ -121,8 +121,7 @@ VOLCANO = {
         6: {},
     },
     "pause-hierarchy": {1: {"poi-dedupe": PAUSED, "reindex": "nodes-full"}, 2: {}},
-    # One node lacks the label, and the other is full: that one could free up.
-    "pause-preempt": {1: {"wind-tunnel": "nodes-full"}, 2: {"wind-tunnel": PAUSED}, 4: {}},
+    "pause-preempt": {1: {"wind-tunnel": "no-node-matches"}, 2: {"wind-tunnel": PAUSED}, 4: {}},
     "priority": {
         1: {"first-in": CAP, "second-in": CAP},
         3: {"first-in": CAP},
@@ -188,6 +187,17 @@ def test_the_causes_stand_without_the_schedulers_configmap(viewer, step):
     load(*v.objects_of(step)[:-1], cluster="without")
 
     assert column(viewer, "cause", cluster="without") == column(viewer, "cause", cluster="with")
+
+
+def test_a_job_that_waits_for_nodes_is_shown_only_those_that_are_on_nodes(viewer):
+    v.load_step("weights/03-contention")
+
+    holders = detail(viewer, "detr-train")["explanation"]["holders"]["named"]
+
+    assert {each["workload"]["job"]["name"]: each["amount"] for each in holders} == {
+        "asr-finetune": 8,
+        "resnet-sweep": 4,
+    }
 
 
 def test_the_resource_is_the_one_that_binds_now_and_not_the_one_in_volcanos_event(viewer):

@@ -5,7 +5,7 @@ import pytest
 from tests.support import volcano as v
 from tests.support.builders import GPU
 from tests.support.dumps import load, minute
-from tests.support.waiting import column, detail, stamp
+from tests.support.waiting import column, detail, page, stamp
 
 
 def group(name, gpus, phase="Pending", queue="q", **more):
@@ -73,6 +73,41 @@ def test_it_is_blocked_only_if_no_node_could_ever_take_it(viewer, nodes, cause):
     cluster(group("w", 1, "Inqueue", status=unschedulable(message)))
 
     assert column(viewer, "cause") == {"w": cause}
+
+
+@pytest.mark.parametrize(
+    ("pods", "cause"), [("1 Pipelined", {"w": "being-placed"}), ("1 Releasing", {})]
+)
+def test_pods_that_are_not_pending_say_nothing_of_the_share(viewer, pods, cause):
+    status = unschedulable(f"1/1 tasks in gang unschedulable: not ready, {pods}, 1 minAvailable")
+    load(
+        v.config_map("proportion"), v.node(), v.queue("q"), group("w", 1, "Inqueue", status=status)
+    )
+
+    assert column(viewer, "cause") == cause
+
+
+def test_a_selector_that_no_node_matches_blocks_however_full_the_nodes_are(viewer):
+    job = v.vcjob("w", "q", "Pending")
+    job["spec"]["tasks"][0]["template"]["spec"]["nodeSelector"] = {"pool": "h100"}
+    status = unschedulable("Origin reason is p: 0/1 nodes are unavailable: 1 Insufficient cpu.")
+    cluster(*v.with_group(job, "Inqueue", status=status))
+
+    found = detail(viewer, "w")
+
+    assert (found["cause"], found["blocked"]) == ("no-node-matches", True)
+    assert "pool=h100" in found["explanation"]["text"]
+
+
+def test_a_member_is_not_told_for_whom_nodes_are_tainted(viewer, member):
+    message = (
+        "Origin reason is p: 0/1 nodes are unavailable: 1 had untolerated taint {for: secret}."
+    )
+    cluster(group("w", 1, "Inqueue", status=unschedulable(message)))
+
+    assert [
+        "secret" in page(each, "w").text + str(detail(each, "w")) for each in (viewer, member)
+    ] == [True, False]
 
 
 def test_with_no_priorities_to_go_by_no_place_is_shown(viewer):

@@ -131,11 +131,7 @@ class Simulation:
     def _reclaim(self, job: Job, slot: Slot, amount: Decimal) -> bool:
         """Preempts borrowers, if the job is within its own quota and that would make room."""
         key, tree = _key(job.team), self._trees[slot]
-        if (
-            job.is_quick
-            or not job.team.reclaims
-            or tree.allocated[key] + amount > tree.nominal[key]
-        ):
+        if not job.team.reclaims or tree.allocated[key] + amount > tree.nominal[key]:
             return False
         root = self._hierarchy.path(key)[-1]
         holders = [each for each in self.jobs if slot in each.held and not each.finished_at]

@@ -20,7 +20,7 @@ from dashboard.models.accounts import get_or_create_user, set_role
 from dashboard.views.accounts import sign_in_path
 
 FIRST_USER = "local-admin"
-_MOST_REQUEST_BYTES = 1 << 20
+_MOST_REQUEST_BYTES = 8 << 20
 
 
 class Command(DatabaseCommand):

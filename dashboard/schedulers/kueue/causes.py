@@ -62,7 +62,9 @@ WHY_DEACTIVATED = {
 }
 RETRY = Cause(
     "admission-check-retry",
-    "A check that must pass before it starts has failed for now, and will be tried again.",
+    "A check that must pass before it starts has failed for now{in_brackets}, and will be "
+    "tried again.",
+    admin="If this lasts, look at the controller behind the check.",
     leaves_line=True,
 )
 CHECKS = Cause(
@@ -117,6 +119,12 @@ SET_ASIDE = Cause(
     lines.UNKNOWN,
     "Kueue has taken it out of the line, for a reason that only its message tells.",
     blocks=True,
+    leaves_line=True,
+)
+LACKS_PODS = Cause(
+    lines.UNKNOWN,
+    "Pods of its group have gone. It joins the line again once they have been replaced.",
+    user="Create the missing pods again, unless a controller does that.",
     leaves_line=True,
 )
 CLUSTER_QUEUE_STOPPED = Cause(
@@ -232,16 +240,17 @@ QUOTA = Cause("quota-exhausted", "{shortage}", needs_room=True)
 BORROWING_LIMIT = replace(
     QUOTA,
     label="borrowing-limit",
-    text="{shortage} It would take the queue past what it may borrow from others.",
-    admin="Raise the ClusterQueue's `borrowingLimit`.",
+    text="{shortage} It would take the queue past what it may borrow from others.{own}",
+    admin="Raise the ClusterQueue's `borrowingLimit`{proviso}.",
 )
 COHORT_LIMIT = replace(
     QUOTA,
     label="cohort-borrowing-limit",
     text="{shortage} It would take {cohort}, a group of queues that yours is in, past what that "
-    "may borrow.",
-    admin="Raise the `borrowingLimit` of the Cohort {cohort}.",
+    "may borrow.{own}",
+    admin="Raise the `borrowingLimit` of the Cohort {cohort}{proviso}.",
 )
+SHORT_TOO = replace(QUOTA, text="Without that limit, there would still be too little free.")
 LENDING_LIMIT = replace(
     QUOTA,
     label="lending-limit",
@@ -257,7 +266,7 @@ NO_DOMAIN = Cause(
 NOT_RETRIED = Cause(
     lines.NOT_RETRIED,
     "There is room for it now, but Kueue has not tried it again. That happens after a local queue "
-    "is drained, and while Kueue's controller is down.",
+    "is drained, while Kueue's controller is down, and if it is set to wait for other jobs' pods.",
     user="Submit it again: a new job is tried at once.",
     admin="Check that Kueue's controller runs. Any edit of the queue's quota wakes what waits.",
 )

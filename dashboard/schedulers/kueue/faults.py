@@ -20,6 +20,7 @@ _HOLDS: dict[str, Cause] = {
     Hold.GATED: causes.GATED,
     Hold.BACKOFF: causes.BACKOFF,
     Hold.SET_ASIDE: causes.SET_ASIDE,
+    Hold.LACKS_PODS: causes.LACKS_PODS,
 }
 # The reasons of a ClusterQueue's Active condition.
 _REPORTED = {
@@ -32,13 +33,15 @@ _REPORTED = {
 
 def of_workload(standing: Standing) -> Iterator[Obstacle]:
     if cause := _HOLDS.get(standing.hold):
-        yield cause(names=standing.subject, why=causes.WHY_DEACTIVATED.get(standing.subject, ""))
+        names = standing.subject
+        why = causes.WHY_DEACTIVATED.get(names, "")
+        yield cause(names=names, in_brackets=f" ({names})" * bool(names), why=why)
     if standing.hint == Hint.LIMIT_RANGE:
         yield causes.LIMIT_RANGE()
 
 
 def of_route(group: WorkloadGroup, inventory: Inventory) -> Iterator[Obstacle]:
-    """From its namespace, through its local queue, to its cluster queue."""
+    """Through its local queue, to its cluster queue."""
     local = inventory.queues.get(QueueKey(Level.LOCAL_QUEUE, group.local_queue, group.namespace))
     is_told = group.standing.hint == Hint.NO_QUEUE
     if local is None:
@@ -51,10 +54,9 @@ def of_route(group: WorkloadGroup, inventory: Inventory) -> Iterator[Obstacle]:
         return
     if local.stop_policy in STOPPED:
         yield causes.LOCAL_QUEUE_STOPPED(name=local.name)
-    queue = inventory.queues.get(QueueKey(Level.CLUSTER_QUEUE, local.parent))
-    if queue:
-        yield from _of_namespace(group, queue, inventory)
-    elif local.reported.reason == "ClusterQueueDoesNotExist":
+    if QueueKey(Level.CLUSTER_QUEUE, local.parent) in inventory.queues:
+        return
+    if local.reported.reason == "ClusterQueueDoesNotExist":
         yield causes.NO_CLUSTER_QUEUE(name=local.parent)
     elif inventory.may_hide(kinds.CLUSTER_QUEUE, local.parent):
         yield causes.UNPLACED(what="its cluster queue cannot be read")
@@ -103,17 +105,21 @@ def _references(queue: QueueRecord, inventory: Inventory) -> Iterator[tuple[Caus
     )
 
 
-def _of_namespace(
-    group: WorkloadGroup, queue: QueueRecord, inventory: Inventory
-) -> Iterator[Obstacle]:
-    namespace = inventory.support.get(NAMESPACE.name, {}).get(group.namespace)
+def of_namespace(
+    name: str, queue: QueueRecord, inventory: Inventory, groups: Iterable[WorkloadGroup]
+) -> Obstacle | None:
+    """Where the namespace cannot be read, what Kueue did with its other workloads may tell."""
+    namespace = inventory.support.get(NAMESPACE.name, {}).get(name)
     wanted = queue.admission.namespaces if queue.admission else None
     if queue.admission and not wanted:
-        if wanted is None:
-            yield causes.NO_SELECTOR()
-    elif wanted and namespace:
-        labels = {"kubernetes.io/metadata.name": group.namespace} | namespace.facts["labels"]
-        if not all(requirement.matches(labels) for requirement in wanted):
-            yield causes.NOT_SELECTED(namespace=group.namespace)
-    elif group.standing.hint == Hint.NAMESPACE:
-        yield causes.NOT_SELECTED(namespace=group.namespace)
+        return causes.NO_SELECTOR() if wanted is None else None
+    if wanted and namespace:
+        labels = {"kubernetes.io/metadata.name": name} | namespace.facts["labels"]
+        is_selected = all(requirement.matches(labels) for requirement in wanted)
+        return None if is_selected else causes.NOT_SELECTED(namespace=name)
+    own = [each for each in groups if each.namespace == name]
+    if any(each.standing.hint == Hint.NAMESPACE for each in own):
+        return causes.NOT_SELECTED(namespace=name)
+    if any(each.claim.held for each in own):
+        return None
+    return causes.UNREAD(what="whether its queue takes jobs from its namespace cannot be read")

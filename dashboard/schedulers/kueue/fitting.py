@@ -1,6 +1,6 @@
 """Which flavors suit a workload, and whether it fits in a given room on them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import islice, product
 from typing import NamedTuple
@@ -81,7 +81,11 @@ class Offer:
                 if resource in self.groups:
                     by_group.setdefault(self.groups[resource], {})[resource] = amount
             needs += (
-                Need(name, amounts, {each: self._refusal(each, pod_sets) for each in flavors})
+                Need(
+                    name,
+                    amounts,
+                    {each: self._refusal(each, pod_sets, amounts) for each in flavors},
+                )
                 for flavors, amounts in by_group.items()
             )
         return needs
@@ -92,21 +96,28 @@ class Offer:
         for pod_set in claim.pod_sets:
             key = json.encode((pod_set.placement, pod_set.topology, contest.flavors))
             if key not in self._suits:
-                refusals = (self._refusal(each or "", [pod_set]) for each in contest.flavors)
+                refusals = (
+                    self._refusal(each or "", [pod_set], [contest.resource])
+                    for each in contest.flavors
+                )
                 self._suits[key] = None in refusals
             if self._suits[key]:
                 total += _costs(pod_set, smallest=True).get(contest.resource, ZERO)
         return total
 
-    def _refusal(self, name: str, pod_sets: Sequence[PodSet]) -> Refusal | None:
+    def _refusal(
+        self, name: str, pod_sets: Sequence[PodSet], resources: Collection[str]
+    ) -> Refusal | None:
         if (flavor := self._flavors.get(name)) is None:
             return None
         taint, mismatch = None, ""
         for pod_set in pod_sets:
             taint = taint or untolerated(flavor, pod_set.placement)
-            mismatch = mismatch or self._topology_mismatch(flavor, pod_set.topology)
+            # A group that only counts its pods needs no topology.
+            if flavor.topology or not pod_set.requests.keys().isdisjoint(resources):
+                mismatch = mismatch or self._topology_mismatch(flavor, pod_set.topology)
             if not is_selected(flavor, pod_set.placement):
-                mismatch = "the job's node selector or affinity excludes its nodes"
+                mismatch = _label_mismatch(flavor, pod_set.placement)
         return Refusal(taint, mismatch) if taint or mismatch else None
 
     def _topology_mismatch(self, flavor: FlavorRecord, level: str | None) -> str:
@@ -143,6 +154,16 @@ def is_selected(flavor: FlavorRecord, placement: Placement) -> bool:
             for term in placement.affinity
         )
     )
+
+
+def _label_mismatch(flavor: FlavorRecord, placement: Placement) -> str:
+    labels = flavor.node_labels
+    for key, value in placement.node_selector.items():
+        if labels.get(key, value) != value:
+            return f"the job selects {key}={value}, and its nodes have {labels[key]}"
+    keys = {each.key for term in placement.affinity for each in term} & labels.keys()
+    excluded = ", ".join(f"{key}={labels[key]}" for key in sorted(keys))
+    return f"the job's node affinity excludes {excluded}"
 
 
 def has_room(asked: Amounts, taken: Mapping[Slot, Decimal], room: Room) -> bool:

@@ -38,7 +38,8 @@ class Preemption:
             for slot, each in asked.items()
             if each > self._trees[slot].room(queue.key) and each
         }
-        self._gone: list[Holder] = []
+        self._gone: dict[str, Holder] = {}
+        self._known_shares: dict[QueueKey, Share] = {}
 
     def victims(self, holders: Sequence[Holder]) -> list[Holder]:
         """Empty if no allowed choice makes room."""
@@ -47,11 +48,18 @@ class Preemption:
         candidates = sorted(filter(self._is_candidate, holders), key=self._turn)
         if self._queue.reported.shares_fairly:
             return self._settle(self._by_share(candidates), may_borrow=True)
+        candidates = [each for each in candidates if self._is_own(each) or self._borrows(each)]
         others = [each for each in candidates if not self._is_own(each)]
         entitled = {each.uid for each in others if self._has_claim_on(each)}
         candidates.sort(key=lambda each: (not each.is_stopping, each.uid not in entitled))
-        tries_own_quota_first = others and not entitled and not self._preempts_to_borrow
-        for may_borrow in (False, True) if tries_own_quota_first else (True, False):
+        is_under_nominal = all(
+            self._trees[slot].excess(self._queue.key) < 0 for slot in self._short
+        )
+        if not others or not (self._preempts_to_borrow or is_under_nominal):
+            attempts = [True]
+        else:
+            attempts = [True, False] if entitled or self._preempts_to_borrow else [False, True]
+        for may_borrow in attempts:
             allowed = (
                 each
                 for each in candidates
@@ -64,6 +72,18 @@ class Preemption:
             if found := self._settle(allowed, may_borrow):
                 return found
         return []
+
+    def reach(self, victims: Sequence[Holder]) -> int:
+        """How many levels up it would have to borrow, once these have gone."""
+        for holder in victims:
+            self._move(holder, -1)
+        within = (
+            level for level, step in enumerate(self._path) if self._is_within(step, self._asked)
+        )
+        level = next(within, len(self._path) - 1)
+        for holder in victims:
+            self._move(holder, +1)
+        return level
 
     def _policy(self, name: str) -> str:
         return self._queue.policies.get(f"preemption.{name}", "Never")
@@ -138,17 +158,22 @@ class Preemption:
             if self._fits(may_borrow):
                 break
         makes_room = bool(self._gone) and self._fits(may_borrow)
-        for holder in reversed(self._gone[:-1]) if makes_room else ():
+        for holder in list(self._gone.values())[-2::-1] if makes_room else ():
             self._move(holder, +1)
             if not self._fits(may_borrow):
                 self._move(holder, -1)
-        victims = list(self._gone)
+        victims = list(self._gone.values())
         for holder in victims:
             self._move(holder, +1)
         return victims if makes_room else []
 
     def _move(self, holder: Holder, sign: int) -> None:
-        (self._gone.append if sign < 0 else self._gone.remove)(holder)
+        if sign < 0:
+            self._gone[holder.uid] = holder
+        else:
+            del self._gone[holder.uid]
+        for step in self._hierarchy.path(_key(holder)):
+            self._known_shares.pop(step, None)
         for each in holder.held:
             self._trees[each.flavor, each.resource].allocate(_key(holder), sign * each.amount)
 
@@ -203,6 +228,11 @@ class Preemption:
         return self._share(ours[-1]), self._share(theirs[-1])
 
     def _share(self, key: QueueKey) -> Share:
+        if key not in self._known_shares:
+            self._known_shares[key] = self._work_out_share(key)
+        return self._known_shares[key]
+
+    def _work_out_share(self, key: QueueKey) -> Share:
         """With the new workload counted in."""
         borrowed: defaultdict[str, Decimal] = defaultdict(Decimal)
         lendable: defaultdict[str, Decimal] = defaultdict(Decimal)

@@ -21,33 +21,39 @@ def prospect(
     holders: Sequence[Holder],
     inventory: Inventory,
 ) -> Prospect | None:
-    queue, trees = budget.queue, budget.pool.trees
+    queue = budget.queue
     admission = queue.admission or Admission()
 
-    def victims(asked: Amounts) -> list[Holder]:
-        return Preemption(queue, priority, asked, budget.pool, inventory.queues).victims(holders)
+    def preemption(asked: Amounts) -> Preemption:
+        return Preemption(queue, priority, asked, budget.pool, inventory.queues)
 
-    def choose(need: Need, taken: Amounts) -> Amounts | None:
-        ways: list[tuple[bool, bool, int, str]] = []
+    def choose(need: Need, taken: Amounts) -> str | None:
+        ways: list[tuple[bool, int, int, str]] = []
         for flavor in need.suiting:
             asked = {slot: each + taken.get(slot, ZERO) for slot, each in need.on(flavor).items()}
             preempts = not has_room(asked, {}, budget.available)
-            if preempts and not victims(asked):
+            attempt = preemption(asked)
+            victims = attempt.victims(holders) if preempts else []
+            if preempts and not victims:
                 continue
-            borrows = not has_room(asked, {}, lambda slot: -trees[slot].excess(queue.key))
+            borrows = attempt.reach(victims)
             ways.append((preempts, borrows, len(ways), flavor))
             if (admission.preempts_first or not preempts) and not (
                 borrows and admission.avoids_borrowing
             ):
-                return need.on(flavor)
-        return need.on(min(ways)[-1]) if ways else None
+                return flavor
+        return min(ways)[-1] if ways else None
 
     def assign(needs: Sequence[Need]) -> Amounts | None:
+        """If a later pod set finds no room, the earlier ones go on to their next flavors."""
         taken: Amounts = {}
-        for need in needs:
-            if (asked := choose(need, taken)) is None:
-                return None
-            add_into(taken, asked)
+        again, has_more = list(needs), False
+        for place, need in enumerate(needs):
+            if (flavor := choose(need, taken)) is None:
+                return assign(again) if has_more else None
+            add_into(taken, need.on(flavor))
+            if later := need.suiting[need.suiting.index(flavor) + 1 :]:
+                again[place], has_more = need._replace(flavors=dict.fromkeys(later)), True
         return taken
 
     whole, smallest = (offer.needs(claim, smallest=each) for each in (False, True))
@@ -55,7 +61,7 @@ def prospect(
         if (taken := assign(needs)) is None:
             continue
         preempts = not has_room(taken, {}, budget.available)
-        evicted = victims(taken) if preempts else []
+        evicted = preemption(taken).victims(holders) if preempts else []
         if evicted or not preempts:
             flavors = list(dict.fromkeys(flavor or "" for flavor, _ in taken))
             notes = _notes(admission, needs is not whole, any(map(offer.topology, flavors)))

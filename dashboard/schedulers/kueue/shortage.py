@@ -79,31 +79,38 @@ class Budget:
     def _room(self, lifted: Container[QueueKey]) -> Room:
         return cache(lambda slot: self.pool.trees[slot].room(self.queue.key, lifted))
 
-    def obstacle(self, needs: Sequence[Need]) -> Obstacle | None:
+    def obstacles(self, needs: Sequence[Need]) -> list[Obstacle]:
         if first_fit(needs, self.available) is not None:
-            return None
+            return []
         if not could_fit(needs, self.maximum):
-            return self._too_big(needs)
+            return [self._too_big(needs)]
         words = _Words(self, needs)
 
-        def limit_of(step: QueueKey) -> Obstacle:
+        def limit_of(step: QueueKey, own: str = "", proviso: str = "") -> Obstacle:
             cause = causes.BORROWING_LIMIT if step == self.queue.key else causes.COHORT_LIMIT
-            return cause(shortage=words, cohort=step.name)
+            return cause(shortage=words, cohort=step.name, own=own, proviso=proviso)
 
         if not self._without_limit:
-            return causes.QUOTA(shortage=words)
+            return [causes.QUOTA(shortage=words)]
         for step, room in self._without_limit.items():
             if first_fit(needs, room):
-                return limit_of(step)
-        if first_fit(needs, self._if_all_lent):
-            return causes.LENDING_LIMIT(shortage=words)
+                return [limit_of(step)]
+        # Within its own quota it need not borrow, whatever others keep back.
         if first_fit(needs, self._own_room):
-            return causes.LENT(shortage=words)
+            return [causes.LENT(shortage=words)]
+        if first_fit(needs, self._if_all_lent):
+            return [causes.LENDING_LIMIT(shortage=words)]
         # The cohort is short too, but no job that ends outside this limit could help.
         for step, room in self._under_limit_alone.items():
             if not could_fit(needs, room):
-                return limit_of(step)
-        return causes.QUOTA(shortage=words)
+                slot, needed = next(iter(self._short(needs, room).items()))
+                excess = say_amount(slot[1], needed - room(slot))
+                own = f" So jobs in {step.name} must give up {excess}."
+                return [
+                    limit_of(step, own, ", which helps once others have freed some too"),
+                    causes.SHORT_TOO(),
+                ]
+        return [causes.QUOTA(shortage=words)]
 
     def shortage(self, needs: Sequence[Need]) -> Iterator[str]:
         for place, (slot, needed) in enumerate(self._short(needs, self.available).items()):

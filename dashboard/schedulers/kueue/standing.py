@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from dashboard.domain.lines import line_key
 from dashboard.domain.workloads import ENDED_STATES, Claim, Standing, WorkloadState
+from dashboard.schedulers.kueue.amounts import counted
 from dashboard.schedulers.kueue.workload_wire import Annotations, Status, Workload
 from dashboard.schedulers.pods import pod_requests
 from dashboard.schedulers.wire import Condition
@@ -27,6 +28,8 @@ class Hold(StrEnum):
     GATED = "gated"
     BACKOFF = "backoff"
     SET_ASIDE = "set-aside"
+    LACKS_PODS = "lacks-pods"
+    DRAINED = "drained"  # Its queue tells why it waits.
 
 
 class Hint(StrEnum):
@@ -60,19 +63,22 @@ def standing_of(
 ) -> Standing:
     if state in ENDED_STATES:
         return Standing()
-    counted = claim.requests
-    uncounted = {
-        name
-        for pod_set in workload.spec.pod_sets
-        for name, amount in pod_requests(pod_set.template.spec).items()
-        if amount and name not in counted
-    }
+    uncounted: set[str] = set()
+    adjusted = []
+    by_name = {each.name: each.each for each in claim.pod_sets if each.count}
+    for pod_set in (each for each in workload.spec.pod_sets if each.name in by_name):
+        asked = pod_requests(pod_set.template.spec).items()
+        written = {name: counted(name, amount) for name, amount in asked if amount > 0}
+        if written != by_name[pod_set.name]:
+            uncounted |= written.keys() - by_name[pod_set.name].keys()
+            adjusted.append((written, by_name[pod_set.name]))
     hold, subject = _hold(workload, state, conditions)
     return Standing(
         hold=hold,
         subject=subject[:_MOST_SUBJECT].replace("\x00", ""),
         hint=_hint(conditions.get("QuotaReserved")) if state == WorkloadState.PENDING else "",
         uncounted=tuple(sorted(uncounted)),
+        adjusted=tuple(adjusted),
     )
 
 
@@ -100,14 +106,16 @@ def _hold(workload: Workload, state: WorkloadState, conditions: Conditions) -> t
     if state == WorkloadState.INACTIVE:
         return Hold.DEACTIVATED if is_off else Hold.NOT_WAITING, eviction
     if checks("Retry") or kept_out == "AdmissionCheck":
-        return Hold.RETRY, ""
+        return Hold.RETRY, checks("Retry")
     if state == WorkloadState.RESERVED:
         return Hold.CHECKS if checks("Pending") else Hold.RESERVED, checks("Pending")
     if gates := (workload.metadata.annotations or Annotations()).gates:
         return Hold.GATED, gates
     if kept_out == "PodsReadyTimeout":
         return Hold.BACKOFF, ""
-    return Hold.SET_ASIDE if kept_out == "Inadmissible" else "", ""
+    if (lacks_pods := conditions.get("WaitingForReplacementPods")) and lacks_pods.holds:
+        return Hold.LACKS_PODS, ""
+    return Hold.SET_ASIDE if kept_out == "Inadmissible" else Hold.DRAINED if kept_out else "", ""
 
 
 def _hint(refusal: Condition | None) -> str:

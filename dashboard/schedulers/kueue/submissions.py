@@ -1,14 +1,13 @@
 """What Kueue would make of a job that has not been submitted."""
 
-from datetime import datetime
-
 from msgspec.structs import replace
 
-from dashboard.domain.lines import line_key
+from dashboard.domain.lines import newcomers_key
 from dashboard.domain.queues import QueueKey
-from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup, WorkloadState
+from dashboard.domain.workloads import Claim, PodSet, Standing, WorkloadGroup, WorkloadState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.amounts import counted
+from dashboard.schedulers.kueue.standing import Hint
 from dashboard.schedulers.manifests import Manifest, Pods, Submission
 from dashboard.schedulers.protocol import Inventory
 
@@ -38,9 +37,7 @@ def priority_classes(inventory: Inventory) -> dict[str, int]:
     return {"": 0} | {name: each.facts["value"] for name, each in classes.items()}
 
 
-def foresee(
-    job: Submission, queue: QueueKey, parent: str, priority: int, at: datetime
-) -> WorkloadGroup:
+def foresee(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
     pod_sets = tuple(
         replace(
             each,
@@ -52,9 +49,16 @@ def foresee(
         )
         for each in job.pod_sets
     )
-    key = line_key(priority, at, "~")
+    key = newcomers_key(priority)
     return WorkloadGroup(
-        queue.namespace, queue.name, parent, WorkloadState.PENDING, Claim(pod_sets), 1, first=key
+        queue.namespace,
+        queue.name,
+        parent,
+        WorkloadState.PENDING,
+        Claim(pod_sets),
+        1,
+        Standing(hint=Hint.OTHER),
+        first=key,
     )
 
 

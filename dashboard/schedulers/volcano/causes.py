@@ -27,9 +27,10 @@ TITLES = {
     "parent-at-capability": "Parent queue at its cap",
     "cluster-overused": "Cluster overbooked",
     "reserved-by-inqueue": "Quota kept for Inqueue jobs",
+    "queue-at-share": "Queue at its share",
     "gang-does-not-fit": "Only some pods fit",
     "nodes-full": "Waiting for a node",
-    "queue-at-share": "Queue at its share",
+    "being-placed": "Getting its nodes",
 }
 
 _OTHER_QUEUE = "Submit it to another queue."
@@ -62,6 +63,7 @@ CLOSED = Cause(
     "Its queue {name} is {state}, and starts no waiting job{exception}.",
     user=_OTHER_QUEUE,
     admin="Open the queue {name}.",
+    refusal="The queue {name} is {state}, and refuses new jobs.",
     blocks=True,
     is_pause=True,
 )
@@ -112,7 +114,7 @@ EXCEEDS_CAPABILITY = Cause(
 )
 POD_TOO_LARGE = Cause(
     "pod-too-large",
-    "One of its pods needs {needed}, and no node has that much.",
+    "One of its pods needs {needed}, and no node that it may use has that much.{most}",
     user="Split the work into smaller pods.",
     admin="Add a larger node.",
     blocks=True,
@@ -142,6 +144,7 @@ NO_NODE = Cause(
     admin="Add or label a node that suits it.",
     blocks=True,
 )
+NO_LABEL = replace(NO_NODE, text="No node has the labels that it asks for ({wanted}).")
 AT_CAPABILITY = Cause(
     "queue-at-capability",
     "Needs {needed}; your queue can get {available} now, so {missing} must free up. Its cap is "
@@ -176,8 +179,8 @@ AT_SOME_CAP = Cause(
 )
 OVERUSED = Cause(
     "cluster-overused",
-    "Needs {needed}; Volcano lets in jobs for up to {maximum} across the cluster, of which "
-    "{available} is left, so {missing} must free up.",
+    "Needs {needed}. Volcano books the cluster up to {maximum}, a little over what it has, and "
+    "{booked} are booked by jobs that run or wait for nodes. So {missing} must free up.",
     needs_room=True,
 )
 PARTLY_PLACED = Cause(
@@ -186,15 +189,17 @@ PARTLY_PLACED = Cause(
     user="Ask for fewer or smaller pods.",
     needs_room=True,
 )
-NODES_FULL = Cause(
-    "nodes-full", "No node that suits it has room for its pod now.{shortage}", needs_room=True
-)
+NODES_FULL = Cause("nodes-full", "No node that suits it has room for its pod now.", needs_room=True)
+CLUSTER_FULL = replace(NODES_FULL, text="Needs {needed}; all nodes together have {available} free.")
 AT_SHARE = Cause(
     "queue-at-share",
     "Its queue uses all of its share of the cluster. Shares follow the queues' weights and what "
     "each asks for.",
     admin="Raise the `weight` of the queue {name}.",
     needs_room=True,
+)
+BEING_PLACED = Cause(
+    "being-placed", "Volcano has found nodes for its pods. Any pods in their way must stop first."
 )
 UNTOLD = Cause(lines.UNKNOWN, "The state does not tell why it waits: {what}.")
 UNPLACED = replace(UNTOLD, leaves_line=True)

@@ -69,7 +69,8 @@ class VolcanoExaminer:
             to_place = list(self._ledger.to_place(queue, resource))
             limits = [*self._limits(group, queue, resource), *to_place]
             most = min((each.maximum for each in to_place), default=None)
-            limit = tightest[resource] = min(limits, key=lambda each: each.room, default=None)
+            limit = min(limits, key=lambda each: each.room, default=None)
+            tightest[resource] = next((each for each in limits if needed > each.room), limit)
             room = None if limit is None or most is None else max(ZERO, min(limit.room, most))
             fits.append(Fit(None, None, resource, needed, room, most))
         scarce = next(iter([fit for fit in fits if fit.is_short] or fits), None)
@@ -78,7 +79,14 @@ class VolcanoExaminer:
             limit = tightest[scarce.resource]
             tops = [limit.queue] if limit and limit.queue else self._ledger.hierarchy.roots
             rivals = tuple(key.name for key in self._ledger.hierarchy.below(tops))
-            contest = Contest(scarce.resource, (None,), scarce.available, scarce.maximum, rivals)
+            contest = Contest(
+                scarce.resource,
+                (None,),
+                scarce.available,
+                scarce.maximum,
+                rivals,
+                bool(limit and limit.reserved),
+            )
         return Survey(fits, contest, notes=list(self._notes(group)))
 
     def stake(self, contest: Contest, group: WorkloadGroup) -> Decimal:
@@ -200,11 +208,21 @@ class VolcanoExaminer:
             if limit.queue or self._awaits_enqueue(group):
                 obstacle = self._at_limit(limit, needed, queue)
                 found.setdefault(obstacle.cause.label, obstacle)
-        if self._awaits_enqueue(group):
-            return list(found.values())
-        on_nodes = next((_facts(*each) for each in short if each[0].queue is None), None)
-        told = self._as_told(group, queue, bool(found), on_nodes)
-        return [*found.values(), *filter(None, [told])]
+        is_told = not self._awaits_enqueue(group)
+        if told := is_told and self._as_told(group, queue, bool(found)):
+            found.setdefault(told.cause.label, told)
+        if any(each.cause.needs_room for each in found.values()) and (
+            full := self._on_nodes(group, queue)
+        ):
+            found[full.cause.label] = full
+        return list(found.values())
+
+    def _on_nodes(self, group: WorkloadGroup, queue: QueueKey) -> Obstacle | None:
+        for resource, needed in self._needs(group):
+            for limit in self._ledger.to_place(queue, resource):
+                if limit.queue is None and needed > limit.room:
+                    return causes.CLUSTER_FULL(**_facts(limit, needed))
+        return None
 
     def _at_limit(self, limit: Limit, needed: Decimal, queue: QueueKey) -> Obstacle:
         if limit.queue is None:
@@ -217,13 +235,7 @@ class VolcanoExaminer:
             cause = causes.AT_CAPABILITY if limit.queue == queue else causes.AT_PARENTS_CAPABILITY
         return cause(**_facts(limit, needed))
 
-    def _as_told(
-        self,
-        group: WorkloadGroup,
-        queue: QueueKey,
-        is_capped: bool,
-        on_nodes: Mapping[str, str] | None,
-    ) -> Obstacle | None:
+    def _as_told(self, group: WorkloadGroup, queue: QueueKey, is_capped: bool) -> Obstacle | None:
         """Only the PodGroup's message tells what became of its pods."""
         needed = group.standing.gang[1] if group.standing.gang else 0
         match group.standing.hint:
@@ -231,13 +243,14 @@ class VolcanoExaminer:
                 return causes.NO_PODS(is_sure=False)
             case Hint.FEW_PODS:
                 return causes.FEW_PODS(needed=needed, is_sure=False)
+            case Hint.BEING_PLACED:
+                return causes.BEING_PLACED()
             case Hint.NO_NODE:
                 return causes.NO_NODE()
             case Hint.PARTLY_PLACED if not is_capped:
                 return causes.PARTLY_PLACED(needed=needed)
             case Hint.NODES_FULL:
-                shortage = " It needs {needed}, and all nodes together have {available} free."
-                return causes.NODES_FULL(shortage=shortage.format_map(on_nodes) if on_nodes else "")
+                return causes.NODES_FULL()
             case Hint.NOT_TRIED if not is_capped and not self._stall:
                 if not group.claim.knows_requests and self._setup.policy != Policy.PROPORTION:
                     return causes.AT_SOME_CAP()
@@ -251,7 +264,7 @@ class VolcanoExaminer:
                 "a plugin may hold it back, or Volcano's scheduler may be down",
                 is_sure=False,
             )
-        return causes.UNTOLD(what="Volcano has not tried the nodes, though its queue has room")
+        return causes.UNTOLD(what="its queue has room, and Volcano's message names no node")
 
     def _notes(self, group: WorkloadGroup) -> Iterator[str]:
         if self._setup.policy is None:
@@ -268,6 +281,7 @@ def _facts(limit: Limit, needed: Decimal) -> dict[str, Any]:
         "needed": say_amount(resource, needed),
         "available": say_number(resource, limit.room) if limit.room > 0 else "none",
         "missing": say_number(resource, needed - limit.room),
+        "booked": say_number(resource, limit.used + limit.reserved),
         "reserved": say_number(resource, limit.reserved),
         "maximum": say_number(resource, limit.maximum),
     }

@@ -108,7 +108,13 @@ class Ledger:
         )
         if factor and total is not None:
             reserved = self._inqueue[None].get(resource, ZERO)
-            yield Limit(resource, total * Decimal(factor), self.allocated(resource), reserved)
+            most = total * Decimal(factor)
+            yield Limit(
+                resource,
+                most if resource == "cpu" else most // 1,
+                self.allocated(resource),
+                reserved,
+            )
 
     def to_place(self, key: QueueKey, resource: str) -> Iterator[Limit]:
         """What the pods of an Inqueue job must pass, and last the nodes together."""

@@ -8,7 +8,9 @@ from dashboard.domain.queues import QueueKey
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.volcano.ledger import Amounts, Ledger
 
-_SUMS_ONLY = "That is by the sum over all nodes: each pod also needs one node with room for it."
+_SUMS_ONLY = (
+    "That is by the sum over all nodes. Each pod also needs one that takes it and has room."
+)
 _BY_WEIGHT = "While other queues wait too, its queue's share by weight can still hold it back."
 _WHO = "Volcano chooses the pods to evict, node by node."
 

@@ -49,8 +49,12 @@ class _NodeStatus(Wire, frozen=True):
     allocatable: dict[str, Quantity] = {}
 
 
+class _NodeMetadata(Metadata, frozen=True):
+    labels: dict[str, str] | None = None
+
+
 class _Node(Wire, frozen=True):
-    metadata: Metadata
+    metadata: _NodeMetadata
     status: _NodeStatus | None = None
 
 
@@ -89,7 +93,9 @@ def parse_node(raw: bytes | Raw) -> SupportRecord:
     node = json.decode(raw, type=_Node)
     offered = parse_amounts((node.status or _NodeStatus()).allocatable)
     return SupportRecord(
-        node.metadata.name, {name: str(amount) for name, amount in offered.items() if amount > 0}
+        node.metadata.name,
+        {name: str(amount) for name, amount in offered.items() if amount > 0},
+        node.metadata.labels or {},
     )
 
 

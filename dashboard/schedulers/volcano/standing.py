@@ -22,6 +22,8 @@ class Hint(StrEnum):
     NO_NODE = "no-node"
     PARTLY_PLACED = "partly-placed"
     NODES_FULL = "nodes-full"
+    BEING_PLACED = "being-placed"
+    OTHER = "other"
 
 
 def hint_of(message: str, needed: int) -> str:
@@ -34,7 +36,9 @@ def hint_of(message: str, needed: int) -> str:
     if re.search(r"\d Schedulable", counts):
         return Hint.PARTLY_PLACED
     if not (origin or "nodes are" in counts):
-        return Hint.NOT_TRIED
+        if re.search("Pending: .*(Unschedulable|Undetermined)", counts):
+            return Hint.NOT_TRIED
+        return Hint.BEING_PLACED if re.search("Pipelined|Binding|Bound", counts) else Hint.OTHER
     nodes = _NODES.search(message)
     reasons = re.split(r", (?=\d+ )", nodes[1]) if nodes else [""]
     return Hint.NO_NODE if all(map(_NEVER.search, reasons)) else Hint.NODES_FULL

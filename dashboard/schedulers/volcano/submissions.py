@@ -1,9 +1,8 @@
 """What Volcano would make of a job that has not been submitted."""
 
-from datetime import datetime
 from decimal import Decimal
 
-from dashboard.domain.lines import line_key
+from dashboard.domain.lines import newcomers_key
 from dashboard.domain.quantity import add_into
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import Claim, Standing, WorkloadGroup, WorkloadState
@@ -39,9 +38,7 @@ def priority_classes(inventory: Inventory) -> dict[str, int]:
     return {"": known.default} | known.by_class if known else {"": 0}
 
 
-def foresee(
-    job: Submission, queue: QueueKey, parent: str, priority: int, at: datetime
-) -> WorkloadGroup:
+def foresee(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
     pods = sum(each.count for each in job.pod_sets)
     left = needed = min(pods, job.fewest_pods or pods)
     minimum: dict[str, Decimal] = {}
@@ -59,5 +56,5 @@ def foresee(
         Claim(job.pod_sets, knows_held=False, minimum=minimum),
         1,
         Standing(gang=(0, needed)),
-        first=line_key(priority, at, "~", STAGES[WorkloadState.PENDING]),
+        first=newcomers_key(priority, STAGES[WorkloadState.PENDING]),
     )

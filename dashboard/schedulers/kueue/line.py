@@ -1,0 +1,186 @@
+"""The line of one cluster queue: its order, and what stops each kind of workload in it."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from math import inf
+
+from msgspec.structs import replace
+
+from dashboard.domain.explanations import Obstacle
+from dashboard.domain.lines import Order
+from dashboard.domain.queues import QueueRecord
+from dashboard.domain.units import say_all
+from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup
+from dashboard.schedulers.kueue import causes, faults
+from dashboard.schedulers.kueue.amounts import counted
+from dashboard.schedulers.kueue.fitting import Need, Offer, first_fit
+from dashboard.schedulers.kueue.preemption import weight_of
+from dashboard.schedulers.kueue.shortage import Budget, Pool
+from dashboard.schedulers.kueue.standing import Hint
+from dashboard.schedulers.protocol import Inventory
+
+
+def own_faults(group: WorkloadGroup, inventory: Inventory) -> list[Obstacle]:
+    return [*faults.of_workload(group.standing), *faults.of_route(group, inventory)]
+
+
+class Line:
+    def __init__(
+        self, queue: QueueRecord, groups: Sequence[WorkloadGroup], pool: Pool, inventory: Inventory
+    ) -> None:
+        self._queue, self._groups, self._inventory = queue, groups, inventory
+        self.offer = Offer(queue, inventory)
+        self.budget = Budget(queue, pool) if pool.is_known else None
+        self._faults = list(
+            faults.of_queue(queue, inventory, queue.key in pool.hierarchy.under_cycle)
+        )
+        # Kueue's configuration can exempt resources. One workload that shows it speaks for all.
+        self._uncounted = {name for group in groups for name in group.standing.uncounted}
+        # Kueue tries one workload of a shape, and leaves the rest without a message.
+        self._unplaceable = [each.claim for each in groups if each.standing.hint == Hint.TOPOLOGY]
+        self._adjusted = {
+            (group.namespace, frozenset(written.items())): each
+            for group in groups
+            for written, each in group.standing.adjusted
+        }
+        self._of_namespace = cache(lambda name: faults.of_namespace(name, queue, inventory, groups))
+        self._awaits_pods = any(each.standing.hint == Hint.UNREADY_PODS for each in groups)
+
+    def claim_of(self, group: WorkloadGroup) -> Claim:
+        """With the defaults and overhead that Kueue has added to others like it."""
+        if not self._adjusted or group.standing.adjusted:
+            return group.claim
+
+        def as_counted(pod_set: PodSet) -> PodSet:
+            each = self._adjusted.get(
+                (group.namespace, frozenset(pod_set.each.items())), pod_set.each
+            )
+            return replace(
+                pod_set,
+                requests={
+                    name: counted(name, amount * pod_set.count) for name, amount in each.items()
+                },
+            )
+
+        return replace(group.claim, pod_sets=tuple(map(as_counted, group.claim.pod_sets)))
+
+    def needs(self, group: WorkloadGroup) -> list[Need]:
+        return self.offer.needs(self.claim_of(group), smallest=True)
+
+    @cached_property
+    def order(self) -> Order:
+        is_strict = self._queue.policies.get("queueingStrategy") == "StrictFIFO"
+        turns = self._turns()
+        rule = ("strict" if is_strict else "best-effort") + "-by-usage" * bool(turns)
+        if is_strict:
+            return Order(rule, turns=turns, head=self._head.first if self._head else "")
+        preempting = (each.first for each in self._groups if each.standing.hint == Hint.PREEMPTING)
+        return Order(rule, turns=turns, front=min(preempting, default=""))
+
+    def is_behind(self, group: WorkloadGroup, key: str) -> bool:
+        if not (self.order.head and self._head):
+            return False
+        head = self.order.rank(self._head.namespace, self._head.local_queue, self._head.first)
+        return self.order.rank(group.namespace, group.local_queue, key) > head
+
+    def obstacles(self, group: WorkloadGroup, key: str) -> list[Obstacle]:
+        found = self._at_the_head(group)
+        if self._takes_turn(group) and self.is_behind(group, key):
+            found.append(
+                causes.BEHIND_BLOCKED_HEAD() if self._is_head_blocked else causes.BEHIND_HEAD()
+            )
+        return found or [self._despite_room(group)]
+
+    def _at_the_head(self, group: WorkloadGroup) -> list[Obstacle]:
+        return [*self._before_quota(group), *self._faults, *self._of_requests(group)]
+
+    def _before_quota(self, group: WorkloadGroup) -> list[Obstacle]:
+        unselected = self._of_namespace(group.namespace)
+        return [*own_faults(group, self._inventory), *filter(None, [unselected])]
+
+    def _of_requests(self, group: WorkloadGroup) -> Iterator[Obstacle]:
+        if uncovered := self.offer.uncovered(self.claim_of(group)) - self._uncounted:
+            yield causes.NOT_COVERED(names=say_all(sorted(uncovered)))
+        needs = self.needs(group)
+        if unsuited := [need for need in needs if not need.suiting]:
+            yield _unsuited(unsuited)
+            needs = [need for need in needs if need.suiting]
+        if self.budget is None:
+            if not self._faults:
+                yield causes.UNREAD(what="what its cohort has cannot be read")
+            return
+        shortage = self.budget.obstacles(needs)
+        yield from shortage
+        hint = group.standing.hint
+        if hint == Hint.PREEMPTING and (shortage or self._has_topology(needs)):
+            yield causes.PREEMPTING()
+        elif hint == Hint.TOPOLOGY or (not shortage and group.claim in self._unplaceable):
+            yield causes.NO_DOMAIN()
+
+    def _has_topology(self, needs: Sequence[Need]) -> bool:
+        taken = first_fit(needs, self.budget.available) if self.budget else None
+        return any(self.offer.topology(flavor or "") for flavor, _ in taken or ())
+
+    def _despite_room(self, group: WorkloadGroup) -> Obstacle:
+        if self._awaits_pods:
+            return causes.UNREADY_PODS()
+        if not self._inventory.flavors.keys() >= set(self.offer.flavors):
+            return causes.UNREAD(what="there is quota, but the queue's flavors cannot be read")
+        if not group.standing.hint and self._has_topology(self.needs(group)):
+            return causes.UNREAD(what="there is quota, but only Kueue knows if nodes are free")
+        return causes.NOT_RETRIED(is_sure=False)
+
+    def _takes_turn(self, group: WorkloadGroup) -> bool:
+        """Even a strict line passes over a namespace that it does not select."""
+        return bool(group.first) and not any(
+            each.cause.leaves_line or each.cause.label == causes.NOT_SELECTED.label
+            for each in self._before_quota(group)
+        )
+
+    @cached_property
+    def _head(self) -> WorkloadGroup | None:
+        rank = Order(turns=self._turns()).rank
+        return min(
+            filter(self._takes_turn, self._groups),
+            key=lambda each: rank(each.namespace, each.local_queue, each.first),
+            default=None,
+        )
+
+    @cached_property
+    def _is_head_blocked(self) -> bool:
+        """By a fault of its own."""
+        found = self._at_the_head(self._head) if self._head else []
+        return any(each.cause.blocks and each not in self._faults for each in found)
+
+    def _turns(self) -> dict[str, int]:
+        """Local queues report their use only while admission fair sharing is on."""
+        if not (self._queue.admission and self._queue.admission.goes_by_usage):
+            return {}
+        members = [
+            each
+            for each in self._inventory.queues.values()
+            if each.namespace and each.parent == self._queue.name
+        ]
+        if all(each.reported.recent_use is None for each in members):
+            return {}
+        uses = {f"{each.namespace}/{each.name}": _weighted_use(each) for each in members}
+        turns = {use: turn for turn, use in enumerate(sorted(set(uses.values())))}
+        return {name: turns[use] for name, use in uses.items()}
+
+
+def _weighted_use(queue: QueueRecord) -> float:
+    return (queue.reported.recent_use or 0) / weight if (weight := weight_of(queue)) else inf
+
+
+def _unsuited(needs: Sequence[Need]) -> Obstacle:
+    """A toleration is the cure only if it is one for every pod set that has no flavor."""
+    tainted = [
+        [(name, each.taint) for name, each in need.flavors.items() if each and not each.mismatch]
+        for need in needs
+    ]
+    if all(tainted):
+        flavor, taint = tainted[0][0]
+        return causes.TAINTED(resources=say_all(needs[0].amounts), flavor=flavor, taint=taint)
+    need = needs[tainted.index([])]
+    reasons = " ".join(f"For {name}, {refusal}." for name, refusal in need.flavors.items())
+    return causes.MISMATCHED(resources=say_all(need.amounts), reasons=reasons)
