@@ -160,6 +160,21 @@ def test_at_its_own_quota_it_evicts_the_lowest_priority_and_goes_on_borrowing(ad
     assert [each["workload"]["job"]["name"] for each in named] == ["lowest"]
 
 
+def test_it_prefers_a_flavor_where_it_reclaims_to_one_where_it_evicts_its_own(admin):
+    policy = {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"}
+    own = b.cluster_queue("cq", b.quota(2), b.quota(2, flavor="lent"), cohort="all")
+    load(
+        *map(b.flavor, ["default", "lent"]),
+        with_spec(own, preemption=policy),
+        b.cluster_queue("peer", b.quota(0, flavor="lent"), cohort="all"),
+        b.local_queue("ours", "main", "cq"),
+        holds("own", 2),
+        holds("borrower", 2, "theirs", "peer", on="lent"),
+    )
+
+    assert fit(admin, 2, priority=1)["flavors"] == ["lent"]
+
+
 def test_a_pod_set_moves_to_the_next_flavor_to_make_room_for_a_later_one(member):
     load(*one_queue(b.quota(4), b.quota(2, flavor="small")))
     head, workers = (

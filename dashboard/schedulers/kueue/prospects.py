@@ -28,7 +28,7 @@ def prospect(
         return Preemption(queue, priority, asked, budget.pool, inventory.queues)
 
     def choose(need: Need, taken: Amounts) -> str | None:
-        ways: list[tuple[bool, int, int, str]] = []
+        ways: list[tuple[bool, bool, int, int, str]] = []
         for flavor in need.suiting:
             asked = {slot: each + taken.get(slot, ZERO) for slot, each in need.on(flavor).items()}
             preempts = not has_room(asked, {}, budget.available)
@@ -37,7 +37,8 @@ def prospect(
             if preempts and not victims:
                 continue
             borrows = attempt.reach(victims)
-            ways.append((preempts, borrows, len(ways), flavor))
+            hurts_own = any(each.cluster_queue == queue.name for each in victims)
+            ways.append((preempts, hurts_own, borrows, len(ways), flavor))
             if (admission.preempts_first or not preempts) and not (
                 borrows and admission.avoids_borrowing
             ):
