@@ -147,22 +147,21 @@ NO_NODE = Cause(
 NO_LABEL = replace(NO_NODE, text="No node has the labels that it asks for ({wanted}).")
 AT_CAPABILITY = Cause(
     "queue-at-capability",
-    "Needs {needed}; your queue can get {available} now, so {missing} must free up. Its cap is "
-    "{maximum}.",
+    "Needs {needed}; your queue's cap of {maximum} leaves {available}, so {missing} must free up.",
     admin="Raise the `capability` for {resource} of the queue {name}.",
     needs_room=True,
 )
 AT_NODES_TOTAL = replace(
     AT_CAPABILITY,
-    text="Needs {needed}; your queue can get {available} now, so {missing} must free up. Its cap "
-    "is the {maximum} that all nodes have.",
+    text="Needs {needed}; your queue may book the {maximum} that all nodes have, which leaves "
+    "{available}, so {missing} must free up.",
     admin="Add nodes with {resource}.",
 )
 AT_PARENTS_CAPABILITY = replace(
     AT_CAPABILITY,
     label="parent-at-capability",
-    text="Needs {needed}; {name}, the group of queues that yours is in, can get {available} now, "
-    "so {missing} must free up. Its cap is {maximum}.",
+    text="Needs {needed}; {name}, the group of queues that yours is in, has a cap of {maximum}, "
+    "which leaves {available}, so {missing} must free up.",
 )
 RESERVED = Cause(
     "reserved-by-inqueue",

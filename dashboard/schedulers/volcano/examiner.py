@@ -269,8 +269,8 @@ class VolcanoExaminer:
     def _notes(self, group: WorkloadGroup) -> Iterator[str]:
         if self._setup.policy is None:
             yield "Volcano's plugins are unknown, so this assumes that each of its checks is on."
-        if group.claim.minimum and group.claim.minimum != group.claim.requests:
-            yield "The figures are for the fewest pods that it starts with."
+        if group.claim.minimum:
+            yield "Each job's amount is for the fewest pods that it runs with. It may use more."
 
 
 def _facts(limit: Limit, needed: Decimal) -> dict[str, Any]:
