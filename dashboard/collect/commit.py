@@ -44,9 +44,7 @@ def commit(
 
 
 def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
-    # A poll that could not read them all confirms nothing.
-    is_whole = not any(each.refusal for each in readings if each.source.is_vital)
-    touched = unsettled_lines(scope) if is_whole else set()
+    touched = unsettled_lines(scope)
     to_assemble: set[str] = set()
     has_moves = False
     affects_all = look_again

@@ -36,11 +36,16 @@ def refresh_lines(
     rows = scope.rows(Line) if names is None else scope.rows(Line).filter(name__in=names)
     stored = {row.name: row for row in rows}
     examiner = scope.rules.examine(inventory, figures)
+    is_fresh = not any(
+        each.required and each.kind in inventory.outdated for each in scope.rules.sources
+    )
     changed, tallies = [], {}
     for name, groups in waiting.items():
         row = stored.get(name)
         earlier = row.record if row else LineRecord()
-        judged = judge_line(examiner, name, groups, None if scope.cluster.is_dump else earlier)
+        judged = judge_line(
+            examiner, name, groups, None if scope.cluster.is_dump else earlier, is_fresh
+        )
         tallies[name] = judged.tallies
         if not row or judged != (row.record, row.tallies, row.is_unsettled):
             changed.append({**scope.columns, "name": name, **judged._asdict()})

@@ -17,9 +17,15 @@ class Judged(NamedTuple):
 
 
 def judge_line(
-    examiner: Examiner, name: str, groups: Sequence[WorkloadGroup], earlier: LineRecord | None
+    examiner: Examiner,
+    name: str,
+    groups: Sequence[WorkloadGroup],
+    earlier: LineRecord | None,
+    is_fresh: bool,
 ) -> Judged:
-    """`earlier` is the last poll's record. With None, nothing needs a second poll."""
+    """`earlier` is the last poll's record. With None, nothing needs a second poll.
+
+    Unless this one `is_fresh`, it has only the same data, and confirms nothing."""
     order = examiner.order(name)
     verdicts, of_head, doubts = {}, None, []
     sizes: Counter[tuple[str, str, str, bool]] = Counter()
@@ -30,7 +36,8 @@ def judge_line(
         # A missing reference is the same for all. That one fits and waits is true of that one.
         is_shared = all(each.is_sure or each.cause.blocks for each in obstacles)
         witness = group.state if is_shared else group.first or group.state
-        is_confirmed = earlier is None or earlier.verdict(group.shape, key).witness == witness
+        last = earlier.verdict(group.shape, key) if earlier else None
+        is_confirmed = last is None or (last.witness == witness and (is_fresh or last.is_confirmed))
         verdict = _verdict(obstacles, witness, is_confirmed, bool(group.first))
         doubts.append(not verdict.is_confirmed)
         sizes[group.namespace, group.local_queue, verdict.cause, verdict.is_blocked] += size

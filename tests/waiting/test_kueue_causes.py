@@ -404,3 +404,4 @@ class TestPolled:
 
         assert (found["cause"], found["blocked"]) == (None, False)
         assert "does not tell" in found["explanation"]["text"]
+        assert ("secret-lost" in column(viewer, "blocked")) == (kind == "cohorts")
