@@ -25,13 +25,13 @@ def store_past(
     cluster: Cluster, scheduler: Scheduler, controller: Controller, today: datetime
 ) -> None:
     version = 0
-    for at in _times(today):
+    for at in times(today):
         controller.run_until(at)
         commit(cluster, list(_readings(scheduler, controller.store, version)), at, observed=True)
         version = controller.store.version
 
 
-def _times(today: datetime) -> Iterator[datetime]:
+def times(today: datetime) -> Iterator[datetime]:
     ago = WEEK
     while ago > timedelta():
         yield today - ago

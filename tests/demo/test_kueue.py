@@ -27,16 +27,17 @@ def set_policy(controller, kind, namespace, name, policy):
 
 
 @pytest.mark.parametrize(
-    "stopped", [("ClusterQueue", "", "robotics"), ("LocalQueue", "robotics", "simulation")]
+    "stopped",
+    [("ClusterQueue", "", "recommendations"), ("LocalQueue", "recommendations", "training")],
 )
 def test_a_paused_queue_admits_nothing_until_it_is_resumed(controller, stopped):
-    before = admitted(controller, "robotics")
+    before = admitted(controller, "recommendations")
     set_policy(controller, *stopped, "Hold")
     for hours in range(1, 13):
         controller.run_until(START + timedelta(hours=hours))
-        assert admitted(controller, "robotics") <= before
+        assert admitted(controller, "recommendations") <= before
 
     set_policy(controller, *stopped, "None")
     controller.run_until(START + timedelta(hours=13))
 
-    assert admitted(controller, "robotics") - before
+    assert admitted(controller, "recommendations") - before

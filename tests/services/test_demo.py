@@ -133,7 +133,9 @@ def test_an_admin_goes_down_to_a_workload_sees_a_chart_pauses_and_resumes(page):
     page.get_by_role("button", name="Contents of genomics/folding").click()
     page.locator("tr.workload a").first.click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("Pending")
-    expect(page.get_by_text("Its cluster queue genomics is broken")).to_be_visible()
+    expect(
+        page.get_by_text("it lists a flavor, a kind of node, that does not exist (b200)")
+    ).to_be_visible()
 
     page.goto(page.url.split("/workloads/")[0])
     page.get_by_role("link", name="vision", exact=True).click()
@@ -172,16 +174,6 @@ def test_an_admin_goes_from_all_clusters_down_to_a_gang_and_closes_its_queue(pag
     entry = page.get_by_role("listitem").filter(has_text="by demo-admin: Moving to new nodes")
     expect(entry).to_contain_text("Open → Closing")
     expect(entry).to_contain_text("Succeeded")
-
-
-def test_it_shows_the_common_causes(demo):
-    causes = {row["cause"] for row in demo.rows("workloads/?state=pending&state=inactive")}
-
-    assert causes >= {
-        *("quota-exhausted", "borrowing-limit", "lent-to-cohort", "behind-strict-fifo-head"),
-        *("exceeds-maximum", "local-queue-missing", "node-affinity-mismatch", "flavor-missing"),
-        *("deactivated", "exceeds-capability", "queue-closed"),
-    }
 
 
 def test_a_member_copies_why_a_job_waits_and_tries_a_smaller_one(page, demo):
@@ -279,6 +271,9 @@ def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
         )
     )
 
+    page.goto(f"{demo.url}/fit/")
+    training = page.get_by_role("option", name="vision/training").get_attribute("value")
+
     faults = []
     for path in (
         "/",
@@ -287,7 +282,7 @@ def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
         "/workloads/",
         waiting,
         workload,
-        "/fit/?gpus=x",
+        f"/fit/?queue={training}&gpus=8&pods=4",
         "/flavors/demo/kueue/a100/",
         "/clusters/",
         "/search/?search=an",

@@ -89,7 +89,8 @@ def fixtures(today: datetime) -> list[Job]:
         )
 
     scavenger = job("robotics/simulation", "terrain-sweep", 8, 60)
-    scavenger.priority_class = "batch"
+    lender = job("evals/nightly", "release-benchmark", 8, 0.7)
+    scavenger.priority_class = lender.priority_class = "batch"
     return [
         job("vision/training", "video-encoder-xl", 48, 9, Flaw.TOO_BIG),
         job("vision/trainig", "detector-retry", 4, 2, Flaw.QUEUE_TYPO),
@@ -97,7 +98,9 @@ def fixtures(today: datetime) -> list[Job]:
         job("speech/training", "vocoder-h200", 8, 4, Flaw.WRONG_POOL),
         job("ads/models", "bid-forecast-q3", 2, 12, Flaw.SWITCHED_OFF),
         job("vision/training", "segmentation-full", 32, 1.5),
-        job("evals/nightly", "release-benchmark", 8, 0.7),
+        lender,
+        job("robotics/simulation", "world-model", 48, 0.6),
+        job("robotics/simulation", "grasp-check", 2, 0.4),
         scavenger,
     ]
 

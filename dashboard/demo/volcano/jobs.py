@@ -61,7 +61,7 @@ class Job:
 
 
 def fixtures(start: datetime, today: datetime) -> list[Job]:
-    """A service, a forgotten shell, two jobs that keep `mapping` Closing, and one too big."""
+    """A service, a forgotten shell, three jobs that keep `mapping` Closing, and one too big."""
 
     def job(namespace: str, queue: str, name: str, at: datetime, pod: Amounts) -> Job:
         return Job(namespace, queue, name, uid_of(name), at, _FOR_GOOD, pod)
@@ -77,7 +77,9 @@ def fixtures(start: datetime, today: datetime) -> list[Job]:
     rebuild.runtime = timedelta(days=4)
     too_big = job("vision", "sandbox", "depth-net-full", today - timedelta(hours=3), gpus(2, 8))
     too_big.needed = too_big.replicas = 6
-    return [service, shell, plot, rebuild, too_big]
+    shut_out = job("maps", "mapping", "lane-import", today - timedelta(hours=7), gpus(2, 8))
+    shut_out.needed = shut_out.replicas = 5
+    return [service, shell, plot, rebuild, too_big, shut_out]
 
 
 def submissions(

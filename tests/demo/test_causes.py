@@ -1,0 +1,20 @@
+from dashboard.demo.clusters import CLUSTERS
+from dashboard.demo.past import WEEK, times
+from dashboard.schedulers import SCHEDULERS
+from tests.support.dumps import START, load
+from tests.support.waiting import column
+
+
+def test_the_demo_opens_on_the_common_causes(viewer):
+    for each in CLUSTERS:
+        controller = each.controller(START - WEEK, START)
+        for at in times(START):
+            controller.run_until(at)
+        kinds = (source.kind.name for source in SCHEDULERS[each.scheduler].sources)
+        load(*(made for kind in kinds for made in controller.store.all(kind)[0]), cluster=each.name)
+
+    assert set(column(viewer, "cause").values()) >= {
+        *("quota-exhausted", "borrowing-limit", "lent-to-cohort", "behind-strict-fifo-head"),
+        *("exceeds-maximum", "local-queue-missing", "node-affinity-mismatch", "flavor-missing"),
+        *("deactivated", "exceeds-capability", "queue-closed"),
+    }
