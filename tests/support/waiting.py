@@ -58,3 +58,7 @@ def detail(client, job, **query):
 
 def page(client, job):
     return client.get(detail(client, job)["url"].replace("/api/v1", ""))
+
+
+def namespace(name, **labels):
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}

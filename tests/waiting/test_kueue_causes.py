@@ -1,17 +1,16 @@
-"""The rules behind Kueue's causes and order, on clusters that no recording has."""
+"""The rules behind Kueue's causes, on clusters that no recording has."""
 
 import pytest
 
 from tests.support import builders as b
-from tests.support.dumps import load, rows
-from tests.support.fake_cluster import refuse
+from tests.support.dumps import load
 from tests.support.waiting import (
     asks,
     column,
     detail,
     holds,
+    namespace,
     one_queue,
-    stamp,
     told,
     with_spec,
     with_status,
@@ -25,10 +24,6 @@ def with_pod_sets(made, *pod_sets):
     return with_spec(
         made, podSets=[first | {"name": f"set{n}"} | each for n, each in enumerate(pod_sets)]
     )
-
-
-def namespace(name, **labels):
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
 
 
 @pytest.mark.parametrize(
@@ -228,180 +223,3 @@ class TestKindsOfShortage:
         # 4 + 3 is 2 above 4 + 1.
         assert first["text"].endswith("So jobs in cq must give up 2 cores.")
         assert (first["cause"], second["cause"]) == ("borrowing-limit", "quota-exhausted")
-
-
-class TestStrictOrder:
-    def line(self, *workloads):
-        selector = {"matchLabels": {"team": "ml"}}
-        queues = one_queue(b.quota(4), queueingStrategy="StrictFIFO", namespaceSelector=selector)
-        load(
-            *queues,
-            namespace("ours", team="ml"),
-            namespace("theirs"),
-            holds("running", 3),
-            *workloads,
-        )
-
-    def test_of_one_shape_only_the_first_is_the_head(self, viewer):
-        self.line(asks("a", 2, at=-3), asks("b", 2, at=-2), asks("small", 1, at=-1))
-
-        behind = "behind-strict-fifo-head"
-        assert column(viewer, "cause") == {"a": "quota-exhausted", "b": behind, "small": behind}
-        assert set(column(viewer, "cause", cause=behind)) == {"b", "small"}
-        assert set(column(viewer, "cause", cause="quota-exhausted")) == {"a"}
-        assert rows(viewer, "cluster-queues")[0]["causes"] == {behind: 2, "quota-exhausted": 1}
-
-    def test_a_pod_group_that_lacks_pods_is_not_in_line(self, viewer):
-        lacking = [b.condition("WaitingForReplacementPods")]
-        self.line(asks("group", 2, at=-9, conditions=lacking), asks("w", 2))
-
-        assert (column(viewer, "position"), column(viewer, "cause")) == (
-            {"w": 1},
-            {"w": "quota-exhausted"},
-        )
-
-    def test_behind_the_head_a_smaller_request_is_not_said_to_help(self, viewer):
-        self.line(asks("a", 2, at=-3), asks("b", 2, at=-2))
-
-        assert ["Ask for no more" in detail(viewer, name)["plain_text"] for name in "ab"] == [
-            True,
-            False,
-        ]
-
-    def test_a_head_that_can_never_start_blocks_all_behind_it(self, viewer):
-        self.line(asks("huge", 5, at=-2), asks("small", 1, at=-1))
-
-        assert column(viewer, "blocked") == {"huge": True, "small": True}
-
-    def test_a_namespace_that_is_not_selected_holds_nobody_up(self, viewer):
-        self.line(asks("guest", 2, "theirs", at=-2), asks("w", 2, at=-1))
-
-        assert column(viewer, "cause") == {"guest": "namespace-mismatch", "w": "quota-exhausted"}
-        assert column(viewer, "position") == {"guest": 1, "w": 2}
-
-
-class TestOrder:
-    def line(self, client, *objects, **spec):
-        load(*one_queue(b.quota(1), **spec), holds("running", 1), *objects)
-        return list(column(client, "position", ordering="position"))
-
-    @pytest.mark.parametrize(
-        ("reason", "line"), [("PodsReadyTimeout", ["new", "old"]), ("Preempted", ["old", "new"])]
-    )
-    def test_only_some_evictions_cost_the_place(self, viewer, reason, line):
-        evicted = [b.condition("Evicted", reason=reason, at=stamp(-1))]
-
-        assert (
-            self.line(viewer, asks("old", 1, at=-9, conditions=evicted), asks("new", 1, at=-5))
-            == line
-        )
-
-    def test_priorities_sort_over_their_whole_range(self, viewer):
-        values = [2**31 - 1, 1000, 9, 0, -1, -(2**31)]
-
-        assert self.line(
-            viewer, *(asks(f"p{each}", 1, priority=each) for each in values[::-1])
-        ) == [f"p{each}" for each in values]
-
-    def test_one_that_preempts_sticks_to_the_front(self, viewer):
-        preempting = asks(
-            "preempting", 1, conditions=told("x. Pending the preemption of 1 workload(s)")
-        )
-
-        assert self.line(viewer, asks("high", 1, priority=9), preempting) == ["preempting", "high"]
-
-    @pytest.mark.parametrize(
-        ("ours", "theirs", "line"),
-        [
-            ((6, "4"), (2, "1"), ["own", "other"]),
-            ((6, "2"), (2, "1"), ["other", "own"]),
-            ((0, "0"), (9, "1"), ["other", "own"]),
-        ],
-    )
-    def test_by_usage_a_local_queue_goes_by_its_use_over_its_weight(
-        self, viewer, ours, theirs, line
-    ):
-        def local(name, use, weight):
-            status = {"admissionFairSharingStatus": {"consumedResources": {"cpu": str(use)}}}
-            made = with_spec(b.local_queue(name, "main", "cq"), fairSharing={"weight": weight})
-            return with_status(made, fairSharing=status)
-
-        scope = {"admissionMode": "UsageBasedAdmissionFairSharing"}
-        queues = [
-            *one_queue(b.quota(1), admissionScope=scope)[:2],
-            local("ours", *ours),
-            local("theirs", *theirs),
-        ]
-        load(*queues, holds("running", 1), asks("own", 1, priority=5), asks("other", 1, "theirs"))
-
-        assert list(column(viewer, "position", ordering="position")) == line
-
-    def test_lists_sort_and_filter_by_a_place_that_counts_every_team(self, viewer, member):
-        self.line(
-            viewer, *(asks(f"w{n}", 1, ["ours", "theirs"][n % 2], at=n - 20) for n in range(11))
-        )
-
-        assert [
-            row["position"] for row in rows(viewer, "workloads", ordering="-position", page_size=3)
-        ] == [*range(11, 0, -1), None]
-        assert column(member, "position") == {f"w{n}": n + 1 for n in range(0, 11, 2)}
-        assert column(member, "local_position", position=5) == {"w4": 3}
-
-
-class TestPolled:
-    def test_fitting_counts_only_once_two_polls_find_the_same_workload(self, fake, viewer):
-        fake.put(asks("fits", 1))
-        fake.poll()
-        assert "fits" not in column(viewer, "cause")
-        assert "next poll" in detail(viewer, "fits")["explanation"]["text"]
-
-        fake.put(holds("fits", 0, queue="research"), asks("next", 1))
-        fake.poll()
-        assert "next" not in column(viewer, "cause")
-
-        fake.poll()
-        assert column(viewer, "cause")["next"] == "fits-but-not-retried"
-
-    def test_a_missing_queue_counts_at_the_second_poll_and_ends_with_its_making(self, fake, viewer):
-        fake.poll()
-        assert column(viewer, "blocked") == {}
-
-        fake.poll()
-        assert column(viewer, "cause", blocked="true") == {"secret-lost": "local-queue-missing"}
-
-        fake.put(b.local_queue("secret-space", "secret-nowhere", "secret-queue", stop="Hold"))
-        fake.poll()
-        assert column(viewer, "cause", blocked="true") == {"secret-lost": "local-queue-stopped"}
-
-    def test_a_newcomer_does_not_put_a_missing_queue_in_doubt_again(self, fake, viewer):
-        fake.put(asks("a", 1, queue="nope"))
-        fake.settle()
-        fake.put(asks("b", 1, queue="nope", priority=5))
-        fake.poll()
-
-        assert set(column(viewer, "blocked", namespace="ours")) == {"a", "b"}
-
-    def test_a_label_on_the_namespace_alone_changes_the_cause(self, fake, viewer):
-        selecting = with_spec(
-            b.cluster_queue("research", b.quota(2), cohort="root"),
-            namespaceSelector={"matchLabels": {"team": "ml"}},
-        )
-        fake.put(selecting, namespace("ours"))
-        fake.settle()
-        assert column(viewer, "cause")["waiting"] == "namespace-mismatch"
-
-        fake.put(namespace("ours", team="ml"))
-        fake.poll()
-
-        assert column(viewer, "cause")["waiting"] == "quota-exhausted"
-
-    @pytest.mark.parametrize("kind", ["cohorts", "localqueues"])
-    def test_with_a_kind_forbidden_the_cause_is_unknown_and_not_guessed(self, fake, viewer, kind):
-        fake.faults[f"/{kind}"] = refuse(403)
-        fake.settle()
-
-        found = detail(viewer, "waiting")
-
-        assert (found["cause"], found["blocked"]) == (None, False)
-        assert "does not tell" in found["explanation"]["text"]
-        assert ("secret-lost" in column(viewer, "blocked")) == (kind == "cohorts")

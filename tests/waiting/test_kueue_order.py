@@ -1,0 +1,136 @@
+"""The order of a Kueue line, on clusters that no recording has."""
+
+import pytest
+
+from tests.support import builders as b
+from tests.support.dumps import load, rows
+from tests.support.waiting import (
+    asks,
+    column,
+    detail,
+    holds,
+    namespace,
+    one_queue,
+    stamp,
+    told,
+    with_spec,
+    with_status,
+)
+
+
+class TestStrictOrder:
+    def line(self, *workloads):
+        selector = {"matchLabels": {"team": "ml"}}
+        queues = one_queue(b.quota(4), queueingStrategy="StrictFIFO", namespaceSelector=selector)
+        load(
+            *queues,
+            namespace("ours", team="ml"),
+            namespace("theirs"),
+            holds("running", 3),
+            *workloads,
+        )
+
+    def test_of_one_shape_only_the_first_is_the_head(self, viewer):
+        self.line(asks("a", 2, at=-3), asks("b", 2, at=-2), asks("small", 1, at=-1))
+
+        behind = "behind-strict-fifo-head"
+        assert column(viewer, "cause") == {"a": "quota-exhausted", "b": behind, "small": behind}
+        assert set(column(viewer, "cause", cause=behind)) == {"b", "small"}
+        assert set(column(viewer, "cause", cause="quota-exhausted")) == {"a"}
+        assert rows(viewer, "cluster-queues")[0]["causes"] == {behind: 2, "quota-exhausted": 1}
+
+    def test_a_pod_group_that_lacks_pods_is_not_in_line(self, viewer):
+        lacking = [b.condition("WaitingForReplacementPods")]
+        self.line(asks("group", 2, at=-9, conditions=lacking), asks("w", 2))
+
+        assert (column(viewer, "position"), column(viewer, "cause")) == (
+            {"w": 1},
+            {"w": "quota-exhausted"},
+        )
+
+    def test_behind_the_head_a_smaller_request_is_not_said_to_help(self, viewer):
+        self.line(asks("a", 2, at=-3), asks("b", 2, at=-2))
+
+        assert ["Ask for no more" in detail(viewer, name)["plain_text"] for name in "ab"] == [
+            True,
+            False,
+        ]
+
+    def test_a_head_that_can_never_start_blocks_all_behind_it(self, viewer):
+        self.line(asks("huge", 5, at=-2), asks("small", 1, at=-1))
+
+        assert column(viewer, "blocked") == {"huge": True, "small": True}
+
+    def test_a_namespace_that_is_not_selected_holds_nobody_up(self, viewer):
+        self.line(asks("guest", 2, "theirs", at=-2), asks("w", 2, at=-1))
+
+        assert column(viewer, "cause") == {"guest": "namespace-mismatch", "w": "quota-exhausted"}
+        assert column(viewer, "position") == {"guest": 1, "w": 2}
+
+
+class TestOrder:
+    def line(self, client, *objects, **spec):
+        load(*one_queue(b.quota(1), **spec), holds("running", 1), *objects)
+        return list(column(client, "position", ordering="position"))
+
+    @pytest.mark.parametrize(
+        ("reason", "line"), [("PodsReadyTimeout", ["new", "old"]), ("Preempted", ["old", "new"])]
+    )
+    def test_only_some_evictions_cost_the_place(self, viewer, reason, line):
+        evicted = [b.condition("Evicted", reason=reason, at=stamp(-1))]
+
+        assert (
+            self.line(viewer, asks("old", 1, at=-9, conditions=evicted), asks("new", 1, at=-5))
+            == line
+        )
+
+    def test_priorities_sort_over_their_whole_range(self, viewer):
+        values = [2**31 - 1, 1000, 9, 0, -1, -(2**31)]
+
+        assert self.line(
+            viewer, *(asks(f"p{each}", 1, priority=each) for each in values[::-1])
+        ) == [f"p{each}" for each in values]
+
+    def test_one_that_preempts_sticks_to_the_front(self, viewer):
+        preempting = asks(
+            "preempting", 1, conditions=told("x. Pending the preemption of 1 workload(s)")
+        )
+
+        assert self.line(viewer, asks("high", 1, priority=9), preempting) == ["preempting", "high"]
+
+    @pytest.mark.parametrize(
+        ("ours", "theirs", "line"),
+        [
+            ((6, "4"), (2, "1"), ["own", "other"]),
+            ((6, "2"), (2, "1"), ["other", "own"]),
+            ((0, "0"), (9, "1"), ["other", "own"]),
+        ],
+    )
+    def test_by_usage_a_local_queue_goes_by_its_use_over_its_weight(
+        self, viewer, ours, theirs, line
+    ):
+        def local(name, use, weight):
+            status = {"admissionFairSharingStatus": {"consumedResources": {"cpu": str(use)}}}
+            made = with_spec(b.local_queue(name, "main", "cq"), fairSharing={"weight": weight})
+            return with_status(made, fairSharing=status)
+
+        scope = {"admissionMode": "UsageBasedAdmissionFairSharing"}
+        queues = [
+            *one_queue(b.quota(1), admissionScope=scope)[:2],
+            local("ours", *ours),
+            local("theirs", *theirs),
+        ]
+        load(*queues, holds("running", 1), asks("own", 1, priority=5), asks("other", 1, "theirs"))
+
+        assert list(column(viewer, "position", ordering="position")) == line
+
+    def test_lists_sort_and_filter_by_a_place_that_counts_every_team(self, viewer, member):
+        self.line(
+            viewer, *(asks(f"w{n}", 1, ["ours", "theirs"][n % 2], at=n - 20) for n in range(11))
+        )
+
+        assert [
+            row["position"] for row in rows(viewer, "workloads", ordering="-position", page_size=3)
+        ] == [*range(11, 0, -1), None]
+        assert column(member, "position") == {f"w{n}": n + 1 for n in range(0, 11, 2)}
+        assert column(member, "local_position", position=5) == {"w4": 3}
