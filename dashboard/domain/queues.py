@@ -3,7 +3,7 @@
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -107,6 +107,8 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     implicit: bool = False  # Others name it, but it has no object.
     terminating: bool = False
     stop_policy: str = ""
+    is_paused: bool = False  # By a cap, where there is no stop policy. `bounds` are the saved ones.
+    is_closed: bool = False  # By a label, where the scheduler has no such state.
     quotas: tuple[Quota, ...] = ()
     bounds: tuple[Bounds, ...] = ()
     weight: int | None = None
@@ -114,6 +116,8 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     policies: dict[str, str] = {}  # By the path of the field in the spec.
     admission: Admission | None = None
     reported: Reported = Reported()
+    manager: str = ""  # The tool that keeps it as its manifest has it.
+    written: dict[str, Any] = {}  # What an action needs of the object's own form.
 
     @property
     def key(self) -> QueueKey:

@@ -1,20 +1,24 @@
 """From rows to the plain records that a scheduler's rules take."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from django.db.models import Count, Min, Q, QuerySet
+from msgspec import json
 
+from dashboard.domain.forecasts import Contender
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import SupportRecord
-from dashboard.domain.workloads import ENDED_STATES, WorkloadGroup, WorkloadState
+from dashboard.domain.workloads import ENDED_STATES, STOPPING, WorkloadGroup, WorkloadState
 from dashboard.models.clusters import Installation
+from dashboard.models.fields import as_stored
 from dashboard.models.queues import Queue
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload
 from dashboard.schedulers.protocol import Inventory
 
 _UNFINISHED = [state for state in WorkloadState if state not in ENDED_STATES]
+_GROUPED_BY = ("namespace", "local_queue", "cluster_queue", "state", "claim", "standing", "shape")
 
 
 def queue_places(
@@ -51,9 +55,38 @@ def read_inventory(installation: Installation, queues: Iterable[Queue], work: Q)
 
 
 def groups_of(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
-    fields = ("namespace", "local_queue", "cluster_queue", "state", "claim", "standing", "shape")
-    rows = workloads.values_list(*fields).annotate(size=Count("*"), first=Min("line_key"))
+    rows = workloads.values_list(*_GROUPED_BY).annotate(size=Count("*"), first=Min("line_key"))
     return [
         WorkloadGroup(space, local, queue, state, claim, size, standing, shape, first)
         for space, local, queue, state, claim, standing, shape, size, first in rows
+    ]
+
+
+def read_contenders(
+    installation: Installation, groups: Sequence[WorkloadGroup], work: Q
+) -> list[Contender]:
+    """The members of the groups that `read_inventory` has given for the same `work`."""
+
+    def columns_of(group: WorkloadGroup) -> bytes:
+        return json.encode([getattr(group, name) for name in _GROUPED_BY])
+
+    by_columns = {columns_of(each): each for each in groups}
+    rows = Workload.objects.filter(work, **installation.columns, state__in=_UNFINISHED).annotate(
+        is_stopping=Q(progress__contains=f'"detail":{as_stored(STOPPING)}')
+    )
+    own = ("uid", "line_key", "priority", "created_at", "reserved_at", "admitted_at", "is_stopping")
+    return [
+        Contender(
+            uid,
+            by_columns[json.encode(shared)],
+            key,
+            priority or 0,
+            made,
+            reserved,
+            admitted,
+            stops,
+        )
+        for uid, key, priority, made, reserved, admitted, stops, *shared in rows.values_list(
+            *own, *_GROUPED_BY
+        )
     ]

@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from dashboard.domain.explanations import Contest, Holder, Obstacle, Prospect, Survey
 from dashboard.domain.figures import Figures, QuotaRow
+from dashboard.domain.forecasts import Alteration, Contender, Forecast
 from dashboard.domain.lines import Order
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord, Record, SupportRecord
@@ -217,6 +218,11 @@ class Scheduler(Protocol):
 
     def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
         """Why figures of these rows are unknown, or are not what they seem."""
+
+    def simulate(
+        self, inventory: Inventory, work: Sequence[Contender], alteration: Alteration
+    ) -> Forecast:
+        """`inventory` has whole trees with their local queues, and `work` all that is in them."""
 
     def actions(self, queue: QueueRecord) -> dict[str, bool]:
         """The actions that this queue has, and whether each is the one to offer as it stands."""

@@ -8,11 +8,12 @@ from msgspec import Raw, json
 from dashboard.domain.placement import Requirement
 from dashboard.domain.queues import Admission, Holding, Level, QueueRecord, Quota, Reported
 from dashboard.kube.kinds import Name
+from dashboard.schedulers.gitops import MarkedMetadata
+from dashboard.schedulers.kueue import marks
 from dashboard.schedulers.kueue.amounts import amount_of
 from dashboard.schedulers.wire import (
     Condition,
     Count,
-    Metadata,
     Quantity,
     Wire,
     find_condition,
@@ -104,7 +105,7 @@ class _Status(Wire, frozen=True):
 
 
 class _Queue(Wire, frozen=True):
-    metadata: Metadata
+    metadata: MarkedMetadata
     spec: _Spec | None = None
     status: _Status | None = None
 
@@ -138,6 +139,11 @@ def _record(level: Level, queue: _Queue) -> QueueRecord:
         "preemption": spec.preemption,
         "fairSharing": spec.fair_sharing,
     }
+    is_closed = level != Level.COHORT and (metadata.labels or {}).get(marks.CLOSED) == "true"
+    # How many quotas each flavor of each resource group has, which gives each its path.
+    layout = [
+        [len(each.resources) for each in group.flavors] for group in spec.resource_groups or ()
+    ]
     return QueueRecord(
         level=level,
         name=metadata.name,
@@ -147,6 +153,8 @@ def _record(level: Level, queue: _Queue) -> QueueRecord:
         created_at=metadata.creation_timestamp,
         terminating=metadata.deletion_timestamp is not None,
         stop_policy="" if level == Level.COHORT else spec.stop_policy or "None",
+        is_closed=is_closed,
+        follows_parent=is_closed and marks.CLOSED_WITH_PARENT in (metadata.annotations or {}),
         quotas=tuple(
             _quota(flavor.name, line)
             for group in spec.resource_groups or ()
@@ -156,6 +164,8 @@ def _record(level: Level, queue: _Queue) -> QueueRecord:
         policies=dict(_leaves(policies)),
         admission=_admission(spec) if level == Level.CLUSTER_QUEUE else None,
         reported=_reported(queue.status or _Status()),
+        manager=metadata.manager,
+        written={"layout": layout} if layout else {},
     )
 
 

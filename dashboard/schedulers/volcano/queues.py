@@ -1,37 +1,41 @@
 """Queues, from the wire to records."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
+from typing import Any
 
+import msgspec
 from msgspec import Raw, json
+from msgspec.structs import asdict, replace
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Bounds, Holding, Level, QueueRecord, Reported
 from dashboard.kube.kinds import Name
-from dashboard.schedulers.wire import Count, Metadata, Quantity, Wire, parse_amounts
+from dashboard.schedulers.gitops import MarkedMetadata
+from dashboard.schedulers.wire import Count, Quantity, Wire, parse_amounts
 
 Quantities = dict[str, Quantity]
 
-
-class _Annotations(Wire, frozen=True, rename={"closed_by_parent": "volcano.sh/closed-by-parent"}):
-    closed_by_parent: str = ""
-
-
-class _Metadata(Metadata, frozen=True):
-    annotations: _Annotations | None = None
+# To Volcano a cpu or memory of 0 is no limit, so these are the least that there is.
+PAUSING_CAPS = {"cpu": "1m", "memory": "1"}
+SAVED_QUOTA = "queuedeck/paused-spec"
+_CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
 
-class _Guarantee(Wire, frozen=True):
-    resource: Quantities | None = None
+class _Quota(Wire, frozen=True):
+    """The fields that a pause replaces. None is absent."""
+
+    capability: Quantities | None = None
+    deserved: Quantities | None = None
+    guarantee: dict[str, Quantities | None] | None = None
+    reclaimable: bool | None = None
 
 
-class _Spec(Wire, frozen=True):
+class _Spec(_Quota, frozen=True):
     parent: Name = ""
     weight: Count = 1
     priority: int | None = None
-    reclaimable: bool | None = None
-    guarantee: _Guarantee | None = None
-    deserved: Quantities | None = None
-    capability: Quantities | None = None
 
 
 class _Status(Wire, frozen=True):
@@ -45,7 +49,7 @@ class _Status(Wire, frozen=True):
 
 
 class _Queue(Wire, frozen=True):
-    metadata: _Metadata
+    metadata: MarkedMetadata
     spec: _Spec | None = None
     status: _Status | None = None
 
@@ -56,35 +60,65 @@ _decode = json.Decoder(_Queue).decode
 def parse_queue(raw: bytes | Raw) -> QueueRecord:
     queue = _decode(raw)
     metadata, spec = queue.metadata, queue.spec or _Spec()
-    written = {
-        "guarantee": (spec.guarantee or _Guarantee()).resource or {},
-        "deserved": spec.deserved or {},
-        "capability": spec.capability or {},
-    }
-    policies = {
-        **{
-            field: ", ".join(f"{name} {quantity}" for name, quantity in sorted(quantities.items()))
-            for field, quantities in written.items()
-        },
-        "weight": spec.weight,
-        "priority": spec.priority,
-        "reclaimable": {True: "true", False: "false", None: ""}[spec.reclaimable],
-    }
-    return QueueRecord(
+    annotations = metadata.annotations or {}
+    quota = {field: getattr(spec, field) for field in _Quota.__struct_fields__}
+    caps = spec.capability or {}
+    is_paused = parse_amounts(PAUSING_CAPS).items() <= parse_amounts(caps).items()
+    saved_in, saved = _saved(annotations) if is_paused else ("", None)
+    record = QueueRecord(
         level=Level.CLUSTER_QUEUE,  # Until another names it as its parent.
         name=metadata.name,
         uid=metadata.uid,
         parent=spec.parent,
         created_at=metadata.creation_timestamp,
         terminating=metadata.deletion_timestamp is not None,
-        bounds=_bounds(*map(_amounts, written.values())),
-        weight=spec.weight,
-        follows_parent=(metadata.annotations or _Annotations()).closed_by_parent == "true",
+        is_paused=is_paused,
+        follows_parent=annotations.get(_CLOSED_BY_PARENT) == "true",
+        policies={} if spec.priority is None else {"priority": str(spec.priority)},
+        reported=_reported(queue.status or _Status()),
+        manager=metadata.manager,
+        written={"saved_in": saved_in, "capped": sorted(caps)} if is_paused else {},
+    )
+    return with_quota(record, saved or quota, spec.weight)
+
+
+def with_quota(queue: QueueRecord, quota: Mapping[str, Any], weight: int | None) -> QueueRecord:
+    """`quota` has the four fields of `_Quota`, as they are written."""
+    amounts = {
+        "guarantee": (quota["guarantee"] or {}).get("resource") or {},
+        "deserved": quota["deserved"] or {},
+        "capability": quota["capability"] or {},
+    }
+    policies = {
+        **{
+            field: ", ".join(f"{name} {quantity}" for name, quantity in sorted(quantities.items()))
+            for field, quantities in amounts.items()
+        },
+        "weight": weight,
+        "priority": queue.policies.get("priority"),
+        "reclaimable": {True: "true", False: "false", None: ""}[quota["reclaimable"]],
+    }
+    return replace(
+        queue,
+        bounds=_bounds(*map(_amounts, amounts.values())),
+        weight=weight,
         policies={
             field: str(value) for field, value in policies.items() if value not in (None, "")
         },
-        reported=_reported(queue.status or _Status()),
+        written=queue.written | {"quota": dict(quota)},
     )
+
+
+def _saved(annotations: Mapping[str, str]) -> tuple[str, dict[str, Any] | None]:
+    """Ours first. A pause made by hand may keep the same four values under a key of its own."""
+    for key in sorted(annotations, key=lambda each: each != SAVED_QUOTA):
+        with suppress(msgspec.MsgspecError, ValueError):
+            fields = json.decode(annotations[key], type=dict[str, Raw])
+            if fields.keys() == set(_Quota.__struct_fields__):
+                saved = asdict(json.decode(annotations[key], type=_Quota))
+                with_quota(QueueRecord(Level.CLUSTER_QUEUE, ""), saved, None)  # Checks the amounts.
+                return key, saved
+    return "", None
 
 
 def _amounts(quantities: Quantities) -> dict[str, Decimal]:
