@@ -11,15 +11,18 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dashboard.demo import surroundings
+from dashboard.demo.kueue import policies
+from dashboard.demo.patches import patched
+from dashboard.demo.refusals import Refusal
 from dashboard.demo.store import Json, Store, shelf
+from dashboard.demo.webhooks import check_update
 from dashboard.kube.kinds import NAMESPACE, Kind, api_path
 from dashboard.schedulers import SCHEDULERS
 
 USER = "system:serviceaccount:queuedeck:demo"
 _OBJECTS = re.compile(
-    r"(/api/[^/]+|/apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?"
+    r"(/api/[^/]+|/apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(/status)?)?"
 )
-_STOP_POLICIES = ("None", "Hold", "HoldAndDrain")
 _MOST_BODY = 1 << 16
 _LISTS_KEPT = 8
 
@@ -34,18 +37,6 @@ def kinds_of(*schedulers: str) -> dict[Kind, str]:
     return {kind: kind.versions[0] for kind in kinds}
 
 
-class Refusal(Exception):
-    def __init__(self, code: int, message: str) -> None:
-        self.code = code
-        self.status = {
-            "apiVersion": "v1",
-            "kind": "Status",
-            "status": "Failure",
-            "code": code,
-            "message": message,
-        }
-
-
 class ApiServer(ThreadingHTTPServer):
     request_queue_size = 64
 
@@ -53,7 +44,7 @@ class ApiServer(ThreadingHTTPServer):
         """`served` gives each kind's version."""
         super().__init__(address, Handler)
         self.store = store
-        self.served = surroundings.KINDS | served
+        self.served = surroundings.KINDS | policies.KINDS | served
         self.token = secrets.token_urlsafe()
         self.unfinished_lists: dict[str, tuple[list[Json], int]] = {}
         self.url = f"http://{address[0]}:{self.server_port}"
@@ -142,7 +133,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.send([{"status": {"allowed": True}}], 201)
         if discovery := self._discovery(path):
             return self.send([discovery])
-        served, namespace, name = self._route(path)
+        served, namespace, name, subresource = self._route(path)
         kind = shelf(served.group, served.name)
         match self.command, bool(name):
             case "GET", False if query.get("watch") == "true":
@@ -156,16 +147,19 @@ class Handler(BaseHTTPRequestHandler):
             case "GET", False:
                 return self.send([self._list(served, namespace, query)])
             case "GET", True:
-                return self.send([self._get(kind, namespace, name)])
+                return self.send([self._get(served, namespace, name)])
             case "PATCH", True:
-                return self.send(
-                    [self._patch(kind, namespace, name, json.loads(body), "dryRun" in query)]
-                )
+                with self.server.store.lock:
+                    old = self._get(served, namespace, name)
+                    new = self._patch(kind, old, json.loads(body), of_status=bool(subresource))
+                    if "dryRun" not in query:
+                        new = self.server.store.replace(new)
+                return self.send([new])
             case "POST", False if kind == "Command":
                 return self.send(
                     [self._create(namespace, json.loads(body), "dryRun" in query)], 201
                 )
-        raise Refusal(405, "the simulated cluster only reads, patches queues and takes Commands")
+        raise Refusal(405, "the simulated cluster only reads, patches and takes Commands")
 
     def _discovery(self, path: str) -> Json | None:
         served = self.server.served
@@ -193,27 +187,32 @@ class Handler(BaseHTTPRequestHandler):
         ]
         return {"kind": "APIResourceList", "resources": resources} if resources else None
 
-    def _route(self, path: str) -> tuple[Kind, str, str]:
+    def _route(self, path: str) -> tuple[Kind, str, str, str]:
         if match := _OBJECTS.fullmatch(path):
-            api, namespace, plural, name = map(unquote, match.groups(""))
+            api, namespace, plural, name, subresource = map(unquote, match.groups(""))
             for kind, version in self.server.served.items():
                 if (api, plural) == (api_path(kind.group, version), kind.plural):
-                    return kind, namespace, name
+                    return kind, namespace, name, subresource
         raise Refusal(404, "the server could not find the requested resource")
 
-    def _get(self, kind: str, namespace: str, name: str) -> Json:
-        found = self.server.store.get(kind, namespace, name)
-        if found is None:
-            raise Refusal(404, f"{kind} {name!r} not found")
-        return found
+    def _get(self, kind: Kind, namespace: str, name: str) -> Json:
+        if stored := self.server.store.get(shelf(kind.group, kind.name), namespace, name):
+            return stored
+        for each in self.server.unstored(kind, namespace):
+            if each["metadata"]["name"] == name:
+                return each
+        raise Refusal(404, f'{kind.full_plural} "{name}" not found')
 
     def _list(self, kind: Kind, namespace: str, query: dict[str, str]) -> Json:
         unfinished = self.server.unfinished_lists
         if "continue" not in query:
             items, version = self.server.store.all(shelf(kind.group, kind.name))
+            stored = {each["metadata"]["uid"] for each in items}
+            unstored = self.server.unstored(kind, namespace)
+            items += [each for each in unstored if each["metadata"]["uid"] not in stored]
             items = [
                 each
-                for each in (*items, *self.server.unstored(kind, namespace))
+                for each in items
                 if namespace in ("", each["metadata"].get("namespace"))
                 and _is_selected(each, query)
             ]
@@ -251,20 +250,8 @@ class Handler(BaseHTTPRequestHandler):
             self.server.store.put(new)
         return new
 
-    def _patch(self, kind: str, namespace: str, name: str, patch: Json, is_dry: bool) -> Json:
-        with self.server.store.lock:
-            old = self._get(kind, namespace, name)
-            if any(
-                old["metadata"].get(field) != value
-                for field, value in patch.pop("metadata", {}).items()
-            ):
-                raise Refusal(409, "the object is not the one that the patch describes")
-            if "stopPolicy" not in old.get("spec", {}) or patch not in (
-                {"spec": {"stopPolicy": each}} for each in _STOP_POLICIES
-            ):
-                raise Refusal(422, "the simulated cluster changes only a queue's spec.stopPolicy")
-            new = old | {"spec": old["spec"] | patch["spec"]}
-            if is_dry:
-                return new
-            self.server.store.put(new)
-            return self._get(kind, namespace, name)
+    def _patch(self, kind: str, old: Json, patch: Any, *, of_status: bool) -> Json:
+        new = patched(old, self.headers.get_content_type(), patch, of_status=of_status)
+        if not of_status:  # The webhooks do not see that subresource.
+            check_update(self.server.store, kind, old, new)
+        return new

@@ -56,14 +56,19 @@ class Store:
             return [event for event in events if event.version > version]
 
     def put(self, new: Json) -> None:
+        """Keeps the fields of the stored metadata that `new` lacks."""
         with self.lock:
             old = self._objects[_shelf(new)].get(_name(new))
             made = {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp(self._created_at)}
-            new = new | {"metadata": (old["metadata"] if old else made) | new["metadata"]}
-            if new != old:
-                self._objects[_shelf(new)][_name(new)] = self._record(
-                    "MODIFIED" if old else "ADDED", new
-                )
+            self.replace(new | {"metadata": (old["metadata"] if old else made) | new["metadata"]})
+
+    def replace(self, new: Json) -> Json:
+        """Gives it as it is stored."""
+        with self.lock:
+            objects, name = self._objects[_shelf(new)], _name(new)
+            if new != objects.get(name):
+                objects[name] = self._record("MODIFIED" if name in objects else "ADDED", new)
+            return objects[name]
 
     def delete(self, last: Json) -> None:
         with self.lock:

@@ -16,6 +16,7 @@ from dashboard.demo.kueue.organisation import (
     TEAMS,
     Team,
 )
+from dashboard.demo.kueue.policies import closing_policies
 from dashboard.demo.objects import GPU, manifest, quantity
 from dashboard.demo.store import Json, timestamp
 from dashboard.domain.quantity import ZERO, add_up
@@ -34,6 +35,7 @@ _JOB_APIS = {
 
 
 def fixed_objects(at: datetime) -> Iterator[Json]:
+    yield from closing_policies()
     for name, label in ACCELERATORS.items():
         yield _object("ResourceFlavor", name, spec={"nodeLabels": {_ACCELERATOR: label}})
     for name in CPU_FLAVORS:

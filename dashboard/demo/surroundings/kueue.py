@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dashboard.demo.clusters import MEMBER_NAMESPACE
 from dashboard.demo.store import Json
 from dashboard.demo.surroundings import pods
+from dashboard.demo.webhooks.kueue import PRIORITY_CLASS
 
 _QUEUE = "kueue.x-k8s.io/queue-name"
 _MOST_PODS = 64
@@ -29,7 +30,11 @@ def around(workload: Json) -> Iterator[Json]:
     spec = pod_set["template"]["spec"]
     spec = spec | {"containers": [each | _SECRETS for each in spec["containers"]]}
     names = owner["apiVersion"], owner["kind"], owner["name"], namespace
-    job = pods.made(*names, at, uid=owner["uid"], labels={_QUEUE: workload["spec"]["queueName"]})
+    labels = {_QUEUE: workload["spec"]["queueName"]}
+    if priority_class := workload["spec"].get("priorityClassRef"):
+        labels[PRIORITY_CLASS] = priority_class["name"]
+    job = pods.made(*names, at, uid=owner["uid"], labels=labels)
+    job["metadata"]["resourceVersion"] = metadata.get("resourceVersion", "1")
     job["spec"] = _job_spec(owner["kind"], pod_set, {"spec": spec}, "Admitted" not in true)
     yield job
     yield pods.event(
@@ -57,7 +62,7 @@ def strays(namespace: str, queue: str) -> Iterator[Json]:
         return
     container = {"name": "main", "image": "example.com/batch:1"}
     spec = {"suspend": True, "template": {"spec": {"containers": [container]}}}
-    misspelt = {_QUEUE: queue, "kueue.x-k8s.io/priority-class": "urgnet"}
+    misspelt = {_QUEUE: queue, PRIORITY_CLASS: "urgnet"}
     for name, labels in {"finetune-typo": misspelt, "resize-images": {}}.items():
         job = pods.made("batch/v1", "Job", name, namespace, pods.ago(minutes=25), labels=labels)
         yield job | {"spec": spec}

@@ -1,0 +1,91 @@
+"""What each type of patch makes of an object. The object itself is left as it was."""
+
+from copy import deepcopy
+from typing import Any
+
+from dashboard.demo.refusals import Refusal, invalid
+from dashboard.demo.store import Json
+
+MERGE = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+APPLY = "application/apply-patch+yaml"
+
+
+def patched(old: Json, media_type: str, patch: Any, *, of_status: bool) -> Json:
+    """As with a status subresource, a patch reaches either the status or all the rest."""
+    if media_type == JSON_PATCH:
+        new = _after_operations(old, patch)
+    elif media_type == MERGE or (media_type == APPLY and of_status):
+        new = _merged(old, patch)
+    else:
+        raise Refusal(415, f"the simulated cluster takes no patch of type {media_type!r} here")
+    _check_identity(old["metadata"], new.get("metadata", {}))
+    rest, with_status = (old, new) if of_status else (new, old)
+    status = {"status": with_status["status"]} if "status" in with_status else {}
+    metadata = {key: value for key, value in rest["metadata"].items() if value != {}}
+    return {key: rest[key] for key in rest if key != "status"} | status | {"metadata": metadata}
+
+
+def _check_identity(old: Json, new: Json) -> None:
+    if new.get("resourceVersion") not in (None, "", old.get("resourceVersion")):
+        raise Refusal(409, f"{old['name']!r} has been modified since that version was read")
+    for field in ("uid", "name", "namespace"):
+        if new.get(field) != old.get(field):
+            raise Refusal(422, invalid(f"metadata.{field}", new.get(field), "field is immutable"))
+
+
+def _merged(old: Any, patch: Any) -> Any:
+    """RFC 7386."""
+    if not isinstance(patch, dict):
+        return patch
+    new = dict(old) if isinstance(old, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            new.pop(key, None)
+        else:
+            new[key] = _merged(new.get(key), value)
+    return new
+
+
+def _after_operations(old: Json, operations: list[Json]) -> Json:
+    """RFC 6902, without `move` and `copy`."""
+    new = deepcopy(old)
+    try:
+        for operation in operations:
+            _operate(new, operation)
+    except (LookupError, ValueError) as error:  # A real server gives no more detail.
+        raise Refusal(
+            422, "the server rejected our request due to an error in our request"
+        ) from error
+    return new
+
+
+def _operate(node: Any, operation: Json) -> None:
+    *way, last = (
+        step.replace("~1", "/").replace("~0", "~") for step in operation["path"].split("/")[1:]
+    )
+    for step in way:
+        node = node[_key(node, step)]
+    key = _key(node, last)
+    match operation["op"]:
+        case "test":
+            # To Kubernetes, a missing member equals null.
+            found = node.get(key) if isinstance(node, dict) else node[key]
+            if found != operation["value"]:
+                raise ValueError("the test failed")
+        case "add" if isinstance(node, list):
+            node.insert(int(key), operation["value"])
+        case "add" | "replace":
+            node[key] = operation["value"]
+        case "remove":
+            del node[key]
+        case other:
+            raise ValueError(f"{other!r} is no operation")
+
+
+def _key(node: Any, step: str) -> int | str:
+    if isinstance(node, list):
+        return len(node) if step == "-" else int(step)
+    if not isinstance(node, dict):
+        raise LookupError(step)
+    return step

@@ -1,0 +1,66 @@
+"""What Kueue refuses of a queue or a job. Its webhooks answer 403."""
+
+from collections.abc import Iterator
+
+from dashboard.demo.refusals import Refusal, denial, invalid
+from dashboard.demo.store import Json
+from dashboard.demo.webhooks.amounts import amount_at
+
+PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
+_STOP_POLICIES = ("None", "Hold", "HoldAndDrain")
+_LIMITS = ("borrowingLimit", "lendingLimit")
+
+
+def check_queue(queue: Json) -> None:
+    spec = queue.get("spec", {})
+    if (policy := spec.get("stopPolicy", "None")) not in _STOP_POLICIES:
+        raise Refusal(422, f'spec.stopPolicy: Unsupported value: "{policy}"')
+    if faults := list(_quota_faults(spec)):
+        raise denial(403, _webhook(queue), ", ".join(faults))
+
+
+def check_job(old: Json, new: Json) -> None:
+    before, after = (each["metadata"].get("labels", {}).get(PRIORITY_CLASS) for each in (old, new))
+    spec = old.get("spec", {})
+    runs = spec.get("runPolicy", spec).get("suspend") is False
+    if before and not after:
+        reason = "a job cannot lose its WorkloadPriorityClass"
+    elif after and not before and runs:
+        reason = "a job that runs cannot be given its first WorkloadPriorityClass"
+    else:
+        return
+    field = f"metadata.labels[{PRIORITY_CLASS}]"
+    raise denial(403, _webhook(new), invalid(field, after or "", reason))
+
+
+def _webhook(of: Json) -> str:
+    return f"v{of['kind'].lower()}.kb.io"
+
+
+def _quota_faults(spec: Json) -> Iterator[str]:
+    has_cohort = any(spec.get(field) for field in ("cohortName", "cohort", "parentName", "parent"))
+    for path, quota in _quotas(spec):
+        amounts = {
+            field: amount_at(f"{path}.{field}", quota[field])
+            for field in ("nominalQuota", *_LIMITS)
+            if quota.get(field) is not None
+        }
+        if "nominalQuota" not in amounts:
+            raise Refusal(422, f"{path}.nominalQuota: Required value")
+        for field, amount in amounts.items():
+            if amount < 0:
+                reason = "must be greater than or equal to 0"
+            elif field in _LIMITS and not has_cohort:
+                reason = "must be nil when there is no cohort above"
+            elif field == "lendingLimit" and amount > amounts["nominalQuota"]:
+                reason = "must be less than or equal to the nominalQuota"
+            else:
+                continue
+            yield invalid(f"{path}.{field}", quota[field], reason)
+
+
+def _quotas(spec: Json) -> Iterator[tuple[str, Json]]:
+    for g, group in enumerate(spec.get("resourceGroups") or ()):
+        for f, flavor in enumerate(group.get("flavors", ())):
+            for r, quota in enumerate(flavor.get("resources", ())):
+                yield f"spec.resourceGroups[{g}].flavors[{f}].resources[{r}]", quota

@@ -1,0 +1,116 @@
+"""What Volcano refuses of a queue or a vcjob. Its webhooks answer 400."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+from typing import NamedTuple
+
+from dashboard.demo.refusals import Refusal, denial, invalid
+from dashboard.demo.store import Json
+from dashboard.demo.volcano.organisation import ROOT
+from dashboard.demo.webhooks.amounts import amount_at
+from dashboard.domain.quantity import ZERO, add_up
+
+_EDITABLE_OF_A_JOB = ("minAvailable", "priorityClassName")
+
+
+class _Quota(NamedTuple):
+    guarantee: dict[str, Decimal]
+    deserved: dict[str, Decimal]
+    capability: dict[str, Decimal]
+
+
+def check_queue(old: Json, new: Json, queues: Iterable[Json]) -> None:
+    name, quota = new["metadata"]["name"], _quota(new)
+    if (weight := new.get("spec", {}).get("weight", 1)) not in range(1, 65536):
+        raise Refusal(422, invalid("spec.weight", weight, "must be from 1 to 65535"))
+    faults = list(_own_faults(quota))
+    if (state := new.get("status", {}).get("state", "Open")) not in ("Open", "Closed"):
+        reason = "queue state must be in [Open Closed]"
+        faults.insert(0, invalid("requestBody.spec.state", state, reason))
+    if not faults and quota != _quota(old):
+        by_name = {each["metadata"]["name"]: each for each in (*queues, new)}
+        faults = list(_Tree(by_name).faults(name))[:1]
+    if faults:
+        raise denial(400, "validatequeue.volcano.sh", ", ".join(faults))
+
+
+def check_job(old: Json, new: Json) -> None:
+    def fixed(job: Json) -> Json:
+        return job.get("spec", {}) | dict.fromkeys(_EDITABLE_OF_A_JOB)
+
+    if fixed(old) != fixed(new):
+        reason = f"job updates may not change fields other than {' and '.join(_EDITABLE_OF_A_JOB)}"
+        raise denial(400, "validatejob.volcano.sh", reason)
+
+
+def _quota(queue: Json) -> _Quota:
+    spec = queue.get("spec", {})
+    written = spec | {"guarantee": (spec.get("guarantee") or {}).get("resource")}
+    return _Quota._make(
+        {
+            resource: amount_at(f"spec.{field}.{resource}", quantity)
+            for resource, quantity in (written.get(field) or {}).items()
+        }
+        for field in _Quota._fields
+    )
+
+
+def _own_faults(quota: _Quota) -> Iterator[str]:
+    for field, amounts in quota._asdict().items():
+        for resource, amount in amounts.items():
+            path = f"requestBody.spec.{field}.{resource}"
+            if amount < 0:
+                yield invalid(path, amount, "must be greater than or equal to 0")
+            elif "/" in resource and amount != int(amount):
+                yield invalid(path, amount, "must be an integer")
+    for resource in quota.guarantee | quota.deserved:
+        least, deserved, most = (amounts.get(resource) for amounts in quota)
+        if least is not None and (deserved is None or deserved < least):
+            reason = f"deserved[{resource}] must be >= guarantee[{resource}]={least}"
+        elif most is not None and deserved is not None and deserved > most:
+            reason = f"deserved[{resource}]={deserved} must be <= capability[{resource}]={most}"
+        else:
+            continue
+        shown = "<nil>" if deserved is None else deserved
+        yield invalid(f"requestBody.spec.deserved.{resource}", shown, reason)
+
+
+class _Tree:
+    """The rules between queues. None holds against the root, and a cap of 0 is not compared."""
+
+    def __init__(self, queues: Mapping[str, Json]) -> None:
+        self._quotas = {name: _quota(queue) for name, queue in queues.items()}
+        self._parents = {name: each.get("spec", {}).get("parent") for name, each in queues.items()}
+
+    def faults(self, name: str) -> Iterator[str]:
+        if name == ROOT:
+            yield "the root queue's capability, deserved and guarantee cannot be modified"
+        for other in self._above(name):
+            yield from self._larger_caps(name, other, f"exceeds its ancestor {other}'s")
+        for other in self._quotas:
+            if name in self._above(other):
+                yield from self._larger_caps(other, name, f"would exceed its ancestor {name}'s")
+        for parent in (*self._above(name)[:1], name):
+            yield from self._larger_sums(parent)
+
+    def _above(self, name: str) -> list[str]:
+        found: list[str] = []
+        while (name := self._parents[name]) in self._parents and name not in (ROOT, *found):
+            found.append(name)
+        return found
+
+    def _larger_caps(self, lower: str, upper: str, fault: str) -> Iterator[str]:
+        for resource, cap in self._quotas[lower].capability.items():
+            if 0 < (limit := self._quotas[upper].capability.get(resource, ZERO)) < cap:
+                yield f"queue {lower} capability[{resource}]={cap} {fault} capability={limit}"
+
+    def _larger_sums(self, parent: str) -> Iterator[str]:
+        children = [self._quotas[name] for name, each in self._parents.items() if each == parent]
+        for field in ("guarantee", "deserved"):
+            limits = getattr(self._quotas[parent], field)
+            for resource, total in add_up(getattr(each, field) for each in children).items():
+                if total > (limit := limits.get(resource, ZERO)):
+                    yield (
+                        f"parent queue {parent} validation failed: sum of children's {field} "
+                        f"({resource} {total}) exceeds parent's {field} limit ({resource} {limit})"
+                    )
