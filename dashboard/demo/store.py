@@ -62,6 +62,10 @@ class Store:
             made = {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp(self._created_at)}
             self.replace(new | {"metadata": (old["metadata"] if old else made) | new["metadata"]})
 
+    def put_status(self, kind: str, namespace: str, name: str, status: Json) -> None:
+        with self.lock:
+            self.replace(self._objects[kind][namespace, name] | {"status": status})
+
     def replace(self, new: Json) -> Json:
         """Gives it as it is stored."""
         with self.lock:

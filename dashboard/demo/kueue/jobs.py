@@ -25,7 +25,6 @@ class Flaw(Enum):
     TOO_BIG = auto()
     QUEUE_TYPO = auto()
     WRONG_POOL = auto()
-    SWITCHED_OFF = auto()
     BAD_IMAGE = auto()
 
 
@@ -51,6 +50,13 @@ class Job:
     preemptor: "Job | None" = None  # Of its last eviction.
     message: str = ""
     flaw: "Flaw | None" = None
+    is_active: bool = True
+    is_relay: bool = False
+    put_back_at: datetime | None = None  # When someone last sent it back into the line.
+
+    @property
+    def owner_uid(self) -> str:
+        return self.uid[::-1]
 
     @property
     def priority(self) -> int:
@@ -82,7 +88,7 @@ def fixtures(today: datetime) -> list[Job]:
             accelerator=next(iter(teams[team].share.gpus)),
             priority_class="standard",
             created_at=today - timedelta(hours=hours_ago),
-            runtime=timedelta(days=3650 if flaw else 4),
+            runtime=timedelta(days=3650 if flaw is Flaw.BAD_IMAGE else 4),
             fails=False,
             is_quick=False,
             flaw=flaw,
@@ -91,18 +97,38 @@ def fixtures(today: datetime) -> list[Job]:
     scavenger = job("robotics/simulation", "terrain-sweep", 8, 60)
     lender = job("evals/nightly", "release-benchmark", 8, 0.7)
     scavenger.priority_class = lender.priority_class = "batch"
+    switched_off = job("ads/models", "bid-forecast-q3", 2, 12)
+    switched_off.is_active = False
     return [
         job("vision/training", "video-encoder-xl", 48, 9, Flaw.TOO_BIG),
         job("vision/trainig", "detector-retry", 4, 2, Flaw.QUEUE_TYPO),
         job("vision/notebooks", "label-studio", 1, 19, Flaw.BAD_IMAGE),
         job("speech/training", "vocoder-h200", 8, 4, Flaw.WRONG_POOL),
-        job("ads/models", "bid-forecast-q3", 2, 12, Flaw.SWITCHED_OFF),
+        switched_off,
         job("vision/training", "segmentation-full", 32, 1.5),
         lender,
         job("robotics/simulation", "world-model", 48, 0.6),
         job("robotics/simulation", "grasp-check", 2, 0.4),
         scavenger,
     ]
+
+
+def relay_job(team: Team, number: int, at: datetime) -> Job:
+    name = f"keyword-spotter-{number}"
+    return Job(
+        team=team,
+        local_queue=team.local_queues[-1],
+        name=name,
+        uid=uid_of(name),
+        units=2,
+        accelerator=next(iter(team.share.relay_gpus)),
+        priority_class="standard",
+        created_at=at,
+        runtime=timedelta(),  # Set when it starts.
+        fails=False,
+        is_quick=True,
+        is_relay=True,
+    )
 
 
 def submissions(

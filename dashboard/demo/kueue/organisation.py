@@ -6,7 +6,12 @@ from decimal import Decimal
 from dashboard.demo.objects import GIB, GPU
 from dashboard.domain.queues import Quota
 
-ACCELERATORS = {"h100": "nvidia-h100-80gb", "a100": "nvidia-a100-80gb", "l4": "nvidia-l4"}
+ACCELERATORS = {
+    "h100": "nvidia-h100-80gb",
+    "a100": "nvidia-a100-80gb",
+    "l4": "nvidia-l4",
+    "t4": "nvidia-t4",
+}
 CPU_FLAVORS = ("on-demand", "spot")
 PRIORITIES = {"batch": 100, "standard": 1000, "urgent": 10_000}
 CHECK = "node-provisioning"
@@ -20,6 +25,7 @@ class Share:
     cores: dict[str, int] = field(default_factory=dict)
     gpu_borrowing_limit: int | None = None
     gpu_lending_limit: int | None = None
+    relay_gpus: dict[str, int] = field(default_factory=dict)  # No other job asks for these.
 
     def quotas(self) -> list[Quota]:
         limits = (
@@ -30,7 +36,7 @@ class Share:
         return [
             *(
                 Quota(flavor, GPU, Decimal(gpus), borrowing, lending)
-                for flavor, gpus in self.gpus.items()
+                for flavor, gpus in (self.gpus | self.relay_gpus).items()
             ),
             *(
                 Quota(flavor, resource, Decimal(cores * per_core))
@@ -56,6 +62,7 @@ class Team:
     reclaims: bool = True
     is_checked: bool = False
     is_strict: bool = False
+    is_in_git: bool = False  # Argo CD manages its cluster queue.
     missing_flavor: str = ""  # Put into its spec some hours ago, which broke the queue.
 
 
@@ -117,7 +124,7 @@ TEAMS = (
     Team(
         "speech",
         "research",
-        _share(256, a100=16),
+        Share({"a100": 16}, {"on-demand": 256}, relay_gpus={"t4": 16}),
         ("training",),
         ("asr", "diarization", "vocoder"),
         (2, 4, 8),
@@ -142,6 +149,7 @@ TEAMS = (
         ("ranker", "embed-corpus", "query-rewrite"),
         (1, 2, 4),
         0.7,
+        is_in_git=True,
     ),
     Team(
         "ads",

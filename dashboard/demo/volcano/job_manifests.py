@@ -44,6 +44,10 @@ def vcjob(job: Job) -> Json:
     return made
 
 
+def group_name(job: Job) -> str:
+    return f"{job.name if job.owner is Owner.VCJOB else 'podgroup'}-{job.uid}"
+
+
 def pod_group(job: Job) -> Json:
     is_vcjob = job.owner is Owner.VCJOB
     minimum, pods = quantities(job.requests(job.needed)), str(job.needed)
@@ -61,7 +65,7 @@ def pod_group(job: Job) -> Json:
         "succeeded" if job.finished_at else "running": job.placed,
     }
     status = {"phase": job.phase} | {field: value for field, value in details.items() if value}
-    name = f"{job.name if is_vcjob else 'podgroup'}-{job.uid}"
+    name = group_name(job)
     api_version, kind, suffix = _OWNERS[job.owner]
     owner = {"apiVersion": api_version, "kind": kind, "name": job.name + suffix, "uid": job.uid}
     made = manifest(SCHEDULING, "PodGroup", name, job.namespace, spec=spec, status=status)

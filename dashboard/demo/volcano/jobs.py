@@ -39,6 +39,7 @@ class Job:
     priority_class: str = "batch-normal"
     fails: bool = False
     is_quick: bool = False
+    is_relay: bool = False
     placed: int = 0
     enqueued_at: datetime | None = None
     started_at: datetime | None = None
@@ -80,6 +81,12 @@ def fixtures(start: datetime, today: datetime) -> list[Job]:
     shut_out = job("maps", "mapping", "lane-import", today - timedelta(hours=7), gpus(2, 8))
     shut_out.needed = shut_out.replicas = 5
     return [service, shell, plot, rebuild, too_big, shut_out]
+
+
+def relay_job(number: int, at: datetime) -> Job:
+    """Its runtime is set when it starts."""
+    name = f"caption-batch-{number}"
+    return Job("serving", "inference", name, uid_of(name), at, timedelta(), cores(4), is_relay=True)
 
 
 def submissions(

@@ -43,11 +43,15 @@ def fixed_objects() -> Iterator[Json]:
         yield manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
     for name in ("default", "serving", *(team.namespace for team in TEAMS)):
         yield manifest("v1", "Namespace", name)
+    yield from map(_queue, QUEUES)
 
 
-def queue(
-    name: str, state: str, allocated: Mapping[str, int], closed_by_parent: bool | None
-) -> Json:
+def queue_status(state: str, allocated: Mapping[str, int]) -> Json:
+    held = {"cpu": 0, "memory": 0} | {key: amount for key, amount in allocated.items() if amount}
+    return {"allocated": quantities(held), "reservation": {}, "state": state}
+
+
+def _queue(name: str) -> Json:
     own = QUEUES[name]
     optional = {
         "parent": own.parent,
@@ -58,11 +62,10 @@ def queue(
     spec = {"dequeueStrategy": "traverse", "reclaimable": name != ROOT, "weight": 1} | {
         field: value for field, value in optional.items() if value
     }
-    held = {"cpu": 0, "memory": 0} | {key: amount for key, amount in allocated.items() if amount}
-    status = {"allocated": quantities(held), "reservation": {}, "state": state}
-    made = manifest(SCHEDULING, "Queue", name, spec=spec, status=status)
-    if closed_by_parent is not None:
-        made["metadata"]["annotations"] = {
-            "volcano.sh/closed-by-parent": str(closed_by_parent).lower()
+    made = manifest(SCHEDULING, "Queue", name, spec=spec, status=queue_status("Open", {}))
+    if own.is_in_git:
+        made["metadata"]["labels"] = {
+            "kustomize.toolkit.fluxcd.io/name": "queues",
+            "kustomize.toolkit.fluxcd.io/namespace": "flux-system",
         }
     return made

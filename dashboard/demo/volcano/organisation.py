@@ -31,6 +31,7 @@ class Queue:
     deserved: Amounts = field(default_factory=dict)
     capability: Amounts = field(default_factory=dict)
     guarantee: Amounts = field(default_factory=dict)
+    is_in_git: bool = False  # Flux manages it.
 
 
 QUEUES = {
@@ -42,7 +43,7 @@ QUEUES = {
     "mapping": Queue("autonomy", gpus(8), gpus(12)),
     "science": Queue(ROOT, gpus(40), gpus(56), gpus(8)),
     "climate": Queue("science", gpus(16), gpus(32), gpus(8)),
-    "molecules": Queue("science", gpus(16), gpus(24)),
+    "molecules": Queue("science", gpus(16), gpus(24), is_in_git=True),
     "astronomy": Queue("science", gpus(8), gpus(16)),
     "platform": Queue(ROOT, gpus(12), gpus(24), gpus(4)),
     "inference": Queue("platform", gpus(8), guarantee=gpus(4)),

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from itertools import count
 from random import Random
 
-from dashboard.demo.volcano.jobs import Job, Owner, fixtures, submissions
+from dashboard.demo import relay
+from dashboard.demo.volcano.jobs import Job, Owner, fixtures, relay_job, submissions
 from dashboard.demo.volcano.ledger import Ledger
 from dashboard.demo.volcano.organisation import CLOSED_AGO, PRIORITIES, TEAMS
 from dashboard.demo.volcano.states import QueueStates
@@ -24,9 +26,15 @@ class Simulation:
         self.ledger = Ledger()
         self._today = today
         self._random = Random(seed)
+        self._relay_numbers = count(1)
         self._fixtures = fixtures(start, today)
         # Earlier history is stored too coarsely to show them.
         self._quick_jobs_from = today - timedelta(minutes=75)
+
+    def set_priority(self, job: Job, priority_class: str) -> None:
+        if priority_class != job.priority_class:
+            job.priority_class = priority_class
+            self.changed.add(job)
 
     def advance(self, to: datetime) -> None:
         start, self.now = self.now, to
@@ -36,7 +44,7 @@ class Simulation:
         for job in list(self.jobs):
             self._progress(job)
         for job in self._arrivals(start, to):
-            if job.queue not in self.queues.shut:
+            if self.queues.is_open(job.queue):
                 self.jobs.append(job)
                 self.changed.add(job)
         self._schedule()
@@ -48,6 +56,12 @@ class Simulation:
                 for job in submissions(team, start, end, self._today, self._random, quick=quick):
                     if self._waiting_like(job) < _MOST_WAITING[quick]:
                         yield job
+        if end > self._quick_jobs_from:
+            for _ in range(relay.RUNNERS - len(self._relay())):
+                yield relay_job(next(self._relay_numbers), end)
+
+    def _relay(self) -> list[Job]:
+        return [job for job in self.jobs if job.is_relay and not job.finished_at]
 
     def _waiting_like(self, job: Job) -> int:
         line = job.namespace, job.queue, job.is_quick
@@ -73,11 +87,11 @@ class Simulation:
                 for job in self.jobs
                 if job.placed < job.replicas
                 and not job.finished_at
-                and job.queue not in self.queues.shut
+                and self.queues.is_open(job.queue)
             ),
             key=lambda job: (
                 self.ledger.share(job.queue),
-                -PRIORITIES[job.priority_class],
+                -PRIORITIES.get(job.priority_class, 0),
                 job.created_at,
             ),
         )
@@ -96,6 +110,9 @@ class Simulation:
         has_quota = self.ledger.has_quota(job, pods)
         lacks = self.ledger.nodes_lack(job, pods) if has_quota else ""
         fits = has_quota and not lacks
+        if fits and job.is_relay:
+            ends = (each.started_at + each.runtime for each in self._relay() if each.started_at)
+            job.runtime = relay.runtime(self.now, ends)
         if fits:
             with self._changing(job):
                 job.placed += pods

@@ -1,33 +1,25 @@
 """What Volcano refuses of a queue or a vcjob. Its webhooks answer 400."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from decimal import Decimal
-from typing import NamedTuple
 
 from dashboard.demo.refusals import Refusal, denial, invalid
 from dashboard.demo.store import Json
 from dashboard.demo.volcano.organisation import ROOT
+from dashboard.demo.volcano.quotas import Quota, quota_of, written_quota
 from dashboard.demo.webhooks.amounts import amount_at
 from dashboard.domain.quantity import ZERO, add_up
 
 _EDITABLE_OF_A_JOB = ("minAvailable", "priorityClassName")
 
 
-class _Quota(NamedTuple):
-    guarantee: dict[str, Decimal]
-    deserved: dict[str, Decimal]
-    capability: dict[str, Decimal]
-
-
 def check_queue(old: Json, new: Json, queues: Iterable[Json]) -> None:
-    name, quota = new["metadata"]["name"], _quota(new)
-    if (weight := new.get("spec", {}).get("weight", 1)) not in range(1, 65536):
-        raise Refusal(422, invalid("spec.weight", weight, "must be from 1 to 65535"))
+    _check_schema(new)
+    name, quota = new["metadata"]["name"], quota_of(new)
     faults = list(_own_faults(quota))
     if (state := new.get("status", {}).get("state", "Open")) not in ("Open", "Closed"):
         reason = "queue state must be in [Open Closed]"
         faults.insert(0, invalid("requestBody.spec.state", state, reason))
-    if not faults and quota != _quota(old):
+    if not faults and quota != quota_of(old):
         by_name = {each["metadata"]["name"]: each for each in (*queues, new)}
         faults = list(_Tree(by_name).faults(name))[:1]
     if faults:
@@ -36,26 +28,22 @@ def check_queue(old: Json, new: Json, queues: Iterable[Json]) -> None:
 
 def check_job(old: Json, new: Json) -> None:
     def fixed(job: Json) -> Json:
-        return job.get("spec", {}) | dict.fromkeys(_EDITABLE_OF_A_JOB)
+        return {**job.get("spec", {}), **dict.fromkeys(_EDITABLE_OF_A_JOB)}
 
     if fixed(old) != fixed(new):
         reason = f"job updates may not change fields other than {' and '.join(_EDITABLE_OF_A_JOB)}"
         raise denial(400, "validatejob.volcano.sh", reason)
 
 
-def _quota(queue: Json) -> _Quota:
-    spec = queue.get("spec", {})
-    written = spec | {"guarantee": (spec.get("guarantee") or {}).get("resource")}
-    return _Quota._make(
-        {
-            resource: amount_at(f"spec.{field}.{resource}", quantity)
-            for resource, quantity in (written.get(field) or {}).items()
-        }
-        for field in _Quota._fields
-    )
+def _check_schema(queue: Json) -> None:
+    for field, quantities in written_quota(queue).items():
+        for resource, quantity in quantities.items():
+            amount_at(f"spec.{field}.{resource}", quantity)
+    if (weight := queue.get("spec", {}).get("weight", 1)) not in range(1, 65536):
+        raise Refusal(422, invalid("spec.weight", weight, "must be from 1 to 65535"))
 
 
-def _own_faults(quota: _Quota) -> Iterator[str]:
+def _own_faults(quota: Quota) -> Iterator[str]:
     for field, amounts in quota._asdict().items():
         for resource, amount in amounts.items():
             path = f"requestBody.spec.{field}.{resource}"
@@ -79,7 +67,7 @@ class _Tree:
     """The rules between queues. None holds against the root, and a cap of 0 is not compared."""
 
     def __init__(self, queues: Mapping[str, Json]) -> None:
-        self._quotas = {name: _quota(queue) for name, queue in queues.items()}
+        self._quotas = {name: quota_of(queue) for name, queue in queues.items()}
         self._parents = {name: each.get("spec", {}).get("parent") for name, each in queues.items()}
 
     def faults(self, name: str) -> Iterator[str]:
