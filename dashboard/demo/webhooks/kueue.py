@@ -15,7 +15,11 @@ def check_queue(queue: Json) -> None:
     spec = queue.get("spec", {})
     if (policy := spec.get("stopPolicy", "None")) not in _STOP_POLICIES:
         raise Refusal(422, f'spec.stopPolicy: Unsupported value: "{policy}"')
-    if faults := list(_quota_faults(spec)):
+    has_cohort = any(spec.get(field) for field in ("cohortName", "cohort", "parentName", "parent"))
+    borrows = any("borrowingLimit" in quota for _, quota in _quotas(spec))
+    if queue["kind"] == "ClusterQueue" and borrows and not has_cohort:
+        raise Refusal(422, invalid("spec", "object", "borrowingLimit must be nil with no cohort"))
+    if faults := list(_quota_faults(spec, has_cohort)):
         raise denial(403, _webhook(queue), ", ".join(faults))
 
 
@@ -37,8 +41,7 @@ def _webhook(of: Json) -> str:
     return f"v{of['kind'].lower()}.kb.io"
 
 
-def _quota_faults(spec: Json) -> Iterator[str]:
-    has_cohort = any(spec.get(field) for field in ("cohortName", "cohort", "parentName", "parent"))
+def _quota_faults(spec: Json, has_cohort: bool) -> Iterator[str]:
     for path, quota in _quotas(spec):
         amounts = {
             field: amount_at(f"{path}.{field}", quota[field])

@@ -1,0 +1,121 @@
+"""Patches and their refusals, on the simulated API server."""
+
+import gzip
+import json
+
+import pytest
+import yaml
+
+from dashboard.demo.patches import APPLY
+from tests.demo.client import call
+from tests.support import builders as b
+from tests.support.dumps import RECORDINGS
+from tests.support.fake_cluster import FakeCluster
+from tests.support.processes import ROOT
+
+RESEARCH = "/apis/kueue.x-k8s.io/v1beta2/clusterqueues/research"
+POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
+
+
+def recorded(name):
+    return json.loads(gzip.decompress((RECORDINGS.parent / f"{name}.json.gz").read_bytes()))
+
+
+def moves_the_queue(request):
+    """No action does, so the simulated cluster has no rule for it."""
+    spec = request["body"].get("spec", {}) if isinstance(request["body"], dict) else {}
+    return "parent" in spec or "clusterQueue" in spec
+
+
+@pytest.mark.parametrize(
+    ("scenario", "before", "step"),
+    [
+        ("kueue/05-quota-change", "04-raise-for-strict-head", "05-refused-edits"),
+        ("kueue/05-quota-change", "05-refused-edits", "06-overcommitted-cohort"),
+        ("volcano/hierarchy", "04-reclaim", "05-quota-edits-dry-run"),
+        ("volcano/edit-while-closing", "01-refused", "01-refused"),
+        ("volcano/pause-hierarchy", "02-resumed", "01-leaf-paused"),
+        ("volcano/pause-hierarchy", "01-leaf-paused", "02-resumed"),
+        ("volcano/priority", "02-patched", "02-patched"),
+    ],
+)
+def test_recorded_patches_get_the_recorded_codes(scenario, before, step):
+    requests = recorded(f"{scenario}/{step}.truth")["requests"]
+    patches = [it for it in requests if it.get("method") == "PATCH" and not moves_the_queue(it)]
+    expected = [each.get("code") or each["status"] for each in patches]
+    codes = []
+
+    with FakeCluster(recorded(f"{scenario}/{before}")["items"], scenario.split("/")[:1]) as cluster:
+        for each, code in zip(patches, expected, strict=True):
+            if code != 409 and "metadata" in each["body"]:  # Our versions are our own.
+                each["body"]["metadata"].pop("resourceVersion", None)
+            answer = call(cluster, "PATCH", each["path"], each["body"], each["contentType"])
+            codes.append(answer.status)
+
+    assert codes == expected != []
+
+
+@pytest.fixture
+def cluster():
+    with FakeCluster(b.two_teams()) as cluster:
+        yield cluster
+
+
+def research(cluster):
+    return call(cluster, "GET", RESEARCH).json()
+
+
+@pytest.mark.parametrize(
+    "removal",
+    [{"metadata": {"labels": {"a/b": None}}}, [{"op": "remove", "path": "/metadata/labels/a~1b"}]],
+)
+def test_a_removed_label_goes_but_not_in_a_dry_run(cluster, removal):
+    call(cluster, "PATCH", RESEARCH, {"metadata": {"labels": {"a/b": "c"}}})
+
+    assert call(cluster, "PATCH", f"{RESEARCH}?dryRun=All", removal).status == 200
+    assert research(cluster)["metadata"]["labels"] == {"a/b": "c"}
+    assert call(cluster, "PATCH", RESEARCH, removal).status == 200
+    assert "labels" not in research(cluster)["metadata"]
+
+
+@pytest.mark.parametrize(
+    ("guard", "code"),
+    [
+        ({"op": "replace", "path": "/metadata/resourceVersion", "value": "1"}, 409),
+        ({"op": "replace", "path": "/metadata/uid", "value": "another"}, 422),
+        ({"op": "test", "path": "/metadata/uid", "value": "another"}, 422),
+        ({"op": "remove", "path": "/spec/missing"}, 422),
+    ],
+)
+def test_a_refused_patch_changes_nothing(cluster, guard, code):
+    before, hold = research(cluster), {"op": "add", "path": "/spec/stopPolicy", "value": "Hold"}
+
+    assert call(cluster, "PATCH", RESEARCH, [hold, guard]).status == code
+    assert research(cluster) == before
+
+
+def test_a_patch_reaches_either_the_status_or_the_rest(cluster):
+    def both(mark):
+        return {"metadata": {"labels": {"mark": mark}}, "status": {"mark": mark}}
+
+    call(cluster, "PATCH", f"{RESEARCH}/status", both("status"), APPLY)
+    assert "labels" not in research(cluster)["metadata"]
+    call(cluster, "PATCH", RESEARCH, both("rest"))
+
+    now = research(cluster)
+    assert (now["metadata"]["labels"]["mark"], now["status"]["mark"]) == ("rest", "status")
+
+
+def test_only_the_kueue_demo_has_the_policies_that_we_ship(kueue_demo, cluster):
+    shipped = list(yaml.safe_load_all((ROOT / "deploy/closing-policies.yaml").read_text()))
+    expressions = dict.fromkeys(("matchConditions", "validations"))
+
+    def specs(objects):
+        return {(it["kind"], it["metadata"]["name"]): it["spec"] | expressions for it in objects}
+
+    served = [
+        each for end in ("ies", "ybindings") for each in kueue_demo.get(POLICIES + end)["items"]
+    ]
+
+    assert specs(served) == specs(shipped)
+    assert call(cluster, "GET", f"{POLICIES}ies").json()["items"] == []
