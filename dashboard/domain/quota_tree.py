@@ -9,6 +9,42 @@ from dashboard.domain.quantity import ENDLESS, ZERO
 from dashboard.domain.queues import QueueKey, Quota, Slot
 
 
+class Account:
+    """One queue's place in a tree, without what the queues below keep back and use of that."""
+
+    __slots__ = ("ceiling", "drawn", "kept", "maximum", "parent", "pool")
+
+    def __init__(self, parent: "Account | None", pool: Decimal, quota: Quota | None) -> None:
+        self.parent, self.pool, self.drawn = parent, pool, ZERO
+        self.kept = _kept(pool, quota)
+        limit = quota.borrowing_limit if quota and parent else None
+        self.ceiling = ENDLESS if limit is None else pool + limit
+        self.maximum: Decimal = min(parent.maximum + self.kept, self.ceiling) if parent else pool
+
+    def draw(self, amount: Decimal) -> None:
+        """A negative amount gives back."""
+        step: Account | None = self
+        while step and amount:
+            before = step.drawn
+            step.drawn = after = before + amount
+            if kept := step.kept:
+                amount = max(after, kept) - max(before, kept)
+            step = step.parent
+
+    def room(self) -> Decimal:
+        return self.room_given(self.parent.room()) if self.parent else self.pool - self.drawn
+
+    def room_given(self, of_parent: Decimal) -> Decimal:
+        if self.kept > self.drawn:
+            of_parent += self.kept - self.drawn
+        return of_parent if self.ceiling is ENDLESS else min(of_parent, self.ceiling - self.drawn)
+
+    @property
+    def unlent(self) -> Decimal:
+        """The idle quota that its lending limit keeps back."""
+        return self.kept - self.drawn if self.kept > self.drawn else ZERO
+
+
 class QuotaTree:
     """Each queue keeps back what its lending limit says, and pools the rest with its parent."""
 
@@ -18,20 +54,26 @@ class QuotaTree:
         # Of the whole subtree.
         self.nominal: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
         self.allocated: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
-        # The same, less what the queues below keep back, and less their use of that.
+        # Nominal, less what the queues below keep back.
         self.pool: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
-        self._drawn: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        self._accounts: dict[QueueKey, Account] = {}
         for key, quota in quotas.items():
             self._add_quota(key, quota.nominal)
 
+    def account(self, key: QueueKey) -> Account:
+        if key not in self._accounts:
+            above = None
+            for step in reversed(self._hierarchy.path(key)):
+                if step not in self._accounts:
+                    self._accounts[step] = Account(above, self.pool[step], self._quotas.get(step))
+                above = self._accounts[step]
+        return self._accounts[key]
+
     def allocate(self, key: QueueKey, amount: Decimal) -> None:
         """A negative amount gives back."""
-        passed_up = amount
+        self.account(key).draw(amount)
         for step in self._hierarchy.path(key):
             self.allocated[step] += amount
-            before = self._drawn_from_parent(step)
-            self._drawn[step] += passed_up
-            passed_up = self._drawn_from_parent(step) - before
 
     def borrowed(self, key: QueueKey) -> Decimal:
         """What the subtree holds above its nominal. A root has nobody to borrow from."""
@@ -48,33 +90,15 @@ class QuotaTree:
     def room(self, key: QueueKey, lifted: Container[QueueKey] = ()) -> Decimal:
         """For a cluster queue, if those in `lifted` could borrow without limit: a root too."""
         root, *rest = reversed(self._hierarchy.path(key))
-        amount = ENDLESS if root in lifted else self.pool[root] - self._drawn[root]
+        amount = ENDLESS if root in lifted else self.account(root).room()
         for step in rest:
-            amount = amount + self.unlent(step) if step in lifted else self._room(step, amount)
+            account = self.account(step)
+            amount = amount + account.unlent if step in lifted else account.room_given(amount)
         return amount
-
-    def excess(self, key: QueueKey) -> Decimal:
-        """Its use less its quota, both without what those below keep back."""
-        return self._drawn[key] - self.pool[key]
-
-    def unlent(self, key: QueueKey) -> Decimal:
-        """The idle quota that its lending limit keeps back."""
-        return max(ZERO, self._kept(key) - self._drawn[key])
 
     def maximum(self, key: QueueKey) -> Decimal:
         """What the subtree could take if nothing ran anywhere."""
-        root, *rest = reversed(self._hierarchy.path(key))
-        amount = self.pool[root]
-        for step in rest:
-            amount += self._kept(step)
-            if (ceiling := self._ceiling(step)) is not None:
-                amount = min(amount, ceiling)
-        return amount + self.nominal[key] - self.pool[key]
-
-    def _room(self, key: QueueKey, of_parent: Decimal) -> Decimal:
-        amount = of_parent + self.unlent(key)
-        ceiling = self._ceiling(key)
-        return amount if ceiling is None else min(amount, ceiling - self._drawn[key])
+        return self.account(key).maximum + self.nominal[key] - self.pool[key]
 
     def _spare_below(self, top: QueueKey, room: Decimal) -> Decimal:
         """Kept-back quota that its keepers can still use. An overdrawn pool counts against each."""
@@ -84,7 +108,7 @@ class QuotaTree:
             if self.nominal[key] == self.pool[key]:
                 continue
             for child in self._hierarchy.children[key]:
-                own = self._room(child, min(room, ZERO))
+                own = self.account(child).room_given(min(room, ZERO))
                 spare += max(ZERO, own)
                 reached.append((child, own))
         return spare
@@ -98,22 +122,13 @@ class QuotaTree:
             passed_up = self._pooled_with_parent(step) - before
 
     def _pooled_with_parent(self, key: QueueKey) -> Decimal:
-        return self.pool[key] - self._kept(key)
+        return self.pool[key] - _kept(self.pool[key], self._quotas.get(key))
 
-    def _drawn_from_parent(self, key: QueueKey) -> Decimal:
-        return max(ZERO, self._drawn[key] - self._kept(key))
 
-    def _kept(self, key: QueueKey) -> Decimal:
-        quota = self._quotas.get(key)
-        if quota is None or quota.lending_limit is None:
-            return ZERO
-        return max(ZERO, self.pool[key] - quota.lending_limit)
-
-    def _ceiling(self, key: QueueKey) -> Decimal | None:
-        quota = self._quotas.get(key)
-        if quota is None or quota.borrowing_limit is None:
-            return None
-        return self.pool[key] + quota.borrowing_limit
+def _kept(pool: Decimal, quota: Quota | None) -> Decimal:
+    if quota is None or quota.lending_limit is None:
+        return ZERO
+    return max(ZERO, pool - quota.lending_limit)
 
 
 def quota_trees(

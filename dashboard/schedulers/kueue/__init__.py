@@ -15,6 +15,7 @@ from dashboard.schedulers.kueue import (
     headroom,
     kinds,
     queues,
+    simulation,
     stopping,
     submissions,
     support,
@@ -69,6 +70,7 @@ class Kueue:
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)
     foresee = staticmethod(submissions.foresee)
+    simulate = staticmethod(simulation.simulate)
     actions = staticmethod(stopping.actions)
     plan = staticmethod(stopping.plan)
     action_rights = staticmethod(stopping.rights)

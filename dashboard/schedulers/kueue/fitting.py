@@ -6,6 +6,7 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from msgspec import json
+from msgspec.structs import replace
 
 from dashboard.domain.explanations import Contest
 from dashboard.domain.placement import Placement, Taint
@@ -62,13 +63,19 @@ class Offer:
             self.groups[quota.resource] = (*self.groups.get(quota.resource, ()), quota.flavor or "")
         self.flavors = list(dict.fromkeys(quota.flavor or "" for quota in queue.quotas))
         self._suits: dict[bytes, bool] = {}
+        self._refusals: dict[tuple[bytes, tuple[str, ...]], dict[str, Refusal | None]] = {}
         self._has_only_topologies = all(map(self.topology, self.flavors))
 
     def topology(self, flavor: str) -> str:
         return self._flavors[flavor].topology if flavor in self._flavors else ""
 
     def uncovered(self, claim: Claim) -> set[str]:
-        return {name for name, amount in claim.requests.items() if amount} - self.groups.keys()
+        return {
+            name
+            for pod_set in claim.pod_sets
+            for name, amount in pod_set.requests.items()
+            if amount and name not in self.groups
+        }
 
     def needs(self, claim: Claim, *, smallest: bool) -> list[Need]:
         together: dict[str, list[PodSet]] = {}
@@ -77,17 +84,16 @@ class Offer:
         needs: list[Need] = []
         for name, pod_sets in together.items():
             by_group: dict[tuple[str, ...], dict[str, Decimal]] = {}
-            for resource, amount in add_up(_costs(each, smallest) for each in pod_sets).items():
+            costs = [_costs(each, smallest) for each in pod_sets]
+            for resource, amount in (add_up(costs) if costs[1:] else costs[0]).items():
                 if resource in self.groups:
                     by_group.setdefault(self.groups[resource], {})[resource] = amount
-            needs += (
-                Need(
-                    name,
-                    amounts,
-                    {each: self._refusal(each, pod_sets, amounts) for each in flavors},
-                )
-                for flavors, amounts in by_group.items()
-            )
+            wishes = json.encode([(p.placement, p.topology, list(p.requests)) for p in pod_sets])
+            for flavors, amounts in by_group.items():
+                if (refusals := self._refusals.get((wishes, flavors))) is None:
+                    refusals = {each: self._refusal(each, pod_sets, amounts) for each in flavors}
+                    self._refusals[wishes, flavors] = refusals
+                needs.append(Need(name, amounts, refusals))
         return needs
 
     def asked_of(self, claim: Claim, contest: Contest) -> Decimal:
@@ -209,11 +215,17 @@ def nearest_fit(needs: Sequence[Need], room: Room, most: Room) -> Amounts:
     return taken
 
 
+def resized(pod_set: PodSet, count: int) -> PodSet:
+    if count >= pod_set.count:
+        return pod_set
+    requests = {
+        name: counted(name, amount * count / pod_set.count)
+        for name, amount in pod_set.requests.items()
+    }
+    return replace(pod_set, count=count, requests=requests)
+
+
 def _costs(pod_set: PodSet, smallest: bool) -> dict[str, Decimal]:
-    count, requests = pod_set.count, pod_set.requests
-    if smallest and pod_set.min_count is not None and pod_set.min_count < count:
-        count = pod_set.min_count
-        requests = {
-            name: counted(name, amount * count / pod_set.count) for name, amount in requests.items()
-        }
-    return requests | {"pods": Decimal(count)}
+    if smallest and pod_set.min_count is not None:
+        pod_set = resized(pod_set, pod_set.min_count)
+    return pod_set.requests | {"pods": Decimal(pod_set.count)}

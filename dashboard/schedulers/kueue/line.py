@@ -1,20 +1,16 @@
 """The line of one cluster queue: its order, and what stops each kind of workload in it."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
-from math import inf
-
-from msgspec.structs import replace
+from functools import cached_property
 
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.lines import Order
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.units import say_all
-from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup
+from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.kueue import causes, faults
-from dashboard.schedulers.kueue.amounts import counted
-from dashboard.schedulers.kueue.fitting import Need, Offer, first_fit
-from dashboard.schedulers.kueue.preemption import weight_of
+from dashboard.schedulers.kueue.fitting import Need, first_fit
+from dashboard.schedulers.kueue.intake import Intake
 from dashboard.schedulers.kueue.shortage import Budget, Pool
 from dashboard.schedulers.kueue.standing import Hint
 from dashboard.schedulers.protocol import Inventory
@@ -24,55 +20,25 @@ def own_faults(group: WorkloadGroup, inventory: Inventory) -> list[Obstacle]:
     return [*faults.of_workload(group.standing), *faults.of_route(group, inventory)]
 
 
-class Line:
+class Line(Intake):
     def __init__(
         self, queue: QueueRecord, groups: Sequence[WorkloadGroup], pool: Pool, inventory: Inventory
     ) -> None:
-        self._queue, self._groups, self._inventory = queue, groups, inventory
-        self.offer = Offer(queue, inventory)
+        super().__init__(queue, groups, inventory)
         self.budget = Budget(queue, pool) if pool.is_known else None
         self._faults = list(
             faults.of_queue(queue, inventory, queue.key in pool.hierarchy.under_cycle)
         )
-        # Kueue's configuration can exempt resources. One workload that shows it speaks for all.
-        self._uncounted = {name for group in groups for name in group.standing.uncounted}
-        # Kueue tries one workload of a shape, and leaves the rest without a message.
-        self._unplaceable = [each.claim for each in groups if each.standing.hint == Hint.TOPOLOGY]
-        self._adjusted = {
-            (group.namespace, frozenset(written.items())): each
-            for group in groups
-            for written, each in group.standing.adjusted
-        }
-        self._of_namespace = cache(lambda name: faults.of_namespace(name, queue, inventory, groups))
         self._awaits_pods = any(each.standing.hint == Hint.UNREADY_PODS for each in groups)
-
-    def claim_of(self, group: WorkloadGroup) -> Claim:
-        """With the defaults and overhead that Kueue has added to others like it."""
-        if not self._adjusted or group.standing.adjusted:
-            return group.claim
-
-        def as_counted(pod_set: PodSet) -> PodSet:
-            each = self._adjusted.get(
-                (group.namespace, frozenset(pod_set.each.items())), pod_set.each
-            )
-            return replace(
-                pod_set,
-                requests={
-                    name: counted(name, amount * pod_set.count) for name, amount in each.items()
-                },
-            )
-
-        return replace(group.claim, pod_sets=tuple(map(as_counted, group.claim.pod_sets)))
 
     def needs(self, group: WorkloadGroup) -> list[Need]:
         return self.offer.needs(self.claim_of(group), smallest=True)
 
     @cached_property
     def order(self) -> Order:
-        is_strict = self._queue.policies.get("queueingStrategy") == "StrictFIFO"
-        turns = self._turns()
-        rule = ("strict" if is_strict else "best-effort") + "-by-usage" * bool(turns)
-        if is_strict:
+        turns = self.turns()
+        rule = ("strict" if self.is_strict else "best-effort") + "-by-usage" * bool(turns)
+        if self.is_strict:
             return Order(rule, turns=turns, head=self._head.first if self._head else "")
         preempting = (each.first for each in self._groups if each.standing.hint == Hint.PREEMPTING)
         return Order(rule, turns=turns, front=min(preempting, default=""))
@@ -95,11 +61,11 @@ class Line:
         return [*self._before_quota(group), *self._faults, *self._of_requests(group)]
 
     def _before_quota(self, group: WorkloadGroup) -> list[Obstacle]:
-        unselected = self._of_namespace(group.namespace)
+        unselected = self.of_namespace(group.namespace)
         return [*own_faults(group, self._inventory), *filter(None, [unselected])]
 
     def _of_requests(self, group: WorkloadGroup) -> Iterator[Obstacle]:
-        if uncovered := self.offer.uncovered(self.claim_of(group)) - self._uncounted:
+        if uncovered := self.uncovered(self.claim_of(group)):
             yield causes.NOT_COVERED(names=say_all(sorted(uncovered)))
         needs = self.needs(group)
         if unsuited := [need for need in needs if not need.suiting]:
@@ -114,7 +80,7 @@ class Line:
         hint = group.standing.hint
         if hint == Hint.PREEMPTING and (shortage or self._has_topology(needs)):
             yield causes.PREEMPTING()
-        elif hint == Hint.TOPOLOGY or (not shortage and group.claim in self._unplaceable):
+        elif hint == Hint.TOPOLOGY or (not shortage and group.claim in self.unplaceable):
             yield causes.NO_DOMAIN()
 
     def _has_topology(self, needs: Sequence[Need]) -> bool:
@@ -139,7 +105,7 @@ class Line:
 
     @cached_property
     def _head(self) -> WorkloadGroup | None:
-        rank = Order(turns=self._turns()).rank
+        rank = Order(turns=self.turns()).rank
         return min(
             filter(self._takes_turn, self._groups),
             key=lambda each: rank(each.namespace, each.local_queue, each.first),
@@ -151,25 +117,6 @@ class Line:
         """By a fault of its own."""
         found = self._at_the_head(self._head) if self._head else []
         return any(each.cause.blocks and each not in self._faults for each in found)
-
-    def _turns(self) -> dict[str, int]:
-        """Local queues report their use only while admission fair sharing is on."""
-        if not (self._queue.admission and self._queue.admission.goes_by_usage):
-            return {}
-        members = [
-            each
-            for each in self._inventory.queues.values()
-            if each.namespace and each.parent == self._queue.name
-        ]
-        if all(each.reported.recent_use is None for each in members):
-            return {}
-        uses = {f"{each.namespace}/{each.name}": _weighted_use(each) for each in members}
-        turns = {use: turn for turn, use in enumerate(sorted(set(uses.values())))}
-        return {name: turns[use] for name, use in uses.items()}
-
-
-def _weighted_use(queue: QueueRecord) -> float:
-    return (queue.reported.recent_use or 0) / weight if (weight := weight_of(queue)) else inf
 
 
 def _unsuited(needs: Sequence[Need]) -> Obstacle:

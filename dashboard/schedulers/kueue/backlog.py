@@ -1,0 +1,80 @@
+"""The waiting work of one cluster queue: what Kueue will try, and what it has set aside."""
+
+from heapq import heappop, heappush
+
+from msgspec import json
+
+from dashboard.domain.workloads import Claim, WorkloadGroup
+from dashboard.schedulers.kueue.assignment import REFUSED, Assignment, Progress, Request, nominate
+from dashboard.schedulers.kueue.intake import Intake
+from dashboard.schedulers.kueue.ledger import Bid, Member
+from dashboard.schedulers.kueue.standing import Hint
+
+
+class Waiter:
+    __slots__ = ("bid", "claim", "group", "likeness", "progress", "uid")
+
+    def __init__(self, uid: str, group: WorkloadGroup, bid: Bid, shape: tuple[Claim, bytes]):
+        self.uid, self.group, self.bid, self.claim = uid, group, bid, shape[0]
+        self.likeness = shape[1], bid.priority  # When one fails, all like it are set aside.
+        self.progress: Progress = ()
+
+
+class Backlog:
+    def __init__(self, member: Member, intake: Intake) -> None:
+        self.member, self.intake, self.is_strict = member, intake, intake.is_strict
+        self.turns = intake.turns()
+        self.front = ""  # The uid of one that has preempted, and so stays ahead.
+        self.is_stuck = False  # Its strict head cannot go before some quota is freed.
+        self.may_place = False  # Whether nodes have been freed for those that found none.
+        self._heap: list[tuple[int, bool, int, float, str, Waiter]] = []
+        self._aside: list[Waiter] = []
+        self._failed: set[tuple[bytes, int]] = set()
+        self._shapes: dict[int, tuple[Claim, bytes]] = {}
+        self._requests: dict[bytes, Request | None] = {}
+
+    def waiter(self, uid: str, group: WorkloadGroup, priority: int, queued_at: float) -> Waiter:
+        if (shape := self._shapes.get(id(group))) is None:
+            claim = self.intake.claim_of(group)
+            is_invalid = group.standing.hint == Hint.LIMIT_RANGE
+            shape = self._shapes[id(group)] = claim, json.encode((claim.pod_sets, is_invalid))
+        return Waiter(uid, group, Bid(self.member, priority, queued_at), shape)
+
+    def push(self, waiter: Waiter, *, afresh: bool = False) -> None:
+        """Unless `afresh`, it is not tried if one like it has failed since the last waking."""
+        if afresh:
+            self._failed.discard(waiter.likeness)
+        group, (_, priority, queued_at), uid = waiter.group, waiter.bid, waiter.uid
+        turn = self.turns.get(f"{group.namespace}/{group.local_queue}", 0) if self.turns else 0
+        heappush(self._heap, (turn, uid != self.front, -priority, queued_at, uid, waiter))
+        self.is_stuck = False
+
+    def set_aside(self, waiter: Waiter) -> None:
+        self._aside.append(waiter)
+        self._failed.add(waiter.likeness)
+
+    def wake(self) -> None:
+        self.member.ledger.effort += len(self._aside)
+        for waiter in self._aside:
+            self.push(waiter)
+        self._aside.clear()
+        self._failed.clear()
+
+    def pop(self) -> Waiter | None:
+        while self._heap and not self.is_stuck:
+            waiter = heappop(self._heap)[-1]
+            if waiter.likeness not in self._failed:
+                return waiter
+            self._aside.append(waiter)
+        return None
+
+    def nominate(self, waiter: Waiter) -> Assignment:
+        shape, claim = waiter.likeness[0], waiter.claim
+        if shape not in self._requests:
+            is_barred = waiter.group.standing.hint == Hint.LIMIT_RANGE
+            is_barred = is_barred or bool(self.intake.uncovered(claim))
+            self._requests[shape] = None if is_barred else Request(claim, self.intake.offer)
+        request = self._requests[shape]
+        if request is None or (not self.may_place and claim in self.intake.unplaceable):
+            return REFUSED
+        return nominate(waiter.bid, request, waiter.progress)

@@ -1,0 +1,80 @@
+"""What Kueue would do after a change: its admission, played out on the stored state."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from dashboard.domain.forecasts import Alteration, Contender, Forecast
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.workloads import WorkloadState
+from dashboard.schedulers.kueue import doubts
+from dashboard.schedulers.kueue.aftermath import Census, stranded
+from dashboard.schedulers.kueue.course import Course
+from dashboard.schedulers.kueue.figures import assess
+from dashboard.schedulers.protocol import Inventory
+
+
+def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Alteration) -> Forecast:
+    after = replace(inventory, queues={**inventory.queues, **alteration.queues})
+    hierarchy = Hierarchy(
+        {k: each.parent_key for k, each in after.queues.items() if not k.namespace}
+    )
+    roots = {
+        key.name: hierarchy.path(key)[-1]
+        for key in hierarchy.top_down
+        if key.level == Level.CLUSTER_QUEUE
+    }
+    by_root: defaultdict[QueueKey | None, list[Contender]] = defaultdict(list)
+    for each in work:
+        by_root[roots.get(each.group.cluster_queue)].append(each)
+    touched = {
+        hierarchy.path(key)[-1] for key in _touched(inventory, work, alteration) if key in hierarchy
+    }
+    census = Census(alteration)
+    starts: list[str] = []
+    stopped: list[Contender] = []
+    too_big: list[str] = []
+    unwoken: list[str] = []
+    unsure = list(doubts.of_inventory(inventory)) if touched else []
+    for root in sorted(touched):
+        course = Course(root, hierarchy, inventory, after, by_root.pop(root, []), alteration)
+        course.run()
+        started = dict(course.cycles.started)
+        waiting = census.add(course.work.values(), started, course.requeued)
+        starts += started
+        stopped += (course.work[uid] for uid in course.stopped)
+        too_big += stranded(waiting, course.backlogs, hierarchy, inventory)
+        unsure += doubts.of_course(course, inventory)
+        if course.has_idle_quota:
+            course.wake()
+            course.run()
+            unwoken += (uid for uid in course.cycles.started if uid not in started)
+    for rest in by_root.values():
+        census.add(rest, {}, {})
+    # One whose cluster queue has gone is in no tree.
+    lost = [each for each in by_root[None] if alteration.active.get(each.uid) is False]
+    stopped += lost
+    figures = assess(replace(after, workloads=census.groups()))
+    return Forecast(
+        figures={key: each for key, each in figures.items() if not key.namespace},
+        starts=starts,
+        evicts=[each.uid for each in stopped if each.group.state == WorkloadState.ADMITTED],
+        releases=[each.uid for each in stopped if each.group.state == WorkloadState.RESERVED],
+        stranded=too_big,
+        unwoken=unwoken,
+        doubts=list(dict.fromkeys(unsure)),
+    )
+
+
+def _touched(
+    inventory: Inventory, work: Sequence[Contender], alteration: Alteration
+) -> Iterator[QueueKey]:
+    """The cohorts and cluster queues in which the scheduler would notice something."""
+    for key, queue in alteration.queues.items():
+        old = inventory.queues[key]
+        if (old.stop_policy, old.quotas) != (queue.stop_policy, queue.quotas):
+            yield QueueKey(Level.CLUSTER_QUEUE, queue.parent) if key.namespace else key
+    for each in work:
+        if each.uid in alteration.priorities or each.uid in alteration.active:
+            yield QueueKey(Level.CLUSTER_QUEUE, each.group.cluster_queue)

@@ -1,0 +1,94 @@
+"""The forecast from each recorded step against what the real Kueue did in the next."""
+
+from itertools import pairwise
+
+import pytest
+from django.db import transaction
+from msgspec.structs import replace
+
+from dashboard.domain.workloads import WorkloadState
+from dashboard.models import Queue, Workload
+from tests.schedulers.test_recordings import truth_of
+from tests.support.forecasts import named, simulate
+from tests.waiting.test_recordings import load_step, steps_of
+
+# The steps whose change is one of our actions, by number.
+ACTIONS = {
+    "03-misleading-messages": [2],
+    "04-drain-leaves-quota-idle": [2, 3, 5],
+    # A job was submitted in step 6 before the drain, and only waits.
+    "04-stop-cluster-queue": [2, 4, 5, 6, 9],
+    # So was one in step 3, to the held queue.
+    "04-stop-local-queue": [2, 3, 4, 5],
+    # Steps 6 and 7 change a queue's cohort and its resource groups, which no action does.
+    "05-quota-change": [2, 3, 4, 5],
+    # Step 11 changes the queue's preemption policy, which no action does.
+    "07-priority": [2, 4, 5, 6, 7, 8, 9, 10, 12],
+}
+
+
+def stored():
+    queues = {each.key: each.record for each in Queue.objects.filter(deleted_at=None)}
+    return queues, {each.uid: each for each in Workload.objects.all()}
+
+
+def change_between(before, after):
+    (queues, work), (new_queues, new_work) = before, after
+    both = [(uid, each, new_work[uid]) for uid, each in work.items()]
+    return {
+        "queues": [
+            replace(old, stop_policy=new_queues[key].stop_policy, quotas=new_queues[key].quotas)
+            for key, old in queues.items()
+        ],
+        "priorities": {uid: new.priority for uid, old, new in both if old.priority != new.priority},
+        "active": {
+            uid: new.state != WorkloadState.INACTIVE
+            for uid, old, new in both
+            if (old.state == WorkloadState.INACTIVE) != (new.state == WorkloadState.INACTIVE)
+        },
+    }
+
+
+def holding(figures):
+    return {
+        key: (each.state, {usage.slot: (usage.nominal, usage.allocated) for usage in each.usage})
+        for key, each in figures.items()
+    }
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("scenario", ACTIONS)
+def test_it_names_exactly_those_that_kueue_started_and_evicted(scenario):
+    steps = steps_of(scenario)
+    states, figures = [], []
+    with transaction.atomic():
+        for step in steps:
+            load_step(step)
+            states.append(stored())
+            figures.append({q.key: q.figures for q in Queue.objects.filter(namespace="")})
+        transaction.set_rollback(True)
+
+    for number, (before, after) in enumerate(pairwise(states), 2):
+        load_step(steps[number - 2])
+        if number not in ACTIONS[scenario]:
+            continue
+        step = steps[number - 1]
+        forecast, truth = simulate(**change_between(before, after)), truth_of(step)
+
+        was = {str(each): each.state for each in before[1].values()}
+        now = {str(each): each.state for each in after[1].values()}
+        # Kueue also calls it an eviction when a waiting workload is deactivated.
+        evicted = {e["workload"] for e in truth["evicted"] if was[e["workload"]] == "admitted"}
+        released = {name for name in was if (was[name], now[name]) == ("reserved", "pending")}
+        assert named(forecast.starts) == set(truth["reserved"]), step
+        assert named(forecast.evicts) == evicted, step
+        assert named(forecast.releases) == released, step
+        at_rest = figures[number if step.endswith("draining") else number - 1]
+        assert holding(forecast.figures) == holding(at_rest), step
+        if len(was) == len(now):
+            assert forecast.figures == {k: replace(f, causes=None) for k, f in at_rest.items()}, (
+                step
+            )
+        unwoken = {name for name, why in truth["causes"].items() if why == "fits-but-not-retried"}
+        if evicted:
+            assert named(forecast.unwoken) == unwoken, step
