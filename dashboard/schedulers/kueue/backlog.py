@@ -49,6 +49,9 @@ class Backlog:
         heappush(self._heap, (turn, uid != self.front, -priority, queued_at, uid, waiter))
         self.is_stuck = False
 
+    def would_pass_over(self, waiter: Waiter) -> bool:
+        return waiter.likeness in self._failed
+
     def set_aside(self, waiter: Waiter) -> None:
         self._aside.append(waiter)
         self._failed.add(waiter.likeness)
@@ -70,6 +73,8 @@ class Backlog:
 
     def nominate(self, waiter: Waiter) -> Assignment:
         shape, claim = waiter.likeness[0], waiter.claim
+        if self.member.ledger.is_spent and self._lacks_quota(claim):
+            return REFUSED
         if shape not in self._requests:
             is_barred = waiter.group.standing.hint == Hint.LIMIT_RANGE
             is_barred = is_barred or bool(self.intake.uncovered(claim))
@@ -78,3 +83,16 @@ class Backlog:
         if request is None or (not self.may_place and claim in self.intake.unplaceable):
             return REFUSED
         return nominate(waiter.bid, request, waiter.progress)
+
+    def _lacks_quota(self, claim: Claim) -> bool:
+        """A quick test, for when it does not matter how near it comes."""
+        groups, accounts = self.intake.offer.groups, self.member.accounts
+        for pod_set in claim.pod_sets:
+            for name, amount in pod_set.requests.items() if pod_set.min_count is None else ():
+                for flavor in groups.get(name, ()):
+                    if amount <= accounts[flavor, name].room():
+                        break
+                else:
+                    if amount and name in groups:
+                        return True
+        return False

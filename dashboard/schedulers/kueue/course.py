@@ -22,7 +22,7 @@ from dashboard.schedulers.kueue.standing import Hint, Hold
 from dashboard.schedulers.kueue.states import STOPPED
 from dashboard.schedulers.protocol import Inventory
 
-MOST_EFFORT = 120_000
+MOST_EFFORT = 90_000
 _MOST_EVICTIONS = 3  # Of one workload. Kueue's preemptions can go round without end.
 _DRAIN = "HoldAndDrain"
 _KEY_SECONDS = slice(11, 23)
@@ -40,10 +40,12 @@ class Course:
         work: Sequence[Contender],
         alteration: Alteration,
     ) -> None:
-        self._before, self._inventory, self._alteration = before, inventory, alteration
+        self._inventory, self._alteration = inventory, alteration
         keys = hierarchy.below([root])
         quotas = ((key, each) for key in keys for each in inventory.queues[key].quotas)
-        self.ledger = Ledger(root, hierarchy, quota_trees(hierarchy, quotas), inventory)
+        self.ledger = Ledger(
+            root, hierarchy, quota_trees(hierarchy, quotas), inventory, MOST_EFFORT
+        )
         groups: defaultdict[str, dict[int, WorkloadGroup]] = defaultdict(dict)
         for each in work:
             groups[each.group.cluster_queue][id(each.group)] = each.group
@@ -51,14 +53,19 @@ class Course:
             name: Backlog(member, Intake(member.queue, list(groups[name].values()), inventory))
             for name, member in self.ledger.queues.items()
         }
-        self.cycles = Cycles(self.ledger, self.backlogs, MOST_EFFORT)
+        self.cycles = Cycles(self.ledger, self.backlogs)
         self.work = {each.uid: each for each in work}
         self.stopped: dict[str, None] = {}  # Those that held quota, and lose it by the change.
         self.requeued: dict[str, WorkloadGroup] = {}  # All that held quota, as they then wait.
         self.goes_round = False
-        self.has_idle_quota = False  # Some was freed after the last waking.
+        self.needs_waking = False  # The change may have left work beside quota that it could use.
         self._evictions: Counter[str] = Counter()
         self._routes: dict[tuple[str, str], Backlog | None] = {}
+        self._were_stopped = {
+            (key.namespace, key.name)
+            for key, each in before.queues.items()
+            if each.stop_policy in STOPPED
+        }
         self._waking_is_due = any(_is_edited(before.queues[k], inventory.queues[k]) for k in keys)
         self._lay_out(work)
 
@@ -70,7 +77,7 @@ class Course:
                 backlog.is_stuck, backlog.may_place = False, bool(self.requeued)
             self.cycles.run()
             # Waking between every two preemptions is the first thing to be saved on.
-            can_wait = has_woken and self.ledger.effort > MOST_EFFORT // 3
+            can_wait = self.ledger.is_spent or (has_woken and self.ledger.effort > MOST_EFFORT // 3)
             if self._waking_is_due and not (can_wait and self.cycles.stopping):
                 self.wake()
                 has_woken = True
@@ -82,7 +89,7 @@ class Course:
                 return
 
     def wake(self) -> None:
-        self._waking_is_due = self.has_idle_quota = False
+        self._waking_is_due = self.needs_waking = False
         for backlog in self.backlogs.values():
             backlog.wake()
 
@@ -108,6 +115,7 @@ class Course:
         for backlog, waiter in moved:
             is_changed = waiter.uid in alteration.priorities or waiter.uid in alteration.active
             backlog.push(waiter, afresh=not is_changed)
+            self.needs_waking |= backlog.would_pass_over(waiter)
         for tenant in tenants:
             self._apply_to(tenant)
 
@@ -143,14 +151,14 @@ class Course:
 
     def _was_set_aside(self, each: Contender, backlog: Backlog) -> bool:
         """At rest, an open best-effort queue has tried all its work and will not do so again."""
-        group, queues = each.group, self._before.queues
+        group = each.group
         return not (
             backlog.is_strict
             or each.uid == backlog.front
             or group.state == WorkloadState.INACTIVE
             or self._alteration.priorities.get(each.uid, each.priority) != each.priority
-            or queues[_local_key(group)].stop_policy in STOPPED
-            or queues[backlog.member.queue.key].stop_policy in STOPPED
+            or (group.namespace, group.local_queue) in self._were_stopped
+            or ("", group.cluster_queue) in self._were_stopped
         )
 
     def _route(self, group: WorkloadGroup) -> Backlog | None:
@@ -193,8 +201,8 @@ class Course:
                 self.stopped[uid] = None
         self._evictions[uid] += 1
         if self._evictions[uid] > _MOST_EVICTIONS:
-            self.goes_round, self.ledger.may_preempt = True, False
-        self.has_idle_quota = True
+            self.goes_round, self.ledger.most_effort = True, 0
+        self.needs_waking = True
         self._waking_is_due |= bool(self._route(each.group))
         is_active = self._alteration.active.get(uid, True)
         if is_active and (waiter := self._waiter(each, self.requeued.get(uid, each.group))):

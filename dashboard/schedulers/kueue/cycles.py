@@ -27,8 +27,8 @@ class Entry(NamedTuple):
 
 
 class Cycles:
-    def __init__(self, ledger: Ledger, backlogs: Mapping[str, Backlog], most_effort: int) -> None:
-        self._ledger, self._most_effort = ledger, most_effort
+    def __init__(self, ledger: Ledger, backlogs: Mapping[str, Backlog]) -> None:
+        self._ledger = ledger
         self._backlogs = [each for each in backlogs.values() if each.member.is_active]
         self._now = _SOON
         self.started: dict[str, Tenant] = {}  # In order.
@@ -42,8 +42,8 @@ class Cycles:
         busy = self._backlogs
         idle: list[list[object]] = []
         while len(idle) < _MOST_IDLE_CYCLES:
-            if self._ledger.effort > self._most_effort:
-                self._ledger.may_preempt = False
+            if self.stopping and self._ledger.is_spent:
+                return
             heads = [(each, waiter) for each in busy if (waiter := each.pop())]
             busy = [each for each, _ in heads]
             if self._cycle([Entry(each, waiter, each.nominate(waiter)) for each, waiter in heads]):
@@ -69,7 +69,7 @@ class Cycles:
             if backlog.is_strict or waiter.progress:
                 backlog.push(waiter)
                 backlog.is_stuck = has_tried_all and (
-                    assignment.mode is Mode.NO_FIT or not self._ledger.may_preempt
+                    assignment.mode is Mode.NO_FIT or self._ledger.is_spent
                 )
             else:
                 backlog.set_aside(waiter)
@@ -81,7 +81,7 @@ class Cycles:
         return (
             entry.assignment.mode is not Mode.NO_FIT
             and entry.backlog.member.reclaims != "Any"
-            and self._ledger.may_preempt
+            and not self._ledger.is_spent
         )
 
     def _admit(self, entries: list[Entry]) -> bool:

@@ -57,6 +57,11 @@ def of_course(course: Course, inventory: Inventory) -> Iterator[str]:
         BACKOFF: started and holds & {Hold.BACKOFF, Hold.RETRY},
         FEWER_PODS: cycles.is_partial & cycles.started.keys(),
         GOES_ROUND: course.goes_round,
-        CUT_SHORT: not (course.ledger.may_preempt or course.goes_round),
+        CUT_SHORT: course.ledger.is_spent
+        and not course.goes_round
+        and any(
+            each.within != "Never" or each.reclaims != "Never"
+            for each in course.ledger.queues.values()
+        ),
     }
     return (text for text, holds_here in applies.items() if holds_here)

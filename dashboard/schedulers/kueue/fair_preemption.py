@@ -31,7 +31,12 @@ def by_share(
             ranking.drop(queue)
             continue
         # The first whose going leaves its side no poorer than ours.
+        borrowed = theirs.borrowed_slots()
+        too_dear = set()
         for each in chain([tenant], ranking.rest[queue]):
+            ours.ledger.effort += 1
+            if (loss := tuple(map(each.held.get, borrowed))) in too_dear:
+                continue
             ours.ledger.effort += 4
             queue.give_back(each.held)
             is_fair = own.share <= theirs.share
@@ -39,6 +44,7 @@ def by_share(
             if is_fair:
                 yield each
                 break
+            too_dear.add(loss)
             spared.setdefault(queue, each)
         ranking.advance(queue)
     ranking = _Ranking(ours, spared, lambda queue: iter([spared[queue]]))

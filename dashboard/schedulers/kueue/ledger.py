@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
+from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -113,6 +114,9 @@ class Member:
                 return True
         return False
 
+    def borrowed_slots(self) -> list[Slot]:
+        return [slot for slot, each in self.accounts.items() if each.drawn > each.pool]
+
     def lender(self, slot: Slot, amount: Decimal) -> "Member":
         """The lowest on its path that could hold this without borrowing; else the root."""
         for step in self.path:
@@ -166,10 +170,11 @@ class Ledger:
         hierarchy: Hierarchy,
         trees: Mapping[Slot, QuotaTree],
         inventory: Inventory,
+        most_effort: float = inf,
     ) -> None:
         self.trees = trees
         self.effort = 0  # Steps taken, each of about the same cost.
-        self.may_preempt = True
+        self.most_effort = most_effort
         members: dict[QueueKey | None, Member] = {}
         for key in hierarchy.below([root]):
             queue, parent = inventory.queues[key], members.get(hierarchy.parent.get(key))
@@ -185,6 +190,11 @@ class Ledger:
         # These hold until a tenant comes or goes.
         self.hopeless: dict[tuple[Member, tuple[Slot, ...]], list[tuple[Bid, Amounts]]] = {}
         self._borrowers: dict[tuple[Slot, ...], list[Member]] = {}
+
+    @property
+    def is_spent(self) -> bool:
+        """From then on, only free quota is given out."""
+        return self.effort > self.most_effort
 
     def borrowers(self, slots: tuple[Slot, ...]) -> list[Member]:
         """The cluster queues from which any of these might be taken back."""

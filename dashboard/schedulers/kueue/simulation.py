@@ -46,7 +46,7 @@ def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Altera
         stopped += (course.work[uid] for uid in course.stopped)
         too_big += stranded(waiting, course.backlogs, hierarchy, inventory)
         unsure += doubts.of_course(course, inventory)
-        if course.has_idle_quota:
+        if course.needs_waking:
             course.wake()
             course.run()
             unwoken += (uid for uid in course.cycles.started if uid not in started)

@@ -1,0 +1,312 @@
+"""Rules of Kueue's source that no recording shows, on cases small enough to work out by hand."""
+
+from decimal import Decimal
+
+import pytest
+from msgspec.structs import replace
+
+from dashboard.domain.queues import Level
+from dashboard.models import Workload
+from dashboard.schedulers.kueue import course, doubts
+from tests.support import builders as b
+from tests.support.dumps import load, queue
+from tests.support.forecasts import simulate
+from tests.support.waiting import asks, created, holds, one_queue, told, with_spec, with_status
+
+pytestmark = pytest.mark.django_db
+
+STRICT = {"queueingStrategy": "StrictFIFO"}
+PREEMPTS = {"preemption": {"withinClusterQueue": "LowerPriority"}}
+RECLAIMS = {"preemption": {"reclaimWithinCohort": "Any"}}
+RESERVED = [b.condition("Admitted", False)]
+
+
+def team(name, *quotas, cohort="all", is_fair=False, **spec):
+    """A cluster queue, behind the local queue NAME/main."""
+    made = with_spec(b.cluster_queue(name, *quotas, cohort=cohort), **spec)
+    made = with_status(made, fairSharing={"weightedShare": 0}) if is_fair else made
+    return [made, b.local_queue(name, "main", name)]
+
+
+def runs(name, cpu, in_queue, since="08:05", **more):
+    reserved = b.condition("QuotaReserved", at=f"2026-03-01T{since}:00Z")
+    return holds(name, cpu, in_queue, in_queue, conditions=[reserved], **more)
+
+
+def stopped(name, policy):
+    return replace(queue(name).record, stop_policy=policy)
+
+
+def resized(name, nominal, level=Level.CLUSTER_QUEUE):
+    """In its first line of quota."""
+    record = queue(name, level).record
+    first, *rest = record.quotas
+    return replace(record, quotas=(replace(first, nominal=Decimal(nominal)), *rest))
+
+
+def uid(job):
+    return Workload.objects.get(job_name=job).uid
+
+
+def jobs(uids):
+    names = dict(Workload.objects.values_list("uid", "job_name"))
+    return [names[each] for each in uids]
+
+
+def outcome(forecast):
+    """The lists that are not empty."""
+    fields = ("starts", "evicts", "releases", "stranded", "unwoken")
+    return {name: jobs(found) for name in fields if (found := getattr(forecast, name))}
+
+
+def allocated(forecast, name):
+    return {each.flavor: each.allocated for each in forecast.figures[queue(name).key].usage}
+
+
+@pytest.mark.parametrize(("spec", "taker"), [({}, "unwoken"), (STRICT, "starts")])
+def test_only_a_strict_line_takes_what_a_drained_local_queue_frees(spec, taker):
+    load(*one_queue(b.quota(4), **spec), holds("running", 4), asks("next", 2, "theirs"))
+
+    forecast = simulate([stopped("ours/main", "HoldAndDrain")])
+
+    assert outcome(forecast) == {"evicts": ["running"], taker: ["next"]}
+
+
+def test_holding_the_local_queue_of_a_strict_head_lets_the_rest_through():
+    load(*one_queue(b.quota(4), **STRICT), asks("head", 5, at=-9), asks("small", 1, "theirs", -8))
+
+    assert outcome(simulate([stopped("ours/main", "Hold")])) == {"starts": ["small"]}
+
+
+def test_a_held_queue_gives_up_its_reservations_to_its_cohort():
+    load(
+        b.flavor(),
+        *team("a", b.quota(2)),
+        *team("b", b.quota(0)),
+        holds("checked", 2, "a", "a", conditions=RESERVED),
+        asks("borrower", 2, "b"),
+    )
+
+    assert outcome(simulate([stopped("a", "Hold")])) == {
+        "releases": ["checked"],
+        "starts": ["borrower"],
+    }
+    assert outcome(simulate([stopped("a/main", "Hold")])) == {
+        "releases": ["checked"],
+        "unwoken": ["borrower"],
+    }
+
+
+def test_draining_a_cluster_queue_misses_the_work_of_a_held_local_queue():
+    queues = [*one_queue(b.quota(4))[:-1], b.local_queue("theirs", "main", "cq", stop="Hold")]
+    load(*queues, holds("open", 1), holds("held", 1, "theirs"))
+    drain = stopped("cq", "HoldAndDrain")
+
+    assert outcome(simulate([drain])) == {"evicts": ["open"]}
+    assert {*jobs(simulate([drain, stopped("theirs/main", "None")]).evicts)} == {"open", "held"}
+
+
+def test_what_an_action_does_not_wake_is_not_credited_to_it():
+    off = asks("off", 2, active=False)
+    load(*one_queue(b.quota(9)), asks("forgotten", 1), asks("raised", 3), off)
+
+    assert outcome(simulate([replace(queue("cq").record, is_closed=True)])) == {}
+    assert outcome(simulate(priorities={uid("raised"): 5})) == {"starts": ["raised"]}
+    assert outcome(simulate(active={uid("off"): True})) == {"starts": ["off"]}
+    assert outcome(simulate(active={uid("raised"): False})) == {"starts": ["forgotten"]}
+
+
+def test_one_that_returns_is_not_tried_if_its_like_has_been_set_aside():
+    load(*one_queue(b.quota(1)), asks("forgotten", 1), asks("off", 1, at=-20, active=False))
+
+    assert outcome(simulate(active={uid("off"): True})) == {"unwoken": ["off"]}
+
+
+def test_a_resumed_queue_has_first_pick_before_its_cohort_is_woken():
+    load(
+        b.flavor(),
+        *team("a", b.quota(0), stopPolicy="Hold"),
+        *team("b", b.quota(2)),
+        asks("resumed", 2, "a"),
+        asks("forgotten", 2, "b", priority=9),
+    )
+
+    assert outcome(simulate([stopped("a", "None")])) == {"starts": ["resumed"]}
+
+
+def test_heads_take_turns_and_one_that_need_not_borrow_goes_first():
+    load(
+        b.flavor(),
+        *team("a", b.quota(0)),
+        *team("b", b.quota(0)),
+        *(asks(f"a{n}", 1, "a", at=-9 + n, priority=9) for n in range(3)),
+        *(asks(f"b{n}", 1, "b", at=-9 + n) for n in range(3)),
+    )
+
+    assert jobs(simulate([resized("b", 3)]).starts) == ["b0", "a0", "b1"]
+    assert jobs(simulate([resized("a", 2), resized("b", 1)]).starts) == ["a0", "b0", "a1"]
+
+
+@pytest.mark.parametrize(("is_fair", "first"), [(False, "urgent"), (True, "modest")])
+def test_fair_sharing_lets_the_smaller_share_go_first(is_fair, first):
+    load(
+        b.flavor(),
+        b.cohort("all", b.quota(3)),
+        *team("a", b.quota(0), is_fair=is_fair),
+        *team("b", b.quota(0), is_fair=is_fair),
+        runs("old", 3, "a"),
+        asks("urgent", 1, "a", priority=9),
+        asks("modest", 1, "b"),
+    )
+
+    assert outcome(simulate([resized("all", 4, Level.COHORT)])) == {"starts": [first]}
+
+
+def test_fair_sharing_preempts_until_the_shares_are_even():
+    load(
+        b.flavor(),
+        b.cohort("all", b.quota(4)),
+        *team("a", b.quota(0), is_fair=True),
+        *team("b", b.quota(0), is_fair=True, stopPolicy="Hold", **RECLAIMS),
+        *(runs(f"a{n}", 1, "a", since=f"08:0{n}") for n in range(4)),
+        *(asks(f"b{n}", 1, "b", at=-9 + n) for n in range(4)),
+    )
+
+    assert outcome(simulate([stopped("b", "None")])) == {
+        "starts": ["b0", "b1"],
+        "evicts": ["a3", "a2"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("policy", "expected"), [("None", {"starts": ["own"], "evicts": ["newer"]}), ("Hold", {})]
+)
+def test_quota_that_is_moved_is_reclaimed_unless_its_holder_is_stopped(policy, expected):
+    load(
+        b.flavor(),
+        *team("a", b.quota(4), stopPolicy=policy),
+        *team("b", b.quota(0), **RECLAIMS),
+        runs("older", 2, "a", since="08:01"),
+        runs("newer", 2, "a", since="08:02"),
+        asks("own", 2, "b"),
+    )
+
+    assert outcome(simulate([resized("a", 2), resized("b", 2)])) == expected
+
+
+def test_a_victim_starts_again_on_another_flavor():
+    spot = b.flavor("spot", nodeTaints=[{"key": "spot", "effect": "NoSchedule"}])
+    tolerant = {"tolerations": [{"key": "spot", "operator": "Exists"}]}
+    load(
+        b.flavor(),
+        spot,
+        *team("a", b.quota(4, flavor="spot"), b.quota(2), **PREEMPTS),
+        runs("victim", 2, "a", on="spot"),
+        asks("wide", 4, "a", pod=tolerant),
+    )
+
+    forecast = simulate(priorities={uid("wide"): 1})
+
+    assert outcome(forecast) == {"evicts": ["victim"], "starts": ["wide", "victim"]}
+    assert allocated(forecast, "a") == {"spot": 4, "default": 2}
+    assert forecast.doubts == [doubts.RESTARTS]
+
+
+@pytest.mark.parametrize(
+    ("made", "expected"), [(-30, {"starts": ["off"], "evicts": ["running"]}), (-10, {})]
+)
+def test_only_an_older_workload_preempts_its_equal(made, expected):
+    policy = {"withinClusterQueue": "LowerOrNewerEqualPriority"}
+    running, off = created(holds("running", 2), -20), asks("off", 2, at=made, active=False)
+    load(*one_queue(b.quota(2), preemption=policy), running, off)
+
+    assert outcome(simulate(active={uid("off"): True})) == expected
+
+
+def test_a_strict_head_that_cannot_reclaim_keeps_borrowers_from_its_quota():
+    load(
+        b.flavor(),
+        *team("a", b.quota(4), **STRICT),
+        *team("b", b.quota(0)),
+        runs("borrowed", 3, "b"),
+        asks("head", 4, "a"),
+        asks("small", 1, "b"),
+    )
+
+    assert outcome(simulate(priorities={uid("small"): 9})) == {}
+    assert outcome(simulate(active={uid("head"): False})) == {"starts": ["small"]}
+
+
+def test_partial_admission_takes_as_many_pods_as_fit():
+    elastic = asks("elastic", 1, count=10)
+    elastic["spec"]["podSets"][0]["minCount"] = 3
+    load(*one_queue(b.quota(2)), elastic)
+
+    forecast = simulate([resized("cq", 7)])
+
+    assert allocated(forecast, "cq") == {"default": 7}
+    assert forecast.doubts == [doubts.FEWER_PODS]
+
+
+def test_lowering_quota_strands_what_could_have_fitted_in_any_queue_of_the_cohort():
+    load(
+        b.flavor(),
+        *team("a", b.quota(6)),
+        *team("b", b.quota(0)),
+        runs("running", 6, "a"),
+        asks("still-fits", 3, "a"),
+        asks("no-longer", 4, "b"),
+        asks("never-did", 7, "b"),
+    )
+
+    assert outcome(simulate([resized("a", 3)])) == {"stranded": ["no-longer"]}
+
+
+def test_quota_does_not_help_those_that_something_else_holds_back():
+    backing_off = [b.condition("Requeued", False, "PodsReadyTimeout")]
+    load(
+        *one_queue(b.quota(0)),
+        asks("backing-off", 1, conditions=backing_off),
+        asks("invalid", 2, conditions=told("resources validation failed")),
+        asks("no-nodes", 3, conditions=told('topology "racks" allows to fit only 1')),
+        b.workload("uncovered", requests={b.GPU: "1"}),
+        asks("plain", 1, "theirs"),
+    )
+
+    assert outcome(simulate([resized("cq", 99)])) == {"starts": ["plain"]}
+
+
+def test_a_preemption_that_is_under_way_is_counted_in_but_not_as_an_eviction():
+    evicted = [b.condition("Evicted", reason="Preempted")]
+    waits = told("Pending the preemption of 1 workload(s)")
+    load(
+        *one_queue(b.quota(2), **PREEMPTS),
+        holds("leaving", 2, conditions=evicted),
+        asks("preemptor", 2, priority=1, conditions=waits),
+    )
+
+    forecast = simulate([resized("cq", 3)])
+
+    assert (outcome(forecast), forecast.doubts) == ({"starts": ["preemptor"]}, [doubts.UNDER_WAY])
+
+
+def test_it_says_when_chance_decides():
+    queues = [*team("a", b.quota(0)), *team("b", b.quota(0)), b.cohort("all", b.quota(0))]
+    load(b.flavor(), *queues, asks("one", 1, "a"), asks("other", 1, "b"))
+
+    assert simulate([resized("all", 1, Level.COHORT)]).doubts == [doubts.TIES]
+    assert simulate([resized("all", 2, Level.COHORT)]).doubts == []
+
+
+def test_past_its_limit_it_gives_out_only_free_quota_and_says_so(monkeypatch):
+    monkeypatch.setattr(course, "MOST_EFFORT", 0)
+    load(
+        *one_queue(b.quota(2), **PREEMPTS),
+        holds("running", 2),
+        asks("preemptor", 2, priority=1),
+        asks("small", 1),
+    )
+
+    forecast = simulate([resized("cq", 3)])
+
+    assert (outcome(forecast), forecast.doubts) == ({"starts": ["small"]}, [doubts.CUT_SHORT])
