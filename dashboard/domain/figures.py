@@ -32,6 +32,7 @@ class Usage(Struct, frozen=True, array_like=True):
     own_nominal: Decimal | None = None  # What its own spec lists; None if it lists nothing here.
     capability: Decimal | None = None  # A limit.
     guarantee: Decimal | None = None
+    is_saved: bool = False  # A pause caps it. Its quota is that which a resume brings back.
 
     @property
     def slot(self) -> Slot:

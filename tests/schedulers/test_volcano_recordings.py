@@ -36,6 +36,10 @@ def of_kind(step, kind):
     return {each["metadata"]["name"]: each for each in v.objects_of(step) if each["kind"] == kind}
 
 
+def is_paused(queue):
+    return queue["spec"].get("capability", {}).get("cpu") == "1m"
+
+
 def check_counts(step, client):
     parents = {name: each["spec"].get("parent") for name, each in of_kind(step, "Queue").items()}
     expected = Counter()
@@ -55,7 +59,8 @@ def check_status(step, client):
     ours = queues(client)
     for name, theirs in of_kind(step, "Queue").items():
         row, allocated = ours[name], theirs["status"].get("allocated")
-        assert row["state"] == theirs["status"]["state"].lower(), name
+        state = "paused" if is_paused(theirs) else theirs["status"]["state"].lower()
+        assert row["state"] == state, name
         assert row["quotas"].keys() >= {"cpu", "memory", *(allocated or ())}
         for resource, quota in row["quotas"].items():
             amount = allocated and float(parse_quantity(allocated.get(resource, 0)))
@@ -104,6 +109,8 @@ def test_the_real_cap_and_deserved_are_those_of_the_schedulers_gauges(viewer, sc
         truth, ours, nodes = v.truth_of(step), queues(viewer), of_kind(step, "Node").values()
         is_capacity = "name: capacity" in truth["schedulerConfig"]
         for name, row in ours.items():
+            if is_paused(of_kind(step, "Queue")[name]):
+                continue  # Its gauges have the pausing caps, and we show the saved quota.
             gauges = truth["schedulerMetrics"].get(name, {})
             for resource in GAUGES.keys() & row["quotas"].keys():
                 quota, (gauge, unit) = row["quotas"][resource], GAUGES[resource]
@@ -129,3 +136,14 @@ def test_borrowed_is_what_the_recording_was_set_up_to_show(viewer):
     ours = queues(viewer)
 
     assert [ours[name]["quotas"][GPU]["borrowed"] for name in ("nlp", "research")] == [8, 2]
+
+
+def test_a_paused_queue_shows_the_quota_that_the_scheduler_has_once_it_is_resumed(viewer):
+    v.load_step("pause-hierarchy/01-leaf-paused")
+    gauges = v.truth_of("pause-hierarchy/02-resumed")["schedulerMetrics"]["maps"]
+
+    quotas = queues(viewer)["maps"]["quotas"]
+
+    for resource, (gauge, unit) in GAUGES.items():
+        assert quotas[resource]["nominal"] == gauges[f"volcano_queue_deserved_{gauge}"] / unit
+    assert quotas["cpu"]["maximum"] == gauges["volcano_queue_real_capacity_milli_cpu"] / 1000

@@ -22,6 +22,7 @@ from dashboard.schedulers.volcano import (
 )
 from dashboard.schedulers.volcano.examiner import VolcanoExaminer
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
+from dashboard.schedulers.volcano.simulation.forecast import simulate
 from dashboard.schedulers.volcano.words import WORDS
 
 _SOURCES = (
@@ -71,6 +72,7 @@ class Volcano:
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)
     foresee = staticmethod(submissions.foresee)
+    simulate = staticmethod(simulate)
     actions = staticmethod(closing.actions)
     plan = staticmethod(closing.plan)
     action_rights = staticmethod(closing.rights)

@@ -71,7 +71,7 @@ PAUSED = Cause(
     "queue-paused",
     "Its queue {name} is paused: its cap is set to next to nothing, so it starts no job.",
     user=_OTHER_QUEUE,
-    admin="Give the queue {name} its `capability` back.",
+    admin="Resume the queue {name}.",
     blocks=True,
     is_pause=True,
 )

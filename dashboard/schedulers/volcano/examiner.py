@@ -18,7 +18,7 @@ from dashboard.domain.units import say_amount, say_number, scarce_first
 from dashboard.domain.workloads import UNSTARTED_STATES, Standing, WorkloadGroup, WorkloadState
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.protocol import Inventory
-from dashboard.schedulers.volcano import causes, kinds
+from dashboard.schedulers.volcano import causes, kinds, pauses
 from dashboard.schedulers.volcano.ledger import Ledger, Limit, minimum_of
 from dashboard.schedulers.volcano.nodes import Nodes
 from dashboard.schedulers.volcano.prospects import prospect
@@ -26,7 +26,6 @@ from dashboard.schedulers.volcano.setup import Policy
 from dashboard.schedulers.volcano.standing import Hint, Hold
 
 _PRECEDENCE = {label: place for place, label in enumerate(causes.TITLES)}
-_PAUSING_CAPS = {"cpu": Decimal("0.001"), "memory": Decimal(1)}
 
 
 class VolcanoExaminer:
@@ -120,22 +119,17 @@ class VolcanoExaminer:
             yield causes.NO_CLASS(name=standing.subject, is_sure=False)
 
     def _of_queue(self, queue: QueueRecord, group: WorkloadGroup) -> Iterator[Obstacle]:
-        caps = {
-            each.resource: each.capability for each in queue.bounds if each.capability is not None
-        }
         if queue.reported.state in ("Closing", "Closed"):
             exception = " (before Volcano v1.12, it does)" * (queue.reported.state == "Closing")
             yield causes.CLOSED(name=queue.name, state=queue.reported.state, exception=exception)
-        elif _PAUSING_CAPS.items() <= caps.items() and not caps.keys().isdisjoint(
-            minimum_of(group) or caps
-        ):
+        elif any(pauses.is_capped(queue, name) for name in minimum_of(group) or pauses.LEAST):
             yield causes.PAUSED(name=queue.name)
         if not self._may_stall(group):
             return
         if queue.level == Level.COHORT:
             yield causes.NOT_LEAF(name=queue.name)
-        elif self._stall:
-            yield self._stall
+        elif self.stall:
+            yield self.stall
 
     def _may_stall(self, group: WorkloadGroup) -> bool:
         """With the plugin unknown, only for a job that Volcano has not got to."""
@@ -143,7 +137,7 @@ class VolcanoExaminer:
         return self._setup.policy == Policy.CAPACITY_TREE or is_untouched
 
     @cached_property
-    def _stall(self) -> Obstacle | None:
+    def stall(self) -> Obstacle | None:
         queues = self._inventory.queues
         parents = {key.name for key in queues if key.level == Level.COHORT}
         if any(
@@ -251,7 +245,7 @@ class VolcanoExaminer:
                 return causes.PARTLY_PLACED(needed=needed)
             case Hint.NODES_FULL:
                 return causes.NODES_FULL()
-            case Hint.NOT_TRIED if not is_capped and not self._stall:
+            case Hint.NOT_TRIED if not is_capped and not self.stall:
                 if not group.claim.knows_requests and self._setup.policy != Policy.PROPORTION:
                     return causes.AT_SOME_CAP()
                 return causes.AT_SHARE(name=queue.name) if self._ledger.goes_by_weight else None

@@ -10,7 +10,7 @@ from dashboard.domain.queues import Bounds, Level, QueueKey, QueueRecord, QueueS
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.schedulers.protocol import Inventory
-from dashboard.schedulers.volcano import kinds
+from dashboard.schedulers.volcano import kinds, pauses
 from dashboard.schedulers.volcano.setup import CAPACITY, Policy
 from dashboard.schedulers.volcano.words import WORDS
 
@@ -22,6 +22,7 @@ _SHUT = {
     ),
     "Closed": (QueueState.CLOSED, "It refuses new jobs."),
 }
+_PAUSED = "It accepts jobs and starts none. Running ones carry on."
 
 
 def assess(inventory: Inventory) -> dict[QueueKey, Figures]:
@@ -77,6 +78,8 @@ def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
     elif reported in _SHUT:
         state, reason = _SHUT[reported]
         reason += f" It was closed with its parent {queue.parent}." * queue.follows_parent
+    elif reported == "Open" and queue.is_paused and not fault:
+        return QueueState.PAUSED, _PAUSED
     elif reported == "Open":
         state, reason = QueueState.BROKEN if fault else QueueState.OPEN, ""
     elif reported:
@@ -84,7 +87,7 @@ def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
     else:
         state = QueueState.UNKNOWN
         reason = "Volcano has not given it a state. Is its controller running?"
-    return state, f"{reason} {fault}".strip()
+    return state, " ".join(filter(None, (reason, fault, "It is paused too." * queue.is_paused)))
 
 
 def _usage(
@@ -112,6 +115,7 @@ def _usage(
                 own_nominal=own.deserved,
                 capability=own.capability,
                 guarantee=own.guarantee,
+                is_saved=pauses.shows_saved(queue) and pauses.is_capped(queue, resource),
             )
         )
     return tuple(rows)

@@ -1,6 +1,6 @@
 """Maximum, available and lent, from the stored figures of all queues and the nodes' total."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from decimal import Decimal
 from functools import cache
 
@@ -28,6 +28,7 @@ def quota_rows(
 ) -> dict[QueueKey, list[QuotaRow]]:
     hierarchy = hierarchy_of(figures)
     usages = {key: {each.resource: each for each in figures[key].usage} for key in figures}
+    paused = {key for key, each in figures.items() if any(row.is_saved for row in each.usage)}
 
     @cache
     def shares(resource: str) -> _Shares | None:
@@ -38,7 +39,7 @@ def quota_rows(
         is_elsewhere = "deviceclass/" in resource or any(each.allocated for each in usage.values())
         if total is None and (setup.capacity is None or is_elsewhere):
             return None
-        return _Shares(hierarchy, usage, total or ZERO, setup.policy)
+        return _Shares(hierarchy, usage, total or ZERO, setup.policy, paused)
 
     def row(key: QueueKey, usage: Usage) -> QuotaRow:
         known = shares(usage.resource)
@@ -72,7 +73,9 @@ class _Shares:
         usage: Mapping[QueueKey, Usage],
         total: Decimal,
         policy: str | None,
+        paused: Container[QueueKey],
     ) -> None:
+        self._paused = paused
         self._hierarchy = hierarchy
         self._usage = usage
         self._total = total
@@ -122,11 +125,14 @@ class _Shares:
 
     def _cap(self, key: QueueKey, spare: Decimal) -> Decimal:
         usage = self._usage[key]
-        cap = spare + (usage.guarantee or ZERO)
+        own = usage.guarantee or ZERO
+        # A paused queue's guarantee takes nothing from others. Its own cap is that after a resume.
+        cap = max(spare, own) if key in self._paused else spare + own
         return cap if usage.capability is None else min(cap, usage.capability)
 
     def _unguaranteed(self, amount: Decimal, among: Iterable[QueueKey]) -> Decimal:
-        return max(ZERO, amount - sum(self._usage[key].guarantee or ZERO for key in among))
+        in_force = (self._usage[key].guarantee or ZERO for key in among if key not in self._paused)
+        return max(ZERO, amount - sum(in_force))
 
     def _rooms(self) -> Amounts:
         """What is left under a queue's cap, under each cap above it, and on the nodes."""
@@ -140,5 +146,6 @@ class _Shares:
             allocated = self._usage[key].allocated
             if key in self._caps and allocated is not None:
                 above = rooms.get(hierarchy.parent.get(key, key), free) if self._is_tree else free
-                rooms[key] = max(ZERO, min(self._caps[key] - allocated, above))
+                cap = ZERO if self._usage[key].is_saved else self._caps[key]
+                rooms[key] = max(ZERO, min(cap - allocated, above))
         return rooms

@@ -6,6 +6,7 @@ from dashboard.domain.figures import QuotaRow
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.setup import Setup
 from dashboard.schedulers.volcano.kinds import ROOT
+from dashboard.schedulers.volcano.pauses import LEAST
 from dashboard.schedulers.volcano.setup import CAPACITY, Policy
 
 
@@ -14,7 +15,13 @@ def quota_notes(key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[s
     ignores_tree = is_parent and policy in (Policy.PROPORTION, Policy.CAPACITY_FLAT)
     unlisted = ", ".join(row.resource for row in rows if row.nominal is None)
     uncapped = ", ".join(row.resource for row in rows if row.maximum is None)
+    caps = {row.resource: row.capability for row in rows}
     notes = {
+        "It is paused. This is its saved quota, which is in force again once it is resumed.": any(
+            row.is_saved for row in rows
+        ),
+        "These caps of next to nothing are what pauses it. Its earlier quota was not "
+        "saved.": LEAST.items() <= caps.items(),
         "Allocated is unknown: Volcano reports it from v1.7, once its scheduler has seen the "
         "queue.": any(row.allocated is None for row in rows),
         "Deserved, borrowed, lent and available are unknown, and so is a maximum that depends on "

@@ -7,6 +7,7 @@ from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import QueueKey
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.volcano.ledger import Amounts, Ledger
+from dashboard.schedulers.volcano.pauses import is_reclaimable
 
 _SUMS_ONLY = (
     "That is by the sum over all nodes. Each pod also needs one that takes it and has room."
@@ -68,5 +69,5 @@ def _reclaimable(needs: Amounts, queue: QueueKey, ledger: Ledger, inventory: Inv
         for key, rows in ledger.rows.items()
         if key != queue
         and not ledger.hierarchy.children[key]
-        and inventory.queues[key].policies.get("reclaimable") != "false"
+        and is_reclaimable(inventory.queues[key])
     )

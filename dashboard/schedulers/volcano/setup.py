@@ -1,6 +1,6 @@
 """What no Queue shows: the scheduler's plugin and actions, the nodes, and the priority classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any
@@ -37,6 +37,7 @@ CONFIG_MAP_NAME = Option(
 )
 
 _KEY = "volcano-scheduler.conf"
+_TUNING = ("actions", "overcommit", "priority", "plugins", "preempt", "reclaim")
 _POLICY_WORDS = {
     Policy.PROPORTION: "proportion",
     Policy.CAPACITY_TREE: "capacity, with hierarchy",
@@ -77,6 +78,8 @@ class _Plugin(Wire, frozen=True):
     name: str
     enable_hierarchy: bool | None = None
     enable_job_order: bool | None = None
+    enable_preemptable: bool | None = None
+    enable_reclaimable: bool | None = None
     arguments: dict[str, Any] | None = None
 
 
@@ -130,9 +133,7 @@ def set_up(options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> S
         "the plugin, and QUEUEDECK_VOLCANO_CONFIGMAP another ConfigMap.",
         capacity=offered or None,
         priorities=_priorities(found[PRIORITY_CLASS]) if PRIORITY_CLASS in found else None,
-        tuning={
-            name: config[name] for name in ("actions", "overcommit", "priority") if name in config
-        },
+        tuning={name: config[name] for name in _TUNING if name in config},
         facts={title: words for title, words in facts.items() if words},
     )
 
@@ -160,6 +161,9 @@ def _read(text: str | None) -> dict[str, str]:
         "actions": ", ".join((config.actions or "").replace(",", " ").split())[:200],
         "overcommit": _overcommit(plugins["overcommit"]) if "overcommit" in plugins else "",
         "priority": "on" if priority and priority.enable_job_order is not False else "off",
+        "plugins": " ".join(plugins)[:500],
+        "preempt": _tiers(config, lambda plugin: plugin.enable_preemptable),
+        "reclaim": _tiers(config, lambda plugin: plugin.enable_reclaimable),
     }
     match plugins.get("capacity"), "proportion" in plugins:
         case None, has_proportion:
@@ -167,6 +171,14 @@ def _read(text: str | None) -> dict[str, str]:
         case _Plugin(enable_hierarchy=is_tree), False:
             return facts | {"policy": Policy.CAPACITY_TREE if is_tree else Policy.CAPACITY_FLAT}
     return facts | {"fault": "has both proportion and capacity, which conflict"}
+
+
+def _tiers(config: _Configuration, switch: Callable[[_Plugin], bool | None]) -> str:
+    """The plugins that have a say in who is evicted, with a comma between tiers."""
+    return ", ".join(
+        " ".join(each.name for each in tier.plugins or () if switch(each) is not False)
+        for tier in config.tiers
+    )[:500]
 
 
 def _overcommit(plugin: _Plugin) -> str:

@@ -1,0 +1,1 @@
+"""Volcano's scheduling cycle, run on the stored state."""

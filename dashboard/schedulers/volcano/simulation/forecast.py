@@ -1,0 +1,105 @@
+"""What Volcano would do after a change."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from random import Random
+
+from msgspec import structs
+
+from dashboard.domain.forecasts import Alteration, Contender, Forecast
+from dashboard.domain.quantity import ZERO, add_up
+from dashboard.domain.queues import Holding, QueueRecord
+from dashboard.domain.workloads import WorkloadGroup
+from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.volcano.examiner import VolcanoExaminer
+from dashboard.schedulers.volcano.figures import assess
+from dashboard.schedulers.volcano.headroom import hierarchy_of
+from dashboard.schedulers.volcano.setup import Policy
+from dashboard.schedulers.volcano.simulation.cluster import Cluster
+from dashboard.schedulers.volcano.simulation.cycles import hold_back
+from dashboard.schedulers.volcano.simulation.doubts import doubts
+from dashboard.schedulers.volcano.simulation.guess import guess
+from dashboard.schedulers.volcano.simulation.outcome import NOTHING, Outcome, play
+from dashboard.schedulers.volcano.simulation.scene import Scene
+from dashboard.schedulers.volcano.simulation.shares import set_quotas
+from dashboard.schedulers.volcano.simulation.stranding import stranded
+
+_MOST_GUESSES = 32
+_BUDGET = 20_000  # For all guesses together, in pods times nodes.
+_STALLED = "Volcano starts nothing in any queue until its tree of queues is repaired."
+
+
+def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Alteration) -> Forecast:
+    altered = replace(inventory, queues={**inventory.queues, **alteration.queues})
+    figures = assess(replace(inventory, workloads=()))
+    scene = Scene(inventory, work, hierarchy_of(figures))
+    if scene.policy == Policy.CAPACITY_TREE and VolcanoExaminer(inventory, figures).stall:
+        outcome, unsure = NOTHING, [_STALLED]
+    else:
+        guesses = _best_guesses(scene)
+        outcomes = [play(cluster, alteration) for cluster, _ in guesses]
+        outcome = _most_typical(outcomes)
+        held = set.intersection(*(each for _, each in guesses))
+        unsure = doubts(scene, alteration, outcome, outcomes, held)
+    after = replace(
+        altered,
+        queues={
+            key: _with_gain(each, outcome.gains.get(key)) for key, each in altered.queues.items()
+        },
+        workloads=_regrouped(inventory.workloads, work, outcome.states),
+    )
+    return Forecast(
+        assess(after),
+        starts=outcome.starts,
+        evicts=outcome.evicts,
+        stranded=stranded(inventory, altered, work) if alteration.queues else (),
+        doubts=unsure,
+    )
+
+
+def _best_guesses(scene: Scene) -> list[tuple[Cluster, set[str]]]:
+    """Those that best explain why nothing moves now, each with the jobs that it does not."""
+    pods = sum(len(scene.shape_of(each.group).pods) + 1 for each in scene.work)
+    size = (pods + len(scene.keys)) * (len(scene.nodes) + 5)
+    count = min(_MOST_GUESSES, _BUDGET // max(1, size)) if len(scene.nodes) > 1 else 0
+    guesses = []
+    for chance in (None, *map(Random, range(count))):
+        cluster = guess(scene, chance)
+        set_quotas(scene, cluster.queues, scene.inventory.queues)
+        held = {job.uid for job in hold_back(cluster)}
+        cluster.misfits += len(held)
+        guesses.append((cluster, held))
+    fewest = min(cluster.misfits for cluster, _ in guesses)
+    return [each for each in guesses if each[0].misfits == fewest]
+
+
+def _most_typical(outcomes: Sequence[Outcome]) -> Outcome:
+    votes = Counter(uid for each in outcomes for uid in each.events)
+    return max(
+        outcomes, key=lambda each: sum(2 * votes[uid] - len(outcomes) for uid in each.events)
+    )
+
+
+def _with_gain(queue: QueueRecord, gain: Mapping[str, Decimal] | None) -> QueueRecord:
+    if not gain or queue.reported.allocated is None:
+        return queue
+    amounts = add_up([{each.resource: each.amount for each in queue.reported.allocated}, gain])
+    allocated = tuple(
+        Holding(None, name, max(ZERO, amount)) for name, amount in sorted(amounts.items())
+    )
+    return structs.replace(queue, reported=structs.replace(queue.reported, allocated=allocated))
+
+
+def _regrouped(
+    groups: Sequence[WorkloadGroup], work: Sequence[Contender], states: Mapping[str, str]
+) -> list[WorkloadGroup]:
+    moves = Counter((id(each.group), states[each.uid]) for each in work if each.uid in states)
+    found = {id(each): each for each in groups}
+    arrived = []
+    for (key, state), count in moves.items():
+        group = found[key]
+        found[key] = structs.replace(group, size=group.size - count)
+        arrived.append(structs.replace(group, state=state, size=count))
+    return [each for each in (*found.values(), *arrived) if each.size]

@@ -1,0 +1,155 @@
+"""The stored state in the scheduler's terms, as far as every guess at its pods' nodes shares it."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from math import inf
+
+from msgspec import json
+
+from dashboard.domain.forecasts import Contender
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.placement import Placement
+from dashboard.domain.workloads import COUNTED_STATES, Claim, PodSet, WorkloadGroup
+from dashboard.kube.kinds import NODE
+from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.volcano.setup import DEFAULT_OVERCOMMIT, Policy
+from dashboard.schedulers.volcano.simulation.parts import Asks, Pod, Shape, Vector
+
+PODS = "pods"
+_MOST_PODS = 10_000  # Of one task. Any more are left out.
+_AS_INSTALLED = {
+    "actions": "enqueue, allocate, backfill",
+    "overcommit": DEFAULT_OVERCOMMIT,
+    "priority": "on",
+    "plugins": "priority gang conformance overcommit drf predicates",
+    "preempt": "priority conformance",
+    "reclaim": "gang conformance, proportion capacity",
+}
+
+
+class Scene:
+    def __init__(
+        self, inventory: Inventory, work: Sequence[Contender], hierarchy: Hierarchy
+    ) -> None:
+        setup = inventory.setup
+        self.inventory, self.hierarchy = inventory, hierarchy
+        self.keys = {key.name: key for key in inventory.queues}
+        self.tuning = _AS_INSTALLED | setup.tuning
+        self.actions = self.tuning["actions"].split(", ")
+        self.policy = setup.policy or _likely_policy(inventory)
+        groups = {id(each): each for each in inventory.workloads if self._takes_part(each)}
+        self.work = [each for each in work if id(each.group) in groups]
+        claims = {
+            key: json.encode((each.claim, each.standing.gang)) for key, each in groups.items()
+        }
+        distinct = {claims[key]: each for key, each in groups.items()}
+
+        asked = {name for each in distinct.values() for name in _resources(each.claim)}
+        listed = {each.resource for queue in inventory.queues.values() for each in queue.bounds}
+        self.resources = ["cpu", "memory", *sorted((asked | listed) - {"cpu", "memory", PODS})]
+        self._positions = {name: position for position, name in enumerate(self.resources)}
+        self._read_nodes()
+        self._selections: dict[bytes, int] = {}
+        shapes = {claim: self._shape(each) for claim, each in distinct.items()}
+        self._shapes = {key: shapes[claim] for key, claim in claims.items()}
+
+    def shape_of(self, group: WorkloadGroup) -> Shape:
+        return self._shapes[id(group)]
+
+    def zeroes(self) -> Vector:
+        return [0.0] * len(self.resources)
+
+    def asks(self, amounts: Mapping[str, Decimal]) -> Asks:
+        return tuple(
+            (self._positions[name], _scaled(name, amount))
+            for name, amount in amounts.items()
+            if amount and name in self._positions
+        )
+
+    def vector(self, amounts: Mapping[str, Decimal], absent: float = 0) -> Vector:
+        return [
+            _scaled(name, amounts[name]) if name in amounts else absent for name in self.resources
+        ]
+
+    def _takes_part(self, group: WorkloadGroup) -> bool:
+        has_pod_group = group.standing.gang is not None
+        return has_pod_group and group.state in COUNTED_STATES and group.cluster_queue in self.keys
+
+    def _read_nodes(self) -> None:
+        """What is in use though no node offers it, such as a device from DRA, has no limit."""
+        inventory, offered = self.inventory, self.inventory.setup.capacity
+        nodes = sorted(inventory.support.get(NODE.name, {}).items()) if offered else []
+        held = {
+            each.resource
+            for queue in inventory.queues.values()
+            for each in queue.reported.allocated or ()
+            if each.amount
+        }
+        endless = {
+            name: Decimal(inf)
+            for name in self.resources
+            if not offered or (name not in offered and (name in held or "deviceclass/" in name))
+        }
+        self.total = self.vector((offered or {}) | endless)
+        self._labels = [node.labels for _, node in nodes] or [None]
+        self.nodes = [
+            [
+                *self.vector({name: Decimal(each) for name, each in node.facts.items()} | endless),
+                float(node.facts.get(PODS, inf)),
+            ]
+            for _, node in nodes
+        ] or [[*self.total, inf]]
+
+    def _shape(self, group: WorkloadGroup) -> Shape:
+        claim = group.claim
+        sets = [(self._pod(each), min(each.count, _MOST_PODS)) for each in _pod_sets(claim)]
+        # Pods go by their number within their task.
+        pods = tuple(
+            pod
+            for number in range(max((count for _, count in sets), default=0))
+            for pod, count in sets
+            if number < count and (pod.asks or not claim.knows_requests)
+        )
+        weightless = sum(count for _, count in sets) - len(pods)
+        needed = max(1, group.standing.gang[1] if group.standing.gang else 0) - weightless
+        minimum = None if claim.minimum is None else self.asks(claim.minimum)
+        return Shape(pods, max(0, min(needed, len(pods))), minimum)
+
+    def _pod(self, pod_set: PodSet) -> Pod:
+        amounts = pod_set.each
+        # Whole units add up exactly, also where a PodGroup gives only its pods' sum.
+        asks = tuple((resource, amount // 1 or 1.0) for resource, amount in self.asks(amounts))
+        takes = (*asks[::-1], (len(self.resources), 1.0))
+        return Pod(amounts | {PODS: Decimal(1)}, asks, takes, self._selected(pod_set.placement))
+
+    def _selected(self, placement: Placement) -> int:
+        if (key := json.encode((placement.node_selector, placement.affinity))) not in (
+            known := self._selections
+        ):
+            known[key] = sum(
+                1 << node
+                for node, labels in enumerate(self._labels)
+                if labels is None or placement.selects(labels)
+            )
+        return known[key]
+
+
+def _scaled(resource: str, amount: Decimal) -> float:
+    return float(amount if resource == "memory" else amount * 1000)
+
+
+def _resources(claim: Claim) -> set[str]:
+    return {*(claim.minimum or ()), *(name for each in claim.pod_sets for name in each.requests)}
+
+
+def _pod_sets(claim: Claim) -> Sequence[PodSet]:
+    """A PodGroup may leave out `minMember`."""
+    if claim.pods:
+        return claim.pod_sets
+    return [PodSet("minimum", 1, claim.minimum or {})]
+
+
+def _likely_policy(inventory: Inventory) -> str:
+    """Only the capacity plugin reads `deserved`."""
+    deserves = any(each.deserved for queue in inventory.queues.values() for each in queue.bounds)
+    return Policy.CAPACITY_TREE if deserves else Policy.PROPORTION

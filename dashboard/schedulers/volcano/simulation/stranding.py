@@ -1,0 +1,44 @@
+"""The waiting jobs that a change leaves too big for their queue."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from functools import cache
+
+from dashboard.domain.forecasts import Contender
+from dashboard.domain.quantity import ENDLESS
+from dashboard.domain.workloads import WorkloadGroup, WorkloadState
+from dashboard.kube.kinds import NODE
+from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.volcano.figures import assess
+from dashboard.schedulers.volcano.ledger import Ledger, minimum_of
+from dashboard.schedulers.volcano.nodes import Nodes
+
+
+def stranded(before: Inventory, after: Inventory, work: Sequence[Contender]) -> list[str]:
+    fitted, fits = _size_check(before), _size_check(after)
+    nodes = Nodes(before.support.get(NODE.name, {}).values() if before.setup.capacity else ())
+    lost = {
+        id(group)
+        for group in before.counted
+        if group.state != WorkloadState.ADMITTED
+        and not fits(group)
+        and fitted(group)
+        and not nodes.obstacle(group)
+    }
+    return [each.uid for each in work if id(each.group) in lost]
+
+
+def _size_check(inventory: Inventory) -> Callable[[WorkloadGroup], bool]:
+    """A paused queue goes by its saved quota."""
+    idle = replace(inventory, workloads=())
+    ledger = Ledger(idle, assess(idle))
+
+    @cache
+    def most(queue: str, resource: str) -> Decimal:
+        limits = ledger.to_place(ledger.keys[queue], resource) if queue in ledger.keys else ()
+        return min((each.maximum for each in limits), default=ENDLESS)
+
+    return lambda group: all(
+        amount <= most(group.cluster_queue, name) for name, amount in minimum_of(group).items()
+    )
