@@ -56,16 +56,19 @@ def job_of(group):
 
 
 def what_happened(before, after):
-    starts, evicts = set(), set()
-    now = of_kind(after, "PodGroup")
-    for uid, group in of_kind(before, "PodGroup").items():
-        if uid in now:
-            old, new = group["status"], now[uid]["status"]
-            if STAGES[new["phase"]] > STAGES[old["phase"]]:
-                starts.add(job_of(group))
-            if new.get("running", 0) + new.get("succeeded", 0) < old.get("running", 0):
-                evicts.add(job_of(group))
-    return starts, evicts
+    """Only an Event tells of a pod that was evicted and has started again."""
+    old, new = of_kind(before, "PodGroup"), of_kind(after, "PodGroup")
+    starts = {
+        job_of(old[uid])
+        for uid in old.keys() & new.keys()
+        if STAGES[new[uid]["status"]["phase"]] > STAGES[old[uid]["status"]["phase"]]
+    }
+    return starts, {job_of(old[uid]) for uid in old.keys() & evicted(after) - evicted(before)}
+
+
+def evicted(step):
+    events = v.truth_of(step)["events"]
+    return {each["involvedObject"]["uid"] for each in events if each["reason"] == "Evict"}
 
 
 def forecast_for(after):

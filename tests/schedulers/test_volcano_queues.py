@@ -1,5 +1,7 @@
 """Volcano's queues. Every sum is done by hand, on one node with 100 cpu and 16 GPUs."""
 
+import json
+
 import pytest
 
 from dashboard.models import Queue, UnreadableObject
@@ -205,3 +207,46 @@ def test_a_queue_that_gains_a_child_keeps_its_history():
 
     cluster(v.queue("a"), at=minute(2))
     assert (queue("a").pk, queue("a").admitted) == (before.pk, 0)
+
+
+class TestPaused:
+    """It was capped at 12 GPUs, deserved 8 and was guaranteed 6. It holds 2."""
+
+    def paused(self, is_saved=True, **fields):
+        caps = {"cpu": "1m", "memory": "1", GPU: "0"}
+        made = v.queue("a", capability=caps, reclaimable=False, allocated={GPU: 2}, **fields)
+        saved = {
+            "capability": {GPU: "12"},
+            "deserved": {GPU: "8"},
+            "guarantee": {"resource": {GPU: "6"}},
+            "reclaimable": True,
+        }
+        if is_saved:
+            made["metadata"]["annotations"] = {"queuedeck/paused-spec": json.dumps(saved)}
+        return made
+
+    def test_it_shows_its_saved_quota_and_can_take_nothing(self):
+        cluster(self.paused(), held=2)
+
+        assert queue("a").state == "paused"
+        assert gpus(queue("a"), *HEADROOM) == (8, 2, 0, 0, 6, 12)
+        assert figures(queue("a"), "capability", "maximum", flavor=None) == (None, 100)
+        assert "saved quota" in notes(queue("a"))
+
+    def test_its_guarantee_takes_nothing_from_others(self):
+        cluster(self.paused(), v.queue("b", guarantee={GPU: "5"}), plugin="proportion", held=2)
+
+        assert [gpus(queue(name), "maximum") for name in "ab"] == [(11,), (16,)]
+
+    def test_closing_comes_first(self):
+        cluster(self.paused(state="Closing"), v.queue("b"), plugin="proportion", held=2)
+
+        assert queue("a").state == "closing"
+        assert queue("a").figures.state_reason.endswith("It is paused too.")
+        assert gpus(queue("b"), "maximum") == (16,)
+
+    def test_with_nothing_saved_it_shows_the_caps_and_says_so(self):
+        cluster(self.paused(is_saved=False), held=2)
+
+        assert (queue("a").state, *gpus(queue("a"), "maximum")) == ("paused", 0)
+        assert "was not saved" in notes(queue("a"))

@@ -23,6 +23,7 @@ from dashboard.schedulers.volcano.ledger import Ledger, Limit, minimum_of
 from dashboard.schedulers.volcano.nodes import Nodes
 from dashboard.schedulers.volcano.prospects import prospect
 from dashboard.schedulers.volcano.setup import Policy
+from dashboard.schedulers.volcano.stalls import stall
 from dashboard.schedulers.volcano.standing import Hint, Hold
 
 _PRECEDENCE = {label: place for place, label in enumerate(causes.TITLES)}
@@ -128,8 +129,8 @@ class VolcanoExaminer:
             return
         if queue.level == Level.COHORT:
             yield causes.NOT_LEAF(name=queue.name)
-        elif self.stall:
-            yield self.stall
+        elif self._stall:
+            yield self._stall
 
     def _may_stall(self, group: WorkloadGroup) -> bool:
         """With the plugin unknown, only for a job that Volcano has not got to."""
@@ -137,27 +138,8 @@ class VolcanoExaminer:
         return self._setup.policy == Policy.CAPACITY_TREE or is_untouched
 
     @cached_property
-    def stall(self) -> Obstacle | None:
-        queues = self._inventory.queues
-        parents = {key.name for key in queues if key.level == Level.COHORT}
-        if any(
-            each.cluster_queue in parents
-            and each.standing.gang
-            and (self._setup.policy or each.state == WorkloadState.PENDING)
-            for each in self._inventory.workloads
-        ):
-            return causes.STALLED(
-                why="a job has been put in a queue that has queues below it",
-                cure="Delete the PodGroup that is in a parent queue. The cascade lists it.",
-            )
-        is_cut = any(each.parent and each.parent not in parents for each in queues.values())
-        if self._setup.policy and (is_cut or self._ledger.hierarchy.under_cycle):
-            return causes.STALLED(
-                why="a queue's parent is missing, or parents form a cycle",
-                cure="Repair the queue that the cascade shows as broken.",
-                is_sure=False,
-            )
-        return None
+    def _stall(self) -> Obstacle | None:
+        return stall(self._inventory, self._ledger.hierarchy)
 
     def _needs(self, group: WorkloadGroup) -> list[tuple[str, Decimal]]:
         return sorted(minimum_of(group).items(), key=lambda each: scarce_first(each[0]))
@@ -245,7 +227,7 @@ class VolcanoExaminer:
                 return causes.PARTLY_PLACED(needed=needed)
             case Hint.NODES_FULL:
                 return causes.NODES_FULL()
-            case Hint.NOT_TRIED if not is_capped and not self.stall:
+            case Hint.NOT_TRIED if not is_capped and not self._stall:
                 if not group.claim.knows_requests and self._setup.policy != Policy.PROPORTION:
                     return causes.AT_SOME_CAP()
                 return causes.AT_SHARE(name=queue.name) if self._ledger.goes_by_weight else None

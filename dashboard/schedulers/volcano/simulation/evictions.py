@@ -98,7 +98,7 @@ class Evictor:
                 return True
             for each in evicted:
                 cluster.place(*each)
-            if not swap.promised:
+            if node not in job.placed.values():
                 self._hopeless[self._attempt(job, pod, node)] |= 1 << node
         return False
 

@@ -13,7 +13,6 @@ from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import Holding, QueueRecord
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.protocol import Inventory
-from dashboard.schedulers.volcano.examiner import VolcanoExaminer
 from dashboard.schedulers.volcano.figures import assess
 from dashboard.schedulers.volcano.headroom import hierarchy_of
 from dashboard.schedulers.volcano.setup import Policy
@@ -25,18 +24,18 @@ from dashboard.schedulers.volcano.simulation.outcome import NOTHING, Outcome, pl
 from dashboard.schedulers.volcano.simulation.scene import Scene
 from dashboard.schedulers.volcano.simulation.shares import set_quotas
 from dashboard.schedulers.volcano.simulation.stranding import stranded
+from dashboard.schedulers.volcano.stalls import stall
 
 _MOST_GUESSES = 32
 _BUDGET = 20_000  # For all guesses together, in pods times nodes.
-_STALLED = "Volcano starts nothing in any queue until its tree of queues is repaired."
 
 
 def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Alteration) -> Forecast:
     altered = replace(inventory, queues={**inventory.queues, **alteration.queues})
     figures = assess(replace(inventory, workloads=()))
     scene = Scene(inventory, work, hierarchy_of(figures))
-    if scene.policy == Policy.CAPACITY_TREE and VolcanoExaminer(inventory, figures).stall:
-        outcome, unsure = NOTHING, [_STALLED]
+    if scene.policy == Policy.CAPACITY_TREE and (fault := stall(inventory, scene.hierarchy)):
+        outcome, unsure = NOTHING, [fault.text]
     else:
         guesses = _best_guesses(scene)
         outcomes = [play(cluster, alteration) for cluster, _ in guesses]

@@ -45,7 +45,6 @@ class Room:
                 if each[1] >= free[each[0]] + SLACK:
                     short[each] = short.get(each, 0) | lowest
                     left ^= lowest
-
                     break
             else:
                 return node
