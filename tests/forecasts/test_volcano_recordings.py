@@ -24,7 +24,6 @@ ACTED = {
     "close-open/08": {},
     "edit-while-closing/02": {},
     "edit-while-closing/03": {},
-    "hierarchy/04": {},
     "old-v1.5.1/02": {},
     "old-v1.5.1/04": {"reports/first-in": "another job finished, and v1.5 ignores Closing"},
     "old-v1.5.1/05": {},
@@ -108,7 +107,7 @@ def test_it_names_exactly_the_jobs_that_started_and_were_evicted(step):
     assert not forecast.releases
 
 
-@pytest.mark.parametrize("step", ["hierarchy/04", "pause-hierarchy/02", "pause-preempt/04"])
+@pytest.mark.parametrize("step", ["pause-hierarchy/02", "pause-preempt/04"])
 def test_the_allocation_afterwards_is_that_which_volcano_reported(step):
     before, after = steps(step)
     v.load_step(before)
@@ -119,6 +118,19 @@ def test_the_allocation_afterwards_is_that_which_volcano_reported(step):
         theirs = parse_queue(json.dumps(each).encode())
         ours = {row.resource: row.allocated for row in figures[theirs.name].usage if row.allocated}
         assert ours == {row.resource: row.amount for row in theirs.reported.allocated if row.amount}
+
+
+def test_reclaim_among_several_nodes_names_the_queue_but_cannot_name_the_job():
+    """Volcano took a pod of rlhf-reward, on the first node that it tried. No dump says which pods
+    share a node, and Volcano picks at random among nodes that are alike."""
+    before, after = steps("hierarchy/04")
+    v.load_step(before)
+
+    forecast = forecast_for(after)
+
+    assert what_happened(before, after) == (named(forecast.starts), {"nlp/rlhf-reward"})
+    assert [each.partition("/")[0] for each in named(forecast.evicts)] == ["nlp"]
+    assert any("depends on which pod is on which node" in each for each in forecast.doubts)
 
 
 def test_a_pod_group_without_min_resources_is_a_doubt():

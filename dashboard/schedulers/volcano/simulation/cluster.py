@@ -3,17 +3,21 @@
 from random import Random
 
 from dashboard.schedulers.volcano.setup import CAPACITY
-from dashboard.schedulers.volcano.simulation.packing import Room
+from dashboard.schedulers.volcano.simulation.packing import Room, members
 from dashboard.schedulers.volcano.simulation.parts import SLACK, Job, Pod, Queue, Task, fits
 from dashboard.schedulers.volcano.simulation.scene import Scene
+from dashboard.schedulers.volcano.simulation.scores import score
 
 _MOST_EFFORT = 4000  # Searches of a node for pods to evict.
 
 
 class Cluster:
-    def __init__(self, scene: Scene, queues: list[Queue], chance: Random | None) -> None:
-        """With no `chance`, a pod takes the first node that has room."""
-        self.scene, self.chance = scene, chance
+    def __init__(
+        self, scene: Scene, queues: list[Queue], chance: Random | None, noise: float
+    ) -> None:
+        """With no `chance`, a pod takes the first node that has room. Else that with the best
+        score, to which up to `noise` is added for the pods that have since come and gone."""
+        self.scene, self.chance, self._noise = scene, chance, noise
         self.queues = {queue.key: queue for queue in queues}
         self.jobs: list[Job] = []
         self.room = Room(scene.nodes)
@@ -23,6 +27,7 @@ class Cluster:
         self.effort = _MOST_EFFORT
         self.is_cut_short = False
         self._by_priority = scene.tuning["priority"] != "off"
+        self._packs = "binpack" in scene.tuning["plugins"].split()
         self._by_share = "drf" in scene.tuning["plugins"].split()
 
     def place(self, job: Job, index: int, node: int) -> None:
@@ -57,7 +62,21 @@ class Cluster:
     def node_for(self, pod: Pod) -> int | None:
         if not fits(pod.asks, self.used, self.scene.total):
             return None
-        return self.room.choose(pod, self.chance)
+        if self.chance is None:
+            return self.room.first(pod)
+        roomy = [node for node in members(pod.nodes) if self.room.has(node, pod)]
+        return self.best_first(pod, roomy)[0] if roomy else None
+
+    def best_first(self, pod: Pod, nodes: list[int]) -> list[int]:
+        if (chance := self.chance) is None or len(nodes) < 2:
+            return nodes
+        free, offered = self.room.free, self.scene.nodes
+        return sorted(
+            nodes,
+            key=lambda node: (
+                -score(pod, free[node], offered[node], self._packs) - chance.random() * self._noise
+            ),
+        )
 
     def update_share(self, queue: Queue) -> None:
         parts = [

@@ -102,12 +102,6 @@ class Evictor:
                 self._hopeless[self._attempt(job, pod, node)] |= 1 << node
         return False
 
-    def _shuffled(self, nodes: Iterator[int]) -> Iterator[int]:
-        if chance := self._cluster.chance:
-            found = list(nodes)
-            return iter(chance.sample(found, len(found)))
-        return nodes
-
     def _nodes(self, job: Job, pod: Pod) -> Iterator[int]:
         raise NotImplementedError
 
@@ -135,7 +129,9 @@ class Preemptor(Evictor):
                 nodes |= hosts
         nodes &= pod.nodes & ~self._hopeless[job.queue, pod]
         free = cluster.node_for(pod) if cluster.allows(job, pod) else None
-        return self._shuffled(members(nodes if free is None else nodes | 1 << free))
+        return iter(
+            cluster.best_first(pod, list(members(nodes if free is None else nodes | 1 << free)))
+        )
 
     @cached_property
     def _goes_by_priority(self) -> bool:
@@ -165,7 +161,12 @@ class Reclaimer(Evictor):
     action = "reclaim"
 
     def _nodes(self, job: Job, pod: Pod) -> Iterator[int]:
-        return self._shuffled(self._promising(job, pod) if self._is_owed(job, pod) else iter(()))
+        """Volcano takes them in no set order."""
+        nodes = self._promising(job, pod) if self._is_owed(job, pod) else iter(())
+        if chance := self._cluster.chance:
+            found = list(nodes)
+            return iter(chance.sample(found, len(found)))
+        return nodes
 
     def _promising(self, job: Job, pod: Pod) -> Iterator[int]:
         left = ~(self._hopeless[pod] | self._hopeless[job.queue, pod])

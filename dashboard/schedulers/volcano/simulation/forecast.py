@@ -27,6 +27,7 @@ from dashboard.schedulers.volcano.simulation.stranding import stranded
 from dashboard.schedulers.volcano.stalls import stall
 
 _MOST_GUESSES = 32
+_NOISES = (0.001, 0.001, 0.001, 20)  # In points of a node's score.
 _BUDGET = 20_000  # For all guesses together, in pods times nodes.
 
 
@@ -62,10 +63,10 @@ def _best_guesses(scene: Scene) -> list[tuple[Cluster, set[str]]]:
     """Those that best explain why nothing moves now, each with the jobs that it does not."""
     pods = sum(len(scene.shape_of(each.group).pods) + 1 for each in scene.work)
     size = (pods + len(scene.keys)) * (len(scene.nodes) + 5)
-    count = min(_MOST_GUESSES, _BUDGET // max(1, size)) if len(scene.nodes) > 1 else 0
+    count = min(_MOST_GUESSES, _BUDGET // max(1, size)) if scene.has_choice else 0
+    likely = [guess(scene, Random(seed), _NOISES[seed % len(_NOISES)]) for seed in range(count)]
     guesses = []
-    for chance in (None, *map(Random, range(count))):
-        cluster = guess(scene, chance)
+    for cluster in (*likely, guess(scene)):
         set_quotas(scene, cluster.queues, scene.inventory.queues)
         held = {job.uid for job in hold_back(cluster)}
         cluster.misfits += len(held)

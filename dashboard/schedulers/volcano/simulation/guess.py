@@ -18,11 +18,14 @@ _CRITICAL = 2_000_000_000  # The priority of Kubernetes' own pods.
 _MOST_UNLISTED = 1000  # Pods of one PodGroup, beyond its minimum.
 
 
-def guess(scene: Scene, chance: Random | None) -> Cluster:
-    cluster = Cluster(scene, _queues(scene), chance)
+def guess(scene: Scene, chance: Random | None = None, noise: float = 0) -> Cluster:
+    cluster = Cluster(scene, _queues(scene), chance, noise)
     running: dict[Job, int] = {}
     open_ended = set()
-    for each in sorted(scene.work, key=_start):
+    work = sorted(scene.work, key=lambda each: each.uid)
+    if chance:  # Times are in whole seconds.
+        chance.shuffle(work)
+    for each in sorted(work, key=_start):
         job = _job(scene, cluster.queues[scene.keys[each.group.cluster_queue]], each)
         cluster.jobs.append(job)
         job.queue.jobs.append(job)
@@ -35,6 +38,8 @@ def guess(scene: Scene, chance: Random | None) -> Cluster:
         if not scene.hierarchy.children[key]:
             _count_further_pods(scene, queue, running, open_ended)
     _seat(cluster, running)
+    if scene.has_choice:
+        cluster.misfits += _contradictions(cluster)
     return cluster
 
 
@@ -43,9 +48,9 @@ def lacks_class(scene: Scene, each: Contender) -> bool:
     return bool(known and named and named not in known.by_class and not each.group.standing.hint)
 
 
-def _start(each: Contender) -> tuple[float, str]:
-    at = each.admitted_at or each.created_at
-    return at.timestamp() if at else 0, each.uid
+def _start(each: Contender) -> tuple[float, ...]:
+    times = each.admitted_at or each.created_at, each.created_at
+    return tuple(at.timestamp() if at else 0 for at in times)
 
 
 def _queues(scene: Scene) -> list[Queue]:
@@ -96,7 +101,7 @@ def _job(scene: Scene, queue: Queue, each: Contender) -> Job:
 def _count_further_pods(
     scene: Scene, queue: Queue, running: dict[Job, int], open_ended: set[Job]
 ) -> None:
-    """Only the queue's allocation tells of pods above a minimum. Jobs get them by turns."""
+    """Only the queue's allocation tells of pods above a minimum. It does not tell whose."""
     jobs = [job for job in queue.jobs if job in running]
     reported = scene.inventory.queues[queue.key].reported.allocated
     if reported is None:
@@ -120,7 +125,7 @@ def _count_further_pods(
 
 
 def _deal(jobs: Sequence[Job], running: dict[Job, int], counted: Vector, allocated: Vector) -> None:
-    """If not all of their pods run, the larger ones are tried first: small ones fill any gap."""
+    """Pods that ask for more kinds of resource go first, since the others would fill any gap."""
     for job in sorted(jobs, key=lambda each: (-each.priority, -len(each.shape.pods[-1].asks))):
         for pod in job.shape.pods[running[job] :]:
             if not fits(pod.asks, counted, allocated):
@@ -137,7 +142,7 @@ def _seat(cluster: Cluster, running: dict[Job, int]) -> None:
         tasks.sort(key=lambda task: order[task[0].shape.pods[task[1]]])
     for job, index in tasks:
         pod = job.shape.pods[index]
-        node = cluster.room.choose(pod, cluster.chance)
+        node = cluster.node_for(pod)
         if node is None:
             cluster.misfits += 1
             node = _roomiest(cluster, pod)
@@ -146,6 +151,16 @@ def _seat(cluster: Cluster, running: dict[Job, int]) -> None:
         if any(queue.unclaimed):
             for total in (cluster.used, *(each.allocated for each in queue.path)):
                 add(total, tuple(enumerate(queue.unclaimed)))
+
+
+def _contradictions(cluster: Cluster) -> int:
+    """A PodGroup's message tells whether the first of its pods found a node."""
+    count, scene = 0, cluster.scene
+    for group in {id(each.group): each.group for each in scene.work}.values():
+        hint, pods = group.standing.hint, scene.shape_of(group).pods
+        if pods and hint in (Hint.NODES_FULL, Hint.PARTLY_PLACED):
+            count += (cluster.room.first(pods[0]) is None) != (hint == Hint.NODES_FULL)
+    return count
 
 
 def _hardest_first(scene: Scene, pod: Pod) -> tuple[int, float]:

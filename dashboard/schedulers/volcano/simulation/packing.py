@@ -1,7 +1,6 @@
 """What is free on each node. Sets of nodes are bits, so that full ones are passed over at once."""
 
 from collections.abc import Iterator, Sequence
-from random import Random
 
 from dashboard.schedulers.volcano.simulation.parts import SLACK, Pod, Vector, add
 
@@ -49,9 +48,3 @@ class Room:
             else:
                 return node
         return None
-
-    def choose(self, pod: Pod, chance: Random | None) -> int | None:
-        if chance is None:
-            return self.first(pod)
-        found = [node for node in members(pod.nodes) if self.has(node, pod)]
-        return chance.choice(found) if found else None

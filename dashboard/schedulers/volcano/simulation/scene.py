@@ -21,7 +21,7 @@ _AS_INSTALLED = {
     "actions": "enqueue, allocate, backfill",
     "overcommit": DEFAULT_OVERCOMMIT,
     "priority": "on",
-    "plugins": "priority gang conformance overcommit drf predicates",
+    "plugins": "priority gang conformance overcommit drf predicates nodeorder binpack",
     "preempt": "priority conformance",
     "reclaim": "gang conformance, proportion capacity",
 }
@@ -91,6 +91,7 @@ class Scene:
             if not offered or (name not in offered and (name in held or "deviceclass/" in name))
         }
         self.total = self.vector((offered or {}) | endless)
+        self.has_choice = len(nodes) > 1 and not endless.keys() & {"cpu", "memory"}
         self._labels = [node.labels for _, node in nodes] or [None]
         self.nodes = [
             [
