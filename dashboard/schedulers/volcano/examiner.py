@@ -18,15 +18,15 @@ from dashboard.domain.units import say_amount, say_number, scarce_first
 from dashboard.domain.workloads import UNSTARTED_STATES, Standing, WorkloadGroup, WorkloadState
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.protocol import Inventory
-from dashboard.schedulers.volcano import causes, kinds
+from dashboard.schedulers.volcano import causes, kinds, pauses
 from dashboard.schedulers.volcano.ledger import Ledger, Limit, minimum_of
 from dashboard.schedulers.volcano.nodes import Nodes
 from dashboard.schedulers.volcano.prospects import prospect
 from dashboard.schedulers.volcano.setup import Policy
+from dashboard.schedulers.volcano.stalls import stall
 from dashboard.schedulers.volcano.standing import Hint, Hold
 
 _PRECEDENCE = {label: place for place, label in enumerate(causes.TITLES)}
-_PAUSING_CAPS = {"cpu": Decimal("0.001"), "memory": Decimal(1)}
 
 
 class VolcanoExaminer:
@@ -120,15 +120,10 @@ class VolcanoExaminer:
             yield causes.NO_CLASS(name=standing.subject, is_sure=False)
 
     def _of_queue(self, queue: QueueRecord, group: WorkloadGroup) -> Iterator[Obstacle]:
-        caps = {
-            each.resource: each.capability for each in queue.bounds if each.capability is not None
-        }
         if queue.reported.state in ("Closing", "Closed"):
             exception = " (before Volcano v1.12, it does)" * (queue.reported.state == "Closing")
             yield causes.CLOSED(name=queue.name, state=queue.reported.state, exception=exception)
-        elif _PAUSING_CAPS.items() <= caps.items() and not caps.keys().isdisjoint(
-            minimum_of(group) or caps
-        ):
+        elif any(pauses.is_capped(queue, name) for name in minimum_of(group) or pauses.LEAST):
             yield causes.PAUSED(name=queue.name)
         if not self._may_stall(group):
             return
@@ -144,26 +139,7 @@ class VolcanoExaminer:
 
     @cached_property
     def _stall(self) -> Obstacle | None:
-        queues = self._inventory.queues
-        parents = {key.name for key in queues if key.level == Level.COHORT}
-        if any(
-            each.cluster_queue in parents
-            and each.standing.gang
-            and (self._setup.policy or each.state == WorkloadState.PENDING)
-            for each in self._inventory.workloads
-        ):
-            return causes.STALLED(
-                why="a job has been put in a queue that has queues below it",
-                cure="Delete the PodGroup that is in a parent queue. The cascade lists it.",
-            )
-        is_cut = any(each.parent and each.parent not in parents for each in queues.values())
-        if self._setup.policy and (is_cut or self._ledger.hierarchy.under_cycle):
-            return causes.STALLED(
-                why="a queue's parent is missing, or parents form a cycle",
-                cure="Repair the queue that the cascade shows as broken.",
-                is_sure=False,
-            )
-        return None
+        return stall(self._inventory, self._ledger.hierarchy)
 
     def _needs(self, group: WorkloadGroup) -> list[tuple[str, Decimal]]:
         return sorted(minimum_of(group).items(), key=lambda each: scarce_first(each[0]))
