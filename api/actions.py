@@ -1,5 +1,8 @@
-"""`actions/` under a queue."""
+"""`actions/` under a queue, a workload or an audit entry."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
 
@@ -8,96 +11,103 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from api.fields import OptionalText
-from api.lists import Queues
-from api.serializers import AuditEntrySerializer, Serializer, StrictSerializer
-from dashboard.actions import plans
-from dashboard.actions.apply import MOST_REASON, apply
-from dashboard.actions.errors import ActionError
-from dashboard.models import Outcome, Queue
+from api import lists
+from api.orders import OrderSerializer
+from api.previews import AnswerSerializer, PreviewSerializer, answer_of
+from dashboard.actions import orders, plans
+from dashboard.actions.apply import Result, apply, cancel
+from dashboard.actions.errors import ActionError, Changed, told_to
+from dashboard.actions.orders import Addressee, Order
+from dashboard.actions.previews import preview
+from dashboard.domain.edits import Action, BadField
+from dashboard.models import AuditEntry, Outcome
+from dashboard.models.audit import UNDER_WAY
 
-_ERROR = inline_serializer("Error", {"detail": serializers.CharField()})
-
-
-class ActionRequestSerializer(StrictSerializer):
-    action = serializers.CharField(help_text="Kueue: `pause`, `resume`. Volcano: `close`, `open`.")
-    reason = serializers.CharField(
-        default="",
-        allow_blank=True,
-        max_length=MOST_REASON,
-        help_text="Required, except in a dry run.",
-    )
-    dry_run = serializers.BooleanField(default=False)
-    expected = serializers.CharField(
-        default=None,
-        allow_null=True,
-        help_text="From a dry run. Gives 409 if the setting has changed since.",
-    )
-
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        super().validate(attrs)
-        if not (attrs["reason"] or attrs["dry_run"]):
-            raise serializers.ValidationError({"reason": "Say why. It goes into the audit trail."})
-        return attrs
+_ERROR = inline_serializer(
+    "Error",
+    {
+        "detail": serializers.CharField(),
+        "code": serializers.CharField(),
+        "expected": serializers.CharField(required=False, help_text="With the code `changed`."),
+        "preview": PreviewSerializer(required=False, help_text="A fresh one, likewise."),
+    },
+)
 
 
-class ActionAnswerSerializer(Serializer):
-    action = serializers.CharField(source="plan.action")
-    dry_run = serializers.BooleanField()
-    cluster = serializers.CharField(source="plan.queue.cluster.name")
-    identity = OptionalText(source="plan.identity", help_text="Null if the cluster was not asked.")
-    setting = serializers.CharField(source="plan.change.setting")
-    before = serializers.CharField(source="plan.change.before")
-    after = serializers.CharField(source="plan.change.after")
-    effects = serializers.ListField(source="plan.effects", child=serializers.CharField())
-    reaches = serializers.SerializerMethodField(help_text="The queues that change with it.")
-    expected = serializers.CharField(source="plan.expected")
-    obstacle = serializers.CharField(
-        source="plan.obstacle", allow_null=True, help_text="Why it cannot be applied."
-    )
-    polled = serializers.BooleanField(source="is_polled", help_text="The lists show the result.")
-    audit = AuditEntrySerializer(source="entry", allow_null=True, help_text="Null for a dry run.")
-
-    def get_reaches(self, answer: dict[str, Any]) -> list[str]:
-        return [key.name for key in answer["plan"].change.reaches]
-
-
-class Actions(Queues):
-    """Changes the queue, and evicts nothing. 202: the scheduler has not yet acted on it."""
-
+class _Acting(lists.VisibleRows):
     @extend_schema(
-        request=ActionRequestSerializer,
+        request=OrderSerializer,
         responses={
-            200: ActionAnswerSerializer,
-            202: ActionAnswerSerializer,
+            200: AnswerSerializer,
+            202: AnswerSerializer,
             403: _ERROR,
             409: _ERROR,
             502: _ERROR,
         },
     )
     def act(self, request: Request, *_: Any, **__: Any) -> Response:
-        queue = self.get_object()
+        addressee, order = self.get_object(), None
         try:
-            plans.require_right_to_act(self.access, queue)
-            asked = ActionRequestSerializer(data=request.data)
+            self._require_right(request, addressee)
+            asked = OrderSerializer(data=request.data)
             asked.is_valid(raise_exception=True)
             if request.query_params:
                 raise ActionError("An action takes its fields in the body, not in the URL.")
-            answer = self._answer(queue, **asked.validated_data)
+            order = asked.order
+            result = (
+                self._dry_run(addressee, order) if asked.is_dry else self._apply(addressee, order)
+            )
         except RecursionError:
             return Response({"detail": "The body is nested too deeply."}, HTTPStatus.BAD_REQUEST)
+        except BadField as error:
+            raise serializers.ValidationError({error.name: [str(error)]}) from error
         except ActionError as error:
-            return Response({"detail": str(error)}, error.status)
-        is_pending = answer["entry"] and answer["entry"].outcome == Outcome.PENDING
-        return Response(
-            ActionAnswerSerializer(answer, context=self.get_serializer_context()).data,
-            HTTPStatus.ACCEPTED if is_pending else HTTPStatus.OK,
-        )
+            body = {
+                "detail": told_to(error, self.access.sees_all(addressee.cluster)),
+                "code": error.code,
+            }
+            if isinstance(error, Changed) and order:
+                body |= self._fresh(order)
+            return Response(body, error.status)
+        is_open = result.entry and result.entry.outcome in (*UNDER_WAY, Outcome.PENDING)
+        return Response(self._as_data(result), HTTPStatus.ACCEPTED if is_open else HTTPStatus.OK)
 
-    def _answer(
-        self, queue: Queue, action: str, reason: str, dry_run: bool, expected: str | None
-    ) -> dict[str, Any]:
-        if dry_run:
-            plan = plans.dry_run(self.access, queue, action, expected)
-            return {"plan": plan, "dry_run": True, "entry": None, "is_polled": False}
-        return apply(self.access, queue, action, reason, expected)._asdict() | {"dry_run": False}
+    def _require_right(self, request: Request, addressee: Addressee) -> None:
+        """The body is read only for those whom some action is open to."""
+        if not any(orders.may_ask(self.access, addressee, each) for each in Action):
+            orders.require_right(self.access, addressee, None)
+        if isinstance(request.data, Mapping):
+            orders.require_right(self.access, addressee, request.data.get("action"))
+
+    def _dry_run(self, addressee: Addressee, order: Order) -> Result:
+        if isinstance(addressee, AuditEntry) and order.action == Action.CANCEL:
+            raise BadField("dry_run", "A cancellation has no preview.")
+        plan = plans.dry_run(plans.stored_plan(self.access, addressee, order))
+        return Result(None, plan, preview(self.access, plan))
+
+    def _apply(self, addressee: Addressee, order: Order) -> Result:
+        if isinstance(addressee, AuditEntry) and order.action == Action.CANCEL:
+            return cancel(self.access, addressee, order)
+        return apply(self.access, addressee, order)
+
+    def _fresh(self, order: Order) -> dict[str, Any]:
+        with suppress(ActionError, BadField):
+            data = self._as_data(self._dry_run(self.get_object(), replace(order, expected=None)))
+            return {name: data[name] for name in ("expected", "preview")}
+        return {}
+
+    def _as_data(self, result: Result) -> Mapping[str, Any]:
+        context = self.get_serializer_context()
+        return AnswerSerializer(answer_of(self.access, result), context=context).data
+
+
+class QueueActions(_Acting, lists.Queues):
+    """Previews or changes a queue. 202: it is scheduled, under way, or not yet carried out."""
+
+
+class WorkloadActions(_Acting, lists.Workloads):
+    """Previews or changes a workload. 202: the scheduler has not yet followed."""
+
+
+class AuditActions(_Acting, lists.Audit):
+    """Undoes an action, or cancels what it has still to do."""

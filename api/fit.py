@@ -25,10 +25,11 @@ from api.waiting import (
     NoEstimateSerializer,
     RivalsSerializer,
 )
+from dashboard.domain.edits import BadField
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.fit import Outcome, check_fit
-from dashboard.queries.submissions import MOST_BODY_BYTES, MOST_PODS, TOO_LARGE, BadField, Question
+from dashboard.queries.submissions import MOST_BODY_BYTES, MOST_PODS, TOO_LARGE, Question
 
 
 def _name(help_text: str = "") -> CharField:

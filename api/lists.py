@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, cast
 
 from django.contrib.auth.models import User
-from django.db.models import QuerySet
+from django.db.models import QuerySet, prefetch_related_objects
 from django_filters import FilterSet, MultipleChoiceFilter
 from rest_framework.exceptions import NotFound, ValidationError
 from rest_framework.request import Request
@@ -13,12 +13,14 @@ from rest_framework.response import Response
 from rest_framework.viewsets import ReadOnlyModelViewSet
 
 from api import pagination, serializers
+from api.audit import AuditEntrySerializer
 from api.waiting import WorkloadDetailSerializer
 from dashboard.domain.queues import Level
 from dashboard.models import AuditEntry, Cluster, Flavor, Queue, Workload
 from dashboard.queries import filters
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
+from dashboard.queries.audit import with_future, with_steps
 from dashboard.queries.clusters import fullest, summaries, total_counts
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.explanations import explain
@@ -178,11 +180,14 @@ class Flavors(VisibleRows):
 
 
 class Audit(VisibleRows):
-    """Every attempt to change a queue, newest first."""
+    """Every attempt to change a queue or workload, newest first."""
 
     queryset = AuditEntry.objects.none()
-    serializer_class = serializers.AuditEntrySerializer
+    serializer_class = AuditEntrySerializer
     filterset_class = filters.AuditFilters
 
     def visible(self) -> QuerySet[AuditEntry]:
-        return self.access.audit().order_by("-pk")
+        return with_future(self.access.audit()).order_by("-pk")
+
+    def complete(self, rows: Sequence[AuditEntry]) -> None:
+        prefetch_related_objects(rows, with_steps())

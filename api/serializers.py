@@ -15,7 +15,7 @@ from rest_framework.serializers import (
 from api.fields import Amount, OptionalText, OwnUrl, count, time
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
-from dashboard.models import AuditEntry, Cluster, Flavor, Outcome
+from dashboard.models import Cluster, Flavor
 
 Serializer = serializers.Serializer[Any]
 
@@ -200,27 +200,3 @@ class FlavorSerializer(_ObjectSerializer):
 
     def get_used_by(self, flavor: Flavor) -> list[str]:
         return [queue.name for queue in flavor.used_by if queue.level == Level.CLUSTER_QUEUE]
-
-
-class AuditEntrySerializer(Serializer):
-    url = OwnUrl()
-    cluster = CharField(source="queue.cluster.name")
-    scheduler = CharField(source="queue.scheduler")
-    kind = CharField(source="queue.kind")
-    namespace = OptionalText(source="queue.namespace")
-    name = CharField(source="queue.name")
-    who = CharField()
-    when = serializers.DateTimeField()
-    what = CharField()
-    why = CharField()
-    identity = OptionalText(help_text="Who the cluster took Queuedeck for.")
-    setting = CharField()
-    before = CharField()
-    after = CharField(help_text="What was asked for or, once that came about, what it became.")
-    outcome = ChoiceField(Outcome.values)
-    message = OptionalText(help_text="Why it failed. This and `identity` are null for a member.")
-
-    def to_representation(self, entry: AuditEntry) -> dict[str, Any]:
-        row = super().to_representation(entry)
-        sees_all = self.context["access"].sees_all(entry.queue.cluster)
-        return row if sees_all else row | {"identity": None, "message": None}

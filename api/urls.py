@@ -2,7 +2,7 @@ from django.urls import path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 
 from api import lists
-from api.actions import Actions
+from api.actions import AuditActions, QueueActions, WorkloadActions
 from api.fit import fit
 from api.history import History
 from api.index import index
@@ -13,7 +13,7 @@ from dashboard.queries.addresses import ROUTES
 
 app_name = "api"
 
-_ROUTES = ROUTES | {"cluster": "clusters/<name:name>/", "audit-entry": "audit/<int:id>/"}
+_ROUTES = ROUTES | {"cluster": "clusters/<name:name>/"}
 _LISTS: dict[str, type[lists.VisibleRows]] = {
     "cluster": lists.Clusters,
     Level.COHORT.value: lists.Cohorts,
@@ -31,6 +31,8 @@ urlpatterns = [
     path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
     path("jobs/<name:namespace>/<name:name>/", Jobs.as_view(), name="job"),
     path(f"{ROUTES['workload']}live/", Live.as_view({"get": "retrieve"})),
+    path(f"{ROUTES['workload']}actions/", WorkloadActions.as_view({"post": "act"})),
+    path(f"{ROUTES['audit-entry']}actions/", AuditActions.as_view({"post": "act"})),
 ]
 for name, rows in _LISTS.items():
     plural = _ROUTES[name].partition("/")[0]
@@ -41,5 +43,5 @@ for name, rows in _LISTS.items():
 for level in Level:
     urlpatterns += [
         path(f"{ROUTES[level]}history/", History.as_view({"get": "retrieve"}, level=level)),
-        path(f"{ROUTES[level]}actions/", Actions.as_view({"post": "act"}, level=level)),
+        path(f"{ROUTES[level]}actions/", QueueActions.as_view({"post": "act"}, level=level)),
     ]

@@ -1,117 +1,178 @@
-"""Carries an action out, and leaves an audit entry however that ends."""
+"""Carries out what someone has just asked for, and leaves an audit entry however that ends."""
 
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import NamedTuple
 
-from dashboard.actions.errors import ActionError, ClusterFailed, Conflict
-from dashboard.actions.live import LiveQueue, open_live
-from dashboard.actions.plans import Plan, live_plan, stored_plan
-from dashboard.collect.poll import poll
-from dashboard.kube.errors import KubeError, NoAnswer, Outdated, ServerFailed
-from dashboard.models import AuditEntry, Outcome, Queue
-from dashboard.queries.access import Access
-from dashboard.schedulers.protocol import Change, Command
+from django.db import transaction
 
-MOST_REASON = 500
-_WAIT_FOR_RUNNING_POLL = timedelta(seconds=10)
-_POLL_BUDGET_SECONDS = 30  # Someone is waiting for the answer.
-_ATTEMPTS = 8
-CONTROLLER_SECONDS = 5  # One that is well takes a fraction of a second.
+from dashboard.actions import orders, plans, running
+from dashboard.actions.errors import ActionError, ClusterFailed, Conflict, OutcomeUnknown
+from dashboard.actions.live import Live
+from dashboard.actions.orders import Addressee, Order
+from dashboard.actions.plans import Plan
+from dashboard.actions.previews import Preview, preview
+from dashboard.actions.running import Run
+from dashboard.actions.steps import add_planned, give_up, words_of
+from dashboard.collect.lease import Lease, LeaseLost
+from dashboard.domain.edits import Action, BadField
+from dashboard.models import AuditEntry, Cluster, Outcome
+from dashboard.models.audit import target_columns
+from dashboard.queries.access import Access
+from dashboard.queries.audit import can_be_cancelled, with_future
+
+_WAIT_FOR_OTHER_ACTION = timedelta(seconds=25)
 
 
 class Result(NamedTuple):
-    plan: Plan
-    entry: AuditEntry
-    found: Change  # Planned anew from the object as it was read back.
-    is_polled: bool  # What we store shows the result.
+    entry: AuditEntry | None  # None for a dry run.
+    plan: Plan | None = None  # None where the same request had come before.
+    preview: Preview | None = None
+    is_polled: bool = False  # What we store shows the result.
 
 
-class _OutcomeUnknown(ClusterFailed):
-    pass
-
-
-def apply(
-    access: Access, queue: Queue, action: str, reason: str, expected: str | None = None
-) -> Result:
-    plan = stored_plan(access, queue, action)
+def apply(access: Access, addressee: Addressee, order: Order) -> Result:
+    """Raises ActionError, or BadField before anything is sent."""
+    orders.require_right(access, addressee, order.action)
+    if earlier := _same_request(access, order):
+        return _again(earlier)
+    plan = plans.stored_plan(access, addressee, order)
+    if order.action == Action.MAINTENANCE and not order.until:
+        raise BadField("until", "Say when it ends.")
     if plan.obstacle:
         raise plan.obstacle
-    entry = AuditEntry.objects.create(
-        queue=queue,
-        who=access.user.get_username(),
-        what=action,
-        why=reason,
-        setting=plan.change.setting,
-        before=plan.change.before,
-        after=plan.change.after,
-    )
-    try:
-        with open_live(queue, plan.change.kind) as live:
-            entry.identity = live.identity
-            plan, _ = live_plan(plan, live, expected)
-            entry.before = plan.change.before
-            live.try_out(plan.change)
-            if not plan.changes_nothing:
-                _send(plan, live)
-            found, version = _read_back(plan, live)
-        if found.is_in_force:
-            entry.outcome = Outcome.UNCHANGED if plan.changes_nothing else Outcome.SUCCEEDED
-            entry.after = found.before
-            if plan.changes_nothing:
-                entry.message = " ".join(plan.warnings)
-        else:
-            entry.outcome = Outcome.PENDING
-            entry.message = (
-                f"The cluster took the request, but {queue} is not {found.result} yet: its "
-                f"{found.setting} is still {found.before}. That can follow later. If it does not, "
-                f"check that {queue.rules.title}'s controller is running."
-            )
-    except ActionError as error:
-        entry.outcome = Outcome.UNKNOWN if isinstance(error, _OutcomeUnknown) else Outcome.FAILED
-        entry.message = str(error)
-        raise
-    finally:
+    with _turn(addressee.cluster) as lease:
+        if earlier := _same_request(access, order):
+            return _again(earlier)
+        entry = _open_entry(access, addressee, order, **words_of(plan.change))
+        with Live(addressee.installation, lease) as live:
+            run = Run(entry, live, lease, plan.around)
+            plan, foreseen = _prepare(access, plan, run)
+            if not order.starts_at:
+                run.advance()
+    is_polled = running.show_result(run)
+    if is_polled and entry.outcome == Outcome.RUNNING and order.action == Action.SHRINK:
+        running.go_on(entry)  # It may fit already.
+    entry = _reread(entry)
+    if entry.outcome in (Outcome.FAILED, Outcome.PARTIAL, Outcome.UNKNOWN, Outcome.SKIPPED):
+        raise _failure(entry, run.error)
+    return Result(entry, plan, foreseen, is_polled)
+
+
+def cancel(access: Access, entry: AuditEntry, order: Order) -> Result:
+    """Drops what an action has still to do. It puts back what it had only borrowed for that."""
+    orders.require_right(access, entry, Action.CANCEL)
+    orders.check_fields(order, entry)
+    if earlier := _same_request(access, order):
+        return _again(earlier)
+    with _turn(entry.cluster), transaction.atomic():
+        if earlier := _same_request(access, order):
+            return _again(earlier)
+        entry.refresh_from_db()
+        if not can_be_cancelled(entry):
+            raise Conflict("There is nothing left of it to cancel.")
+        waiting = entry.steps.filter(outcome=Outcome.SCHEDULED).exclude(answers__entry=entry)
+        setting = f"the rest of the {entry.what}" if waiting else f"the undo of the {entry.what}"
+        while step := waiting.order_by("position").first():
+            give_up(step, Outcome.CANCELLED, f"{access.user.get_username()} cancelled it.")
+        entry.awaits_undo = False
         entry.save()
-    polled = poll(
-        queue.cluster,
-        wait=_WAIT_FOR_RUNNING_POLL,
-        at_least={plan.change.kind: version},
-        budget=_POLL_BUDGET_SECONDS,
+        entry.sum_up()
+        own = _open_entry(
+            access,
+            entry,
+            order,
+            setting=setting,
+            before="to come",
+            after="cancelled",
+            outcome=Outcome.SUCCEEDED,
+        )
+    if not orders.obstacle(entry.cluster):
+        running.go_on(entry)
+    return Result(_reread(own))
+
+
+@contextmanager
+def _turn(cluster: Cluster) -> Iterator[Lease]:
+    try:
+        with running.turn(cluster, _WAIT_FOR_OTHER_ACTION) as lease:
+            if lease is None:
+                raise Conflict(f"Another action on {cluster} is still being sent. Try again.")
+            yield lease
+    except LeaseLost as error:
+        raise OutcomeUnknown("It took too long, and another process has taken it over.") from error
+
+
+def _same_request(access: Access, order: Order) -> AuditEntry | None:
+    if not order.request_id:
+        return None
+    own = AuditEntry.objects.filter(who=access.user.get_username(), request_id=order.request_id)
+    return own.filter(what=order.action).exclude(outcome=Outcome.FAILED).first()
+
+
+def _reread(entry: AuditEntry) -> AuditEntry:
+    return with_future(AuditEntry.objects.all()).get(pk=entry.pk)
+
+
+def _again(earlier: AuditEntry) -> Result:
+    if earlier.outcome in (Outcome.PARTIAL, Outcome.UNKNOWN, Outcome.SKIPPED):
+        raise _failure(earlier, None)
+    return Result(_reread(earlier))
+
+
+def _open_entry(access: Access, addressee: Addressee, order: Order, **columns: str) -> AuditEntry:
+    earlier = addressee if isinstance(addressee, AuditEntry) else None
+    target = addressee.target if isinstance(addressee, AuditEntry) else addressee
+    return AuditEntry.objects.create(
+        cluster=addressee.cluster,
+        scheduler=addressee.scheduler,
+        kind=addressee.kind,
+        namespace=addressee.namespace,
+        name=addressee.name,
+        **target_columns(target),
+        who=access.user.get_username(),
+        what=order.action,
+        why=order.reason,
+        starts_at=order.starts_at,
+        until=order.until,
+        awaits_undo=order.until is not None,
+        concerns=earlier,
+        request_id=order.request_id,
+        **columns,
     )
-    return Result(plan, entry, found, polled and not queue.cluster.is_interrupted)
 
 
-def _send(plan: Plan, live: LiveQueue) -> None:
-    """A new status is no conflict, so it tries again; a new value of the setting is one."""
-    for _ in range(_ATTEMPTS):
-        _same, version = live_plan(plan, live, plan.expected)
-        try:
-            return live.send(plan.change, version)
-        except Outdated:
-            continue
-        except (NoAnswer, ServerFailed) as error:
-            raise _OutcomeUnknown(f"The change may or may not have arrived. {error}") from error
-    raise Conflict(f"{plan.queue} changed each time that the patch was sent. Try again.")
+def _prepare(access: Access, plan: Plan, run: Run) -> tuple[Plan, Preview]:
+    """Reads the objects and dry-runs each request. If any of that fails, nothing has changed."""
+    entry = run.entry
+    try:
+        entry.identity = run.live.identity
+        plan = plans.live_plan(plan, run.live)
+        entry.before, entry.after = plan.change.before, plan.change.after
+        plans.require_as_expected(plan)
+        foreseen = preview(access, plan)
+        if plan.order.action == Action.SHRINK and foreseen.would_evict:
+            raise Conflict(foreseen.would_evict)
+        run.lease.renew()
+        steps = add_planned(entry, plan)
+        plans.try_out(plan, run.live, lambda place, call: run.send(steps[place], call))
+    except LeaseLost:
+        raise
+    except Exception as error:
+        entry.steps.update(outcome=Outcome.SKIPPED)
+        entry.outcome, entry.message, entry.awaits_undo = Outcome.FAILED, str(error), False
+        entry.save()
+        raise
+    if plan.changes_nothing and foreseen.unsettled:
+        steps[0].message = foreseen.unsettled
+        steps[0].save()
+    entry.save()
+    entry.sum_up()
+    return plan, foreseen
 
 
-def _read_back(plan: Plan, live: LiveQueue) -> tuple[Change, int]:
-    """With the object's version."""
-    awaits_controller = isinstance(plan.change.request, Command) and not plan.changes_nothing
-    give_up = time.monotonic() + CONTROLLER_SECONDS
-    while True:
-        try:
-            record, version = live.read()
-        except KubeError as error:
-            raise _OutcomeUnknown(
-                f"The change was accepted, but could not be read back. {error}"
-            ) from error
-        found = plan.change_from(record)
-        if not (found.is_in_force or awaits_controller):
-            raise Conflict(
-                f"The change was accepted, but {found.setting} is {found.before}: "
-                "something has put it back."
-            )
-        if found.is_in_force or time.monotonic() >= give_up:
-            return found, version
-        time.sleep(0.2)
+def _failure(entry: AuditEntry, error: ActionError | None) -> ActionError:
+    kind = {Outcome.UNKNOWN: OutcomeUnknown, Outcome.SKIPPED: Conflict}.get(Outcome(entry.outcome))
+    start = "Only part of it was done. " * (entry.outcome == Outcome.PARTIAL)
+    return (kind or (type(error) if error else ClusterFailed))(start + entry.message)

@@ -1,19 +1,102 @@
+"""Why an action was not carried out. Each message is for the user."""
+
 from http import HTTPStatus
+
+from dashboard.kube.errors import (
+    Forbidden,
+    KubeError,
+    NoAnswer,
+    NotConfigured,
+    ServerFailed,
+    Throttled,
+    Unauthorized,
+    Unreachable,
+)
+from dashboard.kube.kinds import Right
+
+_PASSING = (NoAnswer, NotConfigured, ServerFailed, Throttled, Unauthorized, Unreachable)
 
 
 class ActionError(Exception):
-    """Its message is for the user."""
-
     status = HTTPStatus.BAD_REQUEST
+    code = "not-offered"
 
 
 class NotAllowed(ActionError):
     status = HTTPStatus.FORBIDDEN
+    code = "not-allowed"
 
 
 class Conflict(ActionError):
     status = HTTPStatus.CONFLICT
+    code = "conflict"
+
+
+class Changed(Conflict):
+    """The setting is no longer as it was seen."""
+
+    code = "changed"
+
+
+class Gone(Conflict):
+    """The object was deleted, and may have been made again."""
+
+    code = "gone"
 
 
 class ClusterFailed(ActionError):
+    """Its message may name our identity and other teams' objects. `gist` names neither."""
+
     status = HTTPStatus.BAD_GATEWAY
+    code = "cluster-failed"
+    gist = "The cluster did not carry it out."
+
+
+class Unavailable(ClusterFailed):
+    """Nothing was changed, and a later try may work."""
+
+    code = "unavailable"
+    gist = "The cluster cannot be reached."
+
+
+class SchedulerDown(Unavailable):
+    code = "scheduler-down"
+    gist = "The scheduler does not answer."
+
+
+class Denied(ClusterFailed):
+    code = "denied"
+    gist = "A webhook or policy of the cluster refused it."
+
+
+class MissingRight(ClusterFailed):
+    code = "missing-right"
+    gist = "Queuedeck lacks a right on the cluster."
+
+
+class OutcomeUnknown(ClusterFailed):
+    code = "outcome-unknown"
+    gist = "The outcome is unknown until a poll tells."
+
+
+def failure_of(
+    error: KubeError, scheduler: str, identity: str = "", right: Right | None = None
+) -> ClusterFailed:
+    """A 403 is not always RBAC, and a 500 not always the API server's own."""
+    words = error.words
+    if "failed calling webhook" in words or "conversion webhook" in words:
+        return SchedulerDown(
+            "A webhook does not answer, so nothing was changed. Check that "
+            f"{scheduler} is running. The cluster said: {words}"
+        )
+    if "denied the request" in words or "denied request" in words:
+        return Denied(f"{Denied.gist} It said: {words}")
+    if isinstance(error, Forbidden) and right:
+        return MissingRight(f"Queuedeck lacks a right: grant {identity} {right}. {error}")
+    return (Unavailable if isinstance(error, _PASSING) else ClusterFailed)(str(error))
+
+
+def told_to(error: ActionError, sees_all: bool) -> str:
+    if isinstance(error, ClusterFailed) and not sees_all:
+        return f"{error.gist} Ask an admin for the cause."
+    return str(error)

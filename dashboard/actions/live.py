@@ -1,90 +1,217 @@
-"""A queue's object on the cluster itself, as opposed to our copy."""
+"""The objects on the cluster itself, as opposed to our copy."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import NamedTuple, Self, TypeVar
 
-from msgspec import Raw
+from msgspec import Raw, Struct, ValidationError
 
-from dashboard.actions.errors import ClusterFailed, Conflict
+from dashboard.actions.errors import (
+    ClusterFailed,
+    Conflict,
+    Gone,
+    OutcomeUnknown,
+    SchedulerDown,
+    failure_of,
+)
+from dashboard.collect.lease import Lease
 from dashboard.collect.readings import parse_object
+from dashboard.domain.edits import Subject
 from dashboard.domain.queues import QueueRecord
+from dashboard.domain.workloads import WorkloadPart, WorkloadRecord
 from dashboard.kube.about import whoami
-from dashboard.kube.client import Client
+from dashboard.kube.client import Body, Client, Query
 from dashboard.kube.discovery import served_versions
-from dashboard.kube.errors import Forbidden, KubeError, NotFound
-from dashboard.kube.kinds import Identified, Kind, Right
-from dashboard.models import Queue
-from dashboard.schedulers.protocol import Change, Command
+from dashboard.kube.errors import KubeError, NoAnswer, NotFound, Outdated, ServerFailed
+from dashboard.kube.kinds import Kind, Right
+from dashboard.models import Installation
+from dashboard.models.audit import Target
+from dashboard.schedulers.changes import Finding, Form, Json, Place, Prerequisite, Request
+from dashboard.schedulers.gitops import MarkedMetadata
+from dashboard.schedulers.wire import Owner
 
-BUDGET_SECONDS = 60
+T = TypeVar("T")
+
+BUDGET_SECONDS = 120
 
 
-class LiveState(NamedTuple):
-    record: QueueRecord
-    resource_version: int
+class _Metadata(MarkedMetadata, frozen=True):
+    resource_version: str = ""
+    owner_references: tuple[Owner, ...] = ()
 
 
-class LiveQueue:
-    def __init__(self, client: Client, queue: Queue, kind: Kind) -> None:
-        self._client = client
-        self._queue = queue
-        self._kind = kind
-        version = served_versions(client, [kind]).get(kind)
-        if version is None:
-            raise Conflict(f"{queue.cluster} no longer serves {kind.plural}.")
-        self._path = kind.object_path(version, queue.namespace, queue.name)
-        self.server = client.server
-        self.identity = whoami(client) or f"the user of the context {queue.cluster.context}"
+class _Object(Struct):
+    metadata: _Metadata
 
-    def read(self) -> LiveState:
-        try:
-            raw = self._client.get(Raw, self._path)
-        except NotFound as error:
-            raise Conflict(f"{self._queue} no longer exists on {self._queue.cluster}.") from error
-        record = parse_object(self._queue.rules, self._kind, raw)
-        if not isinstance(record, QueueRecord):
-            raise Conflict(f"{self._queue} can no longer be read as a {self._kind.name}.")
-        if record.uid != self._queue.record.uid:
-            raise Conflict(
-                f"{self._queue} is another object than at the last poll: it was made again, or the "
-                "context leads to another cluster. Look at it again after the next poll."
+
+class _List(Struct):
+    items: list[Json] | None = None
+
+
+class Found(NamedTuple):
+    record: Subject
+    version: int
+    metadata: _Metadata
+
+
+class Call(NamedTuple):
+    """A request as it goes over the wire."""
+
+    request: Request
+    method: str
+    path: str
+    body: Body
+    is_dry: bool
+
+
+class Live:
+    """It connects at its first use."""
+
+    def __init__(self, installation: Installation, lease: Lease | None = None) -> None:
+        self.cluster, self.rules = installation.cluster, installation.rules
+        self._lease = lease
+        self._versions: dict[Kind, str | None] = {}
+        self._to_close = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._to_close.close()
+
+    @property
+    def server(self) -> str:
+        return self._client.server
+
+    @cached_property
+    def identity(self) -> str:
+        with self._asking():
+            name = self._run(partial(whoami, self._client))
+        return name or f"the user of the context {self.cluster.context}"
+
+    def read(self, target: Target, uid: str) -> Found:
+        place = self.rules.actor.place(target.record)
+        raw, metadata = self._get(place)
+        record = parse_object(self.rules, place.kind, raw)
+        subject = record.workload if isinstance(record, WorkloadPart) else record
+        if not isinstance(subject, QueueRecord | WorkloadRecord):
+            raise Conflict(f"{target} can no longer be read as a {place.kind.name}.")
+        if subject.uid != uid:
+            raise Gone(
+                f"{target} is another object than was meant: it was made again, or the context "
+                "leads to another cluster. Look at it again after the next poll."
             )
-        version = self._client.decode(Identified, raw).metadata.resource_version
-        return LiveState(record, self._client.decode(int, version.encode()))
+        with self._asking():
+            version = self._client.decode(int, metadata.resource_version.encode())
+        return Found(subject, version, metadata)
 
-    def try_out(self, change: Change) -> None:
-        self._write(change, None)
+    def written_to(self, request: Request, found: Found) -> _Metadata:
+        """The object that was read, or else the job that owns it."""
+        if request.form == Form.CREATE or request.place == self.rules.actor.place(found.record):
+            return found.metadata
+        _, job = self._get(request.place)
+        if all(owner.uid != job.uid for owner in found.metadata.owner_references):
+            raise Gone(f"The {request.place.kind.name} {job.name} was made again meanwhile.")
+        return job
 
-    def send(self, change: Change, version: int) -> None:
-        """The server refuses a patch unless the object is still in that version."""
-        self._write(change, version)
+    def prepare(self, request: Request, version: str | None = None) -> Call:
+        """With no version it is a dry run. With one, the server refuses any other."""
+        body, (kind, namespace, _) = request.body, request.place
+        if request.form == Form.CREATE:
+            path = kind.collection_path(kind.versions[0], namespace)
+            return Call(request, "POST", path, body, version is None)
+        if version and isinstance(body, list):
+            # First, so that a new version gives a conflict and not a failed test.
+            body = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *body]
+        elif version and isinstance(body, dict):
+            body = body | {"metadata": body.get("metadata", {}) | {"resourceVersion": version}}
+        path = self._path(request.place) + "/status" * (request.form == Form.APPLY_STATUS)
+        return Call(request, "PATCH", path, body, version is None)
 
-    def _write(self, change: Change, version: int | None) -> None:
-        request, dry_run = change.request, version is None
+    def send(self, call: Call) -> None:
+        """Raises Outdated if the object has moved on."""
+        request, creates = call.request, call.request.form == Form.CREATE
+        query: Query = {"fieldManager": request.field_manager}
+        query |= {} if creates else {"fieldValidation": "Strict"}
+        query |= {"force": "true"} if request.form == Form.APPLY_STATUS else {}
+        query |= {"dryRun": "All"} if call.is_dry else {}
+        right = Right(
+            "create" if creates else "patch",
+            request.place.kind,
+            request.place.namespace,
+            subresource="status" if request.form == Form.APPLY_STATUS else "",
+        )
         try:
-            if isinstance(request, Command):
-                right = Right("create", request.kind, request.namespace)
-                path = request.kind.collection_path(request.kind.versions[0], request.namespace)
-                self._client.create(Raw, path, request.body, dry_run=dry_run)
-            else:
-                right = Right("patch", self._kind)
-                guard = {} if dry_run else {"metadata": {"resourceVersion": str(version)}}
-                self._client.merge_patch(self._path, guard | request.body, dry_run=dry_run)
-        except Forbidden as error:
-            raise Forbidden(
-                f"{error} Unless a webhook said this, grant {self.identity} {right}."
-            ) from error
-        except NotFound as error:
-            if isinstance(request, Command):
-                raise NotFound(f"{error} {request.if_not_found}") from error
-            raise
+            self._run(
+                partial(self._client.write, call.method, call.path, query, call.body, request.form)
+            )
+        except KubeError as error:
+            if isinstance(error, Outdated) and not call.is_dry:
+                raise
+            failure = failure_of(error, self.rules.title, self.identity, right)
+            may_have_landed = isinstance(error, NoAnswer | ServerFailed) and not call.is_dry
+            if may_have_landed and not isinstance(failure, SchedulerDown):
+                raise OutcomeUnknown(
+                    "Outcome unknown: the change may or may not have arrived. "
+                    f"A poll will tell. {error}"
+                ) from error
+            if isinstance(error, NotFound):
+                raise ClusterFailed(f"{error} {request.if_not_found}".strip()) from error
+            raise failure from error
 
+    def find_out(self, prerequisite: Prerequisite) -> Finding:
+        found: dict[Kind, Sequence[Json]] = {}
+        for kind in prerequisite.lists:
+            with self._asking(Right("list", kind)):
+                try:
+                    path = kind.collection_path(kind.versions[0])
+                    found[kind] = self._run(partial(self._client.get, _List, path)).items or []
+                except NotFound:  # This Kubernetes is older than the kind.
+                    found[kind] = []
+        self._discover(prerequisite.may_be_served)
+        try:
+            return prerequisite.judge(
+                found, [kind for kind in prerequisite.may_be_served if self._versions[kind]]
+            )
+        except ValidationError as error:
+            raise ClusterFailed(f"It cannot be told {prerequisite.what}: {error}") from error
 
-@contextmanager
-def open_live(queue: Queue, kind: Kind) -> Iterator[LiveQueue]:
-    try:
-        with queue.cluster.connect(BUDGET_SECONDS) as client:
-            yield LiveQueue(client, queue, kind)
-    except KubeError as error:
-        raise ClusterFailed(str(error)) from error
+    @cached_property
+    def _client(self) -> Client:
+        with self._asking():
+            client = self._run(partial(self.cluster.connect, BUDGET_SECONDS))
+        return self._to_close.enter_context(client)
+
+    def _run(self, work: Callable[[], T]) -> T:
+        return self._lease.during(work) if self._lease else work()
+
+    @contextmanager
+    def _asking(self, right: Right | None = None) -> Iterator[None]:
+        try:
+            yield
+        except KubeError as error:
+            identity = self.identity if right and error.status == 403 else ""
+            raise failure_of(error, self.rules.title, identity, right) from error
+
+    def _discover(self, kinds: Sequence[Kind]) -> None:
+        if new := [kind for kind in kinds if kind not in self._versions]:
+            with self._asking():
+                served = self._run(partial(served_versions, self._client, new))
+            self._versions |= {kind: served.get(kind) for kind in new}
+
+    def _path(self, place: Place) -> str:
+        self._discover([place.kind])
+        if (version := self._versions[place.kind]) is None:
+            raise Conflict(f"{self.cluster} does not serve {place.kind.full_plural}.")
+        return place.kind.object_path(version, place.namespace, place.name)
+
+    def _get(self, place: Place) -> tuple[Raw, _Metadata]:
+        with self._asking(Right("get", place.kind, place.namespace)):
+            try:
+                raw = self._run(partial(self._client.get, Raw, self._path(place)))
+            except NotFound as error:
+                raise Gone(
+                    f"The {place.kind.name} {place.name} no longer exists on {self.cluster}."
+                ) from error
+            return raw, self._client.decode(_Object, raw).metadata

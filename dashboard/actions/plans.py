@@ -1,125 +1,231 @@
-"""What an action would do, and whether it can be done. Nothing here changes anything."""
+"""What an action would send, and whether it can be done. Nothing here changes anything."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from typing import NamedTuple
 
-from django.conf import settings
-from msgspec.structs import replace
-
-from dashboard.actions.errors import ActionError, Conflict, NotAllowed
-from dashboard.actions.live import LiveQueue, open_live
-from dashboard.domain.queues import QueueRecord
-from dashboard.models import AuditEntry, Outcome, Queue
+from dashboard.actions import orders, recipes
+from dashboard.actions.errors import ActionError, Changed, Conflict, Denied, Gone
+from dashboard.actions.live import Call, Found, Live
+from dashboard.actions.orders import Addressee, Order
+from dashboard.actions.recipes import Part, Surroundings
+from dashboard.domain.edits import Action, Subject
+from dashboard.domain.forecasts import Alteration
+from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.models import AuditEntry, Queue, Step
+from dashboard.models.audit import Target
 from dashboard.queries.access import Access
-from dashboard.schedulers.protocol import Change, Inventory
+from dashboard.schedulers.changes import Change, Request
+
+# Of an action on many queues, the rest are read when their turn comes.
+MOST_TRIED = 10
 
 
-@dataclass(frozen=True)
-class Plan:
-    action: str
-    queue: Queue
-    change: Change
-    around: Inventory
-    warnings: Sequence[str]
-    # Known only if the cluster was asked, and has then accepted the change as a dry run.
-    server: str | None = None
-    identity: str | None = None
-    obstacle: ActionError | None = None  # Why it cannot be applied.
+class Planned(NamedTuple):
+    part: Part
+    change: Change | None  # None for a wait.
+    requests: list[Request]  # With those of a detour.
 
     @property
-    def expected(self) -> str:
-        """Differs once the object has been replaced or the setting changed."""
-        return f"{self.queue.record.uid}:{self.change.before}"
+    def is_main(self) -> bool:
+        """It does not merely put back what an earlier step of the action needed."""
+        return self.change is not None and not isinstance(self.part.answers, int)
+
+
+@dataclass
+class Plan:
+    order: Order
+    addressee: Addressee
+    around: Surroundings
+    steps: list[Planned]
+    # These are known only once the cluster has been asked.
+    server: str | None = None
+    identity: str | None = None
+    found: dict[Target, Found] = field(default_factory=dict)
+    managers: dict[Target, str] = field(default_factory=dict)
+    findings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+    @cached_property
+    def changes(self) -> list[tuple[Target, Change]]:
+        return [
+            (each.part.target, each.change) for each in self.steps if each.change and each.is_main
+        ]
+
+    @property
+    def change(self) -> Change:
+        """The one that stands for all."""
+        own = [change for target, change in self.changes if target == self.target]
+        return own[-1] if own else self.changes[0][1]
+
+    @property
+    def target(self) -> Target | None:
+        return self.addressee.target if isinstance(self.addressee, AuditEntry) else self.addressee
 
     @property
     def changes_nothing(self) -> bool:
-        return self.change.is_in_force
+        return all(change.is_in_force for _, change in self.changes)
 
     @property
-    def effects(self) -> list[str]:
-        return [*self.warnings, *self.change.effects]
+    def expected(self) -> str:
+        """Differs once an object has been replaced or a setting changed."""
+        marks = [f"{target.record.uid}:{change.mark}" for target, change in self.changes]
+        return marks[0] if len(marks) == 1 else sha256("\n".join(marks).encode()).hexdigest()
 
-    def change_from(self, record: QueueRecord) -> Change:
-        return self.queue.rules.plan(self.action, record, self.around)
+    @property
+    def obstacle(self) -> ActionError | None:
+        return orders.obstacle(self.addressee.cluster) or self.refusal
 
+    @property
+    def refusal(self) -> Conflict | None:
+        refusals = (change.refusal for _, change in self.changes if not change.is_in_force)
+        return next((Conflict(each) for each in refusals if each), None)
 
-def require_right_to_act(access: Access, queue: Queue) -> None:
-    if not access.may_act(queue.cluster):
-        raise NotAllowed(f"Only an admin of {queue.cluster} may change its queues.")
-
-
-def stored_plan(access: Access, queue: Queue, action: str) -> Plan:
-    """From our copy alone."""
-    require_right_to_act(access, queue)
-    offered = queue.rules.actions(queue.record)
-    if action not in offered:
-        choices = f"only {' and '.join(offered)}" if offered else "no actions"
-        raise ActionError(f"A {queue.noun} has {choices}.")
-    around = _surroundings(queue)
-    change = queue.rules.plan(action, queue.record, around)
-    refusal = Conflict(change.refusal) if change.refusal else None
-    return Plan(
-        action, queue, change, around, _warnings(queue), obstacle=_obstacle(queue) or refusal
-    )
-
-
-def live_plan(plan: Plan, live: LiveQueue, expected: str | None) -> tuple[Plan, int]:
-    """From the object as it is now, with that object's version."""
-    record, version = live.read()
-    change = plan.change_from(record)
-    plan = Plan(
-        plan.action, plan.queue, change, plan.around, plan.warnings, live.server, live.identity
-    )
-    if expected is not None and expected != plan.expected:
-        raise Conflict(
-            f"{plan.queue} has changed since you looked: "
-            f"its {change.setting} is now {change.before}."
+    @cached_property
+    def alteration(self) -> Alteration:
+        each = [change.alteration for _, change in self.changes if not change.is_in_force]
+        return Alteration(
+            {key: record for one in each for key, record in one.queues.items()},
+            {uid: value for one in each for uid, value in one.priorities.items()},
+            {uid: value for one in each for uid, value in one.active.items()},
         )
-    if change.refusal:
-        raise Conflict(change.refusal)
-    return plan, version
+
+    @property
+    def reaches(self) -> list[Queue]:
+        """The other queues that change with it."""
+        rows = (self.around.rows[key] for key in self.alteration.queues)
+        return [row for row in rows if row != self.target]
 
 
-def dry_run(access: Access, queue: Queue, action: str, expected: str | None = None) -> Plan:
-    """Where we only read, not even a dry run is sent."""
-    plan = stored_plan(access, queue, action)
-    if plan.obstacle:
-        return plan
-    with open_live(queue, plan.change.kind) as live:
-        plan, _ = live_plan(plan, live, expected)
-        live.try_out(plan.change)
+def stored_plan(access: Access, addressee: Addressee, order: Order) -> Plan:
+    """From our copy alone. Raises BadField too."""
+    orders.require_right(access, addressee, order.action)
+    orders.require_offered(addressee, order.action)
+    orders.check_fields(order, addressee)
+    return _plan(order, addressee, Surroundings(addressee.installation))
+
+
+def live_plan(plan: Plan, live: Live) -> Plan:
+    """From the objects as they are now."""
+    vital = dict.fromkeys(each.part.target for each in plan.steps if each.part.is_vital)
+    found = {target: live.read(target, target.record.uid) for target in vital}
+    for target in [each.part.target for each in plan.steps if each.part.target not in vital][
+        :MOST_TRIED
+    ]:
+        with suppress(Gone):
+            found[target] = live.read(target, target.record.uid)
+    for target, each in found.items():
+        plan.around.take(target, each.record)
+    plan = _plan(plan.order, plan.addressee, plan.around)
+    plan.server, plan.identity, plan.found = live.server, live.identity, found
     return plan
 
 
-def _surroundings(queue: Queue) -> Inventory:
-    installation = queue.installation
-    shared = Queue.objects.filter(**installation.columns, namespace="", deleted_at=None)
-    return Inventory(
-        {record.key: record for record in shared.values_list("record", flat=True)},
-        setup=replace(installation.setup, options=queue.cluster.options(queue.rules)),
-    )
-
-
-def _warnings(queue: Queue) -> list[str]:
-    waiting = AuditEntry.objects.filter(queue=queue, outcome=Outcome.PENDING)
-    return [
-        f"The {each.what} that {each.who} asked for at {each.when:%H:%M} UTC has not taken "
-        "effect yet, and still can."
-        for each in waiting.order_by("-when")[:1]
-    ]
-
-
-def _obstacle(queue: Queue) -> ActionError | None:
-    if queue.cluster.is_dump:
-        return Conflict(f"{queue.cluster} was loaded from a dump, so it cannot be changed.")
-    if not settings.ALLOW_ACTIONS:
-        return NotAllowed(
-            "Queuedeck only reads. To let it change queues, start it with "
-            "`queuedeck serve --allow-actions`, or set QUEUEDECK_ALLOW_ACTIONS=true."
+def require_as_expected(plan: Plan) -> None:
+    if plan.order.expected not in (None, plan.expected):
+        target, first = plan.changes[0]
+        now = f": its {first.setting} is now {first.before}" * (len(plan.changes) == 1)
+        raise Changed(
+            f"{target if now else 'A queue of this action'} has changed since you looked{now}."
         )
-    if queue.cluster.context not in settings.SERVED_CONTEXTS:
-        return NotAllowed(
-            f"Queuedeck was not started for {queue.cluster}, so it only shows what is stored. "
-            "To change its queues, name its context in `--context` or QUEUEDECK_CONTEXTS."
+    for part, change, _ in plan.steps:
+        if (
+            change
+            and part.is_vital
+            and isinstance(part.answers, Step)
+            and change.mark != part.answers.left
+        ):
+            raise Conflict(changed_meanwhile(part.target, change))
+
+
+def changed_meanwhile(target: Target | None, change: Change) -> str:
+    return f"Someone has changed {change.setting} of {target} meanwhile. It is now {change.before}."
+
+
+def try_out(plan: Plan, live: Live, send: Callable[[int, Call], None]) -> None:
+    """`send` takes the place of a step, and one of its requests as a dry run."""
+    if plan.refusal:
+        raise plan.refusal
+    for place, (part, change, requests) in enumerate(plan.steps):
+        found = plan.found.get(part.target)
+        if not (change and found and plan.steps[place].is_main):
+            continue
+        if change.prerequisite:
+            finding = live.find_out(change.prerequisite)
+            if finding.refusal:
+                raise Conflict(finding.refusal)
+            plan.findings += finding.warnings
+        plan.managers[part.target] = live.written_to(change.request, found).manager
+        if change.detour:
+            plan.doubts.append("The edit cannot be tried out before the queue is marked Closed.")
+        for request in (
+            requests[:1] if change.detour else filter(None, [change.trial, change.request])
+        ):
+            try:
+                send(place, live.prepare(request))
+            except Denied as refusal:
+                # The cluster still has the quota that the first step is to free.
+                if not (
+                    place and plan.order.action in (Action.MOVE, Action.UNDO) and part.is_vital
+                ):
+                    raise
+                plan.doubts.append(
+                    f"As things stand, the step on {part.target} would be refused. If it still is "
+                    f"after the first, that is taken back. {refusal}"
+                )
+    if untried := len({each.part.target for each in plan.steps} - plan.found.keys()):
+        plan.doubts.append(f"The requests for {untried} more queues have not been tried out.")
+
+
+def dry_run(plan: Plan) -> Plan:
+    """Where we only read, not even a dry run is sent."""
+    if plan.obstacle:
+        require_as_expected(plan)
+        return plan
+    with Live(plan.addressee.installation) as live:
+        plan = live_plan(plan, live)
+        require_as_expected(plan)
+        try_out(plan, live, lambda _, call: live.send(call))
+    return plan
+
+
+def _plan(order: Order, addressee: Addressee, around: Surroundings) -> Plan:
+    if not isinstance(addressee, AuditEntry):
+        parts = recipes.parts_of(order, addressee, around)
+    elif not (parts := recipes.reversal(addressee, order.reason)):
+        raise Conflict(
+            "There is nothing to undo: it changed nothing, is still under way, cannot be taken "
+            "back, or its setting has been changed since."
         )
-    return None
+    return Plan(order, addressee, around, list(_in_turn(parts, around)))
+
+
+def _in_turn(parts: list[Part], around: Surroundings) -> Iterator[Planned]:
+    """Each is planned on what the earlier ones would leave."""
+    actor, inventory = around.installation.rules.actor, around.inventory
+    altered: dict[QueueKey, QueueRecord] = {}
+    needless: set[int] = set()
+    for place, part in enumerate(parts):
+        if part.edit.action == Action.WAIT or (
+            isinstance(part.answers, int) and part.answers in needless
+        ):
+            yield Planned(part, None, [])
+            continue
+        record: Subject = around.record(part.target)
+        if isinstance(part.target, Queue):
+            record = altered.get(part.target.key, record)
+        change = actor.plan(part.edit, record, inventory)
+        requests = [change.request]
+        if change.detour:
+            first, *then = (
+                actor.plan(each, record, inventory).request
+                for each in (change.detour.first, *change.detour.then)
+            )
+            requests = [first, *requests, *then]
+        if change.is_in_force:
+            needless.add(place)
+        altered |= change.alteration.queues
+        yield Planned(part, change, requests)

@@ -3,6 +3,7 @@ from datetime import timedelta
 
 from django.conf import settings
 
+from dashboard.actions.timers import catch_up
 from dashboard.collect.poll import Target, cluster_for, poll
 
 logger = logging.getLogger(__name__)
@@ -12,8 +13,10 @@ def poll_if_due(target: Target) -> None:
     """Ticks may come twice, as from two beats; the second is skipped."""
     cluster = cluster_for(target)
     earlier_error = cluster.error
-    poll(cluster, rest=timedelta(seconds=settings.POLL_SECONDS / 2))
+    has_polled = poll(cluster, rest=timedelta(seconds=settings.POLL_SECONDS / 2))
     if cluster.error and cluster.error != earlier_error:
         logger.warning("%s: %s", cluster, cluster.error)
     elif earlier_error and not cluster.error:
         logger.info("%s: polling works again.", cluster)
+    if has_polled:
+        catch_up(cluster)

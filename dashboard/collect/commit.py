@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from dashboard.collect import parts, snapshots
 from dashboard.collect.lines import unsettled_lines
 from dashboard.collect.named import local_queues_in, store_plain, store_queues, store_unreadable
-from dashboard.collect.outcomes import settle_outcomes
+from dashboard.collect.outcomes import notice_changes, settle_outcomes
 from dashboard.collect.readings import Reading, Scope
 from dashboard.collect.workloads import follow_local_queues, store_workloads
+from dashboard.domain.queues import QueueKey
 from dashboard.domain.setup import Setup
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
@@ -29,7 +30,7 @@ def commit(
     for scheduler in SCHEDULERS.values():
         if own := [reading for reading in readings if reading.scheduler is scheduler]:
             scope = Scope(cluster, scheduler, at)
-            _store(scope, own, look_again)
+            notice_changes(scope, _store(scope, own, look_again))
             settle_outcomes(scope)
             required = [reading for reading in own if reading.source.required]
             if required and not any(each.is_served for each in required):
@@ -43,7 +44,9 @@ def commit(
     cluster.save()
 
 
-def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
+def _store(scope: Scope, readings: list[Reading], look_again: bool) -> set[QueueKey]:
+    """Gives the queues whose own objects have changed."""
+    edited: set[QueueKey] = set()
     touched = unsettled_lines(scope)
     to_assemble: set[str] = set()
     has_moves = False
@@ -62,6 +65,7 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
             case Table.QUEUES:
                 changes = store_queues(scope, reading)
                 touched |= changes.touched
+                edited |= changes.touched
                 has_moves |= bool(changes.moved)
                 follow_local_queues(scope, changes.moved)
             case Table.WORKLOADS:
@@ -89,6 +93,7 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> None:
         snapshots.refresh_all(scope)
     elif touched:
         snapshots.refresh_trees(scope, touched)
+    return edited
 
 
 def _setup(scope: Scope) -> Setup:

@@ -1,11 +1,10 @@
 """One poll of one cluster. It remembers nothing, since the next may run in another process."""
 
 import logging
-from collections.abc import Callable, Mapping
-from concurrent.futures import wait as wait_for
+from collections.abc import Mapping
 from datetime import timedelta
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db import transaction
@@ -19,12 +18,10 @@ from dashboard.kube.about import cluster_uid
 from dashboard.kube.credentials import default_context, require_context
 from dashboard.kube.errors import KubeError, NotConfigured
 from dashboard.kube.kinds import Kind
-from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 BUDGET_SECONDS = 300
 _NO_TIME = timedelta()
@@ -76,7 +73,7 @@ def poll(
     budget: float | None = None,
 ) -> bool:
     """False if another poll had the cluster. Otherwise the outcome is in `cluster.error`."""
-    lease = leases.Lease(cluster)
+    lease = leases.Lease(Cluster.objects.filter(pk=cluster.pk))
     if not lease.acquire(wait, rest):
         return False
     try:
@@ -85,12 +82,12 @@ def poll(
     except leases.LeaseLost:
         return False
     except KubeError as error:
-        lease.release_with_error(str(error))
+        _fail(lease, str(error))
     except Exception:
         logger.exception("The poll of %s failed", cluster.name)
-        lease.release_with_error("The poll failed inside Queuedeck. Its log has the details.")
+        _fail(lease, "The poll failed inside Queuedeck. Its log has the details.")
     except BaseException:
-        lease.release_with_error("The poll was stopped before it ended. The next one catches up.")
+        _fail(lease, "The poll was stopped before it ended. The next one catches up.")
         raise
     cluster.refresh_from_db()
     return True
@@ -102,10 +99,10 @@ def _poll(
     at = timezone.now()  # What is read from here on is at least this recent.
     if cluster.polled_at:  # Workers' clocks differ, and history must run forwards.
         at = max(at, cluster.polled_at + timedelta.resolution)
-    with _renewing(lease, partial(cluster.connect, budget)) as client:
-        uid = _renewing(lease, partial(cluster_uid, client))
+    with lease.during(partial(cluster.connect, budget)) as client:
+        uid = lease.during(partial(cluster_uid, client))
         identity.require_same_uid(cluster, uid)
-        readings = _renewing(lease, partial(fetch, client, cluster, at, at_least))
+        readings = lease.during(partial(fetch, client, cluster, at, at_least))
     if not (uid and cluster.uid):
         identity.require_same_queues(cluster, client.server, readings)
     cluster.uid = uid or cluster.uid
@@ -115,8 +112,5 @@ def _poll(
         commit(cluster, readings, at)
 
 
-def _renewing(lease: leases.Lease, work: Callable[[], T]) -> T:
-    working = in_thread(work)
-    while not wait_for([working], leases.RENEW_SECONDS).done:
-        lease.renew()
-    return working.result()
+def _fail(lease: leases.Lease, error: str) -> None:
+    lease.release(error=error, is_interrupted=True)

@@ -40,7 +40,7 @@ def simulated_clusters(host: str = "127.0.0.1", port: int = 0) -> Iterator[dict[
             for rank, (demo, controller) in enumerate(controllers.items())
         }
         with transaction.atomic():
-            AuditEntry.objects.filter(queue__cluster__name__in=_NAMES).delete()
+            AuditEntry.objects.filter(cluster__name__in=_NAMES).delete()
             Cluster.objects.filter(name__in=_NAMES).delete()
             for demo, controller in controllers.items():
                 cluster = Cluster.objects.create(name=demo.name, context=demo.context)

@@ -33,7 +33,7 @@ def kinds_of(*schedulers: str) -> dict[Kind, str]:
     for scheduler in map(SCHEDULERS.__getitem__, schedulers):
         options = {option.name: option.default for option in scheduler.options}
         kinds += [source.kind for source in scheduler.sources]
-        kinds += [right.kind for right in scheduler.action_rights(options)]
+        kinds += [right.kind for right in scheduler.actor.rights(options)]
     return {kind: kind.versions[0] for kind in kinds}
 
 

@@ -20,6 +20,7 @@ from dashboard.domain.records import SupportRecord
 from dashboard.kube import about
 from dashboard.kube.client import Client
 from dashboard.kube.credentials import require_context
+from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import KubeError
 from dashboard.kube.exec_plugin import PluginFailed
 from dashboard.kube.kinds import DEPLOYMENT, Kind, Right
@@ -84,8 +85,11 @@ def _examine(
         )
     for source, probe in probes.items():
         yield rights.check_source(installation, source, probe, is_left_out=is_left_out)
-    for right, purpose in rules.action_rights(installation.cluster.options(rules)).items():
-        yield rights.check_right(client, right, purpose)
+    needed = rules.actor.rights(installation.cluster.options(rules))
+    served = if_told(partial(served_versions, client, {right.kind for right in needed}))
+    for right, purpose in needed.items():
+        if served is None or right.kind in served:
+            yield rights.check_right(client, right, purpose)
 
 
 def _describe(

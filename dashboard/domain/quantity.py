@@ -20,6 +20,9 @@ _FACTORS = {
     **{suffix: Decimal(1000**power) for power, suffix in enumerate("kMGTPE", 1)},
     **{f"{suffix}i": Decimal(1024**power) for power, suffix in enumerate("KMGTPE", 1)},
 }
+_LARGEST_FIRST = sorted(
+    (name for name in _FACTORS if _FACTORS[name] > 1), key=_FACTORS.__getitem__, reverse=True
+)
 
 Key = TypeVar("Key")
 Values = tuple[Decimal | None, ...]
@@ -34,6 +37,20 @@ def parse_quantity(quantity: str | float) -> Decimal:
     if match["suffix"]:
         amount *= _FACTORS[match["suffix"]]
     return max(-LARGEST, min(amount, LARGEST))
+
+
+def as_quantity(resource: str, amount: Decimal) -> str:
+    """Exact, and as people write it in a manifest."""
+    if amount % 1:
+        return f"{(amount * 1000).normalize():f}m"
+    for suffix in _LARGEST_FIRST if amount and is_in_bytes(resource) else ():
+        if not amount % _FACTORS[suffix]:
+            return f"{amount // _FACTORS[suffix]:.0f}{suffix}"
+    return str(int(amount))
+
+
+def is_in_bytes(resource: str) -> bool:
+    return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
 
 
 def add_into(total: dict[Key, Decimal], amounts: Mapping[Key, Decimal]) -> None:

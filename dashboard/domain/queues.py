@@ -126,3 +126,7 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     @property
     def parent_key(self) -> QueueKey | None:
         return self.key.above(self.parent)
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.is_paused or self.stop_policy not in ("", "None")

@@ -5,6 +5,8 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
+from dashboard.domain.quantity import is_in_bytes
+
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
@@ -31,7 +33,7 @@ class Unit(NamedTuple):
 
 def unit_for(resource: str, amount: Decimal) -> Unit:
     """Only Kubernetes' own resources and GPUs have a known unit; the rest are plain counts."""
-    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+    if is_in_bytes(resource):
         power = min((max(int(amount), 1).bit_length() - 1) // 10, len(_BYTE_UNITS) - 1)
         return Unit(1024**power, _BYTE_UNITS[power], _BYTE_UNITS[power])
     if resource == "cpu":

@@ -99,6 +99,7 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     gang: Gang | None = None
     member_of: str = ""  # The name of the object that stands in the queue for it, if another does.
     leaves_at_end: bool = False  # That object goes when the job ends. Else it must be deleted.
+    has_pod_class: bool = False  # Its priority class is its pods', not one of the scheduler's own.
 
 
 class Standing(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -61,6 +61,7 @@ def may(client: Client, right: Right) -> bool | None:
         "verb": right.verb,
         "group": right.kind.group,
         "resource": right.kind.plural,
+        "subresource": right.subresource,
         # RBAC takes a request for a namespace to be inside that namespace.
         "namespace": right.name if right.kind == NAMESPACE else right.namespace,
         "name": right.name,

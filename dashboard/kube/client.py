@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Query = dict[str, str | int]
+Body = dict[str, Any] | list[dict[str, Any]]
 
 _CHUNK_BYTES = 1 << 18
 
@@ -84,17 +85,11 @@ class Client:
             *lines, rest = (rest + chunk).split(b"\n")
             yield from filter(None, lines)
 
-    def merge_patch(self, path: str, patch: dict[str, Any], *, dry_run: bool) -> None:
-        query: Query = {"fieldManager": "queuedeck", "fieldValidation": "Strict"}
-        if dry_run:
-            query["dryRun"] = "All"
-        b"".join(self._send("PATCH", path, query, patch, "application/merge-patch+json"))
+    def write(self, method: str, path: str, query: Query, body: Body, content_type: str) -> None:
+        b"".join(self._send(method, path, query, body, content_type))
 
-    def create(
-        self, shape: type[T], path: str, body: dict[str, Any], *, dry_run: bool = False
-    ) -> T:
-        query: Query = {"dryRun": "All"} if dry_run else {}
-        return self.decode(shape, b"".join(self._send("POST", path, query, body)))
+    def create(self, shape: type[T], path: str, body: dict[str, Any]) -> T:
+        return self.decode(shape, b"".join(self._send("POST", path, None, body)))
 
     def decode(self, shape: type[T], data: bytes | msgspec.Raw) -> T:
         try:
@@ -110,12 +105,12 @@ class Client:
         method: str,
         path: str,
         query: Query | None,
-        body: dict[str, Any] | None = None,
+        body: Body | None = None,
         content_type: str = "application/json",
         quiet_for: float = 0,
     ) -> Generator[bytes, None, None]:
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip"}
-        if body:
+        if body is not None:
             headers["Content-Type"] = content_type
 
         def respond(credential: Credential | None) -> Any:

@@ -6,6 +6,9 @@ _MOST_WORDS = 600
 class KubeError(Exception):
     """Also stands for any answer that has no class of its own."""
 
+    status = 0  # With `words`, of the server's answer, if there was one.
+    words = ""
+
 
 class NotConfigured(KubeError):
     """There is no usable kubeconfig, context or service account."""
@@ -62,7 +65,12 @@ def one_line(text: str) -> str:
 
 def error_for(status: int, words: str) -> KubeError:
     """`words` are the server's own."""
-    said = f"{status}: {words}" if words else str(status)
+    error = _error_for(status, f"{status}: {words}" if words else str(status))
+    error.status, error.words = status, words
+    return error
+
+
+def _error_for(status: int, said: str) -> KubeError:
     match status:
         case 401:
             return Unauthorized(

@@ -72,11 +72,13 @@ class Right(NamedTuple):
     kind: Kind
     namespace: str = ""
     name: str = ""
+    subresource: str = ""
 
     def __str__(self) -> str:
         which = f" named {self.name}" if self.name else ""
         where = f" in the namespace {self.namespace}" if self.namespace else ""
-        return f"{self.verb} on {self.kind.full_plural}{which}{where}"
+        part = f"/{self.subresource}" if self.subresource else ""
+        return f"{self.verb} on {self.kind.full_plural}{part}{which}{where}"
 
 
 class Identity(Struct, rename="camel"):

@@ -1,7 +1,7 @@
 """The tables."""
 
 from dashboard.models.accounts import Grant, Role
-from dashboard.models.audit import AuditEntry, Outcome
+from dashboard.models.audit import ActionLease, AuditEntry, Outcome, Step
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
 from dashboard.models.lines import Line
 from dashboard.models.queues import Queue, Snapshot
@@ -9,6 +9,7 @@ from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload, WorkloadObject
 
 __all__ = [
+    "ActionLease",
     "AuditEntry",
     "Cluster",
     "Flavor",
@@ -21,6 +22,7 @@ __all__ = [
     "Queue",
     "Role",
     "Snapshot",
+    "Step",
     "SupportObject",
     "UnreadableObject",
     "Workload",

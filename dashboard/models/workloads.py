@@ -153,6 +153,12 @@ class Workload(ClusterObject):
         )
 
     @property
+    def record(self) -> WorkloadRecord:
+        return WorkloadRecord(
+            **{name: getattr(self, name) for name in WorkloadRecord.__struct_fields__}
+        )
+
+    @property
     def steps(self) -> tuple[Step, ...]:
         deleted = [Step(Event.DELETED, self.deleted_at, is_exact=False)] if self.deleted_at else []
         return (*self.timeline, *deleted)

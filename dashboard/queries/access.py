@@ -51,6 +51,10 @@ class Access:
     def may_act(self, cluster: Cluster) -> bool:
         return self.role_on(cluster) == Role.ADMIN
 
+    def is_member(self, cluster: Cluster, namespace: str) -> bool:
+        grants = self._grants_on(cluster)
+        return any(each.role == Role.MEMBER and namespace in each.namespaces for each in grants)
+
     def sees_all(self, cluster: Cluster) -> bool:
         return self.role_on(cluster) in (Role.ADMIN, Role.VIEWER)
 
@@ -58,6 +62,9 @@ class Access:
         if cluster.pk in self._memberships:
             return namespace in self._memberships[cluster.pk]
         return cluster in self.visible_clusters
+
+    def sees_queue(self, queue: Queue) -> bool:
+        return self.sees(queue.cluster, queue.namespace) or queue.pk in self._above_own_work
 
     def poll_error(self, cluster: Cluster) -> str:
         return cluster.error if self.sees_all(cluster) or not cluster.error else _POLL_FAULT
@@ -90,8 +97,7 @@ class Access:
         return self._rows(Flavor, used)
 
     def audit(self) -> QuerySet[AuditEntry]:
-        entries = AuditEntry.objects.filter(queue__in=self.queues_ever())
-        return entries.select_related("queue").prefetch_related("queue__cluster")
+        return self._rows(AuditEntry, Q(queue__in=self._above_own_work))
 
     def _grants_on(self, cluster: Cluster) -> list[Grant]:
         return [grant for grant in self.grants if grant.cluster in ("", cluster.name)]

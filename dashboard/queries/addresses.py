@@ -16,6 +16,7 @@ ROUTES = {
     Level.LOCAL_QUEUE.value: f"local-queues/{_SHARED}/<name:namespace>/<name:name>/",
     "workload": "workloads/<name:cluster>/<name:uid>/",
     "flavor": f"flavors/{_SHARED}/<name:name>/",
+    "audit-entry": "audit/<int:id>/",
 }
 
 

@@ -10,9 +10,10 @@ from django.db.models import F, OrderBy, Q, QuerySet
 from dashboard.domain.lines import NO_CAUSES
 from dashboard.domain.queues import QueueState
 from dashboard.domain.workloads import WorkloadState
-from dashboard.models import Cluster, Installation, Line, Outcome, Workload
+from dashboard.models import AuditEntry, Cluster, Installation, Line, Outcome, Workload
 from dashboard.queries import lines, misplaced
 from dashboard.queries.attention import Concern, of_concern
+from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
 from dashboard.schedulers import SCHEDULERS
 
@@ -218,16 +219,24 @@ def _installations() -> list[Installation]:
 
 
 class AuditFilters(filters.FilterSet):
-    cluster = filters.CharFilter("queue__cluster__name")
-    scheduler = filters.CharFilter("queue__scheduler")
-    kind = filters.CharFilter("queue__kind")
-    namespace = filters.CharFilter("queue__namespace")
-    name = filters.CharFilter("queue__name")
+    cluster = filters.CharFilter("cluster__name")
+    scheduler = filters.CharFilter()
+    kind = filters.CharFilter()
+    namespace = filters.CharFilter()
+    name = filters.CharFilter()
     who = filters.CharFilter()
     what = filters.CharFilter()
     why = filters.CharFilter()
     before = filters.CharFilter()
     after = filters.CharFilter()
     outcome = _one_of(Outcome)
-    search = Search("who", "why", "queue__name", "queue__namespace")
-    ordering = Ordering("when", "who", "what", "outcome")
+    upcoming = filters.BooleanFilter(
+        method="keep_upcoming", help_text="It has steps left, or an undo to come."
+    )
+    search = Search("who", "why", "name", "namespace")
+    ordering = Ordering("when", "who", "what", "outcome", "until")
+
+    def keep_upcoming(
+        self, rows: QuerySet[AuditEntry], _: str, wanted: bool
+    ) -> QuerySet[AuditEntry]:
+        return rows.filter(is_upcoming() if wanted else ~is_upcoming())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
-from dashboard.domain.explanations import Holder, Obstacle, Prospect
+from dashboard.domain.explanations import Cause, Holder, Obstacle, Prospect
 from dashboard.domain.lines import UNKNOWN
 from dashboard.domain.queues import Holding
 from dashboard.domain.units import say_all, say_count
@@ -21,6 +21,13 @@ from dashboard.queries.submissions import Question, entrances, read_priority, re
 from dashboard.schedulers.manifests import Submission
 
 MOST_OTHER_QUEUES = 200
+_CLOSED = Cause(
+    "queue-closed",
+    "",
+    admin="Open the queue {name}.",
+    refusal="The queue {name} is closed, and refuses new jobs.",
+    blocks=True,
+)
 
 
 class Outcome(StrEnum):
@@ -153,6 +160,8 @@ def _try(
 ) -> _Trial:
     group = queue.rules.foresee(job, queue.key, queue.parent, priority)
     found = situation.examiner.obstacles(group, group.first)
+    if queue.record.is_closed:
+        found = [_CLOSED(name=queue.name)]
     # That it has room and still waits is true only of a workload that exists.
     obstacles = [each for each in found if each.is_sure or each.cause.blocks]
     if refusing := next((each for each in obstacles if each.cause.refusal), None):

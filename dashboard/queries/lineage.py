@@ -1,7 +1,5 @@
 """The way up the cascade from an object, as far as it exists and the user may see it."""
 
-from collections.abc import Sequence
-
 from django.db.models import Q
 
 from dashboard.domain.hierarchy import Hierarchy
@@ -28,10 +26,3 @@ def ancestors(access: Access, of: Queue | Workload) -> list[Queue]:
         start = next((key for key in named if key in rows), start)
     path = hierarchy.path(start) if start in rows else []
     return [rows[key] for key in [*reversed(path), local] if key in rows and rows[key] != of]
-
-
-def relatives(access: Access, of: Queue, keys: Sequence[QueueKey]) -> list[Queue]:
-    """These cohorts and cluster queues of its scheduler, in that order."""
-    shared = access.queues().filter(**of.installation.columns, namespace="")
-    rows = {queue.key: queue for queue in shared} if keys else {}
-    return [rows[key] for key in keys if key in rows]

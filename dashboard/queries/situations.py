@@ -16,6 +16,31 @@ from dashboard.models.inventory import queue_places, read_inventory
 from dashboard.queries.lines import Entry, LineName, read_entries, read_lines
 
 
+def whole_trees(
+    installation: Installation, around: Collection[QueueKey]
+) -> tuple[QuerySet[Queue], Q]:
+    """The queues that these share quota with, and the filter for all work in them."""
+    queues = Queue.objects.filter(**installation.columns, deleted_at=None)
+    if installation.rules.shares_nodes:
+        return queues, Q()
+    wanted, keys = _trees(installation, around)
+    # A local queue or a workload may name a cluster queue that does not exist.
+    names = {key.name for key in (*keys, *around) if key.level == Level.CLUSTER_QUEUE}
+    return queues.filter(wanted | Q(level=Level.LOCAL_QUEUE, parent__in=names)), Q(
+        cluster_queue__in=names
+    )
+
+
+def _trees(installation: Installation, around: Collection[QueueKey]) -> tuple[Q, list[QueueKey]]:
+    shared = queue_places(installation, namespace="")
+    hierarchy = Hierarchy({key: parent for key, (_, parent) in shared.items()})
+    trees = hierarchy.below(hierarchy.above(around).intersection(hierarchy.roots))
+    # A cycle shows only with all its members.
+    if not hierarchy.under_cycle.isdisjoint(trees):
+        trees = list(hierarchy.under_cycle.union(trees))
+    return Q(pk__in=[shared[key][0] for key in trees]), trees
+
+
 class Situation:
     def __init__(
         self, installation: Installation, names: Collection[str], local: QueueKey | None = None
@@ -24,14 +49,9 @@ class Situation:
         self.installation = installation
         queues, work = Queue.objects.filter(**installation.columns, deleted_at=None), Q()
         if not installation.rules.shares_nodes:
-            shared = queue_places(installation, namespace="")
-            hierarchy = Hierarchy({key: parent for key, (_, parent) in shared.items()})
-            above = hierarchy.above(QueueKey(Level.CLUSTER_QUEUE, name) for name in names)
-            trees = hierarchy.below(above.intersection(hierarchy.roots))
-            # A cycle shows only with all its members.
-            if not hierarchy.under_cycle.isdisjoint(trees):
-                trees = list(hierarchy.under_cycle.union(trees))
-            wanted = Q(pk__in=[shared[key][0] for key in trees])
+            wanted, _ = _trees(
+                installation, [QueueKey(Level.CLUSTER_QUEUE, name) for name in names]
+            )
             wanted |= Q(level=Level.LOCAL_QUEUE, parent__in=names)
             queues = queues.filter(wanted | Q(**local._asdict()) if local else wanted)
             work = Q(cluster_queue__in=names)

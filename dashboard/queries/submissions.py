@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from django.db.models import Q, QuerySet
 from msgspec import json
 
+from dashboard.domain.edits import BadField
 from dashboard.domain.placement import Placement, Toleration
 from dashboard.domain.queues import Level
 from dashboard.kube.documents import parse_documents
@@ -30,12 +31,6 @@ MOST_BODY_BYTES = 4 * MOST_MANIFEST_BYTES  # With every byte escaped, and the ot
 MOST_RESOURCES = 100
 MOST_PODS = 1_000_000
 TOO_LARGE = f"It is larger than the limit of {MOST_MANIFEST_BYTES >> 10} KiB. Paste one job."
-
-
-class BadField(Exception):
-    def __init__(self, name: str, message: str) -> None:
-        super().__init__(message)
-        self.name = name
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,19 @@
-"""The first few of a queue's workloads, and what was done to it."""
+"""The first few of a queue's workloads."""
 
-from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
 from django.db.models import Q
 from django.db.models.functions import Coalesce
 
-from dashboard.domain.queues import Level, QueueState
+from dashboard.domain.queues import Level
 from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES, WorkloadState
-from dashboard.models import AuditEntry, Outcome, Queue, Snapshot, Workload
+from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.lines import place_in
 from dashboard.queries.situations import StoredLine
 
 _MOST_WORKLOADS = 8
-_MOST_ENTRIES = 5
 
 
 class Work(NamedTuple):
@@ -69,29 +67,3 @@ def occupants(access: Access, queue: Queue) -> Occupants:
     visible = access.workloads().filter(in_it).alias(runs=Q(state=WorkloadState.ADMITTED))
     shown: list[Workload] = list(visible.order_by("runs", "created_at", "uid")[:_MOST_WORKLOADS])
     return Occupants(shown, Workload.objects.filter(in_it).count() - len(shown))
-
-
-def recent_actions(access: Access, queue: Queue, above: list[Queue]) -> list[AuditEntry]:
-    """On the queue, or on one above it: those stop its work too."""
-    entries = access.audit().filter(queue__in=[queue, *above])
-    return list(entries.order_by("-pk")[:_MOST_ENTRIES])
-
-
-def pauses(access: Access, queues: list[Queue]) -> list[AuditEntry]:
-    """For each paused queue, our last change to it, if that still holds."""
-    done = access.audit().filter(outcome=Outcome.SUCCEEDED).order_by("-pk")
-    return [
-        entry
-        for queue in queues
-        if queue.state == QueueState.PAUSED and not queue.figures.is_inherited
-        for entry in done.filter(queue=queue)[:1]
-        if entry.after == queue.stop_policy and not _was_lifted(queue, entry.when)
-    ]
-
-
-def _was_lifted(queue: Queue, paused_at: datetime) -> bool:
-    """Someone may have resumed it, and paused it again, with kubectl."""
-    is_paused = Snapshot.is_paused()
-    # A poll that was under way can still store the state from before.
-    first = queue.snapshots.filter(is_paused, at__gte=paused_at).order_by("at").values("at")[:1]
-    return queue.snapshots.filter(~is_paused, at__gt=first).exists()

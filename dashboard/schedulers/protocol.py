@@ -4,19 +4,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Raw
 
+from dashboard.domain.edits import Edit, Subject
 from dashboard.domain.explanations import Contest, Holder, Obstacle, Prospect, Survey
 from dashboard.domain.figures import Figures, QuotaRow
 from dashboard.domain.forecasts import Alteration, Contender, Forecast
 from dashboard.domain.lines import Order
-from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
 from dashboard.domain.records import FlavorRecord, Record, SupportRecord
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup, WorkloadRecord
 from dashboard.kube.kinds import Kind, Right
+from dashboard.schedulers.changes import Change, Offer, Place
 from dashboard.schedulers.lookups import Lookups
 from dashboard.schedulers.manifests import Manifest, Submission
 from dashboard.schedulers.words import Words
@@ -129,37 +131,42 @@ class Part(NamedTuple):
     is_gone: bool
 
 
-@dataclass(frozen=True)
-class Patch:
-    """A merge patch of the queue, which takes effect as it is stored."""
+class Actor(Protocol):
+    """Turns edits into requests. `around` has every queue, and no workload."""
 
-    body: dict[str, Any]
+    # Titles by the name in `Edit.values`: of each flavor and resource, and of the whole queue.
+    quota_fields: Mapping[str, str]
+    queue_fields: Mapping[str, str]
+    limit_fields: tuple[str, ...]  # Those down to which a queue can be shrunk.
+    zero_fields: tuple[str, ...]  # Those that are 0 where they are not set.
 
+    def place(self, subject: Subject) -> Place:
+        """The object that shows whether an edit is in force."""
 
-@dataclass(frozen=True)
-class Command:
-    """A new object, on which a controller may act later."""
+    def offers(self, subject: Subject) -> dict[str, Offer]:
+        """By action."""
 
-    kind: Kind
-    namespace: str
-    body: dict[str, Any]
-    if_not_found: str  # What to do about a 404.
+    def check(self, edit: Edit, subject: Subject, around: Inventory) -> Edit:
+        """Takes what someone typed, and gives it in full. Raises BadField."""
 
+    def plan(self, edit: Edit, subject: Subject, around: Inventory) -> Change:
+        """Takes an edit that was checked, or that an earlier change has named."""
 
-@dataclass(frozen=True)
-class Change:
-    """An action, as the request that carries it out."""
+    def followers(
+        self, edit: Edit, queue: QueueRecord, around: Inventory
+    ) -> list[tuple[QueueKey, Edit]]:
+        """The queues that must be edited with it."""
 
-    kind: Kind  # The queue's.
-    setting: str
-    before: str
-    after: str
-    is_in_force: bool  # The queue is already as the action would leave it.
-    result: str  # What the queue then is, such as "paused".
-    request: Patch | Command
-    effects: tuple[str, ...]  # What to know before confirming.
-    reaches: tuple[QueueKey, ...] = ()  # The other queues that change with it.
-    refusal: str = ""  # Why the scheduler would take the request, and do nothing.
+    def quota_of(
+        self, queue: QueueRecord, around: Inventory
+    ) -> dict[Slot, dict[str, Decimal | None]]:
+        """What can be set, with the value of each of `quota_fields`."""
+
+    def share_field(self, setup: Setup) -> str:
+        """The one that a move of quota lowers and raises, unless it names another."""
+
+    def rights(self, options: Options) -> dict[Right, str]:
+        """Each with what is lost without it."""
 
 
 class Scheduler(Protocol):
@@ -167,6 +174,7 @@ class Scheduler(Protocol):
     title: str
     words: Words
     lookups: Lookups
+    actor: Actor
     sources: tuple[Source, ...]
     options: tuple[Option, ...]
     deployment: tuple[str, str]  # Its namespace and name, as upstream installs it.
@@ -223,12 +231,3 @@ class Scheduler(Protocol):
         self, inventory: Inventory, work: Sequence[Contender], alteration: Alteration
     ) -> Forecast:
         """`inventory` has whole trees with their local queues, and `work` all that is in them."""
-
-    def actions(self, queue: QueueRecord) -> dict[str, bool]:
-        """The actions that this queue has, and whether each is the one to offer as it stands."""
-
-    def plan(self, action: str, queue: QueueRecord, around: Inventory) -> Change:
-        """Takes one of the queue's `actions`. `around` has every cohort and cluster queue."""
-
-    def action_rights(self, options: Options) -> dict[Right, str]:
-        """Each with what is lost without it."""

@@ -1,68 +1,128 @@
-"""The confirmation of an action, and what its form sends."""
+"""An action's page: its form, its preview, and what confirming it does."""
 
-from django import forms
+from http import HTTPStatus
+from typing import Any
+from uuid import uuid4
+
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
-from dashboard.actions import plans
-from dashboard.actions.apply import MOST_REASON, Result, apply
-from dashboard.actions.errors import ActionError
+from dashboard.actions import orders, plans
+from dashboard.actions.apply import Result, apply, cancel
+from dashboard.actions.errors import ActionError, told_to
+from dashboard.actions.orders import Addressee
+from dashboard.actions.plans import Plan
+from dashboard.domain.edits import Action, BadField
+from dashboard.models import AuditEntry, Outcome, Queue
+from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
-from dashboard.queries.lineage import ancestors, relatives
+from dashboard.queries.lineage import ancestors
+from dashboard.views.action_forms import ActionForm
+from dashboard.views.action_words import heading
 from dashboard.views.frame import access_of, render_page
-
-
-class ConfirmationForm(forms.Form):
-    reason = forms.CharField(
-        max_length=MOST_REASON,
-        error_messages={"required": "Say why. It goes into the audit trail."},
-    )
-    expected = forms.CharField(required=False, empty_value=None)
+from dashboard.views.previews import preview_context
 
 
 @require_http_methods(["GET", "POST"])
 @never_cache
-def confirm(request: HttpRequest, **parts: str) -> HttpResponse:
+def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
     access = access_of(request)
-    queue = get_object_or_404(access.queues(), **lookup(parts))
-    action = request.POST.get("action") or request.GET.get("action", "")
-    form = ConfirmationForm(request.POST if request.method == "POST" else None)
-    plan, error = None, None
-    try:
-        if form.is_valid():
-            _report(request, apply(access, queue, action, **form.cleaned_data))
-            return redirect(address(queue))
-    except ActionError as failure:
-        error = failure
-    try:
-        plan = plans.dry_run(access, queue, action)  # After a failure, to confirm anew.
-    except ActionError as failure:
-        error = error or failure
-    context = {
-        "queue": queue,
-        "ancestors": ancestors(access, queue),
-        "verb": action if action in queue.rules.actions(queue.record) else "change",
-        "words": queue.rules.words,
-        "plan": plan,
-        "reached": relatives(access, queue, plan.change.reaches) if plan else [],
-        "error": error,
-        "form": form,
+    rows: Any = getattr(access, of)()
+    addressee: Addressee = get_object_or_404(rows, **lookup(parts))
+    data = request.POST if request.method == "POST" else request.GET
+    action = data.get("action", "")
+    target = addressee.target if isinstance(addressee, AuditEntry) else addressee
+    context: dict[str, Any] = {
+        "addressee": addressee,
+        "entry": addressee if isinstance(addressee, AuditEntry) else None,
+        "queue": addressee if isinstance(addressee, Queue) else None,
+        "ancestors": ancestors(access, target) if target else [],
+        "action": action,
+        "words": addressee.rules.words,
+        "sees_all": access.sees_all(addressee.cluster),
+        "request_id": data.get("request_id") or uuid4().hex,
+        **heading(addressee, action),
     }
-    status = error.status if error else 400 if form.errors else 200
-    return render_page(request, "confirm.html", [queue.cluster], context, status)
+    errors: list[ActionError] = []
+    try:
+        orders.require_right(access, addressee, action)
+        orders.require_offered(addressee, action)
+        form = context["form"] = ActionForm(addressee, action, data)
+        is_valid = form.is_valid()
+        if is_valid and _is_confirmed(request, form) and (done := _apply(access, form, errors)):
+            return _report(request, addressee, done)
+        if is_valid and form.is_begun and action != Action.CANCEL:
+            context |= _preview(access, form, errors)
+    except ActionError as error:
+        errors.append(error)
+    context["error"] = told_to(errors[0], context["sees_all"]) if errors else None
+    is_faulty = "form" in context and context["form"].errors
+    status = errors[0].status if errors else HTTPStatus.BAD_REQUEST if is_faulty else HTTPStatus.OK
+    return render_page(request, "confirm.html", [addressee.cluster], context, status)
 
 
-def _report(request: HttpRequest, result: Result) -> None:
-    plan, found = result.plan, result.found
-    if not found.is_in_force:
-        messages.warning(request, result.entry.message)
-        return
-    verb = "was already" if plan.changes_nothing else "is now"
-    later = "" if result.is_polled else " This page will show it after the next good poll."
-    setting = f"its `{found.setting}` {verb} {found.before}"
-    messages.success(request, f"{plan.queue} is {found.result}: {setting}.{later}")
-    if result.entry.message:
-        messages.warning(request, result.entry.message)
+def _is_confirmed(request: HttpRequest, form: ActionForm) -> bool:
+    """What has been edited since the preview is only previewed anew."""
+    is_as_seen = form.cleaned_data["previewed"] == form.digest
+    return request.method == "POST" and "preview" not in request.POST and is_as_seen
+
+
+def _apply(access: Access, form: ActionForm, errors: list[ActionError]) -> Result | None:
+    addressee, order = form.addressee, form.order(is_final=True)
+    try:
+        if not order.reason:
+            raise BadField("reason", "Say why. It goes into the audit trail.")
+        if isinstance(addressee, AuditEntry) and order.action == Action.CANCEL:
+            return cancel(access, addressee, order)
+        return apply(access, addressee, order)
+    except BadField as error:
+        form.refuse(error)
+    except ActionError as error:
+        errors.append(error)
+    addressee.refresh_from_db()
+    return None
+
+
+def _preview(access: Access, form: ActionForm, errors: list[ActionError]) -> dict[str, Any]:
+    """If the cluster refuses, the preview from what is stored is still shown."""
+    plan: Plan | None = None
+    is_ready = False
+    try:
+        plan = plans.stored_plan(access, form.addressee, form.order(is_final=False))
+        plan = plans.dry_run(plan)
+        is_ready = not plan.obstacle
+    except BadField as error:
+        if not form.errors:
+            form.refuse(error)
+    except ActionError as error:
+        errors.append(error)
+    return preview_context(access, plan) | {"is_ready": is_ready} if plan else {}
+
+
+def _report(request: HttpRequest, addressee: Addressee, result: Result) -> HttpResponse:
+    entry, plan = result.entry, result.plan
+    if entry is None:
+        return redirect(address(addressee))
+    if entry.what == Action.CANCEL:
+        messages.success(request, f"You have cancelled {entry.setting}.")
+        return redirect(address(addressee))
+    if entry.outcome == Outcome.PENDING:
+        messages.warning(request, entry.message)
+    elif plan is None:
+        messages.success(request, "That had already been asked for, and was not done twice.")
+    elif entry.outcome in (Outcome.SUCCEEDED, Outcome.UNCHANGED):
+        change, subject = plan.change, plan.target
+        verb = "was already" if entry.outcome == Outcome.UNCHANGED else "is now"
+        later = "" if result.is_polled else " This page will show it after the next good poll."
+        if len(plan.changes) == 1:
+            name = getattr(subject, "job_name", subject)
+            messages.success(request, f"{name}: {change.setting} {verb} {entry.after}.{later}")
+        else:
+            messages.success(request, f"The {entry.what} is done.{later}")
+        if entry.message and access_of(request).sees_all(entry.cluster):
+            messages.warning(request, entry.message)
+    is_long = entry.what in (Action.SHRINK, Action.MAINTENANCE) or entry.outcome == Outcome.RUNNING
+    return redirect(address(entry if is_long or not entry.target else entry.target))

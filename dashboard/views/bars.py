@@ -58,7 +58,12 @@ def _tightness(row: QuotaRow) -> tuple[bool, bool, bool, Decimal, Decimal]:
     )
 
 
-def bar_of(row: QuotaRow, scale: Decimal | None = None, others: Sequence[QuotaRow] = ()) -> Bar:
+def bar_of(
+    row: QuotaRow,
+    scale: Decimal | None = None,
+    others: Sequence[QuotaRow] = (),
+    at_least: Decimal = ZERO,
+) -> Bar:
     """With no nominal, its maximum fills the bar. A local queue takes its parent's `scale`."""
     cap = row.maximum if row.nominal is None and scale is None else None
     allocated, borrowed, lent = row.allocated or ZERO, row.borrowed or ZERO, row.lent or ZERO
@@ -68,7 +73,7 @@ def bar_of(row: QuotaRow, scale: Decimal | None = None, others: Sequence[QuotaRo
         else max(ZERO, allocated - borrowed - row.nominal)
     )
     scale = max(
-        scale or cap or ZERO, (row.nominal or ZERO) / _NOMINAL_AT, allocated + lent
+        scale or cap or ZERO, (row.nominal or ZERO) / _NOMINAL_AT, allocated + lent, at_least
     ) or Decimal(1)
     parts = {"own": allocated - borrowed - over, "borrowed": borrowed, "over": over, "lent": lent}
     words = {"borrowed": "borrowed", "over": "over quota", "lent": "lent"}

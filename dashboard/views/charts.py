@@ -13,10 +13,11 @@ from dashboard.domain.figures import Figures, QuotaRow, Usage
 from dashboard.domain.quantity import ZERO, Values
 from dashboard.domain.queues import Level
 from dashboard.models import Cluster, Flavor, Queue
-from dashboard.queries import history
+from dashboard.queries import audit, history
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.quotas import own_share, quota_holders
+from dashboard.views.action_words import WORDS
 from dashboard.views.bars import chosen_row, slot_choices, slot_id
 from dashboard.views.frame import page
 from dashboard.views.plots import Line, plot
@@ -109,6 +110,8 @@ def _answer(
 ) -> HttpResponse:
     gaps = history.gaps(of.cluster, window)
     states = [Line(of.rules.words.state(state), colour) for state, colour in _COUNT_COLOURS.items()]
+    done = audit.marks(of, window) if isinstance(of, Queue) else []
+    marks = [(at, WORDS[action].done) for at, action in done]
     notes = {
         "Nothing was polled in this range.": not counts.runs,
         "Shaded spans were not polled.": counts.runs and gaps,
@@ -117,9 +120,12 @@ def _answer(
     return JsonResponse(
         {
             "counts": plot(
-                [(line, counts, column) for column, line in enumerate(states)], window, gaps
+                [(line, counts, column) for column, line in enumerate(states)],
+                window,
+                gaps,
+                marks=marks,
             ),
-            "quota": plot(quota, window, gaps, chosen.rpartition(":")[2]),
+            "quota": plot(quota, window, gaps, chosen.rpartition(":")[2], marks),
             "note": " ".join(note for note, applies in notes.items() if applies),
         }
     )

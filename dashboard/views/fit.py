@@ -11,6 +11,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
+from dashboard.domain.edits import BadField
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
@@ -20,7 +21,6 @@ from dashboard.queries.submissions import (
     MOST_MANIFEST_BYTES,
     MOST_PODS,
     TOO_LARGE,
-    BadField,
     Question,
     entrances,
     priority_classes,

@@ -29,8 +29,9 @@ def plot(
     window: Span,
     gaps: Sequence[Span],
     resource: str = "",
+    marks: Sequence[tuple[datetime, str]] = (),
 ) -> Figure:
-    """Each line draws one column of a series."""
+    """Each line draws one column of a series. Each mark has a few words of our own."""
     peaks = {line: _peak(series, column) for line, series, column in lines}
     use = max(
         (peak for line, peak in peaks.items() if not (line.is_quota or line.starts_hidden)),
@@ -48,7 +49,8 @@ def plot(
             trace
             for line, series, column in lines
             for trace in _traces(line, series, column, unit, line in hidden)
-        ],
+        ]
+        + [_marks(marks)] * bool(marks),
         "layout": {
             "xaxis": {"type": "date", "range": [_ms(window.start), _ms(window.end)]},
             "yaxis": {
@@ -69,6 +71,20 @@ def plot(
                 for start, end in gaps
             ],
         },
+    }
+
+
+def _marks(marks: Sequence[tuple[datetime, str]]) -> dict[str, Any]:
+    return {
+        "type": "scatter",
+        "name": "Actions",
+        "x": [_ms(at) for at, _ in marks],
+        "y": [0] * len(marks),
+        "text": [words for _, words in marks],
+        "hovertemplate": "%{text}<extra></extra>",
+        "mode": "markers",
+        "marker": {"symbol": "triangle-up", "size": 11},
+        "meta": "text",
     }
 
 

@@ -10,11 +10,13 @@ from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES
 from dashboard.models import Queue
 from dashboard.queries.access import Access
-from dashboard.queries.addresses import address, lookup
+from dashboard.queries.addresses import lookup
 from dashboard.queries.attention import waiting_by_cause
+from dashboard.queries.audit import coming_windows, recent_actions, standing_steps
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.quotas import attach_quotas
-from dashboard.queries.work import occupants, pauses, recent_actions, work_in, workload_filter
+from dashboard.queries.work import occupants, work_in, workload_filter
+from dashboard.views.action_words import toolbar
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import page, render_page
 from dashboard.views.quota_table import quota_table
@@ -25,7 +27,6 @@ from dashboard.views.tree import tree_rows, workloads_link
 def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     queue = get_object_or_404(access.queues(), **lookup(parts))
     attach_quotas([queue])
-    offered = queue.rules.actions(queue.record) if access.may_act(queue.cluster) else {}
     above = ancestors(access, queue)
     context = {
         "queue": queue,
@@ -33,11 +34,12 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "ancestors": above,
         "sees_all": access.sees_all(queue.cluster),
         "quota": quota_table(access, queue),
-        "pauses": pauses(access, [queue, *above]),
+        "standing": standing_steps([queue, *above]),
+        "windows": coming_windows([queue, *above]),
+        "audit": recent_actions(access, [queue, *above]),
         "differences": _differences(queue),
-        "actions": [action for action, is_due in offered.items() if is_due],
+        "toolbar": toolbar(access, queue),
         "takes_jobs": queue.level == (queue.rules.direct_levels or [Level.LOCAL_QUEUE])[0],
-        "action_url": address(queue, suffix="-action"),
         **chart_context(request, queue, queue.quotas),
     }
     link = partial(workloads_link, queue.installation, **workload_filter(queue))
@@ -62,8 +64,6 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
     if queue.state == QueueState.CLOSING or can_be_misused:
         context["occupants"] = occupants(access, queue)
         context["all_occupants"] = link(occupies_queue="true")
-    if queue.rules.actions(queue.record):
-        context |= {"has_actions": True, "audit": recent_actions(access, queue, above)}
     return render_page(request, "queue.html", [queue.cluster], context)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
 
@@ -15,6 +15,7 @@ from lucide.templatetags.lucide import lucide
 from dashboard.domain.queues import Level
 from dashboard.domain.units import say_amount, say_amounts, say_duration, say_number
 from dashboard.queries.addresses import address
+from dashboard.views.action_words import WORDS
 
 register = template.Library()
 register.filter("url", address)
@@ -44,6 +45,21 @@ _ICONS = {
     "failed": "circle-x",
     "resume": "play",
     "close": "circle-slash",
+    "drain": "circle-arrow-down",
+    "set-quota": "sliders-horizontal",
+    "shrink": "minimize-2",
+    "move": "arrow-right-left",
+    "maintenance": "wrench",
+    "set-priority": "arrow-up-down",
+    "deactivate": "circle-slash",
+    "reactivate": "play",
+    "undo": "undo-2",
+    "cancel": "x",
+    "scheduled": "clock",
+    "running": "loader",
+    "skipped": "skip-forward",
+    "cancelled": "x",
+    "partial": "triangle-alert",
     "namespace": "folder",
     "starts": "circle-check",
     "preempts": "arrow-left-right",
@@ -107,6 +123,28 @@ def amounts(values: Mapping[str, Decimal] | None) -> str:
 def with_code(message: str) -> SafeString:
     """Our messages put commands in backticks."""
     return SafeString(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
+
+
+@register.filter
+def doing(action: str) -> str:
+    return action.replace("-", " ").capitalize()
+
+
+@register.filter
+def done(action: str) -> str:
+    return WORDS[action].done
+
+
+@register.filter
+def moment(time: datetime) -> str:
+    """A time that people plan by, and so in full. The browser puts it on their own clock."""
+    exact = time.astimezone(UTC)
+    return format_html(
+        '<time datetime="{}" data-exact>{} UTC</time> ({})',
+        exact.isoformat(timespec="seconds"),
+        f"{exact:%Y-%m-%d %H:%M}",
+        ago(time),
+    )
 
 
 @register.filter

@@ -7,6 +7,7 @@ from dashboard.views import (
     accounts,
     actions,
     assets,
+    audit,
     charts,
     clusters,
     fit,
@@ -26,6 +27,20 @@ urlpatterns = [
     path("workloads/", workloads.workload_list, name="workloads"),
     path(ROUTES["workload"], workload.workload_page, name="workload"),
     path(f"{ROUTES['workload']}live/", live.panel, name="workload-live"),
+    path(
+        f"{ROUTES['workload']}actions/",
+        actions.confirm,
+        {"of": "workloads"},
+        name="workload-action",
+    ),
+    path("audit/", audit.audit_list, name="audit"),
+    path(ROUTES["audit-entry"], audit.entry_page, name="audit-entry"),
+    path(
+        f"{ROUTES['audit-entry']}actions/",
+        actions.confirm,
+        {"of": "audit"},
+        name="audit-entry-action",
+    ),
     path("jobs/", jobs.look_up, name="jobs"),
     path("jobs/<name:namespace>/<name:name>", jobs.job_page, name="job"),
     path("jobs/<name:namespace>/<name:name>/", jobs.job_page),
@@ -44,5 +59,5 @@ for level in Level:
     urlpatterns += [
         path(route, queues.queue_page, fixed, name=level.value),
         path(f"{route}charts/", charts.queue_charts, fixed, name=f"{level}-charts"),
-        path(f"{route}actions/", actions.confirm, fixed, name=f"{level}-action"),
+        path(f"{route}actions/", actions.confirm, fixed | {"of": "queues"}, name=f"{level}-action"),
     ]

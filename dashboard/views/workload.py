@@ -7,18 +7,20 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
+from dashboard.domain.edits import Action
 from dashboard.domain.queues import Level
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
+from dashboard.queries.audit import recent_actions, standing_steps
 from dashboard.queries.explanations import Explanation, explain
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.messages import message_of
 from dashboard.queries.plain_text import as_plain_text
 from dashboard.queries.quotas import attach_quotas
 from dashboard.queries.timelines import timeline
-from dashboard.queries.work import pauses
 from dashboard.schedulers.manifests import RESOURCE_NAME
+from dashboard.views.action_words import toolbar
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import page, render_page
 from dashboard.views.tree import workloads_link
@@ -46,7 +48,12 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "cluster_queue": queue,
         "named_queue": named,
         "queue_noun": workload.rules.words.levels[Level.CLUSTER_QUEUE],
-        "pauses": pauses(access, above),
+        "standing": [
+            each for each in standing_steps(above) if each.edit.action != Action.SET_QUOTA
+        ],
+        "toolbar": toolbar(access, workload),
+        "audit": recent_actions(access, workload),
+        "sees_all": access.sees_all(workload.cluster),
         "message": message_of(access, workload),
         "stages": timeline(access, workload),
     }

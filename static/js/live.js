@@ -42,8 +42,19 @@
 
   on("submit", (event) => {
     if (event.target.querySelector("[data-param]")) event.preventDefault();
-    if (event.target.matches("[data-once]")) event.target.querySelector(".primary").disabled = true;
+    if (event.target.matches("[data-once]")) {
+      // Later, so that the button that was pressed is still sent.
+      setTimeout(() => event.target.querySelector(".primary")?.toggleAttribute("disabled", true));
+    }
   });
+
+  const localise = () => {
+    for (const time of document.querySelectorAll("time[data-exact]")) {
+      time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+    }
+  };
+  localise();
+  on("htmx:afterSwap", localise);
 
   on("mouseover", ({ target }) => {
     if (target.matches("time")) target.title = new Date(target.dateTime).toLocaleString();

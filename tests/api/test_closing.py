@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashboard.actions import apply
+from dashboard.actions import running
 from dashboard.models import AuditEntry
 from tests.support import volcano as v
 from tests.support.dumps import rows
@@ -15,7 +15,7 @@ SCIENCE = "/api/v1/cohorts/prod/volcano/science/"
 @pytest.fixture
 def volcano(volcano, settings, monkeypatch):
     settings.ALLOW_ACTIONS = True
-    monkeypatch.setattr(apply, "CONTROLLER_SECONDS", 0)
+    monkeypatch.setattr(running, "CONTROLLER_SECONDS", 0)
     volcano.poll()
     return volcano
 

@@ -21,7 +21,7 @@ class Command(DatabaseCommand):
         cluster = clusters.get(options["cluster"])
         if cluster is None:
             raise CommandError(f"No such cluster. Stored: {', '.join(clusters) or 'none'}.")
-        entries = AuditEntry.objects.filter(queue__cluster=cluster)
+        entries = AuditEntry.objects.filter(cluster=cluster)
         if entries.exists() and not options["with_audit"]:
             raise CommandError(f"{cluster} has audit entries. Add --with-audit to delete them too.")
         entries.delete()

@@ -7,6 +7,7 @@ from typing import Any
 from django.core.management import CommandError
 from django.db import connection
 
+from dashboard.actions.timers import catch_up
 from dashboard.collect.poll import BUDGET_SECONDS, Target, enrol, poll, targets
 from dashboard.kube.errors import KubeError
 from dashboard.kube.threads import in_thread
@@ -44,6 +45,7 @@ def _poll(target: Target) -> Cluster:
         cluster = enrol(target)
         if not poll(cluster, wait=timedelta(seconds=BUDGET_SECONDS)):
             raise KubeError("another process keeps polling it.")
+        catch_up(cluster)
     finally:
         connection.close()
     if cluster.error:

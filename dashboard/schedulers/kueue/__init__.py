@@ -16,16 +16,16 @@ from dashboard.schedulers.kueue import (
     kinds,
     queues,
     simulation,
-    stopping,
     submissions,
     support,
     workloads,
 )
+from dashboard.schedulers.kueue.acting import KueueActor
 from dashboard.schedulers.kueue.examiner import KueueExaminer
 from dashboard.schedulers.kueue.lookups import KueueLookups
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.protocol import Option, Options, Part, Source, Table
+from dashboard.schedulers.protocol import Actor, Option, Options, Part, Source, Table
 
 _SOURCES = (
     Source(kinds.CLUSTER_QUEUE, Table.QUEUES, "cluster queues, and all quota", required=True),
@@ -56,6 +56,7 @@ class Kueue:
     title = "Kueue"
     words = WORDS
     lookups: Lookups = KueueLookups()
+    actor: Actor = KueueActor()
     sources: tuple[Source, ...] = _SOURCES
     options: tuple[Option, ...] = ()
     deployment = ("kueue-system", "kueue-controller-manager")
@@ -71,9 +72,6 @@ class Kueue:
     priority_classes = staticmethod(submissions.priority_classes)
     foresee = staticmethod(submissions.foresee)
     simulate = staticmethod(simulation.simulate)
-    actions = staticmethod(stopping.actions)
-    plan = staticmethod(stopping.plan)
-    action_rights = staticmethod(stopping.rights)
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         return _PARSERS[kind](raw)

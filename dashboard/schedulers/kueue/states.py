@@ -43,7 +43,18 @@ def queue_states(inventory: Inventory, hierarchy: Hierarchy) -> dict[QueueKey, S
         else:
             status = Status(QueueState.OPEN) if queue.level == Level.COHORT else _reported(queue)
         states[key] = status
-    return states
+    # Closing stops no waiting work, so the queues below do not inherit it.
+    return {key: _with_closing(inventory.queues[key], status) for key, status in states.items()}
+
+
+def _with_closing(queue: QueueRecord, status: Status) -> Status:
+    if not queue.is_closed:
+        return status
+    if status.state not in (QueueState.OPEN, QueueState.UNKNOWN):
+        return status._replace(reason=f"{status.reason} It is also closed, and refuses new jobs.")
+    reason = "It refuses new jobs. Waiting ones still start, and running ones carry on."
+    reason += f" It was closed with its cluster queue {queue.parent}." * queue.follows_parent
+    return Status(QueueState.CLOSED, reason, is_inherited=queue.follows_parent)
 
 
 def _reported(queue: QueueRecord) -> Status:

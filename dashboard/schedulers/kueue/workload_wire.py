@@ -27,6 +27,7 @@ class PodSetSpec(Wire, frozen=True):
 
 
 class _PriorityClassRef(Wire, frozen=True):
+    kind: Name = ""
     name: Name = ""
 
 
@@ -37,6 +38,7 @@ class Spec(Wire, frozen=True):
     priority: Priority | None = None
     priority_class_ref: _PriorityClassRef = _PriorityClassRef()
     priority_class_name: Name = ""  # v1beta1
+    priority_class_source: Name = ""  # v1beta1
     maximum_execution_time_seconds: Count | None = None
 
 

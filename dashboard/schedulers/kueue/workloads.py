@@ -90,7 +90,7 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
         admitted_at=since("Admitted"),
         finished_at=since("Finished"),
         claim=claim,
-        progress=_progress(state, detail, status, conditions, true),
+        progress=_progress(state, detail, spec, status, conditions, true),
         standing=standing,
         line_key=key_in_line(workload, true) if is_pending else "",
         timeline=steps_of(workload, conditions),
@@ -203,6 +203,7 @@ def _was_tried_as_it_is(generation: int, status: Status) -> bool:
 def _progress(
     state: WorkloadState,
     detail: str,
+    spec: Spec,
     status: Status,
     conditions: dict[str, Condition],
     true: dict[str, Condition],
@@ -223,6 +224,8 @@ def _progress(
         reason=telling.reason if telling else "",
         message=_PREEMPTOR.sub("", telling.message)[:MOST_MESSAGE] if telling else "",
         retry_at=in_utc(status.requeue_state.requeue_at),
+        has_pod_class=spec.priority_class_ref.kind == "PriorityClass"
+        or spec.priority_class_source.endswith("/priorityclass"),
     )
 
 

@@ -8,9 +8,8 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Record
 from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
 from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.protocol import Option, Source, Table
+from dashboard.schedulers.protocol import Actor, Option, Source, Table
 from dashboard.schedulers.volcano import (
-    closing,
     figures,
     headroom,
     kinds,
@@ -20,6 +19,7 @@ from dashboard.schedulers.volcano import (
     submissions,
     workloads,
 )
+from dashboard.schedulers.volcano.acting import VolcanoActor, closing
 from dashboard.schedulers.volcano.examiner import VolcanoExaminer
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
 from dashboard.schedulers.volcano.simulation.forecast import simulate
@@ -55,6 +55,7 @@ class Volcano:
     title = "Volcano"
     words = WORDS
     lookups: Lookups = VolcanoLookups()
+    actor: Actor = VolcanoActor()
     sources: tuple[Source, ...] = _SOURCES
     options: tuple[Option, ...] = (setup.PLUGIN, setup.CONFIG_MAP_NAME, closing.COMMAND_NAMESPACE)
     deployment = ("volcano-system", "volcano-scheduler")
@@ -73,9 +74,6 @@ class Volcano:
     priority_classes = staticmethod(submissions.priority_classes)
     foresee = staticmethod(submissions.foresee)
     simulate = staticmethod(simulate)
-    actions = staticmethod(closing.actions)
-    plan = staticmethod(closing.plan)
-    action_rights = staticmethod(closing.rights)
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         return _PARSERS[kind](raw)

@@ -63,7 +63,7 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
     annotations = metadata.annotations or {}
     quota = {field: getattr(spec, field) for field in _Quota.__struct_fields__}
     caps = spec.capability or {}
-    is_paused = parse_amounts(PAUSING_CAPS).items() <= parse_amounts(caps).items()
+    is_paused = has_pausing_caps(caps)
     saved_in, saved = _saved(annotations) if is_paused else ("", None)
     record = QueueRecord(
         level=Level.CLUSTER_QUEUE,  # Until another names it as its parent.
@@ -84,11 +84,7 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
 
 def with_quota(queue: QueueRecord, quota: Mapping[str, Any], weight: int | None) -> QueueRecord:
     """`quota` has the four fields of `_Quota`, as they are written."""
-    amounts = {
-        "guarantee": (quota["guarantee"] or {}).get("resource") or {},
-        "deserved": quota["deserved"] or {},
-        "capability": quota["capability"] or {},
-    }
+    amounts = amounts_in(quota)
     policies = {
         **{
             field: ", ".join(f"{name} {quantity}" for name, quantity in sorted(quantities.items()))
@@ -107,6 +103,18 @@ def with_quota(queue: QueueRecord, quota: Mapping[str, Any], weight: int | None)
         },
         written=queue.written | {"quota": dict(quota)},
     )
+
+
+def amounts_in(quota: Mapping[str, Any]) -> dict[str, Quantities]:
+    return {
+        "guarantee": (quota["guarantee"] or {}).get("resource") or {},
+        "deserved": quota["deserved"] or {},
+        "capability": quota["capability"] or {},
+    }
+
+
+def has_pausing_caps(capability: Quantities | None) -> bool:
+    return parse_amounts(PAUSING_CAPS).items() <= parse_amounts(capability or {}).items()
 
 
 def _saved(annotations: Mapping[str, str]) -> tuple[str, dict[str, Any] | None]:

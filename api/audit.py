@@ -1,0 +1,78 @@
+"""The rows of the audit trail."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+from rest_framework.serializers import BooleanField, CharField, ChoiceField, DateTimeField
+
+from api.fields import OptionalText, OwnUrl, time
+from api.serializers import Serializer
+from dashboard.models import AuditEntry, Outcome
+from dashboard.queries.addresses import address
+from dashboard.queries.audit import visible_steps
+
+
+class SentSerializer(Serializer):
+    method = CharField()
+    path = CharField()
+    body = serializers.JSONField()
+    at = DateTimeField()
+    dry_run = BooleanField()
+    outcome = CharField(help_text="succeeded, failed or unknown.")
+    message = OptionalText()
+
+
+class StepSerializer(Serializer):
+    action = CharField(source="edit.action")
+    kind = OptionalText(source="target.kind")
+    namespace = OptionalText(source="target.namespace")
+    name = OptionalText(source="target.name")
+    setting = CharField()
+    before = CharField()
+    after = CharField()
+    outcome = ChoiceField(Outcome.values)
+    at = DateTimeField(source="changed_at")
+    message = OptionalText()
+    requests = SentSerializer(many=True, help_text="Empty for a member.")
+
+
+class AuditEntrySerializer(Serializer):
+    url = OwnUrl()
+    cluster = CharField(source="cluster.name")
+    scheduler = CharField()
+    kind = CharField()
+    namespace = OptionalText()
+    name = CharField()
+    who = CharField()
+    when = DateTimeField()
+    what = CharField()
+    why = CharField()
+    identity = OptionalText(help_text="Who the cluster took Queuedeck for.")
+    setting = CharField()
+    before = CharField()
+    after = CharField(help_text="What was asked for or, once that came about, what it became.")
+    outcome = ChoiceField(Outcome.values)
+    message = OptionalText(help_text="Why it failed. This and `identity` are null for a member.")
+    starts_at = time()
+    until = time()
+    upcoming = BooleanField(
+        source="is_upcoming", help_text="It has steps left, or an undo to come."
+    )
+    concerns = serializers.SerializerMethodField(help_text="The entry that it undoes or cancels.")
+    steps = serializers.SerializerMethodField()
+
+    def get_concerns(self, entry: AuditEntry) -> str | None:
+        if entry.concerns_id is None:
+            return None
+        path = address(AuditEntry(pk=entry.concerns_id), "api:")
+        return str(self.context["request"].build_absolute_uri(path))
+
+    @extend_schema_field(StepSerializer(many=True))
+    def get_steps(self, entry: AuditEntry) -> Any:
+        return StepSerializer(visible_steps(self.context["access"], entry), many=True).data
+
+    def to_representation(self, entry: AuditEntry) -> dict[str, Any]:
+        row = super().to_representation(entry)
+        sees_all = self.context["access"].sees_all(entry.cluster)
+        return row if sees_all else row | {"identity": None, "message": None}

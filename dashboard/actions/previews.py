@@ -1,0 +1,180 @@
+"""What an action would do: a simulation on the stored state, and what may surprise."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from dashboard.actions import commands
+from dashboard.actions.plans import Plan
+from dashboard.domain.edits import Action
+from dashboard.domain.forecasts import Alteration
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.units import say_all, say_amount, say_count
+from dashboard.models import Outcome, Queue, Step
+from dashboard.queries.access import Access
+from dashboard.queries.forecasts import Outlook, foresee
+from dashboard.schedulers.gitops import HELM
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Preview:
+    outlook: Outlook
+    as_of: datetime | None
+    effects: Sequence[str]
+    warnings: Sequence[str]
+    doubts: Sequence[str]
+    commands: Sequence[str]
+    manifest: str  # Where a tool would put the change back.
+    unsettled: str  # Of an earlier action that can still take effect.
+    would_evict: str  # Why a shrink cannot be done safely.
+
+
+def preview(access: Access, plan: Plan) -> Preview:
+    cluster, outlook = plan.addressee.cluster, _outlook(access, plan)
+    changes = [change for _, change in plan.changes if not change.is_in_force] or [plan.change]
+    managers = _managers(plan)
+    unsettled, would_evict = _unsettled(plan), ""
+    if plan.order.action == Action.SHRINK and outlook.evicts.size:
+        would_evict = (
+            f"This would get {say_count(outlook.evicts.size, 'running workload')} evicted, which a "
+            "shrink never does. Set the quota instead, if that is what you want."
+        )
+    warnings = [
+        unsettled,
+        would_evict,
+        *_of_managers(managers),
+        *plan.findings,
+        *(each for change in changes for each in change.warnings),
+        *_of_outlook(plan, outlook),
+        *_of_timers(plan),
+    ]
+    return Preview(
+        outlook,
+        cluster.polled_at,
+        effects=list(dict.fromkeys(each for change in changes for each in change.effects)),
+        warnings=list(dict.fromkeys(filter(None, warnings))),
+        doubts=list(dict.fromkeys([*_doubts(plan), *outlook.doubts, *plan.doubts])),
+        commands=[
+            commands.kubectl(request, cluster.context if access.sees_all(cluster) else "")
+            for each in plan.steps
+            if each.change and not each.change.is_in_force
+            for request in each.requests
+        ]
+        if not plan.refusal
+        else [],
+        manifest="---\n".join(
+            commands.manifest(change.request.place, change.manifest)
+            for target, change in dict(plan.changes).items()
+            if change.manifest and str(target) in managers
+        ),
+        unsettled=unsettled,
+        would_evict=would_evict,
+    )
+
+
+def _outlook(access: Access, plan: Plan) -> Outlook:
+    around = {
+        QueueKey(Level.CLUSTER_QUEUE, target.cluster_queue)
+        if not isinstance(target, Queue)
+        else QueueKey(Level.CLUSTER_QUEUE, target.parent)
+        if target.namespace
+        else target.key
+        for target, _ in plan.changes
+    }
+    newer = [each for each in plan.around.read.values() if isinstance(each, QueueRecord)]
+    alteration = Alteration() if plan.refusal else plan.alteration
+    return foresee(access, plan.addressee.installation, around, newer, alteration)
+
+
+def _managers(plan: Plan) -> dict[str, str]:
+    """By the name of each object that would be put back."""
+    found = {
+        str(target): plan.managers.get(target)
+        or (plan.around.queue(target).manager if isinstance(target, Queue) else "")
+        for target, change in plan.changes
+        if change.manifest and not change.is_in_force
+    }
+    return {name: manager for name, manager in found.items() if manager}
+
+
+def _of_managers(managers: dict[str, str]) -> Iterator[str]:
+    for tool in sorted(set(managers.values())):
+        names = [name for name, each in managers.items() if each == tool]
+        some = names[:_MOST_NAMED] + [f"{len(names) - _MOST_NAMED} more"] * (
+            len(names) > _MOST_NAMED
+        )
+        when = "upgrade" if tool == HELM else "sync"
+        yield (
+            f"{say_all(some)} {'is' if len(names) == 1 else 'are'} managed by {tool}. "
+            f"If the manifest sets this field, the next {when} will put it back. "
+            "Commit the YAML instead."
+        )
+
+
+def _of_outlook(plan: Plan, outlook: Outlook) -> Iterator[str]:
+    for queue, before, after in outlook.shifts:
+        for name in ("nominal", "capability"):
+            old, new, held = getattr(before, name), getattr(after, name), after.allocated
+            is_own = queue.key in plan.alteration.queues
+            if is_own and new is not None and held and new < held and (old is None or new < old):
+                yield (
+                    f"{queue} would hold {say_amount(after.resource, held)}, which is "
+                    f"{say_amount(after.resource, held - new)} above its new "
+                    f"{queue.rules.words.figures[name].title.lower()} value."
+                )
+    if size := outlook.stranded.size:
+        yield f"{say_count(size, 'waiting workload')} would no longer ever fit."
+    if size := outlook.unwoken.size:
+        yield (
+            f"{say_count(size, 'waiting workload')} would fit, but may not be woken until the "
+            "queue's quota is edited or another job ends."
+        )
+
+
+def _standing(plan: Plan) -> Iterator[Step]:
+    settings = {
+        (target.pk, change.setting) for target, change in plan.changes if isinstance(target, Queue)
+    }
+    steps = Step.objects.filter(stands=True, entry__awaits_undo=True, undo__isnull=False)
+    for step in steps.filter(entry__cluster=plan.addressee.cluster).select_related("entry"):
+        if (step.queue_id, step.setting) in settings and step.entry != plan.addressee:
+            yield step
+
+
+def _of_timers(plan: Plan) -> Iterator[str]:
+    for step in _standing(plan):
+        entry, until = step.entry, plan.order.until
+        undo = (
+            f"The {entry.what} by {entry.who} was to be undone at {entry.until:%Y-%m-%d %H:%M} UTC."
+        )
+        is_kept = plan.changes_nothing and until and entry.until and until <= entry.until
+        if not plan.order.starts_at:
+            yield f"{undo} That still holds." if is_kept else f"{undo} This takes its place."
+
+
+def _unsettled(plan: Plan) -> str:
+    own = Step.objects.filter(
+        is_watched=True, outcome=Outcome.PENDING, uid=plan.changes[0][0].record.uid
+    )
+    step = own.filter(entry__cluster=plan.addressee.cluster).order_by("-pk").first()
+    if step is None:
+        return ""
+    return (
+        f"The {step.edit.action} that {step.entry.who} asked for at {step.entry.when:%H:%M} UTC "
+        "has not taken effect yet, and still can."
+    )
+
+
+def _doubts(plan: Plan) -> Iterator[str]:
+    cluster = plan.addressee.cluster
+    if cluster.is_stale or cluster.is_interrupted:
+        yield "The last polls have failed, so the stored state may be far out of date."
+    if plan.order.starts_at:
+        yield "This shows what would happen now. By the start, other work will run and wait."
+    if plan.order.action == Action.SHRINK:
+        yield "This shows the queue as it is paused. What starts at the resume is not known yet."
+    for _, change in plan.changes:
+        if change.prerequisite and not plan.identity:
+            yield f"The cluster was not asked {change.prerequisite.what}."

@@ -1,0 +1,121 @@
+"""An action's list of steps: adding to it, and taking back what a failure leaves half done."""
+
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import F, Max, Q
+
+from dashboard.actions.plans import Plan
+from dashboard.domain.edits import Action, Edit
+from dashboard.models import AuditEntry, Outcome, Step
+from dashboard.models.audit import Target, target_columns
+from dashboard.schedulers.changes import Change
+
+_TAKE_OVER = (Action.PAUSE, Action.CLOSE, Action.SET_QUOTA, Action.MAINTENANCE)
+
+
+def add_step(
+    entry: AuditEntry, position: int, target: Target, edit: Edit, **columns: object
+) -> Step:
+    return Step.objects.create(
+        entry=entry,
+        position=position,
+        edit=edit,
+        **{"uid": target.record.uid, **target_columns(target), **columns},
+    )
+
+
+def words_of(change: Change | None) -> dict[str, str]:
+    return {name: getattr(change, name, "") for name in ("setting", "before", "after")}
+
+
+@transaction.atomic
+def add_planned(entry: AuditEntry, plan: Plan) -> list[Step]:
+    steps: list[Step] = []
+    for place, planned in enumerate(plan.steps):
+        target, edit, is_vital, answers = planned.part
+        change = planned.change
+        is_seen = planned.is_main and is_vital and not entry.starts_at
+        steps.append(
+            add_step(
+                entry,
+                place,
+                target,
+                edit,
+                is_vital=is_vital,
+                answers=steps[answers] if isinstance(answers, int) else answers,
+                expected=change.mark if change and is_seen else None,
+                **words_of(change),
+            )
+        )
+    return steps
+
+
+def add_reversal(entry: AuditEntry, position: int, of: Step) -> Step | None:
+    if not (of.target and of.undo):
+        return None
+    return add_step(
+        entry,
+        position,
+        of.target,
+        of.undo,
+        uid=of.uid,
+        is_vital=of.is_vital and entry != of.entry,
+        answers=of,
+        setting=of.setting,
+        before=of.after,
+        after=of.before,
+    )
+
+
+def make_room(step: Step, before: int, after: int) -> int:
+    """For so many steps around it. Gives the first of their positions."""
+    later = Step.objects.filter(entry=step.entry_id, position__gt=step.position)
+    later.update(position=F("position") + before + after)
+    step.position += before
+    step.save()
+    return step.position - before
+
+
+@transaction.atomic
+def give_up(step: Step, outcome: Outcome, message: str) -> None:
+    """Without a vital step, the later ones are dropped and the earlier ones taken back."""
+    step.end(outcome, message)
+    if not step.is_vital:
+        return
+    entry, steps = step.entry, Step.objects.filter(entry=step.entry_id)
+    steps.filter(outcome=Outcome.SCHEDULED).exclude(answers__entry=entry).update(
+        outcome=Outcome.SKIPPED
+    )
+    position = steps.aggregate(last=Max("position"))["last"]
+    standing = steps.filter(is_vital=True, stands=True).exclude(answered_by__entry=entry)
+    for offset, earlier in enumerate(standing.order_by("-position"), 1):
+        add_reversal(entry, position + offset, earlier)
+
+
+def _ends_sooner(until: datetime | None) -> Q:
+    is_timed = Q(entry__awaits_undo=True) & (Q(entry__until__lt=until) if until else Q())
+    return is_timed | Q(answered_by__entry=F("entry"), answered_by__outcome=Outcome.SCHEDULED)
+
+
+@transaction.atomic
+def take_over(step: Step) -> None:
+    """For a step that finds its edit in force. Pausing again for longer keeps a queue paused."""
+    earlier = step.rivals().filter(_ends_sooner(step.entry.until)).first()
+    if earlier is None or step.is_detour or step.entry.what not in _TAKE_OVER:
+        return step.end(Outcome.UNCHANGED, step.message)
+    step.undo, step.left, step.version, step.stands = (
+        earlier.undo,
+        earlier.left,
+        earlier.version,
+        True,
+    )
+    earlier.undo, earlier.stands = None, False
+    earlier.save()
+    return step.end(
+        Outcome.UNCHANGED, f"It takes over from the {earlier.entry.what} by {earlier.entry.who}."
+    )
+
+
+def left_alone(step: Step) -> str:
+    return f"Someone has changed {step.setting} meanwhile, so it is left as it is."

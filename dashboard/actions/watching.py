@@ -1,0 +1,55 @@
+"""The wait of a shrink, until a queue holds no more than its new quota."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from dashboard.actions.recipes import Surroundings, limit_of
+from dashboard.domain.units import say_amount
+from dashboard.models import Outcome, Step
+
+
+class Progress(NamedTuple):
+    resource: str
+    allocated: Decimal | None
+    limit: Decimal | None
+
+    @property
+    def excess(self) -> Decimal:
+        return (
+            max(Decimal(), self.allocated - self.limit)
+            if self.allocated and self.limit is not None
+            else Decimal()
+        )
+
+    @property
+    def is_reached(self) -> bool:
+        return self.limit is None or (self.allocated is not None and self.allocated <= self.limit)
+
+
+def progress_of(step: Step, around: Surroundings) -> Progress | None:
+    """None until a poll has shown the steps before it."""
+    queue, cluster = step.queue, around.installation.cluster
+    earlier = step.entry.steps.filter(position__lt=step.position).order_by("-changed_at").first()
+    if not (queue and earlier and cluster.polled_at and earlier.changed_at < cluster.polled_at):
+        return None
+    cursor = around.installation.state_of(queue.rules.actor.place(queue.record).kind).cursor
+    if cursor and cursor.resource_version < earlier.version:
+        return None
+    held = (each.allocated for each in queue.figures.usage if each.slot == step.edit.slot)
+    return Progress(
+        step.edit.resource, next(held, Decimal()), limit_of(step.edit, queue.record, around)
+    )
+
+
+def watch(step: Step, around: Surroundings) -> bool:
+    """Tells whether the wait is over."""
+    if not (step.queue and (progress := progress_of(step, around))):
+        return False
+    if step.queue.deleted_at or step.queue.record.uid != step.uid:
+        step.end(Outcome.FAILED, f"{step.queue} was deleted meanwhile.")
+    elif progress.is_reached:
+        held = say_amount(progress.resource, progress.allocated or Decimal())
+        step.end(Outcome.SUCCEEDED, f"It held {held}.")
+    elif not step.queue.record.is_stopped:
+        step.end(Outcome.SKIPPED, "Someone resumed it before its allocation had fallen that far.")
+    return step.outcome != Outcome.SCHEDULED

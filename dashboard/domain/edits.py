@@ -1,0 +1,52 @@
+"""What can be done to a queue or a workload, in one vocabulary for every scheduler."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from dashboard.domain.queues import QueueRecord, Slot
+from dashboard.domain.workloads import WorkloadRecord
+
+Subject = QueueRecord | WorkloadRecord
+
+
+class Action(StrEnum):
+    PAUSE = "pause"
+    RESUME = "resume"
+    DRAIN = "drain"
+    CLOSE = "close"
+    OPEN = "open"
+    SET_QUOTA = "set-quota"
+    SET_PRIORITY = "set-priority"
+    DEACTIVATE = "deactivate"
+    REACTIVATE = "reactivate"
+    # These are made of the above.
+    SHRINK = "shrink"
+    MOVE = "move"
+    MAINTENANCE = "maintenance"
+    UNDO = "undo"
+    # These send nothing.
+    WAIT = "wait"
+    CANCEL = "cancel"
+
+
+class Edit(Struct, frozen=True, omit_defaults=True):
+    """One change of one object. Making it twice is the same as making it once."""
+
+    action: str
+    flavor: str | None = None
+    resource: str = ""
+    values: dict[str, str | None] = {}  # Quantities by field. None removes one.
+    priority_class: str = ""
+    note: str = ""  # For the queue's users, where the cluster can tell them.
+    is_part: bool = False  # Of a wider action, so it leaves alone a queue that is already stopped.
+
+    @property
+    def slot(self) -> Slot:
+        return self.flavor, self.resource
+
+
+class BadField(Exception):
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name

@@ -1,0 +1,147 @@
+"""What would follow from a change, as one user may see it. Other teams' workloads are counted."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import NamedTuple
+
+from dashboard.domain.figures import QuotaRow
+from dashboard.domain.forecasts import Alteration, Contender
+from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.domain.workloads import ENDED_STATES
+from dashboard.models import Cluster, Installation, Queue, Workload
+from dashboard.models.inventory import read_contenders, read_inventory
+from dashboard.queries.access import Access
+from dashboard.queries.consistency import one_moment
+from dashboard.queries.situations import whole_trees
+
+_MOST_QUEUES = 40
+_SHOWN = ("allocated", "nominal", "borrowing_limit", "lending_limit", "capability", "guarantee")
+
+
+class Affected(NamedTuple):
+    uid: str
+    namespace: str
+    name: str
+    ran_for: timedelta | None  # Since it was last admitted.
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def seconds_run(self) -> int | None:
+        return None if self.ran_for is None else int(self.ran_for.total_seconds())
+
+
+class Crowd(NamedTuple):
+    named: Sequence[Affected] = ()
+    others: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.named) + self.others
+
+    @property
+    def ran_for(self) -> timedelta:
+        """Of the named, as far as that is known."""
+        return sum((each.ran_for for each in self.named if each.ran_for), timedelta())
+
+
+class Shift(NamedTuple):
+    queue: Queue
+    before: QuotaRow
+    after: QuotaRow
+
+
+@dataclass(frozen=True)
+class Outlook:
+    starts: Crowd
+    evicts: Crowd
+    releases: Crowd
+    stranded: Crowd
+    unwoken: Crowd
+    shifts: Sequence[Shift]  # The altered queues' first.
+    rows: Mapping[QueueKey, Sequence[QuotaRow]]  # Of each altered queue, afterwards.
+    doubts: Sequence[str]
+
+
+def foresee(
+    access: Access,
+    installation: Installation,
+    around: Collection[QueueKey],
+    newer: Collection[QueueRecord],
+    alteration: Alteration,
+) -> Outlook:
+    """`around` are cohorts and cluster queues. `newer` have been read since the last poll."""
+    rules = installation.rules
+    with one_moment():
+        queues, work = whole_trees(installation, around)
+        rows = {row.key: row for row in queues}
+        inventory = read_inventory(installation, rows.values(), work)
+        contenders = read_contenders(installation, inventory.workloads, work)
+        unfinished = Workload.objects.filter(work, **installation.columns).exclude(
+            state__in=ENDED_STATES
+        )
+        names = dict(unfinished.values_list("uid", "name"))
+        visible = set(
+            access.queues()
+            .filter(**installation.columns, namespace="")
+            .values_list("pk", flat=True)
+        )
+    known = {each.key: each for each in newer if each.key in rows}
+    inventory = replace(inventory, queues={**inventory.queues, **known})
+    altered = {key: each for key, each in alteration.queues.items() if key in rows}
+    forecast = rules.simulate(inventory, contenders, replace(alteration, queues=altered))
+    shared = [key for key, row in rows.items() if row.pk in visible]
+    shared.sort(key=lambda key: (key not in around, key.level, key.name))
+    is_current = all(each == rows[key].record for key, each in known.items())
+    figures = (
+        {key: row.figures for key, row in rows.items()} if is_current else rules.assess(inventory)
+    )
+    before, after = (
+        rules.quota_rows(each, shared, installation.setup) for each in (figures, forecast.figures)
+    )
+    shifts: list[Shift] = []
+    for key in shared:
+        rows[key].cluster = installation.cluster
+        old = {row.slot: row for row in before[key]}
+        shifts += (
+            Shift(rows[key], old[row.slot], row)
+            for row in after[key]
+            if row.slot in old
+            and any(getattr(row, name) != getattr(old[row.slot], name) for name in _SHOWN)
+        )
+    shown = list(dict.fromkeys(each.queue for each in shifts))[:_MOST_QUEUES]
+    lists = forecast.starts, forecast.evicts, forecast.releases, forecast.stranded, forecast.unwoken
+    by_uid = {each.uid: each for each in contenders}
+    starts, evicts, releases, stranded, unwoken = (
+        _crowd(access, installation.cluster, [by_uid[uid] for uid in uids], names) for uids in lists
+    )
+    return Outlook(
+        starts,
+        evicts,
+        releases,
+        stranded,
+        unwoken,
+        shifts=[each for each in shifts if each.queue in shown],
+        rows={key: after[key] for key in shared if key in around},
+        doubts=forecast.doubts,
+    )
+
+
+def _crowd(
+    access: Access, cluster: Cluster, members: Sequence[Contender], names: Mapping[str, str]
+) -> Crowd:
+    named = [
+        Affected(
+            each.uid,
+            each.group.namespace,
+            names[each.uid],
+            max(timedelta(), cluster.polled_at - each.admitted_at)
+            if cluster.polled_at and each.admitted_at
+            else None,
+        )
+        for each in members
+        if access.sees(cluster, each.group.namespace)
+    ]
+    return Crowd(named, len(members) - len(named))

@@ -1,0 +1,88 @@
+"""An edit, as the request that carries it out and what there is to know before sending it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from dashboard.domain.edits import Edit
+from dashboard.domain.forecasts import Alteration
+from dashboard.kube.kinds import Kind
+
+Json = dict[str, Any]
+
+
+class Place(NamedTuple):
+    kind: Kind
+    namespace: str = ""
+    name: str = ""
+
+
+class Form(StrEnum):
+    MERGE_PATCH = "application/merge-patch+json"
+    JSON_PATCH = "application/json-patch+json"
+    APPLY_STATUS = "application/apply-patch+yaml"
+    CREATE = "application/json"
+
+
+@dataclass(frozen=True)
+class Request:
+    form: Form
+    place: Place
+    body: Json | list[Json]
+    field_manager: str = "queuedeck"
+    if_not_found: str = ""  # What to do about a 404.
+
+
+class Offer(NamedTuple):
+    is_due: bool = False  # It is the one to offer as things stand.
+    why_not: str = ""  # The subject does not have it at all.
+
+
+class Finding(NamedTuple):
+    refusal: str = ""
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Prerequisite:
+    """What only the cluster itself can tell."""
+
+    what: str
+    lists: tuple[Kind, ...]
+    may_be_served: tuple[Kind, ...]
+    judge: Callable[[Mapping[Kind, Sequence[Json]], Sequence[Kind]], Finding]
+
+
+class Detour(NamedTuple):
+    """Edits around one that the scheduler would refuse as things stand."""
+
+    first: Edit
+    then: tuple[Edit, ...]
+
+
+@dataclass(frozen=True)
+class Change:
+    setting: str
+    before: str
+    after: str
+    is_in_force: bool  # The subject is already as the edit would leave it.
+    result: str  # What it then is, such as "paused".
+    request: Request
+    alteration: Alteration = field(default_factory=Alteration)
+    undo: Edit | None = None
+    compared: str = ""  # Stands for `before` where that can change with no edit.
+    effects: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    refusal: str = ""  # Why it must not be sent.
+    is_delayed: bool = False  # A controller carries it out.
+    shows_nothing: bool = False  # No read can tell whether it was carried out.
+    trial: Request | None = None  # It is only dry-run, and must pass.
+    detour: Detour | None = None
+    prerequisite: Prerequisite | None = None
+    manifest: Json | None = None  # The fields as they would be kept in git, if they can be.
+
+    @property
+    def mark(self) -> str:
+        """Differs once someone has changed the setting."""
+        return self.compared or self.before

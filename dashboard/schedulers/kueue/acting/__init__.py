@@ -1,0 +1,69 @@
+"""Kueue's actions."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+
+from dashboard.domain.edits import Action, Edit, Subject
+from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
+from dashboard.domain.setup import Setup
+from dashboard.kube.kinds import Right
+from dashboard.schedulers.changes import Change, Offer, Place
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.acting import closing, quota, stopping, workloads
+from dashboard.schedulers.kueue.acting.places import JOB_KINDS, place
+from dashboard.schedulers.protocol import Inventory, Options
+
+
+class KueueActor:
+    quota_fields: Mapping[str, str] = quota.TITLES
+    queue_fields: Mapping[str, str] = {}
+    limit_fields: tuple[str, ...] = ("nominal",)
+    zero_fields: tuple[str, ...] = ()
+
+    def place(self, subject: Subject) -> Place:
+        return place(subject)
+
+    def offers(self, subject: Subject) -> dict[str, Offer]:
+        if not isinstance(subject, QueueRecord):
+            return workloads.offers(subject)
+        return stopping.offers(subject) | closing.offers(subject) | quota.offers(subject)
+
+    def check(self, edit: Edit, subject: Subject, around: Inventory) -> Edit:
+        if not isinstance(subject, QueueRecord):
+            return workloads.check(edit, around)
+        return quota.check(edit, subject) if edit.action == Action.SET_QUOTA else edit
+
+    def plan(self, edit: Edit, subject: Subject, around: Inventory) -> Change:
+        if not isinstance(subject, QueueRecord):
+            return workloads.plan(edit, subject, around)
+        if edit.action in (Action.CLOSE, Action.OPEN):
+            return closing.plan(edit, subject, around)
+        return (quota.plan if edit.action == Action.SET_QUOTA else stopping.plan)(edit, subject)
+
+    def followers(
+        self, edit: Edit, queue: QueueRecord, around: Inventory
+    ) -> list[tuple[QueueKey, Edit]]:
+        is_passed_down = edit.action in (Action.CLOSE, Action.OPEN)
+        has_members = queue.level == Level.CLUSTER_QUEUE
+        return closing.followers(edit, queue, around) if is_passed_down and has_members else []
+
+    def quota_of(
+        self, queue: QueueRecord, around: Inventory
+    ) -> dict[Slot, dict[str, Decimal | None]]:
+        return quota.of(queue)
+
+    def share_field(self, setup: Setup) -> str:
+        return "nominal"
+
+    def rights(self, options: Options) -> dict[Right, str]:
+        purposes = {
+            kinds.CLUSTER_QUEUE: "every action on a ClusterQueue",
+            kinds.LOCAL_QUEUE: "every action on a LocalQueue",
+            kinds.COHORT: "setting a Cohort's quota",
+            kinds.WORKLOAD: "every action on a Workload",
+        } | {kind: f"setting the priority of a {kind.name}" for kind in JOB_KINDS}
+        return {
+            Right(verb, kind): purpose
+            for kind, purpose in purposes.items()
+            for verb in ("get", "patch")
+        } | {Right("list", kind): "closing a queue" for kind in closing.IN_FORCE.lists}

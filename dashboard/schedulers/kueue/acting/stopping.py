@@ -1,0 +1,83 @@
+"""Pause, drain and resume, through `spec.stopPolicy`."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from dashboard.domain.edits import Action, Edit
+from dashboard.domain.forecasts import Alteration
+from dashboard.domain.queues import Level, QueueRecord
+from dashboard.schedulers.changes import Change, Form, Offer, Request
+from dashboard.schedulers.kueue.acting.places import place
+
+_RUNNING, _HOLD, _DRAIN = "None", "Hold", "HoldAndDrain"
+_POLICIES: dict[str, tuple[str, str]] = {
+    Action.PAUSE: (_HOLD, "paused"),
+    Action.DRAIN: (_DRAIN, "drained"),
+    Action.RESUME: (_RUNNING, "resumed"),
+}
+
+
+def offers(queue: QueueRecord) -> dict[str, Offer]:
+    if queue.level == Level.COHORT:
+        why = "A cohort has no stop policy. A maintenance window pauses each of its queues."
+        return dict.fromkeys(_POLICIES, Offer(why_not=why))
+    return {
+        Action.PAUSE: Offer(queue.stop_policy == _RUNNING),
+        Action.RESUME: Offer(queue.stop_policy != _RUNNING),
+        Action.DRAIN: Offer(queue.stop_policy != _DRAIN),
+    }
+
+
+def plan(edit: Edit, queue: QueueRecord) -> Change:
+    policy, result = _POLICIES[edit.action]
+    if edit.is_part and edit.action == Action.PAUSE and queue.stop_policy == _DRAIN:
+        policy = _DRAIN
+    # An undo never drains: that would evict what nobody was asked about.
+    back = _HOLD if queue.stop_policy == _DRAIN else queue.stop_policy
+    patch = {"spec": {"stopPolicy": policy}}
+    return Change(
+        setting="spec.stopPolicy",
+        before=queue.stop_policy,
+        after=policy,
+        is_in_force=queue.stop_policy == policy,
+        result=result,
+        request=Request(Form.MERGE_PATCH, place(queue), patch),
+        alteration=Alteration({queue.key: replace(queue, stop_policy=policy)}),
+        undo=None if back == policy else Edit(Action.PAUSE if back == _HOLD else Action.RESUME),
+        effects=tuple(_effects(policy, queue)),
+        warnings=tuple(_warnings(policy, queue)),
+        manifest=patch,
+    )
+
+
+def _effects(policy: str, queue: QueueRecord) -> Iterator[str]:
+    if policy == _RUNNING:
+        above = " and its cluster queue" if queue.level == Level.LOCAL_QUEUE else ""
+        yield f"Waiting workloads start in their old order, where quota{above} will let them."
+        return
+    if policy == _DRAIN:
+        yield "Every admitted workload is evicted at once. Kueue does not wait for it to finish."
+        yield "The evicted keep their place in line, and start new pods after a resume."
+    else:
+        yield "Admitted workloads keep running. Nothing is evicted."
+    yield "New jobs are accepted, and wait."
+    yield "Workloads that hold quota but are not yet admitted lose that quota."
+    if policy == _HOLD and queue.stop_policy == _DRAIN:
+        yield "The drain ends, but workloads that it has evicted go on waiting."
+
+
+def _warnings(policy: str, queue: QueueRecord) -> Iterator[str]:
+    lends = any(each.nominal and each.lending_limit != 0 for each in queue.quotas)
+    if policy != _RUNNING and queue.level == Level.CLUSTER_QUEUE and queue.parent and lends:
+        reclaims = queue.policies.get("preemption.reclaimWithinCohort", "Never") != "Never"
+        yield "A paused queue still lends its idle quota to its cohort. " + (
+            "After the resume it may evict the borrowers to get that back."
+            if reclaims
+            else "It does not reclaim, so after the resume its own jobs may have to wait for them."
+        )
+    if policy == _DRAIN and queue.level == Level.LOCAL_QUEUE:
+        yield (
+            "After a local queue is drained, waiting work that now fits may not be woken. "
+            "An edit of the cluster queue's quota wakes it."
+        )

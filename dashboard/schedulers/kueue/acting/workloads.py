@@ -1,0 +1,116 @@
+"""A Workload's priority, through its job's label, and whether it is active."""
+
+from dashboard.domain.edits import Action, BadField, Edit
+from dashboard.domain.forecasts import Alteration
+from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES, WorkloadRecord, WorkloadState
+from dashboard.kube.kinds import Kind
+from dashboard.schedulers.changes import Change, Form, Offer, Place, Request
+from dashboard.schedulers.kueue import kinds, marks
+from dashboard.schedulers.kueue.acting.places import JOB_KINDS, place
+from dashboard.schedulers.kueue.standing import Hold
+from dashboard.schedulers.kueue.submissions import priority_classes
+from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.quota_edits import NONE, require_known
+
+_ENDED = "It has ended."
+
+
+def offers(workload: WorkloadRecord) -> dict[str, Offer]:
+    is_live, is_off = workload.state not in ENDED_STATES, _is_deactivated(workload)
+    why_not = _why_priority_stays(workload)
+    return {
+        Action.SET_PRIORITY: Offer(not why_not and workload.state in WAITING_STATES, why_not),
+        Action.DEACTIVATE: Offer(is_live and not is_off),
+        Action.REACTIVATE: Offer(is_live and is_off),
+    }
+
+
+def check(edit: Edit, around: Inventory) -> Edit:
+    if edit.action == Action.SET_PRIORITY:
+        if kinds.PRIORITY_CLASS in around.unread:
+            raise BadField("priority_class", "WorkloadPriorityClasses cannot be read.")
+        # Kueue would take the label, and ignore it.
+        known = priority_classes(around).keys() - {""}
+        require_known(
+            "priority_class", edit.priority_class, known, "There is no WorkloadPriorityClass {}."
+        )
+    return edit
+
+
+def plan(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Change:
+    if edit.action == Action.SET_PRIORITY:
+        return _set_priority(edit.priority_class, workload, around)
+    is_active, activates = not _is_deactivated(workload), edit.action == Action.REACTIVATE
+    return Change(
+        setting="spec.active",
+        before=str(is_active).lower(),
+        after=str(activates).lower(),
+        is_in_force=is_active == activates,
+        result="active" if activates else "deactivated",
+        request=Request(Form.MERGE_PATCH, place(workload), {"spec": {"active": activates}}),
+        alteration=Alteration(active={workload.uid: activates}),
+        undo=Edit(Action.DEACTIVATE if activates else Action.REACTIVATE),
+        effects=_of_activity(activates, workload.state),
+        refusal=_ENDED if workload.state in ENDED_STATES else "",
+    )
+
+
+def _of_activity(activates: bool, state: str) -> tuple[str, ...]:
+    if activates:
+        return ("It goes back to its old place in line.",)
+    first = {
+        WorkloadState.ADMITTED: "It is evicted at once, and its pods are stopped.",
+        WorkloadState.RESERVED: "It loses the quota that it has reserved.",
+    }.get(WorkloadState(state), "It leaves the line.")
+    return first, "The job is kept, and does not start until it is reactivated."
+
+
+def _set_priority(name: str, workload: WorkloadRecord, around: Inventory) -> Change:
+    classes, old = priority_classes(around), workload.priority_class
+    patch = {"metadata": {"labels": {marks.PRIORITY_CLASS: name}}}
+    job = Place(_job_kind(workload) or kinds.WORKLOAD, workload.namespace, workload.job_name)
+    waits = workload.state in WAITING_STATES
+    return Change(
+        setting="priority class",
+        before=old or NONE,
+        after=name,
+        is_in_force=old == name,
+        result=f"of the class {name}",
+        request=Request(Form.MERGE_PATCH, job, patch),
+        alteration=Alteration(priorities={workload.uid: classes[name]} if name in classes else {}),
+        undo=Edit(Action.SET_PRIORITY, priority_class=old) if old else None,
+        effects=(
+            f"Its priority goes from {workload.priority} to {classes.get(name)}, "
+            "and it moves in line. It may then preempt, if its queue allows that.",
+        ),
+        warnings=()
+        if old
+        else ("Kueue never lets the label be removed, so this can be changed but not undone.",),
+        refusal=_why_priority_stays(workload) or ("" if waits else "It is no longer waiting."),
+        is_delayed=True,
+        manifest=patch,
+    )
+
+
+def _is_deactivated(workload: WorkloadRecord) -> bool:
+    """One that is on hold, or a variant of another, is inactive but not deactivated."""
+    return workload.state == WorkloadState.INACTIVE and workload.standing.hold != Hold.NOT_WAITING
+
+
+def _job_kind(workload: WorkloadRecord) -> Kind | None:
+    own = workload.job_group, workload.job_kind
+    return next((kind for kind in JOB_KINDS if (kind.group, kind.name) == own), None)
+
+
+def _why_priority_stays(workload: WorkloadRecord) -> str:
+    if not _job_kind(workload):
+        return (
+            "The priority is set through a label of the job, which Queuedeck does for a Job, "
+            f"JobSet, RayJob, RayCluster and the Kubeflow jobs. This is a {workload.job_kind}."
+        )
+    if workload.progress.has_pod_class:
+        return (
+            f"Its priority comes from its pods' PriorityClass {workload.priority_class}, "
+            "and Kueue then ignores the job's label."
+        )
+    return ""

@@ -1,0 +1,74 @@
+"""Volcano's actions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from decimal import Decimal
+
+from dashboard.domain.edits import Action, Edit, Subject
+from dashboard.domain.queues import QueueKey, QueueRecord, Slot
+from dashboard.domain.setup import Setup
+from dashboard.kube.kinds import Right
+from dashboard.schedulers.changes import Change, Offer, Place
+from dashboard.schedulers.protocol import Inventory, Options
+from dashboard.schedulers.volcano.acting import closing, pausing, priority, quota
+from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE
+from dashboard.schedulers.volcano.setup import CAPACITY
+
+
+class VolcanoActor:
+    quota_fields: Mapping[str, str] = quota.TITLES
+    queue_fields: Mapping[str, str] = {quota.WEIGHT: "Weight"}
+    limit_fields: tuple[str, ...] = ("capability", "deserved")
+    zero_fields: tuple[str, ...] = ("deserved", "guarantee")
+
+    def place(self, subject: Subject) -> Place:
+        if isinstance(subject, QueueRecord):
+            return Place(QUEUE, name=subject.name)
+        return priority.place(subject)
+
+    def offers(self, subject: Subject) -> dict[str, Offer]:
+        if not isinstance(subject, QueueRecord):
+            return priority.offers(subject)
+        return pausing.offers(subject) | closing.offers(subject) | quota.offers(subject)
+
+    def check(self, edit: Edit, subject: Subject, around: Inventory) -> Edit:
+        if not isinstance(subject, QueueRecord):
+            return priority.check(edit, around)
+        return quota.check(edit, subject, around) if edit.action == Action.SET_QUOTA else edit
+
+    def plan(self, edit: Edit, subject: Subject, around: Inventory) -> Change:
+        if not isinstance(subject, QueueRecord):
+            return priority.plan(edit, subject, around)
+        if edit.action not in (Action.PAUSE, Action.RESUME, Action.SET_QUOTA):
+            return closing.plan(edit, subject, around)
+        plan = quota.plan if edit.action == Action.SET_QUOTA else pausing.plan
+        change = plan(edit, subject, around)
+        if subject.reported.state != closing.CLOSING:
+            return change
+        return replace(change, detour=closing.DETOUR, effects=(*change.effects, closing.OF_DETOUR))
+
+    def followers(
+        self, edit: Edit, queue: QueueRecord, around: Inventory
+    ) -> list[tuple[QueueKey, Edit]]:
+        return []  # Its controller takes the children along.
+
+    def quota_of(
+        self, queue: QueueRecord, around: Inventory
+    ) -> dict[Slot, dict[str, Decimal | None]]:
+        return quota.of(queue, around)
+
+    def share_field(self, setup: Setup) -> str:
+        return "deserved" if setup.policy in CAPACITY else "capability"
+
+    def rights(self, options: Options) -> dict[Right, str]:
+        namespace = options[closing.COMMAND_NAMESPACE.name]
+        return {
+            Right("get", QUEUE): "every action on a Queue",
+            Right("create", COMMAND, namespace): "closing and opening a Queue",
+            Right("patch", QUEUE): "pausing a Queue, and setting its quota",
+            Right("patch", QUEUE, subresource="status"): "editing a Queue that is Closing",
+        } | {
+            Right(verb, kind): f"setting the priority of {what}"
+            for kind, what in ((JOB, "a vcjob"), (POD_GROUP, "other jobs"))
+            for verb in ("get", "patch")
+        }

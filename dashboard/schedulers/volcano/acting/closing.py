@@ -1,0 +1,142 @@
+"""Close and open, through a Command. Volcano answers none, so the queue's state must tell."""
+
+from msgspec.structs import replace
+
+from dashboard.domain.edits import Action, Edit
+from dashboard.domain.forecasts import Alteration
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.schedulers.changes import Change, Detour, Form, Offer, Place, Request
+from dashboard.schedulers.protocol import Inventory, Option
+from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT
+
+COMMAND_NAMESPACE = Option("command_namespace", "default", r"[a-z0-9][-a-z0-9]*", "a namespace")
+OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
+
+# The webhook refuses every edit of a Closing queue. Opening it for a moment would let jobs start.
+_STATES = {"mark-closed": CLOSED, "mark-closing": CLOSING}
+_CLOSE_AGAIN = "close-again"  # Else a queue that has emptied meanwhile stays Closing.
+DETOUR = Detour(Edit("mark-closed"), (Edit("mark-closing"), Edit(_CLOSE_AGAIN)))
+OF_DETOUR = (
+    "Volcano refuses every edit of a Closing queue, so it is marked Closed for a moment, and then "
+    "Closing again. It is never Open."
+)
+# After a write under any other name, the controller can no longer open the queue.
+_FIELD_MANAGER = "queue-controller"
+
+_API = {"apiVersion": f"{QUEUE.group}/{QUEUE.versions[0]}", "kind": QUEUE.name}
+_NOWHERE = "QUEUEDECK_VOLCANO_COMMAND_NAMESPACE must name a namespace that exists."
+_OF_CLOSING = (
+    "New jobs are refused.",
+    "Running jobs carry on. Nothing is evicted.",
+    "Pending and Inqueue jobs stay, and do not start. Before Volcano v1.12, they do start.",
+    "A queue is Closing until its last PodGroup has gone, pending and completed ones included.",
+)
+_OF_OPENING = (
+    "New jobs are accepted again, and waiting ones start where quota and nodes let them.",
+)
+
+
+def offers(queue: QueueRecord) -> dict[str, Offer]:
+    is_shut = _is_shut(queue)
+    return {Action.CLOSE: Offer(not is_shut and queue.name != ROOT), Action.OPEN: Offer(is_shut)}
+
+
+def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
+    if edit.action in _STATES:
+        return _mark(_STATES[edit.action], queue)
+    state = queue.reported.state
+    if edit.action == _CLOSE_AGAIN:
+        return Change(
+            "status.state, checked again",
+            state,
+            f"{CLOSING} or {CLOSED}",
+            is_in_force=state != CLOSING,
+            result="checked again",
+            request=_command("CloseQueue", queue, around),
+            shows_nothing=True,
+        )
+    closes = edit.action == Action.CLOSE
+    is_in_force = _is_shut(queue) if closes else state == OPEN
+    after = CLOSED if closes else OPEN
+    moving = [] if is_in_force else [queue, *_reached(queue, around, closes)]
+    return Change(
+        setting="status.state",
+        before=state or "not set",
+        after=after,
+        is_in_force=is_in_force,
+        result=(state if is_in_force else after).lower(),
+        request=_command("CloseQueue" if closes else "OpenQueue", queue, around),
+        alteration=Alteration({each.key: _in_state(each, after) for each in moving}),
+        undo=Edit(Action.OPEN if closes else Action.CLOSE),
+        compared=CLOSED if _is_shut(queue) else "",
+        effects=_OF_CLOSING if closes else _OF_OPENING,
+        refusal="" if is_in_force else _refusal(queue, around, closes),
+        is_delayed=True,
+    )
+
+
+def _mark(state: str, queue: QueueRecord) -> Change:
+    body = _API | {"metadata": {"name": queue.name}, "status": {"state": state}}
+    return Change(
+        setting="status.state, written directly",
+        before=queue.reported.state,
+        after=state,
+        is_in_force=queue.reported.state == state,
+        result=state.lower(),
+        request=Request(
+            Form.APPLY_STATUS, Place(QUEUE, name=queue.name), dict(body), _FIELD_MANAGER
+        ),
+        alteration=Alteration({queue.key: _in_state(queue, state)}),
+        refusal="" if _is_shut(queue) else f"{queue.name} has been opened meanwhile.",
+    )
+
+
+def _in_state(queue: QueueRecord, state: str) -> QueueRecord:
+    return replace(queue, reported=replace(queue.reported, state=state))
+
+
+def _is_shut(queue: QueueRecord) -> bool:
+    return queue.reported.state in (CLOSING, CLOSED)
+
+
+def _command(action: str, queue: QueueRecord, around: Inventory) -> Request:
+    """As vcctl sends it."""
+    namespace = around.setup.options.get(COMMAND_NAMESPACE.name, COMMAND_NAMESPACE.default)
+    target = {
+        **_API,
+        "name": queue.name,
+        "uid": queue.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    # Kubernetes keeps only 58 characters of a prefix, but refuses one longer than a name.
+    prefix = f"{queue.name[:200].rstrip('.')}-{action.lower()}-"
+    body = {
+        "apiVersion": f"{COMMAND.group}/{COMMAND.versions[0]}",
+        "kind": COMMAND.name,
+        "metadata": {"generateName": prefix, "ownerReferences": [target]},
+        "target": target,
+        "action": action,
+    }
+    return Request(Form.CREATE, Place(COMMAND, namespace), body, if_not_found=_NOWHERE)
+
+
+def _reached(queue: QueueRecord, around: Inventory, closes: bool) -> list[QueueRecord]:
+    """Closing reaches the children that are open; opening, those that it had closed."""
+    top = QueueKey(Level.COHORT, queue.name)
+    moving = {
+        key: each.parent_key
+        for key, each in sorted(around.queues.items(), key=lambda item: item[0].name)
+        if (not _is_shut(each) if closes else _is_shut(each) and each.follows_parent)
+    }
+    return [around.queues[key] for key in Hierarchy(moving | {top: None}).below([top])[1:]]
+
+
+def _refusal(queue: QueueRecord, around: Inventory, closes: bool) -> str:
+    if closes:
+        return "Volcano never closes the root queue." if queue.name == ROOT else ""
+    parent = around.queues.get(QueueKey(Level.COHORT, queue.parent))
+    if parent and _is_shut(parent):
+        return f"Its parent {parent.name} is {parent.reported.state}. Open that first."
+    return ""

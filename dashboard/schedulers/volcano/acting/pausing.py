@@ -1,0 +1,113 @@
+"""Volcano has no pause. A cap of next to nothing is one; an annotation keeps the old quota."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from dashboard.domain.edits import Action, Edit
+from dashboard.domain.forecasts import Alteration
+from dashboard.domain.queues import Level, QueueRecord
+from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
+from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
+from dashboard.schedulers.volcano.queues import PAUSING_CAPS, SAVED_QUOTA
+
+_NO_DRAIN = (
+    "Volcano cannot drain a queue: it has no way to stop jobs and keep them in line. "
+    "Pause the queue, and let its jobs end."
+)
+_OF_PAUSING = (
+    "Running jobs carry on. Nothing is evicted.",
+    "New jobs are accepted, and wait. So do Inqueue ones.",
+    "Its capability is set to next to nothing. Its quota is saved in an annotation, and is shown.",
+)
+
+
+def offers(queue: QueueRecord) -> dict[str, Offer]:
+    pause = Offer(not queue.is_paused)
+    if queue.level == Level.COHORT or queue.name == ROOT:
+        pause = Offer(
+            why_not="Volcano refuses a cap below those of the queues under it. "
+            "A maintenance window pauses each of those."
+        )
+    return {
+        Action.PAUSE: pause,
+        Action.RESUME: Offer(queue.is_paused),
+        Action.DRAIN: Offer(why_not=_NO_DRAIN),
+    }
+
+
+def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
+    pauses, quota = edit.action == Action.PAUSE, queue.written["quota"]
+    saved_in = queue.written.get("saved_in")
+    if pauses and not queue.is_paused:
+        caps = PAUSING_CAPS | dict.fromkeys(devices(queue, around), "0")
+        patch = saving(SAVED_QUOTA, quota) | {
+            # While it is reclaimable, other queues evict all that it runs.
+            "spec": {"capability": caps, "deserved": None, "guarantee": None, "reclaimable": False}
+        }
+        written = {"quota": quota, "saved_in": SAVED_QUOTA, "capped": sorted(caps)}
+    else:
+        patch = restoring(queue, quota) if saved_in and not pauses else {}
+        written = queue.written if pauses else {"quota": quota}
+    return Change(
+        setting="spec.capability",
+        before=_words(queue.is_paused),
+        after=_words(pauses),
+        is_in_force=queue.is_paused == pauses,
+        result="paused" if pauses else "resumed",
+        request=Request(Form.MERGE_PATCH, Place(QUEUE, name=queue.name), patch),
+        alteration=Alteration({queue.key: replace(queue, is_paused=pauses, written=written)}),
+        undo=Edit(Action.RESUME if pauses else Action.PAUSE),
+        effects=_OF_PAUSING if pauses else ("Its saved quota is put back, and jobs start again.",),
+        warnings=tuple(_warnings(queue, around)) if pauses else (),
+        refusal="Its cap was set by other means, and no old quota was saved. Set its quota."
+        if queue.is_paused and not (pauses or saved_in)
+        else "",
+        manifest=patch,
+    )
+
+
+def saving(key: str, quota: Mapping[str, Any]) -> Json:
+    return {"metadata": {"annotations": {key: json.dumps(quota)}}}
+
+
+def restoring(queue: QueueRecord, quota: Mapping[str, Any]) -> Json:
+    """A merge patch keeps the keys of a map that it does not name, so it names the added ones."""
+    caps = quota["capability"]
+    added = dict.fromkeys(queue.written["capped"])
+    return {
+        "metadata": {"annotations": {queue.written["saved_in"]: None}},
+        "spec": {**quota, "capability": None if caps is None else added | caps},
+    }
+
+
+def devices(queue: QueueRecord, around: Inventory) -> list[str]:
+    """The extended resources that the nodes offer, or that a queue names while no node does."""
+    named = {
+        each.resource
+        for other in (queue, *around.queues.values())
+        for lines in (other.bounds, other.reported.allocated or ())
+        for each in lines
+    }
+    return sorted(name for name in named.union(around.setup.capacity or ()) if "/" in name)
+
+
+def _words(is_paused: bool) -> str:
+    return "next to nothing" if is_paused else "its own"
+
+
+def _warnings(queue: QueueRecord, around: Inventory) -> Iterator[str]:
+    yield (
+        "A paused queue still lends: others can use its idle share. It cannot be reclaimed from, "
+        "so it also keeps what it has borrowed."
+    )
+    yield "A running job that loses a pod gets no new one until the resume."
+    if around.setup.capacity is None:
+        yield "The nodes cannot be read, so a pod that asks only for a device may still start."
+    if queue.parent not in ("", ROOT) and any(
+        each.deserved or each.guarantee for each in queue.bounds
+    ):
+        yield "If a sibling is given its deserved share meanwhile, Volcano refuses the resume."

@@ -1,0 +1,177 @@
+"""Capability, deserved, guarantee and weight. While a queue is paused, its saved values."""
+
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+from msgspec.structs import replace
+
+from dashboard.domain.edits import Action, BadField, Edit
+from dashboard.domain.forecasts import Alteration
+from dashboard.domain.quantity import as_quantity, parse_quantity
+from dashboard.domain.queues import QueueRecord, Slot
+from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
+from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
+from dashboard.schedulers.volcano.acting.pausing import devices, restoring, saving
+from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
+from dashboard.schedulers.volcano.queues import (
+    PAUSING_CAPS,
+    amounts_in,
+    has_pausing_caps,
+    with_quota,
+)
+from dashboard.schedulers.volcano.setup import CAPACITY, Policy
+
+TITLES = {"capability": "Capability", "deserved": "Deserved", "guarantee": "Guarantee"}
+WEIGHT = "weight"
+_MOST_WEIGHT = 65535
+
+
+def offers(queue: QueueRecord) -> dict[str, Offer]:
+    why_not = "Volcano refuses any quota on the root queue." if queue.name == ROOT else ""
+    return {Action.SET_QUOTA: Offer(not why_not, why_not)}
+
+
+def of(queue: QueueRecord, around: Inventory) -> dict[Slot, dict[str, Decimal | None]]:
+    written = amounts_in(queue.written["quota"])
+    own = (each.resource for each in queue.bounds)
+    return {
+        (None, resource): {
+            name: parse_quantity(written[name][resource]) if resource in written[name] else None
+            for name in TITLES
+        }
+        for resource in (*devices(queue, around), "cpu", "memory", *own)
+    }
+
+
+def check(edit: Edit, queue: QueueRecord, around: Inventory) -> Edit:
+    if edit.flavor:
+        raise BadField("flavor", "Volcano has no flavors.")
+    given = dict(edit.values)
+    if "nominal" in given and "deserved" not in given:
+        given["deserved"] = given.pop("nominal")
+    weight = {WEIGHT: _read_weight(given.pop(WEIGHT))} if WEIGHT in given else {}
+    if not (given or weight):
+        raise BadField("capability", "Give a value to set.")
+    if given or edit.resource:
+        # Volcano would accept a misspelt one without a word, and ignores `pods`.
+        known = {name for _, name in of(queue, around)}.union(around.setup.capacity or ()) - {
+            "pods"
+        }
+        require_known("resource", edit.resource, known, "No node offers {}, and no queue names it.")
+    try:
+        values = read_values(edit.resource, given, TITLES)
+    except BadField as error:
+        raise BadField(error.name if error.name in edit.values else "nominal", str(error)) from None
+    if values.get("capability") == "0" and edit.resource in PAUSING_CAPS:
+        raise BadField(
+            "capability",
+            f"To Volcano, a {edit.resource} of 0 is no limit. To start nothing, pause the queue.",
+        )
+    return replace(edit, resource=edit.resource if values else "", values=values | weight)
+
+
+def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
+    resource, old = edit.resource, queue.written["quota"]
+    amounts = {name: text for name, text in edit.values.items() if name != WEIGHT}
+    written = amounts_in(old)
+    before = {name: _spelt(resource, written[name].get(resource)) for name in amounts}
+    after = {name: _spelt(resource, text) for name, text in amounts.items()}
+    fields = _fields(
+        resource, {name: text for name, text in amounts.items() if before[name] != after[name]}
+    )
+    new, weight = _merged(old, fields), {}
+    if WEIGHT in edit.values:
+        before[WEIGHT], after[WEIGHT] = str(queue.weight), edit.values[WEIGHT]
+        weight = {WEIGHT: int(after[WEIGHT] or 1)}
+    altered = with_quota(queue, new, weight.get(WEIGHT, queue.weight))
+    place, trial = Place(QUEUE, name=queue.name), None
+    patch: Json = {"spec": fields | weight}
+    if not (saved_in := queue.written.get("saved_in")):
+        altered = replace(altered, is_paused=has_pausing_caps(new["capability"]))
+    elif fields:
+        patch = saving(saved_in, new) | ({"spec": weight} if weight else {})
+        trial = Request(Form.MERGE_PATCH, place, restoring(queue, new))
+    names = [", ".join(amounts) + f" of {resource}"] * bool(amounts) + list(weight)
+    return Change(
+        setting=", and ".join(names),
+        before=say_values(before),
+        after=say_values(after),
+        is_in_force=before == after,
+        result="changed",
+        request=Request(Form.MERGE_PATCH, place, patch),
+        alteration=Alteration({queue.key: altered}),
+        undo=replace(edit, values=before),
+        effects=("It is paused, so this changes the saved quota, which the resume puts in force.",)
+        if trial
+        else (),
+        warnings=tuple(_warnings(resource, before, after, altered, around)),
+        trial=trial,
+        manifest={"spec": _fields(resource, amounts) | weight},
+    )
+
+
+def _read_weight(text: str | None) -> str:
+    if not (text and text.isascii() and text.isdecimal() and 1 <= int(text) <= _MOST_WEIGHT):
+        raise BadField(WEIGHT, f"Give a whole number from 1 to {_MOST_WEIGHT}.")
+    return str(int(text))
+
+
+def _spelt(resource: str, quantity: str | float | None) -> str | None:
+    """Volcano's controllers may write a quantity back in another form."""
+    return None if quantity is None else as_quantity(resource, parse_quantity(quantity))
+
+
+def _fields(resource: str, amounts: Mapping[str, str | None]) -> Json:
+    return {
+        name: {"resource": {resource: text}} if name == "guarantee" else {resource: text}
+        for name, text in amounts.items()
+    }
+
+
+def _merged(old: Mapping[str, Any] | None, patch: Json) -> Json:
+    new = dict(old or {})
+    for name, value in patch.items():
+        if value is None:
+            new.pop(name, None)
+        else:
+            new[name] = _merged(new.get(name), value) if isinstance(value, dict) else value
+    return new
+
+
+def _warnings(
+    resource: str,
+    before: Mapping[str, str | None],
+    after: Mapping[str, str | None],
+    queue: QueueRecord,
+    around: Inventory,
+) -> Iterator[str]:
+    policy = around.setup.policy
+    changed = {name for name in after if before[name] != after[name]}
+    lowered = {
+        name
+        for name in changed - {WEIGHT}
+        if parse_quantity(after[name] or _if_absent(name))
+        < parse_quantity(before[name] or _if_absent(name))
+    }
+    if lowered:
+        yield EVICTS_NOBODY
+    if (
+        "deserved" in lowered
+        and policy in CAPACITY
+        and "reclaim" in around.setup.tuning.get("actions", "")
+    ):
+        yield "What it holds above its deserved share can be reclaimed by other queues."
+    if "deserved" in changed and policy == Policy.PROPORTION:
+        yield "This cluster's proportion plugin ignores `deserved`. It shares by weight."
+    if WEIGHT in changed and policy in CAPACITY:
+        yield "This cluster's capacity plugin ignores `weight`. It shares by `deserved`."
+    for each in queue.bounds:
+        is_capped = each.capability is not None and (each.deserved or 0) > each.capability
+        if each.resource == resource and (is_capped or each.guarantee > (each.deserved or 0)):
+            yield "From v1.13, Volcano refuses this: it needs guarantee ≤ deserved ≤ capability."
+
+
+def _if_absent(name: str) -> str:
+    return "8Ei" if name == "capability" else "0"

@@ -1,0 +1,64 @@
+"""The audit trail, and the page of one action."""
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+
+from dashboard.actions.recipes import Surroundings
+from dashboard.actions.watching import progress_of
+from dashboard.domain.edits import Action
+from dashboard.models import AuditEntry, Outcome
+from dashboard.queries.access import Access
+from dashboard.queries.audit import is_upcoming, visible_steps, with_future
+from dashboard.queries.filters import AuditFilters
+from dashboard.queries.lineage import ancestors
+from dashboard.queries.quotas import attach_quotas
+from dashboard.views.action_words import toolbar
+from dashboard.views.bars import bar_of
+from dashboard.views.frame import asked_clusters, page, render_page
+
+PAGE_SIZE = 30
+_MOST_UPCOMING = 100
+
+
+@page
+def audit_list(request: HttpRequest, access: Access) -> HttpResponse:
+    clusters = asked_clusters(request, access)
+    entries = with_future(access.audit()).select_related("queue", "workload").order_by("-pk")
+    filters = AuditFilters(request.GET, entries)
+    rows = filters.qs if filters.is_valid() else entries.none()
+    shown = Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
+    upcoming = list(entries.filter(is_upcoming(), cluster__in=clusters)[:_MOST_UPCOMING])
+    upcoming.sort(key=lambda each: each.next_at or each.when)
+    context = {
+        "page": shown,
+        "rows": [(each, toolbar(access, each)) for each in shown],
+        "upcoming": [(each, toolbar(access, each)) for each in upcoming],
+        "errors": filters.errors,
+        "names_cluster": len(clusters) > 1,
+    }
+    return render_page(request, "audit.html", clusters, context, 400 if filters.errors else 200)
+
+
+@page
+def entry_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    entry: AuditEntry = get_object_or_404(with_future(access.audit()), **parts)
+    steps = visible_steps(access, entry)
+    context = {
+        "entry": entry,
+        "steps": steps,
+        "toolbar": toolbar(access, entry),
+        "sees_all": access.sees_all(entry.cluster),
+        "ancestors": ancestors(access, entry.target) if entry.target else [],
+        "sequels": entry.sequels.order_by("pk"),
+    }
+    turn = next((each for each in steps if each.outcome == Outcome.SCHEDULED), None)
+    if turn and turn.queue and turn.edit.action == Action.WAIT:
+        attach_quotas([turn.queue])
+        row = next((each for each in turn.queue.quotas if each.slot == turn.edit.slot), None)
+        context |= {
+            "waiting": turn,
+            "progress": progress_of(turn, Surroundings(entry.installation)),
+            "bar": bar_of(row) if row else None,
+        }
+    return render_page(request, "audit_entry.html", [entry.cluster], context)
