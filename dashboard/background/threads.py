@@ -1,24 +1,23 @@
-"""Polling without Redis: one thread for each cluster, so that a slow one delays no other."""
+"""What `serve` does again and again: one thread for each cluster, so that none delays another."""
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
 
 from django.conf import settings
 from django.db import close_old_connections, connection
 
-from dashboard.background.ticks import poll_if_due
 from dashboard.collect.poll import Target
 
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def polling(targets: Iterable[Target]) -> Iterator[None]:
+def repeating(tick: Callable[[Target], None], targets: Iterable[Target]) -> Iterator[None]:
     stop = Event()
-    threads = [Thread(target=_keep_polling, args=(target, stop), daemon=True) for target in targets]
+    threads = [Thread(target=_repeat, args=(tick, target, stop), daemon=True) for target in targets]
     for thread in threads:
         thread.start()
     try:
@@ -30,13 +29,13 @@ def polling(targets: Iterable[Target]) -> Iterator[None]:
             thread.join(timeout=2)
 
 
-def _keep_polling(target: Target, stop: Event) -> None:
+def _repeat(tick: Callable[[Target], None], target: Target, stop: Event) -> None:
     while not stop.is_set():
         started = time.monotonic()
         try:
             close_old_connections()
-            poll_if_due(target)
+            tick(target)
         except Exception:
-            logger.exception("Could not poll %s", target.name)
+            logger.exception("The background work on %s failed", target.name)
         stop.wait(max(1, settings.POLL_SECONDS - (time.monotonic() - started)))
     connection.close()

@@ -20,3 +20,8 @@ def poll_if_due(target: Target) -> None:
         logger.info("%s: polling works again.", cluster)
     if has_polled:
         catch_up(cluster)
+
+
+def act_if_due(target: Target) -> None:
+    """Where workers poll. They may not have actions switched on, though this process has."""
+    catch_up(cluster_for(target))

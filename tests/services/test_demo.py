@@ -176,6 +176,35 @@ def test_an_admin_goes_from_all_clusters_down_to_a_gang_and_closes_its_queue(pag
     expect(entry).to_contain_text("Succeeded")
 
 
+def test_an_admin_shrinks_a_queue_and_it_resumes_by_itself(page, demo):
+    """Four short jobs always hold half of what speech has on t4."""
+    sign_in(page)
+    heading = page.get_by_role("heading", level=1)
+    page.get_by_role("link", name="speech", exact=True).click()
+    page.get_by_role("link", name="Shrink safely").click()
+    page.get_by_role("link", name="t4 · nvidia.com/gpu").click()
+    page.get_by_label("Nominal quota").fill("4")
+    page.get_by_label("Nominal quota").press("Enter")
+    expect(page.locator("#preview")).to_contain_text("16 → 4")
+    page.get_by_label("Reason").fill("Making room")
+    page.get_by_role("button", name="Shrink speech").click()
+
+    expect(page.get_by_text("must still free up")).to_be_visible()
+    assert demo.rows("cluster-queues/?name=speech")[0]["state"] == "paused"
+    expect(heading).to_contain_text("Succeeded")
+
+    (queue,) = demo.rows("cluster-queues/?name=speech")
+    (entry,) = demo.rows("audit/?what=shrink")
+    nominal = {(row["flavor"], row["resource"]): row["nominal"] for row in queue["quotas"]}
+    assert (queue["state"], nominal["t4", "nvidia.com/gpu"]) == ("open", 4)
+    assert [step["action"] for step in entry["steps"]] == ["pause", "set-quota", "wait", "resume"]
+
+    page.get_by_role("link", name="Undo").click()
+    page.get_by_label("Reason").fill("Only trying")
+    page.get_by_role("button", name="Undo the shrink").click()
+    expect(page.get_by_role("status").first).to_contain_text("is now 16")
+
+
 def test_a_member_copies_why_a_job_waits_and_tries_a_smaller_one(page, demo):
     sign_in(page, "a member")
     page.context.grant_permissions(["clipboard-read"])
@@ -279,6 +308,9 @@ def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
         "/",
         queue,
         f"{queue}actions/?action=pause",
+        f"{queue}actions/?action=move&amount=1&to=speech",
+        "/cohorts/demo-volcano/volcano/science/actions/?action=maintenance",
+        "/audit/",
         "/workloads/",
         waiting,
         workload,

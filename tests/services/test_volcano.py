@@ -4,7 +4,7 @@ from threading import Thread
 
 import pytest
 
-from dashboard.actions import apply
+from dashboard.actions import running
 from dashboard.collect.poll import Target, cluster_for, poll
 from tests.support import volcano as v
 from tests.support.dumps import comparable, queue
@@ -69,7 +69,7 @@ def test_one_poll_reads_both_schedulers(cluster, plane, admin):
 def test_an_action_sends_exactly_the_recorded_command(
     cluster, plane, admin, monkeypatch, action, step, before, after
 ):
-    monkeypatch.setattr(apply, "CONTROLLER_SECONDS", 60)
+    monkeypatch.setattr(running, "CONTROLLER_SECONDS", 60)
     path, taken = plane.path(v.queue("risk")), []
     uid = plane.call("PATCH", path, {"status": {"state": before}})["metadata"]["uid"]
 

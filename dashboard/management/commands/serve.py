@@ -9,7 +9,8 @@ from django.core.management import CommandError
 from django.core.wsgi import get_wsgi_application
 from waitress.server import create_server
 
-from dashboard.background.threads import polling
+from dashboard.background.threads import repeating
+from dashboard.background.ticks import act_if_due, poll_if_due
 from dashboard.collect.poll import Target, enrol, targets
 from dashboard.demo.launch import simulated_clusters
 from dashboard.kube.about import whoami
@@ -52,8 +53,9 @@ class Command(DatabaseCommand):
                 stack.enter_context(simulated_clusters())
             chosen = self._targets(options["context"])
             settings.SERVED_CONTEXTS[:] = [target.context for target in chosen]
-            if not settings.REDIS_URL:
-                stack.enter_context(polling(chosen))
+            stack.enter_context(
+                repeating(act_if_due if settings.REDIS_URL else poll_if_due, chosen)
+            )
             server = create_server(
                 get_wsgi_application(),
                 sockets=[listener],

@@ -2,22 +2,13 @@
 
 import pytest
 
-from dashboard.actions import running
-from dashboard.models import AuditEntry
+from dashboard.models import AuditEntry, Step
 from tests.support import volcano as v
 from tests.support.dumps import rows
 from tests.support.fake_cluster import refuse
 
 MODELS = "/api/v1/cluster-queues/prod/volcano/models/"
 SCIENCE = "/api/v1/cohorts/prod/volcano/science/"
-
-
-@pytest.fixture
-def volcano(volcano, settings, monkeypatch):
-    settings.ALLOW_ACTIONS = True
-    monkeypatch.setattr(running, "CONTROLLER_SECONDS", 0)
-    volcano.poll()
-    return volcano
 
 
 def act(client, url=MODELS, **fields):
@@ -95,7 +86,7 @@ class TestA201ProvesNothing:
 
     def test_a_change_long_after_is_not_put_down_to_it(self, volcano, admin):
         act(admin)
-        AuditEntry.objects.update(when="2020-01-01T00:00:00Z")
+        Step.objects.update(changed_at="2020-01-01T00:00:00Z")
         set_states(volcano, models="Closing")
 
         volcano.poll()
@@ -180,9 +171,3 @@ def test_only_an_admin_closes_and_only_with_actions_on(volcano, admin, viewer, m
 
     assert [*codes, act(admin).status_code] == [403] * 3
     assert not volcano.asked("commands")
-
-
-def test_a_volcano_queue_has_no_pause(volcano, admin):
-    answer = act(admin, action="pause")
-
-    assert answer.json() == {"detail": "A queue has only close and open."}

@@ -12,13 +12,6 @@ CLUSTER_QUEUE = "/api/v1/cluster-queues/prod/kueue/research/"
 LOCAL_QUEUE = "/api/v1/local-queues/prod/kueue/ours/main/"
 
 
-@pytest.fixture
-def fake(fake, settings):
-    settings.ALLOW_ACTIONS = True
-    fake.poll()
-    return fake
-
-
 def act(client, url=CLUSTER_QUEUE, **fields):
     body = {"action": "pause", "reason": "upgrade"} | fields
     return client.post(f"{url}actions/", body, content_type="application/json")
@@ -101,7 +94,7 @@ def test_repeating_an_action_sends_no_second_change(fake, admin):
     [
         {"reason": " "},
         {"reason": "x" * 501},
-        {"action": "drain"},
+        {"action": "explode"},
         {"dryrun": True},
         {"dry_run": "maybe"},
     ],
@@ -117,9 +110,9 @@ def test_a_dry_run_asked_for_in_the_url_is_not_applied(fake, admin):
 
 
 def test_a_cohort_cannot_be_paused(fake, admin):
-    assert act(admin, "/api/v1/cohorts/prod/kueue/root/").json() == {
-        "detail": "A cohort has no actions."
-    }
+    answer = act(admin, "/api/v1/cohorts/prod/kueue/root/")
+
+    assert (answer.status_code, "maintenance window" in answer.json()["detail"]) == (400, True)
 
 
 def test_rights_are_checked_before_the_request_is_read(fake, viewer, member, outsider, stranger):

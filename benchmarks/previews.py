@@ -1,0 +1,111 @@
+"""Times previews in one cohort of 100 queues with 5,000 workloads, through the API.
+
+    python -m benchmarks.previews
+
+It loads a made-up cluster as a dump, into a temporary folder.
+"""
+
+import json
+import random
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import urllib3
+
+from benchmarks.pages_and_polls import new_home, run, seconds, signed_in
+from tests.support import builders as b
+from tests.support import volcano as v
+
+QUEUES, RUNNING, WAITING = 100, 10, 40
+CPU = {"resource": "cpu"}
+
+
+def kueue(is_fair: bool) -> Iterator[dict[str, Any]]:
+    chance = random.Random(1)
+    status = {"conditions": [b.condition("Active")]} | ({"fairSharing": {}} if is_fair else {})
+    yield from (b.flavor(), b.cohort("all", b.quota(0)))
+    for number in range(QUEUES):
+        name = f"q{number}"
+        # Half of them borrow 8 cpu, and the others lend that.
+        queue = b.cluster_queue(
+            name, b.quota(32 if number % 2 else 48), cohort="all", status=status
+        )
+        queue["spec"]["preemption"] = {"withinClusterQueue": "LowerPriority"}
+        yield from (queue, b.local_queue(name, "main", name))
+        for each in range(RUNNING):
+            yield b.workload(
+                f"run-{each}", name, requests={"cpu": "4"}, admitted_in=name, priority=1
+            )
+        for each in range(WAITING):
+            requests = {"cpu": str(chance.randint(1, 8))}
+            yield b.workload(f"wait-{each}", name, requests=requests, priority=chance.randint(0, 1))
+
+
+def volcano() -> Iterator[dict[str, Any]]:
+    chance = random.Random(1)
+    held = {"cpu": str(4 * RUNNING * QUEUES)}
+    yield from (v.config_map(), v.queue("root", allocated=held))
+    yield v.queue("all", deserved=held, capability=held, allocated=held)
+    yield from (v.node(f"node-{each}", cpu="80") for each in range(100))
+    for number in range(QUEUES):
+        name, own = f"q{number}", {"cpu": str(4 * RUNNING)}
+        yield v.queue(name, "all", deserved=own, allocated=own)
+        for each in range(RUNNING + WAITING):
+            phase, cpu = ("Running", 4) if each < RUNNING else ("Pending", chance.randint(1, 8))
+            job = v.vcjob(f"job-{each}", name, phase, name, requests={"cpu": str(cpu)})
+            yield from v.with_group(job, phase, minResources={"cpu": str(cpu)})
+
+
+def time_previews(title: str, objects: Iterator[dict[str, Any]], scheduler: str) -> None:
+    field = "nominal" if scheduler == "kueue" else "capability"
+    cases = {
+        "pause a queue": ("cluster-queues", "q1", {"action": "pause"}),
+        "move quota": (
+            "cluster-queues",
+            "q1",
+            CPU | {"action": "move", "to": "q2", "amount": "16"},
+        ),
+        "raise the cohort": ("cohorts", "all", CPU | {"action": "set-quota", field: "8000"}),
+        "window on the cohort": ("cohorts", "all", {"action": "maintenance"}),
+    } | (
+        {"drain a queue": ("cluster-queues", "q1", {"action": "drain"})}
+        if scheduler == "kueue"
+        else {}
+    )
+    with new_home(), TemporaryDirectory() as folder:
+        dump = Path(folder, "dump.json")
+        dump.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)}))
+        run("load", str(dump), "--cluster", "big")
+        headers = {"Authorization": f"Bearer {run('token', 'me', '--role', 'admin').strip()}"}
+        with signed_in() as get:
+            for name, (path, queue, body) in cases.items():
+                url = get(f"/api/v1/{path}/?name={queue}").json()["results"][0]["url"]
+                ask = partial(
+                    urllib3.request,
+                    "POST",
+                    f"{url}actions/",
+                    json=body | {"dry_run": True},
+                    headers=headers,
+                    timeout=60,
+                )
+                if (answer := ask()).status != 200:
+                    sys.exit(f"{name} gave {answer.status}: {answer.data!r}")
+                times, found = (
+                    sorted(1000 * seconds(ask) for _ in range(9)),
+                    answer.json()["preview"],
+                )
+                print(
+                    f"{title}, {name}: median {median(times):.0f} ms, slowest {times[-1]:.0f} ms; "
+                    f"{len(found['starts'])} start, {len(found['evicts'])} are evicted"
+                )
+
+
+if __name__ == "__main__":
+    time_previews("Kueue", kueue(is_fair=False), "kueue")
+    time_previews("Kueue with fair sharing", kueue(is_fair=True), "kueue")
+    time_previews("Volcano", volcano(), "volcano")

@@ -1,0 +1,97 @@
+"""Asks for actions, and stands in for the clock, a crash and the background."""
+
+import json
+from contextlib import contextmanager
+from datetime import timedelta
+from unittest import mock
+
+import pytest
+import yaml
+from django.db.models import F
+from django.utils import timezone
+
+from dashboard.actions import timers
+from dashboard.actions.live import Live
+from dashboard.models import AuditEntry
+from tests.support.processes import ROOT
+
+
+class Crash(BaseException):
+    pass
+
+
+def act(client, url, action, **fields):
+    body = {"action": action, "reason": "upgrade"} | fields
+    return client.post(f"{url}actions/", body, content_type="application/json")
+
+
+def preview(client, url, action, **fields):
+    answer = act(client, url, action, dry_run=True, **fields)
+    assert answer.status_code == 200, answer.content
+    return answer.json()["preview"]
+
+
+def in_hours(hours):
+    return (timezone.now() + timedelta(hours=hours)).isoformat()
+
+
+def pass_hours(hours):
+    span = timedelta(hours=hours)
+    AuditEntry.objects.update(starts_at=F("starts_at") - span, until=F("until") - span)
+
+
+def tick(fake, times=1):
+    """What the background does."""
+    for _ in range(times):
+        timers.catch_up(fake.poll())
+
+
+def trail():
+    return list(AuditEntry.objects.order_by("pk").values_list("what", "outcome"))
+
+
+def sent(answer):
+    """The real requests, less the version that guards each."""
+    steps = answer.json()["audit"]["steps"]
+    requests = [each for step in steps for each in step["requests"] if not each["dry_run"]]
+    return [(each["path"], unguarded(each["body"])) for each in requests]
+
+
+def unguarded(body):
+    if isinstance(body, list):
+        return [each for each in body if each["path"] != "/metadata/resourceVersion"]
+    metadata = {
+        name: each for name, each in body.get("metadata", {}).items() if name != "resourceVersion"
+    }
+    return {name: each for name, each in (body | {"metadata": metadata}).items() if each}
+
+
+def changes(fake):
+    return [each for each in fake.asked("PATCH") if "dryRun" not in each]
+
+
+def edit(fake, kind, name, change, namespace=""):
+    """As someone with kubectl would."""
+    copy = json.loads(json.dumps(fake.store.get(kind, namespace, name)))
+    change(copy)
+    fake.put(copy)
+
+
+def closing_policies():
+    return list(yaml.safe_load_all((ROOT / "deploy/closing-policies.yaml").read_text()))
+
+
+@contextmanager
+def crash_at(number, has_arrived):
+    """The process dies at that real request, counted from 1: before or after it is sent."""
+    real, count = Live.send, iter(range(1, 100))
+
+    def send(live, call):
+        is_due = not call.is_dry and next(count) == number
+        if has_arrived or not is_due:
+            real(live, call)
+        if is_due:
+            raise Crash
+
+    with mock.patch.object(Live, "send", send), pytest.raises(Crash):
+        yield
