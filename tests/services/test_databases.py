@@ -11,6 +11,19 @@ from tests.support.processes import ROOT, Installation
 
 pytestmark = pytest.mark.services
 
+ON_POSTGRESQL = ("actions", "api", "collect", "schedulers", "views", "waiting")
+# Slow tests that only repeat the others' SQL with other numbers, as terms for pytest's -k.
+ON_SQLITE_ALONE = (
+    "test_figures_after_each_change_equal_those_of_a_fresh_start",
+    "collect and test_sign_in.py",
+    "schedulers and test_recordings.py",
+    "test_volcano_recordings.py and not stale-events",  # One is kept, as it deletes a cluster.
+    "test_every_link_leads_somewhere and (09-deletion or close-open)",
+    "test_a_bad_manifest_gets_a_message_at_its_field",
+    "test_every_kueue_cause_and_position",
+    "test_every_waiting_volcano_job",
+)
+
 READ_ACROSS_A_LOAD = """
 import subprocess
 from dashboard.models import Workload
@@ -24,10 +37,11 @@ print(*counts, Workload.objects.count())
 
 
 def test_the_tests_that_use_a_database_pass_on_postgresql_too(database_url):
-    folders = [f"tests/{name}" for name in ("api", "collect", "schedulers", "views", "waiting")]
+    tests = [f"tests/{folder}" for folder in ON_POSTGRESQL]
+    tests += ["-k", " and ".join(f"not ({term})" for term in ON_SQLITE_ALONE)]
 
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", *folders],
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", *tests],
         env=os.environ | {"TEST_DATABASE_URL": database_url},
         cwd=ROOT,
         capture_output=True,
