@@ -1,8 +1,9 @@
 """What an action would send, and whether it can be done. Nothing here changes anything."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple
@@ -166,18 +167,24 @@ def try_out(plan: Plan, live: Live, send: Callable[[int, Call], None]) -> None:
         ):
             try:
                 send(place, live.prepare(request))
-            except Denied as refusal:
-                # The cluster still has the quota that the first step is to free.
-                if not (
-                    place and plan.order.action in (Action.MOVE, Action.UNDO) and part.is_vital
-                ):
+            except Denied:
+                if not _takes_from_sibling(plan, place):
                     raise
                 plan.doubts.append(
-                    f"As things stand, the step on {part.target} would be refused. If it still is "
-                    f"after the first, that is taken back. {refusal}"
+                    f"{part.target} can be raised only once its sibling has been lowered, so that "
+                    "could not be tried out. If it is refused then, the sibling is put back."
                 )
     if untried := len({each.part.target for each in plan.steps} - plan.found.keys()):
         plan.doubts.append(f"The requests for {untried} more queues have not been tried out.")
+
+
+def _takes_from_sibling(plan: Plan, place: int) -> bool:
+    """Their parent may have no room for it while the first step is only a dry run."""
+    first, own = plan.steps[0].part, plan.steps[place].part
+    is_second_half = place == 1 and first.edit.action == own.edit.action == Action.SET_QUOTA
+    return is_second_half and getattr(first.target, "parent", "") == getattr(
+        own.target, "parent", ""
+    )
 
 
 def dry_run(plan: Plan) -> Plan:
@@ -207,6 +214,7 @@ def _in_turn(parts: list[Part], around: Surroundings) -> Iterator[Planned]:
     """Each is planned on what the earlier ones would leave."""
     actor, inventory = around.installation.rules.actor, around.inventory
     altered: dict[QueueKey, QueueRecord] = {}
+    inventory = replace(inventory, queues=ChainMap(altered, dict(inventory.queues)))
     needless: set[int] = set()
     for place, part in enumerate(parts):
         if part.edit.action == Action.WAIT or (

@@ -21,6 +21,8 @@ OUTCOMES = [
         "failed",
     )
 ]
+UNDOS = {"pause": "resume", "resume": "pause", "close": "open", "open": "close"}
+PLAIN = ("None", "Hold", "Open", "Closing", "Closed")  # The states that those lead back to.
 
 
 def give_entries_steps(apps: Any, schema_editor: Any) -> None:
@@ -39,6 +41,7 @@ def give_entries_steps(apps: Any, schema_editor: Any) -> None:
             queue=queue,
             uid=json.loads(queue.record).get("uid", ""),
             edit=json.dumps({"action": entry.what}),
+            undo=json.dumps({"action": UNDOS[entry.what]}) if entry.before in PLAIN else None,
             requests="[]",
             changed_at=entry.when,
             is_watched=entry.outcome == "pending",

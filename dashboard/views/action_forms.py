@@ -200,7 +200,7 @@ class ActionForm(forms.Form):
         }
         self._values = list(titles_by_name)
         for name, title in titles_by_name.items():
-            yield name, forms.CharField(label=title, max_length=100, help_text=f"Now {now[name]}")
+            yield name, forms.CharField(label=title, max_length=100, help_text=f"Now: {now[name]}")
 
 
 def _as_text(resource: str, amounts: Mapping[str, Decimal | None]) -> dict[str, str]:

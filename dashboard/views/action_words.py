@@ -7,6 +7,7 @@ from dashboard.domain.edits import Action
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import ENDED_STATES, UNSTARTED_STATES
 from dashboard.models import AuditEntry, Queue, Workload
+from dashboard.models.audit import UNDER_WAY
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address
 
@@ -53,7 +54,7 @@ WORDS: dict[str, Words] = {
     Action.DEACTIVATE: Words("Deactivate", "Deactivate", "Deactivated"),
     Action.REACTIVATE: Words("Reactivate", "Reactivate", "Reactivated"),
     Action.UNDO: Words("Undo", "Undo", "Undone"),
-    Action.CANCEL: Words("Cancel", "Cancel what is left of", "Cancelled"),
+    Action.CANCEL: Words("Cancel", "Cancel", "Cancelled"),
 }
 _UNKNOWN = Words("Change", "Change", "Changed")
 
@@ -71,9 +72,12 @@ def toolbar(access: Access, addressee: Addressee) -> Toolbar:
         missed = [Action.DRAIN]
     elif isinstance(addressee, Workload) and addressee.state not in ENDED_STATES:
         missed = [Action.DEACTIVATE, *[Action.SET_PRIORITY] * (addressee.state in UNSTARTED_STATES)]
+    labels = {action: words.button for action, words in WORDS.items()}
+    if isinstance(addressee, AuditEntry) and addressee.awaits_undo and Action.UNDO in due:
+        labels |= {Action.UNDO: "Undo now", Action.CANCEL: "Cancel the undo"}
     return Toolbar(
         address(addressee, suffix="-action"),
-        [(action, words.button) for action, words in WORDS.items() if action in due],
+        [(action, label) for action, label in labels.items() if action in due],
         [
             why
             for each in missed
@@ -87,6 +91,8 @@ def heading(addressee: Addressee, action: str) -> dict[str, str]:
     if isinstance(addressee, AuditEntry):
         name = f"the {addressee.what}"
         whole = f"{name} of {addressee.subject}"
+        if action == Action.CANCEL and addressee.outcome not in UNDER_WAY:
+            name, whole = "the undo", f"the undo of {whole}"
     elif isinstance(addressee, Workload):
         name = addressee.job_name
         whole = f"the {addressee.job_title} {name}"

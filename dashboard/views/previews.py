@@ -14,8 +14,8 @@ from dashboard.queries.access import Access
 from dashboard.queries.forecasts import Affected, Crowd, Outlook
 from dashboard.views.bars import Bar, bar_of, chosen_row
 
-_MOST_NAMED = 8
-_MOST_BARS = 12
+_MOST_NAMED = 100
+_MOST_BARS = 10
 _MOST_STEPS = 12
 _LIMITS = ("borrowing_limit", "lending_limit", "capability", "guarantee")
 

@@ -193,6 +193,13 @@ class TestAMove:
             {b.GPU: "7"},
         )
 
+    def test_to_a_volcano_queue_under_another_full_parent_lowers_nothing(self, volcano, admin):
+        answer = act(
+            admin, MODELS.replace("models", "secret-queue"), "move", **GPUS, to="models", amount="1"
+        )
+
+        assert (answer.json()["code"], changes(volcano)) == ("denied", [])
+
     @pytest.mark.parametrize("guard", ["request_id", "expected"])
     def test_a_double_click_moves_once(self, fake, admin, guard):
         expected = act(admin, RESEARCH, "move", **MOVE, dry_run=True).json()["expected"]

@@ -103,7 +103,7 @@ def test_the_trail_lists_what_is_to_come_and_each_request(fake, admin, viewer):
     listed, page = admin.get("/audit/"), viewer.get(entry["url"].replace("/api/v1", ""))
 
     assert re.search(
-        "Still to come Pause of research .* To be undone .* Undo ?Cancel", text(listed)
+        "Still to come Pause of research .*To be undone .*Undo now ?Cancel the undo", text(listed)
     )
     assert "clusterqueues/research (dry run): accepted" in text(page)
     assert "clusterqueues/research: accepted" in text(page)

@@ -114,3 +114,11 @@ def test_closing_that_has_become_closed_is_no_conflict(volcano, admin):
     edit(volcano, "Queue", "models", lambda queue: queue["status"].update(state="Closed"))
 
     assert act(admin, url, "open", expected=expected).status_code == 202
+
+
+def test_a_drain_spares_a_paused_local_queue_and_says_so(fake, admin):
+    act(admin, MAIN, "pause")
+
+    found = preview(admin, RESEARCH, "drain")
+
+    assert (found["evicts"], warned(found, "local queue that is paused")) == ([], True)

@@ -13,7 +13,7 @@ from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.volcano.kinds import QUEUE
 from tests.support import volcano as v
-from tests.support.acting import act, changes, edit
+from tests.support.acting import act, changes, edit, preview
 from tests.support.builders import GPU
 
 VOLCANO = SCHEDULERS["volcano"]
@@ -118,3 +118,13 @@ def test_what_volcano_has_not_is_refused_with_the_reason(volcano, admin):
     assert (parent.status_code, drain.status_code, changes(volcano)) == (400, 400, [])
     assert "maintenance window" in parent.json()["detail"]
     assert drain.json()["detail"] in admin.get(MODELS.removeprefix("/api/v1")).text
+
+
+def test_giving_a_paused_queues_share_to_its_sibling_is_warned_of(volcano, admin):
+    act(admin, MODELS, "pause")
+
+    found = preview(
+        admin, MODELS.replace("models", "secret-sibling"), "set-quota", resource=GPU, deserved="5"
+    )
+
+    assert "no room for the saved share of models" in found["warnings"][0]

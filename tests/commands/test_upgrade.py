@@ -62,3 +62,34 @@ def test_a_database_from_before_volcano_opens_and_takes_volcano(tmp_path):
         (tmp_path / "dump.json").write_text(json.dumps(as_list(b.two_teams() + v.two_teams())))
         installed.run("load", "dump.json", "--cluster", "prod")
         assert len(site.rows("workloads")) == 9
+
+
+def test_a_pause_from_before_steps_is_still_told_and_a_dump_can_be_previewed(tmp_path):
+    restore("0003", tmp_path)
+    installed = Installation(tmp_path)
+
+    with installed.serving() as site:
+        site.token = installed.run("token", "ci", "--role", "admin").stdout.strip()
+        (entry,) = site.rows("audit")
+        kueue, volcano = (
+            site.rows(f"cluster-queues/?cluster=dumped&name={name}")[0]["url"] + "actions/"
+            for name in ("secret-queue", "models")
+        )
+        asked = {"action": "set-quota", "resource": b.GPU, "nominal": "3", "dry_run": True}
+        (raising,) = site.request(kueue, **asked).json()["preview"]["kubectl"]
+        (pausing,) = site.request(volcano, action="pause", dry_run=True).json()["preview"][
+            "kubectl"
+        ]
+        undo = site.request(f"{entry['url']}actions/", action="undo", dry_run=True)
+
+    (step,) = entry["steps"]
+    assert (entry["cluster"], entry["name"], entry["why"]) == ("prod", "research", "upgrade")
+    assert (step["action"], step["before"], step["after"], step["outcome"]) == (
+        "pause",
+        "None",
+        "Hold",
+        "succeeded",
+    )
+    assert undo.json()["after"] == "None"
+    assert "/spec/resourceGroups/1/flavors/0/resources/0/nominalQuota" in raising
+    assert r"\"deserved\": {\"nvidia.com/gpu\": \"4\"}" in pausing

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from msgspec import Raw, json
 
+from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_up
 from dashboard.domain.queues import Holding
 from dashboard.domain.workloads import (
@@ -139,12 +140,15 @@ def _claim(workload: Workload, status: Status, admission: Admission | None, hold
     if admission is None:
         return Claim(tuple(_asked(workload, status, left)), time_limit=limit)
     counts = {each.name: each.count for each in spec.pod_sets}
+    specs = {each.name: each for each in spec.pod_sets}
     granted, held = [], []
     for assignment in admission.pod_set_assignments:
         count = counts.get(assignment.name, 0) if assignment.count is None else assignment.count
         usage = {name: amount_of(name, total) for name, total in assignment.resource_usage.items()}
         requests = {name: amount for name, amount in usage.items() if name != "pods"}
-        granted.append(PodSet(assignment.name, count, requests))
+        asked = specs.get(assignment.name) if holds else None
+        placement = placement_of(asked.template.spec) if asked else Placement()
+        granted.append(PodSet(assignment.name, count, requests, placement))
         # The admission does not shrink as pods finish, but the quota that it takes does.
         if (running := left.get(assignment.name, 0)) < count:
             usage = {

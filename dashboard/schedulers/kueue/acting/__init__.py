@@ -38,7 +38,9 @@ class KueueActor:
             return workloads.plan(edit, subject, around)
         if edit.action in (Action.CLOSE, Action.OPEN):
             return closing.plan(edit, subject, around)
-        return (quota.plan if edit.action == Action.SET_QUOTA else stopping.plan)(edit, subject)
+        if edit.action == Action.SET_QUOTA:
+            return quota.plan(edit, subject)
+        return stopping.plan(edit, subject, around)
 
     def followers(
         self, edit: Edit, queue: QueueRecord, around: Inventory

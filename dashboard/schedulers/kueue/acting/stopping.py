@@ -9,6 +9,7 @@ from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Change, Form, Offer, Request
 from dashboard.schedulers.kueue.acting.places import place
+from dashboard.schedulers.protocol import Inventory
 
 _RUNNING, _HOLD, _DRAIN = "None", "Hold", "HoldAndDrain"
 _POLICIES: dict[str, tuple[str, str]] = {
@@ -29,7 +30,7 @@ def offers(queue: QueueRecord) -> dict[str, Offer]:
     }
 
 
-def plan(edit: Edit, queue: QueueRecord) -> Change:
+def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     policy, result = _POLICIES[edit.action]
     if edit.is_part and edit.action == Action.PAUSE and queue.stop_policy == _DRAIN:
         policy = _DRAIN
@@ -46,7 +47,7 @@ def plan(edit: Edit, queue: QueueRecord) -> Change:
         alteration=Alteration({queue.key: replace(queue, stop_policy=policy)}),
         undo=None if back == policy else Edit(Action.PAUSE if back == _HOLD else Action.RESUME),
         effects=tuple(_effects(policy, queue)),
-        warnings=tuple(_warnings(policy, queue)),
+        warnings=tuple(_warnings(policy, queue, around)),
         manifest=patch,
     )
 
@@ -67,7 +68,7 @@ def _effects(policy: str, queue: QueueRecord) -> Iterator[str]:
         yield "The drain ends, but workloads that it has evicted go on waiting."
 
 
-def _warnings(policy: str, queue: QueueRecord) -> Iterator[str]:
+def _warnings(policy: str, queue: QueueRecord, around: Inventory) -> Iterator[str]:
     lends = any(each.nominal and each.lending_limit != 0 for each in queue.quotas)
     if policy != _RUNNING and queue.level == Level.CLUSTER_QUEUE and queue.parent and lends:
         reclaims = queue.policies.get("preemption.reclaimWithinCohort", "Never") != "Never"
@@ -76,6 +77,9 @@ def _warnings(policy: str, queue: QueueRecord) -> Iterator[str]:
             if reclaims
             else "It does not reclaim, so after the resume its own jobs may have to wait for them."
         )
+    members = (each for each in around.queues.values() if each.parent_key == queue.key)
+    if policy == _DRAIN and any(each.stop_policy == _HOLD for each in members):
+        yield "Kueue does not evict the work of a local queue that is paused. Drain that too."
     if policy == _DRAIN and queue.level == Level.LOCAL_QUEUE:
         yield (
             "After a local queue is drained, waiting work that now fits may not be woken. "

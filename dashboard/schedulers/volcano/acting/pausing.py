@@ -53,7 +53,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         patch = restoring(queue, quota) if saved_in and not pauses else {}
         written = queue.written if pauses else {"quota": quota}
     return Change(
-        setting="spec.capability",
+        setting="pause by capability",
         before=_words(queue.is_paused),
         after=_words(pauses),
         is_in_force=queue.is_paused == pauses,
@@ -96,7 +96,7 @@ def devices(queue: QueueRecord, around: Inventory) -> list[str]:
 
 
 def _words(is_paused: bool) -> str:
-    return "next to nothing" if is_paused else "its own"
+    return "paused" if is_paused else "not paused"
 
 
 def _warnings(queue: QueueRecord, around: Inventory) -> Iterator[str]:

@@ -10,6 +10,7 @@ from dashboard.domain.edits import Action, BadField, Edit
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.quantity import as_quantity, parse_quantity
 from dashboard.domain.queues import QueueRecord, Slot
+from dashboard.domain.units import say_all
 from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
@@ -167,10 +168,38 @@ def _warnings(
         yield "This cluster's proportion plugin ignores `deserved`. It shares by weight."
     if WEIGHT in changed and policy in CAPACITY:
         yield "This cluster's capacity plugin ignores `weight`. It shares by `deserved`."
+    if "deserved" in changed - lowered and (stuck := _stuck_siblings(resource, queue, around)):
+        yield (
+            f"Its parent would then have no room for the saved share of {say_all(stuck)}, "
+            "so Volcano would refuse to resume that."
+        )
     for each in queue.bounds:
         is_capped = each.capability is not None and (each.deserved or 0) > each.capability
         if each.resource == resource and (is_capped or each.guarantee > (each.deserved or 0)):
             yield "From v1.13, Volcano refuses this: it needs guarantee ≤ deserved ≤ capability."
+
+
+def _stuck_siblings(resource: str, queue: QueueRecord, around: Inventory) -> list[str]:
+    """The webhook does not count the share of a paused queue."""
+
+    def deserved(of: QueueRecord) -> Decimal:
+        return sum(
+            (each.deserved or 0 for each in of.bounds if each.resource == resource), Decimal()
+        )
+
+    parent = around.queues.get(queue.parent_key) if queue.parent_key else None
+    siblings = [
+        each
+        for each in around.queues.values()
+        if each.parent == queue.parent and each.name != queue.name
+    ]
+    if (
+        not parent
+        or parent.name == ROOT
+        or sum(map(deserved, [queue, *siblings])) <= deserved(parent)
+    ):
+        return []
+    return sorted(each.name for each in siblings if each.is_paused and deserved(each))
 
 
 def _if_absent(name: str) -> str:
