@@ -72,6 +72,22 @@ def test_only_a_strict_line_takes_what_a_drained_local_queue_frees(spec, taker):
     assert outcome(forecast) == {"evicts": ["running"], taker: ["next"]}
 
 
+@pytest.mark.parametrize(("parent", "taker"), [(None, "unwoken"), ("root", "starts")])
+def test_a_cohort_below_the_root_wakes_the_tree_when_a_local_queue_is_drained(parent, taker):
+    load(
+        b.flavor(),
+        b.cohort("all", parent=parent),
+        *team("a", b.quota(4)),
+        *team("b", b.quota(0)),
+        runs("running", 4, "a"),
+        asks("next", 2, "b"),
+    )
+
+    forecast = simulate([stopped("a/main", "HoldAndDrain")])
+
+    assert outcome(forecast) == {"evicts": ["running"], taker: ["next"]}
+
+
 def test_holding_the_local_queue_of_a_strict_head_lets_the_rest_through():
     load(*one_queue(b.quota(4), **STRICT), asks("head", 5, at=-9), asks("small", 1, "theirs", -8))
 
@@ -296,6 +312,40 @@ def test_it_says_when_chance_decides():
 
     assert simulate([resized("all", 1, Level.COHORT)]).doubts == [doubts.TIES]
     assert simulate([resized("all", 2, Level.COHORT)]).doubts == []
+
+
+def test_it_says_that_drained_work_returns_in_no_set_order_if_not_all_of_it_fits():
+    drained = [b.condition("Requeued", False, "ClusterQueueStopped")]
+    load(
+        *one_queue(b.quota(1), stopPolicy="HoldAndDrain"),
+        *(asks(f"job{n}", 1, at=n, conditions=drained) for n in range(2)),
+    )
+
+    forecast = simulate([stopped("cq", "None")])
+
+    assert (outcome(forecast), forecast.doubts) == ({"starts": ["job0"]}, [doubts.RETURNING])
+
+
+def test_local_queues_take_turns_by_use_and_checks_keep_a_start_reserved():
+    def used(namespace, cpu):
+        use = {"admissionFairSharingStatus": {"consumedResources": {"cpu": cpu}}}
+        return with_status(b.local_queue(namespace, "main", "cq"), fairSharing=use)
+
+    by_use = {"admissionMode": "UsageBasedAdmissionFairSharing"}
+    checks = {"admissionChecks": [{"name": "budget"}]}
+    load(
+        *one_queue(b.quota(0), admissionScope=by_use, admissionChecksStrategy=checks)[:2],
+        used("ours", "5"),
+        used("theirs", "1"),
+        asks("urgent", 1, priority=9),
+        asks("modest", 1, "theirs"),
+    )
+
+    forecast = simulate([resized("cq", 1)])
+
+    assert outcome(forecast) == {"starts": ["modest"]}
+    assert forecast.figures[queue("cq").key].counts == (1, 1, 0)
+    assert forecast.doubts == [doubts.CHECKS, doubts.BY_USAGE]
 
 
 def test_past_its_limit_it_gives_out_only_free_quota_and_says_so(monkeypatch):

@@ -58,7 +58,10 @@ class Course:
         self.stopped: dict[str, None] = {}  # Those that held quota, and lose it by the change.
         self.requeued: dict[str, WorkloadGroup] = {}  # All that held quota, as they then wait.
         self.goes_round = False
+        self.guesses_flavors = False  # For one that was evicted, and has a choice of them.
+        self.returning: list[str] = []  # Those that come back one by one, in no set order.
         self.needs_waking = False  # The change may have left work beside quota that it could use.
+        self._as_waiting: dict[int, WorkloadGroup] = {}
         self._evictions: Counter[str] = Counter()
         self._routes: dict[tuple[str, str], Backlog | None] = {}
         self._were_stopped = {
@@ -66,7 +69,12 @@ class Course:
             for key, each in before.queues.items()
             if each.stop_policy in STOPPED
         }
-        self._waking_is_due = any(_is_edited(before.queues[k], inventory.queues[k]) for k in keys)
+        self._switched = {
+            (key.namespace, key.name)
+            for key, each in alteration.queues.items()
+            if each.stop_policy != before.queues[key].stop_policy
+        }
+        self._waking_is_due = any(is_edited(before.queues[k], inventory.queues[k]) for k in keys)
         self._lay_out(work)
 
     def run(self) -> None:
@@ -76,8 +84,10 @@ class Course:
             for backlog in self.backlogs.values():
                 backlog.is_stuck, backlog.may_place = False, bool(self.requeued)
             self.cycles.run()
+            is_thrifty = self.ledger.effort > MOST_EFFORT // 3
+            self._waking_is_due |= self.cycles.has_stirred and not is_thrifty
             # Waking between every two preemptions is the first thing to be saved on.
-            can_wait = self.ledger.is_spent or (has_woken and self.ledger.effort > MOST_EFFORT // 3)
+            can_wait = self.ledger.is_spent or (has_woken and is_thrifty)
             if self._waking_is_due and not (can_wait and self.cycles.stopping):
                 self.wake()
                 has_woken = True
@@ -114,10 +124,20 @@ class Course:
                     moved.append((backlog, waiter))
         for backlog, waiter in moved:
             is_changed = waiter.uid in alteration.priorities or waiter.uid in alteration.active
+            is_drained = waiter.group.standing.hold == Hold.DRAINED
+            if is_drained and ("", waiter.group.cluster_queue) in self._switched:
+                self.returning.append(waiter.uid)
+            self._waking_is_due |= backlog.member.stirs_tree and self._joins(waiter)
             backlog.push(waiter, afresh=not is_changed)
             self.needs_waking |= backlog.would_pass_over(waiter)
         for tenant in tenants:
             self._apply_to(tenant)
+
+    def _joins(self, waiter: Waiter) -> bool:
+        """Whether it adds to its cluster queue's count of pending work."""
+        group = waiter.group
+        is_resumed = (group.namespace, group.local_queue) in self._were_stopped
+        return is_resumed or group.state == WorkloadState.INACTIVE
 
     def _seat(self, each: Contender, held: Amounts) -> Tenant:
         member = self.ledger.queues[each.group.cluster_queue]
@@ -189,39 +209,48 @@ class Course:
         else:
             local = self._inventory.queues.get(_local_key(group))
             policy = local.stop_policy if local else ""
-        return policy if policy in STOPPED else ""
+        own = {(group.namespace, group.local_queue), ("", group.cluster_queue)}
+        return policy if policy in STOPPED and own & self._switched else ""
 
     def _release(self, tenant: Tenant) -> None:
         uid, each = tenant.uid, self.work[tenant.uid]
         self.ledger.remove(tenant)
         self.cycles.started.pop(uid, None)
         if each.group.state in HOLDING_STATES and uid not in self.requeued:
-            self.requeued[uid] = self._as_waiting(each.group)
+            if id(each.group) not in self._as_waiting:
+                self._as_waiting[id(each.group)] = _as_waiting(each.group, self._inventory)
+            self.requeued[uid] = self._as_waiting[id(each.group)]
             if not each.is_stopping:
                 self.stopped[uid] = None
         self._evictions[uid] += 1
         if self._evictions[uid] > _MOST_EVICTIONS:
             self.goes_round, self.ledger.most_effort = True, 0
         self.needs_waking = True
-        self._waking_is_due |= bool(self._route(each.group))
+        self._waking_is_due |= bool(self._route(each.group)) or tenant.member.stirs_tree
         is_active = self._alteration.active.get(uid, True)
         if is_active and (waiter := self._waiter(each, self.requeued.get(uid, each.group))):
-            self.backlogs[waiter.bid.member.queue.name].push(waiter)
-
-    def _as_waiting(self, group: WorkloadGroup) -> WorkloadGroup:
-        """Where its placement is not stored, it must at least tolerate the flavors that it had."""
-        flavors = (self._inventory.flavors.get(each.flavor or "") for each in group.claim.held)
-        taints = dict.fromkeys(taint for each in flavors if each for taint in each.taints)
-        guess = Placement(tolerations=tuple(Toleration(each.key, "Exists") for each in taints))
-        pod_sets = tuple(
-            replace(each, placement=guess) if each.placement == Placement() else each
-            for each in group.claim.pod_sets
-        )
-        return replace(group, state=WorkloadState.PENDING, claim=Claim(pod_sets))
+            backlog = self.backlogs[waiter.bid.member.queue.name]
+            backlog.push(waiter)
+            if backlog.member.is_active and uid in self.requeued:
+                self.guesses_flavors |= any(
+                    each[1:] for each in backlog.intake.offer.groups.values()
+                )
 
 
-def _is_edited(before: QueueRecord, after: QueueRecord) -> bool:
-    """Any edit of a cluster queue's or cohort's spec wakes its tree. A label does not."""
+def _as_waiting(group: WorkloadGroup, inventory: Inventory) -> WorkloadGroup:
+    """Where its placement is not stored, it must at least tolerate the flavors that it had."""
+    flavors = (inventory.flavors.get(each.flavor or "") for each in group.claim.held)
+    taints = dict.fromkeys(taint for each in flavors if each for taint in each.taints)
+    guess = Placement(tolerations=tuple(Toleration(each.key, "Exists") for each in taints))
+    pod_sets = tuple(
+        replace(each, placement=guess) if each.placement == Placement() else each
+        for each in group.claim.pod_sets
+    )
+    return replace(group, state=WorkloadState.PENDING, claim=Claim(pod_sets))
+
+
+def is_edited(before: QueueRecord, after: QueueRecord) -> bool:
+    """In its spec. For a cluster queue or cohort, that wakes the whole tree."""
     return (before.stop_policy, before.quotas) != (after.stop_policy, after.quotas)
 
 

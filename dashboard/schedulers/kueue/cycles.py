@@ -13,7 +13,7 @@ from dashboard.schedulers.kueue.fitting import Amounts
 from dashboard.schedulers.kueue.ledger import Ledger, Member, Tenant
 
 _SOON = 1e12  # In seconds: later than anything that has happened.
-_MOST_IDLE_CYCLES = 12
+_MOST_IDLE_CYCLES = 50
 
 Rank = tuple[float, ...]
 
@@ -33,12 +33,14 @@ class Cycles:
         self._now = _SOON
         self.started: dict[str, Tenant] = {}  # In order.
         self.stopping: list[Tenant] = []
+        self.has_stirred = False  # Whether a start has had the tree woken, in the last run.
         self.lost_ties: set[str] = set()
         self.is_partial: set[str] = set()
 
     def run(self) -> None:
         """Heads that are tried without end may take turns at their flavors, to no effect."""
         self._now += 1
+        self.has_stirred = False
         busy = self._backlogs
         idle: list[list[object]] = []
         while len(idle) < _MOST_IDLE_CYCLES:
@@ -133,6 +135,7 @@ class Cycles:
         tenant = Tenant(waiter.uid, *waiter.bid, self._now, assignment.taken)
         self._ledger.add(tenant)
         self.started[waiter.uid] = tenant
+        self.has_stirred |= backlog.member.stirs_tree
         if assignment.is_partial:
             self.is_partial.add(waiter.uid)
         if backlog.front == waiter.uid:

@@ -18,7 +18,8 @@ NAMESPACES = "Namespaces cannot be read, so a queue may not select some of those
 TIES = "Workloads of the same priority and age compete, and Kueue picks among them by chance."
 BY_USAGE = "Local queues take turns by their recent use, which changes with each start."
 UNDER_WAY = "Some workloads are already being evicted. What follows from that is counted in."
-RESTARTS = "An evicted workload starts again elsewhere only if its node selector allows that."
+RESTARTS = "Which other flavors would suit the evicted workloads is a guess."
+RETURNING = "Drained workloads return to the line one by one, so a later one may get in first."
 BACKOFF = "Workloads that are backing off are left out. They may return first."
 FEWER_PODS = "Some would start with fewer pods than they ask for."
 GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may not come to rest."
@@ -49,19 +50,13 @@ def of_course(course: Course, inventory: Inventory) -> Iterator[str]:
         TIES: cycles.lost_ties - cycles.started.keys(),
         BY_USAGE: any(len(each.turns) > 1 for each in backlogs),
         UNDER_WAY: any(each.is_stopping for each in work),
-        RESTARTS: any(
-            each.held.keys() - {(o.flavor, o.resource) for o in course.work[uid].group.claim.held}
-            for uid, each in cycles.started.items()
-            if uid in course.requeued
-        ),
+        RESTARTS: course.guesses_flavors,
+        RETURNING: started and not cycles.started.keys() >= set(course.returning),
         BACKOFF: started and holds & {Hold.BACKOFF, Hold.RETRY},
         FEWER_PODS: cycles.is_partial & cycles.started.keys(),
         GOES_ROUND: course.goes_round,
         CUT_SHORT: course.ledger.is_spent
         and not course.goes_round
-        and any(
-            each.within != "Never" or each.reclaims != "Never"
-            for each in course.ledger.queues.values()
-        ),
+        and any(each.preempts for each in course.ledger.queues.values()),
     }
     return (text for text, holds_here in applies.items() if holds_here)

@@ -1,6 +1,6 @@
 """One tree of cohorts as Kueue's scheduler sees it: who holds what, and each queue's share."""
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -74,7 +74,6 @@ class Member:
         self.is_active = is_active  # If not, it still lends, but nothing is preempted in it.
         self.is_cohort = queue.level == Level.COHORT
         self.path: list[Member] = [self, *(parent.path if parent else ())]
-        self.children: list[Member] = []
         self.height = 0
         self.accounts = _Accounts(queue.key, ledger.trees)
         self.tenants: list[Tenant] = []  # By turn.
@@ -86,8 +85,20 @@ class Member:
         self.preempts_to_borrow = borrowing != "Never"
         self._share: float | None = None
 
+    @property
+    def preempts(self) -> bool:
+        return self.within != "Never" or self.reclaims != "Never"
+
+    @property
+    def stirs_tree(self) -> bool:
+        """Any change to its status has the cohorts above it, bar the root, wake the whole tree."""
+        return len(self.path) > 2
+
     def seat(self, tenant: Tenant) -> None:
         insort(self.tenants, tenant, key=by_turn)
+
+    def unseat(self, tenant: Tenant) -> None:
+        del self.tenants[bisect_left(self.tenants, tenant.turn, key=by_turn)]
 
     def take(self, amounts: Amounts) -> None:
         for slot, amount in amounts.items():
@@ -182,7 +193,6 @@ class Ledger:
             members[key] = Member(queue, parent, self, not is_faulty)
         for member in reversed(members.values()):
             if member.parent:
-                member.parent.children.insert(0, member)
                 member.parent.height = max(member.parent.height, member.height + 1)
         self.root = members[root]
         self.queues = {each.queue.name: each for each in members.values() if not each.is_cohort}
@@ -213,13 +223,13 @@ class Ledger:
         self._forget()
 
     def remove(self, tenant: Tenant) -> None:
-        tenant.member.tenants.remove(tenant)
+        tenant.member.unseat(tenant)
         tenant.member.give_back(tenant.held)
         self._forget()
 
     def stop(self, tenant: Tenant) -> None:
         """It keeps its quota until its pods have gone."""
-        tenant.member.tenants.remove(tenant)
+        tenant.member.unseat(tenant)
         tenant.is_stopping, tenant.turn = True, (False, *tenant.turn[1:])
         tenant.member.seat(tenant)
         self._forget()

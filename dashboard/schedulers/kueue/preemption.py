@@ -15,7 +15,7 @@ from dashboard.schedulers.kueue.ledger import Bid, Member, Tenant, by_turn
 def victims_for(bid: Bid, asked: Amounts, short: tuple[Slot, ...]) -> list[Tenant]:
     """Empty if no allowed choice makes room. `short` is what it has no room for."""
     member, ledger = bid.member, bid.member.ledger
-    if member.within == member.reclaims == "Never" or ledger.is_spent:
+    if not member.preempts or ledger.is_spent:
         return []
     failures = ledger.hopeless.setdefault((member, short), [])
     for other, amounts in failures:

@@ -10,7 +10,7 @@ from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.kueue import doubts
 from dashboard.schedulers.kueue.aftermath import Census, stranded
-from dashboard.schedulers.kueue.course import Course
+from dashboard.schedulers.kueue.course import Course, is_edited
 from dashboard.schedulers.kueue.figures import assess
 from dashboard.schedulers.protocol import Inventory
 
@@ -72,8 +72,7 @@ def _touched(
 ) -> Iterator[QueueKey]:
     """The cohorts and cluster queues in which the scheduler would notice something."""
     for key, queue in alteration.queues.items():
-        old = inventory.queues[key]
-        if (old.stop_policy, old.quotas) != (queue.stop_policy, queue.quotas):
+        if is_edited(inventory.queues[key], queue):
             yield QueueKey(Level.CLUSTER_QUEUE, queue.parent) if key.namespace else key
     for each in work:
         if each.uid in alteration.priorities or each.uid in alteration.active:
