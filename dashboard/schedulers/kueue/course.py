@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from dashboard.domain.forecasts import Alteration, Contender
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.placement import Placement, Toleration
-from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.quota_tree import quota_trees
 from dashboard.domain.workloads import HOLDING_STATES, Claim, WorkloadGroup, WorkloadState
 from dashboard.schedulers.kueue import causes
@@ -18,8 +18,8 @@ from dashboard.schedulers.kueue.cycles import Cycles
 from dashboard.schedulers.kueue.fitting import Amounts
 from dashboard.schedulers.kueue.intake import Intake
 from dashboard.schedulers.kueue.ledger import Ledger, Tenant
+from dashboard.schedulers.kueue.routes import Routes
 from dashboard.schedulers.kueue.standing import Hint, Hold
-from dashboard.schedulers.kueue.states import STOPPED
 from dashboard.schedulers.protocol import Inventory
 
 MOST_EFFORT = 90_000
@@ -63,17 +63,7 @@ class Course:
         self.needs_waking = False  # The change may have left work beside quota that it could use.
         self._as_waiting: dict[int, WorkloadGroup] = {}
         self._evictions: Counter[str] = Counter()
-        self._routes: dict[tuple[str, str], Backlog | None] = {}
-        self._were_stopped = {
-            (key.namespace, key.name)
-            for key, each in before.queues.items()
-            if each.stop_policy in STOPPED
-        }
-        self._switched = {
-            (key.namespace, key.name)
-            for key, each in alteration.queues.items()
-            if each.stop_policy != before.queues[key].stop_policy
-        }
+        self._routes = Routes(before.queues, alteration, self.backlogs)
         self._waking_is_due = any(is_edited(before.queues[k], inventory.queues[k]) for k in keys)
         self._lay_out(work)
 
@@ -104,7 +94,6 @@ class Course:
             backlog.wake()
 
     def _lay_out(self, work: Sequence[Contender]) -> None:
-        alteration = self._alteration
         held: dict[int, Amounts] = {}
         tenants, moved = [], []
         for each in work:
@@ -123,21 +112,21 @@ class Course:
                 else:
                     moved.append((backlog, waiter))
         for backlog, waiter in moved:
-            is_changed = waiter.uid in alteration.priorities or waiter.uid in alteration.active
-            is_drained = waiter.group.standing.hold == Hold.DRAINED
-            if is_drained and ("", waiter.group.cluster_queue) in self._switched:
-                self.returning.append(waiter.uid)
-            self._waking_is_due |= backlog.member.stirs_tree and self._joins(waiter)
-            backlog.push(waiter, afresh=not is_changed)
-            self.needs_waking |= backlog.would_pass_over(waiter)
+            self._enter(waiter, backlog)
         for tenant in tenants:
             self._apply_to(tenant)
 
-    def _joins(self, waiter: Waiter) -> bool:
-        """Whether it adds to its cluster queue's count of pending work."""
-        group = waiter.group
-        is_resumed = (group.namespace, group.local_queue) in self._were_stopped
-        return is_resumed or group.state == WorkloadState.INACTIVE
+    def _enter(self, waiter: Waiter, backlog: Backlog) -> None:
+        uid, group, member = waiter.uid, waiter.group, backlog.member
+        is_changed = uid in self._alteration.priorities or uid in self._alteration.active
+        backlog.push(waiter, afresh=not is_changed)
+        self.needs_waking |= backlog.would_pass_over(waiter)
+        # These two change the count of pending work in the cluster queue's status.
+        if self._routes.local_was_stopped(group) or group.state == WorkloadState.INACTIVE:
+            self._waking_is_due |= member.stirs_tree
+        is_resumed = member.is_active and self._routes.cluster_was_stopped(group)
+        if is_resumed and group.standing.hold == Hold.DRAINED:
+            self.returning.append(uid)
 
     def _seat(self, each: Contender, held: Amounts) -> Tenant:
         member = self.ledger.queues[each.group.cluster_queue]
@@ -149,7 +138,7 @@ class Course:
 
     def _in_line(self, each: Contender) -> Waiter | None:
         group, active = each.group, self._alteration.active.get(each.uid)
-        backlog = self._route(group)
+        backlog = self._routes.backlog(group)
         if active is False:
             self._waking_is_due |= bool(backlog) and group.standing.hold != Hold.DEACTIVATED
             return None
@@ -160,7 +149,7 @@ class Course:
         return self._waiter(each, group) if takes_turn else None
 
     def _waiter(self, each: Contender, group: WorkloadGroup) -> Waiter | None:
-        if not (backlog := self._route(group)):
+        if not (backlog := self._routes.backlog(group)):
             return None
         refusal = backlog.intake.of_namespace(group.namespace)
         if refusal and refusal.cause is not causes.UNREAD:
@@ -177,18 +166,9 @@ class Course:
             or each.uid == backlog.front
             or group.state == WorkloadState.INACTIVE
             or self._alteration.priorities.get(each.uid, each.priority) != each.priority
-            or (group.namespace, group.local_queue) in self._were_stopped
-            or ("", group.cluster_queue) in self._were_stopped
+            or self._routes.local_was_stopped(group)
+            or self._routes.cluster_was_stopped(group)
         )
-
-    def _route(self, group: WorkloadGroup) -> Backlog | None:
-        """Kueue forgets a stopped local queue, and with it the way to the cluster queue."""
-        name = group.namespace, group.local_queue
-        if name not in self._routes:
-            local = self._inventory.queues.get(_local_key(group))
-            is_open = local and local.stop_policy not in STOPPED
-            self._routes[name] = self.backlogs.get(local.parent) if local and is_open else None
-        return self._routes[name]
 
     def _apply_to(self, tenant: Tenant) -> None:
         group = self.work[tenant.uid].group
@@ -196,21 +176,11 @@ class Course:
             self._release(tenant)  # Its quota is free at once, whatever its pods do.
         elif tenant.is_stopping:
             self.cycles.stopping.append(tenant)
-        elif policy := self._stop_policy(group):
+        elif policy := self._routes.new_stop(group):
             if group.state == WorkloadState.RESERVED:
                 self._release(tenant)
             elif policy == _DRAIN:
                 self.cycles.evict(tenant)
-
-    def _stop_policy(self, group: WorkloadGroup) -> str:
-        """So the drain of a cluster queue misses the work of a held or deleted local queue."""
-        if backlog := self._route(group):
-            policy = backlog.member.queue.stop_policy
-        else:
-            local = self._inventory.queues.get(_local_key(group))
-            policy = local.stop_policy if local else ""
-        own = {(group.namespace, group.local_queue), ("", group.cluster_queue)}
-        return policy if policy in STOPPED and own & self._switched else ""
 
     def _release(self, tenant: Tenant) -> None:
         uid, each = tenant.uid, self.work[tenant.uid]
@@ -226,7 +196,7 @@ class Course:
         if self._evictions[uid] > _MOST_EVICTIONS:
             self.goes_round, self.ledger.most_effort = True, 0
         self.needs_waking = True
-        self._waking_is_due |= bool(self._route(each.group)) or tenant.member.stirs_tree
+        self._waking_is_due |= bool(self._routes.backlog(each.group)) or tenant.member.stirs_tree
         is_active = self._alteration.active.get(uid, True)
         if is_active and (waiter := self._waiter(each, self.requeued.get(uid, each.group))):
             backlog = self.backlogs[waiter.bid.member.queue.name]
@@ -252,10 +222,6 @@ def _as_waiting(group: WorkloadGroup, inventory: Inventory) -> WorkloadGroup:
 def is_edited(before: QueueRecord, after: QueueRecord) -> bool:
     """In its spec. For a cluster queue or cohort, that wakes the whole tree."""
     return (before.stop_policy, before.quotas) != (after.stop_policy, after.quotas)
-
-
-def _local_key(group: WorkloadGroup) -> QueueKey:
-    return QueueKey(Level.LOCAL_QUEUE, group.local_queue, group.namespace)
 
 
 def _seconds(moment: datetime | None) -> float:
