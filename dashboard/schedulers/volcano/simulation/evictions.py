@@ -62,6 +62,8 @@ class Evictor:
         swap, refused = Swap(job, [], []), set()
         for index in job.unplaced:
             pod = job.shape.pods[index]
+            if (job, index) in self._settled:  # Just evicted, and not yet made again.
+                continue
             if pod in refused or not self._make_room(swap, index):
                 refused.add(pod)
             elif job.is_ready:
