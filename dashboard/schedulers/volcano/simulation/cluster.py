@@ -8,7 +8,7 @@ from dashboard.schedulers.volcano.simulation.parts import SLACK, Job, Pod, Queue
 from dashboard.schedulers.volcano.simulation.scene import Scene
 from dashboard.schedulers.volcano.simulation.scores import score
 
-_MOST_EFFORT = 4000  # Searches of a node for pods to evict.
+_MOST_EFFORT = 1500  # Searches of a node for pods to evict.
 
 
 class Cluster:

@@ -65,13 +65,13 @@ def come_to_rest(cluster: Cluster) -> tuple[list[Job], list[Job]]:
         losses = [each for swap in swaps for each in swap.evicted]
         moved |= dict.fromkeys(forward)
         struck |= dict.fromkeys(job for job, _, _ in losses)
+        if not (forward or losses):
+            return list(moved), list(struck)
         # Volcano can evict the same pods for ever, for a job that then does not get their room.
-        events = tuple(forward), tuple(losses)
-        if not (forward or losses) or events in seen:
+        if (events := (tuple(forward), tuple(losses))) in seen:
             break
         seen.add(events)
-    else:
-        cluster.is_cut_short = True
+    cluster.is_cut_short = True
     return list(moved), list(struck)
 
 

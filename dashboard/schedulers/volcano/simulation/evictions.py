@@ -1,5 +1,6 @@
 """Preempt, within a queue, and reclaim, between queues. Both make room on one node at a time."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,7 +10,16 @@ from dashboard.schedulers.volcano.setup import CAPACITY, Policy
 from dashboard.schedulers.volcano.simulation.admission import wants_nodes
 from dashboard.schedulers.volcano.simulation.cluster import Cluster
 from dashboard.schedulers.volcano.simulation.packing import Room, members
-from dashboard.schedulers.volcano.simulation.parts import SLACK, Job, Pod, Queue, Task, fits
+from dashboard.schedulers.volcano.simulation.parts import (
+    SLACK,
+    Job,
+    Pod,
+    Queue,
+    Task,
+    Vector,
+    add,
+    fits,
+)
 from dashboard.schedulers.volcano.simulation.shares import exceeds
 from dashboard.schedulers.volcano.simulation.victims import is_borrowed, tiers_of, victims
 
@@ -22,7 +32,7 @@ class Swap(NamedTuple):
     evicted: list[tuple[Job, int, int]]  # With the node that each was on.
 
 
-class Evictor:
+class Evictor(ABC):
     """One run of one of the two actions."""
 
     action = ""
@@ -36,7 +46,7 @@ class Evictor:
     def swaps(self) -> Iterator[Swap]:
         cluster = self._cluster
         for queue in sorted(cluster.queues.values(), key=cluster.queue_order):
-            if not queue.is_open:
+            if not queue.is_open or cluster.is_cut_short:
                 continue
             refused = set()
             starving = (
@@ -101,21 +111,21 @@ class Evictor:
             for each in evicted:
                 cluster.place(*each)
             if node not in job.placed.values():
-                self._hopeless[self._attempt(job, pod, node)] |= 1 << node
+                self._rule_out(swap, pod, node)
         return False
 
-    def _nodes(self, job: Job, pod: Pod) -> Iterator[int]:
-        raise NotImplementedError
+    @abstractmethod
+    def _nodes(self, job: Job, pod: Pod) -> Iterator[int]: ...
 
-    def _is_exposed(self, job: Job, other: Job) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def _is_exposed(self, job: Job, other: Job) -> bool: ...
 
-    def _has_room(self, job: Job, pod: Pod, node: int) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def _has_room(self, job: Job, pod: Pod, node: int) -> bool: ...
 
-    def _attempt(self, job: Job, pod: Pod, node: int) -> object:
-        """What fails alike on that node."""
-        raise NotImplementedError
+    @abstractmethod
+    def _rule_out(self, swap: Swap, pod: Pod, node: int) -> None:
+        """Spares later pods a search of that node that would fail alike."""
 
 
 class Preemptor(Evictor):
@@ -155,8 +165,8 @@ class Preemptor(Evictor):
     def _has_room(self, job: Job, pod: Pod, node: int) -> bool:
         return self._cluster.room.has(node, pod) and self._cluster.allows(job, pod)
 
-    def _attempt(self, job: Job, pod: Pod, node: int) -> object:
-        return job.queue, pod
+    def _rule_out(self, swap: Swap, pod: Pod, node: int) -> None:
+        self._hopeless[swap.job.queue, pod] |= 1 << node
 
 
 class Reclaimer(Evictor):
@@ -188,22 +198,34 @@ class Reclaimer(Evictor):
 
     @cached_property
     def _at_best(self) -> Room:
-        """The nodes without every pod that a plugin might give up."""
-        cluster, policy = self._cluster, self._cluster.scene.policy
-        room = Room(cluster.room.free)
-        first_tier = cluster.scene.tuning["reclaim"].split(",")[0].split()
-        is_open_season = "conformance" in first_tier and "gang" not in first_tier
-        for queue in cluster.queues.values():
-            is_over = policy == Policy.PROPORTION and exceeds(queue.allocated, queue.deserved)
-            for job in queue.jobs if queue.is_reclaimable else ():
-                is_exposed = is_open_season or is_over or len(job.placed) > job.shape.needed
-                for index, node in job.placed.items():
-                    pod = job.shape.pods[index]
-                    if is_exposed or (
-                        policy in CAPACITY and is_borrowed(queue, queue.allocated, pod)
-                    ):
-                        room.give(node, pod)
-        return room
+        return Room([self._most_room(node) for node in range(len(self._cluster.hosted))])
+
+    def _most_room(self, node: int) -> Vector:
+        """Without every pod that a plugin might give up. Reclaim skips a node with no such pods."""
+        cluster = self._cluster
+        tasks = [
+            task
+            for task in cluster.hosted[node]
+            if task in self._settled and task[0].queue.is_reclaimable
+        ]
+        room = list(cluster.room.free[node])
+        for job, index in tasks:
+            if self._may_go(job, pod := job.shape.pods[index]):
+                add(room, pod.takes)
+        return room if tasks else [0.0] * len(room)
+
+    def _may_go(self, job: Job, pod: Pod) -> bool:
+        queue, policy = job.queue, self._cluster.scene.policy
+        if len(job.placed) > job.shape.needed or self._ignores_shares:
+            return True
+        if policy == Policy.PROPORTION:
+            return exceeds(queue.allocated, queue.deserved)
+        return policy in CAPACITY and is_borrowed(queue, queue.allocated, pod)
+
+    @cached_property
+    def _ignores_shares(self) -> bool:
+        tiers = (set(each.split()) for each in self._cluster.scene.tuning["reclaim"].split(","))
+        return any("conformance" in tier and "gang" not in tier for tier in tiers)
 
     def _is_exposed(self, job: Job, other: Job) -> bool:
         return other.queue is not job.queue and other.queue.is_reclaimable
@@ -211,12 +233,14 @@ class Reclaimer(Evictor):
     def _has_room(self, job: Job, pod: Pod, node: int) -> bool:
         return self._cluster.room.has(node, pod)
 
-    def _attempt(self, job: Job, pod: Pod, node: int) -> object:
+    def _rule_out(self, swap: Swap, pod: Pod, node: int) -> None:
+        if not swap.evicted:
+            self._at_best.free[node] = self._most_room(node)
+        queue = swap.job.queue
         is_home = any(
-            other.queue is job.queue and (other, index) in self._settled
-            for other, index in self._cluster.hosted[node]
+            task[0].queue is queue and task in self._settled for task in self._cluster.hosted[node]
         )
-        return (job.queue, pod) if is_home else pod
+        self._hopeless[(queue, pod) if is_home else pod] |= 1 << node
 
 
 EVICTORS: dict[str, type[Evictor]] = {"preempt": Preemptor, "reclaim": Reclaimer}
