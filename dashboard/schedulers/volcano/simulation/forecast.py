@@ -19,6 +19,7 @@ from dashboard.schedulers.volcano.setup import Policy
 from dashboard.schedulers.volcano.simulation.cluster import Cluster
 from dashboard.schedulers.volcano.simulation.cycles import hold_back
 from dashboard.schedulers.volcano.simulation.doubts import doubts
+from dashboard.schedulers.volcano.simulation.evictions import EVICTORS
 from dashboard.schedulers.volcano.simulation.guess import guess
 from dashboard.schedulers.volcano.simulation.outcome import NOTHING, Outcome, play
 from dashboard.schedulers.volcano.simulation.scene import Scene
@@ -63,7 +64,9 @@ def _best_guesses(scene: Scene) -> list[tuple[Cluster, set[str]]]:
     """Those that best explain why nothing moves now, each with the jobs that it does not."""
     pods = sum(len(scene.shape_of(each.group).pods) + 1 for each in scene.work)
     size = (pods + len(scene.keys)) * (len(scene.nodes) + 5)
-    count = min(_MOST_GUESSES, _BUDGET // max(1, size)) if scene.has_choice else 0
+    # On one node too, Volcano goes through the pods that it might evict in no set order.
+    has_draw = len(scene.nodes) == 1 and not EVICTORS.keys().isdisjoint(scene.actions)
+    count = min(_MOST_GUESSES, _BUDGET // max(1, size)) if scene.has_choice or has_draw else 0
     likely = [guess(scene, Random(seed), _NOISES[seed % len(_NOISES)]) for seed in range(count)]
     guesses = []
     for cluster in (*likely, guess(scene)):
