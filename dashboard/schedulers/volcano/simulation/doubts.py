@@ -52,7 +52,7 @@ def doubts(
         "may find less room than this assumes.": setup.capacity and len(outcome.starts) > inqueue,
         "Volcano chooses the pods to evict node by node, so it may take others. A job that loses a "
         "pod may restart whole.": outcome.evicts,
-        "The outcome depends on which pod is on which node, or on chance. This is a likely one.": any(
+        "The outcome depends on which pod is on which node, or on chance. It may differ.": any(
             each.events != outcome.events for each in others
         ),
         f"For {_jobs(unexplained)}, the state does not show the reason for waiting. This assumes "
