@@ -184,7 +184,7 @@ def _stuck_siblings(resource: str, queue: QueueRecord, around: Inventory) -> lis
 
     def deserved(of: QueueRecord) -> Decimal:
         return sum(
-            (each.deserved or 0 for each in of.bounds if each.resource == resource), Decimal()
+            (each.deserved or Decimal() for each in of.bounds if each.resource == resource), Decimal()
         )
 
     parent = around.queues.get(queue.parent_key) if queue.parent_key else None
