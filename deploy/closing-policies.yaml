@@ -3,13 +3,14 @@
 #
 #   kubectl apply -f deploy/closing-policies.yaml
 #
-# Before Kueue 0.15, change v1beta2 to v1beta1 in both paramKinds.
+# Before Kueue 0.15, change v1beta2 to v1beta1 in both paramKinds. A version that is not served
+# closes nothing. With `failurePolicy: Fail` it would refuse every job in the cluster instead.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: queuedeck-closed-local-queues
 spec:
-  failurePolicy: Fail
+  failurePolicy: Ignore
   paramKind: {apiVersion: kueue.x-k8s.io/v1beta2, kind: LocalQueue}
   matchConstraints:
     resourceRules:
@@ -74,7 +75,7 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: queuedeck-closed-cluster-queues
 spec:
-  failurePolicy: Fail
+  failurePolicy: Ignore
   paramKind: {apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue}
   matchConstraints:
     resourceRules:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
+from hashlib import sha256
 from typing import NamedTuple
 
 from django.db import transaction
@@ -35,7 +37,7 @@ class Result(NamedTuple):
 def apply(access: Access, addressee: Addressee, order: Order) -> Result:
     """Raises ActionError, or BadField before anything is sent."""
     orders.require_right(access, addressee, order.action)
-    if earlier := _same_request(access, order):
+    if earlier := _same_request(access, addressee, order):
         return _again(earlier)
     plan = plans.stored_plan(access, addressee, order)
     if order.action == Action.MAINTENANCE and not order.until:
@@ -43,7 +45,7 @@ def apply(access: Access, addressee: Addressee, order: Order) -> Result:
     if plan.obstacle:
         raise plan.obstacle
     with _turn(addressee.cluster) as lease:
-        if earlier := _same_request(access, order):
+        if earlier := _same_request(access, addressee, order):
             return _again(earlier)
         entry = _open_entry(access, addressee, order, **words_of(plan.change))
         with Live(addressee.installation, lease) as live:
@@ -55,7 +57,12 @@ def apply(access: Access, addressee: Addressee, order: Order) -> Result:
     if is_polled and entry.outcome == Outcome.RUNNING and order.action == Action.SHRINK:
         running.go_on(entry)  # It may fit already.
     entry = _reread(entry)
-    if entry.outcome in (Outcome.FAILED, Outcome.PARTIAL, Outcome.UNKNOWN, Outcome.SKIPPED):
+    if run.error or entry.outcome in (
+        Outcome.FAILED,
+        Outcome.PARTIAL,
+        Outcome.UNKNOWN,
+        Outcome.SKIPPED,
+    ):
         raise _failure(entry, run.error)
     return Result(entry, plan, foreseen, is_polled)
 
@@ -64,15 +71,21 @@ def cancel(access: Access, entry: AuditEntry, order: Order) -> Result:
     """Drops what an action has still to do. It puts back what it had only borrowed for that."""
     orders.require_right(access, entry, Action.CANCEL)
     orders.check_fields(order, entry)
-    if earlier := _same_request(access, order):
+    if earlier := _same_request(access, entry, order):
         return _again(earlier)
     with _turn(entry.cluster), transaction.atomic():
-        if earlier := _same_request(access, order):
+        if earlier := _same_request(access, entry, order):
             return _again(earlier)
         entry.refresh_from_db()
         if not can_be_cancelled(entry):
             raise Conflict("There is nothing left of it to cancel.")
-        waiting = entry.steps.filter(outcome=Outcome.SCHEDULED).exclude(answers__entry=entry)
+        left = entry.steps.filter(outcome=Outcome.SCHEDULED)
+        # What it had to put back is dropped only where nothing else is left.
+        waiting = (
+            left.exclude(answers__entry=entry)
+            if left.exclude(answers__entry=entry).exists()
+            else left
+        )
         setting = f"the rest of the {entry.what}" if waiting else f"the undo of the {entry.what}"
         while step := waiting.order_by("position").first():
             give_up(step, Outcome.CANCELLED, f"{access.user.get_username()} cancelled it.")
@@ -104,11 +117,19 @@ def _turn(cluster: Cluster) -> Iterator[Lease]:
         raise OutcomeUnknown("It took too long, and another process has taken it over.") from error
 
 
-def _same_request(access: Access, order: Order) -> AuditEntry | None:
+def _same_request(access: Access, addressee: Addressee, order: Order) -> AuditEntry | None:
     if not order.request_id:
         return None
-    own = AuditEntry.objects.filter(who=access.user.get_username(), request_id=order.request_id)
-    return own.filter(what=order.action).exclude(outcome=Outcome.FAILED).first()
+    own = AuditEntry.objects.filter(
+        who=access.user.get_username(), request_id=_key(addressee, order)
+    )
+    return own.exclude(outcome=Outcome.FAILED).first()
+
+
+def _key(addressee: Addressee, order: Order) -> str:
+    """An id that is used again for something else is another request."""
+    asked = repr((type(addressee).__name__, addressee.pk, replace(order, expected=None)))
+    return order.request_id and sha256(asked.encode()).hexdigest()
 
 
 def _reread(entry: AuditEntry) -> AuditEntry:
@@ -138,7 +159,7 @@ def _open_entry(access: Access, addressee: Addressee, order: Order, **columns: s
         until=order.until,
         awaits_undo=order.until is not None,
         concerns=earlier,
-        request_id=order.request_id,
+        request_id=_key(addressee, order),
         **columns,
     )
 

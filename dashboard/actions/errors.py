@@ -44,6 +44,14 @@ class Gone(Conflict):
     code = "gone"
 
 
+class Busy(Conflict):
+    """Its status changes faster than we can patch it."""
+
+
+class PutBack(Conflict):
+    """Something reverts the change at once."""
+
+
 class ClusterFailed(ActionError):
     """Its message may name our identity and other teams' objects. `gist` names neither."""
 

@@ -13,7 +13,7 @@ from dashboard.actions.errors import ActionError, Changed, Conflict, Denied, Gon
 from dashboard.actions.live import Call, Found, Live
 from dashboard.actions.orders import Addressee, Order
 from dashboard.actions.recipes import Part, Surroundings
-from dashboard.domain.edits import Action, Subject
+from dashboard.domain.edits import Action, BadField, Subject
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.models import AuditEntry, Queue, Step
@@ -106,7 +106,10 @@ def stored_plan(access: Access, addressee: Addressee, order: Order) -> Plan:
     orders.require_right(access, addressee, order.action)
     orders.require_offered(addressee, order.action)
     orders.check_fields(order, addressee)
-    return _plan(order, addressee, Surroundings(addressee.installation))
+    plan = _plan(order, addressee, Surroundings(addressee.installation))
+    if order.until and any(not (each.undo or each.is_in_force) for _, each in plan.changes):
+        raise BadField("until", "This cannot be undone by itself, since an undo never drains.")
+    return plan
 
 
 def live_plan(plan: Plan, live: Live) -> Plan:

@@ -144,14 +144,25 @@ def _standing(plan: Plan) -> Iterator[Step]:
 
 
 def _of_timers(plan: Plan) -> Iterator[str]:
-    for step in _standing(plan):
-        entry, until = step.entry, plan.order.until
+    order, standing = plan.order, list(_standing(plan))
+    if order.starts_at:
+        return
+    for step in standing:
+        entry = step.entry
         undo = (
-            f"The {entry.what} by {entry.who} was to be undone at {entry.until:%Y-%m-%d %H:%M} UTC."
+            f"The {entry.what} by {entry.who} is to be undone at {entry.until:%Y-%m-%d %H:%M} UTC."
         )
-        is_kept = plan.changes_nothing and until and entry.until and until <= entry.until
-        if not plan.order.starts_at:
-            yield f"{undo} That still holds." if is_kept else f"{undo} This takes its place."
+        is_sooner = order.until and entry.until and order.until <= entry.until
+        if order.action == Action.SHRINK and step.edit.action == Action.PAUSE:
+            yield f"{undo} That also ends the wait of this shrink."
+        elif plan.changes_nothing and (is_sooner or entry.what == Action.MOVE):
+            yield f"{undo} That still holds."
+        elif plan.changes_nothing:
+            yield f"{undo} This takes its place."
+        else:
+            yield f"{undo} After this change, that will not happen."
+    if order.until and plan.changes_nothing and not standing:
+        yield "It is already so, and not by a change with an end. So nothing will be undone."
 
 
 def _unsettled(plan: Plan) -> str:

@@ -11,16 +11,26 @@ from django.utils import timezone
 
 from dashboard.actions.errors import (
     ActionError,
+    Busy,
     Changed,
     Conflict,
     Gone,
     OutcomeUnknown,
+    PutBack,
     Unavailable,
 )
 from dashboard.actions.live import Call, Found, Live
 from dashboard.actions.plans import changed_meanwhile
 from dashboard.actions.recipes import Surroundings
-from dashboard.actions.steps import add_step, give_up, left_alone, make_room, take_over, words_of
+from dashboard.actions.steps import (
+    add_step,
+    give_up,
+    is_worth_retrying,
+    left_alone,
+    make_room,
+    take_over,
+    words_of,
+)
 from dashboard.actions.watching import watch
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.collect.poll import poll
@@ -50,6 +60,7 @@ class Run:
     error: ActionError | None = None  # The first that made a step fail, or left it in doubt.
     versions: dict[Kind, int] = field(default_factory=dict)  # Those that we have read or written.
     has_news: bool = False  # A poll would find something that we have not stored.
+    put_off: set[int] = field(default_factory=set)  # The steps that wait for the next stint.
 
     def advance(self) -> None:
         stop = time.monotonic() + _STINT_SECONDS
@@ -57,7 +68,7 @@ class Run:
         in_doubt = steps.filter(is_watched=True, outcome__in=(Outcome.UNKNOWN, Outcome.PENDING))
         try:
             while time.monotonic() < stop and not in_doubt.exists():
-                step = steps.filter(outcome=Outcome.SCHEDULED).first()
+                step = steps.filter(outcome=Outcome.SCHEDULED).exclude(pk__in=self.put_off).first()
                 if step is None or not self._take(step):
                     break
         finally:
@@ -102,9 +113,11 @@ class Run:
             self.error = self.error or error
             step.end(Outcome.UNKNOWN, str(error))
         except ActionError as error:
-            if isinstance(error, Unavailable) and self.entry.has_begun:
+            if is_worth_retrying(step, error):
+                step.is_watched = False
                 step.end(Outcome.SCHEDULED, f"{error} It is tried again after each poll.")
-                return False
+                self.put_off.add(step.pk)
+                return not (isinstance(error, Unavailable) or step.is_vital or step.is_in_detour)
             is_left_alone = isinstance(error, Changed | Gone) and (
                 step.answers or not step.is_vital
             )
@@ -144,7 +157,7 @@ class Run:
             except Outdated:
                 continue
             return self._read_back(step, target, change)
-        raise Conflict(f"{target} changed each time that the patch was sent. Try again.")
+        raise Busy(f"{target} changed each time that the patch was sent. Try again.")
 
     def _note_identity(self) -> None:
         if not self.entry.identity:
@@ -172,7 +185,7 @@ class Run:
             if change.is_in_force or sent.shows_nothing:
                 return step.succeed(change, found.version)
             if not sent.is_delayed:
-                raise Conflict(
+                raise PutBack(
                     f"The change was accepted, but {change.setting} is {change.before}: "
                     "something has put it back."
                 )

@@ -5,6 +5,7 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models import F, Max, Q
 
+from dashboard.actions.errors import ActionError, Busy, Changed, Gone, PutBack, Unavailable
 from dashboard.actions.plans import Plan
 from dashboard.domain.edits import Action, Edit
 from dashboard.models import AuditEntry, Outcome, Step
@@ -31,6 +32,14 @@ def words_of(change: Change | None) -> dict[str, str]:
 
 @transaction.atomic
 def add_planned(entry: AuditEntry, plan: Plan) -> list[Step]:
+    # From here on, a change is no sign that an earlier request has arrived after all.
+    lost = Step.objects.filter(
+        is_watched=True, outcome=Outcome.FAILED, entry__cluster=entry.cluster
+    )
+    uids = {each.part.target.record.uid for each in plan.steps}
+    lost.filter(pk__in=[pk for pk, uid in lost.values_list("pk", "uid") if uid in uids]).update(
+        is_watched=False
+    )
     steps: list[Step] = []
     for place, planned in enumerate(plan.steps):
         target, edit, is_vital, answers = planned.part
@@ -93,15 +102,33 @@ def give_up(step: Step, outcome: Outcome, message: str) -> None:
         add_reversal(entry, position + offset, earlier)
 
 
+def is_worth_retrying(step: Step, error: ActionError) -> bool:
+    """What is to be put back with nobody watching is not given up while it is still ours."""
+    entry = step.entry
+    if isinstance(error, Unavailable | Busy):
+        return entry.has_begun
+    is_not_ours = isinstance(error, Changed | PutBack) or (isinstance(error, Gone) and step.is_gone)
+    puts_back = step.tidies_up or bool(step.answers and entry.starts_at)
+    is_half_done = step.is_vital and entry.steps.filter(is_vital=True, stands=True).exists()
+    # A detour is ended first, and would be taken anew at each try.
+    is_held_open = step.is_in_detour and not step.is_detour
+    return puts_back and not (is_not_ours or is_half_done or is_held_open)
+
+
 def _ends_sooner(until: datetime | None) -> Q:
     is_timed = Q(entry__awaits_undo=True) & (Q(entry__until__lt=until) if until else Q())
-    return is_timed | Q(answered_by__entry=F("entry"), answered_by__outcome=Outcome.SCHEDULED)
+    return is_timed | Q(answered_by__outcome=Outcome.SCHEDULED)
 
 
 @transaction.atomic
 def take_over(step: Step) -> None:
     """For a step that finds its edit in force. Pausing again for longer keeps a queue paused."""
-    earlier = step.rivals().filter(_ends_sooner(step.entry.until)).first()
+    earlier = (
+        step.rivals()
+        .exclude(entry__what=Action.MOVE)
+        .filter(_ends_sooner(step.entry.until))
+        .first()
+    )
     if earlier is None or step.is_detour or step.entry.what not in _TAKE_OVER:
         return step.end(Outcome.UNCHANGED, step.message)
     step.undo, step.left, step.version, step.stands = (

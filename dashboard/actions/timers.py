@@ -21,11 +21,16 @@ def catch_up(cluster: Cluster) -> None:
     unfinished = entries.filter(outcome__in=UNDER_WAY).exclude(starts_at__gt=now)
     is_at_rest = ~Q(outcome__in=UNDER_WAY) & ~Q(steps__is_watched=True)
     expired = entries.filter(awaits_undo=True, until__lte=now)
-    if not (settings.ALLOW_ACTIONS and (unfinished.exists() or expired.exists())):
+    cut_off = entries.filter(outcome=Outcome.UNKNOWN).exclude(steps__outcome=Outcome.UNKNOWN)
+    if not (
+        settings.ALLOW_ACTIONS and any(each.exists() for each in (unfinished, expired, cut_off))
+    ):
         return
     with running.turn(cluster, timedelta()) as lease:
         if lease is None:
             return
+        for entry in cut_off.all():  # Between two steps.
+            entry.sum_up()
         for entry in unfinished.all():
             _drop_if_too_late(entry)
     # These go first: a window that begins as another ends takes its queues over, still paused.

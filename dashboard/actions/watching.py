@@ -45,11 +45,11 @@ def watch(step: Step, around: Surroundings) -> bool:
     """Tells whether the wait is over."""
     if not (step.queue and (progress := progress_of(step, around))):
         return False
-    if step.queue.deleted_at or step.queue.record.uid != step.uid:
+    if step.is_gone:
         step.end(Outcome.FAILED, f"{step.queue} was deleted meanwhile.")
     elif progress.is_reached:
         held = say_amount(progress.resource, progress.allocated or Decimal())
         step.end(Outcome.SUCCEEDED, f"It held {held}.")
     elif not step.queue.record.is_stopped:
-        step.end(Outcome.SKIPPED, "Someone resumed it before its allocation had fallen that far.")
+        step.end(Outcome.CANCELLED, "It was resumed before its allocation had fallen that far.")
     return step.outcome != Outcome.SCHEDULED

@@ -1,7 +1,7 @@
 """What a poll tells of earlier actions: whether they came about, and whether they still stand."""
 
 from collections.abc import Collection
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 
@@ -13,34 +13,53 @@ from dashboard.models import ActionLease, Outcome, Step, UnreadableObject
 from dashboard.schedulers.changes import Change
 from dashboard.schedulers.protocol import Inventory
 
-# Controllers give up sooner. A change that comes later is more likely someone else's.
-_PATIENCE_MINUTES = 10
+_FOR_A_REQUEST = timedelta(seconds=90)  # The API server gives one up after 60.
+_FOR_A_CONTROLLER = timedelta(minutes=10)
 
 
 def settle_outcomes(scope: Scope) -> None:
-    watched = list(_steps(scope).filter(is_watched=True, changed_at__lt=scope.at))
+    watched = list(_steps(scope).filter(is_watched=True, changed_at__lt=scope.at).order_by("pk"))
     # An action that is under way may still be waiting for its answer.
     if not watched or ActionLease.objects.filter(~is_free(), cluster=scope.cluster).exists():
         return
     for step in watched:
-        found, told = _as_found(scope, step), f"The poll at {scope.at:%H:%M:%S} UTC found"
-        is_late = scope.at - step.changed_at > timedelta(minutes=_PATIENCE_MINUTES)
-        if found and found.is_in_force and not (is_late and step.outcome != Outcome.UNKNOWN):
-            step.succeed(found, _version(scope, step), f"{told} the change.")
-        elif found and step.outcome == Outcome.UNKNOWN:
-            _did_not_arrive(step, f"{told} that the change had not arrived.")
-        elif is_late and step.outcome != Outcome.UNKNOWN:
-            step.is_watched = False
+        if _settle(scope, step):
+            step.entry.sum_up()
+
+
+def _settle(scope: Scope, step: Step) -> bool:
+    """Tells whether its outcome has changed."""
+    found, told = _as_found(scope, step), f"The poll at {scope.at:%H:%M:%S} UTC found"
+    if step.outcome != Outcome.UNKNOWN and scope.at > _watched_until(step):
+        step.is_watched = False
+        if step.outcome == Outcome.FAILED:
             step.save()
-            if step.outcome == Outcome.PENDING:
-                words = f"No poll found the change within {_PATIENCE_MINUTES} minutes."
-                step.end(Outcome.UNKNOWN, words)
-        elif step.outcome == Outcome.UNKNOWN and _is_gone(step):
-            step.is_watched = False
-            step.end(Outcome.FAILED, f"{told} that {step.target} had gone.")
-        else:
-            continue
-        step.entry.sum_up()
+            return False
+        step.end(Outcome.UNKNOWN, "No poll found the change in time.")
+    elif found and found.is_in_force:
+        if step.outcome == Outcome.FAILED:
+            step.entry.steps.filter(outcome=Outcome.SKIPPED).update(
+                outcome=Outcome.FAILED, message="It was dropped, since the first step seemed lost."
+            )
+        step.succeed(found, _version(scope, step), f"{told} the change.")
+    elif step.outcome != Outcome.UNKNOWN:
+        return False
+    elif found:
+        _did_not_arrive(step, f"{told} that the change had not arrived.")
+    elif step.is_gone:
+        step.is_watched = False
+        step.end(Outcome.FAILED, f"{told} that {step.target} had gone.")
+    return step.outcome != Outcome.UNKNOWN or not step.is_watched
+
+
+def _watched_until(step: Step) -> datetime:
+    """A change that comes later is more likely someone else's."""
+    if step.outcome == Outcome.FAILED:
+        return step.changed_at + _FOR_A_REQUEST
+    entry = step.entry
+    return (
+        entry.until if entry.until and entry.awaits_undo else step.changed_at
+    ) + _FOR_A_CONTROLLER
 
 
 def notice_changes(scope: Scope, changed: Collection[QueueKey]) -> None:
@@ -50,7 +69,7 @@ def notice_changes(scope: Scope, changed: Collection[QueueKey]) -> None:
             found = _as_found(scope, step)
             # A poll that was under way can still store the state from before.
             is_later = _version(scope, step) >= step.version
-            if _is_gone(step) or (found and is_later and found.mark != step.left):
+            if step.is_gone or (found and is_later and found.mark != step.left):
                 Step.objects.filter(pk=step.pk).update(stands=False)
 
 
@@ -70,11 +89,6 @@ def _did_not_arrive(step: Step, message: str) -> None:
         entry.steps.filter(outcome=Outcome.SCHEDULED).update(outcome=Outcome.SKIPPED)
 
 
-def _is_gone(step: Step) -> bool:
-    target = step.target
-    return not target or bool(target.deleted_at) or target.record.uid != step.uid
-
-
 def _version(scope: Scope, step: Step) -> int:
     cursor = step.target and scope.state_of(scope.rules.actor.place(step.target.record).kind).cursor
     return cursor.resource_version if cursor else 0
@@ -82,7 +96,7 @@ def _version(scope: Scope, step: Step) -> int:
 
 def _as_found(scope: Scope, step: Step) -> Change | None:
     """None unless this poll has read the very object that was acted on."""
-    if step.target is None or _is_gone(step):
+    if step.target is None or step.is_gone:
         return None
     record = step.target.record
     kind, namespace, name = scope.rules.actor.place(record)

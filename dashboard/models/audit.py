@@ -96,6 +96,10 @@ class AuditEntry(ClusterObject, _OnTarget):
         return super().__str__()
 
     @property
+    def is_under_way(self) -> bool:
+        return self.outcome in UNDER_WAY
+
+    @property
     def next_at(self) -> datetime | None:
         """When it is next due by the clock."""
         return (
@@ -158,6 +162,17 @@ class Step(_OnTarget):
     def tidies_up(self) -> bool:
         """After another step of the same action."""
         return self.answers is not None and self.answers.entry_id == self.entry_id
+
+    @property
+    def is_in_detour(self) -> bool:
+        before = self.entry.steps.filter(position=self.position - 1, is_detour=True, answers=None)
+        return self.is_detour or before.exists()
+
+    @property
+    def is_gone(self) -> bool:
+        """By the last poll."""
+        target = self.target
+        return not target or bool(target.deleted_at) or target.record.uid != self.uid
 
     @property
     def may_have_arrived(self) -> bool:

@@ -33,7 +33,7 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
     rows: Any = getattr(access, of)()
     addressee: Addressee = get_object_or_404(rows, **lookup(parts))
     data = request.POST if request.method == "POST" else request.GET
-    action = data.get("action", "")
+    action = data.get("action") or request.GET.get("action", "")
     target = addressee.target if isinstance(addressee, AuditEntry) else addressee
     context: dict[str, Any] = {
         "addressee": addressee,

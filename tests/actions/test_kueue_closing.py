@@ -20,6 +20,12 @@ def closed(client):
     "spoil",
     [
         pytest.param(lambda objects: objects.clear(), id="not installed"),
+        pytest.param(
+            lambda objects: objects[0]["spec"]["paramKind"].update(
+                apiVersion="kueue.x-k8s.io/v1beta1"
+            ),
+            id="a version that is not served",
+        ),
         pytest.param(lambda objects: objects.pop(1), id="no binding"),
         pytest.param(lambda objects: objects.pop(0), id="no policy"),
         pytest.param(

@@ -1,15 +1,11 @@
-"""Shrinking, moving, and what becomes of a longer action that is cut off."""
+"""Shrinking, moving, and requests that get no answer."""
 
 import pytest
 
-from dashboard.models import AuditEntry
 from tests.support import builders as b
 from tests.support.acting import (
     act,
     changes,
-    closing_policies,
-    crash_at,
-    edit,
     in_hours,
     pass_hours,
     tick,
@@ -17,42 +13,19 @@ from tests.support.acting import (
 )
 from tests.support.dumps import rows
 from tests.support.fake_cluster import hang, refuse
+from tests.support.two_teams import (
+    CPU,
+    GPUS,
+    MODELS,
+    MOVE,
+    RESEARCH,
+    end_the_running_job,
+    hold_gpus,
+    kueue,
+    models,
+    set_closing,
+)
 from tests.support.waiting import with_spec
-
-RESEARCH = "/api/v1/cluster-queues/prod/kueue/research/"
-MODELS = "/api/v1/cluster-queues/prod/volcano/models/"
-CPU, GPUS = {"flavor": "default", "resource": "cpu"}, {"resource": b.GPU}
-MOVE = CPU | {"to": "secret-queue", "amount": "1"}
-
-
-def kueue(fake, name="research"):
-    spec = fake.store.get("ClusterQueue", "", name)["spec"]
-    return spec["stopPolicy"], int(
-        spec["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"]
-    )
-
-
-def models(volcano):
-    queue = volcano.store.get("Queue", "", "models")
-    return queue["status"]["state"], queue["spec"].get("deserved")
-
-
-def end_the_running_job(fake):
-    fake.store.delete(fake.store.get("Workload", "ours", "job-running"))
-
-
-def hold_gpus(volcano, count):
-    edit(
-        volcano,
-        "Queue",
-        "models",
-        lambda queue: queue["status"]["allocated"].update({b.GPU: count}),
-    )
-
-
-def set_closing(volcano):
-    edit(volcano, "Queue", "models", lambda queue: queue["status"].update(state="Closing"))
-    volcano.poll()
 
 
 def on_real_patch(number, fault):
@@ -240,116 +213,47 @@ def test_a_time_out_is_unknown_until_a_poll_settles_it(fake, admin, settings, ha
     assert len(rows(admin, "audit", upcoming="true")) == has_arrived
 
 
-def crashes(count):
-    """At each real request. One that never sent its first is reported, and not finished."""
-    cases = [
-        (number, has_arrived) for number in range(1, count + 1) for has_arrived in (False, True)
-    ]
-    return pytest.mark.parametrize(("number", "has_arrived"), cases)
+def test_a_retry_after_a_lost_request_is_not_put_down_to_the_first(fake, admin):
+    fake.faults["PATCH"] = on_real_patch(1, refuse(504))
+    act(admin, RESEARCH, "pause")
+    tick(fake)
+
+    act(admin, RESEARCH, "pause", until=in_hours(1))
+    pass_hours(1)
+    tick(fake)
+
+    assert kueue(fake) == ("None", 2)
+    assert trail() == [("pause", "failed"), ("pause", "succeeded"), ("undo", "succeeded")]
 
 
-def is_finished(number, has_arrived):
-    outcome = AuditEntry.objects.earliest("pk").outcome
-    assert outcome == ("succeeded" if number > 1 or has_arrived else "failed")
-    return outcome == "succeeded"
+def test_half_a_move_that_arrives_late_is_reported_and_can_be_undone(fake, admin):
+    fake.faults["PATCH"] = on_real_patch(1, refuse(504))
+    act(admin, RESEARCH, "move", **MOVE)
+    tick(fake)
+
+    fake.put(b.cluster_queue("research", b.quota(1), cohort="root"))
+    tick(fake)
+    (entry,) = rows(admin, "audit")
+    act(admin, entry["url"], "undo")
+
+    assert (entry["outcome"], kueue(fake), kueue(fake, "secret-queue")) == (
+        "partial",
+        ("None", 2),
+        ("None", 4),
+    )
 
 
-class TestAfterACrash:
-    @crashes(3)
-    def test_a_kueue_shrink(self, fake, admin, number, has_arrived):
-        end_the_running_job(fake)
-        with crash_at(number, has_arrived):
-            act(admin, RESEARCH, "shrink", **CPU, nominal="1")
-        assert kueue(fake) in [("None", 2), ("Hold", 2), ("Hold", 1)] or number == 3
+def test_a_request_id_that_is_used_for_another_queue_is_another_request(fake, admin):
+    for url in (RESEARCH, RESEARCH.replace("research", "secret-queue")):
+        act(admin, url, "pause", request_id="nightly")
 
-        tick(fake, 3)
+    assert len(changes(fake)) == 2
 
-        assert kueue(fake) == ("None", 1 if is_finished(number, has_arrived) else 2)
 
-    @crashes(3)
-    def test_a_volcano_shrink(self, volcano, admin, number, has_arrived):
-        hold_gpus(volcano, "1")
-        with crash_at(number, has_arrived):
-            act(admin, MODELS, "shrink", **GPUS, deserved="2")
+def test_a_shrink_that_someone_resumes_early_does_not_claim_success(fake, admin):
+    act(admin, RESEARCH, "shrink", **CPU, nominal="1")
+    act(admin, RESEARCH, "resume")
 
-        tick(volcano, 3)
+    tick(fake)
 
-        deserved = "2" if is_finished(number, has_arrived) else "4"
-        assert volcano.store.get("Queue", "", "models")["spec"] == {
-            "parent": "science",
-            "deserved": {b.GPU: deserved},
-        }
-
-    @crashes(2)
-    def test_a_move(self, fake, admin, number, has_arrived):
-        with crash_at(number, has_arrived):
-            act(admin, RESEARCH, "move", **MOVE)
-        assert kueue(fake)[1] + kueue(fake, "secret-queue")[1] <= 6
-
-        tick(fake, 2)
-
-        quotas = kueue(fake)[1], kueue(fake, "secret-queue")[1]
-        assert quotas == ((1, 5) if is_finished(number, has_arrived) else (2, 4))
-
-    @crashes(4)
-    def test_an_edit_of_a_closing_queue(self, volcano, admin, number, has_arrived):
-        set_closing(volcano)
-        with crash_at(number, has_arrived):
-            act(admin, MODELS, "set-quota", **GPUS, deserved="3")
-        assert models(volcano)[0] in ("Closing", "Closed")
-
-        tick(volcano, 2)
-
-        assert models(volcano) == (
-            "Closing",
-            {b.GPU: "3" if is_finished(number, has_arrived) else "4"},
-        )
-
-    @crashes(3)
-    def test_closing_a_cluster_queue(self, fake, admin, number, has_arrived):
-        fake.put(*closing_policies())
-        with crash_at(number, has_arrived):
-            act(admin, RESEARCH, "close")
-
-        tick(fake, 2)
-
-        assert len(rows(admin, "local-queues", state="closed")) == 2 * is_finished(
-            number, has_arrived
-        )
-
-    @crashes(4)
-    def test_a_window_and_its_end(self, fake, admin, number, has_arrived):
-        act(
-            admin,
-            "/api/v1/cohorts/prod/kueue/root/",
-            "maintenance",
-            starts_at=in_hours(1),
-            until=in_hours(2),
-        )
-
-        def run_both():
-            for _ in range(2):
-                pass_hours(1)
-                tick(fake)
-
-        with crash_at(number, has_arrived):
-            run_both()
-        tick(fake, 2)
-        assert {kueue(fake)[0], kueue(fake, "secret-queue")[0]} == {
-            "Hold" if number < 3 else "None"
-        }
-
-        run_both()
-        assert {kueue(fake)[0], kueue(fake, "secret-queue")[0]} == {"None"}
-        assert trail() == [("maintenance", "succeeded"), ("undo", "succeeded")]
-
-    def test_an_action_that_had_sent_nothing_is_reported_and_not_started(
-        self, fake, admin, monkeypatch
-    ):
-        monkeypatch.setattr("dashboard.actions.running.Run.advance", lambda run: None)
-        act(admin, RESEARCH, "drain")
-        monkeypatch.undo()
-
-        tick(fake)
-
-        assert (trail(), changes(fake)) == ([("drain", "failed")], [])
+    assert trail()[0] == ("shrink", "cancelled")

@@ -119,3 +119,7 @@ def test_an_action_is_marked_on_the_queues_charts(fake, admin):
     assert [charts[name]["data"][-1]["text"] for name in ("quota", "counts")] == [
         ["Paused", "Resumed"]
     ] * 2
+
+
+def test_the_action_may_be_in_the_url_of_a_post(fake, admin):
+    assert admin.post(f"{FORM}?action=pause", {"reason": "upgrade"}).status_code == 302

@@ -2,6 +2,7 @@
 
 import pytest
 
+from dashboard.models import Step
 from tests.support import builders as b
 from tests.support.acting import (
     act,
@@ -17,6 +18,7 @@ from tests.support.acting import (
 from tests.support.dumps import rows
 from tests.support.fake_cluster import refuse
 from tests.support.pages import text
+from tests.support.two_teams import set_closing
 
 RESEARCH = "/api/v1/cluster-queues/prod/kueue/research/"
 SECRET = "/api/v1/cluster-queues/prod/kueue/secret-queue/"
@@ -152,7 +154,98 @@ def test_pausing_again_can_only_make_the_pause_longer(fake, admin, hours, ends_a
     assert (states.index("open") + 1 if "open" in states else None) == ends_after
 
 
+@pytest.mark.parametrize(
+    ("request_line", "code"), [("PATCH", 409), ("PATCH", 403), ("clusterqueues/research", 404)]
+)
+def test_an_undo_outlasts_a_passing_refusal(fake, admin, request_line, code):
+    act(admin, ROOT, "maintenance", until=in_hours(1))
+    pass_hours(1)
+    fake.faults[request_line] = refuse(code)
+    tick(fake)
+    assert (standing(admin)[0], len(rows(admin, "audit", upcoming="true"))) == (("paused", 2), 1)
+
+    fake.faults.clear()
+    tick(fake)
+
+    assert (standing(admin), trail()[-1]) == (AT_FIRST, ("undo", "succeeded"))
+
+
+def test_closing_again_for_good_keeps_the_local_queues_closed_too(fake, admin):
+    fake.put(*closing_policies())
+    act(admin, RESEARCH, "close", until=in_hours(1))
+    act(admin, RESEARCH, "close")
+
+    pass_hours(1)
+    tick(fake)
+
+    assert len(rows(admin, "local-queues", state="closed")) == 2
+
+
+def test_a_local_queue_opens_once_its_cluster_queue_has(fake, admin):
+    fake.put(*closing_policies())
+    act(admin, "/api/v1/local-queues/prod/kueue/ours/main/", "close", until=in_hours(1))
+    act(admin, RESEARCH, "close", until=in_hours(2))
+
+    counts = []
+    for _ in range(2):
+        pass_hours(1)
+        tick(fake, 2)
+        counts.append(len(rows(admin, "local-queues", state="closed")))
+
+    assert counts == [2, 0]
+
+
+def test_a_close_that_volcano_carries_out_late_is_still_undone(volcano, admin):
+    act(admin, "/api/v1/cluster-queues/prod/volcano/models/", "close", until=in_hours(2))
+    Step.objects.update(changed_at=in_hours(-1))
+    volcano.poll()
+    set_closing(volcano)
+
+    pass_hours(2)
+    tick(volcano)
+
+    assert [each["action"] for each in volcano.store.all("Command")[0]] == [
+        "CloseQueue",
+        "OpenQueue",
+    ]
+
+
+def test_setting_what_a_move_has_set_does_not_split_its_undo(fake, admin):
+    act(admin, RESEARCH, "move", **CPU, to="secret-queue", amount="1", until=in_hours(1))
+    act(admin, RESEARCH, "set-quota", **CPU, nominal="1")
+
+    pass_hours(1)
+    tick(fake)
+
+    assert standing(admin) == AT_FIRST
+
+
+def test_an_until_that_would_do_nothing_is_refused_or_warned_of(fake, admin):
+    set_policy(fake, "research", "HoldAndDrain")
+    set_policy(fake, "secret-queue", "Hold")
+    fake.poll()
+
+    assert list(act(admin, RESEARCH, "pause", until=in_hours(1)).json()) == ["until"]
+    assert (
+        "nothing will be undone"
+        in preview(admin, SECRET, "pause", until=in_hours(1))["warnings"][-1]
+    )
+
+
 class TestAWindow:
+    def test_a_delayed_end_does_not_cut_into_the_next(self, fake, admin):
+        act(admin, RESEARCH, "maintenance", until=in_hours(1))
+        act(admin, RESEARCH, "maintenance", starts_at=in_hours(2), until=in_hours(4))
+        fake.faults["PATCH"] = refuse(500, "failed calling webhook")
+        for _ in range(2):
+            pass_hours(1)
+            tick(fake)
+
+        fake.faults.clear()
+        tick(fake)
+
+        assert standing(admin)[0] == ("paused", 2)
+
     def test_it_pauses_a_cohort_from_one_time_to_another(self, fake, admin, member):
         answer = act(admin, ROOT, "maintenance", starts_at=in_hours(1), until=in_hours(2))
         tick(fake)

@@ -3,6 +3,7 @@
 import json
 from copy import deepcopy
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -128,3 +129,26 @@ def test_giving_a_paused_queues_share_to_its_sibling_is_warned_of(volcano, admin
     )
 
     assert "no room for the saved share of models" in found["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "state", "actions"),
+    [
+        ({GPU: "7"}, "paused", ["resume"]),
+        ({"cpu": "10"}, "paused", ["pause", "resume"]),
+        ({"cpu": "10", "memory": "8Gi"}, "open", ["resume"]),
+        ({"cpu": "10", "memory": "8Gi"}, "open", ["pause", "resume"]),
+    ],
+)
+def test_an_edit_over_the_pause_is_kept_and_the_saved_quota_is_not_lost(
+    volcano, admin, theirs, state, actions
+):
+    act(admin, MODELS, "pause")
+    edit(volcano, "Queue", "models", lambda queue: queue["spec"]["capability"].update(theirs))
+    volcano.poll()
+    assert admin.get(MODELS).json()["state"] == state
+
+    for action in actions:
+        act(admin, MODELS, action)
+
+    assert spec(volcano) == {"parent": "science", "deserved": {GPU: "4"}, "capability": theirs}

@@ -123,7 +123,9 @@ def test_a_bad_log_is_refused(backtest, log, text, message):
         backtest.main([str(log(text))])
 
 
-@pytest.mark.parametrize("content", [None, b"plain", gzip.compress(b"; Version: 2.2\n", mtime=0)[:-9]])
+@pytest.mark.parametrize(
+    "content", [None, b"plain", gzip.compress(b"; Version: 2.2\n", mtime=0)[:-9]]
+)
 def test_a_missing_or_broken_file_is_refused(backtest, tmp_path, content):
     path = tmp_path / "jobs.swf.gz"
     if content:

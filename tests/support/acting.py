@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from dashboard.actions import timers
 from dashboard.actions.live import Live
+from dashboard.actions.running import Run
 from dashboard.models import AuditEntry
 from tests.support.processes import ROOT
 
@@ -82,16 +83,30 @@ def closing_policies():
 
 
 @contextmanager
-def crash_at(number, has_arrived):
-    """The process dies at that real request, counted from 1: before or after it is sent."""
-    real, count = Live.send, iter(range(1, 100))
+def crash_at(number, moment):
+    """The process is killed at that real request, counted from 1, and writes nothing more."""
+    send, take, sum_up, sent_so_far = Live.send, Run._take, AuditEntry.sum_up, []
 
-    def send(live, call):
-        is_due = not call.is_dry and next(count) == number
-        if has_arrived or not is_due:
-            real(live, call)
-        if is_due:
+    def unless_dead(work):
+        def guarded(*arguments):
+            if len(sent_so_far) == number:
+                raise Crash
+            return work(*arguments)
+
+        return guarded
+
+    def sending(live, call):
+        sent_so_far.extend([] if call.is_dry else [call])
+        is_due = len(sent_so_far) == number
+        if not (is_due and moment == "before sending"):
+            send(live, call)
+        if is_due and moment != "after the step":
             raise Crash
 
-    with mock.patch.object(Live, "send", send), pytest.raises(Crash):
+    with (
+        mock.patch.object(Live, "send", sending),
+        mock.patch.object(Run, "_take", unless_dead(take)),
+        mock.patch.object(AuditEntry, "sum_up", unless_dead(sum_up)),
+        pytest.raises(Crash),
+    ):
         yield

@@ -63,8 +63,17 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
     annotations = metadata.annotations or {}
     quota = {field: getattr(spec, field) for field in _Quota.__struct_fields__}
     caps = spec.capability or {}
-    is_paused = has_pausing_caps(caps)
-    saved_in, saved = _saved(annotations) if is_paused else ("", None)
+    saved_in, saved = _saved(annotations, is_ours=not has_pausing_caps(caps))
+    is_paused = has_pausing_caps(caps) or bool(
+        saved and _at_pausing_caps(caps) & PAUSING_CAPS.keys()
+    )
+    written: dict[str, Any] = (
+        {"saved_in": saved_in, "capped": sorted(caps)} if is_paused or saved else {}
+    )
+    if saved and is_paused:
+        quota = _unpaused(quota, saved)
+    elif saved:  # Something has lifted the pause, and may have left parts of it.
+        written["unpaused"] = _unpaused(quota, saved)
     record = QueueRecord(
         level=Level.CLUSTER_QUEUE,  # Until another names it as its parent.
         name=metadata.name,
@@ -77,9 +86,9 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
         policies={} if spec.priority is None else {"priority": str(spec.priority)},
         reported=_reported(queue.status or _Status()),
         manager=metadata.manager,
-        written={"saved_in": saved_in, "capped": sorted(caps)} if is_paused else {},
+        written=written,
     )
-    return with_quota(record, saved or quota, spec.weight)
+    return with_quota(record, quota, spec.weight)
 
 
 def with_quota(queue: QueueRecord, quota: Mapping[str, Any], weight: int | None) -> QueueRecord:
@@ -117,9 +126,34 @@ def has_pausing_caps(capability: Quantities | None) -> bool:
     return parse_amounts(PAUSING_CAPS).items() <= parse_amounts(capability or {}).items()
 
 
-def _saved(annotations: Mapping[str, str]) -> tuple[str, dict[str, Any] | None]:
+def _at_pausing_caps(capability: Quantities) -> set[str]:
+    least = parse_amounts(PAUSING_CAPS)
+    return {
+        name
+        for name, amount in parse_amounts(capability).items()
+        if amount == least.get(name, ZERO if "/" in name else None)
+    }
+
+
+def _unpaused(now: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The saved quota, with what someone has since written over the pause."""
+    caps, amounts = now["capability"] or {}, amounts_in(now)
+    edited = {
+        name: caps[name]
+        for name in sorted(caps.keys() - _at_pausing_caps(caps))
+        if name in PAUSING_CAPS or "/" in name
+    }
+    return {
+        "capability": (saved["capability"] or {}) | edited if edited else saved["capability"],
+        **{name: (now if amounts[name] else saved)[name] for name in ("deserved", "guarantee")},
+        "reclaimable": (saved if now["reclaimable"] is False else now)["reclaimable"],
+    }
+
+
+def _saved(annotations: Mapping[str, str], is_ours: bool) -> tuple[str, dict[str, Any] | None]:
     """Ours first. A pause made by hand may keep the same four values under a key of its own."""
-    for key in sorted(annotations, key=lambda each: each != SAVED_QUOTA):
+    keys = annotations.keys() & {SAVED_QUOTA} if is_ours else annotations.keys()
+    for key in sorted(keys, key=lambda each: each != SAVED_QUOTA):
         with suppress(msgspec.MsgspecError, ValueError):
             fields = json.decode(annotations[key], type=dict[str, Raw])
             if fields.keys() == set(_Quota.__struct_fields__):

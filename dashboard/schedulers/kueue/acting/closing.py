@@ -1,5 +1,6 @@
 """Close and open, through a label. It does something only where admission policies read it."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -22,11 +23,17 @@ POLICY = Kind(_GROUP, "ValidatingAdmissionPolicy", "validatingadmissionpolicies"
 BINDING = Kind(_GROUP, f"{POLICY.name}Binding", "validatingadmissionpolicybindings", ("v1",))
 _RAY_SERVICE = Kind("ray.io", "RayService", "rayservices", ("v1",), namespaced=True)
 _QUEUED = (*(each.kind for each in jobs.COMMON_KINDS), _RAY_SERVICE, DEPLOYMENT)
+# A policy whose parameters are of a version that is not served does nothing.
+_BY_VERSION = {
+    dataclasses.replace(kinds.LOCAL_QUEUE, versions=(version,)): f"{kinds.GROUP}/{version}"
+    for version in kinds.LOCAL_QUEUE.versions
+}
 _SELECTOR = {"matchLabels": {marks.CLOSED: "true"}}
 _NOT_IN_FORCE = (
     "Kueue cannot close a queue by itself, and the admission policies that do so are not in force "
     "on this cluster. Install them from Queuedeck's repository, on Kubernetes 1.30 or later: "
-    "`kubectl apply -f deploy/closing-policies.yaml`"
+    "`kubectl apply -f deploy/closing-policies.yaml`. "
+    "Before Kueue 0.15, first change v1beta2 to v1beta1 in that file."
 )
 
 
@@ -117,7 +124,7 @@ def followers(edit: Edit, queue: QueueRecord, around: Inventory) -> list[tuple[Q
         (key, replace(edit, is_part=True))
         for key, each in sorted(around.queues.items())
         if each.parent_key == queue.key
-        and (not each.is_closed if edit.action == Action.CLOSE else each.follows_parent)
+        and (each.follows_parent or (edit.action == Action.CLOSE and not each.is_closed))
     ]
 
 
@@ -140,6 +147,7 @@ def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Find
         (policy.param_kind.get("kind"), policy.match_constraints, binding.match_resources)
         for binding in (each.spec for each in bindings)
         if (policy := by_name.get(binding.policy_name))
+        and policy.param_kind.get("apiVersion") in map(_BY_VERSION.get, served)
         and "Deny" in binding.validation_actions
         and binding.param_ref.get("selector") == _SELECTOR
         and not binding.param_ref.get("namespace")
@@ -151,8 +159,9 @@ def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Find
             for name, *matches in in_force
         )
 
-    passing = [kind.name for kind in served if not refuses(kind, kinds.LOCAL_QUEUE)]
-    if len(passing) == len(served):
+    queued = [kind for kind in served if kind in _QUEUED]
+    passing = [kind.name for kind in queued if not refuses(kind, kinds.LOCAL_QUEUE)]
+    if len(passing) == len(queued):
         return Finding(_NOT_IN_FORCE)
     selects = (
         each.namespace_selector or each.object_selector for _, *two in in_force for each in two
@@ -169,5 +178,5 @@ def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Find
 
 
 IN_FORCE = Prerequisite(
-    "whether the closing policies are in force", (POLICY, BINDING), _QUEUED, _judge
+    "whether the closing policies are in force", (POLICY, BINDING), (*_QUEUED, *_BY_VERSION), _judge
 )

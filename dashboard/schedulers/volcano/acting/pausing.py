@@ -12,7 +12,7 @@ from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
-from dashboard.schedulers.volcano.queues import PAUSING_CAPS, SAVED_QUOTA
+from dashboard.schedulers.volcano.queues import PAUSING_CAPS, SAVED_QUOTA, with_quota
 
 _NO_DRAIN = (
     "Volcano cannot drain a queue: it has no way to stop jobs and keep them in line. "
@@ -34,14 +34,15 @@ def offers(queue: QueueRecord) -> dict[str, Offer]:
         )
     return {
         Action.PAUSE: pause,
-        Action.RESUME: Offer(queue.is_paused),
+        Action.RESUME: Offer(queue.is_paused or "unpaused" in queue.written),
         Action.DRAIN: Offer(why_not=_NO_DRAIN),
     }
 
 
 def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
-    pauses, quota = edit.action == Action.PAUSE, queue.written["quota"]
-    saved_in = queue.written.get("saved_in")
+    pauses, saved_in = edit.action == Action.PAUSE, queue.written.get("saved_in")
+    has_remains = "unpaused" in queue.written
+    quota = queue.written["unpaused" if has_remains else "quota"]
     if pauses and not queue.is_paused:
         caps = PAUSING_CAPS | dict.fromkeys(devices(queue, around), "0")
         patch = saving(SAVED_QUOTA, quota) | {
@@ -54,12 +55,18 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         written = queue.written if pauses else {"quota": quota}
     return Change(
         setting="pause by capability",
-        before=_words(queue.is_paused),
+        before="partly paused" if has_remains else _words(queue.is_paused),
         after=_words(pauses),
-        is_in_force=queue.is_paused == pauses,
+        is_in_force=queue.is_paused == pauses and not has_remains,
         result="paused" if pauses else "resumed",
         request=Request(Form.MERGE_PATCH, Place(QUEUE, name=queue.name), patch),
-        alteration=Alteration({queue.key: replace(queue, is_paused=pauses, written=written)}),
+        alteration=Alteration(
+            {
+                queue.key: with_quota(
+                    replace(queue, is_paused=pauses, written=written), quota, queue.weight
+                )
+            }
+        ),
         undo=Edit(Action.RESUME if pauses else Action.PAUSE),
         effects=_OF_PAUSING if pauses else ("Its saved quota is put back, and jobs start again.",),
         warnings=tuple(_warnings(queue, around)) if pauses else (),

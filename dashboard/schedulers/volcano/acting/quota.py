@@ -89,7 +89,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     altered = with_quota(queue, new, weight.get(WEIGHT, queue.weight))
     place, trial = Place(QUEUE, name=queue.name), None
     patch: Json = {"spec": fields | weight}
-    if not (saved_in := queue.written.get("saved_in")):
+    if not (saved_in := queue.is_paused and queue.written.get("saved_in")):
         altered = replace(altered, is_paused=has_pausing_caps(new["capability"]))
     elif fields:
         patch = saving(saved_in, new) | ({"spec": weight} if weight else {})
@@ -184,7 +184,8 @@ def _stuck_siblings(resource: str, queue: QueueRecord, around: Inventory) -> lis
 
     def deserved(of: QueueRecord) -> Decimal:
         return sum(
-            (each.deserved or Decimal() for each in of.bounds if each.resource == resource), Decimal()
+            (each.deserved or Decimal() for each in of.bounds if each.resource == resource),
+            Decimal(),
         )
 
     parent = around.queues.get(queue.parent_key) if queue.parent_key else None
