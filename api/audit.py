@@ -12,6 +12,8 @@ from dashboard.models import AuditEntry, Outcome
 from dashboard.queries.addresses import address
 from dashboard.queries.audit import visible_steps
 
+OUTCOMES = Outcome.values
+
 
 class SentSerializer(Serializer):
     method = CharField()
@@ -31,7 +33,7 @@ class StepSerializer(Serializer):
     setting = CharField()
     before = CharField()
     after = CharField()
-    outcome = ChoiceField(Outcome.values)
+    outcome = ChoiceField(OUTCOMES)
     at = DateTimeField(source="changed_at")
     message = OptionalText()
     requests = SentSerializer(many=True, help_text="Empty for a member.")
@@ -52,7 +54,7 @@ class AuditEntrySerializer(Serializer):
     setting = CharField()
     before = CharField()
     after = CharField(help_text="What was asked for or, once that came about, what it became.")
-    outcome = ChoiceField(Outcome.values)
+    outcome = ChoiceField(OUTCOMES)
     message = OptionalText(help_text="Why it failed. This and `identity` are null for a member.")
     starts_at = time()
     until = time()

@@ -19,9 +19,14 @@ import urllib3
 
 from benchmarks.pages_and_polls import new_home, run, seconds, signed_in
 from tests.support import builders as b
-from tests.support import volcano as v
 
 QUEUES, RUNNING, WAITING = 100, 10, 40
+VOLCANO = "scheduling.volcano.sh/v1beta1"
+VOLCANO_CONFIG = """
+actions: enqueue, allocate, reclaim
+tiers:
+- plugins: [name: priority, name: gang, {name: capacity, enableHierarchy: true}]
+"""
 CPU = {"resource": "cpu"}
 
 
@@ -35,7 +40,9 @@ def kueue(is_fair: bool) -> Iterator[dict[str, Any]]:
         queue = b.cluster_queue(
             name, b.quota(32 if number % 2 else 48), cohort="all", status=status
         )
-        queue["spec"]["preemption"] = {"withinClusterQueue": "LowerPriority"}
+        queue["spec"]["preemption"] = dict.fromkeys(
+            ("withinClusterQueue", "reclaimWithinCohort"), "LowerPriority"
+        )
         yield from (queue, b.local_queue(name, "main", name))
         for each in range(RUNNING):
             yield b.workload(
@@ -47,18 +54,27 @@ def kueue(is_fair: bool) -> Iterator[dict[str, Any]]:
 
 
 def volcano() -> Iterator[dict[str, Any]]:
-    chance = random.Random(1)
-    held = {"cpu": str(4 * RUNNING * QUEUES)}
-    yield from (v.config_map(), v.queue("root", allocated=held))
-    yield v.queue("all", deserved=held, capability=held, allocated=held)
-    yield from (v.node(f"node-{each}", cpu="80") for each in range(100))
+    def made(api: str, kind: str, name: str, namespace: str = "", **fields: Any) -> dict[str, Any]:
+        return b.kueue_object(kind, name, namespace, **fields) | {"apiVersion": api}
+
+    def queue(name: str, held: int, **spec: Any) -> dict[str, Any]:
+        status = {"state": "Open", "allocated": {"cpu": held}}
+        return made(VOLCANO, "Queue", name, spec=spec, status=status)
+
+    chance, own = random.Random(1), 4 * RUNNING
+    config = {"volcano-scheduler.conf": VOLCANO_CONFIG}
+    yield made("v1", "ConfigMap", "volcano-scheduler-configmap", "volcano-system", data=config)
+    yield queue("root", own * QUEUES)
+    whole = {"cpu": own * QUEUES}
+    yield queue("all", own * QUEUES, parent="root", deserved=whole, capability=whole)
     for number in range(QUEUES):
-        name, own = f"q{number}", {"cpu": str(4 * RUNNING)}
-        yield v.queue(name, "all", deserved=own, allocated=own)
+        name = f"q{number}"
+        yield made("v1", "Node", name, status={"allocatable": {"cpu": 2 * own}})
+        yield queue(name, own, parent="all", deserved={"cpu": own})
         for each in range(RUNNING + WAITING):
             phase, cpu = ("Running", 4) if each < RUNNING else ("Pending", chance.randint(1, 8))
-            job = v.vcjob(f"job-{each}", name, phase, name, requests={"cpu": str(cpu)})
-            yield from v.with_group(job, phase, minResources={"cpu": str(cpu)})
+            spec = {"queue": name, "minMember": 1, "minResources": {"cpu": cpu}}
+            yield made(VOLCANO, "PodGroup", f"job-{each}", name, spec=spec, status={"phase": phase})
 
 
 def time_previews(title: str, objects: Iterator[dict[str, Any]], scheduler: str) -> None:

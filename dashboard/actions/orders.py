@@ -14,7 +14,7 @@ from dashboard.domain.units import say_all
 from dashboard.models import AuditEntry, Cluster, Queue, Workload
 from dashboard.models.audit import Target
 from dashboard.queries.access import Access
-from dashboard.queries.audit import can_be_cancelled, undoable
+from dashboard.queries.audit import undoable
 from dashboard.schedulers.changes import Offer
 
 Addressee = Target | AuditEntry
@@ -60,8 +60,8 @@ class Order:
 def offers(addressee: Addressee) -> dict[str, Offer]:
     """The scheduler's own actions, and those that are made of them."""
     if isinstance(addressee, AuditEntry):
-        has_undo, has_future = bool(undoable(addressee)), can_be_cancelled(addressee)
-        return {Action.UNDO: Offer(has_undo), Action.CANCEL: Offer(has_future)}
+        has_future = getattr(addressee, "is_upcoming", False)  # See `with_future`.
+        return {Action.UNDO: Offer(bool(undoable(addressee))), Action.CANCEL: Offer(has_future)}
     own = addressee.rules.actor.offers(addressee.record)
     if isinstance(addressee, Workload):
         return own

@@ -30,11 +30,7 @@ def with_future(entries: QuerySet[AuditEntry]) -> QuerySet[AuditEntry]:
 
 def visible_steps(access: Access, entry: AuditEntry) -> list[Step]:
     """The cluster's words and our requests may name what a member must not see."""
-    prefetch_related_objects([entry], with_steps())
-    steps = list(entry.steps.all())
-    for step in steps:
-        if step.target:
-            step.target.cluster = entry.cluster
+    steps = _steps_of(entry)
     if access.sees_all(entry.cluster):
         return steps
     own = [
@@ -43,6 +39,15 @@ def visible_steps(access: Access, entry: AuditEntry) -> list[Step]:
     for step in own:
         step.message, step.requests = "", []
     return own
+
+
+def _steps_of(entry: AuditEntry) -> list[Step]:
+    prefetch_related_objects([entry], with_steps())
+    steps = list(entry.steps.all())
+    for step in steps:
+        if step.target:
+            step.target.cluster = entry.cluster
+    return steps
 
 
 def with_steps() -> "Prefetch[str]":
@@ -57,17 +62,13 @@ def undoable(entry: AuditEntry) -> list[Step]:
     """Last first. Vital steps, such as those of a move, go back together or not at all."""
     if entry.outcome in UNDER_WAY:
         return []
-    steps = entry.steps.filter(undo__isnull=False).select_related("queue", "workload")
     made = [
         each
-        for each in steps.order_by("-position")
-        if each.stands or each.outcome == Outcome.SUCCEEDED
+        for each in reversed(_steps_of(entry))
+        if each.undo and (each.stands or each.outcome == Outcome.SUCCEEDED)
     ]
     if any(each.is_vital and not each.stands for each in made):
         return []
-    for each in made:
-        if each.target:
-            each.target.cluster = entry.cluster
     return [each for each in made if each.stands and each.target and not each.target.deleted_at]
 
 

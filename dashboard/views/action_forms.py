@@ -91,14 +91,16 @@ class ActionForm(forms.Form):
             super().full_clean()
             return self.add_error(None, "Your browser's time zone is not known here.")
         with timezone.override(zone):
-            return super().full_clean()
+            super().full_clean()
+        self._as_cleaned = dict(self.cleaned_data)  # `add_error` drops a field from that.
+        return None
 
     def refuse(self, error: BadField) -> None:
         name = error.name if error.name in self.fields and not self[error.name].is_hidden else None
         self.add_error(name, str(error))
 
     def order(self, is_final: bool) -> Order:
-        data = self.cleaned_data
+        data = self._as_cleaned
         own = {name: data[name] for name in FIELDS.get(self.action, ()) if data.get(name)}
         if self.slot:
             own |= {"flavor": self.slot[0], "resource": self.slot[1]}

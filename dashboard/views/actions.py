@@ -59,7 +59,7 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
     except ActionError as error:
         errors.append(error)
     context["error"] = told_to(errors[0], context["sees_all"]) if errors else None
-    is_faulty = "form" in context and context["form"].errors
+    is_faulty = "form" in context and context["form"].errors and len(data) > 1
     status = errors[0].status if errors else HTTPStatus.BAD_REQUEST if is_faulty else HTTPStatus.OK
     return render_page(request, "confirm.html", [addressee.cluster], context, status)
 

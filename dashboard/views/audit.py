@@ -9,7 +9,7 @@ from dashboard.actions.watching import progress_of
 from dashboard.domain.edits import Action
 from dashboard.models import AuditEntry, Outcome
 from dashboard.queries.access import Access
-from dashboard.queries.audit import is_upcoming, visible_steps, with_future
+from dashboard.queries.audit import is_upcoming, visible_steps, with_future, with_steps
 from dashboard.queries.filters import AuditFilters
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.quotas import attach_quotas
@@ -25,6 +25,7 @@ _MOST_UPCOMING = 100
 def audit_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = asked_clusters(request, access)
     entries = with_future(access.audit()).select_related("queue", "workload").order_by("-pk")
+    entries = entries.prefetch_related(with_steps())
     filters = AuditFilters(request.GET, entries)
     rows = filters.qs if filters.is_valid() else entries.none()
     shown = Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))

@@ -7,6 +7,7 @@ from django.core.management import CommandError, call_command
 from dashboard.models import Cluster, Snapshot, Workload
 from tests.support import builders as b
 from tests.support import volcano as v
+from tests.support.acting import audit_entry
 from tests.support.dumps import as_list, comparable, load, minute, queue, workload
 
 pytestmark = pytest.mark.django_db
@@ -170,7 +171,7 @@ def test_it_points_out_what_may_not_be_meant(save, capsys):
 
 
 def test_forget_removes_one_cluster_and_its_audit_only_when_told(two_teams):
-    queue("research").audit.create(who="x", what="pause", why="y")
+    audit_entry(queue("research"), who="x", what="pause", why="y")
     load(b.workload("kept"), cluster="other")
     with pytest.raises(CommandError, match="--with-audit"):
         call_command("forget", "prod")

@@ -10,6 +10,7 @@ from django.core.management import CommandError, call_command
 from dashboard.collect.poll import Target, cluster_for, poll
 from dashboard.doctor.checks import Verdict
 from dashboard.doctor.services import check_broker
+from dashboard.schedulers.kueue.acting.places import JOB_KINDS
 from tests.support import builders as b
 from tests.support import live as k
 from tests.support.fake_cluster import FakeCluster
@@ -77,18 +78,23 @@ def test_granting_what_it_names_step_by_step_clears_every_line(plane, settings, 
     works, text = run("doctor")
     assert (works, run("poll")[0]) == (True, True)
     assert "limited  Polls leave Volcano out" in text
-    assert "limited  Missing: patch on clusterqueues.kueue.x-k8s.io. Lost without it: paus" in text
+    assert "limited  Missing: patch on clusterqueues.kueue.x-k8s.io. Lost without it: ever" in text
     assert "limited  Missing: list on events. Lost without it: the live panel's events." in text
     assert text.endswith("Polling can work, within the limits above.\n")
 
     grant(
         plane,
         "rest",
-        ("kueue.x-k8s.io", "clusterqueues", ["get", "patch"]),
-        ("kueue.x-k8s.io", "localqueues", ["get", "patch"]),
-        ("scheduling.volcano.sh", "queues", ["get", *READ]),
-        ("scheduling.volcano.sh", "podgroups", READ),
-        ("batch.volcano.sh", "jobs", READ),
+        *(
+            ("kueue.x-k8s.io", each, ["get", "patch"])
+            for each in ("clusterqueues", "localqueues", "cohorts", "workloads")
+        ),
+        *((kind.group, kind.plural, ["get", "list", "patch"]) for kind in JOB_KINDS),
+        ("admissionregistration.k8s.io", "*", ["list"]),
+        ("scheduling.volcano.sh", "queues/status", ["patch"]),
+        ("scheduling.volcano.sh", "queues", ["get", "patch", *READ]),
+        ("scheduling.volcano.sh", "podgroups", ["get", "patch", *READ]),
+        ("batch.volcano.sh", "jobs", ["get", "patch", *READ]),
         ("scheduling.k8s.io", "priorityclasses", READ),
         ("", "nodes", READ),
         ("", "namespaces", READ),

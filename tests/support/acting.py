@@ -13,6 +13,8 @@ from django.utils import timezone
 from dashboard.actions import timers
 from dashboard.actions.live import Live
 from dashboard.actions.running import Run
+from dashboard.actions.steps import add_step
+from dashboard.domain.edits import Edit
 from dashboard.models import AuditEntry
 from tests.support.processes import ROOT
 
@@ -45,6 +47,14 @@ def tick(fake, times=1):
     """What the background does."""
     for _ in range(times):
         timers.catch_up(fake.poll())
+
+
+def audit_entry(queue, **fields):
+    own = {
+        name: getattr(queue, name) for name in ("cluster", "scheduler", "kind", "namespace", "name")
+    }
+    entry = AuditEntry.objects.create(queue=queue, **own | {"outcome": "succeeded"} | fields)
+    add_step(entry, 0, queue, Edit(entry.what), outcome=entry.outcome, message=entry.message)
 
 
 def trail():

@@ -10,6 +10,7 @@ from dashboard.models import Cluster, Grant
 from dashboard.views.accounts import sign_in_path
 from tests.conftest import signed_in
 from tests.support import builders as b
+from tests.support.acting import audit_entry
 from tests.support.crawl import crawl
 from tests.support.dumps import load, minute, queue, rows
 
@@ -35,7 +36,7 @@ def two_teams(db):
         b.workload("secret-broken", "secret-space", priority="x"),
         b.cluster_queue("secret-held", stop="Hold"),
     )
-    queue("secret-queue").audit.create(who="x", what="pause", why="secret reason")
+    audit_entry(queue("secret-queue"), who="x", what="pause", why="secret reason")
     Cluster.objects.update(error="500: cannot decode secret-job", warnings=["403: secret-user"])
 
 
@@ -85,8 +86,13 @@ def test_no_name_of_another_team_reaches_a_member(member, admin, two_teams):
 def test_a_member_learns_that_something_failed_but_not_the_clusters_words(
     member, viewer, two_teams
 ):
-    queue("research").audit.create(
-        who="x", what="pause", why="upgrade", identity="secret-user", message="secret-webhook"
+    audit_entry(
+        queue("research"),
+        who="x",
+        what="pause",
+        why="upgrade",
+        identity="secret-user",
+        message="secret-webhook",
     )
 
     for url in ("/api/v1/audit/?name=research", "/local-queues/prod/kueue/ours/main/"):

@@ -291,7 +291,7 @@ class TestConfirmation:
     def test_the_page_after_it_shows_the_result(self, admin):
         words = text(admin.post(self.URL, {"action": "pause", "reason": "upgrade"}, follow=True))
 
-        assert "research is paused: its spec.stopPolicy is now Hold." in words
+        assert "research: spec.stopPolicy is now Hold." in words
         assert "Paused." in words
         assert "Pause by the-admin: upgrade" in words
 
@@ -300,16 +300,16 @@ class TestConfirmation:
 
         words = text(member.get("/local-queues/prod/kueue/ours/main/"))
 
-        assert "Pause of the cluster queue by the-admin: upgrade" in words
+        assert "Pause of research by the-admin: upgrade" in words
 
     def test_a_waiting_workload_says_who_paused_its_queue_and_why(self, admin, member):
         page = f"/workloads/prod/{workload('waiting').uid}/"
 
         admin.post(self.URL, {"action": "pause", "reason": "upgrade"})
-        assert re.search("the-admin last paused research .*: “upgrade”", text(member.get(page)))
+        assert re.search(r"Paused \(research\) by the-admin .*: “upgrade”", text(member.get(page)))
 
         admin.post(self.URL, {"action": "resume", "reason": "done"})
-        assert "last paused" not in text(member.get(page))
+        assert "“upgrade”" not in text(member.get(page))
 
     @pytest.mark.parametrize("resumed_here", [True, False])
     def test_a_pause_from_elsewhere_is_not_put_down_to_an_earlier_one(
@@ -327,7 +327,7 @@ class TestConfirmation:
         set_elsewhere("Hold")
 
         words = text(admin.get("/cluster-queues/prod/kueue/research/"))
-        assert ("Paused." in words, "last paused" in words) == (True, False)
+        assert ("Paused." in words, "“upgrade”" in words) == (True, False)
 
     def test_it_says_nothing_of_a_queue_above_whose_state_is_unknown(self, fake, admin):
         fake.put(b.cluster_queue("research", b.quota(2), status={}))

@@ -4,6 +4,7 @@ import pytest
 
 from dashboard.models import Queue
 from tests.support import builders as b
+from tests.support.acting import audit_entry
 from tests.support.dumps import load, queue, workload
 
 # For an admin and for a member. The session, the user, the grants and the clusters take four.
@@ -16,16 +17,17 @@ COUNTS = {
     "/api/v1/local-queues/": (7, 9),
     "/api/v1/workloads/": (8, 8),
     "/api/v1/flavors/": (8, 11),
-    "/api/v1/audit/": (6, 8),
+    "/api/v1/audit/": (7, 9),
+    "/audit/": (9, 11),
     "/api/v1/cluster-queues/prod/kueue/research/history/": (8, 10),
     "/?open={every_queue}": (21, 23),
-    "/cohorts/prod/kueue/root/": (15, 18),
-    "/cluster-queues/prod/kueue/research/": (24, 27),
-    "/cluster-queues/prod/kueue/research/charts/": (12, 14),
-    "/local-queues/prod/kueue/ours/main/": (20, 23),
+    "/cohorts/prod/kueue/root/": (18, 21),
+    "/cluster-queues/prod/kueue/research/": (26, 29),
+    "/cluster-queues/prod/kueue/research/charts/": (13, 15),
+    "/local-queues/prod/kueue/ours/main/": (22, 25),
     "/workloads/": (9, 9),
-    "/workloads/prod/{uid}/": (9, 11),
-    "/workloads/prod/{waiting}/": (22, 24),
+    "/workloads/prod/{uid}/": (11, 13),
+    "/workloads/prod/{waiting}/": (24, 26),
     "/flavors/": (9, 12),
     "/flavors/prod/kueue/default/": (9, 12),
     "/flavors/prod/kueue/default/charts/": (12, 15),
@@ -51,7 +53,7 @@ def test_the_number_of_queries_is_pinned(admin, member, django_assert_num_querie
     ]
     load(*b.two_teams(), *(each for group in more for each in group))
     for n in range(size):
-        queue("research").audit.create(who=f"user{n}", what="pause", why="test")
+        audit_entry(queue("research"), who=f"user{n}", what="pause", why="test")
     every_queue = ".".join(map(str, Queue.objects.values_list("pk", flat=True)))
     path = url.format(
         uid=workload("running").uid, waiting=workload("waiting").uid, every_queue=every_queue

@@ -39,7 +39,7 @@ def _bound(
         for group, plurals in refused.items()
     ]
     policy = {
-        "failurePolicy": "Fail",
+        "failurePolicy": "Ignore",
         "paramKind": {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": queue_kind},
         "matchConstraints": {"resourceRules": rules},
     }
