@@ -30,7 +30,7 @@ tiers:
 CPU = {"resource": "cpu"}
 
 
-def kueue(is_fair: bool) -> Iterator[dict[str, Any]]:
+def kueue(is_fair: bool, reclaim: str) -> Iterator[dict[str, Any]]:
     chance = random.Random(1)
     status = {"conditions": [b.condition("Active")]} | ({"fairSharing": {}} if is_fair else {})
     yield from (b.flavor(), b.cohort("all", b.quota(0)))
@@ -40,9 +40,10 @@ def kueue(is_fair: bool) -> Iterator[dict[str, Any]]:
         queue = b.cluster_queue(
             name, b.quota(32 if number % 2 else 48), cohort="all", status=status
         )
-        queue["spec"]["preemption"] = dict.fromkeys(
-            ("withinClusterQueue", "reclaimWithinCohort"), "LowerPriority"
-        )
+        queue["spec"]["preemption"] = {
+            "withinClusterQueue": "LowerPriority",
+            "reclaimWithinCohort": reclaim,
+        }
         yield from (queue, b.local_queue(name, "main", name))
         for each in range(RUNNING):
             yield b.workload(
@@ -122,6 +123,7 @@ def time_previews(title: str, objects: Iterator[dict[str, Any]], scheduler: str)
 
 
 if __name__ == "__main__":
-    time_previews("Kueue", kueue(is_fair=False), "kueue")
-    time_previews("Kueue with fair sharing", kueue(is_fair=True), "kueue")
+    time_previews("Kueue", kueue(False, "LowerPriority"), "kueue")
+    time_previews("Kueue with reclaim", kueue(False, "Any"), "kueue")
+    time_previews("Kueue with fair sharing", kueue(True, "Any"), "kueue")
     time_previews("Volcano", volcano(), "volcano")
