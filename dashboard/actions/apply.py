@@ -8,6 +8,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from dashboard.actions import orders, plans, running
 from dashboard.actions.errors import ActionError, ClusterFailed, Conflict, OutcomeUnknown
@@ -19,7 +20,7 @@ from dashboard.actions.running import Run
 from dashboard.actions.steps import add_planned, give_up, words_of
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.domain.edits import Action, BadField
-from dashboard.models import AuditEntry, Cluster, Outcome
+from dashboard.models import AuditEntry, Cluster, Outcome, Step
 from dashboard.models.audit import target_columns
 from dashboard.queries.access import Access
 from dashboard.queries.audit import can_be_cancelled, with_future
@@ -68,7 +69,7 @@ def apply(access: Access, addressee: Addressee, order: Order) -> Result:
 
 
 def cancel(access: Access, entry: AuditEntry, order: Order) -> Result:
-    """Drops what an action has still to do. It puts back what it had only borrowed for that."""
+    """Drops what an action has still to do."""
     orders.require_right(access, entry, Action.CANCEL)
     orders.check_fields(order, entry)
     if earlier := _same_request(access, entry, order):
@@ -79,13 +80,7 @@ def cancel(access: Access, entry: AuditEntry, order: Order) -> Result:
         entry.refresh_from_db()
         if not can_be_cancelled(entry):
             raise Conflict("There is nothing left of it to cancel.")
-        left = entry.steps.filter(outcome=Outcome.SCHEDULED)
-        # What it had to put back is dropped only where nothing else is left.
-        waiting = (
-            left.exclude(answers__entry=entry)
-            if left.exclude(answers__entry=entry).exists()
-            else left
-        )
+        waiting = _to_cancel(entry)
         setting = f"the rest of the {entry.what}" if waiting else f"the undo of the {entry.what}"
         while step := waiting.order_by("position").first():
             give_up(step, Outcome.CANCELLED, f"{access.user.get_username()} cancelled it.")
@@ -97,13 +92,22 @@ def cancel(access: Access, entry: AuditEntry, order: Order) -> Result:
             entry,
             order,
             setting=setting,
-            before="to come",
+            before="planned",
             after="cancelled",
             outcome=Outcome.SUCCEEDED,
         )
     if not orders.obstacle(entry.cluster):
         running.go_on(entry)
     return Result(_reread(own))
+
+
+def _to_cancel(entry: AuditEntry) -> QuerySet[Step]:
+    """What an action must put back is dropped only where nothing else is left."""
+    left = entry.steps.filter(outcome=Outcome.SCHEDULED)
+    # A queue that is resumed while above its quota can have its jobs reclaimed.
+    is_shrink = entry.what == Action.SHRINK
+    first = left.filter(is_detour=False) if is_shrink else left.exclude(answers__entry=entry)
+    return first if first.exists() else left
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from dashboard.actions import commands
 from dashboard.actions.plans import Plan
@@ -16,6 +16,7 @@ from dashboard.queries.forecasts import Outlook, foresee
 from dashboard.schedulers.gitops import HELM
 
 _MOST_NAMED = 5
+_TO_REACT = timedelta(seconds=3)
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,7 @@ def preview(access: Access, plan: Plan) -> Preview:
         effects=list(dict.fromkeys(each for change in changes for each in change.effects)),
         warnings=list(dict.fromkeys(filter(None, warnings))),
         doubts=list(dict.fromkeys([*_doubts(plan), *outlook.doubts, *plan.doubts])),
-        commands=[
-            commands.kubectl(request, cluster.context if access.sees_all(cluster) else "")
-            for each in plan.steps
-            if each.change and not each.change.is_in_force
-            for request in each.requests
-        ]
-        if not plan.refusal
-        else [],
+        commands=list(_commands(plan, cluster.context if access.sees_all(cluster) else "")),
         manifest="---\n".join(
             commands.manifest(change.request.place, change.manifest)
             for target, change in dict(plan.changes).items()
@@ -72,6 +66,17 @@ def preview(access: Access, plan: Plan) -> Preview:
         unsettled=unsettled,
         would_evict=would_evict,
     )
+
+
+def _commands(plan: Plan, context: str) -> Iterator[str]:
+    """They may be pasted whole, so what follows a wait is a comment."""
+    start = ""
+    for part, change, requests in () if plan.refusal else plan.steps:
+        if part.edit.action == Action.WAIT:
+            start = "# "
+            yield "# Wait until the queue holds no more than its new quota."
+        elif change and not change.is_in_force:
+            yield from (start + commands.kubectl(each, context) for each in requests)
 
 
 def _outlook(access: Access, plan: Plan) -> Outlook:
@@ -182,6 +187,12 @@ def _doubts(plan: Plan) -> Iterator[str]:
     cluster = plan.addressee.cluster
     if cluster.is_stale or cluster.is_interrupted:
         yield "The last polls have failed, so the stored state may be far out of date."
+    done = Step.objects.filter(entry__cluster=cluster, stands=True)
+    if cluster.polled_at and done.filter(changed_at__gt=cluster.polled_at - _TO_REACT).exists():
+        yield (
+            "The last poll came right after another action, so it may lack what the scheduler "
+            "then did. Preview again after the next."
+        )
     if plan.order.starts_at:
         yield "This shows what would happen now. By the start, other work will run and wait."
     if plan.order.action == Action.SHRINK:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from django.db.models import Q
@@ -120,6 +121,13 @@ def _shrink(order: Order, queue: Queue, around: Surroundings) -> list[Part]:
             raise BadField(
                 name, f"That is not below the {as_quantity(edit.resource, old)} that it has."
             )
+    for outer, inner in pairwise(actor.limit_fields):
+        if (
+            outer in given
+            and inner not in edit.values
+            and (now.get(inner) or 0) > parse_quantity(given[outer])
+        ):
+            raise BadField(inner, f"Lower this too. It cannot stay above the {outer}.")
     if any(each.slot == edit.slot and each.allocated is None for each in queue.figures.usage):
         raise Conflict(f"What {queue} holds is unknown, so it cannot be watched as it falls.")
     return [

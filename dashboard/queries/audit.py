@@ -102,6 +102,22 @@ def standing_steps(queues: Sequence[Queue]) -> list[Step]:
     return sorted(found.values(), key=lambda each: each.entry_id)
 
 
+def resumption(queues: Sequence[Queue], standing: Sequence[Step]) -> datetime | None:
+    """When the last pause of these queues ends, if each has an end."""
+    stopped = [each for each in queues if each.record.is_stopped]
+    ends = [
+        step.entry.until
+        for queue in stopped
+        for step in standing
+        if step.queue == queue
+        and step.edit.action == Action.PAUSE
+        and step.undo
+        and step.entry.awaits_undo
+        and step.entry.until
+    ]
+    return max(ends) if ends and len(ends) == len(stopped) else None
+
+
 def _shows(step: Step, queue: Queue) -> bool:
     record: QueueRecord = queue.record
     match step.edit.action:
@@ -112,11 +128,15 @@ def _shows(step: Step, queue: Queue) -> bool:
     return step.edit.action == Action.SET_QUOTA and step.entry.awaits_undo
 
 
-def marks(queue: Queue, window: Span) -> list[tuple[datetime, Action]]:
-    """The last changes that were made to it."""
+def marks(queue: Queue, window: Span) -> list[tuple[datetime, Action, str]]:
+    """The last changes that were made to it, with the amounts of a quota."""
     steps = Step.objects.filter(
         queue=queue, outcome=Outcome.SUCCEEDED, changed_at__range=window
     ).order_by("-changed_at")
     known = set(Action) - {Action.WAIT}
-    rows = steps.values_list("changed_at", "edit")[:_MOST_MARKS]
-    return [(at, Action(edit.action)) for at, edit in reversed(rows) if edit.action in known]
+    rows = steps.values_list("changed_at", "edit", "before", "after")[:_MOST_MARKS]
+    return [
+        (at, Action(edit.action), f": {before} → {after}" if edit.values else "")
+        for at, edit, before, after in reversed(rows)
+        if edit.action in known
+    ]

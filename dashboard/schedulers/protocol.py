@@ -137,7 +137,7 @@ class Actor(Protocol):
     # Titles by the name in `Edit.values`: of each flavor and resource, and of the whole queue.
     quota_fields: Mapping[str, str]
     queue_fields: Mapping[str, str]
-    limit_fields: tuple[str, ...]  # Those down to which a queue can be shrunk.
+    limit_fields: tuple[str, ...]  # Those to shrink a queue to. None may exceed the one before.
     zero_fields: tuple[str, ...]  # Those that are 0 where they are not set.
 
     def place(self, subject: Subject) -> Place:

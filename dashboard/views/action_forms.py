@@ -16,11 +16,10 @@ from dashboard.actions.recipes import Surroundings, pausable, takers
 from dashboard.domain.edits import Action, BadField
 from dashboard.domain.quantity import as_quantity
 from dashboard.domain.queues import Level, Slot
+from dashboard.domain.units import scarce_first
 from dashboard.models import Queue, Workload
-from dashboard.queries.quotas import attach_quotas
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.quota_edits import NONE
-from dashboard.views.bars import chosen_row
 
 _NOTHING = Inventory({})
 _LAST = ("until", "reason", "confirm")  # These stand below the preview, and do not change it.
@@ -72,7 +71,7 @@ class ActionForm(forms.Form):
         asks = self._values or [
             name for name in ("to", "amount", "priority_class") if name in self.fields
         ]
-        return not asks or any(self.data.get(name) for name in asks)
+        return not asks or "preview" in self.data or any(self.data.get(name) for name in asks)
 
     @property
     def digest(self) -> str:
@@ -157,12 +156,11 @@ class ActionForm(forms.Form):
     def _of_quota(self, queue: Queue) -> Iterator[tuple[str, forms.Field]]:
         actor = queue.rules.actor
         quota = actor.quota_of(queue.record, self._around.inventory)
-        attach_quotas([queue])
-        ids = {f"{flavor or ''}:{resource}": (flavor, resource) for flavor, resource in quota}
-        tightest = chosen_row([row for row in queue.quotas if row.slot in quota], "")
-        self.slot = ids.get(self.data.get("quota", "")) or (
-            tightest.slot if tightest else next(iter(quota), None)
-        )
+        ids = {
+            f"{flavor or ''}:{resource}": (flavor, resource)
+            for flavor, resource in sorted(quota, key=lambda slot: scarce_first(slot[1])[0])
+        }
+        self.slot = ids.get(self.data.get("quota", "")) or next(iter(ids.values()), None)
         if self.slot is None:
             return
         self.slots = [

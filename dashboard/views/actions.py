@@ -25,6 +25,13 @@ from dashboard.views.action_words import heading
 from dashboard.views.frame import access_of, render_page
 from dashboard.views.previews import preview_context
 
+_MOST_URL = 2000
+_OF_SEVERAL: dict[str, str] = {
+    Action.MOVE: "The quota is moved.",
+    Action.MAINTENANCE: "The window has begun.",
+    Action.SHRINK: "It fits in its new quota already.",
+}
+
 
 @require_http_methods(["GET", "POST"])
 @never_cache
@@ -52,8 +59,12 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
         orders.require_offered(addressee, action)
         form = context["form"] = ActionForm(addressee, action, data)
         is_valid = form.is_valid()
-        if is_valid and _is_confirmed(request, form) and (done := _apply(access, form, errors)):
-            return _report(request, addressee, done)
+        if is_valid and request.method == "POST":
+            if not _is_confirmed(request, form):
+                if len(link := _preview_link(request)) <= _MOST_URL:
+                    return redirect(link)
+            elif done := _apply(access, form, errors):
+                return _report(request, addressee, done)
         if is_valid and form.is_begun and action != Action.CANCEL:
             context |= _preview(access, form, errors)
     except ActionError as error:
@@ -67,7 +78,16 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
 def _is_confirmed(request: HttpRequest, form: ActionForm) -> bool:
     """What has been edited since the preview is only previewed anew."""
     is_as_seen = form.cleaned_data["previewed"] == form.digest
-    return request.method == "POST" and "preview" not in request.POST and is_as_seen
+    return "preview" not in request.POST and is_as_seen
+
+
+def _preview_link(request: HttpRequest) -> str:
+    """So that the URL holds the view, and the Back button works."""
+    query = request.POST.copy()
+    for name in ("csrfmiddlewaretoken", "request_id", "expected", "previewed", "confirm"):
+        query.pop(name, None)
+    query["preview"] = ""
+    return f"{request.path}?{query.urlencode()}"
 
 
 def _apply(access: Access, form: ActionForm, errors: list[ActionError]) -> Result | None:
@@ -114,15 +134,19 @@ def _report(request: HttpRequest, addressee: Addressee, result: Result) -> HttpR
     elif plan is None:
         messages.success(request, "That had already been asked for, and was not done twice.")
     elif entry.outcome in (Outcome.SUCCEEDED, Outcome.UNCHANGED):
-        change, subject = plan.change, plan.target
-        verb = "was already" if entry.outcome == Outcome.UNCHANGED else "is now"
         later = "" if result.is_polled else " This page will show it after the next good poll."
-        if len(plan.changes) == 1:
-            name = getattr(subject, "job_name", subject)
-            messages.success(request, f"{name}: {change.setting} {verb} {entry.after}.{later}")
-        else:
-            messages.success(request, f"The {entry.what} is done.{later}")
+        messages.success(request, _done(entry, plan) + later)
         if entry.message and access_of(request).sees_all(entry.cluster):
             messages.warning(request, entry.message)
     is_long = entry.what in (Action.SHRINK, Action.MAINTENANCE) or entry.outcome == Outcome.RUNNING
     return redirect(address(entry if is_long or not entry.target else entry.target))
+
+
+def _done(entry: AuditEntry, plan: Plan) -> str:
+    name, change = getattr(plan.target, "job_name", plan.target), plan.change
+    verb = "was already" if entry.outcome == Outcome.UNCHANGED else "is now"
+    if entry.what == Action.UNDO and len(plan.changes) > 1:
+        return "It is undone."
+    if change.undo and change.undo.action == Action.SET_QUOTA:
+        return _OF_SEVERAL.get(entry.what) or f"{name}: {change.setting} {verb} {entry.after}."
+    return _OF_SEVERAL.get(entry.what) or f"{name} {verb} {change.result}."

@@ -24,7 +24,9 @@ _MOST_UPCOMING = 100
 @page
 def audit_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = asked_clusters(request, access)
-    entries = with_future(access.audit()).select_related("queue", "workload").order_by("-pk")
+    entries = (
+        with_future(access.audit()).select_related("queue", "workload", "concerns").order_by("-pk")
+    )
     entries = entries.prefetch_related(with_steps())
     filters = AuditFilters(request.GET, entries)
     rows = filters.qs if filters.is_valid() else entries.none()

@@ -111,7 +111,7 @@ def _answer(
     gaps = history.gaps(of.cluster, window)
     states = [Line(of.rules.words.state(state), colour) for state, colour in _COUNT_COLOURS.items()]
     done = audit.marks(of, window) if isinstance(of, Queue) else []
-    marks = [(at, WORDS[action].done) for at, action in done]
+    marks = [(at, WORDS[action].done + amounts) for at, action, amounts in done]
     notes = {
         "Nothing was polled in this range.": not counts.runs,
         "Shaded spans were not polled.": counts.runs and gaps,

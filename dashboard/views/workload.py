@@ -12,7 +12,7 @@ from dashboard.domain.queues import Level
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
-from dashboard.queries.audit import recent_actions, standing_steps
+from dashboard.queries.audit import recent_actions, resumption, standing_steps
 from dashboard.queries.explanations import Explanation, explain
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.messages import message_of
@@ -40,6 +40,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         None,
     )
     named = queue if direct_levels else local
+    standing = [each for each in standing_steps(above) if each.edit.action != Action.SET_QUOTA]
     context: dict[str, Any] = {
         "workload": workload,
         "ancestors": above,
@@ -48,9 +49,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "cluster_queue": queue,
         "named_queue": named,
         "queue_noun": workload.rules.words.levels[Level.CLUSTER_QUEUE],
-        "standing": [
-            each for each in standing_steps(above) if each.edit.action != Action.SET_QUOTA
-        ],
+        "standing": standing,
         "toolbar": toolbar(access, workload),
         "audit": recent_actions(access, workload),
         "sees_all": access.sees_all(workload.cluster),
@@ -59,7 +58,11 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
     }
     if explanation := explain(access, workload):
         link = request.build_absolute_uri(address(workload))
+        causes = [each.cause for each in explanation.obstacles if each.cause.blocks]
         context |= {
+            "resumes_at": resumption(above, standing)
+            if causes and all(each.is_pause for each in causes)
+            else None,
             "explanation": explanation,
             "plain_text": as_plain_text(workload, explanation, link),
             "fit_link": named

@@ -8,6 +8,7 @@ from tests.support.acting import (
     changes,
     in_hours,
     pass_hours,
+    preview,
     tick,
     trail,
 )
@@ -75,6 +76,14 @@ class TestAShrink:
             ("None", 1),
         )
 
+    def test_its_commands_do_not_resume_at_once(self, fake, admin):
+        *_, wait, resume = preview(admin, RESEARCH, "shrink", **CPU, nominal="1")["kubectl"]
+
+        assert (wait[:12], resume[:9]) == ("# Wait until", "# kubectl")
+
+    def test_a_cap_below_the_deserved_share_is_told_at_that_field(self, volcano, admin):
+        assert list(act(admin, MODELS, "shrink", **GPUS, capability="3").json()) == ["deserved"]
+
     def test_it_does_not_resume_what_it_did_not_pause(self, fake, admin):
         act(admin, RESEARCH, "pause")
         act(admin, RESEARCH, "shrink", **CPU, nominal="1")
@@ -95,11 +104,11 @@ class TestAShrink:
             [("shrink", "failed")],
         )
 
-    def test_cancelling_resumes_it_and_undoing_gives_the_quota_back(self, fake, admin):
+    def test_cancelling_leaves_it_paused_and_undoing_gives_all_back(self, fake, admin):
         entry = act(admin, RESEARCH, "shrink", **CPU, nominal="1").json()["audit"]["url"]
 
         act(admin, entry, "cancel")
-        assert (kueue(fake), trail()[0]) == (("None", 1), ("shrink", "cancelled"))
+        assert (kueue(fake), trail()[0]) == (("Hold", 1), ("shrink", "cancelled"))
 
         act(admin, entry, "undo")
         assert (kueue(fake), len(changes(fake))) == (("None", 2), 4)

@@ -7,6 +7,7 @@ from html import unescape
 from dashboard.models import AuditEntry
 from tests.support import builders as b
 from tests.support.acting import act, changes, in_hours, trail
+from tests.support.dumps import workload
 from tests.support.pages import text
 
 RESEARCH = "/cluster-queues/prod/kueue/research/"
@@ -33,7 +34,9 @@ def test_a_drain_needs_the_queues_name(fake, admin):
 
 
 def test_a_value_that_was_edited_after_the_preview_is_previewed_and_not_applied(fake, admin):
-    again = admin.post(FORM, confirm(admin, "set-quota", {"nominal": "5"}, nominal="50"))
+    again = admin.post(
+        FORM, confirm(admin, "set-quota", {"nominal": "5"}, nominal="50"), follow=True
+    )
     assert (changes(fake), "2 → 50" in text(again)) == ([], True)
 
     admin.post(FORM, hidden(again) | {"nominal": "50", "reason": "upgrade"})
@@ -123,3 +126,16 @@ def test_an_action_is_marked_on_the_queues_charts(fake, admin):
 
 def test_the_action_may_be_in_the_url_of_a_post(fake, admin):
     assert admin.post(f"{FORM}?action=pause", {"reason": "upgrade"}).status_code == 302
+
+
+def test_a_job_in_a_pause_with_an_end_is_not_told_that_waiting_is_useless(fake, admin, member):
+    page = f"/workloads/prod/{workload('waiting').uid}/"
+    act(admin, f"/api/v1{RESEARCH}", "pause", until=in_hours(5))
+    assert "Waiting alone" not in verdict(member, page)
+
+    act(admin, "/api/v1/local-queues/prod/kueue/ours/main/", "pause")
+    assert "Waiting alone" in verdict(member, page)
+
+
+def verdict(client, page):
+    return re.search(r'class="card verdict.*?</h2>', client.get(page).text, re.DOTALL)[0]

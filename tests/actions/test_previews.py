@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from dashboard.models import Cluster, Step
 from tests.support import builders as b
 from tests.support.acting import act, edit, preview
 from tests.support.dumps import load, minute
@@ -122,3 +123,15 @@ def test_a_drain_spares_a_paused_local_queue_and_says_so(fake, admin):
     found = preview(admin, RESEARCH, "drain")
 
     assert (found["evicts"], warned(found, "local queue that is paused")) == ([], True)
+
+
+def test_a_preview_right_after_an_action_says_that_it_may_be_behind(fake, admin):
+    def is_unsure():
+        return "right after another action" in str(preview(admin, RESEARCH, "resume")["doubts"])
+
+    act(admin, RESEARCH, "pause")
+    Step.objects.update(changed_at=Cluster.objects.get().polled_at)
+    assert is_unsure()
+
+    Step.objects.update(changed_at=minute(0))
+    assert not is_unsure()

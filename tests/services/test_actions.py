@@ -3,7 +3,6 @@
 import pytest
 
 from dashboard.actions.live import Live
-from dashboard.collect.poll import Target, cluster_for, poll
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.acting import act, closing_policies, preview
@@ -23,15 +22,6 @@ OTHER_KINDS = [
     ("kubeflow.org/v2beta1", "MPIJob"),
     ("trainer.kubeflow.org/v1alpha1", "TrainJob"),
 ]
-
-
-@pytest.fixture
-def cluster(plane, settings, db):
-    settings.KUBECONFIG, settings.SERVED_CONTEXTS = str(plane.kubeconfig()), ["real"]
-    settings.ALLOW_ACTIONS = True
-    cluster = cluster_for(Target("real", "real"))
-    assert poll(cluster)
-    return cluster
 
 
 def refusal(plane, method, path, body):

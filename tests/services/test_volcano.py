@@ -5,7 +5,6 @@ from threading import Thread
 import pytest
 
 from dashboard.actions import running
-from dashboard.collect.poll import Target, cluster_for, poll
 from tests.support import volcano as v
 from tests.support.dumps import comparable, queue
 from tests.support.processes import until
@@ -36,15 +35,6 @@ def plane(plane):
             made = plane.call("POST", plane.path(each, named=False), each)
             uids[metadata["uid"]] = made["metadata"]["uid"]
     return plane
-
-
-@pytest.fixture
-def cluster(plane, settings, db):
-    settings.KUBECONFIG, settings.SERVED_CONTEXTS = str(plane.kubeconfig()), ["real"]
-    settings.ALLOW_ACTIONS = True
-    cluster = cluster_for(Target("real", "real"))
-    assert poll(cluster)
-    return cluster
 
 
 def test_one_poll_reads_both_schedulers(cluster, plane, admin):

@@ -291,7 +291,7 @@ class TestConfirmation:
     def test_the_page_after_it_shows_the_result(self, admin):
         words = text(admin.post(self.URL, {"action": "pause", "reason": "upgrade"}, follow=True))
 
-        assert "research: spec.stopPolicy is now Hold." in words
+        assert "research is now paused." in words
         assert "Paused." in words
         assert "Pause by the-admin: upgrade" in words
 

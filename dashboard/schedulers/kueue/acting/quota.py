@@ -164,7 +164,7 @@ def _warnings(queue: QueueRecord, old: Quota, new: Quota) -> Iterator[str]:
         if queue.level == Level.CLUSTER_QUEUE and queue.parent:
             yield (
                 "What it holds above its nominal quota counts as borrowed, "
-                "and queues that reclaim can evict that."
+                f"and queues that reclaim can evict that{' after the resume' * queue.is_stopped}."
             )
     elif any(now is not None and (was is None or now < was) for was, now in limits):
         yield "Lowering a limit evicts nobody: what is already borrowed or lent stays so."

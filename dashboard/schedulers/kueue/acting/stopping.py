@@ -70,13 +70,13 @@ def _effects(policy: str, queue: QueueRecord) -> Iterator[str]:
 
 def _warnings(policy: str, queue: QueueRecord, around: Inventory) -> Iterator[str]:
     lends = any(each.nominal and each.lending_limit != 0 for each in queue.quotas)
-    if policy != _RUNNING and queue.level == Level.CLUSTER_QUEUE and queue.parent and lends:
-        reclaims = queue.policies.get("preemption.reclaimWithinCohort", "Never") != "Never"
-        yield "A paused queue still lends its idle quota to its cohort. " + (
-            "After the resume it may evict the borrowers to get that back."
-            if reclaims
-            else "It does not reclaim, so after the resume its own jobs may have to wait for them."
-        )
+    if policy != _RUNNING and queue.level == Level.CLUSTER_QUEUE and queue.parent:
+        if lends:
+            yield "A paused queue still lends its idle quota to its cohort."
+        if lends and queue.policies.get("preemption.reclaimWithinCohort", "Never") == "Never":
+            yield "A queue that does not reclaim may have to wait for that after the resume."
+        if policy == _HOLD and _borrows(queue):
+            yield "Nothing can preempt a paused queue's jobs, so it keeps what it has borrowed."
     members = (each for each in around.queues.values() if each.parent_key == queue.key)
     if policy == _DRAIN and any(each.stop_policy == _HOLD for each in members):
         yield "Kueue does not evict the work of a local queue that is paused. Drain that too."
@@ -85,3 +85,9 @@ def _warnings(policy: str, queue: QueueRecord, around: Inventory) -> Iterator[st
             "After a local queue is drained, waiting work that now fits may not be woken. "
             "An edit of the cluster queue's quota wakes it."
         )
+
+
+def _borrows(queue: QueueRecord) -> bool:
+    nominal = {(each.flavor, each.resource): each.nominal for each in queue.quotas}
+    held = queue.reported.allocated or ()
+    return any(each.amount > nominal.get((each.flavor, each.resource), 0) for each in held)

@@ -173,10 +173,21 @@ def _warnings(
             f"Its parent would then have no room for the saved share of {say_all(stuck)}, "
             "so Volcano would refuse to resume that."
         )
+    if "capability" in changed and (above := _lower_parent(resource, queue, around)):
+        yield f"Volcano refuses a capability above that of its parent {above}."
     for each in queue.bounds:
         is_capped = each.capability is not None and (each.deserved or 0) > each.capability
         if each.resource == resource and (is_capped or each.guarantee > (each.deserved or 0)):
             yield "From v1.13, Volcano refuses this: it needs guarantee ≤ deserved ≤ capability."
+
+
+def _lower_parent(resource: str, queue: QueueRecord, around: Inventory) -> str:
+    parent = around.queues.get(queue.parent_key) if queue.parent_key else None
+    own, theirs = (
+        next((each.capability for each in one.bounds if each.resource == resource), None)
+        for one in (queue, parent or queue)
+    )
+    return queue.parent if own is not None and theirs is not None and own > theirs else ""
 
 
 def _stuck_siblings(resource: str, queue: QueueRecord, around: Inventory) -> list[str]:
