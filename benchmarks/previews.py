@@ -30,19 +30,17 @@ tiers:
 CPU = {"resource": "cpu"}
 
 
-def kueue(is_fair: bool, reclaim: str) -> Iterator[dict[str, Any]]:
+def kueue(is_fair: bool) -> Iterator[dict[str, Any]]:
     chance = random.Random(1)
     status = {"conditions": [b.condition("Active")]} | ({"fairSharing": {}} if is_fair else {})
-    yield from (b.flavor(), b.cohort("all", b.quota(0)))
+    yield from (b.flavor(), b.cohort("all", b.quota(8 * QUEUES)))
     for number in range(QUEUES):
         name = f"q{number}"
-        # Half of them borrow 8 cpu, and the others lend that.
-        queue = b.cluster_queue(
-            name, b.quota(32 if number % 2 else 48), cohort="all", status=status
-        )
+        # Each borrows 8 cpu of the cohort's own, which is then full.
+        queue = b.cluster_queue(name, b.quota(32), cohort="all", status=status)
         queue["spec"]["preemption"] = {
             "withinClusterQueue": "LowerPriority",
-            "reclaimWithinCohort": reclaim,
+            "reclaimWithinCohort": "Any",
         }
         yield from (queue, b.local_queue(name, "main", name))
         for each in range(RUNNING):
@@ -85,7 +83,7 @@ def time_previews(title: str, objects: Iterator[dict[str, Any]], scheduler: str)
         "move quota": (
             "cluster-queues",
             "q1",
-            CPU | {"action": "move", "to": "q2", "amount": "16"},
+            CPU | {"action": "move", "to": "q2", "amount": "32"},
         ),
         "raise the cohort": ("cohorts", "all", CPU | {"action": "set-quota", field: "8000"}),
         "window on the cohort": ("cohorts", "all", {"action": "maintenance"}),
@@ -123,7 +121,6 @@ def time_previews(title: str, objects: Iterator[dict[str, Any]], scheduler: str)
 
 
 if __name__ == "__main__":
-    time_previews("Kueue", kueue(False, "LowerPriority"), "kueue")
-    time_previews("Kueue with reclaim", kueue(False, "Any"), "kueue")
-    time_previews("Kueue with fair sharing", kueue(True, "Any"), "kueue")
+    time_previews("Kueue", kueue(is_fair=False), "kueue")
+    time_previews("Kueue with fair sharing", kueue(is_fair=True), "kueue")
     time_previews("Volcano", volcano(), "volcano")

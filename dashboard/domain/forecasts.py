@@ -43,3 +43,4 @@ class Forecast:
     stranded: Sequence[str] = ()  # They wait, and could have fitted some day, but now cannot.
     unwoken: Sequence[str] = ()  # They would fit, but the scheduler may not try them again.
     doubts: Sequence[str] = ()  # Where it is unsure. These name no workload and no namespace.
+    is_cut_short: bool = False  # It stopped before the scheduler would have.

@@ -63,6 +63,7 @@ class Outlook:
     shifts: Sequence[Shift]  # The altered queues' first.
     rows: Mapping[QueueKey, Sequence[QuotaRow]]  # Of each altered queue, afterwards.
     doubts: Sequence[str]
+    is_cut_short: bool
 
 
 def foresee(
@@ -126,6 +127,7 @@ def foresee(
         shifts=[each for each in shifts if each.queue in shown],
         rows={key: after[key] for key in shared if key in around},
         doubts=forecast.doubts,
+        is_cut_short=forecast.is_cut_short,
     )
 
 

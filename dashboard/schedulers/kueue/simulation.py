@@ -64,6 +64,7 @@ def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Altera
         stranded=too_big,
         unwoken=unwoken,
         doubts=list(dict.fromkeys(unsure)),
+        is_cut_short=doubts.CUT_SHORT in unsure,
     )
 
 

@@ -57,6 +57,7 @@ def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Altera
         evicts=outcome.evicts,
         stranded=stranded(inventory, altered, work) if alteration.queues else (),
         doubts=unsure,
+        is_cut_short=outcome.is_cut_short,
     )
 
 
