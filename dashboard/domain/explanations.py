@@ -44,6 +44,10 @@ class Obstacle(NamedTuple):
     is_sure: bool  # Else it may come from kinds that were read moments apart.
 
     @property
+    def blocks(self) -> bool:
+        return self.cause.blocks  # A template that went through `cause` would call it.
+
+    @property
     def text(self) -> str:
         return self.cause.text.format_map(self.facts).strip()
 

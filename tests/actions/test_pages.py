@@ -43,6 +43,17 @@ def test_a_value_that_was_edited_after_the_preview_is_previewed_and_not_applied(
     assert AuditEntry.objects.get().after == "50"
 
 
+def test_only_the_queue_that_was_paused_is_said_to_stay_so(fake, admin):
+    act(admin, f"/api/v1{RESEARCH}", "pause")
+    page = admin.get(
+        f"/workloads/prod/{workload('waiting').uid}/actions/", {"action": "deactivate"}
+    )
+
+    assert re.findall(r"Its (\w+ queue) \S+ is paused, and stays so", text(page)) == [
+        "cluster queue"
+    ]
+
+
 def test_a_bad_value_is_told_at_its_field(fake, admin):
     page = admin.get(FORM, {"action": "set-quota", "borrowing_limit": "<b>"})
 

@@ -112,6 +112,13 @@ def test_a_misspelt_queue_gets_the_near_name(member):
     assert "there is a queue “main”" in text(page(member, "w"))
 
 
+@pytest.mark.parametrize(("cores", "badge"), [(11, "Blocks"), (10, "Delays")])
+def test_a_second_obstacle_says_whether_it_blocks(admin, cores, badge):
+    load(*one_queue(b.quota(10), stopPolicy="Hold"), holds("own", 3), asks("w", cores))
+
+    assert f"Also in its way {badge}" in text(page(admin, "w"))
+
+
 def test_rows_and_queue_pages_say_why_in_a_few_words(admin):
     load(
         *one_queue(b.quota(4)),
