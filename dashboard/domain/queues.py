@@ -93,6 +93,7 @@ class Admission(Struct, frozen=True, omit_defaults=True):
     goes_by_usage: bool = False
     avoids_borrowing: bool = False  # It tries the next flavor first.
     preempts_first: bool = False  # It does not.
+    prefers_preempting: bool = False  # To borrowing, once it has tried every flavor.
 
 
 class QueueRecord(Struct, frozen=True, omit_defaults=True):

@@ -361,3 +361,35 @@ def test_past_its_limit_it_gives_out_only_free_quota_and_says_so(monkeypatch):
 
     assert (outcome(forecast), forecast.doubts) == ({"starts": ["small"]}, [doubts.CUT_SHORT])
     assert forecast.is_cut_short
+
+
+TRIES_ALL = {"whenCanBorrow": "TryNextFlavor", "whenCanPreempt": "TryNextFlavor"}
+
+
+@pytest.mark.parametrize(
+    ("fungibility", "evicts"),
+    [
+        ({}, []),
+        ({"whenCanPreempt": "MayStopSearch"}, ["low"]),
+        (TRIES_ALL, []),
+        (TRIES_ALL | {"preference": "BorrowingOverPreemption"}, []),
+        (TRIES_ALL | {"preference": "PreemptionOverBorrowing"}, ["low"]),
+    ],
+)
+def test_fungibility_decides_between_preempting_on_one_flavor_and_borrowing_the_next(
+    fungibility, evicts
+):
+    own = b.quota(2), b.quota(0, flavor="spot")
+    load(
+        b.flavor(),
+        b.flavor("spot"),
+        *team("a", *own, stopPolicy="Hold", flavorFungibility=fungibility, **PREEMPTS),
+        *team("lender", b.quota(2, flavor="spot")),
+        runs("low", 2, "a"),
+        asks("high", 2, "a", priority=10),
+    )
+
+    forecast = simulate([stopped("a", "None")])
+
+    # Whoever is evicted then borrows the second flavor.
+    assert (jobs(forecast.starts), jobs(forecast.evicts)) == (["high", *evicts], evicts)

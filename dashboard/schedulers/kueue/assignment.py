@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import Slot
+from dashboard.domain.queues import Admission, Slot
 from dashboard.domain.workloads import Claim
 from dashboard.schedulers.kueue.fitting import Amounts, Need, Offer, resized
 from dashboard.schedulers.kueue.ledger import Bid, Tenant
@@ -85,7 +85,8 @@ def nominate(bid: Bid, request: Request, progress: Progress) -> Assignment:
 class _Way(NamedTuple):
     """One flavor for one need, as good as its worst resource."""
 
-    rank: tuple[Mode, int]
+    rank: tuple[int, ...]
+    mode: Mode
     borrows: int
     totals: Amounts  # With what earlier pod sets take there.
     short: list[Slot]
@@ -105,7 +106,7 @@ def _assign(bid: Bid, needs: Sequence[Need], progress: Progress) -> Assignment:
         taken |= way.totals
         short += way.short
         reached.append(resumes_at)
-        mode, borrows = min(mode, way.rank[0]), max(borrows, way.borrows)
+        mode, borrows = min(mode, way.mode), max(borrows, way.borrows)
     victims: Sequence[Tenant] = ()
     if short and (mode is not _NO_VICTIMS or len(short) > 1):
         victims = victims_for(bid, taken, tuple(dict.fromkeys(short)))
@@ -117,7 +118,7 @@ def _choose(bid: Bid, need: Need, taken: Amounts, start: int) -> tuple[_Way | No
     for place, (flavor, refusal) in enumerate(need.flavors.items()):
         if place < start or refusal or not (way := _try(bid, flavor, need, taken)):
             continue
-        mode, lowness = way.rank
+        mode, lowness = way.rank[-2:]
         is_enough = mode is _FITS or (admission.preempts_first and mode is not _NO_VICTIMS)
         if is_enough and not (lowness and admission.avoids_borrowing):
             return way, (place + 1) % len(need.flavors)
@@ -130,7 +131,7 @@ def _try(bid: Bid, flavor: str, need: Need, taken: Amounts) -> _Way | None:
     member = bid.member
     totals: Amounts = {}
     short: list[Slot] = []
-    worst, borrows = (_FITS, 0), 0
+    worst, least, borrows = _rank(member.admission, _FITS, 0), _FITS, 0
     for resource, amount in need.amounts.items():
         member.ledger.effort += 2
         slot = flavor, resource
@@ -147,8 +148,16 @@ def _try(bid: Bid, flavor: str, need: Need, taken: Amounts) -> _Way | None:
         else:
             return None
         if height or mode is not _FITS:
-            worst, borrows = min(worst, (mode, -height)), max(borrows, height)
-    return _Way(worst, borrows, totals, short)
+            worst = min(worst, _rank(member.admission, mode, height))
+            least, borrows = min(least, mode), max(borrows, height)
+    return _Way(worst, least, borrows, totals, short)
+
+
+def _rank(admission: Admission, mode: Mode, height: int) -> tuple[int, ...]:
+    """The greater is the better. It ends with the mode and the height, negated."""
+    if admission.prefers_preempting:
+        return mode is not _NO_VICTIMS, -height, mode, -height
+    return mode, -height
 
 
 def _preempts_to_borrow(bid: Bid) -> bool:

@@ -65,6 +65,7 @@ class _Scope(Wire, frozen=True):
 class _Fungibility(Wire, frozen=True):
     when_can_borrow: str = ""
     when_can_preempt: str = ""
+    preference: str = ""
 
 
 class _Spec(Wire, frozen=True):
@@ -186,6 +187,7 @@ def _admission(spec: _Spec) -> Admission:
         goes_by_usage=spec.admission_scope == _Scope("UsageBasedAdmissionFairSharing"),
         avoids_borrowing=fungibility.when_can_borrow == "TryNextFlavor",
         preempts_first=fungibility.when_can_preempt in ("MayStopSearch", "Preempt"),
+        prefers_preempting=fungibility.preference == "PreemptionOverBorrowing",
     )
 
 
