@@ -5,6 +5,7 @@ import signal
 import sys
 from importlib import import_module
 from importlib.metadata import version
+from threading import Timer, main_thread
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
@@ -47,7 +48,16 @@ def main() -> None:
         sys.exit(f"queuedeck: {error}")
     # An orderly end ends the sign-in commands that still run.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = interrupt_again
     try:
         execute_from_command_line(["queuedeck", *arguments])
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
+
+
+def interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an interrupt that arrives while a finalizer runs."""
+    if lost.exc_type is KeyboardInterrupt:
+        Timer(0.1, signal.pthread_kill, (main_thread().ident, signal.SIGTERM)).start()
+    else:
+        sys.__unraisablehook__(lost)

@@ -2,6 +2,8 @@
 
 import json
 import stat
+import subprocess
+import sys
 
 import pytest
 import urllib3
@@ -126,3 +128,27 @@ def test_sigterm_also_ends_a_hanging_sign_in(installed, tmp_path, command, statu
         assert process.wait(60) == status
     until(lambda: not is_running(run["pid"]), 20)
     assert "Traceback" not in (tmp_path / "ended.log").read_text()
+
+
+SIGNALLED_IN_A_FINALIZER = """
+import signal, time, weakref
+from dashboard.management import main
+
+def command(_):
+    weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+    time.sleep(20)
+
+main.execute_from_command_line = command
+main.main()
+"""
+
+
+def test_sigterm_is_not_lost_in_a_finalizer(installed):
+    ended = subprocess.run(
+        [sys.executable, "-c", SIGNALLED_IN_A_FINALIZER, "poll"],
+        env=installed.environment,
+        capture_output=True,
+        check=False,
+    )
+
+    assert (ended.returncode, ended.stderr) == (130, b"")

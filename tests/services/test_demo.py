@@ -192,6 +192,7 @@ def test_an_admin_shrinks_a_queue_and_it_resumes_by_itself(page, demo):
     expect(page.get_by_text("must still free up")).to_be_visible()
     assert demo.rows("cluster-queues/?name=speech")[0]["state"] == "paused"
     expect(heading).to_contain_text("Succeeded")
+    assert not (found := Axe().run(page)).violations_count, found.generate_report()
 
     (queue,) = demo.rows("cluster-queues/?name=speech")
     (entry,) = demo.rows("audit/?what=shrink")
