@@ -130,7 +130,7 @@ def _of_outlook(plan: Plan, outlook: Outlook) -> Iterator[str]:
                     f"{queue.rules.words.figures[name].title.lower()} value."
                 )
     if outlook.is_cut_short:
-        yield "The simulation stopped early. Far more may be evicted than is shown."
+        yield "The simulation stopped early. Far more may start or be evicted than is shown."
     if size := outlook.stranded.size:
         yield f"{say_count(size, 'waiting workload')} would no longer ever fit."
     if size := outlook.unwoken.size:

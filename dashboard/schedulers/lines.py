@@ -34,7 +34,7 @@ def judge_line(
         if not (obstacles := examiner.obstacles(group, key)):
             return None
         # A missing reference is the same for all. That one fits and waits is true of that one.
-        is_shared = all(each.is_sure or each.cause.blocks for each in obstacles)
+        is_shared = all(each.is_sure or each.blocks for each in obstacles)
         witness = group.state if is_shared else group.first or group.state
         last = earlier.verdict(group.shape, key) if earlier else None
         is_confirmed = last is None or (last.witness == witness and (is_fresh or last.is_confirmed))
@@ -57,7 +57,7 @@ def _verdict(obstacles: list[Obstacle], witness: str, is_confirmed: bool, has_ke
     counted = [each for each in obstacles if each.is_sure or is_confirmed]
     return Verdict(
         cause=counted[0].cause.label if counted else UNSETTLED,
-        is_blocked=any(each.cause.blocks for each in counted),
+        is_blocked=any(each.blocks for each in counted),
         is_in_line=has_key and not any(each.cause.leaves_line for each in obstacles),
         witness="" if all(each.is_sure for each in obstacles) else witness,
         is_confirmed=len(counted) == len(obstacles),

@@ -58,7 +58,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
     }
     if explanation := explain(access, workload):
         link = request.build_absolute_uri(address(workload))
-        causes = [each.cause for each in explanation.obstacles if each.cause.blocks]
+        causes = [each.cause for each in explanation.obstacles if each.blocks]
         context |= {
             "resumes_at": resumption(above, standing)
             if causes and all(each.is_pause for each in causes)

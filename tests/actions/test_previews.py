@@ -4,9 +4,11 @@ import pytest
 import yaml
 
 from dashboard.models import Cluster, Step
+from dashboard.schedulers.kueue import course
 from tests.support import builders as b
 from tests.support.acting import act, edit, preview
 from tests.support.dumps import load, minute
+from tests.support.waiting import asks, holds, one_queue
 
 RESEARCH = "/api/v1/cluster-queues/prod/kueue/research/"
 MAIN = "/api/v1/local-queues/prod/kueue/ours/main/"
@@ -135,3 +137,14 @@ def test_a_preview_right_after_an_action_says_that_it_may_be_behind(fake, admin)
 
     Step.objects.update(changed_at=minute(0))
     assert not is_unsure()
+
+
+@pytest.mark.parametrize(("effort", "is_warned"), [(0, True), (course.MOST_EFFORT, False)])
+def test_it_warns_of_a_simulation_that_stopped_early(admin, monkeypatch, effort, is_warned):
+    monkeypatch.setattr(course, "MOST_EFFORT", effort)
+    queue = one_queue(b.quota(2), preemption={"withinClusterQueue": "LowerPriority"})
+    load(*queue, holds("running", 2), asks("preemptor", 2, priority=1), asks("small", 1))
+
+    found = preview(admin, "/api/v1/cluster-queues/prod/kueue/cq/", "set-quota", **CPU, nominal="3")
+
+    assert warned(found, "stopped early") == is_warned

@@ -359,7 +359,7 @@ def test_past_its_limit_it_gives_out_only_free_quota_and_says_so(monkeypatch):
 
     forecast = simulate([resized("cq", 3)])
 
-    assert (outcome(forecast), forecast.doubts) == ({"starts": ["small"]}, [doubts.CUT_SHORT])
+    assert (outcome(forecast), forecast.doubts) == ({"starts": ["small"]}, [])
     assert forecast.is_cut_short
 
 

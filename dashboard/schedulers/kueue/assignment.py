@@ -82,10 +82,19 @@ def nominate(bid: Bid, request: Request, progress: Progress) -> Assignment:
     return best
 
 
+_Rank = tuple[Mode, int]  # With the height of the cohort that it borrows from, negated.
+
+
+def _is_better(one: _Rank, other: _Rank, admission: Admission) -> bool:
+    if admission.prefers_preempting and (one[0] is _NO_VICTIMS) == (other[0] is _NO_VICTIMS):
+        return one[::-1] > other[::-1]
+    return one > other
+
+
 class _Way(NamedTuple):
     """One flavor for one need, as good as its worst resource."""
 
-    rank: tuple[int, ...]
+    rank: _Rank
     mode: Mode
     borrows: int
     totals: Amounts  # With what earlier pod sets take there.
@@ -118,11 +127,11 @@ def _choose(bid: Bid, need: Need, taken: Amounts, start: int) -> tuple[_Way | No
     for place, (flavor, refusal) in enumerate(need.flavors.items()):
         if place < start or refusal or not (way := _try(bid, flavor, need, taken)):
             continue
-        mode, lowness = way.rank[-2:]
+        mode, lowness = way.rank
         is_enough = mode is _FITS or (admission.preempts_first and mode is not _NO_VICTIMS)
         if is_enough and not (lowness and admission.avoids_borrowing):
             return way, (place + 1) % len(need.flavors)
-        if best is None or way.rank > best.rank:
+        if best is None or _is_better(way.rank, best.rank, admission):
             best = way
     return best, 0
 
@@ -131,7 +140,7 @@ def _try(bid: Bid, flavor: str, need: Need, taken: Amounts) -> _Way | None:
     member = bid.member
     totals: Amounts = {}
     short: list[Slot] = []
-    worst, least, borrows = _rank(member.admission, _FITS, 0), _FITS, 0
+    worst, least, borrows = (_FITS, 0), _FITS, 0
     for resource, amount in need.amounts.items():
         member.ledger.effort += 2
         slot = flavor, resource
@@ -148,16 +157,10 @@ def _try(bid: Bid, flavor: str, need: Need, taken: Amounts) -> _Way | None:
         else:
             return None
         if height or mode is not _FITS:
-            worst = min(worst, _rank(member.admission, mode, height))
+            if _is_better(worst, (mode, -height), member.admission):
+                worst = mode, -height
             least, borrows = min(least, mode), max(borrows, height)
     return _Way(worst, least, borrows, totals, short)
-
-
-def _rank(admission: Admission, mode: Mode, height: int) -> tuple[int, ...]:
-    """The greater is the better. It ends with the mode and the height, negated."""
-    if admission.prefers_preempting:
-        return mode is not _NO_VICTIMS, -height, mode, -height
-    return mode, -height
 
 
 def _preempts_to_borrow(bid: Bid) -> bool:

@@ -88,6 +88,11 @@ class Course:
             else:
                 return
 
+    @property
+    def is_cut_short(self) -> bool:
+        preempts = any(each.preempts for each in self.ledger.queues.values())
+        return self.ledger.is_spent and preempts and not self.goes_round
+
     def wake(self) -> None:
         self._waking_is_due = self.needs_waking = False
         for backlog in self.backlogs.values():

@@ -23,7 +23,6 @@ RETURNING = "Drained workloads return to the line one by one, so a later one may
 BACKOFF = "Workloads that are backing off are left out. They may return first."
 FEWER_PODS = "Some would start with fewer pods than they ask for."
 GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may not come to rest."
-CUT_SHORT = "There is too much to follow every preemption, so more may be evicted and started."
 
 
 def of_inventory(inventory: Inventory) -> Iterator[str]:
@@ -55,8 +54,5 @@ def of_course(course: Course, inventory: Inventory) -> Iterator[str]:
         BACKOFF: started and holds & {Hold.BACKOFF, Hold.RETRY},
         FEWER_PODS: cycles.is_partial & cycles.started.keys(),
         GOES_ROUND: course.goes_round,
-        CUT_SHORT: course.ledger.is_spent
-        and not course.goes_round
-        and any(each.preempts for each in course.ledger.queues.values()),
     }
     return (text for text, holds_here in applies.items() if holds_here)

@@ -37,6 +37,7 @@ def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Altera
     too_big: list[str] = []
     unwoken: list[str] = []
     unsure = list(doubts.of_inventory(inventory)) if touched else []
+    is_cut_short = False
     for root in sorted(touched):
         course = Course(root, hierarchy, inventory, after, by_root.pop(root, []), alteration)
         course.run()
@@ -46,6 +47,7 @@ def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Altera
         stopped += (course.work[uid] for uid in course.stopped)
         too_big += stranded(waiting, course.backlogs, hierarchy, inventory)
         unsure += doubts.of_course(course, inventory)
+        is_cut_short |= course.is_cut_short
         if course.needs_waking:
             course.wake()
             course.run()
@@ -64,7 +66,7 @@ def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Altera
         stranded=too_big,
         unwoken=unwoken,
         doubts=list(dict.fromkeys(unsure)),
-        is_cut_short=doubts.CUT_SHORT in unsure,
+        is_cut_short=is_cut_short,
     )
 
 

@@ -62,8 +62,6 @@ def doubts(
         ),
         "Pods that request nothing start even in a paused queue.": pauses,
         "Before Volcano v1.12, a Closing queue still starts its waiting jobs.": is_shut and waiting,
-        "Volcano had not come to rest when this stopped following it. More may start or be "
-        "evicted.": outcome.is_cut_short,
     }
     return [text for text, applies in found.items() if applies]
 
