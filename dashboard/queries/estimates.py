@@ -58,7 +58,7 @@ class NoEstimate(NamedTuple):
     text: str
 
 
-_PAUSED = NoEstimate("paused", "Its queue starts nothing until an admin changes that.")
+_PAUSED = NoEstimate("paused", "Its queue starts nothing for now.")
 _BLOCKED = NoEstimate("blocked", "Waiting alone will not start it.")
 _NOT_FOR_ROOM = NoEstimate(
     "not-waiting-for-room", "Only a wait for quota or nodes can be estimated."
