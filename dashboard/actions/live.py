@@ -16,7 +16,6 @@ from dashboard.actions.errors import (
     failure_of,
 )
 from dashboard.collect.lease import Lease
-from dashboard.collect.readings import parse_object
 from dashboard.domain.edits import Subject
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.workloads import WorkloadPart, WorkloadRecord
@@ -29,6 +28,7 @@ from dashboard.models import Installation
 from dashboard.models.audit import Target
 from dashboard.schedulers.changes import Finding, Form, Json, Place, Prerequisite, Request
 from dashboard.schedulers.gitops import MarkedMetadata
+from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.wire import Owner
 
 T = TypeVar("T")

@@ -15,8 +15,8 @@ from dashboard.domain.queues import QueueKey
 from dashboard.domain.setup import Setup
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
-from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Table
+from dashboard.schedulers.registry import SCHEDULERS
 
 
 def commit(

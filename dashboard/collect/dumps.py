@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from dashboard.collect.readings import Parsed, Reading, parse_object
+from dashboard.collect.readings import Parsed, Reading
 from dashboard.domain.records import Unreadable
 from dashboard.kube.dumps import DumpedObject, read_dump
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.models import Cluster
-from dashboard.schedulers import SCHEDULERS, TITLES
+from dashboard.schedulers.readers import TITLES, parse_object
+from dashboard.schedulers.registry import SCHEDULERS
 
 
 class Dump(NamedTuple):

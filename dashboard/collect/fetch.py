@@ -5,15 +5,16 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from dashboard.collect import choice
-from dashboard.collect.readings import Reading, parse_object
+from dashboard.collect.readings import Reading
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, KubeError
 from dashboard.kube.kinds import Changes, Kind, Right
 from dashboard.kube.sync import KindReader, read_one
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster
-from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Scheduler, Source
+from dashboard.schedulers.readers import parse_object
+from dashboard.schedulers.registry import SCHEDULERS
 
 # A kind may drop out of discovery during an upgrade, which must not read as its deletion.
 _UNSERVED_FOR_GOOD = timedelta(hours=1)

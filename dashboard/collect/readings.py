@@ -4,11 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypeVar
 
-import msgspec
 from django.db.models import Model, QuerySet
 
 from dashboard.domain.records import Record, Unreadable
-from dashboard.kube.kinds import Changes, Identified, Identity, Kind
+from dashboard.kube.kinds import Changes
 from dashboard.kube.sync import Cursor
 from dashboard.models import Installation
 from dashboard.schedulers.protocol import Scheduler, Source
@@ -30,18 +29,6 @@ class Reading:
     is_forbidden: bool = False  # The refusal is no passing fault.
     is_left_out: bool = False  # With all of its scheduler, because of the refusal.
     is_served: bool = True
-
-
-def parse_object(scheduler: Scheduler, kind: Kind, raw: bytes | msgspec.Raw) -> Parsed:
-    """One object that makes no sense must not fail the rest."""
-    try:
-        return scheduler.parse(kind, raw)
-    except (ValueError, ArithmeticError, msgspec.DecodeError, RecursionError) as error:
-        try:
-            who = msgspec.json.decode(raw, type=Identified).metadata
-        except (msgspec.DecodeError, RecursionError):
-            who = Identity(name="(unreadable name)")
-        return Unreadable(who.name, who.namespace, who.uid, str(error)[:300].replace("\x00", ""))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from dashboard.demo.store import Store
 from dashboard.kube.errors import NotConfigured
 from dashboard.kube.kinds import DEPLOYMENT
 from dashboard.models import AuditEntry, Cluster
-from dashboard.schedulers import SCHEDULERS
+from dashboard.schedulers.registry import SCHEDULERS
 
 _NAMES = [each.name for each in CLUSTERS]
 _WARM_UP = timedelta(hours=12)  # So that history does not begin with an empty cluster.

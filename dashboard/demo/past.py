@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 import msgspec
 
 from dashboard.collect.commit import commit
-from dashboard.collect.readings import Reading, parse_object
+from dashboard.collect.readings import Reading
 from dashboard.demo.clusters import Controller
 from dashboard.demo.store import Store
 from dashboard.models import Cluster
 from dashboard.schedulers.protocol import Scheduler
+from dashboard.schedulers.readers import parse_object
 
 WEEK = timedelta(days=7, hours=1)
 # How far back, and how often from there on: each range of the charts gets its share of points.

@@ -17,7 +17,7 @@ from dashboard.demo.refusals import Refusal
 from dashboard.demo.store import Json, Store, shelf
 from dashboard.demo.webhooks import check_update
 from dashboard.kube.kinds import NAMESPACE, Kind, api_path
-from dashboard.schedulers import SCHEDULERS
+from dashboard.schedulers.registry import SCHEDULERS
 
 USER = "system:serviceaccount:queuedeck:demo"
 _OBJECTS = re.compile(

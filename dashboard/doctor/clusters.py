@@ -11,7 +11,6 @@ from django.utils import timezone
 from dashboard.collect import choice, identity
 from dashboard.collect.fetch import fetch
 from dashboard.collect.poll import BUDGET_SECONDS, require_polled
-from dashboard.collect.readings import parse_object
 from dashboard.doctor import rights
 from dashboard.doctor.checks import Check, Verdict, has_failed
 from dashboard.doctor.lookups import check_lookups
@@ -27,6 +26,7 @@ from dashboard.kube.kinds import DEPLOYMENT, Kind, Right
 from dashboard.kube.sync import read_one
 from dashboard.models import Cluster, Installation
 from dashboard.schedulers.protocol import Source
+from dashboard.schedulers.readers import parse_object
 
 Probes = Mapping[Source, rights.Probe]
 

@@ -12,8 +12,8 @@ from dashboard.kube.client import Client
 from dashboard.kube.kinds import Kind
 from dashboard.kube.sync import Cursor
 from dashboard.models.fields import record_field
-from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Scheduler, Table
+from dashboard.schedulers.registry import SCHEDULERS
 
 
 class KindState(Struct, frozen=True, omit_defaults=True):

@@ -20,7 +20,7 @@ from dashboard.models import (
     Workload,
 )
 from dashboard.models.clusters import ClusterObject
-from dashboard.schedulers import SCHEDULERS
+from dashboard.schedulers.registry import SCHEDULERS
 
 Row = TypeVar("Row", bound=ClusterObject)
 

@@ -15,7 +15,7 @@ from dashboard.queries import lines, misplaced
 from dashboard.queries.attention import Concern, of_concern
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
-from dashboard.schedulers import SCHEDULERS
+from dashboard.schedulers.registry import SCHEDULERS
 
 Rows = QuerySet[Any]
 

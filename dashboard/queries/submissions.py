@@ -16,7 +16,6 @@ from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.models import Queue, SupportObject
 from dashboard.queries.access import Access
-from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.manifests import (
     KINDS,
     Manifest,
@@ -25,6 +24,7 @@ from dashboard.schedulers.manifests import (
     read_manifest,
     request_of,
 )
+from dashboard.schedulers.registry import SCHEDULERS
 
 MOST_MANIFEST_BYTES = 256 * 1024
 MOST_BODY_BYTES = 4 * MOST_MANIFEST_BYTES  # With every byte escaped, and the other fields.

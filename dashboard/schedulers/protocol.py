@@ -1,27 +1,31 @@
 """What a scheduler provides. Every method is a pure function."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from msgspec import Raw
-
-from dashboard.domain.edits import Edit, Subject
-from dashboard.domain.explanations import Contest, Holder, Obstacle, Prospect, Survey
-from dashboard.domain.figures import Figures, QuotaRow
-from dashboard.domain.forecasts import Alteration, Contender, Forecast
-from dashboard.domain.lines import Order
-from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
-from dashboard.domain.records import FlavorRecord, Record, SupportRecord
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup, WorkloadRecord
-from dashboard.kube.kinds import Kind, Right
-from dashboard.schedulers.changes import Change, Offer, Place
-from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.manifests import Manifest, Submission
-from dashboard.schedulers.words import Words
+
+if TYPE_CHECKING:  # `lint` starts sooner without them.
+    from msgspec import Raw
+
+    from dashboard.domain.edits import Edit, Subject
+    from dashboard.domain.explanations import Contest, Holder, Obstacle, Prospect, Survey
+    from dashboard.domain.figures import Figures, QuotaRow
+    from dashboard.domain.forecasts import Alteration, Contender, Forecast
+    from dashboard.domain.lines import Order
+    from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
+    from dashboard.domain.records import FlavorRecord, Record, SupportRecord
+    from dashboard.kube.kinds import Kind, Right
+    from dashboard.schedulers.changes import Change, Offer, Place
+    from dashboard.schedulers.lookups import Lookups
+    from dashboard.schedulers.manifests import Manifest, Submission
+    from dashboard.schedulers.words import Words
 
 Options = Mapping[str, str]
 
@@ -169,18 +173,12 @@ class Actor(Protocol):
         """Each with what is lost without it."""
 
 
-class Scheduler(Protocol):
+class Reader(Protocol):
+    """The part of a scheduler that needs no cluster."""
+
     name: str
     title: str
-    words: Words
-    lookups: Lookups
-    actor: Actor
     sources: tuple[Source, ...]
-    options: tuple[Option, ...]
-    deployment: tuple[str, str]  # Its namespace and name, as upstream installs it.
-    # The levels of the queues that a workload names, with no local queue between. May be empty.
-    direct_levels: tuple[Level, ...]
-    shares_nodes: bool  # Whether a wait depends on the queues of other trees.
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         """Takes any version of the kind. Raises ValueError for an object that makes no sense."""
@@ -196,6 +194,17 @@ class Scheduler(Protocol):
 
     def level_of(self, key: QueueKey, is_named_as_cohort: bool) -> str:
         """Where a queue belongs, given whether a queue has its name as the cohort above."""
+
+
+class Scheduler(Reader, Protocol):
+    words: Words
+    lookups: Lookups
+    actor: Actor
+    options: tuple[Option, ...]
+    deployment: tuple[str, str]  # Its namespace and name, as upstream installs it.
+    # The levels of the queues that a workload names, with no local queue between. May be empty.
+    direct_levels: tuple[Level, ...]
+    shares_nodes: bool  # Whether a wait depends on the queues of other trees.
 
     def assess(self, inventory: Inventory) -> dict[QueueKey, Figures]:
         """The state, counts and usage of each queue."""

@@ -12,8 +12,8 @@ from dashboard.models import Workload
 from dashboard.queries.access import Access
 from dashboard.queries.filters import WorkloadFilters
 from dashboard.queries.lines import attach_lines
-from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Scheduler
+from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.views.frame import asked_clusters, page, render_page
 
 PAGE_SIZE = 50

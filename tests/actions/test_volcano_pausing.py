@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from dashboard.demo.patches import patched
 from dashboard.domain.edits import Edit
 from dashboard.domain.setup import Setup
-from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.volcano.kinds import QUEUE
 from tests.support import volcano as v
 from tests.support.acting import act, changes, edit, preview

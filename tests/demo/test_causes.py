@@ -1,6 +1,6 @@
 from dashboard.demo.clusters import CLUSTERS
 from dashboard.demo.past import WEEK, times
-from dashboard.schedulers import SCHEDULERS
+from dashboard.schedulers.registry import SCHEDULERS
 from tests.support.dumps import START, load
 from tests.support.waiting import column
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dashboard.schedulers import SCHEDULERS
+from dashboard.schedulers.registry import SCHEDULERS
 
 API = "/apis/kueue.x-k8s.io/v1beta2"
 VISION = f"{API}/clusterqueues/vision"

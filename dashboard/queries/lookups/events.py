@@ -9,8 +9,8 @@ from typing import NamedTuple
 from dashboard.kube.kinds import EVENT, Time
 from dashboard.kube.selecting import Selection
 from dashboard.queries.lookups.visits import Problem
-from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.lookups import Subject
+from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.wire import MOST_MESSAGE, Metadata, Wire
 
 MOST_EVENTS = 50

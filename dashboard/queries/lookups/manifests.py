@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from dashboard.queries.lookups.privacy import HIDDEN
-from dashboard.schedulers import SCHEDULERS
+from dashboard.schedulers.registry import SCHEDULERS
 
 MOST_CHARACTERS = 100_000
 _MOST_DEPTH = 40

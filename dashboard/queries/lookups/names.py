@@ -9,8 +9,8 @@ from django.db.models import Q
 
 from dashboard.kube.kinds import BATCH_JOB, Kind, is_object_name
 from dashboard.models import Workload
-from dashboard.schedulers import SCHEDULERS
 from dashboard.schedulers.jobs import RANDOM
+from dashboard.schedulers.registry import SCHEDULERS
 
 _SUFFIXES = {
     job.kind: re.compile(job.suffix)

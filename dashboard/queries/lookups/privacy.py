@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from dashboard.models import Cluster, Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.schedulers import SCHEDULERS
+from dashboard.schedulers.registry import SCHEDULERS
 
 HIDDEN = "(hidden)"
 

@@ -1,0 +1,64 @@
+"""Which kinds Kueue has, and how each is read."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec import Raw
+
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.records import Record, SupportRecord
+from dashboard.domain.setup import Setup
+from dashboard.domain.workloads import WorkloadRecord
+from dashboard.kube.kinds import NAMESPACE, Kind
+from dashboard.schedulers.kueue import (
+    kinds,
+    queues,
+    support,
+    workloads,
+)
+from dashboard.schedulers.protocol import Options, Part, Source, Table
+
+_SOURCES = (
+    Source(kinds.CLUSTER_QUEUE, Table.QUEUES, "cluster queues, and all quota", required=True),
+    Source(kinds.LOCAL_QUEUE, Table.QUEUES, "local queues, and pending counts", required=True),
+    Source(kinds.WORKLOAD, Table.WORKLOADS, "workloads, counts and demand", required=True),
+    Source(kinds.COHORT, Table.QUEUES, "available, maximum and lent inside a cohort"),
+    Source(kinds.FLAVOR, Table.FLAVORS, "flavors, and demand by flavor"),
+    Source(kinds.ADMISSION_CHECK, Table.SUPPORT, "which check breaks a queue"),
+    Source(kinds.PRIORITY_CLASS, Table.SUPPORT, "priority classes in the fit check"),
+    Source(kinds.TOPOLOGY, Table.SUPPORT, "which topology breaks a queue"),
+    Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace"),
+)
+_PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
+    kinds.CLUSTER_QUEUE: queues.parse_cluster_queue,
+    kinds.LOCAL_QUEUE: queues.parse_local_queue,
+    kinds.WORKLOAD: workloads.parse_workload,
+    kinds.COHORT: queues.parse_cohort,
+    kinds.FLAVOR: support.parse_flavor,
+    kinds.ADMISSION_CHECK: support.parse_admission_check,
+    kinds.PRIORITY_CLASS: support.parse_priority_class,
+    kinds.TOPOLOGY: support.parse_topology,
+    NAMESPACE: support.parse_namespace,
+}
+
+
+class KueueReader:
+    name = "kueue"
+    title = "Kueue"
+    sources: tuple[Source, ...] = _SOURCES
+
+    def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
+        return _PARSERS[kind](raw)
+
+    def set_up(self, options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
+        return Setup()  # Its queues say it all.
+
+    def assemble(self, parts: Sequence[Part], setup: Setup) -> WorkloadRecord:
+        return parts[0].workload  # A Workload is whole.
+
+    def implied_queue(self, key: QueueKey) -> QueueRecord | None:
+        if key.level == Level.COHORT:
+            return QueueRecord(Level.COHORT, key.name, implicit=True)
+        return None
+
+    def level_of(self, key: QueueKey, is_named_as_cohort: bool) -> str:
+        return key.level

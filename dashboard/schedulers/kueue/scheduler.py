@@ -1,0 +1,43 @@
+"""All that Kueue provides."""
+
+from collections.abc import Sequence
+
+from dashboard.domain.figures import QuotaRow
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.setup import Setup
+from dashboard.schedulers.kueue import (
+    figures,
+    headroom,
+    simulation,
+    submissions,
+)
+from dashboard.schedulers.kueue.acting import KueueActor
+from dashboard.schedulers.kueue.examiner import KueueExaminer
+from dashboard.schedulers.kueue.lookups import KueueLookups
+from dashboard.schedulers.kueue.reader import KueueReader
+from dashboard.schedulers.kueue.words import WORDS
+from dashboard.schedulers.lookups import Lookups
+from dashboard.schedulers.protocol import Actor, Option
+
+
+class Kueue(KueueReader):
+    words = WORDS
+    lookups: Lookups = KueueLookups()
+    actor: Actor = KueueActor()
+    options: tuple[Option, ...] = ()
+    deployment = ("kueue-system", "kueue-controller-manager")
+    shares_nodes = False
+    direct_levels: tuple[Level, ...] = ()
+
+    assess = staticmethod(figures.assess)
+    quota_rows = staticmethod(headroom.quota_rows)
+    totals = staticmethod(headroom.totals)
+    examine = staticmethod(KueueExaminer)
+    queue_named_by = staticmethod(submissions.queue_named_by)
+    read_job = staticmethod(submissions.read_job)
+    priority_classes = staticmethod(submissions.priority_classes)
+    foresee = staticmethod(submissions.foresee)
+    simulate = staticmethod(simulation.simulate)
+
+    def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
+        return []  # The queue's state or the poll's error tells why a figure is unknown.

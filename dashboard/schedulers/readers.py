@@ -1,0 +1,24 @@
+"""The schedulers as far as they read objects, which loads far less than `registry` does."""
+
+import msgspec
+
+from dashboard.domain.records import Record, Unreadable
+from dashboard.kube.kinds import Identified, Identity, Kind
+from dashboard.schedulers.kueue.reader import KueueReader
+from dashboard.schedulers.protocol import Reader
+from dashboard.schedulers.volcano.reader import VolcanoReader
+
+READERS: list[Reader] = [KueueReader(), VolcanoReader()]
+TITLES = " or ".join(reader.title for reader in READERS)
+
+
+def parse_object(scheduler: Reader, kind: Kind, raw: bytes | msgspec.Raw) -> Record | Unreadable:
+    """One object that makes no sense must not fail the rest."""
+    try:
+        return scheduler.parse(kind, raw)
+    except (ValueError, ArithmeticError, msgspec.DecodeError, RecursionError) as error:
+        try:
+            who = msgspec.json.decode(raw, type=Identified).metadata
+        except (msgspec.DecodeError, RecursionError):
+            who = Identity(name="(unreadable name)")
+        return Unreadable(who.name, who.namespace, who.uid, str(error)[:300].replace("\x00", ""))

@@ -1,0 +1,8 @@
+"""Every scheduler, by its name."""
+
+from dashboard.schedulers.kueue.scheduler import Kueue
+from dashboard.schedulers.protocol import Scheduler
+from dashboard.schedulers.volcano.scheduler import Volcano
+
+_ALL: list[Scheduler] = [Kueue(), Volcano()]
+SCHEDULERS = {scheduler.name: scheduler for scheduler in _ALL}

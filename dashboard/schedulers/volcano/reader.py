@@ -1,0 +1,58 @@
+"""Which kinds Volcano has, and how each is read."""
+
+from collections.abc import Callable
+
+from msgspec import Raw
+
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.records import Record
+from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
+from dashboard.schedulers.protocol import Source, Table
+from dashboard.schedulers.volcano import (
+    kinds,
+    queues,
+    setup,
+    workloads,
+)
+
+_SOURCES = (
+    Source(kinds.QUEUE, Table.QUEUES, "queues, and all quota", required=True),
+    Source(kinds.POD_GROUP, Table.WORKLOAD_PARTS, "counts and demand", required=True),
+    Source(
+        kinds.JOB, Table.WORKLOAD_PARTS, "finished vcjobs, and what a vcjob asks beyond its gang"
+    ),
+    Source(PRIORITY_CLASS, Table.SETUP, "the priority of jobs"),
+    Source(NODE, Table.SETUP, "maximum, available and lent"),
+    Source(
+        CONFIG_MAP,
+        Table.SETUP,
+        "deserved, borrowed, available and lent, unless QUEUEDECK_VOLCANO_PLUGIN is set",
+        named_by=setup.CONFIG_MAP_NAME,
+    ),
+)
+_PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
+    kinds.QUEUE: queues.parse_queue,
+    kinds.POD_GROUP: workloads.parse_pod_group,
+    kinds.JOB: workloads.parse_job,
+    PRIORITY_CLASS: setup.parse_priority_class,
+    NODE: setup.parse_node,
+    CONFIG_MAP: setup.parse_config_map,
+}
+
+
+class VolcanoReader:
+    name = "volcano"
+    title = "Volcano"
+    sources: tuple[Source, ...] = _SOURCES
+
+    set_up = staticmethod(setup.set_up)
+    assemble = staticmethod(workloads.assemble)
+
+    def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
+        return _PARSERS[kind](raw)
+
+    def implied_queue(self, key: QueueKey) -> QueueRecord | None:
+        return None
+
+    def level_of(self, key: QueueKey, is_named_as_cohort: bool) -> str:
+        return Level.COHORT if is_named_as_cohort else Level.CLUSTER_QUEUE

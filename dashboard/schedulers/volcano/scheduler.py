@@ -1,0 +1,39 @@
+"""All that Volcano provides."""
+
+from dashboard.domain.queues import Level
+from dashboard.schedulers.lookups import Lookups
+from dashboard.schedulers.protocol import Actor, Option
+from dashboard.schedulers.volcano import (
+    figures,
+    headroom,
+    notes,
+    setup,
+    submissions,
+)
+from dashboard.schedulers.volcano.acting import VolcanoActor, closing
+from dashboard.schedulers.volcano.examiner import VolcanoExaminer
+from dashboard.schedulers.volcano.lookups import VolcanoLookups
+from dashboard.schedulers.volcano.reader import VolcanoReader
+from dashboard.schedulers.volcano.simulation.forecast import simulate
+from dashboard.schedulers.volcano.words import WORDS
+
+
+class Volcano(VolcanoReader):
+    words = WORDS
+    lookups: Lookups = VolcanoLookups()
+    actor: Actor = VolcanoActor()
+    options: tuple[Option, ...] = (setup.PLUGIN, setup.CONFIG_MAP_NAME, closing.COMMAND_NAMESPACE)
+    deployment = ("volcano-system", "volcano-scheduler")
+    shares_nodes = True
+    direct_levels: tuple[Level, ...] = (Level.CLUSTER_QUEUE, Level.COHORT)
+
+    assess = staticmethod(figures.assess)
+    quota_rows = staticmethod(headroom.quota_rows)
+    totals = staticmethod(headroom.totals)
+    quota_notes = staticmethod(notes.quota_notes)
+    examine = staticmethod(VolcanoExaminer)
+    queue_named_by = staticmethod(submissions.queue_named_by)
+    read_job = staticmethod(submissions.read_job)
+    priority_classes = staticmethod(submissions.priority_classes)
+    foresee = staticmethod(submissions.foresee)
+    simulate = staticmethod(simulate)
