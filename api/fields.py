@@ -26,8 +26,8 @@ class OptionalText(serializers.CharField):
 
 
 class OwnUrl(serializers.URLField):
-    def __init__(self) -> None:
-        super().__init__(source="*")
+    def __init__(self, source: str = "*") -> None:
+        super().__init__(source=source)
 
     def to_representation(self, value: Addressable) -> str:  # type: ignore[override]
         return str(self.context["request"].build_absolute_uri(address(value, "api:")))

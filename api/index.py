@@ -11,6 +11,7 @@ _ENTRIES = (
     "local-queues",
     "workloads",
     "flavors",
+    "findings",
     "audit",
     "schema",
     "docs",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.serializers import (
     BooleanField,
@@ -16,6 +17,7 @@ from api.fields import Amount, OptionalText, OwnUrl, count, time
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Cluster, Flavor
+from dashboard.queries.quotas import use_of
 
 Serializer = serializers.Serializer[Any]
 
@@ -194,9 +196,37 @@ class WorkloadSerializer(_ObjectSerializer):
     deleted_at = time(help_text="The poll that found it gone.")
 
 
+class QueueReferenceSerializer(Serializer):
+    url = OwnUrl(source="queue")
+    level = CharField(source="queue.level", help_text="cohort or cluster-queue.")
+    name = CharField(source="queue.name")
+
+
+class FlavorQuotaSerializer(Serializer):
+    resource = CharField()
+    nominal = Amount(help_text="A cohort's is its own, without its members'.")
+    allocated = Amount(help_text="A cohort's is that of all below it.")
+
+
+class FlavorUserSerializer(QueueReferenceSerializer):
+    quotas = FlavorQuotaSerializer(many=True)
+
+
 class FlavorSerializer(_ObjectSerializer):
     used_by = serializers.SerializerMethodField(help_text="Names of cluster queues.")
+    used_by_cohorts = serializers.SerializerMethodField(help_text="Those with quota on it.")
+    users = serializers.SerializerMethodField(help_text="Both, with their figures on it.")
+    terminating = BooleanField(source="record.terminating")
+    if_deleted = CharField(help_text="What deleting it would do.")
     node_labels = DictField(source="record.node_labels", child=CharField())
 
     def get_used_by(self, flavor: Flavor) -> list[str]:
         return [queue.name for queue in flavor.used_by if queue.level == Level.CLUSTER_QUEUE]
+
+    def get_used_by_cohorts(self, flavor: Flavor) -> list[str]:
+        return [queue.name for queue in flavor.used_by if queue.level == Level.COHORT]
+
+    @extend_schema_field(FlavorUserSerializer(many=True))
+    def get_users(self, flavor: Flavor) -> Any:
+        users = [{"queue": queue, "quotas": use_of(flavor, queue)} for queue in flavor.used_by]
+        return FlavorUserSerializer(users, many=True, context=self.context).data

@@ -3,11 +3,13 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 
 from api import lists
 from api.actions import AuditActions, QueueActions, WorkloadActions
+from api.findings import Findings
 from api.fit import fit
 from api.history import History
 from api.index import index
 from api.jobs import Jobs
 from api.live import Live
+from api.shares import Shares
 from dashboard.domain.queues import Level
 from dashboard.queries.addresses import ROUTES
 
@@ -21,6 +23,7 @@ _LISTS: dict[str, type[lists.VisibleRows]] = {
     Level.LOCAL_QUEUE.value: lists.LocalQueues,
     "workload": lists.Workloads,
     "flavor": lists.Flavors,
+    "finding": Findings,
     "audit-entry": lists.Audit,
 }
 
@@ -33,6 +36,8 @@ urlpatterns = [
     path(f"{ROUTES['workload']}live/", Live.as_view({"get": "retrieve"})),
     path(f"{ROUTES['workload']}actions/", WorkloadActions.as_view({"post": "act"})),
     path(f"{ROUTES['audit-entry']}actions/", AuditActions.as_view({"post": "act"})),
+    path(f"{ROUTES['finding']}actions/", Findings.as_view({"post": "act"})),
+    path(f"{ROUTES[Level.COHORT]}shares/", Shares.as_view({"get": "retrieve"})),
 ]
 for name, rows in _LISTS.items():
     plural = _ROUTES[name].partition("/")[0]

@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from dashboard.collect import parts, snapshots
+from dashboard.collect.findings import review_settings, suspected
 from dashboard.collect.lines import unsettled_lines
 from dashboard.collect.named import local_queues_in, store_plain, store_queues, store_unreadable
 from dashboard.collect.outcomes import notice_changes, settle_outcomes
@@ -47,10 +48,11 @@ def commit(
 def _store(scope: Scope, readings: list[Reading], look_again: bool) -> set[QueueKey]:
     """Gives the queues whose own objects have changed."""
     edited: set[QueueKey] = set()
-    touched = unsettled_lines(scope)
+    touched, is_reconfigured = suspected(scope)
+    touched |= unsettled_lines(scope)
     to_assemble: set[str] = set()
     has_moves = False
-    affects_all = look_again
+    affects_all = look_again or not scope.is_reviewed
     has_new_setup = scope.setup.options != scope.cluster.options(scope.rules)
     for reading in sorted(readings, key=lambda each: each.source.is_work):
         has_turned = _advance(scope, reading)
@@ -60,12 +62,15 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> set[Queue
             to_assemble |= parts.all_assembled(scope)
         if not reading.changes:
             continue
-        affects_all |= store_unreadable(scope, reading) and not reading.source.is_work
+        has_unreadable = store_unreadable(scope, reading)
+        affects_all |= has_unreadable and not reading.source.is_work
+        is_reconfigured |= has_unreadable or reading.changes.complete
         match reading.source.table:
             case Table.QUEUES:
                 changes = store_queues(scope, reading)
                 touched |= changes.touched
                 edited |= changes.touched
+                is_reconfigured |= changes.is_reconfigured
                 has_moves |= bool(changes.moved)
                 follow_local_queues(scope, changes.moved)
             case Table.WORKLOADS:
@@ -75,7 +80,9 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> set[Queue
             case Table.FLAVORS:
                 affects_all |= bool(store_plain(scope, reading, Flavor))
             case Table.SUPPORT if reading.source.kind == NAMESPACE:
-                touched |= local_queues_in(scope, store_plain(scope, reading, SupportObject))
+                relabelled = local_queues_in(scope, store_plain(scope, reading, SupportObject))
+                touched |= relabelled
+                is_reconfigured |= bool(relabelled)
             case Table.SUPPORT:
                 affects_all |= bool(store_plain(scope, reading, SupportObject))
             case Table.SETUP:
@@ -92,7 +99,10 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> set[Queue
     if affects_all:
         snapshots.refresh_all(scope)
     elif touched:
-        snapshots.refresh_trees(scope, touched)
+        is_reconfigured |= snapshots.refresh_trees(scope, touched)
+    if affects_all or is_reconfigured:
+        review_settings(scope)
+        scope.cluster.reviewed = sorted({*scope.cluster.reviewed, scope.rules.name})
     return edited
 
 

@@ -23,6 +23,7 @@ _QUEUE_NAME = ("cluster_id", "scheduler", "level", "namespace", "name")
 class QueueChanges(NamedTuple):
     touched: set[QueueKey]  # Those that changed or went, and their earlier parents.
     moved: set[QueueKey]  # New, gone, or under another parent.
+    is_reconfigured: bool  # More has changed than what their statuses count.
 
 
 def store_queues(scope: Scope, reading: Reading) -> QueueChanges:
@@ -47,7 +48,15 @@ def store_queues(scope: Scope, reading: Reading) -> QueueChanges:
     }
     earlier_parents = {row.record.parent_key for row in stored.values() if row.key in moved}
     touched = {*moved, *filter(None, earlier_parents), *(record.key for record in changed)}
-    return QueueChanges(touched, moved)
+    is_reconfigured = bool(moved) or any(
+        _settings(record) != _settings(stored[_name(record)].record) for record in changed
+    )
+    return QueueChanges(touched, moved, is_reconfigured)
+
+
+def _settings(queue: QueueRecord) -> QueueRecord:
+    counted = dict.fromkeys(("pending", "reserved", "admitted", "allocated", "recent_use"))
+    return replace(queue, reported=replace(queue.reported, **counted))
 
 
 def save_queues(scope: Scope, kind: str, records: Iterable[QueueRecord]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from django.db.models import Q
 from msgspec.structs import replace
 
+from dashboard.collect.findings import review_work
 from dashboard.collect.lines import refresh_lines
 from dashboard.collect.named import delete_queues, save_figures, save_queues
 from dashboard.collect.readings import Scope
@@ -30,11 +31,12 @@ def settle_existence(scope: Scope) -> bool:
     return has_new_levels
 
 
-def refresh_all(scope: Scope) -> None:
-    _refresh(scope, scope.rows(Queue).filter(deleted_at=None), Q(), None)
+def refresh_all(scope: Scope) -> bool:
+    """As `refresh_trees`, it tells whether a finding about their work has changed."""
+    return _refresh(scope, scope.rows(Queue).filter(deleted_at=None), Q(), None)
 
 
-def refresh_trees(scope: Scope, touched: set[QueueKey]) -> None:
+def refresh_trees(scope: Scope, touched: set[QueueKey]) -> bool:
     if scope.rules.shares_nodes:
         return refresh_all(scope)
     places = queue_places(scope)
@@ -90,17 +92,17 @@ def _store_implied_queues(scope: Scope) -> None:
     save_queues(scope, _IMPLIED, filter(None, missing))
 
 
-def _refresh(scope: Scope, queues: Iterable[Queue], work: Q, lines: set[str] | None) -> None:
+def _refresh(scope: Scope, queues: Iterable[Queue], work: Q, lines: set[str] | None) -> bool:
     rows = {row.key: row for row in queues}
     inventory = read_inventory(scope, rows.values(), work)
     changed: dict[Queue, Figures | None] = {}
-    for key, assessed in refresh_lines(
-        scope, inventory, scope.rules.assess(inventory), lines
-    ).items():
+    current = refresh_lines(scope, inventory, scope.rules.assess(inventory), lines)
+    for key, assessed in current.items():
         figures = _confirmed(scope, assessed, rows[key].figures)
         if figures != rows[key].figures:
             changed[rows[key]] = figures
     _write(scope, changed)
+    return review_work(scope, inventory, current, lines)
 
 
 def _confirmed(scope: Scope, figures: Figures, earlier: Figures) -> Figures:

@@ -10,7 +10,7 @@ class Hierarchy:
 
     def __init__(self, parents: Mapping[QueueKey, QueueKey | None]) -> None:
         links = {key: parent for key, parent in parents.items() if parent and parent in parents}
-        cycles = _cycle_members(links)
+        self.cycles = cycles = _cycle_members(links)
         self.parent = {key: parent for key, parent in links.items() if key not in cycles}
         self.children: dict[QueueKey, list[QueueKey]] = {key: [] for key in parents}
         for key, parent in self.parent.items():

@@ -118,7 +118,7 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     admission: Admission | None = None
     reported: Reported = Reported()
     manager: str = ""  # The tool that keeps it as its manifest has it.
-    written: dict[str, Any] = {}  # What an action needs of the object's own form.
+    written: dict[str, Any] = {}  # What actions and rules need of the object's own form.
 
     @property
     def key(self) -> QueueKey:

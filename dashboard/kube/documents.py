@@ -33,10 +33,19 @@ class Document(NamedTuple):
 
 
 def read_documents(path: Path) -> Iterator[Document]:
-    text = _read_text(path)
+    text = read_text(path)
+    return parse_documents(text, is_json=starts_as_json(text))
+
+
+def read_text(path: Path) -> str:
+    text = _decoded(path)
     if (warnings := _WARNINGS.match(text)) and warnings.end():
         text = "\n" * warnings[0].count("\n") + text[warnings.end() :]  # Keeps the line numbers.
-    return parse_documents(text, is_json=bool(_STARTS_AS_JSON.match(text)))
+    return text
+
+
+def starts_as_json(text: str) -> bool:
+    return bool(_STARTS_AS_JSON.match(text))
 
 
 def parse_documents(text: str, *, is_json: bool) -> Iterator[Document]:
@@ -48,18 +57,23 @@ def parse_documents(text: str, *, is_json: bool) -> Iterator[Document]:
         raise DumpError(_TOO_DEEP) from error
     except json.JSONDecodeError as error:
         raise DumpError(
-            f"is cut short or not valid JSON: line {error.lineno}: {error.msg}"
+            f"is cut short or not valid JSON: line {error.lineno}: {error.msg}", error.lineno
         ) from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        start = error.context_mark.line + 1 if error.context_mark else line
+        problem = f"{error.problem}" + f", {error.context} from line {start}" * (start != line)
         raise DumpError(
-            f"is cut short or not valid JSON or YAML: line {line}: {error.problem}"
+            f"is cut short or not valid JSON or YAML: line {line}: {problem}", line
         ) from error
+    except yaml.reader.ReaderError as error:
+        line = text.encode(errors="replace").count(b"\n", 0, error.position) + 1
+        raise DumpError(f"is not valid JSON or YAML: line {line}: {error.reason}", line) from error
     except (yaml.YAMLError, ValueError) as error:
         raise DumpError(f"is not valid JSON or YAML: {str(error).splitlines()[0]}") from error
 
 
-def _read_text(path: Path) -> str:
+def _decoded(path: Path) -> str:
     data = bytearray()
     try:
         size = path.stat().st_size  # 0 for a pipe.
@@ -95,7 +109,9 @@ def _json_documents(text: str) -> Iterator[Any]:
 @dataclass
 class _Collection:
     anchor: str | None = None
+    line: int = 1
     values: list[Any] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)  # Of each value.
     size: int = _BYTES_PER_VALUE  # With its aliases written out.
 
 
@@ -106,27 +122,29 @@ def _yaml_documents(text: str) -> Iterator[Any]:
     anchors: dict[str | None, tuple[Any, int]] = {}
     aliased = 0
     while event := loader.get_event():
-        anchor = None
+        anchor, line = None, line_of(event)
         if isinstance(event, yaml.ScalarEvent):
             anchor = event.anchor
             value, size = _scalar(loader, event), _BYTES_PER_VALUE + len(event.value)
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(stack) > MOST_LEVELS:
-                raise DumpError(_TOO_DEEP)
-            stack.append(_Collection(event.anchor))
+                raise DumpError(_TOO_DEEP, line)
+            stack.append(_Collection(event.anchor, line))
             continue
         elif isinstance(event, yaml.CollectionEndEvent):
             done = stack.pop()
-            anchor, size = done.anchor, done.size
-            value = (
-                _mapping(done.values) if isinstance(event, yaml.MappingEndEvent) else done.values
-            )
+            anchor, size, line = done.anchor, done.size, done.line
+            value = _mapping(done) if isinstance(event, yaml.MappingEndEvent) else done.values
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise DumpError(f"uses the alias *{event.anchor} before its anchor is complete")
+                raise DumpError(
+                    f"uses the alias *{event.anchor} before its anchor is complete", line
+                )
             value, size = anchors[event.anchor]
             if (aliased := aliased + size) > MOST_ALIASED_BYTES:
-                raise DumpError(f"has aliases that expand past {MOST_ALIASED_BYTES >> 20} MiB")
+                raise DumpError(
+                    f"has aliases that expand past {MOST_ALIASED_BYTES >> 20} MiB", line
+                )
         else:
             if isinstance(event, yaml.DocumentEndEvent):
                 yield stack[0].values.pop()
@@ -134,7 +152,12 @@ def _yaml_documents(text: str) -> Iterator[Any]:
         if anchor:
             anchors[anchor] = value, size
         stack[-1].values.append(value)
+        stack[-1].lines.append(line)
         stack[-1].size += size
+
+
+def line_of(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 def _scalar(loader: Any, event: yaml.ScalarEvent) -> Any:
@@ -144,20 +167,22 @@ def _scalar(loader: Any, event: yaml.ScalarEvent) -> Any:
     return event.value
 
 
-def _mapping(keys_and_values: list[Any]) -> dict[str, Any]:
+def _mapping(done: _Collection) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     merged: dict[str, Any] = {}
-    for key, value in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
+    for key, value, line in zip(done.values[::2], done.values[1::2], done.lines[::2], strict=True):
         if isinstance(key, (dict, list)):
-            raise DumpError("has a key that is not text, as an unrendered template would")
+            raise DumpError("has a key that is not text, as an unrendered template would", line)
         if key == "<<":
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
-                    raise DumpError("merges something that is not a mapping")
+                    raise DumpError("merges something that is not a mapping", line)
                 merged = source | merged
         elif str(key) in mapping:
             # Taking the last would silently drop the first of two appended dumps.
-            raise DumpError(f"repeats the key {key!r}: put a line of --- between appended dumps")
+            raise DumpError(
+                f"repeats the key {key!r}: keep one, or put a line of --- between documents", line
+            )
         else:
             mapping[str(key)] = value
     return merged | mapping

@@ -55,7 +55,11 @@ class TooLarge(KubeError):
 
 
 class DumpError(Exception):
-    """A file that cannot be taken as `kubectl get` output."""
+    """A file that cannot be taken as `kubectl get` output, or as manifests."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
 
 
 def one_line(text: str) -> str:

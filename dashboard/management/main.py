@@ -4,11 +4,7 @@ import os
 import signal
 import sys
 from importlib import import_module
-from importlib.metadata import version
 from threading import Timer, main_thread
-
-from django.core.exceptions import ImproperlyConfigured
-from django.core.management import execute_from_command_line
 
 USAGE = """\
 usage: queuedeck COMMAND [OPTIONS]
@@ -17,6 +13,7 @@ usage: queuedeck COMMAND [OPTIONS]
   poll     Poll once, then exit.
   doctor   Say what it can reach, read and do, and what is missing.
   load     Take `kubectl get` output as one poll of a read-only cluster.
+  lint     Check queue manifests, with no cluster and no database.
   forget   Delete all that is stored of a cluster.
   token    Print a new API token for a user.
   link     Print a one-time sign-in link for a user.
@@ -27,13 +24,24 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> None:
-    arguments = sys.argv[1:]
-    if arguments in ([], ["-h"], ["--help"], ["help"]):
-        print(USAGE)
-        return
-    if arguments == ["--version"]:
-        print(version("queuedeck"))
-        return
+    """Each branch imports what it needs, so that `lint` starts at once."""
+    match arguments := sys.argv[1:]:
+        case [] | ["-h" | "--help" | "help"]:
+            print(USAGE)
+        case ["--version"]:
+            print(import_module("importlib.metadata").version("queuedeck"))
+        case ["lint", *rest]:
+            import_module("dashboard.management.lint").main(rest)
+        case ["help", "lint"]:
+            import_module("dashboard.management.lint").main(["--help"])
+        case _:
+            _with_django(arguments)
+
+
+def _with_django(arguments: list[str]) -> None:
+    from django.core.exceptions import ImproperlyConfigured
+    from django.core.management import execute_from_command_line
+
     os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
     # These flags stand for settings, which are read before any command parses its options.
     if "--allow-actions" in arguments:

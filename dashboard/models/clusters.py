@@ -49,6 +49,7 @@ class Cluster(models.Model):
     warnings = record_field(list[str], default=list)
     is_interrupted = models.BooleanField(default=False)  # A poll has failed since `polled_at`.
     has_unconfirmed = models.BooleanField(default=False)  # See `Figures.unconfirmed`.
+    reviewed = record_field(list[str], default=list)  # The schedulers whose rules have been run.
     lease_holder = models.TextField(default="")
     lease_ends_at = models.DateTimeField(null=True)
 
@@ -116,6 +117,10 @@ class Installation:
         return self.cluster.setups.get(self.rules.name, Setup())
 
     @property
+    def is_reviewed(self) -> bool:
+        return self.rules.name in self.cluster.reviewed
+
+    @property
     def was_read(self) -> bool:
         return any(
             self.state_of(each.kind).was_read for each in self.rules.sources if each.required
@@ -126,6 +131,12 @@ class Installation:
         """Whether they can be counted, if only as they last were."""
         sources = (each for each in self.rules.sources if each.is_work and each.required)
         return all(self.state_of(source.kind).was_read for source in sources)
+
+    @property
+    def knows_queues(self) -> bool:
+        """Whether every cohort and cluster queue is stored."""
+        kinds = (each.kind for each in self.rules.sources if each.table == Table.QUEUES)
+        return all(self.state_of(kind).was_read for kind in kinds if not kind.namespaced)
 
     @property
     def knows_named_queues(self) -> bool:

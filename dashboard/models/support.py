@@ -9,7 +9,9 @@ from dashboard.models.queues import Queue
 class Flavor(ClusterObject):
     record = record_field(FlavorRecord)
 
-    used_by: list[Queue]  # Not stored: see `queries.quotas`.
+    # Not stored: see `queries.quotas`.
+    used_by: list[Queue]
+    if_deleted: str
 
     class Meta:
         constraints = (unique_in_scheduler("one_flavor_per_name", "name"),)

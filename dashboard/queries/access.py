@@ -1,10 +1,11 @@
 """Who sees what, and who may act. Every page and endpoint starts from these querysets."""
 
+from collections import defaultdict
 from functools import cached_property
 from typing import TypeVar
 
 from django.contrib.auth.models import User
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
@@ -12,6 +13,7 @@ from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.models import (
     AuditEntry,
     Cluster,
+    Finding,
     Flavor,
     Grant,
     Queue,
@@ -90,11 +92,16 @@ class Access:
         return self._rows(UnreadableObject)
 
     def flavors(self) -> QuerySet[Flavor]:
-        used = Q(pk__in=[])
-        for queue in Queue.objects.filter(pk__in=self._above_own_work, level=Level.CLUSTER_QUEUE):
-            names = {usage.flavor for usage in queue.figures.usage}
-            used |= Q(cluster=queue.cluster_id, scheduler=queue.scheduler, name__in=names)
-        return self._rows(Flavor, used)
+        return self._rows(Flavor, self._in_own_queues)
+
+    def findings(self) -> QuerySet[Finding]:
+        """Those that count, of the objects that the user sees."""
+        shared = Q(pk__in=[])
+        if self._memberships:
+            same = {name: OuterRef(name) for name in ("cluster", "scheduler", "kind", "name")}
+            above = Queue.objects.filter(pk__in=self._above_own_work, **same)
+            shared = Q(Exists(above) | Exists(self.flavors().filter(**same)), namespace="")
+        return self._rows(Finding, shared).exclude(first_seen_at=None)
 
     def audit(self) -> QuerySet[AuditEntry]:
         return self._rows(AuditEntry, Q(queue__in=self._above_own_work))
@@ -124,6 +131,19 @@ class Access:
         for cluster, namespaces in self._memberships.items():
             own |= Q(cluster=cluster, namespace__in=namespaces)
         return own
+
+    @cached_property
+    def _in_own_queues(self) -> Q:
+        """The flavors of the cluster queues above a member's work."""
+        names: defaultdict[tuple[int, str], set[str | None]] = defaultdict(set)
+        for queue in Queue.objects.filter(pk__in=self._above_own_work, level=Level.CLUSTER_QUEUE):
+            names[queue.cluster_id, queue.scheduler] |= {
+                each.flavor for each in queue.figures.usage
+            }
+        used = Q(pk__in=[])
+        for (cluster, scheduler), own in names.items():
+            used |= Q(cluster=cluster, scheduler=scheduler, name__in=own)
+        return used
 
     @cached_property
     def _above_own_work(self) -> list[int]:

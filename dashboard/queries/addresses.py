@@ -5,9 +5,9 @@ from urllib.parse import quote, unquote
 from django.urls import reverse
 
 from dashboard.domain.queues import Level
-from dashboard.models import AuditEntry, Cluster, Flavor, Queue, Workload
+from dashboard.models import AuditEntry, Cluster, Finding, Flavor, Queue, Workload
 
-Addressable = Cluster | Queue | Workload | Flavor | AuditEntry
+Addressable = Cluster | Queue | Workload | Flavor | AuditEntry | Finding
 
 _SHARED = "<name:cluster>/<name:scheduler>"
 ROUTES = {
@@ -17,6 +17,7 @@ ROUTES = {
     "workload": "workloads/<name:cluster>/<name:uid>/",
     "flavor": f"flavors/{_SHARED}/<name:name>/",
     "audit-entry": "audit/<int:id>/",
+    "finding": "findings/<int:id>/",
 }
 
 
@@ -42,6 +43,8 @@ def address(of: Addressable, prefix: str = "", suffix: str = "") -> str:
         route, parts = "cluster", [of.name]
     elif isinstance(of, AuditEntry):
         route, parts = "audit-entry", [str(of.pk)]
+    elif isinstance(of, Finding):
+        route, parts = "finding", [str(of.pk)]
     elif isinstance(of, Workload):
         route, parts = "workload", [of.cluster.name, of.uid]
     else:

@@ -1,16 +1,20 @@
 """Filtering, searching and sorting of lists. A page and its endpoint share one filter set."""
 
 from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.db.models import F, OrderBy, Q, QuerySet
+from django.db.models import F, OrderBy, Q, QuerySet, Value
 
+from dashboard.domain.findings import Severity
 from dashboard.domain.lines import NO_CAUSES
 from dashboard.domain.queues import QueueState
 from dashboard.domain.workloads import WorkloadState
-from dashboard.models import AuditEntry, Cluster, Installation, Line, Outcome, Workload
+from dashboard.models import AuditEntry, Cluster, Finding, Installation, Line, Outcome, Workload
+from dashboard.models.findings import Status
 from dashboard.queries import lines, misplaced
 from dashboard.queries.attention import Concern, of_concern
 from dashboard.queries.audit import is_upcoming
@@ -216,6 +220,36 @@ def _either(rows: Rows, condition: Q, holds: bool) -> Rows:
 
 def _installations() -> list[Installation]:
     return [each for cluster in Cluster.objects.all() for each in cluster.installations]
+
+
+class FindingFilters(_ObjectFilters):
+    rule = filters.CharFilter()
+    severity = _one_of(Severity)
+    kind = filters.CharFilter()
+    namespace = filters.CharFilter()
+    field = filters.CharFilter()
+    message = filters.CharFilter(method="says")
+    status = _one_of(Status, method="has_status", help_text="Default: open.")
+    search = Search("name", "namespace", "kind", "rule", "field", "message")
+    ordering = Ordering(
+        *("rule", "scheduler", "kind", "namespace", "name", "field", "message"),
+        *("first_seen_at", "resolved_at"),
+        severity="rank",
+        **_SCOPE,
+    )
+
+    def filter_queryset(self, findings: Rows) -> Rows:
+        is_asked = self.form.cleaned_data.get("status")
+        rows: Rows = super().filter_queryset(findings)
+        return rows if is_asked else rows.filter(Finding.has_status(Status.OPEN))
+
+    def has_status(self, findings: Rows, _: str, statuses: list[str]) -> Rows:
+        return findings.filter(reduce(or_, map(Finding.has_status, statuses)))
+
+    def says(self, findings: Rows, _: str, text: str) -> Rows:
+        """By the part that everyone may read, so that the rest cannot be guessed at."""
+        asked: Rows = findings.alias(asked=Value(text))
+        return asked.filter(asked__startswith=F("message"))
 
 
 class AuditFilters(filters.FilterSet):

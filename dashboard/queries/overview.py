@@ -11,6 +11,7 @@ from dashboard.models import Installation, Queue, UnreadableObject
 from dashboard.queries import misplaced
 from dashboard.queries.access import Access
 from dashboard.queries.attention import Worries, worries
+from dashboard.queries.findings import Mark, open_in
 
 MOST_LISTED = 8
 _WORST_FIRST = [
@@ -28,6 +29,7 @@ class Attention:
     unreadable: list[UnreadableObject]
     more_unreadable: int
     work: Worries
+    findings: Mark | None
 
     def __bool__(self) -> bool:
         return bool(
@@ -35,6 +37,7 @@ class Attention:
             or self.with_no_queue
             or self.in_a_cohort
             or self.unreadable
+            or self.findings
             or any(self.work)
         )
 
@@ -72,4 +75,5 @@ def attention(access: Access, installation: Installation) -> Attention:
         unreadable=list(unreadable[:MOST_LISTED]) if unreadable_count else [],
         more_unreadable=max(0, unreadable_count - MOST_LISTED),
         work=worries(access, installation),
+        findings=open_in(access, installation),
     )

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from django.db.models import Q, QuerySet
+from msgspec.structs import replace
 
 from dashboard.domain.figures import QuotaRow, Usage
 from dashboard.domain.quantity import ZERO, Values, add_values
@@ -42,10 +43,13 @@ def quota_holders(access: Access, queues: QuerySet[Queue]) -> QuerySet[Queue]:
 
 
 def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
-    """Sets `used_by`: the visible cohorts and cluster queues that list or hold a flavor."""
+    """Sets `used_by`, the visible cohorts and cluster queues that list or hold a flavor, and
+    `if_deleted`, which depends on all of them."""
     users: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
-    in_scope = Q(cluster__in={flavor.cluster_id for flavor in flavors})
-    for queue in quota_holders(access, access.queues()).filter(in_scope).order_by("name"):
+    clusters = {flavor.cluster_id: flavor.cluster for flavor in flavors}
+    shared = Queue.objects.filter(cluster__in=clusters, level__in=_SHARED_LEVELS, deleted_at=None)
+    for queue in shared.order_by("name"):
+        queue.cluster = clusters[queue.cluster_id]
         for name in {
             usage.flavor
             for usage in queue.figures.usage
@@ -53,7 +57,27 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
         }:
             users[queue.cluster_id, queue.scheduler, name].append(queue)
     for flavor in flavors:
-        flavor.used_by = users[flavor.cluster_id, flavor.scheduler, flavor.name]
+        own = users[flavor.cluster_id, flavor.scheduler, flavor.name]
+        flavor.used_by = [
+            each
+            for each in own
+            if access.sees_all(flavor.cluster)
+            or (each.level == Level.CLUSTER_QUEUE and access.sees_queue(each))
+        ]
+        flavor.if_deleted = (
+            flavor.rules.flavor_deletion(flavor.record, [each.record for each in own])
+            if flavor.installation.knows_queues
+            else "Unknown: not every queue can be read."
+        )
+
+
+def use_of(flavor: Flavor, queue: Queue) -> list[Usage]:
+    """With a cohort's own quota as its nominal, beside what all below it hold."""
+    return [
+        replace(each, nominal=each.own_nominal or ZERO)
+        for each in queue.figures.usage
+        if each.flavor == flavor.name
+    ]
 
 
 def own_share(queue: Queue, usage: Usage) -> Values:

@@ -21,10 +21,12 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.lines import Order
     from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
+    from dashboard.domain.shares import Sharing
     from dashboard.kube.kinds import Kind, Right
     from dashboard.schedulers.changes import Change, Offer, Place
     from dashboard.schedulers.lookups import Lookups
     from dashboard.schedulers.manifests import Manifest, Submission
+    from dashboard.schedulers.rules import Rulebook
     from dashboard.schedulers.words import Words
 
 Options = Mapping[str, str]
@@ -179,6 +181,7 @@ class Reader(Protocol):
     name: str
     title: str
     sources: tuple[Source, ...]
+    rulebook: Rulebook
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         """Takes any version of the kind. Raises ValueError for an object that makes no sense."""
@@ -235,6 +238,14 @@ class Scheduler(Reader, Protocol):
 
     def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
         """Why figures of these rows are unknown, or are not what they seem."""
+
+    def sharing(
+        self, inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: QueueKey
+    ) -> Sharing:
+        """Takes every cohort and cluster queue, and no workload."""
+
+    def flavor_deletion(self, flavor: FlavorRecord, users: Sequence[QueueRecord]) -> str:
+        """What deleting it would do, given the queues that list or hold it."""
 
     def simulate(
         self, inventory: Inventory, work: Sequence[Contender], alteration: Alteration

@@ -4,12 +4,18 @@ import msgspec
 
 from dashboard.domain.records import Record, Unreadable
 from dashboard.kube.kinds import Identified, Identity, Kind
+from dashboard.schedulers.common_rules import COMMON_RULES
 from dashboard.schedulers.kueue.reader import KueueReader
 from dashboard.schedulers.protocol import Reader
 from dashboard.schedulers.volcano.reader import VolcanoReader
 
 READERS: list[Reader] = [KueueReader(), VolcanoReader()]
 TITLES = " or ".join(reader.title for reader in READERS)
+RULES = {
+    rule.name: rule
+    for rules in (*(reader.rulebook.rules for reader in READERS), COMMON_RULES)
+    for rule in rules
+}
 
 
 def parse_object(scheduler: Reader, kind: Kind, raw: bytes | msgspec.Raw) -> Record | Unreadable:

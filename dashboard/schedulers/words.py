@@ -28,6 +28,7 @@ class Words:
     orders: Mapping[str, str]  # For each label of `Order.rule`.
     evictions: Mapping[str, str] = field(default_factory=dict)
     job_kinds: Mapping[tuple[str, str], str] = field(default_factory=dict)  # By group and kind.
+    sharing: str = ""  # How shares in a cohort work, if it has such.
     broken_tree: str = ""  # What comes of a cycle, a missing parent, or a workload in a cohort.
 
     def cause(self, label: str) -> str:

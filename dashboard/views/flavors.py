@@ -9,7 +9,8 @@ from django.shortcuts import get_object_or_404
 from dashboard.domain.queues import Level
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
-from dashboard.queries.quotas import attach_quotas, attach_users, flavor_totals
+from dashboard.queries.findings import findings_of, marks
+from dashboard.queries.quotas import attach_quotas, attach_users, flavor_totals, use_of
 from dashboard.views.bars import bar_of, chosen_row
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import asked_clusters, page, render_page
@@ -25,6 +26,7 @@ def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
     flavors = list(shown)
     attach_users(access, flavors)
     tightest = [chosen_row(flavor_totals(flavor), "") for flavor in flavors]
+    found = marks(access, flavors)
     context = {
         "page": shown,
         "lines": [
@@ -32,6 +34,7 @@ def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
                 flavor,
                 bar_of(row) if row else None,
                 Counter(each.noun for each in flavor.used_by).items(),
+                found[flavor],
             )
             for flavor, row in zip(flavors, tightest, strict=True)
         ],
@@ -51,12 +54,17 @@ def flavor_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespo
     shown = Paginator(users, PAGE_SIZE).get_page(request.GET.get("page"))
     attach_quotas(list(shown))
     rows = [(queue, chosen_row(queue.quotas, charts["chart_quota"])) for queue in shown]
+    found = marks(access, list(shown))
     context = {
         "flavor": flavor,
+        "own_findings": findings_of(access, flavor),
         "sees_all": access.sees_all(flavor.cluster),
         "totals": [bar_of(row) for row in totals],
         "page": shown,
-        "users": [(queue, bar_of(row) if row else None) for queue, row in rows],
+        "users": [
+            (queue, use_of(flavor, queue), bar_of(row) if row else None, found[queue])
+            for queue, row in rows
+        ],
         **charts,
     }
     return render_page(request, "flavor.html", [flavor.cluster], context)

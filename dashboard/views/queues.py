@@ -13,8 +13,10 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
 from dashboard.queries.attention import waiting_by_cause
 from dashboard.queries.audit import coming_windows, recent_actions, standing_steps
+from dashboard.queries.findings import findings_of
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.quotas import attach_quotas
+from dashboard.queries.shares import shares_in
 from dashboard.queries.work import occupants, work_in, workload_filter
 from dashboard.views.action_words import toolbar
 from dashboard.views.charts import chart_context
@@ -37,6 +39,8 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "standing": standing_steps([queue, *above]),
         "windows": coming_windows([queue, *above]),
         "audit": recent_actions(access, [queue, *above]),
+        "own_findings": findings_of(access, queue),
+        "shares": shares_in(access, queue),
         "differences": _differences(queue),
         "toolbar": toolbar(access, queue),
         "takes_jobs": queue.level == (queue.rules.direct_levels or [Level.LOCAL_QUEUE])[0],

@@ -1,7 +1,7 @@
 """Template tags and filters."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
@@ -12,13 +12,17 @@ from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
+from dashboard.domain.figures import Usage
+from dashboard.domain.findings import say_sizes
 from dashboard.domain.queues import Level
 from dashboard.domain.units import say_amount, say_amounts, say_duration, say_number
 from dashboard.queries.addresses import address
+from dashboard.queries.findings import Mark, list_address
 from dashboard.views.action_words import WORDS
 
 register = template.Library()
 register.filter("url", address)
+register.filter("findings_url", list_address)
 register.filter("duration", say_duration)
 
 _UNKNOWN = SafeString('<span class="unknown">unknown</span>')
@@ -65,6 +69,12 @@ _ICONS = {
     "preempts": "arrow-left-right",
     "waits": "hourglass",
     "never": "octagon-x",
+    "error": "octagon-alert",
+    "warning": "triangle-alert",
+    "silenced": "bell-off",
+    "resolved": "circle-check",
+    "gains": "trending-up",
+    "loses": "trending-down",
 }
 
 
@@ -120,9 +130,25 @@ def amounts(values: Mapping[str, Decimal] | None) -> str:
 
 
 @register.filter
+def column(rows: Sequence[Usage], figure: str) -> dict[str, Decimal] | None:
+    found = {row.resource: getattr(row, figure) for row in rows}
+    return None if None in found.values() else found
+
+
+@register.filter
 def with_code(message: str) -> SafeString:
     """Our messages put commands in backticks."""
     return SafeString(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
+
+
+@register.filter
+def sizes(mark: Mark) -> str:
+    return say_sizes(mark.sizes)
+
+
+@register.filter
+def percent(part: Decimal) -> str:
+    return f"{part:.0%}" if part >= Decimal("0.01") else "<1%"
 
 
 @register.filter

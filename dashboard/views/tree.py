@@ -21,6 +21,7 @@ from dashboard.queries.cascade import (
     WorkloadRow,
     cascade,
 )
+from dashboard.queries.findings import Mark, marks
 from dashboard.views.bars import Bar, bar_of, chosen_row, slot_id
 
 
@@ -37,6 +38,7 @@ class TreeRow:
     bar: Bar | None = None
     workload: Workload | None = None
     more: str = ""
+    mark: Mark | None = None
 
 
 def tree_rows(
@@ -71,6 +73,10 @@ def tree_rows(
             case MoreQueues(depth, hidden, under):
                 link = _with_id(query, under, "all")
                 rows.append(TreeRow(depth, link=link, more=f"Show {hidden:,} more"))
+    queues = [(row, row.queue) for row in rows if row.queue and not row.namespace]
+    found = marks(access, [queue for _, queue in queues])
+    for each, queue in queues:
+        each.mark = found[queue]
     return rows
 
 

@@ -14,6 +14,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.audit import recent_actions, resumption, standing_steps
 from dashboard.queries.explanations import Explanation, explain
+from dashboard.queries.findings import findings_of
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.messages import message_of
 from dashboard.queries.plain_text import as_plain_text
@@ -69,6 +70,8 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
             and named.level != Level.COHORT
             and _fit_link(workload, named, explanation),
         }
+    if named and named.level == Level.COHORT:
+        context["own_findings"] = findings_of(access, workload)
     if queue and direct_levels:
         context["namespace_link"] = workloads_link(
             workload.installation, namespace=workload.namespace, cluster_queue=queue.name

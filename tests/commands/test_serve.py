@@ -132,13 +132,14 @@ def test_sigterm_also_ends_a_hanging_sign_in(installed, tmp_path, command, statu
 
 SIGNALLED_IN_A_FINALIZER = """
 import signal, time, weakref
+from django.core import management
 from dashboard.management import main
 
 def command(_):
     weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
     time.sleep(20)
 
-main.execute_from_command_line = command
+management.execute_from_command_line = command
 main.main()
 """
 

@@ -11,7 +11,7 @@ from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup
 from dashboard.schedulers.kueue import faults
 from dashboard.schedulers.kueue.amounts import counted
 from dashboard.schedulers.kueue.fitting import Offer
-from dashboard.schedulers.kueue.ledger import weight_of
+from dashboard.schedulers.kueue.sharing import weight_of
 from dashboard.schedulers.kueue.standing import Hint
 from dashboard.schedulers.protocol import Inventory
 

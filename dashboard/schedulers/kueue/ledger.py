@@ -3,7 +3,6 @@
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from math import inf
@@ -11,21 +10,16 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.quantity import ZERO, parse_quantity
+from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Admission, Level, QueueKey, QueueRecord, Slot
 from dashboard.domain.quota_tree import Account, QuotaTree
 from dashboard.schedulers.kueue import faults
 from dashboard.schedulers.kueue.fitting import Amounts
+from dashboard.schedulers.kueue.sharing import weight_of
 from dashboard.schedulers.protocol import Inventory
 
 _NO_WEIGHT = 1e-60  # A borrower of weight 0 has a greater share than any other.
 by_turn = attrgetter("turn")
-
-
-def weight_of(queue: QueueRecord) -> float:
-    with suppress(ValueError):
-        return max(0.0, float(parse_quantity(queue.policies.get("fairSharing.weight", "1"))))
-    return 1.0
 
 
 class Tenant:
@@ -143,7 +137,7 @@ class Member:
         """The largest part that it borrows of what its parent could give, over its weight."""
         if self._share is None:
             most = ZERO
-            for lendable, accounts in self._stakes:
+            for _, lendable, accounts in self._stakes:
                 borrowed = ZERO
                 for each in accounts:
                     if each.drawn > each.pool:
@@ -153,18 +147,28 @@ class Member:
             self._share = float(most * 1000) / self._weight if most else 0.0
         return self._share
 
+    def borrowed_parts(self) -> dict[str, Decimal]:
+        """By resource, of what its parent could give."""
+        return {
+            resource: borrowed / lendable
+            for resource, lendable, accounts in self._stakes
+            if (borrowed := sum(max(ZERO, each.drawn - each.pool) for each in accounts))
+        }
+
     @cached_property
     def _weight(self) -> float:
         return weight_of(self.queue) or _NO_WEIGHT
 
     @cached_property
-    def _stakes(self) -> list[tuple[Decimal, list[Account]]]:
+    def _stakes(self) -> list[tuple[str, Decimal, list[Account]]]:
         listed = ((each.flavor, each.resource) for each in self.queue.quotas)
         accounts = defaultdict(list)
         for slot in list(self.ledger.trees if self.is_cohort else listed):
             accounts[slot[1]].append(self.accounts[slot])
         lendable = self.parent._lendable if self.parent else {}
-        return [(lendable[name], each) for name, each in accounts.items() if lendable.get(name)]
+        return [
+            (name, lendable[name], each) for name, each in accounts.items() if lendable.get(name)
+        ]
 
     @cached_property
     def _lendable(self) -> dict[str, Decimal]:
@@ -194,7 +198,7 @@ class Ledger:
         for member in reversed(members.values()):
             if member.parent:
                 member.parent.height = max(member.parent.height, member.height + 1)
-        self.root = members[root]
+        self.members, self.root = members, members[root]
         self.queues = {each.queue.name: each for each in members.values() if not each.is_cohort}
         self.is_fair = any(each.queue.reported.shares_fairly for each in self.queues.values())
         # These hold until a tenant comes or goes.

@@ -1,15 +1,18 @@
 """ClusterQueues, LocalQueues and Cohorts, from the wire to records."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from msgspec import Raw, json
+from msgspec import MsgspecError, Raw, json
+from msgspec.structs import astuple
 
 from dashboard.domain.placement import Requirement
 from dashboard.domain.queues import Admission, Holding, Level, QueueRecord, Quota, Reported
 from dashboard.kube.kinds import Name
+from dashboard.schedulers.common_rules import unit_doubt
 from dashboard.schedulers.gitops import MarkedMetadata
-from dashboard.schedulers.kueue import marks
+from dashboard.schedulers.kueue import marks, versions
 from dashboard.schedulers.kueue.amounts import amount_of
 from dashboard.schedulers.wire import (
     Condition,
@@ -19,6 +22,9 @@ from dashboard.schedulers.wire import (
     find_condition,
     parse_amounts,
 )
+
+_AMOUNTS = ("nominalQuota", "borrowingLimit", "lendingLimit")
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class _ResourceQuota(Wire, frozen=True):
@@ -42,6 +48,7 @@ class _PerFlavor(Wire, Generic[Line], frozen=True):
 
 
 class _ResourceGroup(Wire, frozen=True):
+    covered_resources: tuple[str, ...] = ()
     flavors: tuple[_PerFlavor[_ResourceQuota], ...] = ()
 
 
@@ -86,6 +93,7 @@ class _Spec(Wire, frozen=True):
     admission_checks_strategy: _Checks | None = None
     admission_scope: _Scope | None = None
     flavor_fungibility: _Fungibility | None = None
+    concurrent_admission_policy: dict[str, Any] | None = None  # v1beta2
 
 
 class _RecentUse(Wire, frozen=True):
@@ -107,8 +115,14 @@ class _Status(Wire, frozen=True):
 
 class _Queue(Wire, frozen=True):
     metadata: MarkedMetadata
+    api_version: str = ""
     spec: _Spec | None = None
     status: _Status | None = None
+
+
+class _Applied(Wire, frozen=True):
+    api_version: str = ""
+    spec: _Spec | None = None
 
 
 _decode = json.Decoder(_Queue).decode
@@ -141,10 +155,6 @@ def _record(level: Level, queue: _Queue) -> QueueRecord:
         "fairSharing": spec.fair_sharing,
     }
     is_closed = level != Level.COHORT and (metadata.labels or {}).get(marks.CLOSED) == "true"
-    # How many quotas each flavor of each resource group has, which gives each its path.
-    layout = [
-        [len(each.resources) for each in group.flavors] for group in spec.resource_groups or ()
-    ]
     return QueueRecord(
         level=level,
         name=metadata.name,
@@ -166,8 +176,56 @@ def _record(level: Level, queue: _Queue) -> QueueRecord:
         admission=_admission(spec) if level == Level.CLUSTER_QUEUE else None,
         reported=_reported(queue.status or _Status()),
         manager=metadata.manager,
-        written={"layout": layout} if layout else {},
+        written={} if level == Level.LOCAL_QUEUE else _written(level, queue, spec),
     )
+
+
+def _written(level: Level, queue: _Queue, spec: _Spec) -> dict[str, Any]:
+    groups = spec.resource_groups or ()
+    lines = (line for group in groups for flavor in group.flavors for line in flavor.resources)
+    is_as_covered = all(
+        group.covered_resources == tuple(line.name for line in flavor.resources)
+        for group in groups
+        for flavor in group.flavors
+    )
+    version = queue.api_version.rpartition("/")[2]
+    found = {
+        # How many quotas each flavor of each resource group has, which gives each its path.
+        "layout": [[len(each.resources) for each in group.flavors] for group in groups],
+        "covered": not is_as_covered and [list(group.covered_resources) for group in groups],
+        "odd_amounts": [
+            [index, field, str(text)]
+            for index, line in enumerate(lines)
+            for field, text in zip(_AMOUNTS, astuple(line)[1:], strict=True)
+            if text and unit_doubt(line.name, str(text))
+        ],
+        "version": version != versions.NEWEST and version,
+        "plain_checks": len(spec.admission_checks or ()),
+        "foreign": _foreign("Cohort" if level == Level.COHORT else "ClusterQueue", queue, spec),
+    }
+    return {name: fact for name, fact in found.items() if fact}
+
+
+def _foreign(kind: str, queue: _Queue, spec: _Spec) -> dict[str, list[Any]]:
+    """By field: the version that lacks it, and whether the object has what it was to say."""
+    own = _given(spec)
+    forms = [_Applied(queue.api_version, spec)]
+    if queue.metadata.uid and (text := (queue.metadata.annotations or {}).get(_LAST_APPLIED)):
+        with suppress(MsgspecError):
+            forms.append(json.decode(text, type=_Applied))
+    found: dict[str, list[Any]] = {}
+    for form in forms:
+        given = _given(form.spec or _Spec())
+        for name, version in versions.foreign_fields(kind, form.api_version, given).items():
+            # The server may have converted the object to the version that has the field.
+            has = {versions.FIELDS[kind, name].successor, name if form is not forms[0] else ""}
+            found.setdefault(name, [version, not has.isdisjoint(own)])
+    return found
+
+
+def _given(spec: _Spec) -> list[str]:
+    names = zip(spec.__struct_encode_fields__, astuple(spec), strict=True)
+    return [name for name, value in names if value]
 
 
 def _quota(flavor: str, line: _ResourceQuota) -> Quota:

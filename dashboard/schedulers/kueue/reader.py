@@ -15,6 +15,7 @@ from dashboard.schedulers.kueue import (
     support,
     workloads,
 )
+from dashboard.schedulers.kueue.rules import RULEBOOK
 from dashboard.schedulers.protocol import Options, Part, Source, Table
 
 _SOURCES = (
@@ -45,6 +46,7 @@ class KueueReader:
     name = "kueue"
     title = "Kueue"
     sources: tuple[Source, ...] = _SOURCES
+    rulebook = RULEBOOK
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         return _PARSERS[kind](raw)

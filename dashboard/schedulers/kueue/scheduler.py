@@ -6,8 +6,10 @@ from dashboard.domain.figures import QuotaRow
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.setup import Setup
 from dashboard.schedulers.kueue import (
+    deletion,
     figures,
     headroom,
+    shares,
     simulation,
     submissions,
 )
@@ -37,6 +39,8 @@ class Kueue(KueueReader):
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)
     foresee = staticmethod(submissions.foresee)
+    sharing = staticmethod(shares.sharing)
+    flavor_deletion = staticmethod(deletion.flavor_deletion)
     simulate = staticmethod(simulation.simulate)
 
     def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:

@@ -45,7 +45,8 @@ class _AdmissionCheck(Wire, frozen=True):
 def parse_admission_check(raw: bytes | Raw) -> SupportRecord:
     check = json.decode(raw, type=_AdmissionCheck)
     active = find_condition(check.status.conditions, "Active")
-    return SupportRecord(check.metadata.name, {"active": bool(active and active.holds)})
+    facts = {"active": bool(active and active.holds), "is_told": active is not None}
+    return SupportRecord(check.metadata.name, facts)
 
 
 class _PriorityClass(Wire, frozen=True):

@@ -59,6 +59,9 @@ WORDS = Words(
         "strict-by-usage": f"{_BY_USAGE} Jobs start strictly in this order.",
         "best-effort-by-usage": f"{_BY_USAGE} {_PASSING}",
     },
+    sharing="A share is the largest part that a member borrows of any resource, in thousandths, "
+    "divided by its weight. Free quota goes to the lowest share that waits for it, and preemption "
+    "takes from the highest. Kueue counts the next job in, so a large one can change the order.",
     evictions={
         "Preempted": "Preempted",
         "PodsReadyTimeout": "Pods not ready in time",

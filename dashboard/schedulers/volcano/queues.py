@@ -20,6 +20,7 @@ Quantities = dict[str, Quantity]
 # To Volcano a cpu or memory of 0 is no limit, so these are the least that there is.
 PAUSING_CAPS = {"cpu": "1m", "memory": "1"}
 SAVED_QUOTA = "queuedeck/paused-spec"
+HIERARCHY = "volcano.sh/hierarchy"
 _CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
 
@@ -36,6 +37,8 @@ class _Spec(_Quota, frozen=True):
     parent: Name = ""
     weight: Count = 1
     priority: int | None = None
+    dequeue_strategy: str = ""
+    affinity: dict[str, Any] | None = None
 
 
 class _Status(Wire, frozen=True):
@@ -74,6 +77,12 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
         quota = _unpaused(quota, saved)
     elif saved:  # Something has lifted the pause, and may have left parts of it.
         written["unpaused"] = _unpaused(quota, saved)
+    unshown = {
+        "hierarchy": annotations.get(HIERARCHY, "")[:300].replace("\x00", ""),
+        "is_fifo": spec.dequeue_strategy == "fifo",
+        "has_affinity": bool(spec.affinity),
+    }
+    written |= {name: fact for name, fact in unshown.items() if fact}
     record = QueueRecord(
         level=Level.CLUSTER_QUEUE,  # Until another names it as its parent.
         name=metadata.name,

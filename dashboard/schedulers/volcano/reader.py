@@ -14,6 +14,7 @@ from dashboard.schedulers.volcano import (
     setup,
     workloads,
 )
+from dashboard.schedulers.volcano.rules import RULEBOOK
 
 _SOURCES = (
     Source(kinds.QUEUE, Table.QUEUES, "queues, and all quota", required=True),
@@ -44,6 +45,7 @@ class VolcanoReader:
     name = "volcano"
     title = "Volcano"
     sources: tuple[Source, ...] = _SOURCES
+    rulebook = RULEBOOK
 
     set_up = staticmethod(setup.set_up)
     assemble = staticmethod(workloads.assemble)

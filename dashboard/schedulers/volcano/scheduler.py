@@ -1,8 +1,13 @@
 """All that Volcano provides."""
 
-from dashboard.domain.queues import Level
+from collections.abc import Mapping, Sequence
+
+from dashboard.domain.figures import Figures
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.records import FlavorRecord
+from dashboard.domain.shares import Sharing
 from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.protocol import Actor, Option
+from dashboard.schedulers.protocol import Actor, Inventory, Option
 from dashboard.schedulers.volcano import (
     figures,
     headroom,
@@ -37,3 +42,11 @@ class Volcano(VolcanoReader):
     priority_classes = staticmethod(submissions.priority_classes)
     foresee = staticmethod(submissions.foresee)
     simulate = staticmethod(simulate)
+
+    def sharing(
+        self, inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: QueueKey
+    ) -> Sharing:
+        return Sharing(False, [])  # Its shares are `deserved`, or are in no object.
+
+    def flavor_deletion(self, flavor: FlavorRecord, users: Sequence[QueueRecord]) -> str:
+        return ""  # It has no flavors.

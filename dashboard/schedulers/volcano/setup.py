@@ -1,6 +1,6 @@
 """What no Queue shows: the scheduler's plugin and actions, the nodes, and the priority classes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any
@@ -37,7 +37,7 @@ CONFIG_MAP_NAME = Option(
 )
 
 _KEY = "volcano-scheduler.conf"
-_TUNING = ("actions", "overcommit", "priority", "plugins", "preempt", "reclaim")
+_TUNING = ("actions", "overcommit", "priority", "plugins", "preempt", "reclaim", "drf")
 _POLICY_WORDS = {
     Policy.PROPORTION: "proportion",
     Policy.CAPACITY_TREE: "capacity, with hierarchy",
@@ -123,19 +123,45 @@ def set_up(options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> S
         "Plugin": _POLICY_WORDS[Policy(policy)] if policy else "",
         "Actions": config.get("actions", ""),
     }
-    nodes = found.get(NODE, ())
-    offered = add_up({name: Decimal(each) for name, each in node.facts.items()} for node in nodes)
     return Setup(
         policy=policy,
         policy_fault=""
         if policy
         else f"Volcano's plugin is unknown: {config['fault']}. QUEUEDECK_VOLCANO_PLUGIN can name "
         "the plugin, and QUEUEDECK_VOLCANO_CONFIGMAP another ConfigMap.",
-        capacity=offered or None,
+        capacity=_capacity(found.get(NODE, ())),
         priorities=_priorities(found[PRIORITY_CLASS]) if PRIORITY_CLASS in found else None,
-        tuning={name: config[name] for name in _TUNING if name in config},
+        tuning=_tuning(config),
         facts={title: words for title, words in facts.items() if words},
     )
+
+
+def configurations_in(found: Any) -> list[dict[str, str]]:
+    """In files, the ConfigMap goes by its key: its name and namespace are often still to come."""
+    match found:
+        case {"kind": CONFIG_MAP.name, "data": {"volcano-scheduler.conf": str(text)}}:
+            return [_read(text)]
+    return []
+
+
+def configure(
+    flag: str, configs: Sequence[dict[str, str]], support: Mapping[str, Mapping[str, SupportRecord]]
+) -> Setup:
+    config = configs[0] if configs and configs.count(configs[0]) == len(configs) else {}
+    return Setup(
+        policy=flag or config.get("policy"),
+        capacity=_capacity(support.get(NODE.name, {}).values()),
+        tuning=_tuning(config),
+    )
+
+
+def _capacity(nodes: Iterable[SupportRecord]) -> dict[str, Decimal] | None:
+    offers = ({name: Decimal(each) for name, each in node.facts.items()} for node in nodes)
+    return add_up(offers) or None
+
+
+def _tuning(config: Mapping[str, str]) -> dict[str, str]:
+    return {name: config[name] for name in _TUNING if name in config}
 
 
 def _config(name: str, found: Sequence[SupportRecord] | None) -> dict[str, str]:
@@ -165,6 +191,8 @@ def _read(text: str | None) -> dict[str, str]:
         "preempt": _tiers(config, lambda plugin: plugin.enable_preemptable),
         "reclaim": _tiers(config, lambda plugin: plugin.enable_reclaimable),
     }
+    if "drf" in plugins and plugins["drf"].enable_hierarchy:
+        facts["drf"] = "hierarchy"
     match plugins.get("capacity"), "proportion" in plugins:
         case None, has_proportion:
             return facts | {"policy": Policy.PROPORTION if has_proportion else Policy.NEITHER}

@@ -1,0 +1,96 @@
+"""The findings, and silencing one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.serializers import CharField, ChoiceField
+
+from api.fields import OptionalText, OwnUrl, time
+from api.lists import VisibleRows, refuse_unknown
+from api.serializers import Serializer, StrictSerializer
+from dashboard.actions import silencing
+from dashboard.actions.errors import ActionError
+from dashboard.actions.orders import MOST_REASON
+from dashboard.domain.edits import BadField
+from dashboard.domain.findings import Severity
+from dashboard.models import Finding
+from dashboard.models.findings import Status
+from dashboard.queries import findings
+from dashboard.queries.addresses import address
+from dashboard.queries.filters import FindingFilters
+
+
+class FindingSerializer(Serializer):
+    url = OwnUrl()
+    cluster = CharField(source="cluster.name")
+    scheduler = CharField()
+    rule = CharField()
+    severity = ChoiceField([each.value for each in Severity])
+    kind = CharField()
+    namespace = OptionalText()
+    name = CharField()
+    object_url = serializers.SerializerMethodField(help_text="Null if it is in none of the lists.")
+    field = OptionalText()
+    message = CharField(source="full_message", help_text="What goes wrong for users.")
+    fix = CharField()
+    status = ChoiceField(Status.values)
+    first_seen_at = time()
+    reopened_at = time(help_text="When it last came back after it had been resolved.")
+    resolved_at = time()
+    silenced_at = time()
+    silenced_by = OptionalText()
+    silence_reason = OptionalText(help_text="Null for a member.")
+
+    def get_object_url(self, finding: Finding) -> str | None:
+        path = finding.target and address(finding.target, "api:")
+        return str(self.context["request"].build_absolute_uri(path)) if path else None
+
+
+class SilencingSerializer(StrictSerializer):
+    action = ChoiceField([each.value for each in silencing.Silencing])
+    reason = CharField(
+        default="", allow_blank=True, max_length=MOST_REASON, help_text="Required to silence."
+    )
+    dry_run = serializers.BooleanField(default=False)
+
+
+class Findings(VisibleRows):
+    """Faults in the configuration, the worst first. Without `status`, only the open ones."""
+
+    queryset = Finding.objects.none()
+    serializer_class = FindingSerializer
+    filterset_class = FindingFilters
+
+    def visible(self) -> QuerySet[Finding]:
+        return findings.ranked(self.access)
+
+    def complete(self, rows: Sequence[Finding]) -> None:
+        findings.complete(self.access, rows)
+
+    @extend_schema(
+        request=SilencingSerializer, description="Silences a finding, or ends its silence."
+    )
+    def act(self, request: Request, *_: Any, **__: Any) -> Response:
+        finding = self.get_object()
+        try:
+            silencing.require_right(self.access, finding)
+            refuse_unknown(request)
+            asked = SilencingSerializer(data=request.data)
+            asked.is_valid(raise_exception=True)
+            action, reason, is_dry = map(asked.validated_data.get, ("action", "reason", "dry_run"))
+            silencing.change_silence(self.access, finding, action, reason, is_dry=is_dry)
+        except RecursionError as error:
+            raise serializers.ValidationError(
+                {"detail": "The body is nested too deeply."}
+            ) from error
+        except BadField as error:
+            raise serializers.ValidationError({error.name: [str(error)]}) from error
+        except ActionError as error:
+            return Response({"detail": str(error), "code": error.code}, error.status)
+        self.complete([finding])
+        return Response(self.get_serializer(finding).data)

@@ -1,0 +1,39 @@
+"""Silencing a finding. It changes nothing in a cluster, so it works with actions off."""
+
+from enum import StrEnum
+
+from django.utils import timezone
+
+from dashboard.actions.errors import NotAllowed
+from dashboard.domain.edits import BadField
+from dashboard.models import Finding
+from dashboard.models.findings import UNSILENCED
+from dashboard.queries.access import Access
+
+
+class Silencing(StrEnum):
+    SILENCE = "silence"
+    UNSILENCE = "unsilence"
+
+
+def require_right(access: Access, finding: Finding) -> None:
+    if not access.may_act(finding.cluster):
+        raise NotAllowed(f"Only an admin of {finding.cluster} may silence its findings.")
+
+
+def change_silence(
+    access: Access, finding: Finding, action: str, reason: str, *, is_dry: bool = False
+) -> None:
+    require_right(access, finding)
+    columns = UNSILENCED
+    if action == Silencing.SILENCE:
+        if not reason:
+            raise BadField("reason", "Say why, for whoever looks at it next.")
+        columns = {
+            "silenced_at": timezone.now(),
+            "silenced_by": access.user.get_username(),
+            "silence_reason": reason,
+        }
+    if not is_dry:
+        Finding.objects.filter(pk=finding.pk).update(**columns)
+        finding.refresh_from_db(fields=list(columns))

@@ -1,0 +1,128 @@
+"""One scheduler's objects in a file, read as those of a cluster are."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from dashboard.domain.findings import Finding, ObjectName, Severity
+from dashboard.domain.records import Record, Unreadable
+from dashboard.domain.units import say_all
+from dashboard.domain.workloads import WorkloadPart
+from dashboard.kube.positions import Place
+from dashboard.lint.files import File
+from dashboard.lint.placeholders import placeholders
+from dashboard.schedulers.common_rules import UNREADABLE, UNRENDERED, unreadable
+from dashboard.schedulers.protocol import Reader, Source
+from dashboard.schedulers.readers import parse_object
+
+_TEXT_FIELDS = {"labels", "annotations", "matchLabels", "nodeLabels", "values", "name", "value"}
+_NUMBER_FIELDS = {"weight", "priority", "minMember", "minAvailable", "replicas", "count"}
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
+
+
+@dataclass(eq=False)
+class Manifest:
+    file: File
+    place: Place
+    about: ObjectName
+    content: dict[str, Any]
+    source: Source | None = None  # None for the scheduler's own settings.
+    record: Record | None = None
+    fault: Finding | None = None  # Why it has no record.
+
+    @property
+    def is_queue_object(self) -> bool:
+        return self.source is not None and not self.source.kind.is_built_in
+
+    @property
+    def has_known_name(self) -> bool:
+        return bool(self.about.name) and not any(placeholders(self.about.name))
+
+
+def manifests_in(file: File, reader: Reader) -> Iterator[Manifest]:
+    sources = {each.kind.name: each for each in reader.sources if not each.named_by}
+    for place, content in file.objects:
+        metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
+        name = str(metadata.get("name") or metadata.get("generateName") or "")
+        kind, api = str(content.get("kind")), str(content.get("apiVersion") or "")
+        source = sources.get(kind)
+        if source and (api.rpartition("/")[0] == source.kind.group or _is_bare(source, api)):
+            namespace = str(metadata.get("namespace") or "") * source.kind.namespaced
+            found = Manifest(file, place, ObjectName(kind, namespace, name), content, source)
+            _parse(found, source, reader, api.rpartition("/")[2])
+            yield found
+        elif reader.rulebook.settings_in(content):
+            yield Manifest(file, place, ObjectName(kind, "", name), content)
+
+
+def _is_bare(source: Source, api: str) -> bool:
+    """It lacks the group that would tell it from others' kinds of that name."""
+    return source.required and "/" not in api
+
+
+def _parse(manifest: Manifest, source: Source, reader: Reader, version: str) -> None:
+    about, kind, content = manifest.about, source.kind, _tidied(manifest.content)
+    metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
+    read = ("name", "namespace", *["labels"] * kind.is_built_in)
+    telling = {
+        "apiVersion": content.get("apiVersion"),
+        "metadata": {key: metadata.get(key) for key in read},
+        "spec": content.get("spec"),
+    }
+    unrendered = next(placeholders(telling), None)
+    # What is filled in when it is applied.
+    defaults = {"name": about.name, **({"uid": str(about)} if source.is_work else {})}
+    content["metadata"] = defaults | metadata | {"namespace": about.namespace or "unknown"}
+    try:
+        record = parse_object(reader, kind, msgspec.json.encode(content))
+    except UnicodeEncodeError:
+        record = Unreadable(about.name, about.namespace, "", "it has broken Unicode")
+    # A job's command may well have a `$NAME` in it.
+    if unrendered and (isinstance(record, Unreadable) or not source.is_work):
+        message = (
+            f"It has the unrendered template placeholder `{unrendered[1]}`, and is not checked."
+        )
+        manifest.fault = UNRENDERED.claim(Finding(about, unrendered[0], message))
+    elif _is_bare(source, str(content.get("apiVersion", ""))) or not about.name:
+        lacking = f"API group, which is {kind.group}" if about.name else "name"
+        manifest.fault = unreadable(about, f"it has no {lacking}", is_live=False)
+    elif version not in kind.versions:
+        known = say_all(kind.versions)
+        message = f"It is not checked: Queuedeck reads {known}, and not {version}."
+        finding = Finding(about, ("apiVersion",), message, severity=Severity.WARNING)
+        manifest.fault = UNREADABLE.claim(finding)
+    elif isinstance(record, Unreadable):
+        manifest.fault = unreadable(about, record.message, is_live=False)
+    else:
+        manifest.record = _in_namespace(record, about.namespace) if kind.namespaced else record
+
+
+def _in_namespace(record: Any, namespace: str) -> Any:
+    if isinstance(record, WorkloadPart):
+        record = replace(record, workload=_in_namespace(record.workload, namespace))
+    return replace(record, namespace=namespace)
+
+
+def _tidied(value: Any, key: str = "", *, is_text: bool = False, depth: int = 0) -> Any:
+    """Without the nulls that the server drops, and with each number quoted as its field wants."""
+    if depth == 1 and key == "value":  # A priority class's.
+        key = "priority"
+    is_text = is_text or key in _TEXT_FIELDS
+    match value:
+        case dict():
+            return {
+                name: _tidied(each, name, is_text=is_text, depth=depth + 1)
+                for name, each in value.items()
+                if each is not None
+            }
+        case list():
+            return [_tidied(each, is_text=is_text, depth=depth + 1) for each in value]
+        case int() | float() if is_text and not isinstance(value, bool):
+            return str(value)
+        case str() if key in _NUMBER_FIELDS and not is_text and _WHOLE_NUMBER.fullmatch(value):
+            return int(value)
+    return value

@@ -1,0 +1,95 @@
+"""Findings for people, for programs, and for GitHub's view of a pull request."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from dashboard.domain.findings import Severity, say_sizes
+from dashboard.domain.units import say_count
+from dashboard.lint.checking import Located
+from dashboard.lint.files import STDIN, File, Problem
+from dashboard.schedulers.readers import TITLES
+
+
+def _text(findings: Sequence[Located], problems: Sequence[Problem]) -> Iterator[str]:
+    for file, line, _, each in findings:
+        where = ", ".join(filter(None, [str(each.about), each.field]))
+        yield printable(f"{file}:{line}: {each.severity}: {where} [{each.rule}]")
+        yield printable(f"    {each.full_message}")
+        yield printable(f"    Fix: {each.fix}")
+
+
+def _json(findings: Sequence[Located], problems: Sequence[Problem]) -> Iterator[str]:
+    rows = [
+        {
+            "rule": each.rule,
+            "severity": each.severity,
+            "scheduler": scheduler,
+            "kind": each.about.kind,
+            "namespace": each.about.namespace or None,
+            "name": each.about.name,
+            "field": each.field or None,
+            "message": each.full_message,
+            "fix": each.fix,
+            "file": file,
+            "line": line,
+        }
+        for file, line, scheduler, each in findings
+    ]
+    yield json.dumps(rows, indent=2)
+
+
+def _github(findings: Sequence[Located], problems: Sequence[Problem]) -> Iterator[str]:
+    for file, line, _, each in findings:
+        level = "notice" if each.severity == Severity.INFO else str(each.severity)
+        where = ", ".join(filter(None, [str(each.about), each.field]))
+        yield _annotation(level, file, line, each.rule, f"{where}: {each.full_message} {each.fix}")
+    for problem in problems:
+        yield _annotation("error", problem.file, problem.line, "unreadable file", problem.message)
+
+
+def _annotation(level: str, file: str, line: int | None, title: str, message: str) -> str:
+    def escaped(text: str, also: str = "") -> str:
+        return printable(text).translate({ord(each): f"%{ord(each):02X}" for each in "%" + also})
+
+    place = {} if file == STDIN else {"file": file, "line": line}
+    fields = (
+        f"{name}={escaped(str(v), ':,')}" for name, v in {**place, "title": title}.items() if v
+    )
+    return f"::{level} {','.join(fields)}::{escaped(message)}"
+
+
+FORMATS: dict[str, Callable[[Sequence[Located], Sequence[Problem]], Iterator[str]]] = {
+    "text": _text,
+    "json": _json,
+    "github": _github,
+}
+
+
+def say_problem(problem: Problem) -> str:
+    line = f":{problem.line}" if problem.line else ""
+    return printable(f"{problem.file}{line}: error: {problem.message}")
+
+
+def summary(findings: Sequence[Located], sizes: Mapping[File, int], ignored: int) -> Iterator[str]:
+    for file, size in sizes.items():
+        if file.skipped:
+            yield printable(f"{file.name}: skipped, as it is {file.skipped}.")
+        elif file.is_named and not (size or file.problem):
+            yield printable(f"{file.name}: no {TITLES} queue objects.")
+    unread = sum(bool(file.problem) for file in sizes)
+    failure = f" {say_count(unread, 'file')} could not be read." * bool(unread)
+    if not (objects := sum(sizes.values())):
+        yield f"Nothing was checked: no queue objects in {say_count(len(sizes), 'file')}.{failure}"
+        return
+    found = say_sizes(Counter(filter(None, (each.finding.severity for each in findings))))
+    yield (
+        f"Checked {say_count(objects, 'object')} in "
+        f"{say_count(sum(map(bool, sizes.values())), 'file')}: {found or 'no findings'}"
+        f"{f' ({ignored:,} ignored)' * bool(ignored)}.{failure}"
+    )
+
+
+def printable(text: str) -> str:
+    """A name from a file must not start a line of its own, or drive the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,0 +1,99 @@
+"""A set of manifests, as the cluster that applying them would make."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.records import FlavorRecord, SupportRecord
+from dashboard.domain.setup import Setup
+from dashboard.domain.workloads import (
+    ENDED_STATES,
+    HOLDING_STATES,
+    WorkloadGroup,
+    WorkloadPart,
+    WorkloadRecord,
+)
+from dashboard.lint.objects import Manifest
+from dashboard.schedulers.protocol import Inventory, Part, Reader
+from dashboard.schedulers.rules import Occupant, Scene
+
+
+def scene_of(
+    reader: Reader, manifests: Sequence[Manifest], flag: str, hidden_kinds: Collection[str]
+) -> Scene:
+    records = [each.record for each in manifests]
+    support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
+    parts: defaultdict[str, list[tuple[Manifest, WorkloadPart]]] = defaultdict(list)
+    for each in manifests:
+        if isinstance(each.record, SupportRecord):
+            support[each.about.kind][each.record.name] = each.record
+        elif isinstance(each.record, WorkloadPart):
+            parts[each.record.workload.uid].append((each, each.record))
+    book = reader.rulebook
+    settings = [s for each in manifests if not each.source for s in book.settings_in(each.content)]
+    setup = book.configure(flag, settings, support)
+    queues = _queues(reader, [each for each in records if isinstance(each, QueueRecord)])
+    workloads = [each for each in records if isinstance(each, WorkloadRecord)]
+    occupants = []
+    for own in parts.values():
+        workloads.append(whole := _assembled(reader, own, setup))
+        standing = [each for each, part in own if part.workload.occupies_queue]
+        for each in standing or [own[0][0]] * (whole.state not in ENDED_STATES):
+            occupants.append(Occupant(each.about, whole.cluster_queue, whole.state))
+    inventory = Inventory(
+        queues,
+        [_group(each, queues) for each in workloads if each.state not in ENDED_STATES],
+        {each.name: each for each in records if isinstance(each, FlavorRecord)},
+        support,
+        setup,
+        unreadable=frozenset(each.about for each in manifests if each.fault),
+    )
+    absent = {each.kind.name for each in reader.sources} - {each.about.kind for each in manifests}
+    unnamed = {each.about.kind for each in manifests if not each.has_known_name}
+    return Scene(
+        inventory,
+        is_live=False,
+        unseen={*absent, *unnamed, *hidden_kinds},
+        held_flavors={
+            holding.flavor
+            for each in workloads
+            if each.state in HOLDING_STATES
+            for holding in each.claim.held
+        },
+        occupants=occupants,
+    )
+
+
+def _assembled(
+    reader: Reader, parts: Iterable[tuple[Manifest, WorkloadPart]], setup: Setup
+) -> WorkloadRecord:
+    return reader.assemble(
+        [Part(each.about.kind, part.workload, False) for each, part in parts], setup
+    )
+
+
+def _queues(reader: Reader, records: Sequence[QueueRecord]) -> dict[QueueKey, QueueRecord]:
+    named = {key for each in records if (key := each.parent_key)}
+    levelled = (
+        replace(
+            each, level=Level(reader.level_of(each.key, (Level.COHORT, each.name, "") in named))
+        )
+        for each in records
+    )
+    implied = filter(None, map(reader.implied_queue, named))
+    return {each.key: each for each in (*implied, *levelled)}
+
+
+def _group(workload: WorkloadRecord, queues: dict[QueueKey, QueueRecord]) -> WorkloadGroup:
+    local = queues.get(QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace))
+    return WorkloadGroup(
+        workload.namespace,
+        workload.local_queue,
+        workload.cluster_queue or (local.parent if local else ""),
+        workload.state,
+        workload.claim,
+        1,
+        workload.standing,
+    )

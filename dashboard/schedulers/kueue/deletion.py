@@ -1,0 +1,27 @@
+"""What deleting a ResourceFlavor does: its finalizer waits for ClusterQueues, and nothing else."""
+
+from collections.abc import Sequence
+
+from dashboard.domain.queues import Level, QueueRecord
+from dashboard.domain.records import FlavorRecord
+from dashboard.domain.units import say_count
+
+
+def flavor_deletion(flavor: FlavorRecord, users: Sequence[QueueRecord]) -> str:
+    listing = [each for each in users if any(quota.flavor == flavor.name for quota in each.quotas)]
+    queues = sum(each.level == Level.CLUSTER_QUEUE for each in listing)
+    cohorts = len(listing) - queues
+    if queues:
+        opening = "It has been deleted, and stays" if flavor.terminating else "It would stay"
+        return (
+            f"{opening} as Terminating while {say_count(queues, 'cluster queue')} "
+            f"list{'s' * (queues == 1)} it. Jobs are still admitted to it, and none is evicted. "
+            "It goes once no cluster queue lists it; the deletion cannot be taken back."
+        )
+    effects = (
+        f"The quota that {say_count(cohorts, 'cohort')} set{'s' * (cohorts == 1)} on it, which no "
+        "cluster queue can use now, would stay unusable." * bool(cohorts),
+        "Workloads that still hold it would run on." * (len(users) > len(listing)),
+    )
+    rest = " ".join(filter(None, effects)) or "No queue or job would notice."
+    return f"It would go at once, since no cluster queue lists it. {rest}"

@@ -1,0 +1,168 @@
+"""Queues and the flavors that they name."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from dashboard.domain.findings import Finding, Severity
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.workloads import HOLDING_STATES
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.rules.places import GROUPS, about, flavor_paths, of_flavor
+from dashboard.schedulers.rules import Rule, Scene, say_some
+
+_LISTERS = (kinds.CLUSTER_QUEUE, kinds.COHORT)
+
+
+@Rule(
+    "flavor-missing",
+    Severity.ERROR,
+    "A queue names a flavor that does not exist",
+    "The ClusterQueue admits nothing, not even on its other flavors. For a Cohort it is a warning: "
+    "only that quota is lost.",
+    "Correct the name, or create the ResourceFlavor.",
+    needs=(kinds.FLAVOR,),
+)
+def flavor_missing(scene: Scene) -> Iterator[Finding]:
+    known = scene.inventory.flavors
+    for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT):
+        is_cohort = queue.level == Level.COHORT
+        harm = "no member can use this quota" if is_cohort else "the queue admits no job at all"
+        for name, path in flavor_paths(queue).items():
+            if scene.lacks(kinds.FLAVOR, name, known):
+                finding = Finding(
+                    about(queue),
+                    path,
+                    f"Without the ResourceFlavor {name}, {harm}.",
+                    topic=name,
+                    severity=Severity.WARNING if is_cohort else None,
+                    is_sure=queue.reported.reason == "FlavorNotFound",
+                )
+                yield scene.as_missing(finding, kinds.FLAVOR, known)
+
+
+@Rule(
+    "flavor-deleted-in-use",
+    Severity.WARNING,
+    "A flavor is being deleted while in use",
+    "It goes on admitting jobs, and vanishes once no ClusterQueue lists it. The deletion cannot be "
+    "taken back.",
+    "Take it out of each ClusterQueue that lists it. To keep it, remove its finalizer and create "
+    "it again at once: those queues admit nothing in between.",
+)
+def flavor_deleted_in_use(scene: Scene) -> Iterator[Finding]:
+    users = _users(scene, Level.CLUSTER_QUEUE)
+    for name, flavor in scene.inventory.flavors.items():
+        if flavor.terminating and name in users:
+            yield Finding(
+                of_flavor(name),
+                ("metadata", "deletionTimestamp"),
+                "It has been deleted, and stays only while a ClusterQueue lists it. Jobs are still "
+                "admitted to it, also if its nodes have gone.",
+                aside=f"It is listed by {say_some(users[name])}.",
+            )
+
+
+@Rule(
+    "flavor-unused",
+    Severity.INFO,
+    "A flavor is unused",
+    "No ClusterQueue or Cohort lists it, and no workload holds it, so no job is sent to its nodes "
+    "through it.",
+    "List it under `spec.resourceGroups` of a ClusterQueue, or delete it.",
+    needs=_LISTERS,
+)
+def flavor_unused(scene: Scene) -> Iterator[Finding]:
+    if kinds.CLUSTER_QUEUE.name in scene.unseen or not scene.has_all(*_LISTERS):
+        return
+    used = {*_users(scene, Level.CLUSTER_QUEUE, Level.COHORT), *scene.held_flavors}
+    for name, flavor in scene.inventory.flavors.items():
+        if name not in used and not flavor.terminating:
+            yield Finding(
+                of_flavor(name),
+                ("metadata", "name"),
+                "No ClusterQueue or Cohort lists it, so no job can be admitted to it.",
+                is_sure=False,
+            )
+
+
+@Rule(
+    "flavor-removed-while-held",
+    Severity.WARNING,
+    "A flavor has left a queue while workloads hold it",
+    "They run on, but the queue's own status no longer shows them. Once evicted, they cannot come "
+    "back to that flavor.",
+    "Let those workloads end, or list the flavor again.",
+    needs=(kinds.CLUSTER_QUEUE, kinds.WORKLOAD),
+    reads_work=True,
+)
+def flavor_removed_while_held(scene: Scene) -> Iterator[Finding]:
+    held: defaultdict[str, set[str]] = defaultdict(set)
+    for group in scene.inventory.workloads:
+        if group.state in HOLDING_STATES:
+            held[group.cluster_queue].update(each.flavor or "" for each in group.claim.held)
+    for name, flavors in held.items():
+        if queue := scene.inventory.queues.get(QueueKey(Level.CLUSTER_QUEUE, name)):
+            for flavor in sorted(flavors - {quota.flavor for quota in queue.quotas} - {""}):
+                yield Finding(
+                    about(queue),
+                    GROUPS,
+                    f"It no longer lists the flavor {flavor}, which its workloads still hold. "
+                    "Kueue's status leaves that use out, and if they are evicted they cannot come "
+                    "back to it.",
+                    topic=flavor,
+                    is_sure=False,
+                    queue=name,
+                )
+
+
+@Rule(
+    "topology-missing",
+    Severity.ERROR,
+    "A flavor's topology does not exist",
+    "Each ClusterQueue that lists the flavor admits nothing. With no such queue it is a warning.",
+    "Correct `spec.topologyName` of the ResourceFlavor, or create the Topology.",
+    needs=(kinds.FLAVOR, kinds.TOPOLOGY),
+)
+def topology_missing(scene: Scene) -> Iterator[Finding]:
+    known = scene.inventory.support.get(kinds.TOPOLOGY.name, {})
+    users = _users(scene, Level.CLUSTER_QUEUE)
+    for name, flavor in scene.inventory.flavors.items():
+        if not (flavor.topology and scene.lacks(kinds.TOPOLOGY, flavor.topology, known)):
+            continue
+        queues = [scene.inventory.queues[QueueKey(Level.CLUSTER_QUEUE, q)] for q in users[name]]
+        finding = Finding(
+            of_flavor(name),
+            ("spec", "topologyName"),
+            f"Without the Topology {flavor.topology}, a ClusterQueue that lists this flavor admits "
+            "no job at all.",
+            topic=flavor.topology,
+            severity=None if queues else Severity.WARNING,
+            is_sure=any(each.reported.reason == "TopologyNotFound" for each in queues),
+        )
+        yield scene.as_missing(finding, kinds.TOPOLOGY, known)
+        # In files, the one place to mend is enough.
+        for queue in queues if scene.is_live else ():
+            yield finding._replace(
+                about=about(queue),
+                path=flavor_paths(queue)[name],
+                message=f"Its flavor {name} names the Topology {flavor.topology}, which does not "
+                "exist, so the queue admits no job at all.",
+                topic=name,
+            )
+
+
+def _users(scene: Scene, *levels: Level) -> defaultdict[str, list[str]]:
+    users = defaultdict(list)
+    for queue in scene.queues(*levels):
+        for name in flavor_paths(queue):
+            users[name].append(queue.name)
+    return users
+
+
+RULES = (
+    flavor_missing,
+    flavor_deleted_in_use,
+    flavor_unused,
+    flavor_removed_while_held,
+    topology_missing,
+)

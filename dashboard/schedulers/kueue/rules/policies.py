@@ -1,0 +1,114 @@
+"""Fields that are dropped, refused or ignored, given the API version and fair sharing."""
+
+from collections.abc import Iterator
+
+from dashboard.domain.findings import Finding, Severity
+from dashboard.domain.queues import Level, QueueRecord
+from dashboard.schedulers.kueue import kinds, versions
+from dashboard.schedulers.kueue.rules.places import about
+from dashboard.schedulers.kueue.sharing import shares_fairly, weight_of
+from dashboard.schedulers.rules import Rule, Scene
+
+
+@Rule(
+    "borrow-policy-ignored",
+    Severity.ERROR,
+    "`borrowWithinCohort` does nothing under fair sharing",
+    "Kueue accepts it, and ignores both the policy and its `maxPriorityThreshold`. Jobs of low "
+    "priority then preempt jobs of high priority to even out the shares.",
+    "Remove `borrowWithinCohort`. To spare jobs of higher priority, set `reclaimWithinCohort: "
+    "LowerPriority`.",
+    needs=(kinds.CLUSTER_QUEUE,),
+)
+def borrow_policy_ignored(scene: Scene) -> Iterator[Finding]:
+    for queue in scene.queues(Level.CLUSTER_QUEUE) if shares_fairly(scene.inventory) else ():
+        if (policy := _borrow_policy(queue)) != "Never":
+            has_threshold = "preemption.borrowWithinCohort.maxPriorityThreshold" in queue.policies
+            yield Finding(
+                about(queue),
+                ("spec", "preemption", "borrowWithinCohort", "policy"),
+                f"Fair sharing is on, so `{policy}` does nothing"
+                f"{', nor does `maxPriorityThreshold`' * has_threshold}. Whom its jobs preempt "
+                "while they borrow goes by shares and by `reclaimWithinCohort`.",
+            )
+
+
+@Rule(
+    "borrow-policy-without-reclaim",
+    Severity.ERROR,
+    "`borrowWithinCohort` with `reclaimWithinCohort: Never`",
+    "The API server refuses the two together, with fair sharing on or off. `Never` is the default.",
+    "Set `reclaimWithinCohort` to `LowerPriority` or `Any`, or remove `borrowWithinCohort`.",
+)
+def borrow_policy_without_reclaim(scene: Scene) -> Iterator[Finding]:
+    for queue in scene.queues(Level.CLUSTER_QUEUE):
+        reclaims = queue.policies.get("preemption.reclaimWithinCohort", "Never") != "Never"
+        if _borrow_policy(queue) != "Never" and not reclaims:
+            yield Finding(
+                about(queue),
+                ("spec", "preemption", "reclaimWithinCohort"),
+                "`borrowWithinCohort` has it preempt in its cohort, but `reclaimWithinCohort` is "
+                "`Never`. The API server refuses the whole object.",
+            )
+
+
+@Rule(
+    "weight-ignored",
+    Severity.WARNING,
+    "A weight is set while fair sharing is off",
+    "The weight of a ClusterQueue or Cohort does nothing. Where files do not tell whether fair "
+    "sharing is on, it is only information.",
+    "Add `fairSharing` to Kueue's Configuration and restart it, or remove the weight.",
+    needs=(kinds.CLUSTER_QUEUE,),
+)
+def weight_ignored(scene: Scene) -> Iterator[Finding]:
+    is_on = shares_fairly(scene.inventory)
+    if is_on or (is_on is None and scene.is_live):
+        return
+    for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT):
+        if (weight := weight_of(queue)) != 1:
+            yield Finding(
+                about(queue),
+                ("spec", "fairSharing", "weight"),
+                f"While fair sharing is off, its weight of {weight:g} does nothing: idle quota "
+                "goes by priority and age.",
+                aside="If it is on, say so with `--fair-sharing`." * (is_on is None),
+                severity=Severity.INFO if is_on is None else None,
+            )
+
+
+@Rule(
+    "field-of-other-version",
+    Severity.ERROR,
+    "A field of another API version",
+    "Such as `spec.cohort` in v1beta2, where it is `cohortName`. The server drops it, unless the "
+    "client asks for strict validation, as kubectl does. On a cluster it is found in kubectl's "
+    "last-applied annotation. It is a warning if the right field is set too.",
+    "Use the field that this version has.",
+)
+def field_of_other_version(scene: Scene) -> Iterator[Finding]:
+    for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT):
+        for name, (version, is_mended) in queue.written.get("foreign", {}).items():
+            field = versions.FIELDS[about(queue).kind, name]
+            harm = "" if is_mended else f", so {field.loss}"
+            change = f"Use `spec.{field.successor}`" if field.successor else "Remove it"
+            yield Finding(
+                about(queue),
+                ("spec", name),
+                f"{version} has no `spec.{name}`. The server drops it{harm}.",
+                "Remove it." if is_mended else f"{change}, or write it as {field.versions[-1]}.",
+                topic=name,
+                severity=Severity.WARNING if is_mended else None,
+            )
+
+
+def _borrow_policy(queue: QueueRecord) -> str:
+    return queue.policies.get("preemption.borrowWithinCohort.policy", "Never")
+
+
+RULES = (
+    borrow_policy_ignored,
+    borrow_policy_without_reclaim,
+    weight_ignored,
+    field_of_other_version,
+)

@@ -1,0 +1,126 @@
+"""What a rule about configuration is, and what it looks at: a cluster, or a set of files."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from dashboard.domain.findings import Finding, ObjectName, Severity
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.queues import Level, QueueRecord
+from dashboard.domain.records import SupportRecord
+from dashboard.domain.setup import Setup
+from dashboard.domain.spelling import Speller
+from dashboard.domain.units import say_all
+from dashboard.kube.kinds import Kind
+from dashboard.schedulers.protocol import Inventory
+
+_MOST_NAMED = 4
+
+
+class Occupant(NamedTuple):
+    """An object that stands in a queue, whether or not its job has ended."""
+
+    about: ObjectName
+    queue: str
+    state: str
+
+
+@dataclass
+class Scene:
+    inventory: Inventory
+    is_live: bool = True  # If not, these are files, which may hold only a part of a cluster.
+    unseen: Collection[str] = ()  # Kinds that the files lack, or have where they cannot be read.
+    held_flavors: Collection[str | None] = ()
+    occupants: Sequence[Occupant] = ()  # At least those of cohorts, and of queues that are closing.
+    _spellers: dict[str, Speller] = field(default_factory=dict)
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        return Hierarchy({each.key: each.parent_key for each in self.queues()})
+
+    def queues(self, *levels: Level) -> list[QueueRecord]:
+        queues = self.inventory.queues
+        return [queues[key] for key in sorted(queues) if not levels or key.level in levels]
+
+    def has_all(self, *kinds: Kind) -> bool:
+        """Whether no object of these kinds is there that could not be read."""
+        return {kind for kind, *_ in self.inventory.unreadable}.isdisjoint(
+            kind.name for kind in kinds
+        )
+
+    def lacks(self, kind: Kind, name: str, known: Collection[str]) -> bool:
+        return name not in known and not self.inventory.may_hide(kind, name)
+
+    def as_missing(self, finding: Finding, kind: Kind, known: Collection[str]) -> Finding:
+        """Completes the finding that no object of the kind has its topic as a name."""
+        doubt = kind.name in self.unseen
+        asides = (
+            finding.aside,
+            self.suggestion(kind.name, finding.topic, known),
+            f"The files show no such {kind.name}, but others may." * doubt,
+        )
+        return finding._replace(
+            aside=" ".join(filter(None, asides)),
+            severity=Severity.WARNING if doubt else finding.severity,
+        )
+
+    def suggestion(self, of: str, name: str, known: Collection[str]) -> str:
+        """`known` is the same whenever `of` is."""
+        if of not in self._spellers:
+            self._spellers[of] = Speller(known)
+        near = self._spellers[of].nearest(name)
+        return f"Did you mean {near}?" if near else ""
+
+
+Check = Callable[[Scene], Iterable[Finding]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str  # Programs rely on it.
+    severity: Severity  # The worst that its findings have.
+    title: str
+    about: str  # For the reference: when it fires, and what goes wrong.
+    fix: str
+    needs: tuple[Kind, ...] = ()  # While one cannot be read, its earlier findings stand.
+    reads_work: bool = False  # It is given some whole trees, and their work. Others get all queues.
+    check: Check = lambda scene: ()
+
+    def __call__(self, check: Check) -> "Rule":
+        """As a decorator."""
+        return replace(self, check=check)
+
+    def can_judge(self, scene: Scene) -> bool:
+        return scene.inventory.outdated.isdisjoint(self.needs)
+
+    def findings(self, scene: Scene) -> Iterator[Finding]:
+        return map(self.claim, self.check(scene))
+
+    def claim(self, finding: Finding) -> Finding:
+        return finding._replace(
+            rule=self.name, severity=finding.severity or self.severity, fix=finding.fix or self.fix
+        )
+
+
+class Flag(NamedTuple):
+    """An option of `lint`, for what the files may not tell."""
+
+    name: str
+    help: str
+    choices: tuple[str, ...] = ()  # With none, it takes no value.
+
+
+class Rulebook(NamedTuple):
+    rules: tuple[Rule, ...]
+    flag: Flag
+    settings_in: Callable[[Any], list[Any]]  # The scheduler's own, in an object of any kind.
+    # The setup of files: from the flag's value, those settings, and `Inventory.support`.
+    configure: Callable[[str, Sequence[Any], Mapping[str, Mapping[str, SupportRecord]]], Setup]
+
+
+def say_some(names: Iterable[str]) -> str:
+    names = list(dict.fromkeys(names))
+    if len(names) > _MOST_NAMED:
+        names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1:,} more"]
+    return say_all(names)

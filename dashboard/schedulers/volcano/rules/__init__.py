@@ -1,0 +1,16 @@
+"""What can be wrong in the configuration of Volcano's queues."""
+
+from dashboard.schedulers.rules import Flag, Rulebook
+from dashboard.schedulers.volcano import setup
+from dashboard.schedulers.volcano.rules import plugins, quotas, tree
+
+RULEBOOK = Rulebook(
+    (*quotas.RULES, *tree.RULES, *plugins.RULES),
+    Flag(
+        "volcano-plugin",
+        "how Volcano shares; default: as its scheduler's ConfigMap says",
+        tuple(each.value for each in setup.Policy),
+    ),
+    setup.configurations_in,
+    setup.configure,
+)

@@ -1,0 +1,190 @@
+"""The tree of queues, and what stands in them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from dashboard.domain.findings import Finding, ObjectName, Severity
+from dashboard.domain.queues import Level
+from dashboard.domain.workloads import WorkloadState
+from dashboard.schedulers.rules import Occupant, Rule, Scene, say_some
+from dashboard.schedulers.volcano import kinds
+from dashboard.schedulers.volcano.queues import HIERARCHY
+from dashboard.schedulers.volcano.rules.places import about, below_root
+from dashboard.schedulers.volcano.setup import Policy
+from dashboard.schedulers.volcano.workloads import DEFAULT_QUEUE
+
+_PARENT = ("spec", "parent")
+_STALL = "Under the capacity plugin with hierarchy, no job starts in any queue"
+_MOST_OF_ONE_QUEUE = 20
+
+
+@Rule(
+    "parent-missing",
+    Severity.ERROR,
+    "A queue's parent does not exist",
+    f"Volcano refuses to create such a Queue. If one exists: {_STALL.lower()}.",
+    "Correct `spec.parent`, or create that Queue.",
+    needs=(kinds.QUEUE,),
+)
+def parent_missing(scene: Scene) -> Iterator[Finding]:
+    known = {each.name for each in scene.queues()}
+    known |= set() if scene.is_live else {kinds.ROOT, DEFAULT_QUEUE}  # Volcano makes these.
+    harm = _STALL if scene.is_live else "Volcano refuses the queue"
+    for queue in below_root(scene):
+        if queue.parent and scene.lacks(kinds.QUEUE, queue.parent, known):
+            finding = Finding(
+                about(queue),
+                _PARENT,
+                f"Its parent {queue.parent} does not exist. {harm}.",
+                topic=queue.parent,
+            )
+            yield scene.as_missing(finding, kinds.QUEUE, known)
+
+
+@Rule(
+    "parent-cycle",
+    Severity.ERROR,
+    "Parents form a cycle",
+    f"{_STALL}.",
+    "Change `spec.parent` of one of these queues.",
+)
+def parent_cycle(scene: Scene) -> Iterator[Finding]:
+    for queue in below_root(scene):
+        if queue.key in scene.hierarchy.cycles:
+            message = f"Its parent {queue.parent} leads back to itself. {_STALL}."
+            yield Finding(about(queue), _PARENT, message)
+
+
+@Rule(
+    "hierarchy-in-annotations",
+    Severity.WARNING,
+    "A tree is written in the old annotations",
+    f"Only the drf plugin, with `enableHierarchy`, reads `{HIERARCHY}`. Queuedeck shows such "
+    "queues flat. Where that plugin is known to be on, it is only information.",
+    "From v1.11, write the tree with `spec.parent`, under the capacity plugin with "
+    "`enableHierarchy: true`.",
+)
+def hierarchy_in_annotations(scene: Scene) -> Iterator[Finding]:
+    is_read = scene.inventory.setup.tuning.get("drf") == "hierarchy"
+    doubt = " It does nothing unless the drf plugin has `enableHierarchy`." * (not is_read)
+    for queue in below_root(scene):
+        if place := queue.written.get("hierarchy"):
+            yield Finding(
+                about(queue),
+                ("metadata", "annotations", HIERARCHY),
+                f"Its place in a tree, {place}, is in the old annotation `{HIERARCHY}`.{doubt} "
+                "Queuedeck shows these queues flat.",
+                severity=Severity.INFO if is_read else None,
+            )
+
+
+@Rule(
+    "podgroup-in-parent-queue",
+    Severity.ERROR,
+    "A PodGroup is in a queue that has children",
+    f"{_STALL}, and only the scheduler's log says why. Where the plugin is unknown and the "
+    "PodGroup has got past Pending, it is a warning. A vcjob for such a queue is refused.",
+    "Delete it, with its pods, and submit it to a queue that has no children.",
+    needs=(kinds.QUEUE, kinds.POD_GROUP),
+    reads_work=True,
+)
+def podgroup_in_parent_queue(scene: Scene) -> Iterator[Finding]:
+    policy = scene.inventory.setup.policy
+    parents = {each.name for each in scene.queues(Level.COHORT)} | {kinds.ROOT}
+    for name, occupants in _by_queue(scene).items():
+        for each in occupants[:_MOST_OF_ONE_QUEUE] if name in parents else ():
+            is_job = each.about.kind == kinds.JOB.name
+            if not is_job and policy not in (None, Policy.CAPACITY_TREE):
+                continue
+            harm = "Volcano refuses the job" if is_job else f"{_STALL} while this exists"
+            is_doubtful = not (is_job or policy or each.state == WorkloadState.PENDING)
+            yield Finding(
+                each.about,
+                ("spec", "queue"),
+                f"Its queue {name} is no leaf: it has queues below it. {harm}.",
+                severity=Severity.WARNING if is_doubtful else None,
+                queue=name,
+            )
+
+
+@Rule(
+    "queue-missing",
+    Severity.WARNING,
+    "Jobs are in a queue that does not exist",
+    "Only on a cluster. A queue can be deleted while jobs wait in it. They never start, and no "
+    "message says why.",
+    "Create the Queue again, or submit those jobs to another.",
+    needs=(kinds.QUEUE, kinds.POD_GROUP),
+    reads_work=True,
+)
+def queue_missing(scene: Scene) -> Iterator[Finding]:
+    known = {each.name for each in scene.queues()}
+    for name in {each.cluster_queue for each in scene.inventory.counted if scene.is_live}:
+        if scene.lacks(kinds.QUEUE, name, known):
+            yield Finding(
+                ObjectName(kinds.QUEUE.name, "", name),
+                ("metadata", "name"),
+                "It does not exist, but jobs are in it. Those that wait will never start.",
+                is_sure=False,
+                queue=name,
+            )
+
+
+@Rule(
+    "stuck-closing",
+    Severity.WARNING,
+    "A queue is stuck Closing",
+    "It is Closed only once no PodGroup is left. Nothing runs in it, and one that waits or has "
+    "completed does not go by itself. Meanwhile Volcano refuses every edit of the Queue.",
+    "Delete those jobs or pods, or open the queue again.",
+    needs=(kinds.QUEUE, kinds.POD_GROUP),
+    reads_work=True,
+)
+def stuck_closing(scene: Scene) -> Iterator[Finding]:
+    by_queue = _by_queue(scene)
+    busy = {
+        each.cluster_queue
+        for each in scene.inventory.workloads
+        if each.state == WorkloadState.ADMITTED
+    }
+    for queue in scene.queues():
+        if queue.reported.state != "Closing" or queue.name in busy:
+            continue
+        left = [
+            f"{each.about.namespace}/{each.about.name}"
+            for each in by_queue[queue.name]
+            if each.about.kind == kinds.POD_GROUP.name
+        ]
+        if left or scene.is_live:
+            why = (
+                "Nothing runs in it, and its PodGroups that wait or have completed do not go by "
+                "themselves."
+                if left
+                else "It is empty, but its controller has not noticed."
+            )
+            yield Finding(
+                about(queue),
+                ("status", "state"),
+                f"It stays Closing, and so refuses jobs and edits. {why}",
+                "" if left else "Close it once more, as with `vcctl queue operate --action close`.",
+                aside=f"It is held by {say_some(left)}." * bool(left),
+                is_sure=False,
+                queue=queue.name,
+            )
+
+
+def _by_queue(scene: Scene) -> defaultdict[str, list[Occupant]]:
+    found = defaultdict(list)
+    for each in sorted(scene.occupants):
+        found[each.queue].append(each)
+    return found
+
+
+RULES = (
+    parent_missing,
+    parent_cycle,
+    hierarchy_in_annotations,
+    podgroup_in_parent_queue,
+    queue_missing,
+    stuck_closing,
+)
