@@ -44,8 +44,9 @@ class OfObject(NamedTuple):
 def ranked(access: Access) -> QuerySet[Finding]:
     """The worst first."""
     rank = Case(*(When(severity=each, then=each.rank) for each in Severity))
-    rows: QuerySet[Finding] = access.findings().alias(rank=rank)
-    return rows.order_by(rank, "cluster", "rule", "kind", "namespace", "name", "field", "pk")
+    rows: QuerySet[Any] = access.findings().alias(rank=rank)
+    order = ("rank", "cluster", "rule", "kind", "namespace", "name", "field", "pk")
+    return rows.order_by(*order)
 
 
 def complete(access: Access, findings: Sequence[Finding]) -> None:

@@ -1,12 +1,18 @@
 """Fair sharing among the members of a cohort."""
 
+from collections.abc import Mapping
 from math import inf
 from typing import NamedTuple
 
-from dashboard.domain.queues import Level
+from django.db.models import Min, Q
+
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.shares import Share
-from dashboard.models import Queue
+from dashboard.models import Line, Queue, Workload
+from dashboard.models.inventory import read_inventory
 from dashboard.queries.access import Access
+from dashboard.queries.lines import judged
 from dashboard.schedulers.protocol import Inventory
 
 
@@ -39,13 +45,25 @@ def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
         return None
     shared = Queue.objects.filter(**cohort.installation.columns, namespace="", deleted_at=None)
     rows = {row.key: row for row in shared}
-    found = cohort.rules.sharing(
-        Inventory({key: row.record for key, row in rows.items()}),
-        {key: row.figures for key, row in rows.items()},
-        cohort.key,
-    )
+    if any(row.record.reported.shares_fairly for row in rows.values()):
+        inventory = read_inventory(cohort.installation, rows.values(), _heads(cohort, rows))
+    else:
+        inventory = Inventory({key: row.record for key, row in rows.items()})
+    figures = {key: row.figures for key, row in rows.items()}
+    found = cohort.rules.sharing(inventory, figures, cohort.key)
     members = [MemberShare(rows[each.key], each) for each in found.members]
     for each in members:
         each.queue.cluster = cohort.cluster
     seen = [each for each in members if access.sees_queue(each.queue)]
     return CohortShares(found.is_on, seen, len(members) - len(seen))
+
+
+def _heads(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
+    """In each line below it, the first that could start."""
+    hierarchy = Hierarchy({key: row.record.parent_key for key, row in rows.items()})
+    names, own = [key.name for key in hierarchy.below([cohort.key])], cohort.installation.columns
+    lines = Line.objects.filter(**own, name__in=names)
+    could_start = judged(lambda verdict: verdict.is_in_line and not verdict.is_blocked, lines)
+    waiting = Workload.objects.filter(could_start, **own, cluster_queue__in=names)
+    firsts = waiting.values("cluster_queue").annotate(first=Min("line_key")).values("first")
+    return Q(cluster_queue__in=names, line_key__in=firsts)

@@ -242,7 +242,7 @@ class Scheduler(Reader, Protocol):
     def sharing(
         self, inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: QueueKey
     ) -> Sharing:
-        """Takes every cohort and cluster queue, and no workload."""
+        """Takes every cohort and cluster queue, and the first that could start of each line."""
 
     def flavor_deletion(self, flavor: FlavorRecord, users: Sequence[QueueRecord]) -> str:
         """What deleting it would do, given the queues that list or hold it."""

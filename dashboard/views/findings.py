@@ -102,7 +102,7 @@ def _render(
     findings.complete(access, [finding])
     context = {
         "finding": finding,
-        "rule": RULES.get(finding.rule),
+        "about_rule": RULES[finding.rule].about if finding.rule in RULES else "",
         "form": form,
         "error": error,
         "may_act": access.may_act(finding.cluster),

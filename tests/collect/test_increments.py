@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import builders as b
 from tests.support.dumps import comparable, load, queue
+from tests.support.findings import brief, stored
 
 
 def any_object(dice):
@@ -40,6 +41,7 @@ def test_figures_after_each_change_equal_those_of_a_fresh_start(viewer, seed):
         load(b.flavor(), *objects.values(), cluster=f"fresh-{step}")
 
         assert comparable(viewer, "running") == comparable(viewer, f"fresh-{step}"), step
+        assert brief(stored("running")) == brief(stored(f"fresh-{step}")), step
 
 
 def test_a_cycle_stays_broken_when_only_a_workload_changes(db):

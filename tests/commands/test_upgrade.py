@@ -93,3 +93,16 @@ def test_a_pause_from_before_steps_is_still_told_and_a_dump_can_be_previewed(tmp
     assert undo.json()["after"] == "None"
     assert "/spec/resourceGroups/1/flavors/0/resources/0/nominalQuota" in raising
     assert r"\"deserved\": {\"nvidia.com/gpu\": \"4\"}" in pausing
+
+
+def test_a_database_from_before_findings_gets_them_though_nothing_has_changed(tmp_path):
+    with FakeCluster([*b.two_teams(), b.cluster_queue("odd", b.quota("1Gi", b.GPU))]) as fake:
+        restore("0004", tmp_path, f"http://127.0.0.1:{fake.server_port}")
+        Installation(tmp_path, KUBECONFIG=fake.write_kubeconfig(tmp_path)).run("poll")
+
+    with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database:
+        found = database.execute("SELECT name FROM dashboard_finding WHERE severity = 'error'")
+        reviewed = database.execute("SELECT name, reviewed FROM dashboard_cluster")
+
+        assert found.fetchall() == [("odd",)]
+        assert dict(reviewed) == {"prod": '["kueue"]', "dumped": "[]"}

@@ -11,7 +11,7 @@ from tests.support.processes import ROOT, Installation
 
 pytestmark = pytest.mark.services
 
-ON_POSTGRESQL = ("actions", "api", "collect", "schedulers", "views", "waiting")
+ON_POSTGRESQL = ("actions", "api", "collect", "findings", "schedulers", "views", "waiting")
 # Slow tests that only repeat the others' SQL with other numbers, as terms for pytest's -k.
 ON_SQLITE_ALONE = (
     "test_figures_after_each_change_equal_those_of_a_fresh_start",
@@ -22,6 +22,7 @@ ON_SQLITE_ALONE = (
     "test_a_bad_manifest_gets_a_message_at_its_field",
     "test_every_kueue_cause_and_position",
     "test_every_waiting_volcano_job",
+    "test_lint.py or (findings and (test_rules.py or test_recordings.py))",
 )
 
 READ_ACROSS_A_LOAD = """

@@ -312,6 +312,8 @@ def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
         f"{queue}actions/?action=move&amount=1&to=speech",
         "/cohorts/demo-volcano/volcano/science/actions/?action=maintenance",
         "/audit/",
+        "/findings/",
+        "/findings/1/",
         "/workloads/",
         waiting,
         workload,

@@ -70,6 +70,7 @@ def cluster_queue(team: Team, *, is_broken: bool = False) -> Json:
             if team.is_checked
             else {}
         ),
+        **({"fairSharing": {"weight": str(team.weight)}} if team.weight != 1 else {}),
         "namespaceSelector": {"matchLabels": {"team": team.name}},
         "queueingStrategy": "StrictFIFO" if team.is_strict else "BestEffortFIFO",
         "preemption": {

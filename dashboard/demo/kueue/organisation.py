@@ -62,6 +62,7 @@ class Team:
     reclaims: bool = True
     is_checked: bool = False
     is_strict: bool = False
+    weight: int = 1  # Fair sharing is off, so any other is a finding.
     is_in_git: bool = False  # Argo CD manages its cluster queue.
     missing_flavor: str = ""  # Put into its spec some hours ago, which broke the queue.
 
@@ -89,6 +90,7 @@ TEAMS = (
         hours=8,
         job_kind="JobSet",
         is_checked=True,
+        weight=2,
     ),
     Team(
         "alignment",

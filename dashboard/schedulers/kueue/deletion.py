@@ -12,12 +12,15 @@ def flavor_deletion(flavor: FlavorRecord, users: Sequence[QueueRecord]) -> str:
     queues = sum(each.level == Level.CLUSTER_QUEUE for each in listing)
     cohorts = len(listing) - queues
     if queues:
-        opening = "It has been deleted, and stays" if flavor.terminating else "It would stay"
+        held = f"Terminating while a cluster queue lists it, as {queues:,} do{'es' * (queues == 1)}"
+        if flavor.terminating:
+            return f"It stays {held}. Jobs are still admitted to it, and none is evicted."
         return (
-            f"{opening} as Terminating while {say_count(queues, 'cluster queue')} "
-            f"list{'s' * (queues == 1)} it. Jobs are still admitted to it, and none is evicted. "
-            "It goes once no cluster queue lists it; the deletion cannot be taken back."
+            f"It would stay {held}. Jobs would still be admitted to it, and none evicted. The "
+            "deletion could not be taken back."
         )
+    if flavor.terminating:
+        return "No cluster queue lists it, so it goes as soon as Kueue's controller notices."
     effects = (
         f"The quota that {say_count(cohorts, 'cohort')} set{'s' * (cohorts == 1)} on it, which no "
         "cluster queue can use now, would stay unusable." * bool(cohorts),

@@ -60,8 +60,8 @@ WORDS = Words(
         "best-effort-by-usage": f"{_BY_USAGE} {_PASSING}",
     },
     sharing="A share is the largest part that a member borrows of any resource, in thousandths, "
-    "divided by its weight. Free quota goes to the lowest share that waits for it, and preemption "
-    "takes from the highest. Kueue counts the next job in, so a large one can change the order.",
+    "divided by its weight. Free quota goes to the lowest share, with each member's next job "
+    "counted in. Preemption takes from the highest.",
     evictions={
         "Preempted": "Preempted",
         "PodsReadyTimeout": "Pods not ready in time",

@@ -1,0 +1,253 @@
+"""`queuedeck lint`, on files as people write and save them."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from dashboard.management.lint import lint
+from tests.support.processes import Installation
+
+CLEAN = """\
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata:
+  name: a100
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: research
+spec:
+  namespaceSelector: {}
+  resourceGroups:
+  - coveredResources: [nvidia.com/gpu]
+    flavors:
+    - name: a100
+      resources:
+      - name: nvidia.com/gpu
+        nominalQuota: 8
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata:
+  name: main
+spec:
+  clusterQueue: research
+"""
+FAULTY = (
+    CLEAN.replace(": 8", ": 8Gi")
+    + """\
+---
+apiVersion: scheduling.volcano.sh/v1beta1
+kind: Queue
+metadata:
+  name: batch
+  labels:
+    tier: 1
+  annotations:
+spec:
+  weight: 2
+  capability:
+    cpu: 0
+"""
+)
+FOUND = [("implausible-unit", "research"), ("capability-zero", "batch")]
+OBJECTS = list(yaml.safe_load_all(FAULTY))
+AS_LIST = {"apiVersion": "v1", "kind": "List", "items": OBJECTS}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, files):
+        for name, data in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+        status = lint(arguments or [*files])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def as_json(run, files, *arguments):
+    status, out, err = run("--format", "json", *(arguments or files), files=files)
+    return status, json.loads(out), err
+
+
+def test_a_finding_has_its_file_line_object_harm_and_fix(run):
+    status, out, _ = run(files={"q.yaml": CLEAN.replace(": 8", ": 8Gi")})
+
+    assert status == 1
+    assert out.splitlines() == [
+        "q.yaml:18: error: ClusterQueue research, "
+        "spec.resourceGroups[0].flavors[0].resources[0].nominalQuota [implausible-unit]",
+        "    `8Gi` of nvidia.com/gpu is 8,589,934,592 of them, so it limits nothing.",
+        "    Fix: Write a plain count, such as `8`.",
+        "Checked 3 objects in 1 file: 1 error.",
+    ]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        pytest.param(FAULTY, id="plain"),
+        pytest.param(FAULTY.replace("\n", "\r\n"), id="crlf"),
+        pytest.param(FAULTY.encode("utf-8-sig"), id="bom"),
+        pytest.param(FAULTY.replace("\n", "\r\n").encode("utf-16"), id="utf-16"),
+        pytest.param(f"# Queues\n---\n---\n{FAULTY}...\n---\n# End\n", id="empty documents"),
+        pytest.param(FAULTY.replace("cpu: 0", "cpu: '0'").replace(": 2\n", ': "2"\n'), id="quoted"),
+        pytest.param(
+            FAULTY.replace("name: a100", "name: &it a100", 1).replace(
+                "- name: a100", "- name: *it"
+            ),
+            id="anchors",
+        ),
+        pytest.param(
+            "kind: Queue\napiVersion: rabbitmq.com/v1beta1\nspec: {a: $X}\n---\n- a\n---\nb\n---\n"
+            + FAULTY,
+            id="other kinds",
+        ),
+        pytest.param(yaml.safe_dump(AS_LIST), id="list"),
+        pytest.param(json.dumps(AS_LIST, indent="\t"), id="json"),
+        pytest.param("\n".join(json.dumps(each, indent=1) for each in OBJECTS), id="json stream"),
+    ],
+)
+def test_every_form_of_a_file_gives_the_same_findings_at_the_right_lines(run, data):
+    status, found, _ = as_json(run, {"q.yaml": data})
+
+    assert (status, [(each["rule"], each["name"]) for each in found]) == (1, FOUND)
+    lines = (data if isinstance(data, str) else data.decode(json.detect_encoding(data))).split("\n")
+    assert "8Gi" in lines[found[0]["line"] - 1]
+    assert "cpu" in lines[found[1]["line"] - 1]
+
+
+def test_a_field_that_is_absent_or_merged_in_has_the_line_of_what_holds_it(run):
+    merged = CLEAN.replace("  namespaceSelector: {}\n", "  <<: {stopPolicy: None}\n")
+
+    _, (finding,), _ = as_json(run, {"q.yaml": merged})
+
+    assert (finding["field"], finding["line"]) == ("spec.namespaceSelector", 10)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("a: 1\nb: [2\nc: 3\n", "bad.yaml:3: error: It is cut short or not valid"),
+        ("a:\n\tb: 1\n", "bad.yaml:2:"),
+        ("a: 1\nb: 2\na: 3\nc: 4\n", "bad.yaml:3: error: It repeats the key 'a'"),
+        ("a: 1\nb: \x07\n", "bad.yaml:2:"),
+        (CLEAN.replace(": 8", ": {{ .Values.gpus }}"), "bad.yaml:18: error: It is an unrendered"),
+        (
+            "{{- if .Values.on }}\n" + CLEAN + "{{- end }}\n",
+            "bad.yaml:1: error: It is an unrendered",
+        ),
+        (CLEAN.replace("[nvidia.com/gpu]", "[${GPU}]"), "bad.yaml:13: error: It is an unrendered"),
+    ],
+)
+def test_a_broken_file_exits_2_with_its_line_after_the_others_are_checked(run, text, said):
+    status, found, err = as_json(run, {"a/bad.yaml": text, "b/q.yaml": FAULTY}, ".")
+
+    assert (status, [(each["rule"], each["name"]) for each in found]) == (2, FOUND)
+    assert said in err
+
+
+def test_what_a_broken_file_may_define_is_not_called_missing(run):
+    files = {"q.yaml": CLEAN.replace("- name: a100", "- name: h100"), "f.yaml": "a: 1"}
+    assert [each["severity"] for each in as_json(run, files)[1]] == ["info", "error"]
+
+    files["f.yaml"] = "kind: ResourceFlavor\nmetadata: {name: h100\n"
+
+    assert [each["severity"] for each in as_json(run, files)[1]] == ["info", "warning"]
+
+
+def test_a_path_that_does_not_exist_exits_2(run):
+    status, _, err = run("gone.yaml", files={})
+
+    assert (status, err) == (2, "gone.yaml: error: It cannot be read: No such file or directory.\n")
+
+
+@pytest.mark.parametrize("text", ["", "# Nothing\n", "kind: Namespace\napiVersion: v1\n"])
+def test_files_with_no_queue_objects_say_so(run, text):
+    status, out, _ = run(files={"other.yaml": text})
+
+    assert status == 0
+    assert "other.yaml: no Kueue or Volcano queue objects.\nNothing was checked" in out
+
+
+def test_a_folder_is_read_without_what_is_no_whole_manifest(run):
+    files = {
+        "base/q.YML": CLEAN,
+        "prod/kustomization.yaml": "patches:\n- path: more.yaml\n",
+        "prod/more.yaml": CLEAN.replace("  namespaceSelector: {}\n", ""),
+        "chart/templates/web.yaml": "kind: Deployment\nreplicas: {{ .Values.replicas }}\n",
+        "tsconfig.json": '{"a": 1, // comment\n}',
+        ".git/q.yaml": FAULTY,
+        "README.md": "a: [",
+    }
+
+    status, out, _ = run(".", "base/q.YML", files=files)
+
+    assert (status, out.count("skipped")) == (0, 3)
+    assert "Checked 3 objects in 1 file: no findings." in out
+
+
+def test_clusters_that_use_the_same_names_are_each_checked_with_their_own(run):
+    _, queue, local = CLEAN.split("---\n")
+    files = {"flavors.yaml": CLEAN.partition("---")[0]}
+    for cluster, team, namespace in ("aaa", "bbb", "ccd"):
+        selector = f"{{matchLabels: {{kubernetes.io/metadata.name: {team}}}}}"
+        files[f"{cluster}/cq.yaml"] = queue.replace("{}", selector)
+        files[f"{cluster}/teams/lq.yaml"] = local.replace("main", f"main\n  namespace: {namespace}")
+
+    _, found, _ = as_json(run, files, ".")
+
+    assert [(each["file"], each["rule"]) for each in found] == [
+        ("c/teams/lq.yaml", "namespace-not-selected")
+    ]
+
+
+def test_an_ignored_rule_neither_shows_nor_fails(run):
+    status, out, _ = run("--ignore", "implausible-unit", "q.yaml", files={"q.yaml": FAULTY})
+
+    assert status == 0
+    assert out.endswith("1 warning (1 ignored).\n")
+
+
+def test_a_misspelt_rule_is_refused(run, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("--ignore", "flavour-unused", "q.yaml", files={})
+
+    assert "Did you mean flavor-unused?" in capsys.readouterr().err
+
+
+def test_annotations_keep_names_as_text(run):
+    odd = FAULTY.replace("name: batch", r'name: "50%\n::error::x"')
+
+    _, out, _ = run("--format", "github", ".", files={"a,b:c.yaml": odd, "bad.yaml": "a: ["})
+
+    error, warning, broken = out.splitlines()
+    assert error.startswith("::error file=a%2Cb%3Ac.yaml,line=18,title=implausible-unit::Cluster")
+    assert r"title=capability-zero::Queue 50%25\n::error::x, spec.capability.cpu: " in warning
+    assert broken.startswith("::error file=bad.yaml,line=2,")
+
+
+def test_it_reads_a_pipe_with_no_database_settings_or_client(tmp_path):
+    installed = Installation(tmp_path, DATABASE_URL="nonsense", PYTHONPROFILEIMPORTTIME=1)
+
+    done = subprocess.run(
+        [sys.executable, installed.bin / "queuedeck", "lint", "-"],
+        input=FAULTY.encode("utf-16"),
+        env=installed.environment,
+        capture_output=True,
+        check=False,
+    )
+
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+    assert (done.returncode, done.stdout[:18]) == (1, b"<stdin>:18: error:")
+    assert "yaml" in imported
+    assert imported.isdisjoint({"django", "kubernetes", "urllib3", "socket"})
+    assert not (tmp_path / "home").exists()
