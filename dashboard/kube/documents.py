@@ -63,6 +63,7 @@ def parse_documents(text: str, *, is_json: bool) -> Iterator[Document]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = error.context_mark.line + 1 if error.context_mark else line
         problem = f"{error.problem}" + f", {error.context} from line {start}" * (start != line)
+        problem += _invisible_cause(text, line)
         raise DumpError(
             f"is cut short or not valid JSON or YAML: line {line}: {problem}", line
         ) from error
@@ -71,6 +72,17 @@ def parse_documents(text: str, *, is_json: bool) -> Iterator[Document]:
         raise DumpError(f"is not valid JSON or YAML: line {line}: {error.reason}", line) from error
     except (yaml.YAMLError, ValueError) as error:
         raise DumpError(f"is not valid JSON or YAML: {str(error).splitlines()[0]}") from error
+
+
+def _invisible_cause(text: str, line: int) -> str:
+    """What looks like a space at or just above the line, and is none to YAML."""
+    first = max(line - 1, 1)
+    for number, each in enumerate(text.split("\n", line)[first - 1 : line], first):
+        if "\xa0" in each:
+            return f" (line {number} has a no-break space)"
+        if each.lstrip(" ").startswith("\t"):
+            return f" (line {number} is indented with a tab)"
+    return ""
 
 
 def _decoded(path: Path) -> str:

@@ -123,6 +123,8 @@ def _tidied(value: Any, key: str = "", *, is_text: bool = False, depth: int = 0)
             return [_tidied(each, is_text=is_text, depth=depth + 1) for each in value]
         case int() | float() if is_text and not isinstance(value, bool):
             return str(value)
+        case float() if value.is_integer():  # As kubectl sends it.
+            return int(value)
         case str() if key in _NUMBER_FIELDS and not is_text and _WHOLE_NUMBER.fullmatch(value):
             return int(value)
     return value

@@ -4,6 +4,7 @@ import signal
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Sequence
+from io import TextIOWrapper
 
 from dashboard.domain.findings import Severity
 from dashboard.domain.spelling import Speller
@@ -41,6 +42,8 @@ def lint(arguments: Sequence[str]) -> int:
 def main(arguments: Sequence[str]) -> None:
     for name in (signal.SIGINT, signal.SIGPIPE):  # It holds nothing, so it can just end.
         signal.signal(name, signal.SIG_DFL)
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(lint(arguments))
 
 

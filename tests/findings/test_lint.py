@@ -100,6 +100,7 @@ def test_a_finding_has_its_file_line_object_harm_and_fix(run):
         pytest.param(FAULTY.replace("\n", "\r\n").encode("utf-16"), id="utf-16"),
         pytest.param(f"# Queues\n---\n---\n{FAULTY}...\n---\n# End\n", id="empty documents"),
         pytest.param(FAULTY.replace("cpu: 0", "cpu: '0'").replace(": 2\n", ': "2"\n'), id="quoted"),
+        pytest.param(FAULTY.replace(": 0\n", ": 0.0\n").replace(": 2\n", ": 2.0\n"), id="points"),
         pytest.param(
             FAULTY.replace("name: a100", "name: &it a100", 1).replace(
                 "- name: a100", "- name: *it"
@@ -137,7 +138,8 @@ def test_a_field_that_is_absent_or_merged_in_has_the_line_of_what_holds_it(run):
     ("text", "said"),
     [
         ("a: 1\nb: [2\nc: 3\n", "bad.yaml:3: error: It is cut short or not valid"),
-        ("a:\n\tb: 1\n", "bad.yaml:2:"),
+        ("a:\n\tb: 1\n", "(line 2 is indented with a tab)"),
+        ("a:\xa01\nb: 2\n", "(line 1 has a no-break space)"),
         ("a: 1\nb: 2\na: 3\nc: 4\n", "bad.yaml:3: error: It repeats the key 'a'"),
         ("a: 1\nb: \x07\n", "bad.yaml:2:"),
         (CLEAN.replace(": 8", ": {{ .Values.gpus }}"), "bad.yaml:18: error: It is an unrendered"),
@@ -236,11 +238,13 @@ def test_annotations_keep_names_as_text(run):
 
 
 def test_it_reads_a_pipe_with_no_database_settings_or_client(tmp_path):
-    installed = Installation(tmp_path, DATABASE_URL="nonsense", PYTHONPROFILEIMPORTTIME=1)
+    installed = Installation(
+        tmp_path, DATABASE_URL="nonsense", PYTHONPROFILEIMPORTTIME=1, PYTHONIOENCODING="ascii"
+    )
 
     done = subprocess.run(
         [sys.executable, installed.bin / "queuedeck", "lint", "-"],
-        input=FAULTY.encode("utf-16"),
+        input=FAULTY.replace("batch", "bätch").encode("utf-16"),
         env=installed.environment,
         capture_output=True,
         check=False,
@@ -248,6 +252,7 @@ def test_it_reads_a_pipe_with_no_database_settings_or_client(tmp_path):
 
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
     assert (done.returncode, done.stdout[:18]) == (1, b"<stdin>:18: error:")
+    assert rb"Queue b\xe4tch" in done.stdout
     assert "yaml" in imported
     assert imported.isdisjoint({"django", "kubernetes", "urllib3", "socket"})
     assert not (tmp_path / "home").exists()
