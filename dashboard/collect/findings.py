@@ -35,7 +35,7 @@ def review_settings(scope: Scope) -> None:
     """The rules that compare queues with each other, and with what they name."""
     queues = list(scope.rows(Queue).filter(deleted_at=None))
     held = {usage.flavor for row in queues for usage in row.figures.usage if usage.allocated}
-    scene = Scene(read_inventory(scope, queues, Q(pk__in=[])), held_flavors=held)
+    scene = Scene(read_inventory(scope, queues, Q(pk__in=[])), needed_flavors=held)
     rules = _rules(scope, scene, reads_work=False)
     found = [each for rule in rules for each in rule.findings(scene)]
     for row in scope.rows(UnreadableObject):
@@ -58,8 +58,9 @@ def review_work(
 
 
 def _rules(scope: Scope, scene: Scene, *, reads_work: bool) -> list[Rule]:
-    rules = scope.rules.rulebook.rules
-    return [each for each in rules if each.reads_work == reads_work and each.can_judge(scene)]
+    rules = (each for each in scope.rules.rulebook.rules if each.reads_work == reads_work)
+    inventory = scene.inventory
+    return [each for each in rules if each.can_judge(inventory.outdated, inventory.unread)]
 
 
 def _occupants(scope: Scope, figures: Mapping[QueueKey, Figures]) -> list[Occupant]:
@@ -100,7 +101,7 @@ def _record(
         columns = _texts(finding) | _times(scope, finding, row)
         if not row.pk or any(getattr(row, name) != value for name, value in columns.items()):
             changed.append({**scope.columns, "digest": digest, **columns})
-        if row.silenced_at and Severity(columns["severity"]).rank < Severity(row.severity).rank:
+        if row.silenced_at and _is_news(finding, row):
             worse.append(row.pk)
     upsert(Finding, changed, unique=("cluster_id", "scheduler", "digest"))
     for pks in batched(worse):
@@ -111,6 +112,13 @@ def _record(
         own.exclude(suspected_at=None).update(suspected_at=None)
         own.filter(resolved_at=None).update(resolved_at=scope.at)
     return bool(changed or gone)
+
+
+def _is_news(finding: findings.Finding, row: Finding) -> bool:
+    """It has got worse, or is an error that has come back. A warning may come and go."""
+    severity = Severity(finding.severity or row.severity)
+    is_back = bool(row.resolved_at) and severity == Severity.ERROR
+    return is_back or severity.rank < Severity(row.severity).rank
 
 
 def _digest(finding: findings.Finding) -> str:

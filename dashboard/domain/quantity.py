@@ -9,6 +9,7 @@ from typing import TypeVar
 ZERO = Decimal(0)
 ENDLESS = Decimal("Infinity")
 LARGEST = Decimal(2**63 - 1)  # Kubernetes and its schedulers saturate here.
+NO_QUANTITY = "is not a Kubernetes quantity"
 
 _QUANTITY = re.compile(
     r"(?P<number>[+-]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40}))"
@@ -32,7 +33,7 @@ Values = tuple[Decimal | None, ...]
 def parse_quantity(quantity: str | float) -> Decimal:
     match = _QUANTITY.fullmatch(str(quantity).strip())
     if not match:
-        raise ValueError(f"{str(quantity)[:40]!r} is not a Kubernetes quantity")
+        raise ValueError(f"{str(quantity)[:40]!r} {NO_QUANTITY}")
     amount = Decimal(match["number"]).scaleb(int(match["exponent"] or 0))
     if match["suffix"]:
         amount *= _FACTORS[match["suffix"]]

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 _MOST_COMPARISONS = 20_000  # Past these, there are no more suggestions.
 _MOST_NAME = 100
-_SHORTEST_WORD = 4
+_SHORTEST_WORD = 4  # A letter more or less in a shorter one makes another word.
 
 
 class Speller:
@@ -48,7 +48,8 @@ def _is_slip(one: str, other: str) -> bool:
         return not (start[-1:].isdigit() and end[:1].isdigit())
     before, after = re.split(r"[^a-z]", start)[-1], re.split(r"[^a-z]", end)[0]
     is_series = bool(ours and theirs) and not (is_swap or after or changed.strip("abcdef"))
-    return len(before + max(ours, theirs, key=len) + after) >= _SHORTEST_WORD and not is_series
+    word = before + max(ours, theirs, key=len) + after
+    return len(word) >= _SHORTEST_WORD - is_swap and not is_series
 
 
 def _common_start(one: str, other: str) -> str:

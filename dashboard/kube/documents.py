@@ -15,6 +15,7 @@ from dashboard.kube.errors import DumpError
 MOST_BYTES = 4 * 2**30
 MOST_LEVELS = 100
 MOST_ALIASED_BYTES = 64 * 2**20
+STANDARD_INPUT = Path("/dev/stdin")
 
 _TOO_DEEP = f"is nested more than {MOST_LEVELS} levels deep"
 _BETWEEN_JSON = re.compile(r"(?:\s|---|\ufeff)*+")
@@ -38,7 +39,7 @@ def read_documents(path: Path) -> Iterator[Document]:
 
 
 def read_text(path: Path) -> str:
-    text = _decoded(path)
+    text = _decoded(path).replace("\n\ufeff", "\n")  # The marks of files that were joined.
     if (warnings := _WARNINGS.match(text)) and warnings.end():
         text = "\n" * warnings[0].count("\n") + text[warnings.end() :]  # Keeps the line numbers.
     return text
@@ -89,7 +90,8 @@ def _decoded(path: Path) -> str:
     data = bytearray()
     try:
         size = path.stat().st_size  # 0 for a pipe.
-        with path.open("rb") as file:
+        # It may be a socket, which has no name to be opened by.
+        with open(0, "rb", closefd=False) if path == STANDARD_INPUT else path.open("rb") as file:
             while max(size, len(data)) <= MOST_BYTES and (chunk := file.read(1 << 24)):
                 data += chunk
         if max(size, len(data)) > MOST_BYTES:
@@ -98,7 +100,8 @@ def _decoded(path: Path) -> str:
     except OSError as error:
         raise DumpError(f"cannot be read: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        raise DumpError("is compressed, cut short, or not text in UTF-8 or UTF-16") from error
+        line = data.count(b"\n", 0, error.start) + 1
+        raise DumpError("is compressed, cut short, or not text in UTF-8 or UTF-16", line) from error
 
 
 def _check_depth(document: Any, levels_left: int = MOST_LEVELS) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dashboard.kube.documents import parse_documents, read_text, starts_as_json
+from dashboard.kube.documents import STANDARD_INPUT, parse_documents, read_text, starts_as_json
 from dashboard.kube.errors import DumpError
 from dashboard.kube.positions import Place
 from dashboard.lint.placeholders import cause_of_break
@@ -51,15 +51,12 @@ def read_files(names: Sequence[str]) -> list[File]:
         files.setdefault(os.path.realpath(file.path), file)
     for file in files.values():
         _read(file)
-    for patch in {each for file in files.values() for each in _patches(file)} & files.keys():
-        files[patch].objects, files[patch].problem = [], None
-        files[patch].skipped = "a Kustomize patch: check the output of `kustomize build`"
     return list(files.values())
 
 
 def _files(name: str) -> Iterator[File]:
     if name == "-":
-        yield File(STDIN, Path("/dev/stdin"))
+        yield File(STDIN, STANDARD_INPUT)
     elif not os.path.isdir(name):  # noqa: PTH112  It does not raise.
         yield File(name, Path(name))
     else:
@@ -110,13 +107,3 @@ def _objects(
             yield from _objects(items, (*place, "items"), own)
         case dict():
             yield place, inherited | content
-
-
-def _patches(file: File) -> Iterator[str]:
-    """Such a file holds only a part of an object."""
-    for _, found in file.objects if file.path.stem.lower() == "kustomization" else ():
-        for key in ("patches", "patchesStrategicMerge"):
-            for patch in found[key] if isinstance(found.get(key), list) else ():
-                path = patch.get("path") if isinstance(patch, dict) else patch
-                if isinstance(path, str) and path.isprintable():
-                    yield os.path.realpath(file.path.parent / path)

@@ -1,7 +1,8 @@
 """One scheduler's objects in a file, read as those of a cluster are."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,17 +10,23 @@ import msgspec
 from msgspec.structs import replace
 
 from dashboard.domain.findings import Finding, ObjectName, Severity
+from dashboard.domain.quantity import NO_QUANTITY
 from dashboard.domain.records import Record, Unreadable
 from dashboard.domain.units import say_all
 from dashboard.domain.workloads import WorkloadPart
 from dashboard.kube.positions import Place
 from dashboard.lint.files import File
-from dashboard.lint.placeholders import placeholders
+from dashboard.lint.placeholders import placeholders, texts
 from dashboard.schedulers.common_rules import UNREADABLE, UNRENDERED, unreadable
 from dashboard.schedulers.protocol import Reader, Source
 from dashboard.schedulers.readers import parse_object
+from dashboard.schedulers.rules import UNSTATED
 
-_TEXT_FIELDS = {"labels", "annotations", "matchLabels", "nodeLabels", "values", "name", "value"}
+_TEXT_FIELDS = {
+    *("labels", "annotations", "matchLabels", "nodeLabels", "values", "name", "namespace", "value"),
+    *("clusterQueue", "cohort", "cohortName", "parent", "parentName", "queue", "queueName"),
+    *("topologyName", "onFlavors"),
+}
 _NUMBER_FIELDS = {"weight", "priority", "minMember", "minAvailable", "replicas", "count"}
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 
@@ -29,6 +36,7 @@ class Manifest:
     file: File
     place: Place
     about: ObjectName
+    key: ObjectName  # The same, but with a stand-in where only an unstated namespace sets it apart.
     content: dict[str, Any]
     source: Source | None = None  # None for the scheduler's own settings.
     record: Record | None = None
@@ -43,20 +51,26 @@ class Manifest:
         return bool(self.about.name) and not any(placeholders(self.about.name))
 
 
-def manifests_in(file: File, reader: Reader) -> Iterator[Manifest]:
+def manifests_in(files: Iterable[File], reader: Reader) -> Iterator[Manifest]:
     sources = {each.kind.name: each for each in reader.sources if not each.named_by}
-    for place, content in file.objects:
+    earlier: Counter[ObjectName] = Counter()
+    for file, (place, content) in ((each, found) for each in files for found in each.objects):
         metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
         name = str(metadata.get("name") or metadata.get("generateName") or "")
         kind, api = str(content.get("kind")), str(content.get("apiVersion") or "")
         source = sources.get(kind)
         if source and (api.rpartition("/")[0] == source.kind.group or _is_bare(source, api)):
             namespace = str(metadata.get("namespace") or "") * source.kind.namespaced
-            found = Manifest(file, place, ObjectName(kind, namespace, name), content, source)
+            about = key = ObjectName(kind, namespace, name)
+            if source.kind.namespaced and not namespace and earlier[about]:
+                key = about._replace(namespace=f"{UNSTATED}{earlier[about]}")
+            earlier[about] += 1
+            found = Manifest(file, place, about, key, content, source)
             _parse(found, source, reader, api.rpartition("/")[2])
             yield found
         elif reader.rulebook.settings_in(content):
-            yield Manifest(file, place, ObjectName(kind, "", name), content)
+            about = ObjectName(kind, "", name)
+            yield Manifest(file, place, about, about, content)
 
 
 def _is_bare(source: Source, api: str) -> bool:
@@ -65,7 +79,7 @@ def _is_bare(source: Source, api: str) -> bool:
 
 
 def _parse(manifest: Manifest, source: Source, reader: Reader, version: str) -> None:
-    about, kind, content = manifest.about, source.kind, _tidied(manifest.content)
+    about, kind, content = manifest.key, source.kind, _tidied(manifest.content)
     metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
     read = ("name", "namespace", *["labels"] * kind.is_built_in)
     telling = {
@@ -96,9 +110,19 @@ def _parse(manifest: Manifest, source: Source, reader: Reader, version: str) -> 
         finding = Finding(about, ("apiVersion",), message, severity=Severity.WARNING)
         manifest.fault = UNREADABLE.claim(finding)
     elif isinstance(record, Unreadable):
-        manifest.fault = unreadable(about, record.message, is_live=False)
+        fault = unreadable(about, record.message, is_live=False)
+        manifest.fault = fault if fault.path else _at_amount(fault, content.get("spec"))
     else:
         manifest.record = _in_namespace(record, about.namespace) if kind.namespaced else record
+
+
+def _at_amount(fault: Finding, spec: Any) -> Finding:
+    """The reader says which text is no quantity, but not where it stands."""
+    for path, text in texts(spec, ("spec",)):
+        if f"{text!r} {NO_QUANTITY}" in fault.message:
+            fix = "Write a number and its suffix with no space, as in `8`, `500m`, `64Gi` or `64G`."
+            return fault._replace(path=path, fix=fix)
+    return fault
 
 
 def _in_namespace(record: Any, namespace: str) -> Any:

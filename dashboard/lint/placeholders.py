@@ -14,16 +14,21 @@ _PLACEHOLDER = re.compile(
 _BARE_TEMPLATE = re.compile(r"""^[^#"'\n]*?(\{\{|\{%)""", re.MULTILINE)
 
 
-def placeholders(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
-    if isinstance(value, str) and (found := _PLACEHOLDER.search(value)):
-        yield path, found[0]
+def placeholders(value: Any) -> Iterator[tuple[FieldPath, str]]:
+    return ((path, found[0]) for path, text in texts(value) if (found := _PLACEHOLDER.search(text)))
+
+
+def texts(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
+    """Keys too."""
+    if isinstance(value, str):
+        yield path, value
     elif isinstance(value, dict):
         for key, each in value.items():
-            yield from placeholders(key, (*path, key))
-            yield from placeholders(each, (*path, key))
+            yield (*path, key), key
+            yield from texts(each, (*path, key))
     elif isinstance(value, list):
         for index, each in enumerate(value):
-            yield from placeholders(each, (*path, index))
+            yield from texts(each, (*path, index))
 
 
 def cause_of_break(text: str, line: int) -> tuple[int, str] | None:

@@ -80,7 +80,9 @@ def summary(findings: Sequence[Located], sizes: Mapping[File, int], ignored: int
     unread = sum(bool(file.problem) for file in sizes)
     failure = f" {say_count(unread, 'file')} could not be read." * bool(unread)
     if not (objects := sum(sizes.values())):
-        yield f"Nothing was checked: no queue objects in {say_count(len(sizes), 'file')}.{failure}"
+        read = len(sizes) - unread
+        why = f": no queue objects in {say_count(read, 'file')}" * bool(read or not unread)
+        yield f"Nothing was checked{why}.{failure}"
         return
     found = say_sizes(Counter(filter(None, (each.finding.severity for each in findings))))
     yield (

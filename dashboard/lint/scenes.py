@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from dashboard.domain.findings import ObjectName
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord, SupportRecord
 from dashboard.domain.setup import Setup
@@ -20,8 +22,25 @@ from dashboard.schedulers.protocol import Inventory, Part, Reader
 from dashboard.schedulers.rules import Occupant, Scene
 
 
+class Surroundings(NamedTuple):
+    """What all the files tell, whichever cluster they are for."""
+
+    hidden_kinds: Collection[str]
+    defined_in: dict[ObjectName, str]
+    listed_flavors: set[str | None]
+
+
+def surroundings(manifests: Sequence[Manifest], hidden_kinds: Collection[str]) -> Surroundings:
+    queues = (each.record for each in manifests if isinstance(each.record, QueueRecord))
+    return Surroundings(
+        hidden_kinds,
+        {each.about: each.file.name for each in manifests},
+        {quota.flavor for each in queues for quota in each.quotas},
+    )
+
+
 def scene_of(
-    reader: Reader, manifests: Sequence[Manifest], flag: str, hidden_kinds: Collection[str]
+    reader: Reader, manifests: Sequence[Manifest], flag: str, around: Surroundings
 ) -> Scene:
     records = [each.record for each in manifests]
     support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
@@ -41,22 +60,24 @@ def scene_of(
         workloads.append(whole := _assembled(reader, own, setup))
         standing = [each for each, part in own if part.workload.occupies_queue]
         for each in standing or [own[0][0]] * (whole.state not in ENDED_STATES):
-            occupants.append(Occupant(each.about, whole.cluster_queue, whole.state))
+            occupants.append(Occupant(each.key, whole.cluster_queue, whole.state))
     inventory = Inventory(
         queues,
         [_group(each, queues) for each in workloads if each.state not in ENDED_STATES],
         {each.name: each for each in records if isinstance(each, FlavorRecord)},
         support,
         setup,
-        unreadable=frozenset(each.about for each in manifests if each.fault),
+        unreadable=frozenset(each.key for each in manifests if each.fault),
     )
     absent = {each.kind.name for each in reader.sources} - {each.about.kind for each in manifests}
     unnamed = {each.about.kind for each in manifests if not each.has_known_name}
     return Scene(
         inventory,
         is_live=False,
-        unseen={*absent, *unnamed, *hidden_kinds},
-        held_flavors={
+        unseen={*absent, *unnamed, *around.hidden_kinds},
+        defined_in=around.defined_in,
+        needed_flavors=around.listed_flavors
+        | {
             holding.flavor
             for each in workloads
             if each.state in HOLDING_STATES

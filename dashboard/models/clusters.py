@@ -133,6 +133,16 @@ class Installation:
         return all(self.state_of(source.kind).was_read for source in sources)
 
     @property
+    def unread_kinds(self) -> frozenset[Kind]:
+        kinds = (each.kind for each in self.rules.sources)
+        return frozenset(each for each in kinds if not self.state_of(each).was_read)
+
+    @property
+    def outdated_kinds(self) -> frozenset[Kind]:
+        kinds = (each.kind for each in self.rules.sources)
+        return frozenset(each for each in kinds if not self.state_of(each).is_current)
+
+    @property
     def knows_queues(self) -> bool:
         """Whether every cohort and cluster queue is stored."""
         kinds = (each.kind for each in self.rules.sources if each.table == Table.QUEUES)

@@ -36,7 +36,6 @@ def queue_places(
 
 def read_inventory(installation: Installation, queues: Iterable[Queue], work: Q) -> Inventory:
     own = installation.columns
-    states = {each.kind: installation.state_of(each.kind) for each in installation.rules.sources}
     support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
     for kind, record in SupportObject.objects.filter(**own).values_list("kind", "record"):
         support[kind][record.name] = record
@@ -48,8 +47,8 @@ def read_inventory(installation: Installation, queues: Iterable[Queue], work: Q)
         flavors=dict(flavors),
         support=support,
         setup=installation.setup,
-        unread=frozenset(kind for kind, state in states.items() if not state.was_read),
-        outdated=frozenset(kind for kind, state in states.items() if not state.is_current),
+        unread=installation.unread_kinds,
+        outdated=installation.outdated_kinds,
         unreadable=frozenset(unreadable),
     )
 

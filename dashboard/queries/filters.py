@@ -19,6 +19,7 @@ from dashboard.queries import lines, misplaced
 from dashboard.queries.attention import Concern, of_concern
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
+from dashboard.schedulers.readers import RULES
 from dashboard.schedulers.registry import SCHEDULERS
 
 Rows = QuerySet[Any]
@@ -222,6 +223,10 @@ def _installations() -> list[Installation]:
     return [each for cluster in Cluster.objects.all() for each in cluster.installations]
 
 
+def _in_title(word: str) -> Q:
+    return Q(rule__in=[name for name, rule in RULES.items() if word.lower() in rule.title.lower()])
+
+
 class FindingFilters(_ObjectFilters):
     rule = filters.CharFilter()
     severity = _one_of(Severity)
@@ -230,7 +235,7 @@ class FindingFilters(_ObjectFilters):
     field = filters.CharFilter()
     message = filters.CharFilter(method="says")
     status = _one_of(Status, method="has_status", help_text="Default: open.")
-    search = Search("name", "namespace", "kind", "rule", "field", "message")
+    search = Search("name", "namespace", "kind", "rule", "field", "message", also=_in_title)
     ordering = Ordering(
         *("rule", "scheduler", "kind", "namespace", "name", "field", "message"),
         *("first_seen_at", "resolved_at"),

@@ -8,10 +8,11 @@ from django.db.models import Case, Count, Q, QuerySet, When
 from django.urls import reverse
 
 from dashboard.domain.findings import ObjectName, Severity
-from dashboard.models import Finding, Installation, Workload
+from dashboard.models import Finding, Installation, Queue, Workload
 from dashboard.models.clusters import ClusterObject
 from dashboard.models.findings import Status
 from dashboard.queries.access import Access
+from dashboard.schedulers.readers import RULES
 
 _MOST_ON_A_PAGE = 10
 
@@ -35,6 +36,11 @@ class OfObject(NamedTuple):
     mark: Mark | None
     silenced: int
     link: str
+    above: list[Finding]
+
+    @property
+    def has_error(self) -> bool:
+        return bool(self.above or (self.mark and self.mark.worst == Severity.ERROR))
 
     @property
     def more(self) -> int:
@@ -54,27 +60,49 @@ def complete(access: Access, findings: Sequence[Finding]) -> None:
     _keep_private(access, findings)
     near = Q(cluster__in={each.cluster_id for each in findings})
     names = {each.name for each in findings}
-    in_work = {each.queue for each in findings if each.kind == each.rules.words.object} - {""}
     rows: list[Any] = [
         access.queues().filter(near, name__in=names).defer("record", "figures"),
         access.flavors().filter(near, name__in=names),
-        access.workloads().filter(near, Workload.occupying(), cluster_queue__in=in_work),
     ]
     targets = {_identity(row): row for own in rows for row in own}
+    work = access.workloads().filter(near, Workload.occupying())
+    # Most go by the name of the object that stands in the queue. Only the rest take a search.
+    for narrowed in (work.filter(name__in=names), work):
+        lacking = [
+            each
+            for each in findings
+            if each.kind == each.rules.words.object
+            and not (each.resolved_at or _identity(each) in targets)
+        ]
+        own = narrowed.filter(
+            cluster_queue__in={each.queue for each in lacking},
+            namespace__in={each.namespace for each in lacking},
+        )
+        targets |= {_identity(row): row for row in own}
     for each in findings:
         each.target = targets.get(_identity(each))
 
 
-def findings_of(access: Access, target: ClusterObject) -> OfObject:
-    *_, about = _identity(target)
-    rows = ranked(access).filter(**target.installation.columns, **about._asdict(), resolved_at=None)
+def findings_of(access: Access, target: ClusterObject, above: Sequence[Queue] = ()) -> OfObject:
+    """With the errors of the queues above it, which hold up its work too."""
+    owners = {_identity(each): each for each in above}
+    is_own = Q(**_identity(target)[-1]._asdict())
+    is_above = Q(name__in=[each.name for each in above], severity=Severity.ERROR, silenced_at=None)
+    rows = ranked(access).filter(is_own | is_above, **target.installation.columns, resolved_at=None)
     found = list(rows.prefetch_related(None))
     for each in found:
         each.cluster = target.cluster
+        each.target = owners.get(_identity(each))
     _keep_private(access, found)
-    told = [each for each in found if each.status == Status.OPEN]
-    mark = _mark((each.severity, 1) for each in told)
-    return OfObject(told[:_MOST_ON_A_PAGE], mark, len(found) - len(told), list_address(target))
+    own = [each for each in found if _identity(each) == _identity(target)]
+    told = [each for each in own if each.status == Status.OPEN]
+    return OfObject(
+        told[:_MOST_ON_A_PAGE],
+        _mark((each.severity, 1) for each in told),
+        len(own) - len(told),
+        list_address(target),
+        [each for each in found if each.target][:_MOST_ON_A_PAGE],
+    )
 
 
 def marks(access: Access, targets: Sequence[ClusterObject]) -> dict[ClusterObject, Mark | None]:
@@ -100,12 +128,19 @@ def open_in(access: Access, installation: Installation) -> Mark | None:
 
 def unjudged(installation: Installation) -> list[str]:
     """The rules that wait for a kind that cannot be read."""
-    return [
-        rule.name
-        for rule in installation.rules.rulebook.rules
-        if installation.is_reviewed
-        and not all(installation.state_of(kind).is_current for kind in rule.needs)
-    ]
+    rules = installation.rules.rulebook.rules if installation.is_reviewed else ()
+    gaps = installation.outdated_kinds, installation.unread_kinds
+    return [rule.name for rule in rules if not rule.can_judge(*gaps)]
+
+
+def is_stopped_unseen(access: Access, installation: Installation) -> bool:
+    """Whether an error that the user may not see can hold up their queues all the same."""
+    if access.sees_all(installation.cluster):
+        return False
+    rules = [each.name for each in installation.rules.rulebook.rules if each.stops_all]
+    errors = Q(Finding.has_status(Status.OPEN), severity=Severity.ERROR, rule__in=rules)
+    every = Finding.objects.filter(errors, **installation.columns).exclude(first_seen_at=None)
+    return every.exists() and not access.findings().filter(pk__in=every).exists()
 
 
 def _mark(sizes: Iterable[tuple[str, int]]) -> Mark | None:
@@ -127,6 +162,17 @@ def list_address(target: ClusterObject) -> str:
     *_, about = _identity(target)
     query = {"cluster": target.cluster.name, **about._asdict()}
     return reverse("findings", query={name: value for name, value in query.items() if value})
+
+
+def work_address(finding: Finding) -> str:
+    """Of the list of the workloads that it rests on, if it does."""
+    rule = RULES.get(finding.rule)
+    if not (rule and rule.reads_work) or finding.kind == finding.rules.words.object:
+        return ""
+    local = {"namespace": finding.namespace, "local_queue": finding.name}
+    place = {"cluster_queue": finding.queue} if finding.queue else local
+    scope = {"cluster": finding.cluster.name, "scheduler": finding.scheduler}
+    return reverse("workloads", query=scope | place)
 
 
 def _identity(row: ClusterObject) -> tuple[int, str, ObjectName]:

@@ -6,9 +6,15 @@ from collections.abc import Iterable, Iterator
 from dashboard.domain.findings import FieldPath, Finding, ObjectName, Severity
 from dashboard.domain.quantity import is_in_bytes, parse_quantity
 from dashboard.domain.units import say_number
-from dashboard.schedulers.rules import Rule
+from dashboard.schedulers.rules import Rule, Scene
 
 _LEAST_BYTES = 2**20
+_DEVICE = re.compile(r"(.*/)?gpu|nvidia\.com/mig-.*")
+_NO_LIMIT = re.compile(r"(10{5,}|9{5,})\D+")
+_ROUND = re.compile(r"(10*|9{3,})[MGTPE]")
+_TYPES = {"str": "text", "int": "a whole number", "float": "a number", "bool": "true or false"}
+_TYPES |= {"array": "a list", "object": "a mapping", "null": "nothing"}
+_MISMATCH = re.compile(r"Expected `(.*)`, got `(.*)`")
 _PLACE = re.compile(r"(.*) - at `\$(.*)`", re.DOTALL)
 _STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 
@@ -16,9 +22,9 @@ IMPLAUSIBLE_UNIT = Rule(
     "implausible-unit",
     Severity.ERROR,
     "A unit that cannot be meant",
-    "A byte suffix on `gpu`, `*/gpu`, `cpu` or `pods` makes a quota that limits nothing. `512m` of "
-    "memory is half a byte, in which no job fits. It is a warning for `1G` or `10G`, which may "
-    "stand for no limit, and for a plain number of bytes below 1 MiB.",
+    "A byte suffix on `gpu`, `*/gpu`, a MIG device, `cpu` or `pods` makes a quota that limits "
+    "nothing. `512m` of memory is half a byte, in which no job fits. It is a warning for what may "
+    "stand for no limit, such as `1G`, and for a plain number of bytes below 1 MiB.",
     "Write a count with no suffix, and memory as in `512Mi`.",
 )
 UNREADABLE = Rule(
@@ -56,21 +62,24 @@ def unit_doubt(resource: str, text: str) -> Severity | None:
         # Kubernetes itself writes 1.1Gi as 1181116006400m.
         if 0 < amount < _LEAST_BYTES and text[-1] not in "ik":
             return Severity.WARNING if text[-1].isdigit() else Severity.ERROR
-    elif amount and (resource in ("cpu", "pods") or resource.rpartition("/")[2] == "gpu"):
-        # And it writes 1000000, which people take for no limit, as 1M.
-        if re.fullmatch("10*[MGTPE]", text):
-            return None if text[-1] == "M" else Severity.WARNING
-        if text[-1] in "iMGTPE":
-            return Severity.ERROR
+    elif amount and text[-1] in "iMGTPE":
+        is_device = bool(_DEVICE.fullmatch(resource))
+        if _NO_LIMIT.fullmatch(text):
+            return Severity.WARNING if is_device else None
+        if is_device or resource in ("cpu", "pods"):
+            is_slip = is_device or text[-1] == "i"
+            return Severity.ERROR if is_slip and not _ROUND.fullmatch(text) else Severity.WARNING
     return None
 
 
 def implausible_units(
-    about: ObjectName, amounts: Iterable[tuple[FieldPath, str, str, str]]
+    scene: Scene, about: ObjectName, amounts: Iterable[tuple[FieldPath, str, str, str]]
 ) -> Iterator[Finding]:
     """Each amount comes with its topic, its resource, and its text."""
     for path, topic, resource, text in amounts:
-        if severity := unit_doubt(resource, text):
+        # A cluster writes 1000000, which people take for no limit, as 1M.
+        is_meant = scene.is_live and text[-1] == "M" and _ROUND.fullmatch(text)
+        if not is_meant and (severity := unit_doubt(resource, text)):
             amount = parse_quantity(text)
             number = text.rstrip("numkKMGTPEi")
             if is_in_bytes(resource):
@@ -88,6 +97,9 @@ def unreadable(about: ObjectName, why: str, *, is_live: bool) -> Finding:
     path: FieldPath = ()
     if found := _PLACE.fullmatch(why):
         why, path = found[1], tuple(key or int(index) for key, index in _STEP.findall(found[2]))
+    if found := _MISMATCH.fullmatch(why):
+        wanted = (_TYPES.get(each, each) for each in found[1].split(" | ") if each != "null")
+        why = f"it has {_TYPES.get(found[2], found[2])} in place of {' or '.join(wanted)}"
     harm = "figures leave it out or use its last readable state" if is_live else "is not checked"
     message = f"It cannot be read, {'so' if is_live else 'and'} {harm}: {why.rstrip('.')}."
     severity = Severity.WARNING if is_live else Severity.ERROR

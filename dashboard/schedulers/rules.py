@@ -1,6 +1,6 @@
 """What a rule about configuration is, and what it looks at: a cluster, or a set of files."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from dashboard.domain.units import say_all
 from dashboard.kube.kinds import Kind
 from dashboard.schedulers.protocol import Inventory
 
+UNSTATED = "?"  # Starts a stand-in for a namespace that files leave to be set later.
 _MOST_NAMED = 4
 
 
@@ -31,7 +32,8 @@ class Scene:
     inventory: Inventory
     is_live: bool = True  # If not, these are files, which may hold only a part of a cluster.
     unseen: Collection[str] = ()  # Kinds that the files lack, or have where they cannot be read.
-    held_flavors: Collection[str | None] = ()
+    defined_in: Mapping[ObjectName, str] = field(default_factory=dict)  # In any cluster's files.
+    needed_flavors: Collection[str | None] = ()  # By workloads, or by queues that are not here.
     occupants: Sequence[Occupant] = ()  # At least those of cohorts, and of queues that are closing.
     _spellers: dict[str, Speller] = field(default_factory=dict)
 
@@ -54,12 +56,10 @@ class Scene:
 
     def as_missing(self, finding: Finding, kind: Kind, known: Collection[str]) -> Finding:
         """Completes the finding that no object of the kind has its topic as a name."""
-        doubt = kind.name in self.unseen
-        asides = (
-            finding.aside,
-            self.suggestion(kind.name, finding.topic, known),
-            f"The files show no such {kind.name}, but others may." * doubt,
-        )
+        doubt = "Fine if it is applied from other files." * (kind.name in self.unseen)
+        if file := self.defined_in.get(ObjectName(kind.name, "", finding.topic)):
+            doubt = f"It is only in {file}, which seems to be for another cluster."
+        asides = (finding.aside, self.suggestion(kind.name, finding.topic, known), doubt)
         return finding._replace(
             aside=" ".join(filter(None, asides)),
             severity=Severity.WARNING if doubt else finding.severity,
@@ -84,6 +84,8 @@ class Rule:
     about: str  # For the reference: when it fires, and what goes wrong.
     fix: str
     needs: tuple[Kind, ...] = ()  # While one cannot be read, its earlier findings stand.
+    heeds: tuple[Kind, ...] = ()  # The same, but it does without one that was never read.
+    stops_all: bool = False  # What it finds can hold up every queue.
     reads_work: bool = False  # It is given some whole trees, and their work. Others get all queues.
     check: Check = lambda scene: ()
 
@@ -91,8 +93,8 @@ class Rule:
         """As a decorator."""
         return replace(self, check=check)
 
-    def can_judge(self, scene: Scene) -> bool:
-        return scene.inventory.outdated.isdisjoint(self.needs)
+    def can_judge(self, outdated: Set[Kind], unread: Set[Kind]) -> bool:
+        return outdated.isdisjoint(self.needs) and (outdated - unread).isdisjoint(self.heeds)
 
     def findings(self, scene: Scene) -> Iterator[Finding]:
         return map(self.claim, self.check(scene))
@@ -117,6 +119,14 @@ class Rulebook(NamedTuple):
     settings_in: Callable[[Any], list[Any]]  # The scheduler's own, in an object of any kind.
     # The setup of files: from the flag's value, those settings, and `Inventory.support`.
     configure: Callable[[str, Sequence[Any], Mapping[str, Mapping[str, SupportRecord]]], Setup]
+
+
+def stated(namespace: str) -> str:
+    return "" if namespace.startswith(UNSTATED) else namespace
+
+
+def say_name(namespace: str, name: str) -> str:
+    return f"{stated(namespace)}/{name}".lstrip("/")
 
 
 def say_some(names: Iterable[str]) -> str:

@@ -68,6 +68,7 @@ def finding_list(request: HttpRequest, access: Access) -> HttpResponse:
             for each in installations
             if access.sees_all(each.cluster) and (rules := findings.unjudged(each))
         ],
+        "stopped": [each for each in installations if findings.is_stopped_unseen(access, each)],
         "was_read": any(each.is_reviewed for each in installations),
     }
     return render_page(request, "findings.html", clusters, context, 400 if filters.errors else 200)

@@ -39,7 +39,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "standing": standing_steps([queue, *above]),
         "windows": coming_windows([queue, *above]),
         "audit": recent_actions(access, [queue, *above]),
-        "own_findings": findings_of(access, queue),
+        "own_findings": findings_of(access, queue, above),
         "shares": shares_in(access, queue),
         "differences": _differences(queue),
         "toolbar": toolbar(access, queue),

@@ -17,12 +17,13 @@ from dashboard.domain.findings import say_sizes
 from dashboard.domain.queues import Level
 from dashboard.domain.units import say_amount, say_amounts, say_duration, say_number
 from dashboard.queries.addresses import address
-from dashboard.queries.findings import Mark, list_address
+from dashboard.queries.findings import Mark, list_address, work_address
 from dashboard.views.action_words import WORDS
 
 register = template.Library()
 register.filter("url", address)
 register.filter("findings_url", list_address)
+register.filter("work_url", work_address)
 register.filter("duration", say_duration)
 
 _UNKNOWN = SafeString('<span class="unknown">unknown</span>')

@@ -37,8 +37,8 @@ def check(name, is_active=True):
     return b.kueue_object("AdmissionCheck", name, status=status)
 
 
-def checked_by(name):
-    return cq(admissionChecksStrategy={"admissionChecks": [{"name": name}]})
+def checked_by(name, **more):
+    return cq(admissionChecksStrategy={"admissionChecks": [{"name": name, **more}]})
 
 
 def namespace(name, **labels):
@@ -81,6 +81,14 @@ KUEUE = [
         "no member can use",
     ),
     Case(
+        "flavor-missing",
+        [FLAVOR, check("budget")],
+        [checked_by("budget", onFlavors=["default", "defualt"])],
+        [checked_by("budget", onFlavors=["default"])],
+        [("error", "cq", "spec.admissionChecksStrategy.admissionChecks[0].onFlavors[1]")],
+        "Did you mean default?",
+    ),
+    Case(
         "flavor-deleted-in-use",
         [cq(), changed(b.flavor("idle"), metadata=DELETED)],
         [changed(FLAVOR, metadata=DELETED)],
@@ -121,6 +129,19 @@ KUEUE = [
         [("error", "cq", f"{FIRST}.name"), ("error", "default", "spec.topologyName")],
         "racks",
         "cluster",
+    ),
+    Case(
+        "topology-missing",
+        [
+            b.flavor(topologyName="racks"),
+            b.kueue_object("Topology", "zones"),
+            changed(checked_by("sends"), status=None),
+        ],
+        [changed(check("sends"), controllerName="kueue.x-k8s.io/provisioning-request")],
+        [changed(check("sends"), controllerName="kueue.x-k8s.io/multikueue")],
+        [("error", "default", "spec.topologyName")],
+        "Without the Topology racks",
+        "files",
     ),
     Case(
         "cluster-queue-missing",
@@ -201,7 +222,7 @@ KUEUE = [
         [b.cohort("b", parent="a")],
         [b.cohort("b")],
         [("error", "a", "spec.parentName"), ("error", "b", "spec.parentName")],
-        "back to itself",
+        "its own ancestor",
     ),
     Case(
         "cohort-name-typo",
@@ -317,7 +338,10 @@ KUEUE = [
         for severity, wrong, right, says in (
             ("error", ("1Gi", "gpu"), ("1k", "gpu"), "1,073,741,824"),
             ("error", ("80G", GPU), ("80Gi", "nvidia.com/gpumem"), "80,000,000,000"),
-            ("warning", ("1G", GPU), ("1M", GPU), "limits nothing"),
+            ("warning", ("1G", GPU), ("1G", "example.com/bandwidth"), "limits nothing"),
+            ("error", ("8Gi", "nvidia.com/mig-1g.5gb"), (8, "nvidia.com/mig-1g.5gb"), "nothing"),
+            ("error", ("4Gi", "cpu"), ("1000000000Gi", "cpu"), "4,294,967,296"),
+            ("warning", ("5M", "cpu"), ("5m", "cpu"), "5,000,000"),
             ("error", ("512m", "memory"), ("1181116006400m", "memory"), "0.512 bytes"),
             ("warning", (64, "memory"), (0, "memory"), "64 bytes"),
         )
@@ -367,7 +391,7 @@ KUEUE = [
         [FLAVOR, MAIN],
         [cq("cq", b.quota("4 cores"))],
         [cq()],
-        [("error", "cq", "")],
+        [("error", "cq", f"{AMOUNT}.nominalQuota")],
         "not a Kubernetes quantity",
         "files",
     ),
@@ -377,7 +401,7 @@ KUEUE = [
         [cq(resourceGroups="all")],
         [cq()],
         [("warning", "cq", "spec.resourceGroups")],
-        "figures leave it out",
+        "last readable state: it has text in place of a list.",
         "cluster",
     ),
     Case(
@@ -388,6 +412,34 @@ KUEUE = [
         [("error", "cq", f"{AMOUNT}.nominalQuota")],
         "`${CORES}`",
         "files",
+    ),
+    *(
+        Case(
+            "unknown-value",
+            [FLAVOR],
+            [cq(**wrong)],
+            [cq(**right)],
+            [(severity, "cq", field)],
+            says,
+            "files",
+        )
+        for severity, wrong, right, field, says in (
+            (
+                "error",
+                {"flavorFungibility": {"whenCanBorrow": "Borrow"}},
+                {"flavorFungibility": {"whenCanBorrow": "Borrow"}, "version": "v1beta1"},
+                "spec.flavorFungibility.whenCanBorrow",
+                "of v1beta1",
+            ),
+            (
+                "error",
+                {"preemption": {"reclaimWithinCohort": "never"}},
+                {"preemption": {"reclaimWithinCohort": "Never"}},
+                "spec.preemption.reclaimWithinCohort",
+                "refuses",
+            ),
+            ("warning", {"stopPolicy": "Nap"}, {"stopPolicy": "Hold"}, "spec.stopPolicy", "`Nap`"),
+        )
     ),
     Case(
         "defined-twice",
@@ -437,7 +489,7 @@ VOLCANO = [
         [v.queue("q", "mid", capability=gpus(9))],
         [v.queue("q", "mid", capability=gpus(8))],
         [("error", "q", f"spec.capability.{GPU}")],
-        "the 8 of top",
+        "the 8 of its ancestor top",
     ),
     Case(
         "children-above-parent",
@@ -446,6 +498,14 @@ VOLCANO = [
         [v.queue("b", "top", deserved=gpus(3))],
         [("error", "top", f"spec.deserved.{GPU}")],
         "9 for",
+    ),
+    Case(
+        "children-above-parent",
+        [v.queue("top", capability=gpus(0))],
+        [v.queue("q", "top", capability=gpus(4))],
+        [v.queue("q", "top", capability=gpus(0))],
+        [("warning", "q", f"spec.capability.{GPU}")],
+        "get none",
     ),
     Case(
         "capability-zero",
@@ -501,7 +561,7 @@ VOLCANO = [
         [v.queue("q", "q")],
         [v.queue("q")],
         [("error", "q", "spec.parent")],
-        "itself",
+        "its own ancestor",
     ),
     Case(
         "hierarchy-in-annotations",
@@ -517,9 +577,11 @@ VOLCANO = [
             [v.queue("top"), v.queue("leaf", "top")],
             [*plugin, v.pod_group("stray", "top", phase)],
             near,
-            [(severity, "stray", "spec.queue")],
+            [(severity, "stray", "spec.queue"), *((severity, *each) for each in more)],
             "no job starts in any queue",
+            only,
         )
+        for only, more in (("files", []), ("cluster", [("top", "metadata.name")]))
         for plugin, phase, severity, near in (
             ([TREE], "Completed", "error", [TREE, v.pod_group("stray", "leaf")]),
             ([], "Pending", "error", [v.config_map("proportion"), v.pod_group("stray", "top")]),
@@ -530,6 +592,15 @@ VOLCANO = [
                 [v.config_map("capacity-flat"), v.pod_group("stray", "top")],
             ),
         )
+    ),
+    Case(
+        "podgroup-in-parent-queue",
+        [v.pod_group("stray", "default", "Pending")],
+        [v.queue("leaf", "default")],
+        [v.queue("leaf")],
+        [("error", "stray", "spec.queue")],
+        "default is no leaf",
+        "files",
     ),
     Case(
         "queue-missing",

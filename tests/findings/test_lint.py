@@ -1,6 +1,7 @@
 """`queuedeck lint`, on files as people write and save them."""
 
 import json
+import socket
 import subprocess
 import sys
 
@@ -8,6 +9,10 @@ import pytest
 import yaml
 
 from dashboard.management.lint import lint
+from tests.findings.cases import FLAVOR, MAIN, RECLAIMS, cq, preempting
+from tests.support import builders as b
+from tests.support import volcano as v
+from tests.support.findings import changed
 from tests.support.processes import Installation
 
 CLEAN = """\
@@ -97,6 +102,8 @@ def test_a_finding_has_its_file_line_object_harm_and_fix(run):
         pytest.param(FAULTY, id="plain"),
         pytest.param(FAULTY.replace("\n", "\r\n"), id="crlf"),
         pytest.param(FAULTY.encode("utf-8-sig"), id="bom"),
+        pytest.param(FAULTY.replace("---\n", "\ufeff---\n\ufeff"), id="joined boms"),
+        pytest.param(FAULTY.replace("a100", "100"), id="number for a name"),
         pytest.param(FAULTY.replace("\n", "\r\n").encode("utf-16"), id="utf-16"),
         pytest.param(f"# Queues\n---\n---\n{FAULTY}...\n---\n# End\n", id="empty documents"),
         pytest.param(FAULTY.replace("cpu: 0", "cpu: '0'").replace(": 2\n", ': "2"\n'), id="quoted"),
@@ -142,6 +149,7 @@ def test_a_field_that_is_absent_or_merged_in_has_the_line_of_what_holds_it(run):
         ("a:\xa01\nb: 2\n", "(line 1 has a no-break space)"),
         ("a: 1\nb: 2\na: 3\nc: 4\n", "bad.yaml:3: error: It repeats the key 'a'"),
         ("a: 1\nb: \x07\n", "bad.yaml:2:"),
+        ("a: 1\nb: café\n".encode("latin-1"), "bad.yaml:2: error: It is compressed, cut short, or"),
         (CLEAN.replace(": 8", ": {{ .Values.gpus }}"), "bad.yaml:18: error: It is an unrendered"),
         (
             "{{- if .Values.on }}\n" + CLEAN + "{{- end }}\n",
@@ -212,6 +220,75 @@ def test_clusters_that_use_the_same_names_are_each_checked_with_their_own(run):
     ]
 
 
+def in_brief(run, files):
+    written = {name: yaml.safe_dump_all(objects) for name, objects in files.items()}
+    return [
+        (each["file"], each["severity"], each["rule"]) for each in as_json(run, written, ".")[1]
+    ]
+
+
+def test_one_clusters_objects_are_not_held_against_anothers(run):
+    top = v.queue("top", deserved={"cpu": "8"})
+    files = {
+        "flavor.yaml": [FLAVOR],
+        "prod/q.yaml": [cq(namespaceSelector=None)],
+        "prod/v.yaml": [top, v.queue("a", "top", deserved={"cpu": "8"})],
+        "test/q.yaml": [cq(), MAIN],
+        "test/v.yaml": [top, v.queue("b", "top", deserved={"cpu": "8"})],
+    }
+    assert in_brief(run, files) == []
+
+    files["test/more.yaml"] = [v.queue("c", "top", deserved={"cpu": "1"})]
+
+    assert in_brief(run, files) == [("test/v.yaml", "error", "children-above-parent")]
+
+
+def test_one_clusters_flavors_and_settings_do_not_serve_another(run):
+    queue = changed(preempting("Any", "LowerPriority"), status=None)
+    fair = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}
+    files = {"prod/q.yaml": [queue], "test/q.yaml": [queue, FLAVOR, fair | {"fairSharing": {}}]}
+
+    assert in_brief(run, files) == [
+        ("prod/q.yaml", "warning", "flavor-missing"),
+        ("test/q.yaml", "error", "borrow-policy-ignored"),
+    ]
+    assert "only in test/q.yaml" in run(".", files={})[1]
+
+
+def test_teams_that_repeat_a_flavor_and_leave_the_namespace_open_are_one_cluster(run):
+    selector = {"matchLabels": {"kubernetes.io/metadata.name": "set-later"}}
+    files = {
+        f"{team}/q.yaml": [
+            FLAVOR,
+            cq(team, b.quota(4, borrow=1), cohort="c", preemption=RECLAIMS, namespaceSelector=ours),
+            b.local_queue("", "main", team),
+        ]
+        for team, ours in {"a": selector, "b": None, "c": selector}.items()
+    }
+
+    assert in_brief(run, files) == [("b/q.yaml", "error", "namespace-selector-missing")]
+    assert "It is used by main." in run(".", files={})[1]
+
+
+@pytest.mark.parametrize(
+    ("patch", "severity"),
+    [
+        ({"path": "patch.yaml"}, "warning"),
+        ({"patch": yaml.safe_dump(cq())}, "warning"),
+        ({"patch": "[]", "target": {"kind": "ClusterQueue"}}, "warning"),
+        ({"patch": "[]", "target": {"kind": "ClusterQueue", "name": "other"}}, "error"),
+    ],
+)
+def test_what_a_patch_may_mend_is_only_a_warning(run, patch, severity):
+    files = {
+        "base/q.yaml": [FLAVOR, cq(namespaceSelector=None), MAIN],
+        "prod/kustomization.yaml": [{"patches": [patch]}],
+        "prod/patch.yaml": [cq()] * ("path" in patch),
+    }
+
+    assert in_brief(run, files) == [("base/q.yaml", severity, "namespace-selector-missing")]
+
+
 def test_an_ignored_rule_neither_shows_nor_fails(run):
     status, out, _ = run("--ignore", "implausible-unit", "q.yaml", files={"q.yaml": FAULTY})
 
@@ -237,18 +314,23 @@ def test_annotations_keep_names_as_text(run):
     assert broken.startswith("::error file=bad.yaml,line=2,")
 
 
-def test_it_reads_a_pipe_with_no_database_settings_or_client(tmp_path):
+def test_it_reads_standard_input_with_no_database_settings_or_client(tmp_path):
     installed = Installation(
         tmp_path, DATABASE_URL="nonsense", PYTHONPROFILEIMPORTTIME=1, PYTHONIOENCODING="ascii"
     )
 
-    done = subprocess.run(
-        [sys.executable, installed.bin / "queuedeck", "lint", "-"],
-        input=FAULTY.replace("batch", "bätch").encode("utf-16"),
-        env=installed.environment,
-        capture_output=True,
-        check=False,
-    )
+    ours, theirs = socket.socketpair()  # As Node gives its children, in place of a pipe.
+    with ours:
+        ours.sendall(FAULTY.replace("batch", "bätch").encode("utf-16"))
+
+    with theirs:
+        done = subprocess.run(
+            [sys.executable, installed.bin / "queuedeck", "lint", "-"],
+            stdin=theirs,
+            env=installed.environment,
+            capture_output=True,
+            check=False,
+        )
 
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
     assert (done.returncode, done.stdout[:18]) == (1, b"<stdin>:18: error:")

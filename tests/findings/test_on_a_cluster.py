@@ -6,7 +6,7 @@ import pytest
 
 from dashboard.models import Finding
 from tests.collect.test_poll import rows_written
-from tests.findings.cases import FAIR, FLAVOR, MAIN, RECLAIMS, cq
+from tests.findings.cases import FAIR, FLAVOR, MAIN, RECLAIMS, checked_by, cq, namespace
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.crawl import crawl
@@ -100,6 +100,42 @@ def test_a_kind_that_cannot_be_read_neither_makes_findings_nor_resolves_them(fak
     assert "these rules are not run" in text(viewer.get("/findings/"))
 
 
+def test_a_broken_queue_has_a_finding_though_what_breaks_it_cannot_be_read(fake, viewer):
+    status = {"conditions": [b.condition("Active", False, "AdmissionCheckNotFound", "No budget")]}
+    fake.faults["admissionchecks"] = refuse(403)
+    fake.put(changed(checked_by("budget"), status=status))
+
+    fake.settle()
+
+    assert "Kueue says: No budget" in one(viewer, "cluster-queue-inactive")["message"]
+
+
+def test_labels_that_can_no_longer_be_read_are_not_judged(fake, viewer):
+    fake.put(namespace("ours"))
+    fake.settle()
+    fake.faults["namespaces"] = refuse(403)
+    selective = cq("research", namespaceSelector={"matchLabels": {"team": "ml"}})
+    fake.put(namespace("ours", team="ml"), selective)
+
+    fake.settle()
+
+    assert rows(viewer, "findings", rule="namespace-not-selected") == []
+    assert "namespace-not-selected" in text(viewer.get("/findings/"))
+
+
+def test_losing_volcanos_config_map_changes_no_finding(volcano, viewer):
+    queues = [v.queue("top"), v.queue("leaf", "top", deserved={"cpu": "1"})]
+    volcano.put(v.config_map("proportion"), *queues, v.pod_group("fine", "top", "Pending"))
+    volcano.settle()
+    before = one(viewer, "field-ignored", name="leaf")
+    volcano.faults["configmaps"] = refuse(403)
+
+    volcano.settle()
+
+    assert one(viewer, "field-ignored", name="leaf") == before
+    assert rows(viewer, "findings", rule="podgroup-in-parent-queue") == []
+
+
 def test_a_change_of_counts_alone_writes_no_finding(fake):
     fake.put(BROKEN)
     fake.settle()
@@ -122,6 +158,7 @@ def test_a_change_of_labels_or_of_work_alone_is_noticed(fake, viewer):
 
     fake.put(changed(ours, metadata={"labels": {"team": "ml"}}))
     fake.poll()
+    assert one(viewer, "namespace-not-selected", status="resolved")
     fake.store.delete(fake.store.get("Workload", "ours", "job-odd"))
     fake.poll()
 
@@ -158,6 +195,14 @@ class TestSilencing:
         act(admin, one(admin, "implausible-unit"), reason="It is meant")
 
         assert [load_with(each) for each in ("1Gi", "65", "65m")] == [[], ["silenced"], ["open"]]
+
+    def test_it_ends_when_an_error_comes_back(self, admin, finding):
+        act(admin, finding, reason="Nodes come on Monday")
+
+        load(FLAVOR, cq(), MAIN)
+        load(FLAVOR, BROKEN, MAIN)
+
+        assert one(admin)["silence_reason"] is None
 
     def test_only_an_admin_may_and_only_with_a_reason(
         self, admin, viewer, member, outsider, finding
@@ -205,17 +250,47 @@ def test_the_list_filters_and_sorts_by_its_fields(viewer):
     assert rows(viewer, "findings", ordering="-severity", page_size=1) == every[::-1]
     for field in ("rule", "severity", "name", "field", "message"):
         assert rows(viewer, "findings", **{field: every[0][field]}) == every[:1]
+    assert rows(viewer, "findings", search="weight is SET") == every[1:2]
     assert viewer.get("/api/v1/findings/?severity=bad").status_code == 400
     assert viewer.get("/findings/?status=bad").status_code == 400
 
 
-def test_a_stray_pod_group_has_its_badge_and_is_linked(viewer):
+def test_a_stray_pod_group_and_its_queue_have_badges_and_are_linked(viewer):
     load(*v.two_teams(), v.pod_group("stray", "science", "Pending"))
 
-    found = one(viewer, "podgroup-in-parent-queue")
+    group, queue = rows(viewer, "findings", rule="podgroup-in-parent-queue")
 
-    assert workload("stray").uid in found["object_url"]
-    assert "1 error" in text(viewer.get(found["object_url"].replace("/api/v1", "")))
+    assert workload("stray").uid in group["object_url"]
+    for page in (group["object_url"], queue["object_url"], "/clusters/"):
+        assert re.search("[12] error", text(viewer.get(page.replace("/api/v1", ""))))
+    assert "cluster_queue=science" in viewer.get("/findings/").text
+
+
+def test_a_member_is_told_that_anothers_fault_stops_everything(member):
+    queues = [
+        v.config_map(),
+        v.queue("root"),
+        v.queue("mine"),
+        v.queue("top"),
+        v.queue("leaf", "top"),
+    ]
+    load(*queues, v.pod_group("own", "mine", "Pending"))
+    assert "outside your queues" not in text(member.get("/findings/"))
+    stray = changed(v.pod_group("secret", "top", "Pending"), metadata={"namespace": "secret"})
+
+    load(*queues, v.pod_group("own", "mine", "Pending"), stray)
+
+    page = member.get("/findings/")
+    assert "an error outside your queues can stop Volcano" in text(page)
+    assert "secret" not in page.text
+
+
+def test_a_queue_shows_the_errors_above_it(viewer):
+    load(FLAVOR, b.cohort("a", parent="b"), b.cohort("b", parent="a"), cq(cohort="a"), MAIN)
+
+    page = text(viewer.get("/local-queues/prod/kueue/ours/main/"))
+
+    assert re.search("Errors above it.*Cohorts form a cycle", page)
 
 
 class TestFlavors:
@@ -237,7 +312,7 @@ class TestFlavors:
     @pytest.mark.parametrize(
         ("others", "said"),
         [
-            ([cq()], "would stay Terminating while a cluster queue lists it, as 1 does"),
+            ([cq()], "would stay Terminating until it is taken out of 1 cluster queue"),
             ([b.cohort("pool", b.quota(2))], "go at once.*1 cohort sets"),
             ([cq("cq", b.quota(1, flavor="x")), b.workload("w", admitted_in="cq")], "once.*run on"),
             ([], "go at once.*No queue or job would notice"),

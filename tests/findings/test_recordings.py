@@ -50,6 +50,7 @@ FAULTS = {
 }
 ON_A_CLUSTER_ALONE = {
     "03-pending-reasons/01": ["local-queue-missing genral", "topology-missing no-topology"],
+    "waiting/04": ["podgroup-in-parent-queue earth"],
     "09-deletion/05": ["local-queue-missing notebooks"],
     "waiting/03": ["queue-missing legacy"],
 }

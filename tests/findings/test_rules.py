@@ -5,7 +5,7 @@ import pytest
 from dashboard.domain.spelling import typos
 from dashboard.lint.reference import reference
 from dashboard.schedulers.readers import RULES
-from tests.findings.cases import CASES, FLAVOR, cq
+from tests.findings.cases import CASES, FLAVOR, MAIN, cq
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load
@@ -60,6 +60,7 @@ def test_the_reference_in_the_docs_is_what_the_rules_say():
         ("all-teams", "all-team", True),
         ("ml-team", "mlteam", True),
         ("ml-team", "ml.team", True),
+        ("nlp", "npl", True),
         ("team-a", "team-b", False),
         ("team-a", "team-ab", False),
         ("teama", "teamb", False),
@@ -148,6 +149,22 @@ def test_a_field_that_the_server_has_dropped_is_found_in_what_was_applied(db):
 
 def configuration(version, **fields):
     return {"apiVersion": f"config.kueue.x-k8s.io/{version}", "kind": "Configuration", **fields}
+
+
+def test_a_resource_that_kueue_is_told_to_ignore_need_not_be_covered():
+    objects = [FLAVOR, cq(), MAIN, b.workload("w", requests={"cpu": "1", "rdma/ib": "1"})]
+    ignoring = configuration("v1beta2", resources={"excludeResourcePrefixes": ["rdma/"]})
+
+    assert [each.rule for each in linted(*objects)] == ["resource-not-covered"]
+    assert linted(*objects, ignoring) == []
+
+
+def test_a_million_gpus_is_no_slip_where_the_server_has_written_the_suffix(db):
+    objects = [FLAVOR, cq("cq", b.quota("1M", b.GPU))]
+
+    load(*objects)
+
+    assert (stored(), [each.severity for each in linted(*objects)]) == ([], ["warning"])
 
 
 IN_A_CONFIG_MAP = {

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from dashboard.collect.dumps import dump_commands, read_dumps
 from dashboard.collect.load import store_dump
+from dashboard.kube.documents import STANDARD_INPUT
 from dashboard.management.base import DatabaseCommand
 
 
@@ -46,7 +47,7 @@ class Command(DatabaseCommand):
 
     def run(self, **options: Any) -> None:
         kinds = None if options["kinds"] is None else options["kinds"].split(",")
-        files = [Path("/dev/stdin") if str(each) == "-" else each for each in options["files"]]
+        files = [STANDARD_INPUT if str(each) == "-" else each for each in options["files"]]
         dump = read_dumps(files, kinds, options["cluster"])
         at = options["at"] or timezone.now()
         cluster = store_dump(options["cluster"], dump, at)

@@ -12,7 +12,7 @@ def flavor_deletion(flavor: FlavorRecord, users: Sequence[QueueRecord]) -> str:
     queues = sum(each.level == Level.CLUSTER_QUEUE for each in listing)
     cohorts = len(listing) - queues
     if queues:
-        held = f"Terminating while a cluster queue lists it, as {queues:,} do{'es' * (queues == 1)}"
+        held = f"Terminating until it is taken out of {say_count(queues, 'cluster queue')}"
         if flavor.terminating:
             return f"It stays {held}. Jobs are still admitted to it, and none is evicted."
         return (

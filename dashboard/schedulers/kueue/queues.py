@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from msgspec import MsgspecError, Raw, json
+from msgspec import MsgspecError, Raw, json, to_builtins
 from msgspec.structs import astuple
 
 from dashboard.domain.placement import Requirement
@@ -12,7 +12,7 @@ from dashboard.domain.queues import Admission, Holding, Level, QueueRecord, Quot
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.common_rules import unit_doubt
 from dashboard.schedulers.gitops import MarkedMetadata
-from dashboard.schedulers.kueue import marks, versions
+from dashboard.schedulers.kueue import choices, marks, versions
 from dashboard.schedulers.kueue.amounts import amount_of
 from dashboard.schedulers.wire import (
     Condition,
@@ -57,12 +57,13 @@ class _Selector(Wire, frozen=True):
     match_expressions: tuple[Requirement, ...] | None = None
 
 
-class _Named(Wire, frozen=True):
+class _Check(Wire, frozen=True):
     name: str
+    on_flavors: tuple[str, ...] | None = None
 
 
 class _Checks(Wire, frozen=True):
-    admission_checks: tuple[_Named, ...] = ()
+    admission_checks: tuple[_Check, ...] = ()
 
 
 class _Scope(Wire, frozen=True):
@@ -149,11 +150,12 @@ def _record(level: Level, queue: _Queue) -> QueueRecord:
         Level.CLUSTER_QUEUE: spec.cohort_name or spec.cohort,
         Level.LOCAL_QUEUE: spec.cluster_queue,
     }
-    policies = {
+    nested = {
         "queueingStrategy": spec.queueing_strategy,
         "preemption": spec.preemption,
         "fairSharing": spec.fair_sharing,
     }
+    policies = dict(_leaves(nested))
     is_closed = level != Level.COHORT and (metadata.labels or {}).get(marks.CLOSED) == "true"
     return QueueRecord(
         level=level,
@@ -172,15 +174,21 @@ def _record(level: Level, queue: _Queue) -> QueueRecord:
             for flavor in group.flavors
             for line in flavor.resources
         ),
-        policies=dict(_leaves(policies)),
+        policies=policies,
         admission=_admission(spec) if level == Level.CLUSTER_QUEUE else None,
         reported=_reported(queue.status or _Status()),
         manager=metadata.manager,
-        written={} if level == Level.LOCAL_QUEUE else _written(level, queue, spec),
+        written=_written(level, queue, spec, policies),
     )
 
 
-def _written(level: Level, queue: _Queue, spec: _Spec) -> dict[str, Any]:
+def _written(level: Level, queue: _Queue, spec: _Spec, policies: dict[str, str]) -> dict[str, Any]:
+    version = queue.api_version.rpartition("/")[2]
+    fungibility = _leaves(to_builtins(spec.flavor_fungibility) or {}, "flavorFungibility.")
+    words = {**policies, **dict(fungibility), "stopPolicy": spec.stop_policy}
+    unknown = choices.unknown_values(version, words)
+    if level == Level.LOCAL_QUEUE:
+        return {"unknown_values": unknown} if unknown else {}
     groups = spec.resource_groups or ()
     lines = (line for group in groups for flavor in group.flavors for line in flavor.resources)
     is_as_covered = all(
@@ -188,8 +196,16 @@ def _written(level: Level, queue: _Queue, spec: _Spec) -> dict[str, Any]:
         for group in groups
         for flavor in group.flavors
     )
-    version = queue.api_version.rpartition("/")[2]
+    flavors = {flavor.name for group in groups for flavor in group.flavors}
+    checks = (spec.admission_checks_strategy or _Checks()).admission_checks
     found = {
+        "unknown_values": unknown,
+        "stray_flavors": [
+            [check, place, name]
+            for check, each in enumerate(checks)
+            for place, name in enumerate(each.on_flavors or ())
+            if name not in flavors
+        ],
         # How many quotas each flavor of each resource group has, which gives each its path.
         "layout": [[len(each.resources) for each in group.flavors] for group in groups],
         "covered": not is_as_covered and [list(group.covered_resources) for group in groups],

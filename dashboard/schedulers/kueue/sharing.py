@@ -1,4 +1,4 @@
-"""Whether fair sharing is on, and each queue's weight."""
+"""Kueue's Configuration, above all whether fair sharing is on, and each queue's weight."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +11,7 @@ from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.schedulers.protocol import Inventory
 
+EXCLUDED = "excludeResourcePrefixes"
 _ON, _OFF = "fair-sharing", "classic"
 _CONFIG_GROUP = "config.kueue.x-k8s.io"
 
@@ -36,7 +37,11 @@ def shares_fairly(inventory: Inventory) -> bool | None:
 
 def configure(flag: str, configurations: Sequence[Mapping[str, Any]], support: object) -> Setup:
     told = {True} if flag else set(map(_is_on, configurations))
-    return Setup(policy=_ON if told.pop() else _OFF) if len(told) == 1 else Setup()
+    prefixes = [prefix for each in configurations for prefix in _excluded_by(each)]
+    return Setup(
+        policy=(_ON if told.pop() else _OFF) if len(told) == 1 else None,
+        tuning={EXCLUDED: " ".join(prefixes)},
+    )
 
 
 def configurations_in(found: Any) -> list[Mapping[str, Any]]:
@@ -53,6 +58,13 @@ def configurations_in(found: Any) -> list[Mapping[str, Any]]:
                     for document in parse_documents(text, is_json=False)
                     for each in configurations_in(document.content)
                 ]
+    return []
+
+
+def _excluded_by(configuration: Mapping[str, Any]) -> list[str]:
+    match configuration:
+        case {"resources": {"excludeResourcePrefixes": list(prefixes)}}:
+            return list(map(str, prefixes))
     return []
 
 

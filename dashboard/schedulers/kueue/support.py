@@ -37,8 +37,13 @@ class _CheckStatus(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
+class _CheckSpec(Wire, frozen=True):
+    controller_name: str = ""
+
+
 class _AdmissionCheck(Wire, frozen=True):
     metadata: Metadata
+    spec: _CheckSpec | None = None
     status: _CheckStatus = _CheckStatus()
 
 
@@ -46,6 +51,8 @@ def parse_admission_check(raw: bytes | Raw) -> SupportRecord:
     check = json.decode(raw, type=_AdmissionCheck)
     active = find_condition(check.status.conditions, "Active")
     facts = {"active": bool(active and active.holds), "is_told": active is not None}
+    if check.spec == _CheckSpec("kueue.x-k8s.io/multikueue"):
+        facts["is_multikueue"] = True
     return SupportRecord(check.metadata.name, facts)
 
 

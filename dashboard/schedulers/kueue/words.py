@@ -61,7 +61,8 @@ WORDS = Words(
     },
     sharing="A share is the largest part that a member borrows of any resource, in thousandths, "
     "divided by its weight. Free quota goes to the lowest share, with each member's next job "
-    "counted in. Preemption takes from the highest.",
+    "counted in. Preemption takes from the highest, so one member can be next for both. A weight "
+    "of 0 makes any borrowing infinite.",
     evictions={
         "Preempted": "Preempted",
         "PodsReadyTimeout": "Pods not ready in time",

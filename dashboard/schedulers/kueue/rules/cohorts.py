@@ -26,8 +26,8 @@ def cohort_cycle(scene: Scene) -> Iterator[Finding]:
             yield Finding(
                 about(cohort),
                 parent_path(cohort),
-                f"Its parent {cohort.parent} leads back to itself. No ClusterQueue below it admits "
-                "any job, though each looks active.",
+                f"Through its parent {cohort.parent}, it is its own ancestor. No ClusterQueue "
+                "below it admits any job, though each looks active.",
             )
 
 

@@ -4,10 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dashboard.domain.findings import Finding, Severity
-from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.spelling import Speller
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.rules.places import GROUPS, about, flavor_paths, of_flavor
+from dashboard.schedulers.kueue.rules.places import (
+    GROUPS,
+    about,
+    check_paths,
+    flavor_paths,
+    of_flavor,
+)
 from dashboard.schedulers.rules import Rule, Scene, say_some
 
 _LISTERS = (kinds.CLUSTER_QUEUE, kinds.COHORT)
@@ -18,7 +25,8 @@ _LISTERS = (kinds.CLUSTER_QUEUE, kinds.COHORT)
     Severity.ERROR,
     "A queue names a flavor that does not exist",
     "The ClusterQueue admits nothing, not even on its other flavors. For a Cohort it is a warning: "
-    "only that quota is lost.",
+    "only that quota is lost. A flavor in an admission check's `onFlavors` must be one of the "
+    "queue's own.",
     "Correct the name, or create the ResourceFlavor.",
     needs=(kinds.FLAVOR,),
 )
@@ -38,6 +46,17 @@ def flavor_missing(scene: Scene) -> Iterator[Finding]:
                     is_sure=queue.reported.reason == "FlavorNotFound",
                 )
                 yield scene.as_missing(finding, kinds.FLAVOR, known)
+        for check, place, name in queue.written.get("stray_flavors", ()):
+            near = Speller(flavor_paths(queue)).nearest(name)
+            yield Finding(
+                about(queue),
+                ("spec", "admissionChecksStrategy", "admissionChecks", check, "onFlavors", place),
+                f"An admission check is for the flavor {name}, which the queue does not list. "
+                "Kueue refuses that, and older versions admit jobs without the check.",
+                "Name one of the queue's own flavors.",
+                aside=f"Did you mean {near}?" * bool(near),
+                topic=f"onFlavors {name}",
+            )
 
 
 @Rule(
@@ -74,7 +93,7 @@ def flavor_deleted_in_use(scene: Scene) -> Iterator[Finding]:
 def flavor_unused(scene: Scene) -> Iterator[Finding]:
     if kinds.CLUSTER_QUEUE.name in scene.unseen or not scene.has_all(*_LISTERS):
         return
-    used = {*_users(scene, Level.CLUSTER_QUEUE, Level.COHORT), *scene.held_flavors}
+    used = {*_users(scene, Level.CLUSTER_QUEUE, Level.COHORT), *scene.needed_flavors}
     for name, flavor in scene.inventory.flavors.items():
         if name not in used and not flavor.terminating:
             yield Finding(
@@ -119,7 +138,8 @@ def flavor_removed_while_held(scene: Scene) -> Iterator[Finding]:
     "topology-missing",
     Severity.ERROR,
     "A flavor's topology does not exist",
-    "Each ClusterQueue that lists the flavor admits nothing. With no such queue it is a warning.",
+    "Each ClusterQueue that lists the flavor admits nothing. With no such queue it is a warning. "
+    "A queue that sends its jobs on with MultiKueue needs no Topology.",
     "Correct `spec.topologyName` of the ResourceFlavor, or create the Topology.",
     needs=(kinds.FLAVOR, kinds.TOPOLOGY),
 )
@@ -129,7 +149,10 @@ def topology_missing(scene: Scene) -> Iterator[Finding]:
     for name, flavor in scene.inventory.flavors.items():
         if not (flavor.topology and scene.lacks(kinds.TOPOLOGY, flavor.topology, known)):
             continue
-        queues = [scene.inventory.queues[QueueKey(Level.CLUSTER_QUEUE, q)] for q in users[name]]
+        listing = [scene.inventory.queues[QueueKey(Level.CLUSTER_QUEUE, q)] for q in users[name]]
+        queues = [each for each in listing if not _may_dispatch(each, scene)]
+        if listing and not queues:
+            continue
         finding = Finding(
             of_flavor(name),
             ("spec", "topologyName"),
@@ -149,6 +172,15 @@ def topology_missing(scene: Scene) -> Iterator[Finding]:
                 "exist, so the queue admits no job at all.",
                 topic=name,
             )
+
+
+def _may_dispatch(queue: QueueRecord, scene: Scene) -> bool:
+    """Under MultiKueue, the worker clusters have the topologies."""
+    known = scene.inventory.support.get(kinds.ADMISSION_CHECK.name, {})
+    return queue.reported.reason != "TopologyNotFound" and any(
+        queue.reported.active or name not in known or known[name].facts.get("is_multikueue")
+        for name in check_paths(queue)
+    )
 
 
 def _users(scene: Scene, *levels: Level) -> defaultdict[str, list[str]]:

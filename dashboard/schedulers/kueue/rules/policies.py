@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dashboard.domain.findings import Finding, Severity
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.kueue import kinds, versions
+from dashboard.schedulers.kueue.choices import CHOICES, ONLY_IN_V1BETA1
 from dashboard.schedulers.kueue.rules.places import about
 from dashboard.schedulers.kueue.sharing import shares_fairly, weight_of
 from dashboard.schedulers.rules import Rule, Scene
@@ -70,9 +71,12 @@ def weight_ignored(scene: Scene) -> Iterator[Finding]:
             yield Finding(
                 about(queue),
                 ("spec", "fairSharing", "weight"),
-                f"While fair sharing is off, its weight of {weight:g} does nothing: idle quota "
+                f"Its weight of {weight:g} does nothing unless fair sharing is on, which these "
+                "files do not tell."
+                if is_on is None
+                else f"Fair sharing is off, so its weight of {weight:g} does nothing: idle quota "
                 "goes by priority and age.",
-                aside="If it is on, say so with `--fair-sharing`." * (is_on is None),
+                "If it is on, give `--fair-sharing`. If not, remove the weight." * (is_on is None),
                 severity=Severity.INFO if is_on is None else None,
             )
 
@@ -102,6 +106,33 @@ def field_of_other_version(scene: Scene) -> Iterator[Finding]:
             )
 
 
+@Rule(
+    "unknown-value",
+    Severity.ERROR,
+    "A policy has a value that Kueue does not know",
+    "Only in files. The API server refuses the object. Such are `never` for `Never`, and v1beta1's "
+    "`whenCanBorrow: Borrow` in v1beta2. It is a warning for a word that a later Kueue may know.",
+    "Use one of the values that the finding lists.",
+)
+def unknown_value(scene: Scene) -> Iterator[Finding]:
+    for queue in () if scene.is_live else scene.queues():
+        for field, value in queue.written.get("unknown_values", {}).items():
+            known = CHOICES[field]
+            is_older = value == ONLY_IN_V1BETA1.get(field)
+            is_wrong = is_older or value.lower() in map(str.lower, known)
+            yield Finding(
+                about(queue),
+                ("spec", *field.split(".")),
+                f"`{value}` is {'a value of v1beta1' if is_older else 'unknown to Kueue v0.19'}. "
+                "The API server refuses the whole object.",
+                "Write `MayStopSearch`, which means the same."
+                if is_older
+                else f"Write one of `{'`, `'.join(known)}`.",
+                topic=field,
+                severity=None if is_wrong else Severity.WARNING,
+            )
+
+
 def _borrow_policy(queue: QueueRecord) -> str:
     return queue.policies.get("preemption.borrowWithinCohort.policy", "Never")
 
@@ -111,4 +142,5 @@ RULES = (
     borrow_policy_without_reclaim,
     weight_ignored,
     field_of_other_version,
+    unknown_value,
 )

@@ -12,7 +12,8 @@ from dashboard.schedulers.common_rules import IMPLAUSIBLE_UNIT, implausible_unit
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.intake import Intake
 from dashboard.schedulers.kueue.rules.places import GROUPS, about, flavors_in, quota_paths
-from dashboard.schedulers.rules import Rule, Scene, say_some
+from dashboard.schedulers.kueue.sharing import EXCLUDED
+from dashboard.schedulers.rules import Rule, Scene, say_name, say_some
 
 
 @Rule(
@@ -86,6 +87,7 @@ def resource_not_covered(scene: Scene) -> Iterator[Finding]:
     work: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
     for group in scene.inventory.workloads:
         work[group.cluster_queue].append(group)
+    excluded = tuple(scene.inventory.setup.tuning.get(EXCLUDED, "").split())
     for name, groups in work.items():
         if not (queue := scene.inventory.queues.get(QueueKey(Level.CLUSTER_QUEUE, name))):
             continue
@@ -93,7 +95,8 @@ def resource_not_covered(scene: Scene) -> Iterator[Finding]:
         senders: defaultdict[str, set[str]] = defaultdict(set)
         for group in (each for each in groups if each.state == WorkloadState.PENDING):
             for resource in intake.uncovered(intake.claim_of(group)):
-                senders[resource].add(f"{group.namespace}/{group.local_queue}".lstrip("/"))
+                if not resource.startswith(excluded):
+                    senders[resource].add(say_name(group.namespace, group.local_queue))
         speller = Speller(intake.offer.groups)
         for resource, local_queues in senders.items():
             near = speller.nearest(resource)
@@ -104,6 +107,7 @@ def resource_not_covered(scene: Scene) -> Iterator[Finding]:
                 f"start.{f' It does cover {near}.' * bool(near)}",
                 aside=f"They wait in {say_some(sorted(local_queues))}.",
                 topic=resource,
+                is_sure=False,  # Kueue has yet to say whether it counts the resource.
                 queue=name,
             )
 
@@ -114,6 +118,7 @@ def implausible_unit(scene: Scene) -> Iterator[Finding]:
         if odd := queue.written.get("odd_amounts"):
             places = list(quota_paths(queue))
             yield from implausible_units(
+                scene,
                 about(queue),
                 (
                     (

@@ -6,18 +6,23 @@ from collections.abc import Iterator
 from dashboard.domain.findings import Finding, ObjectName, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.workloads import WorkloadState
-from dashboard.kube.kinds import NAMESPACE
+from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.rules.places import about, check_paths
-from dashboard.schedulers.rules import Rule, Scene, say_some
+from dashboard.schedulers.rules import Rule, Scene, say_name, say_some, stated
 
 _TARGET = ("spec", "clusterQueue")
 _NAME_LABEL = "kubernetes.io/metadata.name"
-# The reasons for a ClusterQueue to be inactive that are meant, or that another rule explains.
-_EXPLAINED = (
-    *("Stopped", "Terminating", "FlavorNotFound", "TopologyNotFound"),
-    *("AdmissionCheckNotFound", "AdmissionCheckInactive"),
-)
+# The reasons for a ClusterQueue to be inactive that are meant, or that another rule explains as
+# long as it can read these kinds.
+_EXPLAINED: dict[str, tuple[Kind, ...]] = {
+    "Stopped": (),
+    "Terminating": (),
+    "FlavorNotFound": (kinds.FLAVOR,),
+    "TopologyNotFound": (kinds.FLAVOR, kinds.TOPOLOGY),
+    "AdmissionCheckNotFound": (kinds.ADMISSION_CHECK,),
+    "AdmissionCheckInactive": (kinds.ADMISSION_CHECK,),
+}
 
 
 @Rule(
@@ -71,7 +76,7 @@ def cluster_queue_deleted_in_use(scene: Scene) -> Iterator[Finding]:
     "local-queue-missing",
     Severity.WARNING,
     "Workloads wait in a local queue that does not exist",
-    "Only on a cluster. They are in no line, and never start.",
+    "They are in no line, and never start. Files are not checked for this.",
     "Create the LocalQueue, or correct the label `kueue.x-k8s.io/queue-name` of those jobs.",
     needs=(kinds.LOCAL_QUEUE, kinds.WORKLOAD),
     reads_work=True,
@@ -121,12 +126,13 @@ def namespace_selector_missing(scene: Scene) -> Iterator[Finding]:
     "ever. Without the Namespace, only a selector of `kubernetes.io/metadata.name` is judged.",
     "Label the namespace, or widen the ClusterQueue's `namespaceSelector`.",
     needs=(kinds.CLUSTER_QUEUE,),
+    heeds=(NAMESPACE,),
 )
 def namespace_not_selected(scene: Scene) -> Iterator[Finding]:
     namespaces = scene.inventory.support.get(NAMESPACE.name, {})
     for queue, users in _in_use(scene):
         wanted = (queue.admission.namespaces if queue.admission else None) or ()
-        for user in (each for each in users if each.namespace):
+        for user in (each for each in users if stated(each.namespace)):
             found = namespaces.get(user.namespace)
             labels = (found.facts["labels"] if found else {}) | {_NAME_LABEL: user.namespace}
             unmet = [
@@ -196,13 +202,15 @@ def admission_check_inactive(scene: Scene) -> Iterator[Finding]:
     "cluster-queue-inactive",
     Severity.ERROR,
     "Kueue has made a queue inactive",
-    "It admits nothing, for a reason that no other rule covers, such as two MultiKueue checks.",
+    "It admits nothing, for a reason that no other rule covers, such as two MultiKueue checks, "
+    "or one whose rule needs a kind that cannot be read.",
     "Mend what Kueue's message names.",
 )
 def cluster_queue_inactive(scene: Scene) -> Iterator[Finding]:
     for queue in scene.queues(Level.CLUSTER_QUEUE):
         reported = queue.reported
-        if reported.active is False and reported.reason not in _EXPLAINED:
+        needs = _EXPLAINED.get(reported.reason)
+        if reported.active is False and (needs is None or scene.inventory.outdated & {*needs}):
             yield Finding(
                 about(queue),
                 ("status", "conditions"),
@@ -222,7 +230,7 @@ def _in_use(scene: Scene) -> Iterator[tuple[QueueRecord, list[QueueRecord]]]:
 
 
 def _led_to_by(users: list[QueueRecord]) -> str:
-    names = (f"{each.namespace}/{each.name}".lstrip("/") for each in users)
+    names = (say_name(each.namespace, each.name) for each in users)
     return f"It is used by {say_some(names)}."
 
 

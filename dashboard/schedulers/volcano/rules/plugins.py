@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dashboard.domain.findings import FieldPath, Finding, Severity
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.setup import Setup
+from dashboard.kube.kinds import CONFIG_MAP
 from dashboard.schedulers.rules import Rule, Scene
 from dashboard.schedulers.volcano.rules.places import about, amounts, below_root, path_of, texts
 from dashboard.schedulers.volcano.setup import CAPACITY, Policy
@@ -18,6 +19,7 @@ from dashboard.schedulers.volcano.setup import CAPACITY, Policy
     "enforces a parent's quota, and only nodegroup reads `affinity`. Nothing reads a capability of "
     "`pods`, or `dequeueStrategy`. A `deserved` that Volcano demands beside a guarantee is fine.",
     "Remove the field, or switch to a plugin that reads it.",
+    heeds=(CONFIG_MAP,),
 )
 def field_ignored(scene: Scene) -> Iterator[Finding]:
     for queue in below_root(scene):

@@ -15,6 +15,7 @@ from dashboard.schedulers.volcano.pauses import shows_saved
 from dashboard.schedulers.volcano.rules.places import about, amounts, below_root, path_of, texts
 from dashboard.schedulers.volcano.setup import Policy
 
+_UNLIMITED_AT_0 = ("cpu", "memory", "pods")
 _REFUSED = "Volcano refuses that from v1.13"
 
 
@@ -59,7 +60,8 @@ def quota_out_of_order(scene: Scene) -> Iterator[Finding]:
     "Children are above their parent",
     "A capability is above an ancestor's, or the children's deserved or guarantees add up to more "
     "than their parent's, where an unlisted resource counts as 0. Volcano refuses that, so jobs "
-    "never get what is written. It is a warning if only resuming a paused child would do it.",
+    "never get what is written. It is a warning under a capability of 0, which Volcano accepts, "
+    "and if only resuming a paused child would do it.",
     "Lower the children's, or raise the parent's.",
 )
 def children_above_parent(scene: Scene) -> Iterator[Finding]:
@@ -68,7 +70,8 @@ def children_above_parent(scene: Scene) -> Iterator[Finding]:
     limits: dict[QueueKey | None, dict[str, tuple[Decimal, str]]] = {}
     for queue in (queues[key] for key in hierarchy.top_down if key.name != ROOT):
         above = limits.get(hierarchy.parent.get(queue.key), {})
-        caps = {name: cap for name, cap in amounts(queue, "capability").items() if cap > 0}
+        written = amounts(queue, "capability").items()
+        caps = {name: cap for name, cap in written if cap > 0 or name not in _UNLIMITED_AT_0}
         limits[queue.key] = above | {name: (cap, queue.name) for name, cap in caps.items()}
         for name in caps.keys() & above.keys():
             if caps[name] > (limit := above[name])[0]:
@@ -76,10 +79,14 @@ def children_above_parent(scene: Scene) -> Iterator[Finding]:
                     about(queue),
                     path_of("capability", name),
                     f"Its capability of {as_quantity(name, caps[name])} for {name} is above the "
-                    f"{as_quantity(name, limit[0])} of {limit[1]}, which is above it. Volcano "
-                    "refuses that.",
+                    f"{as_quantity(name, limit[0])} of its ancestor {limit[1]}. "
+                    + (
+                        "Volcano refuses that."
+                        if limit[0]
+                        else "Where the tree is enforced, its jobs get none."
+                    ),
                     topic=f"capability {name}",
-                    severity=Severity.WARNING if shows_saved(queue) else None,
+                    severity=Severity.WARNING if shows_saved(queue) or not limit[0] else None,
                 )
         children = [queues[key] for key in hierarchy.children[queue.key]]
         for field in ("guarantee", "deserved") if children else ():
@@ -200,6 +207,7 @@ def resource_on_no_node(scene: Scene) -> Iterator[Finding]:
 def implausible_unit(scene: Scene) -> Iterator[Finding]:
     for queue in below_root(scene):
         yield from implausible_units(
+            scene,
             about(queue),
             (
                 (path_of(field, name), f"{field} {name}", name, str(text))

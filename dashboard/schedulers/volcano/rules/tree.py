@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dashboard.domain.findings import Finding, ObjectName, Severity
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import WorkloadState
-from dashboard.schedulers.rules import Occupant, Rule, Scene, say_some
+from dashboard.kube.kinds import CONFIG_MAP
+from dashboard.schedulers.rules import Occupant, Rule, Scene, say_name, say_some
 from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.queues import HIERARCHY
 from dashboard.schedulers.volcano.rules.places import about, below_root
@@ -15,7 +16,6 @@ from dashboard.schedulers.volcano.workloads import DEFAULT_QUEUE
 
 _PARENT = ("spec", "parent")
 _STALL = "Under the capacity plugin with hierarchy, no job starts in any queue"
-_MOST_OF_ONE_QUEUE = 20
 
 
 @Rule(
@@ -25,6 +25,7 @@ _MOST_OF_ONE_QUEUE = 20
     f"Volcano refuses to create such a Queue. If one exists: {_STALL.lower()}.",
     "Correct `spec.parent`, or create that Queue.",
     needs=(kinds.QUEUE,),
+    stops_all=True,
 )
 def parent_missing(scene: Scene) -> Iterator[Finding]:
     known = {each.name for each in scene.queues()}
@@ -47,11 +48,12 @@ def parent_missing(scene: Scene) -> Iterator[Finding]:
     "Parents form a cycle",
     f"{_STALL}.",
     "Change `spec.parent` of one of these queues.",
+    stops_all=True,
 )
 def parent_cycle(scene: Scene) -> Iterator[Finding]:
     for queue in below_root(scene):
         if queue.key in scene.hierarchy.cycles:
-            message = f"Its parent {queue.parent} leads back to itself. {_STALL}."
+            message = f"Through its parent {queue.parent}, it is its own ancestor. {_STALL}."
             yield Finding(about(queue), _PARENT, message)
 
 
@@ -86,24 +88,40 @@ def hierarchy_in_annotations(scene: Scene) -> Iterator[Finding]:
     "PodGroup has got past Pending, it is a warning. A vcjob for such a queue is refused.",
     "Delete it, with its pods, and submit it to a queue that has no children.",
     needs=(kinds.QUEUE, kinds.POD_GROUP),
+    heeds=(CONFIG_MAP,),
+    stops_all=True,
     reads_work=True,
 )
 def podgroup_in_parent_queue(scene: Scene) -> Iterator[Finding]:
-    policy = scene.inventory.setup.policy
     parents = {each.name for each in scene.queues(Level.COHORT)} | {kinds.ROOT}
+    parents |= {DEFAULT_QUEUE} & {each.parent for each in scene.queues() if not scene.is_live}
     for name, occupants in _by_queue(scene).items():
-        for each in occupants[:_MOST_OF_ONE_QUEUE] if name in parents else ():
-            is_job = each.about.kind == kinds.JOB.name
-            if not is_job and policy not in (None, Policy.CAPACITY_TREE):
-                continue
+        found = list(_strays(scene, name, occupants)) if name in parents else []
+        yield from found
+        # In files, the one place to mend is enough.
+        if found and scene.is_live:
+            yield min(found, key=lambda each: each.severity == Severity.WARNING)._replace(
+                about=ObjectName(kinds.QUEUE.name, "", name),
+                path=("metadata", "name"),
+                message=f"It has queues below it, and a PodGroup in it. {_STALL} while that lasts.",
+                fix="Delete each such PodGroup, with its pods, and submit it to a queue below.",
+                aside=f"It holds {say_some(say_name(*each.about[1:]) for each in found)}.",
+            )
+
+
+def _strays(scene: Scene, queue: str, occupants: list[Occupant]) -> Iterator[Finding]:
+    policy = scene.inventory.setup.policy
+    for each in occupants:
+        is_job = each.about.kind == kinds.JOB.name
+        if is_job or policy in (None, Policy.CAPACITY_TREE):
             harm = "Volcano refuses the job" if is_job else f"{_STALL} while this exists"
             is_doubtful = not (is_job or policy or each.state == WorkloadState.PENDING)
             yield Finding(
                 each.about,
                 ("spec", "queue"),
-                f"Its queue {name} is no leaf: it has queues below it. {harm}.",
+                f"Its queue {queue} is no leaf: it has queues below it. {harm}.",
                 severity=Severity.WARNING if is_doubtful else None,
-                queue=name,
+                queue=queue,
             )
 
 
@@ -111,8 +129,8 @@ def podgroup_in_parent_queue(scene: Scene) -> Iterator[Finding]:
     "queue-missing",
     Severity.WARNING,
     "Jobs are in a queue that does not exist",
-    "Only on a cluster. A queue can be deleted while jobs wait in it. They never start, and no "
-    "message says why.",
+    "A queue can be deleted while jobs wait in it. They never start, and no message says why. "
+    "Files are not checked for this.",
     "Create the Queue again, or submit those jobs to another.",
     needs=(kinds.QUEUE, kinds.POD_GROUP),
     reads_work=True,
@@ -151,7 +169,7 @@ def stuck_closing(scene: Scene) -> Iterator[Finding]:
         if queue.reported.state != "Closing" or queue.name in busy:
             continue
         left = [
-            f"{each.about.namespace}/{each.about.name}"
+            say_name(*each.about[1:])
             for each in by_queue[queue.name]
             if each.about.kind == kinds.POD_GROUP.name
         ]
