@@ -14,7 +14,6 @@ from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Cluster, Installation
 from dashboard.queries import misplaced
 from dashboard.queries.access import Access
-from dashboard.queries.findings import Mark, open_in
 
 
 class Tightest(NamedTuple):
@@ -38,7 +37,6 @@ class Summary:
     queues: int
     troubled: Sequence[tuple[str, int]]  # By state.
     in_a_cohort: int  # Workloads.
-    findings: Mark | None
     tightest: Tightest | None
 
 
@@ -70,7 +68,6 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
                 sorted(each for each in states if each != QueueState.OPEN)
             ).most_common(),
             in_a_cohort=access.workloads().filter(misplaced.in_a_cohort([installation])).count(),
-            findings=open_in(access, installation),
             tightest=_tightest(installation, figures[scope]),
         )
 

@@ -5,6 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from dashboard.queries.access import Access
 from dashboard.queries.clusters import summaries
 from dashboard.queries.filters import MOST_SEARCH
+from dashboard.queries.findings import open_in
 from dashboard.queries.search import job_addresses, search
 from dashboard.views.bars import bar_of, chosen_row
 from dashboard.views.frame import page, render_page
@@ -21,7 +22,14 @@ def overview(request: HttpRequest, access: Access) -> HttpResponse:
             "error": access.poll_error(cluster),
             "warnings": access.poll_warnings(cluster),
             "sees_all": access.sees_all(cluster),
-            "parts": [(each, each.tightest and bar_of(each.tightest.row)) for each in parts],
+            "parts": [
+                (
+                    each,
+                    each.tightest and bar_of(each.tightest.row),
+                    open_in(access, each.installation),
+                )
+                for each in parts
+            ],
         }
         for cluster, parts in summaries(access, clusters).items()
     ]

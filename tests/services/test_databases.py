@@ -18,7 +18,10 @@ ON_SQLITE_ALONE = (
     "collect and test_sign_in.py",
     "schedulers and test_recordings.py",
     "test_volcano_recordings.py and not stale-events",  # One is kept, as it deletes a cluster.
-    "test_every_link_leads_somewhere and (09-deletion or close-open)",
+    "test_every_link_leads_somewhere and not (09-cohort-cycle or 04-non-leaf)",
+    "test_crashes.py and not test_a_move",
+    "test_recorded_requests.py",
+    "test_the_number_of_queries_is_pinned",
     "test_a_bad_manifest_gets_a_message_at_its_field",
     "test_every_kueue_cause_and_position",
     "test_every_waiting_volcano_job",

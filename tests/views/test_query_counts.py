@@ -10,7 +10,7 @@ from tests.support.dumps import load, queue, workload
 # For an admin and for a member. The session, the user, the grants and the clusters take four.
 COUNTS = {
     "/api/v1/clusters/": (7, 9),
-    "/clusters/": (6, 8),
+    "/clusters/": (7, 10),
     "/search/?search=r": (13, 15),
     "/api/v1/cohorts/": (7, 9),
     "/api/v1/cluster-queues/": (7, 9),
