@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from dashboard.domain.findings import Finding, Severity
 from dashboard.kube.positions import find_lines
-from dashboard.lint.clusters import views
+from dashboard.lint.clusters import clusters
 from dashboard.lint.files import File
-from dashboard.lint.kustomize import is_patched, set_patches_aside
+from dashboard.lint.kustomize import Kustomizations
 from dashboard.lint.objects import Manifest, manifests_in
 from dashboard.lint.scenes import scene_of, surroundings
 from dashboard.schedulers.common_rules import DEFINED_TWICE
@@ -30,15 +30,19 @@ class Outcome(NamedTuple):
 def check(files: Sequence[File], flags: Mapping[str, str]) -> Outcome:
     found: dict[File, list[tuple[str, Manifest, Finding]]] = {file: [] for file in files}
     sizes = dict.fromkeys(files, 0)
-    patched = set_patches_aside(files)
+    kustomizations = Kustomizations(files)
+    for part in kustomizations.patch_files:
+        part.objects, part.problem = [], None
+        part.skipped = "a Kustomize patch: check the output of `kustomize build`"
     hidden_kinds = {kind for file in files for kind in file.hidden_kinds}
     for reader in READERS:
         manifests = list(manifests_in(files, reader))
         for each in manifests:
             sizes[each.file] += each.is_queue_object
         flag = flags.get(reader.rulebook.flag.name, "")
-        for each, finding in _findings(reader, manifests, flag, hidden_kinds):
-            told = _as_patched(finding) if is_patched(each.about, patched) else finding
+        patched, overlays = kustomizations.patched(manifests), kustomizations.overlays(manifests)
+        for each, finding in _findings(reader, manifests, flag, hidden_kinds, overlays):
+            told = _as_patched(finding) if each.file in patched else finding
             found[each.file].append((reader.name, each, told._replace(about=each.about)))
     return Outcome(
         [each for file, own in found.items() if own for each in _locate(file, own)], sizes
@@ -46,17 +50,24 @@ def check(files: Sequence[File], flags: Mapping[str, str]) -> Outcome:
 
 
 def _findings(
-    reader: Reader, manifests: Sequence[Manifest], flag: str, hidden_kinds: set[str]
+    reader: Reader,
+    manifests: Sequence[Manifest],
+    flag: str,
+    hidden_kinds: set[str],
+    overlays: set[frozenset[File]],
 ) -> Iterator[tuple[Manifest, Finding]]:
     yield from ((each, each.fault) for each in manifests if each.fault and each.is_queue_object)
     yield from _replaced(manifests)
     around = surroundings(manifests, hidden_kinds)
-    for objects, files in views(manifests):
+    # A file that clusters share has each finding once, at its worst.
+    worst: dict[tuple[Manifest, str, str], Finding] = {}
+    for objects in clusters(manifests, overlays):
         scene = scene_of(reader, list(objects.values()), flag, around)
-        for rule in reader.rulebook.rules:
-            for finding in rule.findings(scene):
-                if objects[finding.about].file in files:
-                    yield objects[finding.about], finding
+        for finding in (each for rule in reader.rulebook.rules for each in rule.findings(scene)):
+            key = objects[finding.about], finding.rule, finding.topic
+            if key not in worst or finding.severity == Severity.ERROR != worst[key].severity:
+                worst[key] = finding
+    yield from ((each, finding) for (each, *_), finding in worst.items())
 
 
 def _as_patched(finding: Finding) -> Finding:

@@ -1,73 +1,116 @@
-"""Which files belong together, where a repository has the queues of several clusters."""
+"""Which files belong together, where a repository has the queues of several clusters.
+
+Where the paths of two rival definitions part, as into `dev` and `prod`, those names are marks. A
+cluster is a set of marks, and has each file whose path has no other mark.
+"""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from dashboard.domain.findings import ObjectName
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.lint.files import File
 from dashboard.lint.objects import Manifest
 
-
-class View(NamedTuple):
-    objects: dict[ObjectName, Manifest]
-    files: set[File]
+Way = tuple[str, ...]
+Marks = frozenset[str]
 
 
-@dataclass
-class _Entry:
-    """A folder, or a file."""
-
-    own: View = field(default_factory=lambda: View({}, set()))
-    entries: dict[str, "_Entry"] = field(default_factory=dict)
-
-    @cached_property
-    def first_view(self) -> View:
-        return self.view_from(())
-
-    def view_from(self, way: Sequence[str]) -> View:
-        """What lies on the way, and then each other entry that has no rival among those before."""
-        start = self.entries[way[0]].view_from(way[1:]) if way else self.own
-        objects, files = dict(start.objects), set(start.files)
-        for other in (
-            each.first_view for name, each in self.entries.items() if name not in way[:1]
-        ):
-            shared = objects.keys() & other.objects.keys()
-            if not any(_are_rivals(objects[key], other.objects[key]) for key in shared):
-                objects |= {key: each for key, each in other.objects.items() if key not in shared}
-                files |= other.files
-        return View(objects, files)
-
-
-def views(manifests: Sequence[Manifest]) -> Iterator[View]:
-    """The objects of each cluster, with the files that no earlier one had."""
-    ways = {file: _way_to(file) for file in dict.fromkeys(each.file for each in manifests)}
-    root = _Entry()
+def clusters(
+    manifests: Sequence[Manifest], rival_files: Iterable[Collection[File]]
+) -> Iterator[dict[ObjectName, Manifest]]:
+    rivals = (*_rivals(manifests), *rival_files)
+    marks = {mark for files in rivals for mark in _partings({_way_to(each) for each in files})}
+    ways = {file: _way_to(file) for file in {each.file for each in manifests}}
+    top = len(Path(os.path.commonpath([Path(*way[:-1]) for way in ways.values()] or ["/"])).parts)
+    of_file = {file: _marks_of(way[top:], marks) for file, way in ways.items()}
+    marked: defaultdict[Marks, list[Manifest]] = defaultdict(list)
     for each in manifests:
-        entry = root
-        for step in ways[each.file]:
-            entry = entry.entries.setdefault(step, _Entry())
-        entry.own.objects[each.key] = each
-        entry.own.files.add(each.file)
-    left = set(ways)
-    for file, way in ways.items():
-        if file in left:
-            objects, files = root.view_from(way)
-            yield View(objects, files & left)
-            left -= files
+        marked[of_file[each.file]].append(each)
+    with_mark: defaultdict[str, list[Marks]] = defaultdict(list)
+    for own in marked:
+        for mark in own:
+            with_mark[mark].append(own)
+    covered: set[Marks] = set()
+    for own in sorted(marked, key=len, reverse=True):
+        if own not in covered:
+            near = dict.fromkeys(each for mark in sorted(own) for each in with_mark[mark])
+            parts = sorted((each for each in (Marks(), *near) if each <= own), key=len)
+            objects = _by_name([each for part in parts for each in marked[part]])
+            covered |= {part for part in parts if _all_stand(marked[part], objects, of_file)}
+            yield objects
 
 
-def _are_rivals(one: Manifest, other: Manifest) -> bool:
-    """The teams of one cluster may each carry a copy of a flavor, but not of a cluster queue."""
-    if not one.source:
-        return one.content != other.content
-    is_queue = isinstance(one.record, QueueRecord) and one.record.level == Level.CLUSTER_QUEUE
-    return is_queue or one.record != other.record
+def _all_stand(
+    manifests: Sequence[Manifest], objects: dict[ObjectName, Manifest], of_file: dict[File, Marks]
+) -> bool:
+    """Whether none has given way to a rival with more marks, and so is still to be checked."""
+    winners = ((each, objects.get(each.key, each)) for each in manifests)
+    return all(
+        one.record == other.record or of_file[one.file] == of_file[other.file]
+        for one, other in winners
+    )
 
 
-def _way_to(file: File) -> tuple[str, ...]:
+def _by_name(manifests: Sequence[Manifest]) -> dict[ObjectName, Manifest]:
+    """The last counts. Of a Namespace or a Node that is told in two ways, nothing is known."""
+    last = {each.key: each for each in manifests}
+    unclear = {
+        each.key
+        for each in manifests
+        if each.source and each.source.kind.is_built_in and each.record != last[each.key].record
+    }
+    return {key: each for key, each in last.items() if key not in unclear}
+
+
+def _rivals(manifests: Sequence[Manifest]) -> Iterator[set[File]]:
+    """Folders of one cluster may each carry a copy of a flavor, but not of a cluster queue."""
+    alike: defaultdict[ObjectName, list[Manifest]] = defaultdict(list)
+    for each in manifests:
+        if not (each.source and (each.source.kind.is_built_in or each.source.is_work)):
+            alike[each.key].append(each)
+    for first, *others in alike.values():
+        record = first.record
+        is_queue = isinstance(record, QueueRecord) and record.level == Level.CLUSTER_QUEUE
+        if any(
+            (each.record != record if each.source else each.content != first.content)
+            or (is_queue and each.file.path.parent != first.file.path.parent)
+            for each in others
+        ):
+            yield {each.file for each in (first, *others)}
+
+
+def _partings(ways: Iterable[Way]) -> Iterator[str]:
+    branches: defaultdict[Way, set[Way]] = defaultdict(set)
+    for way in ways:
+        for depth, name in enumerate(way, 1):
+            branches[way[: depth - 1]].add(_words(name) if depth == len(way) else (name,))
+    for names in (each for each in branches.values() if len(each) > 1):
+        # Files such as dev-queues.yaml and prod-queues.yaml part by less than their whole names.
+        for end, rest in ((0, slice(1, None)), (-1, slice(-1))):
+            while min(map(len, names)) > 1 and len({each[end] for each in names}) == 1:
+                names = {each[rest] for each in names}
+        yield from map("-".join, names)
+
+
+def _marks_of(way: Way, marks: set[str]) -> Marks:
+    *folders, name = way
+    words = _words(name)
+    ends = (
+        "-".join(each)
+        for size in range(len(words), 0, -1)
+        for each in (words[:size], words[-size:])
+    )
+    longest = next((each for each in ends if each in marks), None)
+    return Marks(each for each in (*folders, longest) if each and each in marks)
+
+
+def _words(file_name: str) -> Way:
+    return tuple(re.split("[-_.]", Path(file_name).stem))
+
+
+def _way_to(file: File) -> Way:
     return Path(os.path.abspath(file.path)).parts  # noqa: PTH100  A link counts where it stands.

@@ -4,12 +4,13 @@ import json
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import yaml
 
 from dashboard.management.lint import lint
-from tests.findings.cases import FLAVOR, MAIN, RECLAIMS, cq, preempting
+from tests.findings.cases import FLAVOR, MAIN, RECLAIMS, cq, namespace, preempting
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.findings import changed
@@ -208,10 +209,10 @@ def test_a_folder_is_read_without_what_is_no_whole_manifest(run):
 def test_clusters_that_use_the_same_names_are_each_checked_with_their_own(run):
     _, queue, local = CLEAN.split("---\n")
     files = {"flavors.yaml": CLEAN.partition("---")[0]}
-    for cluster, team, namespace in ("aaa", "bbb", "ccd"):
+    for cluster, team, space in ("aaa", "bbb", "ccd"):
         selector = f"{{matchLabels: {{kubernetes.io/metadata.name: {team}}}}}"
         files[f"{cluster}/cq.yaml"] = queue.replace("{}", selector)
-        files[f"{cluster}/teams/lq.yaml"] = local.replace("main", f"main\n  namespace: {namespace}")
+        files[f"{cluster}/teams/lq.yaml"] = local.replace("main", f"main\n  namespace: {space}")
 
     _, found, _ = as_json(run, files, ".")
 
@@ -282,11 +283,70 @@ def test_teams_that_repeat_a_flavor_and_leave_the_namespace_open_are_one_cluster
 def test_what_a_patch_may_mend_is_only_a_warning(run, patch, severity):
     files = {
         "base/q.yaml": [FLAVOR, cq(namespaceSelector=None), MAIN],
-        "prod/kustomization.yaml": [{"patches": [patch]}],
+        "prod/kustomization.yaml": [{"resources": ["../base/q.yaml"], "patches": [patch]}],
+        "web/kustomization.yaml": [{"patches": [{"target": {"name": ".*"}, "patch": "[]"}]}],
         "prod/patch.yaml": [cq()] * ("path" in patch),
     }
 
     assert in_brief(run, files) == [("base/q.yaml", severity, "namespace-selector-missing")]
+
+
+@pytest.mark.parametrize("layout", ["{area}/{cluster}/q.yaml", "{cluster}-{area}.yaml"])
+@pytest.mark.parametrize(("asked", "errors"), [("80", 0), ("81", 1)])
+def test_the_parts_of_a_cluster_are_paired_by_name(run, layout, asked, errors):
+    files = {}
+    for cluster, has, asks in (("dev", "8", "8"), ("prod", "80", asked), ("prod-eu", "9", "9")):
+        path = partial(layout.format, cluster=cluster)
+        files[path(area="platform")] = [v.queue("top", capability={"cpu": has})]
+        files[path(area="teams")] = [v.queue("a", "top", capability={"cpu": asks})]
+
+    assert [file for file, severity, _ in in_brief(run, files) if severity == "error"] == [
+        layout.format(area="teams", cluster="prod")
+    ] * errors
+
+
+def test_a_shared_file_is_checked_with_each_cluster(run):
+    theirs = {"matchLabels": {"kubernetes.io/metadata.name": "theirs"}}
+    files = {
+        "base/q.yaml": [FLAVOR, MAIN],
+        "dev/q.yaml": [cq()],
+        **{f"{each}/q.yaml": [cq(namespaceSelector=theirs)] for each in ("prod", "test")},
+    }
+
+    assert in_brief(run, files) == [("base/q.yaml", "error", "namespace-not-selected")]
+
+
+@pytest.mark.parametrize(("faulty", "sound"), [("dev/dev", "dev/prod"), ("a/dev", "a/prod/dev")])
+def test_a_name_that_recurs_in_a_path_hides_no_file(run, faulty, sound):
+    files = {
+        f"{faulty}/q.yaml": [FLAVOR, cq(namespaceSelector=None), MAIN],
+        f"{sound}/q.yaml": [FLAVOR, cq(), MAIN],
+    }
+
+    assert in_brief(run, files) == [(f"{faulty}/q.yaml", "error", "namespace-selector-missing")]
+
+
+def test_a_stray_copy_does_not_split_a_cluster(run):
+    files = {
+        "apps/web.yaml": [namespace("web", tier="1"), FLAVOR],
+        "platform/a.yaml": [namespace("web"), cq("x"), MAIN],
+        "platform/b.yaml": [cq("x"), cq(namespaceSelector=None)],
+    }
+
+    assert in_brief(run, files) == [("platform/b.yaml", "error", "namespace-selector-missing")]
+
+
+def test_overlays_of_one_base_are_not_added_up(run):
+    files = {"base/q.yaml": [v.queue("top", deserved={"cpu": "8"})]}
+    for each in ("dev", "prod"):
+        files[f"{each}/q.yaml"] = [v.queue(each, "top", deserved={"cpu": "8"})]
+    assert in_brief(run, files) == [("base/q.yaml", "error", "children-above-parent")]
+
+    files["base/kustomization.yaml"] = [{"resources": ["q.yaml"]}]
+    for each in ("dev", "prod"):
+        files[f"{each}/kustomization.yaml"] = [{"resources": ["../base", "q.yaml"]}]
+
+    assert in_brief(run, files) == []
 
 
 def test_an_ignored_rule_neither_shows_nor_fails(run):

@@ -5,7 +5,7 @@ import pytest
 from dashboard.domain.spelling import typos
 from dashboard.lint.reference import reference
 from dashboard.schedulers.readers import RULES
-from tests.findings.cases import CASES, FLAVOR, MAIN, cq
+from tests.findings.cases import CASES, FLAVOR, MAIN, checked_by, cq
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load
@@ -88,6 +88,14 @@ def test_a_slip_is_told_from_a_series(one, other, is_typo):
 )
 def test_a_reference_to_a_kind_that_the_files_lack_is_only_a_warning(objects):
     assert [each.severity for each in linted(*objects)] == ["warning"]
+
+
+def test_a_missing_topology_is_a_warning_where_an_unseen_check_may_be_multikueues():
+    queue = changed(checked_by("unseen"), status=None)
+
+    found = linted(b.flavor(topologyName="rack"), b.kueue_object("Topology", "racks"), queue)
+
+    assert ("warning", "topology-missing", "default", "spec.topologyName") in brief(found)
 
 
 def test_what_only_a_cluster_shows_is_not_held_against_files():

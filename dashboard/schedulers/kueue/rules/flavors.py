@@ -150,7 +150,7 @@ def topology_missing(scene: Scene) -> Iterator[Finding]:
         if not (flavor.topology and scene.lacks(kinds.TOPOLOGY, flavor.topology, known)):
             continue
         listing = [scene.inventory.queues[QueueKey(Level.CLUSTER_QUEUE, q)] for q in users[name]]
-        queues = [each for each in listing if not _may_dispatch(each, scene)]
+        queues = [each for each in listing if not _dispatches(each, scene)]
         if listing and not queues:
             continue
         finding = Finding(
@@ -159,7 +159,7 @@ def topology_missing(scene: Scene) -> Iterator[Finding]:
             f"Without the Topology {flavor.topology}, a ClusterQueue that lists this flavor admits "
             "no job at all.",
             topic=flavor.topology,
-            severity=None if queues else Severity.WARNING,
+            severity=None if any(_is_local(each, scene) for each in queues) else Severity.WARNING,
             is_sure=any(each.reported.reason == "TopologyNotFound" for each in queues),
         )
         yield scene.as_missing(finding, kinds.TOPOLOGY, known)
@@ -174,13 +174,19 @@ def topology_missing(scene: Scene) -> Iterator[Finding]:
             )
 
 
-def _may_dispatch(queue: QueueRecord, scene: Scene) -> bool:
+def _dispatches(queue: QueueRecord, scene: Scene) -> bool:
     """Under MultiKueue, the worker clusters have the topologies."""
     known = scene.inventory.support.get(kinds.ADMISSION_CHECK.name, {})
     return queue.reported.reason != "TopologyNotFound" and any(
-        queue.reported.active or name not in known or known[name].facts.get("is_multikueue")
+        queue.reported.active or (name in known and known[name].facts.get("is_multikueue"))
         for name in check_paths(queue)
     )
+
+
+def _is_local(queue: QueueRecord, scene: Scene) -> bool:
+    """Whether it is known to have no check of MultiKueue's."""
+    known = scene.inventory.support.get(kinds.ADMISSION_CHECK.name, {})
+    return queue.reported.active is False or check_paths(queue).keys() <= known.keys()
 
 
 def _users(scene: Scene, *levels: Level) -> defaultdict[str, list[str]]:
