@@ -25,7 +25,9 @@ def clusters(
     rivals = (*_rivals(manifests), *rival_files)
     marks = {mark for files in rivals for mark in _partings({_way_to(each) for each in files})}
     ways = {file: _way_to(file) for file in {each.file for each in manifests}}
-    top = len(Path(os.path.commonpath([Path(*way[:-1]) for way in ways.values()] or ["/"])).parts)
+    top = len(
+        Path(os.path.commonpath([Path(*way[:-1]) for way in ways.values()] or [Path()])).parts
+    )
     of_file = {file: _marks_of(way[top:], marks) for file, way in ways.items()}
     marked: defaultdict[Marks, list[Manifest]] = defaultdict(list)
     for each in manifests:
