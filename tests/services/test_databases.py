@@ -27,6 +27,7 @@ ON_SQLITE_ALONE = (
     "actions and test_pausing.py and not (dry_run or show_at_once)",
     "test_volcano_pausing.py or test_kueue_closing.py or test_previews.py",
     "test_volcano_closing.py and not long_after",
+    "test_a_fault_changes_nothing_and_the_next_good_poll_catches_up and not 410",
     "test_kueue_causes.py or test_volcano_causes.py",
     "test_a_bad_manifest_gets_a_message_at_its_field",
     "test_every_kueue_cause_and_position",
