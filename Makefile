@@ -14,9 +14,9 @@ demo: .venv/installed
 run: .venv/installed
 	$(BIN)/queuedeck serve $(ARGS)
 
-# One process more than CI has cores, as the tests of real servers often wait.
+# Twice as many processes as CI has cores, as the tests of real servers often wait.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: export QUEUEDECK_HOME := $(CURDIR)/.cache/home
 lint: .venv/installed-dev
