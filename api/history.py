@@ -1,10 +1,8 @@
 """`history/` under a cohort or queue."""
 
-import re
-from datetime import UTC, datetime
 from typing import Any
 
-from django.utils import timezone
+from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -12,36 +10,15 @@ from rest_framework.response import Response
 
 from api.fields import Amount, OptionalText, count, time
 from api.lists import Queues, refuse_unknown
+from api.moments import documented
 from api.pagination import PARAMETERS, Pagination, Paging
 from api.serializers import QUEUE_STATES, Serializer, UsageSerializer
+from dashboard.domain.clock import time_at
 from dashboard.domain.figures import Figures
-from dashboard.models import Queue
+from dashboard.models import Queue, Retention
 from dashboard.queries import history
 from dashboard.queries.consistency import one_moment
-
-_BEGINNING = datetime.fromtimestamp(0, UTC)
-
-
-class _Time(serializers.DateTimeField):
-    def to_internal_value(self, value: Any) -> datetime:
-        # A URL turns the + of an offset into a space.
-        return super().to_internal_value(re.sub(r"(T[\d:.]+) (?=\d)", r"\1+", value))
-
-
-class WindowSerializer(Serializer):
-    def get_fields(self) -> dict[str, Any]:
-        return {
-            "from": _Time(
-                default=_BEGINNING,
-                help_text="ISO 8601, in UTC unless it says. Default: the beginning.",
-            ),
-            "to": _Time(required=False, help_text="Default: now."),
-        }
-
-    def validate(self, attrs: dict[str, datetime]) -> dict[str, datetime]:
-        if "to" in attrs and attrs["from"] > attrs["to"]:
-            raise serializers.ValidationError({"from": ["Must not be after `to`."]})
-        return attrs
+from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest
 
 
 class GapSerializer(Serializer):
@@ -68,33 +45,42 @@ class HistorySerializer(Serializer):
     results = SnapshotSerializer(many=True)
     gaps = GapSerializer(many=True, help_text="Spans with no good poll, in which nothing is known.")
     polled_at = time(help_text="The last snapshot is known to hold until then.")
+    kept_from = time(help_text="Earlier snapshots are folded: see `hours/`. Null if none is.")
 
 
-class History(Queues):
+class OfQueue(Queues):
+    """A queue's history outlives it."""
+
+    def visible(self) -> QuerySet[Queue]:
+        return self.access.queues_ever().filter(level=self.level)
+
+    def window(self, queue: Queue, *also: str) -> Span:
+        refuse_unknown(self.request, "from", "to", "tz", *also)
+        asked = RangeParameters(self.request.query_params).read()
+        last = latest(queue.cluster)
+        return Span(asked["from"] or BEGINNING, min(asked["to"] or last, last))
+
+
+class History(OfQueue):
     """The snapshots up to `to`, oldest first, beginning with the one in force at `from`."""
 
-    @extend_schema(parameters=[WindowSerializer, Paging], responses=HistorySerializer)
+    @extend_schema(parameters=[*documented(RangeParameters), Paging], responses=HistorySerializer)
     @one_moment()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
         queue: Queue = self.get_object()
-        refuse_unknown(request, "from", "to", *PARAMETERS)
-        asked = WindowSerializer(data=request.query_params)
-        asked.is_valid(raise_exception=True)
-        latest = max(filter(None, [timezone.now(), queue.cluster.polled_at]))
-        window = history.Span(asked.validated_data["from"], asked.validated_data.get("to", latest))
-        paging = Pagination()
-        rows = paging.paginate_queryset(
-            history.snapshots(Queue.objects.filter(pk=queue.pk), window), request
-        )
+        window, paging = self.window(queue, *PARAMETERS), Pagination()
+        kept_from = time_at(Retention.of(queue.cluster).detail_from)
+        rows = history.snapshots(queue, Span(max(window.start, kept_from), window.end))
+        shown = paging.paginate_queryset(rows if window.end >= kept_from else rows.none(), request)
+        is_cut = kept_from > (queue.cluster.first_polled_at or kept_from)
         answer = {
             "next": paging.next,
             "results": [
                 {"at": row.at, "deleted": not row.figures, "figures": row.figures or Figures()}
-                for row in rows
+                for row in shown
             ],
-            "gaps": history.gaps(
-                queue.cluster, history.Span(window.start, min(window.end, latest))
-            ),
+            "gaps": history.gaps(queue.cluster, window),
             "polled_at": queue.cluster.polled_at,
+            "kept_from": kept_from if is_cut else None,
         }
         return Response(HistorySerializer(answer).data)

@@ -13,6 +13,10 @@ _ENTRIES = (
     "flavors",
     "findings",
     "audit",
+    "changes",
+    "usage",
+    "waits",
+    "outcomes",
     "schema",
     "docs",
 )

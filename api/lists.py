@@ -1,19 +1,22 @@
 """The read-only lists, and each row's own URL."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any, cast
 
 from django.contrib.auth.models import User
 from django.db.models import QuerySet, prefetch_related_objects
 from django_filters import FilterSet, MultipleChoiceFilter
+from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework.exceptions import NotFound, ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
 from rest_framework.viewsets import ReadOnlyModelViewSet
 
 from api import pagination, serializers
 from api.audit import AuditEntrySerializer
+from api.moments import MomentSerializer, documented
 from api.waiting import WorkloadDetailSerializer
 from dashboard.domain.queues import Level
 from dashboard.models import AuditEntry, Cluster, Flavor, Queue, Workload
@@ -26,8 +29,10 @@ from dashboard.queries.consistency import one_moment
 from dashboard.queries.explanations import explain
 from dashboard.queries.lines import attach_lines
 from dashboard.queries.messages import message_of
+from dashboard.queries.moments import travelling
 from dashboard.queries.quotas import attach_quotas, attach_users
 from dashboard.queries.timelines import timeline
+from dashboard.queries.times import MomentParameters
 
 
 def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = ()) -> None:
@@ -46,6 +51,7 @@ class VisibleRows(ReadOnlyModelViewSet[Any]):
     """`queryset` only names the model for the schema: rows come from `visible`."""
 
     filterset_class: type[FilterSet]
+    also_takes: tuple[str, ...] = ()
 
     @cached_property
     def access(self) -> Access:
@@ -75,20 +81,55 @@ class VisibleRows(ReadOnlyModelViewSet[Any]):
     def list(self, request: Request, *_: Any, **__: Any) -> Response:
         known = self.filterset_class.base_filters
         choices = [name for name, each in known.items() if isinstance(each, MultipleChoiceFilter)]
-        refuse_unknown(request, *known, *pagination.PARAMETERS, repeatable=choices)
+        refuse_unknown(
+            request, *known, *self.also_takes, *pagination.PARAMETERS, repeatable=choices
+        )
         rows = self.paginate_queryset(self.filter_queryset(self.visible())) or []
         self.complete(rows)
         return self.get_paginated_response(self.get_serializer(rows, many=True).data)
 
     @one_moment()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
-        refuse_unknown(request)
+        refuse_unknown(request, *self.also_takes)
         row = self.get_object()
         self.complete([row])
         return Response(self.get_serializer(row).data)
 
 
-class Clusters(VisibleRows):
+@extend_schema_view(
+    list=extend_schema(parameters=documented(MomentParameters)),
+    retrieve=extend_schema(parameters=documented(MomentParameters)),
+)
+class RowsInTime(VisibleRows):
+    """With `at`, the answer is of that moment, and `moment` says what is known of it."""
+
+    also_takes = ("at", "tz")
+
+    def list(self, request: Request, *_: Any, **__: Any) -> Response:
+        return self._in_time(super().list, request.query_params.get("cluster"))
+
+    def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
+        return self._in_time(super().retrieve, self.kwargs.get("cluster") or self.kwargs["name"])
+
+    @one_moment()
+    def _in_time(self, answer: Callable[[Request], Response], cluster: str | None) -> Response:
+        at = MomentParameters(self.request.query_params).read()["at"]
+        with travelling(self.access, at) as (self.access, moment):
+            if moment is None:
+                return answer(self.request)
+            known = [each for each in moment.clusters if cluster in (None, "", each.cluster.name)]
+            try:
+                response = answer(self.request)
+            except NotFound as error:
+                lacking = (each.message for each in known if not each.has_work)
+                raise NotFound(next(lacking, "Not found at that time.")) from error
+        response.data["moment"] = MomentSerializer(moment._replace(clusters=known)).data
+        if link := response.data.get("next"):  # A time ago would move from page to page.
+            response.data["next"] = replace_query_param(link, "at", moment.at.isoformat())
+        return response
+
+
+class Clusters(RowsInTime):
     """Each cluster, with the age and health of its data."""
 
     queryset = Cluster.objects.none()
@@ -104,7 +145,7 @@ class Clusters(VisibleRows):
             row.tightest = fullest(each.tightest for each in parts)
 
 
-class Queues(VisibleRows):
+class Queues(RowsInTime):
     queryset = Queue.objects.none()
     level = Level.CLUSTER_QUEUE
 
@@ -143,7 +184,7 @@ class LocalQueues(Queues):
     filterset_class = filters.LocalQueueFilters
 
 
-class Workloads(VisibleRows):
+class Workloads(RowsInTime):
     """Workloads in the order first seen, finished and deleted ones included."""
 
     queryset = Workload.objects.none()
@@ -165,7 +206,7 @@ class Workloads(VisibleRows):
         return None
 
 
-class Flavors(VisibleRows):
+class Flavors(RowsInTime):
     """Resource flavors, and who uses them."""
 
     queryset = Flavor.objects.none()

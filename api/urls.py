@@ -3,12 +3,15 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 
 from api import lists
 from api.actions import AuditActions, QueueActions, WorkloadActions
+from api.changes import Changes, QueueChanges
 from api.findings import Findings
 from api.fit import fit
 from api.history import History
+from api.hours import Hours
 from api.index import index
 from api.jobs import Jobs
 from api.live import Live
+from api.reports import Outcomes, Usage, Waits
 from api.shares import Shares
 from dashboard.domain.queues import Level
 from dashboard.queries.addresses import ROUTES
@@ -25,11 +28,15 @@ _LISTS: dict[str, type[lists.VisibleRows]] = {
     "flavor": lists.Flavors,
     "finding": Findings,
     "audit-entry": lists.Audit,
+    "change": Changes,
 }
 
 urlpatterns = [
     path("", index, name="index"),
     path("fit/", fit, name="fit"),
+    path("reports/usage/", Usage.as_view(), name="usage"),
+    path("reports/waits/", Waits.as_view(), name="waits"),
+    path("reports/outcomes/", Outcomes.as_view(), name="outcomes"),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
     path("jobs/<name:namespace>/<name:name>/", Jobs.as_view(), name="job"),
@@ -48,5 +55,7 @@ for name, rows in _LISTS.items():
 for level in Level:
     urlpatterns += [
         path(f"{ROUTES[level]}history/", History.as_view({"get": "retrieve"}, level=level)),
+        path(f"{ROUTES[level]}hours/", Hours.as_view({"get": "retrieve"}, level=level)),
+        path(f"{ROUTES[level]}changes/", QueueChanges.as_view({"get": "list"}, level=level)),
         path(f"{ROUTES[level]}actions/", QueueActions.as_view({"post": "act"}, level=level)),
     ]

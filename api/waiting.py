@@ -98,7 +98,7 @@ class EstimateSerializer(Serializer):
 
 class NoEstimateSerializer(Serializer):
     reason = CharField(
-        help_text="blocked, paused, too-little-history, not-waiting-for-room or cause-unknown."
+        help_text="blocked, paused, too-little-history, not-waiting-for-room, cause-unknown, past."
     )
     text = CharField()
 

@@ -34,10 +34,14 @@ def switch(name: str) -> bool:
 
 
 def seconds(name: str, default: int) -> int:
+    return number(name, default, "seconds", 10**7)
+
+
+def number(name: str, default: int, unit: str, most: int) -> int:
     value = text(name, str(default))
-    if not (value.isdecimal() and 1 <= int(value) <= 10**7):
+    if not (value.isdecimal() and 1 <= int(value) <= most):
         raise ImproperlyConfigured(
-            f"{name} must be a whole number of seconds from 1, not {value!r}."
+            f"{name} must be a whole number of {unit} from 1 to {most}, not {value!r}."
         )
     return int(value)
 

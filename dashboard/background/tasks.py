@@ -7,7 +7,7 @@ from celery.beat import ScheduleEntry, Scheduler
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from dashboard.background.ticks import poll_if_due
+from dashboard.background.ticks import TIDY_SECONDS, poll_if_due, tidy_all
 from dashboard.collect.poll import BUDGET_SECONDS, Target, targets
 
 if not settings.REDIS_URL:
@@ -32,6 +32,11 @@ def poll_cluster(name: str, context: str) -> None:
     poll_if_due(Target(name, context))
 
 
+@app.task(name="queuedeck.tidy")
+def tidy_history() -> None:
+    tidy_all()
+
+
 class PollScheduler(Scheduler):
     """Beat's schedule comes from the settings alone, so it is not saved."""
 
@@ -40,6 +45,12 @@ class PollScheduler(Scheduler):
         (settings.HOME / "beat-alive").touch()  # For health checks: beat has no port.
 
     def setup_schedule(self) -> None:
+        self.add(
+            name="tidy",
+            task=tidy_history.name,
+            schedule=TIDY_SECONDS,
+            options={"expires": TIDY_SECONDS},
+        )
         every = settings.POLL_SECONDS
         # The next tick is the retry, and ticks that piled up while workers were down expire.
         for target in targets():

@@ -2,22 +2,23 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from threading import Event, Thread
 
-from django.conf import settings
 from django.db import close_old_connections, connection
-
-from dashboard.collect.poll import Target
 
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def repeating(tick: Callable[[Target], None], targets: Iterable[Target]) -> Iterator[None]:
+def repeating(ticks: Mapping[str, Callable[[], None]], seconds: int) -> Iterator[None]:
+    """Each is named by what it works on."""
     stop = Event()
-    threads = [Thread(target=_repeat, args=(tick, target, stop), daemon=True) for target in targets]
+    threads = [
+        Thread(target=_repeat, args=(name, tick, seconds, stop), daemon=True)
+        for name, tick in ticks.items()
+    ]
     for thread in threads:
         thread.start()
     try:
@@ -29,13 +30,13 @@ def repeating(tick: Callable[[Target], None], targets: Iterable[Target]) -> Iter
             thread.join(timeout=2)
 
 
-def _repeat(tick: Callable[[Target], None], target: Target, stop: Event) -> None:
+def _repeat(name: str, tick: Callable[[], None], seconds: int, stop: Event) -> None:
     while not stop.is_set():
         started = time.monotonic()
         try:
             close_old_connections()
-            tick(target)
+            tick()
         except Exception:
-            logger.exception("The background work on %s failed", target.name)
-        stop.wait(max(1, settings.POLL_SECONDS - (time.monotonic() - started)))
+            logger.exception("The background work on %s failed", name)
+        stop.wait(max(1, seconds - (time.monotonic() - started)))
     connection.close()

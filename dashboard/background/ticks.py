@@ -5,8 +5,12 @@ from django.conf import settings
 
 from dashboard.actions.timers import catch_up
 from dashboard.collect.poll import Target, cluster_for, poll
+from dashboard.collect.upkeep import tidy
+from dashboard.models import Cluster
 
 logger = logging.getLogger(__name__)
+
+TIDY_SECONDS = 60
 
 
 def poll_if_due(target: Target) -> None:
@@ -25,3 +29,13 @@ def poll_if_due(target: Target) -> None:
 def act_if_due(target: Target) -> None:
     """Where workers poll. They may not have actions switched on, though this process has."""
     catch_up(cluster_for(target))
+
+
+def tidy_all() -> None:
+    """Also the clusters that are not polled. What is left waits for the next tick."""
+    clusters = list(Cluster.objects.all())
+    for cluster in clusters:
+        try:
+            tidy(cluster, TIDY_SECONDS / 2 / len(clusters))
+        except Exception:
+            logger.exception("Tidying the history of %s failed", cluster)

@@ -6,16 +6,19 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from dashboard.collect import parts, snapshots
+from dashboard.collect.changes import note_settings
 from dashboard.collect.findings import review_settings, suspected
 from dashboard.collect.lines import unsettled_lines
 from dashboard.collect.named import local_queues_in, store_plain, store_queues, store_unreadable
 from dashboard.collect.outcomes import notice_changes, settle_outcomes
 from dashboard.collect.readings import Reading, Scope
+from dashboard.collect.revisions import revise_cluster, revise_queues
 from dashboard.collect.workloads import follow_local_queues, store_workloads
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.setup import Setup
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
+from dashboard.models.revisions import ClusterFacts
 from dashboard.schedulers.protocol import Table
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -25,7 +28,7 @@ def commit(
 ) -> None:
     """`observed` vouches for the time since the last poll, however long that is."""
     look_again, cluster.has_unconfirmed = cluster.has_unconfirmed, False
-    installed = set(cluster.schedulers)
+    installed, earlier = set(cluster.schedulers), ClusterFacts.of(cluster)
     left_out = [reading for reading in readings if reading.is_left_out]
     readings = [reading for reading in readings if not reading.is_left_out]
     for scheduler in SCHEDULERS.values():
@@ -39,6 +42,7 @@ def commit(
             elif scope.was_read or not required:
                 installed.add(scheduler.name)
     cluster.schedulers = sorted(installed)
+    revise_cluster(cluster, earlier, at)
     _record_health(cluster, readings, at, observed)
     if left_out:
         cluster.warnings.append(_refusals(left_out, f"{left_out[0].scheduler.title} is left out."))
@@ -51,7 +55,8 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> set[Queue
     touched, is_reconfigured = suspected(scope)
     touched |= unsettled_lines(scope)
     to_assemble: set[str] = set()
-    has_moves = False
+    first_read = {kind.name for kind in scope.unread_kinds}
+    has_moves = has_new_settings = False
     affects_all = look_again or not scope.is_reviewed
     has_new_setup = scope.setup.options != scope.cluster.options(scope.rules)
     for reading in sorted(readings, key=lambda each: each.source.is_work):
@@ -70,7 +75,7 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> set[Queue
                 changes = store_queues(scope, reading)
                 touched |= changes.touched
                 edited |= changes.touched
-                is_reconfigured |= changes.is_reconfigured
+                has_new_settings |= changes.is_reconfigured
                 has_moves |= bool(changes.moved)
                 follow_local_queues(scope, changes.moved)
             case Table.WORKLOADS:
@@ -96,11 +101,13 @@ def _store(scope: Scope, readings: list[Reading], look_again: bool) -> set[Queue
     touched |= parts.assemble(scope, to_assemble)
     if has_moves:
         affects_all |= snapshots.settle_existence(scope)
+    if has_new_settings:
+        note_settings(scope, revise_queues(scope), first_read)
     if affects_all:
         snapshots.refresh_all(scope)
     elif touched:
         is_reconfigured |= snapshots.refresh_trees(scope, touched)
-    if affects_all or is_reconfigured:
+    if affects_all or is_reconfigured or has_new_settings:
         review_settings(scope)
         scope.cluster.reviewed = sorted({*scope.cluster.reviewed, scope.rules.name})
     return edited

@@ -1,4 +1,4 @@
-"""Keeps two polls of one cluster apart, or two actions on it, whichever processes run them."""
+"""Keeps two polls, actions or tidyings of one cluster apart, whichever processes run them."""
 
 import time
 import uuid
@@ -49,12 +49,16 @@ class Lease:
                 return False
             time.sleep(0.1)
 
-    def renew(self) -> None:
+    def renew(self, **columns: object) -> None:
         """Inside a transaction this also locks the row, so the lease is ours until the commit."""
         ours = self._row.filter(lease_holder=self._holder)
-        if not ours.update(lease_ends_at=timezone.now() + LENGTH):
+        if not ours.update(lease_ends_at=timezone.now() + LENGTH, **columns):
             raise LeaseLost
         self._renewed_at = time.monotonic()
+
+    def keep(self) -> None:
+        if time.monotonic() > self._renewed_at + RENEW_SECONDS:
+            self.renew()
 
     def during(self, work: Callable[[], T]) -> T:
         """Keeps it for as long as this takes. `work` must not use the database."""

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from dashboard.collect.readings import Scope
+from dashboard.collect.revisions import revise_lines
 from dashboard.collect.writing import batched, upsert
 from dashboard.domain.figures import Figures
 from dashboard.domain.hierarchy import Hierarchy
@@ -50,8 +51,10 @@ def refresh_lines(
         if not row or judged != (row.record, row.tallies, row.is_unsettled):
             changed.append({**scope.columns, "name": name, **judged._asdict()})
     upsert(Line, changed, unique=("cluster_id", "scheduler", "name"))
-    for batch in batched(row.pk for name, row in stored.items() if name not in waiting):
+    emptied = [name for name in stored if name not in waiting]
+    for batch in batched(stored[name].pk for name in emptied):
         Line.objects.filter(pk__in=batch).delete()
+    revise_lines(scope, changed, emptied)
     causes = _causes(figures, tallies)
     return {
         key: each

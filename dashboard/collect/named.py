@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from msgspec.structs import replace
 
 from dashboard.collect.readings import Parsed, Reading, Scope
+from dashboard.collect.revisions import revise_objects
 from dashboard.collect.writing import BATCH_SIZE, batched, upsert
 from dashboard.domain.figures import Figures
 from dashboard.domain.queues import QueueKey, QueueRecord
@@ -49,14 +50,9 @@ def store_queues(scope: Scope, reading: Reading) -> QueueChanges:
     earlier_parents = {row.record.parent_key for row in stored.values() if row.key in moved}
     touched = {*moved, *filter(None, earlier_parents), *(record.key for record in changed)}
     is_reconfigured = bool(moved) or any(
-        _settings(record) != _settings(stored[_name(record)].record) for record in changed
+        record.uncounted != stored[_name(record)].record.uncounted for record in changed
     )
     return QueueChanges(touched, moved, is_reconfigured)
-
-
-def _settings(queue: QueueRecord) -> QueueRecord:
-    counted = dict.fromkeys(("pending", "reserved", "admitted", "allocated", "recent_use"))
-    return replace(queue, reported=replace(queue.reported, **counted))
 
 
 def save_queues(scope: Scope, kind: str, records: Iterable[QueueRecord]) -> None:
@@ -105,6 +101,9 @@ def store_plain(scope: Scope, reading: Reading, model: type[Flavor | SupportObje
     new = [model(**scope.columns, kind=kind, name=each.name, record=each) for each in changed]
     old = _gone(stored, reading) + replaced
     _replace(model, old, new)
+    revise_objects(
+        scope, kind, dict.fromkeys(row.name for row in old) | {each.name: each for each in changed}
+    )
     return {row.name for row in (*old, *new)}
 
 

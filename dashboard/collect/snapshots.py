@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from django.db.models import Q
 from msgspec.structs import replace
 
+from dashboard.collect.changes import note_states
 from dashboard.collect.findings import review_work
 from dashboard.collect.lines import refresh_lines
 from dashboard.collect.named import delete_queues, save_figures, save_queues
@@ -116,6 +117,7 @@ def _confirmed(scope: Scope, figures: Figures, earlier: Figures) -> Figures:
 
 
 def _write(scope: Scope, changed: dict[Queue, Figures | None]) -> None:
+    note_states(scope, changed)
     save_figures(scope, {row: figures or Figures() for row, figures in changed.items()})
     snapshots = [
         {"queue_id": row.pk, "at": scope.at, "figures": figures} for row, figures in changed.items()

@@ -9,9 +9,12 @@ from django.db.models import Case, F, OuterRef, Q, QuerySet, Subquery, TextField
 from django.db.models.functions import Coalesce
 from msgspec.structs import asdict, replace
 
+from dashboard.collect.passages import note_deletions, note_progress
 from dashboard.collect.readings import Reading, Scope
+from dashboard.collect.revisions import keep_workloads
 from dashboard.collect.timelines import followed
 from dashboard.collect.writing import batched, upsert
+from dashboard.domain.clock import micros
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import Unreadable
 from dashboard.domain.workloads import (
@@ -72,7 +75,9 @@ def follow_local_queues(scope: Scope, moved: Iterable[QueueKey]) -> None:
     )
     for namespaces in batched({key.namespace for key in moved if key.level == Level.LOCAL_QUEUE}):
         waiting = scope.rows(Workload).filter(namespace__in=namespaces, state__in=WAITING_STATES)
-        waiting.filter(~Q(cluster_queue=cluster_queue)).update(cluster_queue=cluster_queue)
+        astray = waiting.filter(~Q(cluster_queue=cluster_queue))
+        keep_workloads(scope, astray.values_list("pk", "unchanged_since"))
+        astray.update(cluster_queue=cluster_queue, unchanged_since=micros(scope.at))
 
 
 def _save(scope: Scope, kind: str, records: list[WorkloadRecord]) -> set[QueueKey]:
@@ -89,16 +94,24 @@ def _save(scope: Scope, kind: str, records: list[WorkloadRecord]) -> set[QueueKe
     leads_to = _cluster_queues(scope, {record.namespace for record in changed})
     new = [_completed(record, earlier.get(record.uid), leads_to) for record in changed]
     common = {**scope.columns, "kind": kind, "changed_at": scope.at, "deleted_at": None}
-    upsert(
-        Workload,
-        [
-            asdict(record)
-            | common
-            | followed(record, earlier.get(record.uid), scope)
-            | {"digest": digests[record.uid], "shape": _shape_of(record)}
-            for record in new
-        ],
-        unique=("cluster_id", "uid"),
+    columns = [
+        asdict(record)
+        | common
+        | followed(record, earlier.get(record.uid), scope)
+        | {"digest": digests[record.uid], "shape": _shape_of(record)}
+        | {"unchanged_since": micros(scope.at)}
+        for record in new
+    ]
+    keep_workloads(
+        scope, [(row.pk, row.unchanged_since) for row in earlier.values() if not row.deleted_at]
+    )
+    upsert(Workload, columns, unique=("cluster_id", "uid"))
+    note_progress(
+        scope,
+        (
+            (earlier.get(record.uid), replace(record, timeline=own["timeline"]))
+            for record, own in zip(new, columns, strict=True)
+        ),
     )
     both: list[Workload | WorkloadRecord] = [*earlier.values(), *new]
     return _queues_of((each.namespace, each.local_queue, each.cluster_queue) for each in both)
@@ -106,7 +119,10 @@ def _save(scope: Scope, kind: str, records: list[WorkloadRecord]) -> set[QueueKe
 
 def _mark_gone(scope: Scope, uids: list[str]) -> set[QueueKey]:
     rows = Workload.objects.filter(cluster=scope.cluster, uid__in=uids, deleted_at=None)
-    touched = _queues_of(rows.values_list("namespace", "local_queue", "cluster_queue"))
+    gone = list(rows)
+    touched = _queues_of((each.namespace, each.local_queue, each.cluster_queue) for each in gone)
+    keep_workloads(scope, [(row.pk, row.unchanged_since) for row in gone])
+    note_deletions(scope, gone)
     rows.update(
         state=Case(
             When(state=WorkloadState.FINISHED, then=F("state")),

@@ -13,14 +13,14 @@ T = TypeVar("T")
 BATCH_SIZE = 500
 
 
-def batched(items: Iterable[T]) -> Iterator[list[T]]:
+def batched(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
     iterator = iter(items)
-    while batch := list(islice(iterator, BATCH_SIZE)):
+    while batch := list(islice(iterator, size)):
         yield batch
 
 
 def upsert(
-    model: type[models.Model], rows: Sequence[Mapping[str, Any]], unique: Sequence[str]
+    model: type[models.Model], rows: Sequence[Mapping[str, Any]], unique: Sequence[str] = ()
 ) -> None:
     """Each row has the same columns. `bulk_create` would do this, at a sixth of the speed."""
     if not rows:
@@ -38,9 +38,10 @@ def upsert(
     updates = [f"{quote(name)} = excluded.{quote(name)}" for name in given if name not in unique]
     sql = (
         f"INSERT INTO {quote(model._meta.db_table)} ({', '.join(map(quote, columns))}) "
-        f"VALUES ({', '.join(['%s'] * len(columns))}) "
-        f"ON CONFLICT ({', '.join(map(quote, unique))}) DO UPDATE SET {', '.join(updates)}"
+        f"VALUES ({', '.join(['%s'] * len(columns))})"
     )
+    if unique:
+        sql += f" ON CONFLICT ({', '.join(map(quote, unique))}) DO UPDATE SET {', '.join(updates)}"
     adapters = [(name, _adapter(fields[name], connection)) for name in given]
     rest = [_adapter(fields[name], connection)(value) for name, value in defaults.items()]
     values = [[adapt(row[name]) for name, adapt in adapters] + rest for row in rows]

@@ -19,6 +19,10 @@ def manifest(api_version: str, kind: str, name: str, namespace: str = "", **fiel
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
 
+def namespace(name: str, **labels: str) -> Json:
+    return manifest("v1", NAMESPACE.name, name) | {"metadata": {"name": name, "labels": labels}}
+
+
 def quantity(resource: str, amount: Decimal | int) -> str:
     return f"{amount // GIB}Gi" if resource == "memory" and amount else str(amount)
 
@@ -33,7 +37,7 @@ def system_objects(scheduler: Scheduler) -> Iterator[Json]:
     identity = manifest("v1", NAMESPACE.name, CLUSTER_ID.name)
     identity["metadata"]["uid"] = uid_of(scheduler.name)
     yield identity
-    namespace, name = scheduler.deployment
+    home, name = scheduler.deployment
     pod = {"containers": [{"name": "main", "image": f"example.com/{name}:simulated"}]}
-    yield manifest("v1", NAMESPACE.name, namespace)
-    yield manifest("apps/v1", DEPLOYMENT.name, name, namespace, spec={"template": {"spec": pod}})
+    yield namespace(home)
+    yield manifest("apps/v1", DEPLOYMENT.name, name, home, spec={"template": {"spec": pod}})

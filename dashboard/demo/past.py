@@ -8,6 +8,7 @@ import msgspec
 from dashboard.collect.commit import commit
 from dashboard.collect.readings import Reading
 from dashboard.demo.clusters import Controller
+from dashboard.demo.edits import Editor
 from dashboard.demo.store import Store
 from dashboard.models import Cluster
 from dashboard.schedulers.protocol import Scheduler
@@ -20,16 +21,22 @@ _STEPS = (
     (timedelta(days=1), timedelta(minutes=30)),
     (WEEK, timedelta(hours=2)),
 )
+_OUTAGE = timedelta(hours=52), timedelta(hours=54)  # How long ago no poll came through.
 
 
 def store_past(
     cluster: Cluster, scheduler: Scheduler, controller: Controller, today: datetime
 ) -> None:
-    version = 0
+    version, editor, was_down = 0, Editor(controller.store, today), False
     for at in times(today):
         controller.run_until(at)
-        commit(cluster, list(_readings(scheduler, controller.store, version)), at, observed=True)
-        version = controller.store.version
+        editor.edit_until(at)
+        if _OUTAGE[0] < today - at < _OUTAGE[1]:
+            was_down = True
+        else:
+            readings = list(_readings(scheduler, controller.store, version))
+            commit(cluster, readings, at, observed=not was_down)
+            version, was_down = controller.store.version, False
 
 
 def times(today: datetime) -> Iterator[datetime]:

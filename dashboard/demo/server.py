@@ -6,12 +6,14 @@ import secrets
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from dashboard.demo import surroundings
 from dashboard.demo.kueue import policies
+from dashboard.demo.owners import written_by
 from dashboard.demo.patches import patched
 from dashboard.demo.refusals import Refusal
 from dashboard.demo.store import Json, Store, shelf
@@ -152,6 +154,8 @@ class Handler(BaseHTTPRequestHandler):
                 with self.server.store.lock:
                     old = self._get(served, namespace, name)
                     new = self._patch(kind, old, json.loads(body), of_status=bool(subresource))
+                    if "managedFields" in old["metadata"]:
+                        new = written_by(query.get("fieldManager", ""), old, new, datetime.now(UTC))
                     if "dryRun" not in query:
                         new = self.server.store.replace(new)
                 return self.send([new])

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dashboard.domain.placement import Requirement
 
@@ -119,6 +120,7 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     reported: Reported = Reported()
     manager: str = ""  # The tool that keeps it as its manifest has it.
     written: dict[str, Any] = {}  # What actions and rules need of the object's own form.
+    writers: dict[str, str] = {}  # The field manager that last wrote each path, where known.
 
     @property
     def key(self) -> QueueKey:
@@ -131,3 +133,9 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     @property
     def is_stopped(self) -> bool:
         return self.is_paused or self.stop_policy not in ("", "None")
+
+    @property
+    def uncounted(self) -> "QueueRecord":
+        """Without what its status counts, which moves with every workload."""
+        counted = dict.fromkeys(("pending", "reserved", "admitted", "allocated", "recent_use"))
+        return replace(self, reported=replace(self.reported, **counted))

@@ -31,6 +31,10 @@ class Unit(NamedTuple):
         return f"{self.number(amount)} {name}".rstrip()
 
 
+def is_gpu(resource: str) -> bool:
+    return resource.rpartition("/")[2] == "gpu"
+
+
 def unit_for(resource: str, amount: Decimal) -> Unit:
     """Only Kubernetes' own resources and GPUs have a known unit; the rest are plain counts."""
     if is_in_bytes(resource):
@@ -40,7 +44,7 @@ def unit_for(resource: str, amount: Decimal) -> Unit:
         return Unit(1, "core", "cores")
     if resource == "pods":
         return Unit(1, "pod", "pods")
-    if resource.rpartition("/")[2] == "gpu":
+    if is_gpu(resource):
         return Unit(1, "GPU", "GPUs")
     return Unit(1, "", "")
 

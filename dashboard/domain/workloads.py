@@ -27,8 +27,10 @@ WAITING_STATES = (WorkloadState.PENDING, WorkloadState.INACTIVE)
 ENDED_STATES = (WorkloadState.FINISHED, WorkloadState.DELETED)
 UNSTARTED_STATES = (*WAITING_STATES, WorkloadState.RESERVED)
 COUNTED_STATES = (WorkloadState.PENDING, *HOLDING_STATES)
+QUEUED_STATES = (WorkloadState.PENDING, WorkloadState.RESERVED)
 LACKS_PODS = "waiting-for-pods"  # Details that mean the same under every scheduler.
 STOPPING = "stopping"
+VARIANT = "variant"
 
 
 class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):

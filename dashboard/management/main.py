@@ -14,6 +14,8 @@ usage: queuedeck COMMAND [OPTIONS]
   doctor   Say what it can reach, read and do, and what is missing.
   load     Take `kubectl get` output as one poll of a read-only cluster.
   lint     Check queue manifests, with no cluster and no database.
+  tidy     Fold history, and forget what is past retention.
+  backup   Copy the SQLite database while it is in use.
   forget   Delete all that is stored of a cluster.
   token    Print a new API token for a user.
   link     Print a one-time sign-in link for a user.

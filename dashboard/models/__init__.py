@@ -4,15 +4,19 @@ from dashboard.models.accounts import Grant, Role
 from dashboard.models.audit import ActionLease, AuditEntry, Outcome, Step
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
 from dashboard.models.findings import Finding
+from dashboard.models.history import ChartDay, Ending, Place, QueueChange, Retention, UsageDay, Wait
 from dashboard.models.lines import Line
 from dashboard.models.queues import Queue, Snapshot
+from dashboard.models.revisions import LineRevision, ObjectRevision, QueueRevision, WorkloadRevision
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload, WorkloadObject
 
 __all__ = [
     "ActionLease",
     "AuditEntry",
+    "ChartDay",
     "Cluster",
+    "Ending",
     "Finding",
     "Flavor",
     "Gap",
@@ -20,13 +24,22 @@ __all__ = [
     "Installation",
     "KindState",
     "Line",
+    "LineRevision",
+    "ObjectRevision",
     "Outcome",
+    "Place",
     "Queue",
+    "QueueChange",
+    "QueueRevision",
+    "Retention",
     "Role",
     "Snapshot",
     "Step",
     "SupportObject",
     "UnreadableObject",
+    "UsageDay",
+    "Wait",
     "Workload",
     "WorkloadObject",
+    "WorkloadRevision",
 ]

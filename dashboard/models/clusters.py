@@ -1,16 +1,16 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from django.conf import settings
 from django.db import models
-from django.utils import timezone
 from msgspec import Struct
 
 from dashboard.domain.setup import Setup
 from dashboard.kube.client import Client
 from dashboard.kube.kinds import Kind
 from dashboard.kube.sync import Cursor
+from dashboard.models import past
 from dashboard.models.fields import record_field
 from dashboard.schedulers.protocol import Scheduler, Table
 from dashboard.schedulers.registry import SCHEDULERS
@@ -56,13 +56,20 @@ class Cluster(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @classmethod
+    def from_db(cls, *arguments: Any, **options: Any) -> Self:
+        cluster = super().from_db(*arguments, **options)
+        if shown := past.shown():
+            vars(cluster).update(shown.clusters.get(cluster.pk, {}))
+        return cluster
+
     @property
     def is_dump(self) -> bool:
         return not self.context
 
     @property
     def is_stale(self) -> bool:
-        return not self.is_dump and self.was_silent_until(timezone.now())
+        return not self.is_dump and self.was_silent_until(past.now())
 
     def was_silent_until(self, time: datetime) -> bool:
         limit = timedelta(seconds=settings.STALE_SECONDS)
@@ -180,6 +187,8 @@ class ClusterObject(models.Model):
     kind = models.TextField()  # The Kubernetes kind that it was read from.
     namespace = models.TextField(default="")
     name = models.TextField()
+
+    objects: ClassVar[models.Manager[Self]] = past.TimeAware()
 
     class Meta:
         abstract = True

@@ -56,7 +56,3 @@ class Snapshot(models.Model):
     @staticmethod
     def is_paused() -> models.Q:
         return models.Q(figures__contains=f'"state":{as_stored(QueueState.PAUSED)}')
-
-    @staticmethod
-    def mentions(name: str) -> models.Q:
-        return models.Q(figures__contains=as_stored(name))

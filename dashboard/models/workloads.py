@@ -22,9 +22,7 @@ from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import as_stored, record_field
 
 
-class Workload(ClusterObject):
-    """The row outlives its object."""
-
+class WorkloadFacts(ClusterObject):
     uid = models.TextField()
     job_group = models.TextField(default="")
     job_kind = models.TextField()
@@ -53,6 +51,15 @@ class Workload(ClusterObject):
     digest = models.TextField()  # Of its record less the message, which can flap without end.
     changed_at = models.DateTimeField()  # The poll that wrote this row, and so the message's age.
 
+    class Meta:
+        abstract = True
+
+
+class Workload(WorkloadFacts):
+    """The row outlives its object."""
+
+    unchanged_since = models.BigIntegerField(default=0)  # In microseconds. See `WorkloadRevision`.
+
     # Not stored: see `queries.lines`.
     verdict: Verdict | None = None
     position: int | None = None
@@ -73,6 +80,7 @@ class Workload(ClusterObject):
                 name="workloads_of_local_queue",
             ),
             models.Index(fields=("created_at",), name="workloads_by_age"),
+            models.Index(fields=("deleted_at", "cluster", "state"), name="workloads_by_deletion"),
         )
 
     @staticmethod

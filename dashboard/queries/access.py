@@ -1,6 +1,7 @@
 """Who sees what, and who may act. Every page and endpoint starts from these querysets."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from functools import cached_property
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from dashboard.models import (
     Flavor,
     Grant,
     Queue,
+    QueueChange,
     Role,
     UnreadableObject,
     Workload,
@@ -33,8 +35,15 @@ _POLL_FAULT = "The cluster cannot be read in full. Its admins see the cause here
 class Access:
     """One user's rights, for one request."""
 
-    def __init__(self, user: User) -> None:
+    def __init__(self, user: User, also_sees: Collection[int] = ()) -> None:
         self.user = user
+        self._also_sees = also_sees
+
+    def for_the_past(self) -> "Access":
+        """Today's grants. A member sees the queues above their work of then, and of now."""
+        then = Access(self.user, self._above_own_work)
+        then.grants = self.grants
+        return then
 
     @cached_property
     def grants(self) -> list[Grant]:
@@ -106,6 +115,9 @@ class Access:
     def audit(self) -> QuerySet[AuditEntry]:
         return self._rows(AuditEntry, Q(queue__in=self._above_own_work))
 
+    def changes(self) -> QuerySet[QueueChange]:
+        return self._rows(QueueChange, Q(queue__in=self._above_own_work, is_private=False))
+
     def _grants_on(self, cluster: Cluster) -> list[Grant]:
         return [grant for grant in self.grants if grant.cluster in ("", cluster.name)]
 
@@ -113,7 +125,7 @@ class Access:
         visible = Q(cluster__in=[each.pk for each in self.visible_clusters if self.sees_all(each)])
         if self._memberships:
             visible |= self._in_own_namespaces | (also or Q(pk__in=[]))
-        return model._default_manager.filter(visible).prefetch_related("cluster")
+        return model.objects.filter(visible).prefetch_related("cluster")
 
     @cached_property
     def _memberships(self) -> dict[int, set[str]]:
@@ -164,7 +176,7 @@ class Access:
                 pk,
                 parent,
             )
-        found: list[int] = []
+        found = list(self._also_sees)
         for scope, places in trees.items():
             hierarchy = Hierarchy({key: key.above(parent) for key, (_, parent) in places.items()})
             levels = {Level.CLUSTER_QUEUE, *SCHEDULERS[scope[1]].direct_levels}

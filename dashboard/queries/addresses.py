@@ -5,9 +5,9 @@ from urllib.parse import quote, unquote
 from django.urls import reverse
 
 from dashboard.domain.queues import Level
-from dashboard.models import AuditEntry, Cluster, Finding, Flavor, Queue, Workload
+from dashboard.models import AuditEntry, Cluster, Finding, Flavor, Queue, QueueChange, Workload
 
-Addressable = Cluster | Queue | Workload | Flavor | AuditEntry | Finding
+Addressable = Cluster | Queue | Workload | Flavor | AuditEntry | Finding | QueueChange
 
 _SHARED = "<name:cluster>/<name:scheduler>"
 ROUTES = {
@@ -18,6 +18,7 @@ ROUTES = {
     "flavor": f"flavors/{_SHARED}/<name:name>/",
     "audit-entry": "audit/<int:id>/",
     "finding": "findings/<int:id>/",
+    "change": "changes/<int:id>/",
 }
 
 
@@ -45,6 +46,8 @@ def address(of: Addressable, prefix: str = "", suffix: str = "") -> str:
         route, parts = "audit-entry", [str(of.pk)]
     elif isinstance(of, Finding):
         route, parts = "finding", [str(of.pk)]
+    elif isinstance(of, QueueChange):
+        route, parts = "change", [str(of.pk)]
     elif isinstance(of, Workload):
         route, parts = "workload", [of.cluster.name, of.uid]
     else:

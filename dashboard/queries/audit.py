@@ -7,13 +7,11 @@ from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_r
 
 from dashboard.domain.edits import Action
 from dashboard.domain.queues import QueueRecord, QueueState
-from dashboard.models import AuditEntry, Outcome, Queue, Step, Workload
+from dashboard.models import AuditEntry, Outcome, Queue, Step, Workload, past
 from dashboard.models.audit import UNDER_WAY
 from dashboard.queries.access import Access
-from dashboard.queries.history import Span
 
 _MOST_ENTRIES = 5
-_MOST_MARKS = 200
 _OPEN = (*UNDER_WAY, Outcome.UNKNOWN, Outcome.PENDING)
 
 
@@ -85,6 +83,8 @@ def recent_actions(access: Access, targets: Sequence[Queue] | Workload) -> list[
 
 def coming_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
     """Those that will pause one of these. Their users may read when and why, if no more."""
+    if past.shown():
+        return []
     steps = Step.objects.filter(queue__in=queues, outcome=Outcome.SCHEDULED)
     windows = AuditEntry.objects.filter(what=Action.MAINTENANCE, outcome=Outcome.SCHEDULED)
     return list(windows.filter(pk__in=steps.values("entry")).order_by("starts_at")[:_MOST_ENTRIES])
@@ -92,6 +92,8 @@ def coming_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
 
 def standing_steps(queues: Sequence[Queue]) -> list[Step]:
     """Our pauses and closings that hold for these queues, and our changes that have an end."""
+    if past.shown():
+        return []
     steps = Step.objects.filter(queue__in=queues, stands=True).select_related("entry", "queue")
     by_queue = {each.pk: each for each in queues}
     found = {
@@ -126,17 +128,3 @@ def _shows(step: Step, queue: Queue) -> bool:
         case Action.CLOSE:
             return record.is_closed or queue.state in (QueueState.CLOSING, QueueState.CLOSED)
     return step.edit.action == Action.SET_QUOTA and step.entry.awaits_undo
-
-
-def marks(queue: Queue, window: Span) -> list[tuple[datetime, Action, str]]:
-    """The last changes that were made to it, with the amounts of a quota."""
-    steps = Step.objects.filter(
-        queue=queue, outcome=Outcome.SUCCEEDED, changed_at__range=window
-    ).order_by("-changed_at")
-    known = set(Action) - {Action.WAIT}
-    rows = steps.values_list("changed_at", "edit", "before", "after")[:_MOST_MARKS]
-    return [
-        (at, Action(edit.action), f": {before} → {after}" if edit.values else "")
-        for at, edit, before, after in reversed(rows)
-        if edit.action in known
-    ]

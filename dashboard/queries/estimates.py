@@ -15,6 +15,7 @@ from dashboard.domain.explanations import Contest, Obstacle
 from dashboard.domain.timeline import rounds
 from dashboard.domain.units import say_count, say_range
 from dashboard.domain.workloads import ENDED_STATES, Claim, WorkloadGroup, WorkloadState
+from dashboard.models import past
 from dashboard.models.fields import Epoch
 from dashboard.queries.situations import Situation, StoredLine
 
@@ -64,6 +65,7 @@ _NOT_FOR_ROOM = NoEstimate(
     "not-waiting-for-room", "Only a wait for quota or nodes can be estimated."
 )
 _UNKNOWN = NoEstimate("cause-unknown", "What it waits for is not known.")
+_PAST = NoEstimate("past", "None is made for a past moment.")
 _NO_HISTORY = NoEstimate("too-little-history", "Too few jobs like it have been seen in this queue.")
 
 
@@ -82,6 +84,8 @@ def start_of(
     contest: Contest | None,
     position: int | None,
 ) -> Start | NoEstimate:
+    if past.shown():
+        return _PAST
     causes = [each.cause for each in obstacles]
     if blocking := [each for each in causes if each.blocks]:
         return _PAUSED if blocking[0].is_pause else _BLOCKED

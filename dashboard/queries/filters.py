@@ -11,7 +11,8 @@ from django.db.models import F, OrderBy, Q, QuerySet, Value
 
 from dashboard.domain.findings import Severity
 from dashboard.domain.lines import NO_CAUSES
-from dashboard.domain.queues import QueueState
+from dashboard.domain.queues import Level, QueueState
+from dashboard.domain.settings import Topic
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import AuditEntry, Cluster, Finding, Installation, Line, Outcome, Workload
 from dashboard.models.findings import Status
@@ -19,6 +20,7 @@ from dashboard.queries import lines, misplaced
 from dashboard.queries.attention import Concern, of_concern
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
+from dashboard.queries.times import RangeParameters
 from dashboard.schedulers.readers import RULES
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -255,6 +257,26 @@ class FindingFilters(_ObjectFilters):
         """By the part that everyone may read, so that the rest cannot be guessed at."""
         asked: Rows = findings.alias(asked=Value(text))
         return asked.filter(asked__startswith=F("message"))
+
+
+class ChangeFilters(_ObjectFilters):
+    kind = filters.CharFilter()
+    level = _one_of(Level, field_name="queue__level")
+    namespace = filters.CharFilter()
+    topic = _one_of(Topic)
+    field = filters.CharFilter()
+    before = filters.CharFilter()
+    after = filters.CharFilter()
+    manager = filters.CharFilter()
+    search = Search("name", "namespace", "field", "before", "after", "manager")
+    ordering = Ordering("at", "name", "namespace", "topic", "field", "manager", **_SCOPE)
+
+    def filter_queryset(self, changes: Rows) -> Rows:
+        """Raises BadParameters."""
+        asked = RangeParameters(self.data).read()
+        bounds = {"at__gte": asked["from"], "at__lte": asked["to"]}
+        rows: Rows = super().filter_queryset(changes)
+        return rows.filter(**{lookup: time for lookup, time in bounds.items() if time})
 
 
 class AuditFilters(filters.FilterSet):

@@ -11,14 +11,13 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import NullIf
 
 from dashboard.domain.lines import LineRecord, Verdict
-from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
+from dashboard.domain.workloads import QUEUED_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import Line, Workload
 from dashboard.models.fields import Epoch
 
 # A cluster's id, a scheduler and a cluster queue.
 LineName = tuple[int, str, str]
 _LINE_NAME = ("cluster", "scheduler", "cluster_queue")
-_QUEUED = (WorkloadState.PENDING, WorkloadState.RESERVED)
 
 
 class Entry(NamedTuple):
@@ -62,7 +61,7 @@ def read_entries(lines: Mapping[LineName, LineRecord]) -> dict[LineName, list[En
             if name[:2] == scope
         }
         rows = Workload.objects.filter(
-            _among(((*scope, name) for name in own), "cluster_queue"), state__in=_QUEUED
+            _among(((*scope, name) for name in own), "cluster_queue"), state__in=QUEUED_STATES
         )
         for row in rows.values_list(*fields, "cluster_queue"):
             line, shapes = own[row[7]]

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q
 from msgspec.structs import replace
 
 from dashboard.domain.figures import QuotaRow, Usage
 from dashboard.domain.quantity import ZERO, Values, add_values
 from dashboard.domain.queues import Level, QueueKey
-from dashboard.models import Flavor, Queue
+from dashboard.models import Flavor, Queue, QueueRevision
+from dashboard.models.fields import as_stored
 from dashboard.queries.access import Access
 
 _SHARED_LEVELS = (Level.COHORT, Level.CLUSTER_QUEUE)
@@ -36,10 +37,18 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
             queue.quota_notes = rules.quota_notes(queue.key, queue.quotas, setup)
 
 
-def quota_holders(access: Access, queues: QuerySet[Queue]) -> QuerySet[Queue]:
-    """Whose quotas add up to a flavor's. A cohort's own is no member's: other teams use it too."""
-    whole = [cluster for cluster in access.visible_clusters if access.sees_all(cluster)]
-    return queues.filter(Q(level=Level.CLUSTER_QUEUE) | Q(level=Level.COHORT, cluster__in=whole))
+def flavor_holders(access: Access, flavor: Flavor) -> list[int]:
+    """The queues that ever listed it. A cohort's own quota is no member's: others use it too."""
+    levels = _SHARED_LEVELS if access.sees_all(flavor.cluster) else [Level.CLUSTER_QUEUE]
+    listing = QueueRevision.objects.filter(
+        row_id=OuterRef("pk"), record__contains=as_stored(flavor.name)
+    )
+    queues = access.queues_ever().filter(
+        Exists(listing) | Q(figures__contains=as_stored(flavor.name)),
+        **flavor.installation.columns,
+        level__in=levels,
+    )
+    return list(queues.values_list("pk", flat=True))
 
 
 def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:

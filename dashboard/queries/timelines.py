@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dashboard.domain.timeline import Event, Step
 from dashboard.domain.workloads import WorkloadState
-from dashboard.models import Workload
+from dashboard.models import Workload, past
 from dashboard.queries.access import Access
 
 _TITLES = {Event.RESERVED: "Quota reserved", Event.REQUEUED: "Back in line"}
@@ -29,9 +29,9 @@ class Stage(NamedTuple):
 def timeline(access: Access, workload: Workload) -> list[Stage]:
     steps, words = workload.steps, workload.rules.words
     uids = {step.by for step in steps if step.by}
-    preemptors = {
-        each.uid: each for each in Workload.objects.filter(cluster=workload.cluster, uid__in=uids)
-    }
+    with past.showing(None):  # It may have been deleted by then.
+        rows = Workload.objects.filter(cluster=workload.cluster, uid__in=uids)
+        preemptors = {each.uid: each for each in rows}
     ends: list[datetime | None] = [*(step.at for step in steps[1:]), workload.cluster.polled_at]
     titles = _TITLES | {Event.ADMITTED: words.state(WorkloadState.ADMITTED)}
     stages = []
@@ -42,7 +42,7 @@ def timeline(access: Access, workload: Workload) -> list[Stage]:
         elif step.by:
             preemptor, note = (
                 None,
-                "another team's workload" if preemptor else "a workload that no poll has seen",
+                "another team's workload" if preemptor else "a workload that is not stored",
             )
         reason = ""
         if step.event == Event.EVICTED:

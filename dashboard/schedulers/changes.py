@@ -11,6 +11,8 @@ from dashboard.kube.kinds import Kind
 
 Json = dict[str, Any]
 
+FIELD_MANAGER = "queuedeck"
+
 
 class Place(NamedTuple):
     kind: Kind
@@ -30,7 +32,7 @@ class Request:
     form: Form
     place: Place
     body: Json | list[Json]
-    field_manager: str = "queuedeck"
+    field_manager: str = FIELD_MANAGER
     if_not_found: str = ""  # What to do about a 404.
 
 

@@ -1,17 +1,24 @@
-"""Which tool keeps an object as its manifest has it, and so would put a change back."""
+"""Who writes an object, and which tool keeps it as its manifest has it and so undoes a change."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from msgspec import field
 
 from dashboard.schedulers.wire import Metadata, Wire
 
 ARGO_CD, FLUX, HELM = "Argo CD", "Flux", "Helm"
 
+_SETTINGS = ("spec.", "metadata.labels.queuedeck/")
 _FLUX_OWNERS = ("kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name")
 _ARGO_OWNERS = ("argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance")
 
 
 class _FieldOwner(Wire, frozen=True):
     manager: str = ""
+    time: str | None = None
+    subresource: str = ""
+    fields: Any = field(name="fieldsV1", default=None)
 
 
 class MarkedMetadata(Metadata, frozen=True):
@@ -23,6 +30,26 @@ class MarkedMetadata(Metadata, frozen=True):
     def manager(self) -> str:
         marks = {**(self.labels or {}), **(self.annotations or {})}
         return _manager(marks, (each.manager for each in self.managed_fields or ()))
+
+    @property
+    def writers(self) -> dict[str, str]:
+        """Where several own a field, the last to write. `kubectl get` leaves owners out."""
+        owners = (each for each in self.managed_fields or () if not each.subresource)
+        return {
+            path: owner.manager[:128].replace("\x00", "")
+            for owner in sorted(owners, key=lambda each: each.time or "")
+            for path in _paths(owner.fields)
+            if path.startswith(_SETTINGS)
+        }
+
+
+def _paths(fields: Any, prefix: str = "", depth: int = 4) -> Iterator[str]:
+    """Of the innermost fields that it names."""
+    inner = [name for name in fields if name.startswith("f:")] if isinstance(fields, dict) else []
+    if not (inner and depth):
+        yield prefix[:-1]
+    for name in inner if depth else ():
+        yield from _paths(fields[name], f"{prefix}{name[2:]}.", depth - 1)
 
 
 def _manager(marks: Mapping[str, str], writers: Iterable[str]) -> str:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.lines import Order
     from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
+    from dashboard.domain.settings import Setting
     from dashboard.domain.shares import Sharing
     from dashboard.kube.kinds import Kind, Right
     from dashboard.schedulers.changes import Change, Offer, Place
@@ -211,6 +212,9 @@ class Scheduler(Reader, Protocol):
 
     def assess(self, inventory: Inventory) -> dict[QueueKey, Figures]:
         """The state, counts and usage of each queue."""
+
+    def settings_of(self, queue: QueueRecord) -> dict[Setting, str]:
+        """Those whose changes are listed, each as text. Empty where it is not set."""
 
     def examine(self, inventory: Inventory, figures: Mapping[QueueKey, Figures]) -> Examiner:
         """It needs the work of the queues that it is asked about; with `shares_nodes`, of all."""

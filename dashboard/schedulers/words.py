@@ -27,6 +27,7 @@ class Words:
     causes: Mapping[str, str]  # Each label in a few plain words, in the order of precedence.
     orders: Mapping[str, str]  # For each label of `Order.rule`.
     evictions: Mapping[str, str] = field(default_factory=dict)
+    preemption: str = ""  # The reason of such an eviction, if it can be told from others.
     job_kinds: Mapping[tuple[str, str], str] = field(default_factory=dict)  # By group and kind.
     sharing: str = ""  # How shares in a cohort work, if it has such.
     broken_tree: str = ""  # What comes of a cycle, a missing parent, or a workload in a cohort.

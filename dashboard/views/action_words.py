@@ -6,7 +6,7 @@ from dashboard.actions.orders import Addressee, due_actions, may_ask, offers
 from dashboard.domain.edits import Action
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import ENDED_STATES, UNSTARTED_STATES
-from dashboard.models import AuditEntry, Queue, Workload
+from dashboard.models import AuditEntry, Queue, Workload, past
 from dashboard.models.audit import UNDER_WAY
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address
@@ -66,6 +66,8 @@ class Toolbar(NamedTuple):
 
 
 def toolbar(access: Access, addressee: Addressee) -> Toolbar:
+    if past.shown():
+        return Toolbar("", [], [])
     due, offered = due_actions(access, addressee), offers(addressee)
     missed: list[str] = []  # Those that one would look for.
     if isinstance(addressee, Queue) and addressee.level != Level.COHORT:

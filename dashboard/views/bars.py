@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from dashboard.domain.figures import QuotaRow, Usage
 from dashboard.domain.quantity import ZERO
+from dashboard.domain.series import slot_id
 from dashboard.domain.units import say_amount, unit_for
 
 # Nominal stands at the same place in every bar that has room, so that rows compare at a glance.
@@ -21,11 +22,6 @@ class Bar:
     text: str
     elsewhere: list[str]  # What it holds of the same resource on other flavors.
     notes: list[tuple[str, str]]  # Each a style and words: colour is never the only signal.
-
-
-def slot_id(usage: Usage) -> str:
-    """Names a flavor and resource in a URL."""
-    return f"{usage.flavor or ''}:{usage.resource}"
 
 
 def slot_choices(rows: Iterable[Usage]) -> dict[str, str]:

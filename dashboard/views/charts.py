@@ -1,42 +1,45 @@
-"""The two charts of a page: counts, and one flavor and resource, over time."""
+"""The data of a page's charts, for any range."""
 
-from collections.abc import Sequence
-from datetime import timedelta
-from decimal import Decimal
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
-from dashboard.domain.figures import Figures, QuotaRow, Usage
-from dashboard.domain.quantity import ZERO, Values
+from dashboard.domain.clock import time_at
+from dashboard.domain.figures import Counts, QuotaRow
 from dashboard.domain.queues import Level
-from dashboard.models import Cluster, Flavor, Queue
-from dashboard.queries import audit, history
+from dashboard.domain.series import CAUSE, LIMIT, WAITING, series_name, slot_id
+from dashboard.domain.units import say_duration
+from dashboard.models import Cluster, Flavor, Queue, past
+from dashboard.queries import changes, history
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
-from dashboard.queries.quotas import own_share, quota_holders
-from dashboard.views.action_words import WORDS
-from dashboard.views.bars import chosen_row, slot_choices, slot_id
-from dashboard.views.frame import page
-from dashboard.views.plots import Line, plot
+from dashboard.queries.members import use_by_member
+from dashboard.queries.quotas import flavor_holders
+from dashboard.queries.series import Grid, of_flavor, of_queue, read_series
+from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest
+from dashboard.views import figures
+from dashboard.views.bars import chosen_row, slot_choices
+from dashboard.views.frame import page_in_time
+from dashboard.views.plots import Canvas, Figure
 
-RANGES = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(weeks=1)}
-
-_COUNT_COLOURS = {"pending": "pending", "reserved": "reserved", "admitted": "own"}
-_ALLOCATED = Line("Allocated", "own", is_filled=True)
-_BORROWED = Line("Borrowed", "borrowed", is_filled=True)
-_NOMINAL = Line("Nominal", "nominal", is_quota=True)
-_CAPABILITY = Line("Capability", "bad", is_quota=True)
-_DEMAND = Line("Demand", "pending", starts_hidden=True)
-
-Lines = list[tuple[Line, history.Series, int]]
+RANGES = {
+    "hour": timedelta(hours=1),
+    "day": timedelta(days=1),
+    "week": timedelta(weeks=1),
+    "month": timedelta(days=30),
+    "year": timedelta(days=365),
+}
+_SHORTEST = timedelta(minutes=1)
 
 
 def chart_context(
     request: HttpRequest, of: Queue | Flavor, rows: Sequence[QuotaRow]
 ) -> dict[str, Any]:
+    RangeParameters(request.GET).read()
     row = chosen_row(rows, request.GET.get("quota", "")) or chosen_row(rows, "")
     return {
         "chart_url": address(of, suffix="-charts"),
@@ -44,99 +47,87 @@ def chart_context(
         "chart_range": _range(request),
         "chart_quotas": slot_choices(rows),
         "chart_quota": slot_id(row) if row else "",
+        "chart_level": of.level if isinstance(of, Queue) else "",
     }
 
 
-@page
+@page_in_time
 def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     queue = get_object_or_404(access.queues(), **lookup(parts))
-    chosen, window = request.GET.get("quota", ""), _window(request, queue.cluster)
-
-    def amounts(_: Queue, figures: Figures) -> Values:
-        if usage := _usage(figures, chosen):
-            return usage.allocated, usage.borrowed, usage.nominal, usage.demand, usage.capability
-        # A flavor that it does not list gives it nothing. With no flavor, that does not follow.
-        none = None if chosen.startswith(":") else ZERO
-        return ZERO, none, none, ZERO, None
-
-    counts, quota = history.series(
-        queue.cluster, access.queues().filter(pk=queue.pk), window, [_counts, amounts]
+    slot, words, at = request.GET.get("quota", ""), queue.rules.words, _at()
+    key = queue.key.above(queue.parent) if queue.namespace else None
+    above = access.queues().filter(**queue.installation.columns, **key._asdict()) if key else []
+    subjects = [
+        of_queue(queue.pk, slot, _drawn(slot)),
+        *(
+            of_queue(
+                each.pk, slot, {series_name(one, slot) for one in ("nominal", LIMIT)}.__contains__
+            )
+            for each in above
+        ),
+    ]
+    with past.showing(None):  # The charts of a past moment go on beyond it.
+        queue.cluster = Cluster.objects.get(pk=queue.cluster_id)
+        window = _window(request, queue.cluster, at)
+        marks = figures.mark_sets(changes.marks_of(access, queue, window), queue.pk)
+        gaps = history.gaps(queue.cluster, window)
+        if queue.level == Level.COHORT and request.GET.get("chart") == "members":
+            use = use_by_member(access, queue, slot, window)
+            canvas = Canvas(use.grid, window, gaps, marks, at)
+            return _answer(canvas, members=figures.members_figure(canvas, words, slot, use))
+        grid, (own, *shared) = read_series(queue.cluster, window, subjects)
+    canvas = Canvas(grid, window, gaps, marks, at)
+    return _answer(
+        canvas,
+        quota=figures.quota_figure(canvas, words, slot, own, *shared),
+        causes=figures.causes_figure(canvas, words, own),
+        counts=figures.counts_figure(canvas, words, own),
     )
-    nominal = _NOMINAL._replace(name=queue.rules.words.figures["nominal"].title)
-    optional = {1: _BORROWED, 2: nominal, 4: _CAPABILITY}
-    lines: Lines = [(_ALLOCATED, quota, 0)]
-    lines += ((line, quota, column) for column, line in optional.items() if quota.knows(column))
-    if queue.level == Level.LOCAL_QUEUE:  # It has no quota of its own.
-        above = access.queues().filter(
-            cluster=queue.cluster_id,
-            scheduler=queue.scheduler,
-            level=Level.CLUSTER_QUEUE,
-            name=queue.parent,
-        )
-        (shared,) = history.series(queue.cluster, above, window, [amounts])
-        lines[1:] = [
-            (Line("Cluster queue: borrowed", "borrowed"), shared, 1),
-            (_NOMINAL._replace(name="Cluster queue: nominal"), shared, 2),
-        ]
-    return _answer(queue, window, chosen, counts, [*lines, (_DEMAND, quota, 3)])
 
 
-@page
+@page_in_time
 def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     flavor = get_object_or_404(access.flavors(), **lookup(parts))
-    chosen, window = request.GET.get("quota", ""), _window(request, flavor.cluster)
-
-    def counts_if_user(queue: Queue, figures: Figures) -> Values | None:
-        uses_it = queue.level == Level.CLUSTER_QUEUE and any(
-            each.flavor == flavor.name for each in figures.usage
-        )
-        return _counts(queue, figures) if uses_it else None
-
-    def share(queue: Queue, figures: Figures) -> Values | None:
-        usage = _usage(figures, chosen)
-        return own_share(queue, usage) if usage and usage.flavor == flavor.name else None
-
-    holders = quota_holders(access, access.queues_ever()).filter(
-        cluster=flavor.cluster_id, scheduler=flavor.scheduler
+    slot, words, at = request.GET.get("quota", ""), flavor.rules.words, _at()
+    with past.showing(None):
+        cluster = Cluster.objects.get(pk=flavor.cluster_id)
+        window, holders = _window(request, cluster, at), flavor_holders(access, flavor)
+        subject = of_flavor(flavor, holders, access.sees_all(cluster), _drawn(slot))
+        grid, (series,) = read_series(cluster, window, [subject])
+        marks = figures.mark_sets(changes.quota_marks(access, holders, window, flavor.name))
+        canvas = Canvas(grid, window, history.gaps(cluster, window), marks, at)
+    return _answer(
+        canvas,
+        quota=figures.quota_figure(canvas, words, slot, series),
+        counts=figures.counts_figure(canvas, words, series),
     )
-    queues = history.narrow_to_flavor(holders, window, flavor.name)
-    counts, quota = history.series(flavor.cluster, queues, window, [counts_if_user, share])
-    lines = [(_ALLOCATED, quota, 0), (_BORROWED, quota, 1), (_NOMINAL, quota, 2)]
-    return _answer(flavor, window, chosen, counts, lines)
 
 
-def _answer(
-    of: Queue | Flavor, window: history.Span, chosen: str, counts: history.Series, quota: Lines
-) -> HttpResponse:
-    gaps = history.gaps(of.cluster, window)
-    states = [Line(of.rules.words.state(state), colour) for state, colour in _COUNT_COLOURS.items()]
-    done = audit.marks(of, window) if isinstance(of, Queue) else []
-    marks = [(at, WORDS[action].done + amounts) for at, action, amounts in done]
+def _drawn(slot: str) -> Callable[[str], bool]:
+    amounts = ("allocated", "borrowed", "nominal", "demand", LIMIT)
+    names = {*Counts._fields, WAITING, *(series_name(each, slot) for each in amounts)}
+    return lambda name: name in names or name.startswith(CAUSE)
+
+
+def _answer(canvas: Canvas, **charts: Figure) -> HttpResponse:
+    grid = canvas.grid
     notes = {
-        "Nothing was polled in this range.": not counts.runs,
-        "Shaded spans were not polled.": counts.runs and gaps,
-        "Thinned to fit, so brief peaks may be missing.": counts.is_sampled,
+        "Nothing was polled in this range.": not (grid.observed or grid.kept_from),
+        "Shaded spans were not polled.": grid.observed and canvas.gaps,
+        f"History is kept from {time_at(grid.kept_from):%Y-%m-%d}.": grid.kept_from,
+        _thinned(grid): grid.step and grid.observed,
     }
-    return JsonResponse(
-        {
-            "counts": plot(
-                [(line, counts, column) for column, line in enumerate(states)],
-                window,
-                gaps,
-                marks=marks,
-            ),
-            "quota": plot(quota, window, gaps, chosen.rpartition(":")[2], marks),
-            "note": " ".join(note for note, applies in notes.items() if applies),
-        }
-    )
+    note = " ".join(note for note, applies in notes.items() if applies)
+    return JsonResponse({**charts, "note": note})
 
 
-def _counts(_: Queue, figures: Figures) -> Values:
-    return tuple(None if count is None else Decimal(count) for count in figures.counts)
+def _thinned(grid: Grid) -> str:
+    step = say_duration(timedelta(seconds=grid.step))
+    return f"Thinned to one point for each {step}: areas are its mean, and lines its peak."
 
 
-def _usage(figures: Figures, chosen: str) -> Usage | None:
-    return next((usage for usage in figures.usage if slot_id(usage) == chosen), None)
+def _at() -> datetime | None:
+    return shown.at if (shown := past.shown()) else None
 
 
 def _range(request: HttpRequest) -> str:
@@ -144,7 +135,13 @@ def _range(request: HttpRequest) -> str:
     return chosen if chosen in RANGES else "day"
 
 
-def _window(request: HttpRequest, cluster: Cluster) -> history.Span:
+def _window(request: HttpRequest, cluster: Cluster, at: datetime | None) -> Span:
     """Dumps may be old, so their charts end with the last one."""
+    asked, length = RangeParameters(request.GET).read(), RANGES[_range(request)]
     end = cluster.polled_at if cluster.is_dump and cluster.polled_at else timezone.now()
-    return history.Span(end - RANGES[_range(request)], end)
+    if asked["to"]:
+        end = min(asked["to"], latest(cluster))
+    elif at and not asked["from"]:
+        end = max(at, min(end, at + length / 4))
+    start = asked["from"] or max(BEGINNING, end - length)
+    return Span(start, max(end, start + _SHORTEST))

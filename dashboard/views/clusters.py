@@ -2,16 +2,17 @@
 
 from django.http import HttpRequest, HttpResponse
 
+from dashboard.models import past
 from dashboard.queries.access import Access
 from dashboard.queries.clusters import summaries
 from dashboard.queries.filters import MOST_SEARCH
 from dashboard.queries.findings import open_in
 from dashboard.queries.search import job_addresses, search
 from dashboard.views.bars import bar_of, chosen_row
-from dashboard.views.frame import page, render_page
+from dashboard.views.frame import page_in_time, render_page
 
 
-@page
+@page_in_time
 def overview(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = access.visible_clusters
     if not clusters:
@@ -34,10 +35,10 @@ def overview(request: HttpRequest, access: Access) -> HttpResponse:
         for cluster, parts in summaries(access, clusters).items()
     ]
     # Each line tells its own health.
-    return render_page(request, "clusters.html", [], {"lines": lines})
+    return render_page(request, "clusters.html", clusters if past.shown() else [], {"lines": lines})
 
 
-@page
+@page_in_time
 def search_page(request: HttpRequest, access: Access) -> HttpResponse:
     words = request.GET.get("search", "").replace("\x00", "").strip()[:MOST_SEARCH]
     found = search(access, words) if words else None

@@ -13,12 +13,12 @@ from dashboard.queries.findings import findings_of, marks
 from dashboard.queries.quotas import attach_quotas, attach_users, flavor_totals, use_of
 from dashboard.views.bars import bar_of, chosen_row
 from dashboard.views.charts import chart_context
-from dashboard.views.frame import asked_clusters, page, render_page
+from dashboard.views.frame import asked_clusters, page_in_time, render_page
 
 PAGE_SIZE = 50
 
 
-@page
+@page_in_time
 def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = asked_clusters(request, access)
     rows = access.flavors().filter(cluster__in=clusters).order_by("cluster", "name")
@@ -44,7 +44,7 @@ def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
     return render_page(request, "flavors.html", clusters, context)
 
 
-@page
+@page_in_time
 def flavor_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     flavor = get_object_or_404(access.flavors(), **lookup(parts))
     attach_users(access, [flavor])

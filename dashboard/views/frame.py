@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
@@ -15,7 +15,10 @@ from django.views.decorators.http import require_safe
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
+from dashboard.queries.moments import Moment, travelling
+from dashboard.queries.times import BadParameters, MomentParameters
 from dashboard.schedulers.protocol import Table
+from dashboard.views.travel import keeping_time, picker
 
 View = Callable[..., HttpResponse]
 
@@ -32,10 +35,41 @@ def page(view: View) -> View:
     @require_safe
     @never_cache
     def reading(request: HttpRequest, **parts: str) -> HttpResponse:
-        with one_moment():
-            return view(request, access_of(request), **parts)
+        try:
+            with one_moment():
+                return view(request, access_of(request), **parts)
+        except BadParameters as error:
+            if request.path.endswith("/charts/"):
+                return JsonResponse(error.problems, status=400)
+            return render_page(request, "bad_request.html", [], {"problems": error.problems}, 400)
 
     return reading
+
+
+def page_in_time(view: View) -> View:
+    """For one that can also show the past moment that `at` names."""
+
+    @page
+    @wraps(view)
+    def travel(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+        at = MomentParameters(request.GET).read()["at"]
+        with travelling(access, at) as (then, moment):
+            vars(request).update(access=then, moment=moment, picker=picker(request, at))
+            try:
+                response = view(request, then, **parts)
+            except Http404:
+                if moment is None:
+                    raise
+                named = [
+                    each for each in then.visible_clusters if each.name == parts.get("cluster")
+                ]
+                response = render_page(request, "not_then.html", named, {}, 404)
+        if at and not isinstance(response, JsonResponse):
+            response.content = keeping_time(response.text, at)
+        return response
+
+    vars(travel)["travels"] = True
+    return travel
 
 
 def render_page(
@@ -53,7 +87,11 @@ def render_page(
     current = clusters[0] if len(clusters) == 1 else None
     several = access.visible_clusters if len(access.visible_clusters) > 1 else []
     schedulers = (each.rules for one in clusters or several for each in one.installations)
+    moment: Moment | None = vars(request).get("moment")
     frame = {
+        "moment": moment,
+        "knowledge": moment.of(clusters) if moment else [],
+        "picker": vars(request).get("picker"),
         "health": health,
         "oldest": oldest,
         "several_clusters": several,
@@ -70,6 +108,16 @@ def asked_clusters(request: HttpRequest, access: Access) -> list[Cluster]:
     """The one that the URL names, or all."""
     name = request.GET.get("cluster")
     return [each for each in access.visible_clusters if name in (None, "", each.name)]
+
+
+def one_cluster(request: HttpRequest, access: Access) -> Cluster | None:
+    """The one that the URL names, or else one that is alive and has something to show."""
+    candidates = asked_clusters(request, access)
+    if request.GET.get("cluster") and not candidates:
+        raise Http404
+    return min(
+        candidates, key=lambda each: (not each.polled_at, each.is_stale, each.is_dump), default=None
+    )
 
 
 def site_context(request: HttpRequest) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 
 from dashboard.domain.figures import Counts
 from dashboard.models import Installation
@@ -10,7 +10,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.attention import MANY_EVICTIONS, UNREADY_AFTER, long_wait
 from dashboard.queries.overview import Attention, attention, totals
 from dashboard.views.bars import slot_choices
-from dashboard.views.frame import asked_clusters, page, render_page
+from dashboard.views.frame import one_cluster, page_in_time, render_page
 from dashboard.views.tree import TreeRow, tree_rows, workloads_link
 
 
@@ -26,15 +26,11 @@ class Section(NamedTuple):
         return any(row.bar and row.bar.row.nominal is not None for row in self.tree)
 
 
-@page
+@page_in_time
 def home(request: HttpRequest, access: Access) -> HttpResponse:
-    candidates = asked_clusters(request, access)
-    if request.GET.get("cluster") and not candidates:
-        raise Http404
-    if not candidates:
+    cluster = one_cluster(request, access)
+    if cluster is None:
         return render_page(request, "empty.html", [], {"has_role": bool(access.grants)})
-    # By default one that is alive, and has something to show.
-    cluster = min(candidates, key=lambda each: (not each.polled_at, each.is_stale, each.is_dump))
     sections = [
         Section(
             each,

@@ -13,6 +13,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
 from dashboard.queries.attention import waiting_by_cause
 from dashboard.queries.audit import coming_windows, recent_actions, standing_steps
+from dashboard.queries.changes import recent_changes
 from dashboard.queries.findings import findings_of
 from dashboard.queries.lineage import ancestors
 from dashboard.queries.quotas import attach_quotas
@@ -20,12 +21,12 @@ from dashboard.queries.shares import shares_in
 from dashboard.queries.work import occupants, work_in, workload_filter
 from dashboard.views.action_words import toolbar
 from dashboard.views.charts import chart_context
-from dashboard.views.frame import page, render_page
+from dashboard.views.frame import page_in_time, render_page
 from dashboard.views.quota_table import quota_table
 from dashboard.views.tree import tree_rows, workloads_link
 
 
-@page
+@page_in_time
 def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     queue = get_object_or_404(access.queues(), **lookup(parts))
     attach_quotas([queue])
@@ -39,6 +40,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "standing": standing_steps([queue, *above]),
         "windows": coming_windows([queue, *above]),
         "audit": recent_actions(access, [queue, *above]),
+        "changes": recent_changes(access, queue),
         "own_findings": findings_of(access, queue, above),
         "shares": shares_in(access, queue),
         "differences": _differences(queue),

@@ -7,27 +7,33 @@ from decimal import Decimal
 from functools import cache
 
 from django import template
-from django.utils import timezone
 from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
 from dashboard.domain.figures import Usage
 from dashboard.domain.findings import say_sizes
+from dashboard.domain.quantity import is_in_bytes
 from dashboard.domain.queues import Level
-from dashboard.domain.units import say_amount, say_amounts, say_duration, say_number
+from dashboard.domain.units import is_gpu, say_amount, say_amounts, say_duration, say_number
+from dashboard.models import past
 from dashboard.queries.addresses import address
 from dashboard.queries.findings import Mark, list_address, work_address
+from dashboard.schedulers.words import Words
 from dashboard.views.action_words import WORDS
+from dashboard.views.travel import in_url
 
 register = template.Library()
 register.filter("url", address)
 register.filter("findings_url", list_address)
 register.filter("work_url", work_address)
+register.filter("in_url", in_url)
 register.filter("duration", say_duration)
 
 _UNKNOWN = SafeString('<span class="unknown">unknown</span>')
 _ZERO = SafeString('<span class="zero">0</span>')
+_AS_OF_NOW = "just now", "{} ago", "in {}"
+_AS_OF_THEN = "just then", "{} earlier", "{} later"
 _ICONS = {
     Level.COHORT: "network",
     Level.CLUSTER_QUEUE: "layers",
@@ -74,6 +80,9 @@ _ICONS = {
     "warning": "triangle-alert",
     "silenced": "bell-off",
     "resolved": "circle-check",
+    "quota": "sliders-horizontal",
+    "policy": "scale",
+    "state": "toggle-left",
     "gains": "trending-up",
     "loses": "trending-down",
 }
@@ -178,14 +187,57 @@ def moment(time: datetime) -> str:
 def ago(time: datetime | None) -> str:
     if time is None:
         return _UNKNOWN
-    age = timezone.now() - time
-    words = (
-        "just now"
-        if abs(age) < timedelta(seconds=2)
-        else f"{say_duration(age)} ago"
-        if age.days >= 0
-        else f"in {say_duration(-age)}"
-    )
+    age = past.now() - time
+    same, before, after = _AS_OF_THEN if past.shown() else _AS_OF_NOW
+    form = same if abs(age) < timedelta(seconds=2) else before if age.days >= 0 else after
+    words = form.format(say_duration(abs(age)))
     return format_html(
         '<time datetime="{0}" title="{0}">{1}</time>', time.isoformat(timespec="seconds"), words
     )
+
+
+@register.filter
+def exactly(time: datetime) -> str:
+    """The browser puts it on the reader's own clock."""
+    return format_html(
+        '<time datetime="{}" data-exact="seconds">{} UTC</time>',
+        in_url(time),
+        f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
+    )
+
+
+@register.filter
+def seconds(length: float | None) -> str:
+    return "" if length is None else say_duration(timedelta(seconds=length))
+
+
+@register.filter
+def hours(value: Decimal | None, resource: str) -> str:
+    """In the unit that `hours_unit` names."""
+    if not value:
+        return _UNKNOWN if value is None else _ZERO
+    scaled = value / 2**30 if is_in_bytes(resource) else value
+    return "<0.1" if scaled < Decimal("0.05") else f"{scaled:,.1f}"
+
+
+@register.filter
+def hours_unit(resource: str) -> str:
+    known = {"cpu": "core", "memory": "GiB", "pods": "pod"}
+    other = f"GiB of {resource}" if is_in_bytes(resource) else resource
+    return f"{'GPU' if is_gpu(resource) else known.get(resource, other)}-hours"
+
+
+@register.filter
+def share(part: float) -> str:
+    """Never all of it unless it is, and never none."""
+    return "<0.1%" if 0 < part < 0.001 else f"{int(part * 1000) / 10:g}%"
+
+
+@register.filter
+def outcome_title(label: str, words: Words) -> str:
+    return words.details.get(label) or words.state(label)
+
+
+@register.filter
+def eviction_title(reason: str, words: Words) -> str:
+    return words.evictions.get(reason, reason)

@@ -9,6 +9,7 @@ from django.utils.http import urlencode
 
 from dashboard.domain.figures import Counts
 from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.series import slot_id
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Installation, Queue, Workload
 from dashboard.queries.access import Access
@@ -22,7 +23,7 @@ from dashboard.queries.cascade import (
     cascade,
 )
 from dashboard.queries.findings import Mark, marks
-from dashboard.views.bars import Bar, bar_of, chosen_row, slot_id
+from dashboard.views.bars import Bar, bar_of, chosen_row
 
 
 @dataclass

@@ -8,6 +8,7 @@ from dashboard.views import (
     actions,
     assets,
     audit,
+    changes,
     charts,
     clusters,
     findings,
@@ -17,6 +18,7 @@ from dashboard.views import (
     jobs,
     live,
     queues,
+    reports,
     workload,
     workloads,
 )
@@ -49,6 +51,12 @@ urlpatterns = [
     path("findings/", findings.finding_list, name="findings"),
     path(ROUTES["finding"], findings.finding_page, name="finding"),
     path(f"{ROUTES['finding']}actions/", findings.silence),
+    path("changes/", changes.change_list, name="changes"),
+    path("reports/", reports.report_page, name="reports"),
+    *(
+        path(f"reports/{name}/", reports.report_page, {"name": name}, name=f"report-{name}")
+        for name in reports.REPORTS
+    ),
     path("flavors/", flavors.flavor_list, name="flavors"),
     path(ROUTES["flavor"], flavors.flavor_page, name="flavor"),
     path(f"{ROUTES['flavor']}charts/", charts.flavor_charts, name="flavor-charts"),

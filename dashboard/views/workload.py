@@ -23,13 +23,13 @@ from dashboard.queries.timelines import timeline
 from dashboard.schedulers.manifests import RESOURCE_NAME
 from dashboard.views.action_words import toolbar
 from dashboard.views.charts import chart_context
-from dashboard.views.frame import page, render_page
+from dashboard.views.frame import page_in_time, render_page
 from dashboard.views.tree import workloads_link
 
 _MILLI = Decimal("0.001")
 
 
-@page
+@page_in_time
 def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     workload = get_object_or_404(access.workloads(), **lookup(parts))
     above = ancestors(access, workload)

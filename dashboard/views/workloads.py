@@ -14,7 +14,7 @@ from dashboard.queries.filters import WorkloadFilters
 from dashboard.queries.lines import attach_lines
 from dashboard.schedulers.protocol import Scheduler
 from dashboard.schedulers.registry import SCHEDULERS
-from dashboard.views.frame import asked_clusters, page, render_page
+from dashboard.views.frame import asked_clusters, page_in_time, render_page
 
 PAGE_SIZE = 50
 _NEWEST_FIRST = "-created_at"
@@ -45,7 +45,7 @@ class Column(NamedTuple):
     sorted: str  # As `aria-sort` says it.
 
 
-@page
+@page_in_time
 def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     query = request.GET.copy()
     query["ordering"] = ordering = query.get("ordering") or _NEWEST_FIRST

@@ -18,11 +18,11 @@
     show(link.href);
   });
 
-  const switcher = document.querySelector(".switcher");
-  on("click", ({ target }) => switcher?.contains(target) || switcher?.removeAttribute("open"));
+  const menus = document.querySelectorAll(".switcher, .picker");
+  on("click", ({ target }) => menus.forEach((menu) => menu.contains(target) || menu.removeAttribute("open")));
 
   on("keydown", (event) => {
-    if (event.key === "Escape") switcher?.removeAttribute("open");
+    if (event.key === "Escape") menus.forEach((menu) => menu.removeAttribute("open"));
     if (event.key !== " " || !event.target.matches("a[role=button]")) return;
     event.preventDefault();
     event.target.click();
@@ -50,7 +50,8 @@
 
   const localise = () => {
     for (const time of document.querySelectorAll("time[data-exact]")) {
-      time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+      const timeStyle = time.dataset.exact === "seconds" ? "long" : "short";
+      time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle });
     }
   };
   localise();
@@ -65,8 +66,10 @@
       const isBusy = refresher.matches(".htmx-request") || !getSelection().isCollapsed;
       if (!document.hidden && !isBusy) refresh();
     };
-    setInterval(tick, refresher.dataset.seconds * 1000);
-    on("visibilitychange", tick);
+    if (refresher.dataset.seconds) {
+      setInterval(tick, refresher.dataset.seconds * 1000);
+      on("visibilitychange", tick);
+    }
 
     // htmx gives focus back only to an element with an id, and scroll to none.
     let focusedLink, scrolled;

@@ -17,7 +17,7 @@ from dashboard.demo.kueue.organisation import (
 )
 from dashboard.demo.kueue.policies import closing_policies
 from dashboard.demo.kueue.statuses import condition
-from dashboard.demo.objects import GPU, manifest, quantity
+from dashboard.demo.objects import GPU, manifest, namespace, quantity
 from dashboard.demo.store import Json
 from dashboard.domain.queues import Quota
 
@@ -48,15 +48,15 @@ def fixed_objects(at: datetime) -> Iterator[Json]:
             "Cohort", name, spec={**above, "resourceGroups": _resource_groups(share.quotas())}
         )
     for team in TEAMS:
-        yield {
-            "apiVersion": "v1",
-            "kind": "Namespace",
-            "metadata": {"name": team.name, "labels": {"team": team.name}},
-        }
+        yield namespace(team.name, team=team.name, department=_department(team))
         yield cluster_queue(team)
         for name in team.local_queues:
             spec = {"clusterQueue": team.name, "stopPolicy": "None"}
             yield _object("LocalQueue", name, team.name, spec=spec)
+
+
+def _department(team: Team) -> str:
+    return {"language": "research", "": "research"}.get(team.cohort, team.cohort)
 
 
 def cluster_queue(team: Team, *, is_broken: bool = False) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from dashboard.demo.objects import manifest, quantity
+from dashboard.demo.objects import manifest, namespace, quantity
 from dashboard.demo.store import Json
 from dashboard.demo.volcano.organisation import NODES, PRIORITIES, QUEUES, ROOT, TEAMS
 
@@ -41,8 +41,9 @@ def fixed_objects() -> Iterator[Json]:
         yield manifest("v1", "Node", name, spec={}, status=status)
     for name, value in PRIORITIES.items():
         yield manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
-    for name in ("default", "serving", *(team.namespace for team in TEAMS)):
-        yield manifest("v1", "Namespace", name)
+    yield from map(namespace, ("default", "serving"))
+    for team in reversed(TEAMS):
+        yield namespace(team.namespace, team=team.namespace, department=QUEUES[team.queue].parent)
     yield from map(_queue, QUEUES)
 
 

@@ -1,6 +1,7 @@
 import socket
 from argparse import ArgumentParser
 from contextlib import ExitStack, suppress
+from functools import partial
 from threading import Thread
 from typing import Any
 
@@ -10,7 +11,7 @@ from django.core.wsgi import get_wsgi_application
 from waitress.server import create_server
 
 from dashboard.background.threads import repeating
-from dashboard.background.ticks import act_if_due, poll_if_due
+from dashboard.background.ticks import TIDY_SECONDS, act_if_due, poll_if_due, tidy_all
 from dashboard.collect.poll import Target, enrol, targets
 from dashboard.demo.launch import simulated_clusters
 from dashboard.kube.about import whoami
@@ -53,9 +54,11 @@ class Command(DatabaseCommand):
                 stack.enter_context(simulated_clusters())
             chosen = self._targets(options["context"])
             settings.SERVED_CONTEXTS[:] = [target.context for target in chosen]
-            stack.enter_context(
-                repeating(act_if_due if settings.REDIS_URL else poll_if_due, chosen)
-            )
+            tick = act_if_due if settings.REDIS_URL else poll_if_due
+            ticks = {target.name: partial(tick, target) for target in chosen}
+            stack.enter_context(repeating(ticks, settings.POLL_SECONDS))
+            if not settings.REDIS_URL:
+                stack.enter_context(repeating({"history": tidy_all}, TIDY_SECONDS))
             server = create_server(
                 get_wsgi_application(),
                 sockets=[listener],

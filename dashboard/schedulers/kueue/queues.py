@@ -178,6 +178,7 @@ def _record(level: Level, queue: _Queue) -> QueueRecord:
         admission=_admission(spec) if level == Level.CLUSTER_QUEUE else None,
         reported=_reported(queue.status or _Status()),
         manager=metadata.manager,
+        writers=metadata.writers,
         written=_written(level, queue, spec, policies),
     )
 

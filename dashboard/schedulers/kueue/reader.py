@@ -16,6 +16,7 @@ from dashboard.schedulers.kueue import (
     workloads,
 )
 from dashboard.schedulers.kueue.rules import RULEBOOK
+from dashboard.schedulers.namespaces import parse_namespace
 from dashboard.schedulers.protocol import Options, Part, Source, Table
 
 _SOURCES = (
@@ -27,7 +28,7 @@ _SOURCES = (
     Source(kinds.ADMISSION_CHECK, Table.SUPPORT, "which check breaks a queue"),
     Source(kinds.PRIORITY_CLASS, Table.SUPPORT, "priority classes in the fit check"),
     Source(kinds.TOPOLOGY, Table.SUPPORT, "which topology breaks a queue"),
-    Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace"),
+    Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace, and reports by label"),
 )
 _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.CLUSTER_QUEUE: queues.parse_cluster_queue,
@@ -38,7 +39,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.ADMISSION_CHECK: support.parse_admission_check,
     kinds.PRIORITY_CLASS: support.parse_priority_class,
     kinds.TOPOLOGY: support.parse_topology,
-    NAMESPACE: support.parse_namespace,
+    NAMESPACE: parse_namespace,
 }
 
 

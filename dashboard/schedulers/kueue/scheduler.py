@@ -17,6 +17,7 @@ from dashboard.schedulers.kueue.acting import KueueActor
 from dashboard.schedulers.kueue.examiner import KueueExaminer
 from dashboard.schedulers.kueue.lookups import KueueLookups
 from dashboard.schedulers.kueue.reader import KueueReader
+from dashboard.schedulers.kueue.settings import settings_of
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.lookups import Lookups
 from dashboard.schedulers.protocol import Actor, Option
@@ -32,6 +33,7 @@ class Kueue(KueueReader):
     direct_levels: tuple[Level, ...] = ()
 
     assess = staticmethod(figures.assess)
+    settings_of = staticmethod(settings_of)
     quota_rows = staticmethod(headroom.quota_rows)
     totals = staticmethod(headroom.totals)
     examine = staticmethod(KueueExaminer)

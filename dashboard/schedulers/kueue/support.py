@@ -83,16 +83,3 @@ def parse_topology(raw: bytes | Raw) -> SupportRecord:
     topology = json.decode(raw, type=_Topology)
     levels = [level.node_label for level in topology.spec.levels]
     return SupportRecord(topology.metadata.name, {"levels": levels})
-
-
-class _LabelledMetadata(Metadata, frozen=True):
-    labels: dict[str, str] = {}
-
-
-class _Namespace(Wire, frozen=True):
-    metadata: _LabelledMetadata
-
-
-def parse_namespace(raw: bytes | Raw) -> SupportRecord:
-    metadata = json.decode(raw, type=_Namespace).metadata
-    return SupportRecord(metadata.name, {"labels": metadata.labels})

@@ -63,6 +63,7 @@ WORDS = Words(
     "divided by its weight. Free quota goes to the lowest share, with each member's next job "
     "counted in. Preemption takes from the highest, so one member can be next for both. A weight "
     "of 0 makes any borrowing infinite.",
+    preemption="Preempted",
     evictions={
         "Preempted": "Preempted",
         "PodsReadyTimeout": "Pods not ready in time",

@@ -14,6 +14,7 @@ from dashboard.domain.workloads import (
     HOLDING_STATES,
     LACKS_PODS,
     STOPPING,
+    VARIANT,
     Claim,
     PodSet,
     Progress,
@@ -247,7 +248,7 @@ def _detail(
         case WorkloadState.FINISHED:
             return _ENDINGS.get(true["Finished"].reason, "ended")
         case WorkloadState.INACTIVE if is_variant:
-            return "variant"
+            return VARIANT
         case WorkloadState.INACTIVE if "Admitted" in true:
             return "deactivating"
         case WorkloadState.INACTIVE:

@@ -95,6 +95,7 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
         policies={} if spec.priority is None else {"priority": str(spec.priority)},
         reported=_reported(queue.status or _Status()),
         manager=metadata.manager,
+        writers=metadata.writers,
         written=written,
     )
     return with_quota(record, quota, spec.weight)

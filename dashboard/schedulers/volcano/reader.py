@@ -6,7 +6,8 @@ from msgspec import Raw
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Record
-from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
+from dashboard.kube.kinds import CONFIG_MAP, NAMESPACE, NODE, PRIORITY_CLASS, Kind
+from dashboard.schedulers.namespaces import parse_namespace
 from dashboard.schedulers.protocol import Source, Table
 from dashboard.schedulers.volcano import (
     kinds,
@@ -24,6 +25,7 @@ _SOURCES = (
     ),
     Source(PRIORITY_CLASS, Table.SETUP, "the priority of jobs"),
     Source(NODE, Table.SETUP, "maximum, available and lent"),
+    Source(NAMESPACE, Table.SUPPORT, "reports by label"),
     Source(
         CONFIG_MAP,
         Table.SETUP,
@@ -37,6 +39,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.JOB: workloads.parse_job,
     PRIORITY_CLASS: setup.parse_priority_class,
     NODE: setup.parse_node,
+    NAMESPACE: parse_namespace,
     CONFIG_MAP: setup.parse_config_map,
 }
 

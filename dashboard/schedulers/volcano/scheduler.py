@@ -19,6 +19,7 @@ from dashboard.schedulers.volcano.acting import VolcanoActor, closing
 from dashboard.schedulers.volcano.examiner import VolcanoExaminer
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
 from dashboard.schedulers.volcano.reader import VolcanoReader
+from dashboard.schedulers.volcano.settings import settings_of
 from dashboard.schedulers.volcano.simulation.forecast import simulate
 from dashboard.schedulers.volcano.words import WORDS
 
@@ -33,6 +34,7 @@ class Volcano(VolcanoReader):
     direct_levels: tuple[Level, ...] = (Level.CLUSTER_QUEUE, Level.COHORT)
 
     assess = staticmethod(figures.assess)
+    settings_of = staticmethod(settings_of)
     quota_rows = staticmethod(headroom.quota_rows)
     totals = staticmethod(headroom.totals)
     quota_notes = staticmethod(notes.quota_notes)

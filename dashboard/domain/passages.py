@@ -1,0 +1,75 @@
+"""What reports take from a timeline: its waits and its evictions."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from math import ceil
+from typing import NamedTuple
+
+from dashboard.domain.timeline import Event, Step
+from dashboard.domain.units import is_gpu
+from dashboard.domain.workloads import Claim
+
+
+class Wait(NamedTuple):
+    since: datetime
+    until: datetime
+    has_started: bool = True
+
+
+class Eviction(NamedTuple):
+    at: datetime
+    reason: str
+    held_since: datetime | None  # None if the run that it ended was not seen.
+
+
+class Passages(NamedTuple):
+    waits: list[Wait]  # Those that ended in a start, if both ends are well known.
+    evictions: list[Eviction]
+    waits_since: datetime | None  # If it still waits.
+
+
+class Size(NamedTuple):
+    """A class of requests: up to a power of two of GPUs or, for work with none, of cores."""
+
+    has_gpus: bool
+    most: int  # 0 if it is unknown.
+
+    @classmethod
+    def of(cls, claim: Claim) -> "Size":
+        if not claim.knows_requests:
+            return cls(False, 0)
+        requests = claim.requests
+        gpus = ceil(sum(amount for name, amount in requests.items() if is_gpu(name)))
+        amount = gpus or ceil(requests.get("cpu", 0))
+        return cls(gpus > 0, 1 << min(30, max(0, amount - 1).bit_length()))
+
+    def __str__(self) -> str:
+        unit, least = "GPU" if self.has_gpus else "core", self.most // 2 + 1
+        if not self.most:
+            return "unknown"
+        if self.most == 1:
+            return f"1 {unit}" if self.has_gpus else f"up to 1 {unit}"
+        return f"{f'{least} to ' * (least < self.most)}{self.most} {unit}s"
+
+
+def passages(steps: Sequence[Step]) -> Passages:
+    """A wait runs until admission, so a reservation that is lost does not end it."""
+    waits, evictions = [], []
+    began = held = None
+    is_vague = was_reserved = False
+    for step in steps:
+        if step.event == Event.RESERVED:
+            held, was_reserved = step.at, began is not None
+        elif step.event == Event.ADMITTED:
+            if began and not (is_vague or step.is_vague):
+                waits.append(Wait(began, step.at))
+            began, held, was_reserved = None, held or step.at, False
+        elif step.event in (Event.DEACTIVATED, Event.FINISHED):
+            began, held, was_reserved = None, None, False
+        elif step.event in (Event.SUBMITTED, Event.EVICTED, Event.REQUEUED):
+            if step.event == Event.EVICTED:
+                evictions.append(Eviction(step.at, step.reason, held))
+            if not was_reserved:
+                began, is_vague = step.at, step.is_vague
+            held = None
+    return Passages(waits, evictions, began)

@@ -1,0 +1,73 @@
+"""What the rows of the other tables have been."""
+
+from typing import Any
+
+from django.db import models
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dashboard.domain.queues import QueueRecord
+from dashboard.domain.setup import Setup
+from dashboard.models.clusters import Cluster, ClusterObject, KindState
+from dashboard.models.fields import record_field
+from dashboard.models.spans import Spanned
+from dashboard.models.workloads import WorkloadFacts
+
+CLUSTER = ""  # The kind, and the scheduler, of a cluster's own revisions.
+
+
+class ClusterFacts(Struct, frozen=True):
+    schedulers: list[str]
+    setups: dict[str, Setup]
+    kinds: dict[str, KindState]
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> "ClusterFacts":
+        kinds = {name: replace(each, cursor=None) for name, each in cluster.kinds.items()}
+        return cls(list(cluster.schedulers), dict(cluster.setups), kinds)
+
+
+def _by_time(name: str, *first: str) -> tuple[Any, ...]:
+    return (models.Index(fields=("cell", *first, "until", "since"), name=name),)
+
+
+class WorkloadRevision(WorkloadFacts, Spanned):
+    """A copy of a workload's row, made when that changed. The row itself is the last revision."""
+
+    row_id = models.BigIntegerField()
+
+    class Meta:
+        indexes = _by_time("workloads_by_time")
+
+
+class QueueRevision(ClusterObject, Spanned):
+    """Its record, without the counts in its status. Its figures are in its snapshots."""
+
+    row_id = models.BigIntegerField(db_index=True)
+    level = models.TextField()
+    parent = models.TextField()
+    stop_policy = models.TextField()
+    record = record_field(QueueRecord)
+
+    class Meta:
+        indexes = _by_time("queues_by_time")
+
+
+class LineRevision(ClusterObject, Spanned):
+    record = models.TextField()
+    tallies = models.TextField()
+
+    class Meta:
+        indexes = _by_time("lines_by_time", "name")
+
+
+class ObjectRevision(ClusterObject, Spanned):
+    """Of a flavor, a support object or the cluster itself."""
+
+    record = models.TextField()
+
+    class Meta:
+        indexes = _by_time("objects_by_time", "kind", "name")
+
+
+WORKLOAD_COLUMNS = ", ".join(f'"{each.get_attname()}"' for each in WorkloadFacts._meta.fields)

@@ -1,0 +1,71 @@
+"""Rows that hold for a span of time, and the index that finds those of any moment.
+
+A row is filed under a cell: the narrowest width that exceeds its span, and the stretch of that
+width in which it begins. So what holds at a moment is in two cells of each width."""
+
+from collections.abc import Iterable
+
+from django.db import models
+from django.db.models.expressions import RawSQL
+
+from dashboard.domain.clock import MICRO
+
+FOREVER = 2**62
+
+_WIDTHS = range(8, 40, 2)  # As powers of two, in seconds.
+_OPEN = 63
+
+
+class Spanned(models.Model):
+    since = models.BigIntegerField()  # In microseconds.
+    until = models.BigIntegerField()
+    cell = models.BigIntegerField()
+
+    class Meta:
+        abstract = True
+
+
+def span_columns(cluster: int, since: int, until: int = FOREVER) -> dict[str, int]:
+    if until == FOREVER:
+        return {"since": since, "until": until, "cell": open_cell(cluster)}
+    start = max(0, since // MICRO)
+    width = next(each for each in _WIDTHS if until // MICRO - start < 1 << each)
+    return {"since": since, "until": until, "cell": _cell(cluster, width, start >> width)}
+
+
+def open_cell(cluster: int) -> int:
+    return _cell(cluster, _OPEN, 0)
+
+
+def cells(clusters: Iterable[int], first: int, last: int) -> str:
+    """As a list for SQL: those of the rows that hold at any time from `first` to `last`."""
+    start, end = first // MICRO, last // MICRO
+    stretches = [
+        (width, stretch)
+        for width in _WIDTHS
+        for stretch in range(max(0, (start >> width) - 1), (end >> width) + 1)
+    ]
+    found = [_cell(cluster, *each) for cluster in clusters for each in [*stretches, (_OPEN, 0)]]
+    return ",".join(map(str, found or [-1]))
+
+
+def holding(cluster: int, first: int, last: int) -> models.Q:
+    """At any time from `first` to `last`, which are not many days apart."""
+    return models.Q(
+        cell__in=RawSQL(cells([cluster], first, last), ()), since__lte=last, until__gt=first
+    )
+
+
+def ended_by(cluster: int, time: int) -> list[models.Q]:
+    """In parts, each of which is one range of the index."""
+    return [
+        models.Q(
+            cell__range=(_cell(cluster, width, 0), _cell(cluster, width, time // MICRO >> width)),
+            until__lte=time,
+        )
+        for width in _WIDTHS
+    ]
+
+
+def _cell(cluster: int, width: int, stretch: int) -> int:
+    return cluster << 40 | width << 32 | stretch

@@ -1,0 +1,128 @@
+"""The feed of changes to queues, and what charts mark."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.db.models import Count, F, Min, QuerySet
+
+from dashboard.domain.clock import MICRO, micros, time_at
+from dashboard.domain.edits import Action
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.queues import Level, QueueState
+from dashboard.domain.settings import EXISTENCE, STATE, Topic
+from dashboard.models import Ending, Outcome, Place, Queue, QueueChange, Step
+from dashboard.models.inventory import queue_places
+from dashboard.queries.access import Access
+from dashboard.queries.times import Span
+from dashboard.schedulers.changes import FIELD_MANAGER
+
+_MOST_RECENT = 6
+_MOST_MARKS = 300
+_MARKS_ACROSS = 100
+_LAG = timedelta(seconds=30)  # A poll and the end of the step that it saw come in either order.
+_STATES_AFTER: dict[str, tuple[QueueState, ...]] = {
+    Action.PAUSE: (QueueState.PAUSED,),
+    Action.DRAIN: (QueueState.PAUSED,),
+    Action.RESUME: (QueueState.OPEN,),
+    Action.CLOSE: (QueueState.CLOSING, QueueState.CLOSED),
+    Action.OPEN: (QueueState.OPEN,),
+}
+
+
+class Marks(NamedTuple):
+    quotas: list[QueueChange]
+    states: list[QueueChange]
+    preemptions: list[tuple[datetime, int]]  # Those close together are one, with their number.
+
+
+def feed(access: Access) -> QuerySet[QueueChange]:
+    rows = access.changes().select_related("queue").defer("queue__record", "queue__figures")
+    return rows.order_by("-at", "pk")
+
+
+def recent_changes(access: Access, queue: Queue) -> list[QueueChange]:
+    found = list(feed(access).filter(queue=queue).prefetch_related(None)[:_MOST_RECENT])
+    for each in found:
+        each.cluster = queue.cluster
+    attach_actions(access, found)
+    return found
+
+
+def attach_actions(access: Access, changes: Sequence[QueueChange]) -> None:
+    """Sets `action`: the audit entry of a step that did such a thing to that queue at that time."""
+    if not changes:
+        return
+    steps = Step.objects.filter(
+        queue__in={each.queue_id for each in changes},
+        outcome=Outcome.SUCCEEDED,
+        entry__in=access.audit(),
+        changed_at__gte=min(each.not_before for each in changes) - _LAG,
+        changed_at__lte=max(each.at for each in changes) + _LAG,
+    )
+    candidates = list(steps.select_related("entry"))
+    for change in changes:
+        change.queue.cluster = change.cluster
+        near = [step for step in candidates if _explains(step, change)]
+        step = min(near, key=lambda each: abs(each.changed_at - change.at), default=None)
+        change.action = step.entry if step else None
+
+
+def _explains(step: Step, change: QueueChange) -> bool:
+    if step.queue_id != change.queue_id or change.manager not in ("", FIELD_MANAGER):
+        return False
+    if not change.not_before - _LAG <= step.changed_at <= change.at + _LAG:
+        return False
+    if change.topic == Topic.QUOTA:
+        return step.edit.action == Action.SET_QUOTA
+    if change.field == STATE.title:
+        return change.after in _STATES_AFTER.get(step.edit.action, ())
+    return (
+        change.topic == Topic.STATE
+        and step.edit.action in _STATES_AFTER
+        and change.field != EXISTENCE.title
+    )
+
+
+def quota_marks(access: Access, queues: Iterable[int], window: Span, flavor: str) -> Marks:
+    changes = _within(access, window).filter(queue__in=queues, topic=Topic.QUOTA)
+    return Marks(list(changes.filter(field__startswith=f"{flavor} · ")[:_MOST_MARKS]), [], [])
+
+
+def marks_of(access: Access, queue: Queue, window: Span) -> Marks:
+    """A cohort's are those of all below it, and a local queue's also those of the one above."""
+    places = queue_places(queue.installation, namespace="")
+    hierarchy = Hierarchy({key: parent for key, (_, parent) in places.items()})
+    keys = hierarchy.below([queue.key]) if queue.key in hierarchy else []
+    above = [queue.key.above(queue.parent)] if queue.namespace else []
+    related = [queue.pk, *(places[key][0] for key in [*keys, *above] if key in places)]
+    changes = _within(access, window).filter(queue__in=related)
+    names = {queue.name, *(key.name for key in keys)}
+    return Marks(
+        list(changes.filter(topic=Topic.QUOTA)[:_MOST_MARKS]),
+        list(changes.filter(topic=Topic.STATE, field=STATE.title)[:_MOST_MARKS]),
+        _preemptions(queue, names, window),
+    )
+
+
+def _within(access: Access, window: Span) -> QuerySet[QueueChange]:
+    return access.changes().filter(at__range=window).prefetch_related(None).order_by("-at", "pk")
+
+
+def _preemptions(queue: Queue, names: set[str], window: Span) -> list[tuple[datetime, int]]:
+    if not (reason := queue.rules.words.preemption):
+        return []
+    sites = Place.objects.filter(**queue.installation.columns).values_list("pk", "site")
+    if queue.level == Level.COHORT:
+        own = [pk for pk, site in sites if site.cohort in names]
+    elif queue.namespace:
+        own = [pk for pk, site in sites if site[2:4] == (queue.namespace, queue.name)]
+    else:
+        own = [pk for pk, site in sites if site.cluster_queue == queue.name]
+    start, end = map(micros, window)
+    rows = Ending.objects.filter(
+        Ending.are_evictions(True), place__in=own, at__range=(start, end), reason=reason
+    )
+    width = max(MICRO, (end - start) // _MARKS_ACROSS)
+    found = rows.values(stretch=F("at") / width).annotate(first=Min("at"), size=Count("*"))
+    return sorted((time_at(at // MICRO), size) for at, size in found.values_list("first", "size"))

@@ -1,0 +1,1 @@
+"""Who used what, who waited, and how work ended, over a period."""

@@ -1,0 +1,113 @@
+"""What every report on one cluster shares: its places, and how much of its period is known."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from django.db.models import QuerySet
+
+from dashboard.domain.clock import QUARTER, Clock, round_down, round_up, time_at
+from dashboard.domain.usage import Site
+from dashboard.models import Cluster, Place, Retention
+from dashboard.models.tracks import clock_of
+from dashboard.queries.access import Access
+from dashboard.queries.reports.question import Grouping, Question, labels_in
+
+Row = TypeVar("Row")
+
+
+class Frame:
+    def __init__(self, access: Access, cluster: Cluster, question: Question) -> None:
+        self.access, self.cluster, self.question = access, cluster, question
+        self.marks = Retention.of(cluster)
+        self.start, self.end = question.start, question.end
+        self.notes: list[str] = []
+        first = cluster.first_polled_at
+        if self.start < self.marks.hours_from and first and first < time_at(self.marks.hours_from):
+            self.notes.append(
+                f"What came before {self.say(self.marks.hours_from)} is past retention."
+            )
+
+    def widen_to_quarters(self) -> None:
+        """Where only folded sums are left."""
+        if self.start < self.marks.detail_from:
+            self.start = round_down(self.start, QUARTER)
+        if self.end < self.marks.detail_from:
+            self.end = round_up(self.end, QUARTER)
+        if (self.start, self.end) != (self.question.start, self.question.end):
+            self.notes.append("That long ago, the period is widened to whole quarters of an hour.")
+
+    def note_upgrade(self, what: str) -> None:
+        if self.start < self.marks.work_from:
+            self.notes.append(f"{what} only from {self.say(self.marks.work_from)}.")
+
+    @property
+    def kept_start(self) -> int:
+        return min(self.end, max(self.start, self.marks.hours_from))
+
+    @cached_property
+    def clock(self) -> Clock:
+        return clock_of(self.cluster, self.kept_start, self.end)
+
+    @property
+    def observed_seconds(self) -> int:
+        return self.clock(self.end)
+
+    @property
+    def observed(self) -> float:
+        return self.observed_seconds / (self.end - self.start)
+
+    @property
+    def local_start(self) -> datetime:
+        return time_at(self.start).astimezone(self.question.zone)
+
+    @property
+    def local_end(self) -> datetime:
+        return time_at(self.end).astimezone(self.question.zone)
+
+    @property
+    def place_rows(self) -> QuerySet[Place, Any]:
+        return Place.objects.filter(cluster=self.cluster).values("pk")
+
+    @cached_property
+    def places(self) -> dict[int, tuple[str, Site]]:
+        """Every team's, each with its scheduler."""
+        rows = Place.objects.filter(cluster=self.cluster).values_list("pk", "scheduler", "site")
+        return {pk: (scheduler, site) for pk, scheduler, site in rows}
+
+    @cached_property
+    def visible_places(self) -> dict[int, tuple[str, Site]]:
+        return {pk: each for pk, each in self.places.items() if self.sees(each[1])}
+
+    def sees(self, site: Site) -> bool:
+        return self.access.sees(self.cluster, site.namespace)
+
+    @property
+    def label_keys(self) -> list[str]:
+        return sorted({key for _, site in self.visible_places.values() for key in labels_in(site)})
+
+    @property
+    def said_start(self) -> str:
+        return self.say(self.start)
+
+    @property
+    def said_end(self) -> str:
+        return self.say(self.end)
+
+    def say(self, second: int) -> str:
+        return f"{time_at(second).astimezone(self.question.zone):%Y-%m-%d %H:%M %Z}"
+
+
+@dataclass
+class Report(Generic[Row]):
+    frame: Frame
+    rows: list[Row]
+    totals: list[Row]  # Over all groups.
+    breakdowns: dict[str, list[Row]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        question = self.frame.question
+        is_named = any(getattr(row, "group", "") for row in self.rows)
+        if question.grouping == Grouping.LABEL and self.rows and not is_named:
+            self.frame.notes.append(f"No namespace in it had the label {question.label}.")

@@ -1,0 +1,99 @@
+"""How workloads ended, why they were evicted, and what preemption threw away."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from django.db.models import Count
+
+from dashboard.domain.clock import HOUR, MICRO
+from dashboard.domain.queues import Holding, Slot
+from dashboard.domain.units import scarce_first
+from dashboard.models import Ending
+from dashboard.queries.reports.frame import Frame, Report
+from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.schedulers.words import Words
+
+UNKNOWN_REASON = "unknown"
+_USUAL = ("succeeded", "failed", "deleted")
+
+
+@dataclass
+class OutcomeRow:
+    scheduler: str
+    group: str
+    outcomes: Counter[str] = field(default_factory=Counter)
+    evictions: Counter[str] = field(default_factory=Counter)
+    unmeasured: int = 0  # Evictions of a run whose start or size was not seen.
+    lost: defaultdict[tuple[str, Slot], Decimal] = field(
+        default_factory=lambda: defaultdict(Decimal)
+    )  # By reason, in units times seconds.
+
+    @property
+    def words(self) -> Words:
+        return SCHEDULERS[self.scheduler].words
+
+    @property
+    def other_outcomes(self) -> list[tuple[str, int]]:
+        return [each for each in self.outcomes.most_common() if each[0] not in _USUAL]
+
+    @property
+    def commonest_evictions(self) -> list[tuple[str, int]]:
+        return self.evictions.most_common()
+
+    @property
+    def other_count(self) -> int:
+        return sum(size for _, size in self.other_outcomes)
+
+    @property
+    def lost_to_preemption(self) -> list[Holding] | None:
+        return self._hours(self.words.preemption) if self.words.preemption else None
+
+    @property
+    def lost_to_evictions(self) -> list[Holding]:
+        return self._hours(None)
+
+    def _hours(self, wanted: str | None) -> list[Holding]:
+        added: defaultdict[Slot, Decimal] = defaultdict(Decimal)
+        for (reason, slot), amount in self.lost.items():
+            if amount and wanted in (None, reason):
+                added[slot] += amount
+        order = sorted(added, key=lambda slot: (scarce_first(slot[1]), slot[0] or ""))
+        return [Holding(*slot, added[slot] / HOUR) for slot in order]
+
+
+def outcome_report(frame: Frame) -> Report[OutcomeRow]:
+    frame.note_upgrade("Outcomes and evictions are known")
+    rows: dict[tuple[str, str], OutcomeRow] = {}
+    totals: dict[str, OutcomeRow] = {}
+
+    def rows_of(place: int) -> list[OutcomeRow]:
+        if place not in frame.visible_places:
+            return []
+        scheduler, site = frame.places[place]
+        key = scheduler, frame.question.group_of(site)
+        if key not in rows:
+            rows[key] = OutcomeRow(*key)
+            totals.setdefault(scheduler, OutcomeRow(scheduler, ""))
+        return [rows[key], totals[scheduler]]
+
+    endings = Ending.objects.filter(
+        place__in=frame.place_rows, at__gte=frame.kept_start * MICRO, at__lt=frame.end * MICRO
+    )
+    counted = endings.filter(Ending.are_evictions(False)).values_list("place", "reason")
+    for place, outcome, size in counted.annotate(size=Count("*")):
+        for row in rows_of(place):
+            row.outcomes[outcome] += size
+    evictions = endings.filter(Ending.are_evictions(True))
+    for place, reason, lost in evictions.values_list("place", "reason", "lost"):
+        for row in rows_of(place):
+            row.evictions[reason or UNKNOWN_REASON] += 1
+            row.unmeasured += lost is None
+            for each in lost or ():
+                row.lost[reason, (each.flavor, each.resource)] += each.amount
+    if unmeasured := sum(each.unmeasured for each in totals.values()):
+        frame.notes.append(
+            f"For {unmeasured:,} of the evictions no poll saw the run, so its hours are left out."
+        )
+    order = sorted(rows, key=lambda key: (key[0], not key[1], key[1]))
+    return Report(frame, [rows[key] for key in order], [totals[key] for key in sorted(totals)])

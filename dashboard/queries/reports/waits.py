@@ -1,0 +1,163 @@
+"""How long work waited: the waits that ended in a period, and those still open at its end."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from math import ceil
+from statistics import median
+from typing import NamedTuple
+
+from django.db.models import F, TextField
+from django.db.models.functions import Cast
+from msgspec import json
+
+from dashboard.domain.clock import MICRO, second_of
+from dashboard.domain.passages import Size, passages
+from dashboard.domain.usage import Site
+from dashboard.domain.workloads import QUEUED_STATES, Claim
+from dashboard.models import Installation, Wait
+from dashboard.models.sites import Whereabouts
+from dashboard.models.spans import holding
+from dashboard.queries.reports.frame import Frame, Report
+from dashboard.queries.reports.question import Split
+from dashboard.schedulers.registry import SCHEDULERS
+
+
+class Kind(NamedTuple):
+    scheduler: str
+    group: str = ""
+    priority: int | None = None
+    size: Size | None = None
+
+
+BREAKDOWNS: dict[str, Callable[[Kind], Kind]] = {
+    "by_priority": lambda kind: Kind(kind.scheduler, priority=kind.priority),
+    "by_size": lambda kind: Kind(kind.scheduler, size=kind.size),
+}
+
+
+@dataclass
+class _Waits:
+    """In seconds."""
+
+    started: list[int] = field(default_factory=list)
+    withdrawn: list[int] = field(default_factory=list)
+    open: list[int] = field(default_factory=list)
+
+
+class WaitRow(NamedTuple):
+    scheduler: str
+    group: str
+    priority: int | None
+    size: Size | None
+    started: int
+    withdrawn: int
+    still_waiting: int
+    median: float
+    p90: int
+    longest: int
+    longest_still_waiting: int | None
+    may_grow: tuple[bool, bool, bool]  # The median, the 90th percentile and the longest.
+
+
+def wait_report(frame: Frame) -> Report[WaitRow]:
+    frame.note_upgrade("Waits that have ended are known")
+    found: defaultdict[Kind, _Waits] = defaultdict(_Waits)
+    _add_ended(frame, found)
+    for scheduler, site, priority, size, seconds in _open(frame):
+        found[Kind(scheduler, frame.question.group_of(site), priority, size)].open.append(seconds)
+    split = frame.question.split
+    by_priority, by_size = (split in (Split.BOTH, each) for each in (Split.PRIORITY, Split.SIZE))
+
+    def asked(kind: Kind) -> Kind:
+        return Kind(
+            *kind[:2], kind.priority if by_priority else None, kind.size if by_size else None
+        )
+
+    breakdowns = {name: _rows(found, coarser) for name, coarser in BREAKDOWNS.items()}
+    totals = _rows(found, lambda kind: Kind(kind.scheduler))
+    return Report(frame, _rows(found, asked), totals, breakdowns)
+
+
+def _add_ended(frame: Frame, found: defaultdict[Kind, _Waits]) -> None:
+    rows = Wait.objects.filter(
+        place__in=frame.place_rows, until__gte=frame.kept_start * MICRO, until__lt=frame.end * MICRO
+    )
+    seconds = F("until") / MICRO - F("since") / MICRO
+    alike: defaultdict[tuple[int, int, bool, int, bool], list[int]] = defaultdict(list)
+    for row in rows.values_list("place", "priority", "has_gpus", "size", "has_started", seconds):
+        alike[row[:5]].append(row[5])
+    for (place, priority, has_gpus, size, has_started), lengths in alike.items():
+        if place in frame.visible_places:
+            scheduler, site = frame.places[place]
+            own = found[
+                Kind(scheduler, frame.question.group_of(site), priority, Size(has_gpus, size))
+            ]
+            (own.started if has_started else own.withdrawn).extend(lengths)
+
+
+def _open(frame: Frame) -> Iterator[tuple[str, Site, int | None, Size, int]]:
+    """At the end of the period, or at the last poll if that is earlier."""
+    cluster = frame.cluster
+    polled = second_of(cluster.polled_at) if cluster.polled_at else -1
+    if polled < frame.start or frame.kept_start == frame.end:
+        return
+    end, last = min(frame.end, polled), frame.end * MICRO - 1
+
+    @cache
+    def whereabouts(scheduler: str) -> Whereabouts:
+        return Whereabouts.before(Installation(cluster, SCHEDULERS[scheduler]), frame.end)
+
+    @cache
+    def size_of(claim: str) -> Size:
+        return Size.of(json.decode(claim, type=Claim))
+
+    for wait in Wait.objects.filter(holding(cluster.pk, last, last)):
+        if wait.place_id in frame.visible_places:
+            scheduler, site = frame.places[wait.place_id]
+            then, size = whereabouts(scheduler).site(*site[1:4]), Size(wait.has_gpus, wait.size)
+            yield scheduler, then, wait.priority, size, max(0, end - wait.since // MICRO)
+    waiting = frame.access.workloads().filter(
+        cluster=cluster, deleted_at=None, state__in=QUEUED_STATES
+    )
+    place = "cluster_queue", "namespace", "local_queue"
+    for scheduler, priority, claim, steps, *names in waiting.values_list(
+        "scheduler", "priority", Cast("claim", TextField()), "timeline", *place
+    ):
+        if (since := passages(steps).waits_since) and second_of(since) < frame.end:
+            site = whereabouts(scheduler).site(*names)
+            yield scheduler, site, priority, size_of(claim), max(0, end - second_of(since))
+
+
+def _rows(found: dict[Kind, _Waits], coarser: Callable[[Kind], Kind]) -> list[WaitRow]:
+    joined: defaultdict[Kind, _Waits] = defaultdict(_Waits)
+    for kind, waits in found.items():
+        own = joined[coarser(kind)]
+        own.started += waits.started
+        own.withdrawn += waits.withdrawn
+        own.open += waits.open
+    return [_row(kind, joined[kind]) for kind in sorted(joined, key=_order)]
+
+
+def _order(kind: Kind) -> tuple[object, ...]:
+    return kind.scheduler, not kind.group, kind.group, -(kind.priority or 0), kind.size or ()
+
+
+def _row(kind: Kind, waits: _Waits) -> WaitRow:
+    """An open wait counts for as long as it has lasted."""
+    every = sorted([*waits.started, *waits.withdrawn, *waits.open])
+    ranks = len(every) // 2, ceil(len(every) * 9 / 10) - 1, len(every) - 1
+    first_open = bisect_left(every, min(waits.open)) if waits.open else len(every)
+    return WaitRow(
+        *kind,
+        len(waits.started),
+        len(waits.withdrawn),
+        len(waits.open),
+        median(every),
+        every[ranks[1]],
+        every[-1],
+        max(waits.open, default=None),
+        (first_open <= ranks[0], first_open <= ranks[1], bool(waits.open)),
+    )

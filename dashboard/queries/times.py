@@ -1,0 +1,116 @@
+"""Times and periods as people type them. Pages and API share these forms."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from django import forms
+from django.db.models import Max
+from django.utils import timezone
+from django.utils.dateparse import parse_datetime
+
+from dashboard.models import Cluster
+
+BEGINNING = datetime.fromtimestamp(0, UTC)
+FORMS = "ISO 8601, a date, or a time ago such as -2h. Without a zone it is in `tz`."
+
+_UNITS = {"S": "seconds", "M": "minutes", "H": "hours", "D": "days", "W": "weeks"}
+_AGO = re.compile(r"-(?:\d{1,9}(?:\.\d{1,9})?[smhdw])+", re.ASCII)
+_LOST_PLUS = re.compile(r"^(\S+[T ][\d:.,]+) +(?=\d\d(:?\d\d)?$)")
+_CLOCKS_DIFFER = timedelta(minutes=1)
+
+
+class Span(NamedTuple):
+    start: datetime
+    end: datetime
+
+
+class BadParameters(Exception):
+    def __init__(self, problems: Mapping[str, Any]) -> None:
+        self.problems = {name: list(messages) for name, messages in problems.items()}
+
+
+def parse_time(text: str, zone: tzinfo, now: datetime) -> datetime:
+    """Raises ValueError. A date is its first moment, and a time that comes twice is the first."""
+    try:
+        if text.lower() == "now":
+            return now
+        if _AGO.fullmatch(text):
+            parts = re.findall(r"([\d.]+)(\w)", text.upper())
+            ago = sum((timedelta(**{_UNITS[unit]: float(n)}) for n, unit in parts), timedelta())
+            return max(BEGINNING, now - ago)
+        if time := parse_datetime(_LOST_PLUS.sub(r"\1+", text.upper())):
+            return max(BEGINNING, time.replace(tzinfo=time.tzinfo or zone)).astimezone(UTC)
+    except OverflowError as error:
+        raise ValueError(text) from error
+    raise ValueError(text)
+
+
+class Parameters(forms.Form):
+    tz = forms.CharField(
+        required=False, max_length=100, help_text="A time zone such as Europe/Berlin. Default: UTC."
+    )
+    times: tuple[str, ...] = ()
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.now = timezone.now()
+        for name in self.times:
+            self.fields[name] = forms.CharField(required=False, max_length=100, help_text=FORMS)
+
+    def read(self) -> dict[str, Any]:
+        if not self.is_valid():
+            raise BadParameters(self.errors)
+        return self.cleaned_data
+
+    def clean_tz(self) -> ZoneInfo:
+        try:
+            return ZoneInfo(self.cleaned_data["tz"].replace(" ", "+") or "UTC")
+        except (KeyError, ValueError, OSError) as error:
+            raise forms.ValidationError("Not a time zone such as Europe/Berlin or UTC.") from error
+
+    def clean(self) -> dict[str, Any]:
+        found = self.cleaned_data
+        for name in self.times:
+            text, found[name] = found.get(name), None
+            try:
+                found[name] = parse_time(text, found.get("tz", UTC), self.now) if text else None
+            except ValueError:
+                self.add_error(name, "Not a time such as 2026-03-01T09:30:00Z, 2026-03-01 or -2h.")
+        return found
+
+    def refuse_future(self, name: str) -> None:
+        """A dump may be dated later than now."""
+        time = self.cleaned_data.get(name)
+        if time and time > self.now + _CLOCKS_DIFFER:
+            last = Cluster.objects.aggregate(last=Max("polled_at"))["last"]
+            if not last or time > last:
+                self.add_error(name, "That time is still to come.")
+
+
+class MomentParameters(Parameters):
+    times = ("at",)
+
+    def clean(self) -> dict[str, Any]:
+        found = super().clean()
+        self.refuse_future("at")
+        return found
+
+
+class RangeParameters(Parameters):
+    """A range must have begun. An end that is still to come stands for now."""
+
+    times = ("from", "to")
+
+    def clean(self) -> dict[str, Any]:
+        found = super().clean()
+        self.refuse_future("from")
+        if found.get("from") and found.get("to") and found["from"] > found["to"]:
+            self.add_error("from", "Must not be after `to`.")
+        return found
+
+
+def latest(cluster: Cluster) -> datetime:
+    return max(filter(None, [timezone.now(), cluster.polled_at]))

@@ -1,0 +1,32 @@
+"""The feed of changes to queues."""
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+
+from dashboard.domain.settings import Topic
+from dashboard.queries.access import Access
+from dashboard.queries.changes import attach_actions, feed
+from dashboard.queries.filters import ChangeFilters
+from dashboard.queries.times import BadParameters
+from dashboard.views.frame import asked_clusters, page_in_time, render_page
+
+PAGE_SIZE = 50
+
+
+@page_in_time
+def change_list(request: HttpRequest, access: Access) -> HttpResponse:
+    clusters = asked_clusters(request, access)
+    filters = ChangeFilters(request.GET, feed(access))
+    if not filters.is_valid():
+        raise BadParameters(filters.errors)
+    shown = Paginator(filters.qs, PAGE_SIZE).get_page(request.GET.get("page"))
+    attach_actions(access, shown)
+    context = {
+        "page": shown,
+        "topics": list(Topic),
+        "names_cluster": len(clusters) > 1,
+        "is_narrowed": any(
+            request.GET.get(name) for name in ("search", "topic", "name", "from", "to")
+        ),
+    }
+    return render_page(request, "changes.html", clusters, context)

@@ -1,0 +1,127 @@
+"""What each chart draws. Where a point stands for many, areas are means and lines are peaks."""
+
+from collections.abc import Sequence
+
+from dashboard.domain.figures import Counts
+from dashboard.domain.series import CAUSE, LIMIT, WAITING, Numbers, Summary, pick, series_name
+from dashboard.domain.settings import Topic
+from dashboard.domain.units import say_count
+from dashboard.models import QueueChange
+from dashboard.queries.changes import Marks
+from dashboard.queries.members import MOST_NAMED, MemberUse
+from dashboard.queries.series import Series
+from dashboard.schedulers.words import Words
+from dashboard.views.plots import Canvas, Figure, Line, MarkSet, plot
+
+_COUNT_COLOURS = ("pending", "reserved", "own")
+
+
+def quota_figure(
+    canvas: Canvas, words: Words, slot: str, own: Series, shared: Series | None = None
+) -> Figure:
+    """`shared` is the cluster queue's, for a local queue, which has no quota of its own."""
+    allocated, borrowed = (_of(own, figure, slot) for figure in ("allocated", "borrowed"))
+    stack = [Line("Own use", "own", _less(allocated.means, [borrowed.means]))]
+    if _is_known(borrowed):
+        stack.append(Line("Borrowed", "borrowed", borrowed.means))
+    else:
+        stack = [stack[0]._replace(name="In use")]
+    prefix, limit = "Cluster queue: " * bool(shared), words.figures.get("capability")
+    context = [
+        (
+            prefix + words.figures["nominal"].title,
+            "nominal",
+            _of(shared or own, "nominal", slot),
+            "dash",
+        ),
+        (
+            prefix + (limit.title if limit else "Limit"),
+            "bad",
+            _of(shared or own, LIMIT, slot),
+            "dash",
+        ),
+    ]
+    lines = [_total(canvas, "Allocated", allocated)]
+    lines += (
+        Line(name, colour, summary.peaks, dash, is_context=True)
+        for name, colour, summary, dash in context
+        if _is_known(summary)
+    )
+    if series_name("demand", slot) in own:
+        lines.append(Line("Demand", "pending", _of(own, "demand", slot).peaks, is_context=True))
+    return plot(canvas, stack, lines, slot.partition(":")[2])
+
+
+def counts_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
+    lines = [
+        Line(words.state(state), colour, pick(series, state).peaks)
+        for state, colour in zip(Counts._fields, _COUNT_COLOURS, strict=True)
+    ]
+    return plot(canvas, [], lines)
+
+
+def causes_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
+    sizes = {
+        name: size
+        for name, summary in series.items()
+        if name.startswith(CAUSE) and (size := sum(filter(None, summary.means)))
+    }
+    largest = sorted(sizes, key=lambda name: (-sizes[name], name))[:MOST_NAMED]
+    named = [(words.cause(name.removeprefix(CAUSE)), series[name]) for name in largest]
+    whole = pick(series, WAITING)
+    stack = _parts(named, whole, "Other causes" * (len(sizes) > len(named)))
+    return plot(canvas, stack, [_total(canvas, "Waiting", whole)])
+
+
+def members_figure(canvas: Canvas, words: Words, slot: str, use: MemberUse) -> Figure:
+    whole, nominal = (_of(use.whole, figure, slot) for figure in ("allocated", "nominal"))
+    named = [(name, summary) for name, summary in use.members if any(summary.means)]
+    lines = [_total(canvas, "Allocated", whole)]
+    if _is_known(nominal):
+        lines.append(Line(words.figures["nominal"].title, "nominal", nominal.peaks, "dash", True))
+    stack = _parts(named, whole, "Others" * use.has_others)
+    return plot(canvas, stack, lines, slot.partition(":")[2])
+
+
+def mark_sets(marks: Marks, own_queue: int | None = None) -> list[MarkSet]:
+    def words(change: QueueChange) -> str:
+        whose = "" if change.queue_id == own_queue else f"{change}: "
+        if change.topic == Topic.STATE:
+            return whose + change.after.capitalize()
+        return f"{whose}{change.field}: {change.before or 'not set'} → {change.after or 'not set'}"
+
+    preemptions = [(at, say_count(size, "preemption")) for at, size in marks.preemptions]
+    return [
+        MarkSet("Preemption", "bad", "x-thin-open", preemptions),
+        MarkSet(
+            "Quota change", "text", "diamond", [(each.at, words(each)) for each in marks.quotas]
+        ),
+        MarkSet(
+            "Pause or state", "pending", "square", [(each.at, words(each)) for each in marks.states]
+        ),
+    ]
+
+
+def _of(series: Series, figure: str, slot: str) -> Summary:
+    return pick(series, series_name(figure, slot))
+
+
+def _is_known(summary: Summary) -> bool:
+    return any(each is not None for each in summary.peaks)
+
+
+def _total(canvas: Canvas, name: str, summary: Summary) -> Line:
+    return Line("Peak" if canvas.grid.step else name, "total", summary.peaks)
+
+
+def _parts(named: Sequence[tuple[str, Summary]], whole: Summary, rest: str) -> list[Line]:
+    lines = [Line(name, f"part-{n}", summary.means) for n, (name, summary) in enumerate(named, 1)]
+    others = _less(whole.means, [each.values for each in lines])
+    return [*lines, Line(rest, "lent", others)] if rest else lines
+
+
+def _less(whole: Numbers, parts: Sequence[Numbers]) -> Numbers:
+    return [
+        None if total is None else max(0, total - sum(filter(None, own)))
+        for total, *own in zip(whole, *parts, strict=True)
+    ]

@@ -1,0 +1,111 @@
+"""The reports on one cluster."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+
+from dashboard.domain.usage import Sums
+from dashboard.models import Cluster
+from dashboard.queries.access import Access
+from dashboard.queries.reports.frame import Frame, Report
+from dashboard.queries.reports.outcomes import outcome_report
+from dashboard.queries.reports.question import (
+    PERIODS,
+    Grouping,
+    ReportParameters,
+    Split,
+    question_of,
+)
+from dashboard.queries.reports.usage import UsageRow, usage_report
+from dashboard.queries.reports.waits import wait_report
+from dashboard.queries.times import BadParameters
+from dashboard.views.frame import one_cluster, page, render_page
+
+REPORTS: dict[str, Callable[[Frame], Report[Any]]] = {
+    "usage": usage_report,
+    "waits": wait_report,
+    "outcomes": outcome_report,
+}
+_SPLITS = {
+    Split.NONE: "Nothing",
+    Split.PRIORITY: "Priority",
+    Split.SIZE: "Size",
+    Split.BOTH: "Priority and size",
+}
+
+
+class UsageBar(NamedTuple):
+    parts: list[tuple[str, str]]  # As `Bar` has them.
+    tick: str | None
+
+
+class UsageTable(NamedTuple):
+    total: UsageRow
+    lines: list[tuple[UsageRow, UsageBar]]
+
+
+@page
+def report_page(request: HttpRequest, access: Access, name: str = "usage") -> HttpResponse:
+    cluster = one_cluster(request, access)
+    if cluster is None:
+        return render_page(request, "empty.html", [], {"has_role": bool(access.grants)})
+    query = request.GET.copy()
+    query["cluster"], query["by"] = cluster.name, query.get("by") or Split.NONE
+    given = {key: query[key] for key in ReportParameters().fields if query.get(key)}
+    context: dict[str, Any] = {
+        "name": name,
+        "cluster": cluster,
+        "asked": given,
+        "sees_all": access.sees_all(cluster),
+        "tabs": {each: reverse(f"report-{each}", query=given) for each in REPORTS},
+        "periods": {each: each.replace("-", " ").capitalize() for each in PERIODS},
+        "groupings": _groupings(cluster),
+        "splits": _SPLITS,
+    }
+    try:
+        question = question_of(ReportParameters(given).read(), [cluster])
+    except BadParameters as error:
+        context["problems"] = error.problems
+        return render_page(request, "report.html", [cluster], context, 400)
+    frame = Frame(access, cluster, question)
+    report = REPORTS[name](frame)
+    is_label = question.grouping == Grouping.LABEL
+    context |= {
+        "report": report,
+        "frame": frame,
+        "group_title": question.label if is_label else context["groupings"][question.grouping],
+        "tables": _usage_tables(report) if name == "usage" else [],
+        "json_link": reverse(f"api:{name}", query=given),
+        "csv_link": reverse(f"api:{name}", query=given | {"format": "csv"}),
+        "names_scheduler": len({row.scheduler for row in report.totals}) > 1,
+    }
+    return render_page(request, "report.html", [cluster], context)
+
+
+def _groupings(cluster: Cluster) -> dict[str, str]:
+    def title(grouping: Grouping) -> str:
+        nouns = (each.rules.words.levels.get(grouping, "") for each in cluster.installations)
+        return (" / ".join(filter(None, nouns)) or grouping.replace("-", " ")).capitalize()
+
+    return {each.value: title(each) for each in Grouping} | {Grouping.LABEL: "Namespace label"}
+
+
+def _usage_tables(report: Report[UsageRow]) -> list[UsageTable]:
+    tables = []
+    by_slot = groupby(report.rows, lambda row: (row.scheduler, row.flavor, row.resource))
+    for total, (_, group) in zip(report.totals, by_slot, strict=True):
+        rows = list(group)
+        scale = max(max(row.sums.used, row.sums.quota) for row in rows) or 1
+        tables.append(UsageTable(total, [(row, _bar(row.sums, scale)) for row in rows]))
+    return tables
+
+
+def _bar(sums: Sums, scale: int) -> UsageBar:
+    parts = {"own": sums.used - sums.borrowed, "borrowed": sums.borrowed}
+    return UsageBar(
+        [(style, f"{100 * amount / scale:.1f}") for style, amount in parts.items() if amount > 0],
+        f"{100 * sums.quota / scale:.1f}" if sums.quota else None,
+    )

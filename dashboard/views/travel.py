@@ -1,0 +1,71 @@
+"""A page of the past: its banner, and links that keep its time."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from html import escape, unescape
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from django.http import HttpRequest
+from django.urls import Resolver404, get_script_prefix, resolve
+from django.utils import timezone
+
+TIME_PARAMETERS = ("at", "tz")
+
+_LINK = re.compile(r'(<a [^>]*?href=")([/?][^"]*)("[^>]*>)')
+_STEPS = {"1 day": timedelta(days=1), "1 h": timedelta(hours=1), "10 min": timedelta(minutes=10)}
+
+
+class Picker(NamedTuple):
+    now: str  # The link back to it.
+    earlier: list[tuple[str, str]]  # Each a label and a link.
+    later: list[tuple[str, str]]
+
+
+def in_url(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def picker(request: HttpRequest, at: datetime | None) -> Picker:
+    dropped = (*TIME_PARAMETERS, "page", "from", "to")
+    kept = [
+        (name, each) for name, own in request.GET.lists() if name not in dropped for each in own
+    ]
+    now = timezone.now().replace(microsecond=0)
+
+    def link(time: datetime | None) -> str:
+        query = urlencode([*kept, *([("at", in_url(time))] if time else [])], safe=":")
+        return f"{request.path}?{query}" if query else request.path
+
+    start = at or now
+    return Picker(
+        link(None),
+        [(label, link(start - step)) for label, step in _STEPS.items()],
+        [
+            (label, link(start + step))
+            for label, step in reversed(_STEPS.items())
+            if start + step < now
+        ],
+    )
+
+
+def keeping_time(html: str, at: datetime) -> str:
+    """In each link to a page that can show the past, unless it is marked `data-own-time`."""
+
+    def with_time(match: re.Match[str]) -> str:
+        before, target, after = match.groups()
+        url = urlsplit(unescape(target))
+        if "data-own-time" in after or (url.path and not _travels(url.path)):
+            return match[0]
+        query = [each for each in parse_qsl(url.query) if each[0] != "at"]
+        url = url._replace(query=urlencode([*query, ("at", in_url(at))], safe=":"))
+        return before + escape(url.geturl()) + after
+
+    return _LINK.sub(with_time, html)
+
+
+def _travels(path: str) -> bool:
+    try:
+        return hasattr(resolve("/" + path.removeprefix(get_script_prefix())).func, "travels")
+    except Resolver404:
+        return False

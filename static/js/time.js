@@ -1,0 +1,43 @@
+// The time picker and the reports' form, on the reader's own clock.
+// Plotly and date fields know no time zones, so they get that clock's reading.
+const onLocalClock = (ms) => new Date(ms - new Date(ms).getTimezoneOffset() * 60000).toISOString().slice(0, 23);
+const inUrl = (ms) => new Date(ms).toISOString().replace(/\.\d+/, "");
+
+const travelTo = (ms) => {
+  const url = new URL(location);
+  url.searchParams.set("at", inUrl(Math.min(ms, Date.now())));
+  url.searchParams.delete("page");
+  url.hash = "";
+  location.assign(url);
+};
+
+{
+  const picker = document.getElementById("picker");
+  if (picker) {
+    const field = picker.elements.at;
+    picker.parentElement.addEventListener("toggle", () => {
+      field.value = onLocalClock(field.dataset.time ? Date.parse(field.dataset.time) : Date.now()).slice(0, 19);
+    });
+    picker.addEventListener("submit", (event) => {
+      event.preventDefault();
+      travelTo(Date.parse(field.value));
+    });
+  }
+
+  const question = document.getElementById("question");
+  if (question) {
+    const { period, from, to, tz, group, label } = question.elements;
+    const showLabel = () => (label.parentElement.hidden = label.disabled = group.value !== "label");
+    if (!(period.value || from.value || to.value)) tz.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;
+    document.getElementById("zones").append(...Intl.supportedValuesOf("timeZone").map((zone) => new Option(zone)));
+    period.addEventListener("input", () => (from.value = to.value = ""));
+    for (const field of [from, to]) {
+      field.addEventListener("input", () => {
+        period.value = "";
+        period.options[0].text = from.value || to.value ? "From and until" : "Last 7 days";
+      });
+    }
+    group.addEventListener("input", showLabel);
+    showLabel();
+  }
+}
