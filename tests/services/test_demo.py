@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.processes import ROOT, Installation, program, until
+from tests.support.browser import auditor, chromium
+from tests.support.processes import ROOT, Installation, until
 
 pytestmark = pytest.mark.services
 expect.set_options(timeout=60_000)
@@ -44,9 +45,7 @@ def demo(tmp_path_factory):
 
 @pytest.fixture
 def page(demo):
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+    with chromium() as browser:
         page = browser.new_page(viewport={"width": 1280, "height": 700})
         page.set_default_timeout(60_000)
         errors, requests = [], []
@@ -304,7 +303,7 @@ def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
     page.goto(f"{demo.url}/fit/")
     training = page.get_by_role("option", name="vision/training").get_attribute("value")
 
-    faults = []
+    audit, faults = auditor(page), []
     for path in (
         "/",
         queue,
@@ -327,7 +326,7 @@ def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
         "/cohorts/demo-volcano/volcano/science/actions/?action=close",
     ):
         assert page.goto(demo.url + path).ok, path
-        found = Axe().run(page)
+        found = audit()
         if found.violations_count:
             faults.append(f"{path}: {found.generate_report()}")
         if page.evaluate("document.documentElement.scrollWidth") > width:

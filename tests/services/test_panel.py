@@ -2,11 +2,11 @@
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support import builders as b
 from tests.support import live as k
-from tests.support.processes import program
+from tests.support.browser import chromium
 
 pytestmark = pytest.mark.services
 
@@ -17,8 +17,8 @@ def test_the_panel_loads_and_fails_apart_from_its_page(transactional_db, live_se
     fake.put(k.event(b.workload("running"), "Admitted"))
     fake.poll()
     cookie = {"name": "queuedeck", "value": member.cookies["queuedeck"].value}
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program("chromium")).new_page()
+    with chromium() as browser:
+        page = browser.new_page()
         page.context.add_cookies([cookie | {"url": live_server.url}])
         page.goto(f"{live_server.url}/jobs/ours/running-x7k2p")
         panel = page.locator("#live")
