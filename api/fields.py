@@ -21,8 +21,8 @@ class OptionalText(serializers.CharField):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_null=True, **options)
 
-    def to_representation(self, value: str) -> str | None:  # type: ignore[override]
-        return value or None
+    def to_representation(self, value: object) -> str | None:  # type: ignore[override]
+        return str(value) or None
 
 
 class OwnUrl(serializers.URLField):

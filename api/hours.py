@@ -24,6 +24,7 @@ from dashboard.domain.clock import HOUR, round_down, second_of, time_at
 from dashboard.domain.figures import Counts
 from dashboard.domain.series import CAUSE, LIMIT, pick, series_name
 from dashboard.models import Queue, Retention
+from dashboard.models.tracks import clock_of
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.series import Series, of_queue, read_hours
 from dashboard.queries.times import RangeParameters, Span
@@ -77,10 +78,11 @@ class Hours(OfQueue):
         cut = time_at(round_down(second_of(start), HOUR) + _HOURS_A_PAGE * HOUR)
         page = Span(start, min(end, cut - timedelta(seconds=1)))
         grid, series = read_hours(cluster, page, of_queue(queue.pk, None, bool))
+        clock = clock_of(cluster, grid.edges[0], grid.edges[-1])
         hours = [
             _hour(series, place)
             | {"at": time_at(grid.edges[place])}
-            | {"observed_seconds": grid.clock(seen[1]) - grid.clock(seen[0])}
+            | {"observed_seconds": clock(seen[1]) - clock(seen[0])}
             for place, seen in (grid.observed if start <= end else ())
         ]
         link = replace_query_param(request.build_absolute_uri(), "from", cut.isoformat())

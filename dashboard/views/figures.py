@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dashboard.domain.figures import Counts
+from dashboard.domain.queues import QueueState
 from dashboard.domain.series import CAUSE, LIMIT, WAITING, Numbers, Summary, pick, series_name
 from dashboard.domain.settings import Topic
 from dashboard.domain.units import say_count
@@ -87,7 +88,8 @@ def mark_sets(marks: Marks, own_queue: int | None = None) -> list[MarkSet]:
     def words(change: QueueChange) -> str:
         whose = "" if change.queue_id == own_queue else f"{change}: "
         if change.topic == Topic.STATE:
-            return whose + change.after.capitalize()
+            is_resumed = (change.before, change.after) == (QueueState.PAUSED, QueueState.OPEN)
+            return whose + ("Resumed" if is_resumed else change.after.capitalize())
         return f"{whose}{change.field}: {change.before or 'not set'} → {change.after or 'not set'}"
 
     preemptions = [(at, say_count(size, "preemption")) for at, size in marks.preemptions]

@@ -62,7 +62,7 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
         "sees_all": access.sees_all(cluster),
         "tabs": {each: reverse(f"report-{each}", query=given) for each in REPORTS},
         "periods": {each: each.replace("-", " ").capitalize() for each in PERIODS},
-        "groupings": _groupings(cluster),
+        "groupings": _groupings(cluster, given.get("group")),
         "splits": _SPLITS,
     }
     try:
@@ -85,12 +85,15 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
     return render_page(request, "report.html", [cluster], context)
 
 
-def _groupings(cluster: Cluster) -> dict[str, str]:
-    def title(grouping: Grouping) -> str:
+def _groupings(cluster: Cluster, asked: str | None) -> dict[str, str]:
+    """Not a level that its schedulers lack, unless the address names it."""
+    found = {}
+    for grouping in Grouping.COHORT, Grouping.CLUSTER_QUEUE, Grouping.LOCAL_QUEUE:
         nouns = (each.rules.words.levels.get(grouping, "") for each in cluster.installations)
-        return (" / ".join(filter(None, nouns)) or grouping.replace("-", " ")).capitalize()
-
-    return {each.value: title(each) for each in Grouping} | {Grouping.LABEL: "Namespace label"}
+        title = " / ".join(filter(None, nouns))
+        if title or grouping in (asked, Grouping.CLUSTER_QUEUE):
+            found[grouping.value] = (title or grouping.replace("-", " ")).capitalize()
+    return found | {Grouping.NAMESPACE: "Namespace", Grouping.LABEL: "Namespace label"}
 
 
 def _usage_tables(report: Report[UsageRow]) -> list[UsageTable]:

@@ -15,6 +15,7 @@ from dashboard.domain.figures import Usage
 from dashboard.domain.findings import say_sizes
 from dashboard.domain.quantity import is_in_bytes
 from dashboard.domain.queues import Level
+from dashboard.domain.settings import Topic
 from dashboard.domain.units import is_gpu, say_amount, say_amounts, say_duration, say_number
 from dashboard.models import past
 from dashboard.queries.addresses import address
@@ -231,6 +232,11 @@ def hours_unit(resource: str) -> str:
 def share(part: float) -> str:
     """Never all of it unless it is, and never none."""
     return "<0.1%" if 0 < part < 0.001 else f"{int(part * 1000) / 10:g}%"
+
+
+@register.filter
+def topic_title(topic: str) -> str:
+    return "Parent" if topic == Topic.COHORT else topic.capitalize()
 
 
 @register.filter

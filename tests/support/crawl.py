@@ -6,11 +6,12 @@ from html import unescape
 from math import inf
 from urllib.parse import parse_qs, urljoin, urlsplit
 
-_LINK = re.compile(r'<a [^>]*?href="([^"#]+)"|data-url="([^"]+)"')
+_LINK = re.compile(r'<a [^>]*?href="([^"#]+)"(?! data-own-time)|data-url="([^"]+)"')
 
 
 def crawl(client, start="/", most_alike=inf):
     """Gives each answer by its URL. Of the endless ways to filter a page, it takes one step.
+    It takes none to another time.
 
     `most_alike` limits how often one action or filter is followed on one kind of page.
     """

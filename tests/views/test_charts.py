@@ -1,9 +1,10 @@
 import plotly.graph_objects as go
 import pytest
 
-from dashboard.queries import history
+from dashboard.queries import series
 from tests.support import builders as b
 from tests.support.dumps import load, minute
+from tests.support.history import LONG_AFTER, job, stamp, tidied
 
 QUEUE = "/cluster-queues/prod/kueue/a/charts/"
 
@@ -22,7 +23,7 @@ def state(cpu, nominal=2):
 
 def charts(client, url=QUEUE, **query):
     answer = client.get(url, {"quota": "default:cpu", "range": "hour"} | query).json()
-    for name in ("counts", "quota"):
+    for name in answer.keys() - {"note"}:
         go.Figure(answer[name])  # Raises for anything that Plotly does not know.
     return answer
 
@@ -40,10 +41,7 @@ def test_a_value_holds_until_the_next_and_an_outage_is_a_gap(viewer):
 
     figure = charts(viewer)["quota"]
 
-    before, after = (
-        [(0, 1), (1, 5), (2, 5), (2, 5), (2, None)],
-        [(30, 3), (31, 3), (31, 3), (31, None)],
-    )
+    before, after = [(0, 1), (1, 5), (2, 5), (2, None)], [(30, 3), (31, 3), (31, None)]
     assert line(figure, "Allocated") == before + after
     assert {value for _, value in line(figure, "Borrowed")} == {0, 3, 1, None}
     assert len(figure["layout"]["shapes"]) == 1
@@ -71,7 +69,7 @@ def test_a_flavor_adds_up_the_queues_that_the_user_sees(viewer, member):
 
 
 def test_a_flavor_is_not_thinned_by_queues_that_do_not_use_it(viewer, monkeypatch):
-    monkeypatch.setattr(history, "_MOST_POINTS", 24)
+    monkeypatch.setattr(series, "MOST_POINTS", 24)
     for at in range(30):
         rare = [b.quota(at // 10, flavor="rare")] if 10 <= at < 25 else []
         load(*state(at + 1), b.flavor("rare"), b.cluster_queue("r", *rare), at=minute(at))
@@ -94,29 +92,98 @@ def test_a_flavor_counts_a_queue_that_last_changed_before_the_range(viewer):
 def test_an_unlimited_quota_does_not_flatten_the_chart(viewer):
     load(*state(5, nominal="1000000000Gi"))
 
-    traces = {each.get("name"): each["visible"] for each in charts(viewer)["quota"]["data"]}
+    traces = {each.get("name"): each.get("visible") for each in charts(viewer)["quota"]["data"]}
 
     assert (traces["Allocated"], traces["Nominal"]) == (True, "legendonly")
 
 
-def test_a_long_series_is_thinned_to_real_points_and_says_so(viewer, monkeypatch):
-    monkeypatch.setattr(history, "_MOST_POINTS", 24)
-    for at in range(50):
-        load(*state(at + 1), at=minute(at))
+def values(figure, name):
+    return [value for _, value in line(figure, name) if value is not None]
+
+
+def test_own_use_and_borrowed_stand_against_nominal_the_limit_and_demand(viewer):
+    limited = b.cluster_queue("a", b.quota(2, borrow=4), cohort="c")
+    load(*state(5)[:2], limited, *state(5)[3:], b.workload("waits", requests={"cpu": "3"}))
+
+    figure = charts(viewer)["quota"]
+
+    drawn = {each["name"]: (each["y"][0], "stackgroup" in each) for each in figure["data"]}
+    assert drawn == {
+        "Own use": (2, True),
+        "Borrowed": (3, True),
+        "Allocated": (5, False),
+        "Nominal": (2, False),
+        "Limit": (6, False),
+        "Demand": (3, False),
+    }
+
+
+def test_waiting_work_is_stacked_by_cause(viewer):
+    sizes = {"big": "99", "first": "11", "second": "12"}
+    load(*state(5), *(b.workload(name, requests={"cpu": cpu}) for name, cpu in sizes.items()))
+
+    figure = charts(viewer)["causes"]
+
+    *parts, whole = (each["y"][0] for each in figure["data"])
+    assert (parts, whole) == ([2, 1], 3)
+
+
+def test_a_member_counts_for_a_cohort_only_while_it_is_in_it(viewer, member):
+    load(*state(5), at=minute(0))
+    moved = b.cluster_queue("b", b.quota(4), cohort="elsewhere")
+    load(*state(5)[:3], moved, *state(5)[4:], at=minute(1))
+    url = "/cohorts/prod/kueue/c/charts/"
+
+    figure, own = (charts(each, url, chart="members")["members"] for each in (viewer, member))
+
+    assert [values(figure, name) for name in ("a", "b")] == [[5, 5], [1, 0]]
+    assert [each["name"] for each in own["data"] if "stackgroup" in each] == ["a", "Others"]
+    assert values(own, "Others") == [1, 0]
+
+
+def test_quota_changes_and_preemptions_are_marked(viewer):
+    load(*state(1), job("victim", admitted=0), at=minute(0))
+    load(*state(1, nominal=3), job("victim", evicted=(0.5, "Preempted")), at=minute(1))
+
+    marks = {each["name"]: each for each in charts(viewer)["quota"]["data"] if "text" in each}
+
+    assert {name: each["text"] for name, each in marks.items()} == {
+        "Preemption": ["1 preemption"],
+        "Quota change": ["default · cpu · nominal: 2 → 3"],
+    }
+    assert [line({"data": [each]}, name)[0][0] for name, each in marks.items()] == [0.5, 1]
+
+
+def test_a_thinned_series_keeps_its_peak_and_says_so(viewer, monkeypatch):
+    monkeypatch.setattr(series, "MOST_POINTS", 5)
+    for at in range(20):
+        load(*state(9 if at == 13 else 1 + at % 2), at=minute(at))
 
     answer = charts(viewer)
 
-    points = [(at, value) for at, value in line(answer["quota"], "Allocated") if value]
-    assert 15 < len(points) < 30
-    assert all(value == at + 1 for at, value in points)
+    assert len(values(answer["quota"], "Own use")) <= 6
+    assert max(values(answer["quota"], "Peak")) == 9
     assert "Thinned" in answer["note"]
 
 
 def test_a_thinned_series_does_not_carry_an_old_value_over_an_outage(viewer, monkeypatch):
-    monkeypatch.setattr(history, "_MOST_POINTS", 24)
-    for at in [*range(26), 40, 41, 42]:
-        load(*state(at + 1), at=minute(at))
+    monkeypatch.setattr(series, "MOST_POINTS", 12)
+    for at in [*range(15), 40, 41]:
+        load(*state(50 - at), at=minute(at))
 
-    points = line(charts(viewer)["quota"], "Allocated")
+    points = line(charts(viewer)["quota"], "Peak")
 
-    assert {value for at, value in points if at >= 40} == {None, 43}
+    assert [at for at, _ in points if 14 < at < 40] == []
+    assert max(value or 0 for at, value in points if at >= 40) == 10
+
+
+def test_a_range_past_the_details_is_drawn_from_hours(viewer):
+    for at, cpu in [(0, 1), (1, 7), (2, 7)]:
+        load(*state(cpu, nominal=8), at=minute(at))
+    load(*state(1), at=minute(0) + LONG_AFTER)
+    tidied()
+
+    figure = charts(viewer, **{"from": stamp(-60), "to": stamp(60)})["quota"]
+
+    assert values(figure, "Own use") == [pytest.approx(4, abs=0.05)]
+    assert set(values(figure, "Peak")) == {7}

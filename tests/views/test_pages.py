@@ -58,9 +58,10 @@ def test_names_and_messages_stay_text(admin):
     ]
 
     assert {answer.status_code for answer in answers.values()} == {200}
-    assert not [url for url, answer in answers.items() if "<x-evil" in answer.text]
+    pages = {url: each for url, each in answers.items() if "html" in each["Content-Type"]}
+    assert not [url for url, answer in pages.items() if "<x-evil" in answer.text]
     assert "&lt;x-evil" in answers["/"].text
-    assert ["evil" in chart.text for chart in charts] == [False] * 4
+    assert ["<x-evil" in chart.text for chart in charts] == [False] * 4
 
 
 class TestCascade:

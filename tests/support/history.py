@@ -1,0 +1,55 @@
+"""Workloads with a past, and the reports on it."""
+
+from datetime import timedelta
+
+from dashboard.collect.upkeep import tidy
+from dashboard.models import Cluster
+from tests.support import builders as b
+from tests.support.dumps import minute
+
+LONG_AFTER = timedelta(days=31)
+
+
+def stamp(number):
+    return f"{minute(number):%FT%TZ}"
+
+
+def job(name, cpu=1, *, submitted=0, admitted=None, evicted=None, ended=None, into="a", **options):
+    """Times are minutes. `evicted` and `ended` each come with their reason."""
+    conditions, is_running = [], admitted is not None and not evicted
+    if is_running:
+        conditions += [
+            b.condition(kind, at=stamp(admitted)) for kind in ("QuotaReserved", "Admitted")
+        ]
+    if evicted:
+        at, reason = evicted
+        conditions += [
+            b.condition("Evicted", reason=reason, at=stamp(at)),
+            b.condition("QuotaReserved", False, "Pending", at=stamp(at)),
+        ]
+    if ended:
+        conditions.append(b.condition("Finished", reason=ended[1], at=stamp(ended[0])))
+    made = b.workload(
+        name,
+        **{"requests": {"cpu": str(cpu)}} | options,
+        admitted_in=into if is_running else None,
+        conditions=conditions,
+    )
+    made["metadata"]["creationTimestamp"] = stamp(submitted)
+    return made
+
+
+def tidied(cluster="prod"):
+    assert tidy(Cluster.objects.get(name=cluster))
+
+
+def report(client, name, start=None, end=None, **query):
+    period = {"from": start, "to": end}
+    period = {key: time.isoformat() for key, time in period.items() if time}
+    answer = client.get(f"/api/v1/reports/{name}/", period | query)
+    assert answer.status_code == 200, answer.content
+    return answer.json()
+
+
+def by_group(answer, *fields):
+    return {row["group"]: tuple(row[each] for each in fields) for row in answer["results"]}
