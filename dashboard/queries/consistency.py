@@ -8,8 +8,9 @@ from django.db import connections, transaction
 def one_moment() -> Iterator[None]:
     """All queries inside see the same committed polls, and never half of one. For reading only."""
     connection = connections["default"]
+    connection.ensure_connection()
     with ExitStack() as stack:
-        if connection.in_atomic_block:
+        if connection.in_atomic_block or getattr(connection.connection, "in_transaction", False):
             pass
         elif connection.vendor == "postgresql":
             stack.enter_context(transaction.atomic())
