@@ -9,6 +9,7 @@ from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import START, as_list, minute
 from tests.support.fake_cluster import FakeCluster
+from tests.support.history import job, stamp
 from tests.support.processes import ROOT, Installation
 
 
@@ -106,3 +107,29 @@ def test_a_database_from_before_findings_gets_them_though_nothing_has_changed(tm
 
         assert found.fetchall() == [("odd",)]
         assert dict(reviewed) == {"prod": '["kueue"]', "dumped": "[]"}
+
+
+def test_snapshots_from_before_history_give_moments_and_hours_and_then_it_goes_on(tmp_path):
+    restore("0005", tmp_path)
+    installed = Installation(tmp_path, QUEUEDECK_DETAIL_DAYS=9999, QUEUEDECK_HOURLY_MONTHS=999)
+    started = job("second", 9, submitted=1, admitted=3)
+    base = b.flavor(), b.cluster_queue("a", b.quota(9)), b.local_queue("ours", "main", "a")
+    (tmp_path / "dump.json").write_text(json.dumps(as_list([*base, started])))
+    for at in 3, 4:
+        installed.run("load", "dump.json", "--cluster", "prod", "--at", stamp(at))
+
+    with installed.serving() as site:
+        site.token = installed.run("token", "ci").stdout.strip()
+        before = site.request(f"/api/v1/cluster-queues/?at={stamp(1)}").json()
+        states = [site.rows(f"workloads/?at={stamp(at)}")[0]["state"] for at in (2.5, 3)]
+        (use,), (waits,) = (
+            site.request(f"/api/v1/reports/{name}/?from={stamp(0)}&to={stamp(4)}").json()["totals"]
+            for name in ("usage", "waits")
+        )
+
+    (queue,) = before["results"]
+    assert (queue["pending"], queue["admitted"], queue["quotas"][0]["borrowed"]) == (1, 1, 4)
+    assert before["moment"]["clusters"][0]["coverage"] == "queues-only"
+    assert states == ["pending", "admitted"]
+    assert use["hours"] == (6 * 2 + 9) / 60
+    assert (waits["started"], waits["longest_seconds"]) == (1, 120)
