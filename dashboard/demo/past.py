@@ -34,7 +34,7 @@ def store_past(
         if _OUTAGE[0] < today - at < _OUTAGE[1]:
             was_down = True
         else:
-            readings = list(_readings(scheduler, controller.store, version))
+            readings = list(readings_since(scheduler, controller.store, version))
             commit(cluster, readings, at, observed=not was_down)
             version, was_down = controller.store.version, False
 
@@ -47,7 +47,7 @@ def times(today: datetime) -> Iterator[datetime]:
     yield today
 
 
-def _readings(scheduler: Scheduler, store: Store, version: int) -> Iterator[Reading]:
+def readings_since(scheduler: Scheduler, store: Store, version: int) -> Iterator[Reading]:
     for source in scheduler.sources:
         reading = Reading(scheduler, source)
         reading.changes.complete = not version

@@ -64,6 +64,10 @@ def _unless(is_incomplete: int, amount: Decimal) -> Decimal | None:
 def usage_report(frame: Frame) -> Report[UsageRow]:
     frame.widen_to_quarters()
     frame.note_upgrade("Use is known by namespace")
+    if frame.cluster.is_dump and frame.observed < 1:
+        frame.notes.append(
+            "A dump holds until the next only if that comes within QUEUEDECK_STALE_SECONDS."
+        )
     book = _book(frame)
     owners = _owners(frame, book)
     rows: defaultdict[tuple[str, str, Slot], Sums] = defaultdict(Sums)
