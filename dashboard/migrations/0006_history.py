@@ -243,7 +243,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="workload",
             index=models.Index(
-                fields=["deleted_at", "cluster", "state"], name="workloads_by_deletion"
+                fields=["deleted_at", "cluster", "state", "unchanged_since"],
+                name="workloads_by_deletion",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="workload",
+            index=models.Index(
+                fields=["cluster", "created_at"], name="workloads_of_cluster_by_age"
             ),
         ),
         migrations.AddField(
@@ -397,7 +404,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="wait",
-            index=models.Index(fields=["place", "until"], name="waits_of_place"),
+            index=models.Index(
+                fields=["place", "until", "since", "has_started", "priority", "has_gpus", "size"],
+                name="waits_of_place",
+            ),
         ),
         migrations.AddIndex(
             model_name="wait",

@@ -79,7 +79,11 @@ class Wait(Spanned):
 
     class Meta:
         indexes = (
-            models.Index(fields=("place", "until"), name="waits_of_place"),
+            # With every column, a report reads no row.
+            models.Index(
+                fields=("place", "until", "since", "has_started", "priority", "has_gpus", "size"),
+                name="waits_of_place",
+            ),
             models.Index(fields=("cell", "until", "since"), name="waits_by_time"),
         )
 

@@ -80,7 +80,11 @@ class Workload(WorkloadFacts):
                 name="workloads_of_local_queue",
             ),
             models.Index(fields=("created_at",), name="workloads_by_age"),
-            models.Index(fields=("deleted_at", "cluster", "state"), name="workloads_by_deletion"),
+            models.Index(fields=("cluster", "created_at"), name="workloads_of_cluster_by_age"),
+            models.Index(
+                fields=("deleted_at", "cluster", "state", "unchanged_since"),
+                name="workloads_by_deletion",
+            ),
         )
 
     @staticmethod

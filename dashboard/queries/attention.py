@@ -71,7 +71,7 @@ def worries(access: Access, installation: Installation) -> Worries:
         each for own in stored for each in own if access.sees(installation.cluster, each.namespace)
     ]
     workloads = access.workloads().filter(
-        **installation.columns, state__in={*COUNTED_STATES, *UNSTARTED_STATES}
+        **installation.columns, deleted_at=None, state__in={*COUNTED_STATES, *UNSTARTED_STATES}
     )
     sizes = workloads.aggregate(
         **{each.name: Count("pk", filter=of_concern(each, installation)) for each in Concern}

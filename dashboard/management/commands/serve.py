@@ -1,3 +1,4 @@
+import gc
 import socket
 from argparse import ArgumentParser
 from contextlib import ExitStack, suppress
@@ -68,6 +69,9 @@ class Command(DatabaseCommand):
             self._announce(options["host"], listener.getsockname()[1])
             for target in chosen:  # A cluster that hangs must not hold up the pages.
                 Thread(target=self._introduce, args=(target,), daemon=True).start()
+            # A chart makes many objects at once, and would set off collections of all the code's.
+            gc.freeze()
+            gc.set_threshold(50_000)
             server.run()
 
     def _listen(self, host: str, port: int) -> socket.socket:
