@@ -11,7 +11,16 @@ from tests.support.processes import ROOT, Installation
 
 pytestmark = pytest.mark.services
 
-ON_POSTGRESQL = ("actions", "api", "collect", "findings", "schedulers", "views", "waiting")
+ON_POSTGRESQL = (
+    "actions",
+    "api",
+    "collect",
+    "findings",
+    "history",
+    "schedulers",
+    "views",
+    "waiting",
+)
 # Slow tests that only repeat the others' SQL with other numbers, as terms for pytest's -k.
 ON_SQLITE_ALONE = (
     "test_figures_after_each_change_equal_those_of_a_fresh_start",

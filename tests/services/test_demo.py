@@ -7,6 +7,7 @@ import sys
 import venv
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -243,7 +244,7 @@ def test_a_refresh_keeps_open_rows_scroll_focus_and_typed_text(page):
     expect(link).to_be_visible()
 
 
-def test_both_charts_keep_a_zoom_until_a_double_click(page, demo):
+def test_all_charts_keep_a_zoom_until_a_double_click(page, demo):
     def spans():
         return page.locator("[data-chart]").evaluate_all(
             "(charts) => charts.map(({layout: {xaxis: {range: [from, to]}}}) =>"
@@ -262,13 +263,57 @@ def test_both_charts_keep_a_zoom_until_a_double_click(page, demo):
     page.mouse.up()
     expect(page.get_by_text("Double-click a chart")).to_be_visible()
 
-    page.get_by_label("Flavor and resource").select_option("on-demand:cpu")  # Reloads both.
+    page.get_by_label("Flavor and resource").select_option("on-demand:cpu")  # Reloads them.
     expect(page.locator("#quota-caption")).to_contain_text("cpu")
-    assert spans() == [6, 6]
+    assert spans() == [6, 6, 6]
 
     area.dblclick(force=True)
     expect(page.get_by_text("Double-click a chart")).to_be_hidden()
-    assert spans() == [24, 24]
+    assert spans() == [24, 24, 24]
+
+
+def test_a_click_on_a_chart_or_the_picker_leads_to_the_past_and_links_stay_there(page, demo):
+    def shown_time():
+        return datetime.fromisoformat(parse_qs(urlsplit(page.url).query)["at"][0])
+
+    sign_in(page)
+    page.goto(f"{demo.url}/cluster-queues/demo/kueue/vision/")
+    page.locator("[data-chart=quota] .nsewdrag").click(force=True)  # In the middle of one day.
+    expect(page.get_by_text("This is the past")).to_be_visible()
+    clicked = shown_time()
+    assert round((datetime.now(UTC) - clicked) / timedelta(hours=1)) == 12
+    expect(page.get_by_role("link", name="Pause queue")).to_have_count(0)
+
+    page.get_by_role("link", name="Workloads", exact=True).click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Workloads")
+    assert shown_time() == clicked
+
+    picked = datetime.now().replace(second=30, microsecond=0) - timedelta(days=3)
+    page.get_by_label("See a past moment").click()
+    expect(page.get_by_label("See this page as it was at")).not_to_have_value("")
+    page.get_by_label("See this page as it was at").fill(picked.isoformat())
+    with page.expect_navigation():
+        page.get_by_role("button", name="Show", exact=True).click()
+    assert shown_time() == picked.astimezone(UTC)
+
+    page.get_by_role("link", name="Back to now").click()
+    expect(page.get_by_text("This is the past")).to_have_count(0)
+
+
+def test_the_week_fills_every_report(demo):
+    usage, waits, outcomes = (
+        demo.request(f"/api/v1/reports/{name}/?cluster=demo&label=team").json()
+        for name in ("usage", "waits", "outcomes")
+    )
+
+    assert 0.9 < usage["observed"] < 1
+    assert len({row["group"] for row in usage["results"]}) > 3
+    assert all(
+        any(row[name] for row in usage["totals"]) for name in ("borrowed_hours", "idle_hours")
+    )
+    assert all(waits["totals"][0][name] for name in ("started", "still_waiting", "p90_seconds"))
+    assert outcomes["totals"][0]["lost_to_preemption"]
+    assert {row["topic"] for row in demo.rows("changes")} == {"quota", "policy", "state", "cohort"}
 
 
 def test_a_member_lands_on_their_own_work_and_can_browse_the_api(page, demo):
@@ -311,6 +356,8 @@ def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
         f"{queue}actions/?action=move&amount=1&to=speech",
         "/cohorts/demo-volcano/volcano/science/actions/?action=maintenance",
         "/audit/",
+        "/changes/?at=-53h",
+        *(f"/reports/{name}/" for name in ("usage", "waits", "outcomes")),
         "/findings/",
         "/findings/1/",
         "/workloads/",
