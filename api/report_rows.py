@@ -39,7 +39,7 @@ class UsageRowSerializer(_RowSerializer):
     hours = Rounded(help_text="Allocated, in base units times hours.")
     borrowed_hours = Rounded(help_text="The part of that which was borrowed.")
     quota_hours = Rounded(help_text="Nominal, of the queues that this group alone used.")
-    of_quota = Rounded(help_text="hours / quota_hours.")
+    of_quota = Rounded(help_text="hours / quota_hours. Null if it also used a shared queue.")
     idle_hours = Rounded(
         help_text="Quota that nobody used while another queue waited for its like."
     )

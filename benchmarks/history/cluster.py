@@ -12,7 +12,7 @@ from tests.support import builders as b
 from tests.support.waiting import namespace
 
 QUEUES, IN_A_COHORT, GPUS = 100, 10, 10
-JOBS_A_DAY = 2900
+JOBS_A_DAY = 3100
 PER_GPU = {b.GPU: 1, "cpu": 8, "memory": 64 * 2**30}
 KEPT = timedelta(minutes=30)  # After its end.
 PREEMPTED = 0.03
@@ -90,7 +90,7 @@ class MadeUpCluster:
         self._lines.clear()
 
     def _start(self, job: Job) -> None:
-        job.due = self._now + timedelta(hours=self._chance.expovariate(1 / 2.3))
+        job.due = self._now + timedelta(hours=self._chance.expovariate(1 / 2.1))
         self._held[job.queue // IN_A_COHORT] += job.gpus
         self._running.append(job)
         held = (self._condition(kind) for kind in ("QuotaReserved", "Admitted"))

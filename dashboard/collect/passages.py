@@ -11,7 +11,6 @@ from dashboard.domain import passages as told
 from dashboard.domain.clock import micros, second_of
 from dashboard.domain.queues import Holding
 from dashboard.domain.timeline import MOST_STEPS, Event
-from dashboard.domain.usage import Site
 from dashboard.domain.workloads import (
     ENDED_STATES,
     HOLDING_STATES,
@@ -21,7 +20,7 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.models import Ending, Place, Wait, Workload
-from dashboard.models.sites import Whereabouts
+from dashboard.models.sites import sites_of
 from dashboard.models.spans import span_columns
 
 
@@ -45,19 +44,20 @@ def note_progress(scope: Scope, pairs: Iterable[tuple[Workload | None, WorkloadR
         earlier = row.record if row else None
         before, after = _passages(earlier), _passages(record)
         if len(record.timeline) >= MOST_STEPS:  # Its early steps have been dropped.
-            cut = record.timeline[1].at
+            cut = record.timeline[MOST_STEPS // 2].at
             before, after = ([each for each in own if each[0] > cut] for own in (before, after))
         for passage in after:
             if passage not in before:
-                ran = earlier if earlier and earlier.state in HOLDING_STATES else record
-                new.append(_Entry(passage, ran if isinstance(passage, told.Eviction) else record))
+                new.append(_entry(passage, earlier, record))
         for passage in before:
             if passage not in after:
                 _retract(scope, passage, record)
+        if row and row.deleted_at and row.state == WorkloadState.DELETED:
+            _retract_deletion(scope, row.record, row.deleted_at)
         is_over = record.state in (*ENDED_STATES, WorkloadState.INACTIVE)
         if earlier and is_over and not _has_run(earlier, record):
-            ended = record.timeline[-1].at if record.timeline != earlier.timeline else scope.at
-            new += _withdrawn(earlier, ended)
+            is_told = record.timeline != earlier.timeline and record.timeline[-1].is_exact
+            new += _withdrawn(earlier, record.timeline[-1].at if is_told else _last_known(scope))
     _write(scope, new)
 
 
@@ -65,7 +65,7 @@ def note_deletions(scope: Scope, rows: Iterable[Workload]) -> None:
     new: list[_Entry] = []
     for record in (row.record for row in rows if row.state not in ENDED_STATES):
         if record.progress.detail != VARIANT:
-            new += _withdrawn(record, scope.at)
+            new += _withdrawn(record, _last_known(scope))
             new.append(_Entry(_Outcome(scope.at, WorkloadState.DELETED.value), record))
     _write(scope, new)
 
@@ -80,6 +80,14 @@ def _passages(record: WorkloadRecord | None) -> list[_Passage]:
     return [*waits, *evictions, *outcome]
 
 
+def _entry(passage: _Passage, earlier: WorkloadRecord | None, record: WorkloadRecord) -> _Entry:
+    if not isinstance(passage, told.Eviction):
+        return _Entry(passage, record)
+    if not passage.reason and len(record.progress.evictions) == 1:
+        passage = passage._replace(reason=min(record.progress.evictions))
+    return _Entry(passage, earlier if earlier and earlier.state in HOLDING_STATES else record)
+
+
 def _has_run(earlier: WorkloadRecord, record: WorkloadRecord) -> bool:
     new = set(record.timeline).difference(earlier.timeline)
     return record.progress.detail in ("succeeded", VARIANT) or any(
@@ -87,17 +95,34 @@ def _has_run(earlier: WorkloadRecord, record: WorkloadRecord) -> bool:
     )
 
 
+def _last_known(scope: Scope) -> datetime:
+    """What went in an outage is only known to have waited until that began."""
+    cluster = scope.cluster
+    is_after_gap = cluster.is_interrupted or cluster.was_silent_until(scope.at)
+    return cluster.polled_at if is_after_gap and cluster.polled_at else scope.at
+
+
 def _withdrawn(record: WorkloadRecord, at: datetime) -> Iterator[_Entry]:
-    if record.state in QUEUED_STATES and (since := told.passages(record.timeline).waits_since):
-        yield _Entry(told.Wait(since, max(since, at), has_started=False), record)
+    since = told.passages(record.timeline).waits_since
+    if record.state in QUEUED_STATES and since and since <= at:
+        yield _Entry(told.Wait(since, at, has_started=False), record)
+
+
+def _retract_deletion(scope: Scope, record: WorkloadRecord, at: datetime) -> None:
+    _retract(scope, _Outcome(at, WorkloadState.DELETED.value), record)
+    if since := told.passages(record.timeline).waits_since:
+        _retract(scope, told.Wait(since, at, has_started=False), record)
 
 
 def _retract(scope: Scope, passage: _Passage, record: WorkloadRecord) -> None:
     """The scheduler has given the exact time of what a poll had seen, or has taken an end back."""
     places = Place.objects.filter(Place.mentions(record.namespace), **scope.columns)
     if isinstance(passage, told.Wait):
-        span = span_columns(scope.cluster.pk, micros(passage.since), micros(passage.until))
-        rows: Any = Wait.objects.filter(**span, has_started=True)
+        since, until = micros(passage.since), micros(passage.until)
+        ends = (until if passage.has_started else since), until
+        rows: Any = Wait.objects.filter(
+            since=since, until__range=ends, has_started=passage.has_started
+        )
     else:
         is_eviction = isinstance(passage, told.Eviction)
         rows = Ending.objects.filter(
@@ -112,11 +137,7 @@ def _retract(scope: Scope, passage: _Passage, record: WorkloadRecord) -> None:
 def _write(scope: Scope, entries: Sequence[_Entry]) -> None:
     if not entries:
         return
-    whereabouts = Whereabouts.now(scope, [each.of for each in entries])
-    sites: list[Site] = [
-        whereabouts.site(each.of.cluster_queue, each.of.namespace, each.of.local_queue)
-        for each in entries
-    ]
+    sites = sites_of(scope, [each.of for each in entries], scope.at)
     places = places_of(scope, sites)
     waits, endings = [], []
     for (passage, record), site in zip(entries, sites, strict=True):

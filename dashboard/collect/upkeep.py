@@ -97,6 +97,6 @@ def _delete(rows: Rows, lease: Lease) -> Iterator[None]:
         began = time.monotonic()
         with transaction.atomic():
             lease.renew()
-            rows.model.objects.filter(pk__in=batch).only("pk").delete()
+            rows.filter(pk__in=batch).only("pk").delete()
         time.sleep(min(_LONGEST_REST, time.monotonic() - began))
         yield

@@ -9,6 +9,8 @@ from dashboard.domain.timeline import Event, Step
 from dashboard.domain.units import is_gpu
 from dashboard.domain.workloads import Claim
 
+_MOST_MISSED = 100  # Evictions between two that were seen.
+
 
 class Wait(NamedTuple):
     since: datetime
@@ -53,23 +55,27 @@ class Size(NamedTuple):
 
 
 def passages(steps: Sequence[Step]) -> Passages:
-    """A wait runs until admission, so a reservation that is lost does not end it."""
-    waits, evictions = [], []
-    began = held = None
-    is_vague = was_reserved = False
+    """A wait runs until admission: neither a lost reservation nor a requeue ends it."""
+    waits: list[Wait] = []
+    evictions: list[Eviction] = []
+    began: Step | None = None
+    held, was_reserved, counted = None, False, 0
     for step in steps:
+        if step.event == Event.EVICTED:
+            missed = min(_MOST_MISSED, max(0, step.eviction - counted - 1))
+            evictions += [Eviction(step.at, "", None)] * missed
+            evictions.append(Eviction(step.at, step.reason, None if missed else held))
+            counted = max(counted, step.eviction)
         if step.event == Event.RESERVED:
             held, was_reserved = step.at, began is not None
         elif step.event == Event.ADMITTED:
-            if began and not (is_vague or step.is_vague):
-                waits.append(Wait(began, step.at))
+            if began and not (began.is_vague or step.is_vague):
+                waits.append(Wait(began.at, step.at))
             began, held, was_reserved = None, held or step.at, False
-        elif step.event in (Event.DEACTIVATED, Event.FINISHED):
+        elif step.event in (Event.DEACTIVATED, Event.FINISHED) or step.deactivates:
             began, held, was_reserved = None, None, False
         elif step.event in (Event.SUBMITTED, Event.EVICTED, Event.REQUEUED):
-            if step.event == Event.EVICTED:
-                evictions.append(Eviction(step.at, step.reason, held))
-            if not was_reserved:
-                began, is_vague = step.at, step.is_vague
+            if not (was_reserved or (step.event == Event.REQUEUED and began and began.is_exact)):
+                began = step
             held = None
-    return Passages(waits, evictions, began)
+    return Passages(waits, evictions, began.at if began else None)

@@ -31,6 +31,7 @@ class Step(Struct, frozen=True, omit_defaults=True, gc=False):
     by: str = ""  # The preemptor's uid.
     eviction: int = 0  # Which of its evictions this step belongs to, where they are counted.
     is_vague: bool = False  # It may have happened much earlier.
+    deactivates: bool = False  # An eviction after which it does not wait.
 
 
 class Round(NamedTuple):

@@ -88,7 +88,7 @@ def add_up_use(
 ) -> Iterator[Book]:
     """A book for the time between each two edges. `changes` are of cohorts and cluster queues.
 
-    With `is_one_pool` all queues share, and a cohort's quota is only that of its members."""
+    With `is_one_pool` all queues share, and a cohort has no quota but may have work of its own."""
     events: list[tuple[int, Change | Relabelling | tuple[Stay, int]]] = [
         *((each.second, each) for each in changes),
         *((each.second, each) for each in labels),
@@ -161,9 +161,9 @@ class _Sweep:
             self._withdraw(account)
             if self._by_name.get(key.name) is account:
                 del self._by_name[key.name]
-        if figures and (key.level == Level.CLUSTER_QUEUE or not self._is_one_pool):
+        if figures:
             account = self._accounts[change.queue] = _Account(key, figures, self._now)
-            if key.level == Level.CLUSTER_QUEUE:
+            if key.level == Level.CLUSTER_QUEUE or self._is_one_pool:
                 self._by_name[key.name] = account
             if self._pools is not None:
                 self._offer(account, self._pools[key])
@@ -202,7 +202,7 @@ class _Sweep:
 
     def _offer(self, account: _Account, pool: QueueKey | None) -> None:
         is_cohort = account.key.level == Level.COHORT
-        for usage in account.figures.usage:
+        for usage in () if is_cohort and self._is_one_pool else account.figures.usage:
             if is_cohort:
                 used, quota, waits = 0, milli(usage.own_nominal), False
             elif (allocated := _allocated(account.figures, usage)) is None:
@@ -226,20 +226,27 @@ class _Sweep:
         for usage in account.figures.usage:
             slot = usage.slot
             idle = spare.read(self._now) if (spare := account.spares.get(slot)) else 0
-            if account.key.level == Level.COHORT:
+            if account.key.level == Level.CLUSTER_QUEUE:
+                used, is_unbounded = _allocated(account.figures, usage), usage.nominal is None
+                quota, unbounded = milli(usage.nominal) * seconds, seconds * is_unbounded
+                self._enter(site, slot, (0, 0, quota, idle, seconds * (used is None), unbounded))
+                self._share(site, slot, used or 0, milli(usage.borrowed), seconds, unbounded)
+            elif not self._is_one_pool:
                 self._enter(site, slot, (0, 0, milli(usage.own_nominal) * seconds, idle, 0, 0))
-                continue
-            used, unbounded = _allocated(account.figures, usage), seconds * (usage.nominal is None)
-            quota = milli(usage.nominal) * seconds
-            self._enter(site, slot, (0, 0, quota, idle, seconds * (used is None), unbounded))
-            if not used:
-                continue
-            tenants = self._weights[account.key.name][slot] or {_NOBODY: 1}
-            for (namespace, local_queue), own, borrowed in _shares(
-                tenants, used, milli(usage.borrowed)
-            ):
-                where = Site(*site[:2], namespace, local_queue, self._labels.get(namespace, ""))
-                self._enter(where, slot, (own * seconds, borrowed * seconds, 0, 0, 0, unbounded))
+            elif asked := sum(self._weights[account.key.name][slot].values()):
+                # Its allocation has its members' in it, so its own work counts by its requests.
+                own, used = Site(account.figures.parent, account.key.name), milli(usage.allocated)
+                self._share(own, slot, min(asked, used), 0, seconds, seconds)
+
+    def _share(
+        self, site: Site, slot: Slot, used: int, borrowed: int, seconds: int, unbounded: int
+    ) -> None:
+        tenants = self._weights[site.cluster_queue][slot] or {_NOBODY: 1}
+        for (namespace, local_queue), own, extra in (
+            _shares(tenants, used, borrowed) if used else ()
+        ):
+            where = Site(*site[:2], namespace, local_queue, self._labels.get(namespace, ""))
+            self._enter(where, slot, (own * seconds, extra * seconds, 0, 0, 0, unbounded))
 
     def _enter(self, site: Site, slot: Slot, sums: tuple[int, ...]) -> None:
         if any(sums):

@@ -1,41 +1,27 @@
 """Which cohort a queue was in, and which labels a namespace had."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
-from dashboard.domain.clock import MICRO
+from msgspec import json
+
+from dashboard.domain.clock import MICRO, micros
 from dashboard.domain.queues import Level
+from dashboard.domain.records import SupportRecord
 from dashboard.domain.usage import Site
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models.clusters import Installation
 from dashboard.models.queues import Queue
-from dashboard.models.revisions import QueueRevision
+from dashboard.models.revisions import ObjectRevision, QueueRevision
 from dashboard.models.spans import holding
-from dashboard.models.support import SupportObject
 from dashboard.models.tracks import labels_of, read_labels
 
 
 class Whereabouts(NamedTuple):
     cohorts: dict[str, str]  # By cluster queue.
     labels: dict[str, str]  # By namespace.
-
-    @classmethod
-    def now(cls, installation: Installation, of: Sequence[WorkloadRecord]) -> "Whereabouts":
-        """A queue that has been deleted stays where it last was."""
-        queues = Queue.objects.filter(
-            **installation.columns,
-            level=Level.CLUSTER_QUEUE,
-            namespace="",
-            name__in={each.cluster_queue for each in of},
-        )
-        namespaces = SupportObject.objects.filter(
-            **installation.columns, kind=NAMESPACE.name, name__in={each.namespace for each in of}
-        )
-        return cls(
-            dict(queues.values_list("name", "parent")),
-            {each.name: labels_of(each) for each in namespaces.values_list("record", flat=True)},
-        )
 
     @classmethod
     def before(cls, installation: Installation, second: int) -> "Whereabouts":
@@ -54,3 +40,33 @@ class Whereabouts(NamedTuple):
     def site(self, cluster_queue: str, namespace: str, local_queue: str) -> Site:
         cohort, labels = self.cohorts.get(cluster_queue, ""), self.labels.get(namespace, "")
         return Site(cohort, cluster_queue, namespace, local_queue, labels)
+
+
+def sites_of(
+    installation: Installation, records: Sequence[WorkloadRecord], poll: datetime
+) -> list[Site]:
+    """A cluster queue that has gone is as it last was, and so is all that went in this poll."""
+    queues = Queue.objects.filter(**installation.columns)
+    names = {each.namespace for each in records}
+    gone = queues.filter(level=Level.LOCAL_QUEUE, namespace__in=names, deleted_at=poll)
+    is_any_astray = not all(each.cluster_queue for each in records)
+    led_to = {(each.namespace, each.name): each.parent for each in (gone if is_any_astray else ())}
+    above = [
+        each.cluster_queue or led_to.get((each.namespace, each.local_queue), "") for each in records
+    ]
+    cohorts = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=set(above))
+    namespaces = ObjectRevision.objects.filter(
+        holding(installation.cluster.pk, micros(poll) - 1, micros(poll)),
+        scheduler=installation.rules.name,
+        kind=NAMESPACE.name,
+        name__in=names,
+    )
+    labels = {
+        name: labels_of(json.decode(record, type=SupportRecord))
+        for name, record in namespaces.order_by("until").values_list("name", "record")
+    }
+    whereabouts = Whereabouts(dict(cohorts.values_list("name", "parent")), labels)
+    return [
+        whereabouts.site(queue, each.namespace, each.local_queue)
+        for queue, each in zip(above, records, strict=True)
+    ]

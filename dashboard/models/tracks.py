@@ -115,14 +115,17 @@ def _stays(installation: Installation, start: int, end: int) -> Iterator[Stay]:
     def weights(stored: str, state: str) -> dict[Slot, int]:
         return _weights(json.decode(stored, type=Claim), state)
 
-    for rows, *span in sources:
-        alike = rows.values_list(
+    current, earlier = (
+        rows.values_list(
             *(*span, Cast("claim", TextField()), "state"),
             *("cluster_queue", "namespace", "local_queue"),
         ).annotate(size=Count("*"))
-        for since, ended, claim, state, queue, namespace, local_queue, size in alike:
-            held = {slot: weight * size for slot, weight in weights(claim, state).items()}
-            yield Stay(since // MICRO, ended // MICRO, queue, (namespace, local_queue), held)
+        for rows, *span in sources
+    )
+    # In one statement, or a row that a poll moves in between would count twice.
+    for since, ended, claim, state, queue, *tenant, size in current.union(earlier, all=True):
+        held = {slot: weight * size for slot, weight in weights(claim, state).items()}
+        yield Stay(since // MICRO, ended // MICRO, queue, tuple(tenant), held)
 
 
 def _weights(claim: Claim, state: str) -> dict[Slot, int]:

@@ -1,5 +1,6 @@
 """The feed of changes to queues, and what charts mark."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -8,11 +9,10 @@ from django.db.models import Count, F, Min, QuerySet
 
 from dashboard.domain.clock import MICRO, micros, time_at
 from dashboard.domain.edits import Action
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.settings import EXISTENCE, STATE, Topic
-from dashboard.models import Ending, Outcome, Place, Queue, QueueChange, Step
-from dashboard.models.inventory import queue_places
+from dashboard.models import Ending, Outcome, Place, Queue, QueueChange, QueueRevision, Step
+from dashboard.models.spans import FOREVER
 from dashboard.queries.access import Access
 from dashboard.queries.times import Span
 from dashboard.schedulers.changes import FIELD_MANAGER
@@ -34,6 +34,14 @@ class Marks(NamedTuple):
     quotas: list[QueueChange]
     states: list[QueueChange]
     preemptions: list[tuple[datetime, int]]  # Those close together are one, with their number.
+
+
+class _Stay(NamedTuple):
+    queue: int
+    since: int
+    until: int
+    name: str
+    level: str
 
 
 def feed(access: Access) -> QuerySet[QueueChange]:
@@ -90,19 +98,54 @@ def quota_marks(access: Access, queues: Iterable[int], window: Span, flavor: str
 
 
 def marks_of(access: Access, queue: Queue, window: Span) -> Marks:
-    """A cohort's are those of all below it, and a local queue's also those of the one above."""
-    places = queue_places(queue.installation, namespace="")
-    hierarchy = Hierarchy({key: parent for key, (_, parent) in places.items()})
-    keys = hierarchy.below([queue.key]) if queue.key in hierarchy else []
-    above = [queue.key.above(queue.parent)] if queue.namespace else []
-    related = [queue.pk, *(places[key][0] for key in [*keys, *above] if key in places)]
-    changes = _within(access, window).filter(queue__in=related)
-    names = {queue.name, *(key.name for key in keys)}
-    return Marks(
-        list(changes.filter(topic=Topic.QUOTA)[:_MOST_MARKS]),
-        list(changes.filter(topic=Topic.STATE, field=STATE.title)[:_MOST_MARKS]),
-        _preemptions(queue, names, window),
+    """A cohort's are those of all below it at the time; a local queue's also those from above."""
+    related, names = [(queue.pk, 0, FOREVER)], {queue.name}
+    if queue.level == Level.COHORT:
+        below = _stays_below(queue, window)
+        related += [each[:3] for each in below]
+        names |= {each.name for each in below}
+    elif queue.namespace:
+        key = queue.key.above(queue.parent)
+        above = Queue.objects.filter(**queue.installation.columns, **key._asdict()) if key else ()
+        related += [(each.pk, 0, FOREVER) for each in above]
+    spans = defaultdict(list)
+    for pk, since, until in related:
+        spans[pk].append(range(since, until))
+    changes = _within(access, window).filter(queue__in=spans)
+    quotas, states = (
+        [
+            change
+            for change in rows[:_MOST_MARKS]
+            if any(micros(change.at) in span for span in spans[change.queue_id])
+        ]
+        for rows in (
+            changes.filter(topic=Topic.QUOTA),
+            changes.filter(topic=Topic.STATE, field=STATE.title),
+        )
     )
+    return Marks(quotas, states, _preemptions(queue, names, window))
+
+
+def _stays_below(cohort: Queue, window: Span) -> set[_Stay]:
+    start, end = micros(window.start), micros(window.end) + 1
+    rows = QueueRevision.objects.filter(
+        **cohort.installation.columns, namespace="", since__lt=end, until__gt=start
+    )
+    members = defaultdict(list)
+    for row in rows.values_list("parent", "row_id", "since", "until", "name", "level"):
+        members[row[0]].append(_Stay(*row[1:]))
+    found: set[_Stay] = set()
+    ahead = [_Stay(cohort.pk, start, end, cohort.name, cohort.level)]
+    while ahead:
+        above = ahead.pop()
+        for each in members[above.name] if above.level == Level.COHORT else ():
+            own = each._replace(
+                since=max(each.since, above.since), until=min(each.until, above.until)
+            )
+            if own.since < own.until and own not in found:
+                found.add(own)
+                ahead.append(own)
+    return found
 
 
 def _within(access: Access, window: Span) -> QuerySet[QueueChange]:

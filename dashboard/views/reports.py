@@ -62,7 +62,7 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
         "sees_all": access.sees_all(cluster),
         "tabs": {each: reverse(f"report-{each}", query=given) for each in REPORTS},
         "periods": {each: each.replace("-", " ").capitalize() for each in PERIODS},
-        "groupings": _groupings(cluster, given.get("group")),
+        "groupings": _groupings(cluster, query.get("group")),
         "splits": _SPLITS,
     }
     try:

@@ -131,17 +131,22 @@
     draw();
   };
 
+  const chooseRange = ({ value }) => {
+    const url = new URL(location);
+    url.searchParams.set("range", value);
+    history.replaceState(null, "", url);
+    setRange();
+  };
+
   controls.addEventListener("change", ({ target }) => {
-    if (target.name === "range") {
-      const url = new URL(location);
-      url.searchParams.set("range", target.value);
-      history.replaceState(null, "", url);
-      setRange();
-    } else if (ends.includes(target)) setRange(...ends.map((field) => Date.parse(field.value)));
+    if (target.name === "range") chooseRange(target);
+    else if (ends.includes(target)) setRange(...ends.map((field) => Date.parse(field.value)));
     else load();
   });
   controls.addEventListener("submit", (event) => event.preventDefault());
   document.addEventListener("theme-changed", draw);
   setInterval(() => document.hidden || (figures && (section.dataset.at || asked().has("to"))) || load(), RELOAD_SECONDS * 1000);
-  load();
+  const chosenWhileLoading = [...controls.range].find((choice) => choice.checked && !choice.defaultChecked);
+  if (chosenWhileLoading) chooseRange(chosenWhileLoading);
+  else load();
 }

@@ -156,7 +156,7 @@ def test_the_recorded_preemptions_are_kueues_own_count(viewer):
 @pytest.mark.parametrize("name", REPORTS)
 def test_totals_agree_between_groupings_and_outlive_the_workloads(viewer, three_hours, name):
     def totals(**query):
-        return report(viewer, name, minute(0), minute(195), **query)["totals"]
+        return report(viewer, name, minute(0), minute(180), **query)["totals"]
 
     before = totals()
     load(*queues(), at=minute(180) + LONG_AFTER)
@@ -166,7 +166,7 @@ def test_totals_agree_between_groupings_and_outlive_the_workloads(viewer, three_
 
     assert viewer.get("/api/v1/workloads/").json()["results"] == []
     assert before
-    assert ended == before or name == "waits"  # The last wait grew in the outage.
+    assert ended == before
     for group in ("cohort", "cluster-queue", "local-queue", "namespace", "label"):
         assert totals(group=group, label="team") == ended
 

@@ -84,9 +84,28 @@ def objects(world):
         )
 
 
+def idle(world):
+    """What borrowers take comes out of each lender's unused quota in proportion."""
+    waiting = {job.queue for job in world.jobs.values() if job.state == "preempted"}
+    found = {}
+    for flavor in FLAVORS:
+        unused = {queue: quota for queue, (_, quota) in world.queues.items()}
+        for job in world.jobs.values():
+            unused[job.queue] -= job.cpu * ((job.flavor, job.state) == (flavor, "running"))
+        for queue, (cohort, _) in world.queues.items():
+            if unused[queue] > 0 and waiting - {queue}:
+                pool = [unused[each] for each in unused if world.queues[each][0] == cohort]
+                left = max(0, sum(pool)) / sum(max(0, each) for each in pool) if cohort else 1
+                found[queue, flavor] = unused[queue] * left
+    return found
+
+
 def rates(world):
     """What one second of it adds, by figure, grouping, group and flavor."""
     found = Counter()
+    for (queue, flavor), amount in idle(world).items():
+        found["idle_hours", "cohort", world.queues[queue][0], flavor] += amount
+        found["idle_hours", "cluster-queue", queue, flavor] += amount
     for queue, (cohort, quota) in world.queues.items():
         for flavor in FLAVORS:
             own = [
@@ -132,8 +151,9 @@ def check(client, worlds, start, end):
         totals.append(answer["totals"])
         assert answer["observed"] == observed / (end - start)
         # A share of what is borrowed is a whole number of thousandths.
-        for figure, error in ("hours", 1e-6), ("borrowed_hours", 0.01), ("quota_hours", 1e-6):
-            if figure != "quota_hours" or grouping in GROUPINGS[:2]:
+        errors = {"hours": 1e-6, "borrowed_hours": 0.01, "quota_hours": 1e-6, "idle_hours": 1e-6}
+        for figure, error in errors.items():
+            if figure in ("hours", "borrowed_hours") or grouping in GROUPINGS[:2]:
                 ours = {(row["group"], row["flavor"]): row[figure] for row in answer["results"]}
                 naive = {
                     key[2:]: sum for key, sum in expected.items() if key[:2] == (figure, grouping)

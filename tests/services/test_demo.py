@@ -253,7 +253,7 @@ def test_all_charts_keep_a_zoom_until_a_double_click(page, demo):
 
     sign_in(page)
     page.goto(f"{demo.url}/cluster-queues/demo/kueue/vision/")
-    area = page.locator("[data-chart=quota] .nsewdrag")
+    area = page.locator("[data-chart=quota] .xy > .nsewdrag")
     area.scroll_into_view_if_needed()
     box = area.bounding_box()
     middle, height = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
@@ -278,7 +278,7 @@ def test_a_click_on_a_chart_or_the_picker_leads_to_the_past_and_links_stay_there
 
     sign_in(page)
     page.goto(f"{demo.url}/cluster-queues/demo/kueue/vision/")
-    page.locator("[data-chart=quota] .nsewdrag").click(force=True)  # In the middle of one day.
+    page.locator("[data-chart=quota] .xy > .nsewdrag").click(force=True)  # Halfway through a day.
     expect(page.get_by_text("This is the past")).to_be_visible()
     clicked = shown_time()
     assert round((datetime.now(UTC) - clicked) / timedelta(hours=1)) == 12
@@ -288,13 +288,13 @@ def test_a_click_on_a_chart_or_the_picker_leads_to_the_past_and_links_stay_there
     expect(page.get_by_role("heading", level=1)).to_contain_text("Workloads")
     assert shown_time() == clicked
 
-    picked = datetime.now().replace(second=30, microsecond=0) - timedelta(days=3)
+    picked = (datetime.now(UTC) - timedelta(days=3)).replace(second=30, microsecond=0)
     page.get_by_label("See a past moment").click()
     expect(page.get_by_label("See this page as it was at")).not_to_have_value("")
-    page.get_by_label("See this page as it was at").fill(picked.isoformat())
+    page.get_by_label("See this page as it was at").fill(f"{picked.astimezone():%FT%T}")
     with page.expect_navigation():
         page.get_by_role("button", name="Show", exact=True).click()
-    assert shown_time() == picked.astimezone(UTC)
+    assert shown_time() == picked
 
     page.get_by_role("link", name="Back to now").click()
     expect(page.get_by_text("This is the past")).to_have_count(0)

@@ -154,6 +154,21 @@ def test_quota_changes_and_preemptions_are_marked(viewer):
     assert [line({"data": [each]}, name)[0][0] for name, each in marks.items()] == [0.5, 1]
 
 
+def test_a_cohort_has_the_marks_of_a_queue_only_while_that_is_below_it(viewer):
+    for at, (cohort, nominal) in enumerate([("inner", 1), ("inner", 2), ("far", 2), ("far", 3)]):
+        tree = b.cohort("top"), b.cohort("inner", parent="top"), b.cohort("far")
+        load(
+            b.flavor(), *tree, b.cluster_queue("q", b.quota(nominal), cohort=cohort), at=minute(at)
+        )
+
+    def marks(cohort):
+        answer = viewer.get(f"/cohorts/prod/kueue/{cohort}/charts/").json()
+        return [text for each in answer["counts"]["data"] for text in each.get("text", ())]
+
+    assert marks("top") == ["q: default · cpu · nominal: 1 → 2"]
+    assert marks("far") == ["q: default · cpu · nominal: 2 → 3"]
+
+
 def test_a_thinned_series_keeps_its_peak_and_says_so(viewer, monkeypatch):
     monkeypatch.setattr(series, "MOST_POINTS", 5)
     for at in range(20):

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
-from dashboard.domain.clock import DAY, QUARTER, round_down, round_up
+from dashboard.domain.clock import DAY, MICRO, QUARTER, round_down, round_up
 from dashboard.domain.queues import Level, Slot
 from dashboard.domain.units import scarce_first
 from dashboard.domain.usage import Site, Sums, hours, idle_hours
-from dashboard.models import Queue, UsageDay, days
+from dashboard.models import QueueRevision, UsageDay, days
 from dashboard.models.sites import Whereabouts
+from dashboard.models.spans import holding
 from dashboard.models.tracks import installations_ever, read_use
 from dashboard.queries.reports.frame import Frame, Report
 from dashboard.queries.reports.question import Grouping
@@ -26,6 +27,7 @@ class UsageRow(NamedTuple):
     resource: str
     sums: Sums
     has_quota: bool  # Whether any queue's is counted for it.
+    is_guest: bool  # Some of its use was in a queue whose quota is not.
 
     @property
     def hours(self) -> Decimal | None:
@@ -47,9 +49,9 @@ class UsageRow(NamedTuple):
 
     @property
     def of_quota(self) -> Decimal | None:
-        return (
-            self.hours / self.quota_hours if self.quota_hours and self.hours is not None else None
-        )
+        if self.is_guest or self.hours is None or not self.quota_hours:
+            return None
+        return self.hours / self.quota_hours
 
     @property
     def is_partial(self) -> bool:
@@ -72,7 +74,7 @@ def usage_report(frame: Frame) -> Report[UsageRow]:
     owners = _owners(frame, book)
     rows: defaultdict[tuple[str, str, Slot], Sums] = defaultdict(Sums)
     totals: defaultdict[tuple[str, str, Slot], Sums] = defaultdict(Sums)
-    with_quota = set()
+    with_quota, guests = set(), set()
     for (scheduler, site, slot), sums in book.items():
         if frame.question.resource not in ("", slot[1]):
             continue
@@ -82,6 +84,10 @@ def usage_report(frame: Frame) -> Report[UsageRow]:
         parts = []
         if frame.sees(site) and sums.used:
             parts.append((group, Sums(*sums[:2], quota_unknown=sums.quota_unknown)))
+            if owner != group:
+                guests.add((scheduler, group, slot))
+            if owner is None:
+                guests.add((scheduler, "*", slot))
         if owner is not None:
             with_quota |= {(scheduler, owner, slot), (scheduler, "*", slot)}
             if not site.namespace and (sums.quota or sums.use_unknown):
@@ -91,7 +97,10 @@ def usage_report(frame: Frame) -> Report[UsageRow]:
             totals[scheduler, "*", slot] = totals[scheduler, "*", slot].plus(part)
     found = [
         sorted(
-            (UsageRow(*key[:2], *key[2], sums, key in with_quota) for key, sums in own.items()),
+            (
+                UsageRow(*key[:2], *key[2], sums, key in with_quota, key in guests)
+                for key, sums in own.items()
+            ),
             key=_order,
         )
         for own in (rows, totals)
@@ -111,12 +120,13 @@ def _owners(frame: Frame, book: dict[_Entry, Sums]) -> dict[_QueueName, str]:
         own = tenants[scheduler, site.cluster_queue]
         if site.namespace and sums.used:
             own.add(site)
-    # For one that nobody used, those who could have.
+    # For one that nobody used, those who could have at the end.
+    last = frame.end * MICRO - 1
     for installation in frame.cluster.installations:
         scheduler = installation.rules.name
         if unused := {name for (its, name), own in tenants.items() if its == scheduler and not own}:
-            local = Queue.objects.filter(
-                **installation.columns, level=Level.LOCAL_QUEUE, deleted_at=None
+            local = QueueRevision.objects.filter(
+                holding(frame.cluster.pk, last, last), scheduler=scheduler, level=Level.LOCAL_QUEUE
             )
             whereabouts = Whereabouts.before(installation, frame.end)
             for place in local.values_list("parent", "namespace", "name"):

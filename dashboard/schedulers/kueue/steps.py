@@ -45,7 +45,8 @@ def _eviction(
     number = sum(each.count for each in stats)
     by = match[1] if (match := _PREEMPTOR.search(evicted.message)) else ""
     if evicted.holds:
-        yield Step(Event.EVICTED, at, reason=evicted.reason, by=by, eviction=number)
+        is_final = evicted.reason.startswith(("Deactivated", "InactiveWorkload"))
+        yield Step(Event.EVICTED, at, True, evicted.reason, by, number, deactivates=is_final)
         if "Requeued" in true and "QuotaReserved" not in true:
             # After a second preemption Requeued is still true from the first.
             refusal = conditions.get("QuotaReserved")

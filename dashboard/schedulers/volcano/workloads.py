@@ -325,7 +325,8 @@ def _steps(status: _JobStatus) -> Iterator[Step]:
         if event and at and event != last and (event != Event.REQUEUED or last == Event.EVICTED):
             is_current = at == status.state.last_transition_time and status.state.reason
             reason = status.state.reason if is_current else phase.status
-            yield Step(event, at, reason=reason if event == Event.EVICTED else "")
+            reason = reason if event == Event.EVICTED else ""
+            yield Step(event, at, reason=reason, deactivates=phase.status == "Aborted")
             last = event
 
 

@@ -1,0 +1,135 @@
+"""Reports on work that is requeued, missed, moved or deleted with all around it."""
+
+import pytest
+
+from dashboard.models import tracks
+from tests.history.test_reports import WAITS, queues, theirs
+from tests.support import builders as b
+from tests.support import volcano as v
+from tests.support.dumps import load, minute
+from tests.support.history import by_group, job, report, stamp, tidied
+
+
+@pytest.fixture(autouse=True)
+def hourly_polls(settings):
+    settings.STALE_SECONDS = 3600
+
+
+def counted(workload, reason, count, *conditions):
+    workload["status"]["schedulingStats"] = {"evictions": [{"reason": reason, "count": count}]}
+    workload["status"]["conditions"] += conditions
+    return workload
+
+
+def waits(client, start, end, **query):
+    return by_group(report(client, "waits", minute(start), minute(end), by="none", **query), *WAITS)
+
+
+@pytest.mark.parametrize(("reason", "minutes"), [("ClusterQueueStopped", 51), ("Deactivated", 1)])
+def test_a_wait_runs_from_the_eviction_unless_that_deactivated_it(viewer, reason, minutes):
+    back = b.condition("Requeued", at=stamp(60))
+    over = b.condition("Evicted", False, "QuotaReserved", at=stamp(61))
+    load(*queues(), job("j", admitted=0), at=minute(0))
+    load(*queues(), counted(job("j", evicted=(10, reason)), reason, 1), at=minute(10))
+    load(*queues(), counted(job("j", evicted=(10, reason)), reason, 1, back), at=minute(60))
+    load(*queues(), counted(job("j", admitted=61), reason, 1, back, over), at=minute(62))
+
+    assert waits(viewer, 5, 70) == {"a": (1, 0, 0, *[minutes * 60] * 3)}
+
+
+def test_work_that_vanished_in_an_outage_waited_until_that_began(viewer):
+    for at in (0, 30):
+        load(*queues(), job("j", 99), at=minute(at))
+    load(*queues(), at=minute(3000))
+
+    assert waits(viewer, 0, 4000) == {"a": (0, 1, 0, 1800, 1800, 1800)}
+
+
+def test_evictions_between_two_polls_are_counted_but_not_measured(viewer):
+    load(*queues(), job("j", admitted=0), at=minute(0))
+    load(*queues(), counted(job("j", evicted=(25, "Preempted")), "Preempted", 3), at=minute(30))
+
+    answer = report(viewer, "outcomes", minute(0), minute(40))
+
+    assert by_group(answer, "evictions", "lost_to_preemption") == {"a": ({"Preempted": 3}, [])}
+    assert "For 3 of the evictions" in answer["periods"][0]["notes"][0]
+
+
+def test_work_that_comes_back_was_never_deleted(viewer):
+    load(*queues(), job("j"), at=minute(0))
+    load(*queues(), at=minute(1))
+    load(*queues(), job("j", admitted=2, ended=(3, "Succeeded")), at=minute(3))
+
+    answer = report(viewer, "outcomes", minute(0), minute(10))
+
+    assert by_group(answer, "outcomes") == {"a": ({"succeeded": 1},)}
+    assert waits(viewer, 0, 10) == {"a": (1, 0, 0, 120, 120, 120)}
+
+
+@pytest.mark.parametrize(("group", "name"), [("label", "vision"), ("cohort", "c")])
+def test_work_that_goes_with_its_namespace_is_still_its_teams(viewer, group, name):
+    load(*queues(), job("waits", 99), job("runs", admitted=0), at=minute(0))
+    load(*(each for each in queues() if "ours" not in each["metadata"].values()), at=minute(30))
+
+    answer = report(viewer, "outcomes", minute(0), minute(40), group=group, label="team")
+
+    assert by_group(answer, "outcomes") == {name: ({"deleted": 2},)}
+
+
+def test_unused_quota_is_of_those_who_could_have_used_it_then(viewer):
+    for at in (0, 60):
+        load(*queues(), at=minute(at))
+    load(*queues()[:5], b.local_queue("ours", "main", "secret-queue"), at=minute(90))
+
+    answer = report(viewer, "usage", minute(0), minute(60), group="namespace")
+
+    assert by_group(answer, "quota_hours") == {"ours": (4,), "secret-space": (10,)}
+
+
+def test_use_of_a_shared_queue_is_not_set_against_ones_own_quota(viewer, member):
+    work = job("own", 2, admitted=0), job("guest", 8, admitted=0, into="secret-queue", queue="more")
+    more = b.local_queue("ours", "more", "secret-queue")
+    for at in (0, 60):
+        load(*queues(), more, *work, theirs("host", 1, admitted=0), at=minute(at))
+
+    for client, group, name in (viewer, "namespace", "ours"), (member, "cohort", "c"):
+        answer = report(client, "usage", minute(0), minute(60), group=group)
+        assert by_group(answer, "hours", "quota_hours", "of_quota")[name] == (10, 4, None)
+
+
+def test_a_poll_in_the_middle_of_a_fold_changes_nobodys_share(viewer, monkeypatch):
+    other = job("other", 2, admitted=0, namespace="secret-space", queue="more")
+    rest = [*queues(), b.local_queue("secret-space", "more", "a"), other]
+    for at in (0, 60):
+        load(*rest, job("ends", 2, admitted=0), at=minute(at))
+    weights = tracks._weights
+
+    def interrupted(*claim):
+        monkeypatch.setattr(tracks, "_weights", weights)
+        load(*rest, at=minute(61))
+        return weights(*claim)
+
+    monkeypatch.setattr(tracks, "_weights", interrupted)
+    tidied()
+
+    answer = report(viewer, "usage", minute(0), minute(60), group="namespace")
+    assert tracks._weights is weights
+    assert by_group(answer, "hours") == {"ours": (2,), "secret-space": (2,), None: (0,)}
+
+
+def test_work_in_a_volcano_queue_that_gains_a_child_still_counts(viewer):
+    def cluster(gpus):
+        held = {b.GPU: gpus}
+        return [
+            *(v.config_map(), v.node(), v.queue("root", allocated=held)),
+            v.queue("q", deserved={b.GPU: "6"}, allocated=held),
+            *v.with_group(v.vcjob("one", "q", requests=held)),
+        ]
+
+    load(*cluster("4"), at=minute(0))
+    for at in (60, 120):
+        load(*cluster("5"), v.queue("child", "q"), at=minute(at))
+
+    answer = report(viewer, "usage", minute(0), minute(120), resource=b.GPU)
+
+    assert by_group(answer, "hours", "incomplete")["q"] == (4 + 5, True)
