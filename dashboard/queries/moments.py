@@ -32,8 +32,8 @@ _WORDS = {
     Coverage.QUEUES_ONLY: "Before {} only the figures of queues were kept, so workloads are "
     "unknown, and settings are those of that date.",
     Coverage.BEFORE_FIRST_POLL: "That time was not polled: history begins at {}.",
-    Coverage.PAST_RETENTION: "That time is past retention: moments are kept from {}. Charts and "
-    "reports reach further back.",
+    Coverage.PAST_RETENTION: "That time is past retention. Charts and reports reach further back, "
+    "but moments are kept only from {}.",
 }
 
 
@@ -50,7 +50,12 @@ class Knowledge(NamedTuple):
     def message(self) -> str:
         if not self.nearest:
             return "" if self.polled_at else "It has never been polled."
-        return _WORDS[self.coverage].format(f"{self.nearest:%Y-%m-%d %H:%M:%S} UTC")
+        return self.wording.format(f"{self.nearest:%Y-%m-%d %H:%M:%S} UTC")
+
+    @property
+    def wording(self) -> str:
+        """With a place for `nearest`."""
+        return _WORDS[self.coverage]
 
 
 class Moment(NamedTuple):

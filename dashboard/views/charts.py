@@ -13,7 +13,7 @@ from dashboard.domain.figures import Counts, QuotaRow
 from dashboard.domain.queues import Level
 from dashboard.domain.series import CAUSE, LIMIT, WAITING, series_name, slot_id
 from dashboard.domain.units import say_duration
-from dashboard.models import Cluster, Flavor, Queue, past
+from dashboard.models import Cluster, Flavor, Queue, Retention, past
 from dashboard.queries import changes, history
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
@@ -74,10 +74,13 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
         if queue.level == Level.COHORT and request.GET.get("chart") == "members":
             use = use_by_member(access, queue, slot, window)
             canvas = Canvas(use.grid, window, gaps, marks, at)
-            return _answer(canvas, members=figures.members_figure(canvas, words, slot, use))
+            return _answer(
+                queue.cluster, canvas, members=figures.members_figure(canvas, words, slot, use)
+            )
         grid, (own, *shared) = read_series(queue.cluster, window, subjects)
     canvas = Canvas(grid, window, gaps, marks, at)
     return _answer(
+        queue.cluster,
         canvas,
         quota=figures.quota_figure(canvas, words, slot, own, *shared),
         causes=figures.causes_figure(canvas, words, own),
@@ -97,6 +100,7 @@ def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         marks = figures.mark_sets(changes.quota_marks(access, holders, window, flavor.name))
         canvas = Canvas(grid, window, history.gaps(cluster, window), marks, at)
     return _answer(
+        cluster,
         canvas,
         quota=figures.quota_figure(canvas, words, slot, series),
         counts=figures.counts_figure(canvas, words, series),
@@ -109,7 +113,7 @@ def _drawn(slot: str) -> Callable[[str], bool]:
     return lambda name: name in names or name.startswith(CAUSE)
 
 
-def _answer(canvas: Canvas, **charts: Figure) -> HttpResponse:
+def _answer(cluster: Cluster, canvas: Canvas, **charts: Figure) -> HttpResponse:
     grid = canvas.grid
     notes = {
         "Nothing was polled in this range.": not (grid.observed or grid.kept_from),
@@ -118,7 +122,8 @@ def _answer(canvas: Canvas, **charts: Figure) -> HttpResponse:
         _thinned(grid): grid.step and grid.observed,
     }
     note = " ".join(note for note, applies in notes.items() if applies)
-    return JsonResponse({**charts, "note": note})
+    moments_from = 1000 * Retention.of(cluster).detail_from
+    return JsonResponse({**charts, "note": note, "moments_from": moments_from})
 
 
 def _thinned(grid: Grid) -> str:

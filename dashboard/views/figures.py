@@ -68,9 +68,12 @@ def causes_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
         if name.startswith(CAUSE) and (size := sum(filter(None, summary.means)))
     }
     largest = sorted(sizes, key=lambda name: (-sizes[name], name))[:MOST_NAMED]
-    named = [(words.cause(name.removeprefix(CAUSE)), series[name]) for name in largest]
+    labels = [name.removeprefix(CAUSE) for name in largest]
+    named = [(words.cause(label), series[CAUSE + label]) for label in labels]
     whole = pick(series, WAITING)
     stack = _parts(named, whole, "Other causes" * (len(sizes) > len(named)))
+    for place, colour in enumerate(_steady_colours(labels, list(words.causes))):
+        stack[place] = stack[place]._replace(colour=f"part-{colour + 1}")
     return plot(canvas, stack, [_total(canvas, "Waiting", whole)])
 
 
@@ -102,6 +105,16 @@ def mark_sets(marks: Marks, own_queue: int | None = None) -> list[MarkSet]:
             "Pause or state", "pending", "square", [(each.at, words(each)) for each in marks.states]
         ),
     ]
+
+
+def _steady_colours(labels: Sequence[str], every: list[str]) -> list[int]:
+    """Each keeps its own from range to range, unless a larger one has that."""
+    taken: list[int] = []
+    for label in labels:
+        own = every.index(label) if label in every else 0
+        free = (each % MOST_NAMED for each in range(own, own + MOST_NAMED))
+        taken.append(next(each for each in free if each not in taken))
+    return taken
 
 
 def _of(series: Series, figure: str, slot: str) -> Summary:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 
-from dashboard.domain.usage import Sums
+from dashboard.domain.units import is_gpu
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.reports.frame import Frame, Report
@@ -19,7 +19,7 @@ from dashboard.queries.reports.question import (
     Split,
     question_of,
 )
-from dashboard.queries.reports.usage import UsageRow, usage_report
+from dashboard.queries.reports.usage import UsageRow, over_flavors, usage_report
 from dashboard.queries.reports.waits import wait_report
 from dashboard.queries.times import BadParameters
 from dashboard.views.frame import one_cluster, page, render_page
@@ -98,17 +98,28 @@ def _groupings(cluster: Cluster, asked: str | None) -> dict[str, str]:
 
 def _usage_tables(report: Report[UsageRow]) -> list[UsageTable]:
     tables = []
-    by_slot = groupby(report.rows, lambda row: (row.scheduler, row.flavor, row.resource))
-    for total, (_, group) in zip(report.totals, by_slot, strict=True):
-        rows = list(group)
-        scale = max(max(row.sums.used, row.sums.quota) for row in rows) or 1
-        tables.append(UsageTable(total, [(row, _bar(row.sums, scale)) for row in rows]))
+    for (scheduler, resource), found in groupby(report.totals, _kind):
+        totals = list(found)
+        rows = [row for row in report.rows if _kind(row) == (scheduler, resource)]
+        if is_gpu(resource) and len(totals) > 1:
+            tables.append(_table(over_flavors(totals)[0], over_flavors(rows)))
+        tables += (_table(one, [row for row in rows if row.flavor == one.flavor]) for one in totals)
     return tables
 
 
-def _bar(sums: Sums, scale: int) -> UsageBar:
+def _kind(row: UsageRow) -> tuple[str, str]:
+    return row.scheduler, row.resource
+
+
+def _table(total: UsageRow, rows: list[UsageRow]) -> UsageTable:
+    scale = max(max(row.sums.used, row.sums.quota) for row in rows) or 1
+    return UsageTable(total, [(row, _bar(row, scale)) for row in rows])
+
+
+def _bar(row: UsageRow, scale: int) -> UsageBar:
+    sums = row.sums
     parts = {"own": sums.used - sums.borrowed, "borrowed": sums.borrowed}
     return UsageBar(
         [(style, f"{100 * amount / scale:.1f}") for style, amount in parts.items() if amount > 0],
-        f"{100 * sums.quota / scale:.1f}" if sums.quota else None,
+        f"{100 * sums.quota / scale:.1f}" if sums.quota and not row.is_guest else None,
     )

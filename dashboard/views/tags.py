@@ -208,6 +208,11 @@ def exactly(time: datetime) -> str:
 
 
 @register.filter
+def exactly_in(time: datetime, wording: str) -> str:
+    return format_html(wording, exactly(time))
+
+
+@register.filter
 def seconds(length: float | None) -> str:
     return "" if length is None else say_duration(timedelta(seconds=length))
 

@@ -27,15 +27,15 @@ def in_url(time: datetime) -> str:
 
 
 def picker(request: HttpRequest, at: datetime | None) -> Picker:
-    dropped = (*TIME_PARAMETERS, "page", "from", "to")
-    kept = [
-        (name, each) for name, own in request.GET.lists() if name not in dropped for each in own
-    ]
     now = timezone.now().replace(microsecond=0)
 
     def link(time: datetime | None) -> str:
-        query = urlencode([*kept, *([("at", in_url(time))] if time else [])], safe=":")
-        return f"{request.path}?{query}" if query else request.path
+        query = request.GET.copy()
+        for name in ("page", "at") if time else ("page", *TIME_PARAMETERS, "from", "to"):
+            query.pop(name, None)
+        if time:
+            query["at"] = in_url(time)
+        return f"{request.path}?{query.urlencode(safe=':')}" if query else request.path
 
     start = at or now
     return Picker(

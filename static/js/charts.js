@@ -55,7 +55,7 @@
     font: { family: getComputedStyle(section).fontFamily, size: 11, color: colour("muted") },
     hovermode: "x unified",
     hoverlabel: { bgcolor: colour("surface"), bordercolor: colour("line-strong"), font: { color: colour("text") }, namelength: -1 },
-    xaxis: { ...xaxis, range: xaxis.range.map(onLocalClock), automargin: true, showgrid: false, nticks: 8, linecolor: colour("line-strong"), spikecolor: colour("muted"), spikethickness: 1 },
+    xaxis: { ...xaxis, range: xaxis.range.map(onLocalClock), automargin: true, showgrid: false, nticks: section.clientWidth < 600 ? 4 : 8, linecolor: colour("line-strong"), spikecolor: colour("muted"), spikethickness: 1 },
     yaxis: { ...yaxis, domain: [0, 0.93], automargin: true, fixedrange: true, zeroline: false, ticklabelstandoff: 6, gridcolor: colour("line") },
     yaxis2: { domain: [0.93, 1], range: [0, 1], visible: false, fixedrange: true },
     hoversubplots: "axis",
@@ -87,6 +87,11 @@
     load();
   };
 
+  const visit = (ms) => {
+    if (ms >= figures.moments_from) travelTo(ms);
+    else note.textContent = `That moment is past retention: moments are kept from ${new Date(figures.moments_from).toLocaleString()}.`;
+  };
+
   const watch = (chart) => {
     chart.on("plotly_relayout", (changes) => {
       if ("xaxis.range[0]" in changes || "xaxis.range[1]" in changes) setRange(...chart.layout.xaxis.range.map(fromLocalClock));
@@ -100,7 +105,7 @@
       const reading = new Date(from + ((clientX - left) / width) * (to - from)).toISOString().slice(0, 19);
       const isSecond = click;
       clearTimeout(click);
-      click = setTimeout(() => (isSecond || travelTo(Date.parse(reading)), (click = undefined)), DOUBLE_CLICK_MS);
+      click = setTimeout(() => (isSecond || visit(Date.parse(reading)), (click = undefined)), DOUBLE_CLICK_MS);
     });
   };
 

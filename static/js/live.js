@@ -50,8 +50,9 @@
 
   const localise = () => {
     for (const time of document.querySelectorAll("time[data-exact]")) {
-      const timeStyle = time.dataset.exact === "seconds" ? "long" : "short";
-      time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle });
+      const detail = time.dataset.exact === "seconds" ? { second: "2-digit", timeZoneName: "short" } : {};
+      const parts = { weekday: "short", year: "numeric", month: "short", day: "numeric", hour: "numeric", minute: "2-digit", ...detail };
+      time.textContent = new Date(time.dateTime).toLocaleString([], parts);
     }
   };
   localise();

@@ -7,6 +7,8 @@ const travelTo = (ms) => {
   const url = new URL(location);
   url.searchParams.set("at", inUrl(Math.min(ms, Date.now())));
   url.searchParams.delete("page");
+  const quota = document.getElementById("chart-controls")?.quota; // Its default differs from time to time.
+  if (quota) url.searchParams.set("quota", quota.value);
   url.hash = "";
   location.assign(url);
 };
@@ -24,11 +26,17 @@ const travelTo = (ms) => {
     });
   }
 
+  for (const link of document.querySelectorAll("a[data-with-zone]")) {
+    const url = new URL(link.href);
+    url.searchParams.set("tz", Intl.DateTimeFormat().resolvedOptions().timeZone);
+    link.href = url;
+  }
+
   const question = document.getElementById("question");
   if (question) {
-    const { period, from, to, tz, group, label } = question.elements;
+    const { period, from, to, group, label } = question.elements;
     const showLabel = () => (label.parentElement.hidden = label.disabled = group.value !== "label");
-    if (!(period.value || from.value || to.value)) tz.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;
+    label.required = true;
     document.getElementById("zones").append(...Intl.supportedValuesOf("timeZone").map((zone) => new Option(zone)));
     period.addEventListener("input", () => (from.value = to.value = ""));
     for (const field of [from, to]) {

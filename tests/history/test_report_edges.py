@@ -52,7 +52,7 @@ def test_evictions_between_two_polls_are_counted_but_not_measured(viewer):
     answer = report(viewer, "outcomes", minute(0), minute(40))
 
     assert by_group(answer, "evictions", "lost_to_preemption") == {"a": ({"Preempted": 3}, [])}
-    assert "For 3 of the evictions" in answer["periods"][0]["notes"][0]
+    assert "For 3 of the evictions" in answer["periods"][0]["notes"][-1]
 
 
 def test_work_that_comes_back_was_never_deleted(viewer):
@@ -133,3 +133,18 @@ def test_work_in_a_volcano_queue_that_gains_a_child_still_counts(viewer):
     answer = report(viewer, "usage", minute(0), minute(120), resource=b.GPU)
 
     assert by_group(answer, "hours", "incomplete")["q"] == (4 + 5, True)
+
+
+def test_the_page_adds_up_each_teams_gpus_over_their_flavors(viewer):
+    queue = b.cluster_queue("a", b.quota(8, b.GPU, flavor="old"))
+    (group,) = queue["spec"]["resourceGroups"]
+    group["flavors"].append(group["flavors"][0] | {"name": "new"})
+    gpus = {"old": "2", "new": "5"}
+    work = [job(on, admitted=0, on=on, requests={b.GPU: gpus[on]}) for on in gpus]
+    for at in (0, 60):
+        load(*map(b.flavor, gpus), queue, b.local_queue("ours", "main", "a"), *work, at=minute(at))
+
+    page = viewer.get("/reports/usage/", {"from": stamp(0), "to": stamp(60), "group": "namespace"})
+
+    shown = [(row.flavor, row.hours, row.quota_hours) for _, ((row, _),) in page.context["tables"]]
+    assert shown == [("all flavors", 7, 16), ("new", 5, 8), ("old", 2, 8)]

@@ -264,7 +264,7 @@ def test_all_charts_keep_a_zoom_until_a_double_click(page, demo):
     expect(page.get_by_text("Double-click a chart")).to_be_visible()
 
     page.get_by_label("Flavor and resource").select_option("on-demand:cpu")  # Reloads them.
-    expect(page.locator("#quota-caption")).to_contain_text("cpu")
+    expect(page.locator("[data-quota-name]")).to_contain_text("cpu")
     assert spans() == [6, 6, 6]
 
     area.dblclick(force=True)

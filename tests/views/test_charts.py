@@ -23,7 +23,7 @@ def state(cpu, nominal=2):
 
 def charts(client, url=QUEUE, **query):
     answer = client.get(url, {"quota": "default:cpu", "range": "hour"} | query).json()
-    for name in answer.keys() - {"note"}:
+    for name in answer.keys() - {"note", "moments_from"}:
         go.Figure(answer[name])  # Raises for anything that Plotly does not know.
     return answer
 
@@ -198,7 +198,9 @@ def test_a_range_past_the_details_is_drawn_from_hours(viewer):
     load(*state(1), at=minute(0) + LONG_AFTER)
     tidied()
 
-    figure = charts(viewer, **{"from": stamp(-60), "to": stamp(60)})["quota"]
+    answer = charts(viewer, **{"from": stamp(-60), "to": stamp(60)})
 
+    figure = answer["quota"]
+    assert answer["moments_from"] == minute(24 * 60).timestamp() * 1000
     assert values(figure, "Own use") == [pytest.approx(4, abs=0.05)]
     assert set(values(figure, "Peak")) == {7}

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from django.db.models import QuerySet
 
-from dashboard.domain.clock import QUARTER, Clock, round_down, round_up, time_at
+from dashboard.domain.clock import QUARTER, Clock, round_down, round_up, second_of, time_at
 from dashboard.domain.usage import Site
 from dashboard.models import Cluster, Place, Retention
 from dashboard.models.tracks import clock_of
@@ -23,11 +23,14 @@ class Frame:
         self.marks = Retention.of(cluster)
         self.start, self.end = question.start, question.end
         self.notes: list[str] = []
+        self.resources: list[str] = []  # Those that a usage report could be narrowed to.
         first = cluster.first_polled_at
         if self.start < self.marks.hours_from and first and first < time_at(self.marks.hours_from):
             self.notes.append(
                 f"What came before {self.say(self.marks.hours_from)} is past retention."
             )
+        elif first and self.start < second_of(first):
+            self.notes.append(f"The first poll was at {self.say(second_of(first))}.")
 
     def widen_to_quarters(self) -> None:
         """Where only folded sums are left."""

@@ -1,7 +1,7 @@
 """Resource-hours, against quota."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -66,25 +66,23 @@ def _unless(is_incomplete: int, amount: Decimal) -> Decimal | None:
 def usage_report(frame: Frame) -> Report[UsageRow]:
     frame.widen_to_quarters()
     frame.note_upgrade("Use is known by namespace")
-    if frame.cluster.is_dump and frame.observed < 1:
-        frame.notes.append(
-            "A dump holds until the next only if that comes within QUEUEDECK_STALE_SECONDS."
-        )
     book = _book(frame)
+    _add_notes(frame, book)
     owners = _owners(frame, book)
     rows: defaultdict[tuple[str, str, Slot], Sums] = defaultdict(Sums)
     totals: defaultdict[tuple[str, str, Slot], Sums] = defaultdict(Sums)
     with_quota, guests = set(), set()
+    is_by_queue = frame.question.grouping in (Grouping.COHORT, Grouping.CLUSTER_QUEUE)
     for (scheduler, site, slot), sums in book.items():
         if frame.question.resource not in ("", slot[1]):
             continue
         group, owner = frame.question.group_of(site), owners.get((scheduler, site.cluster_queue))
-        if frame.question.grouping in (Grouping.COHORT, Grouping.CLUSTER_QUEUE):
+        if is_by_queue:
             owner = None if owner is None else group
         parts = []
         if frame.sees(site) and sums.used:
             parts.append((group, Sums(*sums[:2], quota_unknown=sums.quota_unknown)))
-            if owner != group:
+            if owner != group or not (group or is_by_queue):
                 guests.add((scheduler, group, slot))
             if owner is None:
                 guests.add((scheduler, "*", slot))
@@ -106,6 +104,37 @@ def usage_report(frame: Frame) -> Report[UsageRow]:
         for own in (rows, totals)
     ]
     return Report(frame, found[0], [each._replace(group="") for each in found[1]])
+
+
+def over_flavors(rows: Iterable[UsageRow]) -> list[UsageRow]:
+    """One row for each group, from those of one resource."""
+    found: dict[str, UsageRow] = {}
+    for row in rows:
+        first = found.get(row.group)
+        found[row.group] = row._replace(
+            flavor="all flavors",
+            sums=first.sums.plus(row.sums) if first else row.sums,
+            has_quota=row.has_quota or bool(first and first.has_quota),
+            is_guest=row.is_guest or bool(first and first.is_guest),
+        )
+    return sorted(found.values(), key=_order)
+
+
+def _add_notes(frame: Frame, book: dict[_Entry, Sums]) -> None:
+    question = frame.question
+    seen = {slot[1] for (_, site, slot) in book if frame.sees(site)}
+    frame.resources = sorted(seen, key=scarce_first)
+    if seen and question.resource not in ("", *seen):
+        frame.notes.append(f"It has no such resource, but {', '.join(frame.resources)}.")
+    if frame.cluster.is_dump and frame.observed < 1:
+        frame.notes.append(
+            "A dump holds until the next only if that comes within QUEUEDECK_STALE_SECONDS."
+        )
+    if question.grouping == Grouping.COHORT:
+        frame.notes.append(
+            "A row has only the queues directly below it, and all that they borrowed, "
+            "also from each other."
+        )
 
 
 def _order(row: UsageRow) -> tuple[object, ...]:
