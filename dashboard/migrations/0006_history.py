@@ -243,7 +243,7 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="workload",
             index=models.Index(
-                fields=["deleted_at", "cluster", "state", "unchanged_since"],
+                fields=["deleted_at", "cluster", "state", "scheduler", "unchanged_since"],
                 name="workloads_by_deletion",
             ),
         ),

@@ -1,13 +1,14 @@
 """The packed columns of folded days: JSON, compressed with zlib."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from msgspec import Raw, json
+from msgspec import Raw, json, msgpack
 
 from dashboard.domain.clock import DAY, HOUR, QUARTER
 from dashboard.domain.queues import Slot
-from dashboard.domain.series import EXISTS, Summary
+from dashboard.domain.series import EXISTS, WAITING, Summary
 
 HOURS = DAY // HOUR
 QUARTERS = DAY // QUARTER
@@ -15,6 +16,7 @@ QUARTERS = DAY // QUARTER
 # For each slot and each field of `Sums`, a number for each quarter of an hour.
 Quarters = dict[Slot, list[list[int]]]
 
+_decode_parts = msgpack.Decoder(dict[str, bytes]).decode
 _decode_names = json.Decoder(dict[str, Raw]).decode
 _decode_summary = json.Decoder(Summary).decode
 _decode_quarters = json.Decoder(list[tuple[str | None, str, list[list[int]]]]).decode
@@ -29,17 +31,30 @@ def flavor_subject(scheduler: str, name: str) -> str:
 
 
 def pack_hours(series: Mapping[str, Summary]) -> bytes:
-    return zlib.compress(json.encode(series))
+    """Each slot's series are compressed apart, since a chart needs only one."""
+    parts: defaultdict[str, dict[str, Summary]] = defaultdict(dict)
+    for name, summary in series.items():
+        parts[_part_of(name)][name] = summary
+    return msgpack.encode({part: zlib.compress(json.encode(own)) for part, own in parts.items()})
 
 
 def unpack_hours(
-    packed: bytes | memoryview, is_wanted: Callable[[str], bool] = bool
+    packed: bytes | memoryview, slot: str | None = None, is_wanted: Callable[[str], bool] = bool
 ) -> dict[str, Summary]:
+    """With no slot, of all."""
     return {
         name: _decode_summary(raw)
-        for name, raw in _decode_names(zlib.decompress(packed)).items()
+        for part, own in _decode_parts(packed).items()
+        if slot is None or part in (slot, EXISTS) or (part == WAITING and is_wanted(WAITING))
+        for name, raw in _decode_names(zlib.decompress(own)).items()
         if name == EXISTS or is_wanted(name)
     }
+
+
+def _part_of(name: str) -> str:
+    """Counts and causes go with `WAITING`."""
+    slot = name.partition(" ")[2]
+    return slot if ":" in slot else EXISTS if name == EXISTS else WAITING
 
 
 def pack_quarters(quarters: Quarters) -> bytes:

@@ -82,7 +82,7 @@ class Workload(WorkloadFacts):
             models.Index(fields=("created_at",), name="workloads_by_age"),
             models.Index(fields=("cluster", "created_at"), name="workloads_of_cluster_by_age"),
             models.Index(
-                fields=("deleted_at", "cluster", "state", "unchanged_since"),
+                fields=("deleted_at", "cluster", "state", "scheduler", "unchanged_since"),
                 name="workloads_by_deletion",
             ),
         )

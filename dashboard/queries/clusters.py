@@ -41,7 +41,9 @@ class Summary:
 
 
 def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list[Summary]]:
-    workloads = access.workloads().filter(cluster__in=clusters, state__in=COUNTED_STATES)
+    workloads = access.workloads().filter(
+        cluster__in=clusters, deleted_at=None, state__in=COUNTED_STATES
+    )
     sizes = {
         tuple(which): size
         for *which, size in workloads.values_list("cluster", "scheduler", "state").annotate(

@@ -65,6 +65,6 @@ def _largest(members: list[Queue], slot: str, part: str, window: Span) -> list[Q
         }
     )
     for subject, packed in rows.values_list("subject", "hours"):
-        means = pick(days.unpack_hours(packed, part.__eq__), part).means
+        means = pick(days.unpack_hours(packed, slot, part.__eq__), part).means
         sizes[by_subject[subject]] += int(sum(filter(None, means)))
     return sorted((queue for queue, _ in sizes.most_common(MOST_NAMED)), key=str)

@@ -46,7 +46,9 @@ def totals(access: Access, installation: Installation) -> Counts:
     """Of the workloads that the user sees."""
     if not installation.knows_workloads:
         return Counts()
-    workloads = access.workloads().filter(**installation.columns, state__in=COUNTED_STATES)
+    workloads = access.workloads().filter(
+        **installation.columns, deleted_at=None, state__in=COUNTED_STATES
+    )
     found = dict(workloads.values_list("state").annotate(size=Count("*")))
     return Counts(*(found.get(state, 0) for state in COUNTED_STATES))
 

@@ -24,7 +24,7 @@ from dashboard.models.tracks import clock_of, read_changes, snapshots_within
 from dashboard.queries.times import Span
 
 MOST_POINTS = 1000
-_MOST_SNAPSHOTS = 8000
+_MOST_SNAPSHOTS = 5000
 _SHORT = 6 * HOUR  # Hours would be too few to show such a range.
 
 Series = dict[str, Summary]
@@ -34,19 +34,24 @@ class Subject(NamedTuple):
     folded_as: str  # Empty if it is not folded.
     queues: Sequence[int]
     readings: Callable[[Iterable[Change]], Iterable[tuple[int, Reading | None]]]
+    slot: str | None  # None for all.
     is_wanted: Callable[[str], bool]
 
 
 def of_queue(queue: int, slot: str | None, is_wanted: Callable[[str], bool]) -> Subject:
     readings = partial(queue_readings, only=slot)
-    return Subject(days.queue_subject(queue), [queue], readings, is_wanted)
+    return Subject(days.queue_subject(queue), [queue], readings, slot, is_wanted)
 
 
 def of_flavor(
-    flavor: Flavor, queues: Sequence[int], are_all: bool, is_wanted: Callable[[str], bool]
+    flavor: Flavor,
+    queues: Sequence[int],
+    are_all: bool,
+    slot: str,
+    is_wanted: Callable[[str], bool],
 ) -> Subject:
     folded_as = days.flavor_subject(flavor.scheduler, flavor.name) if are_all else ""
-    return Subject(folded_as, queues, partial(flavor_readings, flavor=flavor.name), is_wanted)
+    return Subject(folded_as, queues, partial(flavor_readings, flavor=flavor.name), slot, is_wanted)
 
 
 @dataclass(frozen=True)
@@ -169,7 +174,7 @@ def _folded(cluster: Cluster, subject: Subject, start: int, end: int) -> list[Se
     for day in midnights:
         packed = stored.get(day)
         own = (
-            days.unpack_hours(packed, subject.is_wanted)
+            days.unpack_hours(packed, subject.slot, subject.is_wanted)
             if packed
             else {EXISTS: unknown(days.HOURS)}
         )

@@ -95,7 +95,7 @@ def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpRes
     with past.showing(None):
         cluster = Cluster.objects.get(pk=flavor.cluster_id)
         window, holders = _window(request, cluster, at), flavor_holders(access, flavor)
-        subject = of_flavor(flavor, holders, access.sees_all(cluster), _drawn(slot))
+        subject = of_flavor(flavor, holders, access.sees_all(cluster), slot, _drawn(slot))
         grid, (series,) = read_series(cluster, window, [subject])
         marks = figures.mark_sets(changes.quota_marks(access, holders, window, flavor.name))
         canvas = Canvas(grid, window, history.gaps(cluster, window), marks, at)
