@@ -104,7 +104,9 @@ def read_use(installation: Installation, edges: Sequence[int], clock: Clock) -> 
 def _stays(installation: Installation, start: int, end: int) -> Iterator[Stay]:
     first, last = start * MICRO, end * MICRO - 1
     own = Q(**installation.columns, state__in=HOLDING_STATES)
-    present = Workload.objects.filter(own, deleted_at=None, unchanged_since__lte=last)
+    live = Workload.objects.filter(own, deleted_at=None, unchanged_since__lte=last)
+    # By pk, or SQLite takes the index that suits the grouping, and reads every deleted row.
+    present = Workload.objects.filter(pk__in=live.values("pk"))
     former = WorkloadRevision.objects.filter(own, holding(installation.cluster.pk, first, last))
     sources: list[tuple[QuerySet[Any], Any, Any]] = [
         (present, Greatest("unchanged_since", first), Value(last + 1)),
