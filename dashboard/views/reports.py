@@ -121,5 +121,7 @@ def _bar(row: UsageRow, scale: int) -> UsageBar:
     parts = {"own": sums.used - sums.borrowed, "borrowed": sums.borrowed}
     return UsageBar(
         [(style, f"{100 * amount / scale:.1f}") for style, amount in parts.items() if amount > 0],
-        f"{100 * sums.quota / scale:.1f}" if sums.quota and not row.is_guest else None,
+        f"{100 * sums.quota / scale:.1f}"
+        if sums.quota and not (row.is_guest and sums.used)
+        else None,
     )

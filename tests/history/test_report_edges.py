@@ -95,6 +95,8 @@ def test_use_of_a_shared_queue_is_not_set_against_ones_own_quota(viewer, member)
     for client, group, name in (viewer, "namespace", "ours"), (member, "cohort", "c"):
         answer = report(client, "usage", minute(0), minute(60), group=group)
         assert by_group(answer, "hours", "quota_hours", "of_quota")[name] == (10, 4, None)
+    shared = report(viewer, "usage", minute(0), minute(60), group="namespace")
+    assert by_group(shared, "hours", "quota_hours", "of_quota")[None] == (0, 10, None)
 
 
 def test_a_poll_in_the_middle_of_a_fold_changes_nobodys_share(viewer, monkeypatch):

@@ -27,7 +27,7 @@ class UsageRow(NamedTuple):
     resource: str
     sums: Sums
     has_quota: bool  # Whether any queue's is counted for it.
-    is_guest: bool  # Some of its use was in a queue whose quota is not.
+    is_guest: bool  # Its use and its quota are not of the same queues.
 
     @property
     def hours(self) -> Decimal | None:
@@ -83,7 +83,7 @@ def usage_report(frame: Frame) -> Report[UsageRow]:
         if frame.sees(site) and sums.used:
             parts.append((group, Sums(*sums[:2], quota_unknown=sums.quota_unknown)))
             if owner != group or not (group or is_by_queue):
-                guests.add((scheduler, group, slot))
+                guests |= {(scheduler, group, slot), (scheduler, "", slot)}
             if owner is None:
                 guests.add((scheduler, "*", slot))
         if owner is not None:
