@@ -160,11 +160,7 @@ def _record_health(
     if any(each.source.required and _state(cluster, each).was_read for each in vital):
         cluster.is_interrupted = True
         return
-    if (
-        cluster.polled_at
-        and not observed
-        and (cluster.is_interrupted or cluster.was_silent_until(at))
-    ):
+    if cluster.polled_at and not observed and cluster.has_gap_before(at):
         cluster.gaps.create(start=cluster.polled_at, end=at)
     cluster.first_polled_at = cluster.first_polled_at or at
     cluster.polled_at = at

@@ -97,9 +97,8 @@ def _has_run(earlier: WorkloadRecord, record: WorkloadRecord) -> bool:
 
 def _last_known(scope: Scope) -> datetime:
     """What went in an outage is only known to have waited until that began."""
-    cluster = scope.cluster
-    is_after_gap = cluster.is_interrupted or cluster.was_silent_until(scope.at)
-    return cluster.polled_at if is_after_gap and cluster.polled_at else scope.at
+    last = scope.cluster.polled_at
+    return last if last and scope.cluster.has_gap_before(scope.at) else scope.at
 
 
 def _withdrawn(record: WorkloadRecord, at: datetime) -> Iterator[_Entry]:

@@ -71,6 +71,10 @@ class Cluster(models.Model):
     def is_stale(self) -> bool:
         return not self.is_dump and self.was_silent_until(past.now())
 
+    def has_gap_before(self, time: datetime) -> bool:
+        """Since its last good poll."""
+        return self.is_interrupted or self.was_silent_until(time)
+
     def was_silent_until(self, time: datetime) -> bool:
         limit = timedelta(seconds=settings.STALE_SECONDS)
         return self.polled_at is not None and time - self.polled_at > limit

@@ -11,7 +11,7 @@ def gaps(cluster: Cluster, window: Span) -> list[Span]:
     """The parts of the window, since the first poll, in which the cluster was not observed."""
     stored = cluster.gaps.filter(end__gt=window.start, start__lt=window.end).order_by("start")
     spans = list(map(Span._make, stored.values_list("start", "end")))
-    if cluster.polled_at and (cluster.is_interrupted or cluster.was_silent_until(window.end)):
+    if cluster.polled_at and cluster.has_gap_before(window.end):
         spans.append(Span(cluster.polled_at, window.end))
     clipped = (Span(max(start, window.start), min(end, window.end)) for start, end in spans)
     return [span for span in clipped if span.start < span.end]

@@ -102,7 +102,7 @@ def _knowledge(
         return Knowledge(cluster, Coverage.PAST_RETENTION, time_at(marks.detail_from), None)
     if second_of(at) < marks.work_from and not last_poll:
         return Knowledge(cluster, Coverage.QUEUES_ONLY, time_at(marks.work_from), at)
-    if at > last and (cluster.is_interrupted or cluster.was_silent_until(at)):
+    if at > last and cluster.has_gap_before(at):
         last_poll = last
     if last_poll:
         has_work = second_of(at) >= marks.work_from

@@ -61,7 +61,8 @@ class Grid:
     edges: Sequence[int]
     clock: Clock
     step: int  # 0 where the edges are the changes themselves.
-    kept_from: int = 0  # If retention has cut the range short.
+    kept_from: int  # 0 unless retention has cut the range short.
+    detail_from: int
 
     @cached_property
     def observed(self) -> list[tuple[int, Seconds]]:
@@ -91,7 +92,7 @@ def read_series(
             )
         )
     ):
-        return _from_hours(cluster, (start, end), subjects, marks.folded_until, cut, MOST_POINTS)
+        return _from_hours(cluster, (start, end), subjects, marks, cut, MOST_POINTS)
     clock = clock_of(cluster, start, end, with_lone_polls=True)
     changes = read_changes(queues, start, end)
     readings = [_readings(each, changes) for each in subjects]
@@ -103,7 +104,8 @@ def read_series(
     if len(edges) > MOST_POINTS + 1:
         step = -(-(end - start) // MOST_POINTS)
         edges = range(round_down(start, step), round_up(end, step) + 1, step)
-    return Grid(edges, clock, step, cut), [summarise(own, edges, clock) for own in readings]
+    grid = Grid(edges, clock, step, cut, marks.detail_from)
+    return grid, [summarise(own, edges, clock) for own in readings]
 
 
 def read_hours(cluster: Cluster, window: Span, subject: Subject) -> tuple[Grid, Series]:
@@ -111,7 +113,7 @@ def read_hours(cluster: Cluster, window: Span, subject: Subject) -> tuple[Grid, 
     marks = Retention.of(cluster)
     start, end = _polled_part(cluster, window)
     span = min(max(start, marks.hours_from), end), end
-    grid, (series,) = _from_hours(cluster, span, [subject], marks.folded_until, 0, None)
+    grid, (series,) = _from_hours(cluster, span, [subject], marks, 0, None)
     return grid, series
 
 
@@ -138,13 +140,13 @@ def _from_hours(
     cluster: Cluster,
     span: Seconds,
     subjects: Sequence[Subject],
-    folded_until: int,
+    marks: Retention,
     cut: int,
     most: int | None,
 ) -> tuple[Grid, list[Series]]:
     start, end = round_down(span[0], HOUR), round_up(span[1], HOUR)
     clock = clock_of(cluster, start, end, with_lone_polls=True)
-    middle = min(max(start, folded_until), end)
+    middle = min(max(start, marks.folded_until), end)
     queues = Queue.objects.filter(pk__in={pk for each in subjects for pk in each.queues})
     recent = read_changes(queues, middle, end) if middle < end else []
     weights = [b - a for a, b in pairwise(map(clock, range(start, end + 1, HOUR)))]
@@ -160,7 +162,7 @@ def _from_hours(
             }
         )
     step = factor * HOUR
-    return Grid(range(start, end + step, step), clock, step, cut), found
+    return Grid(range(start, end + step, step), clock, step, cut, marks.detail_from), found
 
 
 def _folded(cluster: Cluster, subject: Subject, start: int, end: int) -> list[Series]:

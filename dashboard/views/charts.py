@@ -13,10 +13,11 @@ from dashboard.domain.figures import Counts, QuotaRow
 from dashboard.domain.queues import Level
 from dashboard.domain.series import CAUSE, LIMIT, WAITING, series_name, slot_id
 from dashboard.domain.units import say_duration
-from dashboard.models import Cluster, Flavor, Queue, Retention, past
-from dashboard.queries import changes, history
+from dashboard.models import Cluster, Flavor, Queue, past
+from dashboard.queries import history
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
+from dashboard.queries.marks import marks_of, quota_marks
 from dashboard.queries.members import use_by_member
 from dashboard.queries.quotas import flavor_holders
 from dashboard.queries.series import Grid, of_flavor, of_queue, read_series
@@ -69,18 +70,15 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
     with past.showing(None):  # The charts of a past moment go on beyond it.
         queue.cluster = Cluster.objects.get(pk=queue.cluster_id)
         window = _window(request, queue.cluster, at)
-        marks = figures.mark_sets(changes.marks_of(access, queue, window), queue.pk)
+        marks = figures.mark_sets(marks_of(access, queue, window), queue.pk)
         gaps = history.gaps(queue.cluster, window)
         if queue.level == Level.COHORT and request.GET.get("chart") == "members":
             use = use_by_member(access, queue, slot, window)
             canvas = Canvas(use.grid, window, gaps, marks, at)
-            return _answer(
-                queue.cluster, canvas, members=figures.members_figure(canvas, words, slot, use)
-            )
+            return _answer(canvas, members=figures.members_figure(canvas, words, slot, use))
         grid, (own, *shared) = read_series(queue.cluster, window, subjects)
     canvas = Canvas(grid, window, gaps, marks, at)
     return _answer(
-        queue.cluster,
         canvas,
         quota=figures.quota_figure(canvas, words, slot, own, *shared),
         causes=figures.causes_figure(canvas, words, own),
@@ -97,10 +95,9 @@ def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         window, holders = _window(request, cluster, at), flavor_holders(access, flavor)
         subject = of_flavor(flavor, holders, access.sees_all(cluster), slot, _drawn(slot))
         grid, (series,) = read_series(cluster, window, [subject])
-        marks = figures.mark_sets(changes.quota_marks(access, holders, window, flavor.name))
+        marks = figures.mark_sets(quota_marks(access, holders, window, flavor.name))
         canvas = Canvas(grid, window, history.gaps(cluster, window), marks, at)
     return _answer(
-        cluster,
         canvas,
         quota=figures.quota_figure(canvas, words, slot, series),
         counts=figures.counts_figure(canvas, words, series),
@@ -113,7 +110,7 @@ def _drawn(slot: str) -> Callable[[str], bool]:
     return lambda name: name in names or name.startswith(CAUSE)
 
 
-def _answer(cluster: Cluster, canvas: Canvas, **charts: Figure) -> HttpResponse:
+def _answer(canvas: Canvas, **charts: Figure) -> HttpResponse:
     grid = canvas.grid
     notes = {
         "Nothing was polled in this range.": not (grid.observed or grid.kept_from),
@@ -122,8 +119,7 @@ def _answer(cluster: Cluster, canvas: Canvas, **charts: Figure) -> HttpResponse:
         _thinned(grid): grid.step and grid.observed,
     }
     note = " ".join(note for note, applies in notes.items() if applies)
-    moments_from = 1000 * Retention.of(cluster).detail_from
-    return JsonResponse({**charts, "note": note, "moments_from": moments_from})
+    return JsonResponse({**charts, "note": note, "moments_from": 1000 * grid.detail_from})
 
 
 def _thinned(grid: Grid) -> str:

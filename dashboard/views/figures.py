@@ -8,7 +8,7 @@ from dashboard.domain.series import CAUSE, LIMIT, WAITING, Numbers, Summary, pic
 from dashboard.domain.settings import Topic
 from dashboard.domain.units import say_count
 from dashboard.models import QueueChange
-from dashboard.queries.changes import Marks
+from dashboard.queries.marks import Marks
 from dashboard.queries.members import MOST_NAMED, MemberUse
 from dashboard.queries.series import Series
 from dashboard.schedulers.words import Words

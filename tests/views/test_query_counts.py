@@ -35,7 +35,7 @@ COUNTS = {
     "/workloads/prod/{waiting}/": (24, 26),
     "/flavors/": (9, 12),
     "/flavors/prod/kueue/default/": (10, 13),
-    "/flavors/prod/kueue/default/charts/": (16, 19),
+    "/flavors/prod/kueue/default/charts/": (15, 18),
 }
 
 
