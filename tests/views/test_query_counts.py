@@ -25,7 +25,7 @@ COUNTS = {
     "/?open={every_queue}": (23, 26),
     "/cohorts/prod/kueue/root/": (22, 25),
     "/cluster-queues/prod/kueue/research/": (29, 32),
-    "/cluster-queues/prod/kueue/research/charts/": (18, 20),
+    "/cluster-queues/prod/kueue/research/charts/": (17, 19),
     "/local-queues/prod/kueue/ours/main/": (24, 27),
     "/reports/waits/": (12, 12),
     "/reports/outcomes/": (9, 9),
