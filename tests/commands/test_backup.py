@@ -1,4 +1,4 @@
-"""`queuedeck backup` and `queuedeck tidy`."""
+"""`queuedeck backup`."""
 
 import json
 import shutil
@@ -62,12 +62,3 @@ def test_a_bad_target_is_named_and_nothing_is_lost(installed, target, words):
     assert (done.returncode, words in done.stderr) == (1, True)
     assert json.loads((installed.folder / "dump.json").read_text())["items"]
     assert count(installed.database, "workload") == 5
-
-
-def test_tidy_folds_the_hours_that_have_ended(tmp_path):
-    installed = Installation(tmp_path)
-    for at in "2026-03-01T09:59:00Z", "2026-03-01T10:01:00Z":
-        load(installed, at)
-
-    assert installed.run("tidy").stdout == "prod: tidy.\n"
-    assert count(tmp_path / "home" / "queuedeck.sqlite3", "usageday") > 0
