@@ -1,15 +1,51 @@
+"""Who asks, whether their token allows it, and how often."""
+
 from typing import Any
 
+from django.contrib.auth.models import User
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
-from knox.auth import TokenAuthentication
-from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.exceptions import AuthenticationFailed, PermissionDenied
+from rest_framework.permissions import SAFE_METHODS, IsAuthenticated
+from rest_framework.request import Request
+from rest_framework.throttling import BaseThrottle
+
+from dashboard.accounts import rates, tokens
+from dashboard.models import ApiToken
 
 
-class BearerAuthentication(TokenAuthentication):
-    def authenticate_credentials(self, token: bytes) -> Any:
-        if not token.isalnum():  # Knox fails on bytes that are not text.
-            raise AuthenticationFailed("Invalid token.")
-        return super().authenticate_credentials(token)
+class BearerAuthentication(BaseAuthentication):
+    def authenticate(self, request: Request) -> tuple[User, ApiToken] | None:
+        secret = tokens.presented(request.headers.get("Authorization", ""))
+        if secret is None:
+            return None
+        try:
+            token = tokens.use(secret)
+        except tokens.BadToken as error:
+            raise AuthenticationFailed(str(error)) from error
+        return token.user, token
+
+    def authenticate_header(self, request: Request) -> str:
+        return "Bearer"
+
+
+class IsAllowed(IsAuthenticated):
+    """A view whose POST only reads takes `IsAuthenticated` in its place."""
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        is_read_only = isinstance(request.auth, ApiToken) and request.auth.is_read_only
+        if is_read_only and request.method not in SAFE_METHODS:
+            raise PermissionDenied({"detail": "This token is read-only.", "code": "not-allowed"})
+        return super().has_permission(request, view)
+
+
+class RateLimit(BaseThrottle):
+    def allow_request(self, request: Request, view: Any) -> bool:
+        self._wait = rates.seconds_to_wait(request)
+        return not self._wait
+
+    def wait(self) -> int:
+        return self._wait
 
 
 class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
@@ -18,4 +54,5 @@ class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-c
     priority = 2
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
-        return {"type": "http", "scheme": "bearer", "description": "From `queuedeck token USER`."}
+        where = "From your account's page, or from `queuedeck token USER`."
+        return {"type": "http", "scheme": "bearer", "description": where}

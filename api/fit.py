@@ -4,7 +4,8 @@ from typing import Any, cast
 
 from django.contrib.auth.models import User
 from drf_spectacular.utils import extend_schema
-from rest_framework.decorators import api_view
+from rest_framework.decorators import api_view, permission_classes
+from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import (
@@ -91,6 +92,7 @@ class FitAnswerSerializer(Serializer):
 
 @extend_schema(request=FitRequestSerializer, responses=FitAnswerSerializer)
 @api_view(["POST"])
+@permission_classes([IsAuthenticated])
 def fit(request: Request) -> Response:
     """Whether a job would start now, preempt, wait or never fit. Nothing is submitted."""
     refuse_unknown(request)

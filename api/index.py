@@ -14,6 +14,7 @@ _ENTRIES = (
     "findings",
     "audit",
     "changes",
+    "access-changes",
     "usage",
     "waits",
     "outcomes",

@@ -55,6 +55,7 @@ class ClusterSerializer(Serializer):
     )
     warnings = serializers.SerializerMethodField()
     stale = BooleanField(source="is_stale")
+    only_namespace = OptionalText(source="namespace", help_text="Set if nothing else is read.")
     from_dump = BooleanField(source="is_dump")
     pending = count(source="counts.pending", help_text="Of the workloads that you may see.")
     reserved = count(source="counts.reserved")

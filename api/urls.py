@@ -2,6 +2,7 @@ from django.urls import path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 
 from api import lists
+from api.access_changes import AccessChanges
 from api.actions import AuditActions, QueueActions, WorkloadActions
 from api.changes import Changes, QueueChanges
 from api.findings import Findings
@@ -29,6 +30,7 @@ _LISTS: dict[str, type[lists.VisibleRows]] = {
     "finding": Findings,
     "audit-entry": lists.Audit,
     "change": Changes,
+    "access-change": AccessChanges,
 }
 
 urlpatterns = [

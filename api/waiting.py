@@ -13,7 +13,7 @@ from rest_framework.serializers import (
     SerializerMethodField,
 )
 
-from api.fields import Amount, OptionalText, OwnUrl
+from api.fields import Amount, OptionalText, OwnUrl, count
 from api.serializers import JobSerializer, Serializer, WorkloadSerializer
 from dashboard.domain.explanations import Obstacle, Who
 from dashboard.domain.lines import NO_CAUSES
@@ -81,7 +81,7 @@ class ExplanationSerializer(Serializer):
     )
     holders = RivalsSerializer(allow_null=True)
     ahead = RivalsSerializer(allow_null=True)
-    line_length = IntegerField()
+    line_length = count(help_text="Null where only one namespace is read.")
     order = OptionalText(help_text="How the line is ordered, and whether jobs start in that order.")
     remedies = RemedySerializer(many=True)
     notes = ListField(child=CharField())

@@ -5,29 +5,54 @@ import re
 import secrets
 import tempfile
 from contextlib import suppress
+from difflib import get_close_matches
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
+from urllib.parse import SplitResult, urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
 _env = environ.FileAwareEnv()  # NAME_FILE stands in for NAME.
 _SWITCH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_read: set[str] = set()
+
+LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 def text(name: str, default: str = "") -> str:
+    _read.add(name)
     try:
         return str(_env.ENVIRON.get(name, "")).strip() or default
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         raise ImproperlyConfigured(f"{name}_FILE cannot be read: {error}") from error
+
+
+def misspelt() -> dict[str, str]:
+    """Variables that nothing has read, each with the setting that it resembles."""
+    given = {name.removesuffix("_FILE") for name in os.environ if name.startswith("QUEUEDECK_")}
+    return {
+        name: meant
+        for name in sorted(given - _read)
+        for meant in get_close_matches(name, _read, n=1, cutoff=0.88)
+    }
+
+
+def matching(name: str, pattern: str, form: str, default: str = "") -> str:
+    """The message leaves the value out, as it may be a secret."""
+    value = text(name, default)
+    if value and not re.fullmatch(pattern, value):
+        raise ImproperlyConfigured(f"{name} must be {form}.")
+    return value
 
 
 def words(name: str) -> list[str]:
     return [word.strip() for word in text(name).split(",") if word.strip()]
 
 
-def switch(name: str) -> bool:
-    value = text(name, "false").lower()
+def switch(name: str, default: bool = False) -> bool:
+    value = text(name, str(default)).lower()
     if value not in _SWITCH:
         raise ImproperlyConfigured(f"{name} must be true or false, not {value!r}.")
     return _SWITCH[value]
@@ -53,6 +78,86 @@ def url(name: str, *schemes: str) -> str:
             f"{name} must start with {' or '.join(f'{each}://' for each in schemes)}."
         )
     return value
+
+
+def address(name: str, *schemes: str) -> SplitResult:
+    """Of one server. Every part is empty if it is not set."""
+    value = url(name, *schemes)
+    with suppress(ValueError):
+        parts = urlsplit(value)
+        if not value or (parts.port != 0 and (parts.hostname or "redis" in parts.scheme)):
+            return parts
+    raise ImproperlyConfigured(
+        f"{name} is malformed. Check its host and port, and percent-encode any password."
+    )
+
+
+def site(name: str) -> SplitResult:
+    """Written as browsers write an origin, with a path that has no closing slash."""
+    parts = address(name, "http", "https")
+    if parts.query or parts.fragment or "@" in parts.netloc:
+        raise ImproperlyConfigured(f"{name} takes a scheme, a host, a port and a path, no more.")
+    if not re.fullmatch(r"(/[\w~-][\w.~-]*)*/*", parts.path, re.ASCII):
+        raise ImproperlyConfigured(f"The path of {name} takes letters, digits and - . _ ~ only.")
+    usual_port = ":443" if parts.scheme == "https" else ":80"
+    return parts._replace(
+        netloc=parts.netloc.lower().removesuffix(usual_port), path=parts.path.rstrip("/")
+    )
+
+
+def hosts(name: str) -> list[str]:
+    for host in words(name):
+        if not re.fullmatch(r"\*|[\w.-]+|\[[0-9a-fA-F:.]+\]", host):
+            raise ImproperlyConfigured(
+                f"{name} must list host names with no scheme, port or path, not {host!r}. "
+                "`.example.com` stands for a whole domain."
+            )
+    return words(name)
+
+
+def networks(name: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        return [ip_network(word, strict=False) for word in words(name)]
+    except ValueError as error:
+        raise ImproperlyConfigured(
+            f"{name} must list addresses or networks, such as 10.0.0.0/8: {error}."
+        ) from error
+
+
+def oidc_client() -> dict[str, Any] | None:
+    """As allauth takes it."""
+    issuer = address("QUEUEDECK_OIDC_ISSUER", "https", "http")
+    client_id, secret = text("QUEUEDECK_OIDC_CLIENT_ID"), text("QUEUEDECK_OIDC_CLIENT_SECRET")
+    scopes = text("QUEUEDECK_OIDC_SCOPES", "profile email").replace(",", " ").split()
+    name = text("QUEUEDECK_OIDC_NAME", "single sign-on")
+    if not (issuer.scheme or client_id or secret):
+        return None
+    if not (issuer.scheme and client_id):
+        raise ImproperlyConfigured(
+            "Single sign-on needs both QUEUEDECK_OIDC_ISSUER and QUEUEDECK_OIDC_CLIENT_ID."
+        )
+    # Only TLS shows that an ID token comes from the provider.
+    if issuer.scheme == "http" and issuer.hostname not in ("localhost", "127.0.0.1", "::1"):
+        raise ImproperlyConfigured("QUEUEDECK_OIDC_ISSUER must be https://, except on loopback.")
+    return {
+        "provider_id": "oidc",
+        "name": name,
+        "client_id": client_id,
+        "secret": secret,
+        "settings": {
+            "server_url": issuer.geturl().rstrip("/"),
+            "oauth_pkce_enabled": True,
+            "scope": list(dict.fromkeys(["openid", *scopes])),
+        },
+    }
+
+
+def named_files(name: str) -> dict[str, str]:
+    pairs = [word.partition("=") for word in words(name)]
+    files = {key.strip(): path.strip() for key, _, path in pairs}
+    if len(files) < len(pairs) or not all([*files, *files.values()]):
+        raise ImproperlyConfigured(f"{name} must list NAME=FILE, each name once.")
+    return files
 
 
 def named_contexts(name: str) -> dict[str, str]:

@@ -17,7 +17,7 @@ from dashboard.actions.orders import Addressee, Order
 from dashboard.actions.plans import Plan
 from dashboard.actions.previews import Preview, preview
 from dashboard.actions.running import Run
-from dashboard.actions.steps import add_planned, give_up, words_of
+from dashboard.actions.steps import add_planned, call_off, own_steps_left, words_of
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.domain.edits import Action, BadField
 from dashboard.models import AuditEntry, Cluster, Outcome, Step
@@ -80,13 +80,7 @@ def cancel(access: Access, entry: AuditEntry, order: Order) -> Result:
         entry.refresh_from_db()
         if not can_be_cancelled(entry):
             raise Conflict("There is nothing left of it to cancel.")
-        waiting = _to_cancel(entry)
-        setting = f"the rest of the {entry.what}" if waiting else f"the undo of the {entry.what}"
-        while step := waiting.order_by("position").first():
-            give_up(step, Outcome.CANCELLED, f"{access.user.get_username()} cancelled it.")
-        entry.awaits_undo = False
-        entry.save()
-        entry.sum_up()
+        setting = call_off(entry, _to_cancel(entry), f"{access.user.get_username()} cancelled it.")
         own = _open_entry(
             access,
             entry,
@@ -103,11 +97,8 @@ def cancel(access: Access, entry: AuditEntry, order: Order) -> Result:
 
 def _to_cancel(entry: AuditEntry) -> QuerySet[Step]:
     """What an action must put back is dropped only where nothing else is left."""
-    left = entry.steps.filter(outcome=Outcome.SCHEDULED)
-    # A queue that is resumed while above its quota can have its jobs reclaimed.
-    is_shrink = entry.what == Action.SHRINK
-    first = left.filter(is_detour=False) if is_shrink else left.exclude(answers__entry=entry)
-    return first if first.exists() else left
+    own = own_steps_left(entry)
+    return own if own.exists() else entry.steps.filter(outcome=Outcome.SCHEDULED)
 
 
 @contextmanager
@@ -157,6 +148,7 @@ def _open_entry(access: Access, addressee: Addressee, order: Order, **columns: s
         name=addressee.name,
         **target_columns(target),
         who=access.user.get_username(),
+        user=access.user,
         what=order.action,
         why=order.reason,
         starts_at=order.starts_at,

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import F, Max, Q
+from django.db.models import F, Max, Q, QuerySet
 
 from dashboard.actions.errors import ActionError, Busy, Changed, Gone, PutBack, Unavailable
 from dashboard.actions.plans import Plan
@@ -100,6 +100,25 @@ def give_up(step: Step, outcome: Outcome, message: str) -> None:
     standing = steps.filter(is_vital=True, stands=True).exclude(answered_by__entry=entry)
     for offset, earlier in enumerate(standing.order_by("-position"), 1):
         add_reversal(entry, position + offset, earlier)
+
+
+def own_steps_left(entry: AuditEntry) -> QuerySet[Step]:
+    """Without those that only put back what it has changed on its way."""
+    left = entry.steps.filter(outcome=Outcome.SCHEDULED)
+    # A queue that is resumed while above its quota can have its jobs reclaimed.
+    is_shrink = entry.what == Action.SHRINK
+    return left.filter(is_detour=False) if is_shrink else left.exclude(answers__entry=entry)
+
+
+def call_off(entry: AuditEntry, steps: QuerySet[Step], message: str) -> str:
+    """Drops these steps and the undo. Gives what that was, in words."""
+    what = f"the rest of the {entry.what}" if steps.exists() else f"the undo of the {entry.what}"
+    while step := steps.order_by("position").first():
+        give_up(step, Outcome.CANCELLED, message)
+    entry.awaits_undo = False
+    entry.save()
+    entry.sum_up()
+    return what
 
 
 def is_worth_retrying(step: Step, error: ActionError) -> bool:

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from dashboard.actions import running
 from dashboard.actions.steps import add_reversal, left_alone
+from dashboard.actions.withdrawal import withdraw
 from dashboard.domain.edits import Action
 from dashboard.models import AuditEntry, Cluster, Outcome
 from dashboard.models.audit import UNDER_WAY
@@ -17,6 +18,8 @@ from dashboard.queries.audit import undoable
 
 def catch_up(cluster: Cluster) -> None:
     """To be called after each poll. It writes nothing unless something is due."""
+    if not withdraw(cluster):
+        return
     now, entries = timezone.now(), AuditEntry.objects.filter(cluster=cluster)
     unfinished = entries.filter(outcome__in=UNDER_WAY).exclude(starts_at__gt=now)
     is_at_rest = ~Q(outcome__in=UNDER_WAY) & ~Q(steps__is_watched=True)
@@ -77,6 +80,7 @@ def _open_undo(entry: AuditEntry) -> AuditEntry | None:
         name=entry.name,
         queue=entry.queue,
         who=entry.who,
+        user_id=entry.user_id,
         what=Action.UNDO,
         why=f"Its time was up: {entry.why}",
         setting=entry.setting,

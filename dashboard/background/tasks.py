@@ -1,8 +1,9 @@
 """Polling with Redis: beat sends one task for each cluster, and any worker runs it."""
 
+import logging
 from typing import Any
 
-from celery import Celery
+from celery import Celery, signals
 from celery.beat import ScheduleEntry, Scheduler
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -18,6 +19,8 @@ if not settings.REDIS_URL:
 app = Celery("queuedeck", broker=settings.REDIS_URL)
 app.conf.update(
     beat_scheduler=f"{__name__}:PollScheduler",
+    broker_connection_max_retries=None,  # It waits out an outage of any length.
+    broker_connection_retry_on_startup=True,
     task_ignore_result=True,
     task_soft_time_limit=2 * BUDGET_SECONDS,
     task_time_limit=2 * BUDGET_SECONDS + 60,
@@ -25,6 +28,17 @@ app.conf.update(
     worker_concurrency=max(1, len(settings.CONTEXTS)) + 1,
     worker_prefetch_multiplier=1,
 )
+
+
+@signals.setup_logging.connect
+def keep_our_logging(loglevel: int, **_: Any) -> None:
+    """With a receiver here, Celery leaves the handlers of the settings in place."""
+    logging.getLogger("celery").setLevel(loglevel)
+
+
+@signals.heartbeat_sent.connect
+def note_heartbeat(**_: Any) -> None:
+    (settings.HOME / "worker-alive").touch()  # For probes, at far less cost than a ping.
 
 
 @app.task(name="queuedeck.poll")

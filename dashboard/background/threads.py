@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from threading import Event, Thread
 
-from django.db import close_old_connections, connection
+from django.db import OperationalError, close_old_connections, connection
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +36,8 @@ def _repeat(name: str, tick: Callable[[], None], seconds: int, stop: Event) -> N
         try:
             close_old_connections()
             tick()
+        except OperationalError as error:
+            logger.error("The work on %s cannot use the database: %s", name, error)
         except Exception:
             logger.exception("The background work on %s failed", name)
         stop.wait(max(1, seconds - (time.monotonic() - started)))

@@ -2,6 +2,8 @@ import logging
 from datetime import timedelta
 
 from django.conf import settings
+from django.contrib.sessions.models import Session
+from django.utils import timezone
 
 from dashboard.actions.timers import catch_up
 from dashboard.collect.poll import Target, cluster_for, poll
@@ -33,6 +35,8 @@ def act_if_due(target: Target) -> None:
 
 def tidy_all() -> None:
     """Also the clusters that are not polled. What is left waits for the next tick."""
+    if (ended := Session.objects.filter(expire_date__lt=timezone.now())).exists():
+        ended.delete()
     clusters = list(Cluster.objects.all())
     for cluster in clusters:
         try:

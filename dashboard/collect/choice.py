@@ -51,19 +51,23 @@ def left_out(
         for scheduler in served
         if len(served) > 1
         and not Installation(cluster, scheduler).was_read
-        and (refusals := _refusals_of_all_queues(client, scheduler, versions))
+        and (
+            refusals := _refusals_of_all_queues(client, Installation(cluster, scheduler), versions)
+        )
     }
     return refused if len(refused) < len(served) else {}
 
 
 def _refusals_of_all_queues(
-    client: Client, scheduler: Scheduler, versions: Mapping[Kind, str]
+    client: Client, installation: Installation, versions: Mapping[Kind, str]
 ) -> dict[Source, Forbidden]:
-    refusals = {}
-    for source in _required(scheduler):
-        if source.table == Table.QUEUES:
+    """In one namespace, its work counts too."""
+    refusals, namespace = {}, installation.cluster.namespace
+    for source in installation.sources:
+        if source.required and (namespace or source.table == Table.QUEUES):
+            path = source.kind.collection_path(versions[source.kind], namespace)
             try:
-                client.get(Raw, source.kind.collection_path(versions[source.kind]), {"limit": 1})
+                client.get(Raw, path, {"limit": 1})
             except Forbidden as error:
                 refusals[source] = error
                 continue

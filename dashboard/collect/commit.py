@@ -27,6 +27,14 @@ def commit(
     cluster: Cluster, readings: Sequence[Reading], at: datetime, *, observed: bool = False
 ) -> None:
     """`observed` vouches for the time since the last poll, however long that is."""
+    store(cluster, readings, at, observed=observed)
+    cluster.save()
+
+
+def store(
+    cluster: Cluster, readings: Sequence[Reading], at: datetime, *, observed: bool = False
+) -> None:
+    """Leaves the cluster's own row for the caller to save."""
     look_again, cluster.has_unconfirmed = cluster.has_unconfirmed, False
     installed, earlier = set(cluster.schedulers), ClusterFacts.of(cluster)
     left_out = [reading for reading in readings if reading.is_left_out]
@@ -34,7 +42,7 @@ def commit(
     for scheduler in SCHEDULERS.values():
         if own := [reading for reading in readings if reading.scheduler is scheduler]:
             scope = Scope(cluster, scheduler, at)
-            notice_changes(scope, _store(scope, own, look_again))
+            notice_changes(scope, _store_readings(scope, own, look_again))
             settle_outcomes(scope)
             required = [reading for reading in own if reading.source.required]
             if required and not any(each.is_served for each in required):
@@ -46,10 +54,9 @@ def commit(
     _record_health(cluster, readings, at, observed)
     if left_out:
         cluster.warnings.append(_refusals(left_out, f"{left_out[0].scheduler.title} is left out."))
-    cluster.save()
 
 
-def _store(scope: Scope, readings: list[Reading], look_again: bool) -> set[QueueKey]:
+def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> set[QueueKey]:
     """Gives the queues whose own objects have changed."""
     edited: set[QueueKey] = set()
     touched, is_reconfigured = suspected(scope)

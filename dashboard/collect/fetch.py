@@ -11,7 +11,7 @@ from dashboard.kube.errors import Forbidden, KubeError
 from dashboard.kube.kinds import Changes, Kind, Right
 from dashboard.kube.sync import KindReader, read_one
 from dashboard.kube.threads import in_thread
-from dashboard.models import Cluster
+from dashboard.models import Cluster, Installation
 from dashboard.schedulers.protocol import Scheduler, Source
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.registry import SCHEDULERS
@@ -46,10 +46,10 @@ def fetch(
                     read_one(client, kind, *the_one, parse) if the_one else Changes(complete=True)
                 )
                 return Reading(scheduler, source, found)
-            reader = KindReader(client, kind, versions[kind], parse)
+            reader = KindReader(client, kind, versions[kind], parse, cluster.namespace)
             return Reading(scheduler, source, *reader.read(cursor, now, at_least.get(kind, 0)))
         except Forbidden as error:
-            refusal = _ask_for(error, the_one and Right("get", kind, *the_one))
+            refusal = _ask_for(cluster, error, the_one and Right("get", kind, *the_one))
             return Reading(scheduler, source, refusal=refusal, is_forbidden=True)
         except KubeError as error:
             if source.bears_on_figures:
@@ -58,7 +58,10 @@ def fetch(
 
     # All at once: each may wait seconds for a bookmark, and they should show the same moment.
     pending = {
-        scheduler: [in_thread(partial(read, scheduler, source)) for source in scheduler.sources]
+        scheduler: [
+            in_thread(partial(read, scheduler, source))
+            for source in Installation(cluster, scheduler).sources
+        ]
         for scheduler in SCHEDULERS.values()
         if (scheduler in served or scheduler.name in cluster.schedulers)
         and scheduler not in left_out
@@ -70,17 +73,20 @@ def fetch(
             readings += [each.result() for each in reads]
         except KubeError as error:  # Nothing of it is stored, but the other scheduler goes on.
             failures.append(error)
-            required = (source for source in scheduler.sources if source.required)
+            required = (each for each in Installation(cluster, scheduler).sources if each.required)
             readings += (Reading(scheduler, source, refusal=str(error)) for source in required)
     if all(each.refusal for each in readings if each.source.required):
         refusal = f"Cannot read any queue or workload. {readings[0].refusal}"
+        if not cluster.namespace:
+            refusal += " With rights in one namespace only, use `--namespace NS`."
         raise failures[0] if failures else Forbidden(refusal)
     return readings + [
-        Reading(scheduler, source, refusal=_ask_for(error), is_left_out=True)
+        Reading(scheduler, source, refusal=_ask_for(cluster, error), is_left_out=True)
         for scheduler, refused in left_out.items()
         for source, error in refused.items()
     ]
 
 
-def _ask_for(error: Forbidden, right: Right | None = None) -> str:
-    return f"Grant Queuedeck {right or 'get, list and watch on them in all namespaces'}. {error}"
+def _ask_for(cluster: Cluster, error: Forbidden, right: Right | None = None) -> str:
+    where = f"the namespace {cluster.namespace}" if cluster.namespace else "all namespaces"
+    return f"Grant Queuedeck {right or f'get, list and watch on them in {where}'}. {error}"

@@ -1,18 +1,20 @@
 """One poll of one cluster. It remembers nothing, since the next may run in another process."""
 
 import logging
+import time
 from collections.abc import Mapping
 from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db import transaction
+from django.db import OperationalError, transaction
+from django.db.models import F
 from django.utils import timezone
 
-from dashboard.collect import identity
+from dashboard.collect import identity, naming, positions
 from dashboard.collect import lease as leases
-from dashboard.collect.commit import commit
+from dashboard.collect.commit import store
 from dashboard.collect.fetch import fetch
 from dashboard.kube.about import cluster_uid
 from dashboard.kube.credentials import default_context, require_context
@@ -49,9 +51,13 @@ def require_polled(cluster: Cluster, context: str) -> None:
 
 def cluster_for(target: Target) -> Cluster:
     cluster, _ = Cluster.objects.get_or_create(
-        name=target.name, defaults={"context": target.context}
+        name=naming.stored_name(target.name),
+        defaults={"context": target.context, "namespace": settings.NAMESPACE},
     )
     require_polled(cluster, target.context)
+    if cluster.namespace != settings.NAMESPACE:
+        naming.make_way(cluster)
+        return cluster_for(target)
     if cluster.context != target.context:
         Cluster.objects.filter(pk=cluster.pk).update(context=target.context)
     return cluster
@@ -76,25 +82,29 @@ def poll(
     lease = leases.Lease(Cluster.objects.filter(pk=cluster.pk))
     if not lease.acquire(wait, rest):
         return False
+    began = time.monotonic()
     try:
         cluster.refresh_from_db()
-        _poll(cluster, lease, at_least or {}, budget or BUDGET_SECONDS)
+        _poll(cluster, lease, at_least or {}, budget or BUDGET_SECONDS, began)
     except leases.LeaseLost:
         return False
     except KubeError as error:
-        _fail(lease, str(error))
+        _fail(lease, began, str(error))
+    except OperationalError as error:
+        logger.error("The poll of %s could not be stored: %s", cluster.name, error)
+        _fail(lease, began, "The poll could not be stored. Check that the database has room.")
     except Exception:
         logger.exception("The poll of %s failed", cluster.name)
-        _fail(lease, "The poll failed inside Queuedeck. Its log has the details.")
+        _fail(lease, began, "The poll failed inside Queuedeck. Its log has the details.")
     except BaseException:
-        _fail(lease, "The poll was stopped before it ended. The next one catches up.")
+        _fail(lease, began, "The poll was stopped before it ended. The next one catches up.")
         raise
     cluster.refresh_from_db()
     return True
 
 
 def _poll(
-    cluster: Cluster, lease: leases.Lease, at_least: Mapping[Kind, int], budget: float
+    cluster: Cluster, lease: leases.Lease, at_least: Mapping[Kind, int], budget: float, began: float
 ) -> None:
     at = timezone.now()  # What is read from here on is at least this recent.
     if cluster.polled_at:  # Workers' clocks differ, and history must run forwards.
@@ -103,14 +113,31 @@ def _poll(
         uid = lease.during(partial(cluster_uid, client))
         identity.require_same_uid(cluster, uid)
         readings = lease.during(partial(fetch, client, cluster, at, at_least))
+        warnings: list[str] = []
+        if cluster.namespace:
+            queues = positions.local_queues(cluster, readings)
+            cluster.positions, warnings = lease.during(
+                partial(positions.ask, client, cluster.namespace, queues)
+            )
     if not (uid and cluster.uid):
         identity.require_same_queues(cluster, client.server, readings)
     cluster.uid = uid or cluster.uid
     with transaction.atomic():
         lease.renew()
         cluster.lease_holder, cluster.lease_ends_at = "", None
-        commit(cluster, readings, at)
+        store(cluster, readings, at)
+        cluster.warnings += warnings
+        cluster.polls += 1
+        cluster.failed_polls += bool(cluster.error)
+        cluster.poll_seconds = time.monotonic() - began
+        cluster.save()
 
 
-def _fail(lease: leases.Lease, error: str) -> None:
-    lease.release(error=error, is_interrupted=True)
+def _fail(lease: leases.Lease, began: float, error: str) -> None:
+    lease.release(
+        error=error,
+        is_interrupted=True,
+        polls=F("polls") + 1,
+        failed_polls=F("failed_polls") + 1,
+        poll_seconds=time.monotonic() - began,
+    )

@@ -5,9 +5,12 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
+from dashboard.accounts.grants import set_role
+from dashboard.accounts.people import get_or_create_user, set_active
 from dashboard.demo.clusters import CLUSTERS, MEMBER_NAMESPACE
 from dashboard.models import Role
-from dashboard.models.accounts import get_or_create_user, set_role
+
+_WHO = "the demo"
 
 
 @login_not_required
@@ -17,8 +20,9 @@ def sign_in(request: HttpRequest) -> HttpResponse:
     role = request.POST.get("role", "")
     if not settings.DEMO or role not in (Role.ADMIN, Role.MEMBER):
         raise Http404
-    user, _ = get_or_create_user(f"demo-{role}")
+    user, _ = get_or_create_user(f"demo-{role}", _WHO)
+    set_active(_WHO, user, True)  # One visitor must not lock out the next.
     for cluster in CLUSTERS:
-        set_role(user, role, cluster.name, [MEMBER_NAMESPACE] if role == Role.MEMBER else [])
+        set_role(user, role, cluster.name, [MEMBER_NAMESPACE] * (role == Role.MEMBER), _WHO)
     login(request, user)
     return redirect("cascade")

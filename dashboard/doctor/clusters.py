@@ -36,7 +36,8 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
     checks: list[Check] = []
     try:
         require_polled(cluster, context)
-        require_context(settings.KUBECONFIG, context)
+        if context not in settings.KUBECONFIGS:
+            require_context(settings.KUBECONFIG, context)
         cluster.context = context
         with cluster.connect(BUDGET_SECONDS) as client:
             uid, versions = about.cluster_uid(client), choice.discover(client, cluster)
@@ -49,7 +50,7 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
             for each, own in zip(found, probes, strict=True):
                 checks.extend(_describe(client, each, versions))
                 checks.extend(_examine(client, each, own, is_left_out=each.rules in left_out))
-            checks.extend(check_lookups(client, served))
+            checks.extend(check_lookups(client, served, cluster.namespace))
         if not has_failed(checks):
             checks.extend(_try_poll(cluster, uid, probes))
     except PluginFailed as error:

@@ -12,7 +12,7 @@ from dashboard.kube.threads import in_thread
 from dashboard.schedulers.protocol import Scheduler
 
 
-def check_lookups(client: Client, schedulers: Sequence[Scheduler]) -> list[Check]:
+def check_lookups(client: Client, schedulers: Sequence[Scheduler], namespace: str) -> list[Check]:
     """Of the kinds that the cluster serves, and that no poll reads."""
     purposes: dict[Kind, str] = {
         POD: "the live panel's pod faults, and finding a job by any pod",
@@ -27,7 +27,9 @@ def check_lookups(client: Client, schedulers: Sequence[Scheduler]) -> list[Check
     polled = {source.kind for each in schedulers for source in each.sources}
     served = if_told(partial(served_versions, client, purposes)) or {}
     pending = [
-        in_thread(partial(check_right, client, Right("list", kind), purpose))
+        in_thread(
+            partial(check_right, client, Right("list", kind, namespace * kind.namespaced), purpose)
+        )
         for kind, purpose in purposes.items()
         if (kind.is_built_in or kind in served) and kind not in polled
     ]

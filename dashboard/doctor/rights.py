@@ -60,9 +60,15 @@ def probe_sources(
     options = installation.cluster.options(installation.rules)
     pending = {
         source: in_thread(
-            partial(_probe, client, source.kind, versions[source.kind], source.the_one(options))
+            partial(
+                _probe,
+                client,
+                Right("watch", source.kind, installation.cluster.namespace),
+                versions[source.kind],
+                source.the_one(options),
+            )
         )
-        for source in installation.rules.sources
+        for source in installation.sources
         if source.kind in versions and (not source.named_by or source.the_one(options))
     }
     return {source: probe.result() for source, probe in pending.items()}
@@ -72,7 +78,8 @@ def check_source(
     installation: Installation, source: Source, probe: Probe, *, is_left_out: bool
 ) -> Check:
     the_one = source.the_one(installation.cluster.options(installation.rules))
-    right = Right("get", source.kind, *the_one) if the_one else Right("list and watch", source.kind)
+    listing = Right("list and watch", source.kind, installation.cluster.namespace)
+    right = Right("get", source.kind, *the_one) if the_one else listing
     match probe.access:
         case Access.GRANTED:
             return Check(Verdict.OK, f"Granted: {right}.")
@@ -80,7 +87,7 @@ def check_source(
             text = f"Missing: {right}."
             fails = source.is_vital
         case Access.NO_WATCH:
-            text = f"Missing: {Right('watch', source.kind)}, which follows the first list."
+            text = f"Missing: {listing._replace(verb='watch')}, which follows the first list."
             fails = source.is_vital
         case Access.BROKEN:
             text = f"Cannot read {source.kind.full_plural}. {probe.error}"
@@ -89,18 +96,18 @@ def check_source(
     return Check(verdict, f"{text} Lost without it: {source.loss}.")
 
 
-def _probe(client: Client, kind: Kind, version: str, the_one: tuple[str, str] | None) -> Probe:
+def _probe(client: Client, watch: Right, version: str, the_one: tuple[str, str] | None) -> Probe:
     """It really reads, since more than RBAC can stand in the way."""
     try:
         if the_one:
-            read_one(client, kind, *the_one, bytes)
+            read_one(client, watch.kind, *the_one, bytes)
             return Probe(Access.GRANTED)
-        client.get(Raw, kind.collection_path(version), {"limit": 1})
+        client.get(Raw, watch.kind.collection_path(version, watch.namespace), {"limit": 1})
     except _OF_THE_WHOLE_CLUSTER:
         raise
     except Forbidden:
         return Probe(Access.REFUSED)
     except KubeError as error:
         return Probe(Access.BROKEN, str(error))
-    may_watch = if_told(partial(about.may, client, Right("watch", kind)))
+    may_watch = if_told(partial(about.may, client, watch))
     return Probe(Access.NO_WATCH if may_watch is False else Access.GRANTED)

@@ -70,3 +70,10 @@ class Tally(NamedTuple):
     cause: str
     is_blocked: bool
     size: int
+
+
+class ToldPosition(NamedTuple):
+    """As the scheduler itself tells it, but from 1."""
+
+    position: int
+    local_position: int

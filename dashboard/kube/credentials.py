@@ -45,6 +45,10 @@ def default_context(kubeconfig: str) -> str:
     """The kubeconfig's current context or, in a pod with no kubeconfig, the service account."""
     if not _exists(kubeconfig) and "KUBERNETES_SERVICE_HOST" in os.environ:
         return IN_CLUSTER
+    return current_context(kubeconfig)
+
+
+def current_context(kubeconfig: str) -> str:
     with _reading(kubeconfig) as files:
         # Of several files, kubectl takes the first that names one, and the client the last.
         named = [each.get("current-context") for each in files.config_files.values()]

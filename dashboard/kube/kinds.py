@@ -14,6 +14,7 @@ T = TypeVar("T")
 Name = Annotated[str, Meta(max_length=300, pattern=r"^[^\x00]*$")]
 Time = Annotated[datetime, Meta(tz=True)]
 
+NAMESPACE_NAME = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
 

@@ -45,12 +45,18 @@ class KindReader(Generic[T]):
     """`parse` runs on each object as it arrives, so that only its small record is kept."""
 
     def __init__(
-        self, client: Client, kind: Kind, api_version: str, parse: Callable[[Raw], T]
+        self,
+        client: Client,
+        kind: Kind,
+        api_version: str,
+        parse: Callable[[Raw], T],
+        namespace: str = "",
     ) -> None:
         self._client = client
         self._kind = kind
         self._api_version = api_version
-        self._path = kind.collection_path(api_version)
+        self._namespace = namespace
+        self._path = kind.collection_path(api_version, namespace)
         self._parse = parse
 
     def read(
@@ -79,7 +85,7 @@ class KindReader(Generic[T]):
         return changes, replace(cursor, resource_version=reached)
 
     def _cached_version(self) -> int:
-        namespace = "default" if self._kind.namespaced else ""
+        namespace = (self._namespace or "default") if self._kind.namespaced else ""
         path = self._kind.collection_path(self._api_version, namespace)
         query: Query = {"resourceVersion": 0, "fieldSelector": "metadata.name=queuedeck-probe"}
         try:

@@ -12,11 +12,14 @@ from django.core.management import BaseCommand, CommandError, CommandParser, cal
 from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 
+from dashboard.accounts.grants import set_role
+from dashboard.accounts.people import get_or_create_user
 from dashboard.kube.errors import DumpError, KubeError
+from dashboard.kube.kinds import NAMESPACE_NAME
 from dashboard.models import Cluster, Role, UnreadableObject
-from dashboard.models.accounts import get_or_create_user, set_role
+from dashboard.queries.access import Access
 
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_NAMESPACE = re.compile(NAMESPACE_NAME)
 
 
 def port_number(text: str) -> int:
@@ -29,6 +32,28 @@ def add_context_argument(parser: _ActionsContainer) -> None:
     parser.add_argument(
         "--context", action="append", metavar="C", help="of the kubeconfig; repeatable"
     )
+
+
+def add_namespace_argument(parser: _ActionsContainer) -> None:
+    parser.add_argument(
+        "--namespace",
+        dest="only_namespace",
+        action="append",
+        metavar="NS",
+        help="read only this one, for someone who has no rights beyond it",
+    )
+
+
+def narrow_to_namespace(options: dict[str, Any]) -> None:
+    """The flag stands for its setting."""
+    name, *others = options.get("only_namespace") or [None]
+    if name is None:
+        return
+    if others or not _NAMESPACE.fullmatch(name):
+        raise CommandError("--namespace takes the name of one namespace.")
+    if settings.DEMO:
+        raise CommandError("The demo takes no --namespace. Sign in to it as a member.")
+    settings.NAMESPACE = name
 
 
 class DatabaseCommand(BaseCommand):
@@ -44,6 +69,7 @@ class DatabaseCommand(BaseCommand):
         return super().create_parser(prog_name, subcommand, allow_abbrev=False, **options)
 
     def handle(self, *_: Any, **options: Any) -> None:
+        narrow_to_namespace(options)
         try:
             self.prepare_database()
             self.run(**options)
@@ -60,7 +86,9 @@ class DatabaseCommand(BaseCommand):
         self.stderr.write(text, style_func=str)
 
     def note_faults(self, cluster: Cluster) -> None:
-        unknown = [each.setup.policy_fault for each in cluster.installations]
+        unknown = [
+            each.setup.policy_fault for each in cluster.installations if not cluster.namespace
+        ]
         for warning in filter(None, [*cluster.warnings, *unknown]):
             self.note(f"{cluster}: {warning}")
         for each in UnreadableObject.objects.filter(cluster=cluster):
@@ -113,13 +141,15 @@ class UserCommand(DatabaseCommand):
         except ValidationError as error:
             raise CommandError(f"{name!r}: {' '.join(error.messages)}") from error
         user, is_new = get_or_create_user(name)
+        if not user.is_active:
+            raise CommandError(f"{name} is disabled. An admin can enable them on the access pages.")
         if options["cluster"] and not (role or is_new):
             raise CommandError(f"Say which --role {name} gets on {options['cluster']}.")
         if role and options["cluster"]:
             self._require_effect(user, Role(role), options["cluster"])
         if role or is_new:
             set_role(user, role or Role.VIEWER, options["cluster"], namespaces)
-        self.note(f"{name} is {'; '.join(map(str, user.grants.all())) or 'without a role'}.")
+        self.note(f"{name} is {'; '.join(map(str, Access(user).grants)) or 'without a role'}.")
         return user
 
     def _require_effect(self, user: User, role: Role, cluster: str) -> None:

@@ -41,6 +41,8 @@ def main() -> None:
 
 
 def _with_django(arguments: list[str]) -> None:
+    import logging
+
     from django.core.exceptions import ImproperlyConfigured
     from django.core.management import execute_from_command_line
 
@@ -56,6 +58,7 @@ def _with_django(arguments: list[str]) -> None:
         import_module("dashboard.settings")  # Django would hold its error back until later.
     except ImproperlyConfigured as error:
         sys.exit(f"queuedeck: {error}")
+    logging.captureWarnings(True)
     # An orderly end ends the sign-in commands that still run.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.unraisablehook = interrupt_again

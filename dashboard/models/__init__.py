@@ -1,6 +1,6 @@
 """The tables."""
 
-from dashboard.models.accounts import Grant, Role
+from dashboard.models.accounts import AccessChange, ApiToken, Grant, Identity, Role
 from dashboard.models.audit import ActionLease, AuditEntry, Outcome, Step
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
 from dashboard.models.findings import Finding
@@ -12,7 +12,9 @@ from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload, WorkloadObject
 
 __all__ = [
+    "AccessChange",
     "ActionLease",
+    "ApiToken",
     "AuditEntry",
     "ChartDay",
     "Cluster",
@@ -21,6 +23,7 @@ __all__ = [
     "Flavor",
     "Gap",
     "Grant",
+    "Identity",
     "Installation",
     "KindState",
     "Line",

@@ -1,9 +1,7 @@
-from collections.abc import Iterable
-
-from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group, User
-from django.db import models, transaction
+from django.db import models
 from django.db.models import Q
+from django.utils import timezone
 
 from dashboard.models.fields import record_field
 
@@ -22,6 +20,7 @@ class Grant(models.Model):
     role = models.TextField(choices=Role)
     cluster = models.TextField(default="")  # A name, which need not exist yet; empty for all.
     namespaces = record_field(list[str], default=list)  # A member's.
+    labels = record_field(dict[str, str], default=dict)  # Also the namespaces with all of these.
 
     class Meta:
         constraints = (
@@ -32,18 +31,63 @@ class Grant(models.Model):
 
     def __str__(self) -> str:
         where = f"cluster {self.cluster}" if self.cluster else "all clusters"
-        if self.role == Role.MEMBER:
-            return f"member of {', '.join(self.namespaces)} on {where}"
-        return f"{self.role} on {where}"
+        if self.role != Role.MEMBER:
+            return f"{self.role} on {where}"
+        labelled = [f"namespaces labelled {self.selector}"] * bool(self.labels)
+        return f"member of {', '.join([*self.namespaces, *labelled])} on {where}"
+
+    @property
+    def holder(self) -> User | Group | None:
+        return self.user or self.group
+
+    @property
+    def selector(self) -> str:
+        return ",".join(f"{key}={value}" for key, value in self.labels.items())
 
 
-def get_or_create_user(name: str) -> tuple[User, bool]:
-    """A new user has no password, and so cannot sign in with one."""
-    return User.objects.get_or_create(username=name, defaults={"password": make_password(None)})
+class Identity(models.Model):
+    """Who a user is to the single sign-on provider, which also decides their groups."""
+
+    user = models.OneToOneField(User, models.CASCADE, related_name="identity")
+    issuer = models.TextField()
+    subject = models.TextField()
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=("issuer", "subject"), name="one_user_per_subject"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.subject} at {self.issuer}"
 
 
-@transaction.atomic
-def set_role(user: User, role: str, cluster: str = "", namespaces: Iterable[str] = ()) -> None:
-    """Replaces the user's own grant on that cluster; with no cluster, all their own grants."""
-    (user.grants.filter(cluster=cluster) if cluster else user.grants.all()).delete()
-    user.grants.create(role=role, cluster=cluster, namespaces=sorted(set(namespaces)))
+class ApiToken(models.Model):
+    user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
+    name = models.TextField()
+    digest = models.TextField(unique=True)  # SHA-512. The token itself is never stored.
+    is_read_only = models.BooleanField(default=False)
+    created_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField(null=True)
+    last_used_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+
+class AccessChange(models.Model):
+    """The audit trail of access. It has names, so that it outlives users and groups."""
+
+    when = models.DateTimeField(default=timezone.now)
+    who = models.TextField()
+    what = models.TextField()
+    kind = models.TextField()  # Whose access it was: `user` or `group`.
+    name = models.TextField()
+    detail = models.TextField(default="")
+    cluster = models.TextField(default="")  # Of a grant on one. Its admins may read the row.
+
+    def __str__(self) -> str:
+        return f"{self.who}: {self.what}, {self.kind} {self.name}. {self.detail}".rstrip()

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.db import models, transaction
 from django.utils import timezone
 from msgspec import Struct
@@ -74,6 +75,7 @@ class AuditEntry(ClusterObject, _OnTarget):
     """One attempt to change a cluster. It is written before the first request that could."""
 
     who = models.TextField()  # A name, so that the entry outlives the user.
+    user = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
     when = models.DateTimeField(default=timezone.now)
     what = models.TextField()
     why = models.TextField()

@@ -6,13 +6,15 @@ from django.conf import settings
 from django.db import models
 from msgspec import Struct
 
+from dashboard.domain.lines import ToldPosition
 from dashboard.domain.setup import Setup
 from dashboard.kube.client import Client
+from dashboard.kube.credentials import current_context
 from dashboard.kube.kinds import Kind
 from dashboard.kube.sync import Cursor
 from dashboard.models import past
 from dashboard.models.fields import record_field
-from dashboard.schedulers.protocol import Scheduler, Table
+from dashboard.schedulers.protocol import Scheduler, Source, Table
 from dashboard.schedulers.registry import SCHEDULERS
 
 
@@ -39,12 +41,17 @@ class Cluster(models.Model):
     name = models.TextField(unique=True)
     context = models.TextField(default="")  # Empty for a cluster that is loaded from dumps.
     uid = models.TextField(default="")  # Tells it from another that its context may lead to.
+    namespace = models.TextField(default="")  # The only one that is read, if any.
+    positions = record_field(dict[str, ToldPosition], default=dict)  # Then: by workload name.
     schedulers = record_field(list[str], default=list)
     kinds = record_field(dict[str, KindState], default=dict)  # By "scheduler/Kind".
     setups = record_field(dict[str, Setup], default=dict)  # By scheduler.
     first_polled_at = models.DateTimeField(null=True)
     polled_at = models.DateTimeField(null=True)  # Queues and workloads were current then.
     attempted_at = models.DateTimeField(null=True)
+    polls = models.BigIntegerField(default=0)  # All that have ended, well or not.
+    failed_polls = models.BigIntegerField(default=0)
+    poll_seconds = models.FloatField(null=True)  # How long the last one took.
     error = models.TextField(default="")
     warnings = record_field(list[str], default=list)
     is_interrupted = models.BooleanField(default=False)  # A poll has failed since `polled_at`.
@@ -104,9 +111,10 @@ class Cluster(models.Model):
         return options
 
     def connect(self, budget: float) -> Client:
-        return Client(
-            settings.KUBECONFIG, self.context, timeout=settings.TIMEOUT_SECONDS, budget=budget
-        )
+        kubeconfig, context = settings.KUBECONFIG, self.context
+        if own := settings.KUBECONFIGS.get(context):
+            kubeconfig, context = own, current_context(own)
+        return Client(kubeconfig, context, timeout=settings.TIMEOUT_SECONDS, budget=budget)
 
     def _own(self, by_cluster: dict[str, str]) -> str:
         return by_cluster.get(self.name) or by_cluster.get("", "")
@@ -126,6 +134,15 @@ class Installation:
     @property
     def setup(self) -> Setup:
         return self.cluster.setups.get(self.rules.name, Setup())
+
+    @property
+    def sources(self) -> list[Source]:
+        """Those that are read. With one namespace's work, a shared queue's sums would be false."""
+        return [
+            each
+            for each in self.rules.sources
+            if not self.cluster.namespace or (each.kind.namespaced and not each.named_by)
+        ]
 
     @property
     def is_reviewed(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import TypeVar
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
@@ -12,6 +13,7 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.models import (
+    AccessChange,
     AuditEntry,
     Cluster,
     Finding,
@@ -24,6 +26,7 @@ from dashboard.models import (
     Workload,
 )
 from dashboard.models.clusters import ClusterObject
+from dashboard.queries.namespaces import namespaces_of
 from dashboard.schedulers.registry import SCHEDULERS
 
 Row = TypeVar("Row", bound=ClusterObject)
@@ -38,18 +41,37 @@ class Access:
     def __init__(self, user: User, also_sees: Collection[int] = ()) -> None:
         self.user = user
         self._also_sees = also_sees
+        self._namespaces: dict[int, set[str]] = {}
 
     def for_the_past(self) -> "Access":
-        """Today's grants. A member sees the queues above their work of then, and of now."""
+        """Today's grants and labels. A member sees the queues above their work of then, and now."""
         then = Access(self.user, self._above_own_work)
-        then.grants = self.grants
+        then.grants, then._memberships = self.grants, self._memberships
         return then
 
     @cached_property
     def grants(self) -> list[Grant]:
-        if self.user.is_superuser:
+        if not self.user.is_active:
+            return []
+        if self.user.is_superuser or (
+            settings.ADMIN_GROUPS
+            and self.user.groups.filter(name__in=settings.ADMIN_GROUPS).exists()
+        ):
             return [Grant(role=Role.ADMIN)]
-        return list(Grant.objects.filter(Q(user=self.user) | Q(group__user=self.user)))
+        return list(Grant.objects.filter(Q(user=self.user) | Q(group__in=self.user.groups.all())))
+
+    @cached_property
+    def administers(self) -> set[str]:
+        """The names of those clusters, with the empty name for all."""
+        names = {grant.cluster for grant in self.grants if grant.role == Role.ADMIN}
+        # Anyone can be the demo's admin, so they get no say in a cluster that was loaded beside it.
+        if settings.DEMO and names and not Cluster.objects.exclude(name__in=names).exists():
+            names.add("")
+        return names
+
+    @property
+    def manages_people(self) -> bool:
+        return "" in self.administers
 
     @cached_property
     def visible_clusters(self) -> list[Cluster]:
@@ -63,8 +85,15 @@ class Access:
         return self.role_on(cluster) == Role.ADMIN
 
     def is_member(self, cluster: Cluster, namespace: str) -> bool:
-        grants = self._grants_on(cluster)
-        return any(each.role == Role.MEMBER and namespace in each.namespaces for each in grants)
+        return namespace in self.namespaces_on(cluster)
+
+    def namespaces_on(self, cluster: Cluster) -> set[str]:
+        """Those that the user is a member of."""
+        if cluster.pk not in self._namespaces:
+            grants = (each for each in self._grants_on(cluster) if each.role == Role.MEMBER)
+            found = {name for grant in grants for name in namespaces_of(grant, cluster) if name}
+            self._namespaces[cluster.pk] = found
+        return self._namespaces[cluster.pk]
 
     def sees_all(self, cluster: Cluster) -> bool:
         return self.role_on(cluster) in (Role.ADMIN, Role.VIEWER)
@@ -118,6 +147,16 @@ class Access:
     def changes(self) -> QuerySet[QueueChange]:
         return self._rows(QueueChange, Q(queue__in=self._above_own_work, is_private=False))
 
+    def managed_grants(self) -> QuerySet[Grant]:
+        return Grant.objects.filter(self._administered)
+
+    def access_changes(self) -> QuerySet[AccessChange]:
+        return AccessChange.objects.filter(self._administered)
+
+    @property
+    def _administered(self) -> Q:
+        return Q() if self.manages_people else Q(cluster__in=self.administers)
+
     def _grants_on(self, cluster: Cluster) -> list[Grant]:
         return [grant for grant in self.grants if grant.cluster in ("", cluster.name)]
 
@@ -130,9 +169,7 @@ class Access:
     @cached_property
     def _memberships(self) -> dict[int, set[str]]:
         return {
-            cluster.pk: {
-                name for grant in self._grants_on(cluster) for name in grant.namespaces if name
-            }
+            cluster.pk: self.namespaces_on(cluster)
             for cluster in self.visible_clusters
             if not self.sees_all(cluster)
         }

@@ -5,9 +5,19 @@ from urllib.parse import quote, unquote
 from django.urls import reverse
 
 from dashboard.domain.queues import Level
-from dashboard.models import AuditEntry, Cluster, Finding, Flavor, Queue, QueueChange, Workload
+from dashboard.models import (
+    AccessChange,
+    AuditEntry,
+    Cluster,
+    Finding,
+    Flavor,
+    Queue,
+    QueueChange,
+    Workload,
+)
 
-Addressable = Cluster | Queue | Workload | Flavor | AuditEntry | Finding | QueueChange
+_Numbered = AuditEntry | Finding | QueueChange | AccessChange
+Addressable = Cluster | Queue | Workload | Flavor | _Numbered
 
 _SHARED = "<name:cluster>/<name:scheduler>"
 ROUTES = {
@@ -19,6 +29,13 @@ ROUTES = {
     "audit-entry": "audit/<int:id>/",
     "finding": "findings/<int:id>/",
     "change": "changes/<int:id>/",
+    "access-change": "access-changes/<int:id>/",
+}
+_BY_NUMBER = {
+    AuditEntry: "audit-entry",
+    Finding: "finding",
+    QueueChange: "change",
+    AccessChange: "access-change",
 }
 
 
@@ -42,12 +59,8 @@ def address(of: Addressable, prefix: str = "", suffix: str = "") -> str:
     """The path of the route named `prefix + kind + suffix`."""
     if isinstance(of, Cluster):
         route, parts = "cluster", [of.name]
-    elif isinstance(of, AuditEntry):
-        route, parts = "audit-entry", [str(of.pk)]
-    elif isinstance(of, Finding):
-        route, parts = "finding", [str(of.pk)]
-    elif isinstance(of, QueueChange):
-        route, parts = "change", [str(of.pk)]
+    elif isinstance(of, _Numbered):
+        route, parts = _BY_NUMBER[type(of)], [str(of.pk)]
     elif isinstance(of, Workload):
         route, parts = "workload", [of.cluster.name, of.uid]
     else:

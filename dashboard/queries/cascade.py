@@ -164,7 +164,7 @@ def cascade(
     if installation.rules.direct_levels:
         nodes |= _namespace_nodes(work, nodes)
     # An admin starts from the totals; a member from their own work.
-    sees_all = access.sees_all(installation.cluster)
+    sees_all = access.sees_all(installation.cluster) and not installation.cluster.namespace
     plan = _plan(nodes, folding, top, Level.COHORT if sees_all or top else Level.LOCAL_QUEUE)
     steps = plan.walk()
     shown = queues.in_bulk({nodes[key].pk for _, key, _ in steps if key})

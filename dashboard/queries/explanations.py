@@ -34,7 +34,7 @@ class Explanation:
     contest: Contest | None
     holders: Rivals | None
     ahead: Rivals | None  # None unless it has a known place in line.
-    line_length: int
+    line_length: int | None  # None where only one namespace is read.
     order: str
     remedies: Sequence[Remedy]
     notes: Sequence[str]
@@ -100,7 +100,8 @@ def describe(
     own = [remedy for each in obstacles for remedy in each.remedies]
     is_next = obstacles[0].cause.needs_room and not (line.record.order.head and (position or 1) > 1)
     helps = [*remedies, *own, *(survey.remedies if is_next else ())]
-    before = line.entries[: position - 1] if position else None
+    is_whole = not situation.installation.cluster.namespace
+    before = line.entries[: position - 1] if position and is_whole else None
     if obstacles[0].cause.needs_room and any(
         is_same_stage(each.key, waiter.group.first) for each in before or ()
     ):
@@ -112,7 +113,7 @@ def describe(
         contest=contest,
         holders=rivals.holders(access, situation, contest) if contest and needs_room else None,
         ahead=None if before is None else rivals.ahead(access, situation, line, before, contest),
-        line_length=len(line.entries) + (waiter.pk is None),
+        line_length=len(line.entries) + (waiter.pk is None) if is_whole else None,
         order=words.orders.get(situation.examiner.order(line.cluster_queue).rule, ""),
         remedies=sorted(dict.fromkeys(helps), key=lambda each: each.who != Who.USER),
         notes=survey.notes,

@@ -301,3 +301,14 @@ class AuditFilters(filters.FilterSet):
         self, rows: QuerySet[AuditEntry], _: str, wanted: bool
     ) -> QuerySet[AuditEntry]:
         return rows.filter(is_upcoming() if wanted else ~is_upcoming())
+
+
+class AccessChangeFilters(filters.FilterSet):
+    who = filters.CharFilter()
+    what = filters.CharFilter()
+    kind = filters.CharFilter()
+    name = filters.CharFilter()
+    detail = filters.CharFilter()
+    cluster = filters.CharFilter()
+    search = Search("who", "what", "name", "detail")
+    ordering = Ordering("when", "who", "what", "name")

@@ -10,7 +10,7 @@ from django.db.models import Case, Expression, IntegerField, Q, QuerySet, Value,
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import NullIf
 
-from dashboard.domain.lines import LineRecord, Verdict
+from dashboard.domain.lines import LineRecord, ToldPosition, Verdict
 from dashboard.domain.workloads import QUEUED_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import Line, Workload
 from dashboard.models.fields import Epoch
@@ -97,6 +97,8 @@ def place_in(
         # One that was stored by an earlier release waits too, until it has been read again.
         if is_judged or each.state != WorkloadState.INACTIVE:
             each.verdict = record.verdict(each.shape, each.line_key)
+        if told := _told(each):
+            each.position, each.local_position = told
     for name, line in entries.items():
         if not (line and lines[name].order.is_known):
             continue
@@ -109,6 +111,11 @@ def place_in(
                 if local not in local_lines:
                     local_lines[local] = [places[one.pk] for one in line if one[1:3] == local]
                 each.local_position = bisect(local_lines[local], each.position)
+
+
+def _told(workload: Workload) -> ToldPosition | None:
+    is_pending = workload.state == WorkloadState.PENDING and workload.rules.teller
+    return workload.cluster.positions.get(workload.name) if is_pending else None
 
 
 def line_name(workload: Workload) -> LineName:
@@ -138,7 +145,12 @@ def positions_among(workloads: QuerySet[Workload]) -> dict[int, int]:
     """By row, in every line that has one of these."""
     waiting = workloads.filter(state__in=UNSTARTED_STATES).order_by()
     lines = read_lines(waiting.values_list(*_LINE_NAME).distinct())
-    return {
+    told = (
+        waiting.exclude(cluster__namespace="").prefetch_related("cluster")
+        if any(not each.order.is_known for each in lines.values())
+        else ()
+    )
+    return {each.pk: found.position for each in told if (found := _told(each))} | {
         entry.pk: place
         for name, own in read_entries(lines).items()
         if lines[name].order.is_known

@@ -129,6 +129,7 @@ def _attributes(known: Knowledge, facts: ClusterFacts | None) -> dict[str, Any]:
         **({} if known.has_work else {"kinds": {}}),
         "polled_at": known.polled_at,
         "is_interrupted": False,
+        "positions": {},
         "error": "",
         "warnings": [],
     }

@@ -26,10 +26,8 @@ def _lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
     if retry_at := workload.progress.retry_at:
         yield f"Its next try is due at {retry_at:%Y-%m-%d %H:%M} UTC."
     if workload.position:
-        yield (
-            f"Place {workload.position} of {explanation.line_length} in {workload.cluster_queue}. "
-            f"{explanation.order}"
-        )
+        length = f" of {explanation.line_length}" if explanation.line_length else ""
+        yield f"Place {workload.position}{length} in {workload.cluster_queue}. {explanation.order}"
     yield f"{'Start' if explanation.estimate else 'No estimate'}: {explanation.start.text}"
     for fit in explanation.fits:
         where = " ".join(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.explanations import Contest, Holder, Obstacle, Prospect, Survey
     from dashboard.domain.figures import Figures, QuotaRow
     from dashboard.domain.forecasts import Alteration, Contender, Forecast
-    from dashboard.domain.lines import Order
+    from dashboard.domain.lines import Order, ToldPosition
     from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
     from dashboard.domain.settings import Setting
@@ -176,6 +176,16 @@ class Actor(Protocol):
         """Each with what is lost without it."""
 
 
+class Teller(Protocol):
+    """An API that tells a namespace's users their places in a line that they cannot read."""
+
+    def paths(self, namespace: str, local_queue: str) -> list[str]:
+        """One for each version, newest first."""
+
+    def parse(self, answer: bytes) -> dict[str, ToldPosition]:
+        """By workload. Raises ValueError."""
+
+
 class Reader(Protocol):
     """The part of a scheduler that needs no cluster."""
 
@@ -204,6 +214,7 @@ class Scheduler(Reader, Protocol):
     words: Words
     lookups: Lookups
     actor: Actor
+    teller: Teller | None
     options: tuple[Option, ...]
     deployment: tuple[str, str]  # Its namespace and name, as upstream installs it.
     # The levels of the queues that a workload names, with no local queue between. May be empty.

@@ -1,4 +1,4 @@
-"""What strangers may fetch, besides the static files."""
+"""The one static file that comes from a package."""
 
 import gzip
 from functools import cache
@@ -12,12 +12,6 @@ from django.views.decorators.http import require_safe
 from django.views.decorators.vary import vary_on_headers
 
 PLOTLY_PATH = f"static/plotly-{version('plotly')}.min.js"
-
-
-@login_not_required
-@require_safe
-def health(request: HttpRequest) -> HttpResponse:
-    return HttpResponse("ok\n", content_type="text/plain")
 
 
 @login_not_required

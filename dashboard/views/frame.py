@@ -12,6 +12,7 @@ from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
+from dashboard.accounts.people import admins
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
@@ -83,6 +84,8 @@ def render_page(
     polled = [cluster for cluster in clusters if cluster.polled_at]
     oldest = min(polled, key=lambda cluster: (cluster.is_dump, cluster.polled_at), default=None)
     access = access_of(request)
+    if not access.grants:
+        return render(request, "no_role.html", _whom_to_ask(), status=status)
     health = [(each, access.poll_error(each), access.poll_warnings(each)) for each in clusters]
     current = clusters[0] if len(clusters) == 1 else None
     several = access.visible_clusters if len(access.visible_clusters) > 1 else []
@@ -104,6 +107,11 @@ def render_page(
     return render(request, template, context | frame, status=status)
 
 
+def _whom_to_ask() -> dict[str, Any]:
+    latest = admins().exclude(last_login=None).order_by("-last_login")
+    return {"contact": settings.ACCESS_CONTACT, "admins": latest[:5]}
+
+
 def asked_clusters(request: HttpRequest, access: Access) -> list[Cluster]:
     """The one that the URL names, or all."""
     name = request.GET.get("cluster")
@@ -122,6 +130,7 @@ def one_cluster(request: HttpRequest, access: Access) -> Cluster | None:
 
 def site_context(request: HttpRequest) -> dict[str, Any]:
     return {
+        "rights": access_of(request),
         "is_demo": settings.DEMO,
         "refresh_seconds": min(settings.POLL_SECONDS, 30),
         # A refresh takes only the parts marked live, so the others need not be rendered.

@@ -30,7 +30,7 @@ class Section(NamedTuple):
 def home(request: HttpRequest, access: Access) -> HttpResponse:
     cluster = one_cluster(request, access)
     if cluster is None:
-        return render_page(request, "empty.html", [], {"has_role": bool(access.grants)})
+        return render_page(request, "empty.html", [], {})
     sections = [
         Section(
             each,

@@ -1,10 +1,9 @@
-from django.contrib.auth.views import LoginView, LogoutView
-from django.urls import path
+from django.contrib.auth.views import LogoutView
+from django.urls import include, path
 
 from dashboard.domain.queues import Level
 from dashboard.queries.addresses import ROUTES
 from dashboard.views import (
-    accounts,
     actions,
     assets,
     audit,
@@ -19,6 +18,8 @@ from dashboard.views import (
     live,
     queues,
     reports,
+    sign_in,
+    sso,
     workload,
     workloads,
 )
@@ -60,10 +61,13 @@ urlpatterns = [
     path("flavors/", flavors.flavor_list, name="flavors"),
     path(ROUTES["flavor"], flavors.flavor_page, name="flavor"),
     path(f"{ROUTES['flavor']}charts/", charts.flavor_charts, name="flavor-charts"),
-    path("sign-in/", LoginView.as_view(template_name="sign_in.html"), name="sign-in"),
-    path("sign-in/<int:user_id>/<slug:token>/", accounts.sign_in_by_link, name="sign-in-link"),
+    path("sign-in/", sign_in.SignIn.as_view(), name="sign-in"),
+    path("sign-in/sso/", sso.begin, name="sso"),
+    # allauth looks it up by this name.
+    path("sign-in/sso/callback/", sso.finish, {"provider_id": "oidc"}, "openid_connect_callback"),
+    path("sign-in/<int:user_id>/<slug:token>/", sign_in.sign_in_by_link, name="sign-in-link"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
-    path("healthz", assets.health),
+    path("", include("dashboard.views.access.urls")),
     path(assets.PLOTLY_PATH, assets.plotly, name="plotly"),
 ]
 for level in Level:

@@ -88,7 +88,7 @@
     });
     on("htmx:responseError", ({ detail }) => {
       if (detail.xhr.status === 404) location.reload();
-      else if (detail.xhr.status >= 500) offline.hidden = false;
+      else if (detail.xhr.status >= 429) offline.hidden = false;
     });
     for (const failure of ["htmx:sendError", "htmx:timeout"]) on(failure, () => (offline.hidden = false));
   }

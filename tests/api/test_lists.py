@@ -1,9 +1,10 @@
 import pytest
 from django.core.management import call_command
 from django.test import Client
-from knox.models import AuthToken
 
-from dashboard.models.accounts import get_or_create_user, set_role
+from dashboard.accounts import tokens
+from dashboard.accounts.grants import set_role
+from dashboard.accounts.people import get_or_create_user
 from tests.support import builders as b
 from tests.support.dumps import load, minute, rows
 
@@ -194,7 +195,7 @@ def test_any_cluster_name_works_in_urls(viewer, name):
 def test_a_token_signs_in_until_it_is_revoked(two_teams):
     user, _ = get_or_create_user("script")
     set_role(user, "viewer")
-    client = Client(headers={"Authorization": f"Bearer {AuthToken.objects.create(user)[1]}"})
+    client = Client(headers={"Authorization": f"Bearer {tokens.make('x', user, 'ci', None)}"})
     assert names(client, "clusters") == ["prod"]
 
     call_command("token", "script", "--revoke")

@@ -6,8 +6,8 @@ import pytest
 from django.contrib.auth.models import Group, User
 from django.urls import get_resolver
 
+from dashboard.accounts.links import sign_in_path
 from dashboard.models import Cluster, Grant
-from dashboard.views.accounts import sign_in_path
 from tests.conftest import signed_in
 from tests.support import builders as b
 from tests.support.acting import audit_entry
@@ -46,7 +46,10 @@ def test_a_stranger_gets_only_sign_in_health_and_static_files(stranger):
     assert {url for url in open_to_all if not url.startswith("/static/")} == {
         "/sign-in/",
         "/demo/sign-in/",
+        "/sign-in/sso/",
+        "/sign-in/sso/callback/",
         "/healthz",
+        "/readyz",
     }
     assert stranger.get("/healthz").status_code == 200
 

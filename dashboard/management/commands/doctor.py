@@ -14,7 +14,12 @@ from dashboard.doctor.clusters import check_cluster
 from dashboard.doctor.services import check_broker, check_database
 from dashboard.kube.errors import KubeError
 from dashboard.kube.threads import in_thread
-from dashboard.management.base import DatabaseCommand, add_context_argument
+from dashboard.management.base import (
+    DatabaseCommand,
+    add_context_argument,
+    add_namespace_argument,
+    narrow_to_namespace,
+)
 from dashboard.models import Cluster
 
 
@@ -23,12 +28,14 @@ class Command(DatabaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_context_argument(parser)
+        add_namespace_argument(parser)
         parser.add_argument("--demo", action="store_true", help="check the demo, while it runs")
 
     def handle(self, *_: Any, **options: Any) -> None:
         """Unlike the others, it goes on without a database."""
         if settings.DEMO and not Path(settings.KUBECONFIG).exists():
             raise CommandError("The demo is not running. Start it with `queuedeck serve --demo`.")
+        narrow_to_namespace(options)
         self._failed: list[str] = []
         self._is_limited = False
         database = check_database(self.prepare_database)
@@ -46,11 +53,7 @@ class Command(DatabaseCommand):
             chosen = []
             self._show("Clusters", [Check(Verdict.FAILED, str(error))])
         examined = {
-            in_thread(
-                partial(
-                    check_cluster, stored.get(name, Cluster(name=name, context=context)), context
-                )
-            ): name
+            in_thread(partial(check_cluster, _as_stored(name, context, stored), context)): name
             for name, context in chosen
         }
         for ended in as_completed(examined):
@@ -67,3 +70,9 @@ class Command(DatabaseCommand):
         self._is_limited |= any(check.verdict == Verdict.LIMITED for check in checks)
         if has_failed(checks):
             self._failed.append(title)
+
+
+def _as_stored(name: str, context: str, stored: dict[str, Cluster]) -> Cluster:
+    if name in stored and stored[name].namespace == settings.NAMESPACE:
+        return stored[name]
+    return Cluster(name=name, context=context, namespace=settings.NAMESPACE)

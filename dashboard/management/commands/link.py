@@ -2,13 +2,13 @@ from typing import Any
 
 from django.conf import settings
 
+from dashboard.accounts.links import sign_in_path
 from dashboard.management.base import UserCommand
-from dashboard.views.accounts import sign_in_path
 
 
 class Command(UserCommand):
     help = "Makes the user if need be, and prints a one-time sign-in link."
 
     def run(self, **options: Any) -> None:
-        site = settings.PUBLIC_URL or "http://127.0.0.1:8000"
+        site = settings.PUBLIC_ORIGIN or "http://127.0.0.1:8000"
         self.stdout.write(site + sign_in_path(self.user_from(options)))

@@ -11,7 +11,7 @@ from dashboard.actions.timers import catch_up
 from dashboard.collect.poll import BUDGET_SECONDS, Target, enrol, poll, targets
 from dashboard.kube.errors import KubeError
 from dashboard.kube.threads import in_thread
-from dashboard.management.base import DatabaseCommand, add_context_argument
+from dashboard.management.base import DatabaseCommand, add_context_argument, add_namespace_argument
 from dashboard.models import Cluster, Queue, Workload
 
 
@@ -20,6 +20,7 @@ class Command(DatabaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_context_argument(parser)
+        add_namespace_argument(parser)
 
     def run(self, **options: Any) -> None:
         polls = {in_thread(partial(_poll, each)): each for each in targets(options["context"])}

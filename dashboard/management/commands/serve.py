@@ -1,4 +1,4 @@
-import gc
+import logging
 import socket
 from argparse import ArgumentParser
 from contextlib import ExitStack, suppress
@@ -8,22 +8,30 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management import CommandError
-from django.core.wsgi import get_wsgi_application
-from waitress.server import create_server
+from django.db import OperationalError
 
+from dashboard import environment
+from dashboard.accounts.grants import set_role
+from dashboard.accounts.links import sign_in_path
+from dashboard.accounts.people import get_or_create_user
 from dashboard.background.threads import repeating
 from dashboard.background.ticks import TIDY_SECONDS, act_if_due, poll_if_due, tidy_all
 from dashboard.collect.poll import Target, enrol, targets
 from dashboard.demo.launch import simulated_clusters
 from dashboard.kube.about import whoami
 from dashboard.kube.errors import KubeError
-from dashboard.management.base import DatabaseCommand, add_context_argument, port_number
+from dashboard.management.base import (
+    DatabaseCommand,
+    add_context_argument,
+    add_namespace_argument,
+    port_number,
+)
 from dashboard.models import Cluster, Role
-from dashboard.models.accounts import get_or_create_user, set_role
-from dashboard.views.accounts import sign_in_path
+from dashboard.serving.server import Server
+
+logger = logging.getLogger(__name__)
 
 FIRST_USER = "local-admin"
-_MOST_REQUEST_BYTES = 8 << 20
 
 
 class Command(DatabaseCommand):
@@ -35,6 +43,7 @@ class Command(DatabaseCommand):
             "--demo", action="store_true", help="serve two simulated clusters, with their own data"
         )
         add_context_argument(source)
+        add_namespace_argument(parser)
         parser.add_argument("--allow-actions", action="store_true", help="let admins change queues")
         parser.add_argument("--host", default="127.0.0.1", metavar="H", help="default: %(default)s")
         parser.add_argument(
@@ -46,6 +55,12 @@ class Command(DatabaseCommand):
             raise CommandError(
                 "With REDIS_URL, Celery polls: give beat QUEUEDECK_CONTEXTS in place of --context."
             )
+        if settings.REDIS_URL and options["only_namespace"]:
+            raise CommandError(
+                "With REDIS_URL, Celery polls: give every process QUEUEDECK_NAMESPACE instead."
+            )
+        for given, meant in environment.misspelt().items():
+            logger.warning("%s is no setting, and is ignored. Is it meant to be %s?", given, meant)
         # Before all else, so that a second `serve` leaves the first one's data alone.
         listener = self._listen(options["host"], options["port"])
         with ExitStack() as stack:
@@ -60,18 +75,10 @@ class Command(DatabaseCommand):
             stack.enter_context(repeating(ticks, settings.POLL_SECONDS))
             if not settings.REDIS_URL:
                 stack.enter_context(repeating({"history": tidy_all}, TIDY_SECONDS))
-            server = create_server(
-                get_wsgi_application(),
-                sockets=[listener],
-                threads=8,
-                max_request_body_size=_MOST_REQUEST_BYTES,
-            )
+            server = Server(listener)
             self._announce(options["host"], listener.getsockname()[1])
             for target in chosen:  # A cluster that hangs must not hold up the pages.
                 Thread(target=self._introduce, args=(target,), daemon=True).start()
-            # A chart makes many objects at once, and would set off collections of all the code's.
-            gc.freeze()
-            gc.set_threshold(50_000)
             server.run()
 
     def _listen(self, host: str, port: int) -> socket.socket:
@@ -104,12 +111,11 @@ class Command(DatabaseCommand):
             "127.0.0.1" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
         )
         settings.ALLOWED_HOSTS.append(reachable)
-        site = settings.PUBLIC_URL or f"http://{reachable}:{port}"
-        user, is_new = get_or_create_user(FIRST_USER)
-        if is_new:
-            set_role(user, Role.ADMIN)
-        self._say(f"Queuedeck is at {site}/")
-        self._say(f"Sign in, once, as {FIRST_USER}: {site}{sign_in_path(user)}")
+        origin = settings.PUBLIC_ORIGIN or f"http://{reachable}:{port}"
+        self._say(f"Queuedeck is at {origin}{settings.SITE.path}/")
+        self._say(self._way_in(origin))
+        if settings.NAMESPACE:
+            self._say(f"Reading: only the namespace {settings.NAMESPACE}.")
         self._say(
             "Polling: by Celery beat and workers."
             if settings.REDIS_URL
@@ -120,6 +126,17 @@ class Command(DatabaseCommand):
             if settings.ALLOW_ACTIONS
             else "Actions: off. It only reads; --allow-actions lets it change queues."
         )
+
+    def _way_in(self, origin: str) -> str:
+        # A full disk must not keep what is stored from being served.
+        with suppress(OperationalError):
+            if settings.PRINT_SIGN_IN_LINK:
+                user, is_new = get_or_create_user(FIRST_USER)
+                if is_new:
+                    set_role(user, Role.ADMIN)
+                if user.is_active:
+                    return f"Sign in, once, as {FIRST_USER}: {origin}{sign_in_path(user)}"
+        return "For a one-time sign-in link, run `queuedeck link USER --role admin`."
 
     def _introduce(self, target: Target) -> None:
         try:
@@ -132,5 +149,8 @@ class Command(DatabaseCommand):
             )
 
     def _say(self, text: str) -> None:
-        self.stdout.write(text)
-        self.stdout.flush()
+        if settings.LOG_FORMAT == "json":
+            logger.info("%s", text)
+        else:
+            self.stdout.write(text)
+            self.stdout.flush()

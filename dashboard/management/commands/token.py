@@ -1,9 +1,13 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from knox.models import AuthToken
+from django.core.management import CommandError
 
+from dashboard.accounts import tokens
+from dashboard.accounts.trail import COMMAND_LINE
 from dashboard.management.base import UserCommand
+
+_MOST_DAYS = 3650
 
 
 class Command(UserCommand):
@@ -11,11 +15,20 @@ class Command(UserCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         super().add_arguments(parser)
+        parser.add_argument("--name", default="Command line", help="shown in the list of tokens")
+        parser.add_argument(
+            "--days", type=int, metavar="N", help="until it expires; default: never"
+        )
+        parser.add_argument("--read-only", action="store_true", help="it can change nothing")
         parser.add_argument("--revoke", action="store_true", help="end the user's earlier tokens")
 
     def run(self, **options: Any) -> None:
+        name, days = options["name"].strip(), options["days"]
+        if days is not None and not 1 <= days <= _MOST_DAYS:
+            raise CommandError(f"--days must be from 1 to {_MOST_DAYS}.")
+        if not (0 < len(name) <= tokens.MOST_NAME and name.isprintable()):
+            raise CommandError(f"--name must be 1 to {tokens.MOST_NAME} printable characters.")
         user = self.user_from(options)
-        if options["revoke"]:
-            AuthToken.objects.filter(user=user).delete()
-        _, token = AuthToken.objects.create(user)
-        self.stdout.write(token)
+        for earlier in user.tokens.all() if options["revoke"] else ():
+            tokens.revoke(COMMAND_LINE, earlier)
+        self.stdout.write(tokens.make(COMMAND_LINE, user, name, days, options["read_only"]))

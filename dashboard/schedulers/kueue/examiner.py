@@ -35,7 +35,8 @@ class KueueExaminer:
         self._lines: dict[str, Line] = {}
 
     def order(self, cluster_queue: str) -> Order:
-        return line.order if (line := self._line(cluster_queue)) else Order()
+        line = self._line(cluster_queue)
+        return line.order if line else Order(is_known=False)
 
     def obstacles(self, group: WorkloadGroup, key: str) -> list[Obstacle]:
         if group.state == WorkloadState.ADMITTED or group.standing.hold == Hold.NOT_WAITING:

@@ -59,7 +59,9 @@ def of_route(group: WorkloadGroup, inventory: Inventory) -> Iterator[Obstacle]:
     if local.reported.reason == "ClusterQueueDoesNotExist":
         yield causes.NO_CLUSTER_QUEUE(name=local.parent)
     elif inventory.may_hide(kinds.CLUSTER_QUEUE, local.parent):
-        yield causes.UNPLACED(what="its cluster queue cannot be read")
+        is_inactive = local.reported.reason == "ClusterQueueIsInactive"
+        told = ", though Kueue says that it is paused or broken" * is_inactive
+        yield causes.UNREAD(what=f"its cluster queue cannot be read{told}")
     else:
         yield causes.NO_CLUSTER_QUEUE(name=local.parent, is_sure=is_told)
 

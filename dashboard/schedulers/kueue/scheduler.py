@@ -18,15 +18,17 @@ from dashboard.schedulers.kueue.examiner import KueueExaminer
 from dashboard.schedulers.kueue.lookups import KueueLookups
 from dashboard.schedulers.kueue.reader import KueueReader
 from dashboard.schedulers.kueue.settings import settings_of
+from dashboard.schedulers.kueue.visibility import Visibility
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.protocol import Actor, Option
+from dashboard.schedulers.protocol import Actor, Option, Teller
 
 
 class Kueue(KueueReader):
     words = WORDS
     lookups: Lookups = KueueLookups()
     actor: Actor = KueueActor()
+    teller: Teller | None = Visibility()
     options: tuple[Option, ...] = ()
     deployment = ("kueue-system", "kueue-controller-manager")
     shares_nodes = False

@@ -87,5 +87,7 @@ def _orphaned(queue: QueueRecord, inventory: Inventory) -> Status:
     if kinds.CLUSTER_QUEUE in inventory.outdated:
         if queue.reported.active:
             return Status(QueueState.OPEN)
-        return Status(QueueState.UNKNOWN, "Cluster queues cannot be read.")
+        is_inactive = queue.reported.reason == "ClusterQueueIsInactive"
+        told = f" Kueue says that {queue.parent} is paused or broken." * is_inactive
+        return Status(QueueState.UNKNOWN, f"Cluster queues cannot be read.{told}")
     return Status(QueueState.BROKEN, reason, unconfirmed=True)

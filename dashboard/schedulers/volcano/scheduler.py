@@ -7,7 +7,7 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord
 from dashboard.domain.shares import Sharing
 from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.protocol import Actor, Inventory, Option
+from dashboard.schedulers.protocol import Actor, Inventory, Option, Teller
 from dashboard.schedulers.volcano import (
     figures,
     headroom,
@@ -28,6 +28,7 @@ class Volcano(VolcanoReader):
     words = WORDS
     lookups: Lookups = VolcanoLookups()
     actor: Actor = VolcanoActor()
+    teller: Teller | None = None
     options: tuple[Option, ...] = (setup.PLUGIN, setup.CONFIG_MAP_NAME, closing.COMMAND_NAMESPACE)
     deployment = ("volcano-system", "volcano-scheduler")
     shares_nodes = True

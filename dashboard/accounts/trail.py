@@ -1,0 +1,41 @@
+"""Writes the audit trail of access."""
+
+import logging
+from enum import StrEnum
+from functools import partial
+
+from django.contrib.auth.models import Group, User
+from django.db import transaction
+
+from dashboard.models import AccessChange
+
+logger = logging.getLogger(__name__)
+
+# In place of a person. No user's name has a space.
+COMMAND_LINE = "the command line"
+PROVIDER = "the sign-in provider"
+
+
+class What(StrEnum):
+    CREATED = "created"
+    DELETED = "deleted"
+    DISABLED = "disabled"
+    ENABLED = "enabled"
+    GRANTED = "granted"
+    REVOKED = "revoked"
+    JOINED = "joined"
+    LEFT = "left"
+    TOKEN_MADE = "token-made"
+    TOKEN_REVOKED = "token-revoked"
+    LINK_MADE = "link-made"
+    PASSWORD_SET = "password-set"
+
+
+def note(who: str, what: What, whose: User | Group, detail: str = "", cluster: str = "") -> None:
+    """In the transaction of the change itself."""
+    kind = "user" if isinstance(whose, User) else "group"
+    row = AccessChange.objects.create(
+        who=who, what=what, kind=kind, name=str(whose), detail=detail, cluster=cluster
+    )
+    if who != COMMAND_LINE:  # A command's own output says it.
+        transaction.on_commit(partial(logger.info, "Access changed by %s", row))

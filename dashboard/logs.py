@@ -1,0 +1,51 @@
+"""Log lines, as text or JSON, with every token and password taken out."""
+
+import logging
+import re
+from typing import Any
+
+from django.conf import settings
+from pythonjsonlogger import json
+
+_HIDDEN = "[hidden]"
+_SECRETS = re.compile(
+    r"""
+      (?P<link>/sign-in/\d+/)[\w-]+
+    | (?P<header>\bBearer\s+)[\w.~+/=-]{12,}
+    | (?P<parameter>\b(?:code|state|code_verifier|client_secret|password|\w*token)=)[^\s&'"]+
+    | (?P<url>://[^\s:/@]*:)[^\s@/]+(?=@)
+    | \beyJ[\w-]+\.[\w-]+\.[\w-]*  # A JWT.
+    | \b(?:qd_)?[0-9a-f]{64}\b  # An API token.
+    """,
+    re.VERBOSE,
+)
+
+
+def without_secrets(text: str) -> str:
+    client = settings.OIDC_CLIENT or {}
+    for secret in filter(None, (settings.METRICS_TOKEN, settings.SECRET_KEY, client.get("secret"))):
+        text = text.replace(secret, _HIDDEN)
+    return _SECRETS.sub(lambda found: "".join(found.groups("")) + _HIDDEN, text)
+
+
+class TextFormatter(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s")
+
+    def format(self, record: logging.LogRecord) -> str:
+        return without_secrets(super().format(record))
+
+
+class JsonFormatter(json.JsonFormatter):
+    def __init__(self) -> None:
+        names = {"levelname": "level", "name": "logger", "exc_info": "exception"}
+        super().__init__(
+            "%(levelname)s %(name)s %(message)s", rename_fields=names, timestamp="time"
+        )
+
+    def process_log_record(self, log_data: dict[str, Any]) -> dict[str, Any]:
+        """Libraries attach whole requests and tasks, so only the known fields are kept."""
+        kept = ("level", "logger", "message", "exception")
+        return {"time": log_data["time"]} | {
+            name: without_secrets(str(log_data[name])) for name in kept if log_data.get(name)
+        }

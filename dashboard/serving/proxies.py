@@ -1,0 +1,70 @@
+"""Works out who sent a request, and how, from what trusted proxies say of it."""
+
+from collections.abc import Callable
+from ipaddress import IPv4Address, IPv6Address, ip_address
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.http.request import split_domain_port
+
+from dashboard.serving.urls import urlpatterns
+
+_FOR_MACHINES = {f"/{each.pattern}" for each in urlpatterns}
+
+
+class ProxyMiddleware:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        meta = request.META
+        senders, scheme, host = (
+            meta.pop(f"HTTP_X_FORWARDED_{name}", "") for name in ("FOR", "PROTO", "HOST")
+        )
+        if not _is_trusted(meta.get("REMOTE_ADDR", "")):
+            senders = scheme = host = ""
+        # Each proxy appends its own peer. What stands before the first stranger is hearsay.
+        for sender in map(_address, reversed(senders.split(","))):
+            if sender is None or not _is_trusted(meta["REMOTE_ADDR"]):
+                break
+            meta["REMOTE_ADDR"] = str(sender)
+        if host:
+            meta["HTTP_HOST"] = host.split(",")[0].strip()
+        scheme = scheme.split(",")[0].strip().lower()
+        if request.path_info in _FOR_MACHINES:
+            _admit_pod_address(request)
+            scheme = ""
+        if scheme in ("http", "https"):
+            meta["wsgi.url_scheme"] = scheme
+        elif settings.BEHIND_TLS and not _is_direct_api_call(request):
+            meta["wsgi.url_scheme"] = (
+                "https"  # Or a proxy that does not say is redirected for ever.
+            )
+        return self.get_response(request)
+
+
+def _address(text: str) -> IPv4Address | IPv6Address | None:
+    text = text.strip()
+    try:
+        found = ip_address(split_domain_port(text)[0].strip("[]") or text)
+    except ValueError:
+        return None
+    return getattr(found, "ipv4_mapped", None) or found
+
+
+def _is_trusted(text: str) -> bool:
+    sender = _address(text)
+    return sender is not None and any(sender in each for each in settings.TRUSTED_PROXIES)
+
+
+def _admit_pod_address(request: HttpRequest) -> None:
+    """The kubelet and Prometheus ask by an address that no setting can know beforehand."""
+    if _address(request.META.get("HTTP_HOST", "")):
+        request.META["HTTP_HOST"] = "localhost"
+
+
+def _is_direct_api_call(request: HttpRequest) -> bool:
+    """As to a Service's name. The URLs in its answer must lead back the same way."""
+    host = split_domain_port(request.META.get("HTTP_HOST", ""))[0]
+    public = split_domain_port(settings.SITE.netloc)[0]
+    return request.path_info.startswith("/api/") and host != public

@@ -1,0 +1,148 @@
+"""The forms of the access pages."""
+
+import re
+from typing import Any
+
+from django import forms
+from django.contrib.auth.models import Group, User
+from django.contrib.auth.validators import UnicodeUsernameValidator
+
+from dashboard.accounts import tokens
+from dashboard.accounts.claims import MOST_NAME
+from dashboard.kube.kinds import NAMESPACE_NAME
+from dashboard.models import Grant, Role
+from dashboard.queries.access import Access
+
+MOST_TOKENS = 100
+_LABEL_PART = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+_LABEL = re.compile(
+    rf"(?P<key>([a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_PART})==?(?P<value>({_LABEL_PART})?)",
+    re.ASCII,
+)
+_ROLES = {
+    Role.MEMBER: "Member: sees some namespaces",
+    Role.VIEWER: "Viewer: sees all",
+    Role.ADMIN: "Admin: sees all, and acts",
+}
+
+
+def _text(label: str, most: int, hint: str = "", listed: str = "", **options: Any) -> forms.Field:
+    attributes = {"placeholder": hint, "list": listed, "autocomplete": "off"}
+    widget = forms.TextInput({name: value for name, value in attributes.items() if value})
+    return forms.CharField(label=label, max_length=most, widget=widget, **options)
+
+
+def _items(text: str) -> list[str]:
+    return re.sub(r"\s*=\s*", "=", text).replace(",", " ").split()
+
+
+class GrantForm(forms.Form):
+    kind = forms.ChoiceField(label="To a", choices=[("group", "Group"), ("user", "User")])
+    holder = _text(
+        "Named", MOST_NAME, listed="holders", help_text="A group as your provider names it."
+    )
+    role = forms.ChoiceField(choices=_ROLES)
+    cluster = _text("On the cluster", 300, "All clusters", "clusters", required=False)
+    namespaces = _text("Namespaces", 20_000, "vision, speech", required=False)
+    labels = _text("And those labelled", 2000, "team=vision", required=False)
+
+    def __init__(self, access: Access, data: Any, initial: dict[str, str]) -> None:
+        super().__init__(data, initial=initial)
+        self.access = access
+        if not access.manages_people:
+            own = [(name, name) for name in sorted(access.administers)]
+            self.fields["cluster"] = forms.ChoiceField(label="On the cluster", choices=own)
+
+    def clean_namespaces(self) -> list[str]:
+        names = sorted(set(_items(self.cleaned_data["namespaces"])))
+        for name in names:
+            if not re.fullmatch(NAMESPACE_NAME, name):
+                raise forms.ValidationError(f"“{name}” is not a namespace's name.")
+        return names
+
+    def clean_labels(self) -> dict[str, str]:
+        labels: dict[str, str] = {}
+        for item in _items(self.cleaned_data["labels"]):
+            if not (label := _LABEL.fullmatch(item)):
+                raise forms.ValidationError(f"“{item}” is not KEY=VALUE, such as team=vision.")
+            if labels.setdefault(label["key"], label["value"]) != label["value"]:
+                raise forms.ValidationError(
+                    "A namespace must have all of them, so give each value a grant of its own."
+                )
+        return dict(sorted(labels.items()))
+
+    def clean(self) -> dict[str, Any]:
+        data = self.cleaned_data
+        if self.errors:
+            return data
+        if data["role"] != Role.MEMBER and (data["namespaces"] or data["labels"]):
+            self.add_error(
+                "role", f"{data['role'].capitalize()}s see every namespace. Choose member."
+            )
+        elif data["role"] == Role.MEMBER and not (data["namespaces"] or data["labels"]):
+            self.add_error("namespaces", "A member needs namespaces, labels, or both.")
+        if data["kind"] == "user" and not User.objects.filter(username=data["holder"]).exists():
+            self.add_error("holder", "No such user. One from your provider must sign in first.")
+        return data
+
+    @property
+    def grant(self) -> Grant:
+        names = ("role", "cluster", "namespaces", "labels")
+        return Grant(**{name: self.cleaned_data[name] for name in names})
+
+
+class UserForm(forms.Form):
+    name = _text("Name", MOST_NAME, validators=[UnicodeUsernameValidator()])
+
+    def clean_name(self) -> str:
+        name = str(User.normalize_username(self.cleaned_data["name"]))
+        if len(name) > MOST_NAME or User.objects.filter(username__iexact=name).exists():
+            raise forms.ValidationError("That name is taken.")
+        return name
+
+
+class GroupForm(forms.Form):
+    name = _text("Name", MOST_NAME)
+
+    def clean_name(self) -> str:
+        if Group.objects.filter(name=self.cleaned_data["name"]).exists():
+            raise forms.ValidationError("That name is taken.")
+        return str(self.cleaned_data["name"])
+
+
+class MemberForm(forms.Form):
+    user = _text("Local user", MOST_NAME)
+
+    def clean_user(self) -> User:
+        user = User.objects.filter(username=self.cleaned_data["user"]).first()
+        if user is None:
+            raise forms.ValidationError("No such user.")
+        if hasattr(user, "identity"):
+            raise forms.ValidationError("Their groups come from your provider. Change them there.")
+        return user
+
+
+class TokenForm(forms.Form):
+    name = _text("Name", tokens.MOST_NAME, "What will use it")
+    days = forms.TypedChoiceField(
+        label="Expires in",
+        coerce=int,
+        initial=30,
+        choices=[(1, "1 day"), (7, "7 days"), (30, "30 days"), (90, "90 days"), (365, "1 year")],
+    )
+    scope = forms.ChoiceField(
+        label="It may", choices=[("read", "Only read"), ("act", "Do all that you may")]
+    )
+
+    def __init__(self, user: User, data: Any) -> None:
+        super().__init__(data)
+        self.user = user
+
+    def clean_name(self) -> str:
+        if self.user.tokens.filter(name=self.cleaned_data["name"]).exists():
+            raise forms.ValidationError(
+                "You have a token of that name. Revoke it, or take another."
+            )
+        if self.user.tokens.count() >= MOST_TOKENS:
+            raise forms.ValidationError(f"You have {MOST_TOKENS} tokens. Revoke one first.")
+        return str(self.cleaned_data["name"])

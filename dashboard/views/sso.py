@@ -1,0 +1,96 @@
+"""Single sign-on. allauth speaks OpenID Connect, and `accounts.claims` keeps the users."""
+
+import logging
+from datetime import timedelta
+from typing import Any
+
+from allauth.core.exceptions import ImmediateHttpResponse
+from allauth.socialaccount.adapter import DefaultSocialAccountAdapter, get_adapter
+from allauth.socialaccount.providers.base import AuthError, AuthProcess
+from allauth.socialaccount.providers.openid_connect import views as protocol
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import login
+from django.contrib.auth.decorators import login_not_required
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_GET
+from requests import RequestException
+
+from dashboard.accounts import claims
+
+logger = logging.getLogger(__name__)
+
+_PROVIDER_FAILED = (
+    "Single sign-on failed: the provider could not be reached, or its answer was not valid. "
+    "Try again. Queuedeck's log has the details."
+)
+# All but the first are from an answer that lacks a field, or is of another shape.
+_FAULTS = (RequestException, KeyError, TypeError, AttributeError)
+
+
+@login_not_required
+@require_GET
+@never_cache
+def begin(request: HttpRequest) -> HttpResponse:
+    """By a link, as browsers hold a form's redirects to the CSP's `form-action` too."""
+    if not settings.OIDC_CLIENT:
+        raise Http404
+    then = request.GET.get("next", "")
+    is_ours = then.startswith("/") and url_has_allowed_host_and_scheme(then, allowed_hosts=None)
+    provider = get_adapter().get_provider(request, settings.OIDC_CLIENT["provider_id"])
+    try:
+        response: HttpResponse = provider.redirect(
+            request, AuthProcess.LOGIN, next_url=then if is_ours else None
+        )
+    except _FAULTS as error:
+        return _failed(request, _PROVIDER_FAILED, repr(error))
+    return response
+
+
+@login_not_required
+@require_GET
+@never_cache
+def finish(request: HttpRequest, provider_id: str) -> HttpResponse:
+    try:
+        response: HttpResponse = protocol.callback(request, provider_id)
+    except _FAULTS as error:
+        return _failed(request, _PROVIDER_FAILED, repr(error))
+    return response
+
+
+class Adapter(DefaultSocialAccountAdapter):
+    """Each hook ends the request, so allauth stores no claim and offers no sign-up."""
+
+    def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
+        told = sociallogin.account.extra_data
+        try:
+            user = claims.user_for(told["id_token"], told.get("userinfo", {}))
+        except claims.Refused as error:
+            raise ImmediateHttpResponse(_failed(request, str(error), str(error))) from error
+        login(request, user)
+        # Groups are read only at sign-in, so this bounds how long an old one counts.
+        request.session.set_expiry(timedelta(hours=settings.OIDC_SESSION_HOURS))
+        raise ImmediateHttpResponse(redirect(sociallogin.state.get("next") or "cascade"))
+
+    def on_authentication_error(
+        self, request: HttpRequest, provider: Any, error: Any = None, **details: Any
+    ) -> None:
+        fault = details.get("exception")
+        if error == AuthError.CANCELLED:
+            words = "The provider did not let you in, or you cancelled."
+        elif fault or "error" in request.GET:
+            words = _PROVIDER_FAILED
+        else:
+            words = "That sign-in has expired, or began in another browser. Try again."
+        said = [request.GET.get(name) for name in ("error", "error_description")]
+        cause = [each for each in (fault, fault and fault.__cause__, *said) if each]
+        raise ImmediateHttpResponse(_failed(request, words, repr(cause or words)))
+
+
+def _failed(request: HttpRequest, words: str, cause: str) -> HttpResponse:
+    logger.warning("Single sign-on failed: %.1000s", cause)
+    messages.error(request, words)
+    return redirect("sign-in")
