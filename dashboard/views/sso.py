@@ -6,7 +6,7 @@ from typing import Any
 
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter, get_adapter
-from allauth.socialaccount.providers.base import AuthError, AuthProcess
+from allauth.socialaccount.providers.base import AuthProcess
 from allauth.socialaccount.providers.openid_connect import views as protocol
 from django.conf import settings
 from django.contrib import messages
@@ -75,11 +75,9 @@ class Adapter(DefaultSocialAccountAdapter):
         request.session.set_expiry(timedelta(hours=settings.OIDC_SESSION_HOURS))
         raise ImmediateHttpResponse(redirect(sociallogin.state.get("next") or "cascade"))
 
-    def on_authentication_error(
-        self, request: HttpRequest, provider: Any, error: Any = None, **details: Any
-    ) -> None:
+    def on_authentication_error(self, request: HttpRequest, provider: Any, **details: Any) -> None:
         fault = details.get("exception")
-        if error == AuthError.CANCELLED:
+        if request.GET.get("error") == "access_denied":
             words = "The provider did not let you in, or you cancelled."
         elif fault or "error" in request.GET:
             words = _PROVIDER_FAILED

@@ -4,9 +4,7 @@ import re
 
 import pytest
 from django.contrib.auth.models import Group, User
-from django.urls import get_resolver
 
-from dashboard.accounts.links import sign_in_path
 from dashboard.models import Cluster, Grant
 from tests.conftest import signed_in
 from tests.support import builders as b
@@ -15,14 +13,6 @@ from tests.support.crawl import crawl
 from tests.support.dumps import load, minute, queue, rows
 
 LISTS = ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads", "flavors", "audit")
-
-
-def routes(resolver=None, prefix="/"):
-    for entry in (resolver or get_resolver()).url_patterns:
-        if hasattr(entry, "url_patterns"):
-            yield from routes(entry, prefix + str(entry.pattern))
-        else:
-            yield re.sub(r"<[^>]+>", "1", prefix + str(entry.pattern))
 
 
 def api_urls(client):
@@ -38,20 +28,6 @@ def two_teams(db):
     )
     audit_entry(queue("secret-queue"), who="x", what="pause", why="secret reason")
     Cluster.objects.update(error="500: cannot decode secret-job", warnings=["403: secret-user"])
-
-
-def test_a_stranger_gets_only_sign_in_health_and_static_files(stranger):
-    open_to_all = {url for url in routes() if stranger.get(url).status_code not in (302, 401)}
-
-    assert {url for url in open_to_all if not url.startswith("/static/")} == {
-        "/sign-in/",
-        "/demo/sign-in/",
-        "/sign-in/sso/",
-        "/sign-in/sso/callback/",
-        "/healthz",
-        "/readyz",
-    }
-    assert stranger.get("/healthz").status_code == 200
 
 
 def test_a_member_sees_their_own_and_the_totals_above_it(member, two_teams):
@@ -155,39 +131,3 @@ def test_only_an_admin_is_offered_an_action(admin, viewer, member, two_teams):
         each.get(f"{page}actions/?action=pause").status_code for each in (admin, viewer, member)
     ] == [200, 403, 403]
     assert viewer.post(f"{page}actions/", {"action": "pause"}).status_code == 403
-
-
-def test_a_sign_in_link_works_once(stranger, client):
-    link = sign_in_path(User.objects.create_user("someone"))
-
-    assert stranger.get(link).url == "/"
-    assert stranger.get("/").status_code == 200
-    assert "has been used" in client.get(link, follow=True).text
-    assert client.get("/").status_code == 302
-
-
-def test_a_password_signs_in(stranger):
-    User.objects.create_user("someone", password="long enough")
-
-    assert (
-        "do not match" in stranger.post("/sign-in/", {"username": "someone", "password": "no"}).text
-    )
-    assert stranger.post("/sign-in/", {"username": "someone", "password": "long enough"}).url == "/"
-
-
-def test_a_refresh_after_the_session_ended_reloads_the_page(stranger):
-    assert stranger.get("/", headers={"HX-Request": "true"})["HX-Refresh"] == "true"
-
-
-def test_one_click_sign_in_exists_only_in_the_demo(stranger, settings, two_teams):
-    assert stranger.post("/demo/sign-in/", {"role": "admin"}).status_code == 404
-    assert "simulated" not in stranger.get("/sign-in/").text
-
-    settings.DEMO = True
-
-    assert stranger.post("/demo/sign-in/", {"role": "admin"}).url == "/"
-    assert rows(stranger, "clusters") == []
-    assert all(
-        "simulated" in stranger.get(url).text
-        for url in ("/", "/sign-in/", "/api/v1/docs/", "/nowhere")
-    )

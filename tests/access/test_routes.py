@@ -1,0 +1,231 @@
+"""Every route, for every kind of user. A new route is walked, and is taken to be closed."""
+
+import re
+from typing import NamedTuple
+
+import pytest
+from django.contrib.auth.models import User
+from django.test import Client
+
+from dashboard.accounts import tokens
+from dashboard.models import AccessChange, AuditEntry, Finding, Grant
+from tests.conftest import signed_in
+from tests.support.acting import changes
+from tests.support.organisation import organisation
+from tests.support.routes import fill, objects_of, routes
+
+OPEN = r"/(sign-in/|demo/sign-in/|static/|healthz|readyz)"
+FOR_ADMINS = r"/access/|/api/v1/access-changes/<"
+# They tell nothing of a cluster, and so show no marker even to an admin.
+BLANK = r"/(account/|sign-out/|jobs/$|api/v1/($|schema/|docs/))|.*/(hours|history)/"
+# Beside the route itself, by a part of it.
+QUERIES = {
+    r"^(?!.*(schema|docs|static))[^<]*$": [
+        "search=secre",
+        "cluster=prod",
+        "at=now",
+        "page_size=1&ordering=secre",
+    ],
+    r"reports/": [
+        f"period=today&group={group}{form}"
+        for group in ("cohort", "cluster-queue", "local-queue", "namespace", "label&label=team")
+        for form in ("", "&format=csv")
+    ],
+    r"^/(cohorts|cluster-queues)/.*>/$": ["at=now"],
+    r"findings/$": ["status=silenced"],
+    r"charts/": ["chart=members"],
+    r"^/fit/": ["queue=prod/kueue/ours/main&cpu=6&priority=100"],
+    r"^/workloads/.*actions/": ["action=deactivate"],
+    r"^/\w+-queues/.*actions/": ["action=pause"],
+}
+BODIES = {
+    r"(cohorts|queues)/.*actions/": [
+        {"action": "pause", "reason": "why", "dry_run": is_dry} for is_dry in (True, False)
+    ],
+    r"findings/.*actions/": [{"action": "silence", "reason": "why"}],
+    r"workloads/.*actions/": [{"action": "deactivate", "dry_run": True}],
+    r"audit/.*actions/": [{"action": "undo", "reason": "why"}, {"action": "cancel", "reason": "x"}],
+    r"v1/fit/": [
+        {"namespace": namespace, "requests": {"cpu": "6"}, "priority": "100", **queue}
+        for namespace in ("ours", "secret-space")
+        for queue in ({"local_queue": "main"}, {"cluster_queue": "models"}, {"local_queue": "x"})
+    ],
+    r"^/access/": [
+        {"action": "delete", "confirmed": "", "name": "new", "user": "the-member"},
+        {"kind": "group", "holder": "new", "role": "admin", "cluster": "prod"},
+    ],
+    r"^/account/tokens/": [{}],
+}
+
+
+class Visit(NamedTuple):
+    route: str
+    of: object
+    request: str
+    status: int
+    markers: set[str]  # Those that the request did not bring itself.
+
+
+@pytest.fixture
+def world(admin, settings, tmp_path):
+    with organisation(admin, settings, tmp_path) as fake:
+        yield fake
+
+
+def with_token(name, *role):
+    signed_in(name, *role)
+    secret = tokens.make(name, User.objects.get(username=name), "own", 1, is_read_only=True)
+    return Client(headers={"Authorization": f"Bearer {secret}"})
+
+
+def matching(table, route):
+    return [each for part, found in table.items() if re.search(part, route) for each in found]
+
+
+def markers_in(text):
+    return set(re.findall(r"secret-[a-z]+", text))
+
+
+def walk(client, posts=True):
+    for route in routes():
+        is_api, found = route.startswith("/api/"), objects_of(route)
+        for of in [None] if found is None else samples(found):
+            url = fill(route, of)
+            asked = [(f"{url}?{query}", None) for query in ["", *matching(QUERIES, route)]]
+            asked += [(url, body) for body in matching(BODIES, route) if posts]
+            for target, body in asked:
+                form = {"content_type": "application/json"} if is_api else {}
+                answer = client.get(target) if body is None else client.post(target, body, **form)
+                text = "" if answer.streaming else answer.content.decode(errors="replace")
+                request = f"GET {target}" if body is None else f"POST {target} {body}"
+                seen = markers_in(f"{answer.headers} {text}") - markers_in(request)
+                yield Visit(route, of, request, answer.status_code, seen)
+
+
+def samples(objects):
+    """Of each scheduler, the first and the last of ours and of theirs."""
+    assert objects
+    kinds = {}
+    for each in objects:
+        kinds.setdefault((getattr(each, "scheduler", ""), is_theirs(each)), []).append(each)
+    return list({each: None for found in kinds.values() for each in (found[0], found[-1])})
+
+
+def is_theirs(of):
+    return bool(markers_in(f"{of} {getattr(of, 'namespace', '')} {getattr(of, 'name', '')}"))
+
+
+def is_of_prod(of):
+    return str(getattr(of, "cluster", of)) == "prod" and not isinstance(of, Grant | AccessChange)
+
+
+def what_can_change(fake):
+    return (
+        changes(fake) + [each for each in fake.asked("POST") if "commands" in each],
+        AuditEntry.objects.count(),
+        AccessChange.objects.count(),
+        Finding.objects.exclude(silenced_at=None).count(),
+    )
+
+
+def refused(visits, where, *statuses):
+    """Gives those that were not. 405 is of the method, and the same for every object."""
+    chosen = [each for each in visits if where(each)]
+    assert chosen
+    return [(each.request, each.status) for each in chosen if each.status not in (*statuses, 405)]
+
+
+def leaks(visits, allowed=()):
+    return {each.request: each.markers for each in visits if each.markers - set(allowed)}
+
+
+def is_closed(visit):
+    return not re.match(OPEN, visit.route)
+
+
+def is_for_admins(visit):
+    return re.match(FOR_ADMINS, visit.route)
+
+
+def check_stranger(visits):
+    assert refused(visits, is_closed, 302, 401) == []
+    assert leaks(visits) == {}
+
+
+def check_kept_out_of_prod(visits):
+    assert refused(visits, lambda each: is_of_prod(each.of), 404) == []
+    assert leaks(visits) == {}
+
+
+def check_outsider(visits):
+    check_kept_out_of_prod(visits)
+    assert refused(visits, is_for_admins, 403, 404) == []
+
+
+def check_other_admin(visits):
+    check_kept_out_of_prod(visits)
+    assert refused(visits, lambda each: is_for_admins(each) and is_theirs(each.of), 403, 404) == []
+
+
+def check_member(visits, *also):
+    def is_hidden(visit):
+        return is_of_prod(visit.of) and is_theirs(visit.of)
+
+    assert refused(visits, is_hidden, 404, *also) == []
+    assert refused(visits, is_for_admins, 403, 404, *also) == []
+    assert leaks(visits, ["secret-flavor"]) == {}  # The totals of their own cohort have it.
+
+
+def is_action(visit):
+    return visit.request.startswith("POST") and visit.route.endswith("actions/")
+
+
+def check_viewer(visits):
+    assert refused(visits, is_action, 403) == []
+    assert refused(visits, is_for_admins, 403, 404) == []
+    assert not {"secret-user", "secret-group"} & set().union(*(each.markers for each in visits))
+
+
+def check_admins_token(visits):
+    def is_page(visit):
+        return is_closed(visit) and not visit.route.startswith(("/api/", "/metrics"))
+
+    assert refused(visits, is_page, 302) == []
+    assert refused(visits, lambda each: is_action(each) and not is_page(each), 403) == []
+
+
+CAST = {
+    "stranger": (Client, check_stranger),
+    "outsider": (lambda: signed_in("no-role"), check_outsider),
+    "member": (lambda: signed_in("the-member", "member", "", ["ours"]), check_member),
+    "viewer": (lambda: signed_in("the-viewer", "viewer"), check_viewer),
+    "admin of another cluster": (lambda: signed_in("far", "admin", "elsewhere"), check_other_admin),
+    "admin's read-only token": (lambda: with_token("script", "admin"), check_admins_token),
+    "member's read-only token": (
+        lambda: with_token("script", "member", "", ["ours"]),
+        lambda visits: check_member(visits, 302, 403),
+    ),
+}
+
+
+@pytest.mark.parametrize("who", CAST)
+def test_every_route_keeps_to_the_users_rights(world, who):
+    make, check = CAST[who]
+    client = make()
+    before = what_can_change(world)
+
+    visits = list(walk(client))
+
+    check(visits)
+    assert [each.request for each in visits if each.status >= 500] == []
+    assert what_can_change(world) == before
+
+
+def test_the_walk_finds_markers_on_every_route_that_has_any(world, admin):
+    visits = list(walk(admin, posts=False))
+
+    marked = {each.route for each in visits if each.markers}
+    print(sorted(set(routes()) - marked))
+    assert {
+        each for each in set(routes()) - marked if not re.match(f"{OPEN}|{BLANK}", each)
+    } == set()

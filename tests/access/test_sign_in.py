@@ -1,0 +1,91 @@
+"""Local accounts."""
+
+from django.contrib.auth.models import User
+from django.test import Client
+
+from dashboard.accounts.links import sign_in_path
+from tests.support.dumps import rows
+
+
+def test_a_sign_in_link_works_once(stranger, client):
+    link = sign_in_path(User.objects.create_user("someone"))
+
+    assert stranger.get(link).url == "/"
+    assert stranger.get("/").status_code == 200
+    assert "has been used" in client.get(link, follow=True).text
+    assert client.get("/").status_code == 302
+
+
+def test_a_password_signs_in(stranger):
+    User.objects.create_user("someone", password="long enough")
+
+    assert (
+        "do not match" in stranger.post("/sign-in/", {"username": "someone", "password": "no"}).text
+    )
+    assert stranger.post("/sign-in/", {"username": "someone", "password": "long enough"}).url == "/"
+
+
+def test_a_refresh_after_the_session_ended_reloads_the_page(stranger):
+    assert stranger.get("/", headers={"HX-Request": "true"})["HX-Refresh"] == "true"
+
+
+def test_one_click_sign_in_exists_only_in_the_demo(stranger, settings, two_teams):
+    assert stranger.post("/demo/sign-in/", {"role": "admin"}).status_code == 404
+    assert "simulated" not in stranger.get("/sign-in/").text
+
+    settings.DEMO = True
+
+    assert stranger.post("/demo/sign-in/", {"role": "admin"}).url == "/"
+    assert rows(stranger, "clusters") == []
+    assert all(
+        "simulated" in stranger.get(url).text
+        for url in ("/", "/sign-in/", "/api/v1/docs/", "/nowhere")
+    )
+
+
+def attempt(name, password="wrong", address="192.0.2.1"):
+    form = {"username": name, "password": password}
+    return Client(REMOTE_ADDR=address).post("/sign-in/", form).status_code
+
+
+def test_five_failures_lock_a_name_from_every_address(db):
+    for name in ("someone", "another"):
+        User.objects.create_user(name, password="long enough")
+
+    codes = [attempt("someone", address=f"192.0.2.{number}") for number in range(6)]
+
+    assert codes == [200] * 5 + [429]
+    assert [attempt(name, "long enough") for name in ("someone", "another")] == [429, 302]
+
+
+def test_thirty_failures_lock_an_address(db):
+    codes = [attempt(f"guess-{number}") for number in range(31)]
+
+    assert (codes, attempt("one-more", address="192.0.2.2")) == ([200] * 30 + [429], 200)
+
+
+def test_good_sign_ins_are_not_counted(db):
+    User.objects.create_user("someone", password="long enough")
+
+    assert {attempt("someone", "long enough") for _ in range(35)} == {302}
+
+
+def test_a_disabled_user_has_no_way_in_by_password(db):
+    User.objects.create_user("someone", password="long enough", is_active=False)
+
+    assert attempt("someone", "long enough") == 200
+
+
+def test_only_a_link_lets_one_set_a_password_without_the_old_one(db):
+    user, by_password, by_link = User.objects.create_user("me", password="old"), Client(), Client()
+    by_password.post("/sign-in/", {"username": "me", "password": "old"})
+    user.refresh_from_db()
+    by_link.get(sign_in_path(user))
+    form = {"action": "password"} | dict.fromkeys(["new_password1", "new_password2"], "a new one!")
+
+    assert [each.post("/account/", form).status_code for each in (by_password, by_link)] == [
+        400,
+        302,
+    ]
+    assert [each.get("/account/").status_code for each in (by_password, by_link)] == [302, 200]
+    assert attempt("me", "a new one!") == 302

@@ -1,0 +1,100 @@
+"""schemathesis asks each endpoint what its schema allows, and what it does not."""
+
+import pytest
+import schemathesis
+from django.contrib.auth.models import User
+from django.core import signals
+from django.core.wsgi import get_wsgi_application
+from django.db import close_old_connections
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+
+from dashboard.accounts import tokens
+from tests.support.organisation import organisation
+from tests.support.routes import objects_of, parameters_of
+
+EXAMPLES = 8  # Of each endpoint, in each mode.
+CHECKS = (
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_headers_conformance",
+    "response_schema_conformance",
+)
+
+
+QUERIES = [{}, {"at": "now"}, {"period": "today"}, {"period": "today", "format": "csv"}]
+BODIES = [
+    {"namespace": "ours", "local_queue": "main", "requests": {"cpu": "2"}},
+    {"namespace": "ours", "cluster_queue": "models", "requests": {"cpu": "900"}},
+    {"action": "set-quota", "resource": "cpu", "nominal": "1", "dry_run": True},
+    *({"action": each, "dry_run": True} for each in ("drain", "deactivate", "undo")),
+    *({"action": each, "reason": "why"} for each in ("pause", "cancel", "silence")),
+]
+
+
+@pytest.fixture
+def operations(admin, settings, tmp_path):
+    """Each with the parameters of the objects that there are."""
+    settings.ALLOWED_HOSTS = ["localhost", "testserver"]
+    schema = schemathesis.openapi.from_dict(admin.get("/api/v1/schema/?format=json").json())
+    schema.app = get_wsgi_application()
+    found = []
+    for signal in signals.request_started, signals.request_finished:
+        signal.disconnect(close_old_connections)  # As Django's test client does.
+    with organisation(admin, settings, tmp_path):
+        for operation in (each.ok() for each in schema.get_all_operations()):
+            route = operation.path.replace("{", "<").replace("}", ">")
+            objects = objects_of(route) or [None]
+            found.append((operation, [parameters_of(route, each) for each in objects]))
+        yield found
+    for signal in signals.request_started, signals.request_finished:
+        signal.connect(close_old_connections)
+
+
+@pytest.fixture
+def check(admin):
+    schemathesis.checks.load_all_checks()
+    checks = [getattr(schemathesis.checks, name) for name in CHECKS]
+    secret = tokens.make("test", User.objects.get(username="the-admin"), "fuzzing", 1)
+
+    def run(case):
+        case.headers, case.cookies = {"Authorization": f"Bearer {secret}"}, {}
+        answer = case.call()
+        case.validate_response(answer, checks=checks)
+        return answer.status_code
+
+    return run
+
+
+def test_what_each_endpoint_says_of_real_objects_is_as_in_the_schema(operations, check):
+    unanswered = []
+    for operation, objects in operations:
+        takes = {each.name for each in operation.query}
+        variants = (
+            [{"body": each, "media_type": "application/json"} for each in BODIES]
+            if operation.method == "post"
+            else [{"query": each} for each in QUERIES if each.keys() <= takes]
+        )
+        statuses = {
+            check(operation.Case(path_parameters=parameters, **variant))
+            for parameters in objects[:: len(objects) // 5 + 1]
+            for variant in variants
+        }
+        unanswered += [] if 200 in statuses else [operation.label]
+
+    assert (len(operations) > 40, unanswered) == (True, [])
+
+
+@pytest.mark.parametrize("mode", list(GenerationMode))
+def test_no_request_gets_a_500_or_an_answer_outside_the_schema(operations, check, mode):
+    for operation, objects in operations:
+
+        @settings(max_examples=EXAMPLES, phases=[Phase.generate], suppress_health_check=HealthCheck)
+        @given(operation.as_strategy(mode), st.sampled_from([*objects, None]))
+        def ask(case, parameters):
+            case.path_parameters = parameters or case.path_parameters
+            check(case)
+
+        ask()

@@ -1,0 +1,159 @@
+import re
+import subprocess
+from datetime import timedelta
+
+import pytest
+import yaml
+from django.contrib.auth.models import User
+from django.test import Client
+from django.utils import timezone
+from prometheus_client.parser import text_string_to_metric_families
+
+from dashboard.accounts import tokens
+from dashboard.models import Cluster
+from tests.support import builders as b
+from tests.support.acting import act, in_hours, pass_hours
+from tests.support.dumps import load, minute
+from tests.support.fake_cluster import refuse
+from tests.support.processes import ROOT, program
+from tests.support.two_teams import RESEARCH
+
+TOKEN = "for-prometheus-alone"
+ALERTS = ROOT / "deploy/alerts.yaml"
+
+
+@pytest.fixture(autouse=True)
+def _token(db, settings):
+    settings.METRICS_TOKEN = TOKEN
+
+
+def scrape(token=TOKEN):
+    return Client().get("/metrics", headers={"Authorization": f"Bearer {token}"})
+
+
+def series(name, *by, token=TOKEN, **labels):
+    return {
+        tuple(map(each.labels.get, by)): each.value
+        for family in text_string_to_metric_families(scrape(token).text)
+        for each in family.samples
+        if each.name == f"queuedeck_{name}" and labels.items() <= each.labels.items()
+    }
+
+
+def health():
+    names = ("poll_stale", "poll_failing", "polls_total", "poll_errors_total", "overdue_actions")
+    return [series(name)[()] for name in names]
+
+
+def token_of(name):
+    return tokens.make("test", User.objects.get(username=name), "metrics", 1, is_read_only=True)
+
+
+def test_they_need_their_token_or_a_viewers(admin, viewer, member, outsider, two_teams, settings):
+    assert [scrape(each).status_code for each in ("", "wrong", "ü", TOKEN)] == [401, 401, 401, 200]
+    assert (admin.get("/metrics").status_code, scrape(token_of("the-member")).status_code) == (
+        401,
+        403,
+    )
+    assert series("poll_age_seconds", "cluster", token=token_of("the-viewer")).keys() == {("prod",)}
+    assert "prod" not in scrape(token_of("the-outsider")).text
+    assert Client().get("/api/v1/", headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 401
+
+    settings.METRICS_TOKEN = ""
+    assert scrape("").status_code == 401
+
+
+def test_available_and_lent(two_teams):
+    """Of 6 cpu, research holds 3 on a quota of 2, and the other 1 of its 4."""
+    own = {"level": "cluster-queue", "resource": "cpu"}
+
+    assert series("quota_available", "queue", **own) == {("research",): 2, ("secret-queue",): 2}
+    assert series("quota_lent", "queue", **own) == {("research",): 0, ("secret-queue",): 1}
+
+
+def test_waiting_work_by_cause_with_no_name_of_a_workload_or_a_missing_queue():
+    load(*b.two_teams(), b.workload("huge", requests={"cpu": "7"}), at=minute(0))
+
+    assert series("waiting_workloads", "queue", "cause", "blocked") == {
+        ("research", "quota-exhausted", "false"): 2,
+        ("research", "exceeds-maximum", "true"): 1,
+        ("", "local-queue-missing", "true"): 1,
+    }
+    assert series("oldest_wait_seconds", "queue") == {("research",): 3600, ("",): 3600}
+    assert not re.search("huge|job-|secret-nowhere|secret-space", scrape().text)
+
+
+def test_findings_by_severity():
+    load(b.flavor(), b.cluster_queue("cq", b.quota(1)), b.local_queue("ours", "main", "missing"))
+
+    assert series("findings", "severity", severity="error") == {("error",): 1}
+
+
+def test_our_own_health(fake, admin, settings):
+    settings.ALLOW_ACTIONS = True
+    fake.poll()
+    assert health() == [0, 0, 1, 0, 0]
+    assert series("poll_duration_seconds")[()] > 0
+
+    act(admin, RESEARCH, "pause", until=in_hours(1))  # It polls too.
+    fake.faults[""] = refuse(500)
+    fake.poll()
+    pass_hours(2)
+    Cluster.objects.update(polled_at=timezone.now() - timedelta(hours=2))
+
+    assert health() == [1, 1, 3, 1, 1]
+    assert series("poll_age_seconds")[()] == pytest.approx(7200, abs=600)
+
+
+def test_what_was_never_read_has_no_series(fake):
+    fake.faults["/cohorts"] = fake.faults["/workloads"] = refuse(403)
+    fake.poll()
+
+    assert series("quota_available") == series("waiting_workloads") == {}
+
+
+def promtool(*arguments, **options):
+    command = [program("promtool"), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_prometheus_takes_them_whatever_a_cluster_is_called(fake):
+    fake.poll()
+    load(*b.two_teams(), cluster='a "b" \\ c')
+
+    promtool("check", "metrics", input=scrape().text)
+    assert series("poll_age_seconds", "cluster").keys() == {("prod",), ('a "b" \\ c',)}
+
+
+def test_each_alert_fires_on_what_is_exported(fake, admin, settings, tmp_path):
+    def firing():
+        lines = [each for each in scrape().text.splitlines() if not each.startswith("#")]
+        pairs = (each.rpartition(" ") for each in lines)
+        return [{"series": name, "values": f"{float(value):f}+0x70"} for name, _, value in pairs]
+
+    def expect(inputs, *names):
+        samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in names]
+        check = {
+            "expr": 'max by (alertname) (ALERTS{alertstate="firing"})',
+            "eval_time": "65m",
+            "exp_samples": samples,
+        }
+        return {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+
+    settings.ALLOW_ACTIONS = True
+    fake.put(b.local_queue("ours", "orphan", "missing"))
+    fake.settle()
+    act(admin, RESEARCH, "pause", until=in_hours(1))
+    pass_hours(2)
+    Cluster.objects.update(polled_at=timezone.now() - timedelta(hours=2), error="down")
+    unwell = firing()
+    load(b.flavor(), b.cluster_queue("cq", b.quota(1)), cluster="well")
+    Cluster.objects.filter(name="well").update(context="well", polled_at=timezone.now())
+    well = [each for each in firing() if '"well"' in each["series"]]
+    groups = yaml.safe_load(ALERTS.read_text())["groups"]
+    missing, *others = [rule["alert"] for group in groups for rule in group["rules"]]
+    tests = [expect(well), expect([], missing), expect(unwell, *others)]
+    (tmp_path / "t.yaml").write_text(yaml.dump({"rule_files": [str(ALERTS)], "tests": tests}))
+
+    promtool("test", "rules", tmp_path / "t.yaml")

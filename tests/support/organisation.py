@@ -1,0 +1,60 @@
+"""Some of everything that Queuedeck stores."""
+
+from contextlib import contextmanager
+
+from django.utils import timezone
+
+from dashboard.accounts import grants, people, tokens
+from dashboard.models import Cluster, Grant
+from tests.support import builders as b
+from tests.support import live
+from tests.support import volcano as v
+from tests.support.acting import act, edit, in_hours
+from tests.support.dumps import load
+from tests.support.fake_cluster import FakeCluster
+from tests.support.waiting import namespace
+
+PREEMPTED = (
+    "Preempted to accommodate a workload (UID: secret-uid, JobUID: secret-uid) due to reclamation "
+    "within the cohort; preemptor path: /root/secret-cohort/secret-queue; "
+    "preemptee path: /root/research"
+)
+
+
+@contextmanager
+def organisation(admin, settings, tmp_path):
+    """The cluster `prod` has both schedulers. Whatever is not of `ours` has a marker."""
+    preempted = b.condition("Evicted", reason="Preempted", message=PREEMPTED)
+    objects = [
+        *b.two_teams(),
+        *v.two_teams(),
+        namespace("ours", team="vision"),
+        namespace("secret-space", team="secret-label"),
+        b.cluster_queue("secret-apart", b.quota(1, flavor="secret-missing")),
+        b.flavor("secret-unused"),
+        b.workload("secret-broken", "secret-space", priority="x"),
+        b.workload("evicted", conditions=[preempted]),
+        b.workload("secret-beside", "secret-space", "secret-guest", admitted_in="research"),
+        live.job("secret-running", namespace="secret-space"),
+    ]
+    with FakeCluster(objects, ["kueue", "volcano"]) as fake:
+        settings.KUBECONFIG = str(fake.write_kubeconfig(tmp_path))
+        settings.SERVED_CONTEXTS, settings.ALLOW_ACTIONS = ["prod"], True
+        fake.settle()
+        fake.put(b.workload("secret-new", "secret-space", "secret-guest", admitted_in="research"))
+        edit(fake, "ClusterQueue", "secret-queue", lambda it: it["spec"].update(stopPolicy="Hold"))
+        for url, reason in [
+            ("cluster-queues/prod/kueue/research", "upgrade"),
+            ("local-queues/prod/kueue/secret-space/secret-guest", "secret-reason"),
+        ]:
+            assert act(admin, f"/api/v1/{url}/", "pause", reason=reason, until=in_hours(1)).json()
+        fake.settle()
+        Cluster.objects.update(error="500: secret-error", warnings=["403: secret-warning"])
+        load(b.cluster_queue("far"), cluster="elsewhere", at=timezone.now())
+        user, _ = people.get_or_create_user("secret-user")
+        group = people.get_or_create_group("secret-group", "the-admin")
+        grants.give("the-admin", group, Grant(role="member", cluster="prod", namespaces=["x"]))
+        people.regroup("the-admin", user, [group])
+        tokens.make("the-admin", user, "secret-token", 1)
+        fake.requests.clear()
+        yield fake

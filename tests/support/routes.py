@@ -1,0 +1,66 @@
+"""The URL configuration, as a list of routes that can be filled with objects."""
+
+import re
+
+from django.contrib.auth.models import Group, User
+from django.urls import get_resolver
+
+from dashboard.models import (
+    AccessChange,
+    ApiToken,
+    AuditEntry,
+    Cluster,
+    Finding,
+    Flavor,
+    Grant,
+    Queue,
+    QueueChange,
+    Workload,
+)
+
+_PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
+# By what stands before a route's first parameter. A new kind of route must be added here.
+_OBJECTS = {
+    "clusters": Cluster.objects,
+    "cohorts": Queue.objects.filter(level="cohort"),
+    "cluster-queues": Queue.objects.filter(level="cluster-queue"),
+    "local-queues": Queue.objects.filter(level="local-queue"),
+    "workloads": Workload.objects,
+    "jobs": Workload.objects,
+    "flavors": Flavor.objects,
+    "findings": Finding.objects,
+    "audit": AuditEntry.objects,
+    "changes": QueueChange.objects,
+    "access-changes": AccessChange.objects,
+    "account/tokens": ApiToken.objects,
+    "access/tokens": ApiToken.objects,
+    "access/grants": Grant.objects,
+    "access/users": User.objects,
+    "access/groups": Group.objects,
+    "sign-in": User.objects,
+}
+
+
+def routes(resolver=None, prefix="/"):
+    for entry in (resolver or get_resolver()).url_patterns:
+        if hasattr(entry, "url_patterns"):
+            yield from routes(entry, prefix + str(entry.pattern))
+        else:
+            yield prefix + str(entry.pattern)
+
+
+def objects_of(route):
+    """None if it has no parameter."""
+    start, found, _ = route.removeprefix("/api/v1").partition("<")
+    return list(_OBJECTS[start.strip("/")].order_by("pk")) if found else None
+
+
+def parameters_of(route, of):
+    renamed = {"id": "pk", "user_id": "pk", "token": "pk"}
+    renamed |= {"name": "job_name"} if "/jobs/" in route else {}
+    return {name: str(getattr(of, renamed.get(name, name))) for name in _PARAMETER.findall(route)}
+
+
+def fill(route, of):
+    parameters = parameters_of(route, of)
+    return _PARAMETER.sub(lambda found: parameters[found[1]], route)
