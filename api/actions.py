@@ -35,6 +35,9 @@ _ERROR = inline_serializer(
 
 
 class _Acting(lists.VisibleRows):
+    def get_serializer_class(self) -> type[OrderSerializer]:
+        return OrderSerializer  # What OPTIONS describes.
+
     @extend_schema(
         request=OrderSerializer,
         responses={

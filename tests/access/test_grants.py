@@ -19,7 +19,9 @@ from tests.support.waiting import namespace
 
 
 def give(client, holder="newcomer", **fields):
-    return client.post("/access/", {"kind": "user", "holder": holder, "role": "member"} | fields)
+    return client.post(
+        "/access/", {"holder_kind": "user", "holder": holder, "role": "member"} | fields
+    )
 
 
 def page_of(name):
@@ -83,7 +85,7 @@ def test_labels_that_can_no_longer_be_read_open_nothing(admin, newcomer, fake):
 
 
 def test_a_local_user_has_the_grants_of_their_group(admin, newcomer, two_teams):
-    give(admin, "vision", kind="group", namespaces="ours")
+    give(admin, "vision", holder_kind="group", namespaces="ours")
     group = f"/access/groups/{Group.objects.get().pk}/"
 
     admin.post(group, {"user": "newcomer"})
@@ -146,7 +148,7 @@ def test_the_last_admin_stays(admin):
 
 
 def test_names_stay_text(admin):
-    give(admin, "<b>group", kind="group", role="viewer", cluster="<b>cluster")
+    give(admin, "<b>group", holder_kind="group", role="viewer", cluster="<b>cluster")
 
     pages = {url: each for url, each in crawl(admin, "/access/").items() if "/access/" in url}
 

@@ -16,8 +16,6 @@ from tests.support.routes import fill, objects_of, routes
 
 OPEN = r"/(sign-in/|demo/sign-in/|static/|healthz|readyz)"
 FOR_ADMINS = r"/access/|/api/v1/access-changes/<"
-# They tell nothing of a cluster, and so show no marker even to an admin.
-BLANK = r"/(account/|sign-out/|jobs/$|api/v1/($|schema/|docs/))|.*/(hours|history)/"
 # Beside the route itself, by a part of it.
 QUERIES = {
     r"^(?!.*(schema|docs|static))[^<]*$": [
@@ -37,6 +35,8 @@ QUERIES = {
     r"^/fit/": ["queue=prod/kueue/ours/main&cpu=6&priority=100"],
     r"^/workloads/.*actions/": ["action=deactivate"],
     r"^/\w+-queues/.*actions/": ["action=pause"],
+    r"^/cohorts/.*actions/": ["action=maintenance"],
+    r"^/audit/.*actions/": ["action=undo"],
 }
 BODIES = {
     r"(cohorts|queues)/.*actions/": [
@@ -52,7 +52,7 @@ BODIES = {
     ],
     r"^/access/": [
         {"action": "delete", "confirmed": "", "name": "new", "user": "the-member"},
-        {"kind": "group", "holder": "new", "role": "admin", "cluster": "prod"},
+        {"holder_kind": "group", "holder": "new", "role": "admin", "cluster": "prod"},
     ],
     r"^/account/tokens/": [{}],
 }
@@ -107,6 +107,8 @@ def samples(objects):
     assert objects
     kinds = {}
     for each in objects:
+        if isinstance(each, Grant) and each.cluster == "elsewhere":
+            continue  # Its holder may remove it, and would walk on with no role.
         kinds.setdefault((getattr(each, "scheduler", ""), is_theirs(each)), []).append(each)
     return list({each: None for found in kinds.values() for each in (found[0], found[-1])})
 
@@ -221,11 +223,29 @@ def test_every_route_keeps_to_the_users_rights(world, who):
     assert what_can_change(world) == before
 
 
-def test_the_walk_finds_markers_on_every_route_that_has_any(world, admin):
+def test_an_admin_on_the_same_walk_reaches_every_route_and_meets_the_markers(world, admin):
     visits = list(walk(admin, posts=False))
 
-    marked = {each.route for each in visits if each.markers}
-    print(sorted(set(routes()) - marked))
-    assert {
-        each for each in set(routes()) - marked if not re.match(f"{OPEN}|{BLANK}", each)
-    } == set()
+    def markers(part):
+        return set().union(*(each.markers for each in visits if part in each.request))
+
+    reached = {
+        each.route for each in visits if each.status in (200, 302, 405) or not is_closed(each)
+    }
+    assert set(routes()) - reached == {"/metrics"}  # It takes only tokens.
+    assert [
+        part
+        for part, marker in {
+            "GET /?": "secret-error",
+            "/search/?search=": "secret-running",
+            "/fit/?": "secret-local",
+            "/charts/": "secret-cohort",
+            "format=csv": "secret-label",
+            "/audit/?": "secret-reason",
+            "/findings/?": "secret-missing",
+            "/changes/?": "secret-queue",
+            "/live/": "secret-uid",
+            "/access/users/": "secret-token",
+        }.items()
+        if marker not in markers(part)
+    ] == []

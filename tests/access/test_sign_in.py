@@ -1,6 +1,7 @@
 """Local accounts."""
 
 from django.contrib.auth.models import User
+from django.core.management import call_command
 from django.test import Client
 
 from dashboard.accounts.links import sign_in_path
@@ -89,3 +90,13 @@ def test_only_a_link_lets_one_set_a_password_without_the_old_one(db):
     ]
     assert [each.get("/account/").status_code for each in (by_password, by_link)] == [302, 200]
     assert attempt("me", "a new one!") == 302
+
+
+def test_a_password_set_on_the_command_line_is_audited(admin, monkeypatch):
+    monkeypatch.setattr("getpass.getpass", lambda prompt: "a new one!")
+    User.objects.create_user("me")
+
+    call_command("changepassword", "me")
+
+    assert attempt("me", "a new one!") == 302
+    assert [row["what"] for row in rows(admin, "access-changes", name="me")] == ["password-set"]

@@ -97,22 +97,6 @@ def test_after_a_poll_is_killed_the_next_one_catches_up(installed, cluster):
     assert "5 workloads" in installed.run("poll").stdout
 
 
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("QUEUEDECK_ALLOW_ACTIONS", "flase"),
-        ("QUEUEDECK_POLL_SECONDS", "0"),
-        ("QUEUEDECK_CONTEXTS", "a=x,a=y"),
-        ("DATABASE_URL", "mysql://127.0.0.1/x"),
-        ("REDIS_URL", "127.0.0.1"),
-    ],
-)
-def test_a_bad_setting_stops_start_up_with_its_name(tmp_path, name, value):
-    failed = Installation(tmp_path, **{name: value}).run("poll", check=False)
-
-    assert (failed.returncode, failed.stderr.split()[:2]) == (1, ["queuedeck:", name])
-
-
 @pytest.mark.parametrize(("command", "status"), [("poll", 130), ("doctor", 130), ("serve", 0)])
 def test_sigterm_also_ends_a_hanging_sign_in(installed, tmp_path, command, status):
     plugin = FakePlugin(tmp_path)

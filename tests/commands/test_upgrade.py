@@ -133,3 +133,18 @@ def test_snapshots_from_before_history_give_moments_and_hours_and_then_it_goes_o
     assert states == ["pending", "admitted"]
     assert use["hours"] == (6 * 2 + 9) / 60
     assert (waits["started"], waits["longest_seconds"]) == (1, 120)
+
+
+def test_tokens_grants_and_timed_actions_from_before_single_sign_on_hold(tmp_path):
+    restore("0007", tmp_path)
+    installed = Installation(tmp_path)
+
+    with installed.serving() as site:
+        site.token = "0123456789abcdef" * 4
+        own = [row["name"] for row in site.rows("local-queues")]
+        (pause,) = site.rows("audit")
+
+    assert (own, pause["who"], pause["upcoming"]) == (["main"], "ci", True)
+    with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database:
+        owners = "SELECT username FROM auth_user u JOIN dashboard_auditentry ON user_id = u.id"
+        assert database.execute(owners).fetchall() == [("ci",)]

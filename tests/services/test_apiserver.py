@@ -192,3 +192,30 @@ class Churn:
             self.plane.call("DELETE", self.plane.path(self.queues.pop(path)))
         else:
             self.plane.call("PATCH", path, {"spec": queue["spec"]})
+
+
+def test_a_batch_user_serves_their_own_namespace(plane, tmp_path):
+    rbac, me = "/apis/rbac.authorization.k8s.io/v1/namespaces/ours", {"name": "batch-user"}
+    rule = {
+        "apiGroups": ["kueue.x-k8s.io"],
+        "resources": ["localqueues", "workloads"],
+        "verbs": ["get", "list", "watch"],
+    }
+    binding = {"roleRef": {"kind": "Role", **me}, "subjects": [{"kind": "User", **me}]}
+    plane.call("POST", f"{rbac}/roles", {"metadata": me, "rules": [rule]})
+    plane.call("POST", f"{rbac}/rolebindings", {"metadata": me, **binding})
+    kubeconfig = plane.kubeconfig(user={"as": "batch-user"})
+    installed = Installation(tmp_path, KUBECONFIG=kubeconfig, QUEUEDECK_POLL_SECONDS=1)
+
+    assert "--namespace" in installed.run("poll", check=False).stderr
+    with installed.serving("--namespace", "ours") as site:
+        site.token = installed.run("token", "ci").stdout.strip()
+        until(lambda: site.rows("local-queues"))
+        plane.create(b.workload("theirs-too", "secret-space"), b.workload("mine"))
+
+        (mine,) = until(lambda: site.rows("workloads/?job_name=mine"))
+        (cluster,) = site.rows("clusters")
+        assert {row["namespace"] for row in site.rows("workloads")} == {"ours"}
+
+    # This server has no visibility API.
+    assert (mine["cluster_queue"], mine["position"], cluster["error"]) == ("research", None, None)

@@ -19,11 +19,6 @@ _LABEL = re.compile(
     rf"(?P<key>([a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_PART})==?(?P<value>({_LABEL_PART})?)",
     re.ASCII,
 )
-_ROLES = {
-    Role.MEMBER: "Member: sees some namespaces",
-    Role.VIEWER: "Viewer: sees all",
-    Role.ADMIN: "Admin: sees all, and acts",
-}
 
 
 def _text(label: str, most: int, hint: str = "", listed: str = "", **options: Any) -> forms.Field:
@@ -37,11 +32,11 @@ def _items(text: str) -> list[str]:
 
 
 class GrantForm(forms.Form):
-    kind = forms.ChoiceField(label="To a", choices=[("group", "Group"), ("user", "User")])
+    holder_kind = forms.ChoiceField(label="To a", choices=[("group", "Group"), ("user", "User")])
     holder = _text(
         "Named", MOST_NAME, listed="holders", help_text="A group as your provider names it."
     )
-    role = forms.ChoiceField(choices=_ROLES)
+    role = forms.ChoiceField(choices=Role.choices[::-1])
     cluster = _text("On the cluster", 300, "All clusters", "clusters", required=False)
     namespaces = _text("Namespaces", 20_000, "vision, speech", required=False)
     labels = _text("And those labelled", 2000, "team=vision", required=False)
@@ -81,7 +76,10 @@ class GrantForm(forms.Form):
             )
         elif data["role"] == Role.MEMBER and not (data["namespaces"] or data["labels"]):
             self.add_error("namespaces", "A member needs namespaces, labels, or both.")
-        if data["kind"] == "user" and not User.objects.filter(username=data["holder"]).exists():
+        if (
+            data["holder_kind"] == "user"
+            and not User.objects.filter(username=data["holder"]).exists()
+        ):
             self.add_error("holder", "No such user. One from your provider must sign in first.")
         return data
 

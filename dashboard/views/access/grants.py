@@ -65,7 +65,7 @@ def grant_list(request: HttpRequest, access: Access) -> HttpResponse:
 @transaction.atomic
 def _give(request: HttpRequest, access: Access, form: GrantForm) -> None:
     who, name, grant = str(access.user), form.cleaned_data["holder"], form.grant
-    is_user = form.cleaned_data["kind"] == "user"
+    is_user = form.cleaned_data["holder_kind"] == "user"
     holder = User.objects.get(username=name) if is_user else people.get_or_create_group(name, who)
     is_new = grants.give(who, holder, grant)
     messages.success(request, f"{holder} {'is now' if is_new else 'was already'} {grant}.")

@@ -1,0 +1,19 @@
+from typing import Any
+
+from django.contrib.auth.management.commands import changepassword
+from django.contrib.auth.models import User
+from django.core.management import CommandError
+
+from dashboard.accounts.trail import COMMAND_LINE, What, note
+
+
+class Command(changepassword.Command):
+    """Django's, with a row in the audit trail."""
+
+    def handle(self, *arguments: Any, **options: Any) -> str:
+        user = User.objects.filter(username=options["username"]).first()
+        if user is None or hasattr(user, "identity"):
+            raise CommandError("Name a local user. Those of single sign-on have no password.")
+        said = super().handle(*arguments, **options)
+        note(COMMAND_LINE, What.PASSWORD_SET, user)
+        return str(said)
