@@ -1,0 +1,72 @@
+{{/* Each variable that the chart sets, as [the value that it comes from, its text]. */}}
+{{- define "queuedeck.settings" -}}
+{{- $service := include "queuedeck.name" . -}}
+{{- $qualified := print $service "." .Release.Namespace -}}
+{{- $hosts := list $service $qualified (print $qualified ".svc") (print $qualified ".svc." .Values.clusterDomain) -}}
+{{- with .Values -}}
+{{- $kubeconfigs := list -}}
+{{- $configMaps := list .volcano.configMap -}}
+{{- $commandNamespaces := list .volcano.commandNamespace -}}
+{{- range $cluster := .clusters -}}
+  {{- $kubeconfigs = append $kubeconfigs (print .name "=/kubeconfigs/" .name) -}}
+  {{- with (.volcano).configMap }}{{ $configMaps = append $configMaps (print $cluster.name "=" .) }}{{ end -}}
+  {{- with (.volcano).commandNamespace }}{{ $commandNamespaces = append $commandNamespaces (print $cluster.name "=" .) }}{{ end -}}
+{{- end -}}
+{{- dict
+  "QUEUEDECK_HOME" (list "persistence" "/data")
+  "QUEUEDECK_URL" (list "url" .url)
+  "QUEUEDECK_ALLOWED_HOSTS" (list "allowedHosts" (concat $hosts .allowedHosts | join ","))
+  "QUEUEDECK_TRUSTED_PROXIES" (list "trustedProxies" (join "," .trustedProxies))
+  "QUEUEDECK_CONTEXTS" (list "ownCluster" (ternary (print .ownCluster.name "=in-cluster") "" .ownCluster.enabled))
+  "QUEUEDECK_KUBECONFIGS" (list "clusters" (join "," $kubeconfigs))
+  "KUBECONFIG" (list "clusters" "")
+  "QUEUEDECK_VOLCANO_CONFIGMAP" (list "volcano.configMap" (join "," $configMaps))
+  "QUEUEDECK_VOLCANO_COMMAND_NAMESPACE" (list "volcano.commandNamespace" (join "," $commandNamespaces))
+  "QUEUEDECK_ALLOW_ACTIONS" (list "actions.enabled" (toString .actions.enabled))
+  "QUEUEDECK_OIDC_ISSUER" (list "oidc.issuer" .oidc.issuer)
+  "QUEUEDECK_OIDC_CLIENT_ID" (list "oidc.clientId" .oidc.clientId)
+  "QUEUEDECK_OIDC_NAME" (list "oidc.name" .oidc.name)
+  "QUEUEDECK_OIDC_SCOPES" (list "oidc.scopes" (join "," .oidc.scopes))
+  "QUEUEDECK_OIDC_GROUPS_CLAIM" (list "oidc.groupsClaim" .oidc.groupsClaim)
+  "QUEUEDECK_ADMIN_GROUPS" (list "adminGroups" (join "," .adminGroups))
+  "QUEUEDECK_ACCESS_CONTACT" (list "accessContact" .accessContact)
+  "QUEUEDECK_LOG_FORMAT" (list "logFormat" .logFormat)
+  "QUEUEDECK_PRINT_SIGN_IN_LINK" (list "`queuedeck link`" "false")
+  | toJson -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The variable that each of `secrets` fills. */}}
+{{- define "queuedeck.secretSettings" -}}
+databaseUrl: DATABASE_URL
+redisUrl: REDIS_URL
+secretKey: QUEUEDECK_SECRET_KEY
+oidcClientSecret: QUEUEDECK_OIDC_CLIENT_SECRET
+metricsToken: QUEUEDECK_METRICS_TOKEN
+{{- end -}}
+
+{{/* Takes the root and a component. */}}
+{{- define "queuedeck.env" -}}
+{{- $ := first . -}}
+{{- $secrets := include "queuedeck.secretSettings" $ | fromYaml -}}
+{{- if ne (last .) "web" }}{{ $secrets = omit $secrets "oidcClientSecret" "metricsToken" }}{{ end -}}
+env:
+  {{- range $name, $setting := include "queuedeck.settings" $ | fromJson }}
+  {{- with last $setting }}
+  - name: {{ $name }}
+    {{- /* The kubelet would expand $(NAME). */}}
+    value: {{ replace "$" "$$" . | toJson }}
+  {{- end }}
+  {{- end }}
+  {{- range $value, $name := $secrets }}
+  {{- $reference := get $.Values.secrets $value }}
+  {{- if $reference.name }}
+  - name: {{ $name }}
+    valueFrom:
+      secretKeyRef: {{ toJson $reference }}
+  {{- end }}
+  {{- end }}
+  {{- with $.Values.extraEnv }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end -}}

@@ -1,0 +1,61 @@
+{{/* docs/settings.md and docs/lookups.md say what each right is for. */}}
+
+{{- define "queuedeck.rules.read" -}}
+- apiGroups: [kueue.x-k8s.io]
+  resources: [clusterqueues, localqueues, workloads, cohorts, resourceflavors,
+              admissionchecks, workloadpriorityclasses, topologies]
+  verbs: [get, list, watch]
+- {apiGroups: [scheduling.volcano.sh], resources: [queues, podgroups], verbs: [get, list, watch]}
+- {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [kueue-controller-manager, volcano-scheduler]
+  verbs: [get]
+{{- if ne .Values.volcano.configMap "none" }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ base .Values.volcano.configMap | quote }}]
+  verbs: [get]
+{{- end }}
+{{- end -}}
+
+{{- define "queuedeck.rules.lookups" -}}
+- {apiGroups: [""], resources: [pods, events], verbs: [list]}
+- {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [list]}
+- {apiGroups: [workload.codeflare.dev], resources: [appwrappers], verbs: [list]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
+{{ include "queuedeck.rules.jobs" "list" }}
+{{- end -}}
+
+{{- define "queuedeck.rules.actions" -}}
+- apiGroups: [kueue.x-k8s.io]
+  resources: [clusterqueues, localqueues, cohorts, workloads]
+  verbs: [patch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  verbs: [list]
+- {apiGroups: [scheduling.volcano.sh], resources: [queues, queues/status], verbs: [patch]}
+{{- if .Values.actions.setPriority }}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
+- {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [patch]}
+{{ include "queuedeck.rules.jobs" "get, patch" }}
+{{- end }}
+{{- end -}}
+
+{{- define "queuedeck.rules.commands" -}}
+- {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
+{{- end -}}
+
+{{/* The jobs that take Kueue's priority label. Takes the verbs. */}}
+{{- define "queuedeck.rules.jobs" -}}
+- {apiGroups: [batch], resources: [jobs], verbs: [{{ . }}]}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [{{ . }}]}
+- {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [{{ . }}]}
+- apiGroups: [kubeflow.org]
+  resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs]
+  verbs: [{{ . }}]
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [{{ . }}]}
+{{- end -}}
