@@ -1,5 +1,6 @@
 """The entry point of `celery -A dashboard worker` and `celery -A dashboard beat`."""
 
+import logging
 import os
 import sys
 
@@ -7,6 +8,7 @@ import django
 from django.core.exceptions import ImproperlyConfigured
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+logging.captureWarnings(True)
 try:
     django.setup()
     from dashboard.background.tasks import app
