@@ -94,7 +94,7 @@ web:
   replicas: 1
   listenAddress: 0.0.0.0  # "::" where pods have only IPv6.
   resources:
-    requests: {cpu: 250m, memory: 512Mi}
+    requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
 worker:
   replicas: 1

@@ -91,8 +91,8 @@ volumeMounts:
 
 {{/*
 Worker and beat touch a file as they work: beat at least once a minute, whatever the poll interval.
-Both stop while Redis is down. A restart would not help then, and its back-off would delay the
-first poll afterwards, so a stale file is fatal only while Redis answers.
+While one waits for Redis, it does not. A restart would not help then, and its back-off would delay
+the first poll afterwards, so a stale file is fatal only while Redis answers.
 */}}
 {{- define "queuedeck.celeryProbes" -}}
 {{- $isFresh := printf "find \"$QUEUEDECK_HOME/%s-alive\" -mmin -2 | grep -q ." (last .) -}}

@@ -71,7 +71,7 @@ class Release:
     def install(self, values, run_hook=None):
         """Or upgrades. `run_hook` gets the pod template of the Job that helm waits for."""
         with ThreadPoolExecutor() as pool:
-            arguments = "upgrade", "--install", "queuedeck", CHART, "--timeout", "120s"
+            arguments = "upgrade", "--install", "--reset-values", "queuedeck", CHART
             installed = pool.submit(self.helm, *arguments, values=values)
             if run_hook:
                 until(lambda: installed.done() or self._jobs())
