@@ -239,7 +239,7 @@ def test_an_admin_on_the_same_walk_reaches_every_route_and_meets_the_markers(wor
             "GET /?": "secret-error",
             "/search/?search=": "secret-running",
             "/fit/?": "secret-local",
-            "/charts/": "secret-cohort",
+            "/charts/": "secret-queue",
             "format=csv": "secret-label",
             "/audit/?": "secret-reason",
             "/findings/?": "secret-missing",

@@ -12,12 +12,14 @@ from tests.support.processes import ROOT, Installation
 pytestmark = pytest.mark.services
 
 ON_POSTGRESQL = (
+    "access",
     "actions",
     "api",
     "collect",
     "findings",
     "history",
     "schedulers",
+    "serving",
     "views",
     "waiting",
 )
@@ -30,6 +32,7 @@ ON_SQLITE_ALONE = (
     "test_every_link_leads_somewhere and not (09-cohort-cycle or 04-non-leaf)",
     "test_crashes.py and not test_a_move",
     "test_recorded_requests.py",
+    "test_routes.py or test_a_providers_fault or test_each_alert",
     "test_the_number_of_queries_is_pinned",
     "test_timers.py and not (cancelled or left_alone or for_good or delayed or passing_refusal)",
     "test_longer_actions.py and not (cancelling or lost or refused_edit or early or late)",
