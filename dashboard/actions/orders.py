@@ -137,6 +137,8 @@ def obstacle(cluster: Cluster) -> ActionError | None:
         return NotAllowed(
             "Queuedeck only reads. To let it change queues, start it with "
             "`queuedeck serve --allow-actions`, or set QUEUEDECK_ALLOW_ACTIONS=true."
+            + " It also takes rights that Kueue's `batch-user` lacks."
+            * bool(cluster.namespace)
         )
     if cluster.context not in settings.SERVED_CONTEXTS:
         return NotAllowed(

@@ -129,6 +129,8 @@ def _of_outlook(plan: Plan, outlook: Outlook) -> Iterator[str]:
                     f"{say_amount(after.resource, held - new)} above its new "
                     f"{queue.rules.words.figures[name].title.lower()} value."
                 )
+    if plan.addressee.cluster.namespace:
+        yield "Who would start is unknown, as only one namespace is read."
     if outlook.is_cut_short:
         yield "The simulation stopped early. Far more may start or be evicted than is shown."
     if size := outlook.stranded.size:

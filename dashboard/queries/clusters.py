@@ -34,7 +34,7 @@ class Summary:
 
     installation: Installation
     counts: Counts
-    queues: int
+    queues: int | None
     troubled: Sequence[tuple[str, int]]  # By state.
     in_a_cohort: int  # Workloads.
     tightest: Tightest | None
@@ -65,7 +65,9 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
         return Summary(
             installation,
             counts=Counts(*counts) if installation.knows_workloads else Counts(),
-            queues=sum(key.level in kinds for key in figures[scope]),
+            queues=sum(key.level in kinds for key in figures[scope])
+            if figures[scope] or installation.knows_queues
+            else None,
             troubled=Counter(
                 sorted(each for each in states if each != QueueState.OPEN)
             ).most_common(),

@@ -107,9 +107,11 @@ def _waits(installation: Installation) -> Iterator[Sample]:
     if not (installation.knows_workloads and polled_at):
         return
     queues = Queue.objects.filter(**own, namespace="", deleted_at=None)
-    known = {name: name for name in queues.values_list("name", flat=True)}
+    lines = dict(Line.objects.filter(**own).values_list("name", "tallies"))
+    names = queues.values_list("name", flat=True) if installation.knows_queues else lines
+    known = {name: name for name in names}
     sizes: Counter[tuple[str, str, str]] = Counter()
-    for name, tallies in Line.objects.filter(**own).values_list("name", "tallies"):
+    for name, tallies in lines.items():
         for each in tallies:
             sizes[known.get(name, ""), each.cause, str(each.is_blocked).lower()] += each.size
     yield from ((WAITING, labels, size) for labels, size in sizes.items())
@@ -122,7 +124,7 @@ def _waits(installation: Installation) -> Iterator[Sample]:
 
 
 def _findings(installation: Installation) -> Iterator[Sample]:
-    if not installation.is_reviewed:
+    if not (installation.is_reviewed and installation.knows_queues):
         return
     rows = Finding.objects.filter(Finding.has_status(Status.OPEN), **installation.columns)
     sizes = dict(rows.exclude(first_seen_at=None).values_list("severity").annotate(Count("pk")))

@@ -120,10 +120,11 @@ class ActionForm(forms.Form):
         if isinstance(addressee, Workload) and "priority_class" in wanted:
             classes = addressee.rules.priority_classes(self._around.inventory)
             named = sorted(classes.keys() - {""}, key=lambda name: (-classes[name], name))
-            yield (
-                "priority_class",
-                _choice("Priority class", {name: f"{name} ({classes[name]:,})" for name in named}),
+            field = _choice(
+                "Priority class", {name: f"{name} ({classes[name]:,})" for name in named}
             )
+            field.help_text = "" if named else "There is none, or they cannot be read."
+            yield "priority_class", field
         if not isinstance(addressee, Queue):
             return
         if "resource" in wanted:

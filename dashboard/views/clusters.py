@@ -16,7 +16,7 @@ from dashboard.views.frame import page_in_time, render_page
 def overview(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = access.visible_clusters
     if not clusters:
-        return render_page(request, "empty.html", [], {"has_role": bool(access.grants)})
+        return render_page(request, "empty.html", [], {})
     lines = [
         {
             "cluster": cluster,

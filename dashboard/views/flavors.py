@@ -11,6 +11,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
 from dashboard.queries.findings import findings_of, marks
 from dashboard.queries.quotas import attach_quotas, attach_users, flavor_totals, use_of
+from dashboard.schedulers.protocol import Table
 from dashboard.views.bars import bar_of, chosen_row
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import asked_clusters, page_in_time, render_page
@@ -40,6 +41,12 @@ def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
         ],
         "names_cluster": len(clusters) > 1,
         "sees_all": all(map(access.sees_all, clusters)),
+        "are_unread": any(
+            source.table == Table.FLAVORS and source.kind in each.unread_kinds
+            for cluster in clusters
+            for each in cluster.installations
+            for source in each.rules.sources
+        ),
     }
     return render_page(request, "flavors.html", clusters, context)
 

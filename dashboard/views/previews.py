@@ -25,6 +25,7 @@ class Listed(NamedTuple):
     tone: str
     crowd: Crowd
     rows: list[tuple[Workload, Affected]]
+    is_unknown: bool = False
 
     @property
     def more(self) -> int:
@@ -59,7 +60,9 @@ def preview_context(access: Access, plan: Plan) -> dict[str, Any]:
         "is_short": len(foreseen.commands) == 1,
         "evicted": outlook.evicts,
         "crowds": [
-            listed("Start", "starts", outlook.starts),
+            listed("Start", "starts", outlook.starts)._replace(
+                is_unknown=bool(plan.addressee.cluster.namespace)
+            ),
             listed("Are evicted", "never", outlook.evicts),
             listed("Lose a reservation", "reserved", outlook.releases),
         ],

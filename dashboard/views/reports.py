@@ -51,7 +51,7 @@ class UsageTable(NamedTuple):
 def report_page(request: HttpRequest, access: Access, name: str = "usage") -> HttpResponse:
     cluster = one_cluster(request, access)
     if cluster is None:
-        return render_page(request, "empty.html", [], {"has_role": bool(access.grants)})
+        return render_page(request, "empty.html", [], {})
     query = request.GET.copy()
     query["cluster"], query["by"] = cluster.name, query.get("by") or Split.NONE
     given = {key: query[key] for key in ReportParameters().fields if query.get(key)}

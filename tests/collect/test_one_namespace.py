@@ -9,9 +9,9 @@ from dashboard.collect.poll import Target, enrol
 from dashboard.models import Cluster
 from tests.support import builders as b
 from tests.support import volcano as v
-from tests.support.acting import act
+from tests.support.acting import preview
 from tests.support.crawl import crawl
-from tests.support.dumps import recording, rows
+from tests.support.dumps import queue, recording, rows
 from tests.support.fake_cluster import FakeCluster, refuse, send
 
 STEP = "13-access-and-outage/01-roles"
@@ -102,15 +102,56 @@ def test_without_the_visibility_api_no_position_is_guessed(vision, admin, code):
     assert (cluster.error, cluster.warnings[0][:27]) == ("", "Places in line are unknown,")
 
 
-def test_a_fit_check_and_a_preview_claim_nothing_about_quota(vision, admin):
+def test_a_fit_check_claims_nothing_about_quota(vision, admin):
     vision.settle()
     question = {"namespace": "vision", "local_queue": "training", "requests": {b.GPU: "1"}}
 
     fit = admin.post("/api/v1/fit/", question, content_type="application/json").json()
-    dry = act(admin, rows(admin, "local-queues")[0]["url"], "pause", dry_run=True).json()
 
     assert (fit["outcome"], fit["position"]) == ("unknown", None)
-    assert dry["preview"]["starts"] == []
+
+
+@pytest.mark.parametrize(("action", "evicts"), [("pause", []), ("drain", ["ours/job-running"])])
+def test_a_preview_names_who_is_stopped_but_not_who_starts(fake, admin, settings, action, evicts):
+    settings.NAMESPACE = "ours"
+    checking = b.condition("Admitted", holds=False)
+    fake.put(b.workload("checking", admitted_in="research", conditions=[checking]))
+    fake.settle()
+
+    foreseen = preview(admin, rows(admin, "local-queues")[0]["url"], action)
+
+    assert (foreseen["evicts"], foreseen["releases"]) == (evicts, ["ours/job-checking"])
+    assert "Who would start is unknown, as only one namespace is read." in foreseen["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("url", "claim"),
+    [
+        ("/local-queues/prod/kueue/vision/training/", "It has no quota"),
+        ("/clusters/", "<dd>0</dd></div>\n      <div><dt>Pending"),
+        ("/clusters/", ">None<"),
+        ("/flavors/", "No flavors"),
+        ("/findings/", "No open findings"),
+        ("/fit/?queue={}&gpus=1", "None on"),
+        ("/reports/waits/?group=cohort&period=today", ">None<"),
+    ],
+)
+def test_no_page_calls_the_unknown_none(vision, admin, url, claim):
+    vision.settle()
+
+    page = admin.get(url.format(queue("vision/training").pk))
+
+    assert (page.status_code, claim in page.text) == (200, False)
+    assert "nly the namespace vision is read" in page.text
+
+
+def test_metrics_name_the_cluster_queue_and_count_no_findings(vision, client, settings):
+    settings.METRICS_TOKEN = "for-prometheus-alone"
+    vision.settle()
+
+    text = client.get("/metrics", headers={"Authorization": "Bearer for-prometheus-alone"}).text
+
+    assert (set(re.findall(r'queue="(\w*)"', text)), "severity=" in text) == ({"research"}, False)
 
 
 def test_one_namespaces_view_leaves_the_whole_clusters_data_alone(fake, admin, settings):
@@ -140,4 +181,6 @@ def test_volcanos_work_is_shown_without_its_queues(volcano, admin, settings):
         "late": None,
     }
     assert rows(admin, "findings") == []
+    (tune,) = rows(admin, "workloads", job_name="tune")
+    assert "Not in line" not in admin.get(tune["url"].replace("/api/v1", "")).text
     assert max(each.status_code for each in crawl(admin, most_alike=1).values()) < 404

@@ -18,13 +18,12 @@ from dashboard.schedulers.kueue.cycles import Cycles
 from dashboard.schedulers.kueue.fitting import Amounts
 from dashboard.schedulers.kueue.intake import Intake
 from dashboard.schedulers.kueue.ledger import Ledger, Tenant
-from dashboard.schedulers.kueue.routes import Routes
+from dashboard.schedulers.kueue.routes import DRAIN, Routes
 from dashboard.schedulers.kueue.standing import Hint, Hold
 from dashboard.schedulers.protocol import Inventory
 
 MOST_EFFORT = 90_000
 _MOST_EVICTIONS = 3  # Of one workload. Kueue's preemptions can go round without end.
-_DRAIN = "HoldAndDrain"
 _KEY_SECONDS = slice(11, 23)
 
 
@@ -184,7 +183,7 @@ class Course:
         elif policy := self._routes.new_stop(group):
             if group.state == WorkloadState.RESERVED:
                 self._release(tenant)
-            elif policy == _DRAIN:
+            elif policy == DRAIN:
                 self.cycles.evict(tenant)
 
     def _release(self, tenant: Tenant) -> None:

@@ -12,6 +12,7 @@ from dashboard.schedulers.kueue import doubts
 from dashboard.schedulers.kueue.aftermath import Census, stranded
 from dashboard.schedulers.kueue.course import Course, is_edited
 from dashboard.schedulers.kueue.figures import assess
+from dashboard.schedulers.kueue.routes import DRAIN, Routes
 from dashboard.schedulers.protocol import Inventory
 
 
@@ -54,9 +55,7 @@ def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Altera
             unwoken += (uid for uid in course.cycles.started if uid not in started)
     for rest in by_root.values():
         census.add(rest, {}, {})
-    # One whose cluster queue has gone is in no tree.
-    lost = [each for each in by_root[None] if alteration.active.get(each.uid) is False]
-    stopped += lost
+    stopped += _stopped_outside_trees(inventory, by_root[None], alteration)
     figures = assess(replace(after, workloads=census.groups()))
     return Forecast(
         figures={key: each for key, each in figures.items() if not key.namespace},
@@ -68,6 +67,18 @@ def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Altera
         doubts=list(dict.fromkeys(unsure)),
         is_cut_short=is_cut_short,
     )
+
+
+def _stopped_outside_trees(
+    inventory: Inventory, work: Sequence[Contender], alteration: Alteration
+) -> Iterator[Contender]:
+    """Their cluster queue has gone, or cannot be read."""
+    routes = Routes(inventory.queues, alteration, {})
+    for each in work:
+        policy = "" if each.is_stopping else routes.new_stop(each.group)
+        is_released = policy and each.group.state == WorkloadState.RESERVED
+        if alteration.active.get(each.uid) is False or policy == DRAIN or is_released:
+            yield each
 
 
 def _touched(

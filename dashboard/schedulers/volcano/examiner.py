@@ -40,7 +40,8 @@ class VolcanoExaminer:
 
     def order(self, cluster_queue: str) -> Order:
         knows_priorities = self._setup.priorities and self._setup.tuning.get("priority") != "off"
-        if knows_priorities or len(self._classes[cluster_queue]) < 2:
+        is_hidden = cluster_queue not in self._ledger.keys
+        if not is_hidden and (knows_priorities or len(self._classes[cluster_queue]) < 2):
             return Order("priority")
         return Order("unknown", is_known=False)
 
@@ -53,7 +54,7 @@ class VolcanoExaminer:
             if not any(each.cause.is_pause for each in found):
                 found += self._of_size(group, queue) or self._of_room(group, queue)
         elif self._inventory.may_hide(kinds.QUEUE, group.cluster_queue):
-            found.append(causes.UNPLACED(what="its queue cannot be read"))
+            found.append(causes.UNTOLD(what="its queue cannot be read"))
         else:
             found.append(causes.NO_QUEUE(name=group.cluster_queue, is_sure=False))
         return sorted(
