@@ -30,19 +30,21 @@ groups:
   - name: queuedeck-queues
     rules:
       - alert: QueuedeckWorkBlocked
-        expr: max by (cluster, scheduler, queue, cause) (queuedeck_waiting_workloads{blocked="true"}) > 0
+        expr: >-
+          max by (cluster, scheduler, queue, cause)
+          (queuedeck_waiting_workloads{blocked="true", cause!="deactivated"}) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: >-
-            Work in the queue "{{ $labels.queue }}" on {{ $labels.cluster }} will never start
+            Work in {{ or $labels.queue "a missing queue" }} on {{ $labels.cluster }} will never start
             by waiting: {{ $labels.cause }}.
       - alert: QueuedeckLongWait
         expr: max by (cluster, scheduler, queue) (queuedeck_oldest_wait_seconds) > 24 * 3600
         labels: {severity: warning}
         annotations:
           summary: >-
-            Work in the queue "{{ $labels.queue }}" on {{ $labels.cluster }} has waited
+            Work in {{ or $labels.queue "a missing queue" }} on {{ $labels.cluster }} has waited
             for over a day.
       - alert: QueuedeckErrorFindings
         expr: max by (cluster, scheduler) (queuedeck_findings{severity="error"}) > 0

@@ -3,8 +3,10 @@
 from collections.abc import Collection
 
 from django.conf import settings
+from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group, User
+from django.contrib.sessions.models import Session
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
@@ -44,6 +46,13 @@ def get_or_create_group(name: str, who: str) -> Group:
 def set_active(who: str, user: User, is_active: bool) -> None:
     if User.objects.filter(pk=user.pk).exclude(is_active=is_active).update(is_active=is_active):
         note(who, What.ENABLED if is_active else What.DISABLED, user)
+        # Or the old cookies would work again once they are enabled.
+        own = (each for each in Session.objects.iterator() if _user_of(each) == str(user.pk))
+        Session.objects.filter(pk__in=[each.pk for each in own]).delete()
+
+
+def _user_of(session: Session) -> str | None:
+    return session.get_decoded().get(SESSION_KEY)
 
 
 @transaction.atomic

@@ -18,16 +18,14 @@ from dashboard.queries.audit import undoable
 
 def catch_up(cluster: Cluster) -> None:
     """To be called after each poll. It writes nothing unless something is due."""
-    if not withdraw(cluster):
+    if not (settings.ALLOW_ACTIONS and withdraw(cluster)):
         return
     now, entries = timezone.now(), AuditEntry.objects.filter(cluster=cluster)
     unfinished = entries.filter(outcome__in=UNDER_WAY).exclude(starts_at__gt=now)
     is_at_rest = ~Q(outcome__in=UNDER_WAY) & ~Q(steps__is_watched=True)
     expired = entries.filter(awaits_undo=True, until__lte=now)
     cut_off = entries.filter(outcome=Outcome.UNKNOWN).exclude(steps__outcome=Outcome.UNKNOWN)
-    if not (
-        settings.ALLOW_ACTIONS and any(each.exists() for each in (unfinished, expired, cut_off))
-    ):
+    if not any(each.exists() for each in (unfinished, expired, cut_off)):
         return
     with running.turn(cluster, timedelta()) as lease:
         if lease is None:

@@ -1,4 +1,4 @@
-"""The database and the broker."""
+"""The database, the broker and the sign-on provider."""
 
 from collections.abc import Callable
 
@@ -69,3 +69,20 @@ def _no_broker(why: str) -> Check:
         f"Broker (Redis) cannot be used ({why}). Check it, and REDIS_URL. "
         "Until then no poll is scheduled; only `queuedeck poll` does without it.",
     )
+
+
+def check_provider() -> list[Check]:
+    if not settings.OIDC_CLIENT:
+        return []
+    import requests
+
+    issuer = settings.OIDC_CLIENT["settings"]["server_url"]
+    url = issuer if "/.well-known/" in issuer else f"{issuer}/.well-known/openid-configuration"
+    try:
+        answer = requests.get(url, timeout=settings.SOCIALACCOUNT_REQUESTS_TIMEOUT)
+        answer.raise_for_status()
+        endpoint = answer.json()["authorization_endpoint"]
+    except (requests.RequestException, KeyError, TypeError) as error:
+        text = f"Single sign-on cannot use {url} ({one_line(repr(error))})."
+        return [Check(Verdict.LIMITED, f"{text} Check QUEUEDECK_OIDC_ISSUER.")]
+    return [Check(Verdict.OK, f"Single sign-on is at {endpoint}. Only a sign-in tests the client.")]

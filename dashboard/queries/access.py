@@ -77,6 +77,10 @@ class Access:
     def visible_clusters(self) -> list[Cluster]:
         return list(self.clusters().order_by("name"))
 
+    @property
+    def cluster_names(self) -> list[str]:
+        return [each.name for each in self.visible_clusters]
+
     def role_on(self, cluster: Cluster) -> Role | None:
         held = {grant.role for grant in self._grants_on(cluster)}
         return next((role for role in Role if role in held), None)

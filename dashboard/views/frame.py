@@ -11,6 +11,7 @@ from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
+from django_htmx.http import HttpResponseClientRefresh
 
 from dashboard.accounts.people import admins
 from dashboard.models import Cluster
@@ -85,6 +86,8 @@ def render_page(
     oldest = min(polled, key=lambda cluster: (cluster.is_dump, cluster.polled_at), default=None)
     access = access_of(request)
     if not access.grants:
+        if "HX-Request" in request.headers:  # Or the page would go on showing old data.
+            return HttpResponseClientRefresh()
         return render(request, "no_role.html", _whom_to_ask(), status=status)
     health = [(each, access.poll_error(each), access.poll_warnings(each)) for each in clusters]
     current = clusters[0] if len(clusters) == 1 else None

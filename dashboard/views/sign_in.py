@@ -13,7 +13,7 @@ from django.contrib.auth.views import LoginView
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 
@@ -53,6 +53,8 @@ class SignIn(LoginView):
 def sign_in_by_link(request: HttpRequest, user_id: int, token: str) -> HttpResponse:
     user = User.objects.select_for_update().filter(pk=user_id, is_active=True).first()
     if user and LinkTokens().check_token(user, token):
+        if "ask" in request.GET:  # A chat's preview of the link must not use it up.
+            return render(request, "sign_in_link.html", {"person": user})
         login(request, user)
         request.session[CAME_BY_LINK] = True
     elif not request.user.is_authenticated:

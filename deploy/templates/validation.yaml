@@ -24,6 +24,9 @@
   {{- end -}}
 {{- end -}}
 
+{{- if regexMatch `[:@][^/]*$` .image.repository -}}
+  {{- fail "image.repository takes no tag. Put that in image.tag." -}}
+{{- end -}}
 {{- if and .url (not (regexMatch `^https?://[^/?#@\s]+(/[\w~-][\w.~-]*)*/*$` .url)) -}}
   {{- fail "url takes http:// or https://, a host, and a path of letters, digits and - . _ ~. Write it as https://example.com/queues." -}}
 {{- end -}}

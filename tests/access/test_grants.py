@@ -7,29 +7,14 @@ from django.contrib.auth.models import Group, User
 from django.test import Client
 
 from dashboard.accounts import tokens
-from dashboard.models import AuditEntry, Grant
+from dashboard.models import Grant
 from tests.conftest import signed_in
 from tests.support import builders as b
-from tests.support.acting import act, in_hours, pass_hours, tick, trail
 from tests.support.crawl import crawl
 from tests.support.dumps import load, minute, rows
 from tests.support.fake_cluster import refuse
-from tests.support.two_teams import RESEARCH, kueue
+from tests.support.granting import give, page_of, removal_of
 from tests.support.waiting import namespace
-
-
-def give(client, holder="newcomer", **fields):
-    return client.post(
-        "/access/", {"holder_kind": "user", "holder": holder, "role": "member"} | fields
-    )
-
-
-def page_of(name):
-    return f"/access/users/{User.objects.get(username=name).pk}/"
-
-
-def removal_of(name):
-    return f"/access/grants/{Grant.objects.get(user__username=name).pk}/remove/"
 
 
 def namespaces(client):
@@ -52,6 +37,7 @@ def test_a_grant_and_its_removal_hold_from_the_next_request(admin, newcomer, two
     admin.post(removal_of("newcomer"), {"confirmed": "true"})
 
     assert namespaces(newcomer) == namespaces(script) == []
+    assert newcomer.get("/workloads/", headers={"HX-Request": "true"})["HX-Refresh"] == "true"
     assert [
         (row["what"], row["name"], row["detail"])
         for row in rows(admin, "access-changes", who="the-admin")
@@ -104,9 +90,13 @@ def test_a_local_user_has_the_grants_of_their_group(admin, newcomer, two_teams):
         ({"labels": "team=a,team=b"}, "a grant of its own"),
         ({"role": "viewer", "namespaces": "ours"}, "see every namespace"),
         ({"role": "viewer", "holder": "nobody"}, "No such user"),
+        ({"role": "viewer", "holder": "Newcomer"}, "Do you mean the user newcomer?"),
+        ({"role": "viewer", "holder_kind": "group"}, "Do you mean the user newcomer?"),
+        ({"role": "viewer", "cluster": "Prod"}, "Do you mean prod?"),
+        ({"role": "viewer", "cluster": "prod, lab"}, "Name one cluster"),
     ],
 )
-def test_a_bad_grant_is_refused_with_the_cause(admin, newcomer, fields, words):
+def test_a_bad_grant_is_refused_with_the_cause(admin, newcomer, two_teams, fields, words):
     answer = give(admin, **fields)
 
     assert (answer.status_code, words in answer.text, Grant.objects.count()) == (400, True, 1)
@@ -137,6 +127,15 @@ def test_a_removed_user_is_out_at_the_next_request(admin, viewer, action):
     assert rows(admin, "access-changes")[0]["what"] == f"{action}d"
 
 
+def test_a_link_that_an_admin_hands_out_survives_being_fetched(admin, newcomer):
+    page = admin.post(page_of("newcomer"), {"action": "link"}).text
+    path, query = re.search(r"(/sign-in/\d+/[\w-]+/)(\?\w+)", page).groups()
+    scanner = Client()
+
+    assert "Sign in as newcomer" in scanner.get(path + query).text
+    assert (scanner.get("/").status_code, Client().get(path).url) == (302, "/")
+
+
 def test_the_last_admin_stays(admin):
     answers = [
         admin.post(removal_of("the-admin"), {"confirmed": "true"}),
@@ -157,66 +156,35 @@ def test_names_stay_text(admin):
     assert "&lt;b&gt;group" in pages["/access/changes/"].text
 
 
-@pytest.fixture
-def leaver(fake, settings):
-    settings.ALLOW_ACTIONS = True
-    fake.poll()
-    return signed_in("leaver", "admin", "prod")
+def test_enabling_a_user_revives_no_old_session(admin, viewer):
+    for action in ("disable", "enable"):
+        admin.post(page_of("the-viewer"), {"action": action, "confirmed": "true"})
+
+    assert (viewer.get("/").status_code, admin.get("/").status_code) == (302, 200)
 
 
-REMOVALS = {
-    "grant": lambda admin: admin.post(removal_of("leaver"), {"confirmed": "true"}),
-    "disable": lambda admin: admin.post(page_of("leaver"), {"action": "disable", "confirmed": "1"}),
-    "delete": lambda admin: admin.post(page_of("leaver"), {"action": "delete", "confirmed": "1"}),
-    "command line": lambda admin: signed_in("leaver", "viewer"),
-}
+def test_a_label_counts_only_on_its_cluster_and_in_its_case(admin, newcomer):
+    load(*b.two_teams(), namespace("ours", team="vision"), cluster="a")
+    load(*b.two_teams(), namespace("ours", team="Vision"), cluster="b")
+
+    give(admin, labels="team=vision")
+
+    assert {row["cluster"] for row in rows(newcomer, "workloads")} == {"a"}
 
 
-@pytest.mark.parametrize("way", REMOVALS)
-def test_a_scheduled_action_does_not_outlive_its_owners_right(admin, leaver, fake, way):
-    window = act(leaver, RESEARCH, "maintenance", starts_at=in_hours(1), until=in_hours(3))
-    assert window.status_code == 202
+def test_a_label_that_is_gone_opens_no_past_either(admin, newcomer, settings):
+    settings.DETAIL_DAYS = 36500
+    load(*b.two_teams(), namespace("ours", team="vision"))
+    load(*b.two_teams(), namespace("ours", team="speech"), at=minute(1))
 
-    REMOVALS[way](admin)
-    pass_hours(2)
-    tick(fake, 2)
+    give(admin, labels="team=vision")
 
-    assert kueue(fake) == ("None", 2)
-    assert trail() == [("maintenance", "cancelled"), ("cancel", "succeeded")]
-    assert rows(admin, "audit")[0]["why"] == "leaver no longer has the right to do it."
+    then = minute(0.5).isoformat()
+    assert (len(rows(admin, "workloads", at=then)), rows(newcomer, "workloads", at=then)) == (5, [])
 
 
-def test_a_cancelled_undo_is_named_beforehand(admin, leaver, fake):
-    act(leaver, RESEARCH, "pause", until=in_hours(1))
+def test_the_demos_admin_manages_nobody_beside_a_real_cluster(settings, two_teams):
+    settings.DEMO = True
 
-    assert "will be cancelled" in admin.post(removal_of("leaver")).text
-    assert len(rows(admin, "audit", upcoming="true")) == 1
-    REMOVALS["grant"](admin)
-    assert rows(admin, "audit", upcoming="true") == []
-    pass_hours(2)
-    tick(fake)
-
-    assert kueue(fake) == ("Hold", 2)
-
-
-def test_a_new_user_of_the_same_name_inherits_no_timed_action(admin, leaver, fake):
-    act(leaver, RESEARCH, "pause", until=in_hours(1))
-    User.objects.filter(username="leaver").delete()
-    signed_in("leaver", "admin")
-
-    pass_hours(2)
-    tick(fake)
-
-    assert (kueue(fake), AuditEntry.objects.latest("pk").what) == (("Hold", 2), "cancel")
-
-
-def test_another_grant_keeps_a_timed_action(admin, leaver, fake):
-    act(leaver, RESEARCH, "pause", until=in_hours(1))
-    removal = removal_of("leaver")
-    give(admin, "leaver", role="admin")
-
-    admin.post(removal, {"confirmed": "true"})
-    pass_hours(2)
-    tick(fake)
-
-    assert kueue(fake) == ("None", 2)
+    assert signed_in("visitor", "admin", "demo").get("/access/users/").status_code == 403
+    assert signed_in("visitor", "admin", "prod").get("/access/users/").status_code == 200

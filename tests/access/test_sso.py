@@ -4,10 +4,12 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from django.contrib.auth.models import Group, User
+from django.core.management import CommandError, call_command
 from django.test import Client
 
 from dashboard import environment
 from dashboard.accounts import claims, grants, people
+from dashboard.doctor.services import check_provider
 from dashboard.models import Grant
 from tests.support.dumps import rows
 from tests.support.provider import providing
@@ -155,6 +157,14 @@ def test_a_provider_that_is_down_gives_a_message(provider, client):
     assert "could not be reached" in client.get("/sign-in/sso/", follow=True).text
 
 
+def test_doctor_checks_the_provider(provider):
+    assert [each.verdict for each in check_provider()] == ["ok"]
+
+    provider.answers["/.well-known/openid-configuration"] = "<html>"
+
+    assert [each.verdict for each in check_provider()] == ["limited"]
+
+
 def test_saying_no_at_the_provider_gives_a_message(provider):
     client, answer = sign_in(provider, action="deny")
 
@@ -198,3 +208,22 @@ def test_groups_come_in_the_forms_that_providers_use(db, settings, claim, told, 
 def test_too_many_groups_are_refused(db):
     with pytest.raises(claims.Refused, match="over 2,000 groups"):
         claims.user_for({"iss": "i", "sub": "s", "groups": list(map(str, range(2001)))}, {})
+
+
+@pytest.mark.parametrize("command", ["link --role admin", "token --role admin", "changepassword"])
+def test_no_command_mistakes_a_providers_user_for_a_local_one(db, command):
+    user = claims.user_for({"iss": "i", "sub": "s", "preferred_username": "admin"}, {})
+
+    with pytest.raises(CommandError, match="single sign-on"):
+        call_command(*command.split(), "admin")
+
+    assert not user.grants.exists()
+
+
+def test_a_providers_user_joins_no_group_by_hand(admin):
+    user = claims.user_for({"iss": "i", "sub": "s", "preferred_username": "theirs"}, {})
+    group = Group.objects.create(name="vision")
+
+    answer = admin.post(f"/access/groups/{group.pk}/", {"user": "theirs"})
+
+    assert (answer.status_code, user.groups.count()) == (400, 0)

@@ -159,6 +159,7 @@ REFUSED = {
     "persistence.existingClaim is only": ON_POSTGRES | {"persistence": {"existingClaim": "old"}},
     "secrets.redisUrl is not used": {"secrets": {"redisUrl": OURS}},
     "web.replicas is above 1": {"web": {"replicas": 2}},
+    "takes no tag": {"image": {"repository": "example.com:5000/queuedeck:1"}},
     "url takes http": {"url": "queues.example.com"},
     "ingress.enabled needs a url": INGRESS,
     "a url with a host name": INGRESS | {"url": "https://192.0.2.1"},

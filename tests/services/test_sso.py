@@ -93,5 +93,11 @@ def test_a_researcher_signs_in_and_lands_on_their_teams_work(home, provider):
         researcher.get_by_role("button", name="Make a token").click()
         expect(researcher.get_by_text("Copy your new token now")).to_be_visible()
         check()
+        researcher.goto(f"{home}api/v1/docs/")
+        researcher.get_by_text("/api/v1/clusters/", exact=True).click()
+        researcher.get_by_role("button", name="Try it out").click()
+        with researcher.expect_response(f"{home}api/v1/clusters/*") as answer:
+            researcher.get_by_role("button", name="Execute").click()
+        assert answer.value.status == 200
 
     assert faults == []

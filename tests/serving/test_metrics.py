@@ -148,7 +148,8 @@ def test_each_alert_fires_on_what_is_exported(fake, admin, settings, tmp_path):
     pass_hours(2)
     Cluster.objects.update(polled_at=timezone.now() - timedelta(hours=2), error="down")
     unwell = firing()
-    load(b.flavor(), b.cluster_queue("cq", b.quota(1)), cluster="well")
+    own = b.local_queue("ours", "main", "cq"), b.workload("off", active=False)
+    load(b.flavor(), b.cluster_queue("cq", b.quota(1)), *own, cluster="well")
     Cluster.objects.filter(name="well").update(context="well", polled_at=timezone.now())
     well = [each for each in firing() if '"well"' in each["series"]]
     groups = yaml.safe_load(ALERTS.read_text())["groups"]

@@ -11,7 +11,7 @@ from django.core.management import CommandError
 from dashboard.collect.poll import targets
 from dashboard.doctor.checks import Check, Verdict, has_failed
 from dashboard.doctor.clusters import check_cluster
-from dashboard.doctor.services import check_broker, check_database
+from dashboard.doctor.services import check_broker, check_database, check_provider
 from dashboard.kube.errors import KubeError
 from dashboard.kube.threads import in_thread
 from dashboard.management.base import (
@@ -42,7 +42,13 @@ class Command(DatabaseCommand):
         off = "off. QUEUEDECK_ALLOW_ACTIONS or `serve --allow-actions` switches them on"
         actions = "on" if settings.ALLOW_ACTIONS else off
         self._show(
-            "Queuedeck", [database, *check_broker(), Check(Verdict.OK, f"Actions are {actions}.")]
+            "Queuedeck",
+            [
+                database,
+                *check_broker(),
+                *check_provider(),
+                Check(Verdict.OK, f"Actions are {actions}."),
+            ],
         )
         stored = (
             Cluster.objects.in_bulk(field_name="name") if database.verdict == Verdict.OK else {}

@@ -6,6 +6,7 @@ from typing import Any
 from django import forms
 from django.contrib.auth.models import Group, User
 from django.contrib.auth.validators import UnicodeUsernameValidator
+from django.db.models import Q
 
 from dashboard.accounts import tokens
 from dashboard.accounts.claims import MOST_NAME
@@ -39,7 +40,7 @@ class GrantForm(forms.Form):
     role = forms.ChoiceField(choices=Role.choices[::-1])
     cluster = _text("On the cluster", 300, "All clusters", "clusters", required=False)
     namespaces = _text("Namespaces", 20_000, "vision, speech", required=False)
-    labels = _text("And those labelled", 2000, "team=vision", required=False)
+    labels = _text("Plus any labelled", 2000, "team=vision", required=False)
 
     def __init__(self, access: Access, data: Any, initial: dict[str, str]) -> None:
         super().__init__(data, initial=initial)
@@ -47,6 +48,17 @@ class GrantForm(forms.Form):
         if not access.manages_people:
             own = [(name, name) for name in sorted(access.administers)]
             self.fields["cluster"] = forms.ChoiceField(label="On the cluster", choices=own)
+
+    def clean_cluster(self) -> str:
+        """One that is not stored yet is fine, unless it looks like a slip."""
+        name, stored = self.cleaned_data["cluster"], self.access.cluster_names
+        if name in (*stored, *self.access.administers):
+            return str(name)
+        if meant := [each for each in stored if each.lower() == name.lower()]:
+            raise forms.ValidationError(f"Do you mean {meant[0]}?")
+        if "," in name or name.lower() in ("all", "all clusters", "*"):
+            raise forms.ValidationError("Name one cluster, or leave it empty for all.")
+        return str(name)
 
     def clean_namespaces(self) -> list[str]:
         names = sorted(set(_items(self.cleaned_data["namespaces"])))
@@ -76,12 +88,21 @@ class GrantForm(forms.Form):
             )
         elif data["role"] == Role.MEMBER and not (data["namespaces"] or data["labels"]):
             self.add_error("namespaces", "A member needs namespaces, labels, or both.")
-        if (
-            data["holder_kind"] == "user"
-            and not User.objects.filter(username=data["holder"]).exists()
-        ):
-            self.add_error("holder", "No such user. One from your provider must sign in first.")
+        if fault := self._fault_of_holder(data["holder_kind"], data["holder"]):
+            self.add_error("holder", fault)
         return data
+
+    def _fault_of_holder(self, kind: str, name: str) -> str:
+        """A new group is fine, unless it looks like a slip. Hints name people, so few get them."""
+        users, groups = User.objects.all(), Group.objects.all()
+        if (users.filter(username=name) if kind == "user" else groups.filter(name=name)).exists():
+            return ""
+        if self.access.manages_people:
+            if group := groups.filter(name__iexact=name).first():
+                return f"Do you mean the group {group}?"
+            if user := users.filter(Q(username__iexact=name) | Q(email__iexact=name)).first():
+                return f"Do you mean the user {user}?"
+        return "No such user. One from your provider must sign in first." * (kind == "user")
 
     @property
     def grant(self) -> Grant:

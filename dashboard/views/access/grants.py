@@ -71,7 +71,7 @@ def _give(request: HttpRequest, access: Access, form: GrantForm) -> None:
     messages.success(request, f"{holder} {'is now' if is_new else 'was already'} {grant}.")
     if isinstance(holder, Group) and not holder.user_set.exists():
         messages.warning(request, f"Nobody in a group named “{holder}” has signed in yet.")
-    if grant.cluster and grant.cluster not in map(str, access.visible_clusters):
+    if grant.cluster and grant.cluster not in access.cluster_names:
         messages.warning(request, f"No cluster named “{grant.cluster}” is stored yet.")
 
 
