@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -34,6 +34,15 @@ def free_port():
 def is_running(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
     return state.stdout.strip()[:1] not in ("", "Z")
+
+
+def descendants(pid):
+    table = subprocess.run(["ps", "-eo", "pid=,ppid="], capture_output=True, text=True).stdout
+    parents = dict(map(int, line.split()) for line in table.splitlines())
+    found = [pid]
+    for each in found:
+        found += [child for child, parent in parents.items() if parent == each]
+    return found[1:]
 
 
 def until(check, seconds=120):
@@ -68,6 +77,41 @@ def running(command, log, stop=signal.SIGTERM, **options):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
         print(f"--- {log.name}\n{log.read_text(errors='replace')[-3000:]}")
+
+
+class Service:
+    """A server that can be stopped, and started again on the same port and data."""
+
+    def __init__(self, port, command, log, is_ready, stop=signal.SIGTERM, **options):
+        """`is_ready` gets what this run has printed so far."""
+        self.port, self._log, self._is_ready = port, log, is_ready
+        self._run = lambda: running(command, log, stop, **options)
+        self._stack = ExitStack()
+
+    def __enter__(self):
+        self._log.touch()
+        earlier = len(self._log.read_text())
+        with ExitStack() as stack:
+            self.process = stack.enter_context(self._run())
+            until(lambda: self._is_ready(self._log.read_text()[earlier:]))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    @contextmanager
+    def down(self, by=signal.SIGKILL):
+        self.process.send_signal(by)
+        self.process.wait(60)
+        self._stack.close()
+        try:
+            with socket.socket() as keeper:  # It refuses connections, and no other test gets it.
+                keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                keeper.bind(("127.0.0.1", self.port))
+                yield
+        finally:
+            self.__enter__()
 
 
 class Installation:
@@ -116,6 +160,7 @@ class Installation:
             found = until(
                 lambda: (
                     re.search(r"(http://[^/]+)/sign-in/\S+", log.read_text())
+                    or re.search(r'"Queuedeck is at (http://[^/]+)', log.read_text())  # In JSON.
                     or process.poll() is not None
                 )
             )

@@ -12,22 +12,33 @@ from pathlib import Path
 import urllib3
 
 from dashboard.demo.server import kinds_of
-from tests.support.processes import free_port, program, running, until
+from tests.support.processes import Service, free_port, program, running, until
 
 KINDS = {kind.name: kind for kind in kinds_of("kueue", "volcano")}
 
 
-@contextmanager
-def redis(folder):
+def redis_service(folder):
     port = free_port()
     command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
-    with running(command, folder / "redis.log", cwd=folder):
-        until(lambda: "Ready to accept" in (folder / "redis.log").read_text())
-        yield port
+    return Service(
+        port, command, folder / "redis.log", lambda said: "Ready to accept" in said, cwd=folder
+    )
+
+
+@contextmanager
+def redis(folder):
+    with redis_service(folder) as service:
+        yield service.port
 
 
 @contextmanager
 def postgres(folder):
+    with postgres_service(folder) as service:
+        yield service.port
+
+
+@contextmanager
+def postgres_service(folder):
     """Its user `queuedeck` needs no password."""
     port, initdb = free_port(), program("initdb")
     with tempfile.TemporaryDirectory() as data:
@@ -42,9 +53,11 @@ def postgres(folder):
             **options,
         )
         command = [program("postgres"), "-D", data, "-h", "127.0.0.1", "-p", port, "-k", "", "-F"]
-        with running(command, folder / "postgres.log", signal.SIGINT, **options):
-            until(lambda: "ready to accept" in (folder / "postgres.log").read_text())
-            yield port
+        log = folder / "postgres.log"
+        with Service(
+            port, command, log, lambda said: "ready to accept" in said, signal.SIGINT, **options
+        ) as service:
+            yield service
 
 
 class ControlPlane:
@@ -67,6 +80,12 @@ class ControlPlane:
         if answer.status >= 300:
             raise OSError(f"{method} {path}: {answer.status} {answer.data}")
         return answer.json()
+
+    def patches_by(self, agent):
+        """The paths of those that were no dry run, from the API server's audit log."""
+        events = map(json.loads, (self.folder / "audit.log").read_text().splitlines())
+        sent = (each["requestURI"] for each in events if each["userAgent"] == agent)
+        return [uri.partition("?")[0] for uri in sent if "dryRun" not in uri]
 
     def path(self, of, named=True):
         metadata = of["metadata"]
@@ -142,6 +161,10 @@ def control_plane(folder: Path):
     (folder / "tokens.csv").write_text(
         "admin,the-cluster-admin,1,system:masters\nreader,the-reader,2\n"
     )
+    rule = {"level": "Metadata", "verbs": ["patch"], "omitStages": ["ResponseComplete"]}
+    (folder / "audit.json").write_text(
+        json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]})
+    )
     etcd_flags = f"""
         --data-dir etcd --listen-client-urls {clients} --advertise-client-urls {clients}
         --listen-peer-urls {peers} --initial-advertise-peer-urls {peers}
@@ -153,20 +176,21 @@ def control_plane(folder: Path):
         --tls-cert-file server.crt --tls-private-key-file server.key --token-auth-file tokens.csv
         --service-account-issuer https://127.0.0.1 --service-account-key-file server.key
         --service-account-signing-key-file server.key --client-ca-file server.crt
+        --audit-policy-file audit.json --audit-log-path audit.log
     """
+    plane = ControlPlane(folder, port)
+    plane.apiserver = Service(
+        port,
+        [apiserver, *apiserver_flags.split()],
+        folder / "apiserver.log",
+        lambda _: plane.call(
+            "GET", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:discovery"
+        ),
+        signal.SIGKILL,
+        cwd=folder,
+    )
     with (
         running([etcd, *etcd_flags.split()], folder / "etcd.log", signal.SIGKILL, cwd=folder),
-        running(
-            [apiserver, *apiserver_flags.split()],
-            folder / "apiserver.log",
-            signal.SIGKILL,
-            cwd=folder,
-        ),
+        plane.apiserver,
     ):
-        plane = ControlPlane(folder, port)
-        until(
-            lambda: plane.call(
-                "GET", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:discovery"
-            )
-        )
         yield plane
