@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from django.conf import settings
+from django.db import InterfaceError, OperationalError
 from pythonjsonlogger import json
 
 _HIDDEN = "[hidden]"
@@ -26,6 +27,17 @@ def without_secrets(text: str) -> str:
     for secret in filter(None, (settings.METRICS_TOKEN, settings.SECRET_KEY, client.get("secret"))):
         text = text.replace(secret, _HIDDEN)
     return _SECRETS.sub(lambda found: "".join(found.groups("")) + _HIDDEN, text)
+
+
+class OutageFilter(logging.Filter):
+    """A database that is down fails every request, and one line for each says enough."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        if isinstance(error, OperationalError | InterfaceError):
+            record.msg = f"{record.getMessage()}: {' '.join(str(error).split())}"
+            record.args = record.exc_info = record.exc_text = None
+        return True
 
 
 class TextFormatter(logging.Formatter):
