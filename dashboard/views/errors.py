@@ -55,6 +55,8 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 def server_error(request: HttpRequest) -> HttpResponse:
     if isinstance(sys.exception(), OperationalError | InterfaceError):
         detail = "The database is down, busy or full. Try again in a moment."
+        if request.method == "POST":
+            detail += " If this was to change something, check first whether it did."
         response = refusal(request, 503, "Queuedeck cannot use its database", detail)
         response["Retry-After"] = "5"
         return response
