@@ -7,7 +7,7 @@ from datetime import timedelta
 from hashlib import sha256
 from typing import NamedTuple
 
-from django.db import transaction
+from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import QuerySet
 
 from dashboard.actions import orders, plans, running
@@ -26,6 +26,10 @@ from dashboard.queries.access import Access
 from dashboard.queries.audit import can_be_cancelled, with_future
 
 _WAIT_FOR_OTHER_ACTION = timedelta(seconds=25)
+_SENT_BUT_NOT_STORED = (
+    "The change was sent, but then the database failed: it is down, busy or full. "
+    "Once it works again, the audit trail will tell the outcome."
+)
 
 
 class Result(NamedTuple):
@@ -45,19 +49,25 @@ def apply(access: Access, addressee: Addressee, order: Order) -> Result:
         raise BadField("until", "Say when it ends.")
     if plan.obstacle:
         raise plan.obstacle
-    with _turn(addressee.cluster) as lease:
-        if earlier := _same_request(access, addressee, order):
-            return _again(earlier)
-        entry = _open_entry(access, addressee, order, **words_of(plan.change))
-        with Live(addressee.installation, lease) as live:
-            run = Run(entry, live, lease, plan.around)
-            plan, foreseen = _prepare(access, plan, run)
-            if not order.starts_at:
-                run.advance()
-    is_polled = running.show_result(run)
-    if is_polled and entry.outcome == Outcome.RUNNING and order.action == Action.SHRINK:
-        running.go_on(entry)  # It may fit already.
-    entry = _reread(entry)
+    run = None
+    try:
+        with _turn(addressee.cluster) as lease:
+            if earlier := _same_request(access, addressee, order):
+                return _again(earlier)
+            entry = _open_entry(access, addressee, order, **words_of(plan.change))
+            with Live(addressee.installation, lease) as live:
+                run = Run(entry, live, lease, plan.around)
+                plan, foreseen = _prepare(access, plan, run)
+                if not order.starts_at:
+                    run.advance()
+        is_polled = running.show_result(run)
+        if is_polled and entry.outcome == Outcome.RUNNING and order.action == Action.SHRINK:
+            running.go_on(entry)  # It may fit already.
+        entry = _reread(entry)
+    except (OperationalError, InterfaceError) as error:
+        if run and run.has_sent:
+            raise OutcomeUnknown(_SENT_BUT_NOT_STORED) from error
+        raise
     if run.error or entry.outcome in (
         Outcome.FAILED,
         Outcome.PARTIAL,

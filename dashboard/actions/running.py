@@ -60,6 +60,7 @@ class Run:
     error: ActionError | None = None  # The first that made a step fail, or left it in doubt.
     versions: dict[Kind, int] = field(default_factory=dict)  # Those that we have read or written.
     has_news: bool = False  # A poll would find something that we have not stored.
+    has_sent: bool = False  # Something other than a dry run.
     put_off: set[int] = field(default_factory=set)  # The steps that wait for the next stint.
 
     def advance(self) -> None:
@@ -85,6 +86,7 @@ class Run:
             step.end(Outcome(step.outcome), step.message)
             if not call.is_dry:
                 AuditEntry.objects.filter(pk=step.entry_id).update(outcome=Outcome.UNKNOWN)
+        self.has_sent |= not call.is_dry
         try:
             self.live.send(call)
             sent.outcome = Outcome.SUCCEEDED
