@@ -1,21 +1,31 @@
 """The web server."""
 
 import gc
+import logging
+import signal
 import socket
+import time
+from typing import Any
 
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
+from waitress import wasyncore
 from waitress.server import create_server
+
+logger = logging.getLogger(__name__)
 
 _MOST_HEADER_BYTES = 64 << 10  # The URL counts too.
 _MOST_CONNECTIONS = 900  # Below the usual limit of 1,024 open files.
-_LAST_REQUESTS_SECONDS = 15  # After the 5 that waitress gives them itself.
+_LAST_REQUESTS_SECONDS = 20  # With the polls' last 4, within a pod's usual 30.
 
 
 class Server:
     def __init__(self, listener: socket.socket) -> None:
-        self._server = create_server(
+        self._sockets: dict[int, Any] = {}
+        self._is_ending = False
+        self._server: Any = create_server(
             get_wsgi_application(),
+            map=self._sockets,
             sockets=[listener],
             threads=8,
             connection_limit=_MOST_CONNECTIONS,
@@ -27,9 +37,34 @@ class Server:
         )
 
     def run(self) -> None:
-        """Until an interrupt. Requests that are under way are then answered."""
+        """Until an interrupt. Requests that are under way are then answered, or until a second."""
         # A chart makes many objects at once, and would set off collections of all the code's.
         gc.freeze()
         gc.set_threshold(50_000)
-        self._server.run()
-        self._server.task_dispatcher.shutdown(timeout=_LAST_REQUESTS_SECONDS)
+        # Waitress's own `run` stops sending at once, and so cuts large answers short.
+        for each in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(each) != signal.SIG_IGN:
+                signal.signal(each, self._end)
+        while not self._is_ending:
+            self._turn()
+        wasyncore.dispatcher.close(self._server)  # The listener alone.
+        give_up = time.monotonic() + _LAST_REQUESTS_SECONDS
+        self._turn()
+        while self._under_way() and time.monotonic() < give_up:
+            self._turn()
+        if left := self._under_way():
+            logger.warning("Stopping with %d requests still unanswered.", left)
+
+    def _end(self, *_: object) -> None:
+        if self._is_ending:
+            raise KeyboardInterrupt
+        self._is_ending = True
+
+    def _turn(self) -> None:
+        wasyncore.loop(timeout=0.25, use_poll=True, map=self._sockets, count=1)
+
+    def _under_way(self) -> int:
+        channels = list(self._server.active_channels.values())
+        return sum(
+            bool(each.request or each.requests or each.total_outbufs_len) for each in channels
+        )

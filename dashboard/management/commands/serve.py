@@ -1,5 +1,6 @@
 import logging
 import socket
+import sys
 from argparse import ArgumentParser
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -49,6 +50,15 @@ class Command(DatabaseCommand):
         parser.add_argument(
             "--port", default=8000, type=port_number, metavar="N", help="default: %(default)s"
         )
+
+    def execute(self, *arguments: Any, **options: Any) -> None:
+        try:
+            super().execute(*arguments, **options)
+        except CommandError as error:
+            if settings.LOG_FORMAT != "json":
+                raise
+            logger.error("%s", error)
+            sys.exit(error.returncode)
 
     def run(self, **options: Any) -> None:
         if settings.REDIS_URL and options["context"]:
