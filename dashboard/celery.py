@@ -1,12 +1,17 @@
 """The entry point of `celery -A dashboard worker` and `celery -A dashboard beat`."""
 
+import logging
 import os
+import signal
 import sys
 
 import django
 from django.core.exceptions import ImproperlyConfigured
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+# Until Celery sets its own. A container's first process would ignore the signal.
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+logging.captureWarnings(True)
 try:
     django.setup()
     from dashboard.background.tasks import app

@@ -4,12 +4,15 @@ import logging
 from typing import Any
 
 from celery import Celery, signals
-from celery.beat import ScheduleEntry, Scheduler
+from celery.beat import ScheduleEntry, Scheduler, SchedulingError
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from dashboard.background.ticks import TIDY_SECONDS, poll_if_due, tidy_all
+from dashboard.background import ending
+from dashboard.background.ticks import TIDY_SECONDS, logging_failures, poll_if_due, tidy_all
 from dashboard.collect.poll import BUDGET_SECONDS, Target, targets
+
+logger = logging.getLogger(__name__)
 
 if not settings.REDIS_URL:
     raise ImproperlyConfigured(
@@ -28,12 +31,19 @@ app.conf.update(
     worker_concurrency=max(1, len(settings.CONTEXTS)) + 1,
     worker_prefetch_multiplier=1,
 )
+ending.install()
 
 
 @signals.setup_logging.connect
 def keep_our_logging(loglevel: int, **_: Any) -> None:
     """With a receiver here, Celery leaves the handlers of the settings in place."""
     logging.getLogger("celery").setLevel(loglevel)
+
+
+@signals.worker_init.connect
+def work_alone(sender: Any, **_: Any) -> None:
+    """Workers have nothing to tell each other, and Celery's gossip fails when Redis goes away."""
+    sender.options.update(without_gossip=True, without_mingle=True)
 
 
 @signals.heartbeat_sent.connect
@@ -43,19 +53,25 @@ def note_heartbeat(**_: Any) -> None:
 
 @app.task(name="queuedeck.poll")
 def poll_cluster(name: str, context: str) -> None:
-    poll_if_due(Target(name, context))
+    with logging_failures(name):
+        poll_if_due(Target(name, context))
 
 
 @app.task(name="queuedeck.tidy")
 def tidy_history() -> None:
-    tidy_all()
+    with logging_failures("history"):
+        tidy_all()
 
 
 class PollScheduler(Scheduler):
     """Beat's schedule comes from the settings alone, so it is not saved."""
 
     def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
-        super().apply_entry(entry, producer)
+        try:
+            self.apply_async(entry, producer=producer, advance=False)
+            logging.getLogger("celery.beat").info("Sent the task %s.", entry.name)
+        except SchedulingError as error:  # Celery would log two tracebacks at each tick.
+            logger.error("%s Check Redis.", error)
         (settings.HOME / "beat-alive").touch()  # For health checks: beat has no port.
 
     def setup_schedule(self) -> None:

@@ -1,18 +1,33 @@
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from django.conf import settings
 from django.contrib.sessions.models import Session
+from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
 from dashboard.actions.timers import catch_up
 from dashboard.collect.poll import Target, cluster_for, poll
 from dashboard.collect.upkeep import tidy
+from dashboard.kube.errors import one_line
 from dashboard.models import Cluster
 
 logger = logging.getLogger(__name__)
 
 TIDY_SECONDS = 60
+
+
+@contextmanager
+def logging_failures(name: str) -> Iterator[None]:
+    """The next tick is the retry."""
+    try:
+        yield
+    except (OperationalError, InterfaceError) as error:
+        logger.error("The work on %s cannot use the database: %s", name, one_line(str(error)))
+    except Exception:
+        logger.exception("The background work on %s failed", name)
 
 
 def poll_if_due(target: Target) -> None:
@@ -39,7 +54,5 @@ def tidy_all() -> None:
         ended.delete()
     clusters = list(Cluster.objects.all())
     for cluster in clusters:
-        try:
+        with logging_failures(f"the history of {cluster}"):
             tidy(cluster, TIDY_SECONDS / 2 / len(clusters))
-        except Exception:
-            logger.exception("Tidying the history of %s failed", cluster)

@@ -5,8 +5,10 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import wait as wait_for
 from datetime import timedelta
+from math import inf
 from typing import Any, TypeVar
 
+from django.db import connection
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
@@ -17,10 +19,21 @@ T = TypeVar("T")
 # Short, so that a killed worker holds up nobody for long. A live one keeps renewing it.
 LENGTH = timedelta(seconds=20)
 RENEW_SECONDS = 5
+MOST_IDLE_SECONDS = 120  # Between two statements of a transaction that has locked a lease.
+LAST_SECONDS = 2  # For work that is under way when the process is told to end.
+_LOOK_SECONDS = 0.5
+
+_ends_at = inf
 
 
 class LeaseLost(Exception):
-    """Another has taken over, so this holder must write nothing."""
+    """Another has taken over, or this process is ending, so this holder must write nothing."""
+
+
+def wind_down() -> None:
+    """This process takes no more leases, and soon loses those that it has."""
+    global _ends_at
+    _ends_at = min(_ends_at, time.monotonic() + LAST_SECONDS)
 
 
 def is_free() -> Q:
@@ -37,7 +50,7 @@ class Lease:
     def acquire(self, wait: timedelta, rest: timedelta | None = None) -> bool:
         """Fails if another holds it beyond `wait`, or a poll began under `rest` ago."""
         give_up = time.monotonic() + wait.total_seconds()
-        while True:
+        while _ends_at == inf:
             now, self._renewed_at = timezone.now(), time.monotonic()
             free, also = self._row.filter(is_free()), {}
             if rest is not None:
@@ -46,25 +59,36 @@ class Lease:
             if free.update(lease_holder=self._holder, lease_ends_at=now + LENGTH, **also):
                 return True
             if time.monotonic() >= give_up:
-                return False
+                break
             time.sleep(0.1)
+        return False
 
     def renew(self, **columns: object) -> None:
         """Inside a transaction this also locks the row, so the lease is ours until the commit."""
+        if connection.vendor == "postgresql" and connection.in_atomic_block:
+            # If this machine is lost, TCP takes hours to tell, and all polls wait for the row.
+            with connection.cursor() as cursor:
+                cursor.execute(
+                    "SELECT set_config('idle_in_transaction_session_timeout', %s, true)",
+                    [f"{MOST_IDLE_SECONDS}s"],
+                )
         ours = self._row.filter(lease_holder=self._holder)
         if not ours.update(lease_ends_at=timezone.now() + LENGTH, **columns):
             raise LeaseLost
         self._renewed_at = time.monotonic()
 
     def keep(self) -> None:
+        if time.monotonic() > _ends_at:
+            raise LeaseLost
         if time.monotonic() > self._renewed_at + RENEW_SECONDS:
             self.renew()
 
     def during(self, work: Callable[[], T]) -> T:
         """Keeps it for as long as this takes. `work` must not use the database."""
+        self.keep()
         working = in_thread(work)
-        while not wait_for([working], self._renewed_at + RENEW_SECONDS - time.monotonic()).done:
-            self.renew()
+        while not wait_for([working], min(RENEW_SECONDS, _LOOK_SECONDS)).done:
+            self.keep()
         return working.result()
 
     def release(self, **columns: object) -> None:

@@ -87,6 +87,7 @@ def poll(
         cluster.refresh_from_db()
         _poll(cluster, lease, at_least or {}, budget or BUDGET_SECONDS, began)
     except leases.LeaseLost:
+        lease.release()
         return False
     except KubeError as error:
         _fail(lease, began, str(error))

@@ -67,6 +67,7 @@ def _steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Iterator[None
     detail_from, hours_from = map(max, _horizons(polled_at), (marks.detail_from, marks.hours_from))
     end = round_down(second_of(polled_at), HOUR)
     for span in _unfolded(cluster, max(marks.folded_until, hours_from), end):
+        lease.keep()
         fold(cluster, *span, lease)
         lease.renew(folded_until=span[1])
         yield
@@ -94,6 +95,7 @@ def _unfolded(cluster: Cluster, start: int, end: int) -> Iterator[tuple[int, int
 
 def _delete(rows: Rows, lease: Lease) -> Iterator[None]:
     while batch := list(rows.values_list("pk", flat=True)[:_ROWS_AT_ONCE]):
+        lease.keep()
         began = time.monotonic()
         with transaction.atomic():
             lease.renew()

@@ -172,6 +172,6 @@ def _end(group: int) -> None:
 
 
 @atexit.register
-def _end_all() -> None:
+def end_all() -> None:
     for group in list(_running):
         _end(group)
