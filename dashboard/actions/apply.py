@@ -187,9 +187,10 @@ def _prepare(access: Access, plan: Plan, run: Run) -> tuple[Plan, Preview]:
     except LeaseLost:
         raise
     except Exception as error:
-        entry.steps.update(outcome=Outcome.SKIPPED)
         entry.outcome, entry.message, entry.awaits_undo = Outcome.FAILED, str(error), False
-        entry.save()
+        with transaction.atomic():
+            entry.steps.update(outcome=Outcome.SKIPPED)
+            entry.save()
         raise
     if plan.changes_nothing and foreseen.unsettled:
         steps[0].message = foreseen.unsettled

@@ -25,15 +25,19 @@ def catch_up(cluster: Cluster) -> None:
     is_at_rest = ~Q(outcome__in=UNDER_WAY) & ~Q(steps__is_watched=True)
     expired = entries.filter(awaits_undo=True, until__lte=now)
     cut_off = entries.filter(outcome=Outcome.UNKNOWN).exclude(steps__outcome=Outcome.UNKNOWN)
-    if not (
-        settings.ALLOW_ACTIONS and any(each.exists() for each in (unfinished, expired, cut_off))
-    ):
+    # Once it is prepared, a window is `scheduled`, and any other action takes its first step.
+    taken = set(Outcome) - {Outcome.SCHEDULED}
+    unprepared = entries.filter(outcome=Outcome.RUNNING).exclude(steps__outcome__in=taken)
+    due = (unfinished, expired, cut_off, unprepared)
+    if not (settings.ALLOW_ACTIONS and any(each.exists() for each in due)):
         return
     with running.turn(cluster, timedelta()) as lease:
         if lease is None:
             return
         for entry in cut_off.all():  # Between two steps.
             entry.sum_up()
+        for entry in unprepared.all():
+            _drop(entry)
         for entry in unfinished.all():
             _drop_if_too_late(entry)
     # These go first: a window that begins as another ends takes its queues over, still paused.
@@ -50,15 +54,18 @@ def catch_up(cluster: Cluster) -> None:
 
 
 @transaction.atomic
+def _drop(entry: AuditEntry) -> None:
+    """Whoever asked for it got no answer, and may have done something else since."""
+    entry.outcome, entry.awaits_undo = Outcome.FAILED, False
+    entry.message = "Queuedeck stopped before it had changed anything."
+    entry.save()
+    entry.steps.update(outcome=Outcome.SKIPPED)
+
+
+@transaction.atomic
 def _drop_if_too_late(entry: AuditEntry) -> None:
     waiting = entry.steps.filter(outcome=Outcome.SCHEDULED)
-    if not entry.starts_at and waiting.count() == entry.steps.count():
-        # Whoever asked for it got no answer, and may have done something else since.
-        entry.outcome, entry.awaits_undo = Outcome.FAILED, False
-        entry.message = "Queuedeck stopped before it had changed anything."
-        entry.save()
-        waiting.update(outcome=Outcome.SKIPPED)
-    elif entry.until and entry.until <= timezone.now() and entry.what != Action.MOVE:
+    if entry.until and entry.until <= timezone.now() and entry.what != Action.MOVE:
         waiting.exclude(answers__entry=entry).update(
             outcome=Outcome.SKIPPED, message="Its time was over before this could be done."
         )
