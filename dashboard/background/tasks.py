@@ -1,8 +1,11 @@
 """Polling with Redis: beat sends one task for each cluster, and any worker runs it."""
 
 import logging
+import signal
+import sys
 from typing import Any
 
+from billiard.util import get_logger
 from celery import Celery, signals
 from celery.beat import ScheduleEntry, Scheduler, SchedulingError
 from django.conf import settings
@@ -11,6 +14,7 @@ from django.core.exceptions import ImproperlyConfigured
 from dashboard.background import ending
 from dashboard.background.ticks import TIDY_SECONDS, logging_failures, poll_if_due, tidy_all
 from dashboard.collect.poll import BUDGET_SECONDS, Target, targets
+from dashboard.kube.errors import KubeError
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +42,7 @@ ending.install()
 def keep_our_logging(loglevel: int, **_: Any) -> None:
     """With a receiver here, Celery leaves the handlers of the settings in place."""
     logging.getLogger("celery").setLevel(loglevel)
+    get_logger().propagate = True  # The pool's, which tells of processes that were killed.
 
 
 @signals.worker_init.connect
@@ -75,6 +80,8 @@ class PollScheduler(Scheduler):
         (settings.HOME / "beat-alive").touch()  # For health checks: beat has no port.
 
     def setup_schedule(self) -> None:
+        # To save the schedule, Celery's handler would set it up again, in the middle of this.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         self.add(
             name="tidy",
             task=tidy_history.name,
@@ -83,7 +90,7 @@ class PollScheduler(Scheduler):
         )
         every = settings.POLL_SECONDS
         # The next tick is the retry, and ticks that piled up while workers were down expire.
-        for target in targets():
+        for target in _targets():
             self.add(
                 name=f"poll {target.name}",
                 task=poll_cluster.name,
@@ -91,3 +98,11 @@ class PollScheduler(Scheduler):
                 schedule=every,
                 options={"expires": every},
             )
+
+
+def _targets() -> list[Target]:
+    try:
+        return targets()
+    except KubeError as error:
+        logger.error("Beat has no cluster to poll. %s", error)
+        sys.exit(1)

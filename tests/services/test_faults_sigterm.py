@@ -1,5 +1,6 @@
 """SIGTERM, at bad moments. Each process must end by itself, long before what it waits for does."""
 
+import os
 import signal
 import socket
 import sqlite3
@@ -144,6 +145,25 @@ def test_a_worker_leaves_no_sign_in_command_behind(installed, redis):
         until(lambda: plugin.runs)
 
         ends_cleanly(worker, installed.folder / "worker.log")
+
+
+def test_a_worker_says_in_json_that_its_pool_was_killed(installed, redis):
+    log = installed.folder / "worker.log"
+    with celery(installed, "worker") as worker:
+        until((installed.folder / "home" / "worker-alive").exists)
+        os.kill(descendants(worker.pid)[0], signal.SIGKILL)
+        until(lambda: "SIGKILL" in log.read_text())
+
+        ends_cleanly(worker, log)
+
+
+def test_beat_says_in_json_why_it_cannot_start(installed, redis):
+    installed.environment["KUBECONFIG"] = "nowhere"
+    with celery(installed, "beat") as beat:
+        assert beat.wait(90) == 1
+
+    (said,) = messages(installed.folder / "beat.log")
+    assert "Set KUBECONFIG" in said
 
 
 def test_beat_and_a_worker_end_while_redis_is_down(installed, cluster, redis):
