@@ -24,7 +24,11 @@ def refusing(*statements):
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize(
     ("is_window", "first"),
-    [(True, 'INSERT INTO "dashboard_step"'), (True, ENTRY), (False, ENTRY)],
+    [
+        (True, 'INSERT INTO "dashboard_step"'),
+        (True, ENTRY),
+        (False, 'UPDATE "dashboard_step" SET "queue_id"'),
+    ],
 )
 def test_the_action_is_reported_as_failed_and_never_starts(fake, admin, is_window, first):
     times = {"starts_at": in_hours(1), "until": in_hours(3)} if is_window else {}
