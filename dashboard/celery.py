@@ -2,12 +2,15 @@
 
 import logging
 import os
+import signal
 import sys
 
 import django
 from django.core.exceptions import ImproperlyConfigured
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+# Until Celery sets its own. A container's first process would ignore the signal.
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 logging.captureWarnings(True)
 try:
     django.setup()
