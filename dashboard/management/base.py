@@ -100,6 +100,11 @@ class DatabaseCommand(BaseCommand):
         with (settings.HOME / "migration.lock").open("w") as lock:
             locks.lock(lock, locks.LOCK_EX)
             executor = MigrationExecutor(connection)
+            unknown = executor.loader.applied_migrations.keys() - executor.loader.graph.nodes.keys()
+            if any(app == "dashboard" for app, _ in unknown):
+                raise CommandError(
+                    "A later release has migrated this database. Upgrade, or restore a backup."
+                )
             if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
                 return
             if connection.vendor != "sqlite" and not self.always_migrates:

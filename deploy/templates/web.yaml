@@ -16,8 +16,8 @@ spec:
     matchLabels: {{- include "queuedeck.componentSelector" $web | nindent 6 }}
   template:
     {{- include "queuedeck.pod" $web | nindent 4 }}
-      {{- /* 5 s before the signal, 20 s for the last requests, and 2 s for each background thread. */}}
-      terminationGracePeriodSeconds: {{ add 35 (mul 2 (len .Values.clusters)) }}
+      {{- /* 5 s before the signal, 20 s for the last requests, and 4 s for the polls. */}}
+      terminationGracePeriodSeconds: 35
       {{- if $onSqlite }}
       initContainers:
         - {{ include "queuedeck.container" (list . "migration") | indent 10 | trim }}

@@ -9,8 +9,8 @@ spec:
     matchLabels: {{- include "queuedeck.componentSelector" $worker | nindent 6 }}
   template:
     {{- include "queuedeck.pod" $worker | nindent 4 }}
-      {{- /* It leaves once its polls have ended, and a poll reads for at most 300 s. */}}
-      terminationGracePeriodSeconds: 360
+      {{- /* It stops after 15 s at most. */}}
+      terminationGracePeriodSeconds: 30
       containers:
         - {{ include "queuedeck.container" $worker | indent 10 | trim }}
           command: [celery, --quiet, --app, dashboard, worker]

@@ -1,6 +1,5 @@
 """A timed action lasts only as long as the right of whoever asked for it."""
 
-
 import pytest
 from django.contrib.auth.models import User
 

@@ -148,3 +148,13 @@ def test_tokens_grants_and_timed_actions_from_before_single_sign_on_hold(tmp_pat
     with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database:
         owners = "SELECT username FROM auth_user u JOIN dashboard_auditentry ON user_id = u.id"
         assert database.execute(owners).fetchall() == [("ci",)]
+
+
+def test_a_later_releases_database_is_refused(tmp_path):
+    restore("0007", tmp_path)
+    with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database, database:
+        database.execute(
+            "INSERT INTO django_migrations VALUES (999, 'dashboard', '9999_x', '2030-01-01')"
+        )
+
+    assert "A later release" in Installation(tmp_path).run("serve", check=False).stderr
