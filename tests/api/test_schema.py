@@ -40,9 +40,9 @@ def operations(admin, settings, tmp_path):
     schema = schemathesis.openapi.from_dict(admin.get("/api/v1/schema/?format=json").json())
     schema.app = get_wsgi_application()
     found = []
-    for signal in signals.request_started, signals.request_finished:
-        signal.disconnect(close_old_connections)  # As Django's test client does.
     with organisation(admin, settings, tmp_path):
+        for signal in signals.request_started, signals.request_finished:
+            signal.disconnect(close_old_connections)  # As Django's test client does.
         for operation in (each.ok() for each in schema.get_all_operations()):
             route = operation.path.replace("{", "<").replace("}", ">")
             objects = objects_of(route) or [None]
