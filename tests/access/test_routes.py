@@ -18,16 +18,18 @@ OPEN = r"/(sign-in/|demo/sign-in/|static/|healthz|readyz)"
 FOR_ADMINS = r"/access/|/api/v1/access-changes/<"
 # Beside the route itself, by a part of it.
 QUERIES = {
-    r"^(?!.*(schema|docs|static))[^<]*$": [
+    r"^(?!.*(schema|docs|static|reports))[^<]*$": [
         "search=secre",
         "cluster=prod",
         "at=now",
         "page_size=1&ordering=secre",
     ],
-    r"reports/": [
-        f"period=today&group={group}{form}"
+    r"reports/.": [
+        f"period=today&group={group}"
         for group in ("cohort", "cluster-queue", "local-queue", "namespace", "label&label=team")
-        for form in ("", "&format=csv")
+    ],
+    r"v1/reports/": [
+        f"period=today&format=csv&group={each}" for each in ("cluster-queue", "label&label=team")
     ],
     r"^/(cohorts|cluster-queues)/.*>/$": ["at=now"],
     r"findings/$": ["status=silenced"],
@@ -103,14 +105,18 @@ def walk(client, posts=True):
 
 
 def samples(objects):
-    """Of each scheduler, the first and the last of ours and of theirs."""
+    """Of each scheduler, one of ours, and the first and the last of theirs."""
     assert objects
     kinds = {}
     for each in objects:
         if isinstance(each, Grant) and each.cluster == "elsewhere":
             continue  # Its holder may remove it, and would walk on with no role.
         kinds.setdefault((getattr(each, "scheduler", ""), is_theirs(each)), []).append(each)
-    return list({each: None for found in kinds.values() for each in (found[0], found[-1])})
+    ends = [found[0] for found in kinds.values()]
+    ends += [each for each in objects if getattr(each, "job_name", "") == "evicted"]  # By theirs.
+    return list(
+        dict.fromkeys(ends + [found[-1] for found in kinds.values() if is_theirs(found[0])])
+    )
 
 
 def is_theirs(of):

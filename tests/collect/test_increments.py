@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from django.db import transaction
 
 from tests.support import builders as b
 from tests.support.dumps import comparable, load, queue
@@ -38,10 +39,12 @@ def test_figures_after_each_change_equal_those_of_a_fresh_start(viewer, seed):
             objects[made["metadata"]["uid"]] = made
 
         load(b.flavor(), *objects.values(), cluster="running")
-        load(b.flavor(), *objects.values(), cluster=f"fresh-{step}")
+        with transaction.atomic():
+            load(b.flavor(), *objects.values(), cluster="fresh")
 
-        assert comparable(viewer, "running") == comparable(viewer, f"fresh-{step}"), step
-        assert brief(stored("running")) == brief(stored(f"fresh-{step}")), step
+            assert comparable(viewer, "running") == comparable(viewer, "fresh"), step
+            assert brief(stored("running")) == brief(stored("fresh")), step
+            transaction.set_rollback(True)
 
 
 def test_a_cycle_stays_broken_when_only_a_workload_changes(db):

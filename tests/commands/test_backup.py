@@ -39,7 +39,6 @@ def test_a_copy_has_what_is_committed_and_no_more_and_can_be_restored(installed,
         installed.run("backup", copy)
 
     restored = Installation(tmp_path)
-    (tmp_path / "home").mkdir()
     shutil.copy(copy, tmp_path / "home" / "queuedeck.sqlite3")
     with restored.serving() as site:
         site.token = restored.run("token", "ci").stdout.strip()

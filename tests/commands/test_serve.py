@@ -28,7 +28,12 @@ def installed(tmp_path, cluster):
     )
 
 
-def test_a_first_run_needs_no_configuration_and_polls_in_a_thread(installed, cluster):
+def test_a_first_run_needs_no_configuration_and_polls_in_a_thread(tmp_path, cluster):
+    kubeconfig = cluster.write_kubeconfig(tmp_path)
+    installed = Installation(
+        tmp_path, is_first_run=True, KUBECONFIG=kubeconfig, QUEUEDECK_POLL_SECONDS=1
+    )
+
     with installed.serving() as site:
         site.token = installed.run("token", "ci").stdout.strip()
         cluster.put(b.workload("later"))

@@ -7,8 +7,10 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ import urllib3
 
 ROOT = Path(__file__).parent.parent.parent
 BIN = Path(sys.executable).parent
+_DATABASE = "queuedeck.sqlite3"
 
 
 def program(name):
@@ -117,7 +120,8 @@ class Service:
 class Installation:
     """Queuedeck as a user runs it, with a home of its own."""
 
-    def __init__(self, folder, bin_folder=BIN, **environment):
+    def __init__(self, folder, bin_folder=BIN, is_first_run=False, **environment):
+        """Unless it is a first run, SQLite's tables are there: making them takes seconds."""
         self.folder = folder
         self.bin = bin_folder
         inherited = {
@@ -131,6 +135,13 @@ class Installation:
         self.environment = inherited | {
             name: str(value) for name, value in (own | environment).items()
         }
+        home = Path(self.environment["QUEUEDECK_HOME"])
+        is_usual = (
+            not (is_first_run or self.environment["DATABASE_URL"]) and home == folder / "home"
+        )
+        if is_usual and not home.exists():
+            home.mkdir(mode=0o700, parents=True)
+            (home / _DATABASE).write_bytes(_empty_database())
 
     def run(self, *arguments, check=True):
         command = [self.bin / "queuedeck", *map(str, arguments)]
@@ -166,6 +177,13 @@ class Installation:
             )
             assert process.poll() is None
             yield Site(found[1], found[0], log, process)
+
+
+@cache
+def _empty_database():
+    with tempfile.TemporaryDirectory() as folder:
+        Installation(Path(folder), is_first_run=True).run("migrate")
+        return Path(folder, "home", _DATABASE).read_bytes()
 
 
 class Site:
