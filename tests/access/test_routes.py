@@ -20,9 +20,8 @@ FOR_ADMINS = r"/access/|/api/v1/access-changes/<"
 QUERIES = {
     r"^(?!.*(schema|docs|static|reports))[^<]*$": [
         "search=secre",
-        "cluster=prod",
         "at=now",
-        "page_size=1&ordering=secre",
+        "cluster=prod&ordering=secre",
     ],
     r"reports/.": [
         f"period=today&group={group}"

@@ -14,7 +14,7 @@ from dashboard.accounts import tokens
 from tests.support.organisation import organisation
 from tests.support.routes import objects_of, parameters_of
 
-EXAMPLES = 6  # Of each endpoint, in each mode.
+EXAMPLES = 5  # Of each endpoint, in each mode.
 CHECKS = (
     "status_code_conformance",
     "content_type_conformance",

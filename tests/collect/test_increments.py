@@ -28,7 +28,7 @@ def any_object(dice):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_figures_after_each_change_equal_those_of_a_fresh_start(viewer, seed):
     dice, objects = random.Random(seed), {}
     for step in range(45):

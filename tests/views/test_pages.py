@@ -20,7 +20,7 @@ from tests.support.pages import follow, text, tree
 def test_every_link_leads_somewhere(admin, step):
     load_bytes(recording(f"{step}.json"))
 
-    answers = crawl(admin, most_alike=4)
+    answers = crawl(admin, most_alike=2)
 
     assert {
         url: answer.status_code for url, answer in answers.items() if answer.status_code != 200

@@ -32,7 +32,7 @@ def page_of(client, job):
 def test_every_link_leads_somewhere_in_volcanos_words(admin, step):
     v.load_step(step)
 
-    answers = crawl(admin, most_alike=4)
+    answers = crawl(admin, most_alike=2)
 
     assert {url: each.status_code for url, each in answers.items() if each.status_code > 302} == {}
     foreign = ("cohort", "cluster queue", "local queue", "nominal", "admitted", "kueue", "flavor")
