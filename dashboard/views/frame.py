@@ -91,8 +91,7 @@ def render_page(
         return render(request, "no_role.html", _whom_to_ask(), status=status)
     health = [(each, access.poll_error(each), access.poll_warnings(each)) for each in clusters]
     current = clusters[0] if len(clusters) == 1 else None
-    several = access.visible_clusters if len(access.visible_clusters) > 1 else []
-    schedulers = (each.rules for one in clusters or several for each in one.installations)
+    several = _several_clusters(access)
     moment: Moment | None = vars(request).get("moment")
     frame = {
         "moment": moment,
@@ -100,14 +99,20 @@ def render_page(
         "picker": vars(request).get("picker"),
         "health": health,
         "oldest": oldest,
-        "several_clusters": several,
         "current_cluster": current,
         "same_cluster": f"?{urlencode({'cluster': current.name})}" if current and several else "",
-        "has_flavors": any(
-            each.table == Table.FLAVORS for one in schedulers for each in one.sources
-        ),
+        "has_flavors": _has_flavors(clusters or access.visible_clusters),
     }
     return render(request, template, context | frame, status=status)
+
+
+def _several_clusters(access: Access) -> list[Cluster]:
+    return access.visible_clusters if len(access.visible_clusters) > 1 else []
+
+
+def _has_flavors(clusters: Sequence[Cluster]) -> bool:
+    schedulers = (each.rules for one in clusters for each in one.installations)
+    return any(each.table == Table.FLAVORS for one in schedulers for each in one.sources)
 
 
 def _whom_to_ask() -> dict[str, Any]:
@@ -132,8 +137,12 @@ def one_cluster(request: HttpRequest, access: Access) -> Cluster | None:
 
 
 def site_context(request: HttpRequest) -> dict[str, Any]:
+    access = access_of(request)
     return {
-        "rights": access_of(request),
+        "rights": access,
+        # The template calls these, and only for someone who is signed in.
+        "several_clusters": lambda: _several_clusters(access),
+        "has_flavors": lambda: _has_flavors(access.visible_clusters),
         "is_demo": settings.DEMO,
         "refresh_seconds": min(settings.POLL_SECONDS, 30),
         # A refresh takes only the parts marked live, so the others need not be rendered.

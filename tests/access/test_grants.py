@@ -8,6 +8,8 @@ from django.test import Client
 
 from dashboard.accounts import tokens
 from dashboard.models import Grant
+from dashboard.queries.access import Access
+from dashboard.views.access.grants import with_reach
 from tests.conftest import signed_in
 from tests.support import builders as b
 from tests.support.crawl import crawl
@@ -188,3 +190,22 @@ def test_the_demos_admin_manages_nobody_beside_a_real_cluster(settings, two_team
 
     assert signed_in("visitor", "admin", "demo").get("/access/users/").status_code == 403
     assert signed_in("visitor", "admin", "prod").get("/access/users/").status_code == 200
+
+
+@pytest.mark.parametrize("url", ["/access/", "/access/users/", "/account/"])
+def test_the_navigation_is_that_of_every_other_page(admin, two_teams, url):
+    load(*b.two_teams(), cluster="lab")
+
+    assert {"/clusters/", "/flavors/"} <= set(re.findall(r'href="([^"?]+)', admin.get(url).text))
+
+
+def test_a_labels_matches_are_not_named_on_a_cluster_where_one_is_only_a_member(admin):
+    load(*b.two_teams(), namespace("secret-space", team="vision"))
+    give(admin, "vision", holder_kind="group", labels="team=vision")
+    grant = Grant.objects.get(group__name="vision")
+    signed_in("mixed", "member", "prod", ["ours"])
+
+    assert [
+        with_reach(Access(User.objects.get(username=name)), [grant])[0][1]
+        for name in ("the-admin", "mixed")
+    ] == [["secret-space"], []]
