@@ -8,6 +8,8 @@ from django.conf import settings
 from django.db import InterfaceError, OperationalError
 from pythonjsonlogger import json
 
+from dashboard.kube.errors import one_line
+
 _HIDDEN = "[hidden]"
 _SECRETS = re.compile(
     r"""
@@ -35,7 +37,7 @@ class OutageFilter(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         error = record.exc_info[1] if record.exc_info else None
         if isinstance(error, OperationalError | InterfaceError):
-            record.msg = f"{record.getMessage()}: {' '.join(str(error).split())}"
+            record.msg = f"{record.getMessage()}: {one_line(str(error))}"
             record.args = record.exc_info = record.exc_text = None
         return True
 

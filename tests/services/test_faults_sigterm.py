@@ -6,7 +6,6 @@ import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from shutil import copytree
 from threading import Event
 
 import pytest
@@ -25,12 +24,6 @@ pytestmark = pytest.mark.services
 GAVE_UP = "has not ended"
 
 
-@pytest.fixture(scope="module")
-def first_home(tmp_path_factory):
-    installed = Installation(tmp_path_factory.mktemp("first"))
-    return installed.folder / "home", installed.run("token", "ci", "--role", "admin").stdout.strip()
-
-
 @pytest.fixture
 def cluster():
     with FakeCluster(b.two_teams()) as fake:
@@ -38,8 +31,7 @@ def cluster():
 
 
 @pytest.fixture
-def installed(tmp_path, cluster, first_home):
-    copytree(first_home[0], tmp_path / "home")
+def installed(tmp_path, cluster):
     kubeconfig = cluster.write_kubeconfig(tmp_path)
     return Installation(tmp_path, KUBECONFIG=kubeconfig, QUEUEDECK_TIMEOUT_SECONDS=600, **SETTINGS)
 
@@ -95,11 +87,11 @@ def test_serve_gives_up_a_poll_that_hangs_and_frees_its_cluster(installed, clust
     assert polls_left(installed) == [("", "")]
 
 
-def test_serve_takes_no_new_request_and_answers_those_under_way(installed, cluster, first_home):
+def test_serve_takes_no_new_request_and_answers_those_under_way(installed, cluster):
     go_on = Event()
     cluster.faults["PATCH"] = lambda handler, proceed: go_on.wait(60) and proceed()
     with installed.serving() as site, ThreadPoolExecutor() as pool, socket.socket() as slow:
-        site.token = first_home[1]
+        site.token = installed.run("token", "ci", "--role", "admin").stdout.strip()
         (queue,) = until(lambda: site.rows("cluster-queues/?name=research"))
         pausing = pool.submit(site.request, f"{queue['url']}actions/", action="pause", reason="x")
         until(lambda: cluster.asked("PATCH"))

@@ -18,8 +18,9 @@ from dashboard.schedulers.kueue.cycles import Cycles
 from dashboard.schedulers.kueue.fitting import Amounts
 from dashboard.schedulers.kueue.intake import Intake
 from dashboard.schedulers.kueue.ledger import Ledger, Tenant
-from dashboard.schedulers.kueue.routes import DRAIN, Routes
+from dashboard.schedulers.kueue.routes import Routes
 from dashboard.schedulers.kueue.standing import Hint, Hold
+from dashboard.schedulers.kueue.states import DRAIN
 from dashboard.schedulers.protocol import Inventory
 
 MOST_EFFORT = 90_000

@@ -8,8 +8,6 @@ from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.kueue.backlog import Backlog
 from dashboard.schedulers.kueue.states import STOPPED
 
-DRAIN = "HoldAndDrain"
-
 
 class Routes:
     """Queues go by namespace and name here; a cluster queue has no namespace."""

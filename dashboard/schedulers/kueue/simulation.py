@@ -12,7 +12,8 @@ from dashboard.schedulers.kueue import doubts
 from dashboard.schedulers.kueue.aftermath import Census, stranded
 from dashboard.schedulers.kueue.course import Course, is_edited
 from dashboard.schedulers.kueue.figures import assess
-from dashboard.schedulers.kueue.routes import DRAIN, Routes
+from dashboard.schedulers.kueue.routes import Routes
+from dashboard.schedulers.kueue.states import DRAIN
 from dashboard.schedulers.protocol import Inventory
 
 

@@ -7,9 +7,10 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord, QueueState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.protocol import Inventory
 
+DRAIN = "HoldAndDrain"
 STOPPED = {
     "Hold": "New workloads are accepted and wait. Running ones carry on.",
-    "HoldAndDrain": "It is drained: running workloads are evicted, and all wait.",
+    DRAIN: "It is drained: running workloads are evicted, and all wait.",
 }
 # These follow from stop policies, which we read ourselves; Kueue's word lags a change.
 _ECHOES = ("Stopped", "ClusterQueueIsInactive", "ClusterQueueDoesNotExist")

@@ -9,12 +9,13 @@ from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Change, Form, Offer, Request
 from dashboard.schedulers.kueue.acting.places import place
+from dashboard.schedulers.kueue.states import DRAIN
 from dashboard.schedulers.protocol import Inventory
 
-_RUNNING, _HOLD, _DRAIN = "None", "Hold", "HoldAndDrain"
+_RUNNING, _HOLD = "None", "Hold"
 _POLICIES: dict[str, tuple[str, str]] = {
     Action.PAUSE: (_HOLD, "paused"),
-    Action.DRAIN: (_DRAIN, "drained"),
+    Action.DRAIN: (DRAIN, "drained"),
     Action.RESUME: (_RUNNING, "resumed"),
 }
 
@@ -26,16 +27,16 @@ def offers(queue: QueueRecord) -> dict[str, Offer]:
     return {
         Action.PAUSE: Offer(queue.stop_policy == _RUNNING),
         Action.RESUME: Offer(queue.stop_policy != _RUNNING),
-        Action.DRAIN: Offer(queue.stop_policy != _DRAIN),
+        Action.DRAIN: Offer(queue.stop_policy != DRAIN),
     }
 
 
 def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     policy, result = _POLICIES[edit.action]
-    if edit.is_part and edit.action == Action.PAUSE and queue.stop_policy == _DRAIN:
-        policy = _DRAIN
+    if edit.is_part and edit.action == Action.PAUSE and queue.stop_policy == DRAIN:
+        policy = DRAIN
     # An undo never drains: that would evict what nobody was asked about.
-    back = _HOLD if queue.stop_policy == _DRAIN else queue.stop_policy
+    back = _HOLD if queue.stop_policy == DRAIN else queue.stop_policy
     patch = {"spec": {"stopPolicy": policy}}
     return Change(
         setting="spec.stopPolicy",
@@ -57,14 +58,14 @@ def _effects(policy: str, queue: QueueRecord) -> Iterator[str]:
         above = " and its cluster queue" if queue.level == Level.LOCAL_QUEUE else ""
         yield f"Waiting workloads start in their old order, where quota{above} will let them."
         return
-    if policy == _DRAIN:
+    if policy == DRAIN:
         yield "Every admitted workload is evicted at once. Kueue does not wait for it to finish."
         yield "The evicted keep their place in line, and start new pods after a resume."
     else:
         yield "Admitted workloads keep running. Nothing is evicted."
     yield "New jobs are accepted, and wait."
     yield "Workloads that hold quota but are not yet admitted lose that quota."
-    if policy == _HOLD and queue.stop_policy == _DRAIN:
+    if policy == _HOLD and queue.stop_policy == DRAIN:
         yield "The drain ends, but workloads that it has evicted go on waiting."
 
 
@@ -78,9 +79,9 @@ def _warnings(policy: str, queue: QueueRecord, around: Inventory) -> Iterator[st
         if policy == _HOLD and _borrows(queue):
             yield "Nothing can preempt a paused queue's jobs, so it keeps what it has borrowed."
     members = (each for each in around.queues.values() if each.parent_key == queue.key)
-    if policy == _DRAIN and any(each.stop_policy == _HOLD for each in members):
+    if policy == DRAIN and any(each.stop_policy == _HOLD for each in members):
         yield "Kueue does not evict the work of a local queue that is paused. Drain that too."
-    if policy == _DRAIN and queue.level == Level.LOCAL_QUEUE:
+    if policy == DRAIN and queue.level == Level.LOCAL_QUEUE:
         yield (
             "After a local queue is drained, waiting work that now fits may not be woken. "
             "An edit of the cluster queue's quota wakes it."
