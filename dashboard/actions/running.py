@@ -39,6 +39,7 @@ from dashboard.kube.errors import Outdated
 from dashboard.kube.kinds import Kind
 from dashboard.models import ActionLease, AuditEntry, Cluster, Outcome, Step
 from dashboard.models.audit import UNDER_WAY, Sent, Target
+from dashboard.models.editions import changing_edition
 from dashboard.schedulers.changes import Change, Detour
 
 CONTROLLER_SECONDS = 5  # One that is well takes a fraction of a second.
@@ -230,7 +231,11 @@ def turn(cluster: Cluster, wait: timedelta) -> Iterator[Lease | None]:
     ActionLease.objects.get_or_create(cluster=cluster)
     lease = Lease(ActionLease.objects.filter(cluster=cluster))
     try:
-        yield lease if lease.acquire(wait) else None
+        if lease.acquire(wait):
+            with changing_edition(cluster):
+                yield lease
+        else:
+            yield None
     finally:
         lease.release()
 

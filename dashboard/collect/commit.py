@@ -18,6 +18,7 @@ from dashboard.domain.queues import QueueKey
 from dashboard.domain.setup import Setup
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
+from dashboard.models.editions import renewing_edition
 from dashboard.models.revisions import ClusterFacts
 from dashboard.schedulers.protocol import Table
 from dashboard.schedulers.registry import SCHEDULERS
@@ -42,8 +43,9 @@ def store(
     for scheduler in SCHEDULERS.values():
         if own := [reading for reading in readings if reading.scheduler is scheduler]:
             scope = Scope(cluster, scheduler, at)
-            notice_changes(scope, _store_readings(scope, own, look_again))
-            settle_outcomes(scope)
+            with renewing_edition(cluster):
+                notice_changes(scope, _store_readings(scope, own, look_again))
+                settle_outcomes(scope)
             required = [reading for reading in own if reading.source.required]
             if required and not any(each.is_served for each in required):
                 installed.discard(scheduler.name)

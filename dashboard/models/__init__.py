@@ -3,6 +3,7 @@
 from dashboard.models.accounts import AccessChange, ApiToken, Grant, Identity, Role
 from dashboard.models.audit import ActionLease, AuditEntry, Outcome, Step
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
+from dashboard.models.editions import Edition
 from dashboard.models.findings import Finding
 from dashboard.models.history import ChartDay, Ending, Place, QueueChange, Retention, UsageDay, Wait
 from dashboard.models.lines import Line
@@ -18,6 +19,7 @@ __all__ = [
     "AuditEntry",
     "ChartDay",
     "Cluster",
+    "Edition",
     "Ending",
     "Finding",
     "Flavor",

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
@@ -75,7 +75,8 @@ class Access:
 
     @cached_property
     def visible_clusters(self) -> list[Cluster]:
-        return list(self.clusters().order_by("name"))
+        """Each with the `mark` of its edition."""
+        return list(self.clusters().annotate(mark=F("edition__mark")).order_by("name"))
 
     @property
     def cluster_names(self) -> list[str]:

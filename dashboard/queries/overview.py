@@ -25,6 +25,7 @@ class Attention:
     queues: list[Queue]
     more_queues: int
     with_no_queue: int
+    has_unconfirmed: bool  # The next poll adds to those, even if it finds no change.
     in_a_cohort: int
     unreadable: list[UnreadableObject]
     more_unreadable: int
@@ -65,14 +66,16 @@ def attention(access: Access, installation: Installation) -> Attention:
     queues = troubled.in_bulk(first)
 
     lost = access.workloads().filter(misplaced.with_no_queue([installation]))
-    if not cluster.is_dump:  # Its queue may have been made just after we listed those.
-        lost = lost.filter(~Q(changed_at=cluster.polled_at))
+    # Its queue may have been made just after we listed those.
+    is_new = Q(pk__in=[]) if cluster.is_dump else Q(changed_at=cluster.polled_at)
+    sizes = lost.aggregate(all=Count("pk"), new=Count("pk", filter=is_new))
     unreadable = access.unreadable().filter(**scope).order_by("kind", "namespace", "name")
     unreadable_count = unreadable.count()
     return Attention(
         queues=[queues[pk] for pk in first],
         more_queues=len(own_trouble) - len(first),
-        with_no_queue=lost.count(),
+        with_no_queue=sizes["all"] - sizes["new"],
+        has_unconfirmed=bool(sizes["new"]),
         in_a_cohort=access.workloads().filter(misplaced.in_a_cohort([installation])).count(),
         unreadable=list(unreadable[:MOST_LISTED]) if unreadable_count else [],
         more_unreadable=max(0, unreadable_count - MOST_LISTED),

@@ -20,7 +20,9 @@ from dashboard.queries.consistency import one_moment
 from dashboard.queries.moments import Moment, travelling
 from dashboard.queries.times import BadParameters, MomentParameters
 from dashboard.schedulers.protocol import Table
+from dashboard.views.refreshes import answer_refresh
 from dashboard.views.travel import keeping_time, picker
+from dashboard.views.validity import new_tag
 
 View = Callable[..., HttpResponse]
 
@@ -37,9 +39,13 @@ def page(view: View) -> View:
     @require_safe
     @never_cache
     def reading(request: HttpRequest, **parts: str) -> HttpResponse:
+        access = access_of(request)
+        vars(request)["is_page"] = True
         try:
             with one_moment():
-                return view(request, access_of(request), **parts)
+                if "HX-Request" in request.headers:
+                    return answer_refresh(request, access, lambda: view(request, access, **parts))
+                return view(request, access, **parts)
         except BadParameters as error:
             if request.path.endswith("/charts/"):
                 return JsonResponse(error.problems, status=400)
@@ -80,8 +86,12 @@ def render_page(
     clusters: Sequence[Cluster],
     context: dict[str, Any],
     status: int = 200,
+    *,
+    lasts: bool = True,
 ) -> HttpResponse:
-    """`clusters` are those whose data the page shows. The header gives the age of the oldest."""
+    """`clusters` are those whose data the page shows. The header gives the age of the oldest.
+
+    A page `lasts` unless even a poll that finds no change would alter it."""
     polled = [cluster for cluster in clusters if cluster.polled_at]
     oldest = min(polled, key=lambda cluster: (cluster.is_dump, cluster.polled_at), default=None)
     access = access_of(request)
@@ -93,7 +103,10 @@ def render_page(
     current = clusters[0] if len(clusters) == 1 else None
     several = _several_clusters(access)
     moment: Moment | None = vars(request).get("moment")
+    has_tag = lasts and status == 200 and not moment and "is_page" in vars(request)
+    tag = new_tag(request, access, current) if has_tag else ""
     frame = {
+        "etag": tag,
         "moment": moment,
         "knowledge": moment.of(clusters) if moment else [],
         "picker": vars(request).get("picker"),
@@ -103,7 +116,10 @@ def render_page(
         "same_cluster": f"?{urlencode({'cluster': current.name})}" if current and several else "",
         "has_flavors": _has_flavors(clusters or access.visible_clusters),
     }
-    return render(request, template, context | frame, status=status)
+    response = render(request, template, context | frame, status=status)
+    if tag:
+        response["ETag"] = tag
+    return response
 
 
 def _several_clusters(access: Access) -> list[Cluster]:

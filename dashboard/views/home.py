@@ -49,4 +49,5 @@ def home(request: HttpRequest, access: Access) -> HttpResponse:
         "limits": {"wait": long_wait(), "unready": UNREADY_AFTER, "evictions": MANY_EVICTIONS},
         "tree_quotas": slot_choices(quota for queue in queues for quota in queue.quotas),
     }
-    return render_page(request, "cascade.html", [cluster], context)
+    lasts = not any(section.attention.has_unconfirmed for section in sections)
+    return render_page(request, "cascade.html", [cluster], context, lasts=lasts)

@@ -72,6 +72,18 @@
       on("visibilitychange", tick);
     }
 
+    // The tag stands for what is on the screen. While it holds, the answer is 304 and has no body.
+    on("htmx:configRequest", ({ detail }) => {
+      if (refresher.dataset.tag) detail.headers["If-None-Match"] = refresher.dataset.tag;
+    });
+    on("htmx:afterRequest", ({ detail: { xhr } }) => {
+      if (xhr.status !== 200 && xhr.status !== 304) return;
+      if (xhr.status === 200) refresher.dataset.tag = xhr.getResponseHeader("ETag") ?? "";
+      const times = xhr.getResponseHeader("Queuedeck-Times");
+      if (times) advanceAges(JSON.parse(times));
+      offline.hidden = true;
+    });
+
     // htmx gives focus back only to an element with an id, and scroll to none.
     let focusedLink, scrolled;
     on("htmx:beforeSwap", () => {
@@ -84,7 +96,6 @@
     on("htmx:afterSwap", () => {
       focusedLink()?.focus({ preventScroll: true });
       for (const [id, left] of scrolled) document.getElementById(id)?.scrollTo({ left });
-      offline.hidden = true;
     });
     on("htmx:responseError", ({ detail }) => {
       if (detail.xhr.status === 404) location.reload();
