@@ -15,7 +15,7 @@ from typing import Any
 
 import yaml
 
-from benchmarks.pages_and_polls import new_home, run, seconds, signed_in
+from benchmarks.running import new_home, run, seconds, signed_in
 from tests.support import builders as b
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import urllib3
 
-from benchmarks.pages_and_polls import new_home, run, seconds, signed_in
+from benchmarks.running import new_home, run, seconds, signed_in
 from tests.support import builders as b
 
 QUEUES, RUNNING, WAITING = 100, 10, 40

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 import django
 from django.db import connection
 
-from benchmarks.pages_and_polls import run, seconds, signed_in
+from benchmarks.running import run, seconds, signed_in
 
 GPUS = "quota=default:nvidia.com/gpu"
 MOMENTS = {"a usual moment": "2025-12-20T15:30:00Z", "5,000 waiting": "2026-01-01T00:30:00Z"}

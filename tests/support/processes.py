@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -16,22 +15,20 @@ from pathlib import Path
 import pytest
 import urllib3
 
+from benchmarks.servers import programs
+from benchmarks.servers.programs import free_port as free_port
+from benchmarks.servers.programs import until
+
 ROOT = Path(__file__).parent.parent.parent
 BIN = Path(sys.executable).parent
 _DATABASE = "queuedeck.sqlite3"
 
 
 def program(name):
-    # Debian keeps PostgreSQL's server off the PATH.
-    folders = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin")))]
-    return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(
-        f"{name} is not installed"
-    )
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    try:
+        return programs.program(name)
+    except programs.NotInstalled as error:
+        pytest.skip(str(error))
 
 
 def is_running(pid):
@@ -46,17 +43,6 @@ def descendants(pid):
     for each in found:
         found += [child for child, parent in parents.items() if parent == each]
     return found[1:]
-
-
-def until(check, seconds=120):
-    """Gives the first true result. The limit only keeps a broken test from hanging."""
-    end = time.monotonic() + seconds
-    while True:
-        with suppress(OSError, urllib3.exceptions.HTTPError):
-            if result := check():
-                return result
-        assert time.monotonic() < end, "it never came true"
-        time.sleep(0.2)
 
 
 @contextmanager

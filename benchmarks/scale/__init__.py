@@ -1,0 +1,1 @@
+"""The benchmark of large clusters. README.md has its method."""

@@ -1,0 +1,57 @@
+"""Which measurements run, and in which order."""
+
+import signal
+import sys
+
+from benchmarks.scale import machine, report
+from benchmarks.scale.clusters import shapes
+from benchmarks.scale.clusters.hosting import Host
+from benchmarks.scale.installation import Installer
+from benchmarks.scale.measures import awkward, demo, endurance, fleet
+from benchmarks.scale.measures.usual import Usual
+from benchmarks.scale.options import USUAL, Options, parse
+from benchmarks.scale.processes import Failure
+from benchmarks.scale.results import Results
+from benchmarks.servers.programs import NotInstalled
+
+
+def run(installer: Installer, options: Options) -> None:
+    report.say(f"# Queuedeck at scale\n\n{machine.describe()}")
+    folder, sizes = options.folder, sorted(set(options.sizes))
+    if options.churn_minutes:
+        endurance.measure(installer, shapes.usual(folder, sizes[-1]), options)
+        return
+    results = Results()
+    try:
+        for size in sizes if set(USUAL) & set(options.only) else ():
+            Usual(installer, shapes.usual(folder, size), size, options, results).measure()
+    finally:
+        results.print_table()
+    if "shapes" in options.only:
+        awkward.measure(installer, shapes.usual(folder, sizes[-1]), options)
+    if "clusters" in options.only:
+        fleet.measure(installer, shapes.usual(folder, sizes[0]), options)
+    if "demo" in options.only:
+        demo.measure(installer)
+
+
+def main() -> None:
+    options = parse()
+    if options.stop:
+        for host in Host.all_in(options.folder):
+            host.stop()
+        return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with Installer() as installer:
+            run(installer, options)
+    except (Failure, NotInstalled) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    finally:
+        report.progress(f"The API servers in {options.folder} keep running until --stop.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Made-up clusters on a real API server."""

@@ -1,0 +1,82 @@
+"""A control plane that outlives the benchmark, in a folder of its own."""
+
+import os
+import shutil
+import signal
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from benchmarks.scale.clusters.filling import fill
+from benchmarks.scale.processes import Failure, start
+from benchmarks.scale.report import progress
+from benchmarks.servers.control_plane import ControlPlane, Json
+from benchmarks.servers.programs import free_port, until
+
+_PROGRAMS = ("etcd", "apiserver")
+_SUFFIX = ".plane"
+
+
+class Host:
+    def __init__(self, parent: Path, name: str) -> None:
+        self.folder = parent.resolve() / f"{name}{_SUFFIX}"
+        self._port = self.folder / "port"
+        self._filled = self.folder / "filled"
+
+    @staticmethod
+    def all_in(parent: Path) -> list["Host"]:
+        return [Host(parent, each.stem) for each in parent.glob(f"*{_SUFFIX}")]
+
+    def up(self, scheduler: str, objects: Callable[[], Iterable[Json]]) -> ControlPlane:
+        """One that has died starts again from its data. With no whole fill, it gets a new one."""
+        if self._filled.exists():
+            if all(map(self._pid, _PROGRAMS)):
+                return ControlPlane(self.folder, int(self._port.read_text()))
+            progress(f"Starting {self.folder.stem} again")
+            self.stop()
+            with suppress(Failure):
+                return self._start(free_port())
+        progress(f"Filling {self.folder.stem}")
+        self.discard()
+        self.folder.mkdir(mode=0o700, parents=True)
+        etcd_port = free_port()
+        plane = self._start(etcd_port)
+        # Each served version would have a cache of its own, of gigabytes.
+        plane.install(scheduler, old_versions=False, status=True)
+        fill(plane, etcd_port, objects())
+        self._filled.touch()
+        return plane
+
+    def stop(self) -> None:
+        for pid in filter(None, map(self._pid, _PROGRAMS)):
+            os.kill(pid, signal.SIGKILL)
+        until(lambda: not any(map(self._pid, _PROGRAMS)))
+
+    def discard(self) -> None:
+        self.stop()
+        if self.folder.exists():
+            shutil.rmtree(self.folder)
+
+    def _start(self, etcd_port: int) -> ControlPlane:
+        plane = ControlPlane(self.folder, free_port())
+        self._port.write_text(str(plane.port))
+        processes = []
+        for name, launch in zip(_PROGRAMS, plane.launches(etcd_port), strict=True):
+            processes.append(start(launch, self.folder / f"{name}.log"))
+            (self.folder / f"{name}.pid").write_text(str(processes[-1].pid))
+
+        def has_ended() -> bool:
+            return any(each.poll() is not None for each in processes)
+
+        until(lambda: has_ended() or plane.is_ready())
+        if has_ended():
+            raise Failure(f"The control plane did not start. Its logs are in {self.folder}.")
+        return plane
+
+    def _pid(self, name: str) -> int | None:
+        """Ids are used again, so the process must also be working in this folder."""
+        with suppress(OSError, ValueError):
+            pid = int((self.folder / f"{name}.pid").read_text())
+            if Path(f"/proc/{pid}/cwd").readlink() == self.folder:
+                return pid
+        return None

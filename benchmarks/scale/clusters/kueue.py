@@ -1,0 +1,158 @@
+"""Teams as Kueue's objects, in the shape of its own large-scale test."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import ClassVar
+
+from benchmarks.scale.clusters.manifests import identity, owned_by
+from benchmarks.scale.clusters.pods import usual_template
+from benchmarks.scale.clusters.teams import SIZES, Job, Load, Team, resources
+from benchmarks.servers.control_plane import Json
+from dashboard.demo.objects import GPU, manifest, uid_of
+from dashboard.demo.store import timestamp
+
+GROUP = "kueue.x-k8s.io"
+API = f"{GROUP}/v1beta2"
+FLAVOR = "a100"
+_BORROWING_LIMIT = 100
+_QUEUES_BEGAN = datetime(2025, 1, 1, tzinfo=UTC)
+
+
+@dataclass
+class Kueue:
+    template: Callable[[Job], Json] = usual_template
+    cohort: str = ""  # For all queues, in place of each team's own.
+    resources_of_first_queue: int = 3
+
+    scheduler: ClassVar[str] = "kueue"
+    tables: ClassVar[dict[str, list[str]]] = {
+        "workload": ["Workload"],
+        "queue": ["Cohort", "ClusterQueue", "LocalQueue"],
+    }
+
+    def shared(self, teams: Sequence[Team]) -> Iterator[Json]:
+        labels = {"example.com/accelerator": FLAVOR}
+        yield manifest(API, "ResourceFlavor", FLAVOR, spec={"nodeLabels": labels})
+        for name, size in SIZES.items():
+            yield manifest(API, "WorkloadPriorityClass", name, value=size.priority)
+        for name in sorted({team.cohort for team in teams}):
+            yield manifest(API, "Cohort", name, spec={})
+
+    def of_team(self, team: Team) -> list[Json]:
+        spec, status = {"clusterQueue": team.queue}, _queue_status(team.load, self._quota(team))
+        local = manifest(API, "LocalQueue", "main", team.namespace, spec=spec, status=status)
+        return [self.cluster_queue(team, team.load), local]
+
+    def cluster_queue(self, team: Team, load: Load) -> Json:
+        nominal, limit = self._quota(team), resources(_BORROWING_LIMIT)
+        quotas = [
+            {"name": name, "nominalQuota": amount, "borrowingLimit": limit.get(name, amount)}
+            for name, amount in nominal.items()
+        ]
+        flavors = [{"name": FLAVOR, "resources": quotas}]
+        spec = {
+            "cohortName": self.cohort or team.cohort,
+            "namespaceSelector": {},
+            "preemption": {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"},
+            "resourceGroups": [{"coveredResources": list(nominal), "flavors": flavors}],
+        }
+        status = _queue_status(load, nominal, resources(max(0, load.pods - team.nominal)))
+        return manifest(API, "ClusterQueue", team.queue, spec=spec, status=status)
+
+    def of_job(self, team: Team, job: Job) -> list[Json]:
+        spec = {
+            "active": True,
+            "queueName": "main",
+            "priority": SIZES[job.size].priority,
+            "priorityClassRef": {"group": GROUP, "kind": "WorkloadPriorityClass", "name": job.size},
+            "podSets": [{"name": "main", "count": job.pods, "template": self.template(job)}],
+        }
+        status = _admitted(team, job, job.admitted_at) if job.admitted_at else _pending(job)
+        made = manifest(API, "Workload", f"job-{job.name}", team.namespace, spec=spec)
+        owner = uid_of(job.name)
+        made["metadata"] |= identity(job) | owned_by("batch/v1", "Job", job.name, owner)
+        made["metadata"]["labels"] = {f"{GROUP}/job-uid": owner}
+        return [made | {"status": status}]
+
+    def _quota(self, team: Team) -> dict[str, str]:
+        usual = resources(team.nominal)
+        devices = range(0 if team.index else self.resources_of_first_queue - len(usual))
+        return usual | {f"example.com/device-{number:02}": "8" for number in devices}
+
+
+def job_of(workload: Json) -> Job:
+    metadata = workload["metadata"]
+    since = {
+        each["type"]: datetime.fromisoformat(each["lastTransitionTime"])
+        for each in workload.get("status", {}).get("conditions", ())
+    }
+    return Job(
+        metadata["ownerReferences"][0]["name"],
+        metadata["uid"],
+        workload["spec"]["priorityClassRef"]["name"],
+        datetime.fromisoformat(metadata["creationTimestamp"]),
+        since.get("Admitted"),
+        since.get("Finished"),
+    )
+
+
+def load_of(queue: Json) -> Load:
+    status = queue["status"]
+    used = {each["name"]: each["total"] for each in status["flavorsUsage"][0]["resources"]}
+    return Load(status["pendingWorkloads"], status["admittedWorkloads"], int(used[GPU]))
+
+
+def _condition(kind: str, at: datetime, reason: str, message: str, holds: bool = True) -> Json:
+    return {
+        "type": kind,
+        "status": str(holds),
+        "reason": reason,
+        "message": message,
+        "observedGeneration": 1,
+        "lastTransitionTime": timestamp(at),
+    }
+
+
+def _queue_status(load: Load, quota: Json, borrowed: Json | None = None) -> Json:
+    used = resources(load.pods)
+    rows = [
+        {"name": name, "total": used.get(name, "0")}
+        | ({"borrowed": borrowed.get(name, "0")} if borrowed else {})
+        for name in quota
+    ]
+    return {
+        "conditions": [_condition("Active", _QUEUES_BEGAN, "Ready", "Can admit new workloads")],
+        "pendingWorkloads": load.pending,
+        "reservingWorkloads": load.admitted,
+        "admittedWorkloads": load.admitted,
+        "flavorsReservation": [{"name": FLAVOR, "resources": rows}],
+        "flavorsUsage": [{"name": FLAVOR, "resources": rows}],
+    }
+
+
+def _pending(job: Job) -> Json:
+    message = (
+        "couldn't assign flavors to pod set main: insufficient unused quota for "
+        f"{GPU} in flavor {FLAVOR}, {job.pods} more needed"
+    )
+    return {
+        "conditions": [_condition("QuotaReserved", job.created_at, "Pending", message, False)],
+        "resourceRequests": [{"name": "main", "resources": resources(job.pods)}],
+    }
+
+
+def _admitted(team: Team, job: Job, at: datetime) -> Json:
+    usage = resources(job.pods)
+    assignment: Json = {"name": "main", "count": job.pods, "resourceUsage": usage}
+    assignment["flavors"] = dict.fromkeys(usage, FLAVOR)
+    reserved = f"Quota reserved in ClusterQueue {team.queue}"
+    conditions = [
+        _condition("QuotaReserved", at, "QuotaReserved", reserved),
+        _condition("Admitted", at, "Admitted", "The workload is admitted"),
+    ]
+    if job.finished_at:
+        reason = "Failed" if job.name.endswith("0") else "Succeeded"
+        conditions.append(_condition("Finished", job.finished_at, reason, f"Job {reason.lower()}"))
+    admission = {"clusterQueue": team.queue, "podSetAssignments": [assignment]}
+    return {"admission": admission, "conditions": conditions}

@@ -1,0 +1,108 @@
+"""The usual cluster, which is kept between runs, and the awkward ones."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+from benchmarks.scale.clusters.churn import write_status
+from benchmarks.scale.clusters.cluster import Cluster
+from benchmarks.scale.clusters.hosting import Host
+from benchmarks.scale.clusters.kueue import API, Kueue, job_of, load_of
+from benchmarks.scale.clusters.manifests import Manifests, all_objects
+from benchmarks.scale.clusters.pods import slim_template
+from benchmarks.scale.clusters.teams import JOBS_PER_TEAM, Team, busy_team, team_with_line
+from benchmarks.scale.clusters.volcano import Volcano
+from benchmarks.servers.control_plane import ControlPlane, Json
+
+Shape = tuple[str, AbstractContextManager[Cluster]]  # With its title. It lasts for the block.
+
+ONE_COHORT = Kueue(cohort="cohort-0")
+MANY_RESOURCES = Kueue(resources_of_first_queue=49)
+
+
+def usual(folder: Path, workloads: int) -> Cluster:
+    teams, manifests = workloads // JOBS_PER_TEAM, Kueue()
+    plane = Host(folder, f"kueue-{workloads}").up(
+        "kueue", lambda: all_objects(manifests, list(map(busy_team, range(teams))))
+    )
+    cluster = Cluster(plane, manifests, teams, cache(partial(_read_team, plane)))
+    cluster.wait_for_caches()
+    _reshape(plane, manifests)  # A run may have been killed in another shape.
+    return cluster
+
+
+def _one_cohort(folder: Path, cluster: Cluster) -> Shape:
+    return f"{cluster.teams:,} queues in one cohort", _reshaped(cluster, ONE_COHORT)
+
+
+def _many_resources(folder: Path, cluster: Cluster) -> Shape:
+    return "49 resources in a queue", _reshaped(cluster, MANY_RESOURCES)
+
+
+def _one_line(folder: Path, cluster: Cluster) -> Shape:
+    pending = cluster.teams * JOBS_PER_TEAM
+    shaped = _passing(Host(folder, "one-line"), Kueue(slim_template), [team_with_line(pending)])
+    return f"{pending:,} pending in one queue, with slim pods", shaped
+
+
+def _volcano(folder: Path, cluster: Cluster) -> Shape:
+    teams = list(map(busy_team, range(max(1, cluster.teams * 2 // 5))))
+    groups = len(teams) * JOBS_PER_TEAM
+    shaped = _passing(Host(folder, "volcano"), Volcano(nodes=groups // 10), teams)
+    return f"{groups:,} PodGroups on {groups // 10:,} nodes", shaped
+
+
+# Each is at the scale of the usual cluster that it is given.
+AWKWARD = {
+    "one-cohort": _one_cohort,
+    "resources": _many_resources,
+    "one-line": _one_line,
+    "volcano": _volcano,
+}
+
+
+def _read_team(plane: ControlPlane, index: int) -> Team:
+    team = Team(index)
+    path = f"/apis/{API}/namespaces/{team.namespace}/workloads?resourceVersion=0"
+    for job in sorted(
+        map(job_of, plane.call("GET", path)["items"]), key=lambda job: job.created_at
+    ):
+        team.add(job)
+    return team
+
+
+@contextmanager
+def _reshaped(cluster: Cluster, manifests: Kueue) -> Iterator[Cluster]:
+    try:
+        _reshape(cluster.plane, manifests)
+        yield replace(cluster, manifests=manifests)
+    finally:
+        _reshape(cluster.plane, Kueue())
+
+
+def _reshape(plane: ControlPlane, manifests: Kueue) -> None:
+    def correct(queue: Json) -> None:
+        team = Team(int(queue["metadata"]["name"].removeprefix("cq-")))
+        wanted = manifests.cluster_queue(team, load_of(queue))
+        observed = queue["status"]["conditions"][0]["observedGeneration"]
+        if (queue["spec"], queue["metadata"]["generation"]) != (wanted["spec"], observed):
+            plane.send("PATCH", plane.path(wanted), {"spec": wanted["spec"]})
+            write_status(plane, wanted)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(correct, plane.call("GET", f"/apis/{API}/clusterqueues")["items"]))
+
+
+@contextmanager
+def _passing(host: Host, manifests: Manifests, teams: Sequence[Team]) -> Iterator[Cluster]:
+    host.discard()
+    try:
+        plane = host.up(manifests.scheduler, lambda: all_objects(manifests, teams))
+        cluster = Cluster(plane, manifests, len(teams), teams.__getitem__)
+        cluster.wait_for_caches()
+        yield cluster
+    finally:
+        host.discard()

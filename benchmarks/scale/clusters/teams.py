@@ -1,0 +1,138 @@
+"""Teams and their jobs, whichever the scheduler. Each team has a queue and a namespace."""
+
+import random
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from dashboard.demo.objects import GPU
+
+COHORTS = 10
+JOBS_PER_TEAM = 50
+FINISHED_SHARE = 0.3
+# The most pods that a queue runs, by its place in its cohort. A lender comes before each borrower,
+# so a cohort of any size stays within its quota.
+_CEILINGS = (10, 30, 20, 20)
+_OLDEST = timedelta(hours=4)
+
+
+class Size(NamedTuple):
+    priority: int
+    pods: int
+    share: int
+
+
+SIZES = {"small": Size(50, 1, 35), "medium": Size(100, 5, 11), "large": Size(200, 20, 4)}
+
+
+def resources(pods: int) -> dict[str, str]:
+    """Every pod is the same, so quota is counted in pods."""
+    return {"cpu": str(8 * pods), "memory": f"{32 * pods}Gi", GPU: str(pods)}
+
+
+@dataclass(eq=False)
+class Job:
+    name: str
+    uid: str
+    size: str  # Also its priority class.
+    created_at: datetime
+    admitted_at: datetime | None = None
+    finished_at: datetime | None = None
+    is_from_fill: bool = False
+
+    @property
+    def pods(self) -> int:
+        return SIZES[self.size].pods
+
+    @property
+    def state(self) -> str:
+        return "finished" if self.finished_at else "admitted" if self.admitted_at else "pending"
+
+
+def new_job(chance: random.Random, size: str, created_at: datetime) -> Job:
+    uid = str(uuid.UUID(int=chance.getrandbits(128), version=4))
+    name = f"{chance.choice(('train', 'tune', 'eval', 'embed'))}-{uid[-12:]}"
+    return Job(name, uid, size, created_at)
+
+
+class Load(NamedTuple):
+    """What a queue's status tells."""
+
+    pending: int
+    admitted: int
+    pods: int
+
+
+@dataclass
+class Team:
+    """Its jobs stand oldest first."""
+
+    index: int
+    nominal: int = 20
+    pending: list[Job] = field(default_factory=list)
+    admitted: list[Job] = field(default_factory=list)
+    finished: list[Job] = field(default_factory=list)
+
+    @property
+    def queue(self) -> str:
+        return f"cq-{self.index:04}"
+
+    @property
+    def namespace(self) -> str:
+        return f"team-{self.index:04}"
+
+    @property
+    def cohort(self) -> str:
+        return f"cohort-{self.index % COHORTS}"
+
+    @property
+    def jobs(self) -> list[Job]:
+        return self.finished + self.admitted + self.pending
+
+    @property
+    def load(self) -> Load:
+        return Load(len(self.pending), len(self.admitted), sum(job.pods for job in self.admitted))
+
+    @property
+    def room(self) -> int:
+        ceiling = _CEILINGS[self.index // COHORTS % len(_CEILINGS)] * self.nominal // 20
+        return ceiling - self.load.pods
+
+    def add(self, job: Job) -> None:
+        getattr(self, job.state).append(job)
+
+
+def busy_team(index: int, jobs: int = JOBS_PER_TEAM) -> Team:
+    team = Team(index)
+    for job in _history(index, jobs, round(jobs * FINISHED_SHARE)):
+        _submit(team, job)
+    return team
+
+
+def team_with_line(pending: int) -> Team:
+    """Enough of its jobs run or have finished for 500 changes to be to 500 of them."""
+    team = Team(0, nominal=1000)
+    for job in _history(0, pending + 650, 150):
+        if len(team.pending) < pending:
+            _submit(team, job)
+    return team
+
+
+def _history(seed: int, jobs: int, finished: int) -> Iterator[Job]:
+    chance, now = random.Random(seed), datetime.now(UTC)
+    sizes = chance.choices(list(SIZES), [size.share for size in SIZES.values()], k=jobs)
+    for place, size in enumerate(sizes):
+        job = new_job(chance, size, now - _OLDEST * (1 - (place + chance.random()) / jobs))
+        job.is_from_fill = True
+        if place < finished:
+            job.admitted_at = job.created_at + timedelta(minutes=chance.uniform(0, 20))
+            job.finished_at = job.admitted_at + timedelta(minutes=chance.uniform(5, 60))
+        yield job
+
+
+def _submit(team: Team, job: Job) -> None:
+    if not job.finished_at and job.pods <= team.room:
+        job.admitted_at = job.created_at
+    team.add(job)

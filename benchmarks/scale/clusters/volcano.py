@@ -1,0 +1,105 @@
+"""Teams as Volcano's objects, under the capacity plugin. A quarter of a fill's jobs are vcjobs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from benchmarks.scale.clusters.manifests import identity, owned_by
+from benchmarks.scale.clusters.pods import usual_template
+from benchmarks.scale.clusters.teams import SIZES, Job, Team, resources
+from benchmarks.servers.control_plane import Json
+from dashboard.demo.objects import manifest, namespace, uid_of
+from dashboard.demo.store import timestamp
+
+_SCHEDULING = "scheduling.volcano.sh/v1beta1"
+_BATCH = "batch.volcano.sh/v1alpha1"
+_PHASES = {"pending": "Pending", "admitted": "Running", "finished": "Completed"}
+_CONFIGURATION = """\
+actions: enqueue, allocate, backfill
+tiers:
+- plugins: [{name: priority}, {name: gang}]
+- plugins: [{name: predicates}, {name: capacity, enableHierarchy: true}, {name: nodeorder}]
+"""
+
+
+@dataclass
+class Volcano:
+    nodes: int
+
+    scheduler: ClassVar[str] = "volcano"
+    tables: ClassVar[dict[str, list[str]]] = {"workload": ["PodGroup"], "queue": ["Queue"]}
+
+    def shared(self, teams: Sequence[Team]) -> Iterator[Json]:
+        home, data = "volcano-system", {"volcano-scheduler.conf": _CONFIGURATION}
+        yield namespace(home)
+        yield manifest("v1", "ConfigMap", "volcano-scheduler-configmap", home, data=data)
+        for name, size in SIZES.items():
+            yield manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=size.priority)
+        offered = resources(-(-sum(team.nominal for team in teams) // self.nodes)) | {"pods": "110"}
+        ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+        status = {"allocatable": offered, "capacity": offered, "conditions": [ready]}
+        for number in range(self.nodes):
+            yield manifest("v1", "Node", f"node-{number:04}", status=status)
+        yield _queue("root", "", teams)
+        for name in sorted({team.cohort for team in teams}):
+            yield _queue(name, "root", [team for team in teams if team.cohort == name])
+
+    def of_team(self, team: Team) -> list[Json]:
+        return [_queue(team.queue, team.cohort, [team])]
+
+    def of_job(self, team: Team, job: Job) -> list[Json]:
+        # The server gives a new vcjob its UID, so its PodGroup could not be written beforehand.
+        if job.is_from_fill and job.name[-1] in "0123":
+            group = _pod_group(team, job, f"{job.name}-{job.uid}")
+            group["metadata"] |= owned_by(_BATCH, "Job", job.name, job.uid)
+            group["metadata"]["uid"] = uid_of(job.uid)
+            return [_vcjob(team, job), group]
+        group = _pod_group(team, job, f"podgroup-{uid_of(job.name)}")
+        group["metadata"] |= owned_by("batch/v1", "Job", job.name, uid_of(job.name))
+        return [group]
+
+
+def _queue(name: str, parent: str, teams: Sequence[Team]) -> Json:
+    spec: Json = {"reclaimable": bool(parent), "weight": 1}
+    if parent:
+        spec |= {"parent": parent, "deserved": resources(sum(team.nominal for team in teams))}
+    status = {"state": "Open", "allocated": resources(sum(team.load.pods for team in teams))}
+    return manifest(_SCHEDULING, "Queue", name, spec=spec, status=status)
+
+
+def _pod_group(team: Team, job: Job, name: str) -> Json:
+    spec = {
+        "queue": team.queue,
+        "priorityClassName": job.size,
+        "minMember": job.pods,
+        "minResources": resources(job.pods),
+    }
+    made = manifest(_SCHEDULING, "PodGroup", name, team.namespace, spec=spec)
+    made["metadata"] |= identity(job)
+    status = {"phase": _PHASES[job.state], **_pod_counts(job)}
+    if at := job.finished_at or job.admitted_at:
+        scheduled = {"type": "Scheduled", "status": "True", "lastTransitionTime": timestamp(at)}
+        status["conditions"] = [scheduled]
+    return made | {"status": status}
+
+
+def _vcjob(team: Team, job: Job) -> Json:
+    spec = {
+        "queue": team.queue,
+        "schedulerName": "volcano",
+        "priorityClassName": job.size,
+        "minAvailable": job.pods,
+        "tasks": [{"name": "worker", "replicas": job.pods, "template": usual_template(job)}],
+    }
+    since = timestamp(job.finished_at or job.admitted_at or job.created_at)
+    status = {"state": {"phase": _PHASES[job.state], "lastTransitionTime": since}}
+    made = manifest(_BATCH, "Job", job.name, team.namespace, spec=spec)
+    made["metadata"] |= identity(job)
+    return made | {"status": status | _pod_counts(job)}
+
+
+def _pod_counts(job: Job) -> Json:
+    return {
+        "running": job.pods * (job.state == "admitted"),
+        "succeeded": job.pods * (job.state == "finished"),
+    }

@@ -1,0 +1,1 @@
+"""Programs that run as Queuedeck, in the environment of an installation."""

@@ -1,0 +1,74 @@
+"""The CPU of polls in a process that goes on living."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from statistics import mean, median
+from typing import NamedTuple
+
+from benchmarks.scale.clusters.churn import Churn
+from benchmarks.scale.clusters.cluster import Cluster
+from benchmarks.scale.installation import Installation
+from benchmarks.scale.processes import Failure, memory
+
+
+class Cpu(NamedTuple):
+    ours: float
+    database: float  # Of PostgreSQL's process for the connection.
+
+
+class Polls(NamedTuple):
+    quiet: Cpu
+    busy: Cpu
+    peak_bytes: int
+
+
+def measure(cluster: Cluster, installation: Installation, runs: int, changes: int) -> Polls:
+    with _poller(installation) as (poll, pid):
+        for _ in range(2):  # The first imports and catches up, and the second confirms.
+            poll()
+        quiet = [poll() for _ in range(3 * runs)]
+        busy = []
+        for _ in range(runs):
+            churn = Churn(cluster)
+            churn.make(changes)
+            busy.append(poll())
+            require_arrival(churn, installation)
+        return Polls(_typical(quiet), _typical(busy), memory(pid, "VmHWM"))
+
+
+def require_arrival(churn: Churn, installation: Installation) -> None:
+    rows = installation.database.query("SELECT uid, state, deleted_at FROM dashboard_workload")
+    stored = {(uid, "gone" if deleted_at else state) for uid, state, deleted_at in rows}
+    if missing := churn.states.items() - stored:
+        raise Failure(f"{len(missing)} changes are not in the database, such as {min(missing)}.")
+
+
+def _typical(samples: list[Cpu]) -> Cpu:
+    """Another process's CPU is known in ticks of 10 ms, which only a mean evens out."""
+    return Cpu(median(each.ours for each in samples), mean(each.database for each in samples))
+
+
+@contextmanager
+def _poller(installation: Installation) -> Iterator[tuple[Callable[[], Cpu], int]]:
+    with subprocess.Popen(
+        [sys.executable, "-m", "benchmarks.scale.inside.poller"],
+        env=installation.environment,
+        cwd=installation.home,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+
+        def poll() -> Cpu:
+            assert process.stdin
+            assert process.stdout
+            ended, failed = installation.polls()
+            print(file=process.stdin, flush=True)
+            answer = process.stdout.readline()
+            if installation.polls() != (ended + 1, failed):
+                raise Failure("A poll has failed, or was skipped.")
+            return Cpu(*map(float, answer.split()))
+
+        yield poll, process.pid

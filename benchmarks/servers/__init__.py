@@ -1,0 +1,1 @@
+"""How to start real servers on loopback. The tests start theirs in the same way."""

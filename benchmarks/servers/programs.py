@@ -1,0 +1,52 @@
+"""Finds a server's program and a port for it, and waits for it."""
+
+import os
+import shutil
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import urllib3
+
+T = TypeVar("T")
+
+
+class NotInstalled(RuntimeError):
+    pass
+
+
+class Launch(NamedTuple):
+    command: list[str]
+    folder: Path
+    stop: signal.Signals = signal.SIGTERM
+    user: str | None = None
+    greeting: str = ""  # What it prints once it is ready.
+
+
+def program(name: str) -> str:
+    # Debian keeps PostgreSQL's server off the PATH.
+    folders = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin")))]
+    if found := shutil.which(name, path=os.pathsep.join(folders)):
+        return found
+    raise NotInstalled(f"{name} is not installed")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def until(check: Callable[[], T | None], seconds: float = 120) -> T:
+    """Gives the first true result. The limit only keeps a fault from becoming a hang."""
+    end = time.monotonic() + seconds
+    while True:
+        with suppress(OSError, urllib3.exceptions.HTTPError):
+            if result := check():
+                return result
+        if time.monotonic() > end:
+            raise RuntimeError(f"Waited in vain for {seconds:g} s.")
+        time.sleep(0.2)
