@@ -1,11 +1,16 @@
 """Asks a cluster what has changed. Touches no database."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
+from typing import Any
+
+from msgspec import Raw
 
 from dashboard.collect import choice
-from dashboard.collect.readings import Reading
+from dashboard.collect.drafts import Draft, Drafter, digest_of
+from dashboard.collect.readings import Parsed, Reading
+from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, KubeError
 from dashboard.kube.kinds import Changes, Kind, Right
@@ -21,8 +26,13 @@ _UNSERVED_FOR_GOOD = timedelta(hours=1)
 
 
 def fetch(
-    client: Client, cluster: Cluster, now: datetime, at_least: Mapping[Kind, int]
+    client: Client,
+    cluster: Cluster,
+    now: datetime,
+    at_least: Mapping[Kind, int],
+    first: Mapping[Source, Drafter],
 ) -> list[Reading]:
+    """The workloads of the sources in `first` come as drafts, made while the server is busy."""
     versions = choice.discover(client, cluster)
     served = choice.installed(cluster, versions)
     left_out = choice.left_out(client, cluster, served, versions)
@@ -38,7 +48,9 @@ def fetch(
                 return Reading(scheduler, source, refusal=refusal)
             # As in an older release.
             return Reading(scheduler, source, Changes(complete=True), is_served=False)
-        parse = partial(parse_object, scheduler, kind)
+        parse: Callable[[Raw], Any] = partial(parse_object, scheduler, kind)
+        if source in first and not cursor:
+            parse = partial(_drafted, parse, first[source])
         the_one = source.the_one(cluster.options(scheduler))
         try:
             if source.named_by:
@@ -85,6 +97,13 @@ def fetch(
         for scheduler, refused in left_out.items()
         for source, error in refused.items()
     ]
+
+
+def _drafted(parse: Callable[[Raw], Parsed], drafter: Drafter, raw: Raw) -> Parsed | Draft:
+    record = parse(raw)
+    if isinstance(record, WorkloadRecord):
+        return drafter.draft(record, digest_of(record), None)
+    return record
 
 
 def _ask_for(cluster: Cluster, error: Forbidden, right: Right | None = None) -> str:

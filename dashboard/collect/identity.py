@@ -23,12 +23,7 @@ def require_same_queues(cluster: Cluster, server: str, readings: Sequence[Readin
         "record", flat=True
     )
     stored = {record.uid for record in records if record.uid}
-    found = (
-        each.uid
-        for reading in readings
-        for each in reading.changes.present
-        if isinstance(each, QueueRecord)
-    )
+    found = (each.uid for reading in readings for each in reading.changes.present.of(QueueRecord))
     if stored and stored.isdisjoint(found):
         raise _another_cluster(cluster, "it is at another address, with none of the same queues")
 

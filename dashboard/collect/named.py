@@ -1,6 +1,7 @@
 """Stores the objects that are known by their name: queues, flavors, and those that support them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import QuerySet
@@ -118,8 +119,9 @@ def store_unreadable(scope: Scope, reading: Reading) -> bool:
     """Tells whether anything changed."""
     kind, changes = reading.source.kind.name, reading.changes
     stored = {_name(row): row for row in scope.rows(UnreadableObject).filter(kind=kind)}
-    found = {_name(each): each.message for each in changes.present if isinstance(each, Unreadable)}
-    seen = {_name(each) for each in (*changes.present, *changes.gone)} if stored else set()
+    found = {_name(each): each.message for each in changes.present.of(Unreadable)}
+    read = chain(changes.present, changes.gone) if stored and not changes.complete else ()
+    seen = set(map(_name, read))
     outdated = [
         row
         for name, row in stored.items()

@@ -1,13 +1,14 @@
 """Workloads that are made of several objects, which come and go at their own times."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from django.db.models import Exists, OuterRef, Q
 from msgspec.structs import replace
 
+from dashboard.collect.drafts import digest_of
 from dashboard.collect.readings import Reading, Scope
-from dashboard.collect.workloads import digest_of, save_workloads, seen_and_gone
+from dashboard.collect.workloads import save_workloads, seen_and_gone
 from dashboard.collect.writing import batched, upsert
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.setup import Priorities
@@ -24,7 +25,7 @@ def store_parts(scope: Scope, reading: Reading) -> set[str]:
     parts, gone = seen_and_gone(reading, WorkloadPart, rows.filter(kind=kind, is_gone=False))
     affected: set[str] = set()
     for batch in batched(parts):
-        affected |= _save(scope, kind, batch)
+        affected |= _save(scope, kind, {part.uid: part for part in batch}.values())
     for uids in batched(gone):
         affected.update(rows.filter(uid__in=uids).values_list("workload_uid", flat=True))
         rows.filter(uid__in=uids).update(is_gone=True, digest="")
@@ -79,7 +80,7 @@ def assemble(scope: Scope, uids: Iterable[str]) -> set[QueueKey]:
     return touched
 
 
-def _save(scope: Scope, kind: str, parts: list[WorkloadPart]) -> set[str]:
+def _save(scope: Scope, kind: str, parts: Collection[WorkloadPart]) -> set[str]:
     rows = scope.rows(WorkloadObject)
     digests = {part.uid: digest_of(part.workload) for part in parts}
     stored = {

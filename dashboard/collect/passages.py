@@ -1,15 +1,15 @@
 """Writes a row for each wait, eviction and outcome, since reports outlive the workloads' own."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from dashboard.collect.places import places_of
 from dashboard.collect.readings import Scope
-from dashboard.collect.writing import upsert
+from dashboard.collect.writing import Row, Writer
 from dashboard.domain import passages as told
 from dashboard.domain.clock import micros, second_of
-from dashboard.domain.queues import Holding
+from dashboard.domain.queues import Holding, Route
 from dashboard.domain.timeline import MOST_STEPS, Event
 from dashboard.domain.workloads import (
     ENDED_STATES,
@@ -22,6 +22,8 @@ from dashboard.domain.workloads import (
 from dashboard.models import Ending, Place, Wait, Workload
 from dashboard.models.sites import sites_of
 from dashboard.models.spans import span_columns
+
+_OF_WAITS = ("since", "until", "cell", "has_started", "priority", "has_gpus", "size")
 
 
 class _Outcome(NamedTuple):
@@ -37,37 +39,72 @@ class _Entry(NamedTuple):
     of: WorkloadRecord
 
 
-def note_progress(scope: Scope, pairs: Iterable[tuple[Workload | None, WorkloadRecord]]) -> None:
-    """Takes each row as it was, and its new record with the whole timeline."""
-    new: list[_Entry] = []
-    for row, record in pairs:
-        earlier = row.record if row else None
-        before, after = _passages(earlier), _passages(record)
-        if len(record.timeline) >= MOST_STEPS:  # Its early steps have been dropped.
-            cut = record.timeline[MOST_STEPS // 2].at
-            before, after = ([each for each in own if each[0] > cut] for own in (before, after))
-        for passage in after:
-            if passage not in before:
-                new.append(_entry(passage, earlier, record))
-        for passage in before:
-            if passage not in after:
-                _retract(scope, passage, record)
-        if row and row.deleted_at and row.state == WorkloadState.DELETED:
-            _retract_deletion(scope, row.record, row.deleted_at)
-        is_over = record.state in (*ENDED_STATES, WorkloadState.INACTIVE)
-        if earlier and is_over and not _has_run(earlier, record):
-            is_told = record.timeline != earlier.timeline and record.timeline[-1].is_exact
-            new += _withdrawn(earlier, record.timeline[-1].at if is_told else _last_known(scope))
-    _write(scope, new)
+class Note(NamedTuple):
+    """The row of a wait or an ending, without its place."""
+
+    route: Route
+    is_wait: bool
+    row: Row
 
 
-def note_deletions(scope: Scope, rows: Iterable[Workload]) -> None:
-    new: list[_Entry] = []
-    for record in (row.record for row in rows if row.state not in ENDED_STATES):
-        if record.progress.detail != VARIANT:
-            new += _withdrawn(record, _last_known(scope))
-            new.append(_Entry(_Outcome(scope.at, WorkloadState.DELETED.value), record))
-    _write(scope, new)
+class Notebook:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._waits = Writer(Wait, ("place_id", *_OF_WAITS))
+        self._endings = Writer(Ending, ("place_id", "at", "is_eviction", "reason", "lost"))
+
+    def of_progress(self, row: Workload | None, record: WorkloadRecord) -> list[Note]:
+        """Takes the row as it was, and the new record with the whole timeline."""
+        return [self._note(*each) for each in _progress(self._scope, row, record)]
+
+    def of_deletion(self, row: Workload) -> list[Note]:
+        if row.state in ENDED_STATES or row.progress.detail == VARIANT:
+            return []
+        record, deletion = row.record, _Outcome(self._scope.at, WorkloadState.DELETED.value)
+        entries = [*_withdrawn(record, _last_known(self._scope)), _Entry(deletion, record)]
+        return [self._note(*each) for each in entries]
+
+    def write(self, notes: Sequence[Note], completed: Mapping[Route, Route]) -> None:
+        """`completed` has the cluster queues of routes that lack one."""
+        if not notes:
+            return
+        routes = {each: completed.get(each, each) for each in {note.route for note in notes}}
+        sites = sites_of(self._scope, set(routes.values()), self._scope.at)
+        places = places_of(self._scope, sites.values())
+        place_of = {route: places[sites[whole]] for route, whole in routes.items()}
+        for note in notes:
+            note.row[0] = place_of[note.route]
+        self._waits.insert([note.row for note in notes if note.is_wait])
+        self._endings.insert([note.row for note in notes if not note.is_wait])
+
+    def _note(self, passage: _Passage, record: WorkloadRecord) -> Note:
+        if isinstance(passage, told.Wait):
+            values = _wait(self._scope, passage, record)
+            return Note(record.route, True, self._waits.row((None, *values)))
+        is_eviction = isinstance(passage, told.Eviction)
+        lost = _lost(passage, record) if isinstance(passage, told.Eviction) else None
+        reason = passage[1].replace("\x00", "")[:200]
+        row = self._endings.row((None, micros(passage.at), is_eviction, reason, lost))
+        return Note(record.route, False, row)
+
+
+def _progress(scope: Scope, row: Workload | None, record: WorkloadRecord) -> list[_Entry]:
+    earlier = row.record if row else None
+    before, after = _passages(earlier), _passages(record)
+    if len(record.timeline) >= MOST_STEPS:  # Its early steps have been dropped.
+        cut = record.timeline[MOST_STEPS // 2].at
+        before, after = ([each for each in own if each[0] > cut] for own in (before, after))
+    new = [_entry(passage, earlier, record) for passage in after if passage not in before]
+    for passage in before:
+        if passage not in after:
+            _retract(scope, passage, record)
+    if row and row.deleted_at and row.state == WorkloadState.DELETED:
+        _retract_deletion(scope, row.record, row.deleted_at)
+    is_over = record.state in (*ENDED_STATES, WorkloadState.INACTIVE)
+    if earlier and is_over and not _has_run(earlier, record):
+        is_told = record.timeline != earlier.timeline and record.timeline[-1].is_exact
+        new += _withdrawn(earlier, record.timeline[-1].at if is_told else _last_known(scope))
+    return new
 
 
 def _passages(record: WorkloadRecord | None) -> list[_Passage]:
@@ -133,39 +170,9 @@ def _retract(scope: Scope, passage: _Passage, record: WorkloadRecord) -> None:
         row.delete()
 
 
-def _write(scope: Scope, entries: Sequence[_Entry]) -> None:
-    if not entries:
-        return
-    sites = sites_of(scope, [each.of for each in entries], scope.at)
-    places = places_of(scope, sites)
-    waits, endings = [], []
-    for (passage, record), site in zip(entries, sites, strict=True):
-        if isinstance(passage, told.Wait):
-            waits.append({"place_id": places[site], **_wait(scope, passage, record)})
-        else:
-            is_eviction = isinstance(passage, told.Eviction)
-            endings.append(
-                {
-                    "place_id": places[site],
-                    "at": micros(passage.at),
-                    "is_eviction": is_eviction,
-                    "reason": passage[1].replace("\x00", "")[:200],
-                    "lost": _lost(passage, record) if isinstance(passage, told.Eviction) else None,
-                }
-            )
-    upsert(Wait, waits)
-    upsert(Ending, endings)
-
-
-def _wait(scope: Scope, wait: told.Wait, record: WorkloadRecord) -> dict[str, Any]:
-    size = told.Size.of(record.claim)
-    return {
-        **span_columns(scope.cluster.pk, micros(wait.since), micros(wait.until)),
-        "has_started": wait.has_started,
-        "priority": record.priority,
-        "has_gpus": size.has_gpus,
-        "size": size.most,
-    }
+def _wait(scope: Scope, wait: told.Wait, record: WorkloadRecord) -> tuple[Any, ...]:
+    span = span_columns(scope.cluster.pk, micros(wait.since), micros(wait.until))
+    return *span.values(), wait.has_started, record.priority, *told.Size.of(record.claim)
 
 
 def _lost(eviction: told.Eviction, record: WorkloadRecord) -> tuple[Holding, ...] | None:

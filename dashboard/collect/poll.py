@@ -15,6 +15,7 @@ from django.utils import timezone
 from dashboard.collect import identity, naming, positions
 from dashboard.collect import lease as leases
 from dashboard.collect.commit import store
+from dashboard.collect.drafts import first_drafters
 from dashboard.collect.fetch import fetch
 from dashboard.kube.about import cluster_uid
 from dashboard.kube.credentials import default_context, require_context
@@ -113,7 +114,8 @@ def _poll(
     with lease.during(partial(cluster.connect, budget)) as client:
         uid = lease.during(partial(cluster_uid, client))
         identity.require_same_uid(cluster, uid)
-        readings = lease.during(partial(fetch, client, cluster, at, at_least))
+        first = first_drafters(cluster, at)
+        readings = lease.during(partial(fetch, client, cluster, at, at_least, first))
         warnings: list[str] = []
         if cluster.namespace:
             queues = positions.local_queues(cluster, readings)

@@ -24,7 +24,7 @@ def local_queues(cluster: Cluster, readings: Sequence[Reading]) -> dict[Teller, 
             )
             found.setdefault(teller, set()).update(
                 stored.filter(deleted_at=None).values_list("name", flat=True),
-                (each.name for each in reading.changes.present if isinstance(each, QueueRecord)),
+                (each.name for each in reading.changes.present.of(QueueRecord)),
             )
     return found
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from operator import attrgetter
 
 from dashboard.collect.readings import Scope
 from dashboard.domain.timeline import Event, Step, merged
@@ -26,13 +26,15 @@ _MOST_UNSEEN = timedelta(minutes=5)
 _BEGINNINGS = (Event.SUBMITTED, Event.REQUEUED, Event.EVICTED)
 
 
-def followed(record: WorkloadRecord, earlier: Workload | None, scope: Scope) -> dict[str, Any]:
-    """The columns that come of the timeline."""
+def followed(
+    record: WorkloadRecord, earlier: Workload | None, scope: Scope
+) -> tuple[tuple[Step, ...], datetime | None, int]:
+    """The whole timeline, since when it waits, and how often it was evicted."""
     known = earlier.timeline if earlier else ()
     steps = (
         merged(known, record.timeline)
         if known
-        else tuple(sorted(record.timeline, key=lambda step: step.at))
+        else tuple(sorted(record.timeline, key=attrgetter("at")))
     )
     event = _change(record, earlier)
     if event and _is_news(event, record, known, steps):
@@ -41,12 +43,9 @@ def followed(record: WorkloadRecord, earlier: Workload | None, scope: Scope) -> 
         )
         is_vague = unseen > _MOST_UNSEEN or not scope.cluster.polled_at
         steps = merged(steps, [Step(event, scope.at, is_exact=False, is_vague=is_vague)])
-    evictions = sum(step.event == Event.EVICTED for step in steps)
-    return {
-        "timeline": steps,
-        "waiting_since": _waiting_since(record, steps, earlier, scope.at),
-        "eviction_count": max(evictions, min(sum(record.progress.evictions.values()), 2**31 - 1)),
-    }
+    evictions = [step.event for step in steps].count(Event.EVICTED)
+    counted = min(sum(record.progress.evictions.values()), 2**31 - 1)
+    return steps, _waiting_since(record, steps, earlier, scope.at), max(evictions, counted)
 
 
 def _change(record: WorkloadRecord, earlier: Workload | None) -> Event | None:

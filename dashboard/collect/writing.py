@@ -1,6 +1,7 @@
-"""Writes many rows at once."""
+"""Writes many rows at once. `bulk_create` would do this, at a sixth of the speed."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from django.db import connections, models
 from dashboard.models.fields import RecordField
 
 T = TypeVar("T")
+Row = list[Any]  # Its values as the database takes them.
 
 BATCH_SIZE = 500
 
@@ -19,37 +21,83 @@ def batched(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
         yield batch
 
 
+class Writer:
+    """For rows that have these columns, and `shared` values in some others.
+
+    Making a row uses no database, and so can be done in any thread."""
+
+    def __init__(self, model: type[models.Model], columns: Iterable[str], **shared: Any) -> None:
+        self._connection = connections["default"]
+        self._table = self._connection.ops.quote_name(model._meta.db_table)
+        self.columns = list(columns)
+        self._given = [*self.columns, *shared]
+        fields = {field.attname: field for field in model._meta.concrete_fields}
+        rest = shared | {
+            name: field.get_default()
+            for name, field in fields.items()
+            if name not in self._given and not field.primary_key
+        }
+        self._names = self._quoted([*self.columns, *rest])
+        self._adapters = self._adapters_of(fields[name] for name in self.columns)
+        self._rest = _adapted(rest.values(), self._adapters_of(fields[name] for name in rest))
+
+    def row(self, values: Iterable[Any]) -> Row:
+        return _adapted(values, self._adapters)
+
+    def insert(self, rows: Sequence[Row]) -> None:
+        if not rows or self._connection.vendor != "postgresql":
+            return self._execute(rows, "")
+        sql = f"COPY {self._table} ({self._names}) FROM STDIN"
+        with (
+            self._connection.cursor() as cursor,
+            self._connection.wrap_database_errors,
+            cursor.copy(sql) as copy,
+        ):
+            for row in rows:
+                copy.write_row(row + self._rest)
+        return None
+
+    def upsert(self, rows: Sequence[Row], unique: Sequence[str]) -> None:
+        """A row that is there keeps what it has in the columns that are not given."""
+        quote = self._connection.ops.quote_name
+        names = (quote(name) for name in self._given if name not in unique)
+        updates = ", ".join(f"{name} = excluded.{name}" for name in names)
+        self._execute(rows, f"ON CONFLICT ({self._quoted(unique)}) DO UPDATE SET {updates}")
+
+    def _execute(self, rows: Sequence[Row], ending: str) -> None:
+        if rows:
+            places = ", ".join(["%s"] * (len(self.columns) + len(self._rest)))
+            sql = f"INSERT INTO {self._table} ({self._names}) VALUES ({places}) {ending}"
+            with self._connection.cursor() as cursor:
+                cursor.executemany(sql, [row + self._rest for row in rows])
+
+    def _quoted(self, names: Iterable[str]) -> str:
+        return ", ".join(map(self._connection.ops.quote_name, names))
+
+    def _adapters_of(
+        self, fields: Iterable["models.Field[Any, Any]"]
+    ) -> list[tuple[int, Callable[[Any], Any]]]:
+        adapt_time = lru_cache(64)(self._connection.ops.adapt_datetimefield_value)
+        return [
+            (place, adapt_time if isinstance(field, models.DateTimeField) else field.get_prep_value)
+            for place, field in enumerate(fields)
+            if isinstance(field, (models.DateTimeField, RecordField))
+        ]
+
+
+def _adapted(values: Iterable[Any], adapters: list[tuple[int, Callable[[Any], Any]]]) -> Row:
+    row = list(values)
+    for place, adapt in adapters:
+        if row[place] is not None:
+            row[place] = adapt(row[place])
+    return row
+
+
 def upsert(
     model: type[models.Model], rows: Sequence[Mapping[str, Any]], unique: Sequence[str] = ()
 ) -> None:
-    """Each row has the same columns. `bulk_create` would do this, at a sixth of the speed."""
-    if not rows:
-        return
-    connection = connections["default"]
-    given = list(rows[0])
-    fields = {field.attname: field for field in model._meta.concrete_fields}
-    defaults = {
-        name: field.get_default()
-        for name, field in fields.items()
-        if name not in given and not field.primary_key
-    }
-    quote = connection.ops.quote_name
-    columns = [*given, *defaults]
-    updates = [f"{quote(name)} = excluded.{quote(name)}" for name in given if name not in unique]
-    sql = (
-        f"INSERT INTO {quote(model._meta.db_table)} ({', '.join(map(quote, columns))}) "
-        f"VALUES ({', '.join(['%s'] * len(columns))})"
-    )
-    if unique:
-        sql += f" ON CONFLICT ({', '.join(map(quote, unique))}) DO UPDATE SET {', '.join(updates)}"
-    adapters = [(name, _adapter(fields[name], connection)) for name in given]
-    rest = [_adapter(fields[name], connection)(value) for name, value in defaults.items()]
-    values = [[adapt(row[name]) for name, adapt in adapters] + rest for row in rows]
-    with connection.cursor() as cursor:
-        cursor.executemany(sql, values)
-
-
-def _adapter(field: "models.Field[Any, Any]", connection: Any) -> Callable[[Any], Any]:
-    if isinstance(field, models.DateTimeField):
-        return connection.ops.adapt_datetimefield_value  # type: ignore[no-any-return]
-    return field.get_prep_value if isinstance(field, RecordField) else lambda value: value
+    """Each row has the same columns."""
+    if rows:
+        writer = Writer(model, rows[0])
+        ready = [writer.row(map(row.__getitem__, writer.columns)) for row in rows]
+        writer.upsert(ready, unique) if unique else writer.insert(ready)

@@ -130,7 +130,7 @@ def _release(client: Client, title: str, namespace: str, name: str) -> Check:
 def _try_poll(cluster: Cluster, uid: str, probes: Sequence[Probes]) -> Iterator[Check]:
     """Reads as the next poll will, which finds what no look at one object does."""
     with cluster.connect(BUDGET_SECONDS) as client:
-        readings = fetch(client, cluster, timezone.now(), {})
+        readings = fetch(client, cluster, timezone.now(), {}, {})
     if not (uid and cluster.uid):
         identity.require_same_queues(cluster, client.server, readings)
     reported = {

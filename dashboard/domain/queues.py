@@ -42,6 +42,14 @@ class QueueKey(NamedTuple):
         return QueueKey(Level.CLUSTER_QUEUE if is_local else Level.COHORT, parent)
 
 
+class Route(NamedTuple):
+    """The queues of a workload."""
+
+    cluster_queue: str
+    namespace: str
+    local_queue: str
+
+
 # What quota is counted in: a flavor and a resource.
 Slot = tuple[str | None, str]
 

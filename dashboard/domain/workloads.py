@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_up
-from dashboard.domain.queues import Holding
+from dashboard.domain.queues import Holding, Route
 from dashboard.domain.timeline import Step
 
 
@@ -140,6 +140,10 @@ class WorkloadRecord(Struct, frozen=True, kw_only=True):
     line_key: str = ""  # Empty unless it could be in line.
     timeline: tuple[Step, ...] = ()
     other_names: str = ""  # Of its pods or other parts, each between spaces.
+
+    @property
+    def route(self) -> Route:
+        return Route(self.cluster_queue, self.namespace, self.local_queue)
 
 
 class WorkloadPart(Struct, frozen=True):

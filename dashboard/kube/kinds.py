@@ -8,6 +8,8 @@ from urllib.parse import quote
 
 from msgspec import Meta, Struct
 
+from dashboard.kube.piles import Pile
+
 T = TypeVar("T")
 
 # Longer than any name that Kubernetes allows; PostgreSQL cannot store NUL.
@@ -97,7 +99,7 @@ class Identified(Struct):
 class Changes(Generic[T]):
     """What one read of one kind found."""
 
-    present: list[T] = field(default_factory=list)
+    present: Pile[T] = field(default_factory=Pile)
     gone: list[T] = field(default_factory=list)  # Each in its last state.
     complete: bool = False  # Whatever is not present is gone.
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Generic, TypeVar
 
 from msgspec import Raw, Struct
@@ -11,6 +12,8 @@ from msgspec.structs import replace
 from dashboard.kube.client import Client, Query, Status
 from dashboard.kube.errors import Expired, Forbidden, KubeError, NotFound, Throttled, error_for
 from dashboard.kube.kinds import Changes, Identified, Kind
+from dashboard.kube.piles import Pile
+from dashboard.kube.threads import in_thread
 
 T = TypeVar("T")
 
@@ -119,15 +122,19 @@ class KindReader(Generic[T]):
         query: Query = {"limit": PAGE_SIZE}
         if not_older_than:  # Lets the server answer from its cache, three times as fast.
             query |= {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
-        present: list[T] = []
-        while True:
-            page = self._client.get(_Page, self._path, query)
-            present.extend(map(self._parse, page.items or ()))
-            if not page.metadata.token:
-                reached = self._version(page.metadata.resource_version)
-                cursor = Cursor(self._client.server, self._path, reached, now)
-                return Changes(present, complete=True), cursor
+        present = Pile[T]()
+        page = self._client.get(_Page, self._path, query)
+        while page.metadata.token:
             query = {"limit": PAGE_SIZE, "continue": page.metadata.token}
+            # The server works on the next page while this one is parsed.
+            following = in_thread(partial(self._client.get, _Page, self._path, query))
+            present.extend(map(self._parse, page.items or ()))
+            page = following.result()
+        present.extend(map(self._parse, page.items or ()))
+        reached = self._version(page.metadata.resource_version)
+        return Changes(present, complete=True), Cursor(
+            self._client.server, self._path, reached, now
+        )
 
     def _watch(self, reached: int, target: int, latest: dict[str, tuple[bool, T]]) -> int:
         query: Query = {
@@ -162,4 +169,4 @@ def read_one(
         raw = client.get(Raw, kind.object_path(kind.versions[0], namespace, name))
     except NotFound:
         return Changes(complete=True)
-    return Changes([parse(raw)], complete=True)
+    return Changes(Pile([parse(raw)]), complete=True)

@@ -7,9 +7,11 @@ from django.db import models
 
 T = TypeVar("T")
 
+_encode = msgspec.json.Encoder().encode
+
 
 def as_stored(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+    return _encode(value).decode()
 
 
 class RecordField(models.TextField):

@@ -1,16 +1,14 @@
 """Which cohort a queue was in, and which labels a namespace had."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import json
 
 from dashboard.domain.clock import MICRO, micros
-from dashboard.domain.queues import Level
+from dashboard.domain.queues import Level, Route
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.usage import Site
-from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models.clusters import Installation
 from dashboard.models.queues import Queue
@@ -42,19 +40,18 @@ class Whereabouts(NamedTuple):
         return Site(cohort, cluster_queue, namespace, local_queue, labels)
 
 
-def sites_of(
-    installation: Installation, records: Sequence[WorkloadRecord], poll: datetime
-) -> list[Site]:
+def sites_of(installation: Installation, routes: set[Route], poll: datetime) -> dict[Route, Site]:
     """A cluster queue that has gone is as it last was, and so is all that went in this poll."""
     queues = Queue.objects.filter(**installation.columns)
-    names = {each.namespace for each in records}
+    names = {each.namespace for each in routes}
     gone = queues.filter(level=Level.LOCAL_QUEUE, namespace__in=names, deleted_at=poll)
-    is_any_astray = not all(each.cluster_queue for each in records)
+    is_any_astray = not all(each.cluster_queue for each in routes)
     led_to = {(each.namespace, each.name): each.parent for each in (gone if is_any_astray else ())}
-    above = [
-        each.cluster_queue or led_to.get((each.namespace, each.local_queue), "") for each in records
-    ]
-    cohorts = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=set(above))
+    above = {
+        each: each.cluster_queue or led_to.get((each.namespace, each.local_queue), "")
+        for each in routes
+    }
+    cohorts = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=set(above.values()))
     namespaces = ObjectRevision.objects.filter(
         holding(installation.cluster.pk, micros(poll) - 1, micros(poll)),
         scheduler=installation.rules.name,
@@ -66,7 +63,7 @@ def sites_of(
         for name, record in namespaces.order_by("until").values_list("name", "record")
     }
     whereabouts = Whereabouts(dict(cohorts.values_list("name", "parent")), labels)
-    return [
-        whereabouts.site(queue, each.namespace, each.local_queue)
-        for queue, each in zip(above, records, strict=True)
-    ]
+    return {
+        each: whereabouts.site(queue, each.namespace, each.local_queue)
+        for each, queue in above.items()
+    }

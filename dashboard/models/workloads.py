@@ -5,7 +5,7 @@ from decimal import Decimal
 from django.db import models
 
 from dashboard.domain.lines import NO_CAUSES, Verdict
-from dashboard.domain.queues import Holding
+from dashboard.domain.queues import Holding, Route
 from dashboard.domain.timeline import Event, Step
 from dashboard.domain.workloads import (
     COUNTED_STATES,
@@ -156,6 +156,10 @@ class Workload(WorkloadFacts):
     @property
     def is_blocked(self) -> bool:
         return bool(self.verdict and self.verdict.is_blocked)
+
+    @property
+    def route(self) -> Route:
+        return Route(self.cluster_queue, self.namespace, self.local_queue)
 
     @property
     def group(self) -> WorkloadGroup:

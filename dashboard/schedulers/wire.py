@@ -17,7 +17,7 @@ Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 MOST_MESSAGE = 2000
 
 
-class Wire(Struct, rename="camel", frozen=True):
+class Wire(Struct, rename="camel", frozen=True, gc=False):
     pass
 
 

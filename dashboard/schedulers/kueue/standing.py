@@ -3,12 +3,11 @@
 import re
 from collections.abc import Mapping
 from enum import StrEnum
+from functools import lru_cache
 
 from dashboard.domain.lines import line_key
-from dashboard.domain.workloads import ENDED_STATES, Claim, Standing, WorkloadState
-from dashboard.schedulers.kueue.amounts import counted
+from dashboard.domain.workloads import ENDED_STATES, Standing, WorkloadState
 from dashboard.schedulers.kueue.workload_wire import Annotations, Status, Workload
-from dashboard.schedulers.pods import pod_requests
 from dashboard.schedulers.wire import Condition
 
 Conditions = Mapping[str, Condition]
@@ -59,26 +58,17 @@ _HINTS = {
 
 
 def standing_of(
-    workload: Workload, state: WorkloadState, claim: Claim, conditions: Conditions
+    workload: Workload, state: WorkloadState, counting: Standing, conditions: Conditions
 ) -> Standing:
     if state in ENDED_STATES:
         return Standing()
-    uncounted: set[str] = set()
-    adjusted = []
-    by_name = {each.name: each.each for each in claim.pod_sets if each.count}
-    for pod_set in (each for each in workload.spec.pod_sets if each.name in by_name):
-        asked = pod_requests(pod_set.template.spec).items()
-        written = {name: counted(name, amount) for name, amount in asked if amount > 0}
-        if written != by_name[pod_set.name]:
-            uncounted |= written.keys() - by_name[pod_set.name].keys()
-            adjusted.append((written, by_name[pod_set.name]))
     hold, subject = _hold(workload, state, conditions)
     return Standing(
         hold=hold,
         subject=subject[:_MOST_SUBJECT].replace("\x00", ""),
         hint=_hint(conditions.get("QuotaReserved")) if state == WorkloadState.PENDING else "",
-        uncounted=tuple(sorted(uncounted)),
-        adjusted=tuple(adjusted),
+        uncounted=counting.uncounted,
+        adjusted=counting.adjusted,
     )
 
 
@@ -121,5 +111,9 @@ def _hold(workload: Workload, state: WorkloadState, conditions: Conditions) -> t
 def _hint(refusal: Condition | None) -> str:
     if refusal is None or refusal.reason == "PendingEvaluation":
         return ""
-    words = f"{refusal.reason} {refusal.message}"
+    return _hint_in(f"{refusal.reason} {refusal.message}")
+
+
+@lru_cache(maxsize=256)
+def _hint_in(words: str) -> str:
     return next((hint for hint, pattern in _HINTS.items() if pattern.search(words)), Hint.OTHER)

@@ -42,7 +42,7 @@ class Spec(Wire, frozen=True):
     maximum_execution_time_seconds: Count | None = None
 
 
-class _Assignment(Wire, frozen=True):
+class Assignment(Wire, frozen=True):
     name: str = "main"
     count: Count | None = None
     flavors: dict[str, str] = {}
@@ -51,15 +51,15 @@ class _Assignment(Wire, frozen=True):
 
 class Admission(Wire, frozen=True):
     cluster_queue: Name
-    pod_set_assignments: tuple[_Assignment, ...] = ()
+    pod_set_assignments: tuple[Assignment, ...] = ()
 
 
-class _Reclaimable(Wire, frozen=True):
+class Reclaimable(Wire, frozen=True):
     name: str
     count: Count
 
 
-class _PodSetRequest(Wire, frozen=True):
+class PodSetRequest(Wire, frozen=True):
     name: str
     resources: dict[str, Quantity] = {}
 
@@ -85,8 +85,8 @@ class _Requeue(Wire, frozen=True):
 class Status(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
     admission: Admission | None = None
-    reclaimable_pods: tuple[_Reclaimable, ...] = ()
-    resource_requests: tuple[_PodSetRequest, ...] = ()
+    reclaimable_pods: tuple[Reclaimable, ...] = ()
+    resource_requests: tuple[PodSetRequest, ...] = ()
     scheduling_stats: _Stats = _Stats()
     admission_checks: tuple[_Check, ...] = ()
     requeue_state: _Requeue = _Requeue()

@@ -1,50 +1,32 @@
 """Workloads, from the wire to records."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
 from datetime import datetime
 
 from msgspec import Raw, json
 
-from dashboard.domain.placement import Placement
-from dashboard.domain.quantity import add_up
-from dashboard.domain.queues import Holding
 from dashboard.domain.workloads import (
     HOLDING_STATES,
     LACKS_PODS,
     STOPPING,
     VARIANT,
-    Claim,
-    PodSet,
     Progress,
     WorkloadRecord,
     WorkloadState,
     spaced,
 )
-from dashboard.schedulers.kueue.amounts import amount_of, counted, grain
+from dashboard.schedulers.kueue.claims import claim_of
 from dashboard.schedulers.kueue.standing import key_in_line, standing_of
 from dashboard.schedulers.kueue.steps import steps_of
-from dashboard.schedulers.kueue.workload_wire import Admission, Spec, Status, Workload
-from dashboard.schedulers.pods import placement_of, pod_requests
+from dashboard.schedulers.kueue.workload_wire import Spec, Status, Workload
 from dashboard.schedulers.wire import (
     MOST_MESSAGE,
     Condition,
     OwnedMetadata,
     Owner,
-    find_condition,
     in_utc,
 )
 
-# The scheduler's reasons for refusing quota. All but the first need a feature gate.
-_TRIED = (
-    "Pending",
-    "WaitingForQuota",
-    "ExceedsMaxQuota",
-    "NoMatchingFlavor",
-    "TopologyPlacementFailed",
-    "WaitingForPreemptedWorkloads",
-)
 _ENDINGS = {"Succeeded": "succeeded", "Failed": "failed", "WorkloadSliceReplaced": "replaced"}
 # A preemption's message identifies the preemptor, which may be another team's.
 _PREEMPTOR = re.compile(r" \(UID: [^()]*\)|; preemptor path: .*")
@@ -67,8 +49,8 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
     admission = status.admission if had_quota else None
     detail = _detail(state, spec, conditions, true, is_variant)
 
-    claim = _claim(workload, status, admission, holds=state in HOLDING_STATES)
-    standing = standing_of(workload, state, claim, conditions)
+    claim, counting = claim_of(workload, status, admission, holds=state in HOLDING_STATES)
+    standing = standing_of(workload, state, counting, conditions)
     is_pending = state == WorkloadState.PENDING
     pods = (owner.name for owner in metadata.owner_references if owner.kind == "Pod")
 
@@ -133,78 +115,6 @@ def _job(metadata: OwnedMetadata) -> Owner:
     return Owner("Pod group" if owners else "Workload", metadata.name)
 
 
-def _claim(workload: Workload, status: Status, admission: Admission | None, holds: bool) -> Claim:
-    spec = workload.spec
-    done = {entry.name: entry.count for entry in status.reclaimable_pods}
-    left = {each.name: max(0, each.count - done.get(each.name, 0)) for each in spec.pod_sets}
-    limit = spec.maximum_execution_time_seconds
-    if admission is None:
-        return Claim(tuple(_asked(workload, status, left)), time_limit=limit)
-    counts = {each.name: each.count for each in spec.pod_sets}
-    specs = {each.name: each for each in spec.pod_sets}
-    granted, held = [], []
-    for assignment in admission.pod_set_assignments:
-        count = counts.get(assignment.name, 0) if assignment.count is None else assignment.count
-        usage = {name: amount_of(name, total) for name, total in assignment.resource_usage.items()}
-        requests = {name: amount for name, amount in usage.items() if name != "pods"}
-        asked = specs.get(assignment.name) if holds else None
-        placement = placement_of(asked.template.spec) if asked else Placement()
-        granted.append(PodSet(assignment.name, count, requests, placement))
-        # The admission does not shrink as pods finish, but the quota that it takes does.
-        if (running := left.get(assignment.name, 0)) < count:
-            usage = {
-                name: amount // grain(name) // count * running * grain(name)
-                for name, amount in usage.items()
-            }
-        held.append(
-            {
-                (flavor, name): usage[name]
-                for name, flavor in assignment.flavors.items()
-                if name in usage
-            }
-        )
-    holdings = tuple(Holding(*slot, amount) for slot, amount in sorted(add_up(held).items()))
-    if holds:
-        return Claim(tuple(granted), holdings, time_limit=limit)
-    flavors = sorted({each.flavor or "" for each in holdings})
-    return Claim(tuple(granted), ran_on=tuple(flavors), time_limit=limit)
-
-
-def _asked(workload: Workload, status: Status, left: dict[str, int]) -> Iterator[PodSet]:
-    # Kueue's own totals include LimitRange defaults, but exist only once it has tried and failed.
-    totals = {entry.name: entry.resources for entry in status.resource_requests}
-    are_current = _was_tried_as_it_is(workload.metadata.generation, status)
-    for pod_set in workload.spec.pod_sets:
-        pod, count = pod_set.template.spec, left[pod_set.name]
-        requests = {
-            name: counted(name, counted(name, amount) * count)
-            for name, amount in sorted(pod_requests(pod).items())
-        }
-        if pod_set.name in totals:
-            told = {name: amount_of(name, total) for name, total in totals[pod_set.name].items()}
-            if are_current or all(told.get(name, own) == own for name, own in requests.items()):
-                requests = told
-        requests.pop("pods", None)
-        topology = pod_set.topology_request
-        yield PodSet(
-            pod_set.name,
-            count,
-            requests,
-            placement_of(pod),
-            pod_set.min_count,
-            topology.level,
-            topology.pod_set_group_name,
-        )
-
-
-def _was_tried_as_it_is(generation: int, status: Status) -> bool:
-    """A job that is resized while it waits keeps the totals of its last try."""
-    refusal = find_condition(status.conditions, "QuotaReserved")
-    return generation <= 1 or bool(
-        refusal and refusal.reason in _TRIED and refusal.observed_generation == generation
-    )
-
-
 def _progress(
     state: WorkloadState,
     detail: str,
@@ -213,9 +123,9 @@ def _progress(
     conditions: dict[str, Condition],
     true: dict[str, Condition],
 ) -> Progress:
-    evictions: Counter[str] = Counter()
+    evictions: dict[str, int] = {}
     for eviction in status.scheduling_stats.evictions:
-        evictions[eviction.reason] += eviction.count
+        evictions[eviction.reason] = evictions.get(eviction.reason, 0) + eviction.count
     if state == WorkloadState.FINISHED:
         telling: Condition | None = true["Finished"]
     elif state in HOLDING_STATES:
@@ -224,7 +134,7 @@ def _progress(
         telling = conditions.get("QuotaReserved")
     return Progress(
         detail=detail,
-        evictions=dict(evictions),
+        evictions=evictions,
         checks={check.name: check.state for check in status.admission_checks},
         reason=telling.reason if telling else "",
         message=_PREEMPTOR.sub("", telling.message)[:MOST_MESSAGE] if telling else "",
