@@ -2,6 +2,8 @@
 // A zoom is a range in the URL, for which the server sends finer points.
 {
   const RELOAD_SECONDS = 15;
+  const PIXELS = 1000;
+  const LONGEST_SECONDS = 60;
   const DOUBLE_CLICK_MS = 350;
   const CONFIG = { displayModeBar: false, showSendToCloud: false, responsive: true, showTips: false, doubleClick: false, doubleClickDelay: DOUBLE_CLICK_MS, showAxisDragHandles: false };
   const section = document.getElementById("charts");
@@ -9,7 +11,7 @@
   const note = document.getElementById("chart-note");
   const charts = [...section.querySelectorAll("[data-chart]")];
   const ends = ["from", "to"].map((name) => document.getElementById(`chart-${name}`));
-  let figures, request, click;
+  let figures, request, click, askedAt;
 
   const asked = () => new URLSearchParams(location.search);
   const isZoomed = () => asked().has("from") || asked().has("to");
@@ -119,6 +121,7 @@
   const load = async () => {
     request?.abort();
     request = new AbortController();
+    askedAt = Date.now();
     const query = new URLSearchParams([...asked()].filter(([name]) => ["from", "to", "tz", "range"].includes(name)));
     if (controls.quota) query.set("quota", controls.quota.value);
     if (section.dataset.at) query.set("at", section.dataset.at);
@@ -150,7 +153,14 @@
   });
   controls.addEventListener("submit", (event) => event.preventDefault());
   document.addEventListener("theme-changed", draw);
-  setInterval(() => document.hidden || (figures && (section.dataset.at || asked().has("to"))) || load(), RELOAD_SECONDS * 1000);
+  // A long range takes a while to move by a pixel.
+  const isDue = () => {
+    if (!figures) return true;
+    const [from, to] = figures.counts.layout.xaxis.range;
+    const isFixed = section.dataset.at || asked().has("to");
+    return !isFixed && Date.now() - askedAt > Math.min((to - from) / PIXELS, LONGEST_SECONDS * 1000) - 1000;
+  };
+  setInterval(() => !document.hidden && isDue() && load(), RELOAD_SECONDS * 1000);
   const chosenWhileLoading = [...controls.range].find((choice) => choice.checked && !choice.defaultChecked);
   if (chosenWhileLoading) chooseRange(chosenWhileLoading);
   else load();

@@ -11,9 +11,10 @@ from dashboard.accounts.grants import set_role
 from dashboard.collect.upkeep import tidy
 from dashboard.models import Cluster, Finding, Grant
 from dashboard.queries.addresses import address
+from tests.conftest import signed_in
 from tests.support import builders as b
 from tests.support.acting import act, in_hours, pass_hours, tick
-from tests.support.dumps import load, minute
+from tests.support.dumps import load, minute, workload
 from tests.support.fake_cluster import refuse
 from tests.support.pages import text
 
@@ -123,3 +124,17 @@ def test_rights_never_cross_and_a_lost_one_counts_at_once(two_teams, viewer, mem
     assert (page.changed(), "secret" in page.text, "running" in page.text) == (True, False, False)
     user.grants.all().delete()
     assert refresh(member, page.url, guest.tag)["HX-Refresh"] == "true"
+
+
+def test_equal_rights_share_a_rendering_that_has_nothing_of_its_user(two_teams, admin):
+    other = signed_in("another-admin", "admin")
+    finding, job = address(Finding.objects.earliest("pk")), address(workload("waiting"))
+    lists = ("/", "/clusters/", "/search/", "/workloads/", "/flavors/", "/findings/", "/audit/")
+
+    for url in (*lists, "/changes/", QUEUE, finding, job):
+        first, second = refresh(admin, url), refresh(other, url)
+        assert (url, second.templates, second.text) == (url, [], first.text)
+        assert "the-admin" not in first.text
+
+    load(*b.two_teams(), b.workload("newcomer"))
+    assert "newcomer" in refresh(other, "/workloads/").text

@@ -1,0 +1,59 @@
+"""A refresh in Chromium, with and without a change."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+from django.db.models import F
+from playwright.sync_api import expect
+
+from dashboard.models import Cluster
+from tests.support import builders as b
+from tests.support.browser import chromium
+
+pytestmark = pytest.mark.services
+
+
+def test_a_304_leaves_all_but_the_ages_alone(transactional_db, live_server, fake, admin):
+    def refresh():
+        with page.expect_response(page.url) as answer:
+            page.evaluate("htmx.trigger('#refresher', 'refresh')")
+        return answer.value.status
+
+    fake.settle()
+    Cluster.objects.update(polled_at=F("polled_at") - timedelta(seconds=61))
+    cookie = {"name": "queuedeck", "value": admin.cookies["queuedeck"].value}
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 1280, "height": 300})
+        page.add_init_script("window.setInterval = () => {}")  # The test says when.
+        page.context.add_cookies([cookie | {"url": live_server.url}])
+        page.goto(live_server.url)
+        assert refresh() == 304
+        with page.expect_response("**/?search=r"):
+            page.get_by_label("Find a queue").fill("r")
+        page.get_by_role("button", name="Contents of ours/main").click()
+        job = page.get_by_role("link", name="waiting", exact=True)
+        expect(job).to_be_visible()
+        link = page.get_by_role("link", name="ours/main")
+        link.focus()
+        link.evaluate("(link) => link.dataset.old = 'yes'")
+        scrolled = page.evaluate("scrollY")
+        expect(page.locator("#age")).to_contain_text("Updated 1 min ago")
+
+        with ThreadPoolExecutor(1) as pool:  # Django keeps queries out of Playwright's thread.
+            pool.submit(fake.poll).result()
+            assert refresh() == 304
+            expect(page.locator("#age")).to_contain_text(re.compile(r"just now|\d s ago"))
+            expect(link).to_have_attribute("data-old", "yes")
+            expect(link).to_be_focused()
+            expect(job).to_be_visible()
+            expect(page.get_by_label("Find a queue")).to_have_value("r")
+            assert page.evaluate("scrollY") == scrolled > 0
+
+            fake.put(b.local_queue("ours", "fresh", "research"))
+            pool.submit(fake.settle).result()
+            assert refresh() == 200
+            expect(page.get_by_role("link", name="ours/fresh")).to_be_visible()
+            expect(link).to_be_focused()
+            assert refresh() == 304
