@@ -60,7 +60,7 @@ class Jobs(APIView):
         access = Access(cast(User, request.user))
         finding = find_job(access, namespace, name, request.query_params.get("cluster", ""))
         if workload := finding.workload:
-            attach_lines([workload])
+            attach_lines([workload], locally=True)
             found = {
                 "cluster": workload.cluster.name,
                 "namespace": workload.namespace,

@@ -33,6 +33,7 @@ from dashboard.queries.moments import travelling
 from dashboard.queries.quotas import attach_quotas, attach_users
 from dashboard.queries.timelines import timeline
 from dashboard.queries.times import MomentParameters
+from dashboard.queries.work import whole_workloads
 
 
 def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = ()) -> None:
@@ -193,13 +194,17 @@ class Workloads(RowsInTime):
     def visible(self) -> QuerySet[Workload]:
         return self.access.workloads().order_by("pk")
 
+    def paginate_queryset(self, queryset: Any) -> Any:
+        found = super().paginate_queryset(queryset.only("pk").prefetch_related(None))
+        return whole_workloads(self.access, [each.pk for each in found or ()])
+
     def get_serializer_class(self) -> type[serializers.Serializer]:
         is_one = self.action == "retrieve"
         return WorkloadDetailSerializer if is_one else serializers.WorkloadSerializer
 
     def complete(self, rows: Sequence[Any]) -> None:
         if self.action != "retrieve":
-            return attach_lines(rows)
+            return attach_lines(rows, locally=True)
         for row in rows:
             row.explanation, row.stages = explain(self.access, row), timeline(self.access, row)
             row.message = message_of(self.access, row)

@@ -10,6 +10,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
+from dashboard.queries.positions import for_page
+
 DEFAULT_PAGE_SIZE = 100
 MOST_PAGE_SIZE = 1000
 PARAMETERS = ("cursor", "page_size")
@@ -35,13 +37,17 @@ class Pagination(BasePagination):
         size = min(paging.validated_data["page_size"], MOST_PAGE_SIZE)
         order = dict(map(_field_and_direction, queryset.query.order_by))
         signer = signing.Signer(salt=f"{request.path} {order}")
+        last = None
         if cursor := paging.validated_data["cursor"]:
             try:
-                queryset = _after(queryset, order, signer.unsign_object(cursor))
+                last = signer.unsign_object(cursor)
             except signing.BadSignature as error:
                 raise serializers.ValidationError(
                     {"cursor": ["Not from this list in this order. Follow `next`."]}
                 ) from error
+        queryset, _ = for_page(queryset, 0, size + 1, last)
+        if last:
+            queryset = _after(queryset, order, last)
         keys = {f"key_{place}": F(field) for place, field in enumerate(order)}
         rows = list(queryset.annotate(**keys)[: size + 1])
         if len(rows) > size:

@@ -81,6 +81,7 @@ def save_figures(scope: Scope, figures: Mapping[Queue, Figures]) -> None:
             "record": queue.record,
             "figures": each,
             "state": each.state,
+            "lends_all": each.lends_all,
             **each.counts._asdict(),
         }
         for queue, each in figures.items()

@@ -72,6 +72,11 @@ class Figures(Struct, frozen=True, omit_defaults=True):
     # The state rests on a reference that one poll found missing; the next poll must look again.
     unconfirmed: bool = False
 
+    @property
+    def lends_all(self) -> bool:
+        """If a cluster queue does, its neighbours need only its cohort's sums."""
+        return all(each.lending_limit is None for each in self.usage)
+
 
 def add_usage(trees: Iterable[Figures]) -> list[Usage]:
     """Allocated and nominal, from the figures of each tree's root."""

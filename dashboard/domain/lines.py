@@ -39,6 +39,10 @@ class Order(Struct, frozen=True, omit_defaults=True):
     front: str = ""  # The key of one that has moved to the front.
     head: str = ""  # The key of one that nothing may pass.
 
+    @property
+    def marked(self) -> list[str]:
+        return [key for key in (self.front, self.head) if key]
+
     def rank(self, namespace: str, local_queue: str, key: str) -> tuple[int, bool, str]:
         turn = self.turns.get(f"{namespace}/{local_queue}", 0) if self.turns else 0
         return turn, key != self.front, key
@@ -57,6 +61,10 @@ class LineRecord(Struct, frozen=True, omit_defaults=True):
     order: Order = Order()
     verdicts: dict[int, Verdict] = {}  # By shape.
     of_head: Verdict | None = None
+
+    @property
+    def shapes_in_line(self) -> set[int]:
+        return {shape for shape, verdict in self.verdicts.items() if verdict.is_in_line}
 
     def verdict(self, shape: int, key: str) -> Verdict:
         if self.of_head and key == self.order.head:

@@ -2,7 +2,7 @@ from django.db import models
 
 from dashboard.domain.lines import LineRecord, Tally
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
-from dashboard.models.fields import record_field
+from dashboard.models.fields import as_stored, record_field
 
 
 class Line(ClusterObject):
@@ -16,3 +16,8 @@ class Line(ClusterObject):
 
     class Meta:
         constraints = (unique_in_scheduler("one_line_per_name", "name"),)
+
+    @staticmethod
+    def may_have_blocked_or(cause: str) -> models.Q:
+        # A stored tally is [namespace, local queue, cause, is blocked, size].
+        return models.Q(tallies__contains=",true,") | models.Q(tallies__contains=as_stored(cause))

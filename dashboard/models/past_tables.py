@@ -85,7 +85,7 @@ def _queues(revisions: str) -> str:
     return (
         f"SELECT row_id AS id, {_NAMES}, level, record, stop_policy, figures, NULL AS deleted_at, "
         f"COALESCE({_figure('parent')}, '') AS parent, "
-        f"COALESCE({_figure('state')}, 'unknown') AS state, {counts} "
+        f"COALESCE({_figure('state')}, 'unknown') AS state, {counts}, 1 = 0 AS lends_all "
         f"FROM (SELECT *, (SELECT id FROM {_table(Snapshot)} WHERE queue_id = row_id AND at <= %s "
         f"ORDER BY at DESC LIMIT 1) AS snapshot_id FROM {revisions}) AS revision "
         f"JOIN {_table(Snapshot)} AS snapshot ON snapshot.id = snapshot_id "

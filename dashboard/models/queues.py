@@ -21,6 +21,7 @@ class Queue(ClusterObject):
     pending = models.IntegerField(null=True)
     reserved = models.IntegerField(null=True)
     admitted = models.IntegerField(null=True)
+    lends_all = models.BooleanField(default=False)  # See `Figures`. False is always safe.
 
     # Not stored: see `queries.quotas`.
     quotas: list[QuotaRow]
@@ -28,6 +29,16 @@ class Queue(ClusterObject):
 
     class Meta:
         constraints = (unique_in_scheduler("one_queue_per_name", "level", "namespace", "name"),)
+        indexes = (
+            # The shape of the trees, without their wide rows.
+            models.Index(
+                fields=(
+                    *("cluster", "scheduler", "deleted_at", "level", "parent"),
+                    *("lends_all", "state", "namespace", "name"),
+                ),
+                name="queues_by_parent",
+            ),
+        )
 
     @property
     def key(self) -> QueueKey:

@@ -20,6 +20,7 @@ from dashboard.domain.workloads import (
 )
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import as_stored, record_field
+from dashboard.models.planning import NewestFirst
 
 
 class WorkloadFacts(ClusterObject):
@@ -79,11 +80,31 @@ class Workload(WorkloadFacts):
                 fields=("cluster", "namespace", "local_queue", "state", "scheduler"),
                 name="workloads_of_local_queue",
             ),
-            models.Index(fields=("created_at",), name="workloads_by_age"),
-            models.Index(fields=("cluster", "created_at"), name="workloads_of_cluster_by_age"),
+            # With the texts, a search reads no row.
+            NewestFirst(
+                fields=("created_at", "id", "state", "priority"),
+                texts=(
+                    *("job_name", "name", "job_group", "job_kind", "namespace"),
+                    *("local_queue", "cluster_queue", "other_names"),
+                ),
+                name="workloads_newest_first",
+            ),
             models.Index(
-                fields=("deleted_at", "cluster", "state", "scheduler", "unchanged_since"),
+                fields=(
+                    *("deleted_at", "cluster", "state", "scheduler"),
+                    *("waiting_since", "shape", "unchanged_since"),
+                ),
                 name="workloads_by_deletion",
+            ),
+            models.Index(
+                fields=("cluster", "scheduler", "cluster_queue", "line_key", "state", "shape"),
+                condition=models.Q(line_key__gt=""),
+                name="workloads_in_line",
+            ),
+            models.Index(
+                fields=("cluster", "state", "scheduler", "eviction_count"),
+                condition=models.Q(eviction_count__gt=0),
+                name="workloads_evicted",
             ),
         )
 
@@ -91,7 +112,9 @@ class Workload(WorkloadFacts):
     def holds_quota_on(flavor: str) -> models.Q:
         # A stored claim lists what it holds, each as [flavor, resource, amount].
         pattern = rf'"held":\[.*\[{re.escape(as_stored(flavor))},'
-        return models.Q(state__in=HOLDING_STATES, claim__regex=pattern)
+        # In this order, since SQLite calls Python for each match of a pattern.
+        tests = ("state__in", HOLDING_STATES), ("claim__contains", as_stored(flavor))
+        return models.Q(*tests, claim__regex=pattern)
 
     @staticmethod
     def occupying() -> models.Q:

@@ -19,6 +19,7 @@ from dashboard.models import (
     Finding,
     Flavor,
     Grant,
+    Installation,
     Queue,
     QueueChange,
     Role,
@@ -131,6 +132,12 @@ class Access:
     def workloads(self) -> QuerySet[Workload]:
         return self._rows(Workload)
 
+    def workloads_now(self, installation: Installation) -> QuerySet[Workload]:
+        """For counting by state, and only those states that no deleted workload has."""
+        rows = self.workloads().filter(**installation.columns).prefetch_related(None)
+        # That picks the index by state. A member's few are quicker found by namespace.
+        return rows.filter(deleted_at=None) if self.sees_all(installation.cluster) else rows
+
     def unreadable(self) -> QuerySet[UnreadableObject]:
         return self._rows(UnreadableObject)
 
@@ -204,16 +211,21 @@ class Access:
         """The cluster queues and cohorts over a member's local queues and workloads."""
         if not self._memberships:
             return []
-        shared = Q(cluster__in=list(self._memberships), namespace="")
-        queues = Queue.objects.filter(shared | self._in_own_namespaces, deleted_at=None)
         # One with no local queue names its cluster queue itself.
         in_one = Q(state__in=HOLDING_STATES) | Q(local_queue="")
         work = Workload.objects.filter(self._in_own_namespaces, in_one)
         used = set(work.values_list("cluster", "scheduler", "cluster_queue").distinct())
+        present = Queue.objects.filter(
+            cluster__in=list(self._memberships), scheduler__in=list(SCHEDULERS), deleted_at=None
+        )
+        columns = "pk", "cluster", "scheduler", "level", "name", "namespace", "parent"
+        local = present.filter(self._in_own_namespaces, level=Level.LOCAL_QUEUE)
+        rows = list(local.values_list(*columns))
+        names = {row[-1] for row in (*rows, *used)}
+        shared = present.filter(level__in=(Level.COHORT, Level.CLUSTER_QUEUE))
+        rows += shared.filter(Q(level=Level.COHORT) | Q(name__in=names)).values_list(*columns)
         trees: dict[tuple[int, str], dict[QueueKey, tuple[int, str]]] = {}
-        for pk, cluster, scheduler, level, name, namespace, parent in queues.values_list(
-            "pk", "cluster", "scheduler", "level", "name", "namespace", "parent"
-        ):
+        for pk, cluster, scheduler, level, name, namespace, parent in rows:
             trees.setdefault((cluster, scheduler), {})[QueueKey(level, name, namespace)] = (
                 pk,
                 parent,

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import Count, Q
+from django.db.models import Q
 from django.utils import timezone
 
 from dashboard.domain.lines import NOT_RETRIED, Tally
@@ -51,35 +51,43 @@ def long_wait() -> timedelta:
 
 
 def of_concern(concern: str, installation: Installation) -> Q:
-    now = installation.cluster.polled_at or timezone.now()
+    found = _suspected(concern, installation) & Q(**installation.columns)
     if concern == Concern.LONG_WAIT:
         lines = Line.objects.filter(**installation.columns)
-        found = judged(lambda verdict: not verdict.is_blocked, lines) & Q(
-            waiting_since__lt=now - long_wait()
-        )
-    elif concern == Concern.NOT_READY:
-        found = Q(state=WorkloadState.ADMITTED, waiting_since__lt=now - UNREADY_AFTER)
-    else:
-        found = Q(state__in=COUNTED_STATES, eviction_count__gte=MANY_EVICTIONS)
-    return found & Q(**installation.columns)
+        return found & judged(lambda verdict: not verdict.is_blocked, lines)
+    return found
+
+
+def _suspected(concern: str, installation: Installation) -> Q:
+    """As far as a workload's own row tells."""
+    now = installation.cluster.polled_at or timezone.now()
+    if concern == Concern.LONG_WAIT:
+        return Q(state__in=UNSTARTED_STATES, waiting_since__lt=now - long_wait())
+    if concern == Concern.NOT_READY:
+        return Q(state=WorkloadState.ADMITTED, waiting_since__lt=now - UNREADY_AFTER)
+    # SQLite takes a partial index only if the query repeats its condition.
+    return Q(state__in=COUNTED_STATES, eviction_count__gt=0, eviction_count__gte=MANY_EVICTIONS)
 
 
 def worries(access: Access, installation: Installation) -> Worries:
     """Of the workloads that the user sees."""
-    stored = Line.objects.filter(**installation.columns).values_list("tallies", flat=True)
+    lines = Line.objects.filter(**installation.columns)
+    stored = lines.filter(Line.may_have_blocked_or(NOT_RETRIED)).values_list("tallies", flat=True)
     tallies = [
         each for own in stored for each in own if access.sees(installation.cluster, each.namespace)
     ]
-    workloads = access.workloads().filter(
-        **installation.columns, deleted_at=None, state__in={*COUNTED_STATES, *UNSTARTED_STATES}
-    )
-    sizes = workloads.aggregate(
-        **{each.name: Count("pk", filter=of_concern(each, installation)) for each in Concern}
-    )
+    workloads = access.workloads_now(installation)
+    old = workloads.filter(_suspected(Concern.LONG_WAIT, installation))
+    if not access.sees_all(installation.cluster):
+        lines = lines.filter(name__in=old.values("cluster_queue"))
+    could_start = judged(lambda verdict: not verdict.is_blocked, lines) if old.exists() else None
+    evicted = access.workloads().filter(of_concern(Concern.EVICTED_OFTEN, installation))
     return Worries(
         _by_cause(installation, (each for each in tallies if each.is_blocked)),
         sum(each.size for each in tallies if each.cause == NOT_RETRIED),
-        *(sizes[each.name] for each in Concern),
+        long_wait=old.filter(could_start).count() if could_start else 0,
+        not_ready=workloads.filter(_suspected(Concern.NOT_READY, installation)).count(),
+        evicted_often=evicted.count(),
     )
 
 

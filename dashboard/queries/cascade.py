@@ -1,10 +1,13 @@
 """The folding tree from cohorts down to workloads, as the rows that are in view."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
+from operator import itemgetter
 from typing import NamedTuple
 
-from django.db.models import Count, QuerySet, Window
+from django.db.models import Count, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 
 from dashboard.domain.figures import Counts
@@ -12,15 +15,16 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.models import Installation, Queue, Workload
+from dashboard.models.planning import through_index
 from dashboard.queries.access import Access
-from dashboard.queries.lines import attach_lines
+from dashboard.queries.lines import CROWD, attach_lines
 from dashboard.queries.quotas import attach_quotas
+from dashboard.queries.work import whole_workloads
 
 ROW_BUDGET = 60  # Rows open by themselves only while the tree stays this short.
 MOST_CHILDREN = 50
 MOST_WORKLOADS = 5  # Of each state, under one local queue.
 TOP = "0"
-
 _LEVELS = list(Level)
 
 
@@ -103,6 +107,7 @@ class _Plan:
     folding: Folding
     tops: list[QueueKey]
     kept: set[QueueKey]
+    unread: Mapping[QueueKey, int]  # How many cluster queues of a cohort are not among the nodes.
     open: set[QueueKey] = field(default_factory=set)
 
     def children(self, key: QueueKey | None) -> tuple[list[QueueKey], int]:
@@ -117,6 +122,10 @@ class _Plan:
             return keys, 0
         return keys[:MOST_CHILDREN], max(0, len(keys) - MOST_CHILDREN)
 
+    def size(self, key: QueueKey) -> int:
+        children = self.hierarchy.children[key]
+        return sum(each in self.kept for each in children) + self.unread.get(key, 0)
+
     def unfold(self, leading_to_matches: set[QueueKey], deepest: Level) -> None:
         """Opens whole generations while they fit. The user's choices move no other row."""
         generation = self.children(None)[0][:MOST_CHILDREN]
@@ -128,7 +137,7 @@ class _Plan:
                 if _LEVELS.index(Level(key.level)) <= _LEVELS.index(deepest)
             ]
             below = [child for key in generation for child in self.children(key)[0][:MOST_CHILDREN]]
-            rows += len(below)
+            rows += sum(min(MOST_CHILDREN, self.size(key)) for key in generation)
             if rows > ROW_BUDGET:
                 break
             self.open.update(generation)
@@ -157,24 +166,32 @@ class _Plan:
 def cascade(
     access: Access, installation: Installation, folding: Folding, top: Queue | None = None
 ) -> list[Row]:
-    """All of a scheduler's trees, or only what is under `top`."""
+    """All of a scheduler's trees, or only what is under `top`, which has its quotas."""
     queues = access.queues().filter(**installation.columns)
     work = access.workloads().filter(**installation.columns, state__in=COUNTED_STATES)
-    nodes = _queue_nodes(queues)
-    if installation.rules.direct_levels:
-        nodes |= _namespace_nodes(work, nodes)
     # An admin starts from the totals; a member from their own work.
     sees_all = access.sees_all(installation.cluster) and not installation.cluster.namespace
-    plan = _plan(nodes, folding, top, Level.COHORT if sees_all or top else Level.LOCAL_QUEUE)
+    deepest = Level.COHORT if sees_all or top else Level.LOCAL_QUEUE
+    direct = work if installation.rules.direct_levels else None
+    if deepest == Level.COHORT and not folding.search:
+        plan = _plan_from_above(queues, direct, folding, top)
+    else:
+        nodes = _queue_nodes(queues)
+        plan = _plan(nodes | _namespace_nodes(direct, nodes), folding, top, deepest, {})
+    nodes = plan.nodes
     steps = plan.walk()
-    shown = queues.in_bulk({nodes[key].pk for _, key, _ in steps if key})
+    known = {top.pk: top} if top else {}
+    shown = queues.in_bulk({nodes[key].pk for _, key, _ in steps if key} - known.keys())
     attach_quotas(list(shown.values()))
+    shown |= known
     places = {
         key: nodes[key].place(key)
         for _, key, _ in steps
         if key in plan.open and key.level == Level.LOCAL_QUEUE
     }
-    workloads = _first_workloads(work, set(places.values()))
+    workloads = _first_workloads(
+        access, work, {place: nodes[key].counts for key, place in places.items()}
+    )
 
     rows: list[Row] = []
     for depth, key, hidden in steps:
@@ -183,7 +200,7 @@ def cascade(
             continue
         node, is_open = nodes[key], key in plan.open
         total = sum(filter(None, node.counts)) if key.level == Level.LOCAL_QUEUE else 0
-        can_open = bool(total or plan.hierarchy.children[key])
+        can_open = bool(total or plan.hierarchy.children[key] or key in plan.unread)
         rows.append(
             NamespaceRow(depth, node.id, shown[node.pk], node.namespace, node.counts, is_open)
             if node.namespace
@@ -196,6 +213,32 @@ def cascade(
     return rows
 
 
+def _plan_from_above(
+    queues: QuerySet[Queue], direct: QuerySet[Workload] | None, folding: Folding, top: Queue | None
+) -> _Plan:
+    """Where only cohorts open by themselves, it reads one level below what is in view."""
+    cohorts, members, local = (Q(level=each) for each in _LEVELS)
+    first = Q(pk=top.pk) if top else Q(pk__in=[])
+    for level, above in () if top else ((members, cohorts), (local, members)):
+        first |= level & ~Q(parent__in=queues.filter(above).values("name"))  # Those are roots.
+    nodes = _queue_nodes(through_index(queues.filter(cohorts | first)))
+    named = [key.name for key in nodes if key.level == Level.COHORT]
+    nodes |= _namespace_nodes(direct, nodes, cluster_queue__in=named)
+    sizes = queues.filter(members).values_list("parent").annotate(size=Count("*"))
+    unread = {QueueKey(Level.COHORT, parent): size for parent, size in sizes}
+    opened = _plan(nodes, folding, top, Level.COHORT, unread).open | ({top.key} if top else set())
+
+    named = [key.name for key in opened if key.level == Level.COHORT]
+    nodes |= _queue_nodes(queues.filter(members, parent__in=named))
+    unread = {key: size for key, size in unread.items() if key not in opened}
+    shown = [key for _, key, _ in _plan(nodes, folding, top, Level.COHORT, unread).walk()]
+
+    named = [key.name for key in (*shown, *opened) if key and key.level == Level.CLUSTER_QUEUE]
+    nodes |= _namespace_nodes(direct, nodes, cluster_queue__in=named)
+    nodes |= _queue_nodes(queues.filter(local, parent__in=named))
+    return _plan(nodes, folding, top, Level.COHORT, unread)
+
+
 def _queue_nodes(queues: QuerySet[Queue]) -> dict[QueueKey, _Node]:
     return {
         (key := QueueKey(level, name, namespace)): _Node(pk, key.above(parent), Counts(*counts))
@@ -206,13 +249,18 @@ def _queue_nodes(queues: QuerySet[Queue]) -> dict[QueueKey, _Node]:
 
 
 def _namespace_nodes(
-    work: QuerySet[Workload], queues: dict[QueueKey, _Node]
+    work: QuerySet[Workload] | None, queues: dict[QueueKey, _Node], **where: list[str]
 ) -> dict[QueueKey, _Node]:
-    by_name = {key.name: key for key in queues}
+    """`work` is None where there are local queues."""
+    if work is None:
+        return {}
+    by_name = {key.name: key for key in queues if not key.namespace}
     sizes: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for queue, namespace, state, size in work.values_list(
-        "cluster_queue", "namespace", "state"
-    ).annotate(size=Count("*")):
+    for queue, namespace, state, size in (
+        work.filter(**where)
+        .values_list("cluster_queue", "namespace", "state")
+        .annotate(size=Count("*"))
+    ):
         sizes[queue, namespace][state] = size
     return {
         QueueKey(Level.LOCAL_QUEUE, queue, namespace): _Node(
@@ -227,7 +275,11 @@ def _namespace_nodes(
 
 
 def _plan(
-    nodes: dict[QueueKey, _Node], folding: Folding, top: Queue | None, deepest: Level
+    nodes: dict[QueueKey, _Node],
+    folding: Folding,
+    top: Queue | None,
+    deepest: Level,
+    unread: Mapping[QueueKey, int],
 ) -> _Plan:
     hierarchy = Hierarchy({key: node.parent for key, node in nodes.items()})
     kept, leading = set(nodes), set[QueueKey]()
@@ -237,9 +289,8 @@ def _plan(
             hierarchy.parent[key] for key in matches if key in hierarchy.parent
         )
         kept = leading | set(hierarchy.below(_topmost(matches, hierarchy)))
-    plan = _Plan(
-        nodes, hierarchy, folding, hierarchy.children[top.key] if top else hierarchy.roots, kept
-    )
+    tops = hierarchy.children[top.key] if top else hierarchy.roots
+    plan = _Plan(nodes, hierarchy, folding, tops, kept, unread)
     plan.unfold(leading if len(leading) <= ROW_BUDGET else set(), deepest)
     return plan
 
@@ -249,18 +300,26 @@ def _topmost(keys: list[QueueKey], hierarchy: Hierarchy) -> list[QueueKey]:
     return [key for key in keys if among.isdisjoint(hierarchy.path(key)[1:])]
 
 
-def _first_workloads(work: QuerySet[Workload], places: set[Place]) -> dict[Place, list[Workload]]:
-    rank = Window(
-        RowNumber(),
-        partition_by=(*Place._fields, "state"),
-        order_by=("line_key", "-priority", "created_at", "uid"),
-    )
-    near = {f"{field}__in": {getattr(place, field) for place in places} for field in Place._fields}
-    first = work.filter(**near).annotate(rank=rank).filter(rank__lte=MOST_WORKLOADS)
+def _first_workloads(
+    access: Access, work: QuerySet[Workload], places: Mapping[Place, Counts]
+) -> dict[Place, list[Workload]]:
+    if not places:
+        return {}
+    order = "line_key", "-priority", "created_at", "uid"
+    crowded = {place for place, counts in places.items() if sum(filter(None, counts)) > CROWD}
+    rank = Window(RowNumber(), partition_by=(*Place._fields, "state"), order_by=order)
+    near = {
+        f"{field}__in": {getattr(place, field) for place in places.keys() - crowded}
+        for field in Place._fields
+    }
+    ranked = work.filter(**near).annotate(rank=rank).filter(rank__lte=MOST_WORKLOADS)
+    pks = [pk for pk, _ in sorted(ranked.values_list("pk", "rank"), key=itemgetter(1))]
+    for place, state in product(crowded, COUNTED_STATES):
+        own = work.filter(**place._asdict(), state=state).order_by(*order)
+        pks += own.values_list("pk", flat=True)[:MOST_WORKLOADS]
+    first = whole_workloads(access, list(dict.fromkeys(pks)))
+    attach_lines(first)
     found: defaultdict[Place, list[Workload]] = defaultdict(list)
-    for each in sorted(
-        first, key=lambda each: (COUNTED_STATES.index(WorkloadState(each.state)), each.rank)
-    ):
+    for each in sorted(first, key=lambda each: COUNTED_STATES.index(WorkloadState(each.state))):
         found[Place(each.namespace, each.local_queue, each.cluster_queue)].append(each)
-    attach_lines(each for own in found.values() for each in own)
     return found

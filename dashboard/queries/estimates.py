@@ -10,13 +10,14 @@ from django.db.models import TextField
 from django.db.models.functions import Cast
 from msgspec import json
 
-from dashboard.domain.estimate import HISTORY, Job, estimate
+from dashboard.domain.estimate import HISTORY, MIN_WAITS, Job, estimate
 from dashboard.domain.explanations import Contest, Obstacle
 from dashboard.domain.timeline import rounds
 from dashboard.domain.units import say_count, say_range
 from dashboard.domain.workloads import ENDED_STATES, Claim, WorkloadGroup, WorkloadState
 from dashboard.models import past
 from dashboard.models.fields import Epoch
+from dashboard.queries.lines import queued_in
 from dashboard.queries.situations import Situation, StoredLine
 
 _LONGEST = timedelta(days=3650)
@@ -105,9 +106,12 @@ def start_of(
         waiter.priority,
         group.claim.time_limit,
         group.namespace,
-        (position or len(line.entries) + 1) - 0.5,
+        (position or len(line.lineup.pks) + 1) - 0.5,
     )
-    others = [*_waiting(situation, line, share, waiter.pk), *_past(situation, line, share)]
+    others = list(_past(situation, line, share))
+    if len(others) < MIN_WAITS:  # Then the line, which may be long, need not be read.
+        return _NO_HISTORY
+    others += _waiting(situation, line, share, waiter.pk)
     is_strict = bool(line.record.order.head)
     found = estimate(job, others, now.timestamp(), free=share.free, strict=is_strict)
     if found is None:
@@ -147,7 +151,10 @@ def _waiting(
         and not record.verdict(each.shape, each.first).is_blocked
         if (size := share.of(each)) or record.order.head
     }
-    for place, (pk, namespace, _, shape, _, priority, since) in enumerate(line.entries, 1):
+    columns = "pk", "namespace", "priority", Epoch("waiting_since")
+    rows = {row[0]: row for row in queued_in([line.name]).values_list(*columns)}
+    for place, (pk, shape) in enumerate(zip(*line.lineup, strict=True), 1):
+        _, namespace, priority, since = rows[pk]
         if shape in alike and since is not None and pk != but:
             size, limit = alike[shape]
             yield Job(since, None, None, size, priority or 0, limit, namespace, place)

@@ -12,7 +12,6 @@ from dashboard.models import Workload
 from dashboard.queries import rivals
 from dashboard.queries.access import Access
 from dashboard.queries.estimates import NoEstimate, Start, Waiter, start_of
-from dashboard.queries.lines import place_in
 from dashboard.queries.rivals import Rivals
 from dashboard.queries.situations import Situation, StoredLine
 
@@ -68,7 +67,7 @@ def explain(access: Access, workload: Workload) -> Explanation | None:
     if workload.state not in UNSTARTED_STATES:
         return None
     line = StoredLine(workload.installation, workload.cluster_queue)
-    place_in([workload], {line.name: line.record}, {line.name: line.entries})
+    line.place([workload])
     if workload.verdict is None:
         return None
     local = QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)
@@ -101,9 +100,12 @@ def describe(
     is_next = obstacles[0].cause.needs_room and not (line.record.order.head and (position or 1) > 1)
     helps = [*remedies, *own, *(survey.remedies if is_next else ())]
     is_whole = not situation.installation.cluster.namespace
-    before = line.entries[: position - 1] if position and is_whole else None
+    before = position - 1 if position and is_whole else None
+    shapes = set(line.lineup.shapes[: before or 0])
     if obstacles[0].cause.needs_room and any(
-        is_same_stage(each.key, waiter.group.first) for each in before or ()
+        is_same_stage(each.first, waiter.group.first)
+        for each in situation.inventory.workloads
+        if each.shape in shapes
     ):
         helps.append(_RAISE_PRIORITY)
     return Explanation(
@@ -113,7 +115,7 @@ def describe(
         contest=contest,
         holders=rivals.holders(access, situation, contest) if contest and needs_room else None,
         ahead=None if before is None else rivals.ahead(access, situation, line, before, contest),
-        line_length=len(line.entries) + (waiter.pk is None) if is_whole else None,
+        line_length=len(line.lineup.pks) + (waiter.pk is None) if is_whole else None,
         order=words.orders.get(situation.examiner.order(line.cluster_queue).rule, ""),
         remedies=sorted(dict.fromkeys(helps), key=lambda each: each.who != Who.USER),
         notes=survey.notes,

@@ -16,7 +16,7 @@ from dashboard.domain.settings import Topic
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import AuditEntry, Cluster, Finding, Installation, Line, Outcome, Workload
 from dashboard.models.findings import Status
-from dashboard.queries import lines, misplaced
+from dashboard.queries import lines, misplaced, positions
 from dashboard.queries.attention import Concern, of_concern
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
@@ -63,13 +63,6 @@ class Ordering(filters.OrderingFilter):
             field = term.removeprefix("-")
             order.setdefault(field, OrderBy(F(field), descending=term != field, nulls_last=True))
         return qs.order_by(*order.values(), "pk") if order else qs
-
-
-class WorkloadOrdering(Ordering):
-    def filter(self, qs: Rows, value: list[str] | None) -> Rows:
-        if {"position", "-position"} & set(value or ()):
-            qs = qs.alias(position=lines.position_column(qs))
-        return super().filter(qs, value)
 
 
 def _one_of(values: Any, **options: Any) -> filters.MultipleChoiceFilter:
@@ -178,7 +171,7 @@ class WorkloadFilters(_ObjectFilters):
         "other_names",
         also=generated_from,
     )
-    ordering = WorkloadOrdering(
+    ordering = Ordering(  # For `position`, see `positions.for_page`.
         *("name", "namespace", "uid", "job_kind", "job_name", "local_queue", "cluster_queue"),
         *("scheduler", "state", "priority", "priority_class", "position"),
         *("created_at", "reserved_at", "admitted_at", "finished_at", "deleted_at"),
@@ -196,7 +189,7 @@ class WorkloadFilters(_ObjectFilters):
         )
 
     def is_at(self, workloads: Rows, _: str, position: int) -> Rows:
-        return workloads.filter(lines.at_position(workloads, position))
+        return workloads.filter(positions.at_position(workloads, position))
 
     def needs_attention(self, workloads: Rows, _: str, concern: str) -> Rows:
         found = Q(pk__in=[])

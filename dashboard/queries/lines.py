@@ -3,33 +3,28 @@
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from operator import attrgetter
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from django.db.models import Case, Expression, IntegerField, Q, QuerySet, Value, When
+from django.db.models import Case, Q, QuerySet, TextField, Value, When
 from django.db.models.expressions import RawSQL
-from django.db.models.functions import NullIf
 
 from dashboard.domain.lines import LineRecord, ToldPosition, Verdict
 from dashboard.domain.workloads import QUEUED_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import Line, Workload
-from dashboard.models.fields import Epoch
 
 # A cluster's id, a scheduler and a cluster queue.
 LineName = tuple[int, str, str]
-_LINE_NAME = ("cluster", "scheduler", "cluster_queue")
+CROWD = 1000  # From this many workloads in one place, a further query pays that reads fewer.
+Home = tuple[str, str]  # A namespace and a local queue.
 
 
-class Entry(NamedTuple):
-    """A workload in line."""
+class Lineup(NamedTuple):
+    """The workloads in one line, of every team, in order. Those of one shape have one home."""
 
-    pk: int
-    namespace: str
-    local_queue: str
-    shape: int
-    key: str
-    priority: int | None
-    since: int | None  # When its wait began, in seconds.
+    pks: Sequence[int] = ()
+    shapes: Sequence[int] = ()
 
 
 def read_lines(names: Iterable[LineName]) -> dict[LineName, LineRecord]:
@@ -42,78 +37,97 @@ def read_lines(names: Iterable[LineName]) -> dict[LineName, LineRecord]:
     }
 
 
-def read_entries(lines: Mapping[LineName, LineRecord]) -> dict[LineName, list[Entry]]:
-    """Of every team, each line in its order."""
-    entries: dict[LineName, list[Entry]] = {name: [] for name in lines}
-    fields = (
-        "pk",
-        "namespace",
-        "local_queue",
-        "shape",
-        "line_key",
-        "priority",
-        Epoch("waiting_since"),
-    )
+def queued_in(names: Iterable[LineName]) -> QuerySet[Workload]:
+    """Those that could be in these lines."""
+    among = _among(names, "cluster_queue")
+    return Workload.objects.filter(among, state__in=QUEUED_STATES, line_key__gt="")
+
+
+def read_lineups(lines: Mapping[LineName, LineRecord], up_to: str = "") -> dict[LineName, Lineup]:
+    """It reads an index alone, and as little of that as it can: a line may be very long.
+
+    With `up_to`, a line may end after the last of its workloads whose key is not above that."""
+    lineups = dict.fromkeys(lines, Lineup())
     for scope in {name[:2] for name in lines}:
-        own = {
-            name[2]: (entries[name], _shapes_in(record))
-            for name, record in lines.items()
-            if name[:2] == scope
-        }
-        rows = Workload.objects.filter(
-            _among(((*scope, name) for name in own), "cluster_queue"), state__in=QUEUED_STATES
-        )
-        for row in rows.values_list(*fields, "cluster_queue"):
-            line, shapes = own[row[7]]
-            if row[3] in shapes or row[4] == lines[*scope, row[7]].order.head != "":
-                line.append(Entry._make(row[:7]))
-    for name, line in entries.items():
-        order = lines[name].order
-        line.sort(key=attrgetter("key"))
-        if order.turns or order.front:
-            line.sort(key=lambda each: order.rank(each.namespace, each.local_queue, each.key))
-    return entries
+        own = {name: line for name, line in lines.items() if name[:2] == scope}
+        columns: list[Any] = ["pk", "shape", "cluster_queue"]
+        if keys := {key for each in own.values() for key in each.order.marked}:
+            columns.append(
+                Case(When(line_key__in=keys, then="line_key"), default=Value("", TextField()))
+            )
+        rows = queued_in(own).order_by("cluster_queue", "line_key").values_list(*columns)
+        if up_to and not any(each.order.turns for each in own.values()):
+            rows = rows.filter(
+                line_key__lte=max([up_to, *(each.order.front for each in own.values())])
+            )
+        for queue, found in groupby(rows, itemgetter(2)):
+            lineups[*scope, queue] = _lineup(own[*scope, queue], list(found))
+    turns = {name: line.order.turns for name, line in lines.items() if line.order.turns}
+    homes = homes_in(lineups[name] for name in turns)
+    for name, of_home in turns.items():
+        turn = {shape: of_home.get("/".join(homes[shape]), 0) for shape in {*lineups[name].shapes}}
+        ranked = sorted(zip(*lineups[name], strict=True), key=lambda each: turn[each[1]])
+        lineups[name] = Lineup(*zip(*ranked, strict=True))
+    return lineups
 
 
-def _shapes_in(line: LineRecord) -> set[int]:
-    return {shape for shape, verdict in line.verdicts.items() if verdict.is_in_line}
+def _lineup(line: LineRecord, rows: list[Any]) -> Lineup:
+    shapes, head, front = line.shapes_in_line, line.order.head, line.order.front
+    rows = [row for row in rows if row[1] in shapes or (head and row[3] == head)]
+    if front:
+        rows.sort(key=lambda row: row[3] != front)
+    return Lineup([row[0] for row in rows], [row[1] for row in rows])
 
 
-def attach_lines(workloads: Iterable[Workload]) -> None:
-    """Sets `verdict`, `position` and `local_position`."""
+def homes_in(lineups: Iterable[Lineup]) -> dict[int, Home]:
+    """By shape."""
+    samples: dict[int, int] = {}
+    for each in lineups:
+        samples.update(zip(each.shapes, each.pks, strict=True))
+    rows = Workload.objects.filter(pk__in=listed(samples.values()))
+    return {
+        shape: (namespace, local_queue)
+        for shape, namespace, local_queue in rows.values_list("shape", "namespace", "local_queue")
+    }
+
+
+def attach_lines(workloads: Iterable[Workload], *, locally: bool = False) -> None:
+    """Sets `verdict` and `position`, and if asked `local_position`."""
     waiting = [each for each in workloads if each.state in UNSTARTED_STATES]
     lines = read_lines(map(line_name, waiting))
-    place_in(waiting, lines, read_entries(lines))
+    lineups = read_lineups(lines, max((each.line_key for each in waiting), default=""))
+    place_in(waiting, lines, lineups, homes_in(lineups.values()) if locally else {})
 
 
 def place_in(
     workloads: Sequence[Workload],
     lines: Mapping[LineName, LineRecord],
-    entries: Mapping[LineName, list[Entry]],
+    lineups: Mapping[LineName, Lineup],
+    homes: Mapping[int, Home],
 ) -> None:
+    """With no `homes`, it works out no local positions."""
+    by_pk = {each.pk: each for each in workloads}
     for each in workloads:
         record = lines.get(line_name(each), LineRecord())
         is_judged = each.shape in record.verdicts or each.line_key == record.order.head != ""
         # One that was stored by an earlier release waits too, until it has been read again.
         if is_judged or each.state != WorkloadState.INACTIVE:
             each.verdict = record.verdict(each.shape, each.line_key)
-        if told := _told(each):
+        if told := told_position(each):
             each.position, each.local_position = told
-    for name, line in entries.items():
-        if not (line and lines[name].order.is_known):
+    for name, (pks, shapes) in lineups.items():
+        if not lines[name].order.is_known:
             continue
-        places = {each.pk: place for place, each in enumerate(line, 1)}
-        local_lines: dict[tuple[str, str], list[int]] = {}
-        for each in (each for each in workloads if each.pk in places):
-            each.position = places[each.pk]
-            if each.local_queue:
-                local = each.namespace, each.local_queue
-                if local not in local_lines:
-                    local_lines[local] = [places[one.pk] for one in line if one[1:3] == local]
-                each.local_position = bisect(local_lines[local], each.position)
+        local_lines: defaultdict[Home, list[int]] = defaultdict(list)
+        for place, shape in enumerate(shapes if homes else (), 1):
+            local_lines[homes[shape]].append(place)
+        for place, each in [(at, by_pk[pk]) for at, pk in enumerate(pks, 1) if pk in by_pk]:
+            each.position = place
+            if homes and each.local_queue:
+                each.local_position = bisect(local_lines[each.namespace, each.local_queue], place)
 
 
-def _told(workload: Workload) -> ToldPosition | None:
+def told_position(workload: Workload) -> ToldPosition | None:
     is_pending = workload.state == WorkloadState.PENDING and workload.rules.teller
     return workload.cluster.positions.get(workload.name) if is_pending else None
 
@@ -135,48 +149,15 @@ def judged(is_wanted: Callable[[Verdict], bool], lines: QuerySet[Line]) -> Q:
     found = Q(pk__in=[])
     for (cluster, scheduler), wanted in shapes.items():
         own = heads[cluster, scheduler]
-        as_shaped = Q(shape__in=_listed(wanted)) & ~Q(line_key__in=list(own))
+        as_shaped = Q(shape__in=listed(wanted)) & ~Q(line_key__in=list(own))
         as_head = Q(line_key__in=[key for key in own if own[key]])
         found |= Q(as_shaped | as_head, cluster=cluster, scheduler=scheduler)
     return found & Q(state__in=UNSTARTED_STATES)
 
 
-def positions_among(workloads: QuerySet[Workload]) -> dict[int, int]:
-    """By row, in every line that has one of these."""
-    waiting = workloads.filter(state__in=UNSTARTED_STATES).order_by()
-    lines = read_lines(waiting.values_list(*_LINE_NAME).distinct())
-    told = (
-        waiting.exclude(cluster__namespace="").prefetch_related("cluster")
-        if any(not each.order.is_known for each in lines.values())
-        else ()
-    )
-    return {each.pk: found.position for each in told if (found := _told(each))} | {
-        entry.pk: place
-        for name, own in read_entries(lines).items()
-        if lines[name].order.is_known
-        for place, entry in enumerate(own, 1)
-    }
-
-
-def at_position(workloads: QuerySet[Workload], wanted: int) -> Q:
-    return Q(
-        pk__in=_listed(pk for pk, place in positions_among(workloads).items() if place == wanted)
-    )
-
-
-def position_column(workloads: QuerySet[Workload]) -> Expression:
-    """For sorting. One test for each bit of the number takes far less than one for each row."""
-    positions = positions_among(workloads)
-    total: Any = Value(0)
-    for bit in (1 << each for each in range(max(positions.values(), default=0).bit_length())):
-        rows = _listed(pk for pk, place in positions.items() if place & bit)
-        total += Case(When(pk__in=rows, then=bit), default=0)
-    return NullIf(total, Value(0), output_field=IntegerField())
-
-
-def _listed(numbers: Iterable[int]) -> RawSQL | list[int]:
+def listed(numbers: Iterable[int]) -> RawSQL | list[int]:
     """Written out, since SQLite takes only so many parameters."""
-    text = ",".join(f"{number:d}" for number in numbers)
+    text = ",".join(map("{:d}".format, numbers))
     return RawSQL(text, ()) if text else []
 
 

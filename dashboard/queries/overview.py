@@ -8,6 +8,7 @@ from dashboard.domain.figures import Counts
 from dashboard.domain.queues import QueueState
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Installation, Queue, UnreadableObject
+from dashboard.models.planning import through_index
 from dashboard.queries import misplaced
 from dashboard.queries.access import Access
 from dashboard.queries.attention import Worries, worries
@@ -47,19 +48,17 @@ def totals(access: Access, installation: Installation) -> Counts:
     """Of the workloads that the user sees."""
     if not installation.knows_workloads:
         return Counts()
-    workloads = access.workloads().filter(
-        **installation.columns, deleted_at=None, state__in=COUNTED_STATES
-    )
-    found = dict(workloads.values_list("state").annotate(size=Count("*")))
-    return Counts(*(found.get(state, 0) for state in COUNTED_STATES))
+    workloads = access.workloads_now(installation)
+    # Grouping would take three times as long.
+    return Counts(*(workloads.filter(state=state).count() for state in COUNTED_STATES))
 
 
 def attention(access: Access, installation: Installation) -> Attention:
     cluster, scope = installation.cluster, installation.columns
-    troubled = access.queues().filter(**scope).exclude(state=QueueState.OPEN)
+    troubled = access.queues().filter(**scope, state__in=_WORST_FIRST)
     own_trouble = sorted(
         (_WORST_FIRST.index(figures.state), name, pk)
-        for pk, name, figures in troubled.values_list("pk", "name", "figures")
+        for pk, name, figures in through_index(troubled).values_list("pk", "name", "figures")
         if not figures.is_inherited
     )
     first = [pk for *_, pk in own_trouble[:MOST_LISTED]]

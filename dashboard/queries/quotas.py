@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from msgspec.structs import replace
 
 from dashboard.domain.figures import QuotaRow, Usage
@@ -11,6 +11,7 @@ from dashboard.domain.quantity import ZERO, Values, add_values
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.models import Flavor, Queue, QueueRevision
 from dashboard.models.fields import as_stored
+from dashboard.models.planning import through_index
 from dashboard.queries.access import Access
 
 _SHARED_LEVELS = (Level.COHORT, Level.CLUSTER_QUEUE)
@@ -21,10 +22,8 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
     scopes: defaultdict[tuple[int, str], list[Queue]] = defaultdict(list)
     for queue in queues:
         scopes[queue.cluster_id, queue.scheduler].append(queue)
-    for (cluster, scheduler), wanted in scopes.items():
-        neighbours = Queue.objects.filter(
-            cluster=cluster, scheduler=scheduler, level__in=_SHARED_LEVELS, deleted_at=None
-        )
+    for wanted in scopes.values():
+        neighbours = _neighbours(wanted)
         figures = {
             QueueKey(level, name): each
             for level, name, each in neighbours.values_list("level", "name", "figures")
@@ -35,6 +34,17 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
         for queue in wanted:
             queue.quotas = rows[queue.key]
             queue.quota_notes = rules.quota_notes(queue.key, queue.quotas, setup)
+
+
+def _neighbours(of: Sequence[Queue]) -> QuerySet[Queue]:
+    """Those that bear on their headroom."""
+    rows = Queue.objects.filter(**of[0].installation.columns, deleted_at=None)
+    shared = rows.filter(level__in=_SHARED_LEVELS)
+    if of[0].rules.shares_nodes:
+        return shared
+    parents = {each.parent for each in of if each.namespace}
+    bearing = Q(level=Level.COHORT) | Q(lends_all=False) | Q(name__in=parents)
+    return through_index(shared.filter(bearing))
 
 
 def flavor_holders(access: Access, flavor: Flavor) -> list[int]:

@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import cache, partial
+from itertools import compress, islice
 from typing import NamedTuple
 
-from django.db.models import Count, Q
+from django.db.models import Q, TextField
+from django.db.models.functions import Cast
+from msgspec import json
 
 from dashboard.domain.explanations import Contest
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.workloads import HOLDING_STATES, WorkloadGroup, WorkloadState
+from dashboard.domain.workloads import HOLDING_STATES, Claim, WorkloadGroup, WorkloadState
 from dashboard.models import Workload
 from dashboard.queries.access import Access
-from dashboard.queries.lines import Entry
 from dashboard.queries.situations import Situation, StoredLine
 
 MOST_NAMED = 5
@@ -42,8 +45,12 @@ def holders(access: Access, situation: Situation, contest: Contest) -> Rivals:
     """The largest first."""
     states = HOLDING_STATES if contest.counts_reserved else [WorkloadState.ADMITTED]
     holding = situation.workloads.filter(cluster_queue__in=contest.rivals, state__in=states)
-    rows = holding.values("namespace", "cluster_queue", "state", "claim").annotate(size=Count("*"))
-    groups = (WorkloadGroup(local_queue="", **row) for row in rows)
+    rows = holding.values_list("namespace", "cluster_queue", "state", Cast("claim", TextField()))
+    decode = cache(partial(json.decode, type=Claim))  # Few differ, even among many queues.
+    groups = (
+        WorkloadGroup(namespace, "", queue, state, decode(claim), size)
+        for (namespace, queue, state, claim), size in sorted(Counter(rows).items())
+    )
     stakes = [
         (stake, each) for each in groups if (stake := situation.examiner.stake(contest, each))
     ]
@@ -66,24 +73,22 @@ def holders(access: Access, situation: Situation, contest: Contest) -> Rivals:
 
 
 def ahead(
-    access: Access,
-    situation: Situation,
-    line: StoredLine,
-    entries: Sequence[Entry],
-    contest: Contest | None,
+    access: Access, situation: Situation, line: StoredLine, size: int, contest: Contest | None
 ) -> Rivals:
-    """From the front of the line."""
+    """That many, from the front of the line."""
     cluster = situation.installation.cluster
     by_shape = {group.shape: group for group in situation.inventory.workloads}
-    sees = {name: access.sees(cluster, name) for name in {each.namespace for each in entries}}
-    first = [each.pk for each in entries if sees[each.namespace]][:MOST_NAMED]
+    shapes = line.lineup.shapes[:size]
+    counted = Counter(shapes)
+    sees = {shape: access.sees(cluster, line.homes[shape][0]) for shape in counted}
+    first = list(islice(compress(line.lineup.pks, map(sees.get, shapes)), MOST_NAMED))
     rows = situation.workloads.in_bulk(first)
     for each in rows.values():
         each.verdict = line.record.verdict(each.shape, each.line_key)
     shown = _named(situation, contest, [rows[pk] for pk in first])
 
     def share(is_seen: bool) -> Share:
-        sizes = Counter(each.shape for each in entries if sees[each.namespace] == is_seen)
+        sizes = Counter({shape: n for shape, n in counted.items() if sees[shape] == is_seen})
         if contest is None:
             return Share(sizes.total(), None)
         stakes = (

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from django.db.models import F, Q
+from django.db.models import Count, F, Q, Window
 
 from dashboard.domain.workloads import ENDED_STATES
 from dashboard.kube.kinds import is_object_name
@@ -11,6 +11,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.filters import QueueFilters, WorkloadFilters
 from dashboard.queries.lines import attach_lines
 from dashboard.queries.quotas import attach_quotas
+from dashboard.queries.work import whole_workloads
 
 MOST_FOUND = 20
 _MOST_GUESSES = 5
@@ -36,9 +37,11 @@ def search(access: Access, words: str) -> Found:
     ).order_by("-is_exact", "has_ended", F("created_at").desc(nulls_last=True), "pk")
     shown = list(best_queues[:MOST_FOUND])
     attach_quotas(shown)
-    found: list[Workload] = list(best_workloads[:MOST_FOUND])
+    # Counted in the same scan.
+    best = list(best_workloads.values_list("pk", Window(Count("*")))[:MOST_FOUND])
+    found = whole_workloads(access, [pk for pk, _ in best])
     attach_lines(found)
-    return Found(shown, queues.count(), found, workloads.count())
+    return Found(shown, queues.count(), found, best[0][1] if best else 0)
 
 
 def job_addresses(access: Access, words: str) -> list[tuple[str, str]]:

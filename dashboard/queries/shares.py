@@ -4,16 +4,20 @@ from collections.abc import Mapping
 from math import inf
 from typing import NamedTuple
 
-from django.db.models import Min, Q
+from django.db.models import Min, Q, QuerySet
 
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.shares import Share
 from dashboard.models import Line, Queue, Workload
 from dashboard.models.inventory import read_inventory
+from dashboard.models.planning import through_index
 from dashboard.queries.access import Access
 from dashboard.queries.lines import judged
+from dashboard.queries.situations import trees_around
 from dashboard.schedulers.protocol import Inventory
+
+_AT_EACH_END = 20
 
 
 class MemberShare(NamedTuple):
@@ -38,13 +42,24 @@ class CohortShares(NamedTuple):
     def has_weights(self) -> bool:
         return any(each.share.weight != 1 for each in self.members)
 
+    @property
+    def at_the_ends(self) -> list[MemberShare]:
+        """The lowest and the highest, and the next to gain wherever it stands."""
+        middle = range(_AT_EACH_END, len(self.members) - _AT_EACH_END)
+        return [
+            each
+            for place, each in enumerate(self.members)
+            if place not in middle or each.share.gains_next
+        ]
+
 
 def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
     """None if its scheduler has no such thing."""
     if cohort.level != Level.COHORT or not cohort.rules.words.sharing:
         return None
-    shared = Queue.objects.filter(**cohort.installation.columns, namespace="", deleted_at=None)
-    rows = {row.key: row for row in shared}
+    shared = Queue.objects.filter(**cohort.installation.columns, deleted_at=None)
+    wanted = trees_around(cohort.installation, [cohort.key]) | _witnesses(shared)
+    rows = {row.key: row for row in through_index(shared.filter(wanted))}
     if any(row.record.reported.shares_fairly for row in rows.values()):
         inventory = read_inventory(cohort.installation, rows.values(), _heads(cohort, rows))
     else:
@@ -56,6 +71,14 @@ def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
         each.queue.cluster = cohort.cluster
     seen = [each for each in members if access.sees_queue(each.queue)]
     return CohortShares(found.is_on, seen, len(members) - len(seen))
+
+
+def _witnesses(shared: QuerySet[Queue]) -> Q:
+    """Statuses tell whether it is on only if those of all trees agree. So one of each kind."""
+    queues = shared.filter(level=Level.CLUSTER_QUEUE).values("pk")
+    says_on = Q(record__contains='"shares_fairly":true')
+    says_off = Q(record__contains='"reported":{"active":') & ~says_on
+    return Q(pk__in=queues.filter(says_on)[:1]) | Q(pk__in=queues.filter(says_off)[:1])
 
 
 def _heads(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:

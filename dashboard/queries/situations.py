@@ -1,6 +1,6 @@
 """All that bears on the waiting work of some cluster queues. It has every team's names in it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -12,8 +12,17 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.lines import LineRecord
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.models import Installation, Queue, Workload
-from dashboard.models.inventory import queue_places, read_inventory
-from dashboard.queries.lines import Entry, LineName, read_entries, read_lines
+from dashboard.models.inventory import read_inventory
+from dashboard.models.planning import through_index
+from dashboard.queries.lines import (
+    Home,
+    LineName,
+    Lineup,
+    homes_in,
+    place_in,
+    read_lines,
+    read_lineups,
+)
 
 
 def whole_trees(
@@ -23,22 +32,35 @@ def whole_trees(
     queues = Queue.objects.filter(**installation.columns, deleted_at=None)
     if installation.rules.shares_nodes:
         return queues, Q()
-    wanted, keys = _trees(installation, around)
+    wanted = trees_around(installation, around)
+    names = set(queues.filter(wanted, level=Level.CLUSTER_QUEUE).values_list("name", flat=True))
     # A local queue or a workload may name a cluster queue that does not exist.
-    names = {key.name for key in (*keys, *around) if key.level == Level.CLUSTER_QUEUE}
+    names |= {key.name for key in around if key.level == Level.CLUSTER_QUEUE}
     return queues.filter(wanted | Q(level=Level.LOCAL_QUEUE, parent__in=names)), Q(
         cluster_queue__in=names
     )
 
 
-def _trees(installation: Installation, around: Collection[QueueKey]) -> tuple[Q, list[QueueKey]]:
-    shared = queue_places(installation, namespace="")
-    hierarchy = Hierarchy({key: parent for key, (_, parent) in shared.items()})
-    trees = hierarchy.below(hierarchy.above(around).intersection(hierarchy.roots))
+def trees_around(installation: Installation, around: Collection[QueueKey]) -> Q:
+    """Among the installation's queues, the cohorts and cluster queues in the trees of these."""
+    named = [key.name for key in around if key.level == Level.CLUSTER_QUEUE]
+    own = Q(level=Level.CLUSTER_QUEUE, name__in=named)
+    rows = Queue.objects.filter(
+        own | Q(level=Level.COHORT), **installation.columns, deleted_at=None
+    )
+    hierarchy = Hierarchy(
+        {
+            (key := QueueKey(level, name)): key.above(parent)
+            for level, name, parent in rows.values_list("level", "name", "parent")
+        }
+    )
+    trees = set(hierarchy.below(hierarchy.above(around).intersection(hierarchy.roots)))
     # A cycle shows only with all its members.
     if not hierarchy.under_cycle.isdisjoint(trees):
-        trees = list(hierarchy.under_cycle.union(trees))
-    return Q(pk__in=[shared[key][0] for key in trees]), trees
+        trees |= hierarchy.under_cycle
+    cohorts = [key.name for key in trees if key.level == Level.COHORT]
+    members = Q(level=Level.CLUSTER_QUEUE, parent__in=cohorts)
+    return own | members | Q(level=Level.COHORT, name__in=cohorts)
 
 
 class Situation:
@@ -49,11 +71,12 @@ class Situation:
         self.installation = installation
         queues, work = Queue.objects.filter(**installation.columns, deleted_at=None), Q()
         if not installation.rules.shares_nodes:
-            wanted, _ = _trees(
-                installation, [QueueKey(Level.CLUSTER_QUEUE, name) for name in names]
-            )
+            keys = [QueueKey(Level.CLUSTER_QUEUE, name) for name in names]
+            wanted = trees_around(installation, keys)
             wanted |= Q(level=Level.LOCAL_QUEUE, parent__in=names)
-            queues = queues.filter(wanted | Q(**local._asdict()) if local else wanted)
+            queues = through_index(
+                queues.filter(wanted | Q(**local._asdict()) if local else wanted)
+            )
             work = Q(cluster_queue__in=names)
         rows = list(queues.only("level", "namespace", "name", "record", "figures"))
         self.inventory = read_inventory(installation, rows, work)
@@ -75,6 +98,7 @@ class Situation:
 class StoredLine:
     installation: Installation
     cluster_queue: str
+    up_to: str = ""  # See `read_lineups`.
 
     @property
     def name(self) -> LineName:
@@ -85,5 +109,12 @@ class StoredLine:
         return read_lines([self.name]).get(self.name, LineRecord())
 
     @cached_property
-    def entries(self) -> list[Entry]:
-        return read_entries({self.name: self.record})[self.name]
+    def lineup(self) -> Lineup:
+        return read_lineups({self.name: self.record}, self.up_to)[self.name]
+
+    @cached_property
+    def homes(self) -> dict[int, Home]:
+        return homes_in([self.lineup])
+
+    def place(self, workloads: Sequence[Workload]) -> None:
+        place_in(workloads, {self.name: self.record}, {self.name: self.lineup}, self.homes)

@@ -1,6 +1,7 @@
 """The first few of a queue's workloads."""
 
-from itertools import islice
+from collections.abc import Sequence
+from itertools import compress, islice
 from typing import NamedTuple
 
 from django.db.models import Q
@@ -10,7 +11,7 @@ from dashboard.domain.queues import Level
 from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.lines import place_in
+from dashboard.queries.lines import CROWD, listed, queued_in
 from dashboard.queries.situations import StoredLine
 
 _MOST_WORKLOADS = 8
@@ -27,6 +28,15 @@ class Occupants(NamedTuple):
     more: int
 
 
+def whole_workloads(access: Access, pks: Sequence[int]) -> list[Workload]:
+    """Of ids from `access.workloads()`, which are far quicker to sort and skip than wide rows."""
+    clusters = {each.pk: each for each in access.visible_clusters}
+    by_pk = Workload.objects.in_bulk(pks)
+    for each in by_pk.values():
+        each.cluster = clusters[each.cluster_id]
+    return [by_pk[pk] for pk in pks]
+
+
 def workload_filter(queue: Queue) -> dict[str, str]:
     if queue.level == Level.LOCAL_QUEUE:
         own = {"namespace": queue.namespace, "local_queue": queue.name}
@@ -39,21 +49,24 @@ def work_in(access: Access, queue: Queue) -> Work:
         cluster=queue.cluster_id, scheduler=queue.scheduler, **workload_filter(queue)
     )
     line = StoredLine(queue.installation, workload_filter(queue)["cluster_queue"])
-    own = (
-        each
-        for each in line.entries
-        if not queue.namespace or each[1:3] == (queue.namespace, queue.name)
-    )
-    front = list(
-        islice(
-            (each.pk for each in own if access.sees(queue.cluster, each.namespace)), _MOST_WORKLOADS
-        )
-    )
+    if (queue.pending or 0) > CROWD:
+        in_line = queued_in([line.name]).filter(shape__in=listed(line.record.shapes_in_line))
+        keys = (in_line & workloads).order_by("line_key").values_list("line_key", flat=True)
+        line.up_to = keys[_MOST_WORKLOADS - 1 :].first() or ""
+    is_own = {
+        shape: access.sees(queue.cluster, home[0])
+        and (not queue.namespace or home == (queue.namespace, queue.name))
+        for shape, home in line.homes.items()
+    }
+    pks, shapes = line.lineup
+    front = list(islice(compress(pks, map(is_own.get, shapes)), _MOST_WORKLOADS))
     # Those that are not in line follow.
-    waiting = workloads.filter(state__in=UNSTARTED_STATES).alias(is_in_front=Q(pk__in=front or [0]))
-    first = list(waiting.order_by("-is_in_front", "created_at", "uid")[:_MOST_WORKLOADS])
+    rest = workloads.filter(state__in=UNSTARTED_STATES).exclude(pk__in=front)
+    following = rest.order_by("created_at", "uid").values("pk")[: _MOST_WORKLOADS - len(front)]
+    chosen = access.workloads().filter(Q(pk__in=front) | Q(pk__in=following))
+    first = list(chosen.order_by("created_at", "uid"))
     first.sort(key=lambda each: front.index(each.pk) if each.pk in front else len(front))
-    place_in(first, {line.name: line.record}, {line.name: line.entries})
+    line.place(first)
     newest = Coalesce("reserved_at", "admitted_at", "created_at")
     holding = workloads.filter(state__in=HOLDING_STATES).order_by(newest.desc(), "uid")
     order = queue.rules.words.orders.get(line.record.order.rule, "")

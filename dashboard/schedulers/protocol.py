@@ -246,7 +246,10 @@ class Scheduler(Reader, Protocol):
     def quota_rows(
         self, figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup
     ) -> dict[QueueKey, list[QuotaRow]]:
-        """Adds headroom. `figures` has the wanted queues, and every cohort and cluster queue."""
+        """Adds headroom. `figures` has the wanted queues, and every cohort and cluster queue.
+
+        Unless it `shares_nodes`, those that lend all, above no wanted one, may be left out.
+        """
 
     def totals(self, figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
         """What these whole trees have allocated, with what there is in all as `maximum`."""
@@ -257,7 +260,9 @@ class Scheduler(Reader, Protocol):
     def sharing(
         self, inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: QueueKey
     ) -> Sharing:
-        """Takes every cohort and cluster queue, and the first that could start of each line."""
+        """Takes the cohort's tree, and the first that could start of each line.
+
+        Of other trees' cluster queues, one for each value of `shares_fairly` is enough."""
 
     def flavor_deletion(self, flavor: FlavorRecord, users: Sequence[QueueRecord]) -> str:
         """What deleting it would do, given the queues that list or hold it."""

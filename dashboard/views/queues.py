@@ -48,6 +48,8 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "takes_jobs": queue.level == (queue.rules.direct_levels or [Level.LOCAL_QUEUE])[0],
         **chart_context(request, queue, queue.quotas),
     }
+    if shares := context["shares"]:
+        context["sharers"] = shares.members if request.GET.get("shares") else shares.at_the_ends
     link = partial(workloads_link, queue.installation, **workload_filter(queue))
     context["causes"] = [
         (

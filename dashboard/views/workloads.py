@@ -1,8 +1,8 @@
 """The workload list."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django.core.paginator import Paginator
+from django.core.paginator import Page, Paginator
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
 
@@ -12,6 +12,8 @@ from dashboard.models import Workload
 from dashboard.queries.access import Access
 from dashboard.queries.filters import WorkloadFilters
 from dashboard.queries.lines import attach_lines
+from dashboard.queries.positions import for_page
+from dashboard.queries.work import whole_workloads
 from dashboard.schedulers.protocol import Scheduler
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.views.frame import asked_clusters, page_in_time, render_page
@@ -51,7 +53,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     query["ordering"] = ordering = query.get("ordering") or _NEWEST_FIRST
     filters = WorkloadFilters(query, access.workloads())
     is_valid = filters.is_valid()
-    rows = filters.qs if is_valid else Workload.objects.none().order_by("pk")
+    rows = filters.qs
     clusters = asked_clusters(request, access)
     names = {name for cluster in clusters for name in cluster.schedulers}
     schedulers = [
@@ -59,12 +61,15 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
     ]
     titles = _titles(schedulers)
     chips = _state_chips(request.GET, access.workloads(), schedulers)
-    paginator = Paginator(rows, PAGE_SIZE)
     # The chips have counted already, and a search is a scan.
     counted = [chip for chip in chips if chip.is_on] or chips
-    paginator.count = sum(chip.size for chip in counted) if is_valid else 0
-    shown = paginator.get_page(query.get("page"))
-    attach_lines(shown)
+    total = sum(chip.size for chip in counted) if is_valid else 0
+    shown: Page[Any] = Paginator(range(total), PAGE_SIZE).get_page(query.get("page"))
+    if size := len(shown):
+        rows, start = for_page(rows, shown.start_index() - 1, size)
+        pks = rows.values_list("pk", flat=True)[start : start + size]
+        shown.object_list = whole_workloads(access, list(pks))
+        attach_lines(shown)
     context = {
         "page": shown,
         "any_namespace": _link(query, namespace=[], local_queue=[]),

@@ -374,6 +374,23 @@ class TestShares:
             viewer.get(self.URL)
         )
 
+    def test_of_many_members_the_page_has_the_ends_and_the_next_to_gain(self, viewer, monkeypatch):
+        monkeypatch.setattr("dashboard.queries.shares._AT_EACH_END", 1)
+        self.load(FAIR)
+
+        some, every = viewer.get(self.URL), viewer.get(self.URL, {"shares": "all"})
+
+        assert [each.queue.name for each in some.context["sharers"]] == ["idle", "big", "small"]
+        assert "These are 3 of 4 members" in text(some)
+        assert "Show all" not in text(every)
+
+    @pytest.mark.parametrize("step", [1, -1])
+    def test_it_is_unknown_while_a_queue_of_another_tree_disagrees(self, viewer, step):
+        own, other = [FAIR, {"conditions": [b.condition("Active")]}][::step]
+        load(FLAVOR, cq("a", cohort="pool", status=own), cq("b", cohort="far", status=other))
+
+        assert viewer.get(f"/api/v1{self.URL}shares/").json()["fair_sharing"] is None
+
     def test_while_it_is_off_there_are_only_weights(self, viewer):
         self.load({"conditions": [b.condition("Active")]})
 

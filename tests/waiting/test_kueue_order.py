@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import builders as b
 from tests.support.dumps import load, rows
+from tests.support.pages import tree
 from tests.support.waiting import (
     asks,
     column,
@@ -134,3 +135,51 @@ class TestOrder:
         ] == [*range(11, 0, -1), None]
         assert column(member, "position") == {f"w{n}": n + 1 for n in range(0, 11, 2)}
         assert column(member, "local_position", position=5) == {"w4": 3}
+
+
+class TestLongLines:
+    """Two lines: a0 to a3 in cq, and b0 to b2 in other. a0 and b0 are at their fronts."""
+
+    @pytest.fixture(autouse=True)
+    def lines(self, db):
+        load(
+            *one_queue(b.quota(1)),
+            b.cluster_queue("other", b.quota(1)),
+            b.local_queue("ours", "second", "other"),
+            holds("run-a", 1),
+            *(asks(f"b{n}", 1, queue="second", at=n - 20) for n in (2, 0, 1)),
+            *(asks(f"a{n}", 1, ["ours", "theirs"][n % 2], at=n - 20) for n in (3, 1, 0, 2)),
+            holds("run-b", 1, queue="other"),
+        )
+
+    @pytest.mark.parametrize(
+        ("query", "names"),
+        [
+            ({"ordering": "position"}, "b0 a0 b1 a1 b2 a2 a3 run-a run-b"),
+            ({"ordering": "-position"}, "a3 b2 a2 b1 a1 b0 a0 run-a run-b"),
+            ({"ordering": "position,job_name"}, "a0 b0 a1 b1 a2 b2 a3 run-a run-b"),
+            ({"ordering": "-cluster_queue,position"}, "b0 b1 b2 run-b a0 a1 a2 a3 run-a"),
+            ({"ordering": "admitted_at,-position"}, "run-a run-b a3 b2 a2 b1 a1 b0 a0"),
+            ({"ordering": "position", "namespace": "ours"}, "b0 a0 b1 b2 a2 run-a run-b"),
+        ],
+    )
+    def test_pages_by_place_miss_and_repeat_nothing(self, viewer, monkeypatch, query, names):
+        monkeypatch.setattr("dashboard.views.workloads.PAGE_SIZE", 2)
+        pages = range(1, (len(names.split()) + 3) // 2)
+
+        listed = rows(viewer, "workloads", page_size=1, **query)
+        shown = [viewer.get("/workloads/", query | {"page": n}).context["page"] for n in pages]
+
+        assert [row["job"]["name"] for row in listed] == names.split()
+        assert [each.job_name for page in shown for each in page] == names.split()
+
+    def test_a_crowded_queue_shows_the_front_of_its_line(self, member, monkeypatch):
+        for name in ("work.CROWD", "cascade.CROWD", "work._MOST_WORKLOADS"):
+            monkeypatch.setattr(f"dashboard.queries.{name}", 2)
+
+        front = member.get("/cluster-queues/prod/kueue/cq/").context["waiting"]
+
+        assert [(each.job_name, each.position) for each in front] == [("a0", 1), ("a2", 3)]
+        assert " ".join(tree(member.get("/"))) == (
+            "cq .ours/main ..a0 ..a2 ..run-a other .ours/second ..b0 ..b1 ..b2"
+        )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import cached_property
 
 from dashboard.models import Cluster, Queue, Workload
 from dashboard.queries.access import Access
@@ -26,16 +27,23 @@ class Discretion:
 
     def __init__(self, access: Access, cluster: Cluster, namespace: str) -> None:
         self.sees_all = access.sees_all(cluster)
-        self._namespace = namespace
-        self._hidden_queues: set[str] = set()
-        self._namespaces: set[str] = set()
-        if not self.sees_all:
-            queues = Queue.objects.filter(cluster=cluster)
-            visible = access.queues_ever().filter(cluster=cluster)
-            self._hidden_queues = {*queues.values_list("name", flat=True)}
-            self._hidden_queues -= {*visible.values_list("name", flat=True)}
-            for rows in (queues, Workload.objects.filter(cluster=cluster)):
-                self._namespaces.update(rows.values_list("namespace", flat=True).distinct())
+        self._access, self._cluster, self._namespace = access, cluster, namespace
+
+    @cached_property
+    def _hidden_queues(self) -> set[str]:
+        every = Queue.objects.filter(cluster=self._cluster).values_list("name", flat=True)
+        visible = self._access.queues_ever().filter(cluster=self._cluster)
+        return {*every} - {*visible.values_list("name", flat=True)}
+
+    @cached_property
+    def _namespaces(self) -> set[str]:
+        return {
+            name
+            for rows in (Queue.objects, Workload.objects)
+            for name in rows.filter(cluster=self._cluster)
+            .values_list("namespace", flat=True)
+            .distinct()
+        }
 
     def say(self, message: str, own_uids: Collection[str]) -> str:
         if self.sees_all:

@@ -20,8 +20,9 @@ def totals(figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
 def quota_rows(
     figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup
 ) -> dict[QueueKey, list[QuotaRow]]:
-    hierarchy = _hierarchy(figures)
     wanted = list(wanted)
+    figures = _with_others_as_one(figures, wanted)
+    hierarchy = _hierarchy(figures)
     roots = {hierarchy.path(key)[-1] for key in wanted}
     trees = trees_of({key: figures[key] for key in hierarchy.below(roots)}, hierarchy)
 
@@ -78,6 +79,38 @@ def trees_of(
             if key.level == Level.CLUSTER_QUEUE and usage.allocated
         ),
     )
+
+
+def _with_others_as_one(
+    figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey]
+) -> dict[QueueKey, Figures]:
+    """One cluster queue in each cohort stands for all that lend all and are not asked about."""
+    asked = {step for key in wanted for step in (key, key.above(figures[key].parent))}
+    kept = {
+        key: each
+        for key, each in figures.items()
+        if key.level == Level.COHORT or key in asked or not each.lends_all
+    }
+    for cohort, members in _hierarchy(kept).children.items():
+        if cohort.level == Level.COHORT:
+            others = QueueKey(Level.CLUSTER_QUEUE, "", cohort.name)
+            usage = _remainder(kept[cohort], [kept[each] for each in members])
+            kept[others] = Figures(parent=cohort.name, usage=usage)
+    return kept
+
+
+def _remainder(cohort: Figures, members: Iterable[Figures]) -> tuple[Usage, ...]:
+    """What the cohort's sums hold beyond its own quota and these members."""
+    nominal = {
+        each.slot: (each.nominal or ZERO) - (each.own_nominal or ZERO) for each in cohort.usage
+    }
+    allocated = {each.slot: each.allocated or ZERO for each in cohort.usage}
+    for member in members:
+        for each in member.usage:
+            if (slot := each.slot) in nominal:
+                nominal[slot] -= each.nominal or ZERO
+                allocated[slot] -= each.allocated or ZERO
+    return tuple(Usage(*slot, allocated[slot], own_nominal=nominal[slot]) for slot in nominal)
 
 
 def _hierarchy(figures: Mapping[QueueKey, Figures]) -> Hierarchy:

@@ -1,0 +1,63 @@
+"""What lets SQLite and PostgreSQL choose a short way to the rows."""
+
+from typing import Any, TypeVar
+
+from django.db import connections, models, transaction
+
+M = TypeVar("M", bound=models.Model)
+
+_MANY_ROWS = 1000  # With fewer, any plan is quick.
+# PostgreSQL would spend most of its time on the columns that no query selects by.
+_SELECTED_BY = {
+    "dashboard_workload": "cluster_id, scheduler, namespace, local_queue, cluster_queue, state, "
+    "created_at, deleted_at, waiting_since, eviction_count, line_key",
+    "dashboard_queue": "cluster_id, scheduler, level, namespace, name, parent, state, deleted_at",
+    "dashboard_line": "cluster_id, scheduler, name",
+}
+
+
+class NewestFirst(models.Index):
+    """By a time, with unknown ones last, and then by the other fields.
+
+    On SQLite it begins with the cluster, since that would take any other index that does. Only
+    there does it have the `texts`: PostgreSQL refuses a row whose entry is too long."""
+
+    def __init__(self, *, texts: tuple[str, ...], **options: Any) -> None:
+        super().__init__(**options)
+        self.texts = texts
+
+    def deconstruct(self) -> Any:
+        path, arguments, options = super().deconstruct()
+        return path, arguments, {**options, "texts": self.texts}
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **options: Any) -> Any:
+        time, *rest = self.fields
+        if schema_editor.connection.vendor == "sqlite":
+            fields = ("cluster", f"-{time}", *rest, *self.texts)
+            index = models.Index(fields=fields, name=self.name)
+        else:
+            newest = models.F(time).desc(nulls_last=True)
+            index = models.Index(newest, *rest, "cluster", name=self.name)
+        return index.create_sql(model, schema_editor, using, **options)
+
+
+def through_index(rows: models.QuerySet[M]) -> models.QuerySet[M]:
+    """For few rows by columns that one index has. SQLite would rather read all the wide rows."""
+    return rows.model._default_manager.filter(pk__in=rows.values("pk"))
+
+
+def analyze_after(rows_read: int) -> None:
+    """SQLite never gathers statistics by itself, and PostgreSQL only a while later."""
+    if rows_read >= _MANY_ROWS:
+        transaction.on_commit(_analyze, robust=True)
+
+
+def _analyze() -> None:
+    connection = connections["default"]
+    with connection.cursor() as cursor:
+        for table, columns in _SELECTED_BY.items():
+            cursor.execute(
+                f"ANALYZE {table}"
+                if connection.vendor == "sqlite"
+                else f"ANALYZE (SKIP_LOCKED) {table} ({columns})"
+            )

@@ -1,0 +1,104 @@
+"""Selects and sorts workloads by their place in line, which no column holds."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
+from itertools import count
+from math import inf
+from typing import Any
+
+from django.db.models import Case, Expression, F, IntegerField, OrderBy, Q, QuerySet, Value, When
+from django.db.models.functions import NullIf
+
+from dashboard.domain.workloads import UNSTARTED_STATES
+from dashboard.models import Workload
+from dashboard.queries.lines import listed, read_lines, read_lineups, told_position
+
+POSITION = "position"
+_ROWS = 2**63  # Above every id.
+Rows = QuerySet[Any]
+Keys = Sequence[str | None] | None
+
+
+def at_position(workloads: QuerySet[Workload], wanted: int) -> Q:
+    return Q(pk__in=listed(pk for pk, place in _among(workloads).items() if place == wanted))
+
+
+def for_page(rows: Rows, start: int, size: int, last: Keys = None) -> tuple[Rows, int]:
+    """Rows that are ordered by position cannot be read without this. Others pass unchanged.
+
+    Gives those near the page, with their positions, and the page's start among them. With `last`,
+    it starts after a row that has these values in the fields of the order."""
+    order: list[Any] = [each for each in rows.query.order_by if isinstance(each, OrderBy)]
+    names = [each.expression.name for each in order]
+    if POSITION not in names:
+        return rows, start
+    if names[0] == POSITION:
+        return _around(rows, -1 if order[0].descending else 1, len(order) == 1, start, size, last)
+    rows = _up_to(rows, order[0], start + size, last)
+    return rows.alias(position=_column(_among(rows))), start
+
+
+def _around(
+    rows: Rows, sign: int, is_alone: bool, start: int, size: int, last: Keys
+) -> tuple[Rows, int]:
+    """If position `is_alone` in the order, ties go by row. Otherwise they are all near or none."""
+    places = _among(rows)
+    own = places.keys() & _waiting(rows).values_list("pk", flat=True)
+    span = _ROWS if is_alone else 1
+    rank = {pk: sign * places[pk] * span + pk % span for pk in own}
+    ranks = sorted(rank.values())
+    if last is None:
+        low, end = ranks[start] if start < len(ranks) else inf, start + size
+        start -= bisect_left(ranks, low)
+    else:
+        place, *_, row = last
+        low = sign * int(place) * span + int(row or 0) % span if place else inf
+        end = bisect_right(ranks, low) + size
+    high = ranks[end] if end < len(ranks) else inf
+    near = {pk: places[pk] for pk, each in rank.items() if low <= each <= high}
+    if high == inf:  # Those with no position follow.
+        rows = rows.exclude(pk__in=listed(own - near.keys()))
+    else:
+        rows = rows.filter(pk__in=listed(near))
+    return rows.alias(position=_column(near)), start
+
+
+def _up_to(rows: Rows, first: Any, end: int, last: Keys) -> Rows:
+    """Without those that the first field alone puts before or behind the page."""
+    name = first.expression.name
+    later, earlier = ("lt", "gt") if first.descending else ("gt", "lt")
+    beyond = rows
+    if last and last[0] is None:
+        return rows.filter(**{name: None})
+    if last:
+        rows = rows.exclude(**{f"{name}__{earlier}": last[0]})
+        beyond = rows.filter(**{f"{name}__{later}": last[0]})
+    bound = next(iter(beyond.order_by(first).values_list(F(name), flat=True)[end : end + 1]), None)
+    return rows if bound is None else rows.filter(**{f"{name}__{earlier}e": bound})
+
+
+def _waiting(workloads: QuerySet[Workload]) -> QuerySet[Workload]:
+    return workloads.filter(state__in=UNSTARTED_STATES).order_by()
+
+
+def _among(workloads: QuerySet[Workload]) -> dict[int, int]:
+    """By row, in every line that has one of these."""
+    waiting = _waiting(workloads)
+    lines = read_lines(waiting.values_list("cluster", "scheduler", "cluster_queue").distinct())
+    known = {name: line for name, line in lines.items() if line.order.is_known}
+    positions: dict[int, int] = {}
+    if len(known) < len(lines):
+        asked = waiting.exclude(cluster__namespace="").prefetch_related("cluster")
+        positions = {each.pk: told.position for each in asked if (told := told_position(each))}
+    for lineup in read_lineups(known).values():
+        positions.update(zip(lineup.pks, count(1)))
+    return positions
+
+
+def _column(positions: Mapping[int, int]) -> Expression:
+    """One test for each bit of the number takes far less than one for each row."""
+    total: Any = Value(0)
+    for bit in (1 << each for each in range(max(positions.values(), default=0).bit_length())):
+        rows = listed(pk for pk, place in positions.items() if place & bit)
+        total += Case(When(pk__in=rows, then=bit), default=0)
+    return NullIf(total, Value(0), output_field=IntegerField())

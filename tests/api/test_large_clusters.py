@@ -1,0 +1,66 @@
+"""What lets a request read only a small part of a large cluster."""
+
+from importlib import import_module
+
+from django.db import connection
+from django.db.migrations.loader import MigrationLoader
+from django.test.utils import CaptureQueriesContext
+
+from dashboard.models import Queue
+from tests.support import builders as b
+from tests.support.dumps import load, rows
+from tests.support.waiting import holds
+
+
+def load_tree():
+    """Of 2 + 4 + 6 + 10 = 22 cpu, `keeper` keeps back 7. Beside that, 5 + 1 of 15 are in use."""
+    load(
+        b.flavor(),
+        b.cohort("top", b.quota(2)),
+        b.cohort("side", parent="top"),
+        b.cluster_queue("own", b.quota(4), cohort="top"),
+        b.cluster_queue("lender", b.quota(6), cohort="side"),
+        b.cluster_queue("keeper", b.quota(10, lend=3), cohort="side"),
+        b.local_queue("ours", "main", "own"),
+        holds("a", 5, queue="lender"),
+        holds("b", 1, queue="own"),
+        holds("c", 2, queue="keeper"),
+    )
+
+
+def test_a_queue_that_is_read_alone_counts_its_unread_neighbours(viewer):
+    load_tree()
+
+    def headroom(path, name):
+        ((cpu,),) = (row["quotas"] for row in rows(viewer, path, name=name))
+        return cpu["available"], cpu["maximum"]
+
+    assert headroom("cluster-queues", "own") == headroom("local-queues", "main") == (9, 15)
+    assert headroom("cluster-queues", "keeper") == headroom("cohorts", "top") == (14, 22)
+
+
+def test_an_upgrade_marks_the_queues_that_lend_all_as_a_poll_does(db):
+    load_tree()
+    keeping = Queue.objects.filter(lends_all=False).values_list("name", flat=True)
+    assert list(keeping.all()) == ["keeper"]
+    Queue.objects.update(lends_all=False)
+
+    migration = import_module("dashboard.migrations.0011_indexes_for_reading")
+    migration.catch_up(MigrationLoader(connection).project_state().apps, None)
+
+    assert list(keeping.all()) == ["keeper"]
+
+
+def test_statistics_are_gathered_after_many_objects_were_read(
+    db, monkeypatch, django_capture_on_commit_callbacks
+):
+    def analyses(least):
+        monkeypatch.setattr("dashboard.models.planning._MANY_ROWS", least)
+        with (
+            CaptureQueriesContext(connection) as queries,
+            django_capture_on_commit_callbacks(execute=True),
+        ):
+            load(*b.two_teams(), cluster=f"at-{least}")
+        return sum(each["sql"].startswith("ANALYZE") for each in queries)
+
+    assert (analyses(100), analyses(10)) == (0, 3)
