@@ -38,7 +38,7 @@ def changing_edition(cluster: Cluster) -> Iterator[None]:
 
 @contextmanager
 def renewing_edition(cluster: Cluster) -> Iterator[None]:
-    """For work in one transaction. Renews it if any statement inside writes a row."""
+    """For work in one transaction. Renews it if any statement inside, but COPY, writes a row."""
     has_written = False
 
     def watch(execute: Callable[..., Any], sql: str, *rest: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -43,6 +43,7 @@ class Access:
         self.user = user
         self._also_sees = also_sees
         self._namespaces: dict[int, set[str]] = {}
+        self._visible: dict[type[ClusterObject], QuerySet[Any]] = {}
 
     def for_the_past(self) -> "Access":
         """Today's grants and labels. A member sees the queues above their work of then, and now."""
@@ -146,6 +147,10 @@ class Access:
 
     def findings(self) -> QuerySet[Finding]:
         """Those that count, of the objects that the user sees."""
+        return self._findings.all()
+
+    @cached_property
+    def _findings(self) -> QuerySet[Finding]:
         shared = Q(pk__in=[])
         if self._memberships:
             same = {name: OuterRef(name) for name in ("cluster", "scheduler", "kind", "name")}
@@ -173,10 +178,14 @@ class Access:
         return [grant for grant in self.grants if grant.cluster in ("", cluster.name)]
 
     def _rows(self, model: type[Row], also: Q | None = None) -> QuerySet[Row]:
-        visible = Q(cluster__in=[each.pk for each in self.visible_clusters if self.sees_all(each)])
-        if self._memberships:
-            visible |= self._in_own_namespaces | (also or Q(pk__in=[]))
-        return model.objects.filter(visible).prefetch_related("cluster")
+        """A page asks many times, and a copy costs far less than building the filter."""
+        if model not in self._visible:
+            whole = [each.pk for each in self.visible_clusters if self.sees_all(each)]
+            visible = Q(cluster__in=whole)
+            if self._memberships:
+                visible |= self._in_own_namespaces | (also or Q(pk__in=[]))
+            self._visible[model] = model.objects.filter(visible).prefetch_related("cluster")
+        return self._visible[model].all()
 
     @cached_property
     def _memberships(self) -> dict[int, set[str]]:
