@@ -63,12 +63,20 @@
   });
 
   if (refresher) {
+    // The pause counts from the answer, so pages that once met at the server do not meet again.
+    let next;
+    const pause = () => {
+      clearTimeout(next);
+      next = setTimeout(tick, refresher.dataset.seconds * 1000);
+    };
     const tick = () => {
       const isBusy = refresher.matches(".htmx-request") || !getSelection().isCollapsed;
       if (!document.hidden && !isBusy) refresh();
+      pause();
     };
     if (refresher.dataset.seconds) {
-      setInterval(tick, refresher.dataset.seconds * 1000);
+      pause();
+      on("htmx:afterRequest", pause);
       on("visibilitychange", tick);
     }
 

@@ -15,18 +15,18 @@ from tests.support.browser import chromium
 pytestmark = pytest.mark.services
 
 
-def test_a_304_leaves_all_but_the_ages_alone(transactional_db, live_server, fake, admin):
+def test_a_304_leaves_all_but_the_ages_alone(transactional_db, live_server, fake, admin, settings):
     def refresh():
         with page.expect_response(page.url) as answer:
             page.evaluate("htmx.trigger('#refresher', 'refresh')")
         return answer.value.status
 
+    settings.POLL_SECONDS = 30  # So that only the test refreshes.
     fake.settle()
     Cluster.objects.update(polled_at=F("polled_at") - timedelta(seconds=61))
     cookie = {"name": "queuedeck", "value": admin.cookies["queuedeck"].value}
     with chromium() as browser:
         page = browser.new_page(viewport={"width": 1280, "height": 300})
-        page.add_init_script("window.setInterval = () => {}")  # The test says when.
         page.context.add_cookies([cookie | {"url": live_server.url}])
         page.goto(live_server.url)
         assert refresh() == 304
