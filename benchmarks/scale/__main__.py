@@ -37,20 +37,19 @@ def run(installer: Installer, options: Options) -> None:
 
 def main() -> None:
     options = parse()
-    if options.stop:
-        for host in Host.all_in(options.folder):
-            host.stop()
-        return
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with Installer() as installer:
-            run(installer, options)
+        if options.stop:
+            for host in Host.all_in(options.folder):
+                host.stop()
+        else:
+            report.progress(f"API servers are kept in {options.folder}, and run until --stop")
+            with Installer() as installer:
+                run(installer, options)
     except (Failure, NotInstalled) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
-    finally:
-        report.progress(f"The API servers in {options.folder} keep running until --stop.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A control plane that outlives the benchmark, in a folder of its own."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -22,6 +23,12 @@ class Host:
         self.folder = parent.resolve() / f"{name}{_SUFFIX}"
         self._port = self.folder / "port"
         self._filled = self.folder / "filled"
+        parent.mkdir(parents=True, exist_ok=True)
+        lock = os.open(parent / f"{name}.lock", os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Until this process ends.
+        except BlockingIOError as error:
+            raise Failure(f"Another run is using {self.folder}. Try another --folder.") from error
 
     @staticmethod
     def all_in(parent: Path) -> list["Host"]:
@@ -38,7 +45,7 @@ class Host:
                 return self._start(free_port())
         progress(f"Filling {self.folder.stem}")
         self.discard()
-        self.folder.mkdir(mode=0o700, parents=True)
+        self.folder.mkdir(mode=0o700)
         etcd_port = free_port()
         plane = self._start(etcd_port)
         # Each served version would have a cache of its own, of gigabytes.
