@@ -19,7 +19,7 @@ class Row(Enum):
     FROM_ETCD = "Objects that floor and sync got from etcd, not the cache", _count
     PEAK = "The poller's peak memory", megabytes, "150 MB"
     QUIET = "A poll with no change, CPU", milliseconds, "50 ms"
-    BUSY = "A poll with 500 changes, CPU", milliseconds, "300 ms"
+    BUSY = "A poll with changes, CPU", milliseconds, "300 ms for 500"
     PAGE = "Slowest page, 95th percentile", milliseconds, "100 ms"
     PAGE_SIZE = "Largest page", kilobytes, "200 KB"
     REFRESH = "Slowest refresh with no change, 95th percentile", milliseconds, "10 ms"

@@ -87,9 +87,13 @@ class Usual:
 
     def _polls(self, column: Column, installation: Installation) -> None:
         found = polls.measure(self.cluster, installation, self.options.runs, self.options.changes)
-        for row, cpu in ((Row.QUIET, found.quiet), (Row.BUSY, found.busy)):
-            theirs = f"and {report.milliseconds(cpu.database)} in PostgreSQL"
-            self.results.add(column, row, cpu.ours, theirs * (column.engine == "PostgreSQL"))
+        for row, cpu, notes in (
+            (Row.QUIET, found.quiet, []),
+            (Row.BUSY, found.busy, [f"for {self.options.changes}"]),
+        ):
+            if column.engine == "PostgreSQL":
+                notes.append(f"{report.milliseconds(cpu.database)} more in PostgreSQL")
+            self.results.add(column, row, cpu.ours, "; ".join(notes))
 
     def _pages(self, column: Column, installation: Installation, site: Site) -> None:
         report.say(f"\nPages at {column}, each with its 95th percentile and its largest answer:\n")
