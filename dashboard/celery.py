@@ -8,6 +8,8 @@ import sys
 import django
 from django.core.exceptions import ImproperlyConfigured
 
+from dashboard.heap import collect_seldom
+
 os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
 # Until Celery sets its own. A container's first process would ignore the signal.
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
@@ -17,5 +19,6 @@ try:
     from dashboard.background.tasks import app
 except ImproperlyConfigured as error:
     sys.exit(f"queuedeck: {error}")
+collect_seldom()
 
 __all__ = ["app"]

@@ -117,7 +117,9 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
     if affects_all:
         snapshots.refresh_all(scope)
     elif touched:
-        is_reconfigured |= snapshots.refresh_trees(scope, touched)
+        is_reconfigured |= snapshots.refresh_trees(
+            scope, touched, has_new_settings=has_new_settings
+        )
     if affects_all or is_reconfigured or has_new_settings:
         review_settings(scope)
         scope.cluster.reviewed = sorted({*scope.cluster.reviewed, scope.rules.name})

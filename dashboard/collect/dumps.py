@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import json
+
 from dashboard.collect.readings import Parsed, Reading
 from dashboard.domain.records import Unreadable
 from dashboard.kube.dumps import DumpedObject, read_dump
@@ -13,6 +15,8 @@ from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.models import Cluster
 from dashboard.schedulers.readers import TITLES, parse_object
 from dashboard.schedulers.registry import SCHEDULERS
+
+_Seen = dict[tuple[str, ...], int]  # The hash of each object's record, by its name.
 
 
 class Dump(NamedTuple):
@@ -32,7 +36,7 @@ def read_dumps(
     ]
     named = None if complete_kinds is None else {_kind(name, readings) for name in complete_kinds}
     ignored: Counter[str] = Counter()
-    seen: dict[tuple[str, ...], Parsed] = {}
+    seen: _Seen = {}
     uids: set[str] = set()
     for path in paths:
         try:
@@ -74,7 +78,7 @@ def _as_typed(kind: Kind) -> str:
 def _read_file(
     path: Path,
     readings: Sequence[Reading],
-    seen: dict[tuple[str, ...], Parsed],
+    seen: _Seen,
     uids: set[str],
     cluster: Cluster,
 ) -> Counter[str]:
@@ -120,7 +124,7 @@ def _wants(reading: Reading, dumped: DumpedObject, cluster: Cluster) -> bool:
     return not source.named_by or the_one == (dumped.namespace, dumped.name)
 
 
-def _take(reading: Reading, dumped: DumpedObject, seen: dict[tuple[str, ...], Parsed]) -> Parsed:
+def _take(reading: Reading, dumped: DumpedObject, seen: _Seen) -> Parsed:
     kind = reading.source.kind
     if dumped.version not in kind.versions:
         raise DumpError(
@@ -128,10 +132,11 @@ def _take(reading: Reading, dumped: DumpedObject, seen: dict[tuple[str, ...], Pa
         )
     record = parse_object(reading.scheduler, kind, dumped.json)
     name = (reading.scheduler.name, kind.name, getattr(record, "namespace", ""), record.name)
+    state = hash(json.encode(record, order="deterministic"))
     if name not in seen:
-        seen[name] = record
+        seen[name] = state
         reading.changes.present.append(record)
-    elif seen[name] != record:
+    elif seen[name] != state:
         raise DumpError(
             f"has the {kind.name} {record.name!r} again, in another state. "
             "Load dumps of different moments one by one, each with its --at"

@@ -1,7 +1,7 @@
 """Works out why the work of some queues waits, and stores each line that has changed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.models import Line
 from dashboard.schedulers.lines import judge_line
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.protocol import Examiner, Inventory
 
 
 def unsettled_lines(scope: Scope) -> set[QueueKey]:
@@ -23,8 +23,22 @@ def unsettled_lines(scope: Scope) -> set[QueueKey]:
     return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
 
 
+def stirred_lines(
+    scope: Scope,
+    examiner: Examiner,
+    earlier: Mapping[QueueKey, Figures],
+    settled: Collection[QueueKey],
+) -> set[QueueKey]:
+    """The settled queues whose causes the change in the others may have changed."""
+    rows = scope.rows(Line).filter(name__in=[key.name for key in settled])
+    asks = dict(rows.values_list("name", "asks"))
+    names = set(asks) if None in asks.values() else examiner.stirred(earlier, asks)
+    return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
+
+
 def refresh_lines(
     scope: Scope,
+    examiner: Examiner,
     inventory: Inventory,
     figures: Mapping[QueueKey, Figures],
     names: Collection[str] | None,
@@ -36,11 +50,10 @@ def refresh_lines(
             waiting[group.cluster_queue].append(group)
     rows = scope.rows(Line) if names is None else scope.rows(Line).filter(name__in=names)
     stored = {row.name: row for row in rows}
-    examiner = scope.rules.examine(inventory, figures)
     is_fresh = not any(
         each.required and each.kind in inventory.outdated for each in scope.rules.sources
     )
-    changed, tallies = [], {}
+    changed, revised, tallies = [], [], {}
     for name, groups in waiting.items():
         row = stored.get(name)
         earlier = row.record if row else LineRecord()
@@ -48,14 +61,16 @@ def refresh_lines(
             examiner, name, groups, None if scope.cluster.is_dump else earlier, is_fresh
         )
         tallies[name] = judged.tallies
-        if not row or judged != (row.record, row.tallies, row.is_unsettled):
+        if not row or judged != (row.record, row.tallies, row.is_unsettled, row.asks):
             changed.append({**scope.columns, "name": name, **judged._asdict()})
+            if not row or (judged.record, judged.tallies) != (row.record, row.tallies):
+                revised.append(changed[-1])
     upsert(Line, changed, unique=("cluster_id", "scheduler", "name"))
     emptied = [name for name in stored if name not in waiting]
     for batch in batched(stored[name].pk for name in emptied):
         Line.objects.filter(pk__in=batch).delete()
-    revise_lines(scope, changed, emptied)
-    causes = _causes(figures, tallies)
+    revise_lines(scope, revised, emptied)
+    causes = _causes(figures, tallies, inventory.settled.values())
     return {
         key: each
         if each.counts.pending is None
@@ -65,7 +80,9 @@ def refresh_lines(
 
 
 def _causes(
-    figures: Mapping[QueueKey, Figures], tallies: Mapping[str, list[Tally]]
+    figures: Mapping[QueueKey, Figures],
+    tallies: Mapping[str, list[Tally]],
+    settled: Iterable[Figures],
 ) -> defaultdict[QueueKey, Counter[str]]:
     hierarchy = Hierarchy({key: key.above(each.parent) for key, each in figures.items()})
     causes: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
@@ -79,4 +96,8 @@ def _causes(
             path = hierarchy.path(key if is_named else QueueKey(Level.COHORT, name))
             for step in [*path, *[local] * is_local]:
                 causes[step][tally.cause] += tally.size
+    for each in settled:
+        for step in hierarchy.path(QueueKey(Level.COHORT, each.parent)):
+            for cause, size in (each.causes or {}).items():
+                causes[step][cause] += size
     return causes

@@ -1,24 +1,31 @@
 """Works out the figures of the trees that changed, and writes a snapshot where they differ."""
 
-from collections.abc import Iterable
+import dataclasses
+from typing import NamedTuple
 
-from django.db.models import Q
 from msgspec.structs import replace
 
 from dashboard.collect.changes import note_states
 from dashboard.collect.findings import review_work
-from dashboard.collect.lines import refresh_lines
+from dashboard.collect.lines import refresh_lines, stirred_lines
 from dashboard.collect.named import delete_queues, save_figures, save_queues
+from dashboard.collect.reach import Forest, Reach
 from dashboard.collect.readings import Scope
-from dashboard.collect.writing import BATCH_SIZE, upsert
+from dashboard.collect.writing import upsert
 from dashboard.domain.figures import Figures
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey, QueueState
-from dashboard.domain.workloads import WAITING_STATES
-from dashboard.models import Line, Queue, Snapshot, Workload
+from dashboard.models import Queue, Snapshot
 from dashboard.models.inventory import queue_places, read_inventory
+from dashboard.schedulers.protocol import Examiner, Inventory
 
 _IMPLIED = ""  # The kind of a queue that has no object.
+
+
+class _Assessed(NamedTuple):
+    reach: Reach
+    inventory: Inventory
+    figures: dict[QueueKey, Figures]  # Without their causes.
+    examiner: Examiner
 
 
 def settle_existence(scope: Scope) -> bool:
@@ -34,39 +41,22 @@ def settle_existence(scope: Scope) -> bool:
 
 def refresh_all(scope: Scope) -> bool:
     """As `refresh_trees`, it tells whether a finding about their work has changed."""
-    return _refresh(scope, scope.rows(Queue).filter(deleted_at=None), Q(), None)
+    return _store(scope, _assess(scope, Reach.whole(scope)))
 
 
-def refresh_trees(scope: Scope, touched: set[QueueKey]) -> bool:
+def refresh_trees(scope: Scope, touched: set[QueueKey], *, has_new_settings: bool) -> bool:
+    """Unless a setting has changed, the other queues of a tree keep their figures, and their
+    causes too while no more and no fewer of their workloads fit."""
     if scope.rules.shares_nodes:
         return refresh_all(scope)
-    places = queue_places(scope)
-    hierarchy = Hierarchy({key: parent for key, (_, parent) in places.items()})
-    # Work whose local queue has gone waits in the line with no name.
-    names = {key.name for key in touched if key.level == Level.CLUSTER_QUEUE}
-    if any(key.level == Level.LOCAL_QUEUE for key in touched) and _has_strays(scope):
-        names.add("")
-    # By its parent too, which may be gone.
-    affected = [key for key, (_, parent) in places.items() if key in touched or parent in touched]
-    keys = set(hierarchy.below({hierarchy.path(key)[-1] for key in affected}))
-    names |= {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
-    # Local queues that lead to the same missing cluster queue share its line.
-    names |= {above.name for key in keys if key.namespace and (above := places[key][1])}
-    keys |= {
-        key
-        for key, (_, above) in places.items()
-        if key.namespace and (above.name if above else "") in names
-    }
-    # The members of a cycle are roots, and one of them alone would not show the cycle.
-    if len(keys) + len(names) > 10 * BATCH_SIZE or not hierarchy.under_cycle.isdisjoint(keys):
-        return refresh_all(scope)
-    queues = Queue.objects.filter(pk__in=[places[key][0] for key in keys])
-    return _refresh(scope, queues, Q(cluster_queue__in=names), names)
-
-
-def _has_strays(scope: Scope) -> bool:
-    strays = scope.rows(Workload).filter(cluster_queue="", state__in=WAITING_STATES)
-    return strays.exists() or scope.rows(Line).filter(name="").exists()
+    forest = Forest(scope)
+    if has_new_settings or not (scope.knows_workloads and scope.knows_queues):
+        return _store(scope, _assess(scope, forest.trees_of(touched)))
+    found = _assess(scope, reach := forest.lines_of(touched))
+    earlier = reach.settled | {row.key: row.figures for row in reach.queues}
+    if stirred := stirred_lines(scope, found.examiner, earlier, reach.settled):
+        found = _assess(scope, forest.lines_of(touched | stirred))
+    return _store(scope, found)
 
 
 def _settle_levels(scope: Scope) -> bool:
@@ -93,17 +83,24 @@ def _store_implied_queues(scope: Scope) -> None:
     save_queues(scope, _IMPLIED, filter(None, missing))
 
 
-def _refresh(scope: Scope, queues: Iterable[Queue], work: Q, lines: set[str] | None) -> bool:
-    rows = {row.key: row for row in queues}
-    inventory = read_inventory(scope, rows.values(), work)
+def _assess(scope: Scope, reach: Reach) -> _Assessed:
+    inventory = read_inventory(scope, reach.queues, reach.work)
+    inventory = dataclasses.replace(inventory, settled=reach.settled)
+    figures = scope.rules.assess(inventory)
+    examiner = scope.rules.examine(inventory, reach.settled | figures)
+    return _Assessed(reach, inventory, figures, examiner)
+
+
+def _store(scope: Scope, found: _Assessed) -> bool:
+    reach, inventory, assessed, examiner = found
+    current = refresh_lines(scope, examiner, inventory, assessed, reach.lines)
     changed: dict[Queue, Figures | None] = {}
-    current = refresh_lines(scope, inventory, scope.rules.assess(inventory), lines)
-    for key, assessed in current.items():
-        figures = _confirmed(scope, assessed, rows[key].figures)
-        if figures != rows[key].figures:
-            changed[rows[key]] = figures
+    for row in reach.queues:
+        figures = _confirmed(scope, current[row.key], row.figures)
+        if figures != row.figures:
+            changed[row] = figures
     _write(scope, changed)
-    return review_work(scope, inventory, current, lines)
+    return review_work(scope, inventory, current, reach.lines)
 
 
 def _confirmed(scope: Scope, figures: Figures, earlier: Figures) -> Figures:

@@ -45,8 +45,13 @@ class Writer:
         return _adapted(values, self._adapters)
 
     def insert(self, rows: Sequence[Row]) -> None:
-        if not rows or self._connection.vendor != "postgresql":
-            return self._execute(rows, "")
+        # The first is always inserted: whoever watches the statements does not see a COPY.
+        inserted = 1 if self._connection.vendor == "postgresql" else len(rows)
+        self._execute(rows[:inserted], "")
+        if rows[inserted:]:
+            self._copy(rows[inserted:])
+
+    def _copy(self, rows: Sequence[Row]) -> None:
         sql = f"COPY {self._table} ({self._names}) FROM STDIN"
         with (
             self._connection.cursor() as cursor,
@@ -55,7 +60,6 @@ class Writer:
         ):
             for row in rows:
                 copy.write_row(row + self._rest)
-        return None
 
     def upsert(self, rows: Sequence[Row], unique: Sequence[str]) -> None:
         """A row that is there keeps what it has in the columns that are not given."""

@@ -1,9 +1,12 @@
 """The workloads that wait for one cluster queue: their order, and why each kind of them waits."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import NamedTuple
 
 from msgspec import Struct
+
+from dashboard.domain.queues import Slot
 
 UNKNOWN = "unknown"  # The state does not tell.
 UNSETTLED = "unsettled"  # One poll found a cause that needs two.
@@ -70,6 +73,15 @@ class LineRecord(Struct, frozen=True, omit_defaults=True):
         if self.of_head and key == self.order.head:
             return self.of_head
         return self.verdicts.get(shape) or Verdict()
+
+
+class Ask(Struct, frozen=True, array_like=True):
+    """Of one flavor and resource: the least that a pod set in a line needs, and the most that a
+    whole workload does."""
+
+    slot: Slot
+    least: Decimal
+    most: Decimal
 
 
 class Tally(NamedTuple):

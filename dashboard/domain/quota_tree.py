@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ENDLESS, ZERO
-from dashboard.domain.queues import QueueKey, Quota, Slot
+from dashboard.domain.queues import Level, QueueKey, Quota, Slot
 
 
 class Account:
@@ -48,7 +48,13 @@ class Account:
 class QuotaTree:
     """Each queue keeps back what its lending limit says, and pools the rest with its parent."""
 
-    def __init__(self, hierarchy: Hierarchy, quotas: Mapping[QueueKey, Quota]) -> None:
+    def __init__(
+        self,
+        hierarchy: Hierarchy,
+        quotas: Mapping[QueueKey, Quota],
+        held: Mapping[QueueKey, Decimal],
+    ) -> None:
+        """Only cluster queues hold anything."""
         self._hierarchy = hierarchy
         self._quotas = quotas
         # Of the whole subtree.
@@ -57,8 +63,8 @@ class QuotaTree:
         # Nominal, less what the queues below keep back.
         self.pool: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
         self._accounts: dict[QueueKey, Account] = {}
-        for key, quota in quotas.items():
-            self._add_quota(key, quota.nominal)
+        self._add_quotas()
+        self._add_holdings(held)
 
     def account(self, key: QueueKey) -> Account:
         if key not in self._accounts:
@@ -66,8 +72,14 @@ class QuotaTree:
             for step in reversed(self._hierarchy.path(key)):
                 if step not in self._accounts:
                     self._accounts[step] = Account(above, self.pool[step], self._quotas.get(step))
+                    if step.level == Level.CLUSTER_QUEUE:
+                        self._accounts[step].drawn = self.allocated[step]
                 above = self._accounts[step]
         return self._accounts[key]
+
+    def kept(self, key: QueueKey) -> Decimal:
+        """What its lending limit keeps back, idle or not."""
+        return _kept(self.pool[key], self._quotas.get(key))
 
     def allocate(self, key: QueueKey, amount: Decimal) -> None:
         """A negative amount gives back."""
@@ -113,16 +125,38 @@ class QuotaTree:
                 reached.append((child, own))
         return spare
 
-    def _add_quota(self, key: QueueKey, amount: Decimal) -> None:
-        passed_up = amount
-        for step in self._hierarchy.path(key):
-            self.nominal[step] += amount
-            before = self._pooled_with_parent(step)
-            self.pool[step] += passed_up
-            passed_up = self._pooled_with_parent(step) - before
+    def _add_quotas(self) -> None:
+        """The cluster queues of a cohort are added up first, so that few walk the tree."""
+        nominal: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        pooled: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        for key, quota in self._quotas.items():
+            amount = quota.nominal
+            if key.level == Level.CLUSTER_QUEUE and (cohort := self._hierarchy.parent.get(key)):
+                self.nominal[key] = self.pool[key] = amount
+                nominal[cohort] += amount
+                pooled[cohort] += amount - _kept(amount, quota)
+            else:
+                nominal[key] += amount
+                pooled[key] += amount
+        for key, passed_up in pooled.items():
+            for step in self._hierarchy.path(key):
+                self.nominal[step] += nominal[key]
+                before = self.pool[step] - self.kept(step)
+                self.pool[step] += passed_up
+                passed_up = self.pool[step] - self.kept(step) - before
 
-    def _pooled_with_parent(self, key: QueueKey) -> Decimal:
-        return self.pool[key] - _kept(self.pool[key], self._quotas.get(key))
+    def _add_holdings(self, held: Mapping[QueueKey, Decimal]) -> None:
+        allocated: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        drawn: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        self.allocated.update(held)
+        for key, amount in held.items():
+            if cohort := self._hierarchy.parent.get(key):
+                allocated[cohort] += amount
+                drawn[cohort] += max(ZERO, amount - kept) if (kept := self.kept(key)) else amount
+        for cohort, amount in drawn.items():
+            self.account(cohort).draw(amount)
+            for step in self._hierarchy.path(cohort):
+                self.allocated[step] += allocated[cohort]
 
 
 def _kept(pool: Decimal, quota: Quota | None) -> Decimal:
@@ -140,9 +174,18 @@ def quota_trees(
     by_slot: defaultdict[Slot, dict[QueueKey, Quota]] = defaultdict(dict)
     for key, quota in quotas:
         by_slot[quota.flavor, quota.resource][key] = quota
-    trees: defaultdict[Slot, QuotaTree] = defaultdict(lambda: QuotaTree(hierarchy, {}))
-    trees.update({slot: QuotaTree(hierarchy, lines) for slot, lines in by_slot.items()})
+    held: defaultdict[Slot, dict[QueueKey, Decimal]] = defaultdict(dict)
     for key, slot, amount in holdings:
-        if amount:
-            trees[slot].allocate(key, amount)
+        held[slot][key] = held[slot].get(key, ZERO) + amount
+    return trees_by_slot(hierarchy, by_slot, held)
+
+
+def trees_by_slot(
+    hierarchy: Hierarchy,
+    quotas: Mapping[Slot, Mapping[QueueKey, Quota]],
+    held: Mapping[Slot, Mapping[QueueKey, Decimal]],
+) -> defaultdict[Slot, QuotaTree]:
+    trees: defaultdict[Slot, QuotaTree] = defaultdict(lambda: QuotaTree(hierarchy, {}, {}))
+    for slot in dict.fromkeys((*quotas, *held)):
+        trees[slot] = QuotaTree(hierarchy, quotas.get(slot, {}), held.get(slot, {}))
     return trees

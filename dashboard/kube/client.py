@@ -33,6 +33,7 @@ Query = dict[str, str | int]
 Body = dict[str, Any] | list[dict[str, Any]]
 
 _CHUNK_BYTES = 1 << 18
+_TURN_SECONDS = 0.25
 
 
 class Status(msgspec.Struct):
@@ -51,6 +52,7 @@ class Client:
         self.server: str = self._configuration.host
         self._apis: dict[str, ApiClient] = {}  # By the certificate that a plugin gave, if any.
         self._apis_lock = Lock()
+        self._turn = Lock()
         self._to_close = ExitStack()
         self._timeout = timeout
         self._budget = budget
@@ -68,6 +70,16 @@ class Client:
 
     def get(self, shape: type[T], path: str, query: Query | None = None) -> T:
         return self.decode(shape, b"".join(self._send("GET", path, query)))
+
+    def get_in_turn(self, shape: type[T], path: str, query: Query) -> T:
+        """Threads share one connection for this, as a TLS handshake costs more than a small
+        answer. One that is kept waiting opens its own."""
+        has_turn = self._turn.acquire(timeout=_TURN_SECONDS)
+        try:
+            return self.get(shape, path, query)
+        finally:
+            if has_turn:
+                self._turn.release()
 
     def get_at_most(self, most_bytes: int, path: str, query: Query) -> bytes:
         data = bytearray()

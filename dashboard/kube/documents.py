@@ -3,11 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import yaml
+from msgspec import Raw
 
 from dashboard.kube.errors import DumpError
 
@@ -18,6 +21,8 @@ MOST_ALIASED_BYTES = 64 * 2**20
 STANDARD_INPUT = Path("/dev/stdin")
 
 _TOO_DEEP = f"is nested more than {MOST_LEVELS} levels deep"
+_NO_TEXT = "is compressed, cut short, or not text in UTF-8 or UTF-16"
+_NESTING = (dict, list)
 _BETWEEN_JSON = re.compile(r"(?:\s|---|\ufeff)*+")
 _STARTS_AS_JSON = re.compile(r'\s*+(?:\[|\{\s*+["}])')
 # kubectl prints these ahead of its output, as for a deprecated version, and `2>&1` keeps them.
@@ -34,12 +39,43 @@ class Document(NamedTuple):
 
 
 def read_documents(path: Path) -> Iterator[Document]:
-    text = read_text(path)
+    """The `items` of a file that is one JSON list stay `Raw`, for `parse_item`.
+
+    Parsed all at once, they would take twice the memory that the file does."""
+    data = _read(path)
+    with suppress(msgspec.DecodeError, RecursionError, KeyError, UnicodeDecodeError):
+        fields = msgspec.json.decode(data, type=dict[str, Raw])
+        items = msgspec.json.decode(fields.pop("items"), type=list[Raw])
+        rest = {name: parse_item(raw, 1) for name, raw in fields.items()}
+        if str(rest["kind"]).endswith("List"):
+            return iter([Document(rest | {"items": items}, is_closed=True)])
+    text = _text_of(data)
     return parse_documents(text, is_json=starts_as_json(text))
 
 
+def parse_item(raw: Raw, levels_above: int = 2) -> Any:
+    try:
+        item = json.loads(str(raw, "utf-8"))
+    except RecursionError as error:
+        raise DumpError(_TOO_DEEP) from error
+    except UnicodeDecodeError as error:
+        raise DumpError(_NO_TEXT) from error
+    except ValueError as error:  # A number of thousands of digits.
+        raise DumpError(f"is not valid JSON or YAML: {error}") from error
+    _check_depth(item, MOST_LEVELS - levels_above)
+    return item
+
+
 def read_text(path: Path) -> str:
-    text = _decoded(path).replace("\n\ufeff", "\n")  # The marks of files that were joined.
+    return _text_of(_read(path))
+
+
+def _text_of(data: bytearray) -> str:
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise DumpError(_NO_TEXT, data.count(b"\n", 0, error.start) + 1) from error
+    text = text.replace("\n\ufeff", "\n")  # The marks of files that were joined.
     if (warnings := _WARNINGS.match(text)) and warnings.end():
         text = "\n" * warnings[0].count("\n") + text[warnings.end() :]  # Keeps the line numbers.
     return text
@@ -86,7 +122,7 @@ def _invisible_cause(text: str, line: int) -> str:
     return ""
 
 
-def _decoded(path: Path) -> str:
+def _read(path: Path) -> bytearray:
     data = bytearray()
     try:
         size = path.stat().st_size  # 0 for a pipe.
@@ -96,21 +132,18 @@ def _decoded(path: Path) -> str:
                 data += chunk
         if max(size, len(data)) > MOST_BYTES:
             raise DumpError(f"is larger than the limit of {MOST_BYTES >> 30} GiB")
-        return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise DumpError(f"cannot be read: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise DumpError("is compressed, cut short, or not text in UTF-8 or UTF-16", line) from error
+    return data
 
 
-def _check_depth(document: Any, levels_left: int = MOST_LEVELS) -> None:
-    if isinstance(document, (dict, list)):
-        if not levels_left:
-            raise DumpError(_TOO_DEEP)
-        for value in document.values() if isinstance(document, dict) else document:
-            if not isinstance(value, str):
-                _check_depth(value, levels_left - 1)
+def _check_depth(document: Any, most: int = MOST_LEVELS) -> None:
+    level = [document] if type(document) in _NESTING else []
+    for _ in range(most):
+        inner = (each.values() if type(each) is dict else each for each in level)
+        if not (level := [each for values in inner for each in values if type(each) in _NESTING]):
+            return
+    raise DumpError(_TOO_DEEP)
 
 
 def _json_documents(text: str) -> Iterator[Any]:

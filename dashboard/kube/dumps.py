@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from dashboard.kube.documents import read_documents
+from dashboard.kube.documents import parse_item, read_documents
 from dashboard.kube.errors import DumpError
 
 _FOREIGN = "is not the output of `kubectl get -o json` or `-o yaml`"
@@ -35,6 +35,8 @@ def read_dump(path: Path) -> Iterator[DumpedObject]:
 
 def _objects(document: Any, defaults: dict[str, Any], is_closed: bool) -> Iterator[DumpedObject]:
     match document:
+        case msgspec.Raw():
+            yield from _objects(parse_item(document), defaults, is_closed)
         case list():
             for item in document:
                 yield from _objects(item, defaults, is_closed)

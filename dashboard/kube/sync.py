@@ -92,9 +92,10 @@ class KindReader(Generic[T]):
         path = self._kind.collection_path(self._api_version, namespace)
         query: Query = {"resourceVersion": 0, "fieldSelector": "metadata.name=queuedeck-probe"}
         try:
-            return self._version(self._client.get(_Page, path, query).metadata.resource_version)
+            page = self._client.get_in_turn(_Page, path, query)
         except Forbidden:
             return self._newest_version()  # If that is refused too, its message makes more sense.
+        return self._version(page.metadata.resource_version)
 
     def _newest_version(self) -> int:
         page = self._client.get(_Page, self._path, {"limit": 1})

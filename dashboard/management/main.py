@@ -6,6 +6,8 @@ import sys
 from importlib import import_module
 from threading import Timer, main_thread
 
+from dashboard.heap import collect_seldom
+
 USAGE = """\
 usage: queuedeck COMMAND [OPTIONS]
 
@@ -58,6 +60,7 @@ def _with_django(arguments: list[str]) -> None:
         import_module("dashboard.settings")  # Django would hold its error back until later.
     except ImproperlyConfigured as error:
         sys.exit(f"queuedeck: {error}")
+    collect_seldom()
     logging.captureWarnings(True)
     # An orderly end ends the sign-in commands that still run.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

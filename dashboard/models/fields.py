@@ -37,6 +37,11 @@ def record_field(shape: type[T], **options: Any) -> T:
     return cast(T, RecordField(shape, **options))
 
 
+def as_text(column: str) -> models.Expression:
+    """A record as it is stored."""
+    return models.ExpressionWrapper(models.F(column), models.TextField())
+
+
 class Epoch(models.Func):
     """A time in whole seconds, which is far quicker to read than a datetime."""
 

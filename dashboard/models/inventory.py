@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from django.db.models import Count, Min, Q, QuerySet
 from msgspec import json
@@ -9,9 +10,16 @@ from msgspec import json
 from dashboard.domain.forecasts import Contender
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import SupportRecord
-from dashboard.domain.workloads import ENDED_STATES, STOPPING, WorkloadGroup, WorkloadState
+from dashboard.domain.workloads import (
+    ENDED_STATES,
+    STOPPING,
+    Claim,
+    Standing,
+    WorkloadGroup,
+    WorkloadState,
+)
 from dashboard.models.clusters import Installation
-from dashboard.models.fields import as_stored
+from dashboard.models.fields import as_stored, as_text
 from dashboard.models.queues import Queue
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload
@@ -54,10 +62,13 @@ def read_inventory(installation: Installation, queues: Iterable[Queue], work: Q)
 
 
 def groups_of(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
-    rows = workloads.values_list(*_GROUPED_BY).annotate(size=Count("*"), first=Min("line_key"))
+    """Groups with equal claims get the same object, which saves much work on them later."""
+    columns = (as_text(each) if each in ("claim", "standing") else each for each in _GROUPED_BY)
+    rows = workloads.values_list(*columns).annotate(size=Count("*"), first=Min("line_key"))
+    claims, standings = cache(json.Decoder(Claim).decode), cache(json.Decoder(Standing).decode)
     return [
-        WorkloadGroup(space, local, queue, state, claim, size, standing, shape, first)
-        for space, local, queue, state, claim, standing, shape, size, first in rows
+        WorkloadGroup(space, local, queue, state, claims(claim), size, standings(own), shape, first)
+        for space, local, queue, state, claim, own, shape, size, first in rows
     ]
 
 

@@ -1,6 +1,6 @@
 from django.db import models
 
-from dashboard.domain.lines import LineRecord, Tally
+from dashboard.domain.lines import Ask, LineRecord, Tally
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import as_stored, record_field
 
@@ -13,6 +13,7 @@ class Line(ClusterObject):
     record = record_field(LineRecord)
     tallies = record_field(list[Tally])
     is_unsettled = models.BooleanField(default=False)  # The next poll must look again.
+    asks = record_field(tuple[Ask, ...], null=True)  # None if an earlier release wrote it.
 
     class Meta:
         constraints = (unique_in_scheduler("one_line_per_name", "name"),)

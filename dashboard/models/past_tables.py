@@ -63,7 +63,7 @@ def tables_at(
             [],
         ),
         Line: (
-            f"SELECT id, {_NAMES}, record, tallies, 1 = 0 AS is_unsettled "
+            f"SELECT id, {_NAMES}, record, tallies, 1 = 0 AS is_unsettled, NULL AS asks "
             f"FROM {then(LineRevision, with_work)}",
             [],
         ),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from dashboard.domain.findings import FieldPath, Finding, ObjectName, Severity
 from dashboard.domain.quantity import is_in_bytes, parse_quantity
@@ -56,6 +57,7 @@ DEFINED_TWICE = Rule(
 COMMON_RULES = (IMPLAUSIBLE_UNIT, UNREADABLE, UNRENDERED, DEFINED_TWICE)
 
 
+@lru_cache(maxsize=1024)
 def unit_doubt(resource: str, text: str) -> Severity | None:
     amount = parse_quantity(text)
     if is_in_bytes(resource):

@@ -1,9 +1,10 @@
 """Who writes an object, and which tool keeps it as its manifest has it and so undoes a change."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
-from msgspec import field
+from msgspec import Raw, field, json
 
 from dashboard.schedulers.wire import Metadata, Wire
 
@@ -18,7 +19,7 @@ class _FieldOwner(Wire, frozen=True):
     manager: str = ""
     time: str | None = None
     subresource: str = ""
-    fields: Any = field(name="fieldsV1", default=None)
+    fields: Raw = field(name="fieldsV1", default=Raw(b"null"))
 
 
 class MarkedMetadata(Metadata, frozen=True):
@@ -38,9 +39,13 @@ class MarkedMetadata(Metadata, frozen=True):
         return {
             path: owner.manager[:128].replace("\x00", "")
             for owner in sorted(owners, key=lambda each: each.time or "")
-            for path in _paths(owner.fields)
-            if path.startswith(_SETTINGS)
+            for path in _settings_in(bytes(owner.fields))
         }
+
+
+@lru_cache(maxsize=64)
+def _settings_in(fields: bytes) -> list[str]:
+    return [path for path in _paths(json.decode(fields)) if path.startswith(_SETTINGS)]
 
 
 def _paths(fields: Any, prefix: str = "", depth: int = 4) -> Iterator[str]:

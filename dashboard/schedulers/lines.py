@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dashboard.domain.explanations import Obstacle
-from dashboard.domain.lines import LAST_KEY, UNSETTLED, LineRecord, Tally, Verdict
+from dashboard.domain.lines import LAST_KEY, UNSETTLED, Ask, LineRecord, Tally, Verdict
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.protocol import Examiner
 
@@ -14,6 +14,7 @@ class Judged(NamedTuple):
     record: LineRecord
     tallies: list[Tally]
     is_unsettled: bool
+    asks: tuple[Ask, ...]
 
 
 def judge_line(
@@ -50,7 +51,7 @@ def judge_line(
         if group.size > has_head and (verdict := judge(group, LAST_KEY, group.size - has_head)):
             verdicts[group.shape] = verdict
     tallies = [Tally(*which, size) for which, size in sorted(sizes.items())]
-    return Judged(LineRecord(order, verdicts, of_head), tallies, any(doubts))
+    return Judged(LineRecord(order, verdicts, of_head), tallies, any(doubts), examiner.asks(name))
 
 
 def _verdict(obstacles: list[Obstacle], witness: str, is_confirmed: bool, has_key: bool) -> Verdict:

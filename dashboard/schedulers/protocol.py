@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.explanations import Contest, Holder, Obstacle, Prospect, Survey
     from dashboard.domain.figures import Figures, QuotaRow
     from dashboard.domain.forecasts import Alteration, Contender, Forecast
-    from dashboard.domain.lines import Order, ToldPosition
+    from dashboard.domain.lines import Ask, Order, ToldPosition
     from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
     from dashboard.domain.settings import Setting
@@ -102,6 +102,9 @@ class Inventory:
     unread: frozenset[Kind] = frozenset()  # Never read in full.
     outdated: frozenset[Kind] = frozenset()  # Unread, or refused now: absence proves nothing.
     unreadable: frozenset[tuple[str, str, str]] = frozenset()  # Kind, namespace and name.
+    # Cluster queues of those trees that are left out, with their work, as neither has changed.
+    # Never with `shares_nodes`.
+    settled: Mapping[QueueKey, Figures] = field(default_factory=dict)
 
     @property
     def counted(self) -> list[WorkloadGroup]:
@@ -119,6 +122,14 @@ class Examiner(Protocol):
 
     def obstacles(self, group: WorkloadGroup, key: str) -> list[Obstacle]:
         """All of them, and first the one that is its cause. Empty if it does not wait."""
+
+    def asks(self, cluster_queue: str) -> tuple[Ask, ...]:
+        """What `stirred` needs to know of this line."""
+
+    def stirred(
+        self, earlier: Mapping[QueueKey, Figures], asks: Mapping[str, Sequence[Ask]]
+    ) -> set[str]:
+        """Of these settled lines, those whose causes may differ from the earlier figures'."""
 
     def survey(self, group: WorkloadGroup) -> Survey: ...
 

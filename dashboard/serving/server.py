@@ -1,6 +1,5 @@
 """The web server."""
 
-import gc
 import logging
 import signal
 import socket
@@ -11,6 +10,8 @@ from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from waitress import wasyncore
 from waitress.server import create_server
+
+from dashboard.heap import collect_seldom
 
 logger = logging.getLogger(__name__)
 
@@ -38,9 +39,7 @@ class Server:
 
     def run(self) -> None:
         """Until an interrupt. Requests that are under way are then answered, or until a second."""
-        # A chart makes many objects at once, and would set off collections of all the code's.
-        gc.freeze()
-        gc.set_threshold(50_000)
+        collect_seldom()
         # Waitress's own `run` stops sending at once, and so cuts large answers short.
         for each in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(each) != signal.SIG_IGN:

@@ -1,21 +1,26 @@
 """A poll works out only the trees that changed. That must equal working out everything."""
 
 import random
+from unittest.mock import Mock
 
 import pytest
 from django.db import transaction
 
+from dashboard.collect import lines
+from dashboard.collect.readings import Scope
+from dashboard.collect.snapshots import refresh_all
+from dashboard.models import Line, Queue
 from tests.support import builders as b
-from tests.support.dumps import comparable, load, queue
+from tests.support.dumps import START, cohort, comparable, load, queue
 from tests.support.findings import brief, stored
 
 
 def any_object(dice):
-    cohort, cluster_queue = (f"{prefix}{dice.randrange(4)}" for prefix in ("c", "cq"))
+    own, cluster_queue = (f"{prefix}{dice.randrange(4)}" for prefix in ("c", "cq"))
     above, local = dice.choice([None, "c0", "c1", "c2", "c3"]), f"lq{dice.randrange(4)}"
     return dice.choice(
         [
-            b.cohort(cohort, b.quota(dice.randrange(3)), parent=above),
+            b.cohort(own, b.quota(dice.randrange(3)), parent=above),
             b.cluster_queue(cluster_queue, b.quota(dice.randrange(5)), cohort=above),
             b.local_queue(dice.choice("ab"), local, cluster_queue),
             b.workload(
@@ -59,3 +64,69 @@ def test_a_cycle_stays_broken_when_only_a_workload_changes(db):
     load(*queues, b.workload("w"))
 
     assert (queue("cq").state, queue("cq").pending) == ("broken", 1)
+
+
+def nested_cohorts(dice):
+    def quota():
+        nominal = dice.randrange(2, 7)
+        limits = {"borrow": dice.choice([None, None, 4]), "lend": dice.choice([None, nominal // 2])}
+        return b.quota(nominal, **limits)
+
+    homes = dict(enumerate(["root", "left", "left", "left", "right", "right"]))
+    return [
+        b.flavor(),
+        b.cohort("root", b.quota(2)),
+        *(b.cohort(name, quota(), parent="root") for name in ("left", "right")),
+        *(b.cluster_queue(f"cq{n}", quota(), cohort=home) for n, home in homes.items()),
+        *(b.local_queue(f"team{n}", "main", f"cq{n}") for n in homes),
+    ]
+
+
+def worked_out():
+    stored_lines = Line.objects.values_list("name", "record", "tallies")
+    return sorted(stored_lines), dict(Queue.objects.values_list("pk", "figures"))
+
+
+def test_queues_that_a_change_of_work_skips_would_have_come_out_the_same(db):
+    dice = random.Random(0)
+    queues, running = nested_cohorts(dice), {}
+    sizes = [str(dice.randrange(2, 14)) for _ in range(6)]
+    waiting = [b.workload("w", f"team{n}", requests={"cpu": cpu}) for n, cpu in enumerate(sizes)]
+    for step in range(25):
+        n, cpu = dice.randrange(6), {"cpu": str(dice.randrange(9))}
+        running[n] = b.workload("r", f"team{n}", requests=cpu, admitted_in=f"cq{n}")
+        cluster = load(*queues, *waiting, *running.values())
+        skipping = worked_out()
+
+        refresh_all(Scope(cluster, cluster.installations[0].rules, START))
+
+        assert worked_out() == skipping, step
+
+
+@pytest.mark.parametrize(
+    ("held", "examined", "cause"),
+    [
+        pytest.param("9", {"busy"}, "quota-exhausted", id="1 is free, and it needs 6"),
+        pytest.param("4", {"busy", "other"}, "fits-but-not-retried", id="6 are free"),
+    ],
+)
+def test_a_neighbours_line_is_examined_only_if_its_work_may_have_come_to_fit(
+    db, monkeypatch, held, examined, cause
+):
+    def state(cpu):
+        return [
+            b.flavor(),
+            *(b.cluster_queue(name, b.quota(5), cohort="all") for name in ("busy", "other")),
+            *(b.local_queue(name, "main", name) for name in ("busy", "other")),
+            *(b.workload("w", name, requests={"cpu": "6"}) for name in ("busy", "other")),
+            b.workload("r", "busy", requests={"cpu": cpu}, admitted_in="busy"),
+        ]
+
+    load(*state("10"))
+    monkeypatch.setattr(lines, "judge_line", judge := Mock(wraps=lines.judge_line))
+
+    load(*state(held))
+
+    assert {call.args[1] for call in judge.call_args_list} == examined
+    assert queue("other").figures.causes == {cause: 1}
+    assert cohort("all").figures.causes == {cause: 2}

@@ -49,14 +49,19 @@ def test_available_and_maximum_follow_kueues_definitions(nodes):
     def maximum(n):
         return total(n) if n == 0 else min(kept(n) + maximum(parent[n]), total(n) + limit(n, 2))
 
+    leaves = [n for n in children if not children[n]]
+
+    def key(n):
+        return QueueKey(Level.CLUSTER_QUEUE if n in leaves else Level.COHORT, str(n))
+
     tree = QuotaTree(
         Hierarchy({key(n): key(parent[n]) if n else None for n in children}),
         {key(n): Quota("f", "cpu", *node[1:4]) for n, node in enumerate(nodes)},
+        {key(n): nodes[n][4] + 5 * (n % 2) for n in leaves},
     )
-    leaves = [n for n in children if not children[n]]
     for n in leaves:
-        tree.allocate(key(n), nodes[n][4] + 5)
-        tree.allocate(key(n), Decimal(-5))
+        if n % 2:
+            tree.allocate(key(n), Decimal(-5))
 
     assert [(tree.available(key(n)), tree.maximum(key(n))) for n in leaves] == [
         (available(n), maximum(n)) for n in leaves

@@ -8,14 +8,15 @@ from math import inf
 from dashboard.domain.explanations import Cause, Contest, Holder, Obstacle, Prospect, Survey
 from dashboard.domain.figures import Figures
 from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.lines import Order
+from dashboard.domain.lines import Ask, Order
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers.kueue import causes, faults
+from dashboard.schedulers.kueue.fitting import Offer
 from dashboard.schedulers.kueue.line import Line, own_faults
+from dashboard.schedulers.kueue.pools import Pool, stirred
 from dashboard.schedulers.kueue.prospects import prospect
-from dashboard.schedulers.kueue.shortage import Pool
 from dashboard.schedulers.kueue.standing import Hold
 from dashboard.schedulers.protocol import Inventory
 
@@ -27,11 +28,13 @@ class KueueExaminer:
         self._inventory, self._figures = inventory, figures
         self._hierarchy = Hierarchy(
             {key: each.parent_key for key, each in inventory.queues.items() if not key.namespace}
+            | {key: key.above(each.parent) for key, each in inventory.settled.items()}
         )
         self._groups: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
         for group in inventory.workloads:
             self._groups[group.cluster_queue].append(group)
         self._pools: dict[QueueKey, Pool] = {}
+        self._offers: dict[tuple[Slot, ...], Offer] = {}
         self._lines: dict[str, Line] = {}
 
     def order(self, cluster_queue: str) -> Order:
@@ -49,6 +52,23 @@ class KueueExaminer:
             found or [causes.UNPLACED(what="its queues have changed since it was read")],
             key=lambda each: _precedence(each.cause),
         )
+
+    def asks(self, cluster_queue: str) -> tuple[Ask, ...]:
+        line = self._line(cluster_queue)
+        return line.asks() if line else ()
+
+    def stirred(
+        self, earlier: Mapping[QueueKey, Figures], asks: Mapping[str, Sequence[Ask]]
+    ) -> set[str]:
+        by_root: defaultdict[QueueKey, dict[QueueKey, Sequence[Ask]]] = defaultdict(dict)
+        for name, own in asks.items():
+            key = QueueKey(Level.CLUSTER_QUEUE, name)
+            by_root[self._hierarchy.path(key)[-1]][key] = own
+        found: set[str] = set()
+        for root, lines in by_root.items():
+            before = Pool(root, self._hierarchy, earlier, self._inventory.settled)
+            found.update(stirred(before, self._pool(root), lines))
+        return found
 
     def survey(self, group: WorkloadGroup) -> Survey:
         line = self._line(group.cluster_queue)
@@ -84,14 +104,24 @@ class KueueExaminer:
             line.claim_of(group), priority, line.offer, line.budget, holders, self._inventory
         )
 
+    def _offer(self, queue: QueueRecord) -> Offer:
+        """Queues with the same flavors and resources share one, and what it has worked out."""
+        slots = tuple((each.flavor, each.resource) for each in queue.quotas)
+        if slots not in self._offers:
+            self._offers[slots] = Offer(queue, self._inventory)
+        return self._offers[slots]
+
+    def _pool(self, root: QueueKey) -> Pool:
+        if root not in self._pools:
+            self._pools[root] = Pool(root, self._hierarchy, self._figures, self._inventory.settled)
+        return self._pools[root]
+
     def _line(self, name: str) -> Line | None:
         key = QueueKey(Level.CLUSTER_QUEUE, name)
         if name not in self._lines and key in self._inventory.queues:
-            root = self._hierarchy.path(key)[-1]
-            if root not in self._pools:
-                self._pools[root] = Pool(root, self._hierarchy, self._figures)
-            queue = self._inventory.queues[key]
-            self._lines[name] = Line(queue, self._groups[name], self._pools[root], self._inventory)
+            queue, pool = self._inventory.queues[key], self._pool(self._hierarchy.path(key)[-1])
+            offer = self._offer(queue)
+            self._lines[name] = Line(queue, self._groups[name], pool, self._inventory, offer)
         return self._lines.get(name)
 
 

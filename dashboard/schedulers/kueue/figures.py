@@ -1,12 +1,11 @@
 """Each queue's state, counts and usage, counted from the workloads and not from its status."""
 
-from decimal import Decimal
+from collections.abc import Iterator
 
 from dashboard.domain.figures import Counts, Figures, Usage
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO, add_into
-from dashboard.domain.queues import Level, QueueKey, Quota, Slot
-from dashboard.domain.quota_tree import quota_trees
+from dashboard.domain.queues import Level, QueueKey, Slot
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.loads import queue_loads
@@ -23,31 +22,23 @@ class _Assessment:
     def __init__(self, inventory: Inventory) -> None:
         self.queues = inventory.queues
         self.unread = inventory.unread
+        self.settled = inventory.settled
         self.hierarchy = Hierarchy({key: queue.parent_key for key, queue in self.queues.items()})
         self.states = queue_states(inventory, self.hierarchy)
         self.loads = queue_loads(inventory, self.hierarchy)
         self.allocation_unknown: set[QueueKey] = set()
-        if kinds.WORKLOAD in self.unread:
+        self.knows_workloads = kinds.WORKLOAD not in self.unread
+        # Only its local queue tells which cluster queue a pending workload waits for.
+        self.knows_local_queues = kinds.LOCAL_QUEUE not in self.unread
+        self.knows_flavors = kinds.FLAVOR not in self.unread
+        if not self.knows_workloads:
             self._take_reported_allocation()
         self.slots = self._slots()
-        self.trees = quota_trees(
-            self.hierarchy,
-            ((key, quota) for key, queue in self.queues.items() for quota in queue.quotas),
-            (
-                (key, slot, amount)
-                for key in self.queues
-                if key.level == Level.CLUSTER_QUEUE
-                for slot, amount in self.loads[key].allocated.items()
-            ),
-        )
 
     def figures(self, key: QueueKey) -> Figures:
         queue, load, status = self.queues[key], self.loads[key], self.states[key]
-        counted = kinds.WORKLOAD not in self.unread and not self._lacks_members(key)
-        # Only its local queue tells which cluster queue a pending workload waits for.
-        knows_pending = counted and kinds.LOCAL_QUEUE not in self.unread
-        knows_demand = knows_pending and kinds.FLAVOR not in self.unread
-        own = {(quota.flavor, quota.resource): quota for quota in queue.quotas}
+        counted = self.knows_workloads and not self._lacks_members(key)
+        knows_pending = counted and self.knows_local_queues
         return Figures(
             parent=queue.parent,
             state=status.state,
@@ -59,37 +50,30 @@ class _Assessment:
                 load.counts[WorkloadState.RESERVED] if counted else None,
                 load.counts[WorkloadState.ADMITTED] if counted else None,
             ),
-            usage=tuple(
-                self._usage(
-                    key, slot, own.get(slot), load.demand.get(slot, ZERO) if knows_demand else None
-                )
-                for slot in self.slots[key]
-            ),
+            usage=tuple(self._usage(key, knows_demand=knows_pending and self.knows_flavors)),
             demand=dict(sorted(load.demand_by_resource.items())) if knows_pending else None,
         )
 
-    def _usage(self, key: QueueKey, slot: Slot, own: Quota | None, demand: Decimal | None) -> Usage:
+    def _usage(self, key: QueueKey, *, knows_demand: bool) -> Iterator[Usage]:
+        load, is_cohort = self.loads[key], key.level == Level.COHORT
+        quotas = {(quota.flavor, quota.resource): quota for quota in self.queues[key].quotas}
         knows_allocated = key not in self.allocation_unknown and not self._lacks_members(key)
-        allocated = self.loads[key].allocated.get(slot, ZERO) if knows_allocated else None
-        if key.level == Level.LOCAL_QUEUE:
-            return Usage(*slot, allocated, demand)
-        tree = self.trees[slot]
-        knows_nominal = key.level == Level.CLUSTER_QUEUE or not (
-            self.unread & {kinds.COHORT, kinds.CLUSTER_QUEUE}
-        )
-        in_cycle = key.level == Level.COHORT and key in self.hierarchy.under_cycle
-        return Usage(
-            *slot,
-            allocated=allocated,
-            demand=demand,
-            nominal=tree.nominal[key] if knows_nominal else None,
-            borrowed=tree.borrowed(key)
-            if knows_allocated and knows_nominal and not in_cycle
-            else None,
-            borrowing_limit=own.borrowing_limit if own else None,
-            lending_limit=own.lending_limit if own else None,
-            own_nominal=own.nominal if own else None,
-        )
+        knows_nominal = not (is_cohort and self.unread & {kinds.COHORT, kinds.CLUSTER_QUEUE})
+        in_cycle = is_cohort and key in self.hierarchy.under_cycle
+        can_borrow = key in self.hierarchy.parent  # A root has nobody to borrow from.
+        for slot in self.slots[key]:
+            allocated = load.allocated.get(slot, ZERO) if knows_allocated else None
+            demand = load.demand.get(slot, ZERO) if knows_demand else None
+            if key.level == Level.LOCAL_QUEUE:
+                yield Usage(*slot, allocated, demand)
+                continue
+            nominal = load.nominal.get(slot, ZERO) if knows_nominal else None
+            borrowed = None
+            if allocated is not None and nominal is not None and not in_cycle:
+                borrowed = max(ZERO, allocated - nominal) if can_borrow else ZERO
+            own = quotas.get(slot)
+            limits = (own.borrowing_limit, own.lending_limit, own.nominal) if own else ()
+            yield Usage(*slot, allocated, demand, nominal, borrowed, *limits)
 
     def _lacks_members(self, key: QueueKey) -> bool:
         return key.level == Level.COHORT and kinds.CLUSTER_QUEUE in self.unread
@@ -119,9 +103,13 @@ class _Assessment:
         for key, parent in self.hierarchy.parent.items():
             if key.level == Level.LOCAL_QUEUE:
                 slots[key] |= slots[parent]
+        members = {key: list(each) for key, each in self.hierarchy.children.items()}
+        for key, figures in self.settled.items():
+            slots[key] = {(each.flavor, each.resource): None for each in figures.usage}
+            members[QueueKey(Level.COHORT, figures.parent)].append(key)
         for key in reversed(self.hierarchy.top_down):
-            for child in sorted(self.hierarchy.children[key]) if key.level == Level.COHORT else ():
-                slots[key] |= slots[child]
+            for member in sorted(members[key]) if key.level == Level.COHORT else ():
+                slots[key] |= slots[member]
             held = [slot for slot, amount in self.loads[key].allocated.items() if amount]
             slots[key] |= dict.fromkeys(sorted(held, key=str))
         return slots

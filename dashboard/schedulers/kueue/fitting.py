@@ -64,6 +64,8 @@ class Offer:
         self.flavors = list(dict.fromkeys(quota.flavor or "" for quota in queue.quotas))
         self._suits: dict[bytes, bool] = {}
         self._refusals: dict[tuple[bytes, tuple[str, ...]], dict[str, Refusal | None]] = {}
+        # A claim cannot be hashed. It is kept, so that no other gets its id.
+        self._least: dict[int, tuple[Claim, list[Need]]] = {}
         self._has_only_topologies = all(map(self.topology, self.flavors))
 
     def topology(self, flavor: str) -> str:
@@ -76,6 +78,11 @@ class Offer:
             for name, amount in pod_set.requests.items()
             if amount and name not in self.groups
         }
+
+    def least_needs(self, claim: Claim) -> list[Need]:
+        if id(claim) not in self._least:
+            self._least[id(claim)] = claim, self.needs(claim, smallest=True)
+        return self._least[id(claim)][1]
 
     def needs(self, claim: Claim, *, smallest: bool) -> list[Need]:
         together: dict[str, list[PodSet]] = {}
@@ -173,9 +180,11 @@ def _label_mismatch(flavor: FlavorRecord, placement: Placement) -> str:
 
 
 def has_room(asked: Amounts, taken: Mapping[Slot, Decimal], room: Room) -> bool:
-    return all(
-        each + taken.get(slot, ZERO) <= max(ZERO, room(slot)) for slot, each in asked.items()
-    )
+    for slot, amount in asked.items():
+        total = amount + taken[slot] if slot in taken else amount
+        if total > ZERO and total > room(slot):
+            return False
+    return True
 
 
 def first_fit(needs: Sequence[Need], room: Room) -> Amounts | None:

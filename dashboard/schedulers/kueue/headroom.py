@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from functools import cache
 
 from dashboard.domain.figures import Figures, Headroom, QuotaRow, Usage, add_usage
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey, Quota, Slot
-from dashboard.domain.quota_tree import QuotaTree, quota_trees
+from dashboard.domain.quota_tree import QuotaTree, trees_by_slot
 from dashboard.domain.setup import Setup
 
 
 def totals(figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
-    added = add_usage(figures[root] for root in _hierarchy(figures).roots)
+    added = add_usage(figures[root] for root in hierarchy_of(figures).roots)
     return [QuotaRow.of(each, Headroom(maximum=each.nominal)) for each in added]
 
 
@@ -21,8 +22,8 @@ def quota_rows(
     figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup
 ) -> dict[QueueKey, list[QuotaRow]]:
     wanted = list(wanted)
-    figures = _with_others_as_one(figures, wanted)
-    hierarchy = _hierarchy(figures)
+    figures = with_others_as_one(figures, wanted)
+    hierarchy = hierarchy_of(figures)
     roots = {hierarchy.path(key)[-1] for key in wanted}
     trees = trees_of({key: figures[key] for key in hierarchy.below(roots)}, hierarchy)
 
@@ -57,31 +58,21 @@ def trees_of(
     figures: Mapping[QueueKey, Figures], hierarchy: Hierarchy, *, lends_all: bool = False
 ) -> defaultdict[Slot, QuotaTree]:
     """`lends_all` leaves the lending limits out."""
-    lines = [(key, usage) for key, each in figures.items() for usage in each.usage]
-    return quota_trees(
-        hierarchy,
-        (
-            (
-                key,
-                Quota(
-                    *each.slot,
-                    each.own_nominal,
-                    each.borrowing_limit,
-                    None if lends_all else each.lending_limit,
-                ),
-            )
-            for key, each in lines
-            if each.own_nominal is not None
-        ),
-        (
-            (key, usage.slot, usage.allocated)
-            for key, usage in lines
-            if key.level == Level.CLUSTER_QUEUE and usage.allocated
-        ),
-    )
+    quotas: defaultdict[Slot, dict[QueueKey, Quota]] = defaultdict(dict)
+    held: defaultdict[Slot, dict[QueueKey, Decimal]] = defaultdict(dict)
+    for key, each in figures.items():
+        holds = key.level == Level.CLUSTER_QUEUE
+        for usage in each.usage:
+            slot = usage.flavor, usage.resource
+            if usage.own_nominal is not None:
+                lending = None if lends_all else usage.lending_limit
+                quotas[slot][key] = Quota(*slot, usage.own_nominal, usage.borrowing_limit, lending)
+            if holds and usage.allocated:
+                held[slot][key] = usage.allocated
+    return trees_by_slot(hierarchy, quotas, held)
 
 
-def _with_others_as_one(
+def with_others_as_one(
     figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey]
 ) -> dict[QueueKey, Figures]:
     """One cluster queue in each cohort stands for all that lend all and are not asked about."""
@@ -91,7 +82,7 @@ def _with_others_as_one(
         for key, each in figures.items()
         if key.level == Level.COHORT or key in asked or not each.lends_all
     }
-    for cohort, members in _hierarchy(kept).children.items():
+    for cohort, members in hierarchy_of(kept).children.items():
         if cohort.level == Level.COHORT:
             others = QueueKey(Level.CLUSTER_QUEUE, "", cohort.name)
             usage = _remainder(kept[cohort], [kept[each] for each in members])
@@ -113,5 +104,5 @@ def _remainder(cohort: Figures, members: Iterable[Figures]) -> tuple[Usage, ...]
     return tuple(Usage(*slot, allocated[slot], own_nominal=nominal[slot]) for slot in nominal)
 
 
-def _hierarchy(figures: Mapping[QueueKey, Figures]) -> Hierarchy:
+def hierarchy_of(figures: Mapping[QueueKey, Figures]) -> Hierarchy:
     return Hierarchy({key: key.above(each.parent) for key, each in figures.items()})

@@ -1,11 +1,11 @@
 """What a cluster queue makes of the workloads that are sent to it, whatever quota is free."""
 
 from collections.abc import Sequence
-from functools import cache
 from math import inf
 
 from msgspec.structs import replace
 
+from dashboard.domain.explanations import Obstacle
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup
 from dashboard.schedulers.kueue import faults
@@ -18,10 +18,14 @@ from dashboard.schedulers.protocol import Inventory
 
 class Intake:
     def __init__(
-        self, queue: QueueRecord, groups: Sequence[WorkloadGroup], inventory: Inventory
+        self,
+        queue: QueueRecord,
+        groups: Sequence[WorkloadGroup],
+        inventory: Inventory,
+        offer: Offer | None = None,
     ) -> None:
         self._queue, self._groups, self._inventory = queue, groups, inventory
-        self.offer = Offer(queue, inventory)
+        self.offer = offer or Offer(queue, inventory)
         self.is_strict = queue.policies.get("queueingStrategy") == "StrictFIFO"
         # Kueue's configuration can exempt resources. One workload that shows it speaks for all.
         self._uncounted = {name for group in groups for name in group.standing.uncounted}
@@ -32,7 +36,13 @@ class Intake:
             for group in groups
             for written, each in group.standing.adjusted
         }
-        self.of_namespace = cache(lambda name: faults.of_namespace(name, queue, inventory, groups))
+        self._of_namespaces: dict[str, Obstacle | None] = {}
+
+    def of_namespace(self, name: str) -> Obstacle | None:
+        if name not in self._of_namespaces:
+            found = faults.of_namespace(name, self._queue, self._inventory, self._groups)
+            self._of_namespaces[name] = found
+        return self._of_namespaces[name]
 
     def uncovered(self, claim: Claim) -> set[str]:
         return self.offer.uncovered(claim) - self._uncounted

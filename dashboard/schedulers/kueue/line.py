@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from dashboard.domain.explanations import Obstacle
-from dashboard.domain.lines import Order
+from dashboard.domain.lines import Ask, Order
+from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.units import say_all
-from dashboard.domain.workloads import WorkloadGroup
+from dashboard.domain.workloads import WAITING_STATES, WorkloadGroup
 from dashboard.schedulers.kueue import causes, faults
-from dashboard.schedulers.kueue.fitting import Need, first_fit
+from dashboard.schedulers.kueue.fitting import Amounts, Need, Offer, first_fit
 from dashboard.schedulers.kueue.intake import Intake
-from dashboard.schedulers.kueue.shortage import Budget, Pool
+from dashboard.schedulers.kueue.pools import Pool
+from dashboard.schedulers.kueue.shortage import Budget
 from dashboard.schedulers.kueue.standing import Hint
 from dashboard.schedulers.protocol import Inventory
 
@@ -22,9 +24,14 @@ def own_faults(group: WorkloadGroup, inventory: Inventory) -> list[Obstacle]:
 
 class Line(Intake):
     def __init__(
-        self, queue: QueueRecord, groups: Sequence[WorkloadGroup], pool: Pool, inventory: Inventory
+        self,
+        queue: QueueRecord,
+        groups: Sequence[WorkloadGroup],
+        pool: Pool,
+        inventory: Inventory,
+        offer: Offer,
     ) -> None:
-        super().__init__(queue, groups, inventory)
+        super().__init__(queue, groups, inventory, offer)
         self.budget = Budget(queue, pool) if pool.is_known else None
         self._faults = list(
             faults.of_queue(queue, inventory, queue.key in pool.hierarchy.under_cycle)
@@ -32,7 +39,20 @@ class Line(Intake):
         self._awaits_pods = any(each.standing.hint == Hint.UNREADY_PODS for each in groups)
 
     def needs(self, group: WorkloadGroup) -> list[Need]:
-        return self.offer.needs(self.claim_of(group), smallest=True)
+        return self.offer.least_needs(self.claim_of(group))
+
+    def asks(self) -> tuple[Ask, ...]:
+        least: Amounts = {}
+        most: Amounts = {}
+        for group in (each for each in self._groups if each.state in WAITING_STATES):
+            totals: Amounts = {}
+            for way in (need.on(flavor) for need in self.needs(group) for flavor in need.suiting):
+                for slot, amount in way.items():
+                    if amount:
+                        totals[slot] = total = totals.get(slot, ZERO) + amount
+                        least[slot] = min(amount, least.get(slot, amount))
+                        most[slot] = max(total, most.get(slot, total))
+        return tuple(Ask(slot, least[slot], most[slot]) for slot in sorted(least))
 
     @cached_property
     def order(self) -> Order:

@@ -1,16 +1,12 @@
 """What quota lets a workload have in one cluster queue, and which limit it runs into."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cache, cached_property
 
 from dashboard.domain.explanations import Contest, Fit, Obstacle, Remedy, Survey, Who
-from dashboard.domain.figures import Figures
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
-from dashboard.domain.quota_tree import QuotaTree
+from dashboard.domain.queues import QueueKey, QueueRecord, Slot
 from dashboard.domain.units import say_all, say_amount, say_number, scarce_first
 from dashboard.schedulers.kueue import causes
 from dashboard.schedulers.kueue.fitting import (
@@ -21,31 +17,7 @@ from dashboard.schedulers.kueue.fitting import (
     first_fit,
     nearest_fit,
 )
-from dashboard.schedulers.kueue.headroom import trees_of
-
-Trees = Mapping[Slot, QuotaTree]
-
-
-class Pool:
-    """One tree of cohorts."""
-
-    def __init__(
-        self, root: QueueKey, hierarchy: Hierarchy, figures: Mapping[QueueKey, Figures]
-    ) -> None:
-        self.hierarchy = hierarchy
-        self._figures = {key: figures[key] for key in hierarchy.below([root])}
-        self.members = tuple(key.name for key in self._figures if key.level == Level.CLUSTER_QUEUE)
-        self.is_known = root not in hierarchy.under_cycle and all(
-            None not in (each.nominal, each.allocated) for each in figures[root].usage
-        )
-
-    @cached_property
-    def trees(self) -> Trees:
-        return trees_of(self._figures, self.hierarchy)
-
-    @cached_property
-    def lending_all(self) -> Trees:
-        return trees_of(self._figures, self.hierarchy, lends_all=True)
+from dashboard.schedulers.kueue.pools import Pool
 
 
 @dataclass(frozen=True)
@@ -59,25 +31,44 @@ class _Words:
         return " ".join(self.budget.shortage(self.needs))
 
 
+class _Rooms(dict[Slot, Decimal]):
+    """A poll makes thousands, and `functools.cache` takes ten times as long to make."""
+
+    work_out: Room
+
+    def __missing__(self, slot: Slot) -> Decimal:
+        room = self[slot] = self.work_out(slot)
+        return room
+
+
+def _remembered(room: Room) -> Room:
+    rooms = _Rooms()
+    rooms.work_out = room
+    return rooms.__getitem__
+
+
 class Budget:
+    """Each kind of room that it compares requests with must be covered by `Pool.rooms`."""
+
     def __init__(self, queue: QueueRecord, pool: Pool) -> None:
         self.queue, self.pool = queue, pool
         key, trees = queue.key, pool.trees
         path = pool.hierarchy.path(key)
         self.available = self._room(())
-        self.maximum: Room = cache(lambda slot: trees[slot].maximum(key))
-        self._own_room: Room = cache(
+        self.maximum = _remembered(lambda slot: trees[slot].maximum(key))
+        self._own_room = _remembered(
             lambda slot: max(
                 self.available(slot), trees[slot].nominal[key] - trees[slot].allocated[key]
             )
         )
-        self._if_all_lent: Room = cache(lambda slot: pool.lending_all[slot].room(key))
+        self._if_all_lent = _remembered(lambda slot: pool.lending_all[slot].room(key))
         limited = path[:-1]  # A root has nobody to borrow from.
         self._without_limit = {step: self._room({step}) for step in limited}
         self._under_limit_alone = {step: self._room(set(path) - {step}) for step in limited}
 
     def _room(self, lifted: Container[QueueKey]) -> Room:
-        return cache(lambda slot: self.pool.trees[slot].room(self.queue.key, lifted))
+        key, trees = self.queue.key, self.pool.trees
+        return _remembered(lambda slot: trees[slot].room(key, lifted))
 
     def obstacles(self, needs: Sequence[Need]) -> list[Obstacle]:
         if first_fit(needs, self.available) is not None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from dashboard.domain.explanations import Contest, Fit, Holder, Obstacle, Prospect, Survey
 from dashboard.domain.figures import Figures
-from dashboard.domain.lines import Order
+from dashboard.domain.lines import Ask, Order
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.units import say_amount, say_number, scarce_first
@@ -61,6 +61,14 @@ class VolcanoExaminer:
             found or [self._unexplained(group)],
             key=lambda each: _PRECEDENCE.get(each.cause.label, inf),
         )
+
+    def asks(self, cluster_queue: str) -> tuple[Ask, ...]:
+        return ()
+
+    def stirred(
+        self, earlier: Mapping[QueueKey, Figures], asks: Mapping[str, Sequence[Ask]]
+    ) -> set[str]:
+        return set(asks)  # They all share the nodes.
 
     def survey(self, group: WorkloadGroup) -> Survey:
         if (queue := self._ledger.keys.get(group.cluster_queue)) is None:
