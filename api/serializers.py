@@ -1,5 +1,6 @@
 """The rows of the lists. A field that is here stays here: programs rely on it."""
 
+from decimal import Decimal
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
@@ -14,6 +15,7 @@ from rest_framework.serializers import (
 )
 
 from api.fields import Amount, OptionalText, OwnUrl, count, time
+from dashboard.domain.quantity import as_number
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Cluster, Flavor
@@ -229,5 +231,25 @@ class FlavorSerializer(_ObjectSerializer):
 
     @extend_schema_field(FlavorUserSerializer(many=True))
     def get_users(self, flavor: Flavor) -> Any:
-        users = [{"queue": queue, "quotas": use_of(flavor, queue)} for queue in flavor.used_by]
-        return FlavorUserSerializer(users, many=True, context=self.context).data
+        # By hand, since a flavor may have thousands and the serializer takes twice as long.
+        link = self.fields["url"].to_representation
+        return [
+            {
+                "url": link(queue),
+                "level": queue.level,
+                "name": queue.name,
+                "quotas": [
+                    {
+                        "resource": each.resource,
+                        "nominal": _number(each.nominal),
+                        "allocated": _number(each.allocated),
+                    }
+                    for each in use_of(flavor, queue)
+                ],
+            }
+            for queue in flavor.used_by
+        ]
+
+
+def _number(amount: Decimal | None) -> float | None:
+    return None if amount is None else as_number(amount)

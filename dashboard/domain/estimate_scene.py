@@ -37,7 +37,7 @@ class Scene(NamedTuple):
 def scene(job: Job, others: Sequence[Job], now: float, free: float | None, strict: bool) -> Scene:
     waiting = [other for other in others if other.started is None and other.ended is None]
     # Ties are broken too, so that the order of `others` does not matter.
-    waiting.sort(key=lambda o: (*_place(o), *_traits(o)))
+    waiting.sort(key=lambda o: (o.place, -o.priority, o.submitted, o.size, o.limit or 0, o.owner))
     place = bisect_right(waiting, _place(job), key=_place)
     left = [other for other in others if other.started is not None or other.ended is not None]
     left.sort(key=lambda o: (o.submitted, o.started or 0, o.ended or 0, *_traits(o)))

@@ -96,7 +96,17 @@ class Migration(migrations.Migration):
             model_name="workload",
             index=models.Index(
                 condition=models.Q(("line_key__gt", "")),
-                fields=["cluster", "scheduler", "cluster_queue", "line_key", "state", "shape"],
+                fields=[
+                    "cluster",
+                    "scheduler",
+                    "cluster_queue",
+                    "line_key",
+                    "state",
+                    "shape",
+                    "id",
+                    "priority",
+                    "waiting_since",
+                ],
                 name="workloads_in_line",
             ),
         ),

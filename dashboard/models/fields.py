@@ -52,3 +52,12 @@ class Epoch(models.Func):
         # The fraction is cut off first, since SQLite would round .9995 up.
         template = "CAST(strftime('%%%%s', SUBSTR(%(expressions)s, 1, 19)) AS INTEGER)"
         return self.as_sql(compiler, connection, template=template, **extra)
+
+
+class Bytewise(models.Func):
+    """A text whose case PostgreSQL changes in ASCII alone, as SQLite does, in half the time."""
+
+    template = "%(expressions)s"
+
+    def as_postgresql(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+        return self.as_sql(compiler, connection, template='(%(expressions)s COLLATE "C")', **extra)

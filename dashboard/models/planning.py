@@ -54,10 +54,11 @@ def analyze_after(rows_read: int) -> None:
 
 def _analyze() -> None:
     connection = connections["default"]
-    with connection.cursor() as cursor:
+    with transaction.atomic(), connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            for table in _SELECTED_BY:
+                cursor.execute(f"ANALYZE {table}")
+            return
+        cursor.execute("SET LOCAL default_statistics_target = 10")  # Autovacuum does it in full.
         for table, columns in _SELECTED_BY.items():
-            cursor.execute(
-                f"ANALYZE {table}"
-                if connection.vendor == "sqlite"
-                else f"ANALYZE (SKIP_LOCKED) {table} ({columns})"
-            )
+            cursor.execute(f"ANALYZE (SKIP_LOCKED) {table} ({columns})")

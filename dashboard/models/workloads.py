@@ -96,8 +96,12 @@ class Workload(WorkloadFacts):
                 ),
                 name="workloads_by_deletion",
             ),
+            # With all that places and estimates need of each.
             models.Index(
-                fields=("cluster", "scheduler", "cluster_queue", "line_key", "state", "shape"),
+                fields=(
+                    *("cluster", "scheduler", "cluster_queue", "line_key"),
+                    *("state", "shape", "id", "priority", "waiting_since"),
+                ),
                 condition=models.Q(line_key__gt=""),
                 name="workloads_in_line",
             ),

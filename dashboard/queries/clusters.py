@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
-from django.db.models import Count
+from django.db.models import Count, Exists, OuterRef, Q
 
 from dashboard.domain.figures import Counts, Figures, QuotaRow
 from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Cluster, Installation
+from dashboard.models.planning import through_index
 from dashboard.queries import misplaced
 from dashboard.queries.access import Access
 
@@ -52,7 +53,18 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
     }
     figures: defaultdict[tuple[int, str], dict[QueueKey, Figures]] = defaultdict(dict)
     shared = access.queues().filter(cluster__in=clusters, namespace="")
-    for cluster, scheduler, level, name, each in shared.values_list(
+    kinds: defaultdict[tuple[int, str], list[tuple[str, str, int]]] = defaultdict(list)
+    for cluster, scheduler, level, state, size in (
+        shared.values_list("cluster", "scheduler", "level", "state")
+        .annotate(size=Count("*"))
+        .order_by("state")
+    ):
+        kinds[cluster, scheduler].append((level, state, size))
+    # The others are in their cohorts' sums.
+    same = {name: OuterRef(name) for name in ("cluster", "scheduler")}
+    above = shared.filter(level=Level.COHORT, name=OuterRef("parent"), **same)
+    tops = through_index(shared.filter(Q(level=Level.COHORT) | ~Exists(above)))
+    for cluster, scheduler, level, name, each in tops.values_list(
         "cluster", "scheduler", "level", "name", "figures"
     ):
         figures[cluster, scheduler][QueueKey(level, name)] = each
@@ -60,17 +72,18 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
     def summary(installation: Installation) -> Summary:
         scope = installation.cluster.pk, installation.rules.name
         counts = (sizes.get((*scope, state), 0) for state in COUNTED_STATES)
-        kinds = {Level.CLUSTER_QUEUE, *installation.rules.direct_levels}
-        states = (each.state for each in figures[scope].values())
+        levels = {Level.CLUSTER_QUEUE, *installation.rules.direct_levels}
+        troubled: Counter[str] = Counter()
+        for _, state, size in kinds[scope]:
+            if state != QueueState.OPEN:
+                troubled[state] += size
         return Summary(
             installation,
             counts=Counts(*counts) if installation.knows_workloads else Counts(),
-            queues=sum(key.level in kinds for key in figures[scope])
-            if figures[scope] or installation.knows_queues
+            queues=sum(size for level, _, size in kinds[scope] if level in levels)
+            if kinds[scope] or installation.knows_queues
             else None,
-            troubled=Counter(
-                sorted(each for each in states if each != QueueState.OPEN)
-            ).most_common(),
+            troubled=troubled.most_common(),
             in_a_cohort=access.workloads().filter(misplaced.in_a_cohort([installation])).count(),
             tightest=_tightest(installation, figures[scope]),
         )

@@ -17,7 +17,6 @@ from dashboard.domain.units import say_count, say_range
 from dashboard.domain.workloads import ENDED_STATES, Claim, WorkloadGroup, WorkloadState
 from dashboard.models import past
 from dashboard.models.fields import Epoch
-from dashboard.queries.lines import queued_in
 from dashboard.queries.situations import Situation, StoredLine
 
 _LONGEST = timedelta(days=3650)
@@ -151,13 +150,13 @@ def _waiting(
         and not record.verdict(each.shape, each.first).is_blocked
         if (size := share.of(each)) or record.order.head
     }
-    columns = "pk", "namespace", "priority", Epoch("waiting_since")
-    rows = {row[0]: row for row in queued_in([line.name]).values_list(*columns)}
+    rows = line.queued.values_list("pk", "priority", Epoch("waiting_since"))
+    by_pk, homes = {row[0]: row for row in rows}, line.homes
     for place, (pk, shape) in enumerate(zip(*line.lineup, strict=True), 1):
-        _, namespace, priority, since = rows[pk]
+        _, priority, since = by_pk[pk]
         if shape in alike and since is not None and pk != but:
             size, limit = alike[shape]
-            yield Job(since, None, None, size, priority or 0, limit, namespace, place)
+            yield Job(since, None, None, size, priority or 0, limit, homes[shape][0], place)
 
 
 def _past(situation: Situation, line: StoredLine, share: _Shares) -> Iterator[Job]:

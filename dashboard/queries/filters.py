@@ -8,6 +8,7 @@ from typing import Any
 import django_filters as filters
 from django import forms
 from django.db.models import F, OrderBy, Q, QuerySet, Value
+from django.db.models.lookups import IContains
 
 from dashboard.domain.findings import Severity
 from dashboard.domain.lines import NO_CAUSES
@@ -15,6 +16,7 @@ from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.settings import Topic
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import AuditEntry, Cluster, Finding, Installation, Line, Outcome, Workload
+from dashboard.models.fields import Bytewise
 from dashboard.models.findings import Status
 from dashboard.queries import lines, misplaced, positions
 from dashboard.queries.attention import Concern, of_concern
@@ -45,7 +47,7 @@ class Search(filters.CharFilter):
         for word in set(value.replace("/", " ").split()):
             matches = self.also(word) if self.also else Q()
             for field in self.searched:
-                matches |= Q(**{f"{field}__icontains": word})
+                matches |= Q(IContains(Bytewise(field) if word.isascii() else F(field), word))
             qs = qs.filter(matches)
         return qs
 

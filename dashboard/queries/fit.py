@@ -15,7 +15,6 @@ from dashboard.queries import rivals
 from dashboard.queries.access import Access
 from dashboard.queries.estimates import Waiter
 from dashboard.queries.explanations import Explanation, describe
-from dashboard.queries.lines import queued_in
 from dashboard.queries.rivals import Rivals
 from dashboard.queries.situations import Situation, StoredLine
 from dashboard.queries.submissions import Question, entrances, read_priority, read_question
@@ -192,7 +191,7 @@ def _position(
     if not order.is_known or any(each.cause.leaves_line for each in obstacles):
         return None
     own = order.rank(group.namespace, group.local_queue, group.first)
-    keys = dict(queued_in([line.name]).values_list("pk", "line_key"))
+    keys = dict(line.queued.values_list("pk", "line_key"))
     return 1 + sum(
         order.rank(*line.homes[shape], keys[pk]) < own
         for pk, shape in zip(*line.lineup, strict=True)

@@ -16,8 +16,10 @@ from dashboard.models import Line, Workload
 
 # A cluster's id, a scheduler and a cluster queue.
 LineName = tuple[int, str, str]
-CROWD = 1000  # From this many workloads in one place, a further query pays that reads fewer.
 Home = tuple[str, str]  # A namespace and a local queue.
+
+CROWD = 1000  # From this many workloads in one place, a further query pays that reads fewer.
+_MOST_NAMED = 500  # For more lines it is quicker to read them all.
 
 
 class Lineup(NamedTuple):
@@ -28,19 +30,29 @@ class Lineup(NamedTuple):
 
 
 def read_lines(names: Iterable[LineName]) -> dict[LineName, LineRecord]:
-    rows = Line.objects.filter(_among(names, "name"))
+    by_scope: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
+    for cluster, scheduler, name in names:
+        by_scope[cluster, scheduler].add(name)
+    wanted = Q(pk__in=[])
+    for (cluster, scheduler), own in by_scope.items():
+        named = Q(name__in=own) if len(own) < _MOST_NAMED else Q()
+        wanted |= Q(named, cluster=cluster, scheduler=scheduler)
+    rows = Line.objects.filter(wanted)
     return {
         (cluster, scheduler, name): record
         for cluster, scheduler, name, record in rows.values_list(
             "cluster", "scheduler", "name", "record"
         )
+        if name in by_scope[cluster, scheduler]
     }
 
 
-def queued_in(names: Iterable[LineName]) -> QuerySet[Workload]:
-    """Those that could be in these lines."""
-    among = _among(names, "cluster_queue")
-    return Workload.objects.filter(among, state__in=QUEUED_STATES, line_key__gt="")
+def queued_in(scope: tuple[int, str], queues: Iterable[str] | None) -> QuerySet[Workload]:
+    """Those that could be in these lines of one cluster and scheduler, or in any."""
+    named = Q() if queues is None else Q(cluster_queue__in=list(queues))
+    return Workload.objects.filter(
+        named, cluster=scope[0], scheduler=scope[1], state__in=QUEUED_STATES, line_key__gt=""
+    )
 
 
 def read_lineups(lines: Mapping[LineName, LineRecord], up_to: str = "") -> dict[LineName, Lineup]:
@@ -49,19 +61,21 @@ def read_lineups(lines: Mapping[LineName, LineRecord], up_to: str = "") -> dict[
     With `up_to`, a line may end after the last of its workloads whose key is not above that."""
     lineups = dict.fromkeys(lines, Lineup())
     for scope in {name[:2] for name in lines}:
-        own = {name: line for name, line in lines.items() if name[:2] == scope}
+        own = {name[2]: line for name, line in lines.items() if name[:2] == scope}
         columns: list[Any] = ["pk", "shape", "cluster_queue"]
         if keys := {key for each in own.values() for key in each.order.marked}:
             columns.append(
                 Case(When(line_key__in=keys, then="line_key"), default=Value("", TextField()))
             )
-        rows = queued_in(own).order_by("cluster_queue", "line_key").values_list(*columns)
+        rows = queued_in(scope, own if len(own) < _MOST_NAMED else None)
+        rows = rows.order_by("cluster_queue", "line_key")
         if up_to and not any(each.order.turns for each in own.values()):
             rows = rows.filter(
                 line_key__lte=max([up_to, *(each.order.front for each in own.values())])
             )
-        for queue, found in groupby(rows, itemgetter(2)):
-            lineups[*scope, queue] = _lineup(own[*scope, queue], list(found))
+        for queue, found in groupby(rows.values_list(*columns), itemgetter(2)):
+            if queue in own:
+                lineups[*scope, queue] = _lineup(own[queue], list(found))
     turns = {name: line.order.turns for name, line in lines.items() if line.order.turns}
     homes = homes_in(lineups[name] for name in turns)
     for name, of_home in turns.items():
@@ -159,13 +173,3 @@ def listed(numbers: Iterable[int]) -> RawSQL | list[int]:
     """Written out, since SQLite takes only so many parameters."""
     text = ",".join(map("{:d}".format, numbers))
     return RawSQL(text, ()) if text else []
-
-
-def _among(names: Iterable[LineName], field: str) -> Q:
-    by_scope: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
-    for cluster, scheduler, name in names:
-        by_scope[cluster, scheduler].add(name)
-    found = Q(pk__in=[])
-    for (cluster, scheduler), own in by_scope.items():
-        found |= Q(cluster=cluster, scheduler=scheduler, **{f"{field}__in": own})
-    return found

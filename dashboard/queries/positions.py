@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import count
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Case, Expression, F, IntegerField, OrderBy, Q, QuerySet, Value, When
 from django.db.models.functions import NullIf
@@ -14,7 +14,6 @@ from dashboard.models import Workload
 from dashboard.queries.lines import listed, read_lines, read_lineups, told_position
 
 POSITION = "position"
-_ROWS = 2**63  # Above every id.
 Rows = QuerySet[Any]
 Keys = Sequence[str | None] | None
 
@@ -33,34 +32,50 @@ def for_page(rows: Rows, start: int, size: int, last: Keys = None) -> tuple[Rows
     if POSITION not in names:
         return rows, start
     if names[0] == POSITION:
-        return _around(rows, -1 if order[0].descending else 1, len(order) == 1, start, size, last)
+        sign = -1 if order[0].descending else 1
+        return _around(rows, _Page(sign, len(order) == 1, start, size, last))
     rows = _up_to(rows, order[0], start + size, last)
     return rows.alias(position=_column(_among(rows))), start
 
 
-def _around(
-    rows: Rows, sign: int, is_alone: bool, start: int, size: int, last: Keys
-) -> tuple[Rows, int]:
-    """If position `is_alone` in the order, ties go by row. Otherwise they are all near or none."""
+class _Page(NamedTuple):
+    sign: int
+    ties_go_by_row: bool  # Otherwise only the database can break them.
+    start: int
+    size: int
+    last: Keys
+
+    def near(self, places: Mapping[int, int]) -> tuple[dict[int, int], int, bool]:
+        """Those that may be on it, its start among them, and whether it may reach beyond all."""
+        sign, _, start, size, last = self
+        ranks = sorted(sign * each for each in places.values())
+        if last is None:
+            low, end = ranks[start] if start < len(ranks) else inf, start + size
+            start -= bisect_left(ranks, low)
+        else:
+            low = sign * int(last[0]) if last[0] else inf
+            end = bisect_right(ranks, low) + size
+        high = ranks[end] if end < len(ranks) else inf
+        near = sorted((sign * at, pk) for pk, at in places.items() if low <= sign * at <= high)
+        if self.ties_go_by_row:
+            first = bisect_right(near, (low, int(last[-1] or 0))) if last else start
+            near, start = near[first : first + size], max(0, start - len(near))
+        return {pk: places[pk] for _, pk in near}, start, high == inf
+
+
+def _around(rows: Rows, page: _Page) -> tuple[Rows, int]:
     places = _among(rows)
-    own = places.keys() & _waiting(rows).values_list("pk", flat=True)
-    span = _ROWS if is_alone else 1
-    rank = {pk: sign * places[pk] * span + pk % span for pk in own}
-    ranks = sorted(rank.values())
-    if last is None:
-        low, end = ranks[start] if start < len(ranks) else inf, start + size
-        start -= bisect_left(ranks, low)
-    else:
-        place, *_, row = last
-        low = sign * int(place) * span + int(row or 0) % span if place else inf
-        end = bisect_right(ranks, low) + size
-    high = ranks[end] if end < len(ranks) else inf
-    near = {pk: places[pk] for pk, each in rank.items() if low <= each <= high}
-    if high == inf:  # Those with no position follow.
-        rows = rows.exclude(pk__in=listed(own - near.keys()))
-    else:
-        rows = rows.filter(pk__in=listed(near))
-    return rows.alias(position=_column(near)), start
+    if not page.start:  # Then it is enough that the filters keep those that are near.
+        near, _, is_at_end = page.near(places)
+        kept = rows.filter(pk__in=listed(near))
+        if not is_at_end and kept.count() == len(near):
+            return kept.alias(position=_column(near)), 0
+    waiting = set(_waiting(rows).values_list("pk", flat=True))
+    near, start, is_at_end = page.near({pk: at for pk, at in places.items() if pk in waiting})
+    chosen = Q(pk__in=listed(near))
+    if is_at_end:  # Those with no position follow.
+        chosen |= ~Q(state__in=UNSTARTED_STATES) | Q(pk__in=listed(waiting - places.keys()))
+    return rows.filter(chosen).alias(position=_column(near)), start
 
 
 def _up_to(rows: Rows, first: Any, end: int, last: Keys) -> Rows:

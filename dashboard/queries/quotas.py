@@ -67,7 +67,7 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
     users: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
     clusters = {flavor.cluster_id: flavor.cluster for flavor in flavors}
     shared = Queue.objects.filter(cluster__in=clusters, level__in=_SHARED_LEVELS, deleted_at=None)
-    for queue in shared.order_by("name"):
+    for queue in shared.defer("record").order_by("name"):
         queue.cluster = clusters[queue.cluster_id]
         for name in {
             usage.flavor
@@ -77,14 +77,17 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
             users[queue.cluster_id, queue.scheduler, name].append(queue)
     for flavor in flavors:
         own = users[flavor.cluster_id, flavor.scheduler, flavor.name]
-        flavor.used_by = [
-            each
-            for each in own
+        flavor.used_by = (
+            own
             if access.sees_all(flavor.cluster)
-            or (each.level == Level.CLUSTER_QUEUE and access.sees_queue(each))
-        ]
+            else [
+                each
+                for each in own
+                if each.level == Level.CLUSTER_QUEUE and access.sees_queue(each)
+            ]
+        )
         flavor.if_deleted = (
-            flavor.rules.flavor_deletion(flavor.record, [each.record for each in own])
+            flavor.rules.flavor_deletion(flavor.record, {each.key: each.figures for each in own})
             if flavor.installation.knows_queues
             else "Unknown: not every queue can be read."
         )

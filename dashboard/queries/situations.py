@@ -20,6 +20,7 @@ from dashboard.queries.lines import (
     Lineup,
     homes_in,
     place_in,
+    queued_in,
     read_lines,
     read_lineups,
 )
@@ -107,6 +108,10 @@ class StoredLine:
     @cached_property
     def record(self) -> LineRecord:
         return read_lines([self.name]).get(self.name, LineRecord())
+
+    @property
+    def queued(self) -> QuerySet[Workload]:
+        return queued_in(self.name[:2], [self.cluster_queue])
 
     @cached_property
     def lineup(self) -> Lineup:

@@ -11,7 +11,7 @@ from dashboard.domain.queues import Level
 from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.lines import CROWD, listed, queued_in
+from dashboard.queries.lines import CROWD, listed
 from dashboard.queries.situations import StoredLine
 
 _MOST_WORKLOADS = 8
@@ -50,7 +50,7 @@ def work_in(access: Access, queue: Queue) -> Work:
     )
     line = StoredLine(queue.installation, workload_filter(queue)["cluster_queue"])
     if (queue.pending or 0) > CROWD:
-        in_line = queued_in([line.name]).filter(shape__in=listed(line.record.shapes_in_line))
+        in_line = line.queued.filter(shape__in=listed(line.record.shapes_in_line))
         keys = (in_line & workloads).order_by("line_key").values_list("line_key", flat=True)
         line.up_to = keys[_MOST_WORKLOADS - 1 :].first() or ""
     is_own = {

@@ -263,7 +263,9 @@ class Scheduler(Reader, Protocol):
         """
 
     def totals(self, figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
-        """What these whole trees have allocated, with what there is in all as `maximum`."""
+        """What these whole trees have allocated, with what there is in all as `maximum`.
+
+        `figures` may lack the cluster queues of the cohorts that it has."""
 
     def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
         """Why figures of these rows are unknown, or are not what they seem."""
@@ -275,7 +277,7 @@ class Scheduler(Reader, Protocol):
 
         Of other trees' cluster queues, one for each value of `shares_fairly` is enough."""
 
-    def flavor_deletion(self, flavor: FlavorRecord, users: Sequence[QueueRecord]) -> str:
+    def flavor_deletion(self, flavor: FlavorRecord, users: Mapping[QueueKey, Figures]) -> str:
         """What deleting it would do, given the queues that list or hold it."""
 
     def simulate(

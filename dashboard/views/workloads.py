@@ -1,17 +1,18 @@
 """The workload list."""
 
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from django.core.paginator import Page, Paginator
-from django.db.models import Count, QuerySet
+from django.db.models import Count
 from django.http import HttpRequest, HttpResponse, QueryDict
 
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import WorkloadState
-from dashboard.models import Workload
 from dashboard.queries.access import Access
 from dashboard.queries.filters import WorkloadFilters
-from dashboard.queries.lines import attach_lines
+from dashboard.queries.lines import attach_lines, listed
 from dashboard.queries.positions import for_page
 from dashboard.queries.work import whole_workloads
 from dashboard.schedulers.protocol import Scheduler
@@ -19,6 +20,7 @@ from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.views.frame import asked_clusters, page_in_time, render_page
 
 PAGE_SIZE = 50
+_FEW_MATCHES = 2000  # To find a page of so few would take a second scan.
 _NEWEST_FIRST = "-created_at"
 _COLUMNS = {
     "job_name": "Job",
@@ -60,7 +62,15 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         SCHEDULERS[name] for name in sorted(names) if query.get("scheduler") in (None, "", name)
     ]
     titles = _titles(schedulers)
-    chips = _state_chips(request.GET, access.workloads(), schedulers)
+    in_any_state = WorkloadFilters(_changed(query, state=[], ordering=[]), access.workloads()).qs
+    if query.get("search"):
+        matches = dict(in_any_state.values_list("pk", "state"))
+        sizes: Mapping[str, int] = Counter(matches.values())
+        if len(matches) <= _FEW_MATCHES:
+            rows = rows.filter(pk__in=listed(matches))
+    else:
+        sizes = dict(in_any_state.values_list("state").annotate(size=Count("*")))
+    chips = _state_chips(request.GET, sizes, schedulers)
     # The chips have counted already, and a search is a scan.
     counted = [chip for chip in chips if chip.is_on] or chips
     total = sum(chip.size for chip in counted) if is_valid else 0
@@ -100,11 +110,9 @@ def _changed(query: QueryDict, **changes: list[str]) -> QueryDict:
 
 
 def _state_chips(
-    query: QueryDict, workloads: QuerySet[Workload], schedulers: list[Scheduler]
+    query: QueryDict, sizes: Mapping[str, int], schedulers: list[Scheduler]
 ) -> list[Chip]:
     chosen = set(query.getlist("state"))
-    others = WorkloadFilters(_changed(query, state=[], ordering=[]), workloads).qs
-    sizes = dict(others.values_list("state").annotate(size=Count("*")))
     return [
         Chip(
             " / ".join(dict.fromkeys(each.words.state(state) for each in schedulers))

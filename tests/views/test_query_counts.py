@@ -9,8 +9,8 @@ from tests.support.dumps import load, queue, workload
 
 # For an admin and for a member. The session, the user, the grants and the clusters take four.
 COUNTS = {
-    "/api/v1/clusters/": (7, 10),
-    "/clusters/": (7, 11),
+    "/api/v1/clusters/": (8, 11),
+    "/clusters/": (8, 12),
     "/search/?search=r": (12, 15),
     "/api/v1/cohorts/": (7, 10),
     "/api/v1/cluster-queues/": (7, 10),

@@ -1,14 +1,19 @@
 """What deleting a ResourceFlavor does: its finalizer waits for ClusterQueues, and nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from dashboard.domain.queues import Level, QueueRecord
+from dashboard.domain.figures import Figures
+from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import FlavorRecord
 from dashboard.domain.units import say_count
 
 
-def flavor_deletion(flavor: FlavorRecord, users: Sequence[QueueRecord]) -> str:
-    listing = [each for each in users if any(quota.flavor == flavor.name for quota in each.quotas)]
+def flavor_deletion(flavor: FlavorRecord, users: Mapping[QueueKey, Figures]) -> str:
+    listing = [
+        key
+        for key, figures in users.items()
+        if any(row.flavor == flavor.name and row.own_nominal is not None for row in figures.usage)
+    ]
     queues = sum(each.level == Level.CLUSTER_QUEUE for each in listing)
     cohorts = len(listing) - queues
     if queues:

@@ -1,9 +1,9 @@
 """All that Volcano provides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from dashboard.domain.figures import Figures
-from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import FlavorRecord
 from dashboard.domain.shares import Sharing
 from dashboard.schedulers.lookups import Lookups
@@ -51,5 +51,5 @@ class Volcano(VolcanoReader):
     ) -> Sharing:
         return Sharing(False, [])  # Its shares are `deserved`, or are in no object.
 
-    def flavor_deletion(self, flavor: FlavorRecord, users: Sequence[QueueRecord]) -> str:
+    def flavor_deletion(self, flavor: FlavorRecord, users: Mapping[QueueKey, Figures]) -> str:
         return ""  # It has no flavors.
