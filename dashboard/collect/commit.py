@@ -19,7 +19,7 @@ from dashboard.domain.setup import Setup
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
 from dashboard.models.editions import renewing_edition
-from dashboard.models.planning import analyze_after
+from dashboard.models.planning import refresh_statistics
 from dashboard.models.revisions import ClusterFacts
 from dashboard.schedulers.protocol import Table
 from dashboard.schedulers.registry import SCHEDULERS
@@ -54,7 +54,9 @@ def store(
                 installed.add(scheduler.name)
     cluster.schedulers = sorted(installed)
     revise_cluster(cluster, earlier, at)
-    analyze_after(sum(len(each.changes.present) for each in readings if each.changes))
+    work = (each.changes for each in readings if each.source.is_work and each.is_served)
+    if any(each and each.complete for each in work):
+        refresh_statistics()
     _record_health(cluster, readings, at, observed)
     if left_out:
         cluster.warnings.append(_refusals(left_out, f"{left_out[0].scheduler.title} is left out."))

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import migrations, models
 
-from dashboard.models.planning import NewestFirst, analyze_after
+from dashboard.models.planning import NewestFirst, refresh_statistics
 
 LENDING_LIMIT = 7  # Its place in a row of usage.
 
@@ -17,7 +17,7 @@ def catch_up(apps: Any, _: Any) -> None:
         usage = json.loads(figures).get("usage", [])
         if all(row[LENDING_LIMIT] is None for row in usage):
             queues.filter(pk=pk).update(lends_all=True)
-    analyze_after(apps.get_model("dashboard", "Workload").objects.count())
+    refresh_statistics()
 
 
 class Migration(migrations.Migration):

@@ -51,12 +51,10 @@ def tables_at(
 
     objects = f"SELECT id, {_NAMES}, record FROM {then(ObjectRevision)} AND kind"
     flavors = ", ".join(["%s"] * len(_FLAVOR_KINDS))
-    # SQLite would take the cluster's index, and read all the deleted rows too.
-    hint = "INDEXED BY workloads_by_deletion" * (connections["default"].vendor == "sqlite")
     selects: dict[type[Model], Select] = {
         Queue: (_queues(then(QueueRevision)), [time]),
         Workload: (
-            f"SELECT id, unchanged_since, {WORKLOAD_COLUMNS} FROM {_table(Workload)} {hint} "
+            f"SELECT id, unchanged_since, {WORKLOAD_COLUMNS} FROM {_table(Workload)} "
             f"WHERE deleted_at IS NULL AND cluster_id IN ({', '.join(map(str, with_work or [0]))}) "
             f"AND unchanged_since <= {micros(at)} UNION ALL "
             f"SELECT row_id, since, {WORKLOAD_COLUMNS} FROM {then(WorkloadRevision, with_work)}",

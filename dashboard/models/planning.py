@@ -7,9 +7,10 @@ from django.db import connections, models, transaction
 M = TypeVar("M", bound=models.Model)
 
 _MANY_ROWS = 1000  # With fewer, any plan is quick.
+_WORKLOADS = "dashboard_workload"
 # PostgreSQL would spend most of its time on the columns that no query selects by.
 _SELECTED_BY = {
-    "dashboard_workload": "cluster_id, scheduler, namespace, local_queue, cluster_queue, state, "
+    _WORKLOADS: "cluster_id, scheduler, namespace, local_queue, cluster_queue, state, "
     "created_at, deleted_at, waiting_since, eviction_count, line_key",
     "dashboard_queue": "cluster_id, scheduler, level, namespace, name, parent, state, deleted_at",
     "dashboard_line": "cluster_id, scheduler, name",
@@ -46,10 +47,29 @@ def through_index(rows: models.QuerySet[M]) -> models.QuerySet[M]:
     return rows.model._default_manager.filter(pk__in=rows.values("pk"))
 
 
-def analyze_after(rows_read: int) -> None:
-    """SQLite never gathers statistics by itself, and PostgreSQL only a while later."""
-    if rows_read >= _MANY_ROWS:
-        transaction.on_commit(_analyze, robust=True)
+def refresh_statistics() -> None:
+    """After the commit, if the workloads have doubled or halved since the database looked.
+
+    SQLite never gathers them by itself, and PostgreSQL only a while later."""
+    transaction.on_commit(_analyze_if_due, robust=True)
+
+
+def _analyze_if_due() -> None:
+    connection = connections["default"]
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT COUNT(*) FROM {_WORKLOADS}")
+        (rows,) = cursor.fetchone()
+        if rows < _MANY_ROWS:
+            return
+        if connection.vendor == "sqlite":
+            cursor.execute("ANALYZE sqlite_master")  # Makes the table, and reads no other.
+            known = "SELECT MAX(CAST(stat AS INTEGER)) FROM sqlite_stat1 WHERE tbl = %s"
+        else:
+            known = "SELECT MAX(reltuples) FROM pg_class WHERE oid = %s::regclass"
+        cursor.execute(known, [_WORKLOADS])
+        (counted,) = cursor.fetchone()
+    if not rows / 2 <= (counted or 0) <= rows * 2:
+        _analyze()
 
 
 def _analyze() -> None:

@@ -1,6 +1,7 @@
 """Selects and sorts workloads by their place in line, which no column holds."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import count
 from math import inf
@@ -31,11 +32,11 @@ def for_page(rows: Rows, start: int, size: int, last: Keys = None) -> tuple[Rows
     names = [each.expression.name for each in order]
     if POSITION not in names:
         return rows, start
-    if names[0] == POSITION:
-        sign = -1 if order[0].descending else 1
-        return _around(rows, _Page(sign, len(order) == 1, start, size, last))
-    rows = _up_to(rows, order[0], start + size, last)
-    return rows.alias(position=_column(_among(rows))), start
+    at = names.index(POSITION)
+    page = _Page(-1 if order[at].descending else 1, at == len(order) - 1, start, size, last)
+    if at == 0:
+        return _around(rows, page)
+    return _within_ties(_up_to(rows, order[0], start + size, last), names[:at], page), start
 
 
 class _Page(NamedTuple):
@@ -76,6 +77,26 @@ def _around(rows: Rows, page: _Page) -> tuple[Rows, int]:
     if is_at_end:  # Those with no position follow.
         chosen |= ~Q(state__in=UNSTARTED_STATES) | Q(pk__in=listed(waiting - places.keys()))
     return rows.filter(chosen).alias(position=_column(near)), start
+
+
+def _within_ties(rows: Rows, fields: list[str], page: _Page) -> Rows:
+    """Of each run of rows that these earlier fields leave tied, only its front can be near."""
+    places, unplaced = _among(rows), []
+    runs: defaultdict[tuple[Any, ...], dict[int, int]] = defaultdict(dict)
+    for row in _waiting(rows).values_list("pk", *fields):
+        if row[0] in places:
+            runs[row[1:]][row[0]] = places[row[0]]
+        else:
+            unplaced.append(row[0])
+    near: dict[int, int] = {}
+    last = list(page.last or ())
+    for values, run in runs.items():
+        is_begun = last[: len(fields)] == [None if each is None else str(each) for each in values]
+        rest = last[len(fields) :] if is_begun else None
+        near |= page._replace(start=0, size=page.start + page.size, last=rest).near(run)[0]
+    chosen = Q(pk__in=listed([*near, *unplaced])) | ~Q(state__in=UNSTARTED_STATES)
+    placed: Rows = rows.filter(chosen).alias(position=_column(near))
+    return placed
 
 
 def _up_to(rows: Rows, first: Any, end: int, last: Keys) -> Rows:

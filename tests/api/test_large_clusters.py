@@ -1,5 +1,6 @@
 """What lets a request read only a small part of a large cluster."""
 
+import re
 from importlib import import_module
 
 from django.db import connection
@@ -8,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from dashboard.models import Queue
 from tests.support import builders as b
-from tests.support.dumps import load, rows
+from tests.support.dumps import load, minute, rows
 from tests.support.waiting import holds
 
 
@@ -51,16 +52,17 @@ def test_an_upgrade_marks_the_queues_that_lend_all_as_a_poll_does(db):
     assert list(keeping.all()) == ["keeper"]
 
 
-def test_statistics_are_gathered_after_many_objects_were_read(
+def test_statistics_are_gathered_when_the_workloads_have_doubled(
     db, monkeypatch, django_capture_on_commit_callbacks
 ):
-    def analyses(least):
-        monkeypatch.setattr("dashboard.models.planning._MANY_ROWS", least)
+    monkeypatch.setattr("dashboard.models.planning._MANY_ROWS", 100)
+
+    def analyzes(size):
         with (
             CaptureQueriesContext(connection) as queries,
             django_capture_on_commit_callbacks(execute=True),
         ):
-            load(*b.two_teams(), cluster=f"at-{least}")
-        return sum(each["sql"].startswith("ANALYZE") for each in queries)
+            load(*(b.workload(f"w{n}") for n in range(size)), at=minute(size))
+        return any(re.match("ANALYZE.* dashboard_workload", each["sql"]) for each in queries)
 
-    assert (analyses(100), analyses(10)) == (0, 3)
+    assert [analyzes(size) for size in (1, 100, 101, 201)] == [False, True, False, True]

@@ -160,6 +160,7 @@ class TestLongLines:
             ({"ordering": "position,job_name"}, "a0 b0 a1 b1 a2 b2 a3 run-a run-b"),
             ({"ordering": "-cluster_queue,position"}, "b0 b1 b2 run-b a0 a1 a2 a3 run-a"),
             ({"ordering": "admitted_at,-position"}, "run-a run-b a3 b2 a2 b1 a1 b0 a0"),
+            ({"ordering": "state,namespace,-position"}, "run-a run-b b2 a2 b1 b0 a0 a3 a1"),
             ({"ordering": "position", "namespace": "ours"}, "b0 a0 b1 b2 a2 run-a run-b"),
         ],
     )
