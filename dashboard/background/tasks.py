@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+from datetime import timedelta
 from typing import Any
 
 from billiard.util import get_logger
@@ -90,13 +91,16 @@ class PollScheduler(Scheduler):
         )
         every = settings.POLL_SECONDS
         # The next tick is the retry, and ticks that piled up while workers were down expire.
-        for target in _targets():
+        # Clusters take turns: sent together, the same last ones would expire on busy workers.
+        polled = _targets()
+        for place, target in enumerate(polled):
             self.add(
                 name=f"poll {target.name}",
                 task=poll_cluster.name,
                 args=tuple(target),
                 schedule=every,
                 options={"expires": every},
+                last_run_at=self.app.now() - timedelta(seconds=every * place / len(polled)),
             )
 
 

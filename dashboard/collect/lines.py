@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 
+from msgspec import json
 from msgspec.structs import replace
 
 from dashboard.collect.readings import Scope
@@ -10,10 +12,11 @@ from dashboard.collect.revisions import revise_lines
 from dashboard.collect.writing import batched, upsert
 from dashboard.domain.figures import Figures
 from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.lines import LineRecord, Tally
+from dashboard.domain.lines import Ask, LineRecord, Tally
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.models import Line
+from dashboard.models.fields import as_text
 from dashboard.schedulers.lines import judge_line
 from dashboard.schedulers.protocol import Examiner, Inventory
 
@@ -31,8 +34,11 @@ def stirred_lines(
 ) -> set[QueueKey]:
     """The settled queues whose causes the change in the others may have changed."""
     rows = scope.rows(Line).filter(name__in=[key.name for key in settled])
-    asks = dict(rows.values_list("name", "asks"))
-    names = set(asks) if None in asks.values() else examiner.stirred(earlier, asks)
+    stored = dict(rows.values_list("name", as_text("asks")))
+    if None in stored.values():
+        return set(settled)
+    decode = cache(json.Decoder(tuple[Ask, ...]).decode)  # Many lines ask for the same.
+    names = examiner.stirred(earlier, {name: decode(asks) for name, asks in stored.items()})
     return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
 
 

@@ -30,7 +30,7 @@ class QueueChanges(NamedTuple):
 
 def store_queues(scope: Scope, reading: Reading) -> QueueChanges:
     kind = reading.source.kind.name
-    ever = _stored(scope.rows(Queue).filter(kind=kind), reading)
+    ever = _stored(scope.rows(Queue).filter(kind=kind).defer("figures"), reading)
     stored = {name: row for name, row in ever.items() if not row.deleted_at}
     # Its level may depend on its children, and is settled once all queues are stored.
     present = [
@@ -146,9 +146,11 @@ def _name(each: Parsed | ClusterObject) -> Name:
 def _stored(rows: QuerySet[Row], reading: Reading) -> dict[Name, Row]:
     """The rows that the reading bears on."""
     changes = reading.changes
-    names = {each.name for each in (*changes.present, *changes.gone)}
+    names = set(map(_name, chain(changes.present, changes.gone)))
     if not changes.complete and len(names) <= BATCH_SIZE:
-        rows = rows.filter(name__in=names)
+        rows = rows.filter(
+            namespace__in={each for each, _ in names}, name__in={each for _, each in names}
+        )
     return {_name(row): row for row in rows}
 
 

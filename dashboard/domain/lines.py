@@ -75,9 +75,8 @@ class LineRecord(Struct, frozen=True, omit_defaults=True):
         return self.verdicts.get(shape) or Verdict()
 
 
-class Ask(Struct, frozen=True, array_like=True):
-    """Of one flavor and resource: the least that a pod set in a line needs, and the most that a
-    whole workload does."""
+class Ask(Struct, frozen=True, array_like=True, order=True):
+    """What a workload needs of one flavor and resource: for its least pod set, and for all."""
 
     slot: Slot
     least: Decimal

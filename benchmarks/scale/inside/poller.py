@@ -9,6 +9,7 @@ from django.conf import settings
 from django.db import close_old_connections, connection
 
 from benchmarks.scale.processes import cpu_seconds
+from dashboard.heap import collect_seldom
 
 
 def database_cpu() -> float:
@@ -24,6 +25,7 @@ def main() -> None:
 
     settings.POLL_SECONDS = 0  # Or a poll so soon after another would be skipped.
     (target,) = targets()
+    collect_seldom()
     for _ in sys.stdin:
         close_old_connections()
         theirs, ours = database_cpu(), time.process_time()

@@ -1,16 +1,15 @@
 """The line of one cluster queue: its order, and what stops each kind of workload in it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.lines import Ask, Order
-from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import QueueRecord
+from dashboard.domain.queues import QueueRecord, Slot
 from dashboard.domain.units import say_all
 from dashboard.domain.workloads import WAITING_STATES, WorkloadGroup
 from dashboard.schedulers.kueue import causes, faults
-from dashboard.schedulers.kueue.fitting import Amounts, Need, Offer, first_fit
+from dashboard.schedulers.kueue.fitting import Need, Offer, first_fit
 from dashboard.schedulers.kueue.intake import Intake
 from dashboard.schedulers.kueue.pools import Pool
 from dashboard.schedulers.kueue.shortage import Budget
@@ -42,17 +41,8 @@ class Line(Intake):
         return self.offer.least_needs(self.claim_of(group))
 
     def asks(self) -> tuple[Ask, ...]:
-        least: Amounts = {}
-        most: Amounts = {}
-        for group in (each for each in self._groups if each.state in WAITING_STATES):
-            totals: Amounts = {}
-            for way in (need.on(flavor) for need in self.needs(group) for flavor in need.suiting):
-                for slot, amount in way.items():
-                    if amount:
-                        totals[slot] = total = totals.get(slot, ZERO) + amount
-                        least[slot] = min(amount, least.get(slot, amount))
-                        most[slot] = max(total, most.get(slot, total))
-        return tuple(Ask(slot, least[slot], most[slot]) for slot in sorted(least))
+        waiting = (each for each in self._groups if each.state in WAITING_STATES)
+        return tuple(sorted({ask for each in waiting for ask in _asks(self.needs(each))}))
 
     @cached_property
     def order(self) -> Order:
@@ -137,6 +127,17 @@ class Line(Intake):
         """By a fault of its own."""
         found = self._at_the_head(self._head) if self._head else []
         return any(each.cause.blocks and each not in self._faults for each in found)
+
+
+def _asks(needs: Sequence[Need]) -> Iterable[Ask]:
+    asks: dict[Slot, Ask] = {}
+    for way in (need.on(flavor) for need in needs for flavor in need.suiting):
+        for slot, amount in way.items():
+            if amount and (ask := asks.get(slot)):
+                asks[slot] = Ask(slot, min(ask.least, amount), ask.most + amount)
+            elif amount:
+                asks[slot] = Ask(slot, amount, amount)
+    return asks.values()
 
 
 def _unsuited(needs: Sequence[Need]) -> Obstacle:
