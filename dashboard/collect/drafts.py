@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime
 from hashlib import blake2b
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import astuple, replace
@@ -28,10 +27,9 @@ _CLUSTER_QUEUE = _COLUMNS.index("cluster_queue")
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
-class Draft(NamedTuple):
+class Draft(msgspec.Struct, gc=False):
     """All that is written of one workload, but for where its local queue leads."""
 
-    uid: str
     route: Route
     row: Row
     notes: list[Note]
@@ -58,7 +56,7 @@ class Drafter:
         timeline, *of_timeline = followed(record, earlier, self._scope)
         record = replace(record, timeline=timeline)
         row = self._writer.row((*astuple(record), *of_timeline, digest, _shape_of(record)))
-        return Draft(record.uid, record.route, row, self._notebook.of_progress(earlier, record))
+        return Draft(record.route, row, self._notebook.of_progress(earlier, record))
 
     def write(self, drafts: Sequence[Draft], *, are_new: bool) -> set[Route]:
         """Gives the routes that they now have. Local queues must be stored first."""
@@ -80,8 +78,10 @@ class Drafter:
             namespace__in={each.namespace for each in routes if not each.cluster_queue},
             deleted_at=None,
         )
-        found = map(Route._make, rows.values_list("parent", "namespace", "name"))
-        leads_to = {each._replace(cluster_queue=""): each for each in found}
+        leads_to = {
+            Route("", namespace, name): Route(parent, namespace, name)
+            for parent, namespace, name in rows.values_list("parent", "namespace", "name")
+        }
         return {each: leads_to.get(each, each) for each in routes}
 
 

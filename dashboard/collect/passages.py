@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from dashboard.collect.places import places_of
 from dashboard.collect.readings import Scope
 from dashboard.collect.writing import Row, Writer
@@ -39,7 +41,7 @@ class _Entry(NamedTuple):
     of: WorkloadRecord
 
 
-class Note(NamedTuple):
+class Note(Struct, gc=False):
     """The row of a wait or an ending, without its place."""
 
     route: Route

@@ -11,7 +11,7 @@ from dashboard.collect.drafts import Draft, Drafter, digest_of
 from dashboard.collect.passages import Notebook
 from dashboard.collect.readings import Reading, Scope
 from dashboard.collect.revisions import keep_workloads
-from dashboard.collect.writing import batched
+from dashboard.collect.writing import batched, room_for_indexes
 from dashboard.domain.clock import micros
 from dashboard.domain.queues import Level, QueueKey, Route
 from dashboard.domain.records import Unreadable
@@ -26,9 +26,10 @@ def store_workloads(scope: Scope, reading: Reading) -> set[QueueKey]:
     """Gives the queues that gained or lost something. Local queues must be stored first."""
     kind = reading.source.kind.name
     stored = scope.rows(Workload).filter(kind=kind, deleted_at=None)
-    touched = save_workloads(scope, kind, *seen_and_gone(reading, WorkloadRecord, stored))
-    for drafts in batched(reading.changes.present.of(Draft), PACKED_TOGETHER):
-        touched |= _queues_of(Drafter(scope, kind).write(drafts, are_new=True))
+    with room_for_indexes():
+        touched = save_workloads(scope, kind, *seen_and_gone(reading, WorkloadRecord, stored))
+        for drafts in batched(reading.changes.present.of(Draft), PACKED_TOGETHER):
+            touched |= _queues_of(Drafter(scope, kind).write(drafts, are_new=True))
     return touched
 
 
@@ -114,10 +115,10 @@ def _mark_gone(scope: Scope, uids: list[str]) -> set[Route]:
 def _queues_of(routes: set[Route]) -> set[QueueKey]:
     return {
         key
-        for cluster_queue, namespace, local_queue in routes
+        for each in routes
         for key in (
-            QueueKey(Level.LOCAL_QUEUE, local_queue, namespace),
-            QueueKey(Level.CLUSTER_QUEUE, cluster_queue),
-            QueueKey(Level.COHORT, cluster_queue),  # Where a workload can name one.
+            QueueKey(Level.LOCAL_QUEUE, each.local_queue, each.namespace),
+            QueueKey(Level.CLUSTER_QUEUE, each.cluster_queue),
+            QueueKey(Level.COHORT, each.cluster_queue),  # Where a workload can name one.
         )
     }

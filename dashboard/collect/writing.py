@@ -1,7 +1,8 @@
 """Writes many rows at once. `bulk_create` would do this, at a sixth of the speed."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -13,12 +14,28 @@ T = TypeVar("T")
 Row = list[Any]  # Its values as the database takes them.
 
 BATCH_SIZE = 500
+_CACHE_KIB = 16_000
 
 
 def batched(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
+
+
+@contextmanager
+def room_for_indexes() -> Iterator[None]:
+    """SQLite's usual cache of 2 MB doubles the time for 50,000 workloads."""
+    connection = connections["default"]
+    if connection.vendor != "sqlite":
+        yield
+        return
+    (usual,) = connection.connection.execute("PRAGMA cache_size").fetchone()
+    connection.connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+    try:
+        yield
+    finally:
+        connection.connection.execute(f"PRAGMA cache_size = {usual}")
 
 
 class Writer:
@@ -81,12 +98,17 @@ class Writer:
     def _adapters_of(
         self, fields: Iterable["models.Field[Any, Any]"]
     ) -> list[tuple[int, Callable[[Any], Any]]]:
-        adapt_time = lru_cache(64)(self._connection.ops.adapt_datetimefield_value)
+        adapt_time = _naive_text if self._connection.vendor == "sqlite" else str
         return [
             (place, adapt_time if isinstance(field, models.DateTimeField) else field.get_prep_value)
             for place, field in enumerate(fields)
             if isinstance(field, (models.DateTimeField, RecordField))
         ]
+
+
+def _naive_text(time: datetime) -> str:
+    """As Django stores it in SQLite."""
+    return str(time.astimezone(UTC)).removesuffix("+00:00")
 
 
 def _adapted(values: Iterable[Any], adapters: list[tuple[int, Callable[[Any], Any]]]) -> Row:

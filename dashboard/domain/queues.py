@@ -42,7 +42,7 @@ class QueueKey(NamedTuple):
         return QueueKey(Level.CLUSTER_QUEUE if is_local else Level.COHORT, parent)
 
 
-class Route(NamedTuple):
+class Route(Struct, frozen=True, gc=False):
     """The queues of a workload."""
 
     cluster_queue: str
