@@ -81,5 +81,4 @@ def _refresh(
                 tally.errors.append(repr(error))
                 browser.close()
             tally.seconds.append(time.perf_counter() - began)
-            while due < time.monotonic():  # A page that is still waiting skips its turn.
-                due += interval
+            due = time.monotonic() + interval  # As the page's script does.
