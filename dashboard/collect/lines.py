@@ -102,8 +102,11 @@ def _causes(
             path = hierarchy.path(key if is_named else QueueKey(Level.COHORT, name))
             for step in [*path, *[local] * is_local]:
                 causes[step][tally.cause] += tally.size
+    of_settled: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for each in settled:
-        for step in hierarchy.path(QueueKey(Level.COHORT, each.parent)):
-            for cause, size in (each.causes or {}).items():
-                causes[step][cause] += size
+        for cause, size in (each.causes or {}).items():
+            of_settled[each.parent][cause] += size
+    for cohort, sizes in of_settled.items():
+        for step in hierarchy.path(QueueKey(Level.COHORT, cohort)):
+            causes[step].update(sizes)
     return causes

@@ -35,17 +35,22 @@ class Revised(NamedTuple):
 def keep_workloads(scope: Scope, rows: Iterable[tuple[int, int]]) -> None:
     """Takes the pk and `unchanged_since` of rows that are about to change."""
     now = micros(scope.at)
-    spans = [
-        [*span_columns(scope.cluster.pk, since, now).values(), pk]
+    spans = (
+        "({since:d}, {until:d}, {cell:d}, {pk:d})".format(
+            **span_columns(scope.cluster.pk, since, now), pk=pk
+        )
         for pk, since in rows
         if since < now
-    ]
-    _execute(
-        f"INSERT INTO {WorkloadRevision._meta.db_table} "
-        f"(since, until, cell, row_id, {WORKLOAD_COLUMNS}) "
-        f"SELECT %s, %s, %s, id, {WORKLOAD_COLUMNS} FROM {Workload._meta.db_table} WHERE id = %s",
-        spans,
     )
+    for batch in batched(spans):
+        with connections["default"].cursor() as cursor:
+            cursor.execute(
+                f"INSERT INTO {WorkloadRevision._meta.db_table} "
+                f"(since, until, cell, row_id, {WORKLOAD_COLUMNS}) "
+                f"WITH span (since, until, cell, row_id) AS (VALUES {', '.join(batch)}) "
+                f"SELECT span.*, {WORKLOAD_COLUMNS} "
+                f"FROM span JOIN {Workload._meta.db_table} ON id = row_id"
+            )
 
 
 def revise_queues(scope: Scope) -> list[Revised]:
@@ -111,14 +116,11 @@ def _succeed(
     new: Sequence[dict[str, Any]],
 ) -> None:
     cluster, now = shared["cluster_id"], micros(at)
-    _execute(
-        f"UPDATE {model._meta.db_table} SET since = %s, until = %s, cell = %s WHERE id = %s",
-        [[*span_columns(cluster, since, now).values(), pk] for pk, since in ended],
-    )
-    upsert(model, [shared | each | span_columns(cluster, now) for each in new])
-
-
-def _execute(sql: str, rows: Sequence[Sequence[int]]) -> None:
-    if rows:
+    table = model._meta.db_table
+    if ended:
         with connections["default"].cursor() as cursor:
-            cursor.executemany(sql, rows)
+            cursor.executemany(
+                f"UPDATE {table} SET since = %s, until = %s, cell = %s WHERE id = %s",
+                [[*span_columns(cluster, since, now).values(), pk] for pk, since in ended],
+            )
+    upsert(model, [shared | each | span_columns(cluster, now) for each in new])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any, TypeVar
 
-from django.db.models import Case, F, OuterRef, Q, QuerySet, Subquery, TextField, Value, When
+from django.db.models import OuterRef, Q, QuerySet, Subquery, TextField, Value
 from django.db.models.functions import Coalesce
 
 from dashboard.collect.drafts import Draft, Drafter, digest_of
@@ -97,18 +97,13 @@ def _mark_gone(scope: Scope, uids: list[str]) -> set[Route]:
     found = Workload.objects.filter(cluster=scope.cluster, uid__in=uids)
     # SQLite would take the index for `deleted_at`, and look at every workload.
     gone = [row for row in found if not row.deleted_at]
-    rows, notebook = Workload.objects.filter(pk__in=[row.pk for row in gone]), Notebook(scope)
+    notebook = Notebook(scope)
     keep_workloads(scope, [(row.pk, row.unchanged_since) for row in gone])
     notebook.write([note for row in gone for note in notebook.of_deletion(row)], {})
-    rows.update(
-        state=Case(
-            When(state=WorkloadState.FINISHED, then=F("state")),
-            default=Value(WorkloadState.DELETED.value),
-            output_field=TextField(),
-        ),
-        deleted_at=scope.at,
-        digest="",  # So that it is written again if a restore brings it back.
-    )
+    # With no digest, it is written again if a restore brings it back.
+    Workload.objects.filter(pk__in=[row.pk for row in gone]).update(deleted_at=scope.at, digest="")
+    unfinished = [row.pk for row in gone if row.state != WorkloadState.FINISHED]
+    Workload.objects.filter(pk__in=unfinished).update(state=WorkloadState.DELETED.value)
     return {row.route for row in gone}
 
 

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 from django.db import connections, models
 
-from dashboard.models.fields import RecordField
+from dashboard.models.fields import RecordField, as_stored
 
 T = TypeVar("T")
 Row = list[Any]  # Its values as the database takes them.
 
 BATCH_SIZE = 500
-_CACHE_KIB = 16_000
+_CACHE_KIB = 12_000
 
 
 def batched(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
@@ -54,7 +54,9 @@ class Writer:
             for name, field in fields.items()
             if name not in self._given and not field.primary_key
         }
-        self._names = self._quoted([*self.columns, *rest])
+        self._all = [*self.columns, *rest]
+        self._names = self._quoted(self._all)
+        self._is_sqlite = self._connection.vendor == "sqlite"
         self._adapters = self._adapters_of(fields[name] for name in self.columns)
         self._rest = _adapted(rest.values(), self._adapters_of(fields[name] for name in rest))
 
@@ -63,7 +65,7 @@ class Writer:
 
     def insert(self, rows: Sequence[Row]) -> None:
         # The first is always inserted: whoever watches the statements does not see a COPY.
-        inserted = 1 if self._connection.vendor == "postgresql" else len(rows)
+        inserted = len(rows) if self._is_sqlite else 1
         self._execute(rows[:inserted], "")
         if rows[inserted:]:
             self._copy(rows[inserted:])
@@ -79,18 +81,27 @@ class Writer:
                 copy.write_row(row + self._rest)
 
     def upsert(self, rows: Sequence[Row], unique: Sequence[str]) -> None:
-        """A row that is there keeps what it has in the columns that are not given."""
+        """No two may be alike in `unique`. A stored row keeps the columns that are not given."""
         quote = self._connection.ops.quote_name
         names = (quote(name) for name in self._given if name not in unique)
         updates = ", ".join(f"{name} = excluded.{name}" for name in names)
         self._execute(rows, f"ON CONFLICT ({self._quoted(unique)}) DO UPDATE SET {updates}")
 
     def _execute(self, rows: Sequence[Row], ending: str) -> None:
-        if rows:
-            places = ", ".join(["%s"] * (len(self.columns) + len(self._rest)))
-            sql = f"INSERT INTO {self._table} ({self._names}) VALUES ({places}) {ending}"
-            with self._connection.cursor() as cursor:
-                cursor.executemany(sql, [row + self._rest for row in rows])
+        if not rows:
+            return
+        whole = [row + self._rest for row in rows]
+        insert = f"INSERT INTO {self._table} ({self._names})"
+        with self._connection.cursor() as cursor:
+            if self._is_sqlite:
+                places = ", ".join(["%s"] * len(self._all))
+                cursor.executemany(f"{insert} VALUES ({places}) {ending}", whole)
+                return
+            # PostgreSQL would parse and plan the statement again for each row.
+            source = f"json_populate_recordset(NULL::{self._table}, %s)"
+            named = [dict(zip(self._all, row, strict=True)) for row in whole]
+            sql = f"{insert} SELECT {self._names} FROM {source} {ending}"
+            cursor.execute(sql, [as_stored(named)])
 
     def _quoted(self, names: Iterable[str]) -> str:
         return ", ".join(map(self._connection.ops.quote_name, names))
@@ -98,12 +109,15 @@ class Writer:
     def _adapters_of(
         self, fields: Iterable["models.Field[Any, Any]"]
     ) -> list[tuple[int, Callable[[Any], Any]]]:
-        adapt_time = _naive_text if self._connection.vendor == "sqlite" else str
-        return [
-            (place, adapt_time if isinstance(field, models.DateTimeField) else field.get_prep_value)
-            for place, field in enumerate(fields)
-            if isinstance(field, (models.DateTimeField, RecordField))
-        ]
+        found = (self._adapter_of(field) for field in fields)
+        return [(place, adapt) for place, adapt in enumerate(found) if adapt]
+
+    def _adapter_of(self, field: "models.Field[Any, Any]") -> Callable[[Any], Any] | None:
+        if isinstance(field, models.DateTimeField):
+            return _naive_text if self._is_sqlite else str
+        if isinstance(field, models.BinaryField) and not self._is_sqlite:
+            return lambda data: f"\\x{data.hex()}"
+        return as_stored if isinstance(field, RecordField) else None
 
 
 def _naive_text(time: datetime) -> str:
@@ -120,10 +134,13 @@ def _adapted(values: Iterable[Any], adapters: list[tuple[int, Callable[[Any], An
 
 
 def upsert(
-    model: type[models.Model], rows: Sequence[Mapping[str, Any]], unique: Sequence[str] = ()
+    model: type[models.Model], rows: Iterable[Mapping[str, Any]], unique: Sequence[str] = ()
 ) -> None:
     """Each row has the same columns."""
-    if rows:
-        writer = Writer(model, rows[0])
-        ready = [writer.row(map(row.__getitem__, writer.columns)) for row in rows]
-        writer.upsert(ready, unique) if unique else writer.insert(ready)
+    for batch in batched(rows):
+        writer = Writer(model, batch[0])
+        ready = [writer.row(map(row.__getitem__, writer.columns)) for row in batch]
+        if unique:
+            writer.upsert(ready, unique)
+        else:
+            writer.insert(ready)

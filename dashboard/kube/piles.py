@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 Own = TypeVar("Own")
 
-PACKED_TOGETHER = 2000
+PACKED_TOGETHER = 1024
 
 
 class Pile(Generic[T]):

@@ -21,6 +21,7 @@ from dashboard.schedulers.kueue.standing import Hold
 from dashboard.schedulers.protocol import Inventory
 
 _PRECEDENCE = {label: place for place, label in enumerate(causes.TITLES)}
+_MOST_LINES_KEPT = 200  # A poll goes through thousands, one after another.
 
 
 class KueueExaminer:
@@ -120,6 +121,8 @@ class KueueExaminer:
         key = QueueKey(Level.CLUSTER_QUEUE, name)
         if name not in self._lines and key in self._inventory.queues:
             queue, pool = self._inventory.queues[key], self._pool(self._hierarchy.path(key)[-1])
+            if len(self._lines) == _MOST_LINES_KEPT:
+                self._lines.clear()
             offer = self._offer(queue)
             self._lines[name] = Line(queue, self._groups[name], pool, self._inventory, offer)
         return self._lines.get(name)

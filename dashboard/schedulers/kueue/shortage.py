@@ -54,12 +54,10 @@ class Budget:
         self.queue, self.pool = queue, pool
         key, trees = queue.key, pool.trees
         path = pool.hierarchy.path(key)
-        self.available = self._room(())
+        self.available = available = self._room(())
         self.maximum = _remembered(lambda slot: trees[slot].maximum(key))
         self._own_room = _remembered(
-            lambda slot: max(
-                self.available(slot), trees[slot].nominal[key] - trees[slot].allocated[key]
-            )
+            lambda slot: max(available(slot), trees[slot].nominal[key] - trees[slot].allocated[key])
         )
         self._if_all_lent = _remembered(lambda slot: pool.lending_all[slot].room(key))
         limited = path[:-1]  # A root has nobody to borrow from.
