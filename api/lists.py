@@ -195,7 +195,7 @@ class Workloads(RowsInTime):
         return self.access.workloads().order_by("pk")
 
     def paginate_queryset(self, queryset: Any) -> Any:
-        found = super().paginate_queryset(queryset.only("pk").prefetch_related(None))
+        found = super().paginate_queryset(queryset.only("cluster"))
         return whole_workloads(self.access, [each.pk for each in found or ()])
 
     def get_serializer_class(self) -> type[serializers.Serializer]:

@@ -1,15 +1,15 @@
 """Who sees what, and who may act. Every page and endpoint starts from these querysets."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from functools import cached_property
+from collections.abc import Collection, Iterable
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any, TypeVar
 
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.models import (
@@ -28,7 +28,11 @@ from dashboard.models import (
 )
 from dashboard.models.clusters import ClusterObject
 from dashboard.queries.namespaces import namespaces_of
-from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.queries.outline import (
+    Outline,
+    hierarchy_above,
+    outline_of,
+)
 
 Row = TypeVar("Row", bound=ClusterObject)
 
@@ -43,6 +47,7 @@ class Access:
         self.user = user
         self._also_sees = also_sees
         self._namespaces: dict[int, set[str]] = {}
+        self._outlines: dict[tuple[int, str], Outline] = {}
         self._visible: dict[type[ClusterObject], QuerySet[Any]] = {}
 
     def for_the_past(self) -> "Access":
@@ -60,7 +65,7 @@ class Access:
             and self.user.groups.filter(name__in=settings.ADMIN_GROUPS).exists()
         ):
             return [Grant(role=Role.ADMIN)]
-        return list(Grant.objects.filter(Q(user=self.user) | Q(group__in=self.user.groups.all())))
+        return list(Grant.objects.filter(Q(user=self.user) | Q(group__user=self.user)))
 
     @cached_property
     def administers(self) -> set[str]:
@@ -130,12 +135,24 @@ class Access:
         """Deleted ones too."""
         return self._rows(Queue, Q(pk__in=self._above_own_work))
 
+    def outline(self, installation: Installation) -> Outline:
+        """The same queues as `queues`."""
+        cluster, every = installation.cluster, outline_of(installation)
+        if cluster.pk not in self._memberships:
+            return every if cluster in self.visible_clusters else {}
+        if (scope := (cluster.pk, installation.rules.name)) not in self._outlines:
+            own, above = self._memberships[cluster.pk], self._above_own_work
+            self._outlines[scope] = {
+                key: each for key, each in every.items() if each.pk in above or key.namespace in own
+            }
+        return self._outlines[scope]
+
     def workloads(self) -> QuerySet[Workload]:
         return self._rows(Workload)
 
     def workloads_now(self, installation: Installation) -> QuerySet[Workload]:
         """For counting by state, and only those states that no deleted workload has."""
-        rows = self.workloads().filter(**installation.columns).prefetch_related(None)
+        rows = self.workloads().filter(**installation.columns)
         # That picks the index by state. A member's few are quicker found by namespace.
         return rows.filter(deleted_at=None) if self.sees_all(installation.cluster) else rows
 
@@ -181,10 +198,14 @@ class Access:
         """A page asks many times, and a copy costs far less than building the filter."""
         if model not in self._visible:
             whole = [each.pk for each in self.visible_clusters if self.sees_all(each)]
-            visible = Q(cluster__in=whole)
+            parts = [Q(cluster__in=whole)] if whole or not self._memberships else []
             if self._memberships:
-                visible |= self._in_own_namespaces | (also or Q(pk__in=[]))
-            self._visible[model] = model.objects.filter(visible).prefetch_related("cluster")
+                parts += filter(None, [self._in_own_namespaces, also])
+            rows: Any = model.objects.filter(_any_of(parts))
+            # As a related manager does, so that no row's cluster is read again.
+            clusters = {each.pk: each for each in self.visible_clusters}
+            rows._known_related_objects = {model._meta.get_field("cluster"): clusters}
+            self._visible[model] = rows
         return self._visible[model].all()
 
     @cached_property
@@ -197,56 +218,49 @@ class Access:
 
     @cached_property
     def _in_own_namespaces(self) -> Q:
-        own = Q(pk__in=[])
-        for cluster, namespaces in self._memberships.items():
-            own |= Q(cluster=cluster, namespace__in=namespaces)
-        return own
+        return _any_of(
+            Q(cluster=cluster, namespace__in=namespaces)
+            for cluster, namespaces in self._memberships.items()
+        )
 
     @cached_property
     def _in_own_queues(self) -> Q:
         """The flavors of the cluster queues above a member's work."""
         names: defaultdict[tuple[int, str], set[str | None]] = defaultdict(set)
-        for queue in Queue.objects.filter(pk__in=self._above_own_work, level=Level.CLUSTER_QUEUE):
-            names[queue.cluster_id, queue.scheduler] |= {
-                each.flavor for each in queue.figures.usage
-            }
-        used = Q(pk__in=[])
-        for (cluster, scheduler), own in names.items():
-            used |= Q(cluster=cluster, scheduler=scheduler, name__in=own)
-        return used
+        queues = Queue.objects.filter(pk__in=self._above_own_work, level=Level.CLUSTER_QUEUE)
+        for cluster, scheduler, figures in queues.values_list("cluster", "scheduler", "figures"):
+            names[cluster, scheduler] |= {each.flavor for each in figures.usage}
+        return _any_of(
+            Q(cluster=cluster, scheduler=scheduler, name__in=own)
+            for (cluster, scheduler), own in names.items()
+        )
 
     @cached_property
-    def _above_own_work(self) -> list[int]:
+    def _above_own_work(self) -> set[int]:
         """The cluster queues and cohorts over a member's local queues and workloads."""
         if not self._memberships:
-            return []
+            return set()
         # One with no local queue names its cluster queue itself.
         in_one = Q(state__in=HOLDING_STATES) | Q(local_queue="")
         work = Workload.objects.filter(self._in_own_namespaces, in_one)
         used = set(work.values_list("cluster", "scheduler", "cluster_queue").distinct())
-        present = Queue.objects.filter(
-            cluster__in=list(self._memberships), scheduler__in=list(SCHEDULERS), deleted_at=None
-        )
-        columns = "pk", "cluster", "scheduler", "level", "name", "namespace", "parent"
-        local = present.filter(self._in_own_namespaces, level=Level.LOCAL_QUEUE)
-        rows = list(local.values_list(*columns))
-        names = {row[-1] for row in (*rows, *used)}
-        shared = present.filter(level__in=(Level.COHORT, Level.CLUSTER_QUEUE))
-        rows += shared.filter(Q(level=Level.COHORT) | Q(name__in=names)).values_list(*columns)
-        trees: dict[tuple[int, str], dict[QueueKey, tuple[int, str]]] = {}
-        for pk, cluster, scheduler, level, name, namespace, parent in rows:
-            trees.setdefault((cluster, scheduler), {})[QueueKey(level, name, namespace)] = (
-                pk,
-                parent,
-            )
-        found = list(self._also_sees)
-        for scope, places in trees.items():
-            hierarchy = Hierarchy({key: key.above(parent) for key, (_, parent) in places.items()})
-            levels = {Level.CLUSTER_QUEUE, *SCHEDULERS[scope[1]].direct_levels}
-            own = [
-                key
-                for key in places
-                if key.namespace or (key.level in levels and (*scope, key.name) in used)
-            ]
-            found += (places[key][0] for key in hierarchy.above(own) if not key.namespace)
+        found = set(self._also_sees)
+        for cluster in self.visible_clusters:
+            namespaces = self._memberships.get(cluster.pk, set())
+            for installation in cluster.installations if namespaces else ():
+                rules, outline = installation.rules, outline_of(installation)
+                own = [key for key in outline if key.namespace in namespaces]
+                own += (
+                    QueueKey(level, name)
+                    for *scope, name in used
+                    if scope == [cluster.pk, rules.name]
+                    for level in {Level.CLUSTER_QUEUE, *rules.direct_levels}
+                )
+                above = hierarchy_above(installation, own).above(own)
+                found.update(outline[key].pk for key in above if not key.namespace)
         return found
+
+
+def _any_of(conditions: Iterable[Q]) -> Q:
+    parts = list(conditions)
+    return reduce(or_, parts) if parts else Q(pk__in=[])

@@ -1,8 +1,9 @@
 """Where an object is in a URL. Pages and API use the same parts."""
 
+from functools import lru_cache
 from urllib.parse import quote, unquote
 
-from django.urls import reverse
+from django.urls import get_script_prefix, reverse
 
 from dashboard.domain.queues import Level
 from dashboard.models import (
@@ -66,7 +67,12 @@ def address(of: Addressable, prefix: str = "", suffix: str = "") -> str:
     else:
         route = of.level if isinstance(of, Queue) else "flavor"
         parts = list(filter(None, [of.cluster.name, of.scheduler, of.namespace, of.name]))
-    return reverse(prefix + route + suffix, args=parts)
+    return _reversed(get_script_prefix(), prefix + route + suffix, *parts)
+
+
+@lru_cache(maxsize=20_000)
+def _reversed(_script_prefix: str, route: str, *parts: str) -> str:
+    return reverse(route, args=parts)
 
 
 def lookup(parts: dict[str, str]) -> dict[str, str]:

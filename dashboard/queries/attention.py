@@ -15,6 +15,7 @@ from dashboard.domain.queues import Level
 from dashboard.domain.workloads import COUNTED_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import Installation, Line, Queue
 from dashboard.queries.access import Access
+from dashboard.queries.consistency import per_edition
 from dashboard.queries.lines import judged
 
 UNREADY_AFTER = timedelta(minutes=10)
@@ -71,16 +72,19 @@ def _suspected(concern: str, installation: Installation) -> Q:
 
 def worries(access: Access, installation: Installation) -> Worries:
     """Of the workloads that the user sees."""
-    lines = Line.objects.filter(**installation.columns)
-    stored = lines.filter(Line.may_have_blocked_or(NOT_RETRIED)).values_list("tallies", flat=True)
     tallies = [
-        each for own in stored for each in own if access.sees(installation.cluster, each.namespace)
+        each
+        for each in _worrying(installation)
+        if access.sees(installation.cluster, each.namespace)
     ]
     workloads = access.workloads_now(installation)
     old = workloads.filter(_suspected(Concern.LONG_WAIT, installation))
-    if not access.sees_all(installation.cluster):
-        lines = lines.filter(name__in=old.values("cluster_queue"))
-    could_start = judged(lambda verdict: not verdict.is_blocked, lines) if old.exists() else None
+    could_start = None
+    if old.exists():
+        lines = Line.objects.filter(**installation.columns)
+        if not access.sees_all(installation.cluster):
+            lines = lines.filter(name__in=old.values("cluster_queue"))
+        could_start = judged(lambda verdict: not verdict.is_blocked, lines)
     evicted = access.workloads().filter(of_concern(Concern.EVICTED_OFTEN, installation))
     return Worries(
         _by_cause(installation, (each for each in tallies if each.is_blocked)),
@@ -89,6 +93,13 @@ def worries(access: Access, installation: Installation) -> Worries:
         not_ready=workloads.filter(_suspected(Concern.NOT_READY, installation)).count(),
         evicted_often=evicted.count(),
     )
+
+
+@per_edition
+def _worrying(installation: Installation) -> tuple[Tally, ...]:
+    lines = Line.objects.filter(Line.may_have_blocked_or(NOT_RETRIED), **installation.columns)
+    tallies = (each for own in lines.values_list("tallies", flat=True) for each in own)
+    return tuple(each for each in tallies if each.is_blocked or each.cause == NOT_RETRIED)
 
 
 def waiting_by_cause(queue: Queue) -> list[CauseCount]:

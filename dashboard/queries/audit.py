@@ -78,7 +78,9 @@ def actions_on(access: Access, targets: Sequence[Queue] | Workload) -> QuerySet[
 
 
 def recent_actions(access: Access, targets: Sequence[Queue] | Workload) -> list[AuditEntry]:
-    return list(actions_on(access, targets).select_related("queue").order_by("-pk")[:_MOST_ENTRIES])
+    return list(
+        actions_on(access, targets).prefetch_related("queue").order_by("-pk")[:_MOST_ENTRIES]
+    )
 
 
 def coming_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
@@ -94,7 +96,7 @@ def standing_steps(queues: Sequence[Queue]) -> list[Step]:
     """Our pauses and closings that hold for these queues, and our changes that have an end."""
     if past.shown():
         return []
-    steps = Step.objects.filter(queue__in=queues, stands=True).select_related("entry", "queue")
+    steps = Step.objects.filter(queue__in=queues, stands=True).prefetch_related("entry", "queue")
     by_queue = {each.pk: each for each in queues}
     found = {
         (step.entry_id, step.edit.action): step

@@ -1,23 +1,24 @@
 """The folding tree from cohorts down to workloads, as the rows that are in view."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
-from operator import itemgetter
 from typing import NamedTuple
 
-from django.db.models import Count, Q, QuerySet, Window
-from django.db.models.functions import RowNumber
+from django.db.models import Count, QuerySet
 
 from dashboard.domain.figures import Counts
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.models import Installation, Queue, Workload
-from dashboard.models.planning import through_index
 from dashboard.queries.access import Access
 from dashboard.queries.lines import CROWD, attach_lines
+from dashboard.queries.outline import (
+    Outline,
+    own_rows,
+)
 from dashboard.queries.quotas import attach_quotas
 from dashboard.queries.work import whole_workloads
 
@@ -143,8 +144,11 @@ class _Plan:
             self.open.update(generation)
             generation = below
         self.open |= leading_to_matches
-        self.open |= {key for key, node in self.nodes.items() if node.id in self.folding.opened}
-        self.open -= {key for key, node in self.nodes.items() if node.id in self.folding.shut}
+        self.open |= self._named(self.folding.opened)
+        self.open -= self._named(self.folding.shut)
+
+    def _named(self, ids: frozenset[str]) -> set[QueueKey]:
+        return {key for key, node in self.nodes.items() if node.id in ids} if ids else set()
 
     def walk(self) -> list[tuple[int, QueueKey | None, int]]:
         """Depth, queue and 0; or depth, parent and the number of its children left out."""
@@ -167,7 +171,7 @@ def cascade(
     access: Access, installation: Installation, folding: Folding, top: Queue | None = None
 ) -> list[Row]:
     """All of a scheduler's trees, or only what is under `top`, which has its quotas."""
-    queues = access.queues().filter(**installation.columns)
+    queues = access.outline(installation)
     work = access.workloads().filter(**installation.columns, state__in=COUNTED_STATES)
     # An admin starts from the totals; a member from their own work.
     sees_all = access.sees_all(installation.cluster) and not installation.cluster.namespace
@@ -176,14 +180,19 @@ def cascade(
     if deepest == Level.COHORT and not folding.search:
         plan = _plan_from_above(queues, direct, folding, top)
     else:
-        nodes = _queue_nodes(queues)
+        nodes = _queue_nodes(queues, queues)
         plan = _plan(nodes | _namespace_nodes(direct, nodes), folding, top, deepest, {})
     nodes = plan.nodes
     steps = plan.walk()
-    known = {top.pk: top} if top else {}
-    shown = queues.in_bulk({nodes[key].pk for _, key, _ in steps if key} - known.keys())
-    attach_quotas(list(shown.values()))
-    shown |= known
+    shown = {top.pk: top} if top else {}
+    keys = (
+        node.parent if node.namespace else key
+        for _, key, _ in steps
+        if key and (node := nodes[key]).pk not in shown
+    )
+    others = own_rows(installation, filter(None, keys)).values()
+    attach_quotas(list(others))
+    shown |= {each.pk: each for each in others}
     places = {
         key: nodes[key].place(key)
         for _, key, _ in steps
@@ -214,38 +223,31 @@ def cascade(
 
 
 def _plan_from_above(
-    queues: QuerySet[Queue], direct: QuerySet[Workload] | None, folding: Folding, top: Queue | None
+    queues: Outline, direct: QuerySet[Workload] | None, folding: Folding, top: Queue | None
 ) -> _Plan:
-    """Where only cohorts open by themselves, it reads one level below what is in view."""
-    cohorts, members, local = (Q(level=each) for each in _LEVELS)
-    first = Q(pk=top.pk) if top else Q(pk__in=[])
-    for level, above in () if top else ((members, cohorts), (local, members)):
-        first |= level & ~Q(parent__in=queues.filter(above).values("name"))  # Those are roots.
-    nodes = _queue_nodes(through_index(queues.filter(cohorts | first)))
-    named = [key.name for key in nodes if key.level == Level.COHORT]
-    nodes |= _namespace_nodes(direct, nodes, cluster_queue__in=named)
-    sizes = queues.filter(members).values_list("parent").annotate(size=Count("*"))
-    unread = {QueueKey(Level.COHORT, parent): size for parent, size in sizes}
+    """Where only cohorts open by themselves, it looks one level below what is in view."""
+    below: defaultdict[QueueKey | None, list[QueueKey]] = defaultdict(list)
+    for key, entry in queues.items():
+        below[entry.parent if entry.parent in queues else None].append(key)
+    cohorts = [key for key in queues if key.level == Level.COHORT]
+    nodes = _queue_nodes(queues, [*cohorts, *([top.key] if top else below[None])])
+    nodes |= _namespace_nodes(direct, nodes, cluster_queue__in=[key.name for key in cohorts])
+    members = {key: [each for each in below[key] if each.level != Level.COHORT] for key in cohorts}
+    unread = {key: len(own) for key, own in members.items() if own}
     opened = _plan(nodes, folding, top, Level.COHORT, unread).open | ({top.key} if top else set())
 
-    named = [key.name for key in opened if key.level == Level.COHORT]
-    nodes |= _queue_nodes(queues.filter(members, parent__in=named))
+    nodes |= _queue_nodes(queues, (each for key in opened for each in members.get(key, ())))
     unread = {key: size for key, size in unread.items() if key not in opened}
     shown = [key for _, key, _ in _plan(nodes, folding, top, Level.COHORT, unread).walk()]
 
-    named = [key.name for key in (*shown, *opened) if key and key.level == Level.CLUSTER_QUEUE]
-    nodes |= _namespace_nodes(direct, nodes, cluster_queue__in=named)
-    nodes |= _queue_nodes(queues.filter(local, parent__in=named))
+    near = [key for key in (*shown, *opened) if key and key.level == Level.CLUSTER_QUEUE]
+    nodes |= _namespace_nodes(direct, nodes, cluster_queue__in=[key.name for key in near])
+    nodes |= _queue_nodes(queues, (each for key in near for each in below[key]))
     return _plan(nodes, folding, top, Level.COHORT, unread)
 
 
-def _queue_nodes(queues: QuerySet[Queue]) -> dict[QueueKey, _Node]:
-    return {
-        (key := QueueKey(level, name, namespace)): _Node(pk, key.above(parent), Counts(*counts))
-        for pk, level, name, namespace, parent, *counts in queues.values_list(
-            "pk", "level", "name", "namespace", "parent", "pending", "reserved", "admitted"
-        )
-    }
+def _queue_nodes(queues: Outline, keys: Iterable[QueueKey]) -> dict[QueueKey, _Node]:
+    return {key: _Node((each := queues[key]).pk, each.parent, each.counts) for key in keys}
 
 
 def _namespace_nodes(
@@ -307,13 +309,18 @@ def _first_workloads(
         return {}
     order = "line_key", "-priority", "created_at", "uid"
     crowded = {place for place, counts in places.items() if sum(filter(None, counts)) > CROWD}
-    rank = Window(RowNumber(), partition_by=(*Place._fields, "state"), order_by=order)
     near = {
         f"{field}__in": {getattr(place, field) for place in places.keys() - crowded}
         for field in Place._fields
     }
-    ranked = work.filter(**near).annotate(rank=rank).filter(rank__lte=MOST_WORKLOADS)
-    pks = [pk for pk, _ in sorted(ranked.values_list("pk", "rank"), key=itemgetter(1))]
+    sizes: Counter[tuple[str, ...]] = Counter()
+    pks = []
+    for pk, *group in (
+        work.filter(**near).order_by(*order).values_list("pk", *Place._fields, "state")
+    ):
+        sizes[tuple(group)] += 1
+        if sizes[tuple(group)] <= MOST_WORKLOADS:
+            pks.append(pk)
     for place, state in product(crowded, COUNTED_STATES):
         own = work.filter(**place._asdict(), state=state).order_by(*order)
         pks += own.values_list("pk", flat=True)[:MOST_WORKLOADS]

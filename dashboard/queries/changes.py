@@ -13,6 +13,7 @@ from dashboard.queries.access import Access
 from dashboard.schedulers.changes import FIELD_MANAGER
 
 _MOST_RECENT = 6
+_NEWEST_FIRST = "-at", "pk"
 _LAG = timedelta(seconds=30)  # A poll and the end of the step that it saw come in either order.
 _STATES_AFTER: dict[str, tuple[QueueState, ...]] = {
     Action.PAUSE: (QueueState.PAUSED,),
@@ -25,13 +26,13 @@ _STATES_AFTER: dict[str, tuple[QueueState, ...]] = {
 
 def feed(access: Access) -> QuerySet[QueueChange]:
     rows = access.changes().select_related("queue").defer("queue__record", "queue__figures")
-    return rows.order_by("-at", "pk")
+    return rows.order_by(*_NEWEST_FIRST)
 
 
 def recent_changes(access: Access, queue: Queue) -> list[QueueChange]:
-    found = list(feed(access).filter(queue=queue).prefetch_related(None)[:_MOST_RECENT])
+    found = list(access.changes().filter(queue=queue).order_by(*_NEWEST_FIRST)[:_MOST_RECENT])
     for each in found:
-        each.cluster = queue.cluster
+        each.queue = queue
     attach_actions(access, found)
     return found
 

@@ -1,7 +1,33 @@
-from collections.abc import Iterator
+"""One state of the database for a whole request, and what requests of one state share."""
+
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import wraps
+from threading import Lock
+from typing import Any, TypeVar, cast
 
 from django.db import connections, transaction
+
+from dashboard.models import Installation, past
+from dashboard.models.editions import CHANGING, Edition
+
+T = TypeVar("T")
+_Results = dict[tuple[Callable[..., Any], str], Any]  # By function and scheduler.
+
+_MOST_CLUSTERS = 8
+
+
+@dataclass
+class _Reading:
+    is_snapshot: bool  # Another's transaction may have written, or may see later commits.
+    results: dict[tuple[int, Any], _Results] = field(default_factory=dict)  # By cluster and time.
+
+
+_READING: ContextVar[_Reading | None] = ContextVar("reading", default=None)
+_editions: dict[int, tuple[str, _Results]] = {}  # By cluster, the least recently used first.
+_editions_lock = Lock()
 
 
 @contextmanager
@@ -9,8 +35,9 @@ def one_moment() -> Iterator[None]:
     """All queries inside see the same committed polls, and never half of one. For reading only."""
     connection = connections["default"]
     connection.ensure_connection()
+    is_begun = connection.in_atomic_block or getattr(connection.connection, "in_transaction", False)
     with ExitStack() as stack:
-        if connection.in_atomic_block or getattr(connection.connection, "in_transaction", False):
+        if is_begun:
             pass
         elif connection.vendor == "postgresql":
             stack.enter_context(transaction.atomic())
@@ -21,4 +48,44 @@ def one_moment() -> Iterator[None]:
             cursor = stack.enter_context(connection.cursor())
             cursor.execute("BEGIN DEFERRED")
             stack.callback(cursor.execute, "ROLLBACK")
+        stack.callback(_READING.reset, _READING.set(_READING.get() or _Reading(not is_begun)))
         yield
+
+
+def per_edition(read: Callable[[Installation], T]) -> Callable[[Installation], T]:
+    """Inside `one_moment`, all requests that see the same edition of a cluster get one result.
+
+    So it must be the same for every user, and callers must not change it. It may rest only on
+    rows whose writing renews the edition, which the cluster's own is not. A past moment's result
+    lasts for one request."""
+
+    @wraps(read)
+    def shared(installation: Installation) -> T:
+        results, key = _results_of(installation.cluster.pk), (read, installation.rules.name)
+        if key not in results:
+            results.setdefault(key, read(installation))
+        return cast(T, results[key])
+
+    return shared
+
+
+def _results_of(cluster: int) -> _Results:
+    if (reading := _READING.get()) is None:
+        return {}
+    then = past.shown()
+    key = cluster, then and then.at
+    if key not in reading.results:
+        reading.results[key] = _of_edition(cluster) if reading.is_snapshot and not then else {}
+    return reading.results[key]
+
+
+def _of_edition(cluster: int) -> _Results:
+    marks = Edition.objects.filter(pk=cluster).values_list("mark", flat=True)
+    if (mark := next(iter(marks), CHANGING)) == CHANGING:
+        return {}
+    with _editions_lock:
+        known = _editions.pop(cluster, None)
+        _editions[cluster] = edition = known if known and known[0] == mark else (mark, {})
+        if len(_editions) > _MOST_CLUSTERS:
+            del _editions[next(iter(_editions))]
+    return edition[1]

@@ -12,6 +12,7 @@ from dashboard.models import Finding, Installation, Queue, Workload
 from dashboard.models.clusters import ClusterObject
 from dashboard.models.findings import Status
 from dashboard.queries.access import Access
+from dashboard.queries.consistency import per_edition
 from dashboard.schedulers.readers import RULES
 
 _MOST_ON_A_PAGE = 10
@@ -88,10 +89,11 @@ def findings_of(access: Access, target: ClusterObject, above: Sequence[Queue] = 
     owners = {_identity(each): each for each in above}
     is_own = Q(**_identity(target)[-1]._asdict())
     is_above = Q(name__in=[each.name for each in above], severity=Severity.ERROR, silenced_at=None)
-    rows = ranked(access).filter(is_own | is_above, **target.installation.columns, resolved_at=None)
-    found = list(rows.prefetch_related(None))
+    found: list[Finding] = []
+    if any(map(_may_have_findings, [target, *above])):
+        rows = ranked(access).filter(is_own | is_above, **target.installation.columns)
+        found += rows.filter(resolved_at=None)
     for each in found:
-        each.cluster = target.cluster
         each.target = owners.get(_identity(each))
     _keep_private(access, found)
     own = [each for each in found if _identity(each) == _identity(target)]
@@ -106,6 +108,8 @@ def findings_of(access: Access, target: ClusterObject, above: Sequence[Queue] = 
 
 
 def marks(access: Access, targets: Sequence[ClusterObject]) -> dict[ClusterObject, Mark | None]:
+    if not any(map(_may_have_findings, targets)):
+        return dict.fromkeys(targets)
     rows = access.findings().filter(
         Finding.has_status(Status.OPEN),
         cluster__in={each.cluster_id for each in targets},
@@ -121,6 +125,8 @@ def marks(access: Access, targets: Sequence[ClusterObject]) -> dict[ClusterObjec
 
 def open_in(access: Access, installation: Installation) -> Mark | None:
     """Those that need attention."""
+    if not _with_findings(installation):
+        return None
     rows = access.findings().filter(Finding.has_status(Status.OPEN), **installation.columns)
     sizes = rows.exclude(severity=Severity.INFO).values_list("severity").annotate(size=Count("*"))
     return _mark(sizes)
@@ -141,6 +147,18 @@ def is_stopped_unseen(access: Access, installation: Installation) -> bool:
     errors = Q(Finding.has_status(Status.OPEN), severity=Severity.ERROR, rule__in=rules)
     every = Finding.objects.filter(errors, **installation.columns).exclude(first_seen_at=None)
     return every.exists() and not access.findings().filter(pk__in=every).exists()
+
+
+def _may_have_findings(target: ClusterObject) -> bool:
+    """Most objects have none, and a member's rights to findings take long to work out."""
+    *_, about = _identity(target)
+    return (about.namespace, about.name) in _with_findings(target.installation)
+
+
+@per_edition
+def _with_findings(installation: Installation) -> frozenset[tuple[str, str]]:
+    rows = Finding.objects.filter(**installation.columns, resolved_at=None)
+    return frozenset(rows.values_list("namespace", "name"))
 
 
 def _mark(sizes: Iterable[tuple[str, int]]) -> Mark | None:

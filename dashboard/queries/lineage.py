@@ -1,11 +1,14 @@
 """The way up the cascade from an object, as far as it exists and the user may see it."""
 
-from django.db.models import Q
+from itertools import takewhile
 
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
+from dashboard.queries.outline import (
+    hierarchy_above,
+    own_rows,
+)
 
 
 def ancestors(access: Access, of: Queue | Workload) -> list[Queue]:
@@ -15,14 +18,15 @@ def ancestors(access: Access, of: Queue | Workload) -> list[Queue]:
         start: QueueKey | None = QueueKey(Level.CLUSTER_QUEUE, of.cluster_queue)
     else:
         local, start = None, of.key.above(of.parent)
-    queues = access.queues().filter(cluster=of.cluster_id, scheduler=of.scheduler)
-    relevant = Q(level=Level.COHORT)
-    for key in filter(None, [local, start]):
-        relevant |= Q(**key._asdict())
-    rows = {queue.key: queue for queue in queues.filter(relevant)}
-    hierarchy = Hierarchy({key: key.above(queue.parent) for key, queue in rows.items()})
+    visible = access.outline(of.installation)
     if isinstance(of, Workload):
         named = (QueueKey(level, of.cluster_queue) for level in of.rules.direct_levels)
-        start = next((key for key in named if key in rows), start)
-    path = hierarchy.path(start) if start in rows else []
-    return [rows[key] for key in [*reversed(path), local] if key in rows and rows[key] != of]
+        start = next((key for key in named if key in visible), start)
+    path = []
+    if start and start in visible:
+        path = list(
+            takewhile(visible.__contains__, hierarchy_above(of.installation, [start]).path(start))
+        )
+    keys = [key for key in [*reversed(path), local] if key and key in visible]
+    rows = own_rows(of.installation, keys)
+    return [rows[key] for key in keys if rows[key] != of]

@@ -90,7 +90,7 @@ def _stays_below(cohort: Queue, window: Span) -> set[_Stay]:
 
 
 def _within(access: Access, window: Span) -> QuerySet[QueueChange]:
-    return access.changes().filter(at__range=window).prefetch_related(None).order_by("-at", "pk")
+    return access.changes().filter(at__range=window).order_by("-at", "pk")
 
 
 def _preemptions(queue: Queue, names: set[str], window: Span) -> list[tuple[datetime, int]]:

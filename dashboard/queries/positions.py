@@ -1,5 +1,6 @@
 """Selects and sorts workloads by their place in line, which no column holds."""
 
+from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,8 +12,10 @@ from django.db.models import Case, Expression, F, IntegerField, OrderBy, Q, Quer
 from django.db.models.functions import NullIf
 
 from dashboard.domain.workloads import UNSTARTED_STATES
-from dashboard.models import Workload
+from dashboard.models import Cluster, Installation, Workload
+from dashboard.queries.consistency import per_edition
 from dashboard.queries.lines import listed, read_lines, read_lineups, told_position
+from dashboard.schedulers.registry import SCHEDULERS
 
 POSITION = "position"
 Rows = QuerySet[Any]
@@ -120,15 +123,40 @@ def _waiting(workloads: QuerySet[Workload]) -> QuerySet[Workload]:
 def _among(workloads: QuerySet[Workload]) -> dict[int, int]:
     """By row, in every line that has one of these."""
     waiting = _waiting(workloads)
-    lines = read_lines(waiting.values_list("cluster", "scheduler", "cluster_queue").distinct())
-    known = {name: line for name, line in lines.items() if line.order.is_known}
+    names: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
+    for cluster, scheduler, name in waiting.values_list(
+        "cluster", "scheduler", "cluster_queue"
+    ).distinct():
+        names[cluster, scheduler].add(name)
+    clusters = Cluster.objects.in_bulk({cluster for cluster, _ in names})
+    lines = [
+        each
+        for (cluster, scheduler), own in names.items()
+        for each in _whole_lines(Installation(clusters[cluster], SCHEDULERS[scheduler]), own)
+    ]
     positions: dict[int, int] = {}
-    if len(known) < len(lines):
-        asked = waiting.exclude(cluster__namespace="").prefetch_related("cluster")
+    if None in lines:
+        asked = waiting.exclude(cluster__namespace="")
         positions = {each.pk: told.position for each in asked if (told := told_position(each))}
-    for lineup in read_lineups(known).values():
-        positions.update(zip(lineup.pks, count(1)))
+    for pks in lines:
+        positions.update(zip(pks or (), count(1)))
     return positions
+
+
+def _whole_lines(installation: Installation, names: set[str]) -> list[Sequence[int] | None]:
+    """The workloads of each in order, or None where that is unknown."""
+    kept, scope = _kept_lines(installation), (installation.cluster.pk, installation.rules.name)
+    lines = read_lines((*scope, name) for name in names - set(kept))
+    lineups = read_lineups({name: line for name, line in lines.items() if line.order.is_known})
+    for line in lines:
+        kept[line[2]] = array("q", lineups[line].pks) if line in lineups else None
+    return [kept[name] for name in names if name in kept]
+
+
+@per_edition
+def _kept_lines(_: Installation) -> dict[str, Sequence[int] | None]:
+    """It fills as requests need them. Each page of a list needs the same ones."""
+    return {}
 
 
 def _column(positions: Mapping[int, int]) -> Expression:

@@ -3,16 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q
 from msgspec.structs import replace
 
 from dashboard.domain.figures import QuotaRow, Usage
 from dashboard.domain.quantity import ZERO, Values, add_values
 from dashboard.domain.queues import Level, QueueKey
-from dashboard.models import Flavor, Queue, QueueRevision
+from dashboard.models import Flavor, Installation, Queue, QueueRevision
 from dashboard.models.fields import as_stored
-from dashboard.models.planning import through_index
 from dashboard.queries.access import Access
+from dashboard.queries.consistency import per_edition
+from dashboard.queries.outline import (
+    outline_of,
+    own_rows,
+    shared_rows,
+)
 
 _SHARED_LEVELS = (Level.COHORT, Level.CLUSTER_QUEUE)
 
@@ -23,11 +28,7 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
     for queue in queues:
         scopes[queue.cluster_id, queue.scheduler].append(queue)
     for wanted in scopes.values():
-        neighbours = _neighbours(wanted)
-        figures = {
-            QueueKey(level, name): each
-            for level, name, each in neighbours.values_list("level", "name", "figures")
-        }
+        figures = {key: row.figures for key, row in _neighbours(wanted).items()}
         figures |= {queue.key: queue.figures for queue in wanted}
         rules, setup = wanted[0].rules, wanted[0].installation.setup
         rows = rules.quota_rows(figures, (queue.key for queue in wanted), setup)
@@ -36,15 +37,21 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
             queue.quota_notes = rules.quota_notes(queue.key, queue.quotas, setup)
 
 
-def _neighbours(of: Sequence[Queue]) -> QuerySet[Queue]:
+def _neighbours(of: Sequence[Queue]) -> dict[QueueKey, Queue]:
     """Those that bear on their headroom."""
-    rows = Queue.objects.filter(**of[0].installation.columns, deleted_at=None)
-    shared = rows.filter(level__in=_SHARED_LEVELS)
-    if of[0].rules.shares_nodes:
-        return shared
-    parents = {each.parent for each in of if each.namespace}
-    bearing = Q(level=Level.COHORT) | Q(lends_all=False) | Q(name__in=parents)
-    return through_index(shared.filter(bearing))
+    installation = of[0].installation
+    parents = (QueueKey(Level.CLUSTER_QUEUE, each.parent) for each in of if each.namespace)
+    return shared_rows(installation, {*_bearing_on_all(installation), *parents})
+
+
+@per_edition
+def _bearing_on_all(installation: Installation) -> tuple[QueueKey, ...]:
+    return tuple(
+        key
+        for key, entry in outline_of(installation).items()
+        if key.level in _SHARED_LEVELS
+        and (installation.rules.shares_nodes or key.level == Level.COHORT or not entry.lends_all)
+    )
 
 
 def flavor_holders(access: Access, flavor: Flavor) -> list[int]:
@@ -65,10 +72,13 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
     """Sets `used_by`, the visible cohorts and cluster queues that list or hold a flavor, and
     `if_deleted`, which depends on all of them."""
     users: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
-    clusters = {flavor.cluster_id: flavor.cluster for flavor in flavors}
-    shared = Queue.objects.filter(cluster__in=clusters, level__in=_SHARED_LEVELS, deleted_at=None)
-    for queue in shared.defer("record").order_by("name"):
-        queue.cluster = clusters[queue.cluster_id]
+    shared: list[Queue] = []
+    for installation in {
+        (each.cluster_id, each.scheduler): each.installation for each in flavors
+    }.values():
+        keys = (key for key in outline_of(installation) if key.level in _SHARED_LEVELS)
+        shared += own_rows(installation, keys).values()
+    for queue in sorted(shared, key=lambda each: each.name):
         for name in {
             usage.flavor
             for usage in queue.figures.usage

@@ -1,8 +1,10 @@
 """Queues and workloads by name, across all clusters."""
 
+from heapq import nsmallest
+from operator import itemgetter
 from typing import NamedTuple
 
-from django.db.models import Count, F, Q, Window
+from django.db.models import Case, F, Q, When
 
 from dashboard.domain.workloads import ENDED_STATES
 from dashboard.kube.kinds import is_object_name
@@ -31,17 +33,18 @@ def search(access: Access, words: str) -> Found:
     best_queues = queues.alias(is_exact=Q(name__iexact=words)).order_by(
         "-is_exact", "namespace", "name", "pk"
     )
-    best_workloads = workloads.alias(
-        is_exact=Q(job_name__iexact=words) | Q(name__iexact=words),
-        has_ended=Q(state__in=ENDED_STATES),
-    ).order_by("-is_exact", "has_ended", F("created_at").desc(nulls_last=True), "pk")
+    matches = workloads.order_by(F("created_at").desc(nulls_last=True), "pk").values_list(
+        "pk",
+        Case(When(Q(job_name__iexact=words) | Q(name__iexact=words), then=0), default=2)
+        + Case(When(state__in=ENDED_STATES, then=1), default=0),
+    )
     shown = list(best_queues[:MOST_FOUND])
     attach_quotas(shown)
-    # Counted in the same scan.
-    best = list(best_workloads.values_list("pk", Window(Count("*")))[:MOST_FOUND])
+    # One scan, in the order of an index, both counts and ranks them.
+    best = nsmallest(MOST_FOUND, matches, key=itemgetter(1))
     found = whole_workloads(access, [pk for pk, _ in best])
     attach_lines(found)
-    return Found(shown, queues.count(), found, best[0][1] if best else 0)
+    return Found(shown, queues.count(), found, len(matches))
 
 
 def job_addresses(access: Access, words: str) -> list[tuple[str, str]]:

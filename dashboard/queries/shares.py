@@ -4,17 +4,20 @@ from collections.abc import Mapping
 from math import inf
 from typing import NamedTuple
 
-from django.db.models import Min, Q, QuerySet
+from django.db.models import Min, Q
 
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.shares import Share
-from dashboard.models import Line, Queue, Workload
-from dashboard.models.inventory import read_inventory
-from dashboard.models.planning import through_index
+from dashboard.models import Installation, Line, Queue, Workload
 from dashboard.queries.access import Access
+from dashboard.queries.consistency import per_edition
 from dashboard.queries.lines import judged
-from dashboard.queries.situations import trees_around
+from dashboard.queries.outline import (
+    own_rows,
+    shared_rows,
+)
+from dashboard.queries.situations import inventory_with, trees_around
 from dashboard.schedulers.protocol import Inventory
 
 _AT_EACH_END = 20
@@ -57,28 +60,34 @@ def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
     """None if its scheduler has no such thing."""
     if cohort.level != Level.COHORT or not cohort.rules.words.sharing:
         return None
-    shared = Queue.objects.filter(**cohort.installation.columns, deleted_at=None)
-    wanted = trees_around(cohort.installation, [cohort.key]) | _witnesses(shared)
-    rows = {row.key: row for row in through_index(shared.filter(wanted))}
+    installation = cohort.installation
+    rows = shared_rows(
+        installation, [*trees_around(installation, [cohort.key]), *_witnesses(installation)]
+    )
     if any(row.record.reported.shares_fairly for row in rows.values()):
-        inventory = read_inventory(cohort.installation, rows.values(), _heads(cohort, rows))
+        inventory = inventory_with(installation, rows.values(), _heads(cohort, rows))
     else:
         inventory = Inventory({key: row.record for key, row in rows.items()})
     figures = {key: row.figures for key, row in rows.items()}
     found = cohort.rules.sharing(inventory, figures, cohort.key)
-    members = [MemberShare(rows[each.key], each) for each in found.members]
-    for each in members:
-        each.queue.cluster = cohort.cluster
-    seen = [each for each in members if access.sees_queue(each.queue)]
-    return CohortShares(found.is_on, seen, len(members) - len(seen))
+    visible = own_rows(
+        installation, access.outline(installation).keys() & {each.key for each in found.members}
+    )
+    seen = [MemberShare(visible[each.key], each) for each in found.members if each.key in visible]
+    return CohortShares(found.is_on, seen, len(found.members) - len(seen))
 
 
-def _witnesses(shared: QuerySet[Queue]) -> Q:
+@per_edition
+def _witnesses(installation: Installation) -> tuple[QueueKey, ...]:
     """Statuses tell whether it is on only if those of all trees agree. So one of each kind."""
-    queues = shared.filter(level=Level.CLUSTER_QUEUE).values("pk")
+    queues = Queue.objects.filter(
+        **installation.columns, deleted_at=None, level=Level.CLUSTER_QUEUE
+    )
+    names = queues.values_list("name", flat=True)
     says_on = Q(record__contains='"shares_fairly":true')
     says_off = Q(record__contains='"reported":{"active":') & ~says_on
-    return Q(pk__in=queues.filter(says_on)[:1]) | Q(pk__in=queues.filter(says_off)[:1])
+    found = (name for says in (says_on, says_off) for name in names.filter(says)[:1])
+    return tuple(QueueKey(Level.CLUSTER_QUEUE, name) for name in found)
 
 
 def _heads(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:

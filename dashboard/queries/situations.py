@@ -1,19 +1,20 @@
 """All that bears on the waiting work of some cluster queues. It has every team's names in it."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.lines import LineRecord
 from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.workloads import ENDED_STATES, WorkloadState
 from dashboard.models import Installation, Queue, Workload
-from dashboard.models.inventory import read_inventory
-from dashboard.models.planning import through_index
+from dashboard.models.inventory import groups_of, read_inventory
+from dashboard.queries.consistency import per_edition
 from dashboard.queries.lines import (
     Home,
     LineName,
@@ -24,6 +25,14 @@ from dashboard.queries.lines import (
     read_lines,
     read_lineups,
 )
+from dashboard.queries.outline import (
+    hierarchy_above,
+    outline_of,
+    shared_rows,
+)
+from dashboard.schedulers.protocol import Inventory
+
+_UNFINISHED = [state for state in WorkloadState if state not in ENDED_STATES]
 
 
 def whole_trees(
@@ -33,8 +42,12 @@ def whole_trees(
     queues = Queue.objects.filter(**installation.columns, deleted_at=None)
     if installation.rules.shares_nodes:
         return queues, Q()
-    wanted = trees_around(installation, around)
-    names = set(queues.filter(wanted, level=Level.CLUSTER_QUEUE).values_list("name", flat=True))
+    keys = trees_around(installation, around)
+    cohorts = [key.name for key in keys if key.level == Level.COHORT]
+    names = {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
+    wanted = Q(level=Level.COHORT, name__in=cohorts) | Q(
+        level=Level.CLUSTER_QUEUE, name__in=set(names)
+    )
     # A local queue or a workload may name a cluster queue that does not exist.
     names |= {key.name for key in around if key.level == Level.CLUSTER_QUEUE}
     return queues.filter(wanted | Q(level=Level.LOCAL_QUEUE, parent__in=names)), Q(
@@ -42,26 +55,40 @@ def whole_trees(
     )
 
 
-def trees_around(installation: Installation, around: Collection[QueueKey]) -> Q:
-    """Among the installation's queues, the cohorts and cluster queues in the trees of these."""
-    named = [key.name for key in around if key.level == Level.CLUSTER_QUEUE]
-    own = Q(level=Level.CLUSTER_QUEUE, name__in=named)
-    rows = Queue.objects.filter(
-        own | Q(level=Level.COHORT), **installation.columns, deleted_at=None
-    )
-    hierarchy = Hierarchy(
-        {
-            (key := QueueKey(level, name)): key.above(parent)
-            for level, name, parent in rows.values_list("level", "name", "parent")
-        }
-    )
+def trees_around(installation: Installation, around: Collection[QueueKey]) -> set[QueueKey]:
+    """The cohorts and cluster queues in the trees of these."""
+    around = [key for key in around if key.level != Level.LOCAL_QUEUE]
+    hierarchy = hierarchy_above(installation, around)
     trees = set(hierarchy.below(hierarchy.above(around).intersection(hierarchy.roots)))
     # A cycle shows only with all its members.
     if not hierarchy.under_cycle.isdisjoint(trees):
         trees |= hierarchy.under_cycle
-    cohorts = [key.name for key in trees if key.level == Level.COHORT]
-    members = Q(level=Level.CLUSTER_QUEUE, parent__in=cohorts)
-    return own | members | Q(level=Level.COHORT, name__in=cohorts)
+    return trees | {
+        key
+        for key, entry in outline_of(installation).items()
+        if entry.parent in trees and key.level == Level.CLUSTER_QUEUE
+    }
+
+
+def inventory_with(installation: Installation, queues: Iterable[Queue], work: Q) -> Inventory:
+    """As `read_inventory` gives it."""
+    own = Workload.objects.filter(work, **installation.columns, state__in=_UNFINISHED)
+    shared = _surroundings(installation)
+    return replace(
+        shared,
+        queues={row.key: row.record for row in queues},
+        workloads=groups_of(own),
+        support=copy(shared.support),  # Looking up a kind may add it.
+        setup=installation.setup,
+        unread=installation.unread_kinds,
+        outdated=installation.outdated_kinds,
+    )
+
+
+@per_edition
+def _surroundings(installation: Installation) -> Inventory:
+    """For its flavors, and its supporting and unreadable objects."""
+    return read_inventory(installation, (), Q(pk__in=[]))
 
 
 class Situation:
@@ -70,17 +97,15 @@ class Situation:
     ) -> None:
         """`local` is a local queue that may lead to none of them."""
         self.installation = installation
-        queues, work = Queue.objects.filter(**installation.columns, deleted_at=None), Q()
+        outline, work = outline_of(installation), Q()
+        wanted = set(outline)
         if not installation.rules.shares_nodes:
-            keys = [QueueKey(Level.CLUSTER_QUEUE, name) for name in names]
+            keys = {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
             wanted = trees_around(installation, keys)
-            wanted |= Q(level=Level.LOCAL_QUEUE, parent__in=names)
-            queues = through_index(
-                queues.filter(wanted | Q(**local._asdict()) if local else wanted)
-            )
+            wanted |= {key for key, each in outline.items() if each.parent in keys or key == local}
             work = Q(cluster_queue__in=names)
-        rows = list(queues.only("level", "namespace", "name", "record", "figures"))
-        self.inventory = read_inventory(installation, rows, work)
+        rows = shared_rows(installation, wanted).values()
+        self.inventory = inventory_with(installation, rows, work)
         self.examiner = installation.rules.examine(
             self.inventory, {row.key: row.figures for row in rows}
         )

@@ -60,11 +60,11 @@ def work_in(access: Access, queue: Queue) -> Work:
     }
     pks, shapes = line.lineup
     front = list(islice(compress(pks, map(is_own.get, shapes)), _MOST_WORKLOADS))
-    # Those that are not in line follow.
-    rest = workloads.filter(state__in=UNSTARTED_STATES).exclude(pk__in=front)
-    following = rest.order_by("created_at", "uid").values("pk")[: _MOST_WORKLOADS - len(front)]
-    chosen = access.workloads().filter(Q(pk__in=front) | Q(pk__in=following))
-    first = list(chosen.order_by("created_at", "uid"))
+    chosen = Q(pk__in=front)
+    if lacking := _MOST_WORKLOADS - len(front):  # Those that are not in line follow.
+        rest = workloads.filter(state__in=UNSTARTED_STATES).exclude(pk__in=front)
+        chosen |= Q(pk__in=rest.order_by("created_at", "uid").values("pk")[:lacking])
+    first = list(access.workloads().filter(chosen).order_by("created_at", "uid"))
     first.sort(key=lambda each: front.index(each.pk) if each.pk in front else len(front))
     line.place(first)
     newest = Coalesce("reserved_at", "admitted_at", "created_at")

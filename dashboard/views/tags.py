@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 
 from django import template
 from django.utils.html import escape, format_html, format_html_join
@@ -134,9 +134,12 @@ def limit(value: Decimal | None, resource: str) -> str:
 @register.filter
 def amounts(values: Mapping[str, Decimal] | None) -> str:
     """The scarce things first: devices, then cpu and memory."""
-    if values is None:
-        return _UNKNOWN
-    said = ((each,) for each in say_amounts(values))
+    return _UNKNOWN if values is None else _amounts(*values.items())
+
+
+@lru_cache(maxsize=1000)  # Many workloads ask for the same.
+def _amounts(*values: tuple[str, Decimal]) -> str:
+    said = ((each,) for each in say_amounts(dict(values)))
     return format_html_join(" · ", '<span class="whole">{}</span>', said) or "Nothing"
 
 
