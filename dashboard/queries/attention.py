@@ -1,9 +1,10 @@
 """The workloads that someone should look at, and a queue's waiting work by cause."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from enum import StrEnum
+from itertools import chain
 from typing import NamedTuple
 
 from django.conf import settings
@@ -72,17 +73,15 @@ def _suspected(concern: str, installation: Installation) -> Q:
 
 def worries(access: Access, installation: Installation) -> Worries:
     """Of the workloads that the user sees."""
-    tallies = [
-        each
-        for each in _worrying(installation)
-        if access.sees(installation.cluster, each.namespace)
-    ]
+    worrying, cluster = _worrying(installation), installation.cluster
+    seen = worrying if access.sees_all(cluster) else access.namespaces_on(cluster)
+    tallies = [each for namespace in seen for each in worrying.get(namespace, ())]
     workloads = access.workloads_now(installation)
     old = workloads.filter(_suspected(Concern.LONG_WAIT, installation))
     could_start = None
     if old.exists():
         lines = Line.objects.filter(**installation.columns)
-        if not access.sees_all(installation.cluster):
+        if not access.sees_all(cluster):
             lines = lines.filter(name__in=old.values("cluster_queue"))
         could_start = judged(lambda verdict: not verdict.is_blocked, lines)
     evicted = access.workloads().filter(of_concern(Concern.EVICTED_OFTEN, installation))
@@ -96,10 +95,14 @@ def worries(access: Access, installation: Installation) -> Worries:
 
 
 @per_edition
-def _worrying(installation: Installation) -> tuple[Tally, ...]:
+def _worrying(installation: Installation) -> Mapping[str, Sequence[Tally]]:
+    """By namespace."""
     lines = Line.objects.filter(Line.may_have_blocked_or(NOT_RETRIED), **installation.columns)
-    tallies = (each for own in lines.values_list("tallies", flat=True) for each in own)
-    return tuple(each for each in tallies if each.is_blocked or each.cause == NOT_RETRIED)
+    found: dict[str, list[Tally]] = {}
+    for each in chain.from_iterable(lines.values_list("tallies", flat=True)):
+        if each.is_blocked or each.cause == NOT_RETRIED:
+            found.setdefault(each.namespace, []).append(each)
+    return found
 
 
 def waiting_by_cause(queue: Queue) -> list[CauseCount]:

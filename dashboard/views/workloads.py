@@ -62,7 +62,11 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         SCHEDULERS[name] for name in sorted(names) if query.get("scheduler") in (None, "", name)
     ]
     titles = _titles(schedulers)
-    in_any_state = WorkloadFilters(_changed(query, state=[], ordering=[]), access.workloads()).qs
+    in_any_state = rows.order_by()
+    if query.getlist("state"):
+        in_any_state = WorkloadFilters(
+            _changed(query, state=[], ordering=[]), access.workloads()
+        ).qs
     if query.get("search"):
         matches = dict(in_any_state.values_list("pk", "state"))
         sizes: Mapping[str, int] = Counter(matches.values())
