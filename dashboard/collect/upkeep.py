@@ -18,7 +18,7 @@ from dashboard.collect.forgetting import Rows, details_before, hours_before
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.domain.clock import DAY, HOUR, round_down, second_of
 from dashboard.models import Cluster, Queue, Retention
-from dashboard.models.editions import renew_edition
+from dashboard.models.editions import changing_edition
 from dashboard.models.tracks import clock_of, snapshots_within
 
 _ROWS_AT_ONCE = 500
@@ -37,14 +37,13 @@ def tidy(cluster: Cluster, seconds: float = inf) -> bool:
         return False
     give_up = time.monotonic() + seconds
     try:
-        is_done = all(time.monotonic() < give_up for _ in _steps(cluster, cluster.polled_at, lease))
-        lease.renew()
-        renew_edition(cluster)
+        with changing_edition(cluster):
+            steps = _steps(cluster, cluster.polled_at, lease)
+            return all(time.monotonic() < give_up for _ in steps)
     except LeaseLost:
         return False
     finally:
         lease.release()
-    return is_done
 
 
 def _is_due(marks: Retention, polled_at: datetime) -> bool:

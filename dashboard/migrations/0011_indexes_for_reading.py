@@ -5,19 +5,22 @@ from typing import Any
 
 from django.db import migrations, models
 
-from dashboard.models.planning import NewestFirst, refresh_statistics
+from dashboard.models.planning import NewestFirst
 
 LENDING_LIMIT = 7  # Its place in a row of usage.
 
 
-def catch_up(apps: Any, _: Any) -> None:
+def catch_up(apps: Any, schema_editor: Any) -> None:
     """Polls do both from here on."""
     queues = apps.get_model("dashboard", "Queue").objects
     for pk, figures in list(queues.values_list("pk", "figures")):
         usage = json.loads(figures).get("usage", [])
         if all(row[LENDING_LIMIT] is None for row in usage):
             queues.filter(pk=pk).update(lends_all=True)
-    refresh_statistics()
+    # Statistics of a nearly empty table would mislead once it has filled.
+    if apps.get_model("dashboard", "Workload").objects.count() >= 1000:
+        for table in ("workload", "queue", "line"):
+            schema_editor.execute(f"ANALYZE dashboard_{table}")
 
 
 class Migration(migrations.Migration):

@@ -28,7 +28,7 @@ def renew_edition(cluster: Cluster) -> None:
 
 @contextmanager
 def changing_edition(cluster: Cluster) -> Iterator[None]:
-    """For work in many transactions. While it lasts, nothing counts as unchanged."""
+    """For work in many transactions. Nothing counts as unchanged until it ends or a poll writes."""
     _set_mark(cluster, CHANGING)
     try:
         yield

@@ -11,12 +11,11 @@ from dashboard.domain.forecasts import Contender
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import (
-    ENDED_STATES,
     STOPPING,
+    UNFINISHED_STATES,
     Claim,
     Standing,
     WorkloadGroup,
-    WorkloadState,
 )
 from dashboard.models.clusters import Installation
 from dashboard.models.fields import as_stored, as_text
@@ -25,15 +24,12 @@ from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload
 from dashboard.schedulers.protocol import Inventory
 
-_UNFINISHED = [state for state in WorkloadState if state not in ENDED_STATES]
 _GROUPED_BY = ("namespace", "local_queue", "cluster_queue", "state", "claim", "standing", "shape")
 
 
-def queue_places(
-    installation: Installation, **where: str
-) -> dict[QueueKey, tuple[int, QueueKey | None]]:
+def queue_places(installation: Installation) -> dict[QueueKey, tuple[int, QueueKey | None]]:
     """The row and the parent of each queue that exists."""
-    rows = Queue.objects.filter(**installation.columns, **where, deleted_at=None)
+    rows = Queue.objects.filter(**installation.columns, deleted_at=None)
     return {
         (key := QueueKey(level, name, namespace)): (pk, key.above(parent))
         for pk, level, name, namespace, parent in rows.values_list(
@@ -51,7 +47,7 @@ def read_inventory(installation: Installation, queues: Iterable[Queue], work: Q)
     unreadable = UnreadableObject.objects.filter(**own).values_list("kind", "namespace", "name")
     return Inventory(
         queues={row.key: row.record for row in queues},
-        workloads=groups_of(Workload.objects.filter(work, **own, state__in=_UNFINISHED)),
+        workloads=groups_of(Workload.objects.filter(work, **own, state__in=UNFINISHED_STATES)),
         flavors=dict(flavors),
         support=support,
         setup=installation.setup,
@@ -81,9 +77,9 @@ def read_contenders(
         return json.encode([getattr(group, name) for name in _GROUPED_BY])
 
     by_columns = {columns_of(each): each for each in groups}
-    rows = Workload.objects.filter(work, **installation.columns, state__in=_UNFINISHED).annotate(
-        is_stopping=Q(progress__contains=f'"detail":{as_stored(STOPPING)}')
-    )
+    rows = Workload.objects.filter(
+        work, **installation.columns, state__in=UNFINISHED_STATES
+    ).annotate(is_stopping=Q(progress__contains=f'"detail":{as_stored(STOPPING)}'))
     own = ("uid", "line_key", "priority", "created_at", "reserved_at", "admitted_at", "is_stopping")
     return [
         Contender(

@@ -47,7 +47,9 @@ class Search(filters.CharFilter):
         for word in set(value.replace("/", " ").split()):
             matches = self.also(word) if self.also else Q()
             for field in self.searched:
-                matches |= Q(IContains(Bytewise(field) if word.isascii() else F(field), word))
+                # A Turkish database would make another letter of the word's i than of a byte's.
+                pair = (Bytewise(field), word.upper()) if word.isascii() else (F(field), word)
+                matches |= Q(IContains(*pair))
             qs = qs.filter(matches)
         return qs
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from dashboard.domain.lines import LineRecord
 from dashboard.domain.queues import Level, QueueKey
-from dashboard.domain.workloads import ENDED_STATES, WorkloadState
+from dashboard.domain.workloads import UNFINISHED_STATES
 from dashboard.models import Installation, Queue, Workload
 from dashboard.models.inventory import groups_of, read_inventory
 from dashboard.queries.consistency import per_edition
@@ -31,8 +31,6 @@ from dashboard.queries.outline import (
     shared_rows,
 )
 from dashboard.schedulers.protocol import Inventory
-
-_UNFINISHED = [state for state in WorkloadState if state not in ENDED_STATES]
 
 
 def whole_trees(
@@ -72,7 +70,7 @@ def trees_around(installation: Installation, around: Collection[QueueKey]) -> se
 
 def inventory_with(installation: Installation, queues: Iterable[Queue], work: Q) -> Inventory:
     """As `read_inventory` gives it."""
-    own = Workload.objects.filter(work, **installation.columns, state__in=_UNFINISHED)
+    own = Workload.objects.filter(work, **installation.columns, state__in=UNFINISHED_STATES)
     shared = _surroundings(installation)
     return replace(
         shared,

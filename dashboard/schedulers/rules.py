@@ -86,7 +86,8 @@ class Rule:
     needs: tuple[Kind, ...] = ()  # While one cannot be read, its earlier findings stand.
     heeds: tuple[Kind, ...] = ()  # The same, but it does without one that was never read.
     stops_all: bool = False  # What it finds can hold up every queue.
-    reads_work: bool = False  # It is given some whole trees, and their work. Others get all queues.
+    # It is given some cluster queues, their local queues and their work. Others get all queues.
+    reads_work: bool = False
     check: Check = lambda scene: ()
 
     def __call__(self, check: Check) -> "Rule":

@@ -67,35 +67,40 @@ def test_a_cycle_stays_broken_when_only_a_workload_changes(db):
 
 
 def nested_cohorts(dice):
-    def quota():
-        nominal = dice.randrange(2, 7)
-        limits = {"borrow": dice.choice([None, None, 4]), "lend": dice.choice([None, nominal // 2])}
-        return b.quota(nominal, **limits)
+    def quotas():
+        for flavor in dice.choice([["default"], ["default", "spot"]]):
+            nominal, borrow = dice.randrange(7), dice.choice([None, None, 3])
+            lend = dice.choice([None, None, nominal // 2])
+            yield b.quota(nominal, flavor=flavor, borrow=borrow, lend=lend)
 
-    homes = dict(enumerate(["root", "left", "left", "left", "right", "right"]))
-    return [
-        b.flavor(),
-        b.cohort("root", b.quota(2)),
-        *(b.cohort(name, quota(), parent="root") for name in ("left", "right")),
-        *(b.cluster_queue(f"cq{n}", quota(), cohort=home) for n, home in homes.items()),
-        *(b.local_queue(f"team{n}", "main", f"cq{n}") for n in homes),
-    ]
+    homes = ["root", "left", "left", "right", "implied", "implied", None]
+    cohorts = [b.cohort(name, *quotas(), parent="root") for name in ("left", "right")]
+    queues = [b.cluster_queue(f"cq{n}", *quotas(), cohort=home) for n, home in enumerate(homes)]
+    for each in queues[::3]:
+        each["spec"]["queueingStrategy"] = "StrictFIFO"
+    local_queues = [b.local_queue("ours", f"lq{n}", f"cq{n}") for n in range(8)]
+    flavors = b.flavor(), b.flavor("spot")
+    return [*flavors, b.cohort("root", b.quota(2)), *cohorts, *queues, *local_queues]
+
+
+def any_work(dice, number):
+    """Some is sent to a cluster queue or a local queue that does not exist."""
+    n, cpu = dice.randrange(9), {"cpu": str(dice.randrange(1, 7))}
+    held = {"admitted_in": f"cq{n}", "on": dice.choice(["default", "spot"])}
+    return b.workload(f"w{number}", "ours", f"lq{n}", cpu, **dice.choice([{}, held]))
 
 
 def worked_out():
-    stored_lines = Line.objects.values_list("name", "record", "tallies")
-    return sorted(stored_lines), dict(Queue.objects.values_list("pk", "figures"))
+    stored_lines = sorted(Line.objects.values_list("name", "record", "tallies"))
+    return stored_lines, dict(Queue.objects.values_list("pk", "figures")), brief(stored("prod"))
 
 
 def test_queues_that_a_change_of_work_skips_would_have_come_out_the_same(db):
     dice = random.Random(0)
-    queues, running = nested_cohorts(dice), {}
-    sizes = [str(dice.randrange(2, 14)) for _ in range(6)]
-    waiting = [b.workload("w", f"team{n}", requests={"cpu": cpu}) for n, cpu in enumerate(sizes)]
+    queues, work = nested_cohorts(dice), [any_work(dice, number) for number in range(20)]
     for step in range(25):
-        n, cpu = dice.randrange(6), {"cpu": str(dice.randrange(9))}
-        running[n] = b.workload("r", f"team{n}", requests=cpu, admitted_in=f"cq{n}")
-        cluster = load(*queues, *waiting, *running.values())
+        work[step % 20] = any_work(dice, step % 20)
+        cluster = load(*queues, *work)
         skipping = worked_out()
 
         refresh_all(Scope(cluster, cluster.installations[0].rules, START))

@@ -29,7 +29,8 @@ ON_POSTGRESQL = (
 )
 # Slow tests that only repeat the others' SQL with other numbers, as terms for pytest's -k.
 ON_SQLITE_ALONE = (
-    "test_figures_after_each_change_equal_those_of_a_fresh_start",
+    "test_increments.py and not neighbours",
+    "test_pools.py",
     "collect and test_sign_in.py",
     "schedulers and test_recordings.py",
     "test_volcano_recordings.py and not stale-events",  # One is kept, as it deletes a cluster.

@@ -84,7 +84,7 @@ def with_others_as_one(
     }
     for cohort, members in hierarchy_of(kept).children.items():
         if cohort.level == Level.COHORT:
-            others = QueueKey(Level.CLUSTER_QUEUE, "", cohort.name)
+            others = QueueKey(Level.CLUSTER_QUEUE, "", cohort.name)  # No real one has this key.
             usage = _remainder(kept[cohort], [kept[each] for each in members])
             kept[others] = Figures(parent=cohort.name, usage=usage)
     return kept

@@ -1,0 +1,43 @@
+"""A cluster's first list takes a way of its own into the database."""
+
+from dashboard.collect.poll import Target, cluster_for, poll
+from dashboard.kube import piles, sync
+from dashboard.models import Ending, UnreadableObject, Wait, Workload
+from tests.support import builders as b
+from tests.support.dumps import load
+from tests.support.fake_cluster import FakeCluster
+
+
+def stored(cluster):
+    own = {"cluster": cluster}
+    workloads = {
+        each.name: (each.record, each.shape, each.digest, each.waiting_since)
+        for each in Workload.objects.filter(**own)
+    }
+    waits = Wait.objects.filter(place__cluster=cluster).values_list("place__site", "since", "until")
+    endings = Ending.objects.filter(place__cluster=cluster).values_list("place__site", "at")
+    unreadable = UnreadableObject.objects.filter(**own).values_list("name", flat=True)
+    return workloads, sorted(waits), sorted(endings), list(unreadable)
+
+
+def test_a_list_of_many_pages_and_packs_stores_what_a_dump_does(
+    db, settings, tmp_path, monkeypatch
+):
+    ended = [b.condition("Finished", reason="Succeeded", at="2026-03-01T08:30:00Z")]
+    objects = [
+        *b.two_teams(),
+        *(b.workload(f"done-{n}", admitted_in="research", conditions=ended) for n in range(3)),
+        b.workload("garbled", requests={"cpu": "lots"}),
+    ]
+    dumped = load(*objects, cluster="dumped")
+    monkeypatch.setattr(sync, "PAGE_SIZE", 2)
+    monkeypatch.setattr(piles, "PACKED_TOGETHER", 3)
+
+    with FakeCluster(objects) as fake:
+        settings.KUBECONFIG = str(fake.write_kubeconfig(tmp_path))
+        poll(polled := cluster_for(Target("prod", "prod")))
+
+    workloads, waits, endings, unreadable = stored(polled)
+    assert (len(workloads), len(waits), len(endings), unreadable) == (8, 5, 3, ["job-garbled"])
+    assert workloads["job-waiting"][0].cluster_queue == "research"
+    assert stored(polled) == stored(dumped)
