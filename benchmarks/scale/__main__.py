@@ -12,7 +12,7 @@ from benchmarks.scale.measures.usual import Usual
 from benchmarks.scale.options import USUAL, Options, parse
 from benchmarks.scale.processes import Failure
 from benchmarks.scale.results import Results
-from benchmarks.servers.programs import NotInstalled
+from benchmarks.servers.programs import NotInstalled, find
 
 
 def run(installer: Installer, options: Options) -> None:
@@ -35,18 +35,29 @@ def run(installer: Installer, options: Options) -> None:
         demo.measure(installer)
 
 
+def require_programs(options: Options) -> None:
+    has_fleet = "clusters" in options.only
+    needed = ["etcd", "kube-apiserver", "kubectl", "openssl", *["redis-server"] * has_fleet]
+    needed += ["postgres"] * (has_fleet or "PostgreSQL" in options.databases)
+    if missing := [name for name in needed if not find(name)]:
+        raise Failure(f"Not on PATH: {', '.join(missing)}. See benchmarks/scale/README.md.")
+
+
 def main() -> None:
     options = parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if options.stop:
-            for host in Host.all_in(options.folder):
+            if not (hosts := Host.all_in(options.folder)):
+                raise Failure(f"No server is kept in {options.folder}.")
+            for host in hosts:
                 host.stop()
         else:
+            require_programs(options)
             report.progress(f"API servers are kept in {options.folder}, and run until --stop")
             with Installer() as installer:
                 run(installer, options)
-    except (Failure, NotInstalled) as error:
+    except (Failure, NotInstalled, FileExistsError, NotADirectoryError) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

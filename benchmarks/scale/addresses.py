@@ -35,6 +35,7 @@ def pages_of(browser: Browser, team: Team) -> dict[str, Callable[[], str | None]
     return {
         "Cascade": lambda: "/",
         "Cascade, first fold open": unfolded,
+        "Cascade, searched": lambda: "/?search=cq-0",
         "Cohort": lambda: page(f"cohorts/?name={first(queue)['cohort']}"),
         "Cluster queue": lambda: page(queue),
         "Local queue": lambda: page(f"local-queues/?namespace={team.namespace}"),

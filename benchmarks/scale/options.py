@@ -16,7 +16,18 @@ Measures Queuedeck against real API servers that it starts on loopback and fills
 Markdown as it goes. It reads no kubeconfig, setting or data of yours.
 
 It needs Linux, with etcd, kube-apiserver, kubectl, openssl, PostgreSQL and Redis on PATH.
-The API servers keep running for the next run, until --stop. Databases are made in TMPDIR.
+A whole run takes over half an hour and up to 12 GB of memory. The API servers keep running for
+the next run, with about 5 GB, until --stop. Databases are made in TMPDIR.
+
+The measurements:
+  sync      the first poll, beside a raw list; with `kubectl`, beside that too
+  polls     the CPU of later polls
+  pages     each page and API list, and its refresh
+  browsers  many open pages, while the cluster changes
+  load      of a dump
+  shapes    clusters of awkward shapes
+  clusters  many clusters on two Celery workers
+  demo      the start of `serve --demo`
 """
 
 
@@ -55,12 +66,14 @@ def parse(arguments: list[str] | None = None) -> Options:
         parser.add_argument(flag, type=_positive, default=default, metavar="N", help=text)
 
     several("--sizes", [5000, 50_000], f"workloads, {JOBS_PER_TEAM} to a queue", type=_size)
-    several("--databases", [*ENGINES], "shapes use the first", type=_engine, choices=ENGINES)
-    several("--only", [*_MEASUREMENTS], "kubectl goes with sync", choices=_MEASUREMENTS)
-    several("--shapes", [*AWKWARD], "at the largest size", choices=AWKWARD)
+    several(
+        "--databases", [*ENGINES], "`shapes` runs on the first only", type=_engine, choices=ENGINES
+    )
+    several("--only", [*_MEASUREMENTS], "which measurements to make", choices=_MEASUREMENTS)
+    several("--shapes", [*AWKWARD], "for `shapes`, at the largest size", choices=AWKWARD)
     number("--runs", 3, "rounds of the first sync, and polls with changes")
-    number("--requests", 20, "for each page")
-    number("--changes", 500, "for such a poll")
+    number("--requests", 20, "that each page gets")
+    number("--changes", 500, "before each poll with changes")
     number("--browsers", 200, "that are open at once")
     number("--seconds", 40, "for which the browsers, and the workers, are watched")
     number("--churn-rate", 10, "workload changes a second, in steady churn")

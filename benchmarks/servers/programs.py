@@ -27,10 +27,14 @@ class Launch(NamedTuple):
     greeting: str = ""  # What it prints once it is ready.
 
 
-def program(name: str) -> str:
+def find(name: str) -> str | None:
     # Debian keeps PostgreSQL's server off the PATH.
     folders = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin")))]
-    if found := shutil.which(name, path=os.pathsep.join(folders)):
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
+def program(name: str) -> str:
+    if found := find(name):
         return found
     raise NotInstalled(f"{name} is not installed")
 

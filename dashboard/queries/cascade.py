@@ -24,6 +24,7 @@ from dashboard.queries.work import whole_workloads
 
 ROW_BUDGET = 60  # Rows open by themselves only while the tree stays this short.
 MOST_CHILDREN = 50
+MOST_MATCHES = 30
 MOST_WORKLOADS = 5  # Of each state, under one local queue.
 TOP = "0"
 _LEVELS = list(Level)
@@ -110,6 +111,7 @@ class _Plan:
     kept: set[QueueKey]
     unread: Mapping[QueueKey, int]  # How many cluster queues of a cohort are not among the nodes.
     open: set[QueueKey] = field(default_factory=set)
+    more_matches: int = 0
 
     def children(self, key: QueueKey | None) -> tuple[list[QueueKey], int]:
         """Those that are shown, and how many more there are."""
@@ -118,7 +120,7 @@ class _Plan:
             for each in (self.hierarchy.children[key] if key else self.tops)
             if each in self.kept
         ]
-        keys.sort(key=lambda each: (_LEVELS.index(Level(each.level)), each.namespace, each.name))
+        keys.sort(key=_order)
         if (self.nodes[key].id if key else TOP) in self.folding.whole:
             return keys, 0
         return keys[:MOST_CHILDREN], max(0, len(keys) - MOST_CHILDREN)
@@ -159,7 +161,7 @@ class _Plan:
             steps.append(step)
             if key in self.open and not hidden:
                 stack += self._below(key, depth + 1)
-        return steps
+        return [*steps, (0, None, self.more_matches)] if self.more_matches else steps
 
     def _below(self, key: QueueKey | None, depth: int) -> list[tuple[int, QueueKey | None, int]]:
         shown, hidden = self.children(key)
@@ -284,17 +286,32 @@ def _plan(
     unread: Mapping[QueueKey, int],
 ) -> _Plan:
     hierarchy = Hierarchy({key: node.parent for key, node in nodes.items()})
-    kept, leading = set(nodes), set[QueueKey]()
-    if wanted := folding.search.lower().strip():
-        matches = [key for key in nodes if wanted in f"{key.namespace}/{key.name}".lower()]
-        leading = hierarchy.above(
-            hierarchy.parent[key] for key in matches if key in hierarchy.parent
-        )
-        kept = leading | set(hierarchy.below(_topmost(matches, hierarchy)))
     tops = hierarchy.children[top.key] if top else hierarchy.roots
-    plan = _Plan(nodes, hierarchy, folding, tops, kept, unread)
-    plan.unfold(leading if len(leading) <= ROW_BUDGET else set(), deepest)
+    plan = _Plan(nodes, hierarchy, folding, tops, set(nodes), unread)
+    plan.unfold(_narrow(plan) if folding.search.strip() else set(), deepest)
     return plan
+
+
+def _narrow(plan: _Plan) -> set[QueueKey]:
+    """Keeps the first matches of the search, and gives the rows that lead to them."""
+    hierarchy, wanted = plan.hierarchy, plan.folding.search.lower().strip()
+    in_view = hierarchy.below(plan.tops)
+    matches = [key for key in in_view if wanted in f"{key.namespace}/{key.name}".lower()]
+    topmost = sorted(_topmost(matches, hierarchy), key=_order)
+    shown = topmost if TOP in plan.folding.whole else topmost[:MOST_MATCHES]
+    plan.kept = hierarchy.above(shown) | set(hierarchy.below(shown))
+    plan.more_matches = len(topmost) - len(shown)
+
+    def leading_to(keys: Iterable[QueueKey]) -> set[QueueKey]:
+        return hierarchy.above(hierarchy.parent[key] for key in keys if key in hierarchy.parent)
+
+    # A match opens for the matches inside it only if there is room.
+    leading = leading_to(key for key in matches if key in plan.kept)
+    return leading if sum(map(plan.size, leading)) <= ROW_BUDGET else leading_to(shown)
+
+
+def _order(key: QueueKey) -> tuple[int, str, str]:
+    return _LEVELS.index(Level(key.level)), key.namespace, key.name
 
 
 def _topmost(keys: list[QueueKey], hierarchy: Hierarchy) -> list[QueueKey]:

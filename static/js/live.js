@@ -92,6 +92,11 @@
       offline.hidden = true;
     });
 
+    // With no cluster in its URL, the cascade can turn to another, which its heading must follow.
+    const subject = () => document.querySelector("[data-of]")?.dataset.of;
+    const firstSubject = subject();
+    on("htmx:afterSwap", () => subject() === firstSubject || location.reload());
+
     // htmx gives focus back only to an element with an id, and scroll to none.
     let focusedLink, scrolled;
     on("htmx:beforeSwap", () => {

@@ -66,3 +66,16 @@ def test_statistics_are_gathered_when_the_workloads_have_doubled(
         return any(re.match("ANALYZE.* dashboard_workload", each["sql"]) for each in queries)
 
     assert [analyzes(size) for size in (1, 100, 101, 201)] == [False, True, False, True]
+
+
+def test_a_broad_search_of_the_cascade_shows_its_first_matches_and_offers_the_rest(viewer):
+    load(*(b.cluster_queue(f"cq{n:02}", cohort=f"c{n % 2}") for n in range(70)))
+
+    def shown(query):
+        page = viewer.get(f"/?{query}").text
+        return len(re.findall(r'<tr class="cluster-queue"', page)), re.findall(r"Show \d+", page)
+
+    assert shown("search=cq") == (30, ["Show 40"])
+    assert shown("search=cq&all=0") == (70, [])
+    assert shown("search=cq1") == (10, [])
+    assert shown("search=c") == (0, [])  # The two cohorts match, and stay shut.

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from dashboard.models import Cluster
 from tests.support import builders as b
 from tests.support.browser import chromium
+from tests.support.dumps import load
 
 pytestmark = pytest.mark.services
 
@@ -57,3 +58,8 @@ def test_a_304_leaves_all_but_the_ages_alone(transactional_db, live_server, fake
             expect(page.get_by_role("link", name="ours/fresh")).to_be_visible()
             expect(link).to_be_focused()
             assert refresh() == 304
+
+            other = pool.submit(load, b.cluster_queue("elsewhere"), cluster="spare").result()
+            pool.submit(Cluster.objects.exclude(pk=other.pk).delete).result()
+            page.evaluate("htmx.trigger('#refresher', 'refresh')")
+            expect(page.get_by_role("heading", level=1)).to_contain_text("spare")
