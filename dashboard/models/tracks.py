@@ -11,8 +11,10 @@ from typing import Any
 from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, TextField, Value
 from django.db.models.functions import Cast, Greatest, Least
 from msgspec import json
+from msgspec.structs import replace
 
 from dashboard.domain.clock import MICRO, Clock, second_of, time_at
+from dashboard.domain.figures import Figures, Usage
 from dashboard.domain.queues import Level, Slot
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.series import Change
@@ -20,13 +22,17 @@ from dashboard.domain.usage import Book, Relabelling, Stay, add_up_use, milli
 from dashboard.domain.workloads import HOLDING_STATES, Claim, WorkloadState
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models.clusters import Cluster, Installation
-from dashboard.models.fields import Epoch, as_stored
+from dashboard.models.fields import Epoch, as_stored, as_text
 from dashboard.models.history import Retention
 from dashboard.models.queues import Queue, Snapshot
 from dashboard.models.revisions import ObjectRevision, QueueRevision, WorkloadRevision
 from dashboard.models.spans import holding
 from dashboard.models.workloads import Workload
 from dashboard.schedulers.registry import SCHEDULERS
+
+_MANY_SNAPSHOTS = 2000  # Beyond, it is worth the time to keep equal rows of usage only once.
+
+_decode_figures = json.Decoder(Figures).decode
 
 
 def clock_of(cluster: Cluster, start: int, end: int, *, with_lone_polls: bool = False) -> Clock:
@@ -66,9 +72,14 @@ def read_changes(queues: QuerySet[Queue], start: int, end: int) -> list[Change]:
     """In order, beginning with the snapshots in force at the start."""
     levels = _levels(queues)
     at_start = Snapshot.objects.filter(pk__in=last_before(queues, Q(at__lt=time_at(start))))
-    found = []
+    found: list[Change] = []
+    alike: dict[Usage, Usage] = {}
     for rows in at_start, snapshots_within(queues, start, end).order_by("queue", "at"):
-        for second, queue, figures in rows.values_list(Epoch("at"), "queue", "figures"):
+        for second, queue, stored in rows.values_list(Epoch("at"), "queue", as_text("figures")):
+            figures = None if stored is None else _decode_figures(stored)
+            if figures and len(found) > _MANY_SNAPSHOTS:
+                usage = tuple(alike.setdefault(each, each) for each in figures.usage)
+                figures = replace(figures, usage=usage)
             own = levels.get(queue) or [(0, "")]
             place = bisect_right(own, (second, "~")) - 1 if len(own) > 1 else 0
             found.append(Change(max(start, second), queue, own[max(0, place)][1], figures))
