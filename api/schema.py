@@ -17,13 +17,15 @@ _STATUSES = {
     "429": "Over the limit of requests. See `Retry-After`.",
     "503": "The database is down, busy or full.",
 }
+_OF_A_BODY = {"415": "A body of a type that this endpoint does not take."}
 
 
 def add_refusals(result: dict[str, Any], **_: Any) -> dict[str, Any]:
     result["components"]["schemas"] |= {"Refusal": _REFUSAL, "BadRequest": _BAD_REQUEST}
     for path in result["paths"].values():
         for operation in path.values():
-            for status, description in _STATUSES.items():
+            statuses = _STATUSES | (_OF_A_BODY if "requestBody" in operation else {})
+            for status, description in statuses.items():
                 name = "BadRequest" if status == "400" else "Refusal"
                 body = {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}
                 operation["responses"].setdefault(
