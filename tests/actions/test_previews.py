@@ -1,4 +1,4 @@
-"""What a preview says beside who starts and who stops, which `tests/forecasts` covers."""
+"""What a preview says beside who starts and who stops, which `tests/schedulers` covers."""
 
 import pytest
 import yaml

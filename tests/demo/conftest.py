@@ -5,7 +5,7 @@ import pytest
 
 from dashboard.demo.clusters import CLUSTERS
 from dashboard.demo.server import ApiServer, kinds_of
-from tests.demo.client import Demo
+from tests.support.demo_client import Demo
 from tests.support.dumps import START
 
 

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from dashboard.demo.patches import APPLY
-from tests.demo.client import call
 from tests.support import builders as b
+from tests.support.demo_client import call
 from tests.support.dumps import RECORDINGS
 from tests.support.fake_cluster import FakeCluster
 from tests.support.processes import ROOT

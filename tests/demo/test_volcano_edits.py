@@ -6,7 +6,7 @@ import pytest
 
 from dashboard.demo.patches import APPLY
 from dashboard.schedulers.volcano.queues import parse_queue
-from tests.demo.client import call
+from tests.support.demo_client import call
 
 API = "/apis/scheduling.volcano.sh/v1beta1"
 QUEUES = f"{API}/queues"

@@ -16,24 +16,21 @@ from tests.support.processes import ROOT, Installation
 pytestmark = pytest.mark.services
 
 ON_POSTGRESQL = (
-    "access",
+    "accounts",
     "actions",
     "api",
     "collect",
-    "findings",
-    "history",
+    "queries",
     "schedulers",
     "serving",
     "views",
-    "waiting",
 )
 # Slow tests that only repeat the others' SQL with other numbers, as terms for pytest's -k.
 ON_SQLITE_ALONE = (
     "test_increments.py and not neighbours",
     "test_pools.py",
     "collect and test_sign_in.py",
-    "schedulers and test_recordings.py",
-    "test_volcano_recordings.py and not stale-events",  # One is kept, as it deletes a cluster.
+    "test_recorded_figures.py and not stale-events",
     "test_every_link_leads_somewhere and not 09-cohort-cycle",
     "test_crashes.py and not test_a_move",
     "test_recorded_requests.py",
@@ -46,7 +43,7 @@ ON_SQLITE_ALONE = (
     "test_sso.py and not groups",
     "test_timed_actions.py and not outlive",
     "actions and (test_pages.py or test_workloads.py) and not (member or priority)",
-    "waiting and test_recordings.py",
+    "test_recorded_waiting.py",
     "test_a_bad_grant",
     "test_the_number_of_queries_is_pinned",
     "test_timers.py and not (cancelled or left_alone or for_good or delayed or passing_refusal)",
@@ -55,9 +52,10 @@ ON_SQLITE_ALONE = (
     "test_volcano_pausing.py or test_kueue_closing.py or test_previews.py",
     "test_volcano_closing.py and not long_after",
     "test_a_fault_changes_nothing_and_the_next_good_poll_catches_up and not 410",
-    "test_kueue_causes.py or test_volcano_causes.py",
+    "test_causes.py",
     "test_a_bad_manifest_gets_a_message_at_its_field",
-    "test_lint.py or (findings and (test_rules.py or test_recordings.py))",
+    "test_rules.py or test_recorded_findings.py",
+    "test_forecasts.py or test_recorded_forecasts.py or lookups or test_jobs.py",
 )
 
 FROM_0007 = (

@@ -12,7 +12,7 @@ from dashboard.doctor.checks import Verdict
 from dashboard.doctor.services import check_broker
 from dashboard.schedulers.kueue.acting.places import JOB_KINDS
 from tests.support import builders as b
-from tests.support import live as k
+from tests.support import jobs as k
 from tests.support.fake_cluster import FakeCluster
 from tests.support.processes import Installation, free_port, until
 

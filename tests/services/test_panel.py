@@ -5,7 +5,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from tests.support import builders as b
-from tests.support import live as k
+from tests.support import jobs as k
 from tests.support.browser import chromium
 
 pytestmark = pytest.mark.services

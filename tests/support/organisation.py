@@ -7,7 +7,7 @@ from django.utils import timezone
 from dashboard.accounts import grants, people, tokens
 from dashboard.models import Cluster, Grant
 from tests.support import builders as b
-from tests.support import live
+from tests.support import jobs as k
 from tests.support import volcano as v
 from tests.support.acting import act, edit, in_hours
 from tests.support.dumps import load
@@ -35,7 +35,7 @@ def organisation(admin, settings, tmp_path):
         b.workload("secret-broken", "secret-space", priority="x"),
         b.workload("evicted", conditions=[preempted]),
         b.workload("secret-beside", "secret-space", "secret-guest", admitted_in="research"),
-        live.job("secret-running", namespace="secret-space"),
+        k.job("secret-running", namespace="secret-space"),
     ]
     with FakeCluster(objects, ["kueue", "volcano"]) as fake:
         settings.KUBECONFIG = str(fake.write_kubeconfig(tmp_path))

@@ -11,12 +11,12 @@ from dashboard.accounts.grants import set_role
 from dashboard.collect.upkeep import tidy
 from dashboard.models import Cluster, Finding, Grant
 from dashboard.queries.addresses import address
-from tests.conftest import signed_in
 from tests.support import builders as b
 from tests.support.acting import act, in_hours, pass_hours, tick
 from tests.support.dumps import load, minute, workload
 from tests.support.fake_cluster import refuse
 from tests.support.pages import text
+from tests.support.people import signed_in
 
 QUEUE = "/cluster-queues/prod/kueue/research/"
 

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.conftest import signed_in
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.crawl import crawl
 from tests.support.dumps import load, rows, workload
 from tests.support.pages import follow, text, tree, tree_rows
+from tests.support.people import signed_in
 
 MODELS = "/cluster-queues/prod/volcano/models/"
 LISTS = ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads")

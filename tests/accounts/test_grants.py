@@ -10,12 +10,12 @@ from dashboard.accounts import tokens
 from dashboard.models import Grant
 from dashboard.queries.access import Access
 from dashboard.views.access.grants import with_reach
-from tests.conftest import signed_in
 from tests.support import builders as b
 from tests.support.crawl import crawl
 from tests.support.dumps import load, minute, rows
 from tests.support.fake_cluster import refuse
 from tests.support.granting import give, page_of, removal_of
+from tests.support.people import signed_in
 from tests.support.waiting import namespace
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Workload
-from tests.schedulers.test_recordings import SCENARIOS, STEPS, truth_of
+from tests.schedulers.kueue.test_recorded_figures import SCENARIOS, STEPS, truth_of
 from tests.support import volcano as v
 from tests.support.dumps import load, load_bytes, minute, recording, rows
 from tests.support.waiting import column, detail

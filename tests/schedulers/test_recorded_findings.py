@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.schedulers.test_recordings import STEPS
+from tests.schedulers.kueue.test_recorded_figures import STEPS
 from tests.support import volcano as v
 from tests.support.dumps import load_bytes, recording, rows
 from tests.support.findings import brief, linted, stored

@@ -9,9 +9,9 @@ from django.test import Client
 
 from dashboard.accounts import tokens
 from dashboard.models import AccessChange, AuditEntry, Finding, Grant
-from tests.conftest import signed_in
 from tests.support.acting import changes
 from tests.support.organisation import organisation
+from tests.support.people import signed_in
 from tests.support.routes import fill, objects_of, routes
 
 OPEN = r"/(sign-in/|demo/sign-in/|static/|healthz|readyz)"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.commands.test_backup import count, load
+from tests.management.test_backup import count, load
 from tests.support import servers
 from tests.support.processes import Installation, until
 

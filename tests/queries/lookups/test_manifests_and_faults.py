@@ -10,7 +10,7 @@ import yaml
 from dashboard.queries.lookups.events import plain
 from dashboard.queries.lookups.faults import Pod, signs_of
 from dashboard.queries.lookups.manifests import MOST_CHARACTERS, as_yaml
-from tests.support import live as k
+from tests.support import jobs as k
 
 ENV = [{"name": "TOKEN", "value": "hush"}]
 CONTAINER = {

@@ -8,13 +8,13 @@ import pytest
 from dashboard.kube import selecting
 from dashboard.models import Cluster
 from dashboard.queries.lookups import visits
-from tests.conftest import signed_in
 from tests.support import builders as b
-from tests.support import live as k
+from tests.support import jobs as k
 from tests.support import volcano as v
 from tests.support.dumps import load
 from tests.support.fake_cluster import hang, refuse, send
 from tests.support.pages import text
+from tests.support.people import signed_in
 
 TOKEN = {"containers": [{"name": "main", "env": [{"name": "TOKEN", "value": "hush"}]}]}
 JOB = k.job("train", pod=TOKEN)

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 import pytest
 
 from dashboard.models import Cluster
-from tests.schedulers import test_recordings as kueue
-from tests.schedulers import test_volcano_recordings as volcano
+from tests.schedulers.kueue import test_recorded_figures as kueue
+from tests.schedulers.volcano import test_recorded_figures as volcano
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, load_bytes, minute, recording, rows

@@ -4,10 +4,10 @@ import pytest
 from django.contrib.auth.models import User
 
 from dashboard.models import AuditEntry
-from tests.conftest import signed_in
 from tests.support.acting import act, in_hours, pass_hours, tick, trail
 from tests.support.dumps import rows
 from tests.support.granting import give, page_of, removal_of
+from tests.support.people import signed_in
 from tests.support.two_teams import RESEARCH, kueue
 
 

@@ -6,11 +6,11 @@ import pytest
 from django.contrib.auth.models import Group, User
 
 from dashboard.models import Cluster, Grant
-from tests.conftest import signed_in
 from tests.support import builders as b
 from tests.support.acting import audit_entry
 from tests.support.crawl import crawl
 from tests.support.dumps import load, minute, queue, rows
+from tests.support.people import signed_in
 
 LISTS = ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads", "flavors", "audit")
 

@@ -6,7 +6,7 @@ import pytest
 
 from dashboard.demo.server import ApiServer
 from tests.support import builders as b
-from tests.support import live as k
+from tests.support import jobs as k
 from tests.support import volcano as v
 
 

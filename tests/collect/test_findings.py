@@ -6,7 +6,6 @@ import pytest
 
 from dashboard.models import Finding
 from tests.collect.test_poll import rows_written
-from tests.findings.cases import FAIR, FLAVOR, MAIN, RECLAIMS, checked_by, cq, namespace
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.crawl import crawl
@@ -14,6 +13,7 @@ from tests.support.dumps import load, minute, rows, workload
 from tests.support.fake_cluster import refuse
 from tests.support.findings import changed
 from tests.support.pages import text, tree_rows
+from tests.support.rule_cases import FAIR, FLAVOR, MAIN, RECLAIMS, checked_by, cq, namespace
 
 BROKEN = cq("cq", b.quota(1, flavor="defualt"), b.quota(1, b.GPU))
 

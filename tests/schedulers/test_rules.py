@@ -5,12 +5,12 @@ import pytest
 from dashboard.domain.spelling import typos
 from dashboard.lint.reference import reference
 from dashboard.schedulers.readers import RULES
-from tests.findings.cases import CASES, FLAVOR, MAIN, checked_by, cq
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load
 from tests.support.findings import brief, changed, linted, stored
 from tests.support.processes import ROOT
+from tests.support.rule_cases import CASES, FLAVOR, MAIN, checked_by, cq
 
 
 def cases(place):

@@ -10,11 +10,11 @@ import pytest
 import yaml
 
 from dashboard.management.lint import lint
-from tests.findings.cases import FLAVOR, MAIN, RECLAIMS, cq, namespace, preempting
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.findings import changed
 from tests.support.processes import Installation
+from tests.support.rule_cases import FLAVOR, MAIN, RECLAIMS, cq, namespace, preempting
 
 CLEAN = """\
 apiVersion: kueue.x-k8s.io/v1beta2

@@ -3,7 +3,7 @@
 import pytest
 
 from dashboard.models import tracks
-from tests.history.test_reports import WAITS, queues, theirs
+from tests.queries.reports.test_reports import WAITS, queues, theirs
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, minute

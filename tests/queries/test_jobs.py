@@ -5,7 +5,7 @@ import pytest
 from dashboard.models import Workload
 from dashboard.queries.jobs import generated_from
 from tests.support import builders as b
-from tests.support import live as k
+from tests.support import jobs as k
 from tests.support import volcano as v
 from tests.support.dumps import load
 from tests.support.fake_cluster import FakeCluster, refuse
