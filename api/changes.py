@@ -12,12 +12,12 @@ from api.fields import OptionalText, OwnUrl
 from api.lists import VisibleRows
 from api.moments import documented
 from api.serializers import Serializer
+from dashboard.domain.history.queue_settings import Topic
 from dashboard.domain.queues import Level
-from dashboard.domain.settings import Topic
 from dashboard.models import QueueChange
 from dashboard.queries.addresses import address, lookup
-from dashboard.queries.changes import attach_actions, feed
 from dashboard.queries.filters import ChangeFilters
+from dashboard.queries.history.changes import attach_actions, feed
 from dashboard.queries.times import RangeParameters
 
 

@@ -29,8 +29,8 @@ from api.waiting import (
 from dashboard.domain.edits import BadField
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.fit import Outcome, check_fit
-from dashboard.queries.submissions import MOST_BODY_BYTES, MOST_PODS, TOO_LARGE, Question
+from dashboard.queries.fit.answer import Outcome, check_fit
+from dashboard.queries.fit.question import MOST_BODY_BYTES, MOST_PODS, TOO_LARGE, Question
 
 
 def _name(help_text: str = "") -> CharField:

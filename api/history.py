@@ -13,11 +13,11 @@ from api.lists import Queues, refuse_unknown
 from api.moments import documented
 from api.pagination import PARAMETERS, Pagination, Paging
 from api.serializers import QUEUE_STATES, Serializer, UsageSerializer
-from dashboard.domain.clock import time_at
 from dashboard.domain.figures import Figures
+from dashboard.domain.history.clock import time_at
 from dashboard.models import Queue, Retention
-from dashboard.queries import history
 from dashboard.queries.consistency import one_moment
+from dashboard.queries.history import snapshots
 from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest
 
 
@@ -70,7 +70,7 @@ class History(OfQueue):
         queue: Queue = self.get_object()
         window, paging = self.window(queue, *PARAMETERS), Pagination()
         kept_from = time_at(Retention.of(queue.cluster).detail_from)
-        rows = history.snapshots(queue, Span(max(window.start, kept_from), window.end))
+        rows = snapshots.snapshots(queue, Span(max(window.start, kept_from), window.end))
         shown = paging.paginate_queryset(rows if window.end >= kept_from else rows.none(), request)
         is_cut = kept_from > (queue.cluster.first_polled_at or kept_from)
         answer = {
@@ -79,7 +79,7 @@ class History(OfQueue):
                 {"at": row.at, "deleted": not row.figures, "figures": row.figures or Figures()}
                 for row in shown
             ],
-            "gaps": history.gaps(queue.cluster, window),
+            "gaps": snapshots.gaps(queue.cluster, window),
             "polled_at": queue.cluster.polled_at,
             "kept_from": kept_from if is_cut else None,
         }

@@ -20,13 +20,13 @@ from api.fields import OptionalText
 from api.history import OfQueue
 from api.moments import documented
 from api.serializers import Serializer
-from dashboard.domain.clock import HOUR, round_down, second_of, time_at
 from dashboard.domain.figures import Counts
-from dashboard.domain.series import CAUSE, LIMIT, pick, series_name
+from dashboard.domain.history.clock import HOUR, round_down, second_of, time_at
+from dashboard.domain.history.series import CAUSE, LIMIT, pick, series_name
 from dashboard.models import Queue, Retention
-from dashboard.models.tracks import clock_of
+from dashboard.models.history_records import clock_of
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.series import Series, of_queue, read_hours
+from dashboard.queries.history.series import Series, of_queue, read_hours
 from dashboard.queries.times import RangeParameters, Span
 
 _HOURS_A_PAGE = 31 * 24

@@ -15,8 +15,8 @@ from api.lists import refuse_unknown
 from api.live import LiveEventsSerializer
 from api.serializers import Serializer, WorkloadSerializer
 from dashboard.queries.access import Access
-from dashboard.queries.jobs import Unqueued, find_job
-from dashboard.queries.lines import attach_lines
+from dashboard.queries.lookups.jobs import Unqueued, find_job
+from dashboard.queries.workloads.lines import attach_lines
 
 
 class NoWorkloadReasonSerializer(Serializer):

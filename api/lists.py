@@ -24,16 +24,16 @@ from dashboard.queries import filters
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
 from dashboard.queries.audit import with_future, with_steps
-from dashboard.queries.clusters import fullest, summaries, total_counts
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.explanations import explain
-from dashboard.queries.lines import attach_lines
-from dashboard.queries.messages import message_of
-from dashboard.queries.moments import travelling
-from dashboard.queries.quotas import attach_quotas, attach_users
-from dashboard.queries.timelines import timeline
+from dashboard.queries.history.moments import travelling
+from dashboard.queries.queues.clusters import fullest, summaries, total_counts
+from dashboard.queries.queues.first_workloads import whole_workloads
+from dashboard.queries.queues.quotas import attach_quotas, attach_users
 from dashboard.queries.times import MomentParameters
-from dashboard.queries.work import whole_workloads
+from dashboard.queries.workloads.explanations import explain
+from dashboard.queries.workloads.lines import attach_lines
+from dashboard.queries.workloads.messages import message_of
+from dashboard.queries.workloads.timelines import timeline
 
 
 def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = ()) -> None:

@@ -5,7 +5,7 @@ from rest_framework.serializers import CharField, DateTimeField
 
 from api.fields import OptionalText, time
 from api.serializers import Serializer
-from dashboard.queries.moments import Coverage
+from dashboard.queries.history.moments import Coverage
 from dashboard.queries.times import Parameters
 
 

@@ -18,7 +18,7 @@ from api.lists import refuse_unknown
 from api.moments import documented
 from api.serializers import Serializer
 from api.spreadsheets import CsvRenderer, csv_file
-from dashboard.domain.clock import time_at
+from dashboard.domain.history.clock import time_at
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.reports.frame import Frame, Report

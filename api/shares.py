@@ -12,7 +12,7 @@ from api.fields import Amount, OptionalText, count
 from api.lists import Cohorts, refuse_unknown
 from api.serializers import QueueReferenceSerializer, Serializer
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.shares import shares_in
+from dashboard.queries.queues.fair_shares import shares_in
 
 
 class MemberShareSerializer(QueueReferenceSerializer):

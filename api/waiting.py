@@ -19,7 +19,7 @@ from dashboard.domain.explanations import Obstacle, Who
 from dashboard.domain.lines import NO_CAUSES
 from dashboard.domain.timeline import Event
 from dashboard.queries.addresses import address
-from dashboard.queries.plain_text import as_plain_text
+from dashboard.queries.workloads.plain_text import as_plain_text
 
 
 class ReferenceSerializer(Serializer):

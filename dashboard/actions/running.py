@@ -22,6 +22,7 @@ from dashboard.actions.errors import (
 from dashboard.actions.live import Call, Found, Live
 from dashboard.actions.plans import changed_meanwhile
 from dashboard.actions.recipes import Surroundings
+from dashboard.actions.shrink_wait import watch
 from dashboard.actions.steps import (
     add_step,
     give_up,
@@ -31,7 +32,6 @@ from dashboard.actions.steps import (
     take_over,
     words_of,
 )
-from dashboard.actions.watching import watch
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.collect.poll import poll
 from dashboard.domain.edits import Action

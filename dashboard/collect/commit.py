@@ -5,15 +5,21 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from dashboard.collect import parts, snapshots
-from dashboard.collect.changes import note_settings
-from dashboard.collect.findings import review_settings, suspected
-from dashboard.collect.lines import unsettled_lines
-from dashboard.collect.named import local_queues_in, store_plain, store_queues, store_unreadable
-from dashboard.collect.outcomes import notice_changes, settle_outcomes
+from dashboard.collect.assessing import queue_figures
+from dashboard.collect.assessing.action_outcomes import notice_changes, settle_outcomes
+from dashboard.collect.assessing.findings import review_settings, suspected
+from dashboard.collect.assessing.lines import unsettled_lines
+from dashboard.collect.history.queue_changes import note_settings
+from dashboard.collect.history.revisions import revise_cluster, revise_queues
 from dashboard.collect.readings import Reading, Scope
-from dashboard.collect.revisions import revise_cluster, revise_queues
-from dashboard.collect.workloads import follow_local_queues, store_workloads
+from dashboard.collect.storing import workload_parts
+from dashboard.collect.storing.objects import (
+    local_queues_in,
+    store_plain,
+    store_queues,
+    store_unreadable,
+)
+from dashboard.collect.storing.workloads import follow_local_queues, store_workloads
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.setup import Setup
 from dashboard.kube.kinds import NAMESPACE
@@ -77,7 +83,7 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
         affects_all |= has_turned
         has_new_setup |= has_turned
         if has_turned and reading.source.is_extra_part:
-            to_assemble |= parts.all_assembled(scope)
+            to_assemble |= workload_parts.all_assembled(scope)
         if not reading.changes:
             continue
         has_unreadable = store_unreadable(scope, reading)
@@ -94,7 +100,7 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
             case Table.WORKLOADS:
                 touched |= store_workloads(scope, reading)
             case Table.WORKLOAD_PARTS:
-                to_assemble |= parts.store_parts(scope, reading)
+                to_assemble |= workload_parts.store_parts(scope, reading)
             case Table.FLAVORS:
                 affects_all |= bool(store_plain(scope, reading, Flavor))
             case Table.SUPPORT if reading.source.kind == NAMESPACE:
@@ -110,16 +116,16 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
         earlier = scope.setup
         scope.cluster.setups[scope.rules.name] = _setup(scope)
         affects_all |= scope.setup != earlier
-        to_assemble |= parts.with_another_priority(scope, earlier.priorities)
-    touched |= parts.assemble(scope, to_assemble)
+        to_assemble |= workload_parts.with_another_priority(scope, earlier.priorities)
+    touched |= workload_parts.assemble(scope, to_assemble)
     if has_moves:
-        affects_all |= snapshots.settle_existence(scope)
+        affects_all |= queue_figures.settle_existence(scope)
     if has_new_settings:
         note_settings(scope, revise_queues(scope), first_read)
     if affects_all:
-        snapshots.refresh_all(scope)
+        queue_figures.refresh_all(scope)
     elif touched:
-        is_reconfigured |= snapshots.refresh_trees(
+        is_reconfigured |= queue_figures.refresh_trees(
             scope, touched, has_new_settings=has_new_settings
         )
     if affects_all or is_reconfigured or has_new_settings:

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db import transaction
 
 from dashboard.collect.commit import commit
-from dashboard.collect.dumps import Dump
+from dashboard.collect.reading.dumps import Dump
 from dashboard.collect.readings import Reading
 from dashboard.domain.queues import Level, Reported
 from dashboard.domain.workloads import HOLDING_STATES

@@ -12,11 +12,12 @@ from django.db import OperationalError, transaction
 from django.db.models import F
 from django.utils import timezone
 
-from dashboard.collect import identity, naming, positions
 from dashboard.collect import lease as leases
+from dashboard.collect import naming
 from dashboard.collect.commit import store
-from dashboard.collect.drafts import first_drafters
-from dashboard.collect.fetch import fetch
+from dashboard.collect.reading import identity, positions
+from dashboard.collect.reading.fetch import fetch
+from dashboard.collect.storing.workload_rows import first_drafters
 from dashboard.kube.about import cluster_uid
 from dashboard.kube.credentials import default_context, require_context
 from dashboard.kube.errors import KubeError, NotConfigured

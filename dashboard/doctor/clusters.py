@@ -8,9 +8,9 @@ from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 
-from dashboard.collect import choice, identity
-from dashboard.collect.fetch import fetch
 from dashboard.collect.poll import BUDGET_SECONDS, require_polled
+from dashboard.collect.reading import identity, installed
+from dashboard.collect.reading.fetch import fetch
 from dashboard.doctor import rights
 from dashboard.doctor.checks import Check, Verdict, has_failed
 from dashboard.doctor.lookups import check_lookups
@@ -40,11 +40,11 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
             require_context(settings.KUBECONFIG, context)
         cluster.context = context
         with cluster.connect(BUDGET_SECONDS) as client:
-            uid, versions = about.cluster_uid(client), choice.discover(client, cluster)
+            uid, versions = about.cluster_uid(client), installed.discover(client, cluster)
             checks.extend(_introduce(client))
             identity.require_same_uid(cluster, uid)
-            served = choice.installed(cluster, versions)
-            left_out = choice.left_out(client, cluster, served, versions)
+            served = installed.installed(cluster, versions)
+            left_out = installed.left_out(client, cluster, served, versions)
             found = [Installation(cluster, each) for each in served]
             probes = [rights.probe_sources(client, each, versions) for each in found]
             for each, own in zip(found, probes, strict=True):

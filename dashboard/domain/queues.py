@@ -82,7 +82,9 @@ class Holding(Struct, frozen=True, array_like=True):
 class Reported(Struct, frozen=True, omit_defaults=True):
     """The scheduler's own status, which goes stale and leaves things out."""
 
-    active: bool | None = None  # First, as `queries.shares` finds it so in the stored text.
+    active: bool | None = (
+        None  # First, as `queries.queues.fair_shares` finds it so in the stored text.
+    )
     state: str = ""
     reason: str = ""
     message: str = ""

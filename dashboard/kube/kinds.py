@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from msgspec import Meta, Struct
 
-from dashboard.kube.piles import Pile
+from dashboard.kube.packed_list import Pile
 
 T = TypeVar("T")
 

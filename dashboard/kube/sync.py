@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from dashboard.kube.client import Client, Query, Status
 from dashboard.kube.errors import Expired, Forbidden, KubeError, NotFound, Throttled, error_for
 from dashboard.kube.kinds import Changes, Identified, Kind
-from dashboard.kube.piles import Pile
+from dashboard.kube.packed_list import Pile
 from dashboard.kube.threads import in_thread
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dashboard.domain.findings import Finding, Severity
-from dashboard.kube.positions import find_lines
+from dashboard.kube.line_numbers import find_lines
 from dashboard.lint.clusters import clusters
 from dashboard.lint.files import File
 from dashboard.lint.kustomize import Kustomizations

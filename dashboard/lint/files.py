@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dashboard.kube.documents import STANDARD_INPUT, parse_documents, read_text, starts_as_json
 from dashboard.kube.errors import DumpError
-from dashboard.kube.positions import Place
+from dashboard.kube.line_numbers import Place
 from dashboard.lint.placeholders import cause_of_break
 from dashboard.schedulers.readers import READERS
 

@@ -14,7 +14,7 @@ from dashboard.domain.quantity import NO_QUANTITY
 from dashboard.domain.records import Record, Unreadable
 from dashboard.domain.units import say_all
 from dashboard.domain.workloads import WorkloadPart
-from dashboard.kube.positions import Place
+from dashboard.kube.line_numbers import Place
 from dashboard.lint.files import File
 from dashboard.lint.placeholders import placeholders, texts
 from dashboard.schedulers.common_rules import UNREADABLE, UNRENDERED, unreadable

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 
 from msgspec import Raw, json, msgpack
 
-from dashboard.domain.clock import DAY, HOUR, QUARTER
+from dashboard.domain.history.clock import DAY, HOUR, QUARTER
+from dashboard.domain.history.series import EXISTS, WAITING, Summary
 from dashboard.domain.queues import Slot
-from dashboard.domain.series import EXISTS, WAITING, Summary
 
 HOURS = DAY // HOUR
 QUARTERS = DAY // QUARTER

@@ -2,8 +2,8 @@
 
 from django.db import models
 
+from dashboard.domain.history.usage import Site
 from dashboard.domain.queues import Holding
-from dashboard.domain.usage import Site
 from dashboard.models.audit import AuditEntry
 from dashboard.models.clusters import Cluster, ClusterObject
 from dashboard.models.fields import as_stored, record_field
@@ -43,7 +43,7 @@ class QueueChange(ClusterObject):
     manager = models.TextField(default="")
     is_private = models.BooleanField(default=False)  # It may name other teams.
 
-    action: AuditEntry | None = None  # Not stored: see `queries.changes`.
+    action: AuditEntry | None = None  # Not stored: see `queries.history.changes`.
 
     class Meta:
         indexes = (models.Index(fields=("cluster", "at"), name="changes_by_time"),)

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db import connections
 from django.db.models import Model
 
-from dashboard.domain.clock import micros
+from dashboard.domain.history.clock import micros
 from dashboard.models.audit import AuditEntry
 from dashboard.models.findings import Finding
 from dashboard.models.history import QueueChange

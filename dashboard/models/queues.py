@@ -23,7 +23,7 @@ class Queue(ClusterObject):
     admitted = models.IntegerField(null=True)
     lends_all = models.BooleanField(default=False)  # See `Figures`. False is always safe.
 
-    # Not stored: see `queries.quotas`.
+    # Not stored: see `queries.queues.quotas`.
     quotas: list[QuotaRow]
     quota_notes: list[str]
 

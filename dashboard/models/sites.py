@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from msgspec import json
 
-from dashboard.domain.clock import MICRO, micros
+from dashboard.domain.history.clock import MICRO, micros
+from dashboard.domain.history.usage import Site
 from dashboard.domain.queues import Level, Route
 from dashboard.domain.records import SupportRecord
-from dashboard.domain.usage import Site
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models.clusters import Installation
+from dashboard.models.history_records import labels_of, read_labels
 from dashboard.models.queues import Queue
 from dashboard.models.revisions import ObjectRevision, QueueRevision
 from dashboard.models.spans import holding
-from dashboard.models.tracks import labels_of, read_labels
 
 
 class Whereabouts(NamedTuple):

@@ -61,7 +61,7 @@ class Workload(WorkloadFacts):
 
     unchanged_since = models.BigIntegerField(default=0)  # In microseconds. See `WorkloadRevision`.
 
-    # Not stored: see `queries.lines`.
+    # Not stored: see `queries.workloads.lines`.
     verdict: Verdict | None = None
     position: int | None = None
     local_position: int | None = None

@@ -11,18 +11,18 @@ from django.db.models import F, OrderBy, Q, QuerySet, Value
 from django.db.models.lookups import IContains
 
 from dashboard.domain.findings import Severity
+from dashboard.domain.history.queue_settings import Topic
 from dashboard.domain.lines import NO_CAUSES
 from dashboard.domain.queues import Level, QueueState
-from dashboard.domain.settings import Topic
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import AuditEntry, Cluster, Finding, Installation, Line, Outcome, Workload
 from dashboard.models.fields import Bytewise
 from dashboard.models.findings import Status
-from dashboard.queries import lines, misplaced, positions
-from dashboard.queries.attention import Concern, of_concern
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
 from dashboard.queries.times import RangeParameters
+from dashboard.queries.workloads import lines, misplaced, positions
+from dashboard.queries.workloads.attention import Concern, of_concern
 from dashboard.schedulers.readers import RULES
 from dashboard.schedulers.registry import SCHEDULERS
 

@@ -13,7 +13,7 @@ from dashboard.models import Cluster, Installation, Queue, Workload
 from dashboard.models.inventory import read_contenders, read_inventory
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.situations import whole_trees
+from dashboard.queries.inventory import whole_trees
 
 _MOST_QUEUES = 40
 _SHOWN = ("allocated", "nominal", "borrowing_limit", "lending_limit", "capability", "guarantee")

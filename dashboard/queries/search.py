@@ -11,9 +11,9 @@ from dashboard.kube.kinds import is_object_name
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.filters import QueueFilters, WorkloadFilters
-from dashboard.queries.lines import attach_lines
-from dashboard.queries.quotas import attach_quotas
-from dashboard.queries.work import whole_workloads
+from dashboard.queries.queues.first_workloads import whole_workloads
+from dashboard.queries.queues.quotas import attach_quotas
+from dashboard.queries.workloads.lines import attach_lines
 
 MOST_FOUND = 20
 _MOST_GUESSES = 5

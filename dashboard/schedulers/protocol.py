@@ -16,13 +16,13 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
 
     from dashboard.domain.edits import Edit, Subject
     from dashboard.domain.explanations import Contest, Holder, Obstacle, Prospect, Survey
+    from dashboard.domain.fair_shares import Sharing
     from dashboard.domain.figures import Figures, QuotaRow
     from dashboard.domain.forecasts import Alteration, Contender, Forecast
+    from dashboard.domain.history.queue_settings import Setting
     from dashboard.domain.lines import Ask, Order, ToldPosition
     from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
-    from dashboard.domain.settings import Setting
-    from dashboard.domain.shares import Sharing
     from dashboard.kube.kinds import Kind, Right
     from dashboard.schedulers.changes import Change, Offer, Place
     from dashboard.schedulers.lookups import Lookups

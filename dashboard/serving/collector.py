@@ -14,7 +14,7 @@ from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
 from dashboard.models import AuditEntry, Cluster, Finding, Installation, Line, Queue, Workload
 from dashboard.models.findings import Status
 from dashboard.queries.audit import is_upcoming
-from dashboard.queries.quotas import attach_quotas
+from dashboard.queries.queues.quotas import attach_quotas
 
 
 class Family(NamedTuple):

@@ -19,7 +19,7 @@ from dashboard.domain.edits import Action, BadField
 from dashboard.models import AuditEntry, Outcome, Queue
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
-from dashboard.queries.lineage import ancestors
+from dashboard.queries.queues.ancestors import ancestors
 from dashboard.views.action_forms import ActionForm
 from dashboard.views.action_words import heading
 from dashboard.views.frame import access_of, render_page

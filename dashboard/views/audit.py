@@ -5,14 +5,14 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
 from dashboard.actions.recipes import Surroundings
-from dashboard.actions.watching import progress_of
+from dashboard.actions.shrink_wait import progress_of
 from dashboard.domain.edits import Action
 from dashboard.models import AuditEntry, Outcome
 from dashboard.queries.access import Access
 from dashboard.queries.audit import is_upcoming, visible_steps, with_future, with_steps
 from dashboard.queries.filters import AuditFilters
-from dashboard.queries.lineage import ancestors
-from dashboard.queries.quotas import attach_quotas
+from dashboard.queries.queues.ancestors import ancestors
+from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.views.action_words import toolbar
 from dashboard.views.bars import bar_of
 from dashboard.views.frame import asked_clusters, page, render_page

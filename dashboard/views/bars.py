@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from dashboard.domain.figures import QuotaRow, Usage
+from dashboard.domain.history.series import slot_id
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.series import slot_id
 from dashboard.domain.units import say_amount, unit_for
 
 # Nominal stands at the same place in every bar that has room, so that rows compare at a glance.

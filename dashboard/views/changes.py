@@ -3,10 +3,10 @@
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 
-from dashboard.domain.settings import Topic
+from dashboard.domain.history.queue_settings import Topic
 from dashboard.queries.access import Access
-from dashboard.queries.changes import attach_actions, feed
 from dashboard.queries.filters import ChangeFilters
+from dashboard.queries.history.changes import attach_actions, feed
 from dashboard.queries.times import BadParameters
 from dashboard.views.frame import asked_clusters, page_in_time, render_page
 

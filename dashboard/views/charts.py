@@ -8,19 +8,19 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
-from dashboard.domain.clock import time_at
 from dashboard.domain.figures import Counts, QuotaRow
+from dashboard.domain.history.clock import time_at
+from dashboard.domain.history.series import CAUSE, LIMIT, WAITING, series_name, slot_id
 from dashboard.domain.queues import Level
-from dashboard.domain.series import CAUSE, LIMIT, WAITING, series_name, slot_id
 from dashboard.domain.units import say_duration
 from dashboard.models import Cluster, Flavor, Queue, past
-from dashboard.queries import history
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
-from dashboard.queries.marks import marks_of, quota_marks
-from dashboard.queries.members import use_by_member
-from dashboard.queries.quotas import flavor_holders
-from dashboard.queries.series import Grid, of_flavor, of_queue, read_series
+from dashboard.queries.history import snapshots
+from dashboard.queries.history.chart_marks import marks_of, quota_marks
+from dashboard.queries.history.member_use import use_by_member
+from dashboard.queries.history.series import Grid, of_flavor, of_queue, read_series
+from dashboard.queries.queues.quotas import flavor_holders
 from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest
 from dashboard.views import figures
 from dashboard.views.bars import chosen_row, slot_choices
@@ -71,7 +71,7 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
         queue.cluster = Cluster.objects.get(pk=queue.cluster_id)
         window = _window(request, queue.cluster, at)
         marks = figures.mark_sets(marks_of(access, queue, window), queue.pk)
-        gaps = history.gaps(queue.cluster, window)
+        gaps = snapshots.gaps(queue.cluster, window)
         if queue.level == Level.COHORT and request.GET.get("chart") == "members":
             use = use_by_member(access, queue, slot, window)
             canvas = Canvas(use.grid, window, gaps, marks, at)
@@ -96,7 +96,7 @@ def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         subject = of_flavor(flavor, holders, access.sees_all(cluster), slot, _drawn(slot))
         grid, (series,) = read_series(cluster, window, [subject])
         marks = figures.mark_sets(quota_marks(access, holders, window, flavor.name))
-        canvas = Canvas(grid, window, history.gaps(cluster, window), marks, at)
+        canvas = Canvas(grid, window, snapshots.gaps(cluster, window), marks, at)
     return _answer(
         canvas,
         quota=figures.quota_figure(canvas, words, slot, series),

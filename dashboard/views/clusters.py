@@ -4,9 +4,9 @@ from django.http import HttpRequest, HttpResponse
 
 from dashboard.models import past
 from dashboard.queries.access import Access
-from dashboard.queries.clusters import summaries
 from dashboard.queries.filters import MOST_SEARCH
 from dashboard.queries.findings import open_in
+from dashboard.queries.queues.clusters import summaries
 from dashboard.queries.search import job_addresses, search
 from dashboard.views.bars import bar_of, chosen_row
 from dashboard.views.frame import page_in_time, render_page

@@ -3,14 +3,22 @@
 from collections.abc import Sequence
 
 from dashboard.domain.figures import Counts
+from dashboard.domain.history.queue_settings import Topic
+from dashboard.domain.history.series import (
+    CAUSE,
+    LIMIT,
+    WAITING,
+    Numbers,
+    Summary,
+    pick,
+    series_name,
+)
 from dashboard.domain.queues import QueueState
-from dashboard.domain.series import CAUSE, LIMIT, WAITING, Numbers, Summary, pick, series_name
-from dashboard.domain.settings import Topic
 from dashboard.domain.units import say_count
 from dashboard.models import QueueChange
-from dashboard.queries.marks import Marks
-from dashboard.queries.members import MOST_NAMED, MemberUse
-from dashboard.queries.series import Series
+from dashboard.queries.history.chart_marks import Marks
+from dashboard.queries.history.member_use import MOST_NAMED, MemberUse
+from dashboard.queries.history.series import Series
 from dashboard.schedulers.words import Words
 from dashboard.views.plots import Canvas, Figure, Line, MarkSet, plot
 

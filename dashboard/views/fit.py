@@ -15,8 +15,8 @@ from dashboard.domain.edits import BadField
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.fit import Answer, check_fit
-from dashboard.queries.submissions import (
+from dashboard.queries.fit.answer import Answer, check_fit
+from dashboard.queries.fit.question import (
     MOST_BODY_BYTES,
     MOST_MANIFEST_BYTES,
     MOST_PODS,

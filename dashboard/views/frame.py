@@ -17,7 +17,7 @@ from dashboard.accounts.people import admins
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.moments import Moment, travelling
+from dashboard.queries.history.moments import Moment, travelling
 from dashboard.queries.times import BadParameters, MomentParameters
 from dashboard.schedulers.protocol import Table
 from dashboard.views.refreshes import answer_refresh

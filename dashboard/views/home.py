@@ -7,8 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from dashboard.domain.figures import Counts
 from dashboard.models import Installation
 from dashboard.queries.access import Access
-from dashboard.queries.attention import MANY_EVICTIONS, UNREADY_AFTER, long_wait
-from dashboard.queries.overview import Attention, attention, totals
+from dashboard.queries.queues.overview import Attention, attention, totals
+from dashboard.queries.workloads.attention import MANY_EVICTIONS, UNREADY_AFTER, long_wait
 from dashboard.views.bars import slot_choices
 from dashboard.views.frame import one_cluster, page_in_time, render_page
 from dashboard.views.tree import TreeRow, tree_rows, workloads_link

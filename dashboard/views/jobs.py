@@ -7,7 +7,7 @@ from django.views.decorators.http import require_safe
 
 from dashboard.queries.addresses import address
 from dashboard.queries.filters import MOST_SEARCH
-from dashboard.queries.jobs import find_job
+from dashboard.queries.lookups.jobs import find_job
 from dashboard.views.frame import access_of, render_page
 
 

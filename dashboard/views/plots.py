@@ -7,9 +7,9 @@ from decimal import Decimal
 from html import escape
 from typing import Any, NamedTuple
 
-from dashboard.domain.series import Numbers
+from dashboard.domain.history.series import Numbers
 from dashboard.domain.units import unit_for
-from dashboard.queries.series import MOST_POINTS, Grid
+from dashboard.queries.history.series import MOST_POINTS, Grid
 from dashboard.queries.times import Span
 
 Figure = dict[str, Any]

@@ -11,14 +11,14 @@ from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
-from dashboard.queries.attention import waiting_by_cause
 from dashboard.queries.audit import coming_windows, recent_actions, standing_steps
-from dashboard.queries.changes import recent_changes
 from dashboard.queries.findings import findings_of
-from dashboard.queries.lineage import ancestors
-from dashboard.queries.quotas import attach_quotas
-from dashboard.queries.shares import shares_in
-from dashboard.queries.work import occupants, work_in, workload_filter
+from dashboard.queries.history.changes import recent_changes
+from dashboard.queries.queues.ancestors import ancestors
+from dashboard.queries.queues.fair_shares import shares_in
+from dashboard.queries.queues.first_workloads import occupants, work_in, workload_filter
+from dashboard.queries.queues.quotas import attach_quotas
+from dashboard.queries.workloads.attention import waiting_by_cause
 from dashboard.views.action_words import toolbar
 from dashboard.views.charts import chart_context
 from dashboard.views.frame import page_in_time, render_page

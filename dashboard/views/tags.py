@@ -13,9 +13,9 @@ from lucide.templatetags.lucide import lucide
 
 from dashboard.domain.figures import Usage
 from dashboard.domain.findings import say_sizes
+from dashboard.domain.history.queue_settings import Topic
 from dashboard.domain.quantity import is_in_bytes
 from dashboard.domain.queues import Level
-from dashboard.domain.settings import Topic
 from dashboard.domain.units import is_gpu, say_amount, say_amounts, say_duration, say_number
 from dashboard.models import past
 from dashboard.queries.addresses import address

@@ -8,12 +8,13 @@ from django.urls import reverse
 from django.utils.http import urlencode
 
 from dashboard.domain.figures import Counts
+from dashboard.domain.history.series import slot_id
 from dashboard.domain.queues import Level, QueueKey
-from dashboard.domain.series import slot_id
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Installation, Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.cascade import (
+from dashboard.queries.findings import Mark, marks
+from dashboard.queries.queues.cascade import (
     Folding,
     MoreQueues,
     MoreWorkloads,
@@ -22,7 +23,6 @@ from dashboard.queries.cascade import (
     WorkloadRow,
     cascade,
 )
-from dashboard.queries.findings import Mark, marks
 from dashboard.views.bars import Bar, bar_of, chosen_row
 
 

@@ -13,13 +13,13 @@ from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.audit import recent_actions, resumption, standing_steps
-from dashboard.queries.explanations import Explanation, explain
 from dashboard.queries.findings import findings_of
-from dashboard.queries.lineage import ancestors
-from dashboard.queries.messages import message_of
-from dashboard.queries.plain_text import as_plain_text
-from dashboard.queries.quotas import attach_quotas
-from dashboard.queries.timelines import timeline
+from dashboard.queries.queues.ancestors import ancestors
+from dashboard.queries.queues.quotas import attach_quotas
+from dashboard.queries.workloads.explanations import Explanation, explain
+from dashboard.queries.workloads.messages import message_of
+from dashboard.queries.workloads.plain_text import as_plain_text
+from dashboard.queries.workloads.timelines import timeline
 from dashboard.schedulers.manifests import RESOURCE_NAME
 from dashboard.views.action_words import toolbar
 from dashboard.views.charts import chart_context

@@ -375,7 +375,7 @@ class TestShares:
         )
 
     def test_of_many_members_the_page_has_the_ends_and_the_next_to_gain(self, viewer, monkeypatch):
-        monkeypatch.setattr("dashboard.queries.shares._AT_EACH_END", 1)
+        monkeypatch.setattr("dashboard.queries.queues.fair_shares._AT_EACH_END", 1)
         self.load(FAIR)
 
         some, every = viewer.get(self.URL), viewer.get(self.URL, {"shares": "all"})

@@ -1,7 +1,7 @@
 """A cluster's first list takes a way of its own into the database."""
 
 from dashboard.collect.poll import Target, cluster_for, poll
-from dashboard.kube import piles, sync
+from dashboard.kube import packed_list, sync
 from dashboard.models import Ending, UnreadableObject, Wait, Workload
 from tests.support import builders as b
 from tests.support.dumps import load
@@ -31,7 +31,7 @@ def test_a_list_of_many_pages_and_packs_stores_what_a_dump_does(
     ]
     dumped = load(*objects, cluster="dumped")
     monkeypatch.setattr(sync, "PAGE_SIZE", 2)
-    monkeypatch.setattr(piles, "PACKED_TOGETHER", 3)
+    monkeypatch.setattr(packed_list, "PACKED_TOGETHER", 3)
 
     with FakeCluster(objects) as fake:
         settings.KUBECONFIG = str(fake.write_kubeconfig(tmp_path))

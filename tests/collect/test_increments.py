@@ -6,9 +6,9 @@ from unittest.mock import Mock
 import pytest
 from django.db import transaction
 
-from dashboard.collect import lines
+from dashboard.collect.assessing import lines
+from dashboard.collect.assessing.queue_figures import refresh_all
 from dashboard.collect.readings import Scope
-from dashboard.collect.snapshots import refresh_all
 from dashboard.models import Line, Queue
 from tests.support import builders as b
 from tests.support.dumps import START, cohort, comparable, load, queue

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 from django.utils import timezone
 
-from dashboard.collect import folding, upkeep
+from dashboard.collect.history import folding, tidying
 from dashboard.collect.lease import Lease
 from dashboard.models import (
     ChartDay,
@@ -144,13 +144,13 @@ def test_a_second_run_writes_nothing(two_hours, django_assert_num_queries):
     cluster = Cluster.objects.get()
 
     with django_assert_num_queries(1):
-        assert upkeep.tidy(cluster)
+        assert tidying.tidy(cluster)
 
 
 def test_it_stops_when_its_time_is_up_and_leaves_another_run_alone(two_hours):
     cluster = Cluster.objects.get()
 
-    assert not upkeep.tidy(cluster, seconds=0)
+    assert not tidying.tidy(cluster, seconds=0)
     assert Lease(Retention.objects.all()).acquire(timedelta())
-    assert not upkeep.tidy(cluster)
+    assert not tidying.tidy(cluster)
     assert Lease(Cluster.objects.all()).acquire(timedelta())  # A poll's is another.

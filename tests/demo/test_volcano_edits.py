@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dashboard.demo.patches import APPLY
-from dashboard.schedulers.volcano.queues import parse_queue
+from dashboard.schedulers.volcano.parsing.queues import parse_queue
 from tests.support.demo_client import call
 
 API = "/apis/scheduling.volcano.sh/v1beta1"

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dashboard.domain.estimate import MIN_WAITS, Job, estimate, percentiles
-from dashboard.domain.estimate_forward import PLAYS, simulated_waits
-from dashboard.domain.estimate_scene import scene
-from dashboard.domain.estimate_similar import Outcome
+from dashboard.domain.estimate.forward import PLAYS, simulated_waits
+from dashboard.domain.estimate.scene import scene
+from dashboard.domain.estimate.similar import Outcome
 
 NOW = 1_700_000_000.0
 HOUR = 3600

@@ -3,7 +3,7 @@
 import pytest
 
 from dashboard.models import Workload
-from dashboard.queries.jobs import generated_from
+from dashboard.queries.lookups.jobs import generated_from
 from tests.support import builders as b
 from tests.support import jobs as k
 from tests.support import volcano as v

@@ -10,7 +10,7 @@ from django.core.management import CommandError, call_command
 from dashboard.collect.poll import Target, cluster_for, poll
 from dashboard.doctor.checks import Verdict
 from dashboard.doctor.services import check_broker
-from dashboard.schedulers.kueue.acting.places import JOB_KINDS
+from dashboard.schedulers.kueue.acting.targets import JOB_KINDS
 from tests.support import builders as b
 from tests.support import jobs as k
 from tests.support.fake_cluster import FakeCluster

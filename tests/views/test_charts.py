@@ -1,7 +1,7 @@
 import plotly.graph_objects as go
 import pytest
 
-from dashboard.queries import series
+from dashboard.queries.history import series
 from tests.support import builders as b
 from tests.support.dumps import load, minute
 from tests.support.history import LONG_AFTER, job, stamp, tidied

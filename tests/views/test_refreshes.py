@@ -8,7 +8,7 @@ from django.contrib.auth.models import Group, User
 from django.utils import timezone
 
 from dashboard.accounts.grants import set_role
-from dashboard.collect.upkeep import tidy
+from dashboard.collect.history.tidying import tidy
 from dashboard.models import Cluster, Finding, Grant
 from dashboard.queries.addresses import address
 from tests.support import builders as b

@@ -5,8 +5,8 @@ from typing import Any
 
 from django.utils import timezone
 
-from dashboard.collect.dumps import dump_commands, read_dumps
 from dashboard.collect.load import store_dump
+from dashboard.collect.reading.dumps import dump_commands, read_dumps
 from dashboard.kube.documents import STANDARD_INPUT
 from dashboard.management.base import DatabaseCommand
 

@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 
 from django.db.models import QuerySet
 
-from dashboard.domain.clock import QUARTER, Clock, round_down, round_up, second_of, time_at
-from dashboard.domain.usage import Site
+from dashboard.domain.history.clock import QUARTER, Clock, round_down, round_up, second_of, time_at
+from dashboard.domain.history.usage import Site
 from dashboard.models import Cluster, Place, Retention
-from dashboard.models.tracks import clock_of
+from dashboard.models.history_records import clock_of
 from dashboard.queries.access import Access
 from dashboard.queries.reports.question import Grouping, Question, labels_in
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from django.db.models import Count
 
-from dashboard.domain.clock import HOUR, MICRO
+from dashboard.domain.history.clock import HOUR, MICRO
 from dashboard.domain.queues import Holding, Slot
 from dashboard.domain.units import scarce_first
 from dashboard.models import Ending

@@ -12,8 +12,8 @@ from django import forms
 from django.utils import timezone
 from msgspec import json
 
-from dashboard.domain.clock import second_of
-from dashboard.domain.usage import Site
+from dashboard.domain.history.clock import second_of
+from dashboard.domain.history.usage import Site
 from dashboard.models import Cluster
 from dashboard.queries.times import BEGINNING, BadParameters, RangeParameters, latest
 

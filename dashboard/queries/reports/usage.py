@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
-from dashboard.domain.clock import DAY, MICRO, QUARTER, round_down, round_up
+from dashboard.domain.history.clock import DAY, MICRO, QUARTER, round_down, round_up
+from dashboard.domain.history.usage import Site, Sums, hours, idle_hours
 from dashboard.domain.queues import Level, Slot
 from dashboard.domain.units import scarce_first
-from dashboard.domain.usage import Site, Sums, hours, idle_hours
 from dashboard.models import QueueRevision, UsageDay, days
+from dashboard.models.history_records import installations_ever, read_use
 from dashboard.models.sites import Whereabouts
 from dashboard.models.spans import holding
-from dashboard.models.tracks import installations_ever, read_use
 from dashboard.queries.reports.frame import Frame, Report
 from dashboard.queries.reports.question import Grouping
 

@@ -13,9 +13,9 @@ from django.db.models import F, TextField
 from django.db.models.functions import Cast
 from msgspec import json
 
-from dashboard.domain.clock import MICRO, second_of
-from dashboard.domain.passages import Size, passages
-from dashboard.domain.usage import Site
+from dashboard.domain.history.clock import MICRO, second_of
+from dashboard.domain.history.usage import Site
+from dashboard.domain.history.waits import Size, passages
 from dashboard.domain.workloads import QUEUED_STATES, Claim
 from dashboard.models import Installation, Wait
 from dashboard.models.sites import Whereabouts

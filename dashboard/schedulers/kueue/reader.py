@@ -9,12 +9,8 @@ from dashboard.domain.records import Record, SupportRecord
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import NAMESPACE, Kind
-from dashboard.schedulers.kueue import (
-    kinds,
-    queues,
-    support,
-    workloads,
-)
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.parsing import queues, support, workloads
 from dashboard.schedulers.kueue.rules import RULEBOOK
 from dashboard.schedulers.namespaces import parse_namespace
 from dashboard.schedulers.protocol import Options, Part, Source, Table

@@ -5,20 +5,16 @@ from collections.abc import Sequence
 from dashboard.domain.figures import QuotaRow
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.setup import Setup
-from dashboard.schedulers.kueue import (
-    deletion,
-    figures,
-    headroom,
-    shares,
-    simulation,
-    submissions,
-)
+from dashboard.schedulers.kueue import submissions
 from dashboard.schedulers.kueue.acting import KueueActor
-from dashboard.schedulers.kueue.examiner import KueueExaminer
 from dashboard.schedulers.kueue.lookups import KueueLookups
+from dashboard.schedulers.kueue.quota import fair_shares, figures, headroom
+from dashboard.schedulers.kueue.quota.flavor_deletion import flavor_deletion
 from dashboard.schedulers.kueue.reader import KueueReader
 from dashboard.schedulers.kueue.settings import settings_of
-from dashboard.schedulers.kueue.visibility import Visibility
+from dashboard.schedulers.kueue.simulation import forecast
+from dashboard.schedulers.kueue.waiting.examiner import KueueExaminer
+from dashboard.schedulers.kueue.waiting.visibility import Visibility
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.lookups import Lookups
 from dashboard.schedulers.protocol import Actor, Option, Teller
@@ -43,9 +39,9 @@ class Kueue(KueueReader):
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)
     foresee = staticmethod(submissions.foresee)
-    sharing = staticmethod(shares.sharing)
-    flavor_deletion = staticmethod(deletion.flavor_deletion)
-    simulate = staticmethod(simulation.simulate)
+    sharing = staticmethod(fair_shares.sharing)
+    flavor_deletion = staticmethod(flavor_deletion)
+    simulate = staticmethod(forecast.simulate)
 
     def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
         return []  # The queue's state or the poll's error tells why a figure is unknown.

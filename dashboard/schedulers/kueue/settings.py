@@ -1,14 +1,14 @@
 """The settings of a queue whose changes are listed."""
 
+from dashboard.domain.history.queue_settings import Setting, Topic, written_amount
 from dashboard.domain.queues import Admission, Level, QueueRecord
-from dashboard.domain.settings import Setting, Topic, written_amount
-from dashboard.schedulers.kueue import marks
+from dashboard.schedulers.kueue import label_keys
 
 _AMOUNTS = ("nominal", "borrowing_limit", "lending_limit")
 
 
 def settings_of(queue: QueueRecord) -> dict[Setting, str]:
-    closed = Setting(Topic.STATE, "closed", f"metadata.labels.{marks.CLOSED}")
+    closed = Setting(Topic.STATE, "closed", f"metadata.labels.{label_keys.CLOSED}")
     return {
         _parent(queue): queue.parent,
         Setting(Topic.STATE, "stopPolicy", "spec.stopPolicy"): queue.stop_policy,

@@ -6,8 +6,8 @@ from dashboard.domain.lines import newcomers_key
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import Claim, PodSet, Standing, WorkloadGroup, WorkloadState
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.amounts import counted
-from dashboard.schedulers.kueue.standing import Hint
+from dashboard.schedulers.kueue.parsing.conditions import Hint
+from dashboard.schedulers.kueue.rounding import counted
 from dashboard.schedulers.manifests import Manifest, Pods, Submission
 from dashboard.schedulers.protocol import Inventory
 

@@ -9,12 +9,8 @@ from dashboard.domain.records import Record
 from dashboard.kube.kinds import CONFIG_MAP, NAMESPACE, NODE, PRIORITY_CLASS, Kind
 from dashboard.schedulers.namespaces import parse_namespace
 from dashboard.schedulers.protocol import Source, Table
-from dashboard.schedulers.volcano import (
-    kinds,
-    queues,
-    setup,
-    workloads,
-)
+from dashboard.schedulers.volcano import configuration, kinds
+from dashboard.schedulers.volcano.parsing import queues, workloads
 from dashboard.schedulers.volcano.rules import RULEBOOK
 
 _SOURCES = (
@@ -30,17 +26,17 @@ _SOURCES = (
         CONFIG_MAP,
         Table.SETUP,
         "deserved, borrowed, available and lent, unless QUEUEDECK_VOLCANO_PLUGIN is set",
-        named_by=setup.CONFIG_MAP_NAME,
+        named_by=configuration.CONFIG_MAP_NAME,
     ),
 )
 _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.QUEUE: queues.parse_queue,
     kinds.POD_GROUP: workloads.parse_pod_group,
     kinds.JOB: workloads.parse_job,
-    PRIORITY_CLASS: setup.parse_priority_class,
-    NODE: setup.parse_node,
+    PRIORITY_CLASS: configuration.parse_priority_class,
+    NODE: configuration.parse_node,
     NAMESPACE: parse_namespace,
-    CONFIG_MAP: setup.parse_config_map,
+    CONFIG_MAP: configuration.parse_config_map,
 }
 
 
@@ -50,7 +46,7 @@ class VolcanoReader:
     sources: tuple[Source, ...] = _SOURCES
     rulebook = RULEBOOK
 
-    set_up = staticmethod(setup.set_up)
+    set_up = staticmethod(configuration.set_up)
     assemble = staticmethod(workloads.assemble)
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:

@@ -2,25 +2,20 @@
 
 from collections.abc import Mapping
 
+from dashboard.domain.fair_shares import Sharing
 from dashboard.domain.figures import Figures
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import FlavorRecord
-from dashboard.domain.shares import Sharing
 from dashboard.schedulers.lookups import Lookups
 from dashboard.schedulers.protocol import Actor, Inventory, Option, Teller
-from dashboard.schedulers.volcano import (
-    figures,
-    headroom,
-    notes,
-    setup,
-    submissions,
-)
+from dashboard.schedulers.volcano import configuration, submissions
 from dashboard.schedulers.volcano.acting import VolcanoActor, closing
-from dashboard.schedulers.volcano.examiner import VolcanoExaminer
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
+from dashboard.schedulers.volcano.quota import figures, headroom, notes
 from dashboard.schedulers.volcano.reader import VolcanoReader
 from dashboard.schedulers.volcano.settings import settings_of
 from dashboard.schedulers.volcano.simulation.forecast import simulate
+from dashboard.schedulers.volcano.waiting.examiner import VolcanoExaminer
 from dashboard.schedulers.volcano.words import WORDS
 
 
@@ -29,7 +24,11 @@ class Volcano(VolcanoReader):
     lookups: Lookups = VolcanoLookups()
     actor: Actor = VolcanoActor()
     teller: Teller | None = None
-    options: tuple[Option, ...] = (setup.PLUGIN, setup.CONFIG_MAP_NAME, closing.COMMAND_NAMESPACE)
+    options: tuple[Option, ...] = (
+        configuration.PLUGIN,
+        configuration.CONFIG_MAP_NAME,
+        closing.COMMAND_NAMESPACE,
+    )
     deployment = ("volcano-system", "volcano-scheduler")
     shares_nodes = True
     direct_levels: tuple[Level, ...] = (Level.CLUSTER_QUEUE, Level.COHORT)

@@ -1,7 +1,7 @@
 """The settings of a queue whose changes are listed. A pause shows as its state alone."""
 
+from dashboard.domain.history.queue_settings import Setting, Topic, written_amount
 from dashboard.domain.queues import QueueRecord
-from dashboard.domain.settings import Setting, Topic, written_amount
 
 _AMOUNTS = {"deserved": "deserved", "capability": "capability", "guarantee": "guarantee.resource"}
 

@@ -9,7 +9,7 @@ from dashboard.domain.workloads import Claim, Standing, WorkloadGroup, WorkloadS
 from dashboard.schedulers.manifests import Manifest, Submission
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.volcano.kinds import JOB
-from dashboard.schedulers.volcano.workloads import DEFAULT_QUEUE, STAGES
+from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES
 
 _QUEUE_NAME = "scheduling.volcano.sh/queue-name"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashboard.models import tracks
+from dashboard.models import history_records
 from tests.queries.reports.test_reports import WAITS, queues, theirs
 from tests.support import builders as b
 from tests.support import volcano as v
@@ -104,18 +104,18 @@ def test_a_poll_in_the_middle_of_a_fold_changes_nobodys_share(viewer, monkeypatc
     rest = [*queues(), b.local_queue("secret-space", "more", "a"), other]
     for at in (0, 60):
         load(*rest, job("ends", 2, admitted=0), at=minute(at))
-    weights = tracks._weights
+    weights = history_records._weights
 
     def interrupted(*claim):
-        monkeypatch.setattr(tracks, "_weights", weights)
+        monkeypatch.setattr(history_records, "_weights", weights)
         load(*rest, at=minute(61))
         return weights(*claim)
 
-    monkeypatch.setattr(tracks, "_weights", interrupted)
+    monkeypatch.setattr(history_records, "_weights", interrupted)
     tidied()
 
     answer = report(viewer, "usage", minute(0), minute(60), group="namespace")
-    assert tracks._weights is weights
+    assert history_records._weights is weights
     assert by_group(answer, "hours") == {"ours": (2,), "secret-space": (2,), None: (0,)}
 
 

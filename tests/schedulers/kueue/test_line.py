@@ -166,7 +166,7 @@ class TestLongLines:
     )
     def test_pages_by_place_miss_and_repeat_nothing(self, viewer, monkeypatch, query, names):
         monkeypatch.setattr("dashboard.views.workloads.PAGE_SIZE", 2)
-        monkeypatch.setattr("dashboard.queries.lines._MOST_NAMED", 2)
+        monkeypatch.setattr("dashboard.queries.workloads.lines._MOST_NAMED", 2)
         pages = range(1, (len(names.split()) + 3) // 2)
 
         listed = rows(viewer, "workloads", page_size=1, **query)
@@ -176,8 +176,8 @@ class TestLongLines:
         assert [each.job_name for page in shown for each in page] == names.split()
 
     def test_a_crowded_queue_shows_the_front_of_its_line(self, member, monkeypatch):
-        for name in ("work.CROWD", "cascade.CROWD", "work._MOST_WORKLOADS"):
-            monkeypatch.setattr(f"dashboard.queries.{name}", 2)
+        for name in ("first_workloads.CROWD", "cascade.CROWD", "first_workloads._MOST_WORKLOADS"):
+            monkeypatch.setattr(f"dashboard.queries.queues.{name}", 2)
 
         front = member.get("/cluster-queues/prod/kueue/cq/").context["waiting"]
 

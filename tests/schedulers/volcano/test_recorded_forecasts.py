@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from dashboard.models import Queue, Workload
-from dashboard.schedulers.volcano.queues import parse_queue
+from dashboard.schedulers.volcano.parsing.queues import parse_queue
 from tests.support import volcano as v
 from tests.support.dumps import load
 from tests.support.forecasts import named, simulate

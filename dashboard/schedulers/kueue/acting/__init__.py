@@ -10,7 +10,7 @@ from dashboard.kube.kinds import Right
 from dashboard.schedulers.changes import Change, Offer, Place
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.acting import closing, quota, stopping, workloads
-from dashboard.schedulers.kueue.acting.places import JOB_KINDS, place
+from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
 from dashboard.schedulers.protocol import Inventory, Options
 
 

@@ -13,8 +13,8 @@ from dashboard.domain.units import say_all
 from dashboard.kube.kinds import DEPLOYMENT, Kind
 from dashboard.schedulers import jobs
 from dashboard.schedulers.changes import Change, Finding, Form, Json, Offer, Prerequisite, Request
-from dashboard.schedulers.kueue import kinds, marks
-from dashboard.schedulers.kueue.acting.places import place
+from dashboard.schedulers.kueue import kinds, label_keys
+from dashboard.schedulers.kueue.acting.targets import place
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.wire import Metadata, Wire
 
@@ -28,7 +28,7 @@ _BY_VERSION = {
     dataclasses.replace(kinds.LOCAL_QUEUE, versions=(version,)): f"{kinds.GROUP}/{version}"
     for version in kinds.LOCAL_QUEUE.versions
 }
-_SELECTOR = {"matchLabels": {marks.CLOSED: "true"}}
+_SELECTOR = {"matchLabels": {label_keys.CLOSED: "true"}}
 _NOT_IN_FORCE = (
     "Kueue cannot close a queue by itself, and the admission policies that do so are not in force "
     "on this cluster. Install them from Queuedeck's repository, on Kubernetes 1.30 or later: "
@@ -88,16 +88,16 @@ def offers(queue: QueueRecord) -> dict[str, Offer]:
 
 def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     closes = edit.action == Action.CLOSE
-    labels = {marks.CLOSED: "true" if closes else None}
+    labels = {label_keys.CLOSED: "true" if closes else None}
     annotations = {
-        marks.CLOSED_REASON: (" ".join(edit.note.split()) or None) if closes else None,
-        marks.CLOSED_WITH_PARENT: "true" if closes and edit.is_part else None,
+        label_keys.CLOSED_REASON: (" ".join(edit.note.split()) or None) if closes else None,
+        label_keys.CLOSED_WITH_PARENT: "true" if closes and edit.is_part else None,
     }
     parent = around.queues.get(queue.parent_key) if queue.parent_key else None
     is_held_shut = parent and parent.is_closed and queue.is_closed and not (closes or edit.is_part)
     after = replace(queue, is_closed=closes, follows_parent=closes and edit.is_part)
     return Change(
-        setting=f"the label {marks.CLOSED}",
+        setting=f"the label {label_keys.CLOSED}",
         before="true" if queue.is_closed else "not set",
         after="true" if closes else "not set",
         is_in_force=queue.is_closed == closes,

@@ -5,9 +5,9 @@ from dashboard.domain.forecasts import Alteration
 from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES, WorkloadRecord, WorkloadState
 from dashboard.kube.kinds import Kind
 from dashboard.schedulers.changes import Change, Form, Offer, Place, Request
-from dashboard.schedulers.kueue import kinds, marks
-from dashboard.schedulers.kueue.acting.places import JOB_KINDS, place
-from dashboard.schedulers.kueue.standing import Hold
+from dashboard.schedulers.kueue import kinds, label_keys
+from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
+from dashboard.schedulers.kueue.parsing.conditions import Hold
 from dashboard.schedulers.kueue.submissions import priority_classes
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.quota_edits import NONE, require_known
@@ -67,7 +67,7 @@ def _of_activity(activates: bool, state: str) -> tuple[str, ...]:
 
 def _set_priority(name: str, workload: WorkloadRecord, around: Inventory) -> Change:
     classes, old = priority_classes(around), workload.priority_class
-    patch = {"metadata": {"labels": {marks.PRIORITY_CLASS: name}}}
+    patch = {"metadata": {"labels": {label_keys.PRIORITY_CLASS: name}}}
     job = Place(_job_kind(workload) or kinds.WORKLOAD, workload.namespace, workload.job_name)
     waits = workload.state in WAITING_STATES
     return Change(

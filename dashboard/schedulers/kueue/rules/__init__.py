@@ -1,12 +1,12 @@
 """What can be wrong in the configuration of Kueue's queues."""
 
-from dashboard.schedulers.kueue import sharing
+from dashboard.schedulers.kueue import configuration
 from dashboard.schedulers.kueue.rules import cohorts, flavors, policies, quotas, references
 from dashboard.schedulers.rules import Flag, Rulebook
 
 RULEBOOK = Rulebook(
     (*flavors.RULES, *references.RULES, *cohorts.RULES, *quotas.RULES, *policies.RULES),
     Flag("fair-sharing", "Kueue has fair sharing on; default: as its Configuration says"),
-    sharing.configurations_in,
-    sharing.configure,
+    configuration.configurations_in,
+    configuration.configure,
 )

@@ -7,7 +7,7 @@ from dashboard.domain.findings import FieldPath, Finding, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, Quota, Slot
 from dashboard.domain.spelling import typos
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.rules.places import about, parent_path, quota_paths
+from dashboard.schedulers.kueue.rules.paths import about, parent_path, quota_paths
 from dashboard.schedulers.rules import Rule, Scene, say_some
 
 _MEMBERS = (kinds.CLUSTER_QUEUE, kinds.COHORT)

@@ -8,7 +8,7 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.spelling import Speller
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.rules.places import (
+from dashboard.schedulers.kueue.rules.paths import (
     GROUPS,
     about,
     check_paths,

@@ -8,7 +8,7 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.rules.places import about, check_paths
+from dashboard.schedulers.kueue.rules.paths import about, check_paths
 from dashboard.schedulers.rules import Rule, Scene, say_name, say_some, stated
 
 _TARGET = ("spec", "clusterQueue")

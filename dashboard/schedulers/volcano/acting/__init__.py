@@ -11,8 +11,8 @@ from dashboard.kube.kinds import Right
 from dashboard.schedulers.changes import Change, Offer, Place
 from dashboard.schedulers.protocol import Inventory, Options
 from dashboard.schedulers.volcano.acting import closing, pausing, priority, quota
+from dashboard.schedulers.volcano.configuration import CAPACITY
 from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE
-from dashboard.schedulers.volcano.setup import CAPACITY
 
 
 class VolcanoActor:

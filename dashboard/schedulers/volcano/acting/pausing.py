@@ -12,7 +12,7 @@ from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
-from dashboard.schedulers.volcano.queues import PAUSING_CAPS, SAVED_QUOTA, with_quota
+from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, SAVED_QUOTA, with_quota
 
 _NO_DRAIN = (
     "Volcano cannot drain a queue: it has no way to stop jobs and keep them in line. "

@@ -15,14 +15,14 @@ from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Reque
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
 from dashboard.schedulers.volcano.acting.pausing import devices, restoring, saving
+from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
-from dashboard.schedulers.volcano.queues import (
+from dashboard.schedulers.volcano.parsing.queues import (
     PAUSING_CAPS,
     amounts_in,
     has_pausing_caps,
     with_quota,
 )
-from dashboard.schedulers.volcano.setup import CAPACITY, Policy
 
 TITLES = {"capability": "Capability", "deserved": "Deserved", "guarantee": "Guarantee"}
 WEIGHT = "weight"

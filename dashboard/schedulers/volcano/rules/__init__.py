@@ -1,7 +1,7 @@
 """What can be wrong in the configuration of Volcano's queues."""
 
 from dashboard.schedulers.rules import Flag, Rulebook
-from dashboard.schedulers.volcano import setup
+from dashboard.schedulers.volcano import configuration
 from dashboard.schedulers.volcano.rules import plugins, quotas, tree
 
 RULEBOOK = Rulebook(
@@ -9,8 +9,8 @@ RULEBOOK = Rulebook(
     Flag(
         "volcano-plugin",
         "how Volcano shares; default: as its scheduler's ConfigMap says",
-        tuple(each.value for each in setup.Policy),
+        tuple(each.value for each in configuration.Policy),
     ),
-    setup.configurations_in,
-    setup.configure,
+    configuration.configurations_in,
+    configuration.configure,
 )

@@ -7,8 +7,8 @@ from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.setup import Setup
 from dashboard.kube.kinds import CONFIG_MAP
 from dashboard.schedulers.rules import Rule, Scene
-from dashboard.schedulers.volcano.rules.places import about, amounts, below_root, path_of, texts
-from dashboard.schedulers.volcano.setup import CAPACITY, Policy
+from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
+from dashboard.schedulers.volcano.rules.paths import about, amounts, below_root, path_of, texts
 
 
 @Rule(

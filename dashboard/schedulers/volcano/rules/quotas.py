@@ -10,10 +10,10 @@ from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.common_rules import IMPLAUSIBLE_UNIT, implausible_units
 from dashboard.schedulers.rules import Rule, Scene, say_some
+from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
-from dashboard.schedulers.volcano.pauses import shows_saved
-from dashboard.schedulers.volcano.rules.places import about, amounts, below_root, path_of, texts
-from dashboard.schedulers.volcano.setup import Policy
+from dashboard.schedulers.volcano.quota.pauses import shows_saved
+from dashboard.schedulers.volcano.rules.paths import about, amounts, below_root, path_of, texts
 
 _UNLIMITED_AT_0 = ("cpu", "memory", "pods")
 _REFUSED = "Volcano refuses that from v1.13"

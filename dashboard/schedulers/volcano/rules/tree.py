@@ -9,10 +9,10 @@ from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import CONFIG_MAP
 from dashboard.schedulers.rules import Occupant, Rule, Scene, say_name, say_some
 from dashboard.schedulers.volcano import kinds
-from dashboard.schedulers.volcano.queues import HIERARCHY
-from dashboard.schedulers.volcano.rules.places import about, below_root
-from dashboard.schedulers.volcano.setup import Policy
-from dashboard.schedulers.volcano.workloads import DEFAULT_QUEUE
+from dashboard.schedulers.volcano.configuration import Policy
+from dashboard.schedulers.volcano.parsing.queues import HIERARCHY
+from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE
+from dashboard.schedulers.volcano.rules.paths import about, below_root
 
 _PARENT = ("spec", "parent")
 _STALL = "Under the capacity plugin with hierarchy, no job starts in any queue"

@@ -6,7 +6,7 @@ from math import inf
 
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.volcano.simulation.cluster import Cluster
-from dashboard.schedulers.volcano.simulation.parts import Job, add, fits
+from dashboard.schedulers.volcano.simulation.entities import Job, add, fits
 
 
 class Bookings:

@@ -2,9 +2,9 @@
 
 from random import Random
 
-from dashboard.schedulers.volcano.setup import CAPACITY
+from dashboard.schedulers.volcano.configuration import CAPACITY
+from dashboard.schedulers.volcano.simulation.entities import SLACK, Job, Pod, Queue, Task, fits
 from dashboard.schedulers.volcano.simulation.packing import Room, members
-from dashboard.schedulers.volcano.simulation.parts import SLACK, Job, Pod, Queue, Task, fits
 from dashboard.schedulers.volcano.simulation.scene import Scene
 from dashboard.schedulers.volcano.simulation.scores import score
 

@@ -1,11 +1,11 @@
 """Runs the scheduler's cycle until nothing moves."""
 
 from dashboard.domain.workloads import WorkloadState
-from dashboard.schedulers.volcano.setup import Policy
+from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.simulation import admission
 from dashboard.schedulers.volcano.simulation.cluster import Cluster
+from dashboard.schedulers.volcano.simulation.entities import Job, Task, add
 from dashboard.schedulers.volcano.simulation.evictions import EVICTORS, Swap
-from dashboard.schedulers.volcano.simulation.parts import Job, Task, add
 from dashboard.schedulers.volcano.simulation.shares import share_by_weight
 
 _MOST_CYCLES = 12

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.workloads import WorkloadState
-from dashboard.schedulers.volcano.setup import Policy
+from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.simulation.outcome import Outcome
 from dashboard.schedulers.volcano.simulation.scene import Scene
 

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from dashboard.schedulers.volcano.setup import CAPACITY, Policy
+from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.simulation.admission import wants_nodes
 from dashboard.schedulers.volcano.simulation.cluster import Cluster
-from dashboard.schedulers.volcano.simulation.packing import Room, members
-from dashboard.schedulers.volcano.simulation.parts import (
+from dashboard.schedulers.volcano.simulation.entities import (
     SLACK,
     Job,
     Pod,
@@ -20,6 +19,7 @@ from dashboard.schedulers.volcano.simulation.parts import (
     add,
     fits,
 )
+from dashboard.schedulers.volcano.simulation.packing import Room, members
 from dashboard.schedulers.volcano.simulation.shares import exceeds
 from dashboard.schedulers.volcano.simulation.victims import is_borrowed, tiers_of, victims
 

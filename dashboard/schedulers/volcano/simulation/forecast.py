@@ -13,19 +13,19 @@ from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import Holding, QueueRecord
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.protocol import Inventory
-from dashboard.schedulers.volcano.figures import assess
-from dashboard.schedulers.volcano.headroom import hierarchy_of
-from dashboard.schedulers.volcano.setup import Policy
+from dashboard.schedulers.volcano.configuration import Policy
+from dashboard.schedulers.volcano.quota.figures import assess
+from dashboard.schedulers.volcano.quota.headroom import hierarchy_of
 from dashboard.schedulers.volcano.simulation.cluster import Cluster
 from dashboard.schedulers.volcano.simulation.cycles import hold_back
 from dashboard.schedulers.volcano.simulation.doubts import doubts
 from dashboard.schedulers.volcano.simulation.evictions import EVICTORS
-from dashboard.schedulers.volcano.simulation.guess import guess
 from dashboard.schedulers.volcano.simulation.outcome import NOTHING, Outcome, play
+from dashboard.schedulers.volcano.simulation.pod_placement import guess
 from dashboard.schedulers.volcano.simulation.scene import Scene
 from dashboard.schedulers.volcano.simulation.shares import set_quotas
 from dashboard.schedulers.volcano.simulation.stranding import stranded
-from dashboard.schedulers.volcano.stalls import stall
+from dashboard.schedulers.volcano.waiting.stalls import stall
 
 _MOST_GUESSES = 32
 _NOISES = (0.001, 0.001, 0.001, 20)  # In points of a node's score.

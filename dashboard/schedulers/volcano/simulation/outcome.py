@@ -11,8 +11,8 @@ from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.volcano.simulation.cluster import Cluster
 from dashboard.schedulers.volcano.simulation.cycles import come_to_rest
-from dashboard.schedulers.volcano.simulation.guess import lacks_class
-from dashboard.schedulers.volcano.simulation.parts import Pod
+from dashboard.schedulers.volcano.simulation.entities import Pod
+from dashboard.schedulers.volcano.simulation.pod_placement import lacks_class
 from dashboard.schedulers.volcano.simulation.shares import set_quotas
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dashboard.schedulers.volcano.simulation.parts import SLACK, Pod, Vector, add
+from dashboard.schedulers.volcano.simulation.entities import SLACK, Pod, Vector, add
 
 
 def members(nodes: int) -> Iterator[int]:

@@ -12,8 +12,8 @@ from dashboard.domain.placement import Placement
 from dashboard.domain.workloads import COUNTED_STATES, Claim, PodSet, WorkloadGroup
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.protocol import Inventory
-from dashboard.schedulers.volcano.setup import DEFAULT_OVERCOMMIT, Policy
-from dashboard.schedulers.volcano.simulation.parts import Asks, Pod, Shape, Vector
+from dashboard.schedulers.volcano.configuration import DEFAULT_OVERCOMMIT, Policy
+from dashboard.schedulers.volcano.simulation.entities import Asks, Pod, Shape, Vector
 
 PODS = "pods"
 _MOST_PODS = 10_000  # Of one task. Any more are left out.

@@ -1,6 +1,6 @@
 """How well a node suits a pod, by the nodeorder and binpack plugins as they are installed."""
 
-from dashboard.schedulers.volcano.simulation.parts import Pod, Vector
+from dashboard.schedulers.volcano.simulation.entities import Pod, Vector
 
 _SCORED = (0, 1)  # Cpu and memory.
 

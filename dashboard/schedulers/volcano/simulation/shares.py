@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from math import inf
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.schedulers.volcano import pauses
+from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
-from dashboard.schedulers.volcano.setup import Policy
-from dashboard.schedulers.volcano.simulation.parts import SLACK, Queue, Vector
+from dashboard.schedulers.volcano.quota import pauses
+from dashboard.schedulers.volcano.simulation.entities import SLACK, Queue, Vector
 from dashboard.schedulers.volcano.simulation.scene import Scene
 
 _MOST_ROUNDS = 200

@@ -10,9 +10,9 @@ from dashboard.domain.quantity import ENDLESS
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.protocol import Inventory
-from dashboard.schedulers.volcano.figures import assess
-from dashboard.schedulers.volcano.ledger import Ledger, minimum_of
-from dashboard.schedulers.volcano.nodes import Nodes
+from dashboard.schedulers.volcano.quota.figures import assess
+from dashboard.schedulers.volcano.quota.ledger import Ledger, minimum_of
+from dashboard.schedulers.volcano.waiting.nodes import Nodes
 
 
 def stranded(before: Inventory, after: Inventory, work: Sequence[Contender]) -> list[str]:

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from dashboard.schedulers.volcano.setup import CAPACITY, Policy
+from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.simulation.cluster import Cluster
-from dashboard.schedulers.volcano.simulation.parts import (
+from dashboard.schedulers.volcano.simulation.entities import (
     SLACK,
     Job,
     Pod,

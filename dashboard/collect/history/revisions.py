@@ -1,0 +1,126 @@
+"""Keeps what a poll replaces, so that any moment can be shown again."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.db import connections
+
+from dashboard.collect.bulk import batched, upsert
+from dashboard.collect.readings import Scope
+from dashboard.domain.history.clock import micros
+from dashboard.domain.queues import QueueRecord
+from dashboard.models import (
+    Cluster,
+    LineRevision,
+    ObjectRevision,
+    Queue,
+    QueueRevision,
+    Workload,
+    WorkloadRevision,
+)
+from dashboard.models.fields import as_stored
+from dashboard.models.revisions import CLUSTER, WORKLOAD_COLUMNS, ClusterFacts
+from dashboard.models.spans import open_cell, span_columns
+
+Revisions = type[QueueRevision | LineRevision | ObjectRevision]
+
+
+class Revised(NamedTuple):
+    queue: Queue
+    before: QueueRecord | None  # None: it did not exist.
+    after: QueueRecord | None
+
+
+def keep_workloads(scope: Scope, rows: Iterable[tuple[int, int]]) -> None:
+    """Takes the pk and `unchanged_since` of rows that are about to change."""
+    now = micros(scope.at)
+    spans = (
+        "({since:d}, {until:d}, {cell:d}, {pk:d})".format(
+            **span_columns(scope.cluster.pk, since, now), pk=pk
+        )
+        for pk, since in rows
+        if since < now
+    )
+    for batch in batched(spans):
+        with connections["default"].cursor() as cursor:
+            cursor.execute(
+                f"INSERT INTO {WorkloadRevision._meta.db_table} "
+                f"(since, until, cell, row_id, {WORKLOAD_COLUMNS}) "
+                f"WITH span (since, until, cell, row_id) AS (VALUES {', '.join(batch)}) "
+                f"SELECT span.*, {WORKLOAD_COLUMNS} "
+                f"FROM span JOIN {Workload._meta.db_table} ON id = row_id"
+            )
+
+
+def revise_queues(scope: Scope) -> list[Revised]:
+    """Gives those that came, went or changed."""
+    current = QueueRevision.objects.filter(cell=open_cell(scope.cluster.pk), **scope.columns)
+    earlier = {each.row_id: each for each in current}
+    revised = []
+    for queue in scope.rows(Queue).defer("figures"):
+        before = earlier[queue.pk].record if queue.pk in earlier else None
+        after = None if queue.deleted_at else queue.record.uncounted
+        if before != after:
+            revised.append(Revised(queue, before, after))
+    ended = (earlier[each.queue.pk] for each in revised if each.before)
+    copied = ("kind", "namespace", "name", "level", "parent", "stop_policy")
+    new = [
+        {name: getattr(queue, name) for name in copied} | {"row_id": queue.pk, "record": record}
+        for queue, _, record in revised
+        if record
+    ]
+    _succeed(QueueRevision, scope.columns, scope.at, [(each.pk, each.since) for each in ended], new)
+    return revised
+
+
+def revise_lines(scope: Scope, changed: Sequence[Mapping[str, Any]], gone: Iterable[str]) -> None:
+    """`changed` has the columns of each line."""
+    new = {
+        line["name"]: {name: as_stored(line[name]) for name in ("record", "tallies")}
+        for line in changed
+    }
+    _revise(LineRevision, scope.columns | {"kind": ""}, scope.at, dict.fromkeys(gone) | new)
+
+
+def revise_objects(scope: Scope, kind: str, records: Mapping[str, object]) -> None:
+    """By name, with None for one that has gone."""
+    new = {name: {"record": as_stored(each)} if each else None for name, each in records.items()}
+    _revise(ObjectRevision, scope.columns | {"kind": kind}, scope.at, new)
+
+
+def revise_cluster(cluster: Cluster, earlier: ClusterFacts, at: datetime) -> None:
+    if (facts := ClusterFacts.of(cluster)) != earlier:
+        own = {"cluster_id": cluster.pk, "scheduler": CLUSTER, "kind": CLUSTER}
+        _revise(ObjectRevision, own, at, {"": {"record": as_stored(facts)}})
+
+
+def _revise(
+    model: Revisions,
+    shared: dict[str, Any],
+    at: datetime,
+    by_name: Mapping[str, dict[str, str] | None],
+) -> None:
+    current = model.objects.filter(cell=open_cell(shared["cluster_id"]), **shared)
+    for names in batched(by_name):
+        ended = list(current.filter(name__in=names).values_list("pk", "since"))
+        new = [{"name": name, **own} for name in names if (own := by_name[name])]
+        _succeed(model, shared, at, ended, new)
+
+
+def _succeed(
+    model: Revisions,
+    shared: dict[str, Any],
+    at: datetime,
+    ended: Sequence[tuple[int, int]],
+    new: Sequence[dict[str, Any]],
+) -> None:
+    cluster, now = shared["cluster_id"], micros(at)
+    table = model._meta.db_table
+    if ended:
+        with connections["default"].cursor() as cursor:
+            cursor.executemany(
+                f"UPDATE {table} SET since = %s, until = %s, cell = %s WHERE id = %s",
+                [[*span_columns(cluster, since, now).values(), pk] for pk, since in ended],
+            )
+    upsert(model, [shared | each | span_columns(cluster, now) for each in new])

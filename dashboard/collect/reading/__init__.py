@@ -1,0 +1,1 @@
+"""From a cluster or a dump to readings."""

@@ -1,0 +1,118 @@
+"""Workloads that are made of several objects, which come and go at their own times."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from django.db.models import Exists, OuterRef, Q
+from msgspec.structs import replace
+
+from dashboard.collect.bulk import batched, upsert
+from dashboard.collect.readings import Reading, Scope
+from dashboard.collect.storing.workload_rows import digest_of
+from dashboard.collect.storing.workloads import save_workloads, seen_and_gone
+from dashboard.domain.queues import QueueKey
+from dashboard.domain.setup import Priorities
+from dashboard.domain.workloads import COUNTED_STATES, WorkloadPart, WorkloadRecord
+from dashboard.models import Workload, WorkloadObject
+from dashboard.schedulers.protocol import Part
+
+_ASSEMBLED = ""  # The kind of a workload that is no one object.
+
+
+def store_parts(scope: Scope, reading: Reading) -> set[str]:
+    """Gives the uids of the workloads that must be assembled anew."""
+    kind, rows = reading.source.kind.name, scope.rows(WorkloadObject)
+    parts, gone = seen_and_gone(reading, WorkloadPart, rows.filter(kind=kind, is_gone=False))
+    affected: set[str] = set()
+    for batch in batched(parts):
+        affected |= _save(scope, kind, {part.uid: part for part in batch}.values())
+    for uids in batched(gone):
+        affected.update(rows.filter(uid__in=uids).values_list("workload_uid", flat=True))
+        rows.filter(uid__in=uids).update(is_gone=True, digest="")
+    return affected
+
+
+def all_assembled(scope: Scope) -> set[str]:
+    return set(scope.rows(WorkloadObject).values_list("workload_uid", flat=True))
+
+
+def with_another_priority(scope: Scope, earlier: Priorities | None) -> set[str]:
+    now = scope.setup.priorities
+    if now == earlier:
+        return set()
+    rows = scope.rows(Workload).filter(kind=_ASSEMBLED, deleted_at=None)
+    if now and earlier and now.default == earlier.default:
+        changed = {name for name, _ in now.by_class.items() ^ earlier.by_class.items()}
+        rows = rows.filter(priority_class__in=changed)
+    return set(rows.values_list("uid", flat=True))
+
+
+def assemble(scope: Scope, uids: Iterable[str]) -> set[QueueKey]:
+    """Gives the queues that gained or lost something."""
+    touched: set[QueueKey] = set()
+    outdated = {
+        source.kind.name
+        for source in scope.rules.sources
+        if source.is_extra_part and not scope.state_of(source.kind).is_current
+    }
+    for batch in batched(sorted(uids)):
+        rows = WorkloadObject.objects.filter(cluster=scope.cluster, workload_uid__in=batch)
+        parts: defaultdict[str, list[Part]] = defaultdict(list)
+        for part in rows.order_by("pk").values_list("kind", "record", "is_gone"):
+            parts[part[1].uid].append(Part(*part))
+        gone = {uid for uid in batch if all(part.is_gone for part in parts.get(uid, ()))}
+        records, lost = [], set()
+        for uid, own in parts.items():
+            current = [part for part in own if part.kind not in outdated]
+            is_seen = not all(part.is_gone for part in current)
+            records.append(scope.rules.assemble(current if is_seen else own, scope.setup))
+            # An outdated part can tell that it has ended, but not that it still waits or runs.
+            if not is_seen and records[-1].state in COUNTED_STATES:
+                lost.add(uid)
+        touched |= save_workloads(scope, _ASSEMBLED, records, gone | lost)
+        successors = WorkloadObject.objects.filter(
+            cluster=scope.cluster,
+            workload_uid=OuterRef("workload_uid"),
+            kind=OuterRef("kind"),
+            is_gone=False,
+        )
+        rows.filter(Q(workload_uid__in=gone) | Exists(successors), is_gone=True).delete()
+    return touched
+
+
+def _save(scope: Scope, kind: str, parts: Collection[WorkloadPart]) -> set[str]:
+    rows = scope.rows(WorkloadObject)
+    digests = {part.uid: digest_of(part.workload) for part in parts}
+    stored = {
+        uid: (digest, workload_uid)
+        for uid, digest, workload_uid in rows.filter(uid__in=digests).values_list(
+            "uid", "digest", "workload_uid"
+        )
+    }
+    changed = [
+        part for part in parts if stored.get(part.uid) != (digests[part.uid], part.workload.uid)
+    ]
+    new = [
+        {
+            **scope.columns,
+            "kind": kind,
+            "namespace": part.namespace,
+            "name": part.name,
+            "uid": part.uid,
+            "workload_uid": part.workload.uid,
+            "record": _dated(scope, part.workload),
+            "digest": digests[part.uid],
+            "is_gone": False,
+        }
+        for part in changed
+    ]
+    upsert(WorkloadObject, new, unique=("cluster_id", "scheduler", "uid"))
+    # One that has lost its owner leaves that workload.
+    left = {stored[part.uid][1] for part in changed if part.uid in stored}
+    return left | {part.workload.uid for part in changed}
+
+
+def _dated(scope: Scope, record: WorkloadRecord) -> WorkloadRecord:
+    """The workload's row also changes with its other parts, and so cannot date the message."""
+    read_at = scope.at if record.progress.message else None
+    return replace(record, progress=replace(record.progress, read_at=read_at))

@@ -1,0 +1,1 @@
+"""The arithmetic of charts, reports and the feed of changes."""

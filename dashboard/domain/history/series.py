@@ -1,0 +1,186 @@
+"""The numbers that charts draw, as named series, and their mean and peak between given times."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from itertools import pairwise
+from operator import mul
+from typing import NamedTuple
+
+from dashboard.domain.figures import Counts, Figures, Usage
+from dashboard.domain.history.clock import Clock
+from dashboard.domain.quantity import ZERO
+from dashboard.domain.queues import Level
+
+EXISTS = "exists"  # It is 0 while that is so, and else unknown.
+WAITING = "waiting"  # The sum of the causes.
+CAUSE = "cause "
+LIMIT = "limit"
+
+# By series. None is unknown. One that is absent is 0, except that an absent limit is none.
+Reading = dict[str, Decimal | int | None]
+Numbers = list[float | None]
+
+
+class Change(NamedTuple):
+    second: int
+    queue: int
+    level: str
+    figures: Figures | None  # None: it does not exist.
+
+
+class Summary(NamedTuple):
+    """One number for each stretch of time."""
+
+    means: Numbers
+    peaks: Numbers
+
+
+def slot_id(usage: Usage) -> str:
+    """Names a flavor and resource, in a series and in a URL."""
+    return f"{usage.flavor or ''}:{usage.resource}"
+
+
+def series_name(figure: str, slot: str) -> str:
+    return f"{figure} {slot}"
+
+
+def part_in(cohort: str) -> str:
+    """The figure that is a queue's allocation while it is in that cohort."""
+    return f"in:{cohort}"
+
+
+def queue_reading(figures: Figures, only: str | None = None) -> Reading:
+    """`only` leaves out the other slots."""
+    found: Reading = dict(zip(Counts._fields, figures.counts, strict=True))
+    found[EXISTS] = 0
+    found[WAITING] = None if figures.causes is None else sum(figures.causes.values())
+    for cause, size in (figures.causes or {}).items():
+        found[CAUSE + cause] = size
+    for usage in figures.usage:
+        slot = slot_id(usage)
+        if only is None or slot == only:
+            found[f"allocated {slot}"] = usage.allocated
+            found[f"borrowed {slot}"] = usage.borrowed
+            found[f"nominal {slot}"] = usage.nominal
+            found[f"demand {slot}"] = usage.demand
+            found[f"{LIMIT} {slot}"] = _limit(usage)
+            found[f"in:{figures.parent} {slot}"] = usage.allocated
+    return found
+
+
+def _limit(usage: Usage) -> Decimal | None:
+    if usage.borrowing_limit is None or usage.nominal is None:
+        return usage.capability
+    return usage.nominal + usage.borrowing_limit
+
+
+def queue_readings(
+    changes: Iterable[Change], only: str | None = None
+) -> Iterator[tuple[int, Reading | None]]:
+    for each in changes:
+        yield each.second, queue_reading(each.figures, only) if each.figures else None
+
+
+def flavor_readings(changes: Iterable[Change], flavor: str) -> Iterator[tuple[int, Reading | None]]:
+    """The sum over the queues that list it. A cohort adds only its own quota."""
+    parts: dict[int, Reading] = {}
+    sums: defaultdict[str, Decimal] = defaultdict(Decimal)
+    unknowns: Counter[str] = Counter()
+    for change in changes:
+        old, new = parts.pop(change.queue, {}), _part_of_flavor(change, flavor)
+        if new:
+            parts[change.queue] = new
+        if new == old:
+            continue
+        for sign, part in (-1, old), (1, new):
+            for name, value in part.items():
+                sums[name] += sign * (value or 0)
+                unknowns[name] += sign * (value is None)
+        whole: Reading = {name: None if unknowns[name] else each for name, each in sums.items()}
+        yield change.second, whole if parts else None
+
+
+def _part_of_flavor(change: Change, flavor: str) -> Reading:
+    figures, is_cohort = change.figures or Figures(), change.level == Level.COHORT
+    found: Reading = {}
+    for usage in figures.usage:
+        if usage.flavor == flavor:
+            slot = slot_id(usage)
+            found[EXISTS], found[f"nominal {slot}"] = 0, usage.own_nominal or ZERO
+            if not is_cohort:
+                found[f"allocated {slot}"] = usage.allocated
+                found[f"borrowed {slot}"] = usage.borrowed
+    if found and not is_cohort:
+        found.update(zip(Counts._fields, figures.counts, strict=True))
+    return found
+
+
+def summarise(
+    readings: Iterable[tuple[int, Reading | None]], edges: Sequence[int], clock: Clock
+) -> dict[str, Summary]:
+    """Between each two edges. A reading holds until the next, and counts only while observed."""
+    rows = [(clock(second), reading) for second, reading in readings]
+    ticks = [clock(edge) for edge in edges]
+    names: set[str] = {EXISTS}.union(*(reading for _, reading in rows if reading))
+    found = {}
+    for name in names:
+        absent = None if name.startswith(LIMIT) else 0
+        steps: list[tuple[int, float | None]] = []
+        last = None
+        for tick, reading in rows:
+            value = reading.get(name, absent) if reading else None
+            if value != last:
+                steps.append((tick, None if value is None else float(value)))
+                last = value
+        found[name] = _summary(steps, ticks)
+    return found
+
+
+def _summary(steps: list[tuple[int, float | None]], ticks: list[int]) -> Summary:
+    found = Summary([], [])
+    place, value = 0, None
+    for now, end in pairwise(ticks):
+        area, length, peak = 0.0, 0, 0.0
+        while now < end:
+            while place < len(steps) and steps[place][0] <= now:
+                value = steps[place][1]
+                place += 1
+            until = min(end, steps[place][0]) if place < len(steps) else end
+            if value is not None:
+                area += value * (until - now)
+                length += until - now
+                peak = max(peak, value)
+            now = until
+        found.means.append(min(peak, round(area / length, 4)) if length else None)
+        found.peaks.append(peak if length else None)
+    return found
+
+
+def pick(summaries: dict[str, Summary], name: str) -> Summary:
+    """Also one that no reading had."""
+    if name in summaries:
+        return summaries[name]
+    exists = summaries[EXISTS]
+    return unknown(len(exists.means)) if name.startswith(LIMIT) else exists
+
+
+def unknown(length: int) -> Summary:
+    return Summary([None] * length, [None] * length)
+
+
+def coarser(summary: Summary, weights: Sequence[int], factor: int) -> Summary:
+    """Joins each `factor` stretches. A weight is how much of one was observed."""
+    if factor == 1:
+        return summary
+    found = Summary([], [])
+    for start in range(0, len(weights), factor):
+        part = slice(start, start + factor)
+        means, peaks, own = summary.means[part], summary.peaks[part], weights[part]
+        if None in means:
+            own = [weight for weight, mean in zip(own, means, strict=True) if mean is not None]
+            means = [mean for mean in means if mean is not None]
+        length = sum(own)
+        found.means.append(sum(map(mul, means, own)) / length if length else None)
+        found.peaks.append(max(filter(None, peaks), default=0.0) if length else None)
+    return found

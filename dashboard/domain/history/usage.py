@@ -1,0 +1,271 @@
+"""Adds up who held what, and whose quota stood idle.
+
+Sums are whole numbers, so a period gives the same however it is cut up or grouped."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from operator import add, itemgetter
+from typing import NamedTuple
+
+from dashboard.domain.figures import Figures, Usage
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.history.clock import HOUR, Clock
+from dashboard.domain.history.idleness import WHOLE, Idleness, Spare
+from dashboard.domain.history.series import Change
+from dashboard.domain.queues import Level, QueueKey, QueueState, Slot
+
+_MILLI = 1000
+
+Tenant = tuple[str, str]  # A namespace and a local queue.
+_NOBODY = ("", "")
+
+
+class Site(NamedTuple):
+    """Where something was at the time. Quota has no namespace, and a cohort's own no queue."""
+
+    cohort: str
+    cluster_queue: str
+    namespace: str = ""
+    local_queue: str = ""
+    labels: str = ""  # The namespace's, as JSON.
+
+
+class Sums(NamedTuple):
+    """In thousandths of a unit, times seconds."""
+
+    used: int = 0
+    borrowed: int = 0
+    quota: int = 0
+    idle: int = 0  # Times `WHOLE`.
+    use_unknown: int = 0  # Seconds.
+    quota_unknown: int = 0
+
+    def plus(self, other: Iterable[int]) -> "Sums":
+        return Sums._make(map(add, self, other))
+
+
+class Stay(NamedTuple):
+    """Workloads that held something for a time."""
+
+    start: int
+    end: int
+    cluster_queue: str
+    tenant: Tenant
+    weights: dict[Slot, int]
+
+
+class Relabelling(NamedTuple):
+    second: int
+    namespace: str
+    labels: str
+
+
+Book = dict[tuple[Site, Slot], Sums]
+
+
+def milli(amount: Decimal | None) -> int:
+    return int(amount * _MILLI) if amount else 0
+
+
+def hours(amount: int) -> Decimal:
+    """From `Sums`, to units times hours."""
+    return Decimal(amount) / (_MILLI * HOUR)
+
+
+def idle_hours(sums: Sums) -> Decimal:
+    return hours(sums.idle) / WHOLE
+
+
+def add_up_use(
+    names: Mapping[int, str],
+    changes: Iterable[Change],
+    stays: Iterable[Stay],
+    labels: Iterable[Relabelling],
+    edges: Sequence[int],
+    clock: Clock,
+    is_one_pool: bool,
+) -> Iterator[Book]:
+    """A book for the time between each two edges. `changes` are of cohorts and cluster queues.
+
+    With `is_one_pool` all queues share, and a cohort has no quota but may have work of its own."""
+    events: list[tuple[int, Change | Relabelling | tuple[Stay, int]]] = [
+        *((each.second, each) for each in changes),
+        *((each.second, each) for each in labels),
+    ]
+    for stay in stays:
+        if stay.start < stay.end:
+            events += (stay.start, (stay, 1)), (stay.end, (stay, -1))
+    events.sort(key=itemgetter(0))
+    sweep = _Sweep(names, is_one_pool, clock(edges[0]))
+    place = 0
+    for edge in edges[1:]:
+        while place < len(events) and events[place][0] < edge:
+            second, event = events[place]
+            sweep.advance(clock(second))
+            if isinstance(event, Change):
+                sweep.change(event)
+            elif isinstance(event, Relabelling):
+                sweep.relabel(event)
+            else:
+                sweep.move(*event)
+            place += 1
+        sweep.advance(clock(edge))
+        yield sweep.close_book()
+
+
+class _Account:
+    """Of one queue."""
+
+    def __init__(self, key: QueueKey, figures: Figures, since: int) -> None:
+        self.key, self.figures, self.since = key, figures, since
+        self.spares: dict[Slot, Spare] = {}
+
+    @property
+    def site(self) -> Site:
+        if self.key.level == Level.COHORT:
+            return Site(self.key.name, "")
+        return Site(self.figures.parent, self.key.name)
+
+
+class _Sweep:
+    """A change takes the time of one queue, however many share quota with it."""
+
+    def __init__(self, names: Mapping[int, str], is_one_pool: bool, now: int) -> None:
+        self._names, self._is_one_pool, self._now = names, is_one_pool, now
+        self._accounts: dict[int, _Account] = {}
+        self._by_name: dict[str, _Account] = {}
+        self._weights: defaultdict[str, defaultdict[Slot, dict[Tenant, int]]] = defaultdict(
+            lambda: defaultdict(dict)
+        )
+        self._labels: dict[str, str] = {}
+        self._idleness = Idleness()
+        self._pools: dict[QueueKey, QueueKey | None] | None = None  # None: the trees have changed.
+        self._book: Book = {}
+
+    def advance(self, now: int) -> None:
+        if now > self._now:
+            if self._pools is None:
+                self._regroup()
+            self._now = now
+
+    def change(self, change: Change) -> None:
+        key, figures = QueueKey(change.level, self._names[change.queue]), change.figures
+        account = self._accounts.pop(change.queue, None)
+        if not (account and figures and account.key == key) or (
+            account.figures.parent != figures.parent
+        ):
+            self._pools = None
+        if account:
+            self._settle(account)
+            self._withdraw(account)
+            if self._by_name.get(key.name) is account:
+                del self._by_name[key.name]
+        if figures:
+            account = self._accounts[change.queue] = _Account(key, figures, self._now)
+            if key.level == Level.CLUSTER_QUEUE or self._is_one_pool:
+                self._by_name[key.name] = account
+            if self._pools is not None:
+                self._offer(account, self._pools[key])
+
+    def move(self, stay: Stay, sign: int) -> None:
+        if account := self._by_name.get(stay.cluster_queue):
+            self._settle(account)
+        for slot, weight in stay.weights.items():
+            tenants = self._weights[stay.cluster_queue][slot]
+            if left := tenants.pop(stay.tenant, 0) + sign * weight:
+                tenants[stay.tenant] = left
+
+    def relabel(self, change: Relabelling) -> None:
+        if self._labels.get(change.namespace) != change.labels:
+            for name, account in self._by_name.items():
+                if account.since < self._now and name in self._weights:
+                    self._settle(account)
+            self._labels[change.namespace] = change.labels
+
+    def close_book(self) -> Book:
+        for account in self._accounts.values():
+            self._settle(account)
+        book, self._book = self._book, {}
+        return book
+
+    def _regroup(self) -> None:
+        accounts = self._accounts.values()
+        trees = Hierarchy({each.key: each.key.above(each.figures.parent) for each in accounts})
+        self._pools = {
+            each.key: None if self._is_one_pool else trees.path(each.key)[-1] for each in accounts
+        }
+        for account in accounts:
+            self._settle(account)
+            self._withdraw(account)
+            self._offer(account, self._pools[account.key])
+
+    def _offer(self, account: _Account, pool: QueueKey | None) -> None:
+        is_cohort = account.key.level == Level.COHORT
+        for usage in () if is_cohort and self._is_one_pool else account.figures.usage:
+            if is_cohort:
+                used, quota, waits = 0, milli(usage.own_nominal), False
+            elif (allocated := _allocated(account.figures, usage)) is None:
+                continue
+            else:
+                used, quota, waits = allocated, milli(usage.nominal), bool(usage.demand)
+            lends = quota if usage.lending_limit is None else milli(usage.lending_limit)
+            account.spares[usage.slot] = self._idleness.offer(
+                self._now, pool, usage.slot, quota - used, lends, waits
+            )
+
+    def _withdraw(self, account: _Account) -> None:
+        while account.spares:
+            account.spares.popitem()[1].withdraw(self._now)
+
+    def _settle(self, account: _Account) -> None:
+        seconds, account.since = self._now - account.since, self._now
+        if not seconds:
+            return
+        site = account.site
+        for usage in account.figures.usage:
+            slot = usage.slot
+            idle = spare.read(self._now) if (spare := account.spares.get(slot)) else 0
+            if account.key.level == Level.CLUSTER_QUEUE:
+                used, is_unbounded = _allocated(account.figures, usage), usage.nominal is None
+                quota, unbounded = milli(usage.nominal) * seconds, seconds * is_unbounded
+                self._enter(site, slot, (0, 0, quota, idle, seconds * (used is None), unbounded))
+                self._share(site, slot, used or 0, milli(usage.borrowed), seconds, unbounded)
+            elif not self._is_one_pool:
+                self._enter(site, slot, (0, 0, milli(usage.own_nominal) * seconds, idle, 0, 0))
+            elif asked := sum(self._weights[account.key.name][slot].values()):
+                # Its allocation has its members' in it, so its own work counts by its requests.
+                own, used = Site(account.figures.parent, account.key.name), milli(usage.allocated)
+                self._share(own, slot, min(asked, used), 0, seconds, seconds)
+
+    def _share(
+        self, site: Site, slot: Slot, used: int, borrowed: int, seconds: int, unbounded: int
+    ) -> None:
+        tenants = self._weights[site.cluster_queue][slot] or {_NOBODY: 1}
+        for (namespace, local_queue), own, extra in (
+            _shares(tenants, used, borrowed) if used else ()
+        ):
+            where = Site(*site[:2], namespace, local_queue, self._labels.get(namespace, ""))
+            self._enter(where, slot, (own * seconds, extra * seconds, 0, 0, 0, unbounded))
+
+    def _enter(self, site: Site, slot: Slot, sums: tuple[int, ...]) -> None:
+        if any(sums):
+            earlier = self._book.get((site, slot))
+            self._book[site, slot] = earlier.plus(sums) if earlier else Sums._make(sums)
+
+
+def _allocated(figures: Figures, usage: Usage) -> int | None:
+    """One that the scheduler has never seen holds nothing."""
+    is_unknown = usage.allocated is None and figures.state != QueueState.UNKNOWN
+    return None if is_unknown else milli(usage.allocated)
+
+
+def _shares(
+    tenants: Mapping[Tenant, int], used: int, borrowed: int
+) -> Iterator[tuple[Tenant, int, int]]:
+    """In proportion, with nothing lost to rounding. No job in particular borrows."""
+    left = sum(tenants.values())
+    for tenant, weight in sorted(tenants.items()):
+        parts = used * weight // left, borrowed * weight // left
+        yield tenant, *parts
+        used, borrowed, left = used - parts[0], borrowed - parts[1], left - weight

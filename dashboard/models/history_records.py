@@ -1,0 +1,170 @@
+"""From the detailed rows to the plain records that charts, reports and folding add up."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, TextField, Value
+from django.db.models.functions import Cast, Greatest, Least
+from msgspec import json
+from msgspec.structs import replace
+
+from dashboard.domain.figures import Figures, Usage
+from dashboard.domain.history.clock import MICRO, Clock, second_of, time_at
+from dashboard.domain.history.series import Change
+from dashboard.domain.history.usage import Book, Relabelling, Stay, add_up_use, milli
+from dashboard.domain.queues import Level, Slot
+from dashboard.domain.records import SupportRecord
+from dashboard.domain.workloads import HOLDING_STATES, Claim, WorkloadState
+from dashboard.kube.kinds import NAMESPACE
+from dashboard.models.clusters import Cluster, Installation
+from dashboard.models.fields import Epoch, as_stored, as_text
+from dashboard.models.history import Retention
+from dashboard.models.queues import Queue, Snapshot
+from dashboard.models.revisions import ObjectRevision, QueueRevision, WorkloadRevision
+from dashboard.models.spans import holding
+from dashboard.models.workloads import Workload
+from dashboard.schedulers.registry import SCHEDULERS
+
+_MANY_SNAPSHOTS = 2000  # Beyond, it is worth the time to keep equal rows of usage only once.
+
+_decode_figures = json.Decoder(Figures).decode
+
+
+def clock_of(cluster: Cluster, start: int, end: int, *, with_lone_polls: bool = False) -> Clock:
+    """`with_lone_polls` counts each span's last second too, so that one dump shows on a chart."""
+    if not (cluster.first_polled_at and cluster.polled_at):
+        return Clock([])
+    gaps = cluster.gaps.filter(end__gte=time_at(start), start__lt=time_at(end)).order_by("start")
+    bounds = [
+        second_of(cluster.first_polled_at),
+        *(each for gap in gaps.values_list(Epoch("start"), Epoch("end")) for each in gap),
+        second_of(cluster.polled_at),
+    ]
+    return Clock(
+        (max(start, first), min(end, last + with_lone_polls))
+        for first, last in zip(bounds[::2], bounds[1::2], strict=True)
+    )
+
+
+def installations_ever(cluster: Cluster) -> list[Installation]:
+    names = Queue.objects.filter(cluster=cluster).values_list("scheduler", flat=True).distinct()
+    return [Installation(cluster, SCHEDULERS[name]) for name in sorted(names)]
+
+
+def snapshots_within(queues: QuerySet[Queue], start: int, end: int) -> QuerySet[Snapshot]:
+    return Snapshot.objects.filter(
+        queue__in=queues.values("pk"), at__gte=time_at(start), at__lt=time_at(end)
+    )
+
+
+def last_before(queues: QuerySet[Queue], condition: Q) -> QuerySet[Queue, Any]:
+    """The pk of each queue's last snapshot that meets the condition."""
+    earlier = Snapshot.objects.filter(condition, queue=OuterRef("pk")).order_by("-at")
+    return queues.annotate(snapshot=Subquery(earlier.values("pk")[:1])).values("snapshot")
+
+
+def read_changes(queues: QuerySet[Queue], start: int, end: int) -> list[Change]:
+    """In order, beginning with the snapshots in force at the start."""
+    levels = _levels(queues)
+    at_start = Snapshot.objects.filter(pk__in=last_before(queues, Q(at__lt=time_at(start))))
+    found: list[Change] = []
+    alike: dict[Usage, Usage] = {}
+    for rows in at_start, snapshots_within(queues, start, end).order_by("queue", "at"):
+        for second, queue, stored in rows.values_list(Epoch("at"), "queue", as_text("figures")):
+            figures = None if stored is None else _decode_figures(stored)
+            if figures and len(found) > _MANY_SNAPSHOTS:
+                usage = tuple(alike.setdefault(each, each) for each in figures.usage)
+                figures = replace(figures, usage=usage)
+            own = levels.get(queue) or [(0, "")]
+            place = bisect_right(own, (second, "~")) - 1 if len(own) > 1 else 0
+            found.append(Change(max(start, second), queue, own[max(0, place)][1], figures))
+    return sorted(found, key=attrgetter("second"))
+
+
+def _levels(queues: QuerySet[Queue]) -> dict[int, list[tuple[int, str]]]:
+    """From which second each had which. A queue that gains a child can become a cohort."""
+    rows = QueueRevision.objects.filter(row_id__in=queues.values("pk")).order_by("since")
+    found: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
+    for queue, since, level in rows.values_list("row_id", "since", "level"):
+        own = found[queue]
+        if not own or own[-1][1] != level:
+            own[:] = [*(each for each in own if each[0] < since // MICRO), (since // MICRO, level)]
+    return found
+
+
+def read_use(installation: Installation, edges: Sequence[int], clock: Clock) -> Iterator[Book]:
+    """Between each two edges, all of which are in one day."""
+    start, end = edges[0], edges[-1]
+    queues = Queue.objects.filter(**installation.columns).exclude(level=Level.LOCAL_QUEUE)
+    return add_up_use(
+        dict(queues.values_list("pk", "name")),
+        read_changes(queues, start, end),
+        _stays(installation, max(start, Retention.of(installation.cluster).work_from), end),
+        read_labels(installation, start, end),
+        edges,
+        clock,
+        installation.rules.shares_nodes,
+    )
+
+
+def _stays(installation: Installation, start: int, end: int) -> Iterator[Stay]:
+    first, last = start * MICRO, end * MICRO - 1
+    own = Q(**installation.columns, state__in=HOLDING_STATES)
+    live = Workload.objects.filter(own, deleted_at=None, unchanged_since__lte=last)
+    # By pk, or SQLite takes the index that suits the grouping, and reads every deleted row.
+    present = Workload.objects.filter(pk__in=live.values("pk"))
+    former = WorkloadRevision.objects.filter(own, holding(installation.cluster.pk, first, last))
+    sources: list[tuple[QuerySet[Any], Any, Any]] = [
+        (present, Greatest("unchanged_since", first), Value(last + 1)),
+        (former, Greatest("since", first), Least("until", last + 1)),
+    ]
+
+    @cache
+    def weights(stored: str, state: str) -> dict[Slot, int]:
+        return _weights(json.decode(stored, type=Claim), state)
+
+    current, earlier = (
+        rows.values_list(
+            *(*span, Cast("claim", TextField()), "state"),
+            *("cluster_queue", "namespace", "local_queue"),
+        ).annotate(size=Count("*"))
+        for rows, *span in sources
+    )
+    # In one statement, or a row that a poll moves in between would count twice.
+    for since, ended, claim, state, queue, *tenant, size in current.union(earlier, all=True):
+        held = {slot: weight * size for slot, weight in weights(claim, state).items()}
+        yield Stay(since // MICRO, ended // MICRO, queue, tuple(tenant), held)
+
+
+def _weights(claim: Claim, state: str) -> dict[Slot, int]:
+    """Where a workload does not tell what it holds, what runs stands for that by its requests."""
+    if claim.knows_held:
+        return {(each.flavor, each.resource): milli(each.amount) for each in claim.held}
+    if state != WorkloadState.ADMITTED:
+        return {}
+    asked = claim.requests | {"pods": Decimal(claim.pods)}
+    return {(None, name): milli(amount) for name, amount in asked.items()}
+
+
+def read_labels(installation: Installation, start: int, end: int) -> Iterator[Relabelling]:
+    rows = ObjectRevision.objects.filter(
+        holding(installation.cluster.pk, start * MICRO, end * MICRO - 1),
+        scheduler=installation.rules.name,
+        kind=NAMESPACE.name,
+    )
+    columns = "since", "until", "name", "record"
+    for since, until, name, record in rows.order_by("since").values_list(*columns):
+        yield Relabelling(since // MICRO, name, labels_of(json.decode(record, type=SupportRecord)))
+        if until < end * MICRO:
+            yield Relabelling(until // MICRO, name, "")
+
+
+def labels_of(namespace: SupportRecord) -> str:
+    """As a `Site` has them."""
+    labels = namespace.facts.get("labels")
+    return as_stored(dict(sorted(labels.items()))) if labels else ""

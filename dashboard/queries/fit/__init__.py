@@ -1,0 +1,1 @@
+"""The fit check: what would become of a job that has not been submitted."""

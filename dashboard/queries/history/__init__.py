@@ -1,0 +1,1 @@
+"""Past moments, series and changes."""

@@ -1,0 +1,112 @@
+"""What charts mark: changes of quota and state, and preemptions."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from django.db.models import Count, F, Min, QuerySet
+
+from dashboard.domain.history.clock import MICRO, micros, time_at
+from dashboard.domain.history.queue_settings import STATE, Topic
+from dashboard.domain.queues import Level
+from dashboard.models import Ending, Place, Queue, QueueChange, QueueRevision
+from dashboard.models.spans import FOREVER
+from dashboard.queries.access import Access
+from dashboard.queries.times import Span
+
+_MOST_MARKS = 300
+_MARKS_ACROSS = 100
+
+
+class Marks(NamedTuple):
+    quotas: list[QueueChange]
+    states: list[QueueChange]
+    preemptions: list[tuple[datetime, int]]  # Those close together are one, with their number.
+
+
+class _Stay(NamedTuple):
+    queue: int
+    since: int
+    until: int
+    name: str
+    level: str
+
+
+def quota_marks(access: Access, queues: Iterable[int], window: Span, flavor: str) -> Marks:
+    changes = _within(access, window).filter(queue__in=queues, topic=Topic.QUOTA)
+    return Marks(list(changes.filter(field__startswith=f"{flavor} · ")[:_MOST_MARKS]), [], [])
+
+
+def marks_of(access: Access, queue: Queue, window: Span) -> Marks:
+    """A cohort's are those of all below it at the time; a local queue's also those from above."""
+    related, names = [(queue.pk, 0, FOREVER)], {queue.name}
+    if queue.level == Level.COHORT:
+        below = _stays_below(queue, window)
+        related += [each[:3] for each in below]
+        names |= {each.name for each in below}
+    elif queue.namespace:
+        key = queue.key.above(queue.parent)
+        above = Queue.objects.filter(**queue.installation.columns, **key._asdict()) if key else ()
+        related += [(each.pk, 0, FOREVER) for each in above]
+    spans = defaultdict(list)
+    for pk, since, until in related:
+        spans[pk].append(range(since, until))
+    changes = _within(access, window).filter(queue__in=spans)
+    quotas, states = (
+        [
+            change
+            for change in rows[:_MOST_MARKS]
+            if any(micros(change.at) in span for span in spans[change.queue_id])
+        ]
+        for rows in (
+            changes.filter(topic=Topic.QUOTA),
+            changes.filter(topic=Topic.STATE, field=STATE.title),
+        )
+    )
+    return Marks(quotas, states, _preemptions(queue, names, window))
+
+
+def _stays_below(cohort: Queue, window: Span) -> set[_Stay]:
+    start, end = micros(window.start), micros(window.end) + 1
+    rows = QueueRevision.objects.filter(
+        **cohort.installation.columns, namespace="", since__lt=end, until__gt=start
+    )
+    members = defaultdict(list)
+    for row in rows.values_list("parent", "row_id", "since", "until", "name", "level"):
+        members[row[0]].append(_Stay(*row[1:]))
+    found: set[_Stay] = set()
+    ahead = [_Stay(cohort.pk, start, end, cohort.name, cohort.level)]
+    while ahead:
+        above = ahead.pop()
+        for each in members[above.name] if above.level == Level.COHORT else ():
+            own = each._replace(
+                since=max(each.since, above.since), until=min(each.until, above.until)
+            )
+            if own.since < own.until and own not in found:
+                found.add(own)
+                ahead.append(own)
+    return found
+
+
+def _within(access: Access, window: Span) -> QuerySet[QueueChange]:
+    return access.changes().filter(at__range=window).order_by("-at", "pk")
+
+
+def _preemptions(queue: Queue, names: set[str], window: Span) -> list[tuple[datetime, int]]:
+    if not (reason := queue.rules.words.preemption):
+        return []
+    sites = Place.objects.filter(**queue.installation.columns).values_list("pk", "site")
+    if queue.level == Level.COHORT:
+        own = [pk for pk, site in sites if site.cohort in names]
+    elif queue.namespace:
+        own = [pk for pk, site in sites if site[2:4] == (queue.namespace, queue.name)]
+    else:
+        own = [pk for pk, site in sites if site.cluster_queue == queue.name]
+    start, end = map(micros, window)
+    rows = Ending.objects.filter(
+        Ending.are_evictions(True), place__in=own, at__range=(start, end), reason=reason
+    )
+    width = max(MICRO, (end - start) // _MARKS_ACROSS)
+    found = rows.values(stretch=F("at") / width).annotate(first=Min("at"), size=Count("*"))
+    return sorted((time_at(at // MICRO), size) for at, size in found.values_list("first", "size"))

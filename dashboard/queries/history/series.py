@@ -1,0 +1,206 @@
+"""Series over any range, from snapshots where those are few enough and else from folded hours."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from dashboard.domain.history.clock import (
+    DAY,
+    HOUR,
+    Clock,
+    Seconds,
+    round_down,
+    round_up,
+    second_of,
+)
+from dashboard.domain.history.series import (
+    EXISTS,
+    Change,
+    Reading,
+    Summary,
+    coarser,
+    flavor_readings,
+    pick,
+    queue_readings,
+    summarise,
+    unknown,
+)
+from dashboard.models import ChartDay, Cluster, Flavor, Queue, Retention, days
+from dashboard.models.history_records import clock_of, read_changes, snapshots_within
+from dashboard.queries.times import Span
+
+MOST_POINTS = 1000
+_MOST_SNAPSHOTS = 5000
+_SHORT = 6 * HOUR  # Hours would be too few to show such a range.
+
+Series = dict[str, Summary]
+
+
+class Subject(NamedTuple):
+    folded_as: str  # Empty if it is not folded.
+    queues: Sequence[int]
+    readings: Callable[[Iterable[Change]], Iterable[tuple[int, Reading | None]]]
+    slot: str | None  # None for all.
+    is_wanted: Callable[[str], bool]
+
+
+def of_queue(queue: int, slot: str | None, is_wanted: Callable[[str], bool]) -> Subject:
+    readings = partial(queue_readings, only=slot)
+    return Subject(days.queue_subject(queue), [queue], readings, slot, is_wanted)
+
+
+def of_flavor(
+    flavor: Flavor,
+    queues: Sequence[int],
+    are_all: bool,
+    slot: str,
+    is_wanted: Callable[[str], bool],
+) -> Subject:
+    folded_as = days.flavor_subject(flavor.scheduler, flavor.name) if are_all else ""
+    return Subject(folded_as, queues, partial(flavor_readings, flavor=flavor.name), slot, is_wanted)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The stretches of time for which each series has one number."""
+
+    edges: Sequence[int]
+    clock: Clock
+    step: int  # 0 where the edges are the changes themselves.
+    kept_from: int  # 0 unless retention has cut the range short.
+    detail_from: int
+
+    @cached_property
+    def observed(self) -> list[tuple[int, Seconds]]:
+        """The place of each stretch that was, with its first and last observed second."""
+        clipped = (self.clock.clip(*each) for each in pairwise(self.edges))
+        return [(place, seen) for place, seen in enumerate(clipped) if seen]
+
+
+def read_series(
+    cluster: Cluster, window: Span, subjects: Sequence[Subject]
+) -> tuple[Grid, list[Series]]:
+    marks = Retention.of(cluster)
+    is_folded = all(each.folded_as for each in subjects)
+    kept_from = marks.hours_from if is_folded else marks.detail_from
+    start, end = _polled_part(cluster, window)
+    cut = kept_from if start < kept_from else 0
+    start = min(max(start, kept_from), end)
+    queues = Queue.objects.filter(pk__in={pk for each in subjects for pk in each.queues})
+    if (
+        is_folded
+        and start < marks.folded_until
+        and (
+            start < marks.detail_from
+            or (
+                end - start > _SHORT
+                and snapshots_within(queues, start, end)[_MOST_SNAPSHOTS:].exists()
+            )
+        )
+    ):
+        return _from_hours(cluster, (start, end), subjects, marks, cut, MOST_POINTS)
+    clock = clock_of(cluster, start, end, with_lone_polls=True)
+    changes = read_changes(queues, start, end)
+    readings = [_readings(each, changes) for each in subjects]
+    turns = {second for own in readings for second, _ in own}
+    edges: Sequence[int] = sorted(
+        {start, end, *turns, *(each for span in clock.spans for each in span)}
+    )
+    step = 0
+    if len(edges) > MOST_POINTS + 1:
+        step = -(-(end - start) // MOST_POINTS)
+        edges = range(round_down(start, step), round_up(end, step) + 1, step)
+    grid = Grid(edges, clock, step, cut, marks.detail_from)
+    return grid, [summarise(own, edges, clock) for own in readings]
+
+
+def read_hours(cluster: Cluster, window: Span, subject: Subject) -> tuple[Grid, Series]:
+    """Every hour, however many."""
+    marks = Retention.of(cluster)
+    start, end = _polled_part(cluster, window)
+    span = min(max(start, marks.hours_from), end), end
+    grid, (series,) = _from_hours(cluster, span, [subject], marks, 0, None)
+    return grid, series
+
+
+def _polled_part(cluster: Cluster, window: Span) -> Seconds:
+    start = max(window.start, cluster.first_polled_at or window.end)
+    end = second_of(min(window.end, cluster.polled_at or window.end)) + 1
+    return min(second_of(start), end), end
+
+
+def _readings(subject: Subject, changes: Iterable[Change]) -> list[tuple[int, Reading | None]]:
+    """Those that differ from the one before in a series that is wanted."""
+    found: list[tuple[int, Reading | None]] = []
+    own, wanted = set(subject.queues), {EXISTS: True}
+    for second, whole in subject.readings(each for each in changes if each.queue in own):
+        if whole and not whole.keys() <= wanted.keys():
+            wanted |= {name: subject.is_wanted(name) for name in whole.keys() - wanted.keys()}
+        reading = whole and {name: value for name, value in whole.items() if wanted[name]}
+        if not found or reading != found[-1][1]:
+            found.append((second, reading))
+    return found
+
+
+def _from_hours(
+    cluster: Cluster,
+    span: Seconds,
+    subjects: Sequence[Subject],
+    marks: Retention,
+    cut: int,
+    most: int | None,
+) -> tuple[Grid, list[Series]]:
+    start, end = round_down(span[0], HOUR), round_up(span[1], HOUR)
+    clock = clock_of(cluster, start, end, with_lone_polls=True)
+    middle = min(max(start, marks.folded_until), end)
+    queues = Queue.objects.filter(pk__in={pk for each in subjects for pk in each.queues})
+    recent = read_changes(queues, middle, end) if middle < end else []
+    weights = [b - a for a, b in pairwise(map(clock, range(start, end + 1, HOUR)))]
+    factor = max(1, -(-len(weights) // most)) if most else 1
+    found = []
+    for subject in subjects:
+        parts = _folded(cluster, subject, start, middle)
+        parts.append(summarise(_readings(subject, recent), range(middle, end + 1, HOUR), clock))
+        found.append(
+            {
+                name: coarser(_end_to_end(parts, name), weights, factor)
+                for name in {name for part in parts for name in part}
+            }
+        )
+    step = factor * HOUR
+    return Grid(range(start, end + step, step), clock, step, cut, marks.detail_from), found
+
+
+def _folded(cluster: Cluster, subject: Subject, start: int, end: int) -> list[Series]:
+    """The hours in order, a day to each part."""
+    midnights = range(round_down(start, DAY), end, DAY)
+    rows = ChartDay.objects.filter(
+        cluster=cluster, subject=subject.folded_as, day__gte=midnights.start, day__lt=end
+    )
+    stored = dict(rows.values_list("day", "hours"))
+    parts = []
+    for day in midnights:
+        packed = stored.get(day)
+        own = (
+            days.unpack_hours(packed, subject.slot, subject.is_wanted)
+            if packed
+            else {EXISTS: unknown(days.HOURS)}
+        )
+        if day < start or day + DAY > end:
+            hours = slice(max(0, start - day) // HOUR, (end - day) // HOUR)
+            own = {
+                name: Summary(means[hours], peaks[hours]) for name, (means, peaks) in own.items()
+            }
+        parts.append(own)
+    return parts
+
+
+def _end_to_end(parts: Iterable[Series], name: str) -> Summary:
+    whole = Summary([], [])
+    for part in parts:
+        means, peaks = pick(part, name)
+        whole.means.extend(means)
+        whole.peaks.extend(peaks)
+    return whole

@@ -1,0 +1,148 @@
+"""All that bears on the waiting work of some cluster queues. It has every team's names in it."""
+
+from collections.abc import Collection, Iterable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from dashboard.domain.lines import LineRecord
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.workloads import UNFINISHED_STATES
+from dashboard.models import Installation, Queue, Workload
+from dashboard.models.inventory import groups_of, read_inventory
+from dashboard.queries.consistency import per_edition
+from dashboard.queries.outline import (
+    hierarchy_above,
+    outline_of,
+    shared_rows,
+)
+from dashboard.queries.workloads.lines import (
+    Home,
+    LineName,
+    Lineup,
+    homes_in,
+    place_in,
+    queued_in,
+    read_lines,
+    read_lineups,
+)
+from dashboard.schedulers.protocol import Inventory
+
+
+def whole_trees(
+    installation: Installation, around: Collection[QueueKey]
+) -> tuple[QuerySet[Queue], Q]:
+    """The queues that these share quota with, and the filter for all work in them."""
+    queues = Queue.objects.filter(**installation.columns, deleted_at=None)
+    if installation.rules.shares_nodes:
+        return queues, Q()
+    keys = trees_around(installation, around)
+    cohorts = [key.name for key in keys if key.level == Level.COHORT]
+    names = {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
+    wanted = Q(level=Level.COHORT, name__in=cohorts) | Q(
+        level=Level.CLUSTER_QUEUE, name__in=set(names)
+    )
+    # A local queue or a workload may name a cluster queue that does not exist.
+    names |= {key.name for key in around if key.level == Level.CLUSTER_QUEUE}
+    return queues.filter(wanted | Q(level=Level.LOCAL_QUEUE, parent__in=names)), Q(
+        cluster_queue__in=names
+    )
+
+
+def trees_around(installation: Installation, around: Collection[QueueKey]) -> set[QueueKey]:
+    """The cohorts and cluster queues in the trees of these."""
+    around = [key for key in around if key.level != Level.LOCAL_QUEUE]
+    hierarchy = hierarchy_above(installation, around)
+    trees = set(hierarchy.below(hierarchy.above(around).intersection(hierarchy.roots)))
+    # A cycle shows only with all its members.
+    if not hierarchy.under_cycle.isdisjoint(trees):
+        trees |= hierarchy.under_cycle
+    return trees | {
+        key
+        for key, entry in outline_of(installation).items()
+        if entry.parent in trees and key.level == Level.CLUSTER_QUEUE
+    }
+
+
+def inventory_with(installation: Installation, queues: Iterable[Queue], work: Q) -> Inventory:
+    """As `read_inventory` gives it."""
+    own = Workload.objects.filter(work, **installation.columns, state__in=UNFINISHED_STATES)
+    shared = _surroundings(installation)
+    return replace(
+        shared,
+        queues={row.key: row.record for row in queues},
+        workloads=groups_of(own),
+        support=copy(shared.support),  # Looking up a kind may add it.
+        setup=installation.setup,
+        unread=installation.unread_kinds,
+        outdated=installation.outdated_kinds,
+    )
+
+
+@per_edition
+def _surroundings(installation: Installation) -> Inventory:
+    """For its flavors, and its supporting and unreadable objects."""
+    return read_inventory(installation, (), Q(pk__in=[]))
+
+
+class Situation:
+    def __init__(
+        self, installation: Installation, names: Collection[str], local: QueueKey | None = None
+    ) -> None:
+        """`local` is a local queue that may lead to none of them."""
+        self.installation = installation
+        outline, work = outline_of(installation), Q()
+        wanted = set(outline)
+        if not installation.rules.shares_nodes:
+            keys = {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
+            wanted = trees_around(installation, keys)
+            wanted |= {key for key, each in outline.items() if each.parent in keys or key == local}
+            work = Q(cluster_queue__in=names)
+        rows = shared_rows(installation, wanted).values()
+        self.inventory = inventory_with(installation, rows, work)
+        self.examiner = installation.rules.examine(
+            self.inventory, {row.key: row.figures for row in rows}
+        )
+
+    @property
+    def now(self) -> datetime:
+        """The moment that the stored state is of."""
+        return self.installation.cluster.polled_at or timezone.now()
+
+    @property
+    def workloads(self) -> QuerySet[Workload]:
+        return Workload.objects.filter(**self.installation.columns)
+
+
+@dataclass
+class StoredLine:
+    installation: Installation
+    cluster_queue: str
+    up_to: str = ""  # See `read_lineups`.
+
+    @property
+    def name(self) -> LineName:
+        return self.installation.cluster.pk, self.installation.rules.name, self.cluster_queue
+
+    @cached_property
+    def record(self) -> LineRecord:
+        return read_lines([self.name]).get(self.name, LineRecord())
+
+    @property
+    def queued(self) -> QuerySet[Workload]:
+        return queued_in(self.name[:2], [self.cluster_queue])
+
+    @cached_property
+    def lineup(self) -> Lineup:
+        return read_lineups({self.name: self.record}, self.up_to)[self.name]
+
+    @cached_property
+    def homes(self) -> dict[int, Home]:
+        return homes_in([self.lineup])
+
+    def place(self, workloads: Sequence[Workload]) -> None:
+        place_in(workloads, {self.name: self.record}, {self.name: self.lineup}, self.homes)

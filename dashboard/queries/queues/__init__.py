@@ -1,0 +1,1 @@
+"""Clusters and queues, with what depends on their neighbours."""

@@ -1,0 +1,113 @@
+"""Each cluster in one line: its counts, its queues that are not open, and its tightest resource."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple
+
+from django.db.models import Count, Exists, OuterRef, Q
+
+from dashboard.domain.figures import Counts, Figures, QuotaRow
+from dashboard.domain.queues import Level, QueueKey, QueueState
+from dashboard.domain.workloads import COUNTED_STATES
+from dashboard.models import Cluster, Installation
+from dashboard.models.planning import through_index
+from dashboard.queries.access import Access
+from dashboard.queries.workloads import misplaced
+
+
+class Tightest(NamedTuple):
+    scheduler: str
+    flavor: str | None
+    resource: str
+    allocated: Decimal
+    capacity: Decimal  # What the nodes offer or, where quota is no share of that, all quota.
+
+    @property
+    def row(self) -> QuotaRow:
+        return QuotaRow(self.flavor, self.resource, self.allocated, maximum=self.capacity)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Of what the user sees of one scheduler."""
+
+    installation: Installation
+    counts: Counts
+    queues: int | None
+    troubled: Sequence[tuple[str, int]]  # By state.
+    in_a_cohort: int  # Workloads.
+    tightest: Tightest | None
+
+
+def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list[Summary]]:
+    workloads = access.workloads().filter(
+        cluster__in=clusters, deleted_at=None, state__in=COUNTED_STATES
+    )
+    sizes = {
+        tuple(which): size
+        for *which, size in workloads.values_list("cluster", "scheduler", "state").annotate(
+            size=Count("*")
+        )
+    }
+    figures: defaultdict[tuple[int, str], dict[QueueKey, Figures]] = defaultdict(dict)
+    shared = access.queues().filter(cluster__in=clusters, namespace="")
+    kinds: defaultdict[tuple[int, str], list[tuple[str, str, int]]] = defaultdict(list)
+    for cluster, scheduler, level, state, size in (
+        shared.values_list("cluster", "scheduler", "level", "state")
+        .annotate(size=Count("*"))
+        .order_by("state")
+    ):
+        kinds[cluster, scheduler].append((level, state, size))
+    # The others are in their cohorts' sums.
+    same = {name: OuterRef(name) for name in ("cluster", "scheduler")}
+    above = shared.filter(level=Level.COHORT, name=OuterRef("parent"), **same)
+    tops = through_index(shared.filter(Q(level=Level.COHORT) | ~Exists(above)))
+    for cluster, scheduler, level, name, each in tops.values_list(
+        "cluster", "scheduler", "level", "name", "figures"
+    ):
+        figures[cluster, scheduler][QueueKey(level, name)] = each
+
+    def summary(installation: Installation) -> Summary:
+        scope = installation.cluster.pk, installation.rules.name
+        counts = (sizes.get((*scope, state), 0) for state in COUNTED_STATES)
+        levels = {Level.CLUSTER_QUEUE, *installation.rules.direct_levels}
+        troubled: Counter[str] = Counter()
+        for _, state, size in kinds[scope]:
+            if state != QueueState.OPEN:
+                troubled[state] += size
+        return Summary(
+            installation,
+            counts=Counts(*counts) if installation.knows_workloads else Counts(),
+            queues=sum(size for level, _, size in kinds[scope] if level in levels)
+            if kinds[scope] or installation.knows_queues
+            else None,
+            troubled=troubled.most_common(),
+            in_a_cohort=access.workloads().filter(misplaced.in_a_cohort([installation])).count(),
+            tightest=_tightest(installation, figures[scope]),
+        )
+
+    return {cluster: list(map(summary, cluster.installations)) for cluster in clusters}
+
+
+def total_counts(of: Sequence[Summary]) -> Counts:
+    columns = zip(*(each.counts for each in of), strict=True)
+    return Counts(*(None if None in column else sum(column) for column in columns))
+
+
+def fullest(among: Iterable[Tightest | None]) -> Tightest | None:
+    return max(
+        filter(None, among),
+        key=lambda each: (each.allocated / each.capacity, "/" in each.resource),
+        default=None,
+    )
+
+
+def _tightest(installation: Installation, figures: dict[QueueKey, Figures]) -> Tightest | None:
+    rules = installation.rules
+    return fullest(
+        Tightest(rules.name, row.flavor, row.resource, row.allocated, row.maximum)
+        for row in rules.totals(figures, installation.setup)
+        if row.allocated is not None and row.maximum
+    )

@@ -1,0 +1,101 @@
+"""Fair sharing among the members of a cohort."""
+
+from collections.abc import Mapping
+from math import inf
+from typing import NamedTuple
+
+from django.db.models import Min, Q
+
+from dashboard.domain.fair_shares import Share
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.models import Installation, Line, Queue, Workload
+from dashboard.queries.access import Access
+from dashboard.queries.consistency import per_edition
+from dashboard.queries.inventory import inventory_with, trees_around
+from dashboard.queries.outline import (
+    own_rows,
+    shared_rows,
+)
+from dashboard.queries.workloads.lines import judged
+from dashboard.schedulers.protocol import Inventory
+
+_AT_EACH_END = 20
+
+
+class MemberShare(NamedTuple):
+    queue: Queue
+    share: Share
+
+    @property
+    def share_is_infinite(self) -> bool:
+        return self.share.value == inf
+
+    @property
+    def finite_share(self) -> float | None:
+        return None if self.share_is_infinite else self.share.value
+
+
+class CohortShares(NamedTuple):
+    is_on: bool | None
+    members: list[MemberShare]
+    hidden: int  # Members that the user may not see.
+
+    @property
+    def has_weights(self) -> bool:
+        return any(each.share.weight != 1 for each in self.members)
+
+    @property
+    def at_the_ends(self) -> list[MemberShare]:
+        """The lowest and the highest, and the next to gain wherever it stands."""
+        middle = range(_AT_EACH_END, len(self.members) - _AT_EACH_END)
+        return [
+            each
+            for place, each in enumerate(self.members)
+            if place not in middle or each.share.gains_next
+        ]
+
+
+def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
+    """None if its scheduler has no such thing."""
+    if cohort.level != Level.COHORT or not cohort.rules.words.sharing:
+        return None
+    installation = cohort.installation
+    rows = shared_rows(
+        installation, [*trees_around(installation, [cohort.key]), *_witnesses(installation)]
+    )
+    if any(row.record.reported.shares_fairly for row in rows.values()):
+        inventory = inventory_with(installation, rows.values(), _heads(cohort, rows))
+    else:
+        inventory = Inventory({key: row.record for key, row in rows.items()})
+    figures = {key: row.figures for key, row in rows.items()}
+    found = cohort.rules.sharing(inventory, figures, cohort.key)
+    visible = own_rows(
+        installation, access.outline(installation).keys() & {each.key for each in found.members}
+    )
+    seen = [MemberShare(visible[each.key], each) for each in found.members if each.key in visible]
+    return CohortShares(found.is_on, seen, len(found.members) - len(seen))
+
+
+@per_edition
+def _witnesses(installation: Installation) -> tuple[QueueKey, ...]:
+    """Statuses tell whether it is on only if those of all trees agree. So one of each kind."""
+    queues = Queue.objects.filter(
+        **installation.columns, deleted_at=None, level=Level.CLUSTER_QUEUE
+    )
+    names = queues.values_list("name", flat=True)
+    says_on = Q(record__contains='"shares_fairly":true')
+    says_off = Q(record__contains='"reported":{"active":') & ~says_on
+    found = (name for says in (says_on, says_off) for name in names.filter(says)[:1])
+    return tuple(QueueKey(Level.CLUSTER_QUEUE, name) for name in found)
+
+
+def _heads(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
+    """In each line below it, the first that could start."""
+    hierarchy = Hierarchy({key: row.record.parent_key for key, row in rows.items()})
+    names, own = [key.name for key in hierarchy.below([cohort.key])], cohort.installation.columns
+    lines = Line.objects.filter(**own, name__in=names)
+    could_start = judged(lambda verdict: verdict.is_in_line and not verdict.is_blocked, lines)
+    waiting = Workload.objects.filter(could_start, **own, cluster_queue__in=names)
+    firsts = waiting.values("cluster_queue").annotate(first=Min("line_key")).values("first")
+    return Q(cluster_queue__in=names, line_key__in=firsts)

@@ -1,0 +1,1 @@
+"""Workloads: their places, causes, estimates and timelines."""

@@ -1,0 +1,134 @@
+"""The workloads that someone should look at, and a queue's waiting work by cause."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from enum import StrEnum
+from itertools import chain
+from typing import NamedTuple
+
+from django.conf import settings
+from django.db.models import Q
+from django.utils import timezone
+
+from dashboard.domain.lines import NOT_RETRIED, Tally
+from dashboard.domain.queues import Level
+from dashboard.domain.workloads import COUNTED_STATES, UNSTARTED_STATES, WorkloadState
+from dashboard.models import Installation, Line, Queue
+from dashboard.queries.access import Access
+from dashboard.queries.consistency import per_edition
+from dashboard.queries.workloads.lines import judged
+
+UNREADY_AFTER = timedelta(minutes=10)
+MANY_EVICTIONS = 3
+
+
+class Concern(StrEnum):
+    LONG_WAIT = "long-wait"
+    NOT_READY = "not-ready"
+    EVICTED_OFTEN = "evicted-often"
+
+
+class CauseCount(NamedTuple):
+    cause: str
+    title: str
+    size: int
+    is_blocked: bool = False
+
+
+class Worries(NamedTuple):
+    blocked: list[CauseCount]
+    not_retried: int
+    long_wait: int
+    not_ready: int
+    evicted_often: int
+
+    @property
+    def blocked_size(self) -> int:
+        return sum(each.size for each in self.blocked)
+
+
+def long_wait() -> timedelta:
+    return timedelta(seconds=settings.LONG_WAIT_SECONDS)
+
+
+def of_concern(concern: str, installation: Installation) -> Q:
+    found = _suspected(concern, installation) & Q(**installation.columns)
+    if concern == Concern.LONG_WAIT:
+        lines = Line.objects.filter(**installation.columns)
+        return found & judged(lambda verdict: not verdict.is_blocked, lines)
+    return found
+
+
+def _suspected(concern: str, installation: Installation) -> Q:
+    """As far as a workload's own row tells."""
+    now = installation.cluster.polled_at or timezone.now()
+    if concern == Concern.LONG_WAIT:
+        return Q(state__in=UNSTARTED_STATES, waiting_since__lt=now - long_wait())
+    if concern == Concern.NOT_READY:
+        return Q(state=WorkloadState.ADMITTED, waiting_since__lt=now - UNREADY_AFTER)
+    # SQLite takes a partial index only if the query repeats its condition.
+    return Q(state__in=COUNTED_STATES, eviction_count__gt=0, eviction_count__gte=MANY_EVICTIONS)
+
+
+def worries(access: Access, installation: Installation) -> Worries:
+    """Of the workloads that the user sees."""
+    worrying, cluster = _worrying(installation), installation.cluster
+    seen = worrying if access.sees_all(cluster) else access.namespaces_on(cluster)
+    tallies = [each for namespace in seen for each in worrying.get(namespace, ())]
+    workloads = access.workloads_now(installation)
+    old = workloads.filter(_suspected(Concern.LONG_WAIT, installation))
+    could_start = None
+    if old.exists():
+        lines = Line.objects.filter(**installation.columns)
+        if not access.sees_all(cluster):
+            lines = lines.filter(name__in=old.values("cluster_queue"))
+        could_start = judged(lambda verdict: not verdict.is_blocked, lines)
+    evicted = access.workloads().filter(of_concern(Concern.EVICTED_OFTEN, installation))
+    return Worries(
+        _by_cause(installation, (each for each in tallies if each.is_blocked)),
+        sum(each.size for each in tallies if each.cause == NOT_RETRIED),
+        long_wait=old.filter(could_start).count() if could_start else 0,
+        not_ready=workloads.filter(_suspected(Concern.NOT_READY, installation)).count(),
+        evicted_often=evicted.count(),
+    )
+
+
+@per_edition
+def _worrying(installation: Installation) -> Mapping[str, Sequence[Tally]]:
+    """By namespace."""
+    lines = Line.objects.filter(Line.may_have_blocked_or(NOT_RETRIED), **installation.columns)
+    found: dict[str, list[Tally]] = {}
+    for each in chain.from_iterable(lines.values_list("tallies", flat=True)):
+        if each.is_blocked or each.cause == NOT_RETRIED:
+            found.setdefault(each.namespace, []).append(each)
+    return found
+
+
+def waiting_by_cause(queue: Queue) -> list[CauseCount]:
+    """Every team's, as the queue's other counts are."""
+    if queue.level == Level.COHORT:
+        sizes = (queue.figures.causes or {}).items()
+        return _by_cause(
+            queue.installation, (Tally("", "", cause, False, size) for cause, size in sizes)
+        )
+    line = Line.objects.filter(
+        **queue.installation.columns, name=queue.parent if queue.namespace else queue.name
+    )
+    tallies = line.values_list("tallies", flat=True).first() or []
+    own = (
+        each for each in tallies if not queue.namespace or each[:2] == (queue.namespace, queue.name)
+    )
+    return _by_cause(queue.installation, own)
+
+
+def _by_cause(installation: Installation, tallies: Iterable[Tally]) -> list[CauseCount]:
+    sizes: Counter[tuple[str, bool]] = Counter()
+    for each in tallies:
+        sizes[each.cause, each.is_blocked] += each.size
+    title = installation.rules.words.cause
+    found = (
+        CauseCount(cause, title(cause), size, is_blocked)
+        for (cause, is_blocked), size in sizes.items()
+    )
+    return sorted(found, key=lambda each: (-each.size, each.cause))

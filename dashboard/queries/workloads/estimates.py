@@ -1,0 +1,196 @@
+"""When a workload will start, from its queue's past and its line now; or why that is not said."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from functools import cache
+from typing import NamedTuple
+
+from django.db.models import TextField
+from django.db.models.functions import Cast
+from msgspec import json
+
+from dashboard.domain.estimate import HISTORY, MIN_WAITS, estimate
+from dashboard.domain.estimate.scene import Job
+from dashboard.domain.explanations import Contest, Obstacle
+from dashboard.domain.timeline import rounds
+from dashboard.domain.units import say_count, say_range
+from dashboard.domain.workloads import ENDED_STATES, Claim, WorkloadGroup, WorkloadState
+from dashboard.models import past
+from dashboard.models.fields import Epoch
+from dashboard.queries.inventory import Situation, StoredLine
+
+_LONGEST = timedelta(days=3650)
+
+
+class Start(NamedTuple):
+    """The 10th, 50th and 90th percentile."""
+
+    as_of: datetime
+    waits: tuple[timedelta, ...]
+    basis: str
+
+    @property
+    def earliest(self) -> datetime:
+        return self.as_of + self.waits[0]
+
+    @property
+    def likely(self) -> datetime:
+        return self.as_of + self.waits[1]
+
+    @property
+    def latest(self) -> datetime:
+        return self.as_of + self.waits[2]
+
+    @property
+    def range(self) -> str:
+        return say_range(self.waits[0], self.waits[-1])
+
+    @property
+    def likely_wait(self) -> str:
+        return say_range(self.waits[1], self.waits[1])
+
+    @property
+    def text(self) -> str:
+        return f"{self.range}; {self.basis}"
+
+
+class NoEstimate(NamedTuple):
+    reason: str
+    text: str
+
+
+_PAUSED = NoEstimate("paused", "Its queue starts nothing for now.")
+_BLOCKED = NoEstimate("blocked", "Waiting alone will not start it.")
+_NOT_FOR_ROOM = NoEstimate(
+    "not-waiting-for-room", "Only a wait for quota or nodes can be estimated."
+)
+_UNKNOWN = NoEstimate("cause-unknown", "What it waits for is not known.")
+_PAST = NoEstimate("past", "None is made for a past moment.")
+_NO_HISTORY = NoEstimate("too-little-history", "Too few jobs like it have been seen in this queue.")
+
+
+class Waiter(NamedTuple):
+    group: WorkloadGroup
+    priority: int
+    since: datetime | None
+    pk: int | None = None
+
+
+def start_of(
+    situation: Situation,
+    line: StoredLine,
+    waiter: Waiter,
+    obstacles: Sequence[Obstacle],
+    contest: Contest | None,
+    position: int | None,
+) -> Start | NoEstimate:
+    if past.shown():
+        return _PAST
+    causes = [each.cause for each in obstacles]
+    if blocking := [each for each in causes if each.blocks]:
+        return _PAUSED if blocking[0].is_pause else _BLOCKED
+    if not (causes and causes[0].label in situation.installation.rules.words.causes):
+        return _UNKNOWN
+    if not causes[0].needs_room:
+        return _NOT_FOR_ROOM
+    if contest is None:
+        return _UNKNOWN
+    now, group = situation.now, waiter.group
+    share = _Shares(situation, contest)
+    job = Job(
+        min(waiter.since or now, now).timestamp(),
+        None,
+        None,
+        share.of(group),
+        waiter.priority,
+        group.claim.time_limit,
+        group.namespace,
+        (position or len(line.lineup.pks) + 1) - 0.5,
+    )
+    others = list(_past(situation, line, share))
+    if len(others) < MIN_WAITS:  # Then the line, which may be long, need not be read.
+        return _NO_HISTORY
+    others += _waiting(situation, line, share, waiter.pk)
+    is_strict = bool(line.record.order.head)
+    found = estimate(job, others, now.timestamp(), free=share.free, strict=is_strict)
+    if found is None:
+        return _NO_HISTORY
+    seconds = (
+        min(each, _LONGEST.total_seconds()) for each in (found.earliest, found.likely, found.latest)
+    )
+    jobs = say_count(found.evidence, "job" if found.simulated else "similar job")
+    basis = f"from {'the line now, and the run times of ' * found.simulated}{jobs} in this queue"
+    return Start(now, tuple(timedelta(seconds=round(each)) for each in seconds), basis)
+
+
+class _Shares:
+    """Of the most that the queue could get of the contested resource."""
+
+    def __init__(self, situation: Situation, contest: Contest) -> None:
+        self._examiner, self._contest = situation.examiner, contest
+        self.free = self._share(contest.available)
+
+    def of(self, group: WorkloadGroup) -> float:
+        return self._share(self._examiner.stake(self._contest, group))
+
+    def _share(self, amount: Decimal) -> float:
+        return min(1.0, float(amount / self._contest.maximum))
+
+
+def _waiting(
+    situation: Situation, line: StoredLine, share: _Shares, but: int | None
+) -> Iterator[Job]:
+    """What is blocked competes for nothing, and its wait says nothing of others'."""
+    record = line.record
+    alike = {
+        each.shape: (size, each.claim.time_limit)
+        for each in situation.inventory.workloads
+        if each.cluster_queue == line.cluster_queue
+        and each.first
+        and not record.verdict(each.shape, each.first).is_blocked
+        if (size := share.of(each)) or record.order.head
+    }
+    rows = line.queued.values_list("pk", "priority", Epoch("waiting_since"))
+    by_pk, homes = {row[0]: row for row in rows}, line.homes
+    for place, (pk, shape) in enumerate(zip(*line.lineup, strict=True), 1):
+        _, priority, since = by_pk[pk]
+        if shape in alike and since is not None and pk != but:
+            size, limit = alike[shape]
+            yield Job(since, None, None, size, priority or 0, limit, homes[shape][0], place)
+
+
+def _past(situation: Situation, line: StoredLine, share: _Shares) -> Iterator[Job]:
+    """Each round that has started or ended."""
+    own = situation.workloads.filter(cluster_queue=line.cluster_queue)
+    newest = own.filter(state__in=ENDED_STATES).order_by("-pk")
+    pending_again = own.filter(state=WorkloadState.PENDING, eviction_count__gt=0)
+
+    @cache
+    def measure(stored_claim: str) -> tuple[float, int | None]:
+        claim = json.decode(stored_claim, type=Claim)
+        group = WorkloadGroup("", "", line.cluster_queue, WorkloadState.FINISHED, claim, 1)
+        return share.of(group), claim.time_limit
+
+    fields = (
+        "namespace",
+        "state",
+        "priority",
+        Cast("claim", TextField()),
+        "timeline",
+        Epoch("deleted_at"),
+    )
+    for rows in (
+        own.filter(state=WorkloadState.ADMITTED),
+        newest[:HISTORY],
+        pending_again[:HISTORY],
+    ):
+        for namespace, state, priority, claim, steps, deleted in rows.values_list(*fields):
+            size, limit = measure(claim)
+            for submitted, started, ended in rounds(steps) if size else ():
+                start = started.timestamp() if started else None
+                end = ended.timestamp() if ended else deleted
+                if end or (start and state == WorkloadState.ADMITTED):
+                    yield Job(
+                        submitted.timestamp(), start, end, size, priority or 0, limit, namespace
+                    )

@@ -1,0 +1,129 @@
+"""Why a workload waits, as one user may be told."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from dashboard.domain.explanations import Cause, Contest, Fit, Obstacle, Remedy, Who
+from dashboard.domain.lines import UNKNOWN, UNSETTLED, is_same_stage
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.workloads import UNSTARTED_STATES
+from dashboard.models import Workload
+from dashboard.queries.access import Access
+from dashboard.queries.inventory import Situation, StoredLine
+from dashboard.queries.workloads import rivals
+from dashboard.queries.workloads.estimates import NoEstimate, Start, Waiter, start_of
+from dashboard.queries.workloads.rivals import Rivals
+
+_JUST_CHANGED = Cause(
+    UNSETTLED,
+    "It has only just come to this state. The next poll will tell why it waits, if it still does.",
+)
+_NOT_READ = Cause(
+    UNKNOWN, "It was stored by an earlier release. The next poll or load tells why it waits."
+)
+_RAISE_PRIORITY = Remedy(Who.USER, "Give it a higher priority class, if you may use one.")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    title: str
+    obstacles: Sequence[Obstacle]  # The first is the cause.
+    fits: Sequence[Fit]
+    contest: Contest | None
+    holders: Rivals | None
+    ahead: Rivals | None  # None unless it has a known place in line.
+    line_length: int | None  # None where only one namespace is read.
+    order: str
+    remedies: Sequence[Remedy]
+    notes: Sequence[str]
+    start: Start | NoEstimate
+
+    @property
+    def text(self) -> str:
+        return self.obstacles[0].text
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(each.cause.blocks for each in self.obstacles)
+
+    @property
+    def is_in_line(self) -> bool:
+        return not any(
+            each.cause.leaves_line or each.cause.label == UNSETTLED for each in self.obstacles
+        )
+
+    @property
+    def estimate(self) -> Start | None:
+        return self.start if isinstance(self.start, Start) else None
+
+    @property
+    def no_estimate(self) -> NoEstimate | None:
+        return self.start if isinstance(self.start, NoEstimate) else None
+
+
+def explain(access: Access, workload: Workload) -> Explanation | None:
+    """Also sets its verdict and its positions. None unless it waits."""
+    if workload.state not in UNSTARTED_STATES:
+        return None
+    line = StoredLine(workload.installation, workload.cluster_queue)
+    line.place([workload])
+    if workload.verdict is None:
+        return None
+    local = QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)
+    situation = Situation(workload.installation, [workload.cluster_queue], local)
+    obstacles = [_NOT_READ()]
+    if workload.shape:
+        found = situation.examiner.obstacles(workload.group, workload.line_key)
+        counted = [each for each in found if each.is_sure or workload.verdict.is_confirmed]
+        obstacles = counted or [_JUST_CHANGED()]
+    waiter = Waiter(workload.group, workload.priority or 0, workload.waiting_since, workload.pk)
+    is_lost = not workload.rules.direct_levels and local not in situation.inventory.queues
+    guess = _near_queue(access, workload) if is_lost and workload.cause else []
+    return describe(access, situation, line, waiter, obstacles, workload.position, guess)
+
+
+def describe(
+    access: Access,
+    situation: Situation,
+    line: StoredLine,
+    waiter: Waiter,
+    obstacles: Sequence[Obstacle],
+    position: int | None,
+    remedies: Sequence[Remedy] = (),
+) -> Explanation:
+    words = situation.installation.rules.words
+    survey = situation.examiner.survey(waiter.group)
+    needs_room = any(each.cause.needs_room for each in obstacles)
+    contest = survey.contest
+    own = [remedy for each in obstacles for remedy in each.remedies]
+    is_next = obstacles[0].cause.needs_room and not (line.record.order.head and (position or 1) > 1)
+    helps = [*remedies, *own, *(survey.remedies if is_next else ())]
+    is_whole = not situation.installation.cluster.namespace
+    before = position - 1 if position and is_whole else None
+    shapes = set(line.lineup.shapes[: before or 0])
+    if obstacles[0].cause.needs_room and any(
+        is_same_stage(each.first, waiter.group.first)
+        for each in situation.inventory.workloads
+        if each.shape in shapes
+    ):
+        helps.append(_RAISE_PRIORITY)
+    return Explanation(
+        title=words.cause(obstacles[0].cause.label),
+        obstacles=obstacles,
+        fits=survey.fits,
+        contest=contest,
+        holders=rivals.holders(access, situation, contest) if contest and needs_room else None,
+        ahead=None if before is None else rivals.ahead(access, situation, line, before, contest),
+        line_length=len(line.lineup.pks) + (waiter.pk is None) if is_whole else None,
+        order=words.orders.get(situation.examiner.order(line.cluster_queue).rule, ""),
+        remedies=sorted(dict.fromkeys(helps), key=lambda each: each.who != Who.USER),
+        notes=survey.notes,
+        start=start_of(situation, line, waiter, obstacles, contest, position),
+    )
+
+
+def _near_queue(access: Access, workload: Workload) -> list[Remedy]:
+    own = access.queues().filter(**workload.installation.columns, namespace=workload.namespace)
+    near = get_close_matches(workload.local_queue, own.values_list("name", flat=True), n=1)
+    return [Remedy(Who.USER, f"Check for a typo: there is a queue “{name}”.") for name in near]

@@ -1,0 +1,204 @@
+"""Why a job has no Workload, in the order in which Kueue's job reconciler gives up."""
+
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+
+from dashboard.kube.kinds import POD, PRIORITY_CLASS, Kind, is_object_name
+from dashboard.kube.selecting import Selection
+from dashboard.schedulers import jobs
+from dashboard.schedulers.kueue import kinds, label_keys
+from dashboard.schedulers.lookups import Answers, LiveObject, PodSearch, Reason, by_label
+
+_MOST_NAMED = 8
+_NEVER_SUSPENDED = (jobs.STATEFUL_SET.kind, jobs.LEADER_WORKER_SET.kind)
+
+
+def group_search(name: str) -> PodSearch:
+    """A name that is too long for a label is in an annotation."""
+    labelled = by_label(label_keys.GROUP_NAME, name) if is_object_name(name) else []
+    labels = labelled[0].labels if labelled else label_keys.MANAGED
+    return PodSearch(labels, keeps=lambda pod: pod.mark(label_keys.GROUP_NAME) == name)
+
+
+def questions(job: LiveObject) -> list[Selection]:
+    asked = (_own_workload(job), _group(job), Selection(_class_of(job)[0]))
+    return [each for each in asked if each]
+
+
+def why_none(job: LiveObject, answers: Answers, queues: Sequence[str]) -> list[Reason]:
+    own = _own_workload(job)
+    if made := own and answers[own]:
+        return [
+            Reason(
+                "not-polled",
+                f"It has the Workload {made[0].metadata.name}, which Queuedeck has not read yet.",
+                "Look again after the next poll.",
+            )
+        ]
+    if job.metadata.deletion_timestamp:
+        return [Reason("deleting", "It is being deleted.", "Submit it again once it has gone.")]
+    if not job.metadata.labels.get(label_keys.QUEUE):
+        return [_no_queue_label(job, queues), *_missing_class(job, answers)]
+    if jobs.has_ended(job):
+        return [
+            Reason(
+                "ended",
+                "It has ended. Kueue makes no Workload for such a job, and may delete an old one.",
+                "To run it again, submit a new job.",
+            )
+        ]
+    found = [*_passed_over(job), *_incomplete(job, answers), *_missing_class(job, answers)]
+    return found or [_unknown(job, answers)]
+
+
+def _own_workload(job: LiveObject) -> Selection | None:
+    metadata = job.metadata
+    if name := metadata.mark(label_keys.PREBUILT) or metadata.mark(label_keys.GROUP_NAME):
+        return Selection(kinds.WORKLOAD, metadata.namespace, name) if is_object_name(name) else None
+    return Selection(
+        kinds.WORKLOAD, metadata.namespace, labels=f"{label_keys.JOB_UID}={metadata.uid}"
+    )
+
+
+def _group(job: LiveObject) -> Selection | None:
+    name = job.metadata.mark(label_keys.GROUP_NAME)
+    if job.kind != POD or not name:
+        return None
+    return Selection(POD, job.metadata.namespace, labels=group_search(name).labels)
+
+
+def _class_of(job: LiveObject) -> tuple[Kind, str]:
+    """The label decides; without it, the first pod set that names a class."""
+    if name := job.metadata.labels.get(label_keys.PRIORITY_CLASS):
+        return kinds.PRIORITY_CLASS, name
+    named = job.at("spec", "runPolicy", "schedulingPolicy", "priorityClass")  # Kubeflow's own.
+    return PRIORITY_CLASS, str(named or next(iter(jobs.pod_settings(job, "priorityClassName")), ""))
+
+
+def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> Reason:
+    text = f"It has no label `{label_keys.QUEUE}`, so it is in no queue."
+    templates = (each.get("metadata") for each in jobs.pod_templates(job))
+    if label_keys.QUEUE in job.metadata.annotations:
+        text += " It has an annotation of that name, which does not count."
+    elif near := get_close_matches(
+        label_keys.QUEUE, job.metadata.labels.keys() - {label_keys.QUEUE}, 1, 0.85
+    ):
+        text += f" Its label `{near[0]}` is spelt differently."
+    elif any(
+        isinstance(each, dict) and label_keys.QUEUE in str(each.get("labels")) for each in templates
+    ):
+        text += f" Its pod template has the label, but it belongs on the {job.kind.name} itself."
+    choice = (
+        f"Local queues of this namespace: {_some(queues)}."
+        if queues
+        else "This namespace has no local queue yet: ask an admin for one."
+    )
+    if jobs.is_suspended(job):
+        text += " It is suspended, and Kueue will not start it."
+        command = (
+            f"{_kubectl_label(job)} {label_keys.QUEUE}={queues[0] if len(queues) == 1 else 'QUEUE'}"
+        )
+        return Reason("no-queue-label", text, f"Add the label: `{command}`. {choice}")
+    if not jobs.has_ended(job):
+        text += " Nothing holds it back, and it counts against no quota."
+    remedy = f"To have it queued, delete it and submit it again with the label. {choice}"
+    return Reason("no-queue-label", text, remedy)
+
+
+def _passed_over(job: LiveObject) -> Iterator[Reason]:
+    """Kueue's webhook suspends each job that it manages, and labels each such pod."""
+    if job.kind == POD:
+        is_held = label_keys.MANAGED in job.metadata.labels
+    else:
+        is_held = jobs.is_suspended(job) or job.kind in _NEVER_SUSPENDED
+    if not is_held:
+        yield Reason(
+            "not-managed",
+            "It names a queue, but Kueue did not hold it back. Either Kueue is not set up for "
+            f"its kind, {job.kind.name}, or for its namespace, or was not when it was submitted.",
+            "An admin can check `integrations.frameworks` and `managedJobsNamespaceSelector` in "
+            "Kueue's configuration.",
+        )
+    elif job.kind == jobs.JOB.kind and job.at("status", "active"):
+        yield Reason(
+            "pods-stopping",
+            "It is suspended, but still has pods. Kueue makes the Workload once they have gone.",
+            "Wait for them to stop.",
+        )
+
+
+def _incomplete(job: LiveObject, answers: Answers) -> Iterator[Reason]:
+    metadata, own, group = job.metadata, _own_workload(job), _group(job)
+    if name := metadata.mark(label_keys.PREBUILT):
+        if own and answers[own] is not None:
+            yield Reason(
+                "prebuilt-workload-missing",
+                f"It asks for the prebuilt Workload {name}, which does not exist.",
+                f"Create that Workload, or submit the job without `{label_keys.PREBUILT}`.",
+            )
+        return
+    if not (group and answers[group]):
+        return
+    name = metadata.mark(label_keys.GROUP_NAME)
+    pods = [
+        each.metadata
+        for each in answers[group] or ()
+        if each.metadata.mark(label_keys.GROUP_NAME) == name
+        and each.at("status", "phase") != "Failed"
+    ]
+    size = metadata.annotations.get(label_keys.GROUP_SIZE, "")
+    is_fast = metadata.annotations.get(label_keys.FAST_ADMISSION) == "true"
+    if size.isdecimal() and len(size) < 10 and len(pods) < int(size) and not is_fast:
+        yield Reason(
+            "pod-group-incomplete",
+            f"Its group {name} has {len(pods)} of {size} pods. Kueue waits for all of them.",
+            f"Create the others, or submit the group again with a lower `{label_keys.GROUP_SIZE}`.",
+        )
+    for key in (label_keys.QUEUE, label_keys.GROUP_SIZE):
+        if len(values := sorted({each.mark(key) or "none" for each in pods})) > 1:
+            yield Reason(
+                "pod-group-inconsistent",
+                f"The pods of its group {name} differ in `{key}`: {_some(values)}.",
+                "Submit the group again with the same value on every pod.",
+            )
+
+
+def _missing_class(job: LiveObject, answers: Answers) -> Iterator[Reason]:
+    kind, name = _class_of(job)
+    classes = answers[Selection(kind)]
+    if not name or classes is None or any(each.metadata.name == name for each in classes):
+        return
+    # Other classes go unnamed: they may be called after teams.
+    if kind == kinds.PRIORITY_CLASS:
+        command = f"{_kubectl_label(job)} --overwrite {label_keys.PRIORITY_CLASS}=CLASS"
+        own = f"Name one that exists: `{command}`."
+    else:
+        own = "Submit the job again with one that exists."
+    yield Reason(
+        "priority-class-missing",
+        f"It names the {kind.name} “{name}”, which does not exist. "
+        "Kueue makes no Workload until it does.",
+        f"{own} `kubectl get {kind.plural}` lists them. Or an admin can create this one.",
+    )
+
+
+def _unknown(job: LiveObject, answers: Answers) -> Reason:
+    kind, name = _class_of(job)
+    text = "It names a queue, and nothing in it shows why Kueue has made no Workload."
+    if name and answers[Selection(kind)] is None:
+        text += f" Whether its {kind.name} “{name}” exists could not be read."
+    return Reason(
+        "unknown",
+        text,
+        "If it is new, look again in a moment. Otherwise an admin can check that Kueue runs, that "
+        f"it is set up for {job.kind.name} in this namespace, and what its log says.",
+    )
+
+
+def _kubectl_label(job: LiveObject) -> str:
+    return f"kubectl label -n {job.metadata.namespace} {job.kind.full_plural}/{job.metadata.name}"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

@@ -1,0 +1,311 @@
+"""ClusterQueues, LocalQueues and Cohorts, from the wire to records."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+from msgspec import MsgspecError, Raw, json, to_builtins
+from msgspec.structs import astuple
+
+from dashboard.domain.placement import Requirement
+from dashboard.domain.queues import Admission, Holding, Level, QueueRecord, Quota, Reported
+from dashboard.kube.kinds import Name
+from dashboard.schedulers.common_rules import unit_doubt
+from dashboard.schedulers.gitops import MarkedMetadata
+from dashboard.schedulers.kueue import label_keys
+from dashboard.schedulers.kueue.parsing import choices, versions
+from dashboard.schedulers.kueue.rounding import amount_of
+from dashboard.schedulers.wire import (
+    Condition,
+    Count,
+    Quantity,
+    Wire,
+    find_condition,
+    parse_amounts,
+)
+
+_AMOUNTS = ("nominalQuota", "borrowingLimit", "lendingLimit")
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class _ResourceQuota(Wire, frozen=True):
+    name: str
+    nominal_quota: Quantity
+    borrowing_limit: Quantity | None = None
+    lending_limit: Quantity | None = None
+
+
+class _ResourceUse(Wire, frozen=True):
+    name: str
+    total: Quantity = 0
+
+
+Line = TypeVar("Line")
+
+
+class _PerFlavor(Wire, Generic[Line], frozen=True):
+    name: str
+    resources: tuple[Line, ...] = ()
+
+
+class _ResourceGroup(Wire, frozen=True):
+    covered_resources: tuple[str, ...] = ()
+    flavors: tuple[_PerFlavor[_ResourceQuota], ...] = ()
+
+
+class _Selector(Wire, frozen=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: tuple[Requirement, ...] | None = None
+
+
+class _Check(Wire, frozen=True):
+    name: str
+    on_flavors: tuple[str, ...] | None = None
+
+
+class _Checks(Wire, frozen=True):
+    admission_checks: tuple[_Check, ...] = ()
+
+
+class _Scope(Wire, frozen=True):
+    admission_mode: str = ""
+
+
+class _Fungibility(Wire, frozen=True):
+    when_can_borrow: str = ""
+    when_can_preempt: str = ""
+    preference: str = ""
+
+
+class _Spec(Wire, frozen=True):
+    """The fields of all three kinds, in all versions."""
+
+    cohort_name: Name = ""
+    cohort: Name = ""  # v1beta1
+    parent_name: Name = ""
+    parent: Name = ""  # v1alpha1
+    cluster_queue: Name = ""
+    stop_policy: Name | None = None
+    resource_groups: tuple[_ResourceGroup, ...] | None = None
+    queueing_strategy: str | None = None
+    preemption: dict[str, Any] | None = None
+    fair_sharing: dict[str, Any] | None = None
+    namespace_selector: _Selector | None = None
+    admission_checks: tuple[str, ...] | None = None  # v1beta1
+    admission_checks_strategy: _Checks | None = None
+    admission_scope: _Scope | None = None
+    flavor_fungibility: _Fungibility | None = None
+    concurrent_admission_policy: dict[str, Any] | None = None  # v1beta2
+
+
+class _RecentUse(Wire, frozen=True):
+    consumed_resources: dict[str, Quantity] | None = None
+
+
+class _FairSharing(Wire, frozen=True):
+    admission_fair_sharing_status: _RecentUse | None = None
+
+
+class _Status(Wire, frozen=True):
+    conditions: tuple[Condition, ...] | None = None
+    pending_workloads: Count | None = None
+    reserving_workloads: Count | None = None
+    admitted_workloads: Count | None = None
+    flavors_reservation: tuple[_PerFlavor[_ResourceUse], ...] | None = None
+    fair_sharing: _FairSharing | None = None
+
+
+class _Queue(Wire, frozen=True):
+    metadata: MarkedMetadata
+    api_version: str = ""
+    spec: _Spec | None = None
+    status: _Status | None = None
+
+
+class _Applied(Wire, frozen=True):
+    api_version: str = ""
+    spec: _Spec | None = None
+
+
+_decode = json.Decoder(_Queue).decode
+
+
+def parse_cluster_queue(raw: bytes | Raw) -> QueueRecord:
+    return _record(Level.CLUSTER_QUEUE, _decode(raw))
+
+
+def parse_local_queue(raw: bytes | Raw) -> QueueRecord:
+    return _record(Level.LOCAL_QUEUE, _decode(raw))
+
+
+def parse_cohort(raw: bytes | Raw) -> QueueRecord:
+    return _record(Level.COHORT, _decode(raw))
+
+
+def _record(level: Level, queue: _Queue) -> QueueRecord:
+    metadata, spec = queue.metadata, queue.spec or _Spec()
+    if level == Level.LOCAL_QUEUE and not metadata.namespace:
+        raise ValueError("it has no namespace")
+    parents = {
+        Level.COHORT: spec.parent_name or spec.parent,
+        Level.CLUSTER_QUEUE: spec.cohort_name or spec.cohort,
+        Level.LOCAL_QUEUE: spec.cluster_queue,
+    }
+    nested = {
+        "queueingStrategy": spec.queueing_strategy,
+        "preemption": spec.preemption,
+        "fairSharing": spec.fair_sharing,
+    }
+    policies = dict(_leaves(nested))
+    is_closed = level != Level.COHORT and (metadata.labels or {}).get(label_keys.CLOSED) == "true"
+    return QueueRecord(
+        level=level,
+        name=metadata.name,
+        namespace=metadata.namespace if level == Level.LOCAL_QUEUE else "",
+        uid=metadata.uid,
+        parent=parents[level],
+        created_at=metadata.creation_timestamp,
+        terminating=metadata.deletion_timestamp is not None,
+        stop_policy="" if level == Level.COHORT else spec.stop_policy or "None",
+        is_closed=is_closed,
+        follows_parent=is_closed and label_keys.CLOSED_WITH_PARENT in (metadata.annotations or {}),
+        quotas=tuple(
+            _quota(flavor.name, line)
+            for group in spec.resource_groups or ()
+            for flavor in group.flavors
+            for line in flavor.resources
+        ),
+        policies=policies,
+        admission=_admission(spec) if level == Level.CLUSTER_QUEUE else None,
+        reported=_reported(queue.status or _Status()),
+        manager=metadata.manager,
+        writers=metadata.writers,
+        written=_written(level, queue, spec, policies),
+    )
+
+
+def _written(level: Level, queue: _Queue, spec: _Spec, policies: dict[str, str]) -> dict[str, Any]:
+    version = queue.api_version.rpartition("/")[2]
+    fungibility = _leaves(to_builtins(spec.flavor_fungibility) or {}, "flavorFungibility.")
+    words = {**policies, **dict(fungibility), "stopPolicy": spec.stop_policy}
+    unknown = choices.unknown_values(version, words)
+    if level == Level.LOCAL_QUEUE:
+        return {"unknown_values": unknown} if unknown else {}
+    groups = spec.resource_groups or ()
+    lines = (line for group in groups for flavor in group.flavors for line in flavor.resources)
+    is_as_covered = all(
+        group.covered_resources == tuple(line.name for line in flavor.resources)
+        for group in groups
+        for flavor in group.flavors
+    )
+    flavors = {flavor.name for group in groups for flavor in group.flavors}
+    checks = (spec.admission_checks_strategy or _Checks()).admission_checks
+    found = {
+        "unknown_values": unknown,
+        "stray_flavors": [
+            [check, place, name]
+            for check, each in enumerate(checks)
+            for place, name in enumerate(each.on_flavors or ())
+            if name not in flavors
+        ],
+        # How many quotas each flavor of each resource group has, which gives each its path.
+        "layout": [[len(each.resources) for each in group.flavors] for group in groups],
+        "covered": not is_as_covered and [list(group.covered_resources) for group in groups],
+        "odd_amounts": [
+            [index, field, str(text)]
+            for index, line in enumerate(lines)
+            for field, text in zip(_AMOUNTS, astuple(line)[1:], strict=True)
+            if text and unit_doubt(line.name, str(text))
+        ],
+        "version": version != versions.NEWEST and version,
+        "plain_checks": len(spec.admission_checks or ()),
+        "foreign": _foreign("Cohort" if level == Level.COHORT else "ClusterQueue", queue, spec),
+    }
+    return {name: fact for name, fact in found.items() if fact}
+
+
+def _foreign(kind: str, queue: _Queue, spec: _Spec) -> dict[str, list[Any]]:
+    """By field: the version that lacks it, and whether the object has what it was to say."""
+    own = _given(spec)
+    forms = [_Applied(queue.api_version, spec)]
+    if queue.metadata.uid and (text := (queue.metadata.annotations or {}).get(_LAST_APPLIED)):
+        with suppress(MsgspecError):
+            forms.append(json.decode(text, type=_Applied))
+    found: dict[str, list[Any]] = {}
+    for form in forms:
+        given = _given(form.spec or _Spec())
+        for name, version in versions.foreign_fields(kind, form.api_version, given).items():
+            # The server may have converted the object to the version that has the field.
+            has = {versions.FIELDS[kind, name].successor, name if form is not forms[0] else ""}
+            found.setdefault(name, [version, not has.isdisjoint(own)])
+    return found
+
+
+def _given(spec: _Spec) -> list[str]:
+    names = zip(spec.__struct_encode_fields__, astuple(spec), strict=True)
+    return [name for name, value in names if value]
+
+
+def _quota(flavor: str, line: _ResourceQuota) -> Quota:
+    borrowing, lending = (
+        None if limit is None else amount_of(line.name, limit)
+        for limit in (line.borrowing_limit, line.lending_limit)
+    )
+    return Quota(flavor, line.name, amount_of(line.name, line.nominal_quota), borrowing, lending)
+
+
+def _admission(spec: _Spec) -> Admission:
+    selector, fungibility = spec.namespace_selector, spec.flavor_fungibility or _Fungibility()
+    checks = (spec.admission_checks_strategy or _Checks()).admission_checks
+    return Admission(
+        namespaces=None if selector is None else _requirements(selector),
+        checks=(*(spec.admission_checks or ()), *(check.name for check in checks)),
+        goes_by_usage=spec.admission_scope == _Scope("UsageBasedAdmissionFairSharing"),
+        avoids_borrowing=fungibility.when_can_borrow == "TryNextFlavor",
+        preempts_first=fungibility.when_can_preempt in ("MayStopSearch", "Preempt"),
+        prefers_preempting=fungibility.preference == "PreemptionOverBorrowing",
+    )
+
+
+def _requirements(selector: _Selector) -> tuple[Requirement, ...]:
+    labels = sorted((selector.match_labels or {}).items())
+    return (
+        *(Requirement(key, "In", (value,)) for key, value in labels),
+        *(selector.match_expressions or ()),
+    )
+
+
+def _recent_use(status: _FairSharing | None) -> float | None:
+    """Kueue's configuration may weigh the resources, which no object shows."""
+    use = status.admission_fair_sharing_status if status else None
+    return None if use is None else float(sum(parse_amounts(use.consumed_resources or {}).values()))
+
+
+def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield prefix + name, str(value)
+
+
+def _reported(status: _Status) -> Reported:
+    active = find_condition(status.conditions or (), "Active")
+    reserving, admitted = status.reserving_workloads, status.admitted_workloads
+    allocated = tuple(
+        Holding(flavor.name, line.name, amount_of(line.name, line.total))
+        for flavor in status.flavors_reservation or ()
+        for line in flavor.resources
+    )
+    return Reported(
+        active={"True": True, "False": False}.get(active.status) if active else None,
+        reason=active.reason if active else "",
+        message=active.message if active else "",
+        pending=status.pending_workloads,
+        # Kueue's "reserving" includes the admitted.
+        reserved=None if reserving is None else max(0, reserving - (admitted or 0)),
+        admitted=admitted,
+        allocated=None if status.flavors_reservation is None else allocated,
+        shares_fairly=status.fair_sharing is not None,
+        recent_use=_recent_use(status.fair_sharing),
+    )

@@ -1,0 +1,92 @@
+"""The weight and share of each member of a cohort, and so who gains and who loses next."""
+
+from collections.abc import Mapping, Sequence
+from math import ceil, inf
+
+from dashboard.domain.fair_shares import Share, Sharing
+from dashboard.domain.figures import Figures
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.lines import NOT_RETRIED
+from dashboard.domain.queues import QueueKey
+from dashboard.domain.workloads import WorkloadGroup
+from dashboard.schedulers.kueue.configuration import shares_fairly, weight_of
+from dashboard.schedulers.kueue.quota.flavor_fit import Offer, nearest_fit
+from dashboard.schedulers.kueue.quota.headroom import trees_of
+from dashboard.schedulers.kueue.simulation.ledger import Ledger, Member
+from dashboard.schedulers.protocol import Inventory
+
+# The causes of a wait that a larger part of the cohort's quota would end.
+_COULD_GAIN = {
+    *("quota-exhausted", "lent-to-cohort", "lending-limit"),
+    *("waiting-for-preemption", NOT_RETRIED),
+}
+
+# For each step up from a cluster queue, with its next workload counted in. The least wins.
+Ranks = dict[Member, tuple[bool, float, str]]
+
+
+def sharing(inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: QueueKey) -> Sharing:
+    hierarchy = Hierarchy({key: queue.parent_key for key, queue in inventory.queues.items()})
+    keys, root = sorted(hierarchy.children[cohort]), hierarchy.path(cohort)[-1]
+    is_on = shares_fairly(inventory)
+    is_known = all(None not in (each.allocated, each.nominal) for each in figures[root].usage)
+    if not (is_on and is_known) or cohort in hierarchy.under_cycle:
+        return Sharing(is_on, [Share(key, weight_of(inventory.queues[key])) for key in keys])
+    trees = trees_of({key: figures[key] for key in hierarchy.below([root])}, hierarchy)
+    ledger = Ledger(root, hierarchy, trees, inventory)
+    heads = {
+        member: _ranks(member, head, inventory)
+        for head in inventory.workloads
+        if (member := ledger.queues.get(head.cluster_queue))
+        and not _COULD_GAIN.isdisjoint(figures[member.queue.key].causes or ())
+    }
+    winner = _tournament([ledger.members[key] for key in hierarchy.below([cohort])], heads)
+    members = sorted((ledger.members[key] for key in keys), key=lambda each: each.share)
+    # Nothing is preempted in a queue that is stopped or broken.
+    exposed = {
+        step
+        for each in ledger.queues.values()
+        if each.is_active and each.share
+        for step in each.path
+    }
+    most = max((each.share for each in members if each in exposed), default=0)
+    return Sharing(
+        is_on,
+        [
+            _share(each)._replace(
+                gains_next=each in winner, loses_next=each in exposed and each.share == most > 0
+            )
+            for each in members
+        ],
+    )
+
+
+def _ranks(member: Member, head: WorkloadGroup, inventory: Inventory) -> Ranks:
+    needs = Offer(member.queue, inventory).needs(head.claim, smallest=False)
+    amounts = nearest_fit(
+        [need for need in needs if need.suiting],
+        lambda slot: member.accounts[slot].room(),
+        lambda slot: member.accounts[slot].maximum,
+    )
+    member.take(amounts)
+    ranks = {step: (step.borrows(amounts), step.share, head.first) for step in member.path}
+    member.give_back(amounts)
+    return ranks
+
+
+def _tournament(top_down: Sequence[Member], heads: Mapping[Member, Ranks]) -> Ranks:
+    """Each cohort puts forward the best of what its members put forward."""
+    best = {member: ((False, 0.0, ""), ranks) for member, ranks in heads.items()}
+    for member in reversed(top_down[1:]):
+        if member in best and member.parent:
+            _, ranks = best[member]
+            if member.parent not in best or ranks[member] < best[member.parent][0]:
+                best[member.parent] = ranks[member], ranks
+    return best[top_down[0]][1] if top_down[0] in best else {}
+
+
+def _share(member: Member) -> Share:
+    weight, parts = weight_of(member.queue), member.borrowed_parts()
+    resource = max(sorted(parts), key=parts.__getitem__, default="")
+    value = inf if parts and not weight else ceil(member.share)
+    return Share(member.queue.key, weight, value, resource, parts.get(resource))

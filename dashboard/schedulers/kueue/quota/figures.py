@@ -1,0 +1,115 @@
+"""Each queue's state, counts and usage, counted from the workloads and not from its status."""
+
+from collections.abc import Iterator
+
+from dashboard.domain.figures import Counts, Figures, Usage
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.quantity import ZERO, add_into
+from dashboard.domain.queues import Level, QueueKey, Slot
+from dashboard.domain.workloads import WorkloadState
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.quota.states import queue_states
+from dashboard.schedulers.kueue.quota.sums import queue_loads
+from dashboard.schedulers.protocol import Inventory
+
+
+def assess(inventory: Inventory) -> dict[QueueKey, Figures]:
+    assessment = _Assessment(inventory)
+    return {key: assessment.figures(key) for key in inventory.queues}
+
+
+class _Assessment:
+    def __init__(self, inventory: Inventory) -> None:
+        self.queues = inventory.queues
+        self.unread = inventory.unread
+        self.settled = inventory.settled
+        self.hierarchy = Hierarchy({key: queue.parent_key for key, queue in self.queues.items()})
+        self.states = queue_states(inventory, self.hierarchy)
+        self.loads = queue_loads(inventory, self.hierarchy)
+        self.allocation_unknown: set[QueueKey] = set()
+        self.knows_workloads = kinds.WORKLOAD not in self.unread
+        # Only its local queue tells which cluster queue a pending workload waits for.
+        self.knows_local_queues = kinds.LOCAL_QUEUE not in self.unread
+        self.knows_flavors = kinds.FLAVOR not in self.unread
+        if not self.knows_workloads:
+            self._take_reported_allocation()
+        self.slots = self._slots()
+
+    def figures(self, key: QueueKey) -> Figures:
+        queue, load, status = self.queues[key], self.loads[key], self.states[key]
+        counted = self.knows_workloads and not self._lacks_members(key)
+        knows_pending = counted and self.knows_local_queues
+        return Figures(
+            parent=queue.parent,
+            state=status.state,
+            state_reason=status.reason,
+            is_inherited=status.is_inherited,
+            unconfirmed=status.unconfirmed,
+            counts=Counts(
+                load.counts[WorkloadState.PENDING] if knows_pending else None,
+                load.counts[WorkloadState.RESERVED] if counted else None,
+                load.counts[WorkloadState.ADMITTED] if counted else None,
+            ),
+            usage=tuple(self._usage(key, knows_demand=knows_pending and self.knows_flavors)),
+            demand=dict(sorted(load.demand_by_resource.items())) if knows_pending else None,
+        )
+
+    def _usage(self, key: QueueKey, *, knows_demand: bool) -> Iterator[Usage]:
+        load, is_cohort = self.loads[key], key.level == Level.COHORT
+        quotas = {(quota.flavor, quota.resource): quota for quota in self.queues[key].quotas}
+        knows_allocated = key not in self.allocation_unknown and not self._lacks_members(key)
+        knows_nominal = not (is_cohort and self.unread & {kinds.COHORT, kinds.CLUSTER_QUEUE})
+        in_cycle = is_cohort and key in self.hierarchy.under_cycle
+        can_borrow = key in self.hierarchy.parent  # A root has nobody to borrow from.
+        for slot in self.slots[key]:
+            allocated = load.allocated.get(slot, ZERO) if knows_allocated else None
+            demand = load.demand.get(slot, ZERO) if knows_demand else None
+            if key.level == Level.LOCAL_QUEUE:
+                yield Usage(*slot, allocated, demand)
+                continue
+            nominal = load.nominal.get(slot, ZERO) if knows_nominal else None
+            borrowed = None
+            if allocated is not None and nominal is not None and not in_cycle:
+                borrowed = max(ZERO, allocated - nominal) if can_borrow else ZERO
+            own = quotas.get(slot)
+            limits = (own.borrowing_limit, own.lending_limit, own.nominal) if own else ()
+            yield Usage(*slot, allocated, demand, nominal, borrowed, *limits)
+
+    def _lacks_members(self, key: QueueKey) -> bool:
+        return key.level == Level.COHORT and kinds.CLUSTER_QUEUE in self.unread
+
+    def _take_reported_allocation(self) -> None:
+        """With no workloads to add up, the queues' own status is the best there is."""
+        for key in self.queues:
+            self.loads[key].allocated = {}
+        for key, queue in self.queues.items():
+            if key.level == Level.COHORT:
+                continue
+            counted_in = [key] if key.level == Level.LOCAL_QUEUE else self.hierarchy.path(key)
+            if queue.reported.allocated is None:
+                self.allocation_unknown.update(counted_in)
+            held = {
+                (each.flavor, each.resource): each.amount for each in queue.reported.allocated or ()
+            }
+            for step in counted_in:
+                add_into(self.loads[step].allocated, held)
+
+    def _slots(self) -> dict[QueueKey, dict[Slot, None]]:
+        """The rows of each queue, in the order of its spec. What is still held keeps its row."""
+        slots = {
+            key: dict.fromkeys((quota.flavor, quota.resource) for quota in queue.quotas)
+            for key, queue in self.queues.items()
+        }
+        for key, parent in self.hierarchy.parent.items():
+            if key.level == Level.LOCAL_QUEUE:
+                slots[key] |= slots[parent]
+        members = {key: list(each) for key, each in self.hierarchy.children.items()}
+        for key, figures in self.settled.items():
+            slots[key] = {(each.flavor, each.resource): None for each in figures.usage}
+            members[QueueKey(Level.COHORT, figures.parent)].append(key)
+        for key in reversed(self.hierarchy.top_down):
+            for member in sorted(members[key]) if key.level == Level.COHORT else ():
+                slots[key] |= slots[member]
+            held = [slot for slot, amount in self.loads[key].allocated.items() if amount]
+            slots[key] |= dict.fromkeys(sorted(held, key=str))
+        return slots

@@ -1,0 +1,1 @@
+"""Kueue's admission and preemption, run on the stored state."""

@@ -1,0 +1,58 @@
+"""Where a forecast is unsure. No sentence names a workload or a namespace."""
+
+from collections.abc import Iterator
+
+from dashboard.domain.units import say_all
+from dashboard.kube.kinds import NAMESPACE
+from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.parsing.conditions import Hint, Hold
+from dashboard.schedulers.kueue.simulation.tree_run import Course
+from dashboard.schedulers.protocol import Inventory
+
+_NEEDED = (kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE, kinds.WORKLOAD, kinds.COHORT, kinds.FLAVOR)
+
+TOPOLOGY = "Some workloads also need free nodes close enough together, which only Kueue knows."
+CHECKS = "Some that get quota must still pass admission checks before they run."
+UNREADY_PODS = "Kueue admits nothing more until the pods of all admitted workloads are ready."
+NAMESPACES = "Namespaces cannot be read, so a queue may not select some of those that would start."
+TIES = "Workloads of the same priority and age compete, and Kueue picks among them by chance."
+BY_USAGE = "Local queues take turns by their recent use, which changes with each start."
+UNDER_WAY = "Some workloads are already being evicted. What follows from that is counted in."
+RESTARTS = "Which other flavors would suit the evicted workloads is a guess."
+RETURNING = "Drained workloads return to the line one by one, so a later one may get in first."
+BACKOFF = "Workloads that are backing off are left out. They may return first."
+FEWER_PODS = "Some would start with fewer pods than they ask for."
+GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may not come to rest."
+
+
+def of_inventory(inventory: Inventory) -> Iterator[str]:
+    unreadable = {kind for kind, _, _ in inventory.unreadable}
+    lacking = [each for each in _NEEDED if each in inventory.outdated or each.name in unreadable]
+    if lacking:
+        names = say_all(f"{each.name}s" for each in lacking)
+        yield f"Not all {names} can be read, so the real outcome may differ."
+
+
+def of_course(course: Course, inventory: Inventory) -> Iterator[str]:
+    cycles, work = course.cycles, course.work.values()
+    started = cycles.started.values()
+    backlogs = [course.backlogs[name] for name in {each.member.queue.name for each in started}]
+    flavors = {flavor or "" for each in started for flavor, _ in each.held}
+    standings = {(each.group.standing.hold, each.group.standing.hint) for each in work}
+    holds, hints = {hold for hold, _ in standings}, {hint for _, hint in standings}
+    applies = {
+        TOPOLOGY: any(inventory.flavors[each].topology for each in flavors & {*inventory.flavors}),
+        CHECKS: any(each.member.admission.checks for each in backlogs),
+        UNREADY_PODS: started and Hint.UNREADY_PODS in hints,
+        NAMESPACES: NAMESPACE in inventory.outdated
+        and any(each.member.admission.namespaces for each in backlogs),
+        TIES: cycles.lost_ties - cycles.started.keys(),
+        BY_USAGE: any(len(each.turns) > 1 for each in backlogs),
+        UNDER_WAY: any(each.is_stopping for each in work),
+        RESTARTS: course.guesses_flavors,
+        RETURNING: started and not cycles.started.keys() >= set(course.returning),
+        BACKOFF: started and holds & {Hold.BACKOFF, Hold.RETRY},
+        FEWER_PODS: cycles.is_partial & cycles.started.keys(),
+        GOES_ROUND: course.goes_round,
+    }
+    return (text for text, holds_here in applies.items() if holds_here)

@@ -1,0 +1,197 @@
+"""Whom Kueue would evict for a workload. It leaves the ledger as it found it."""
+
+from collections.abc import Iterator
+from heapq import merge
+from itertools import chain
+from math import inf
+
+from dashboard.domain.quantity import ZERO
+from dashboard.domain.queues import Slot
+from dashboard.schedulers.kueue.quota.flavor_fit import Amounts
+from dashboard.schedulers.kueue.simulation.fair_preemption import by_share
+from dashboard.schedulers.kueue.simulation.ledger import Bid, Member, Tenant, by_turn
+
+
+def victims_for(bid: Bid, asked: Amounts, short: tuple[Slot, ...]) -> list[Tenant]:
+    """Empty if no allowed choice makes room. `short` is what it has no room for."""
+    member, ledger = bid.member, bid.member.ledger
+    if not member.preempts or ledger.is_spent:
+        return []
+    failures = ledger.hopeless.setdefault((member, short), [])
+    for other, amounts in failures:
+        is_no_stronger = (bid.priority, other.queued_at) <= (other.priority, bid.queued_at)
+        if is_no_stronger and all(asked.get(slot, ZERO) >= each for slot, each in amounts.items()):
+            return []
+    if not (found := _Search(bid, asked, short).victims()):
+        failures.insert(0, (bid, asked))
+        del failures[8:]
+    return found
+
+
+class _Search:
+    def __init__(self, bid: Bid, asked: Amounts, short: tuple[Slot, ...]) -> None:
+        self._bid, self._member, self._ledger = bid, bid.member, bid.member.ledger
+        self._asked, self._short = {slot: each for slot, each in asked.items() if each}, short
+        self._own = list(self._candidates(bid.member, bid.member.within))
+
+    def victims(self) -> list[Tenant]:
+        member = self._member
+        self._ledger.effort += 4 + len(self._own) // 2
+        if not self._could_fit(may_borrow=True):
+            return []
+        borrowers = self._ledger.borrowers(self._short) if member.reclaims != "Never" else []
+        self._ledger.effort += len(borrowers) // 8
+        most = inf if member.reclaims == "Any" else self._bid.priority
+        others = [
+            each
+            for each in borrowers
+            if ((first := each.tenants[0]).priority <= most or first.is_stopping)
+            and each is not member
+        ]
+        if not (others or self._own):
+            return []
+        if self._ledger.is_fair:
+            return self._share_out(others)
+        return self._reclaim(others)
+
+    def _candidates(self, member: Member, policy: str) -> Iterator[Tenant]:
+        if policy == "Never":
+            return
+        _, priority, queued_at = self._bid
+        takes_newer = policy == "LowerOrNewerEqualPriority"
+        for each in member.tenants:
+            if policy != "Any" and each.priority >= priority:
+                if not (each.is_stopping or (takes_newer and each.priority == priority)):
+                    return
+                if not (takes_newer and each.priority == priority and each.queued_at > queued_at):
+                    continue
+            if not each.held.keys().isdisjoint(self._short):
+                yield each
+
+    def _could_fit(self, may_borrow: bool) -> bool:
+        """Under the queue's own limit, if all of its own that may go did."""
+        for slot, amount in self._asked.items():
+            account = self._member.accounts[slot]
+            excess = account.drawn + amount - (account.ceiling if may_borrow else account.pool)
+            if excess > 0 and excess > sum(each.held.get(slot, ZERO) for each in self._own):
+                return False
+        return True
+
+    def _share_out(self, others: list[Member]) -> list[Tenant]:
+        member = self._member
+
+        def candidates(of: Member) -> Iterator[Tenant]:
+            return iter(self._own) if of is member else self._candidates(of, member.reclaims)
+
+        # Shares are compared with the workload counted in, so room for nothing more is enough.
+        member.take(self._asked)
+        queues = [*others, member] if self._own else others
+        chosen = by_share(member, queues, candidates, self._short)
+        found = self._settle(chosen, dict.fromkeys(self._asked, ZERO), may_borrow=True)
+        member.give_back(self._asked)
+        return found
+
+    def _reclaim(self, others: list[Member]) -> list[Tenant]:
+        member = self._member
+        is_under_nominal = all(
+            member.accounts[slot].drawn < member.accounts[slot].pool for slot in self._short
+        )
+        within = self._lowest_within()
+        # It has a claim on all that is borrowed outside the subtree whose quota would hold it.
+        claimed = [each for each in others if within and within not in each.path]
+        rest = [each for each in others if not within or within in each.path]
+        if not (member.preempts_to_borrow or is_under_nominal):
+            attempts = [True]
+        elif member.preempts_to_borrow or any(
+            next(self._candidates(each, member.reclaims), None) for each in claimed
+        ):
+            attempts = [True, False]
+        else:
+            has_others = any(next(self._candidates(each, member.reclaims), None) for each in rest)
+            attempts = [False, True] if has_others else [True]
+        for may_borrow in attempts:
+            if not (may_borrow or self._could_fit(may_borrow)):
+                continue
+            allowed = rest if member.preempts_to_borrow or not may_borrow else []
+            chosen = chain.from_iterable(
+                chain(
+                    self._borrowed(claimed, is_stopping, inf),
+                    self._borrowed(allowed, is_stopping, self._threshold() if may_borrow else inf),
+                    [each for each in self._own if each.is_stopping == is_stopping],
+                )
+                for is_stopping in (True, False)
+            )
+            if found := self._settle(chosen, self._asked, may_borrow):
+                return found
+        return []
+
+    def _lowest_within(self) -> Member | None:
+        left = self._asked
+        for step in self._member.path:
+            accounts = step.accounts
+            if all(accounts[s].drawn + each <= accounts[s].pool for s, each in left.items()):
+                return step
+            left = {slot: max(ZERO, each - accounts[slot].unlent) for slot, each in left.items()}
+        return None
+
+    def _threshold(self) -> float:
+        """The highest priority that yields to a workload that borrows."""
+        policies = self._member.queue.policies
+        most = policies.get("preemption.borrowWithinCohort.maxPriorityThreshold", "")
+        return min(self._bid.priority - 1, int(most) if most.removeprefix("-").isdecimal() else inf)
+
+    def _borrowed(self, queues: list[Member], is_stopping: bool, most: float) -> Iterator[Tenant]:
+        """Each only while its whole branch, up to the cohort that we share, still borrows."""
+
+        def of(queue: Member) -> Iterator[Tenant]:
+            for each in self._candidates(queue, self._member.reclaims):
+                if each.is_stopping == is_stopping:
+                    if each.priority > most or not self._branch_borrows(queue):
+                        return
+                    yield each
+                elif is_stopping:
+                    return
+
+        if is_stopping:
+            queues = [each for each in queues if each.tenants[0].is_stopping]
+        self._ledger.effort += len(queues) * 2
+        merged = merge(*map(of, queues), key=by_turn)
+        return (each for each in merged if self._branch_borrows(each.member))
+
+    def _branch_borrows(self, queue: Member) -> bool:
+        for step in queue.path:
+            if step in self._member.path:
+                break
+            if not step.borrows(self._short):
+                return False
+        return True
+
+    def _settle(self, chosen: Iterator[Tenant], asked: Amounts, may_borrow: bool) -> list[Tenant]:
+        """Evicts until there is room, then spares those whose going was not needed."""
+        accounts = [(self._member.accounts[slot], amount) for slot, amount in asked.items()]
+
+        def fits() -> bool:
+            for account, amount in accounts:
+                if amount > account.room():
+                    return False
+                if not may_borrow and account.drawn + amount > account.pool:
+                    return False
+            return True
+
+        gone: list[Tenant] = []
+        makes_room = False
+        for each in chosen:
+            each.member.give_back(each.held)
+            gone.append(each)
+            if makes_room := fits():
+                break
+        self._ledger.effort += len(gone) * 5
+        victims = gone[-1:] if makes_room else gone
+        for each in gone[-2::-1] if makes_room else ():
+            each.member.take(each.held)
+            if not fits():
+                each.member.give_back(each.held)
+                victims.append(each)
+        for each in victims:
+            each.member.take(each.held)
+        return victims[::-1] if makes_room else []

@@ -1,0 +1,1 @@
+"""Why a Workload waits, and where it stands in line."""

@@ -1,0 +1,55 @@
+"""How Kueue would take in a new workload: on which flavors, and at whose cost."""
+
+from collections.abc import Iterator, Sequence
+from math import inf
+
+from dashboard.domain.explanations import Holder, Prospect
+from dashboard.domain.queues import Admission
+from dashboard.domain.units import say_all
+from dashboard.domain.workloads import Claim
+from dashboard.schedulers.kueue.quota.flavor_fit import Offer
+from dashboard.schedulers.kueue.simulation.assignment import Progress, Request, nominate
+from dashboard.schedulers.kueue.simulation.ledger import Bid, Ledger, Tenant
+from dashboard.schedulers.kueue.waiting.shortage import Budget
+from dashboard.schedulers.protocol import Inventory
+
+
+def prospect(
+    claim: Claim,
+    priority: int,
+    offer: Offer,
+    budget: Budget,
+    holders: Sequence[Holder],
+    inventory: Inventory,
+) -> Prospect | None:
+    queue, pool = budget.queue, budget.pool
+    ledger = Ledger(pool.hierarchy.path(queue.key)[-1], pool.hierarchy, pool.trees, inventory)
+    for each in holders:
+        if member := ledger.queues.get(each.cluster_queue):
+            held = {(one.flavor, one.resource): one.amount for one in each.held}
+            since = each.since.timestamp() if each.since else inf
+            member.seat(Tenant(each.uid, member, each.priority, 0, since, held, each.is_stopping))
+    # Nothing is newer than a new workload.
+    bid, request = Bid(ledger.queues[queue.name], priority, inf), Request(claim, offer)
+    tried: set[Progress] = set()
+    progress: Progress = ()
+    while progress not in tried:
+        tried.add(progress)
+        found = nominate(bid, request, progress)
+        if found.can_go:
+            flavors = list(dict.fromkeys(flavor or "" for flavor, _ in found.taken))
+            has_topology = any(map(offer.topology, flavors))
+            notes = _notes(queue.admission or Admission(), found.is_partial, has_topology)
+            victims = [each.uid for each in found.victims]
+            return Prospect(flavors, bool(victims), victims, list(notes))
+        progress = found.progress
+    return None
+
+
+def _notes(admission: Admission, is_partial: bool, has_topology: bool) -> Iterator[str]:
+    if is_partial:
+        yield "It would start with fewer pods than it asks for."
+    if admission.checks:
+        yield f"It would get its quota, and start once it has passed {say_all(admission.checks)}."
+    if has_topology:
+        yield "It also needs free nodes that are close enough together, which only Kueue knows."

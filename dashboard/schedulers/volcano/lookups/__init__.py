@@ -1,0 +1,52 @@
+"""Where Volcano keeps what a live look-up shows."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from dashboard.kube.kinds import DEPLOYMENT, Kind
+from dashboard.schedulers import jobs
+from dashboard.schedulers.lookups import JobKind, LiveObject, PodSearch, Stored, Subject
+from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
+from dashboard.schedulers.volcano.lookups import no_pod_group
+from dashboard.schedulers.volcano.lookups.no_pod_group import GROUP_NAME
+
+_VCJOB = JobKind(JOB, "volcano.sh/job-name", r"(?P<set>.+)-\d+")
+_DEPLOYMENT = JobKind(DEPLOYMENT, suffix=f"[4-9bcdf]{{6,10}}(-{jobs.RANDOM})?")
+# The job controller prints the API server's refusal of each pod as a Go value.
+_REFUSAL = re.compile(r'Status:"Failure", Message:"((?:[^"\\]|\\.)*)')
+
+
+class VolcanoLookups:
+    job_kinds: Sequence[JobKind] = (_VCJOB, *jobs.COMMON_KINDS, _DEPLOYMENT)
+    asked_kinds: Mapping[Kind, str] = {}
+    own_annotations: tuple[str, ...] = ("volcano.sh/", "scheduling.volcano.sh/", GROUP_NAME)
+
+    is_addressed = staticmethod(no_pod_group.is_addressed)
+    questions = staticmethod(no_pod_group.questions)
+    why_none = staticmethod(no_pod_group.why_none)
+
+    def subjects(self, workload: Stored) -> list[Subject]:
+        if self._kind_of(workload) == _VCJOB:
+            group = workload.member_of or f"{workload.name}-{workload.uid}"
+            return [Subject(JOB, workload.name, workload.uid), Subject(POD_GROUP, group)]
+        own = Subject(POD_GROUP, workload.name, workload.uid)
+        return [own, *jobs.job_subject(self.job_kinds, workload)]
+
+    def pod_searches(self, workload: Stored) -> list[PodSearch]:
+        """Only an annotation ties other pods to their PodGroup, and no selector reads those."""
+        return jobs.searches_by_job(self._kind_of(workload), workload.job_name) or [
+            PodSearch(keeps=lambda pod: pod.annotations.get(GROUP_NAME) == workload.name)
+        ]
+
+    def tidy(self, message: str) -> str:
+        refusal = _REFUSAL.search(message)
+        return "Error creating pods: " + re.sub(r"\\(.)", r"\1", refusal[1]) if refusal else message
+
+    def without_others(self, message: str) -> str:
+        return message  # An eviction says only "preempt" or "reclaim".
+
+    def workload_name(self, job: LiveObject) -> str:
+        return no_pod_group.named_group(job)
+
+    def _kind_of(self, workload: Stored) -> JobKind | None:
+        return jobs.kind_among(self.job_kinds, workload.job_group, workload.job_kind)

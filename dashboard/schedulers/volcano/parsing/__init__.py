@@ -1,0 +1,1 @@
+"""From Volcano's objects to our records."""

@@ -1,0 +1,132 @@
+"""Each queue's state, counts and usage. Jobs give the counts, and its status the allocation."""
+
+from collections import Counter, defaultdict
+from decimal import Decimal
+
+from dashboard.domain.figures import Counts, Figures, Usage
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.quantity import ZERO, add_into
+from dashboard.domain.queues import Bounds, Level, QueueKey, QueueRecord, QueueState
+from dashboard.domain.setup import Setup
+from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
+from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.volcano import kinds
+from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
+from dashboard.schedulers.volcano.quota import pauses
+from dashboard.schedulers.volcano.words import WORDS
+
+_SHUT = {
+    "Closing": (
+        QueueState.CLOSING,
+        "It refuses new jobs and, from Volcano v1.12, starts no waiting one. "
+        "Running ones carry on. It is Closed once its last PodGroup has gone.",
+    ),
+    "Closed": (QueueState.CLOSED, "It refuses new jobs."),
+}
+_PAUSED = "It accepts jobs and starts none. Running ones carry on."
+
+
+def assess(inventory: Inventory) -> dict[QueueKey, Figures]:
+    queues = inventory.queues
+    hierarchy = Hierarchy({key: queue.parent_key for key, queue in queues.items()})
+    counts, demands = _loads(inventory, hierarchy)
+    is_counted = kinds.POD_GROUP not in inventory.unread
+    found = {}
+    for key, queue in queues.items():
+        state, reason = _state(queue, hierarchy)
+        demand = dict(sorted(demands[key].items())) if is_counted else None
+        found[key] = Figures(
+            parent=queue.parent,
+            state=state,
+            state_reason=reason,
+            is_inherited=state == QueueState.CLOSED and queue.follows_parent,
+            counts=Counts(*(counts[key][each] for each in COUNTED_STATES if is_counted)),
+            usage=_usage(queue, demand, inventory.setup),
+            demand=demand and {name: each for name, each in demand.items() if name != "pods"},
+        )
+    return found
+
+
+def _loads(
+    inventory: Inventory, hierarchy: Hierarchy
+) -> tuple[dict[QueueKey, Counter[str]], dict[QueueKey, dict[str, Decimal]]]:
+    """Of each whole subtree. A PodGroup may also name a parent queue."""
+    counts: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
+    demands: defaultdict[QueueKey, dict[str, Decimal]] = defaultdict(dict)
+    by_name = {key.name: key for key in inventory.queues}
+    for group in inventory.counted:
+        if key := by_name.get(group.cluster_queue):
+            counts[key][group.state] += group.size
+            if group.state == WorkloadState.PENDING:
+                asked = group.claim.requests | {"pods": Decimal(group.claim.pods)}
+                add_into(demands[key], {name: each * group.size for name, each in asked.items()})
+    for key in reversed(hierarchy.top_down):
+        if parent := hierarchy.parent.get(key):
+            counts[parent] += counts[key]
+            add_into(demands[parent], demands[key])
+    return counts, demands
+
+
+def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
+    reported = queue.reported.state
+    fault = ""
+    if queue.key in hierarchy.under_cycle:
+        fault = f"Its parents form a cycle. {WORDS.broken_tree}"
+    elif queue.parent and queue.key not in hierarchy.parent:
+        fault = f"Its parent {queue.parent} does not exist. {WORDS.broken_tree}"
+    if queue.terminating:
+        state, reason = QueueState.TERMINATING, "It is being deleted."
+    elif reported in _SHUT:
+        state, reason = _SHUT[reported]
+        reason += f" It was closed with its parent {queue.parent}." * queue.follows_parent
+    elif reported == "Open" and queue.is_paused and not fault:
+        return QueueState.PAUSED, _PAUSED
+    elif reported == "Open":
+        state, reason = QueueState.BROKEN if fault else QueueState.OPEN, ""
+    elif reported:
+        state, reason = QueueState.UNKNOWN, f"Volcano gives its state as {reported}."
+    else:
+        state = QueueState.UNKNOWN
+        reason = "Volcano has not given it a state. Is its controller running?"
+    return state, " ".join(filter(None, (reason, fault, "It is paused too." * queue.is_paused)))
+
+
+def _usage(
+    queue: QueueRecord, demand: dict[str, Decimal] | None, setup: Setup
+) -> tuple[Usage, ...]:
+    bounds = {each.resource: each for each in queue.bounds}
+    held = {each.resource: each.amount for each in queue.reported.allocated or ()}
+    devices = (name for name in setup.capacity or () if "/" in name)
+    resources = {"cpu", "memory", *bounds, *held, *devices, *(set(demand or ()) - {"pods"})}
+    rows = []
+    for resource in sorted(resources, key=lambda name: (name == "pods", name)):
+        own = bounds.get(resource, Bounds(resource))
+        allocated = None if queue.reported.allocated is None else held.get(resource, ZERO)
+        nominal = _nominal(queue, own, setup.policy)
+        rows.append(
+            Usage(
+                None,
+                resource,
+                allocated,
+                demand=None if demand is None else demand.get(resource, ZERO),
+                nominal=nominal,
+                borrowed=None
+                if nominal is None or allocated is None
+                else max(ZERO, allocated - nominal),
+                own_nominal=own.deserved,
+                capability=own.capability,
+                guarantee=own.guarantee,
+                is_saved=pauses.shows_saved(queue) and pauses.is_capped(queue, resource),
+            )
+        )
+    return tuple(rows)
+
+
+def _nominal(queue: QueueRecord, own: Bounds, policy: str | None) -> Decimal | None:
+    if policy not in CAPACITY or (queue.level == Level.COHORT and policy != Policy.CAPACITY_TREE):
+        return None
+    if own.deserved is not None or own.guarantee:
+        return max(own.deserved or ZERO, own.guarantee)
+    # A resource that `deserved` leaves out is not compared. With none listed, all is reclaimable.
+    deserves_any = any(each.deserved or each.guarantee for each in queue.bounds)
+    return None if deserves_any or queue.name == kinds.ROOT or own.resource == "pods" else ZERO

@@ -1,0 +1,34 @@
+"""What is in force in a paused queue, whose record shows the quota that it had before."""
+
+from collections.abc import Iterable
+
+from dashboard.domain.quantity import ZERO
+from dashboard.domain.queues import Bounds, QueueRecord
+from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS
+from dashboard.schedulers.wire import parse_amounts
+
+LEAST = parse_amounts(PAUSING_CAPS)
+
+
+def shows_saved(queue: QueueRecord) -> bool:
+    """One that is about to be paused has nothing written yet."""
+    return queue.is_paused and queue.written.get("saved_in") != ""
+
+
+def is_capped(queue: QueueRecord, resource: str) -> bool:
+    capped = queue.written.get("capped")
+    return queue.is_paused and resource != "pods" and (capped is None or resource in capped)
+
+
+def is_reclaimable(queue: QueueRecord) -> bool:
+    return queue.policies.get("reclaimable") != "false" and not shows_saved(queue)
+
+
+def bounds_in_force(queue: QueueRecord, resources: Iterable[str]) -> Iterable[Bounds]:
+    if not shows_saved(queue):
+        return queue.bounds
+    return [
+        Bounds(name, capability=LEAST.get(name, ZERO))
+        for name in resources
+        if is_capped(queue, name)
+    ]

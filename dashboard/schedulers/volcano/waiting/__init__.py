@@ -1,0 +1,1 @@
+"""Why a job waits, and where it stands in line."""

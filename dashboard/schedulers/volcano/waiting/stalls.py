@@ -1,0 +1,31 @@
+"""The faults in the tree of queues at which the capacity plugin gives up on all of them."""
+
+from dashboard.domain.explanations import Obstacle
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.queues import Level
+from dashboard.domain.workloads import WorkloadState
+from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.volcano.waiting import causes
+
+
+def stall(inventory: Inventory, hierarchy: Hierarchy) -> Obstacle | None:
+    queues, is_plugin_known = inventory.queues, bool(inventory.setup.policy)
+    parents = {key.name for key in queues if key.level == Level.COHORT}
+    if any(
+        each.cluster_queue in parents
+        and each.standing.gang
+        and (is_plugin_known or each.state == WorkloadState.PENDING)
+        for each in inventory.workloads
+    ):
+        return causes.STALLED(
+            why="a job has been put in a queue that has queues below it",
+            cure="Delete the PodGroup that is in a parent queue. The cascade lists it.",
+        )
+    is_cut = any(each.parent and each.parent not in parents for each in queues.values())
+    if is_plugin_known and (is_cut or hierarchy.under_cycle):
+        return causes.STALLED(
+            why="a queue's parent is missing, or parents form a cycle",
+            cure="Repair the queue that the cascade shows as broken.",
+            is_sure=False,
+        )
+    return None
