@@ -16,7 +16,7 @@ from dashboard.views.frame import page_in_time, render_page
 def overview(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = access.visible_clusters
     if not clusters:
-        return render_page(request, "empty.html", [], {})
+        return render_page(request, "errors/no_cluster.html", [], {})
     lines = [
         {
             "cluster": cluster,

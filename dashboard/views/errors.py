@@ -22,7 +22,7 @@ def refusal(request: HttpRequest, status: int, title: str, detail: str) -> HttpR
     """It needs neither the database nor a user."""
     if request.path_info.startswith("/api/"):
         return JsonResponse({"detail": detail}, status=status)
-    page = render_to_string("refusal.html", {"title": title, "detail": detail})
+    page = render_to_string("errors/refusal.html", {"title": title, "detail": detail})
     return HttpResponse(page, status=status)
 
 
@@ -33,7 +33,7 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
     context = {"title": "Not allowed", "detail": str(exception)}
-    return render(request, "refusal.html", context, status=403)
+    return render(request, "errors/refusal.html", context, status=403)
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
@@ -48,8 +48,8 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     if request.path_info.startswith("/api/"):
         return JsonResponse({"detail": "Not found."}, status=404)
     if request.user.is_authenticated:
-        return render_page(request, "404.html", [], {}, 404)
-    return render(request, "404.html", status=404)
+        return render_page(request, "errors/not_found.html", [], {}, 404)
+    return render(request, "errors/not_found.html", status=404)
 
 
 def server_error(request: HttpRequest) -> HttpResponse:

@@ -13,7 +13,7 @@ from dashboard.queries.findings import findings_of, marks
 from dashboard.queries.queues.quotas import attach_quotas, attach_users, flavor_totals, use_of
 from dashboard.schedulers.protocol import Table
 from dashboard.views.bars import bar_of, chosen_row
-from dashboard.views.charts import chart_context
+from dashboard.views.charts.data import chart_context
 from dashboard.views.frame import asked_clusters, page_in_time, render_page
 
 PAGE_SIZE = 50

@@ -49,7 +49,9 @@ def page(view: View) -> View:
         except BadParameters as error:
             if request.path.endswith("/charts/"):
                 return JsonResponse(error.problems, status=400)
-            return render_page(request, "bad_request.html", [], {"problems": error.problems}, 400)
+            return render_page(
+                request, "errors/bad_request.html", [], {"problems": error.problems}, 400
+            )
 
     return reading
 
@@ -71,7 +73,7 @@ def page_in_time(view: View) -> View:
                 named = [
                     each for each in then.visible_clusters if each.name == parts.get("cluster")
                 ]
-                response = render_page(request, "not_then.html", named, {}, 404)
+                response = render_page(request, "errors/not_then.html", named, {}, 404)
         if at and not isinstance(response, JsonResponse):
             response.content = keeping_time(response.text, at)
         return response
@@ -98,7 +100,7 @@ def render_page(
     if not access.grants:
         if "HX-Request" in request.headers:  # Or the page would go on showing old data.
             return HttpResponseClientRefresh()
-        return render(request, "no_role.html", _whom_to_ask(), status=status)
+        return render(request, "errors/no_role.html", _whom_to_ask(), status=status)
     health = [(each, access.poll_error(each), access.poll_warnings(each)) for each in clusters]
     current = clusters[0] if len(clusters) == 1 else None
     several = _several_clusters(access)

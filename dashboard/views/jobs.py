@@ -21,7 +21,7 @@ def job_page(request: HttpRequest, namespace: str, name: str) -> HttpResponse:
     if job := finding.unqueued:
         return render_page(request, "job.html", [job.cluster], {"job": job, "asked": name})
     context = {"unasked": finding.unasked}
-    return render_page(request, "no_job.html", [], context, status=404)
+    return render_page(request, "errors/no_job.html", [], context, status=404)
 
 
 @require_safe

@@ -18,5 +18,5 @@ def panel(request: HttpRequest, **parts: str) -> HttpResponse:
     workload = get_object_or_404(access.workloads(), **lookup(parts))
     context = {"workload": workload, "panel": live_panel(access, workload)}
     if "HX-Request" in request.headers:
-        return render(request, "parts/live_panel.html", context)
+        return render(request, "parts/live/panel.html", context)
     return render_page(request, "live.html", [workload.cluster], context)

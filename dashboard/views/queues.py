@@ -19,8 +19,8 @@ from dashboard.queries.queues.fair_shares import shares_in
 from dashboard.queries.queues.first_workloads import occupants, work_in, workload_filter
 from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.workloads.attention import waiting_by_cause
-from dashboard.views.action_words import toolbar
-from dashboard.views.charts import chart_context
+from dashboard.views.actions.words import toolbar
+from dashboard.views.charts.data import chart_context
 from dashboard.views.frame import page_in_time, render_page
 from dashboard.views.quota_table import quota_table
 from dashboard.views.tree import tree_rows, workloads_link

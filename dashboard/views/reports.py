@@ -51,7 +51,7 @@ class UsageTable(NamedTuple):
 def report_page(request: HttpRequest, access: Access, name: str = "usage") -> HttpResponse:
     cluster = one_cluster(request, access)
     if cluster is None:
-        return render_page(request, "empty.html", [], {})
+        return render_page(request, "errors/no_cluster.html", [], {})
     query = request.GET.copy()
     query["cluster"], query["by"] = cluster.name, query.get("by") or Split.NONE
     given = {key: query[key] for key in ReportParameters().fields if query.get(key)}
@@ -69,7 +69,7 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
         question = question_of(ReportParameters(given).read(), [cluster])
     except BadParameters as error:
         context["problems"] = error.problems
-        return render_page(request, "report.html", [cluster], context, 400)
+        return render_page(request, "reports/report.html", [cluster], context, 400)
     frame = Frame(access, cluster, question)
     report = REPORTS[name](frame)
     is_label = question.grouping == Grouping.LABEL
@@ -82,7 +82,7 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
         "csv_link": reverse(f"api:{name}", query=given | {"format": "csv"}),
         "names_scheduler": len({row.scheduler for row in report.totals}) > 1,
     }
-    return render_page(request, "report.html", [cluster], context)
+    return render_page(request, "reports/report.html", [cluster], context)
 
 
 def _groupings(cluster: Cluster, asked: str | None) -> dict[str, str]:

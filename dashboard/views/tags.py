@@ -21,7 +21,7 @@ from dashboard.models import past
 from dashboard.queries.addresses import address
 from dashboard.queries.findings import Mark, list_address, work_address
 from dashboard.schedulers.words import Words
-from dashboard.views.action_words import WORDS
+from dashboard.views.actions.words import WORDS
 from dashboard.views.travel import in_url
 
 register = template.Library()

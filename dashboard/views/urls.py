@@ -1,31 +1,28 @@
-from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
 from dashboard.domain.queues import Level
 from dashboard.queries.addresses import ROUTES
 from dashboard.views import (
-    actions,
-    assets,
-    audit,
+    cascade,
     changes,
-    charts,
     clusters,
     findings,
     fit,
     flavors,
-    home,
     jobs,
     live,
     queues,
     reports,
-    sign_in,
-    sso,
     workload,
     workloads,
 )
+from dashboard.views.actions import audit
+from dashboard.views.actions.confirm import confirm
+from dashboard.views.charts.data import flavor_charts, queue_charts
+from dashboard.views.charts.script import PLOTLY_PATH, plotly
 
 urlpatterns = [
-    path("", home.home, name="cascade"),
+    path("", cascade.cascade_page, name="cascade"),
     path("clusters/", clusters.overview, name="clusters"),
     path("search/", clusters.search_page, name="search"),
     path("workloads/", workloads.workload_list, name="workloads"),
@@ -33,7 +30,7 @@ urlpatterns = [
     path(f"{ROUTES['workload']}live/", live.panel, name="workload-live"),
     path(
         f"{ROUTES['workload']}actions/",
-        actions.confirm,
+        confirm,
         {"of": "workloads"},
         name="workload-action",
     ),
@@ -41,7 +38,7 @@ urlpatterns = [
     path(ROUTES["audit-entry"], audit.entry_page, name="audit-entry"),
     path(
         f"{ROUTES['audit-entry']}actions/",
-        actions.confirm,
+        confirm,
         {"of": "audit"},
         name="audit-entry-action",
     ),
@@ -60,20 +57,14 @@ urlpatterns = [
     ),
     path("flavors/", flavors.flavor_list, name="flavors"),
     path(ROUTES["flavor"], flavors.flavor_page, name="flavor"),
-    path(f"{ROUTES['flavor']}charts/", charts.flavor_charts, name="flavor-charts"),
-    path("sign-in/", sign_in.SignIn.as_view(), name="sign-in"),
-    path("sign-in/sso/", sso.begin, name="sso"),
-    # allauth looks it up by this name.
-    path("sign-in/sso/callback/", sso.finish, {"provider_id": "oidc"}, "openid_connect_callback"),
-    path("sign-in/<int:user_id>/<slug:token>/", sign_in.sign_in_by_link, name="sign-in-link"),
-    path("sign-out/", LogoutView.as_view(), name="sign-out"),
+    path(f"{ROUTES['flavor']}charts/", flavor_charts, name="flavor-charts"),
     path("", include("dashboard.views.access.urls")),
-    path(assets.PLOTLY_PATH, assets.plotly, name="plotly"),
+    path(PLOTLY_PATH, plotly, name="plotly"),
 ]
 for level in Level:
     route, fixed = ROUTES[level], {"level": level.value}
     urlpatterns += [
         path(route, queues.queue_page, fixed, name=level.value),
-        path(f"{route}charts/", charts.queue_charts, fixed, name=f"{level}-charts"),
-        path(f"{route}actions/", actions.confirm, fixed | {"of": "queues"}, name=f"{level}-action"),
+        path(f"{route}charts/", queue_charts, fixed, name=f"{level}-charts"),
+        path(f"{route}actions/", confirm, fixed | {"of": "queues"}, name=f"{level}-action"),
     ]

@@ -21,8 +21,8 @@ from dashboard.queries.workloads.messages import message_of
 from dashboard.queries.workloads.plain_text import as_plain_text
 from dashboard.queries.workloads.timelines import timeline
 from dashboard.schedulers.manifests import RESOURCE_NAME
-from dashboard.views.action_words import toolbar
-from dashboard.views.charts import chart_context
+from dashboard.views.actions.words import toolbar
+from dashboard.views.charts.data import chart_context
 from dashboard.views.frame import page_in_time, render_page
 from dashboard.views.tree import workloads_link
 

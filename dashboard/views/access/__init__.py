@@ -1,1 +1,1 @@
-"""The pages on which admins manage grants, users and groups, and everyone their own account."""
+"""Signing in, one's own account, and the pages on which admins manage access."""

@@ -16,8 +16,8 @@ from dashboard.accounts import tokens
 from dashboard.accounts.trail import What, note
 from dashboard.views.access.forms import TokenForm
 from dashboard.views.access.frame import with_form
+from dashboard.views.access.sign_in import CAME_BY_LINK
 from dashboard.views.frame import access_of
-from dashboard.views.sign_in import CAME_BY_LINK
 
 
 @require_http_methods(["GET", "HEAD", "POST"])

@@ -1,8 +1,15 @@
+from django.contrib.auth.views import LogoutView
 from django.urls import path
 
-from dashboard.views.access import account, grants, groups, users
+from dashboard.views.access import account, grants, groups, sign_in, sso, users
 
 urlpatterns = [
+    path("sign-in/", sign_in.SignIn.as_view(), name="sign-in"),
+    path("sign-in/sso/", sso.begin, name="sso"),
+    # allauth looks it up by this name.
+    path("sign-in/sso/callback/", sso.finish, {"provider_id": "oidc"}, "openid_connect_callback"),
+    path("sign-in/<int:user_id>/<slug:token>/", sign_in.sign_in_by_link, name="sign-in-link"),
+    path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("account/", account.account_page, name="account"),
     path("account/tokens/<int:id>/revoke/", account.revoke_token, name="token-revoke"),
     path("access/", grants.grant_list, name="grants"),

@@ -27,10 +27,10 @@ class Section(NamedTuple):
 
 
 @page_in_time
-def home(request: HttpRequest, access: Access) -> HttpResponse:
+def cascade_page(request: HttpRequest, access: Access) -> HttpResponse:
     cluster = one_cluster(request, access)
     if cluster is None:
-        return render_page(request, "empty.html", [], {})
+        return render_page(request, "errors/no_cluster.html", [], {})
     sections = [
         Section(
             each,

@@ -20,10 +20,10 @@ from dashboard.models import AuditEntry, Outcome, Queue
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.queues.ancestors import ancestors
-from dashboard.views.action_forms import ActionForm
-from dashboard.views.action_words import heading
+from dashboard.views.actions.forms import ActionForm
+from dashboard.views.actions.previews import preview_context
+from dashboard.views.actions.words import heading
 from dashboard.views.frame import access_of, render_page
-from dashboard.views.previews import preview_context
 
 _MOST_URL = 2000
 _OF_SEVERAL: dict[str, str] = {

@@ -22,10 +22,10 @@ from dashboard.queries.history.member_use import use_by_member
 from dashboard.queries.history.series import Grid, of_flavor, of_queue, read_series
 from dashboard.queries.queues.quotas import flavor_holders
 from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest
-from dashboard.views import figures
 from dashboard.views.bars import chosen_row, slot_choices
+from dashboard.views.charts import figures
+from dashboard.views.charts.plots import Canvas, Figure
 from dashboard.views.frame import page_in_time
-from dashboard.views.plots import Canvas, Figure
 
 RANGES = {
     "hour": timedelta(hours=1),

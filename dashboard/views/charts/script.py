@@ -1,4 +1,4 @@
-"""The one static file that comes from a package."""
+"""Plotly's script, served from its Python package."""
 
 import gzip
 from functools import cache

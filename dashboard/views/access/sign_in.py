@@ -33,7 +33,7 @@ class PasswordForm(AuthenticationForm):
 
 
 class SignIn(LoginView):
-    template_name = "sign_in.html"
+    template_name = "access/sign_in.html"
     form_class = PasswordForm
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def sign_in_by_link(request: HttpRequest, user_id: int, token: str) -> HttpRespo
     user = User.objects.select_for_update().filter(pk=user_id, is_active=True).first()
     if user and LinkTokens().check_token(user, token):
         if "ask" in request.GET:  # A chat's preview of the link must not use it up.
-            return render(request, "sign_in_link.html", {"person": user})
+            return render(request, "access/sign_in_link.html", {"person": user})
         login(request, user)
         request.session[CAME_BY_LINK] = True
     elif not request.user.is_authenticated:

@@ -20,7 +20,7 @@ from dashboard.queries.history.chart_marks import Marks
 from dashboard.queries.history.member_use import MOST_NAMED, MemberUse
 from dashboard.queries.history.series import Series
 from dashboard.schedulers.words import Words
-from dashboard.views.plots import Canvas, Figure, Line, MarkSet, plot
+from dashboard.views.charts.plots import Canvas, Figure, Line, MarkSet, plot
 
 _COUNT_COLOURS = ("pending", "reserved", "own")
 

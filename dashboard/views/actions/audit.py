@@ -13,7 +13,7 @@ from dashboard.queries.audit import is_upcoming, visible_steps, with_future, wit
 from dashboard.queries.filters import AuditFilters
 from dashboard.queries.queues.ancestors import ancestors
 from dashboard.queries.queues.quotas import attach_quotas
-from dashboard.views.action_words import toolbar
+from dashboard.views.actions.words import toolbar
 from dashboard.views.bars import bar_of
 from dashboard.views.frame import asked_clusters, page, render_page
 

@@ -1,0 +1,1 @@
+"""The pages of an action: its form, its preview, and its audit trail."""

@@ -1,0 +1,1 @@
+"""Charts: the data that a page fetches, what is drawn from it, and Plotly itself."""
