@@ -3,8 +3,8 @@
 from django.db.models import QuerySet
 from rest_framework.serializers import CharField, DateTimeField
 
+from api.base import VisibleRows
 from api.fields import OptionalText, OwnUrl
-from api.lists import VisibleRows
 from api.serializers import Serializer
 from dashboard.accounts.trail import What
 from dashboard.models import AccessChange

@@ -12,6 +12,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from api import lists
+from api.audit import Audit
+from api.base import VisibleRows
 from api.orders import OrderSerializer
 from api.previews import AnswerSerializer, PreviewSerializer, answer_of
 from dashboard.actions import orders, plans
@@ -34,7 +36,7 @@ _ERROR = inline_serializer(
 )
 
 
-class _Acting(lists.VisibleRows):
+class _Acting(VisibleRows):
     def get_serializer_class(self) -> type[OrderSerializer]:
         return OrderSerializer  # What OPTIONS describes.
 
@@ -112,5 +114,5 @@ class WorkloadActions(_Acting, lists.Workloads):
     """Previews or changes a workload. 202: the scheduler has not yet followed."""
 
 
-class AuditActions(_Acting, lists.Audit):
+class AuditActions(_Acting, Audit):
     """Undoes an action, or cancels what it has still to do."""

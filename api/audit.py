@@ -1,16 +1,20 @@
-"""The rows of the audit trail."""
+"""`audit/`: the audit trail of actions."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from django.db.models import QuerySet, prefetch_related_objects
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.serializers import BooleanField, CharField, ChoiceField, DateTimeField
 
+from api.base import VisibleRows
 from api.fields import OptionalText, OwnUrl, time
 from api.serializers import Serializer
 from dashboard.models import AuditEntry, Outcome
 from dashboard.queries.addresses import address
-from dashboard.queries.audit import visible_steps
+from dashboard.queries.audit import visible_steps, with_future, with_steps
+from dashboard.queries.filters import AuditFilters
 
 OUTCOMES = Outcome.values
 
@@ -78,3 +82,17 @@ class AuditEntrySerializer(Serializer):
         row = super().to_representation(entry)
         sees_all = self.context["access"].sees_all(entry.cluster)
         return row if sees_all else row | {"identity": None, "message": None}
+
+
+class Audit(VisibleRows):
+    """Every attempt to change a queue or workload, newest first."""
+
+    queryset = AuditEntry.objects.none()
+    serializer_class = AuditEntrySerializer
+    filterset_class = AuditFilters
+
+    def visible(self) -> QuerySet[AuditEntry]:
+        return with_future(self.access.audit()).order_by("-pk")
+
+    def complete(self, rows: Sequence[AuditEntry]) -> None:
+        prefetch_related_objects(rows, with_steps())

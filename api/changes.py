@@ -8,8 +8,8 @@ from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework.exceptions import NotFound
 from rest_framework.serializers import CharField, DateTimeField, SerializerMethodField
 
+from api.base import VisibleRows
 from api.fields import OptionalText, OwnUrl
-from api.lists import VisibleRows
 from api.moments import documented
 from api.serializers import Serializer
 from dashboard.domain.history.queue_settings import Topic

@@ -10,8 +10,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import CharField, ChoiceField
 
+from api.base import VisibleRows, refuse_unknown
 from api.fields import OptionalText, OwnUrl, time
-from api.lists import VisibleRows, refuse_unknown
 from api.serializers import Serializer, StrictSerializer
 from dashboard.actions import silencing
 from dashboard.actions.errors import ActionError

@@ -17,8 +17,8 @@ from rest_framework.serializers import (
     ValidationError,
 )
 
+from api.base import refuse_unknown
 from api.fields import Amount, OptionalText, OwnUrl, count
-from api.lists import refuse_unknown
 from api.serializers import Serializer, StrictSerializer
 from api.waiting import (
     EstimateSerializer,

@@ -8,8 +8,9 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from api.base import refuse_unknown
 from api.fields import Amount, OptionalText, count, time
-from api.lists import Queues, refuse_unknown
+from api.lists import Queues
 from api.moments import documented
 from api.pagination import PARAMETERS, Pagination, Paging
 from api.serializers import QUEUE_STATES, Serializer, UsageSerializer

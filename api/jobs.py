@@ -10,8 +10,8 @@ from rest_framework.response import Response
 from rest_framework.serializers import CharField
 from rest_framework.views import APIView
 
+from api.base import refuse_unknown
 from api.fields import OptionalText
-from api.lists import refuse_unknown
 from api.live import LiveEventsSerializer
 from api.serializers import Serializer, WorkloadSerializer
 from dashboard.queries.access import Access
@@ -58,8 +58,8 @@ class Jobs(APIView):
     def get(self, request: Request, namespace: str, name: str) -> Response:
         refuse_unknown(request, "cluster")
         access = Access(cast(User, request.user))
-        finding = find_job(access, namespace, name, request.query_params.get("cluster", ""))
-        if workload := finding.workload:
+        search = find_job(access, namespace, name, request.query_params.get("cluster", ""))
+        if workload := search.workload:
             attach_lines([workload], locally=True)
             found = {
                 "cluster": workload.cluster.name,
@@ -71,10 +71,10 @@ class Jobs(APIView):
                 "reasons": [],
                 "events": None,
             }
-        elif finding.unqueued:
-            found = _without_workload(finding.unqueued)
+        elif search.unqueued:
+            found = _without_workload(search.unqueued)
         else:
-            unasked = [{"cluster": each.name, **why._asdict()} for each, why in finding.unasked]
+            unasked = [{"cluster": each.name, **why._asdict()} for each, why in search.unasked]
             return Response({"detail": "Not found.", "unasked": unasked}, HTTPStatus.NOT_FOUND)
         context = {"request": request, "access": access}
         return Response(FoundJobSerializer(found, context=context).data)

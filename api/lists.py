@@ -1,133 +1,24 @@
-"""The read-only lists, and each row's own URL."""
+"""The lists of clusters, queues, workloads and flavors, and each row's own URL."""
 
-from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any
 
-from django.contrib.auth.models import User
-from django.db.models import QuerySet, prefetch_related_objects
-from django_filters import FilterSet, MultipleChoiceFilter
-from drf_spectacular.utils import extend_schema, extend_schema_view
-from rest_framework.exceptions import NotFound, ValidationError
-from rest_framework.request import Request
-from rest_framework.response import Response
-from rest_framework.utils.urls import replace_query_param
-from rest_framework.viewsets import ReadOnlyModelViewSet
+from django.db.models import QuerySet
 
-from api import pagination, serializers
-from api.audit import AuditEntrySerializer
-from api.moments import MomentSerializer, documented
+from api import serializers
+from api.base import RowsInTime
 from api.waiting import WorkloadDetailSerializer
 from dashboard.domain.queues import Level
-from dashboard.models import AuditEntry, Cluster, Flavor, Queue, Workload
+from dashboard.models import Cluster, Flavor, Queue, Workload
 from dashboard.queries import filters
-from dashboard.queries.access import Access
-from dashboard.queries.addresses import lookup
-from dashboard.queries.audit import with_future, with_steps
-from dashboard.queries.consistency import one_moment
-from dashboard.queries.history.moments import travelling
 from dashboard.queries.queues.clusters import fullest, summaries, total_counts
 from dashboard.queries.queues.first_workloads import whole_workloads
-from dashboard.queries.queues.quotas import attach_quotas, attach_users
-from dashboard.queries.times import MomentParameters
+from dashboard.queries.queues.flavors import attach_users
+from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.workloads.explanations import explain
 from dashboard.queries.workloads.lines import attach_lines
 from dashboard.queries.workloads.messages import message_of
 from dashboard.queries.workloads.timelines import timeline
-
-
-def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = ()) -> None:
-    """Ignoring a misspelt or repeated filter would answer another question than the one asked."""
-    problems = {}
-    for name, values in request.query_params.lists():
-        if name not in (*known, "format"):
-            problems[name] = ["No such parameter."]
-        elif len(values) > 1 and name not in repeatable:
-            problems[name] = ["Give it only once."]
-    if problems:
-        raise ValidationError(problems)
-
-
-class VisibleRows(ReadOnlyModelViewSet[Any]):
-    """`queryset` only names the model for the schema: rows come from `visible`."""
-
-    filterset_class: type[FilterSet]
-    also_takes: tuple[str, ...] = ()
-
-    @cached_property
-    def access(self) -> Access:
-        return Access(cast(User, self.request.user))
-
-    def visible(self) -> QuerySet[Any]:
-        raise NotImplementedError
-
-    def complete(self, rows: Sequence[Any]) -> None:
-        """Adds what is not stored."""
-
-    def get_queryset(self) -> QuerySet[Any]:
-        return (
-            super().get_queryset() if getattr(self, "swagger_fake_view", False) else self.visible()
-        )
-
-    def get_serializer_context(self) -> dict[str, Any]:
-        return {**super().get_serializer_context(), "access": self.access}
-
-    def get_object(self) -> Any:
-        found = self.visible().filter(**lookup(self.kwargs)).first()
-        if found is None:
-            raise NotFound
-        return found
-
-    @one_moment()
-    def list(self, request: Request, *_: Any, **__: Any) -> Response:
-        known = self.filterset_class.base_filters
-        choices = [name for name, each in known.items() if isinstance(each, MultipleChoiceFilter)]
-        refuse_unknown(
-            request, *known, *self.also_takes, *pagination.PARAMETERS, repeatable=choices
-        )
-        rows = self.paginate_queryset(self.filter_queryset(self.visible())) or []
-        self.complete(rows)
-        return self.get_paginated_response(self.get_serializer(rows, many=True).data)
-
-    @one_moment()
-    def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
-        refuse_unknown(request, *self.also_takes)
-        row = self.get_object()
-        self.complete([row])
-        return Response(self.get_serializer(row).data)
-
-
-@extend_schema_view(
-    list=extend_schema(parameters=documented(MomentParameters)),
-    retrieve=extend_schema(parameters=documented(MomentParameters)),
-)
-class RowsInTime(VisibleRows):
-    """With `at`, the answer is of that moment, and `moment` says what is known of it."""
-
-    also_takes = ("at", "tz")
-
-    def list(self, request: Request, *_: Any, **__: Any) -> Response:
-        return self._in_time(super().list, request.query_params.get("cluster"))
-
-    def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
-        return self._in_time(super().retrieve, self.kwargs.get("cluster") or self.kwargs["name"])
-
-    @one_moment()
-    def _in_time(self, answer: Callable[[Request], Response], cluster: str | None) -> Response:
-        at = MomentParameters(self.request.query_params).read()["at"]
-        with travelling(self.access, at) as (self.access, moment):
-            if moment is None:
-                return answer(self.request)
-            known = [each for each in moment.clusters if cluster in (None, "", each.cluster.name)]
-            try:
-                response = answer(self.request)
-            except NotFound as error:
-                lacking = (each.message for each in known if not each.has_work)
-                raise NotFound(next(lacking, "Not found at that time.")) from error
-        response.data["moment"] = MomentSerializer(moment._replace(clusters=known)).data
-        if link := response.data.get("next"):  # A time ago would move from page to page.
-            response.data["next"] = replace_query_param(link, "at", moment.at.isoformat())
-        return response
 
 
 class Clusters(RowsInTime):
@@ -223,17 +114,3 @@ class Flavors(RowsInTime):
 
     def complete(self, rows: Sequence[Flavor]) -> None:
         attach_users(self.access, rows)
-
-
-class Audit(VisibleRows):
-    """Every attempt to change a queue or workload, newest first."""
-
-    queryset = AuditEntry.objects.none()
-    serializer_class = AuditEntrySerializer
-    filterset_class = filters.AuditFilters
-
-    def visible(self) -> QuerySet[AuditEntry]:
-        return with_future(self.access.audit()).order_by("-pk")
-
-    def complete(self, rows: Sequence[AuditEntry]) -> None:
-        prefetch_related_objects(rows, with_steps())

@@ -14,8 +14,9 @@ from rest_framework.serializers import (
     ListField,
 )
 
+from api.base import refuse_unknown
 from api.fields import OptionalText, count, time
-from api.lists import Workloads, refuse_unknown
+from api.lists import Workloads
 from api.serializers import Serializer
 from dashboard.queries.lookups.faults import FAULTS
 from dashboard.queries.lookups.panel import live_panel

@@ -14,7 +14,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from api import report_rows as shapes
-from api.lists import refuse_unknown
+from api.base import refuse_unknown
 from api.moments import documented
 from api.serializers import Serializer
 from api.spreadsheets import CsvRenderer, csv_file

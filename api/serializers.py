@@ -19,7 +19,7 @@ from dashboard.domain.quantity import as_number
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Cluster, Flavor
-from dashboard.queries.queues.quotas import use_of
+from dashboard.queries.queues.flavors import use_of
 
 Serializer = serializers.Serializer[Any]
 

@@ -8,8 +8,9 @@ from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from api.base import refuse_unknown
 from api.fields import Amount, OptionalText, count
-from api.lists import Cohorts, refuse_unknown
+from api.lists import Cohorts
 from api.serializers import QueueReferenceSerializer, Serializer
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.queues.fair_shares import shares_in

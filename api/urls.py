@@ -4,6 +4,8 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 from api import lists
 from api.access_changes import AccessChanges
 from api.actions import AuditActions, QueueActions, WorkloadActions
+from api.audit import Audit
+from api.base import VisibleRows
 from api.changes import Changes, QueueChanges
 from api.findings import Findings
 from api.fit import fit
@@ -20,7 +22,7 @@ from dashboard.queries.addresses import ROUTES
 app_name = "api"
 
 _ROUTES = ROUTES | {"cluster": "clusters/<name:name>/"}
-_LISTS: dict[str, type[lists.VisibleRows]] = {
+_LISTS: dict[str, type[VisibleRows]] = {
     "cluster": lists.Clusters,
     Level.COHORT.value: lists.Cohorts,
     Level.CLUSTER_QUEUE.value: lists.ClusterQueues,
@@ -28,7 +30,7 @@ _LISTS: dict[str, type[lists.VisibleRows]] = {
     "workload": lists.Workloads,
     "flavor": lists.Flavors,
     "finding": Findings,
-    "audit-entry": lists.Audit,
+    "audit-entry": Audit,
     "change": Changes,
     "access-change": AccessChanges,
 }

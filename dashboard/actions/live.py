@@ -26,8 +26,8 @@ from dashboard.kube.errors import KubeError, NoAnswer, NotFound, Outdated, Serve
 from dashboard.kube.kinds import Kind, Right
 from dashboard.models import Installation
 from dashboard.models.audit import Target
-from dashboard.schedulers.changes import Finding, Form, Json, Place, Prerequisite, Request
-from dashboard.schedulers.gitops import MarkedMetadata
+from dashboard.schedulers.changes import Form, Json, Judgement, Place, Prerequisite, Request
+from dashboard.schedulers.gitops import ManagedMetadata
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.wire import Owner
 
@@ -36,7 +36,7 @@ T = TypeVar("T")
 BUDGET_SECONDS = 120
 
 
-class _Metadata(MarkedMetadata, frozen=True):
+class _Metadata(ManagedMetadata, frozen=True):
     resource_version: str = ""
     owner_references: tuple[Owner, ...] = ()
 
@@ -160,7 +160,7 @@ class Live:
                 raise ClusterFailed(f"{error} {request.if_not_found}".strip()) from error
             raise failure from error
 
-    def find_out(self, prerequisite: Prerequisite) -> Finding:
+    def find_out(self, prerequisite: Prerequisite) -> Judgement:
         found: dict[Kind, Sequence[Json]] = {}
         for kind in prerequisite.lists:
             with self._asking(Right("list", kind)):

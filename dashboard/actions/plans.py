@@ -158,10 +158,10 @@ def try_out(plan: Plan, live: Live, send: Callable[[int, Call], None]) -> None:
         if not (change and found and plan.steps[place].is_main):
             continue
         if change.prerequisite:
-            finding = live.find_out(change.prerequisite)
-            if finding.refusal:
-                raise Conflict(finding.refusal)
-            plan.findings += finding.warnings
+            judgement = live.find_out(change.prerequisite)
+            if judgement.refusal:
+                raise Conflict(judgement.refusal)
+            plan.findings += judgement.warnings
         plan.managers[part.target] = live.written_to(change.request, found).manager
         if change.detour:
             plan.doubts.append("The edit cannot be tried out before the queue is marked Closed.")

@@ -14,7 +14,8 @@ from django.core.exceptions import ImproperlyConfigured
 
 from dashboard.background import ending
 from dashboard.background.ticks import TIDY_SECONDS, logging_failures, poll_if_due, tidy_all
-from dashboard.collect.poll import BUDGET_SECONDS, Target, targets
+from dashboard.collect.clusters import Target, targets
+from dashboard.collect.poll import BUDGET_SECONDS
 from dashboard.kube.errors import KubeError
 
 logger = logging.getLogger(__name__)

@@ -9,8 +9,9 @@ from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
 from dashboard.actions.timers import catch_up
+from dashboard.collect.clusters import Target, cluster_for
 from dashboard.collect.history.tidying import tidy
-from dashboard.collect.poll import Target, cluster_for, poll
+from dashboard.collect.poll import poll
 from dashboard.kube.errors import one_line
 from dashboard.models import Cluster
 

@@ -13,12 +13,8 @@ from dashboard.collect.history.queue_changes import note_settings
 from dashboard.collect.history.revisions import revise_cluster, revise_queues
 from dashboard.collect.readings import Reading, Scope
 from dashboard.collect.storing import workload_parts
-from dashboard.collect.storing.objects import (
-    local_queues_in,
-    store_plain,
-    store_queues,
-    store_unreadable,
-)
+from dashboard.collect.storing.objects import store_plain, store_unreadable
+from dashboard.collect.storing.queues import local_queues_in, store_queues
 from dashboard.collect.storing.workloads import follow_local_queues, store_workloads
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.setup import Setup

@@ -11,7 +11,7 @@ from dashboard.collect.readings import Reading
 from dashboard.domain.queues import Level, Reported
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.kube.errors import DumpError
-from dashboard.kube.kinds import Changes
+from dashboard.kube.sync import Changes
 from dashboard.models import Cluster, Queue, Workload
 
 

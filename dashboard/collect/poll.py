@@ -5,22 +5,18 @@ import time
 from collections.abc import Mapping
 from datetime import timedelta
 from functools import partial
-from typing import NamedTuple
 
-from django.conf import settings
 from django.db import OperationalError, transaction
 from django.db.models import F
 from django.utils import timezone
 
 from dashboard.collect import lease as leases
-from dashboard.collect import naming
 from dashboard.collect.commit import store
 from dashboard.collect.reading import identity, positions
 from dashboard.collect.reading.fetch import fetch
 from dashboard.collect.storing.workload_rows import first_drafters
 from dashboard.kube.about import cluster_uid
-from dashboard.kube.credentials import default_context, require_context
-from dashboard.kube.errors import KubeError, NotConfigured
+from dashboard.kube.errors import KubeError
 from dashboard.kube.kinds import Kind
 from dashboard.models import Cluster
 
@@ -29,47 +25,6 @@ logger = logging.getLogger(__name__)
 
 BUDGET_SECONDS = 300
 _NO_TIME = timedelta()
-
-
-class Target(NamedTuple):
-    name: str
-    context: str
-
-
-def targets(contexts: list[str] | None = None) -> list[Target]:
-    """The given contexts, else those of the setting, else the default one."""
-    names = {context: name for name, context in settings.CONTEXTS.items()}
-    chosen = contexts or list(names) or [default_context(settings.KUBECONFIG)]
-    return [Target(names.get(context, context), context) for context in dict.fromkeys(chosen)]
-
-
-def require_polled(cluster: Cluster, context: str) -> None:
-    if cluster.is_dump:
-        raise NotConfigured(
-            f"The cluster {cluster} holds loaded dumps. To poll this context, "
-            f"give it another name: QUEUEDECK_CONTEXTS=NAME={context}"
-        )
-
-
-def cluster_for(target: Target) -> Cluster:
-    cluster, _ = Cluster.objects.get_or_create(
-        name=naming.stored_name(target.name),
-        defaults={"context": target.context, "namespace": settings.NAMESPACE},
-    )
-    require_polled(cluster, target.context)
-    if cluster.namespace != settings.NAMESPACE:
-        naming.make_way(cluster)
-        return cluster_for(target)
-    if cluster.context != target.context:
-        Cluster.objects.filter(pk=cluster.pk).update(context=target.context)
-    return cluster
-
-
-def enrol(target: Target) -> Cluster:
-    """For a context as someone has just typed it: an error must not leave a cluster behind."""
-    if target.context not in settings.CONTEXTS.values():
-        require_context(settings.KUBECONFIG, target.context)
-    return cluster_for(target)
 
 
 def poll(

@@ -7,8 +7,7 @@ from typing import TypeVar
 from django.db.models import Model, QuerySet
 
 from dashboard.domain.records import Record, Unreadable
-from dashboard.kube.kinds import Changes
-from dashboard.kube.sync import Cursor
+from dashboard.kube.sync import Changes, Cursor
 from dashboard.models import Installation
 from dashboard.schedulers.protocol import Scheduler, Source
 

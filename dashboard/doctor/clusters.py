@@ -8,7 +8,8 @@ from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 
-from dashboard.collect.poll import BUDGET_SECONDS, require_polled
+from dashboard.collect.clusters import require_polled
+from dashboard.collect.poll import BUDGET_SECONDS
 from dashboard.collect.reading import identity, installed
 from dashboard.collect.reading.fetch import fetch
 from dashboard.doctor import rights

@@ -1,16 +1,12 @@
 """Kinds of object, their addresses, and what is read of any object whatever its kind."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Generic, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple
 from urllib.parse import quote
 
 from msgspec import Meta, Struct
-
-from dashboard.kube.packed_list import Pile
-
-T = TypeVar("T")
 
 # Longer than any name that Kubernetes allows; PostgreSQL cannot store NUL.
 Name = Annotated[str, Meta(max_length=300, pattern=r"^[^\x00]*$")]
@@ -93,15 +89,3 @@ class Identity(Struct, rename="camel"):
 
 class Identified(Struct):
     metadata: Identity
-
-
-@dataclass
-class Changes(Generic[T]):
-    """What one read of one kind found."""
-
-    present: Pile[T] = field(default_factory=Pile)
-    gone: list[T] = field(default_factory=list)  # Each in its last state.
-    complete: bool = False  # Whatever is not present is gone.
-
-    def __bool__(self) -> bool:
-        return self.complete or bool(self.present or self.gone)

@@ -12,7 +12,7 @@ Own = TypeVar("Own")
 PACKED_TOGETHER = 1024
 
 
-class Pile(Generic[T]):
+class PackedList(Generic[T]):
     """It keeps the order only among records of one class. Each pass unpacks them again."""
 
     def __init__(self, records: Iterable[T] = ()) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Generic, TypeVar
@@ -11,8 +12,8 @@ from msgspec.structs import replace
 
 from dashboard.kube.client import Client, Query, Status
 from dashboard.kube.errors import Expired, Forbidden, KubeError, NotFound, Throttled, error_for
-from dashboard.kube.kinds import Changes, Identified, Kind
-from dashboard.kube.packed_list import Pile
+from dashboard.kube.kinds import Identified, Kind
+from dashboard.kube.packed_list import PackedList
 from dashboard.kube.threads import in_thread
 
 T = TypeVar("T")
@@ -20,6 +21,18 @@ T = TypeVar("T")
 PAGE_SIZE = 500
 RELIST_AFTER = timedelta(hours=1)
 WATCH_SECONDS = 3  # The shortest watch on which the server sends a bookmark.
+
+
+@dataclass
+class Changes(Generic[T]):
+    """What one read of one kind found."""
+
+    present: PackedList[T] = field(default_factory=PackedList)
+    gone: list[T] = field(default_factory=list)  # Each in its last state.
+    complete: bool = False  # Whatever is not present is gone.
+
+    def __bool__(self) -> bool:
+        return self.complete or bool(self.present or self.gone)
 
 
 class Cursor(Struct, frozen=True):
@@ -123,7 +136,7 @@ class KindReader(Generic[T]):
         query: Query = {"limit": PAGE_SIZE}
         if not_older_than:  # Lets the server answer from its cache, three times as fast.
             query |= {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
-        present = Pile[T]()
+        present = PackedList[T]()
         page = self._client.get(_Page, self._path, query)
         while page.metadata.token:
             query = {"limit": PAGE_SIZE, "continue": page.metadata.token}
@@ -170,4 +183,4 @@ def read_one(
         raw = client.get(Raw, kind.object_path(kind.versions[0], namespace, name))
     except NotFound:
         return Changes(complete=True)
-    return Changes(Pile([parse(raw)]), complete=True)
+    return Changes(PackedList([parse(raw)]), complete=True)

@@ -9,7 +9,7 @@ from dashboard.models.queues import Queue
 class Flavor(ClusterObject):
     record = record_field(FlavorRecord)
 
-    # Not stored: see `queries.queues.quotas`.
+    # Not stored: see `queries.queues.flavors`.
     used_by: list[Queue]
     if_deleted: str
 

@@ -1,15 +1,13 @@
 """All that bears on the waiting work of some cluster queues. It has every team's names in it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from dashboard.domain.lines import LineRecord
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import UNFINISHED_STATES
 from dashboard.models import Installation, Queue, Workload
@@ -19,16 +17,6 @@ from dashboard.queries.outline import (
     hierarchy_above,
     outline_of,
     shared_rows,
-)
-from dashboard.queries.workloads.lines import (
-    Home,
-    LineName,
-    Lineup,
-    homes_in,
-    place_in,
-    queued_in,
-    read_lines,
-    read_lineups,
 )
 from dashboard.schedulers.protocol import Inventory
 
@@ -116,33 +104,3 @@ class Situation:
     @property
     def workloads(self) -> QuerySet[Workload]:
         return Workload.objects.filter(**self.installation.columns)
-
-
-@dataclass
-class StoredLine:
-    installation: Installation
-    cluster_queue: str
-    up_to: str = ""  # See `read_lineups`.
-
-    @property
-    def name(self) -> LineName:
-        return self.installation.cluster.pk, self.installation.rules.name, self.cluster_queue
-
-    @cached_property
-    def record(self) -> LineRecord:
-        return read_lines([self.name]).get(self.name, LineRecord())
-
-    @property
-    def queued(self) -> QuerySet[Workload]:
-        return queued_in(self.name[:2], [self.cluster_queue])
-
-    @cached_property
-    def lineup(self) -> Lineup:
-        return read_lineups({self.name: self.record}, self.up_to)[self.name]
-
-    @cached_property
-    def homes(self) -> dict[int, Home]:
-        return homes_in([self.lineup])
-
-    def place(self, workloads: Sequence[Workload]) -> None:
-        place_in(workloads, {self.name: self.record}, {self.name: self.lineup}, self.homes)

@@ -41,7 +41,7 @@ class Offer(NamedTuple):
     why_not: str = ""  # The subject does not have it at all.
 
 
-class Finding(NamedTuple):
+class Judgement(NamedTuple):
     refusal: str = ""
     warnings: Sequence[str] = ()
 
@@ -53,7 +53,7 @@ class Prerequisite:
     what: str
     lists: tuple[Kind, ...]
     may_be_served: tuple[Kind, ...]
-    judge: Callable[[Mapping[Kind, Sequence[Json]], Sequence[Kind]], Finding]
+    judge: Callable[[Mapping[Kind, Sequence[Json]], Sequence[Kind]], Judgement]
 
 
 class Detour(NamedTuple):

@@ -22,7 +22,7 @@ class _FieldOwner(Wire, frozen=True):
     fields: Raw = field(name="fieldsV1", default=Raw(b"null"))
 
 
-class MarkedMetadata(Metadata, frozen=True):
+class ManagedMetadata(Metadata, frozen=True):
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
     managed_fields: tuple[_FieldOwner, ...] | None = None

@@ -187,7 +187,7 @@ class Actor(Protocol):
         """Each with what is lost without it."""
 
 
-class Teller(Protocol):
+class PositionsApi(Protocol):
     """An API that tells a namespace's users their places in a line that they cannot read."""
 
     def paths(self, namespace: str, local_queue: str) -> list[str]:
@@ -225,7 +225,7 @@ class Scheduler(Reader, Protocol):
     words: Words
     lookups: Lookups
     actor: Actor
-    teller: Teller | None
+    positions_api: PositionsApi | None
     options: tuple[Option, ...]
     deployment: tuple[str, str]  # Its namespace and name, as upstream installs it.
     # The levels of the queues that a workload names, with no local queue between. May be empty.

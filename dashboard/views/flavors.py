@@ -10,7 +10,8 @@ from dashboard.domain.queues import Level
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
 from dashboard.queries.findings import findings_of, marks
-from dashboard.queries.queues.quotas import attach_quotas, attach_users, flavor_totals, use_of
+from dashboard.queries.queues.flavors import attach_users, flavor_totals, use_of
+from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.schedulers.protocol import Table
 from dashboard.views.bars import bar_of, chosen_row
 from dashboard.views.charts.data import chart_context

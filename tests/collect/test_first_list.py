@@ -1,6 +1,7 @@
 """A cluster's first list takes a way of its own into the database."""
 
-from dashboard.collect.poll import Target, cluster_for, poll
+from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.poll import poll
 from dashboard.kube import packed_list, sync
 from dashboard.models import Ending, UnreadableObject, Wait, Workload
 from tests.support import builders as b

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from dashboard.collect.poll import Target, enrol
+from dashboard.collect.clusters import Target, enrol
 from dashboard.models import Cluster
 from tests.support import builders as b
 from tests.support import volcano as v

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from dashboard.collect.poll import Target, cluster_for, poll
+from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.poll import poll
 from dashboard.kube.about import whoami
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden

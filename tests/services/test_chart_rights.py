@@ -3,7 +3,8 @@
 import pytest
 
 from dashboard.actions import running
-from dashboard.collect.poll import Target, cluster_for, poll
+from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.poll import poll
 from dashboard.doctor.checks import Verdict
 from dashboard.doctor.clusters import check_cluster
 from tests.support import builders as b

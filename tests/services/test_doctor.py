@@ -7,7 +7,8 @@ import pytest
 import redis
 from django.core.management import CommandError, call_command
 
-from dashboard.collect.poll import Target, cluster_for, poll
+from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.poll import poll
 from dashboard.doctor.checks import Verdict
 from dashboard.doctor.services import check_broker
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS

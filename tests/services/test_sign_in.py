@@ -7,7 +7,8 @@ import tempfile
 
 import pytest
 
-from dashboard.collect.poll import Target, cluster_for, poll
+from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.poll import poll
 from dashboard.kube import about
 from dashboard.kube.errors import NotConfigured
 from dashboard.models import Cluster

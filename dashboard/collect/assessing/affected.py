@@ -17,13 +17,13 @@ from dashboard.models.inventory import queue_places
 _MOST_NAMED = 20 * BATCH_SIZE  # In one query.
 
 
-class Reach(NamedTuple):
+class Affected(NamedTuple):
     queues: list[Queue]
     lines: set[str] | None  # By cluster queue. None is all.
     settled: dict[QueueKey, Figures]  # The other cluster queues of their trees.
 
     @classmethod
-    def whole(cls, scope: Scope) -> "Reach":
+    def whole(cls, scope: Scope) -> "Affected":
         return cls(list(scope.rows(Queue).filter(deleted_at=None)), None, {})
 
     @property
@@ -44,14 +44,14 @@ class Forest:
             key: above.name if above else "" for key, (_, above) in places.items() if key.namespace
         }
 
-    def trees_of(self, touched: set[QueueKey]) -> Reach:
+    def trees_of(self, touched: set[QueueKey]) -> Affected:
         """The whole of each."""
         lines, trees = self._around(touched)
-        return self._reach(lines | _names(trees), trees)
+        return self._affected(lines | _names(trees), trees)
 
-    def lines_of(self, touched: set[QueueKey]) -> Reach:
+    def lines_of(self, touched: set[QueueKey]) -> Affected:
         """With the cohorts of their trees. For a change of workloads alone."""
-        return self._reach(*self._around(touched))
+        return self._affected(*self._around(touched))
 
     def _around(self, touched: set[QueueKey]) -> tuple[set[str], list[QueueKey]]:
         local = [key for key in touched if key.level == Level.LOCAL_QUEUE]
@@ -68,17 +68,17 @@ class Forest:
         strays = self._scope.rows(Workload).filter(cluster_queue="", state__in=WAITING_STATES)
         return strays.exists() or self._scope.rows(Line).filter(name="").exists()
 
-    def _reach(self, lines: set[str], trees: list[QueueKey]) -> Reach:
+    def _affected(self, lines: set[str], trees: list[QueueKey]) -> Affected:
         local = [key for key, name in self._leads_to.items() if name in lines]
         # The members of a cycle are roots, and one of them alone would not show the cycle.
         has_cycle = not self._hierarchy.under_cycle.isdisjoint(trees)
         if has_cycle or len(trees) + len(local) + len(lines) > _MOST_NAMED:
-            return Reach.whole(self._scope)
+            return Affected.whole(self._scope)
         upper = {key for key in trees if key.level == Level.COHORT or key.name in lines}
         queues = Queue.objects.filter(pk__in=[self._pks[key] for key in (*upper, *local)])
         others = {self._pks[key]: key for key in trees if key not in upper}
         settled = Queue.objects.filter(pk__in=others).values_list("pk", "figures")
-        return Reach(list(queues), lines, {others[pk]: figures for pk, figures in settled})
+        return Affected(list(queues), lines, {others[pk]: figures for pk, figures in settled})
 
 
 def _names(keys: Iterable[QueueKey]) -> set[str]:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dashboard.collect.assessing.affected import Forest, Reach
+from dashboard.collect.assessing.affected import Affected, Forest
 from dashboard.collect.assessing.findings import review_work
 from dashboard.collect.assessing.lines import refresh_lines, stirred_lines
 from dashboard.collect.bulk import upsert
 from dashboard.collect.history.queue_changes import note_states
 from dashboard.collect.readings import Scope
-from dashboard.collect.storing.objects import delete_queues, save_figures, save_queues
+from dashboard.collect.storing.queues import delete_queues, save_figures, save_queues
 from dashboard.domain.figures import Figures
 from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.models import Queue, Snapshot
@@ -22,7 +22,7 @@ _IMPLIED = ""  # The kind of a queue that has no object.
 
 
 class _Assessed(NamedTuple):
-    reach: Reach
+    affected: Affected
     inventory: Inventory
     figures: dict[QueueKey, Figures]  # Without their causes.
     examiner: Examiner
@@ -41,7 +41,7 @@ def settle_existence(scope: Scope) -> bool:
 
 def refresh_all(scope: Scope) -> bool:
     """As `refresh_trees`, it tells whether a finding about their work has changed."""
-    return _store(scope, _assess(scope, Reach.whole(scope)))
+    return _store(scope, _assess(scope, Affected.whole(scope)))
 
 
 def refresh_trees(scope: Scope, touched: set[QueueKey], *, has_new_settings: bool) -> bool:
@@ -52,9 +52,9 @@ def refresh_trees(scope: Scope, touched: set[QueueKey], *, has_new_settings: boo
     forest = Forest(scope)
     if has_new_settings or not (scope.knows_workloads and scope.knows_queues):
         return _store(scope, _assess(scope, forest.trees_of(touched)))
-    found = _assess(scope, reach := forest.lines_of(touched))
-    earlier = reach.settled | {row.key: row.figures for row in reach.queues}
-    if stirred := stirred_lines(scope, found.examiner, earlier, reach.settled):
+    found = _assess(scope, affected := forest.lines_of(touched))
+    earlier = affected.settled | {row.key: row.figures for row in affected.queues}
+    if stirred := stirred_lines(scope, found.examiner, earlier, affected.settled):
         found = _assess(scope, forest.lines_of(touched | stirred))
     return _store(scope, found)
 
@@ -83,24 +83,24 @@ def _store_implied_queues(scope: Scope) -> None:
     save_queues(scope, _IMPLIED, filter(None, missing))
 
 
-def _assess(scope: Scope, reach: Reach) -> _Assessed:
-    inventory = read_inventory(scope, reach.queues, reach.work)
-    inventory = dataclasses.replace(inventory, settled=reach.settled)
+def _assess(scope: Scope, affected: Affected) -> _Assessed:
+    inventory = read_inventory(scope, affected.queues, affected.work)
+    inventory = dataclasses.replace(inventory, settled=affected.settled)
     figures = scope.rules.assess(inventory)
-    examiner = scope.rules.examine(inventory, reach.settled | figures)
-    return _Assessed(reach, inventory, figures, examiner)
+    examiner = scope.rules.examine(inventory, affected.settled | figures)
+    return _Assessed(affected, inventory, figures, examiner)
 
 
 def _store(scope: Scope, found: _Assessed) -> bool:
-    reach, inventory, assessed, examiner = found
-    current = refresh_lines(scope, examiner, inventory, assessed, reach.lines)
+    affected, inventory, assessed, examiner = found
+    current = refresh_lines(scope, examiner, inventory, assessed, affected.lines)
     changed: dict[Queue, Figures | None] = {}
-    for row in reach.queues:
+    for row in affected.queues:
         figures = _confirmed(scope, current[row.key], row.figures)
         if figures != row.figures:
             changed[row] = figures
     _write(scope, changed)
-    return review_work(scope, inventory, current, reach.lines)
+    return review_work(scope, inventory, current, affected.lines)
 
 
 def _confirmed(scope: Scope, figures: Figures, earlier: Figures) -> Figures:

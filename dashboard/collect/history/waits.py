@@ -49,7 +49,7 @@ class Note(Struct, gc=False):
     row: Row
 
 
-class Notebook:
+class WaitLog:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._waits = Writer(Wait, ("place_id", *_OF_WAITS))

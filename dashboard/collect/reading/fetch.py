@@ -13,8 +13,8 @@ from dashboard.collect.storing.workload_rows import Draft, Drafter, digest_of
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, KubeError
-from dashboard.kube.kinds import Changes, Kind, Right
-from dashboard.kube.sync import KindReader, read_one
+from dashboard.kube.kinds import Kind, Right
+from dashboard.kube.sync import Changes, KindReader, read_one
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster, Installation
 from dashboard.schedulers.protocol import Scheduler, Source

@@ -9,20 +9,20 @@ from dashboard.domain.queues import QueueRecord
 from dashboard.kube.client import Client
 from dashboard.kube.errors import KubeError, NotFound
 from dashboard.models import Cluster, Queue
-from dashboard.schedulers.protocol import Teller
+from dashboard.schedulers.protocol import PositionsApi
 
 _MOST_BYTES = 64 << 20
 
 
-def local_queues(cluster: Cluster, readings: Sequence[Reading]) -> dict[Teller, set[str]]:
+def local_queues(cluster: Cluster, readings: Sequence[Reading]) -> dict[PositionsApi, set[str]]:
     """The stored ones and those just read, by the API that tells of them."""
-    found: dict[Teller, set[str]] = {}
+    found: dict[PositionsApi, set[str]] = {}
     for reading in readings:
-        if teller := reading.scheduler.teller:
+        if positions_api := reading.scheduler.positions_api:
             stored = Queue.objects.filter(
                 cluster=cluster, scheduler=reading.scheduler.name, kind=reading.source.kind.name
             )
-            found.setdefault(teller, set()).update(
+            found.setdefault(positions_api, set()).update(
                 stored.filter(deleted_at=None).values_list("name", flat=True),
                 (each.name for each in reading.changes.present.of(QueueRecord)),
             )
@@ -30,26 +30,26 @@ def local_queues(cluster: Cluster, readings: Sequence[Reading]) -> dict[Teller, 
 
 
 def ask(
-    client: Client, namespace: str, queues: dict[Teller, set[str]]
+    client: Client, namespace: str, queues: dict[PositionsApi, set[str]]
 ) -> tuple[dict[str, ToldPosition], list[str]]:
     """With a warning, if they are unknown. Touches no database."""
     positions: dict[str, ToldPosition] = {}
     try:
-        for teller, names in queues.items():
-            positions |= _of_queues(client, teller, namespace, names)
+        for positions_api, names in queues.items():
+            positions |= _of_queues(client, positions_api, namespace, names)
     except (KubeError, ValueError) as error:
         return {}, [f"Places in line are unknown, as the scheduler did not tell them. {error}"]
     return positions, []
 
 
 def _of_queues(
-    client: Client, teller: Teller, namespace: str, names: Collection[str]
+    client: Client, positions_api: PositionsApi, namespace: str, names: Collection[str]
 ) -> dict[str, ToldPosition]:
     positions: dict[str, ToldPosition] = {}
     for name in sorted(names):
-        for path in teller.paths(namespace, name):
+        for path in positions_api.paths(namespace, name):
             # So it answers for a version that it lacks, and for a queue that is paused.
             with suppress(NotFound):
-                positions |= teller.parse(client.get_at_most(_MOST_BYTES, path, {}))
+                positions |= positions_api.parse(client.get_at_most(_MOST_BYTES, path, {}))
                 break
     return positions

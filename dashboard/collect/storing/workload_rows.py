@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from dashboard.collect.bulk import Row, Writer
-from dashboard.collect.history.waits import Note, Notebook
+from dashboard.collect.history.waits import Note, WaitLog
 from dashboard.collect.readings import Scope
 from dashboard.collect.storing.timelines import followed
 from dashboard.domain.history.clock import micros
@@ -38,7 +38,7 @@ class Draft(msgspec.Struct, gc=False):
 class Drafter:
     def __init__(self, scope: Scope, kind: str) -> None:
         self._scope = scope
-        self._notebook = Notebook(scope)
+        self._wait_log = WaitLog(scope)
         self._writer = Writer(
             Workload,
             _COLUMNS,
@@ -56,7 +56,7 @@ class Drafter:
         timeline, *of_timeline = followed(record, earlier, self._scope)
         record = replace(record, timeline=timeline)
         row = self._writer.row((*astuple(record), *of_timeline, digest, _shape_of(record)))
-        return Draft(record.route, row, self._notebook.of_progress(earlier, record))
+        return Draft(record.route, row, self._wait_log.of_progress(earlier, record))
 
     def write(self, drafts: Sequence[Draft], *, are_new: bool) -> set[Route]:
         """Gives the routes that they now have. Local queues must be stored first."""
@@ -68,7 +68,7 @@ class Drafter:
             self._writer.insert(rows)
         else:
             self._writer.upsert(rows, unique=("cluster_id", "uid"))
-        self._notebook.write([note for each in drafts for note in each.notes], routes)
+        self._wait_log.write([note for each in drafts for note in each.notes], routes)
         return set(routes.values())
 
     def _completed(self, routes: set[Route]) -> dict[Route, Route]:

@@ -9,7 +9,7 @@ from django.db.models.functions import Coalesce
 
 from dashboard.collect.bulk import batched, room_for_indexes
 from dashboard.collect.history.revisions import keep_workloads
-from dashboard.collect.history.waits import Notebook
+from dashboard.collect.history.waits import WaitLog
 from dashboard.collect.readings import Reading, Scope
 from dashboard.collect.storing.workload_rows import Draft, Drafter, digest_of
 from dashboard.domain.history.clock import micros
@@ -97,9 +97,9 @@ def _mark_gone(scope: Scope, uids: list[str]) -> set[Route]:
     found = Workload.objects.filter(cluster=scope.cluster, uid__in=uids)
     # SQLite would take the index for `deleted_at`, and look at every workload.
     gone = [row for row in found if not row.deleted_at]
-    notebook = Notebook(scope)
+    wait_log = WaitLog(scope)
     keep_workloads(scope, [(row.pk, row.unchanged_since) for row in gone])
-    notebook.write([note for row in gone for note in notebook.of_deletion(row)], {})
+    wait_log.write([note for row in gone for note in wait_log.of_deletion(row)], {})
     # With no digest, it is written again if a restore brings it back.
     Workload.objects.filter(pk__in=[row.pk for row in gone]).update(deleted_at=scope.at, digest="")
     unfinished = [row.pk for row in gone if row.state != WorkloadState.FINISHED]

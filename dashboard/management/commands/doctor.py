@@ -8,7 +8,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError
 
-from dashboard.collect.poll import targets
+from dashboard.collect.clusters import targets
 from dashboard.doctor.checks import Check, Verdict, has_failed
 from dashboard.doctor.clusters import check_cluster
 from dashboard.doctor.services import check_broker, check_database, check_provider

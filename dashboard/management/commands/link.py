@@ -3,7 +3,7 @@ from typing import Any
 from django.conf import settings
 
 from dashboard.accounts.links import sign_in_path
-from dashboard.management.base import UserCommand
+from dashboard.management.users import UserCommand
 
 
 class Command(UserCommand):

@@ -8,7 +8,8 @@ from django.core.management import CommandError
 from django.db import connection
 
 from dashboard.actions.timers import catch_up
-from dashboard.collect.poll import BUDGET_SECONDS, Target, enrol, poll, targets
+from dashboard.collect.clusters import Target, enrol, targets
+from dashboard.collect.poll import BUDGET_SECONDS, poll
 from dashboard.kube.errors import KubeError
 from dashboard.kube.threads import in_thread
 from dashboard.management.base import DatabaseCommand, add_context_argument, add_namespace_argument

@@ -17,7 +17,7 @@ from dashboard.accounts.links import sign_in_path
 from dashboard.accounts.people import get_or_create_user
 from dashboard.background.threads import repeating
 from dashboard.background.ticks import TIDY_SECONDS, act_if_due, poll_if_due, tidy_all
-from dashboard.collect.poll import Target, enrol, targets
+from dashboard.collect.clusters import Target, enrol, targets
 from dashboard.demo.launch import simulated_clusters
 from dashboard.kube.about import whoami
 from dashboard.kube.errors import KubeError

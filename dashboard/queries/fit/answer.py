@@ -13,10 +13,11 @@ from dashboard.domain.workloads import HOLDING_STATES, STOPPING, Claim, Workload
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.fit.question import Question, entrances, read_priority, read_question
-from dashboard.queries.inventory import Situation, StoredLine
+from dashboard.queries.inventory import Situation
 from dashboard.queries.workloads import rivals
 from dashboard.queries.workloads.estimates import Waiter
 from dashboard.queries.workloads.explanations import Explanation, describe
+from dashboard.queries.workloads.lines import StoredLine
 from dashboard.queries.workloads.rivals import Rivals
 from dashboard.schedulers.manifests import Submission
 

@@ -44,7 +44,7 @@ class Unqueued(NamedTuple):
 
 
 @dataclass
-class Finding:
+class JobSearch:
     """At most one of the first two is set."""
 
     workload: Workload | None = None
@@ -52,7 +52,7 @@ class Finding:
     unasked: list[tuple[Cluster, Problem]] = field(default_factory=list)
 
 
-def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") -> Finding:
+def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") -> JobSearch:
     """Asks the clusters only if what is stored has no such workload, or only a deleted one."""
     clusters = [
         each
@@ -62,21 +62,21 @@ def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") 
     workloads = access.workloads().filter(cluster__in=clusters, namespace=namespace)
     stored = _by_name(workloads, name)
     if stored and not stored.deleted_at:
-        return Finding(stored)
-    finding = Finding()
+        return JobSearch(stored)
+    search = JobSearch()
     if not (is_object_name(namespace) and is_object_name(name)):
-        return Finding(stored)
+        return JobSearch(stored)
     with Visits() as visits:
         for cluster, traced in _ask(access, visits, clusters, namespace, name):
             if isinstance(traced, Unavailable):
-                finding.unasked.append((cluster, traced.as_problem(access.sees_all(cluster))))
+                search.unasked.append((cluster, traced.as_problem(access.sees_all(cluster))))
             elif own := _workload_of(workloads.filter(cluster=cluster), cluster, traced):
-                return Finding(own)
-            elif not (finding.unqueued or _has_outlived(traced, stored)):
-                finding.unqueued = _unqueued(access, cluster, traced)
-    if not finding.unqueued:
-        finding.workload = stored
-    return finding
+                return JobSearch(own)
+            elif not (search.unqueued or _has_outlived(traced, stored)):
+                search.unqueued = _unqueued(access, cluster, traced)
+    if not search.unqueued:
+        search.workload = stored
+    return search
 
 
 def _named(name: str) -> Q:

@@ -11,8 +11,7 @@ from dashboard.domain.queues import Level
 from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.inventory import StoredLine
-from dashboard.queries.workloads.lines import CROWD, listed
+from dashboard.queries.workloads.lines import CROWD, StoredLine, listed
 
 _MOST_WORKLOADS = 8
 

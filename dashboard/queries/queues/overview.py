@@ -16,7 +16,7 @@ from dashboard.queries.outline import (
     own_rows,
 )
 from dashboard.queries.workloads import misplaced
-from dashboard.queries.workloads.attention import Worries, worries
+from dashboard.queries.workloads.attention import Concerns, concerns
 from dashboard.queries.workloads.lines import listed
 
 MOST_LISTED = 8
@@ -35,7 +35,7 @@ class Attention:
     in_a_cohort: int
     unreadable: list[UnreadableObject]
     more_unreadable: int
-    work: Worries
+    work: Concerns
     findings: Mark | None
 
     def __bool__(self) -> bool:
@@ -83,7 +83,7 @@ def attention(access: Access, installation: Installation) -> Attention:
         in_a_cohort=access.workloads().filter(misplaced.in_a_cohort([installation])).count(),
         unreadable=list(unreadable[:MOST_LISTED]) if unreadable_count else [],
         more_unreadable=max(0, unreadable_count - MOST_LISTED),
-        work=worries(access, installation),
+        work=concerns(access, installation),
         findings=open_in(access, installation),
     )
 

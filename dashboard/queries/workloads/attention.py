@@ -36,7 +36,7 @@ class CauseCount(NamedTuple):
     is_blocked: bool = False
 
 
-class Worries(NamedTuple):
+class Concerns(NamedTuple):
     blocked: list[CauseCount]
     not_retried: int
     long_wait: int
@@ -71,7 +71,7 @@ def _suspected(concern: str, installation: Installation) -> Q:
     return Q(state__in=COUNTED_STATES, eviction_count__gt=0, eviction_count__gte=MANY_EVICTIONS)
 
 
-def worries(access: Access, installation: Installation) -> Worries:
+def concerns(access: Access, installation: Installation) -> Concerns:
     """Of the workloads that the user sees."""
     worrying, cluster = _worrying(installation), installation.cluster
     seen = worrying if access.sees_all(cluster) else access.namespaces_on(cluster)
@@ -85,7 +85,7 @@ def worries(access: Access, installation: Installation) -> Worries:
             lines = lines.filter(name__in=old.values("cluster_queue"))
         could_start = judged(lambda verdict: not verdict.is_blocked, lines)
     evicted = access.workloads().filter(of_concern(Concern.EVICTED_OFTEN, installation))
-    return Worries(
+    return Concerns(
         _by_cause(installation, (each for each in tallies if each.is_blocked)),
         sum(each.size for each in tallies if each.cause == NOT_RETRIED),
         long_wait=old.filter(could_start).count() if could_start else 0,

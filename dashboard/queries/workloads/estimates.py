@@ -18,7 +18,8 @@ from dashboard.domain.units import say_count, say_range
 from dashboard.domain.workloads import ENDED_STATES, Claim, WorkloadGroup, WorkloadState
 from dashboard.models import past
 from dashboard.models.fields import Epoch
-from dashboard.queries.inventory import Situation, StoredLine
+from dashboard.queries.inventory import Situation
+from dashboard.queries.workloads.lines import StoredLine
 
 _LONGEST = timedelta(days=3650)
 

@@ -10,9 +10,10 @@ from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import UNSTARTED_STATES
 from dashboard.models import Workload
 from dashboard.queries.access import Access
-from dashboard.queries.inventory import Situation, StoredLine
+from dashboard.queries.inventory import Situation
 from dashboard.queries.workloads import rivals
 from dashboard.queries.workloads.estimates import NoEstimate, Start, Waiter, start_of
+from dashboard.queries.workloads.lines import StoredLine
 from dashboard.queries.workloads.rivals import Rivals
 
 _JUST_CHANGED = Cause(

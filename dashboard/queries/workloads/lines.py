@@ -3,6 +3,8 @@
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -11,8 +13,12 @@ from django.db.models import Case, Q, QuerySet, TextField, Value, When
 from django.db.models.expressions import RawSQL
 
 from dashboard.domain.lines import LineRecord, ToldPosition, Verdict
-from dashboard.domain.workloads import QUEUED_STATES, UNSTARTED_STATES, WorkloadState
-from dashboard.models import Line, Workload
+from dashboard.domain.workloads import (
+    QUEUED_STATES,
+    UNSTARTED_STATES,
+    WorkloadState,
+)
+from dashboard.models import Installation, Line, Workload
 
 # A cluster's id, a scheduler and a cluster queue.
 LineName = tuple[int, str, str]
@@ -142,7 +148,7 @@ def place_in(
 
 
 def told_position(workload: Workload) -> ToldPosition | None:
-    is_pending = workload.state == WorkloadState.PENDING and workload.rules.teller
+    is_pending = workload.state == WorkloadState.PENDING and workload.rules.positions_api
     return workload.cluster.positions.get(workload.name) if is_pending else None
 
 
@@ -173,3 +179,33 @@ def listed(numbers: Iterable[int]) -> RawSQL | list[int]:
     """Written out, since SQLite takes only so many parameters."""
     text = ",".join(map("{:d}".format, numbers))
     return RawSQL(text, ()) if text else []
+
+
+@dataclass
+class StoredLine:
+    installation: Installation
+    cluster_queue: str
+    up_to: str = ""  # See `read_lineups`.
+
+    @property
+    def name(self) -> LineName:
+        return self.installation.cluster.pk, self.installation.rules.name, self.cluster_queue
+
+    @cached_property
+    def record(self) -> LineRecord:
+        return read_lines([self.name]).get(self.name, LineRecord())
+
+    @property
+    def queued(self) -> QuerySet[Workload]:
+        return queued_in(self.name[:2], [self.cluster_queue])
+
+    @cached_property
+    def lineup(self) -> Lineup:
+        return read_lineups({self.name: self.record}, self.up_to)[self.name]
+
+    @cached_property
+    def homes(self) -> dict[int, Home]:
+        return homes_in([self.lineup])
+
+    def place(self, workloads: Sequence[Workload]) -> None:
+        place_in(workloads, {self.name: self.record}, {self.name: self.lineup}, self.homes)

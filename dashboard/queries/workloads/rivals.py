@@ -16,7 +16,8 @@ from dashboard.domain.quantity import ZERO
 from dashboard.domain.workloads import HOLDING_STATES, Claim, WorkloadGroup, WorkloadState
 from dashboard.models import Workload
 from dashboard.queries.access import Access
-from dashboard.queries.inventory import Situation, StoredLine
+from dashboard.queries.inventory import Situation
+from dashboard.queries.workloads.lines import StoredLine
 
 MOST_NAMED = 5
 

@@ -17,14 +17,14 @@ from dashboard.schedulers.kueue.waiting.examiner import KueueExaminer
 from dashboard.schedulers.kueue.waiting.visibility import Visibility
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.protocol import Actor, Option, Teller
+from dashboard.schedulers.protocol import Actor, Option, PositionsApi
 
 
 class Kueue(KueueReader):
     words = WORDS
     lookups: Lookups = KueueLookups()
     actor: Actor = KueueActor()
-    teller: Teller | None = Visibility()
+    positions_api: PositionsApi | None = Visibility()
     options: tuple[Option, ...] = ()
     deployment = ("kueue-system", "kueue-controller-manager")
     shares_nodes = False

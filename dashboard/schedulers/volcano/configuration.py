@@ -15,7 +15,7 @@ from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
 from dashboard.schedulers.protocol import Option, Options
-from dashboard.schedulers.wire import Metadata, Priority, Quantity, Wire, parse_amounts
+from dashboard.schedulers.wire import Metadata, Wire
 
 
 class Policy(StrEnum):
@@ -46,25 +46,6 @@ _POLICY_WORDS = {
 }
 
 
-class _NodeStatus(Wire, frozen=True):
-    allocatable: dict[str, Quantity] = {}
-
-
-class _NodeMetadata(Metadata, frozen=True):
-    labels: dict[str, str] | None = None
-
-
-class _Node(Wire, frozen=True):
-    metadata: _NodeMetadata
-    status: _NodeStatus | None = None
-
-
-class _PriorityClass(Wire, frozen=True):
-    metadata: Metadata
-    value: Priority = 0
-    global_default: bool = False
-
-
 class _Data(Wire, frozen=True, rename={"text": _KEY}):
     text: str | None = None
 
@@ -90,23 +71,6 @@ class _Tier(Wire, frozen=True):
 class _Configuration(Wire, frozen=True):
     tiers: tuple[_Tier, ...]
     actions: str | None = None
-
-
-def parse_node(raw: bytes | Raw) -> SupportRecord:
-    node = json.decode(raw, type=_Node)
-    offered = parse_amounts((node.status or _NodeStatus()).allocatable)
-    return SupportRecord(
-        node.metadata.name,
-        {name: str(amount) for name, amount in offered.items() if amount > 0},
-        node.metadata.labels or {},
-    )
-
-
-def parse_priority_class(raw: bytes | Raw) -> SupportRecord:
-    found = json.decode(raw, type=_PriorityClass)
-    return SupportRecord(
-        found.metadata.name, {"value": found.value, "is_default": found.global_default}
-    )
 
 
 def parse_config_map(raw: bytes | Raw) -> SupportRecord:

@@ -10,7 +10,7 @@ from dashboard.kube.kinds import CONFIG_MAP, NAMESPACE, NODE, PRIORITY_CLASS, Ki
 from dashboard.schedulers.namespaces import parse_namespace
 from dashboard.schedulers.protocol import Source, Table
 from dashboard.schedulers.volcano import configuration, kinds
-from dashboard.schedulers.volcano.parsing import queues, workloads
+from dashboard.schedulers.volcano.parsing import pod_groups, queues, support, vcjobs, workloads
 from dashboard.schedulers.volcano.rules import RULEBOOK
 
 _SOURCES = (
@@ -31,10 +31,10 @@ _SOURCES = (
 )
 _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.QUEUE: queues.parse_queue,
-    kinds.POD_GROUP: workloads.parse_pod_group,
-    kinds.JOB: workloads.parse_job,
-    PRIORITY_CLASS: configuration.parse_priority_class,
-    NODE: configuration.parse_node,
+    kinds.POD_GROUP: pod_groups.parse_pod_group,
+    kinds.JOB: vcjobs.parse_job,
+    PRIORITY_CLASS: support.parse_priority_class,
+    NODE: support.parse_node,
     NAMESPACE: parse_namespace,
     CONFIG_MAP: configuration.parse_config_map,
 }

@@ -7,7 +7,7 @@ from dashboard.domain.figures import Figures
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import FlavorRecord
 from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.protocol import Actor, Inventory, Option, Teller
+from dashboard.schedulers.protocol import Actor, Inventory, Option, PositionsApi
 from dashboard.schedulers.volcano import configuration, submissions
 from dashboard.schedulers.volcano.acting import VolcanoActor, closing
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
@@ -23,7 +23,7 @@ class Volcano(VolcanoReader):
     words = WORDS
     lookups: Lookups = VolcanoLookups()
     actor: Actor = VolcanoActor()
-    teller: Teller | None = None
+    positions_api: PositionsApi | None = None
     options: tuple[Option, ...] = (
         configuration.PLUGIN,
         configuration.CONFIG_MAP_NAME,

@@ -20,7 +20,7 @@ from dashboard.queries.history import snapshots
 from dashboard.queries.history.chart_marks import marks_of, quota_marks
 from dashboard.queries.history.member_use import use_by_member
 from dashboard.queries.history.series import Grid, of_flavor, of_queue, read_series
-from dashboard.queries.queues.quotas import flavor_holders
+from dashboard.queries.queues.flavors import flavor_holders
 from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest
 from dashboard.views.bars import chosen_row, slot_choices
 from dashboard.views.charts import figures

@@ -12,7 +12,7 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.units import say_all
 from dashboard.kube.kinds import DEPLOYMENT, Kind
 from dashboard.schedulers import jobs
-from dashboard.schedulers.changes import Change, Finding, Form, Json, Offer, Prerequisite, Request
+from dashboard.schedulers.changes import Change, Form, Json, Judgement, Offer, Prerequisite, Request
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.acting.targets import place
 from dashboard.schedulers.protocol import Inventory
@@ -139,7 +139,7 @@ def _effects(closes: bool, queue: QueueRecord) -> tuple[str, ...]:
     )
 
 
-def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Finding:
+def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Judgement:
     """They are known by what they do, since an installer may give them other names."""
     policies, bindings = (msgspec.convert(found[kind], list[_Object]) for kind in (POLICY, BINDING))
     by_name = {each.metadata.name: each.spec for each in policies}
@@ -162,7 +162,7 @@ def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Find
     queued = [kind for kind in served if kind in _QUEUED]
     passing = [kind.name for kind in queued if not refuses(kind, kinds.LOCAL_QUEUE)]
     if len(passing) == len(queued):
-        return Finding(_NOT_IN_FORCE)
+        return Judgement(_NOT_IN_FORCE)
     selects = (
         each.namespace_selector or each.object_selector for _, *two in in_force for each in two
     )
@@ -174,7 +174,7 @@ def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Find
             kinds.LOCAL_QUEUE, kinds.CLUSTER_QUEUE
         ),
     }
-    return Finding(warnings=[words for words, applies in warnings.items() if applies])
+    return Judgement(warnings=[words for words, applies in warnings.items() if applies])
 
 
 IN_FORCE = Prerequisite(

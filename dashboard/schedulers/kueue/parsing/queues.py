@@ -2,24 +2,30 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import MsgspecError, Raw, json, to_builtins
 from msgspec.structs import astuple
 
 from dashboard.domain.placement import Requirement
 from dashboard.domain.queues import Admission, Holding, Level, QueueRecord, Quota, Reported
-from dashboard.kube.kinds import Name
 from dashboard.schedulers.common_rules import unit_doubt
-from dashboard.schedulers.gitops import MarkedMetadata
 from dashboard.schedulers.kueue import label_keys
-from dashboard.schedulers.kueue.parsing import choices, versions
+from dashboard.schedulers.kueue.parsing import versions
+from dashboard.schedulers.kueue.parsing.queue_fields import (
+    Applied,
+    Checks,
+    FairSharing,
+    Fungibility,
+    Queue,
+    ResourceQuota,
+    Scope,
+    Selector,
+    Spec,
+    Status,
+)
 from dashboard.schedulers.kueue.rounding import amount_of
 from dashboard.schedulers.wire import (
-    Condition,
-    Count,
-    Quantity,
-    Wire,
     find_condition,
     parse_amounts,
 )
@@ -28,106 +34,7 @@ _AMOUNTS = ("nominalQuota", "borrowingLimit", "lendingLimit")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-class _ResourceQuota(Wire, frozen=True):
-    name: str
-    nominal_quota: Quantity
-    borrowing_limit: Quantity | None = None
-    lending_limit: Quantity | None = None
-
-
-class _ResourceUse(Wire, frozen=True):
-    name: str
-    total: Quantity = 0
-
-
-Line = TypeVar("Line")
-
-
-class _PerFlavor(Wire, Generic[Line], frozen=True):
-    name: str
-    resources: tuple[Line, ...] = ()
-
-
-class _ResourceGroup(Wire, frozen=True):
-    covered_resources: tuple[str, ...] = ()
-    flavors: tuple[_PerFlavor[_ResourceQuota], ...] = ()
-
-
-class _Selector(Wire, frozen=True):
-    match_labels: dict[str, str] | None = None
-    match_expressions: tuple[Requirement, ...] | None = None
-
-
-class _Check(Wire, frozen=True):
-    name: str
-    on_flavors: tuple[str, ...] | None = None
-
-
-class _Checks(Wire, frozen=True):
-    admission_checks: tuple[_Check, ...] = ()
-
-
-class _Scope(Wire, frozen=True):
-    admission_mode: str = ""
-
-
-class _Fungibility(Wire, frozen=True):
-    when_can_borrow: str = ""
-    when_can_preempt: str = ""
-    preference: str = ""
-
-
-class _Spec(Wire, frozen=True):
-    """The fields of all three kinds, in all versions."""
-
-    cohort_name: Name = ""
-    cohort: Name = ""  # v1beta1
-    parent_name: Name = ""
-    parent: Name = ""  # v1alpha1
-    cluster_queue: Name = ""
-    stop_policy: Name | None = None
-    resource_groups: tuple[_ResourceGroup, ...] | None = None
-    queueing_strategy: str | None = None
-    preemption: dict[str, Any] | None = None
-    fair_sharing: dict[str, Any] | None = None
-    namespace_selector: _Selector | None = None
-    admission_checks: tuple[str, ...] | None = None  # v1beta1
-    admission_checks_strategy: _Checks | None = None
-    admission_scope: _Scope | None = None
-    flavor_fungibility: _Fungibility | None = None
-    concurrent_admission_policy: dict[str, Any] | None = None  # v1beta2
-
-
-class _RecentUse(Wire, frozen=True):
-    consumed_resources: dict[str, Quantity] | None = None
-
-
-class _FairSharing(Wire, frozen=True):
-    admission_fair_sharing_status: _RecentUse | None = None
-
-
-class _Status(Wire, frozen=True):
-    conditions: tuple[Condition, ...] | None = None
-    pending_workloads: Count | None = None
-    reserving_workloads: Count | None = None
-    admitted_workloads: Count | None = None
-    flavors_reservation: tuple[_PerFlavor[_ResourceUse], ...] | None = None
-    fair_sharing: _FairSharing | None = None
-
-
-class _Queue(Wire, frozen=True):
-    metadata: MarkedMetadata
-    api_version: str = ""
-    spec: _Spec | None = None
-    status: _Status | None = None
-
-
-class _Applied(Wire, frozen=True):
-    api_version: str = ""
-    spec: _Spec | None = None
-
-
-_decode = json.Decoder(_Queue).decode
+_decode = json.Decoder(Queue).decode
 
 
 def parse_cluster_queue(raw: bytes | Raw) -> QueueRecord:
@@ -142,8 +49,8 @@ def parse_cohort(raw: bytes | Raw) -> QueueRecord:
     return _record(Level.COHORT, _decode(raw))
 
 
-def _record(level: Level, queue: _Queue) -> QueueRecord:
-    metadata, spec = queue.metadata, queue.spec or _Spec()
+def _record(level: Level, queue: Queue) -> QueueRecord:
+    metadata, spec = queue.metadata, queue.spec or Spec()
     if level == Level.LOCAL_QUEUE and not metadata.namespace:
         raise ValueError("it has no namespace")
     parents = {
@@ -177,18 +84,18 @@ def _record(level: Level, queue: _Queue) -> QueueRecord:
         ),
         policies=policies,
         admission=_admission(spec) if level == Level.CLUSTER_QUEUE else None,
-        reported=_reported(queue.status or _Status()),
+        reported=_reported(queue.status or Status()),
         manager=metadata.manager,
         writers=metadata.writers,
         written=_written(level, queue, spec, policies),
     )
 
 
-def _written(level: Level, queue: _Queue, spec: _Spec, policies: dict[str, str]) -> dict[str, Any]:
+def _written(level: Level, queue: Queue, spec: Spec, policies: dict[str, str]) -> dict[str, Any]:
     version = queue.api_version.rpartition("/")[2]
     fungibility = _leaves(to_builtins(spec.flavor_fungibility) or {}, "flavorFungibility.")
     words = {**policies, **dict(fungibility), "stopPolicy": spec.stop_policy}
-    unknown = choices.unknown_values(version, words)
+    unknown = versions.unknown_values(version, words)
     if level == Level.LOCAL_QUEUE:
         return {"unknown_values": unknown} if unknown else {}
     groups = spec.resource_groups or ()
@@ -199,7 +106,7 @@ def _written(level: Level, queue: _Queue, spec: _Spec, policies: dict[str, str])
         for flavor in group.flavors
     )
     flavors = {flavor.name for group in groups for flavor in group.flavors}
-    checks = (spec.admission_checks_strategy or _Checks()).admission_checks
+    checks = (spec.admission_checks_strategy or Checks()).admission_checks
     found = {
         "unknown_values": unknown,
         "stray_flavors": [
@@ -224,16 +131,16 @@ def _written(level: Level, queue: _Queue, spec: _Spec, policies: dict[str, str])
     return {name: fact for name, fact in found.items() if fact}
 
 
-def _foreign(kind: str, queue: _Queue, spec: _Spec) -> dict[str, list[Any]]:
+def _foreign(kind: str, queue: Queue, spec: Spec) -> dict[str, list[Any]]:
     """By field: the version that lacks it, and whether the object has what it was to say."""
     own = _given(spec)
-    forms = [_Applied(queue.api_version, spec)]
+    forms = [Applied(queue.api_version, spec)]
     if queue.metadata.uid and (text := (queue.metadata.annotations or {}).get(_LAST_APPLIED)):
         with suppress(MsgspecError):
-            forms.append(json.decode(text, type=_Applied))
+            forms.append(json.decode(text, type=Applied))
     found: dict[str, list[Any]] = {}
     for form in forms:
-        given = _given(form.spec or _Spec())
+        given = _given(form.spec or Spec())
         for name, version in versions.foreign_fields(kind, form.api_version, given).items():
             # The server may have converted the object to the version that has the field.
             has = {versions.FIELDS[kind, name].successor, name if form is not forms[0] else ""}
@@ -241,12 +148,12 @@ def _foreign(kind: str, queue: _Queue, spec: _Spec) -> dict[str, list[Any]]:
     return found
 
 
-def _given(spec: _Spec) -> list[str]:
+def _given(spec: Spec) -> list[str]:
     names = zip(spec.__struct_encode_fields__, astuple(spec), strict=True)
     return [name for name, value in names if value]
 
 
-def _quota(flavor: str, line: _ResourceQuota) -> Quota:
+def _quota(flavor: str, line: ResourceQuota) -> Quota:
     borrowing, lending = (
         None if limit is None else amount_of(line.name, limit)
         for limit in (line.borrowing_limit, line.lending_limit)
@@ -254,20 +161,20 @@ def _quota(flavor: str, line: _ResourceQuota) -> Quota:
     return Quota(flavor, line.name, amount_of(line.name, line.nominal_quota), borrowing, lending)
 
 
-def _admission(spec: _Spec) -> Admission:
-    selector, fungibility = spec.namespace_selector, spec.flavor_fungibility or _Fungibility()
-    checks = (spec.admission_checks_strategy or _Checks()).admission_checks
+def _admission(spec: Spec) -> Admission:
+    selector, fungibility = spec.namespace_selector, spec.flavor_fungibility or Fungibility()
+    checks = (spec.admission_checks_strategy or Checks()).admission_checks
     return Admission(
         namespaces=None if selector is None else _requirements(selector),
         checks=(*(spec.admission_checks or ()), *(check.name for check in checks)),
-        goes_by_usage=spec.admission_scope == _Scope("UsageBasedAdmissionFairSharing"),
+        goes_by_usage=spec.admission_scope == Scope("UsageBasedAdmissionFairSharing"),
         avoids_borrowing=fungibility.when_can_borrow == "TryNextFlavor",
         preempts_first=fungibility.when_can_preempt in ("MayStopSearch", "Preempt"),
         prefers_preempting=fungibility.preference == "PreemptionOverBorrowing",
     )
 
 
-def _requirements(selector: _Selector) -> tuple[Requirement, ...]:
+def _requirements(selector: Selector) -> tuple[Requirement, ...]:
     labels = sorted((selector.match_labels or {}).items())
     return (
         *(Requirement(key, "In", (value,)) for key, value in labels),
@@ -275,7 +182,7 @@ def _requirements(selector: _Selector) -> tuple[Requirement, ...]:
     )
 
 
-def _recent_use(status: _FairSharing | None) -> float | None:
+def _recent_use(status: FairSharing | None) -> float | None:
     """Kueue's configuration may weigh the resources, which no object shows."""
     use = status.admission_fair_sharing_status if status else None
     return None if use is None else float(sum(parse_amounts(use.consumed_resources or {}).values()))
@@ -289,7 +196,7 @@ def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str
             yield prefix + name, str(value)
 
 
-def _reported(status: _Status) -> Reported:
+def _reported(status: Status) -> Reported:
     active = find_condition(status.conditions or (), "Active")
     reserving, admitted = status.reserving_workloads, status.admitted_workloads
     allocated = tuple(

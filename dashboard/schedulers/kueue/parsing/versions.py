@@ -1,6 +1,6 @@
-"""The fields of a spec that not every API version has."""
+"""Which fields of a queue's spec each API version has, and which words they take."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 NEWEST = "v1beta2"
@@ -39,3 +39,31 @@ def foreign_fields(kind: str, api_version: str, fields: Iterable[str]) -> dict[s
 def parent_field(kind: str, version: str) -> str:
     names = ("parentName", "parent") if kind == "Cohort" else ("cohortName", "cohort")
     return next((name for name in names if version in FIELDS[kind, name].versions), names[0])
+
+
+# As of Kueue v0.19.
+_SEARCH = ("MayStopSearch", "TryNextFlavor")
+CHOICES = {
+    "queueingStrategy": ("StrictFIFO", "BestEffortFIFO"),
+    "stopPolicy": ("None", "Hold", "HoldAndDrain"),
+    "preemption.reclaimWithinCohort": ("Never", "LowerPriority", "Any"),
+    "preemption.withinClusterQueue": ("Never", "LowerPriority", "LowerOrNewerEqualPriority"),
+    "preemption.borrowWithinCohort.policy": ("Never", "LowerPriority"),
+    "flavorFungibility.whenCanBorrow": _SEARCH,
+    "flavorFungibility.whenCanPreempt": _SEARCH,
+    "flavorFungibility.preference": ("BorrowingOverPreemption", "PreemptionOverBorrowing"),
+}
+# What v1beta2 calls MayStopSearch.
+ONLY_IN_V1BETA1 = {
+    "flavorFungibility.whenCanBorrow": "Borrow",
+    "flavorFungibility.whenCanPreempt": "Preempt",
+}
+
+
+def unknown_values(version: str, values: Mapping[str, str | None]) -> dict[str, str]:
+    older = ONLY_IN_V1BETA1 if version == "v1beta1" else {}
+    return {
+        field: value[:100]
+        for field, choices in CHOICES.items()
+        if (value := values.get(field)) and value not in (*choices, older.get(field))
+    }

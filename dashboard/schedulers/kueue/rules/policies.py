@@ -7,7 +7,7 @@ from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.configuration import shares_fairly, weight_of
 from dashboard.schedulers.kueue.parsing import versions
-from dashboard.schedulers.kueue.parsing.choices import CHOICES, ONLY_IN_V1BETA1
+from dashboard.schedulers.kueue.parsing.versions import CHOICES, ONLY_IN_V1BETA1
 from dashboard.schedulers.kueue.rules.paths import about
 from dashboard.schedulers.rules import Rule, Scene
 

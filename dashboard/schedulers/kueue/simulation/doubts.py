@@ -6,7 +6,7 @@ from dashboard.domain.units import say_all
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing.conditions import Hint, Hold
-from dashboard.schedulers.kueue.simulation.tree_run import Course
+from dashboard.schedulers.kueue.simulation.tree_run import TreeRun
 from dashboard.schedulers.protocol import Inventory
 
 _NEEDED = (kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE, kinds.WORKLOAD, kinds.COHORT, kinds.FLAVOR)
@@ -33,10 +33,10 @@ def of_inventory(inventory: Inventory) -> Iterator[str]:
         yield f"Not all {names} can be read, so the real outcome may differ."
 
 
-def of_course(course: Course, inventory: Inventory) -> Iterator[str]:
-    cycles, work = course.cycles, course.work.values()
+def of_run(run: TreeRun, inventory: Inventory) -> Iterator[str]:
+    cycles, work = run.cycles, run.work.values()
     started = cycles.started.values()
-    backlogs = [course.backlogs[name] for name in {each.member.queue.name for each in started}]
+    backlogs = [run.backlogs[name] for name in {each.member.queue.name for each in started}]
     flavors = {flavor or "" for each in started for flavor, _ in each.held}
     standings = {(each.group.standing.hold, each.group.standing.hint) for each in work}
     holds, hints = {hold for hold, _ in standings}, {hint for _, hint in standings}
@@ -49,10 +49,10 @@ def of_course(course: Course, inventory: Inventory) -> Iterator[str]:
         TIES: cycles.lost_ties - cycles.started.keys(),
         BY_USAGE: any(len(each.turns) > 1 for each in backlogs),
         UNDER_WAY: any(each.is_stopping for each in work),
-        RESTARTS: course.guesses_flavors,
-        RETURNING: started and not cycles.started.keys() >= set(course.returning),
+        RESTARTS: run.guesses_flavors,
+        RETURNING: started and not cycles.started.keys() >= set(run.returning),
         BACKOFF: started and holds & {Hold.BACKOFF, Hold.RETRY},
         FEWER_PODS: cycles.is_partial & cycles.started.keys(),
-        GOES_ROUND: course.goes_round,
+        GOES_ROUND: run.goes_round,
     }
     return (text for text, holds_here in applies.items() if holds_here)

@@ -13,7 +13,7 @@ from dashboard.schedulers.kueue.quota.states import DRAIN
 from dashboard.schedulers.kueue.simulation import doubts
 from dashboard.schedulers.kueue.simulation.outcome import Census, stranded
 from dashboard.schedulers.kueue.simulation.stop_policies import Routes
-from dashboard.schedulers.kueue.simulation.tree_run import Course, is_edited
+from dashboard.schedulers.kueue.simulation.tree_run import TreeRun, is_edited
 from dashboard.schedulers.protocol import Inventory
 
 
@@ -41,19 +41,19 @@ def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Altera
     unsure = list(doubts.of_inventory(inventory)) if touched else []
     is_cut_short = False
     for root in sorted(touched):
-        course = Course(root, hierarchy, inventory, after, by_root.pop(root, []), alteration)
-        course.run()
-        started = dict(course.cycles.started)
-        waiting = census.add(course.work.values(), started, course.requeued)
+        run = TreeRun(root, hierarchy, inventory, after, by_root.pop(root, []), alteration)
+        run.settle()
+        started = dict(run.cycles.started)
+        waiting = census.add(run.work.values(), started, run.requeued)
         starts += started
-        stopped += (course.work[uid] for uid in course.stopped)
-        too_big += stranded(waiting, course.backlogs, hierarchy, inventory)
-        unsure += doubts.of_course(course, inventory)
-        is_cut_short |= course.is_cut_short
-        if course.needs_waking:
-            course.wake()
-            course.run()
-            unwoken += (uid for uid in course.cycles.started if uid not in started)
+        stopped += (run.work[uid] for uid in run.stopped)
+        too_big += stranded(waiting, run.backlogs, hierarchy, inventory)
+        unsure += doubts.of_run(run, inventory)
+        is_cut_short |= run.is_cut_short
+        if run.needs_waking:
+            run.wake()
+            run.settle()
+            unwoken += (uid for uid in run.cycles.started if uid not in started)
     for rest in by_root.values():
         census.add(rest, {}, {})
     stopped += _stopped_outside_trees(inventory, by_root[None], alteration)

@@ -28,7 +28,7 @@ _MOST_EVICTIONS = 3  # Of one workload. Kueue's preemptions can go round without
 _KEY_SECONDS = slice(11, 23)
 
 
-class Course:
+class TreeRun:
     """`inventory` has the queues as they would be, and `before` as they are."""
 
     def __init__(
@@ -67,7 +67,7 @@ class Course:
         self._waking_is_due = any(is_edited(before.queues[k], inventory.queues[k]) for k in keys)
         self._lay_out(work)
 
-    def run(self) -> None:
+    def settle(self) -> None:
         """Kueue wakes a tree a second after the cause, and pods take longer than that to stop."""
         has_woken = False
         while True:

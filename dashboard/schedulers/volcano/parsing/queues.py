@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Bounds, Holding, Level, QueueRecord, Reported
 from dashboard.kube.kinds import Name
-from dashboard.schedulers.gitops import MarkedMetadata
+from dashboard.schedulers.gitops import ManagedMetadata
 from dashboard.schedulers.wire import Count, Quantity, Wire, parse_amounts
 
 Quantities = dict[str, Quantity]
@@ -52,7 +52,7 @@ class _Status(Wire, frozen=True):
 
 
 class _Queue(Wire, frozen=True):
-    metadata: MarkedMetadata
+    metadata: ManagedMetadata
     spec: _Spec | None = None
     status: _Status | None = None
 

@@ -1,0 +1,71 @@
+"""Which clusters a process polls, and the row of each."""
+
+from typing import NamedTuple
+
+from django.conf import settings
+from django.db import transaction
+
+from dashboard.kube.credentials import default_context, require_context
+from dashboard.kube.errors import NotConfigured
+from dashboard.models import Cluster
+
+
+class Target(NamedTuple):
+    name: str
+    context: str
+
+
+def targets(contexts: list[str] | None = None) -> list[Target]:
+    """The given contexts, else those of the setting, else the default one."""
+    names = {context: name for name, context in settings.CONTEXTS.items()}
+    chosen = contexts or list(names) or [default_context(settings.KUBECONFIG)]
+    return [Target(names.get(context, context), context) for context in dict.fromkeys(chosen)]
+
+
+def require_polled(cluster: Cluster, context: str) -> None:
+    if cluster.is_dump:
+        raise NotConfigured(
+            f"The cluster {cluster} holds loaded dumps. To poll this context, "
+            f"give it another name: QUEUEDECK_CONTEXTS=NAME={context}"
+        )
+
+
+def cluster_for(target: Target) -> Cluster:
+    cluster, _ = Cluster.objects.get_or_create(
+        name=_stored_name(target.name),
+        defaults={"context": target.context, "namespace": settings.NAMESPACE},
+    )
+    require_polled(cluster, target.context)
+    if cluster.namespace != settings.NAMESPACE:
+        _make_way(cluster)
+        return cluster_for(target)
+    if cluster.context != target.context:
+        Cluster.objects.filter(pk=cluster.pk).update(context=target.context)
+    return cluster
+
+
+def enrol(target: Target) -> Cluster:
+    """For a context as someone has just typed it: an error must not leave a cluster behind."""
+    if target.context not in settings.CONTEXTS.values():
+        require_context(settings.KUBECONFIG, target.context)
+    return cluster_for(target)
+
+
+def _stored_name(name: str) -> str:
+    """Keeps one namespace's view of a cluster apart from the whole, and from another's."""
+    if not settings.NAMESPACE:
+        return name
+    apart = f"{name}/{settings.NAMESPACE}"
+    is_taken = Cluster.objects.filter(name=name).exclude(namespace=settings.NAMESPACE)
+    has_own = Cluster.objects.filter(name=apart)
+    return apart if has_own.exists() or is_taken.exclude(kinds={}).exists() else name
+
+
+@transaction.atomic
+def _make_way(earlier: Cluster) -> None:
+    """Keeps a view of one namespace apart from the whole cluster, and from another such view."""
+    row = Cluster.objects.filter(pk=earlier.pk, namespace=earlier.namespace)
+    if earlier.kinds:
+        row.update(name=f"{earlier.name}/{earlier.namespace}")
+    else:
+        row.update(namespace=settings.NAMESPACE, error="")

@@ -1,0 +1,42 @@
+"""Nodes and PriorityClasses, from the wire to records."""
+
+from msgspec import Raw, json
+
+from dashboard.domain.records import SupportRecord
+from dashboard.schedulers.wire import Metadata, Priority, Quantity, Wire, parse_amounts
+
+
+class _NodeStatus(Wire, frozen=True):
+    allocatable: dict[str, Quantity] = {}
+
+
+class _NodeMetadata(Metadata, frozen=True):
+    labels: dict[str, str] | None = None
+
+
+class _Node(Wire, frozen=True):
+    metadata: _NodeMetadata
+    status: _NodeStatus | None = None
+
+
+class _PriorityClass(Wire, frozen=True):
+    metadata: Metadata
+    value: Priority = 0
+    global_default: bool = False
+
+
+def parse_node(raw: bytes | Raw) -> SupportRecord:
+    node = json.decode(raw, type=_Node)
+    offered = parse_amounts((node.status or _NodeStatus()).allocatable)
+    return SupportRecord(
+        node.metadata.name,
+        {name: str(amount) for name, amount in offered.items() if amount > 0},
+        node.metadata.labels or {},
+    )
+
+
+def parse_priority_class(raw: bytes | Raw) -> SupportRecord:
+    found = json.decode(raw, type=_PriorityClass)
+    return SupportRecord(
+        found.metadata.name, {"value": found.value, "is_default": found.global_default}
+    )
