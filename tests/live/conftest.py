@@ -1,0 +1,51 @@
+"""The live tier: Queuedeck as a process, on a throw-away cluster with a real scheduler."""
+
+from pathlib import Path
+
+import pytest
+from kubernetes import config, dynamic
+
+from tests.live.deck import Deck
+from tests.live.sandbox import Sandbox
+from tests.support.processes import Installation
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--live-kubeconfig",
+        type=Path,
+        required=True,
+        help="of a throw-away cluster: the tests make and delete objects in its current context",
+    )
+
+
+@pytest.fixture(scope="session")
+def kubeconfig(pytestconfig):
+    path = pytestconfig.getoption("--live-kubeconfig").expanduser().resolve()
+    if not path.is_file():
+        pytest.exit(f"--live-kubeconfig: {path} is no file.", pytest.ExitCode.USAGE_ERROR)
+    return path
+
+
+@pytest.fixture(scope="session")
+def kubernetes(kubeconfig, tmp_path_factory):
+    client = config.new_client_from_config(str(kubeconfig), persist_config=False)
+    return dynamic.DynamicClient(client, cache_file=tmp_path_factory.mktemp("kubernetes") / "apis")
+
+
+@pytest.fixture
+def sandbox(kubernetes):
+    with Sandbox(kubernetes) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def installation(kubeconfig, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("queuedeck")
+    return Installation(folder, KUBECONFIG=kubeconfig, QUEUEDECK_POLL_SECONDS=1)
+
+
+@pytest.fixture(scope="session")
+def deck(installation):
+    with Deck.serving(installation, "--allow-actions") as deck:
+        yield deck
