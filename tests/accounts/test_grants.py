@@ -16,7 +16,6 @@ from tests.support.dumps import load, minute, rows
 from tests.support.fake_cluster import refuse
 from tests.support.granting import give, page_of, removal_of
 from tests.support.people import signed_in
-from tests.support.waiting import namespace
 
 
 def namespaces(client):
@@ -50,18 +49,18 @@ def test_a_grant_and_its_removal_hold_from_the_next_request(admin, newcomer, two
 
 
 def test_a_grant_by_label_follows_the_labels(admin, newcomer):
-    theirs = namespace("secret-space", team="vision", tier="test", other="tier=prod")
-    load(*b.two_teams(), namespace("ours", team="vision", tier="prod"), theirs)
+    theirs = b.namespace("secret-space", team="vision", tier="test", other="tier=prod")
+    load(*b.two_teams(), b.namespace("ours", team="vision", tier="prod"), theirs)
 
     give(admin, labels="team = vision, tier=prod")
     assert namespaces(newcomer) == ["ours"]
 
-    load(*b.two_teams(), namespace("ours", team="vision-2", tier="prod"), theirs, at=minute(1))
+    load(*b.two_teams(), b.namespace("ours", team="vision-2", tier="prod"), theirs, at=minute(1))
     assert namespaces(newcomer) == []
 
 
 def test_labels_that_can_no_longer_be_read_open_nothing(admin, newcomer, fake):
-    fake.put(namespace("ours", team="vision"))
+    fake.put(b.namespace("ours", team="vision"))
     fake.poll()
     give(admin, labels="team=vision")
     assert namespaces(newcomer) == ["ours"]
@@ -166,8 +165,8 @@ def test_enabling_a_user_revives_no_old_session(admin, viewer):
 
 
 def test_a_label_counts_only_on_its_cluster_and_in_its_case(admin, newcomer):
-    load(*b.two_teams(), namespace("ours", team="vision"), cluster="a")
-    load(*b.two_teams(), namespace("ours", team="Vision"), cluster="b")
+    load(*b.two_teams(), b.namespace("ours", team="vision"), cluster="a")
+    load(*b.two_teams(), b.namespace("ours", team="Vision"), cluster="b")
 
     give(admin, labels="team=vision")
 
@@ -176,8 +175,8 @@ def test_a_label_counts_only_on_its_cluster_and_in_its_case(admin, newcomer):
 
 def test_a_label_that_is_gone_opens_no_past_either(admin, newcomer, settings):
     settings.DETAIL_DAYS = 36500
-    load(*b.two_teams(), namespace("ours", team="vision"))
-    load(*b.two_teams(), namespace("ours", team="speech"), at=minute(1))
+    load(*b.two_teams(), b.namespace("ours", team="vision"))
+    load(*b.two_teams(), b.namespace("ours", team="speech"), at=minute(1))
 
     give(admin, labels="team=vision")
 
@@ -200,7 +199,7 @@ def test_the_navigation_is_that_of_every_other_page(admin, two_teams, url):
 
 
 def test_a_labels_matches_are_not_named_on_a_cluster_where_one_is_only_a_member(admin):
-    load(*b.two_teams(), namespace("secret-space", team="vision"))
+    load(*b.two_teams(), b.namespace("secret-space", team="vision"))
     give(admin, "vision", holder_kind="group", labels="team=vision")
     grant = Grant.objects.get(group__name="vision")
     signed_in("mixed", "member", "prod", ["ours"])

@@ -44,7 +44,7 @@ def is_finished(number, moment):
 
 class TestAfterACrash:
     @crashes(3)
-    def test_a_kueue_shrink(self, fake, admin, number, moment):
+    def test_a_kueue_shrink_is_finished_and_its_queue_resumed(self, fake, admin, number, moment):
         end_the_running_job(fake)
         with crash_at(number, moment):
             act(admin, RESEARCH, "shrink", **CPU, nominal="1")
@@ -55,7 +55,9 @@ class TestAfterACrash:
         assert kueue(fake) == ("None", 1 if is_finished(number, moment) else 2)
 
     @crashes(3)
-    def test_a_volcano_shrink(self, volcano, admin, number, moment):
+    def test_a_volcano_shrink_is_finished_and_its_pause_lifted(
+        self, volcano, admin, number, moment
+    ):
         hold_gpus(volcano, "1")
         with crash_at(number, moment):
             act(admin, MODELS, "shrink", **GPUS, deserved="2")
@@ -69,7 +71,7 @@ class TestAfterACrash:
         }
 
     @crashes(2)
-    def test_a_move(self, fake, admin, number, moment):
+    def test_a_move_neither_makes_quota_nor_loses_any(self, fake, admin, number, moment):
         with crash_at(number, moment):
             act(admin, RESEARCH, "move", **MOVE)
         assert kueue(fake)[1] + kueue(fake, "secret-queue")[1] <= 6
@@ -80,7 +82,7 @@ class TestAfterACrash:
         assert quotas == ((1, 5) if is_finished(number, moment) else (2, 4))
 
     @crashes(4)
-    def test_an_edit_of_a_closing_queue(self, volcano, admin, number, moment):
+    def test_an_edited_queue_is_closing_again(self, volcano, admin, number, moment):
         set_closing(volcano)
         with crash_at(number, moment):
             act(admin, MODELS, "set-quota", **GPUS, deserved="3")
@@ -94,7 +96,9 @@ class TestAfterACrash:
         )
 
     @crashes(3)
-    def test_closing_a_cluster_queue(self, fake, admin, number, moment):
+    def test_closing_a_cluster_queue_reaches_all_its_local_queues(
+        self, fake, admin, number, moment
+    ):
         fake.put(*closing_policies())
         with crash_at(number, moment):
             act(admin, RESEARCH, "close")
@@ -104,7 +108,7 @@ class TestAfterACrash:
         assert len(rows(admin, "local-queues", state="closed")) == 2 * is_finished(number, moment)
 
     @crashes(4)
-    def test_a_window_and_its_end(self, fake, admin, number, moment):
+    def test_a_window_still_begins_and_ends_once(self, fake, admin, number, moment):
         act(
             admin,
             "/api/v1/cohorts/prod/kueue/root/",

@@ -64,7 +64,7 @@ def refused_at(answer):
     return (answer.status_code, *answer.json())
 
 
-def test_on_kueue(fake, admin):
+def test_a_bad_field_for_kueue_is_named_and_nothing_is_sent(fake, admin):
     fake.requests.clear()
 
     found = [refused_at(act(admin, RESEARCH, action, **fields)) for action, fields, _ in KUEUE]
@@ -73,7 +73,7 @@ def test_on_kueue(fake, admin):
     assert (fake.requests, AuditEntry.objects.count()) == ([], 0)
 
 
-def test_on_volcano(volcano, admin):
+def test_a_bad_field_for_volcano_is_named_and_nothing_is_sent(volcano, admin):
     volcano.requests.clear()
 
     found = [refused_at(act(admin, MODELS, "set-quota", **fields)) for fields, _ in VOLCANO]
@@ -82,7 +82,7 @@ def test_on_volcano(volcano, admin):
 
 
 @pytest.mark.parametrize(("cluster", "job"), [("fake", "waiting"), ("volcano", "tune")])
-def test_a_priority_class_that_does_not_exist(request, admin, cluster, job):
+def test_a_priority_class_that_does_not_exist_is_refused(request, admin, cluster, job):
     """Both schedulers would take it."""
     cluster = request.getfixturevalue(cluster)
     url = rows(admin, "workloads", job_name=job)[0]["url"]

@@ -1,13 +1,9 @@
 import pytest
 
 from tests.support import builders as b
-from tests.support.dumps import load, minute
+from tests.support.dumps import load, minute, stamp
 
 URL = "/api/v1/cluster-queues/prod/kueue/cq/history/"
-
-
-def at(number):
-    return minute(number).isoformat().replace("+00:00", "Z")
 
 
 @pytest.fixture(autouse=True)
@@ -26,10 +22,10 @@ def test_history_has_one_snapshot_for_each_change(viewer):
     found = viewer.get(URL).json()["results"]
 
     assert [(row["at"], row["deleted"], row["pending"], row["admitted"]) for row in found] == [
-        (at(0), False, 1, 0),
-        (at(2), False, 0, 1),
-        (at(3), True, None, None),
-        (at(30), False, 0, 0),
+        (stamp(0), False, 1, 0),
+        (stamp(2), False, 0, 1),
+        (stamp(3), True, None, None),
+        (stamp(30), False, 0, 0),
     ]
     quotas = [
         [row["quotas"][0][name] for name in ("nominal", "allocated", "borrowed", "demand")]
@@ -47,15 +43,15 @@ def test_history_has_one_snapshot_for_each_change(viewer):
     ],
 )
 def test_a_range_begins_with_the_snapshot_in_force(viewer, url):
-    found = viewer.get(url, {"from": at(1), "to": at(2)}).json()["results"]
+    found = viewer.get(url, {"from": stamp(1), "to": stamp(2)}).json()["results"]
 
-    assert [(row["at"], row["pending"]) for row in found] == [(at(0), 1), (at(2), 0)]
+    assert [(row["at"], row["pending"]) for row in found] == [(stamp(0), 1), (stamp(2), 0)]
 
 
 def test_spans_with_no_poll_are_gaps(viewer):
-    assert viewer.get(URL, {"to": at(60)}).json()["gaps"] == [
-        {"start": at(3), "end": at(30)},
-        {"start": at(30), "end": at(60)},
+    assert viewer.get(URL, {"to": stamp(60)}).json()["gaps"] == [
+        {"start": stamp(3), "end": stamp(30)},
+        {"start": stamp(30), "end": stamp(60)},
     ]
 
 
@@ -64,7 +60,7 @@ def test_an_offset_survives_losing_its_plus_in_a_url(viewer):
 
 
 @pytest.mark.parametrize(
-    ("query", "named"), [({"to": "soon"}, "to"), ({"from": at(2), "to": at(1)}, "from")]
+    ("query", "named"), [({"to": "soon"}, "to"), ({"from": stamp(2), "to": stamp(1)}, "from")]
 )
 def test_a_bad_range_names_its_parameter(viewer, query, named):
     answer = viewer.get(URL, query)

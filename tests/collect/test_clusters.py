@@ -16,11 +16,6 @@ def both(db, settings, tmp_path):
         yield cluster
 
 
-def kube_system(uid):
-    metadata = {"name": "kube-system", "uid": uid}
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
-
-
 def test_a_poll_of_both_equals_a_dump_of_both(both, viewer):
     assert both.poll().schedulers == ["kueue", "volcano"]
     both.poll()
@@ -42,12 +37,12 @@ def test_a_dump_of_one_scheduler_leaves_the_other_alone(db):
 
 def test_a_dump_keeps_the_config_map_only_of_its_own_cluster(db):
     config_map, *rest = v.two_teams()
-    load(kube_system("first"), config_map, *rest)
+    load(b.kube_system("first"), config_map, *rest)
 
-    assert load(kube_system("first"), *rest).warnings == []
+    assert load(b.kube_system("first"), *rest).warnings == []
     assert gpus(queue("models"), "borrowed") == (2,)
 
-    assert "different clusters" in load(kube_system("second"), *rest).warnings[0]
+    assert "different clusters" in load(b.kube_system("second"), *rest).warnings[0]
     assert gpus(queue("models"), "borrowed") == (None,)
 
 
@@ -171,16 +166,16 @@ class TestRights:
 
 class TestAContextThatLeadsElsewhere:
     def test_another_cluster_at_the_same_address_is_not_stored(self, fake):
-        fake.put(kube_system("first"))
+        fake.put(b.kube_system("first"))
         good = fake.poll().polled_at
-        fake.put(kube_system("second"), b.workload("theirs"))
+        fake.put(b.kube_system("second"), b.workload("theirs"))
 
         cluster = fake.poll()
 
         assert "now leads to a different cluster" in cluster.error
         assert (cluster.polled_at, Workload.objects.count()) == (good, 5)
 
-        fake.put(kube_system("first"))
+        fake.put(b.kube_system("first"))
         assert fake.poll().error == ""
 
     def test_with_no_uid_to_read_the_queues_tell(self, fake, tmp_path):
@@ -196,9 +191,9 @@ class TestAContextThatLeadsElsewhere:
         assert workload("running").state == "admitted"
 
     def test_the_same_cluster_at_a_new_address_goes_on(self, fake, tmp_path):
-        fake.put(kube_system("first"))
+        fake.put(b.kube_system("first"))
         fake.poll()
-        with FakeCluster([kube_system("first"), b.cluster_queue("new")]) as moved:
+        with FakeCluster([b.kube_system("first"), b.cluster_queue("new")]) as moved:
             moved.write_kubeconfig(tmp_path)
 
             assert (moved.poll().error, queue("new").state) == ("", "open")

@@ -4,14 +4,7 @@ import pytest
 
 from tests.support import builders as b
 from tests.support.fake_cluster import refuse
-from tests.support.waiting import (
-    asks,
-    column,
-    detail,
-    holds,
-    namespace,
-    with_spec,
-)
+from tests.support.waiting import asks, column, detail, holds, with_spec
 
 
 def test_fitting_counts_only_once_two_polls_find_the_same_workload(fake, viewer):
@@ -54,11 +47,11 @@ def test_a_label_on_the_namespace_alone_changes_the_cause(fake, viewer):
         b.cluster_queue("research", b.quota(2), cohort="root"),
         namespaceSelector={"matchLabels": {"team": "ml"}},
     )
-    fake.put(selecting, namespace("ours"))
+    fake.put(selecting, b.namespace("ours"))
     fake.settle()
     assert column(viewer, "cause")["waiting"] == "namespace-mismatch"
 
-    fake.put(namespace("ours", team="ml"))
+    fake.put(b.namespace("ours", team="ml"))
     fake.poll()
 
     assert column(viewer, "cause")["waiting"] == "quota-exhausted"

@@ -20,8 +20,8 @@ from dashboard.models import (
     WorkloadRevision,
 )
 from tests.support import builders as b
-from tests.support.dumps import load, minute, rows
-from tests.support.history import LONG_AFTER, job, report, stamp, tidied
+from tests.support.dumps import load, minute, rows, stamp
+from tests.support.history import LONG_AFTER, job, report, tidied
 
 QUEUE = "cluster-queues/prod/kueue/a"
 BASE = [b.flavor(), b.cluster_queue("a", b.quota(8)), b.local_queue("ours", "main", "a")]

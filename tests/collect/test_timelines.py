@@ -1,8 +1,8 @@
 """Steps that only several polls together show."""
 
 from tests.support import builders as b
-from tests.support.dumps import load, minute
-from tests.support.waiting import detail, holds, one_queue, stamp, with_spec, with_status
+from tests.support.dumps import load, minute, stamp
+from tests.support.waiting import detail, holds, one_queue, with_spec, with_status
 
 
 def at(kind, minutes, holds=True, reason=None):

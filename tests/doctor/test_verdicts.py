@@ -42,17 +42,9 @@ def doctor(*arguments):
     return outcome
 
 
-def kube_system(uid):
-    return {
-        "apiVersion": "v1",
-        "kind": "Namespace",
-        "metadata": {"name": "kube-system", "uid": uid},
-    }
-
-
 @pytest.fixture
 def both(settings, tmp_path):
-    objects = [*b.two_teams(), v.queue("team"), v.config_map(), kube_system("first")]
+    objects = [*b.two_teams(), v.queue("team"), v.config_map(), b.kube_system("first")]
     with FakeCluster(objects, schedulers=("kueue", "volcano")) as cluster:
         settings.KUBECONFIG = str(cluster.write_kubeconfig(tmp_path))
         yield cluster
@@ -175,8 +167,8 @@ def test_a_kind_that_is_no_longer_served(both):
     assert line.startswith("Cannot read cohorts.kueue.x-k8s.io. The cluster no longer serves them.")
 
 
-@pytest.mark.parametrize("namespaces", [[kube_system("second")], []], ids=["by UID", "by queues"])
-def test_a_context_that_leads_to_another_cluster(both, tmp_path, namespaces):
+@pytest.mark.parametrize("namespaces", [[b.kube_system("second")], []], ids=["by UID", "by queues"])
+def test_a_context_that_leads_to_another_cluster_fails(both, tmp_path, namespaces):
     run("poll")
     with FakeCluster([b.cluster_queue("other"), *namespaces], ("kueue", "volcano")) as other:
         other.write_kubeconfig(tmp_path)
@@ -216,13 +208,13 @@ def test_each_cluster_has_its_own_verdict(both, settings, tmp_path):
     assert doctor("--context", "prod").works
 
 
-def test_with_no_kubeconfig():
+def test_it_says_that_there_is_no_kubeconfig():
     (line,) = doctor().lines("FAILED")
 
     assert line.startswith("There is no kubeconfig at")
 
 
-def test_a_demo_that_has_not_been_started(settings):
+def test_it_says_that_the_demo_has_not_been_started(settings):
     settings.DEMO = True
 
     assert run("doctor", "--demo").text.startswith("The demo is not running.")

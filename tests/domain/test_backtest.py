@@ -90,12 +90,12 @@ def test_gzip_a_byte_order_mark_and_crlf_change_nothing(backtest, log, tmp_path)
     assert backtest.read(packed) == backtest.read(path)
 
 
-def test_score(backtest):
+def test_the_score_is_coverage_and_mean_loss(backtest):
     # Losses: (0.1 * 20 + 0.5 * 10 + 0.1 * 10) / 3 and (0.9 * 10 + 0.5 * 20 + 0.1 * 40) / 3.
     assert backtest.score([(30, (10, 20, 40)), (0, (10, 20, 40))]) == pytest.approx((0.5, 31 / 6))
 
 
-def test_report(backtest, log, capsys):
+def test_the_report_scores_each_half_beside_the_baseline(backtest, log, capsys):
     # Every job waits 30 s, but the last 330 s. Job 15 is the first with 15 waits before it.
     lines = [line(1000 * number, wait=330 if number == 39 else 30) for number in range(40)]
     backtest.main([str(log(*lines))])

@@ -127,7 +127,7 @@ def test_waits_that_go_on_are_evidence():
     ],
     ids=["plain", "weighted", "censored", "censored last"],
 )
-def test_percentiles(outcomes, expected):
+def test_percentiles_equal_those_worked_out_by_hand(outcomes, expected):
     assert percentiles([Outcome(*outcome) for outcome in outcomes]) == pytest.approx(expected)
 
 
@@ -153,7 +153,7 @@ def test_a_job_of_an_unseen_kind_ends_within_its_limit():
     assert all(0 < wait <= 30 for wait in simulated_waits(queue))
 
 
-def test_equal_times_and_no_size():
+def test_jobs_with_equal_times_and_no_size_give_no_wait():
     same = [Job(NOW, NOW, NOW, 0)] * 20 + [Job(NOW, None, None, 0)] * 20
     assert estimate(waiting(size=0), same, NOW, free=0)[:3] == (0, 0, 0)
 

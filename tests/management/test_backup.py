@@ -9,17 +9,12 @@ import pytest
 
 from tests.support import builders as b
 from tests.support.dumps import as_list
-from tests.support.processes import Installation
+from tests.support.processes import Installation, count
 
 
 def load(installed, at):
     (installed.folder / "dump.json").write_text(json.dumps(as_list(b.two_teams())))
     installed.run("load", "dump.json", "--cluster", "prod", "--at", at)
-
-
-def count(path, table):
-    with closing(sqlite3.connect(path)) as database:
-        return database.execute(f"SELECT COUNT(*) FROM dashboard_{table}").fetchone()[0]
 
 
 @pytest.fixture(scope="module")

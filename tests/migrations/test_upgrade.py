@@ -7,9 +7,9 @@ from contextlib import closing
 
 from tests.support import builders as b
 from tests.support import volcano as v
-from tests.support.dumps import START, as_list, minute
+from tests.support.dumps import START, as_list, minute, stamp
 from tests.support.fake_cluster import FakeCluster
-from tests.support.history import job, stamp
+from tests.support.history import job
 from tests.support.processes import ROOT, Installation
 
 

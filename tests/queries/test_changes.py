@@ -2,8 +2,7 @@
 
 from tests.support import builders as b
 from tests.support import volcano as v
-from tests.support.dumps import load, minute, rows
-from tests.support.history import stamp
+from tests.support.dumps import load, minute, rows, stamp
 from tests.support.pages import text
 
 

@@ -7,19 +7,9 @@ import pytest
 
 from tests.support import builders as b
 from tests.support.crawl import crawl
-from tests.support.dumps import START, load, minute, rows
+from tests.support.dumps import START, load, minute, rows, stamp
 from tests.support.pages import text
-from tests.support.waiting import (
-    asks,
-    column,
-    created,
-    detail,
-    holds,
-    one_queue,
-    page,
-    stamp,
-    with_status,
-)
+from tests.support.waiting import asks, column, created, detail, holds, one_queue, page, with_status
 
 
 @pytest.fixture

@@ -69,7 +69,9 @@ def busy(db):
         (7, "high", "never", None, []),
     ],
 )
-def test_each_outcome(member, busy, cpu, priority, outcome, position, elsewhere):
+def test_size_and_priority_decide_the_outcome_and_the_place(
+    member, busy, cpu, priority, outcome, position, elsewhere
+):
     answer = fit(member, cpu, priority=priority)
 
     assert (answer["outcome"], answer["position"]) == (outcome, position)
@@ -219,7 +221,7 @@ def test_nothing_is_sent_to_the_cluster(fake, member):
     ],
     ids=["plain", "crlf", "bom", "nbsp", "fenced", "among-others", "json", "indented"],
 )
-def test_a_manifest_as_people_paste_it(member, busy, typed):
+def test_a_manifest_is_read_however_people_paste_it(member, busy, typed):
     answer = ask(member, manifest=typed).json()
 
     assert (answer["outcome"], answer["pods"], answer["requests"]) == ("starts", 2, {"cpu": 1})
@@ -365,7 +367,9 @@ class TestVolcano:
             (9, "", "never", "exceeds-capability"),
         ],
     )
-    def test_each_outcome(self, admin, gpus, actions, outcome, cause):
+    def test_size_and_the_schedulers_actions_decide_the_outcome(
+        self, admin, gpus, actions, outcome, cause
+    ):
         """Of 16 GPUs another queue holds 14, and deserves 8. Ours deserves 4, and may have 8."""
         config = f"actions: enqueue, allocate{actions}\ntiers:\n- plugins:\n  - name: capacity\n"
         load(

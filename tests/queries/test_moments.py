@@ -7,75 +7,9 @@ from datetime import datetime, timedelta
 import pytest
 
 from dashboard.models import Cluster
-from tests.schedulers.kueue import test_recorded_figures as kueue
-from tests.schedulers.volcano import test_recorded_figures as volcano
 from tests.support import builders as b
-from tests.support import volcano as v
-from tests.support.dumps import load, load_bytes, minute, recording, rows
-from tests.support.history import LONG_AFTER, job, stamp, tidied
-
-LISTS = ("cohorts", "cluster-queues", "local-queues", "workloads", "flavors")
-OF_THE_PRESENT = ("reported", "findings")
-
-
-class Then:
-    """A client that asks about one moment."""
-
-    def __init__(self, client, at):
-        self.client, self.at = client, at
-
-    def get(self, path, query):
-        return self.client.get(path, query | {"at": self.at.isoformat()})
-
-
-def everything(client):
-    return {
-        (path, row["url"]): {name: each for name, each in row.items() if name not in OF_THE_PRESENT}
-        for path in LISTS
-        for row in rows(client, path)
-        if not row.get("deleted_at")
-    }
-
-
-@pytest.mark.parametrize(
-    "scenario",
-    [
-        "04-stop-local-queue",
-        "06-preemption",
-        "09-cohort-cycle",
-        "09-deletion",
-        "10-workload-shapes",
-    ],
-)
-def test_each_step_of_a_kueue_scenario_comes_back(admin, scenario):
-    seen = {}
-    for step in (each for each in kueue.STEPS if each.startswith(f"{scenario}/")):
-        at = datetime.fromisoformat(kueue.truth_of(step)["recordedAt"])
-        load_bytes(recording(f"{step}.json"), at=at)
-        seen[step] = at, everything(admin)
-    tidied()
-
-    assert len(seen) > 3
-    for step, (at, shown) in seen.items():
-        then, dump = Then(admin, at), json.loads(recording(f"{step}.json"))
-        kueue.check_status(dump, then, checks_state=step != kueue.CYCLE)
-        kueue.check_truth(kueue.truth_of(step), then)
-        assert everything(then) == shown, step
-
-
-@pytest.mark.parametrize("scenario", ["hierarchy", "waiting"])
-def test_each_step_of_a_volcano_scenario_comes_back(admin, scenario):
-    seen = []
-    for place, step in enumerate(each for each in v.STEPS if each.startswith(f"{scenario}/")):
-        v.load_step(step, at=minute(place))
-        seen.append((step, everything(admin)))
-
-    assert len(seen) > 3
-    for place, (step, shown) in enumerate(seen):
-        then = Then(admin, minute(place + 0.5))
-        for check in volcano.check_counts, volcano.check_status, volcano.check_workloads:
-            check(step, then)
-        assert everything(then) == shown, step
+from tests.support.dumps import load, minute, rows, stamp
+from tests.support.history import LONG_AFTER, Then, everything, job, tidied
 
 
 def small(*workloads, quota=2, cohort=None):

@@ -36,7 +36,7 @@ RANGED = [
         ("now", "2026-11-01 12:00"),
     ],
 )
-def test_times_as_people_type_them_in_berlin(text, expected):
+def test_a_typed_time_is_read_in_the_users_zone(text, expected):
     found = parse_time(text, ZoneInfo("Europe/Berlin"), NOW)
 
     assert found == datetime.fromisoformat(expected).replace(tzinfo=UTC)
@@ -58,7 +58,7 @@ def test_what_is_no_time_is_refused(text):
         ("last-month", "2025-12-01", "2026-01-01"),
     ],
 )
-def test_periods_as_of_a_wednesday_in_january(name, first, after):
+def test_each_period_has_its_days_as_of_a_wednesday_in_january(name, first, after):
     assert tuple(map(str, PERIODS[name](datetime(2026, 1, 7, tzinfo=UTC).date()))) == (first, after)
 
 

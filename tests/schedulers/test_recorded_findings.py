@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.schedulers.kueue.test_recorded_figures import STEPS
 from tests.support import volcano as v
 from tests.support.dumps import load_bytes, recording, rows
 from tests.support.findings import brief, linted, stored
+from tests.support.kueue import STEPS
 
 WEIGHTS = ["weight-ignored research", "weight-ignored scavenger"]
 SELFISH, DELETED = "cohort-cycle selfish", "flavor-deleted-in-use a100"

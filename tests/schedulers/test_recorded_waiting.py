@@ -1,15 +1,14 @@
 """Causes, places, timelines and preemptions against what the real schedulers did."""
 
 import json
-from datetime import datetime
 
 import pytest
 
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Workload
-from tests.schedulers.kueue.test_recorded_figures import SCENARIOS, STEPS, truth_of
 from tests.support import volcano as v
-from tests.support.dumps import load, load_bytes, minute, recording, rows
+from tests.support.dumps import load, minute, recording, rows
+from tests.support.kueue import SCENARIOS, load_step, steps_of, truth_of
 from tests.support.waiting import column, detail
 
 KINDS_OF_EXHAUSTED = {
@@ -21,17 +20,8 @@ KINDS_OF_EXHAUSTED = {
 WAITING = ["pending", "reserved", "inactive"]
 
 
-def load_step(step):
-    at = datetime.fromisoformat(truth_of(step)["recordedAt"])
-    return load_bytes(recording(f"{step}.json"), at=at)
-
-
-def steps_of(scenario, steps=STEPS):
-    return [step for step in steps if step.startswith(f"{scenario}/")]
-
-
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_every_kueue_cause_and_position(viewer, scenario):
+def test_every_cause_and_position_is_kueues_own(viewer, scenario):
     for step in steps_of(scenario):
         load_step(step)
         truth = truth_of(step)
@@ -163,7 +153,7 @@ VOLCANO = {
 
 
 @pytest.mark.parametrize("scenario", sorted({step.partition("/")[0] for step in v.STEPS}))
-def test_every_waiting_volcano_job(viewer, scenario):
+def test_every_waiting_volcano_job_has_its_labelled_cause(viewer, scenario):
     expected = None
     for number, step in enumerate(steps_of(scenario, v.STEPS), 1):
         v.load_step(step, at=minute(number))

@@ -8,9 +8,9 @@ from dashboard.schedulers.readers import RULES
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load
-from tests.support.findings import brief, changed, linted, stored
+from tests.support.findings import FLAVOR, MAIN, brief, changed, checked_by, cq, linted, stored
 from tests.support.processes import ROOT
-from tests.support.rule_cases import CASES, FLAVOR, MAIN, checked_by, cq
+from tests.support.rule_cases import CASES
 
 
 def cases(place):

@@ -30,7 +30,7 @@ def polled(web, host, token):
     return {row["name"] for row in rows}
 
 
-def test_one_pod_on_sqlite(plane, tmp_path):
+def test_one_pod_on_sqlite_polls_its_cluster_and_its_data_outlives_it(plane, tmp_path):
     release = Release(plane, "small")
     release.install({"url": "https://queues.example.com", "ingress": {"enabled": True}})
     (template,) = pod_templates(release.deployments()).values()
@@ -58,7 +58,9 @@ def test_one_pod_on_sqlite(plane, tmp_path):
     assert (tmp_path / "queuedeck/queuedeck.sqlite3").is_file()
 
 
-def test_web_worker_and_beat_under_a_prefix_with_a_further_cluster(plane, tmp_path, database_url):
+def test_web_worker_and_beat_poll_two_clusters_and_serve_under_a_prefix(
+    plane, tmp_path, database_url
+):
     release = Release(plane, "large")
     values = ON_POSTGRES | {
         "secrets": ON_POSTGRES["secrets"] | {"metricsToken": OURS, "oidcClientSecret": OURS},

@@ -187,7 +187,9 @@ def test_postgresql_must_be_migrated_and_take_writes(tmp_path, kubeconfig, datab
         assert (done.returncode, "read-only" in done.stdout + done.stderr) == (1, True)
 
 
-def test_a_broker_with_and_without_a_worker(tmp_path, kubeconfig, redis_url, settings, monkeypatch):
+def test_a_broker_is_limited_until_a_worker_answers(
+    tmp_path, kubeconfig, redis_url, settings, monkeypatch
+):
     monkeypatch.setattr("dashboard.doctor.services.PING_SECONDS", 0.3)
     settings.REDIS_URL = redis_url
     assert [check.verdict for check in check_broker()] == [Verdict.OK, Verdict.LIMITED]
@@ -199,7 +201,7 @@ def test_a_broker_with_and_without_a_worker(tmp_path, kubeconfig, redis_url, set
         until(lambda: check_broker()[-1] == (Verdict.OK, "Celery workers that answer: 1."))
 
 
-def test_a_broker_that_answers_but_takes_no_writes(redis_url, settings):
+def test_a_broker_that_answers_but_takes_no_writes_fails(redis_url, settings):
     settings.REDIS_URL = redis_url
     with redis.Redis.from_url(redis_url) as broker:
         broker.config_set("min-replicas-to-write", 1)

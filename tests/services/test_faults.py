@@ -77,7 +77,7 @@ class TestWithCelery:
 
         recovers(fleet)
 
-    def test_a_worker_is_killed_in_mid_poll(self, fleet):
+    def test_a_worker_killed_in_mid_poll_leaves_only_a_gap(self, fleet):
         before, gaps = fleet.observer.stored(), len(fleet.observer.gaps())
         with fleet.holding(MID_COMMIT):
             fleet.team.play_round()
@@ -88,7 +88,7 @@ class TestWithCelery:
         recovers(fleet)
         assert len(fleet.observer.gaps()) > gaps
 
-    def test_a_worker_is_killed_in_mid_action(self, fleet):
+    def test_an_action_whose_worker_is_killed_is_settled_and_can_be_undone(self, fleet):
         answer = fleet.observer.act("maintenance", starts_at=from_now(3600), until=from_now(7200))
         assert answer.status == 202
         web = fleet.observer.site.process
@@ -112,7 +112,7 @@ class TestWithCelery:
         fleet.team.expect("undo")
         assert fleet.team.spec["stopPolicy"] == "None"
 
-    def test_redis_restarts_empty(self, fleet):
+    def test_polls_go_on_after_redis_restarts_empty(self, fleet):
         with fleet.redis.down():
             fleet.observer.sees_stale_data()
             until(lambda: fleet.query("SELECT lease_holder FROM dashboard_cluster") == [("",)])
@@ -123,7 +123,7 @@ class TestWithCelery:
         recovers(fleet)
         fleet.until_each_says(fleet.named("worker"), "succeeded")
 
-    def test_postgresql_crashes_in_mid_poll_and_mid_action(self, fleet):
+    def test_a_crash_of_postgresql_loses_neither_a_poll_nor_an_action(self, fleet):
         observer = fleet.observer
         with ThreadPoolExecutor() as pool, fleet.holding(MID_COMMIT), fleet.holding(MID_ACTION):
             fleet.team.play_round()
@@ -150,7 +150,7 @@ class TestWithCelery:
         assert observer.act("resume").status == 200
         fleet.team.expect("resume")
 
-    def test_the_api_server_is_killed(self, fleet, plane):
+    def test_what_changed_while_the_api_server_was_down_is_caught_up(self, fleet, plane):
         observer, gaps = fleet.observer, len(fleet.observer.gaps())
         with fleet.holding(MID_COMMIT):
             fleet.team.play_round()
@@ -195,7 +195,7 @@ def family(process):
     return [process.pid, *descendants(process.pid)]
 
 
-def test_sqlite_runs_out_of_space(tmp_path, plane):
+def test_a_full_sqlite_refuses_actions_and_recovers_once_it_has_room(tmp_path, plane):
     installed = Installation(tmp_path, KUBECONFIG=plane.kubeconfig(), **SETTINGS)
     team, file = Team(plane, "on-sqlite"), tmp_path / "home" / "queuedeck.sqlite3"
 

@@ -63,7 +63,7 @@ def test_they_need_their_token_or_a_viewers(admin, viewer, member, outsider, two
     assert scrape("").status_code == 401
 
 
-def test_available_and_lent(two_teams):
+def test_available_and_lent_equal_the_sums_by_hand(two_teams):
     """Of 6 cpu, research holds 3 on a quota of 2, and the other 1 of its 4."""
     own = {"level": "cluster-queue", "resource": "cpu"}
 
@@ -83,13 +83,13 @@ def test_waiting_work_by_cause_with_no_name_of_a_workload_or_a_missing_queue():
     assert not re.search("huge|job-|secret-nowhere|secret-space", scrape().text)
 
 
-def test_findings_by_severity():
+def test_findings_are_counted_by_severity():
     load(b.flavor(), b.cluster_queue("cq", b.quota(1)), b.local_queue("ours", "main", "missing"))
 
     assert series("findings", "severity", severity="error") == {("error",): 1}
 
 
-def test_our_own_health(fake, admin, settings):
+def test_our_own_health_shows_a_failing_poll_and_what_is_overdue(fake, admin, settings):
     settings.ALLOW_ACTIONS = True
     fake.poll()
     assert health() == [0, 0, 1, 0, 0]

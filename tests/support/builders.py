@@ -63,6 +63,16 @@ def local_queue(namespace, name, cluster_queue, stop="None", status=None):
     return kueue_object("LocalQueue", name, namespace, spec=spec, **_status(status))
 
 
+def namespace(name, **labels):
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
+
+
+def kube_system(uid):
+    """The namespace whose UID tells one cluster from another."""
+    metadata = {"name": "kube-system", "uid": uid}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+
+
 def flavor(name="default", **spec):
     return kueue_object("ResourceFlavor", name, spec=spec)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from dashboard.lint.checking import check
 from dashboard.lint.files import read_files
 from dashboard.models import Finding
-from tests.support.dumps import as_list
+from tests.support import builders as b
+from tests.support.dumps import as_list, rows
 
 
 def linted(*objects, **flags):
@@ -44,3 +45,32 @@ def changed(made, version=None, status=..., metadata=None, **spec):
     if status is not ...:
         made["status"] = status
     return {key: each for key, each in made.items() if each is not None}
+
+
+def cq(name="cq", *quotas, cohort=None, **changes):
+    return changed(b.cluster_queue(name, *(quotas or [b.quota(4)]), cohort=cohort), **changes)
+
+
+def checked_by(name, **more):
+    return cq(admissionChecksStrategy={"admissionChecks": [{"name": name, **more}]})
+
+
+def preempting(reclaim, borrow, **changes):
+    return cq(
+        preemption={"reclaimWithinCohort": reclaim, "borrowWithinCohort": {"policy": borrow}},
+        **changes,
+    )
+
+
+FAIR = {"conditions": [b.condition("Active")], "fairSharing": {"weightedShare": 0}}
+
+RECLAIMS = {"reclaimWithinCohort": "Any"}
+
+FLAVOR, MAIN = b.flavor(), b.local_queue("ours", "main", "cq")
+
+BROKEN = cq("cq", b.quota(1, flavor="defualt"), b.quota(1, b.GPU))
+
+
+def the_finding(client, rule="flavor-missing", **query):
+    (found,) = rows(client, "findings", rule=rule, **query)
+    return found

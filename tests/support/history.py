@@ -5,13 +5,9 @@ from datetime import timedelta
 from dashboard.collect.history.tidying import tidy
 from dashboard.models import Cluster
 from tests.support import builders as b
-from tests.support.dumps import minute
+from tests.support.dumps import rows, stamp
 
 LONG_AFTER = timedelta(days=31)
-
-
-def stamp(number):
-    return f"{minute(number):%FT%TZ}"
 
 
 def job(name, cpu=1, *, submitted=0, admitted=None, evicted=None, ended=None, into="a", **options):
@@ -53,3 +49,53 @@ def report(client, name, start=None, end=None, **query):
 
 def by_group(answer, *fields):
     return {row["group"]: tuple(row[each] for each in fields) for row in answer["results"]}
+
+
+WAITS = (
+    "started",
+    "withdrawn",
+    "still_waiting",
+    "median_seconds",
+    "p90_seconds",
+    "longest_seconds",
+)
+
+
+def queues(a=4, cohort="c", lend=None):
+    return [
+        b.flavor(),
+        b.namespace("ours", team="vision"),
+        b.namespace("secret-space", team="secret-team"),
+        b.cluster_queue("a", b.quota(a), cohort=cohort),
+        b.cluster_queue("secret-queue", b.quota(10, lend=lend), cohort="c"),
+        b.local_queue("ours", "main", "a"),
+        b.local_queue("secret-space", "main", "secret-queue"),
+    ]
+
+
+def theirs(name, cpu, **times):
+    return job(name, cpu, namespace="secret-space", into="secret-queue", **times)
+
+
+LISTS = ("cohorts", "cluster-queues", "local-queues", "workloads", "flavors")
+
+OF_THE_PRESENT = ("reported", "findings")
+
+
+class Then:
+    """A client that asks about one moment."""
+
+    def __init__(self, client, at):
+        self.client, self.at = client, at
+
+    def get(self, path, query):
+        return self.client.get(path, query | {"at": self.at.isoformat()})
+
+
+def everything(client):
+    return {
+        (path, row["url"]): {name: each for name, each in row.items() if name not in OF_THE_PRESENT}
+        for path in LISTS
+        for row in rows(client, path)
+        if not row.get("deleted_at")
+    }

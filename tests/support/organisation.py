@@ -12,7 +12,6 @@ from tests.support import volcano as v
 from tests.support.acting import act, edit, in_hours
 from tests.support.dumps import load
 from tests.support.fake_cluster import FakeCluster
-from tests.support.waiting import namespace
 
 PREEMPTED = (
     "Preempted to accommodate a workload (UID: secret-uid, JobUID: secret-uid) due to reclamation "
@@ -28,8 +27,8 @@ def organisation(admin, settings, tmp_path):
     objects = [
         *b.two_teams(),
         *v.two_teams(),
-        namespace("ours", team="vision"),
-        namespace("secret-space", team="secret-label"),
+        b.namespace("ours", team="vision"),
+        b.namespace("secret-space", team="secret-label"),
         b.cluster_queue("secret-apart", b.quota(1, flavor="secret-missing")),
         b.flavor("secret-unused"),
         b.workload("secret-broken", "secret-space", priority="x"),

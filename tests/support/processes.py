@@ -4,11 +4,12 @@ import os
 import re
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -195,3 +196,8 @@ class Site:
             answer = self.request(url).json()
             found, url = found + answer["results"], answer["next"]
         return found
+
+
+def count(path, table):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute(f"SELECT COUNT(*) FROM dashboard_{table}").fetchone()[0]

@@ -1,14 +1,7 @@
 """Small clusters with work that waits, and what the API says of it."""
 
-from datetime import timedelta
-
 from tests.support import builders as b
-from tests.support.dumps import START, rows
-
-
-def stamp(minutes):
-    """Counted from START."""
-    return f"{START + timedelta(minutes=minutes):%FT%TZ}"
+from tests.support.dumps import rows, stamp
 
 
 def with_spec(made, **spec):
@@ -58,7 +51,3 @@ def detail(client, job, **query):
 
 def page(client, job):
     return client.get(detail(client, job)["url"].replace("/api/v1", ""))
-
-
-def namespace(name, **labels):
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}

@@ -3,8 +3,8 @@ import pytest
 
 from dashboard.queries.history import series
 from tests.support import builders as b
-from tests.support.dumps import load, minute
-from tests.support.history import LONG_AFTER, job, stamp, tidied
+from tests.support.dumps import load, minute, stamp
+from tests.support.history import LONG_AFTER, job, tidied
 
 QUEUE = "/cluster-queues/prod/kueue/a/charts/"
 

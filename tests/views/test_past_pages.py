@@ -9,8 +9,7 @@ from dashboard.models import AuditEntry
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.crawl import crawl
-from tests.support.dumps import load, minute
-from tests.support.history import stamp
+from tests.support.dumps import load, minute, stamp
 from tests.support.pages import text, tree
 
 QUEUE = "/cluster-queues/prod/kueue/research/"

@@ -146,7 +146,7 @@ STATUSES = [
 
 
 @pytest.mark.parametrize(("status", "fault"), STATUSES)
-def test_a_pods_fault(status, fault):
+def test_a_pods_status_gives_its_fault_and_no_secret(status, fault):
     pod = msgspec.json.decode(json.dumps(k.pod("a", status)), type=Pod)
 
     signs = signs_of(pod, datetime(2026, 3, 1, 9, tzinfo=UTC))

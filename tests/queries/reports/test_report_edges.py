@@ -3,11 +3,10 @@
 import pytest
 
 from dashboard.models import history_records
-from tests.queries.reports.test_reports import WAITS, queues, theirs
 from tests.support import builders as b
 from tests.support import volcano as v
-from tests.support.dumps import load, minute
-from tests.support.history import by_group, job, report, stamp, tidied
+from tests.support.dumps import load, minute, stamp
+from tests.support.history import WAITS, by_group, job, queues, report, theirs, tidied
 
 
 @pytest.fixture(autouse=True)

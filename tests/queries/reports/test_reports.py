@@ -9,41 +9,16 @@ import pytest
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, load_bytes, minute, recording
-from tests.support.history import LONG_AFTER, by_group, job, report, tidied
-from tests.support.waiting import namespace
+from tests.support.history import LONG_AFTER, WAITS, by_group, job, queues, report, theirs, tidied
 
 pytestmark = pytest.mark.usefixtures("hourly_polls")
 
 REPORTS = ("usage", "waits", "outcomes")
-WAITS = (
-    "started",
-    "withdrawn",
-    "still_waiting",
-    "median_seconds",
-    "p90_seconds",
-    "longest_seconds",
-)
 
 
 @pytest.fixture
 def hourly_polls(settings):
     settings.STALE_SECONDS = 3600
-
-
-def queues(a=4, cohort="c", lend=None):
-    return [
-        b.flavor(),
-        namespace("ours", team="vision"),
-        namespace("secret-space", team="secret-team"),
-        b.cluster_queue("a", b.quota(a), cohort=cohort),
-        b.cluster_queue("secret-queue", b.quota(10, lend=lend), cohort="c"),
-        b.local_queue("ours", "main", "a"),
-        b.local_queue("secret-space", "main", "secret-queue"),
-    ]
-
-
-def theirs(name, cpu, **times):
-    return job(name, cpu, namespace="secret-space", into="secret-queue", **times)
 
 
 @pytest.fixture
@@ -66,7 +41,7 @@ def three_hours(db, hourly_polls):
     load(*queues(), job("large", 6, admitted=120, ended=(180, "Failed")), late, at=minute(180))
 
 
-def test_use_borrowing_and_quota(viewer, three_hours):
+def test_usage_has_the_hours_held_borrowed_and_of_quota(viewer, three_hours):
     answer = report(viewer, "usage", minute(0), minute(240))
 
     fields = "hours", "borrowed_hours", "quota_hours", "of_quota"
@@ -120,7 +95,7 @@ def test_a_wait_that_ended_later_was_still_open_at_the_end_of_the_period(viewer,
     assert by_group(answer, *WAITS)["a"] == (0, 0, 2, 55 * 60, 70 * 60, 70 * 60)
 
 
-def test_outcomes_evictions_and_hours_lost(viewer, three_hours):
+def test_outcomes_count_endings_evictions_and_hours_lost(viewer, three_hours):
     answer = report(viewer, "outcomes", minute(0), minute(181))
 
     lost = [{"flavor": "default", "resource": "cpu", "hours": 6}]
@@ -265,7 +240,7 @@ def test_use_that_volcano_does_not_tell_is_unknown(viewer):
 
 @pytest.mark.parametrize("team", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1"])
 def test_a_cell_stays_text_in_a_spreadsheet(viewer, team):
-    cluster = [*queues()[3:], b.flavor(), namespace("ours", team=team), job("w", 2, admitted=0)]
+    cluster = [*queues()[3:], b.flavor(), b.namespace("ours", team=team), job("w", 2, admitted=0)]
     for at in (0, 30):
         load(*cluster, at=minute(at))
     asked = {"from": minute(0), "to": minute(60), "label": "team", "format": "csv"}

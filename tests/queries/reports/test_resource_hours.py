@@ -12,7 +12,6 @@ from dashboard.models import WorkloadRevision
 from tests.support import builders as b
 from tests.support.dumps import load
 from tests.support.history import LONG_AFTER, report, tidied
-from tests.support.waiting import namespace
 
 BEGINNING = datetime(2026, 3, 1, 22, tzinfo=UTC)  # Midnight is within reach.
 LONGEST_SILENCE = 1000
@@ -61,7 +60,7 @@ def history(random):
 def objects(world):
     yield from map(b.flavor, FLAVORS)
     for name, team in world.teams.items():
-        yield namespace(name, **({"team": team} if team else {}))
+        yield b.namespace(name, **({"team": team} if team else {}))
     for name, (cohort, quota) in world.queues.items():
         made = b.cluster_queue(
             name, *(b.quota(quota, flavor=one) for one in FLAVORS), cohort=cohort

@@ -9,7 +9,6 @@ from tests.support.waiting import (
     column,
     detail,
     holds,
-    namespace,
     one_queue,
     told,
     with_spec,
@@ -136,7 +135,7 @@ def test_a_later_obstacle_is_listed_and_blocks_too(viewer):
 )
 def test_a_namespace_selector_takes_expressions(viewer, expression, is_selected):
     queues = one_queue(b.quota(1), namespaceSelector={"matchExpressions": [expression]})
-    load(*queues, namespace("ours", team="ml"), holds("running", 1), asks("w", 1))
+    load(*queues, b.namespace("ours", team="ml"), holds("running", 1), asks("w", 1))
 
     assert column(viewer, "cause") == {
         "w": "quota-exhausted" if is_selected else "namespace-mismatch"

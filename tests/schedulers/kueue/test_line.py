@@ -3,16 +3,14 @@
 import pytest
 
 from tests.support import builders as b
-from tests.support.dumps import load, rows
+from tests.support.dumps import load, rows, stamp
 from tests.support.pages import tree
 from tests.support.waiting import (
     asks,
     column,
     detail,
     holds,
-    namespace,
     one_queue,
-    stamp,
     told,
     with_spec,
     with_status,
@@ -25,8 +23,8 @@ class TestStrictOrder:
         queues = one_queue(b.quota(4), queueingStrategy="StrictFIFO", namespaceSelector=selector)
         load(
             *queues,
-            namespace("ours", team="ml"),
-            namespace("theirs"),
+            b.namespace("ours", team="ml"),
+            b.namespace("theirs"),
             holds("running", 3),
             *workloads,
         )

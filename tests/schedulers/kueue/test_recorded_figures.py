@@ -6,13 +6,16 @@ from datetime import datetime
 import pytest
 from kubernetes.utils import parse_quantity
 
-from tests.support.dumps import RECORDINGS, comparable, load_bytes, recording, rows
-
-STEPS = sorted(
-    str(path.relative_to(RECORDINGS)).removesuffix(".truth.json.gz")
-    for path in RECORDINGS.glob("*/*.truth.json.gz")
+from tests.support.dumps import (
+    RECORDINGS,
+    comparable,
+    load_bytes,
+    recording,
+    rows,
 )
-SCENARIOS = sorted({step.partition("/")[0] for step in STEPS})
+from tests.support.history import Then, everything, tidied
+from tests.support.kueue import SCENARIOS, STEPS, truth_of
+
 OTHER_FORMS = sorted(
     str(path.relative_to(RECORDINGS)).removesuffix(".gz")
     for pattern in ("*/*.v1beta1.json.gz", "*/*.yaml.gz")
@@ -21,10 +24,6 @@ OTHER_FORMS = sorted(
 # We count these, and what is in a stopped local queue; Kueue's line leaves them out.
 OUT_OF_LINE = {"admission-gated", "requeue-backoff"}
 CYCLE = "09-cohort-cycle/02-cycle"  # Kueue calls its queues active.
-
-
-def truth_of(step):
-    return json.loads(recording(f"{step}.truth.json"))
 
 
 def slots(row):
@@ -174,3 +173,29 @@ def test_a_pod_template_adds_up_to_what_kueue_admits_for_the_same_template(admin
         == requests["init-containers"]
         == {"cpu": 3.25, "memory": 1152 * 2**20}
     )
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "04-stop-local-queue",
+        "06-preemption",
+        "09-cohort-cycle",
+        "09-deletion",
+        "10-workload-shapes",
+    ],
+)
+def test_each_step_of_a_kueue_scenario_comes_back(admin, scenario):
+    seen = {}
+    for step in (each for each in STEPS if each.startswith(f"{scenario}/")):
+        at = datetime.fromisoformat(truth_of(step)["recordedAt"])
+        load_bytes(recording(f"{step}.json"), at=at)
+        seen[step] = at, everything(admin)
+    tidied()
+
+    assert len(seen) > 3
+    for step, (at, shown) in seen.items():
+        then, dump = Then(admin, at), json.loads(recording(f"{step}.json"))
+        check_status(dump, then, checks_state=step != CYCLE)
+        check_truth(truth_of(step), then)
+        assert everything(then) == shown, step

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Queue, Workload
-from tests.schedulers.kueue.test_recorded_figures import truth_of
-from tests.schedulers.test_recorded_waiting import load_step, steps_of
 from tests.support.forecasts import named, simulate
+from tests.support.kueue import load_step, steps_of, truth_of
 
 # The steps whose change is one of our actions, by number.
 ACTIONS = {

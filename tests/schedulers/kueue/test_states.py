@@ -199,7 +199,7 @@ def container(restart=None, **resources):
         ),
     ],
 )
-def test_what_two_pods_ask_for(pod, cpu):
+def test_two_pods_ask_for_twice_what_their_template_adds_up_to(pod, cpu):
     assert parse(b.workload("w", pod=pod, count=2)).claim.requests == {"cpu": Decimal(cpu)}
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support import volcano as v
 from tests.support.builders import GPU
-from tests.support.dumps import load, minute
-from tests.support.waiting import column, detail, page, stamp
+from tests.support.dumps import load, minute, stamp
+from tests.support.waiting import column, detail, page
 
 
 def group(name, gpus, phase="Pending", queue="q", **more):

@@ -9,6 +9,7 @@ from dashboard.models import UnreadableObject
 from tests.support import volcano as v
 from tests.support.builders import GPU
 from tests.support.dumps import comparable, minute, rows
+from tests.support.history import Then, everything
 
 COUNTED_AS = {
     "Pending": "pending",
@@ -147,3 +148,18 @@ def test_a_paused_queue_shows_the_quota_that_the_scheduler_has_once_it_is_resume
     for resource, (gauge, unit) in GAUGES.items():
         assert quotas[resource]["nominal"] == gauges[f"volcano_queue_deserved_{gauge}"] / unit
     assert quotas["cpu"]["maximum"] == gauges["volcano_queue_real_capacity_milli_cpu"] / 1000
+
+
+@pytest.mark.parametrize("scenario", ["hierarchy", "waiting"])
+def test_each_step_of_a_volcano_scenario_comes_back(admin, scenario):
+    seen = []
+    for place, step in enumerate(each for each in v.STEPS if each.startswith(f"{scenario}/")):
+        v.load_step(step, at=minute(place))
+        seen.append((step, everything(admin)))
+
+    assert len(seen) > 3
+    for place, (step, shown) in enumerate(seen):
+        then = Then(admin, minute(place + 0.5))
+        for check in check_counts, check_status, check_workloads:
+            check(step, then)
+        assert everything(then) == shown, step

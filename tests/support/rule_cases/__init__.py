@@ -1,0 +1,5 @@
+"""For each rule, objects on which it fires, and the nearest on which it must not."""
+
+from tests.support.rule_cases import kueue_references, kueue_settings, volcano
+
+CASES = [*kueue_references.CASES, *kueue_settings.CASES, *volcano.CASES]
