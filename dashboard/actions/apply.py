@@ -151,11 +151,7 @@ def _open_entry(access: Access, addressee: Addressee, order: Order, **columns: s
     earlier = addressee if isinstance(addressee, AuditEntry) else None
     target = addressee.target if isinstance(addressee, AuditEntry) else addressee
     return AuditEntry.objects.create(
-        cluster=addressee.cluster,
-        scheduler=addressee.scheduler,
-        kind=addressee.kind,
-        namespace=addressee.namespace,
-        name=addressee.name,
+        **addressee.naming_columns,
         **target_columns(target),
         who=access.user.get_username(),
         user=access.user,

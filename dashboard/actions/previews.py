@@ -9,13 +9,13 @@ from dashboard.actions.plans import Plan
 from dashboard.domain.edits import Action
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.units import say_all, say_amount, say_count
+from dashboard.domain.units import say_amount, say_count, say_some
 from dashboard.models import Outcome, Queue, Step
 from dashboard.queries.access import Access
 from dashboard.queries.forecasts import Outlook, foresee
 from dashboard.schedulers.gitops import HELM
 
-_MOST_NAMED = 5
+_MOST_NAMED = 6
 _TO_REACT = timedelta(seconds=3)
 
 
@@ -107,13 +107,10 @@ def _managers(plan: Plan) -> dict[str, str]:
 def _of_managers(managers: dict[str, str]) -> Iterator[str]:
     for tool in sorted(set(managers.values())):
         names = [name for name, each in managers.items() if each == tool]
-        some = names[:_MOST_NAMED] + [f"{len(names) - _MOST_NAMED} more"] * (
-            len(names) > _MOST_NAMED
-        )
         when = "upgrade" if tool == HELM else "sync"
         yield (
-            f"{say_all(some)} {'is' if len(names) == 1 else 'are'} managed by {tool}. "
-            f"If the manifest sets this field, the next {when} will put it back. "
+            f"{say_some(names, _MOST_NAMED)} {'is' if len(names) == 1 else 'are'} managed by "
+            f"{tool}. If the manifest sets this field, the next {when} will put it back. "
             "Commit the YAML instead."
         )
 

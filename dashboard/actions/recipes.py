@@ -8,7 +8,6 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from django.db.models import Q
 from msgspec.structs import replace
 
 from dashboard.actions.errors import Conflict
@@ -52,7 +51,7 @@ class Surroundings:
     @cached_property
     def inventory(self) -> Inventory:
         installation = self.installation
-        stored = read_inventory(installation, self.rows.values(), Q(pk__in=[]))
+        stored = read_inventory(installation, self.rows.values())
         setup = replace(stored.setup, options=installation.cluster.options(installation.rules))
         return dataclasses.replace(stored, setup=setup)
 
@@ -203,7 +202,7 @@ def pausable(queue: Queue, around: Surroundings) -> dict[str, Queue]:
     rows = around.rows
     if queue.level != Level.COHORT:
         return {str(row): row for key, row in sorted(rows.items()) if key.level == queue.level}
-    below = Hierarchy({key: row.record.parent_key for key, row in rows.items()}).below([queue.key])
+    below = Hierarchy.of(rows).below([queue.key])
     return {key.name: rows[key] for key in sorted(below) if key.level == Level.CLUSTER_QUEUE}
 
 

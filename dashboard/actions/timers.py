@@ -81,10 +81,7 @@ def _open_undo(entry: AuditEntry) -> AuditEntry | None:
     if is_undone or not (steps := list(made.order_by("-position"))):
         return None
     own = AuditEntry.objects.create(
-        **entry.installation.columns,
-        kind=entry.kind,
-        namespace=entry.namespace,
-        name=entry.name,
+        **entry.naming_columns,
         queue=entry.queue,
         who=entry.who,
         user_id=entry.user_id,

@@ -51,10 +51,7 @@ def _cancel(entry: AuditEntry) -> None:
     why = f"{entry.who} no longer has the right to do it."
     setting = call_off(entry, own_steps_left(entry), why)
     AuditEntry.objects.create(
-        **entry.installation.columns,
-        kind=entry.kind,
-        namespace=entry.namespace,
-        name=entry.name,
+        **entry.naming_columns,
         **target_columns(entry.target),
         who="Queuedeck itself",
         what=Action.CANCEL,

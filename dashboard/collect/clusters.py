@@ -63,7 +63,7 @@ def _stored_name(name: str) -> str:
 
 @transaction.atomic
 def _make_way(earlier: Cluster) -> None:
-    """Keeps a view of one namespace apart from the whole cluster, and from another such view."""
+    """For a poll with another namespace. A row with nothing stored is simply taken over."""
     row = Cluster.objects.filter(pk=earlier.pk, namespace=earlier.namespace)
     if earlier.kinds:
         row.update(name=f"{earlier.name}/{earlier.namespace}")

@@ -9,6 +9,7 @@ from dashboard.collect.commit import commit
 from dashboard.collect.reading.dumps import Dump
 from dashboard.collect.readings import Reading
 from dashboard.domain.queues import Level, Reported
+from dashboard.domain.units import say_some
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.kube.errors import DumpError
 from dashboard.kube.sync import Changes
@@ -36,10 +37,9 @@ def store_dump(name: str, dump: Dump, at: datetime) -> Cluster:
             "UIDs. Their history is now mixed. Give each cluster a --cluster name of its own."
         )
     if names := _queues_that_lack_their_workloads(cluster, readings):
-        some = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
         cluster.warnings.append(
-            f"The status of {some} shows admitted workloads, but the dump has none of them, so "
-            "figures may be too low. Was it made without -A, or without workloads?"
+            f"The status of {say_some(names)} shows admitted workloads, but the dump has none of "
+            "them, so figures may be too low. Was it made without -A, or without workloads?"
         )
     cluster.save(update_fields=["warnings"])
     return cluster

@@ -1,8 +1,14 @@
 """Who is above whom. Safe with cycles and missing parents, which clusters accept."""
 
 from collections.abc import Iterable, Mapping
+from typing import Protocol
 
 from dashboard.domain.queues import QueueKey
+
+
+class _Child(Protocol):
+    @property
+    def parent(self) -> str: ...
 
 
 class Hierarchy:
@@ -18,6 +24,11 @@ class Hierarchy:
         self.roots = [key for key in parents if key not in self.parent]
         self.top_down = self.below(self.roots)
         self.under_cycle = set(self.below(cycles))
+
+    @classmethod
+    def of(cls, queues: Mapping[QueueKey, _Child]) -> "Hierarchy":
+        """From records, figures or rows."""
+        return cls({key: key.above(each.parent) for key, each in queues.items()})
 
     def __contains__(self, key: object) -> bool:
         return key in self.children

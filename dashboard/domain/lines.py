@@ -25,6 +25,15 @@ def newcomers_key(priority: int, stage: int = 0) -> str:
     return line_key(priority, datetime(9999, 1, 1, tzinfo=UTC), "", stage)
 
 
+def age_in(key: str) -> str:
+    """The part that sorts by time, and then by name."""
+    return key[11:]
+
+
+def seconds_in(key: str) -> int:
+    return int(key[11:23])
+
+
 def is_same_stage(key: str, other: str) -> bool:
     """Only then does priority decide between them."""
     return key[:1] == other[:1]

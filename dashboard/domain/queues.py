@@ -1,5 +1,6 @@
 """Cohorts, cluster queues and local queues, in one shape for every scheduler."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
@@ -77,6 +78,10 @@ class Holding(Struct, frozen=True, array_like=True):
     flavor: str | None
     resource: str
     amount: Decimal
+
+
+def held_by_slot(held: Iterable[Holding]) -> dict[Slot, Decimal]:
+    return {(each.flavor, each.resource): each.amount for each in held}
 
 
 class Reported(Struct, frozen=True, omit_defaults=True):

@@ -38,3 +38,8 @@ class Unreadable(Struct, frozen=True):
 
 
 Record = QueueRecord | WorkloadRecord | WorkloadPart | FlavorRecord | SupportRecord
+
+
+def storable(text: str, most: int | None = None) -> str:
+    """PostgreSQL's text cannot hold NUL."""
+    return text[:most].replace("\x00", "")

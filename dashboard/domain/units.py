@@ -65,6 +65,14 @@ def say_all(words: Iterable[str], last: str = "and") -> str:
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
+def say_some(names: Iterable[str], most: int = 4) -> str:
+    """Each once. Past `most`, the last item is how many more there are."""
+    names = list(dict.fromkeys(names))
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1:,} more"]
+    return say_all(names)
+
+
 def say_duration(span: timedelta) -> str:
     minutes, seconds = divmod(max(0, int(span.total_seconds())), 60)
     hours, minutes = divmod(minutes, 60)

@@ -10,7 +10,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser, cal
 from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 
-from dashboard.kube.errors import DumpError, KubeError
+from dashboard.kube.errors import DumpError, KubeError, one_line
 from dashboard.kube.kinds import NAMESPACE_NAME
 from dashboard.models import Cluster, UnreadableObject
 
@@ -69,7 +69,7 @@ class DatabaseCommand(BaseCommand):
         except (KubeError, DumpError) as error:
             raise CommandError(error) from error
         except DatabaseError as error:
-            raise CommandError(f"The database failed: {' '.join(str(error).split())}") from error
+            raise CommandError(f"The database failed: {one_line(str(error))}") from error
 
     def run(self, **options: Any) -> None:
         raise NotImplementedError

@@ -222,6 +222,12 @@ class ClusterObject(models.Model):
         return SCHEDULERS[self.scheduler]
 
     @property
+    def naming_columns(self) -> dict[str, Any]:
+        """For another row that is about the same object."""
+        names = ("cluster", "scheduler", "kind", "namespace", "name")
+        return {name: getattr(self, name) for name in names}
+
+    @property
     def installation(self) -> Installation:
         return Installation(self.cluster, self.rules)
 

@@ -8,8 +8,8 @@ from functools import cache
 from operator import attrgetter
 from typing import Any
 
-from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, TextField, Value
-from django.db.models.functions import Cast, Greatest, Least
+from django.db.models import Count, OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models.functions import Greatest, Least
 from msgspec import json
 from msgspec.structs import replace
 
@@ -130,7 +130,7 @@ def _stays(installation: Installation, start: int, end: int) -> Iterator[Stay]:
 
     current, earlier = (
         rows.values_list(
-            *(*span, Cast("claim", TextField()), "state"),
+            *(*span, as_text("claim"), "state"),
             *("cluster_queue", "namespace", "local_queue"),
         ).annotate(size=Count("*"))
         for rows, *span in sources

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 
 from django.db.models import Count, Min, Q, QuerySet
@@ -38,7 +39,15 @@ def queue_places(installation: Installation) -> dict[QueueKey, tuple[int, QueueK
     }
 
 
-def read_inventory(installation: Installation, queues: Iterable[Queue], work: Q) -> Inventory:
+def read_inventory(
+    installation: Installation, queues: Iterable[Queue], work: Q | None = None
+) -> Inventory:
+    """With these queues, and the unfinished workloads that `work` selects, if it is given."""
+    return with_queues(read_shared(installation), installation, queues, work)
+
+
+def read_shared(installation: Installation) -> Inventory:
+    """Only the flavors, and the supporting and unreadable objects."""
     own = installation.columns
     support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
     for kind, record in SupportObject.objects.filter(**own).values_list("kind", "record"):
@@ -46,18 +55,25 @@ def read_inventory(installation: Installation, queues: Iterable[Queue], work: Q)
     flavors = Flavor.objects.filter(**own).values_list("name", "record")
     unreadable = UnreadableObject.objects.filter(**own).values_list("kind", "namespace", "name")
     return Inventory(
-        queues={row.key: row.record for row in queues},
-        workloads=groups_of(Workload.objects.filter(work, **own, state__in=UNFINISHED_STATES)),
-        flavors=dict(flavors),
-        support=support,
-        setup=installation.setup,
-        unread=installation.unread_kinds,
-        outdated=installation.outdated_kinds,
-        unreadable=frozenset(unreadable),
+        {}, flavors=dict(flavors), support=dict(support), unreadable=frozenset(unreadable)
     )
 
 
-def groups_of(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
+def with_queues(
+    shared: Inventory, installation: Installation, queues: Iterable[Queue], work: Q | None
+) -> Inventory:
+    unfinished = Workload.objects.filter(**installation.columns, state__in=UNFINISHED_STATES)
+    return replace(
+        shared,
+        queues={row.key: row.record for row in queues},
+        workloads=[] if work is None else _groups_of(unfinished.filter(work)),
+        setup=installation.setup,
+        unread=installation.unread_kinds,
+        outdated=installation.outdated_kinds,
+    )
+
+
+def _groups_of(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
     """Groups with equal claims get the same object, which saves much work on them later."""
     columns = (as_text(each) if each in ("claim", "standing") else each for each in _GROUPED_BY)
     rows = workloads.values_list(*columns).annotate(size=Count("*"), first=Min("line_key"))

@@ -1,17 +1,14 @@
 """All that bears on the waiting work of some cluster queues. It has every team's names in it."""
 
 from collections.abc import Collection, Iterable
-from copy import copy
-from dataclasses import replace
 from datetime import datetime
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from dashboard.domain.queues import Level, QueueKey
-from dashboard.domain.workloads import UNFINISHED_STATES
 from dashboard.models import Installation, Queue, Workload
-from dashboard.models.inventory import groups_of, read_inventory
+from dashboard.models.inventory import read_shared, with_queues
 from dashboard.queries.consistency import per_edition
 from dashboard.queries.outline import (
     hierarchy_above,
@@ -56,25 +53,12 @@ def trees_around(installation: Installation, around: Collection[QueueKey]) -> se
     }
 
 
+_shared = per_edition(read_shared)
+
+
 def inventory_with(installation: Installation, queues: Iterable[Queue], work: Q) -> Inventory:
-    """As `read_inventory` gives it."""
-    own = Workload.objects.filter(work, **installation.columns, state__in=UNFINISHED_STATES)
-    shared = _surroundings(installation)
-    return replace(
-        shared,
-        queues={row.key: row.record for row in queues},
-        workloads=groups_of(own),
-        support=copy(shared.support),  # Looking up a kind may add it.
-        setup=installation.setup,
-        unread=installation.unread_kinds,
-        outdated=installation.outdated_kinds,
-    )
-
-
-@per_edition
-def _surroundings(installation: Installation) -> Inventory:
-    """For its flavors, and its supporting and unreadable objects."""
-    return read_inventory(installation, (), Q(pk__in=[]))
+    """As `read_inventory` gives it, with less to read."""
+    return with_queues(_shared(installation), installation, queues, work)
 
 
 class Situation:

@@ -8,13 +8,12 @@ from dashboard.domain.findings import FieldPath, Finding, ObjectName, Severity
 from dashboard.domain.quantity import is_in_bytes, parse_quantity
 from dashboard.domain.units import say_number
 from dashboard.schedulers.rules import Rule, Scene
+from dashboard.schedulers.wire import TYPE_WORDS
 
 _LEAST_BYTES = 2**20
 _DEVICE = re.compile(r"(.*/)?gpu|nvidia\.com/mig-.*")
 _NO_LIMIT = re.compile(r"(10{5,}|9{5,})\D+")
 _ROUND = re.compile(r"(10*|9{3,})[MGTPE]")
-_TYPES = {"str": "text", "int": "a whole number", "float": "a number", "bool": "true or false"}
-_TYPES |= {"array": "a list", "object": "a mapping", "null": "nothing"}
 _MISMATCH = re.compile(r"Expected `(.*)`, got `(.*)`")
 _PLACE = re.compile(r"(.*) - at `\$(.*)`", re.DOTALL)
 _STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
@@ -100,8 +99,8 @@ def unreadable(about: ObjectName, why: str, *, is_live: bool) -> Finding:
     if found := _PLACE.fullmatch(why):
         why, path = found[1], tuple(key or int(index) for key, index in _STEP.findall(found[2]))
     if found := _MISMATCH.fullmatch(why):
-        wanted = (_TYPES.get(each, each) for each in found[1].split(" | ") if each != "null")
-        why = f"it has {_TYPES.get(found[2], found[2])} in place of {' or '.join(wanted)}"
+        wanted = (TYPE_WORDS.get(each, each) for each in found[1].split(" | ") if each != "null")
+        why = f"it has {TYPE_WORDS.get(found[2], found[2])} in place of {' or '.join(wanted)}"
     harm = "figures leave it out or use its last readable state" if is_live else "is not checked"
     message = f"It cannot be read, {'so' if is_live else 'and'} {harm}: {why.rstrip('.')}."
     severity = Severity.WARNING if is_live else Severity.ERROR

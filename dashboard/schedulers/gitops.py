@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Raw, field, json
 
+from dashboard.domain.records import storable
 from dashboard.schedulers.wire import Metadata, Wire
 
 ARGO_CD, FLUX, HELM = "Argo CD", "Flux", "Helm"
@@ -37,7 +38,7 @@ class ManagedMetadata(Metadata, frozen=True):
         """Where several own a field, the last to write. `kubectl get` leaves owners out."""
         owners = (each for each in self.managed_fields or () if not each.subresource)
         return {
-            path: owner.manager[:128].replace("\x00", "")
+            path: storable(owner.manager, 128)
             for owner in sorted(owners, key=lambda each: each.time or "")
             for path in _settings_in(bytes(owner.fields))
         }

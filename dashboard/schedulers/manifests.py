@@ -11,18 +11,11 @@ from dashboard.domain.quantity import LARGEST, parse_quantity
 from dashboard.domain.workloads import PodSet
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.pods import Container, PodSpec, Resources, placement_of, pod_requests
-from dashboard.schedulers.wire import Count, Quantity, Wire
+from dashboard.schedulers.wire import TYPE_WORDS, Count, Quantity, Wire
 
 KINDS = "Job, JobSet, Pod, RayJob, RayCluster, a Kubeflow training job or a Volcano Job"
 RESOURCE_NAME = re.compile(r"[A-Za-z0-9][\w./-]{0,300}", re.ASCII)
 _MOST_POD_SETS = 64
-_TYPES = {
-    "int": "a whole number",
-    "str": "text",
-    "object": "a mapping",
-    "array": "a list",
-    "null": "nothing",
-}
 _KUBEFLOW = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob")
 
 
@@ -206,7 +199,7 @@ def read_manifest(document: object) -> Manifest | None:
 
 
 def _in_plain_words(fault: str) -> str:
-    fault = re.sub(r"`(\w+)(?: \| null)?`", lambda name: _TYPES.get(name[1], name[0]), fault)
+    fault = re.sub(r"`(\w+)(?: \| null)?`", lambda name: TYPE_WORDS.get(name[1], name[0]), fault)
     return (
         fault.replace(" - at `$.", " at `")
         .replace("Object contains", "It has the")

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from dashboard.domain.records import Record, Unreadable
+from dashboard.domain.records import Record, Unreadable, storable
 from dashboard.kube.kinds import Identified, Identity, Kind
 from dashboard.schedulers.common_rules import COMMON_RULES
 from dashboard.schedulers.kueue.reader import KueueReader
@@ -27,4 +27,4 @@ def parse_object(scheduler: Reader, kind: Kind, raw: bytes | msgspec.Raw) -> Rec
             who = msgspec.json.decode(raw, type=Identified).metadata
         except (msgspec.DecodeError, RecursionError):
             who = Identity(name="(unreadable name)")
-        return Unreadable(who.name, who.namespace, who.uid, str(error)[:300].replace("\x00", ""))
+        return Unreadable(who.name, who.namespace, who.uid, storable(str(error), 300))

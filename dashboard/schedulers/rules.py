@@ -11,12 +11,10 @@ from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.setup import Setup
 from dashboard.domain.spelling import Speller
-from dashboard.domain.units import say_all
 from dashboard.kube.kinds import Kind
 from dashboard.schedulers.protocol import Inventory
 
 UNSTATED = "?"  # Starts a stand-in for a namespace that files leave to be set later.
-_MOST_NAMED = 4
 
 
 class Occupant(NamedTuple):
@@ -128,10 +126,3 @@ def stated(namespace: str) -> str:
 
 def say_name(namespace: str, name: str) -> str:
     return f"{stated(namespace)}/{name}".lstrip("/")
-
-
-def say_some(names: Iterable[str]) -> str:
-    names = list(dict.fromkeys(names))
-    if len(names) > _MOST_NAMED:
-        names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1:,} more"]
-    return say_all(names)

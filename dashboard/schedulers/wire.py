@@ -15,6 +15,16 @@ Count = Annotated[int, Meta(ge=0, lt=2**31)]
 Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
 MOST_MESSAGE = 2000
+# For the types that a decoder's error names.
+TYPE_WORDS = {
+    "str": "text",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a mapping",
+    "null": "nothing",
+}
 
 
 class Wire(Struct, rename="camel", frozen=True, gc=False):

@@ -12,6 +12,7 @@ from dashboard.domain import findings
 from dashboard.domain.figures import Figures
 from dashboard.domain.findings import ObjectName, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueState
+from dashboard.domain.records import storable
 from dashboard.models import Finding, Queue, UnreadableObject, Workload
 from dashboard.models.fields import as_stored
 from dashboard.models.findings import UNSILENCED
@@ -35,7 +36,7 @@ def review_settings(scope: Scope) -> None:
     """The rules that compare queues with each other, and with what they name."""
     queues = list(scope.rows(Queue).filter(deleted_at=None))
     held = {usage.flavor for row in queues for usage in row.figures.usage if usage.allocated}
-    scene = Scene(read_inventory(scope, queues, Q(pk__in=[])), needed_flavors=held)
+    scene = Scene(read_inventory(scope, queues), needed_flavors=held)
     rules = _rules(scope, scene, reads_work=False)
     found = [each for rule in rules for each in rule.findings(scene)]
     for row in scope.rows(UnreadableObject):
@@ -129,7 +130,7 @@ def _digest(finding: findings.Finding) -> str:
 def _texts(finding: findings.Finding) -> dict[str, Any]:
     own = ("rule", "severity", "field", "message", "aside", "fix", "queue")
     texts = finding.about._asdict() | {name: getattr(finding, name) for name in own}
-    return {name: str(text)[:_MOST_TEXT].replace("\x00", "") for name, text in texts.items()}
+    return {name: storable(str(text), _MOST_TEXT) for name, text in texts.items()}
 
 
 def _times(scope: Scope, finding: findings.Finding, row: Finding) -> dict[str, Any]:

@@ -90,7 +90,7 @@ def _causes(
     tallies: Mapping[str, list[Tally]],
     settled: Iterable[Figures],
 ) -> defaultdict[QueueKey, Counter[str]]:
-    hierarchy = Hierarchy({key: key.above(each.parent) for key, each in figures.items()})
+    hierarchy = Hierarchy.of(figures)
     causes: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
     for name, own in tallies.items():
         key = QueueKey(Level.CLUSTER_QUEUE, name)

@@ -15,6 +15,7 @@ from dashboard.domain.history.queue_settings import (
     writer_of,
 )
 from dashboard.domain.queues import QueueState
+from dashboard.domain.records import storable
 from dashboard.models import Queue, QueueChange
 
 
@@ -61,7 +62,7 @@ def _row(scope: Scope, queue: Queue, difference: Difference, manager: str) -> di
     return {
         **scope.columns,
         **{name: getattr(queue, name) for name in ("kind", "namespace", "name")},
-        **{name: str(text).replace("\x00", "") for name, text in texts.items()},
+        **{name: storable(str(text)) for name, text in texts.items()},
         "queue_id": queue.pk,
         "at": scope.at,
         "not_before": scope.cluster.polled_at or scope.at,

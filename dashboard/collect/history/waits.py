@@ -12,6 +12,7 @@ from dashboard.collect.readings import Scope
 from dashboard.domain.history import waits as told
 from dashboard.domain.history.clock import micros, second_of
 from dashboard.domain.queues import Holding, Route
+from dashboard.domain.records import storable
 from dashboard.domain.timeline import MOST_STEPS, Event
 from dashboard.domain.workloads import (
     ENDED_STATES,
@@ -85,7 +86,7 @@ class WaitLog:
             return Note(record.route, True, self._waits.row((None, *values)))
         is_eviction = isinstance(passage, told.Eviction)
         lost = _lost(passage, record) if isinstance(passage, told.Eviction) else None
-        reason = passage[1].replace("\x00", "")[:200]
+        reason = storable(passage[1], 200)
         row = self._endings.row((None, micros(passage.at), is_eviction, reason, lost))
         return Note(record.route, False, row)
 

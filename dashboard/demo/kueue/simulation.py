@@ -27,13 +27,13 @@ def key_of(team: Team) -> QueueKey:
 
 
 class Simulation:
-    def __init__(self, start: datetime, today: datetime, seed: int = 24) -> None:
+    def __init__(self, start: datetime, today: datetime) -> None:
         self.now = start
         self.jobs: list[Job] = []
         self.changed: set[Job] = set()  # Since the caller last cleared it; removed jobs too.
         self.settings = Settings()
         self._relay_numbers = count(1)
-        self._random = Random(seed)
+        self._random = Random(24)
         self._today, self._fixtures = today, fixtures(today)
         self._broken_from = today - timedelta(hours=7)
         # Earlier history is stored too coarsely to show them.

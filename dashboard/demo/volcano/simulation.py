@@ -18,14 +18,14 @@ _MOST_WAITING = {False: 4, True: 1}  # By `is_quick`: nobody adds to a line that
 
 
 class Simulation:
-    def __init__(self, start: datetime, today: datetime, seed: int = 7) -> None:
+    def __init__(self, start: datetime, today: datetime) -> None:
         self.now = start
         self.jobs: list[Job] = []
         self.changed: set[Job] = set()  # Since the caller last cleared it; removed jobs too.
         self.queues = QueueStates()
         self.ledger = Ledger()
         self._today = today
-        self._random = Random(seed)
+        self._random = Random(7)
         self._relay_numbers = count(1)
         self._fixtures = fixtures(start, today)
         # Earlier history is stored too coarsely to show them.

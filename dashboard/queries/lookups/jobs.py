@@ -10,6 +10,7 @@ from typing import NamedTuple
 from django.db.models import F, Q, QuerySet
 
 from dashboard.domain.queues import Level
+from dashboard.domain.records import storable
 from dashboard.kube.kinds import is_object_name
 from dashboard.models import Cluster, Workload
 from dashboard.queries.access import Access
@@ -133,7 +134,7 @@ def _workload_of(workloads: QuerySet[Workload], cluster: Cluster, traced: Trace)
         for group, kind, name in [*jobs, *((one.group, one.kind, one.name) for one in owners)]:
             own |= Q(job_group=group, job_kind=kind, job_name=name)
         for installation in cluster.installations:
-            if name := installation.rules.lookups.workload_name(each).replace("\x00", ""):
+            if name := storable(installation.rules.lookups.workload_name(each)):
                 own |= Q(scheduler=installation.rules.name, name=name)
     present = workloads.filter(deleted_at=None)
     if found := _best_first(present.filter(own)).first():

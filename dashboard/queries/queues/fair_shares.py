@@ -92,7 +92,7 @@ def _witnesses(installation: Installation) -> tuple[QueueKey, ...]:
 
 def _heads(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
     """In each line below it, the first that could start."""
-    hierarchy = Hierarchy({key: row.record.parent_key for key, row in rows.items()})
+    hierarchy = Hierarchy.of(rows)
     names, own = [key.name for key in hierarchy.below([cohort.key])], cohort.installation.columns
     lines = Line.objects.filter(**own, name__in=names)
     could_start = judged(lambda verdict: verdict.is_in_line and not verdict.is_blocked, lines)

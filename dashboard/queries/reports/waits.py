@@ -9,8 +9,7 @@ from math import ceil
 from statistics import median
 from typing import NamedTuple
 
-from django.db.models import F, TextField
-from django.db.models.functions import Cast
+from django.db.models import F
 from msgspec import json
 
 from dashboard.domain.history.clock import MICRO, second_of
@@ -18,6 +17,7 @@ from dashboard.domain.history.usage import Site
 from dashboard.domain.history.waits import Size, passages
 from dashboard.domain.workloads import QUEUED_STATES, Claim
 from dashboard.models import Installation, Wait
+from dashboard.models.fields import as_text
 from dashboard.models.sites import Whereabouts
 from dashboard.models.spans import holding
 from dashboard.queries.reports.frame import Frame, Report
@@ -124,7 +124,7 @@ def _open(frame: Frame) -> Iterator[tuple[str, Site, int | None, Size, int]]:
     )
     place = "cluster_queue", "namespace", "local_queue"
     for scheduler, priority, claim, steps, *names in waiting.values_list(
-        "scheduler", "priority", Cast("claim", TextField()), "timeline", *place
+        "scheduler", "priority", as_text("claim"), "timeline", *place
     ):
         if (since := passages(steps).waits_since) and second_of(since) < frame.end:
             site = whereabouts(scheduler).site(*names)

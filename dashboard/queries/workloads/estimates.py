@@ -6,8 +6,6 @@ from decimal import Decimal
 from functools import cache
 from typing import NamedTuple
 
-from django.db.models import TextField
-from django.db.models.functions import Cast
 from msgspec import json
 
 from dashboard.domain.estimate import HISTORY, MIN_WAITS, estimate
@@ -17,7 +15,7 @@ from dashboard.domain.timeline import rounds
 from dashboard.domain.units import say_count, say_range
 from dashboard.domain.workloads import ENDED_STATES, Claim, WorkloadGroup, WorkloadState
 from dashboard.models import past
-from dashboard.models.fields import Epoch
+from dashboard.models.fields import Epoch, as_text
 from dashboard.queries.inventory import Situation
 from dashboard.queries.workloads.lines import StoredLine
 
@@ -177,7 +175,7 @@ def _past(situation: Situation, line: StoredLine, share: _Shares) -> Iterator[Jo
         "namespace",
         "state",
         "priority",
-        Cast("claim", TextField()),
+        as_text("claim"),
         "timeline",
         Epoch("deleted_at"),
     )

@@ -7,14 +7,14 @@ from functools import cache, partial
 from itertools import compress, islice
 from typing import NamedTuple
 
-from django.db.models import Q, TextField
-from django.db.models.functions import Cast
+from django.db.models import Q
 from msgspec import json
 
 from dashboard.domain.explanations import Contest
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.workloads import HOLDING_STATES, Claim, WorkloadGroup, WorkloadState
 from dashboard.models import Workload
+from dashboard.models.fields import as_text
 from dashboard.queries.access import Access
 from dashboard.queries.inventory import Situation
 from dashboard.queries.workloads.lines import StoredLine
@@ -46,7 +46,7 @@ def holders(access: Access, situation: Situation, contest: Contest) -> Rivals:
     """The largest first."""
     states = HOLDING_STATES if contest.counts_reserved else [WorkloadState.ADMITTED]
     holding = situation.workloads.filter(cluster_queue__in=contest.rivals, state__in=states)
-    rows = holding.values_list("namespace", "cluster_queue", "state", Cast("claim", TextField()))
+    rows = holding.values_list("namespace", "cluster_queue", "state", as_text("claim"))
     decode = cache(partial(json.decode, type=Claim))  # Few differ, even among many queues.
     groups = (
         WorkloadGroup(namespace, "", queue, state, decode(claim), size)

@@ -1,11 +1,10 @@
-"""Kueue's Configuration, above all whether fair sharing is on, and each queue's weight."""
+"""Kueue's Configuration: whether fair sharing is on, and which resources it ignores."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from dashboard.domain.quantity import parse_quantity
-from dashboard.domain.queues import Level, QueueRecord
+from dashboard.domain.queues import Level
 from dashboard.domain.setup import Setup
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
@@ -14,12 +13,6 @@ from dashboard.schedulers.protocol import Inventory
 EXCLUDED = "excludeResourcePrefixes"
 _ON, _OFF = "fair-sharing", "classic"
 _CONFIG_GROUP = "config.kueue.x-k8s.io"
-
-
-def weight_of(queue: QueueRecord) -> float:
-    with suppress(ValueError):
-        return max(0.0, float(parse_quantity(queue.policies.get("fairSharing.weight", "1"))))
-    return 1.0
 
 
 def shares_fairly(inventory: Inventory) -> bool | None:

@@ -1,3 +1,4 @@
+from dashboard.domain.queues import Level
 from dashboard.kube.kinds import Kind
 
 GROUP = "kueue.x-k8s.io"
@@ -11,3 +12,10 @@ FLAVOR = Kind(GROUP, "ResourceFlavor", "resourceflavors", _BETA)
 ADMISSION_CHECK = Kind(GROUP, "AdmissionCheck", "admissionchecks", _BETA)
 PRIORITY_CLASS = Kind(GROUP, "WorkloadPriorityClass", "workloadpriorityclasses", _BETA)
 TOPOLOGY = Kind(GROUP, "Topology", "topologies", (*_BETA, "v1alpha1"))
+
+
+BY_LEVEL = {
+    Level.COHORT: COHORT,
+    Level.CLUSTER_QUEUE: CLUSTER_QUEUE,
+    Level.LOCAL_QUEUE: LOCAL_QUEUE,
+}

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from dashboard.domain.lines import newcomers_key
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import Claim, PodSet, Standing, WorkloadGroup, WorkloadState
-from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.parsing.conditions import Hint
 from dashboard.schedulers.kueue.rounding import counted
 from dashboard.schedulers.manifests import Manifest, Pods, Submission
@@ -16,7 +16,7 @@ _LEVELS = ("required", "preferred", "slice-required")
 
 
 def queue_named_by(manifest: Manifest) -> str:
-    return (manifest.metadata.labels or {}).get(f"{_PREFIX}queue-name", "")
+    return (manifest.metadata.labels or {}).get(label_keys.QUEUE, "")
 
 
 def read_job(manifest: Manifest) -> Submission:
@@ -28,7 +28,7 @@ def read_job(manifest: Manifest) -> Submission:
     of_pods = (each.template.spec.priority_class_name for each in manifest.pods)
     return Submission(
         tuple(_pod_set(each, int(fewest) if is_elastic else None) for each in manifest.pods),
-        labels.get(f"{_PREFIX}priority-class") or next(filter(None, of_pods), ""),
+        labels.get(label_keys.PRIORITY_CLASS) or next(filter(None, of_pods), ""),
     )
 
 

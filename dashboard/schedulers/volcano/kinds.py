@@ -6,3 +6,6 @@ JOB = Kind("batch.volcano.sh", "Job", "jobs", ("v1alpha1",), namespaced=True)
 COMMAND = Kind("bus.volcano.sh", "Command", "commands", ("v1alpha1",), namespaced=True)
 
 ROOT = "root"  # The Queue that Volcano makes for the top of the tree, from v1.11.
+
+
+SHUT_STATES = ("Closing", "Closed")  # Of a Queue.

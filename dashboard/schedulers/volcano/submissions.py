@@ -9,15 +9,14 @@ from dashboard.domain.workloads import Claim, Standing, WorkloadGroup, WorkloadS
 from dashboard.schedulers.manifests import Manifest, Submission
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.volcano.kinds import JOB
+from dashboard.schedulers.volcano.label_keys import QUEUE_NAME
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES
-
-_QUEUE_NAME = "scheduling.volcano.sh/queue-name"
 
 
 def queue_named_by(manifest: Manifest) -> str:
     marks = {**(manifest.metadata.annotations or {}), **manifest.pods[0].annotations}
     is_vcjob = manifest.group == JOB.group
-    name = manifest.spec.get("queue") or DEFAULT_QUEUE if is_vcjob else marks.get(_QUEUE_NAME, "")
+    name = manifest.spec.get("queue") or DEFAULT_QUEUE if is_vcjob else marks.get(QUEUE_NAME, "")
     return ascii(str(name)[:300])[1:-1]
 
 

@@ -9,6 +9,7 @@ from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Change, Form, Offer, Request
 from dashboard.schedulers.kueue.acting.targets import place
+from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.quota.states import DRAIN
 from dashboard.schedulers.protocol import Inventory
 
@@ -74,7 +75,7 @@ def _warnings(policy: str, queue: QueueRecord, around: Inventory) -> Iterator[st
     if policy != _RUNNING and queue.level == Level.CLUSTER_QUEUE and queue.parent:
         if lends:
             yield "A paused queue still lends its idle quota to its cohort."
-        if lends and queue.policies.get("preemption.reclaimWithinCohort", "Never") == "Never":
+        if lends and reclaim_policy(queue) == "Never":
             yield "A queue that does not reclaim may have to wait for that after the resume."
         if policy == _HOLD and _borrows(queue):
             yield "Nothing can preempt a paused queue's jobs, so it keeps what it has borrowed."

@@ -1,16 +1,11 @@
 """Which objects Kueue's actions read and write."""
 
 from dashboard.domain.edits import Subject
-from dashboard.domain.queues import Level, QueueRecord
+from dashboard.domain.queues import QueueRecord
 from dashboard.schedulers import jobs
 from dashboard.schedulers.changes import Place
 from dashboard.schedulers.kueue import kinds
 
-_QUEUE_KINDS = {
-    Level.COHORT: kinds.COHORT,
-    Level.CLUSTER_QUEUE: kinds.CLUSTER_QUEUE,
-    Level.LOCAL_QUEUE: kinds.LOCAL_QUEUE,
-}
 _JOB_GROUPS = ("batch", "jobset.x-k8s.io", "ray.io", "kubeflow.org", "trainer.kubeflow.org")
 
 # Those whose priority we set, and which the policies in deploy/ keep out of a closed queue.
@@ -18,5 +13,5 @@ JOB_KINDS = tuple(each.kind for each in jobs.COMMON_KINDS if each.kind.group in 
 
 
 def place(subject: Subject) -> Place:
-    kind = _QUEUE_KINDS[subject.level] if isinstance(subject, QueueRecord) else kinds.WORKLOAD
+    kind = kinds.BY_LEVEL[subject.level] if isinstance(subject, QueueRecord) else kinds.WORKLOAD
     return Place(kind, subject.namespace, subject.name)

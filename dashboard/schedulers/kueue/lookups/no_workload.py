@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
+from dashboard.domain.units import say_some
 from dashboard.kube.kinds import POD, PRIORITY_CLASS, Kind, is_object_name
 from dashboard.kube.selecting import Selection
 from dashboard.schedulers import jobs
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.lookups import Answers, LiveObject, PodSearch, Reason, by_label
 
-_MOST_NAMED = 8
+_MOST_NAMED = 9
 _NEVER_SUSPENDED = (jobs.STATEFUL_SET.kind, jobs.LEADER_WORKER_SET.kind)
 
 
@@ -89,7 +90,7 @@ def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> Reason:
     ):
         text += f" Its pod template has the label, but it belongs on the {job.kind.name} itself."
     choice = (
-        f"Local queues of this namespace: {_some(queues)}."
+        f"Local queues of this namespace: {say_some(queues, _MOST_NAMED)}."
         if queues
         else "This namespace has no local queue yet: ask an admin for one."
     )
@@ -158,7 +159,7 @@ def _incomplete(job: LiveObject, answers: Answers) -> Iterator[Reason]:
         if len(values := sorted({each.mark(key) or "none" for each in pods})) > 1:
             yield Reason(
                 "pod-group-inconsistent",
-                f"The pods of its group {name} differ in `{key}`: {_some(values)}.",
+                f"The pods of its group {name} differ in `{key}`: {say_some(values)}.",
                 "Submit the group again with the same value on every pod.",
             )
 
@@ -197,8 +198,3 @@ def _unknown(job: LiveObject, answers: Answers) -> Reason:
 
 def _kubectl_label(job: LiveObject) -> str:
     return f"kubectl label -n {job.metadata.namespace} {job.kind.full_plural}/{job.metadata.name}"
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

@@ -6,6 +6,7 @@ from enum import StrEnum
 from functools import lru_cache
 
 from dashboard.domain.lines import line_key
+from dashboard.domain.records import storable
 from dashboard.domain.workloads import ENDED_STATES, Standing, WorkloadState
 from dashboard.schedulers.kueue.parsing.workload_fields import Annotations, Status, Workload
 from dashboard.schedulers.wire import Condition
@@ -65,7 +66,7 @@ def standing_of(
     hold, subject = _hold(workload, state, conditions)
     return Standing(
         hold=hold,
-        subject=subject[:_MOST_SUBJECT].replace("\x00", ""),
+        subject=storable(subject, _MOST_SUBJECT),
         hint=_hint(conditions.get("QuotaReserved")) if state == WorkloadState.PENDING else "",
         uncounted=counting.uncounted,
         adjusted=counting.adjusted,

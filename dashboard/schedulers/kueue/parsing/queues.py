@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from dashboard.domain.placement import Requirement
 from dashboard.domain.queues import Admission, Holding, Level, QueueRecord, Quota, Reported
 from dashboard.schedulers.common_rules import unit_doubt
-from dashboard.schedulers.kueue import label_keys
+from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.parsing import versions
 from dashboard.schedulers.kueue.parsing.queue_fields import (
     Applied,
@@ -126,7 +126,7 @@ def _written(level: Level, queue: Queue, spec: Spec, policies: dict[str, str]) -
         ],
         "version": version != versions.NEWEST and version,
         "plain_checks": len(spec.admission_checks or ()),
-        "foreign": _foreign("Cohort" if level == Level.COHORT else "ClusterQueue", queue, spec),
+        "foreign": _foreign(kinds.BY_LEVEL[level].name, queue, spec),
     }
     return {name: fact for name, fact in found.items() if fact}
 

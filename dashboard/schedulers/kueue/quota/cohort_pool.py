@@ -9,7 +9,7 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.lines import Ask
 from dashboard.domain.queues import Level, QueueKey, Slot
 from dashboard.domain.quota_tree import QuotaTree
-from dashboard.schedulers.kueue.quota.headroom import hierarchy_of, trees_of, with_others_as_one
+from dashboard.schedulers.kueue.quota.headroom import trees_of, with_others_as_one
 
 Trees = Mapping[Slot, QuotaTree]
 
@@ -46,7 +46,7 @@ class Pool:
             return self._figures, self.hierarchy
         wanted = (key for key in self._figures if key not in self._settled)
         figures = with_others_as_one(self._figures, wanted)
-        return figures, hierarchy_of(figures)
+        return figures, Hierarchy.of(figures)
 
     def rooms(self, cohort: QueueKey, slot: Slot) -> list[Decimal]:
         """All that the `Budget` of a queue in this cohort can tell of other queues' use."""

@@ -9,7 +9,8 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.lines import NOT_RETRIED
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import WorkloadGroup
-from dashboard.schedulers.kueue.configuration import shares_fairly, weight_of
+from dashboard.schedulers.kueue.configuration import shares_fairly
+from dashboard.schedulers.kueue.policies import weight_of
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer, nearest_fit
 from dashboard.schedulers.kueue.quota.headroom import trees_of
 from dashboard.schedulers.kueue.simulation.ledger import Ledger, Member
@@ -26,7 +27,7 @@ Ranks = dict[Member, tuple[bool, float, str]]
 
 
 def sharing(inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: QueueKey) -> Sharing:
-    hierarchy = Hierarchy({key: queue.parent_key for key, queue in inventory.queues.items()})
+    hierarchy = Hierarchy.of(inventory.queues)
     keys, root = sorted(hierarchy.children[cohort]), hierarchy.path(cohort)[-1]
     is_on = shares_fairly(inventory)
     is_known = all(None not in (each.allocated, each.nominal) for each in figures[root].usage)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dashboard.domain.figures import Counts, Figures, Usage
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO, add_into
-from dashboard.domain.queues import Level, QueueKey, Slot
+from dashboard.domain.queues import Level, QueueKey, Slot, held_by_slot
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.quota.states import queue_states
@@ -23,7 +23,7 @@ class _Assessment:
         self.queues = inventory.queues
         self.unread = inventory.unread
         self.settled = inventory.settled
-        self.hierarchy = Hierarchy({key: queue.parent_key for key, queue in self.queues.items()})
+        self.hierarchy = Hierarchy.of(self.queues)
         self.states = queue_states(inventory, self.hierarchy)
         self.loads = queue_loads(inventory, self.hierarchy)
         self.allocation_unknown: set[QueueKey] = set()
@@ -88,9 +88,7 @@ class _Assessment:
             counted_in = [key] if key.level == Level.LOCAL_QUEUE else self.hierarchy.path(key)
             if queue.reported.allocated is None:
                 self.allocation_unknown.update(counted_in)
-            held = {
-                (each.flavor, each.resource): each.amount for each in queue.reported.allocated or ()
-            }
+            held = held_by_slot(queue.reported.allocated or ())
             for step in counted_in:
                 add_into(self.loads[step].allocated, held)
 

@@ -14,7 +14,7 @@ from dashboard.domain.setup import Setup
 
 
 def totals(figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
-    added = add_usage(figures[root] for root in hierarchy_of(figures).roots)
+    added = add_usage(figures[root] for root in Hierarchy.of(figures).roots)
     return [QuotaRow.of(each, Headroom(maximum=each.nominal)) for each in added]
 
 
@@ -23,7 +23,7 @@ def quota_rows(
 ) -> dict[QueueKey, list[QuotaRow]]:
     wanted = list(wanted)
     figures = with_others_as_one(figures, wanted)
-    hierarchy = hierarchy_of(figures)
+    hierarchy = Hierarchy.of(figures)
     roots = {hierarchy.path(key)[-1] for key in wanted}
     trees = trees_of({key: figures[key] for key in hierarchy.below(roots)}, hierarchy)
 
@@ -82,7 +82,7 @@ def with_others_as_one(
         for key, each in figures.items()
         if key.level == Level.COHORT or key in asked or not each.lends_all
     }
-    for cohort, members in hierarchy_of(kept).children.items():
+    for cohort, members in Hierarchy.of(kept).children.items():
         if cohort.level == Level.COHORT:
             others = QueueKey(Level.CLUSTER_QUEUE, "", cohort.name)  # No real one has this key.
             usage = _remainder(kept[cohort], [kept[each] for each in members])
@@ -102,7 +102,3 @@ def _remainder(cohort: Figures, members: Iterable[Figures]) -> tuple[Usage, ...]
                 nominal[slot] -= each.nominal or ZERO
                 allocated[slot] -= each.allocated or ZERO
     return tuple(Usage(*slot, allocated[slot], own_nominal=nominal[slot]) for slot in nominal)
-
-
-def hierarchy_of(figures: Mapping[QueueKey, Figures]) -> Hierarchy:
-    return Hierarchy({key: key.above(each.parent) for key, each in figures.items()})

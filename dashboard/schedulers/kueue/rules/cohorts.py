@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping
 from dashboard.domain.findings import FieldPath, Finding, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, Quota, Slot
 from dashboard.domain.spelling import typos
+from dashboard.domain.units import say_some
 from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.rules.paths import about, parent_path, quota_paths
-from dashboard.schedulers.rules import Rule, Scene, say_some
+from dashboard.schedulers.rules import Rule, Scene
 
 _MEMBERS = (kinds.CLUSTER_QUEUE, kinds.COHORT)
 
@@ -139,7 +141,7 @@ def lent_without_reclaim(scene: Scene) -> Iterator[Finding]:
                 served[above, slot] += 1
     in_use = {each.parent for each in scene.queues(Level.LOCAL_QUEUE)}
     for queue in takers:
-        reclaims = queue.policies.get("preemption.reclaimWithinCohort", "Never") != "Never"
+        reclaims = reclaim_policy(queue) != "Never"
         if reclaims or (in_use and queue.name not in in_use):
             continue
         lent = [

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dashboard.domain.findings import Finding, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.spelling import Speller
+from dashboard.domain.units import say_some
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.rules.paths import (
@@ -15,7 +16,7 @@ from dashboard.schedulers.kueue.rules.paths import (
     flavor_paths,
     of_flavor,
 )
-from dashboard.schedulers.rules import Rule, Scene, say_some
+from dashboard.schedulers.rules import Rule, Scene
 
 _LISTERS = (kinds.CLUSTER_QUEUE, kinds.COHORT)
 

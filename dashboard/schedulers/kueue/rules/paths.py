@@ -3,20 +3,15 @@
 from collections.abc import Iterator
 
 from dashboard.domain.findings import FieldPath, ObjectName
-from dashboard.domain.queues import Level, QueueRecord, Quota
+from dashboard.domain.queues import QueueRecord, Quota
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing import versions
 
 GROUPS = ("spec", "resourceGroups")
-_KINDS = {
-    Level.COHORT: kinds.COHORT,
-    Level.CLUSTER_QUEUE: kinds.CLUSTER_QUEUE,
-    Level.LOCAL_QUEUE: kinds.LOCAL_QUEUE,
-}
 
 
 def about(queue: QueueRecord) -> ObjectName:
-    return ObjectName(_KINDS[queue.level].name, queue.namespace, queue.name)
+    return ObjectName(kinds.BY_LEVEL[queue.level].name, queue.namespace, queue.name)
 
 
 def of_flavor(name: str) -> ObjectName:

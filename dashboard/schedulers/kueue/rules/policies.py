@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 
 from dashboard.domain.findings import Finding, Severity
-from dashboard.domain.queues import Level, QueueRecord
+from dashboard.domain.queues import Level
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.configuration import shares_fairly, weight_of
+from dashboard.schedulers.kueue.configuration import shares_fairly
 from dashboard.schedulers.kueue.parsing import versions
 from dashboard.schedulers.kueue.parsing.versions import CHOICES, ONLY_IN_V1BETA1
+from dashboard.schedulers.kueue.policies import (
+    borrow_policy,
+    reclaim_policy,
+    weight_of,
+)
 from dashboard.schedulers.kueue.rules.paths import about
 from dashboard.schedulers.rules import Rule, Scene
 
@@ -24,7 +29,7 @@ from dashboard.schedulers.rules import Rule, Scene
 )
 def borrow_policy_ignored(scene: Scene) -> Iterator[Finding]:
     for queue in scene.queues(Level.CLUSTER_QUEUE) if shares_fairly(scene.inventory) else ():
-        if (policy := _borrow_policy(queue)) != "Never":
+        if (policy := borrow_policy(queue)) != "Never":
             has_threshold = "preemption.borrowWithinCohort.maxPriorityThreshold" in queue.policies
             yield Finding(
                 about(queue),
@@ -44,8 +49,8 @@ def borrow_policy_ignored(scene: Scene) -> Iterator[Finding]:
 )
 def borrow_policy_without_reclaim(scene: Scene) -> Iterator[Finding]:
     for queue in scene.queues(Level.CLUSTER_QUEUE):
-        reclaims = queue.policies.get("preemption.reclaimWithinCohort", "Never") != "Never"
-        if _borrow_policy(queue) != "Never" and not reclaims:
+        reclaims = reclaim_policy(queue) != "Never"
+        if borrow_policy(queue) != "Never" and not reclaims:
             yield Finding(
                 about(queue),
                 ("spec", "preemption", "reclaimWithinCohort"),
@@ -132,10 +137,6 @@ def unknown_value(scene: Scene) -> Iterator[Finding]:
                 topic=field,
                 severity=None if is_wrong else Severity.WARNING,
             )
-
-
-def _borrow_policy(queue: QueueRecord) -> str:
-    return queue.policies.get("preemption.borrowWithinCohort.policy", "Never")
 
 
 RULES = (

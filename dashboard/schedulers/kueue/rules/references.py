@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from dashboard.domain.findings import Finding, ObjectName, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.units import say_some
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.rules.paths import about, check_paths
-from dashboard.schedulers.rules import Rule, Scene, say_name, say_some, stated
+from dashboard.schedulers.rules import Rule, Scene, say_name, stated
 
 _TARGET = ("spec", "clusterQueue")
 _NAME_LABEL = "kubernetes.io/metadata.name"

@@ -19,9 +19,7 @@ from dashboard.schedulers.protocol import Inventory
 
 def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Alteration) -> Forecast:
     after = replace(inventory, queues={**inventory.queues, **alteration.queues})
-    hierarchy = Hierarchy(
-        {k: each.parent_key for k, each in after.queues.items() if not k.namespace}
-    )
+    hierarchy = Hierarchy.of({key: each for key, each in after.queues.items() if not key.namespace})
     roots = {
         key.name: hierarchy.path(key)[-1]
         for key in hierarchy.top_down

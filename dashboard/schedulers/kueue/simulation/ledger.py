@@ -13,7 +13,12 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Admission, Level, QueueKey, QueueRecord, Slot
 from dashboard.domain.quota_tree import Account, QuotaTree
-from dashboard.schedulers.kueue.configuration import weight_of
+from dashboard.schedulers.kueue.policies import (
+    borrow_policy,
+    reclaim_policy,
+    weight_of,
+    within_policy,
+)
 from dashboard.schedulers.kueue.quota.flavor_fit import Amounts
 from dashboard.schedulers.kueue.waiting import faults
 from dashboard.schedulers.protocol import Inventory
@@ -72,11 +77,8 @@ class Member:
         self.accounts = _Accounts(queue.key, ledger.trees)
         self.tenants: list[Tenant] = []  # By turn.
         self.admission = queue.admission or Admission()
-        self.within, self.reclaims, borrowing = (
-            queue.policies.get(f"preemption.{name}", "Never")
-            for name in ("withinClusterQueue", "reclaimWithinCohort", "borrowWithinCohort.policy")
-        )
-        self.preempts_to_borrow = borrowing != "Never"
+        self.within, self.reclaims = within_policy(queue), reclaim_policy(queue)
+        self.preempts_to_borrow = borrow_policy(queue) != "Never"
         self._share: float | None = None
 
     @property

@@ -10,7 +10,7 @@ from dashboard.domain.forecasts import Alteration, Contender
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import ZERO, add_into
-from dashboard.domain.queues import Holding, Slot
+from dashboard.domain.queues import Holding, Slot, held_by_slot
 from dashboard.domain.quota_tree import quota_trees
 from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.kueue.parsing.conditions import Hold
@@ -53,8 +53,7 @@ class Census:
                 waiting.append((each.uid, group))
                 self._wait(group)
             elif group.state != _INACTIVE:
-                held = {(one.flavor, one.resource): one.amount for one in group.claim.held}
-                self._hold(group.cluster_queue, group.state, held)
+                self._hold(group.cluster_queue, group.state, held_by_slot(group.claim.held))
         return waiting
 
     def groups(self) -> list[WorkloadGroup]:

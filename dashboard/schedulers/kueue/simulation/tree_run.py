@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from dashboard.domain.forecasts import Alteration, Contender
 from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.lines import seconds_in
 from dashboard.domain.placement import Placement, Toleration
-from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.domain.queues import QueueKey, QueueRecord, held_by_slot
 from dashboard.domain.quota_tree import quota_trees
 from dashboard.domain.workloads import HOLDING_STATES, Claim, WorkloadGroup, WorkloadState
 from dashboard.schedulers.kueue.parsing.conditions import Hint, Hold
@@ -25,7 +26,6 @@ from dashboard.schedulers.protocol import Inventory
 
 MOST_EFFORT = 90_000
 _MOST_EVICTIONS = 3  # Of one workload. Kueue's preemptions can go round without end.
-_KEY_SECONDS = slice(11, 23)
 
 
 class TreeRun:
@@ -105,8 +105,7 @@ class TreeRun:
             group = each.group
             if group.state in HOLDING_STATES:
                 if (amounts := held.get(id(group))) is None:
-                    amounts = {(one.flavor, one.resource): one.amount for one in group.claim.held}
-                    held[id(group)] = amounts
+                    amounts = held[id(group)] = held_by_slot(group.claim.held)
                 tenants.append(self._seat(each, amounts))
             elif waiter := self._in_line(each):
                 backlog = self.backlogs[waiter.bid.member.queue.name]
@@ -160,7 +159,7 @@ class TreeRun:
         if refusal and refusal.cause is not causes.UNREAD:
             return None
         priority = self._alteration.priorities.get(each.uid, each.priority)
-        since = int(each.line_key[_KEY_SECONDS]) if each.line_key else _seconds(each.created_at)
+        since = seconds_in(each.line_key) if each.line_key else _seconds(each.created_at)
         return backlog.waiter(each.uid, group, priority, since)
 
     def _was_set_aside(self, each: Contender, backlog: Backlog) -> bool:

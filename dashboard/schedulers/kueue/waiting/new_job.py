@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 
 from dashboard.domain.explanations import Holder, Prospect
-from dashboard.domain.queues import Admission
+from dashboard.domain.queues import Admission, held_by_slot
 from dashboard.domain.units import say_all
 from dashboard.domain.workloads import Claim
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer
@@ -26,7 +26,7 @@ def prospect(
     ledger = Ledger(pool.hierarchy.path(queue.key)[-1], pool.hierarchy, pool.trees, inventory)
     for each in holders:
         if member := ledger.queues.get(each.cluster_queue):
-            held = {(one.flavor, one.resource): one.amount for one in each.held}
+            held = held_by_slot(each.held)
             since = each.since.timestamp() if each.since else inf
             member.seat(Tenant(each.uid, member, each.priority, 0, since, held, each.is_stopping))
     # Nothing is newer than a new workload.

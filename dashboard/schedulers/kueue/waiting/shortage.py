@@ -8,6 +8,7 @@ from dashboard.domain.explanations import Contest, Fit, Obstacle, Remedy, Survey
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import QueueKey, QueueRecord, Slot
 from dashboard.domain.units import say_all, say_amount, say_number, scarce_first
+from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.quota.cohort_pool import Pool
 from dashboard.schedulers.kueue.quota.flavor_fit import (
     Amounts,
@@ -114,7 +115,7 @@ class Budget:
             )
             if lent := self._lent(slot):
                 own = say_number(resource, self.pool.trees[slot].nominal[self.queue.key])
-                reclaiming = _RECLAIMING.get(self._reclaims, _RECLAIMING["Never"])
+                reclaiming = _RECLAIMING.get(reclaim_policy(self.queue), _RECLAIMING["Never"])
                 verb, pronoun = ("is", "it") if lent == 1 else ("are", "them")
                 yield (
                     f"{say_number(resource, lent)} of its own {own} {verb} lent to the cohort, "
@@ -138,10 +139,6 @@ class Budget:
             for resource in sorted(need.amounts, key=scarce_first)
         ]
         return Survey(fits, self._contest(needs), list(self._remedies(needs)))
-
-    @property
-    def _reclaims(self) -> str:
-        return self.queue.policies.get("preemption.reclaimWithinCohort", "Never")
 
     def _lent(self, slot: Slot) -> Decimal:
         return max(ZERO, self._own_room(slot)) - max(ZERO, self.available(slot))
@@ -203,7 +200,7 @@ class Budget:
                 yield Remedy(
                     Who.USER, f"Let it run on {flavor}, which has room. Now {refusals[0]}."
                 )
-        if self._reclaims == "Never" and first_fit(needs, self._own_room):
+        if reclaim_policy(self.queue) == "Never" and first_fit(needs, self._own_room):
             yield Remedy(
                 Who.ADMIN,
                 "Set `preemption.reclaimWithinCohort`, so that the queue takes back what it lent.",

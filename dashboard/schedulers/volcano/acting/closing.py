@@ -8,7 +8,7 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.schedulers.changes import Change, Detour, Form, Offer, Place, Request
 from dashboard.schedulers.protocol import Inventory, Option
-from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT
+from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT, SHUT_STATES
 
 COMMAND_NAMESPACE = Option("command_namespace", "default", r"[a-z0-9][-a-z0-9]*", "a namespace")
 OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
@@ -97,7 +97,7 @@ def _in_state(queue: QueueRecord, state: str) -> QueueRecord:
 
 
 def _is_shut(queue: QueueRecord) -> bool:
-    return queue.reported.state in (CLOSING, CLOSED)
+    return queue.reported.state in SHUT_STATES
 
 
 def _command(action: str, queue: QueueRecord, around: Inventory) -> Request:

@@ -7,8 +7,8 @@ from dashboard.kube.kinds import DEPLOYMENT, Kind
 from dashboard.schedulers import jobs
 from dashboard.schedulers.lookups import JobKind, LiveObject, PodSearch, Stored, Subject
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
+from dashboard.schedulers.volcano.label_keys import GROUP_NAME
 from dashboard.schedulers.volcano.lookups import no_pod_group
-from dashboard.schedulers.volcano.lookups.no_pod_group import GROUP_NAME
 
 _VCJOB = JobKind(JOB, "volcano.sh/job-name", r"(?P<set>.+)-\d+")
 _DEPLOYMENT = JobKind(DEPLOYMENT, suffix=f"[4-9bcdf]{{6,10}}(-{jobs.RANDOM})?")

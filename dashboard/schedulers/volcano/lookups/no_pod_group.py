@@ -6,10 +6,9 @@ from dashboard.kube.kinds import POD, is_object_name
 from dashboard.kube.selecting import Selection
 from dashboard.schedulers import jobs
 from dashboard.schedulers.lookups import Answers, LiveObject, Reason
-from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP, QUEUE
+from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP, QUEUE, SHUT_STATES
+from dashboard.schedulers.volcano.label_keys import GROUP_NAME, QUEUE_NAME
 
-GROUP_NAME = "scheduling.k8s.io/group-name"
-_QUEUE_NAME = "scheduling.volcano.sh/queue-name"
 _SCHEDULER = "volcano"  # An admin may give it other names.
 _NEXT_POLL = "Look again after the next poll."
 
@@ -18,7 +17,7 @@ def is_addressed(job: LiveObject) -> bool:
     return (
         job.kind == JOB
         or _SCHEDULER in jobs.pod_settings(job, "schedulerName")
-        or bool(_annotation(job, _QUEUE_NAME))
+        or bool(_annotation(job, QUEUE_NAME))
     )
 
 
@@ -71,7 +70,7 @@ def _group(job: LiveObject) -> Selection | None:
 
 
 def _queue(job: LiveObject) -> Selection | None:
-    name = _annotation(job, _QUEUE_NAME)
+    name = _annotation(job, QUEUE_NAME)
     return Selection(QUEUE, name=name) if is_object_name(name) else None
 
 
@@ -96,10 +95,10 @@ def _refused_by(name: str, queues: Sequence[LiveObject]) -> list[Reason]:
             Reason(
                 "queue-missing",
                 f"It names the queue “{name}”, which does not exist, so it gets no PodGroup.",
-                f"Submit it again with another `{_QUEUE_NAME}`. Or an admin can create the queue.",
+                f"Submit it again with another `{QUEUE_NAME}`. Or an admin can create the queue.",
             )
         ]
-    if (state := queues[0].at("status", "state")) in ("Closing", "Closed"):
+    if (state := queues[0].at("status", "state")) in SHUT_STATES:
         return [
             Reason(
                 "queue-closed",

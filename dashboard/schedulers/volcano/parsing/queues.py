@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Bounds, Holding, Level, QueueRecord, Reported
+from dashboard.domain.records import storable
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.gitops import ManagedMetadata
 from dashboard.schedulers.wire import Count, Quantity, Wire, parse_amounts
@@ -78,7 +79,7 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
     elif saved:  # Something has lifted the pause, and may have left parts of it.
         written["unpaused"] = _unpaused(quota, saved)
     unshown = {
-        "hierarchy": annotations.get(HIERARCHY, "")[:300].replace("\x00", ""),
+        "hierarchy": storable(annotations.get(HIERARCHY, ""), 300),
         "is_fifo": spec.dequeue_strategy == "fifo",
         "has_affinity": bool(spec.affinity),
     }

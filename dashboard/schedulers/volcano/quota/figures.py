@@ -28,7 +28,7 @@ _PAUSED = "It accepts jobs and starts none. Running ones carry on."
 
 def assess(inventory: Inventory) -> dict[QueueKey, Figures]:
     queues = inventory.queues
-    hierarchy = Hierarchy({key: queue.parent_key for key, queue in queues.items()})
+    hierarchy = Hierarchy.of(queues)
     counts, demands = _loads(inventory, hierarchy)
     is_counted = kinds.POD_GROUP not in inventory.unread
     found = {}

@@ -7,9 +7,10 @@ from itertools import pairwise
 from dashboard.domain.findings import Finding, Severity
 from dashboard.domain.quantity import ZERO, add_up, as_quantity
 from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.domain.units import say_some
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.common_rules import IMPLAUSIBLE_UNIT, implausible_units
-from dashboard.schedulers.rules import Rule, Scene, say_some
+from dashboard.schedulers.rules import Rule, Scene
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.quota.pauses import shows_saved

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from dashboard.domain.findings import Finding, ObjectName, Severity
 from dashboard.domain.queues import Level
+from dashboard.domain.units import say_some
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import CONFIG_MAP
-from dashboard.schedulers.rules import Occupant, Rule, Scene, say_name, say_some
+from dashboard.schedulers.rules import Occupant, Rule, Scene, say_name
 from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.parsing.queues import HIERARCHY

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from dashboard.domain.forecasts import Alteration
+from dashboard.domain.units import say_count
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.volcano.configuration import Policy
+from dashboard.schedulers.volcano.kinds import SHUT_STATES
 from dashboard.schedulers.volcano.simulation.outcome import Outcome
 from dashboard.schedulers.volcano.simulation.scene import Scene
 
@@ -35,11 +37,11 @@ def doubts(
     inqueue = sum(outcome.states[uid] == WorkloadState.RESERVED for uid in outcome.starts)
     unexplained = sum(each.uid in held for each in waiting)
     pauses = any(each.is_paused and not before[each.key].is_paused for each in changed)
-    is_shut = any(each.reported.state in ("Closing", "Closed") for each in changed)
+    is_shut = any(each.reported.state in SHUT_STATES for each in changed)
     unfollowed = sorted({*scene.actions, *scene.tuning["plugins"].split()} - _FOLLOWED - {""})
     assumed = "proportion" if scene.policy == Policy.PROPORTION else "capacity"
     found = {
-        f"{_jobs(inqueue)} would only get as far as Inqueue, with quota but no pod on a "
+        f"{say_count(inqueue, 'job')} would only get as far as Inqueue, with quota but no pod on a "
         "node.": inqueue,
         f"Volcano's plugin is unknown. This assumes {assumed}.": setup.policy is None,
         "Volcano's actions are unknown. This assumes that it neither preempts nor "
@@ -55,8 +57,8 @@ def doubts(
         "The outcome depends on which pod is on which node, or on chance. It may differ.": any(
             each.events != outcome.events for each in others
         ),
-        f"For {_jobs(unexplained)}, the state does not show the reason for waiting. This assumes "
-        "that it lasts.": unexplained,
+        f"For {say_count(unexplained, 'job')}, the state does not show the reason for "
+        "waiting. This assumes that it lasts.": unexplained,
         "Some PodGroups do not say what their pods request, so those may not fit.": any(
             not each.group.claim.knows_requests for each in waiting
         ),
@@ -64,7 +66,3 @@ def doubts(
         "Before Volcano v1.12, a Closing queue still starts its waiting jobs.": is_shut and waiting,
     }
     return [text for text, applies in found.items() if applies]
-
-
-def _jobs(count: int) -> str:
-    return f"{count:,} job{'s' * (count != 1)}"

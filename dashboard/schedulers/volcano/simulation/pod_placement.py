@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from random import Random
 
 from dashboard.domain.forecasts import Contender
-from dashboard.domain.lines import line_key
+from dashboard.domain.lines import age_in, line_key
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.parsing.conditions import Hint
@@ -13,7 +13,6 @@ from dashboard.schedulers.volcano.simulation.entities import Job, Pod, Queue, Ve
 from dashboard.schedulers.volcano.simulation.packing import members
 from dashboard.schedulers.volcano.simulation.scene import Scene
 
-_AGE = slice(len(line_key(0, None, "")) - 12, None)  # Of a line key: the time, and then the name.
 _CRITICAL = 2_000_000_000  # The priority of Kubernetes' own pods.
 _MOST_UNLISTED = 1000  # Pods of one PodGroup, beyond its minimum.
 
@@ -85,7 +84,7 @@ def _job(scene: Scene, queue: Queue, each: Contender) -> Job:
         scene.shape_of(group),
         group.state,
         each.priority,
-        (each.line_key or line_key(0, each.created_at, ""))[_AGE],
+        age_in(each.line_key or line_key(0, each.created_at, "")),
         scene.zeroes(),
         has_pods=not is_refused_pods
         and (group.state != WorkloadState.PENDING or not is_vcjob or bool(hint)),

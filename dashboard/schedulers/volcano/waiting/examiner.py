@@ -20,6 +20,7 @@ from dashboard.kube.kinds import NODE
 from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.configuration import Policy
+from dashboard.schedulers.volcano.kinds import SHUT_STATES
 from dashboard.schedulers.volcano.parsing.conditions import Hint, Hold
 from dashboard.schedulers.volcano.quota import pauses
 from dashboard.schedulers.volcano.quota.ledger import Ledger, Limit, minimum_of
@@ -131,7 +132,7 @@ class VolcanoExaminer:
             yield causes.NO_CLASS(name=standing.subject, is_sure=False)
 
     def _of_queue(self, queue: QueueRecord, group: WorkloadGroup) -> Iterator[Obstacle]:
-        if queue.reported.state in ("Closing", "Closed"):
+        if queue.reported.state in SHUT_STATES:
             exception = " (before Volcano v1.12, it does)" * (queue.reported.state == "Closing")
             yield causes.CLOSED(name=queue.name, state=queue.reported.state, exception=exception)
         elif any(pauses.is_capped(queue, name) for name in minimum_of(group) or pauses.LEAST):
