@@ -13,6 +13,7 @@ from dashboard.domain.setup import Setup
 from dashboard.domain.spelling import Speller
 from dashboard.kube.kinds import Kind
 from dashboard.schedulers.protocol import Inventory
+from types import ModuleType
 
 UNSTATED = "?"  # Starts a stand-in for a namespace that files leave to be set later.
 
@@ -118,6 +119,16 @@ class Rulebook(NamedTuple):
     settings_in: Callable[[Any], list[Any]]  # The scheduler's own, in an object of any kind.
     # The setup of files: from the flag's value, those settings, and `Inventory.support`.
     configure: Callable[[str, Sequence[Any], Mapping[str, Mapping[str, SupportRecord]]], Setup]
+
+
+def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
+    """Those whose checks the modules define, in that order."""
+    return tuple(
+        each
+        for module in modules
+        for each in vars(module).values()
+        if isinstance(each, Rule) and each.check.__module__ == module.__name__
+    )
 
 
 def stated(namespace: str) -> str:

@@ -12,6 +12,23 @@ from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.acting import closing, quota, stopping, workloads
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
 from dashboard.schedulers.protocol import Inventory, Options
+from collections.abc import Callable
+from dashboard.domain.workloads import WorkloadRecord
+
+
+_QUEUE_PLANS: dict[str, Callable[[Edit, QueueRecord, Inventory], Change]] = {
+    Action.PAUSE: stopping.plan,
+    Action.DRAIN: stopping.plan,
+    Action.RESUME: stopping.plan,
+    Action.CLOSE: closing.plan,
+    Action.OPEN: closing.plan,
+    Action.SET_QUOTA: quota.plan,
+}
+_WORKLOAD_PLANS: dict[str, Callable[[Edit, WorkloadRecord, Inventory], Change]] = {
+    Action.SET_PRIORITY: workloads.plan_priority,
+    Action.DEACTIVATE: workloads.plan_activity,
+    Action.REACTIVATE: workloads.plan_activity,
+}
 
 
 class KueueActor:
@@ -34,13 +51,9 @@ class KueueActor:
         return quota.check(edit, subject) if edit.action == Action.SET_QUOTA else edit
 
     def plan(self, edit: Edit, subject: Subject, around: Inventory) -> Change:
-        if not isinstance(subject, QueueRecord):
-            return workloads.plan(edit, subject, around)
-        if edit.action in (Action.CLOSE, Action.OPEN):
-            return closing.plan(edit, subject, around)
-        if edit.action == Action.SET_QUOTA:
-            return quota.plan(edit, subject)
-        return stopping.plan(edit, subject, around)
+        if isinstance(subject, QueueRecord):
+            return _QUEUE_PLANS[edit.action](edit, subject, around)
+        return _WORKLOAD_PLANS[edit.action](edit, subject, around)
 
     def followers(
         self, edit: Edit, queue: QueueRecord, around: Inventory

@@ -13,6 +13,7 @@ from dashboard.domain.queues import Level, QueueRecord, Quota, Slot
 from dashboard.schedulers.changes import Change, Form, Json, Offer, Request
 from dashboard.schedulers.kueue.acting.targets import place
 from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
+from dashboard.schedulers.protocol import Inventory
 
 TITLES = {
     "nominal": "Nominal quota",
@@ -76,7 +77,7 @@ def check(edit: Edit, queue: QueueRecord) -> Edit:
     return edit
 
 
-def plan(edit: Edit, queue: QueueRecord) -> Change:
+def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     slots = [(each.flavor, each.resource) for each in queue.quotas]
     is_listed = edit.slot in slots
     index = slots.index(edit.slot) if is_listed else 0

@@ -37,9 +37,7 @@ def check(edit: Edit, around: Inventory) -> Edit:
     return edit
 
 
-def plan(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Change:
-    if edit.action == Action.SET_PRIORITY:
-        return _set_priority(edit.priority_class, workload, around)
+def plan_activity(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Change:
     is_active, activates = not _is_deactivated(workload), edit.action == Action.REACTIVATE
     return Change(
         setting="spec.active",
@@ -65,8 +63,8 @@ def _of_activity(activates: bool, state: str) -> tuple[str, ...]:
     return first, "The job is kept, and does not start until it is reactivated."
 
 
-def _set_priority(name: str, workload: WorkloadRecord, around: Inventory) -> Change:
-    classes, old = priority_classes(around), workload.priority_class
+def plan_priority(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Change:
+    name, old, classes = edit.priority_class, workload.priority_class, priority_classes(around)
     patch = {"metadata": {"labels": {label_keys.PRIORITY_CLASS: name}}}
     job = Place(_job_kind(workload) or kinds.WORKLOAD, workload.namespace, workload.job_name)
     waits = workload.state in WAITING_STATES

@@ -15,12 +15,10 @@ from dashboard.schedulers.kueue.quota.flavor_fit import Offer, nearest_fit
 from dashboard.schedulers.kueue.quota.headroom import trees_of
 from dashboard.schedulers.kueue.simulation.ledger import Ledger, Member
 from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.kueue.waiting import causes
 
 # The causes of a wait that a larger part of the cohort's quota would end.
-_COULD_GAIN = {
-    *("quota-exhausted", "lent-to-cohort", "lending-limit"),
-    *("waiting-for-preemption", NOT_RETRIED),
-}
+_COULD_GAIN = {each.label for each in (causes.QUOTA, causes.LENT, causes.LENDING_LIMIT, causes.PREEMPTING, causes.NOT_RETRIED)}
 
 # For each step up from a cluster queue, with its next workload counted in. The least wins.
 Ranks = dict[Member, tuple[bool, float, str]]

@@ -3,9 +3,10 @@
 from dashboard.schedulers.kueue import configuration
 from dashboard.schedulers.kueue.rules import cohorts, flavors, policies, quotas, references
 from dashboard.schedulers.rules import Flag, Rulebook
+from dashboard.schedulers.rules import rules_in
 
 RULEBOOK = Rulebook(
-    (*flavors.RULES, *references.RULES, *cohorts.RULES, *quotas.RULES, *policies.RULES),
+    rules_in(flavors, references, cohorts, quotas, policies),
     Flag("fair-sharing", "Kueue has fair sharing on; default: as its Configuration says"),
     configuration.configurations_in,
     configuration.configure,

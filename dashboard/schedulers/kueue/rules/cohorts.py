@@ -191,10 +191,3 @@ def _first_limits(queue: QueueRecord) -> dict[str, FieldPath]:
     return found
 
 
-RULES = (
-    cohort_cycle,
-    cohort_name_typo,
-    limit_without_cohort,
-    limit_in_cohort_of_one,
-    lent_without_reclaim,
-)

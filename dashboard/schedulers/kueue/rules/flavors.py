@@ -198,10 +198,3 @@ def _users(scene: Scene, *levels: Level) -> defaultdict[str, list[str]]:
     return users
 
 
-RULES = (
-    flavor_missing,
-    flavor_deleted_in_use,
-    flavor_unused,
-    flavor_removed_while_held,
-    topology_missing,
-)

@@ -139,10 +139,3 @@ def unknown_value(scene: Scene) -> Iterator[Finding]:
             )
 
 
-RULES = (
-    borrow_policy_ignored,
-    borrow_policy_without_reclaim,
-    weight_ignored,
-    field_of_other_version,
-    unknown_value,
-)

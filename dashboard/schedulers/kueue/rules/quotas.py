@@ -134,9 +134,3 @@ def implausible_unit(scene: Scene) -> Iterator[Finding]:
             )
 
 
-RULES = (
-    lending_limit_above_nominal,
-    covered_resources_mismatch,
-    resource_not_covered,
-    implausible_unit,
-)

@@ -235,13 +235,3 @@ def _led_to_by(users: list[QueueRecord]) -> str:
     return f"It is used by {say_some(names)}."
 
 
-RULES = (
-    cluster_queue_missing,
-    cluster_queue_deleted_in_use,
-    local_queue_missing,
-    namespace_selector_missing,
-    namespace_not_selected,
-    admission_check_missing,
-    admission_check_inactive,
-    cluster_queue_inactive,
-)

@@ -13,6 +13,19 @@ from dashboard.schedulers.protocol import Inventory, Options
 from dashboard.schedulers.volcano.acting import closing, pausing, priority, quota
 from dashboard.schedulers.volcano.configuration import CAPACITY
 from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE
+from collections.abc import Callable
+from dashboard.domain.workloads import WorkloadRecord
+
+
+# These edit a Queue's spec, which takes a detour while it is Closing.
+_SPEC_PLANS: dict[str, Callable[[Edit, QueueRecord, Inventory], Change]] = {
+    Action.PAUSE: pausing.plan,
+    Action.RESUME: pausing.plan,
+    Action.SET_QUOTA: quota.plan,
+}
+_WORKLOAD_PLANS: dict[str, Callable[[Edit, WorkloadRecord, Inventory], Change]] = {
+    Action.SET_PRIORITY: priority.plan,
+}
 
 
 class VolcanoActor:
@@ -38,11 +51,10 @@ class VolcanoActor:
 
     def plan(self, edit: Edit, subject: Subject, around: Inventory) -> Change:
         if not isinstance(subject, QueueRecord):
-            return priority.plan(edit, subject, around)
-        if edit.action not in (Action.PAUSE, Action.RESUME, Action.SET_QUOTA):
+            return _WORKLOAD_PLANS[edit.action](edit, subject, around)
+        if edit.action in closing.ACTIONS:
             return closing.plan(edit, subject, around)
-        plan = quota.plan if edit.action == Action.SET_QUOTA else pausing.plan
-        change = plan(edit, subject, around)
+        change = _SPEC_PLANS[edit.action](edit, subject, around)
         if subject.reported.state != closing.CLOSING:
             return change
         return replace(change, detour=closing.DETOUR, effects=(*change.effects, closing.OF_DETOUR))

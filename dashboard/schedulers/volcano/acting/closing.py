@@ -16,6 +16,7 @@ OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
 # The webhook refuses every edit of a Closing queue. Opening it for a moment would let jobs start.
 _STATES = {"mark-closed": CLOSED, "mark-closing": CLOSING}
 _CLOSE_AGAIN = "close-again"  # Else a queue that has emptied meanwhile stays Closing.
+ACTIONS = (Action.CLOSE, Action.OPEN, *_STATES, _CLOSE_AGAIN)
 DETOUR = Detour(Edit("mark-closed"), (Edit("mark-closing"), Edit(_CLOSE_AGAIN)))
 OF_DETOUR = (
     "Volcano refuses every edit of a Closing queue, so it is marked Closed for a moment, and then "

@@ -3,9 +3,10 @@
 from dashboard.schedulers.rules import Flag, Rulebook
 from dashboard.schedulers.volcano import configuration
 from dashboard.schedulers.volcano.rules import plugins, quotas, tree
+from dashboard.schedulers.rules import rules_in
 
 RULEBOOK = Rulebook(
-    (*quotas.RULES, *tree.RULES, *plugins.RULES),
+    rules_in(quotas, tree, plugins),
     Flag(
         "volcano-plugin",
         "how Volcano shares; default: as its scheduler's ConfigMap says",

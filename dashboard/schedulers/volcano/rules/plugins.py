@@ -83,4 +83,3 @@ def _ignored(queue: QueueRecord, setup: Setup) -> Iterator[tuple[FieldPath, str,
         )
 
 
-RULES = (field_ignored,)

@@ -218,11 +218,3 @@ def implausible_unit(scene: Scene) -> Iterator[Finding]:
         )
 
 
-RULES = (
-    quota_out_of_order,
-    children_above_parent,
-    capability_zero,
-    guarantees_beyond_cluster,
-    resource_on_no_node,
-    implausible_unit,
-)

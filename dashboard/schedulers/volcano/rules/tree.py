@@ -199,11 +199,3 @@ def _by_queue(scene: Scene) -> defaultdict[str, list[Occupant]]:
     return found
 
 
-RULES = (
-    parent_missing,
-    parent_cycle,
-    hierarchy_in_annotations,
-    podgroup_in_parent_queue,
-    queue_missing,
-    stuck_closing,
-)
