@@ -14,6 +14,7 @@ from rest_framework.response import Response
 from api import lists
 from api.audit import Audit
 from api.base import VisibleRows
+from api.errors import refusing_deep_bodies
 from api.orders import OrderSerializer
 from api.previews import AnswerSerializer, PreviewSerializer, answer_of
 from dashboard.actions import orders, plans
@@ -54,18 +55,13 @@ class _Acting(VisibleRows):
         addressee, order = self.get_object(), None
         try:
             self._require_right(request, addressee)
-            asked = OrderSerializer(data=request.data)
-            asked.is_valid(raise_exception=True)
+            asked = OrderSerializer.of(request)
             if request.query_params:
                 raise ActionError("An action takes its fields in the body, not in the URL.")
             order = asked.order
             result = (
                 self._dry_run(addressee, order) if asked.is_dry else self._apply(addressee, order)
             )
-        except RecursionError:
-            return Response({"detail": "The body is nested too deeply."}, HTTPStatus.BAD_REQUEST)
-        except BadField as error:
-            raise serializers.ValidationError({error.name: [str(error)]}) from error
         except ActionError as error:
             body = {
                 "detail": told_to(error, self.access.sees_all(addressee.cluster)),
@@ -77,6 +73,7 @@ class _Acting(VisibleRows):
         is_open = result.entry and result.entry.outcome in (*UNDER_WAY, Outcome.PENDING)
         return Response(self._as_data(result), HTTPStatus.ACCEPTED if is_open else HTTPStatus.OK)
 
+    @refusing_deep_bodies()
     def _require_right(self, request: Request, addressee: Addressee) -> None:
         """The body is read only for those whom some action is open to."""
         if not any(orders.may_ask(self.access, addressee, each) for each in Action):

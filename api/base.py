@@ -23,6 +23,10 @@ from dashboard.queries.history.moments import travelling
 from dashboard.queries.times import MomentParameters
 
 
+def access_of(request: Request) -> Access:
+    return Access(cast(User, request.user))
+
+
 def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = ()) -> None:
     """Ignoring a misspelt or repeated filter would answer another question than the one asked."""
     problems = {}
@@ -43,7 +47,7 @@ class VisibleRows(ReadOnlyModelViewSet[Any]):
 
     @cached_property
     def access(self) -> Access:
-        return Access(cast(User, self.request.user))
+        return access_of(self.request)
 
     def visible(self) -> QuerySet[Any]:
         raise NotImplementedError

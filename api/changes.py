@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework.exceptions import NotFound
-from rest_framework.serializers import CharField, DateTimeField, SerializerMethodField
+from rest_framework.serializers import CharField, DateTimeField
 
 from api.base import VisibleRows
 from api.fields import OptionalText, OwnUrl
@@ -15,7 +15,7 @@ from api.serializers import Serializer
 from dashboard.domain.history.queue_settings import Topic
 from dashboard.domain.queues import Level
 from dashboard.models import QueueChange
-from dashboard.queries.addresses import address, lookup
+from dashboard.queries.addresses import lookup
 from dashboard.queries.filters import ChangeFilters
 from dashboard.queries.history.changes import attach_actions, feed
 from dashboard.queries.times import RangeParameters
@@ -36,11 +36,9 @@ class ChangeSerializer(Serializer):
     before = OptionalText(help_text="Null if it was not set.")
     after = OptionalText()
     manager = OptionalText(help_text="The field manager that wrote it, where known.")
-    audit = SerializerMethodField(help_text="The URL of the action in Queuedeck that made it.")
-
-    def get_audit(self, change: QueueChange) -> str | None:
-        path = address(change.action, "api:") if change.action else None
-        return path and str(self.context["request"].build_absolute_uri(path))
+    audit = OwnUrl(
+        "action", allow_null=True, help_text="The URL of the action in Queuedeck that made it."
+    )
 
 
 @extend_schema_view(list=extend_schema(parameters=documented(RangeParameters)))

@@ -26,8 +26,8 @@ class OptionalText(serializers.CharField):
 
 
 class OwnUrl(serializers.URLField):
-    def __init__(self, source: str = "*") -> None:
-        super().__init__(source=source)
+    def __init__(self, source: str = "*", **options: Any) -> None:
+        super().__init__(source=source, **options)
 
     def to_representation(self, value: Addressable) -> str:  # type: ignore[override]
         return str(self.context["request"].build_absolute_uri(address(value, "api:")))

@@ -16,12 +16,10 @@ from api.serializers import Serializer, StrictSerializer
 from dashboard.actions import silencing
 from dashboard.actions.errors import ActionError
 from dashboard.actions.orders import MOST_REASON
-from dashboard.domain.edits import BadField
 from dashboard.domain.findings import Severity
 from dashboard.models import Finding
 from dashboard.models.findings import Status
 from dashboard.queries import findings
-from dashboard.queries.addresses import address
 from dashboard.queries.filters import FindingFilters
 
 
@@ -34,7 +32,7 @@ class FindingSerializer(Serializer):
     kind = CharField()
     namespace = OptionalText()
     name = CharField()
-    object_url = serializers.SerializerMethodField(help_text="Null if it is in none of the lists.")
+    object_url = OwnUrl("target", allow_null=True, help_text="Null if it is in none of the lists.")
     field = OptionalText()
     message = CharField(source="full_message", help_text="What goes wrong for users.")
     fix = CharField()
@@ -45,10 +43,6 @@ class FindingSerializer(Serializer):
     silenced_at = time()
     silenced_by = OptionalText()
     silence_reason = OptionalText(help_text="Null for a member.")
-
-    def get_object_url(self, finding: Finding) -> str | None:
-        path = finding.target and address(finding.target, "api:")
-        return str(self.context["request"].build_absolute_uri(path)) if path else None
 
 
 class SilencingSerializer(StrictSerializer):
@@ -80,16 +74,9 @@ class Findings(VisibleRows):
         try:
             silencing.require_right(self.access, finding)
             refuse_unknown(request)
-            asked = SilencingSerializer(data=request.data)
-            asked.is_valid(raise_exception=True)
-            action, reason, is_dry = map(asked.validated_data.get, ("action", "reason", "dry_run"))
+            asked = SilencingSerializer.of(request).validated_data
+            action, reason, is_dry = map(asked.get, ("action", "reason", "dry_run"))
             silencing.change_silence(self.access, finding, action, reason, is_dry=is_dry)
-        except RecursionError as error:
-            raise serializers.ValidationError(
-                {"detail": "The body is nested too deeply."}
-            ) from error
-        except BadField as error:
-            raise serializers.ValidationError({error.name: [str(error)]}) from error
         except ActionError as error:
             return Response({"detail": str(error), "code": error.code}, error.status)
         self.complete([finding])

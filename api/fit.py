@@ -1,8 +1,7 @@
 """`fit/`: what would become of a job. Nothing is sent to a cluster."""
 
-from typing import Any, cast
+from typing import Any
 
-from django.contrib.auth.models import User
 from drf_spectacular.utils import extend_schema
 from rest_framework.decorators import api_view, permission_classes
 from rest_framework.permissions import IsAuthenticated
@@ -17,7 +16,7 @@ from rest_framework.serializers import (
     ValidationError,
 )
 
-from api.base import refuse_unknown
+from api.base import access_of, refuse_unknown
 from api.fields import Amount, OptionalText, OwnUrl, count
 from api.serializers import Serializer, StrictSerializer
 from api.waiting import (
@@ -27,7 +26,6 @@ from api.waiting import (
     RivalsSerializer,
 )
 from dashboard.domain.edits import BadField
-from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.fit.answer import Outcome, check_fit
 from dashboard.queries.fit.question import MOST_BODY_BYTES, MOST_PODS, TOO_LARGE, Question
@@ -98,18 +96,11 @@ def fit(request: Request) -> Response:
     refuse_unknown(request)
     if int(request.META.get("CONTENT_LENGTH") or 0) > MOST_BODY_BYTES:
         raise ValidationError({"manifest": [TOO_LARGE]})
-    try:
-        asked = FitRequestSerializer(data=request.data)
-        asked.is_valid(raise_exception=True)
-    except RecursionError as error:
-        raise ValidationError({"detail": "The body is nested too deeply."}) from error
-    fields: dict[str, Any] = dict(asked.validated_data)
+    fields: dict[str, Any] = dict(FitRequestSerializer.of(request).validated_data)
     local, direct = fields.pop("local_queue"), fields.pop("cluster_queue")
     try:
         with one_moment():
-            answer = check_fit(
-                Access(cast(User, request.user)), Question(queue=local or direct, **fields)
-            )
+            answer = check_fit(access_of(request), Question(queue=local or direct, **fields))
             return Response(FitAnswerSerializer(answer, context={"request": request}).data)
     except BadField as error:
         queue_field = "cluster_queue" if direct and not local else "local_queue"

@@ -1,20 +1,18 @@
 """`jobs/NAMESPACE/NAME/`: a job's workload, or why it has none."""
 
 from http import HTTPStatus
-from typing import Any, cast
+from typing import Any
 
-from django.contrib.auth.models import User
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import CharField
 from rest_framework.views import APIView
 
-from api.base import refuse_unknown
+from api.base import access_of, refuse_unknown
 from api.fields import OptionalText
 from api.live import LiveEventsSerializer
 from api.serializers import Serializer, WorkloadSerializer
-from dashboard.queries.access import Access
 from dashboard.queries.lookups.jobs import Unqueued, find_job
 from dashboard.queries.workloads.lines import attach_lines
 
@@ -57,7 +55,7 @@ class Jobs(APIView):
     )
     def get(self, request: Request, namespace: str, name: str) -> Response:
         refuse_unknown(request, "cluster")
-        access = Access(cast(User, request.user))
+        access = access_of(request)
         search = find_job(access, namespace, name, request.query_params.get("cluster", ""))
         if workload := search.workload:
             attach_lines([workload], locally=True)

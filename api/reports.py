@@ -1,9 +1,8 @@
 """The three reports, as JSON or CSV."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
-from django.contrib.auth.models import User
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_view
@@ -14,12 +13,11 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from api import report_rows as shapes
-from api.base import refuse_unknown
+from api.base import access_of, refuse_unknown
 from api.moments import documented
 from api.serializers import Serializer
 from api.spreadsheets import CsvRenderer, csv_file
 from dashboard.domain.history.clock import time_at
-from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.reports.frame import Frame, Report
 from dashboard.queries.reports.outcomes import outcome_report
@@ -55,7 +53,7 @@ class _Report(APIView):
 
     @one_moment()
     def get(self, request: Request) -> HttpResponse:
-        form, access = ReportParameters(request.query_params), Access(cast(User, request.user))
+        form, access = ReportParameters(request.query_params), access_of(request)
         refuse_unknown(request, *form.fields)
         asked = form.read()
         clusters = [each for each in access.visible_clusters if asked["cluster"] in ("", each.name)]

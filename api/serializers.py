@@ -1,10 +1,11 @@
 """The rows of the lists. A field that is here stays here: programs rely on it."""
 
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
+from rest_framework.request import Request
 from rest_framework.serializers import (
     BooleanField,
     CharField,
@@ -14,6 +15,7 @@ from rest_framework.serializers import (
     ListField,
 )
 
+from api.errors import refusing_deep_bodies
 from api.fields import Amount, OptionalText, OwnUrl, count, time
 from dashboard.domain.quantity import as_number
 from dashboard.domain.queues import Level, QueueState
@@ -29,6 +31,14 @@ WORKLOAD_STATES = [state.value for state in WorkloadState]
 
 class StrictSerializer(Serializer):
     """Refuses a misspelt field, which would otherwise be taken as not given."""
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        """Raises ValidationError."""
+        with refusing_deep_bodies():
+            asked = cls(data=request.data)
+            asked.is_valid(raise_exception=True)
+        return asked
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if unknown := sorted(set(self.initial_data) - set(self.fields)):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from dashboard.domain.findings import Finding, ObjectName, Severity
@@ -13,7 +14,6 @@ from dashboard.domain.setup import Setup
 from dashboard.domain.spelling import Speller
 from dashboard.kube.kinds import Kind
 from dashboard.schedulers.protocol import Inventory
-from types import ModuleType
 
 UNSTATED = "?"  # Starts a stand-in for a namespace that files leave to be set later.
 

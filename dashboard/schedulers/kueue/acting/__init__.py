@@ -1,20 +1,18 @@
 """Kueue's actions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 
 from dashboard.domain.edits import Action, Edit, Subject
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
 from dashboard.domain.setup import Setup
+from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import Right
 from dashboard.schedulers.changes import Change, Offer, Place
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.acting import closing, quota, stopping, workloads
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
 from dashboard.schedulers.protocol import Inventory, Options
-from collections.abc import Callable
-from dashboard.domain.workloads import WorkloadRecord
-
 
 _QUEUE_PLANS: dict[str, Callable[[Edit, QueueRecord, Inventory], Change]] = {
     Action.PAUSE: stopping.plan,

@@ -6,7 +6,6 @@ from math import ceil, inf
 from dashboard.domain.fair_shares import Share, Sharing
 from dashboard.domain.figures import Figures
 from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.lines import NOT_RETRIED
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.kueue.configuration import shares_fairly
@@ -14,11 +13,20 @@ from dashboard.schedulers.kueue.policies import weight_of
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer, nearest_fit
 from dashboard.schedulers.kueue.quota.headroom import trees_of
 from dashboard.schedulers.kueue.simulation.ledger import Ledger, Member
-from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.kueue.waiting import causes
+from dashboard.schedulers.protocol import Inventory
 
 # The causes of a wait that a larger part of the cohort's quota would end.
-_COULD_GAIN = {each.label for each in (causes.QUOTA, causes.LENT, causes.LENDING_LIMIT, causes.PREEMPTING, causes.NOT_RETRIED)}
+_COULD_GAIN = {
+    each.label
+    for each in (
+        causes.QUOTA,
+        causes.LENT,
+        causes.LENDING_LIMIT,
+        causes.PREEMPTING,
+        causes.NOT_RETRIED,
+    )
+}
 
 # For each step up from a cluster queue, with its next workload counted in. The least wins.
 Ranks = dict[Member, tuple[bool, float, str]]

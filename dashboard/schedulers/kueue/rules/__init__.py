@@ -2,8 +2,7 @@
 
 from dashboard.schedulers.kueue import configuration
 from dashboard.schedulers.kueue.rules import cohorts, flavors, policies, quotas, references
-from dashboard.schedulers.rules import Flag, Rulebook
-from dashboard.schedulers.rules import rules_in
+from dashboard.schedulers.rules import Flag, Rulebook, rules_in
 
 RULEBOOK = Rulebook(
     rules_in(flavors, references, cohorts, quotas, policies),

@@ -189,5 +189,3 @@ def _first_limits(queue: QueueRecord) -> dict[str, FieldPath]:
         for field in (name for name, limit in limits.items() if limit is not None):
             found.setdefault(field, (*path, field))
     return found
-
-

@@ -196,5 +196,3 @@ def _users(scene: Scene, *levels: Level) -> defaultdict[str, list[str]]:
         for name in flavor_paths(queue):
             users[name].append(queue.name)
     return users
-
-

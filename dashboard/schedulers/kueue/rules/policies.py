@@ -137,5 +137,3 @@ def unknown_value(scene: Scene) -> Iterator[Finding]:
                 topic=field,
                 severity=None if is_wrong else Severity.WARNING,
             )
-
-

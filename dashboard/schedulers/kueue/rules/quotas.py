@@ -132,5 +132,3 @@ def implausible_unit(scene: Scene) -> Iterator[Finding]:
                     for path, quota in [places[index]]
                 ),
             )
-
-

@@ -233,5 +233,3 @@ def _in_use(scene: Scene) -> Iterator[tuple[QueueRecord, list[QueueRecord]]]:
 def _led_to_by(users: list[QueueRecord]) -> str:
     names = (say_name(each.namespace, each.name) for each in users)
     return f"It is used by {say_some(names)}."
-
-

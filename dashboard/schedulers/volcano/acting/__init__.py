@@ -1,21 +1,19 @@
 """Volcano's actions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
 
 from dashboard.domain.edits import Action, Edit, Subject
 from dashboard.domain.queues import QueueKey, QueueRecord, Slot
 from dashboard.domain.setup import Setup
+from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import Right
 from dashboard.schedulers.changes import Change, Offer, Place
 from dashboard.schedulers.protocol import Inventory, Options
 from dashboard.schedulers.volcano.acting import closing, pausing, priority, quota
 from dashboard.schedulers.volcano.configuration import CAPACITY
 from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE
-from collections.abc import Callable
-from dashboard.domain.workloads import WorkloadRecord
-
 
 # These edit a Queue's spec, which takes a detour while it is Closing.
 _SPEC_PLANS: dict[str, Callable[[Edit, QueueRecord, Inventory], Change]] = {

@@ -1,9 +1,8 @@
 """What can be wrong in the configuration of Volcano's queues."""
 
-from dashboard.schedulers.rules import Flag, Rulebook
+from dashboard.schedulers.rules import Flag, Rulebook, rules_in
 from dashboard.schedulers.volcano import configuration
 from dashboard.schedulers.volcano.rules import plugins, quotas, tree
-from dashboard.schedulers.rules import rules_in
 
 RULEBOOK = Rulebook(
     rules_in(quotas, tree, plugins),

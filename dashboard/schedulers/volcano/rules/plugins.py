@@ -81,5 +81,3 @@ def _ignored(queue: QueueRecord, setup: Setup) -> Iterator[tuple[FieldPath, str,
             "Without the nodegroup plugin, its `affinity` keeps no job off any node.",
             "Add the nodegroup plugin to the scheduler's ConfigMap, or remove it.",
         )
-
-

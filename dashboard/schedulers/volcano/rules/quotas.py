@@ -216,5 +216,3 @@ def implausible_unit(scene: Scene) -> Iterator[Finding]:
                 for name, text in own.items()
             ),
         )
-
-

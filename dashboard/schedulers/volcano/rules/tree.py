@@ -197,5 +197,3 @@ def _by_queue(scene: Scene) -> defaultdict[str, list[Occupant]]:
     for each in sorted(scene.occupants):
         found[each.queue].append(each)
     return found
-
-
