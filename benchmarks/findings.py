@@ -5,17 +5,15 @@
 It works on a made-up cluster, in a temporary folder.
 """
 
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
 
-from benchmarks.running import new_home, run, seconds, signed_in
+from benchmarks.running import loaded, run, signed_in, timing
 from tests.support import builders as b
 
 
@@ -30,33 +28,25 @@ def cluster(queues: int, workloads: int) -> Iterator[dict[str, Any]]:
             yield b.workload(f"job-{each}", name, admitted_in=name if each < 2 else None)
 
 
-def report(title: str, work: Callable[[], object]) -> None:
-    times = sorted(1000 * seconds(work) for _ in range(9))
-    print(f"{title}: median {median(times):.0f} ms, slowest {times[-1]:.0f} ms")
-
-
 def time_lint(folder: str) -> None:
     for queues in (1, 1000):
         path = Path(folder, "queues.yaml")
         path.write_text(yaml.safe_dump_all(cluster(queues, 0)))
-        report(f"lint of {queues} cluster and local queues", partial(run, "lint", str(path)))
+        took = timing(partial(run, "lint", str(path)))
+        print(f"lint of {queues} cluster and local queues: {took}")
 
 
-def time_pages(folder: str) -> None:
-    dump = Path(folder, "dump.json")
-    dump.write_text(json.dumps({"kind": "List", "items": list(cluster(1000, 5))}))
-    with new_home():
-        run("load", str(dump), "--cluster", "big")
-        with signed_in() as get:
-            paths = ["/findings/", "/api/v1/findings/"]
-            for name in ("flavors", "cohorts"):
-                url = get(f"/api/v1/{name}/").json()["results"][0]["url"]
-                paths.append(url.split("/api/v1")[1])
-            for path in paths:
-                report(path, partial(get, path))
+def time_pages() -> None:
+    with loaded(cluster(1000, 5)), signed_in() as browser:
+        paths = ["/findings/", "/api/v1/findings/"]
+        for name in ("flavors", "cohorts"):
+            url = browser.json(f"/api/v1/{name}/")["results"][0]["url"]
+            paths.append(url.split("/api/v1")[1])
+        for path in paths:
+            print(f"{path}: {timing(partial(browser.get, path))}")
 
 
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         time_lint(scratch)
-        time_pages(scratch)
+    time_pages()

@@ -5,19 +5,15 @@
 It loads a made-up cluster as a dump, into a temporary folder.
 """
 
-import json
 import random
 import sys
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from statistics import median
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import urllib3
 
-from benchmarks.running import new_home, run, seconds, signed_in
+from benchmarks.running import loaded, run, signed_in, timing
 from tests.support import builders as b
 
 QUEUES, RUNNING, WAITING = 100, 10, 40
@@ -87,37 +83,19 @@ def time_previews(title: str, objects: Iterator[dict[str, Any]], scheduler: str)
         ),
         "raise the cohort": ("cohorts", "all", CPU | {"action": "set-quota", field: "8000"}),
         "window on the cohort": ("cohorts", "all", {"action": "maintenance"}),
-    } | (
-        {"drain a queue": ("cluster-queues", "q1", {"action": "drain"})}
-        if scheduler == "kueue"
-        else {}
-    )
-    with new_home(), TemporaryDirectory() as folder:
-        dump = Path(folder, "dump.json")
-        dump.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)}))
-        run("load", str(dump), "--cluster", "big")
+    }
+    if scheduler == "kueue":
+        cases["drain a queue"] = "cluster-queues", "q1", {"action": "drain"}
+    with loaded(objects), signed_in() as browser:
         headers = {"Authorization": f"Bearer {run('token', 'me', '--role', 'admin').strip()}"}
-        with signed_in() as get:
-            for name, (path, queue, body) in cases.items():
-                url = get(f"/api/v1/{path}/?name={queue}").json()["results"][0]["url"]
-                ask = partial(
-                    urllib3.request,
-                    "POST",
-                    f"{url}actions/",
-                    json=body | {"dry_run": True},
-                    headers=headers,
-                    timeout=60,
-                )
-                if (answer := ask()).status != 200:
-                    sys.exit(f"{name} gave {answer.status}: {answer.data!r}")
-                times, found = (
-                    sorted(1000 * seconds(ask) for _ in range(9)),
-                    answer.json()["preview"],
-                )
-                print(
-                    f"{title}, {name}: median {median(times):.0f} ms, slowest {times[-1]:.0f} ms; "
-                    f"{len(found['starts'])} start, {len(found['evicts'])} are evicted"
-                )
+        for name, (path, queue, body) in cases.items():
+            url = browser.json(f"/api/v1/{path}/?name={queue}")["results"][0]["url"]
+            post = partial(urllib3.request, "POST", f"{url}actions/", headers=headers, timeout=60)
+            ask = partial(post, json=body | {"dry_run": True})
+            if (answer := ask()).status != 200:
+                sys.exit(f"{name} gave {answer.status}: {answer.data!r}")
+            starts, evicts = (len(answer.json()["preview"][each]) for each in ("starts", "evicts"))
+            print(f"{title}, {name}: {timing(ask)}; {starts} start, {evicts} are evicted")
 
 
 if __name__ == "__main__":

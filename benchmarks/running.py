@@ -1,18 +1,22 @@
-"""Runs the installed `queuedeck`, for the benchmarks that make their own data."""
+"""Runs this checkout's `queuedeck`, for the benchmarks that make their own data."""
 
+import json
 import os
 import re
 import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
 
-import urllib3
+from benchmarks.scale.browser import Browser
+from benchmarks.scale.installation import QUEUEDECK
+from benchmarks.scale.processes import Failure
 
-QUEUEDECK = Path(sys.executable).with_name("queuedeck")
+_SETTINGS = ("QUEUEDECK_", "DATABASE_URL", "REDIS_URL", "KUBECONFIG", "KUBERNETES_")
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -21,43 +25,42 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def timing(work: Callable[[], object], runs: int = 9) -> str:
+    times = [1000 * seconds(work) for _ in range(runs)]
+    return f"median {median(times):4.0f} ms, slowest {max(times):4.0f} ms"
+
+
 def run(*arguments: str) -> str:
-    return subprocess.check_output([QUEUEDECK, *arguments], text=True, stderr=subprocess.DEVNULL)
+    return subprocess.check_output([*QUEUEDECK, *arguments], text=True, stderr=subprocess.DEVNULL)
+
+
+def move_to(home: Path, *kept: str) -> None:
+    """Drops the user's other settings, which would lead to their own database and clusters."""
+    for name in [each for each in os.environ if each.startswith(_SETTINGS) and each not in kept]:
+        del os.environ[name]
+    os.environ |= {"QUEUEDECK_HOME": str(home), "KUBECONFIG": os.devnull}
 
 
 @contextmanager
-def new_home() -> Iterator[None]:
-    with tempfile.TemporaryDirectory() as home:
-        os.environ |= {"QUEUEDECK_HOME": home, "DATABASE_URL": "", "REDIS_URL": ""}
+def loaded(objects: Iterable[dict[str, Any]]) -> Iterator[None]:
+    """In a new home, as the cluster `big`."""
+    with TemporaryDirectory() as home:
+        move_to(Path(home))
+        dump = Path(home, "dump.json")
+        dump.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)}))
+        run("load", str(dump), "--cluster", "big")
         yield
 
 
 @contextmanager
-def signed_in(*flags: str) -> Iterator[Callable[[str], urllib3.BaseHTTPResponse]]:
-    command = [str(QUEUEDECK), "serve", "--port", "0", *flags]
+def signed_in() -> Iterator[Browser]:
+    command = [*QUEUEDECK, "serve", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            link = next(
-                filter(
-                    None,
-                    (
-                        re.search(r"(http://[^/]+)/sign-in/\S+", line)
-                        for line in server.stdout or ()
-                    ),
-                )
-            )
-            cookies = urllib3.request("GET", link[0], redirect=False).headers.getlist("Set-Cookie")
-            headers = {
-                "Cookie": "; ".join(each.split(";")[0] for each in cookies),
-                "Accept-Encoding": "gzip",
-            }
-
-            def get(path: str) -> urllib3.BaseHTTPResponse:
-                answer = urllib3.request("GET", link[1] + path, headers=headers, redirect=False)
-                if answer.status != 200:
-                    sys.exit(f"{path} gave {answer.status}")
-                return answer
-
-            yield get
+            links = (re.search(r":(\d+)(/sign-in/\S+)", line) for line in server.stdout or ())
+            if not (link := next(filter(None, links), None)):
+                raise Failure("`serve` has ended, and printed no sign-in link.")
+            with closing(Browser(int(link[1]), link[2])) as browser:
+                yield browser
         finally:
             server.terminate()

@@ -11,13 +11,12 @@ import os
 import sys
 from functools import partial
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import django
 from django.db import connection
 
-from benchmarks.running import run, seconds, signed_in
+from benchmarks.running import move_to, run, seconds, signed_in, timing
 
 GPUS = "quota=default:nvidia.com/gpu"
 MOMENTS = {"a usual moment": "2025-12-20T15:30:00Z", "5,000 waiting": "2026-01-01T00:30:00Z"}
@@ -76,14 +75,13 @@ def prepare() -> None:
 
 
 def measure(home: Path) -> None:
-    os.environ |= {"QUEUEDECK_HOME": str(home), "REDIS_URL": "", "KUBECONFIG": os.devnull}
+    move_to(home, "DATABASE_URL", "QUEUEDECK_DETAIL_DAYS")
     prepare()
-    with signed_in() as get:
+    with signed_in() as browser:
         for title, paths in requests().items():
             print(title)
             for path in paths:
-                times = [1000 * seconds(partial(get, path)) for _ in range(7)]
-                print(f"  median {median(times):4.0f} ms, slowest {max(times):4.0f} ms  {path}")
+                print(f"  {timing(partial(browser.get, path), 7)}  {path}")
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from itertools import count
 from typing import Any
 
+from dashboard.demo.objects import namespace
 from dashboard.demo.store import Store, timestamp
 from tests.support import builders as b
-from tests.support.waiting import namespace
 
 QUEUES, IN_A_COHORT, GPUS = 100, 10, 10
 JOBS_A_DAY = 3100

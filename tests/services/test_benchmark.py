@@ -4,11 +4,14 @@ To stay cheap it leaves out PostgreSQL, the Celery workers, the demo and `--chur
 gives the awkward shapes to the parsers and not to a server.
 """
 
+import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 
+from benchmarks.running import move_to
 from benchmarks.scale.clusters import shapes
 from benchmarks.scale.clusters.kueue import Kueue
 from benchmarks.scale.clusters.manifests import all_objects
@@ -43,6 +46,18 @@ def test_a_tiny_run_fills_every_row_and_its_server_stays_until_it_is_stopped(tmp
         assert f"| {row.title} | {row.target} | " in done.stdout
     for page in ("Workload, last in line | member", "API workloads, last page | admin"):
         assert f"| {page} |" in done.stdout
+
+
+def test_a_benchmark_is_led_to_no_database_or_cluster_of_its_user(tmp_path):
+    theirs = ("KUBECONFIG", "DATABASE_URL", "DATABASE_URL_FILE", "QUEUEDECK_KUBECONFIGS")
+    with patch.dict(os.environ, dict.fromkeys(("PATH", *theirs), "theirs"), clear=True):
+        move_to(tmp_path)
+
+        assert dict(os.environ) == {
+            "PATH": "theirs",
+            "QUEUEDECK_HOME": str(tmp_path),
+            "KUBECONFIG": os.devnull,
+        }
 
 
 def load_shape(manifests, teams):

@@ -54,9 +54,8 @@ def measure(installer: Installer, cluster: Cluster, options: Options) -> None:
 
         churn, stalest = Churn(cluster), 0.0
         with churn.steadily(options.churn_rate):
-            time.sleep(
-                options.seconds / 2
-            )  # The wait during the others' first syncs is no measure.
+            # The wait during the others' first syncs is no measure.
+            time.sleep(options.seconds / 2)
             end = time.monotonic() + options.seconds
             while time.monotonic() < end:
                 stalest = max([stalest, *watch.ages()])
