@@ -9,16 +9,13 @@ from rest_framework.serializers import CharField
 from api.serializers import StrictSerializer
 from dashboard.actions.orders import MOST_QUEUES, MOST_REASON, Order
 from dashboard.domain.edits import Action
+from dashboard.schedulers.registry import SCHEDULERS
 
-_VALUES = (
-    "nominal",
-    "borrowing_limit",
-    "lending_limit",
-    "capability",
-    "deserved",
-    "guarantee",
-    "weight",
-)
+_VALUES = {
+    name
+    for each in SCHEDULERS.values()
+    for name in (*each.actor.quota_fields, *each.actor.queue_fields)
+}
 _MOST_NAME = 600
 
 
