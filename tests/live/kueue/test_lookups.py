@@ -1,0 +1,87 @@
+"""What is asked of the cluster beside the poll: a job's pods and events, and places in line."""
+
+import json
+
+import yaml
+
+from tests.live.deck import Deck
+from tests.live.kueue.controller import gpus
+from tests.support.builders import GPU
+from tests.support.processes import Installation
+
+RBAC = "rbac.authorization.k8s.io"
+
+
+def test_a_pod_leads_to_its_job_whose_panel_has_kueues_events(kueue):
+    kueue.queue("main", gpus(2))
+    kueue.start("train", "main", pods=2)
+    kueue.rest()
+
+    found = kueue.deck.get(f"/api/v1/jobs/{kueue.namespace}/{kueue.pods('train')[0]}/")
+    panel = kueue.deck.get(f"{found['workload']['url']}live/")
+
+    assert found["workload"]["job"]["name"] == "train"
+    assert panel["pods"]["phases"] == {"Pending": 2}
+    assert {"Admitted", "Started"} <= {each["reason"] for each in panel["events"]["results"]}
+
+
+def test_a_job_that_kueue_makes_no_workload_for_says_why(kueue):
+    kueue.queue("main", gpus(2))
+    labels = {"kueue.x-k8s.io/queue-name": "main", "kueue.x-k8s.io/priority-class": "misspelt"}
+    kueue.create_job("typo", labels, {GPU: 1})
+    kueue.create_job("unlabelled", {}, {GPU: 1})
+    assert kueue.rest() == {}
+
+    for job, reason in [("typo", "priority-class-missing"), ("unlabelled", "no-queue-label")]:
+        found = kueue.deck.get(f"/api/v1/jobs/{kueue.namespace}/{job}/")
+        assert [each["reason"] for each in found["reasons"]] == [reason]
+
+
+def researchers_kubeconfig(sandbox, admins, folder):
+    """Acts as someone with a namespace's rights to read, as Kueue's role batch-user gives them."""
+    rules = [
+        {
+            "apiGroups": ["kueue.x-k8s.io", "visibility.kueue.x-k8s.io"],
+            "resources": ["localqueues", "workloads", "localqueues/pendingworkloads"],
+            "verbs": ["get", "list", "watch"],
+        }
+    ]
+    sandbox.create(f"{RBAC}/v1", "Role", "reader", rules=rules)
+    sandbox.create(
+        f"{RBAC}/v1",
+        "RoleBinding",
+        "reader",
+        roleRef={"apiGroup": RBAC, "kind": "Role", "name": "reader"},
+        subjects=[{"apiGroup": RBAC, "kind": "User", "name": sandbox.namespace}],
+    )
+    config = yaml.safe_load(admins.read_text())
+    for each in config["users"]:
+        each["user"]["as"] = sandbox.namespace
+    path = folder / "kubeconfig"
+    path.write_text(json.dumps(config))
+    return path
+
+
+def test_with_one_namespaces_rights_the_places_are_the_visibility_apis(kueue, kubeconfig, tmp_path):
+    kueue.queue("main", gpus(1))
+    kueue.local_queue("other", "main")
+    kueue.start("running", "main")
+    for priority, (job, queue) in enumerate([("c", "main"), ("b", "other"), ("a", "main")]):
+        kueue.submit(job, queue, priority=priority)
+    kueue.rest()
+    own = researchers_kubeconfig(kueue.sandbox, kubeconfig, tmp_path)
+    installation = Installation(tmp_path, KUBECONFIG=own, QUEUEDECK_POLL_SECONDS=1)
+
+    with Deck.serving(installation, "--namespace", kueue.namespace) as deck:
+        deck.catch_up()
+        jobs = deck.jobs(kueue.namespace)
+
+    places = {job: (jobs[job]["position"], jobs[job]["local_position"]) for job in "abc"}
+    assert places == kueue.line("main") == {"a": (1, 1), "b": (2, 1), "c": (3, 2)}
+
+
+def test_doctor_finds_nothing_that_stops_a_poll(kueue, installation):
+    said = installation.run("doctor").stdout
+
+    assert "Kueue" in said
+    assert "FAILED" not in said
