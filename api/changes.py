@@ -37,7 +37,10 @@ class ChangeSerializer(Serializer):
     after = OptionalText()
     manager = OptionalText(help_text="The field manager that wrote it, where known.")
     audit = OwnUrl(
-        "action", allow_null=True, help_text="The URL of the action in Queuedeck that made it."
+        "action",
+        read_only=True,
+        allow_null=True,
+        help_text="The URL of the action in Queuedeck that made it.",
     )
 
 

@@ -32,7 +32,9 @@ class FindingSerializer(Serializer):
     kind = CharField()
     namespace = OptionalText()
     name = CharField()
-    object_url = OwnUrl("target", allow_null=True, help_text="Null if it is in none of the lists.")
+    object_url = OwnUrl(
+        "target", read_only=True, allow_null=True, help_text="Null if it is in none of the lists."
+    )
     field = OptionalText()
     message = CharField(source="full_message", help_text="What goes wrong for users.")
     fix = CharField()

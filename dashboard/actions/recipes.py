@@ -21,7 +21,7 @@ from dashboard.models import AuditEntry, Installation, Queue, Step
 from dashboard.models.audit import Target
 from dashboard.models.inventory import read_inventory
 from dashboard.queries.audit import undoable
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.quota_edits import read_amount, require_known
 
 

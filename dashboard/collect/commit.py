@@ -9,6 +9,7 @@ from dashboard.collect.assessing import queue_figures
 from dashboard.collect.assessing.action_outcomes import notice_changes, settle_outcomes
 from dashboard.collect.assessing.findings import review_settings, suspected
 from dashboard.collect.assessing.lines import unsettled_lines
+from dashboard.collect.health import record_health
 from dashboard.collect.history.queue_changes import note_settings
 from dashboard.collect.history.revisions import revise_cluster, revise_queues
 from dashboard.collect.readings import Reading, Scope
@@ -23,8 +24,8 @@ from dashboard.models import Cluster, Flavor, KindState, SupportObject
 from dashboard.models.editions import renewing_edition
 from dashboard.models.planning import refresh_statistics
 from dashboard.models.revisions import ClusterFacts
-from dashboard.schedulers.protocol import Table
 from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.schedulers.sources import Table
 
 
 def commit(
@@ -59,9 +60,7 @@ def store(
     work = (each.changes for each in readings if each.source.is_work and each.is_served)
     if any(each and each.complete for each in work):
         refresh_statistics()
-    _record_health(cluster, readings, at, observed)
-    if left_out:
-        cluster.warnings.append(_refusals(left_out, f"{left_out[0].scheduler.title} is left out."))
+    record_health(cluster, readings, left_out, at, observed)
 
 
 def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> set[QueueKey]:
@@ -142,7 +141,7 @@ def _setup(scope: Scope) -> Setup:
 
 def _advance(scope: Scope, reading: Reading) -> bool:
     """Moves the kind's cursor. Tells whether the kind has become readable, or ceased to be."""
-    earlier = _state(scope.cluster, reading)
+    earlier = scope.state_of(reading.source.kind)
     if reading.refusal:
         state = replace(
             earlier,
@@ -153,39 +152,3 @@ def _advance(scope: Scope, reading: Reading) -> bool:
         state = KindState(earlier.was_read or reading.changes.complete, reading.cursor)
     scope.cluster.set_kind_state(reading.scheduler, reading.source.kind, state)
     return (state.is_current, state.stands) != (earlier.is_current, earlier.stands)
-
-
-def _state(cluster: Cluster, reading: Reading) -> KindState:
-    return cluster.kind_state(reading.scheduler, reading.source.kind)
-
-
-def _record_health(
-    cluster: Cluster, readings: Sequence[Reading], at: datetime, observed: bool
-) -> None:
-    refused = [reading for reading in readings if reading.refusal]
-    vital = [each for each in refused if each.source.is_vital]
-    states = [_state(cluster, reading) for reading in vital]
-    since = min((each.refused_since or at for each in states if each.was_read), default=None)
-    age = f"rest on what was read before {since:%Y-%m-%d %H:%M} UTC" if since else "are unknown"
-    cluster.error = _refusals(vital, f"Figures that need them {age}.")
-    # One object needs a far smaller right than a whole kind, and so advice of its own.
-    minor = (
-        [each for each in refused if each not in vital and bool(each.source.named_by) == is_one]
-        for is_one in (False, True)
-    )
-    cluster.warnings = [_refusals(each, "The rest is up to date.") for each in minor if each]
-    if any(each.source.required and _state(cluster, each).was_read for each in vital):
-        cluster.is_interrupted = True
-        return
-    if cluster.polled_at and not observed and cluster.has_gap_before(at):
-        cluster.gaps.create(start=cluster.polled_at, end=at)
-    cluster.first_polled_at = cluster.first_polled_at or at
-    cluster.polled_at = at
-    cluster.is_interrupted = False
-
-
-def _refusals(readings: list[Reading], consequence: str) -> str:
-    if not readings:
-        return ""
-    kinds = ", ".join(reading.source.kind.plural for reading in readings)
-    return f"Cannot read {kinds}. {consequence} {readings[0].refusal}"

@@ -9,7 +9,8 @@ from django.db.models import Model, QuerySet
 from dashboard.domain.records import Record, Unreadable
 from dashboard.kube.sync import Changes, Cursor
 from dashboard.models import Installation
-from dashboard.schedulers.protocol import Scheduler, Source
+from dashboard.schedulers.protocol import Scheduler
+from dashboard.schedulers.sources import Source
 
 M = TypeVar("M", bound=Model)
 

@@ -26,8 +26,8 @@ from dashboard.kube.exec_plugin import PluginFailed
 from dashboard.kube.kinds import DEPLOYMENT, Kind, Right
 from dashboard.kube.sync import read_one
 from dashboard.models import Cluster, Installation
-from dashboard.schedulers.protocol import Source
 from dashboard.schedulers.readers import parse_object
+from dashboard.schedulers.sources import Source
 
 Probes = Mapping[Source, rights.Probe]
 

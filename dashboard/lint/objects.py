@@ -18,9 +18,10 @@ from dashboard.kube.line_numbers import Place
 from dashboard.lint.files import File
 from dashboard.lint.placeholders import placeholders, texts
 from dashboard.schedulers.common_rules import UNREADABLE, UNRENDERED, unreadable
-from dashboard.schedulers.protocol import Reader, Source
+from dashboard.schedulers.protocol import Reader
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.rules import UNSTATED
+from dashboard.schedulers.sources import Source
 
 _TEXT_FIELDS = {
     *("labels", "annotations", "matchLabels", "nodeLabels", "values", "name", "namespace", "value"),

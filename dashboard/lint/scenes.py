@@ -18,7 +18,8 @@ from dashboard.domain.workloads import (
     WorkloadRecord,
 )
 from dashboard.lint.objects import Manifest
-from dashboard.schedulers.protocol import Inventory, Part, Reader
+from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.protocol import Part, Reader
 from dashboard.schedulers.rules import Occupant, Scene
 
 

@@ -14,8 +14,9 @@ from dashboard.kube.kinds import Kind
 from dashboard.kube.sync import Cursor
 from dashboard.models import past
 from dashboard.models.fields import record_field
-from dashboard.schedulers.protocol import Scheduler, Source, Table
+from dashboard.schedulers.protocol import Scheduler
 from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.schedulers.sources import Source, Table
 
 
 class KindState(Struct, frozen=True, omit_defaults=True):

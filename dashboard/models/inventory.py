@@ -23,7 +23,7 @@ from dashboard.models.fields import as_stored, as_text
 from dashboard.models.queues import Queue
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 
 _GROUPED_BY = ("namespace", "local_queue", "cluster_queue", "state", "claim", "standing", "shape")
 

@@ -24,8 +24,8 @@ from dashboard.models.revisions import (
 from dashboard.models.spans import cells
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload
-from dashboard.schedulers.protocol import Table
 from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.schedulers.sources import Table
 
 _NAMES = "cluster_id, scheduler, kind, namespace, name"
 _FLAVOR_KINDS = [

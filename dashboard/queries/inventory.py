@@ -15,7 +15,7 @@ from dashboard.queries.outline import (
     outline_of,
     shared_rows,
 )
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 
 
 def whole_trees(

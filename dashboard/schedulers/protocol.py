@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from decimal import Decimal
-from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from dashboard.domain.setup import Setup
-from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup, WorkloadRecord
+from dashboard.domain.workloads import WorkloadGroup, WorkloadRecord
+from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.sources import Option, Options, Source
 
 if TYPE_CHECKING:  # `lint` starts sooner without them.
     from msgspec import Raw
@@ -29,90 +29,6 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.schedulers.manifests import Manifest, Submission
     from dashboard.schedulers.rules import Rulebook
     from dashboard.schedulers.words import Words
-
-Options = Mapping[str, str]
-
-
-class Option(NamedTuple):
-    """A setting, which may differ by cluster."""
-
-    name: str
-    default: str
-    pattern: str
-    form: str  # The pattern, for people.
-
-    def variable(self, scheduler: str) -> str:
-        return f"QUEUEDECK_{scheduler}_{self.name}".upper()
-
-
-class Table(Enum):
-    QUEUES = auto()
-    WORKLOADS = auto()
-    WORKLOAD_PARTS = auto()
-    FLAVORS = auto()
-    SUPPORT = auto()
-    SETUP = auto()
-
-
-@dataclass(frozen=True)
-class Source:
-    """A kind that a scheduler reads."""
-
-    kind: Kind
-    table: Table
-    loss: str  # What is lost while it cannot be read.
-    required: bool = False  # Where it is not served, the scheduler is not installed.
-    named_by: Option | None = None  # Only one object is read, whose NAMESPACE/NAME this gives.
-
-    @property
-    def is_work(self) -> bool:
-        return self.table in (Table.WORKLOADS, Table.WORKLOAD_PARTS)
-
-    @property
-    def bears_on_figures(self) -> bool:
-        return self.is_work or self.table == Table.QUEUES
-
-    @property
-    def is_extra_part(self) -> bool:
-        """Workloads are made of their other parts while it cannot be read."""
-        return self.table == Table.WORKLOAD_PARTS and not self.required
-
-    @property
-    def is_vital(self) -> bool:
-        """Whether a poll fails when it is refused."""
-        return self.bears_on_figures and not self.is_extra_part
-
-    def the_one(self, options: Options) -> tuple[str, str] | None:
-        """Its namespace and name, unless the option switches it off."""
-        namespace, _, name = (
-            options[self.named_by.name].partition("/") if self.named_by else [""] * 3
-        )
-        return (namespace, name) if name else None
-
-
-@dataclass(frozen=True)
-class Inventory:
-    """Whole trees of queues, and the unfinished work in them."""
-
-    queues: Mapping[QueueKey, QueueRecord]
-    workloads: Sequence[WorkloadGroup] = ()
-    flavors: Mapping[str, FlavorRecord] = field(default_factory=dict)
-    support: Mapping[str, Mapping[str, SupportRecord]] = field(default_factory=dict)  # By kind.
-    setup: Setup = field(default_factory=Setup)
-    unread: frozenset[Kind] = frozenset()  # Never read in full.
-    outdated: frozenset[Kind] = frozenset()  # Unread, or refused now: absence proves nothing.
-    unreadable: frozenset[tuple[str, str, str]] = frozenset()  # Kind, namespace and name.
-    # Cluster queues of those trees that are left out, with their work, as neither has changed.
-    # Never with `shares_nodes`.
-    settled: Mapping[QueueKey, Figures] = field(default_factory=dict)
-
-    @property
-    def counted(self) -> list[WorkloadGroup]:
-        return [group for group in self.workloads if group.state in COUNTED_STATES]
-
-    def may_hide(self, kind: Kind, name: str, namespace: str = "") -> bool:
-        """Whether an object that we lack may exist all the same."""
-        return kind in self.outdated or (kind.name, namespace, name) in self.unreadable
 
 
 class Examiner(Protocol):

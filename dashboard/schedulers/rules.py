@@ -13,7 +13,7 @@ from dashboard.domain.records import SupportRecord
 from dashboard.domain.setup import Setup
 from dashboard.domain.spelling import Speller
 from dashboard.kube.kinds import Kind
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 
 UNSTATED = "?"  # Starts a stand-in for a namespace that files leave to be set later.
 

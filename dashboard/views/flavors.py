@@ -12,7 +12,7 @@ from dashboard.queries.addresses import lookup
 from dashboard.queries.findings import findings_of, marks
 from dashboard.queries.queues.flavors import attach_users, flavor_totals, use_of
 from dashboard.queries.queues.quotas import attach_quotas
-from dashboard.schedulers.protocol import Table
+from dashboard.schedulers.sources import Table
 from dashboard.views.bars import bar_of, chosen_row
 from dashboard.views.charts.data import chart_context
 from dashboard.views.frame import asked_clusters, page_in_time, render_page

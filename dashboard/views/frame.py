@@ -19,7 +19,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.history.moments import Moment, travelling
 from dashboard.queries.times import BadParameters, MomentParameters
-from dashboard.schedulers.protocol import Table
+from dashboard.schedulers.sources import Table
 from dashboard.views.refreshes import answer_refresh
 from dashboard.views.travel import keeping_time, picker
 from dashboard.views.validity import new_tag

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from dashboard.demo.patches import patched
 from dashboard.domain.edits import Edit
 from dashboard.domain.setup import Setup
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.volcano.kinds import QUEUE
 from tests.support import volcano as v

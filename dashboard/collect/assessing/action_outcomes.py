@@ -11,7 +11,7 @@ from dashboard.collect.readings import Scope
 from dashboard.domain.queues import QueueKey
 from dashboard.models import ActionLease, Outcome, Step, UnreadableObject
 from dashboard.schedulers.changes import Change
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 
 _FOR_A_REQUEST = timedelta(seconds=90)  # The API server gives one up after 60.
 _FOR_A_CONTROLLER = timedelta(minutes=10)

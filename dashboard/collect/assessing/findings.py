@@ -18,7 +18,7 @@ from dashboard.models.fields import as_stored
 from dashboard.models.findings import UNSILENCED
 from dashboard.models.inventory import read_inventory
 from dashboard.schedulers.common_rules import UNREADABLE, unreadable
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.rules import Occupant, Rule, Scene
 
 _MOST_TEXT = 3000

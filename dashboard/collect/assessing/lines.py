@@ -17,7 +17,8 @@ from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.models import Line
 from dashboard.models.fields import as_text
-from dashboard.schedulers.protocol import Examiner, Inventory
+from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.protocol import Examiner
 from dashboard.schedulers.verdicts import judge_line
 
 

@@ -16,7 +16,8 @@ from dashboard.domain.figures import Figures
 from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.models import Queue, Snapshot
 from dashboard.models.inventory import queue_places, read_inventory
-from dashboard.schedulers.protocol import Examiner, Inventory
+from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.protocol import Examiner
 
 _IMPLIED = ""  # The kind of a queue that has no object.
 

@@ -17,9 +17,10 @@ from dashboard.kube.kinds import Kind, Right
 from dashboard.kube.sync import Changes, KindReader, read_one
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster, Installation
-from dashboard.schedulers.protocol import Scheduler, Source
+from dashboard.schedulers.protocol import Scheduler
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.schedulers.sources import Source
 
 # A kind may drop out of discovery during an upgrade, which must not read as its deletion.
 _UNSERVED_FOR_GOOD = timedelta(hours=1)

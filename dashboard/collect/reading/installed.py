@@ -9,8 +9,9 @@ from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import Forbidden, KubeError
 from dashboard.kube.kinds import Kind
 from dashboard.models import Cluster, Installation
-from dashboard.schedulers.protocol import Scheduler, Source, Table
+from dashboard.schedulers.protocol import Scheduler
 from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.schedulers.sources import Source, Table
 
 
 def discover(client: Client, cluster: Cluster) -> dict[Kind, str]:

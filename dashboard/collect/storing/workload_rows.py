@@ -20,7 +20,7 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.models import Cluster, Queue, Workload
-from dashboard.schedulers.protocol import Source, Table
+from dashboard.schedulers.sources import Source, Table
 
 _COLUMNS = (*WorkloadRecord.__struct_fields__, "waiting_since", "eviction_count", "digest", "shape")
 _CLUSTER_QUEUE = _COLUMNS.index("cluster_queue")

@@ -18,7 +18,7 @@ from dashboard.queries.outline import (
     shared_rows,
 )
 from dashboard.queries.workloads.lines import judged
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 
 _AT_EACH_END = 20
 

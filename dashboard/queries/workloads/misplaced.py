@@ -7,7 +7,7 @@ from django.db.models import Exists, OuterRef, Q
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES
 from dashboard.models import Installation, Queue, UnreadableObject, Workload
-from dashboard.schedulers.protocol import Table
+from dashboard.schedulers.sources import Table
 
 
 def with_no_queue(installations: Iterable[Installation]) -> Q:

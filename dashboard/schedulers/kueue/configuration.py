@@ -8,7 +8,7 @@ from dashboard.domain.queues import Level
 from dashboard.domain.setup import Setup
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 
 EXCLUDED = "excludeResourcePrefixes"
 _ON, _OFF = "fair-sharing", "classic"

@@ -13,7 +13,8 @@ from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing import queues, support, workloads
 from dashboard.schedulers.kueue.rules import RULEBOOK
 from dashboard.schedulers.namespaces import parse_namespace
-from dashboard.schedulers.protocol import Options, Part, Source, Table
+from dashboard.schedulers.protocol import Part
+from dashboard.schedulers.sources import Options, Source, Table
 
 _SOURCES = (
     Source(kinds.CLUSTER_QUEUE, Table.QUEUES, "cluster queues, and all quota", required=True),

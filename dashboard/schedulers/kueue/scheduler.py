@@ -17,7 +17,8 @@ from dashboard.schedulers.kueue.waiting.examiner import KueueExaminer
 from dashboard.schedulers.kueue.waiting.visibility import Visibility
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.protocol import Actor, Option, PositionsApi
+from dashboard.schedulers.protocol import Actor, PositionsApi
+from dashboard.schedulers.sources import Option
 
 
 class Kueue(KueueReader):

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from dashboard.domain.lines import newcomers_key
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import Claim, PodSet, Standing, WorkloadGroup, WorkloadState
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.parsing.conditions import Hint
 from dashboard.schedulers.kueue.rounding import counted
 from dashboard.schedulers.manifests import Manifest, Pods, Submission
-from dashboard.schedulers.protocol import Inventory
 
 _PREFIX = "kueue.x-k8s.io/"
 _LEVELS = ("required", "preferred", "slice-required")

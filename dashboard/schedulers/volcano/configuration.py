@@ -14,7 +14,7 @@ from dashboard.domain.setup import Priorities, Setup
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
-from dashboard.schedulers.protocol import Option, Options
+from dashboard.schedulers.sources import Option, Options
 from dashboard.schedulers.wire import Metadata, Wire
 
 

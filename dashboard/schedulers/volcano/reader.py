@@ -8,7 +8,7 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Record
 from dashboard.kube.kinds import CONFIG_MAP, NAMESPACE, NODE, PRIORITY_CLASS, Kind
 from dashboard.schedulers.namespaces import parse_namespace
-from dashboard.schedulers.protocol import Source, Table
+from dashboard.schedulers.sources import Source, Table
 from dashboard.schedulers.volcano import configuration, kinds
 from dashboard.schedulers.volcano.parsing import pod_groups, queues, support, vcjobs, workloads
 from dashboard.schedulers.volcano.rules import RULEBOOK

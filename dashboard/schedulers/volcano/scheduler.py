@@ -6,8 +6,10 @@ from dashboard.domain.fair_shares import Sharing
 from dashboard.domain.figures import Figures
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import FlavorRecord
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.protocol import Actor, Inventory, Option, PositionsApi
+from dashboard.schedulers.protocol import Actor, PositionsApi
+from dashboard.schedulers.sources import Option
 from dashboard.schedulers.volcano import configuration, submissions
 from dashboard.schedulers.volcano.acting import VolcanoActor, closing
 from dashboard.schedulers.volcano.lookups import VolcanoLookups

@@ -6,8 +6,8 @@ from dashboard.domain.lines import newcomers_key
 from dashboard.domain.quantity import add_into
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import Claim, Standing, WorkloadGroup, WorkloadState
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.manifests import Manifest, Submission
-from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.volcano.kinds import JOB
 from dashboard.schedulers.volcano.label_keys import QUEUE_NAME
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES

@@ -18,7 +18,7 @@ from dashboard.domain.quantity import as_quantity
 from dashboard.domain.queues import Level, Slot
 from dashboard.domain.units import scarce_first
 from dashboard.models import Queue, Workload
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.quota_edits import NONE
 
 _NOTHING = Inventory({})

@@ -7,7 +7,7 @@ from decimal import Decimal
 from dashboard.domain.queues import Admission, Holding, Level, QueueRecord, Quota, Reported
 from dashboard.domain.records import FlavorRecord
 from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.registry import SCHEDULERS
 
 KUEUE = SCHEDULERS["kueue"]

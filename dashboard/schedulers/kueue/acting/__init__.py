@@ -9,10 +9,11 @@ from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import Right
 from dashboard.schedulers.changes import Change, Offer, Place
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.acting import closing, quota, stopping, workloads
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
-from dashboard.schedulers.protocol import Inventory, Options
+from dashboard.schedulers.sources import Options
 
 _QUEUE_PLANS: dict[str, Callable[[Edit, QueueRecord, Inventory], Change]] = {
     Action.PAUSE: stopping.plan,

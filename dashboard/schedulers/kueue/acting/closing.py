@@ -13,9 +13,9 @@ from dashboard.domain.units import say_all
 from dashboard.kube.kinds import DEPLOYMENT, Kind
 from dashboard.schedulers import jobs
 from dashboard.schedulers.changes import Change, Form, Json, Judgement, Offer, Prerequisite, Request
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.acting.targets import place
-from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.wire import Metadata, Wire
 
 _GROUP = "admissionregistration.k8s.io"

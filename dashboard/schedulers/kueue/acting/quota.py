@@ -11,8 +11,8 @@ from dashboard.domain.forecasts import Alteration
 from dashboard.domain.quantity import as_quantity, parse_quantity
 from dashboard.domain.queues import Level, QueueRecord, Quota, Slot
 from dashboard.schedulers.changes import Change, Form, Json, Offer, Request
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.acting.targets import place
-from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
 
 TITLES = {

@@ -8,10 +8,10 @@ from dashboard.domain.edits import Action, Edit
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Change, Form, Offer, Request
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.acting.targets import place
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.quota.states import DRAIN
-from dashboard.schedulers.protocol import Inventory
 
 _RUNNING, _HOLD = "None", "Hold"
 _POLICIES: dict[str, tuple[str, str]] = {

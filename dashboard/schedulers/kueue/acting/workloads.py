@@ -5,11 +5,11 @@ from dashboard.domain.forecasts import Alteration
 from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES, WorkloadRecord, WorkloadState
 from dashboard.kube.kinds import Kind
 from dashboard.schedulers.changes import Change, Form, Offer, Place, Request
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
 from dashboard.schedulers.kueue.parsing.conditions import Hold
 from dashboard.schedulers.kueue.submissions import priority_classes
-from dashboard.schedulers.protocol import Inventory
 from dashboard.schedulers.quota_edits import NONE, require_known
 
 _ENDED = "It has ended."

@@ -8,13 +8,13 @@ from dashboard.domain.figures import Figures
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import WorkloadGroup
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.configuration import shares_fairly
 from dashboard.schedulers.kueue.policies import weight_of
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer, nearest_fit
 from dashboard.schedulers.kueue.quota.headroom import trees_of
 from dashboard.schedulers.kueue.simulation.ledger import Ledger, Member
 from dashboard.schedulers.kueue.waiting import causes
-from dashboard.schedulers.protocol import Inventory
 
 # The causes of a wait that a larger part of the cohort's quota would end.
 _COULD_GAIN = {

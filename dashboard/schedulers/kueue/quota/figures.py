@@ -7,10 +7,10 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO, add_into
 from dashboard.domain.queues import Level, QueueKey, Slot, held_by_slot
 from dashboard.domain.workloads import WorkloadState
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.quota.states import queue_states
 from dashboard.schedulers.kueue.quota.sums import queue_loads
-from dashboard.schedulers.protocol import Inventory
 
 
 def assess(inventory: Inventory) -> dict[QueueKey, Figures]:

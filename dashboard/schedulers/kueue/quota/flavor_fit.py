@@ -14,9 +14,9 @@ from dashboard.domain.quantity import ZERO, add_into, add_up
 from dashboard.domain.queues import QueueRecord, Slot
 from dashboard.domain.records import FlavorRecord
 from dashboard.domain.workloads import Claim, PodSet
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.rounding import counted
-from dashboard.schedulers.protocol import Inventory
 
 Room = Callable[[Slot], Decimal]
 Amounts = dict[Slot, Decimal]

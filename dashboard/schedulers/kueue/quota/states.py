@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, QueueState
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.protocol import Inventory
 
 DRAIN = "HoldAndDrain"
 STOPPED = {

@@ -9,8 +9,8 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO, add_into
 from dashboard.domain.queues import Level, QueueKey, Quota, Slot
 from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.quota.flavor_fit import is_selected, untolerated
-from dashboard.schedulers.protocol import Inventory
 
 
 @dataclass(slots=True)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from dashboard.domain.units import say_all
 from dashboard.kube.kinds import NAMESPACE
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing.conditions import Hint, Hold
 from dashboard.schedulers.kueue.simulation.tree_run import TreeRun
-from dashboard.schedulers.protocol import Inventory
 
 _NEEDED = (kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE, kinds.WORKLOAD, kinds.COHORT, kinds.FLAVOR)
 

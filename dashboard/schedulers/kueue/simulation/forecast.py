@@ -8,13 +8,13 @@ from dashboard.domain.forecasts import Alteration, Contender, Forecast
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import WorkloadState
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.quota.figures import assess
 from dashboard.schedulers.kueue.quota.states import DRAIN
 from dashboard.schedulers.kueue.simulation import doubts
 from dashboard.schedulers.kueue.simulation.outcome import Census, stranded
 from dashboard.schedulers.kueue.simulation.stop_policies import Routes
 from dashboard.schedulers.kueue.simulation.tree_run import TreeRun, is_edited
-from dashboard.schedulers.protocol import Inventory
 
 
 def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Alteration) -> Forecast:

@@ -13,6 +13,7 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Admission, Level, QueueKey, QueueRecord, Slot
 from dashboard.domain.quota_tree import Account, QuotaTree
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.policies import (
     borrow_policy,
     reclaim_policy,
@@ -21,7 +22,6 @@ from dashboard.schedulers.kueue.policies import (
 )
 from dashboard.schedulers.kueue.quota.flavor_fit import Amounts
 from dashboard.schedulers.kueue.waiting import faults
-from dashboard.schedulers.protocol import Inventory
 
 _NO_WEIGHT = 1e-60  # A borrower of weight 0 has a greater share than any other.
 by_turn = attrgetter("turn")

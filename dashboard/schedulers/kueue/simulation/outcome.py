@@ -13,11 +13,11 @@ from dashboard.domain.quantity import ZERO, add_into
 from dashboard.domain.queues import Holding, Slot, held_by_slot
 from dashboard.domain.quota_tree import quota_trees
 from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup, WorkloadState
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.parsing.conditions import Hold
 from dashboard.schedulers.kueue.quota.flavor_fit import Amounts, could_fit
 from dashboard.schedulers.kueue.simulation.backlog import Backlog
 from dashboard.schedulers.kueue.simulation.ledger import Tenant
-from dashboard.schedulers.protocol import Inventory
 
 Waiting = list[tuple[str, WorkloadGroup]]  # By uid.
 _PENDING, _INACTIVE = WorkloadState.PENDING, WorkloadState.INACTIVE

@@ -13,6 +13,7 @@ from dashboard.domain.placement import Placement, Toleration
 from dashboard.domain.queues import QueueKey, QueueRecord, held_by_slot
 from dashboard.domain.quota_tree import quota_trees
 from dashboard.domain.workloads import HOLDING_STATES, Claim, WorkloadGroup, WorkloadState
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.parsing.conditions import Hint, Hold
 from dashboard.schedulers.kueue.quota.flavor_fit import Amounts
 from dashboard.schedulers.kueue.quota.states import DRAIN
@@ -22,7 +23,6 @@ from dashboard.schedulers.kueue.simulation.ledger import Ledger, Tenant
 from dashboard.schedulers.kueue.simulation.stop_policies import Routes
 from dashboard.schedulers.kueue.waiting import causes
 from dashboard.schedulers.kueue.waiting.intake import Intake
-from dashboard.schedulers.protocol import Inventory
 
 MOST_EFFORT = 90_000
 _MOST_EVICTIONS = 3  # Of one workload. Kueue's preemptions can go round without end.

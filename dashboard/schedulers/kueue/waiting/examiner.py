@@ -12,13 +12,13 @@ from dashboard.domain.lines import Ask, Order
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.parsing.conditions import Hold
 from dashboard.schedulers.kueue.quota.cohort_pool import Pool, stirred
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer
 from dashboard.schedulers.kueue.waiting import causes, faults
 from dashboard.schedulers.kueue.waiting.line import Line, own_faults
 from dashboard.schedulers.kueue.waiting.new_job import prospect
-from dashboard.schedulers.protocol import Inventory
 
 _PRECEDENCE = {label: place for place, label in enumerate(causes.TITLES)}
 _MOST_LINES_KEPT = 200  # A poll goes through thousands, one after another.

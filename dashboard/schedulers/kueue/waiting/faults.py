@@ -6,11 +6,11 @@ from dashboard.domain.explanations import Cause, Obstacle
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.workloads import Standing, WorkloadGroup
 from dashboard.kube.kinds import NAMESPACE, Kind
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing.conditions import Hint, Hold
 from dashboard.schedulers.kueue.quota.states import STOPPED
 from dashboard.schedulers.kueue.waiting import causes
-from dashboard.schedulers.protocol import Inventory
 
 _HOLDS: dict[str, Cause] = {
     Hold.REJECTED: causes.REJECTED,

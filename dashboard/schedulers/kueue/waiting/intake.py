@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.parsing.conditions import Hint
 from dashboard.schedulers.kueue.policies import weight_of
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer
 from dashboard.schedulers.kueue.rounding import counted
 from dashboard.schedulers.kueue.waiting import faults
-from dashboard.schedulers.protocol import Inventory
 
 
 class Intake:

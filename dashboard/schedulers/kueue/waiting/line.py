@@ -8,13 +8,13 @@ from dashboard.domain.lines import Ask, Order
 from dashboard.domain.queues import QueueRecord, Slot
 from dashboard.domain.units import say_all
 from dashboard.domain.workloads import WAITING_STATES, WorkloadGroup
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.parsing.conditions import Hint
 from dashboard.schedulers.kueue.quota.cohort_pool import Pool
 from dashboard.schedulers.kueue.quota.flavor_fit import Need, Offer, first_fit
 from dashboard.schedulers.kueue.waiting import causes, faults
 from dashboard.schedulers.kueue.waiting.intake import Intake
 from dashboard.schedulers.kueue.waiting.shortage import Budget
-from dashboard.schedulers.protocol import Inventory
 
 
 def own_faults(group: WorkloadGroup, inventory: Inventory) -> list[Obstacle]:

@@ -7,11 +7,11 @@ from dashboard.domain.explanations import Holder, Prospect
 from dashboard.domain.queues import Admission, held_by_slot
 from dashboard.domain.units import say_all
 from dashboard.domain.workloads import Claim
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer
 from dashboard.schedulers.kueue.simulation.assignment import Progress, Request, nominate
 from dashboard.schedulers.kueue.simulation.ledger import Bid, Ledger, Tenant
 from dashboard.schedulers.kueue.waiting.shortage import Budget
-from dashboard.schedulers.protocol import Inventory
 
 
 def prospect(

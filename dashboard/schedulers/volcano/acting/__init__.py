@@ -10,7 +10,8 @@ from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import Right
 from dashboard.schedulers.changes import Change, Offer, Place
-from dashboard.schedulers.protocol import Inventory, Options
+from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.sources import Options
 from dashboard.schedulers.volcano.acting import closing, pausing, priority, quota
 from dashboard.schedulers.volcano.configuration import CAPACITY
 from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE

@@ -7,7 +7,8 @@ from dashboard.domain.forecasts import Alteration
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.schedulers.changes import Change, Detour, Form, Offer, Place, Request
-from dashboard.schedulers.protocol import Inventory, Option
+from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.sources import Option
 from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT, SHUT_STATES
 
 COMMAND_NAMESPACE = Option("command_namespace", "default", r"[a-z0-9][-a-z0-9]*", "a namespace")

@@ -10,7 +10,7 @@ from dashboard.domain.edits import Action, Edit
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, SAVED_QUOTA, with_quota
 

@@ -6,7 +6,7 @@ from dashboard.domain.edits import Action, BadField, Edit
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadRecord, WorkloadState
 from dashboard.schedulers.changes import Change, Form, Offer, Place, Request
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.quota_edits import NONE, require_known
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
 from dashboard.schedulers.volcano.submissions import priority_classes

@@ -12,7 +12,7 @@ from dashboard.domain.quantity import as_quantity, parse_quantity
 from dashboard.domain.queues import QueueRecord, Slot
 from dashboard.domain.units import say_all
 from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
 from dashboard.schedulers.volcano.acting.pausing import devices, restoring, saving
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy

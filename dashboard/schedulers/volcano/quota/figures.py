@@ -9,7 +9,7 @@ from dashboard.domain.quantity import ZERO, add_into
 from dashboard.domain.queues import Bounds, Level, QueueKey, QueueRecord, QueueState
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.quota import pauses

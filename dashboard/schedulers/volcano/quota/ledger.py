@@ -10,7 +10,7 @@ from dashboard.domain.figures import Figures, QuotaRow
 from dashboard.domain.quantity import ZERO, add_into
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import HOLDING_STATES, WorkloadGroup, WorkloadState
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.volcano.configuration import CAPACITY, DEFAULT_OVERCOMMIT, Policy
 from dashboard.schedulers.volcano.quota import headroom
 

@@ -12,7 +12,7 @@ from dashboard.domain.forecasts import Alteration, Contender, Forecast
 from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import Holding, QueueRecord
 from dashboard.domain.workloads import WorkloadGroup
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.quota.figures import assess
 from dashboard.schedulers.volcano.quota.headroom import hierarchy_of

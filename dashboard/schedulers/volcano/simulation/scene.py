@@ -11,7 +11,7 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.placement import Placement
 from dashboard.domain.workloads import COUNTED_STATES, Claim, PodSet, WorkloadGroup
 from dashboard.kube.kinds import NODE
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.volcano.configuration import DEFAULT_OVERCOMMIT, Policy
 from dashboard.schedulers.volcano.simulation.entities import Asks, Pod, Shape, Vector
 

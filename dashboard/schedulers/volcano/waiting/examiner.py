@@ -17,7 +17,7 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.units import say_amount, say_number, scarce_first
 from dashboard.domain.workloads import UNSTARTED_STATES, Standing, WorkloadGroup, WorkloadState
 from dashboard.kube.kinds import NODE
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import SHUT_STATES

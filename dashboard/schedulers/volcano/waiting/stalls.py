@@ -4,7 +4,7 @@ from dashboard.domain.explanations import Obstacle
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import WorkloadState
-from dashboard.schedulers.protocol import Inventory
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.volcano.waiting import causes
 
 
