@@ -150,7 +150,7 @@ KUEUE = {
     "pods that differ": (
         [grouped("it", "2"), grouped("b", "2", "other")],
         ["pod-group-inconsistent"],
-        "main, other",
+        "main and other",
     ),
 }
 
