@@ -5,10 +5,12 @@ from typing import NamedTuple
 from django.http import HttpRequest, HttpResponse
 
 from dashboard.domain.figures import Counts
-from dashboard.models import Installation
+from dashboard.models import Installation, Queue
 from dashboard.queries.access import Access
 from dashboard.queries.queues.overview import Attention, attention, totals
 from dashboard.queries.workloads.attention import MANY_EVICTIONS, UNREADY_AFTER, long_wait
+from dashboard.schedulers.sources import Table
+from dashboard.views.actions.words import Shortcut, restarts
 from dashboard.views.bars import slot_choices
 from dashboard.views.frame import one_cluster, page_in_time, render_page
 from dashboard.views.tree import TreeRow, tree_rows, workloads_link
@@ -20,6 +22,11 @@ class Section(NamedTuple):
     attention: Attention
     tree: list[TreeRow]
     workloads_link: str
+    stopped: list[tuple[Queue, list[Shortcut]]]  # The queues that need attention.
+
+    @property
+    def links(self) -> dict[str, str]:
+        return {state: workloads_link(self.installation, state) for state in Counts._fields}
 
     @property
     def has_nominal(self) -> bool:
@@ -31,23 +38,31 @@ def cascade_page(request: HttpRequest, access: Access) -> HttpResponse:
     cluster = one_cluster(request, access)
     if cluster is None:
         return render_page(request, "errors/no_cluster.html", [], {})
-    sections = [
-        Section(
-            each,
-            totals(access, each),
-            attention(access, each),
-            tree_rows(request, access, each),
-            workloads_link(each),
-        )
-        for each in cluster.installations
-    ]
+    sections = [_section(request, access, each) for each in cluster.installations]
     queues = (row.queue for section in sections for row in section.tree if row.queue)
     context = {
         "cluster": cluster,
         "sees_all": access.sees_all(cluster),
         "sections": sections,
+        "has_flavors": any(
+            source.table == Table.FLAVORS
+            for each in cluster.installations
+            for source in each.rules.sources
+        ),
         "limits": {"wait": long_wait(), "unready": UNREADY_AFTER, "evictions": MANY_EVICTIONS},
         "tree_quotas": slot_choices(quota for queue in queues for quota in queue.quotas),
     }
     lasts = not any(section.attention.has_unconfirmed for section in sections)
     return render_page(request, "cascade.html", [cluster], context, lasts=lasts)
+
+
+def _section(request: HttpRequest, access: Access, installation: Installation) -> Section:
+    needs = attention(access, installation)
+    return Section(
+        installation,
+        totals(access, installation),
+        needs,
+        tree_rows(request, access, installation),
+        workloads_link(installation),
+        [(queue, restarts(access, queue)) for queue in needs.queues],
+    )

@@ -1,6 +1,5 @@
 """The feed of changes to queues."""
 
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 
 from dashboard.domain.history.queue_settings import Topic
@@ -8,9 +7,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.filters import ChangeFilters
 from dashboard.queries.history.changes import attach_actions, feed
 from dashboard.queries.times import BadParameters
-from dashboard.views.frame import asked_clusters, page_in_time, render_page
-
-PAGE_SIZE = 50
+from dashboard.views.frame import asked_clusters, asked_page, page_in_time, render_page
 
 
 @page_in_time
@@ -19,7 +16,7 @@ def change_list(request: HttpRequest, access: Access) -> HttpResponse:
     filters = ChangeFilters(request.GET, feed(access))
     if not filters.is_valid():
         raise BadParameters(filters.errors)
-    shown = Paginator(filters.qs, PAGE_SIZE).get_page(request.GET.get("page"))
+    shown = asked_page(request, filters.qs)
     attach_actions(access, shown)
     context = {
         "page": shown,

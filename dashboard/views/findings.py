@@ -1,7 +1,6 @@
 """The list of findings, and the page of one."""
 
 from django import forms
-from django.core.paginator import Paginator
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -20,16 +19,16 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import address
 from dashboard.queries.filters import FindingFilters
 from dashboard.schedulers.readers import RULES
-from dashboard.views.frame import access_of, asked_clusters, page, render_page
+from dashboard.views.frame import access_of, asked_clusters, asked_page, page, render_page
 
-PAGE_SIZE = 30
+_PAGE_SIZE = 30
 _NARROWING = ("rule", "scheduler", "kind", "namespace", "name", "field")
 
 
 class SilenceForm(forms.Form):
     action = forms.ChoiceField(choices=[(each, each) for each in silencing.Silencing])
     reason = forms.CharField(
-        label="Why it can stay as it is", label_suffix="", required=False, max_length=MOST_REASON
+        label="Why it can stay as it is", required=False, max_length=MOST_REASON
     )
 
 
@@ -38,9 +37,7 @@ def finding_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = asked_clusters(request, access)
     every = findings.ranked(access)
     filters = FindingFilters(request.GET, every)
-    shown = Paginator(filters.qs if filters.is_valid() else every.none(), PAGE_SIZE).get_page(
-        request.GET.get("page")
-    )
+    shown = asked_page(request, filters.qs if filters.is_valid() else every.none(), _PAGE_SIZE)
     rows = list(shown)
     findings.complete(access, rows)
     query = request.GET.copy()
@@ -55,7 +52,7 @@ def finding_list(request: HttpRequest, access: Access) -> HttpResponse:
     context = {
         "page": shown,
         "findings": rows,
-        "errors": filters.errors,
+        "problems": filters.errors,
         "severities": [(each.value, sizes[each]) for each in Severity],
         "statuses": [(each.value, sizes[each]) for each in (Status.SILENCED, Status.RESOLVED)],
         "open": sizes[Status.OPEN],

@@ -12,6 +12,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
 from dashboard.domain.edits import BadField
+from dashboard.domain.units import is_gpu
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
@@ -69,7 +70,7 @@ class FitForm(forms.Form):
     )
 
     def __init__(self, access: Access, data: QueryDict | None, initial: dict[str, Any]) -> None:
-        super().__init__(data, initial=initial, label_suffix="")
+        super().__init__(data, initial=initial)
         self._access = access
         rows = entrances(access).values_list("cluster__name", "pk", "namespace", "name")
         choices = [
@@ -114,7 +115,7 @@ class FitForm(forms.Form):
     def _requests(self, queue: Queue | None) -> dict[str, str]:
         given = self.cleaned_data
         offered = (each.resource for each in queue.figures.usage) if queue else ()
-        gpu = next((name for name in offered if name.rpartition("/")[2] == "gpu"), _ANY_GPU)
+        gpu = next(filter(is_gpu, offered), _ANY_GPU)
         typed = [
             ("gpus", gpu, given["gpus"]),
             ("cpu", "cpu", given["cpu"]),

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
@@ -15,16 +14,14 @@ from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.schedulers.sources import Table
 from dashboard.views.bars import bar_of, chosen_row
 from dashboard.views.charts.data import chart_context
-from dashboard.views.frame import asked_clusters, page_in_time, render_page
-
-PAGE_SIZE = 50
+from dashboard.views.frame import asked_clusters, asked_page, page_in_time, render_page
 
 
 @page_in_time
 def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = asked_clusters(request, access)
     rows = access.flavors().filter(cluster__in=clusters).order_by("cluster", "name")
-    shown = Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
+    shown = asked_page(request, rows)
     flavors = list(shown)
     attach_users(access, flavors)
     tightest = [chosen_row(flavor_totals(flavor), "") for flavor in flavors]
@@ -59,7 +56,7 @@ def flavor_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespo
     totals = flavor_totals(flavor)
     charts = chart_context(request, flavor, totals)
     users = sorted(flavor.used_by, key=lambda queue: queue.level == Level.COHORT)
-    shown = Paginator(users, PAGE_SIZE).get_page(request.GET.get("page"))
+    shown = asked_page(request, users)
     attach_quotas(list(shown))
     rows = [(queue, chosen_row(queue.quotas, charts["chart_quota"])) for queue in shown]
     found = marks(access, list(shown))

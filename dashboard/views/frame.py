@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from django.conf import settings
 from django.contrib.auth.models import User
+from django.core.paginator import Page, Paginator
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
@@ -17,14 +18,18 @@ from dashboard.accounts.people import admins
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
+from dashboard.queries.filters import MOST_SEARCH
 from dashboard.queries.history.moments import Moment, travelling
 from dashboard.queries.times import BadParameters, MomentParameters
-from dashboard.schedulers.sources import Table
+from dashboard.views.navigation import SECTIONS, section_of
 from dashboard.views.refreshes import answer_refresh
 from dashboard.views.travel import keeping_time, picker
 from dashboard.views.validity import new_tag
 
 View = Callable[..., HttpResponse]
+
+PAGE_SIZE = 50
+_LISTS_OF_ANY_CLUSTER = ("workloads", "flavors", "findings", "changes", "audit")
 
 
 def access_of(request: HttpRequest) -> Access:
@@ -116,7 +121,6 @@ def render_page(
         "oldest": oldest,
         "current_cluster": current,
         "same_cluster": f"?{urlencode({'cluster': current.name})}" if current and several else "",
-        "has_flavors": _has_flavors(clusters or access.visible_clusters),
     }
     response = render(request, template, context | frame, status=status)
     if tag:
@@ -126,11 +130,6 @@ def render_page(
 
 def _several_clusters(access: Access) -> list[Cluster]:
     return access.visible_clusters if len(access.visible_clusters) > 1 else []
-
-
-def _has_flavors(clusters: Sequence[Cluster]) -> bool:
-    schedulers = (each.rules for one in clusters for each in one.installations)
-    return any(each.table == Table.FLAVORS for one in schedulers for each in one.sources)
 
 
 def _whom_to_ask() -> dict[str, Any]:
@@ -154,13 +153,23 @@ def one_cluster(request: HttpRequest, access: Access) -> Cluster | None:
     )
 
 
+def typed_words(request: HttpRequest) -> str:
+    return request.GET.get("search", "").replace("\x00", "").strip()[:MOST_SEARCH]
+
+
+def asked_page(request: HttpRequest, rows: Any, size: int = PAGE_SIZE) -> Page[Any]:
+    return Paginator(rows, size).get_page(request.GET.get("page"))
+
+
 def site_context(request: HttpRequest) -> dict[str, Any]:
     access = access_of(request)
     return {
         "rights": access,
-        # The template calls these, and only for someone who is signed in.
+        # The template calls this, and only for someone who is signed in.
         "several_clusters": lambda: _several_clusters(access),
-        "has_flavors": lambda: _has_flavors(access.visible_clusters),
+        "nav_sections": SECTIONS,
+        "nav_section": section_of(request.path_info),
+        "lists_of_any_cluster": _LISTS_OF_ANY_CLUSTER,
         "is_demo": settings.DEMO,
         "refresh_seconds": min(settings.POLL_SECONDS, 30),
         # A refresh takes only the parts marked live, so the others need not be rendered.

@@ -20,13 +20,13 @@ def job_page(request: HttpRequest, namespace: str, name: str) -> HttpResponse:
         return redirect(address(finding.workload))
     if job := finding.unqueued:
         return render_page(request, "job.html", [job.cluster], {"job": job, "asked": name})
-    context = {"unasked": finding.unasked}
+    context = {"unasked": finding.unasked, "asked": name}
     return render_page(request, "errors/no_job.html", [], context, status=404)
 
 
 @require_safe
 def look_up(request: HttpRequest) -> HttpResponse:
-    """Takes the form. A name may be pasted as kubectl prints it, such as `job.batch/train`."""
+    """For a form elsewhere. A name may be as kubectl prints it, such as `job.batch/train`."""
     namespace, name = (
         request.GET.get(field, "").replace("\x00", "").rpartition("/")[2].strip()[:MOST_SEARCH]
         for field in ("namespace", "name")

@@ -1,6 +1,9 @@
 """A queue's quota table, with the columns that its scheduler has."""
 
+from decimal import Decimal
 from typing import NamedTuple
+
+from django.utils.safestring import SafeString
 
 from dashboard.domain.figures import QuotaRow
 from dashboard.domain.queues import Level
@@ -9,7 +12,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import address
 from dashboard.schedulers.words import Term
 from dashboard.views.bars import Bar, bar_of
-from dashboard.views.tags import amount, limit
+from dashboard.views.tags.numbers import amount
 
 _LIMITS = ("borrowing_limit", "lending_limit", "capability")
 _OF_A_LOCAL_QUEUE = ("allocated", "available", "maximum", "demand")
@@ -56,7 +59,13 @@ def quota_table(access: Access, queue: Queue) -> QuotaTable:
 
 
 def _cell(row: QuotaRow, field: str, term: Term) -> Cell:
-    text = (limit if field in _LIMITS else amount)(getattr(row, field), row.resource)
+    text = (_limit if field in _LIMITS else amount)(getattr(row, field), row.resource)
     is_short = row.demand is not None and row.available is not None and row.demand > row.available
     styles = {"available": "headline", "demand": "waits" if is_short else ""}
     return Cell(term.title, text, styles.get(field, ""))
+
+
+def _limit(value: Decimal | None, resource: str) -> str:
+    if value is None:
+        return SafeString('<span class="zero">no limit</span>')
+    return amount(value, resource) if value else "0"

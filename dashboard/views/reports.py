@@ -29,6 +29,7 @@ REPORTS: dict[str, Callable[[Frame], Report[Any]]] = {
     "waits": wait_report,
     "outcomes": outcome_report,
 }
+_BY_LABEL = "label:"  # With a key after it, one choice of the form sets `group` and `label`.
 _SPLITS = {
     Split.NONE: "Nothing",
     Split.PRIORITY: "Priority",
@@ -45,6 +46,7 @@ class UsageBar(NamedTuple):
 class UsageTable(NamedTuple):
     total: UsageRow
     lines: list[tuple[UsageRow, UsageBar]]
+    csv_link: str = ""  # Of a table that has all GPUs of a kind.
 
 
 @page
@@ -54,6 +56,8 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
         return render_page(request, "errors/no_cluster.html", [], {})
     query = request.GET.copy()
     query["cluster"], query["by"] = cluster.name, query.get("by") or Split.NONE
+    if (group := request.GET.get("group", "")).startswith(_BY_LABEL):
+        query["group"], query["label"] = Grouping.LABEL, group.removeprefix(_BY_LABEL)
     given = {key: query[key] for key in ReportParameters().fields if query.get(key)}
     context: dict[str, Any] = {
         "name": name,
@@ -64,6 +68,7 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
         "periods": {each: each.replace("-", " ").capitalize() for each in PERIODS},
         "groupings": _groupings(cluster, query.get("group")),
         "splits": _SPLITS,
+        "label": given.get("label") if given.get("group", "label") == Grouping.LABEL else "",
     }
     try:
         question = question_of(ReportParameters(given).read(), [cluster])
@@ -77,7 +82,8 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
         "report": report,
         "frame": frame,
         "group_title": question.label if is_label else context["groupings"][question.grouping],
-        "tables": _usage_tables(report) if name == "usage" else [],
+        "label_keys": [each for each in frame.label_keys if each != context["label"]],
+        "tables": _usage_tables(report, given) if name == "usage" else [],
         "json_link": reverse(f"api:{name}", query=given),
         "csv_link": reverse(f"api:{name}", query=given | {"format": "csv"}),
         "names_scheduler": len({row.scheduler for row in report.totals}) > 1,
@@ -93,17 +99,21 @@ def _groupings(cluster: Cluster, asked: str | None) -> dict[str, str]:
         title = " / ".join(filter(None, nouns))
         if title or grouping in (asked, Grouping.CLUSTER_QUEUE):
             found[grouping.value] = (title or grouping.replace("-", " ")).capitalize()
-    return found | {Grouping.NAMESPACE: "Namespace", Grouping.LABEL: "Namespace label"}
+    return found | {Grouping.NAMESPACE: "Namespace"}
 
 
-def _usage_tables(report: Report[UsageRow]) -> list[UsageTable]:
+def _usage_tables(report: Report[UsageRow], given: dict[str, Any]) -> list[UsageTable]:
     tables = []
     for (scheduler, resource), found in groupby(report.totals, _kind):
         totals = list(found)
         rows = [row for row in report.rows if _kind(row) == (scheduler, resource)]
-        if is_gpu(resource) and len(totals) > 1:
-            tables.append(_table(over_flavors(totals)[0], over_flavors(rows)))
-        tables += (_table(one, [row for row in rows if row.flavor == one.flavor]) for one in totals)
+        own = [_table(one, [row for row in rows if row.flavor == one.flavor]) for one in totals]
+        if is_gpu(resource):
+            if len(totals) > 1:
+                own.insert(0, _table(over_flavors(totals)[0], over_flavors(rows)))
+            query = given | {"resource": resource, "flavors": "together", "format": "csv"}
+            own[0] = own[0]._replace(csv_link=reverse("api:usage", query=query))
+        tables += own
     return tables
 
 

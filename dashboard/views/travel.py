@@ -49,19 +49,25 @@ def picker(request: HttpRequest, at: datetime | None) -> Picker:
     )
 
 
+def with_time(link: str, at: datetime) -> str:
+    """Unchanged if its page cannot show the past."""
+    url = urlsplit(link)
+    if url.path and not _travels(url.path):
+        return link
+    query = [each for each in parse_qsl(url.query) if each[0] != "at"]
+    return url._replace(query=urlencode([*query, ("at", in_url(at))], safe=":")).geturl()
+
+
 def keeping_time(html: str, at: datetime) -> str:
-    """In each link to a page that can show the past, unless it is marked `data-own-time`."""
+    """In each link that is not marked `data-own-time`."""
 
-    def with_time(match: re.Match[str]) -> str:
+    def timed(match: re.Match[str]) -> str:
         before, target, after = match.groups()
-        url = urlsplit(unescape(target))
-        if "data-own-time" in after or (url.path and not _travels(url.path)):
+        if "data-own-time" in after:
             return match[0]
-        query = [each for each in parse_qsl(url.query) if each[0] != "at"]
-        url = url._replace(query=urlencode([*query, ("at", in_url(at))], safe=":"))
-        return before + escape(url.geturl()) + after
+        return before + escape(with_time(unescape(target), at)) + after
 
-    return _LINK.sub(with_time, html)
+    return _LINK.sub(timed, html)
 
 
 def _travels(path: str) -> bool:

@@ -13,6 +13,7 @@ from dashboard.views import (
     live,
     queues,
     reports,
+    search,
     workload,
     workloads,
 )
@@ -24,7 +25,8 @@ from dashboard.views.charts.script import PLOTLY_PATH, plotly
 urlpatterns = [
     path("", cascade.cascade_page, name="cascade"),
     path("clusters/", clusters.overview, name="clusters"),
-    path("search/", clusters.search_page, name="search"),
+    path("search/", search.search_page, name="search"),
+    path("search/suggestions/", search.suggestions, name="suggestions"),
     path("workloads/", workloads.workload_list, name="workloads"),
     path(ROUTES["workload"], workload.workload_page, name="workload"),
     path(f"{ROUTES['workload']}live/", live.panel, name="workload-live"),

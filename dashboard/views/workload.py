@@ -1,11 +1,10 @@
 """A workload's page."""
 
-from decimal import Decimal
+from collections.abc import Sequence
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
-from django.urls import reverse
 
 from dashboard.domain.edits import Action
 from dashboard.domain.queues import Level
@@ -20,13 +19,11 @@ from dashboard.queries.workloads.explanations import Explanation, explain
 from dashboard.queries.workloads.messages import message_of
 from dashboard.queries.workloads.plain_text import as_plain_text
 from dashboard.queries.workloads.timelines import timeline
-from dashboard.schedulers.manifests import RESOURCE_NAME
-from dashboard.views.actions.words import toolbar
+from dashboard.views.actions.words import Shortcut, restarts, shortcuts, toolbar
 from dashboard.views.charts.data import chart_context
+from dashboard.views.fit_links import fit_link, smaller_link
 from dashboard.views.frame import page_in_time, render_page
 from dashboard.views.tree import workloads_link
-
-_MILLI = Decimal("0.001")
 
 
 @page_in_time
@@ -58,18 +55,11 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "stages": timeline(access, workload),
     }
     if explanation := explain(access, workload):
-        link = request.build_absolute_uri(address(workload))
         causes = [each.cause for each in explanation.obstacles if each.blocks]
-        context |= {
-            "resumes_at": resumption(above, standing)
-            if causes and all(each.is_pause for each in causes)
-            else None,
-            "explanation": explanation,
-            "plain_text": as_plain_text(workload, explanation, link),
-            "fit_link": named
-            and named.level != Level.COHORT
-            and _fit_link(workload, named, explanation),
-        }
+        if causes and all(each.is_pause for each in causes):
+            context["resumes_at"] = resumption(above, standing)
+        context["shortcuts"] = _ways_out(access, explanation, above, queue)
+        context |= _why(request, workload, explanation, named)
     if named and named.level == Level.COHORT:
         context["own_findings"] = findings_of(access, workload)
     if queue and direct_levels:
@@ -89,34 +79,31 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
     return render_page(request, "workload.html", [workload.cluster], context)
 
 
-def _fit_link(workload: Workload, queue: Queue, explanation: Explanation) -> str:
-    """The fit check, with this job's mean pod."""
-    if not all(map(RESOURCE_NAME.fullmatch, workload.claim.requests)):
-        return ""
-    pods = workload.claim.pods or 1
-    each = {
-        name: f"{(amount / pods).quantize(_MILLI).normalize():f}"
-        for name, amount in workload.claim.requests.items()
+def _why(
+    request: HttpRequest, workload: Workload, explanation: Explanation, named: Queue | None
+) -> dict[str, Any]:
+    """`named` is the queue that the workload names."""
+    link = request.build_absolute_uri(address(workload))
+    context = {"explanation": explanation, "plain_text": as_plain_text(workload, explanation, link)}
+    if not named or named.level == Level.COHORT:
+        return context
+    room = explanation.contest if _lacks_room(explanation) else None
+    return context | {
+        "fit_link": fit_link(workload, named, explanation),
+        "room": room,
+        "smaller_link": room and smaller_link(workload, named, explanation, room),
     }
-    gpu = next((name for name in each if name.rpartition("/")[2] == "gpu"), "")
-    contest = explanation.contest
-    is_choosy = any(fit.ruled_out for fit in explanation.fits)
-    query = {
-        "flavor": contest.flavors[0] if contest and is_choosy and len(contest.flavors) == 1 else "",
-        "queue": queue.pk,
-        "priority": workload.priority,
-        "pods": pods,
-        "gpus": each.pop(gpu, ""),
-        "cpu": each.pop("cpu", ""),
-        "memory": _in_binary_units(each.pop("memory", "")),
-        "more": ", ".join(f"{name}={amount}" for name, amount in each.items()),
-    }
-    return reverse("fit", query={name: value for name, value in query.items() if value})
 
 
-def _in_binary_units(amount: str) -> str:
-    whole = int(amount) if amount.isdecimal() else 0
-    units = ((suffix, 1024**power) for power, suffix in ((3, "Gi"), (2, "Mi")))
-    return next(
-        (f"{whole // size}{suffix}" for suffix, size in units if whole and not whole % size), amount
-    )
+def _lacks_room(explanation: Explanation) -> bool:
+    return any(fit.is_short and not fit.ruled_out for fit in explanation.fits)
+
+
+def _ways_out(
+    access: Access, explanation: Explanation, above: Sequence[Queue], queue: Queue | None
+) -> list[Shortcut]:
+    found = [each for one in above for each in restarts(access, one)]
+    if queue and (contest := explanation.contest) and _lacks_room(explanation):
+        slot = f"{contest.flavors[0] or ''}:{contest.resource}"
+        found += shortcuts(access, queue, Action.SET_QUOTA, quota=slot)
+    return found

@@ -88,11 +88,11 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         "page": shown,
         "any_namespace": _link(query, namespace=[], local_queue=[]),
         "any_cluster_queue": _link(query, cluster_queue=[]),
-        "errors": filters.errors,
+        "problems": filters.errors,
         "state_chips": chips,
         "is_known": not clusters
         or any(each.knows_workloads for cluster in clusters for each in cluster.installations),
-        "filter_chips": _filter_chips(request.GET, titles["cluster_queue"]),
+        "filter_chips": _filter_chips(request.GET, titles["cluster_queue"], bool(clusters)),
         "columns": _columns(request.GET, ordering, titles),
         "names_cluster": len(clusters) > 1,
     }
@@ -130,14 +130,15 @@ def _state_chips(
     ]
 
 
-def _filter_chips(query: QueryDict, queue_title: str) -> list[Chip]:
+def _filter_chips(query: QueryDict, queue_title: str, has_cluster: bool) -> list[Chip]:
+    shown_elsewhere = {"state", "search", "ordering", *["cluster"] * has_cluster}
     labels = {"cluster_queue": queue_title, "in_cohort": "misplaced"}
     return [
         Chip(
             f"{labels.get(name, name.replace('_', ' '))}: {query[name]}", _link(query, **{name: []})
         )
         for name in WorkloadFilters.base_filters
-        if query.get(name) and name not in ("state", "search", "ordering")
+        if query.get(name) and name not in shown_elsewhere
     ]
 
 

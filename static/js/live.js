@@ -1,5 +1,5 @@
 // The URL holds the whole view. Links marked data-view and fields marked data-param change it;
-// a refresh fetches it again and swaps the live parts, keeping scroll, focus and typed text.
+// a refresh fetches it again and swaps the live parts. Forms stand outside those, and keep their text.
 {
   const refresher = document.getElementById("refresher");
   const offline = document.getElementById("offline");
@@ -18,11 +18,7 @@
     show(link.href);
   });
 
-  const menus = document.querySelectorAll(".switcher, .picker");
-  on("click", ({ target }) => menus.forEach((menu) => menu.contains(target) || menu.removeAttribute("open")));
-
   on("keydown", (event) => {
-    if (event.key === "Escape") menus.forEach((menu) => menu.removeAttribute("open"));
     if (event.key !== " " || !event.target.matches("a[role=button]")) return;
     event.preventDefault();
     event.target.click();
@@ -97,19 +93,6 @@
     const firstSubject = subject();
     on("htmx:afterSwap", () => subject() === firstSubject || location.reload());
 
-    // htmx gives focus back only to an element with an id, and scroll to none.
-    let focusedLink, scrolled;
-    on("htmx:beforeSwap", () => {
-      const href = document.activeElement.getAttribute("href");
-      const twins = () => [...document.links].filter((link) => link.getAttribute("href") === href);
-      const place = twins().indexOf(document.activeElement);
-      focusedLink = () => twins()[place];
-      scrolled = [...document.querySelectorAll(".scroll")].map((box) => [box.id, box.scrollLeft]);
-    });
-    on("htmx:afterSwap", () => {
-      focusedLink()?.focus({ preventScroll: true });
-      for (const [id, left] of scrolled) document.getElementById(id)?.scrollTo({ left });
-    });
     on("htmx:responseError", ({ detail }) => {
       if (detail.xhr.status === 404) location.reload();
       else if (detail.xhr.status >= 429) offline.hidden = false;

@@ -1,4 +1,4 @@
-// The time picker and the reports' form, on the reader's own clock.
+// The time picker and the links to reports, on the reader's own clock.
 // Plotly and date fields know no time zones, so they get that clock's reading.
 const onLocalClock = (ms) => new Date(ms - new Date(ms).getTimezoneOffset() * 60000).toISOString().slice(0, 23);
 const inUrl = (ms) => new Date(ms).toISOString().replace(/\.\d+/, "");
@@ -26,26 +26,14 @@ const travelTo = (ms) => {
     });
   }
 
-  for (const link of document.querySelectorAll("a[data-with-zone]")) {
+  const addZone = (link) => {
     const url = new URL(link.href);
     url.searchParams.set("tz", Intl.DateTimeFormat().resolvedOptions().timeZone);
     link.href = url;
-  }
-
-  const question = document.getElementById("question");
-  if (question) {
-    const { period, from, to, group, label } = question.elements;
-    const showLabel = () => (label.parentElement.hidden = label.disabled = group.value !== "label");
-    label.required = true;
-    document.getElementById("zones").append(...Intl.supportedValuesOf("timeZone").map((zone) => new Option(zone)));
-    period.addEventListener("input", () => (from.value = to.value = ""));
-    for (const field of [from, to]) {
-      field.addEventListener("input", () => {
-        period.value = "";
-        period.options[0].text = from.value || to.value ? "From and until" : "Last 7 days";
-      });
-    }
-    group.addEventListener("input", showLabel);
-    showLabel();
-  }
+  };
+  document.querySelectorAll("a[data-with-zone]").forEach(addZone);
+  document.addEventListener("click", ({ target }) => {
+    const link = target.closest("a[data-with-zone]"); // It may have come later.
+    if (link) addZone(link);
+  });
 }

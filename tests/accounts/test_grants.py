@@ -195,7 +195,7 @@ def test_the_demos_admin_manages_nobody_beside_a_real_cluster(settings, two_team
 def test_the_navigation_is_that_of_every_other_page(admin, two_teams, url):
     load(*b.two_teams(), cluster="lab")
 
-    assert {"/clusters/", "/flavors/"} <= set(re.findall(r'href="([^"?]+)', admin.get(url).text))
+    assert {"/clusters/", "/findings/"} <= set(re.findall(r'href="([^"?]+)', admin.get(url).text))
 
 
 def test_a_labels_matches_are_not_named_on_a_cluster_where_one_is_only_a_member(admin):

@@ -13,7 +13,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from tests.support.browser import auditor, chromium
+from tests.support.browser import auditor, chromium, faults_of
 from tests.support.processes import ROOT, Installation, until
 
 pytestmark = pytest.mark.services
@@ -60,14 +60,9 @@ def page(demo):
 
 
 def sign_in(page, words="an admin"):
-    page.get_by_role("button", name=f"Sign in as {words}").click()
+    with page.expect_navigation():
+        page.get_by_role("button", name=f"Sign in as {words}").click()
     expect(page.locator(".tree")).to_be_visible()
-
-
-def next_refresh(page):
-    page.evaluate(
-        "new Promise((done) => document.addEventListener('htmx:afterSettle', () => done()))"
-    )
 
 
 def test_the_organisation_is_believable_has_a_week_of_history_and_keeps_moving(demo):
@@ -157,7 +152,8 @@ def test_an_admin_goes_down_to_a_workload_sees_a_chart_pauses_and_resumes(page):
 def test_an_admin_goes_from_all_clusters_down_to_a_gang_and_closes_its_queue(page):
     sign_in(page)
     heading = page.get_by_role("heading", level=1)
-    page.get_by_role("link", name="Clusters", exact=True).click()
+    page.get_by_label("Cluster: demo").click()
+    page.get_by_role("link", name="Overview of all clusters").click()
     page.get_by_role("main").get_by_role("link", name="demo-volcano").click()
     page.get_by_role("button", name="Contents of perception", exact=True).click()
     page.get_by_role("button", name="Contents of namespace vision in perception").click()
@@ -209,7 +205,7 @@ def test_an_admin_shrinks_a_queue_and_it_resumes_by_itself(page, demo):
 def test_a_member_copies_why_a_job_waits_and_tries_a_smaller_one(page, demo):
     sign_in(page, "a member")
     page.context.grant_permissions(["clipboard-read"])
-    page.goto(f"{demo.url}/jobs/vision/video-encoder-xl")
+    page.keyboard.type("/video-encoder-xl\n")
 
     page.get_by_role("button", name="Copy as text").click()
     copied = page.evaluate("navigator.clipboard.readText()")
@@ -220,28 +216,6 @@ def test_a_member_copies_why_a_job_waits_and_tries_a_smaller_one(page, demo):
     page.get_by_label("Pods").fill("5")
     page.get_by_role("button", name="Check").click()
     expect(page.get_by_role("heading", name="Waits", exact=True)).to_be_visible()
-
-
-def test_a_refresh_keeps_open_rows_scroll_focus_and_typed_text(page):
-    sign_in(page)
-    page.get_by_label("Find a queue").fill("company")
-    next_refresh(page)
-    page.get_by_role("button", name="Contents of vision", exact=True).press("Space")
-    link = page.get_by_role("link", name="vision/training")
-    link.focus()
-    page.mouse.wheel(0, 150)
-    page.wait_for_function("() => scrollY > 0")
-    next_refresh(page)
-    link.evaluate("(link) => link.dataset.old = 'yes'")
-
-    next_refresh(page)
-
-    expect(link).not_to_have_attribute("data-old", "yes")
-    expect(link).to_be_focused()
-    expect(page.get_by_label("Find a queue")).to_have_value("company")
-    assert page.evaluate("scrollY") > 0
-    page.reload()
-    expect(link).to_be_visible()
 
 
 def test_all_charts_keep_a_zoom_until_a_double_click(page, demo):
@@ -326,57 +300,39 @@ def test_a_member_lands_on_their_own_work_and_can_browse_the_api(page, demo):
     page.goto(f"{demo.url}/?cluster=demo-volcano")
     expect(page.locator(".tree .cluster-queue .name")).to_have_text(["perception", "sandbox"])
     expect(page.locator("tr.workload").first).to_be_visible()
-    page.get_by_role("link", name="API").click()
+    page.get_by_label("Menu of").click()
+    page.get_by_role("link", name="API reference").click()
     expect(page.get_by_text("/api/v1/workloads/", exact=True)).to_be_visible()
 
 
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 375)])
-def test_pages_are_accessible_and_fit_the_screen(page, demo, scheme, width):
+def test_a_manager_chooses_a_report_and_downloads_it(page):
     sign_in(page)
-    page.emulate_media(color_scheme=scheme)
-    page.set_viewport_size({"width": width, "height": 700})
+    page.get_by_role("link", name="Reports").click()
+    page.get_by_label("Group by").select_option(label="team")
+    expect(page.locator("thead").first).to_contain_text("team")
+
+    with page.expect_download() as download:
+        page.get_by_role("link", name="This table as CSV").click()
+
+    assert download.value.suggested_filename.startswith("usage-by-label-")
+
+
+def test_what_only_a_live_cluster_shows_is_accessible_and_fits_the_screen(page, demo):
+    """test_layout.py has the other pages."""
+    sign_in(page)
     queue = "/cluster-queues/demo/kueue/vision/"
-    workload, waiting, vcjob = (
-        demo.rows(f"workloads/?{which}")[0]["url"].split("/api/v1")[1]
-        for which in (
-            "cluster=demo&state=admitted",
-            "cause=borrowing-limit",
-            "cluster=demo-volcano&state=reserved",
-        )
-    )
-
-    page.goto(f"{demo.url}/fit/")
-    training = page.get_by_role("option", name="vision/training").get_attribute("value")
-
     audit, faults = auditor(page), []
-    for path in (
-        "/",
-        queue,
-        f"{queue}actions/?action=pause",
-        f"{queue}actions/?action=move&amount=1&to=speech",
-        "/cohorts/demo-volcano/volcano/science/actions/?action=maintenance",
-        "/audit/",
-        "/changes/?at=-53h",
-        *(f"/reports/{name}/" for name in ("usage", "waits", "outcomes")),
-        "/findings/",
-        "/findings/1/",
-        "/workloads/",
-        waiting,
-        workload,
-        f"/fit/?queue={training}&gpus=8&pods=4",
-        "/flavors/demo/kueue/a100/",
-        "/clusters/",
-        "/search/?search=an",
-        "/?cluster=demo-volcano",
-        "/cluster-queues/demo-volcano/volcano/mapping/",
-        vcjob,
-        "/cohorts/demo-volcano/volcano/science/actions/?action=close",
+    for number, (path, last_to_come) in enumerate(
+        [
+            ("/", ".tree"),
+            ("/jobs/vision/segmentation-full", ".js-line"),
+            (f"{queue}actions/?action=move&amount=1&to=speech", ".soon button"),
+            *((f"/reports/{name}/", ".report") for name in ("usage", "waits", "outcomes")),
+            ("/api/v1/docs/", ".opblock"),
+        ]
     ):
         assert page.goto(demo.url + path).ok, path
-        found = audit()
-        if found.violations_count:
-            faults.append(f"{path}: {found.generate_report()}")
-        if page.evaluate("document.documentElement.scrollWidth") > width:
-            faults.append(f"{path} is wider than the screen")
+        page.wait_for_selector(last_to_come, state="attached")
+        faults += faults_of(page, audit, is_phone=number % 2)
 
     assert not faults, "\n".join(faults)

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.support import builders as b
 from tests.support import jobs as k
-from tests.support.browser import chromium
+from tests.support.browser import page_of
 
 pytestmark = pytest.mark.services
 
@@ -16,10 +16,7 @@ def test_the_panel_loads_and_fails_apart_from_its_page(transactional_db, live_se
     fake.put(k.pod("running-x7k2p", k.waiting("CrashLoopBackOff"), labels=labels))
     fake.put(k.event(b.workload("running"), "Admitted"))
     fake.poll()
-    cookie = {"name": "queuedeck", "value": member.cookies["queuedeck"].value}
-    with chromium() as browser:
-        page = browser.new_page()
-        page.context.add_cookies([cookie | {"url": live_server.url}])
+    with page_of(member, live_server) as page:
         page.goto(f"{live_server.url}/jobs/ours/running-x7k2p")
         panel = page.locator("#live")
         expect(panel).to_contain_text("A container keeps crashing")

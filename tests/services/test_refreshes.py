@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from dashboard.models import Cluster
 from tests.support import builders as b
-from tests.support.browser import chromium
+from tests.support.browser import page_of
 from tests.support.dumps import load
 
 pytestmark = pytest.mark.services
@@ -25,19 +25,18 @@ def test_a_304_leaves_all_but_the_ages_alone(transactional_db, live_server, fake
     settings.POLL_SECONDS = 30  # So that only the test refreshes.
     fake.settle()
     Cluster.objects.update(polled_at=F("polled_at") - timedelta(seconds=61))
-    cookie = {"name": "queuedeck", "value": admin.cookies["queuedeck"].value}
-    with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 300})
-        page.context.add_cookies([cookie | {"url": live_server.url}])
+    with page_of(admin, live_server) as page:
+        page.set_viewport_size({"width": 1280, "height": 300})
         page.goto(live_server.url)
         assert refresh() == 304
         with page.expect_response("**/?search=r"):
-            page.get_by_label("Find a queue").fill("r")
-        page.get_by_role("button", name="Contents of ours/main").click()
+            page.get_by_label("Filter the queues").fill("r")
+        page.get_by_role("button", name="Contents of ours/main").press("Space")
         job = page.get_by_role("link", name="waiting", exact=True)
         expect(job).to_be_visible()
         link = page.get_by_role("link", name="ours/main")
         link.focus()
+        link.evaluate("(link) => link.scrollIntoView()")
         link.evaluate("(link) => link.dataset.old = 'yes'")
         scrolled = page.evaluate("scrollY")
         expect(page.locator("#age")).to_contain_text("Updated 1 min ago")
@@ -49,14 +48,16 @@ def test_a_304_leaves_all_but_the_ages_alone(transactional_db, live_server, fake
             expect(link).to_have_attribute("data-old", "yes")
             expect(link).to_be_focused()
             expect(job).to_be_visible()
-            expect(page.get_by_label("Find a queue")).to_have_value("r")
+            expect(page.get_by_label("Filter the queues")).to_have_value("r")
             assert page.evaluate("scrollY") == scrolled > 0
 
-            fake.put(b.local_queue("ours", "fresh", "research"))
+            top = link.bounding_box()["y"]
+            fake.put(b.local_queue("ours", "fresh", "research", stop="Hold"))  # Two rows above it.
             pool.submit(fake.settle).result()
             assert refresh() == 200
-            expect(page.get_by_role("link", name="ours/fresh")).to_be_visible()
+            expect(page.get_by_role("link", name="ours/fresh", exact=True)).to_have_count(2)
             expect(link).to_be_focused()
+            assert link.bounding_box()["y"] == pytest.approx(top, abs=1)
             assert refresh() == 304
 
             other = pool.submit(load, b.cluster_queue("elsewhere"), cluster="spare").result()

@@ -4,30 +4,35 @@ import re
 from collections import Counter
 from html import unescape
 from math import inf
-from urllib.parse import parse_qs, urljoin, urlsplit
+from urllib.parse import parse_qs, urldefrag, urljoin, urlsplit
 
-_LINK = re.compile(r'<a [^>]*?href="([^"#]+)"(?! data-own-time)|data-url="([^"]+)"')
+_LINK = re.compile(r'<a [^>]*?href="([^"]+)"( data-own-time| download)?|data-url="([^"]+)"')
+
+
+def links_in(url, answer, every=True):
+    """Unless `every`: no download, none to another time, and one step of the endless filters."""
+    for href, aside, fetched in _LINK.findall(answer.text):
+        link = unescape(href or fetched)
+        is_further = aside or (link.startswith("?") and urlsplit(url).query)
+        if not urlsplit(link).scheme and (every or not is_further):
+            yield urljoin(url, link)
 
 
 def crawl(client, start="/", most_alike=inf):
-    """Gives each answer by its URL. Of the endless ways to filter a page, it takes one step.
-    It takes none to another time.
+    """Gives each answer by its URL.
 
     `most_alike` limits how often one action or filter is followed on one kind of page.
     """
     answers, queue, followed = {}, [start], Counter()
     while queue:
-        url = queue.pop()
+        url = urldefrag(queue.pop()).url
         if url in answers:
             continue
         if query := parse_qs(urlsplit(url).query):
-            like = url.split("/")[1], *query, *query.get("action", ())
+            like = url.split("/")[1], "/volcano/" in url, *query, *query.get("action", ())
             followed[like] += 1
             if followed[like] > most_alike:
                 continue
         answers[url] = client.get(url)
-        for groups in _LINK.findall(answers[url].text):
-            link = unescape("".join(groups))
-            if not (link.startswith("?") and urlsplit(url).query):
-                queue.append(urljoin(url, link))
+        queue += links_in(url, answers[url], every=False)
     return answers

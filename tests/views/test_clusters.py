@@ -1,4 +1,4 @@
-"""What spans clusters: the overview, the switcher and the search."""
+"""What spans clusters: the overview and the switcher."""
 
 import pytest
 
@@ -70,13 +70,3 @@ def test_the_switcher_leads_to_each_cascade(viewer):
 
     roots = [name for name in tree(viewer.get("/?cluster=mixed")) if not name.startswith(".")]
     assert roots == ["root", "root"]
-
-
-def test_search_finds_queues_and_jobs_in_all_that_one_may_see(viewer, outsider):
-    def found(client, words):
-        result = client.get("/search/", {"search": words}).context["found"]
-        return sorted(str(each.cluster) for each in (*result.queues, *result.workloads))
-
-    assert found(viewer, "train") == ["arn:aws:eks:west/1", "mixed"]
-    assert found(viewer, "secret-cohort").count("east") >= 1
-    assert found(outsider, "train") == []

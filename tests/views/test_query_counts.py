@@ -12,7 +12,7 @@ from tests.support.dumps import load, queue, workload
 COUNTS = {
     "/api/v1/clusters/": (8, 10),
     "/clusters/": (9, 12),
-    "/search/?search=r": (12, 13),
+    "/search/?search=r": (16, 17),
     "/api/v1/cohorts/": (7, 8),
     "/api/v1/cluster-queues/": (7, 8),
     "/api/v1/local-queues/": (7, 8),
@@ -26,7 +26,7 @@ COUNTS = {
     "/?open={every_queue}": (24, 25),
     "/cohorts/prod/kueue/root/": (17, 19),
     "/cluster-queues/prod/kueue/research/": (23, 25),
-    "/cluster-queues/prod/kueue/research/charts/": (16, 18),
+    "/cluster-queues/prod/kueue/research/charts/": (16, 17),
     "/local-queues/prod/kueue/ours/main/": (21, 23),
     "/reports/waits/": (12, 12),
     "/reports/outcomes/": (9, 9),

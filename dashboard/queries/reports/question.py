@@ -61,6 +61,7 @@ class ReportParameters(RangeParameters):
     group = _one_of(Grouping, "Default: cluster-queue, or label if one is given.")
     label = forms.CharField(required=False, max_length=317, help_text="A namespace label's key.")
     resource = forms.CharField(required=False, help_text="Of usage. Default: all.")
+    flavors = _one_of(("apart", "together"), "Of usage: `together` adds them up. Default: apart.")
     by = _one_of(Split, "Of waits: what splits each group. Default: priority-and-size.")
 
     def clean(self) -> dict[str, Any]:
@@ -83,6 +84,7 @@ class Question:
     label: str
     resource: str
     split: Split
+    adds_flavors: bool = False
 
     def group_of(self, site: Site) -> str:
         """Empty for what is in none."""
@@ -127,4 +129,5 @@ def question_of(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> Questi
         asked["label"],
         asked["resource"],
         Split(asked["by"] or Split.BOTH),
+        asked["flavors"] == "together",
     )

@@ -103,16 +103,18 @@ def usage_report(frame: Frame) -> Report[UsageRow]:
         )
         for own in (rows, totals)
     ]
+    if frame.question.adds_flavors:
+        found = list(map(over_flavors, found))
     return Report(frame, found[0], [each._replace(group="") for each in found[1]])
 
 
 def over_flavors(rows: Iterable[UsageRow]) -> list[UsageRow]:
-    """One row for each group, from those of one resource."""
-    found: dict[str, UsageRow] = {}
+    """One row for each group and resource."""
+    found: dict[tuple[str, str, str], UsageRow] = {}
     for row in rows:
-        first = found.get(row.group)
-        found[row.group] = row._replace(
-            flavor="all flavors",
+        first = found.get(key := (row.scheduler, row.resource, row.group))
+        found[key] = row._replace(
+            flavor=row.flavor and "all flavors",
             sums=first.sums.plus(row.sums) if first else row.sums,
             has_quota=row.has_quota or bool(first and first.has_quota),
             is_guest=row.is_guest or bool(first and first.is_guest),

@@ -10,7 +10,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_http_methods, require_POST
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+from django_htmx.http import HttpResponseClientRefresh
 
 from dashboard.accounts import tokens
 from dashboard.accounts.trail import What, note
@@ -72,3 +73,12 @@ def revoke_token(request: HttpRequest, id: int) -> HttpResponse:
     tokens.revoke(str(user), token)
     messages.success(request, f"The token “{token}” is revoked.")
     return redirect("account")
+
+
+@require_safe
+@never_cache
+def awaited(request: HttpRequest) -> HttpResponse:
+    """Reloads the page that says that the user has no role, or no cluster, once they have one."""
+    access = access_of(request)
+    has_come = access.grants if "role" in request.GET else access.visible_clusters
+    return HttpResponseClientRefresh() if has_come else HttpResponse()

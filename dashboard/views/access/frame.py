@@ -6,7 +6,7 @@ from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.core.paginator import Page, Paginator
+from django.core.paginator import Page
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -15,10 +15,8 @@ from django.views.decorators.http import require_http_methods
 
 from dashboard.accounts import removals
 from dashboard.domain.units import say_count
-from dashboard.queries.filters import MOST_SEARCH, Search
-from dashboard.views.frame import View, access_of
-
-PAGE_SIZE = 50
+from dashboard.queries.filters import Search
+from dashboard.views.frame import View, access_of, asked_page, typed_words
 
 
 def for_admins(*methods: str, of_all: bool = True) -> Callable[[View], View]:
@@ -40,9 +38,7 @@ def for_admins(*methods: str, of_all: bool = True) -> Callable[[View], View]:
 
 
 def searched(request: HttpRequest, rows: QuerySet[Any], *fields: str) -> Page[Any]:
-    words = request.GET.get("search", "")[:MOST_SEARCH].replace("\x00", "")
-    found = Search(*fields).filter(rows, words)
-    return Paginator(found, PAGE_SIZE).get_page(request.GET.get("page"))
+    return asked_page(request, Search(*fields).filter(rows, typed_words(request)))
 
 
 def with_form(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:

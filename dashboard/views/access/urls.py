@@ -11,6 +11,7 @@ urlpatterns = [
     path("sign-in/<int:user_id>/<slug:token>/", sign_in.sign_in_by_link, name="sign-in-link"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("account/", account.account_page, name="account"),
+    path("account/awaited/", account.awaited, name="awaited"),
     path("account/tokens/<int:id>/revoke/", account.revoke_token, name="token-revoke"),
     path("access/", grants.grant_list, name="grants"),
     path("access/grants/<int:id>/remove/", grants.remove, name="grant-remove"),

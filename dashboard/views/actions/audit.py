@@ -1,6 +1,5 @@
 """The audit trail, and the page of one action."""
 
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
@@ -15,9 +14,9 @@ from dashboard.queries.queues.ancestors import ancestors
 from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.views.actions.words import toolbar
 from dashboard.views.bars import bar_of
-from dashboard.views.frame import asked_clusters, page, render_page
+from dashboard.views.frame import asked_clusters, asked_page, page, render_page
 
-PAGE_SIZE = 30
+_PAGE_SIZE = 30
 _MOST_UPCOMING = 100
 
 
@@ -30,14 +29,14 @@ def audit_list(request: HttpRequest, access: Access) -> HttpResponse:
     entries = entries.prefetch_related(with_steps())
     filters = AuditFilters(request.GET, entries)
     rows = filters.qs if filters.is_valid() else entries.none()
-    shown = Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
+    shown = asked_page(request, rows, _PAGE_SIZE)
     upcoming = list(entries.filter(is_upcoming(), cluster__in=clusters)[:_MOST_UPCOMING])
     upcoming.sort(key=lambda each: each.next_at or each.when)
     context = {
         "page": shown,
         "rows": [(each, toolbar(access, each)) for each in shown],
         "upcoming": [(each, toolbar(access, each)) for each in upcoming],
-        "errors": filters.errors,
+        "problems": filters.errors,
         "names_cluster": len(clusters) > 1,
     }
     return render_page(request, "audit.html", clusters, context, 400 if filters.errors else 200)

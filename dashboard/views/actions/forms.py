@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from hashlib import sha256
+from math import ceil
 from typing import NamedTuple
+from urllib.parse import urlencode
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from django import forms
@@ -22,7 +24,8 @@ from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.quota_edits import NONE
 
 _NOTHING = Inventory({})
-_LAST = ("until", "reason", "confirm")  # These stand below the preview, and do not change it.
+_LAST = ("reason", "confirm")  # These stand below the preview, and do not change it.
+_ABOUT_A_TIME = (Action.MAINTENANCE, Action.MOVE)  # Their `until` stands above it.
 
 
 class Choice(NamedTuple):
@@ -35,10 +38,11 @@ class ActionForm(forms.Form):
     """Every field is optional here: the action itself says what it lacks."""
 
     def __init__(self, addressee: Addressee, action: str, data: QueryDict) -> None:
-        super().__init__(data, label_suffix="")
+        super().__init__(data)
         self.addressee, self.action = addressee, action
         self.slot: Slot | None = None
         self.slots: list[Choice] = []
+        self.halving = ""  # The query that previews half of each amount.
         self._values: list[str] = []
         self._around = Surroundings(addressee.installation)
         self.fields |= dict(self._own_fields(FIELDS.get(action, ())))
@@ -62,7 +66,7 @@ class ActionForm(forms.Form):
 
     @property
     def below(self) -> list[forms.BoundField]:
-        last = _LAST[self.action == Action.MAINTENANCE :]
+        last = _LAST if self.action in _ABOUT_A_TIME else ("until", *_LAST)
         return [self[name] for name in last if name in self.fields]
 
     @property
@@ -147,10 +151,9 @@ class ActionForm(forms.Form):
             yield "starts_at", _time("From", "Leave it empty to start now.")
             yield "until", _time("Until", "Only the queues that it has paused are resumed.")
         elif "until" in wanted:
-            yield (
-                "until",
-                _time("Undo it at", "Optional. It is left alone if someone changes it meanwhile."),
-            )
+            label = "Lend it until" if self.action == Action.MOVE else "Undo it at"
+            hint = "Optional. It is left alone if someone changes it meanwhile."
+            yield "until", _time(label, hint)
         if "confirm" in wanted:
             yield "confirm", forms.CharField(label=f"Type {addressee.name} to confirm")
 
@@ -200,6 +203,9 @@ class ActionForm(forms.Form):
             **(actor.queue_fields if self.action == Action.SET_QUOTA else {}),
         }
         self._values = list(titles_by_name)
+        if self.action == Action.SHRINK and (halves := _halves(self.slot[1], quota[self.slot])):
+            slot = next(each.id for each in self.slots if each.is_on)
+            self.halving = urlencode({"action": self.action, "quota": slot, **halves})
         for name, title in titles_by_name.items():
             yield name, forms.CharField(label=title, max_length=100, help_text=f"Now: {now[name]}")
 
@@ -209,6 +215,12 @@ def _as_text(resource: str, amounts: Mapping[str, Decimal | None]) -> dict[str, 
         name: NONE if each is None else as_quantity(resource, each)
         for name, each in amounts.items()
     }
+
+
+def _halves(resource: str, amounts: Mapping[str, Decimal | None]) -> dict[str, str]:
+    """Rounded up to whole units. What is not set, or cannot get smaller, is left out."""
+    halves = {name: Decimal(ceil(each / 2)) for name, each in amounts.items() if each and each >= 2}
+    return _as_text(resource, halves)
 
 
 def _choice(label: str, choices: Mapping[str, str]) -> forms.Field:

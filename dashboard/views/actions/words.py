@@ -1,6 +1,7 @@
 """What pages call each action."""
 
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 from dashboard.actions.orders import Addressee, due_actions, may_ask, offers
 from dashboard.domain.edits import Action
@@ -38,10 +39,11 @@ WORDS: dict[str, Words] = {
         "that, it is resumed by itself. Nothing that runs is killed.",
     ),
     Action.MOVE: Words(
-        "Move quota",
+        "Lend or move quota",
         "Move quota from",
         "Quota moved",
-        "This one is lowered first, and the other then raised. If that fails, it is put back.",
+        "Give another queue some of this one's quota, for good or until a set time. This one is "
+        "lowered first, and the other then raised. If that fails, it is put back.",
     ),
     Action.MAINTENANCE: Words(
         "Maintenance window",
@@ -86,6 +88,30 @@ def toolbar(access: Access, addressee: Addressee) -> Toolbar:
             if may_ask(access, addressee, each) and (why := offered[each].why_not)
         ],
     )
+
+
+class Shortcut(NamedTuple):
+    action: str
+    label: str
+    url: str
+
+
+def shortcuts(access: Access, queue: Queue, *actions: str, **fields: str) -> list[Shortcut]:
+    """To those of these actions that are due, from another page than the queue's own."""
+    due = [] if past.shown() else due_actions(access, queue)
+    return [
+        Shortcut(
+            action,
+            f"{WORDS[action].verb} {queue}",
+            f"{address(queue, suffix='-action')}?{urlencode({'action': action, **fields})}",
+        )
+        for action in actions
+        if action in due
+    ]
+
+
+def restarts(access: Access, queue: Queue) -> list[Shortcut]:
+    return shortcuts(access, queue, Action.RESUME, Action.OPEN)
 
 
 def heading(addressee: Addressee, action: str) -> dict[str, str]:

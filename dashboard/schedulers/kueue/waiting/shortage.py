@@ -7,7 +7,7 @@ from decimal import Decimal
 from dashboard.domain.explanations import Contest, Fit, Obstacle, Remedy, Survey, Who
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import QueueKey, QueueRecord, Slot
-from dashboard.domain.units import say_all, say_amount, say_number, scarce_first
+from dashboard.domain.units import say_all, say_amount, say_count, say_number, scarce_first
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.quota.cohort_pool import Pool
 from dashboard.schedulers.kueue.quota.flavor_fit import (
@@ -103,7 +103,11 @@ class Budget:
         return [causes.QUOTA(shortage=words)]
 
     def shortage(self, needs: Sequence[Need]) -> Iterator[str]:
-        for place, (slot, needed) in enumerate(self._short(needs, self.available).items()):
+        short = self._short(needs, self.available)
+        for place, (slot, needed) in enumerate(short.items()):
+            if place == _MOST_SHORTAGES:
+                yield f"It is short of {say_count(len(short) - place, 'more resource')}."
+                break
             flavor, resource = slot
             room = self.available(slot)
             can_get = say_number(resource, room) if room > 0 else "none"
@@ -212,6 +216,7 @@ class Budget:
         yield Remedy(Who.ADMIN, f"Raise the queue's quota by {say_all(more)}.")
 
 
+_MOST_SHORTAGES = 3
 _RECLAIMING = {
     "Never": "it does not reclaim {}",
     "LowerPriority": "it reclaims {} only from jobs of lower priority",

@@ -1,0 +1,1 @@
+"""Template tags and filters. Every template has them all."""

@@ -1,0 +1,18 @@
+// A report's form. A choice in it shows at once, so the downloads always match it.
+{
+  const question = document.getElementById("question");
+  const { period, from, to } = question.elements;
+  document.getElementById("zones").append(...Intl.supportedValuesOf("timeZone").map((zone) => new Option(zone)));
+
+  question.addEventListener("input", ({ target }) => {
+    if (target === period) from.value = to.value = "";
+    if (target === from || target === to) period.value = "";
+    period.options[0].text = from.value || to.value ? "From and until" : "Last 7 days";
+  });
+  question.addEventListener("change", () => {
+    history.replaceState(null, "", `?${new URLSearchParams([...new FormData(question)].filter(([, value]) => value))}`);
+    htmx.trigger("#refresher", "refresh");
+  });
+  // A mistake in it is answered in place of the report.
+  document.addEventListener("htmx:beforeSwap", ({ detail }) => (detail.shouldSwap ||= detail.xhr.status === 400));
+}

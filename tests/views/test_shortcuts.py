@@ -1,0 +1,94 @@
+"""What pages fill in, so that the usual tasks take few steps."""
+
+import csv
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+
+from dashboard.models import Cluster
+from dashboard.queries.addresses import address
+from tests.support import builders as b
+from tests.support import volcano as v
+from tests.support.dumps import load, minute, workload
+from tests.support.pages import text
+from tests.support.people import signed_in
+
+
+def research(quota, *more, **options):
+    queue = b.cluster_queue("research", quota, **options)
+    return [b.flavor(), queue, b.local_queue("ours", "main", "research"), *more]
+
+
+@pytest.mark.parametrize(
+    ("held", "pods", "gpus", "outcome"),
+    [(3, "2", "2", "starts"), (7, "1", "1", "starts"), (8, "2", "2", "waits")],
+    ids=["fewer pods", "a smaller pod", "half, with no room"],
+)
+def test_a_smaller_job_is_one_click_from_a_waiting_one(member, held, pods, gpus, outcome):
+    running = b.workload("running", requests={b.GPU: str(held)}, admitted_in="research")
+    load(*research(b.quota(8, b.GPU), running, b.workload("big", requests={b.GPU: "2"}, count=4)))
+
+    link = member.get(address(workload("big"))).context["smaller_link"]
+
+    asked = dict(parse_qsl(urlsplit(link).query))
+    assert (asked["pods"], asked["gpus"]) == (pods, gpus)
+    assert member.get(link).context["answer"].outcome == outcome
+
+
+def test_only_an_admin_is_led_from_stuck_work_to_the_resume(admin, member):
+    load(*research(b.quota(1), b.workload("stuck"), stop="Hold"))
+    resume = "/cluster-queues/prod/kueue/research/actions/?action=resume"
+
+    for page in ("/", address(workload("stuck"))):
+        assert (resume in admin.get(page).text, resume in member.get(page).text) == (True, False)
+
+
+def test_half_of_a_queue_is_half_of_each_amount_that_it_has(admin):
+    models = v.queue("models", deserved={b.GPU: "5"}, capability={b.GPU: "12"})
+    kueue = research(b.quota("3Gi", "memory", borrow="1Gi"), cohort="all")
+    load(*kueue, v.config_map(), v.node(), v.queue("root"), models)
+
+    def after(queue):
+        page = f"/cluster-queues/prod/{queue}/actions/"
+        halving = admin.get(page, {"action": "shrink"}).context["form"].halving
+        return admin.get(f"{page}?{halving}").context["steps"][1].change.after
+
+    assert after("kueue/research") == "nominal 1536Mi, borrowing_limit 512Mi"
+    assert after("volcano/models") == "capability 6, deserved 3"
+
+
+def test_the_gpu_table_downloads_with_one_row_for_each_team(viewer, settings):
+    """For an hour, 3 GPUs on one flavor and 2 on another."""
+    settings.STALE_SECONDS = 7200
+    queue = b.cluster_queue("research", b.quota(4, b.GPU), b.quota(4, b.GPU, "fast"))
+    jobs = [
+        b.workload(on, requests={b.GPU: size}, admitted_in="research", on=on)
+        for on, size in (("default", "3"), ("fast", "2"))
+    ]
+    for at in (0, 60):
+        load(queue, b.namespace("ours", team="vision"), *jobs, at=minute(at))
+
+    page = viewer.get("/reports/", {"group": "label:team", "to": minute(60).isoformat()})
+
+    lines = viewer.get(page.context["tables"][0].csv_link).content.decode("utf-8-sig").splitlines()
+    assert [(row["group"], row["hours"]) for row in csv.DictReader(lines)] == [("vision", "5")]
+
+
+def test_a_stage_of_old_data_does_not_last_until_now(member, two_teams):
+    page = address(workload("waiting"))
+    assert "1 h by the dump" in text(member.get(page))
+
+    Cluster.objects.update(context="prod")
+    assert "1 h by the last good poll" in text(member.get(page))
+
+
+def test_a_page_that_awaits_a_role_or_a_cluster_reloads_once_it_has_come(db):
+    client = signed_in("newcomer")
+    for awaited, bring in (
+        ("/account/awaited/?role", lambda: signed_in("newcomer", "viewer")),
+        ("/account/awaited/?cluster", lambda: load(b.flavor())),
+    ):
+        assert awaited in client.get("/").text
+        assert not client.get(awaited).has_header("HX-Refresh")
+        bring()
+        assert client.get(awaited)["HX-Refresh"] == "true"
