@@ -64,6 +64,11 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     minimum: dict[str, Decimal] | None = None  # What its gang must have to start.
     ran_on: tuple[str, ...] = ()  # The flavors of one that has finished.
     time_limit: int | None = None  # In seconds.
+    booking: dict[str, Decimal] | None = None  # What its quota check counts, if not its minimum.
+
+    @property
+    def booked(self) -> dict[str, Decimal] | None:
+        return self.minimum if self.booking is None else self.booking
 
     @property
     def requests(self) -> dict[str, Decimal]:

@@ -155,6 +155,7 @@ class Submission(NamedTuple):
     pod_sets: tuple[PodSet, ...]
     priority: str = ""  # A class or a number.
     fewest_pods: int | None = None
+    unbooked: frozenset[str] = frozenset()  # Resources that the quota check will not see.
 
 
 def request_of(resource: str, quantity: Quantity) -> Decimal:

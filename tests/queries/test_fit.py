@@ -349,6 +349,14 @@ def test_the_page_answers_a_link_and_keeps_what_was_typed(member, busy):
 
 
 class TestVolcano:
+    @pytest.mark.parametrize(("field", "outcome"), [("requests", "waits"), ("limits", "starts")])
+    def test_inqueue_jobs_hold_back_only_gpus_that_are_requested(self, admin, field, outcome):
+        stuck = v.pod_group("stuck", "q", "Inqueue", minResources={b.GPU: "6"})
+        load(v.config_map("proportion"), v.node(), v.queue("q", capability={b.GPU: "8"}), stuck)
+        manifest = json.dumps(v.vcjob("new", "q", requests={b.GPU: "4"})).replace("requests", field)
+
+        assert ask(admin, manifest=manifest).json()["outcome"] == outcome
+
     def test_a_closed_queue_would_refuse_it(self, admin):
         load(v.node(), v.queue("q", state="Closed"))
 

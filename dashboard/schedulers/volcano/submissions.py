@@ -29,7 +29,16 @@ def read_job(manifest: Manifest) -> Submission:
     fewest = manifest.spec.get("minAvailable")
     if not (fewest is None or (type(fewest) is int and fewest >= 0)):
         raise ValueError("`spec.minAvailable` must be a whole number.")
-    return Submission(pod_sets, str(manifest.spec.get("priorityClassName") or ""), fewest)
+    priority = str(manifest.spec.get("priorityClassName") or "")
+    return Submission(pod_sets, priority, fewest, _only_limited(manifest))
+
+
+def _only_limited(manifest: Manifest) -> frozenset[str]:
+    """A vcjob's `minResources` comes from its templates, where no limit stands in for a request."""
+    pods = [each.template.spec for each in manifest.pods]
+    given = [each.resources for pod in pods for each in (*pod.init_containers, *pod.containers)]
+    requested = {name for each in given for name in each.requests}
+    return frozenset(name for each in given for name in each.limits if name not in requested)
 
 
 def priority_classes(inventory: Inventory) -> dict[str, int]:
@@ -47,12 +56,13 @@ def foresee(job: Submission, queue: QueueKey, parent: str, priority: int) -> Wor
         add_into(
             minimum, {name: total * count / each.count for name, total in each.requests.items()}
         )
+    booking = {name: amount for name, amount in minimum.items() if name not in job.unbooked}
     return WorkloadGroup(
         "",
         "",
         queue.name,
         WorkloadState.PENDING,
-        Claim(job.pod_sets, knows_held=False, minimum=minimum),
+        Claim(job.pod_sets, knows_held=False, minimum=minimum, booking=booking),
         1,
         Standing(gang=(0, needed)),
         first=newcomers_key(priority, STAGES[WorkloadState.PENDING]),

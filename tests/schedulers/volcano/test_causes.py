@@ -138,3 +138,28 @@ def test_a_vcjobs_phases_and_the_polls_make_its_timeline(viewer):
     assert [each["event"] for each in detail(viewer, "w")["timeline"]][:7] == [
         *("submitted", "reserved", "admitted", "pods-lost", "evicted", "requeued", "admitted")
     ]
+
+
+def only_limited(name, gpus, phase, **fields):
+    """As v1.15.1 was seen to make it: `minResources` lacks the GPUs."""
+    job = v.vcjob(name, "q", phase, requests={"cpu": "1"})
+    job["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["resources"]["limits"] = {
+        GPU: str(gpus)
+    }
+    return v.with_group(job, phase, **fields)
+
+
+@pytest.mark.parametrize(("gpus", "cause"), [(3, "queue-at-capability"), (9, "exceeds-capability")])
+def test_gpus_that_are_given_only_as_a_limit_meet_the_cap_after_the_quota_check(
+    viewer, gpus, cause
+):
+    waits = only_limited("w", gpus, "Inqueue", status=unschedulable("Pending: 1 Unschedulable"))
+    cluster(*only_limited("holder", 6, "Running"), *waits, used=6)
+
+    assert column(viewer, "cause") == {"w": cause}
+
+
+def test_gpus_that_are_given_only_as_a_limit_book_no_quota(viewer):
+    cluster(*only_limited("a", 6, "Inqueue"), group("w", 8), *only_limited("b", 6, "Pending"))
+
+    assert column(viewer, "cause") == {"a": "pods-not-created"}

@@ -1,13 +1,16 @@
 """The workload that a vcjob and its PodGroup make up."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 from msgspec.structs import replace
 
 from dashboard.domain.lines import line_key
+from dashboard.domain.quantity import ZERO
 from dashboard.domain.setup import Setup
 from dashboard.domain.timeline import Event, Step
 from dashboard.domain.workloads import (
+    Claim,
     WorkloadPart,
     WorkloadRecord,
     WorkloadState,
@@ -62,7 +65,7 @@ def _joined(job: WorkloadRecord, group: WorkloadRecord) -> WorkloadRecord:
             progress, gang=progress.gang and replace(progress.gang, size=job.claim.pods)
         ),
         occupies_queue=True,
-        claim=replace(job.claim, minimum=group.claim.minimum),
+        claim=_with_minimum(job.claim, group.claim),
         standing=replace(group.standing, subject=job.standing.subject),
         other_names=group.other_names,
     )
@@ -72,3 +75,22 @@ def part_of(metadata: Metadata, workload: WorkloadRecord) -> WorkloadPart:
     if not (metadata.uid and metadata.namespace):
         raise ValueError("it has no uid or no namespace")
     return WorkloadPart(metadata.uid, metadata.namespace, metadata.name, workload)
+
+
+def _with_minimum(job: Claim, group: Claim) -> Claim:
+    """`minResources` leaves out what a container gives only as a limit, as it often does a GPU."""
+    if (booking := group.minimum) is None:
+        return job
+    least = {name: _least(job, name, group.pods) for name in job.requests}
+    more = {name: amount for name, amount in least.items() if amount > booking.get(name, ZERO)}
+    return replace(job, minimum=booking | more, booking=booking if more else None)
+
+
+def _least(job: Claim, resource: str, pods: int) -> Decimal:
+    """What so many of its pods ask for, whichever they are."""
+    total = ZERO
+    for pod_set in sorted(job.pod_sets, key=lambda each: each.each.get(resource, ZERO)):
+        count = min(pods, pod_set.count)
+        total += count * pod_set.each.get(resource, ZERO)
+        pods -= count
+    return total

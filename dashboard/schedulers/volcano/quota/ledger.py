@@ -35,6 +35,10 @@ def minimum_of(group: WorkloadGroup) -> Amounts:
     return {name: amount for name, amount in (group.claim.minimum or {}).items() if amount}
 
 
+def booking_of(group: WorkloadGroup) -> Amounts:
+    return {name: amount for name, amount in (group.claim.booked or {}).items() if amount}
+
+
 class Ledger:
     def __init__(self, inventory: Inventory, figures: Mapping[QueueKey, Figures]) -> None:
         self._figures, self._setup = figures, inventory.setup
@@ -44,6 +48,8 @@ class Ledger:
         self.may_be_tree = self._setup.policy in (Policy.CAPACITY_TREE, None)
         self._running: defaultdict[QueueKey | None, Amounts] = defaultdict(dict)
         self._inqueue: defaultdict[QueueKey | None, Amounts] = defaultdict(dict)
+        # At the least. It stands in where a queue does not report its allocation.
+        self._held: defaultdict[QueueKey | None, Amounts] = defaultdict(dict)
         for group in inventory.workloads:
             if group.state in HOLDING_STATES:
                 self._count(group)
@@ -53,12 +59,14 @@ class Ledger:
         is_inqueue = group.state == WorkloadState.RESERVED
         placed, needed = group.standing.gang or (1, 1)
         part = Decimal(1) if is_inqueue or not needed else Decimal(placed) / needed
-        amounts = {
-            name: round(each * part * group.size, 9) for name, each in minimum_of(group).items()
-        }
+        booked, held = (
+            {name: round(each * part * group.size, 9) for name, each in amounts.items()}
+            for amounts in (booking_of(group), {} if is_inqueue else minimum_of(group))
+        )
         key = self.keys.get(group.cluster_queue)
         for step in [*(self.path(key) if key else ()), None]:
-            add_into((self._inqueue if is_inqueue else self._running)[step], amounts)
+            add_into((self._inqueue if is_inqueue else self._running)[step], booked)
+            add_into(self._held[step], held)
 
     def path(self, key: QueueKey) -> list[QueueKey]:
         """The queues whose caps count."""
@@ -90,7 +98,7 @@ class Ledger:
 
     def allocated(self, resource: str) -> Decimal:
         """In all queues. Pods of other schedulers are not in it."""
-        return self._allocated.get(resource) or self._running[None].get(resource, ZERO)
+        return self._allocated.get(resource) or self._held[None].get(resource, ZERO)
 
     @cached_property
     def _allocated(self) -> dict[str, Decimal | None]:
@@ -121,8 +129,8 @@ class Ledger:
         for step in self.path(key):
             if (cap := self.cap(step, resource)) is not None and cap != self.total(resource):
                 used = self.rows[step][resource].allocated
-                running = self._running[step].get(resource, ZERO)
-                yield Limit(resource, cap, running if used is None else used, queue=step)
+                held = self._held[step].get(resource, ZERO)
+                yield Limit(resource, cap, held if used is None else used, queue=step)
         if (total := self.total(resource)) is not None:
             yield Limit(resource, total, self.allocated(resource))
 

@@ -113,7 +113,7 @@ class Scene:
         )
         weightless = sum(count for _, count in sets) - len(pods)
         needed = max(1, group.standing.gang[1] if group.standing.gang else 0) - weightless
-        minimum = None if claim.minimum is None else self.asks(claim.minimum)
+        minimum = None if claim.booked is None else self.asks(claim.booked)
         return Shape(pods, max(0, min(needed, len(pods))), minimum)
 
     def _pod(self, pod_set: PodSet) -> Pod:

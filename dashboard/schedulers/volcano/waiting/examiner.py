@@ -23,7 +23,7 @@ from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import SHUT_STATES
 from dashboard.schedulers.volcano.parsing.conditions import Hint, Hold
 from dashboard.schedulers.volcano.quota import pauses
-from dashboard.schedulers.volcano.quota.ledger import Ledger, Limit, minimum_of
+from dashboard.schedulers.volcano.quota.ledger import Ledger, Limit, booking_of, minimum_of
 from dashboard.schedulers.volcano.waiting import causes
 from dashboard.schedulers.volcano.waiting.new_job import prospect
 from dashboard.schedulers.volcano.waiting.nodes import Nodes
@@ -157,8 +157,10 @@ class VolcanoExaminer:
         return sorted(minimum_of(group).items(), key=lambda each: scarce_first(each[0]))
 
     def _limits(self, group: WorkloadGroup, queue: QueueKey, resource: str) -> list[Limit]:
-        limits = self._ledger.to_enqueue if self._awaits_enqueue(group) else self._ledger.to_place
-        return list(limits(queue, resource))
+        if not self._awaits_enqueue(group):
+            return list(self._ledger.to_place(queue, resource))
+        is_checked = resource in booking_of(group)
+        return list(self._ledger.to_enqueue(queue, resource)) if is_checked else []
 
     def _awaits_enqueue(self, group: WorkloadGroup) -> bool:
         actions = self._setup.tuning.get("actions", "enqueue")
