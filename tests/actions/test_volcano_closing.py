@@ -63,6 +63,25 @@ def test_a_queue_with_work_in_it_is_closing_and_can_be_opened(volcano, admin):
     assert commands(volcano) == [("CloseQueue", "models"), ("OpenQueue", "models")]
 
 
+def test_before_v1_11_a_closing_queue_is_marked_closed_and_then_opened(volcano, admin):
+    """Its controller's own update of a Closing queue is refused by the webhook."""
+    for each in volcano.store.all("Queue")[0]:
+        volcano.store.delete(each)
+    volcano.put(v.queue("models", parent="", state="Closing"))
+    volcano.poll()
+
+    def open_if_closed(handler, proceed):
+        is_closed = volcano.store.get("Queue", "", "models")["status"]["state"] == "Closed"
+        if is_closed and "dryRun" not in handler.path:
+            set_states(volcano, models="Open")
+        proceed()
+
+    volcano.faults["/commands"] = open_if_closed
+
+    assert (act(admin, action="open").status_code, outcome()[0]) == (200, "succeeded")
+    assert admin.get(MODELS).json()["state"] == "open"
+
+
 class TestA201ProvesNothing:
     def test_it_says_not_yet_and_a_later_poll_settles_it(self, volcano, admin):
         answer = act(admin)

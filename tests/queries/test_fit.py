@@ -357,8 +357,9 @@ class TestVolcano:
 
         assert ask(admin, manifest=manifest).json()["outcome"] == outcome
 
-    def test_a_closed_queue_would_refuse_it(self, admin):
-        load(v.node(), v.queue("q", state="Closed"))
+    @pytest.mark.parametrize("parent", ["root", ""], ids=["from v1.11", "before"])
+    def test_a_closed_queue_would_refuse_it(self, admin, parent):
+        load(v.node(), v.queue("q", parent, "Closed"))
 
         answer = ask(admin, cluster_queue="q", requests={"cpu": 1}).json()
 

@@ -10,6 +10,7 @@ from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.manifests import Manifest, Submission
 from dashboard.schedulers.volcano.kinds import JOB
 from dashboard.schedulers.volcano.label_keys import QUEUE_NAME
+from dashboard.schedulers.volcano.parsing.conditions import Hint
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES
 
 
@@ -64,6 +65,6 @@ def foresee(job: Submission, queue: QueueKey, parent: str, priority: int) -> Wor
         WorkloadState.PENDING,
         Claim(job.pod_sets, knows_held=False, minimum=minimum, booking=booking),
         1,
-        Standing(gang=(0, needed)),
+        Standing(hint=Hint.UNSUBMITTED, gang=(0, needed)),
         first=newcomers_key(priority, STAGES[WorkloadState.PENDING]),
     )

@@ -163,3 +163,13 @@ def test_gpus_that_are_given_only_as_a_limit_book_no_quota(viewer):
     cluster(*only_limited("a", 6, "Inqueue"), group("w", 8), *only_limited("b", 6, "Pending"))
 
     assert column(viewer, "cause") == {"a": "pods-not-created"}
+
+
+@pytest.mark.parametrize(
+    ("parent", "cause"), [("", "queue-at-capability"), ("root", "queue-closed")]
+)
+def test_closing_holds_no_job_back_before_v1_11(viewer, parent, cause):
+    queue = v.queue("q", parent, "Closing", capability={GPU: "8"})
+    load(v.config_map("proportion"), v.node(), queue, group("runs", 8, "Running"), group("w", 1))
+
+    assert column(viewer, "cause") == {"w": cause}

@@ -93,6 +93,13 @@ def doubts(*queues):
 
 
 class TestStarts:
+    @pytest.mark.parametrize(("parent", "starts"), [("", {"w"}), ("root", set())])
+    def test_a_closing_queue_starts_jobs_before_v1_11(self, parent, starts):
+        queue = v.queue("a", parent, "Closing", capability={GPU: "0"})
+        load(config("proportion"), v.node(), queue, *job("w", "a", 2)[0])
+
+        assert outcome(with_gpus("a", capability=2)) == (starts, set())
+
     @pytest.mark.parametrize("plugin", ["capacity", "capacity-flat", "proportion"])
     def test_they_go_by_priority_and_age_and_pass_one_that_does_not_fit(self, plugin):
         cluster(

@@ -25,7 +25,7 @@ ACTED = {
     "edit-while-closing/02": {},
     "edit-while-closing/03": {},
     "old-v1.5.1/02": {},
-    "old-v1.5.1/04": {"reports/first-in": "another job finished, and v1.5 ignores Closing"},
+    "old-v1.5.1/04": {"reports/first-in": "another job finished"},
     "old-v1.5.1/05": {},
     "old-v1.5.1/06": {},
     "pause/03": {},

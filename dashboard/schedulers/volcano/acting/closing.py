@@ -10,6 +10,7 @@ from dashboard.schedulers.changes import Change, Detour, Form, Offer, Place, Req
 from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.sources import Option
 from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT, SHUT_STATES
+from dashboard.schedulers.volcano.versions import is_before_v1_11
 
 COMMAND_NAMESPACE = Option("command_namespace", "default", r"[a-z0-9][-a-z0-9]*", "a namespace")
 OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
@@ -22,6 +23,11 @@ DETOUR = Detour(Edit("mark-closed"), (Edit("mark-closing"), Edit(_CLOSE_AGAIN)))
 OF_DETOUR = (
     "Volcano refuses every edit of a Closing queue, so it is marked Closed for a moment, and then "
     "Closing again. It is never Open."
+)
+_OPENING_DETOUR = Detour(DETOUR.first, ())
+_OF_OPENING_DETOUR = (
+    "Before v1.11, Volcano's webhook keeps its own controller from opening a Closing queue, so it "
+    "is marked Closed first."
 )
 # After a write under any other name, the controller can no longer open the queue.
 _FIELD_MANAGER = "queue-controller"
@@ -62,6 +68,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     is_in_force = _is_shut(queue) if closes else state == OPEN
     after = CLOSED if closes else OPEN
     moving = [] if is_in_force else [queue, *_reached(queue, around, closes)]
+    is_stuck = not closes and state == CLOSING and is_before_v1_11(around.queues.values())
     return Change(
         setting="status.state",
         before=state or "not set",
@@ -72,9 +79,10 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         alteration=Alteration({each.key: _in_state(each, after) for each in moving}),
         undo=Edit(Action.OPEN if closes else Action.CLOSE),
         compared=CLOSED if _is_shut(queue) else "",
-        effects=_OF_CLOSING if closes else _OF_OPENING,
+        effects=_OF_CLOSING if closes else _OF_OPENING + (_OF_OPENING_DETOUR,) * is_stuck,
         refusal="" if is_in_force else _refusal(queue, around, closes),
         is_delayed=True,
+        detour=_OPENING_DETOUR if is_stuck else None,
     )
 
 

@@ -24,6 +24,7 @@ class Hint(StrEnum):
     NODES_FULL = "nodes-full"
     BEING_PLACED = "being-placed"
     OTHER = "other"
+    UNSUBMITTED = "unsubmitted"  # Someone only asks whether it would fit.
 
 
 def hint_of(message: str, needed: int) -> str:

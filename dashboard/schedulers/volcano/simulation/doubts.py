@@ -63,6 +63,8 @@ def doubts(
             not each.group.claim.knows_requests for each in waiting
         ),
         "Pods that request nothing start even in a paused queue.": pauses,
-        "Before Volcano v1.12, a Closing queue still starts its waiting jobs.": is_shut and waiting,
+        "Before Volcano v1.12, a Closing queue still starts its waiting jobs.": is_shut
+        and waiting
+        and scene.heeds_closing,
     }
     return [text for text, applies in found.items() if applies]

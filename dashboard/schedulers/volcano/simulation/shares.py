@@ -37,7 +37,7 @@ def set_quotas(
 def _read_spec(scene: Scene, queue: Queue, record: QueueRecord) -> None:
     is_enforced = scene.policy != Policy.NEITHER
     bounds = list(pauses.bounds_in_force(record, scene.resources)) if is_enforced else []
-    queue.is_open = record.reported.state == "Open" or not is_enforced
+    queue.is_open = record.reported.state == "Open" or not (is_enforced and scene.heeds_closing)
     queue.is_paused = record.is_paused and is_enforced
     queue.is_reclaimable = pauses.is_reclaimable(record)
     queue.weight = max(1, record.weight or 1)

@@ -24,6 +24,7 @@ from dashboard.schedulers.volcano.kinds import SHUT_STATES
 from dashboard.schedulers.volcano.parsing.conditions import Hint, Hold
 from dashboard.schedulers.volcano.quota import pauses
 from dashboard.schedulers.volcano.quota.ledger import Ledger, Limit, booking_of, minimum_of
+from dashboard.schedulers.volcano.versions import is_before_v1_11
 from dashboard.schedulers.volcano.waiting import causes
 from dashboard.schedulers.volcano.waiting.new_job import prospect
 from dashboard.schedulers.volcano.waiting.nodes import Nodes
@@ -36,6 +37,7 @@ class VolcanoExaminer:
     def __init__(self, inventory: Inventory, figures: Mapping[QueueKey, Figures]) -> None:
         self._inventory, self._setup = inventory, inventory.setup
         self._ledger = Ledger(inventory, figures)
+        self._heeds_closing = not is_before_v1_11(inventory.queues.values())
         self._classes: defaultdict[str, set[str]] = defaultdict(set)
         for group in inventory.workloads:
             if group.first:
@@ -132,7 +134,8 @@ class VolcanoExaminer:
             yield causes.NO_CLASS(name=standing.subject, is_sure=False)
 
     def _of_queue(self, queue: QueueRecord, group: WorkloadGroup) -> Iterator[Obstacle]:
-        if queue.reported.state in SHUT_STATES:
+        is_new = group.standing.hint == Hint.UNSUBMITTED
+        if queue.reported.state in SHUT_STATES and (is_new or self._heeds_closing):
             exception = " (before Volcano v1.12, it does)" * (queue.reported.state == "Closing")
             yield causes.CLOSED(name=queue.name, state=queue.reported.state, exception=exception)
         elif any(pauses.is_capped(queue, name) for name in minimum_of(group) or pauses.LEAST):

@@ -1,0 +1,11 @@
+"""What the objects tell of Volcano's version, which none of them names."""
+
+from collections.abc import Iterable
+
+from dashboard.domain.queues import QueueRecord
+from dashboard.schedulers.volcano.kinds import ROOT
+
+
+def is_before_v1_11(queues: Iterable[QueueRecord]) -> bool:
+    """From then on, Volcano makes the root queue and gives every other a parent."""
+    return not any(each.parent or each.name == ROOT for each in queues)
