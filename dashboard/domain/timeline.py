@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 MOST_STEPS = 200
 
@@ -32,6 +33,7 @@ class Step(Struct, frozen=True, omit_defaults=True, gc=False):
     eviction: int = 0  # Which of its evictions this step belongs to, where they are counted.
     is_vague: bool = False  # It may have happened much earlier.
     deactivates: bool = False  # An eviction after which it does not wait.
+    drifts: bool = False  # While it is the latest, the scheduler may move its time forward.
 
 
 class Round(NamedTuple):
@@ -44,12 +46,14 @@ class Round(NamedTuple):
 
 def merged(earlier: Sequence[Step], told: Sequence[Step]) -> tuple[Step, ...]:
     """Steps of the same second stay in the order in which they became known."""
-    known = set(map(_identity, earlier))
-    new = [step for step in told if _identity(step) not in known]
+    new = _news(earlier, told)
     # The scheduler may give the time of what a poll has seen only a moment later.
     seen = earlier[-1] if earlier and not (earlier[-1].is_exact or earlier[-1].eviction) else None
     if seen and any(step.event == seen.event and step.is_exact for step in new):
         earlier = earlier[:-1]
+    elif seen and seen.event == Event.RESERVED:  # It had happened by the admission, too.
+        starts = (step.at for step in new if step.event == Event.ADMITTED)
+        earlier = (*earlier[:-1], replace(seen, at=min((seen.at, *starts))))
     steps = sorted((*earlier, *new), key=lambda step: step.at)
     return tuple(steps if len(steps) <= MOST_STEPS else steps[:1] + steps[1 - MOST_STEPS :])
 
@@ -72,6 +76,31 @@ def rounds(steps: Sequence[Step]) -> Iterator[Round]:
             submitted = None
     if submitted:
         yield Round(submitted, started, None)
+
+
+def _news(earlier: Sequence[Step], told: Sequence[Step]) -> list[Step]:
+    known = set(map(_identity, earlier))
+    passed, new = set(), list[Step]()
+    for step in told:
+        if _identity(step) in known:
+            passed.add(_identity(step))
+        elif step.drifts:
+            before = [each for each in earlier if each.at < step.at or _identity(each) in passed]
+            new += [] if _repeats(step, [*before, *new[-1:]]) else [step]
+        else:
+            new.append(step)
+    return new
+
+
+def _repeats(step: Step, before: Sequence[Step]) -> bool:
+    """It is the last of those with a later time, since nothing else has happened in between."""
+    # Only a run is ended by what a poll sees. The scheduler itself tells of a new wait.
+    passing = {Event.PODS_READY, Event.PODS_LOST}
+    if step.event != Event.ADMITTED:
+        passing |= {Event.RESERVED, Event.REQUEUED}
+    telling = (each for each in reversed(before) if each.is_exact or each.event not in passing)
+    last = max(telling, key=lambda each: each.at, default=None)
+    return last is not None and last.is_exact and last.event == step.event
 
 
 def _identity(step: Step) -> tuple[Event, int | datetime]:

@@ -48,6 +48,12 @@ def followed(
     return steps, _waiting_since(record, steps, earlier, scope.at), max(evictions, counted)
 
 
+def last_start(record: WorkloadRecord, steps: Sequence[Step]) -> datetime | None:
+    """The timeline keeps the first time that was given for it."""
+    starts = [step.at for step in steps if step.event == Event.ADMITTED and step.drifts]
+    return record.admitted_at and (starts[-1] if starts else record.admitted_at)
+
+
 def _change(record: WorkloadRecord, earlier: Workload | None) -> Event | None:
     """What its state shows to have happened. Not every scheduler says when."""
     if earlier is None:
@@ -67,6 +73,8 @@ def _is_news(
 ) -> bool:
     told = {step.event for step in set(steps).difference(known)}
     if event in (Event.REQUEUED, Event.DEACTIVATED) and Event.EVICTED in told:
+        return False
+    if event == Event.RESERVED and known and Event.ADMITTED in told:  # One object lags another.
         return False
     if event == Event.REQUEUED and record.standing.hold:
         return False

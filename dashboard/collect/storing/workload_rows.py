@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 from dashboard.collect.bulk import Row, Writer
 from dashboard.collect.history.waits import Note, WaitLog
 from dashboard.collect.readings import Scope
-from dashboard.collect.storing.timelines import followed
+from dashboard.collect.storing.timelines import followed, last_start
 from dashboard.domain.history.clock import micros
 from dashboard.domain.queues import Level, Route
 from dashboard.domain.workloads import (
@@ -54,7 +54,7 @@ class Drafter:
         if earlier:
             record = _with_lost_admission(record, earlier)
         timeline, *of_timeline = followed(record, earlier, self._scope)
-        record = replace(record, timeline=timeline)
+        record = replace(record, timeline=timeline, admitted_at=last_start(record, timeline))
         row = self._writer.row((*astuple(record), *of_timeline, digest, _shape_of(record)))
         return Draft(record.route, row, self._wait_log.of_progress(earlier, record))
 

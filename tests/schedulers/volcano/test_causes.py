@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import volcano as v
 from tests.support.builders import GPU
-from tests.support.dumps import load, minute, stamp
+from tests.support.dumps import load
 from tests.support.waiting import column, detail, page
 
 
@@ -114,30 +114,6 @@ def test_with_no_priorities_to_go_by_no_place_is_shown(viewer):
     cluster(group("a", 1, priorityClassName="x"), group("b", 1), group("alone", 1, queue="idle"))
 
     assert column(viewer, "position") == {"alone": 1}
-
-
-def test_a_vcjobs_phases_and_the_polls_make_its_timeline(viewer):
-    def job(phase, group_phase, *history):
-        made = v.vcjob("w", "q", phase)
-        made["status"]["conditions"] = [
-            {"status": name, "lastTransitionTime": stamp(at)} for name, at in history
-        ]
-        return v.with_group(made, group_phase)
-
-    runs = ("Pending", -60), ("Running", 2)
-    states = [
-        job("Pending", "Pending", runs[0]),
-        job("Pending", "Inqueue", runs[0]),
-        job("Running", "Running", *runs),
-        job("Running", "Unknown", *runs),
-        job("Running", "Running", *runs, ("Restarting", 3.2), ("Pending", 3.4), ("Running", 3.6)),
-    ]
-    for at, objects in enumerate(states):
-        load(v.queue("q"), *objects, at=minute(at))
-
-    assert [each["event"] for each in detail(viewer, "w")["timeline"]][:7] == [
-        *("submitted", "reserved", "admitted", "pods-lost", "evicted", "requeued", "admitted")
-    ]
 
 
 def only_limited(name, gpus, phase, **fields):

@@ -1,6 +1,6 @@
 """Volcano Jobs, from the wire to parts of workloads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from msgspec import Raw, json
@@ -92,6 +92,7 @@ def parse_job(raw: bytes | Raw) -> WorkloadPart:
     job = _decode_job(raw)
     metadata, spec, status = job.metadata, job.spec, job.status or _JobStatus()
     state, detail = _JOB_STATES.get(status.state.phase, (WorkloadState.PENDING, "no-pod-group"))
+    steps = tuple(_steps(status))
     workload = WorkloadRecord(
         uid=metadata.uid,
         namespace=metadata.namespace,
@@ -104,7 +105,7 @@ def parse_job(raw: bytes | Raw) -> WorkloadPart:
         priority=None,
         priority_class=spec.priority_class_name,
         created_at=in_utc(metadata.creation_timestamp),
-        admitted_at=_last_start(status),
+        admitted_at=_last_start(steps),
         finished_at=in_utc(status.state.last_transition_time)
         if state == WorkloadState.FINISHED
         else None,
@@ -116,7 +117,7 @@ def parse_job(raw: bytes | Raw) -> WorkloadPart:
             hold=_HOLDS.get(detail, "") if state in UNSTARTED_STATES else "",
             subject=spec.priority_class_name if state in UNSTARTED_STATES else "",
         ),
-        timeline=tuple(_steps(status)),
+        timeline=steps,
     )
     return part_of(metadata, workload)
 
@@ -131,7 +132,9 @@ def _pod_set(task: _Task) -> PodSet:
 
 
 def _steps(status: _JobStatus) -> Iterator[Step]:
-    """A vcjob that goes from Running to Pending has lost pods, but keeps its place."""
+    """A vcjob that goes from Running to Pending has lost pods, but keeps its place.
+
+    Whenever one of its pods changes, Volcano repeats its phase, or from v1.15.1 dates it anew."""
     last: Event | None = None
     for phase in status.conditions or ():
         event, at = _EVENTS.get(phase.status), in_utc(phase.last_transition_time)
@@ -139,12 +142,9 @@ def _steps(status: _JobStatus) -> Iterator[Step]:
             is_current = at == status.state.last_transition_time and status.state.reason
             reason = status.state.reason if is_current else phase.status
             reason = reason if event == Event.EVICTED else ""
-            yield Step(event, at, reason=reason, deactivates=phase.status == "Aborted")
+            yield Step(event, at, reason=reason, deactivates=phase.status == "Aborted", drifts=True)
             last = event
 
 
-def _last_start(status: _JobStatus) -> datetime | None:
-    times = [
-        each.last_transition_time for each in status.conditions or () if each.status == "Running"
-    ]
-    return in_utc(times[-1]) if times else None
+def _last_start(steps: Sequence[Step]) -> datetime | None:
+    return next((step.at for step in reversed(steps) if step.event == Event.ADMITTED), None)

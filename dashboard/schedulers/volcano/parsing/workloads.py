@@ -39,8 +39,9 @@ def assemble(parts: Sequence[Part], setup: Setup) -> WorkloadRecord:
     if group and whole.state in STAGES:
         name = f"{group.namespace}/{group.progress.member_of}"
         key = line_key(priority or 0, group.created_at, name, STAGES[whole.state])
-    ends = (Event.SUBMITTED, whole.created_at), (Event.FINISHED, whole.finished_at)
-    first, last = ([Step(event, at)] if at else [] for event, at in ends)
+    first = [Step(Event.SUBMITTED, whole.created_at)] if whole.created_at else []
+    # Completing and Completed, for one, each have a time.
+    last = [Step(Event.FINISHED, whole.finished_at, drifts=True)] if whole.finished_at else []
     return replace(
         whole, priority=priority, line_key=key, timeline=(*first, *whole.timeline, *last)
     )
