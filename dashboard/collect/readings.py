@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
 from django.db.models import Model, QuerySet
 
@@ -38,4 +39,11 @@ class Scope(Installation):
     at: datetime
 
     def rows(self, model: type[M]) -> QuerySet[M]:
-        return model._default_manager.filter(**self.columns)
+        """A poll asks many times, and a copy costs far less than building the filter."""
+        if model not in self._rows:
+            self._rows[model] = model._default_manager.filter(**self.columns)
+        return self._rows[model].all()
+
+    @cached_property
+    def _rows(self) -> dict[type[Model], QuerySet[Any]]:
+        return {}
