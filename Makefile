@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 LOCK := uv pip compile pyproject.toml --universal --python-version 3.11 --generate-hashes --no-header --quiet
 
-.PHONY: demo run test lint lock
+.PHONY: demo run test quick-test lint lock
 
 demo: .venv/installed
 	$(BIN)/queuedeck serve --demo $(ARGS)
@@ -17,6 +17,11 @@ run: .venv/installed
 # Twice as many processes as CI has cores, as the tests of real servers often wait.
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# The tiers that need no services. They seldom wait, so one process for each core.
+quick-test: .venv/installed-dev
+	$(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder \
+		--ignore tests/services -m 'not services' $(ARGS)
 
 lint: export QUEUEDECK_HOME := $(CURDIR)/.cache/home
 lint: .venv/installed-dev

@@ -1,13 +1,11 @@
-"""The environment, as a process reads it."""
+"""What is wrong with a variable of the environment."""
 
-import http.client
-import json
-import re
+import runpy
 
 import pytest
-import urllib3
+from django.core.exceptions import ImproperlyConfigured
 
-from tests.support.processes import Installation, Site, free_port, until
+from tests.support.processes import ROOT
 
 ISSUER = {"QUEUEDECK_OIDC_CLIENT_ID": "queuedeck"}
 
@@ -34,80 +32,12 @@ ISSUER = {"QUEUEDECK_OIDC_CLIENT_ID": "queuedeck"}
         ("REDIS_URL", "redis://:hunter2/x@127.0.0.1", {}),
     ],
 )
-def test_a_bad_setting_stops_start_up_with_its_name(tmp_path, name, value, others):
-    failed = Installation(tmp_path, **others | {name: value}).run("poll", check=False)
+def test_a_bad_setting_is_refused_in_one_line_with_its_name(monkeypatch, name, value, others):
+    for variable in (others | {name: value}).items():
+        monkeypatch.setenv(*variable)
 
-    (line,) = failed.stderr.splitlines()
-    assert (failed.returncode, name in line, "hunter2" in line) == (1, True, False)
+    with pytest.raises(ImproperlyConfigured) as refusal:
+        runpy.run_path(ROOT / "dashboard/settings.py")
 
-
-def test_djangos_deployment_checks_are_clean_behind_tls_and_only_there(tmp_path):
-    def check(url):
-        installed = Installation(tmp_path, QUEUEDECK_URL=url)
-        return installed.run("check", "--deploy", "--fail-level", "WARNING", check=False)
-
-    assert check("https://queues.example.com").returncode == 0
-    assert "SESSION_COOKIE_SECURE" in check("http://queues.example.com").stderr
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("proxied"), free_port()
-    installed = Installation(
-        folder,
-        QUEUEDECK_URL="https://example.com/queues/",
-        QUEUEDECK_TRUSTED_PROXIES="127.0.0.1",
-        QUEUEDECK_LOG_FORMAT="json",
-        QUEUEDECK_POLL_SECOND=5,
-    )
-    with installed.start("queuedeck", "serve", "--port", port, log="serve.log"):
-        site = Site(f"http://127.0.0.1:{port}", log=folder / "serve.log")
-        until(lambda: site.request("/readyz").status == 200)
-        yield site
-
-
-def proxied(site, path, scheme="https"):
-    headers = {"Host": "example.com", "X-Forwarded-Proto": scheme}
-    return urllib3.request("GET", site.url + path, headers=headers, redirect=False)
-
-
-@pytest.mark.parametrize("prefix", ["/queues", ""], ids=["passed on", "stripped"])
-def test_it_works_under_a_path_prefix(site, prefix):
-    page = proxied(site, f"{prefix}/sign-in/")
-    links = re.findall(r'(?:href|src|action)="(/[^"#]*)', page.data.decode())
-
-    assert {proxied(site, prefix + each.removeprefix("/queues")).status for each in links} <= {
-        200,
-        302,
-    }
-    assert {each.split("/")[1] for each in links} == {"queues"}
-    assert proxied(site, f"{prefix}/audit/").headers["Location"] == (
-        "/queues/sign-in/?next=/queues/audit/"
-    )
-    assert {"Secure", "Path=/queues"} <= set(page.headers["Set-Cookie"].split("; "))
-
-
-def test_plain_http_is_sent_to_https(site):
-    assert proxied(site, "/queues/audit/", "http").headers["Location"] == (
-        "https://example.com/queues/audit/"
-    )
-    assert "max-age=31536000" in proxied(site, "/sign-in/").headers["Strict-Transport-Security"]
-
-
-@pytest.mark.parametrize(
-    ("header", "value", "status"),
-    [("Content-Length", 9 << 20, 413), ("X", "x" * 70_000, 431)],
-    ids=["body", "headers"],
-)
-def test_a_request_past_a_limit_is_refused_unread(site, header, value, status):
-    connection = http.client.HTTPConnection(site.url.removeprefix("http://"), timeout=60)
-    connection.request("POST", "/api/v1/fit/", headers={header: value})
-
-    assert connection.getresponse().status == status
-
-
-def test_json_logs_have_no_sign_in_link_and_name_a_misspelt_setting(site):
-    messages = [json.loads(each)["message"] for each in site.log.read_text().splitlines()]
-
-    assert not [each for each in messages if "/sign-in/" in each]
-    assert messages[0].endswith("Is it meant to be QUEUEDECK_POLL_SECONDS?")
+    (line,) = str(refusal.value).splitlines()
+    assert (name in line, "hunter2" in line) == (True, False)

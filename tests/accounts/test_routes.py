@@ -87,10 +87,10 @@ def markers_in(text):
     return set(re.findall(r"secret-[a-z]+", text))
 
 
-def walk(client, posts=True):
+def walk(client, sample, posts=True):
     for route in routes():
         is_api, found = route.startswith("/api/"), objects_of(route)
-        for of in [None] if found is None else samples(found):
+        for of in [None] if found is None else sample(found):
             url = fill(route, of)
             asked = [(f"{url}?{query}", None) for query in ["", *matching(QUERIES, route)]]
             asked += [(url, body) for body in matching(BODIES, route) if posts]
@@ -103,7 +103,7 @@ def walk(client, posts=True):
                 yield Visit(route, of, request, answer.status_code, seen)
 
 
-def samples(objects):
+def of_each_team(objects):
     """Of each scheduler, one of ours, and the first and the last of theirs."""
     assert objects
     kinds = {}
@@ -116,6 +116,14 @@ def samples(objects):
     return list(
         dict.fromkeys(ends + [found[-1] for found in kinds.values() if is_theirs(found[0])])
     )
+
+
+def of_each_scheduler(objects):
+    """For a user to whom all teams are alike: one that has a marker, where there is such."""
+    kinds = {}
+    for each in sorted(of_each_team(objects), key=is_theirs):
+        kinds[(each.cluster, each.scheduler) if hasattr(each, "scheduler") else each] = each
+    return list(kinds.values())
 
 
 def is_theirs(of):
@@ -221,7 +229,7 @@ def test_every_route_keeps_to_the_users_rights(world, who):
     client = make()
     before = what_can_change(world)
 
-    visits = list(walk(client))
+    visits = list(walk(client, of_each_team if "member" in who else of_each_scheduler))
 
     check(visits)
     assert [each.request for each in visits if each.status >= 500] == []
@@ -229,7 +237,7 @@ def test_every_route_keeps_to_the_users_rights(world, who):
 
 
 def test_an_admin_on_the_same_walk_reaches_every_route_and_meets_the_markers(world, admin):
-    visits = list(walk(admin, posts=False))
+    visits = list(walk(admin, of_each_team, posts=False))
 
     def markers(part):
         return set().union(*(each.markers for each in visits if part in each.request))

@@ -4,14 +4,13 @@ import random
 from unittest.mock import Mock
 
 import pytest
-from django.db import transaction
 
 from dashboard.collect.assessing import lines
 from dashboard.collect.assessing.queue_figures import refresh_all
 from dashboard.collect.readings import Scope
 from dashboard.models import Line, Queue
 from tests.support import builders as b
-from tests.support.dumps import START, cohort, comparable, load, queue
+from tests.support.dumps import START, cohort, lists, load, only, queue, rolled_back
 from tests.support.findings import brief, stored
 
 
@@ -44,12 +43,12 @@ def test_figures_after_each_change_equal_those_of_a_fresh_start(viewer, seed):
             objects[made["metadata"]["uid"]] = made
 
         load(b.flavor(), *objects.values(), cluster="running")
-        with transaction.atomic():
+        with rolled_back():
             load(b.flavor(), *objects.values(), cluster="fresh")
 
-            assert comparable(viewer, "running") == comparable(viewer, "fresh"), step
+            shown = lists(viewer)
+            assert only("running", shown) == only("fresh", shown), step
             assert brief(stored("running")) == brief(stored("fresh")), step
-            transaction.set_rollback(True)
 
 
 def test_a_cycle_stays_broken_when_only_a_workload_changes(db):

@@ -8,8 +8,8 @@ import pytest
 
 from dashboard.models import Cluster
 from tests.support import builders as b
-from tests.support.dumps import load, minute, rows, stamp
-from tests.support.history import LONG_AFTER, Then, everything, job, tidied
+from tests.support.dumps import lists, load, minute, rows, stamp
+from tests.support.history import LONG_AFTER, job, tidied, timeless
 
 
 def small(*workloads, quota=2, cohort=None):
@@ -97,14 +97,14 @@ def test_the_next_page_of_a_time_ago_is_of_the_same_moment(viewer, three_polls):
 
 def test_a_member_sees_their_own_of_the_past_by_the_tree_of_then(member, outsider):
     load(*b.two_teams(), at=minute(0))
-    now = everything(member)
+    now = timeless(lists(member))
     load(b.flavor(), at=minute(1))
 
-    then = everything(Then(member, minute(0)))
+    then = timeless(lists(member, at=stamp(0)))
 
     assert then == now
     assert set(re.findall(r"secret-\w+", json.dumps(list(then.values())))) == {"secret-flavor"}
-    assert everything(Then(outsider, minute(0))) == {}
+    assert timeless(lists(outsider, at=stamp(0))) == {}
     assert outsider.get("/api/v1/clusters/", {"at": stamp(0)}).json()["moment"]["clusters"] == []
 
 

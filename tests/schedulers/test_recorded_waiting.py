@@ -1,4 +1,4 @@
-"""Causes, places, timelines and preemptions against what the real schedulers did."""
+"""Explanations, timelines and preemptions against what the real schedulers did."""
 
 import json
 
@@ -7,44 +7,9 @@ import pytest
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Workload
 from tests.support import volcano as v
-from tests.support.dumps import load, minute, recording, rows
-from tests.support.kueue import SCENARIOS, load_step, steps_of, truth_of
-from tests.support.waiting import column, detail
-
-KINDS_OF_EXHAUSTED = {
-    "borrowing-limit",
-    "cohort-borrowing-limit",
-    "lending-limit",
-    "lent-to-cohort",
-}
-WAITING = ["pending", "reserved", "inactive"]
-
-
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_every_cause_and_position_is_kueues_own(viewer, scenario):
-    for step in steps_of(scenario):
-        load_step(step)
-        truth = truth_of(step)
-        ours = {
-            f"{row['namespace']}/{row['name']}": row
-            for row in rows(viewer, "workloads", state=WAITING)
-        }
-
-        assert all(row["cause"] for row in ours.values()), step
-        for name, cause in truth["causes"].items():
-            allowed = {cause} | (KINDS_OF_EXHAUSTED if cause == "quota-exhausted" else set())
-            assert ours[name]["cause"] in allowed, (step, name)
-        lines = (truth["positions"] or {}).values()
-        if truth["positions"] and None not in lines:
-            assert {
-                name: (row["position"] - 1, row["local_position"] - 1)
-                for name, row in ours.items()
-                if row["position"]
-            } == {
-                each["workload"]: (each["positionInClusterQueue"], each["positionInLocalQueue"])
-                for line in lines
-                for each in line
-            }, step
+from tests.support.dumps import load, recording, rows
+from tests.support.kueue import load_step, steps_of
+from tests.support.waiting import WAITING, column, detail
 
 
 def test_of_every_reason_only_those_that_can_pass_by_themselves_are_not_blocked(viewer):
@@ -82,86 +47,6 @@ def test_lent_quota_is_told_with_its_numbers(viewer):
         "Needs 2 GPUs on a100; your queue can get none now, so 2 must free up. "
         "3 of its own 8 are lent to the cohort, and it does not reclaim them."
     )
-
-
-# Model-labelled from each step's `did`. A step has the jobs of the one before unless it is listed.
-CAP, CLOSED, PAUSED = "queue-at-capability", "queue-closed", "queue-paused"
-VOLCANO = {
-    "close-open": {1: {"stress-test": CAP}, 2: {"stress-test": CLOSED}, 4: {}},
-    "edit-while-closing": {
-        1: {"next-up": CLOSED},
-        3: {"next-up": CAP},
-        4: {"next-up": CLOSED},
-        5: {},
-    },
-    "hierarchy": {1: {}, 3: {"policy-train": "parent-at-capability"}, 4: {}},
-    "old-v1.5.1": {
-        1: {"first-in": CAP, "second-in": CAP},
-        3: {"first-in": CAP},
-        4: {},
-        6: {"while-paused": PAUSED},
-    },
-    "pause": {
-        1: {"gpu-job": "exceeds-capability"},
-        2: {"already-inqueue": "no-node-matches"},
-        3: {"big-build": "nodes-full"}
-        | dict.fromkeys(["already-inqueue", "gpu-only", "no-min-resources", "trailer"], PAUSED),
-        4: dict.fromkeys(["already-inqueue", "gpu-only", "no-min-resources", "trailer"], PAUSED),
-        5: {"trailer": CAP},
-        6: {},
-    },
-    "pause-hierarchy": {1: {"poi-dedupe": PAUSED, "reindex": "nodes-full"}, 2: {}},
-    "pause-preempt": {1: {"wind-tunnel": "no-node-matches"}, 2: {"wind-tunnel": PAUSED}, 4: {}},
-    "priority": {
-        1: {"first-in": CAP, "second-in": CAP},
-        3: {"first-in": CAP},
-        4: {"holds-slot": "no-node-matches", "urgent": "reserved-by-inqueue"},
-        5: {"older": "nodes-full"},
-    },
-    "stale-events": {1: {"invoice-run": "exceeds-capability"}},
-    "waiting": {
-        1: {
-            "align-batch-18": CAP,
-            "assemble-wheat": "exceeds-capability",
-            "ensemble-huge": "exceeds-cluster",
-            "downscale-wide": "pod-too-large",
-            "regrid-h100": "no-node-matches",
-            "ocean-gang": "gang-too-large",
-        },
-        2: {"mpi-ring": "too-few-pods", "no-min-resources": CAP},
-        3: {
-            "archive-scan": "queue-missing",
-            "qc-second": CLOSED,
-            "sitemap-build": "pods-not-created",
-            "unknown-class": "priority-class-missing",
-        },
-        4: {"innocent": "scheduler-stalled", "stray-pod": "queue-not-leaf"},
-        5: {},
-    },
-    "weights": {
-        1: {},
-        3: {
-            "backfill-2025": CAP,
-            "detr-train": "gang-does-not-fit",
-            "tts-eval": "queue-at-share",
-            "vit-pretrain": "cluster-overused",
-        },
-        4: {"backfill-2025": CAP, "vit-pretrain": CAP},
-        5: {"vit-pretrain": CAP},
-    },
-}
-
-
-@pytest.mark.parametrize("scenario", sorted({step.partition("/")[0] for step in v.STEPS}))
-def test_every_waiting_volcano_job_has_its_labelled_cause(viewer, scenario):
-    expected = None
-    for number, step in enumerate(steps_of(scenario, v.STEPS), 1):
-        v.load_step(step, at=minute(number))
-        expected = VOLCANO[scenario].get(number, expected)
-
-        waiting = rows(viewer, "workloads", state=WAITING)
-
-        assert {row["job"]["name"]: row["cause"] for row in waiting} == expected, step
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,7 @@
 
 import resource
 import signal
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
@@ -197,11 +195,7 @@ def family(process):
 
 def test_a_full_sqlite_refuses_actions_and_recovers_once_it_has_room(tmp_path, plane):
     installed = Installation(tmp_path, KUBECONFIG=plane.kubeconfig(), **SETTINGS)
-    team, file = Team(plane, "on-sqlite"), tmp_path / "home" / "queuedeck.sqlite3"
-
-    def query(sql):
-        with closing(sqlite3.connect(file, timeout=60)) as connection:
-            return connection.execute(sql).fetchall()
+    team, query = Team(plane, "on-sqlite"), installed.query
 
     def limit_files_to(size):
         resource.prlimit(site.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))

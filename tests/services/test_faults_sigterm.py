@@ -3,9 +3,8 @@
 import os
 import signal
 import socket
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from threading import Event
 
 import pytest
@@ -68,8 +67,7 @@ def ends_cleanly(process, log):
 
 
 def polls_left(installed):
-    with closing(sqlite3.connect(installed.folder / "home" / "queuedeck.sqlite3")) as connection:
-        return connection.execute("SELECT lease_holder, error FROM dashboard_cluster").fetchall()
+    return installed.query("SELECT lease_holder, error FROM dashboard_cluster")
 
 
 def refuses_connections(url):

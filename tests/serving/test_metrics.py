@@ -118,6 +118,7 @@ def promtool(*arguments, **options):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.services
 def test_prometheus_takes_them_whatever_a_cluster_is_called(fake):
     fake.poll()
     load(*b.two_teams(), cluster='a "b" \\ c')
@@ -126,6 +127,7 @@ def test_prometheus_takes_them_whatever_a_cluster_is_called(fake):
     assert series("poll_age_seconds", "cluster").keys() == {("prod",), ('a "b" \\ c',)}
 
 
+@pytest.mark.services
 def test_each_alert_fires_on_what_is_exported(fake, admin, settings, tmp_path):
     def firing():
         lines = [each for each in scrape().text.splitlines() if not each.startswith("#")]

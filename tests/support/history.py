@@ -5,7 +5,7 @@ from datetime import timedelta
 from dashboard.collect.history.tidying import tidy
 from dashboard.models import Cluster
 from tests.support import builders as b
-from tests.support.dumps import rows, stamp
+from tests.support.dumps import stamp
 
 LONG_AFTER = timedelta(days=31)
 
@@ -77,25 +77,14 @@ def theirs(name, cpu, **times):
     return job(name, cpu, namespace="secret-space", into="secret-queue", **times)
 
 
-LISTS = ("cohorts", "cluster-queues", "local-queues", "workloads", "flavors")
-
 OF_THE_PRESENT = ("reported", "findings")
 
 
-class Then:
-    """A client that asks about one moment."""
-
-    def __init__(self, client, at):
-        self.client, self.at = client, at
-
-    def get(self, path, query):
-        return self.client.get(path, query | {"at": self.at.isoformat()})
-
-
-def everything(client):
+def timeless(shown):
+    """What of `lists` a past moment has too."""
     return {
         (path, row["url"]): {name: each for name, each in row.items() if name not in OF_THE_PRESENT}
-        for path in LISTS
-        for row in rows(client, path)
+        for path, found in shown.items()
+        for row in found
         if not row.get("deleted_at")
     }

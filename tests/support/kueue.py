@@ -22,5 +22,5 @@ def load_step(step):
     return load_bytes(recording(f"{step}.json"), at=at)
 
 
-def steps_of(scenario, steps=STEPS):
-    return [step for step in steps if step.startswith(f"{scenario}/")]
+def steps_of(scenario):
+    return [step for step in STEPS if step.startswith(f"{scenario}/")]

@@ -1,12 +1,14 @@
 """What a page shows."""
 
+import re
 from html import unescape
 
-from django.utils.html import strip_tags
+# Django's `strip_tags` takes as long as rendering the page.
+_TAG = re.compile(r'<(?:"[^"]*"|[^">])*>')
 
 
 def text(answer):
-    return " ".join(unescape(strip_tags(answer.text)).split())
+    return " ".join(unescape(_TAG.sub("", answer.text)).split())
 
 
 def tree_rows(answer):

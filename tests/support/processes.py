@@ -1,7 +1,11 @@
 """Real processes on loopback."""
 
+import fcntl
+import hashlib
+import json
 import os
 import re
+import shutil
 import signal
 import socket
 import sqlite3
@@ -128,7 +132,7 @@ class Installation:
         )
         if is_usual and not home.exists():
             home.mkdir(mode=0o700, parents=True)
-            (home / _DATABASE).write_bytes(_empty_database())
+            shutil.copy(migrated_database(), home / _DATABASE)
 
     def run(self, *arguments, check=True):
         command = [self.bin / "queuedeck", *map(str, arguments)]
@@ -142,6 +146,21 @@ class Installation:
         )
         assert not check or done.returncode == 0, done.stderr
         return done
+
+    def load(self, objects, *flags):
+        (self.folder / "dump.json").write_text(
+            json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        )
+        self.run("load", "dump.json", *flags)
+
+    @property
+    def database(self):
+        return self.folder / "home" / _DATABASE
+
+    def query(self, sql):
+        """Of SQLite."""
+        with closing(sqlite3.connect(self.database, timeout=60)) as database, database:
+            return database.execute(sql).fetchall()
 
     def start(self, *command, log=None):
         return running(
@@ -167,10 +186,23 @@ class Installation:
 
 
 @cache
-def _empty_database():
-    with tempfile.TemporaryDirectory() as folder:
-        Installation(Path(folder), is_first_run=True).run("migrate")
-        return Path(folder, "home", _DATABASE).read_bytes()
+def migrated_database():
+    """An SQLite file with empty tables. It is kept between runs, until what makes it changes."""
+    sources = [
+        *ROOT.glob("dashboard/migrations/*.py"),
+        *ROOT.glob("dashboard/models/*.py"),
+        *(ROOT / "dashboard/settings.py", ROOT / "requirements.txt"),
+    ]
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(sources)))).hexdigest()
+    path = ROOT / ".cache/databases" / digest
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name("lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                Installation(Path(folder), is_first_run=True).run("migrate")
+                Path(folder, "home", _DATABASE).rename(path)
+    return path
 
 
 class Site:
@@ -196,8 +228,3 @@ class Site:
             answer = self.request(url).json()
             found, url = found + answer["results"], answer["next"]
         return found
-
-
-def count(path, table):
-    with closing(sqlite3.connect(path)) as database:
-        return database.execute(f"SELECT COUNT(*) FROM dashboard_{table}").fetchone()[0]

@@ -51,3 +51,6 @@ def detail(client, job, **query):
 
 def page(client, job):
     return client.get(detail(client, job)["url"].replace("/api/v1", ""))
+
+
+WAITING = ["pending", "reserved", "inactive"]

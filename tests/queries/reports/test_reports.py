@@ -167,22 +167,22 @@ def test_a_queue_is_reported_where_it_was(viewer):
 
 
 @pytest.mark.parametrize("name", REPORTS)
-@pytest.mark.parametrize("group", ["cohort", "cluster-queue", "local-queue", "namespace", "label"])
-def test_a_member_gets_their_own_namespaces(member, viewer, three_hours, name, group):
-    period = {"from": "2026-03-01", "to": "2026-03-02", "group": group, "label": "team"}
-    own = report(viewer, name, **period | {"group": "namespace"})["results"]
+def test_a_member_gets_their_own_namespaces(member, viewer, three_hours, name):
+    day = {"from": "2026-03-01", "to": "2026-03-02", "label": "team"}
+    every = report(viewer, name, **day, group="namespace")["results"]
+    own = [row for row in every if row["group"] == "ours"]
 
-    answer = report(member, name, **period)
-    others = [
-        member.get(f"/api/v1/reports/{name}/", period | {"format": "csv"}),
-        member.get(f"/reports/{name}/", period),
-    ]
+    for group in ("cohort", "cluster-queue", "local-queue", "namespace", "label"):
+        query = day | {"group": group}
+        answer = report(member, name, **query)
+        others = [
+            member.get(f"/api/v1/reports/{name}/", query | {"format": "csv"}),
+            member.get(f"/reports/{name}/", query),
+        ]
 
-    assert [row | {"group": "ours"} for row in answer["results"]] == [
-        row for row in own if row["group"] == "ours"
-    ]
-    assert "secret" not in json.dumps(answer) + "".join(each.text for each in others)
-    assert [each.status_code for each in others] == [200, 200]
+        assert [row | {"group": "ours"} for row in answer["results"]] == own, group
+        assert "secret" not in json.dumps(answer) + "".join(each.text for each in others), group
+        assert [each.status_code for each in others] == [200, 200], group
 
 
 def test_an_outsider_gets_nothing_and_a_stranger_is_refused(outsider, stranger, three_hours):

@@ -1,7 +1,6 @@
-"""Our figures against what the real Kueue reported, on every recorded step."""
+"""Our figures, causes and places against what the real Kueue reported, on every recorded step."""
 
 import json
-from datetime import datetime
 
 import pytest
 from kubernetes.utils import parse_quantity
@@ -9,12 +8,18 @@ from kubernetes.utils import parse_quantity
 from tests.support.dumps import (
     RECORDINGS,
     comparable,
+    lists,
     load_bytes,
+    only,
     recording,
     rows,
 )
-from tests.support.history import Then, everything, tidied
-from tests.support.kueue import SCENARIOS, STEPS, truth_of
+from tests.support.history import tidied, timeless
+from tests.support.kueue import SCENARIOS, STEPS, load_step, steps_of, truth_of
+from tests.support.people import signed_in
+from tests.support.waiting import WAITING
+
+pytestmark = pytest.mark.django_db
 
 OTHER_FORMS = sorted(
     str(path.relative_to(RECORDINGS)).removesuffix(".gz")
@@ -23,6 +28,12 @@ OTHER_FORMS = sorted(
 )
 # We count these, and what is in a stopped local queue; Kueue's line leaves them out.
 OUT_OF_LINE = {"admission-gated", "requeue-backoff"}
+KINDS_OF_EXHAUSTED = {
+    "borrowing-limit",
+    "cohort-borrowing-limit",
+    "lending-limit",
+    "lent-to-cohort",
+}
 CYCLE = "09-cohort-cycle/02-cycle"  # Kueue calls its queues active.
 
 
@@ -30,11 +41,11 @@ def slots(row):
     return {(quota["flavor"], quota["resource"]): quota for quota in row["quotas"]}
 
 
-def check_status(dump, client, checks_state=True):
+def check_status(dump, shown, checks_state=True):
     ours = {
         (row.get("namespace"), row["name"]): row
         for path in ("cluster-queues", "local-queues")
-        for row in rows(client, path)
+        for row in shown[path]
     }
     queues = [each for each in dump["items"] if each["kind"] in ("ClusterQueue", "LocalQueue")]
     assert len(ours) == len(queues) > 0
@@ -60,25 +71,25 @@ def check_status(dump, client, checks_state=True):
             assert (row["state"] == "open") == (active["status"] == "True"), row["name"]
 
 
-def check_truth(truth, client):
-    queues = {row["name"]: row for row in rows(client, "cluster-queues")}
+def check_truth(truth, shown):
+    queues = {row["name"]: row for row in shown["cluster-queues"]}
     for entry in truth["capacity"]:
         quota = slots(queues[entry["clusterQueue"]])[entry["flavor"], entry["resource"]]
         assert (quota["available"], quota["maximum"]) == (
             entry["available"],
             entry["maximumCapacity"],
         ), entry
-    cohorts = {row["name"]: row for row in rows(client, "cohorts") if row["state"] == "open"}
+    cohorts = {row["name"]: row for row in shown["cohorts"] if row["state"] == "open"}
     for gauge in truth["metrics"]["kueue_cohort_subtree_resource_reservations"] or ():
         if gauge["cohort"] in cohorts:
             assert (
                 slots(cohorts[gauge["cohort"]])[gauge["flavor"], gauge["resource"]]["allocated"]
                 == gauge["value"]
             ), gauge
-    pending = rows(client, "workloads", state="pending")
+    pending = [row for row in shown["workloads"] if row["state"] == "pending"]
     stopped = {
         (row["namespace"], row["name"])
-        for row in rows(client, "local-queues")
+        for row in shown["local-queues"]
         if row["stop_policy"] != "None"
     }
     held = {
@@ -102,27 +113,88 @@ def test_every_recording_is_here():
     assert sum(len(truth_of(step)["capacity"]) for step in STEPS) > 50
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_figures_equal_kueues_as_the_steps_follow_each_other(admin, scenario):
-    for step in (each for each in STEPS if each.startswith(f"{scenario}/")):
-        truth, dump = truth_of(step), recording(f"{step}.json")
+def check_figures(step, shown):
+    check_status(json.loads(recording(f"{step}.json")), shown, checks_state=step != CYCLE)
+    check_truth(truth_of(step), shown)
 
-        load_bytes(dump, at=datetime.fromisoformat(truth["recordedAt"]))
 
-        check_status(json.loads(dump), admin, checks_state=step != CYCLE)
-        check_truth(truth, admin)
+@pytest.fixture(scope="module", params=SCENARIOS)
+def replay(request, scratch_database):
+    """The lists after each step of a scenario, whose steps follow each other as polls would."""
+    with scratch_database():
+        viewer, shown = signed_in("the-viewer", "viewer"), {}
+        for step in steps_of(request.param):
+            load_step(step)
+            shown[step] = lists(viewer)
+    return shown
+
+
+def test_figures_equal_kueues_as_the_steps_follow_each_other(replay):
+    for step, shown in replay.items():
+        check_figures(step, shown)
+
+
+def test_every_cause_and_position_is_kueues_own(replay):
+    for step, shown in replay.items():
+        truth = truth_of(step)
+        ours = {
+            f"{row['namespace']}/{row['name']}": row
+            for row in shown["workloads"]
+            if row["state"] in WAITING
+        }
+
+        assert all(row["cause"] for row in ours.values()), step
+        for name, cause in truth["causes"].items():
+            allowed = {cause} | (KINDS_OF_EXHAUSTED if cause == "quota-exhausted" else set())
+            assert ours[name]["cause"] in allowed, (step, name)
+        lines = (truth["positions"] or {}).values()
+        if truth["positions"] and None not in lines:
+            assert {
+                name: (row["position"] - 1, row["local_position"] - 1)
+                for name, row in ours.items()
+                if row["position"]
+            } == {
+                each["workload"]: (each["positionInClusterQueue"], each["positionInLocalQueue"])
+                for line in lines
+                for each in line
+            }, step
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "04-stop-local-queue",
+        "06-preemption",
+        "09-cohort-cycle",
+        "09-deletion",
+        "10-workload-shapes",
+    ],
+)
+def test_each_step_comes_back_as_a_past_moment(viewer, scenario):
+    seen = {}
+    for step in steps_of(scenario):
+        load_step(step)
+        seen[step] = lists(viewer)
+    tidied()
+
+    assert len(seen) > 3
+    for step, shown in seen.items():
+        then = lists(viewer, at=truth_of(step)["recordedAt"])
+        check_figures(step, then)
+        assert timeless(then) == timeless(shown), step
 
 
 @pytest.mark.parametrize("name", OTHER_FORMS)
 def test_v1beta1_and_yaml_give_the_same(admin, name):
     step = name.partition(".")[0]
     load_bytes(recording(name))
-    check_status(json.loads(recording(f"{step}.json")), admin)
-    check_truth(truth_of(step), admin)
+    shown = lists(admin)
+    check_status(json.loads(recording(f"{step}.json")), shown)
+    check_truth(truth_of(step), shown)
 
     load_bytes(recording(f"{step}.json"), cluster="v1beta2")
 
-    assert comparable(admin, "prod") == comparable(admin, "v1beta2")
+    assert only("prod", shown) == comparable(admin, "v1beta2")
 
 
 @pytest.mark.parametrize("step", ["01-flat-borrowing/05-contended", "02-cohort-tree/04-contended"])
@@ -173,29 +245,3 @@ def test_a_pod_template_adds_up_to_what_kueue_admits_for_the_same_template(admin
         == requests["init-containers"]
         == {"cpu": 3.25, "memory": 1152 * 2**20}
     )
-
-
-@pytest.mark.parametrize(
-    "scenario",
-    [
-        "04-stop-local-queue",
-        "06-preemption",
-        "09-cohort-cycle",
-        "09-deletion",
-        "10-workload-shapes",
-    ],
-)
-def test_each_step_of_a_kueue_scenario_comes_back(admin, scenario):
-    seen = {}
-    for step in (each for each in STEPS if each.startswith(f"{scenario}/")):
-        at = datetime.fromisoformat(truth_of(step)["recordedAt"])
-        load_bytes(recording(f"{step}.json"), at=at)
-        seen[step] = at, everything(admin)
-    tidied()
-
-    assert len(seen) > 3
-    for step, (at, shown) in seen.items():
-        then, dump = Then(admin, at), json.loads(recording(f"{step}.json"))
-        check_status(dump, then, checks_state=step != CYCLE)
-        check_truth(truth_of(step), then)
-        assert everything(then) == shown, step

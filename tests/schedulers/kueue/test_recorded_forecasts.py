@@ -3,11 +3,11 @@
 from itertools import pairwise
 
 import pytest
-from django.db import transaction
 from msgspec.structs import replace
 
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Queue, Workload
+from tests.support.dumps import rolled_back
 from tests.support.forecasts import named, simulate
 from tests.support.kueue import load_step, steps_of, truth_of
 
@@ -60,12 +60,11 @@ def holding(figures):
 def test_it_names_exactly_those_that_kueue_started_and_evicted(scenario):
     steps = steps_of(scenario)
     states, figures = [], []
-    with transaction.atomic():
+    with rolled_back():
         for step in steps:
             load_step(step)
             states.append(stored())
             figures.append({q.key: q.figures for q in Queue.objects.filter(namespace="")})
-        transaction.set_rollback(True)
 
     for number, (before, after) in enumerate(pairwise(states), 2):
         load_step(steps[number - 2])

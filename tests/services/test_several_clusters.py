@@ -10,6 +10,8 @@ from tests.support import volcano as v
 from tests.support.fake_cluster import FakeCluster, refuse
 from tests.support.processes import Installation, until
 
+pytestmark = pytest.mark.services
+
 CONTEXTS = ("hanging", "refusing", "good")
 FLAGS = [word for name in CONTEXTS for word in ("--context", name)]
 
@@ -58,7 +60,6 @@ def test_without_celery_neither_delays_the_third(tmp_path, clusters):
         check_the_good_one_stays_fresh(site, clusters)
 
 
-@pytest.mark.services
 def test_with_celery_neither_delays_the_third(tmp_path, clusters):
     with servers.redis(tmp_path) as port:
         installed = install(

@@ -9,10 +9,11 @@ import pytest
 import urllib3
 
 from tests.support import builders as b
-from tests.support.dumps import as_list
 from tests.support.fake_cluster import FakeCluster, hang, refuse
 from tests.support.plugin import FakePlugin
 from tests.support.processes import Installation, is_running, until
+
+pytestmark = pytest.mark.services
 
 
 @pytest.fixture
@@ -53,8 +54,7 @@ def test_a_first_run_needs_no_configuration_and_polls_in_a_thread(tmp_path, clus
 
 def test_with_no_cluster_to_reach_it_serves_what_is_stored(tmp_path):
     installed = Installation(tmp_path)
-    (tmp_path / "dump.json").write_text(json.dumps(as_list(b.two_teams())))
-    installed.run("load", "dump.json", "--cluster", "saved")
+    installed.load(b.two_teams(), "--cluster", "saved")
 
     with installed.serving() as site:
         site.token = installed.run("token", "ci").stdout.strip()

@@ -2,19 +2,21 @@
 
 import pytest
 
-from tests.management.test_backup import count, load
+from tests.support import builders as b
 from tests.support import servers
 from tests.support.processes import Installation, until
+
+pytestmark = pytest.mark.services
 
 
 def with_an_old_day(folder, **environment):
     """Gives the installation, and a check that the day has been folded."""
     installed = Installation(folder, **environment)
     for at in "2026-03-01T09:59:00Z", "2026-03-01T10:01:00Z":
-        load(installed, at)
+        installed.load(b.two_teams(), "--cluster", "prod", "--at", at)
 
     def is_folded():
-        return count(folder / "home" / "queuedeck.sqlite3", "usageday") > 0
+        return installed.query("SELECT 1 FROM dashboard_usageday")
 
     assert not is_folded()
     return installed, is_folded
@@ -34,7 +36,6 @@ def test_serve_does_so_by_itself(tmp_path):
         assert until(is_folded)
 
 
-@pytest.mark.services
 def test_with_celery_beat_has_a_worker_do_so(tmp_path):
     with servers.redis(tmp_path) as port:
         installed, is_folded = with_an_old_day(

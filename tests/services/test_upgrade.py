@@ -5,12 +5,16 @@ import json
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import START, as_list, minute, stamp
 from tests.support.fake_cluster import FakeCluster
 from tests.support.history import job
 from tests.support.processes import ROOT, Installation
+
+pytestmark = pytest.mark.services
 
 
 def restore(release, folder, server=""):

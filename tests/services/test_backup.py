@@ -8,20 +8,15 @@ from contextlib import closing
 import pytest
 
 from tests.support import builders as b
-from tests.support.dumps import as_list
-from tests.support.processes import Installation, count
+from tests.support.processes import Installation
 
-
-def load(installed, at):
-    (installed.folder / "dump.json").write_text(json.dumps(as_list(b.two_teams())))
-    installed.run("load", "dump.json", "--cluster", "prod", "--at", at)
+pytestmark = pytest.mark.services
 
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     installed = Installation(tmp_path_factory.mktemp("backup"))
-    load(installed, "2026-03-01T09:00:00Z")
-    installed.database = installed.folder / "home" / "queuedeck.sqlite3"
+    installed.load(b.two_teams(), "--cluster", "prod")
     return installed
 
 
@@ -34,7 +29,7 @@ def test_a_copy_has_what_is_committed_and_no_more_and_can_be_restored(installed,
         installed.run("backup", copy)
 
     restored = Installation(tmp_path)
-    shutil.copy(copy, tmp_path / "home" / "queuedeck.sqlite3")
+    shutil.copy(copy, restored.database)
     with restored.serving() as site:
         site.token = restored.run("token", "ci").stdout.strip()
         assert [row["priority"] for row in site.rows("workloads")] == [77] * 5
@@ -55,4 +50,4 @@ def test_a_bad_target_is_named_and_nothing_is_lost(installed, target, words):
 
     assert (done.returncode, words in done.stderr) == (1, True)
     assert json.loads((installed.folder / "dump.json").read_text())["items"]
-    assert count(installed.database, "workload") == 5
+    assert installed.query("SELECT COUNT(*) FROM dashboard_workload") == [(5,)]

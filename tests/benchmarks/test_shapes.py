@@ -1,0 +1,39 @@
+"""The benchmark's awkward clusters have the shapes that they claim."""
+
+from benchmarks.scale.clusters import shapes
+from benchmarks.scale.clusters.kueue import Kueue
+from benchmarks.scale.clusters.manifests import all_objects
+from benchmarks.scale.clusters.pods import slim_template
+from benchmarks.scale.clusters.teams import busy_team, team_with_line
+from benchmarks.scale.clusters.volcano import Volcano
+from dashboard.models import UnreadableObject, Workload
+from tests.support.dumps import cohort, gpus, load, queue
+
+
+def load_shape(manifests, teams):
+    load(*all_objects(manifests, teams))
+    assert not UnreadableObject.objects.exists()
+
+
+def test_one_cohort_has_every_queue(db):
+    load_shape(shapes.ONE_COHORT, [busy_team(0), busy_team(1)])
+    assert queue("cq-0000").parent == queue("cq-0001").parent
+
+
+def test_a_queue_has_49_resources(db):
+    load_shape(shapes.MANY_RESOURCES, [busy_team(0)])
+    assert len(queue("cq-0000").quotas) == 49
+
+
+def test_one_queue_has_the_whole_line(db):
+    load_shape(Kueue(slim_template), [team_with_line(30)])
+    assert queue("cq-0000").pending == 30
+
+
+def test_volcano_has_a_workload_for_each_job_and_knows_its_quota(db):
+    team = busy_team(0)
+    load_shape(Volcano(nodes=5), [team])
+    stored = Workload.objects.values_list("uid", "state")
+    assert set(stored) == {(job.uid, job.state) for job in team.jobs}
+    assert Workload.objects.filter(job_group="batch.volcano.sh").exists()
+    assert gpus(cohort("cohort-0"), "nominal", "maximum") == (20, 20)
