@@ -149,3 +149,24 @@ def test_closing_holds_no_job_back_before_v1_11(viewer, parent, cause):
     load(v.config_map("proportion"), v.node(), queue, group("runs", 8, "Running"), group("w", 1))
 
     assert column(viewer, "cause") == {"w": cause}
+
+
+@pytest.mark.parametrize(
+    ("reports_allocation", "rival", "message", "cause"),
+    [
+        (False, "Inqueue", "1/1 tasks in gang; Pending: 1 Unschedulable", "nodes-full"),
+        (False, "Inqueue", "1/1 tasks in gang; Pending: 1 Undetermined", "queue-at-share"),
+        (False, "Inqueue", "1/0 tasks in gang unschedulable: 1 minAvailable", "pods-not-created"),
+        (True, "Running", "1/1 tasks in gang; Pending: 1 Unschedulable", "nodes-full"),
+        (True, "Inqueue", "1/1 tasks in gang; Pending: 1 Unschedulable", None),
+    ],
+)
+def test_the_messages_of_old_releases_name_no_node(
+    viewer, reports_allocation, rival, message, cause
+):
+    status = {} if reports_allocation else {"status": {"state": "Open"}}
+    queues = [v.queue(name, parent="") | status for name in ("q", "other")]
+    groups = group("w", 2, "Inqueue", status=unschedulable(message)), group("r", 2, rival, "other")
+    load(v.config_map("proportion"), v.node(), *queues, *groups)
+
+    assert column(viewer, "cause").get("w") == cause

@@ -15,10 +15,11 @@ class Hold(StrEnum):
 
 
 class Hint(StrEnum):
-    """Empty while it has no message, and so no pod that the scheduler has seen."""
+    """Empty while the scheduler has seen no pod of it."""
 
     FEW_PODS = "few-pods"
-    NOT_TRIED = "not-tried"
+    NOT_TRIED = "not-tried"  # It names no node, which before v1.10 no message does.
+    UNDETERMINED = "undetermined"  # Not tried, in the words of v1.5 and v1.6.
     NO_NODE = "no-node"
     PARTLY_PLACED = "partly-placed"
     NODES_FULL = "nodes-full"
@@ -28,17 +29,19 @@ class Hint(StrEnum):
 
 
 def hint_of(message: str, needed: int) -> str:
-    if not message:
-        return ""
     tasks = _TASKS.match(message)
+    if not message or (tasks and not int(tasks[1])):
+        return ""
     if "Not enough valid" in message or (tasks and int(tasks[1]) < needed):
         return Hint.FEW_PODS
     counts, _, origin = message.partition("Origin reason is")
     if re.search(r"\d Schedulable", counts):
         return Hint.PARTLY_PLACED
     if not (origin or "nodes are" in counts):
-        if re.search("Pending: .*(Unschedulable|Undetermined)", counts):
+        if re.search("Pending: .*Unschedulable", counts):
             return Hint.NOT_TRIED
+        if re.search("Pending: .*Undetermined", counts):
+            return Hint.UNDETERMINED
         return Hint.BEING_PLACED if re.search("Pipelined|Binding|Bound", counts) else Hint.OTHER
     nodes = _NODES.search(message)
     reasons = re.split(r", (?=\d+ )", nodes[1]) if nodes else [""]

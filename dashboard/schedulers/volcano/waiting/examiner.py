@@ -24,7 +24,7 @@ from dashboard.schedulers.volcano.kinds import SHUT_STATES
 from dashboard.schedulers.volcano.parsing.conditions import Hint, Hold
 from dashboard.schedulers.volcano.quota import pauses
 from dashboard.schedulers.volcano.quota.ledger import Ledger, Limit, booking_of, minimum_of
-from dashboard.schedulers.volcano.versions import is_before_v1_11
+from dashboard.schedulers.volcano.versions import is_before_v1_7, is_before_v1_11
 from dashboard.schedulers.volcano.waiting import causes
 from dashboard.schedulers.volcano.waiting.new_job import prospect
 from dashboard.schedulers.volcano.waiting.nodes import Nodes
@@ -37,7 +37,8 @@ class VolcanoExaminer:
     def __init__(self, inventory: Inventory, figures: Mapping[QueueKey, Figures]) -> None:
         self._inventory, self._setup = inventory, inventory.setup
         self._ledger = Ledger(inventory, figures)
-        self._heeds_closing = not is_before_v1_11(inventory.queues.values())
+        self._is_before_v1_11 = is_before_v1_11(inventory.queues.values())
+        self._is_before_v1_7 = is_before_v1_7(inventory.queues.values())
         self._classes: defaultdict[str, set[str]] = defaultdict(set)
         for group in inventory.workloads:
             if group.first:
@@ -135,7 +136,7 @@ class VolcanoExaminer:
 
     def _of_queue(self, queue: QueueRecord, group: WorkloadGroup) -> Iterator[Obstacle]:
         is_new = group.standing.hint == Hint.UNSUBMITTED
-        if queue.reported.state in SHUT_STATES and (is_new or self._heeds_closing):
+        if queue.reported.state in SHUT_STATES and (is_new or not self._is_before_v1_11):
             exception = " (before Volcano v1.12, it does)" * (queue.reported.state == "Closing")
             yield causes.CLOSED(name=queue.name, state=queue.reported.state, exception=exception)
         elif any(pauses.is_capped(queue, name) for name in minimum_of(group) or pauses.LEAST):
@@ -244,11 +245,25 @@ class VolcanoExaminer:
                 return causes.PARTLY_PLACED(needed=needed)
             case Hint.NODES_FULL:
                 return causes.NODES_FULL()
-            case Hint.NOT_TRIED if not is_capped and not self._stall:
+            case Hint.NOT_TRIED if not is_capped and self._is_before_v1_11:
+                return self._of_nodes_or_share(group, queue)
+            case Hint.NOT_TRIED | Hint.UNDETERMINED if not is_capped and not self._stall:
                 if not group.claim.knows_requests and self._setup.policy != Policy.PROPORTION:
                     return causes.AT_SOME_CAP()
                 return causes.AT_SHARE(name=queue.name) if self._ledger.goes_by_weight else None
         return None
+
+    def _of_nodes_or_share(self, group: WorkloadGroup, queue: QueueKey) -> Obstacle:
+        """From v1.7 to v1.9, the message is the same whether the nodes were tried or not."""
+        has_rivals = self._ledger.goes_by_weight and self._queues_with_inqueue - {queue.name}
+        if has_rivals and not (self._is_before_v1_7 or self._on_nodes(group, queue)):
+            return causes.UNTOLD(what="its queue may be at its share, or no node may have room")
+        return causes.NODES_FULL()
+
+    @cached_property
+    def _queues_with_inqueue(self) -> set[str]:
+        groups = self._inventory.workloads
+        return {each.cluster_queue for each in groups if each.state == WorkloadState.RESERVED}
 
     def _unexplained(self, group: WorkloadGroup) -> Obstacle:
         if self._awaits_enqueue(group):
