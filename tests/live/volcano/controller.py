@@ -1,0 +1,236 @@
+"""Gives work to the real Volcano, and reads what it did. Names are short, as a test says them."""
+
+from typing import NamedTuple
+
+import pytest
+import yaml
+from kubernetes.utils import parse_quantity
+
+from tests.live.sandbox import at_rest
+from tests.support.processes import until
+from tests.support.volcano import BATCH, SCHEDULING
+
+GROUP_NAME = "scheduling.k8s.io/group-name"
+_FORWARD = {("pending", "reserved"), ("pending", "admitted"), ("reserved", "admitted")}
+_STATES = {
+    "Pending": "pending",
+    "Inqueue": "reserved",
+    "Running": "admitted",
+    "Unknown": "admitted",
+    "Completed": "finished",
+    "Aborted": "inactive",
+}
+_LACKS = {
+    "allocated": "before v1.7, a Queue does not say what it holds",
+    "tree": "before v1.11, a Queue has no parent",
+    "proportion": "the scheduler does not run the proportion plugin",
+    "capacity": "the scheduler does not run the capacity plugin",
+    "hierarchy": "the scheduler does not enforce the tree",
+    "reclaim": "the scheduler does not reclaim",
+}
+
+
+class Standing(NamedTuple):
+    state: str
+    placed: frozenset = frozenset()  # The UIDs of its unfinished pods on nodes.
+
+
+def effects(starts=(), evicts=()):
+    return {"starts": set(starts), "evicts": set(evicts)}
+
+
+class Volcano:
+    """Its GPUs are a resource that only this test's nodes offer, so no other node matters."""
+
+    def __init__(self, sandbox, deck):
+        self.sandbox, self.deck, self.namespace = sandbox, deck, sandbox.namespace
+        self.unique = sandbox.unique
+        self.gpu = f"queuedeck.test/{self.namespace}"
+        self.features = self._features()
+        self.entry = None  # In the audit trail, of the last action.
+        self._priorities = set()
+
+    def needs(self, *features):
+        for missing in set(features) - self.features:
+            pytest.skip(_LACKS[missing])
+
+    def nodes(self, *gpus):
+        for number, count in enumerate(gpus):
+            offered = {"cpu": "64", "memory": "256Gi", "pods": "110", self.gpu: str(count)}
+            ready = {"type": "Ready", "status": "True"}
+            self.sandbox.create(
+                "v1",
+                "Node",
+                self.unique(f"node-{number}"),
+                spec={"taints": [{"key": self.gpu, "effect": "NoSchedule"}]},
+                status={"capacity": offered, "allocatable": offered, "conditions": [ready]},
+            )
+
+    def queue(self, name, capability=None, deserved=None, guarantee=None, parent=None, **spec):
+        amounts = {"capability": capability, "deserved": deserved}
+        spec |= {field: {self.gpu: gpus} for field, gpus in amounts.items() if gpus is not None}
+        spec |= {"guarantee": {"resource": {self.gpu: guarantee}}} if guarantee else {}
+        spec |= {"parent": self.unique(parent)} if parent else {}
+        self.sandbox.create(SCHEDULING, "Queue", self.unique(name), spec={"weight": 1} | spec)
+        until(lambda: self.status(name).get("state") == "Open")
+
+    def priority_class(self, value):
+        name = self.unique(f"p{value}")
+        if value not in self._priorities:
+            self._priorities.add(value)
+            self.sandbox.create("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
+        return name
+
+    def submit(self, name, queue, gpus=1, pods=1, needs=None, priority=None, pod=None, **spec):
+        """A vcjob. Waits for its PodGroup."""
+        task = {"name": "main", "replicas": pods, "minAvailable": needs or pods}
+        task["template"] = {"spec": self.pod_spec(gpus) | (pod or {})}
+        spec |= {"queue": self.unique(queue), "minAvailable": needs or pods, "tasks": [task]}
+        spec |= {"priorityClassName": self.priority_class(priority)} if priority else {}
+        self.sandbox.create(BATCH, "Job", name, spec=spec)
+        until(lambda: name in self.groups())
+
+    def start(self, name, queue, gpus=1, pods=1, **options):
+        self.submit(name, queue, gpus, pods, **options)
+        until(lambda: len(self.standings()[name].placed) == pods)
+        until(lambda: self.standings()[name].state == "admitted")
+
+    def pod_spec(self, gpus, requests_gpus=True):
+        requests = {"cpu": "100m"} | ({self.gpu: gpus} if requests_gpus else {})
+        resources = {"requests": requests, "limits": {self.gpu: gpus}}
+        return {
+            "containers": [{"name": "main", "image": "none", "resources": resources}],
+            "schedulerName": "volcano",
+            "restartPolicy": "Never",
+            # No kubelet reports that a node is ready, or that a pod has stopped.
+            "tolerations": [{"operator": "Exists"}],
+            "terminationGracePeriodSeconds": 0,
+        }
+
+    def finish(self, job, pods=None):
+        """As a kubelet would report it, of all its pods or the first few."""
+        for pod in self._pods(self.sandbox.list("v1", "Pod"), self.groups()[job])[:pods]:
+            self.sandbox.patch("v1", "Pod", pod["metadata"]["name"], status={"phase": "Succeeded"})
+
+    def groups(self):
+        """By the name of what owns them, or else their own."""
+        return {
+            each["metadata"].get("ownerReferences", [each["metadata"]])[0]["name"]: each
+            for each in self.sandbox.list(SCHEDULING, "PodGroup")
+        }
+
+    def standings(self):
+        """It also reports the pods on nodes as running, as their kubelet would."""
+        pods = [each for each in self.sandbox.list("v1", "Pod") if _is_placed(each)]
+        for pod in pods:
+            if pod["status"]["phase"] == "Pending":
+                self.sandbox.patch(
+                    "v1", "Pod", pod["metadata"]["name"], status={"phase": "Running"}
+                )
+        found = {
+            job: Standing(
+                _STATES[group.get("status", {}).get("phase", "Pending")],
+                frozenset(each["metadata"]["uid"] for each in self._pods(pods, group)),
+            )
+            for job, group in self.groups().items()
+        }
+        for job in self.sandbox.list(BATCH, "Job"):
+            phase = job.get("status", {}).get("state", {}).get("phase")
+            if phase in ("Completed", "Aborted"):
+                found[job["metadata"]["name"]] = Standing(_STATES[phase])
+        return found
+
+    def rest(self):
+        """Each job's state, once Volcano has come to rest and Queuedeck has read that."""
+        standings = at_rest(self.standings)
+        self.deck.catch_up()
+        return {job: each.state for job, each in standings.items()}
+
+    def changes_since(self, before):
+        """What Volcano has done, in the terms of a preview."""
+        self.rest()
+        found = effects()
+        for job, now in self.standings().items():
+            was = before.get(job, Standing("pending"))
+            if (was.state, now.state) in _FORWARD:
+                found["starts"].add(job)
+            elif was.placed - now.placed and now.state != "finished":
+                found["evicts"].add(job)
+        return found
+
+    def act(self, row, action, **fields):
+        """Gives what Volcano then did, having checked that the preview had said so."""
+        before = self.standings()
+        jobs = {f"{self.namespace}/{each['name']}": job for job, each in self.our_jobs().items()}
+        preview, self.entry = self.deck.act(row, action, **fields)
+        assert self.deck.outcome(self.entry) == "succeeded"
+        happened = self.changes_since(before)
+        assert {each: {jobs[name] for name in preview[each]} for each in happened} == happened
+        assert not preview["releases"]
+        return happened
+
+    def said(self, job):
+        """All that Volcano has said of its wait, in conditions and events."""
+        group = self.groups()[job]
+        events = self.sandbox.list("v1", "Event")
+        pods = self._pods(self.sandbox.list("v1", "Pod"), group)
+        names = job, *map(_name, (group, *pods))
+        own = [each for each in events if each["involvedObject"]["name"] in names]
+        conditions = group.get("status", {}).get("conditions", ())
+        return "\n".join(each.get("message", "") for each in (*conditions, *own))
+
+    def spec(self, queue):
+        return self.sandbox.get(SCHEDULING, "Queue", self.unique(queue))["spec"]
+
+    def status(self, queue):
+        return self.sandbox.get(SCHEDULING, "Queue", self.unique(queue)).get("status", {})
+
+    def gpus_in(self, amounts):
+        return parse_quantity(amounts.get(self.gpu, 0))
+
+    def our_queue(self, name):
+        return self.deck.row("cluster-queues", name=self.unique(name))
+
+    def our_parent(self, name):
+        return self.deck.row("cohorts", name=self.unique(name))
+
+    def our_gpus(self, row):
+        return next(each for each in row["quotas"] if each["resource"] == self.gpu)
+
+    def our_jobs(self):
+        return self.deck.jobs(self.namespace)
+
+    def our_causes(self):
+        return {job: row["cause"] for job, row in self.our_jobs().items() if row["cause"]}
+
+    def _pods(self, pods, group):
+        return [
+            each
+            for each in pods
+            if each["metadata"].get("annotations", {}).get(GROUP_NAME) == _name(group)
+        ]
+
+    def _features(self):
+        maps = self.sandbox.kubernetes.resources.get(api_version="v1", kind="ConfigMap")
+        data = maps.get("volcano-scheduler-configmap", "volcano-system").to_dict()["data"]
+        config = yaml.safe_load(data["volcano-scheduler.conf"])
+        plugins = [each for tier in config["tiers"] for each in tier["plugins"]]
+        definition = self.sandbox.get(
+            "apiextensions.k8s.io/v1", "CustomResourceDefinition", "queues.scheduling.volcano.sh"
+        )
+        fields = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+        has = {
+            "allocated": "allocated" in fields["status"]["properties"],
+            "tree": bool(self.sandbox.get(SCHEDULING, "Queue", "root")),
+            "hierarchy": any(each.get("enableHierarchy") for each in plugins),
+            "reclaim": "reclaim" in config["actions"],
+        }
+        return {each["name"] for each in plugins} | {name for name in has if has[name]}
+
+
+def _name(of):
+    return of["metadata"]["name"]
+
+
+def _is_placed(pod):
+    return pod["spec"].get("nodeName") and pod["status"]["phase"] in ("Pending", "Running")
