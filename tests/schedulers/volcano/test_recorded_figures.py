@@ -205,7 +205,12 @@ def test_counts_allocation_and_state_are_volcanos_own(replay):
 
 def test_a_step_that_follows_the_others_equals_that_step_loaded_alone(replay):
     for step, (shown, alone) in replay.items():
-        assert shown == alone, step
+        assert without_starts(shown) == without_starts(alone), step
+
+
+def without_starts(shown):
+    """v1.15.1 dates a start anew, so only the earlier steps tell when it was."""
+    return shown | {"workloads": [each | {"admitted_at": None} for each in shown["workloads"]]}
 
 
 def test_every_waiting_job_has_its_labelled_cause(scenario, replay):
