@@ -14,5 +14,10 @@
     htmx.trigger("#refresher", "refresh");
   });
   // A mistake in it is answered in place of the report.
-  document.addEventListener("htmx:beforeSwap", ({ detail }) => (detail.shouldSwap ||= detail.xhr.status === 400));
+  document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+    if (detail.xhr.status !== 400) return;
+    detail.shouldSwap = true;
+    detail.isError = false;
+    document.getElementById("refresher").dataset.tag = ""; // The last report is off the screen.
+  });
 }

@@ -44,10 +44,16 @@ def demo(tmp_path_factory):
         yield served
 
 
-@pytest.fixture
-def page(demo):
+@pytest.fixture(scope="module")
+def browser():
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 700})
+        yield browser
+
+
+@pytest.fixture
+def page(demo, browser):
+    with browser.new_context(viewport={"width": 1280, "height": 700}) as context:
+        page = context.new_page()
         page.set_default_timeout(60_000)
         errors, requests = [], []
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))

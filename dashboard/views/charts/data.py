@@ -48,6 +48,7 @@ def chart_context(
         "chart_range": _range(request),
         "chart_quotas": slot_choices(rows),
         "chart_quota": slot_id(row) if row else "",
+        "chart_quota_name": slot_choices([row])[slot_id(row)] if row else "",
         "chart_level": of.level if isinstance(of, Queue) else "",
     }
 
