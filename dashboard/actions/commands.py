@@ -26,11 +26,11 @@ def kubectl(request: Request, context: str) -> str:
     return f"printf %s {shlex.quote(body)} | {shlex.join([*start, *verb, '-f', '-'])}"
 
 
-def manifest(place: Place, fields: Json) -> str:
+def manifest(place: Place, version: str, fields: Json) -> str:
     """Only the fields that change. A null is one to remove."""
     kind, namespace, name = place
     metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
-    head = {"apiVersion": f"{kind.group}/{kind.versions[0]}", "kind": kind.name}
+    head = {"apiVersion": f"{kind.group}/{version}", "kind": kind.name}
     document = head | {"metadata": metadata | fields.get("metadata", {})}
     document |= {"spec": fields["spec"]} if "spec" in fields else {}
     return yaml.safe_dump(json.loads(json.dumps(document)), sort_keys=False)

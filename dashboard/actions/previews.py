@@ -1,6 +1,6 @@
 """What an action would do: a simulation on the stored state, and what may surprise."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -58,11 +58,7 @@ def preview(access: Access, plan: Plan) -> Preview:
         warnings=list(dict.fromkeys(filter(None, warnings))),
         doubts=list(dict.fromkeys([*_doubts(plan), *outlook.doubts, *plan.doubts])),
         commands=list(_commands(plan, cluster.context if access.sees_all(cluster) else "")),
-        manifest="---\n".join(
-            commands.manifest(change.request.place, change.manifest)
-            for target, change in dict(plan.changes).items()
-            if change.manifest and str(target) in managers
-        ),
+        manifest="---\n".join(_manifests(plan, managers)),
         unsettled=unsettled,
         would_evict=would_evict,
     )
@@ -77,6 +73,14 @@ def _commands(plan: Plan, context: str) -> Iterator[str]:
             yield "# Wait until the queue holds no more than its new quota."
         elif change and not change.is_in_force:
             yield from (start + commands.kubectl(each, context) for each in requests)
+
+
+def _manifests(plan: Plan, managed: Container[str]) -> Iterator[str]:
+    for target, change in dict(plan.changes).items():
+        if change.manifest and str(target) in managed:
+            place = change.request.place
+            version = target.cluster.api_version(target.rules, place.kind)
+            yield commands.manifest(place, version, change.manifest)
 
 
 def _outlook(access: Access, plan: Plan) -> Outlook:

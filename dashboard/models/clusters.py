@@ -90,6 +90,12 @@ class Cluster(models.Model):
     def kind_state(self, scheduler: Scheduler, kind: Kind) -> KindState:
         return self.kinds.get(f"{scheduler.name}/{kind.name}", KindState())
 
+    def api_version(self, scheduler: Scheduler, kind: Kind) -> str:
+        """The one that polls read. For a dump, the newest."""
+        cursor = self.kind_state(scheduler, kind).cursor
+        polled = (each for each in kind.versions if cursor and f"/{each}/" in cursor.path)
+        return next(polled, kind.versions[0])
+
     def set_kind_state(self, scheduler: Scheduler, kind: Kind, state: KindState) -> None:
         self.kinds[f"{scheduler.name}/{kind.name}"] = state
 

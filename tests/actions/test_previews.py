@@ -98,6 +98,18 @@ def test_a_managed_object_gets_a_warning_and_the_yaml_to_commit(admin, marks, to
         }
 
 
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+def test_the_yaml_to_commit_has_the_version_that_the_cluster_serves(fake, admin, version):
+    by_helm = {"labels": {"app.kubernetes.io/managed-by": "Helm"}}
+    edit(fake, "ClusterQueue", "research", lambda queue: queue["metadata"].update(by_helm))
+    fake.serve(ClusterQueue=version)
+    fake.poll()
+
+    found = preview(admin, RESEARCH, "pause")
+
+    assert yaml.safe_load(found["manifest"])["apiVersion"] == f"kueue.x-k8s.io/{version}"
+
+
 def test_a_changed_setting_gives_409_with_a_fresh_preview(fake, admin):
     asked = CPU | {"nominal": "9"}
     stale = act(admin, RESEARCH, "set-quota", **asked, dry_run=True).json()["expected"]
