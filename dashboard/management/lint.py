@@ -40,8 +40,7 @@ def lint(arguments: Sequence[str]) -> int:
 
 
 def main(arguments: Sequence[str]) -> None:
-    for name in (signal.SIGINT, signal.SIGPIPE):  # It holds nothing, so it can just end.
-        signal.signal(name, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # It holds nothing, so it can just end.
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(lint(arguments))

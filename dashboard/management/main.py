@@ -25,11 +25,24 @@ usage: queuedeck COMMAND [OPTIONS]
 `queuedeck COMMAND --help` gives its options. Django's own commands work too,
 among them `migrate` and `changepassword`."""
 _INTERRUPTED = 128 + signal.SIGINT
+_READER_GONE = 141  # 128 + SIGPIPE, as a shell reports it.
 
 
 def main() -> None:
+    try:
+        try:
+            _run(sys.argv[1:])
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would fail again in its last flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_READER_GONE)
+
+
+def _run(arguments: list[str]) -> None:
     """Each branch imports what it needs, so that `lint` starts at once."""
-    match arguments := sys.argv[1:]:
+    match arguments:
         case [] | ["-h" | "--help" | "help"]:
             print(USAGE)
         case ["--version"]:

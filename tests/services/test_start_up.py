@@ -2,7 +2,9 @@
 
 import http.client
 import json
+import os
 import re
+import subprocess
 
 import pytest
 import urllib3
@@ -91,3 +93,18 @@ def test_json_logs_have_no_sign_in_link_and_name_a_misspelt_setting(site):
 
     assert not [each for each in messages if "/sign-in/" in each]
     assert messages[0].endswith("Is it meant to be QUEUEDECK_POLL_SECONDS?")
+
+
+@pytest.mark.parametrize("command", ["lint --rules", "tidy --help"])
+def test_output_that_nobody_reads_ends_without_a_traceback(tmp_path, command):
+    reader, writer = os.pipe()
+    os.close(reader)
+    environment = Installation(tmp_path).environment
+    environment.pop("PYTHONUNBUFFERED", None)  # argparse ignores a write that fails at once.
+
+    with os.fdopen(writer, "w") as gone:
+        done = subprocess.run(
+            ["queuedeck", *command.split()], env=environment, stdout=gone, stderr=subprocess.PIPE
+        )
+
+    assert (done.returncode, done.stderr) == (141, b"")
