@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 LOCK := uv pip compile pyproject.toml --universal --python-version 3.11 --generate-hashes --no-header --quiet
 
-.PHONY: demo run test quick-test lint lock
+.PHONY: demo run test quick-test live-test lint lock
 
 demo: .venv/installed
 	$(BIN)/queuedeck serve --demo $(ARGS)
@@ -22,6 +22,9 @@ test: .venv/installed-dev
 quick-test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder \
 		--ignore tests/services -m 'not services' $(ARGS)
+
+live-test: .venv/installed-dev
+	$(BIN)/pytest tests/live --live-kubeconfig=$(or $(CLUSTER),$(error Give a throw-away cluster: make live-test CLUSTER=KUBECONFIG)) $(ARGS)
 
 lint: export QUEUEDECK_HOME := $(CURDIR)/.cache/home
 lint: .venv/installed-dev

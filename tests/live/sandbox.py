@@ -10,6 +10,7 @@ from tests.support.processes import until
 
 LABEL = "queuedeck-live"
 _QUIET_SECONDS = 3  # Both schedulers work in rounds of up to a second.
+_PLAIN = {"serializer": lambda _, answer: answer}
 
 
 class Sandbox:
@@ -41,17 +42,17 @@ class Sandbox:
         metadata = {"name": name, "labels": (labels or {}) | {LABEL: self.namespace}}
         body = {"apiVersion": version, "kind": kind, "metadata": metadata, **fields}
         api = self._api(version, kind)
-        made = api.create(body, namespace=self.namespace).to_dict()
+        made = api.create(body, namespace=self.namespace, **_PLAIN)
         self._made.callback(self.delete, version, kind, name)
         return made
 
     def get(self, version, kind, name):
         """None if there is none."""
         with suppress(NotFoundError):
-            return self._api(version, kind).get(name, self.namespace).to_dict()
+            return self._api(version, kind).get(name, self.namespace, **_PLAIN)
 
     def list(self, version, kind):
-        return self._api(version, kind).get(namespace=self.namespace).to_dict()["items"]
+        return self._api(version, kind).get(namespace=self.namespace, **_PLAIN)["items"]
 
     def patch(self, version, kind, name, **fields):
         api = self._api(version, kind)
