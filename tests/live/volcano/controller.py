@@ -51,8 +51,9 @@ class Volcano:
         self._priorities = set()
 
     def needs(self, *features):
-        for missing in set(features) - self.features:
-            pytest.skip(_LACKS[missing])
+        for feature in features:
+            if feature not in self.features:
+                pytest.skip(_LACKS[feature])
 
     def nodes(self, *gpus):
         for number, count in enumerate(gpus):
