@@ -154,6 +154,15 @@ def test_dumps_of_two_moments_are_not_merged(save):
         run(save("old", [b.cluster_queue("cq")]), save("new", [b.cluster_queue("cq", stop="Hold")]))
 
 
+@pytest.mark.parametrize("objects", [b.two_teams(), v.two_teams()], ids=["kueue", "volcano"])
+def test_namespaces_which_both_schedulers_read_are_not_called_ignored(save, capsys, objects):
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "new", "uid": "1"}}
+
+    run(save("a", [*objects, namespace]))
+
+    assert "Ignored" not in capsys.readouterr().err
+
+
 def test_it_points_out_what_may_not_be_meant(save, capsys):
     run(
         save("a", [b.cluster_queue("cq"), b.workload("w") | {"kind": "workload"}]),

@@ -53,14 +53,14 @@ def read_dumps(
     if not found:
         files = ", ".join(map(str, paths))
         raise DumpError(f"{files}: no {TITLES} objects found. Dump them with {dump_commands()}.")
+    kept = [each for each in readings if each.scheduler.name in found]
+    kept_kinds = {each.source.kind for each in kept}
     for each in readings:
         is_named = named is None or each.source.kind in named
         each.changes.complete = bool(each.changes.present) if each.source.named_by else is_named
-        if each.scheduler.name not in found:
+        if each.source.kind not in kept_kinds:
             ignored += Counter({each.source.kind.name: len(each.changes.present)})
-    return Dump(
-        [each for each in readings if each.scheduler.name in found and each.changes], ignored, uids
-    )
+    return Dump([each for each in kept if each.changes], ignored, uids)
 
 
 def dump_commands() -> str:
