@@ -36,7 +36,7 @@ def test_a_304_leaves_all_but_the_ages_alone(transactional_db, live_server, fake
         expect(job).to_be_visible()
         link = page.get_by_role("link", name="ours/main")
         link.focus()
-        link.evaluate("(link) => link.scrollIntoView()")
+        link.evaluate("(link) => link.scrollIntoView({block: 'end'})")
         link.evaluate("(link) => link.dataset.old = 'yes'")
         scrolled = page.evaluate("scrollY")
         expect(page.locator("#age")).to_contain_text("Updated 1 min ago")
@@ -51,13 +51,14 @@ def test_a_304_leaves_all_but_the_ages_alone(transactional_db, live_server, fake
             expect(page.get_by_label("Filter the queues")).to_have_value("r")
             assert page.evaluate("scrollY") == scrolled > 0
 
-            top = link.bounding_box()["y"]
-            fake.put(b.local_queue("ours", "fresh", "research", stop="Hold"))  # Two rows above it.
+            row = page.locator(".tree").get_by_role("link", name="research", exact=True)
+            top = row.bounding_box()["y"]
+            fake.put(b.local_queue("ours", "fresh", "research", stop="Hold"))  # It needs attention.
             pool.submit(fake.settle).result()
             assert refresh() == 200
             expect(page.get_by_role("link", name="ours/fresh", exact=True)).to_have_count(2)
             expect(link).to_be_focused()
-            assert link.bounding_box()["y"] == pytest.approx(top, abs=1)
+            assert row.bounding_box()["y"] == pytest.approx(top, abs=1)
             assert refresh() == 304
 
             other = pool.submit(load, b.cluster_queue("elsewhere"), cluster="spare").result()
