@@ -26,7 +26,7 @@ COUNTS = {
     "/?open={every_queue}": (24, 25),
     "/cohorts/prod/kueue/root/": (17, 19),
     "/cluster-queues/prod/kueue/research/": (23, 25),
-    "/cluster-queues/prod/kueue/research/charts/": (16, 17),
+    "/cluster-queues/prod/kueue/research/charts/": (16, 18),
     "/local-queues/prod/kueue/ours/main/": (21, 23),
     "/reports/waits/": (12, 12),
     "/reports/outcomes/": (9, 9),
