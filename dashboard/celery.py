@@ -11,6 +11,7 @@ from django.core.exceptions import ImproperlyConfigured
 from dashboard.heap import collect_seldom
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's checks would load every page and endpoint.
 # Until Celery sets its own. A container's first process would ignore the signal.
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 logging.captureWarnings(True)
