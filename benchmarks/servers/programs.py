@@ -44,7 +44,7 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def until(check: Callable[[], T | None], seconds: float = 120) -> T:
+def until(check: Callable[[], T | None], seconds: float = 120, pause: float = 0.2) -> T:
     """Gives the first true result. The limit only keeps a fault from becoming a hang."""
     end = time.monotonic() + seconds
     while True:
@@ -53,4 +53,4 @@ def until(check: Callable[[], T | None], seconds: float = 120) -> T:
                 return result
         if time.monotonic() > end:
             raise RuntimeError(f"Waited in vain for {seconds:g} s.")
-        time.sleep(0.2)
+        time.sleep(pause)

@@ -70,7 +70,7 @@ def test_its_commands_are_the_whole_demo(services, tmp_path, database_url, redis
                         *map(local, services[name]["command"]), log=f"{name}.log"
                     )
                 )
-            until(lambda name=name: is_healthy(name))
+            until(lambda name=name: is_healthy(name), pause=2)  # Each check starts a program.
             healthy.add(name)
 
         site = Site(f"http://127.0.0.1:{web}")

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import groupby, pairwise
 
 import urllib3
@@ -20,6 +21,7 @@ SETTINGS = {
     "QUEUEDECK_STALE_SECONDS": 6,
 }
 _STAGES = ("pending", "admitted", "finished", "gone")
+_seldom_until = partial(until, pause=1)  # These checks fetch whole pages and lists.
 
 
 def from_now(seconds):
@@ -117,7 +119,7 @@ class Observer:
         }
 
     def sees_stale_data(self):
-        until(lambda: self.staleness() == {True})
+        _seldom_until(lambda: self.staleness() == {True})
         assert self.team.name in self.page().data.decode()
 
     def stored(self):
@@ -152,10 +154,10 @@ class Observer:
         return [(row["what"], row["outcome"]) for row in rows]
 
     def sees_all_made_good(self):
-        until(lambda: self.site.request("/api/v1/clusters/").status == 200)
-        until(lambda: self.audit() == self.team.actions)
-        until(lambda: self.stored() == self.listed())
-        until(lambda: self.staleness() == {False})
+        _seldom_until(lambda: self.site.request("/api/v1/clusters/").status == 200)
+        _seldom_until(lambda: self.audit() == self.team.actions)
+        _seldom_until(lambda: self.stored() == self.listed())
+        _seldom_until(lambda: self.staleness() == {False})
         done = [what for what, outcome in self.team.actions if outcome == "succeeded"]
         assert self.team.patches_received == len(done)
         self._check_queue_history()
