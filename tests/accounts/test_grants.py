@@ -103,6 +103,7 @@ def test_a_bad_grant_is_refused_with_the_cause(admin, newcomer, two_teams, field
     assert (answer.status_code, words in answer.text, Grant.objects.count()) == (400, True, 1)
 
 
+@pytest.mark.also_on_postgresql
 def test_an_admin_of_one_cluster_manages_only_its_grants(admin, outsider, newcomer):
     codes = [
         give(outsider, role="admin", cluster=each).status_code for each in ("", "prod", "elsewhere")
@@ -128,6 +129,7 @@ def test_a_removed_user_is_out_at_the_next_request(admin, viewer, action):
     assert rows(admin, "access-changes")[0]["what"] == f"{action}d"
 
 
+@pytest.mark.also_on_postgresql
 def test_a_link_that_an_admin_hands_out_survives_being_fetched(admin, newcomer):
     page = admin.post(page_of("newcomer"), {"action": "link"}).text
     path, query = re.search(r"(/sign-in/\d+/[\w-]+/)(\?\w+)", page).groups()
@@ -137,6 +139,7 @@ def test_a_link_that_an_admin_hands_out_survives_being_fetched(admin, newcomer):
     assert (scanner.get("/").status_code, Client().get(path).url) == (302, "/")
 
 
+@pytest.mark.also_on_postgresql
 def test_the_last_admin_stays(admin):
     answers = [
         admin.post(removal_of("the-admin"), {"confirmed": "true"}),
@@ -147,6 +150,7 @@ def test_the_last_admin_stays(admin):
     assert [each.status_code for each in [*answers, admin.get("/access/")]] == [409, 409, 409, 200]
 
 
+@pytest.mark.also_on_postgresql
 def test_names_stay_text(admin):
     give(admin, "<b>group", holder_kind="group", role="viewer", cluster="<b>cluster")
 
@@ -198,6 +202,7 @@ def test_the_navigation_is_that_of_every_other_page(admin, two_teams, url):
     assert {"/clusters/", "/findings/"} <= set(re.findall(r'href="([^"?]+)', admin.get(url).text))
 
 
+@pytest.mark.also_on_postgresql
 def test_a_labels_matches_are_not_named_on_a_cluster_where_one_is_only_a_member(admin):
     load(*b.two_teams(), b.namespace("secret-space", team="vision"))
     give(admin, "vision", holder_kind="group", labels="team=vision")

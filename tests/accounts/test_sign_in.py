@@ -1,11 +1,14 @@
 """Local accounts."""
 
+import pytest
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.test import Client
 
 from dashboard.accounts.links import sign_in_path
 from tests.support.dumps import rows
+
+pytestmark = pytest.mark.also_on_postgresql
 
 
 def test_a_sign_in_link_works_once(stranger, client):

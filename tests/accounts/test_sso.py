@@ -85,6 +85,7 @@ def test_someone_with_no_grant_is_told_whom_to_ask(provider, admin, settings):
     assert rows(client, "clusters") == []
 
 
+@pytest.mark.also_on_postgresql
 def test_a_setting_names_the_groups_of_the_first_admins(provider, settings):
     settings.ADMIN_GROUPS = ["staff"]
 
@@ -220,6 +221,7 @@ def test_no_command_mistakes_a_providers_user_for_a_local_one(db, command):
     assert not user.grants.exists()
 
 
+@pytest.mark.also_on_postgresql
 def test_a_providers_user_joins_no_group_by_hand(admin):
     user = claims.user_for({"iss": "i", "sub": "s", "preferred_username": "theirs"}, {})
     group = Group.objects.create(name="vision")

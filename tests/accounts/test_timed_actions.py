@@ -54,6 +54,7 @@ def test_a_cancelled_undo_is_named_beforehand(admin, leaver, fake):
     assert "Cancel</a> the undo of the pause of research" in admin.get("/audit/").text
 
 
+@pytest.mark.also_on_postgresql
 def test_a_new_user_of_the_same_name_inherits_no_timed_action(admin, leaver, fake):
     act(leaver, RESEARCH, "pause", until=in_hours(1))
     User.objects.filter(username="leaver").delete()

@@ -12,6 +12,8 @@ from tests.support.acting import act, changes
 from tests.support.dumps import rows
 from tests.support.two_teams import RESEARCH
 
+pytestmark = pytest.mark.also_on_postgresql
+
 
 def ask(client, **fields):
     form = {"action": "token", "name": "notebook", "days": 7, "scope": "act"}

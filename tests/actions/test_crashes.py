@@ -71,6 +71,7 @@ class TestAfterACrash:
         }
 
     @crashes(2)
+    @pytest.mark.also_on_postgresql
     def test_a_move_neither_makes_quota_nor_loses_any(self, fake, admin, number, moment):
         with crash_at(number, moment):
             act(admin, RESEARCH, "move", **MOVE)

@@ -9,6 +9,8 @@ from dashboard.models import AuditEntry
 from tests.support.acting import act, changes, in_hours, pass_hours, tick, trail
 from tests.support.two_teams import RESEARCH
 
+pytestmark = pytest.mark.also_on_postgresql
+
 ENTRY = 'UPDATE "dashboard_auditentry"'
 
 

@@ -53,6 +53,7 @@ class TestAShrink:
 
         assert (kueue(fake), trail()) == (("None", 1), [("shrink", "succeeded")])
 
+    @pytest.mark.also_on_postgresql
     def test_on_volcano_it_waits_until_allocation_is_down_to_the_new_quota(self, volcano, admin):
         act(admin, MODELS, "shrink", **GPUS, deserved="2", capability="3")
         hold_gpus(volcano, "3")
@@ -157,6 +158,7 @@ class TestAMove:
 
         assert kueue(fake) == ("None", 7)
 
+    @pytest.mark.also_on_postgresql
     def test_a_refused_raise_puts_the_quota_back(self, fake, admin):
         fake.faults["PATCH"] = on_real_patch(2, refuse(403))
 
@@ -203,6 +205,7 @@ def test_a_closing_queue_is_closing_again_after_a_refused_edit(volcano, admin):
 
 
 @pytest.mark.parametrize("has_arrived", [True, False])
+@pytest.mark.also_on_postgresql
 def test_a_time_out_is_unknown_until_a_poll_settles_it(fake, admin, settings, has_arrived):
     def lose_the_answer(handler, proceed):
         if has_arrived:
@@ -235,6 +238,7 @@ def test_a_retry_after_a_lost_request_is_not_put_down_to_the_first(fake, admin):
     assert trail() == [("pause", "failed"), ("pause", "succeeded"), ("undo", "succeeded")]
 
 
+@pytest.mark.also_on_postgresql
 def test_half_a_move_that_arrives_late_is_reported_and_can_be_undone(fake, admin):
     fake.faults["PATCH"] = on_real_patch(1, refuse(504))
     act(admin, RESEARCH, "move", **MOVE)

@@ -4,6 +4,8 @@ import re
 from datetime import UTC, datetime, timedelta
 from html import unescape
 
+import pytest
+
 from dashboard.models import AuditEntry
 from tests.support import builders as b
 from tests.support.acting import act, changes, in_hours, trail
@@ -33,6 +35,7 @@ def test_a_drain_needs_the_queues_name(fake, admin):
     assert trail() == [("drain", "succeeded")]
 
 
+@pytest.mark.also_on_postgresql
 def test_a_value_that_was_edited_after_the_preview_is_previewed_and_not_applied(fake, admin):
     again = admin.post(
         FORM, confirm(admin, "set-quota", {"nominal": "5"}, nominal="50"), follow=True
@@ -91,6 +94,7 @@ def test_a_time_is_typed_on_the_readers_clock(fake, admin):
     assert AuditEntry.objects.get().until.isoformat() == f"{day}T03:30:00+00:00"
 
 
+@pytest.mark.also_on_postgresql
 def test_a_time_in_the_past_keeps_the_form(fake, admin):
     page = admin.post(FORM, confirm(admin, "pause", until="2020-01-01T09:00"))
 
@@ -111,6 +115,7 @@ def test_a_paused_queue_tells_its_users_who_why_and_until_when(fake, admin, memb
     assert "<i>New" not in page.text
 
 
+@pytest.mark.also_on_postgresql
 def test_the_trail_lists_what_is_to_come_and_each_request(fake, admin, viewer):
     entry = act(admin, f"/api/v1{RESEARCH}", "pause", until=in_hours(5)).json()["audit"]
 

@@ -210,6 +210,7 @@ def test_a_bare_pods_priority_is_set_on_its_pod_group(replay, admin):
     assert ours in accepted(step)
 
 
+@pytest.mark.also_on_postgresql
 def test_a_closing_queue_is_edited_through_closed_and_is_never_open(replay, admin):
     with replay(v.objects_of("edit-while-closing/01-refused"), "volcano") as fake:
         url = url_of(admin, "cluster-queues", "training")

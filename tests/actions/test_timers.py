@@ -79,6 +79,7 @@ def test_what_someone_has_changed_meanwhile_is_left_alone(fake, admin, policies,
     assert (admin.get(RESEARCH).json()["stop_policy"], trail()[-1]) == (left, ("undo", "skipped"))
 
 
+@pytest.mark.also_on_postgresql
 def test_a_change_that_no_poll_has_seen_yet_is_left_alone_too(fake, admin):
     act(admin, RESEARCH, "set-quota", **CPU, nominal="9", until=in_hours(1))
     pass_hours(1)
@@ -129,6 +130,7 @@ def test_a_queue_that_was_made_again_is_not_touched_by_the_undo(fake, admin):
     assert (standing(admin)[0], len(changes(fake))) == (("paused", 2), 1)
 
 
+@pytest.mark.also_on_postgresql
 def test_a_cancelled_undo_does_not_happen(fake, admin, viewer):
     entry = act(admin, RESEARCH, "pause", until=in_hours(1)).json()["audit"]["url"]
 
@@ -233,6 +235,7 @@ def test_an_until_that_would_do_nothing_is_refused_or_warned_of(fake, admin):
 
 
 class TestAWindow:
+    @pytest.mark.also_on_postgresql
     def test_a_delayed_end_does_not_cut_into_the_next(self, fake, admin):
         act(admin, RESEARCH, "maintenance", until=in_hours(1))
         act(admin, RESEARCH, "maintenance", starts_at=in_hours(2), until=in_hours(4))
@@ -300,6 +303,7 @@ class TestAWindow:
         assert states == ["paused", "paused", "open"]
 
     @pytest.mark.parametrize("why", ["cancelled", "skipped"])
+    @pytest.mark.also_on_postgresql
     def test_one_that_is_cancelled_or_missed_pauses_nothing(self, fake, admin, why):
         entry = act(admin, ROOT, "maintenance", starts_at=in_hours(1), until=in_hours(2)).json()[
             "audit"

@@ -94,6 +94,7 @@ class TestA201ProvesNothing:
         volcano.poll()
         assert outcome() == ("succeeded", "Open", "Closing")
 
+    @pytest.mark.also_on_postgresql
     def test_the_next_action_is_told_that_it_can_still_take_effect(self, volcano, admin):
         act(admin)
 

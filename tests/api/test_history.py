@@ -3,6 +3,8 @@ import pytest
 from tests.support import builders as b
 from tests.support.dumps import load, minute, stamp
 
+pytestmark = pytest.mark.also_on_postgresql
+
 URL = "/api/v1/cluster-queues/prod/kueue/cq/history/"
 
 

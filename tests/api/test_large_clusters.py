@@ -3,6 +3,7 @@
 import re
 from importlib import import_module
 
+import pytest
 from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from django.test.utils import CaptureQueriesContext
@@ -11,6 +12,8 @@ from dashboard.models import Queue
 from tests.support import builders as b
 from tests.support.dumps import load, minute, rows
 from tests.support.waiting import holds
+
+pytestmark = pytest.mark.also_on_postgresql
 
 
 def load_tree():

@@ -8,6 +8,8 @@ from dashboard.accounts.people import get_or_create_user
 from tests.support import builders as b
 from tests.support.dumps import load, minute, rows
 
+pytestmark = pytest.mark.also_on_postgresql
+
 LISTS = ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads", "flavors")
 QUEUE = {"url", "cluster", "scheduler", "name", "pending", "reserved", "admitted", "quotas"}
 

@@ -89,7 +89,13 @@ def test_what_each_endpoint_says_of_real_objects_is_as_in_the_schema(operations,
     assert (len(operations) > 40, unanswered) == (True, [])
 
 
-@pytest.mark.parametrize("mode", list(GenerationMode))
+@pytest.mark.parametrize(
+    "mode",
+    [
+        GenerationMode.POSITIVE,
+        pytest.param(GenerationMode.NEGATIVE, marks=pytest.mark.also_on_postgresql),
+    ],
+)
 def test_no_request_gets_a_500_or_an_answer_outside_the_schema(operations, check, mode):
     for operation, objects in operations:
 

@@ -53,6 +53,7 @@ def test_it_outlasts_a_recurrence_but_not_a_worse_severity(admin):
     assert [load_with(each) for each in ("1Gi", "65", "65m")] == [[], ["silenced"], ["open"]]
 
 
+@pytest.mark.also_on_postgresql
 def test_it_ends_when_an_error_comes_back(admin, finding):
     act(admin, finding, reason="Nodes come on Monday")
 
@@ -62,6 +63,7 @@ def test_it_ends_when_an_error_comes_back(admin, finding):
     assert the_finding(admin)["silence_reason"] is None
 
 
+@pytest.mark.also_on_postgresql
 def test_only_an_admin_may_and_only_with_a_reason(admin, viewer, member, outsider, finding):
     page = finding["url"].replace("/api/v1", "") + "actions/"
 

@@ -1,5 +1,7 @@
 """A cluster's first list takes a way of its own into the database."""
 
+import pytest
+
 from dashboard.collect.clusters import Target, cluster_for
 from dashboard.collect.poll import poll
 from dashboard.kube import packed_list, sync
@@ -7,6 +9,8 @@ from dashboard.models import Ending, UnreadableObject, Wait, Workload
 from tests.support import builders as b
 from tests.support.dumps import load
 from tests.support.fake_cluster import FakeCluster
+
+pytestmark = pytest.mark.also_on_postgresql
 
 
 def stored(cluster):

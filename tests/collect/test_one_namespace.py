@@ -55,6 +55,7 @@ def positions(client):
     }
 
 
+@pytest.mark.also_on_postgresql
 def test_positions_count_the_work_that_cannot_be_read(vision, admin):
     cluster = vision.settle()
 
@@ -79,6 +80,7 @@ def test_the_recorded_answer_of_the_visibility_api_is_understood(vision, admin, 
     assert [(row["allocated"], row["available"]) for row in training["quotas"]] == [(4, None)]
 
 
+@pytest.mark.also_on_postgresql
 def test_what_cannot_be_read_is_unknown_and_no_fault(vision, admin):
     vision.settle()
 

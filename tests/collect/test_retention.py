@@ -23,6 +23,8 @@ from tests.support import builders as b
 from tests.support.dumps import load, minute, rows, stamp
 from tests.support.history import LONG_AFTER, job, report, tidied
 
+pytestmark = pytest.mark.also_on_postgresql
+
 QUEUE = "cluster-queues/prod/kueue/a"
 BASE = [b.flavor(), b.cluster_queue("a", b.quota(8)), b.local_queue("ours", "main", "a")]
 

@@ -179,6 +179,7 @@ def test_it_points_out_what_may_not_be_meant(save, capsys):
         assert words in notes
 
 
+@pytest.mark.also_on_postgresql
 def test_forget_removes_one_cluster_and_its_audit_only_when_told(two_teams):
     audit_entry(queue("research"), who="x", what="pause", why="y")
     load(b.workload("kept"), cluster="other")

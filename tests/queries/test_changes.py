@@ -1,9 +1,13 @@
 """The feed of changes to queues."""
 
+import pytest
+
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import load, minute, rows, stamp
 from tests.support.pages import text
+
+pytestmark = pytest.mark.also_on_postgresql
 
 
 def written_by(made, **fields):

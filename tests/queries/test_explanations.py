@@ -161,6 +161,7 @@ class TestEstimate:
         assert earliest <= likely <= latest
         assert " jobs in this queue" in text(page(member, "w0"))
 
+    @pytest.mark.also_on_postgresql
     def test_the_back_of_a_long_line_starts_later(self, member):
         self.line(waiting=21)
 
@@ -233,6 +234,7 @@ class TestAttention:
     def test_each_concern_lists_its_workloads(self, admin, concern, job):
         assert list(column(admin, "name", attention=concern)) == [job]
 
+    @pytest.mark.also_on_postgresql
     def test_it_stands_above_the_cascade_and_counts_what_the_user_sees(self, admin, member):
         home = text(member.get("/"))
 

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.crawl import crawl
@@ -32,6 +34,7 @@ def test_a_member_sees_their_own_findings_without_other_teams_names(admin, membe
     assert rows(member, "findings", search="secret-guest") == []
 
 
+@pytest.mark.also_on_postgresql
 def test_the_list_filters_and_sorts_by_its_fields(viewer):
     load(FLAVOR, b.flavor("spot"), BROKEN, cq("a", fairSharing={"weight": 2}))
     every = rows(viewer, "findings", page_size=1)
@@ -45,6 +48,7 @@ def test_the_list_filters_and_sorts_by_its_fields(viewer):
     assert viewer.get("/findings/?status=bad").status_code == 400
 
 
+@pytest.mark.also_on_postgresql
 def test_a_stray_pod_group_and_its_queue_have_badges_and_are_linked(viewer):
     load(*v.two_teams(), v.pod_group("stray", "science", "Pending"))
 
@@ -56,6 +60,7 @@ def test_a_stray_pod_group_and_its_queue_have_badges_and_are_linked(viewer):
     assert "cluster_queue=science" in viewer.get("/findings/").text
 
 
+@pytest.mark.also_on_postgresql
 def test_a_member_is_told_that_anothers_fault_stops_everything(member):
     queues = [
         v.config_map(),

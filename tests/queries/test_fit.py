@@ -87,6 +87,7 @@ def test_the_victims_are_named_to_an_admin_and_counted_for_a_member(admin, membe
     assert fit(member, 4, priority="high")["victims"]["others"] == {"workloads": 1, "amount": 3}
 
 
+@pytest.mark.also_on_postgresql
 def test_another_teams_queue_is_answered_as_one_that_does_not_exist(member, busy):
     real, made_up = (
         ask(member, namespace="secret-space", local_queue=name, requests={"cpu": 1}).text.replace(
@@ -120,6 +121,7 @@ def test_in_a_paused_queue_it_waits_with_no_estimate(member):
     assert (answer["outcome"], answer["no_estimate"]["reason"]) == ("waits", "paused")
 
 
+@pytest.mark.also_on_postgresql
 def test_a_flavor_brings_its_selector_and_tolerations(member):
     tainted = b.flavor(nodeTaints=[{"key": "gpu", "effect": "NoSchedule"}])
     load(tainted, *one_queue(b.quota(4))[1:])
@@ -339,6 +341,7 @@ def test_any_other_mistake_gets_one_at_its_own(member, busy, question, field):
     assert (answer.status_code, list(answer.json())) == (400, [field])
 
 
+@pytest.mark.also_on_postgresql
 def test_the_page_answers_a_link_and_keeps_what_was_typed(member, busy):
     asked = {"queue": queue("ours/main").pk, "cpu": "1500m", "pods": 2}
 

@@ -77,6 +77,7 @@ def test_names_alone_lead_to_the_job_in_a_dump(member):
     assert "It may still be in prod. It was loaded from a dump" in text(member.get("/jobs/ours/a"))
 
 
+@pytest.mark.also_on_postgresql
 def test_what_is_stored_needs_no_request_and_odd_names_make_none(fake, member):
     fake.poll()
     fake.requests.clear()
@@ -202,6 +203,7 @@ def test_why_a_job_has_no_workload(request, member, name, cases):
             cluster.store.delete(each)
 
 
+@pytest.mark.also_on_postgresql
 def test_a_class_that_cannot_be_read_is_not_called_missing(fake, member):
     job = of_class("hihg", **QUEUED)
     fake.put(job, k.event(job, "Suspended"))

@@ -11,6 +11,8 @@ from tests.support import builders as b
 from tests.support.dumps import lists, load, minute, rows, stamp
 from tests.support.history import LONG_AFTER, job, tidied, timeless
 
+pytestmark = pytest.mark.also_on_postgresql
+
 
 def small(*workloads, quota=2, cohort=None):
     queue = b.cluster_queue("a", b.quota(quota), cohort=cohort)

@@ -6,6 +6,8 @@ import pytest
 from dashboard.queries.reports.question import PERIODS
 from dashboard.queries.times import parse_time
 
+pytestmark = pytest.mark.also_on_postgresql
+
 NOW = datetime(2026, 11, 1, 12, tzinfo=UTC)
 QUEUE = "/api/v1/cluster-queues/prod/kueue/research/"
 RANGED = [

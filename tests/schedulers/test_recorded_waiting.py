@@ -119,6 +119,7 @@ def test_a_preemption_names_the_preemptor_even_after_that_has_been_deleted(viewe
     )
 
 
+@pytest.mark.also_on_postgresql
 def test_an_eviction_that_no_poll_saw_is_read_from_what_it_left_behind(viewer):
     load_step("06-preemption/01-before")
     load_step("06-preemption/04-within-queue")
@@ -214,6 +215,7 @@ def test_the_fit_check_says_what_then_became_of_a_job(viewer, before, after, job
     assert check(viewer, after, job)["outcome"] == outcome
 
 
+@pytest.mark.also_on_postgresql
 def test_with_fair_sharing_alone_a_borrower_preempts_to_even_the_shares(viewer):
     outcomes = []
     for scenario in ("08-fair-sharing", "08-fair-sharing-off"):

@@ -15,48 +15,6 @@ from tests.support.processes import ROOT, Installation
 
 pytestmark = pytest.mark.services
 
-ON_POSTGRESQL = (
-    "accounts",
-    "actions",
-    "api",
-    "collect",
-    "queries",
-    "schedulers",
-    "serving",
-    "views",
-)
-# Slow tests that only repeat the others' SQL with other numbers, as terms for pytest's -k.
-ON_SQLITE_ALONE = (
-    "test_increments.py and not neighbours",
-    "test_pools.py",
-    "collect and test_sign_in.py",
-    "test_recorded_figures.py and not stale-events",
-    "test_every_link_leads_somewhere and not 09-cohort-cycle",
-    "test_crashes.py and not test_a_move",
-    "test_recorded_requests.py",
-    "test_routes.py or test_a_providers_fault or test_each_alert",
-    "test_schema.py and not negative",
-    "test_volcano_pages.py or (test_visibility.py and (no_name or gives_404))",
-    "test_resource_hours_equal_a_sum and not 0]",
-    "test_each_step_of_a_kueue_scenario_comes_back and not 09-deletion",
-    "test_one_namespace.py and not positions",
-    "test_sso.py and not groups",
-    "test_timed_actions.py and not outlive",
-    "actions and (test_pages.py or test_workloads.py) and not (member or priority)",
-    "test_recorded_waiting.py",
-    "test_a_bad_grant",
-    "test_the_number_of_queries_is_pinned",
-    "test_timers.py and not (cancelled or left_alone or for_good or delayed or passing_refusal)",
-    "test_longer_actions.py and not (cancelling or lost or refused_edit or early or late)",
-    "actions and test_pausing.py and not (dry_run or show_at_once)",
-    "test_volcano_pausing.py or test_kueue_closing.py or test_previews.py",
-    "test_volcano_closing.py and not long_after",
-    "test_a_fault_changes_nothing_and_the_next_good_poll_catches_up and not 410",
-    "test_causes.py",
-    "test_a_bad_manifest_gets_a_message_at_its_field",
-    "test_rules.py or test_recorded_findings.py",
-    "test_forecasts.py or test_recorded_forecasts.py or lookups or test_jobs.py",
-)
 
 FROM_0007 = (
     "auth_user",
@@ -88,9 +46,8 @@ print(*counts, Workload.objects.count())
 """
 
 
-def test_the_tests_that_use_a_database_pass_on_postgresql_too(database_url):
-    tests = [f"tests/{folder}" for folder in ON_POSTGRESQL]
-    tests += ["-k", " and ".join(f"not ({term})" for term in ON_SQLITE_ALONE)]
+def test_the_tests_that_are_marked_for_it_pass_on_postgresql_too(database_url):
+    tests = ["-m", "also_on_postgresql", "--ignore", "tests/services"]
 
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", *tests],

@@ -81,6 +81,7 @@ def test_too_many_fields_are_refused_with_the_limit(admin):
     assert (answer.status_code, "more than 2,000 fields" in answer.text) == (400, True)
 
 
+@pytest.mark.also_on_postgresql
 def test_an_old_database_is_alive_but_not_ready(stranger):
     assert stranger.get("/readyz").status_code == 200
 

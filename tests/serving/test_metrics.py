@@ -83,6 +83,7 @@ def test_waiting_work_by_cause_with_no_name_of_a_workload_or_a_missing_queue():
     assert not re.search("huge|job-|secret-nowhere|secret-space", scrape().text)
 
 
+@pytest.mark.also_on_postgresql
 def test_findings_are_counted_by_severity():
     load(b.flavor(), b.cluster_queue("cq", b.quota(1)), b.local_queue("ours", "main", "missing"))
 
@@ -105,6 +106,7 @@ def test_our_own_health_shows_a_failing_poll_and_what_is_overdue(fake, admin, se
     assert series("poll_age_seconds")[()] == pytest.approx(7200, abs=600)
 
 
+@pytest.mark.also_on_postgresql
 def test_what_was_never_read_has_no_series(fake):
     fake.faults["/cohorts"] = fake.faults["/workloads"] = refuse(403)
     fake.poll()

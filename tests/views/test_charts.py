@@ -58,6 +58,7 @@ def test_each_range_has_its_length(viewer, name, minutes):
     assert (end - start) / 60_000 == minutes
 
 
+@pytest.mark.also_on_postgresql
 def test_a_flavor_adds_up_the_queues_that_the_user_sees(viewer, member):
     load(*state(5))
 
@@ -101,6 +102,7 @@ def values(figure, name):
     return [value for _, value in line(figure, name) if value is not None]
 
 
+@pytest.mark.also_on_postgresql
 def test_own_use_and_borrowed_stand_against_nominal_the_limit_and_demand(viewer):
     limited = b.cluster_queue("a", b.quota(2, borrow=4), cohort="c")
     load(*state(5)[:2], limited, *state(5)[3:], b.workload("waits", requests={"cpu": "3"}))
@@ -128,6 +130,7 @@ def test_waiting_work_is_stacked_by_cause(viewer):
     assert (parts, whole) == ([2, 1], 3)
 
 
+@pytest.mark.also_on_postgresql
 def test_a_member_counts_for_a_cohort_only_while_it_is_in_it(viewer, member):
     load(*state(5), at=minute(0))
     moved = b.cluster_queue("b", b.quota(4), cohort="elsewhere")

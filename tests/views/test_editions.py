@@ -13,7 +13,7 @@ from tests.support.dumps import START, load, minute, rows
 from tests.support.pages import text
 
 # Nothing is shared inside the transaction that other tests run in.
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.also_on_postgresql]
 
 PAGES = ["/", "/cohorts/prod/kueue/root/", "/cluster-queues/prod/kueue/research/"]
 

@@ -173,6 +173,7 @@ class TestWorkloadList:
     def jobs(self, answer):
         return [each.job_name for each in answer.context["page"]]
 
+    @pytest.mark.also_on_postgresql
     def test_search_sort_and_paging_cover_the_whole_set(self, viewer):
         load(*(b.workload(f"w{n:03}", priority=n) for n in range(120)))
 
@@ -231,6 +232,7 @@ def test_the_tabs_keep_the_chosen_one_of_several_clusters(viewer):
     assert 'href="/workloads/?cluster=a%26b"' in viewer.get("/", {"cluster": "a&b"}).text
 
 
+@pytest.mark.also_on_postgresql
 def test_a_flavor_leads_to_the_workloads_that_hold_it(viewer):
     term = {"matchExpressions": [{"key": "gpu", "operator": "In", "values": ["a.1", "b"]}]}
     either = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}

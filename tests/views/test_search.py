@@ -52,6 +52,7 @@ def test_enter_leads_straight_to_the_one_thing_that_is_meant(viewer, member):
     assert leap(member, "twin").startswith("/workloads/east/")
 
 
+@pytest.mark.also_on_postgresql
 def test_suggestions_begin_with_the_exact_name_and_say_why_it_waits(viewer):
     said = text(viewer.get("/search/suggestions/?search=waiting"))
 
@@ -59,6 +60,7 @@ def test_suggestions_begin_with_the_exact_name_and_say_why_it_waits(viewer):
     assert said.endswith("See all 3 results")
 
 
+@pytest.mark.also_on_postgresql
 def test_all_of_many_matches_can_be_reached(viewer):
     names = [f"team-{n:02}" for n in range(60)]
     load(*map(b.cluster_queue, names), cluster="many")

@@ -35,6 +35,7 @@ def test_a_smaller_job_is_one_click_from_a_waiting_one(member, held, pods, gpus,
     assert member.get(link).context["answer"].outcome == outcome
 
 
+@pytest.mark.also_on_postgresql
 def test_only_an_admin_is_led_from_stuck_work_to_the_resume(admin, member):
     load(*research(b.quota(1), b.workload("stuck"), stop="Hold"))
     resume = "/cluster-queues/prod/kueue/research/actions/?action=resume"

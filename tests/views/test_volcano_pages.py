@@ -88,6 +88,7 @@ def test_a_closing_queue_names_the_pod_groups_that_keep_it_so(viewer, member):
     assert "secret" not in member.get(MODELS).text
 
 
+@pytest.mark.also_on_postgresql
 def test_only_a_running_vcjob_leaves_a_closing_queue_by_itself(viewer):
     load(
         v.queue("models", None, "Closing"),
@@ -118,6 +119,7 @@ def test_work_in_a_deleted_or_parent_queue_is_shown_for_what_it_is(viewer):
     assert "science is a parent queue" in text(page_of(viewer, "high"))
 
 
+@pytest.mark.also_on_postgresql
 def test_a_queue_that_cannot_be_read_is_not_said_not_to_exist(viewer):
     load(v.queue("odd", None, capability={"cpu": "lots"}), v.pod_group("g", "odd", "Pending"))
 

@@ -181,6 +181,7 @@ def test_too_much_is_cut_or_refused(cluster, viewer, monkeypatch):
     assert errors(k.panel(viewer, WORKLOAD)) == {"pods": "too-large"}
 
 
+@pytest.mark.also_on_postgresql
 def test_a_member_learns_nothing_of_other_teams(cluster, member, viewer):
     uid, job_uid = "5ec2e700-0000-4000-8000-000000000001", "5ec2e700-0000-4000-8000-000000000002"
     # As in Kueue's preemption.go, and in kube-scheduler.

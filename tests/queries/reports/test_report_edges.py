@@ -8,6 +8,8 @@ from tests.support import volcano as v
 from tests.support.dumps import load, minute, stamp
 from tests.support.history import WAITS, by_group, job, queues, report, theirs, tidied
 
+pytestmark = pytest.mark.also_on_postgresql
+
 
 @pytest.fixture(autouse=True)
 def hourly_polls(settings):

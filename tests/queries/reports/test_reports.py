@@ -129,6 +129,7 @@ def test_the_recorded_preemptions_are_kueues_own_count(viewer):
 
 
 @pytest.mark.parametrize("name", REPORTS)
+@pytest.mark.also_on_postgresql
 def test_totals_agree_between_groupings_and_outlive_the_workloads(viewer, three_hours, name):
     def totals(**query):
         return report(viewer, name, minute(0), minute(180), **query)["totals"]

@@ -6,7 +6,7 @@ from dashboard.models import Queue
 from tests.support import builders as b
 from tests.support.dumps import cohort, figures, load, minute, queue, workload
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.also_on_postgresql]
 
 
 def running(name, cluster_queue, cpu):

@@ -138,6 +138,7 @@ def test_one_that_returns_is_not_tried_if_its_like_has_been_set_aside():
     assert outcome(simulate(active={uid("off"): True})) == {"unwoken": ["off"]}
 
 
+@pytest.mark.also_on_postgresql
 def test_a_resumed_queue_has_first_pick_before_its_cohort_is_woken():
     load(
         b.flavor(),

@@ -16,6 +16,8 @@ from tests.support.waiting import (
     with_status,
 )
 
+pytestmark = pytest.mark.also_on_postgresql
+
 
 class TestStrictOrder:
     def line(self, *workloads):

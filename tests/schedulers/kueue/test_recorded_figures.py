@@ -166,7 +166,7 @@ def test_every_cause_and_position_is_kueues_own(replay):
         "04-stop-local-queue",
         "06-preemption",
         "09-cohort-cycle",
-        "09-deletion",
+        pytest.param("09-deletion", marks=pytest.mark.also_on_postgresql),
         "10-workload-shapes",
     ],
 )

@@ -5,7 +5,7 @@ from tests.support import volcano as v
 from tests.support.builders import GPU, condition
 from tests.support.dumps import load, minute, queue, rows, workload
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.also_on_postgresql]
 
 QUEUE = v.queue("a", parent=None)
 
