@@ -45,6 +45,17 @@ def test_a_database_from_before_causes_gets_them_though_nothing_has_changed(tmp_
         ]
 
 
+def test_a_vcjob_that_was_stored_without_its_limits_gets_its_right_cause(tmp_path):
+    with FakeCluster(v.over_the_cap_by_a_limit(), ["volcano"]) as fake:
+        restore("0012", tmp_path, f"http://127.0.0.1:{fake.server_port}")
+        installed = Installation(tmp_path, KUBECONFIG=fake.write_kubeconfig(tmp_path))
+        installed.run("poll")
+
+    with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database:
+        (causes,) = database.execute("SELECT figures FROM dashboard_queue WHERE name = 'q'")
+    assert "exceeds-capability" in causes[0]
+
+
 def test_a_database_from_before_volcano_opens_and_takes_volcano(tmp_path):
     restore("0001", tmp_path)
     installed = Installation(tmp_path)

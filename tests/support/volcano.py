@@ -105,6 +105,27 @@ def with_group(job, phase="Running", **fields):
     return job, pod_group(f"{name}-{uid}", job["spec"]["queue"], phase, namespace, job, **fields)
 
 
+def only_limited(name, gpus, phase, **fields):
+    """As v1.15.1 was seen to make it: `minResources` lacks the GPUs."""
+    job = vcjob(name, "q", phase, requests={"cpu": "1"})
+    job["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["resources"]["limits"] = {
+        GPU: str(gpus)
+    }
+    return with_group(job, phase, **fields)
+
+
+def unschedulable(message):
+    return {"conditions": [{"type": "Unschedulable", "status": "True", "message": message}]}
+
+
+def over_the_cap_by_a_limit():
+    """A vcjob whose limit of 9 GPUs its queue's cap of 8 can never meet."""
+    waits = only_limited("w", 9, "Inqueue", status=unschedulable("Pending: 1 Unschedulable"))
+    idle = {"cpu": "0"}
+    queues = queue("root", allocated=idle), queue("q", capability={GPU: "8"}, allocated=idle)
+    return [config_map("proportion"), node(), *queues, *waits]
+
+
 def two_teams():
     """Ours borrows 2 GPUs. Everything of the other team's has `secret` in its name."""
     train = vcjob("train", "models", replicas=8, requests={GPU: "1"})

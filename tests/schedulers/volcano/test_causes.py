@@ -5,15 +5,12 @@ import pytest
 from tests.support import volcano as v
 from tests.support.builders import GPU
 from tests.support.dumps import load
+from tests.support.volcano import only_limited, unschedulable
 from tests.support.waiting import column, detail, page
 
 
 def group(name, gpus, phase="Pending", queue="q", **more):
     return v.pod_group(name, queue, phase, minResources={GPU: str(gpus)}, **more)
-
-
-def unschedulable(message):
-    return {"conditions": [{"type": "Unschedulable", "status": "True", "message": message}]}
 
 
 def cluster(*objects, used=0, config=None):
@@ -114,15 +111,6 @@ def test_with_no_priorities_to_go_by_no_place_is_shown(viewer):
     cluster(group("a", 1, priorityClassName="x"), group("b", 1), group("alone", 1, queue="idle"))
 
     assert column(viewer, "position") == {"alone": 1}
-
-
-def only_limited(name, gpus, phase, **fields):
-    """As v1.15.1 was seen to make it: `minResources` lacks the GPUs."""
-    job = v.vcjob(name, "q", phase, requests={"cpu": "1"})
-    job["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["resources"]["limits"] = {
-        GPU: str(gpus)
-    }
-    return v.with_group(job, phase, **fields)
 
 
 @pytest.mark.parametrize(("gpus", "cause"), [(3, "queue-at-capability"), (9, "exceeds-capability")])

@@ -206,6 +206,9 @@ def test_counts_allocation_and_state_are_volcanos_own(replay):
 def test_a_step_that_follows_the_others_equals_that_step_loaded_alone(replay):
     for step, (shown, alone) in replay.items():
         assert without_starts(shown) == without_starts(alone), step
+        for kept, told in zip(shown["workloads"], alone["workloads"], strict=True):
+            starts = kept["admitted_at"], told["admitted_at"]
+            assert starts[0] <= starts[1] if all(starts) else starts == (None, None), step
 
 
 def without_starts(shown):

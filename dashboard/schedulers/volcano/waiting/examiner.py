@@ -254,7 +254,9 @@ class VolcanoExaminer:
         return None
 
     def _of_nodes_or_share(self, group: WorkloadGroup, queue: QueueKey) -> Obstacle:
-        """From v1.7 to v1.9, the message is the same whether the nodes were tried or not."""
+        """From v1.7 to v1.9, the message is the same whether the nodes were tried or not.
+
+        No object tells v1.10 from those."""
         has_rivals = self._ledger.goes_by_weight and self._queues_with_inqueue - {queue.name}
         if has_rivals and not (self._is_before_v1_7 or self._on_nodes(group, queue)):
             return causes.UNTOLD(what="its queue may be at its share, or no node may have room")
