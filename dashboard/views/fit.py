@@ -12,7 +12,6 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
 from dashboard.domain.edits import BadField
-from dashboard.domain.units import is_gpu
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
@@ -27,9 +26,9 @@ from dashboard.queries.fit.question import (
     priority_classes,
     read_amount,
 )
+from dashboard.views.fit_links import gpu_of
 from dashboard.views.frame import access_of, render_page
 
-_ANY_GPU = "nvidia.com/gpu"
 _PAIR = re.compile(r"\s*([^\s=:]+)\s*[=:]\s*(\S+)\s*")
 
 
@@ -114,10 +113,8 @@ class FitForm(forms.Form):
 
     def _requests(self, queue: Queue | None) -> dict[str, str]:
         given = self.cleaned_data
-        offered = (each.resource for each in queue.figures.usage) if queue else ()
-        gpu = next(filter(is_gpu, offered), _ANY_GPU)
         typed = [
-            ("gpus", gpu, given["gpus"]),
+            ("gpus", gpu_of(queue), given["gpus"]),
             ("cpu", "cpu", given["cpu"]),
             ("memory", "memory", given["memory"]),
         ]

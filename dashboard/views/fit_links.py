@@ -4,23 +4,31 @@ from decimal import Decimal
 
 from django.urls import reverse
 
+from dashboard.domain.edits import BadField
 from dashboard.domain.explanations import Contest
 from dashboard.domain.quantity import as_quantity
 from dashboard.domain.units import is_gpu
 from dashboard.models import Queue, Workload
+from dashboard.queries.fit.question import read_amount
 from dashboard.queries.workloads.explanations import Explanation
-from dashboard.schedulers.manifests import RESOURCE_NAME
 
 _MILLI = Decimal("0.001")
+_ANY_GPU = "nvidia.com/gpu"
+
+
+def gpu_of(queue: Queue | None) -> str:
+    """The resource that the form's field “GPUs” stands for."""
+    offered = (each.resource for each in queue.figures.usage) if queue else ()
+    return next(filter(is_gpu, offered), _ANY_GPU)
 
 
 def fit_link(workload: Workload, queue: Queue, explanation: Explanation) -> str:
-    return _link(workload, queue, explanation, workload.claim.pods or 1, _mean_pod(workload))
+    return _link(workload, queue, explanation, *_as_like_pods(workload))
 
 
 def smaller_link(workload: Workload, queue: Queue, explanation: Explanation, room: Contest) -> str:
     """As large as the room or, with none, half the job. It has fewer pods before smaller ones."""
-    needed, pod = workload.claim.requests.get(room.resource, 0), _mean_pod(workload)
+    needed, (_, pod) = workload.claim.requests.get(room.resource, 0), _as_like_pods(workload)
     size = room.available if 0 < room.available < needed else Decimal(needed) // 2
     if not (size and pod[room.resource]):
         return ""
@@ -28,19 +36,24 @@ def smaller_link(workload: Workload, queue: Queue, explanation: Explanation, roo
     return _link(workload, queue, explanation, int(size // pod[room.resource]), pod)
 
 
-def _mean_pod(workload: Workload) -> dict[str, Decimal]:
-    pods = workload.claim.pods or 1
-    return {
-        name: round(each / pods * 1000) * _MILLI for name, each in workload.claim.requests.items()
-    }
+def _as_like_pods(workload: Workload) -> tuple[int, dict[str, Decimal]]:
+    """The form has one kind of pod, so a launcher's requests are spread over the GPU workers."""
+    claim = workload.claim
+    workers = sum(each.count for each in claim.pod_sets if any(map(is_gpu, each.each)))
+    pods = workers or claim.pods or 1
+    return pods, {name: round(each / pods * 1000) * _MILLI for name, each in claim.requests.items()}
 
 
 def _link(
     workload: Workload, queue: Queue, explanation: Explanation, pods: int, pod: dict[str, Decimal]
 ) -> str:
-    if not all(map(RESOURCE_NAME.fullmatch, pod)):
-        return ""
+    """Empty where the form would refuse it, as for a fraction of a device."""
     each = {name: as_quantity(name, amount) for name, amount in pod.items()}
+    try:
+        for name, quantity in each.items():
+            read_amount(name, quantity)
+    except BadField:
+        return ""
     contest = explanation.contest
     is_choosy = any(fit.ruled_out for fit in explanation.fits)
     query = {
@@ -48,7 +61,7 @@ def _link(
         "queue": queue.pk,
         "priority": workload.priority,
         "pods": pods,
-        "gpus": each.pop(next(filter(is_gpu, each), ""), ""),
+        "gpus": each.pop(gpu_of(queue), ""),
         "cpu": each.pop("cpu", ""),
         "memory": each.pop("memory", ""),
         "more": ", ".join(f"{name}={amount}" for name, amount in each.items()),

@@ -35,6 +35,34 @@ def test_a_smaller_job_is_one_click_from_a_waiting_one(member, held, pods, gpus,
     assert member.get(link).context["answer"].outcome == outcome
 
 
+def test_the_fit_link_keeps_the_jobs_own_kind_of_gpu(member):
+    amd = "amd.com/gpu"
+    queue = b.cluster_queue("research", b.quota(1, amd, "amd"), b.quota(8, b.GPU))
+    jobs = b.workload("on-amd", requests={amd: "2"}), b.workload("on-nv", requests={b.GPU: "9"})
+    load(b.flavor(), b.flavor("amd"), queue, b.local_queue("ours", "main", "research"), *jobs)
+
+    for job, flavor in (("on-amd", "amd"), ("on-nv", "default")):
+        link = member.get(address(workload(job))).context["fit_link"]
+        answer = member.get(link).context["answer"]
+
+        assert (answer.outcome, f"on {flavor}" in answer.explanation.text) == ("never", True)
+
+
+@pytest.mark.parametrize(("of_launcher", "asked"), [("0", ("2", "4")), ("2", None)])
+def test_the_fit_link_counts_the_workers_and_never_asks_for_part_of_a_gpu(
+    member, of_launcher, asked
+):
+    job = b.workload("mpi", requests={b.GPU: "4"}, count=2)
+    (launcher,) = b.workload("", requests={b.GPU: of_launcher})["spec"]["podSets"]
+    job["spec"]["podSets"].append(launcher | {"name": "launcher"})
+    load(*research(b.quota(4, b.GPU), job))
+
+    link = member.get(address(workload("mpi"))).context["fit_link"]
+
+    query = dict(parse_qsl(urlsplit(link).query))
+    assert ((query["pods"], query["gpus"]) if link else None) == asked
+
+
 @pytest.mark.also_on_postgresql
 def test_only_an_admin_is_led_from_stuck_work_to_the_resume(admin, member):
     load(*research(b.quota(1), b.workload("stuck"), stop="Hold"))
