@@ -10,7 +10,7 @@ from django.db.models import Case, F, Q, QuerySet, When
 
 from dashboard.domain.workloads import ENDED_STATES
 from dashboard.kube.kinds import is_object_name
-from dashboard.models import Cluster, Installation, Workload, past
+from dashboard.models import Cluster, Installation, Queue, Workload, past
 from dashboard.queries import findings
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_edition
@@ -118,12 +118,15 @@ def _among_names(words: str, things: Iterable[Cluster | Namespace]) -> Matches:
 
 
 def _among_rows(words: str, found: QuerySet[Any], every: QuerySet[Any]) -> Matches:
-    name = _split(words)[-1]
-    ranked = [
-        (pk, Rank.EXACT if own == name else Rank.PARTIAL)
-        for pk, own in found.values_list("pk", "name")
-    ]
-    return Matches(ranked, _loader(every))
+    *before, name = _split(words)
+    is_named = Q(name=name) & (_is_in(before) if found.model is Queue else Q())
+    rank = Case(When(is_named, then=Rank.EXACT.value), default=Rank.PARTIAL.value)
+    return Matches(found.values_list("pk", rank), _loader(every))
+
+
+def _is_in(before_name: Sequence[str]) -> Q:
+    """The word before a name is its namespace, which must then be whole too."""
+    return Q(namespace=before_name[-1]) if before_name else Q()
 
 
 def _loader(rows: QuerySet[Any]) -> Callable[[list[int]], list[Any]]:
@@ -136,12 +139,11 @@ def _workloads(access: Access, words: str) -> Matches:
         attach_lines(rows)
         return rows
 
-    name = _split(words)[-1]
+    *before, name = _split(words)
+    is_its_pod = generated_from(name) | Q(other_names__contains=f" {name} ")
     by_name = Case(
-        When(Q(job_name=name) | Q(name=name), then=Rank.EXACT.value),
-        When(
-            generated_from(name) | Q(other_names__contains=f" {name} "), then=Rank.BY_ITS_POD.value
-        ),
+        When(_is_in(before) & (Q(job_name=name) | Q(name=name)), then=Rank.EXACT.value),
+        When(_is_in(before) & is_its_pod, then=Rank.BY_ITS_POD.value),
         default=Rank.PARTIAL.value,
     )
     has_ended = Case(When(state__in=ENDED_STATES, then=1), default=0)

@@ -109,11 +109,11 @@ def _guesses(access: Access, words: str, found: dict[str, Matches]) -> list[Hit]
 
 
 def _meant(access: Access, found: dict[str, Matches], guesses: list[Hit]) -> Hit | None:
-    """The only match, or the only one of that very name."""
+    """The only match, or the only one of that very name. A guess makes a partial one doubtful."""
     ranks = sorted(rank for matches in found.values() for rank in matches.first_ranks(2))
     if not ranks:
         return guesses[0] if guesses else None
-    if len(ranks) == 1 or ranks[0] < min(ranks[1], Rank.PARTIAL):
+    if (len(ranks) == 1 and not guesses) or ranks[0] < min([*ranks[1:], Rank.PARTIAL]):
         return _hits(access, next(iter(found.values()))[:1])[0]
     return None
 

@@ -53,6 +53,15 @@ def test_enter_leads_straight_to_the_one_thing_that_is_meant(viewer, member):
 
 
 @pytest.mark.also_on_postgresql
+@pytest.mark.parametrize("words", ["ml/train", "ml/eval"])
+def test_a_namespace_and_name_lead_to_no_job_that_is_only_like_them(viewer, words):
+    load(b.workload("train", "ml-dev"), b.workload("eval-2", "ml"), cluster="lab")
+
+    assert leap(viewer, words) is None
+    assert f"/jobs/{words}" in viewer.get("/search/", {"search": words}).text
+
+
+@pytest.mark.also_on_postgresql
 def test_suggestions_begin_with_the_exact_name_and_say_why_it_waits(viewer):
     said = text(viewer.get("/search/suggestions/?search=waiting"))
 
