@@ -23,8 +23,11 @@ quick-test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder \
 		--ignore tests/services -m 'not services' $(ARGS)
 
+# Set here, so that only the command line names the cluster, and never the environment.
+CLUSTER = $(error Name a throw-away cluster: make live-test CLUSTER=KUBECONFIG)
+unexport CLUSTER
 live-test: .venv/installed-dev
-	$(BIN)/pytest tests/live --live-kubeconfig=$(or $(CLUSTER),$(error Give a throw-away cluster: make live-test CLUSTER=KUBECONFIG)) $(ARGS)
+	$(BIN)/pytest tests/live --live-kubeconfig=$(CLUSTER) $(ARGS)
 
 lint: export QUEUEDECK_HOME := $(CURDIR)/.cache/home
 lint: .venv/installed-dev
