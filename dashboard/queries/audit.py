@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
 
@@ -106,20 +107,28 @@ def standing_steps(queues: Sequence[Queue]) -> list[Step]:
     return sorted(found.values(), key=lambda each: each.entry_id)
 
 
-def resumption(queues: Sequence[Queue], standing: Sequence[Step]) -> datetime | None:
-    """When the last pause of these queues ends, if each has an end."""
+class Resumption(NamedTuple):
+    at: datetime | None  # None if a shrink must end first.
+
+
+def resumption(queues: Sequence[Queue], standing: Sequence[Step]) -> Resumption | None:
+    """How the last pause of these queues ends, if each ends by itself."""
     stopped = [each for each in queues if each.record.is_stopped]
     ends = [
-        step.entry.until
-        for queue in stopped
+        None if _is_shrinking(step.entry) else step.entry.until
         for step in standing
-        if step.queue == queue
+        if step.queue in stopped
         and step.edit.action == Action.PAUSE
         and step.undo
-        and step.entry.awaits_undo
-        and step.entry.until
+        and (_is_shrinking(step.entry) or (step.entry.awaits_undo and step.entry.until))
     ]
-    return max(ends) if ends and len(ends) == len(stopped) else None
+    if not ends or len(ends) != len(stopped):
+        return None
+    return Resumption(None if None in ends else max(filter(None, ends)))
+
+
+def _is_shrinking(entry: AuditEntry) -> bool:
+    return entry.what == Action.SHRINK and entry.outcome == Outcome.RUNNING
 
 
 def _shows(step: Step, queue: Queue) -> bool:

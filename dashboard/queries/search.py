@@ -21,6 +21,7 @@ from dashboard.queries.queues.first_workloads import whole_workloads
 from dashboard.queries.workloads.lines import attach_lines
 
 _MOST_GUESSES = 5
+_QUOTES = str.maketrans("", "", "\"'`“”\u2018\u2019")
 _KUBECTL_KIND = re.compile(r"^(pod|[a-z]+(\.[-a-z0-9]+)+)/", re.IGNORECASE)
 
 
@@ -64,9 +65,9 @@ class Matches:
         return [rank for _, rank in self._ranked[:count]]
 
 
-def without_kind(words: str) -> str:
-    """kubectl prints names such as `pod/train-x7k2p` and `job.batch/train`."""
-    return _KUBECTL_KIND.sub("", words)
+def bare_name(pasted: str) -> str:
+    """kubectl prints names such as `pod/train-x7k2p`, and messages put them in quotes."""
+    return _KUBECTL_KIND.sub("", pasted.translate(_QUOTES).strip())
 
 
 def search(access: Access, words: str, topic: Topic) -> Matches:

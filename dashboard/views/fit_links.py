@@ -1,6 +1,7 @@
 """Links to “Will it fit?”, filled in from a waiting job."""
 
 from decimal import Decimal
+from math import ceil
 
 from django.urls import reverse
 
@@ -13,6 +14,7 @@ from dashboard.queries.fit.question import read_amount
 from dashboard.queries.workloads.explanations import Explanation
 
 _MILLI = Decimal("0.001")
+_FOLLOW = (("cpu", _MILLI), ("memory", Decimal(2**20)))  # A smaller pod needs less of these too.
 _ANY_GPU = "nvidia.com/gpu"
 
 
@@ -32,7 +34,10 @@ def smaller_link(workload: Workload, queue: Queue, explanation: Explanation, roo
     size = room.available if 0 < room.available < needed else Decimal(needed) // 2
     if not (size and pod[room.resource]):
         return ""
-    pod[room.resource] = min(size, pod[room.resource])
+    if size < pod[room.resource]:
+        part = size / pod[room.resource]
+        pod |= {name: ceil(pod[name] * part / unit) * unit for name, unit in _FOLLOW if name in pod}
+        pod[room.resource] = size
     return _link(workload, queue, explanation, int(size // pod[room.resource]), pod)
 
 

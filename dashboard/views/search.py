@@ -15,9 +15,9 @@ from dashboard.queries.search import (
     Namespace,
     Rank,
     Topic,
+    bare_name,
     job_addresses,
     search,
-    without_kind,
 )
 from dashboard.views.frame import asked_page, page_in_time, render_page, typed_words
 from dashboard.views.navigation import Destination, find_pages
@@ -46,7 +46,7 @@ class Group(NamedTuple):
 
 @page_in_time
 def search_page(request: HttpRequest, access: Access) -> HttpResponse:
-    words, only = without_kind(typed_words(request)), request.GET.get("only", "")
+    words, only = bare_name(typed_words(request)), request.GET.get("only", "")
     found = _find(access, words, only)
     guesses = [] if only else _guesses(access, words, found)
     is_leap = "go" in request.GET and "HX-Request" not in request.headers
@@ -69,7 +69,7 @@ def search_page(request: HttpRequest, access: Access) -> HttpResponse:
 
 @page_in_time
 def suggestions(request: HttpRequest, access: Access) -> HttpResponse:
-    words = without_kind(typed_words(request))
+    words = bare_name(typed_words(request))
     found = _find(access, words)
     ranked = [
         pair

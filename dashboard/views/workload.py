@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
 from dashboard.domain.edits import Action
+from dashboard.domain.figures import QuotaRow
 from dashboard.domain.queues import Level
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
@@ -56,9 +57,10 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
     }
     if explanation := explain(access, workload):
         causes = [each.cause for each in explanation.obstacles if each.blocks]
-        if causes and all(each.is_pause for each in causes):
-            context["resumes_at"] = resumption(above, standing)
-        context["shortcuts"] = _ways_out(access, explanation, above, queue)
+        is_only_paused = causes and all(each.is_pause for each in causes)
+        resumes = context["resumes"] = resumption(above, standing) if is_only_paused else None
+        if not resumes or resumes.at:  # A resume in the midst of a shrink can get jobs evicted.
+            context["shortcuts"] = _ways_out(access, explanation, above, queue)
         context |= _why(request, workload, explanation, named)
     if named and named.level == Level.COHORT:
         context["own_findings"] = findings_of(access, workload)
@@ -68,15 +70,18 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         )
     if queue:
         attach_quotas([queue])
-        held, asked = (
-            {(each.flavor, each.resource) for each in workload.held},
-            workload.claim.requests,
-        )
-        its_own = [
-            row for row in queue.quotas if (row.slot in held if held else row.resource in asked)
-        ]
+        its_own = _own_rows(workload, explanation, queue)
         context |= chart_context(request, queue, its_own or queue.quotas)
     return render_page(request, "workload.html", [workload.cluster], context)
+
+
+def _own_rows(workload: Workload, explanation: Explanation | None, queue: Queue) -> list[QuotaRow]:
+    """What it holds or asks for, less the flavors that cannot take it."""
+    if held := {(each.flavor, each.resource) for each in workload.held}:
+        return [row for row in queue.quotas if row.slot in held]
+    unsuitable = {fit.flavor for fit in explanation.fits if fit.ruled_out} if explanation else ()
+    asked = workload.claim.requests
+    return [row for row in queue.quotas if row.resource in asked and row.flavor not in unsuitable]
 
 
 def _why(

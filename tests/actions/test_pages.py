@@ -7,6 +7,7 @@ from html import unescape
 import pytest
 
 from dashboard.models import AuditEntry
+from dashboard.queries.addresses import address
 from tests.support import builders as b
 from tests.support.acting import act, changes, in_hours, trail
 from tests.support.dumps import workload
@@ -41,9 +42,32 @@ def test_a_value_that_was_edited_after_the_preview_is_previewed_and_not_applied(
         FORM, confirm(admin, "set-quota", {"nominal": "5"}, nominal="50"), follow=True
     )
     assert (changes(fake), "2 → 50" in text(again)) == ([], True)
+    assert "Nothing was changed yet" in text(again)
 
     admin.post(FORM, hidden(again) | {"nominal": "50", "reason": "upgrade"})
     assert AuditEntry.objects.get().after == "50"
+
+
+def test_a_job_that_waits_for_a_shrink_is_not_told_that_it_never_starts(fake, admin):
+    act(admin, f"/api/v1{RESEARCH}", "shrink", resource="cpu", nominal="1")
+    fake.put(b.workload("small"))
+    fake.settle()
+
+    page = admin.get(address(workload("small")))
+
+    assert "Until it has shrunk" in text(page)
+    assert "alone will not start" not in text(page)
+    assert "action=resume" not in page.text
+
+
+def test_a_change_with_an_end_says_so_before_and_tells_its_values_after(fake, admin):
+    asked = {"nominal": "5", "until": in_hours(2)[:16]}
+    planned = admin.get(FORM, {"action": "set-quota", **asked})
+    assert "Put it back" in text(planned)
+
+    done = admin.post(FORM, hidden(planned) | asked | {"reason": "a loan"}, follow=True)
+
+    assert re.search(r"Quota set \(.*: 2 → 5\) by the-admin", text(done))
 
 
 def test_only_the_queue_that_was_paused_is_said_to_stay_so(fake, admin):

@@ -44,11 +44,13 @@ def test_it_keeps_to_the_users_rights(admin, member, outsider):
 def test_enter_leads_straight_to_the_one_thing_that_is_meant(viewer, member):
     job = address(workload("waiting"))
     forms = ("waiting", " Waiting ", "ours/waiting", "job.batch/waiting", "pod/waiting-x7k2p")
+    forms += ('"waiting"', "“waiting”", "`job.batch/waiting`")
 
     assert {leap(viewer, each) for each in forms} == {job}
     assert leap(viewer, "waiting", at="2026-03-01T09:00:00Z") == f"{job}?at=2026-03-01T09:00:00Z"
     assert leap(viewer, "ours/unqueued") == "/jobs/ours/unqueued"
     assert [leap(viewer, each) for each in ("wait", "twin", "unqueued", "/", "")] == [None] * 5
+    assert leap(viewer, "Reports") == "/reports/"
     assert leap(member, "twin").startswith("/workloads/east/")
 
 

@@ -35,6 +35,29 @@ def test_a_smaller_job_is_one_click_from_a_waiting_one(member, held, pods, gpus,
     assert member.get(link).context["answer"].outcome == outcome
 
 
+def test_a_smaller_pod_asks_for_less_cpu_and_memory_too(member):
+    job = b.workload("big", requests={b.GPU: "8", "cpu": "64", "memory": "384Gi"})
+    queue = b.cluster_queue("research", b.quota(2, b.GPU), b.quota(99), b.quota("1Ti", "memory"))
+    load(b.flavor(), queue, b.local_queue("ours", "main", "research"), job)
+
+    link = member.get(address(workload("big"))).context["smaller_link"]
+
+    asked = dict(parse_qsl(urlsplit(link).query))
+    assert [asked[name] for name in ("gpus", "cpu", "memory")] == ["2", "16", "96Gi"]
+
+
+def test_a_waiting_jobs_chart_is_of_a_flavor_that_can_take_it(member):
+    tainted = b.flavor("spot", nodeTaints=[{"key": "spot", "effect": "NoSchedule"}])
+    queue = b.cluster_queue("research", b.quota(1, flavor="spot"))
+    queue["spec"]["resourceGroups"][0]["flavors"].append(
+        {"name": "default", "resources": [b.quota(4)[1]]}
+    )
+    jobs = b.workload("running", admitted_in="research", on="spot"), b.workload("big", count=5)
+    load(b.flavor(), tainted, queue, b.local_queue("ours", "main", "research"), *jobs)
+
+    assert list(member.get(address(workload("big"))).context["chart_quotas"]) == ["default:cpu"]
+
+
 def test_the_fit_link_keeps_the_jobs_own_kind_of_gpu(member):
     amd = "amd.com/gpu"
     queue = b.cluster_queue("research", b.quota(1, amd, "amd"), b.quota(8, b.GPU))

@@ -26,6 +26,7 @@ from dashboard.views.actions.words import heading
 from dashboard.views.frame import access_of, render_page
 
 _MOST_URL = 2000
+_EDITED = "Nothing was changed yet. You edited the form, so check this new preview, and confirm it."
 _OF_SEVERAL: dict[str, str] = {
     Action.MOVE: "The quota is moved.",
     Action.MAINTENANCE: "The window has begun.",
@@ -61,6 +62,8 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
         is_valid = form.is_valid()
         if is_valid and request.method == "POST":
             if not _is_confirmed(request, form):
+                if form.cleaned_data["previewed"] and "preview" not in request.POST:
+                    messages.warning(request, _EDITED)
                 if len(link := _preview_link(request)) <= _MOST_URL:
                     return redirect(link)
             elif done := _apply(access, form, errors):

@@ -48,7 +48,7 @@ class ActionForm(forms.Form):
         self.fields |= dict(self._own_fields(FIELDS.get(action, ())))
         self.fields["reason"] = forms.CharField(
             max_length=MOST_REASON,
-            help_text="It goes into the audit trail, and the queue's users can read it.",
+            help_text="Required. It goes into the audit trail, and the queue's users can read it.",
         )
         self.fields |= {
             name: forms.CharField(widget=forms.HiddenInput, max_length=1000)

@@ -238,7 +238,7 @@ class TestAttention:
     def test_it_stands_above_the_cascade_and_counts_what_the_user_sees(self, admin, member):
         home = text(member.get("/"))
 
-        assert "2 workloads will not start by waiting: Too big for the queue (2)" in text(
+        assert "2 workloads cannot start as things stand: Too big for the queue (2)" in text(
             admin.get("/")
         )
         for words in (

@@ -180,6 +180,8 @@ OVERUSED = Cause(
     "cluster-overused",
     "Needs {needed}. Volcano books the cluster up to {maximum}, a little over what it has, and "
     "{booked} are booked by jobs that run or wait for nodes. So {missing} must free up.",
+    user="Ask for fewer or smaller pods.",
+    admin="Add nodes, or have the Inqueue jobs that cannot run fixed or deleted.",
     needs_room=True,
 )
 PARTLY_PLACED = Cause(
