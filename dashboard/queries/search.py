@@ -51,7 +51,7 @@ class Matches:
     """The best first. Only the slices that are asked for are loaded."""
 
     def __init__(
-        self, ranked: Sequence[tuple[Any, int]], load: Callable[[list[Any]], list[Any]] = list
+        self, ranked: Iterable[tuple[Any, int]], load: Callable[[list[Any]], list[Any]] = list
     ) -> None:
         self._ranked, self._load = sorted(ranked, key=itemgetter(1)), load
 

@@ -59,7 +59,9 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         causes = [each.cause for each in explanation.obstacles if each.blocks]
         is_only_paused = causes and all(each.is_pause for each in causes)
         resumes = context["resumes"] = resumption(above, standing) if is_only_paused else None
-        if not resumes or resumes.at:  # A resume in the midst of a shrink can get jobs evicted.
+        # No admin is told to resume it then, as that can get jobs evicted.
+        context["is_shrinking"] = resumes is not None and resumes.at is None
+        if not context["is_shrinking"]:
             context["shortcuts"] = _ways_out(access, explanation, above, queue)
         context |= _why(request, workload, explanation, named)
     if named and named.level == Level.COHORT:

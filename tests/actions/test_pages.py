@@ -57,7 +57,7 @@ def test_a_job_that_waits_for_a_shrink_is_not_told_that_it_never_starts(fake, ad
 
     assert "Until it has shrunk" in text(page)
     assert "alone will not start" not in text(page)
-    assert "action=resume" not in page.text
+    assert ("action=resume" in page.text, "Admin Resume the" in text(page)) == (False, False)
 
 
 def test_a_change_with_an_end_says_so_before_and_tells_its_values_after(fake, admin):
