@@ -16,7 +16,7 @@ def test_jobs_that_fail_the_quota_check(volcano):
     volcano.start("filler", "large", 6)
     volcano.submit("at-cap", "small", 2)
     volcano.submit("over-cap", "small", 5)
-    volcano.submit("over-all", "large", 11)
+    volcano.submit("over-all", "large", 13)  # Up to 1.2 x 10 could get Inqueue, and hold the rest.
     volcano.queue("late")
     volcano.submit("overbooked", "late", 4)  # 3 + 6 + 4 is over 1.2 x 10.
 
