@@ -242,7 +242,7 @@ class TestAttention:
             admin.get("/")
         )
         for words in (
-            "will not start",
+            "cannot start as things stand",
             "would fit now",
             "has held quota",
             "has been evicted",
