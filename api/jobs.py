@@ -80,7 +80,7 @@ class Jobs(APIView):
 
 def _without_workload(job: Unqueued) -> dict[str, Any]:
     reasons = [
-        {"scheduler": rules.name, "reason": why.label, "text": why.text, "remedy": why.remedy}
-        for rules, why in job.reasons
+        {"scheduler": adapter.name, "reason": why.label, "text": why.text, "remedy": why.remedy}
+        for adapter, why in job.reasons
     ]
     return job._asdict() | {"cluster": job.cluster.name, "workload": None, "reasons": reasons}

@@ -41,5 +41,5 @@ class Shares(Cohorts):
         cohort = self.get_object()
         refuse_unknown(request)
         if not (shares := shares_in(self.access, cohort)):
-            raise NotFound(f"{cohort.rules.title} has no fair sharing of this kind.")
+            raise NotFound(f"{cohort.adapter.title} has no fair sharing of this kind.")
         return Response(SharesSerializer(shares, context=self.get_serializer_context()).data)

@@ -69,7 +69,7 @@ class Live:
     """It connects at its first use."""
 
     def __init__(self, installation: Installation, lease: Lease | None = None) -> None:
-        self.cluster, self.rules = installation.cluster, installation.rules
+        self.cluster, self.adapter = installation.cluster, installation.adapter
         self._lease = lease
         self._versions: dict[Kind, str | None] = {}
         self._to_close = ExitStack()
@@ -91,9 +91,9 @@ class Live:
         return name or f"the user of the context {self.cluster.context}"
 
     def read(self, target: Target, uid: str) -> Found:
-        place = self.rules.actor.place(target.record)
+        place = self.adapter.actor.place(target.record)
         raw, metadata = self._get(place)
-        record = parse_object(self.rules, place.kind, raw)
+        record = parse_object(self.adapter, place.kind, raw)
         subject = record.workload if isinstance(record, WorkloadPart) else record
         if not isinstance(subject, QueueRecord | WorkloadRecord):
             raise Conflict(f"{target} can no longer be read as a {place.kind.name}.")
@@ -108,7 +108,7 @@ class Live:
 
     def written_to(self, request: Request, found: Found) -> _Metadata:
         """The object that was read, or else the job that owns it."""
-        if request.form == Form.CREATE or request.place == self.rules.actor.place(found.record):
+        if request.form == Form.CREATE or request.place == self.adapter.actor.place(found.record):
             return found.metadata
         _, job = self._get(request.place)
         if all(owner.uid != job.uid for owner in found.metadata.owner_references):
@@ -149,7 +149,7 @@ class Live:
         except KubeError as error:
             if isinstance(error, Outdated) and not call.is_dry:
                 raise
-            failure = failure_of(error, self.rules.title, self.identity, right)
+            failure = failure_of(error, self.adapter.title, self.identity, right)
             may_have_landed = isinstance(error, NoAnswer | ServerFailed) and not call.is_dry
             if may_have_landed and not isinstance(failure, SchedulerDown):
                 raise OutcomeUnknown(
@@ -192,7 +192,7 @@ class Live:
             yield
         except KubeError as error:
             identity = self.identity if right and error.status == 403 else ""
-            raise failure_of(error, self.rules.title, identity, right) from error
+            raise failure_of(error, self.adapter.title, identity, right) from error
 
     def _discover(self, kinds: Sequence[Kind]) -> None:
         if new := [kind for kind in kinds if kind not in self._versions]:

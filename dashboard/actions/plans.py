@@ -215,7 +215,7 @@ def _plan(order: Order, addressee: Addressee, around: Surroundings) -> Plan:
 
 def _in_turn(parts: list[Part], around: Surroundings) -> Iterator[Planned]:
     """Each is planned on what the earlier ones would leave."""
-    actor, inventory = around.installation.rules.actor, around.inventory
+    actor, inventory = around.installation.adapter.actor, around.inventory
     altered: dict[QueueKey, QueueRecord] = {}
     inventory = replace(inventory, queues=ChainMap(altered, dict(inventory.queues)))
     needless: set[int] = set()

@@ -79,7 +79,7 @@ def _manifests(plan: Plan, managed: Container[str]) -> Iterator[str]:
     for target, change in dict(plan.changes).items():
         if change.manifest and str(target) in managed:
             place = change.request.place
-            version = target.cluster.api_version(target.rules, place.kind)
+            version = target.cluster.api_version(target.adapter, place.kind)
             yield commands.manifest(place, version, change.manifest)
 
 
@@ -128,7 +128,7 @@ def _of_outlook(plan: Plan, outlook: Outlook) -> Iterator[str]:
                 yield (
                     f"{queue} would hold {say_amount(after.resource, held)}, which is "
                     f"{say_amount(after.resource, held - new)} above its new "
-                    f"{queue.rules.words.figures[name].title.lower()} value."
+                    f"{queue.adapter.words.figures[name].title.lower()} value."
                 )
     if plan.addressee.cluster.namespace:
         yield "Who would start is unknown, as only one namespace is read."

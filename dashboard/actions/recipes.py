@@ -52,7 +52,7 @@ class Surroundings:
     def inventory(self) -> Inventory:
         installation = self.installation
         stored = read_inventory(installation, self.rows.values())
-        setup = replace(stored.setup, options=installation.cluster.options(installation.rules))
+        setup = replace(stored.setup, options=installation.cluster.options(installation.adapter))
         return dataclasses.replace(stored, setup=setup)
 
     def record(self, target: Target) -> Subject:
@@ -77,7 +77,7 @@ def parts_of(order: Order, target: Target, around: Surroundings) -> list[Part]:
     edit = _checked(order, order.action, target, around)
     parts = [Part(target, edit)]
     if isinstance(target, Queue):
-        followers = target.rules.actor.followers(edit, around.queue(target), around.inventory)
+        followers = target.adapter.actor.followers(edit, around.queue(target), around.inventory)
         parts += (Part(around.rows[key], each, is_vital=False) for key, each in followers)
     return parts
 
@@ -92,7 +92,7 @@ def reversal(entry: AuditEntry, reason: str) -> list[Part]:
 
 def limit_of(edit: Edit, queue: QueueRecord, around: Surroundings) -> Decimal | None:
     """What a shrink waits for: the least of the fields that it has set, as they are now."""
-    actor = around.installation.rules.actor
+    actor = around.installation.adapter.actor
     now = actor.quota_of(queue, around.inventory).get(edit.slot, {})
     limits = (now.get(name) for name in edit.values if name in actor.limit_fields)
     return min((each for each in limits if each is not None), default=None)
@@ -100,7 +100,7 @@ def limit_of(edit: Edit, queue: QueueRecord, around: Surroundings) -> Decimal | 
 
 def _checked(order: Order, action: str, target: Target, around: Surroundings) -> Edit:
     edit = Edit(action, order.flavor, order.resource, dict(order.values), order.priority_class)
-    return target.rules.actor.check(
+    return target.adapter.actor.check(
         _noted(edit, order.reason), around.record(target), around.inventory
     )
 
@@ -110,7 +110,7 @@ def _noted(edit: Edit, reason: str) -> Edit:
 
 
 def _shrink(order: Order, queue: Queue, around: Surroundings) -> list[Part]:
-    actor, edit = queue.rules.actor, _checked(order, Action.SET_QUOTA, queue, around)
+    actor, edit = queue.adapter.actor, _checked(order, Action.SET_QUOTA, queue, around)
     now = actor.quota_of(around.queue(queue), around.inventory).get(edit.slot, {})
     given = {name: text for name in actor.limit_fields if (text := edit.values.get(name))}
     if not given:
@@ -142,12 +142,12 @@ def takers(giver: Queue, around: Surroundings) -> dict[str, Queue]:
     return {
         key.name: row
         for key, row in sorted(around.rows.items(), reverse=True)
-        if row != giver and not giver.rules.actor.offers(row.record)[Action.SET_QUOTA].why_not
+        if row != giver and not giver.adapter.actor.offers(row.record)[Action.SET_QUOTA].why_not
     }
 
 
 def _move(order: Order, giver: Queue, around: Surroundings) -> list[Part]:
-    actor, others = giver.rules.actor, takers(giver, around)
+    actor, others = giver.adapter.actor, takers(giver, around)
     taker = others[require_known("to", order.to, others, "No other queue with quota is named {}.")]
     name = order.setting or actor.share_field(around.inventory.setup)
     if name not in actor.quota_fields:
@@ -185,7 +185,7 @@ def _move(order: Order, giver: Queue, around: Surroundings) -> list[Part]:
 
 
 def _slot(order: Order, queue: Queue, around: Surroundings) -> tuple[str | None, str]:
-    slots = queue.rules.actor.quota_of(around.queue(queue), around.inventory)
+    slots = queue.adapter.actor.quota_of(around.queue(queue), around.inventory)
     resources = {resource for _, resource in slots}
     require_known("resource", order.resource, resources, f"{queue} has no quota of {{}}.")
     flavors = [flavor for flavor, resource in slots if resource == order.resource]

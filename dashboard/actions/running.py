@@ -169,7 +169,7 @@ class Run:
 
     def _look(self, step: Step, target: Target) -> tuple[Found, Change]:
         found = self.live.read(target, step.uid)
-        actor, record = self.live.rules.actor, self.around.take(target, found.record)
+        actor, record = self.live.adapter.actor, self.around.take(target, found.record)
         kind = actor.place(record).kind
         self.versions[kind] = max(found.version, self.versions.get(kind, 0))
         return found, actor.plan(step.edit, record, self.around.inventory)
@@ -197,7 +197,7 @@ class Run:
                     Outcome.PENDING,
                     f"The cluster took the request, but {target} is not {change.result} yet: its "
                     f"{change.setting} is still {change.before}. That can follow later. If it does "
-                    f"not, check that {self.live.rules.title}'s controller is running.",
+                    f"not, check that {self.live.adapter.title}'s controller is running.",
                 )
             time.sleep(0.2)
 
@@ -210,7 +210,7 @@ class Run:
             raise Conflict(f"{target} has gone back to a state in which it cannot be edited.")
         start, last = make_room(step, 1, len(detour.then)), None
         for offset, edit in [(0, detour.first), *enumerate(detour.then, 2)]:
-            change = self.live.rules.actor.plan(edit, found.record, self.around.inventory)
+            change = self.live.adapter.actor.plan(edit, found.record, self.around.inventory)
             last = add_step(
                 self.entry,
                 start + offset,

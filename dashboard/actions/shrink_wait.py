@@ -32,7 +32,7 @@ def progress_of(step: Step, around: Surroundings) -> Progress | None:
     earlier = step.entry.steps.filter(position__lt=step.position).order_by("-changed_at").first()
     if not (queue and earlier and cluster.polled_at and earlier.changed_at < cluster.polled_at):
         return None
-    cursor = around.installation.state_of(queue.rules.actor.place(queue.record).kind).cursor
+    cursor = around.installation.state_of(queue.adapter.actor.place(queue.record).kind).cursor
     if cursor and cursor.resource_version < earlier.version:
         return None
     held = (each.allocated for each in queue.figures.usage if each.slot == step.edit.slot)

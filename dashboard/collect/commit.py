@@ -72,7 +72,7 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
     first_read = {kind.name for kind in scope.unread_kinds}
     has_moves = has_new_settings = False
     affects_all = look_again or not scope.is_reviewed
-    has_new_setup = scope.setup.options != scope.cluster.options(scope.rules)
+    has_new_setup = scope.setup.options != scope.cluster.options(scope.adapter)
     for reading in sorted(readings, key=lambda each: each.source.is_work):
         has_turned = _advance(scope, reading)
         affects_all |= has_turned
@@ -109,7 +109,7 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
                     has_new_setup = affects_all = True
     if has_new_setup:
         earlier = scope.setup
-        scope.cluster.setups[scope.rules.name] = _setup(scope)
+        scope.cluster.setups[scope.adapter.name] = _setup(scope)
         affects_all |= scope.setup != earlier
         to_assemble |= workload_parts.with_another_priority(scope, earlier.priorities)
     touched |= workload_parts.assemble(scope, to_assemble)
@@ -125,18 +125,18 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
         )
     if affects_all or is_reconfigured or has_new_settings:
         review_settings(scope)
-        scope.cluster.reviewed = sorted({*scope.cluster.reviewed, scope.rules.name})
+        scope.cluster.reviewed = sorted({*scope.cluster.reviewed, scope.adapter.name})
     return edited
 
 
 def _setup(scope: Scope) -> Setup:
-    options, rows = scope.cluster.options(scope.rules), scope.rows(SupportObject)
+    options, rows = scope.cluster.options(scope.adapter), scope.rows(SupportObject)
     found = {
         source.kind: list(rows.filter(kind=source.kind.name).values_list("record", flat=True))
-        for source in scope.rules.sources
+        for source in scope.adapter.sources
         if source.table == Table.SETUP and scope.state_of(source.kind).stands
     }
-    return replace(scope.rules.set_up(options, found), options=options)
+    return replace(scope.adapter.set_up(options, found), options=options)
 
 
 def _advance(scope: Scope, reading: Reading) -> bool:

@@ -61,7 +61,7 @@ def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Readi
     names: list[str] = []
     for installation in cluster.installations:
         # Otherwise statuses and workloads may be of different times.
-        if not complete >= {each for each in installation.rules.sources if each.bears_on_figures}:
+        if not complete >= {each for each in installation.adapter.sources if each.bears_on_figures}:
             continue
         holding = Workload.objects.filter(**installation.columns, state__in=HOLDING_STATES)
         idle = Queue.objects.filter(

@@ -50,7 +50,7 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
             probes = [rights.probe_sources(client, each, versions) for each in found]
             for each, own in zip(found, probes, strict=True):
                 checks.extend(_describe(client, each, versions))
-                checks.extend(_examine(client, each, own, is_left_out=each.rules in left_out))
+                checks.extend(_examine(client, each, own, is_left_out=each.adapter in left_out))
             checks.extend(check_lookups(client, served, cluster.namespace))
         if not has_failed(checks):
             checks.extend(_try_poll(cluster, uid, probes))
@@ -79,15 +79,15 @@ def _introduce(client: Client) -> Iterator[Check]:
 def _examine(
     client: Client, installation: Installation, probes: Probes, *, is_left_out: bool
 ) -> Iterator[Check]:
-    rules = installation.rules
+    adapter = installation.adapter
     if is_left_out:
         yield Check(
             Verdict.LIMITED,
-            f"Polls leave {rules.title} out, since its queues may not be read.",
+            f"Polls leave {adapter.title} out, since its queues may not be read.",
         )
     for source, probe in probes.items():
         yield rights.check_source(installation, source, probe, is_left_out=is_left_out)
-    needed = rules.actor.rights(installation.cluster.options(rules))
+    needed = adapter.actor.rights(installation.cluster.options(adapter))
     served = if_told(partial(served_versions, client, {right.kind for right in needed}))
     for right, purpose in needed.items():
         if served is None or right.kind in served:
@@ -97,24 +97,24 @@ def _examine(
 def _describe(
     client: Client, installation: Installation, versions: Mapping[Kind, str]
 ) -> Iterator[Check]:
-    rules = installation.rules
-    own = (source.kind for source in rules.sources if not source.kind.is_built_in)
+    adapter = installation.adapter
+    own = (source.kind for source in adapter.sources if not source.kind.is_built_in)
     apis = dict.fromkeys(f"{kind.group}/{versions[kind]}" for kind in own if kind in versions)
-    yield Check(Verdict.OK, f"{rules.title} is installed, and serves {', '.join(apis)}.")
-    yield _release(client, rules.title, *rules.deployment)
-    options, found = installation.cluster.options(rules), {}
-    for source in rules.sources:
+    yield Check(Verdict.OK, f"{adapter.title} is installed, and serves {', '.join(apis)}.")
+    yield _release(client, adapter.title, *adapter.deployment)
+    options, found = installation.cluster.options(adapter), {}
+    for source in adapter.sources:
         if the_one := source.the_one(options):
-            parse = partial(parse_object, rules, source.kind)
+            parse = partial(parse_object, adapter, source.kind)
             if read := if_told(partial(read_one, client, source.kind, *the_one, parse)):
                 found[source.kind] = [
                     each for each in read.present if isinstance(each, SupportRecord)
                 ]
-    setup = rules.set_up(options, found)
+    setup = adapter.set_up(options, found)
     if setup.policy_fault:
         yield Check(Verdict.LIMITED, setup.policy_fault)
     for title, fact in setup.facts.items():
-        yield Check(Verdict.OK, f"{rules.title}'s {title.lower()}: {fact}.")
+        yield Check(Verdict.OK, f"{adapter.title}'s {title.lower()}: {fact}.")
 
 
 def _release(client: Client, title: str, namespace: str, name: str) -> Check:

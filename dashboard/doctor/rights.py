@@ -57,7 +57,7 @@ def probe_sources(
     client: Client, installation: Installation, versions: Mapping[Kind, str]
 ) -> dict[Source, Probe]:
     """Of each kind that a poll would read."""
-    options = installation.cluster.options(installation.rules)
+    options = installation.cluster.options(installation.adapter)
     pending = {
         source: in_thread(
             partial(
@@ -77,7 +77,7 @@ def probe_sources(
 def check_source(
     installation: Installation, source: Source, probe: Probe, *, is_left_out: bool
 ) -> Check:
-    the_one = source.the_one(installation.cluster.options(installation.rules))
+    the_one = source.the_one(installation.cluster.options(installation.adapter))
     listing = Right("list and watch", source.kind, installation.cluster.namespace)
     right = Right("get", source.kind, *the_one) if the_one else listing
     match probe.access:

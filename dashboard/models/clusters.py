@@ -132,55 +132,55 @@ class Installation:
     """One scheduler on one cluster."""
 
     cluster: Cluster
-    rules: Scheduler
+    adapter: Scheduler
 
     @property
     def columns(self) -> dict[str, Any]:
-        return {"cluster_id": self.cluster.pk, "scheduler": self.rules.name}
+        return {"cluster_id": self.cluster.pk, "scheduler": self.adapter.name}
 
     @property
     def setup(self) -> Setup:
-        return self.cluster.setups.get(self.rules.name, Setup())
+        return self.cluster.setups.get(self.adapter.name, Setup())
 
     @property
     def sources(self) -> list[Source]:
         """Those that are read. With one namespace's work, a shared queue's sums would be false."""
         return [
             each
-            for each in self.rules.sources
+            for each in self.adapter.sources
             if not self.cluster.namespace or (each.kind.namespaced and not each.named_by)
         ]
 
     @property
     def is_reviewed(self) -> bool:
-        return self.rules.name in self.cluster.reviewed
+        return self.adapter.name in self.cluster.reviewed
 
     @property
     def was_read(self) -> bool:
         return any(
-            self.state_of(each.kind).was_read for each in self.rules.sources if each.required
+            self.state_of(each.kind).was_read for each in self.adapter.sources if each.required
         )
 
     @property
     def knows_workloads(self) -> bool:
         """Whether they can be counted, if only as they last were."""
-        sources = (each for each in self.rules.sources if each.is_work and each.required)
+        sources = (each for each in self.adapter.sources if each.is_work and each.required)
         return all(self.state_of(source.kind).was_read for source in sources)
 
     @property
     def unread_kinds(self) -> frozenset[Kind]:
-        kinds = (each.kind for each in self.rules.sources)
+        kinds = (each.kind for each in self.adapter.sources)
         return frozenset(each for each in kinds if not self.state_of(each).was_read)
 
     @property
     def outdated_kinds(self) -> frozenset[Kind]:
-        kinds = (each.kind for each in self.rules.sources)
+        kinds = (each.kind for each in self.adapter.sources)
         return frozenset(each for each in kinds if not self.state_of(each).is_current)
 
     @property
     def knows_queues(self) -> bool:
         """Whether every cohort and cluster queue is stored."""
-        kinds = (each.kind for each in self.rules.sources if each.table == Table.QUEUES)
+        kinds = (each.kind for each in self.adapter.sources if each.table == Table.QUEUES)
         return all(self.state_of(kind).was_read for kind in kinds if not kind.namespaced)
 
     @property
@@ -188,12 +188,13 @@ class Installation:
         """Whether a queue that a workload names, and that is not stored, does not exist."""
         return all(
             self.state_of(source.kind).is_current
-            for source in self.rules.sources
-            if source.table == Table.QUEUES and (source.kind.namespaced or self.rules.direct_levels)
+            for source in self.adapter.sources
+            if source.table == Table.QUEUES
+            and (source.kind.namespaced or self.adapter.direct_levels)
         )
 
     def state_of(self, kind: Kind) -> KindState:
-        return self.cluster.kind_state(self.rules, kind)
+        return self.cluster.kind_state(self.adapter, kind)
 
 
 class Gap(models.Model):
@@ -225,7 +226,7 @@ class ClusterObject(models.Model):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
     @property
-    def rules(self) -> Scheduler:
+    def adapter(self) -> Scheduler:
         return SCHEDULERS[self.scheduler]
 
     @property
@@ -236,7 +237,7 @@ class ClusterObject(models.Model):
 
     @property
     def installation(self) -> Installation:
-        return Installation(self.cluster, self.rules)
+        return Installation(self.cluster, self.adapter)
 
 
 def unique_in_scheduler(name: str, *fields: str) -> models.UniqueConstraint:

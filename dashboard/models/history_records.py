@@ -108,7 +108,7 @@ def read_use(installation: Installation, edges: Sequence[int], clock: Clock) -> 
         read_labels(installation, start, end),
         edges,
         clock,
-        installation.rules.shares_nodes,
+        installation.adapter.shares_nodes,
     )
 
 
@@ -154,7 +154,7 @@ def _weights(claim: Claim, state: str) -> dict[Slot, int]:
 def read_labels(installation: Installation, start: int, end: int) -> Iterator[Relabelling]:
     rows = ObjectRevision.objects.filter(
         holding(installation.cluster.pk, start * MICRO, end * MICRO - 1),
-        scheduler=installation.rules.name,
+        scheduler=installation.adapter.name,
         kind=NAMESPACE.name,
     )
     columns = "since", "until", "name", "record"

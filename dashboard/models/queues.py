@@ -46,7 +46,7 @@ class Queue(ClusterObject):
 
     @property
     def noun(self) -> str:
-        return self.rules.words.levels[self.level]
+        return self.adapter.words.levels[self.level]
 
 
 class Snapshot(models.Model):

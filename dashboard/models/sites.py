@@ -26,7 +26,7 @@ class Whereabouts(NamedTuple):
         last = second * MICRO - 1
         queues = QueueRevision.objects.filter(
             holding(installation.cluster.pk, last, last),
-            scheduler=installation.rules.name,
+            scheduler=installation.adapter.name,
             level=Level.CLUSTER_QUEUE,
         )
         labels = read_labels(installation, second - 1, second)
@@ -54,7 +54,7 @@ def sites_of(installation: Installation, routes: set[Route], poll: datetime) -> 
     cohorts = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=set(above.values()))
     namespaces = ObjectRevision.objects.filter(
         holding(installation.cluster.pk, micros(poll) - 1, micros(poll)),
-        scheduler=installation.rules.name,
+        scheduler=installation.adapter.name,
         kind=NAMESPACE.name,
         name__in=names,
     )

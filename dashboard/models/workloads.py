@@ -142,7 +142,7 @@ class Workload(WorkloadFacts):
 
     @property
     def job_title(self) -> str:
-        return self.rules.words.job_kinds.get((self.job_group, self.job_kind), self.job_kind)
+        return self.adapter.words.job_kinds.get((self.job_group, self.job_kind), self.job_kind)
 
     @property
     def gang(self) -> Gang | None:
@@ -154,7 +154,7 @@ class Workload(WorkloadFacts):
 
     @property
     def state_title(self) -> str:
-        return self.rules.words.state(self.state)
+        return self.adapter.words.state(self.state)
 
     @property
     def detail(self) -> str:
@@ -163,11 +163,11 @@ class Workload(WorkloadFacts):
 
     @property
     def detail_words(self) -> str:
-        return self.rules.words.details.get(self.detail, "")
+        return self.adapter.words.details.get(self.detail, "")
 
     @property
     def evictions(self) -> dict[str, int]:
-        words = self.rules.words.evictions
+        words = self.adapter.words.evictions
         return {
             words.get(reason, reason): count for reason, count in self.progress.evictions.items()
         }
@@ -178,7 +178,7 @@ class Workload(WorkloadFacts):
 
     @property
     def cause_title(self) -> str:
-        return self.rules.words.cause(self.verdict.cause) if self.verdict else ""
+        return self.adapter.words.cause(self.verdict.cause) if self.verdict else ""
 
     @property
     def is_blocked(self) -> bool:

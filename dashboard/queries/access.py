@@ -140,7 +140,7 @@ class Access:
         cluster, every = installation.cluster, outline_of(installation)
         if cluster.pk not in self._memberships:
             return every if cluster in self.visible_clusters else {}
-        if (scope := (cluster.pk, installation.rules.name)) not in self._outlines:
+        if (scope := (cluster.pk, installation.adapter.name)) not in self._outlines:
             own, above = self._memberships[cluster.pk], self._above_own_work
             self._outlines[scope] = {
                 key: each for key, each in every.items() if each.pk in above or key.namespace in own
@@ -248,13 +248,13 @@ class Access:
         for cluster in self.visible_clusters:
             namespaces = self._memberships.get(cluster.pk, set())
             for installation in cluster.installations if namespaces else ():
-                rules, outline = installation.rules, outline_of(installation)
+                adapter, outline = installation.adapter, outline_of(installation)
                 own = [key for key in outline if key.namespace in namespaces]
                 own += (
                     QueueKey(level, name)
                     for *scope, name in used
-                    if scope == [cluster.pk, rules.name]
-                    for level in {Level.CLUSTER_QUEUE, *rules.direct_levels}
+                    if scope == [cluster.pk, adapter.name]
+                    for level in {Level.CLUSTER_QUEUE, *adapter.direct_levels}
                 )
                 above = hierarchy_above(installation, own).above(own)
                 found.update(outline[key].pk for key in above if not key.namespace)

@@ -61,7 +61,7 @@ def per_edition(read: Callable[[Installation], T]) -> Callable[[Installation], T
 
     @wraps(read)
     def shared(installation: Installation) -> T:
-        results, key = _results_of(installation.cluster.pk), (read, installation.rules.name)
+        results, key = _results_of(installation.cluster.pk), (read, installation.adapter.name)
         if key not in results:
             results.setdefault(key, read(installation))
         return cast(T, results[key])

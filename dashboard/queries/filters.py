@@ -29,7 +29,7 @@ from dashboard.schedulers.registry import SCHEDULERS
 Rows = QuerySet[Any]
 
 MOST_SEARCH = 300
-CAUSES = [*(cause for rules in SCHEDULERS.values() for cause in rules.words.causes), *NO_CAUSES]
+CAUSES = [*(cause for adapter in SCHEDULERS.values() for cause in adapter.words.causes), *NO_CAUSES]
 
 
 class IntegerFilter(filters.NumberFilter):

@@ -72,7 +72,7 @@ def complete(access: Access, findings: Sequence[Finding]) -> None:
         lacking = [
             each
             for each in findings
-            if each.kind == each.rules.words.object
+            if each.kind == each.adapter.words.object
             and not (each.resolved_at or _identity(each) in targets)
         ]
         own = narrowed.filter(
@@ -134,7 +134,7 @@ def open_in(access: Access, installation: Installation) -> Mark | None:
 
 def unjudged(installation: Installation) -> list[str]:
     """The rules that wait for a kind that cannot be read."""
-    rules = installation.rules.rulebook.rules if installation.is_reviewed else ()
+    rules = installation.adapter.rulebook.rules if installation.is_reviewed else ()
     gaps = installation.outdated_kinds, installation.unread_kinds
     return [rule.name for rule in rules if not rule.can_judge(*gaps)]
 
@@ -143,7 +143,7 @@ def is_stopped_unseen(access: Access, installation: Installation) -> bool:
     """Whether an error that the user may not see can hold up their queues all the same."""
     if access.sees_all(installation.cluster):
         return False
-    rules = [each.name for each in installation.rules.rulebook.rules if each.stops_all]
+    rules = [each.name for each in installation.adapter.rulebook.rules if each.stops_all]
     errors = Q(Finding.has_status(Status.OPEN), severity=Severity.ERROR, rule__in=rules)
     every = Finding.objects.filter(errors, **installation.columns).exclude(first_seen_at=None)
     return every.exists() and not access.findings().filter(pk__in=every).exists()
@@ -185,7 +185,7 @@ def list_address(target: ClusterObject) -> str:
 def work_address(finding: Finding) -> str:
     """Of the list of the workloads that it rests on, if it does."""
     rule = RULES.get(finding.rule)
-    if not (rule and rule.reads_work) or finding.kind == finding.rules.words.object:
+    if not (rule and rule.reads_work) or finding.kind == finding.adapter.words.object:
         return ""
     local = {"namespace": finding.namespace, "local_queue": finding.name}
     place = {"cluster_queue": finding.queue} if finding.queue else local
@@ -197,6 +197,6 @@ def _identity(row: ClusterObject) -> tuple[int, str, ObjectName]:
     about = ObjectName(row.kind, row.namespace, row.name)
     if isinstance(row, Workload):
         about = ObjectName(
-            row.rules.words.object, row.namespace, row.progress.member_of or row.name
+            row.adapter.words.object, row.namespace, row.progress.member_of or row.name
         )
     return row.cluster_id, row.scheduler, about

@@ -74,7 +74,7 @@ def foresee(
     alteration: Alteration,
 ) -> Outlook:
     """`around` are cohorts and cluster queues. `newer` have been read since the last poll."""
-    rules = installation.rules
+    adapter = installation.adapter
     with one_moment():
         queues, work = whole_trees(installation, around)
         rows = {row.key: row for row in queues}
@@ -92,15 +92,15 @@ def foresee(
     known = {each.key: each for each in newer if each.key in rows}
     inventory = replace(inventory, queues={**inventory.queues, **known})
     altered = {key: each for key, each in alteration.queues.items() if key in rows}
-    forecast = rules.simulate(inventory, contenders, replace(alteration, queues=altered))
+    forecast = adapter.simulate(inventory, contenders, replace(alteration, queues=altered))
     shared = [key for key, row in rows.items() if row.pk in visible]
     shared.sort(key=lambda key: (key not in around, key.level, key.name))
     is_current = all(each == rows[key].record for key, each in known.items())
     figures = (
-        {key: row.figures for key, row in rows.items()} if is_current else rules.assess(inventory)
+        {key: row.figures for key, row in rows.items()} if is_current else adapter.assess(inventory)
     )
     before, after = (
-        rules.quota_rows(each, shared, installation.setup) for each in (figures, forecast.figures)
+        adapter.quota_rows(each, shared, installation.setup) for each in (figures, forecast.figures)
     )
     shifts: list[Shift] = []
     for key in shared:

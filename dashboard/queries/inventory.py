@@ -23,7 +23,7 @@ def whole_trees(
 ) -> tuple[QuerySet[Queue], Q]:
     """The queues that these share quota with, and the filter for all work in them."""
     queues = Queue.objects.filter(**installation.columns, deleted_at=None)
-    if installation.rules.shares_nodes:
+    if installation.adapter.shares_nodes:
         return queues, Q()
     keys = trees_around(installation, around)
     cohorts = [key.name for key in keys if key.level == Level.COHORT]
@@ -69,14 +69,14 @@ class Situation:
         self.installation = installation
         outline, work = outline_of(installation), Q()
         wanted = set(outline)
-        if not installation.rules.shares_nodes:
+        if not installation.adapter.shares_nodes:
             keys = {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
             wanted = trees_around(installation, keys)
             wanted |= {key for key, each in outline.items() if each.parent in keys or key == local}
             work = Q(cluster_queue__in=names)
         rows = shared_rows(installation, wanted).values()
         self.inventory = inventory_with(installation, rows, work)
-        self.examiner = installation.rules.examine(
+        self.examiner = installation.adapter.examine(
             self.inventory, {row.key: row.figures for row in rows}
         )
 

@@ -13,7 +13,7 @@ def namespaces_of(grant: Grant, cluster: Cluster) -> set[str]:
 
 def _labelled(cluster: Cluster, wanted: dict[str, str]) -> set[str]:
     """By the last poll. While namespaces are forbidden to us, their old labels open nothing."""
-    known = [each.rules.name for each in cluster.installations if each.state_of(NAMESPACE).stands]
+    known = [each.adapter.name for each in cluster.installations if each.state_of(NAMESPACE).stands]
     records = SupportObject.objects.filter(
         *(Q(record__contains=as_stored(dict([pair]))[1:-1]) for pair in wanted.items()),
         cluster=cluster,

@@ -76,7 +76,7 @@ def _samples(cluster: Cluster) -> Iterator[Sample]:
     for installation in cluster.installations:
         for read in (_quotas, _waits, _findings):
             for family, labels, value in read(installation):
-                yield family, (installation.rules.name, *labels), value
+                yield family, (installation.adapter.name, *labels), value
 
 
 def _health(cluster: Cluster) -> Iterator[Sample]:

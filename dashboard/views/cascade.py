@@ -47,7 +47,7 @@ def cascade_page(request: HttpRequest, access: Access) -> HttpResponse:
         "has_flavors": any(
             source.table == Table.FLAVORS
             for each in cluster.installations
-            for source in each.rules.sources
+            for source in each.adapter.sources
         ),
         "limits": {"wait": long_wait(), "unready": UNREADY_AFTER, "evictions": MANY_EVICTIONS},
         "tree_quotas": slot_choices(quota for queue in queues for quota in queue.quotas),

@@ -43,7 +43,7 @@ def flavor_list(request: HttpRequest, access: Access) -> HttpResponse:
             source.table == Table.FLAVORS and source.kind in each.unread_kinds
             for cluster in clusters
             for each in cluster.installations
-            for source in each.rules.sources
+            for source in each.adapter.sources
         ),
     }
     return render_page(request, "flavors.html", clusters, context)

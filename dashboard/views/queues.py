@@ -33,7 +33,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
     above = ancestors(access, queue)
     context = {
         "queue": queue,
-        "words": queue.rules.words,
+        "words": queue.adapter.words,
         "ancestors": above,
         "sees_all": access.sees_all(queue.cluster),
         "quota": quota_table(access, queue),
@@ -45,7 +45,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "shares": shares_in(access, queue),
         "differences": _differences(queue),
         "toolbar": toolbar(access, queue),
-        "takes_jobs": queue.level == (queue.rules.direct_levels or [Level.LOCAL_QUEUE])[0],
+        "takes_jobs": queue.level == (queue.adapter.direct_levels or [Level.LOCAL_QUEUE])[0],
         **chart_context(request, queue, queue.quotas),
     }
     if shares := context["shares"]:
@@ -68,7 +68,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
             "holding": link(*HOLDING_STATES),
             "waiting": link(*UNSTARTED_STATES, ordering="position"),
         }
-    can_be_misused = queue.level == Level.COHORT and queue.level in queue.rules.direct_levels
+    can_be_misused = queue.level == Level.COHORT and queue.level in queue.adapter.direct_levels
     if queue.state == QueueState.CLOSING or can_be_misused:
         context["occupants"] = occupants(access, queue)
         context["all_occupants"] = link(occupies_queue="true")
@@ -80,7 +80,7 @@ def _differences(queue: Queue) -> list[tuple[str, int]]:
     reported = queue.record.reported
     theirs = Counts(reported.pending, reported.reserved, reported.admitted)
     return [
-        (queue.rules.words.state(name).lower(), their_count)
+        (queue.adapter.words.state(name).lower(), their_count)
         for name, ours, their_count in zip(
             Counts._fields, queue.figures.counts, theirs, strict=True
         )

@@ -40,7 +40,7 @@ class QuotaTable(NamedTuple):
 def quota_table(access: Access, queue: Queue) -> QuotaTable:
     columns = {
         field: term
-        for field, term in queue.rules.words.figures.items()
+        for field, term in queue.adapter.words.figures.items()
         if queue.level != Level.LOCAL_QUEUE or field in _OF_A_LOCAL_QUEUE
     }
     names = {row.flavor for row in queue.quotas if row.flavor}

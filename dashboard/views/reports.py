@@ -95,7 +95,7 @@ def _groupings(cluster: Cluster, asked: str | None) -> dict[str, str]:
     """Not a level that its schedulers lack, unless the address names it."""
     found = {}
     for grouping in Grouping.COHORT, Grouping.CLUSTER_QUEUE, Grouping.LOCAL_QUEUE:
-        nouns = (each.rules.words.levels.get(grouping, "") for each in cluster.installations)
+        nouns = (each.adapter.words.levels.get(grouping, "") for each in cluster.installations)
         title = " / ".join(filter(None, nouns))
         if title or grouping in (asked, Grouping.CLUSTER_QUEUE):
             found[grouping.value] = (title or grouping.replace("-", " ")).capitalize()

@@ -83,7 +83,7 @@ def tree_rows(
 
 def workloads_link(installation: Installation, *states: str, **where: str) -> str:
     cluster = installation.cluster
-    scheduler = {"scheduler": installation.rules.name} if len(cluster.schedulers) > 1 else {}
+    scheduler = {"scheduler": installation.adapter.name} if len(cluster.schedulers) > 1 else {}
     query = {"cluster": cluster.name, **scheduler, **where, "state": states}
     return reverse("workloads", query={name: value for name, value in query.items() if value})
 

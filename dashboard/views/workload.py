@@ -31,7 +31,7 @@ from dashboard.views.tree import workloads_link
 def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     workload = get_object_or_404(access.workloads(), **lookup(parts))
     above = ancestors(access, workload)
-    direct_levels = workload.rules.direct_levels
+    direct_levels = workload.adapter.direct_levels
     levels = direct_levels or (Level.CLUSTER_QUEUE,)
     local = next((each for each in above if each.level == Level.LOCAL_QUEUE), None)
     queue = next(
@@ -43,11 +43,11 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
     context: dict[str, Any] = {
         "workload": workload,
         "ancestors": above,
-        "words": workload.rules.words,
+        "words": workload.adapter.words,
         "local_queue": local,
         "cluster_queue": queue,
         "named_queue": named,
-        "queue_noun": workload.rules.words.levels[Level.CLUSTER_QUEUE],
+        "queue_noun": workload.adapter.words.levels[Level.CLUSTER_QUEUE],
         "standing": standing,
         "toolbar": toolbar(access, workload),
         "audit": recent_actions(access, workload),

@@ -13,7 +13,7 @@ def simulate(queues=(), **changes):
     inventory = read_inventory(installation, Queue.objects.filter(deleted_at=None), Q())
     work = read_contenders(installation, inventory.workloads, Q())
     alteration = Alteration({each.key: each for each in queues}, **changes)
-    return installation.rules.simulate(inventory, work, alteration)
+    return installation.adapter.simulate(inventory, work, alteration)
 
 
 def named(uids):

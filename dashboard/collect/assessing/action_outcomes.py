@@ -74,7 +74,7 @@ def notice_changes(scope: Scope, changed: Collection[QueueKey]) -> None:
 
 
 def _steps(scope: Scope) -> QuerySet[Step]:
-    own = Step.objects.filter(entry__cluster=scope.cluster, entry__scheduler=scope.rules.name)
+    own = Step.objects.filter(entry__cluster=scope.cluster, entry__scheduler=scope.adapter.name)
     return own.select_related("queue", "workload")
 
 
@@ -90,7 +90,9 @@ def _did_not_arrive(step: Step, message: str) -> None:
 
 
 def _version(scope: Scope, step: Step) -> int:
-    cursor = step.target and scope.state_of(scope.rules.actor.place(step.target.record).kind).cursor
+    cursor = (
+        step.target and scope.state_of(scope.adapter.actor.place(step.target.record).kind).cursor
+    )
     return cursor.resource_version if cursor else 0
 
 
@@ -99,8 +101,8 @@ def _as_found(scope: Scope, step: Step) -> Change | None:
     if step.target is None or step.is_gone:
         return None
     record = step.target.record
-    kind, namespace, name = scope.rules.actor.place(record)
+    kind, namespace, name = scope.adapter.actor.place(record)
     unreadable = scope.rows(UnreadableObject).filter(kind=kind.name, namespace=namespace, name=name)
     if not scope.state_of(kind).is_current or unreadable.exists():
         return None
-    return scope.rules.actor.plan(step.edit, record, Inventory({}))
+    return scope.adapter.actor.plan(step.edit, record, Inventory({}))

@@ -27,7 +27,7 @@ _MOST_TEXT = 3000
 def suspected(scope: Scope) -> tuple[set[QueueKey], bool]:
     """What the last poll left to confirm: the work of which queues, and whether anything at all."""
     rows = scope.rows(Finding).exclude(suspected_at=None).values_list("rule", "queue").distinct()
-    of_work = {rule.name for rule in scope.rules.rulebook.rules if rule.reads_work}
+    of_work = {rule.name for rule in scope.adapter.rulebook.rules if rule.reads_work}
     queues = {QueueKey(Level.CLUSTER_QUEUE, queue) for rule, queue in rows if rule in of_work}
     return queues, bool(rows)
 
@@ -59,7 +59,7 @@ def review_work(
 
 
 def _rules(scope: Scope, scene: Scene, *, reads_work: bool) -> list[Rule]:
-    rules = (each for each in scope.rules.rulebook.rules if each.reads_work == reads_work)
+    rules = (each for each in scope.adapter.rulebook.rules if each.reads_work == reads_work)
     inventory = scene.inventory
     return [each for each in rules if each.can_judge(inventory.outdated, inventory.unread)]
 
@@ -68,12 +68,14 @@ def _occupants(scope: Scope, figures: Mapping[QueueKey, Figures]) -> list[Occupa
     names = [
         key.name
         for key, each in figures.items()
-        if key.level in scope.rules.direct_levels
+        if key.level in scope.adapter.direct_levels
         and (key.level == Level.COHORT or each.state == QueueState.CLOSING)
     ]
     rows = scope.rows(Workload).filter(Workload.occupying(), cluster_queue__in=names)
     return [
-        Occupant(ObjectName(scope.rules.words.object, namespace, progress.member_of), queue, state)
+        Occupant(
+            ObjectName(scope.adapter.words.object, namespace, progress.member_of), queue, state
+        )
         for namespace, progress, queue, state in rows.values_list(
             "namespace", "progress", "cluster_queue", "state"
         )

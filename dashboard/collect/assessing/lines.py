@@ -58,7 +58,7 @@ def refresh_lines(
     rows = scope.rows(Line) if names is None else scope.rows(Line).filter(name__in=names)
     stored = {row.name: row for row in rows}
     is_fresh = not any(
-        each.required and each.kind in inventory.outdated for each in scope.rules.sources
+        each.required and each.kind in inventory.outdated for each in scope.adapter.sources
     )
     changed, revised, tallies = [], [], {}
     for name, groups in waiting.items():

@@ -48,7 +48,7 @@ def refresh_all(scope: Scope) -> bool:
 def refresh_trees(scope: Scope, touched: set[QueueKey], *, has_new_settings: bool) -> bool:
     """Unless a setting has changed, the other queues of a tree keep their figures, and their
     causes too while no more and no fewer of their workloads fit."""
-    if scope.rules.shares_nodes:
+    if scope.adapter.shares_nodes:
         return refresh_all(scope)
     forest = Forest(scope)
     if has_new_settings or not (scope.knows_workloads and scope.knows_queues):
@@ -67,7 +67,7 @@ def _settle_levels(scope: Scope) -> bool:
     levels = {
         pk: Level(level)
         for key, (pk, _) in places.items()
-        if (level := scope.rules.level_of(key, key.name in cohorts)) != key.level
+        if (level := scope.adapter.level_of(key, key.name in cohorts)) != key.level
     }
     for row in Queue.objects.in_bulk(levels).values():
         row.level, row.record = levels[row.pk], replace(row.record, level=levels[row.pk])
@@ -80,15 +80,15 @@ def _store_implied_queues(scope: Scope) -> None:
     named = {parent for _, parent in places.values() if parent}
     implied = scope.rows(Queue).filter(kind=_IMPLIED, deleted_at=None)
     delete_queues(scope, [row for row in implied if row.key not in named])
-    missing = map(scope.rules.implied_queue, sorted(named - places.keys()))
+    missing = map(scope.adapter.implied_queue, sorted(named - places.keys()))
     save_queues(scope, _IMPLIED, filter(None, missing))
 
 
 def _assess(scope: Scope, affected: Affected) -> _Assessed:
     inventory = read_inventory(scope, affected.queues, affected.work)
     inventory = dataclasses.replace(inventory, settled=affected.settled)
-    figures = scope.rules.assess(inventory)
-    examiner = scope.rules.examine(inventory, affected.settled | figures)
+    figures = scope.adapter.assess(inventory)
+    examiner = scope.adapter.examine(inventory, affected.settled | figures)
     return _Assessed(affected, inventory, figures, examiner)
 
 

@@ -67,7 +67,7 @@ def _series(installation: Installation, start: int, end: int) -> Iterator[tuple[
     for flavor, users in flavors.items():
         readings = flavor_readings((each for each in shared if each.queue in users), flavor)
         yield (
-            days.flavor_subject(installation.rules.name, flavor),
+            days.flavor_subject(installation.adapter.name, flavor),
             summarise(readings, edges, clock),
         )
 

@@ -29,4 +29,4 @@ def places_of(installation: Installation, sites: Iterable[Site]) -> dict[Site, i
 
 
 def _digest(installation: Installation, site: Site) -> str:
-    return blake2b(json.encode([installation.rules.name, site]), digest_size=16).hexdigest()
+    return blake2b(json.encode([installation.adapter.name, site]), digest_size=16).hexdigest()

@@ -38,7 +38,7 @@ def _differences(scope: Scope, revised: Revised) -> Iterator[Difference]:
     if is_there and (is_another or not was_there):
         yield Difference(EXISTENCE, "", "exists")
     if before and after:
-        yield from differences(scope.rules.settings_of(before), scope.rules.settings_of(after))
+        yield from differences(scope.adapter.settings_of(before), scope.adapter.settings_of(after))
 
 
 def note_states(scope: Scope, changed: Mapping[Queue, Figures | None]) -> None:

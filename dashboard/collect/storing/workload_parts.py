@@ -52,7 +52,7 @@ def assemble(scope: Scope, uids: Iterable[str]) -> set[QueueKey]:
     touched: set[QueueKey] = set()
     outdated = {
         source.kind.name
-        for source in scope.rules.sources
+        for source in scope.adapter.sources
         if source.is_extra_part and not scope.state_of(source.kind).is_current
     }
     for batch in batched(sorted(uids)):
@@ -65,7 +65,7 @@ def assemble(scope: Scope, uids: Iterable[str]) -> set[QueueKey]:
         for uid, own in parts.items():
             current = [part for part in own if part.kind not in outdated]
             is_seen = not all(part.is_gone for part in current)
-            records.append(scope.rules.assemble(current if is_seen else own, scope.setup))
+            records.append(scope.adapter.assemble(current if is_seen else own, scope.setup))
             # An outdated part can tell that it has ended, but not that it still waits or runs.
             if not is_seen and records[-1].state in COUNTED_STATES:
                 lost.add(uid)

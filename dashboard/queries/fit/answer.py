@@ -86,7 +86,7 @@ def check_fit(access: Access, question: Question) -> Answer:
     situation = Situation(queue.installation, set(map(_line_of, [queue, *others])))
     priority = read_priority(
         question.priority or job.priority,
-        queue.rules.priority_classes(situation.inventory),
+        queue.adapter.priority_classes(situation.inventory),
         "priority" if question.priority else "manifest",
     )
     group, obstacles, prospect = _try(situation, queue, job, priority, list(_holders(situation)))
@@ -159,7 +159,7 @@ def _holders(situation: Situation) -> Iterator[Holder]:
 def _try(
     situation: Situation, queue: Queue, job: Submission, priority: int, holders: Sequence[Holder]
 ) -> _Trial:
-    group = queue.rules.foresee(job, queue.key, queue.parent, priority)
+    group = queue.adapter.foresee(job, queue.key, queue.parent, priority)
     found = situation.examiner.obstacles(group, group.first)
     if queue.record.is_closed:
         found = [_CLOSED(name=queue.name)]

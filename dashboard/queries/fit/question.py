@@ -50,7 +50,7 @@ class Question:
 
 def entrances(access: Access) -> QuerySet[Queue]:
     """The queues that a job can name."""
-    direct = [name for name, rules in SCHEDULERS.items() if rules.direct_levels]
+    direct = [name for name, adapter in SCHEDULERS.items() if adapter.direct_levels]
     named = Q(level=Level.LOCAL_QUEUE) | Q(level=Level.CLUSTER_QUEUE, scheduler__in=direct)
     return access.queues().filter(named).order_by("cluster__name", "namespace", "name")
 
@@ -141,8 +141,8 @@ def _queue(access: Access, question: Question, manifest: Manifest | None) -> Que
     """One that the user may not see gets the same answer as one that does not exist."""
     namespace = question.namespace or (manifest and manifest.metadata.namespace) or ""
     names = {
-        name: question.queue or (rules.queue_named_by(manifest) if manifest else "")
-        for name, rules in SCHEDULERS.items()
+        name: question.queue or (adapter.queue_named_by(manifest) if manifest else "")
+        for name, adapter in SCHEDULERS.items()
         if question.scheduler in ("", name)
     }
     if not any(names.values()):

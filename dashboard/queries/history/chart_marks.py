@@ -94,7 +94,7 @@ def _within(access: Access, window: Span) -> QuerySet[QueueChange]:
 
 
 def _preemptions(queue: Queue, names: set[str], window: Span) -> list[tuple[datetime, int]]:
-    if not (reason := queue.rules.words.preemption):
+    if not (reason := queue.adapter.words.preemption):
         return []
     sites = Place.objects.filter(**queue.installation.columns).values_list("pk", "site")
     if queue.level == Level.COHORT:

@@ -108,7 +108,7 @@ def _ask(
     asked: list[tuple[Cluster, Visit, Future[Trace | None]]] = []
     for cluster in clusters:
         queues = {
-            each.rules: [row[2] for row in local if row[:2] == (cluster.pk, each.rules.name)]
+            each.adapter: [row[2] for row in local if row[:2] == (cluster.pk, each.adapter.name)]
             for each in cluster.installations
         }
         try:
@@ -134,8 +134,8 @@ def _workload_of(workloads: QuerySet[Workload], cluster: Cluster, traced: Trace)
         for group, kind, name in [*jobs, *((one.group, one.kind, one.name) for one in owners)]:
             own |= Q(job_group=group, job_kind=kind, job_name=name)
         for installation in cluster.installations:
-            if name := storable(installation.rules.lookups.workload_name(each)):
-                own |= Q(scheduler=installation.rules.name, name=name)
+            if name := storable(installation.adapter.lookups.workload_name(each)):
+                own |= Q(scheduler=installation.adapter.name, name=name)
     present = workloads.filter(deleted_at=None)
     if found := _best_first(present.filter(own)).first():
         return found

@@ -59,7 +59,7 @@ class Panel:
 def live_panel(access: Access, workload: Workload) -> Panel:
     """`workload` is one of `access.workloads()`."""
     discretion = Discretion(access, workload.cluster, workload.namespace)
-    subjects = workload.rules.lookups.subjects(_stored(workload))
+    subjects = workload.adapter.lookups.subjects(_stored(workload))
     with Visits() as visits:
         try:
             visit = visits.to(workload.cluster, [each.kind for each in subjects])
@@ -131,7 +131,7 @@ class _Reading:
     ) -> tuple[list[Pod], bool, dict[Subject, Future[tuple[list[WireEvent], bool]]]]:
         """Also asks for the events of a few, the faulty first."""
         workload, namespace = self._workload, self._workload.namespace
-        searches: Sequence[PodSearch] = workload.rules.lookups.pod_searches(_stored(workload))
+        searches: Sequence[PodSearch] = workload.adapter.lookups.pod_searches(_stored(workload))
         pods: dict[str, Pod] = {}
         is_cut = False
         for search in searches:

@@ -20,7 +20,7 @@ def ancestors(access: Access, of: Queue | Workload) -> list[Queue]:
         local, start = None, of.key.above(of.parent)
     visible = access.outline(of.installation)
     if isinstance(of, Workload):
-        named = (QueueKey(level, of.cluster_queue) for level in of.rules.direct_levels)
+        named = (QueueKey(level, of.cluster_queue) for level in of.adapter.direct_levels)
         start = next((key for key in named if key in visible), start)
     path = []
     if start and start in visible:

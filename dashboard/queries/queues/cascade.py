@@ -178,7 +178,7 @@ def cascade(
     # An admin starts from the totals; a member from their own work.
     sees_all = access.sees_all(installation.cluster) and not installation.cluster.namespace
     deepest = Level.COHORT if sees_all or top else Level.LOCAL_QUEUE
-    direct = work if installation.rules.direct_levels else None
+    direct = work if installation.adapter.direct_levels else None
     if deepest == Level.COHORT and not folding.search:
         plan = _plan_from_above(queues, direct, folding, top)
     else:

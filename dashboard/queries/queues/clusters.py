@@ -70,9 +70,9 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
         figures[cluster, scheduler][QueueKey(level, name)] = each
 
     def summary(installation: Installation) -> Summary:
-        scope = installation.cluster.pk, installation.rules.name
+        scope = installation.cluster.pk, installation.adapter.name
         counts = (sizes.get((*scope, state), 0) for state in COUNTED_STATES)
-        levels = {Level.CLUSTER_QUEUE, *installation.rules.direct_levels}
+        levels = {Level.CLUSTER_QUEUE, *installation.adapter.direct_levels}
         troubled: Counter[str] = Counter()
         for _, state, size in kinds[scope]:
             if state != QueueState.OPEN:
@@ -105,9 +105,9 @@ def fullest(among: Iterable[Tightest | None]) -> Tightest | None:
 
 
 def _tightest(installation: Installation, figures: dict[QueueKey, Figures]) -> Tightest | None:
-    rules = installation.rules
+    adapter = installation.adapter
     return fullest(
-        Tightest(rules.name, row.flavor, row.resource, row.allocated, row.maximum)
-        for row in rules.totals(figures, installation.setup)
+        Tightest(adapter.name, row.flavor, row.resource, row.allocated, row.maximum)
+        for row in adapter.totals(figures, installation.setup)
         if row.allocated is not None and row.maximum
     )

@@ -58,7 +58,7 @@ class CohortShares(NamedTuple):
 
 def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
     """None if its scheduler has no such thing."""
-    if cohort.level != Level.COHORT or not cohort.rules.words.sharing:
+    if cohort.level != Level.COHORT or not cohort.adapter.words.sharing:
         return None
     installation = cohort.installation
     rows = shared_rows(
@@ -69,7 +69,7 @@ def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
     else:
         inventory = Inventory({key: row.record for key, row in rows.items()})
     figures = {key: row.figures for key, row in rows.items()}
-    found = cohort.rules.sharing(inventory, figures, cohort.key)
+    found = cohort.adapter.sharing(inventory, figures, cohort.key)
     visible = own_rows(
         installation, access.outline(installation).keys() & {each.key for each in found.members}
     )

@@ -68,7 +68,7 @@ def work_in(access: Access, queue: Queue) -> Work:
     line.place(first)
     newest = Coalesce("reserved_at", "admitted_at", "created_at")
     holding = workloads.filter(state__in=HOLDING_STATES).order_by(newest.desc(), "uid")
-    order = queue.rules.words.orders.get(line.record.order.rule, "")
+    order = queue.adapter.words.orders.get(line.record.order.rule, "")
     return Work([each for each in first if each.verdict], list(holding[:_MOST_WORKLOADS]), order)
 
 

@@ -62,7 +62,7 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
             ]
         )
         flavor.if_deleted = (
-            flavor.rules.flavor_deletion(flavor.record, {each.key: each.figures for each in own})
+            flavor.adapter.flavor_deletion(flavor.record, {each.key: each.figures for each in own})
             if flavor.installation.knows_queues
             else "Unknown: not every queue can be read."
         )

@@ -22,11 +22,11 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
     for wanted in scopes.values():
         figures = {key: row.figures for key, row in _neighbours(wanted).items()}
         figures |= {queue.key: queue.figures for queue in wanted}
-        rules, setup = wanted[0].rules, wanted[0].installation.setup
-        rows = rules.quota_rows(figures, (queue.key for queue in wanted), setup)
+        adapter, setup = wanted[0].adapter, wanted[0].installation.setup
+        rows = adapter.quota_rows(figures, (queue.key for queue in wanted), setup)
         for queue in wanted:
             queue.quotas = rows[queue.key]
-            queue.quota_notes = rules.quota_notes(queue.key, queue.quotas, setup)
+            queue.quota_notes = adapter.quota_notes(queue.key, queue.quotas, setup)
 
 
 def _neighbours(of: Sequence[Queue]) -> dict[QueueKey, Queue]:
@@ -42,5 +42,5 @@ def _bearing_on_all(installation: Installation) -> tuple[QueueKey, ...]:
         key
         for key, entry in outline_of(installation).items()
         if key.level in SHARED_LEVELS
-        and (installation.rules.shares_nodes or key.level == Level.COHORT or not entry.lends_all)
+        and (installation.adapter.shares_nodes or key.level == Level.COHORT or not entry.lends_all)
     )

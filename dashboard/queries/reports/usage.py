@@ -154,7 +154,7 @@ def _owners(frame: Frame, book: dict[_Entry, Sums]) -> dict[_QueueName, str]:
     # For one that nobody used, those who could have at the end.
     last = frame.end * MICRO - 1
     for installation in frame.cluster.installations:
-        scheduler = installation.rules.name
+        scheduler = installation.adapter.name
         if unused := {name for (its, name), own in tenants.items() if its == scheduler and not own}:
             local = QueueRevision.objects.filter(
                 holding(frame.cluster.pk, last, last), scheduler=scheduler, level=Level.LOCAL_QUEUE
@@ -212,4 +212,4 @@ def _detail(frame: Frame, start: int, end: int) -> Iterator[tuple[_Entry, list[i
         for span in spans:
             (book,) = read_use(installation, span, frame.clock)
             for (site, slot), sums in book.items():
-                yield (installation.rules.name, site, slot), sums
+                yield (installation.adapter.name, site, slot), sums

@@ -126,7 +126,7 @@ def _by_cause(installation: Installation, tallies: Iterable[Tally]) -> list[Caus
     sizes: Counter[tuple[str, bool]] = Counter()
     for each in tallies:
         sizes[each.cause, each.is_blocked] += each.size
-    title = installation.rules.words.cause
+    title = installation.adapter.words.cause
     found = (
         CauseCount(cause, title(cause), size, is_blocked)
         for (cause, is_blocked), size in sizes.items()

@@ -89,7 +89,7 @@ def start_of(
     causes = [each.cause for each in obstacles]
     if blocking := [each for each in causes if each.blocks]:
         return _PAUSED if blocking[0].is_pause else _BLOCKED
-    if not (causes and causes[0].label in situation.installation.rules.words.causes):
+    if not (causes and causes[0].label in situation.installation.adapter.words.causes):
         return _UNKNOWN
     if not causes[0].needs_room:
         return _NOT_FOR_ROOM

@@ -79,7 +79,7 @@ def explain(access: Access, workload: Workload) -> Explanation | None:
         counted = [each for each in found if each.is_sure or workload.verdict.is_confirmed]
         obstacles = counted or [_JUST_CHANGED()]
     waiter = Waiter(workload.group, workload.priority or 0, workload.waiting_since, workload.pk)
-    is_lost = not workload.rules.direct_levels and local not in situation.inventory.queues
+    is_lost = not workload.adapter.direct_levels and local not in situation.inventory.queues
     guess = _near_queue(access, workload) if is_lost and workload.cause else []
     return describe(access, situation, line, waiter, obstacles, workload.position, guess)
 
@@ -93,7 +93,7 @@ def describe(
     position: int | None,
     remedies: Sequence[Remedy] = (),
 ) -> Explanation:
-    words = situation.installation.rules.words
+    words = situation.installation.adapter.words
     survey = situation.examiner.survey(waiter.group)
     needs_room = any(each.cause.needs_room for each in obstacles)
     contest = survey.contest

@@ -148,7 +148,7 @@ def place_in(
 
 
 def told_position(workload: Workload) -> ToldPosition | None:
-    is_pending = workload.state == WorkloadState.PENDING and workload.rules.positions_api
+    is_pending = workload.state == WorkloadState.PENDING and workload.adapter.positions_api
     return workload.cluster.positions.get(workload.name) if is_pending else None
 
 
@@ -189,7 +189,7 @@ class StoredLine:
 
     @property
     def name(self) -> LineName:
-        return self.installation.cluster.pk, self.installation.rules.name, self.cluster_queue
+        return self.installation.cluster.pk, self.installation.adapter.name, self.cluster_queue
 
     @cached_property
     def record(self) -> LineRecord:

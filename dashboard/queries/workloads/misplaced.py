@@ -15,13 +15,15 @@ def with_no_queue(installations: Iterable[Installation]) -> Q:
     for each in installations:
         if not each.knows_named_queues:
             continue
-        if levels := each.rules.direct_levels:
+        if levels := each.adapter.direct_levels:
             lost = Q(~_names_one(each, levels), ~Q(state__in=ENDED_STATES))
             named = Q(namespace="", name=OuterRef("cluster_queue"))
         else:
             lost = Q(cluster_queue="", state__in=WAITING_STATES)
             named = Q(namespace=OuterRef("namespace"), name=OuterRef("local_queue"))
-        kinds = [source.kind.name for source in each.rules.sources if source.table == Table.QUEUES]
+        kinds = [
+            source.kind.name for source in each.adapter.sources if source.table == Table.QUEUES
+        ]
         unreadable = UnreadableObject.objects.filter(named, kind__in=kinds, **each.columns)
         found |= Q(lost, ~Exists(unreadable), **each.columns)
     return found
@@ -30,7 +32,7 @@ def with_no_queue(installations: Iterable[Installation]) -> Q:
 def in_a_cohort(installations: Iterable[Installation]) -> Q:
     found = Q(pk__in=[])
     for each in installations:
-        if Level.COHORT in each.rules.direct_levels:
+        if Level.COHORT in each.adapter.direct_levels:
             found |= Q(_names_one(each, [Level.COHORT]), Workload.occupying(), **each.columns)
     return found
 

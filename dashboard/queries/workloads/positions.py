@@ -145,7 +145,7 @@ def _among(workloads: QuerySet[Workload]) -> dict[int, int]:
 
 def _whole_lines(installation: Installation, names: set[str]) -> list[Sequence[int] | None]:
     """The workloads of each in order, or None where that is unknown."""
-    kept, scope = _kept_lines(installation), (installation.cluster.pk, installation.rules.name)
+    kept, scope = _kept_lines(installation), (installation.cluster.pk, installation.adapter.name)
     lines = read_lines((*scope, name) for name in names - set(kept))
     lineups = read_lineups({name: line for name, line in lines.items() if line.order.is_known})
     for line in lines:

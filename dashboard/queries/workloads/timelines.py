@@ -27,7 +27,7 @@ class Stage(NamedTuple):
 
 
 def timeline(access: Access, workload: Workload) -> list[Stage]:
-    steps, words = workload.steps, workload.rules.words
+    steps, words = workload.steps, workload.adapter.words
     uids = {step.by for step in steps if step.by}
     with past.showing(None):  # It may have been deleted by then.
         rows = Workload.objects.filter(cluster=workload.cluster, uid__in=uids)

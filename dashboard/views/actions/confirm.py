@@ -49,7 +49,7 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
         "queue": addressee if isinstance(addressee, Queue) else None,
         "ancestors": ancestors(access, target) if target else [],
         "action": action,
-        "words": addressee.rules.words,
+        "words": addressee.adapter.words,
         "sees_all": access.sees_all(addressee.cluster),
         "request_id": data.get("request_id") or uuid4().hex,
         **heading(addressee, action),

@@ -122,7 +122,7 @@ class ActionForm(forms.Form):
     def _own_fields(self, wanted: tuple[str, ...]) -> Iterator[tuple[str, forms.Field]]:
         addressee = self.addressee
         if isinstance(addressee, Workload) and "priority_class" in wanted:
-            classes = addressee.rules.priority_classes(self._around.inventory)
+            classes = addressee.adapter.priority_classes(self._around.inventory)
             named = sorted(classes.keys() - {""}, key=lambda name: (-classes[name], name))
             field = _choice(
                 "Priority class", {name: f"{name} ({classes[name]:,})" for name in named}
@@ -158,7 +158,7 @@ class ActionForm(forms.Form):
             yield "confirm", forms.CharField(label=f"Type {addressee.name} to confirm")
 
     def _of_quota(self, queue: Queue) -> Iterator[tuple[str, forms.Field]]:
-        actor = queue.rules.actor
+        actor = queue.adapter.actor
         quota = actor.quota_of(queue.record, self._around.inventory)
         ids = {
             f"{flavor or ''}:{resource}": (flavor, resource)

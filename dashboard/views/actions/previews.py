@@ -94,7 +94,7 @@ def _pairs(plan: Plan, outlook: Outlook) -> Iterator[Pair]:
 
 def _pair(queue: Queue, before: QuotaRow, after: QuotaRow) -> Pair:
     scale = max(bar_of(before).scale, bar_of(after).scale)
-    terms = queue.rules.words.figures
+    terms = queue.adapter.words.figures
     limits = [
         f"{terms[name].title} {_say(before, name)} → {_say(after, name)}"
         for name in _LIMITS

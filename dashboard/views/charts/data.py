@@ -56,7 +56,7 @@ def chart_context(
 @page_in_time
 def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     queue = get_object_or_404(access.queues(), **lookup(parts))
-    slot, words, at = request.GET.get("quota", ""), queue.rules.words, _at()
+    slot, words, at = request.GET.get("quota", ""), queue.adapter.words, _at()
     key = queue.key.above(queue.parent) if queue.namespace else None
     above = access.queues().filter(**queue.installation.columns, **key._asdict()) if key else []
     subjects = [
@@ -90,7 +90,7 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
 @page_in_time
 def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     flavor = get_object_or_404(access.flavors(), **lookup(parts))
-    slot, words, at = request.GET.get("quota", ""), flavor.rules.words, _at()
+    slot, words, at = request.GET.get("quota", ""), flavor.adapter.words, _at()
     with past.showing(None):
         cluster = Cluster.objects.get(pk=flavor.cluster_id)
         window, holders = _window(request, cluster, at), flavor_holders(access, flavor)

@@ -102,7 +102,7 @@ def test_queues_that_a_change_of_work_skips_would_have_come_out_the_same(db):
         cluster = load(*queues, *work)
         skipping = worked_out()
 
-        refresh_all(Scope(cluster, cluster.installations[0].rules, START))
+        refresh_all(Scope(cluster, cluster.installations[0].adapter, START))
 
         assert worked_out() == skipping, step
 
