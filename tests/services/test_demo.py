@@ -334,7 +334,7 @@ def test_what_only_a_live_cluster_shows_is_accessible_and_fits_the_screen(page, 
             ("/jobs/vision/segmentation-full", ".js-line"),
             (f"{queue}actions/?action=move&amount=1&to=speech", ".soon button"),
             *((f"/reports/{name}/", ".report") for name in ("usage", "waits", "outcomes")),
-            ("/api/v1/docs/", ".opblock"),
+            *[("/api/v1/docs/", ".opblock")] * 2,  # It has its own colours for each theme.
         ]
     ):
         assert page.goto(demo.url + path).ok, path
