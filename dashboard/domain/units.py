@@ -77,7 +77,8 @@ def say_duration(span: timedelta) -> str:
     minutes, seconds = divmod(max(0, int(span.total_seconds())), 60)
     hours, minutes = divmod(minutes, 60)
     if hours >= 48:
-        return f"{hours // 24} days"
+        days, hours = divmod(hours, 24)
+        return f"{days} days {hours} h" if hours and days < 10 else f"{days} days"
     if hours:
         return f"{hours} h {minutes} min" if minutes and hours < 10 else f"{hours} h"
     return f"{minutes} min" if minutes else f"{seconds} s"

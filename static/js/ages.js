@@ -2,7 +2,8 @@
 const advanceAges = ({ now, polled }) => {
   const sayDuration = (seconds) => {
     const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60];
-    if (hours >= 48) return `${Math.floor(hours / 24)} days`;
+    const days = Math.floor(hours / 24);
+    if (days >= 2) return hours % 24 && days < 10 ? `${days} days ${hours % 24} h` : `${days} days`;
     if (hours) return minutes && hours < 10 ? `${hours} h ${minutes} min` : `${hours} h`;
     return minutes ? `${minutes} min` : `${seconds} s`;
   };
