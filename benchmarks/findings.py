@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from benchmarks.running import loaded, run, signed_in, timing
+from benchmarks.running import command_line, loaded, run, signed_in, timing
 from tests.support import builders as b
 
 
@@ -47,6 +47,7 @@ def time_pages() -> None:
 
 
 if __name__ == "__main__":
+    command_line(__doc__).parse_args()
     with TemporaryDirectory() as scratch:
         time_lint(scratch)
     time_pages()

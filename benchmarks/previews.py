@@ -13,7 +13,7 @@ from typing import Any
 
 import urllib3
 
-from benchmarks.running import loaded, run, signed_in, timing
+from benchmarks.running import command_line, loaded, run, signed_in, timing
 from tests.support import builders as b
 
 QUEUES, RUNNING, WAITING = 100, 10, 40
@@ -99,6 +99,7 @@ def time_previews(title: str, objects: Iterator[dict[str, Any]], scheduler: str)
 
 
 if __name__ == "__main__":
+    command_line(__doc__).parse_args()
     time_previews("Kueue", kueue(is_fair=False), "kueue")
     time_previews("Kueue with fair sharing", kueue(is_fair=True), "kueue")
     time_previews("Volcano", volcano(), "volcano")

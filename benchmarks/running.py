@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import time
+from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -17,6 +18,12 @@ from benchmarks.scale.installation import QUEUEDECK
 from benchmarks.scale.processes import Failure
 
 _SETTINGS = ("QUEUEDECK_", "DATABASE_URL", "REDIS_URL", "KUBECONFIG", "KUBERNETES_")
+
+
+def command_line(description: str | None) -> ArgumentParser:
+    return ArgumentParser(
+        usage=SUPPRESS, description=description, formatter_class=RawDescriptionHelpFormatter
+    )
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -8,7 +8,6 @@ QUEUEDECK_DETAIL_DAYS=366 keeps the row of every workload.
 """
 
 import os
-import sys
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +15,7 @@ from tempfile import TemporaryDirectory
 import django
 from django.db import connection
 
-from benchmarks.running import move_to, run, seconds, signed_in, timing
+from benchmarks.running import command_line, move_to, run, seconds, signed_in, timing
 
 GPUS = "quota=default:nvidia.com/gpu"
 MOMENTS = {"a usual moment": "2025-12-20T15:30:00Z", "5,000 waiting": "2026-01-01T00:30:00Z"}
@@ -85,5 +84,7 @@ def measure(home: Path) -> None:
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as folder:
-        measure(Path(sys.argv[1] if sys.argv[1:] else folder))
+    parser = command_line(__doc__)
+    parser.add_argument("folder", nargs="?", metavar="FOLDER")
+    with TemporaryDirectory() as scratch:
+        measure(Path(parser.parse_args().folder or scratch))
