@@ -15,6 +15,7 @@ from django.views.decorators.http import require_safe
 from django_htmx.http import HttpResponseClientRefresh
 
 from dashboard.accounts.people import admins
+from dashboard.domain.units import say_some
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
@@ -106,7 +107,6 @@ def render_page(
         if "HX-Request" in request.headers:  # Or the page would go on showing old data.
             return HttpResponseClientRefresh()
         return render(request, "errors/no_role.html", _whom_to_ask(), status=status)
-    health = [(each, access.poll_error(each), access.poll_warnings(each)) for each in clusters]
     current = clusters[0] if len(clusters) == 1 else None
     several = _several_clusters(access)
     moment: Moment | None = vars(request).get("moment")
@@ -117,7 +117,7 @@ def render_page(
         "moment": moment,
         "knowledge": moment.of(clusters) if moment else [],
         "picker": vars(request).get("picker"),
-        "health": health,
+        **_health(access, clusters, is_past=bool(moment)),
         "oldest": oldest,
         "current_cluster": current,
         "same_cluster": f"?{urlencode({'cluster': current.name})}" if current and several else "",
@@ -126,6 +126,16 @@ def render_page(
     if tag:
         response["ETag"] = tag
     return response
+
+
+def _health(access: Access, clusters: Sequence[Cluster], is_past: bool) -> dict[str, Any]:
+    errors = ((each, access.poll_error(each)) for each in clusters)
+    troubled = [(each, error) for each, error in errors if error or (each.is_stale and not is_past)]
+    return {
+        "health": [(each, access.poll_warnings(each)) for each in clusters],
+        "troubled": troubled,
+        "troubled_names": say_some(str(each) for each, _ in troubled),
+    }
 
 
 def _several_clusters(access: Access) -> list[Cluster]:

@@ -20,11 +20,13 @@
       focused: all.find(([, link]) => link === document.activeElement)?.[0],
       tops: scrollY && isSameView ? all.map(([key, link]) => [key, topOf(link)]).filter(([, top]) => top > 0 && top < innerHeight) : [],
       scrolled: [...document.querySelectorAll(".scroll[id]")].map((box) => [box.id, box.scrollLeft]),
+      unfolded: [...document.querySelectorAll("details[id][open]")].map((details) => details.id),
     };
   });
 
   document.addEventListener("htmx:afterRequest", () => {
     if (!before) return;
+    for (const id of before.unfolded) document.getElementById(id)?.setAttribute("open", "");
     const now = links();
     now.get(before.focused)?.focus({ preventScroll: true });
     for (const [id, left] of before.scrolled) document.getElementById(id)?.scrollTo({ left });

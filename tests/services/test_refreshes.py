@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from dashboard.models import Cluster
 from tests.support import builders as b
-from tests.support.browser import page_of
+from tests.support.browser import auditor, faults_of, page_of
 from tests.support.dumps import load
 
 pytestmark = pytest.mark.services
@@ -65,3 +65,29 @@ def test_a_304_leaves_all_but_the_ages_alone(transactional_db, live_server, fake
             pool.submit(Cluster.objects.exclude(pk=other.pk).delete).result()
             page.evaluate("htmx.trigger('#refresher', 'refresh')")
             expect(page.get_by_role("heading", level=1)).to_contain_text("spare")
+
+
+def test_the_notices_of_many_failing_clusters_fold_and_stay_open_once_opened(
+    transactional_db, live_server, admin, settings
+):
+    def fail(error):
+        Cluster.objects.update(context="x", error=error, is_interrupted=True)
+
+    settings.POLL_SECONDS = 30
+    for name in "east", "north", "west":
+        load(*b.two_teams(), cluster=name)
+    fail("Connection refused.")
+    with page_of(admin, live_server) as page, ThreadPoolExecutor(1) as pool:
+        audit = auditor(page)
+        page.goto(f"{live_server.url}/workloads/")
+        summary, notices = page.locator("#health summary"), page.locator("#health p:visible")
+        expect(summary).to_have_text("3 clusters are failing or out of date: east, north and west.")
+        expect(notices).to_have_count(0)
+
+        summary.press("Enter")
+        pool.submit(fail, "Timed out.").result()
+        page.evaluate("htmx.trigger('#refresher', 'refresh')")
+
+        expect(notices).to_contain_text(["Timed out."] * 3)
+        expect(summary).to_be_focused()
+        assert faults_of(page, audit, is_phone=True) == []
