@@ -311,6 +311,21 @@ def test_a_member_lands_on_their_own_work_and_can_browse_the_api(page, demo):
     expect(page.get_by_text("/api/v1/workloads/", exact=True)).to_be_visible()
 
 
+def test_opened_endpoints_of_the_api_reference_are_accessible(page, demo):
+    sign_in(page)
+    audit = auditor(page)
+    page.goto(f"{demo.url}/api/v1/docs/")
+    for path in ("/api/v1/clusters/", "/api/v1/fit/"):
+        page.get_by_text(path, exact=True).click()
+        page.get_by_role("button", name="Try it out").click()
+    expect(page.locator("#swagger-ui textarea")).to_be_visible()
+
+    found = audit()
+
+    assert not found.violations_count, found.generate_report()
+    expect(page.get_by_role("listbox", name="ordering")).to_be_visible()
+
+
 def test_a_manager_chooses_a_report_and_downloads_it(page):
     sign_in(page)
     page.get_by_role("link", name="Reports").click()
