@@ -2,7 +2,7 @@ import pytest
 
 from tests.support import builders as b
 from tests.support import volcano as v
-from tests.support.crawl import crawl
+from tests.support.crawl import crawl, links_in
 from tests.support.dumps import load, rows, workload
 from tests.support.pages import follow, text, tree, tree_rows
 from tests.support.people import signed_in
@@ -113,10 +113,19 @@ def test_work_in_a_deleted_or_parent_queue_is_shown_for_what_it_is(viewer):
 
     home = text(viewer.get("/"))
 
-    assert "1 job is misconfigured" in home
+    assert "1 job is misconfigured: the queue named does not exist" in home
     assert "1 job is in a parent queue" in home
     assert "the queue “gone”, which does not exist" in text(page_of(viewer, "lost"))
     assert "science is a parent queue" in text(page_of(viewer, "high"))
+
+
+def test_beside_kueue_each_scheduler_links_to_its_own_findings(viewer):
+    load(b.local_queue("ours", "lost", "gone"), v.queue("root"), v.queue("orphan", "gone"))
+
+    links = set(links_in("/", viewer.get("/")))
+
+    assert "/findings/?cluster=prod&scheduler=kueue" in links
+    assert "/findings/?cluster=prod&scheduler=volcano" in links
 
 
 @pytest.mark.also_on_postgresql
