@@ -93,53 +93,69 @@ def _is_selected(candidate: Json, query: dict[str, str]) -> bool:
 
 
 class Handler(BaseHTTPRequestHandler):
-    """HTTP/1.0, so an answer ends when its connection does."""
-
     server: ApiServer
+    body: bytes
+    protocol_version = "HTTP/1.1"  # A new connection and its thread cost as much as an answer.
+    disable_nagle_algorithm = True  # Or a body waits 40 ms behind its headers.
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)
-        with suppress(ConnectionError):
-            try:
-                self.answer(url.path, dict(parse_qsl(url.query)))
-            except Refusal as refusal:
-                self.send([refusal.status], refusal.code)
-            except (ValueError, TypeError, AttributeError) as error:
-                self.send([Refusal(400, str(error)).status], 400)
+        try:
+            self._read_body()
+            self.answer(url.path, dict(parse_qsl(url.query)))
+        except Refusal as refusal:
+            self.send(refusal.status, refusal.code)
+        except (ValueError, TypeError, AttributeError) as error:
+            self.send(Refusal(400, str(error)).status, 400)
 
     do_POST = do_PATCH = do_GET
 
     def log_message(self, *_: Any) -> None:
         pass
 
-    def send(self, documents: Iterable[Json], code: int = 200) -> None:
+    def send(self, document: Json, code: int = 200) -> None:
+        data = json.dumps(document).encode()
         self.send_response(code)
         self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        if self.close_connection:
+            self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(data)
+
+    def stream(self, documents: Iterable[Json]) -> None:
+        """It ends when its connection does."""
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Connection", "close")
         self.end_headers()
         for document in documents:
             self.wfile.write(json.dumps(document).encode() + b"\n")
 
     def answer(self, path: str, query: dict[str, str]) -> None:
-        body = self.rfile.read(max(0, min(int(self.headers.get("Content-Length", 0)), _MOST_BODY)))
         if path == "/readyz":
-            return self.send([{}])
+            return self.send({})
         if not secrets.compare_digest(
             self.headers.get("Authorization", "").encode(), f"Bearer {self.server.token}".encode()
         ):
             raise Refusal(401, "Unauthorized")
         if path == "/version":
-            return self.send([{"gitVersion": "v1.34.0-simulated"}])
+            return self.send({"gitVersion": "v1.34.0-simulated"})
         if path == "/apis/authentication.k8s.io/v1/selfsubjectreviews":
-            return self.send([{"status": {"userInfo": {"username": USER}}}], 201)
+            return self.send({"status": {"userInfo": {"username": USER}}}, 201)
         if path == "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews":
-            return self.send([{"status": {"allowed": True}}], 201)
+            return self.send({"status": {"allowed": True}}, 201)
         if discovery := self._discovery(path):
-            return self.send([discovery])
+            return self.send(discovery)
         served, namespace, name, subresource = self._route(path)
         kind = shelf(served.group, served.name)
         match self.command, bool(name):
             case "GET", False if query.get("watch") == "true":
-                return self.send(
+                return self.stream(
                     self._watch(
                         kind,
                         int(query.get("resourceVersion", 0)),
@@ -147,23 +163,30 @@ class Handler(BaseHTTPRequestHandler):
                     )
                 )
             case "GET", False:
-                return self.send([self._list(served, namespace, query)])
+                return self.send(self._list(served, namespace, query))
             case "GET", True:
-                return self.send([self._get(served, namespace, name)])
+                return self.send(self._get(served, namespace, name))
             case "PATCH", True:
                 with self.server.store.lock:
                     old = self._get(served, namespace, name)
-                    new = self._patch(kind, old, json.loads(body), of_status=bool(subresource))
+                    new = self._patch(kind, old, json.loads(self.body), of_status=bool(subresource))
                     if "managedFields" in old["metadata"]:
                         new = written_by(query.get("fieldManager", ""), old, new, datetime.now(UTC))
                     if "dryRun" not in query:
                         new = self.server.store.replace(new)
-                return self.send([new])
+                return self.send(new)
             case "POST", False if kind == "Command":
                 return self.send(
-                    [self._create(namespace, json.loads(body), "dryRun" in query)], 201
+                    self._create(namespace, json.loads(self.body), "dryRun" in query), 201
                 )
         raise Refusal(405, "the simulated cluster only reads, patches and takes Commands")
+
+    def _read_body(self) -> None:
+        length = self.headers.get("Content-Length", "0")
+        if not (length.isdecimal() and int(length) <= _MOST_BODY):
+            self.close_connection = True  # Or the body would be read as the next request.
+            raise Refusal(413, f"the simulated cluster takes a body of up to {_MOST_BODY} bytes")
+        self.body = self.rfile.read(int(length))
 
     def _discovery(self, path: str) -> Json | None:
         served = self.server.served

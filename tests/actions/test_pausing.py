@@ -52,8 +52,8 @@ def test_the_patch_is_the_recorded_one_and_the_real_one_names_the_version_read(f
     bodies = []
 
     def note(handler, proceed):
-        bodies.append(json.loads(handler.rfile.read(int(handler.headers["Content-Length"]))))
-        handler.send([{}])
+        bodies.append(json.loads(handler.body))
+        handler.send({})
 
     fake.faults["PATCH"] = note
     act(admin)

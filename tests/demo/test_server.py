@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -119,3 +120,19 @@ def test_only_the_kueue_demo_has_the_policies_that_we_ship(kueue_demo, cluster):
 
     assert specs(served) == specs(shipped)
     assert call(cluster, "GET", f"{POLICIES}ies").json()["items"] == []
+
+
+def test_a_refused_body_is_not_taken_for_the_next_request(cluster):
+    labels = {"metadata": {"labels": {"mark": "x"}}}
+    too_large = {"metadata": {"annotations": {"mark": "x" * (1 << 16)}}}
+
+    assert call(cluster, "PATCH", f"{RESEARCH}-gone", labels).status == 404
+    assert call(cluster, "PATCH", RESEARCH, too_large).status == 413
+    assert call(cluster, "PATCH", RESEARCH, labels).status == 200
+
+
+def test_one_connection_serves_many_requests(cluster, monkeypatch):
+    monkeypatch.setattr(cluster, "get_request", accept := Mock(wraps=cluster.get_request))
+
+    assert research(cluster) == research(cluster)
+    assert accept.call_count == 1

@@ -133,10 +133,9 @@ def test_a_missing_watch_is_told_before_the_second_poll_meets_it(both, plural, w
     class Reviews(both.RequestHandlerClass):
         def answer(self, path, query):
             if path.endswith("accessreviews"):
-                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                asked = body["spec"]["resourceAttributes"]
+                asked = json.loads(self.body)["spec"]["resourceAttributes"]
                 allowed = (asked["verb"], asked["resource"]) != ("watch", plural)
-                return self.send([{"status": {"allowed": allowed}}])
+                return self.send({"status": {"allowed": allowed}})
             return super().answer(path, query)
 
     both.RequestHandlerClass = Reviews
