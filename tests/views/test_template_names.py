@@ -1,0 +1,31 @@
+"""Every test of a page also checks the names that its templates use."""
+
+import pytest
+from django.http import QueryDict
+from django.template import engines
+
+from dashboard.models import Queue
+
+GIVEN = {"found": Queue(name="vision"), "nothing": None, "asked": QueryDict()}
+
+
+def render(source):
+    return engines["django"].from_string(source).render(GIVEN)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ renamed }}",
+        "{{ found.renamed }}",
+        "{% if not renamed.name %}{% endif %}",
+        "{% for each in renamed %}{% endfor %}",
+    ],
+)
+def test_a_name_that_was_not_given_fails_the_test(source):
+    with pytest.raises(pytest.fail.Exception, match="'renamed'"):
+        render(source)
+
+
+def test_what_may_be_missing_shows_as_nothing():
+    assert render("{{ found.name }}{{ nothing.name }}{{ asked.search }}{{ hint }}") == "vision"
