@@ -183,10 +183,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def _read_body(self) -> None:
         length = self.headers.get("Content-Length", "0")
-        if not (length.isdecimal() and int(length) <= _MOST_BODY):
-            self.close_connection = True  # Or the body would be read as the next request.
-            raise Refusal(413, f"the simulated cluster takes a body of up to {_MOST_BODY} bytes")
-        self.body = self.rfile.read(int(length))
+        if "Transfer-Encoding" in self.headers or not length.isdecimal():
+            refusal = Refusal(411, "the simulated cluster needs a body's Content-Length")
+        elif int(length) > _MOST_BODY:
+            refusal = Refusal(413, f"the simulated cluster takes up to {_MOST_BODY} bytes")
+        else:
+            self.body = self.rfile.read(int(length))
+            return
+        self.close_connection = True  # Or the body would be read as the next request.
+        raise refusal
 
     def _discovery(self, path: str) -> Json | None:
         served = self.server.served

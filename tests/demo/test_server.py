@@ -2,9 +2,12 @@
 
 import gzip
 import json
+from contextlib import closing
+from http.client import HTTPConnection
 from unittest.mock import Mock
 
 import pytest
+import urllib3
 import yaml
 
 from dashboard.demo.patches import APPLY
@@ -122,13 +125,27 @@ def test_only_the_kueue_demo_has_the_policies_that_we_ship(kueue_demo, cluster):
     assert call(cluster, "GET", f"{POLICIES}ies").json()["items"] == []
 
 
-def test_a_refused_body_is_not_taken_for_the_next_request(cluster):
+def test_the_body_of_a_refused_request_is_not_taken_for_the_next_request(cluster):
     labels = {"metadata": {"labels": {"mark": "x"}}}
-    too_large = {"metadata": {"annotations": {"mark": "x" * (1 << 16)}}}
 
     assert call(cluster, "PATCH", f"{RESEARCH}-gone", labels).status == 404
-    assert call(cluster, "PATCH", RESEARCH, too_large).status == 413
     assert call(cluster, "PATCH", RESEARCH, labels).status == 200
+
+
+@pytest.mark.parametrize(
+    ("headers", "code"),
+    [
+        ({"Content-Length": "65537"}, 413),
+        ({"Content-Length": "-1"}, 411),
+        ({"Transfer-Encoding": "chunked"}, 411),
+    ],
+)
+def test_a_body_that_is_left_unread_ends_the_connection(cluster, headers, code):
+    with closing(HTTPConnection(*cluster.server_address, timeout=10)) as connection:
+        connection.request("PATCH", RESEARCH, headers=headers)
+        answer = connection.getresponse()
+
+    assert (answer.status, answer.headers["Connection"]) == (code, "close")
 
 
 def test_one_connection_serves_many_requests(cluster, monkeypatch):
@@ -136,3 +153,11 @@ def test_one_connection_serves_many_requests(cluster, monkeypatch):
 
     assert research(cluster) == research(cluster)
     assert accept.call_count == 1
+
+
+def test_a_stopped_cluster_does_not_answer_on_a_connection_that_it_kept(cluster):
+    research(cluster)
+    cluster.stop()
+
+    with pytest.raises(urllib3.exceptions.MaxRetryError):
+        research(cluster)
