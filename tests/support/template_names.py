@@ -3,6 +3,7 @@
 import pytest
 from django.http import QueryDict
 from django.template import VariableDoesNotExist
+from django.template.context import BaseContext
 
 # Names that a template may be rendered without.
 OPTIONAL = {
@@ -15,10 +16,12 @@ OPTIONAL = {
     *("order", "problems", "queue", "reloads", "span", "style"),
     # What a view gives for some objects or users only.
     *("admin_groups", "chart_url", "evicted", "explanation", "fit_link", "form", "holders"),
-    *("is_ready", "is_shrinking", "job_name", "local_position", "occupants", "own_findings"),
+    *("is_ready", "is_shrinking", "local_position", "occupants", "own_findings"),
     *("error", "lost", "plan", "resumes", "room", "shortcuts", "superusers", "waiting"),
-    # A report's parameters, and a widget's attribute.
-    *("from", "group", "period", "resource", "to", "tz", "class"),
+}
+OPTIONAL_MEMBERS = {
+    "dict": {"from", "group", "period", "resource", "to", "tz", "class"},  # Reports and widgets.
+    "Queue": {"job_name"},  # An action's target is a workload or a queue.
 }
 
 
@@ -26,9 +29,16 @@ def fail_on_missing_name(record):
     """A log filter. It drops Django's notes of the names that may be missing."""
     if not record.exc_info:
         return True
-    if isinstance(error := record.exc_info[1], VariableDoesNotExist):
-        name, holder = error.params
-        if not (name in OPTIONAL or holder is None or isinstance(holder, QueryDict)):
-            # Not an Exception, which the operators of `if` would swallow.
-            pytest.fail(f"{record.getMessage()} If it may be missing, add it to {__name__}.")
+    error = record.exc_info[1]
+    if isinstance(error, VariableDoesNotExist) and not _may_be_missing(*error.params):
+        # Not an Exception, which the operators of `if` would swallow.
+        pytest.fail(f"{record.getMessage()} If it may be missing, add it to {__name__}.")
     return False
+
+
+def _may_be_missing(name, holder):
+    if holder is None or isinstance(holder, QueryDict):
+        return True
+    if isinstance(holder, BaseContext):
+        return name in OPTIONAL
+    return name in OPTIONAL_MEMBERS.get(type(holder).__name__, ())

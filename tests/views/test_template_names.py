@@ -1,4 +1,4 @@
-"""Every test of a page also checks the names that its templates use."""
+"""A test that gets a page through Django's client also checks the names in its templates."""
 
 import pytest
 from django.http import QueryDict
@@ -25,6 +25,11 @@ def render(source):
 def test_a_name_that_was_not_given_fails_the_test(source):
     with pytest.raises(pytest.fail.Exception, match="'renamed'"):
         render(source)
+
+
+def test_a_name_that_a_template_may_lack_is_still_asked_of_an_object():
+    with pytest.raises(pytest.fail.Exception, match="'hint'"):
+        render("{{ found.hint }}")
 
 
 def test_what_may_be_missing_shows_as_nothing():
