@@ -82,7 +82,7 @@ class Contest(NamedTuple):
 
     resource: str
     flavors: tuple[str | None, ...]  # Those that suit it.
-    available: Decimal
+    available: Decimal  # Of those flavors together, as is the maximum.
     maximum: Decimal
     rivals: tuple[str, ...]  # The cluster queues whose workloads hold what it could get.
     counts_reserved: bool = True  # Whether one that has not started holds any of it.

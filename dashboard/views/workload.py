@@ -94,7 +94,7 @@ def _why(
     context = {"explanation": explanation, "plain_text": as_plain_text(workload, explanation, link)}
     if not named or named.level == Level.COHORT:
         return context
-    room = explanation.contest if _lacks_room(explanation) else None
+    room = explanation.room
     return context | {
         "fit_link": fit_link(workload, named, explanation),
         "room": room,
@@ -102,15 +102,11 @@ def _why(
     }
 
 
-def _lacks_room(explanation: Explanation) -> bool:
-    return any(fit.is_short and not fit.ruled_out for fit in explanation.fits)
-
-
 def _ways_out(
     access: Access, explanation: Explanation, above: Sequence[Queue], queue: Queue | None
 ) -> list[Shortcut]:
     found = [each for one in above for each in restarts(access, one)]
-    if queue and (contest := explanation.contest) and _lacks_room(explanation):
-        slot = f"{contest.flavors[0] or ''}:{contest.resource}"
+    if queue and (room := explanation.room):
+        slot = f"{room.flavors[0] or ''}:{room.resource}"
         found += shortcuts(access, queue, Action.SET_QUOTA, quota=slot)
     return found

@@ -35,6 +35,37 @@ def test_a_smaller_job_is_one_click_from_a_waiting_one(member, held, pods, gpus,
     assert member.get(link).context["answer"].outcome == outcome
 
 
+@pytest.mark.parametrize(
+    ("spot", "room", "pods"),
+    [
+        pytest.param((32, "1Ti"), "40 cores at the dump, on default", "5", id="the larger"),
+        pytest.param((40, "1Ti"), "40 cores at the dump, on default or spot", "5", id="equal ones"),
+        pytest.param((48, "1Ti"), "48 cores at the dump, on spot", "6", id="the later one"),
+        pytest.param((48, "8Gi"), "40 cores at the dump, on default", "5", id="short of memory"),
+    ],
+)
+def test_the_room_for_a_smaller_job_is_that_of_one_flavor(member, spot, room, pods):
+    """Kueue gives a pod set one flavor for all resources of a group."""
+
+    def offer(flavor, cpu, memory):
+        return {"name": flavor, "resources": [b.quota(cpu)[1], b.quota(memory, "memory")[1]]}
+
+    queue, flavors = (
+        b.cluster_queue("research"),
+        [offer("default", 40, "1Ti"), offer("spot", *spot)],
+    )
+    queue["spec"]["resourceGroups"] = [{"coveredResources": ["cpu", "memory"], "flavors": flavors}]
+    job = b.workload("big", requests={"cpu": "8", "memory": "8Gi"}, count=16)
+    load(b.flavor(), b.flavor("spot"), queue, b.local_queue("ours", "main", "research"), job)
+
+    page = member.get(address(workload("big")))
+
+    assert f"Room for a smaller one {room} What" in text(page)
+    link = page.context["smaller_link"]
+    assert dict(parse_qsl(urlsplit(link).query))["pods"] == pods
+    assert member.get(link).context["answer"].outcome == "starts"
+
+
 def test_a_smaller_pod_asks_for_less_cpu_and_memory_too(member):
     job = b.workload("big", requests={b.GPU: "8", "cpu": "64", "memory": "384Gi"})
     queue = b.cluster_queue("research", b.quota(2, b.GPU), b.quota(99), b.quota("1Ti", "memory"))

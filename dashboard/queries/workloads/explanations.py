@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from difflib import get_close_matches
 
 from dashboard.domain.explanations import Cause, Contest, Fit, Obstacle, Remedy, Who
 from dashboard.domain.lines import UNKNOWN, UNSETTLED, is_same_stage
+from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import UNSTARTED_STATES
 from dashboard.models import Workload
@@ -47,6 +49,22 @@ class Explanation:
     @property
     def is_blocked(self) -> bool:
         return any(each.cause.blocks for each in self.obstacles)
+
+    @property
+    def room(self) -> Contest | None:
+        """For a smaller job, if this one lacks room. A pod set gets one flavor, so it is that of
+        the flavor that takes the largest part of the job, and of any that are as good."""
+        suiting = [fit for fit in self.fits if not fit.ruled_out]
+        if not (self.contest and any(fit.is_short for fit in suiting)):
+            return None
+        rooms = {
+            fit.flavor: (_part_that_fits(suiting, fit.flavor), fit.available or ZERO)
+            for fit in suiting
+            if fit.resource == self.contest.resource and fit.flavor in self.contest.flavors
+        }
+        best = max(rooms.values())
+        flavors = tuple(flavor for flavor, room in rooms.items() if room == best)
+        return self.contest._replace(flavors=flavors, available=best[1])
 
     @property
     def is_in_line(self) -> bool:
@@ -128,3 +146,8 @@ def _near_queue(access: Access, workload: Workload) -> list[Remedy]:
     own = access.queues().filter(**workload.installation.columns, namespace=workload.namespace)
     near = get_close_matches(workload.local_queue, own.values_list("name", flat=True), n=1)
     return [Remedy(Who.USER, f"Check for a typo: there is a queue “{name}”.") for name in near]
+
+
+def _part_that_fits(fits: Sequence[Fit], flavor: str | None) -> Decimal:
+    short = (fit for fit in fits if fit.flavor == flavor and fit.is_short)
+    return min(((fit.available or ZERO) / fit.needed for fit in short), default=Decimal(1))
