@@ -32,7 +32,12 @@ def fail_on_missing_name(record):
     error = record.exc_info[1]
     if isinstance(error, VariableDoesNotExist) and not _may_be_missing(*error.params):
         # Not an Exception, which the operators of `if` would swallow.
-        pytest.fail(f"{record.getMessage()} If it may be missing, add it to {__name__}.")
+        name, page = record.args
+        raise pytest.fail.Exception(
+            f"{page}, or a part of it, uses {name!r}, which it was not given. Check the spelling. "
+            "If it may be missing, list it in tests/support/template_names.py.",
+            pytrace=False,
+        ) from None
     return False
 
 
