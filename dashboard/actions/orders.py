@@ -62,7 +62,7 @@ def offers(addressee: Addressee) -> dict[str, Offer]:
     if isinstance(addressee, AuditEntry):
         has_future = getattr(addressee, "is_upcoming", False)  # See `with_future`.
         return {Action.UNDO: Offer(bool(undoable(addressee))), Action.CANCEL: Offer(has_future)}
-    own = addressee.adapter.actor.offers(addressee.record)
+    own = addressee.adapter.actor.offers(addressee.record, addressee.installation.setup)
     if isinstance(addressee, Workload):
         return own
     no_quota, no_pause = own[Action.SET_QUOTA].why_not, own[Action.PAUSE].why_not

@@ -142,7 +142,10 @@ def takers(giver: Queue, around: Surroundings) -> dict[str, Queue]:
     return {
         key.name: row
         for key, row in sorted(around.rows.items(), reverse=True)
-        if row != giver and not giver.adapter.actor.offers(row.record)[Action.SET_QUOTA].why_not
+        if row != giver
+        and not giver.adapter.actor.offers(row.record, around.installation.setup)[
+            Action.SET_QUOTA
+        ].why_not
     }
 
 

@@ -10,6 +10,20 @@ from dashboard.domain.workloads import WorkloadRecord
 Subject = QueueRecord | WorkloadRecord
 
 
+class Operation(StrEnum):
+    """What a scheduler can do to one object with one request. Actions are made of these."""
+
+    PAUSE = "pause"
+    RESUME = "resume"
+    DRAIN = "drain"
+    CLOSE = "close"
+    OPEN = "open"
+    SET_QUOTA = "set-quota"
+    SET_PRIORITY = "set-priority"
+    DEACTIVATE = "deactivate"
+    REACTIVATE = "reactivate"
+
+
 class Action(StrEnum):
     PAUSE = "pause"
     RESUME = "resume"

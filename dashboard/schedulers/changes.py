@@ -77,6 +77,8 @@ class Change:
     effects: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     refusal: str = ""  # Why it must not be sent.
+    # Why the scheduler's webhook is expected to refuse it. Only a dry run can tell for sure.
+    expected_denial: str = ""
     is_delayed: bool = False  # A controller carries it out.
     shows_nothing: bool = False  # No read can tell whether it was carried out.
     trial: Request | None = None  # It is only dry-run, and must pass.

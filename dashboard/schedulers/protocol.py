@@ -77,8 +77,8 @@ class Actor(Protocol):
     def place(self, subject: Subject) -> Place:
         """The object that shows whether an edit is in force."""
 
-    def offers(self, subject: Subject) -> dict[str, Offer]:
-        """By action."""
+    def offers(self, subject: Subject, setup: Setup) -> dict[str, Offer]:
+        """Tell for each operation whether it suits the subject now, or why it never does."""
 
     def check(self, edit: Edit, subject: Subject, around: Inventory) -> Edit:
         """Takes what someone typed, and gives it in full. Raises BadField."""

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.db.models import QuerySet
 
-from dashboard.domain.edits import Action
+from dashboard.domain.edits import Operation
 from dashboard.domain.history.queue_settings import EXISTENCE, STATE, Topic
 from dashboard.domain.queues import QueueState
 from dashboard.models import Outcome, Queue, QueueChange, Step
@@ -16,11 +16,11 @@ _MOST_RECENT = 6
 _NEWEST_FIRST = "-at", "pk"
 _LAG = timedelta(seconds=30)  # A poll and the end of the step that it saw come in either order.
 _STATES_AFTER: dict[str, tuple[QueueState, ...]] = {
-    Action.PAUSE: (QueueState.PAUSED,),
-    Action.DRAIN: (QueueState.PAUSED,),
-    Action.RESUME: (QueueState.OPEN,),
-    Action.CLOSE: (QueueState.CLOSING, QueueState.CLOSED),
-    Action.OPEN: (QueueState.OPEN,),
+    Operation.PAUSE: (QueueState.PAUSED,),
+    Operation.DRAIN: (QueueState.PAUSED,),
+    Operation.RESUME: (QueueState.OPEN,),
+    Operation.CLOSE: (QueueState.CLOSING, QueueState.CLOSED),
+    Operation.OPEN: (QueueState.OPEN,),
 }
 
 
@@ -62,7 +62,7 @@ def _explains(step: Step, change: QueueChange) -> bool:
     if not change.not_before - _LAG <= step.changed_at <= change.at + _LAG:
         return False
     if change.topic == Topic.QUOTA:
-        return step.edit.action == Action.SET_QUOTA
+        return step.edit.action == Operation.SET_QUOTA
     if change.field == STATE.title:
         return change.after in _STATES_AFTER.get(step.edit.action, ())
     return (

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 
-from dashboard.domain.edits import Action, Edit, Subject
+from dashboard.domain.edits import Edit, Operation, Subject
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadRecord
@@ -11,22 +11,22 @@ from dashboard.kube.kinds import Right
 from dashboard.schedulers.changes import Change, Offer, Place
 from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.acting import closing, quota, stopping, workloads
+from dashboard.schedulers.kueue.acting import closing, closing_policies, quota, stopping, workloads
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
 from dashboard.schedulers.sources import Options
 
 _QUEUE_PLANS: dict[str, Callable[[Edit, QueueRecord, Inventory], Change]] = {
-    Action.PAUSE: stopping.plan,
-    Action.DRAIN: stopping.plan,
-    Action.RESUME: stopping.plan,
-    Action.CLOSE: closing.plan,
-    Action.OPEN: closing.plan,
-    Action.SET_QUOTA: quota.plan,
+    Operation.PAUSE: stopping.plan,
+    Operation.DRAIN: stopping.plan,
+    Operation.RESUME: stopping.plan,
+    Operation.CLOSE: closing.plan,
+    Operation.OPEN: closing.plan,
+    Operation.SET_QUOTA: quota.plan,
 }
 _WORKLOAD_PLANS: dict[str, Callable[[Edit, WorkloadRecord, Inventory], Change]] = {
-    Action.SET_PRIORITY: workloads.plan_priority,
-    Action.DEACTIVATE: workloads.plan_activity,
-    Action.REACTIVATE: workloads.plan_activity,
+    Operation.SET_PRIORITY: workloads.plan_priority,
+    Operation.DEACTIVATE: workloads.plan_activity,
+    Operation.REACTIVATE: workloads.plan_activity,
 }
 
 
@@ -39,7 +39,7 @@ class KueueActor:
     def place(self, subject: Subject) -> Place:
         return place(subject)
 
-    def offers(self, subject: Subject) -> dict[str, Offer]:
+    def offers(self, subject: Subject, setup: Setup) -> dict[str, Offer]:
         if not isinstance(subject, QueueRecord):
             return workloads.offers(subject)
         return stopping.offers(subject) | closing.offers(subject) | quota.offers(subject)
@@ -47,7 +47,7 @@ class KueueActor:
     def check(self, edit: Edit, subject: Subject, around: Inventory) -> Edit:
         if not isinstance(subject, QueueRecord):
             return workloads.check(edit, around)
-        return quota.check(edit, subject) if edit.action == Action.SET_QUOTA else edit
+        return quota.check(edit, subject) if edit.action == Operation.SET_QUOTA else edit
 
     def plan(self, edit: Edit, subject: Subject, around: Inventory) -> Change:
         if isinstance(subject, QueueRecord):
@@ -57,7 +57,7 @@ class KueueActor:
     def followers(
         self, edit: Edit, queue: QueueRecord, around: Inventory
     ) -> list[tuple[QueueKey, Edit]]:
-        is_passed_down = edit.action in (Action.CLOSE, Action.OPEN)
+        is_passed_down = edit.action in (Operation.CLOSE, Operation.OPEN)
         has_members = queue.level == Level.CLUSTER_QUEUE
         return closing.followers(edit, queue, around) if is_passed_down and has_members else []
 
@@ -80,4 +80,4 @@ class KueueActor:
             Right(verb, kind): purpose
             for kind, purpose in purposes.items()
             for verb in ("get", "patch")
-        } | {Right("list", kind): "closing a queue" for kind in closing.IN_FORCE.lists}
+        } | {Right("list", kind): "closing a queue" for kind in closing_policies.IN_FORCE.lists}

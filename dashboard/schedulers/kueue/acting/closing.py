@@ -1,93 +1,26 @@
 """Close and open, through a label. It does something only where admission policies read it."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
-
-import msgspec
 from msgspec.structs import replace
 
-from dashboard.domain.edits import Action, Edit
+from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.units import say_all
-from dashboard.kube.kinds import DEPLOYMENT, Kind
-from dashboard.schedulers import jobs
-from dashboard.schedulers.changes import Change, Form, Json, Judgement, Offer, Prerequisite, Request
+from dashboard.schedulers.changes import Change, Form, Offer, Request
 from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.kueue import kinds, label_keys
+from dashboard.schedulers.kueue import label_keys
+from dashboard.schedulers.kueue.acting.closing_policies import IN_FORCE
 from dashboard.schedulers.kueue.acting.targets import place
-from dashboard.schedulers.wire import Metadata, Wire
-
-_GROUP = "admissionregistration.k8s.io"
-POLICY = Kind(_GROUP, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", ("v1",))
-BINDING = Kind(_GROUP, f"{POLICY.name}Binding", "validatingadmissionpolicybindings", ("v1",))
-_RAY_SERVICE = Kind("ray.io", "RayService", "rayservices", ("v1",), namespaced=True)
-_QUEUED = (*(each.kind for each in jobs.COMMON_KINDS), _RAY_SERVICE, DEPLOYMENT)
-# A policy whose parameters are of a version that is not served does nothing.
-_BY_VERSION = {
-    dataclasses.replace(kinds.LOCAL_QUEUE, versions=(version,)): f"{kinds.GROUP}/{version}"
-    for version in kinds.LOCAL_QUEUE.versions
-}
-_SELECTOR = {"matchLabels": {label_keys.CLOSED: "true"}}
-_NOT_IN_FORCE = (
-    "Kueue cannot close a queue by itself, and the admission policies that do so are not in force "
-    "on this cluster. Install them from Queuedeck's repository, on Kubernetes 1.30 or later: "
-    "`kubectl apply -f deploy/closing-policies.yaml`. "
-    "Before Kueue 0.15, first change v1beta2 to v1beta1 in that file."
-)
-
-
-class _Rule(Wire, frozen=True):
-    api_groups: tuple[str, ...] = ()
-    resources: tuple[str, ...] = ()
-    operations: tuple[str, ...] = ()
-
-    def covers(self, kind: Kind) -> bool:
-        wanted = {kind.group: self.api_groups, kind.plural: self.resources}
-        return all(
-            name in listed or "*" in listed
-            for name, listed in (wanted | {"CREATE": self.operations}).items()
-        )
-
-
-class _Match(Wire, frozen=True):
-    resource_rules: tuple[_Rule, ...] = ()
-    exclude_resource_rules: tuple[_Rule, ...] = ()
-    namespace_selector: Json = {}
-    object_selector: Json = {}
-
-    def covers(self, kind: Kind) -> bool:
-        is_listed = not self.resource_rules or any(
-            each.covers(kind) for each in self.resource_rules
-        )
-        return is_listed and not any(each.covers(kind) for each in self.exclude_resource_rules)
-
-
-class _Spec(Wire, frozen=True):
-    """The fields of both kinds."""
-
-    param_kind: Json = {}
-    match_constraints: _Match = _Match()
-    policy_name: str = ""
-    param_ref: Json = {}
-    validation_actions: tuple[str, ...] = ()
-    match_resources: _Match = _Match()
-
-
-class _Object(Wire, frozen=True):
-    metadata: Metadata
-    spec: _Spec
 
 
 def offers(queue: QueueRecord) -> dict[str, Offer]:
     if queue.level == Level.COHORT:
         why = "No job names a cohort. Close its cluster queues."
-        return dict.fromkeys((Action.CLOSE, Action.OPEN), Offer(why_not=why))
-    return {Action.CLOSE: Offer(not queue.is_closed), Action.OPEN: Offer(queue.is_closed)}
+        return dict.fromkeys((Operation.CLOSE, Operation.OPEN), Offer(why_not=why))
+    return {Operation.CLOSE: Offer(not queue.is_closed), Operation.OPEN: Offer(queue.is_closed)}
 
 
 def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
-    closes = edit.action == Action.CLOSE
+    closes = edit.action == Operation.CLOSE
     labels = {label_keys.CLOSED: "true" if closes else None}
     annotations = {
         label_keys.CLOSED_REASON: (" ".join(edit.note.split()) or None) if closes else None,
@@ -108,7 +41,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
             {"metadata": {"labels": labels, "annotations": annotations}},
         ),
         alteration=Alteration({queue.key: after}),
-        undo=Edit(Action.OPEN if closes else Action.CLOSE, is_part=edit.is_part),
+        undo=Edit(Operation.OPEN if closes else Operation.CLOSE, is_part=edit.is_part),
         effects=_effects(closes, queue),
         refusal=f"Its cluster queue {queue.parent} is closed. Open that first."
         if is_held_shut
@@ -124,7 +57,7 @@ def followers(edit: Edit, queue: QueueRecord, around: Inventory) -> list[tuple[Q
         (key, replace(edit, is_part=True))
         for key, each in sorted(around.queues.items())
         if each.parent_key == queue.key
-        and (each.follows_parent or (edit.action == Action.CLOSE and not each.is_closed))
+        and (each.follows_parent or (edit.action == Operation.CLOSE and not each.is_closed))
     ]
 
 
@@ -137,46 +70,3 @@ def _effects(closes: bool, queue: QueueRecord) -> tuple[str, ...]:
         "Running jobs carry on, and waiting ones still start. To stop those, pause it as well.",
         *(of_members if queue.level == Level.CLUSTER_QUEUE else ()),
     )
-
-
-def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Judgement:
-    """They are known by what they do, since an installer may give them other names."""
-    policies, bindings = (msgspec.convert(found[kind], list[_Object]) for kind in (POLICY, BINDING))
-    by_name = {each.metadata.name: each.spec for each in policies}
-    in_force = [
-        (policy.param_kind.get("kind"), policy.match_constraints, binding.match_resources)
-        for binding in (each.spec for each in bindings)
-        if (policy := by_name.get(binding.policy_name))
-        and policy.param_kind.get("apiVersion") in map(_BY_VERSION.get, served)
-        and "Deny" in binding.validation_actions
-        and binding.param_ref.get("selector") == _SELECTOR
-        and not binding.param_ref.get("namespace")
-    ]
-
-    def refuses(kind: Kind, by: Kind) -> bool:
-        return any(
-            name == by.name and all(each.covers(kind) for each in matches)
-            for name, *matches in in_force
-        )
-
-    queued = [kind for kind in served if kind in _QUEUED]
-    passing = [kind.name for kind in queued if not refuses(kind, kinds.LOCAL_QUEUE)]
-    if len(passing) == len(queued):
-        return Judgement(_NOT_IN_FORCE)
-    selects = (
-        each.namespace_selector or each.object_selector for _, *two in in_force for each in two
-    )
-    warnings = {
-        "These kinds would still get in, where Kueue is set up to queue them: "
-        f"{say_all([*passing, 'a Workload that is made directly'])}.": True,
-        "The policy is limited by a selector. What that leaves out still gets in.": any(selects),
-        "No policy refuses a new local queue for a closed cluster queue.": not refuses(
-            kinds.LOCAL_QUEUE, kinds.CLUSTER_QUEUE
-        ),
-    }
-    return Judgement(warnings=[words for words, applies in warnings.items() if applies])
-
-
-IN_FORCE = Prerequisite(
-    "whether the closing policies are in force", (POLICY, BINDING), (*_QUEUED, *_BY_VERSION), _judge
-)

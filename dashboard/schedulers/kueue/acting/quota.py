@@ -6,7 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from dashboard.domain.edits import Action, BadField, Edit
+from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.quantity import as_quantity, parse_quantity
 from dashboard.domain.queues import Level, QueueRecord, Quota, Slot
@@ -33,7 +33,7 @@ def offers(queue: QueueRecord) -> dict[str, Offer]:
         why_not = "A local queue has no quota. Its cluster queue has."
     elif not queue.quotas:
         why_not = "It has no quota of its own to edit. That is set in `spec.resourceGroups`."
-    return {Action.SET_QUOTA: Offer(not why_not, why_not)}
+    return {Operation.SET_QUOTA: Offer(not why_not, why_not)}
 
 
 def of(queue: QueueRecord) -> dict[Slot, dict[str, Decimal | None]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from dashboard.domain.edits import Action, Edit
+from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Change, Form, Offer, Request
@@ -15,9 +15,9 @@ from dashboard.schedulers.kueue.quota.states import DRAIN
 
 _RUNNING, _HOLD = "None", "Hold"
 _POLICIES: dict[str, tuple[str, str]] = {
-    Action.PAUSE: (_HOLD, "paused"),
-    Action.DRAIN: (DRAIN, "drained"),
-    Action.RESUME: (_RUNNING, "resumed"),
+    Operation.PAUSE: (_HOLD, "paused"),
+    Operation.DRAIN: (DRAIN, "drained"),
+    Operation.RESUME: (_RUNNING, "resumed"),
 }
 
 
@@ -26,15 +26,15 @@ def offers(queue: QueueRecord) -> dict[str, Offer]:
         why = "A cohort has no stop policy. A maintenance window pauses each of its queues."
         return dict.fromkeys(_POLICIES, Offer(why_not=why))
     return {
-        Action.PAUSE: Offer(queue.stop_policy == _RUNNING),
-        Action.RESUME: Offer(queue.stop_policy != _RUNNING),
-        Action.DRAIN: Offer(queue.stop_policy != DRAIN),
+        Operation.PAUSE: Offer(queue.stop_policy == _RUNNING),
+        Operation.RESUME: Offer(queue.stop_policy != _RUNNING),
+        Operation.DRAIN: Offer(queue.stop_policy != DRAIN),
     }
 
 
 def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     policy, result = _POLICIES[edit.action]
-    if edit.is_part and edit.action == Action.PAUSE and queue.stop_policy == DRAIN:
+    if edit.is_part and edit.action == Operation.PAUSE and queue.stop_policy == DRAIN:
         policy = DRAIN
     # An undo never drains: that would evict what nobody was asked about.
     back = _HOLD if queue.stop_policy == DRAIN else queue.stop_policy
@@ -47,7 +47,9 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         result=result,
         request=Request(Form.MERGE_PATCH, place(queue), patch),
         alteration=Alteration({queue.key: replace(queue, stop_policy=policy)}),
-        undo=None if back == policy else Edit(Action.PAUSE if back == _HOLD else Action.RESUME),
+        undo=None
+        if back == policy
+        else Edit(Operation.PAUSE if back == _HOLD else Operation.RESUME),
         effects=tuple(_effects(policy, queue)),
         warnings=tuple(_warnings(policy, queue, around)),
         manifest=patch,

@@ -1,6 +1,6 @@
 """A Workload's priority, through its job's label, and whether it is active."""
 
-from dashboard.domain.edits import Action, BadField, Edit
+from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES, WorkloadRecord, WorkloadState
 from dashboard.kube.kinds import Kind
@@ -19,14 +19,14 @@ def offers(workload: WorkloadRecord) -> dict[str, Offer]:
     is_live, is_off = workload.state not in ENDED_STATES, _is_deactivated(workload)
     why_not = _why_priority_stays(workload)
     return {
-        Action.SET_PRIORITY: Offer(not why_not and workload.state in WAITING_STATES, why_not),
-        Action.DEACTIVATE: Offer(is_live and not is_off),
-        Action.REACTIVATE: Offer(is_live and is_off),
+        Operation.SET_PRIORITY: Offer(not why_not and workload.state in WAITING_STATES, why_not),
+        Operation.DEACTIVATE: Offer(is_live and not is_off),
+        Operation.REACTIVATE: Offer(is_live and is_off),
     }
 
 
 def check(edit: Edit, around: Inventory) -> Edit:
-    if edit.action == Action.SET_PRIORITY:
+    if edit.action == Operation.SET_PRIORITY:
         if kinds.PRIORITY_CLASS in around.unread:
             raise BadField("priority_class", "WorkloadPriorityClasses cannot be read.")
         # Kueue would take the label, and ignore it.
@@ -38,7 +38,7 @@ def check(edit: Edit, around: Inventory) -> Edit:
 
 
 def plan_activity(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Change:
-    is_active, activates = not _is_deactivated(workload), edit.action == Action.REACTIVATE
+    is_active, activates = not _is_deactivated(workload), edit.action == Operation.REACTIVATE
     return Change(
         setting="spec.active",
         before=str(is_active).lower(),
@@ -47,7 +47,7 @@ def plan_activity(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Ch
         result="active" if activates else "deactivated",
         request=Request(Form.MERGE_PATCH, place(workload), {"spec": {"active": activates}}),
         alteration=Alteration(active={workload.uid: activates}),
-        undo=Edit(Action.DEACTIVATE if activates else Action.REACTIVATE),
+        undo=Edit(Operation.DEACTIVATE if activates else Operation.REACTIVATE),
         effects=_of_activity(activates, workload.state),
         refusal=_ENDED if workload.state in ENDED_STATES else "",
     )
@@ -76,7 +76,7 @@ def plan_priority(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Ch
         result=f"of the class {name}",
         request=Request(Form.MERGE_PATCH, job, patch),
         alteration=Alteration(priorities={workload.uid: classes[name]} if name in classes else {}),
-        undo=Edit(Action.SET_PRIORITY, priority_class=old) if old else None,
+        undo=Edit(Operation.SET_PRIORITY, priority_class=old) if old else None,
         effects=(
             f"Its priority goes from {workload.priority} to {classes.get(name)}, "
             "and it moves in line. It may then preempt, if its queue allows that.",

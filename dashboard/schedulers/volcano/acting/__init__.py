@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
 
-from dashboard.domain.edits import Action, Edit, Subject
+from dashboard.domain.edits import Edit, Operation, Subject
 from dashboard.domain.queues import QueueKey, QueueRecord, Slot
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadRecord
@@ -18,12 +18,12 @@ from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE
 
 # These edit a Queue's spec, which takes a detour while it is Closing.
 _SPEC_PLANS: dict[str, Callable[[Edit, QueueRecord, Inventory], Change]] = {
-    Action.PAUSE: pausing.plan,
-    Action.RESUME: pausing.plan,
-    Action.SET_QUOTA: quota.plan,
+    Operation.PAUSE: pausing.plan,
+    Operation.RESUME: pausing.plan,
+    Operation.SET_QUOTA: quota.plan,
 }
 _WORKLOAD_PLANS: dict[str, Callable[[Edit, WorkloadRecord, Inventory], Change]] = {
-    Action.SET_PRIORITY: priority.plan,
+    Operation.SET_PRIORITY: priority.plan,
 }
 
 
@@ -38,7 +38,7 @@ class VolcanoActor:
             return Place(QUEUE, name=subject.name)
         return priority.place(subject)
 
-    def offers(self, subject: Subject) -> dict[str, Offer]:
+    def offers(self, subject: Subject, setup: Setup) -> dict[str, Offer]:
         if not isinstance(subject, QueueRecord):
             return priority.offers(subject)
         return pausing.offers(subject) | closing.offers(subject) | quota.offers(subject)
@@ -46,7 +46,7 @@ class VolcanoActor:
     def check(self, edit: Edit, subject: Subject, around: Inventory) -> Edit:
         if not isinstance(subject, QueueRecord):
             return priority.check(edit, around)
-        return quota.check(edit, subject, around) if edit.action == Action.SET_QUOTA else edit
+        return quota.check(edit, subject, around) if edit.action == Operation.SET_QUOTA else edit
 
     def plan(self, edit: Edit, subject: Subject, around: Inventory) -> Change:
         if not isinstance(subject, QueueRecord):

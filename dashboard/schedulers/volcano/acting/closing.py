@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from dashboard.domain.edits import Action, Edit
+from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
@@ -18,7 +18,7 @@ OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
 # The webhook refuses every edit of a Closing queue. Opening it for a moment would let jobs start.
 _STATES = {"mark-closed": CLOSED, "mark-closing": CLOSING}
 _CLOSE_AGAIN = "close-again"  # Else a queue that has emptied meanwhile stays Closing.
-ACTIONS = (Action.CLOSE, Action.OPEN, *_STATES, _CLOSE_AGAIN)
+ACTIONS = (Operation.CLOSE, Operation.OPEN, *_STATES, _CLOSE_AGAIN)
 DETOUR = Detour(Edit("mark-closed"), (Edit("mark-closing"), Edit(_CLOSE_AGAIN)))
 OF_DETOUR = (
     "Volcano refuses every edit of a Closing queue, so it is marked Closed for a moment, and then "
@@ -47,7 +47,10 @@ _OF_OPENING = (
 
 def offers(queue: QueueRecord) -> dict[str, Offer]:
     is_shut = _is_shut(queue)
-    return {Action.CLOSE: Offer(not is_shut and queue.name != ROOT), Action.OPEN: Offer(is_shut)}
+    return {
+        Operation.CLOSE: Offer(not is_shut and queue.name != ROOT),
+        Operation.OPEN: Offer(is_shut),
+    }
 
 
 def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
@@ -64,7 +67,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
             request=_command("CloseQueue", queue, around),
             shows_nothing=True,
         )
-    closes = edit.action == Action.CLOSE
+    closes = edit.action == Operation.CLOSE
     is_in_force = _is_shut(queue) if closes else state == OPEN
     after = CLOSED if closes else OPEN
     moving = [] if is_in_force else [queue, *_reached(queue, around, closes)]
@@ -77,7 +80,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         result=(state if is_in_force else after).lower(),
         request=_command("CloseQueue" if closes else "OpenQueue", queue, around),
         alteration=Alteration({each.key: _in_state(each, after) for each in moving}),
-        undo=Edit(Action.OPEN if closes else Action.CLOSE),
+        undo=Edit(Operation.OPEN if closes else Operation.CLOSE),
         compared=CLOSED if _is_shut(queue) else "",
         effects=_OF_CLOSING if closes else _OF_OPENING + (_OF_OPENING_DETOUR,) * is_stuck,
         refusal="" if is_in_force else _refusal(queue, around, closes),
@@ -111,15 +114,12 @@ def _is_shut(queue: QueueRecord) -> bool:
 
 
 def _command(action: str, queue: QueueRecord, around: Inventory) -> Request:
-    """As vcctl sends it."""
+    """Build the Command that vcctl sends, but without `blockOwnerDeletion`.
+
+    Under OwnerReferencesPermissionEnforcement, that field needs `update` on `queues/finalizers`.
+    """
     namespace = around.setup.options.get(COMMAND_NAMESPACE.name, COMMAND_NAMESPACE.default)
-    target = {
-        **_API,
-        "name": queue.name,
-        "uid": queue.uid,
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
+    target = {**_API, "name": queue.name, "uid": queue.uid, "controller": True}
     # Kubernetes keeps only 58 characters of a prefix, but refuses one longer than a name.
     prefix = f"{queue.name[:200].rstrip('.')}-{action.lower()}-"
     body = {

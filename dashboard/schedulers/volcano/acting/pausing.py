@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.domain.edits import Action, Edit
+from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
@@ -33,14 +33,14 @@ def offers(queue: QueueRecord) -> dict[str, Offer]:
             "A maintenance window pauses each of those."
         )
     return {
-        Action.PAUSE: pause,
-        Action.RESUME: Offer(queue.is_paused or "unpaused" in queue.written),
-        Action.DRAIN: Offer(why_not=_NO_DRAIN),
+        Operation.PAUSE: pause,
+        Operation.RESUME: Offer(queue.is_paused or "unpaused" in queue.written),
+        Operation.DRAIN: Offer(why_not=_NO_DRAIN),
     }
 
 
 def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
-    pauses, saved_in = edit.action == Action.PAUSE, queue.written.get("saved_in")
+    pauses, saved_in = edit.action == Operation.PAUSE, queue.written.get("saved_in")
     has_remains = "unpaused" in queue.written
     quota = queue.written["unpaused" if has_remains else "quota"]
     if pauses and not queue.is_paused:
@@ -67,7 +67,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
                 )
             }
         ),
-        undo=Edit(Action.RESUME if pauses else Action.PAUSE),
+        undo=Edit(Operation.RESUME if pauses else Operation.PAUSE),
         effects=_OF_PAUSING if pauses else ("Its saved quota is put back, and jobs start again.",),
         warnings=tuple(_warnings(queue, around)) if pauses else (),
         refusal="Its cap was set by other means, and no old quota was saved. Set its quota."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dashboard.domain.edits import Action, BadField, Edit
+from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadRecord, WorkloadState
 from dashboard.schedulers.changes import Change, Form, Offer, Place, Request
@@ -22,9 +22,9 @@ def place(workload: WorkloadRecord) -> Place:
 
 def offers(workload: WorkloadRecord) -> dict[str, Offer]:
     return {
-        Action.SET_PRIORITY: Offer(workload.state in UNSTARTED_STATES),
-        Action.DEACTIVATE: _NEVER_INACTIVE,
-        Action.REACTIVATE: _NEVER_INACTIVE,
+        Operation.SET_PRIORITY: Offer(workload.state in UNSTARTED_STATES),
+        Operation.DEACTIVATE: _NEVER_INACTIVE,
+        Operation.REACTIVATE: _NEVER_INACTIVE,
     }
 
 
@@ -49,7 +49,7 @@ def plan(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Change:
         result=f"of the class {name}" if name else "without a class",
         request=Request(Form.MERGE_PATCH, place(workload), patch),
         alteration=Alteration(priorities={workload.uid: classes[name]} if name in classes else {}),
-        undo=Edit(Action.SET_PRIORITY, priority_class=old),
+        undo=Edit(Operation.SET_PRIORITY, priority_class=old),
         effects=(
             "It moves among the Pending jobs or among the Inqueue ones. "
             "A Pending job does not displace an Inqueue one.",

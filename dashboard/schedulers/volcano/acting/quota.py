@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.domain.edits import Action, BadField, Edit
+from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.quantity import as_quantity, parse_quantity
 from dashboard.domain.queues import QueueRecord, Slot
@@ -31,7 +31,7 @@ _MOST_WEIGHT = 65535
 
 def offers(queue: QueueRecord) -> dict[str, Offer]:
     why_not = "Volcano refuses any quota on the root queue." if queue.name == ROOT else ""
-    return {Action.SET_QUOTA: Offer(not why_not, why_not)}
+    return {Operation.SET_QUOTA: Offer(not why_not, why_not)}
 
 
 def of(queue: QueueRecord, around: Inventory) -> dict[Slot, dict[str, Decimal | None]]:

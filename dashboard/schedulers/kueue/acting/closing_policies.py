@@ -1,0 +1,116 @@
+"""Tells whether the admission policies that close a queue are in force, and what they miss."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from dashboard.domain.units import say_all
+from dashboard.kube.kinds import DEPLOYMENT, Kind
+from dashboard.schedulers import jobs
+from dashboard.schedulers.changes import Json, Judgement, Prerequisite
+from dashboard.schedulers.kueue import kinds, label_keys
+from dashboard.schedulers.wire import Metadata, Wire
+
+_GROUP = "admissionregistration.k8s.io"
+POLICY = Kind(_GROUP, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", ("v1",))
+BINDING = Kind(_GROUP, f"{POLICY.name}Binding", "validatingadmissionpolicybindings", ("v1",))
+_RAY_SERVICE = Kind("ray.io", "RayService", "rayservices", ("v1",), namespaced=True)
+_QUEUED = (*(each.kind for each in jobs.COMMON_KINDS), _RAY_SERVICE, DEPLOYMENT)
+# A policy whose parameters are of a version that is not served does nothing.
+_BY_VERSION = {
+    dataclasses.replace(kinds.LOCAL_QUEUE, versions=(version,)): f"{kinds.GROUP}/{version}"
+    for version in kinds.LOCAL_QUEUE.versions
+}
+_SELECTOR = {"matchLabels": {label_keys.CLOSED: "true"}}
+_NOT_IN_FORCE = (
+    "Kueue cannot close a queue by itself, and the admission policies that do so are not in force "
+    "on this cluster. Install them from Queuedeck's repository, on Kubernetes 1.30 or later: "
+    "`kubectl apply -f deploy/closing-policies.yaml`. "
+    "Before Kueue 0.15, first change v1beta2 to v1beta1 in that file."
+)
+
+
+class _Rule(Wire, frozen=True):
+    api_groups: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+    operations: tuple[str, ...] = ()
+
+    def covers(self, kind: Kind) -> bool:
+        wanted = {kind.group: self.api_groups, kind.plural: self.resources}
+        return all(
+            name in listed or "*" in listed
+            for name, listed in (wanted | {"CREATE": self.operations}).items()
+        )
+
+
+class _Match(Wire, frozen=True):
+    resource_rules: tuple[_Rule, ...] = ()
+    exclude_resource_rules: tuple[_Rule, ...] = ()
+    namespace_selector: Json = {}
+    object_selector: Json = {}
+
+    def covers(self, kind: Kind) -> bool:
+        is_listed = not self.resource_rules or any(
+            each.covers(kind) for each in self.resource_rules
+        )
+        return is_listed and not any(each.covers(kind) for each in self.exclude_resource_rules)
+
+
+class _Spec(Wire, frozen=True):
+    """The fields of both kinds."""
+
+    param_kind: Json = {}
+    match_constraints: _Match = _Match()
+    policy_name: str = ""
+    param_ref: Json = {}
+    validation_actions: tuple[str, ...] = ()
+    match_resources: _Match = _Match()
+
+
+class _Object(Wire, frozen=True):
+    metadata: Metadata
+    spec: _Spec
+
+
+def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Judgement:
+    """They are known by what they do, since an installer may give them other names."""
+    policies, bindings = (msgspec.convert(found[kind], list[_Object]) for kind in (POLICY, BINDING))
+    by_name = {each.metadata.name: each.spec for each in policies}
+    in_force = [
+        (policy.param_kind.get("kind"), policy.match_constraints, binding.match_resources)
+        for binding in (each.spec for each in bindings)
+        if (policy := by_name.get(binding.policy_name))
+        and policy.param_kind.get("apiVersion") in map(_BY_VERSION.get, served)
+        and "Deny" in binding.validation_actions
+        and binding.param_ref.get("selector") == _SELECTOR
+        and not binding.param_ref.get("namespace")
+    ]
+
+    def refuses(kind: Kind, by: Kind) -> bool:
+        return any(
+            name == by.name and all(each.covers(kind) for each in matches)
+            for name, *matches in in_force
+        )
+
+    queued = [kind for kind in served if kind in _QUEUED]
+    passing = [kind.name for kind in queued if not refuses(kind, kinds.LOCAL_QUEUE)]
+    if len(passing) == len(queued):
+        return Judgement(_NOT_IN_FORCE)
+    selects = (
+        each.namespace_selector or each.object_selector for _, *two in in_force for each in two
+    )
+    warnings = {
+        "These kinds would still get in, where Kueue is set up to queue them: "
+        f"{say_all([*passing, 'a Workload that is made directly'])}.": True,
+        "The policy is limited by a selector. What that leaves out still gets in.": any(selects),
+        "No policy refuses a new local queue for a closed cluster queue.": not refuses(
+            kinds.LOCAL_QUEUE, kinds.CLUSTER_QUEUE
+        ),
+    }
+    return Judgement(warnings=[words for words, applies in warnings.items() if applies])
+
+
+IN_FORCE = Prerequisite(
+    "whether the closing policies are in force", (POLICY, BINDING), (*_QUEUED, *_BY_VERSION), _judge
+)
