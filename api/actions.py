@@ -17,13 +17,13 @@ from api.base import VisibleRows
 from api.errors import refusing_deep_bodies
 from api.orders import OrderSerializer
 from api.previews import AnswerSerializer, PreviewSerializer, answer_of
-from dashboard.actions import orders, plans
-from dashboard.actions.apply import Result, apply, cancel
+from dashboard.actions import catalog, plans
+from dashboard.actions.apply import Result, apply
+from dashboard.actions.catalog.base import Action, Addressee
 from dashboard.actions.errors import ActionError, Changed, told_to
-from dashboard.actions.orders import Addressee, Order
 from dashboard.actions.previews import preview
-from dashboard.domain.edits import Action, BadField
-from dashboard.models import AuditEntry, Outcome
+from dashboard.domain.edits import BadField
+from dashboard.models import Outcome
 from dashboard.models.audit import UNDER_WAY
 
 _ERROR = inline_serializer(
@@ -52,23 +52,22 @@ class _Acting(VisibleRows):
         },
     )
     def act(self, request: Request, *_: Any, **__: Any) -> Response:
-        addressee, order = self.get_object(), None
+        addressee, action = self.get_object(), None
         try:
             self._require_right(request, addressee)
             asked = OrderSerializer.of(request)
             if request.query_params:
                 raise ActionError("An action takes its fields in the body, not in the URL.")
-            order = asked.order
-            result = (
-                self._dry_run(addressee, order) if asked.is_dry else self._apply(addressee, order)
-            )
+            action_class = catalog.find(self.access, addressee, asked.validated_data["action"])
+            action = asked.as_action(action_class, addressee)
+            result = self._dry_run(action) if asked.is_dry else apply(self.access, action)
         except ActionError as error:
             body = {
                 "detail": told_to(error, self.access.sees_all(addressee.cluster)),
                 "code": error.code,
             }
-            if isinstance(error, Changed) and order:
-                body |= self._fresh(order)
+            if isinstance(error, Changed) and action:
+                body |= self._fresh(action)
             return Response(body, error.status)
         is_open = result.entry and result.entry.outcome in (*UNDER_WAY, Outcome.PENDING)
         return Response(self._as_data(result), HTTPStatus.ACCEPTED if is_open else HTTPStatus.OK)
@@ -76,25 +75,21 @@ class _Acting(VisibleRows):
     @refusing_deep_bodies()
     def _require_right(self, request: Request, addressee: Addressee) -> None:
         """The body is read only for those whom some action is open to."""
-        if not any(orders.may_ask(self.access, addressee, each) for each in Action):
-            orders.require_right(self.access, addressee, None)
+        if not any(catalog.may_ask(self.access, addressee, name) for name in catalog.ACTIONS):
+            catalog.require_right(self.access, addressee, None)
         if isinstance(request.data, Mapping):
-            orders.require_right(self.access, addressee, request.data.get("action"))
+            catalog.require_right(self.access, addressee, request.data.get("action"))
 
-    def _dry_run(self, addressee: Addressee, order: Order) -> Result:
-        if isinstance(addressee, AuditEntry) and order.action == Action.CANCEL:
+    def _dry_run(self, action: Action) -> Result:
+        if not action.has_preview:
             raise BadField("dry_run", "A cancellation has no preview.")
-        plan = plans.dry_run(plans.stored_plan(self.access, addressee, order))
+        plan = plans.dry_run(plans.stored_plan(action))
         return Result(None, plan, preview(self.access, plan))
 
-    def _apply(self, addressee: Addressee, order: Order) -> Result:
-        if isinstance(addressee, AuditEntry) and order.action == Action.CANCEL:
-            return cancel(self.access, addressee, order)
-        return apply(self.access, addressee, order)
-
-    def _fresh(self, order: Order) -> dict[str, Any]:
+    def _fresh(self, action: Action) -> dict[str, Any]:
         with suppress(ActionError, BadField):
-            data = self._as_data(self._dry_run(self.get_object(), replace(order, expected=None)))
+            anew = replace(action, addressee=self.get_object(), expected=None)
+            data = self._as_data(self._dry_run(anew))
             return {name: data[name] for name in ("expected", "preview")}
         return {}
 

@@ -13,7 +13,7 @@ from api.fields import OptionalText, OwnUrl, time
 from api.serializers import Serializer
 from dashboard.models import AuditEntry, Outcome
 from dashboard.queries.addresses import address
-from dashboard.queries.audit import visible_steps, with_future, with_steps
+from dashboard.queries.audit import visible_evictions, visible_steps, with_future, with_steps
 from dashboard.queries.filters import AuditFilters
 
 OUTCOMES = Outcome.values
@@ -50,6 +50,7 @@ class AuditEntrySerializer(Serializer):
     kind = CharField()
     namespace = OptionalText()
     name = CharField()
+    to = OptionalText(source="to_name", help_text="The queue that a move gave to, if you see it.")
     who = CharField()
     when = DateTimeField()
     what = CharField()
@@ -66,7 +67,15 @@ class AuditEntrySerializer(Serializer):
         source="is_upcoming", help_text="It has steps left, or an undo to come."
     )
     concerns = serializers.SerializerMethodField(help_text="The entry that it undoes or cancels.")
+    evicted = serializers.SerializerMethodField(help_text="By a drain. Each is NAMESPACE/NAME.")
+    evicted_others = serializers.SerializerMethodField(help_text="How many more you may not see.")
     steps = serializers.SerializerMethodField()
+
+    def get_evicted(self, entry: AuditEntry) -> list[str]:
+        return visible_evictions(self.context["access"], entry).named
+
+    def get_evicted_others(self, entry: AuditEntry) -> int:
+        return visible_evictions(self.context["access"], entry).others
 
     def get_concerns(self, entry: AuditEntry) -> str | None:
         if entry.concerns_id is None:

@@ -14,8 +14,8 @@ from api.base import VisibleRows, refuse_unknown
 from api.fields import OptionalText, OwnUrl, time
 from api.serializers import Serializer, StrictSerializer
 from dashboard.actions import silencing
+from dashboard.actions.catalog.base import MOST_REASON
 from dashboard.actions.errors import ActionError
-from dashboard.actions.orders import MOST_REASON
 from dashboard.domain.findings import Severity
 from dashboard.models import Finding
 from dashboard.models.findings import Status

@@ -1,5 +1,6 @@
-"""The body of a request for an action."""
+"""The body of a request for an action, made from the fields that the actions declare."""
 
+from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
@@ -7,16 +8,10 @@ from rest_framework import serializers
 from rest_framework.serializers import CharField
 
 from api.serializers import StrictSerializer
-from dashboard.actions.orders import MOST_QUEUES, MOST_REASON, Order
-from dashboard.domain.edits import Action
-from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.actions.catalog import ACTIONS, fields
+from dashboard.actions.catalog.base import MOST_REASON, Action, Addressee
 
-_VALUES = {
-    name
-    for each in SCHEDULERS.values()
-    for name in (*each.actor.quota_fields, *each.actor.queue_fields)
-}
-_MOST_NAME = 600
+_OPTIONAL: dict[str, Any] = {"required": False, "allow_null": True}
 
 
 class _Time(serializers.DateTimeField):
@@ -26,24 +21,42 @@ class _Time(serializers.DateTimeField):
         return super().enforce_timezone(value)
 
 
-def _name(help_text: str) -> CharField:
-    return CharField(
-        required=False,
-        allow_null=True,
-        allow_blank=True,
-        max_length=_MOST_NAME,
-        help_text=help_text,
-    )
+def _serializer_field(declared: fields.Field[Any], help_text: str) -> Any:
+    match declared:
+        case fields.Time():
+            return _Time(help_text=help_text, **_OPTIONAL)
+        case fields.Names():
+            child = CharField(max_length=fields.MOST_NAME)
+            return serializers.ListField(
+                child=child, required=False, max_length=declared.max_length, help_text=help_text
+            )
+        case fields.QuotaValues():
+            return CharField(max_length=fields.MOST_QUANTITY, help_text=help_text, **_OPTIONAL)
+    length = declared.max_length if isinstance(declared, fields.Text) else fields.MOST_NAME
+    return CharField(allow_blank=True, max_length=length, help_text=help_text, **_OPTIONAL)
 
 
-def _value(help_text: str) -> CharField:
-    return CharField(required=False, allow_null=True, max_length=100, help_text=help_text)
+def _own_fields() -> dict[str, Any]:
+    """Return the fields of all actions. One that several take is described for each."""
+    declarations: dict[str, fields.Field[Any]] = {}
+    users: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+    for action in ACTIONS.values():
+        for declared in action.fields():
+            for name in declared.names:
+                declarations[name] = declared
+                text = declared.help_text or f"{declared.label}."
+                users[name].setdefault(text, []).append(f"`{action.name}`")
+    return {
+        name: _serializer_field(
+            declared, " ".join(f"Of {', '.join(own)}: {text}" for text, own in users[name].items())
+        )
+        for name, declared in declarations.items()
+    }
 
 
 class OrderSerializer(StrictSerializer):
     action = CharField(
-        max_length=_MOST_NAME,
-        help_text=", ".join(f"`{each}`" for each in Action if each != Action.WAIT),
+        max_length=fields.MOST_NAME, help_text=", ".join(f"`{name}`" for name in ACTIONS)
     )
     reason = CharField(
         default="",
@@ -55,33 +68,17 @@ class OrderSerializer(StrictSerializer):
     expected = CharField(
         default=None,
         allow_null=True,
-        help_text="From a dry run. Gives 409 if the setting has changed since.",
+        help_text="From a dry run. Gives 409 if the action would no longer do what that showed.",
     )
-    request_id = _name(
-        "Any text of your own. A second request with the same one is not carried out."
+    request_id = CharField(
+        allow_blank=True,
+        max_length=fields.MOST_NAME,
+        help_text="Any text of your own. A second request with the same one is not carried out.",
+        **_OPTIONAL,
     )
-    until = _Time(required=False, allow_null=True, help_text="When to undo it.")
-    starts_at = _Time(required=False, allow_null=True, help_text="Of a window. Else it starts now.")
-    queues = serializers.ListField(
-        child=CharField(max_length=_MOST_NAME),
-        required=False,
-        max_length=MOST_QUEUES,
-        help_text="Of a window: further queues or, on a cohort, the only ones.",
-    )
-    confirm = _name("Of a drain. If given, it must be the queue's name.")
-    flavor = _name("Needed where several have the resource.")
-    resource = _name("Such as cpu or nvidia.com/gpu.")
-    nominal = _value("A quantity, such as 15 or 64Gi. On Volcano it stands for `deserved`.")
-    borrowing_limit = _value("Kueue's. Null removes it.")
-    lending_limit = _value("Kueue's. Null removes it.")
-    capability = _value("Volcano's. Null removes it.")
-    deserved = _value("Volcano's. Null removes it.")
-    guarantee = _value("Volcano's. Null removes it.")
-    weight = _value("Volcano's.")
-    to = _name("Of a move: the queue that gains.")
-    amount = _value("Of a move.")
-    setting = _name("Of a move: the field, if not nominal, deserved or capability as is usual.")
-    priority_class = _name("Of set-priority.")
+
+    def get_fields(self) -> dict[str, Any]:
+        return super().get_fields() | _own_fields()
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         super().validate(attrs)
@@ -93,14 +90,8 @@ class OrderSerializer(StrictSerializer):
     def is_dry(self) -> bool:
         return bool(self.validated_data["dry_run"])
 
-    @property
-    def order(self) -> Order:
-        given = self.validated_data.items()
-        return Order(
-            values={name: value for name, value in given if name in _VALUES},
-            **{
-                name: value
-                for name, value in given
-                if name not in (*_VALUES, "dry_run") and value is not None
-            },
-        )
+    def as_action(self, action: type[Action], addressee: Addressee) -> Action:
+        given = self.validated_data
+        data = {name: value for name, value in given.items() if name not in self._declared_fields}
+        request_id = given.get("request_id") or ""
+        return action(addressee, data, given["reason"], given["expected"], request_id)

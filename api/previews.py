@@ -36,6 +36,17 @@ class ShiftSerializer(Serializer):
     after = QuotaSerializer()
 
 
+class NewFindingSerializer(Serializer):
+    rule = CharField()
+    severity = CharField()
+    kind = CharField(source="about.kind")
+    namespace = OptionalText(source="about.namespace")
+    name = CharField(source="about.name")
+    field = CharField()
+    message = CharField(source="full_message")
+    fix = CharField()
+
+
 class PreviewSerializer(Serializer):
     starts = _texts("Each is NAMESPACE/NAME. These gain quota.", source="outlook.starts.named")
     evicts = _texts("These were admitted, and are stopped.", source="outlook.evicts.named")
@@ -45,7 +56,8 @@ class PreviewSerializer(Serializer):
     others = OthersSerializer(source="outlook", help_text="How many more, that you may not see.")
     lost = LossSerializer(source="outlook.evicts.named", many=True, help_text="Running time.")
     quotas = ShiftSerializer(source="outlook.shifts", many=True, help_text="Those that change.")
-    warnings = _texts("What may surprise.")
+    findings = NewFindingSerializer(many=True, help_text="Those that the change would bring about.")
+    warnings = _texts("What may surprise, those findings included.", source="all_warnings")
     doubts = _texts("Where the simulation is unsure.")
     as_of = time(help_text="The poll that it rests on.")
     age_seconds = serializers.SerializerMethodField()
@@ -77,17 +89,17 @@ def answer_of(access: Access, result: Result) -> dict[str, Any]:
     entry, plan, preview, is_polled = result
     answer = {"dry_run": entry is None, "audit": entry, "preview": preview, "polled": is_polled}
     if plan and preview:
-        cluster, change = plan.addressee.cluster, plan.change
+        cluster, change = plan.cluster, plan.change
         return answer | {
-            "action": plan.order.action,
+            "action": plan.action.name,
             "cluster": cluster.name,
             "identity": plan.identity if access.sees_all(cluster) else None,
             "setting": change.setting,
             "before": change.before,
             "after": change.after,
-            "effects": [*preview.warnings, *preview.effects],
+            "effects": [*preview.all_warnings, *preview.effects],
             "reaches": list(map(str, plan.reaches)),
-            "expected": plan.expected,
+            "expected": preview.expected,
             "obstacle": plan.obstacle,
         }
     told = {name: getattr(entry, name) for name in ("setting", "before", "after")}

@@ -21,7 +21,9 @@ from dashboard.domain.quantity import as_number
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Cluster, Flavor
+from dashboard.queries.addresses import address
 from dashboard.queries.queues.flavors import use_of
+from dashboard.queries.temporary import Hold, Loan, TimedValue
 
 Serializer = serializers.Serializer[Any]
 
@@ -124,6 +126,43 @@ class ReportedSerializer(Serializer):
     quotas = HoldingSerializer(source="allocated", many=True, allow_null=True)
 
 
+class _TemporarySerializer(Serializer):
+    who = CharField(source="entry.who", allow_null=True, default=None)
+    why = CharField(source="entry.why", allow_null=True, default=None)
+    since = time()
+    audit = serializers.SerializerMethodField(help_text="Its audit entry. Null for a member.")
+
+    def get_audit(self, change: Hold | Loan | TimedValue) -> str | None:
+        if not (change.entry and self.context["access"].sees_all(change.queue.cluster)):
+            return None
+        return str(self.context["request"].build_absolute_uri(address(change.entry, "api:")))
+
+
+class HoldSerializer(_TemporarySerializer):
+    state = CharField(help_text="paused, drained or closed.")
+    until = time(help_text="Null if it has no end, or is a shrink.")
+    shrink = BooleanField(source="is_shrink", help_text="It ends once the queue fits its quota.")
+
+
+class _OfQuotaSerializer(_TemporarySerializer):
+    flavor = OptionalText(source="key.flavor")
+    resource = OptionalText(source="key.resource")
+    setting = CharField(source="key.name")
+    until = time(source="entry.until")
+
+
+class LoanSerializer(_OfQuotaSerializer):
+    amount = Amount(allow_null=False)
+    lent = BooleanField(source="is_lent", help_text="If not, it is borrowed.")
+    queue = OptionalText(source="other", help_text="The other one. Null if you may not see it.")
+
+
+class TimedValueSerializer(_OfQuotaSerializer):
+    value = OptionalText(help_text="A quantity, without loans. Null is not set.")
+    original = OptionalText(source="lasting_value", help_text="What it finally goes back to.")
+    applies = BooleanField(help_text="No later timed value is in force.")
+
+
 class _QueueSerializer(_ObjectSerializer):
     state = ChoiceField(QUEUE_STATES)
     state_reason = OptionalText(source="figures.state_reason")
@@ -144,6 +183,11 @@ class _QueueSerializer(_ObjectSerializer):
     )
     quotas = QuotaSerializer(many=True)
     quota_notes = ListField(child=CharField(), help_text="Why figures in `quotas` are unknown.")
+    holds = HoldSerializer(source="temporary.holds", many=True, allow_null=True, default=None)
+    loans = LoanSerializer(source="temporary.loans", many=True, allow_null=True, default=None)
+    timed_values = TimedValueSerializer(
+        source="temporary.timed_values", many=True, allow_null=True, default=None
+    )
     weight = count(source="record.weight", help_text="Volcano's. Null for Kueue.")
     settings = DictField(
         source="record.policies", child=CharField(), help_text="Fields of its spec, as text."

@@ -2,25 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import timedelta
 from hashlib import sha256
 from typing import NamedTuple
 
 from django.db import InterfaceError, OperationalError, transaction
-from django.db.models import QuerySet
 
-from dashboard.actions import orders, plans, running
+from dashboard.actions import plans, running
+from dashboard.actions.catalog.base import Action
+from dashboard.actions.catalog.undo import Cancel
 from dashboard.actions.errors import ActionError, ClusterFailed, Conflict, OutcomeUnknown
 from dashboard.actions.live import Live
-from dashboard.actions.orders import Addressee, Order
 from dashboard.actions.plans import Plan
-from dashboard.actions.previews import Preview, preview
+from dashboard.actions.previews import Preview, preview, require_same_evictions
+from dashboard.actions.recovery import recover
 from dashboard.actions.running import Run
-from dashboard.actions.steps import add_planned, call_off, own_steps_left, words_of
+from dashboard.actions.steps import add_planned, call_off, words_of
 from dashboard.collect.lease import Lease, LeaseLost
-from dashboard.domain.edits import Action, BadField
-from dashboard.models import AuditEntry, Cluster, Outcome, Step
+from dashboard.models import AuditEntry, Cluster, Outcome
 from dashboard.models.audit import target_columns
 from dashboard.queries.access import Access
 from dashboard.queries.audit import can_be_cancelled, with_future
@@ -39,31 +38,34 @@ class Result(NamedTuple):
     is_polled: bool = False  # What we store shows the result.
 
 
-def apply(access: Access, addressee: Addressee, order: Order) -> Result:
-    """Raises ActionError, or BadField before anything is sent."""
-    orders.require_right(access, addressee, order.action)
-    if earlier := _same_request(access, addressee, order):
-        return _again(earlier)
-    plan = plans.stored_plan(access, addressee, order)
-    if order.action == Action.MAINTENANCE and not order.until:
-        raise BadField("until", "Say when it ends.")
+def apply(access: Access, action: Action) -> Result:
+    """Raise ActionError, or BadField before anything is sent. `catalog.find` checks the right."""
+    if earlier := _same_request(access, action):
+        return _again(access, earlier)
+    if isinstance(action, Cancel):
+        return _cancel(access, action)
+    plan = plans.stored_plan(action)
+    action.validate_for_real()
     if plan.obstacle:
         raise plan.obstacle
+    if action.evicts:
+        running.poll_now(plan.cluster)  # Work may have been admitted since the last poll.
     run = None
     try:
-        with _turn(addressee.cluster) as lease:
-            if earlier := _same_request(access, addressee, order):
-                return _again(earlier)
-            entry = _open_entry(access, addressee, order, **words_of(plan.change))
-            with Live(addressee.installation, lease) as live:
+        with _turn(plan.cluster) as lease:
+            recover(plan.cluster, lease)
+            if earlier := _same_request(access, action):
+                return _again(access, earlier)
+            entry = _open_entry(access, plan, **words_of(plan.change))
+            with Live(entry.installation, lease) as live:
                 run = Run(entry, live, lease, plan.around)
                 plan, foreseen = _prepare(access, plan, run)
-                if not order.starts_at:
+                if not action.start:
                     run.advance()
         is_polled = running.show_result(run)
-        if is_polled and entry.outcome == Outcome.RUNNING and order.action == Action.SHRINK:
+        if is_polled and any(step.edit.is_wait for step in plan.steps):
             running.go_on(entry)  # It may fit already.
-        entry = _reread(entry)
+        entry = _reread(access, entry)
     except (OperationalError, InterfaceError) as error:
         if run and run.has_sent:
             raise OutcomeUnknown(_SENT_BUT_NOT_STORED) from error
@@ -78,37 +80,29 @@ def apply(access: Access, addressee: Addressee, order: Order) -> Result:
     return Result(entry, plan, foreseen, is_polled)
 
 
-def cancel(access: Access, entry: AuditEntry, order: Order) -> Result:
-    """Drops what an action has still to do."""
-    orders.require_right(access, entry, Action.CANCEL)
-    orders.check_fields(order, entry)
-    if earlier := _same_request(access, entry, order):
-        return _again(earlier)
+def _cancel(access: Access, action: Cancel) -> Result:
+    """Drop what an action has still to do."""
+    entry = action.entry
     with _turn(entry.cluster), transaction.atomic():
-        if earlier := _same_request(access, entry, order):
-            return _again(earlier)
+        if earlier := _same_request(access, action):
+            return _again(access, earlier)
         entry.refresh_from_db()
+        plan = plans.stored_plan(action)
         if not can_be_cancelled(entry):
             raise Conflict("There is nothing left of it to cancel.")
-        setting = call_off(entry, _to_cancel(entry), f"{access.user.get_username()} cancelled it.")
+        if plan.refusal:
+            raise plan.refusal
         own = _open_entry(
             access,
-            entry,
-            order,
-            setting=setting,
+            plan,
+            setting=call_off(entry, f"{access.user.get_username()} cancelled it."),
             before="planned",
             after="cancelled",
             outcome=Outcome.SUCCEEDED,
         )
-    if not orders.obstacle(entry.cluster):
+    if not plans.obstacle(entry.cluster):
         running.go_on(entry)
-    return Result(_reread(own))
-
-
-def _to_cancel(entry: AuditEntry) -> QuerySet[Step]:
-    """What an action must put back is dropped only where nothing else is left."""
-    own = own_steps_left(entry)
-    return own if own.exists() else entry.steps.filter(outcome=Outcome.SCHEDULED)
+    return Result(_reread(access, own))
 
 
 @contextmanager
@@ -122,63 +116,66 @@ def _turn(cluster: Cluster) -> Iterator[Lease]:
         raise OutcomeUnknown("It took too long, and another process has taken it over.") from error
 
 
-def _same_request(access: Access, addressee: Addressee, order: Order) -> AuditEntry | None:
-    if not order.request_id:
+def _same_request(access: Access, action: Action) -> AuditEntry | None:
+    if not action.request_id:
         return None
-    own = AuditEntry.objects.filter(
-        who=access.user.get_username(), request_id=_key(addressee, order)
-    )
+    own = AuditEntry.objects.filter(who=access.user.get_username(), request_id=_key(action))
     return own.exclude(outcome=Outcome.FAILED).first()
 
 
-def _key(addressee: Addressee, order: Order) -> str:
+def _key(action: Action) -> str:
     """An id that is used again for something else is another request."""
-    asked = repr((type(addressee).__name__, addressee.pk, replace(order, expected=None)))
-    return order.request_id and sha256(asked.encode()).hexdigest()
+    addressee = action.addressee
+    values = [field.value_in(action.data) for field in action.fields()]
+    asked = (type(addressee).__name__, addressee.pk, action.name, action.reason, values)
+    return action.request_id and sha256(repr((action.request_id, asked)).encode()).hexdigest()
 
 
-def _reread(entry: AuditEntry) -> AuditEntry:
-    return with_future(AuditEntry.objects.all()).get(pk=entry.pk)
+def _reread(access: Access, entry: AuditEntry) -> AuditEntry:
+    return with_future(access.audit()).get(pk=entry.pk)
 
 
-def _again(earlier: AuditEntry) -> Result:
+def _again(access: Access, earlier: AuditEntry) -> Result:
     if earlier.outcome in (Outcome.PARTIAL, Outcome.UNKNOWN, Outcome.SKIPPED):
         raise _failure(earlier, None)
-    return Result(_reread(earlier))
+    return Result(_reread(access, earlier))
 
 
-def _open_entry(access: Access, addressee: Addressee, order: Order, **columns: str) -> AuditEntry:
-    earlier = addressee if isinstance(addressee, AuditEntry) else None
-    target = addressee.target if isinstance(addressee, AuditEntry) else addressee
+def _open_entry(access: Access, plan: Plan, **columns: str) -> AuditEntry:
+    action = plan.action
     return AuditEntry.objects.create(
-        **addressee.naming_columns,
-        **target_columns(target),
+        **action.addressee.naming_columns,
+        **target_columns(action.target),
+        to_queue=action.to_queue(plan.around),
         who=access.user.get_username(),
         user=access.user,
-        what=order.action,
-        why=order.reason,
-        starts_at=order.starts_at,
-        until=order.until,
-        awaits_undo=order.until is not None,
-        concerns=earlier,
-        request_id=_key(addressee, order),
+        what=action.name,
+        why=action.reason,
+        starts_at=action.start,
+        until=action.end,
+        awaits_undo=action.end is not None,
+        concerns=action.addressee if isinstance(action.addressee, AuditEntry) else None,
+        request_id=_key(action),
         **columns,
     )
 
 
 def _prepare(access: Access, plan: Plan, run: Run) -> tuple[Plan, Preview]:
-    """Reads the objects and dry-runs each request. If any of that fails, nothing has changed."""
+    """Read the objects and dry-run each request. If any of that fails, nothing has changed."""
     entry = run.entry
     try:
         entry.identity = run.live.identity
-        plan = plans.live_plan(plan, run.live)
+        plan = plans.live_plan(plan, run.live, run.read)
         entry.before, entry.after = plan.change.before, plan.change.after
         plans.require_as_expected(plan)
+        if plan.refusal:
+            raise plan.refusal
         foreseen = preview(access, plan)
-        if plan.order.action == Action.SHRINK and foreseen.would_evict:
-            raise Conflict(foreseen.would_evict)
+        require_same_evictions(plan.action, foreseen)
+        if foreseen.objection:
+            raise Conflict(foreseen.objection)
         run.lease.renew()
-        steps = add_planned(entry, plan)
+        steps = add_planned(entry, plan.steps)
         plans.try_out(plan, run.live, lambda place, call: run.send(steps[place], call))
     except LeaseLost:
         raise
@@ -191,6 +188,8 @@ def _prepare(access: Access, plan: Plan, run: Run) -> tuple[Plan, Preview]:
     if plan.changes_nothing and foreseen.unsettled:
         steps[0].message = foreseen.unsettled
         steps[0].save()
+    if plan.action.evicts:
+        entry.evicted = [str(workload) for workload in foreseen.outlook.evicts.named]
     entry.save()
     entry.sum_up()
     return plan, foreseen
@@ -198,5 +197,5 @@ def _prepare(access: Access, plan: Plan, run: Run) -> tuple[Plan, Preview]:
 
 def _failure(entry: AuditEntry, error: ActionError | None) -> ActionError:
     kind = {Outcome.UNKNOWN: OutcomeUnknown, Outcome.SKIPPED: Conflict}.get(Outcome(entry.outcome))
-    start = "Only part of it was done. " * (entry.outcome == Outcome.PARTIAL)
+    start = "Only part of it was done. " if entry.outcome == Outcome.PARTIAL else ""
     return (kind or (type(error) if error else ClusterFailed))(start + entry.message)

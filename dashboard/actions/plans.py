@@ -1,70 +1,60 @@
 """What an action would send, and whether it can be done. Nothing here changes anything."""
 
-from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
-from typing import NamedTuple
 
-from dashboard.actions import orders, recipes
-from dashboard.actions.errors import ActionError, Changed, Conflict, Denied, Gone
+from django.conf import settings
+
+from dashboard.actions import expiries
+from dashboard.actions.catalog.base import Action
+from dashboard.actions.errors import ActionError, Changed, Conflict, Denied, Gone, NotAllowed
+from dashboard.actions.expiries import Expiry
 from dashboard.actions.live import Call, Found, Live
-from dashboard.actions.orders import Addressee, Order
-from dashboard.actions.recipes import Part, Surroundings
-from dashboard.domain.edits import Action, BadField, Subject
+from dashboard.actions.planner import Part, Planned, Planner, Surroundings
+from dashboard.domain.edits import Edit
 from dashboard.domain.forecasts import Alteration
-from dashboard.domain.queues import QueueKey, QueueRecord
-from dashboard.models import AuditEntry, Queue, Step
+from dashboard.domain.intents import CLOSED, Transfer
+from dashboard.models import Cluster, Queue, Step
 from dashboard.models.audit import Target
-from dashboard.queries.access import Access
-from dashboard.schedulers.changes import Change, Request
+from dashboard.schedulers.changes import Change
 
 # Of an action on many queues, the rest are read when their turn comes.
 MOST_TRIED = 10
-
-
-class Planned(NamedTuple):
-    part: Part
-    change: Change | None  # None for a wait.
-    requests: list[Request]  # With those of a detour.
-
-    @property
-    def is_main(self) -> bool:
-        """It does not merely put back what an earlier step of the action needed."""
-        return self.change is not None and not isinstance(self.part.answers, int)
+EVICTIONS_FOLLOW = "|"  # In `expected`, after the settings' marks.
 
 
 @dataclass
 class Plan:
-    order: Order
-    addressee: Addressee
+    action: Action
     around: Surroundings
     steps: list[Planned]
+    planners: tuple[Planner, Planner]  # Before and after the steps.
     # These are known only once the cluster has been asked.
     server: str | None = None
     identity: str | None = None
     found: dict[Target, Found] = field(default_factory=dict)
     managers: dict[Target, str] = field(default_factory=dict)
-    findings: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.action.addressee.cluster
 
     @cached_property
     def changes(self) -> list[tuple[Target, Change]]:
         return [
-            (each.part.target, each.change) for each in self.steps if each.change and each.is_main
+            (step.part.target, step.change) for step in self.steps if step.change and step.is_main
         ]
 
     @property
     def change(self) -> Change:
-        """The one that stands for all."""
-        own = [change for target, change in self.changes if target == self.target]
+        """Return the one that stands for all."""
+        own = [change for target, change in self.changes if target == self.action.target]
         return own[-1] if own else self.changes[0][1]
-
-    @property
-    def target(self) -> Target | None:
-        return self.addressee.target if isinstance(self.addressee, AuditEntry) else self.addressee
 
     @property
     def changes_nothing(self) -> bool:
@@ -72,77 +62,137 @@ class Plan:
 
     @property
     def expected(self) -> str:
-        """Differs once an object has been replaced or a setting changed."""
-        marks = [f"{target.record.uid}:{change.mark}" for target, change in self.changes]
+        """Differs once an object is replaced, a setting changed, or another change is ended."""
+        marks = [_mark(step, step.change) for step in self.steps if step.change and step.is_main]
         return marks[0] if len(marks) == 1 else sha256("\n".join(marks).encode()).hexdigest()
+
+    @cached_property
+    def expiries(self) -> list[Expiry]:
+        """Return what the loans and timed values would then do as they end."""
+        if self.steps and not any(key.is_quota for step in self.steps for key in step.keys):
+            return []
+        after = self.planners[1]
+        timers = expiries.stored_timers(after) + expiries.own_timer(self.steps, self.action.end)
+        return list(expiries.expiries(after, timers))
 
     @property
     def obstacle(self) -> ActionError | None:
-        return orders.obstacle(self.addressee.cluster) or self.refusal
+        return obstacle(self.cluster) or self.refusal
+
+    @cached_property
+    def refusal(self) -> Conflict | None:
+        problem = self.step_refusal
+        # Where the action itself will be denied, the cluster's own words say more.
+        if not (problem or any(change.expected_denial for _, change in self.changes)):
+            problem = expiries.new_problem(self.planners[0], self.expiries)
+        return Conflict(problem) if problem else None
 
     @property
-    def refusal(self) -> Conflict | None:
+    def step_refusal(self) -> str:
         refusals = (change.refusal for _, change in self.changes if not change.is_in_force)
-        return next((Conflict(each) for each in refusals if each), None)
+        return next(filter(None, refusals), "")
 
     @cached_property
     def alteration(self) -> Alteration:
-        each = [change.alteration for _, change in self.changes if not change.is_in_force]
+        all_of = [change.alteration for _, change in self.changes if not change.is_in_force]
         return Alteration(
-            {key: record for one in each for key, record in one.queues.items()},
-            {uid: value for one in each for uid, value in one.priorities.items()},
-            {uid: value for one in each for uid, value in one.active.items()},
+            {key: record for one in all_of for key, record in one.queues.items()},
+            {uid: value for one in all_of for uid, value in one.priorities.items()},
+            {uid: value for one in all_of for uid, value in one.active.items()},
         )
 
     @property
     def reaches(self) -> list[Queue]:
-        """The other queues that change with it."""
+        """Return the other queues that change with it."""
         rows = (self.around.rows[key] for key in self.alteration.queues)
-        return [row for row in rows if row != self.target]
+        return [row for row in rows if row != self.action.target]
 
 
-def stored_plan(access: Access, addressee: Addressee, order: Order) -> Plan:
-    """From our copy alone. Raises BadField too."""
-    orders.require_right(access, addressee, order.action)
-    orders.require_offered(addressee, order.action)
-    orders.check_fields(order, addressee)
-    plan = _plan(order, addressee, Surroundings(addressee.installation))
-    if order.until and any(not (each.undo or each.is_in_force) for _, each in plan.changes):
-        raise BadField("until", "This cannot be undone by itself, since an undo never drains.")
-    return plan
+def obstacle(cluster: Cluster) -> ActionError | None:
+    """Tell why nothing can be applied there."""
+    if cluster.is_dump:
+        return Conflict(f"{cluster} was loaded from a dump, so it cannot be changed.")
+    if not settings.ALLOW_ACTIONS:
+        rights = (
+            " It also takes rights that Kueue's `batch-user` lacks." if cluster.namespace else ""
+        )
+        return NotAllowed(
+            "Queuedeck only reads. To let it change queues, start it with "
+            f"`queuedeck serve --allow-actions`, or set QUEUEDECK_ALLOW_ACTIONS=true.{rights}"
+        )
+    if cluster.context not in settings.SERVED_CONTEXTS:
+        return NotAllowed(
+            f"Queuedeck was not started for {cluster}, so it only shows what is stored. "
+            "To change its queues, name its context in `--context` or QUEUEDECK_CONTEXTS."
+        )
+    return None
 
 
-def live_plan(plan: Plan, live: Live) -> Plan:
-    """From the objects as they are now."""
-    vital = dict.fromkeys(each.part.target for each in plan.steps if each.part.is_vital)
-    found = {target: live.read(target, target.record.uid) for target in vital}
-    for target in [each.part.target for each in plan.steps if each.part.target not in vital][
-        :MOST_TRIED
-    ]:
+def stored_plan(action: Action) -> Plan:
+    """Plan it from our copy alone. Raise BadField or Conflict."""
+    action.validate()
+    return plan_on(action, Surroundings(action.addressee.installation))
+
+
+def plan_on(action: Action, around: Surroundings) -> Plan:
+    before = Planner(around, around.stored_intents(), action.reason)
+    after = before.copy()
+    action.prepare(after)
+    steps = after.plan_all(action.parts(around), is_timed=action.end is not None)
+    return Plan(action, around, steps, (before, after))
+
+
+def live_plan(plan: Plan, live: Live, read: Callable[[Target, str], Found]) -> Plan:
+    """Plan it again from the objects as they are now. `read` takes an object and its UID."""
+    parts = [step.part for step in plan.steps]
+    vital = dict.fromkeys(part.target for part in parts if part.is_vital)
+    found = {target: read(target, target.record.uid) for target in vital}
+    for target in [part.target for part in parts if part.target not in vital][:MOST_TRIED]:
         with suppress(Gone):
-            found[target] = live.read(target, target.record.uid)
-    for target, each in found.items():
-        plan.around.take(target, each.record)
-    plan = _plan(plan.order, plan.addressee, plan.around)
+            found[target] = read(target, target.record.uid)
+    for target, one in found.items():
+        plan.around.take(target, one.record)
+    read_neighbours(plan.around, live, parts)
+    plan = plan_on(plan.action, plan.around)
     plan.server, plan.identity, plan.found = live.server, live.identity, found
     return plan
 
 
+def read_neighbours(around: Surroundings, live: Live, parts: Iterable[Part]) -> None:
+    """Read the other queues on which these parts depend, where our copy may be out of date."""
+    actor, wanted = around.installation.adapter.actor, list[Queue]()
+    for target, work, *_ in parts:
+        if isinstance(target, Queue) and not isinstance(work, Edit):
+            wanted += around.changed_since_poll[:MOST_TRIED]
+            parent = around.rows.get(target.record.parent_key or target.key)
+            if CLOSED in work.keys and parent and actor.refuses_jobs(parent.record):
+                wanted.append(parent)
+    for queue in dict.fromkeys(wanted):
+        if queue not in around.read:
+            with suppress(Gone):
+                around.take(queue, live.read(queue, queue.record.uid).record)
+
+
 def require_as_expected(plan: Plan) -> None:
-    if plan.order.expected not in (None, plan.expected):
-        target, first = plan.changes[0]
-        now = f": its {first.setting} is now {first.before}" * (len(plan.changes) == 1)
+    expected = plan.action.expected
+    if expected is not None and expected.partition(EVICTIONS_FOLLOW)[0] != plan.expected:
+        (target, first), *others = plan.changes
+        if others:
+            raise Changed("A queue of this action has changed since you looked.")
+        if expected.partition(";")[0] == plan.expected.partition(";")[0]:
+            raise Changed(
+                f"The loans, timed values or holds of {target} make this differ from the preview "
+                "that you saw."
+            )
         raise Changed(
-            f"{target if now else 'A queue of this action'} has changed since you looked{now}."
+            f"{target} has changed since you looked: its {first.setting} is now {first.before}."
         )
-    for part, change, _ in plan.steps:
-        if (
-            change
-            and part.is_vital
-            and isinstance(part.answers, Step)
-            and change.mark != part.answers.left
-        ):
-            raise Conflict(changed_meanwhile(part.target, change))
+    for step in plan.steps:
+        part, change = step.part, step.change
+        if change and part.is_vital and isinstance(part.answers, Step):
+            has_moved = step.is_moot if step.keys else change.mark != part.answers.left
+            if has_moved:
+                raise Conflict(changed_meanwhile(part.target, change))
 
 
 def changed_meanwhile(target: Target | None, change: Change) -> str:
@@ -151,43 +201,33 @@ def changed_meanwhile(target: Target | None, change: Change) -> str:
 
 def try_out(plan: Plan, live: Live, send: Callable[[int, Call], None]) -> None:
     """`send` takes the place of a step, and one of its requests as a dry run."""
-    if plan.refusal:
-        raise plan.refusal
-    for place, (part, change, requests) in enumerate(plan.steps):
-        found = plan.found.get(part.target)
-        if not (change and found and plan.steps[place].is_main):
+    for place, step in enumerate(plan.steps):
+        target, change = step.part.target, step.change
+        found = plan.found.get(target)
+        if not (change and found and step.is_main):
             continue
-        if change.prerequisite:
+        if change.prerequisite and not (change.is_in_force and step.part.answers):
             judgement = live.find_out(change.prerequisite)
             if judgement.refusal:
                 raise Conflict(judgement.refusal)
-            plan.findings += judgement.warnings
-        plan.managers[part.target] = live.written_to(change.request, found).manager
+            plan.warnings += judgement.warnings
+        plan.managers[target] = live.written_to(change.request, found).manager
+        trials = [change.trial, change.request]
         if change.detour:
             plan.doubts.append("The edit cannot be tried out before the queue is marked Closed.")
-        for request in (
-            requests[:1] if change.detour else filter(None, [change.trial, change.request])
-        ):
+            trials = [step.requests[0]]
+        for request in filter(None, trials):
             try:
                 send(place, live.prepare(request))
             except Denied:
                 if not _takes_from_sibling(plan, place):
                     raise
                 plan.doubts.append(
-                    f"{part.target} can be raised only once its sibling has been lowered, so that "
+                    f"{target} can be raised only once its sibling has been lowered, so that "
                     "could not be tried out. If it is refused then, the sibling is put back."
                 )
-    if untried := len({each.part.target for each in plan.steps} - plan.found.keys()):
+    if untried := len({step.part.target for step in plan.steps} - plan.found.keys()):
         plan.doubts.append(f"The requests for {untried} more queues have not been tried out.")
-
-
-def _takes_from_sibling(plan: Plan, place: int) -> bool:
-    """Their parent may have no room for it while the first step is only a dry run."""
-    first, own = plan.steps[0].part, plan.steps[place].part
-    is_second_half = place == 1 and first.edit.action == own.edit.action == Action.SET_QUOTA
-    return is_second_half and getattr(first.target, "parent", "") == getattr(
-        own.target, "parent", ""
-    )
 
 
 def dry_run(plan: Plan) -> Plan:
@@ -195,48 +235,25 @@ def dry_run(plan: Plan) -> Plan:
     if plan.obstacle:
         require_as_expected(plan)
         return plan
-    with Live(plan.addressee.installation) as live:
-        plan = live_plan(plan, live)
+    with Live(plan.action.addressee.installation) as live:
+        plan = live_plan(plan, live, live.read)
         require_as_expected(plan)
+        if plan.refusal:
+            raise plan.refusal
         try_out(plan, live, lambda _, call: live.send(call))
     return plan
 
 
-def _plan(order: Order, addressee: Addressee, around: Surroundings) -> Plan:
-    if not isinstance(addressee, AuditEntry):
-        parts = recipes.parts_of(order, addressee, around)
-    elif not (parts := recipes.reversal(addressee, order.reason)):
-        raise Conflict(
-            "There is nothing to undo: it changed nothing, is still under way, cannot be taken "
-            "back, or its setting has been changed since."
-        )
-    return Plan(order, addressee, around, list(_in_turn(parts, around)))
+def _mark(step: Planned, change: Change) -> str:
+    mark = f"{step.part.target.record.uid}:{change.mark}"
+    has_loans = any(step.before[key].loans for key in step.keys)
+    if step.ended or has_loans:
+        return f"{mark};{change.after}:{sha256(repr(step.ended).encode()).hexdigest()[:12]}"
+    return mark
 
 
-def _in_turn(parts: list[Part], around: Surroundings) -> Iterator[Planned]:
-    """Each is planned on what the earlier ones would leave."""
-    actor, inventory = around.installation.adapter.actor, around.inventory
-    altered: dict[QueueKey, QueueRecord] = {}
-    inventory = replace(inventory, queues=ChainMap(altered, dict(inventory.queues)))
-    needless: set[int] = set()
-    for place, part in enumerate(parts):
-        if part.edit.action == Action.WAIT or (
-            isinstance(part.answers, int) and part.answers in needless
-        ):
-            yield Planned(part, None, [])
-            continue
-        record: Subject = around.record(part.target)
-        if isinstance(part.target, Queue):
-            record = altered.get(part.target.key, record)
-        change = actor.plan(part.edit, record, inventory)
-        requests = [change.request]
-        if change.detour:
-            first, *then = (
-                actor.plan(each, record, inventory).request
-                for each in (change.detour.first, *change.detour.then)
-            )
-            requests = [first, *requests, *then]
-        if change.is_in_force:
-            needless.add(place)
-        altered |= change.alteration.queues
-        yield Planned(part, change, requests)
+def _takes_from_sibling(plan: Plan, place: int) -> bool:
+    """Their parent may have no room for it while the first step is only a dry run."""
+    first, own = plan.steps[0].part.target, plan.steps[place].part.target
+    is_second_half = place == 1 and isinstance(plan.steps[place].part.work, Transfer)
+    return is_second_half and getattr(first, "parent", "") == getattr(own, "parent", "")

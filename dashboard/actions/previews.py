@@ -1,19 +1,25 @@
 """What an action would do: a simulation on the stored state, and what may surprise."""
 
+from base64 import urlsafe_b64encode
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from hashlib import blake2b
 
 from dashboard.actions import commands
-from dashboard.actions.plans import Plan
-from dashboard.domain.edits import Action
+from dashboard.actions.catalog.base import Action
+from dashboard.actions.errors import Changed
+from dashboard.actions.overlaps import describe_overlaps
+from dashboard.actions.plans import EVICTIONS_FOLLOW, Plan
+from dashboard.domain.findings import Finding
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.units import say_amount, say_count, say_some
 from dashboard.models import Outcome, Queue, Step
 from dashboard.queries.access import Access
-from dashboard.queries.forecasts import Outlook, foresee
+from dashboard.queries.forecasts import Affected, Outlook, foresee
 from dashboard.schedulers.gitops import HELM
+from dashboard.schedulers.rules import Scene
 
 _MOST_NAMED = 6
 _TO_REACT = timedelta(seconds=3)
@@ -29,50 +35,95 @@ class Preview:
     commands: Sequence[str]
     manifest: str  # Where a tool would put the change back.
     unsettled: str  # Of an earlier action that can still take effect.
-    would_evict: str  # Why a shrink cannot be done safely.
+    objection: str  # Why the action cannot be done safely.
+    findings: Sequence[Finding]  # Those that it would bring about.
+    expected: str
+
+    @property
+    def all_warnings(self) -> list[str]:
+        found = (f"{one.about}: {one.full_message} ({one.rule})" for one in self.findings)
+        return [*self.warnings, *found]
 
 
 def preview(access: Access, plan: Plan) -> Preview:
-    cluster, outlook = plan.addressee.cluster, _outlook(access, plan)
+    cluster, outlook = plan.cluster, _outlook(access, plan)
     changes = [change for _, change in plan.changes if not change.is_in_force] or [plan.change]
     managers = _managers(plan)
-    unsettled, would_evict = _unsettled(plan), ""
-    if plan.order.action == Action.SHRINK and outlook.evicts.size:
-        would_evict = (
-            f"This would get {say_count(outlook.evicts.size, 'running workload')} evicted, which a "
-            "shrink never does. Set the quota instead, if that is what you want."
-        )
+    unsettled, objection = _unsettled(plan), plan.action.objection(outlook)
     warnings = [
         unsettled,
-        would_evict,
+        objection,
         *_of_managers(managers),
-        *plan.findings,
-        *(each for change in changes for each in change.warnings),
+        *plan.warnings,
+        *(warning for change in changes for warning in change.warnings),
         *_of_outlook(plan, outlook),
-        *_of_timers(plan),
+        *describe_overlaps(plan),
     ]
+    expected = plan.expected
+    if plan.action.evicts:
+        expected += EVICTIONS_FOLLOW + ".".join(map(_digest, outlook.evicts.named))
     return Preview(
         outlook,
         cluster.polled_at,
-        effects=list(dict.fromkeys(each for change in changes for each in change.effects)),
+        effects=list(dict.fromkeys(effect for change in changes for effect in change.effects)),
         warnings=list(dict.fromkeys(filter(None, warnings))),
         doubts=list(dict.fromkeys([*_doubts(plan), *outlook.doubts, *plan.doubts])),
         commands=list(_commands(plan, cluster.context if access.sees_all(cluster) else "")),
         manifest="---\n".join(_manifests(plan, managers)),
         unsettled=unsettled,
-        would_evict=would_evict,
+        objection=objection,
+        findings=_new_findings(plan),
+        expected=expected,
     )
+
+
+def require_same_evictions(action: Action, now: Preview) -> None:
+    """Raise Changed if it would evict a workload that the confirmed preview did not name."""
+    if not action.evicts or action.expected is None:
+        return
+    confirmed = set(action.expected.partition(EVICTIONS_FOLLOW)[2].split("."))
+    others = [str(one) for one in now.outlook.evicts.named if _digest(one) not in confirmed]
+    if others:
+        raise Changed(
+            f"This would now also evict {say_some(others, _MOST_NAMED)}, which the preview that "
+            "you saw did not name. Nothing was changed."
+        )
+
+
+def _digest(workload: Affected) -> str:
+    return urlsafe_b64encode(blake2b(workload.uid.encode(), digest_size=6).digest()).decode()
+
+
+def _new_findings(plan: Plan) -> list[Finding]:
+    """Run the rules on the queues before and after the change, and return what is new or worse."""
+    before = plan.around.inventory
+    if not (altered := plan.alteration.queues):
+        return []
+    rules = [
+        rule
+        for rule in plan.around.installation.adapter.rulebook.rules
+        if not rule.reads_work and rule.can_judge(before.outdated, before.unread)
+    ]
+    figures = (row.figures for row in plan.around.rows.values())
+    held = {usage.flavor for one in figures for usage in one.usage if usage.allocated}
+    earlier, later = (
+        [finding for rule in rules for finding in rule.findings(scene)]
+        for queues in (dict(before.queues), {**before.queues, **altered})
+        for scene in [Scene(replace(before, queues=queues), needed_flavors=held)]
+    )
+    known = {(one.rule, one.about, one.topic, one.severity) for one in earlier}
+    return [one for one in later if (one.rule, one.about, one.topic, one.severity) not in known]
 
 
 def _commands(plan: Plan, context: str) -> Iterator[str]:
     """They may be pasted whole, so what follows a wait is a comment."""
     start = ""
-    for part, change, requests in () if plan.refusal else plan.steps:
-        if part.edit.action == Action.WAIT:
+    for step in () if plan.refusal else plan.steps:
+        if step.edit.is_wait:
             start = "# "
             yield "# Wait until the queue holds no more than its new quota."
-        elif change and not change.is_in_force:
-            yield from (start + commands.kubectl(each, context) for each in requests)
+        elif step.change and not step.change.is_in_force:
+            yield from (start + commands.kubectl(request, context) for request in step.requests)
 
 
 def _manifests(plan: Plan, managed: Container[str]) -> Iterator[str]:
@@ -94,7 +145,7 @@ def _outlook(access: Access, plan: Plan) -> Outlook:
     }
     newer = [each for each in plan.around.read.values() if isinstance(each, QueueRecord)]
     alteration = Alteration() if plan.refusal else plan.alteration
-    return foresee(access, plan.addressee.installation, around, newer, alteration)
+    return foresee(access, plan.around.installation, around, newer, alteration)
 
 
 def _managers(plan: Plan) -> dict[str, str]:
@@ -130,7 +181,7 @@ def _of_outlook(plan: Plan, outlook: Outlook) -> Iterator[str]:
                     f"{say_amount(after.resource, held - new)} above its new "
                     f"{queue.adapter.words.figures[name].title.lower()} value."
                 )
-    if plan.addressee.cluster.namespace:
+    if plan.cluster.namespace:
         yield "Who would start is unknown, as only one namespace is read."
     if outlook.is_cut_short:
         yield "The simulation stopped early. Far more may start or be evicted than is shown."
@@ -143,43 +194,11 @@ def _of_outlook(plan: Plan, outlook: Outlook) -> Iterator[str]:
         )
 
 
-def _standing(plan: Plan) -> Iterator[Step]:
-    settings = {
-        (target.pk, change.setting) for target, change in plan.changes if isinstance(target, Queue)
-    }
-    steps = Step.objects.filter(stands=True, entry__awaits_undo=True, undo__isnull=False)
-    for step in steps.filter(entry__cluster=plan.addressee.cluster).select_related("entry"):
-        if (step.queue_id, step.setting) in settings and step.entry != plan.addressee:
-            yield step
-
-
-def _of_timers(plan: Plan) -> Iterator[str]:
-    order, standing = plan.order, list(_standing(plan))
-    if order.starts_at:
-        return
-    for step in standing:
-        entry = step.entry
-        undo = (
-            f"The {entry.what} by {entry.who} is to be undone at {entry.until:%Y-%m-%d %H:%M} UTC."
-        )
-        is_sooner = order.until and entry.until and order.until <= entry.until
-        if order.action == Action.SHRINK and step.edit.action == Action.PAUSE:
-            yield f"{undo} That also ends the wait of this shrink."
-        elif plan.changes_nothing and (is_sooner or entry.what == Action.MOVE):
-            yield f"{undo} That still holds."
-        elif plan.changes_nothing:
-            yield f"{undo} This takes its place."
-        else:
-            yield f"{undo} After this change, that will not happen."
-    if order.until and plan.changes_nothing and not standing:
-        yield "It is already so, and not by a change with an end. So nothing will be undone."
-
-
 def _unsettled(plan: Plan) -> str:
     own = Step.objects.filter(
         is_watched=True, outcome=Outcome.PENDING, uid=plan.changes[0][0].record.uid
     )
-    step = own.filter(entry__cluster=plan.addressee.cluster).order_by("-pk").first()
+    step = own.filter(entry__cluster=plan.cluster).order_by("-pk").first()
     if step is None:
         return ""
     return (
@@ -189,19 +208,19 @@ def _unsettled(plan: Plan) -> str:
 
 
 def _doubts(plan: Plan) -> Iterator[str]:
-    cluster = plan.addressee.cluster
+    cluster = plan.cluster
     if cluster.is_stale or cluster.is_interrupted:
         yield "The last polls have failed, so the stored state may be far out of date."
-    done = Step.objects.filter(entry__cluster=cluster, stands=True)
+    done = Step.objects.filter(entry__cluster=cluster, outcome=Outcome.SUCCEEDED)
     if cluster.polled_at and done.filter(changed_at__gt=cluster.polled_at - _TO_REACT).exists():
         yield (
             "The last poll came right after another action, so it may lack what the scheduler "
             "then did. Preview again after the next."
         )
-    if plan.order.starts_at:
+    if plan.action.start:
         yield "This shows what would happen now. By the start, other work will run and wait."
-    if plan.order.action == Action.SHRINK:
-        yield "This shows the queue as it is paused. What starts at the resume is not known yet."
+    if plan.action.doubt:
+        yield plan.action.doubt
     for _, change in plan.changes:
         if change.prerequisite and not plan.identity:
             yield f"The cluster was not asked {change.prerequisite.what}."

@@ -1,7 +1,7 @@
 """Takes the steps of an action, from wherever it has got to. Each is noted before it is sent."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -9,6 +9,8 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
+from dashboard.actions import plans
+from dashboard.actions.catalog.undo import Undo
 from dashboard.actions.errors import (
     ActionError,
     Busy,
@@ -20,27 +22,22 @@ from dashboard.actions.errors import (
     Unavailable,
 )
 from dashboard.actions.live import Call, Found, Live
-from dashboard.actions.plans import changed_meanwhile
-from dashboard.actions.recipes import Surroundings
+from dashboard.actions.planner import Part, Planner, Surroundings
 from dashboard.actions.shrink_wait import watch
-from dashboard.actions.steps import (
-    add_step,
-    give_up,
-    is_worth_retrying,
-    left_alone,
-    make_room,
-    take_over,
-    words_of,
-)
+from dashboard.actions.steps import is_worth_retrying, make_room, words_of
+from dashboard.collect import intents
+from dashboard.collect.assessing.action_outcomes import Observation, complete, observe
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.collect.poll import poll
-from dashboard.domain.edits import Action
+from dashboard.domain.intents import SettingKey, Transfer
 from dashboard.kube.errors import Outdated
 from dashboard.kube.kinds import Kind
 from dashboard.models import ActionLease, AuditEntry, Cluster, Outcome, Step
-from dashboard.models.audit import UNDER_WAY, Sent, Target
+from dashboard.models.audit import IN_DOUBT, OPEN, UNDER_WAY, Sent, Target
 from dashboard.models.editions import changing_edition
+from dashboard.queries.audit import undoable
 from dashboard.schedulers.changes import Change, Detour
+from dashboard.schedulers.inventory import Inventory
 
 CONTROLLER_SECONDS = 5  # One that is well takes a fraction of a second.
 _STINT_SECONDS = 20  # The steps that are left by then follow after the next poll.
@@ -64,22 +61,34 @@ class Run:
     has_sent: bool = False  # Something other than a dry run.
     put_off: set[int] = field(default_factory=set)  # The steps that wait for the next stint.
 
-    def advance(self) -> None:
-        stop = time.monotonic() + _STINT_SECONDS
-        steps = self.entry.steps.order_by("position")
-        in_doubt = steps.filter(is_watched=True, outcome__in=(Outcome.UNKNOWN, Outcome.PENDING))
+    def advance(self, *, only_urgent: bool = False) -> None:
+        stop, entry = time.monotonic() + _STINT_SECONDS, self.entry
+        steps = entry.steps.order_by("position")
+        in_doubt = steps.filter(is_watched=True, outcome__in=IN_DOUBT)
         try:
-            while time.monotonic() < stop and not in_doubt.exists():
+            while not in_doubt.exists():
                 step = steps.filter(outcome=Outcome.SCHEDULED).exclude(pk__in=self.put_off).first()
-                if step is None or not self._take(step):
+                may_wait = only_urgent or time.monotonic() >= stop
+                if step is None or (may_wait and not step.is_urgent) or not self._take(step):
                     break
         finally:
-            self.entry.refresh_from_db()
-            self.entry.sum_up()
+            entry.refresh_from_db()
+            entry.sum_up()
+            if entry.is_timed_undo and entry.concerns and entry.outcome not in OPEN:
+                intents.keep(entry.concerns)  # Nothing will put back what it has failed to.
+
+    def read(self, target: Target, uid: str, keys: Iterable[SettingKey] = ()) -> Found:
+        """Read the object, and note what it tells of lost requests and of other people's edits."""
+        found, seen = self._look(target, uid)
+        with transaction.atomic():
+            self.lease.renew()
+            observe(seen, keys)
+        return found
 
     def send(self, step: Step, call: Call) -> None:
         sent = Sent(call.method, call.path, call.body, timezone.now(), call.is_dry)
         step.requests = [*step.requests[1 - _MOST_REQUESTS :], sent]
+        was_watched = step.is_watched  # For an earlier request, which may yet arrive.
         if not call.is_dry:
             step.outcome, step.is_watched = Outcome.UNKNOWN, True
         with transaction.atomic():
@@ -96,28 +105,24 @@ class Run:
             raise
         except (ActionError, Outdated) as error:
             sent.outcome, sent.message = Outcome.FAILED, str(error)
-            step.outcome, step.is_watched = Outcome.SCHEDULED, False
+            step.outcome, step.is_watched = Outcome.SCHEDULED, was_watched
             raise
         finally:
             step.save()
 
     def _take(self, step: Step) -> bool:
-        """Tells whether to go on."""
-        if step.answers and not step.answers.stands:
-            is_moot = step.tidies_up and step.answers.outcome != Outcome.SUCCEEDED
-            give_up(step, Outcome.SKIPPED, "" if is_moot else left_alone(step))
-            return True
-        if step.edit.action == Action.WAIT:
+        """Tell whether to go on."""
+        if step.edit.is_wait:
             return watch(step, self.around)
         try:
-            self._carry_out(step)
-            self.has_news = True
+            if step.is_watched or not self._skip_if_moot(step):
+                self._carry_out(step)
+                self.has_news = True
         except OutcomeUnknown as error:
             self.error = self.error or error
             step.end(Outcome.UNKNOWN, str(error))
         except ActionError as error:
             if is_worth_retrying(step, error):
-                step.is_watched = False
                 step.end(Outcome.SCHEDULED, f"{error} It is tried again after each poll.")
                 self.put_off.add(step.pk)
                 return not (isinstance(error, Unavailable) or step.is_vital or step.is_in_detour)
@@ -125,8 +130,18 @@ class Run:
                 step.answers or not step.is_vital
             )
             self.error = self.error or (None if is_left_alone else error)
-            step.is_watched = False
-            give_up(step, Outcome.SKIPPED if is_left_alone else Outcome.FAILED, str(error))
+            step.give_up(Outcome.SKIPPED if is_left_alone else Outcome.FAILED, str(error))
+        return True
+
+    def _skip_if_moot(self, step: Step) -> bool:
+        """Skip a step that takes back what no longer stands, and tell whether it is one."""
+        answered = step.answers
+        if answered is None or answered.stands:
+            return False
+        message = answered.ended_because
+        if not message and answered.outcome in (Outcome.SUCCEEDED, Outcome.UNCHANGED):
+            message = f"{step.setting} of {step.target} has been changed or put back meanwhile."
+        step.give_up(Outcome.SKIPPED, message)
         return True
 
     def _carry_out(self, step: Step) -> None:
@@ -135,25 +150,22 @@ class Run:
             raise Conflict("Its workload is no longer stored.")
         self._note_identity()
         for _ in range(_ATTEMPTS):
-            found, change = self._look(step, target)
-            step.setting, step.before, step.after = change.setting, change.before, change.after
-            if change.is_in_force and step.may_have_arrived:
-                return step.succeed(change, found.version)
-            answered = (
-                step.answers if step.answers and step.answers.setting == change.setting else None
-            )
-            expected = answered.left if answered else step.expected
-            if expected not in (None, change.mark):
-                raise Changed(changed_meanwhile(target, change))
+            found = self.read(target, step.uid, step.intent.keys if step.intent else ())
+            if step.is_vital and isinstance(step.intent, Transfer) and not step.is_watched:
+                self._try_out_return(step)
+            step.refresh_from_db()
+            if step.outcome != Outcome.SCHEDULED or self._skip_if_moot(step):
+                return None
+            change = self._plan(step, target)
             if change.is_in_force:
-                return take_over(step)
+                return self._complete(step, self._seen(target, found), Outcome.UNCHANGED)
             if change.refusal:
                 raise Conflict(change.refusal)
             if change.detour:
                 return self._go_round(step, target, change.detour, found)
             if change.trial:
                 self.send(step, self.live.prepare(change.trial))
-            step.undo, step.message = change.undo, ""
+            step.undo, step.message = None if step.intent else change.undo, ""
             version = self.live.written_to(change.request, found).resource_version
             try:
                 self.send(step, self.live.prepare(change.request, version))
@@ -162,32 +174,76 @@ class Run:
             return self._read_back(step, target, change)
         raise Busy(f"{target} changed each time that the patch was sent. Try again.")
 
+    def _plan(self, step: Step, target: Target) -> Change:
+        """Derive the step's edit from the object as it was just read, and from its intents."""
+        part = Part(target, step.intent or step.edit)
+        plans.read_neighbours(self.around, self.live, [part])
+        reason = (self.entry.concerns if self.entry.is_timed_undo else None) or self.entry
+        planner = Planner(self.around, self.around.stored_intents(target), reason.why)
+        planned = planner.plan(part, step.origin)
+        assert planned.change is not None
+        change, answered = planned.change, step.answers
+        expected = step.expected
+        if answered and not step.intent and answered.setting == change.setting:
+            expected = answered.left
+        if expected not in (None, change.mark):
+            raise Changed(plans.changed_meanwhile(target, change))
+        step.edit = planned.edit
+        step.setting, step.before, step.after = change.setting, change.before, change.after
+        return change
+
+    def _try_out_return(self, step: Step) -> None:
+        """Take a loan from the borrower only if the cluster would give it to the lender."""
+        entry, loan = self.entry, self.entry.concerns
+        if not (loan and entry.is_timed_undo) or entry.has_changed_something:
+            return
+        for side in entry.steps.filter(is_vital=True).exclude(pk=step.pk):
+            if side.target:
+                self.read(side.target, side.uid)
+        if undoable(AuditEntry.objects.get(pk=loan.pk)):
+            plan = plans.live_plan(plans.plan_on(Undo(loan), self.around), self.live, self.read)
+            if plan.step_refusal:
+                raise Conflict(plan.step_refusal)
+            plans.try_out(plan, self.live, lambda _, call: self.live.send(call))
+
     def _note_identity(self) -> None:
         if not self.entry.identity:
             self.entry.identity = self.live.identity
             self.entry.save(update_fields=["identity"])
 
-    def _look(self, step: Step, target: Target) -> tuple[Found, Change]:
-        found = self.live.read(target, step.uid)
-        actor, record = self.live.adapter.actor, self.around.take(target, found.record)
-        kind = actor.place(record).kind
+    def _look(self, target: Target, uid: str) -> tuple[Found, Observation]:
+        found = self.live.read(target, uid)
+        kind = self.live.adapter.actor.place(self.around.take(target, found.record)).kind
         self.versions[kind] = max(found.version, self.versions.get(kind, 0))
-        return found, actor.plan(step.edit, record, self.around.inventory)
+        return found, self._seen(target, found)
+
+    def _seen(self, target: Target, found: Found) -> Observation:
+        return Observation(target, self.around.record(target), found.version, timezone.now())
+
+    @transaction.atomic
+    def _complete(self, step: Step, seen: Observation, outcome: Outcome) -> None:
+        self.lease.renew()
+        # The message of an earlier try no longer holds, but one from the preview does.
+        is_first_try = not self.entry.starts_at and outcome == Outcome.UNCHANGED and step.is_vital
+        complete(step, seen, outcome, step.message if is_first_try else "")
 
     def _read_back(self, step: Step, target: Target, sent: Change) -> None:
         give_up_at = time.monotonic() + CONTROLLER_SECONDS
         while True:
             try:
-                found, change = self._look(step, target)
+                _, seen = self._look(target, step.uid)
             except Conflict:
+                step.is_watched = False
                 raise
             except ActionError as error:
                 raise OutcomeUnknown(
                     f"The change was accepted, but could not be read back. {error}"
                 ) from error
+            change = self.live.adapter.actor.plan(step.edit, seen.record, Inventory({}))
             if change.is_in_force or sent.shows_nothing:
-                return step.succeed(change, found.version)
+                return self._complete(step, seen, Outcome.SUCCEEDED)
             if not sent.is_delayed:
+                step.is_watched = False
                 raise PutBack(
                     f"The change was accepted, but {change.setting} is {change.before}: "
                     "something has put it back."
@@ -206,13 +262,12 @@ class Run:
         earlier = self.entry.steps.filter(position=step.position - 1).first()
         if earlier and earlier.edit == detour.first:
             if earlier.outcome == Outcome.FAILED:
-                return give_up(step, Outcome.SKIPPED, "")
+                return step.give_up(Outcome.SKIPPED, "")
             raise Conflict(f"{target} has gone back to a state in which it cannot be edited.")
         start, last = make_room(step, 1, len(detour.then)), None
         for offset, edit in [(0, detour.first), *enumerate(detour.then, 2)]:
             change = self.live.adapter.actor.plan(edit, found.record, self.around.inventory)
-            last = add_step(
-                self.entry,
+            last = self.entry.add_step(
                 start + offset,
                 target,
                 edit,
@@ -254,11 +309,13 @@ def go_on(entry: AuditEntry) -> None:
 
 
 def show_result(run: Run) -> bool:
-    """Polls if a step was taken, and tells whether what we store now shows it."""
-    if not run.has_news:
-        return False
-    cluster = run.entry.cluster
+    """Poll if a step was taken, and tell whether what we store now shows it."""
+    return run.has_news and poll_now(run.entry.cluster, run.versions)
+
+
+def poll_now(cluster: Cluster, at_least: dict[Kind, int] | None = None) -> bool:
+    """Poll while someone waits, and tell whether that worked."""
     polled = poll(
-        cluster, wait=_WAIT_FOR_RUNNING_POLL, at_least=run.versions, budget=_POLL_BUDGET_SECONDS
+        cluster, wait=_WAIT_FOR_RUNNING_POLL, at_least=at_least, budget=_POLL_BUDGET_SECONDS
     )
     return polled and not cluster.is_interrupted

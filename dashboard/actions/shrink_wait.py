@@ -3,7 +3,9 @@
 from decimal import Decimal
 from typing import NamedTuple
 
-from dashboard.actions.recipes import Surroundings, limit_of
+from dashboard.actions.planner import Surroundings
+from dashboard.domain.edits import Edit
+from dashboard.domain.queues import QueueRecord
 from dashboard.domain.units import say_amount
 from dashboard.models import Outcome, Step
 
@@ -32,12 +34,11 @@ def progress_of(step: Step, around: Surroundings) -> Progress | None:
     earlier = step.entry.steps.filter(position__lt=step.position).order_by("-changed_at").first()
     if not (queue and earlier and cluster.polled_at and earlier.changed_at < cluster.polled_at):
         return None
-    cursor = around.installation.state_of(queue.adapter.actor.place(queue.record).kind).cursor
-    if cursor and cursor.resource_version < earlier.version:
+    if around.installation.polled_version(queue.record) < earlier.version:
         return None
     held = (each.allocated for each in queue.figures.usage if each.slot == step.edit.slot)
     return Progress(
-        step.edit.resource, next(held, Decimal()), limit_of(step.edit, queue.record, around)
+        step.edit.resource, next(held, Decimal()), _limit_of(step.edit, queue.record, around)
     )
 
 
@@ -50,6 +51,18 @@ def watch(step: Step, around: Surroundings) -> bool:
     elif progress.is_reached:
         held = say_amount(progress.resource, progress.allocated or Decimal())
         step.end(Outcome.SUCCEEDED, f"It held {held}.")
-    elif not step.queue.record.is_stopped:
-        step.end(Outcome.CANCELLED, "It was resumed before its allocation had fallen that far.")
+    elif not step.entry.steps.filter(
+        stands=True, answered_by__entry=step.entry_id, is_detour=False
+    ).exists():
+        step.end(
+            Outcome.CANCELLED, "Its pause was ended before its allocation had fallen that far."
+        )
     return step.outcome != Outcome.SCHEDULED
+
+
+def _limit_of(edit: Edit, queue: QueueRecord, around: Surroundings) -> Decimal | None:
+    """Return what a shrink waits for: the least of the fields that it has set, as they are now."""
+    actor = around.installation.adapter.actor
+    now = actor.quota_of(queue, around.inventory).get(edit.slot, {})
+    limits = (now.get(name) for name in edit.values if name in actor.limit_fields)
+    return min((limit for limit in limits if limit is not None), default=None)

@@ -7,10 +7,13 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from dashboard.actions import running
-from dashboard.actions.steps import add_reversal, left_alone
+from dashboard.actions import plans, recovery, running
+from dashboard.actions.catalog.undo import Undo
+from dashboard.actions.planner import Surroundings
+from dashboard.actions.steps import add_planned, words_of
 from dashboard.actions.withdrawal import withdraw
-from dashboard.domain.edits import Action
+from dashboard.collect import intents
+from dashboard.domain.intents import Transfer
 from dashboard.models import AuditEntry, Cluster, Outcome
 from dashboard.models.audit import UNDER_WAY
 from dashboard.queries.audit import undoable
@@ -24,79 +27,67 @@ def catch_up(cluster: Cluster) -> None:
     unfinished = entries.filter(outcome__in=UNDER_WAY).exclude(starts_at__gt=now)
     is_at_rest = ~Q(outcome__in=UNDER_WAY) & ~Q(steps__is_watched=True)
     expired = entries.filter(awaits_undo=True, until__lte=now)
-    cut_off = entries.filter(outcome=Outcome.UNKNOWN).exclude(steps__outcome=Outcome.UNKNOWN)
-    # Once it is prepared, a window is `scheduled`, and any other action takes its first step.
-    taken = set(Outcome) - {Outcome.SCHEDULED}
-    unprepared = entries.filter(outcome=Outcome.RUNNING).exclude(steps__outcome__in=taken)
-    due = (unfinished, expired, cut_off, unprepared)
-    if not any(each.exists() for each in due):
+    if not (unfinished.exists() or expired.exists() or recovery.has_interrupted(cluster)):
         return
     with running.turn(cluster, timedelta()) as lease:
         if lease is None:
             return
-        for entry in cut_off.all():  # Between two steps.
-            entry.sum_up()
-        for entry in unprepared.all():
-            _drop(entry)
+        recovery.close_interrupted(cluster)
         for entry in unfinished.all():
             _drop_if_too_late(entry)
-    # These go first: a window that begins as another ends takes its queues over, still paused.
+    # These go first, so that a window that begins as another ends keeps its queues paused.
     for entry in unfinished.order_by("pk"):
         running.go_on(entry)
-    with running.turn(cluster, timedelta()) as lease:
-        undos = (
-            [_open_undo(each) for each in expired.filter(is_at_rest).order_by("until")]
-            if lease
-            else []
-        )
-    for entry in filter(None, undos):
-        running.go_on(entry)
-
-
-@transaction.atomic
-def _drop(entry: AuditEntry) -> None:
-    """Whoever asked for it got no answer, and may have done something else since."""
-    entry.outcome, entry.awaits_undo = Outcome.FAILED, False
-    entry.message = "Queuedeck stopped before it had changed anything."
-    entry.save()
-    entry.steps.update(outcome=Outcome.SKIPPED)
+    for pk in expired.filter(is_at_rest).order_by("until", "pk").values_list("pk", flat=True):
+        with running.turn(cluster, timedelta()) as lease:
+            due = expired.filter(is_at_rest, pk=pk).first() if lease else None
+            undo = _open_undo(due) if due else None
+        if undo:
+            running.go_on(undo)
 
 
 @transaction.atomic
 def _drop_if_too_late(entry: AuditEntry) -> None:
-    waiting = entry.steps.filter(outcome=Outcome.SCHEDULED)
-    if entry.until and entry.until <= timezone.now() and entry.what != Action.MOVE:
-        waiting.exclude(answers__entry=entry).update(
+    """Half a loan is still finished, since it can only return whole."""
+    if entry.until and entry.until <= timezone.now():
+        waiting = entry.steps.filter(outcome=Outcome.SCHEDULED).exclude(answers__entry=entry)
+        late = [step.pk for step in waiting if not isinstance(step.intent, Transfer)]
+        waiting.filter(pk__in=late).update(
             outcome=Outcome.SKIPPED, message="Its time was over before this could be done."
         )
         entry.sum_up()
 
 
-@transaction.atomic
 def _open_undo(entry: AuditEntry) -> AuditEntry | None:
-    entry.awaits_undo = False
-    entry.save()
-    made = entry.steps.filter(Q(outcome=Outcome.SUCCEEDED) | Q(stands=True), undo__isnull=False)
-    is_undone = entry.sequels.filter(what=Action.UNDO, outcome=Outcome.SUCCEEDED).exists()
-    if is_undone or not (steps := list(made.order_by("-position"))):
-        return None
-    own = AuditEntry.objects.create(
-        **entry.naming_columns,
-        queue=entry.queue,
-        who=entry.who,
-        user_id=entry.user_id,
-        what=Action.UNDO,
-        why=f"Its time was up: {entry.why}",
-        setting=entry.setting,
-        before=entry.after,
-        after=entry.before,
-        starts_at=entry.until,
-        concerns=entry,
-    )
-    to_undo = undoable(entry)
-    changed = next((each for each in steps if not each.stands), steps[0])
-    for position, step in enumerate(steps):
-        if (reversal := add_reversal(own, position, step)) and step not in to_undo:
-            reversal.end(Outcome.SKIPPED, left_alone(changed if step.stands else step))
-    own.sum_up()
-    return own
+    """Write the audit entry of the undo. What cannot come back is in it too, with the reason."""
+    with intents.locked(entry.cluster_id):
+        entry.awaits_undo = False
+        entry.save(update_fields=["awaits_undo"])
+        intents.forget_overridden(entry)
+        plan = None
+        if undoable(entry):
+            plan = plans.plan_on(Undo(entry, reason=entry.why), Surroundings(entry.installation))
+        else:
+            intents.keep(entry)
+        ended = list(entry.steps.exclude(ended_because="").order_by("-position"))
+        if not (plan or ended):
+            return None
+        reversal = {"setting": entry.setting, "before": entry.after, "after": entry.before}
+        undo = AuditEntry.objects.create(
+            **entry.naming_columns,
+            queue=entry.queue,
+            to_queue=entry.to_queue,
+            who=entry.who,
+            user_id=entry.user_id,
+            what=Undo.name,
+            why=f"Its time was up: {entry.why}",
+            starts_at=entry.until,
+            concerns=entry,
+            **(words_of(plan.change) if plan else reversal),
+        )
+        taken_back = {step.answers_id for step in add_planned(undo, plan.steps if plan else [])}
+        for step in ended:
+            if step.pk not in taken_back and (skipped := step.add_reversal(undo)):
+                skipped.end(Outcome.SKIPPED, step.ended_because)
+        undo.sum_up()
+        return undo

@@ -1,37 +1,33 @@
-"""Cancels what is still to be done in the name of someone who may no longer do it."""
+"""Cancels the changes that have not begun, of someone who may no longer make them."""
 
 from datetime import timedelta
 from functools import cache
 
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
-from dashboard.actions import orders, running
-from dashboard.actions.steps import call_off, own_steps_left
-from dashboard.domain.edits import Action
+from dashboard.actions import running
+from dashboard.actions.catalog.undo import Cancel
+from dashboard.actions.steps import call_off
 from dashboard.models import AuditEntry, Cluster, Outcome
-from dashboard.models.audit import UNDER_WAY, target_columns
+from dashboard.models.audit import target_columns
 from dashboard.queries.access import Access
-from dashboard.queries.audit import is_upcoming
 
 
 def unbacked(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
-    """What an action has changed only on its way is still put back, and so does not count."""
+    """What has begun is finished and put back whoever asked for it, and so does not count."""
 
     @cache
     def access_of(user: User) -> Access:
         return Access(user)
 
-    unfinished = entries.filter(Q(outcome__in=UNDER_WAY) | Q(awaits_undo=True))
+    not_begun = entries.filter(outcome=Outcome.SCHEDULED, concerns=None)
     return [
         entry
-        for entry in unfinished.filter(is_upcoming()).select_related("user", "cluster", "concerns")
-        if not (
-            entry.user
-            and orders.may_ask(access_of(entry.user), entry.concerns or entry, Action.UNDO)
-        )
-        and (entry.awaits_undo or own_steps_left(entry).exists())
+        for entry in not_begun.select_related("user", "cluster")
+        if not (entry.user and access_of(entry.user).may_act(entry.cluster))
+        and not entry.steps.filter(is_watched=True).exists()
     ]
 
 
@@ -49,14 +45,13 @@ def withdraw(cluster: Cluster) -> bool:
 @transaction.atomic
 def _cancel(entry: AuditEntry) -> None:
     why = f"{entry.who} no longer has the right to do it."
-    setting = call_off(entry, own_steps_left(entry), why)
     AuditEntry.objects.create(
         **entry.naming_columns,
         **target_columns(entry.target),
         who="Queuedeck itself",
-        what=Action.CANCEL,
+        what=Cancel.name,
         why=why,
-        setting=setting,
+        setting=call_off(entry, why),
         before="planned",
         after="cancelled",
         outcome=Outcome.SUCCEEDED,

@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from dashboard.collect.assessing import queue_figures
-from dashboard.collect.assessing.action_outcomes import notice_changes, settle_outcomes
+from dashboard.collect.assessing.action_outcomes import observe_poll
 from dashboard.collect.assessing.findings import review_settings, suspected
 from dashboard.collect.assessing.lines import unsettled_lines
 from dashboard.collect.health import record_health
@@ -48,8 +48,7 @@ def store(
         if own := [reading for reading in readings if reading.scheduler is scheduler]:
             scope = Scope(cluster, scheduler, at)
             with renewing_edition(cluster):
-                notice_changes(scope, _store_readings(scope, own, look_again))
-                settle_outcomes(scope)
+                observe_poll(scope, _store_readings(scope, own, look_again))
             required = [reading for reading in own if reading.source.required]
             if required and not any(each.is_served for each in required):
                 installed.discard(scheduler.name)

@@ -9,6 +9,8 @@ from dashboard.domain.workloads import WorkloadRecord
 
 Subject = QueueRecord | WorkloadRecord
 
+WAIT = "wait"  # Stands for the operation in the step of a shrink that sends nothing.
+
 
 class Operation(StrEnum):
     """What a scheduler can do to one object with one request. Actions are made of these."""
@@ -24,26 +26,6 @@ class Operation(StrEnum):
     REACTIVATE = "reactivate"
 
 
-class Action(StrEnum):
-    PAUSE = "pause"
-    RESUME = "resume"
-    DRAIN = "drain"
-    CLOSE = "close"
-    OPEN = "open"
-    SET_QUOTA = "set-quota"
-    SET_PRIORITY = "set-priority"
-    DEACTIVATE = "deactivate"
-    REACTIVATE = "reactivate"
-    # These are made of the above.
-    SHRINK = "shrink"
-    MOVE = "move"
-    MAINTENANCE = "maintenance"
-    UNDO = "undo"
-    # These send nothing.
-    WAIT = "wait"
-    CANCEL = "cancel"
-
-
 class Edit(Struct, frozen=True, omit_defaults=True):
     """One change of one object. Making it twice is the same as making it once."""
 
@@ -53,11 +35,15 @@ class Edit(Struct, frozen=True, omit_defaults=True):
     values: dict[str, str | None] = {}  # Quantities by field. None removes one.
     priority_class: str = ""
     note: str = ""  # For the queue's users, where the cluster can tell them.
-    is_part: bool = False  # Of a wider action, so it leaves alone a queue that is already stopped.
+    is_part: bool = False  # The queue is closed only as a part of its parent, and opens with it.
 
     @property
     def slot(self) -> Slot:
         return self.flavor, self.resource
+
+    @property
+    def is_wait(self) -> bool:
+        return self.action == WAIT
 
 
 class BadField(Exception):

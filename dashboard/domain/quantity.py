@@ -44,8 +44,10 @@ def as_quantity(resource: str, amount: Decimal) -> str:
     """Exact, and as people write it in a manifest."""
     if amount % 1:
         return f"{(amount * 1000).normalize():f}m"
-    for suffix in _LARGEST_FIRST if amount and is_in_bytes(resource) else ():
-        if not amount % _FACTORS[suffix]:
+    # 1024 cores are no `1Ki`. But `8Gi` of GPUs stays so, which shows that it is a slip.
+    least = 1 if is_in_bytes(resource) else _FACTORS["M"]
+    for suffix in _LARGEST_FIRST if amount else ():
+        if _FACTORS[suffix] >= least and not amount % _FACTORS[suffix]:
             return f"{amount // _FACTORS[suffix]:.0f}{suffix}"
     return str(int(amount))
 

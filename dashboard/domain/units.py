@@ -1,13 +1,19 @@
 """Amounts as people say them."""
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
-from dashboard.domain.quantity import is_in_bytes
+from dashboard.domain.quantity import is_in_bytes, parse_quantity
 
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+# A comma only groups thousands, so "1,5" and "0,500" are refused and not misread.
+_PRINTED = re.compile(
+    r"(?P<number>(?:[1-9][0-9]{0,2}(?:,[0-9]{3}){1,6}|[0-9]{1,20})(?:\.[0-9]{1,9})?)"
+    r"\s*(?P<unit>[A-Za-z]*)"
+)
 
 
 class Unit(NamedTuple):
@@ -54,6 +60,20 @@ def say_amount(resource: str, amount: Decimal) -> str:
     unit = unit_for(resource, amount)
     speaks_for_itself = resource == "memory" or unit.plural in ("cores", "pods", "GPUs")
     return unit.say(amount) if speaks_for_itself else f"{unit.say(amount)} {resource}"
+
+
+def parse_amount(resource: str, text: str) -> Decimal:
+    """Read a Kubernetes quantity, or an amount as pages print it. Raise ValueError otherwise."""
+    printed = _PRINTED.fullmatch(text.strip().removesuffix(resource).strip())
+    if printed:
+        number, word = Decimal(printed["number"].replace(",", "")), printed["unit"].lower()
+        unit = unit_for(resource, number)
+        if not word or (not unit.is_bytes and word in (unit.singular.lower(), unit.plural.lower())):
+            return number
+        for power, name in enumerate(_BYTE_UNITS if unit.is_bytes else ()):
+            if word == name.lower():
+                return (number * Decimal(1024) ** power).to_integral_value()  # Pages round bytes.
+    return parse_quantity(text)
 
 
 def say_count(count: int, noun: str) -> str:

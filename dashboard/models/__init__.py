@@ -6,6 +6,7 @@ from dashboard.models.clusters import Cluster, Gap, Installation, KindState
 from dashboard.models.editions import Edition
 from dashboard.models.findings import Finding
 from dashboard.models.history import ChartDay, Ending, Place, QueueChange, Retention, UsageDay, Wait
+from dashboard.models.intents import QueueIntents
 from dashboard.models.lines import Line
 from dashboard.models.queues import Queue, Snapshot
 from dashboard.models.revisions import LineRevision, ObjectRevision, QueueRevision, WorkloadRevision
@@ -35,6 +36,7 @@ __all__ = [
     "Place",
     "Queue",
     "QueueChange",
+    "QueueIntents",
     "QueueRevision",
     "Retention",
     "Role",

@@ -6,15 +6,16 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import models, transaction
+from django.db.models import Max, Q
 from django.utils import timezone
 from msgspec import Struct
 
 from dashboard.domain.edits import Edit
+from dashboard.domain.intents import Intent, Origin, Transfer
 from dashboard.models.clusters import Cluster, ClusterObject
 from dashboard.models.fields import as_stored, record_field
 from dashboard.models.queues import Queue
 from dashboard.models.workloads import Workload
-from dashboard.schedulers.changes import Change
 
 Target = Queue | Workload
 
@@ -33,6 +34,8 @@ class Outcome(models.TextChoices):
 
 
 UNDER_WAY = (Outcome.SCHEDULED, Outcome.RUNNING)
+IN_DOUBT = (Outcome.UNKNOWN, Outcome.PENDING)
+OPEN = (*UNDER_WAY, *IN_DOUBT)
 
 
 class Sent(Struct, omit_defaults=True):
@@ -86,6 +89,8 @@ class AuditEntry(ClusterObject, _OnTarget):
     awaits_undo = models.BooleanField(default=False, db_index=True)
     concerns = models.ForeignKey("self", models.SET_NULL, null=True, related_name="sequels")
     request_id = models.TextField(default="")
+    to_queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="+")  # Of a move.
+    evicted = record_field(list[str], default=list)  # By a drain. Each is NAMESPACE/NAME.
 
     class Meta:
         verbose_name_plural = "audit entries"
@@ -96,6 +101,10 @@ class AuditEntry(ClusterObject, _OnTarget):
     @property
     def subject(self) -> str:
         return super().__str__()
+
+    @property
+    def noun(self) -> str:
+        return "loan" if self.to_queue_id and self.until else self.what
 
     @property
     def is_under_way(self) -> bool:
@@ -120,20 +129,32 @@ class AuditEntry(ClusterObject, _OnTarget):
         )
 
     @property
+    def is_timed_undo(self) -> bool:
+        return bool(self.concerns_id and self.starts_at)
+
+    @property
+    def has_changed_something(self) -> bool:
+        return self.steps.filter(Q(outcome=Outcome.SUCCEEDED) | Q(stands=True)).exists()
+
+    @property
     def has_begun(self) -> bool:
         """From then on, a passing fault only delays it."""
-        return bool(self.starts_at) or self.steps.filter(outcome=Outcome.SUCCEEDED).exists()
+        return bool(self.starts_at) or self.has_changed_something
 
     def sum_up(self) -> None:
-        """Takes its outcome from its steps."""
+        """Take the outcome and the message from its steps."""
         steps = list(self.steps.order_by("position").defer("requests"))
         self.outcome = _overall(steps, self.starts_at is not None)
-        failures = [each for each in steps if each.outcome == Outcome.FAILED and each.message]
-        telling = (each for each in steps if each.outcome != Outcome.SUCCEEDED and each.message)
-        first = next(iter(failures or telling), None) or steps[0]
-        is_of_several = len({(each.queue_id, each.workload_id) for each in steps}) > 1
-        self.message = f"{first.target}: " * bool(is_of_several and first.message) + first.message
+        self.message = _message(steps)
         self.save(update_fields=["outcome", "message"])
+
+    def append_step(self, target: Target, edit: Edit, **columns: object) -> "Step":
+        last = self.steps.aggregate(last=Max("position"))["last"]
+        return self.add_step(0 if last is None else last + 1, target, edit, **columns)
+
+    def add_step(self, position: int, target: Target, edit: Edit, **columns: object) -> "Step":
+        columns = {"uid": target.record.uid, **target_columns(target), **columns}
+        return Step.objects.create(entry=self, position=position, edit=edit, **columns)
 
 
 class Step(_OnTarget):
@@ -142,23 +163,49 @@ class Step(_OnTarget):
     entry = models.ForeignKey(AuditEntry, models.CASCADE, related_name="steps")
     position = models.IntegerField()
     uid = models.TextField()  # An object that is made again under its name is not touched.
+    # With an intent, the edit is derived anew from all the queue's intents before it is sent.
+    intent: Intent | None = record_field(Intent, null=True)  # type: ignore[arg-type]
     edit = record_field(Edit)
     is_vital = models.BooleanField(default=True)  # If it fails, the action is taken back.
     is_detour = models.BooleanField(default=False)  # It only clears the way for another.
-    # It is taken only while that step stands.
+    # It takes that step back, and is skipped unless that one still stands.
     answers = models.ForeignKey("self", models.SET_NULL, null=True, related_name="answered_by")
     expected = models.TextField(null=True)  # noqa: DJ001  The setting's mark, if that is to be checked.
     outcome = models.TextField(choices=Outcome, default=Outcome.SCHEDULED)
     changed_at = models.DateTimeField(default=timezone.now)
     requests = record_field(list[Sent], default=list)
-    is_watched = models.BooleanField(default=False, db_index=True)  # A poll may settle it.
-    undo: Edit | None = record_field(Edit, null=True)
+    # A request was sent that may have arrived, or still may. The next look at the object tells.
+    is_watched = models.BooleanField(default=False, db_index=True)
+    undo: Edit | None = record_field(Edit, null=True)  # Of a step with no intent.
     left = models.TextField(default="")  # The setting's mark afterwards.
     version = models.BigIntegerField(default=0)  # The object's, by then.
-    stands = models.BooleanField(default=False, db_index=True)  # Nobody has changed it since.
+    stands = models.BooleanField(default=False, db_index=True)  # It can still be taken back.
+    ended_because = models.TextField(default="")  # Why a temporary change will not come back.
 
     def __str__(self) -> str:
         return f"{self.edit.action} {self.target}"
+
+    @property
+    def origin(self) -> Origin:
+        return self.answers.reversed_origin if self.answers else self._as_origin
+
+    @property
+    def reversed_origin(self) -> Origin:
+        """Return the origin of a step that takes this one back."""
+        origin = self.origin
+        return origin._replace(
+            is_withdrawn=not origin.is_withdrawn, is_restored=origin.is_withdrawn
+        )
+
+    @property
+    def _as_origin(self) -> Origin:
+        is_timed = AuditEntry.objects.filter(pk=self.entry_id, awaits_undo=True).exists()
+        return Origin(self.pk, is_timed)
+
+    @property
+    def is_temporary(self) -> bool:
+        """Tell whether a timer, or a step that is still to come, is to take it back."""
+        return self.entry.awaits_undo or self.answered_by.filter(outcome__in=OPEN).exists()
 
     @property
     def tidies_up(self) -> bool:
@@ -171,37 +218,53 @@ class Step(_OnTarget):
         return self.is_detour or before.exists()
 
     @property
+    def is_urgent(self) -> bool:
+        """Tell whether the cluster is left in a state that nobody asked for until it is taken."""
+        is_rollback = self.tidies_up and isinstance(self.intent, Transfer)
+        return self.is_vital or is_rollback or self.is_in_detour
+
+    @property
     def is_gone(self) -> bool:
         """By the last poll."""
         target = self.target
         return not target or bool(target.deleted_at) or target.record.uid != self.uid
 
-    @property
-    def may_have_arrived(self) -> bool:
-        return any(not each.dry_run and each.outcome != Outcome.FAILED for each in self.requests)
-
-    def rivals(self) -> models.QuerySet["Step"]:
-        """Those that stand for the same setting of the same object."""
-        same = Step.objects.filter(stands=True, uid=self.uid, setting=self.setting)
-        return same.filter(queue=self.queue_id, workload=self.workload_id).exclude(pk=self.pk)
+    def on_same_object(self) -> models.QuerySet["Step"]:
+        same = Step.objects.filter(uid=self.uid, queue=self.queue_id, workload=self.workload_id)
+        return same.exclude(pk=self.pk)
 
     def end(self, outcome: Outcome, message: str = "") -> None:
         self.outcome, self.message, self.changed_at = outcome, message, timezone.now()
         self.save()
 
     @transaction.atomic
-    def succeed(self, found: Change, version: int, message: str = "") -> None:
-        """`found` is planned anew from the object as it has become."""
-        self.rivals().filter(entry=self.entry_id).update(undo=None)
-        self.rivals().update(stands=False)
-        self.after, self.left, self.version = found.before, found.mark, version
-        self.stands, self.is_watched = True, False
-        if self.tidies_up:
-            self.undo = None
-        self.end(Outcome.SUCCEEDED, message)
-        if not self.tidies_up:
-            same = {"queue": self.queue_id, "setting": self.setting}
-            AuditEntry.objects.filter(pk=self.entry_id, **same).update(after=self.after)
+    def give_up(self, outcome: Outcome, message: str) -> None:
+        """Without a vital step, the later ones are dropped and the earlier ones taken back."""
+        self.end(outcome, message)
+        if not self.is_vital:
+            return
+        steps = Step.objects.filter(entry=self.entry_id)
+        later = steps.filter(outcome=Outcome.SCHEDULED).exclude(answers__entry=self.entry_id)
+        later.update(outcome=Outcome.SKIPPED)
+        standing = steps.filter(is_vital=True, stands=True)
+        for earlier in standing.exclude(answered_by__entry=self.entry_id).order_by("-position"):
+            earlier.add_reversal(earlier.entry)
+
+    def add_reversal(self, entry: AuditEntry) -> "Step | None":
+        """Add a step to that action which takes this one back."""
+        if not (self.target and (self.intent or self.undo)):
+            return None
+        return entry.append_step(
+            self.target,
+            self.undo or self.edit,
+            intent=self.intent,
+            uid=self.uid,
+            is_vital=False,
+            answers=self,
+            setting=self.setting,
+            before=self.after,
+            after=self.before,
+        )
 
 
 class ActionLease(models.Model):
@@ -217,13 +280,19 @@ class ActionLease(models.Model):
 
 def _overall(steps: list[Step], is_timed: bool) -> Outcome:
     outcomes = {each.outcome for each in steps}
-    for doubt in (Outcome.UNKNOWN, Outcome.PENDING):
+    for doubt in IN_DOUBT:
         if doubt in outcomes:
             return doubt
     if Outcome.SCHEDULED in outcomes:
         return Outcome.SCHEDULED if is_timed and len(outcomes) == 1 else Outcome.RUNNING
     own = {each.pk for each in steps}
-    done = [each for each in steps if each.outcome == Outcome.SUCCEEDED]
+    # An undo has done its work even where another change keeps the object as it is.
+    done = [
+        step
+        for step in steps
+        if step.outcome == Outcome.SUCCEEDED
+        or (step.outcome == Outcome.UNCHANGED and step.answers_id)
+    ]
     taken_back = {each.answers_id for each in done}
     has_lasting = any(
         not (each.is_detour or each.pk in taken_back or each.answers_id in own) for each in done
@@ -235,3 +304,17 @@ def _overall(steps: list[Step], is_timed: bool) -> Outcome:
     if has_lasting:
         return Outcome.SUCCEEDED
     return Outcome.UNCHANGED if Outcome.UNCHANGED in outcomes else Outcome.SKIPPED
+
+
+def _message(steps: list[Step]) -> str:
+    failures = [step for step in steps if step.outcome == Outcome.FAILED and step.message]
+    others = [step for step in steps if step.outcome != Outcome.SUCCEEDED and step.message]
+    if not (failures or others):
+        reasons = (step.ended_because for step in steps if step.ended_because)
+        return next(reasons, steps[0].message)
+    first = (failures or others)[0]
+    is_of_several = len({(step.queue_id, step.workload_id) for step in steps}) > 1
+    # The reason for a skip names its own queue, which may be that of another step.
+    if is_of_several and first.outcome != Outcome.SKIPPED:
+        return f"{first.target}: {first.message}"
+    return first.message

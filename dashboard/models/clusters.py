@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db import models
 from msgspec import Struct
 
+from dashboard.domain.edits import Subject
 from dashboard.domain.lines import ToldPosition
 from dashboard.domain.setup import Setup
 from dashboard.kube.client import Client
@@ -195,6 +196,11 @@ class Installation:
 
     def state_of(self, kind: Kind) -> KindState:
         return self.cluster.kind_state(self.adapter, kind)
+
+    def polled_version(self, subject: Subject) -> int:
+        """Return the resourceVersion up to which polls have read the objects of its kind."""
+        cursor = self.state_of(self.adapter.actor.place(subject).kind).cursor
+        return cursor.resource_version if cursor else 0
 
 
 class Gap(models.Model):

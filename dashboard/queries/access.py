@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
 
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import HOLDING_STATES
@@ -176,7 +176,11 @@ class Access:
         return self._rows(Finding, shared).exclude(first_seen_at=None)
 
     def audit(self) -> QuerySet[AuditEntry]:
-        return self._rows(AuditEntry, Q(queue__in=self._above_own_work))
+        """Each has `to_name`: the queue that a move gave to, unless the user may not see it."""
+        whole = [cluster.pk for cluster in self.visible_clusters if self.sees_all(cluster)]
+        is_seen = Q(cluster__in=whole) | Q(to_queue__in=self._above_own_work)
+        to_name = Case(When(is_seen, then="to_queue__name"))
+        return self._rows(AuditEntry, Q(queue__in=self._above_own_work)).annotate(to_name=to_name)
 
     def changes(self) -> QuerySet[QueueChange]:
         return self._rows(QueueChange, Q(queue__in=self._above_own_work, is_private=False))

@@ -1,26 +1,40 @@
 """What was done to a queue or workload, what still stands, and what is still to come."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
 
-from dashboard.domain.edits import Action
-from dashboard.domain.queues import QueueRecord, QueueState
+from dashboard.domain.intents import Transfer
 from dashboard.models import AuditEntry, Outcome, Queue, Step, Workload, past
-from dashboard.models.audit import UNDER_WAY
+from dashboard.models.audit import OPEN, UNDER_WAY
 from dashboard.queries.access import Access
 
 _MOST_ENTRIES = 5
-_OPEN = (*UNDER_WAY, Outcome.UNKNOWN, Outcome.PENDING)
+
+
+class Evictions(NamedTuple):
+    named: list[str]
+    others: int  # How many more there are, of other teams.
 
 
 def is_upcoming() -> Q:
     """It has steps left, or an undo that will find something to undo."""
     steps = Step.objects.filter(entry=OuterRef("pk"))
-    may_stand = steps.filter(Q(stands=True, undo__isnull=False) | Q(outcome__in=_OPEN))
+    may_stand = steps.filter(Q(stands=True, intent__isnull=False) | Q(outcome__in=OPEN))
     return Q(outcome__in=UNDER_WAY) | Q(Exists(may_stand), awaits_undo=True)
+
+
+def say_action(entry: AuditEntry) -> str:
+    """Name an action that is in force, as in "the loan by alice (until 2027-01-08 18:00 UTC)"."""
+    end = "with no end"
+    if entry.until and entry.awaits_undo:
+        end = f"until {entry.until:%Y-%m-%d %H:%M} UTC"
+    elif entry.is_under_way:
+        end = "still under way"
+    elif entry.sequels.filter(outcome__in=OPEN).exists():
+        end = "being undone"
+    return f"the {entry.noun} by {entry.who} ({end})"
 
 
 def with_future(entries: QuerySet[AuditEntry]) -> QuerySet[AuditEntry]:
@@ -38,6 +52,13 @@ def visible_steps(access: Access, entry: AuditEntry) -> list[Step]:
     for step in own:
         step.message, step.requests = "", []
     return own
+
+
+def visible_evictions(access: Access, entry: AuditEntry) -> Evictions:
+    """Return the workloads that a drain evicted, if it was carried out."""
+    names = entry.evicted if entry.outcome == Outcome.SUCCEEDED else []
+    own = [name for name in names if access.sees(entry.cluster, name.partition("/")[0])]
+    return Evictions(own, len(names) - len(own))
 
 
 def _steps_of(entry: AuditEntry) -> list[Step]:
@@ -58,17 +79,19 @@ def can_be_cancelled(entry: AuditEntry) -> bool:
 
 
 def undoable(entry: AuditEntry) -> list[Step]:
-    """Last first. Vital steps, such as those of a move, go back together or not at all."""
+    """Return its steps that stand, the last first. A move goes back whole or not at all."""
     if entry.outcome in UNDER_WAY:
         return []
     made = [
-        each
-        for each in reversed(_steps_of(entry))
-        if each.undo and (each.stands or each.outcome == Outcome.SUCCEEDED)
+        step
+        for step in reversed(_steps_of(entry))
+        if (step.intent or step.undo) and not step.is_detour
     ]
-    if any(each.is_vital and not each.stands for each in made):
-        return []
-    return [each for each in made if each.stands and each.target and not each.target.deleted_at]
+    for step in made:
+        is_taken = step.outcome in (Outcome.SUCCEEDED, Outcome.UNCHANGED, Outcome.UNKNOWN)
+        if isinstance(step.intent, Transfer) and step.is_vital and is_taken and not step.stands:
+            return []
+    return [step for step in made if step.stands and step.target and not step.target.deleted_at]
 
 
 def actions_on(access: Access, targets: Sequence[Queue] | Workload) -> QuerySet[AuditEntry]:
@@ -89,53 +112,5 @@ def coming_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
     if past.shown():
         return []
     steps = Step.objects.filter(queue__in=queues, outcome=Outcome.SCHEDULED)
-    windows = AuditEntry.objects.filter(what=Action.MAINTENANCE, outcome=Outcome.SCHEDULED)
+    windows = AuditEntry.objects.filter(outcome=Outcome.SCHEDULED, concerns=None)
     return list(windows.filter(pk__in=steps.values("entry")).order_by("starts_at")[:_MOST_ENTRIES])
-
-
-def standing_steps(queues: Sequence[Queue]) -> list[Step]:
-    """Our pauses and closings that hold for these queues, and our changes that have an end."""
-    if past.shown():
-        return []
-    steps = Step.objects.filter(queue__in=queues, stands=True).prefetch_related("entry", "queue")
-    by_queue = {each.pk: each for each in queues}
-    found = {
-        (step.entry_id, step.edit.action): step
-        for step in steps.order_by("-position")
-        if step.queue_id and _shows(step, by_queue[step.queue_id])
-    }
-    return sorted(found.values(), key=lambda each: each.entry_id)
-
-
-class Resumption(NamedTuple):
-    at: datetime | None  # None if a shrink must end first.
-
-
-def resumption(queues: Sequence[Queue], standing: Sequence[Step]) -> Resumption | None:
-    """How the last pause of these queues ends, if each ends by itself."""
-    stopped = [each for each in queues if each.record.is_stopped]
-    ends = [
-        None if _is_shrinking(step.entry) else step.entry.until
-        for step in standing
-        if step.queue in stopped
-        and step.edit.action == Action.PAUSE
-        and step.undo
-        and (_is_shrinking(step.entry) or (step.entry.awaits_undo and step.entry.until))
-    ]
-    if not ends or len(ends) != len(stopped):
-        return None
-    return Resumption(None if None in ends else max(filter(None, ends)))
-
-
-def _is_shrinking(entry: AuditEntry) -> bool:
-    return entry.what == Action.SHRINK and entry.outcome == Outcome.RUNNING
-
-
-def _shows(step: Step, queue: Queue) -> bool:
-    record: QueueRecord = queue.record
-    match step.edit.action:
-        case Action.PAUSE | Action.DRAIN:
-            return record.is_stopped
-        case Action.CLOSE:
-            return record.is_closed or queue.state in (QueueState.CLOSING, QueueState.CLOSED)
-    return step.edit.action == Action.SET_QUOTA and step.entry.awaits_undo

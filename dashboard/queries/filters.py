@@ -281,7 +281,7 @@ class AuditFilters(filters.FilterSet):
     scheduler = filters.CharFilter()
     kind = filters.CharFilter()
     namespace = filters.CharFilter()
-    name = filters.CharFilter()
+    name = filters.CharFilter(method="keep_naming", help_text="Either queue of a move.")
     who = filters.CharFilter()
     what = filters.CharFilter()
     why = filters.CharFilter()
@@ -291,8 +291,11 @@ class AuditFilters(filters.FilterSet):
     upcoming = filters.BooleanFilter(
         method="keep_upcoming", help_text="It has steps left, or an undo to come."
     )
-    search = Search("who", "why", "name", "namespace")
+    search = Search("who", "why", "name", "namespace", "to_name")
     ordering = Ordering("when", "who", "what", "outcome", "until")
+
+    def keep_naming(self, rows: QuerySet[AuditEntry], _: str, name: str) -> QuerySet[AuditEntry]:
+        return rows.filter(Q(name=name) | Q(to_name=name))
 
     def keep_upcoming(
         self, rows: QuerySet[AuditEntry], _: str, wanted: bool

@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.figures import Figures, QuotaRow
     from dashboard.domain.forecasts import Alteration, Contender, Forecast
     from dashboard.domain.history.queue_settings import Setting
+    from dashboard.domain.intents import SettingKey
     from dashboard.domain.lines import Ask, Order, ToldPosition
     from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
@@ -86,15 +87,21 @@ class Actor(Protocol):
     def plan(self, edit: Edit, subject: Subject, around: Inventory) -> Change:
         """Takes an edit that was checked, or that an earlier change has named."""
 
-    def followers(
-        self, edit: Edit, queue: QueueRecord, around: Inventory
-    ) -> list[tuple[QueueKey, Edit]]:
-        """The queues that must be edited with it."""
+    def followers(self, queue: QueueRecord, around: Inventory) -> list[QueueKey]:
+        """Return the queues that Queuedeck must close and open along with this one."""
 
     def quota_of(
         self, queue: QueueRecord, around: Inventory
     ) -> dict[Slot, dict[str, Decimal | None]]:
         """What can be set, with the value of each of `quota_fields`."""
+
+    def value_of(self, queue: QueueRecord, key: SettingKey) -> str | None:
+        """Return a quantity, or the operation that leads to the queue's state.
+
+        A queue that is closed only with its parent counts as open."""
+
+    def refuses_jobs(self, queue: QueueRecord) -> bool:
+        """Tell whether the queue is closed, by itself or with its parent."""
 
     def share_field(self, setup: Setup) -> str:
         """The one that a move of quota lowers and raises, unless it names another."""

@@ -5,8 +5,8 @@ from decimal import Decimal
 from difflib import get_close_matches
 
 from dashboard.domain.edits import BadField
-from dashboard.domain.quantity import LARGEST, as_quantity, parse_quantity
-from dashboard.domain.units import say_all
+from dashboard.domain.quantity import LARGEST, as_quantity
+from dashboard.domain.units import parse_amount, say_all
 
 NONE = "none"
 EVICTS_NOBODY = (
@@ -17,9 +17,11 @@ _MOST_NAMED = 12
 
 def read_amount(field: str, resource: str, text: str) -> Decimal:
     try:
-        amount = parse_quantity(text)
+        amount = parse_amount(resource, text)
     except ValueError:
-        raise BadField(field, "That is no quantity. Write one such as 8, 500m or 64Gi.") from None
+        raise BadField(
+            field, "That is no quantity. Write one such as 8, 500m, 64Gi or 2 TiB."
+        ) from None
     if amount < 0:
         raise BadField(field, "It cannot be negative.")
     if amount >= LARGEST:

@@ -8,6 +8,7 @@ from dashboard.domain.figures import Counts
 from dashboard.models import Installation, Queue
 from dashboard.queries.access import Access
 from dashboard.queries.queues.overview import Attention, attention, totals
+from dashboard.queries.temporary import temporary_changes
 from dashboard.queries.workloads.attention import MANY_EVICTIONS, UNREADY_AFTER, long_wait
 from dashboard.schedulers.sources import Table
 from dashboard.views.actions.words import Shortcut, restarts
@@ -22,7 +23,7 @@ class Section(NamedTuple):
     attention: Attention
     tree: list[TreeRow]
     workloads_link: str
-    stopped: list[tuple[Queue, list[Shortcut]]]  # The queues that need attention.
+    stopped: list[tuple[Queue, list[Shortcut], bool]]  # The queues that need attention.
 
     @property
     def links(self) -> dict[str, str]:
@@ -58,11 +59,15 @@ def cascade_page(request: HttpRequest, access: Access) -> HttpResponse:
 
 def _section(request: HttpRequest, access: Access, installation: Installation) -> Section:
     needs = attention(access, installation)
+    temporary = temporary_changes(access, needs.queues)
     return Section(
         installation,
         totals(access, installation),
         needs,
         tree_rows(request, access, installation),
         workloads_link(installation),
-        [(queue, restarts(access, queue)) for queue in needs.queues],
+        [
+            (queue, restarts(access, queue, temporary), temporary.of(queue).is_shrinking)
+            for queue in needs.queues
+        ],
     )

@@ -8,8 +8,8 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from dashboard.actions import silencing
+from dashboard.actions.catalog.base import MOST_REASON
 from dashboard.actions.errors import ActionError
-from dashboard.actions.orders import MOST_REASON
 from dashboard.domain.edits import BadField
 from dashboard.domain.findings import Severity
 from dashboard.models import Finding

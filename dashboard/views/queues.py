@@ -11,13 +11,14 @@ from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
-from dashboard.queries.audit import coming_windows, recent_actions, standing_steps
+from dashboard.queries.audit import coming_windows, recent_actions
 from dashboard.queries.findings import findings_of
 from dashboard.queries.history.changes import recent_changes
 from dashboard.queries.queues.ancestors import ancestors
 from dashboard.queries.queues.fair_shares import shares_in
 from dashboard.queries.queues.first_workloads import occupants, work_in, workload_filter
 from dashboard.queries.queues.quotas import attach_quotas
+from dashboard.queries.temporary import temporary_changes
 from dashboard.queries.workloads.attention import waiting_by_cause
 from dashboard.views.actions.words import toolbar
 from dashboard.views.charts.data import chart_context
@@ -37,7 +38,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "ancestors": above,
         "sees_all": access.sees_all(queue.cluster),
         "quota": quota_table(access, queue),
-        "standing": standing_steps([queue, *above]),
+        "temporary": temporary_changes(access, [queue, *above]),
         "windows": coming_windows([queue, *above]),
         "audit": recent_actions(access, [queue, *above]),
         "changes": recent_changes(access, queue),

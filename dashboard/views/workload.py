@@ -6,16 +6,17 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
-from dashboard.domain.edits import Action
+from dashboard.actions.catalog.quota import SetQuota
 from dashboard.domain.figures import QuotaRow
 from dashboard.domain.queues import Level
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
-from dashboard.queries.audit import recent_actions, resumption, standing_steps
+from dashboard.queries.audit import recent_actions
 from dashboard.queries.findings import findings_of
 from dashboard.queries.queues.ancestors import ancestors
 from dashboard.queries.queues.quotas import attach_quotas
+from dashboard.queries.temporary import TemporaryChanges, resumption, temporary_changes
 from dashboard.queries.workloads.explanations import Explanation, explain
 from dashboard.queries.workloads.messages import message_of
 from dashboard.queries.workloads.plain_text import as_plain_text
@@ -39,7 +40,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         None,
     )
     named = queue if direct_levels else local
-    standing = [each for each in standing_steps(above) if each.edit.action != Action.SET_QUOTA]
+    temporary = temporary_changes(access, above)
     context: dict[str, Any] = {
         "workload": workload,
         "ancestors": above,
@@ -48,7 +49,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "cluster_queue": queue,
         "named_queue": named,
         "queue_noun": workload.adapter.words.levels[Level.CLUSTER_QUEUE],
-        "standing": standing,
+        "holds": temporary.holds,
         "toolbar": toolbar(access, workload),
         "audit": recent_actions(access, workload),
         "sees_all": access.sees_all(workload.cluster),
@@ -58,11 +59,11 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
     if explanation := explain(access, workload):
         causes = [each.cause for each in explanation.obstacles if each.blocks]
         is_only_paused = causes and all(each.is_pause for each in causes)
-        resumes = context["resumes"] = resumption(above, standing) if is_only_paused else None
+        context["resumes"] = resumption(above, temporary.holds) if is_only_paused else None
         # No admin is told to resume it then, as that can get jobs evicted.
-        context["is_shrinking"] = resumes is not None and resumes.at is None
+        context["is_shrinking"] = temporary.is_shrinking
         if not context["is_shrinking"]:
-            context["shortcuts"] = _ways_out(access, explanation, above, queue)
+            context["shortcuts"] = _ways_out(access, explanation, above, queue, temporary)
         context |= _why(request, workload, explanation, named)
     if named and named.level == Level.COHORT:
         context["own_findings"] = findings_of(access, workload)
@@ -103,10 +104,14 @@ def _why(
 
 
 def _ways_out(
-    access: Access, explanation: Explanation, above: Sequence[Queue], queue: Queue | None
+    access: Access,
+    explanation: Explanation,
+    above: Sequence[Queue],
+    queue: Queue | None,
+    temporary: TemporaryChanges,
 ) -> list[Shortcut]:
-    found = [each for one in above for each in restarts(access, one)]
+    found = [shortcut for one in above for shortcut in restarts(access, one, temporary)]
     if queue and (room := explanation.room):
         slot = f"{room.flavors[0] or ''}:{room.resource}"
-        found += shortcuts(access, queue, Action.SET_QUOTA, quota=slot)
+        found += shortcuts(access, queue, SetQuota, quota=slot)
     return found

@@ -1,4 +1,4 @@
-"""A timed action lasts only as long as the right of whoever asked for it."""
+"""A change that has not begun needs its author's right. Putting one back does not."""
 
 import pytest
 from django.contrib.auth.models import User
@@ -8,7 +8,7 @@ from tests.support.acting import act, in_hours, pass_hours, tick, trail
 from tests.support.dumps import rows
 from tests.support.granting import give, page_of, removal_of
 from tests.support.people import signed_in
-from tests.support.two_teams import RESEARCH, kueue
+from tests.support.two_teams import RESEARCH, end_the_running_job, kueue
 
 
 @pytest.fixture
@@ -40,34 +40,57 @@ def test_a_scheduled_action_does_not_outlive_its_owners_right(admin, leaver, fak
     assert rows(admin, "audit")[0]["why"] == "leaver no longer has the right to do it."
 
 
-def test_a_cancelled_undo_is_named_beforehand(admin, leaver, fake):
+def plan_window(client):
+    return act(client, RESEARCH, "maintenance", starts_at=in_hours(1), until=in_hours(3))
+
+
+@pytest.mark.parametrize("way", REMOVALS)
+def test_a_timed_pause_ends_on_time_after_its_author_has_lost_their_right(admin, leaver, fake, way):
     act(leaver, RESEARCH, "pause", until=in_hours(1))
+    assert "will be cancelled" not in admin.post(removal_of("leaver")).text
+
+    REMOVALS[way](admin)
+    tick(fake)
+    assert kueue(fake) == ("Hold", 2)
+    pass_hours(2)
+    tick(fake)
+
+    assert (kueue(fake), trail()) == (("None", 2), [("pause", "succeeded"), ("undo", "succeeded")])
+
+
+def test_a_shrink_is_finished_after_its_author_has_lost_their_right(admin, leaver, fake):
+    act(leaver, RESEARCH, "shrink", resource="cpu", nominal="1")
+    REMOVALS["grant"](admin)
+
+    end_the_running_job(fake)
+    tick(fake)
+
+    assert (kueue(fake), trail()) == (("None", 1), [("shrink", "succeeded")])
+
+
+def test_a_window_that_would_be_cancelled_is_named_beforehand(admin, leaver):
+    plan_window(leaver)
 
     assert "will be cancelled" in admin.post(removal_of("leaver")).text
     assert len(rows(admin, "audit", upcoming="true")) == 1
     REMOVALS["grant"](admin)
     assert rows(admin, "audit", upcoming="true") == []
-    pass_hours(2)
-    tick(fake)
-
-    assert kueue(fake) == ("Hold", 2)
-    assert "Cancel</a> the undo of the pause of research" in admin.get("/audit/").text
 
 
 @pytest.mark.also_on_postgresql
-def test_a_new_user_of_the_same_name_inherits_no_timed_action(admin, leaver, fake):
-    act(leaver, RESEARCH, "pause", until=in_hours(1))
+def test_a_new_user_of_the_same_name_inherits_no_window(admin, leaver, fake):
+    plan_window(leaver)
     User.objects.filter(username="leaver").delete()
     signed_in("leaver", "admin")
 
     pass_hours(2)
     tick(fake)
 
-    assert (kueue(fake), AuditEntry.objects.latest("pk").what) == (("Hold", 2), "cancel")
+    assert (kueue(fake), AuditEntry.objects.latest("pk").what) == (("None", 2), "cancel")
 
 
-def test_another_grant_keeps_a_timed_action(admin, leaver, fake):
-    act(leaver, RESEARCH, "pause", until=in_hours(1))
+def test_another_grant_keeps_a_window(admin, leaver, fake):
+    plan_window(leaver)
     removal = removal_of("leaver")
     give(admin, "leaver", role="admin")
 
@@ -75,33 +98,33 @@ def test_another_grant_keeps_a_timed_action(admin, leaver, fake):
     pass_hours(2)
     tick(fake)
 
-    assert kueue(fake) == ("None", 2)
+    assert kueue(fake) == ("Hold", 2)
 
 
 def test_one_that_cannot_be_cancelled_yet_is_not_run_meanwhile(leaver, fake, monkeypatch):
-    act(leaver, RESEARCH, "pause", until=in_hours(1))
+    plan_window(leaver)
     signed_in("leaver", "viewer")
     pass_hours(2)
     monkeypatch.setattr("dashboard.actions.timers.withdraw", lambda cluster: False)
 
     tick(fake)
 
-    assert (kueue(fake), trail()) == (("Hold", 2), [("pause", "succeeded")])
+    assert (kueue(fake), trail()) == (("None", 2), [("maintenance", "scheduled")])
 
 
 def test_a_process_that_only_reads_cancels_nothing(leaver, fake, settings):
     """It may lack the setting by which someone is an admin."""
-    act(leaver, RESEARCH, "pause", until=in_hours(1))
+    plan_window(leaver)
     signed_in("leaver", "viewer")
     settings.ALLOW_ACTIONS = False
 
     tick(fake)
 
-    assert trail() == [("pause", "succeeded")]
+    assert trail() == [("maintenance", "scheduled")]
 
 
 def test_a_confirmation_names_no_action_on_another_admins_cluster(admin, outsider, leaver):
-    act(leaver, RESEARCH, "pause", until=in_hours(1))
+    plan_window(leaver)
     give(admin, "leaver", role="viewer", cluster="elsewhere")
     User.objects.get(username="leaver").grants.filter(cluster="prod").delete()
 

@@ -1,6 +1,7 @@
 import pytest
 
 from dashboard.actions import running
+from tests.support.three_queues import KINDS, three_queues
 
 
 @pytest.fixture(autouse=True)
@@ -19,3 +20,10 @@ def fake(fake):
 def volcano(volcano):
     volcano.poll()
     return volcano
+
+
+@pytest.fixture(params=KINDS)
+def queues(request, admin, settings, tmp_path):
+    """Three queues with 100 GPUs each. To get one scheduler, parametrize it indirectly."""
+    with three_queues(request.param, admin, settings, tmp_path) as three:
+        yield three

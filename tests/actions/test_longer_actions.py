@@ -13,7 +13,7 @@ from tests.support.acting import (
     trail,
 )
 from tests.support.dumps import rows
-from tests.support.fake_cluster import hang, refuse
+from tests.support.fake_cluster import hang, on_real_patch, refuse
 from tests.support.two_teams import (
     CPU,
     GPUS,
@@ -27,15 +27,6 @@ from tests.support.two_teams import (
     set_closing,
 )
 from tests.support.waiting import with_spec
-
-
-def on_real_patch(number, fault):
-    count = iter(range(1, 100))
-    return lambda handler, proceed: (
-        fault(handler, proceed)
-        if "dryRun" not in handler.path and next(count) == number
-        else proceed()
-    )
 
 
 class TestAShrink:
@@ -239,18 +230,16 @@ def test_a_retry_after_a_lost_request_is_not_put_down_to_the_first(fake, admin):
 
 
 @pytest.mark.also_on_postgresql
-def test_half_a_move_that_arrives_late_is_reported_and_can_be_undone(fake, admin):
+def test_half_a_move_that_arrives_late_is_rolled_back(fake, admin):
     fake.faults["PATCH"] = on_real_patch(1, refuse(504))
     act(admin, RESEARCH, "move", **MOVE)
     tick(fake)
 
     fake.put(b.cluster_queue("research", b.quota(1), cohort="root"))
     tick(fake)
-    (entry,) = rows(admin, "audit")
-    act(admin, entry["url"], "undo")
 
-    assert (entry["outcome"], kueue(fake), kueue(fake, "secret-queue")) == (
-        "partial",
+    assert (trail(), kueue(fake), kueue(fake, "secret-queue")) == (
+        [("move", "failed")],
         ("None", 2),
         ("None", 4),
     )

@@ -93,16 +93,6 @@ def test_a_change_that_no_poll_has_seen_yet_is_left_alone_too(fake, admin):
     assert (standing(admin)[0], trail()[-1]) == (("open", 7), ("undo", "skipped"))
 
 
-def test_half_a_move_is_never_undone(fake, admin):
-    act(admin, RESEARCH, "move", **CPU, to="secret-queue", amount="1", until=in_hours(1))
-    act(admin, RESEARCH, "set-quota", **CPU, nominal="6")
-
-    pass_hours(1)
-    tick(fake)
-
-    assert (standing(admin), trail()[-1]) == ([("open", 6), ("open", 5)], ("undo", "skipped"))
-
-
 def test_an_undo_waits_for_a_scheduler_that_is_down_and_for_actions_to_be_on(fake, admin, settings):
     act(admin, RESEARCH, "pause", until=in_hours(1))
     pass_hours(2)

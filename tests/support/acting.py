@@ -1,7 +1,7 @@
 """Asks for actions, and stands in for the clock, a crash and the background."""
 
 import json
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from unittest import mock
 
@@ -13,7 +13,6 @@ from django.utils import timezone
 from dashboard.actions import timers
 from dashboard.actions.live import Live
 from dashboard.actions.running import Run
-from dashboard.actions.steps import add_step
 from dashboard.domain.edits import Edit
 from dashboard.models import AuditEntry
 from tests.support.processes import ROOT
@@ -54,7 +53,7 @@ def audit_entry(queue, **fields):
         name: getattr(queue, name) for name in ("cluster", "scheduler", "kind", "namespace", "name")
     }
     entry = AuditEntry.objects.create(queue=queue, **own | {"outcome": "succeeded"} | fields)
-    add_step(entry, 0, queue, Edit(entry.what), outcome=entry.outcome, message=entry.message)
+    entry.add_step(0, queue, Edit(entry.what), outcome=entry.outcome, message=entry.message)
 
 
 def trail():
@@ -93,7 +92,7 @@ def closing_policies():
 
 
 @contextmanager
-def crash_at(number, moment):
+def crash_at(number, moment, is_reached=True):
     """The process is killed at that real request, counted from 1, and writes nothing more."""
     send, take, sum_up, sent_so_far = Live.send, Run._take, AuditEntry.sum_up, []
 
@@ -117,6 +116,6 @@ def crash_at(number, moment):
         mock.patch.object(Live, "send", sending),
         mock.patch.object(Run, "_take", unless_dead(take)),
         mock.patch.object(AuditEntry, "sum_up", unless_dead(sum_up)),
-        pytest.raises(Crash),
+        pytest.raises(Crash) if is_reached else suppress(Crash),
     ):
         yield

@@ -1,108 +1,201 @@
-"""What a poll tells of earlier actions: whether they came about, and whether they still stand."""
+"""What a look at an object tells of earlier actions: whether they came about, and still stand."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 
+from dashboard.collect import intents
 from dashboard.collect.bulk import batched
 from dashboard.collect.lease import is_free
 from dashboard.collect.readings import Scope
-from dashboard.domain.queues import QueueKey
-from dashboard.models import ActionLease, Outcome, Step, UnreadableObject
-from dashboard.schedulers.changes import Change
+from dashboard.domain.edits import Subject
+from dashboard.domain.intents import SettingKey, Transfer
+from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.models import (
+    ActionLease,
+    AuditEntry,
+    Outcome,
+    Queue,
+    QueueIntents,
+    Step,
+    UnreadableObject,
+)
+from dashboard.models.audit import IN_DOUBT, OPEN, Target, target_columns
 from dashboard.schedulers.inventory import Inventory
 
 _FOR_A_REQUEST = timedelta(seconds=90)  # The API server gives one up after 60.
 _FOR_A_CONTROLLER = timedelta(minutes=10)
 
 
-def settle_outcomes(scope: Scope) -> None:
-    watched = list(_steps(scope).filter(is_watched=True, changed_at__lt=scope.at).order_by("pk"))
-    # An action that is under way may still be waiting for its answer.
-    if not watched or ActionLease.objects.filter(~is_free(), cluster=scope.cluster).exists():
+@dataclass(frozen=True)
+class Observation:
+    """An object as a poll or an action has read it."""
+
+    target: Target
+    record: Subject
+    version: int
+    at: datetime
+    reader: str = "A read"
+
+    def found(self, what: str) -> str:
+        return f"{self.reader} at {self.at:%H:%M:%S} UTC found {what}."
+
+
+def observe(seen: Observation, keys: Iterable[SettingKey] = ()) -> None:
+    """Settle the requests that got no answer. Any other difference is then someone else's edit.
+
+    No request for the object may be on its way. `keys` are the settings about to be changed."""
+    with intents.locked(seen.target.cluster_id):
+        watched = Step.objects.filter(
+            is_watched=True, uid=seen.record.uid, **target_columns(seen.target)
+        )
+        # Of two requests for the same change, the later one is taken to have made it.
+        for pk in watched.order_by("-changed_at", "-pk").values_list("pk", flat=True):
+            if step := watched.filter(pk=pk).first():
+                _settle(step, seen)
+        if isinstance(seen.target, Queue) and isinstance(seen.record, QueueRecord):
+            intents.notice_outside_changes(seen.target, seen.record, seen.version, keys)
+
+
+def complete(step: Step, seen: Observation, outcome: Outcome, message: str = "") -> None:
+    """Note that the object is as the step would have it, whether or not it took a request."""
+    change = seen.target.adapter.actor.plan(step.edit, seen.record, Inventory({}))
+    with intents.locked(seen.target.cluster_id):
+        others = step.on_same_object()
+        if outcome == Outcome.SUCCEEDED:
+            # Each request names the version that it was made for, so none of these can arrive now.
+            others.filter(is_watched=True).exclude(outcome__in=IN_DOUBT).update(is_watched=False)
+        if isinstance(seen.target, Queue) and isinstance(seen.record, QueueRecord) and step.intent:
+            intents.record_step(step, seen.target, seen.record, seen.version)
+        elif outcome == Outcome.SUCCEEDED:
+            others.filter(stands=True, intent=None, setting=step.setting).update(stands=False)
+            step.stands = True
+        if change.setting == step.setting:
+            step.after = change.before
+        step.left, step.version, step.is_watched = change.mark, seen.version, False
+        if step.tidies_up:
+            step.undo = None
+        else:
+            same = {"pk": step.entry_id, "queue": step.queue_id, "setting": step.setting}
+            AuditEntry.objects.filter(**same).update(before=step.before, after=step.after)
+        step.end(outcome, message)
+
+
+def observe_poll(scope: Scope, changed: Collection[QueueKey]) -> None:
+    """Look at the objects that have a request in doubt, and at the queues that have changed."""
+    if not (_watched(scope).exists() or any(_edited_outside(scope, changed))):
         return
-    for step in watched:
-        if _settle(scope, step):
-            step.entry.sum_up()
+    with intents.locked(scope.cluster.pk):
+        # An action that is under way may still be waiting for its answer.
+        is_busy = ActionLease.objects.filter(~is_free(), cluster=scope.cluster).exists()
+        watched = list(_watched(scope))
+        unsure = {step.target for step in watched if is_busy or step.changed_at >= scope.at}
+        for step in watched:
+            if step.target not in unsure and _is_hopeless(step, scope.at):
+                _stop_watching(step, scope.at)
+        targets = [step.target for step in watched if not step.is_gone]
+        for target in dict.fromkeys([*targets, *_edited_outside(scope, changed)]):
+            if target is None or target in unsure:
+                continue
+            if isinstance(target, Queue) and target.deleted_at:
+                intents.notice_outside_changes(target, None, 0)
+            elif seen := _as_polled(scope, target):
+                observe(seen)
 
 
-def _settle(scope: Scope, step: Step) -> bool:
-    """Tells whether its outcome has changed."""
-    found, told = _as_found(scope, step), f"The poll at {scope.at:%H:%M:%S} UTC found"
-    if step.outcome != Outcome.UNKNOWN and scope.at > _watched_until(step):
-        step.is_watched = False
-        if step.outcome == Outcome.FAILED:
-            step.save()
-            return False
-        step.end(Outcome.UNKNOWN, "No poll found the change in time.")
-    elif found and found.is_in_force:
-        if step.outcome == Outcome.FAILED:
-            step.entry.steps.filter(outcome=Outcome.SKIPPED).update(
-                outcome=Outcome.FAILED, message="It was dropped, since the first step seemed lost."
-            )
-        step.succeed(found, _version(scope, step), f"{told} the change.")
-    elif step.outcome != Outcome.UNKNOWN:
-        return False
-    elif found:
-        _did_not_arrive(step, f"{told} that the change had not arrived.")
-    elif step.is_gone:
-        step.is_watched = False
-        step.end(Outcome.FAILED, f"{told} that {step.target} had gone.")
-    return step.outcome != Outcome.UNKNOWN or not step.is_watched
-
-
-def _watched_until(step: Step) -> datetime:
-    """A change that comes later is more likely someone else's."""
-    if step.outcome == Outcome.FAILED:
-        return step.changed_at + _FOR_A_REQUEST
-    entry = step.entry
-    return (
-        entry.until if entry.until and entry.awaits_undo else step.changed_at
-    ) + _FOR_A_CONTROLLER
-
-
-def notice_changes(scope: Scope, changed: Collection[QueueKey]) -> None:
-    """What someone else has changed is no longer ours to undo, even if they change it back."""
-    for names in batched({key.name for key in changed}):
-        for step in _steps(scope).filter(stands=True, queue__name__in=names):
-            found = _as_found(scope, step)
-            # A poll that was under way can still store the state from before.
-            is_later = _version(scope, step) >= step.version
-            if step.is_gone or (found and is_later and found.mark != step.left):
-                Step.objects.filter(pk=step.pk).update(stands=False)
-
-
-def _steps(scope: Scope) -> QuerySet[Step]:
-    own = Step.objects.filter(entry__cluster=scope.cluster, entry__scheduler=scope.adapter.name)
-    return own.select_related("queue", "workload")
+def _settle(step: Step, seen: Observation) -> None:
+    if seen.target.adapter.actor.plan(step.edit, seen.record, Inventory({})).is_in_force:
+        was_given_up = step.outcome == Outcome.FAILED
+        complete(step, seen, Outcome.SUCCEEDED, seen.found("the change"))
+        if was_given_up:
+            _take_up_again(step)
+        if _is_lone_half(step):
+            step.add_reversal(step.entry)
+    elif step.outcome == Outcome.UNKNOWN:
+        _did_not_arrive(step, seen.found("that the change had not arrived"))
+    else:
+        if step.outcome not in OPEN and seen.at > step.changed_at + _FOR_A_REQUEST:
+            Step.objects.filter(pk=step.pk).update(is_watched=False)
+        return
+    step.entry.sum_up()
 
 
 def _did_not_arrive(step: Step, message: str) -> None:
-    """An action that has begun is finished, so its step is sent again."""
-    entry = step.entry
-    if entry.has_begun:
-        step.is_watched = False
+    """An action that has begun is finished, so its step is sent again. It may also yet arrive."""
+    if step.entry.has_begun:
         step.end(Outcome.SCHEDULED, message)
     else:
-        step.end(Outcome.FAILED, message)  # It is still watched: it may yet arrive.
-        entry.steps.filter(outcome=Outcome.SCHEDULED).update(outcome=Outcome.SKIPPED)
+        step.end(Outcome.FAILED, message)
+        step.entry.steps.filter(outcome=Outcome.SCHEDULED).update(outcome=Outcome.SKIPPED)
 
 
-def _version(scope: Scope, step: Step) -> int:
-    cursor = (
-        step.target and scope.state_of(scope.adapter.actor.place(step.target.record).kind).cursor
+def _take_up_again(step: Step) -> None:
+    """The first request has come late. Without a vital step, its action only tidies up."""
+    dropped = step.entry.steps.filter(outcome=Outcome.SKIPPED)
+    message = "It was dropped, since the first step seemed lost."
+    if dropped.filter(is_vital=True).update(outcome=Outcome.FAILED, message=message):
+        dropped = dropped.filter(answers__entry=step.entry_id)
+    dropped.update(outcome=Outcome.SCHEDULED)
+
+
+def _is_lone_half(step: Step) -> bool:
+    """Tell whether it is one side of a move whose other side was given up or taken back."""
+    if not (step.is_vital and isinstance(step.intent, Transfer)):
+        return False
+    other = step.entry.steps.filter(is_vital=True).exclude(pk=step.pk)
+    goes_on = other.filter(outcome__in=(*OPEN, Outcome.SUCCEEDED, Outcome.UNCHANGED))
+    return not goes_on.exclude(answered_by__entry=step.entry_id).exists()
+
+
+def _is_hopeless(step: Step, now: datetime) -> bool:
+    if step.outcome != Outcome.PENDING:
+        return step.is_gone
+    # A change that a controller makes later than this is more likely someone else's.
+    entry = step.entry
+    since = entry.until if entry.until and entry.awaits_undo else step.changed_at
+    return now > since + _FOR_A_CONTROLLER
+
+
+def _stop_watching(step: Step, now: datetime) -> None:
+    step.is_watched = False
+    if step.outcome == Outcome.PENDING:
+        step.end(Outcome.UNKNOWN, "No poll found the change in time.")
+    elif step.outcome == Outcome.UNKNOWN:
+        message = f"The poll at {now:%H:%M:%S} UTC found that {step.target} had gone."
+        step.give_up(Outcome.FAILED, message)
+    else:
+        step.save()
+    step.entry.sum_up()
+
+
+def _watched(scope: Scope) -> QuerySet[Step]:
+    steps = Step.objects.filter(
+        is_watched=True, entry__cluster=scope.cluster, entry__scheduler=scope.adapter.name
     )
-    return cursor.resource_version if cursor else 0
+    return steps.select_related("queue", "workload").order_by("pk")
 
 
-def _as_found(scope: Scope, step: Step) -> Change | None:
-    """None unless this poll has read the very object that was acted on."""
-    if step.target is None or step.is_gone:
-        return None
-    record = step.target.record
-    kind, namespace, name = scope.adapter.actor.place(record)
+def _edited_outside(scope: Scope, changed: Collection[QueueKey]) -> Iterable[Queue]:
+    for names in batched({key.name for key in changed}):
+        queues = scope.rows(Queue).filter(name__in=names)
+        for stored in QueueIntents.objects.filter(queue__in=queues).select_related("queue"):
+            queue = stored.queue
+            record = None if queue.deleted_at else queue.record
+            if intents.changed_outside(queue, record, stored):
+                yield queue
+
+
+def _as_polled(scope: Scope, target: Target) -> Observation | None:
+    """Return None unless this poll has read the object, and no action has seen a later version."""
+    kind, namespace, name = scope.adapter.actor.place(target.record)
     unreadable = scope.rows(UnreadableObject).filter(kind=kind.name, namespace=namespace, name=name)
     if not scope.state_of(kind).is_current or unreadable.exists():
         return None
-    return scope.adapter.actor.plan(step.edit, record, Inventory({}))
+    version = scope.polled_version(target.record)
+    # A poll that was under way can still store the state from before an action.
+    newer = QueueIntents.objects.filter(queue=target.pk, version__gt=version)
+    if isinstance(target, Queue) and newer.exists():
+        return None
+    return Observation(target, target.record, version, scope.at, "The poll")

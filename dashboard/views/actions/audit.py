@@ -3,12 +3,17 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
-from dashboard.actions.recipes import Surroundings
+from dashboard.actions.planner import Surroundings
 from dashboard.actions.shrink_wait import progress_of
-from dashboard.domain.edits import Action
 from dashboard.models import AuditEntry, Outcome
 from dashboard.queries.access import Access
-from dashboard.queries.audit import is_upcoming, visible_steps, with_future, with_steps
+from dashboard.queries.audit import (
+    is_upcoming,
+    visible_evictions,
+    visible_steps,
+    with_future,
+    with_steps,
+)
 from dashboard.queries.filters import AuditFilters
 from dashboard.queries.queues.ancestors import ancestors
 from dashboard.queries.queues.quotas import attach_quotas
@@ -52,10 +57,12 @@ def entry_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "toolbar": toolbar(access, entry),
         "sees_all": access.sees_all(entry.cluster),
         "ancestors": ancestors(access, entry.target) if entry.target else [],
+        "evicted": visible_evictions(access, entry),
+        "ended_because": next((step.ended_because for step in steps if step.ended_because), ""),
         "sequels": entry.sequels.order_by("pk"),
     }
     turn = next((each for each in steps if each.outcome == Outcome.SCHEDULED), None)
-    if turn and turn.queue and turn.edit.action == Action.WAIT:
+    if turn and turn.queue and turn.edit.is_wait:
         attach_quotas([turn.queue])
         row = next((each for each in turn.queue.quotas if each.slot == turn.edit.slot), None)
         context |= {

@@ -10,28 +10,22 @@ from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
-from dashboard.actions import orders, plans
-from dashboard.actions.apply import Result, apply, cancel
+from dashboard.actions import catalog, plans
+from dashboard.actions.apply import Result, apply
+from dashboard.actions.catalog.base import Action, Addressee
 from dashboard.actions.errors import ActionError, told_to
-from dashboard.actions.orders import Addressee
 from dashboard.actions.plans import Plan
-from dashboard.domain.edits import Action, BadField
+from dashboard.domain.edits import BadField
 from dashboard.models import AuditEntry, Outcome, Queue
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.queues.ancestors import ancestors
 from dashboard.views.actions.forms import ActionForm
 from dashboard.views.actions.previews import preview_context
-from dashboard.views.actions.words import heading
 from dashboard.views.frame import access_of, render_page
 
 _MOST_URL = 2000
 _EDITED = "Nothing was changed yet. You edited the form, so check this new preview, and confirm it."
-_OF_SEVERAL: dict[str, str] = {
-    Action.MOVE: "The quota is moved.",
-    Action.MAINTENANCE: "The window has begun.",
-    Action.SHRINK: "It fits in its new quota already.",
-}
 
 
 @require_http_methods(["GET", "POST"])
@@ -41,24 +35,25 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
     rows: Any = getattr(access, of)()
     addressee: Addressee = get_object_or_404(rows, **lookup(parts))
     data = request.POST if request.method == "POST" else request.GET
-    action = data.get("action") or request.GET.get("action", "")
+    name = data.get("action") or request.GET.get("action", "")
     target = addressee.target if isinstance(addressee, AuditEntry) else addressee
     context: dict[str, Any] = {
         "addressee": addressee,
         "entry": addressee if isinstance(addressee, AuditEntry) else None,
         "queue": addressee if isinstance(addressee, Queue) else None,
         "ancestors": ancestors(access, target) if target else [],
-        "action": action,
+        "action": name,
+        "needs_no_preview": False,
         "words": addressee.adapter.words,
         "sees_all": access.sees_all(addressee.cluster),
         "request_id": data.get("request_id") or uuid4().hex,
-        **heading(addressee, action),
+        **_heading(addressee, name),
     }
     errors: list[ActionError] = []
     try:
-        orders.require_right(access, addressee, action)
-        orders.require_offered(addressee, action)
+        action = catalog.find(access, addressee, name)
         form = context["form"] = ActionForm(addressee, action, data)
+        context |= {"asked": action(addressee), "needs_no_preview": not action.has_preview}
         is_valid = form.is_valid()
         if is_valid and request.method == "POST":
             if not _is_confirmed(request, form):
@@ -67,8 +62,8 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
                 if len(link := _preview_link(request)) <= _MOST_URL:
                     return redirect(link)
             elif done := _apply(access, form, errors):
-                return _report(request, addressee, done)
-        if is_valid and form.is_begun and action != Action.CANCEL:
+                return _report(request, addressee, action, done)
+        if is_valid and form.is_begun and action.has_preview:
             context |= _preview(access, form, errors)
     except ActionError as error:
         errors.append(error)
@@ -76,6 +71,15 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
     is_faulty = "form" in context and context["form"].errors and len(data) > 1
     status = errors[0].status if errors else HTTPStatus.BAD_REQUEST if is_faulty else HTTPStatus.OK
     return render_page(request, "confirm.html", [addressee.cluster], context, status)
+
+
+def _heading(addressee: Addressee, name: str) -> dict[str, str]:
+    action = catalog.ACTIONS.get(name)
+    if action is None or not isinstance(addressee, action.applies_to):
+        return {"heading": f"Change {addressee}", "button": "", "lead": ""}
+    short, whole = action.names_of(addressee)
+    verb = action.verb
+    return {"heading": f"{verb} {whole}", "button": f"{verb} {short}", "lead": action.lead}
 
 
 def _is_confirmed(request: HttpRequest, form: ActionForm) -> bool:
@@ -94,18 +98,16 @@ def _preview_link(request: HttpRequest) -> str:
 
 
 def _apply(access: Access, form: ActionForm, errors: list[ActionError]) -> Result | None:
-    addressee, order = form.addressee, form.order(is_final=True)
+    action = form.as_action(is_final=True)
     try:
-        if not order.reason:
+        if not action.reason:
             raise BadField("reason", "Say why. It goes into the audit trail.")
-        if isinstance(addressee, AuditEntry) and order.action == Action.CANCEL:
-            return cancel(access, addressee, order)
-        return apply(access, addressee, order)
+        return apply(access, action)
     except BadField as error:
         form.refuse(error)
     except ActionError as error:
         errors.append(error)
-    addressee.refresh_from_db()
+    action.addressee.refresh_from_db()
     return None
 
 
@@ -114,7 +116,7 @@ def _preview(access: Access, form: ActionForm, errors: list[ActionError]) -> dic
     plan: Plan | None = None
     is_ready = False
     try:
-        plan = plans.stored_plan(access, form.addressee, form.order(is_final=False))
+        plan = plans.stored_plan(form.as_action(is_final=False))
         plan = plans.dry_run(plan)
         is_ready = not plan.obstacle
     except BadField as error:
@@ -125,11 +127,13 @@ def _preview(access: Access, form: ActionForm, errors: list[ActionError]) -> dic
     return preview_context(access, plan) | {"is_ready": is_ready} if plan else {}
 
 
-def _report(request: HttpRequest, addressee: Addressee, result: Result) -> HttpResponse:
+def _report(
+    request: HttpRequest, addressee: Addressee, action: type[Action], result: Result
+) -> HttpResponse:
     entry, plan = result.entry, result.plan
     if entry is None:
         return redirect(address(addressee))
-    if entry.what == Action.CANCEL:
+    if not action.has_preview:
         messages.success(request, f"You have cancelled {entry.setting}.")
         return redirect(address(addressee))
     if entry.outcome == Outcome.PENDING:
@@ -141,15 +145,16 @@ def _report(request: HttpRequest, addressee: Addressee, result: Result) -> HttpR
         messages.success(request, _done(entry, plan) + later)
         if entry.message and access_of(request).sees_all(entry.cluster):
             messages.warning(request, entry.message)
-    is_long = entry.what in (Action.SHRINK, Action.MAINTENANCE) or entry.outcome == Outcome.RUNNING
+    is_long = action.is_long or entry.outcome == Outcome.RUNNING
     return redirect(address(entry if is_long or not entry.target else entry.target))
 
 
 def _done(entry: AuditEntry, plan: Plan) -> str:
-    name, change = getattr(plan.target, "job_name", plan.target), plan.change
+    if plan.action.success:
+        return plan.action.success
+    target, change = plan.action.target, plan.change
+    name = getattr(target, "job_name", target)
     verb = "was already" if entry.outcome == Outcome.UNCHANGED else "is now"
-    if entry.what == Action.UNDO and len(plan.changes) > 1:
-        return "It is undone."
-    if change.undo and change.undo.action == Action.SET_QUOTA:
-        return _OF_SEVERAL.get(entry.what) or f"{name}: {change.setting} {verb} {entry.after}."
-    return _OF_SEVERAL.get(entry.what) or f"{name} {verb} {change.result}."
+    if plan.steps[0].edit.values:
+        return f"{name}: {change.setting} {verb} {entry.after}."
+    return f"{name} {verb} {change.result}."

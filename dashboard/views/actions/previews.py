@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from dashboard.actions.plans import Plan
 from dashboard.actions.previews import preview
-from dashboard.domain.edits import Action
 from dashboard.domain.figures import QuotaRow
+from dashboard.domain.intents import Reconcile
 from dashboard.domain.units import say_number, scarce_first
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
@@ -42,7 +42,7 @@ class Pair(NamedTuple):
 def preview_context(access: Access, plan: Plan) -> dict[str, Any]:
     foreseen = preview(access, plan)
     outlook = foreseen.outlook
-    workloads = access.workloads().filter(cluster=plan.addressee.cluster)
+    workloads = access.workloads().filter(cluster=plan.cluster)
 
     def listed(title: str, tone: str, crowd: Crowd) -> Listed:
         first = crowd.named[:_MOST_NAMED]
@@ -52,7 +52,11 @@ def preview_context(access: Access, plan: Plan) -> dict[str, Any]:
         )
 
     pairs = list(_pairs(plan, outlook))
-    steps = [each for each in plan.steps if each.change or each.part.edit.action == Action.WAIT]
+    steps = [
+        step
+        for step in plan.steps
+        if not (isinstance(step.part.work, Reconcile) and step.change and step.change.is_in_force)
+    ]
     return {
         "plan": plan,
         "preview": foreseen,
@@ -61,7 +65,7 @@ def preview_context(access: Access, plan: Plan) -> dict[str, Any]:
         "evicted": outlook.evicts,
         "crowds": [
             listed("Start", "starts", outlook.starts)._replace(
-                is_unknown=bool(plan.addressee.cluster.namespace)
+                is_unknown=bool(plan.cluster.namespace)
             ),
             listed("Are evicted", "never", outlook.evicts),
             listed("Lose a reservation", "reserved", outlook.releases),
@@ -80,7 +84,7 @@ def preview_context(access: Access, plan: Plan) -> dict[str, Any]:
 
 def _pairs(plan: Plan, outlook: Outlook) -> Iterator[Pair]:
     """The edited quota first. Where nothing moves, the queue's tightest is shown as it stays."""
-    edited = {each.part.edit.slot for each in plan.steps}
+    edited = {step.edit.slot for step in plan.steps}
     shifts = sorted(
         outlook.shifts,
         key=lambda each: (each.after.slot not in edited, scarce_first(each.after.resource)[0]),

@@ -10,7 +10,6 @@ from dashboard.domain.findings import say_sizes
 from dashboard.domain.history.queue_settings import Topic
 from dashboard.queries.findings import Mark
 from dashboard.schedulers.words import Words
-from dashboard.views.actions.words import WORDS
 
 register = template.Library()
 
@@ -29,11 +28,6 @@ def sizes(mark: Mark) -> str:
 @register.filter
 def doing(action: str) -> str:
     return action.replace("-", " ").capitalize()
-
-
-@register.filter
-def done(action: str) -> str:
-    return WORDS[action].done
 
 
 @register.filter

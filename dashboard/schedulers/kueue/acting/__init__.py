@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 
 from dashboard.domain.edits import Edit, Operation, Subject
+from dashboard.domain.intents import CLOSED, PAUSED, SettingKey
+from dashboard.domain.quantity import as_quantity
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadRecord
@@ -54,17 +56,25 @@ class KueueActor:
             return _QUEUE_PLANS[edit.action](edit, subject, around)
         return _WORKLOAD_PLANS[edit.action](edit, subject, around)
 
-    def followers(
-        self, edit: Edit, queue: QueueRecord, around: Inventory
-    ) -> list[tuple[QueueKey, Edit]]:
-        is_passed_down = edit.action in (Operation.CLOSE, Operation.OPEN)
-        has_members = queue.level == Level.CLUSTER_QUEUE
-        return closing.followers(edit, queue, around) if is_passed_down and has_members else []
+    def followers(self, queue: QueueRecord, around: Inventory) -> list[QueueKey]:
+        return closing.followers(queue, around) if queue.level == Level.CLUSTER_QUEUE else []
 
     def quota_of(
         self, queue: QueueRecord, around: Inventory
     ) -> dict[Slot, dict[str, Decimal | None]]:
         return quota.of(queue)
+
+    def value_of(self, queue: QueueRecord, key: SettingKey) -> str | None:
+        if key == PAUSED:
+            return stopping.state_of(queue)
+        if key == CLOSED:
+            is_closed = queue.is_closed and not queue.follows_parent
+            return (Operation.CLOSE if is_closed else Operation.OPEN).value
+        amount = quota.of(queue).get((key.flavor, key.resource), {}).get(key.name)
+        return None if amount is None else as_quantity(key.resource, amount)
+
+    def refuses_jobs(self, queue: QueueRecord) -> bool:
+        return queue.is_closed
 
     def share_field(self, setup: Setup) -> str:
         return "nominal"

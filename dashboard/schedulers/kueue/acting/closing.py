@@ -21,19 +21,19 @@ def offers(queue: QueueRecord) -> dict[str, Offer]:
 
 def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     closes = edit.action == Operation.CLOSE
+    after = replace(queue, is_closed=closes, follows_parent=closes and edit.is_part)
     labels = {label_keys.CLOSED: "true" if closes else None}
     annotations = {
         label_keys.CLOSED_REASON: (" ".join(edit.note.split()) or None) if closes else None,
-        label_keys.CLOSED_WITH_PARENT: "true" if closes and edit.is_part else None,
+        label_keys.CLOSED_WITH_PARENT: "true" if after.follows_parent else None,
     }
     parent = around.queues.get(queue.parent_key) if queue.parent_key else None
-    is_held_shut = parent and parent.is_closed and queue.is_closed and not (closes or edit.is_part)
-    after = replace(queue, is_closed=closes, follows_parent=closes and edit.is_part)
+    is_held_shut = parent and parent.is_closed and queue.is_closed and not closes
     return Change(
         setting=f"the label {label_keys.CLOSED}",
-        before="true" if queue.is_closed else "not set",
-        after="true" if closes else "not set",
-        is_in_force=queue.is_closed == closes,
+        before=_say_label(queue),
+        after=_say_label(after),
+        is_in_force=queue == after,
         result="closed" if closes else "open",
         request=Request(
             Form.MERGE_PATCH,
@@ -41,7 +41,6 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
             {"metadata": {"labels": labels, "annotations": annotations}},
         ),
         alteration=Alteration({queue.key: after}),
-        undo=Edit(Operation.OPEN if closes else Operation.CLOSE, is_part=edit.is_part),
         effects=_effects(closes, queue),
         refusal=f"Its cluster queue {queue.parent} is closed. Open that first."
         if is_held_shut
@@ -51,14 +50,15 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     )
 
 
-def followers(edit: Edit, queue: QueueRecord, around: Inventory) -> list[tuple[QueueKey, Edit]]:
-    """A job names only its local queue. Opening reaches those that closing had closed."""
-    return [
-        (key, replace(edit, is_part=True))
-        for key, each in sorted(around.queues.items())
-        if each.parent_key == queue.key
-        and (each.follows_parent or (edit.action == Operation.CLOSE and not each.is_closed))
-    ]
+def followers(queue: QueueRecord, around: Inventory) -> list[QueueKey]:
+    """Return its local queues, since a job names only those."""
+    return [key for key, other in sorted(around.queues.items()) if other.parent_key == queue.key]
+
+
+def _say_label(queue: QueueRecord) -> str:
+    if queue.follows_parent:
+        return "true, with its cluster queue"
+    return "true" if queue.is_closed else "not set"
 
 
 def _effects(closes: bool, queue: QueueRecord) -> tuple[str, ...]:

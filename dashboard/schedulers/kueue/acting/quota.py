@@ -11,6 +11,7 @@ from dashboard.domain.forecasts import Alteration
 from dashboard.domain.quantity import as_quantity, parse_quantity
 from dashboard.domain.queues import Level, QueueRecord, Quota, Slot
 from dashboard.schedulers.changes import Change, Form, Json, Offer, Request
+from dashboard.schedulers.common_rules import unit_doubt
 from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue.acting.targets import place
 from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
@@ -63,17 +64,8 @@ def check(edit: Edit, queue: QueueRecord) -> Edit:
         if values.get(name) and not queue.parent:
             raise BadField(name, f"{queue.name} has no cohort above it, so it can have no limit.")
     edit = replace(edit, flavor=lines[0].flavor, values=values)
-    after = _edited(lines[0], edit)
-    # A Cohort may also lend what its members pool.
-    if queue.level == Level.CLUSTER_QUEUE and (after.lending_limit or 0) > after.nominal:
-        lent, own = (
-            as_quantity(edit.resource, each or Decimal())
-            for each in (after.lending_limit, after.nominal)
-        )
-        raise BadField(
-            "lending_limit" if "lending_limit" in values else "nominal",
-            f"The lending limit of {lent} would be above the nominal quota of {own}.",
-        )
+    if fault := _lending_fault(queue, _edited(lines[0], edit)):
+        raise BadField("lending_limit" if "lending_limit" in values else "nominal", fault)
     return edit
 
 
@@ -85,7 +77,8 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     new = _edited(old, edit)
     before, after = ({name: _text(line, name) for name in edit.values} for line in (old, new))
     quotas = (*queue.quotas[:index], new, *queue.quotas[index + 1 :]) if is_listed else queue.quotas
-    altered = replace(queue, quotas=quotas)
+    odd_amounts = _odd_amounts(queue, index, new.resource, after)
+    altered = replace(queue, quotas=quotas, written=queue.written | {"odd_amounts": odd_amounts})
     fields = ", ".join(_FIELDS[name] for name in edit.values)
     return Change(
         setting=f"{fields} of {edit.resource} on {edit.flavor}",
@@ -99,13 +92,40 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
             list(_operations(queue, index, before, after)) if is_listed else [],
         ),
         alteration=Alteration({queue.key: altered}),
-        undo=replace(edit, values=before),
         warnings=tuple(_warnings(queue, old, new)),
         refusal=""
         if is_listed
         else f"{queue.name} no longer lists {edit.resource} on {edit.flavor}.",
+        expected_denial=_lending_fault(queue, new),
         manifest={"spec": {"resourceGroups": list(_resource_groups(altered))}},
     )
+
+
+def _lending_fault(queue: QueueRecord, line: Quota) -> str:
+    # A Cohort may also lend what its members pool.
+    if queue.level != Level.CLUSTER_QUEUE or (line.lending_limit or 0) <= line.nominal:
+        return ""
+    return (
+        f"The lending limit of {_text(line, 'lending_limit')} would be above the nominal quota "
+        f"of {_text(line, 'nominal')}."
+    )
+
+
+def _odd_amounts(
+    queue: QueueRecord, index: int, resource: str, texts: dict[str, str | None]
+) -> list[list[object]]:
+    """Return what parsing would note of the edited object, for the rule on units."""
+    edited = {_FIELDS[name]: text for name, text in texts.items()}
+    kept = [
+        [line, field, text]
+        for line, field, text in queue.written.get("odd_amounts", ())
+        if line != index or field not in edited
+    ]
+    return kept + [
+        [index, field, text]
+        for field, text in edited.items()
+        if text and unit_doubt(resource, text)
+    ]
 
 
 def _edited(line: Quota, edit: Edit) -> Quota:

@@ -32,12 +32,14 @@ def offers(queue: QueueRecord) -> dict[str, Offer]:
     }
 
 
+def state_of(queue: QueueRecord) -> str:
+    """Return the operation that leads to its stop policy."""
+    by_policy = {policy: str(operation) for operation, (policy, _) in _POLICIES.items()}
+    return by_policy.get(queue.stop_policy, Operation.RESUME.value)
+
+
 def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     policy, result = _POLICIES[edit.action]
-    if edit.is_part and edit.action == Operation.PAUSE and queue.stop_policy == DRAIN:
-        policy = DRAIN
-    # An undo never drains: that would evict what nobody was asked about.
-    back = _HOLD if queue.stop_policy == DRAIN else queue.stop_policy
     patch = {"spec": {"stopPolicy": policy}}
     return Change(
         setting="spec.stopPolicy",
@@ -47,9 +49,6 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         result=result,
         request=Request(Form.MERGE_PATCH, place(queue), patch),
         alteration=Alteration({queue.key: replace(queue, stop_policy=policy)}),
-        undo=None
-        if back == policy
-        else Edit(Operation.PAUSE if back == _HOLD else Operation.RESUME),
         effects=tuple(_effects(policy, queue)),
         warnings=tuple(_warnings(policy, queue, around)),
         manifest=patch,

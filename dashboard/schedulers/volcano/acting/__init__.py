@@ -5,6 +5,8 @@ from dataclasses import replace
 from decimal import Decimal
 
 from dashboard.domain.edits import Edit, Operation, Subject
+from dashboard.domain.intents import CLOSED, PAUSED, SettingKey
+from dashboard.domain.quantity import as_quantity
 from dashboard.domain.queues import QueueKey, QueueRecord, Slot
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadRecord
@@ -14,7 +16,7 @@ from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.sources import Options
 from dashboard.schedulers.volcano.acting import closing, pausing, priority, quota
 from dashboard.schedulers.volcano.configuration import CAPACITY
-from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE
+from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE, SHUT_STATES
 
 # These edit a Queue's spec, which takes a detour while it is Closing.
 _SPEC_PLANS: dict[str, Callable[[Edit, QueueRecord, Inventory], Change]] = {
@@ -58,15 +60,27 @@ class VolcanoActor:
             return change
         return replace(change, detour=closing.DETOUR, effects=(*change.effects, closing.OF_DETOUR))
 
-    def followers(
-        self, edit: Edit, queue: QueueRecord, around: Inventory
-    ) -> list[tuple[QueueKey, Edit]]:
+    def followers(self, queue: QueueRecord, around: Inventory) -> list[QueueKey]:
         return []  # Its controller takes the children along.
 
     def quota_of(
         self, queue: QueueRecord, around: Inventory
     ) -> dict[Slot, dict[str, Decimal | None]]:
         return quota.of(queue, around)
+
+    def value_of(self, queue: QueueRecord, key: SettingKey) -> str | None:
+        if key == PAUSED:
+            return (Operation.PAUSE if queue.is_paused else Operation.RESUME).value
+        if key == CLOSED:
+            is_closed = self.refuses_jobs(queue) and not queue.follows_parent
+            return (Operation.CLOSE if is_closed else Operation.OPEN).value
+        if key.name == quota.WEIGHT:
+            return str(queue.weight)
+        amount = quota.of(queue, Inventory({})).get((None, key.resource), {}).get(key.name)
+        return None if amount is None else as_quantity(key.resource, amount)
+
+    def refuses_jobs(self, queue: QueueRecord) -> bool:
+        return queue.reported.state in SHUT_STATES
 
     def share_field(self, setup: Setup) -> str:
         return "deserved" if setup.policy in CAPACITY else "capability"

@@ -10,6 +10,7 @@ from dashboard.schedulers.changes import Change, Detour, Form, Offer, Place, Req
 from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.sources import Option
 from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT, SHUT_STATES
+from dashboard.schedulers.volcano.parsing.queues import CLOSED_BY_PARENT
 from dashboard.schedulers.volcano.versions import is_before_v1_11
 
 COMMAND_NAMESPACE = Option("command_namespace", "default", r"[a-z0-9][-a-z0-9]*", "a namespace")
@@ -68,6 +69,8 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
             shows_nothing=True,
         )
     closes = edit.action == Operation.CLOSE
+    if closes and _is_shut(queue) and queue.follows_parent != edit.is_part:
+        return _change_closer(queue, edit.is_part)
     is_in_force = _is_shut(queue) if closes else state == OPEN
     after = CLOSED if closes else OPEN
     moving = [] if is_in_force else [queue, *_reached(queue, around, closes)]
@@ -80,12 +83,32 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         result=(state if is_in_force else after).lower(),
         request=_command("CloseQueue" if closes else "OpenQueue", queue, around),
         alteration=Alteration({each.key: _in_state(each, after) for each in moving}),
-        undo=Edit(Operation.OPEN if closes else Operation.CLOSE),
         compared=CLOSED if _is_shut(queue) else "",
         effects=_OF_CLOSING if closes else _OF_OPENING + (_OF_OPENING_DETOUR,) * is_stuck,
         refusal="" if is_in_force else _refusal(queue, around, closes),
         is_delayed=True,
         detour=_OPENING_DETOUR if is_stuck else None,
+    )
+
+
+def _change_closer(queue: QueueRecord, follows_parent: bool) -> Change:
+    """The controller opens a closed queue with its parent only while this annotation is true."""
+    before, after = str(queue.follows_parent).lower(), str(follows_parent).lower()
+    patch = {"metadata": {"annotations": {CLOSED_BY_PARENT: after}}}
+    effect = (
+        "It opens with its parent." if follows_parent else "It stays closed when its parent opens."
+    )
+    is_closing = queue.reported.state == CLOSING
+    return Change(
+        setting=f"the annotation {CLOSED_BY_PARENT}",
+        before=before,
+        after=after,
+        is_in_force=False,
+        result="closed",
+        request=Request(Form.MERGE_PATCH, Place(QUEUE, name=queue.name), patch),
+        alteration=Alteration({queue.key: replace(queue, follows_parent=follows_parent)}),
+        effects=(effect, OF_DETOUR) if is_closing else (effect,),
+        detour=DETOUR if is_closing else None,
     )
 
 

@@ -22,7 +22,7 @@ Quantities = dict[str, Quantity]
 PAUSING_CAPS = {"cpu": "1m", "memory": "1"}
 SAVED_QUOTA = "queuedeck/paused-spec"
 HIERARCHY = "volcano.sh/hierarchy"
-_CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
+CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
 
 class _Quota(Wire, frozen=True):
@@ -92,7 +92,7 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
         created_at=metadata.creation_timestamp,
         terminating=metadata.deletion_timestamp is not None,
         is_paused=is_paused,
-        follows_parent=annotations.get(_CLOSED_BY_PARENT) == "true",
+        follows_parent=annotations.get(CLOSED_BY_PARENT) == "true",
         policies={} if spec.priority is None else {"priority": str(spec.priority)},
         reported=_reported(queue.status or _Status()),
         manager=metadata.manager,

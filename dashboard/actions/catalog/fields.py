@@ -1,0 +1,136 @@
+"""The types of an action's fields. The API and the form each make their own fields from these."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from django.utils import timezone
+
+from dashboard.actions.planner import Surroundings
+from dashboard.domain.edits import BadField
+from dashboard.domain.queues import Slot
+from dashboard.schedulers.registry import SCHEDULERS
+
+if TYPE_CHECKING:
+    from dashboard.actions.catalog.base import Action
+
+T = TypeVar("T")
+# It takes the queue or workload, and the flavor and resource that the form shows.
+Choices = Callable[[Any, Surroundings, Slot | None], Mapping[str, str]]
+
+MOST_NAME = 600
+MOST_QUANTITY = 100
+_MOST_AHEAD = timedelta(days=366)
+
+
+@dataclass
+class Field(Generic[T]):
+    """As an attribute of an action, it gives the value that was sent."""
+
+    label: str
+    help_text: str = ""
+    is_previewed: bool = True  # If not, the form has it below the preview, which it cannot change.
+    name: str = field(init=False)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, action: "Action", owner: type) -> T:
+        return self.value_in(action.data)
+
+    @property
+    def names(self) -> Sequence[str]:
+        """Return its names in a request."""
+        return [self.name]
+
+    def value_in(self, data: Mapping[str, Any]) -> T:
+        raise NotImplementedError
+
+    def validate(self, action: "Action") -> None:
+        """Raise BadField for what is wrong whatever the cluster holds."""
+
+
+@dataclass
+class Text(Field[str]):
+    max_length: int = MOST_NAME
+    choices: Choices | None = None  # The form leaves the field out if there is none.
+
+    def value_in(self, data: Mapping[str, Any]) -> str:
+        return data.get(self.name) or ""
+
+
+@dataclass
+class QueueName(Text):
+    """The name of the action's own queue. The form asks for it, and the API takes it."""
+
+    def validate(self, action: "Action") -> None:
+        if action.data.get(self.name) not in (None, action.addressee.name):
+            raise BadField(self.name, f"Type the queue's name, {action.addressee.name}.")
+
+
+@dataclass(kw_only=True)
+class Names(Field[Sequence[str]]):
+    choices: Choices
+    max_length: int
+
+    def value_in(self, data: Mapping[str, Any]) -> Sequence[str]:
+        return data.get(self.name) or ()
+
+
+@dataclass
+class Time(Field[datetime | None]):
+    def value_in(self, data: Mapping[str, Any]) -> datetime | None:
+        return data.get(self.name)
+
+    def validate(self, action: "Action") -> None:
+        time, now = self.value_in(action.data), timezone.now()
+        if time and time <= now:
+            raise BadField(self.name, "That time is in the past.")
+        if time and time > now + _MOST_AHEAD:
+            raise BadField(self.name, "That is more than a year from now.")
+
+
+@dataclass
+class FlavorAndResource(Field[Slot]):
+    label: str = "Flavor and resource"
+    help_text: str = (
+        "The resource is one such as cpu or nvidia.com/gpu. "
+        "The flavor is needed where several have it."
+    )
+
+    @property
+    def names(self) -> Sequence[str]:
+        return ["flavor", "resource"]
+
+    def value_in(self, data: Mapping[str, Any]) -> Slot:
+        return data.get("flavor") or None, data.get("resource") or ""
+
+
+@dataclass
+class QuotaValues(Field[dict[str, str | None]]):
+    """Stands for the quota fields of each scheduler."""
+
+    label: str = "Quota"
+    help_text: str = (
+        "A quantity, such as 15, 64Gi or 2 TiB. Null removes a limit. "
+        "On Volcano, `nominal` stands for `deserved`."
+    )
+    with_queue_fields: bool = False  # The form also offers those that belong to no resource.
+    suggests_half: bool = False
+
+    @property
+    def names(self) -> Sequence[str]:
+        actors = (scheduler.actor for scheduler in SCHEDULERS.values())
+        return [name for actor in actors for name in (*actor.quota_fields, *actor.queue_fields)]
+
+    def value_in(self, data: Mapping[str, Any]) -> dict[str, str | None]:
+        return {name: data[name] for name in self.names if name in data}
+
+
+def undo_time() -> Time:
+    return Time(
+        "Undo it at",
+        "Optional. It is left alone if someone changes it outside Queuedeck meanwhile.",
+        is_previewed=False,
+    )

@@ -1,0 +1,132 @@
+"""The actions that pause, drain or close queues, and those that end that."""
+
+from collections.abc import Mapping
+
+from dashboard.actions.catalog.base import Action
+from dashboard.actions.catalog.fields import Names, QueueName, Time, undo_time
+from dashboard.actions.planner import Part, Surroundings
+from dashboard.domain.edits import BadField, Operation
+from dashboard.domain.hierarchy import Hierarchy
+from dashboard.domain.intents import CLOSED, PAUSED, Hold, Reconcile, Release
+from dashboard.domain.queues import Level
+from dashboard.models import Queue
+from dashboard.schedulers.changes import Offer
+from dashboard.schedulers.quota_edits import require_known
+
+
+class Pause(Action):
+    name, button, verb = "pause", "Pause queue", "Pause"
+
+    until = undo_time()
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        state = self.queue.adapter.actor.value_of(around.queue(self.queue), PAUSED)
+        if self.until and state == Operation.DRAIN:
+            raise BadField("until", "This cannot be undone by itself, since an undo never drains.")
+        return [Part(self.queue, Hold(Operation.PAUSE, ends_drain=True))]
+
+
+class Resume(Action):
+    name, button, verb = "resume", "Resume queue", "Resume"
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        return [Part(self.queue, Release(Operation.RESUME))]
+
+
+class Drain(Action):
+    name, button, verb = "drain", "Drain queue", "Drain"
+    evicts = True
+
+    confirm = QueueName(
+        "Type {name} to confirm", "The queue's name, as a guard against a slip.", is_previewed=False
+    )
+
+    @classmethod
+    def is_looked_for(cls, addressee: Queue) -> bool:
+        return addressee.level != Level.COHORT
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        return [Part(self.queue, Hold(Operation.DRAIN))]
+
+
+class Close(Action):
+    name, button, verb = "close", "Close queue", "Close"
+
+    until = undo_time()
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        own = Part(self.queue, Hold(Operation.CLOSE))
+        return [own, *follower_parts(self.queue, around, closes=True)]
+
+
+class Open(Action):
+    name, button, verb = "open", "Open queue", "Open"
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        own = Part(self.queue, Release(Operation.OPEN))
+        return [own, *follower_parts(self.queue, around, closes=False)]
+
+
+def follower_parts(queue: Queue, around: Surroundings, *, closes: bool) -> list[Part]:
+    """Closing a queue reaches the open queues below it, and opening it those that it closed."""
+    records = around.inventory.queues
+    return [
+        Part(around.rows[key], Reconcile(CLOSED), is_vital=False)
+        for key in queue.adapter.actor.followers(around.queue(queue), around.inventory)
+        if records[key].follows_parent or (closes and not records[key].is_closed)
+    ]
+
+
+def _pausable(queue: Queue, around: Surroundings) -> dict[str, Queue]:
+    """Return the queues that a window on this one can take, by name."""
+    rows = around.rows
+    if queue.level != Level.COHORT:
+        return {str(row): row for key, row in sorted(rows.items()) if key.level == queue.level}
+    below = Hierarchy.of(rows).below([queue.key])
+    return {key.name: rows[key] for key in sorted(below) if key.level == Level.CLUSTER_QUEUE}
+
+
+def _other_queues(queue: Queue, around: Surroundings, _: object) -> dict[str, str]:
+    return {name: name for name, row in _pausable(queue, around).items() if row != queue}
+
+
+class Maintenance(Action):
+    name, button, verb = "maintenance", "Maintenance window", "Plan a window for"
+    lead = "The queues are paused for that time: they accept jobs, start none and evict none."
+    success = "The window has begun."
+    is_long = True
+
+    queues = Names(
+        "Queues",
+        "A queue's window also pauses these. A cohort's pauses only these, or else all.",
+        choices=_other_queues,
+        max_length=1000,
+    )
+    starts_at = Time("From", "Leave it empty to start now.")
+    until = Time("Until", "Each queue is then resumed, unless something else still holds it.")
+
+    @classmethod
+    def offer(cls, addressee: Queue, operations: Mapping[str, Offer]) -> Offer:
+        return Offer(addressee.level == Level.COHORT or not operations[Operation.PAUSE].why_not)
+
+    def validate(self) -> None:
+        super().validate()
+        if self.starts_at and self.until and self.until <= self.starts_at:
+            raise BadField("until", "It must end after it starts.")
+
+    def validate_for_real(self) -> None:
+        if not self.until:
+            raise BadField("until", "Say when it ends.")
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        queue, choices = self.queue, _pausable(self.queue, around)
+        where = f" under {queue}" if queue.level == Level.COHORT else ""
+        names = [
+            require_known("queues", name, choices, f"There is no queue {{}}{where}.")
+            for name in self.queues
+        ]
+        names = (names or list(choices)) if queue.level == Level.COHORT else [str(queue), *names]
+        if not names:
+            raise BadField("queues", f"{queue} has no queues under it.")
+        hold = Hold(Operation.PAUSE)
+        return [Part(choices[name], hold, is_vital=False) for name in dict.fromkeys(names)]

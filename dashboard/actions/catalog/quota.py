@@ -1,0 +1,200 @@
+"""The actions that set, shrink, move and lend quota."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from dashboard.actions.catalog.base import Action
+from dashboard.actions.catalog.fields import (
+    MOST_QUANTITY,
+    FlavorAndResource,
+    QuotaValues,
+    Text,
+    Time,
+    undo_time,
+)
+from dashboard.actions.errors import Conflict
+from dashboard.actions.planner import Part, Surroundings
+from dashboard.domain.edits import WAIT, BadField, Edit, Operation
+from dashboard.domain.intents import Hold, SettingKey, SetValues, Transfer
+from dashboard.domain.quantity import as_quantity, parse_quantity
+from dashboard.domain.queues import Slot
+from dashboard.domain.units import say_all, say_amount, say_count
+from dashboard.models import Queue
+from dashboard.queries.forecasts import Outlook
+from dashboard.schedulers.changes import Offer
+from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.quota_edits import read_amount, require_known
+
+
+def _checked(queue: Queue, around: Surroundings, slot: Slot, values: dict[str, str | None]) -> Edit:
+    edit = Edit(Operation.SET_QUOTA.value, *slot, values)
+    return queue.adapter.actor.check(edit, around.record(queue), around.inventory)
+
+
+def _as_intent(queue: Queue, edit: Edit) -> SetValues:
+    own = tuple(name for name in edit.values if name in queue.adapter.actor.queue_fields)
+    return SetValues(edit.flavor, edit.resource, edit.values, own)
+
+
+class SetQuota(Action):
+    name, button, verb = "set-quota", "Set quota", "Set the quota of"
+    lead = "An empty field stays as it is. Write `none` to remove a limit."
+
+    slot = FlavorAndResource()
+    values = QuotaValues(with_queue_fields=True)
+    until = undo_time()
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        edit = _checked(self.queue, around, self.slot, self.values)
+        return [Part(self.queue, _as_intent(self.queue, edit))]
+
+
+class Shrink(Action):
+    name, button, verb = "shrink", "Shrink safely", "Shrink"
+    lead = (
+        "It is paused and given the lower quota. Once enough jobs have ended for it to fit in "
+        "that, it is resumed by itself. Nothing that runs is killed."
+    )
+    doubt = "This shows the queue as it is paused. What starts at the resume is not known yet."
+    success = "It fits in its new quota already."
+    is_long = True
+
+    slot = FlavorAndResource()
+    values = QuotaValues(suggests_half=True)
+
+    @classmethod
+    def offer(cls, addressee: Queue, operations: Mapping[str, Offer]) -> Offer:
+        why_not = operations[Operation.SET_QUOTA].why_not
+        if not why_not and operations[Operation.PAUSE].why_not:
+            why_not = "Only a queue that can be paused can be shrunk safely."
+        return Offer(not why_not, why_not)
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        queue, actor = self.queue, self.queue.adapter.actor
+        edit = _checked(queue, around, self.slot, self.values)
+        now = actor.quota_of(around.queue(queue), around.inventory).get(edit.slot, {})
+        given = {name: text for name in actor.limit_fields if (text := edit.values.get(name))}
+        if not given:
+            raise BadField(actor.limit_fields[0], "Give the amount to shrink to.")
+        for name, text in given.items():
+            if (old := now.get(name)) is not None and parse_quantity(text) >= old:
+                has = as_quantity(edit.resource, old)
+                raise BadField(name, f"That is not below the {has} that it has.")
+        for outer, inner in pairwise(actor.limit_fields):
+            if (
+                outer in given
+                and inner not in edit.values
+                and (now.get(inner) or 0) > parse_quantity(given[outer])
+            ):
+                raise BadField(inner, f"Lower this too. It cannot stay above the {outer}.")
+        if any(use.slot == edit.slot and use.allocated is None for use in queue.figures.usage):
+            raise Conflict(f"What {queue} holds is unknown, so it cannot be watched as it falls.")
+        hold = Hold(Operation.PAUSE)
+        return [
+            Part(queue, hold),
+            Part(queue, _as_intent(queue, edit)),
+            Part(queue, replace(edit, action=WAIT), is_vital=False),
+            Part(queue, hold, is_vital=False, answers=0),
+        ]
+
+    def objection(self, outlook: Outlook) -> str:
+        if not outlook.evicts.size:
+            return ""
+        return (
+            f"This would get {say_count(outlook.evicts.size, 'running workload')} evicted, which a "
+            "shrink never does. Set the quota instead, if that is what you want."
+        )
+
+
+def _takers(giver: Queue, around: Surroundings) -> dict[str, Queue]:
+    """Return the other queues with quota. A cluster queue hides a cohort of the same name."""
+    actor, setup = giver.adapter.actor, around.installation.setup
+    return {
+        key.name: row
+        for key, row in sorted(around.rows.items(), reverse=True)
+        if row != giver and not actor.offers(row.record, setup)[Operation.SET_QUOTA].why_not
+    }
+
+
+def _taker_choices(giver: Queue, around: Surroundings, slot: Slot | None) -> dict[str, str]:
+    actor = giver.adapter.actor
+    has_flavor = slot is not None and slot[0] is not None
+    return {"": "Choose…"} | {
+        name: name
+        for name, row in sorted(_takers(giver, around).items())
+        if not has_flavor or slot in actor.quota_of(row.record, Inventory({}))
+    }
+
+
+def _setting_choices(giver: Queue, around: Surroundings, _: object) -> dict[str, str]:
+    """The usual field comes first. Where the others are only limits, the form offers no choice."""
+    actor = giver.adapter.actor
+    usual = actor.share_field(around.inventory.setup)
+    return {usual: actor.quota_fields[usual], **actor.quota_fields} if actor.zero_fields else {}
+
+
+class Move(Action):
+    name, button, verb = "move", "Lend or move quota", "Move quota from"
+    lead = (
+        "Give another queue some of this one's quota, for good or until a set time. This one is "
+        "lowered first, and the other then raised. If that fails, it is put back."
+    )
+    success = "The quota is moved."
+
+    slot = FlavorAndResource()
+    amount = Text("Amount", "Such as 4, 500m, 64Gi or 2 TiB.", max_length=MOST_QUANTITY)
+    to = Text("To", "The queue that gains it.", choices=_taker_choices)
+    setting = Text("Of", "The field to lower and raise.", choices=_setting_choices)
+    until = Time("Lend it until", "Optional. The amount then returns, whatever other loans exist.")
+
+    @classmethod
+    def offer(cls, addressee: Queue, operations: Mapping[str, Offer]) -> Offer:
+        return operations[Operation.SET_QUOTA]
+
+    def to_queue(self, around: Surroundings) -> Queue:
+        others = _takers(self.queue, around)
+        return others[
+            require_known("to", self.to, others, "No other queue with quota is named {}.")
+        ]
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        giver, taker, actor = self.queue, self.to_queue(around), self.queue.adapter.actor
+        name = self.setting or actor.share_field(around.inventory.setup)
+        if name not in actor.quota_fields:
+            raise BadField("setting", f"It can be {say_all(actor.quota_fields, 'or')}.")
+        slot = flavor, resource = self._known_slot(around)
+        if not (amount := read_amount("amount", resource, self.amount)):
+            raise BadField("amount", "Give more than nothing.")
+        has, gets = (
+            actor.quota_of(around.queue(queue), around.inventory).get(slot, {}).get(name)
+            for queue in (giver, taker)
+        )
+        title = actor.quota_fields[name].lower()
+        if has is None or has < amount:
+            held = f"a {title} of only {say_amount(resource, has)}" if has else f"no {title}"
+            raise BadField("amount", f"{giver} has {held}.")
+        if gets is None and name not in actor.zero_fields:
+            raise BadField("to", f"{taker} has no {title} of {resource} that could be raised.")
+        results = (giver, has - amount, "amount"), (taker, (gets or Decimal()) + amount, "to")
+        for queue, result, field in results:
+            try:
+                _checked(queue, around, slot, {name: as_quantity(resource, result)})
+            except BadField as error:
+                is_of_slot = queue == giver and error.name in ("flavor", "resource")
+                raise BadField(error.name if is_of_slot else field, str(error)) from None
+        key = SettingKey(name, flavor, resource)
+        return [Part(giver, Transfer(key, -amount)), Part(taker, Transfer(key, amount))]
+
+    def _known_slot(self, around: Surroundings) -> Slot:
+        queue, (flavor, resource) = self.queue, self.slot
+        slots = queue.adapter.actor.quota_of(around.queue(queue), around.inventory)
+        resources = {name for _, name in slots}
+        require_known("resource", resource, resources, f"{queue} has no quota of {{}}.")
+        flavors = [one for one, name in slots if name == resource]
+        if not flavor and len(flavors) == 1:
+            return flavors[0], resource
+        named = list(filter(None, flavors))
+        return require_known("flavor", flavor, named, f"{queue} has none of it on {{}}."), resource

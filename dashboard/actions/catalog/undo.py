@@ -1,0 +1,108 @@
+"""The actions on an audit entry."""
+
+from collections.abc import Mapping
+
+from dashboard.actions.catalog.base import Action
+from dashboard.actions.catalog.holds import follower_parts
+from dashboard.actions.errors import Conflict
+from dashboard.actions.planner import Part, Planner, Surroundings
+from dashboard.collect.intents import kept
+from dashboard.domain.intents import CLOSED, Hold, Transfer
+from dashboard.models import AuditEntry, Outcome, Queue
+from dashboard.queries.audit import undoable
+from dashboard.schedulers.changes import Offer
+
+
+class _EntryAction(Action):
+    applies_to = AuditEntry
+
+    @classmethod
+    def names_of(cls, addressee: AuditEntry) -> tuple[str, str]:
+        return f"the {addressee.noun}", f"the {addressee.noun} of {addressee.subject}"
+
+    @property
+    def entry(self) -> AuditEntry:
+        assert isinstance(self.addressee, AuditEntry)
+        return self.addressee
+
+    def to_queue(self, around: Surroundings) -> Queue | None:
+        return self.entry.to_queue
+
+
+class Undo(_EntryAction):
+    name, button, verb = "undo", "Undo", "Undo"
+    success = "It is undone."
+
+    @classmethod
+    def offer(cls, addressee: AuditEntry, operations: Mapping[str, Offer]) -> Offer:
+        return Offer(bool(undoable(addressee)))
+
+    @classmethod
+    def label(cls, addressee: AuditEntry) -> str:
+        return "Undo now" if addressee.awaits_undo else cls.button
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        parts = []
+        for step in undoable(AuditEntry.objects.get(pk=self.entry.pk)):  # Its steps as of now.
+            if not (step.target and (work := step.intent or step.undo)):
+                continue
+            parts.append(Part(step.target, work, step.is_vital, step))
+            if step.queue and step.intent and CLOSED in step.intent.keys:
+                closes = isinstance(step.intent, Hold) == step.origin.is_withdrawn
+                parts += follower_parts(step.queue, around, closes=closes)
+        if not parts:
+            raise Conflict(
+                self.entry.steps.exclude(ended_because="")
+                .values_list("ended_because", flat=True)
+                .first()
+                or "There is nothing to undo: it changed nothing, is still under way, cannot be "
+                "taken back, or its setting has been changed since."
+            )
+        return parts
+
+
+class Cancel(_EntryAction):
+    name, button, verb = "cancel", "Cancel", "Cancel"
+    has_preview = False
+
+    @classmethod
+    def offer(cls, addressee: AuditEntry, operations: Mapping[str, Offer]) -> Offer:
+        return Offer(getattr(addressee, "is_upcoming", False))  # `with_future` adds that.
+
+    @classmethod
+    def label(cls, addressee: AuditEntry) -> str:
+        return cls.button if addressee.is_under_way else "Cancel the undo"
+
+    @classmethod
+    def names_of(cls, addressee: AuditEntry) -> tuple[str, str]:
+        short, whole = super().names_of(addressee)
+        return (short, whole) if addressee.is_under_way else ("the undo", f"the undo of {whole}")
+
+    @property
+    def consequence(self) -> str:
+        entry = self.entry
+        if not entry.is_under_way or (entry.is_timed_undo and entry.outcome == Outcome.SCHEDULED):
+            return "The change will stay as it is, with no end, until someone changes it."
+        if entry.outcome == Outcome.SCHEDULED:
+            return "It will not start, and nothing is paused."
+        steps = list(entry.steps.all())
+        if any(step.edit.is_wait for step in steps):
+            return (
+                "Its remaining steps are dropped. The queue stays paused, with the lower quota: "
+                "resumed now, its jobs could be evicted. You can then undo the shrink, or resume "
+                "the queue, each with a preview."
+            )
+        if any(isinstance(step.intent, Transfer) for step in steps):
+            return "Its remaining steps are dropped, and half a move is put back."
+        return "Its remaining steps are dropped. What it has changed stays."
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        return []
+
+    def prepare(self, planner: Planner) -> None:
+        entry = self.entry
+        if entry.is_timed_undo or entry.is_under_way:
+            return
+        for step in entry.steps.filter(stands=True).select_related("queue"):
+            if step.queue:
+                planner.settings[step.queue] = kept(step, planner.settings_of(step.queue, []))

@@ -1,0 +1,52 @@
+"""The actions on a workload."""
+
+from dashboard.actions.catalog.base import Action
+from dashboard.actions.catalog.fields import Text
+from dashboard.actions.planner import Part, Surroundings
+from dashboard.domain.edits import Edit
+from dashboard.domain.workloads import ENDED_STATES, UNSTARTED_STATES
+from dashboard.models import Workload
+
+
+class _WorkloadAction(Action):
+    """Is one operation of the scheduler's, under the same name."""
+
+    applies_to = Workload
+
+    def parts(self, around: Surroundings) -> list[Part]:
+        workload = self.addressee
+        assert isinstance(workload, Workload)
+        edit = Edit(self.name, priority_class=self.data.get("priority_class") or "")
+        checked = workload.adapter.actor.check(edit, around.record(workload), around.inventory)
+        return [Part(workload, checked)]
+
+
+def _priority_classes(workload: Workload, around: Surroundings, _: object) -> dict[str, str]:
+    classes = workload.adapter.priority_classes(around.inventory)
+    names = sorted(classes.keys() - {""}, key=lambda name: (-classes[name], name))
+    prompt = "Choose…" if names else "There is none, or they cannot be read"
+    return {"": prompt} | {name: f"{name} ({classes[name]:,})" for name in names}
+
+
+class SetPriority(_WorkloadAction):
+    name, button, verb = "set-priority", "Set priority", "Set the priority of"
+
+    priority_class = Text("Priority class", choices=_priority_classes)
+
+    @classmethod
+    def is_looked_for(cls, addressee: Workload) -> bool:
+        return addressee.state in UNSTARTED_STATES
+
+
+class Deactivate(_WorkloadAction):
+    name, button, verb = "deactivate", "Deactivate", "Deactivate"
+    is_for_members = True
+
+    @classmethod
+    def is_looked_for(cls, addressee: Workload) -> bool:
+        return addressee.state not in ENDED_STATES
+
+
+class Reactivate(_WorkloadAction):
+    name, button, verb = "reactivate", "Reactivate", "Reactivate"
+    is_for_members = True

@@ -1,0 +1,200 @@
+"""Keeps each queue's stored intents, and the steps that stand for them, true to the cluster."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from msgspec.structs import replace
+
+from dashboard.domain.intents import Reconcile, Setting, SettingKey, Settings, Transfer
+from dashboard.domain.queues import QueueRecord
+from dashboard.domain.units import say_amount
+from dashboard.models import ActionLease, AuditEntry, Queue, QueueIntents, Step
+from dashboard.models.audit import OPEN
+from dashboard.schedulers.quota_edits import NONE
+
+
+@contextmanager
+def locked(cluster_id: int) -> Iterator[None]:
+    """Open a transaction in which no poll or action of another process changes the intents."""
+    with transaction.atomic():
+        list(ActionLease.objects.filter(cluster=cluster_id).select_for_update())
+        yield
+
+
+def changed_outside(
+    queue: Queue, record: QueueRecord | None, stored: QueueIntents
+) -> set[SettingKey]:
+    """Return the settings that are no longer as Queuedeck left them. No record means it is gone."""
+    if record is None or record.uid != stored.uid:
+        return set(stored.by_key)
+    actor = queue.adapter.actor
+    return {
+        setting.key
+        for setting in stored.settings
+        if actor.value_of(record, setting.key) != setting.written
+    }
+
+
+def settings_of(
+    queue: Queue, record: QueueRecord, stored: QueueIntents | None, keys: Iterable[SettingKey] = ()
+) -> Settings:
+    """Return the stored settings that still hold. Other `keys` start from the record's value."""
+    actor = queue.adapter.actor
+    found = {
+        key: Setting.found(key, actor.value_of(record, key), key.name in actor.zero_fields)
+        for key in keys
+    }
+    if stored is None:
+        return found
+    changed = changed_outside(queue, record, stored)
+    return found | {key: setting for key, setting in stored.by_key.items() if key not in changed}
+
+
+def notice_outside_changes(
+    queue: Queue, record: QueueRecord | None, version: int, keys: Iterable[SettingKey] = ()
+) -> None:
+    """Drop the intents for what someone else has changed, even if they later change it back.
+
+    It also starts to keep the settings of `keys`, which a step is about to change."""
+    stored = _stored(queue)
+    changed = changed_outside(queue, record, stored)
+    settings = settings_of(queue, record, stored, keys) if record else {}
+    is_restored = version < stored.version  # A cluster that was restored counts from a lower one.
+    if not (changed or is_restored) and settings == stored.by_key:
+        return
+    is_gone = record is None or record.uid != stored.uid
+    earlier, lost = stored.by_key, dict[int, str]()
+    for key in changed:
+        now = None if record is None else queue.adapter.actor.value_of(record, key)
+        reason = f"{queue} was deleted." if is_gone else _say_change(queue, earlier[key], now)
+        lost |= dict.fromkeys(earlier[key].steps_in_force, reason)
+    stored.uid, stored.version = record.uid if record else stored.uid, version
+    _save(stored, settings, lost)
+    _end_undos(Step.objects.filter(queue=queue), changed)
+    for step in Step.objects.filter(pk__in=lost):
+        if isinstance(step.intent, Transfer) and step.pk in earlier[step.intent.key].loans:
+            _write_off(step, step.intent, lost[step.pk])
+
+
+def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> None:
+    """Apply the intent of a step that has come about. `record` is the object as it has become."""
+    if (intent := step.intent) is None:
+        return
+    stored, origin, actor = _stored(queue), step.origin, queue.adapter.actor
+    earlier = stored.by_key if stored.uid == record.uid else {}
+    settings = dict(
+        intent.apply({**settings_of(queue, record, None, intent.keys), **earlier}, origin)
+    )
+    for key in intent.keys:
+        settings[key] = replace(settings[key], written=actor.value_of(record, key))
+    overridden = _in_force(earlier) - _in_force(settings) - {origin.step}
+    reason = f"The {step.entry.what} by {step.entry.who} ended it on {queue}."
+    stored.uid, stored.version = record.uid, version
+    _save(stored, settings, dict.fromkeys(overridden, reason))
+    # An undo that is half done must still be able to go back.
+    is_over = ~Q(entry__outcome__in=OPEN) | Q(pk=step.answers_id)
+    _end_undos(Step.objects.filter(is_over, queue=queue), intent.keys)
+    step.stands = step.pk in _in_force(settings) or (origin.is_withdrawn and not step.tidies_up)
+    for key in intent.keys:
+        # Volcano can carry a Command out after another action has changed the intents.
+        if not (key.is_quota or isinstance(intent, Reconcile)) and (
+            settings[key].value != settings[key].written
+        ):
+            step.entry.append_step(
+                queue, step.edit, intent=Reconcile(key), is_vital=False, setting=step.setting
+            )
+
+
+def kept(step: Step, settings: Settings) -> Settings:
+    """Return the settings with the end of this step's change taken away."""
+    if (intent := step.intent) is None:
+        return settings
+    own = (key for key in intent.keys if key in settings)
+    return {**settings, **{key: intent.keep(settings[key], step.pk) for key in own}}
+
+
+def keep(entry: AuditEntry) -> None:
+    """Let all that is left of a temporary action stay for good."""
+    with locked(entry.cluster_id):
+        for step in entry.steps.filter(stands=True, answers=None).select_related("queue"):
+            if step.queue:
+                stored = _stored(step.queue)
+                settings = kept(step, stored.by_key)
+                overridden = _in_force(stored.by_key) - _in_force(settings)
+                reason = (
+                    f"The {entry.what} by {entry.who} now stays, which ended it on {step.queue}."
+                )
+                _save(stored, settings, dict.fromkeys(overridden, reason))
+
+
+def forget_overridden(entry: AuditEntry) -> None:
+    """Drop what an action whose time is over has below a later one, so that no undo revives it."""
+    with locked(entry.cluster_id):
+        for step in entry.steps.exclude(ended_because="").select_related("queue"):
+            if step.queue:
+                stored = _stored(step.queue)
+                settings = {key: setting.without(step.pk) for key, setting in stored.by_key.items()}
+                _save(stored, settings, {})
+
+
+def _stored(queue: Queue) -> QueueIntents:
+    return QueueIntents.objects.filter(queue=queue).first() or QueueIntents(queue=queue)
+
+
+def _in_force(settings: Settings) -> set[int]:
+    return {step for setting in settings.values() for step in setting.steps_in_force}
+
+
+def _save(stored: QueueIntents, settings: Settings, reasons: dict[int, str]) -> None:
+    """Save the settings, and mark which steps now stand. `reasons` tell why others have ended."""
+    before, after = _in_force(stored.by_key), _in_force(settings)
+    stored.settings = list(settings.values())
+    stored.save()
+    Step.objects.filter(pk__in=before - after).update(stands=False)
+    revived = Step.objects.filter(pk__in=after - before)
+    for step in revived.exclude(ended_because=""):
+        _note_end(step, "")
+    revived.update(stands=True)
+    for step in Step.objects.filter(pk__in=reasons).select_related("entry"):
+        if step.is_temporary:
+            _note_end(step, reasons[step.pk])
+
+
+def _note_end(step: Step, reason: str) -> None:
+    Step.objects.filter(pk=step.pk).update(ended_because=reason)
+    if step.entry.outcome not in OPEN:
+        step.entry.sum_up()
+
+
+def _end_undos(steps: QuerySet[Step], keys: Iterable[SettingKey]) -> None:
+    """An undo can itself be undone only until its setting changes again."""
+    changed = set(keys)
+    for step in steps.filter(stands=True, answers__isnull=False):
+        if step.intent and not changed.isdisjoint(step.intent.keys):
+            Step.objects.filter(pk=step.pk).update(stands=False)
+
+
+def _write_off(step: Step, lost: Transfer, reason: str) -> None:
+    """A loan returns whole or not at all, so its other side stays as it is too."""
+    entry = step.entry
+    owed = say_amount(lost.key.resource, abs(lost.amount))
+    reason = f"{reason} {entry.to_queue} still owes {entry.queue} {owed}."
+    for side in entry.steps.filter(answers=None, is_detour=False).select_related("queue"):
+        if side.queue and side.stands:
+            stored = _stored(side.queue)
+            settings = kept(side, stored.by_key)
+            _save(stored, {key: one.without(side.pk) for key, one in settings.items()}, {})
+        _note_end(side, reason)
+
+
+def _say_change(queue: Queue, setting: Setting, now: str | None) -> str:
+    key = setting.key
+    change = f"whether {queue} is {key.name}"
+    if key.is_quota:
+        change = f"{key.title} of {queue} from {setting.written or NONE} to {now or NONE}"
+    reason = f"Someone has changed {change} outside Queuedeck, so that is left as it is."
+    if key.is_quota and setting.timed_layers:
+        return f"{reason} It was to go back to {setting.lasting_value or NONE}."
+    return reason

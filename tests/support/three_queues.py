@@ -1,0 +1,165 @@
+"""The queues `a`, `b` and `c` with 100 GPUs each, on a fake cluster of either scheduler."""
+
+import json
+from contextlib import contextmanager
+
+from tests.support import builders as b
+from tests.support import volcano as v
+from tests.support.acting import act, closing_policies, edit
+from tests.support.fake_cluster import FakeCluster
+
+NAMES = ("a", "b", "c")
+_CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
+
+
+class _Queues:
+    def __init__(self, fake, client):
+        self.fake, self.client = fake, client
+
+    def url(self, name):
+        return f"/api/v1/cluster-queues/prod/{self.scheduler}/{name}/"
+
+    def ask(self, name, action, **fields):
+        return act(self.client, self.url(name), action, **fields)
+
+    def do(self, name, action, **fields):
+        """Return the URL of the audit entry."""
+        answer = self.ask(name, action, **fields)
+        assert answer.status_code in (200, 202), answer.content
+        return answer.json()["audit"]["url"]
+
+    def move(self, giver, taker, amount, **fields):
+        return self.do(giver, "move", resource=b.GPU, to=taker, amount=str(amount), **fields)
+
+    def set_quota(self, name, amount, **fields):
+        return self.do(name, "set-quota", resource=b.GPU, nominal=str(amount), **fields)
+
+    def quotas(self):
+        return tuple(map(self.quota, NAMES))
+
+    def _object(self, name):
+        return self.fake.store.get(self.kind, "", name)
+
+
+class KueueQueues(_Queues):
+    """The namespace `ours` has the local queue `main`, which leads to `a`."""
+
+    scheduler, kind = "kueue", "ClusterQueue"
+    local_url = "/api/v1/local-queues/prod/kueue/ours/main/"
+
+    @staticmethod
+    def objects():
+        queues = [b.cluster_queue(name, b.quota(100, b.GPU), cohort="all") for name in NAMES]
+        local = [b.local_queue("ours", "main", "a"), b.local_queue("theirs", "b", "b")]
+        return [b.flavor(), *queues, *local, *closing_policies()]
+
+    def quota(self, name):
+        return int(self._line(self._object(name))["nominalQuota"])
+
+    def is_paused(self, name):
+        return self._object(name)["spec"]["stopPolicy"] != "None"
+
+    def is_closed(self, name):
+        found = self._object(name) or self.fake.store.get("LocalQueue", "ours", name)
+        return "queuedeck/closed" in found["metadata"].get("labels", {})
+
+    def edit_quota(self, name, amount):
+        edit(
+            self.fake, self.kind, name, lambda queue: self._line(queue).update(nominalQuota=amount)
+        )
+
+    def resume_by_hand(self, name):
+        edit(self.fake, self.kind, name, lambda queue: queue["spec"].update(stopPolicy="None"))
+
+    def hold_gpus(self, name, count):
+        """One running job holds them, or none runs."""
+        if job := self.fake.store.get("Workload", "ours", f"job-in-{name}"):
+            self.fake.store.delete(job)
+        if count:
+            self.fake.put(b.workload(f"in-{name}", requests={b.GPU: str(count)}, admitted_in=name))
+
+    @staticmethod
+    def _line(queue):
+        return queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]
+
+
+class VolcanoQueues(_Queues):
+    """They are the children of `all`. A closed `c` stays Closing, as if it had a PodGroup."""
+
+    scheduler, kind = "volcano", "Queue"
+    parent_url = "/api/v1/cohorts/prod/volcano/all/"
+
+    def __init__(self, fake, client):
+        super().__init__(fake, client)
+        fake.faults["/commands"] = self._carry_out
+
+    @staticmethod
+    def objects():
+        leaves = [v.queue(name, "all", deserved={b.GPU: "100"}) for name in NAMES]
+        parent = v.queue("all", deserved={b.GPU: "1000"})
+        return [v.config_map(), v.node(**{b.GPU: "2000"}), v.queue("root"), parent, *leaves]
+
+    def quota(self, name):
+        return int(self._unpaused_spec(name)["deserved"][b.GPU])
+
+    def is_paused(self, name):
+        return (self._object(name)["spec"].get("capability") or {}).get("cpu") == "1m"
+
+    def is_closed(self, name):
+        return self._object(name)["status"]["state"] != "Open"
+
+    def edit_quota(self, name, amount):
+        deserved = {"deserved": {b.GPU: str(amount)}}
+        edit(self.fake, self.kind, name, lambda queue: queue["spec"].update(deserved))
+
+    def resume_by_hand(self, name):
+        spec = {"parent": "all", "deserved": self._unpaused_spec(name)["deserved"]}
+
+        def resume(queue):
+            queue["spec"] = spec
+            queue["metadata"].get("annotations", {}).pop("queuedeck/paused-spec", None)
+
+        edit(self.fake, self.kind, name, resume)
+
+    def hold_gpus(self, name, count):
+        held = {b.GPU: str(count)}
+        edit(self.fake, self.kind, name, lambda queue: queue["status"]["allocated"].update(held))
+
+    def _unpaused_spec(self, name):
+        queue = self._object(name)
+        saved = queue["metadata"].get("annotations", {}).get("queuedeck/paused-spec")
+        return json.loads(saved) if saved and not queue["spec"].get("deserved") else queue["spec"]
+
+    def _carry_out(self, handler, proceed):
+        """Do what Volcano's queue controller does, by its queue_controller_action.go."""
+        command = json.loads(handler.body)
+        name, closes = command["target"]["name"], command["action"] == "CloseQueue"
+        if "dryRun" not in handler.path and closes != self.is_closed(name):
+            self._set_state(name, closes, by_parent=False)
+            for child in NAMES if name == "all" else ():
+                annotations = self._object(child)["metadata"].get("annotations", {})
+                follows = annotations.get(_CLOSED_BY_PARENT) == "true"
+                if (closes and not self.is_closed(child)) or (follows and not closes):
+                    self._set_state(child, closes, by_parent=closes)
+        proceed()
+
+    def _set_state(self, name, closes, by_parent):
+        def change(queue):
+            closed = "Closing" if name == "c" else "Closed"
+            queue["status"]["state"] = closed if closes else "Open"
+            annotations = queue["metadata"].setdefault("annotations", {})
+            annotations[_CLOSED_BY_PARENT] = str(by_parent).lower()
+
+        edit(self.fake, self.kind, name, change)
+
+
+KINDS = {"kueue": KueueQueues, "volcano": VolcanoQueues}
+
+
+@contextmanager
+def three_queues(scheduler, client, settings, folder):
+    with FakeCluster(KINDS[scheduler].objects(), [scheduler]) as fake:
+        settings.KUBECONFIG = str(fake.write_kubeconfig(folder))
+        settings.SERVED_CONTEXTS = ["prod"]
+        fake.poll()
+        yield KINDS[scheduler](fake, client)
