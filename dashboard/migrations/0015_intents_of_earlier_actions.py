@@ -13,6 +13,7 @@ from typing import Any
 from django.db import migrations
 
 from dashboard.domain.quantity import as_quantity, parse_quantity
+from dashboard.domain.units import say_amount
 
 Json = dict[str, Any]
 Key = tuple[str, str | None, str]
@@ -267,7 +268,7 @@ def find_intents(apps: Any, schema_editor: Any) -> None:
         if is_lost and step.is_temporary and step.is_still_to_end:
             reasons[step] = f"Someone has changed {row.setting} of {row.queue.name} meanwhile."
             if step.is_transfer and row.entry_id in takers:
-                owed = f"{abs(step.amount):f} {step.edit.get('resource')}"
+                owed = say_amount(step.edit["resource"], abs(step.amount))
                 debt = f"{takers[row.entry_id].name} still owes {row.entry.name} {owed}."
                 lost_loans[row.entry_id] = f"{reasons[step]} {debt}"
     for setting in settings.values():  # A loan returns whole or not at all.

@@ -15,6 +15,7 @@ from tests.support.acting import (
     trail,
 )
 from tests.support.dumps import rows
+from tests.support.fake_cluster import on_real_patch, refuse
 from tests.support.two_teams import (
     CPU,
     GPUS,
@@ -144,3 +145,89 @@ class TestAfterACrash:
         tick(fake)
 
         assert (trail(), changes(fake)) == ([("drain", "failed")], [])
+
+
+class TestTheNextAction:
+    """No poll comes between the crash and it."""
+
+    @crashes(2)
+    @pytest.mark.also_on_postgresql
+    def test_it_first_finishes_a_half_done_move(self, queues, number, moment):
+        with crash_at(number, moment):
+            queues.move("a", "b", 5)
+
+        queues.move("a", "b", 3)
+
+        assert queues.quotas() == (
+            (92, 108, 100) if is_finished(number, moment) else (97, 103, 100)
+        )
+
+    def test_it_finishes_one_between_other_queues_too(self, queues):
+        with crash_at(1, "before the answer"):
+            queues.move("a", "b", 5)
+
+        queues.do("c", "pause")
+
+        assert queues.quotas() == (95, 105, 100)
+
+    def test_it_rolls_back_a_move_whose_taker_has_been_edited_since(self, queues):
+        with crash_at(1, "before the answer"):
+            queues.move("a", "b", 5)
+        queues.edit_quota("b", 70)
+
+        queues.move("a", "c", 3)
+
+        assert (queues.quotas(), trail()[0]) == ((97, 70, 103), ("move", "failed"))
+
+    @crashes(2)
+    def test_a_loan_that_was_half_returned_returns_once(self, queues, number, moment):
+        queues.move("a", "b", 10, until=in_hours(1))
+        pass_hours(1)
+        with crash_at(number, moment):
+            tick(queues.fake)
+
+        queues.move("a", "b", 3)
+        assert sum(queues.quotas()) == 300
+        tick(queues.fake)
+
+        assert queues.quotas() == (97, 103, 100)
+
+    def test_a_first_request_that_arrives_after_it_was_given_up_is_rolled_back(self, queues):
+        queues.fake.faults["PATCH"] = on_real_patch(1, refuse(504))
+        queues.ask("a", "move", **GPUS, to="b", amount="5")
+        tick(queues.fake)
+        queues.edit_quota("a", 95)
+
+        queues.move("a", "b", 3)
+        tick(queues.fake)
+
+        assert (queues.quotas(), trail()[0]) == ((97, 103, 100), ("move", "failed"))
+
+    def test_a_cancel_while_the_first_half_is_in_doubt_loses_nothing(self, queues, admin):
+        with crash_at(1, "before the answer"):
+            queues.move("a", "b", 5, until=in_hours(1))
+
+        assert act(admin, rows(admin, "audit")[0]["url"], "cancel").status_code == 200
+        tick(queues.fake)
+
+        assert queues.quotas() == (100, 100, 100)
+
+    def test_a_waiting_shrink_and_a_refused_undo_hold_nothing_up(self, queues):
+        queues.hold_gpus("a", 16)
+        queues.fake.poll()
+        queues.do("a", "shrink", **GPUS, nominal="8")
+        queues.do("b", "pause", until=in_hours(1))
+        pass_hours(1)
+        queues.fake.faults["queues/b?"] = refuse(403)
+        tick(queues.fake)
+        queues.fake.requests.clear()
+
+        queues.set_quota("c", 50)
+
+        assert (queues.quota("c"), queues.fake.asked("queues/b")) == (50, [])
+        assert trail() == [
+            ("shrink", "running"),
+            ("pause", "succeeded"),
+            ("undo", "scheduled"),
+            ("set-quota", "succeeded"),
+        ]

@@ -4,6 +4,7 @@ import gzip
 import json
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
@@ -13,8 +14,13 @@ from tests.support.dumps import START, as_list, minute, stamp
 from tests.support.fake_cluster import FakeCluster
 from tests.support.history import job
 from tests.support.processes import ROOT, Installation
+from tests.support.three_queues import KueueQueues, VolcanoQueues
 
 pytestmark = pytest.mark.services
+
+TIMES = ("starts_at", "until")
+WITH_QUOTA = ("lender", "borrower", "third", "valued", "edited", "owing", "half", "other-half")
+WITH_HOLDS = ("windows", "shrinking", "later", "overdue")
 
 
 def restore(release, folder, server=""):
@@ -163,6 +169,58 @@ def test_tokens_grants_and_timed_actions_from_before_single_sign_on_hold(tmp_pat
     with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database:
         owners = "SELECT username FROM auth_user u JOIN dashboard_auditentry ON user_id = u.id"
         assert database.execute(owners).fetchall() == [("ci",)]
+
+
+def test_timed_actions_from_before_intents_all_come_back(tmp_path):
+    """tests/releases/README.md says what is in force."""
+    objects = json.loads(gzip.decompress((ROOT / "tests/releases/0013.json.gz").read_bytes()))
+    with FakeCluster([], ["kueue", "volcano"]) as fake:
+        fake.store._version = 1000  # Its resourceVersions go on from those that were stored.
+        fake.put(*objects)
+        restore("0013", tmp_path, f"http://127.0.0.1:{fake.server_port}")
+        kubeconfig = fake.write_kubeconfig(tmp_path)
+        installed = Installation(tmp_path, KUBECONFIG=kubeconfig, QUEUEDECK_ALLOW_ACTIONS="true")
+        kueue, volcano = KueueQueues(fake, None), VolcanoQueues(fake, None)
+
+        def pass_seconds(seconds):
+            shifts = (f"{name} = datetime({name}, '{-seconds} seconds')" for name in TIMES)
+            installed.query(f"UPDATE dashboard_auditentry SET {', '.join(shifts)}")
+            installed.run("poll")
+
+        def state():
+            quotas = {name: kueue.quota(name) for name in WITH_QUOTA}
+            paused = {name for name in WITH_HOLDS if kueue.is_paused(name)}
+            return quotas, paused, kueue.is_closed("main"), volcano.quota("giver")
+
+        installed.query("UPDATE dashboard_actionlease SET lease_ends_at = NULL")
+        ((stored_at,),) = installed.query('SELECT max("when") FROM dashboard_auditentry')
+        pass_seconds(
+            int((datetime.fromisoformat(f"{stored_at}Z") - datetime.now(UTC)).total_seconds())
+        )
+        at_first = dict(zip(WITH_QUOTA, (85, 110, 105, 150, 70, 110, 95, 105), strict=True))
+        assert state() == (at_first, {"windows", "shrinking"}, True, 90)
+
+        pass_seconds(3660)
+        after_an_hour = at_first | {"lender": 90, "third": 100, "valued": 120}
+        assert state() == (after_an_hour, {"windows", "shrinking", "later"}, False, 100)
+        assert volcano.is_paused("giver")
+
+        fake.store.delete(fake.store.get("Workload", "ours", "job-running"))
+        pass_seconds(3600)
+        at_last = dict.fromkeys(WITH_QUOTA, 100) | {"edited": 70, "owing": 110}
+        assert (state(), volcano.is_paused("giver")) == ((at_last, set(), False, 100), False)
+        assert not fake.store.get("Queue", "", "taker")["spec"].get("deserved")
+
+        with installed.serving() as site:
+            site.token = installed.run("token", "ci", "--role", "admin").stdout.strip()
+            skipped, loan = site.rows("audit/?name=owing")
+            (untimed,) = site.rows("audit/?name=untimed")
+            undone = site.request(f"{untimed['url']}actions/", action="undo", reason="x")
+
+            assert site.rows("audit/?upcoming=true") == []
+        assert (undone.status, kueue.quota("untimed")) == (200, 100)
+        assert (loan["name"], loan["to"], skipped["outcome"]) == ("edited", "owing", "skipped")
+        assert skipped["message"].endswith("edited meanwhile. owing still owes edited 10 GPUs.")
 
 
 def test_a_later_releases_database_is_refused(tmp_path):

@@ -12,7 +12,7 @@ from tests.support.processes import Installation, running, until
 PASSWORD = "the-databases-password"
 MID_COMMIT = 1  # A poll has written its queues and workloads, and not yet its snapshots.
 MID_ACTION = 2  # The cluster has answered a change, and that is not yet recorded.
-_GATES = f"""
+GATES = f"""
     CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
     AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(TG_ARGV[0]::int); RETURN NEW; END';
     CREATE TRIGGER gate BEFORE INSERT ON dashboard_snapshot
@@ -36,7 +36,7 @@ class Fleet(ExitStack):
         )
         self.team = Team(plane, "on-postgres")
         self.installation.run("migrate")
-        self.query(_GATES)
+        self.query(GATES)
         self.processes, self._numbers = {}, count(1)
         for role in ("worker", "worker", "beat", "beat"):
             self.add(role)
