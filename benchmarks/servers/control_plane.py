@@ -1,4 +1,7 @@
-"""etcd and kube-apiserver, with RBAC on and no controller."""
+"""etcd and kube-apiserver, with no controller.
+
+RBAC is on, and so is the admission plugin for owner references that OpenShift enables.
+"""
 
 import json
 import signal
@@ -56,6 +59,7 @@ class ControlPlane:
             --token-auth-file tokens.csv --client-ca-file server.crt
             --service-account-issuer https://127.0.0.1 --service-account-key-file server.key
             --service-account-signing-key-file server.key
+            --enable-admission-plugins OwnerReferencesPermissionEnforcement
         """.split()
         apiserver += apiserver_flags
         return (
@@ -67,9 +71,9 @@ class ControlPlane:
         path = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:discovery"
         return bool(self.call("GET", path))
 
-    def send(self, method: str, path: str, body: Json | None = None) -> bytes:
+    def send(self, method: str, path: str, body: Json | None = None, token: str = "admin") -> bytes:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": "Bearer admin", "Content-Type": content_type}
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": content_type}
         content = json.dumps(body) if body else None
         answer = self._pool.request(
             method, self.url + path, body=content, headers=headers, timeout=60
@@ -99,6 +103,11 @@ class ControlPlane:
     def install(self, scheduler: str, *, old_versions: bool = True, status: bool = False) -> None:
         """Schemaless CRDs. With no `status` subresource, a status is written with its object."""
         kinds = [kind for kind in kinds_of(scheduler) if not kind.is_built_in]
+        self.define(kinds, old_versions=old_versions, status=status)
+
+    def define(
+        self, kinds: Sequence[Kind], *, old_versions: bool = True, status: bool = False
+    ) -> None:
         shared = {"served": True, "schema": _SCHEMA}
         shared |= {"subresources": {"status": {}}} if status else {}
         for kind in kinds:
@@ -112,7 +121,10 @@ class ControlPlane:
                     if old_versions or not rank
                 ],
             }
-            definition = {"metadata": {"name": kind.full_plural}, "spec": spec}
+            # A group under k8s.io, such as Spark's, must say whether it was approved.
+            approval = {"api-approved.kubernetes.io": "unapproved"}
+            metadata = {"name": kind.full_plural, "annotations": approval}
+            definition = {"metadata": metadata, "spec": spec}
             self.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
         until(lambda: all(map(self._serves, kinds)))
 

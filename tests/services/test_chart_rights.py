@@ -176,3 +176,35 @@ def test_with_actions_on_the_requests_of_each_are_accepted(release, install, adm
     set_state(release.plane, "training", "Closed")
     assert poll(cluster)
     assert accepted(TRAINING, "open") == {commands}
+
+
+def test_volcanos_commands_pass_where_owner_references_need_rights(
+    release, install, admin, monkeypatch
+):
+    """OpenShift enables OwnerReferencesPermissionEnforcement, and so does this API server."""
+    monkeypatch.setattr(running, "CONTROLLER_SECONDS", 0)
+    plane, url = release.plane, "/api/v1/cluster-queues/real/volcano/retired/"
+    plane.create(v.queue("retired", parent=None, capability={"cpu": "16"}))
+    cluster = install(EVERYTHING)
+    until(lambda: may(release, "create", "commands.bus.volcano.sh", "volcano-system"))
+
+    for state, action, fields in (
+        ("Open", "close", {}),
+        ("Closing", "set-quota", {"resource": "cpu", "capability": "8"}),
+        ("Closed", "open", {}),
+    ):
+        set_state(plane, "retired", state)
+        assert poll(cluster)
+        answer = act(admin, url, action, **fields)
+        assert answer.status_code in (200, 202), answer.text
+
+    path = "/apis/bus.volcano.sh/v1alpha1/namespaces/volcano-system/commands"
+    commands = plane.call("GET", path)["items"]
+    sent = [command for command in commands if command["target"]["name"] == "retired"]
+    assert sorted(command["action"] for command in sent) == ["CloseQueue"] * 2 + ["OpenQueue"]
+
+    # The Command as vcctl sends it is refused, which shows that the plugin is on.
+    owner = sent[0]["target"] | {"blockOwnerDeletion": True}
+    of_vcctl = sent[0] | {"metadata": {"name": "of-vcctl", "ownerReferences": [owner]}}
+    with pytest.raises(OSError, match="cannot set blockOwnerDeletion"):
+        plane.send("POST", path, of_vcctl, token=release.token())
