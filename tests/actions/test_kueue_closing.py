@@ -62,11 +62,36 @@ def test_it_lists_the_served_kinds_that_would_still_get_in(fake, admin):
     fake.put(*objects)
     fake.serve(AppWrapper=None, SparkApplication=None, LeaderWorkerSet=None)
 
-    (warning,) = preview(admin, MAIN, "close")["warnings"]
+    warning = preview(admin, MAIN, "close")["warnings"][0]
 
-    assert warning.endswith(
-        ": Pod, RayCluster, StatefulSet, Deployment and a Workload that is made directly."
+    assert warning.endswith(": RayCluster and a Workload that is made directly.")
+
+
+def test_with_the_shipped_policies_it_says_what_they_cannot_tell_apart(fake, admin):
+    fake.put(*closing_policies())
+
+    kinds, groups, workflows = preview(admin, MAIN, "close")["warnings"]
+
+    assert kinds.endswith(": a Workload that is made directly.")
+    assert groups.startswith("A new pod group would still get in")
+    assert "the next steps of a running workflow would be refused" in workflows
+
+
+def test_policies_that_refuse_only_jobs_still_close_and_it_says_how_to_update_them(fake, admin):
+    objects = closing_policies()
+    rules = objects[0]["spec"]["matchConstraints"]["resourceRules"]
+    del rules[5:]
+    rules[2]["resources"].remove("rayservices")
+    fake.put(*objects)
+
+    kinds, update = preview(admin, MAIN, "close")["warnings"]
+
+    assert kinds.endswith(
+        ": Pod, AppWrapper, SparkApplication, StatefulSet, LeaderWorkerSet, Deployment "
+        "and a Workload that is made directly."
     )
+    assert "update them with `kubectl apply -f deploy/closing-policies.yaml`" in update
+    assert act(admin, MAIN, "close").status_code == 200
 
 
 def test_opening_a_cluster_queue_opens_only_the_local_queues_that_it_closed(fake, admin):

@@ -19,9 +19,14 @@ KINDS = {_POLICY: "v1", _BINDING: "v1"}
 _JOBS = {
     "batch": ["jobs"],
     "jobset.x-k8s.io": ["jobsets"],
-    "ray.io": ["rayjobs", "rayclusters"],
+    "ray.io": ["rayjobs", "rayclusters", "rayservices"],
     "kubeflow.org": ["pytorchjobs", "tfjobs", "xgboostjobs", "paddlejobs", "jaxjobs", "mpijobs"],
     "trainer.kubeflow.org": ["trainjobs"],
+    "workload.codeflare.dev": ["appwrappers"],
+    "sparkoperator.k8s.io": ["sparkapplications"],
+    "leaderworkerset.x-k8s.io": ["leaderworkersets"],
+    "apps": ["deployments", "statefulsets", "replicasets", "daemonsets"],
+    "": ["pods", "replicationcontrollers"],
 }
 
 

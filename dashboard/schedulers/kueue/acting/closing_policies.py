@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from dashboard.domain.units import say_all
-from dashboard.kube.kinds import DEPLOYMENT, Kind
+from dashboard.kube.kinds import DEPLOYMENT, POD, Kind
 from dashboard.schedulers import jobs
 from dashboard.schedulers.changes import Json, Judgement, Prerequisite
 from dashboard.schedulers.kueue import kinds, label_keys
@@ -23,11 +23,27 @@ _BY_VERSION = {
     for version in kinds.LOCAL_QUEUE.versions
 }
 _SELECTOR = {"matchLabels": {label_keys.CLOSED: "true"}}
+_APPLY = (
+    "`kubectl apply -f deploy/closing-policies.yaml`. "
+    "Before Kueue 0.15, first change v1beta2 to v1beta1 in that file."
+)
 _NOT_IN_FORCE = (
     "Kueue cannot close a queue by itself, and the admission policies that do so are not in force "
     "on this cluster. Install them from Queuedeck's repository, on Kubernetes 1.30 or later: "
-    "`kubectl apply -f deploy/closing-policies.yaml`. "
-    "Before Kueue 0.15, first change v1beta2 to v1beta1 in that file."
+    f"{_APPLY}"
+)
+_OUTDATED = (
+    "The policies on this cluster refuse fewer kinds than those of this release of Queuedeck. "
+    f"If the Helm chart installed them, upgrade it. Otherwise update them with {_APPLY}"
+)
+_CANNOT_TELL = (
+    "A new pod group would still get in, since a policy cannot tell its pods from the replacements "
+    "that a running group needs. So would more replicas of what is already in the queue, and a "
+    "custom resource that names the queue only in its pod templates."
+)
+_WORKFLOWS = (
+    "Kueue queues each pod of a workflow engine, such as Argo Workflows, as a job of its own. "
+    "So the next steps of a running workflow would be refused."
 )
 
 
@@ -100,9 +116,13 @@ def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Judg
     selects = (
         each.namespace_selector or each.object_selector for _, *two in in_force for each in two
     )
+    refuses_pods = refuses(POD, kinds.LOCAL_QUEUE)
     warnings = {
         "These kinds would still get in, where Kueue is set up to queue them: "
         f"{say_all([*passing, 'a Workload that is made directly'])}.": True,
+        _OUTDATED: bool(passing),
+        _CANNOT_TELL: refuses_pods,
+        _WORKFLOWS: refuses_pods,
         "The policy is limited by a selector. What that leaves out still gets in.": any(selects),
         "No policy refuses a new local queue for a closed cluster queue.": not refuses(
             kinds.LOCAL_QUEUE, kinds.CLUSTER_QUEUE
