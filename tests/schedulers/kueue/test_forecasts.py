@@ -122,6 +122,18 @@ def test_draining_a_cluster_queue_misses_the_work_of_a_held_local_queue():
     assert {*jobs(simulate([drain, stopped("theirs/main", "None")]).evicts)} == {"open", "held"}
 
 
+@pytest.mark.parametrize(
+    ("policy", "unsure"), [("None", [doubts.LATE_DRAIN]), ("HoldAndDrain", [])]
+)
+def test_a_drain_may_be_late_to_reach_a_local_queue_that_is_resumed(policy, unsure):
+    drained = one_queue(b.quota(4), stopPolicy="HoldAndDrain")[:-1]
+    load(*drained, b.local_queue("theirs", "main", "cq", stop="Hold"), holds("held", 1, "theirs"))
+
+    forecast = simulate([stopped("theirs/main", policy)])
+
+    assert (outcome(forecast), forecast.doubts) == ({"evicts": ["held"]}, unsure)
+
+
 def test_what_an_action_does_not_wake_is_not_credited_to_it():
     off = asks("off", 2, active=False)
     load(*one_queue(b.quota(9)), asks("forgotten", 1), asks("raised", 3), off)

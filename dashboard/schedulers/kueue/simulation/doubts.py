@@ -20,6 +20,10 @@ BY_USAGE = "Local queues take turns by their recent use, which changes with each
 UNDER_WAY = "Some workloads are already being evicted. What follows from that is counted in."
 RESTARTS = "Which other flavors would suit the evicted workloads is a guess."
 RETURNING = "Drained workloads return to the line one by one, so a later one may get in first."
+LATE_DRAIN = (
+    "The cluster queue is drained, so Kueue evicts the work of a local queue that is resumed. "
+    "It may do so at once, or only when each workload next changes."
+)
 BACKOFF = "Workloads that are backing off are left out. They may return first."
 FEWER_PODS = "Some would start with fewer pods than they ask for."
 GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may not come to rest."
@@ -51,6 +55,7 @@ def of_run(run: TreeRun, inventory: Inventory) -> Iterator[str]:
         UNDER_WAY: any(each.is_stopping for each in work),
         RESTARTS: run.guesses_flavors,
         RETURNING: started and not cycles.started.keys() >= set(run.returning),
+        LATE_DRAIN: run.may_drain_late,
         BACKOFF: started and holds & {Hold.BACKOFF, Hold.RETRY},
         FEWER_PODS: cycles.is_partial & cycles.started.keys(),
         GOES_ROUND: run.goes_round,

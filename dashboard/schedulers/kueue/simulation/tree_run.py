@@ -59,6 +59,7 @@ class TreeRun:
         self.requeued: dict[str, WorkloadGroup] = {}  # All that held quota, as they then wait.
         self.goes_round = False
         self.guesses_flavors = False  # For one that was evicted, and has a choice of them.
+        self.may_drain_late = False
         self.returning: list[str] = []  # Those that come back one by one, in no set order.
         self.needs_waking = False  # The change may have left work beside quota that it could use.
         self._as_waiting: dict[int, WorkloadGroup] = {}
@@ -185,6 +186,10 @@ class TreeRun:
                 self._release(tenant)
             elif policy == DRAIN:
                 self.cycles.evict(tenant)
+                # One of Kueue's controllers looks at the workload while another is still putting
+                # its resumed local queue back, and the drain reaches it only if that came first.
+                was_stopped = self._routes.local_was_stopped(group)
+                self.may_drain_late |= was_stopped and self._routes.backlog(group) is not None
 
     def _release(self, tenant: Tenant) -> None:
         uid, each = tenant.uid, self.work[tenant.uid]
