@@ -38,13 +38,17 @@ class Sandbox:
         except ResourceNotFoundError:
             return False
 
-    def create(self, version, kind, name, labels=None, **fields):
+    def create(self, version, kind, name, labels=None, annotations=None, **fields):
         metadata = {"name": name, "labels": (labels or {}) | {LABEL: self.namespace}}
+        metadata |= {"annotations": annotations} if annotations else {}
         body = {"apiVersion": version, "kind": kind, "metadata": metadata, **fields}
         api = self._api(version, kind)
         made = api.create(body, namespace=self.namespace, **_PLAIN)
-        self._made.callback(self.delete, version, kind, name)
+        self.delete_on_leaving(version, kind, name)
         return made
+
+    def delete_on_leaving(self, version, kind, name):
+        self._made.callback(self.delete, version, kind, name)
 
     def get(self, version, kind, name):
         """None if there is none."""

@@ -97,7 +97,7 @@ class Kueue:
 
     def pods(self, job):
         pods = [each["metadata"] for each in self.sandbox.list("v1", "Pod")]
-        return [each["name"] for each in pods if each["labels"]["job-name"] == job]
+        return [each["name"] for each in pods if each["labels"].get("job-name") == job]
 
     def workloads(self):
         found = self.sandbox.list(API, "Workload")

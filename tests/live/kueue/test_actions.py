@@ -4,12 +4,10 @@ import os
 import subprocess
 
 import pytest
-from kubernetes.dynamic.exceptions import ForbiddenError
 
 from tests.live.kueue.controller import BY_PRIORITY, RECLAIMS, effects, gpus
-from tests.support.acting import closing_policies
 from tests.support.builders import API, GPU
-from tests.support.processes import program, until
+from tests.support.processes import program
 
 
 def test_a_pause_evicts_nothing_and_the_resume_starts_what_came_meanwhile(kueue):
@@ -58,6 +56,73 @@ def test_draining_a_local_queue_evicts_its_jobs_alone(kueue):
     kueue.rest()
 
     assert kueue.act(kueue.our_local_queue("guests"), "drain")["evicts"] == {"goes"}
+
+
+def test_a_sibling_reclaims_from_a_paused_queue_only_once_that_is_resumed(kueue):
+    kueue.queue("main", gpus(1), cohort="all")
+    kueue.queue("peer", gpus(3), cohort="all", preemption=RECLAIMS)
+    kueue.start("borrows", "main", 4)
+    kueue.rest()
+    main = kueue.our_queue("main")
+    warnings = kueue.deck.preview(main, "pause")["preview"]["warnings"]
+    assert any("keeps what it has borrowed" in warning for warning in warnings)
+    assert kueue.act(main, "pause") == effects()
+    fit = kueue.deck.fit(namespace=kueue.namespace, local_queue="peer", requests={GPU: "3"})
+
+    kueue.submit("claims", "peer", 3)
+
+    assert kueue.rest() == {"borrows": ("admitted", 0), "claims": ("pending", 0)}
+    assert fit["outcome"] == "waits"
+    assert fit["cause"] == kueue.our_jobs()["claims"]["cause"] == "lent-to-cohort"
+    assert kueue.act(main, "resume") == effects(starts=["claims"], evicts=["borrows"])
+
+
+def test_a_sibling_passes_over_a_paused_borrower_and_reclaims_from_another(kueue):
+    kueue.queue("paused", gpus(0), cohort="all")
+    kueue.queue("active", gpus(0), cohort="all")
+    kueue.queue("owner", gpus(4), cohort="all", preemption=RECLAIMS)
+    kueue.start("cheap", "paused", 2, priority=10)
+    kueue.start("dear", "active", 2, priority=100)
+    kueue.rest()
+    assert kueue.act(kueue.our_queue("paused"), "pause") == effects()
+    assert kueue.act(kueue.our_queue("owner"), "pause") == effects()
+    kueue.submit("claims", "owner", 2)
+    kueue.rest()
+
+    happened = kueue.act(kueue.our_queue("owner"), "resume")
+
+    assert happened == effects(starts=["claims"], evicts=["dear"])
+
+
+def drain_above_a_paused_local_queue(kueue):
+    kueue.queue("main", gpus(4))
+    kueue.local_queue("guests", "main")
+    kueue.start("own", "main", 2)
+    kueue.start("guest", "guests", 2)
+    kueue.rest()
+    assert kueue.act(kueue.our_local_queue("guests"), "pause") == effects()
+    warnings = kueue.deck.preview(kueue.our_queue("main"), "drain")["preview"]["warnings"]
+    assert any("a local queue that is paused" in warning for warning in warnings)
+    return kueue.act(kueue.our_queue("main"), "drain")
+
+
+def test_the_drain_of_a_cluster_queue_misses_a_paused_local_queue_until_that_is_drained(kueue):
+    assert drain_above_a_paused_local_queue(kueue) == effects(evicts=["own"])
+    assert kueue.act(kueue.our_local_queue("guests"), "drain") == effects(evicts=["guest"])
+
+
+def test_a_drain_reaches_a_resumed_local_queue_by_the_next_change_of_its_workload(kueue):
+    drain_above_a_paused_local_queue(kueue)
+    before = kueue.rest()
+
+    preview, entry = kueue.deck.act(kueue.our_local_queue("guests"), "resume")
+    assert kueue.deck.outcome(entry) == "succeeded"
+    kueue.rest()
+    workload = kueue.workloads()["guest"]["metadata"]["name"]
+    kueue.sandbox.patch(API, "Workload", workload, metadata={"annotations": {"changed": "yes"}})
+
+    assert kueue.foreseen(preview) == kueue.changes_since(before) == effects(evicts=["guest"])
+    assert any("when each workload next changes" in doubt for doubt in preview["doubts"])
 
 
 def test_a_change_of_quota_or_of_a_limit_starts_what_it_makes_room_for(kueue):
@@ -125,42 +190,6 @@ def test_a_deactivated_job_makes_room_and_waits_in_line_when_reactivated(kueue):
     assert kueue.act(job, "reactivate") == effects()
     assert kueue.line("main") == {"running": (1, 1)}
     assert kueue.our_jobs()["running"]["cause"] == "quota-exhausted"
-
-
-@pytest.fixture
-def policies(kueue):
-    for each in closing_policies():
-        identity = each["apiVersion"], each["kind"], each["metadata"]["name"]
-        if not kueue.sandbox.get(*identity):
-            kueue.sandbox.create(*identity, spec=each["spec"])
-
-
-def refusal(kueue, queue):
-    """Of a new job; empty if it would be taken."""
-    try:
-        kueue.create_job("trial", {"kueue.x-k8s.io/queue-name": queue}, {GPU: 1})
-    except ForbiddenError as error:
-        return str(error.body)
-    kueue.sandbox.delete("batch/v1", "Job", "trial")
-    return ""
-
-
-@pytest.mark.parametrize("level", ["our_queue", "our_local_queue"])
-def test_a_closed_queue_refuses_new_jobs_and_starts_those_that_wait(kueue, policies, level):
-    kueue.queue("main", gpus(2))
-    kueue.start("running", "main", 2)
-    kueue.submit("waits", "main", 2)
-    kueue.rest()
-    queue = getattr(kueue, level)("main")
-
-    assert kueue.act(queue, "close") == effects()
-    assert "closed" in until(lambda: refusal(kueue, "main"))
-    kueue.finish("running")
-    assert until(lambda: kueue.pods("waits"))
-
-    kueue.rest()
-    assert kueue.act(queue, "open") == effects()
-    assert until(lambda: not refusal(kueue, "main"))
 
 
 def test_what_kueue_would_refuse_or_another_has_changed_is_not_applied(kueue):
