@@ -77,6 +77,7 @@ class Change:
     effects: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     refusal: str = ""  # Why it must not be sent.
+    is_harmful: bool = False  # The refusal is for harm that it would do, so a dry run fails too.
     # Why the scheduler's webhook is expected to refuse it. Only a dry run can tell for sure.
     expected_denial: str = ""
     is_delayed: bool = False  # A controller carries it out.
