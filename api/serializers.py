@@ -63,6 +63,10 @@ class ClusterSerializer(Serializer):
     cluster = CharField(source="name")
     name = CharField()
     schedulers = ListField(child=CharField())
+    versions = DictField(
+        child=CharField(allow_null=True),
+        help_text="Each scheduler's release, as the tag of its image has it. Null if unknown.",
+    )
     polled_at = time(help_text="When its queues and workloads were last current.")
     error = serializers.SerializerMethodField(
         help_text="What went wrong in the last poll, and what to do."

@@ -51,8 +51,11 @@ ownCluster:
 clusters: []
 #  - name: lab
 #    kubeconfig: {name: lab-kubeconfig, key: kubeconfig}
-#    volcano: {configMap: batch/lab-scheduler-configmap}  # Where it differs from the next.
+#    volcano: {configMap: batch/lab-scheduler-configmap}  # Where it differs from those below.
+kueue:
+  deployment: kueue-system/kueue-controller-manager  # It tells the release. Or none.
 volcano:
+  deployment: volcano-system/volcano-scheduler  # It tells the release. Or none.
   configMap: volcano-system/volcano-scheduler-configmap  # The scheduler's, or none.
   commandNamespace: default  # Where the Commands that close and open queues are made.
 

@@ -106,7 +106,7 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
             case Table.SETUP:
                 if store_plain(scope, reading, SupportObject):
                     has_new_setup = affects_all = True
-    if has_new_setup:
+    if has_new_setup or scope.setup.api_versions != scope.api_versions:
         earlier = scope.setup
         scope.cluster.setups[scope.adapter.name] = _setup(scope)
         affects_all |= scope.setup != earlier
@@ -135,7 +135,9 @@ def _setup(scope: Scope) -> Setup:
         for source in scope.adapter.sources
         if source.table == Table.SETUP and scope.state_of(source.kind).stands
     }
-    return replace(scope.adapter.set_up(options, found), options=options)
+    return replace(
+        scope.adapter.set_up(options, found), options=options, api_versions=scope.api_versions
+    )
 
 
 def _advance(scope: Scope, reading: Reading) -> bool:

@@ -14,7 +14,7 @@ def record_health(
     at: datetime,
     observed: bool,
 ) -> None:
-    refused = [reading for reading in readings if reading.refusal]
+    refused = [reading for reading in readings if reading.refusal and not reading.source.is_quiet]
     vital = [each for each in refused if each.source.is_vital]
     states = [_state(cluster, reading) for reading in vital]
     since = min((each.refused_since or at for each in states if each.was_read), default=None)

@@ -17,7 +17,6 @@ from dashboard.demo.past import WEEK, store_past
 from dashboard.demo.server import ApiServer, kinds_of, kubeconfig_of
 from dashboard.demo.store import Store
 from dashboard.kube.errors import NotConfigured
-from dashboard.kube.kinds import DEPLOYMENT
 from dashboard.models import AuditEntry, Cluster
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -69,7 +68,7 @@ def _listen(demo: DemoCluster, store: Store, host: str, port: int) -> ApiServer:
     for each in system_objects(SCHEDULERS[demo.scheduler]):
         store.put(each)
     try:
-        return ApiServer((host, port), store, kinds_of(demo.scheduler) | {DEPLOYMENT: "v1"})
+        return ApiServer((host, port), store, kinds_of(demo.scheduler))
     except OSError as error:
         raise NotConfigured(f"Cannot listen on {host} port {port}: {error.strerror}.") from error
 

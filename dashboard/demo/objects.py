@@ -12,6 +12,8 @@ from dashboard.schedulers.protocol import Scheduler
 
 GPU = "nvidia.com/gpu"
 GIB = 2**30
+# The simulations follow these releases.
+_IMAGES = {"kueue": "example.com/kueue:v0.19.2", "volcano": "example.com/vc-scheduler:v1.15.1"}
 
 
 def manifest(api_version: str, kind: str, name: str, namespace: str = "", **fields: Any) -> Json:
@@ -37,7 +39,7 @@ def system_objects(scheduler: Scheduler) -> Iterator[Json]:
     identity = manifest("v1", NAMESPACE.name, CLUSTER_ID.name)
     identity["metadata"]["uid"] = uid_of(scheduler.name)
     yield identity
-    home, name = scheduler.deployment
-    pod = {"containers": [{"name": "main", "image": f"example.com/{name}:simulated"}]}
+    home, name = scheduler.deployment.default.split("/")
+    pod = {"containers": [{"name": "main", "image": _IMAGES[scheduler.name]}]}
     yield namespace(home)
     yield manifest("apps/v1", DEPLOYMENT.name, name, home, spec={"template": {"spec": pod}})

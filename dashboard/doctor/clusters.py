@@ -23,7 +23,7 @@ from dashboard.kube.credentials import require_context
 from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import KubeError
 from dashboard.kube.exec_plugin import PluginFailed
-from dashboard.kube.kinds import DEPLOYMENT, Kind, Right
+from dashboard.kube.kinds import DEPLOYMENT, Kind
 from dashboard.kube.sync import read_one
 from dashboard.models import Cluster, Installation
 from dashboard.schedulers.readers import parse_object
@@ -101,7 +101,6 @@ def _describe(
     own = (source.kind for source in adapter.sources if not source.kind.is_built_in)
     apis = dict.fromkeys(f"{kind.group}/{versions[kind]}" for kind in own if kind in versions)
     yield Check(Verdict.OK, f"{adapter.title} is installed, and serves {', '.join(apis)}.")
-    yield _release(client, adapter.title, *adapter.deployment)
     options, found = installation.cluster.options(adapter), {}
     for source in adapter.sources:
         if the_one := source.the_one(options):
@@ -111,21 +110,31 @@ def _describe(
                     each for each in read.present if isinstance(each, SupportRecord)
                 ]
     setup = adapter.set_up(options, found)
+    yield _release(installation, setup.release, found.get(DEPLOYMENT))
     if setup.policy_fault:
         yield Check(Verdict.LIMITED, setup.policy_fault)
     for title, fact in setup.facts.items():
         yield Check(Verdict.OK, f"{adapter.title}'s {title.lower()}: {fact}.")
 
 
-def _release(client: Client, title: str, namespace: str, name: str) -> Check:
-    if images := if_told(partial(about.images, client, namespace, name)):
-        return Check(Verdict.OK, f"{title} runs {', '.join(images)}.")
-    right = Right("get", DEPLOYMENT, namespace, name)
-    if if_told(partial(about.may, client, right)) is False:
-        why = f"Only this line needs {right}"
+def _release(
+    installation: Installation, release: str | None, found: Sequence[SupportRecord] | None
+) -> Check:
+    """`found` is None if the Deployment was not read."""
+    adapter = installation.adapter
+    if release:
+        return Check(Verdict.OK, f"{adapter.title}'s release is {release}.")
+    name = installation.cluster.options(adapter)[adapter.deployment.name]
+    variable = adapter.deployment.variable(adapter.name)
+    if "/" not in name:
+        why = f"{variable} names no Deployment"
+    elif found is None:
+        why = f"The Deployment {name} cannot be read"
+    elif found:
+        why = f"The image of the Deployment {name} has no tag that names one"
     else:
-        why = f"No Deployment {namespace}/{name} was found"
-    return Check(Verdict.OK, f"{title}'s release is unknown. {why}.")
+        why = f"No Deployment {name} was found. {variable} can name another"
+    return Check(Verdict.OK, f"{adapter.title}'s release is unknown. {why}.")
 
 
 def _try_poll(cluster: Cluster, uid: str, probes: Sequence[Probes]) -> Iterator[Check]:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, NotFound
-from dashboard.kube.kinds import DEPLOYMENT, NAMESPACE, Identified, Right
+from dashboard.kube.kinds import NAMESPACE, Identified, Right
 
 # It is made with the cluster, and cannot be deleted.
 CLUSTER_ID = Right("get", NAMESPACE, name="kube-system")
@@ -27,26 +27,6 @@ class _Review(Struct):
 
 class _Version(Struct, rename="camel"):
     git_version: str
-
-
-class _Container(Struct):
-    image: str = ""
-
-
-class _PodSpec(Struct):
-    containers: list[_Container]
-
-
-class _Template(Struct):
-    spec: _PodSpec
-
-
-class _DeploymentSpec(Struct):
-    template: _Template
-
-
-class _Deployment(Struct):
-    spec: _DeploymentSpec
 
 
 def whoami(client: Client) -> str | None:
@@ -82,13 +62,6 @@ def server_version(client: Client) -> str | None:
     with suppress(NotFound, Forbidden):
         return client.get(_Version, "/version").git_version
     return None
-
-
-def images(client: Client, namespace: str, deployment: str) -> list[str]:
-    with suppress(NotFound, Forbidden):
-        found = client.get(_Deployment, DEPLOYMENT.object_path("v1", namespace, deployment))
-        return [container.image for container in found.spec.template.spec.containers]
-    return []
 
 
 def _review(client: Client, api: str, kind: str, **fields: object) -> _ReviewStatus | None:

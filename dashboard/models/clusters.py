@@ -105,6 +105,11 @@ class Cluster(models.Model):
         return [Installation(self, SCHEDULERS[name]) for name in self.schedulers]
 
     @property
+    def versions(self) -> dict[str, str | None]:
+        """Return each scheduler's release, where its Deployment has told it."""
+        return {name: self.setups.get(name, Setup()).release for name in self.schedulers}
+
+    @property
     def wanted(self) -> list[Scheduler]:
         """The schedulers that this process's settings let a poll read."""
         name = self._own(settings.SCHEDULER)
@@ -151,6 +156,15 @@ class Installation:
             for each in self.adapter.sources
             if not self.cluster.namespace or (each.kind.namespaced and not each.named_by)
         ]
+
+    @property
+    def api_versions(self) -> dict[str, str]:
+        """Return the version in which polls read each of the scheduler's own kinds."""
+        return {
+            source.kind.name: self.cluster.api_version(self.adapter, source.kind)
+            for source in self.adapter.sources
+            if not source.kind.is_built_in and self.state_of(source.kind).cursor
+        }
 
     @property
     def is_reviewed(self) -> bool:

@@ -150,7 +150,7 @@ class Scheduler(Reader, Protocol):
     actor: Actor
     positions_api: PositionsApi | None
     options: tuple[Option, ...]
-    deployment: tuple[str, str]  # Its namespace and name, as upstream installs it.
+    deployment: Option  # The one that names its own Deployment.
     # The levels of the queues that a workload names, with no local queue between. May be empty.
     direct_levels: tuple[Level, ...]
     shares_nodes: bool  # Whether a wait depends on the queues of other trees.

@@ -9,6 +9,9 @@ from dashboard.kube.kinds import Kind
 
 Options = Mapping[str, str]
 
+# The pattern and the form of an option that names one object.
+NAMED_OBJECT = r"none|[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*", "NAMESPACE/NAME, or none"
+
 
 class Option(NamedTuple):
     """A setting, which may differ by cluster."""
@@ -40,6 +43,7 @@ class Source:
     loss: str  # What is lost while it cannot be read.
     required: bool = False  # Where it is not served, the scheduler is not installed.
     named_by: Option | None = None  # Only one object is read, whose NAMESPACE/NAME this gives.
+    is_quiet: bool = False  # Only `doctor` tells when it cannot be read.
 
     @property
     def is_work(self) -> bool:

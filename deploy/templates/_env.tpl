@@ -6,10 +6,14 @@
 {{- with .Values -}}
 {{- $kubeconfigs := list -}}
 {{- $configMaps := list .volcano.configMap -}}
+{{- $kueueDeployments := list .kueue.deployment -}}
+{{- $volcanoDeployments := list .volcano.deployment -}}
 {{- $commandNamespaces := list .volcano.commandNamespace -}}
 {{- range $cluster := .clusters -}}
   {{- $kubeconfigs = append $kubeconfigs (print .name "=/kubeconfigs/" .name) -}}
   {{- with (.volcano).configMap }}{{ $configMaps = append $configMaps (print $cluster.name "=" .) }}{{ end -}}
+  {{- with (.kueue).deployment }}{{ $kueueDeployments = append $kueueDeployments (print $cluster.name "=" .) }}{{ end -}}
+  {{- with (.volcano).deployment }}{{ $volcanoDeployments = append $volcanoDeployments (print $cluster.name "=" .) }}{{ end -}}
   {{- with (.volcano).commandNamespace }}{{ $commandNamespaces = append $commandNamespaces (print $cluster.name "=" .) }}{{ end -}}
 {{- end -}}
 {{- dict
@@ -20,6 +24,8 @@
   "QUEUEDECK_CONTEXTS" (list "ownCluster" (ternary (print .ownCluster.name "=in-cluster") "" .ownCluster.enabled))
   "QUEUEDECK_KUBECONFIGS" (list "clusters" (join "," $kubeconfigs))
   "KUBECONFIG" (list "clusters" "")
+  "QUEUEDECK_KUEUE_DEPLOYMENT" (list "kueue.deployment" (join "," $kueueDeployments))
+  "QUEUEDECK_VOLCANO_DEPLOYMENT" (list "volcano.deployment" (join "," $volcanoDeployments))
   "QUEUEDECK_VOLCANO_CONFIGMAP" (list "volcano.configMap" (join "," $configMaps))
   "QUEUEDECK_VOLCANO_COMMAND_NAMESPACE" (list "volcano.commandNamespace" (join "," $commandNamespaces))
   "QUEUEDECK_ALLOW_ACTIONS" (list "actions.enabled" (toString .actions.enabled))

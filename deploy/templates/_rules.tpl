@@ -9,10 +9,9 @@
 - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
-- apiGroups: [apps]
-  resources: [deployments]
-  resourceNames: [kueue-controller-manager, volcano-scheduler]
-  verbs: [get]
+{{- range without (list .Values.kueue.deployment .Values.volcano.deployment) "none" }}
+- {apiGroups: [apps], resources: [deployments], resourceNames: [{{ base . | quote }}], verbs: [get]}
+{{- end }}
 {{- if ne .Values.volcano.configMap "none" }}
 - apiGroups: [""]
   resources: [configmaps]

@@ -1,6 +1,7 @@
 """Which kinds Kueue has, and how each is read."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from msgspec import Raw
 
@@ -8,7 +9,13 @@ from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Record, SupportRecord
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadRecord
-from dashboard.kube.kinds import NAMESPACE, Kind
+from dashboard.kube.kinds import DEPLOYMENT, NAMESPACE, Kind
+from dashboard.schedulers.deployments import (
+    deployment_option,
+    deployment_source,
+    parse_deployment,
+    release_in,
+)
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing import queues, support, workloads
 from dashboard.schedulers.kueue.rules import RULEBOOK
@@ -16,6 +23,7 @@ from dashboard.schedulers.namespaces import parse_namespace
 from dashboard.schedulers.protocol import Part
 from dashboard.schedulers.sources import Options, Source, Table
 
+DEPLOYMENT_NAME = deployment_option("kueue-system/kueue-controller-manager")
 _SOURCES = (
     Source(kinds.CLUSTER_QUEUE, Table.QUEUES, "cluster queues, and all quota", required=True),
     Source(kinds.LOCAL_QUEUE, Table.QUEUES, "local queues, and pending counts", required=True),
@@ -26,6 +34,7 @@ _SOURCES = (
     Source(kinds.PRIORITY_CLASS, Table.SUPPORT, "priority classes in the fit check"),
     Source(kinds.TOPOLOGY, Table.SUPPORT, "which topology breaks a queue"),
     Source(NAMESPACE, Table.SUPPORT, "whether a queue selects a namespace, and reports by label"),
+    deployment_source(DEPLOYMENT_NAME),
 )
 _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.CLUSTER_QUEUE: queues.parse_cluster_queue,
@@ -37,6 +46,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.PRIORITY_CLASS: support.parse_priority_class,
     kinds.TOPOLOGY: support.parse_topology,
     NAMESPACE: parse_namespace,
+    DEPLOYMENT: partial(parse_deployment, image="kueue", container="manager"),
 }
 
 
@@ -50,7 +60,7 @@ class KueueReader:
         return _PARSERS[kind](raw)
 
     def set_up(self, options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
-        return Setup()  # Its queues say it all.
+        return Setup(release=release_in(options, found))  # Its queues tell the rest.
 
     def assemble(self, parts: Sequence[Part], setup: Setup) -> WorkloadRecord:
         return parts[0].workload  # A Workload is whole.

@@ -10,7 +10,7 @@ from dashboard.schedulers.kueue.acting import KueueActor
 from dashboard.schedulers.kueue.lookups import KueueLookups
 from dashboard.schedulers.kueue.quota import fair_shares, figures, headroom
 from dashboard.schedulers.kueue.quota.flavor_deletion import flavor_deletion
-from dashboard.schedulers.kueue.reader import KueueReader
+from dashboard.schedulers.kueue.reader import DEPLOYMENT_NAME, KueueReader
 from dashboard.schedulers.kueue.settings import settings_of
 from dashboard.schedulers.kueue.simulation import forecast
 from dashboard.schedulers.kueue.waiting.examiner import KueueExaminer
@@ -26,8 +26,8 @@ class Kueue(KueueReader):
     lookups: Lookups = KueueLookups()
     actor: Actor = KueueActor()
     positions_api: PositionsApi | None = Visibility()
-    options: tuple[Option, ...] = ()
-    deployment = ("kueue-system", "kueue-controller-manager")
+    options: tuple[Option, ...] = (DEPLOYMENT_NAME,)
+    deployment = DEPLOYMENT_NAME
     shares_nodes = False
     direct_levels: tuple[Level, ...] = ()
 

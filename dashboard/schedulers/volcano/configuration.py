@@ -14,7 +14,8 @@ from dashboard.domain.setup import Priorities, Setup
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
-from dashboard.schedulers.sources import Option, Options
+from dashboard.schedulers.deployments import release_in
+from dashboard.schedulers.sources import NAMED_OBJECT, Option, Options
 from dashboard.schedulers.wire import Metadata, Wire
 
 
@@ -29,12 +30,7 @@ CAPACITY = (Policy.CAPACITY_TREE, Policy.CAPACITY_FLAT)
 DEFAULT_OVERCOMMIT = "1.2"
 
 PLUGIN = Option("plugin", "auto", "|".join(["auto", *Policy]), f"{', '.join(Policy)} or auto")
-CONFIG_MAP_NAME = Option(
-    "configmap",
-    "volcano-system/volcano-scheduler-configmap",
-    r"none|[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*",
-    "NAMESPACE/NAME, or none",
-)
+CONFIG_MAP_NAME = Option("configmap", "volcano-system/volcano-scheduler-configmap", *NAMED_OBJECT)
 
 _KEY = "volcano-scheduler.conf"
 _TUNING = ("actions", "overcommit", "priority", "plugins", "preempt", "reclaim", "drf")
@@ -87,13 +83,17 @@ def set_up(options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> S
         "Plugin": _POLICY_WORDS[Policy(policy)] if policy else "",
         "Actions": config.get("actions", ""),
     }
+    capacity = _capacity(found.get(NODE, ()))
+    listed = {name for node in found.get(NODE, ()) for name in node.facts}
     return Setup(
+        release=release_in(options, found),
         policy=policy,
         policy_fault=""
         if policy
         else f"Volcano's plugin is unknown: {config['fault']}. QUEUEDECK_VOLCANO_PLUGIN can name "
         "the plugin, and QUEUEDECK_VOLCANO_CONFIGMAP another ConfigMap.",
-        capacity=_capacity(found.get(NODE, ())),
+        capacity=capacity,
+        listed_at_zero=tuple(sorted(listed.difference(capacity or ()))),
         priorities=_priorities(found[PRIORITY_CLASS]) if PRIORITY_CLASS in found else None,
         tuning=_tuning(config),
         facts={title: words for title, words in facts.items() if words},
@@ -121,7 +121,7 @@ def configure(
 
 def _capacity(nodes: Iterable[SupportRecord]) -> dict[str, Decimal] | None:
     offers = ({name: Decimal(each) for name, each in node.facts.items()} for node in nodes)
-    return add_up(offers) or None
+    return {name: total for name, total in add_up(offers).items() if total} or None
 
 
 def _tuning(config: Mapping[str, str]) -> dict[str, str]:

@@ -1,18 +1,21 @@
 """Which kinds Volcano has, and how each is read."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import Raw
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Record
-from dashboard.kube.kinds import CONFIG_MAP, NAMESPACE, NODE, PRIORITY_CLASS, Kind
+from dashboard.kube.kinds import CONFIG_MAP, DEPLOYMENT, NAMESPACE, NODE, PRIORITY_CLASS, Kind
+from dashboard.schedulers.deployments import deployment_option, deployment_source, parse_deployment
 from dashboard.schedulers.namespaces import parse_namespace
 from dashboard.schedulers.sources import Source, Table
 from dashboard.schedulers.volcano import configuration, kinds
 from dashboard.schedulers.volcano.parsing import pod_groups, queues, support, vcjobs, workloads
 from dashboard.schedulers.volcano.rules import RULEBOOK
 
+DEPLOYMENT_NAME = deployment_option("volcano-system/volcano-scheduler")
 _SOURCES = (
     Source(kinds.QUEUE, Table.QUEUES, "queues, and all quota", required=True),
     Source(kinds.POD_GROUP, Table.WORKLOAD_PARTS, "counts and demand", required=True),
@@ -28,6 +31,7 @@ _SOURCES = (
         "deserved, borrowed, available and lent, unless QUEUEDECK_VOLCANO_PLUGIN is set",
         named_by=configuration.CONFIG_MAP_NAME,
     ),
+    deployment_source(DEPLOYMENT_NAME),
 )
 _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     kinds.QUEUE: queues.parse_queue,
@@ -37,6 +41,7 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
     NODE: support.parse_node,
     NAMESPACE: parse_namespace,
     CONFIG_MAP: configuration.parse_config_map,
+    DEPLOYMENT: partial(parse_deployment, image="vc-scheduler", container="-scheduler"),
 }
 
 

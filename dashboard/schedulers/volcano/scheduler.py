@@ -14,7 +14,7 @@ from dashboard.schedulers.volcano import configuration, submissions
 from dashboard.schedulers.volcano.acting import VolcanoActor, closing
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
 from dashboard.schedulers.volcano.quota import figures, headroom, notes
-from dashboard.schedulers.volcano.reader import VolcanoReader
+from dashboard.schedulers.volcano.reader import DEPLOYMENT_NAME, VolcanoReader
 from dashboard.schedulers.volcano.settings import settings_of
 from dashboard.schedulers.volcano.simulation.forecast import simulate
 from dashboard.schedulers.volcano.waiting.examiner import VolcanoExaminer
@@ -29,9 +29,10 @@ class Volcano(VolcanoReader):
     options: tuple[Option, ...] = (
         configuration.PLUGIN,
         configuration.CONFIG_MAP_NAME,
+        DEPLOYMENT_NAME,
         closing.COMMAND_NAMESPACE,
     )
-    deployment = ("volcano-system", "volcano-scheduler")
+    deployment = DEPLOYMENT_NAME
     shares_nodes = True
     direct_levels: tuple[Level, ...] = (Level.CLUSTER_QUEUE, Level.COHORT)
 

@@ -1,15 +1,38 @@
-"""What the objects tell of Volcano's version, which none of them names."""
+"""Which releases of Volcano are possible: by its Deployment, or else by signs in its Queues."""
 
 from collections.abc import Collection
 
-from dashboard.domain.queues import QueueRecord
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.releases import Releases, before, since, tagged
+from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.volcano.kinds import ROOT
+
+
+def possible(inventory: Inventory) -> Releases:
+    if told := tagged(inventory.setup.release):
+        return told
+    queues = inventory.queues
+    if root := queues.get(QueueKey(Level.COHORT, ROOT)):
+        return _by_root(root, inventory)
+    if not is_before_v1_11(queues.values()):
+        return since(1, 11)
+    if all(queue.reported.allocated is None for queue in queues.values()):
+        return before(1, 7)
+    return since(1, 7) & before(1, 11)
 
 
 def is_before_v1_11(queues: Collection[QueueRecord]) -> bool:
     """From then on, Volcano makes the root queue and gives every other a parent."""
-    return not any(each.parent or each.name == ROOT for each in queues)
+    return not any(queue.parent or queue.name == ROOT for queue in queues)
 
 
-def is_before_v1_7(queues: Collection[QueueRecord]) -> bool:
-    return is_before_v1_11(queues) and all(each.reported.allocated is None for each in queues)
+def _by_root(root: QueueRecord, inventory: Inventory) -> Releases:
+    """Up to v1.14.1 the scheduler writes the root's `deserved` whenever it writes its status.
+
+    An upgrade leaves that value in place, so it rules out no later release.
+    """
+    deserved = [bounds.deserved for bounds in root.bounds if bounds.deserved is not None]
+    if not deserved:
+        return since(1, 11) if root.reported.allocated is None else since(1, 14, 2)
+    # Before v1.13 it is always the nodes' total.
+    return since(1, 13) if inventory.setup.capacity and not any(deserved) else since(1, 11)

@@ -12,7 +12,7 @@ from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import Right
 from dashboard.schedulers.changes import Change, Offer, Place
 from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.kueue import kinds
+from dashboard.schedulers.kueue import kinds, releases
 from dashboard.schedulers.kueue.acting import closing, closing_policies, quota, stopping, workloads
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
 from dashboard.schedulers.sources import Options
@@ -42,9 +42,12 @@ class KueueActor:
         return place(subject)
 
     def offers(self, subject: Subject, setup: Setup) -> dict[str, Offer]:
-        if not isinstance(subject, QueueRecord):
-            return workloads.offers(subject)
-        return stopping.offers(subject) | closing.offers(subject) | quota.offers(subject)
+        if isinstance(subject, QueueRecord):
+            offers = stopping.offers(subject) | closing.offers(subject) | quota.offers(subject)
+        else:
+            offers = workloads.offers(subject)
+        reasons = releases.unsupported(subject, setup)
+        return offers | {operation: Offer(why_not=why) for operation, why in reasons.items()}
 
     def check(self, edit: Edit, subject: Subject, around: Inventory) -> Edit:
         if not isinstance(subject, QueueRecord):

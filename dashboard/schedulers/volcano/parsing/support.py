@@ -30,7 +30,7 @@ def parse_node(raw: bytes | Raw) -> SupportRecord:
     offered = parse_amounts((node.status or _NodeStatus()).allocatable)
     return SupportRecord(
         node.metadata.name,
-        {name: str(amount) for name, amount in offered.items() if amount > 0},
+        {name: str(amount) for name, amount in offered.items() if amount >= 0},
         node.metadata.labels or {},
     )
 

@@ -9,12 +9,13 @@ from msgspec import json
 from dashboard.domain.forecasts import Contender
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.placement import Placement
+from dashboard.domain.releases import before
 from dashboard.domain.workloads import COUNTED_STATES, Claim, PodSet, WorkloadGroup
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.volcano import versions
 from dashboard.schedulers.volcano.configuration import DEFAULT_OVERCOMMIT, Policy
 from dashboard.schedulers.volcano.simulation.entities import Asks, Pod, Shape, Vector
-from dashboard.schedulers.volcano.versions import is_before_v1_11
 
 PODS = "pods"
 _MOST_PODS = 10_000  # Of one task. Any more are left out.
@@ -38,7 +39,7 @@ class Scene:
         self.tuning = _AS_INSTALLED | setup.tuning
         self.actions = self.tuning["actions"].split(", ")
         self.policy = setup.policy or _likely_policy(inventory)
-        self.heeds_closing = not is_before_v1_11(inventory.queues.values())
+        self.heeds_closing = not versions.possible(inventory).are_all(before(1, 12))
         groups = {id(each): each for each in inventory.workloads if self._takes_part(each)}
         self.work = [each for each in work if id(each.group) in groups]
         claims = {

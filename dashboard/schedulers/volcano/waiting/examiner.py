@@ -14,17 +14,17 @@ from dashboard.domain.figures import Figures
 from dashboard.domain.lines import Ask, Order
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.releases import before
 from dashboard.domain.units import say_amount, say_number, scarce_first
 from dashboard.domain.workloads import UNSTARTED_STATES, Standing, WorkloadGroup, WorkloadState
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.volcano import kinds
+from dashboard.schedulers.volcano import kinds, versions
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import SHUT_STATES
 from dashboard.schedulers.volcano.parsing.conditions import Hint, Hold
 from dashboard.schedulers.volcano.quota import pauses
 from dashboard.schedulers.volcano.quota.ledger import Ledger, Limit, booking_of, minimum_of
-from dashboard.schedulers.volcano.versions import is_before_v1_7, is_before_v1_11
 from dashboard.schedulers.volcano.waiting import causes
 from dashboard.schedulers.volcano.waiting.new_job import prospect
 from dashboard.schedulers.volcano.waiting.nodes import Nodes
@@ -37,8 +37,7 @@ class VolcanoExaminer:
     def __init__(self, inventory: Inventory, figures: Mapping[QueueKey, Figures]) -> None:
         self._inventory, self._setup = inventory, inventory.setup
         self._ledger = Ledger(inventory, figures)
-        self._is_before_v1_11 = is_before_v1_11(inventory.queues.values())
-        self._is_before_v1_7 = is_before_v1_7(inventory.queues.values())
+        self._releases = versions.possible(inventory)
         self._classes: defaultdict[str, set[str]] = defaultdict(set)
         for group in inventory.workloads:
             if group.first:
@@ -136,7 +135,8 @@ class VolcanoExaminer:
 
     def _of_queue(self, queue: QueueRecord, group: WorkloadGroup) -> Iterator[Obstacle]:
         is_new = group.standing.hint == Hint.UNSUBMITTED
-        if queue.reported.state in SHUT_STATES and (is_new or not self._is_before_v1_11):
+        heeds_closing = not self._releases.are_all(before(1, 12))
+        if queue.reported.state in SHUT_STATES and (is_new or heeds_closing):
             exception = " (before Volcano v1.12, it does)" * (queue.reported.state == "Closing")
             yield causes.CLOSED(name=queue.name, state=queue.reported.state, exception=exception)
         elif any(pauses.is_capped(queue, name) for name in minimum_of(group) or pauses.LEAST):
@@ -245,7 +245,7 @@ class VolcanoExaminer:
                 return causes.PARTLY_PLACED(needed=needed)
             case Hint.NODES_FULL:
                 return causes.NODES_FULL()
-            case Hint.NOT_TRIED if not is_capped and self._is_before_v1_11:
+            case Hint.NOT_TRIED if not is_capped and self._releases.are_all(before(1, 11)):
                 return self._of_nodes_or_share(group, queue)
             case Hint.NOT_TRIED | Hint.UNDETERMINED if not is_capped and not self._stall:
                 if not group.claim.knows_requests and self._setup.policy != Policy.PROPORTION:
@@ -258,7 +258,9 @@ class VolcanoExaminer:
 
         No object tells v1.10 from those."""
         has_rivals = self._ledger.goes_by_weight and self._queues_with_inqueue - {queue.name}
-        if has_rivals and not (self._is_before_v1_7 or self._on_nodes(group, queue)):
+        if has_rivals and not (
+            self._releases.are_all(before(1, 7)) or self._on_nodes(group, queue)
+        ):
             return causes.UNTOLD(what="its queue may be at its share, or no node may have room")
         return causes.NODES_FULL()
 

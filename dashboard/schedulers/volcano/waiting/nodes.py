@@ -22,7 +22,9 @@ Sizes = list[tuple[Amounts, int]]  # What a node offers, and how many are like i
 class Nodes:
     def __init__(self, nodes: Collection[SupportRecord]) -> None:
         self._nodes = nodes
-        self._offered = {name for node in nodes for name in node.facts}
+        self._offered = {
+            name for node in nodes for name, amount in node.facts.items() if Decimal(amount)
+        }
         self._sizes: dict[bytes, Sizes] = {}
         self._places: dict[bytes, int] = {}
 

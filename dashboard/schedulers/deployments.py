@@ -1,0 +1,71 @@
+"""A scheduler's own Deployment, whose image tells its release."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Raw, json
+
+from dashboard.domain.records import SupportRecord
+from dashboard.domain.releases import tagged
+from dashboard.kube.kinds import DEPLOYMENT, Identified, Kind
+from dashboard.schedulers.sources import NAMED_OBJECT, Option, Options, Source, Table
+
+OPTION = "deployment"
+_LONGEST_TAG = 128
+
+
+def deployment_option(default: str) -> Option:
+    """`default` is the NAMESPACE/NAME under which upstream installs it."""
+    return Option(OPTION, default, *NAMED_OBJECT)
+
+
+def deployment_source(option: Option) -> Source:
+    return Source(
+        DEPLOYMENT,
+        Table.SETUP,
+        "the scheduler's release, which can then only be narrowed down",
+        named_by=option,
+        is_quiet=True,
+    )
+
+
+def parse_deployment(raw: bytes | Raw, image: str, container: str) -> SupportRecord:
+    """Read the release from the scheduler's container, and never from a sidecar.
+
+    `image` is the last part of upstream's repository, and `container` the end of upstream's name
+    for the container. A mirror may change the one, and a vendor the other.
+    """
+    containers = _containers(json.decode(raw))
+    candidates = (
+        [reference for _, reference in containers if _split(reference)[0] == image],
+        [reference for name, reference in containers if name.endswith(container)],
+        [reference for _, reference in containers],
+    )
+    tag = next((_split(found[0])[1] for found in candidates if len(found) == 1), "")
+    is_release = len(tag) <= _LONGEST_TAG and tag.isprintable() and tagged(tag)
+    name = json.decode(raw, type=Identified).metadata.name
+    return SupportRecord(name, {"release": tag} if is_release else {})
+
+
+def release_in(options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> str | None:
+    for deployment in found.get(DEPLOYMENT, ()):
+        if options[OPTION].endswith(f"/{deployment.name}"):
+            return deployment.facts.get("release")
+    return None
+
+
+def _containers(deployment: Any) -> list[tuple[str, str]]:
+    match deployment:
+        case {"spec": {"template": {"spec": {"containers": list(containers)}}}}:
+            return [
+                (str(container.get("name")), str(container.get("image")))
+                for container in containers
+                if isinstance(container, dict)
+            ]
+    return []
+
+
+def _split(reference: str) -> tuple[str, str]:
+    """Return the last part of the repository, and the tag. A host's port is no tag."""
+    name, _, tag = reference.partition("@")[0].rpartition("/")[2].partition(":")
+    return name, tag
