@@ -68,7 +68,9 @@ def come_to_rest(cluster: Cluster) -> tuple[list[Job], list[Job]]:
         if not (forward or losses):
             return list(moved), list(struck)
         # Volcano can evict the same pods for ever, for a job that then does not get their room.
-        if (events := (tuple(forward), tuple(losses))) in seen:
+        # With no eviction, a job moves twice only because it is first enqueued and then started.
+        events = tuple(forward), tuple(losses)
+        if losses and events in seen:
             break
         seen.add(events)
     cluster.is_cut_short = True
