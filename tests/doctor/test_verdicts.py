@@ -51,8 +51,7 @@ def both(settings, tmp_path):
 
 
 def test_a_sound_cluster_is_described_and_nothing_is_stored_or_changed(both):
-    containers = {"containers": [{"image": "kueue:v0.19.2"}]}
-    both.faults["/kueue-controller-manager"] = send({"spec": {"template": {"spec": containers}}})
+    both.put(b.deployment(("manager", "example.com/kueue:v0.19.2")))
     both.faults["/version"] = send({"gitVersion": "v1.34.1"})
 
     outcome = run("doctor")
@@ -62,8 +61,11 @@ def test_a_sound_cluster_is_described_and_nothing_is_stored_or_changed(both):
         f"{both.url} is reachable, and runs Kubernetes v1.34.1.",
         "Signed in as system:serviceaccount:queuedeck:demo.",
         "Kueue is installed, and serves kueue.x-k8s.io/v1beta2.",
-        "Kueue runs kueue:v0.19.2.",
-        "Volcano's release is unknown. No Deployment volcano-system/volcano-scheduler was found.",
+        "Kueue's release is v0.19.2.",
+        "Volcano's release is unknown. No Deployment volcano-system/volcano-scheduler was found. "
+        "QUEUEDECK_VOLCANO_DEPLOYMENT can name another.",
+        "Granted: list on deployments.apps, for the YAML of Deployments, and why one is not "
+        "queued.",
         "Granted: list and watch on podgroups.scheduling.volcano.sh.",
         "Granted: list on events, for the live panel's events.",
         "Granted: list on rayjobs.ray.io, for the YAML of RayJobs, and why one is not queued.",

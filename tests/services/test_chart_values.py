@@ -71,10 +71,22 @@ def test_each_pod_is_confined_and_gets_only_the_credentials_that_it_uses():
     assert of_kind(objects, "Secret", "PersistentVolumeClaim") == []
 
 
+def test_only_the_deployments_that_are_named_may_be_read():
+    values = {"kueue": {"deployment": "none"}, "volcano": {"deployment": "batch/lab-scheduler"}}
+
+    (role,) = of_kind(render(values), "ClusterRole")
+
+    rules = [rule for rule in role["rules"] if "deployments" in rule["resources"]]
+    assert [(rule["resourceNames"], rule["verbs"]) for rule in rules] == [
+        (["lab-scheduler"], ["get"])
+    ]
+
+
 def test_values_reach_the_settings_as_typed():
     values = {
         "ownCluster": {"enabled": False},
         "clusters": [LAB | {"volcano": {"configMap": "batch/own"}}, LAB | {"name": "123"}],
+        "kueue": {"deployment": "batch/own-controller-manager"},
         "accessContact": 'Ask "ops": #batch,\n{{ not }} $(DATABASE_URL)',
         "oidc": {"issuer": "https://id.example.com", "clientId": "007", "groupsClaim": "roles"},
         "adminGroups": ["Platform team", "/sre"],
@@ -86,6 +98,7 @@ def test_values_reach_the_settings_as_typed():
     assert environment(web).items() >= {
         ("QUEUEDECK_KUBECONFIGS", "lab=/kubeconfigs/lab,123=/kubeconfigs/123"),
         ("QUEUEDECK_VOLCANO_CONFIGMAP", "volcano-system/volcano-scheduler-configmap,lab=batch/own"),
+        ("QUEUEDECK_KUEUE_DEPLOYMENT", "batch/own-controller-manager"),
         ("QUEUEDECK_ACCESS_CONTACT", 'Ask "ops": #batch,\n{{ not }} $$(DATABASE_URL)'),
         ("QUEUEDECK_OIDC_CLIENT_ID", "007"),
         ("QUEUEDECK_OIDC_GROUPS_CLAIM", "roles"),

@@ -73,6 +73,18 @@ def kube_system(uid):
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
 
 
+def deployment(*containers, name="kueue-system/kueue-controller-manager"):
+    """Each container is a name and an image."""
+    namespace, name = name.split("/")
+    pod = {"containers": [{"name": own, "image": image} for own, image in containers]}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"namespace": namespace, "name": name},
+        "spec": {"template": {"spec": pod}},
+    }
+
+
 def flavor(name="default", **spec):
     return kueue_object("ResourceFlavor", name, spec=spec)
 

@@ -4,6 +4,7 @@ import gzip
 import json
 import uuid
 
+from tests.support import builders
 from tests.support.builders import CREATED, GPU
 from tests.support.dumps import RECORDINGS, as_list, load_bytes
 
@@ -58,6 +59,11 @@ def _object(api, kind, name, namespace="", **fields):
 def config_map(plugin="capacity", text=None, name="volcano-scheduler-configmap"):
     text = text or f"actions: enqueue, allocate\ntiers:\n- plugins:\n  - {_PLUGINS[plugin]}\n"
     return _object("v1", "ConfigMap", name, "volcano-system", data={"volcano-scheduler.conf": text})
+
+
+def deployment(tag, name="volcano-system/volcano-scheduler"):
+    image = f"example.com/volcanosh/vc-scheduler:{tag}"
+    return builders.deployment(("volcano-scheduler", image), name=name)
 
 
 def node(name="node", **allocatable):

@@ -42,7 +42,7 @@ def fetch(
         kind = source.kind
         state = cluster.kind_state(scheduler, kind)
         cursor = state.cursor
-        if kind not in versions:
+        if kind not in versions or scheduler not in cluster.wanted:
             is_recent = now - (state.refused_since or now) < _UNSERVED_FOR_GOOD
             if cursor and is_recent and scheduler in cluster.wanted:
                 refusal = "The cluster no longer serves them. Check their CRD."
