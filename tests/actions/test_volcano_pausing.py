@@ -14,7 +14,7 @@ from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.volcano.kinds import QUEUE
 from tests.support import volcano as v
-from tests.support.acting import act, changes, edit, preview
+from tests.support.acting import act, changes, edit
 from tests.support.builders import GPU
 
 VOLCANO = SCHEDULERS["volcano"]
@@ -121,14 +121,13 @@ def test_what_volcano_has_not_is_refused_with_the_reason(volcano, admin):
     assert drain.json()["detail"] in admin.get(MODELS.removeprefix("/api/v1")).text
 
 
-def test_giving_a_paused_queues_share_to_its_sibling_is_warned_of(volcano, admin):
+def test_giving_a_paused_queues_share_to_its_sibling_is_refused(volcano, admin):
     act(admin, MODELS, "pause")
 
-    found = preview(
-        admin, MODELS.replace("models", "secret-sibling"), "set-quota", resource=GPU, deserved="5"
-    )
+    sibling = MODELS.replace("models", "secret-sibling")
+    answer = act(admin, sibling, "set-quota", resource=GPU, deserved="5", dry_run=True)
 
-    assert "no room for the saved share of models" in found["warnings"][0]
+    assert (answer.status_code, "refuse to resume models" in answer.json()["detail"]) == (409, True)
 
 
 @pytest.mark.parametrize(

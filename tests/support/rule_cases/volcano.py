@@ -14,6 +14,15 @@ def gpus(count):
 
 _BELOW_ROOT = [
     Case(
+        "scheduler-stalled",
+        [TREE, v.node(), v.deployment("v1.12.4")],
+        [v.queue("q", capability=gpus(17))],
+        [v.queue("q", capability=gpus(16))],
+        [("error", "q", f"spec.capability.{GPU}")],
+        "has only 16",
+        "cluster",
+    ),
+    Case(
         "quota-out-of-order",
         [],
         [v.queue("q", deserved=gpus(9), capability=gpus(8))],

@@ -1,7 +1,7 @@
 """Volcano has no pause. A cap of next to nothing is one; an annotation keeps the old quota."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,10 +9,16 @@ from msgspec.structs import replace
 from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueRecord
+from dashboard.domain.units import say_all
 from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
 from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.volcano.acting import harm
+from dashboard.schedulers.volcano.acting.webhook import expected_denial
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, SAVED_QUOTA, with_quota
+from dashboard.schedulers.volcano.quota import tree_check
+from dashboard.schedulers.volcano.quota.pauses import in_force
+from dashboard.schedulers.volcano.quota.specs import Excess, Tree
 
 _NO_DRAIN = (
     "Volcano cannot drain a queue: it has no way to stop jobs and keep them in line. "
@@ -43,16 +49,29 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     pauses, saved_in = edit.action == Operation.PAUSE, queue.written.get("saved_in")
     has_remains = "unpaused" in queue.written
     quota = queue.written["unpaused" if has_remains else "quota"]
+    uncapped: list[str] = []
     if pauses and not queue.is_paused:
-        caps = PAUSING_CAPS | dict.fromkeys(devices(queue, around), "0")
+        zeroed = devices(queue, around)
+        too_high = _caps_too_high(_paused(queue, quota, zeroed), around)
+        added = set(zeroed) - in_force(queue)["capability"].keys()
+        uncapped = sorted(added.intersection(excess.resource for excess in too_high))
+        zeroed = [name for name in zeroed if name not in uncapped]
+        caps = PAUSING_CAPS | dict.fromkeys(zeroed, "0")
         patch = saving(SAVED_QUOTA, quota) | {
             # While it is reclaimable, other queues evict all that it runs.
             "spec": {"capability": caps, "deserved": None, "guarantee": None, "reclaimable": False}
         }
-        written = {"quota": quota, "saved_in": SAVED_QUOTA, "capped": sorted(caps)}
+        altered = _paused(queue, quota, zeroed)
     else:
         patch = restoring(queue, quota) if saved_in and not pauses else {}
-        written = queue.written if pauses else {"quota": quota}
+        altered = queue if pauses else resumed(queue, quota)
+    stall = denial = ""
+    # A pause lowers the sums. But without its guarantee, its siblings' real caps rise.
+    has_guarantee = any(bounds.guarantee for bounds in queue.bounds)
+    if patch and (not pauses or has_guarantee or _caps_too_high(altered, around)):
+        stall = harm.stall(queue, altered, around)
+    if patch and not pauses:
+        denial = expected_denial(queue, altered, around)
     return Change(
         setting="pause by capability",
         before="partly paused" if has_remains else _words(queue.is_paused),
@@ -60,21 +79,38 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         is_in_force=queue.is_paused == pauses and not has_remains,
         result="paused" if pauses else "resumed",
         request=Request(Form.MERGE_PATCH, Place(QUEUE, name=queue.name), patch),
-        alteration=Alteration(
-            {
-                queue.key: with_quota(
-                    replace(queue, is_paused=pauses, written=written), quota, queue.weight
-                )
-            }
-        ),
+        alteration=Alteration({queue.key: altered}),
         undo=Edit(Operation.RESUME if pauses else Operation.PAUSE),
         effects=_OF_PAUSING if pauses else ("Its saved quota is put back, and jobs start again.",),
-        warnings=tuple(_warnings(queue, around)) if pauses else (),
+        warnings=tuple(_warnings(queue, uncapped, around) if pauses else filter(None, [denial])),
         refusal="Its cap was set by other means, and no old quota was saved. Set its quota."
         if queue.is_paused and not (pauses or saved_in)
-        else "",
+        else stall,
+        is_harmful=bool(stall),
+        expected_denial=denial,
         manifest=patch,
     )
+
+
+def resumed(queue: QueueRecord, quota: Mapping[str, Any]) -> QueueRecord:
+    return with_quota(replace(queue, is_paused=False, written={}), quota, queue.weight)
+
+
+def _paused(queue: QueueRecord, quota: Mapping[str, Any], zeroed: Iterable[str]) -> QueueRecord:
+    """A merge patch keeps the keys of the capability that it does not name."""
+    capped = sorted({*PAUSING_CAPS, *zeroed, *in_force(queue)["capability"]})
+    written = {"saved_in": SAVED_QUOTA, "capped": capped}
+    return with_quota(replace(queue, is_paused=True, written=written), quota, queue.weight)
+
+
+def _caps_too_high(queue: QueueRecord, around: Inventory) -> list[Excess]:
+    """Return the caps of that queue which stall a possible release."""
+    tree = Tree(around.queues, queue)
+    return [
+        excess
+        for check in tree_check.possible_checks(around)
+        for excess in tree_check.capability_failures(check, tree, around.setup, queue)
+    ]
 
 
 def saving(key: str, quota: Mapping[str, Any]) -> Json:
@@ -106,7 +142,18 @@ def _words(is_paused: bool) -> str:
     return "paused" if is_paused else "not paused"
 
 
-def _warnings(queue: QueueRecord, around: Inventory) -> Iterator[str]:
+def _warnings(queue: QueueRecord, uncapped: list[str], around: Inventory) -> Iterator[str]:
+    if uncapped:
+        yield (
+            f"A pod that requests only {say_all(uncapped, 'or')}, and neither cpu nor memory, can "
+            "still start. The pause sets no cap on what the queue's parent does not list, since "
+            "that can stop all scheduling before Volcano v1.14."
+        )
+    if too_high := _caps_too_high(resumed(queue, queue.written["quota"]), around):
+        yield (
+            f"Its resume will be refused until its saved quota is corrected: {too_high[0].text}, "
+            "stops all scheduling in Volcano v1.11 to v1.13."
+        )
     yield (
         "A paused queue still lends: others can use its idle share. It cannot be reclaimed from, "
         "so it also keeps what it has borrowed."
@@ -117,4 +164,7 @@ def _warnings(queue: QueueRecord, around: Inventory) -> Iterator[str]:
     if queue.parent not in ("", ROOT) and any(
         each.deserved or each.guarantee for each in queue.bounds
     ):
-        yield "If a sibling is given its deserved share meanwhile, Volcano refuses the resume."
+        yield (
+            "If a sibling is given its deserved share meanwhile, outside Queuedeck, the resume is "
+            "refused."
+        )

@@ -6,15 +6,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from dashboard.domain import releases
 from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.quantity import as_quantity, parse_quantity
 from dashboard.domain.queues import QueueRecord, Slot
-from dashboard.domain.units import say_all
 from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
 from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
-from dashboard.schedulers.volcano.acting.pausing import devices, restoring, saving
+from dashboard.schedulers.volcano import versions
+from dashboard.schedulers.volcano.acting import harm
+from dashboard.schedulers.volcano.acting.pausing import devices, restoring, resumed, saving
+from dashboard.schedulers.volcano.acting.webhook import expected_denial
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import (
@@ -23,6 +26,7 @@ from dashboard.schedulers.volcano.parsing.queues import (
     has_pausing_caps,
     with_quota,
 )
+from dashboard.schedulers.volcano.quota import tree_check
 
 TITLES = {"capability": "Capability", "deserved": "Deserved", "guarantee": "Guarantee"}
 WEIGHT = "weight"
@@ -65,6 +69,9 @@ def check(edit: Edit, queue: QueueRecord, around: Inventory) -> Edit:
         values = read_values(edit.resource, given, TITLES)
     except BadField as error:
         raise BadField(error.name if error.name in edit.values else "nominal", str(error)) from None
+    if values.get("deserved") and versions.possible(around).are_all(releases.before(1, 9)):
+        name = "deserved" if "deserved" in edit.values else "nominal"
+        raise BadField(name, "A Queue has no `deserved` before Volcano v1.9. Set its capability.")
     if values.get("capability") == "0" and edit.resource in PAUSING_CAPS:
         raise BadField(
             "capability",
@@ -90,10 +97,18 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     place, trial = Place(QUEUE, name=queue.name), None
     patch: Json = {"spec": fields | weight}
     if not (saved_in := queue.is_paused and queue.written.get("saved_in")):
-        altered = replace(altered, is_paused=has_pausing_caps(new["capability"]))
+        # With these caps written by hand, the parser finds no saved quota either.
+        if is_paused := has_pausing_caps(new["capability"]):
+            by_hand = {"saved_in": "", "capped": sorted(new["capability"])}
+            altered = replace(altered, written=altered.written | by_hand)
+        altered = replace(altered, is_paused=is_paused)
     elif fields:
         patch = saving(saved_in, new) | ({"spec": weight} if weight else {})
         trial = Request(Form.MERGE_PATCH, place, restoring(queue, new))
+    refusal = denial = ""
+    if before != after:
+        refusal = harm.stall(queue, altered, around) or harm.lost_resume(queue, altered, around)
+        denial = expected_denial(queue, resumed(queue, new) if trial else altered, around)
     names = [", ".join(amounts) + f" of {resource}"] * bool(amounts) + list(weight)
     return Change(
         setting=", and ".join(names),
@@ -107,7 +122,10 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         effects=("It is paused, so this changes the saved quota, which the resume puts in force.",)
         if trial
         else (),
-        warnings=tuple(_warnings(resource, before, after, altered, around)),
+        warnings=(*_warnings(resource, before, after, altered, around), *filter(None, [denial])),
+        refusal=refusal,
+        is_harmful=bool(refusal),
+        expected_denial=denial,
         trial=trial,
         manifest={"spec": _fields(resource, amounts) | weight},
     )
@@ -168,50 +186,12 @@ def _warnings(
         yield "This cluster's proportion plugin ignores `deserved`. It shares by weight."
     if WEIGHT in changed and policy in CAPACITY:
         yield "This cluster's capacity plugin ignores `weight`. It shares by `deserved`."
-    if "deserved" in changed - lowered and (stuck := _stuck_siblings(resource, queue, around)):
+    is_at_top = queue.parent in ("", ROOT) and around.setup.capacity is None
+    if changed - lowered - {WEIGHT} and is_at_top and tree_check.possible_checks(around):
         yield (
-            f"Its parent would then have no room for the saved share of {say_all(stuck)}, "
-            "so Volcano would refuse to resume that."
+            "The nodes cannot be read. A quota above their total stops all scheduling in Volcano "
+            "v1.11 to v1.13, under the capacity plugin with hierarchy."
         )
-    if "capability" in changed and (above := _lower_parent(resource, queue, around)):
-        yield f"Volcano refuses a capability above that of its parent {above}."
-    for each in queue.bounds:
-        is_capped = each.capability is not None and (each.deserved or 0) > each.capability
-        if each.resource == resource and (is_capped or each.guarantee > (each.deserved or 0)):
-            yield "From v1.13, Volcano refuses this: it needs guarantee ≤ deserved ≤ capability."
-
-
-def _lower_parent(resource: str, queue: QueueRecord, around: Inventory) -> str:
-    parent = around.queues.get(queue.parent_key) if queue.parent_key else None
-    own, theirs = (
-        next((each.capability for each in one.bounds if each.resource == resource), None)
-        for one in (queue, parent or queue)
-    )
-    return queue.parent if own is not None and theirs is not None and own > theirs else ""
-
-
-def _stuck_siblings(resource: str, queue: QueueRecord, around: Inventory) -> list[str]:
-    """The webhook does not count the share of a paused queue."""
-
-    def deserved(of: QueueRecord) -> Decimal:
-        return sum(
-            (each.deserved or Decimal() for each in of.bounds if each.resource == resource),
-            Decimal(),
-        )
-
-    parent = around.queues.get(queue.parent_key) if queue.parent_key else None
-    siblings = [
-        each
-        for each in around.queues.values()
-        if each.parent == queue.parent and each.name != queue.name
-    ]
-    if (
-        not parent
-        or parent.name == ROOT
-        or sum(map(deserved, [queue, *siblings])) <= deserved(parent)
-    ):
-        return []
-    return sorted(each.name for each in siblings if each.is_paused and deserved(each))
 
 
 def _if_absent(name: str) -> str:

@@ -75,6 +75,8 @@ def parse_queue(raw: bytes | Raw) -> QueueRecord:
         {"saved_in": saved_in, "capped": sorted(caps)} if is_paused or saved else {}
     )
     if saved and is_paused:
+        if overwritten := _overwritten(quota):
+            written["overwritten"] = overwritten
         quota = _unpaused(quota, saved)
     elif saved:  # Something has lifted the pause, and may have left parts of it.
         written["unpaused"] = _unpaused(quota, saved)
@@ -146,14 +148,21 @@ def _at_pausing_caps(capability: Quantities) -> set[str]:
     }
 
 
-def _unpaused(now: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
-    """The saved quota, with what someone has since written over the pause."""
-    caps, amounts = now["capability"] or {}, amounts_in(now)
-    edited = {
+def _overwritten(now: Mapping[str, Any]) -> dict[str, Quantities]:
+    """Return the amounts that someone has written over a pause, by field."""
+    amounts = amounts_in(now)
+    caps = amounts["capability"]
+    amounts["capability"] = {
         name: caps[name]
         for name in sorted(caps.keys() - _at_pausing_caps(caps))
         if name in PAUSING_CAPS or "/" in name
     }
+    return {field: quantities for field, quantities in amounts.items() if quantities}
+
+
+def _unpaused(now: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The saved quota, with what someone has since written over the pause."""
+    amounts, edited = amounts_in(now), _overwritten(now).get("capability")
     return {
         "capability": (saved["capability"] or {}) | edited if edited else saved["capability"],
         **{name: (now if amounts[name] else saved)[name] for name in ("deserved", "guarantee")},

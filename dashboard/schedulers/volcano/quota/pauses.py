@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Bounds, QueueRecord
-from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS
+from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, Quantities, amounts_in
 from dashboard.schedulers.wire import parse_amounts
 
 LEAST = parse_amounts(PAUSING_CAPS)
@@ -22,6 +22,20 @@ def is_capped(queue: QueueRecord, resource: str) -> bool:
 
 def is_reclaimable(queue: QueueRecord) -> bool:
     return queue.policies.get("reclaimable") != "false" and not shows_saved(queue)
+
+
+def in_force(queue: QueueRecord) -> dict[str, Quantities]:
+    """Return the amounts that the Queue's spec has now, by field."""
+    shown = amounts_in(queue.written["quota"])
+    if not shows_saved(queue):
+        return shown
+    overwritten: dict[str, Quantities] = queue.written.get("overwritten", {})
+    caps = {
+        name: PAUSING_CAPS.get(name) or ("0" if "/" in name else shown["capability"].get(name, "0"))
+        for name in queue.written["capped"]
+    }
+    caps |= overwritten.get("capability", {})
+    return {"guarantee": {}, "deserved": {}, **overwritten, "capability": caps}
 
 
 def bounds_in_force(queue: QueueRecord, resources: Iterable[str]) -> Iterable[Bounds]:

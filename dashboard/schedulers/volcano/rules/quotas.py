@@ -60,9 +60,9 @@ def quota_out_of_order(scene: Scene) -> Iterator[Finding]:
     Severity.ERROR,
     "Children are above their parent",
     "A capability is above an ancestor's, or the children's deserved or guarantees add up to more "
-    "than their parent's, where an unlisted resource counts as 0. Volcano refuses that, so jobs "
-    "never get what is written. It is a warning under a capability of 0, which Volcano accepts, "
-    "and if only resuming a paused child would do it.",
+    "than their parent's, where an unlisted resource counts as 0. Volcano refuses that from v1.14, "
+    "and jobs never get what is written. It is a warning under a capability of 0, which Volcano "
+    "accepts, and if only resuming a paused child would do it.",
     "Lower the children's, or raise the parent's.",
 )
 def children_above_parent(scene: Scene) -> Iterator[Finding]:
@@ -82,7 +82,7 @@ def children_above_parent(scene: Scene) -> Iterator[Finding]:
                     f"Its capability of {as_quantity(name, caps[name])} for {name} is above the "
                     f"{as_quantity(name, limit[0])} of its ancestor {limit[1]}. "
                     + (
-                        "Volcano refuses that."
+                        "Volcano refuses that from v1.14."
                         if limit[0]
                         else "Where the tree is enforced, its jobs get none."
                     ),
@@ -106,7 +106,7 @@ def _sums_above(parent: QueueRecord, children: list[QueueRecord], field: str) ->
                 about(parent),
                 path_of(field, name),
                 f"Its children have a {field} of {as_quantity(name, total)} for {name} between "
-                f"them, and it has {has}. Volcano refuses that"
+                f"them, and it has {has}. Volcano refuses that from v1.14"
                 f"{'' if is_now else ', so a paused one cannot be resumed'}.",
                 aside=f"They are {say_some(child for child in shares if name in shares[child])}.",
                 topic=f"{field} {name}",

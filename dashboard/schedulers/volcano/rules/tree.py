@@ -13,7 +13,8 @@ from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.parsing.queues import HIERARCHY
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE
-from dashboard.schedulers.volcano.rules.paths import about, below_root
+from dashboard.schedulers.volcano.quota import tree_check
+from dashboard.schedulers.volcano.rules.paths import about, below_root, path_of
 
 _PARENT = ("spec", "parent")
 _STALL = "Under the capacity plugin with hierarchy, no job starts in any queue"
@@ -56,6 +57,36 @@ def parent_cycle(scene: Scene) -> Iterator[Finding]:
         if queue.key in scene.hierarchy.cycles:
             message = f"Through its parent {queue.parent}, it is its own ancestor. {_STALL}."
             yield Finding(about(queue), _PARENT, message)
+
+
+@Rule(
+    "scheduler-stalled",
+    Severity.ERROR,
+    "A quota stops all scheduling",
+    "Volcano v1.11 to v1.13 accepts a capability above the parent's, and children's deserved or "
+    "guarantees that add up to more than their parent's. The root has the nodes' total. Before "
+    f"v1.13, even a capability of 0 is too much if the parent does not list it. {_STALL}, and only "
+    "the scheduler's log says why. Where the release or the plugin is unknown, it is a warning. "
+    "Files are not checked for this.",
+    "Lower or remove that amount, raise the parent's, or upgrade Volcano to v1.14.",
+    needs=(kinds.QUEUE,),
+    stops_all=True,
+)
+def scheduler_stalled(scene: Scene) -> Iterator[Finding]:
+    if not scene.is_live:
+        return
+    found, doubt = tree_check.judge(scene.inventory)
+    harm = "Because of that, Volcano starts no job in any queue."
+    if doubt:
+        harm = f"Volcano v1.11 to v1.13 then starts no job in any queue. {doubt}"
+    for excess in found:
+        yield Finding(
+            ObjectName(kinds.QUEUE.name, "", excess.child or excess.parent),
+            path_of(excess.field, excess.resource),
+            f"There is {excess.text}. {harm}",
+            topic=f"{excess.field} {excess.resource}",
+            severity=Severity.WARNING if doubt else None,
+        )
 
 
 @Rule(

@@ -25,7 +25,7 @@ from dashboard.schedulers.volcano.simulation.pod_placement import guess
 from dashboard.schedulers.volcano.simulation.scene import Scene
 from dashboard.schedulers.volcano.simulation.shares import set_quotas
 from dashboard.schedulers.volcano.simulation.stranding import stranded
-from dashboard.schedulers.volcano.waiting.stalls import stall
+from dashboard.schedulers.volcano.waiting.stalls import possible_stall, stall
 
 _MOST_GUESSES = 32
 _NOISES = (0.001, 0.001, 0.001, 20)  # In points of a node's score.
@@ -36,14 +36,19 @@ def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Altera
     altered = replace(inventory, queues={**inventory.queues, **alteration.queues})
     figures = assess(replace(inventory, workloads=()))
     scene = Scene(inventory, work, hierarchy_of(figures))
-    if scene.policy == Policy.CAPACITY_TREE and (fault := stall(inventory, scene.hierarchy)):
+    is_tree = scene.policy == Policy.CAPACITY_TREE
+    if is_tree and (fault := stall(altered, scene.hierarchy)):
         outcome, unsure = NOTHING, [fault.text]
     else:
-        guesses = _best_guesses(scene)
+        guesses = _best_guesses(scene, is_tree and bool(stall(inventory, scene.hierarchy)))
         outcomes = [play(cluster, alteration) for cluster, _ in guesses]
         outcome = _most_typical(outcomes)
         held = set.intersection(*(each for _, each in guesses))
         unsure = doubts(scene, alteration, outcome, outcomes, held)
+        if feared := possible_stall(altered):
+            unsure.append(feared.text)
+        elif possible_stall(inventory):
+            unsure.append("If a quota has stalled Volcano, this repairs it, and more may start.")
     after = replace(
         altered,
         queues={
@@ -61,7 +66,7 @@ def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Altera
     )
 
 
-def _best_guesses(scene: Scene) -> list[tuple[Cluster, set[str]]]:
+def _best_guesses(scene: Scene, is_stalled: bool) -> list[tuple[Cluster, set[str]]]:
     """Those that best explain why nothing moves now, each with the jobs that it does not."""
     pods = sum(len(scene.shape_of(each.group).pods) + 1 for each in scene.work)
     size = (pods + len(scene.keys)) * (len(scene.nodes) + 5)
@@ -72,7 +77,7 @@ def _best_guesses(scene: Scene) -> list[tuple[Cluster, set[str]]]:
     guesses = []
     for cluster in (*likely, guess(scene)):
         set_quotas(scene, cluster.queues, scene.inventory.queues)
-        held = {job.uid for job in hold_back(cluster)}
+        held = set() if is_stalled else {job.uid for job in hold_back(cluster)}
         cluster.misfits += len(held)
         guesses.append((cluster, held))
     fewest = min(cluster.misfits for cluster, _ in guesses)

@@ -81,6 +81,12 @@ STALLED = Cause(
     admin="{cure}",
     blocks=True,
 )
+MAY_BE_STALLED = replace(
+    STALLED,
+    text="Volcano may be starting nothing in any queue: {why}, which stops v1.11 to v1.13. {doubt}",
+    blocks=False,
+)
+MAY_NOT_START = replace(MAY_BE_STALLED, label=lines.UNKNOWN)  # A new job shows nothing yet.
 RESTARTING = Cause(
     "restarting", "Volcano is restarting it. It joins the line once that is done.", leaves_line=True
 )

@@ -28,7 +28,7 @@ from dashboard.schedulers.volcano.quota.ledger import Ledger, Limit, booking_of,
 from dashboard.schedulers.volcano.waiting import causes
 from dashboard.schedulers.volcano.waiting.new_job import prospect
 from dashboard.schedulers.volcano.waiting.nodes import Nodes
-from dashboard.schedulers.volcano.waiting.stalls import stall
+from dashboard.schedulers.volcano.waiting.stalls import possible_stall, stall
 
 _PRECEDENCE = {label: place for place, label in enumerate(causes.TITLES)}
 
@@ -113,6 +113,8 @@ class VolcanoExaminer:
         if self._awaits_enqueue(group) and self._of_room(group, queue):
             return None
         found = prospect(minimum_of(group), priority, queue, self._ledger, holders, self._inventory)
+        if found and self._possible_stall:
+            return self._possible_stall._replace(cause=causes.MAY_NOT_START)
         inqueue = replace(
             group, state=WorkloadState.RESERVED, standing=Standing(hint=Hint.NODES_FULL)
         )
@@ -156,6 +158,10 @@ class VolcanoExaminer:
     @cached_property
     def _stall(self) -> Obstacle | None:
         return stall(self._inventory, self._ledger.hierarchy)
+
+    @cached_property
+    def _possible_stall(self) -> Obstacle | None:
+        return possible_stall(self._inventory)
 
     def _needs(self, group: WorkloadGroup) -> list[tuple[str, Decimal]]:
         return sorted(minimum_of(group).items(), key=lambda each: scarce_first(each[0]))
@@ -270,6 +276,8 @@ class VolcanoExaminer:
         return {each.cluster_queue for each in groups if each.state == WorkloadState.RESERVED}
 
     def _unexplained(self, group: WorkloadGroup) -> Obstacle:
+        if self._possible_stall:  # That it waits with nothing else in its way bears this out.
+            return self._possible_stall
         if self._awaits_enqueue(group):
             return causes.UNTOLD(
                 what="it seems to pass every check. Pods of other schedulers may fill the nodes, "
@@ -281,6 +289,8 @@ class VolcanoExaminer:
     def _notes(self, group: WorkloadGroup) -> Iterator[str]:
         if self._setup.policy is None:
             yield "Volcano's plugins are unknown, so this assumes that each of its checks is on."
+        if self._possible_stall:
+            yield self._possible_stall.text
         if group.claim.minimum:
             yield "Each job's amount is for the fewest pods that it runs with. It may use more."
 

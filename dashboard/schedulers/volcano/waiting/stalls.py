@@ -5,7 +5,12 @@ from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.volcano.quota import tree_check
 from dashboard.schedulers.volcano.waiting import causes
+
+# Members read these, so they name no queue.
+_ABOVE_PARENT = "a queue's quota is above its parent's, or above what the nodes have"
+_LOWER_IT = "Correct the quota that the finding `scheduler-stalled` names."
 
 
 def stall(inventory: Inventory, hierarchy: Hierarchy) -> Obstacle | None:
@@ -28,4 +33,14 @@ def stall(inventory: Inventory, hierarchy: Hierarchy) -> Obstacle | None:
             cure="Repair the queue that the cascade shows as broken.",
             is_sure=False,
         )
+    verdict = tree_check.judge(inventory)
+    if verdict.excesses and not verdict.doubt:
+        return causes.STALLED(why=_ABOVE_PARENT, cure=_LOWER_IT)
+    return None
+
+
+def possible_stall(inventory: Inventory) -> Obstacle | None:
+    """Return a stall that depends on something unknown, such as the release."""
+    if doubt := tree_check.judge(inventory).doubt:
+        return causes.MAY_BE_STALLED(why=_ABOVE_PARENT, doubt=doubt, cure=_LOWER_IT, is_sure=False)
     return None

@@ -1,0 +1,153 @@
+"""The Queues' quotas as Volcano's scheduler and webhook count them, for checks of the tree."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from dashboard.domain.quantity import ZERO, add_up, as_quantity, parse_quantity
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.schedulers.volcano.kinds import ROOT
+from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, amounts_in
+from dashboard.schedulers.volcano.quota import pauses
+from dashboard.schedulers.wire import Quantity
+
+Amounts = Mapping[str, Decimal]
+
+CAPABILITY, DESERVED, GUARANTEE = "capability", "deserved", "guarantee"
+ALWAYS_LISTED = tuple(PAUSING_CAPS)  # Volcano cannot tell a cpu or memory of 0 from none.
+
+
+class Quota(NamedTuple):
+    guarantee: Amounts = {}
+    deserved: Amounts = {}
+    capability: Amounts = {}
+
+    def of(self, field: str) -> Amounts:
+        return self[self._fields.index(field)]
+
+
+class Excess(NamedTuple):
+    """One resource of a queue, or of all children together, is above what a queue over it has."""
+
+    field: str
+    resource: str
+    child: str  # It is empty for the children's sum.
+    parent: str
+    amount: Decimal
+    limit: Decimal | None  # It is None if the parent does not list the resource.
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        return self.field, self.resource, self.child, self.parent
+
+    @property
+    def size(self) -> Decimal:
+        return self.amount - (self.limit or ZERO)
+
+    @property
+    def text(self) -> str:
+        whose = self.child or f"the queues under {self.parent} together"
+        amount = f"a {self.field} of {as_quantity(self.resource, self.amount)} for {self.resource}"
+        parent = self.parent
+        if parent == ROOT:
+            parent = "the root queue, which by default has the nodes' total,"
+        if self.limit is None:
+            return f"{amount} in {whose}, where {parent} does not list that resource"
+        limit = as_quantity(self.resource, self.limit)
+        return f"{amount} in {whose}, where {parent} has only {limit}"
+
+
+def excesses(
+    field: str, child: str, parent: str, amounts: Amounts, limits: Amounts
+) -> Iterator[Excess]:
+    """Follow Volcano's `LessPartly`, to which even a 0 is too much of an unlisted resource."""
+    for resource, amount in amounts.items():
+        limit = limits.get(resource, ZERO if resource in ALWAYS_LISTED else None)
+        if limit is None or amount > limit:
+            yield Excess(field, resource, child, parent, amount, limit)
+
+
+def larger(one: Amounts, other: Amounts) -> Amounts:
+    if not other:
+        return one
+    return {name: max(one.get(name, ZERO), other.get(name, ZERO)) for name in {**one, **other}}
+
+
+class Tree:
+    """It reads only the queues that it is asked about, since a window plans very many edits."""
+
+    def __init__(
+        self,
+        queues: Mapping[QueueKey, QueueRecord],
+        edited: QueueRecord | None = None,
+        *,
+        is_resumed: bool = False,
+    ) -> None:
+        """`edited` replaces the queue of its name. With `is_resumed`, no queue is paused."""
+        self._queues, self._edited, self._is_resumed = queues, edited, is_resumed
+        self._shares: dict[str, list[Quota]] = {}
+        self._totals: dict[tuple[str, str], Amounts] = {}
+
+    def get(self, name: str) -> QueueRecord | None:
+        if self._edited and self._edited.name == name:
+            return self._edited
+        parent = self._queues.get(QueueKey(Level.COHORT, name))
+        return parent or self._queues.get(QueueKey(Level.CLUSTER_QUEUE, name))
+
+    def quota(self, queue: QueueRecord | None) -> Quota:
+        if queue is None:
+            return Quota()
+        written = amounts_in(queue.written["quota"]) if self._is_resumed else pauses.in_force(queue)
+        return Quota(*(_counted(tuple(written[field].items())) for field in Quota._fields))
+
+    def children(self, name: str) -> list[QueueRecord]:
+        return self._children.get(name, [])
+
+    def ancestors(self, queue: QueueRecord) -> list[QueueRecord]:
+        """Return them from the parent upwards, without the root."""
+        found: dict[str, QueueRecord] = {}
+        while queue.parent not in ("", ROOT, *found) and (parent := self.get(queue.parent)):
+            queue = found[parent.name] = parent
+        return list(found.values())
+
+    def quotas_under(self, name: str) -> list[Quota]:
+        if name not in self._shares:
+            self._shares[name] = list(map(self.quota, self.children(name)))
+        return self._shares[name]
+
+    def total(self, name: str, field: str) -> Amounts:
+        """Return the sum over the children of that queue."""
+        if (name, field) not in self._totals:
+            self._totals[name, field] = add_up(quota.of(field) for quota in self.quotas_under(name))
+        return self._totals[name, field]
+
+    @cached_property
+    def resources(self) -> set[str]:
+        quotas = (quota for name in self._children for quota in self.quotas_under(name))
+        return {resource for quota in quotas for amounts in quota for resource in amounts}
+
+    @cached_property
+    def _children(self) -> dict[str, list[QueueRecord]]:
+        queues = {queue.name: queue for queue in self._queues.values()}
+        if self._edited:
+            queues[self._edited.name] = self._edited
+        children = defaultdict(list)
+        for name, queue in queues.items():
+            if name != ROOT:
+                children[queue.parent or ROOT].append(queue)
+        return children
+
+
+def is_counted(resource: str) -> bool:
+    """Follow Volcano's `NewResource`, which drops every other name."""
+    if "/" in resource:
+        return not resource.startswith(("count/", "requests."))
+    is_plain = resource in (*ALWAYS_LISTED, "pods", "ephemeral-storage")
+    return is_plain or resource.startswith(("hugepages-", "attachable-volumes-"))
+
+
+@lru_cache(maxsize=4096)
+def _counted(quantities: tuple[tuple[str, Quantity], ...]) -> Amounts:
+    return {name: parse_quantity(quantity) for name, quantity in quantities if is_counted(name)}

@@ -1,0 +1,80 @@
+"""Loads each folder's dump, and asks the API what its `expect.json` lists."""
+
+import json
+import re
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from tests.support.acting import act
+from tests.support.dumps import load_bytes, rows
+from tests.support.fit import ask
+
+CHECKS = [
+    pytest.param(path.parent, case["at"], check, id=f"{path.parent.name}-{number}")
+    for path in sorted(Path(__file__).parent.glob("*/expect.json"))
+    for case in [json.loads(path.read_text())]
+    for number, check in enumerate(case["checks"], 1)
+]
+
+
+def workload(client, check):
+    namespace, name = check["workload"].split("/")
+    (row,) = (
+        row
+        for row in rows(client, "workloads", namespace=namespace)
+        if name in (row["name"], row["job"]["name"])
+    )
+    return field_of(client.get(row["url"]).json(), check)
+
+
+def queue(client, check):
+    queues = rows(client, "cluster-queues") + rows(client, "cohorts")
+    (row,) = (row for row in queues if row["name"] == check["queue"])
+    if "action" not in check:
+        return field_of(row, check)
+    answer = act(client, row["url"], dry_run=True, **check["action"])
+    return field_of(answer.json() | {"status": answer.status_code}, check)
+
+
+def fit(client, check):
+    return field_of(ask(client, **check["fit"]).json(), check)
+
+
+def findings(client, check):
+    found = rows(client, "findings")
+    return sorted({row["rule"] for row in found if check["findings"] in ("*", row["name"])})
+
+
+def field_of(answer, check):
+    for name in check["field"].split("."):
+        answer = answer[name]
+    return answer
+
+
+def meets(found, want):
+    text = found if isinstance(found, str) else json.dumps(found)
+    match want:
+        case {"one_of": values}:
+            return found in values
+        case {"not": values}:
+            return found not in values
+        case {"set": values}:
+            return set(found) == set(values)
+        case {"contains": pattern}:
+            return bool(re.search(pattern, text))
+        case {"lacks": pattern}:
+            return bool(found) and not re.search(pattern, text)
+    return found == want
+
+
+@pytest.mark.parametrize(("folder", "at", "check"), CHECKS)
+def test_a_case_is_answered_as_expected(admin, folder, at, check):
+    for dump in sorted(set(folder.glob("*.json")) - {folder / "expect.json"}):
+        load_bytes(dump.read_bytes(), dump.stem, datetime.fromisoformat(at))
+    (question,) = (ask for ask in (workload, queue, fit, findings) if ask.__name__ in check)
+
+    found = question(admin, check)
+
+    assert meets(found, check["want"]), found
