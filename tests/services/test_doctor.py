@@ -104,6 +104,7 @@ def test_granting_what_it_names_step_by_step_clears_every_line(plane, settings, 
         ("batch", "jobs", ["list"]),
         ("apps", "statefulsets", ["list"]),
         ("apps", "deployments", ["list"]),
+        ("apps", "deployments", ["get"], "kueue-controller-manager", "volcano-scheduler"),
         ("", "namespaces", ["get"], "kube-system"),
     )
     config_map = ("", "configmaps", ["get"], "volcano-scheduler-configmap")
