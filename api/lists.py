@@ -9,13 +9,13 @@ from api import serializers
 from api.base import RowsInTime
 from api.waiting import WorkloadDetailSerializer
 from dashboard.domain.queues import Level
-from dashboard.models import Cluster, Flavor, Queue, Workload, past
+from dashboard.models import Cluster, Flavor, Queue, Workload
 from dashboard.queries import filters
 from dashboard.queries.queues.clusters import fullest, summaries, total_counts
 from dashboard.queries.queues.first_workloads import whole_workloads
 from dashboard.queries.queues.flavors import attach_users
 from dashboard.queries.queues.quotas import attach_quotas
-from dashboard.queries.temporary import temporary_changes
+from dashboard.queries.temporary import temporary_changes, unknown_in_the_past
 from dashboard.queries.workloads.explanations import explain
 from dashboard.queries.workloads.lines import attach_lines
 from dashboard.queries.workloads.messages import message_of
@@ -51,9 +51,9 @@ class Queues(RowsInTime):
 
     def complete(self, rows: Sequence[Any]) -> None:
         attach_quotas(rows)
-        temporary = temporary_changes(self.access, rows)
+        temporary, unknown = temporary_changes(self.access, rows), unknown_in_the_past(rows)
         for row in rows:
-            row.temporary = None if past.shown() else temporary.of(row)
+            row.temporary = None if row.pk in unknown else temporary.of(row)
 
 
 class Cohorts(Queues):

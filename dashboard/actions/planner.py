@@ -1,7 +1,6 @@
 """Turns the parts of an action into edits and requests, each on what the earlier ones leave."""
 
 import dataclasses
-from collections import ChainMap
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -77,7 +76,6 @@ class Surroundings:
 
     installation: Installation
     read: dict[Target, Subject] = field(default_factory=dict)
-    _newer: dict[QueueKey, QueueRecord] = field(default_factory=dict)
 
     @cached_property
     def rows(self) -> dict[QueueKey, Queue]:
@@ -87,12 +85,15 @@ class Surroundings:
         return {queue.key: queue for queue in queues}
 
     @cached_property
+    def records(self) -> dict[QueueKey, QueueRecord]:
+        return {key: row.record for key, row in self.rows.items()}
+
+    @cached_property
     def inventory(self) -> Inventory:
         installation = self.installation
-        stored = read_inventory(installation, self.rows.values())
+        stored = read_inventory(installation, ())
         setup = replace(stored.setup, options=installation.cluster.options(installation.adapter))
-        queues = ChainMap(self._newer, dict(stored.queues))
-        return dataclasses.replace(stored, setup=setup, queues=queues)
+        return dataclasses.replace(stored, setup=setup, queues=self.records)
 
     @cached_property
     def changed_since_poll(self) -> list[Queue]:
@@ -111,7 +112,7 @@ class Surroundings:
     def take(self, target: Target, record: Subject) -> Subject:
         """Note what was read. An object alone does not tell its level, so that is kept."""
         if isinstance(target, Queue) and isinstance(record, QueueRecord):
-            record = self._newer[target.key] = replace(record, level=target.record.level)
+            record = self.records[target.key] = replace(record, level=target.record.level)
         self.read[target] = record
         return record
 
@@ -136,13 +137,16 @@ class Planner:
     records: dict[QueueKey, QueueRecord] = field(default_factory=dict)
     settings: dict[Queue, Settings] = field(default_factory=dict)
 
-    def copy(self) -> "Planner":
-        return dataclasses.replace(self, records=dict(self.records), settings=dict(self.settings))
+    def __post_init__(self) -> None:
+        self.records = dict(self.records or self.around.records)
+        self.settings = dict(self.settings)
 
-    @property
+    def copy(self) -> "Planner":
+        return dataclasses.replace(self)
+
+    @cached_property
     def inventory(self) -> Inventory:
-        stored = self.around.inventory
-        return dataclasses.replace(stored, queues=ChainMap(self.records, stored.queues))  # type: ignore[arg-type]
+        return dataclasses.replace(self.around.inventory, queues=self.records)
 
     def record(self, queue: Queue) -> QueueRecord:
         return self.records.get(queue.key) or self.around.queue(queue)

@@ -232,6 +232,8 @@ def try_out(plan: Plan, live: Live, send: Callable[[int, Call], None]) -> None:
 
 def dry_run(plan: Plan) -> Plan:
     """Where we only read, not even a dry run is sent."""
+    if harms := [change.refusal for _, change in plan.changes if change.is_harmful]:
+        raise Conflict(harms[0])
     if plan.obstacle:
         require_as_expected(plan)
         return plan

@@ -105,6 +105,14 @@ def temporary_changes(access: Access, queues: Sequence[Queue]) -> TemporaryChang
     return found
 
 
+def unknown_in_the_past(queues: Sequence[Queue]) -> set[int]:
+    """Return the primary keys of those that had been acted on by the past moment that is shown."""
+    if not (then := past.shown()):
+        return set()
+    steps = Step.objects.filter(queue__in=[queue.pk for queue in queues], entry__when__lte=then.at)
+    return set(steps.values_list("queue", flat=True).distinct())
+
+
 def resumption(queues: Sequence[Queue], holds: Sequence[Hold]) -> Resumption | None:
     """Tell how the last pause of these queues ends, if each ends by itself."""
     stopped = {queue for queue in queues if queue.record.is_stopped}

@@ -72,7 +72,7 @@ class Change:
     result: str  # What it then is, such as "paused".
     request: Request
     alteration: Alteration = field(default_factory=Alteration)
-    undo: Edit | None = None
+    undo: Edit | None = None  # Of a workload's. A queue's undo follows from its intents.
     compared: str = ""  # Stands for `before` where that can change with no edit.
     effects: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -144,7 +144,7 @@ class Sequence:
         with crash_at(number, moment, is_reached=False):
             step()
         if self.random.random() < 0.7:
-            # The order of an edit and a timer that is overdue would be open, but not that of a move.
+            # An edit gives another result before and after an overdue timer. A move does not.
             after_timer = step == self.wait
             self.transfer() if after_timer else self.random.choice([self.transfer, self.hold])()
         self.settle()
@@ -220,7 +220,10 @@ class Sequence:
         name = self.a_queue()
         amount = self.model.quota(name) - self.random.randint(1, 3)
         changes = [Change("hold", (name, "paused"), is_shrink=True), Change("value", name, amount)]
-        self.make(self.queues.url(name), "shrink", changes, resource=b.GPU, nominal=str(amount))
+        # The fake evicts nothing, so a drain is still about to, and the shrink is then refused.
+        url = self.queues.url(name)
+        is_drained = self.queues.client.get(url).json()["stop_policy"] == "HoldAndDrain"
+        self.make(url, "shrink", changes, is_drained, resource=b.GPU, nominal=str(amount))
 
     def _switch(self, actions):
         name, action = self.a_queue(), self.random.choice(actions)

@@ -5,6 +5,7 @@ import pytest
 from dashboard.actions import timers
 from dashboard.models import Cluster
 from tests.support import builders as b
+from tests.support import volcano as v
 from tests.support.acting import act, changes, edit, in_hours, pass_hours, preview, tick, trail
 from tests.support.dumps import rows
 from tests.support.fake_cluster import on_real_patch, refuse
@@ -119,6 +120,33 @@ class TestLoans:
         tick(queues.fake)
 
         assert not queues.fake.store.get("Queue", "", "b")["spec"].get("deserved")
+
+    @on_volcano
+    @pytest.mark.parametrize("paused", [None, "a", "b", "c"])
+    def test_under_a_full_parent_no_step_stalls_v1_12_or_takes_a_saved_share(self, queues, paused):
+        deserved = {"deserved": {b.GPU: "300"}}
+        edit(queues.fake, "Queue", "all", lambda queue: queue["spec"].update(deserved))
+        queues.fake.put(v.deployment("v1.12.4"))
+        queues.fake.poll()
+        if paused:
+            queues.do(paused, "pause", until=in_hours(2))
+
+        queues.move("a", "b", 10, until=in_hours(1))
+
+        assert [queues.quotas(), *hourly(queues, 2)] == [(90, 110, 100), AT_FIRST, AT_FIRST]
+        assert {outcome for _, outcome in trail()} == {"succeeded"}
+
+    @on_volcano
+    def test_a_share_that_is_to_come_back_is_not_given_to_a_sibling(self, queues):
+        deserved = {"deserved": {b.GPU: "300"}}
+        edit(queues.fake, "Queue", "all", lambda queue: queue["spec"].update(deserved))
+        queues.fake.poll()
+        queues.set_quota("a", 80, until=in_hours(2))
+
+        for_good = queues.ask("b", "set-quota", resource=b.GPU, deserved="120")
+        queues.set_quota("b", 120, until=in_hours(1))
+
+        assert (for_good.status_code, hourly(queues, 2)) == (409, [(80, 100, 100), AT_FIRST])
 
     @on_kueue
     def test_the_borrower_keeps_it_while_the_lender_cannot_be_raised(self, queues):

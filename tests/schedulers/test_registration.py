@@ -4,12 +4,11 @@ from importlib import import_module
 
 import pytest
 
-from dashboard.domain.edits import Action
+from dashboard.actions.catalog import ACTIONS
 from dashboard.domain.explanations import Cause
 from dashboard.domain.lines import UNKNOWN
 from dashboard.schedulers.readers import READERS
 from dashboard.schedulers.registry import SCHEDULERS
-from dashboard.views.actions.words import WORDS
 from tests.support.processes import ROOT
 
 
@@ -23,8 +22,12 @@ def test_every_cause_has_a_title_and_is_in_the_docs(name):
     assert {label for label in labels if f"`{label}`" not in docs} == set()
 
 
-def test_every_action_that_someone_can_ask_for_has_its_button():
-    assert WORDS.keys() == set(Action) - {Action.WAIT}
+@pytest.mark.parametrize("name", ACTIONS)
+def test_every_action_is_in_the_docs_with_its_fields(name):
+    docs = (ROOT / "docs/api.md").read_text().partition("## Actions")[2]
+    fields = {key for field in ACTIONS[name].fields() for key in field.names}
+
+    assert {word for word in (name, *fields) if f"`{word}`" not in docs} == set()
 
 
 def test_lint_knows_every_scheduler():

@@ -56,7 +56,7 @@ def test_one_poll_reads_both_schedulers(cluster, plane, admin):
         ("open", "close-open/05-reopened", "Closed", "Open"),
     ],
 )
-def test_an_action_sends_exactly_the_recorded_command(
+def test_an_action_sends_the_recorded_command(
     cluster, plane, admin, monkeypatch, action, step, before, after
 ):
     monkeypatch.setattr(running, "CONTROLLER_SECONDS", 60)
@@ -74,6 +74,7 @@ def test_an_action_sends_exactly_the_recorded_command(
     recorded = v.recorded_command(step, f"{action.capitalize()}Queue")
     for reference in (recorded["body"]["target"], *recorded["body"]["metadata"]["ownerReferences"]):
         reference["uid"] = uid
+        del reference["blockOwnerDeletion"]  # OpenShift demands a further right for it.
     (command,) = taken
     assert plane.path(command, named=False) == recorded["path"]
     for field in (

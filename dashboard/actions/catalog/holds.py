@@ -69,7 +69,7 @@ class Open(Action):
 
 def follower_parts(queue: Queue, around: Surroundings, *, closes: bool) -> list[Part]:
     """Closing a queue reaches the open queues below it, and opening it those that it closed."""
-    records = around.inventory.queues
+    records = around.records
     return [
         Part(around.rows[key], Reconcile(CLOSED), is_vital=False)
         for key in queue.adapter.actor.followers(around.queue(queue), around.inventory)
@@ -98,7 +98,7 @@ class Maintenance(Action):
 
     queues = Names(
         "Queues",
-        "A queue's window also pauses these. A cohort's pauses only these, or else all.",
+        "It also pauses these. Where there are queues below, it pauses only these, or else all.",
         choices=_other_queues,
         max_length=1000,
     )

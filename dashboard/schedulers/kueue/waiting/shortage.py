@@ -219,6 +219,6 @@ class Budget:
 _MOST_SHORTAGES = 3
 _RECLAIMING = {
     "Never": "it does not reclaim {}",
-    "LowerPriority": "it reclaims {} only from jobs of lower priority",
-    "Any": "it reclaims {} for a job that fits in its own quota",
+    "LowerPriority": "it reclaims {} only from jobs of lower priority, and not from a paused queue",
+    "Any": "it reclaims {} for a job that fits in its own quota, except from a paused queue",
 }

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from dashboard.domain import releases
 from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.hierarchy import Hierarchy
@@ -11,7 +12,7 @@ from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.sources import Option
 from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT, SHUT_STATES
 from dashboard.schedulers.volcano.parsing.queues import CLOSED_BY_PARENT
-from dashboard.schedulers.volcano.versions import is_before_v1_11
+from dashboard.schedulers.volcano.versions import possible
 
 COMMAND_NAMESPACE = Option("command_namespace", "default", r"[a-z0-9][-a-z0-9]*", "a namespace")
 OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
@@ -74,7 +75,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     is_in_force = _is_shut(queue) if closes else state == OPEN
     after = CLOSED if closes else OPEN
     moving = [] if is_in_force else [queue, *_reached(queue, around, closes)]
-    is_stuck = not closes and state == CLOSING and is_before_v1_11(around.queues.values())
+    is_stuck = not closes and state == CLOSING and possible(around).are_all(releases.before(1, 11))
     return Change(
         setting="status.state",
         before=state or "not set",

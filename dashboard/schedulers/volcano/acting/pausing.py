@@ -80,7 +80,6 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         result="paused" if pauses else "resumed",
         request=Request(Form.MERGE_PATCH, Place(QUEUE, name=queue.name), patch),
         alteration=Alteration({queue.key: altered}),
-        undo=Edit(Operation.RESUME if pauses else Operation.PAUSE),
         effects=_OF_PAUSING if pauses else ("Its saved quota is put back, and jobs start again.",),
         warnings=tuple(_warnings(queue, uncapped, around) if pauses else filter(None, [denial])),
         refusal="Its cap was set by other means, and no old quota was saved. Set its quota."

@@ -118,7 +118,6 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         result="changed",
         request=Request(Form.MERGE_PATCH, place, patch),
         alteration=Alteration({queue.key: altered}),
-        undo=replace(edit, values=before),
         effects=("It is paused, so this changes the saved quota, which the resume puts in force.",)
         if trial
         else (),
