@@ -23,7 +23,7 @@ from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Cluster, Flavor
 from dashboard.queries.addresses import address
 from dashboard.queries.queues.flavors import use_of
-from dashboard.queries.temporary import Hold, Loan, TimedValue
+from dashboard.queries.temporary import ActiveHold, Loan, TimedValue
 
 Serializer = serializers.Serializer[Any]
 
@@ -136,7 +136,7 @@ class _TemporarySerializer(Serializer):
     since = time()
     audit = serializers.SerializerMethodField(help_text="Its audit entry. Null for a member.")
 
-    def get_audit(self, change: Hold | Loan | TimedValue) -> str | None:
+    def get_audit(self, change: ActiveHold | Loan | TimedValue) -> str | None:
         if not (change.entry and self.context["access"].sees_all(change.queue.cluster)):
             return None
         return str(self.context["request"].build_absolute_uri(address(change.entry, "api:")))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dashboard.actions.planner import Part, Planned, Planner
 from dashboard.domain.edits import BadField
 from dashboard.domain.intents import Origin, SetValues, Transfer
+from dashboard.domain.units import say_time
 from dashboard.models import AuditEntry, Queue, Step
 from dashboard.queries.audit import say_action
 
@@ -30,7 +31,8 @@ def stored_timers(planner: Planner) -> list[Timer]:
         for stored in planner.stored.values()
         for setting in stored.settings
         if setting.key.is_quota
-        for step in setting.timed_steps
+        # An undo can bring back one that is overridden now.
+        for step in (*setting.loans, *(one.step for one in setting.layers if not one.is_final))
     }
     rows = {row.pk: row for row in planner.around.rows.values()}
     timers: dict[int, Timer] = {}
@@ -75,7 +77,7 @@ def new_problem(before: Planner, after: Sequence[Expiry]) -> str:
     known = {expiry.timer.entry for expiry in earlier if expiry.problem}
     for (at, entry, _), _, problem in failing:
         if entry is None:
-            return f"It could not be put back at {at:%Y-%m-%d %H:%M} UTC. {problem}"
+            return f"It could not be put back at {say_time(at)}. {problem}"
         if entry not in known:
             return (
                 f"After that, {say_action(entry)} could not be put back. {problem} "

@@ -14,6 +14,7 @@ from dashboard.domain.intents import (
     Intent,
     Origin,
     Release,
+    Setting,
     SettingKey,
     Settings,
     edit_for,
@@ -174,7 +175,7 @@ class Planner:
             is_asked_to_open = isinstance(work, Release) and not origin.is_withdrawn
             edit = edit_for([after[key] for key in work.keys])
             if CLOSED in work.keys:
-                edit = self._closing_edit(target, edit, is_asked_to_open)
+                edit = self._closing_edit(target, after[CLOSED], origin, is_asked_to_open)
         if edit.is_wait:
             return Planned(part, edit, None, [], before, after, origin)
         actor, inventory = target.adapter.actor, self.inventory
@@ -192,15 +193,22 @@ class Planner:
         self.records.update(change.alteration.queues)
         return Planned(part, edit, change, requests, before, after, origin)
 
-    def _closing_edit(self, queue: Queue, edit: Edit, is_asked_to_open: bool) -> Edit:
-        """A queue with no close of its own is closed for as long as its parent is."""
-        if edit.action == Operation.CLOSE:
-            return replace(edit, note=self.reason)
+    def _closing_edit(
+        self, queue: Queue, setting: Setting, origin: Origin, is_asked_to_open: bool
+    ) -> Edit:
+        """Its users are told the reason of its oldest close. With none, it follows its parent."""
+        if setting.holds:
+            oldest = setting.holds[0].step
+            reasons = Step.objects.filter(pk=oldest).values_list("entry__why", flat=True)
+            is_new = oldest == origin.step and not origin.is_restored
+            return Edit(
+                Operation.CLOSE.value, note=self.reason if is_new else reasons.first() or ""
+            )
         parent_key = self.record(queue).parent_key
-        parent = self.inventory.queues.get(parent_key) if parent_key else None
+        parent = self.records.get(parent_key) if parent_key else None
         if parent and queue.adapter.actor.refuses_jobs(parent) and not is_asked_to_open:
-            return Edit(Operation.CLOSE.value, note=self.reason, is_part=True)
-        return edit
+            return Edit(Operation.CLOSE.value, note=parent.closed_reason, is_part=True)
+        return Edit(Operation.OPEN.value)
 
 
 def origin_of(part: Part, place: int, is_timed: bool) -> Origin:

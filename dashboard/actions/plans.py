@@ -16,7 +16,7 @@ from dashboard.actions.live import Call, Found, Live
 from dashboard.actions.planner import Part, Planned, Planner, Surroundings
 from dashboard.domain.edits import Edit
 from dashboard.domain.forecasts import Alteration
-from dashboard.domain.intents import CLOSED, Transfer
+from dashboard.domain.intents import CLOSED, Reconcile, Transfer
 from dashboard.models import Cluster, Queue, Step
 from dashboard.models.audit import Target
 from dashboard.schedulers.changes import Change
@@ -206,7 +206,8 @@ def try_out(plan: Plan, live: Live, send: Callable[[int, Call], None]) -> None:
         found = plan.found.get(target)
         if not (change and found and step.is_main):
             continue
-        if change.prerequisite and not (change.is_in_force and step.part.answers):
+        is_asked_for = not (step.part.answers or isinstance(step.part.work, Reconcile))
+        if change.prerequisite and (is_asked_for or not change.is_in_force):
             judgement = live.find_out(change.prerequisite)
             if judgement.refusal:
                 raise Conflict(judgement.refusal)

@@ -28,7 +28,9 @@ def recover(cluster: Cluster, lease: Lease) -> None:
     close_interrupted(cluster)
     for entry in AuditEntry.objects.filter(cluster=cluster, outcome=Outcome.RUNNING).order_by("pk"):
         following = entry.steps.filter(outcome=Outcome.SCHEDULED).order_by("position").first()
-        if following and following.is_urgent and entry.has_changed_something:
+        if following is None or not following.is_urgent:
+            continue
+        if following.is_in_detour or entry.has_changed_something:
             with Live(entry.installation, lease) as live:
                 Run(entry, live, lease, Surroundings(entry.installation)).advance(only_urgent=True)
 

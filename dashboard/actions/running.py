@@ -24,7 +24,7 @@ from dashboard.actions.errors import (
 from dashboard.actions.live import Call, Found, Live
 from dashboard.actions.planner import Part, Planner, Surroundings
 from dashboard.actions.shrink_wait import watch
-from dashboard.actions.steps import is_worth_retrying, make_room, words_of
+from dashboard.actions.steps import is_worth_retrying, leave_detour, make_room, words_of
 from dashboard.collect import intents
 from dashboard.collect.assessing.action_outcomes import Observation, complete, observe
 from dashboard.collect.lease import Lease, LeaseLost
@@ -69,7 +69,10 @@ class Run:
             while not in_doubt.exists():
                 step = steps.filter(outcome=Outcome.SCHEDULED).exclude(pk__in=self.put_off).first()
                 may_wait = only_urgent or time.monotonic() >= stop
-                if step is None or (may_wait and not step.is_urgent) or not self._take(step):
+                if step is None or (may_wait and not step.is_urgent):
+                    break
+                ahead = steps.filter(pk__in=self.put_off, position__lt=step.position)
+                if ahead.filter(is_vital=True).exists() or not self._take(step):
                     break
         finally:
             entry.refresh_from_db()
@@ -125,7 +128,11 @@ class Run:
             if is_worth_retrying(step, error):
                 step.end(Outcome.SCHEDULED, f"{error} It is tried again after each poll.")
                 self.put_off.add(step.pk)
-                return not (isinstance(error, Unavailable) or step.is_vital or step.is_in_detour)
+                if isinstance(error, Unavailable) or step.is_detour:
+                    return False
+                if step.is_in_detour:
+                    leave_detour(step)
+                return True
             is_left_alone = isinstance(error, Changed | Gone) and (
                 step.answers or not step.is_vital
             )
@@ -178,8 +185,7 @@ class Run:
         """Derive the step's edit from the object as it was just read, and from its intents."""
         part = Part(target, step.intent or step.edit)
         plans.read_neighbours(self.around, self.live, [part])
-        reason = (self.entry.concerns if self.entry.is_timed_undo else None) or self.entry
-        planner = Planner(self.around, self.around.stored_intents(target), reason.why)
+        planner = Planner(self.around, self.around.stored_intents(target), self.entry.why)
         planned = planner.plan(part, step.origin)
         assert planned.change is not None
         change, answered = planned.change, step.answers

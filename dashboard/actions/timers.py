@@ -26,6 +26,8 @@ def catch_up(cluster: Cluster) -> None:
     now, entries = timezone.now(), AuditEntry.objects.filter(cluster=cluster)
     unfinished = entries.filter(outcome__in=UNDER_WAY).exclude(starts_at__gt=now)
     is_at_rest = ~Q(outcome__in=UNDER_WAY) & ~Q(steps__is_watched=True)
+    # An undo by hand that is still under way may yet be rolled back.
+    is_at_rest &= ~Q(sequels__outcome__in=UNDER_WAY) & ~Q(sequels__steps__is_watched=True)
     expired = entries.filter(awaits_undo=True, until__lte=now)
     if not (unfinished.exists() or expired.exists() or recovery.has_interrupted(cluster)):
         return

@@ -84,13 +84,14 @@ def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> 
         return
     stored, origin, actor = _stored(queue), step.origin, queue.adapter.actor
     earlier = stored.by_key if stored.uid == record.uid else {}
-    settings = dict(
-        intent.apply({**settings_of(queue, record, None, intent.keys), **earlier}, origin)
-    )
+    found = settings_of(queue, record, None, intent.keys)
+    settings = dict(intent.apply({**found, **earlier}, origin))
+    if step.ended_because:  # It is the second half of a loan whose first someone has overwritten.
+        settings = dict(_without(kept(step, settings), step))
     for key in intent.keys:
         settings[key] = replace(settings[key], written=actor.value_of(record, key))
     overridden = _in_force(earlier) - _in_force(settings) - {origin.step}
-    reason = f"The {step.entry.what} by {step.entry.who} ended it on {queue}."
+    reason = f"The {step.entry.noun} by {step.entry.who} ended it on {queue}."
     stored.uid, stored.version = record.uid, version
     _save(stored, settings, dict.fromkeys(overridden, reason))
     # An undo that is half done must still be able to go back.
@@ -118,25 +119,26 @@ def kept(step: Step, settings: Settings) -> Settings:
 def keep(entry: AuditEntry) -> None:
     """Let all that is left of a temporary action stay for good."""
     with locked(entry.cluster_id):
+        forget_overridden(entry)
         for step in entry.steps.filter(stands=True, answers=None).select_related("queue"):
             if step.queue:
                 stored = _stored(step.queue)
                 settings = kept(step, stored.by_key)
                 overridden = _in_force(stored.by_key) - _in_force(settings)
-                reason = (
-                    f"The {entry.what} by {entry.who} now stays, which ended it on {step.queue}."
-                )
+                reason = f"The {entry.noun} by {entry.who} was kept, and ended it on {step.queue}."
                 _save(stored, settings, dict.fromkeys(overridden, reason))
 
 
 def forget_overridden(entry: AuditEntry) -> None:
     """Drop what an action whose time is over has below a later one, so that no undo revives it."""
-    with locked(entry.cluster_id):
-        for step in entry.steps.exclude(ended_because="").select_related("queue"):
-            if step.queue:
-                stored = _stored(step.queue)
-                settings = {key: setting.without(step.pk) for key, setting in stored.by_key.items()}
-                _save(stored, settings, {})
+    for step in entry.steps.filter(stands=False).exclude(ended_because="").select_related("queue"):
+        if step.queue:
+            stored = _stored(step.queue)
+            _save(stored, _without(stored.by_key, step), {})
+
+
+def _without(settings: Settings, step: Step) -> Settings:
+    return {key: setting.without(step.pk) for key, setting in settings.items()}
 
 
 def _stored(queue: Queue) -> QueueIntents:
@@ -178,15 +180,15 @@ def _end_undos(steps: QuerySet[Step], keys: Iterable[SettingKey]) -> None:
 
 def _write_off(step: Step, lost: Transfer, reason: str) -> None:
     """A loan returns whole or not at all, so its other side stays as it is too."""
-    entry = step.entry
-    owed = say_amount(lost.key.resource, abs(lost.amount))
-    reason = f"{reason} {entry.to_queue} still owes {entry.queue} {owed}."
+    entry, owed = step.entry, say_amount(lost.key.resource, abs(lost.amount))
+    debt = f"{entry.to_queue} still owes {entry.queue} {owed}."
+    if entry.to_queue and entry.to_queue.deleted_at:
+        debt = f"{entry.queue} is still owed {owed}. Set its quota to give that back."
     for side in entry.steps.filter(answers=None, is_detour=False).select_related("queue"):
         if side.queue and side.stands:
             stored = _stored(side.queue)
-            settings = kept(side, stored.by_key)
-            _save(stored, {key: one.without(side.pk) for key, one in settings.items()}, {})
-        _note_end(side, reason)
+            _save(stored, _without(kept(side, stored.by_key), side), {})
+        _note_end(side, f"{reason} {debt}")
 
 
 def _say_change(queue: Queue, setting: Setting, now: str | None) -> str:

@@ -202,10 +202,15 @@ class Release(_Intent, frozen=True):
         return [CLOSED if self.operation == Operation.OPEN else PAUSED]
 
     def add(self, setting: Setting, origin: Origin) -> Setting:
-        if not setting.holds:
+        # Volcano can carry an `open` out late, after a close that it must not end.
+        is_late = origin.step > 0 and not origin.is_restored
+        newer = [layer for layer in setting.holds if is_late and layer.step > origin.step]
+        if len(newer) == len(setting.holds):
             return setting
-        released = setting.with_layer(Layer(self.operation.value, origin.step, is_final=True))
-        return released.without_drains()  # So that an undo only pauses.
+        older = replace(setting, layers=tuple(one for one in setting.layers if one not in newer))
+        released = older.with_layer(Layer(self.operation.value, origin.step, is_final=True))
+        # An undo must only pause.
+        return replace(released, layers=(*released.without_drains().layers, *newer))
 
 
 class SetValues(_Intent, frozen=True):

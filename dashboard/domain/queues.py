@@ -126,6 +126,7 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     stop_policy: str = ""
     is_paused: bool = False  # By a cap, where there is no stop policy. `bounds` are the saved ones.
     is_closed: bool = False  # By a label, where the scheduler has no such state.
+    closed_reason: str = ""  # What the owner of a refused job is then told.
     quotas: tuple[Quota, ...] = ()
     bounds: tuple[Bounds, ...] = ()
     weight: int | None = None

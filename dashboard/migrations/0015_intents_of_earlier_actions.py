@@ -37,6 +37,7 @@ class _Step:
     answers: "_Step | None" = None
     answered_by: list["_Step"] = field(default_factory=list)
     is_cancelled: bool = False  # Its action, or the undo of that.
+    ended_by: "_Step | None" = None
 
     @property
     def origin(self) -> "_Step":
@@ -138,6 +139,9 @@ class _Setting:
             self.layers.append(_Layer(value, step, False, offset))
         else:
             own = None if step.answers else step
+            for layer in self.top:
+                if layer.step:
+                    layer.step.ended_by = step
             self.layers = [_Layer(before, offset=offset), _Layer(after, own, offset=offset)]
             self.moves = []
         if self.key in _STATES:
@@ -242,6 +246,11 @@ def _replay(steps: list[_Step]) -> dict[tuple[int, Key], _Setting]:
                 settings[place].play(step, before, after)
             if row.stands or row.is_watched:  # If none does, a poll has seen someone else's edit.
                 standing.add(place)
+    # An edit of one field ended the undo of an earlier edit of several.
+    for step in steps:
+        places = {(step.row.queue_id, key) for key, *_ in step.values()}
+        if step.row.outcome in _DONE and places & standing:
+            standing |= places
     for setting in settings.values():
         setting.drop_what_is_over()
     return {place: setting for place, setting in settings.items() if place in standing}
@@ -267,6 +276,9 @@ def find_intents(apps: Any, schema_editor: Any) -> None:
         is_lost = row.outcome in _DONE and step not in in_force and not is_put_back
         if is_lost and step.is_temporary and step.is_still_to_end:
             reasons[step] = f"Someone has changed {row.setting} of {row.queue.name} meanwhile."
+            if step.ended_by:
+                later = step.ended_by.row.entry
+                reasons[step] = f"The {later.what} by {later.who} ended it on {row.queue.name}."
             if step.is_transfer and row.entry_id in takers:
                 owed = say_amount(step.edit["resource"], abs(step.amount))
                 debt = f"{takers[row.entry_id].name} still owes {row.entry.name} {owed}."

@@ -36,6 +36,7 @@ class Outcome(models.TextChoices):
 UNDER_WAY = (Outcome.SCHEDULED, Outcome.RUNNING)
 IN_DOUBT = (Outcome.UNKNOWN, Outcome.PENDING)
 OPEN = (*UNDER_WAY, *IN_DOUBT)
+_HAS_EFFECT = Q(outcome=Outcome.SUCCEEDED) | Q(stands=True)
 
 
 class Sent(Struct, omit_defaults=True):
@@ -134,12 +135,13 @@ class AuditEntry(ClusterObject, _OnTarget):
 
     @property
     def has_changed_something(self) -> bool:
-        return self.steps.filter(Q(outcome=Outcome.SUCCEEDED) | Q(stands=True)).exists()
+        """A detour does not count, as it ends where it began."""
+        return self.steps.filter(_HAS_EFFECT, is_detour=False).exists()
 
     @property
     def has_begun(self) -> bool:
         """From then on, a passing fault only delays it."""
-        return bool(self.starts_at) or self.has_changed_something
+        return bool(self.starts_at) or self.steps.filter(_HAS_EFFECT).exists()
 
     def sum_up(self) -> None:
         """Take the outcome and the message from its steps."""
@@ -209,7 +211,7 @@ class Step(_OnTarget):
 
     @property
     def tidies_up(self) -> bool:
-        """After another step of the same action."""
+        """Tell whether it takes back another step of the same action."""
         return self.answers is not None and self.answers.entry_id == self.entry_id
 
     @property
@@ -220,8 +222,16 @@ class Step(_OnTarget):
     @property
     def is_urgent(self) -> bool:
         """Tell whether the cluster is left in a state that nobody asked for until it is taken."""
-        is_rollback = self.tidies_up and isinstance(self.intent, Transfer)
-        return self.is_vital or is_rollback or self.is_in_detour
+        return self.is_vital or self.rolls_back_a_move or self.is_in_detour
+
+    @property
+    def rolls_back_a_move(self) -> bool:
+        return self.tidies_up and isinstance(self.intent, Transfer)
+
+    @property
+    def can_act_late(self) -> bool:
+        """Tell whether it has created an object, which a controller may act on at any time."""
+        return any(sent.method == "POST" and not sent.dry_run for sent in self.requests)
 
     @property
     def is_gone(self) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
 
 from dashboard.domain.intents import Transfer
+from dashboard.domain.units import say_time
 from dashboard.models import AuditEntry, Outcome, Queue, Step, Workload, past
 from dashboard.models.audit import OPEN, UNDER_WAY
 from dashboard.queries.access import Access
@@ -29,7 +30,7 @@ def say_action(entry: AuditEntry) -> str:
     """Name an action that is in force, as in "the loan by alice (until 2027-01-08 18:00 UTC)"."""
     end = "with no end"
     if entry.until and entry.awaits_undo:
-        end = f"until {entry.until:%Y-%m-%d %H:%M} UTC"
+        end = f"until {say_time(entry.until)}"
     elif entry.is_under_way:
         end = "still under way"
     elif entry.sequels.filter(outcome__in=OPEN).exists():

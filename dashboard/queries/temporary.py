@@ -21,7 +21,7 @@ _DONE: dict[str | None, str] = {
 }
 
 
-class Hold(NamedTuple):
+class ActiveHold(NamedTuple):
     queue: Queue
     state: str  # Paused, drained or closed.
     entry: AuditEntry | None  # None if it was made outside Queuedeck.
@@ -53,7 +53,7 @@ class TimedValue(NamedTuple):
 
 @dataclass
 class TemporaryChanges:
-    holds: list[Hold] = field(default_factory=list)
+    holds: list[ActiveHold] = field(default_factory=list)
     loans: list[Loan] = field(default_factory=list)
     timed_values: list[TimedValue] = field(default_factory=list)
 
@@ -113,7 +113,7 @@ def unknown_in_the_past(queues: Sequence[Queue]) -> set[int]:
     return set(steps.values_list("queue", flat=True).distinct())
 
 
-def resumption(queues: Sequence[Queue], holds: Sequence[Hold]) -> Resumption | None:
+def resumption(queues: Sequence[Queue], holds: Sequence[ActiveHold]) -> Resumption | None:
     """Tell how the last pause of these queues ends, if each ends by itself."""
     stopped = {queue for queue in queues if queue.record.is_stopped}
     pauses = [hold for hold in holds if hold.stops_admission and hold.queue in stopped]
@@ -126,16 +126,16 @@ def resumption(queues: Sequence[Queue], holds: Sequence[Hold]) -> Resumption | N
     return Resumption(max(hold.until for hold in pauses if hold.until))
 
 
-def _holds(queue: Queue, setting: Setting, steps: Mapping[int, Step]) -> Iterator[Hold]:
+def _holds(queue: Queue, setting: Setting, steps: Mapping[int, Step]) -> Iterator[ActiveHold]:
     for layer in setting.holds:
         state, stops_admission = _DONE[layer.value], setting.key != CLOSED
         if (step := steps.get(layer.step)) is None:
-            yield Hold(queue, state, None, None, None, False, stops_admission)
+            yield ActiveHold(queue, state, None, None, None, False, stops_admission)
             continue
         entry, is_being_taken_back = step.entry, getattr(step, "is_being_taken_back", False)
         until = entry.until if entry.awaits_undo or is_being_taken_back else None
         is_shrink = is_being_taken_back and entry.is_under_way and not entry.until
-        yield Hold(queue, state, entry, step.changed_at, until, is_shrink, stops_admission)
+        yield ActiveHold(queue, state, entry, step.changed_at, until, is_shrink, stops_admission)
 
 
 def _loans(

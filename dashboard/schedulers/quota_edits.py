@@ -5,7 +5,7 @@ from decimal import Decimal
 from difflib import get_close_matches
 
 from dashboard.domain.edits import BadField
-from dashboard.domain.quantity import LARGEST, as_quantity
+from dashboard.domain.quantity import LARGEST, as_quantity, is_in_bytes
 from dashboard.domain.units import parse_amount, say_all
 
 NONE = "none"
@@ -19,8 +19,11 @@ def read_amount(field: str, resource: str, text: str) -> Decimal:
     try:
         amount = parse_amount(resource, text)
     except ValueError:
+        examples = (
+            "64Gi or 2 TiB" if is_in_bytes(resource) else "8 or 500m" if resource == "cpu" else "8"
+        )
         raise BadField(
-            field, "That is no quantity. Write one such as 8, 500m, 64Gi or 2 TiB."
+            field, f"That is no amount of {resource}. Write one such as {examples}."
         ) from None
     if amount < 0:
         raise BadField(field, "It cannot be negative.")

@@ -1,4 +1,4 @@
-"""Seeded random sequences of actions, undos, cancels, outside edits and crashes.
+"""Seeded random sequences of actions, undos, cancels, outside edits, crashes and refusals.
 
 After each step the cluster must be as a plain model has it, which knows only the rules of
 docs/actions.md and the outcome of each request. `SEQUENCES=200` runs more than the usual few.
@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from dashboard.models import AuditEntry
+from dashboard.models import AuditEntry, QueueIntents
 from tests.support import builders as b
 from tests.support.acting import act, crash_at, in_hours, pass_hours, tick
 from tests.support.dumps import rows
+from tests.support.fake_cluster import on_real_patch, refuse
 from tests.support.three_queues import NAMES
 
 SEQUENCES, STEPS = int(os.environ.get("SEQUENCES", 4)), 30
@@ -131,8 +132,11 @@ class Sequence:
             self.edit_outside: 2 if self.has_outside_edits else 0,
         }
         (chosen,) = self.random.choices(list(choices), list(choices.values()))
-        if chosen not in (self.change_load, self.edit_outside) and self.random.random() < 0.25:
+        luck = self.random.random() if chosen not in (self.change_load, self.edit_outside) else 1
+        if luck < 0.2:
             self.crash_in(chosen)
+        elif luck < 0.35 and chosen not in (self.hold, self.release, self.window, self.undo):
+            self.refuse_in(chosen)
         else:
             chosen()
             self.settle()
@@ -149,6 +153,15 @@ class Sequence:
             self.transfer() if after_timer else self.random.choice([self.transfer, self.hold])()
         self.settle()
 
+    def refuse_in(self, step):
+        """One patch is refused, or fails before it is stored. A timer must get over that."""
+        number, code = self.random.randint(1, 3), self.random.choice([403, 500])
+        self.log.append(f"fault {code} at patch {number}")
+        self.fake.faults["PATCH"] = on_real_patch(number, refuse(code))
+        step()
+        del self.fake.faults["PATCH"]
+        self.settle()
+
     def settle(self):
         if any(change.is_shrink for change in self.model.changes) or self._is_unfinished():
             tick(self.fake, 2)
@@ -161,7 +174,9 @@ class Sequence:
         self.check()
 
     def _is_unfinished(self):
-        return self.log[-1] == "wait" or any(line.startswith("crash") for line in self.log[-3:])
+        return self.log[-1] == "wait" or any(
+            line.startswith(("crash", "fault")) for line in self.log[-3:]
+        )
 
     def check(self):
         model, queues = self.model, self.queues
@@ -175,6 +190,8 @@ class Sequence:
             found.append(queues.is_closed("main"))
             wanted.append(closed[0] or model.is_held("main", "closed"))
         assert found == wanted, "\n".join(self.log)
+        settings = (one for stored in QueueIntents.objects.all() for one in stored.settings)
+        assert [one for one in settings if one.value != one.written] == [], "\n".join(self.log)
 
     def ask(self, url, action, effect, **fields):
         self.log.append(f"{action} {url} {fields}")
@@ -197,6 +214,7 @@ class Sequence:
         if ends := changes[0].ends:
             fields["until"] = in_hours(ends - self.model.hour - 0.5)
         answer = self.ask(url, action, effect, **fields)
+        may_be_refused = may_be_refused or "PATCH" in self.fake.faults
         assert may_be_refused or answer.status_code in (200, 202), (answer.content, self.log)
 
     def an_end(self):

@@ -52,7 +52,7 @@ class TestLoans:
         queues.set_quota("a", 50)
 
         assert [queues.quotas(), *hourly(queues, 1)] == [(50, 110, 100), (60, 100, 100)]
-        assert any(warning.endswith("of a becomes 60.") for warning in foreseen["warnings"])
+        assert any(warning.endswith("of a is 60.") for warning in foreseen["warnings"])
 
     def test_a_loan_is_taken_from_a_timed_value(self, queues):
         queues.move("a", "b", 10, until=in_hours(1))
@@ -65,6 +65,24 @@ class TestLoans:
         queues.move("a", "b", 5)
 
         assert [queues.quotas(), *hourly(queues, 1)] == [(115, 105, 100), (95, 105, 100)]
+
+    def test_undoing_its_return_says_that_the_quota_then_stays_moved(self, queues, admin):
+        queues.move("a", "b", 10, until=in_hours(1))
+        hourly(queues, 1)
+
+        foreseen = preview(admin, rows(admin, "audit")[0]["url"], "undo")
+
+        assert any("the change then has no end" in one for one in foreseen["warnings"])
+
+    @on_kueue
+    def test_a_preview_gives_a_time_that_was_typed_in_another_zone_in_utc(self, queues, admin):
+        queues.move("a", "b", 10, until=in_hours(1))
+        day = in_hours(48)[:10]
+        asked = {"amount": "1", "to": "c", "until": f"{day}T09:00", "zone": "Asia/Kolkata"}
+
+        page = admin.get("/cluster-queues/prod/kueue/a/actions/", {"action": "move", **asked})
+
+        assert f"At {day} 03:30 UTC, this ends." in text(page)
 
     def test_a_cancelled_loan_stays_and_the_other_returns(self, queues, admin):
         first = queues.move("a", "b", 10, until=in_hours(1))
@@ -214,12 +232,25 @@ class TestAnOutsideEdit:
         assert hourly(queues, 1) == [(70, 100, 100)]
         assert rows(admin, "audit")[0]["message"].endswith("It was to go back to 100.")
 
+    @on_kueue
+    def test_the_other_fields_of_a_timed_edit_still_come_back(self, queues):
+        queues.set_quota("a", 120, borrowing_limit="5", until=in_hours(1))
+        queues.edit_quota("a", "7", "borrowingLimit")
+        queues.fake.poll()
+        assert hourly(queues, 1) == [AT_FIRST]
+
+        queues.move("a", "b", 10)
+
+        assert queues.quotas() == (90, 110, 100)
+
     def test_a_deleted_borrower_is_named(self, queues, admin):
         queues.move("a", "b", 10, until=in_hours(1))
         queues.fake.store.delete(queues.fake.store.get(queues.kind, "", "b"))
 
         assert hourly(queues, 1, lambda: queues.quota("a")) == [90]
-        assert rows(admin, "audit")[0]["message"] == "b was deleted. b still owes a 10 GPUs."
+        assert rows(admin, "audit")[0]["message"].startswith(
+            "b was deleted. a is still owed 10 GPUs."
+        )
 
 
 def catch_up_unpolled():
@@ -357,8 +388,9 @@ class TestHolds:
     def test_undoing_a_resume_brings_the_holds_back_with_their_ends(self, queues, admin):
         queues.do("a", "maintenance", until=in_hours(2))
 
-        act(admin, queues.do("a", "resume"), "undo")
+        answer = act(admin, queues.do("a", "resume"), "undo").json()
 
+        assert any("because of the maintenance by" in one for one in answer["preview"]["warnings"])
         assert hourly(queues, 2, lambda: queues.is_paused("a")) == [True, False]
 
     def test_the_home_page_offers_no_resume_during_a_shrink(self, queues, admin):
@@ -405,6 +437,33 @@ class TestCloses:
         assert states == [True, parent_hours == 3, False]
         assert {outcome for _, outcome in trail()} == {"succeeded"}
 
+    @on_kueue
+    def test_a_queue_that_is_paused_too_is_not_said_to_accept_jobs(self, queues, admin):
+        for action in ("pause", "close"):
+            queues.do("a", action)
+
+        assert admin.get(queues.url("a")).json()["state_reason"] == (
+            "No waiting workload starts. Running ones carry on. "
+            "It is also closed, and refuses new jobs."
+        )
+
+    @on_kueue
+    def test_job_owners_are_told_the_reason_of_a_close_that_is_in_force(self, queues, admin):
+        act(admin, queues.local_url, "close", until=in_hours(1), reason="own")
+        for hours in (2, 3):
+            queues.do("a", "close", until=in_hours(hours), reason=f"parent for {hours} h")
+
+        def reason():
+            metadata = queues.fake.store.get("LocalQueue", "ours", "main")["metadata"]
+            return metadata.get("annotations", {}).get("queuedeck/closed-reason")
+
+        assert [reason(), *hourly(queues, 3, reason)] == [
+            "own",
+            "parent for 2 h",
+            "parent for 3 h",
+            None,
+        ]
+
 
 @on_kueue
 class TestWhatIsShown:
@@ -430,7 +489,7 @@ class TestWhatIsShown:
             ("paused", "the-admin")
         ]
         until = lender["loans"][0]["until"][:16].replace("T", " ")
-        assert "Lent 10 GPUs to b by the-admin" in page_of(admin, busy.url("a"))
+        assert "Loan of 10 GPUs to b by the-admin" in page_of(admin, busy.url("a"))
         assert f"until {until} UTC" in page_of(admin, busy.url("b"))
 
     @pytest.mark.also_on_postgresql
@@ -443,7 +502,7 @@ class TestWhatIsShown:
                 ("undo", "a", "b"),
                 ("move", "a", "b"),
             ]
-        assert "Loan a to b" in text(admin.get("/audit/", {"search": "b"}))
+        assert "Loan from a to b" in text(admin.get("/audit/", {"search": "b"}))
 
     def test_a_member_is_not_told_the_other_teams_queue(self, busy, member):
         (loan,) = member.get(busy.url("a")).json()["loans"]
@@ -451,7 +510,7 @@ class TestWhatIsShown:
 
         assert (loan["queue"], loan["audit"], entry["to"]) == (None, None, None)
         assert rows(member, "audit", name="b") == []
-        assert "Lent 10 GPUs to another team's queue" in page_of(member, busy.url("a"))
+        assert "Loan of 10 GPUs to another team's queue" in page_of(member, busy.url("a"))
         assert "a to another team's queue" in page_of(member, entry["url"])
 
 

@@ -88,6 +88,17 @@ def test_what_was_written_survives_a_closing_parent(demo):
     assert (queue["spec"]["weight"], queue["spec"]["reclaimable"]) == (3, False)
 
 
+def test_a_child_opens_with_its_parent_only_while_its_annotation_says_so(demo):
+    command(demo, "CloseQueue", "science")
+    apply_state(demo, "climate", "Closed")
+    by_itself = {"annotations": {"volcano.sh/closed-by-parent": "false"}}
+    demo.send(f"{QUEUES}/climate", {"metadata": by_itself})
+
+    command(demo, "OpenQueue", "science")
+
+    assert (state(demo, "climate"), state(demo, "molecules")) == ("Closed", "Open")
+
+
 def test_a_closing_queue_takes_an_edit_only_while_its_status_says_closed(demo):
     path, edit = f"{QUEUES}/mapping", {"spec": {"capability": {GPU: "10"}}}
     refused = call(demo.server, "PATCH", path, edit)

@@ -210,6 +210,7 @@ def test_timed_actions_from_before_intents_all_come_back(tmp_path):
         at_last = dict.fromkeys(WITH_QUOTA, 100) | {"edited": 70, "owing": 110}
         assert (state(), volcano.is_paused("giver")) == ((at_last, set(), False, 100), False)
         assert not fake.store.get("Queue", "", "taker")["spec"].get("deserved")
+        assert "borrowingLimit" not in json.dumps(fake.store.get("ClusterQueue", "", "valued"))
 
         with installed.serving() as site:
             site.token = installed.run("token", "ci", "--role", "admin").stdout.strip()

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 from tests.support import builders as b
 from tests.support import volcano as v
@@ -63,10 +64,8 @@ class KueueQueues(_Queues):
         found = self._object(name) or self.fake.store.get("LocalQueue", "ours", name)
         return "queuedeck/closed" in found["metadata"].get("labels", {})
 
-    def edit_quota(self, name, amount):
-        edit(
-            self.fake, self.kind, name, lambda queue: self._line(queue).update(nominalQuota=amount)
-        )
+    def edit_quota(self, name, amount, field="nominalQuota"):
+        edit(self.fake, self.kind, name, lambda queue: self._line(queue).update({field: amount}))
 
     def resume_by_hand(self, name):
         edit(self.fake, self.kind, name, lambda queue: queue["spec"].update(stopPolicy="None"))
@@ -129,6 +128,19 @@ class VolcanoQueues(_Queues):
         queue = self._object(name)
         saved = queue["metadata"].get("annotations", {}).get("queuedeck/paused-spec")
         return json.loads(saved) if saved and not queue["spec"].get("deserved") else queue["spec"]
+
+    @contextmanager
+    def controller_down(self, loses_commands=False):
+        """Commands are accepted, and carried out only afterwards."""
+        commands = []
+        self.fake.faults["/commands"] = lambda handler, proceed: (
+            commands.append(SimpleNamespace(body=handler.body, path=handler.path)),
+            proceed(),
+        )
+        yield
+        self.fake.faults["/commands"] = self._carry_out
+        for command in () if loses_commands else commands:
+            self._carry_out(command, lambda: None)
 
     def _carry_out(self, handler, proceed):
         """Do what Volcano's queue controller does, by its queue_controller_action.go."""

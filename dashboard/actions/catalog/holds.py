@@ -22,7 +22,11 @@ class Pause(Action):
     def parts(self, around: Surroundings) -> list[Part]:
         state = self.queue.adapter.actor.value_of(around.queue(self.queue), PAUSED)
         if self.until and state == Operation.DRAIN:
-            raise BadField("until", "This cannot be undone by itself, since an undo never drains.")
+            raise BadField(
+                "until",
+                "A pause ends the drain, which its undo would not bring back. "
+                "A maintenance window adds a hold, and leaves the drain as it is.",
+            )
         return [Part(self.queue, Hold(Operation.PAUSE, ends_drain=True))]
 
 
@@ -68,12 +72,12 @@ class Open(Action):
 
 
 def follower_parts(queue: Queue, around: Surroundings, *, closes: bool) -> list[Part]:
-    """Closing a queue reaches the open queues below it, and opening it those that it closed."""
+    """Return a step for each queue below that may follow. One with a close of its own does not."""
     records = around.records
     return [
         Part(around.rows[key], Reconcile(CLOSED), is_vital=False)
         for key in queue.adapter.actor.followers(around.queue(queue), around.inventory)
-        if records[key].follows_parent or (closes and not records[key].is_closed)
+        if records[key].follows_parent or records[key].is_closed != closes
     ]
 
 

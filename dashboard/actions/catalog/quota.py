@@ -156,6 +156,8 @@ class Move(Action):
 
     def to_queue(self, around: Surroundings) -> Queue:
         others = _takers(self.queue, around)
+        if self.to == self.queue.name and self.to not in others:
+            raise BadField("to", "That is the queue that gives. Name another one.")
         return others[
             require_known("to", self.to, others, "No other queue with quota is named {}.")
         ]

@@ -81,7 +81,7 @@ class Cancel(_EntryAction):
     @property
     def consequence(self) -> str:
         entry = self.entry
-        if not entry.is_under_way or (entry.is_timed_undo and entry.outcome == Outcome.SCHEDULED):
+        if not entry.is_under_way or (entry.is_timed_undo and not entry.has_changed_something):
             return "The change will stay as it is, with no end, until someone changes it."
         if entry.outcome == Outcome.SCHEDULED:
             return "It will not start, and nothing is paused."

@@ -65,8 +65,10 @@ def complete(step: Step, seen: Observation, outcome: Outcome, message: str = "")
     with intents.locked(seen.target.cluster_id):
         others = step.on_same_object()
         if outcome == Outcome.SUCCEEDED:
-            # Each request names the version that it was made for, so none of these can arrive now.
-            others.filter(is_watched=True).exclude(outcome__in=IN_DOUBT).update(is_watched=False)
+            # A patch names the version that it was made for, so it cannot arrive after this change.
+            lost = others.filter(is_watched=True).exclude(outcome__in=IN_DOUBT)
+            moot = [one.pk for one in lost if not one.can_act_late or one.setting == step.setting]
+            lost.filter(pk__in=moot).update(is_watched=False)
         if isinstance(seen.target, Queue) and isinstance(seen.record, QueueRecord) and step.intent:
             intents.record_step(step, seen.target, seen.record, seen.version)
         elif outcome == Outcome.SUCCEEDED:
@@ -110,13 +112,13 @@ def _settle(step: Step, seen: Observation) -> None:
         was_given_up = step.outcome == Outcome.FAILED
         complete(step, seen, Outcome.SUCCEEDED, seen.found("the change"))
         if was_given_up:
-            _take_up_again(step)
+            _reopen_dropped_steps(step)
         if _is_lone_half(step):
             step.add_reversal(step.entry)
     elif step.outcome == Outcome.UNKNOWN:
         _did_not_arrive(step, seen.found("that the change had not arrived"))
     else:
-        if step.outcome not in OPEN and seen.at > step.changed_at + _FOR_A_REQUEST:
+        if step.outcome not in OPEN and seen.at > _watched_until(step):
             Step.objects.filter(pk=step.pk).update(is_watched=False)
         return
     step.entry.sum_up()
@@ -131,7 +133,7 @@ def _did_not_arrive(step: Step, message: str) -> None:
         step.entry.steps.filter(outcome=Outcome.SCHEDULED).update(outcome=Outcome.SKIPPED)
 
 
-def _take_up_again(step: Step) -> None:
+def _reopen_dropped_steps(step: Step) -> None:
     """The first request has come late. Without a vital step, its action only tidies up."""
     dropped = step.entry.steps.filter(outcome=Outcome.SKIPPED)
     message = "It was dropped, since the first step seemed lost."
@@ -149,18 +151,25 @@ def _is_lone_half(step: Step) -> bool:
     return not goes_on.exclude(answered_by__entry=step.entry_id).exists()
 
 
-def _is_hopeless(step: Step, now: datetime) -> bool:
-    if step.outcome != Outcome.PENDING:
-        return step.is_gone
-    # A change that a controller makes later than this is more likely someone else's.
+def _watched_until(step: Step) -> datetime:
+    """A change that comes later than this is more likely someone else's."""
+    if step.outcome != Outcome.PENDING and not step.can_act_late:
+        return step.changed_at + _FOR_A_REQUEST
     entry = step.entry
     since = entry.until if entry.until and entry.awaits_undo else step.changed_at
-    return now > since + _FOR_A_CONTROLLER
+    return since + _FOR_A_CONTROLLER
+
+
+def _is_hopeless(step: Step, now: datetime) -> bool:
+    return now > _watched_until(step) if step.outcome == Outcome.PENDING else step.is_gone
 
 
 def _stop_watching(step: Step, now: datetime) -> None:
     step.is_watched = False
-    if step.outcome == Outcome.PENDING:
+    if step.outcome == Outcome.PENDING and step.entry.is_timed_undo:
+        step.is_watched = True
+        step.end(Outcome.SCHEDULED, "No poll found the change in time, so it is sent again.")
+    elif step.outcome == Outcome.PENDING:
         step.end(Outcome.UNKNOWN, "No poll found the change in time.")
     elif step.outcome == Outcome.UNKNOWN:
         message = f"The poll at {now:%H:%M:%S} UTC found that {step.target} had gone."

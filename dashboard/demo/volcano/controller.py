@@ -42,6 +42,11 @@ class VolcanoController:
         self._simulation.queues.of = {
             name: each.get("status", {}).get("state", "Open") for name, each in queues.items()
         }
+        self._simulation.queues.closed_by_parent = {
+            name: annotations[_CLOSED_BY_PARENT] == "true"
+            for name, queue in queues.items()
+            if _CLOSED_BY_PARENT in (annotations := queue["metadata"].get("annotations", {}))
+        }
 
     def _take_up_priorities(self) -> None:
         """A vcjob's PodGroup follows the job, whatever is written to it."""

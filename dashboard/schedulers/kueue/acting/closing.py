@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import Alteration
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.records import storable
 from dashboard.schedulers.changes import Change, Form, Offer, Request
 from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import label_keys
@@ -21,10 +22,13 @@ def offers(queue: QueueRecord) -> dict[str, Offer]:
 
 def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     closes = edit.action == Operation.CLOSE
-    after = replace(queue, is_closed=closes, follows_parent=closes and edit.is_part)
+    reason = storable(" ".join(edit.note.split()), 1000) or queue.closed_reason if closes else ""
+    after = replace(
+        queue, is_closed=closes, closed_reason=reason, follows_parent=closes and edit.is_part
+    )
     labels = {label_keys.CLOSED: "true" if closes else None}
     annotations = {
-        label_keys.CLOSED_REASON: (" ".join(edit.note.split()) or None) if closes else None,
+        label_keys.CLOSED_REASON: reason or None,
         label_keys.CLOSED_WITH_PARENT: "true" if after.follows_parent else None,
     }
     parent = around.queues.get(queue.parent_key) if queue.parent_key else None

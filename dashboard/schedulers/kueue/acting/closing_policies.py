@@ -16,7 +16,7 @@ _GROUP = "admissionregistration.k8s.io"
 POLICY = Kind(_GROUP, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", ("v1",))
 BINDING = Kind(_GROUP, f"{POLICY.name}Binding", "validatingadmissionpolicybindings", ("v1",))
 _RAY_SERVICE = Kind("ray.io", "RayService", "rayservices", ("v1",), namespaced=True)
-_QUEUED = (*(each.kind for each in jobs.COMMON_KINDS), _RAY_SERVICE, DEPLOYMENT)
+_QUEUED = (*(job.kind for job in jobs.COMMON_KINDS), _RAY_SERVICE, DEPLOYMENT)
 # A policy whose parameters are of a version that is not served does nothing.
 _BY_VERSION = {
     dataclasses.replace(kinds.LOCAL_QUEUE, versions=(version,)): f"{kinds.GROUP}/{version}"
@@ -68,9 +68,9 @@ class _Match(Wire, frozen=True):
 
     def covers(self, kind: Kind) -> bool:
         is_listed = not self.resource_rules or any(
-            each.covers(kind) for each in self.resource_rules
+            rule.covers(kind) for rule in self.resource_rules
         )
-        return is_listed and not any(each.covers(kind) for each in self.exclude_resource_rules)
+        return is_listed and not any(rule.covers(kind) for rule in self.exclude_resource_rules)
 
 
 class _Spec(Wire, frozen=True):
@@ -92,10 +92,10 @@ class _Object(Wire, frozen=True):
 def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Judgement:
     """They are known by what they do, since an installer may give them other names."""
     policies, bindings = (msgspec.convert(found[kind], list[_Object]) for kind in (POLICY, BINDING))
-    by_name = {each.metadata.name: each.spec for each in policies}
+    by_name = {policy.metadata.name: policy.spec for policy in policies}
     in_force = [
         (policy.param_kind.get("kind"), policy.match_constraints, binding.match_resources)
-        for binding in (each.spec for each in bindings)
+        for binding in (one.spec for one in bindings)
         if (policy := by_name.get(binding.policy_name))
         and policy.param_kind.get("apiVersion") in map(_BY_VERSION.get, served)
         and "Deny" in binding.validation_actions
@@ -105,7 +105,7 @@ def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Judg
 
     def refuses(kind: Kind, by: Kind) -> bool:
         return any(
-            name == by.name and all(each.covers(kind) for each in matches)
+            name == by.name and all(match.covers(kind) for match in matches)
             for name, *matches in in_force
         )
 
@@ -114,7 +114,9 @@ def _judge(found: Mapping[Kind, Sequence[Json]], served: Sequence[Kind]) -> Judg
     if len(passing) == len(queued):
         return Judgement(_NOT_IN_FORCE)
     selects = (
-        each.namespace_selector or each.object_selector for _, *two in in_force for each in two
+        match.namespace_selector or match.object_selector
+        for _, *matches in in_force
+        for match in matches
     )
     refuses_pods = refuses(POD, kinds.LOCAL_QUEUE)
     warnings = {

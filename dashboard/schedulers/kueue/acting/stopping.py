@@ -60,6 +60,9 @@ def _effects(policy: str, queue: QueueRecord) -> Iterator[str]:
         above = " and its cluster queue" if queue.level == Level.LOCAL_QUEUE else ""
         yield f"Waiting workloads start in their old order, where quota{above} will let them."
         return
+    if policy == DRAIN == queue.stop_policy:
+        yield "It stays drained. New jobs are accepted, and wait."
+        return
     if policy == DRAIN:
         yield "Every admitted workload is evicted at once. Kueue does not wait for it to finish."
         yield "The evicted keep their place in line, and start new pods after a resume."

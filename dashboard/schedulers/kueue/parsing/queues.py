@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 
 from dashboard.domain.placement import Requirement
 from dashboard.domain.queues import Admission, Holding, Level, QueueRecord, Quota, Reported
+from dashboard.domain.records import storable
 from dashboard.schedulers.common_rules import unit_doubt
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.parsing import versions
@@ -65,6 +66,7 @@ def _record(level: Level, queue: Queue) -> QueueRecord:
     }
     policies = dict(_leaves(nested))
     is_closed = level != Level.COHORT and (metadata.labels or {}).get(label_keys.CLOSED) == "true"
+    reason = (metadata.annotations or {}).get(label_keys.CLOSED_REASON, "")
     return QueueRecord(
         level=level,
         name=metadata.name,
@@ -75,6 +77,7 @@ def _record(level: Level, queue: Queue) -> QueueRecord:
         terminating=metadata.deletion_timestamp is not None,
         stop_policy="" if level == Level.COHORT else spec.stop_policy or "None",
         is_closed=is_closed,
+        closed_reason=storable(reason, 1000) if is_closed else "",
         follows_parent=is_closed and label_keys.CLOSED_WITH_PARENT in (metadata.annotations or {}),
         quotas=tuple(
             _quota(flavor.name, line)

@@ -8,8 +8,9 @@ from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.kueue import kinds
 
 DRAIN = "HoldAndDrain"
+_ACCEPTS = "New workloads are accepted and wait."
 STOPPED = {
-    "Hold": "New workloads are accepted and wait. Running ones carry on.",
+    "Hold": f"{_ACCEPTS} Running ones carry on.",
     DRAIN: "It is drained: running workloads are evicted, and all wait.",
 }
 # These follow from stop policies, which we read ourselves; Kueue's word lags a change.
@@ -52,7 +53,8 @@ def _with_closing(queue: QueueRecord, status: Status) -> Status:
     if not queue.is_closed:
         return status
     if status.state not in (QueueState.OPEN, QueueState.UNKNOWN):
-        return status._replace(reason=f"{status.reason} It is also closed, and refuses new jobs.")
+        reason = status.reason.replace(_ACCEPTS, "No waiting workload starts.")
+        return status._replace(reason=f"{reason} It is also closed, and refuses new jobs.")
     reason = "It refuses new jobs. Waiting ones still start, and running ones carry on."
     reason += f" It was closed with its cluster queue {queue.parent}." * queue.follows_parent
     return Status(QueueState.CLOSED, reason, is_inherited=queue.follows_parent)

@@ -76,6 +76,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     after = CLOSED if closes else OPEN
     moving = [] if is_in_force else [queue, *_reached(queue, around, closes)]
     is_stuck = not closes and state == CLOSING and possible(around).are_all(releases.before(1, 11))
+    of_opening = (*_OF_OPENING, _OF_OPENING_DETOUR) if is_stuck else _OF_OPENING
     return Change(
         setting="status.state",
         before=state or "not set",
@@ -85,7 +86,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         request=_command("CloseQueue" if closes else "OpenQueue", queue, around),
         alteration=Alteration({each.key: _in_state(each, after) for each in moving}),
         compared=CLOSED if _is_shut(queue) else "",
-        effects=_OF_CLOSING if closes else _OF_OPENING + (_OF_OPENING_DETOUR,) * is_stuck,
+        effects=_OF_CLOSING if closes else of_opening,
         refusal="" if is_in_force else _refusal(queue, around, closes),
         is_delayed=True,
         detour=_OPENING_DETOUR if is_stuck else None,
@@ -94,16 +95,16 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
 
 def _change_closer(queue: QueueRecord, follows_parent: bool) -> Change:
     """The controller opens a closed queue with its parent only while this annotation is true."""
-    before, after = str(queue.follows_parent).lower(), str(follows_parent).lower()
-    patch = {"metadata": {"annotations": {CLOSED_BY_PARENT: after}}}
+    words = {True: "closed with its parent", False: "closed by itself"}
+    patch = {"metadata": {"annotations": {CLOSED_BY_PARENT: str(follows_parent).lower()}}}
     effect = (
         "It opens with its parent." if follows_parent else "It stays closed when its parent opens."
     )
     is_closing = queue.reported.state == CLOSING
     return Change(
         setting=f"the annotation {CLOSED_BY_PARENT}",
-        before=before,
-        after=after,
+        before=words[queue.follows_parent],
+        after=words[follows_parent],
         is_in_force=False,
         result="closed",
         request=Request(Form.MERGE_PATCH, Place(QUEUE, name=queue.name), patch),
