@@ -135,11 +135,16 @@ class Sequence:
         luck = self.random.random() if chosen not in (self.change_load, self.edit_outside) else 1
         if luck < 0.2:
             self.crash_in(chosen)
-        elif luck < 0.35 and chosen not in (self.hold, self.release, self.window, self.undo):
+        elif luck < 0.35 and not self._may_end_partial(chosen):
             self.refuse_in(chosen)
         else:
             chosen()
             self.settle()
+
+    def _may_end_partial(self, step):
+        """A window or a close goes on without a queue that refuses. The model cannot tell which."""
+        has_many_queues = step in (self.hold, self.release, self.window, self.undo)
+        return has_many_queues or (step == self.wait and self.model.planned)
 
     def crash_in(self, step):
         """Another admin acts at once, before any poll, or the background comes first."""
@@ -240,7 +245,8 @@ class Sequence:
         changes = [Change("hold", (name, "paused"), is_shrink=True), Change("value", name, amount)]
         # The fake evicts nothing, so a drain is still about to, and the shrink is then refused.
         url = self.queues.url(name)
-        is_drained = self.queues.client.get(url).json()["stop_policy"] == "HoldAndDrain"
+        policies = {row["stop_policy"] for row in rows(self.queues.client, "cluster-queues")}
+        is_drained = "HoldAndDrain" in policies
         self.make(url, "shrink", changes, is_drained, resource=b.GPU, nominal=str(amount))
 
     def _switch(self, actions):
