@@ -24,7 +24,7 @@ def check_lookups(client: Client, schedulers: Sequence[Scheduler], namespace: st
                 job.kind, f"the YAML of {job.kind.name}s, and why one is not queued"
             )
         purposes |= lookups.asked_kinds
-    polled = {source.kind for each in schedulers for source in each.sources if not source.named_by}
+    polled = {source.kind for one in schedulers for source in one.sources if not source.named_by}
     served = if_told(partial(served_versions, client, purposes)) or {}
     pending = [
         in_thread(

@@ -70,8 +70,8 @@ class Deck:
         return planned["preview"], answer.json()["audit"]
 
     def outcome(self, entry):
-        """Of an audit entry, once it has no step left."""
-        unfinished = ("scheduled", "running", "pending")
+        """Of an audit entry, once it has no step left. It is unknown while a request is out."""
+        unfinished = ("scheduled", "running", "pending", "unknown")
         until(lambda: self.get(entry["url"])["outcome"] not in unfinished)
         return self.get(entry["url"])["outcome"]
 

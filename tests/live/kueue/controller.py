@@ -96,8 +96,8 @@ class Kueue:
             self.sandbox.patch("v1", "Pod", pod, status={"phase": "Succeeded"})
 
     def pods(self, job):
-        pods = [each["metadata"] for each in self.sandbox.list("v1", "Pod")]
-        return [each["name"] for each in pods if each["labels"].get("job-name") == job]
+        pods = [pod["metadata"] for pod in self.sandbox.list("v1", "Pod")]
+        return [pod["name"] for pod in pods if pod["labels"].get("job-name") == job]
 
     def workloads(self):
         found = self.sandbox.list(API, "Workload")
