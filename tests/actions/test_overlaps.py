@@ -118,6 +118,17 @@ class TestLoans:
         assert (codes, hourly(queues, 2)[-1]) == ((409, 409), AT_FIRST)
 
     @on_kueue
+    def test_the_form_takes_an_end_for_a_value_that_is_refused_for_good(self, queues, admin):
+        queues.move("a", "b", 10, until=in_hours(2))
+        form, asked = "/cluster-queues/prod/kueue/b/actions/", {"action": "set-quota", "nominal": 5}
+
+        for_good = admin.get(form, asked)
+        timed = admin.get(form, asked | {"until": in_hours(1)[:16]})
+
+        assert ('name="until"' in for_good.text, 'name="reason"' in for_good.text) == (True, False)
+        assert 'name="reason"' in timed.text
+
+    @on_kueue
     def test_a_lending_limit_that_would_block_a_return_is_refused(self, queues):
         queues.move("a", "b", 10, until=in_hours(1))
 
