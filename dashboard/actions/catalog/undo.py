@@ -31,7 +31,6 @@ class _EntryAction(Action):
 
 class Undo(_EntryAction):
     name, button, verb = "undo", "Undo", "Undo"
-    success = "It is undone."
 
     @classmethod
     def offer(cls, addressee: AuditEntry, operations: Mapping[str, Offer]) -> Offer:

@@ -152,9 +152,13 @@ def _report(
 def _done(entry: AuditEntry, plan: Plan) -> str:
     if plan.action.success:
         return plan.action.success
+    if entry.concerns_id and len(plan.changes) > 1:
+        return "It is undone."
     target, change = plan.action.target, plan.change
     name = getattr(target, "job_name", target)
-    verb = "was already" if entry.outcome == Outcome.UNCHANGED else "is now"
+    verb = "is now"
+    if change.is_in_force:  # After an undo, another change can keep it so.
+        verb = "is still" if entry.concerns_id else "was already"
     if plan.steps[0].edit.values:
         return f"{name}: {change.setting} {verb} {entry.after}."
     return f"{name} {verb} {change.result}."
