@@ -86,7 +86,7 @@ def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> 
     earlier = stored.by_key if stored.uid == record.uid else {}
     found = settings_of(queue, record, None, intent.keys)
     settings = dict(intent.apply({**found, **earlier}, origin))
-    if step.ended_because:  # It is the second half of a loan whose first someone has overwritten.
+    if step.ended_because:  # Someone edited the lender before the borrower was raised.
         settings = dict(_without(kept(step, settings), step))
     for key in intent.keys:
         settings[key] = replace(settings[key], written=actor.value_of(record, key))
@@ -100,16 +100,15 @@ def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> 
     step.stands = step.pk in _in_force(settings) or (origin.is_withdrawn and not step.tidies_up)
     for key in intent.keys:
         # Volcano can carry a Command out after another action has changed the intents.
-        if not (key.is_quota or isinstance(intent, Reconcile)) and (
-            settings[key].value != settings[key].written
-        ):
+        is_outdated = not key.is_quota and settings[key].value != settings[key].written
+        if is_outdated and not isinstance(intent, Reconcile):
             step.entry.append_step(
                 queue, step.edit, intent=Reconcile(key), is_vital=False, setting=step.setting
             )
 
 
 def kept(step: Step, settings: Settings) -> Settings:
-    """Return the settings with the end of this step's change taken away."""
+    """Return the settings as they are if this step's change becomes permanent."""
     if (intent := step.intent) is None:
         return settings
     own = (key for key in intent.keys if key in settings)
@@ -117,7 +116,7 @@ def kept(step: Step, settings: Settings) -> Settings:
 
 
 def keep(entry: AuditEntry) -> None:
-    """Let all that is left of a temporary action stay for good."""
+    """Make the action's remaining loans and timed values permanent."""
     with locked(entry.cluster_id):
         forget_overridden(entry)
         for step in entry.steps.filter(stands=True, answers=None).select_related("queue"):
@@ -130,7 +129,7 @@ def keep(entry: AuditEntry) -> None:
 
 
 def forget_overridden(entry: AuditEntry) -> None:
-    """Drop what an action whose time is over has below a later one, so that no undo revives it."""
+    """Drop an expired action's overridden changes, so that undoing a later one revives none."""
     for step in entry.steps.filter(stands=False).exclude(ended_because="").select_related("queue"):
         if step.queue:
             stored = _stored(step.queue)

@@ -15,7 +15,7 @@ from tests.support import builders as b
 from tests.support.acting import act, crash_at, in_hours, pass_hours, tick
 from tests.support.dumps import rows
 from tests.support.fake_cluster import on_real_patch, refuse
-from tests.support.three_queues import NAMES
+from tests.support.three_queues import NAMES, PRIORITIES
 
 SEQUENCES, STEPS = int(os.environ.get("SEQUENCES", 4)), 30
 MOMENTS = ("before sending", "before the answer", "after the step")
@@ -24,11 +24,11 @@ CAME_ABOUT = ("succeeded", "unchanged", "running", "scheduled")
 
 @dataclass(eq=False)
 class Change:
-    """One part of an action: a `hold`, a `release`, a `value` or a `transfer`."""
+    """One part of an action: a `hold`, a `release`, a `value`, a `transfer` or a `job` edit."""
 
     kind: str
-    of: object  # A queue; with `paused` or `closed` for the first two; both queues for the last.
-    amount: int = 0
+    of: object  # A queue and its state, a queue, both queues, or a field of the job.
+    amount: int | str = 0
     starts: int | None = None
     ends: int | None = None
     is_shrink: bool = False
@@ -45,6 +45,10 @@ class Model:
     def __post_init__(self):
         for name in NAMES:
             self.add(Change("value", name, 100))
+        self.changes += [Change("job", "active", True), Change("job", "class", "low")]
+
+    def job(self):
+        return {field: self.of("job", field)[-1].amount for field in ("active", "class")}
 
     def add(self, change):
         if change.kind == "value":
@@ -115,7 +119,9 @@ class Sequence:
         self.log = []
         for name in NAMES:
             queues.hold_gpus(name, 500)
+        queues.submit_job()
         self.fake.poll()
+        self.job_url = rows(queues.client, "workloads", job_name="waiting")[0]["url"]
 
     def step(self):
         choices = {
@@ -125,6 +131,7 @@ class Sequence:
             self.release: 2,
             self.window: 2,
             self.shrink: 2,
+            self.edit_job: 3,
             self.undo: 4,
             self.cancel: 2,
             self.wait: 4,
@@ -194,7 +201,7 @@ class Sequence:
         if self.is_kueue:
             found.append(queues.is_closed("main"))
             wanted.append(closed[0] or model.is_held("main", "closed"))
-        assert found == wanted, "\n".join(self.log)
+        assert (found, queues.job()) == (wanted, model.job()), "\n".join(self.log)
         settings = (one for stored in QueueIntents.objects.all() for one in stored.settings)
         assert [one for one in settings if one.value != one.written] == [], "\n".join(self.log)
 
@@ -248,6 +255,17 @@ class Sequence:
         policies = {row["stop_policy"] for row in rows(self.queues.client, "cluster-queues")}
         is_drained = "HoldAndDrain" in policies
         self.make(url, "shrink", changes, is_drained, resource=b.GPU, nominal=str(amount))
+
+    def edit_job(self):
+        """Only Kueue can deactivate a job, and only an active one takes another priority."""
+        job = self.model.job()
+        if not job["active"] or (self.is_kueue and self.random.random() < 0.5):
+            action = "deactivate" if job["active"] else "reactivate"
+            self.make(self.job_url, action, [Change("job", "active", not job["active"])])
+        else:
+            name = self.random.choice([name for name in PRIORITIES if name != job["class"]])
+            changes = [Change("job", "class", name)]
+            self.make(self.job_url, "set-priority", changes, priority_class=name)
 
     def _switch(self, actions):
         name, action = self.a_queue(), self.random.choice(actions)

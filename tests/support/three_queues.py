@@ -10,6 +10,7 @@ from tests.support.acting import act, closing_policies, edit
 from tests.support.fake_cluster import FakeCluster
 
 NAMES = ("a", "b", "c")
+PRIORITIES = {"low": 1, "normal": 2, "high": 3}
 _CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
 
@@ -77,6 +78,27 @@ class KueueQueues(_Queues):
         if count:
             self.fake.put(b.workload(f"in-{name}", requests={b.GPU: str(count)}, admitted_in=name))
 
+    def submit_job(self):
+        """It is `ours/waiting`, of the class `low`. Its Workload follows the Job's label."""
+        metadata = {"namespace": "ours", "name": "waiting", "uid": "1"}
+        self.fake.put(
+            *(b.kueue_object("WorkloadPriorityClass", n, value=PRIORITIES[n]) for n in PRIORITIES),
+            {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata},
+            b.workload("waiting", priority=1, priorityClassRef={"name": "low"}),
+        )
+        self.fake.faults["/jobs/waiting?"] = self._follow_label
+
+    def job(self):
+        spec = self.fake.store.get("Workload", "ours", "job-waiting")["spec"]
+        return {"active": spec.get("active", True), "class": spec["priorityClassRef"]["name"]}
+
+    def _follow_label(self, handler, proceed):
+        if handler.command == "PATCH" and "dryRun" not in handler.path:
+            (name,) = json.loads(handler.body)["metadata"]["labels"].values()
+            spec = {"priority": PRIORITIES[name], "priorityClassRef": {"name": name}}
+            edit(self.fake, "Workload", "job-waiting", lambda one: one["spec"].update(spec), "ours")
+        proceed()
+
     @staticmethod
     def _line(queue):
         return queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]
@@ -123,6 +145,23 @@ class VolcanoQueues(_Queues):
     def hold_gpus(self, name, count):
         held = {b.GPU: str(count)}
         edit(self.fake, self.kind, name, lambda queue: queue["status"]["allocated"].update(held))
+
+    def submit_job(self):
+        """It is `ours/waiting`, of the class `low`. Its PodGroup follows the vcjob's class."""
+        job = v.vcjob("waiting", "a", "Pending", priorityClassName="low")
+        classes = (v.priority_class(name, value) for name, value in PRIORITIES.items())
+        self.fake.put(*classes, *v.with_group(job, "Pending", priorityClassName="low"))
+
+        def follow(handler, proceed):
+            if handler.command == "PATCH" and "dryRun" not in handler.path:
+                self.fake.put(v.with_group(job, "Pending", **json.loads(handler.body)["spec"])[1])
+            proceed()
+
+        self.fake.faults["/jobs/waiting?"] = follow
+
+    def job(self):
+        spec = self.fake.store.get("Job", "ours", "waiting")["spec"]
+        return {"active": True, "class": spec["priorityClassName"]}
 
     def _unpaused_spec(self, name):
         queue = self._object(name)
