@@ -4,6 +4,7 @@ import gzip
 import json
 import time
 from http.client import HTTPConnection, HTTPResponse
+from http.cookies import SimpleCookie
 from typing import Any, NamedTuple
 
 from benchmarks.scale.processes import Failure
@@ -20,9 +21,8 @@ class Browser:
         self._connection = HTTPConnection("127.0.0.1", port, timeout=120)
         self._headers = {"Accept-Encoding": "gzip"}
         self._etags: dict[str, str | None] = {}
-        response, _ = self._send(sign_in_link, {})
-        cookies = response.headers.get_all("Set-Cookie", [])
-        self._headers["Cookie"] = "; ".join(each.partition(";")[0] for each in cookies)
+        self.cookies = SimpleCookie()
+        self._sign_in(sign_in_link)
         self.close()  # The server may drop it before it is next used.
 
     def get(self, path: str) -> Answer:
@@ -40,6 +40,21 @@ class Browser:
         """The next request opens a new connection."""
         self._connection.close()
 
+    def _sign_in(self, link: str) -> None:
+        """Open the link, and send its form."""
+        page, _ = self._send(link, {})
+        if page.status != 200:
+            raise Failure(f"The sign-in link gave {page.status}.")
+        self._keep_cookies(page)
+        answer, _ = self._send(link, {"X-CSRFToken": self.cookies["csrftoken"].value}, "POST")
+        self._keep_cookies(answer)
+
+    def _keep_cookies(self, response: HTTPResponse) -> None:
+        for header in response.headers.get_all("Set-Cookie", []):
+            self.cookies.load(header)
+        pairs = (f"{name}={cookie.value}" for name, cookie in self.cookies.items())
+        self._headers["Cookie"] = "; ".join(pairs)
+
     def _ask(self, path: str, headers: dict[str, str], expected: tuple[int, ...]) -> Answer:
         began = time.perf_counter()
         response, body = self._send(path, headers)
@@ -52,7 +67,9 @@ class Browser:
         is_packed = body and response.getheader("Content-Encoding") == "gzip"
         return Answer(response.status, seconds, gzip.decompress(body) if is_packed else body)
 
-    def _send(self, path: str, headers: dict[str, str]) -> tuple[HTTPResponse, bytes]:
-        self._connection.request("GET", path, headers=self._headers | headers)
+    def _send(
+        self, path: str, headers: dict[str, str], method: str = "GET"
+    ) -> tuple[HTTPResponse, bytes]:
+        self._connection.request(method, path, headers=self._headers | headers)
         response = self._connection.getresponse()
         return response, response.read()

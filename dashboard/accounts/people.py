@@ -11,6 +11,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from dashboard.accounts import grants
+from dashboard.accounts.links import withdraw_links
 from dashboard.accounts.trail import COMMAND_LINE, What, note
 from dashboard.models import Grant, Role
 
@@ -46,7 +47,8 @@ def get_or_create_group(name: str, who: str) -> Group:
 def set_active(who: str, user: User, is_active: bool) -> None:
     if User.objects.filter(pk=user.pk).exclude(is_active=is_active).update(is_active=is_active):
         note(who, What.ENABLED if is_active else What.DISABLED, user)
-        # Or the old cookies would work again once they are enabled.
+        # Or the old links and cookies would work again once they are enabled.
+        withdraw_links(user)
         own = (each for each in Session.objects.iterator() if _user_of(each) == str(user.pk))
         Session.objects.filter(pk__in=[each.pk for each in own]).delete()
 

@@ -1,6 +1,6 @@
 """The tables."""
 
-from dashboard.models.accounts import AccessChange, ApiToken, Grant, Identity, Role
+from dashboard.models.accounts import AccessChange, ApiToken, Grant, Identity, Role, SignInLinkSalt
 from dashboard.models.audit import ActionLease, AuditEntry, Outcome, Step
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
 from dashboard.models.editions import Edition
@@ -40,6 +40,7 @@ __all__ = [
     "QueueRevision",
     "Retention",
     "Role",
+    "SignInLinkSalt",
     "Snapshot",
     "Step",
     "SupportObject",

@@ -78,6 +78,16 @@ class ApiToken(models.Model):
         return self.expires_at is not None and self.expires_at <= timezone.now()
 
 
+class SignInLinkSalt(models.Model):
+    """Goes into the hash of a user's sign-in link, so a new value withdraws every earlier link."""
+
+    user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="+")
+    value = models.TextField()
+
+    def __str__(self) -> str:
+        return f"The salt of {self.user}'s sign-in link"
+
+
 class AccessChange(models.Model):
     """The audit trail of access. It has names, so that it outlives users and groups."""
 

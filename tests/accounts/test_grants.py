@@ -125,18 +125,18 @@ def test_a_removed_user_is_out_at_the_next_request(admin, viewer, action):
     admin.post(page_of("the-viewer"), {"action": action, "confirmed": "true"})
 
     assert (viewer.get("/").status_code, script.get("/api/v1/").status_code) == (302, 401)
-    assert Client().get(link[0]).url == "/sign-in/"
+    assert Client().post(link[0]).url == "/sign-in/"
     assert rows(admin, "access-changes")[0]["what"] == f"{action}d"
 
 
 @pytest.mark.also_on_postgresql
 def test_a_link_that_an_admin_hands_out_survives_being_fetched(admin, newcomer):
     page = admin.post(page_of("newcomer"), {"action": "link"}).text
-    path, query = re.search(r"(/sign-in/\d+/[\w-]+/)(\?\w+)", page).groups()
+    path = re.search(r"/sign-in/\d+/[\w-]+/", page)[0]
     scanner = Client()
 
-    assert "Sign in as newcomer" in scanner.get(path + query).text
-    assert (scanner.get("/").status_code, Client().get(path).url) == (302, "/")
+    assert "Sign in as newcomer" in scanner.get(path).text
+    assert (scanner.get("/").status_code, Client().post(path).url) == (302, "/")
 
 
 @pytest.mark.also_on_postgresql

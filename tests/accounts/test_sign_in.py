@@ -1,12 +1,16 @@
 """Local accounts."""
 
+import re
+from datetime import datetime
+
 import pytest
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.test import Client
 
-from dashboard.accounts.links import sign_in_path
+from dashboard.accounts.links import LinkTokens, sign_in_path
 from tests.support.dumps import rows
+from tests.support.granting import page_of
 
 pytestmark = pytest.mark.also_on_postgresql
 
@@ -14,10 +18,52 @@ pytestmark = pytest.mark.also_on_postgresql
 def test_a_sign_in_link_works_once(stranger, client):
     link = sign_in_path(User.objects.create_user("someone"))
 
-    assert stranger.get(link).url == "/"
+    assert stranger.post(link).url == "/"
     assert stranger.get("/").status_code == 200
     assert "has been used" in client.get(link, follow=True).text
+    assert "has been used" in client.post(link, follow=True).text
     assert client.get("/").status_code == 302
+
+
+def signs_in(link):
+    client = Client()
+    client.post(link)
+    return client.get("/account/").status_code == 200
+
+
+@pytest.mark.parametrize("query", ["", "?ask"])
+def test_a_link_signs_in_only_by_its_form(db, query):
+    link = sign_in_path(User.objects.create_user("someone")) + query
+    browser = Client(enforce_csrf_checks=True)
+
+    head, page, forged = browser.head(link), browser.get(link), browser.post(link)
+
+    assert (head.status_code, page.status_code, forged.status_code) == (200, 200, 403)
+    assert browser.get("/account/").status_code == 302
+    token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page.text)[1]
+    assert browser.post(link, {"csrfmiddlewaretoken": token}).url == "/"
+    assert browser.get("/account/").status_code == 200
+
+
+def test_a_newer_link_withdraws_the_same_users_older_one_even_in_the_same_second(db, monkeypatch):
+    now = datetime.now()  # noqa: DTZ005
+    monkeypatch.setattr(LinkTokens, "_now", lambda _: now)
+    user, other = User.objects.create_user("someone"), User.objects.create_user("another")
+
+    others, older, newer = sign_in_path(other), sign_in_path(user), sign_in_path(user)
+
+    assert "withdrawn" in Client().get(older, follow=True).text
+    assert [signs_in(link) for link in (older, newer, older, others)] == [False, True, False, True]
+
+
+def test_enabling_a_user_revives_no_link(admin):
+    user = User.objects.create_user("someone")
+    link = sign_in_path(user)
+
+    for action in ("disable", "enable"):
+        admin.post(page_of("someone"), {"action": action, "confirmed": "true"})
+
+    assert (signs_in(link), signs_in(sign_in_path(user))) == (False, True)
 
 
 def test_a_password_signs_in(stranger):
@@ -84,7 +130,7 @@ def test_only_a_link_lets_one_set_a_password_without_the_old_one(db):
     user, by_password, by_link = User.objects.create_user("me", password="old"), Client(), Client()
     by_password.post("/sign-in/", {"username": "me", "password": "old"})
     user.refresh_from_db()
-    by_link.get(sign_in_path(user))
+    by_link.post(sign_in_path(user))
     form = {"action": "password"} | dict.fromkeys(["new_password1", "new_password2"], "a new one!")
 
     assert [each.post("/account/", form).status_code for each in (by_password, by_link)] == [

@@ -4,10 +4,12 @@ import json
 import stat
 import subprocess
 import sys
+from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
-import urllib3
 
+from benchmarks.scale.browser import Browser
 from tests.support import builders as b
 from tests.support.fake_cluster import FakeCluster, hang, refuse
 from tests.support.plugin import FakePlugin
@@ -29,6 +31,11 @@ def installed(tmp_path, cluster):
     )
 
 
+def page_behind(link, path):
+    with closing(Browser(urlsplit(link).port, urlsplit(link).path)) as browser:
+        return browser.get(path).body
+
+
 def test_a_first_run_needs_no_configuration_and_polls_in_a_thread(tmp_path, cluster):
     kubeconfig = cluster.write_kubeconfig(tmp_path)
     installed = Installation(
@@ -41,7 +48,7 @@ def test_a_first_run_needs_no_configuration_and_polls_in_a_thread(tmp_path, clus
 
         until(lambda: len(site.rows("workloads")) == 6)
         until(lambda: f"prod, at {cluster.url}, as system:serviceaccount:" in site.log.read_text())
-        assert urllib3.request("GET", site.link, redirect=False).headers["Location"] == "/"
+        assert b"local-admin" in page_behind(site.link, "/access/")
         refused = site.request(
             site.rows("cluster-queues")[0]["url"] + "actions/", action="pause", reason="x"
         )

@@ -6,9 +6,11 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import groupby, pairwise
+from urllib.parse import urlsplit
 
 import urllib3
 
+from benchmarks.scale.browser import Browser
 from tests.support import builders as b
 from tests.support.processes import until
 
@@ -89,8 +91,7 @@ class Observer:
         self.site, self.team, self.query = site, team, query
         site.token = installation.run("token", "ci", "--role", "admin").stdout.strip()
         link = re.search(r"/sign-in/\S+", installation.run("link", "ci").stdout)[0]
-        cookies = urllib3.request("GET", site.url + link, redirect=False).headers
-        self.session = re.search(r"\bqueuedeck=(\w+)", cookies["Set-Cookie"])[1]
+        self.session = Browser(urlsplit(site.url).port, link).cookies["queuedeck"].value
         self.queue_url = f"/api/v1/cluster-queues/real/kueue/{team.name}/"
 
     @property

@@ -15,7 +15,7 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_GET
+from django.views.decorators.http import require_http_methods
 
 from dashboard.accounts.links import LinkTokens
 
@@ -47,25 +47,36 @@ class SignIn(LoginView):
 
 
 @login_not_required
-@require_GET
+@require_http_methods(["GET", "HEAD", "POST"])
 @never_cache
-@transaction.atomic
 def sign_in_by_link(request: HttpRequest, user_id: int, token: str) -> HttpResponse:
-    user = User.objects.select_for_update().filter(pk=user_id, is_active=True).first()
-    if user and LinkTokens().check_token(user, token):
-        if "ask" in request.GET:  # A chat's preview of the link must not use it up.
-            return render(request, "access/sign_in_link.html", {"person": user})
+    """Sign in only on a POST, since chats and mail scanners fetch the links that they see."""
+    users = User.objects.filter(pk=user_id, is_active=True)
+    if request.method != "POST":
+        user = users.first()
+        if not LinkTokens().check_token(user, token):
+            return _refuse_link(request, user)
+        response = render(request, "access/sign_in_link.html", {"person": user})
+        # This keeps the token out of Referer headers. With `no-referrer`, the browser would send
+        # the form with `Origin: null`, which fails the CSRF check.
+        response["Referrer-Policy"] = "strict-origin"
+        return response
+    with transaction.atomic():
+        user = users.select_for_update().first()
+        if not LinkTokens().check_token(user, token):
+            return _refuse_link(request, user)
         login(request, user)
-        request.session[CAME_BY_LINK] = True
-    elif not request.user.is_authenticated:
+    request.session[CAME_BY_LINK] = True
+    return redirect("cascade")
+
+
+def _refuse_link(request: HttpRequest, owner: User | None) -> HttpResponse:
+    cause = "That link has been used, has expired, or was withdrawn. Only the newest link works."
+    if not request.user.is_authenticated:
         messages.error(
-            request,
-            "That link has been used, or has expired. Ask an admin for a new one, or run "
-            "`queuedeck link USER`.",
+            request, f"{cause} Ask an admin for a new one, or run `queuedeck link USER`."
         )
         return redirect("sign-in")
-    elif request.user != user:
-        messages.error(
-            request, f"That link has been used, or has expired. You are still {request.user}."
-        )
+    if request.user != owner:
+        messages.error(request, f"{cause} You are still {request.user}.")
     return redirect("cascade")

@@ -48,7 +48,7 @@ def user_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
         case None:
             pass
         case "link" if user.is_active and not hasattr(user, "identity"):
-            link = request.build_absolute_uri(f"{sign_in_path(user, who)}?ask")
+            link = request.build_absolute_uri(sign_in_path(user, who))
         case "enable":
             people.set_active(who, user, True)
             return redirect(request.path)
