@@ -13,4 +13,6 @@ ENV PATH=/opt/queuedeck/bin:$PATH QUEUEDECK_HOME=/data PYTHONUNBUFFERED=1
 USER 10001
 WORKDIR /data
 EXPOSE 8000
+# No sign-in link goes into the container's logs. To get one:
+#   docker exec CONTAINER queuedeck link local-admin --role admin
 CMD ["queuedeck", "serve", "--host", "0.0.0.0"]

@@ -1,10 +1,11 @@
 """The installed command, as a process."""
 
 import json
+import re
 import stat
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -57,6 +58,47 @@ def test_a_first_run_needs_no_configuration_and_polls_in_a_thread(tmp_path, clus
     assert site.process.returncode == 0
     secret = installed.folder / "home" / "secret-key"
     assert (len(secret.read_text()) > 50, stat.S_IMODE(secret.stat().st_mode)) == (True, 0o600)
+
+
+@contextmanager
+def announcement(installed, host):
+    """Give all that `serve` has said by the time that it serves."""
+    log = installed.folder / "serve.log"
+    with installed.start("queuedeck", "serve", "--host", host, "--port", 0, log=log.name):
+        until(lambda: "Actions:" in log.read_text())
+        yield log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("host", "setting", "log_format", "is_printed"),
+    [
+        ("localhost", "", "text", True),
+        ("127.0.0.1", "false", "text", False),
+        ("0.0.0.0", "true", "text", True),
+        ("127.0.0.1", "true", "json", False),
+    ],
+)
+def test_the_link_is_printed_on_loopback_or_as_set_but_never_as_json(
+    tmp_path, host, setting, log_format, is_printed
+):
+    installed = Installation(
+        tmp_path, QUEUEDECK_PRINT_SIGN_IN_LINK=setting, QUEUEDECK_LOG_FORMAT=log_format
+    )
+
+    with announcement(installed, host) as said:
+        assert ("/sign-in/" in said, "queuedeck link" in said) == (is_printed, not is_printed)
+
+
+def test_beyond_loopback_it_prints_no_link_but_a_command_that_gets_an_admin_in(tmp_path):
+    installed = Installation(tmp_path)
+
+    with announcement(installed, "0.0.0.0") as said:
+        assert "/sign-in/" not in said
+        done = installed.run(*re.search(r"`queuedeck (link .*?)`", said)[1].split())
+        origin = re.search(r"Queuedeck is at (\S+)/", said)[1]
+
+        assert "change the link's host and port" in done.stderr
+        assert b"Give a role" in page_behind(origin + urlsplit(done.stdout).path, "/access/")
 
 
 def test_with_no_cluster_to_reach_it_serves_what_is_stored(tmp_path):

@@ -7,8 +7,10 @@ from dashboard.management.users import UserCommand
 
 
 class Command(UserCommand):
-    help = "Makes the user if need be, and prints a one-time sign-in link."
+    help = "Makes the user if need be, and prints a one-time sign-in link. Older ones end."
 
     def run(self, **options: Any) -> None:
         site = settings.PUBLIC_ORIGIN or "http://127.0.0.1:8000"
         self.stdout.write(site + sign_in_path(self.user_from(options)))
+        if not settings.PUBLIC_ORIGIN:
+            self.note(f"If Queuedeck is not at {site}, change the link's host and port to match.")

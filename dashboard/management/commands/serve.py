@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser
 from contextlib import ExitStack, suppress
 from functools import partial
+from ipaddress import ip_address
 from threading import Thread
 from typing import Any
 
@@ -86,7 +87,7 @@ class Command(DatabaseCommand):
             if not settings.REDIS_URL:
                 stack.enter_context(repeating({"history": tidy_all}, TIDY_SECONDS))
             server = Server(listener)
-            self._announce(options["host"], listener.getsockname()[1])
+            self._announce(options["host"], listener)
             for target in chosen:  # A cluster that hangs must not hold up the pages.
                 Thread(target=self._introduce, args=(target,), daemon=True).start()
             server.run()
@@ -116,14 +117,15 @@ class Command(DatabaseCommand):
             return False
         return True
 
-    def _announce(self, host: str, port: int) -> None:
+    def _announce(self, host: str, listener: socket.socket) -> None:
+        address, port = listener.getsockname()[:2]
         reachable = (
             "127.0.0.1" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
         )
         settings.ALLOWED_HOSTS.append(reachable)
         origin = settings.PUBLIC_ORIGIN or f"http://{reachable}:{port}"
         self._say(f"Queuedeck is at {origin}{settings.SITE.path}/")
-        self._say(self._way_in(origin))
+        self._say(self._way_in(origin, address))
         if settings.NAMESPACE:
             self._say(f"Reading: only the namespace {settings.NAMESPACE}.")
         self._say(
@@ -137,16 +139,21 @@ class Command(DatabaseCommand):
             else "Actions: off. It only reads; --allow-actions lets it change queues."
         )
 
-    def _way_in(self, origin: str) -> str:
+    def _way_in(self, origin: str, address: str) -> str:
         # A full disk must not keep what is stored from being served.
         with suppress(OperationalError):
-            if settings.PRINT_SIGN_IN_LINK:
+            if _may_print_link(address):
                 user, is_new = get_or_create_user(FIRST_USER)
                 if is_new:
                     set_role(user, Role.ADMIN)
                 if user.is_active:
                     return f"Sign in, once, as {FIRST_USER}: {origin}{sign_in_path(user)}"
-        return "For a one-time sign-in link, run `queuedeck link USER --role admin`."
+        if settings.DEMO:
+            return "Open it, and sign in with one click."
+        return (
+            "For a one-time sign-in link, run `queuedeck link USER --role admin` with the same "
+            "settings. In a container, run it with `docker exec` or `kubectl exec`."
+        )
 
     def _introduce(self, target: Target) -> None:
         try:
@@ -164,3 +171,15 @@ class Command(DatabaseCommand):
         else:
             self.stdout.write(text)
             self.stdout.flush()
+
+
+def _may_print_link(address: str) -> bool:
+    """The link makes an admin of whoever reads it, so it stays out of logs that are collected.
+
+    A server that listens beyond loopback is usually a container or a service, which has such logs.
+    """
+    if settings.LOG_FORMAT == "json":
+        return False
+    if settings.PRINT_SIGN_IN_LINK is None:
+        return ip_address(address).is_loopback
+    return bool(settings.PRINT_SIGN_IN_LINK)
