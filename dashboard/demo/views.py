@@ -6,6 +6,7 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
 from dashboard.accounts.grants import set_role
+from dashboard.accounts.next_page import next_page
 from dashboard.accounts.people import get_or_create_user, set_active
 from dashboard.demo.clusters import CLUSTERS, MEMBER_NAMESPACE
 from dashboard.models import Role
@@ -25,4 +26,4 @@ def sign_in(request: HttpRequest) -> HttpResponse:
     for cluster in CLUSTERS:
         set_role(user, role, cluster.name, [MEMBER_NAMESPACE] * (role == Role.MEMBER), _WHO)
     login(request, user)
-    return redirect("cascade")
+    return redirect(next_page(request) or "cascade")

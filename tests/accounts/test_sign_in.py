@@ -7,6 +7,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.test import Client
+from django.test.utils import override_script_prefix
 
 from dashboard.accounts.links import LinkTokens, sign_in_path
 from tests.support.dumps import rows
@@ -91,6 +92,44 @@ def test_one_click_sign_in_exists_only_in_the_demo(stranger, settings, two_teams
         "simulated" in stranger.get(url).text
         for url in ("/", "/sign-in/", "/api/v1/docs/", "/nowhere")
     )
+
+
+@pytest.fixture
+def under_a_prefix(db):
+    with override_script_prefix("/queues/"):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("asked", "is_ours"),
+    [
+        ("/queues/workloads/?cluster=demo&search=a%20b", True),
+        ("http://testserver/queues/audit/", True),
+        ("https://elsewhere.example/queues/audit/", False),
+        ("//elsewhere.example/queues/audit/", False),
+        ("/\\elsewhere.example/", False),
+        ("javascript:alert(1)", False),
+        ("/audit/", False),
+        ("/queues/../other/", False),
+        ("/queues/jobs/%2e%2e/%2e%2e/", False),
+        ("/queues/nowhere/", False),
+        ("audit", False),
+        ("http://[", False),
+    ],
+)
+def test_signing_in_leads_to_the_page_asked_for_if_it_is_ours(
+    under_a_prefix, settings, asked, is_ours
+):
+    settings.DEMO = True
+    User.objects.create_user("me", password="long enough")
+    forms = {
+        "/demo/sign-in/": {"role": "admin"},
+        "/sign-in/": {"username": "me", "password": "long enough"},
+    }
+
+    reached = {Client().post(path, form | {"next": asked}).url for path, form in forms.items()}
+
+    assert reached == {asked if is_ours else "/queues/"}
 
 
 def attempt(name, password="wrong", address="192.0.2.1"):

@@ -71,6 +71,16 @@ def sign_in(page, words="an admin"):
     expect(page.locator(".tree")).to_be_visible()
 
 
+def test_signing_in_leads_to_the_page_that_was_asked_for(page, demo):
+    asked = f"{demo.url}/workloads/?cluster=demo-volcano&state=pending"
+    page.goto(asked)
+
+    with page.expect_navigation():
+        page.get_by_role("button", name="Sign in as a member").click()
+
+    assert page.url == asked
+
+
 def test_the_organisation_is_believable_has_a_week_of_history_and_keeps_moving(demo):
     queues = demo.rows("cluster-queues/?cluster=demo")
     history = demo.request(f"{queues[-1]['url']}history/?page_size=1000").json()

@@ -18,6 +18,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from dashboard.accounts.links import LinkTokens
+from dashboard.accounts.next_page import next_page
 
 CAME_BY_LINK = "came-by-link"  # In the session, which may then set a forgotten password.
 _THROTTLED = "too_many_login_attempts"
@@ -35,6 +36,9 @@ class PasswordForm(AuthenticationForm):
 class SignIn(LoginView):
     template_name = "access/sign_in.html"
     form_class = PasswordForm
+
+    def get_redirect_url(self) -> str:
+        return next_page(self.request)
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
         provider = settings.OIDC_CLIENT and settings.OIDC_CLIENT["name"]
