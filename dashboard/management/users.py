@@ -12,8 +12,9 @@ from dashboard.accounts.grants import set_role
 from dashboard.accounts.people import get_or_create_user
 from dashboard.kube.kinds import NAMESPACE_NAME
 from dashboard.management.base import DatabaseCommand
-from dashboard.models import Role
+from dashboard.models import Cluster, Grant, Role
 from dashboard.queries.access import Access
+from dashboard.queries.missing_namespaces import NamespaceCheck
 
 
 class UserCommand(DatabaseCommand):
@@ -61,6 +62,9 @@ class UserCommand(DatabaseCommand):
         if role or is_new:
             set_role(user, role or Role.VIEWER, options["cluster"], namespaces)
         self.note(f"{name} is {'; '.join(map(str, Access(user).grants)) or 'without a role'}.")
+        asked = Grant(cluster=options["cluster"], namespaces=sorted(set(namespaces)))
+        if warning := NamespaceCheck(Cluster.objects.all()).warning(asked):
+            self.note(f"Warning: {warning}")
         return user
 
     def _require_effect(self, user: User, role: Role, cluster: str) -> None:

@@ -7,7 +7,7 @@ from django.contrib.auth.models import Group, User
 from django.test import Client
 
 from dashboard.accounts import tokens
-from dashboard.models import Grant
+from dashboard.models import Cluster, Grant
 from dashboard.queries.access import Access
 from dashboard.views.access.grants import with_reach
 from tests.support import builders as b
@@ -213,3 +213,81 @@ def test_a_labels_matches_are_not_named_on_a_cluster_where_one_is_only_a_member(
         with_reach(Access(User.objects.get(username=name)), [grant])[0][1]
         for name in ("the-admin", "mixed")
     ] == [["secret-space"], []]
+
+
+def warnings_in(answer):
+    return re.findall(r"The namespaces? “[^<]*", answer.text)
+
+
+@pytest.mark.also_on_postgresql
+@pytest.mark.parametrize(
+    ("fields", "warning"),
+    [
+        ({"namespaces": "ours, speech"}, None),
+        ({"namespaces": "secret-space"}, None),  # The dump has its work, but not its Namespace.
+        (
+            {"namespaces": "ours, speach"},
+            "The namespace “speach” does not exist on any cluster. Do you mean speech?",
+        ),
+        (
+            {"namespaces": "speech", "cluster": "prod"},
+            "The namespace “speech” does not exist on the cluster prod.",
+        ),
+        (
+            {"namespaces": "a b c d e f g"},
+            "The namespaces “a”, “b”, “c”, “d” and 3 more do not exist on any cluster.",
+        ),
+    ],
+)
+def test_a_grant_for_a_missing_namespace_is_made_with_a_warning(admin, newcomer, fields, warning):
+    load(*b.two_teams(), b.namespace("ours"))
+    load(*b.two_teams(), b.namespace("speech"), cluster="lab")
+    expected = [warning] if warning else []
+
+    give(admin, **fields)
+
+    assert Grant.objects.filter(user__username="newcomer").exists()
+    assert warnings_in(admin.get("/access/")) == expected * 2  # As a message, and in the table.
+    assert warnings_in(admin.get(page_of("newcomer"))) == expected
+
+
+def test_the_warning_holds_only_while_the_namespace_is_known_to_be_missing(admin, newcomer, fake):
+    def is_warned():
+        return bool(warnings_in(admin.get("/access/")))
+
+    give(admin, namespaces="speech")
+    assert not is_warned()
+
+    fake.put(b.namespace("ours"))
+    fake.poll()
+    assert is_warned()
+
+    never_polled = Cluster.objects.create(name="lab", context="lab")
+    assert not is_warned()
+    never_polled.delete()
+
+    fake.faults["/api/v1/namespaces?"] = refuse(403)
+    fake.poll()
+    assert not is_warned()
+
+    fake.faults.clear()
+    fake.put(b.namespace("speech"))
+    fake.poll()
+    assert not is_warned()
+
+
+def test_a_dump_with_no_namespaces_gives_no_warning(admin, newcomer, two_teams):
+    give(admin, namespaces="speech")
+
+    assert warnings_in(admin.get("/access/")) == []
+
+
+def test_no_name_is_suggested_from_a_cluster_that_one_does_not_manage(outsider, newcomer):
+    load(*b.two_teams(), b.namespace("speech"))
+    load(*b.two_teams(), b.namespace("ours"), cluster="elsewhere")
+
+    give(outsider, namespaces="speach", cluster="elsewhere")
+
+    assert set(warnings_in(outsider.get("/access/"))) == {
+        "The namespace “speach” does not exist on the cluster elsewhere."
+    }

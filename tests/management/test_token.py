@@ -4,7 +4,8 @@ from django.core.management import CommandError, call_command
 from django.test import Client
 
 from dashboard.models import Grant
-from tests.support.dumps import rows
+from tests.support import builders as b
+from tests.support.dumps import load, rows
 
 pytestmark = pytest.mark.django_db
 
@@ -56,3 +57,17 @@ def test_naming_a_cluster_alone_promotes_nobody():
 
     with pytest.raises(CommandError, match="which --role"):
         call_command("token", "ci", "--cluster", "prod")
+
+
+@pytest.mark.parametrize("command", ["token", "link"])
+def test_a_missing_namespace_is_granted_with_a_warning_once_namespaces_are_known(capsys, command):
+    call_command(command, "ci", "--namespace", "visoin")
+    assert "Warning" not in capsys.readouterr().err
+    load(*b.two_teams(), b.namespace("vision"))
+
+    call_command(command, "other", "--namespace", "visoin", "--namespace", "ours")
+
+    printed = capsys.readouterr()
+    assert "“visoin” does not exist on any cluster. Do you mean vision?" in printed.err
+    assert len(printed.out.split()) == 1
+    assert Grant.objects.get(user__username="other").namespaces == ["ours", "visoin"]

@@ -13,8 +13,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from dashboard.accounts import grants, people
-from dashboard.models import Grant
+from dashboard.models import Cluster, Grant
 from dashboard.queries.access import Access
+from dashboard.queries.missing_namespaces import NamespaceCheck
 from dashboard.queries.namespaces import namespaces_of
 from dashboard.views.access.forms import GrantForm
 from dashboard.views.access.frame import confirm_removal, for_admins, searched, with_form
@@ -22,16 +23,24 @@ from dashboard.views.access.frame import confirm_removal, for_admins, searched, 
 _MOST_SUGGESTED = 500
 
 
-def with_reach(access: Access, rows: Iterable[Grant]) -> list[tuple[Grant, list[str]]]:
-    """With the namespaces that its labels match now, on the clusters that this user manages."""
-    clusters = [each for each in access.visible_clusters if access.may_act(each)]
+def _managed_clusters(access: Access) -> list[Cluster]:
+    return [cluster for cluster in access.visible_clusters if access.may_act(cluster)]
+
+
+def with_reach(access: Access, rows: Iterable[Grant]) -> list[tuple[Grant, list[str], str]]:
+    """Add to each grant the namespaces that its labels match now, and a warning of missing ones.
+
+    Both come only from the clusters that this user manages.
+    """
+    clusters = _managed_clusters(access)
+    check = NamespaceCheck(clusters)
 
     def matched(grant: Grant) -> list[str]:
         own = (each for each in clusters if grant.cluster in ("", each.name))
         labelled = Grant(labels=grant.labels)
         return sorted({name for cluster in own for name in namespaces_of(labelled, cluster)})
 
-    return [(each, matched(each)) for each in rows]
+    return [(grant, matched(grant), check.warning(grant)) for grant in rows]
 
 
 @for_admins("GET", "POST", of_all=False)
@@ -73,6 +82,8 @@ def _give(request: HttpRequest, access: Access, form: GrantForm) -> None:
         messages.warning(request, f"Nobody in a group named “{holder}” has signed in yet.")
     if grant.cluster and grant.cluster not in access.cluster_names:
         messages.warning(request, f"No cluster named “{grant.cluster}” is stored yet.")
+    if warning := NamespaceCheck(_managed_clusters(access)).warning(grant):
+        messages.warning(request, warning)
 
 
 @for_admins("POST", of_all=False)

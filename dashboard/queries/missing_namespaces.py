@@ -1,0 +1,66 @@
+"""Finds the namespaces that a grant names and that do not exist."""
+
+from collections.abc import Iterable
+
+from dashboard.domain.spelling import Speller
+from dashboard.domain.units import say_some
+from dashboard.kube.kinds import NAMESPACE
+from dashboard.models import Cluster, Grant, Queue, SupportObject, UnreadableObject, Workload
+
+_MOST_NAMED = 5
+
+
+class NamespaceCheck:
+    """Checks grants against these clusters, whose namespaces it reads only once."""
+
+    def __init__(self, clusters: Iterable[Cluster]) -> None:
+        self._clusters = list(clusters)
+        self._known: dict[str, tuple[set[str], Speller]] = {}  # By the cluster of a grant.
+
+    def warning(self, grant: Grant) -> str:
+        """Return an empty string unless a namespace is known to be on no cluster of the grant."""
+        if not grant.namespaces:
+            return ""
+        if grant.cluster not in self._known:
+            names = self._existing(grant.cluster)
+            self._known[grant.cluster] = names, Speller(names)
+        existing, speller = self._known[grant.cluster]
+        missing = [name for name in grant.namespaces if name not in existing]
+        if not existing or not missing:
+            return ""
+        listed = say_some((f"“{name}”" for name in missing), _MOST_NAMED)
+        subject = f"namespace {listed} does" if len(missing) == 1 else f"namespaces {listed} do"
+        where = f"the cluster {grant.cluster}" if grant.cluster else "any cluster"
+        warning = f"The {subject} not exist on {where}."
+        if meant := [near for name in missing[:_MOST_NAMED] if (near := speller.nearest(name))]:
+            warning += f" Do you mean {say_some(meant, _MOST_NAMED)}?"
+        return warning
+
+    def _existing(self, cluster_name: str) -> set[str]:
+        """Return nothing if one cluster's namespaces are unknown, since it may have any."""
+        names = [
+            _namespaces_on(cluster)
+            for cluster in self._clusters
+            if cluster_name in ("", cluster.name)
+        ]
+        return set().union(*names) if all(names) else set()
+
+
+def _namespaces_on(cluster: Cluster) -> set[str]:
+    """Return those of the last poll, or nothing if they are unknown."""
+    schedulers = [
+        installation.adapter.name
+        for installation in cluster.installations
+        if installation.state_of(NAMESPACE).is_current
+    ]
+    if cluster.namespace or not schedulers:
+        return set()
+    names: set[str] = set()
+    for model in (SupportObject, UnreadableObject):
+        rows = model.objects.filter(cluster=cluster, scheduler__in=schedulers, kind=NAMESPACE.name)
+        names.update(rows.values_list("name", flat=True))
+    if names and cluster.is_dump:  # A dump may list only some of the namespaces that it uses.
+        for namespaced in (Queue, Workload):
+            used = namespaced.objects.filter(cluster=cluster).exclude(namespace="")
+            names.update(used.values_list("namespace", flat=True).distinct())
+    return names
