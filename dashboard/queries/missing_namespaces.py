@@ -47,13 +47,13 @@ class NamespaceCheck:
 
 
 def _namespaces_on(cluster: Cluster) -> set[str]:
-    """Return those of the last poll, or nothing if they are unknown."""
+    """Return those of the last poll, or nothing if they are unknown or may be out of date."""
     schedulers = [
         installation.adapter.name
         for installation in cluster.installations
         if installation.state_of(NAMESPACE).is_current
     ]
-    if cluster.namespace or not schedulers:
+    if cluster.namespace or cluster.is_interrupted or cluster.is_stale or not schedulers:
         return set()
     names: set[str] = set()
     for model in (SupportObject, UnreadableObject):

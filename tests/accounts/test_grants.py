@@ -266,11 +266,17 @@ def test_the_warning_holds_only_while_the_namespace_is_known_to_be_missing(admin
     assert not is_warned()
     never_polled.delete()
 
-    fake.faults["/api/v1/namespaces?"] = refuse(403)
-    fake.poll()
+    for requests, status in (("/api/v1/namespaces?", 403), ("GET", 401)):
+        fake.faults[requests] = refuse(status)
+        fake.poll()
+        assert not is_warned()
+        fake.faults.clear()
+        fake.poll()
+        assert is_warned()
+
+    Cluster.objects.update(polled_at=minute(0))
     assert not is_warned()
 
-    fake.faults.clear()
     fake.put(b.namespace("speech"))
     fake.poll()
     assert not is_warned()
