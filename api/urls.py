@@ -1,5 +1,5 @@
 from django.urls import path
-from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 
 from api import lists
 from api.access_changes import AccessChanges
@@ -42,7 +42,7 @@ urlpatterns = [
     path("reports/waits/", Waits.as_view(), name="waits"),
     path("reports/outcomes/", Outcomes.as_view(), name="outcomes"),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
-    path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
+    path("docs/", SpectacularSwaggerView.as_view(url_name="api:schema"), name="docs"),
     path("jobs/<name:namespace>/<name:name>/", Jobs.as_view(), name="job"),
     path(f"{ROUTES['workload']}live/", Live.as_view({"get": "retrieve"})),
     path(f"{ROUTES['workload']}actions/", WorkloadActions.as_view({"post": "act"})),

@@ -1,3 +1,22 @@
+// Starts Swagger UI. Only the schema is fetched with the session; "Try it out" has the token alone.
+document.addEventListener("DOMContentLoaded", () => {
+  const domNode = document.getElementById("swagger-ui");
+  SwaggerUIBundle({
+    domNode,
+    url: domNode.dataset.schema,
+    deepLinking: false, // Its deep links are links inside buttons.
+    syntaxHighlight: false, // It is hard to read.
+    requestInterceptor: (request) => {
+      if (request.loadSpec) return request;
+      request.credentials = "omit";
+      // People also paste a token with the word that Swagger UI puts before it.
+      const { Authorization: header } = request.headers;
+      if (header) request.headers.Authorization = header.replace(/^(Bearer\s+)+/i, "Bearer ");
+      return request;
+    },
+  });
+});
+
 // Swagger UI is dark under a class of its own.
 {
   const follow = () => document.documentElement.classList.toggle("dark-mode", isDark());
@@ -5,11 +24,13 @@
   follow();
 }
 
-// It leaves these without a name for screen readers, and draws them when an endpoint is opened.
+// It leaves these without a name for screen readers, and draws them when an endpoint or the dialog is opened.
 {
   const names = {
     "[data-param-name] select": (field) => field.closest("[data-param-name]").dataset.paramName,
     "textarea.body-param__text": () => "Request body",
+    ".modal-ux": () => "Authorize",
+    ".close-modal": () => "Close the dialog",
     ".responses-table[role=region]": (table) => {
       const endpoint = table.closest(".opblock");
       const method = endpoint.querySelector(".opblock-summary-method").textContent;
@@ -22,5 +43,6 @@
         element.setAttribute("aria-label", nameOf(element));
       }
     }
+    document.querySelector(".modal-ux:not([role])")?.setAttribute("role", "dialog");
   }).observe(document.documentElement, { childList: true, subtree: true });
 }
