@@ -93,7 +93,12 @@ def test_a_researcher_signs_in_and_lands_on_their_teams_work(home, provider):
         researcher.get_by_role("button", name="Make a token").click()
         expect(researcher.get_by_text("Copy your new token now")).to_be_visible()
         check()
+        token = researcher.locator("#secret").inner_text()
         researcher.goto(f"{home}api/v1/docs/")
+        researcher.get_by_role("button", name="Authorize", exact=True).click()
+        researcher.locator(".modal-ux input").fill(token)
+        researcher.get_by_role("button", name="Apply credentials").click()
+        researcher.locator(".modal-ux").get_by_text("Close", exact=True).click()
         researcher.get_by_text("/api/v1/clusters/", exact=True).click()
         researcher.get_by_role("button", name="Try it out").click()
         with researcher.expect_response(f"{home}api/v1/clusters/*") as answer:
