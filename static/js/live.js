@@ -38,10 +38,6 @@
 
   on("submit", (event) => {
     if (event.target.querySelector("[data-param]")) event.preventDefault();
-    if (event.target.matches("[data-once]")) {
-      // Later, so that the button that was pressed is still sent.
-      setTimeout(() => event.target.querySelector(".primary")?.toggleAttribute("disabled", true));
-    }
   });
 
   const localise = () => {

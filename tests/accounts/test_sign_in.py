@@ -57,6 +57,17 @@ def test_a_newer_link_withdraws_the_same_users_older_one_even_in_the_same_second
     assert [signs_in(link) for link in (older, newer, older, others)] == [False, True, False, True]
 
 
+def test_a_form_that_is_sent_again_does_not_withdraw_the_link_that_it_made(admin):
+    User.objects.create_user("someone")
+    request_id = re.search(r'name="request_id" value="([^"]+)', admin.get(page_of("someone")).text)
+    form = {"action": "link", "request_id": request_id[1]}
+
+    first, again = (admin.post(page_of("someone"), form, follow=True).text for _ in range(2))
+
+    assert "has made its link already" in again
+    assert signs_in(re.search(r"/sign-in/\d+/[\w-]+/", first)[0])
+
+
 def test_enabling_a_user_revives_no_link(admin):
     user = User.objects.create_user("someone")
     link = sign_in_path(user)

@@ -92,3 +92,14 @@ def test_a_bad_form_makes_none(member, fields):
     ask(member, name="first")
 
     assert (ask(member, **fields).status_code, ApiToken.objects.count()) == (400, 1)
+
+
+def test_a_form_that_is_sent_again_makes_no_second_token_even_once_the_name_is_free(member):
+    request_id = re.search(r'name="request_id" value="([^"]+)', member.get("/account/").text)[1]
+    ask(member, request_id=request_id)
+    ApiToken.objects.get().delete()
+
+    ask(member, request_id=request_id)
+
+    assert not ApiToken.objects.exists()
+    assert "has made its token already" in member.get("/account/").text

@@ -16,7 +16,7 @@ from django_htmx.http import HttpResponseClientRefresh
 from dashboard.accounts import tokens
 from dashboard.accounts.trail import What, note
 from dashboard.views.access.forms import TokenForm
-from dashboard.views.access.frame import with_form
+from dashboard.views.access.frame import is_sent_again, with_form
 from dashboard.views.access.sign_in import CAME_BY_LINK
 from dashboard.views.frame import access_of
 
@@ -28,11 +28,13 @@ def account_page(request: HttpRequest) -> HttpResponse:
     form = TokenForm(user, request.POST if action == "token" else None)
     if form.is_valid():
         name, days, scope = map(form.cleaned_data.__getitem__, ("name", "days", "scope"))
-        # No redirect follows, as the token would have to be kept for it.
-        secret, form = (
-            tokens.make(str(user), user, name, days, scope == "read"),
-            TokenForm(user, None),
-        )
+        with transaction.atomic():
+            if is_sent_again(request):
+                messages.warning(request, "That form has made its token already, and no other.")
+                return redirect("account")
+            # No redirect follows, as the token would have to be kept for it.
+            secret = tokens.make(str(user), user, name, days, scope == "read")
+        form = TokenForm(user, None)
     password = _password_form(request, request.POST if action == "password" else None)
     if password and password.is_valid():
         with transaction.atomic():

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 from functools import wraps
+from hashlib import sha256
 from typing import Any
+from uuid import uuid4
 
+from django.conf import settings
 from django.contrib import messages
+from django.core.cache import cache
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Page
 from django.db.models import QuerySet
@@ -44,7 +48,19 @@ def searched(request: HttpRequest, rows: QuerySet[Any], *fields: str) -> Page[An
 def with_form(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
     forms = (each for each in context.values() if getattr(each, "is_bound", False))
     status = 400 if any(each.errors for each in forms) else 200
+    context = context | {"request_id": uuid4()}
     return render(request, f"access/{template}.html", context, status=status)
+
+
+def is_sent_again(request: HttpRequest) -> bool:
+    """Note that this form has been sent, and tell whether it had been before.
+
+    Call it in the transaction that does the form's work, so that a failure can be tried again.
+    """
+    if "request_id" not in request.POST:
+        return False
+    digest = sha256(f"{request.path}?{request.POST.urlencode()}".encode()).hexdigest()
+    return not cache.add(f"sent-form:{digest}", True, settings.SESSION_COOKIE_AGE)
 
 
 def confirm_removal(

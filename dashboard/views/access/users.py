@@ -5,10 +5,11 @@ from functools import partial
 from django.contrib import messages
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import BadRequest
+from django.db import transaction
 from django.db.models import Count, Q
 from django.db.models.functions import Lower
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 
 from dashboard.accounts import people, tokens
@@ -16,7 +17,13 @@ from dashboard.accounts.links import sign_in_path
 from dashboard.models import ApiToken, Grant
 from dashboard.queries.access import Access
 from dashboard.views.access.forms import UserForm
-from dashboard.views.access.frame import confirm_removal, for_admins, searched, with_form
+from dashboard.views.access.frame import (
+    confirm_removal,
+    for_admins,
+    is_sent_again,
+    searched,
+    with_form,
+)
 from dashboard.views.access.grants import with_reach
 
 
@@ -48,7 +55,11 @@ def user_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
         case None:
             pass
         case "link" if user.is_active and not hasattr(user, "identity"):
-            link = request.build_absolute_uri(sign_in_path(user, who))
+            with transaction.atomic():
+                if is_sent_again(request):  # A second link would withdraw the one handed out.
+                    messages.warning(request, "That form has made its link already, and no other.")
+                    return redirect(request.path)
+                link = request.build_absolute_uri(sign_in_path(user, who))
         case "enable":
             people.set_active(who, user, True)
             return redirect(request.path)
@@ -75,7 +86,7 @@ def user_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
         "revoking": "user-token-revoke",
         "link": link,
     }
-    return render(request, "access/user.html", context)
+    return with_form(request, "user", context)
 
 
 @for_admins("POST")
