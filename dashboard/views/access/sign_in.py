@@ -37,8 +37,8 @@ class SignIn(LoginView):
     template_name = "access/sign_in.html"
     form_class = PasswordForm
 
-    def get_redirect_url(self) -> str:
-        return next_page(self.request)
+    def get_redirect_url(self, request: HttpRequest | None = None) -> str:
+        return next_page(request or self.request)
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
         provider = settings.OIDC_CLIENT and settings.OIDC_CLIENT["name"]
