@@ -63,7 +63,7 @@ class _Acting(VisibleRows):
             result = self._dry_run(action) if asked.is_dry else apply(self.access, action)
         except ActionError as error:
             body = {
-                "detail": told_to(error, self.access.sees_all(addressee.cluster)),
+                "detail": told_to(error, self.access, addressee.cluster),
                 "code": error.code,
             }
             if isinstance(error, Changed) and action:
@@ -74,8 +74,10 @@ class _Acting(VisibleRows):
 
     @refusing_deep_bodies()
     def _require_right(self, request: Request, addressee: Addressee) -> None:
-        """The body is read only for those whom some action is open to."""
-        if not any(catalog.may_ask(self.access, addressee, name) for name in catalog.ACTIONS):
+        """The body is read only for those whom some action may be open to."""
+        access = self.access
+        has_role = any(catalog.has_role_for(access, addressee, name) for name in catalog.ACTIONS)
+        if not (has_role or access.kubernetes_user(addressee.cluster)):
             catalog.require_right(self.access, addressee, None)
         if isinstance(request.data, Mapping):
             catalog.require_right(self.access, addressee, request.data.get("action"))
@@ -83,7 +85,7 @@ class _Acting(VisibleRows):
     def _dry_run(self, action: Action) -> Result:
         if not action.has_preview:
             raise BadField("dry_run", "A cancellation has no preview.")
-        plan = plans.dry_run(plans.stored_plan(action))
+        plan = plans.dry_run(plans.stored_plan(self.access, action))
         return Result(None, plan, preview(self.access, plan))
 
     def _fresh(self, action: Action) -> dict[str, Any]:

@@ -56,6 +56,7 @@ class AuditEntrySerializer(Serializer):
     what = CharField()
     why = CharField()
     identity = OptionalText(help_text="Who the cluster took Queuedeck for.")
+    kubernetes_user = OptionalText(help_text="Whose RBAC rights allowed it, if no grant did.")
     setting = CharField()
     before = CharField()
     after = CharField(help_text="What was asked for or, once that came about, what it became.")

@@ -24,7 +24,9 @@ from dashboard.queries.times import MomentParameters
 
 
 def access_of(request: Request) -> Access:
-    return Access(cast(User, request.user))
+    """Leave it where the pages do, for the middleware."""
+    access = vars(request._request)["access"] = Access(cast(User, request.user))
+    return access
 
 
 def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = ()) -> None:

@@ -19,7 +19,7 @@ from dashboard.domain.history.clock import time_at
 from dashboard.models import Queue, Retention
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.history import snapshots
-from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest
+from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest, not_before
 
 
 class GapSerializer(Serializer):
@@ -59,7 +59,8 @@ class OfQueue(Queues):
         refuse_unknown(self.request, "from", "to", "tz", *also)
         asked = RangeParameters(self.request.query_params).read()
         last = latest(queue.cluster)
-        return Span(asked["from"] or BEGINNING, min(asked["to"] or last, last))
+        window = Span(asked["from"] or BEGINNING, min(asked["to"] or last, last))
+        return not_before(window, self.access.history_start(queue.cluster, queue.namespace))
 
 
 class History(OfQueue):

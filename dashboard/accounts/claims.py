@@ -1,17 +1,19 @@
-"""From what a single sign-on provider says of someone to a user and their groups."""
+"""From what a single sign-on provider or an authenticating proxy says of someone to a user."""
 
 import logging
 import re
 from collections.abc import Mapping
+from datetime import timedelta
 from itertools import count
 from typing import Any
 
 from django.conf import settings
 from django.contrib.auth.models import Group, User
-from django.db import transaction
+from django.db import IntegrityError, transaction
+from django.utils import timezone
 
-from dashboard.accounts import people
-from dashboard.accounts.trail import PROVIDER
+from dashboard.accounts import people, trail
+from dashboard.accounts.tokens import if_writable
 from dashboard.models import Identity
 
 logger = logging.getLogger(__name__)
@@ -19,6 +21,7 @@ logger = logging.getLogger(__name__)
 MOST_GROUPS = 2000
 MOST_NAME = 150  # Django's, for users and groups.
 _OUR_OWN = ("local-admin", "demo-admin", "demo-member")  # These get roles when they are made.
+_NOTE_VISIT_EVERY = timedelta(hours=1)
 
 Claims = Mapping[str, Any]
 
@@ -34,32 +37,83 @@ def user_for(id_token: Claims, userinfo: Claims) -> User:
     if not (issuer and subject) or _text(userinfo or id_token, "sub") != subject:
         raise Refused("The provider's ID token and user info are not of the same person.")
     claims = {**id_token, **userinfo}
-    names = _groups_in(id_token) | _groups_in(userinfo)
-    if len(names) > MOST_GROUPS:
-        raise Refused(f"The provider lists over {MOST_GROUPS:,} groups. Have it filter them.")
-    known = User.objects.select_for_update(of=["self"])
-    user = known.filter(identity__issuer=issuer, identity__subject=subject).first()
-    if user is None:
-        user = _new_user(claims)
-        Identity.objects.create(user=user, issuer=issuer, subject=subject)
-    if not user.is_active:
-        raise Refused(f"The user {user} is disabled. Ask an admin of Queuedeck.")
+    listed = _groups_in(id_token) + _groups_in(userinfo)
+    if not listed and (_has_overage(id_token) or _has_overage(userinfo)):
+        raise Refused(
+            "The provider left out your groups, as Microsoft Entra ID does for someone who is in "
+            "more than 200 (a group overage). Your groups here are unchanged. Ask its admin to "
+            "send only the groups that are assigned to this application."
+        )
+    wanted_name = _text(claims, "preferred_username") or _text(claims, "email") or subject
+    user = _synchronised(issuer, subject, wanted_name, listed, trail.PROVIDER)
     user.first_name = _text(claims, "name")[:MOST_NAME]
     user.email = _text(claims, "email")[:254]
     user.save(update_fields=["first_name", "email"])
+    user.identity.username_claims = _username_claims(claims)
+    user.identity.save()
+    return user
+
+
+def user_behind_proxy(name: str, groups: list[str]) -> User:
+    """Return the user whom a trusted proxy names. It does so in every request."""
+    # A header that was sent twice arrives as its values with a comma between them.
+    if "," in name or not name.isprintable() or len(name) > 254:
+        raise Refused(f"The proxy's {settings.PROXY_USER_HEADER} is not the name of one user.")
+    known = User.objects.select_related("identity")
+    user = known.filter(identity__issuer=Identity.PROXY, identity__subject=name).first()
+    if not (user and user.is_active and _has_groups(user, groups)):
+        try:
+            user = _synchronised(Identity.PROXY, name, name, groups, trail.PROXY)
+        except IntegrityError:  # Another request of the same browser has made the user meanwhile.
+            user = _synchronised(Identity.PROXY, name, name, groups, trail.PROXY)
+    now = timezone.now()
+    if user.last_login is None or abs(now - user.last_login) > _NOTE_VISIT_EVERY:
+        user.last_login = now
+        with if_writable():
+            User.objects.filter(pk=user.pk).update(last_login=now)
+    return user
+
+
+@transaction.atomic
+def _synchronised(issuer: str, subject: str, wanted_name: str, groups: list[Any], who: str) -> User:
+    """Find or make the user, and replace their groups with these."""
+    names = set(filter(_is_group_name, groups))
+    if len(names) > MOST_GROUPS:
+        raise Refused(f"The provider lists over {MOST_GROUPS:,} groups. Have it filter them.")
+    if left_out := [group for group in groups if not _is_group_name(group)]:
+        logger.warning("Groups that are no names of 1 to 150 characters: %.300r", left_out)
+    known = User.objects.select_for_update(of=["self"])
+    user = known.filter(identity__issuer=issuer, identity__subject=subject).first()
+    if user is None:
+        user = _new_user(wanted_name, who)
+        Identity.objects.create(user=user, issuer=issuer, subject=subject)
+    if not user.is_active:
+        raise Refused(f"The user {user} is disabled. Ask an admin of Queuedeck.")
     Group.objects.bulk_create([Group(name=name) for name in sorted(names)], ignore_conflicts=True)
     people.regroup(
-        PROVIDER, user, Group.objects.filter(name__in=names), user.groups.exclude(name__in=names)
+        who, user, Group.objects.filter(name__in=names), user.groups.exclude(name__in=names)
     )
     return user
 
 
-def _new_user(claims: Claims) -> User:
-    given = _text(claims, "preferred_username") or _text(claims, "email") or _text(claims, "sub")
+def _new_user(given: str, who: str) -> User:
     wanted = re.sub(r"[^\w.@+-]+", "-", User.normalize_username(given))[: MOST_NAME - 10]
     names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
-    tries = (people.get_or_create_user(name, PROVIDER) for name in names if name not in _OUR_OWN)
+    tries = (people.get_or_create_user(name, who) for name in names if name not in _OUR_OWN)
     return next(user for user, is_new in tries if is_new)
+
+
+def _has_groups(user: User, groups: list[str]) -> bool:
+    return set(user.groups.values_list("name", flat=True)) == set(filter(_is_group_name, groups))
+
+
+def _username_claims(claims: Claims) -> dict[str, str]:
+    """Return the claims that the API servers take for the user's name, where they would."""
+    found = {name: claims.get(name) for name in settings.RBAC_USERNAME_CLAIM.values()}
+    # An API server refuses an address that the provider does not vouch for.
+    if claims.get("email_verified", True) is not True:
+        found.pop("email", None)
+    return {name: value for name, value in found.items() if isinstance(value, str)}
 
 
 def _text(claims: Claims, name: str) -> str:
@@ -67,17 +121,27 @@ def _text(claims: Claims, name: str) -> str:
     return "".join(filter(str.isprintable, str(value))) if isinstance(value, str | int) else ""
 
 
-def _groups_in(claims: Claims) -> set[str]:
-    path = settings.OIDC_GROUPS_CLAIM
+def _groups_path(claims: Claims) -> list[str]:
+    path: str = settings.OIDC_GROUPS_CLAIM
+    return [path] if path in claims else path.split(".")
+
+
+def _groups_in(claims: Claims) -> list[Any]:
     found: Any = claims
-    for step in [path] if path in claims else path.split("."):
+    for step in _groups_path(claims):
         found = found.get(step) if isinstance(found, Mapping) else None
-    names = [found] if isinstance(found, str) else found if isinstance(found, list) else []
-    usable = {
-        name
-        for name in names
-        if isinstance(name, str) and name.isprintable() and 0 < len(name) <= MOST_NAME
-    }
-    if left_out := [name for name in names if not isinstance(name, str) or name not in usable]:
-        logger.warning("Groups that are no names of 1 to 150 characters: %.300r", left_out)
-    return usable
+    return [found] if isinstance(found, str) else found if isinstance(found, list) else []
+
+
+def _is_group_name(name: Any) -> bool:
+    return isinstance(name, str) and name.isprintable() and 0 < len(name) <= MOST_NAME
+
+
+def _has_overage(claims: Claims) -> bool:
+    """Tell whether the provider says that there are groups, and that they are to be had elsewhere.
+
+    `_claim_names` is how OpenID Connect distributes a claim. `hasgroups` is Entra ID's own."""
+    elsewhere = claims.get("_claim_names")
+    if isinstance(elsewhere, Mapping) and _groups_path(elsewhere)[0] in elsewhere:
+        return True
+    return settings.OIDC_GROUPS_CLAIM == "groups" and claims.get("hasgroups") in (True, "true")

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from hashlib import sha512
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import DatabaseError, connection, transaction
 from django.utils import timezone
@@ -46,16 +47,21 @@ def presented(authorization: str) -> str | None:
 
 
 def use(secret: str) -> ApiToken:
-    token = ApiToken.objects.select_related("user").filter(digest=_digest(secret)).first()
+    token = ApiToken.objects.select_related("user__identity").filter(digest=_digest(secret)).first()
     if token is None:
         raise BadToken("Invalid token.")
     if token.has_expired:
         raise BadToken(f"The token expired at {token.expires_at:%F %H:%M} UTC. Make a new one.")
     if not token.user.is_active:
         raise BadToken("The token's user is disabled.")
+    if token.awaits_sign_in:
+        raise BadToken(
+            f"The token's user has not signed in for {settings.TOKEN_SIGN_IN_DAYS} days. "
+            "Sign in to Queuedeck in a browser, and this token works again."
+        )
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at > _NOTE_USE_EVERY:
-        with _if_writable():
+        with if_writable():
             ApiToken.objects.filter(pk=token.pk).update(last_used_at=now)
     return token
 
@@ -65,7 +71,7 @@ def _digest(secret: str) -> str:
 
 
 @contextmanager
-def _if_writable() -> Iterator[None]:
+def if_writable() -> Iterator[None]:
     """A read must neither wait for a poll's commit nor fail on a full disk."""
     with connection.cursor() as cursor, suppress(DatabaseError):
         if connection.vendor != "sqlite":

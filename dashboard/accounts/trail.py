@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 # In place of a person. No user's name has a space.
 COMMAND_LINE = "the command line"
 PROVIDER = "the sign-in provider"
+PROXY = "the sign-in proxy"
 
 
 class What(StrEnum):

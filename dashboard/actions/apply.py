@@ -44,7 +44,7 @@ def apply(access: Access, action: Action) -> Result:
         return _again(access, earlier)
     if isinstance(action, Cancel):
         return _cancel(access, action)
-    plan = plans.stored_plan(action)
+    plan = plans.stored_plan(access, action)
     action.validate_for_real()
     if plan.obstacle:
         raise plan.obstacle
@@ -87,7 +87,7 @@ def _cancel(access: Access, action: Cancel) -> Result:
         if earlier := _same_request(access, action):
             return _again(access, earlier)
         entry.refresh_from_db()
-        plan = plans.stored_plan(action)
+        plan = plans.stored_plan(access, action)
         if not can_be_cancelled(entry):
             raise Conflict("There is nothing left of it to cancel.")
         if plan.refusal:
@@ -149,6 +149,7 @@ def _open_entry(access: Access, plan: Plan, **columns: str) -> AuditEntry:
         to_queue=action.to_queue(plan.around),
         who=access.user.get_username(),
         user=access.user,
+        kubernetes_user=plan.kubernetes_user,
         what=action.name,
         why=action.reason,
         starts_at=action.start,

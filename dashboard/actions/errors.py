@@ -13,6 +13,9 @@ from dashboard.kube.errors import (
     Unreachable,
 )
 from dashboard.kube.kinds import Right
+from dashboard.models import Cluster
+from dashboard.queries.access import Access
+from dashboard.queries.lookups.privacy import Discretion
 
 _PASSING = (NoAnswer, NotConfigured, ServerFailed, Throttled, Unauthorized, Unreachable)
 
@@ -104,7 +107,7 @@ def failure_of(
     return (Unavailable if isinstance(error, _PASSING) else ClusterFailed)(str(error))
 
 
-def told_to(error: ActionError, sees_all: bool) -> str:
-    if isinstance(error, ClusterFailed) and not sees_all:
+def told_to(error: ActionError, access: Access, cluster: Cluster) -> str:
+    if isinstance(error, ClusterFailed) and not access.sees_all(cluster):
         return f"{error.gist} Ask an admin for the cause."
-    return str(error)
+    return Discretion(access, cluster, "").without_queues(str(error))

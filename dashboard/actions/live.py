@@ -136,12 +136,7 @@ class Live:
         query |= {} if creates else {"fieldValidation": "Strict"}
         query |= {"force": "true"} if request.form == Form.APPLY_STATUS else {}
         query |= {"dryRun": "All"} if call.is_dry else {}
-        right = Right(
-            "create" if creates else "patch",
-            request.place.kind,
-            request.place.namespace,
-            subresource="status" if request.form == Form.APPLY_STATUS else "",
-        )
+        right = request.right._replace(name="")
         try:
             self._run(
                 partial(self._client.write, call.method, call.path, query, call.body, request.form)

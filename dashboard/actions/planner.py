@@ -23,6 +23,8 @@ from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.models import Installation, Queue, QueueIntents, Step
 from dashboard.models.audit import Target
 from dashboard.models.inventory import read_inventory
+from dashboard.queries.access import Access
+from dashboard.queries.lookups.privacy import Discretion
 from dashboard.schedulers.changes import Change, Request
 from dashboard.schedulers.inventory import Inventory
 
@@ -76,6 +78,7 @@ class Surroundings:
     """A scheduler's queues as stored, and as last read for those that have been."""
 
     installation: Installation
+    access: Access | None = None  # Of the user who asks, while there is one.
     read: dict[Target, Subject] = field(default_factory=dict)
 
     @cached_property
@@ -106,6 +109,16 @@ class Surroundings:
             for pk, version in stored.order_by("-version").values_list("pk", "version")
             if pk in rows and version > installation.polled_version(rows[pk].record)
         ]
+
+    def is_seen(self, queue: Queue) -> bool:
+        return self.access is None or self.access.sees_queue(queue)
+
+    def without_hidden_queues(self, text: str) -> str:
+        return self._discretion.without_queues(text) if self._discretion else text
+
+    @cached_property
+    def _discretion(self) -> Discretion | None:
+        return Discretion(self.access, self.installation.cluster, "") if self.access else None
 
     def record(self, target: Target) -> Subject:
         return self.read.get(target) or target.record

@@ -8,7 +8,7 @@ from hashlib import sha256
 
 from django.conf import settings
 
-from dashboard.actions import expiries
+from dashboard.actions import catalog, expiries, rights
 from dashboard.actions.catalog.base import Action
 from dashboard.actions.errors import ActionError, Changed, Conflict, Denied, Gone, NotAllowed
 from dashboard.actions.expiries import Expiry
@@ -19,6 +19,7 @@ from dashboard.domain.forecasts import Alteration
 from dashboard.domain.intents import CLOSED, Reconcile, Transfer
 from dashboard.models import Cluster, Queue, Step
 from dashboard.models.audit import Target
+from dashboard.queries.access import Access
 from dashboard.schedulers.changes import Change
 
 # Of an action on many queues, the rest are read when their turn comes.
@@ -85,7 +86,7 @@ class Plan:
         # Where the action itself will be denied, the cluster's own words say more.
         if not (problem or any(change.expected_denial for _, change in self.changes)):
             problem = expiries.new_problem(self.planners[0], self.expiries)
-        return Conflict(problem) if problem else None
+        return Conflict(self.around.without_hidden_queues(problem)) if problem else None
 
     @property
     def step_refusal(self) -> str:
@@ -103,9 +104,18 @@ class Plan:
 
     @property
     def reaches(self) -> list[Queue]:
-        """Return the other queues that change with it."""
+        """Return the other queues that change with it, of those that the user sees."""
         rows = (self.around.rows[key] for key in self.alteration.queues)
-        return [row for row in rows if row != self.action.target]
+        return [row for row in rows if row != self.action.target and self.around.is_seen(row)]
+
+    @cached_property
+    def kubernetes_user(self) -> str:
+        """Return whose RBAC rights it rests on. It is empty where a grant allows it."""
+        access, action = self.around.access, self.action
+        if access is None or catalog.has_role_for(access, action.addressee, action.name):
+            return ""
+        user = access.kubernetes_user(self.cluster)
+        return user.username if user else ""
 
 
 def obstacle(cluster: Cluster) -> ActionError | None:
@@ -128,10 +138,10 @@ def obstacle(cluster: Cluster) -> ActionError | None:
     return None
 
 
-def stored_plan(action: Action) -> Plan:
-    """Plan it from our copy alone. Raise BadField or Conflict."""
+def stored_plan(access: Access, action: Action) -> Plan:
+    """Plan it from our copy alone. Raise BadField, Conflict or NotAllowed."""
     action.validate()
-    return plan_on(action, Surroundings(action.addressee.installation))
+    return plan_on(action, Surroundings(action.addressee.installation, access))
 
 
 def plan_on(action: Action, around: Surroundings) -> Plan:
@@ -139,7 +149,12 @@ def plan_on(action: Action, around: Surroundings) -> Plan:
     after = before.copy()
     action.prepare(after)
     steps = after.plan_all(action.parts(around), is_timed=action.end is not None)
-    return Plan(action, around, steps, (before, after))
+    plan = Plan(action, around, steps, (before, after))
+    if around.access and plan.kubernetes_user:
+        rights.require_seen(around.access, (step.part.target for step in steps))
+        needed = (request.right for step in steps for request in step.requests)
+        rights.require(around.access, plan.cluster, needed)
+    return plan
 
 
 def live_plan(plan: Plan, live: Live, read: Callable[[Target, str], Found]) -> Plan:

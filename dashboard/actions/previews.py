@@ -1,7 +1,7 @@
 """What an action would do: a simulation on the stored state, and what may surprise."""
 
 from base64 import urlsafe_b64encode
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from hashlib import blake2b
@@ -60,19 +60,23 @@ def preview(access: Access, plan: Plan) -> Preview:
         *describe_overlaps(plan),
     ]
     expected = plan.expected
+
+    def told(sentences: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(map(plan.around.without_hidden_queues, filter(None, sentences))))
+
     if plan.action.evicts:
         expected += EVICTIONS_FOLLOW + ".".join(map(_digest, outlook.evicts.named))
     return Preview(
         outlook,
         cluster.polled_at,
-        effects=list(dict.fromkeys(effect for change in changes for effect in change.effects)),
-        warnings=list(dict.fromkeys(filter(None, warnings))),
-        doubts=list(dict.fromkeys([*_doubts(plan), *outlook.doubts, *plan.doubts])),
+        effects=told(effect for change in changes for effect in change.effects),
+        warnings=told(warnings),
+        doubts=told([*_doubts(plan), *outlook.doubts, *plan.doubts]),
         commands=list(_commands(plan, cluster.context if access.sees_all(cluster) else "")),
         manifest="---\n".join(_manifests(plan, managers)),
         unsettled=unsettled,
         objection=objection,
-        findings=_new_findings(plan),
+        findings=_visible(access, plan, _new_findings(plan)),
         expected=expected,
     )
 
@@ -113,6 +117,18 @@ def _new_findings(plan: Plan) -> list[Finding]:
     )
     known = {(one.rule, one.about, one.topic, one.severity) for one in earlier}
     return [one for one in later if (one.rule, one.about, one.topic, one.severity) not in known]
+
+
+def _visible(access: Access, plan: Plan, findings: list[Finding]) -> list[Finding]:
+    """Keep to what the page of findings would show this user afterwards."""
+    if not findings or access.sees_all(plan.cluster):
+        return findings
+    seen = {
+        (row.kind, row.namespace, row.name)
+        for row in plan.around.rows.values()
+        if access.sees_queue(row)
+    }
+    return [finding._replace(aside="") for finding in findings if finding.about in seen]
 
 
 def _commands(plan: Plan, context: str) -> Iterator[str]:

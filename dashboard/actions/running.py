@@ -9,7 +9,7 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from dashboard.actions import plans
+from dashboard.actions import plans, rights
 from dashboard.actions.catalog.undo import Undo
 from dashboard.actions.errors import (
     ActionError,
@@ -188,6 +188,7 @@ class Run:
         planner = Planner(self.around, self.around.stored_intents(target), self.entry.why)
         planned = planner.plan(part, step.origin)
         assert planned.change is not None
+        rights.require_for_step(step, planned.requests)
         change, answered = planned.change, step.answers
         expected = step.expected
         if answered and not step.intent and answered.setting == change.setting:

@@ -22,12 +22,19 @@ def unbacked(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
     def access_of(user: User) -> Access:
         return Access(user)
 
+    def is_backed(entry: AuditEntry) -> bool:
+        """What RBAC allowed is reviewed again as each of its steps is sent."""
+        if entry.user is None:
+            return False
+        access = access_of(entry.user)
+        is_by_rbac = entry.kubernetes_user and access.kubernetes_user(entry.cluster)
+        return access.may_act(entry.cluster) or bool(is_by_rbac)
+
     not_begun = entries.filter(outcome=Outcome.SCHEDULED, concerns=None)
     return [
         entry
         for entry in not_begun.select_related("user", "cluster")
-        if not (entry.user and access_of(entry.user).may_act(entry.cluster))
-        and not entry.steps.filter(is_watched=True).exists()
+        if not is_backed(entry) and not entry.steps.filter(is_watched=True).exists()
     ]
 
 

@@ -14,10 +14,12 @@ from dashboard.collect.history.queue_changes import note_settings
 from dashboard.collect.history.revisions import revise_cluster, revise_queues
 from dashboard.collect.readings import Reading, Scope
 from dashboard.collect.storing import workload_parts
+from dashboard.collect.storing.namespaces import note_deletions, note_successors
 from dashboard.collect.storing.objects import store_plain, store_unreadable
 from dashboard.collect.storing.queues import local_queues_in, store_queues
 from dashboard.collect.storing.workloads import follow_local_queues, store_workloads
 from dashboard.domain.queues import QueueKey
+from dashboard.domain.records import SupportRecord
 from dashboard.domain.setup import Setup
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
@@ -68,6 +70,7 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
     touched, is_reconfigured = suspected(scope)
     touched |= unsettled_lines(scope)
     to_assemble: set[str] = set()
+    new_namespaces: list[SupportRecord] = []
     first_read = {kind.name for kind in scope.unread_kinds}
     has_moves = has_new_settings = False
     affects_all = look_again or not scope.is_reviewed
@@ -98,6 +101,7 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
             case Table.FLAVORS:
                 affects_all |= bool(store_plain(scope, reading, Flavor))
             case Table.SUPPORT if reading.source.kind == NAMESPACE:
+                new_namespaces = note_deletions(scope, reading)
                 relabelled = local_queues_in(scope, store_plain(scope, reading, SupportObject))
                 touched |= relabelled
                 is_reconfigured |= bool(relabelled)
@@ -112,6 +116,7 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
         affects_all |= scope.setup != earlier
         to_assemble |= workload_parts.with_another_priority(scope, earlier.priorities)
     touched |= workload_parts.assemble(scope, to_assemble)
+    note_successors(scope, new_namespaces)
     if has_moves:
         affects_all |= queue_figures.settle_existence(scope)
     if has_new_settings:

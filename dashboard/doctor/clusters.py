@@ -13,6 +13,7 @@ from dashboard.collect.poll import BUDGET_SECONDS
 from dashboard.collect.reading import identity, installed
 from dashboard.collect.reading.fetch import fetch
 from dashboard.doctor import rights
+from dashboard.doctor.access import check_rbac
 from dashboard.doctor.checks import Check, Verdict, has_failed
 from dashboard.doctor.lookups import check_lookups
 from dashboard.doctor.rights import if_told
@@ -52,6 +53,7 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
                 checks.extend(_describe(client, each, versions))
                 checks.extend(_examine(client, each, own, is_left_out=each.adapter in left_out))
             checks.extend(check_lookups(client, served, cluster.namespace))
+            checks.extend(check_rbac(client, cluster, served))
         if not has_failed(checks):
             checks.extend(_try_poll(cluster, uid, probes))
     except PluginFailed as error:

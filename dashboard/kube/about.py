@@ -1,15 +1,36 @@
-"""What a cluster says of itself and of us. None of these requests stores anything."""
+"""What a cluster says of itself, of us and of our users. None of these requests stores anything."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, NotFound
-from dashboard.kube.kinds import NAMESPACE, Identified, Right
+from dashboard.kube.kinds import NAMESPACE, Identified, Kind, Right
 
 # It is made with the cluster, and cannot be deleted.
 CLUSTER_ID = Right("get", NAMESPACE, name="kube-system")
+_ACCESS_REVIEW = Kind(
+    "authorization.k8s.io", "SubjectAccessReview", "subjectaccessreviews", ("v1",)
+)
+REVIEWING = Right("create", _ACCESS_REVIEW)
+
+
+class UserInfo(NamedTuple):
+    """Someone as the API server knows them once they have signed in."""
+
+    username: str
+    groups: tuple[str, ...]
+
+
+class Decision(Struct, frozen=True):
+    allowed: bool = False
+    reason: str = ""  # RBAC names the binding and the role here.
+
+
+class _AccessReview(Struct):
+    status: Decision
 
 
 class _UserInfo(Struct):
@@ -37,18 +58,20 @@ def whoami(client: Client) -> str | None:
 
 def may(client: Client, right: Right) -> bool | None:
     """None if the server does not tell."""
-    attributes = {
-        "verb": right.verb,
-        "group": right.kind.group,
-        "resource": right.kind.plural,
-        "subresource": right.subresource,
-        # RBAC takes a request for a namespace to be inside that namespace.
-        "namespace": right.name if right.kind == NAMESPACE else right.namespace,
-        "name": right.name,
-    }
-    spec = {"resourceAttributes": attributes}
+    spec = {"resourceAttributes": _attributes(right)}
     status = _review(client, "authorization.k8s.io/v1", "SelfSubjectAccessReview", spec=spec)
     return status.allowed if status else None
+
+
+def review(client: Client, user: UserInfo, right: Right) -> Decision:
+    """Ask whether someone else has a right. That takes the right `REVIEWING`."""
+    spec = {
+        "user": user.username,
+        "groups": [*user.groups],
+        "resourceAttributes": _attributes(right),
+    }
+    body = {"apiVersion": f"{_ACCESS_REVIEW.group}/v1", "kind": _ACCESS_REVIEW.name, "spec": spec}
+    return client.create(_AccessReview, _ACCESS_REVIEW.collection_path("v1"), body).status
 
 
 def cluster_uid(client: Client) -> str:
@@ -69,3 +92,15 @@ def _review(client: Client, api: str, kind: str, **fields: object) -> _ReviewSta
         body = {"apiVersion": api, "kind": kind, **fields}
         return client.create(_Review, f"/apis/{api}/{kind.lower()}s", body).status
     return None
+
+
+def _attributes(right: Right) -> dict[str, str]:
+    return {
+        "verb": right.verb,
+        "group": right.kind.group,
+        "resource": right.kind.plural,
+        "subresource": right.subresource,
+        # RBAC takes a request for a namespace to be inside that namespace.
+        "namespace": right.name if right.kind == NAMESPACE else right.namespace,
+        "name": right.name,
+    }

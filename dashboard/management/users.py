@@ -51,7 +51,8 @@ class UserCommand(DatabaseCommand):
         user, is_new = get_or_create_user(name)
         if hasattr(user, "identity"):  # Anyone may have taken the name at the provider.
             raise CommandError(
-                f"{name} is a user of single sign-on. Use the access pages, or another name."
+                f"{name} is a user of single sign-on or the proxy. "
+                "Use the access pages, or another name."
             )
         if not user.is_active:
             raise CommandError(f"{name} is disabled. An admin can enable them on the access pages.")

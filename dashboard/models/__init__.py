@@ -10,7 +10,7 @@ from dashboard.models.intents import QueueIntents
 from dashboard.models.lines import Line
 from dashboard.models.queues import Queue, Snapshot
 from dashboard.models.revisions import LineRevision, ObjectRevision, QueueRevision, WorkloadRevision
-from dashboard.models.support import Flavor, SupportObject, UnreadableObject
+from dashboard.models.support import DeletedNamespace, Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload, WorkloadObject
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "AuditEntry",
     "ChartDay",
     "Cluster",
+    "DeletedNamespace",
     "Edition",
     "Ending",
     "Finding",

@@ -1,3 +1,6 @@
+from datetime import datetime, timedelta
+
+from django.conf import settings
 from django.contrib.auth.models import Group, User
 from django.db import models
 from django.db.models import Q
@@ -46,11 +49,15 @@ class Grant(models.Model):
 
 
 class Identity(models.Model):
-    """Who a user is to the single sign-on provider, which also decides their groups."""
+    """Who a user is to the single sign-on provider or the proxy, which decides their groups."""
+
+    PROXY = "the sign-in proxy"  # In place of an issuer, which is a URL.
 
     user = models.OneToOneField(User, models.CASCADE, related_name="identity")
     issuer = models.TextField()
     subject = models.TextField()
+    # The claims that QUEUEDECK_RBAC_USERNAME_CLAIM named at the last sign-in, with their values.
+    username_claims = record_field(dict[str, str], default=dict)
 
     class Meta:
         constraints = (
@@ -59,6 +66,16 @@ class Identity(models.Model):
 
     def __str__(self) -> str:
         return f"{self.subject} at {self.issuer}"
+
+    @property
+    def is_of_proxy(self) -> bool:
+        return self.issuer == self.PROXY
+
+    @property
+    def tokens_stop_at(self) -> datetime:
+        """Only a sign-in shows that the provider still knows the user."""
+        last_sign_in = self.user.last_login or self.user.date_joined
+        return last_sign_in + timedelta(days=settings.TOKEN_SIGN_IN_DAYS)
 
 
 class ApiToken(models.Model):
@@ -76,6 +93,11 @@ class ApiToken(models.Model):
     @property
     def has_expired(self) -> bool:
         return self.expires_at is not None and self.expires_at <= timezone.now()
+
+    @property
+    def awaits_sign_in(self) -> bool:
+        identity: Identity | None = getattr(self.user, "identity", None)
+        return identity is not None and identity.tokens_stop_at <= timezone.now()
 
 
 class SignInLinkSalt(models.Model):

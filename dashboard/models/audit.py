@@ -84,6 +84,7 @@ class AuditEntry(ClusterObject, _OnTarget):
     what = models.TextField()
     why = models.TextField()
     identity = models.TextField(default="")  # Who the cluster took us for.
+    kubernetes_user = models.TextField(default="")  # Whose RBAC rights allowed it, if no grant did.
     outcome = models.TextField(choices=Outcome, default=Outcome.RUNNING, db_index=True)
     starts_at = models.DateTimeField(null=True)  # Where nobody waits for its start.
     until = models.DateTimeField(null=True)

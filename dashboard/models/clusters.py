@@ -112,7 +112,7 @@ class Cluster(models.Model):
     @property
     def wanted(self) -> list[Scheduler]:
         """The schedulers that this process's settings let a poll read."""
-        name = self._own(settings.SCHEDULER)
+        name = self.setting(settings.SCHEDULER)
         return [SCHEDULERS[name]] if name in SCHEDULERS else list(SCHEDULERS.values())
 
     def options(self, scheduler: Scheduler) -> dict[str, str]:
@@ -120,7 +120,7 @@ class Cluster(models.Model):
         options = {}
         for option in scheduler.options:
             given = settings.SCHEDULER_OPTIONS.get((scheduler.name, option.name), {})
-            options[option.name] = self._own(given) or option.default
+            options[option.name] = self.setting(given) or option.default
         return options
 
     def connect(self, budget: float) -> Client:
@@ -129,7 +129,8 @@ class Cluster(models.Model):
             kubeconfig, context = own, current_context(own)
         return Client(kubeconfig, context, timeout=settings.TIMEOUT_SECONDS, budget=budget)
 
-    def _own(self, by_cluster: dict[str, str]) -> str:
+    def setting(self, by_cluster: dict[str, str]) -> str:
+        """Return its own value of a setting that may differ by cluster."""
         return by_cluster.get(self.name) or by_cluster.get("", "")
 
 

@@ -1,7 +1,8 @@
 """Who sees what, and who may act. Every page and endpoint starts from these querysets."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
 from functools import cached_property, reduce
 from operator import or_
 from typing import Any, TypeVar
@@ -9,13 +10,16 @@ from typing import Any, TypeVar
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
+from django.db.models.lookups import IsNull
 
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import HOLDING_STATES
+from dashboard.kube.about import UserInfo
 from dashboard.models import (
     AccessChange,
     AuditEntry,
     Cluster,
+    DeletedNamespace,
     Finding,
     Flavor,
     Grant,
@@ -27,6 +31,7 @@ from dashboard.models import (
     Workload,
 )
 from dashboard.models.clusters import ClusterObject
+from dashboard.queries import rbac
 from dashboard.queries.namespaces import namespaces_of
 from dashboard.queries.outline import (
     Outline,
@@ -38,6 +43,14 @@ Row = TypeVar("Row", bound=ClusterObject)
 
 # The cluster's own words may name other teams' objects, and the identity that we use.
 _POLL_FAULT = "The cluster cannot be read in full. Its admins see the cause here."
+# The column that tells when a row ended, and so whether it is of a namespace that was deleted.
+_ENDED_AT: dict[type[ClusterObject], str] = {
+    Workload: "deleted_at",
+    Queue: "deleted_at",
+    Finding: "resolved_at",
+    AuditEntry: "when",
+    QueueChange: "at",
+}
 
 
 class Access:
@@ -46,18 +59,70 @@ class Access:
     def __init__(self, user: User, also_sees: Collection[int] = ()) -> None:
         self.user = user
         self._also_sees = also_sees
-        self._namespaces: dict[int, set[str]] = {}
+        self._namespaces: dict[tuple[int | None, int], set[str]] = {}  # By grant and cluster.
         self._outlines: dict[tuple[int, str], Outline] = {}
         self._visible: dict[type[ClusterObject], QuerySet[Any]] = {}
 
-    def for_the_past(self) -> "Access":
+    def for_the_past(self, at: datetime) -> "Access":
         """Today's grants and labels. A member sees the queues above their work of then, and now."""
         then = Access(self.user, self._above_own_work)
-        then.grants, then._memberships = self.grants, self._memberships
+        then.own_grants, then.rbac_visibility = self.own_grants, self.rbac_visibility
+        then._predecessors = self._predecessors
+        then._memberships = {
+            cluster.pk: {name for name in own if self.sees(cluster, name, at)}
+            for cluster in self.visible_clusters
+            if (own := self._memberships.get(cluster.pk)) is not None
+        }
         return then
 
     @cached_property
     def grants(self) -> list[Grant]:
+        """Return all that decide what the user sees. RBAC's are not stored, and allow no action."""
+        found = list(self.own_grants)
+        for cluster, visibility in self.rbac_visibility.items():
+            if rbac.EVERYWHERE in visibility.reasons:
+                found.append(Grant(role=Role.VIEWER, cluster=cluster.name))
+            elif namespaces := sorted(visibility.reasons):
+                found.append(Grant(role=Role.MEMBER, cluster=cluster.name, namespaces=namespaces))
+        return found
+
+    @cached_property
+    def rbac_visibility(self) -> dict[Cluster, rbac.Visibility]:
+        """Ask the clusters that take rights from RBAC, but for those that a grant shows whole."""
+        whole = {grant.cluster for grant in self.own_grants if grant.role != Role.MEMBER}
+        return rbac.visibilities(
+            {
+                cluster: user
+                for cluster in self.rbac_clusters
+                if not whole & {"", cluster.name} and (user := self.kubernetes_user(cluster))
+            }
+        )
+
+    @property
+    def has_failed_review(self) -> bool:
+        return any(visibility.has_failed for visibility in self.rbac_visibility.values())
+
+    @cached_property
+    def rbac_clusters(self) -> list[Cluster]:
+        """Return those on which RBAC can give this user rights, which need not be any."""
+        if not (settings.RBAC and hasattr(self.user, "identity")) or self.manages_people:
+            return []
+        served = Cluster.objects.filter(context__in=settings.SERVED_CONTEXTS).order_by("name")
+        return list(filter(rbac.is_on, served))
+
+    def kubernetes_user(self, cluster: Cluster) -> UserInfo | None:
+        """Return whom the cluster's RBAC takes this user for, if it can give them rights."""
+        if not (rbac.is_on(cluster) and self.user.is_active and hasattr(self.user, "identity")):
+            return None
+        return rbac.user_info(self.user.identity, cluster, self._groups)
+
+    @cached_property
+    def _groups(self) -> list[str]:
+        return list(self.user.groups.values_list("name", flat=True))
+
+    @cached_property
+    def own_grants(self) -> list[Grant]:
+        """Return the roles that Queuedeck itself has given to the user and their groups."""
         if not self.user.is_active:
             return []
         if self.user.is_superuser or (
@@ -70,7 +135,7 @@ class Access:
     @cached_property
     def administers(self) -> set[str]:
         """The names of those clusters, with the empty name for all."""
-        names = {grant.cluster for grant in self.grants if grant.role == Role.ADMIN}
+        names = {grant.cluster for grant in self.own_grants if grant.role == Role.ADMIN}
         # Anyone can be the demo's admin, so they get no say in a cluster that was loaded beside it.
         if settings.DEMO and names and not Cluster.objects.exclude(name__in=names).exists():
             names.add("")
@@ -90,30 +155,46 @@ class Access:
         return [each.name for each in self.visible_clusters]
 
     def role_on(self, cluster: Cluster) -> Role | None:
-        held = {grant.role for grant in self._grants_on(cluster)}
+        held = {grant.role for grant in _on(cluster, self.grants)}
         return next((role for role in Role if role in held), None)
 
     def may_act(self, cluster: Cluster) -> bool:
-        return self.role_on(cluster) == Role.ADMIN
+        return any(grant.role == Role.ADMIN for grant in _on(cluster, self.own_grants))
 
     def is_member(self, cluster: Cluster, namespace: str) -> bool:
-        return namespace in self.namespaces_on(cluster)
+        """Tell whether one of the user's own grants makes them one, which lets them act."""
+        grants = (grant for grant in _on(cluster, self.own_grants) if grant.role == Role.MEMBER)
+        return any(namespace in self._reach(grant, cluster) for grant in grants)
 
     def namespaces_on(self, cluster: Cluster) -> set[str]:
-        """Those that the user is a member of."""
-        if cluster.pk not in self._namespaces:
-            grants = (each for each in self._grants_on(cluster) if each.role == Role.MEMBER)
-            found = {name for grant in grants for name in namespaces_of(grant, cluster) if name}
-            self._namespaces[cluster.pk] = found
-        return self._namespaces[cluster.pk]
+        """Return those that a member sees. It is empty for someone who sees all."""
+        return self._memberships.get(cluster.pk, set())
+
+    def _reach(self, grant: Grant, cluster: Cluster) -> set[str]:
+        if (key := (grant.pk, cluster.pk)) not in self._namespaces:
+            self._namespaces[key] = namespaces_of(grant, cluster) - {""}
+        return self._namespaces[key]
 
     def sees_all(self, cluster: Cluster) -> bool:
         return self.role_on(cluster) in (Role.ADMIN, Role.VIEWER)
 
-    def sees(self, cluster: Cluster, namespace: str) -> bool:
-        if cluster.pk in self._memberships:
-            return namespace in self._memberships[cluster.pk]
-        return cluster in self.visible_clusters
+    def sees(self, cluster: Cluster, namespace: str, at: datetime | None = None) -> bool:
+        """With `at`, tell whether the user sees what the namespace held at that time."""
+        if cluster.pk not in self._memberships:
+            return cluster in self.visible_clusters
+        start = self.history_start(cluster, namespace) if at else None
+        return namespace in self._memberships[cluster.pk] and not (at and start and at < start)
+
+    def history_start(self, cluster: Cluster, namespace: str) -> datetime | None:
+        """Return when an earlier namespace of this name ended, if the user may not see it."""
+        earlier = self._predecessors.get((cluster.pk, namespace), ())
+        return max((one.deleted_at for one in earlier), default=None)
+
+    def has_grant_for(self, cluster: Cluster, labels: Mapping[str, str]) -> bool:
+        return any(
+            grant.labels and grant.labels.items() <= labels.items()
+            for grant in _on(cluster, self.own_grants)
+        )
 
     def sees_queue(self, queue: Queue) -> bool:
         return self.sees(queue.cluster, queue.namespace) or queue.pk in self._above_own_work
@@ -195,16 +276,13 @@ class Access:
     def _administered(self) -> Q:
         return Q() if self.manages_people else Q(cluster__in=self.administers)
 
-    def _grants_on(self, cluster: Cluster) -> list[Grant]:
-        return [grant for grant in self.grants if grant.cluster in ("", cluster.name)]
-
     def _rows(self, model: type[Row], also: Q | None = None) -> QuerySet[Row]:
         """A page asks many times, and a copy costs far less than building the filter."""
         if model not in self._visible:
             whole = [each.pk for each in self.visible_clusters if self.sees_all(each)]
             parts = [Q(cluster__in=whole)] if whole or not self._memberships else []
             if self._memberships:
-                parts += filter(None, [self._in_own_namespaces, also])
+                parts += filter(None, [self._own_rows(model), also])
             rows: Any = model.objects.filter(_any_of(parts))
             # As a related manager does, so that no row's cluster is read again.
             clusters = {each.pk: each for each in self.visible_clusters}
@@ -215,10 +293,40 @@ class Access:
     @cached_property
     def _memberships(self) -> dict[int, set[str]]:
         return {
-            cluster.pk: self.namespaces_on(cluster)
+            cluster.pk: {
+                name for grant in _on(cluster, self.grants) for name in self._reach(grant, cluster)
+            }
             for cluster in self.visible_clusters
             if not self.sees_all(cluster)
         }
+
+    @cached_property
+    def _predecessors(self) -> dict[tuple[int, str], list[DeletedNamespace]]:
+        """Labels and RBAC speak of today's namespace. Only a grant by name covers earlier ones."""
+        conditions = []
+        for cluster in self.visible_clusters:
+            named = {name for grant in _on(cluster, self.own_grants) for name in grant.namespaces}
+            if others := self.namespaces_on(cluster) - named:
+                conditions.append(Q(cluster=cluster, name__in=others))
+        found = defaultdict(list)
+        for row in DeletedNamespace.objects.filter(_any_of(conditions)):
+            found[row.cluster_id, row.name].append(row)
+        return dict(found)
+
+    def _own_rows(self, model: type[ClusterObject]) -> Q:
+        if not (self._predecessors and model in _ENDED_AT):
+            return self._in_own_namespaces
+        is_earlier = Q(deleted_at__gte=OuterRef(_ENDED_AT[model]))
+        if model is Workload:  # A poll may find it gone only after its namespace.
+            is_gone = IsNull(OuterRef("deleted_at"), False)
+            is_earlier |= Q(is_gone, replaced_at__gt=OuterRef("created_at"))
+        predecessors = DeletedNamespace.objects.filter(
+            is_earlier,
+            pk__in=[row.pk for rows in self._predecessors.values() for row in rows],
+            cluster=OuterRef("cluster"),
+            name=OuterRef("namespace"),
+        )
+        return self._in_own_namespaces & ~Q(Exists(predecessors))
 
     @cached_property
     def _in_own_namespaces(self) -> Q:
@@ -246,7 +354,7 @@ class Access:
             return set()
         # One with no local queue names its cluster queue itself.
         in_one = Q(state__in=HOLDING_STATES) | Q(local_queue="")
-        work = Workload.objects.filter(self._in_own_namespaces, in_one)
+        work = Workload.objects.filter(self._own_rows(Workload), in_one)
         used = set(work.values_list("cluster", "scheduler", "cluster_queue").distinct())
         found = set(self._also_sees)
         for cluster in self.visible_clusters:
@@ -263,6 +371,10 @@ class Access:
                 above = hierarchy_above(installation, own).above(own)
                 found.update(outline[key].pk for key in above if not key.namespace)
         return found
+
+
+def _on(cluster: Cluster, grants: Iterable[Grant]) -> list[Grant]:
+    return [grant for grant in grants if grant.cluster in ("", cluster.name)]
 
 
 def _any_of(conditions: Iterable[Q]) -> Q:

@@ -1,6 +1,7 @@
 """What was done to a queue or workload, what still stands, and what is still to come."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
@@ -44,25 +45,29 @@ def with_future(entries: QuerySet[AuditEntry]) -> QuerySet[AuditEntry]:
 
 def visible_steps(access: Access, entry: AuditEntry) -> list[Step]:
     """The cluster's words and our requests may name what a member must not see."""
-    steps = _steps_of(entry)
+    steps = steps_of(entry)
     if access.sees_all(entry.cluster):
         return steps
-    own = [
-        each for each in steps if each.workload or (each.queue and access.sees_queue(each.queue))
-    ]
+    own = [step for step in steps if step.workload or _is_seen(access, step.queue, entry.when)]
     for step in own:
         step.message, step.requests = "", []
     return own
 
 
+def _is_seen(access: Access, queue: Queue | None, at: datetime) -> bool:
+    if queue and queue.namespace:
+        return access.sees(queue.cluster, queue.namespace, at)
+    return queue is not None and access.sees_queue(queue)
+
+
 def visible_evictions(access: Access, entry: AuditEntry) -> Evictions:
     """Return the workloads that a drain evicted, if it was carried out."""
     names = entry.evicted if entry.outcome == Outcome.SUCCEEDED else []
-    own = [name for name in names if access.sees(entry.cluster, name.partition("/")[0])]
+    own = [name for name in names if access.sees(entry.cluster, name.partition("/")[0], entry.when)]
     return Evictions(own, len(names) - len(own))
 
 
-def _steps_of(entry: AuditEntry) -> list[Step]:
+def steps_of(entry: AuditEntry) -> list[Step]:
     prefetch_related_objects([entry], with_steps())
     steps = list(entry.steps.all())
     for step in steps:
@@ -85,7 +90,7 @@ def undoable(entry: AuditEntry) -> list[Step]:
         return []
     made = [
         step
-        for step in reversed(_steps_of(entry))
+        for step in reversed(steps_of(entry))
         if (step.intent or step.undo) and not step.is_detour
     ]
     for step in made:

@@ -27,6 +27,10 @@ class Span(NamedTuple):
     end: datetime
 
 
+def not_before(window: Span, time: datetime | None) -> Span:
+    return Span(max(window.start, time), max(window.end, time)) if time else window
+
+
 class BadParameters(Exception):
     def __init__(self, problems: Mapping[str, Any]) -> None:
         self.problems = {name: list(messages) for name, messages in problems.items()}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from dashboard.domain.edits import Edit
 from dashboard.domain.forecasts import Alteration
-from dashboard.kube.kinds import Kind
+from dashboard.kube.kinds import Kind, Right
 
 Json = dict[str, Any]
 
@@ -34,6 +34,13 @@ class Request:
     body: Json | list[Json]
     field_manager: str = FIELD_MANAGER
     if_not_found: str = ""  # What to do about a 404.
+
+    @property
+    def right(self) -> Right:
+        """Return what RBAC must allow whoever sends it."""
+        if self.form == Form.CREATE:  # The API server decides before it knows the name.
+            return Right("create", self.place.kind, self.place.namespace)
+        return Right("patch", *self.place, "status" if self.form == Form.APPLY_STATUS else "")
 
 
 class Offer(NamedTuple):

@@ -16,4 +16,8 @@ class _Namespace(Wire, frozen=True):
 
 def parse_namespace(raw: bytes | Raw) -> SupportRecord:
     metadata = json.decode(raw, type=_Namespace).metadata
-    return SupportRecord(metadata.name, {"labels": metadata.labels})
+    created_at = metadata.creation_timestamp
+    # These tell it from an earlier namespace of the same name.
+    identity = {"uid": metadata.uid, "created_at": created_at and created_at.isoformat()}
+    known = {name: value for name, value in identity.items() if value}
+    return SupportRecord(metadata.name, {"labels": metadata.labels, **known})

@@ -106,6 +106,9 @@ class Actor(Protocol):
     def share_field(self, setup: Setup) -> str:
         """The one that a move of quota lowers and raises, unless it names another."""
 
+    def right_for(self, operation: str, subject: Subject, options: Options) -> Right:
+        """Return what the operation's usual request takes. Only its plan tells all requests."""
+
     def rights(self, options: Options) -> dict[Right, str]:
         """Each with what is lost without it."""
 

@@ -21,13 +21,17 @@ class ProxyMiddleware:
         senders, scheme, host = (
             meta.pop(f"HTTP_X_FORWARDED_{name}", "") for name in ("FOR", "PROTO", "HOST")
         )
-        if not _is_trusted(meta.get("REMOTE_ADDR", "")):
+        is_trusted = _is_trusted(meta.get("REMOTE_ADDR", ""))
+        vars(request)["is_from_trusted_proxy"] = is_trusted
+        last_sender = _address(senders.split(",")[-1])
+        if not is_trusted:
             senders = scheme = host = ""
         # Each proxy appends its own peer. What stands before the first stranger is hearsay.
         for sender in map(_address, reversed(senders.split(","))):
             if sender is None or not _is_trusted(meta["REMOTE_ADDR"]):
                 break
             meta["REMOTE_ADDR"] = str(sender)
+        meta["queuedeck.client"] = _client(meta.get("REMOTE_ADDR", ""), last_sender, is_trusted)
         if host:
             meta["HTTP_HOST"] = host.split(",")[0].strip()
         scheme = scheme.split(",")[0].strip().lower()
@@ -55,6 +59,20 @@ def _address(text: str) -> IPv4Address | IPv6Address | None:
 def _is_trusted(text: str) -> bool:
     sender = _address(text)
     return sender is not None and any(sender in each for each in settings.TRUSTED_PROXIES)
+
+
+def _client(sender: str, claimed: IPv4Address | IPv6Address | None, is_trusted: bool) -> str:
+    """Return what tells this client from others in a rate limit, or nothing if nothing does.
+
+    A private address that is not trusted may be an ingress that all users share, so its word is
+    taken here. A lie gets round the limit for a client, but not round that for a user's name."""
+    peer = _address(sender)
+    if is_trusted or peer is None or peer.is_global:
+        return sender
+    if claimed:
+        return f"{claimed}@{peer}"
+    # QUEUEDECK_URL is set behind a proxy, and this one does not say whom it forwards.
+    return "" if settings.PUBLIC_ORIGIN else sender
 
 
 def _admit_pod_address(request: HttpRequest) -> None:

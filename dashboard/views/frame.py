@@ -181,6 +181,8 @@ def site_context(request: HttpRequest) -> dict[str, Any]:
         "nav_section": section_of(request.path_info),
         "lists_of_any_cluster": _LISTS_OF_ANY_CLUSTER,
         "is_demo": settings.DEMO,
+        "is_signed_in_by_proxy": "is_signed_in_by_proxy" in vars(request),
+        "proxy_sign_out_url": settings.PROXY_SIGN_OUT_URL,
         "refresh_seconds": min(settings.POLL_SECONDS, 30),
         # A refresh takes only the parts marked live, so the others need not be rendered.
         "is_refresh": "HX-Request" in request.headers,

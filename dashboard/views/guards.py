@@ -32,3 +32,15 @@ class RateLimitMiddleware(MiddlewareMixin):
         response = refusal(request, 429, "Too many requests", detail)
         response["Retry-After"] = str(wait)
         return response
+
+
+class ReviewWarningMiddleware(MiddlewareMixin):
+    """Tells a script that a list may be short, in the header in which Kubernetes warns."""
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        access = vars(request).get("access")
+        if access and "rbac_visibility" in vars(access) and access.has_failed_review:
+            response["Warning"] = (
+                '299 - "A cluster could not be asked what RBAC allows you, and so gives no rights."'
+            )
+        return response

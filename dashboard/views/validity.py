@@ -39,7 +39,9 @@ def question(request: HttpRequest, access: Access) -> str:
     rights = {
         repr((each.role, each.cluster, each.namespaces, each.labels)) for each in access.grants
     }
-    return _signed(request.build_absolute_uri(), sorted(rights))
+    # RBAC decides which actions a page offers, and that may differ from one user to the next.
+    by_rbac = [access.kubernetes_user(cluster) for cluster in access.rbac_clusters]
+    return _signed(request.build_absolute_uri(), sorted(rights), by_rbac, access.has_failed_review)
 
 
 def new_tag(request: HttpRequest, access: Access, only: Cluster | None) -> str:

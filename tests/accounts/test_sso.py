@@ -1,16 +1,19 @@
 """Single sign-on, against a provider on loopback."""
 
+from datetime import timedelta
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from django.contrib.auth.models import Group, User
 from django.core.management import CommandError, call_command
 from django.test import Client
+from django.utils import timezone
 
 from dashboard import environment
-from dashboard.accounts import claims, grants, people
+from dashboard.accounts import claims, grants, people, tokens
 from dashboard.doctor.services import check_provider
-from dashboard.models import Grant
+from dashboard.models import Cluster, Grant
+from dashboard.queries import rbac
 from tests.support.dumps import rows
 from tests.support.provider import providing
 
@@ -229,3 +232,74 @@ def test_a_providers_user_joins_no_group_by_hand(admin):
     answer = admin.post(f"/access/groups/{group.pk}/", {"user": "theirs"})
 
     assert (answer.status_code, user.groups.count()) == (400, 0)
+
+
+@pytest.mark.parametrize(
+    "overage",
+    [
+        {"_claim_names": {"groups": "src1"}, "_claim_sources": {"src1": {"endpoint": "elsewhere"}}},
+        {"hasgroups": True},
+    ],
+)
+def test_a_group_overage_is_refused_and_removes_no_group(provider, overage):
+    first, _ = sign_in(provider)
+    provider.knows("s1", preferred_username="researcher", **overage)
+
+    second, answer = sign_in(provider)
+
+    assert "more than 200 (a group overage)" in second.get(answer.url).text
+    assert (is_signed_in(second), work(first)) == (False, ["job-running", "job-waiting"])
+
+
+def test_an_overage_of_a_claim_that_is_not_used_does_no_harm(provider, settings):
+    settings.OIDC_GROUPS_CLAIM = "roles"
+    provider.knows("s1", _claim_names={"groups": "src1"}, hasgroups=True)
+
+    assert is_signed_in(sign_in(provider)[0])
+
+
+def test_tokens_stop_30_days_after_the_last_sign_in_until_the_next(provider, admin):
+    browser, _ = sign_in(provider)
+    own, local = (
+        Client(headers={"Authorization": f"Bearer {tokens.make('test', user, 'own', 365)}"})
+        for user in map(User.objects.get_by_natural_key, ("researcher", "the-admin"))
+    )
+    User.objects.update(last_login=timezone.now() - timedelta(days=29, hours=23))
+    assert is_signed_in(own)
+
+    User.objects.update(last_login=timezone.now() - timedelta(days=30, hours=1))
+
+    refusal = own.get("/api/v1/")
+    assert (refusal.status_code, own.get("/metrics").status_code) == (401, 401)
+    assert "has not signed in for 30 days. Sign in" in refusal.json()["detail"]
+    assert "Stopped" in browser.get("/account/").text
+    assert is_signed_in(local)
+    sign_in(provider)
+    assert is_signed_in(own)
+
+
+# The names are those that kube-apiserver's --oidc- flags are documented to give.
+@pytest.mark.parametrize(
+    ("claim", "prefix", "told", "expected"),
+    [
+        ("", "", {}, "https://id.example.com#s1"),
+        ("", "-", {}, "s1"),
+        ("", "oidc:", {"preferred_username": "other"}, "oidc:s1"),
+        ("email", "", {"email": "a@example.com"}, "a@example.com"),
+        ("email", "x:", {"email": "a@example.com", "email_verified": True}, "x:a@example.com"),
+        ("email", "", {"email": "a@example.com", "email_verified": False}, None),
+        ("upn", "", {"upn": "a"}, "https://id.example.com#a"),
+        ("upn", "", {}, None),
+        ("upn", "-", {"upn": "system:admin"}, None),
+    ],
+)
+def test_a_user_has_the_name_that_the_api_server_would_give(
+    db, settings, claim, prefix, told, expected
+):
+    settings.RBAC_USERNAME_CLAIM = {"": claim} if claim else {}
+    settings.RBAC_USERNAME_PREFIX = {"": "wrong:", "prod": prefix} if prefix else {}
+    user = claims.user_for({"iss": "https://id.example.com", "sub": "s1"} | told, {})
+
+    found = rbac.user_info(user.identity, Cluster(name="prod"), ["vision", "system:masters"])
+
+    assert found == (expected and (expected, ("vision", "system:authenticated")))

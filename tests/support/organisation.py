@@ -20,11 +20,10 @@ PREEMPTED = (
 )
 
 
-@contextmanager
-def organisation(admin, settings, tmp_path):
-    """The cluster `prod` has both schedulers. Whatever is not of `ours` has a marker."""
+def objects_of_both_teams():
+    """For both schedulers. Whatever is not of `ours` has a marker."""
     preempted = b.condition("Evicted", reason="Preempted", message=PREEMPTED)
-    objects = [
+    return [
         *b.two_teams(),
         *v.two_teams(),
         b.namespace("ours", team="vision"),
@@ -36,7 +35,12 @@ def organisation(admin, settings, tmp_path):
         b.workload("secret-beside", "secret-space", "secret-guest", admitted_in="research"),
         k.job("secret-running", namespace="secret-space"),
     ]
-    with FakeCluster(objects, ["kueue", "volcano"]) as fake:
+
+
+@contextmanager
+def organisation(admin, settings, tmp_path):
+    """The cluster `prod` has both schedulers."""
+    with FakeCluster(objects_of_both_teams(), ["kueue", "volcano"]) as fake:
         settings.KUBECONFIG = str(fake.write_kubeconfig(tmp_path))
         settings.SERVED_CONTEXTS, settings.ALLOW_ACTIONS = ["prod"], True
         fake.settle()

@@ -1,5 +1,6 @@
 """The actions. Each is one class, which the API, the form and validation all read."""
 
+from dashboard.actions import rights
 from dashboard.actions.catalog import holds, quota, undo, workloads
 from dashboard.actions.catalog.base import Action, Addressee
 from dashboard.actions.errors import ActionError, NotAllowed
@@ -33,25 +34,43 @@ def offers(addressee: Addressee) -> dict[type[Action], Offer]:
     }
 
 
-def may_ask(access: Access, addressee: Addressee, name: object) -> bool:
-    """`addressee` is one that the user sees, and `name` is whatever they sent."""
+def has_role_for(access: Access, addressee: Addressee, name: object) -> bool:
+    """Tell whether a grant allows it. The user sees `addressee`, and sent `name`."""
     if access.may_act(addressee.cluster):
         return True
-    action = ACTIONS.get(name) if isinstance(name, str) else None
+    action = _named(addressee, name)
     if action is undo.Undo and isinstance(addressee, AuditEntry):
         action = ACTIONS[addressee.what]
-    elif action and not isinstance(addressee, action.applies_to):
-        return False
     is_for_members = action is not None and action.is_for_members
     return is_for_members and access.is_member(addressee.cluster, addressee.namespace)
 
 
+def may_ask(access: Access, addressee: Addressee, name: object) -> bool:
+    try:
+        require_right(access, addressee, name)
+    except NotAllowed:
+        return False
+    return True
+
+
 def require_right(access: Access, addressee: Addressee, name: object) -> None:
-    if not may_ask(access, addressee, name):
+    """Where it is RBAC that allows the action, its plan is checked too, request by request."""
+    if has_role_for(access, addressee, name):
+        return
+    action = _named(addressee, name) if access.kubernetes_user(addressee.cluster) else None
+    needed = action.needed_rights(addressee) if action else []
+    if not needed:
         raise NotAllowed(
             f"Only an admin of {addressee.cluster} may do that. "
             "A member may deactivate and reactivate their own workloads."
         )
+    rights.require_seen(access, (target for target, _ in needed))
+    rights.require(access, addressee.cluster, (right for _, right in needed))
+
+
+def _named(addressee: Addressee, name: object) -> type[Action] | None:
+    action = ACTIONS.get(name) if isinstance(name, str) else None
+    return action if action and isinstance(addressee, action.applies_to) else None
 
 
 def find(access: Access, addressee: Addressee, name: str) -> type[Action]:

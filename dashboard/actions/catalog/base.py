@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 from dashboard.actions.catalog.fields import Field, QuotaValues
 from dashboard.actions.planner import Part, Planner, Surroundings
-from dashboard.domain.edits import BadField
+from dashboard.domain.edits import BadField, Subject
+from dashboard.kube.kinds import Right
 from dashboard.models import AuditEntry, Queue, Workload
 from dashboard.models.audit import Target
 from dashboard.queries.forecasts import Outlook
@@ -16,6 +17,11 @@ from dashboard.schedulers.changes import Offer
 Addressee = Target | AuditEntry
 
 MOST_REASON = 500
+
+
+def right_for(operation: str, addressee: Addressee, subject: Subject) -> Right:
+    adapter = addressee.adapter
+    return adapter.actor.right_for(operation, subject, addressee.cluster.options(adapter))
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,7 @@ class Action:
 
     name: ClassVar[str]  # In the API and the audit trail.
     applies_to: ClassVar[type[Addressee]] = Queue
+    operation: ClassVar[str] = ""  # The scheduler's main one for it, if that has another name.
     button: ClassVar[str]
     verb: ClassVar[str]  # It comes before the name of what the action is done to.
     lead: ClassVar[str] = ""  # It opens the form.
@@ -48,6 +55,11 @@ class Action:
     def offer(cls, addressee: Any, operations: Mapping[str, Offer]) -> Offer:
         """`operations` are what the scheduler offers for the object."""
         return operations[cls.name]
+
+    @classmethod
+    def needed_rights(cls, addressee: Any) -> list[tuple[Target, Right]]:
+        """Return what RBAC must allow someone for it to be offered to them, with the objects."""
+        return [(addressee, right_for(cls.operation or cls.name, addressee, addressee.record))]
 
     @classmethod
     def is_looked_for(cls, addressee: Any) -> bool:

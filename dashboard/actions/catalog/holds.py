@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping
 
-from dashboard.actions.catalog.base import Action
+from msgspec.structs import replace
+
+from dashboard.actions.catalog.base import Action, right_for
 from dashboard.actions.catalog.fields import Names, QueueName, Time, undo_time
 from dashboard.actions.planner import Part, Surroundings
 from dashboard.domain.edits import BadField, Operation
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.intents import CLOSED, PAUSED, Hold, Reconcile, Release
 from dashboard.domain.queues import Level
+from dashboard.kube.kinds import Right
 from dashboard.models import Queue
+from dashboard.models.audit import Target
 from dashboard.schedulers.changes import Offer
 from dashboard.schedulers.quota_edits import require_known
 
@@ -91,7 +95,8 @@ def _pausable(queue: Queue, around: Surroundings) -> dict[str, Queue]:
 
 
 def _other_queues(queue: Queue, around: Surroundings, _: object) -> dict[str, str]:
-    return {name: name for name, row in _pausable(queue, around).items() if row != queue}
+    pausable = _pausable(queue, around)
+    return {name: name for name, row in pausable.items() if row != queue and around.is_seen(row)}
 
 
 class Maintenance(Action):
@@ -113,6 +118,13 @@ class Maintenance(Action):
     def offer(cls, addressee: Queue, operations: Mapping[str, Offer]) -> Offer:
         return Offer(addressee.level == Level.COHORT or not operations[Operation.PAUSE].why_not)
 
+    @classmethod
+    def needed_rights(cls, addressee: Queue) -> list[tuple[Target, Right]]:
+        record = addressee.record
+        if addressee.level == Level.COHORT:  # It may take any of the queues below.
+            record = replace(record, level=Level.CLUSTER_QUEUE, name="")
+        return [(addressee, right_for(Operation.PAUSE, addressee, record))]
+
     def validate(self) -> None:
         super().validate()
         if self.starts_at and self.until and self.until <= self.starts_at:
@@ -125,8 +137,9 @@ class Maintenance(Action):
     def parts(self, around: Surroundings) -> list[Part]:
         queue, choices = self.queue, _pausable(self.queue, around)
         where = f" under {queue}" if queue.level == Level.COHORT else ""
+        seen = [name for name, row in choices.items() if around.is_seen(row)]
         names = [
-            require_known("queues", name, choices, f"There is no queue {{}}{where}.")
+            require_known("queues", name, seen, f"There is no queue {{}}{where}.")
             for name in self.queues
         ]
         names = (names or list(choices)) if queue.level == Level.COHORT else [str(queue), *names]

@@ -54,6 +54,7 @@ class SetQuota(Action):
 
 class Shrink(Action):
     name, button, verb = "shrink", "Shrink safely", "Shrink"
+    operation = Operation.SET_QUOTA
     lead = (
         "It is paused and given the lower quota. Once enough jobs have ended for it to fit in "
         "that, it is resumed by itself. Nothing that runs is killed."
@@ -115,7 +116,9 @@ def _takers(giver: Queue, around: Surroundings) -> dict[str, Queue]:
     return {
         key.name: row
         for key, row in sorted(around.rows.items(), reverse=True)
-        if row != giver and not actor.offers(row.record, setup)[Operation.SET_QUOTA].why_not
+        if row != giver
+        and around.is_seen(row)
+        and not actor.offers(row.record, setup)[Operation.SET_QUOTA].why_not
     }
 
 
@@ -138,6 +141,7 @@ def _setting_choices(giver: Queue, around: Surroundings, _: object) -> dict[str,
 
 class Move(Action):
     name, button, verb = "move", "Lend or move quota", "Move quota from"
+    operation = Operation.SET_QUOTA
     lead = (
         "Give another queue some of this one's quota, for good or until a set time. This one is "
         "lowered first, and the other then raised. If that fails, it is put back."

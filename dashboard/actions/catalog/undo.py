@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 
-from dashboard.actions.catalog.base import Action
+from dashboard.actions.catalog.base import Action, right_for
 from dashboard.actions.catalog.holds import follower_parts
 from dashboard.actions.errors import Conflict
 from dashboard.actions.planner import Part, Planner, Surroundings
 from dashboard.collect.intents import kept
 from dashboard.domain.intents import CLOSED, Hold, Transfer
+from dashboard.kube.kinds import Right
 from dashboard.models import AuditEntry, Outcome, Queue
-from dashboard.queries.audit import undoable
+from dashboard.models.audit import Target
+from dashboard.queries.audit import steps_of, undoable
 from dashboard.schedulers.changes import Offer
 
 
@@ -19,6 +21,15 @@ class _EntryAction(Action):
     @classmethod
     def names_of(cls, addressee: AuditEntry) -> tuple[str, str]:
         return f"the {addressee.noun}", f"the {addressee.noun} of {addressee.subject}"
+
+    @classmethod
+    def needed_rights(cls, addressee: AuditEntry) -> list[tuple[Target, Right]]:
+        """To take an action back, or to make it last, takes the rights that it took to do it."""
+        return [
+            (step.target, right_for(step.edit.action, addressee, step.target.record))
+            for step in steps_of(addressee)
+            if step.target and not (step.edit.is_wait or step.is_detour)
+        ]
 
     @property
     def entry(self) -> AuditEntry:

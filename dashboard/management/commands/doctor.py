@@ -9,6 +9,7 @@ from django.conf import settings
 from django.core.management import CommandError
 
 from dashboard.collect.clusters import targets
+from dashboard.doctor.access import check_proxy
 from dashboard.doctor.checks import Check, Verdict, has_failed
 from dashboard.doctor.clusters import check_cluster
 from dashboard.doctor.services import check_broker, check_database, check_provider
@@ -47,6 +48,7 @@ class Command(DatabaseCommand):
                 database,
                 *check_broker(),
                 *check_provider(),
+                *check_proxy(),
                 Check(Verdict.OK, f"Actions are {actions}."),
             ],
         )

@@ -87,7 +87,7 @@ def travelling(access: Access, at: datetime | None) -> Iterator[tuple[Access, Mo
         tables_at(at, kept, [each.cluster.pk for each in known if each.has_work]),
         {each.cluster.pk: _attributes(each, facts.get(each.cluster.pk)) for each in known},
     )
-    then = access.for_the_past()
+    then = access.for_the_past(at)
     with showing(past):
         yield then, Moment(at, known)
 

@@ -18,6 +18,7 @@ _OBJECT = re.compile(
     rf"""(?P<before>\b(?i:image|workload|podgroup|pod|job|task|by) [<"']?)?"""
     rf"(?<![\w./-])(?P<namespace>[a-z0-9][-a-z0-9]*)/{_NAME}"
 )
+_WORD = re.compile(rf"(?<![\w-]){_NAME}(?:/{_NAME})?(?!\w)")
 # Nodes are often tainted with the name of the team that they are kept for.
 _TAINT = re.compile(r"(?<=taint )\{([^:{}]*): [^{}]+\}")
 
@@ -54,6 +55,23 @@ class Discretion:
         message = _QUEUE.sub(self._queue, message)
         message = _TAINT.sub(rf"{{\1: {HIDDEN}}}", message)
         return _UID.sub(lambda uid: uid[0] if uid[0] in own_uids else HIDDEN, message)
+
+    def without_queues(self, text: str) -> str:
+        """Hide the queues that the user does not see, in a sentence of Queuedeck's own."""
+        if self.sees_all:
+            return text
+        return _WORD.sub(lambda word: HIDDEN if word[0] in self._hidden_names else word[0], text)
+
+    @cached_property
+    def _hidden_names(self) -> set[str]:
+        """Return them as pages print them. A flavor such as `default` may share a queue's name."""
+        every = Queue.objects.filter(cluster=self._cluster)
+        seen = self._access.queues_ever().filter(cluster=self._cluster)
+        hidden, shown = (
+            {"/".join(filter(None, names)) for names in rows.values_list("namespace", "name")}
+            for rows in (every, seen)
+        )
+        return hidden - shown - set(self._access.flavors().values_list("name", flat=True))
 
     def _object(self, found: re.Match[str]) -> str:
         before, namespace = found["before"] or "", found["namespace"]

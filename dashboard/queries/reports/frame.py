@@ -31,6 +31,12 @@ class Frame:
             )
         elif first and self.start < second_of(first):
             self.notes.append(f"The first poll was at {self.say(second_of(first))}.")
+        for name in sorted(access.namespaces_on(cluster)):
+            if (start := access.history_start(cluster, name)) and time_at(self.start) < start:
+                self.notes.append(
+                    f"An earlier namespace {name} was deleted at {self.say(second_of(start))}. "
+                    "What may be its work is left out. A period from then on has all of today's."
+                )
 
     def widen_to_quarters(self) -> None:
         """Where only folded sums are left."""
@@ -84,7 +90,21 @@ class Frame:
         return {pk: each for pk, each in self.places.items() if self.sees(each[1])}
 
     def sees(self, site: Site) -> bool:
-        return self.access.sees(self.cluster, site.namespace)
+        """Where a namespace was made again in the period, only its labels tell the two apart."""
+        access, cluster = self.access, self.cluster
+        if access.sees(cluster, site.namespace, time_at(self.question.start)):
+            return True
+        # What ended in the poll that found the new namespace has been given the new labels.
+        return (
+            access.sees(cluster, site.namespace)
+            and access.has_grant_for(cluster, labels_in(site))
+            and (not site.local_queue or (site.namespace, site.local_queue) in self._local_queues)
+        )
+
+    @cached_property
+    def _local_queues(self) -> set[tuple[str, str]]:
+        visible = self.access.queues_ever().filter(cluster=self.cluster)
+        return set(visible.values_list("namespace", "name"))
 
     @property
     def label_keys(self) -> list[str]:

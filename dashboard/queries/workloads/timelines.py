@@ -37,7 +37,7 @@ def timeline(access: Access, workload: Workload) -> list[Stage]:
     stages = []
     for step, end in zip(steps, ends, strict=False):
         preemptor, note = preemptors.get(step.by), ""
-        if preemptor and access.sees(workload.cluster, preemptor.namespace):
+        if preemptor and access.sees(workload.cluster, preemptor.namespace, step.at):
             preemptor.cluster = workload.cluster
         elif step.by:
             preemptor, note = (

@@ -17,6 +17,7 @@ from dashboard.accounts import tokens
 from dashboard.accounts.trail import What, note
 from dashboard.views.access.forms import TokenForm
 from dashboard.views.access.frame import is_sent_again, with_form
+from dashboard.views.access.origins import grant_origins, rbac_origins
 from dashboard.views.access.sign_in import CAME_BY_LINK
 from dashboard.views.frame import access_of
 
@@ -48,6 +49,7 @@ def account_page(request: HttpRequest) -> HttpResponse:
         "form": form,
         "password": password,
         "secret": secret,
+        "origins": grant_origins(access_of(request)) + rbac_origins(access_of(request)),
         "tokens": user.tokens.order_by("-pk"),
         "revoking": "token-revoke",
         "api": request.build_absolute_uri(reverse("api:clusters")),

@@ -14,12 +14,12 @@ from django.contrib.auth import login
 from django.contrib.auth.decorators import login_not_required
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 from requests import RequestException
 
 from dashboard.accounts import claims
+from dashboard.accounts.next_page import next_page
 
 logger = logging.getLogger(__name__)
 
@@ -38,12 +38,10 @@ def begin(request: HttpRequest) -> HttpResponse:
     """By a link, as browsers hold a form's redirects to the CSP's `form-action` too."""
     if not settings.OIDC_CLIENT:
         raise Http404
-    then = request.GET.get("next", "")
-    is_ours = then.startswith("/") and url_has_allowed_host_and_scheme(then, allowed_hosts=None)
     provider = get_adapter().get_provider(request, settings.OIDC_CLIENT["provider_id"])
     try:
         response: HttpResponse = provider.redirect(
-            request, AuthProcess.LOGIN, next_url=then if is_ours else None
+            request, AuthProcess.LOGIN, next_url=next_page(request) or None
         )
     except _FAULTS as error:
         return _failed(request, _PROVIDER_FAILED, repr(error))

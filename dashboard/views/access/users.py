@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import BadRequest
@@ -25,6 +26,7 @@ from dashboard.views.access.frame import (
     with_form,
 )
 from dashboard.views.access.grants import with_reach
+from dashboard.views.access.origins import rbac_origins
 
 
 @for_admins("GET", "POST")
@@ -39,7 +41,9 @@ def user_list(request: HttpRequest, access: Access) -> HttpResponse:
     page = searched(request, rows, "username", "first_name", "email")
     admins = set(people.admins())
     users = [(each, ["admin on all clusters"] if each in admins else _roles(each)) for each in page]
-    return with_form(request, "users", {"form": form, "page": page, "users": users})
+    uses_rbac = "true" in settings.RBAC.values()
+    context = {"form": form, "page": page, "users": users, "uses_rbac": uses_rbac}
+    return with_form(request, "users", context)
 
 
 def _roles(user: User) -> list[str]:
@@ -85,6 +89,7 @@ def user_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
         "tokens": user.tokens.order_by("-pk"),
         "revoking": "user-token-revoke",
         "link": link,
+        "origins": rbac_origins(Access(user)),
     }
     return with_form(request, "user", context)
 

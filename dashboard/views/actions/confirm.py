@@ -52,7 +52,7 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
     errors: list[ActionError] = []
     try:
         action = catalog.find(access, addressee, name)
-        form = context["form"] = ActionForm(addressee, action, data)
+        form = context["form"] = ActionForm(access, addressee, action, data)
         context |= {"asked": action(addressee), "needs_no_preview": not action.has_preview}
         is_valid = form.is_valid()
         if is_valid and request.method == "POST":
@@ -67,7 +67,7 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
             context |= _preview(access, form, errors)
     except ActionError as error:
         errors.append(error)
-    context["error"] = told_to(errors[0], context["sees_all"]) if errors else None
+    context["error"] = told_to(errors[0], access, addressee.cluster) if errors else None
     is_faulty = "form" in context and context["form"].errors and len(data) > 1
     status = errors[0].status if errors else HTTPStatus.BAD_REQUEST if is_faulty else HTTPStatus.OK
     return render_page(request, "confirm.html", [addressee.cluster], context, status)
@@ -116,7 +116,7 @@ def _preview(access: Access, form: ActionForm, errors: list[ActionError]) -> dic
     plan: Plan | None = None
     is_ready = False
     try:
-        plan = plans.stored_plan(form.as_action(is_final=False))
+        plan = plans.stored_plan(access, form.as_action(is_final=False))
         plan = plans.dry_run(plan)
         is_ready = not plan.obstacle
     except BadField as error:

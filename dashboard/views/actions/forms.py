@@ -21,6 +21,7 @@ from dashboard.domain.quantity import as_quantity
 from dashboard.domain.queues import Slot
 from dashboard.domain.units import scarce_first
 from dashboard.models import Queue
+from dashboard.queries.access import Access
 from dashboard.schedulers.quota_edits import NONE
 
 
@@ -33,13 +34,15 @@ class Choice(NamedTuple):
 class ActionForm(forms.Form):
     """Every field is optional here: the action itself says what it lacks."""
 
-    def __init__(self, addressee: Addressee, action: type[Action], data: QueryDict) -> None:
+    def __init__(
+        self, access: Access, addressee: Addressee, action: type[Action], data: QueryDict
+    ) -> None:
         super().__init__(data)
         self.addressee, self.action = addressee, action
         self.slot: Slot | None = None
         self.slots: list[Choice] = []
         self.halving = ""  # The query that previews half of each amount.
-        self._around = Surroundings(addressee.installation)
+        self._around = Surroundings(addressee.installation, access)
         self._declared: dict[str, fields.Field[Any]] = {}
         for declared in action.fields():
             for name, field in self._form_fields(declared):

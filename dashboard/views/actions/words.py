@@ -24,7 +24,7 @@ def toolbar(access: Access, addressee: Addressee) -> Toolbar:
     offered = [
         (action, offer)
         for action, offer in catalog.offers(addressee).items()
-        if catalog.may_ask(access, addressee, action.name)
+        if (offer.is_due or offer.why_not) and catalog.may_ask(access, addressee, action.name)
     ]
     return Toolbar(
         address(addressee, suffix="-action"),

@@ -21,7 +21,7 @@ from dashboard.queries.history.chart_marks import marks_of, quota_marks
 from dashboard.queries.history.member_use import use_by_member
 from dashboard.queries.history.series import Grid, of_flavor, of_queue, read_series
 from dashboard.queries.queues.flavors import flavor_holders
-from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest
+from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest, not_before
 from dashboard.views.bars import chosen_row, slot_choices
 from dashboard.views.charts import figures
 from dashboard.views.charts.plots import Canvas, Figure
@@ -70,7 +70,8 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
     ]
     with past.showing(None):  # The charts of a past moment go on beyond it.
         queue.cluster = Cluster.objects.get(pk=queue.cluster_id)
-        window = _window(request, queue.cluster, at)
+        start = access.history_start(queue.cluster, queue.namespace)
+        window = not_before(_window(request, queue.cluster, at), start)
         marks = figures.mark_sets(marks_of(access, queue, window), queue.pk)
         gaps = snapshots.gaps(queue.cluster, window)
         if queue.level == Level.COHORT and request.GET.get("chart") == "members":

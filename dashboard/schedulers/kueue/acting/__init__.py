@@ -82,6 +82,11 @@ class KueueActor:
     def share_field(self, setup: Setup) -> str:
         return "nominal"
 
+    def right_for(self, operation: str, subject: Subject, options: Options) -> Right:
+        if operation == Operation.SET_PRIORITY and isinstance(subject, WorkloadRecord):
+            return Right("patch", *workloads.job_place(subject))
+        return Right("patch", *place(subject))
+
     def rights(self, options: Options) -> dict[Right, str]:
         purposes = {
             kinds.CLUSTER_QUEUE: "every action on a ClusterQueue",

@@ -66,7 +66,6 @@ def _of_activity(activates: bool, state: str) -> tuple[str, ...]:
 def plan_priority(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Change:
     name, old, classes = edit.priority_class, workload.priority_class, priority_classes(around)
     patch = {"metadata": {"labels": {label_keys.PRIORITY_CLASS: name}}}
-    job = Place(_job_kind(workload) or kinds.WORKLOAD, workload.namespace, workload.job_name)
     waits = workload.state in WAITING_STATES
     return Change(
         setting="priority class",
@@ -74,7 +73,7 @@ def plan_priority(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Ch
         after=name,
         is_in_force=old == name,
         result=f"of the class {name}",
-        request=Request(Form.MERGE_PATCH, job, patch),
+        request=Request(Form.MERGE_PATCH, job_place(workload), patch),
         alteration=Alteration(priorities={workload.uid: classes[name]} if name in classes else {}),
         undo=Edit(Operation.SET_PRIORITY, priority_class=old) if old else None,
         effects=(
@@ -88,6 +87,10 @@ def plan_priority(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Ch
         is_delayed=True,
         manifest=patch,
     )
+
+
+def job_place(workload: WorkloadRecord) -> Place:
+    return Place(_job_kind(workload) or kinds.WORKLOAD, workload.namespace, workload.job_name)
 
 
 def _is_deactivated(workload: WorkloadRecord) -> bool:

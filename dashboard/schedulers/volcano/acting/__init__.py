@@ -85,6 +85,11 @@ class VolcanoActor:
     def share_field(self, setup: Setup) -> str:
         return "deserved" if setup.policy in CAPACITY else "capability"
 
+    def right_for(self, operation: str, subject: Subject, options: Options) -> Right:
+        if operation in (Operation.CLOSE, Operation.OPEN):
+            return Right("create", COMMAND, options[closing.COMMAND_NAMESPACE.name])
+        return Right("patch", *self.place(subject))
+
     def rights(self, options: Options) -> dict[Right, str]:
         namespace = options[closing.COMMAND_NAMESPACE.name]
         return {

@@ -1,0 +1,58 @@
+"""Holds someone who acts by Kubernetes RBAC to the requests that they could send themselves."""
+
+from collections.abc import Iterable
+
+from dashboard.actions.errors import NotAllowed, Unavailable
+from dashboard.domain.units import say_some
+from dashboard.kube.kinds import Right
+from dashboard.models import Cluster, Queue, Step
+from dashboard.models.audit import Target
+from dashboard.queries import rbac
+from dashboard.queries.access import Access
+from dashboard.schedulers.changes import Request
+
+_MOST_NAMED = 3
+
+
+def require(access: Access, cluster: Cluster, rights: Iterable[Right]) -> None:
+    """Raise NotAllowed unless the cluster has lately said that the user has all these rights."""
+    try:
+        _require(access, cluster, rights, rbac.RENEW_SECONDS)
+    except rbac.ReviewFailed as error:
+        raise NotAllowed(str(error)) from error
+
+
+def require_seen(access: Access, targets: Iterable[Target]) -> None:
+    """A preview and an audit entry name each object, so the user must see them all."""
+    if not all(access.sees_queue(target) for target in targets if isinstance(target, Queue)):
+        raise NotAllowed("That also changes queues that you do not see. Ask an admin to do it.")
+
+
+def require_for_step(step: Step, requests: Iterable[Request]) -> None:
+    """Ask anew just before a step is sent, which may be days after it was confirmed.
+
+    What only puts back this action's own change is sent whoever asked for it."""
+    entry = step.entry
+    puts_back = step.is_detour or (step.answers and step.answers.entry_id == entry.pk)
+    if not entry.kubernetes_user or puts_back:
+        return
+    if entry.user is None:
+        raise NotAllowed(f"{entry.who} is no longer a user.")
+    access = Access(entry.user)
+    if not access.may_act(entry.cluster):
+        try:
+            _require(access, entry.cluster, (request.right for request in requests), max_age=0)
+        except rbac.ReviewFailed as error:
+            raise Unavailable(str(error)) from error
+
+
+def _require(access: Access, cluster: Cluster, rights: Iterable[Right], max_age: float) -> None:
+    user = access.kubernetes_user(cluster)
+    if user is None:
+        raise NotAllowed(f"{access.user} has no rights from Kubernetes RBAC on {cluster}.")
+    if missing := rbac.missing_rights(cluster, user, rights, max_age=max_age):
+        raise NotAllowed(
+            f"On {cluster}, the Kubernetes user {user.username} lacks "
+            f"{say_some(map(str, missing), _MOST_NAMED)}, which this action takes. "
+            "It takes that, or an admin's role in Queuedeck."
+        )

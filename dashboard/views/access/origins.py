@@ -1,0 +1,83 @@
+"""Says in words which rights a user has, and where each comes from."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from django.conf import settings
+
+from dashboard.domain.units import say_all, say_count, say_some
+from dashboard.models import Cluster, Grant
+from dashboard.queries import rbac
+from dashboard.queries.access import Access
+
+_MOST_ROWS = 20  # For one cluster.
+_MOST_NAMED = 8
+
+
+class Origin(NamedTuple):
+    right: str
+    source: str
+    detail: str = ""
+
+
+def grant_origins(access: Access) -> list[Origin]:
+    return [Origin(str(grant), _source_of(access, grant)) for grant in access.own_grants]
+
+
+def rbac_origins(access: Access) -> list[Origin]:
+    """A cluster is named only to someone who sees it, as its name may be no business of theirs."""
+    found: list[Origin] = []
+    for cluster in access.rbac_clusters:
+        if not access.may_act(cluster):
+            found += _on_cluster(access, cluster)
+    return list(dict.fromkeys(found))
+
+
+def _source_of(access: Access, grant: Grant) -> str:
+    if grant.group:
+        return f"A grant to the group {grant.group}"
+    if grant.pk:
+        return "A grant to this user"
+    if access.user.is_superuser:
+        return "Being a superuser"
+    groups = access.user.groups.filter(name__in=settings.ADMIN_GROUPS).order_by("name")
+    return f"QUEUEDECK_ADMIN_GROUPS, which names {say_all(map(str, groups))}"
+
+
+def _on_cluster(access: Access, cluster: Cluster) -> Iterator[Origin]:
+    is_seen = cluster in access.visible_clusters
+    nothing = f"nothing more on cluster {cluster}" if is_seen else "nothing"
+    if (user := access.kubernetes_user(cluster)) is None:
+        claim = rbac.username_claim(cluster)
+        yield Origin(
+            nothing,
+            "Kubernetes RBAC, which was not asked",
+            f"The last sign-in gave no {claim} claim that the API server would take for a name. "
+            "An email address must be verified, and no name may begin with system:.",
+        )
+        return
+    source = f"Kubernetes RBAC, for the user {user.username}"
+    groups = f"Asked with the groups {say_some(user.groups, _MOST_NAMED)}."
+    visibility = access.rbac_visibility.get(cluster, rbac.Visibility())
+    if visibility.has_failed:
+        yield Origin(nothing, source, "The cluster could not be asked.")
+        return
+    if not is_seen:
+        yield Origin(nothing, source, f"It may list workloads in no namespace. {groups}")
+        return
+    yield from _by_binding(cluster, visibility, source)
+    yield Origin(f"actions on cluster {cluster} whose requests RBAC allows", source, groups)
+
+
+def _by_binding(cluster: Cluster, visibility: rbac.Visibility, source: str) -> Iterator[Origin]:
+    by_reason = defaultdict(list)
+    for namespace, reason in sorted(visibility.reasons.items()):
+        by_reason[reason.removeprefix("RBAC: ")].append(namespace)
+    rows = list(by_reason.items())
+    for reason, namespaces in rows[:_MOST_ROWS]:
+        is_viewer = rbac.EVERYWHERE in namespaces
+        role = "viewer" if is_viewer else f"member of {say_some(namespaces, _MOST_NAMED)}"
+        yield Origin(f"{role} on cluster {cluster}", source, reason)
+    if more := sum(len(namespaces) for _, namespaces in rows[_MOST_ROWS:]):
+        yield Origin(f"member of {say_count(more, 'more namespace')} on cluster {cluster}", source)

@@ -1,0 +1,172 @@
+"""Asks every route as one user, and judges the answers by that user's role."""
+
+import re
+from typing import NamedTuple
+
+from dashboard.models import AccessChange, Grant
+from tests.support.routes import fill, objects_of, routes
+
+OPEN = r"/(sign-in/|demo/sign-in/|static/|healthz|readyz)"
+FOR_ADMINS = r"/access/|/api/v1/access-changes/<"
+# Beside the route itself, by a part of it.
+QUERIES = {
+    r"^(?!.*(schema|docs|static|reports))[^<]*$": [
+        "search=secre",
+        "at=now",
+        "cluster=prod&ordering=secre",
+    ],
+    r"reports/.": [
+        f"period=today&group={group}"
+        for group in ("cohort", "cluster-queue", "local-queue", "namespace", "label&label=team")
+    ],
+    r"v1/reports/": [
+        f"period=today&format=csv&group={each}" for each in ("cluster-queue", "label&label=team")
+    ],
+    r"^/(cohorts|cluster-queues)/.*>/$": ["at=now"],
+    r"findings/$": ["status=silenced"],
+    r"charts/": ["chart=members"],
+    r"^/fit/": ["queue=prod/kueue/ours/main&cpu=6&priority=100"],
+    r"^/workloads/.*actions/": ["action=deactivate"],
+    r"^/\w+-queues/.*actions/": ["action=pause"],
+    r"^/cohorts/.*actions/": ["action=maintenance"],
+    r"^/audit/.*actions/": ["action=undo"],
+}
+BODIES = {
+    r"(cohorts|queues)/.*actions/": [
+        {"action": "pause", "reason": "why", "dry_run": is_dry} for is_dry in (True, False)
+    ],
+    r"findings/.*actions/": [{"action": "silence", "reason": "why"}],
+    r"workloads/.*actions/": [{"action": "deactivate", "dry_run": True}],
+    r"audit/.*actions/": [{"action": "undo", "reason": "why"}, {"action": "cancel", "reason": "x"}],
+    r"v1/fit/": [
+        {"namespace": namespace, "requests": {"cpu": "6"}, "priority": "100", **queue}
+        for namespace in ("ours", "secret-space")
+        for queue in ({"local_queue": "main"}, {"cluster_queue": "models"}, {"local_queue": "x"})
+    ],
+    r"^/access/": [
+        {"action": "delete", "confirmed": "", "name": "new", "user": "the-member"},
+        {"holder_kind": "group", "holder": "new", "role": "admin", "cluster": "prod"},
+    ],
+    r"^/account/tokens/": [{}],
+}
+
+
+class Visit(NamedTuple):
+    route: str
+    of: object
+    request: str
+    status: int
+    markers: set[str]  # Those that the request did not bring itself.
+
+
+def matching(table, route):
+    return [each for part, found in table.items() if re.search(part, route) for each in found]
+
+
+def markers_in(text):
+    return set(re.findall(r"secret-[a-z]+", text))
+
+
+def walk(client, sample, posts=True):
+    for route in routes():
+        is_api, found = route.startswith("/api/"), objects_of(route)
+        for of in [None] if found is None else sample(found):
+            url = fill(route, of)
+            asked = [(f"{url}?{query}", None) for query in ["", *matching(QUERIES, route)]]
+            asked += [(url, body) for body in matching(BODIES, route) if posts]
+            for target, body in asked:
+                form = {"content_type": "application/json"} if is_api else {}
+                answer = client.get(target) if body is None else client.post(target, body, **form)
+                text = "" if answer.streaming else answer.content.decode(errors="replace")
+                request = f"GET {target}" if body is None else f"POST {target} {body}"
+                seen = markers_in(f"{answer.headers} {text}") - markers_in(request)
+                yield Visit(route, of, request, answer.status_code, seen)
+
+
+def of_each_team(objects):
+    """Of each scheduler, one of ours, and the first and the last of theirs."""
+    assert objects
+    kinds = {}
+    for each in objects:
+        if isinstance(each, Grant) and each.cluster == "elsewhere":
+            continue  # Its holder may remove it, and would walk on with no role.
+        kinds.setdefault((getattr(each, "scheduler", ""), is_theirs(each)), []).append(each)
+    ends = [found[0] for found in kinds.values()]
+    ends += [each for each in objects if getattr(each, "job_name", "") == "evicted"]  # By theirs.
+    return list(
+        dict.fromkeys(ends + [found[-1] for found in kinds.values() if is_theirs(found[0])])
+    )
+
+
+def of_each_scheduler(objects):
+    """For a user to whom all teams are alike: one that has a marker, where there is such."""
+    kinds = {}
+    for each in sorted(of_each_team(objects), key=is_theirs):
+        kinds[(each.cluster, each.scheduler) if hasattr(each, "scheduler") else each] = each
+    return list(kinds.values())
+
+
+def is_theirs(of):
+    return bool(markers_in(f"{of} {getattr(of, 'namespace', '')} {getattr(of, 'name', '')}"))
+
+
+def is_of_prod(of):
+    return str(getattr(of, "cluster", of)) == "prod" and not isinstance(of, Grant | AccessChange)
+
+
+def refused(visits, where, *statuses):
+    """Gives those that were not. 405 is of the method, and the same for every object."""
+    chosen = [each for each in visits if where(each)]
+    assert chosen
+    return [(each.request, each.status) for each in chosen if each.status not in (*statuses, 405)]
+
+
+def leaks(visits, allowed=()):
+    return {each.request: each.markers for each in visits if each.markers - set(allowed)}
+
+
+def is_closed(visit):
+    return not re.match(OPEN, visit.route)
+
+
+def is_for_admins(visit):
+    return re.match(FOR_ADMINS, visit.route)
+
+
+def check_stranger(visits):
+    assert refused(visits, is_closed, 302, 401) == []
+    assert leaks(visits) == {}
+
+
+def check_kept_out_of_prod(visits):
+    assert refused(visits, lambda each: is_of_prod(each.of), 404) == []
+    assert leaks(visits) == {}
+
+
+def check_outsider(visits):
+    check_kept_out_of_prod(visits)
+    assert refused(visits, is_for_admins, 403, 404) == []
+
+
+def check_other_admin(visits):
+    check_kept_out_of_prod(visits)
+    assert refused(visits, lambda each: is_for_admins(each) and is_theirs(each.of), 403, 404) == []
+
+
+def check_member(visits, *also):
+    def is_hidden(visit):
+        return is_of_prod(visit.of) and is_theirs(visit.of)
+
+    assert refused(visits, is_hidden, 404, *also) == []
+    assert refused(visits, is_for_admins, 403, 404, *also) == []
+    assert leaks(visits, ["secret-flavor"]) == {}  # The totals of their own cohort have it.
+
+
+def is_action(visit):
+    return visit.request.startswith("POST") and visit.route.endswith("actions/")
+
+
+def check_viewer(visits):
+    assert refused(visits, is_action, 403) == []
+    assert refused(visits, is_for_admins, 403, 404) == []
+    assert not {"secret-user", "secret-group"} & set().union(*(each.markers for each in visits))
