@@ -40,7 +40,21 @@ oidc:
   name: ""  # On the sign-in button.
   scopes: []  # In place of profile and email.
   groupsClaim: ""  # In place of groups.
-adminGroups: []  # The provider's groups whose members are admins.
+# Sign-in by an authenticating proxy, such as oauth2-proxy. It needs trustedProxies too.
+proxySignIn:
+  userHeader: ""  # Such as X-Forwarded-User. The proxy must replace what a client sends in it.
+  groupsHeader: ""  # Likewise, such as X-Forwarded-Groups.
+  signOutUrl: ""  # Such as /oauth2/sign_out.
+  from: []  # A NetworkPolicy lets only these peers connect: the proxy, and Prometheus if you use it.
+#    - podSelector: {matchLabels: {app.kubernetes.io/name: oauth2-proxy}}
+# Gives the provider's and the proxy's users the rights that Kubernetes RBAC gives them.
+userRbac:
+  enabled: false
+  # These three are the API server's --oidc- flags of the same names, with the same defaults.
+  usernameClaim: ""
+  usernamePrefix: ""
+  groupsPrefix: ""
+adminGroups: []  # The provider's or the proxy's groups whose members are admins.
 accessContact: ""  # Whom someone with no grant is told to ask.
 
 # The cluster that the pods run in, read with their service account.
@@ -52,6 +66,7 @@ clusters: []
 #  - name: lab
 #    kubeconfig: {name: lab-kubeconfig, key: kubeconfig}
 #    volcano: {configMap: batch/lab-scheduler-configmap}  # Where it differs from those below.
+#    userRbac: {groupsPrefix: "lab:"}  # Or from that above.
 kueue:
   deployment: kueue-system/kueue-controller-manager  # It tells the release. Or none.
 volcano:

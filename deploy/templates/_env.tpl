@@ -34,12 +34,30 @@
   "QUEUEDECK_OIDC_NAME" (list "oidc.name" .oidc.name)
   "QUEUEDECK_OIDC_SCOPES" (list "oidc.scopes" (join "," .oidc.scopes))
   "QUEUEDECK_OIDC_GROUPS_CLAIM" (list "oidc.groupsClaim" .oidc.groupsClaim)
+  "QUEUEDECK_PROXY_USER_HEADER" (list "proxySignIn.userHeader" .proxySignIn.userHeader)
+  "QUEUEDECK_PROXY_GROUPS_HEADER" (list "proxySignIn.groupsHeader" .proxySignIn.groupsHeader)
+  "QUEUEDECK_PROXY_SIGN_OUT_URL" (list "proxySignIn.signOutUrl" .proxySignIn.signOutUrl)
+  "QUEUEDECK_RBAC" (list "userRbac.enabled" (include "queuedeck.userRbac" (list . "enabled")))
+  "QUEUEDECK_RBAC_USERNAME_CLAIM" (list "userRbac.usernameClaim" (include "queuedeck.userRbac" (list . "usernameClaim")))
+  "QUEUEDECK_RBAC_USERNAME_PREFIX" (list "userRbac.usernamePrefix" (include "queuedeck.userRbac" (list . "usernamePrefix")))
+  "QUEUEDECK_RBAC_GROUPS_PREFIX" (list "userRbac.groupsPrefix" (include "queuedeck.userRbac" (list . "groupsPrefix")))
   "QUEUEDECK_ADMIN_GROUPS" (list "adminGroups" (join "," .adminGroups))
   "QUEUEDECK_ACCESS_CONTACT" (list "accessContact" .accessContact)
   "QUEUEDECK_LOG_FORMAT" (list "logFormat" .logFormat)
   "QUEUEDECK_PRINT_SIGN_IN_LINK" (list "`queuedeck link`" "false")
   | toJson -}}
 {{- end -}}
+{{- end -}}
+
+{{/* Takes the values and a key of userRbac, and gives VALUE,CLUSTER=VALUE. */}}
+{{- define "queuedeck.userRbac" -}}
+{{- $key := last . -}}
+{{- $parts := list -}}
+{{- with get (first .).userRbac $key }}{{ $parts = append $parts (toString .) }}{{ end -}}
+{{- range $cluster := (first .).clusters -}}
+  {{- with get (.userRbac | default dict) $key | toString }}{{ $parts = append $parts (print $cluster.name "=" .) }}{{ end -}}
+{{- end -}}
+{{- join "," $parts -}}
 {{- end -}}
 
 {{/* The variable that each of `secrets` fills. */}}

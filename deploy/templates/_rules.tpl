@@ -44,6 +44,10 @@
 {{- end }}
 {{- end -}}
 
+{{- define "queuedeck.rules.reviews" -}}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- end -}}
+
 {{- define "queuedeck.rules.commands" -}}
 - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
 {{- end -}}

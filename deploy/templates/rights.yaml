@@ -15,6 +15,9 @@ automountServiceAccountToken: false
   {{- if .Values.lookups.enabled }}
     {{- $_ := set $grants "lookups" (.Values.lookups.namespaces | default (list "")) }}
   {{- end }}
+  {{- if .Values.userRbac.enabled }}
+    {{- $_ := set $grants "reviews" (list "") }}
+  {{- end }}
   {{- if .Values.actions.enabled }}
     {{- $_ := set $grants "actions" (list "") }}
     {{- $_ := set $grants "commands" (list .Values.volcano.commandNamespace) }}

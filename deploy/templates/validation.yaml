@@ -43,8 +43,24 @@
   {{- if not (and .oidc.issuer .oidc.clientId) -}}
     {{- fail "Single sign-on needs oidc.issuer and oidc.clientId. Set both, or neither and no secrets.oidcClientSecret." -}}
   {{- end -}}
-{{- else if .adminGroups -}}
-  {{- fail "adminGroups are groups of a sign-on provider. Set oidc.issuer and oidc.clientId, or remove them." -}}
+{{- else if and .adminGroups (not .proxySignIn.groupsHeader) -}}
+  {{- fail "adminGroups are groups of a sign-on provider or a proxy. Set oidc.issuer and oidc.clientId, or proxySignIn.groupsHeader, or remove them." -}}
+{{- end -}}
+{{- if .proxySignIn.userHeader -}}
+  {{- if or (not .trustedProxies) (regexMatch `/0+(,|$)` (join "," .trustedProxies)) -}}
+    {{- fail "proxySignIn needs trustedProxies. Name the network that the proxy's requests come from." -}}
+  {{- end -}}
+  {{- if not .proxySignIn.from -}}
+    {{- fail "proxySignIn.from is empty. Select the proxy's pods there, or any pod could name any user." -}}
+  {{- end -}}
+  {{- if and .ingress.enabled (not .ingress.annotations) -}}
+    {{- fail "With proxySignIn, ingress.enabled would lead past the proxy. Point your own Ingress at the proxy, or set the ingress.annotations that make the controller ask it." -}}
+  {{- end -}}
+{{- else if or .proxySignIn.groupsHeader .proxySignIn.signOutUrl .proxySignIn.from -}}
+  {{- fail "proxySignIn does nothing without proxySignIn.userHeader. Set that, or remove the rest." -}}
+{{- end -}}
+{{- if and (regexMatch `(^|[,=])true(,|$)` (include "queuedeck.userRbac" (list . "enabled"))) (not (or .oidc.issuer .proxySignIn.userHeader)) -}}
+  {{- fail "userRbac.enabled is for the users of a provider or a proxy. Set oidc.issuer and oidc.clientId, or proxySignIn.userHeader." -}}
 {{- end -}}
 {{- if and .serviceMonitor.enabled (not .secrets.metricsToken.name) -}}
   {{- fail "serviceMonitor.enabled needs secrets.metricsToken.name. Name a Secret with a token of 16 or more characters." -}}

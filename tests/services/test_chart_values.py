@@ -13,6 +13,11 @@ from tests.support.processes import ROOT
 pytestmark = pytest.mark.services
 
 LAB = {"name": "lab", "kubeconfig": {"name": "lab"}}
+PROXY_PODS = {"podSelector": {"matchLabels": {"app": "oauth2-proxy"}}}
+PROXY = {
+    "trustedProxies": ["10.244.0.0/16"],
+    "proxySignIn": {"userHeader": "X-Forwarded-User", "from": [PROXY_PODS]},
+}
 INGRESS = {"ingress": {"enabled": True, "tlsSecret": "tls"}}
 
 
@@ -165,6 +170,24 @@ def test_prometheus_gets_the_token_and_the_alerts_with_their_own_templates(tmp_p
     )
 
 
+def test_only_the_proxy_may_connect_and_rbac_may_differ_by_cluster():
+    own = {"enabled": False, "groupsPrefix": "lab:"}
+    values = {"userRbac": {"enabled": True, "groupsPrefix": "oidc:"}}
+
+    objects = render(PROXY | values | {"clusters": [LAB | {"userRbac": own}]})
+
+    web = pod_templates(objects)["web"]
+    assert environment(web).items() >= {
+        ("QUEUEDECK_PROXY_USER_HEADER", "X-Forwarded-User"),
+        ("QUEUEDECK_RBAC", "true,lab=false"),
+        ("QUEUEDECK_RBAC_GROUPS_PREFIX", "oidc:,lab=lab:"),
+    }
+    (policy,) = (found["spec"] for found in of_kind(objects, "NetworkPolicy"))
+    assert policy["ingress"] == [{"from": [PROXY_PODS], "ports": [{"port": "http"}]}]
+    assert policy["podSelector"]["matchLabels"].items() <= web["metadata"]["labels"].items()
+    assert "QUEUEDECK_RBAC" not in environment(pod_templates(render({}))["web"])
+
+
 REFUSED = {
     "needs secrets.databaseUrl.name": {"database": "postgresql"},
     "needs secrets.secretKey.name": ON_POSTGRES
@@ -179,6 +202,11 @@ REFUSED = {
     "url is not https": INGRESS | {"url": "http://example.com"},
     "needs oidc.issuer and oidc.clientId": {"oidc": {"clientId": "queuedeck"}},
     "adminGroups are groups": {"adminGroups": ["ops"]},
+    "proxySignIn needs trustedProxies": PROXY | {"trustedProxies": ["0.0.0.0/0"]},
+    "proxySignIn.from is empty": PROXY | {"proxySignIn": {"userHeader": "X-User"}},
+    "would lead past the proxy": PROXY | INGRESS | {"url": "https://example.com"},
+    "does nothing without proxySignIn.userHeader": {"proxySignIn": {"groupsHeader": "X-Groups"}},
+    "userRbac.enabled is for the users": {"userRbac": {"enabled": True}},
     "needs secrets.metricsToken.name": {"serviceMonitor": {"enabled": True}},
     "Set lookups.enabled": {"lookups": {"namespaces": ["ours"]}},
     "nothing to poll": {"ownCluster": {"enabled": False}},
