@@ -1,0 +1,78 @@
+"""Times the pages of users whose rights come from RBAC, with 1,000 namespaces.
+
+    python -m benchmarks.rbac
+
+It starts a kube-apiserver on loopback, in a temporary folder, and takes about three minutes.
+"""
+
+import json
+import time
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import urllib3
+
+from benchmarks.running import command_line, seconds
+from benchmarks.scale.processes import Failure
+from tests.support import builders as b
+from tests.support import proxy, servers
+from tests.support.processes import Installation, until
+from tests.support.rbac import Binding, rule
+
+NAMESPACES = [f"team-{number}" for number in range(1000)]
+USERS = [f"user-{number}" for number in range(20)]
+
+
+def fill(plane: servers.AuditedPlane) -> list[Binding]:
+    """Give each namespace a queue and a workload, and each user one namespace."""
+    plane.install("kueue")
+    plane.create(b.flavor(), b.cluster_queue("shared", b.quota(1)))
+    for name in NAMESPACES:
+        plane.create(b.namespace(name), b.local_queue(name, "main", "shared"))
+        plane.create(b.workload("job", name))
+    listing = rule("list", "workloads.kueue.x-k8s.io")
+    return [
+        Binding(plane, f"User {user}", listing, namespace=namespace)
+        for user, namespace in zip(USERS, NAMESPACES, strict=False)
+    ]
+
+
+def workloads_seen(url: str, user: str) -> int:
+    answer = urllib3.request("GET", f"{url}/api/v1/workloads/", headers=proxy.headers_of(user))
+    return len(json.loads(answer.data)["results"])
+
+
+def ask(url: str, user: str) -> None:
+    if workloads_seen(url, user) != 1:
+        raise Failure(f"{user} does not see the one workload of their namespace.")
+
+
+def report(what: str, times: list[float]) -> None:
+    print(f"{what}: median {1000 * median(times):.0f} ms, slowest {1000 * max(times):.0f} ms")
+
+
+def measure(url: str, bindings: list[Binding]) -> None:
+    report("A user's first request", [seconds(partial(ask, url, user)) for user in USERS])
+    times, end = [], time.monotonic() + 60
+    while time.monotonic() < end:
+        times += [seconds(partial(ask, url, user)) for user in USERS]
+        time.sleep(1)
+    report(f"Later ones, of {len(USERS)} users for a minute", times)
+    bindings[0].remove()
+    took = seconds(lambda: until(lambda: not workloads_seen(url, USERS[0])))
+    print(f"A removed RoleBinding took effect after {took:.0f} s")
+    time.sleep(50)
+    report("The first after a pause", [seconds(partial(ask, url, user)) for user in USERS[1:]])
+
+
+if __name__ == "__main__":
+    command_line(__doc__).parse_args()
+    with TemporaryDirectory() as scratch, servers.control_plane(Path(scratch)) as plane:
+        bindings = fill(plane)
+        settings = {"KUBECONFIG": plane.kubeconfig(), "QUEUEDECK_RBAC": "true", **proxy.ENVIRONMENT}
+        installation = Installation(Path(scratch), **settings)
+        installation.run("poll")
+        with installation.serving() as site:
+            measure(site.url, bindings)
