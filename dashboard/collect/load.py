@@ -6,6 +6,7 @@ from datetime import datetime
 from django.db import transaction
 
 from dashboard.collect.commit import commit
+from dashboard.collect.partial_dumps import checked_readings
 from dashboard.collect.reading.dumps import Dump
 from dashboard.collect.readings import Reading
 from dashboard.domain.queues import Level, Reported
@@ -17,7 +18,8 @@ from dashboard.models import Cluster, Queue, Workload
 
 
 @transaction.atomic
-def store_dump(name: str, dump: Dump, at: datetime) -> Cluster:
+def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = False) -> Cluster:
+    """With `may_be_partial`, nobody has said for which kinds it is complete, so that is checked."""
     cluster, _ = Cluster.objects.select_for_update().get_or_create(name=name)
     if not cluster.is_dump:
         raise DumpError(f"The cluster {name} is polled. Give the dump another name with --cluster.")
@@ -26,7 +28,7 @@ def store_dump(name: str, dump: Dump, at: datetime) -> Cluster:
             f"The time {at.isoformat()} is before the last poll of {name}, at "
             f"{cluster.polled_at.isoformat()}. Load dumps from the oldest to the newest."
         )
-    readings = list(dump.readings)
+    readings = checked_readings(cluster, dump.readings) if may_be_partial else list(dump.readings)
     if is_another := len({*dump.cluster_uids, cluster.uid} - {""}) > 1:
         readings += _nothing_kept(readings)
     cluster.uid = max(dump.cluster_uids, default=cluster.uid)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -160,6 +160,9 @@ class Scheduler(Reader, Protocol):
 
     def assess(self, inventory: Inventory) -> dict[QueueKey, Figures]:
         """The state, counts and usage of each queue."""
+
+    def counted_workloads(self, queues: Collection[QueueRecord]) -> dict[QueueKey, int]:
+        """Return how many workloads each queue has at least, by its status, where that tells."""
 
     def settings_of(self, queue: QueueRecord) -> dict[Setting, str]:
         """Those whose changes are listed, each as text. Empty where it is not set."""

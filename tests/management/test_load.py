@@ -57,7 +57,7 @@ def test_what_a_dump_lacks_is_gone_unless_kinds_narrows_that(save, two_teams):
     assert queue("research").pending == 0
 
 
-def test_a_dump_that_lacks_a_queues_workloads_says_so_until_a_whole_one_comes(save, capsys):
+def test_a_status_that_is_ahead_of_the_workloads_is_told_until_they_agree(save, capsys):
     busy = b.cluster_queue("busy", status={"admittedWorkloads": 1, "reservingWorkloads": 1})
     queues = [busy, b.cluster_queue("idle"), b.local_queue("ours", "main", "busy")]
 
@@ -73,7 +73,7 @@ def test_a_dump_that_lacks_a_queues_workloads_says_so_until_a_whole_one_comes(sa
 @pytest.mark.parametrize("kinds", ["workloads", "clusterqueues", "localqueues,workloads"])
 def test_a_status_is_not_held_against_workloads_of_another_time(save, kinds):
     busy = b.cluster_queue("busy", status={"admittedWorkloads": 1, "reservingWorkloads": 1})
-    run(save("a", [busy]))
+    load(busy)
 
     run(save("b", [busy] if kinds == "clusterqueues" else [b.workload("w")]), "--kinds", kinds)
 
@@ -144,7 +144,7 @@ UNREADABLE = b.workload("odd", priority="high")
     ids=["json", "a closed list", "not at the end"],
 )
 def test_an_unreadable_object_that_no_cut_explains_leaves_the_rest_standing(save, text):
-    run(save("a", text))
+    run(save("a", text), "--kinds", "workloads")
 
     assert Workload.objects.get().job_name == "fine"
 
@@ -171,11 +171,7 @@ def test_it_points_out_what_may_not_be_meant(save, capsys):
     )
 
     notes = capsys.readouterr().err
-    for words in (
-        "Ignored 1 of the kind 'workload'",
-        "no localqueues or workloads",
-        "still to come",
-    ):
+    for words in ("Ignored 1 of the kind 'workload'", "still to come"):
         assert words in notes
 
 

@@ -10,7 +10,7 @@ from msgspec import json
 from dashboard.collect.readings import Parsed, Reading
 from dashboard.domain.records import Unreadable
 from dashboard.kube.dumps import DumpedObject, read_dump
-from dashboard.kube.errors import DumpError
+from dashboard.kube.errors import DumpError, one_line
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.models import Cluster
 from dashboard.schedulers.readers import TITLES, parse_object
@@ -61,6 +61,22 @@ def read_dumps(
         if each.source.kind not in kept_kinds:
             ignored += Counter({each.source.kind.name: len(each.changes.present)})
     return Dump([each for each in kept if each.changes], ignored, uids)
+
+
+def refuse_if_unreadable(dump: Dump) -> None:
+    """Raise DumpError if no object is readable. Namespaces and the like make up for nothing."""
+    present = [reading for reading in dump.readings if reading.changes.present]
+    given = [reading for reading in present if not reading.source.kind.is_built_in] or present
+    faults = [
+        f"{reading.source.kind.name} {record.name!r}: {record.message}"
+        for reading in given
+        for record in reading.changes.present.of(Unreadable)
+    ]
+    if faults and len(faults) == sum(len(reading.changes.present) for reading in given):
+        raise DumpError(
+            f"None of the dump's {TITLES} objects can be read, so nothing was stored. "
+            f"The first is the {one_line(faults[0])}"
+        )
 
 
 def dump_commands() -> str:

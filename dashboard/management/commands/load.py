@@ -6,7 +6,7 @@ from typing import Any
 from django.utils import timezone
 
 from dashboard.collect.load import store_dump
-from dashboard.collect.reading.dumps import dump_commands, read_dumps
+from dashboard.collect.reading.dumps import dump_commands, read_dumps, refuse_if_unreadable
 from dashboard.kube.documents import STANDARD_INPUT
 from dashboard.management.base import DatabaseCommand
 
@@ -42,30 +42,24 @@ class Command(DatabaseCommand):
         parser.add_argument(
             "--kinds",
             metavar="K,...",
-            help="the kinds for which the files are complete; default: all",
+            help="the kinds for which the files are complete, so that what they lack of these is "
+            "gone; default: all, unless they seem to leave out queues or workloads",
         )
 
     def run(self, **options: Any) -> None:
         kinds = None if options["kinds"] is None else options["kinds"].split(",")
         files = [STANDARD_INPUT if str(each) == "-" else each for each in options["files"]]
         dump = read_dumps(files, kinds, options["cluster"])
+        refuse_if_unreadable(dump)
         at = options["at"] or timezone.now()
-        cluster = store_dump(options["cluster"], dump, at)
+        cluster = store_dump(options["cluster"], dump, at, may_be_partial=kinds is None)
         self.stdout.write(f"Loaded into {cluster}:")
         for reading in dump.readings:
-            self.stdout.write(f"{len(reading.changes.present):>8} {reading.source.kind.plural}")
-        for kind, count in dump.ignored.items():
-            self.note(f"Ignored {count} of the kind {kind!r}.")
-        lacking = [
-            each.source.kind.plural
-            for each in dump.readings
-            if each.source.required and not each.changes.present
-        ]
-        if lacking and kinds is None:
-            self.note(
-                f"It now has no {' or '.join(lacking)}. If they were only not dumped, load it "
-                "under a new --cluster name, with --kinds for what it has."
-            )
+            kind, count = reading.source.kind, len(reading.changes.present)
+            if count or cluster.kind_state(reading.scheduler, kind).was_read:
+                self.stdout.write(f"{count:>8} {kind.plural}")
+        for name, count in dump.ignored.items():
+            self.note(f"Ignored {count} of the kind {name!r}.")
         if at > timezone.now():
             self.note(
                 "That time is still to come. Earlier ones are refused until `queuedeck forget`."

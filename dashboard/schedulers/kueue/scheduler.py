@@ -1,9 +1,9 @@
 """All that Kueue provides."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dashboard.domain.figures import QuotaRow
-from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.setup import Setup
 from dashboard.schedulers.kueue import submissions
 from dashboard.schedulers.kueue.acting import KueueActor
@@ -43,6 +43,14 @@ class Kueue(KueueReader):
     sharing = staticmethod(fair_shares.sharing)
     flavor_deletion = staticmethod(flavor_deletion)
     simulate = staticmethod(forecast.simulate)
+
+    def counted_workloads(self, queues: Collection[QueueRecord]) -> dict[QueueKey, int]:
+        counted = {}
+        for queue in queues:
+            counts = queue.reported.pending, queue.reported.reserved, queue.reported.admitted
+            if any(count is not None for count in counts):
+                counted[queue.key] = sum(filter(None, counts))
+        return counted
 
     def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
         return []  # The queue's state or the poll's error tells why a figure is unknown.

@@ -1,17 +1,18 @@
 """All that Volcano provides."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from dashboard.domain.fair_shares import Sharing
 from dashboard.domain.figures import Figures
-from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord
 from dashboard.schedulers.inventory import Inventory
 from dashboard.schedulers.lookups import Lookups
 from dashboard.schedulers.protocol import Actor, PositionsApi
 from dashboard.schedulers.sources import Option
-from dashboard.schedulers.volcano import configuration, submissions
+from dashboard.schedulers.volcano import configuration, submissions, versions
 from dashboard.schedulers.volcano.acting import VolcanoActor, closing
+from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
 from dashboard.schedulers.volcano.quota import figures, headroom, notes
 from dashboard.schedulers.volcano.reader import DEPLOYMENT_NAME, VolcanoReader
@@ -47,6 +48,19 @@ class Volcano(VolcanoReader):
     priority_classes = staticmethod(submissions.priority_classes)
     foresee = staticmethod(submissions.foresee)
     simulate = staticmethod(simulate)
+
+    def counted_workloads(self, queues: Collection[QueueRecord]) -> dict[QueueKey, int]:
+        # From v1.11 nothing updates the counts, so an upgrade leaves them as they last were.
+        has_counts = not versions.has_tree(queues)
+        parents = {ROOT, *(queue.parent for queue in queues)}  # They repeat their children's use.
+        counted = {}
+        for queue in queues:
+            status = queue.reported
+            counts = (status.pending, status.reserved, status.admitted) if has_counts else ()
+            is_in_use = any(holding.amount for holding in status.allocated or ())
+            if queue.name not in parents:
+                counted[queue.key] = max(sum(filter(None, counts)), int(is_in_use))
+        return counted
 
     def sharing(
         self, inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: QueueKey

@@ -1,5 +1,7 @@
 """Which releases of Volcano are possible: by its Deployment, or else by signs in its Queues."""
 
+from collections.abc import Iterable
+
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.releases import Releases, before, since, tagged
 from dashboard.schedulers.inventory import Inventory
@@ -12,12 +14,16 @@ def possible(inventory: Inventory) -> Releases:
     queues = inventory.queues
     if root := queues.get(QueueKey(Level.COHORT, ROOT)):
         return _by_root(root, inventory)
-    # From v1.11, Volcano makes the root queue and gives every other a parent.
-    if any(queue.parent or queue.name == ROOT for queue in queues.values()):
+    if has_tree(queues.values()):
         return since(1, 11)
     if all(queue.reported.allocated is None for queue in queues.values()):
         return before(1, 7)
     return since(1, 7) & before(1, 11)
+
+
+def has_tree(queues: Iterable[QueueRecord]) -> bool:
+    """From v1.11, Volcano makes the root queue and gives every other a parent."""
+    return any(queue.parent or queue.name == ROOT for queue in queues)
 
 
 def _by_root(root: QueueRecord, inventory: Inventory) -> Releases:

@@ -1,0 +1,199 @@
+"""Tells a dump that leaves objects out from one of a cluster that really has none of them.
+
+A file does not record which kinds kubectl was asked for, so the evidence is what its own objects
+refer to, what its queues' status counts, and what is stored from earlier dumps.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from dashboard.collect.readings import Reading
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.records import Unreadable
+from dashboard.domain.units import say_all, say_some
+from dashboard.domain.workloads import COUNTED_STATES, WorkloadPart, WorkloadRecord
+from dashboard.kube.errors import DumpError
+from dashboard.models import Cluster, Installation, Queue, Workload
+from dashboard.schedulers.protocol import Scheduler
+from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.schedulers.sources import Source, Table
+
+# kubectl lists one kind after another, and a controller writes a status some time after a change.
+# So a whole dump may lack this many of the counted workloads, or this share of all if that is more.
+_LAGGING_WORKLOADS = 3
+_LAGGING_SHARE = 0.1
+
+
+def checked_readings(cluster: Cluster, readings: Sequence[Reading]) -> list[Reading]:
+    """Return the readings to store. Raise DumpError if the dump leaves out queues or workloads."""
+    checked: list[Reading] = []
+    for scheduler in SCHEDULERS.values():
+        if own := [reading for reading in readings if reading.scheduler is scheduler]:
+            checked += _SchedulerDump(cluster, scheduler, own, readings).checked()
+    return checked
+
+
+class _SchedulerDump:
+    """Holds what a dump has of one scheduler."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        scheduler: Scheduler,
+        readings: list[Reading],
+        all_readings: Sequence[Reading],
+    ) -> None:
+        self.cluster, self.readings, self.all_readings = cluster, readings, all_readings
+        columns = Installation(cluster, scheduler).columns
+        self.stored_queues = Queue.objects.filter(**columns, deleted_at=None)
+        self.stored_workloads = Workload.objects.filter(**columns, state__in=COUNTED_STATES)
+        self.queues = {
+            queue.key: queue
+            for reading in readings
+            if reading.source.table == Table.QUEUES
+            for queue in reading.changes.present.of(QueueRecord)
+        }
+        self.counted = scheduler.counted_workloads(self.queues.values())
+        self.namespaces = {key.namespace for key in self.queues if key.namespace}
+        self.listed: Counter[QueueKey] = Counter()
+        self.unplaced = 0  # Any queue's status may count these workloads.
+        (self.work,) = (
+            reading for reading in readings if reading.source.is_work and reading.source.required
+        )
+        for record in self.work.changes.present:
+            workload = record.workload if isinstance(record, WorkloadPart) else record
+            if isinstance(workload, WorkloadRecord | Unreadable):
+                self._count(workload)
+
+    def _count(self, workload: WorkloadRecord | Unreadable) -> None:
+        self.namespaces.add(workload.namespace)
+        if isinstance(workload, Unreadable):
+            self.unplaced += 1
+            return
+        local_key = QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)
+        local_queue = self.queues.get(local_key)
+        self.listed[local_key] += 1
+        if name := workload.cluster_queue or (local_queue and local_queue.parent):
+            self.listed[QueueKey(Level.CLUSTER_QUEUE, name)] += 1
+        else:
+            self.unplaced += 1
+
+    def checked(self) -> list[Reading]:
+        if self._has_only_a_namespaces_own_objects():
+            self._check_workloads(Level.LOCAL_QUEUE)
+            return [
+                reading
+                for reading in self.readings
+                if reading.source.kind.namespaced or reading.changes.present
+            ]
+        self._check_queues()
+        self._check_workloads(self._level_to_compare())
+        return self.readings
+
+    def _has_only_a_namespaces_own_objects(self) -> bool:
+        """Tell whether this is all that someone with one namespace's rights can dump.
+
+        Such a dump says nothing about cluster queues, so it cannot follow one that had more."""
+        kinds = [reading.source.kind for reading in self.readings if reading.changes.present]
+        return (
+            len(self.namespaces) == 1
+            and bool(self.queues)
+            and all(kind.namespaced for kind in kinds if not kind.is_built_in)
+            and not self.stored_queues.exclude(namespace__in=self.namespaces).exists()
+        )
+
+    def _check_queues(self) -> None:
+        lacking = [
+            reading.source
+            for reading in self.readings
+            if reading.source.table == Table.QUEUES
+            and reading.source.required
+            and not reading.changes.present
+        ]
+        if any(map(self._must_have, lacking)):
+            names = say_all((source.kind.plural for source in lacking), "or")
+            raise self._refusal(f"The dump has no {names}", lacking)
+
+    def _must_have(self, source: Source) -> bool:
+        """Tell whether anything shows that the cluster has queues of this kind."""
+        if self.stored_queues.filter(kind=source.kind.name).exists():
+            return True
+        if source.kind.namespaced:
+            return any(self.counted.values())
+        return any(
+            reading.changes.present for reading in self.readings if reading.source.bears_on_figures
+        )
+
+    def _level_to_compare(self) -> Level | None:
+        """Return the level whose status can be held against the workloads, if there is one.
+
+        A cluster queue's status also counts the namespaces that one namespace's dump leaves out."""
+        if len(self.namespaces) != 1:
+            return Level.CLUSTER_QUEUE
+        self._check_other_namespaces()
+        if any(key.level == Level.LOCAL_QUEUE for key in self.counted):
+            return Level.LOCAL_QUEUE
+        return None if self.work.changes.present else Level.CLUSTER_QUEUE
+
+    def _check_workloads(self, level: Level | None) -> None:
+        counted = {key: count for key, count in self.counted.items() if key.level == level}
+        # A queue that has most of its workloads only lags.
+        lacking = {
+            key: count - self.listed[key]
+            for key, count in counted.items()
+            if self.listed[key] < count / 2
+        }
+        listed = len(self.work.changes.present)
+        allowed = max(_LAGGING_WORKLOADS, _LAGGING_SHARE * listed) if listed else 0
+        if sum(lacking.values()) - self.unplaced > allowed:
+            plural = self.work.source.kind.plural
+            raise self._refusal(
+                f"The dump lacks {plural} that the status of {_names(lacking)} counts",
+                [reading.source for reading in self.readings if reading.source.is_work],
+            )
+
+    def _check_other_namespaces(self) -> None:
+        """Refuse one namespace's dump if it would delete what other namespaces still have."""
+        if not self.work.changes.present and not any(key.namespace for key in self.counted):
+            return  # Nothing shows that it is one namespace's, and it lacks all workloads.
+        lacking = {
+            key: count
+            for key, count in self.counted.items()
+            if key.level == Level.CLUSTER_QUEUE and count > self.listed[key] + self.unplaced
+        }
+        names = {key.name for key in lacking}
+        others = self.stored_workloads.exclude(namespace__in=self.namespaces)
+        lost = sum(name in names for name in others.values_list("cluster_queue", flat=True))
+        local_queues = self.stored_queues.filter(level=Level.LOCAL_QUEUE)
+        loses_local_queues = local_queues.exclude(namespace__in=self.namespaces).exists()
+        if lost > _LAGGING_WORKLOADS or (lost and loses_local_queues):
+            raise self._refusal(
+                f"The dump has only the namespace {min(self.namespaces)}, but {self.cluster} "
+                f"holds other namespaces' {self.work.source.kind.plural}, which the status of "
+                f"{_names(lacking)} still counts",
+                [reading.source for reading in self.readings if reading.source.kind.namespaced],
+                "Dump again with -A, or give this dump a --cluster name of its own.",
+            )
+
+    def _refusal(self, fault: str, lacking: Collection[Source], remedy: str = "") -> DumpError:
+        present = [reading.source for reading in self.all_readings if reading.changes.present]
+        whole = [source for source in present if source not in lacking]
+        # These are the kinds that are taken as complete without the flag.
+        every = [reading.source for reading in self.all_readings]
+        sentences = [
+            f"{fault}, so nothing was stored.",
+            remedy or "Dump again with all kinds and -A: see `queuedeck load --help`.",
+        ]
+        if kinds := _flag(whole):
+            sentences.append(f"To keep what is stored of those it lacks, add `{kinds}`.")
+        sentences.append(f"If they really are gone, add `{_flag(every)}`.")
+        return DumpError(" ".join(sentences))
+
+
+def _names(queues: Mapping[QueueKey, int]) -> str:
+    return say_some(sorted(f"{key.namespace}/{key.name}".removeprefix("/") for key in queues))
+
+
+def _flag(sources: Sequence[Source]) -> str:
+    plurals = dict.fromkeys(source.kind.plural for source in sources if not source.named_by)
+    return f"--kinds {','.join(plurals)}" if plurals else ""
