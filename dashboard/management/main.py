@@ -18,6 +18,7 @@ usage: queuedeck COMMAND [OPTIONS]
   lint     Check queue manifests, with no cluster and no database.
   tidy     Fold history, and forget what is past retention.
   backup   Copy the SQLite database while it is in use.
+  import   Copy a SQLite database or backup into the configured, empty database.
   forget   Delete all that is stored of a cluster.
   token    Print a new API token for a user.
   link     Print a one-time sign-in link for a user.

@@ -1,0 +1,1 @@
+"""Copies a SQLite file into the configured database, for `queuedeck import`."""
