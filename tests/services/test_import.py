@@ -131,7 +131,7 @@ def test_every_row_and_every_answer_is_the_same_afterwards(old, new):
     expected = answers(old, old)
     assert answers(new, old) == expected
     then = expected[f"/api/v1/workloads/?page_size=1000&at={old.moments[1]}"]["results"]
-    assert {row["job_name"] for row in then} >= {"first", "second", "x"}
+    assert {row["name"] for row in then} >= {"job-first", "job-second", "job-x"}
 
 
 def test_a_released_file_is_migrated_and_then_polls_and_actions_go_on(tmp_path, new):
