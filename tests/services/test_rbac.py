@@ -3,6 +3,7 @@
 import time
 import uuid
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import urllib3
@@ -28,7 +29,7 @@ from tests.support.dumps import rows
 from tests.support.organisation import objects_of_both_teams
 from tests.support.processes import Installation, until
 from tests.support.proxy import through_proxy
-from tests.support.rbac import Binding, rule, take_rights_from_rbac
+from tests.support.rbac import Binding, rule
 from tests.support.route_walk import (
     check_member,
     check_outsider,
@@ -70,6 +71,23 @@ def plane(tmp_path_factory):
         release.install(CHART_VALUES)
         plane.own = plane.kubeconfig("chart", {"token": release.token()}, ["prod"])
         yield plane
+
+
+def take_rights_from_rbac(settings, monkeypatch):
+    """Switch it on, with nothing remembered. Return a function that lets seconds pass."""
+    settings.RBAC = {"": "true"}
+    settings.RBAC_USERNAME_PREFIX = settings.RBAC_GROUPS_PREFIX = {"": "oidc:"}
+    for name in ("_answers", "_connections", "_failures"):
+        monkeypatch.setattr(rbac, name, {})
+    passed = []
+    clock = SimpleNamespace(monotonic=lambda: sum(passed))
+    monkeypatch.setattr(rbac, "time", clock)
+
+    def pass_seconds(seconds):
+        until(lambda: all(not one.renewal or one.renewal.done() for one in rbac._answers.values()))
+        passed.append(seconds)
+
+    return pass_seconds
 
 
 @pytest.fixture

@@ -1,9 +1,7 @@
-"""Binds roles on a real API server, and stands in for the time that a review's answer is kept."""
+"""Binds roles on a real API server."""
 
 import uuid
-from types import SimpleNamespace
 
-from dashboard.queries import rbac
 from tests.support.processes import until
 
 _API = "/apis/rbac.authorization.k8s.io/v1"
@@ -54,20 +52,3 @@ class Binding:
         review = {"spec": who | {"resourceAttributes": attributes}}
         path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
         return self._plane.call("POST", path, review)["status"]["allowed"]
-
-
-def take_rights_from_rbac(settings, monkeypatch):
-    """Switch it on, with nothing remembered. Return a function that lets seconds pass."""
-    settings.RBAC = {"": "true"}
-    settings.RBAC_USERNAME_PREFIX = settings.RBAC_GROUPS_PREFIX = {"": "oidc:"}
-    for name in ("_answers", "_connections", "_failures"):
-        monkeypatch.setattr(rbac, name, {})
-    passed = []
-    clock = SimpleNamespace(monotonic=lambda: sum(passed))
-    monkeypatch.setattr(rbac, "time", clock)
-
-    def pass_seconds(seconds):
-        until(lambda: all(not one.renewal or one.renewal.done() for one in rbac._answers.values()))
-        passed.append(seconds)
-
-    return pass_seconds
