@@ -9,14 +9,17 @@ from django.db import InterfaceError, OperationalError
 from pythonjsonlogger import json
 
 from dashboard.kube.errors import one_line
+from dashboard.kube.redaction import HIDDEN
 
-_HIDDEN = "[hidden]"
 _SECRETS = re.compile(
     r"""
       (?P<link>/sign-in/\d+/)[\w-]+
-    | (?P<header>\bBearer\s+)[\w.~+/=-]{12,}
+    | (?P<header>(?i:\bAuthorization)['"]?[:=,]\s*b?['"]?(?i:Bearer|Basic)\s+)[^\s'"]+
+    | (?P<bearer>\b(?i:Bearer)(?:\s+|%20|\+))[^\s'"]{12,}
+    | (?P<field>(?i:token|password|secret|key-?data)['"]:\s*b?['"])[^'"]+
     | (?P<parameter>\b(?:code|state|code_verifier|client_secret|password|\w*token)=)[^\s&'"]+
-    | (?P<url>://[^\s:/@]*:)[^\s@/]+(?=@)
+    | (?P<url>://[^\s:/@]*:)[^\s/]+(?=@)
+    | (?P<key>BEGIN\ [A-Z ]{0,20}PRIVATE\ KEY-----)[\w\s+/=\\]+
     | \beyJ[\w-]+\.[\w-]+\.[\w-]*  # A JWT.
     | \b(?:qd_)?[0-9a-f]{64}\b  # An API token.
     """,
@@ -27,8 +30,8 @@ _SECRETS = re.compile(
 def without_secrets(text: str) -> str:
     client = settings.OIDC_CLIENT or {}
     for secret in filter(None, (settings.METRICS_TOKEN, settings.SECRET_KEY, client.get("secret"))):
-        text = text.replace(secret, _HIDDEN)
-    return _SECRETS.sub(lambda found: "".join(found.groups("")) + _HIDDEN, text)
+        text = text.replace(secret, HIDDEN)
+    return _SECRETS.sub(lambda found: "".join(found.groups("")) + HIDDEN, text)
 
 
 class OutageFilter(logging.Filter):

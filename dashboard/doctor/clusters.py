@@ -26,6 +26,7 @@ from dashboard.kube.errors import KubeError
 from dashboard.kube.exec_plugin import PluginFailed
 from dashboard.kube.kinds import DEPLOYMENT, Kind
 from dashboard.kube.sync import read_one
+from dashboard.logs import without_secrets
 from dashboard.models import Cluster, Installation
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.sources import Source
@@ -57,7 +58,7 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
         if not has_failed(checks):
             checks.extend(_try_poll(cluster, uid, probes))
     except PluginFailed as error:
-        said = f" It said: {error.said}" if error.said else ""
+        said = f" It said: {without_secrets(error.said)}" if error.said else ""
         checks.append(Check(Verdict.FAILED, error.problem + said))
     except KubeError as error:
         checks.append(Check(Verdict.FAILED, str(error)))

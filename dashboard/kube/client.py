@@ -1,32 +1,33 @@
-"""Requests to one API server: raw bytes back, bounded in time, and sent again only to sign in."""
+"""Requests to one API server: raw bytes back, bounded in time, and sent again only where safe."""
 
-from __future__ import annotations
-
+import json
+import ssl
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from copy import copy
-from threading import Lock
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from threading import Event, Lock
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, urlencode
 
 import msgspec
 import urllib3
+from urllib3 import BaseHTTPResponse, exceptions
 
+from dashboard.kube.connections import open_pool
+from dashboard.kube.credentials import load_credentials
 from dashboard.kube.errors import (
     KubeError,
     NoAnswer,
     NotConfigured,
     TooLarge,
-    Unauthorized,
     Unreachable,
     error_for,
     one_line,
 )
 from dashboard.kube.exec_plugin import Credential
-from dashboard.kube.sign_in import sign_in
-
-if TYPE_CHECKING:
-    from kubernetes.client import ApiClient
+from dashboard.kube.redaction import redact
+from dashboard.kube.sign_in import session_for
 
 T = TypeVar("T")
 Query = dict[str, str | int]
@@ -34,6 +35,8 @@ Body = dict[str, Any] | list[dict[str, Any]]
 
 _CHUNK_BYTES = 1 << 18
 _TURN_SECONDS = 0.25
+_MOST_RETRIES = 10  # Of one request, as in kubectl.
+_MOST_RETRY_SECONDS = 60  # Rather than wait longer in silence, a poll says that the server is busy.
 
 
 class Status(msgspec.Struct):
@@ -46,37 +49,39 @@ class Client:
 
     def __init__(self, kubeconfig: str, context: str, *, timeout: float, budget: float) -> None:
         """`timeout` bounds each silence of the server, and `budget` all that this client does."""
-        credentials, self._session = sign_in(kubeconfig, context, timeout)
-        self._configuration = credentials.configuration
-        self._impersonation = credentials.impersonation
-        self.server: str = self._configuration.host
-        self._apis: dict[str, ApiClient] = {}  # By the certificate that a plugin gave, if any.
-        self._apis_lock = Lock()
+        self._credentials = load_credentials(kubeconfig, context)
+        self._session = session_for(self._credentials)
+        self.server: str = self._credentials.endpoint.server.url
+        self._pools: dict[str, urllib3.PoolManager] = {}  # By the client certificate, if any.
+        self._tokens: set[str] = set()  # All that were sent.
+        self._lock = Lock()
         self._turn = Lock()
-        self._to_close = ExitStack()
-        self._timeout = timeout
+        self._closed = Event()
+        self._sign_in_timeout = timeout
+        self._timeout = min(timeout, budget)
         self._budget = budget
         # A sign-in that fails does so here, before the caller has sent anything.
-        self._api_for(self._session.credential(timeout) if self._session else None)
+        self._pool_for(self._session.credential(timeout))
         self._deadline = time.monotonic() + budget
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._deadline = 0  # Stops the threads that still read.
-        with self._apis_lock:
-            self._to_close.close()
+        self._closed.set()  # Stops the threads that still read or wait.
+        with self._lock:
+            for pool in self._pools.values():
+                pool.clear()
 
     def get(self, shape: type[T], path: str, query: Query | None = None) -> T:
         return self.decode(shape, b"".join(self._send("GET", path, query)))
 
-    def get_in_turn(self, shape: type[T], path: str, query: Query) -> T:
+    def get_in_turn(self, shape: type[T], path: str, query: Query, *, waits: bool = True) -> T:
         """Threads share one connection for this, as a TLS handshake costs more than a small
-        answer. One that is kept waiting opens its own."""
+        answer. One that is kept waiting opens its own. `waits` says whether to obey Retry-After."""
         has_turn = self._turn.acquire(timeout=_TURN_SECONDS)
         try:
-            return self.get(shape, path, query)
+            return self.decode(shape, b"".join(self._send("GET", path, query, waits=waits)))
         finally:
             if has_turn:
                 self._turn.release()
@@ -112,6 +117,12 @@ class Client:
                 "Check the server's address, and any proxy in between."
             ) from error
 
+    def quotable(self, text: str) -> str:
+        """Make the words of the server or a proxy fit for a message, with no credential in them."""
+        with self._lock:
+            secrets = [*self._tokens, *self._credentials.passwords]
+        return one_line(redact(text, secrets))
+
     def _send(
         self,
         method: str,
@@ -120,72 +131,95 @@ class Client:
         body: Body | None = None,
         content_type: str = "application/json",
         quiet_for: float = 0,
+        waits: bool = True,
     ) -> Generator[bytes, None, None]:
-        headers = {"Accept": "application/json", "Accept-Encoding": "gzip"}
-        if body is not None:
-            headers["Content-Type"] = content_type
+        url = self.server + path
+        if query:
+            url += f"?{urlencode(query, safe='/', quote_via=quote)}"
+        content = None if body is None else json.dumps(body).encode()
 
-        def respond(credential: Credential | None) -> Any:
+        def request(credential: Credential) -> BaseHTTPResponse:
             self._check_deadline()  # Signing in may have used up the time.
-            api, token = self._api_for(credential), credential and credential.token
-            _, url, own_headers, content, _ = api.param_serialize(
+            return self._pool_for(credential).urlopen(
                 method,
-                path,
-                query_params=list((query or {}).items()),
-                header_params=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
-                body=body,
-                auth_settings=["BearerToken"],
+                url,
+                body=content,
+                headers=self._headers(credential, content_type if content else None),
+                timeout=urllib3.Timeout(connect=self._timeout, read=self._timeout + quiet_for),
+                redirect=False,
+                preload_content=False,
             )
-            timeouts = (self._timeout, self._timeout + quiet_for)
-            sent = urllib3.HTTPHeaderDict([*own_headers.items(), *self._impersonation])
-            response = api.call_api(method, url, sent, content, _request_timeout=timeouts).response
-            if response.status >= 300:
-                with response:
-                    raise error_for(response.status, _words(response.read(_CHUNK_BYTES)))
-            return response
 
-        self._check_deadline()
-        with self._network_errors(), self._signed_in(respond) as response:
+        attempt = partial(self._signed_in, request)
+        retries = _MOST_RETRIES if waits else 0
+        with self._network_errors(), self._answer(attempt, method == "GET", retries) as response:
             while chunk := response.read1(_CHUNK_BYTES, decode_content=True):
                 self._check_deadline()
                 yield chunk
 
-    def _signed_in(self, respond: Callable[[Credential | None], T]) -> T:
-        if self._session is None:
-            return respond(None)
-        credential = self._session.credential(self._timeout)
-        try:
-            return respond(credential)
-        except Unauthorized:  # It was revoked early. The server has done nothing, so try once more.
-            self._session.reject(credential)
-            self._check_deadline()
-            return respond(self._session.credential(self._timeout))
+    def _answer(
+        self, attempt: Callable[[], BaseHTTPResponse], is_read: bool, retries: int
+    ) -> BaseHTTPResponse:
+        """Give the first good response, waiting between attempts as the server asks."""
+        while True:
+            try:
+                response = attempt()
+            except (exceptions.ProtocolError, exceptions.ProxyError) as error:
+                # A load balancer may have closed the connection just as it was used again.
+                if not (is_read and isinstance(error.args[-1], ConnectionError)):
+                    raise
+                response = attempt()
+            if response.status < 300:
+                return response
+            with response:
+                words = self.quotable(_words(response.read(_CHUNK_BYTES)))
+            seconds = _retry_after(response, is_read)
+            most_seconds = min(_MOST_RETRY_SECONDS, self._deadline - time.monotonic())
+            if not retries or seconds is None or seconds > most_seconds:
+                raise error_for(response.status, words)
+            retries -= 1
+            self._closed.wait(seconds)
 
-    def _api_for(self, credential: Credential | None) -> ApiClient:
+    def _signed_in(self, request: Callable[[Credential], BaseHTTPResponse]) -> BaseHTTPResponse:
+        self._check_deadline()
+        credential = self._session.credential(self._sign_in_timeout)
+        response = request(credential)
+        if response.status != 401 or not self._session.reject(credential):
+            return response
+        response.close()  # It was revoked early. The server has done nothing, so try once more.
+        self._check_deadline()
+        return request(self._session.credential(self._sign_in_timeout))
+
+    def _headers(self, credential: Credential, content_type: str | None) -> urllib3.HTTPHeaderDict:
+        headers = urllib3.HTTPHeaderDict({"Accept": "application/json", "User-Agent": "queuedeck"})
+        if not self._credentials.endpoint.disable_compression:
+            headers["Accept-Encoding"] = "gzip"
+        if content_type:
+            headers["Content-Type"] = content_type
+        for name, value in self._credentials.headers:
+            headers.add(name, _as_sent(value))
+        if credential.token:
+            headers.setdefault("Authorization", _as_sent(f"Bearer {credential.token}"))
+            with self._lock:
+                self._tokens.add(credential.token)
+        return headers
+
+    def _pool_for(self, credential: Credential) -> urllib3.PoolManager:
         """A connection keeps the certificate that it began with, so a new one needs new ones."""
-        from kubernetes.client import ApiClient
-
-        if credential and not credential.token and not self.server.startswith("https://"):
+        endpoint, certificate = self._credentials.endpoint, credential.client_certificate_data
+        if certificate and not credential.token and not endpoint.server.is_secure:
             raise NotConfigured(
                 "The kubeconfig's sign-in command gave only a client certificate, which "
                 f"{self.server} cannot take. Give the cluster's https:// address."
             )
-        certificate = credential.client_certificate_data if credential else ""
-        with self._apis_lock:
-            if certificate not in self._apis:
-                configuration = copy(self._configuration)
-                configuration.retries = False
-                configuration.connection_pool_maxsize = 32
-                if credential and certificate:
-                    path = self._to_close.enter_context(credential.certificate_file())
-                    configuration.cert_file = configuration.key_file = path
-                api = self._apis[certificate] = ApiClient(configuration)
-                api.user_agent = "queuedeck"
-                self._to_close.callback(api.close)
-            return self._apis[certificate]
+        with self._lock:
+            if certificate not in self._pools:
+                key = credential.client_key_data
+                self._pools[certificate] = open_pool(endpoint, certificate, key)
+            return self._pools[certificate]
 
     def _check_deadline(self) -> None:
-        if time.monotonic() > self._deadline:
+        if self._closed.is_set() or time.monotonic() > self._deadline:
             raise NoAnswer(
                 f"{self.server} was still answering after {self._budget:g} s. "
                 "Check the API server's load and the network."
@@ -193,34 +227,59 @@ class Client:
 
     @contextmanager
     def _network_errors(self) -> Iterator[None]:
-        from kubernetes.client.exceptions import ApiException
-
         try:
             yield
-        except ApiException as error:  # The client raises this for TLS failures alone.
-            raise NoAnswer(
-                f"No secure connection to {self.server} ({one_line(error.reason)}). "
+        except (exceptions.HTTPError, OSError) as error:
+            # It may quote what the other side sent back, so a traceback must not show it.
+            raise self._network_error(error) from None
+
+    def _network_error(self, error: Exception) -> KubeError:
+        if isinstance(error, exceptions.ProxyError):
+            error = error.original_error
+        proxy, said = self._credentials.endpoint.proxy, self.quotable(str(error))
+        server = f"{self.server} through the proxy {proxy.url}" if proxy else self.server
+        if isinstance(error, exceptions.SSLError | ssl.SSLError):
+            return NoAnswer(
+                f"No secure connection to {server} ({said}). "
                 "Check the certificates in the kubeconfig."
-            ) from error
-        except urllib3.exceptions.ConnectTimeoutError as error:  # Refusals and DNS failures too.
-            raise Unreachable(
-                f"Cannot reach {self.server} ({error.__cause__ or 'timed out'}). "
+            )
+        if isinstance(error, exceptions.ConnectTimeoutError):  # Refusals and DNS failures too.
+            reason = self.quotable(str(error.__context__ or "timed out"))
+            return Unreachable(
+                f"Cannot reach {server} ({reason}). "
                 "Check the network or VPN, and that the cluster is up."
-            ) from error
-        except urllib3.exceptions.TimeoutError as error:
-            raise NoAnswer(
-                f"{self.server} did not answer within {self._timeout:g} s. "
+            )
+        if said.startswith("Tunnel connection failed"):  # `http.client` has no class for this.
+            return Unreachable(
+                f"Cannot reach {server} ({said}). Check the proxy's user and password, or NO_PROXY."
+            )
+        if isinstance(error, exceptions.TimeoutError | TimeoutError):
+            return NoAnswer(
+                f"{server} did not answer within {self._timeout:g} s. "
                 "Check the API server's load, or raise QUEUEDECK_TIMEOUT_SECONDS."
-            ) from error
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise NoAnswer(
-                f"The connection to {self.server} failed ({one_line(str(error))}). "
-                "Check the network, and any proxy in between."
-            ) from error
+            )
+        return NoAnswer(
+            f"The connection to {server} failed ({said}). "
+            "Check the network, and any proxy in between."
+        )
+
+
+def _retry_after(response: BaseHTTPResponse, is_read: bool) -> float | None:
+    """Give the seconds after which the request may be sent again, or None if it may not.
+
+    After a 429 the server has done nothing. After a 5xx it may have stored a write."""
+    if response.status == 429 or (response.status >= 500 and is_read):
+        with suppress(exceptions.InvalidHeader, ValueError, OverflowError):
+            return urllib3.Retry().get_retry_after(response)
+    return None
+
+
+def _as_sent(value: str) -> str:
+    return value.encode().decode("latin-1")  # Python sends Latin-1, and the server reads UTF-8.
 
 
 def _words(body: bytes) -> str:
     try:
-        return one_line(msgspec.json.decode(body, type=Status).message)
-    except msgspec.DecodeError:
-        return one_line(body.decode(errors="replace"))
+        return msgspec.json.decode(body, type=Status).message
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return body.decode(errors="replace")

@@ -1,180 +1,311 @@
 """Finds the address and credentials of a cluster, in a kubeconfig or the pod's service account."""
 
-from __future__ import annotations
-
 import base64
 import os
 import re
+import shlex
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import product
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
-import yaml
 from msgspec.structs import replace
 
-from dashboard.kube.errors import NotConfigured
-from dashboard.kube.exec_plugin import Plugin
-
-if TYPE_CHECKING:
-    from kubernetes.client import Configuration
-    from kubernetes.config.kube_config import KubeConfigMerger
+from dashboard.kube.addresses import basic_authorization, proxy_for, server_address
+from dashboard.kube.connections import Endpoint
+from dashboard.kube.errors import NotConfigured, one_line
+from dashboard.kube.exec_plugin import Credential, Plugin
+from dashboard.kube.kubeconfig import AuthProvider, Cluster, Kubeconfig, User, read_kubeconfig
+from dashboard.kube.redaction import Confidential
 
 IN_CLUSTER = "in-cluster"
-
-# With one of these, kubectl does not run the user's exec plugin.
-_OWN_CREDENTIALS = (
-    ("token",),
-    ("tokenFile",),
-    ("username", "password"),
-    *product(("client-certificate", "client-certificate-data"), ("client-key", "client-key-data")),
-)
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
-class Credentials(NamedTuple):
-    configuration: Configuration
-    impersonation: tuple[tuple[str, str], ...] = ()  # Headers, whose names may repeat.
+class Credentials(Confidential, frozen=True):
+    endpoint: Endpoint
+    headers: tuple[tuple[str, str], ...] = ()  # For basic authentication and impersonation.
+    own: Credential = Credential()  # The token and certificate that the kubeconfig gave.
+    token_file: Path | None = None
     plugin: Plugin | None = None
     cluster: dict[str, Any] | None = None  # As a plugin is told of it.
+    password: str = ""
+
+    @property
+    def passwords(self) -> Iterator[str]:
+        """Give each both as it was written and as it is sent."""
+        yield self.password
+        yield dict(self.headers).get("Authorization", "").removeprefix("Basic ")
+        for address in filter(None, (self.endpoint.server, self.endpoint.proxy)):
+            yield address.password
+            yield address.basic_authorization.removeprefix("Basic ")
+
+
+class _Claims(msgspec.Struct):
+    exp: float
 
 
 def default_context(kubeconfig: str) -> str:
-    """The kubeconfig's current context or, in a pod with no kubeconfig, the service account."""
-    if not _exists(kubeconfig) and "KUBERNETES_SERVICE_HOST" in os.environ:
+    """The kubeconfig's current context or, in a pod that has none, the service account."""
+    if _is_in_pod() and not read_kubeconfig(kubeconfig).current_context:
         return IN_CLUSTER
     return current_context(kubeconfig)
 
 
 def current_context(kubeconfig: str) -> str:
-    with _reading(kubeconfig) as files:
-        # Of several files, kubectl takes the first that names one, and the client the last.
-        named = [each.get("current-context") for each in files.config_files.values()]
-        context = next((str(name) for name in named if name), None)
-        if context is None:
-            raise NotConfigured("The kubeconfig has no current context. Choose one with --context.")
-        _require_in(files, context)
-    return context
+    config = read_kubeconfig(kubeconfig)
+    if config.contexts and not config.current_context:
+        raise NotConfigured("The kubeconfig has no current context. Choose one with --context.")
+    _require_in(config, kubeconfig, config.current_context)
+    return config.current_context
 
 
 def require_context(kubeconfig: str, context: str) -> None:
-    if context == IN_CLUSTER and not _exists(kubeconfig):
-        return
-    with _reading(kubeconfig) as files:
-        _require_in(files, context)
+    config = read_kubeconfig(kubeconfig)
+    if not _is_service_account(config, context):
+        _require_in(config, kubeconfig, context)
 
 
-def _require_in(files: KubeConfigMerger, context: str) -> None:
-    names = [str(each["name"]) for each in files.config["contexts"].value]
-    if context not in names:
-        raise NotConfigured(f"The kubeconfig has no context {context!r}, only: {', '.join(names)}.")
+def _require_in(config: Kubeconfig, kubeconfig: str, context: str) -> None:
+    if not config.has_files:
+        raise NotConfigured(f"There is no kubeconfig at {kubeconfig}. Set KUBECONFIG to one.")
+    if not config.contexts:
+        raise NotConfigured(
+            f"The kubeconfig {kubeconfig} is empty: it has no context. Set KUBECONFIG to another."
+        )
+    if context not in config.contexts:
+        names = ", ".join(config.contexts)
+        raise NotConfigured(f"The kubeconfig has no context {context!r}, only: {names}.")
+
+
+def _is_in_pod() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+
+
+def _is_service_account(config: Kubeconfig, context: str) -> bool:
+    if context != IN_CLUSTER or context in config.contexts:
+        return False
+    return _is_in_pod() or not config.contexts
 
 
 def load_credentials(kubeconfig: str, context: str) -> Credentials:
-    from kubernetes import client, config  # Takes a second, so only those who need it import it.
-
-    configuration = client.Configuration()
-    if context == IN_CLUSTER and not _exists(kubeconfig):
-        try:
-            config.load_incluster_config(configuration)
-        except (config.ConfigException, OSError) as error:
-            raise NotConfigured(
-                f"The pod's service account cannot be used ({error}). "
-                "Mount its token, or set KUBECONFIG."
-            ) from error
-        return Credentials(configuration)
-    with _reading(kubeconfig) as files:
-        user, folder = _entry(files, context, "user")
-        plugin = _plugin(user, folder)
-        user.pop("exec", None)
-        loader = config.kube_config.KubeConfigLoader(files.config, context, config_base_path=None)
-        loader.load_and_set(configuration)
-        configuration.refresh_api_key_hook = None  # It has no time limit, and each poll loads anew.
-        if user.keys() & {"auth-provider", "tokenFile"} and not configuration.api_key:
-            raise NotConfigured(
-                f"The user of the context {context} gave no token. Sign in to the cluster again."
-            )
-        headers = tuple((name, _as_header(value)) for name, value in _impersonation(user))
-        cluster = (
-            _for_plugin(_entry(files, context, "cluster")[0], configuration) if plugin else None
-        )
-        return Credentials(configuration, headers, plugin, cluster)
-
-
-def _entry(files: KubeConfigMerger, context: str, what: str) -> tuple[dict[str, Any], Path]:
-    """The context's user or cluster, and the folder of the file that has it."""
-    name = files.config["contexts"].get_with_name(context)["context"].safe_get(what)
-    if not name:  # As behind `kubectl proxy`.
-        return {}, Path()
-    entry = files.config[f"{what}s"].get_with_name(name, safe=True)
-    if entry is None:  # The client would go on as nobody.
-        raise ValueError(f"it lacks the {what} {name!r} of the context {context}")
-    return entry.safe_get(what) or {}, Path(entry.path).absolute().parent
+    """Read files, and nothing else: this runs no plugin and sends no request."""
+    config = read_kubeconfig(kubeconfig)
+    if _is_service_account(config, context):
+        return _service_account()
+    _require_in(config, kubeconfig, context)
+    names = config.contexts[context]
+    if names.cluster not in config.clusters:
+        raise _lacks("cluster", names.cluster, context)
+    cluster, cluster_folder = config.clusters[names.cluster]
+    endpoint = _endpoint(cluster, cluster_folder)
+    # A server without TLS, such as `kubectl proxy`, may need no user.
+    if names.user and names.user not in config.users and endpoint.server.is_secure:
+        raise _lacks("user", names.user, context)
+    user, user_folder = config.users.get(names.user, (User(), Path()))
+    headers = list(_impersonation(user))
+    for _, value in headers:
+        _require_one_line(value, "A name to impersonate in the kubeconfig")
+    if "://" not in cluster.server:
+        user = User()  # This means plain HTTP, which whoever left out the scheme may not know.
+    if basic := endpoint.server.basic_authorization or _basic_authorization(user):
+        headers.append(("Authorization", basic))
+    credentials = Credentials(endpoint, tuple(headers), password=user.password)
+    if plugin := _plugin(user, user_folder):
+        return replace(credentials, plugin=plugin, cluster=_for_plugin(cluster, endpoint))
+    token_file = _path(user_folder, user.token_file) if user.token_file else None
+    own = Credential(_token(user, token_file, context))
+    if endpoint.server.is_secure:
+        own = Credential(own.token, *_client_certificate(user, user_folder))
+    return replace(credentials, own=own, token_file=token_file)
 
 
-def _plugin(user: dict[str, Any], folder: Path) -> Plugin | None:
-    if not user.get("exec") or any(all(map(user.get, each)) for each in _OWN_CREDENTIALS):
-        return None
-    try:
-        plugin = msgspec.convert(user["exec"], Plugin)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"in the user's exec: {error}") from error
-    return (
-        replace(plugin, command=str(folder / plugin.command))
-        if os.sep in plugin.command
-        else plugin
+def _lacks(what: str, name: str, context: str) -> NotConfigured:
+    return NotConfigured(
+        f"The kubeconfig lacks the {what} {name!r} of the context {context}. "
+        "Check it with `kubectl config get-contexts`."
     )
 
 
-def _for_plugin(cluster: dict[str, Any], configuration: Configuration) -> dict[str, Any]:
-    fields = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")
-    told = {field: cluster[field] for field in fields if field in cluster}
-    if configuration.ssl_ca_cert:
-        authority = Path(configuration.ssl_ca_cert).read_bytes()
-        told["certificate-authority-data"] = base64.b64encode(authority).decode()
-    for each in cluster.get("extensions") or ():
-        if each["name"] == "client.authentication.k8s.io/exec":
-            told["config"] = each["extension"]
+def _service_account() -> Credentials:
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+    token_file, authority = SERVICE_ACCOUNT / "token", SERVICE_ACCOUNT / "ca.crt"
+    if not (host and port and token_file.exists()):
+        raise NotConfigured(
+            "The pod's service account cannot be used, as this is no pod or it has no token. "
+            "Mount its token, or set KUBECONFIG."
+        )
+    cluster = Cluster(
+        server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+        certificate_authority=authority.name if authority.exists() else "",
+    )
+    endpoint, token = _endpoint(cluster, SERVICE_ACCOUNT), read_token(token_file)
+    return Credentials(endpoint, own=Credential(token), token_file=token_file)
+
+
+def _endpoint(cluster: Cluster, folder: Path) -> Endpoint:
+    server, authority = server_address(cluster.server), b""
+    if server.is_secure:
+        data, file = cluster.certificate_authority_data, cluster.certificate_authority
+        authority = _content("certificate-authority", data, file, folder)
+    return Endpoint(
+        server,
+        proxy_for(server, cluster.proxy_url),
+        authority,
+        cluster.tls_server_name,
+        cluster.insecure_skip_tls_verify,
+        cluster.disable_compression,
+    )
+
+
+def _basic_authorization(user: User) -> str:
+    if not user.username or user.token or user.token_file:
+        return ""
+    return basic_authorization(user.username.encode(), user.password.encode())
+
+
+def _token(user: User, token_file: Path | None, context: str) -> str:
+    """As for kubectl, the file comes first, and `token` stands in while it cannot be read."""
+    if token_file:
+        try:
+            return read_token(token_file)
+        except NotConfigured:
+            if not user.token:
+                raise
+    if user.token:
+        return _checked_token(user.token, "The user's token in the kubeconfig")
+    if user.auth_provider and not user.username:
+        return _id_token(user.auth_provider, context)
+    return ""
+
+
+def read_token(path: Path) -> str:
+    text = _read("tokenFile", path).decode("utf-8-sig", errors="replace")
+    return _checked_token(text, f"The token file {path}")
+
+
+def _checked_token(text: str, what: str) -> str:
+    if not (token := text.strip()):  # The server would go on with us as nobody.
+        raise NotConfigured(f"{what} is empty. Sign in to the cluster again.")
+    _require_one_line(token, what)
+    return token
+
+
+def _id_token(provider: AuthProvider, context: str) -> str:
+    """Never renew it. A refresh token may work only once, and the user's kubectl needs it."""
+    if provider.name != "oidc":
+        raise NotConfigured(
+            f"The auth-provider {provider.name!r} of the context {context} gave no token: like "
+            "kubectl, Queuedeck knows only oidc. Change to an exec plugin, such as "
+            "gke-gcloud-auth-plugin or kubelogin."
+        )
+    token = provider.config.get("id-token", "")
+    if not token or _has_expired(token):
+        problem = "has expired" if token else "is missing"
+        raise NotConfigured(
+            f"The OIDC id-token of the context {context} {problem}. To renew it, run "
+            f"`kubectl --context {shlex.quote(context)} auth whoami`. Queuedeck leaves that to "
+            "kubectl, which would be signed out if another program spent its refresh token."
+        )
+    return _checked_token(token, "The user's id-token in the kubeconfig")
+
+
+def _has_expired(token: str) -> bool:
+    """If the token does not tell, the server will."""
+    with suppress(IndexError, ValueError, msgspec.DecodeError):
+        claims = base64.urlsafe_b64decode(token.split(".")[1] + "==")
+        return msgspec.json.decode(claims, type=_Claims).exp <= time.time()
+    return False
+
+
+def _client_certificate(user: User, folder: Path) -> tuple[str, str]:
+    certificate = _content(
+        "client-certificate", user.client_certificate_data, user.client_certificate, folder
+    )
+    if not certificate:
+        return "", ""
+    key = _content("client-key", user.client_key_data, user.client_key, folder) or certificate
+    return certificate.decode(errors="replace"), key.decode(errors="replace")
+
+
+def _content(field: str, data: str, file: str, folder: Path) -> bytes:
+    """Give what the kubeconfig has under `FIELD-data`, or else in the file that `FIELD` names."""
+    if not data:
+        return _read(field, _path(folder, file)) if file else b""
+    try:
+        return base64.b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        raise NotConfigured(
+            f"The {field}-data in the kubeconfig is not base64. Get the kubeconfig anew."
+        ) from None
+
+
+def _read(field: str, path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "It is no path"
+        # A token or key that was put in the field for its file would be shown as the path.
+        named = "" if field in ("tokenFile", "client-key") else f" {one_line(str(path))}"
+        raise NotConfigured(
+            f"The kubeconfig's {field}{named} cannot be read ({reason}). "
+            "It must name a file, and a relative path starts at the kubeconfig's folder."
+        ) from None
+
+
+def _path(folder: Path, name: str) -> Path:
+    """kubectl takes `..` out of a relative path without following links."""
+    return Path(name) if Path(name).is_absolute() else Path(os.path.normpath(folder / name))
+
+
+def _plugin(user: User, folder: Path) -> Plugin | None:
+    """kubectl does not run the plugin of a user who has other credentials."""
+    has_certificate = (user.client_certificate or user.client_certificate_data) and (
+        user.client_key or user.client_key_data
+    )
+    if not user.exec or user.token or user.token_file or user.username or has_certificate:
+        return None
+    if not (user.exec.command and user.exec.api_version):
+        raise NotConfigured(
+            "The user's exec in the kubeconfig needs a `command` and an `apiVersion`."
+        )
+    if os.sep in user.exec.command:
+        return replace(user.exec, command=str(_path(folder, user.exec.command)))
+    return user.exec
+
+
+def _for_plugin(cluster: Cluster, endpoint: Endpoint) -> dict[str, Any]:
+    fields = {
+        "server": cluster.server,
+        "tls-server-name": cluster.tls_server_name,
+        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+        "certificate-authority-data": base64.b64encode(endpoint.certificate_authority).decode(),
+        "proxy-url": cluster.proxy_url,
+        "disable-compression": cluster.disable_compression,
+    }
+    told: dict[str, Any] = {name: value for name, value in fields.items() if value}
+    for extension in cluster.extensions:
+        if extension.name == "client.authentication.k8s.io/exec":
+            told["config"] = extension.extension
     return told
 
 
-def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """The client ignores `as`, and so would act with more rights than kubectl does."""
-    for field, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
-        if user.get(field):
-            yield header, str(user[field])
-    for group in user.get("as-groups") or ():
-        yield "Impersonate-Group", str(group)
-    for key, values in (user.get("as-user-extra") or {}).items():
+def _impersonation(user: User) -> Iterator[tuple[str, str]]:
+    if user.as_user:
+        yield "Impersonate-User", user.as_user
+    if user.as_uid:
+        yield "Impersonate-Uid", user.as_uid
+    for group in user.as_groups:
+        yield "Impersonate-Group", group
+    for key, values in user.as_user_extra.items():
         for value in values:
-            yield f"Impersonate-Extra-{quote(key, safe='')}", str(value)
+            yield f"Impersonate-Extra-{quote(key, safe='')}", value
 
 
-def _as_header(value: str) -> str:
+def _require_one_line(value: str, what: str) -> None:
+    """Refuse here what `http.client` would refuse with an error that quotes the value."""
     if re.search(r"[\x00-\x1f\x7f]", value):
-        raise ValueError("a name to impersonate has a control character")
-    return value.encode().decode("latin-1")  # Python sends Latin-1, and the server reads UTF-8.
-
-
-def _exists(kubeconfig: str) -> bool:
-    return any(Path(path).expanduser().is_file() for path in kubeconfig.split(os.pathsep))
-
-
-@contextmanager
-def _reading(kubeconfig: str) -> Iterator[KubeConfigMerger]:
-    from kubernetes.config import ConfigException
-    from kubernetes.config.kube_config import KubeConfigMerger
-
-    if not _exists(kubeconfig):
-        raise NotConfigured(f"There is no kubeconfig at {kubeconfig}. Set KUBECONFIG to one.")
-    try:
-        yield KubeConfigMerger(kubeconfig)
-    except yaml.YAMLError as error:
-        # The parser's message quotes the file, which holds secrets.
-        raise NotConfigured(f"The kubeconfig {kubeconfig} is not valid YAML.") from error
-    except (ConfigException, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise NotConfigured(
-            f"The kubeconfig cannot be used ({error}). Check it with `kubectl config get-contexts`."
-        ) from error
+        raise NotConfigured(f"{what} has a line break or another control character in it.")

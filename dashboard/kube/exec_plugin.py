@@ -1,5 +1,4 @@
-"""Runs a kubeconfig's exec plugin. The `kubernetes` client would wait for it for ever, and go on
-as nobody if it failed."""
+"""Runs a kubeconfig's exec plugin, within limits of time and output."""
 
 import atexit
 import os
@@ -11,16 +10,22 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from itertools import zip_longest
 from typing import IO, Any
 
 import msgspec
 from msgspec import Struct
 
-from dashboard.kube.errors import NotConfigured, one_line
+from dashboard.kube.connections import load_client_certificate
+from dashboard.kube.documents import parse_documents, starts_as_json
+from dashboard.kube.errors import DumpError, NotConfigured, one_line
 from dashboard.kube.kinds import Time
+from dashboard.kube.redaction import Confidential, redact
 
 _MOST_OUTPUT = 1 << 20
+_MOST_SAID = 500
+_NAMES_A_SECRET = re.compile(r"secret|passw|token|key|credential", re.IGNORECASE)
 
 _running: set[int] = set()
 
@@ -34,37 +39,29 @@ class PluginFailed(NotConfigured):
         self.said = said
 
 
-class _Variable(Struct, frozen=True):
+class _Variable(Confidential, frozen=True):
     name: str
     value: str = ""
 
 
-class Credential(Struct, rename="camel", frozen=True):
+class Credential(Confidential, rename="camel", frozen=True):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
     expiration_timestamp: Time | None = None
 
-    @contextmanager
-    def certificate_file(self) -> Iterator[str]:
-        """With its key. TLS takes them only from a file."""
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".pem") as file:
-            file.write(f"{self.client_certificate_data}\n{self.client_key_data}")
-            file.flush()
-            yield file.name
-
 
 class _Answer(Struct):
-    status: Credential
+    status: dict[str, Any]
 
 
-class Plugin(Struct, rename="camel", frozen=True):
+class Plugin(Confidential, rename="camel", frozen=True):
     """The `exec` of a kubeconfig's user."""
 
-    command: str
-    api_version: str
-    args: tuple[str, ...] | None = None
-    env: tuple[_Variable, ...] | None = None
+    command: str = ""
+    api_version: str = ""
+    args: tuple[str, ...] = ()
+    env: tuple[_Variable, ...] = ()
     install_hint: str = ""
     interactive_mode: str = ""
     provide_cluster_info: bool = False
@@ -77,7 +74,7 @@ class Plugin(Struct, rename="camel", frozen=True):
             )
         spec = {"interactive": False} | ({"cluster": cluster} if self.provide_cluster_info else {})
         request = {"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec}
-        environment = os.environ | {each.name: each.value for each in self.env or ()}
+        environment = os.environ | {variable.name: variable.value for variable in self.env}
         environment["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
         # Files, since a pipe would stay open while any process that it started lives on.
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
@@ -90,17 +87,29 @@ class Plugin(Struct, rename="camel", frozen=True):
                     _end(process.pid)
                     process.wait()
                 _running.discard(process.pid)
-            if problem:
-                raise self._error(problem, _last_words(errors))
             output.seek(0)
-            return self._credential(output.read(_MOST_OUTPUT), _last_words(errors))
+            printed = output.read(_MOST_OUTPUT).decode(errors="replace")
+            found = _parse(printed)
+            if problem := problem or _problem_with(found):
+                secrets = [found.token, found.client_key_data, *self._secrets(environment)]
+                raise self._error(problem, _last_words(errors, secrets))
+            return found
+
+    def _secrets(self, environment: dict[str, str]) -> Iterator[str]:
+        """Give the values of the variables and flags whose names say that they are secret."""
+        named = list(environment.items())
+        for argument, following in zip_longest(self.args, self.args[1:], fillvalue=""):
+            if argument.startswith("-"):
+                flag, has_value, value = argument.partition("=")
+                named.append((flag, value if has_value else following))
+        return (value for name, value in named if _NAMES_A_SECRET.search(name))
 
     def _start(
         self, environment: dict[str, str], output: IO[bytes], errors: IO[bytes]
     ) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(
-                [self.command, *(self.args or ())],
+                [self.command, *self.args],
                 executable=shutil.which(self.command),  # On our PATH, whatever its `env` sets.
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -113,22 +122,6 @@ class Plugin(Struct, rename="camel", frozen=True):
             raise self._error(f"was not found. {hint}") from error
         except (OSError, ValueError) as error:
             raise self._error(f"cannot be run ({error}).") from error
-
-    def _credential(self, output: bytes, said: str) -> Credential:
-        """The output is secret, so no message quotes it."""
-        try:
-            found = msgspec.json.decode(output, type=_Answer).status
-        except (msgspec.DecodeError, RecursionError, UnicodeError):
-            found = Credential()
-        if found.client_certificate_data or found.client_key_data:
-            if not _has_usable_certificate(found):
-                raise self._error("gave a client certificate and key that cannot be used.", said)
-            if not found.token:
-                return found
-        # The server takes a blank token for none, and goes on with us as nobody.
-        if not re.fullmatch(r"[!-~]+", found.token):
-            raise self._error("gave no credentials. It must print only an ExecCredential.", said)
-        return found
 
     def _error(self, problem: str, said: str = "") -> PluginFailed:
         return PluginFailed(f"The kubeconfig's sign-in command, {self.command}, {problem}", said)
@@ -149,21 +142,38 @@ def _wait(process: subprocess.Popen[bytes], timeout: float, *files: IO[bytes]) -
     )
 
 
-def _has_usable_certificate(credential: Credential) -> bool:
-    with credential.certificate_file() as path, suppress(ssl.SSLError):
-        # With no password given, OpenSSL would ask at the terminal for that of an encrypted key.
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(path, password="")
-        return True
-    return False
+def _parse(printed: str) -> Credential:
+    """The output is secret, so no error quotes it. kubectl takes it as JSON or as YAML."""
+    with suppress(DumpError, StopIteration, msgspec.ValidationError):
+        document = next(parse_documents(printed, is_json=starts_as_json(printed)))
+        status = msgspec.convert(document.content, _Answer).status
+        given = {name: value for name, value in status.items() if value is not None}
+        return msgspec.convert(given, Credential)
+    return Credential()
+
+
+def _problem_with(credential: Credential) -> str:
+    certificate, key = credential.client_certificate_data, credential.client_key_data
+    if certificate or key:
+        if not load_client_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), certificate, key):
+            return "gave a client certificate and key that cannot be used."
+        if not credential.token:
+            return ""
+    # The server takes a blank token for none, and goes on with us as nobody.
+    if not re.fullmatch(r"[!-~]+", credential.token):
+        return "gave no credentials. It must print only an ExecCredential."
+    return ""
 
 
 def _size(file: IO[bytes]) -> int:
     return os.fstat(file.fileno()).st_size
 
 
-def _last_words(errors: IO[bytes]) -> str:
-    errors.seek(max(0, _size(errors) - 500))
-    return one_line(errors.read(500).decode(errors="replace"))
+def _last_words(errors: IO[bytes], secrets: list[str]) -> str:
+    """Hide the secrets before the cut, which could leave a piece too short to recognise."""
+    errors.seek(max(0, _size(errors) - 10 * _MOST_SAID))
+    said = redact(errors.read(10 * _MOST_SAID).decode(errors="replace"), secrets)
+    return one_line(said[-_MOST_SAID:])
 
 
 def _end(group: int) -> None:

@@ -1,15 +1,18 @@
-"""Keeps a context's credentials fresh, and bounds the wait for them."""
+"""Keeps a context's credentials fresh."""
 
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from threading import Lock
 from typing import Any, Generic, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
-from dashboard.kube.credentials import Credentials, load_credentials
+from dashboard.kube.credentials import Credentials, read_token
 from dashboard.kube.errors import NotConfigured
 from dashboard.kube.exec_plugin import Credential, Plugin
 from dashboard.kube.threads import in_thread
@@ -27,17 +30,31 @@ class SignIn(Generic[T]):
         self._run: Future[T] | None = None
         self._lock = Lock()
 
-    def result(self, work: Callable[[], T], timeout: float | None = None) -> T:
+    def result(self, work: Callable[[], T]) -> T:
         with self._lock:
             if self._run is None or self._run.done():
                 self._run = in_thread(work)
             run = self._run
-        if not wait([run], timeout).done:
-            raise NotConfigured(
-                f"The kubeconfig's sign-in has not finished within {timeout:g} s. Check its "
-                "auth-provider, or raise QUEUEDECK_TIMEOUT_SECONDS."
-            )
+        wait([run])
         return run.result()
+
+
+class FileSession:
+    """Gives the credential of the kubeconfig, with the token that its token file has now."""
+
+    def __init__(self, credential: Credential, token_file: Path | None) -> None:
+        self._credential = credential
+        self._token_file = token_file
+
+    def credential(self, timeout: float) -> Credential:
+        if self._token_file:
+            with suppress(NotConfigured):  # While the file is being replaced, the last token holds.
+                self._credential = replace(self._credential, token=read_token(self._token_file))
+        return self._credential
+
+    def reject(self, credential: Credential) -> bool:
+        """Tell whether there may be another credential to try."""
+        return self.credential(0) != credential
 
 
 class PluginSession:
@@ -52,10 +69,12 @@ class PluginSession:
     def credential(self, timeout: float) -> Credential:
         return self._current() or self._renewal.result(partial(self._renew, timeout))
 
-    def reject(self, credential: Credential) -> None:
+    def reject(self, credential: Credential) -> bool:
+        """Tell whether there may be another credential to try."""
         kept = self._kept
         if kept and kept[0] is credential:
             self._kept = None
+        return True
 
     def _current(self) -> Credential | None:
         kept = self._kept
@@ -71,17 +90,12 @@ class PluginSession:
         return credential
 
 
-_loading: dict[tuple[str, str], SignIn[Credentials]] = {}
 _sessions: dict[bytes, PluginSession] = {}
 
 
-def sign_in(
-    kubeconfig: str, context: str, timeout: float
-) -> tuple[Credentials, PluginSession | None]:
-    """The kubeconfig is read anew each time. An auth-provider in it may go to the network."""
-    loading = _loading.setdefault((kubeconfig, context), SignIn())
-    credentials = loading.result(partial(load_credentials, kubeconfig, context), timeout)
+def session_for(credentials: Credentials) -> FileSession | PluginSession:
+    """A plugin's session outlives the client, so that not every poll runs the plugin."""
     if credentials.plugin is None:
-        return credentials, None
+        return FileSession(credentials.own, credentials.token_file)
     what = credentials.plugin, credentials.cluster or {}
-    return credentials, _sessions.setdefault(msgspec.json.encode(what), PluginSession(*what))
+    return _sessions.setdefault(msgspec.json.encode(what), PluginSession(*what))

@@ -82,7 +82,7 @@ class KindReader(Generic[T]):
         if cursor and (cursor.server, cursor.path) != (self._client.server, self._path):
             cursor = None
         try:
-            target = max(self._cached_version(), at_least)
+            target = max(self._cached_version(waits=cursor is not None), at_least)
         except Throttled:
             if cursor:
                 raise
@@ -100,12 +100,12 @@ class KindReader(Generic[T]):
                 return listed, listed_cursor
         return changes, replace(cursor, resource_version=reached)
 
-    def _cached_version(self) -> int:
+    def _cached_version(self, *, waits: bool) -> int:
         namespace = (self._namespace or "default") if self._kind.namespaced else ""
         path = self._kind.collection_path(self._api_version, namespace)
         query: Query = {"resourceVersion": 0, "fieldSelector": "metadata.name=queuedeck-probe"}
         try:
-            page = self._client.get_in_turn(_Page, path, query)
+            page = self._client.get_in_turn(_Page, path, query, waits=waits)
         except Forbidden:
             return self._newest_version()  # If that is refused too, its message makes more sense.
         return self._version(page.metadata.resource_version)
@@ -162,7 +162,7 @@ class KindReader(Generic[T]):
                 event = self._client.decode(_Event, line)
                 if event.type == "ERROR":
                     status = self._client.decode(Status, event.object)
-                    raise error_for(status.code, status.message)
+                    raise error_for(status.code, self._client.quotable(status.message))
                 metadata = self._client.decode(Identified, event.object).metadata
                 if event.type != "BOOKMARK":
                     latest[metadata.uid] = (event.type == "DELETED", self._parse(event.object))

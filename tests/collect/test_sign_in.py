@@ -223,17 +223,6 @@ def test_readers_share_one_sign_in_and_do_not_queue_for_their_own(monkeypatch):
     assert (tokens, runs) == (["token"] * 9, [True])
 
 
-def test_a_sign_in_that_cannot_be_ended_does_not_pile_up():
-    shared, released, runs = sign_in.SignIn(), Event(), []
-
-    for _ in range(3):
-        with pytest.raises(NotConfigured, match="has not finished"):
-            shared.result(lambda: runs.append(released.wait(60)), 0.01)
-    released.set()
-
-    assert until(lambda: runs) == [True]
-
-
 def test_a_closed_client_starts_no_sign_in(plugin, clock):
     with Cluster(context="prod").connect(budget=60) as client:
         clock.now += 900
