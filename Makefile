@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Compiling every module of the Kubernetes client ahead would double the wait, so each is compiled
-# and kept on its first import.
+# Compiling every module of every library ahead would lengthen the wait, so each is compiled and
+# kept on its first import.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 LOCK := uv pip compile pyproject.toml --universal --python-version 3.11 --generate-hashes --no-header --quiet

@@ -12,11 +12,11 @@ import urllib3
 
 from tests.support.processes import BIN, ROOT, free_port, running, until
 
-# The Kubernetes client looks for the service account at fixed paths.
+# Queuedeck looks for the service account at a fixed path.
 _SITE_CUSTOMIZE = """\
-from kubernetes.config import incluster_config
-incluster_config.SERVICE_TOKEN_FILENAME = {token!r}
-incluster_config.SERVICE_CERT_FILENAME = {certificate!r}
+import pathlib
+from dashboard.kube import credentials
+credentials.SERVICE_ACCOUNT = pathlib.Path({folder!r})
 """
 
 
@@ -94,8 +94,9 @@ class Pod:
         if self.spec["automountServiceAccountToken"]:
             plane, token = self.release.plane, self.folder / "token"
             token.write_text(self.release.token(self.spec["serviceAccountName"]))
+            (self.folder / "ca.crt").write_bytes(plane.certificate.read_bytes())
             (self.folder / "sitecustomize.py").write_text(
-                _SITE_CUSTOMIZE.format(token=str(token), certificate=str(plane.certificate))
+                _SITE_CUSTOMIZE.format(folder=str(self.folder))
             )
             self._cluster = {
                 "KUBERNETES_SERVICE_HOST": "127.0.0.1",
