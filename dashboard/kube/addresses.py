@@ -7,6 +7,8 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
+from urllib3.util import parse_url
+
 from dashboard.kube.errors import NotConfigured
 from dashboard.kube.redaction import Confidential
 
@@ -67,7 +69,7 @@ def _parse(text: str, what: str, schemes: tuple[str, ...]) -> Address:
         is_password_cut = "@" in parts.path + parts.query + parts.fragment
         if parts.scheme in schemes and parts.hostname and not is_password_cut:
             url = f"{parts.scheme}://{host_and_port}{parts.path.rstrip('/')}"
-            port = parts.port or _DEFAULT_PORTS[parts.scheme]
+            port = parse_url(url).port or _DEFAULT_PORTS[parts.scheme]
             return Address(url, parts.scheme, parts.hostname, port, userinfo)
     raise NotConfigured(
         f"{what} is not a valid URL. Its scheme must be one of {', '.join(schemes)}, "

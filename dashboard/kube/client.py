@@ -229,8 +229,8 @@ class Client:
     def _network_errors(self) -> Iterator[None]:
         try:
             yield
-        except (exceptions.HTTPError, OSError) as error:
-            # It may quote what the other side sent back, so a traceback must not show it.
+        except (exceptions.HTTPError, OSError, ValueError) as error:
+            # It may quote a header or what came back, so a traceback must not show it.
             raise self._network_error(error) from None
 
     def _network_error(self, error: Exception) -> KubeError:

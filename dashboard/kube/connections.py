@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import urllib3
+from urllib3.contrib.socks import SOCKSProxyManager
 
 from dashboard.kube.addresses import Address
 from dashboard.kube.errors import NotConfigured
@@ -45,8 +46,6 @@ def open_pool(endpoint: Endpoint, certificate: str, key: str) -> urllib3.PoolMan
     if proxy is None:
         return urllib3.PoolManager(**options)
     if proxy.scheme.startswith("socks5"):
-        from urllib3.contrib.socks import SOCKSProxyManager
-
         # kubectl always has the proxy resolve the server's name, which urllib3 calls socks5h.
         url = f"socks5h://{proxy.url.partition('://')[2]}"
         return SOCKSProxyManager(url, proxy.username, proxy.password, **options)

@@ -109,7 +109,7 @@ def _read_file(path: Path) -> _File | None:
     try:
         data = _read_pipe(path) if path.is_fifo() else path.read_bytes()
         file = msgspec.convert(next(yaml.load_all(data, _Loader), None) or {}, _File)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise NotConfigured(f"The kubeconfig {path} cannot be read ({error.strerror}).") from None

@@ -22,6 +22,7 @@ from dashboard.kube import about
 from dashboard.kube.client import Client
 from dashboard.kube.credentials import default_context
 from dashboard.kube.errors import KubeError, NotConfigured
+from dashboard.models import Workload
 from tests.support import builders as b
 from tests.support.certificates import AUTHORITY, LOOPBACK, SERVER, Certificate
 from tests.support.dumps import workload
@@ -479,7 +480,7 @@ class TestProxies:
         proxy.seen.clear()
         assert (poll(polled), polled.error) == (True, "")
         plane.create(b.workload(scheme))
-        until(lambda: poll(polled) and polled.workloads.filter(name=scheme).exists())
+        until(lambda: poll(polled) and Workload.objects.filter(job_name=scheme).exists())
 
         assert (polled.error, workload(scheme).state) == ("", "pending")
         assert set(proxy.seen) == {("127.0.0.1", "me:pass")}
