@@ -190,7 +190,8 @@ def _prepare(access: Access, plan: Plan, run: Run) -> tuple[Plan, Preview]:
         steps[0].message = foreseen.unsettled
         steps[0].save()
     if plan.action.evicts:
-        entry.evicted = [str(workload) for workload in foreseen.outlook.evicts.named]
+        evicts = foreseen.outlook.evicts
+        entry.evicted = [str(workload) for workload in (*evicts.named, *evicts.hidden)]
     entry.save()
     entry.sum_up()
     return plan, foreseen

@@ -65,7 +65,8 @@ def preview(access: Access, plan: Plan) -> Preview:
         return list(dict.fromkeys(map(plan.around.without_hidden_queues, filter(None, sentences))))
 
     if plan.action.evicts:
-        expected += EVICTIONS_FOLLOW + ".".join(map(_digest, outlook.evicts.named))
+        evicted = (*outlook.evicts.named, *outlook.evicts.hidden)
+        expected += EVICTIONS_FOLLOW + ".".join(map(_digest, evicted))
     return Preview(
         outlook,
         cluster.polled_at,
@@ -87,6 +88,8 @@ def require_same_evictions(action: Action, now: Preview) -> None:
         return
     confirmed = set(action.expected.partition(EVICTIONS_FOLLOW)[2].split("."))
     others = [str(one) for one in now.outlook.evicts.named if _digest(one) not in confirmed]
+    if hidden := sum(_digest(one) not in confirmed for one in now.outlook.evicts.hidden):
+        others.append(f"{say_count(hidden, 'workload')} of other teams")
     if others:
         raise Changed(
             f"This would now also evict {say_some(others, _MOST_NAMED)}, which the preview that "

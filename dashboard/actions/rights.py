@@ -53,6 +53,6 @@ def _require(access: Access, cluster: Cluster, rights: Iterable[Right], max_age:
     if missing := rbac.missing_rights(cluster, user, rights, max_age=max_age):
         raise NotAllowed(
             f"On {cluster}, the Kubernetes user {user.username} lacks "
-            f"{say_some(map(str, missing), _MOST_NAMED)}, which this action takes. "
-            "It takes that, or an admin's role in Queuedeck."
+            f"{say_some(map(str, missing), _MOST_NAMED)}. "
+            "This action takes that right, or an admin's role in Queuedeck."
         )

@@ -35,7 +35,11 @@ class Affected(NamedTuple):
 
 class Crowd(NamedTuple):
     named: Sequence[Affected] = ()
-    others: int = 0
+    hidden: Sequence[Affected] = ()  # The user may learn only how many these are.
+
+    @property
+    def others(self) -> int:
+        return len(self.hidden)
 
     @property
     def size(self) -> int:
@@ -134,7 +138,7 @@ def foresee(
 def _crowd(
     access: Access, cluster: Cluster, members: Sequence[Contender], names: Mapping[str, str]
 ) -> Crowd:
-    named = [
+    affected = [
         Affected(
             each.uid,
             each.group.namespace,
@@ -144,6 +148,8 @@ def _crowd(
             else None,
         )
         for each in members
-        if access.sees(cluster, each.group.namespace)
     ]
-    return Crowd(named, len(members) - len(named))
+    return Crowd(
+        [workload for workload in affected if access.sees(cluster, workload.namespace)],
+        [workload for workload in affected if not access.sees(cluster, workload.namespace)],
+    )

@@ -283,6 +283,20 @@ def test_a_right_on_one_queue_allows_actions_on_that_queue(plane, person, admin)
     assert stop_policy(plane) == "None"
 
 
+def test_a_members_drain_counts_other_teams_workloads_and_the_audit_names_them(person, admin):
+    person.joins()
+    person.may(rule("patch", CLUSTER_QUEUES, "research"))
+    expected = act(person.client, RESEARCH, "drain", dry_run=True).json()["expected"]
+    seen_earlier = expected.rpartition(".")[0]  # It lacks the last workload, which is hidden.
+
+    refused = act(person.client, RESEARCH, "drain", confirm="research", expected=seen_earlier)
+    done = act(person.client, RESEARCH, "drain", confirm="research", expected=expected).json()
+
+    assert "also evict 1 workload of other teams" in refused.json()["detail"]
+    assert (done["audit"]["evicted"], done["audit"]["evicted_others"]) == (["ours/job-running"], 1)
+    assert "secret-space/job-secret-beside" in admin.get(done["audit"]["url"]).json()["evicted"]
+
+
 def test_each_request_of_an_action_takes_its_own_right(plane, person):
     person.may(rule("list", WORKLOADS))
     person.may(rule("patch", CLUSTER_QUEUES, "research"), rule("patch", QUEUES))

@@ -58,13 +58,13 @@ def _on_cluster(access: Access, cluster: Cluster) -> Iterator[Origin]:
         )
         return
     source = f"Kubernetes RBAC, for the user {user.username}"
-    groups = f"Asked with the groups {say_some(user.groups, _MOST_NAMED)}."
+    groups = f"Its groups there: {say_some(user.groups, _MOST_NAMED)}."
     visibility = access.rbac_visibility.get(cluster, rbac.Visibility())
     if visibility.has_failed:
         yield Origin(nothing, source, "The cluster could not be asked.")
         return
     if not is_seen:
-        yield Origin(nothing, source, f"It may list workloads in no namespace. {groups}")
+        yield Origin(nothing, source, f"It may not list workloads in any namespace. {groups}")
         return
     yield from _by_binding(cluster, visibility, source)
     yield Origin(f"actions on cluster {cluster} whose requests RBAC allows", source, groups)
