@@ -5,6 +5,8 @@ import ssl
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import partial
 from threading import Event, Lock
 from typing import Any, Self, TypeVar
@@ -52,6 +54,7 @@ class Client:
         self._credentials = load_credentials(kubeconfig, context)
         self._session = session_for(self._credentials)
         self.server: str = self._credentials.endpoint.server.url
+        self.server_time: datetime | None = None  # From the Date header of its last answer.
         self._pools: dict[str, urllib3.PoolManager] = {}  # By the client certificate, if any.
         self._tokens: set[str] = set()  # All that were sent.
         self._lock = Lock()
@@ -169,6 +172,9 @@ class Client:
                 if not (is_read and isinstance(error.args[-1], ConnectionError)):
                     raise
                 response = attempt()
+            with suppress(ValueError):
+                told = parsedate_to_datetime(response.headers.get("Date", ""))
+                self.server_time = told.replace(tzinfo=told.tzinfo or UTC)
             if response.status < 300:
                 return response
             with response:
