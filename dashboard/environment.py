@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -90,6 +90,25 @@ def address(name: str, *schemes: str) -> SplitResult:
     raise ImproperlyConfigured(
         f"{name} is malformed. Check its host and port, and percent-encode any password."
     )
+
+
+def redis_url(name: str) -> str:
+    """Spell out the TLS options. Given none, Celery would not verify the server's certificate."""
+    parts = address(name, "redis", "rediss")
+    options = dict(parse_qsl(parts.query))
+    # Celery takes any of these options as a wish for TLS, whatever the scheme.
+    if parts.scheme != "rediss" and not any(option.startswith("ssl_") for option in options):
+        return text(name)
+    # Celery also knows these as CERT_REQUIRED and so on, but the Redis client does not.
+    demand = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if demand not in ("required", "optional", "none"):
+        raise ImproperlyConfigured(f"ssl_cert_reqs in {name} must be required, optional or none.")
+    checks_name = _SWITCH.get(options.get("ssl_check_hostname", "true").lower())
+    if checks_name is None:
+        raise ImproperlyConfigured(f"ssl_check_hostname in {name} must be true or false.")
+    options["ssl_cert_reqs"] = demand
+    options["ssl_check_hostname"] = str(checks_name and demand != "none").lower()
+    return f"rediss://{parts.netloc}{parts.path}?{urlencode(options, safe='/')}"
 
 
 def site(name: str) -> SplitResult:
@@ -220,6 +239,8 @@ def database(sqlite_file: Path) -> dict[str, Any]:
             "timeout": 60,
         }
     else:
-        options = {"connect_timeout": 10}
+        config["ENGINE"] = "dashboard.database.postgresql"
+        # A server that takes no new connection in this time counts as frozen.
+        options = {"connect_timeout": 3}
     options |= config.get("OPTIONS", {})
     return config | {"OPTIONS": options, "CONN_MAX_AGE": 300, "CONN_HEALTH_CHECKS": True}

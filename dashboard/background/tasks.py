@@ -1,22 +1,18 @@
 """Polling with Redis: beat sends one task for each cluster, and any worker runs it."""
 
 import logging
-import signal
-import sys
-from datetime import timedelta
 from typing import Any
 
 from billiard.util import get_logger
-from celery import Celery, signals
-from celery.beat import ScheduleEntry, Scheduler, SchedulingError
+from celery import signals
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
+from dashboard import broker
 from dashboard.background import ending
-from dashboard.background.ticks import TIDY_SECONDS, logging_failures, poll_if_due, tidy_all
-from dashboard.collect.clusters import Target, targets
+from dashboard.background.ticks import logging_failures, poll_if_due, tidy_all
+from dashboard.collect.clusters import Target
 from dashboard.collect.poll import BUDGET_SECONDS
-from dashboard.kube.errors import KubeError
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +21,9 @@ if not settings.REDIS_URL:
         "Celery needs REDIS_URL. Without Redis, `queuedeck serve` polls by itself."
     )
 
-app = Celery("queuedeck", broker=settings.REDIS_URL)
+app = broker.celery_app()
 app.conf.update(
-    beat_scheduler=f"{__name__}:PollScheduler",
+    beat_scheduler="dashboard.background.beat:PollScheduler",
     broker_connection_max_retries=None,  # It waits out an outage of any length.
     broker_connection_retry_on_startup=True,
     task_ignore_result=True,
@@ -53,6 +49,14 @@ def work_alone(sender: Any, **_: Any) -> None:
     sender.options.update(without_gossip=True, without_mingle=True)
 
 
+@signals.worker_init.connect
+@signals.beat_init.connect
+def check_tls(**_: Any) -> None:
+    """Say what to do about a certificate. Celery only logs OpenSSL's error, and tries again."""
+    if settings.REDIS_URL.startswith("rediss:") and (problem := broker.find_problem()):
+        logger.error("Redis cannot be used: %s.", problem)
+
+
 @signals.heartbeat_sent.connect
 def note_heartbeat(**_: Any) -> None:
     (settings.HOME / "worker-alive").touch()  # For probes, at far less cost than a ping.
@@ -68,46 +72,3 @@ def poll_cluster(name: str, context: str) -> None:
 def tidy_history() -> None:
     with logging_failures("history"):
         tidy_all()
-
-
-class PollScheduler(Scheduler):
-    """Beat's schedule comes from the settings alone, so it is not saved."""
-
-    def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
-        try:
-            self.apply_async(entry, producer=producer, advance=False)
-            logging.getLogger("celery.beat").info("Sent the task %s.", entry.name)
-        except SchedulingError as error:  # Celery would log two tracebacks at each tick.
-            logger.error("%s Check Redis.", error)
-        (settings.HOME / "beat-alive").touch()  # For health checks: beat has no port.
-
-    def setup_schedule(self) -> None:
-        # To save the schedule, Celery's handler would set it up again, in the middle of this.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-        self.add(
-            name="tidy",
-            task=tidy_history.name,
-            schedule=TIDY_SECONDS,
-            options={"expires": TIDY_SECONDS},
-        )
-        every = settings.POLL_SECONDS
-        # The next tick is the retry, and ticks that piled up while workers were down expire.
-        # Clusters take turns: sent together, the same last ones would expire on busy workers.
-        polled = _targets()
-        for place, target in enumerate(polled):
-            self.add(
-                name=f"poll {target.name}",
-                task=poll_cluster.name,
-                args=tuple(target),
-                schedule=every,
-                options={"expires": every},
-                last_run_at=self.app.now() - timedelta(seconds=every * place / len(polled)),
-            )
-
-
-def _targets() -> list[Target]:
-    try:
-        return targets()
-    except KubeError as error:
-        logger.error("Beat has no cluster to poll. %s", error)
-        sys.exit(1)

@@ -1,6 +1,7 @@
 """Real etcd, kube-apiserver, PostgreSQL and Redis, on loopback."""
 
 import json
+import subprocess
 from contextlib import contextmanager
 
 from benchmarks.servers.control_plane import ControlPlane
@@ -29,6 +30,21 @@ def redis_service(folder):
 def redis(folder):
     with redis_service(folder) as service:
         yield service.port
+
+
+@contextmanager
+def redis_with_tls(folder):
+    """Give its port and its certificate, which is for 127.0.0.1 alone and is its own CA."""
+    _skip_without("redis-server")
+    port, certificate, key = free_port(), folder / "redis.crt", folder / "redis.key"
+    request = "req -x509 -nodes -subj /CN=redis -addext subjectAltName=IP:127.0.0.1"
+    make = [program("openssl"), *request.split(), "-out", certificate, "-keyout", key]
+    subprocess.run(make, check=True, capture_output=True)
+    launch = redis_launch(folder, 0)
+    launch.command.extend(["--tls-port", port, "--tls-auth-clients", "no"])
+    launch.command.extend(["--tls-cert-file", certificate, "--tls-key-file", key])
+    with _service(port, launch, folder / "redis.log"):
+        yield port, certificate
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""What holds for every use of the database: its clock, its migrations, and its silence."""
