@@ -5,15 +5,17 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.contrib.sessions.models import Session
-from django.db import InterfaceError, OperationalError
-from django.utils import timezone
+from django.db import DatabaseError, InterfaceError, OperationalError
 
 from dashboard.actions.timers import catch_up
 from dashboard.collect.clusters import Target, cluster_for
 from dashboard.collect.history.tidying import tidy
 from dashboard.collect.poll import poll
+from dashboard.database import clock
+from dashboard.database.trial_write import try_to_write
+from dashboard.database.write_guard import WritesRefused
 from dashboard.kube.errors import one_line
-from dashboard.models import Cluster
+from dashboard.models import Cluster, unstored_errors
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +37,8 @@ def poll_if_due(target: Target) -> None:
     """Ticks may come twice, as from two beats; the second is skipped."""
     cluster = cluster_for(target)
     earlier_error = cluster.error
-    has_polled = poll(cluster, rest=timedelta(seconds=settings.POLL_SECONDS / 2))
+    with _explaining_refusal(cluster):
+        has_polled = poll(cluster, rest=timedelta(seconds=settings.POLL_SECONDS / 2))
     if cluster.error and cluster.error != earlier_error:
         logger.warning("%s: %s", cluster, cluster.error)
     elif earlier_error and not cluster.error:
@@ -46,14 +49,41 @@ def poll_if_due(target: Target) -> None:
 
 def act_if_due(target: Target) -> None:
     """Where workers poll. They may not have actions switched on, though this process has."""
-    catch_up(cluster_for(target))
+    cluster = cluster_for(target)
+    if cluster.is_stale:
+        _look_for_write_failure(cluster)
+    catch_up(cluster)
+
+
+def _look_for_write_failure(cluster: Cluster) -> None:
+    """Try a write here, since a worker that cannot write has no way to tell another machine."""
+    with _explaining_refusal(cluster):
+        try:
+            try_to_write()
+        except WritesRefused:
+            raise
+        except DatabaseError:
+            cluster.refresh_from_db()  # This fails if the database is down altogether.
+            unstored_errors.remember(cluster, unstored_errors.NOT_STORED)
+
+
+@contextmanager
+def _explaining_refusal(cluster: Cluster) -> Iterator[None]:
+    """Show the refusal as the cluster's error, unless the later release keeps it up to date."""
+    try:
+        yield
+    except WritesRefused as refusal:
+        if cluster.is_stale:
+            unstored_errors.remember(cluster, str(refusal))
+        raise
 
 
 def tidy_all() -> None:
     """Also the clusters that are not polled. What is left waits for the next tick."""
-    if (ended := Session.objects.filter(expire_date__lt=timezone.now())).exists():
-        ended.delete()
     clusters = list(Cluster.objects.all())
+    now = min((cluster.earliest_now() for cluster in clusters), default=clock.now())
+    if (ended := Session.objects.filter(expire_date__lt=now)).exists():
+        ended.delete()
     for cluster in clusters:
         with logging_failures(f"the history of {cluster}"):
             tidy(cluster, TIDY_SECONDS / 2 / len(clusters))

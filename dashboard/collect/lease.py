@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from django.db import connection
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 
+from dashboard.database import clock
 from dashboard.kube.threads import in_thread
 
 T = TypeVar("T")
@@ -37,7 +37,9 @@ def wind_down() -> None:
 
 
 def is_free() -> Q:
-    return Q(lease_ends_at=None) | Q(lease_ends_at__lt=timezone.now())
+    """Match a lease that has run out, or that ends so late that a fast clock must have dated it."""
+    now = clock.now()
+    return Q(lease_ends_at=None) | ~Q(lease_ends_at__range=(now, now + LENGTH + clock.MOST_SKEW))
 
 
 class Lease:
@@ -51,7 +53,7 @@ class Lease:
         """Fails if another holds it beyond `wait`, or a poll began under `rest` ago."""
         give_up = time.monotonic() + wait.total_seconds()
         while _ends_at == inf:
-            now, self._renewed_at = timezone.now(), time.monotonic()
+            now, self._renewed_at = clock.now(), time.monotonic()
             free, also = self._row.filter(is_free()), {}
             if rest is not None:
                 free = free.exclude(attempted_at__gt=now - rest, attempted_at__lte=now)
@@ -73,7 +75,7 @@ class Lease:
                     [f"{MOST_IDLE_SECONDS}s"],
                 )
         ours = self._row.filter(lease_holder=self._holder)
-        if not ours.update(lease_ends_at=timezone.now() + LENGTH, **columns):
+        if not ours.update(lease_ends_at=clock.now() + LENGTH, **columns):
             raise LeaseLost
         self._renewed_at = time.monotonic()
 

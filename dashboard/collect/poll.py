@@ -3,22 +3,24 @@
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-from django.db import OperationalError, transaction
+from django.db import DatabaseError, Error, OperationalError, transaction
 from django.db.models import F
-from django.utils import timezone
 
 from dashboard.collect import lease as leases
 from dashboard.collect.commit import store
+from dashboard.collect.dating import clock_warnings, date_poll
 from dashboard.collect.reading import identity, positions
 from dashboard.collect.reading.fetch import fetch
 from dashboard.collect.storing.workload_rows import first_drafters
+from dashboard.database.write_guard import WritesRefused
 from dashboard.kube.about import cluster_uid
 from dashboard.kube.errors import KubeError
 from dashboard.kube.kinds import Kind
-from dashboard.models import Cluster
+from dashboard.models import Cluster, unstored_errors
 
 logger = logging.getLogger(__name__)
 
@@ -36,40 +38,62 @@ def poll(
     budget: float | None = None,
 ) -> bool:
     """False if another poll had the cluster. Otherwise the outcome is in `cluster.error`."""
+    try:
+        has_polled = _poll_under_lease(
+            cluster, wait, rest, at_least or {}, budget or BUDGET_SECONDS
+        )
+    except WritesRefused:
+        raise
+    except DatabaseError:
+        with suppress(Error):  # A database that cannot even be read has no page to tell it on.
+            cluster.refresh_from_db()
+            unstored_errors.mark_not_stored(cluster)
+        raise
+    if has_polled:
+        unstored_errors.clear(cluster)
+        cluster.refresh_from_db()
+    return has_polled
+
+
+def _poll_under_lease(
+    cluster: Cluster, wait: timedelta, rest: timedelta, at_least: Mapping[Kind, int], budget: float
+) -> bool:
     lease = leases.Lease(Cluster.objects.filter(pk=cluster.pk))
     if not lease.acquire(wait, rest):
         return False
     began = time.monotonic()
     try:
         cluster.refresh_from_db()
-        _poll(cluster, lease, at_least or {}, budget or BUDGET_SECONDS, began)
+        _poll(cluster, lease, at_least, budget, began)
     except leases.LeaseLost:
         lease.release()
         return False
     except KubeError as error:
-        _fail(lease, began, str(error))
+        _fail(cluster, lease, began, str(error))
+    except WritesRefused:
+        raise
     except OperationalError as error:
         logger.error("The poll of %s could not be stored: %s", cluster.name, error)
-        _fail(lease, began, "The poll could not be stored. Check that the database has room.")
+        _fail(cluster, lease, began, unstored_errors.NOT_STORED)
     except Exception:
         logger.exception("The poll of %s failed", cluster.name)
-        _fail(lease, began, "The poll failed inside Queuedeck. Its log has the details.")
+        _fail(cluster, lease, began, "The poll failed inside Queuedeck. Its log has the details.")
     except BaseException:
-        _fail(lease, began, "The poll was stopped before it ended. The next one catches up.")
+        _fail(
+            cluster, lease, began, "The poll was stopped before it ended. The next one catches up."
+        )
         raise
-    cluster.refresh_from_db()
     return True
 
 
 def _poll(
     cluster: Cluster, lease: leases.Lease, at_least: Mapping[Kind, int], budget: float, began: float
 ) -> None:
-    at = timezone.now()  # What is read from here on is at least this recent.
-    if cluster.polled_at:  # Workers' clocks differ, and history must run forwards.
-        at = max(at, cluster.polled_at + timedelta.resolution)
     with lease.during(partial(cluster.connect, budget)) as client:
         uid = lease.during(partial(cluster_uid, client))
         identity.require_same_uid(cluster, uid)
+        # What is read from here on is at least this recent.
+        at = date_poll(cluster, lease, client.server_time)
         first = first_drafters(cluster, at)
         readings = lease.during(partial(fetch, client, cluster, at, at_least, first))
         warnings: list[str] = []
@@ -85,17 +109,18 @@ def _poll(
         lease.renew()
         cluster.lease_holder, cluster.lease_ends_at = "", None
         store(cluster, readings, at)
-        cluster.warnings += warnings
+        cluster.warnings += [*warnings, *clock_warnings(cluster)]
         cluster.polls += 1
         cluster.failed_polls += bool(cluster.error)
         cluster.poll_seconds = time.monotonic() - began
         cluster.save()
 
 
-def _fail(lease: leases.Lease, began: float, error: str) -> None:
+def _fail(cluster: Cluster, lease: leases.Lease, began: float, error: str) -> None:
     lease.release(
         error=error,
         is_interrupted=True,
+        clock_lead_seconds=cluster.clock_lead_seconds,
         polls=F("polls") + 1,
         failed_polls=F("failed_polls") + 1,
         poll_seconds=time.monotonic() - began,

@@ -6,9 +6,10 @@ from django.conf import settings
 from django.core.management import CommandError
 from django.db import DatabaseError, connection
 
+from dashboard.database.trial_write import try_to_write
 from dashboard.doctor.checks import Check, Verdict
 from dashboard.kube.errors import one_line
-from dashboard.models import Cluster
+from dashboard.models import Cluster, unstored_errors
 
 PING_SECONDS = 2  # How long workers get to answer.
 _NO_WORKER = "No Celery worker answers. Until one runs, and beat too, only `queuedeck poll` polls."
@@ -21,14 +22,20 @@ def check_database(prepare: Callable[[], None]) -> Check:
     where = f"{connection.display_name}, {config['NAME']}{host}"
     try:
         prepare()
-        Cluster.objects.filter(pk=0).update(error="")  # No row has this key, but it takes a write.
+        try_to_write()
     except (CommandError, OSError) as error:
         return Check(Verdict.FAILED, f"Database ({where}): {error}")
     except DatabaseError as error:
         return Check(
             Verdict.FAILED,
             f"Database ({where}) cannot be used ({one_line(str(error))}). "
-            "Check it, and DATABASE_URL.",
+            "Check it, that its disk has room, and DATABASE_URL.",
+        )
+    if unstored := [str(row) for row in Cluster.objects.all() if unstored_errors.error_of(row)]:
+        return Check(
+            Verdict.FAILED,
+            f"Database ({where}) takes this process's writes, but not those of the one that "
+            f"polls {', '.join(unstored)}. {unstored_errors.NOT_STORED}",
         )
     return Check(Verdict.OK, f"Database ({where}) is up to date, and takes writes.")
 
@@ -37,21 +44,14 @@ def check_broker() -> list[Check]:
     if not settings.REDIS_URL:
         return [Check(Verdict.OK, "No broker is set, so `queuedeck serve` polls by itself.")]
     import redis
-    from celery import Celery
     from celery.exceptions import OperationalError
 
-    seconds = settings.TIMEOUT_SECONDS
+    from dashboard import broker
+
+    if problem := broker.find_problem():
+        return [_no_broker(problem)]
     try:
-        with redis.Redis.from_url(
-            settings.REDIS_URL, socket_timeout=seconds, socket_connect_timeout=seconds
-        ) as broker:
-            broker.ping()
-    except ValueError:  # Its message may quote the password.
-        return [_no_broker("REDIS_URL is malformed; percent-encode its password")]
-    except redis.RedisError as error:
-        return [_no_broker(one_line(str(error)).rstrip("."))]
-    try:
-        with Celery(broker=settings.REDIS_URL, set_as_current=False) as app:
+        with broker.celery_app(set_as_current=False) as app:
             workers = len(app.control.ping(timeout=PING_SECONDS) or ())
     except (redis.RedisError, OperationalError) as error:  # As on a replica, which takes no writes.
         return [_no_broker(one_line(str(error)).rstrip("."))]

@@ -5,11 +5,12 @@ from argparse import _ActionsContainer
 from typing import Any
 
 from django.conf import settings
-from django.core.files import locks
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
 from django.db import DatabaseError, connection
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.migrations.executor import MigrationExecutor
 
+from dashboard.database.write_guard import WritesRefused, require_known
 from dashboard.kube.errors import DumpError, KubeError, one_line
 from dashboard.kube.kinds import NAMESPACE_NAME
 from dashboard.models import Cluster, UnreadableObject
@@ -49,6 +50,16 @@ def narrow_to_namespace(options: dict[str, Any]) -> None:
     settings.NAMESPACE = name
 
 
+def lacks_migrations(database: BaseDatabaseWrapper) -> bool:
+    """Raise CommandError if the database has a migration of a later release."""
+    executor = MigrationExecutor(database)
+    try:
+        require_known(set(executor.loader.applied_migrations))
+    except WritesRefused as error:
+        raise CommandError(error) from error
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
 class DatabaseCommand(BaseCommand):
     requires_system_checks = ()
     suppressed_base_arguments = {  # noqa: RUF012
@@ -66,7 +77,7 @@ class DatabaseCommand(BaseCommand):
         try:
             self.prepare_database()
             self.run(**options)
-        except (KubeError, DumpError) as error:
+        except (KubeError, DumpError, WritesRefused) as error:
             raise CommandError(error) from error
         except DatabaseError as error:
             raise CommandError(f"The database failed: {one_line(str(error))}") from error
@@ -90,18 +101,10 @@ class DatabaseCommand(BaseCommand):
             )
 
     def prepare_database(self) -> None:
-        with (settings.HOME / "migration.lock").open("w") as lock:
-            locks.lock(lock, locks.LOCK_EX)
-            executor = MigrationExecutor(connection)
-            unknown = executor.loader.applied_migrations.keys() - executor.loader.graph.nodes.keys()
-            if any(app == "dashboard" for app, _ in unknown):
-                raise CommandError(
-                    "A later release has migrated this database. Upgrade, or restore a backup."
-                )
-            if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
-                return
-            if connection.vendor != "sqlite" and not self.always_migrates:
-                raise CommandError(
-                    "The database lacks tables or is out of date. Run `queuedeck migrate`."
-                )
-            call_command("migrate", verbosity=0, skip_checks=True)
+        if not lacks_migrations(connection):
+            return
+        if connection.vendor != "sqlite" and not self.always_migrates:
+            raise CommandError(
+                "The database lacks tables or is out of date. Run `queuedeck migrate`."
+            )
+        call_command("migrate", verbosity=0, skip_checks=True)

@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db import models
 from msgspec import Struct
 
+from dashboard.database import clock
 from dashboard.domain.edits import Subject
 from dashboard.domain.lines import ToldPosition
 from dashboard.domain.setup import Setup
@@ -13,7 +14,7 @@ from dashboard.kube.client import Client
 from dashboard.kube.credentials import current_context
 from dashboard.kube.kinds import Kind
 from dashboard.kube.sync import Cursor
-from dashboard.models import past
+from dashboard.models import past, unstored_errors
 from dashboard.models.fields import record_field
 from dashboard.schedulers.protocol import Scheduler
 from dashboard.schedulers.registry import SCHEDULERS
@@ -59,6 +60,8 @@ class Cluster(models.Model):
     is_interrupted = models.BooleanField(default=False)  # A poll has failed since `polled_at`.
     has_unconfirmed = models.BooleanField(default=False)  # See `Figures.unconfirmed`.
     reviewed = record_field(list[str], default=list)  # The schedulers whose rules have been run.
+    # How far our clock was ahead of the API server's at the last poll, or 0 if they agreed.
+    clock_lead_seconds = models.BigIntegerField(default=0, db_default=0)
     lease_holder = models.TextField(default="")
     lease_ends_at = models.DateTimeField(null=True)
 
@@ -70,6 +73,8 @@ class Cluster(models.Model):
         cluster = super().from_db(*arguments, **options)
         if shown := past.shown():
             vars(cluster).update(shown.clusters.get(cluster.pk, {}))
+        elif not cluster.get_deferred_fields() and (error := unstored_errors.error_of(cluster)):
+            cluster.error, cluster.is_interrupted = error, True
         return cluster
 
     @property
@@ -78,7 +83,17 @@ class Cluster(models.Model):
 
     @property
     def is_stale(self) -> bool:
-        return not self.is_dump and self.was_silent_until(past.now())
+        """Tell whether the last good poll is too old, or dated in the future and so of any age."""
+        if self.is_dump or self.polled_at is None:
+            return False
+        now = past.now()
+        return self.was_silent_until(now) or self.polled_at > now + clock.MOST_SKEW
+
+    def earliest_now(self) -> datetime:
+        """Return the time by our clock or the API server's, whichever is earlier.
+
+        What cannot be taken back goes by this: a timed action, or the deletion of history."""
+        return clock.now() - timedelta(seconds=self.clock_lead_seconds)
 
     def has_gap_before(self, time: datetime) -> bool:
         """Since its last good poll."""

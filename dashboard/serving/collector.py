@@ -6,9 +6,9 @@ from datetime import timedelta
 from typing import NamedTuple, SupportsFloat
 
 from django.db.models import Count, Min
-from django.utils import timezone
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from dashboard.database import clock
 from dashboard.domain.findings import Severity
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
 from dashboard.models import AuditEntry, Cluster, Finding, Installation, Line, Queue, Workload
@@ -70,7 +70,7 @@ def _metric(family: Family) -> CounterMetricFamily | GaugeMetricFamily:
 
 def _samples(cluster: Cluster) -> Iterator[Sample]:
     if cluster.polled_at:
-        yield AGE, (), (timezone.now() - cluster.polled_at).total_seconds()
+        yield AGE, (), (clock.now() - cluster.polled_at).total_seconds()
     if not cluster.is_dump:
         yield from _health(cluster)
     for installation in cluster.installations:

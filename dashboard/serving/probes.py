@@ -6,14 +6,24 @@ from django.contrib.auth.decorators import login_not_required
 from django.db import Error, connection
 from django.db.migrations.loader import MigrationLoader
 from django.http import HttpRequest, HttpResponse
+from django.utils.deprecation import MiddlewareMixin
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
+
+from dashboard.database.write_guard import WritesRefused, require_known
 
 
 @login_not_required
 @require_safe
 def liveness(request: HttpRequest) -> HttpResponse:
     return _answer("ok")
+
+
+class LivenessMiddleware(MiddlewareMixin):
+    """Answers `/healthz` before a later middleware can ask the database who the user is."""
+
+    def process_request(self, request: HttpRequest) -> HttpResponse | None:
+        return liveness(request) if request.path_info == "/healthz" else None
 
 
 @login_not_required
@@ -29,6 +39,11 @@ def readiness(request: HttpRequest) -> HttpResponse:
         return _answer("The database cannot be read.", 503)
     if not applied >= _newest_migrations():
         return _answer("The database is out of date. Run `queuedeck migrate`.", 503)
+    try:
+        require_known(applied)
+    except WritesRefused as refusal:
+        # In a rolling upgrade, the old pods serve pages until the new ones are ready.
+        return _answer(f"ok, but read-only. {refusal}")
     return _answer("ok")
 
 

@@ -10,14 +10,33 @@ from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from waitress import wasyncore
 from waitress.server import create_server
+from waitress.task import ThreadedTaskDispatcher
 
 from dashboard.heap import collect_seldom
 
 logger = logging.getLogger(__name__)
 
+_THREADS = 8
 _MOST_HEADER_BYTES = 64 << 10  # The URL counts too.
 _MOST_CONNECTIONS = 900  # Below the usual limit of 1,024 open files.
 _LAST_REQUESTS_SECONDS = 20  # With the polls' last 4, within a pod's usual 30.
+
+
+class _Dispatcher(ThreadedTaskDispatcher):
+    """Gives `/healthz` a thread of its own, so that it never waits behind other requests."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.set_thread_count(_THREADS)
+        self._for_liveness = ThreadedTaskDispatcher()
+        self._for_liveness.set_thread_count(1)
+
+    def add_task(self, task: Any) -> None:
+        path = getattr(task.requests[0], "path", "")  # A malformed request has none.
+        if path in ("/healthz", f"{settings.SITE.path}/healthz"):
+            self._for_liveness.add_task(task)
+        else:
+            super().add_task(task)
 
 
 class Server:
@@ -28,7 +47,7 @@ class Server:
             get_wsgi_application(),
             map=self._sockets,
             sockets=[listener],
-            threads=8,
+            _dispatcher=_Dispatcher(),
             connection_limit=_MOST_CONNECTIONS,
             asyncore_use_poll=True,
             max_request_body_size=settings.DATA_UPLOAD_MAX_MEMORY_SIZE,

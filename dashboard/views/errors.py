@@ -2,12 +2,14 @@
 
 import sys
 
+from django.contrib.sessions.exceptions import SessionInterrupted
 from django.core.exceptions import DisallowedHost, RequestDataTooBig, TooManyFieldsSent
-from django.db import InterfaceError, OperationalError
+from django.db import Error, InterfaceError, OperationalError, ProgrammingError, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
 
+from dashboard.database.write_guard import WritesRefused, require_writable
 from dashboard.views.frame import render_page
 
 _BAD_REQUESTS: dict[type, str] = {
@@ -27,6 +29,9 @@ def refusal(request: HttpRequest, status: int, title: str, detail: str) -> HttpR
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    # Django takes any failure to save a session for a sign-out in another request.
+    if isinstance(exception, SessionInterrupted) and (response := _if_upgraded(request)):
+        return response
     detail = _BAD_REQUESTS.get(type(exception), "The request is malformed.")
     return refusal(request, 400, "Bad request", detail)
 
@@ -53,12 +58,37 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    if isinstance(sys.exception(), OperationalError | InterfaceError):
+    error = sys.exception()
+    if isinstance(error, WritesRefused):
+        return _read_only(request, error)
+    # A later release's migration may have dropped a column that this one reads.
+    is_missing_column = isinstance(error, ProgrammingError) or "no such" in str(error)
+    if is_missing_column and (response := _if_upgraded(request)):
+        return response
+    if isinstance(error, OperationalError | InterfaceError):
         detail = "The database is down, busy or full. Try again in a moment."
         if request.method == "POST":
             detail += " If this was to change something, check first whether it did."
-        response = refusal(request, 503, "Queuedeck cannot use its database", detail)
-        response["Retry-After"] = "5"
-        return response
+        return _unavailable(request, "Queuedeck cannot use its database", detail)
     detail = "Try again in a moment. The server's log has the details."
     return refusal(request, 500, "Queuedeck failed to answer", detail)
+
+
+def _if_upgraded(request: HttpRequest) -> HttpResponse | None:
+    try:
+        require_writable(connection)
+    except WritesRefused as error:
+        return _read_only(request, error)
+    except Error:
+        pass
+    return None
+
+
+def _read_only(request: HttpRequest, error: WritesRefused) -> HttpResponse:
+    return _unavailable(request, "Queuedeck is being upgraded", str(error))
+
+
+def _unavailable(request: HttpRequest, title: str, detail: str) -> HttpResponse:
+    response = refusal(request, 503, title, detail)
+    response["Retry-After"] = "5"
+    return response

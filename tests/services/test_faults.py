@@ -215,7 +215,8 @@ def test_a_full_sqlite_refuses_actions_and_recovers_once_it_has_room(tmp_path, p
         until(lambda: "cannot use the database" in site.log.read_text())
 
         observer.sees_stale_data()
-        assert b"the database has room" in observer.page().data
+        assert b"its disk may be full" in observer.page().data
+        assert "its disk may be full" in site.rows("clusters")[0]["error"]
         assert observer.stored() == before
         assert observer.get("/readyz").status == 200
         refused = observer.act("pause")

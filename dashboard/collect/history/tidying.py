@@ -11,11 +11,11 @@ from math import inf
 
 from django.conf import settings
 from django.db import transaction
-from django.utils import timezone
 
 from dashboard.collect.history.folding import fold
 from dashboard.collect.history.retention import Rows, details_before, hours_before
 from dashboard.collect.lease import Lease, LeaseLost
+from dashboard.database import clock as shared_clock
 from dashboard.domain.history.clock import DAY, HOUR, round_down, second_of
 from dashboard.models import Cluster, Queue, Retention
 from dashboard.models.editions import changing_edition
@@ -29,8 +29,10 @@ _LONGEST_REST = 0.1  # A writer that waits for SQLite looks again at least this 
 def tidy(cluster: Cluster, seconds: float = inf) -> bool:
     """Tells whether all is done. It is not if time ran out, or if another process is at it."""
     marks = Retention.of(cluster)
-    if not cluster.polled_at or not _is_due(marks, cluster.polled_at):
+    if not cluster.polled_at or not _is_due(cluster, marks, cluster.polled_at):
         return True
+    if not cluster.is_dump and cluster.polled_at > shared_clock.now() + shared_clock.MOST_SKEW:
+        return True  # The next poll moves its history to the present first.
     Retention.objects.get_or_create(cluster=cluster)
     lease = Lease(Retention.objects.filter(cluster=cluster))
     if not lease.acquire(timedelta()):
@@ -46,8 +48,8 @@ def tidy(cluster: Cluster, seconds: float = inf) -> bool:
         lease.release()
 
 
-def _is_due(marks: Retention, polled_at: datetime) -> bool:
-    detail_from, hours_from = _horizons(polled_at)
+def _is_due(cluster: Cluster, marks: Retention, polled_at: datetime) -> bool:
+    detail_from, hours_from = _horizons(cluster, polled_at)
     return (
         marks.folded_until < round_down(second_of(polled_at), HOUR)
         or marks.detail_from < detail_from
@@ -56,9 +58,9 @@ def _is_due(marks: Retention, polled_at: datetime) -> bool:
     )
 
 
-def _horizons(polled_at: datetime) -> tuple[int, int]:
-    """A dump that is dated in the future must not wipe the history before it."""
-    last = min(polled_at, timezone.now())
+def _horizons(cluster: Cluster, polled_at: datetime) -> tuple[int, int]:
+    """A dump or poll that is dated in the future must not wipe the history before it."""
+    last = min(polled_at, cluster.earliest_now())
     year, month = divmod(last.year * 12 + last.month - 1 - settings.HOURLY_MONTHS, 12)
     months_ago = last.replace(year, month + 1, min(last.day, monthrange(year, month + 1)[1]))
     detail_from = max(0, round_down(second_of(last), HOUR) - settings.DETAIL_DAYS * DAY)
@@ -67,7 +69,8 @@ def _horizons(polled_at: datetime) -> tuple[int, int]:
 
 def _steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Iterator[None]:
     marks = Retention.of(cluster)
-    detail_from, hours_from = map(max, _horizons(polled_at), (marks.detail_from, marks.hours_from))
+    horizons = _horizons(cluster, polled_at)
+    detail_from, hours_from = map(max, horizons, (marks.detail_from, marks.hours_from))
     end = round_down(second_of(polled_at), HOUR)
     for span in _unfolded(cluster, max(marks.folded_until, hours_from), end):
         lease.keep()

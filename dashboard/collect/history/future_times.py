@@ -1,0 +1,169 @@
+"""Brings back to the present what polls have dated in the future, by a clock that was fast.
+
+Their true times are lost, and only known to be past. So those polls keep their order, a
+microsecond apart, and the span since the last poll that was dated rightly is a gap."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.db.models import F, Q, QuerySet
+from msgspec.structs import replace
+
+from dashboard.collect.bulk import batched
+from dashboard.domain.history.clock import DAY, HOUR, micros, round_down, round_up, second_of
+from dashboard.domain.timeline import Step as TimelineStep
+from dashboard.domain.workloads import Progress
+from dashboard.models import (
+    ChartDay,
+    Cluster,
+    Ending,
+    Finding,
+    LineRevision,
+    ObjectRevision,
+    Queue,
+    QueueChange,
+    QueueRevision,
+    Retention,
+    Snapshot,
+    Step,
+    UsageDay,
+    Wait,
+    Workload,
+    WorkloadObject,
+    WorkloadRevision,
+)
+from dashboard.models.editions import renew_edition
+from dashboard.models.spans import FOREVER, Spanned, span_columns
+
+_SPAN = ("since", "until")
+_OF_WORKLOADS = ("changed_at", "deleted_at", "waiting_since")
+_OF_FINDINGS = ("suspected_at", "first_seen_at", "reopened_at", "resolved_at")
+
+
+class _Table(NamedTuple):
+    rows: QuerySet[Any]
+    datetimes: tuple[str, ...] = ()
+    microseconds: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return *self.datetimes, *self.microseconds
+
+    def after(self, now: datetime) -> QuerySet[Any]:
+        is_later = Q()
+        for column in self.datetimes:
+            is_later |= Q(**{f"{column}__gt": now})
+        for column in self.microseconds:
+            is_later |= Q(**{f"{column}__range": (micros(now) + 1, FOREVER - 1)})
+        return self.rows.filter(is_later)
+
+
+class _Mover:
+    """Gives each future time its new one. Times that were equal stay equal."""
+
+    def __init__(self, now: datetime, times: set[int]) -> None:
+        self._now = now
+        future = sorted(time for time in times if micros(now) < time < FOREVER)
+        self._ranks: Mapping[int, int] = {time: rank for rank, time in enumerate(future, 1)}
+        self.last = now + len(future) * timedelta.resolution
+
+    def moved(self, time: Any) -> Any:
+        """Take a datetime, a number of microseconds or None, and return the same type."""
+        if isinstance(time, int):
+            return micros(self._now) + self._ranks[time] if time in self._ranks else time
+        if time is None or time <= self._now:
+            return time
+        return self._now + self._ranks.get(micros(time), 0) * timedelta.resolution
+
+    def timeline(self, steps: tuple[TimelineStep, ...]) -> tuple[TimelineStep, ...]:
+        """Leave the exact steps alone, since their times are the cluster's own."""
+        return tuple(
+            step if step.is_exact else replace(step, at=self.moved(step.at)) for step in steps
+        )
+
+    def progress(self, progress: Progress) -> Progress:
+        return replace(progress, read_at=self.moved(progress.read_at))
+
+
+def move_to_present(cluster: Cluster, now: datetime) -> None:
+    """Call it in a transaction that has the cluster's lease."""
+    tables = list(_tables(cluster))
+    times = {
+        time if isinstance(time, int) else micros(time)
+        for table in tables
+        for row in table.after(now).values_list(*table.columns).distinct()
+        for time in row
+        if time is not None
+    }
+    mover = _Mover(now, times)
+    for table in tables:
+        _move_rows(cluster, table, now, mover)
+    _move_workload_parts(cluster, mover)
+    # A jump of the clock alone is no outage.
+    shortest_outage = timedelta(seconds=settings.STALE_SECONDS)
+    cluster.gaps.filter(end__gt=now, start__gte=F("end") - shortest_outage).delete()
+    _unfold(cluster, second_of(now))
+    for name, state in cluster.kinds.items():
+        cursor = state.cursor
+        if cursor:
+            cursor = replace(cursor, listed_at=mover.moved(cursor.listed_at))
+        refused_since = mover.moved(state.refused_since)
+        cluster.kinds[name] = replace(state, cursor=cursor, refused_since=refused_since)
+    cluster.first_polled_at = mover.moved(cluster.first_polled_at)
+    cluster.polled_at = mover.last
+    cluster.save(update_fields=["kinds", "first_polled_at", "polled_at"])
+    renew_edition(cluster)
+
+
+def _tables(cluster: Cluster) -> Iterator[_Table]:
+    yield _Table(cluster.gaps.all(), ("start", "end"))
+    yield _Table(Snapshot.objects.filter(queue__cluster=cluster), ("at",))
+    yield _Table(Queue.objects.filter(cluster=cluster), ("deleted_at",))
+    yield _Table(QueueChange.objects.filter(cluster=cluster), ("at", "not_before"))
+    yield _Table(Finding.objects.filter(cluster=cluster), _OF_FINDINGS)
+    yield _Table(Step.objects.filter(entry__cluster=cluster), ("changed_at",))
+    yield _Table(Workload.objects.filter(cluster=cluster), _OF_WORKLOADS, ("unchanged_since",))
+    yield _Table(WorkloadRevision.objects.filter(cluster=cluster), _OF_WORKLOADS, _SPAN)
+    for model in QueueRevision, LineRevision, ObjectRevision:
+        yield _Table(model.objects.filter(cluster=cluster), microseconds=_SPAN)
+    yield _Table(Wait.objects.filter(place__cluster=cluster), microseconds=_SPAN)
+    yield _Table(Ending.objects.filter(place__cluster=cluster), microseconds=("at",))
+
+
+def _move_rows(cluster: Cluster, table: _Table, now: datetime, mover: _Mover) -> None:
+    every_row = table.rows.model._base_manager
+    for keys in batched(list(table.after(now).values_list("pk", flat=True))):
+        for row in every_row.filter(pk__in=keys):
+            new = {column: mover.moved(getattr(row, column)) for column in table.columns}
+            if isinstance(row, Spanned):
+                new |= span_columns(cluster.pk, new["since"], new["until"])
+            if isinstance(row, Workload | WorkloadRevision):
+                new["timeline"] = mover.timeline(row.timeline)
+                new["progress"] = mover.progress(row.progress)
+            every_row.filter(pk=row.pk).update(**new)
+
+
+def _move_workload_parts(cluster: Cluster, mover: _Mover) -> None:
+    parts = WorkloadObject.objects.filter(cluster=cluster)
+    for keys in batched(list(parts.values_list("pk", flat=True))):
+        for key, record in parts.filter(pk__in=keys).values_list("pk", "record"):
+            if (progress := mover.progress(record.progress)) != record.progress:
+                parts.filter(pk=key).update(record=replace(record, progress=progress))
+
+
+def _unfold(cluster: Cluster, second: int) -> None:
+    """Have today folded again, if hours that are still to come have been folded into it."""
+    marks = Retention.of(cluster)
+    marks.lease_holder, marks.lease_ends_at = "", None  # This stops a tidying that is under way.
+    hour, midnight = round_down(second, HOUR), round_down(second, DAY)
+    if marks.folded_until > hour:
+        has_details_of_today = marks.detail_from <= midnight
+        marks.folded_until = midnight if has_details_of_today else hour
+        first_day = round_up(marks.folded_until, DAY)
+        ChartDay.objects.filter(cluster=cluster, day__gte=first_day).delete()
+        UsageDay.objects.filter(place__cluster=cluster, day__gte=first_day).delete()
+    marks.detail_from = min(marks.detail_from, hour)
+    marks.hours_from = min(marks.hours_from, midnight)
+    marks.save()

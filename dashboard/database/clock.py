@@ -1,0 +1,35 @@
+"""The time that all processes share: PostgreSQL's, or with SQLite that of the one machine."""
+
+import time
+from datetime import datetime, timedelta
+
+from django.db import connection
+from django.utils import timezone
+
+# Clocks that are further apart than this are not merely inexact: one of them is wrong.
+MOST_SKEW = timedelta(minutes=1)
+
+_AGREEMENT = timedelta(seconds=2)
+_ASK_EVERY_SECONDS = 10
+
+_last_answer: tuple[datetime, float] | None = None  # With the monotonic time when it came.
+
+
+def now() -> datetime:
+    """Return the shared time. That is this machine's own for as long as the two agree."""
+    if connection.vendor != "postgresql":
+        return timezone.now()
+    shared, own = _postgresql_time(), timezone.now()
+    return own if abs(own - shared) < _AGREEMENT else shared
+
+
+def _postgresql_time() -> datetime:
+    global _last_answer
+    answer = _last_answer
+    if answer is None or not 0 <= time.monotonic() - answer[1] < _ASK_EVERY_SECONDS:
+        connection.close_if_health_check_failed()
+        connection.ensure_connection()
+        with connection.wrap_database_errors:
+            (told,) = connection.connection.execute("SELECT clock_timestamp()").fetchone()
+        answer = _last_answer = told, time.monotonic()
+    return answer[0] + timedelta(seconds=time.monotonic() - answer[1])

@@ -1,0 +1,77 @@
+"""Every kind of write is refused once a later release has migrated the database."""
+
+import pytest
+from django.contrib.auth.models import User
+from django.db import connection, transaction
+from django.db.migrations.recorder import MigrationRecorder
+
+from dashboard.background import ticks
+from dashboard.collect.clusters import Target
+from dashboard.database.write_guard import WritesRefused
+from dashboard.models import Cluster, Workload
+from tests.support import builders as b
+from tests.support.acting import act, changes, in_hours, pass_hours
+from tests.support.two_teams import RESEARCH
+
+pytestmark = [pytest.mark.also_on_postgresql, pytest.mark.django_db(transaction=True)]
+
+
+@pytest.fixture
+def migrate():
+    recorder, applied = MigrationRecorder(connection), []
+
+    def record(app="dashboard"):
+        recorder.record_applied(app, "9999_later")
+        applied.append(app)
+
+    yield record
+    for app in applied:
+        recorder.record_unapplied(app, "9999_later")
+
+
+@pytest.mark.parametrize("app", ["dashboard", "auth", "a_new_app"])
+def test_each_kind_of_write_is_refused_and_reads_go_on(migrate, app):
+    user = User.objects.create(username="ann")
+    migrate(app)
+
+    for write in (
+        lambda: User.objects.create(username="bob"),
+        lambda: User.objects.bulk_create([User(username="bob"), User(username="cy")]),
+        lambda: User.objects.update(is_active=False),
+        transaction.atomic(user.save),
+        user.delete,
+    ):
+        with pytest.raises(WritesRefused, match=f"{app}.9999_later"):
+            write()
+
+    assert list(User.objects.values_list("username", "is_active")) == [("ann", True)]
+
+
+def test_the_rows_of_an_app_that_earlier_releases_had_do_not_count(migrate):
+    migrate("knox")
+
+    assert User.objects.create(username="ann").pk == User.objects.get().pk
+
+
+def test_a_poll_that_is_under_way_stores_nothing(fake, migrate, monkeypatch):
+    fake.poll()
+    fake.put(b.workload("late"))
+    monkeypatch.setattr("dashboard.collect.poll.first_drafters", lambda *_: migrate() or {})
+
+    with pytest.raises(WritesRefused):
+        fake.poll()
+
+    assert (Workload.objects.count(), Cluster.objects.get().polls) == (5, 1)
+
+
+def test_a_timed_undo_is_not_sent(fake, admin, migrate, settings):
+    settings.ALLOW_ACTIONS = True
+    fake.poll()
+    act(admin, RESEARCH, "pause", until=in_hours(1))
+    pass_hours(2)
+    migrate()
+
+    with pytest.raises(WritesRefused):
+        ticks.act_if_due(Target("prod", "prod"))
+
+    assert len(changes(fake)) == 1
