@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from django.db import transaction
-from django.utils import timezone
 
 from dashboard.actions import plans, rights
 from dashboard.actions.catalog.undo import Undo
@@ -29,6 +28,7 @@ from dashboard.collect import intents
 from dashboard.collect.assessing.action_outcomes import Observation, complete, observe
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.collect.poll import poll
+from dashboard.database import clock
 from dashboard.domain.intents import SettingKey, Transfer
 from dashboard.kube.errors import Outdated
 from dashboard.kube.kinds import Kind
@@ -89,7 +89,7 @@ class Run:
         return found
 
     def send(self, step: Step, call: Call) -> None:
-        sent = Sent(call.method, call.path, call.body, timezone.now(), call.is_dry)
+        sent = Sent(call.method, call.path, call.body, clock.now(), call.is_dry)
         step.requests = [*step.requests[1 - _MOST_REQUESTS :], sent]
         was_watched = step.is_watched  # For an earlier request, which may yet arrive.
         if not call.is_dry:
@@ -225,7 +225,7 @@ class Run:
         return found, self._seen(target, found)
 
     def _seen(self, target: Target, found: Found) -> Observation:
-        return Observation(target, self.around.record(target), found.version, timezone.now())
+        return Observation(target, self.around.record(target), found.version, clock.now())
 
     @transaction.atomic
     def _complete(self, step: Step, seen: Observation, outcome: Outcome) -> None:

@@ -10,6 +10,7 @@ from django.db.models import Max, Q
 from django.utils import timezone
 from msgspec import Struct
 
+from dashboard.database import clock
 from dashboard.domain.edits import Edit
 from dashboard.domain.intents import Intent, Origin, Transfer
 from dashboard.models.clusters import Cluster, ClusterObject
@@ -127,7 +128,7 @@ class AuditEntry(ClusterObject, _OnTarget):
     def is_overdue(self) -> bool:
         return (
             self.next_at is not None
-            and (timezone.now() - self.next_at).total_seconds() > settings.STALE_SECONDS
+            and (clock.now() - self.next_at).total_seconds() > settings.STALE_SECONDS
         )
 
     @property
@@ -245,7 +246,7 @@ class Step(_OnTarget):
         return same.exclude(pk=self.pk)
 
     def end(self, outcome: Outcome, message: str = "") -> None:
-        self.outcome, self.message, self.changed_at = outcome, message, timezone.now()
+        self.outcome, self.message, self.changed_at = outcome, message, clock.now()
         self.save()
 
     @transaction.atomic

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 from django.db import models
 from django.db.models.sql import Query
 from django.db.models.sql.datastructures import BaseTable
-from django.utils import timezone
+
+from dashboard.database import clock
 
 M = TypeVar("M", bound=models.Model)
 
@@ -43,7 +44,7 @@ def shown() -> Past | None:
 
 
 def now() -> datetime:
-    return past.at if (past := shown()) else timezone.now()
+    return past.at if (past := shown()) else clock.now()
 
 
 class _Table(BaseTable):
