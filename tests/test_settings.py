@@ -34,6 +34,8 @@ ISSUER = {"QUEUEDECK_OIDC_CLIENT_ID": "queuedeck"}
         ("QUEUEDECK_RBAC", "on", {}),
         ("DATABASE_URL", "mysql://me:hunter2@127.0.0.1/x", {}),
         ("REDIS_URL", "127.0.0.1", {}),
+        ("REDIS_URL", "rediss://:hunter2@127.0.0.1?ssl_cert_reqs=never", {}),
+        ("REDIS_URL", "rediss://:hunter2@127.0.0.1?ssl_check_hostname=flase", {}),
         ("REDIS_URL", "redis://:hunter2/x@127.0.0.1", {}),
     ],
 )

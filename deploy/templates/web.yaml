@@ -37,7 +37,6 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 10
             timeoutSeconds: 10
-          {{- /* Patient, since it waits for a thread behind requests that wait for the database. */}}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 30
