@@ -5,6 +5,7 @@ from argparse import _ActionsContainer
 from typing import Any
 
 from django.conf import settings
+from django.core.files import locks
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
 from django.db import DatabaseError, connection
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -101,10 +102,13 @@ class DatabaseCommand(BaseCommand):
             )
 
     def prepare_database(self) -> None:
-        if not lacks_migrations(connection):
-            return
-        if connection.vendor != "sqlite" and not self.always_migrates:
-            raise CommandError(
-                "The database lacks tables or is out of date. Run `queuedeck migrate`."
-            )
-        call_command("migrate", verbosity=0, skip_checks=True)
+        # Of commands that start together, only one must migrate: that refuses the others' writes.
+        with (settings.HOME / "start.lock").open("w") as lock:
+            locks.lock(lock, locks.LOCK_EX)
+            if not lacks_migrations(connection):
+                return
+            if connection.vendor != "sqlite" and not self.always_migrates:
+                raise CommandError(
+                    "The database lacks tables or is out of date. Run `queuedeck migrate`."
+                )
+            call_command("migrate", verbosity=0, skip_checks=True)

@@ -80,7 +80,7 @@ def test_a_fast_poll_leaves_nothing_in_the_future(fake, admin):
     assert (is_recent(cluster.polled_at), cluster.is_stale, cluster.warnings) == (True, False, [])
     assert (future_times(), Gap.objects.count()) == (set(), 0)
     assert pending_counts()[-3:] == [2, 3, 4]
-    assert len(rows(admin, "workloads/?at=now")) == 7
+    assert len(rows(admin, "workloads", at="now")) == 7
 
 
 def test_on_postgresql_a_poll_has_the_databases_time_and_on_sqlite_a_warning(fake):
@@ -112,7 +112,7 @@ def test_history_that_is_already_in_the_future_is_moved_to_the_present_in_order(
 
     assert (future_times(), Snapshot.objects.count()) == (set(), snapshots)
     assert [count for count, _ in groupby(pending_counts())] == [2, 3, 4, 3]
-    names = {row["job_name"] for row in rows(admin, "workloads/?at=now")}
+    names = {row["job"]["name"] for row in rows(admin, "workloads", at="now")}
     assert ("one" in names, "two" in names) == (False, True)
     Cluster.objects.update(polled_at=timezone.now() + timedelta(seconds=1))  # Reports end there.
     assert sum(row["withdrawn"] for row in report(admin, "waits")["results"]) == 1
