@@ -95,6 +95,21 @@ class Service:
         self._stack.close()
 
     @contextmanager
+    def frozen(self):
+        """Stop it and its children. The kernel still takes connections and data for them."""
+        stopped = [self.process.pid]
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            for child in descendants(self.process.pid):
+                with suppress(ProcessLookupError):
+                    os.kill(child, signal.SIGSTOP)
+                    stopped.append(child)
+            yield
+        finally:
+            for pid in reversed(stopped):
+                os.kill(pid, signal.SIGCONT)
+
+    @contextmanager
     def down(self, by=signal.SIGKILL):
         self.process.send_signal(by)
         self.process.wait(60)
