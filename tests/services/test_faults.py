@@ -148,6 +148,16 @@ class TestWithCelery:
         assert observer.act("resume").status == 200
         fleet.team.expect("resume")
 
+    def test_workers_give_up_on_a_frozen_postgresql_even_in_mid_commit(self, fleet):
+        with fleet.holding(MID_COMMIT):
+            fleet.team.play_round()
+            until(fleet.held)
+            with fleet.postgres.frozen():
+                fleet.until_each_says(fleet.named("worker"), "PostgreSQL does not answer")
+        end_leases(fleet)
+
+        recovers(fleet)
+
     def test_what_changed_while_the_api_server_was_down_is_caught_up(self, fleet, plane):
         observer, gaps = fleet.observer, len(fleet.observer.gaps())
         with fleet.holding(MID_COMMIT):

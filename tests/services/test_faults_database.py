@@ -1,12 +1,10 @@
 """A database that freezes, fills up or moves past us. docs/faults.md describes them."""
 
-import os
 import shutil
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -17,7 +15,7 @@ from tests.support import builders as b
 from tests.support import servers
 from tests.support.fake_cluster import FakeCluster
 from tests.support.faults import METRICS_TOKEN, SETTINGS, Observer, Team, messages
-from tests.support.processes import BIN, ROOT, Installation, descendants, program, running, until
+from tests.support.processes import BIN, ROOT, Installation, program, running, until
 
 pytestmark = pytest.mark.services
 
@@ -56,21 +54,6 @@ with transaction.atomic():
     while not pathlib.Path("commit").exists():
         time.sleep(0.05)
 """
-
-
-@contextmanager
-def frozen(postgres):
-    stopped = [postgres.process.pid]
-    os.kill(postgres.process.pid, signal.SIGSTOP)
-    try:
-        for backend in descendants(postgres.process.pid):
-            with suppress(ProcessLookupError):
-                os.kill(backend, signal.SIGSTOP)
-                stopped.append(backend)
-        yield
-    finally:
-        for pid in stopped:
-            os.kill(pid, signal.SIGCONT)
 
 
 class OnPostgres:
@@ -115,7 +98,7 @@ class TestOnPostgresql:
             lambda: observer.get("/metrics", Authorization=f"Bearer {METRICS_TOKEN}"),
             lambda: observer.get("/readyz"),
         ] * 10
-        with ThreadPoolExecutor(len(requests)) as pool, frozen(served.postgres):
+        with ThreadPoolExecutor(len(requests)) as pool, served.postgres.frozen():
             waiting = [pool.submit(request) for request in requests]
             observer.team.play_round()
 
