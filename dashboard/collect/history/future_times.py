@@ -18,6 +18,7 @@ from dashboard.domain.workloads import Progress
 from dashboard.models import (
     ChartDay,
     Cluster,
+    DeletedNamespace,
     Ending,
     Finding,
     LineRevision,
@@ -121,6 +122,7 @@ def _tables(cluster: Cluster) -> Iterator[_Table]:
     yield _Table(cluster.gaps.all(), ("start", "end"))
     yield _Table(Snapshot.objects.filter(queue__cluster=cluster), ("at",))
     yield _Table(Queue.objects.filter(cluster=cluster), ("deleted_at",))
+    yield _Table(DeletedNamespace.objects.filter(cluster=cluster), ("deleted_at",))
     yield _Table(QueueChange.objects.filter(cluster=cluster), ("at", "not_before"))
     yield _Table(Finding.objects.filter(cluster=cluster), _OF_FINDINGS)
     yield _Table(Step.objects.filter(entry__cluster=cluster), ("changed_at",))

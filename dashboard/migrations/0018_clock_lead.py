@@ -3,7 +3,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("dashboard", "0015_intents_of_earlier_actions"),
+        ("dashboard", "0017_rights_from_kubernetes"),
     ]
 
     operations = [
