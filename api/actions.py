@@ -77,7 +77,7 @@ class _Acting(VisibleRows):
         """The body is read only for those whom some action may be open to."""
         access = self.access
         has_role = any(catalog.has_role_for(access, addressee, name) for name in catalog.ACTIONS)
-        if not (has_role or access.kubernetes_user(addressee.cluster)):
+        if not (has_role or addressee.cluster in access.rbac_clusters):
             catalog.require_right(self.access, addressee, None)
         if isinstance(request.data, Mapping):
             catalog.require_right(self.access, addressee, request.data.get("action"))

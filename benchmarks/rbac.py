@@ -7,6 +7,7 @@ It starts a kube-apiserver on loopback, in a temporary folder, and takes about t
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -54,7 +55,9 @@ def report(what: str, times: list[float]) -> None:
 
 
 def measure(url: str, bindings: list[Binding]) -> None:
-    report("A user's first request", [seconds(partial(ask, url, user)) for user in USERS])
+    with ThreadPoolExecutor(len(USERS)) as pool:
+        first = pool.map(seconds, (partial(ask, url, user) for user in USERS))
+        report(f"The first requests of {len(USERS)} users at once", list(first))
     times, end = [], time.monotonic() + 60
     while time.monotonic() < end:
         times += [seconds(partial(ask, url, user)) for user in USERS]

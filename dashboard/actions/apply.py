@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from django.db import InterfaceError, OperationalError, transaction
 
-from dashboard.actions import plans, running
+from dashboard.actions import catalog, plans, rights, running
 from dashboard.actions.catalog.base import Action
 from dashboard.actions.catalog.undo import Cancel
 from dashboard.actions.errors import ActionError, ClusterFailed, Conflict, OutcomeUnknown
@@ -83,6 +83,9 @@ def apply(access: Access, action: Action) -> Result:
 def _cancel(access: Access, action: Cancel) -> Result:
     """Drop what an action has still to do."""
     entry = action.entry
+    if not catalog.has_role_for(access, entry, action.name):  # It has no step to ask at.
+        needed = (right for _, right in action.needed_rights(entry))
+        rights.require(access, entry.cluster, needed, max_age=0)
     with _turn(entry.cluster), transaction.atomic():
         if earlier := _same_request(access, action):
             return _again(access, earlier)

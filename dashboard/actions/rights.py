@@ -14,12 +14,23 @@ from dashboard.schedulers.changes import Request
 _MOST_NAMED = 3
 
 
-def require(access: Access, cluster: Cluster, rights: Iterable[Right]) -> None:
+def require(
+    access: Access, cluster: Cluster, rights: Iterable[Right], max_age: float = rbac.RENEW_SECONDS
+) -> None:
     """Raise NotAllowed unless the cluster has lately said that the user has all these rights."""
     try:
-        _require(access, cluster, rights, rbac.RENEW_SECONDS)
+        _require(access, cluster, rights, max_age)
     except rbac.ReviewFailed as error:
         raise NotAllowed(str(error)) from error
+
+
+def is_refused(access: Access, cluster: Cluster, rights: Iterable[Right]) -> bool:
+    """Tell whether the user is known to lack one. A review that fails does not show that."""
+    user = access.kubernetes_user(cluster)
+    try:
+        return user is None or bool(rbac.missing_rights(cluster, user, rights))
+    except rbac.ReviewFailed:
+        return False
 
 
 def require_seen(access: Access, targets: Iterable[Target]) -> None:

@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
 
-from dashboard.actions import running
+from dashboard.actions import rights, running
 from dashboard.actions.catalog.undo import Cancel
 from dashboard.actions.steps import call_off
 from dashboard.models import AuditEntry, Cluster, Outcome
@@ -23,12 +23,13 @@ def unbacked(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
         return Access(user)
 
     def is_backed(entry: AuditEntry) -> bool:
-        """What RBAC allowed is reviewed again as each of its steps is sent."""
         if entry.user is None:
             return False
         access = access_of(entry.user)
-        is_by_rbac = entry.kubernetes_user and access.kubernetes_user(entry.cluster)
-        return access.may_act(entry.cluster) or bool(is_by_rbac)
+        if access.may_act(entry.cluster) or not entry.kubernetes_user:
+            return access.may_act(entry.cluster)
+        needed = (right for _, right in Cancel.needed_rights(entry))  # Those of all its steps.
+        return not rights.is_refused(access, entry.cluster, needed)
 
     not_begun = entries.filter(outcome=Outcome.SCHEDULED, concerns=None)
     return [

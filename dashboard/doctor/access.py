@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from django.conf import settings
 
 from dashboard.doctor.checks import Check, Verdict
+from dashboard.doctor.rights import check_right
 from dashboard.domain.units import say_all
 from dashboard.kube import about
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, KubeError
-from dashboard.kube.kinds import Right
+from dashboard.kube.kinds import NAMESPACE, Right
 from dashboard.models import Cluster
 from dashboard.queries import rbac
 from dashboard.schedulers.protocol import Scheduler
@@ -58,6 +59,8 @@ def check_rbac(client: Client, cluster: Cluster, served: list[Scheduler]) -> Ite
         yield Check(Verdict.LIMITED, f"{cause} Lost without it: all rights that RBAC gives users.")
         return
     yield Check(Verdict.OK, f"Granted: {about.REVIEWING}, for the rights that RBAC gives users.")
+    yield check_right(client, about.LISTING_BINDINGS, "finding a user's namespaces quickly")
+    yield check_right(client, Right("list", NAMESPACE), "the rights of users in single namespaces")
     if open_to_all:
         yield Check(
             Verdict.LIMITED,

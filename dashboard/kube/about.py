@@ -1,5 +1,6 @@
 """What a cluster says of itself, of us and of our users. None of these requests stores anything."""
 
+from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from msgspec import Struct
 
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, NotFound
-from dashboard.kube.kinds import NAMESPACE, Identified, Kind, Right
+from dashboard.kube.kinds import NAMESPACE, Identified, Identity, Kind, Right
 
 # It is made with the cluster, and cannot be deleted.
 CLUSTER_ID = Right("get", NAMESPACE, name="kube-system")
@@ -15,6 +16,8 @@ _ACCESS_REVIEW = Kind(
     "authorization.k8s.io", "SubjectAccessReview", "subjectaccessreviews", ("v1",)
 )
 REVIEWING = Right("create", _ACCESS_REVIEW)
+_ROLE_BINDING = Kind("rbac.authorization.k8s.io", "RoleBinding", "rolebindings", ("v1",), True)
+LISTING_BINDINGS = Right("list", _ROLE_BINDING)
 
 
 class UserInfo(NamedTuple):
@@ -31,6 +34,20 @@ class Decision(Struct, frozen=True):
 
 class _AccessReview(Struct):
     status: Decision
+
+
+class _Subject(Struct, frozen=True):
+    kind: str
+    name: str
+
+
+class _RoleBinding(Struct):
+    metadata: Identity
+    subjects: list[_Subject] | None = None
+
+
+class _RoleBindings(Struct):
+    items: list[_RoleBinding] | None = None
 
 
 class _UserInfo(Struct):
@@ -72,6 +89,16 @@ def review(client: Client, user: UserInfo, right: Right) -> Decision:
     }
     body = {"apiVersion": f"{_ACCESS_REVIEW.group}/v1", "kind": _ACCESS_REVIEW.name, "spec": spec}
     return client.create(_AccessReview, _ACCESS_REVIEW.collection_path("v1"), body).status
+
+
+def bound_namespaces(client: Client) -> dict[tuple[str, str], set[str]]:
+    """Return the namespaces in which a RoleBinding names a subject, by its kind and name."""
+    path = _ROLE_BINDING.collection_path("v1")
+    found = defaultdict(set)
+    for binding in client.get(_RoleBindings, path, {"resourceVersion": 0}).items or ():
+        for subject in binding.subjects or ():
+            found[subject.kind, subject.name].add(binding.metadata.namespace)
+    return dict(found)
 
 
 def cluster_uid(client: Client) -> str:

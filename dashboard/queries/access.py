@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
+from django.db.models.expressions import Combinable
+from django.db.models.functions import Coalesce
 from django.db.models.lookups import IsNull
 
 from dashboard.domain.queues import Level, QueueKey
@@ -316,7 +318,11 @@ class Access:
     def _own_rows(self, model: type[ClusterObject]) -> Q:
         if not (self._predecessors and model in _ENDED_AT):
             return self._in_own_namespaces
-        is_earlier = Q(deleted_at__gte=OuterRef(_ENDED_AT[model]))
+        ended_at: Combinable = OuterRef(_ENDED_AT[model])
+        if model is AuditEntry:  # An undo or a cancellation repeats what its action named.
+            action = OuterRef("concerns__concerns__when"), OuterRef("concerns__when")
+            ended_at = Coalesce(*action, ended_at)
+        is_earlier = Q(deleted_at__gte=ended_at)
         if model is Workload:  # A poll may find it gone only after its namespace.
             is_gone = IsNull(OuterRef("deleted_at"), False)
             is_earlier |= Q(is_gone, replaced_at__gt=OuterRef("created_at"))

@@ -1,7 +1,7 @@
 """What was done to a queue or workload, what still stands, and what is still to come."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
@@ -56,6 +56,8 @@ def visible_steps(access: Access, entry: AuditEntry) -> list[Step]:
 
 def _is_seen(access: Access, queue: Queue | None, at: datetime) -> bool:
     if queue and queue.namespace:
+        if queue.deleted_at:  # An undo may have a step for a queue that had gone by then.
+            at = min(at, queue.deleted_at - timedelta.resolution)
         return access.sees(queue.cluster, queue.namespace, at)
     return queue is not None and access.sees_queue(queue)
 
@@ -117,6 +119,7 @@ def coming_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
     """Those that will pause one of these. Their users may read when and why, if no more."""
     if past.shown():
         return []
-    steps = Step.objects.filter(queue__in=queues, outcome=Outcome.SCHEDULED)
+    uids = [queue.record.uid for queue in queues]  # It skips a queue that was made again.
+    steps = Step.objects.filter(queue__in=queues, uid__in=uids, outcome=Outcome.SCHEDULED)
     windows = AuditEntry.objects.filter(outcome=Outcome.SCHEDULED, concerns=None)
     return list(windows.filter(pk__in=steps.values("entry")).order_by("starts_at")[:_MOST_ENTRIES])

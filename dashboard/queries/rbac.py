@@ -1,27 +1,29 @@
 """Asks each cluster what a user may do there, by SubjectAccessReview, and keeps that briefly.
 
 Kubernetes has no request for "the namespaces in which this user may list", so each namespace takes
-a review. Only what is allowed has to be asked again soon. Refusals are asked again in turns."""
+a review. RoleBindings tell which are worth asking about, and only a review decides."""
 
 import logging
 import sys
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from threading import Lock
+from threading import Lock, Semaphore
+from typing import Any, NamedTuple
 from weakref import finalize
 
 from django.conf import settings
 
 from dashboard.kube import about
 from dashboard.kube.about import Decision, UserInfo
-from dashboard.kube.errors import Forbidden, KubeError, NoAnswer, NotConfigured
+from dashboard.kube.errors import Forbidden, KubeError, NoAnswer, NotConfigured, NotFound
 from dashboard.kube.kinds import NAMESPACE, Kind, Right
 from dashboard.kube.threads import in_thread
-from dashboard.models import Cluster, Identity, Queue, SupportObject, Workload
+from dashboard.models import Cluster, Identity, SupportObject
 from dashboard.schedulers.protocol import Scheduler
 
 logger = logging.getLogger(__name__)
@@ -31,15 +33,17 @@ EVERYWHERE = ""  # In place of a namespace, as in a review.
 RENEW_SECONDS = 25  # An older answer is asked for again, while it is still used.
 VALID_SECONDS = 45  # With a page's next refresh, a removed right has gone within a minute.
 _RETRY_SECONDS = 5
-_WAIT_SECONDS = 10
-_WAIT_WHILE_FAILING_SECONDS = 1
+_REFUSAL_SECONDS = 300  # How long a refusal counts where RoleBindings cannot be listed.
+_BINDINGS_SECONDS = 15
 _CONNECTION_SECONDS = 30  # The kubeconfig is then read again.
 _BUDGET_SECONDS = 120
-_MOST_THREADS = 8
+_SHORT_WAIT_SECONDS, _LONG_WAIT_SECONDS = 1, 10
+_OTHER_NAMESPACES = 20  # Each renewal also tries these, as a webhook may allow what no role does.
 _REVIEWS_PER_THREAD = 20
+_MOST_THREADS = 4  # For one user.
+_MOST_AT_ONCE = 16  # For one cluster.
 _MOST_USERS = 5000
-# How many refused namespaces a renewal asks about again. All who are active share the first figure.
-_REFUSALS_OF_ALL, _FEWEST_REFUSALS, _MOST_REFUSALS = 2500, 20, 500
+_NEVER = float("-inf")
 
 
 class ReviewFailed(Exception):
@@ -52,11 +56,16 @@ class Visibility:
 
     reasons: Mapping[str, str] = field(default_factory=dict)  # The API server's, by namespace.
     has_failed: bool = False
-    asked_at: float = float("-inf")
+    asked_at: float = _NEVER
 
     @property
     def age(self) -> float:
         return time.monotonic() - self.asked_at
+
+
+class _Answer(NamedTuple):
+    is_allowed: bool
+    asked_at: float
 
 
 @dataclass
@@ -64,10 +73,10 @@ class _Answers:
     """What one cluster has said of one user."""
 
     visibility: Visibility = Visibility()
-    refused: Sequence[str] = ()  # Namespaces, beginning with the one that was asked longest ago.
+    refused_at: dict[str, float] = field(default_factory=dict)  # By namespace.
     renewal: Future[None] | None = None
     renewal_began: float = 0
-    rights: dict[Right, tuple[bool, float]] = field(default_factory=dict)  # With when it was asked.
+    rights: dict[Right, _Answer] = field(default_factory=dict)
 
 
 class _Connection:
@@ -79,9 +88,31 @@ class _Connection:
         finalize(self, self.client.__exit__)
         if cluster.uid and about.cluster_uid(self.client) not in ("", cluster.uid):
             raise NotConfigured("Its context now leads to a different cluster.")
+        self._requests = Semaphore(_MOST_AT_ONCE)
+        self._listing = Lock()
+        self._bindings: dict[tuple[str, str], set[str]] | None = None
+        self._listed_at = _NEVER
+
+    def review(self, user: UserInfo, right: Right) -> Decision:
+        with self._requests:
+            return about.review(self.client, user, right)
+
+    def bound_namespaces(self, user: UserInfo) -> set[str] | None:
+        """Return where a RoleBinding names the user or a group of theirs, or None if unknown."""
+        with self._listing:
+            if time.monotonic() - self._listed_at > _BINDINGS_SECONDS:
+                self._listed_at, self._bindings = time.monotonic(), None
+                with suppress(Forbidden, NotFound):
+                    self._bindings = about.bound_namespaces(self.client)
+            bindings = self._bindings
+        if bindings is None:
+            return None
+        subjects = [("User", user.username), *(("Group", group) for group in user.groups)]
+        return {name for subject in subjects for name in bindings.get(subject, ())}
 
 
 _lock = Lock()
+_long_waits = Semaphore(4)  # Half of the threads of `serve`.
 _answers: dict[tuple[int, UserInfo], _Answers] = {}  # The least recently used comes first.
 _connections: dict[int, _Connection] = {}
 _failures: dict[int, float] = {}  # When the last review failed, until one works.
@@ -140,8 +171,7 @@ def visibilities(users: Mapping[Cluster, UserInfo]) -> dict[Cluster, Visibility]
     found = {}
     for cluster, answers in known.items():
         if answers.renewal and answers.visibility.age > VALID_SECONDS:
-            waited = time.monotonic() - answers.renewal_began
-            wait([answers.renewal], max(0, _patience(cluster) - waited))
+            _wait(answers.renewal, answers.renewal_began)
         visibility = answers.visibility
         is_valid = visibility.age <= VALID_SECONDS
         found[cluster] = visibility if is_valid else Visibility(has_failed=True)
@@ -164,18 +194,34 @@ def _lacking(
     cluster: Cluster, user: UserInfo, rights: Collection[Right], max_age: float
 ) -> list[Right]:
     answers, now = _answers_of(cluster, user), time.monotonic()
-    known = {right: said for right, said in answers.rights.items() if now - said[1] < max_age}
+    known = {
+        right: answer for right, answer in answers.rights.items() if now - answer.asked_at < max_age
+    }
     if unknown := [right for right in rights if right not in known]:
         if max_age and _has_failed_within(cluster, _RETRY_SECONDS):
             raise _review_failed(cluster)
         asking = in_thread(partial(_review, cluster, user, unknown))
-        if not wait([asking], _patience(cluster) if max_age else _WAIT_SECONDS).done:
+        if not _wait(asking, now):
             _note_failure(cluster, NoAnswer("It did not answer in time."))
             raise _review_failed(cluster)
         decisions = asking.result()
-        known |= {right: (decision.allowed, now) for right, decision in decisions.items()}
+        known |= {right: _Answer(decision.allowed, now) for right, decision in decisions.items()}
         answers.rights = known
-    return [right for right in rights if not known[right][0]]
+    return [right for right in rights if not known[right].is_allowed]
+
+
+def _wait(work: Future[Any], began: float) -> bool:
+    """Tell whether it has ended. A slow cluster must not hold every thread of the web server."""
+
+    def until(seconds: float) -> bool:
+        return bool(wait([work], max(0, began + seconds - time.monotonic())).done)
+
+    if until(_SHORT_WAIT_SECONDS) or not _long_waits.acquire(blocking=False):
+        return work.done()
+    try:
+        return until(_LONG_WAIT_SECONDS)
+    finally:
+        _long_waits.release()
 
 
 def _answers_of(cluster: Cluster, user: UserInfo) -> _Answers:
@@ -198,44 +244,43 @@ def _renew_if_due(cluster: Cluster, user: UserInfo, answers: _Answers) -> None:
     namespaces = _namespaces(cluster)  # Here, so that no other thread uses the database.
     with _lock:
         if is_due():
-            refusals = _FEWEST_REFUSALS
-            if answers.visibility.age < VALID_SECONDS:  # Nobody waits for this renewal.
-                active = sum(other.visibility.age < VALID_SECONDS for other in _answers.values())
-                refusals = min(_MOST_REFUSALS, max(refusals, _REFUSALS_OF_ALL // max(1, active)))
             answers.renewal_began = time.monotonic()
-            renew = partial(_renew, cluster, user, answers, namespaces, refusals)
-            answers.renewal = in_thread(renew)
+            answers.renewal = in_thread(partial(_renew, cluster, user, answers, namespaces))
 
 
 def _namespaces(cluster: Cluster) -> set[str]:
-    """Return all that are known. Where they cannot be listed, the objects in them tell."""
-    listed = SupportObject.objects.filter(cluster=cluster, kind=NAMESPACE.name)
-    names = set(listed.values_list("name", flat=True))
-    if not any(one.state_of(NAMESPACE).is_current for one in cluster.installations):
-        for rows in (Queue.objects, Workload.objects):
-            names.update(
-                rows.filter(cluster=cluster).values_list("namespace", flat=True).distinct()
-            )
-    return {sys.intern(name) for name in (*names, cluster.namespace) if name}
+    """Return none while they cannot be listed, as one could then be made again unnoticed."""
+    known = [one.adapter.name for one in cluster.installations if one.state_of(NAMESPACE).stands]
+    listed = SupportObject.objects.filter(cluster=cluster, scheduler__in=known, kind=NAMESPACE.name)
+    return set(map(sys.intern, listed.values_list("name", flat=True)))
 
 
-def _renew(
-    cluster: Cluster, user: UserInfo, answers: _Answers, namespaces: set[str], refusals: int
-) -> None:
+def _renew(cluster: Cluster, user: UserInfo, answers: _Answers, namespaces: set[str]) -> None:
     began = answers.renewal_began
     try:
         reasons = _where_may_list(cluster, user, [EVERYWHERE])
         if not reasons:
-            put_off = [name for name in answers.refused if name in namespaces][refusals:]
-            asked = sorted(namespaces.difference(put_off))
+            with _connected(cluster) as connection:
+                bound = connection.bound_namespaces(user)
+            asked = _worth_asking(answers, namespaces, bound)
             reasons = _where_may_list(cluster, user, asked)
-            answers.refused = [*put_off, *(name for name in asked if name not in reasons)]
-        else:
-            answers.refused = ()
+            asked_at = answers.refused_at | dict.fromkeys(asked, began)
+            refused = namespaces.intersection(asked_at).difference(reasons)
+            answers.refused_at = {name: asked_at[name] for name in refused}
     except ReviewFailed:
         answers.visibility = Visibility(has_failed=True, asked_at=time.monotonic())
     else:
         answers.visibility = Visibility(reasons, asked_at=began)
+
+
+def _worth_asking(answers: _Answers, namespaces: set[str], bound: set[str] | None) -> list[str]:
+    refused_at = {name: answers.refused_at.get(name, _NEVER) for name in namespaces}
+    if bound is None:
+        oldest = answers.renewal_began - _REFUSAL_SECONDS
+        bound = {name for name in namespaces if refused_at[name] < oldest}
+    likely = namespaces & (bound | answers.visibility.reasons.keys())
+    others = sorted(refused_at.keys() - likely, key=lambda name: (refused_at[name], name))
+    return [*likely, *others[:_OTHER_NAMESPACES]]
 
 
 def _where_may_list(cluster: Cluster, user: UserInfo, namespaces: list[str]) -> dict[str, str]:
@@ -250,23 +295,28 @@ def _where_may_list(cluster: Cluster, user: UserInfo, namespaces: list[str]) -> 
 
 def _review(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> dict[Right, Decision]:
     def ask(connection: _Connection, some: Sequence[Right]) -> list[tuple[Right, Decision]]:
-        return [(right, about.review(connection.client, user, right)) for right in some]
+        return [(right, connection.review(user, right)) for right in some]
 
     if not rights:
         return {}
     threads = min(_MOST_THREADS, 1 + len(rights) // _REVIEWS_PER_THREAD)
+    with _connected(cluster) as connection:
+        parts = [in_thread(partial(ask, connection, rights[at::threads])) for at in range(threads)]
+        return dict(chain.from_iterable(part.result() for part in parts))
+
+
+@contextmanager
+def _connected(cluster: Cluster) -> Iterator[_Connection]:
     try:
         connection = _connections.get(cluster.pk)
         if connection is None or time.monotonic() - connection.opened_at > _CONNECTION_SECONDS:
             connection = _connections[cluster.pk] = _Connection(cluster)
-        parts = [in_thread(partial(ask, connection, rights[at::threads])) for at in range(threads)]
-        decisions = dict(chain.from_iterable(part.result() for part in parts))
+        yield connection
     except KubeError as error:
         _note_failure(cluster, error)
         raise _review_failed(cluster) from error
-    if _failures.pop(cluster.pk, None):
+    if _failures.pop(cluster.pk, None) is not None:
         logger.info("%s: users' rights can be reviewed again.", cluster)
-    return decisions
 
 
 def _note_failure(cluster: Cluster, error: KubeError) -> None:
@@ -280,13 +330,7 @@ def _note_failure(cluster: Cluster, error: KubeError) -> None:
 
 
 def _has_failed_within(cluster: Cluster, seconds: float) -> bool:
-    return time.monotonic() - _failures.get(cluster.pk, float("-inf")) < seconds
-
-
-def _patience(cluster: Cluster) -> float:
-    """A cluster that hangs must not hold every thread of the web server."""
-    is_failing = _has_failed_within(cluster, VALID_SECONDS)
-    return _WAIT_WHILE_FAILING_SECONDS if is_failing else _WAIT_SECONDS
+    return time.monotonic() - _failures.get(cluster.pk, _NEVER) < seconds
 
 
 def _review_failed(cluster: Cluster) -> ReviewFailed:

@@ -1,6 +1,7 @@
 """Works out who sent a request, and how, from what trusted proxies say of it."""
 
 from collections.abc import Callable
+from hashlib import sha256
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from django.conf import settings
@@ -23,7 +24,7 @@ class ProxyMiddleware:
         )
         is_trusted = _is_trusted(meta.get("REMOTE_ADDR", ""))
         vars(request)["is_from_trusted_proxy"] = is_trusted
-        last_sender = _address(senders.split(",")[-1])
+        hearsay = "" if is_trusted else senders
         if not is_trusted:
             senders = scheme = host = ""
         # Each proxy appends its own peer. What stands before the first stranger is hearsay.
@@ -31,7 +32,7 @@ class ProxyMiddleware:
             if sender is None or not _is_trusted(meta["REMOTE_ADDR"]):
                 break
             meta["REMOTE_ADDR"] = str(sender)
-        meta["queuedeck.client"] = _client(meta.get("REMOTE_ADDR", ""), last_sender, is_trusted)
+        meta["queuedeck.client"] = _client(meta.get("REMOTE_ADDR", ""), hearsay, is_trusted)
         if host:
             meta["HTTP_HOST"] = host.split(",")[0].strip()
         scheme = scheme.split(",")[0].strip().lower()
@@ -61,18 +62,19 @@ def _is_trusted(text: str) -> bool:
     return sender is not None and any(sender in each for each in settings.TRUSTED_PROXIES)
 
 
-def _client(sender: str, claimed: IPv4Address | IPv6Address | None, is_trusted: bool) -> str:
+def _client(sender: str, forwarded_for: str, is_trusted: bool) -> str:
     """Return what tells this client from others in a rate limit, or nothing if nothing does.
 
-    A private address that is not trusted may be an ingress that all users share, so its word is
-    taken here. A lie gets round the limit for a client, but not round that for a user's name."""
+    A peer that is not trusted may be an ingress that all users share, behind any number of load
+    balancers. So its whole header is taken here. A lie in that gets round the limit for a client,
+    but not round that for a user's name, and locks nobody else out."""
     peer = _address(sender)
-    if is_trusted or peer is None or peer.is_global:
+    is_behind_proxy = bool(settings.PUBLIC_ORIGIN)
+    if is_trusted or peer is None or (peer.is_global and not is_behind_proxy):
         return sender
-    if claimed:
-        return f"{claimed}@{peer}"
-    # QUEUEDECK_URL is set behind a proxy, and this one does not say whom it forwards.
-    return "" if settings.PUBLIC_ORIGIN else sender
+    if forwarded_for:
+        return sha256(f"{forwarded_for}, {peer}".encode()).hexdigest()
+    return "" if is_behind_proxy else sender
 
 
 def _admit_pod_address(request: HttpRequest) -> None:

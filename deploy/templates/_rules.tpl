@@ -46,6 +46,7 @@
 
 {{- define "queuedeck.rules.reviews" -}}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [list]}
 {{- end -}}
 
 {{- define "queuedeck.rules.commands" -}}

@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from django.utils import timezone
 
 from dashboard.accounts import grants
-from dashboard.models import DeletedNamespace, Grant, Workload
+from dashboard.models import AuditEntry, DeletedNamespace, Grant, Workload
 from tests.support import builders as b
 from tests.support.acting import audit_entry
 from tests.support.dumps import load, queue, rows
@@ -35,7 +35,8 @@ def team(name, minutes, cpu, **identity):
     """The namespace `lab` of that team, made so many minutes ago, with a job that runs."""
     return [
         *made([b.namespace("lab", team=name)], minutes, **identity),
-        *made([b.local_queue("lab", local, "research") for local in ("main", name)], minutes),
+        *made([b.local_queue("lab", "main", "research")], minutes, uid=f"main-{minutes}"),
+        *made([b.local_queue("lab", name, "research")], minutes),
         *made([b.workload(name, "lab", name, {"cpu": cpu}, admitted_in="research")], minutes),
     ]
 
@@ -57,6 +58,10 @@ def hand_over(how):
     old += made([b.workload("secret-waiting", "lab", "main", {"cpu": "9"})], 60)
     load(*SHARED, *old, at=ago(50))
     audit_entry(queue("lab/main"), what="pause", why="secret-reason", when=ago(45))
+    pause, undo = AuditEntry.objects.get(), {"what": "undo", "why": "secret-reason", "when": ago(5)}
+    audit_entry(queue("lab/secret-team"), concerns=pause, **undo)
+    window = {"what": "maintenance", "why": "secret-window", "outcome": "scheduled"}
+    audit_entry(queue("lab/main"), **window, when=ago(45), starts_at=ago(-60), until=ago(-90))
     load(*SHARED, *old, at=ago(40))
     if how == "with a poll in between":
         load(*SHARED, at=ago(35), kinds=["namespaces", "localqueues", "workloads"])
@@ -80,7 +85,7 @@ def test_a_grant_by_label_shows_nothing_of_the_old_team(handed_over):
         *("/", "/workloads/?state=deleted", "/search/?search=secre", "/audit/", "/changes/"),
         *(f"/api/v1/{name}/" for name in ("workloads", "audit", "changes", "local-queues")),
         *(f"/api/v1/{name}/?at={ago(45):%FT%TZ}" for name in ("workloads", "local-queues")),
-        "/api/v1/workloads/?state=deleted",
+        *("/api/v1/workloads/?state=deleted", MAIN.removeprefix("/api/v1")),
         *(
             f"/api/v1/reports/{report}/?{period}&group={group}"
             for report in ("usage", "waits", "outcomes")

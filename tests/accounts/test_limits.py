@@ -18,12 +18,23 @@ def attempt(name, password="wrong", peer=INGRESS, forwarded_for=None):
     return Client(REMOTE_ADDR=peer).post("/sign-in/", form, headers=headers).status_code
 
 
-def test_failures_lock_only_the_client_that_the_ingress_names():
-    # The ingress appends to what the client sends.
-    codes = [attempt(f"guess-{n}", forwarded_for=f"192.0.2.{n}, 198.51.100.1") for n in range(31)]
+@pytest.mark.parametrize(
+    ("peer", "appended", "url"),
+    [
+        (INGRESS, "", ""),
+        (INGRESS, ", 10.0.0.5", ""),
+        ("35.191.0.9", ", 34.1.2.3", "http://testserver"),
+        ("2600:1f14::9", "", "http://testserver"),
+    ],
+    ids=["ingress", "behind a load balancer", "a cloud's load balancer", "IPv6 pod"],
+)
+def test_failures_lock_only_the_client_that_the_ingress_names(settings, peer, appended, url):
+    settings.PUBLIC_ORIGIN = url
+
+    codes = [attempt(f"guess-{n}", "wrong", peer, f"198.51.100.1{appended}") for n in range(31)]
 
     assert codes == [200] * 30 + [429]
-    assert attempt("someone", "long enough", forwarded_for="198.51.100.2") == 302
+    assert attempt("someone", "long enough", peer, f"198.51.100.2{appended}") == 302
 
 
 def test_behind_a_proxy_that_names_nobody_only_names_are_locked(settings):

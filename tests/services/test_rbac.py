@@ -18,7 +18,15 @@ from dashboard.doctor.clusters import check_cluster
 from dashboard.domain.records import SupportRecord
 from dashboard.kube import about
 from dashboard.kube.threads import in_thread
-from dashboard.models import AccessChange, AuditEntry, Cluster, Grant, SupportObject, Workload
+from dashboard.models import (
+    AccessChange,
+    AuditEntry,
+    Cluster,
+    Grant,
+    KindState,
+    SupportObject,
+    Workload,
+)
 from dashboard.queries import rbac
 from tests.support import builders as b
 from tests.support import proxy, servers
@@ -341,6 +349,28 @@ def test_the_right_is_asked_for_again_as_the_request_is_sent(plane, person):
     assert (act(person.client, RESEARCH, "pause").status_code, stop_policy(plane)) == (403, "None")
 
 
+def test_it_is_asked_for_again_to_cancel_an_undo(person, admin):
+    person.joins()
+    binding = person.may(rule("patch", CLUSTER_QUEUES))
+    entry = act(admin, RESEARCH, "pause", until=in_hours(1)).json()["audit"]["url"]
+    assert act(person.client, entry, "undo", dry_run=True).status_code == 200
+    binding.remove()
+
+    assert act(person.client, entry, "cancel").status_code == 403
+
+
+def test_a_window_is_cancelled_once_its_author_has_lost_the_right(person, pass_seconds):
+    person.joins()
+    binding = person.may(rule("patch", CLUSTER_QUEUES))
+    act(person.client, RESEARCH, "maintenance", starts_at=in_hours(1), until=in_hours(3))
+    binding.remove()
+    pass_seconds(26)
+
+    tick()
+
+    assert AuditEntry.objects.get(what="maintenance").outcome == "cancelled"
+
+
 @pytest.mark.parametrize("keeps_right", [True, False])
 def test_a_window_begins_only_if_its_author_may_still_pause(plane, person, keeps_right):
     person.joins()
@@ -427,34 +457,49 @@ def test_a_review_that_fails_gives_no_rights(plane, person, pass_seconds, settin
     until(lambda: person.namespaces)
 
 
-def test_with_1000_namespaces_only_the_first_request_asks_about_each(
-    plane, person, pass_seconds, monkeypatch
+@pytest.mark.parametrize("may_list_bindings", [True, False])
+def test_with_1000_namespaces_few_are_asked_about(
+    plane, person, pass_seconds, settings, monkeypatch, may_list_bindings
 ):
-    names = [f"team-{number:04}" for number in range(1000)]
     columns = {"cluster": Cluster.objects.get(), "scheduler": "kueue", "kind": "Namespace"}
     SupportObject.objects.bulk_create(
-        SupportObject(**columns, name=name, record=SupportRecord(name)) for name in names
+        SupportObject(**columns, name=name, record=SupportRecord(name))
+        for name in (f"a-team-{number}" for number in range(1000))
     )
+    if not may_list_bindings:
+        reviewing = rule("create", "subjectaccessreviews.authorization.k8s.io")
+        own = Binding(plane, "User the-reader", reviewing)
+        settings.KUBECONFIG = str(plane.kubeconfig("reader", contexts=["prod"]))
     person.joins()
-    asked, review = [], about.review
-    monkeypatch.setattr(about, "review", lambda *given: asked.append(given[2]) or review(*given))
+    asked, review = set(), about.review
+    monkeypatch.setattr(about, "review", lambda *of: asked.add(of[2].namespace) or review(*of))
 
-    def reviews_for_a_request():
+    def after(seconds):
+        """Return what the user then sees, and how many namespaces that has taken a review of."""
         asked.clear()
-        assert person.namespaces == {"ours"}
-        pass_seconds(0)
-        return len({right.namespace for right in asked} - {""})
+        pass_seconds(seconds)
+        return until(lambda: person.namespaces), len(asked - {""})
 
-    until(lambda: person.namespaces)
-    assert reviews_for_a_request() == 0
-    pass_seconds(3600)
-    assert reviews_for_a_request() == 1 + 20  # The one that is allowed, and the oldest refusals.
+    first, at_once, next_minute = after(0), after(0), after(60)
     person.joins("secret-space")
-    for _ in range(3):  # A user who is alone has 500 refusals asked about again each time.
-        pass_seconds(26)
-        found = person.namespaces
-    pass_seconds(0)
-    assert (found | person.namespaces) == {"ours", "secret-space"}
+    later = after(60 if may_list_bindings else 301)
+
+    assert first[1] == 1 + 20 if may_list_bindings else first[1] > 1000
+    assert (at_once, next_minute) == (({"ours"}, 0), ({"ours"}, 1 + 20))
+    assert later[0] == {"ours", "secret-space"}
+    if not may_list_bindings:
+        own.remove()
+
+
+def test_while_namespaces_cannot_be_listed_rbac_opens_none(person):
+    person.joins()
+    cluster = Cluster.objects.get()
+    for name in cluster.kinds:
+        if name.endswith("/Namespace"):
+            cluster.kinds[name] = KindState(was_read=True, is_forbidden=True)
+    cluster.save()
+
+    assert person.namespaces == set()
 
 
 def test_doctor_tries_a_review(plane, pass_seconds, settings):

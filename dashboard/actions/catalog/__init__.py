@@ -57,7 +57,7 @@ def require_right(access: Access, addressee: Addressee, name: object) -> None:
     """Where it is RBAC that allows the action, its plan is checked too, request by request."""
     if has_role_for(access, addressee, name):
         return
-    action = _named(addressee, name) if access.kubernetes_user(addressee.cluster) else None
+    action = _named(addressee, name) if addressee.cluster in access.rbac_clusters else None
     needed = action.needed_rights(addressee) if action else []
     if not needed:
         raise NotAllowed(
