@@ -53,7 +53,6 @@ class _SchedulerDump:
             if reading.source.table == Table.QUEUES
             for queue in reading.changes.present.of(QueueRecord)
         }
-        self.counted = scheduler.counted_workloads(self.queues.values())
         self.namespaces = {key.namespace for key in self.queues if key.namespace}
         self.listed: Counter[QueueKey] = Counter()
         self.unplaced = 0  # Any queue's status may count these workloads.
@@ -64,6 +63,16 @@ class _SchedulerDump:
             workload = record.workload if isinstance(record, WorkloadPart) else record
             if isinstance(workload, WorkloadRecord | Unreadable):
                 self._count(workload)
+        self.counted = {
+            key: self._estimate(key) if count is None else count
+            for key, count in scheduler.counted_workloads(self.queues.values()).items()
+        }
+
+    def _estimate(self, key: QueueKey) -> int:
+        """Weigh a queue that is in use, but whose status has no count, by what it would lose."""
+        if self.listed[key]:
+            return 1
+        return max(1, self.stored_workloads.filter(cluster_queue=key.name).count())
 
     def _count(self, workload: WorkloadRecord | Unreadable) -> None:
         self.namespaces.add(workload.namespace)
@@ -87,7 +96,8 @@ class _SchedulerDump:
                 if reading.source.kind.namespaced or reading.changes.present
             ]
         self._check_queues()
-        self._check_workloads(self._level_to_compare())
+        for level in self._levels_to_compare():
+            self._check_workloads(level)
         return self.readings
 
     def _has_only_a_namespaces_own_objects(self) -> bool:
@@ -124,18 +134,18 @@ class _SchedulerDump:
             reading.changes.present for reading in self.readings if reading.source.bears_on_figures
         )
 
-    def _level_to_compare(self) -> Level | None:
-        """Return the level whose status can be held against the workloads, if there is one.
+    def _levels_to_compare(self) -> list[Level]:
+        """Return the levels whose status can be held against the workloads.
 
         A cluster queue's status also counts the namespaces that one namespace's dump leaves out."""
         if len(self.namespaces) != 1:
-            return Level.CLUSTER_QUEUE
+            return [Level.CLUSTER_QUEUE, Level.LOCAL_QUEUE]
         self._check_other_namespaces()
         if any(key.level == Level.LOCAL_QUEUE for key in self.counted):
-            return Level.LOCAL_QUEUE
-        return None if self.work.changes.present else Level.CLUSTER_QUEUE
+            return [Level.LOCAL_QUEUE]
+        return [] if self.work.changes.present else [Level.CLUSTER_QUEUE]
 
-    def _check_workloads(self, level: Level | None) -> None:
+    def _check_workloads(self, level: Level) -> None:
         counted = {key: count for key, count in self.counted.items() if key.level == level}
         # A queue that has most of its workloads only lags.
         lacking = {

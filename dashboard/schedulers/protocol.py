@@ -161,8 +161,10 @@ class Scheduler(Reader, Protocol):
     def assess(self, inventory: Inventory) -> dict[QueueKey, Figures]:
         """The state, counts and usage of each queue."""
 
-    def counted_workloads(self, queues: Collection[QueueRecord]) -> dict[QueueKey, int]:
-        """Return how many workloads each queue has at least, by its status, where that tells."""
+    def counted_workloads(self, queues: Collection[QueueRecord]) -> Mapping[QueueKey, int | None]:
+        """Return how many workloads each queue has at least, by its status, where that tells.
+
+        None stands for a queue that is in use, but whose status has no count."""
 
     def settings_of(self, queue: QueueRecord) -> dict[Setting, str]:
         """Those whose changes are listed, each as text. Empty where it is not set."""

@@ -147,6 +147,19 @@ def test_a_status_may_lag_but_not_by_most_of_a_queue(run, counted, listed, other
         assert existing() == [4, listed + others]
 
 
+def test_a_local_queue_tells_what_is_lacking_of_a_shared_cluster_queue(run):
+    objects = [b.cluster_queue("q", status=counting(20))]
+    for namespace in "ab":
+        objects.append(b.local_queue(namespace, "main", "q", status=counting(10)))
+        objects += (b.workload(f"{namespace}-{number}", namespace) for number in range(10))
+    run(objects)
+
+    with pytest.raises(CommandError, match=r"the status of b/main counts.*--kinds"):
+        run(objects[:-10])
+
+    assert existing() == [3, 20]
+
+
 def test_workloads_that_are_unreadable_or_have_lost_their_local_queue_are_not_lacking(run):
     unreadable = [b.workload(f"odd-{number}", "a", priority="high") for number in range(4)]
     orphans = [b.workload(f"lost-{number}", "a", "deleted") for number in range(4)]
@@ -194,6 +207,37 @@ def test_a_dump_made_with_one_namespaces_rights_leaves_cluster_queues_unknown(ru
 def volcano_team(name, size):
     groups = [v.pod_group(f"{name}-{number}", name, namespace=name) for number in range(size)]
     return [v.queue(name, allocated={"cpu": str(size)}), *groups]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_refused"),
+    [
+        (volcano_team("b", 4), [v.queue("b", allocated={"cpu": "4"})], True),
+        (volcano_team("b", 3), [v.queue("b", allocated={"cpu": "3"})], False),
+        (volcano_team("b", 9), [v.queue("b")], False),
+        (volcano_team("b", 9), volcano_team("b", 1), False),
+    ],
+    ids=["busy", "lagging", "idle", "one is left"],
+)
+def test_a_busy_queue_with_no_count_is_weighed_by_what_is_stored(run, before, after, is_refused):
+    others = [v.queue("root"), *volcano_team("a", 1), *volcano_team("c", 1)]
+    run(others + before)
+
+    if is_refused:
+        with pytest.raises(CommandError, match="lacks podgroups that the status of b counts"):
+            run(others + after)
+    else:
+        run(others + after)
+
+    assert existing() == [4, 2 + len(before if is_refused else after) - 1]
+
+
+def test_a_status_that_has_a_count_is_not_weighed_by_what_is_stored(run):
+    run(team("a", 1, 1) + team("b", 9, 9))
+
+    run(team("a", 1, 1) + team("b", 1, 0))
+
+    assert existing() == [4, 1]
 
 
 @pytest.mark.parametrize(

@@ -49,17 +49,21 @@ class Volcano(VolcanoReader):
     foresee = staticmethod(submissions.foresee)
     simulate = staticmethod(simulate)
 
-    def counted_workloads(self, queues: Collection[QueueRecord]) -> dict[QueueKey, int]:
+    def counted_workloads(self, queues: Collection[QueueRecord]) -> Mapping[QueueKey, int | None]:
         # From v1.11 nothing updates the counts, so an upgrade leaves them as they last were.
         has_counts = not versions.has_tree(queues)
         parents = {ROOT, *(queue.parent for queue in queues)}  # They repeat their children's use.
-        counted = {}
+        counted: dict[QueueKey, int | None] = {}
         for queue in queues:
+            if queue.name in parents:
+                continue
             status = queue.reported
-            counts = (status.pending, status.reserved, status.admitted) if has_counts else ()
             is_in_use = any(holding.amount for holding in status.allocated or ())
-            if queue.name not in parents:
+            if has_counts:
+                counts = status.pending, status.reserved, status.admitted
                 counted[queue.key] = max(sum(filter(None, counts)), int(is_in_use))
+            elif is_in_use:
+                counted[queue.key] = None
         return counted
 
     def sharing(
