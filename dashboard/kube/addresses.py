@@ -5,7 +5,7 @@ import re
 from base64 import b64encode
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
-from urllib.parse import unquote, unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, unquote, unquote_to_bytes, urlsplit
 
 from urllib3.util import parse_url
 
@@ -65,16 +65,25 @@ def _parse(text: str, what: str, schemes: tuple[str, ...]) -> Address:
     with suppress(ValueError):
         parts = urlsplit(text if "://" in text else f"http://{text}")
         userinfo, _, host_and_port = parts.netloc.rpartition("@")
-        # A / or # in a password ends the host early, and the rest would be shown as a path.
-        is_password_cut = "@" in parts.path + parts.query + parts.fragment
-        if parts.scheme in schemes and parts.hostname and not is_password_cut:
-            url = f"{parts.scheme}://{host_and_port}{parts.path.rstrip('/')}"
+        if parts.scheme in schemes and parts.hostname and not _may_have_cut_password(parts):
+            path = parts.path.rstrip("/").replace("%40", "@")  # kubectl sends it so.
+            url = f"{parts.scheme}://{host_and_port}{path}"
             port = parse_url(url).port or _DEFAULT_PORTS[parts.scheme]
             return Address(url, parts.scheme, parts.hostname, port, userinfo)
     raise NotConfigured(
         f"{what} is not a valid URL. Its scheme must be one of {', '.join(schemes)}, "
-        "and a password in it must be percent-encoded."
+        "and a password in it must be percent-encoded, as must an @ in its path (%40)."
     )
+
+
+def _may_have_cut_password(parts: SplitResult) -> bool:
+    """A / or # in a password ends the host early, so `me:12/34@host` has a port and a path.
+
+    They would be shown. It cannot be so with no colon, or if what precedes it is surely a host."""
+    host = parts.hostname or ""
+    is_surely_host = "@" not in parts.netloc and (host == "localhost" or _ip(host) is not None)
+    has_later_at = "@" in parts.path + parts.query + parts.fragment
+    return has_later_at and ":" in parts.netloc and not is_surely_host
 
 
 def _environment(variable: str) -> str:

@@ -80,16 +80,16 @@ def _tls_context(endpoint: Endpoint, certificate: str, key: str) -> ssl.SSLConte
             ) from None
     else:
         context.load_default_certs()
-    if certificate and not load_client_certificate(context, certificate, key):
+    if certificate and (problem := load_client_certificate(context, certificate, key)):
         raise NotConfigured(
             "The user's client-certificate and client-key in the kubeconfig cannot be used. "
-            "They must be a pair in PEM, and the key must not be encrypted."
+            + problem
         )
     return context
 
 
-def load_client_certificate(context: ssl.SSLContext, certificate: str, key: str) -> bool:
-    """Tell whether they could be used.
+def load_client_certificate(context: ssl.SSLContext, certificate: str, key: str) -> str:
+    """Return the reason why they cannot be used, if there is one.
 
     `ssl` takes them only from files. These have no name, so not even a kill leaves a key behind."""
     with tempfile.TemporaryFile() as certificate_file, tempfile.TemporaryFile() as key_file:
@@ -100,6 +100,13 @@ def load_client_certificate(context: ssl.SSLContext, certificate: str, key: str)
         try:
             # With no password given, OpenSSL would ask at the terminal for an encrypted key's.
             context.load_cert_chain(*paths, password="")
-        except ssl.SSLError:
-            return False
-    return True
+        except ssl.SSLError as error:
+            # OpenSSL has one security level for both sides, so to allow these would also let a
+            # server with a weak certificate pass.
+            if error.reason in ("EE_KEY_TOO_SMALL", "CA_KEY_TOO_SMALL", "CA_MD_TOO_WEAK"):
+                return (
+                    f"The certificate is too weak for OpenSSL ({error.reason}). Get one with an "
+                    "elliptic-curve key or an RSA key of 2048 bits or more, signed with SHA-256."
+                )
+            return "They must be a pair in PEM, and the key must not be encrypted."
+    return ""

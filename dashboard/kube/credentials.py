@@ -97,15 +97,16 @@ def load_credentials(kubeconfig: str, context: str) -> Credentials:
     if _is_service_account(config, context):
         return _service_account()
     _require_in(config, kubeconfig, context)
-    names = config.contexts[context]
+    names = config.contexts[context].read()
     if names.cluster not in config.clusters:
         raise _lacks("cluster", names.cluster, context)
-    cluster, cluster_folder = config.clusters[names.cluster]
-    endpoint = _endpoint(cluster, cluster_folder)
+    cluster = config.clusters[names.cluster].read()
+    endpoint = _endpoint(cluster, config.clusters[names.cluster].path.parent)
     # A server without TLS, such as `kubectl proxy`, may need no user.
     if names.user and names.user not in config.users and endpoint.server.is_secure:
         raise _lacks("user", names.user, context)
-    user, user_folder = config.users.get(names.user, (User(), Path()))
+    entry = config.users.get(names.user)
+    user, user_folder = (entry.read(), entry.path.parent) if entry else (User(), Path())
     headers = list(_impersonation(user))
     for _, value in headers:
         _require_one_line(value, "A name to impersonate in the kubeconfig")

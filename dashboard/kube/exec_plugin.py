@@ -60,11 +60,16 @@ class Plugin(Confidential, rename="camel", frozen=True):
 
     command: str = ""
     api_version: str = ""
-    args: tuple[str, ...] = ()
+    args: tuple[str | None, ...] = ()
     env: tuple[_Variable, ...] = ()
     install_hint: str = ""
     interactive_mode: str = ""
     provide_cluster_info: bool = False
+
+    @property
+    def arguments(self) -> list[str]:
+        """kubectl passes a null as an empty argument."""
+        return [argument or "" for argument in self.args]
 
     def run(self, cluster: dict[str, Any], timeout: float) -> Credential:
         if self.interactive_mode == "Always":
@@ -98,7 +103,7 @@ class Plugin(Confidential, rename="camel", frozen=True):
     def _secrets(self, environment: dict[str, str]) -> Iterator[str]:
         """Give the values of the variables and flags whose names say that they are secret."""
         named = list(environment.items())
-        for argument, following in zip_longest(self.args, self.args[1:], fillvalue=""):
+        for argument, following in zip_longest(self.arguments, self.arguments[1:], fillvalue=""):
             if argument.startswith("-"):
                 flag, has_value, value = argument.partition("=")
                 named.append((flag, value if has_value else following))
@@ -109,7 +114,7 @@ class Plugin(Confidential, rename="camel", frozen=True):
     ) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(
-                [self.command, *self.args],
+                [self.command, *self.arguments],
                 executable=shutil.which(self.command),  # On our PATH, whatever its `env` sets.
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -155,8 +160,9 @@ def _parse(printed: str) -> Credential:
 def _problem_with(credential: Credential) -> str:
     certificate, key = credential.client_certificate_data, credential.client_key_data
     if certificate or key:
-        if not load_client_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), certificate, key):
-            return "gave a client certificate and key that cannot be used."
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if problem := load_client_certificate(context, certificate, key):
+            return f"gave a client certificate and key that cannot be used. {problem}"
         if not credential.token:
             return ""
     # The server takes a blank token for none, and goes on with us as nobody.

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import yaml
@@ -14,6 +14,12 @@ from msgspec import Struct
 from dashboard.kube.errors import NotConfigured
 from dashboard.kube.exec_plugin import Plugin
 from dashboard.kube.redaction import Confidential
+
+T = TypeVar("T")
+
+_BOOLEAN_FIELDS = ("insecure-skip-tls-verify", "disable-compression", "provideClusterInfo")
+# Unlike kubectl, PyYAML takes y and n for text. The other two may have been put in quotes.
+_BOOLEANS = {"y": True, "n": False, "true": True, "false": False}
 
 
 class Extension(Struct):
@@ -59,31 +65,52 @@ class Context(Struct, frozen=True):
     user: str = ""
 
 
-class _Entry(Struct):
+class _Item(Struct):
     """An item of `clusters`, `users` or `contexts`, which has the one field for its list."""
 
-    name: str = ""
-    cluster: Cluster = Cluster()
-    user: User = User()
-    context: Context = Context()
+    name: str | int | float | bool = ""
+    cluster: Any = msgspec.field(default_factory=dict)
+    user: Any = msgspec.field(default_factory=dict)
+    context: Any = msgspec.field(default_factory=dict)
 
 
 class _File(Struct, rename="kebab"):
     current_context: str = ""
-    clusters: tuple[_Entry, ...] = ()
-    users: tuple[_Entry, ...] = ()
-    contexts: tuple[_Entry, ...] = ()
+    clusters: tuple[_Item | None, ...] = ()
+    users: tuple[_Item | None, ...] = ()
+    contexts: tuple[_Item | None, ...] = ()
+
+
+class Entry(Confidential, Generic[T], frozen=True):
+    """A cluster, user or context is checked only when it is read, so a fault stops no other."""
+
+    shape: type[T]
+    name: str
+    path: Path  # Relative paths in the entry start at this file's folder.
+    contents: list[Any]  # It has several if the file repeats the name.
+
+    def read(self) -> T:
+        if len(self.contents) > 1:
+            raise NotConfigured(
+                f"The kubeconfig {self.path} has two entries named {self.name!r} in one list. "
+                "Remove or rename one."
+            )
+        try:
+            return msgspec.convert(self.contents[0], self.shape)
+        except msgspec.ValidationError as error:
+            raise NotConfigured(
+                f"The {self.shape.__name__.lower()} {self.name!r} in the kubeconfig {self.path} "
+                f"cannot be used ({error}). Check it with `kubectl config view`."
+            ) from None
 
 
 @dataclass
 class Kubeconfig:
-    """Each cluster and user has the folder of its file, where its relative paths start."""
-
     has_files: bool = False
     current_context: str = ""
-    clusters: dict[str, tuple[Cluster, Path]] = field(default_factory=dict)
-    users: dict[str, tuple[User, Path]] = field(default_factory=dict)
-    contexts: dict[str, Context] = field(default_factory=dict)
+    clusters: dict[str, Entry[Cluster]] = field(default_factory=dict)
+    users: dict[str, Entry[User]] = field(default_factory=dict)
+    contexts: dict[str, Entry[Context]] = field(default_factory=dict)
 
 
 def read_kubeconfig(paths: str) -> Kubeconfig:
@@ -95,20 +122,27 @@ def read_kubeconfig(paths: str) -> Kubeconfig:
             continue
         merged.has_files = True
         merged.current_context = merged.current_context or file.current_context
-        for entry in file.clusters:
-            merged.clusters.setdefault(entry.name, (entry.cluster, path.parent))
-        for entry in file.users:
-            merged.users.setdefault(entry.name, (entry.user, path.parent))
-        for entry in file.contexts:
-            merged.contexts.setdefault(entry.name, entry.context)
+        _add(merged.clusters, file.clusters, Cluster, path)
+        _add(merged.users, file.users, User, path)
+        _add(merged.contexts, file.contexts, Context, path)
     return merged
+
+
+def _add(
+    merged: dict[str, Entry[T]], items: tuple[_Item | None, ...], shape: type[T], path: Path
+) -> None:
+    contents: dict[str, list[Any]] = {}
+    for item in filter(None, items):
+        contents.setdefault(str(item.name), []).append(getattr(item, shape.__name__.lower()))
+    for name, content in contents.items():
+        merged.setdefault(name, Entry(shape, name, path, content))
 
 
 def _read_file(path: Path) -> _File | None:
     """The errors of PyYAML quote the file, which holds secrets, so none is shown or chained."""
     try:
         data = _read_pipe(path) if path.is_fifo() else path.read_bytes()
-        file = msgspec.convert(next(yaml.load_all(data, _Loader), None) or {}, _File)
+        return msgspec.convert(next(yaml.load_all(data, _Loader), None) or {}, _File)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
@@ -121,26 +155,12 @@ def _read_file(path: Path) -> _File | None:
         mark = getattr(error, "problem_mark", None)
         where = f", at line {mark.line + 1}" if mark else ""
         raise NotConfigured(f"The kubeconfig {path} is not valid YAML{where}.") from None
-    for entries in (file.clusters, file.users, file.contexts):
-        _require_unique_names(path, entries)
-    return file
 
 
 @cache
 def _read_pipe(path: Path) -> bytes:
     """A pipe, as from `KUBECONFIG=<(command)`, gives its content only once."""
     return path.read_bytes()
-
-
-def _require_unique_names(path: Path, entries: tuple[_Entry, ...]) -> None:
-    seen = set()
-    for entry in entries:
-        if entry.name in seen:
-            raise NotConfigured(
-                f"The kubeconfig {path} has two entries named {entry.name!r} in one list. "
-                "Remove or rename one."
-            )
-        seen.add(entry.name)
 
 
 class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
@@ -152,6 +172,19 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
         yaml.CSafeLoader.__init__(self, data)
         yaml.composer.Composer.__init__(self)
 
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        """Let an anchor take the place of an earlier one of its name."""
+        event = self.peek_event()
+        if isinstance(event, yaml.ScalarEvent | yaml.CollectionStartEvent) and event.anchor:
+            self.anchors.pop(event.anchor, None)
+        return super().compose_node(parent, index)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """Ignore a tag that is unknown, such as `!vault`."""
+        if node.tag not in self.yaml_constructors:
+            node.tag = self.resolve(type(node), node.value, (False, False))
+        return super().construct_object(node, deep)
+
     def resolve(self, kind: type[yaml.Node], value: str, implicit: tuple[bool, bool]) -> str:
         """Keep as text what only PyYAML gives a type: 2024-01-31, 12:30 and a lone =."""
         tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
@@ -162,4 +195,7 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         """Take a field that is null as one that is absent."""
         mapping = super().construct_mapping(node, deep)
+        for name in mapping.keys() & _BOOLEAN_FIELDS:
+            if isinstance(text := mapping[name], str):
+                mapping[name] = _BOOLEANS.get(text.lower(), text)
         return {str(key): value for key, value in mapping.items() if value is not None}

@@ -1,8 +1,26 @@
-"""The cases are those that the documentation of Go's httpproxy.Config describes."""
+"""The cases of NO_PROXY are those that the documentation of Go's httpproxy.Config describes."""
 
 import pytest
 
 from dashboard.kube.addresses import proxy_for, server_address
+from dashboard.kube.errors import NotConfigured
+
+
+@pytest.mark.parametrize("host", ["corp.invalid", "localhost:6443", "192.0.2.7:443", "[::1]:6443"])
+def test_an_at_sign_in_the_path_names_no_user(host):
+    address = server_address(f"https://{host}/k8s/admin@prod")
+
+    assert (address.url, address.userinfo) == (f"https://{host}/k8s/admin@prod", "")
+
+
+@pytest.mark.parametrize(
+    "userinfo", ["me:12/hush", "me.too:/hush", "me:12?hush", "me:p@ss/hush", "me:p@192.0.2.7/hush"]
+)
+def test_what_may_be_the_rest_of_a_password_is_not_taken_for_a_path(userinfo):
+    with pytest.raises(NotConfigured, match="%40") as caught:
+        server_address(f"https://{userinfo}@corp.invalid")
+
+    assert "hush" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

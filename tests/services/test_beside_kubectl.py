@@ -179,6 +179,19 @@ class TestFiles:
             lambda text: text.replace("token: t", "token: t\n    exec:\n    tokenFile: ''"),
             id="blank fields",
         ),
+        pytest.param(lambda text: text + "- null\n", id="a null user"),
+        pytest.param(
+            lambda text: text + "- {name: other, user: {exec: {args: [a, null]}}}\n",
+            id="another user's null argument",
+        ),
+        pytest.param(
+            lambda text: "a: &x old\nb: &x t\n" + text.replace("token: t", "token: *x"),
+            id="a repeated anchor",
+        ),
+        pytest.param(
+            lambda text: "a: !x [b]\n" + text.replace("token: t", "!x {token: !vault t}"),
+            id="unknown tags",
+        ),
     )
 
     @pytest.mark.parametrize("rewrite", FORMS)
@@ -186,6 +199,15 @@ class TestFiles:
         bench.put("config", rewrite(bench.write().read_text()))
 
         bench.both_send(request(**WITH_TOKEN))
+
+    @pytest.mark.parametrize("letter", "yYnN")
+    @pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
+    def test_a_letter_is_a_boolean(self, bench, letter):
+        cluster = {"certificate-authority-data": None, "insecure-skip-tls-verify": "LETTER"}
+        bench.put("config", bench.write(cluster=cluster).read_text().replace("LETTER", letter))
+
+        bench.both_send(request(**WITH_TOKEN) if letter in "yY" else None)
+        assert bench.connect().server == f"https://127.0.0.1:{bench.server.port}"
 
     @pytest.mark.parametrize("name", ["123", "yes"])
     def test_a_name_that_is_no_text_is_refused(self, bench, name):
@@ -244,6 +266,15 @@ class TestUsers:
 
         bench.both_send(request(**WITH_TOKEN))
 
+    def test_a_null_argument_is_an_empty_one(self, bench):
+        plugin = FakePlugin(bench.folder)
+        plugin.gives(token="t")
+        plugin.put_in(bench.put("config", json.dumps(bench.config())), args=[None, "a"])
+
+        bench.both_send(request(**WITH_TOKEN))
+
+        assert [run["args"] for run in plugin.runs] == [["", "a"], ["", "a"]]
+
     def oidc_user(self, bench, token):
         provider = bench.listen(Witness, SERVER)
         config = {
@@ -285,6 +316,8 @@ class TestServers:
             ({"server": "https://localhost:PORT/"}, {}),
             ({"server": "HTTPS://LOCALHOST:PORT"}, {}),
             ({"server": "https://127.0.0.1:PORT/k8s/c-1/"}, {"path": "/k8s/c-1/version"}),
+            ({"server": "https://127.0.0.1:PORT/admin@prod"}, {"path": "/admin@prod/version"}),
+            ({"server": "https://localhost:PORT/a%40b"}, {"path": "/a@b/version"}),
             ({"server": "https://127.0.0.1:PORT/k8s?x=1"}, {"path": "/k8s/version"}),
             (
                 {"server": "https://me:p%40ss@127.0.0.1:PORT"},

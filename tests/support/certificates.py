@@ -18,8 +18,8 @@ LOOPBACK = (
 
 
 class Certificate:
-    def __init__(self, name, issuer=None, *, hosts=(), is_authority=False):
-        self.key = ec.generate_private_key(ec.SECP256R1())
+    def __init__(self, name, issuer=None, *, hosts=(), is_authority=False, key=None):
+        self.key = key or ec.generate_private_key(ec.SECP256R1())
         self.subject = x509.Name.from_rfc4514_string(f"CN={name}")
         issuer, now = issuer or self, datetime.now(UTC)
         builder = (
