@@ -79,11 +79,11 @@ def _parse(text: str, what: str, schemes: tuple[str, ...]) -> Address:
 def _may_have_cut_password(parts: SplitResult) -> bool:
     """A / or # in a password ends the host early, so `me:12/34@host` has a port and a path.
 
-    They would be shown. It cannot be so with no colon, or if what precedes it is surely a host."""
+    They would be shown. An address, or a name with a dot before a port, is taken for a host."""
     host = parts.hostname or ""
-    is_surely_host = "@" not in parts.netloc and (host == "localhost" or _ip(host) is not None)
+    is_host = host == "localhost" or _ip(host) is not None or bool("." in host and parts.port)
     has_later_at = "@" in parts.path + parts.query + parts.fragment
-    return has_later_at and ":" in parts.netloc and not is_surely_host
+    return has_later_at and ":" in parts.netloc and ("@" in parts.netloc or not is_host)
 
 
 def _environment(variable: str) -> str:

@@ -6,7 +6,9 @@ from dashboard.kube.addresses import proxy_for, server_address
 from dashboard.kube.errors import NotConfigured
 
 
-@pytest.mark.parametrize("host", ["corp.invalid", "localhost:6443", "192.0.2.7:443", "[::1]:6443"])
+@pytest.mark.parametrize(
+    "host", ["corp.invalid", "corp.invalid:6443", "localhost:6443", "192.0.2.7:443", "[::1]:6443"]
+)
 def test_an_at_sign_in_the_path_names_no_user(host):
     address = server_address(f"https://{host}/k8s/admin@prod")
 
