@@ -107,11 +107,9 @@ def pass_seconds(plane, settings, monkeypatch, db):
     for _ in range(2):  # A finding counts once two polls agree.
         tick()
     yield take_rights_from_rbac(settings, monkeypatch)
-    plane.call(
-        "PATCH",
-        plane.path(b.cluster_queue("research")),
-        b.cluster_queue("research", b.quota(2)) | {"metadata": {}},
-    )
+    for queue in objects_of_both_teams():
+        if queue["kind"] in ("ClusterQueue", "LocalQueue"):
+            plane.call("PATCH", plane.path(queue), {"spec": queue["spec"]})
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ def test_a_post_by_cookie_needs_the_csrf_token_on_every_route_that_changes_anyth
 
     assert [url for url in urls if "CSRF" not in client.post(url).text] == [
         "/fit/",
+        "/healthz",
         "/api/v1/docs/",
     ]
 
