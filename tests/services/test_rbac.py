@@ -274,6 +274,27 @@ def test_a_right_comes_and_goes_with_its_binding(person, pass_seconds):
     assert refresh["HX-Refresh"] == "true"
 
 
+def test_a_namespace_that_is_made_again_shows_nothing_of_the_earlier_one(plane, person, admin):
+    def objects(team):
+        queue = b.local_queue("lab", team, "research")
+        return [b.namespace("lab"), queue, b.workload(team, "lab", team)]
+
+    plane.create(*objects("secret-team"))
+    tick()
+    for old in reversed(objects("secret-team")):
+        plane.call("DELETE", plane.path(old))
+    # No namespace controller runs, so this does its last step.
+    plane.call("PUT", "/api/v1/namespaces/lab/finalize", b.namespace("lab") | {"spec": {}})
+    until(lambda: plane.create(*objects("vision")) is None)
+    tick()
+    person.joins("lab")
+
+    def jobs(client):
+        return sorted(row["job"]["name"] for row in rows(client, "workloads", namespace="lab"))
+
+    assert (jobs(person.client), jobs(admin)) == (["vision"], ["secret-team", "vision"])
+
+
 def test_a_right_on_one_queue_allows_actions_on_that_queue(plane, person, admin):
     person.joins()
     person.may(rule("patch", CLUSTER_QUEUES, "research"))

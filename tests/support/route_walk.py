@@ -20,7 +20,7 @@ QUERIES = {
         for group in ("cohort", "cluster-queue", "local-queue", "namespace", "label&label=team")
     ],
     r"v1/reports/": [
-        f"period=today&format=csv&group={each}" for each in ("cluster-queue", "label&label=team")
+        f"period=today&format=csv&group={group}" for group in ("cluster-queue", "label&label=team")
     ],
     r"^/(cohorts|cluster-queues)/.*>/$": ["at=now"],
     r"findings/$": ["status=silenced"],
@@ -60,7 +60,7 @@ class Visit(NamedTuple):
 
 
 def matching(table, route):
-    return [each for part, found in table.items() if re.search(part, route) for each in found]
+    return [item for part, found in table.items() if re.search(part, route) for item in found]
 
 
 def markers_in(text):
@@ -87,12 +87,12 @@ def of_each_team(objects):
     """Of each scheduler, one of ours, and the first and the last of theirs."""
     assert objects
     kinds = {}
-    for each in objects:
-        if isinstance(each, Grant) and each.cluster == "elsewhere":
+    for row in objects:
+        if isinstance(row, Grant) and row.cluster == "elsewhere":
             continue  # Its holder may remove it, and would walk on with no role.
-        kinds.setdefault((getattr(each, "scheduler", ""), is_theirs(each)), []).append(each)
+        kinds.setdefault((getattr(row, "scheduler", ""), is_theirs(row)), []).append(row)
     ends = [found[0] for found in kinds.values()]
-    ends += [each for each in objects if getattr(each, "job_name", "") == "evicted"]  # By theirs.
+    ends += [row for row in objects if getattr(row, "job_name", "") == "evicted"]  # By theirs.
     return list(
         dict.fromkeys(ends + [found[-1] for found in kinds.values() if is_theirs(found[0])])
     )
@@ -101,8 +101,8 @@ def of_each_team(objects):
 def of_each_scheduler(objects):
     """For a user to whom all teams are alike: one that has a marker, where there is such."""
     kinds = {}
-    for each in sorted(of_each_team(objects), key=is_theirs):
-        kinds[(each.cluster, each.scheduler) if hasattr(each, "scheduler") else each] = each
+    for row in sorted(of_each_team(objects), key=is_theirs):
+        kinds[(row.cluster, row.scheduler) if hasattr(row, "scheduler") else row] = row
     return list(kinds.values())
 
 
@@ -116,13 +116,15 @@ def is_of_prod(of):
 
 def refused(visits, where, *statuses):
     """Gives those that were not. 405 is of the method, and the same for every object."""
-    chosen = [each for each in visits if where(each)]
+    chosen = [visit for visit in visits if where(visit)]
     assert chosen
-    return [(each.request, each.status) for each in chosen if each.status not in (*statuses, 405)]
+    return [
+        (visit.request, visit.status) for visit in chosen if visit.status not in (*statuses, 405)
+    ]
 
 
 def leaks(visits, allowed=()):
-    return {each.request: each.markers for each in visits if each.markers - set(allowed)}
+    return {visit.request: visit.markers for visit in visits if visit.markers - set(allowed)}
 
 
 def is_closed(visit):
@@ -139,7 +141,7 @@ def check_stranger(visits):
 
 
 def check_kept_out_of_prod(visits):
-    assert refused(visits, lambda each: is_of_prod(each.of), 404) == []
+    assert refused(visits, lambda visit: is_of_prod(visit.of), 404) == []
     assert leaks(visits) == {}
 
 
@@ -150,7 +152,9 @@ def check_outsider(visits):
 
 def check_other_admin(visits):
     check_kept_out_of_prod(visits)
-    assert refused(visits, lambda each: is_for_admins(each) and is_theirs(each.of), 403, 404) == []
+    assert (
+        refused(visits, lambda visit: is_for_admins(visit) and is_theirs(visit.of), 403, 404) == []
+    )
 
 
 def check_member(visits, *also):
@@ -169,4 +173,4 @@ def is_action(visit):
 def check_viewer(visits):
     assert refused(visits, is_action, 403) == []
     assert refused(visits, is_for_admins, 403, 404) == []
-    assert not {"secret-user", "secret-group"} & set().union(*(each.markers for each in visits))
+    assert not {"secret-user", "secret-group"} & set().union(*(visit.markers for visit in visits))
