@@ -17,7 +17,6 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.migrations.loader import MigrationLoader
 
 _ADVISORY_LOCK = int.from_bytes(b"queuedck")
-_FORMER_APPS = {"knox"}  # Earlier releases had these, and their rows remain.
 _WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|MERGE|TRUNCATE)\b", re.IGNORECASE)
 
 
@@ -33,12 +32,19 @@ def known_migrations() -> frozenset[tuple[str, str]]:
     return frozenset([*on_disk, *replaced])
 
 
+def later_migration(applied: set[tuple[str, str]]) -> str | None:
+    """Name the last of these that is of a later release. Other projects' apps do not count."""
+    known = known_migrations()
+    our_apps = {app for app, _ in known}
+    later = (f"{app}.{name}" for app, name in applied - known if app in our_apps)
+    return max(later, default=None)
+
+
 def require_known(applied: set[tuple[str, str]]) -> None:
     """Raise WritesRefused if a later release has applied any of these migrations."""
-    unknown = [key for key in applied - known_migrations() if key[0] not in _FORMER_APPS]
-    if unknown:
+    if later := later_migration(applied):
         raise WritesRefused(
-            f"A later release has migrated this database, to {'.'.join(max(unknown))}, so this "
+            f"A later release has migrated this database, to {later}, so this "
             "process writes nothing to it. Upgrade Queuedeck, or restore a backup."
         )
 

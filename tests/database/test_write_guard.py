@@ -1,13 +1,19 @@
 """Every kind of write is refused once a later release has migrated the database."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
+from django.apps import apps
 from django.contrib.auth.models import User
+from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
 
 from dashboard.background import ticks
 from dashboard.collect.clusters import Target
 from dashboard.database.write_guard import WritesRefused
+from dashboard.management.importing.tables import Importer
 from dashboard.models import Cluster, Workload
 from tests.support import builders as b
 from tests.support.acting import act, changes, in_hours, pass_hours
@@ -29,7 +35,7 @@ def migrate():
         recorder.record_unapplied(app, "9999_later")
 
 
-@pytest.mark.parametrize("app", ["dashboard", "auth", "a_new_app"])
+@pytest.mark.parametrize("app", ["dashboard", "auth"])
 def test_each_kind_of_write_is_refused_and_reads_go_on(migrate, app):
     user = User.objects.create(username="ann")
     migrate(app)
@@ -47,8 +53,8 @@ def test_each_kind_of_write_is_refused_and_reads_go_on(migrate, app):
     assert list(User.objects.values_list("username", "is_active")) == [("ann", True)]
 
 
-def test_the_rows_of_an_app_that_earlier_releases_had_do_not_count(migrate):
-    migrate("knox")
+def test_the_migrations_of_another_project_do_not_count(migrate):
+    migrate("shop")
 
     assert User.objects.create(username="ann").pk == User.objects.get().pk
 
@@ -75,3 +81,20 @@ def test_a_timed_undo_is_not_sent(fake, admin, migrate, settings):
         ticks.act_if_due(Target("prod", "prod"))
 
     assert len(changes(fake)) == 1
+
+
+def test_an_import_takes_the_guard_before_it_looks_at_any_table(migrate):
+    User.objects.create(username="ann")
+    migrate()
+
+    with closing(sqlite3.connect(":memory:")) as source:
+        for model in apps.get_models(include_auto_created=True):
+            source.execute(f"CREATE TABLE IF NOT EXISTS {model._meta.db_table} (id)")
+        with pytest.raises(WritesRefused):
+            Importer(source, print).run()
+
+
+def test_after_a_migration_the_connection_gives_up_on_a_frozen_postgresql_again():
+    call_command("migrate", "dashboard", verbosity=0)
+
+    assert not getattr(connection.connection, "waits_for_ever", False)

@@ -206,6 +206,10 @@ def overwrite_a_page(content):
             "INSERT INTO django_migrations VALUES (999, 'dashboard', '9999_x', '2030-01-01')",
             "A later release has migrated",
         ),
+        (
+            "INSERT INTO django_migrations VALUES (999, 'auth', '9999_x', '2030-01-01')",
+            "to auth.9999_x. Import it with that release",
+        ),
     ],
 )
 def test_a_file_that_cannot_be_imported_is_refused(old, tmp_path, change, words):

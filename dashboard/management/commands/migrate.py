@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from typing import Any
 
 from django.core.management import CommandError
@@ -20,12 +21,13 @@ class Command(migrate.Command):
             if only_looks or not (options["app_label"] or lacks_migrations(connection)):
                 super().handle(*arguments, **options)
                 return
-            with write_guard.migrating(connection):
+            with write_guard.migrating(connection), ExitStack() as afterwards:
                 if not options["app_label"]:
                     lacks_migrations(connection)  # A later release may have had the lock first.
                 if connection.vendor == "postgresql":
-                    # A heavy migration may itself make the server slow to take connections.
+                    # A heavy migration may itself make the server slow to answer anyone else.
                     connection.connection.waits_for_ever = True
+                    afterwards.callback(setattr, connection.connection, "waits_for_ever", False)
                 super().handle(*arguments, **options)
         except OperationalError as error:
             raise CommandError(f"The migration failed: {one_line(str(error))}") from error

@@ -14,6 +14,7 @@ from django.core.management import CommandError
 from django.db.migrations.loader import MigrationLoader
 
 import dashboard
+from dashboard.database.write_guard import later_migration
 from dashboard.kube.errors import one_line
 
 _HEADER = b"SQLite format 3\0"
@@ -111,12 +112,11 @@ def _check_release(path: Path, database: sqlite3.Connection) -> bool:
     if not tables >= _TABLES_OF_EVERY_RELEASE:
         raise CommandError(f"{path} is a SQLite database, but not one of Queuedeck.")
     applied = set(database.execute("SELECT app, name FROM django_migrations"))
-    known = set(MigrationLoader(None).graph.nodes)
-    if later := sorted(name for app, name in applied - known if app == "dashboard"):
+    if later := later_migration(applied):
         raise CommandError(
-            f"A later release has migrated {path}, to {later[-1]}. Import it with that release."
+            f"A later release has migrated {path}, to {later}. Import it with that release."
         )
-    return applied >= known
+    return applied >= set(MigrationLoader(None).graph.nodes)
 
 
 def _check_integrity(path: Path, database: sqlite3.Connection) -> None:

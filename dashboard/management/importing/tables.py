@@ -12,6 +12,7 @@ from django.core.management import CommandError
 from django.db import DatabaseError, connection, models, transaction
 
 from dashboard.collect.bulk import room_for_indexes
+from dashboard.database.write_guard import require_writable
 from dashboard.domain.units import say_count, say_some
 from dashboard.kube.errors import one_line
 from dashboard.management.importing.values import converter_for
@@ -59,6 +60,7 @@ class Importer:
 
     def run(self) -> None:
         with transaction.atomic(), room_for_indexes(), connection.cursor() as cursor:
+            require_writable(connection)  # COPY and the driver's executemany pass the guard by.
             tables = list(map(_quoted, self._models))
             if connection.vendor == "postgresql":
                 cursor.execute("SET LOCAL statement_timeout = 0")
