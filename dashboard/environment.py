@@ -240,7 +240,6 @@ def database(sqlite_file: Path) -> dict[str, Any]:
         }
     else:
         config["ENGINE"] = "dashboard.database.postgresql"
-        # A server that takes no new connection in this time counts as frozen.
-        options = {"connect_timeout": 3}
+        options = {"connect_timeout": 10}
     options |= config.get("OPTIONS", {})
     return config | {"OPTIONS": options, "CONN_MAX_AGE": 300, "CONN_HEALTH_CHECKS": True}

@@ -54,6 +54,24 @@ with transaction.atomic():
     while not pathlib.Path("commit").exists():
         time.sleep(0.05)
 """
+# The last connection is made while the server is frozen, by a child such as Celery's.
+SLOW_THEN_FROZEN = """
+import os, pathlib, time
+from django.db import OperationalError, connection
+connection.cursor().execute("SELECT pg_sleep(5)")
+connection.close()
+if os.fork():
+    os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+connection.cursor().execute("SELECT pg_sleep(1)")
+connection.close()
+pathlib.Path("connected").touch()
+while not pathlib.Path("frozen").exists():
+    time.sleep(0.05)
+try:
+    connection.ensure_connection()
+except OperationalError as error:
+    print(error)
+"""
 
 
 class OnPostgres:
@@ -154,6 +172,23 @@ class TestOnPostgresql:
         site.process.terminate()
         site.process.wait(60)
         site.log.write_text("")  # A missing column is logged with its traceback.
+
+
+def test_a_postgresql_that_is_slow_to_connect_to_is_not_taken_for_frozen(tmp_path):
+    with servers.postgres_service(tmp_path) as postgres:
+        url = f"postgres://queuedeck@127.0.0.1:{postgres.port}/postgres"
+        shell = ("queuedeck", "shell", "--no-imports", "--command", SLOW_THEN_FROZEN)
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("ALTER SYSTEM SET pre_auth_delay = 4")
+            connection.execute("SELECT pg_reload_conf()")
+        with Installation(tmp_path, DATABASE_URL=url).start(*shell, log="shell.log") as process:
+            until(lambda: (tmp_path / "connected").exists() or process.poll() is not None, 60)
+            with postgres.frozen():
+                (tmp_path / "frozen").touch()
+                assert process.wait(60) == 0
+
+    # A connection that had waited for its own timeout would say "timeout expired".
+    assert "PostgreSQL does not answer" in (tmp_path / "shell.log").read_text()
 
 
 @pytest.mark.parametrize("engine", ["sqlite", "postgresql"])

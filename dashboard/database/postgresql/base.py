@@ -1,11 +1,14 @@
 """Django's backend for PostgreSQL, which here stops waiting for a server that has frozen.
 
 A frozen server's kernel still acknowledges TCP, and its `statement_timeout` never fires. A time
-limit of our own would also cut off slow queries and waits for locks. So when a query has had no
-answer for a second, a new connection is tried, and the query fails only if that times out."""
+limit of our own would also cut off slow queries, waits for locks and slow sign-ins. So each process
+keeps one more connection, and asks over it every second whether the server still answers."""
 
+import os
 import time
-from contextlib import suppress
+from concurrent.futures import Future, wait
+from contextlib import closing, suppress
+from math import inf
 from threading import Event, Lock, Thread
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -17,71 +20,99 @@ from psycopg.conninfo import timeout_from_conninfo
 
 T = TypeVar("T")
 
-_PROBE_AFTER_SECONDS = 1
+_ASK_EVERY_SECONDS = 1
+_ANSWER_SECONDS = 2
 _RECOVERY_SECONDS = 0.5
 _FROZEN = "PostgreSQL does not answer, not even a new connection. It may be frozen or cut off."
+
+
+class _NoAnswer(psycopg.OperationalError):
+    pass
 
 
 class _Server:
     """What all threads of this process know of whether one server answers."""
 
     def __init__(self) -> None:
-        self.answers = Event()
-        self.answers.set()
-        self._probing = Lock()
+        self._answers = Event()
+        self._answers.set()
+        self._watching = Lock()
         self._awaiting_recovery = Lock()
 
     def connect(self, parameters: dict[str, Any]) -> "_Connection":
         """Fail at once while the server is frozen, so that no requests queue up for it."""
+        if self._watching.acquire(blocking=False):
+            Thread(target=self._watch, args=(parameters,), daemon=True).start()
         # One thread waits a moment, so that the first request after a recovery succeeds.
-        if not self.answers.is_set() and self._awaiting_recovery.acquire(blocking=False):
+        if not self._answers.is_set() and self._awaiting_recovery.acquire(blocking=False):
             try:
-                self.answers.wait(_RECOVERY_SECONDS)
+                self._answers.wait(_RECOVERY_SECONDS)
             finally:
                 self._awaiting_recovery.release()
-        if not self.answers.is_set():
-            raise psycopg.OperationalError(_FROZEN)
+        if not self._answers.is_set():
+            raise _NoAnswer(_FROZEN)
+        attempt: Future[_Connection] = Future()
+        Thread(target=self._open_for, args=(attempt, parameters), daemon=True).start()
+        while not wait([attempt], 0.1).done:
+            if not self._answers.is_set() and attempt.cancel():
+                raise _NoAnswer(_FROZEN)
+        return attempt.result()
+
+    def _open_for(self, attempt: "Future[_Connection]", parameters: dict[str, Any]) -> None:
         try:
-            return self._try_to_connect(parameters)
-        finally:
-            if not self.answers.is_set():
-                self.probe(parameters)
+            connection = self._open(parameters)
+        except Exception as error:
+            if attempt.set_running_or_notify_cancel():
+                attempt.set_exception(error)
+            return
+        if attempt.set_running_or_notify_cancel():
+            attempt.set_result(connection)
+        else:
+            connection.close()
 
-    def probe(self, parameters: dict[str, Any]) -> None:
-        """Have one thread try to connect, again and again until the server answers."""
-        if self._probing.acquire(blocking=False):
-            Thread(target=self._probe, args=(parameters,), daemon=True).start()
-
-    def _probe(self, parameters: dict[str, Any]) -> None:
-        while True:
-            try:
-                with suppress(psycopg.Error):
-                    self._try_to_connect(parameters).close()
-            finally:
-                self._probing.release()
-            if self.answers.is_set() or not self._probing.acquire(blocking=False):
-                return
-
-    def _try_to_connect(self, parameters: dict[str, Any]) -> "_Connection":
-        """Note whether the server answers. A refusal, as of too many clients, is an answer."""
-        began = time.monotonic()
-        try:
-            connection = _Connection.connect(**parameters)
-        except psycopg.Error:
-            # Of a host with several addresses, the error's type tells only of the last one.
-            if time.monotonic() - began >= timeout_from_conninfo(parameters):
-                self.answers.clear()
-            else:
-                self.answers.set()
-            raise
-        self.answers.set()
-        connection.server, connection.parameters = self, parameters
+    def _open(self, parameters: dict[str, Any]) -> "_Connection":
+        connection = _Connection.connect(**parameters)
+        connection.server_answers = self._answers
         return connection
+
+    def _watch(self, parameters: dict[str, Any]) -> None:
+        """Count the server as frozen for as long as attempts to connect time out."""
+        hurry: dict[str, int] = {}
+        while True:
+            attempt, hurry = parameters | {"autocommit": True} | hurry, {}
+            began = time.monotonic()
+            try:
+                connection = self._open(attempt)
+            except psycopg.Error:
+                # Of a host with several addresses, the error's type tells only of the last one.
+                if time.monotonic() - began >= timeout_from_conninfo(attempt):
+                    self._answers.clear()
+                    continue
+                self._answers.set()  # A refusal, as of too many clients, is an answer.
+            else:
+                self._answers.set()
+                # One silent connection proves nothing: a pooler may have queued its query.
+                if _falls_silent(connection):
+                    hurry = {"connect_timeout": _ANSWER_SECONDS}
+                    continue
+            time.sleep(_ASK_EVERY_SECONDS)
+
+
+def _falls_silent(connection: "_Connection") -> bool:
+    """Ask again and again. Return True once no answer comes, or False if the connection breaks."""
+    connection.most_quiet_seconds = _ANSWER_SECONDS
+    with closing(connection), suppress(psycopg.Error):
+        with suppress(_NoAnswer):
+            while True:
+                connection.execute("SELECT 1")
+                time.sleep(_ASK_EVERY_SECONDS)
+        return True
+    return False
 
 
 class _Connection(psycopg.Connection[Any]):
-    server: _Server
-    parameters: dict[str, Any]
+    server_answers: Event
+    most_quiet_seconds: float = inf
     waits_for_ever = False
 
     def wait(self, gen: PQGen[T], *arguments: Any, **options: Any) -> T:
@@ -90,19 +121,14 @@ class _Connection(psycopg.Connection[Any]):
         return super().wait(watched, *arguments, **options)
 
     def _unless_frozen(self, operation: PQGen[T]) -> PQGen[T]:
-        quiet_since = time.monotonic()
+        give_up = time.monotonic() + self.most_quiet_seconds
         try:
             wanted = next(operation)
             while True:
                 ready = yield wanted  # psycopg comes back ten times a second, ready or not.
-                if ready:
-                    quiet_since = time.monotonic()
-                elif not self.server.answers.is_set():
+                if not ready and (not self.server_answers.is_set() or time.monotonic() > give_up):
                     self.pgconn.finish()
-                    raise psycopg.OperationalError(_FROZEN)
-                elif time.monotonic() - quiet_since > _PROBE_AFTER_SECONDS:
-                    quiet_since = time.monotonic()
-                    self.server.probe(self.parameters)
+                    raise _NoAnswer(_FROZEN)
                 wanted = operation.send(ready)
         except StopIteration as end:
             result: T = end.value
@@ -110,6 +136,7 @@ class _Connection(psycopg.Connection[Any]):
 
 
 _servers: dict[tuple[str, str], _Server] = {}  # By host and port.
+os.register_at_fork(after_in_child=_servers.clear)  # A child of Celery inherits no thread.
 
 
 def _connect(**parameters: Any) -> _Connection:
