@@ -22,7 +22,7 @@ def catch_up(cluster: Cluster) -> None:
     """To be called after each poll. It writes nothing unless something is due."""
     if not (settings.ALLOW_ACTIONS and withdraw(cluster)):
         return
-    now, entries = cluster.earliest_now(), AuditEntry.objects.filter(cluster=cluster)
+    now, entries = cluster.now_for_actions(), AuditEntry.objects.filter(cluster=cluster)
     unfinished = entries.filter(outcome__in=UNDER_WAY).exclude(starts_at__gt=now)
     is_at_rest = ~Q(outcome__in=UNDER_WAY) & ~Q(steps__is_watched=True)
     # An undo by hand that is still under way may yet be rolled back.
@@ -50,7 +50,7 @@ def catch_up(cluster: Cluster) -> None:
 @transaction.atomic
 def _drop_if_too_late(entry: AuditEntry) -> None:
     """Half a loan is still finished, since it can only return whole."""
-    if entry.until and entry.until <= entry.cluster.earliest_now():
+    if entry.until and entry.until <= entry.cluster.now_for_actions():
         waiting = entry.steps.filter(outcome=Outcome.SCHEDULED).exclude(answers__entry=entry)
         late = [step.pk for step in waiting if not isinstance(step.intent, Transfer)]
         waiting.filter(pk__in=late).update(

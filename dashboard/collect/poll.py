@@ -121,6 +121,7 @@ def _fail(cluster: Cluster, lease: leases.Lease, began: float, error: str) -> No
         error=error,
         is_interrupted=True,
         clock_lead_seconds=cluster.clock_lead_seconds,
+        clock_jumped_at=cluster.clock_jumped_at,
         polls=F("polls") + 1,
         failed_polls=F("failed_polls") + 1,
         poll_seconds=time.monotonic() - began,

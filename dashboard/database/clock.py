@@ -23,6 +23,11 @@ def now() -> datetime:
     return own if abs(own - shared) < _AGREEMENT else shared
 
 
+def is_confirmed() -> bool:
+    """Tell whether two clocks agree on the time: PostgreSQL's and this machine's."""
+    return connection.vendor == "postgresql" and abs(timezone.now() - now()) < MOST_SKEW
+
+
 def _postgresql_time() -> datetime:
     global _last_answer
     answer = _last_answer

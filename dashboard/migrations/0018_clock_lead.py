@@ -12,4 +12,9 @@ class Migration(migrations.Migration):
             name="clock_lead_seconds",
             field=models.BigIntegerField(db_default=0, default=0),
         ),
+        migrations.AddField(
+            model_name="cluster",
+            name="clock_jumped_at",
+            field=models.DateTimeField(null=True),
+        ),
     ]

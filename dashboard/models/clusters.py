@@ -61,7 +61,8 @@ class Cluster(models.Model):
     has_unconfirmed = models.BooleanField(default=False)  # See `Figures.unconfirmed`.
     reviewed = record_field(list[str], default=list)  # The schedulers whose rules have been run.
     # How far our clock was ahead of the API server's at the last poll, or 0 if they agreed.
-    clock_lead_seconds = models.BigIntegerField(default=0, db_default=0)
+    clock_lead_seconds = models.BigIntegerField(default=0, db_default=0)  # Negative if behind.
+    clock_jumped_at = models.DateTimeField(null=True)  # Set until that lead has proved steady.
     lease_holder = models.TextField(default="")
     lease_ends_at = models.DateTimeField(null=True)
 
@@ -87,13 +88,30 @@ class Cluster(models.Model):
         if self.is_dump or self.polled_at is None:
             return False
         now = past.now()
-        return self.was_silent_until(now) or self.polled_at > now + clock.MOST_SKEW
+        if self.polled_at <= now + clock.MOST_SKEW:
+            return self.was_silent_until(now)
+        if self.is_dated_in_future or self.is_interrupted or not self.attempted_at:
+            return True
+        # Our clock is slow, and `polled_at` waits for it. Only the attempt has that clock's time.
+        return abs(now - self.attempted_at) > timedelta(seconds=settings.STALE_SECONDS)
+
+    @property
+    def clock_lead(self) -> timedelta:
+        return timedelta(seconds=self.clock_lead_seconds)
+
+    @property
+    def is_dated_in_future(self) -> bool:
+        """Tell whether the last good poll is still to come, by our clock and the API server's."""
+        latest_now = clock.now() - min(self.clock_lead, timedelta())
+        return self.polled_at is not None and self.polled_at > latest_now + clock.MOST_SKEW
 
     def earliest_now(self) -> datetime:
-        """Return the time by our clock or the API server's, whichever is earlier.
+        """Return the earlier of our time and the API server's, by which history is deleted."""
+        return clock.now() - max(self.clock_lead, timedelta())
 
-        What cannot be taken back goes by this: a timed action, or the deletion of history."""
-        return clock.now() - timedelta(seconds=self.clock_lead_seconds)
+    def now_for_actions(self) -> datetime:
+        """Return the time for timed actions, which is ours unless our clock has just jumped."""
+        return self.earliest_now() if self.clock_jumped_at else clock.now()
 
     def has_gap_before(self, time: datetime) -> bool:
         """Since its last good poll."""

@@ -1,6 +1,7 @@
 """One poll by a wrong clock does no lasting harm."""
 
 import re
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from unittest import mock
@@ -14,11 +15,16 @@ from dashboard.background.ticks import tidy_all
 from dashboard.collect.history.tidying import tidy
 from dashboard.database import clock
 from dashboard.domain.history.clock import micros
-from dashboard.models import Cluster, Gap, Retention, Snapshot
+from dashboard.models import ChartDay, Cluster, Gap, Retention, Snapshot, UsageDay
 from dashboard.models.spans import FOREVER
 from tests.support import builders as b
-from tests.support.acting import act, changes, in_hours, tick, trail
-from tests.support.clocks import clock_off_by
+from tests.support.acting import act, changes, in_hours, pass_hours, tick, trail
+from tests.support.clocks import (
+    clock_off_by,
+    every_clock_off_by,
+    server_clock_off_by,
+    server_without_clock,
+)
 from tests.support.dumps import queue, rows
 from tests.support.history import report
 from tests.support.two_teams import RESEARCH
@@ -175,3 +181,140 @@ def test_a_fast_poll_lets_no_history_or_session_expire(fake, admin):
     thirty_days_ago = timezone.now() - timedelta(days=30)
     assert Retention.objects.get().detail_from <= thirty_days_ago.timestamp() + 5
     assert admin.get("/").status_code == 200
+
+
+def stored_history():
+    return (
+        list(Snapshot.objects.order_by("pk").values_list("at", flat=True)),
+        list(Gap.objects.order_by("pk").values_list("start", "end")),
+        ChartDay.objects.count(),
+        UsageDay.objects.count(),
+    )
+
+
+def poll_at(fake, **offset):
+    """Poll and tidy at another time by every clock, after a change of the cluster."""
+    fake.put(b.workload(f"job-{len(fake.requests)}"))
+    with every_clock_off_by(**offset):
+        tidy(fake.poll())
+
+
+@pytest.mark.parametrize("server", [nullcontext, server_without_clock])
+@pytest.mark.parametrize("days_slow", [4, 55, 70])
+def test_clocks_that_are_slow_together_move_no_history(fake, server, days_slow):
+    for days in (-60, -50, -40, -5, -3, 0):
+        poll_at(fake, days=days)
+    before = stored_history()
+
+    with every_clock_off_by(days=-days_slow), server():
+        cluster = fake.poll()
+        assert cluster.is_stale
+        assert "in the future by Queuedeck's clock" in cluster.warnings[0]
+    cluster = fake.poll()
+
+    assert (stored_history(), cluster.is_stale, cluster.warnings) == (before, False, [])
+
+
+def test_a_slow_clock_takes_nothing_from_a_quiet_cluster_that_was_observed(fake, settings):
+    settings.STALE_SECONDS = 1500
+    for minutes in range(-120, 1, 20):
+        with every_clock_off_by(minutes=minutes):
+            fake.poll()
+
+    with every_clock_off_by(minutes=-90):
+        cluster = fake.poll()
+
+    assert is_recent(cluster.polled_at)
+
+
+@pytest.mark.parametrize("server", [nullcontext, server_without_clock])
+@pytest.mark.parametrize("fault", ["first poll", "later polls", "column alone"])
+def test_a_few_polls_that_no_witness_contradicted_are_moved(fake, admin, server, fault):
+    if fault != "first poll":
+        poll_at(fake, days=-3)
+        fake.poll()
+    if fault == "column alone":
+        Cluster.objects.update(polled_at=timezone.now() + timedelta(days=1))
+    else:
+        poll_at(fake, days=1)
+    if fault == "later polls":
+        poll_at(fake, days=1, minutes=3)
+
+    with server():
+        cluster = fake.poll()
+
+    assert (future_times(), cluster.is_stale, cluster.warnings) == (set(), False, [])
+    with every_clock_off_by(minutes=30):
+        assert cluster.is_stale
+
+
+@pytest.mark.parametrize("is_moved", [True, False])
+def test_a_long_run_ahead_of_the_api_server_is_moved_unless_its_details_have_expired(
+    fake, is_moved
+):
+    for day in (10, 11, 60):
+        # Details expire only if the API server agrees that they are old.
+        server_day = day - 60 if is_moved else day
+        with every_clock_off_by(days=day), server_clock_off_by(days=server_day):
+            tidy(fake.poll())
+    with every_clock_off_by(days=60), server_clock_off_by(days=0):
+        fake.poll()
+    before = stored_history()
+
+    cluster = fake.poll()
+
+    assert (is_recent(cluster.polled_at), stored_history() != before) == (is_moved, is_moved)
+    assert bool(cluster.warnings) != is_moved
+
+
+def test_no_poll_takes_the_time_of_a_fast_api_server(fake):
+    fake.poll()
+    with every_clock_off_by(minutes=-2), server_clock_off_by(days=1):
+        cluster = fake.poll()
+
+    assert is_recent(cluster.polled_at)
+
+
+def test_under_our_slow_clock_a_cluster_has_a_warning_and_is_stale_only_without_polls(fake):
+    fake.poll()
+
+    with every_clock_off_by(minutes=-30), server_clock_off_by(minutes=0):
+        cluster = fake.poll()
+        tidy(cluster)
+        assert not cluster.is_stale
+
+    assert ["30 min behind the API server's" in text for text in cluster.warnings] == [True]
+    assert Retention.objects.get().folded_until
+    with every_clock_off_by(minutes=-10):
+        assert cluster.is_stale
+
+
+@pytest.mark.parametrize("was_slow_before", [False, True])
+def test_a_slow_api_server_holds_back_no_undo(fake, admin, settings, was_slow_before):
+    settings.ALLOW_ACTIONS = True
+    with server_clock_off_by(hours=-8 if was_slow_before else 0):
+        fake.poll()
+        act(admin, RESEARCH, "pause", until=in_hours(1))
+    pass_hours(2)
+
+    with server_clock_off_by(hours=-8):
+        tick(fake)
+
+    assert trail() == [("pause", "succeeded"), ("undo", "succeeded")]
+
+
+def test_a_jump_of_our_clock_is_believed_once_it_is_steady_or_postgresql_agrees(
+    fake, admin, settings
+):
+    settings.ALLOW_ACTIONS = True
+    fake.poll()
+    act(admin, RESEARCH, "pause", until=in_hours(1))
+    is_undone = []
+
+    for minutes in (0, 5, 11):
+        with every_clock_off_by(hours=8, minutes=minutes), server_clock_off_by(minutes=minutes):
+            tick(fake)
+        is_undone.append(("undo", "succeeded") in trail())
+
+    at_once = connection.vendor == "postgresql"
+    assert is_undone == [at_once, at_once, True]

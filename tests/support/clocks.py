@@ -1,12 +1,16 @@
 """Clocks that are wrong."""
 
+import time
 from contextlib import contextmanager
 from datetime import timedelta
+from email.utils import formatdate
 from pathlib import Path
 from unittest import mock
 
 import pytest
 from django.utils import timezone
+
+from dashboard.demo.server import Handler
 
 
 @contextmanager
@@ -14,6 +18,31 @@ def clock_off_by(**span):
     """Make this process's clock fast, or with a negative span slow."""
     real_now = timezone.now
     with mock.patch.object(timezone, "now", side_effect=lambda: real_now() + timedelta(**span)):
+        yield
+
+
+def server_clock_off_by(**span):
+    """Make the Date header of the fake API server fast or slow."""
+    seconds = timedelta(**span).total_seconds()
+    return mock.patch.object(
+        Handler,
+        "date_time_string",
+        side_effect=lambda: formatdate(time.time() + seconds, usegmt=True),
+    )
+
+
+def server_without_clock():
+    return mock.patch.object(Handler, "date_time_string", return_value="")
+
+
+@contextmanager
+def every_clock_off_by(**span):
+    """Move the clocks of this process, PostgreSQL and the fake API server together."""
+    with (
+        clock_off_by(**span),
+        server_clock_off_by(**span),
+        mock.patch("dashboard.database.clock._postgresql_time", side_effect=lambda: timezone.now()),
+    ):
         yield
 
 

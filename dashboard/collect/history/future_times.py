@@ -88,6 +88,15 @@ class _Mover:
         return replace(progress, read_at=self.moved(progress.read_at))
 
 
+def would_lose_folded_days(cluster: Cluster, now: datetime) -> bool:
+    """Tell whether a move would delete a folded day whose details have expired."""
+    expired = {"day__gte": second_of(now), "day__lt": Retention.of(cluster).detail_from}
+    return (
+        ChartDay.objects.filter(cluster=cluster, **expired).exists()
+        or UsageDay.objects.filter(place__cluster=cluster, **expired).exists()
+    )
+
+
 def move_to_present(cluster: Cluster, now: datetime) -> None:
     """Call it in a transaction that has the cluster's lease."""
     tables = list(_tables(cluster))

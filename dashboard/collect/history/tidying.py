@@ -15,7 +15,6 @@ from django.db import transaction
 from dashboard.collect.history.folding import fold
 from dashboard.collect.history.retention import Rows, details_before, hours_before
 from dashboard.collect.lease import Lease, LeaseLost
-from dashboard.database import clock as shared_clock
 from dashboard.domain.history.clock import DAY, HOUR, round_down, second_of
 from dashboard.models import Cluster, Queue, Retention
 from dashboard.models.editions import changing_edition
@@ -31,8 +30,8 @@ def tidy(cluster: Cluster, seconds: float = inf) -> bool:
     marks = Retention.of(cluster)
     if not cluster.polled_at or not _is_due(cluster, marks, cluster.polled_at):
         return True
-    if not cluster.is_dump and cluster.polled_at > shared_clock.now() + shared_clock.MOST_SKEW:
-        return True  # The next poll moves its history to the present first.
+    if not cluster.is_dump and cluster.is_dated_in_future:
+        return True  # The next poll may move its history to the present first.
     Retention.objects.get_or_create(cluster=cluster)
     lease = Lease(Retention.objects.filter(cluster=cluster))
     if not lease.acquire(timedelta()):
