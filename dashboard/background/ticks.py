@@ -50,9 +50,13 @@ def poll_if_due(target: Target) -> None:
 def act_if_due(target: Target) -> None:
     """Where workers poll. They may not have actions switched on, though this process has."""
     cluster = cluster_for(target)
-    if cluster.is_stale:
+    if _lacks_polls(cluster):
         _look_for_write_failure(cluster)
     catch_up(cluster)
+
+
+def _lacks_polls(cluster: Cluster) -> bool:
+    return cluster.is_stale or not cluster.polled_at
 
 
 def _look_for_write_failure(cluster: Cluster) -> None:
@@ -65,6 +69,8 @@ def _look_for_write_failure(cluster: Cluster) -> None:
         except DatabaseError:
             cluster.refresh_from_db()  # This fails if the database is down altogether.
             unstored_errors.remember(cluster, unstored_errors.NOT_STORED)
+        else:
+            unstored_errors.forget(cluster)
 
 
 @contextmanager
@@ -73,7 +79,7 @@ def _explaining_refusal(cluster: Cluster) -> Iterator[None]:
     try:
         yield
     except WritesRefused as refusal:
-        if cluster.is_stale:
+        if _lacks_polls(cluster):
             unstored_errors.remember(cluster, str(refusal))
         raise
 

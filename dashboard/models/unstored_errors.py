@@ -26,6 +26,10 @@ def remember(cluster: "Cluster", error: str) -> None:
     _in_memory[cluster.pk] = _marker(cluster), error
 
 
+def forget(cluster: "Cluster") -> None:
+    _in_memory.pop(cluster.pk, None)
+
+
 def mark_not_stored(cluster: "Cluster") -> None:
     """Tell every process that shares QUEUEDECK_HOME. A full disk still takes an empty file."""
     remember(cluster, NOT_STORED)
@@ -34,7 +38,7 @@ def mark_not_stored(cluster: "Cluster") -> None:
 
 
 def clear(cluster: "Cluster") -> None:
-    _in_memory.pop(cluster.pk, None)
+    forget(cluster)
     with suppress(OSError):
         for marker in settings.HOME.glob(f"poll-not-stored-{cluster.pk}-*"):
             marker.unlink()
