@@ -182,18 +182,24 @@ class _SchedulerDump:
                 f"holds other namespaces' {self.work.source.kind.plural}, which the status of "
                 f"{_names(lacking)} still counts",
                 [reading.source for reading in self.readings if reading.source.kind.namespaced],
-                "Dump again with -A, or give this dump a --cluster name of its own.",
             )
 
-    def _refusal(self, fault: str, lacking: Collection[Source], remedy: str = "") -> DumpError:
+    def _refusal(self, fault: str, lacking: Collection[Source]) -> DumpError:
         present = [reading.source for reading in self.all_readings if reading.changes.present]
         whole = [source for source in present if source not in lacking]
+        remedy = "Dump again with all kinds and -A: see `queuedeck load --help`."
+        if len(self.namespaces) == 1 and any(
+            rows.exclude(namespace__in=["", *self.namespaces]).exists()
+            for rows in (self.stored_queues, self.stored_workloads)
+        ):
+            # To take its namespaced kinds as complete would delete the other namespaces' objects.
+            whole = [source for source in whole if not source.kind.namespaced]
+            remedy = (
+                "Dump again with all kinds and -A, or give this dump a --cluster name of its own."
+            )
         # These are the kinds that are taken as complete without the flag.
         every = [reading.source for reading in self.all_readings]
-        sentences = [
-            f"{fault}, so nothing was stored.",
-            remedy or "Dump again with all kinds and -A: see `queuedeck load --help`.",
-        ]
+        sentences = [f"{fault}, so nothing was stored.", remedy]
         if kinds := _flag(whole):
             sentences.append(f"To keep what is stored of those it lacks, add `{kinds}`.")
         sentences.append(f"If they really are gone, add `{_flag(every)}`.")

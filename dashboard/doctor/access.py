@@ -1,6 +1,6 @@
 """Sign-in by proxy, and rights from Kubernetes RBAC."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from django.conf import settings
 
@@ -42,6 +42,16 @@ def check_proxy() -> Iterator[Check]:
             "QUEUEDECK_ADMIN_GROUPS reaches no user of the proxy without "
             "QUEUEDECK_PROXY_GROUPS_HEADER.",
         )
+
+
+def check_cluster_names(polled: Collection[str]) -> Iterator[Check]:
+    """A value for a misspelt cluster is ignored, so its users get other names or no rights."""
+    for name in ("RBAC", "RBAC_USERNAME_CLAIM", "RBAC_USERNAME_PREFIX", "RBAC_GROUPS_PREFIX"):
+        if unknown := sorted(getattr(settings, name).keys() - {"", *polled}):
+            yield Check(
+                Verdict.LIMITED,
+                f"QUEUEDECK_{name} names {say_all(unknown)}, but no such cluster is polled.",
+            )
 
 
 def check_rbac(client: Client, cluster: Cluster, served: list[Scheduler]) -> Iterator[Check]:

@@ -102,9 +102,13 @@ def bound_namespaces(client: Client) -> dict[tuple[str, str], set[str]]:
 
 
 def cluster_uid(client: Client) -> str:
+    return namespace_uid(client, CLUSTER_ID.name)
+
+
+def namespace_uid(client: Client, name: str) -> str:
     """Empty if we may not read it."""
     with suppress(NotFound, Forbidden):
-        return client.get(Identified, NAMESPACE.object_path("v1", "", CLUSTER_ID.name)).metadata.uid
+        return client.get(Identified, NAMESPACE.object_path("v1", "", name)).metadata.uid
     return ""
 
 

@@ -17,13 +17,14 @@ from typing import Any, NamedTuple
 from weakref import finalize
 
 from django.conf import settings
+from django.db.models import Max
 
 from dashboard.kube import about
 from dashboard.kube.about import Decision, UserInfo
 from dashboard.kube.errors import Forbidden, KubeError, NoAnswer, NotConfigured, NotFound
 from dashboard.kube.kinds import NAMESPACE, Kind, Right
 from dashboard.kube.threads import in_thread
-from dashboard.models import Cluster, Identity, SupportObject
+from dashboard.models import Cluster, DeletedNamespace, Identity, SupportObject
 from dashboard.schedulers.protocol import Scheduler
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ _REFUSAL_SECONDS = 300  # How long a refusal counts where RoleBindings cannot be
 _BINDINGS_SECONDS = 15
 _CONNECTION_SECONDS = 30  # The kubeconfig is then read again.
 _BUDGET_SECONDS = 120
-_SHORT_WAIT_SECONDS, _LONG_WAIT_SECONDS = 1, 10
+_SHORT_WAIT_SECONDS, _LONG_WAIT_SECONDS = 3, 10
 _OTHER_NAMESPACES = 20  # Each renewal also tries these, as a webhook may allow what no role does.
 _REVIEWS_PER_THREAD = 20
 _MOST_THREADS = 4  # For one user.
@@ -76,6 +77,7 @@ class _Answers:
     refused_at: dict[str, float] = field(default_factory=dict)  # By namespace.
     renewal: Future[None] | None = None
     renewal_began: float = 0
+    last_deletion: int = 0  # The newest `DeletedNamespace` when the last renewal began.
     rights: dict[Right, _Answer] = field(default_factory=dict)
 
 
@@ -167,6 +169,7 @@ def visibilities(users: Mapping[Cluster, UserInfo]) -> dict[Cluster, Visibility]
     """Ask all these clusters at once, and wait only for those whose last answer is too old."""
     known = {cluster: _answers_of(cluster, user) for cluster, user in users.items()}
     for cluster, answers in known.items():
+        _forget_deleted(cluster, answers)
         _renew_if_due(cluster, users[cluster], answers)
     found = {}
     for cluster, answers in known.items():
@@ -190,6 +193,12 @@ def missing_rights(
     return _lacking(cluster, user, wanted, max_age)
 
 
+def granted_rights(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> dict[Right, str]:
+    """Ask anew, and return those that the user has, each with the reason. Raise ReviewFailed."""
+    decisions = _review_in_time(cluster, user, rights)
+    return {right: decisions[right].reason for right in rights if decisions[right].allowed}
+
+
 def _lacking(
     cluster: Cluster, user: UserInfo, rights: Collection[Right], max_age: float
 ) -> list[Right]:
@@ -200,14 +209,20 @@ def _lacking(
     if unknown := [right for right in rights if right not in known]:
         if max_age and _has_failed_within(cluster, _RETRY_SECONDS):
             raise _review_failed(cluster)
-        asking = in_thread(partial(_review, cluster, user, unknown))
-        if not _wait(asking, now):
-            _note_failure(cluster, NoAnswer("It did not answer in time."))
-            raise _review_failed(cluster)
-        decisions = asking.result()
+        decisions = _review_in_time(cluster, user, unknown)
         known |= {right: _Answer(decision.allowed, now) for right, decision in decisions.items()}
         answers.rights = known
     return [right for right in rights if not known[right].is_allowed]
+
+
+def _review_in_time(
+    cluster: Cluster, user: UserInfo, rights: Sequence[Right]
+) -> dict[Right, Decision]:
+    asking = in_thread(partial(_review, cluster, user, rights))
+    if not _wait(asking, time.monotonic()):
+        _note_failure(cluster, NoAnswer("It did not answer in time."))
+        raise _review_failed(cluster)
+    return asking.result()
 
 
 def _wait(work: Future[Any], began: float) -> bool:
@@ -233,6 +248,14 @@ def _answers_of(cluster: Cluster, user: UserInfo) -> _Answers:
     return answers
 
 
+def _forget_deleted(cluster: Cluster, answers: _Answers) -> None:
+    """An answer about a namespace says nothing about a new one of the same name."""
+    if names := answers.visibility.reasons.keys() - {EVERYWHERE}:
+        since = DeletedNamespace.objects.filter(cluster=cluster, pk__gt=answers.last_deletion)
+        if names.intersection(since.values_list("name", flat=True)):
+            answers.visibility = Visibility()
+
+
 def _renew_if_due(cluster: Cluster, user: UserInfo, answers: _Answers) -> None:
     def is_due() -> bool:
         last = answers.visibility
@@ -242,21 +265,24 @@ def _renew_if_due(cluster: Cluster, user: UserInfo, answers: _Answers) -> None:
     if not is_due():
         return
     namespaces = _namespaces(cluster)  # Here, so that no other thread uses the database.
+    last_deletion = DeletedNamespace.objects.aggregate(last=Max("pk", default=0))["last"]
     with _lock:
         if is_due():
-            answers.renewal_began = time.monotonic()
+            answers.renewal_began, answers.last_deletion = time.monotonic(), last_deletion
             answers.renewal = in_thread(partial(_renew, cluster, user, answers, namespaces))
 
 
-def _namespaces(cluster: Cluster) -> set[str]:
-    """Return none while they cannot be listed, as one could then be made again unnoticed."""
+def _namespaces(cluster: Cluster) -> dict[str, str]:
+    """Return their UIDs by name. While they cannot be listed, one could be made again unnoticed,
+    so there are none."""
     known = [one.adapter.name for one in cluster.installations if one.state_of(NAMESPACE).stands]
     listed = SupportObject.objects.filter(cluster=cluster, scheduler__in=known, kind=NAMESPACE.name)
-    return set(map(sys.intern, listed.values_list("name", flat=True)))
+    records = listed.values_list("record", flat=True)
+    return {sys.intern(record.name): record.facts.get("uid", "") for record in records}
 
 
-def _renew(cluster: Cluster, user: UserInfo, answers: _Answers, namespaces: set[str]) -> None:
-    began = answers.renewal_began
+def _renew(cluster: Cluster, user: UserInfo, answers: _Answers, uids: dict[str, str]) -> None:
+    began, namespaces = answers.renewal_began, set(uids)
     try:
         reasons = _where_may_list(cluster, user, [EVERYWHERE])
         if not reasons:
@@ -267,6 +293,14 @@ def _renew(cluster: Cluster, user: UserInfo, answers: _Answers, namespaces: set[
             asked_at = answers.refused_at | dict.fromkeys(asked, began)
             refused = namespaces.intersection(asked_at).difference(reasons)
             answers.refused_at = {name: asked_at[name] for name in refused}
+            with _connected(cluster) as connection:
+                # Until the next poll, what is stored may be of an earlier namespace of that name.
+                for name in reasons.keys() - answers.visibility.reasons.keys():
+                    if uids[name] and about.namespace_uid(connection.client, name) not in (
+                        "",
+                        uids[name],
+                    ):
+                        del reasons[name]
     except ReviewFailed:
         answers.visibility = Visibility(has_failed=True, asked_at=time.monotonic())
     else:

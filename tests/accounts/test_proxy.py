@@ -9,7 +9,7 @@ from django.contrib.sessions.models import Session
 from django.utils import timezone
 
 from dashboard.accounts import grants, people, tokens
-from dashboard.doctor.access import check_proxy
+from dashboard.doctor.access import check_cluster_names, check_proxy
 from dashboard.models import Grant
 from tests.support.dumps import rows, rows_written
 from tests.support.proxy import headers_of, through_proxy, trust_proxy
@@ -141,3 +141,11 @@ def test_doctor_says_who_could_name_any_user(settings):
 
     _, wide = check_proxy()
     assert (wide.verdict, "from 10.244.0.0/16 can be any user" in wide.text) == ("limited", True)
+
+
+def test_doctor_names_a_cluster_that_a_setting_has_misspelt(settings):
+    settings.RBAC_GROUPS_PREFIX = {"": "oidc:", "prod": "a:", "prd": "b:"}
+
+    (check,) = check_cluster_names(["prod"])
+
+    assert check.text.startswith("QUEUEDECK_RBAC_GROUPS_PREFIX names prd,")

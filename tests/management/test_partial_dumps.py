@@ -297,3 +297,13 @@ def test_a_dump_with_nothing_readable_is_refused(run, capsys, objects, flags, ha
         run(objects, *flags)
 
     assert (stored(), capsys.readouterr().out) == (before, "")
+
+
+def test_no_advice_to_keep_what_is_stored_would_delete_other_namespaces(run):
+    ours = team("ours", 5, 5)
+    run([*ours, *team("theirs", 5, 5)])
+
+    with pytest.raises(CommandError, match="a --cluster name of its own") as refusal:
+        run([item for item in ours if item["kind"] != "ClusterQueue"])
+
+    assert "To keep" not in str(refusal.value)

@@ -274,25 +274,37 @@ def test_a_right_comes_and_goes_with_its_binding(person, pass_seconds):
     assert refresh["HX-Refresh"] == "true"
 
 
-def test_a_namespace_that_is_made_again_shows_nothing_of_the_earlier_one(plane, person, admin):
+def test_a_namespace_that_is_made_again_shows_nothing_of_the_earlier_one(
+    plane, person, admin, pass_seconds
+):
     def objects(team):
         queue = b.local_queue("lab", team, "research")
         return [b.namespace("lab"), queue, b.workload(team, "lab", team)]
 
-    plane.create(*objects("secret-team"))
-    tick()
-    for old in reversed(objects("secret-team")):
-        plane.call("DELETE", plane.path(old))
-    # No namespace controller runs, so this does its last step.
-    plane.call("PUT", "/api/v1/namespaces/lab/finalize", b.namespace("lab") | {"spec": {}})
-    until(lambda: plane.create(*objects("vision")) is None)
-    tick()
-    person.joins("lab")
-
     def jobs(client):
         return sorted(row["job"]["name"] for row in rows(client, "workloads", namespace="lab"))
 
+    plane.create(*objects("secret-team"))
+    tick()
+    earlier = Person(plane)
+    binding = earlier.joins("lab")
+    assert jobs(earlier.client) == ["secret-team"]
+    # No namespace controller runs, so this does its work.
+    binding.remove()
+    for old in reversed(objects("secret-team")):
+        plane.call("DELETE", plane.path(old))
+    plane.call("PUT", "/api/v1/namespaces/lab/finalize", b.namespace("lab") | {"spec": {}})
+    until(lambda: plane.create(*objects("vision")) is None)
+    person.joins("lab")
+    pass_seconds(16)
+    assert jobs(person.client) == []  # No poll has seen the new namespace yet.
+
+    tick()
+
+    assert jobs(earlier.client) == []
+    pass_seconds(46)
     assert (jobs(person.client), jobs(admin)) == (["vision"], ["secret-team", "vision"])
+    until(lambda: "so this report begins then" in person.client.get("/reports/usage/").text)
 
 
 def test_a_right_on_one_queue_allows_actions_on_that_queue(plane, person, admin):
@@ -304,6 +316,10 @@ def test_a_right_on_one_queue_allows_actions_on_that_queue(plane, person, admin)
     assert (answer.status_code, stop_policy(plane)) == (200, "Hold")
     assert rows(admin, "audit")[0]["kubernetes_user"] == f"oidc:{person.name}"
     assert act(person.client, MAIN, "pause").status_code == 403
+    assert (
+        f"that take patch on {CLUSTER_QUEUES} named research<"
+        in person.client.get("/account/").text
+    )
     pages = (person.client.get(url.removeprefix("/api/v1")).text for url in (RESEARCH, MAIN))
     assert ["action=maintenance" in page for page in pages] == [True, False]
     assert act(person.client, answer.json()["audit"]["url"], "undo").status_code == 200

@@ -125,11 +125,12 @@ def _takers(giver: Queue, around: Surroundings) -> dict[str, Queue]:
 def _taker_choices(giver: Queue, around: Surroundings, slot: Slot | None) -> dict[str, str]:
     actor = giver.adapter.actor
     has_flavor = slot is not None and slot[0] is not None
-    return {"": "Choose…"} | {
+    names = {
         name: name
         for name, row in sorted(_takers(giver, around).items())
         if not has_flavor or slot in actor.quota_of(row.record, Inventory({}))
     }
+    return {"": "Choose…" if names else "You see no other queue that has this quota"} | names
 
 
 def _setting_choices(giver: Queue, around: Surroundings, _: object) -> dict[str, str]:

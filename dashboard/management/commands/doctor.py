@@ -9,7 +9,7 @@ from django.conf import settings
 from django.core.management import CommandError
 
 from dashboard.collect.clusters import targets
-from dashboard.doctor.access import check_proxy
+from dashboard.doctor.access import check_cluster_names, check_proxy
 from dashboard.doctor.checks import Check, Verdict, has_failed
 from dashboard.doctor.clusters import check_cluster
 from dashboard.doctor.services import check_broker, check_database, check_provider
@@ -60,6 +60,8 @@ class Command(DatabaseCommand):
         except KubeError as error:
             chosen = []
             self._show("Clusters", [Check(Verdict.FAILED, str(error))])
+        if misspelt := list(check_cluster_names([*settings.CONTEXTS, *dict(chosen)])):
+            self._show("Settings", misspelt)
         examined = {
             in_thread(partial(check_cluster, _as_stored(name, context, stored), context)): name
             for name, context in chosen

@@ -31,20 +31,38 @@ class Frame:
             )
         elif first and self.start < second_of(first):
             self.notes.append(f"The first poll was at {self.say(second_of(first))}.")
-        for name in sorted(access.namespaces_on(cluster)):
-            if (start := access.history_start(cluster, name)) and time_at(self.start) < start:
-                self.notes.append(
-                    f"An earlier namespace {name} was deleted at {self.say(second_of(start))}. "
-                    "What may be its work is left out. A period from then on has all of today's."
-                )
+        self._leave_out_earlier_namespaces()
+        self._asked_start = time_at(self.start)
+
+    def _leave_out_earlier_namespaces(self) -> None:
+        """Where all the user's namespaces were made again in the period, begin after that."""
+        own = sorted(self.access.namespaces_on(self.cluster))
+        starts = {
+            name: second_of(start) + 1
+            for name in own
+            if (start := self.access.history_start(self.cluster, name))
+            and time_at(self.start) < start
+        }
+        if starts and len(starts) == len(own) and min(starts.values()) < self.end:
+            self.start = min(starts.values())
+        for name, second in starts.items():
+            effect = (
+                "so this report begins then"
+                if second == self.start
+                else "so some of its work may be left out. Choose a period that begins after that"
+            )
+            self.notes.append(
+                f"The namespace {name} was deleted at {self.say(second)} and made again, {effect}."
+            )
 
     def widen_to_quarters(self) -> None:
         """Where only folded sums are left."""
+        asked = self.start, self.end
         if self.start < self.marks.detail_from:
             self.start = round_down(self.start, QUARTER)
         if self.end < self.marks.detail_from:
             self.end = round_up(self.end, QUARTER)
-        if (self.start, self.end) != (self.question.start, self.question.end):
+        if (self.start, self.end) != asked:
             self.notes.append("That long ago, the period is widened to whole quarters of an hour.")
 
     def note_upgrade(self, what: str) -> None:
@@ -92,7 +110,7 @@ class Frame:
     def sees(self, site: Site) -> bool:
         """Where a namespace was made again in the period, only its labels tell the two apart."""
         access, cluster = self.access, self.cluster
-        if access.sees(cluster, site.namespace, time_at(self.question.start)):
+        if access.sees(cluster, site.namespace, self._asked_start):
             return True
         # What ended in the poll that found the new namespace has been given the new labels.
         return (

@@ -7,12 +7,15 @@ from typing import NamedTuple
 from django.conf import settings
 
 from dashboard.domain.units import say_all, say_count, say_some
+from dashboard.kube.about import UserInfo
+from dashboard.kube.kinds import Right
 from dashboard.models import Cluster, Grant
 from dashboard.queries import rbac
 from dashboard.queries.access import Access
 
 _MOST_ROWS = 20  # For one cluster.
 _MOST_NAMED = 8
+_MOST_QUEUES = 50
 
 
 class Origin(NamedTuple):
@@ -47,7 +50,7 @@ def _source_of(access: Access, grant: Grant) -> str:
 
 def _on_cluster(access: Access, cluster: Cluster) -> Iterator[Origin]:
     is_seen = cluster in access.visible_clusters
-    nothing = f"nothing more on cluster {cluster}" if is_seen else "nothing"
+    nothing = f"no further namespace on cluster {cluster}" if is_seen else "nothing"
     if (user := access.kubernetes_user(cluster)) is None:
         claim = rbac.username_claim(cluster)
         yield Origin(
@@ -58,16 +61,45 @@ def _on_cluster(access: Access, cluster: Cluster) -> Iterator[Origin]:
         )
         return
     source = f"Kubernetes RBAC, for the user {user.username}"
-    groups = f"Its groups there: {say_some(user.groups, _MOST_NAMED)}."
     visibility = access.rbac_visibility.get(cluster, rbac.Visibility())
     if visibility.has_failed:
         yield Origin(nothing, source, "The cluster could not be asked.")
         return
-    if not is_seen:
+    if cluster in access.rbac_visibility and not visibility.reasons:
+        groups = f"Its groups there: {say_some(user.groups, _MOST_NAMED)}."
         yield Origin(nothing, source, f"It may not list workloads in any namespace. {groups}")
-        return
     yield from _by_binding(cluster, visibility, source)
-    yield Origin(f"actions on cluster {cluster} whose requests RBAC allows", source, groups)
+    if is_seen and settings.ALLOW_ACTIONS:
+        yield from _actions(access, cluster, user, source)
+
+
+def _actions(access: Access, cluster: Cluster, user: UserInfo, source: str) -> Iterator[Origin]:
+    try:
+        granted = rbac.granted_rights(cluster, user, _rights_of_actions(access, cluster))
+    except rbac.ReviewFailed:
+        yield Origin(f"no actions on cluster {cluster}", source, "The cluster could not be asked.")
+        return
+    by_reason = defaultdict(list)
+    for right, reason in granted.items():
+        if (general := right._replace(namespace="", name="")) == right or general not in granted:
+            by_reason[reason.removeprefix("RBAC: ")].append(str(right))
+    for reason, rights in by_reason.items():
+        yield Origin(f"actions on cluster {cluster} that take {say_some(rights)}", source, reason)
+
+
+def _rights_of_actions(access: Access, cluster: Cluster) -> list[Right]:
+    """Return the rights that actions take: on all objects, in some namespaces, on some queues."""
+    namespaces = ["", *sorted(access.namespaces_on(cluster))[:_MOST_NAMED]]
+    rights = [
+        right._replace(namespace=right.namespace or namespace)
+        for installation in cluster.installations
+        for right in installation.adapter.actor.rights(cluster.options(installation.adapter))
+        for namespace in (namespaces if right.kind.namespaced else [""])
+        if right.verb in ("patch", "create")
+    ]
+    queues = access.queues().filter(cluster=cluster, namespace="").order_by("name")[:_MOST_QUEUES]
+    rights += (Right("patch", *queue.adapter.actor.place(queue.record)) for queue in queues)
+    return list(dict.fromkeys(rights))
 
 
 def _by_binding(cluster: Cluster, visibility: rbac.Visibility, source: str) -> Iterator[Origin]:
