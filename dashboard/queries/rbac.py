@@ -48,7 +48,7 @@ _NEVER = float("-inf")
 
 
 class ReviewFailed(Exception):
-    """The cluster has not said what the user may do. Its message names nothing of the cluster."""
+    """The cluster has not said what the user may do. Its message quotes nothing from it."""
 
 
 @dataclass(frozen=True)
@@ -293,18 +293,20 @@ def _renew(cluster: Cluster, user: UserInfo, answers: _Answers, uids: dict[str, 
             asked_at = answers.refused_at | dict.fromkeys(asked, began)
             refused = namespaces.intersection(asked_at).difference(reasons)
             answers.refused_at = {name: asked_at[name] for name in refused}
-            with _connected(cluster) as connection:
-                # Until the next poll, what is stored may be of an earlier namespace of that name.
-                for name in reasons.keys() - answers.visibility.reasons.keys():
-                    if uids[name] and about.namespace_uid(connection.client, name) not in (
-                        "",
-                        uids[name],
-                    ):
-                        del reasons[name]
+            for name in reasons.keys() - answers.visibility.reasons.keys():
+                if _was_made_again(cluster, name, uids[name]):
+                    del reasons[name]
     except ReviewFailed:
         answers.visibility = Visibility(has_failed=True, asked_at=time.monotonic())
     else:
         answers.visibility = Visibility(reasons, asked_at=began)
+
+
+def _was_made_again(cluster: Cluster, namespace: str, stored_uid: str) -> bool:
+    """Until the next poll, what is stored may be of an earlier namespace of that name."""
+    with _connected(cluster) as connection:
+        uid = about.namespace_uid(connection.client, namespace)
+    return bool(uid and stored_uid) and uid != stored_uid
 
 
 def _worth_asking(answers: _Answers, namespaces: set[str], bound: set[str] | None) -> list[str]:

@@ -304,7 +304,9 @@ def test_a_namespace_that_is_made_again_shows_nothing_of_the_earlier_one(
     assert jobs(earlier.client) == []
     pass_seconds(46)
     assert (jobs(person.client), jobs(admin)) == (["vision"], ["secret-team", "vision"])
-    until(lambda: "so this report begins then" in person.client.get("/reports/usage/").text)
+    time.sleep(2)  # A report ends at the last poll, and counts whole seconds.
+    tick()
+    assert "so this report begins then" in person.client.get("/reports/usage/").text
 
 
 def test_a_right_on_one_queue_allows_actions_on_that_queue(plane, person, admin):
