@@ -26,8 +26,10 @@ def unbacked(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
         if entry.user is None:
             return False
         access = access_of(entry.user)
-        if access.may_act(entry.cluster) or not entry.kubernetes_user:
-            return access.may_act(entry.cluster)
+        if access.may_act(entry.cluster):
+            return True
+        if not entry.kubernetes_user:
+            return False
         needed = (right for _, right in Cancel.needed_rights(entry))  # Those of all its steps.
         return not rights.is_refused(access, entry.cluster, needed)
 

@@ -24,7 +24,7 @@ class SignInRequiredMiddleware(LoginRequiredMiddleware):
 
 class RateLimitMiddleware(MiddlewareMixin):
     def process_request(self, request: HttpRequest) -> HttpResponse | None:
-        if request.path_info.startswith(("/api/", "/healthz", "/readyz")):
+        if request.path_info.startswith(("/api/", "/readyz")):
             return None
         if not (wait := seconds_to_wait(request)):
             return None

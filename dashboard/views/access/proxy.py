@@ -7,7 +7,7 @@ from django.utils.deprecation import MiddlewareMixin
 from dashboard.accounts import claims
 from dashboard.views.errors import refusal
 
-_NEED_NO_USER = ("/healthz", "/readyz", "/metrics")
+_NEED_NO_USER = ("/readyz", "/metrics")
 
 
 class ProxySignInMiddleware(MiddlewareMixin):
