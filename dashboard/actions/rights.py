@@ -1,4 +1,4 @@
-"""Holds someone who acts by Kubernetes RBAC to the requests that they could send themselves."""
+"""Checks that RBAC would let a user send an action's requests themselves."""
 
 from collections.abc import Iterable
 
@@ -42,7 +42,7 @@ def require_seen(access: Access, targets: Iterable[Target]) -> None:
 def require_for_step(step: Step, requests: Iterable[Request]) -> None:
     """Ask anew just before a step is sent, which may be days after it was confirmed.
 
-    What only puts back this action's own change is sent whoever asked for it."""
+    A step that only reverts this action's own change is sent without a review."""
     entry = step.entry
     puts_back = step.is_detour or (step.answers and step.answers.entry_id == entry.pk)
     if not entry.kubernetes_user or puts_back:

@@ -79,7 +79,7 @@ class Access:
 
     @cached_property
     def grants(self) -> list[Grant]:
-        """Return all that decide what the user sees. RBAC's are not stored, and allow no action."""
+        """Return the stored grants, and one for each cluster that RBAC lets the user see."""
         found = list(self.own_grants)
         for cluster, visibility in self.rbac_visibility.items():
             if rbac.EVERYWHERE in visibility.reasons:
@@ -90,7 +90,7 @@ class Access:
 
     @cached_property
     def rbac_visibility(self) -> dict[Cluster, rbac.Visibility]:
-        """Ask the clusters that take rights from RBAC, but for those that a grant shows whole."""
+        """Ask where the user may list workloads, unless a grant shows them the whole cluster."""
         whole = {grant.cluster for grant in self.own_grants if grant.role != Role.MEMBER}
         return rbac.visibilities(
             {
@@ -106,7 +106,7 @@ class Access:
 
     @cached_property
     def rbac_clusters(self) -> list[Cluster]:
-        """Return those on which RBAC can give this user rights, which need not be any."""
+        """Return the clusters whose RBAC is asked about this user."""
         if not (settings.RBAC and hasattr(self.user, "identity")) or self.manages_people:
             return []
         served = Cluster.objects.filter(context__in=settings.SERVED_CONTEXTS).order_by("name")
@@ -164,12 +164,12 @@ class Access:
         return any(grant.role == Role.ADMIN for grant in _on(cluster, self.own_grants))
 
     def is_member(self, cluster: Cluster, namespace: str) -> bool:
-        """Tell whether one of the user's own grants makes them one, which lets them act."""
+        """Tell whether a stored grant makes the user a member. Only such a member may act."""
         grants = (grant for grant in _on(cluster, self.own_grants) if grant.role == Role.MEMBER)
         return any(namespace in self._reach(grant, cluster) for grant in grants)
 
     def namespaces_on(self, cluster: Cluster) -> set[str]:
-        """Return those that a member sees. It is empty for someone who sees all."""
+        """Return the namespaces that a member sees, and none for a viewer or an admin."""
         return self._memberships.get(cluster.pk, set())
 
     def _reach(self, grant: Grant, cluster: Cluster) -> set[str]:
@@ -304,7 +304,9 @@ class Access:
 
     @cached_property
     def _predecessors(self) -> dict[tuple[int, str], list[DeletedNamespace]]:
-        """Labels and RBAC speak of today's namespace. Only a grant by name covers earlier ones."""
+        """Return the deleted namespaces whose names the user now sees through labels or RBAC.
+
+        Their contents stay hidden. Only a grant that names a namespace covers earlier ones."""
         conditions = []
         for cluster in self.visible_clusters:
             named = {name for grant in _on(cluster, self.own_grants) for name in grant.namespaces}

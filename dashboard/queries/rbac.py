@@ -82,7 +82,7 @@ class _Answers:
 
 
 class _Connection:
-    """Is shared by the reviews of all users, and closes when the last of them lets go of it."""
+    """All users' reviews share this client. It closes once none of them refers to it."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.opened_at = time.monotonic()

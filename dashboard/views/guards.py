@@ -35,7 +35,7 @@ class RateLimitMiddleware(MiddlewareMixin):
 
 
 class ReviewWarningMiddleware(MiddlewareMixin):
-    """Tells a script that a list may be short, in the header in which Kubernetes warns."""
+    """Adds a Warning header, as Kubernetes does, if a failed review may have left rows out."""
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         access = vars(request).get("access")
