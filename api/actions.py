@@ -15,15 +15,15 @@ from api import lists
 from api.audit import Audit
 from api.base import VisibleRows
 from api.errors import refusing_deep_bodies
-from api.orders import OrderSerializer
+from api.orders import ActionRequestSerializer
 from api.previews import AnswerSerializer, PreviewSerializer, answer_of
 from dashboard.actions import catalog, plans
 from dashboard.actions.apply import Result, apply
-from dashboard.actions.catalog.base import Action, Addressee
+from dashboard.actions.catalog.base import Action, ActionTarget
 from dashboard.actions.errors import ActionError, Changed, told_to
 from dashboard.actions.previews import preview
 from dashboard.domain.edits import BadField
-from dashboard.models import Outcome
+from dashboard.models import ActionOutcome
 from dashboard.models.audit import UNDER_WAY
 
 _ERROR = inline_serializer(
@@ -38,11 +38,11 @@ _ERROR = inline_serializer(
 
 
 class _Acting(VisibleRows):
-    def get_serializer_class(self) -> type[OrderSerializer]:
-        return OrderSerializer  # What OPTIONS describes.
+    def get_serializer_class(self) -> type[ActionRequestSerializer]:
+        return ActionRequestSerializer  # What OPTIONS describes.
 
     @extend_schema(
-        request=OrderSerializer,
+        request=ActionRequestSerializer,
         responses={
             200: AnswerSerializer,
             202: AnswerSerializer,
@@ -52,35 +52,37 @@ class _Acting(VisibleRows):
         },
     )
     def act(self, request: Request, *_: Any, **__: Any) -> Response:
-        addressee, action = self.get_object(), None
+        action_target, action = self.get_object(), None
         try:
-            self._require_right(request, addressee)
-            asked = OrderSerializer.of(request)
+            self._require_right(request, action_target)
+            asked = ActionRequestSerializer.of(request)
             if request.query_params:
                 raise ActionError("An action takes its fields in the body, not in the URL.")
-            action_class = catalog.find(self.access, addressee, asked.validated_data["action"])
-            action = asked.as_action(action_class, addressee)
+            action_class = catalog.find(self.access, action_target, asked.validated_data["action"])
+            action = asked.as_action(action_class, action_target)
             result = self._dry_run(action) if asked.is_dry else apply(self.access, action)
         except ActionError as error:
             body = {
-                "detail": told_to(error, self.access, addressee.cluster),
+                "detail": told_to(error, self.access, action_target.cluster),
                 "code": error.code,
             }
             if isinstance(error, Changed) and action:
                 body |= self._fresh(action)
             return Response(body, error.status)
-        is_open = result.entry and result.entry.outcome in (*UNDER_WAY, Outcome.PENDING)
+        is_open = result.entry and result.entry.outcome in (*UNDER_WAY, ActionOutcome.PENDING)
         return Response(self._as_data(result), HTTPStatus.ACCEPTED if is_open else HTTPStatus.OK)
 
     @refusing_deep_bodies()
-    def _require_right(self, request: Request, addressee: Addressee) -> None:
+    def _require_right(self, request: Request, action_target: ActionTarget) -> None:
         """The body is read only for those whom some action may be open to."""
         access = self.access
-        has_role = any(catalog.has_role_for(access, addressee, name) for name in catalog.ACTIONS)
-        if not (has_role or addressee.cluster in access.rbac_clusters):
-            catalog.require_right(self.access, addressee, None)
+        has_role = any(
+            catalog.has_role_for(access, action_target, name) for name in catalog.ACTIONS
+        )
+        if not (has_role or action_target.cluster in access.rbac_clusters):
+            catalog.require_right(self.access, action_target, None)
         if isinstance(request.data, Mapping):
-            catalog.require_right(self.access, addressee, request.data.get("action"))
+            catalog.require_right(self.access, action_target, request.data.get("action"))
 
     def _dry_run(self, action: Action) -> Result:
         if not action.has_preview:
@@ -90,7 +92,7 @@ class _Acting(VisibleRows):
 
     def _fresh(self, action: Action) -> dict[str, Any]:
         with suppress(ActionError, BadField):
-            anew = replace(action, addressee=self.get_object(), expected=None)
+            anew = replace(action, action_target=self.get_object(), expected=None)
             data = self._as_data(self._dry_run(anew))
             return {name: data[name] for name in ("expected", "preview")}
         return {}

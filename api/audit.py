@@ -11,12 +11,12 @@ from rest_framework.serializers import BooleanField, CharField, ChoiceField, Dat
 from api.base import VisibleRows
 from api.fields import OptionalText, OwnUrl, time
 from api.serializers import Serializer
-from dashboard.models import AuditEntry, Outcome
+from dashboard.models import ActionOutcome, AuditEntry
 from dashboard.queries.addresses import address
 from dashboard.queries.audit import visible_evictions, visible_steps, with_future, with_steps
 from dashboard.queries.filters import AuditFilters
 
-OUTCOMES = Outcome.values
+OUTCOMES = ActionOutcome.values
 
 
 class SentSerializer(Serializer):

@@ -12,7 +12,7 @@ from api.base import VisibleRows
 from api.fields import OptionalText, OwnUrl
 from api.moments import documented
 from api.serializers import Serializer
-from dashboard.domain.history.queue_settings import Topic
+from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.queues import Level
 from dashboard.models import QueueChange
 from dashboard.queries.addresses import lookup
@@ -31,7 +31,7 @@ class ChangeSerializer(Serializer):
     name = CharField()
     at = DateTimeField(help_text="The poll that found it.")
     not_before = DateTimeField(help_text="The good poll before that.")
-    topic = CharField(help_text=", ".join(Topic))
+    topic = CharField(help_text=", ".join(SettingTopic))
     field = CharField()
     before = OptionalText(help_text="Null if it was not set.")
     after = OptionalText()

@@ -18,7 +18,7 @@ from dashboard.actions.catalog.base import MOST_REASON
 from dashboard.actions.errors import ActionError
 from dashboard.domain.findings import Severity
 from dashboard.models import Finding
-from dashboard.models.findings import Status
+from dashboard.models.findings import FindingStatus
 from dashboard.queries import findings
 from dashboard.queries.filters import FindingFilters
 
@@ -38,7 +38,7 @@ class FindingSerializer(Serializer):
     field = OptionalText()
     message = CharField(source="full_message", help_text="What goes wrong for users.")
     fix = CharField()
-    status = ChoiceField(Status.values)
+    status = ChoiceField(FindingStatus.values)
     first_seen_at = time()
     reopened_at = time(help_text="When it last came back after it had been resolved.")
     resolved_at = time()

@@ -27,8 +27,8 @@ from api.waiting import (
 )
 from dashboard.domain.edits import BadField
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.fit.answer import Outcome, check_fit
-from dashboard.queries.fit.question import MOST_BODY_BYTES, MOST_PODS, TOO_LARGE, Question
+from dashboard.queries.fit.answer import FitOutcome, check_fit
+from dashboard.queries.fit.question import MOST_BODY_BYTES, MOST_PODS, TOO_LARGE, FitQuestion
 
 
 def _name(help_text: str = "") -> CharField:
@@ -66,14 +66,14 @@ class QueueReferenceSerializer(Serializer):
 
 
 class FitAnswerSerializer(Serializer):
-    outcome = ChoiceField([each.value for each in Outcome])
+    outcome = ChoiceField([each.value for each in FitOutcome])
     text = CharField()
     cause = OptionalText()
     queue = QueueReferenceSerializer()
     priority = IntegerField()
-    pods = IntegerField(source="claim.pods")
+    pods = IntegerField(source="resources.pods")
     requests = DictField(
-        source="claim.requests", child=Amount(allow_null=False), help_text="Of all pods."
+        source="resources.requests", child=Amount(allow_null=False), help_text="Of all pods."
     )
     flavors = ListField(child=CharField(), help_text="Where it would start.")
     victims = RivalsSerializer(
@@ -100,7 +100,7 @@ def fit(request: Request) -> Response:
     local, direct = fields.pop("local_queue"), fields.pop("cluster_queue")
     try:
         with one_moment():
-            answer = check_fit(access_of(request), Question(queue=local or direct, **fields))
+            answer = check_fit(access_of(request), FitQuestion(queue=local or direct, **fields))
             return Response(FitAnswerSerializer(answer, context={"request": request}).data)
     except BadField as error:
         queue_field = "cluster_queue" if direct and not local else "local_queue"

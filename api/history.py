@@ -14,7 +14,7 @@ from api.lists import Queues
 from api.moments import documented
 from api.pagination import PARAMETERS, Pagination, Paging
 from api.serializers import QUEUE_STATES, Serializer, UsageSerializer
-from dashboard.domain.figures import Figures
+from dashboard.domain.figures import QueueStats
 from dashboard.domain.history.clock import time_at
 from dashboard.models import Queue, Retention
 from dashboard.queries.consistency import one_moment
@@ -30,14 +30,14 @@ class GapSerializer(Serializer):
 class SnapshotSerializer(Serializer):
     at = serializers.DateTimeField(help_text="It holds from then until the next one.")
     deleted = serializers.BooleanField(help_text="The queue did not exist.")
-    parent = OptionalText(source="figures.parent")  # type: ignore[assignment]
-    state = serializers.ChoiceField(QUEUE_STATES, source="figures.state")
-    pending = count(source="figures.counts.pending")
-    reserved = count(source="figures.counts.reserved")
-    admitted = count(source="figures.counts.admitted")
-    causes = serializers.DictField(source="figures.causes", child=count(), allow_null=True)
-    demand = serializers.DictField(source="figures.demand", child=Amount(), allow_null=True)
-    quotas = UsageSerializer(source="figures.usage", many=True)
+    parent = OptionalText(source="stats.parent")  # type: ignore[assignment]
+    state = serializers.ChoiceField(QUEUE_STATES, source="stats.state")
+    pending = count(source="stats.counts.pending")
+    reserved = count(source="stats.counts.reserved")
+    admitted = count(source="stats.counts.admitted")
+    causes = serializers.DictField(source="stats.causes", child=count(), allow_null=True)
+    demand = serializers.DictField(source="stats.demand", child=Amount(), allow_null=True)
+    quotas = UsageSerializer(source="stats.usage", many=True)
 
 
 @extend_schema_serializer(many=False)
@@ -78,7 +78,7 @@ class History(OfQueue):
         answer = {
             "next": paging.next,
             "results": [
-                {"at": row.at, "deleted": not row.figures, "figures": row.figures or Figures()}
+                {"at": row.at, "deleted": not row.stats, "stats": row.stats or QueueStats()}
                 for row in shown
             ],
             "gaps": snapshots.gaps(queue.cluster, window),

@@ -20,7 +20,7 @@ from api.fields import OptionalText
 from api.history import OfQueue
 from api.moments import documented
 from api.serializers import Serializer
-from dashboard.domain.figures import Counts
+from dashboard.domain.figures import WorkloadCounts
 from dashboard.domain.history.clock import HOUR, round_down, second_of, time_at
 from dashboard.domain.history.series import CAUSE, LIMIT, pick, series_name
 from dashboard.models import Queue, Retention
@@ -30,7 +30,7 @@ from dashboard.queries.history.series import Series, of_queue, read_hours
 from dashboard.queries.times import RangeParameters, Span
 
 _HOURS_A_PAGE = 31 * 24
-_FIGURES = ("allocated", "borrowed", "nominal", "demand", LIMIT)
+_STATS = ("allocated", "borrowed", "nominal", "demand", LIMIT)
 
 
 class MeanAndPeakSerializer(Serializer):
@@ -96,18 +96,20 @@ def _hour(series: Series, place: int) -> dict[str, Any]:
         means, peaks = pick(series, name)
         return {"mean": means[place], "peak": peaks[place]}
 
-    listed = series_name(_FIGURES[0], "")
-    slots = sorted(name.removeprefix(listed) for name in series if name.startswith(listed))
+    listed = series_name(_STATS[0], "")
+    flavor_resources = sorted(
+        name.removeprefix(listed) for name in series if name.startswith(listed)
+    )
     return {
-        **{name: numbers(name) for name in Counts._fields},
+        **{name: numbers(name) for name in WorkloadCounts._fields},
         "causes": {
             name.removeprefix(CAUSE): numbers(name)
             for name in sorted(series)
             if name.startswith(CAUSE) and series[name].peaks[place]
         },
         "quotas": [
-            dict(zip(("flavor", "resource"), slot.split(":", 1), strict=True))
-            | {figure: numbers(series_name(figure, slot)) for figure in _FIGURES}
-            for slot in slots
+            dict(zip(("flavor", "resource"), flavor_resource.split(":", 1), strict=True))
+            | {figure: numbers(series_name(figure, flavor_resource)) for figure in _STATS}
+            for flavor_resource in flavor_resources
         ],
     }

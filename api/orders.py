@@ -4,12 +4,13 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.serializers import CharField
 
 from api.serializers import StrictSerializer
 from dashboard.actions.catalog import ACTIONS, fields
-from dashboard.actions.catalog.base import MOST_REASON, Action, Addressee
+from dashboard.actions.catalog.base import MOST_REASON, Action, ActionTarget
 
 _OPTIONAL: dict[str, Any] = {"required": False, "allow_null": True}
 
@@ -54,7 +55,8 @@ def _own_fields() -> dict[str, Any]:
     }
 
 
-class OrderSerializer(StrictSerializer):
+@extend_schema_serializer(component_name="Order")
+class ActionRequestSerializer(StrictSerializer):
     action = CharField(
         max_length=fields.MOST_NAME, help_text=", ".join(f"`{name}`" for name in ACTIONS)
     )
@@ -90,8 +92,8 @@ class OrderSerializer(StrictSerializer):
     def is_dry(self) -> bool:
         return bool(self.validated_data["dry_run"])
 
-    def as_action(self, action: type[Action], addressee: Addressee) -> Action:
+    def as_action(self, action: type[Action], action_target: ActionTarget) -> Action:
         given = self.validated_data
         data = {name: value for name, value in given.items() if name not in self._declared_fields}
         request_id = given.get("request_id") or ""
-        return action(addressee, data, given["reason"], given["expected"], request_id)
+        return action(action_target, data, given["reason"], given["expected"], request_id)

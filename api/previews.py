@@ -58,7 +58,7 @@ class PreviewSerializer(Serializer):
     quotas = ShiftSerializer(source="outlook.shifts", many=True, help_text="Those that change.")
     findings = NewFindingSerializer(many=True, help_text="Those that the change would bring about.")
     warnings = _texts("What may surprise, those findings included.", source="all_warnings")
-    doubts = _texts("Where the simulation is unsure.")
+    doubts = _texts("Where the simulation is unsure.", source="caveats")
     as_of = time(help_text="The poll that it rests on.")
     age_seconds = serializers.SerializerMethodField()
     kubectl = _texts("The same, as commands.", source="commands")

@@ -169,18 +169,18 @@ class TimedValueSerializer(_OfQuotaSerializer):
 
 class _QueueSerializer(_ObjectSerializer):
     state = ChoiceField(QUEUE_STATES)
-    state_reason = OptionalText(source="figures.state_reason")
+    state_reason = OptionalText(source="stats.state_reason")
     pending = count()
     reserved = count(help_text="Hold quota, but are not yet admitted.")
     admitted = count()
     demand = DictField(
-        source="figures.demand",
+        source="stats.demand",
         child=Amount(),
         allow_null=True,
         help_text="Of pending workloads, each counted once.",
     )
     causes = DictField(
-        source="figures.causes",
+        source="stats.causes",
         child=IntegerField(),
         allow_null=True,
         help_text="How many wait for each.",
@@ -241,7 +241,7 @@ class WorkloadSerializer(_ObjectSerializer):
     local_position = count(help_text="The same, among those of its local queue.")
     cause = OptionalText(help_text="Why it waits. Null if it does not, or the state does not tell.")
     blocked = BooleanField(source="is_blocked", help_text="Waiting alone will never start it.")
-    pods = IntegerField(source="claim.pods")
+    pods = IntegerField(source="resources.pods")
     requests = DictField(child=Amount(allow_null=False), allow_null=True)
     holds = HoldingSerializer(
         source="known_held", many=True, allow_null=True, help_text="The quota that it takes now."

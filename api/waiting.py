@@ -17,7 +17,7 @@ from api.fields import Amount, OptionalText, OwnUrl, count
 from api.serializers import JobSerializer, Serializer, WorkloadSerializer
 from dashboard.domain.explanations import Obstacle, Who
 from dashboard.domain.lines import NO_CAUSES
-from dashboard.domain.timeline import Event
+from dashboard.domain.timeline import TimelineEvent
 from dashboard.queries.addresses import address
 from dashboard.queries.workloads.plain_text import as_plain_text
 
@@ -77,7 +77,7 @@ class ExplanationSerializer(Serializer):
     obstacles = ObstacleSerializer(many=True, help_text="The first is the cause.")
     flavors = FlavorFitSerializer(source="fits", many=True)
     resource = OptionalText(
-        source="contest.resource", help_text="What the amounts in `holders` and `ahead` are of."
+        source="bottleneck.resource", help_text="What the amounts in `holders` and `ahead` are of."
     )
     holders = RivalsSerializer(allow_null=True)
     ahead = RivalsSerializer(allow_null=True)
@@ -104,7 +104,7 @@ class NoEstimateSerializer(Serializer):
 
 
 class StageSerializer(Serializer):
-    event = ChoiceField([each.value for each in Event], source="step.event")
+    event = ChoiceField([each.value for each in TimelineEvent], source="step.event")
     at = DateTimeField(source="step.at")
     exact = BooleanField(source="step.is_exact", help_text="If false, it had happened by then.")
     seconds = FloatField(allow_null=True, help_text="Until the next, or the last poll.")

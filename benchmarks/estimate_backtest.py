@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from swf import Log, LogError, read
 
-from dashboard.domain.estimate import HISTORY, LEVELS, Job, estimate
+from dashboard.domain.estimate import HISTORY, LEVELS, JobTimes, estimate
 
 BASELINE_WAITS = 200
 
@@ -25,8 +25,8 @@ BASELINE_WAITS = 200
 class Submission(NamedTuple):
     """What was known when a job was submitted."""
 
-    job: Job
-    others: list[Job]
+    job: JobTimes
+    others: list[JobTimes]
     free: float
     last_waits: list[float]
 
@@ -39,7 +39,7 @@ class Trial(NamedTuple):
 
 def replay(log: Log, *, limits: bool = True) -> Iterator[Submission]:
     """One for each entry. A start or an end in the second of a submission is not yet known."""
-    jobs: list[Job] = []
+    jobs: list[JobTimes] = []
     events: list[tuple[float, int, bool]] = []  # Time, job, and whether it is the job's end.
     live: set[int] = set()
     past: list[int] = []
@@ -61,7 +61,9 @@ def replay(log: Log, *, limits: bool = True) -> Iterator[Submission]:
                 in_use += log.entries[index].allocated
         del past[:-HISTORY]
         size = min(1.0, entry.requested / log.processors)
-        job = Job(entry.submitted, None, None, size, 0, entry.limit if limits else None, entry.user)
+        job = JobTimes(
+            entry.submitted, None, None, size, 0, entry.limit if limits else None, entry.user
+        )
         others = [jobs[index] for index in sorted(live.union(past))]
         yield Submission(job, others, max(0.0, 1 - in_use / log.processors), list(waits))
         if entry.started is not None:

@@ -60,13 +60,13 @@ def store_a_year() -> None:
 
 
 def _copy_the_day() -> None:
-    kept = m.Workload, m.WorkloadRevision, m.LineRevision, m.Snapshot
+    kept = m.Workload, m.WorkloadRevision, m.PendingQueueRevision, m.QueueSnapshot
     folded = m.Wait, m.Ending, m.ChartDay, m.UsageDay
     day = {
         model: model.objects.filter(pk__lte=model.objects.aggregate(last=Max("pk"))["last"])
         for model in (*kept, *folded)
     }
-    day[m.LineRevision] = day[m.LineRevision].exclude(until=FOREVER)
+    day[m.PendingQueueRevision] = day[m.PendingQueueRevision].exclude(until=FOREVER)
     for back in range(DAYS - 1, 0, -1):
         with transaction.atomic():
             for model in (*folded, *(kept if back <= settings.DETAIL_DAYS else ())):

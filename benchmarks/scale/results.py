@@ -56,20 +56,20 @@ class Figure(NamedTuple):
 
 class Results:
     def __init__(self) -> None:
-        self._figures: dict[Column, dict[Row, Figure]] = {}
+        self._stats: dict[Column, dict[Row, Figure]] = {}
         self._pages: dict[Column, dict[str, float]] = {}
 
     def add(self, column: Column, row: Row, value: float, note: str = "") -> None:
-        self._figures.setdefault(column, {})[row] = Figure(value, note)
+        self._stats.setdefault(column, {})[row] = Figure(value, note)
         report.say(f"- {column.engine}. {row.title}: {self._cell(column, row)}")
 
     def add_pages(self, column: Column, times: dict[str, float]) -> None:
         self._pages[column] = times
 
     def print_table(self) -> None:
-        if not self._figures:
+        if not self._stats:
             return
-        columns = list(self._figures)
+        columns = list(self._stats)
         report.heading("Summary, by workloads and database")
         report.table_head("", "Target at 50,000", *map(str, columns))
         for row in Row:
@@ -84,12 +84,12 @@ class Results:
             report.table_row(f"Growth from {least:,}: the page that grows most", "2 x", *cells)
 
     def _cell(self, column: Column, row: Row) -> str:
-        if not (figure := self._figures[column].get(row)):
+        if not (figure := self._stats[column].get(row)):
             return ""
         return row.written(figure.value) + (f" ({figure.note})" if figure.note else "")
 
     def _growth(self, small: Column, large: Column, row: Row) -> str:
-        before, after = (self._figures.get(each, {}).get(row) for each in (small, large))
+        before, after = (self._stats.get(each, {}).get(row) for each in (small, large))
         return ratio(after.value / before.value) if before and after and small != large else ""
 
     def _most_page_growth(self, small: Column, large: Column) -> str:

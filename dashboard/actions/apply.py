@@ -12,14 +12,14 @@ from dashboard.actions import catalog, plans, rights, running
 from dashboard.actions.catalog.base import Action
 from dashboard.actions.catalog.undo import Cancel
 from dashboard.actions.errors import ActionError, ClusterFailed, Conflict, OutcomeUnknown
-from dashboard.actions.live import Live
+from dashboard.actions.live import LiveCluster
 from dashboard.actions.plans import Plan
 from dashboard.actions.previews import Preview, preview, require_same_evictions
 from dashboard.actions.recovery import recover
-from dashboard.actions.running import Run
+from dashboard.actions.running import ActionRunner
 from dashboard.actions.steps import add_planned, call_off, words_of
 from dashboard.collect.lease import Lease, LeaseLost
-from dashboard.models import AuditEntry, Cluster, Outcome
+from dashboard.models import ActionOutcome, AuditEntry, Cluster
 from dashboard.models.audit import target_columns
 from dashboard.queries.access import Access
 from dashboard.queries.audit import can_be_cancelled, with_future
@@ -57,8 +57,8 @@ def apply(access: Access, action: Action) -> Result:
             if earlier := _same_request(access, action):
                 return _again(access, earlier)
             entry = _open_entry(access, plan, **words_of(plan.change))
-            with Live(entry.installation, lease) as live:
-                run = Run(entry, live, lease, plan.around)
+            with LiveCluster(entry.installation, lease) as live:
+                run = ActionRunner(entry, live, lease, plan.around)
                 plan, foreseen = _prepare(access, plan, run)
                 if not action.start:
                     run.advance()
@@ -71,10 +71,10 @@ def apply(access: Access, action: Action) -> Result:
             raise OutcomeUnknown(_SENT_BUT_NOT_STORED) from error
         raise
     if run.error or entry.outcome in (
-        Outcome.FAILED,
-        Outcome.PARTIAL,
-        Outcome.UNKNOWN,
-        Outcome.SKIPPED,
+        ActionOutcome.FAILED,
+        ActionOutcome.PARTIAL,
+        ActionOutcome.UNKNOWN,
+        ActionOutcome.SKIPPED,
     ):
         raise _failure(entry, run.error)
     return Result(entry, plan, foreseen, is_polled)
@@ -101,7 +101,7 @@ def _cancel(access: Access, action: Cancel) -> Result:
             setting=call_off(entry, f"{access.user.get_username()} cancelled it."),
             before="planned",
             after="cancelled",
-            outcome=Outcome.SUCCEEDED,
+            outcome=ActionOutcome.SUCCEEDED,
         )
     if not plans.obstacle(entry.cluster):
         running.go_on(entry)
@@ -123,14 +123,14 @@ def _same_request(access: Access, action: Action) -> AuditEntry | None:
     if not action.request_id:
         return None
     own = AuditEntry.objects.filter(who=access.user.get_username(), request_id=_key(action))
-    return own.exclude(outcome=Outcome.FAILED).first()
+    return own.exclude(outcome=ActionOutcome.FAILED).first()
 
 
 def _key(action: Action) -> str:
     """An id that is used again for something else is another request."""
-    addressee = action.addressee
+    action_target = action.action_target
     values = [field.value_in(action.data) for field in action.fields()]
-    asked = (type(addressee).__name__, addressee.pk, action.name, action.reason, values)
+    asked = (type(action_target).__name__, action_target.pk, action.name, action.reason, values)
     return action.request_id and sha256(repr((action.request_id, asked)).encode()).hexdigest()
 
 
@@ -139,7 +139,7 @@ def _reread(access: Access, entry: AuditEntry) -> AuditEntry:
 
 
 def _again(access: Access, earlier: AuditEntry) -> Result:
-    if earlier.outcome in (Outcome.PARTIAL, Outcome.UNKNOWN, Outcome.SKIPPED):
+    if earlier.outcome in (ActionOutcome.PARTIAL, ActionOutcome.UNKNOWN, ActionOutcome.SKIPPED):
         raise _failure(earlier, None)
     return Result(_reread(access, earlier))
 
@@ -147,7 +147,7 @@ def _again(access: Access, earlier: AuditEntry) -> Result:
 def _open_entry(access: Access, plan: Plan, **columns: str) -> AuditEntry:
     action = plan.action
     return AuditEntry.objects.create(
-        **action.addressee.naming_columns,
+        **action.action_target.naming_columns,
         **target_columns(action.target),
         to_queue=action.to_queue(plan.around),
         who=access.user.get_username(),
@@ -158,13 +158,13 @@ def _open_entry(access: Access, plan: Plan, **columns: str) -> AuditEntry:
         starts_at=action.start,
         until=action.end,
         awaits_undo=action.end is not None,
-        concerns=action.addressee if isinstance(action.addressee, AuditEntry) else None,
+        concerns=action.action_target if isinstance(action.action_target, AuditEntry) else None,
         request_id=_key(action),
         **columns,
     )
 
 
-def _prepare(access: Access, plan: Plan, run: Run) -> tuple[Plan, Preview]:
+def _prepare(access: Access, plan: Plan, run: ActionRunner) -> tuple[Plan, Preview]:
     """Read the objects and dry-run each request. If any of that fails, nothing has changed."""
     entry = run.entry
     try:
@@ -184,9 +184,9 @@ def _prepare(access: Access, plan: Plan, run: Run) -> tuple[Plan, Preview]:
     except LeaseLost:
         raise
     except Exception as error:
-        entry.outcome, entry.message, entry.awaits_undo = Outcome.FAILED, str(error), False
+        entry.outcome, entry.message, entry.awaits_undo = ActionOutcome.FAILED, str(error), False
         with transaction.atomic():
-            entry.steps.update(outcome=Outcome.SKIPPED)
+            entry.steps.update(outcome=ActionOutcome.SKIPPED)
             entry.save()
         raise
     if plan.changes_nothing and foreseen.unsettled:
@@ -201,6 +201,8 @@ def _prepare(access: Access, plan: Plan, run: Run) -> tuple[Plan, Preview]:
 
 
 def _failure(entry: AuditEntry, error: ActionError | None) -> ActionError:
-    kind = {Outcome.UNKNOWN: OutcomeUnknown, Outcome.SKIPPED: Conflict}.get(Outcome(entry.outcome))
-    start = "Only part of it was done. " if entry.outcome == Outcome.PARTIAL else ""
+    kind = {ActionOutcome.UNKNOWN: OutcomeUnknown, ActionOutcome.SKIPPED: Conflict}.get(
+        ActionOutcome(entry.outcome)
+    )
+    start = "Only part of it was done. " if entry.outcome == ActionOutcome.PARTIAL else ""
     return (kind or (type(error) if error else ClusterFailed))(start + entry.message)

@@ -5,12 +5,12 @@ import shlex
 
 import yaml
 
-from dashboard.schedulers.changes import Form, Json, Place, Request
+from dashboard.schedulers.changes import Form, Json, ObjectRef, WriteRequest
 
 _TYPES = {Form.MERGE_PATCH: "merge", Form.JSON_PATCH: "json"}
 
 
-def kubectl(request: Request, context: str) -> str:
+def kubectl(request: WriteRequest, context: str) -> str:
     kind, namespace, name = request.place
     body = json.dumps(request.body, separators=(",", ":"))
     has_context = context not in ("", "in-cluster")
@@ -26,7 +26,7 @@ def kubectl(request: Request, context: str) -> str:
     return f"printf %s {shlex.quote(body)} | {shlex.join([*start, *verb, '-f', '-'])}"
 
 
-def manifest(place: Place, version: str, fields: Json) -> str:
+def manifest(place: ObjectRef, version: str, fields: Json) -> str:
     """Only the fields that change. A null is one to remove."""
     kind, namespace, name = place
     metadata = {"name": name} | ({"namespace": namespace} if namespace else {})

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from dashboard.actions.planner import Part, Planned, Planner
+from dashboard.actions.planner import PlannedStep, Planner, StepSpec
 from dashboard.domain.edits import BadField
-from dashboard.domain.intents import Origin, SetValues, Transfer
+from dashboard.domain.intents import IntentOrigin, SetValues, Transfer
 from dashboard.domain.units import say_time
 from dashboard.models import AuditEntry, Queue, Step
 from dashboard.queries.audit import say_action
@@ -15,12 +15,12 @@ from dashboard.queries.audit import say_action
 class Timer(NamedTuple):
     at: datetime
     entry: AuditEntry | None  # None for the action that is being planned.
-    parts: list[tuple[Part, int]]  # Each comes with the step that it takes back.
+    parts: list[tuple[StepSpec, int]]  # Each comes with the step that it takes back.
 
 
 class Expiry(NamedTuple):
     timer: Timer
-    steps: list[Planned]
+    steps: list[PlannedStep]
     problem: str  # Why it could not be put back.
 
 
@@ -40,11 +40,11 @@ def stored_timers(planner: Planner) -> list[Timer]:
         entry = step.entry
         if entry.until and step.intent and step.queue_id in rows:
             timer = timers.setdefault(entry.pk, Timer(entry.until, entry, []))
-            timer.parts.append((Part(rows[step.queue_id], step.intent), step.pk))
+            timer.parts.append((StepSpec(rows[step.queue_id], step.intent), step.pk))
     return list(timers.values())
 
 
-def own_timer(steps: Sequence[Planned], until: datetime | None) -> list[Timer]:
+def own_timer(steps: Sequence[PlannedStep], until: datetime | None) -> list[Timer]:
     """Return the timer that an action with these steps would set, if it has one for a quota."""
     parts = [
         (step.part, -1 - place)
@@ -62,7 +62,7 @@ def expiries(planner: Planner, timers: Sequence[Timer]) -> Iterator[Expiry]:
         trial = planner.copy()
         steps, problem = [], ""
         for part, step in timer.parts:
-            steps.append(trial.plan(part, Origin(step, is_timed=True, is_withdrawn=True)))
+            steps.append(trial.plan(part, IntentOrigin(step, is_timed=True, is_withdrawn=True)))
             problem = problem or _problem(trial, steps[-1])
         yield Expiry(timer, steps, problem)
         planner = planner if problem else trial
@@ -86,14 +86,14 @@ def new_problem(before: Planner, after: Sequence[Expiry]) -> str:
     return ""
 
 
-def _is_timed(planner: Planner, part: Part, step: int) -> bool:
+def _is_timed(planner: Planner, part: StepSpec, step: int) -> bool:
     assert isinstance(part.target, Queue)
     return any(
         step in setting.timed_steps for setting in planner.settings_of(part.target, []).values()
     )
 
 
-def _problem(planner: Planner, step: Planned) -> str:
+def _problem(planner: Planner, step: PlannedStep) -> str:
     change, queue = step.change, step.part.target
     assert change is not None
     assert isinstance(queue, Queue)
@@ -103,7 +103,7 @@ def _problem(planner: Planner, step: Planned) -> str:
         return problem
     if isinstance(step.part.work, Transfer):  # A sum can be a value that nobody may type.
         try:
-            queue.adapter.actor.check(step.edit, planner.record(queue), planner.inventory)
+            queue.adapter.actor.check(step.edit, planner.record(queue), planner.cluster_state)
         except BadField as error:
             return str(error)
     return ""

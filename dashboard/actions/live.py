@@ -26,10 +26,17 @@ from dashboard.kube.errors import KubeError, NoAnswer, NotFound, Outdated, Serve
 from dashboard.kube.kinds import Kind, Right
 from dashboard.models import Installation
 from dashboard.models.audit import Target
-from dashboard.schedulers.changes import Form, Json, Judgement, Place, Prerequisite, Request
+from dashboard.schedulers.changes import (
+    Form,
+    Json,
+    Judgement,
+    ObjectRef,
+    Prerequisite,
+    WriteRequest,
+)
 from dashboard.schedulers.gitops import ManagedMetadata
 from dashboard.schedulers.readers import parse_object
-from dashboard.schedulers.wire import Owner
+from dashboard.schedulers.wire import OwnerReference
 
 T = TypeVar("T")
 
@@ -38,7 +45,7 @@ BUDGET_SECONDS = 120
 
 class _Metadata(ManagedMetadata, frozen=True):
     resource_version: str = ""
-    owner_references: tuple[Owner, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
 
 
 class _Object(Struct):
@@ -49,23 +56,23 @@ class _List(Struct):
     items: list[Json] | None = None
 
 
-class Found(NamedTuple):
+class LiveRecord(NamedTuple):
     record: Subject
     version: int
     metadata: _Metadata
 
 
-class Call(NamedTuple):
+class PreparedRequest(NamedTuple):
     """A request as it goes over the wire."""
 
-    request: Request
+    request: WriteRequest
     method: str
     path: str
     body: Body
     is_dry: bool
 
 
-class Live:
+class LiveCluster:
     """It connects at its first use."""
 
     def __init__(self, installation: Installation, lease: Lease | None = None) -> None:
@@ -90,7 +97,7 @@ class Live:
             name = self._run(partial(whoami, self._client))
         return name or f"the user of the context {self.cluster.context}"
 
-    def read(self, target: Target, uid: str) -> Found:
+    def read(self, target: Target, uid: str) -> LiveRecord:
         place = self.adapter.actor.place(target.record)
         raw, metadata = self._get(place)
         record = parse_object(self.adapter, place.kind, raw)
@@ -104,9 +111,9 @@ class Live:
             )
         with self._asking():
             version = self._client.decode(int, metadata.resource_version.encode())
-        return Found(subject, version, metadata)
+        return LiveRecord(subject, version, metadata)
 
-    def written_to(self, request: Request, found: Found) -> _Metadata:
+    def written_to(self, request: WriteRequest, found: LiveRecord) -> _Metadata:
         """The object that was read, or else the job that owns it."""
         if request.form == Form.CREATE or request.place == self.adapter.actor.place(found.record):
             return found.metadata
@@ -115,21 +122,21 @@ class Live:
             raise Gone(f"The {request.place.kind.name} {job.name} was made again meanwhile.")
         return job
 
-    def prepare(self, request: Request, version: str | None = None) -> Call:
+    def prepare(self, request: WriteRequest, version: str | None = None) -> PreparedRequest:
         """With no version it is a dry run. With one, the server refuses any other."""
         body, (kind, namespace, _) = request.body, request.place
         if request.form == Form.CREATE:
             path = kind.collection_path(kind.versions[0], namespace)
-            return Call(request, "POST", path, body, version is None)
+            return PreparedRequest(request, "POST", path, body, version is None)
         if version and isinstance(body, list):
             # First, so that a new version gives a conflict and not a failed test.
             body = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *body]
         elif version and isinstance(body, dict):
             body = body | {"metadata": body.get("metadata", {}) | {"resourceVersion": version}}
         path = self._path(request.place) + "/status" * (request.form == Form.APPLY_STATUS)
-        return Call(request, "PATCH", path, body, version is None)
+        return PreparedRequest(request, "PATCH", path, body, version is None)
 
-    def send(self, call: Call) -> None:
+    def send(self, call: PreparedRequest) -> None:
         """Raises Outdated if the object has moved on."""
         request, creates = call.request, call.request.form == Form.CREATE
         query: Query = {"fieldManager": request.field_manager}
@@ -195,13 +202,13 @@ class Live:
                 served = self._run(partial(served_versions, self._client, new))
             self._versions |= {kind: served.get(kind) for kind in new}
 
-    def _path(self, place: Place) -> str:
+    def _path(self, place: ObjectRef) -> str:
         self._discover([place.kind])
         if (version := self._versions[place.kind]) is None:
             raise Conflict(f"{self.cluster} does not serve {place.kind.full_plural}.")
         return place.kind.object_path(version, place.namespace, place.name)
 
-    def _get(self, place: Place) -> tuple[Raw, _Metadata]:
+    def _get(self, place: ObjectRef) -> tuple[Raw, _Metadata]:
         with self._asking(Right("get", place.kind, place.namespace)):
             try:
                 raw = self._run(partial(self._client.get, Raw, self._path(place)))

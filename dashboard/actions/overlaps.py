@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from dashboard.actions.planner import Planned
+from dashboard.actions.planner import PlannedStep
 from dashboard.actions.plans import Plan
 from dashboard.domain.intents import NO_STEP, Hold, SettingKey, SetValues
 from dashboard.domain.units import say_all, say_amount, say_some, say_time
@@ -33,7 +33,7 @@ def describe_overlaps(plan: Plan) -> Iterator[str]:
     yield from _of_expiries(plan)
 
 
-def _sentences(plan: Plan, step: Planned, others: Mapping[int, Step]) -> Iterator[Sentence]:
+def _sentences(plan: Plan, step: PlannedStep, others: Mapping[int, Step]) -> Iterator[Sentence]:
     for pk in step.ended:
         if pk != NO_STEP:
             entry = others[pk].entry
@@ -53,7 +53,7 @@ def _sentences(plan: Plan, step: Planned, others: Mapping[int, Step]) -> Iterato
             yield from _of_loans(step, key)
 
 
-def _of_loans(step: Planned, key: SettingKey) -> Iterator[Sentence]:
+def _of_loans(step: PlannedStep, key: SettingKey) -> Iterator[Sentence]:
     setting = step.after[key]
     if not setting.net_loans:
         return
@@ -67,7 +67,7 @@ def _of_loans(step: Planned, key: SettingKey) -> Iterator[Sentence]:
 
 
 def _of_holds(
-    plan: Plan, step: Planned, key: SettingKey, others: Mapping[int, Step]
+    plan: Plan, step: PlannedStep, key: SettingKey, others: Mapping[int, Step]
 ) -> Iterator[Sentence]:
     holders = [layer.step for layer in step.after[key].holds if layer.step != step.origin.step]
     if not holders:

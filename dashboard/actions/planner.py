@@ -11,10 +11,10 @@ from dashboard.collect.intents import settings_of
 from dashboard.domain.edits import Edit, Operation, Subject
 from dashboard.domain.intents import (
     CLOSED,
+    IntendedSetting,
     Intent,
-    Origin,
+    IntentOrigin,
     Release,
-    Setting,
     SettingKey,
     Settings,
     edit_for,
@@ -22,14 +22,14 @@ from dashboard.domain.intents import (
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.models import Installation, Queue, QueueIntents, Step
 from dashboard.models.audit import Target
-from dashboard.models.inventory import read_inventory
+from dashboard.models.inventory import read_cluster_state
 from dashboard.queries.access import Access
 from dashboard.queries.lookups.privacy import Discretion
-from dashboard.schedulers.changes import Change, Request
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.changes import PlannedChange, WriteRequest
+from dashboard.schedulers.inventory import ClusterState
 
 
-class Part(NamedTuple):
+class StepSpec(NamedTuple):
     """A step to be. A queue's has an intent; a workload's, and a wait, have a fixed edit."""
 
     target: Target
@@ -38,14 +38,14 @@ class Part(NamedTuple):
     answers: Step | int | None = None  # A step of an earlier action, or a place in this one.
 
 
-class Planned(NamedTuple):
-    part: Part
+class PlannedStep(NamedTuple):
+    part: StepSpec
     edit: Edit
-    change: Change | None  # None for a wait.
-    requests: list[Request]  # With those of a detour.
+    change: PlannedChange | None  # None for a wait.
+    requests: list[WriteRequest]  # With those of a detour.
     before: Settings  # The queue's intents.
     after: Settings
-    origin: Origin
+    origin: IntentOrigin
 
     @property
     def is_main(self) -> bool:
@@ -74,7 +74,7 @@ class Planned(NamedTuple):
 
 
 @dataclass
-class Surroundings:
+class PlanningContext:
     """A scheduler's queues as stored, and as last read for those that have been."""
 
     installation: Installation
@@ -93,9 +93,9 @@ class Surroundings:
         return {key: row.record for key, row in self.rows.items()}
 
     @cached_property
-    def inventory(self) -> Inventory:
+    def cluster_state(self) -> ClusterState:
         installation = self.installation
-        stored = read_inventory(installation, ())
+        stored = read_cluster_state(installation, ())
         setup = replace(stored.setup, options=installation.cluster.options(installation.adapter))
         return dataclasses.replace(stored, setup=setup, queues=self.records)
 
@@ -145,7 +145,7 @@ class Surroundings:
 class Planner:
     """Remembers what it has planned, and changes nothing."""
 
-    around: Surroundings
+    around: PlanningContext
     stored: dict[int, QueueIntents]
     reason: str = ""
     records: dict[QueueKey, QueueRecord] = field(default_factory=dict)
@@ -159,8 +159,8 @@ class Planner:
         return dataclasses.replace(self)
 
     @cached_property
-    def inventory(self) -> Inventory:
-        return dataclasses.replace(self.around.inventory, queues=self.records)
+    def cluster_state(self) -> ClusterState:
+        return dataclasses.replace(self.around.cluster_state, queues=self.records)
 
     def record(self, queue: Queue) -> QueueRecord:
         return self.records.get(queue.key) or self.around.queue(queue)
@@ -169,12 +169,12 @@ class Planner:
         found = settings_of(queue, self.around.queue(queue), self.stored.get(queue.pk), keys)
         return {**found, **self.settings.get(queue, {})}
 
-    def plan_all(self, parts: list[Part], is_timed: bool) -> list[Planned]:
+    def plan_all(self, parts: list[StepSpec], is_timed: bool) -> list[PlannedStep]:
         return [
             self.plan(part, origin_of(part, place, is_timed)) for place, part in enumerate(parts)
         ]
 
-    def plan(self, part: Part, origin: Origin) -> Planned:
+    def plan(self, part: StepSpec, origin: IntentOrigin) -> PlannedStep:
         target, work = part.target, part.work
         before: Settings = {}
         after: Settings = {}
@@ -190,24 +190,24 @@ class Planner:
             if CLOSED in work.keys:
                 edit = self._closing_edit(target, after[CLOSED], origin, is_asked_to_open)
         if edit.is_wait:
-            return Planned(part, edit, None, [], before, after, origin)
-        actor, inventory = target.adapter.actor, self.inventory
+            return PlannedStep(part, edit, None, [], before, after, origin)
+        actor, cluster_state = target.adapter.actor, self.cluster_state
         record = self.record(target) if isinstance(target, Queue) else self.around.record(target)
-        change = actor.plan(edit, record, inventory)
+        change = actor.plan(edit, record, cluster_state)
         if overdrawn := _overdrawn(target, edit):
             change = dataclasses.replace(change, refusal=overdrawn)
         requests = [change.request]
         if change.detour:
             first, *then = (
-                actor.plan(extra, record, inventory).request
+                actor.plan(extra, record, cluster_state).request
                 for extra in (change.detour.first, *change.detour.then)
             )
             requests = [first, *requests, *then]
-        self.records.update(change.alteration.queues)
-        return Planned(part, edit, change, requests, before, after, origin)
+        self.records.update(change.proposed_change.queues)
+        return PlannedStep(part, edit, change, requests, before, after, origin)
 
     def _closing_edit(
-        self, queue: Queue, setting: Setting, origin: Origin, is_asked_to_open: bool
+        self, queue: Queue, setting: IntendedSetting, origin: IntentOrigin, is_asked_to_open: bool
     ) -> Edit:
         """Its users are told the reason of its oldest close. With none, it follows its parent."""
         if setting.holds:
@@ -224,13 +224,13 @@ class Planner:
         return Edit(Operation.OPEN.value)
 
 
-def origin_of(part: Part, place: int, is_timed: bool) -> Origin:
+def origin_of(part: StepSpec, place: int, is_timed: bool) -> IntentOrigin:
     """A step that is only planned has no primary key, so a negative number stands for it."""
     if isinstance(part.answers, Step):
         return part.answers.reversed_origin
     if part.answers is None:
-        return Origin(-1 - place, is_timed)
-    return Origin(-1 - part.answers, is_timed, is_withdrawn=True)
+        return IntentOrigin(-1 - place, is_timed)
+    return IntentOrigin(-1 - part.answers, is_timed, is_withdrawn=True)
 
 
 def _has(settings: Settings, step: int) -> bool:

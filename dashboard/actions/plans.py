@@ -12,15 +12,15 @@ from dashboard.actions import catalog, expiries, rights
 from dashboard.actions.catalog.base import Action
 from dashboard.actions.errors import ActionError, Changed, Conflict, Denied, Gone, NotAllowed
 from dashboard.actions.expiries import Expiry
-from dashboard.actions.live import Call, Found, Live
-from dashboard.actions.planner import Part, Planned, Planner, Surroundings
+from dashboard.actions.live import LiveCluster, LiveRecord, PreparedRequest
+from dashboard.actions.planner import PlannedStep, Planner, PlanningContext, StepSpec
 from dashboard.domain.edits import Edit
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.intents import CLOSED, Reconcile, Transfer
 from dashboard.models import Cluster, Queue, Step
 from dashboard.models.audit import Target
 from dashboard.queries.access import Access
-from dashboard.schedulers.changes import Change
+from dashboard.schedulers.changes import PlannedChange
 
 # Of an action on many queues, the rest are read when their turn comes.
 MOST_TRIED = 10
@@ -30,29 +30,29 @@ EVICTIONS_FOLLOW = "|"  # In `expected`, after the settings' marks.
 @dataclass
 class Plan:
     action: Action
-    around: Surroundings
-    steps: list[Planned]
+    around: PlanningContext
+    steps: list[PlannedStep]
     planners: tuple[Planner, Planner]  # Before and after the steps.
     # These are known only once the cluster has been asked.
     server: str | None = None
     identity: str | None = None
-    found: dict[Target, Found] = field(default_factory=dict)
+    found: dict[Target, LiveRecord] = field(default_factory=dict)
     managers: dict[Target, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
 
     @property
     def cluster(self) -> Cluster:
-        return self.action.addressee.cluster
+        return self.action.action_target.cluster
 
     @cached_property
-    def changes(self) -> list[tuple[Target, Change]]:
+    def changes(self) -> list[tuple[Target, PlannedChange]]:
         return [
             (step.part.target, step.change) for step in self.steps if step.change and step.is_main
         ]
 
     @property
-    def change(self) -> Change:
+    def change(self) -> PlannedChange:
         """Return the one that stands for all."""
         own = [change for target, change in self.changes if target == self.action.target]
         return own[-1] if own else self.changes[0][1]
@@ -94,9 +94,9 @@ class Plan:
         return next(filter(None, refusals), "")
 
     @cached_property
-    def alteration(self) -> Alteration:
-        all_of = [change.alteration for _, change in self.changes if not change.is_in_force]
-        return Alteration(
+    def proposed_change(self) -> ProposedChange:
+        all_of = [change.proposed_change for _, change in self.changes if not change.is_in_force]
+        return ProposedChange(
             {key: record for one in all_of for key, record in one.queues.items()},
             {uid: value for one in all_of for uid, value in one.priorities.items()},
             {uid: value for one in all_of for uid, value in one.active.items()},
@@ -105,14 +105,14 @@ class Plan:
     @property
     def reaches(self) -> list[Queue]:
         """Return the other queues that change with it, of those that the user sees."""
-        rows = (self.around.rows[key] for key in self.alteration.queues)
+        rows = (self.around.rows[key] for key in self.proposed_change.queues)
         return [row for row in rows if row != self.action.target and self.around.is_seen(row)]
 
     @cached_property
     def kubernetes_user(self) -> str:
         """Return whose RBAC rights it rests on. It is empty where a grant allows it."""
         access, action = self.around.access, self.action
-        if access is None or catalog.has_role_for(access, action.addressee, action.name):
+        if access is None or catalog.has_role_for(access, action.action_target, action.name):
             return ""
         user = access.kubernetes_user(self.cluster)
         return user.username if user else ""
@@ -141,10 +141,10 @@ def obstacle(cluster: Cluster) -> ActionError | None:
 def stored_plan(access: Access, action: Action) -> Plan:
     """Plan it from our copy alone. Raise BadField, Conflict or NotAllowed."""
     action.validate()
-    return plan_on(action, Surroundings(action.addressee.installation, access))
+    return plan_on(action, PlanningContext(action.action_target.installation, access))
 
 
-def plan_on(action: Action, around: Surroundings) -> Plan:
+def plan_on(action: Action, around: PlanningContext) -> Plan:
     before = Planner(around, around.stored_intents(), action.reason)
     after = before.copy()
     action.prepare(after)
@@ -157,7 +157,7 @@ def plan_on(action: Action, around: Surroundings) -> Plan:
     return plan
 
 
-def live_plan(plan: Plan, live: Live, read: Callable[[Target, str], Found]) -> Plan:
+def live_plan(plan: Plan, live: LiveCluster, read: Callable[[Target, str], LiveRecord]) -> Plan:
     """Plan it again from the objects as they are now. `read` takes an object and its UID."""
     parts = [step.part for step in plan.steps]
     vital = dict.fromkeys(part.target for part in parts if part.is_vital)
@@ -173,7 +173,7 @@ def live_plan(plan: Plan, live: Live, read: Callable[[Target, str], Found]) -> P
     return plan
 
 
-def read_neighbours(around: Surroundings, live: Live, parts: Iterable[Part]) -> None:
+def read_neighbours(around: PlanningContext, live: LiveCluster, parts: Iterable[StepSpec]) -> None:
     """Read the other queues on which these parts depend, where our copy may be out of date."""
     actor, wanted = around.installation.adapter.actor, list[Queue]()
     for target, work, *_ in parts:
@@ -210,11 +210,11 @@ def require_as_expected(plan: Plan) -> None:
                 raise Conflict(changed_meanwhile(part.target, change))
 
 
-def changed_meanwhile(target: Target | None, change: Change) -> str:
+def changed_meanwhile(target: Target | None, change: PlannedChange) -> str:
     return f"Someone has changed {change.setting} of {target} meanwhile. It is now {change.before}."
 
 
-def try_out(plan: Plan, live: Live, send: Callable[[int, Call], None]) -> None:
+def try_out(plan: Plan, live: LiveCluster, send: Callable[[int, PreparedRequest], None]) -> None:
     """`send` takes the place of a step, and one of its requests as a dry run."""
     for place, step in enumerate(plan.steps):
         target, change = step.part.target, step.change
@@ -230,7 +230,7 @@ def try_out(plan: Plan, live: Live, send: Callable[[int, Call], None]) -> None:
         plan.managers[target] = live.written_to(change.request, found).manager
         trials = [change.trial, change.request]
         if change.detour:
-            plan.doubts.append("The edit cannot be tried out before the queue is marked Closed.")
+            plan.caveats.append("The edit cannot be tried out before the queue is marked Closed.")
             trials = [step.requests[0]]
         for request in filter(None, trials):
             try:
@@ -238,12 +238,12 @@ def try_out(plan: Plan, live: Live, send: Callable[[int, Call], None]) -> None:
             except Denied:
                 if not _takes_from_sibling(plan, place):
                     raise
-                plan.doubts.append(
+                plan.caveats.append(
                     f"{target} can be raised only once its sibling has been lowered, so that "
                     "could not be tried out. If it is refused then, the sibling is put back."
                 )
     if untried := len({step.part.target for step in plan.steps} - plan.found.keys()):
-        plan.doubts.append(f"The requests for {untried} more queues have not been tried out.")
+        plan.caveats.append(f"The requests for {untried} more queues have not been tried out.")
 
 
 def dry_run(plan: Plan) -> Plan:
@@ -253,7 +253,7 @@ def dry_run(plan: Plan) -> Plan:
     if plan.obstacle:
         require_as_expected(plan)
         return plan
-    with Live(plan.action.addressee.installation) as live:
+    with LiveCluster(plan.action.action_target.installation) as live:
         plan = live_plan(plan, live, live.read)
         require_as_expected(plan)
         if plan.refusal:
@@ -262,7 +262,7 @@ def dry_run(plan: Plan) -> Plan:
     return plan
 
 
-def _mark(step: Planned, change: Change) -> str:
+def _mark(step: PlannedStep, change: PlannedChange) -> str:
     mark = f"{step.part.target.record.uid}:{change.mark}"
     has_loans = any(step.before[key].loans for key in step.keys)
     if step.ended or has_loans:

@@ -11,15 +11,15 @@ from dashboard.actions.catalog.base import Action
 from dashboard.actions.errors import Changed
 from dashboard.actions.overlaps import describe_overlaps
 from dashboard.actions.plans import EVICTIONS_FOLLOW, Plan
-from dashboard.domain.findings import Finding
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.findings import FindingRecord
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.units import say_amount, say_count, say_some
-from dashboard.models import Outcome, Queue, Step
+from dashboard.models import ActionOutcome, Queue, Step
 from dashboard.queries.access import Access
-from dashboard.queries.forecasts import Affected, Outlook, foresee
+from dashboard.queries.forecasts import AffectedWorkload, VisibleForecast, foresee
 from dashboard.schedulers.gitops import HELM
-from dashboard.schedulers.rules import Scene
+from dashboard.schedulers.rules import RuleContext
 
 _MOST_NAMED = 6
 _TO_REACT = timedelta(seconds=3)
@@ -27,16 +27,16 @@ _TO_REACT = timedelta(seconds=3)
 
 @dataclass(frozen=True)
 class Preview:
-    outlook: Outlook
+    outlook: VisibleForecast
     as_of: datetime | None
     effects: Sequence[str]
     warnings: Sequence[str]
-    doubts: Sequence[str]
+    caveats: Sequence[str]
     commands: Sequence[str]
     manifest: str  # Where a tool would put the change back.
     unsettled: str  # Of an earlier action that can still take effect.
     objection: str  # Why the action cannot be done safely.
-    findings: Sequence[Finding]  # Those that it would bring about.
+    findings: Sequence[FindingRecord]  # Those that it would bring about.
     expected: str
 
     @property
@@ -72,7 +72,7 @@ def preview(access: Access, plan: Plan) -> Preview:
         cluster.polled_at,
         effects=told(effect for change in changes for effect in change.effects),
         warnings=told(warnings),
-        doubts=told([*_doubts(plan), *outlook.doubts, *plan.doubts]),
+        caveats=told([*_caveats(plan), *outlook.caveats, *plan.caveats]),
         commands=list(_commands(plan, cluster.context if access.sees_all(cluster) else "")),
         manifest="---\n".join(_manifests(plan, managers)),
         unsettled=unsettled,
@@ -97,32 +97,32 @@ def require_same_evictions(action: Action, now: Preview) -> None:
         )
 
 
-def _digest(workload: Affected) -> str:
+def _digest(workload: AffectedWorkload) -> str:
     return urlsafe_b64encode(blake2b(workload.uid.encode(), digest_size=6).digest()).decode()
 
 
-def _new_findings(plan: Plan) -> list[Finding]:
+def _new_findings(plan: Plan) -> list[FindingRecord]:
     """Run the rules on the queues before and after the change, and return what is new or worse."""
-    before = plan.around.inventory
-    if not (altered := plan.alteration.queues):
+    before = plan.around.cluster_state
+    if not (altered := plan.proposed_change.queues):
         return []
     rules = [
         rule
         for rule in plan.around.installation.adapter.rulebook.rules
         if not rule.reads_work and rule.can_judge(before.outdated, before.unread)
     ]
-    figures = (row.figures for row in plan.around.rows.values())
-    held = {usage.flavor for one in figures for usage in one.usage if usage.allocated}
+    stats = (row.stats for row in plan.around.rows.values())
+    held = {usage.flavor for one in stats for usage in one.usage if usage.allocated}
     earlier, later = (
         [finding for rule in rules for finding in rule.findings(scene)]
         for queues in (dict(before.queues), {**before.queues, **altered})
-        for scene in [Scene(replace(before, queues=queues), needed_flavors=held)]
+        for scene in [RuleContext(replace(before, queues=queues), needed_flavors=held)]
     )
     known = {(one.rule, one.about, one.topic, one.severity) for one in earlier}
     return [one for one in later if (one.rule, one.about, one.topic, one.severity) not in known]
 
 
-def _visible(access: Access, plan: Plan, findings: list[Finding]) -> list[Finding]:
+def _visible(access: Access, plan: Plan, findings: list[FindingRecord]) -> list[FindingRecord]:
     """Keep to what the page of findings would show this user afterwards."""
     if not findings or access.sees_all(plan.cluster):
         return findings
@@ -153,7 +153,7 @@ def _manifests(plan: Plan, managed: Container[str]) -> Iterator[str]:
             yield commands.manifest(place, version, change.manifest)
 
 
-def _outlook(access: Access, plan: Plan) -> Outlook:
+def _outlook(access: Access, plan: Plan) -> VisibleForecast:
     around = {
         QueueKey(Level.CLUSTER_QUEUE, target.cluster_queue)
         if not isinstance(target, Queue)
@@ -163,8 +163,8 @@ def _outlook(access: Access, plan: Plan) -> Outlook:
         for target, _ in plan.changes
     }
     newer = [each for each in plan.around.read.values() if isinstance(each, QueueRecord)]
-    alteration = Alteration() if plan.refusal else plan.alteration
-    return foresee(access, plan.around.installation, around, newer, alteration)
+    proposed_change = ProposedChange() if plan.refusal else plan.proposed_change
+    return foresee(access, plan.around.installation, around, newer, proposed_change)
 
 
 def _managers(plan: Plan) -> dict[str, str]:
@@ -189,16 +189,16 @@ def _of_managers(managers: dict[str, str]) -> Iterator[str]:
         )
 
 
-def _of_outlook(plan: Plan, outlook: Outlook) -> Iterator[str]:
+def _of_outlook(plan: Plan, outlook: VisibleForecast) -> Iterator[str]:
     for queue, before, after in outlook.shifts:
         for name in ("nominal", "capability"):
             old, new, held = getattr(before, name), getattr(after, name), after.allocated
-            is_own = queue.key in plan.alteration.queues
+            is_own = queue.key in plan.proposed_change.queues
             if is_own and new is not None and held and new < held and (old is None or new < old):
                 yield (
                     f"{queue} would hold {say_amount(after.resource, held)}, which is "
                     f"{say_amount(after.resource, held - new)} above its new "
-                    f"{queue.adapter.words.figures[name].title.lower()} value."
+                    f"{queue.adapter.words.quota_columns[name].title.lower()} value."
                 )
     if plan.cluster.namespace:
         yield "Who would start is unknown, as only one namespace is read."
@@ -215,7 +215,7 @@ def _of_outlook(plan: Plan, outlook: Outlook) -> Iterator[str]:
 
 def _unsettled(plan: Plan) -> str:
     own = Step.objects.filter(
-        is_watched=True, outcome=Outcome.PENDING, uid=plan.changes[0][0].record.uid
+        is_watched=True, outcome=ActionOutcome.PENDING, uid=plan.changes[0][0].record.uid
     )
     step = own.filter(entry__cluster=plan.cluster).order_by("-pk").first()
     if step is None:
@@ -226,11 +226,11 @@ def _unsettled(plan: Plan) -> str:
     )
 
 
-def _doubts(plan: Plan) -> Iterator[str]:
+def _caveats(plan: Plan) -> Iterator[str]:
     cluster = plan.cluster
     if cluster.is_stale or cluster.is_interrupted:
         yield "The last polls have failed, so the stored state may be far out of date."
-    done = Step.objects.filter(entry__cluster=cluster, outcome=Outcome.SUCCEEDED)
+    done = Step.objects.filter(entry__cluster=cluster, outcome=ActionOutcome.SUCCEEDED)
     if cluster.polled_at and done.filter(changed_at__gt=cluster.polled_at - _TO_REACT).exists():
         yield (
             "The last poll came right after another action, so it may lack what the scheduler "
@@ -238,8 +238,8 @@ def _doubts(plan: Plan) -> Iterator[str]:
         )
     if plan.action.start:
         yield "This shows what would happen now. By the start, other work will run and wait."
-    if plan.action.doubt:
-        yield plan.action.doubt
+    if plan.action.caveat:
+        yield plan.action.caveat
     for _, change in plan.changes:
         if change.prerequisite and not plan.identity:
             yield f"The cluster was not asked {change.prerequisite.what}."

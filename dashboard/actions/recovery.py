@@ -6,33 +6,37 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from dashboard.actions.errors import ActionError
-from dashboard.actions.live import Live
-from dashboard.actions.planner import Surroundings
-from dashboard.actions.running import Run
+from dashboard.actions.live import LiveCluster
+from dashboard.actions.planner import PlanningContext
+from dashboard.actions.running import ActionRunner
 from dashboard.collect.lease import Lease
-from dashboard.models import AuditEntry, Cluster, Outcome, Step
+from dashboard.models import ActionOutcome, AuditEntry, Cluster, Step
 
 
 def recover(cluster: Cluster, lease: Lease) -> None:
     """Call it with the cluster's lease, before an action starts. It waits for no job or refusal."""
     unanswered = Step.objects.filter(
-        entry__cluster=cluster, is_watched=True, outcome=Outcome.UNKNOWN
+        entry__cluster=cluster, is_watched=True, outcome=ActionOutcome.UNKNOWN
     )
     for step in unanswered.order_by("pk"):
         # If that fails, the step is settled by whatever next reads its object.
-        with suppress(ActionError), Live(step.entry.installation, lease) as live:
+        with suppress(ActionError), LiveCluster(step.entry.installation, lease) as live:
             if step.target:
-                Run(step.entry, live, lease, Surroundings(step.entry.installation)).read(
-                    step.target, step.uid
-                )
+                ActionRunner(
+                    step.entry, live, lease, PlanningContext(step.entry.installation)
+                ).read(step.target, step.uid)
     close_interrupted(cluster)
-    for entry in AuditEntry.objects.filter(cluster=cluster, outcome=Outcome.RUNNING).order_by("pk"):
-        following = entry.steps.filter(outcome=Outcome.SCHEDULED).order_by("position").first()
+    for entry in AuditEntry.objects.filter(cluster=cluster, outcome=ActionOutcome.RUNNING).order_by(
+        "pk"
+    ):
+        following = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).order_by("position").first()
         if following is None or not following.is_urgent:
             continue
         if following.is_in_detour or entry.has_changed_something:
-            with Live(entry.installation, lease) as live:
-                Run(entry, live, lease, Surroundings(entry.installation)).advance(only_urgent=True)
+            with LiveCluster(entry.installation, lease) as live:
+                ActionRunner(entry, live, lease, PlanningContext(entry.installation)).advance(
+                    only_urgent=True
+                )
 
 
 def has_interrupted(cluster: Cluster) -> bool:
@@ -48,20 +52,20 @@ def close_interrupted(cluster: Cluster) -> None:
 
 
 def _between_steps(cluster: Cluster) -> QuerySet[AuditEntry]:
-    unknown = AuditEntry.objects.filter(cluster=cluster, outcome=Outcome.UNKNOWN)
-    return unknown.exclude(steps__outcome=Outcome.UNKNOWN)
+    unknown = AuditEntry.objects.filter(cluster=cluster, outcome=ActionOutcome.UNKNOWN)
+    return unknown.exclude(steps__outcome=ActionOutcome.UNKNOWN)
 
 
 def _unprepared(cluster: Cluster) -> QuerySet[AuditEntry]:
     """Once it is prepared, a window is `scheduled`, and any other action takes its first step."""
-    running = AuditEntry.objects.filter(cluster=cluster, outcome=Outcome.RUNNING)
-    return running.exclude(steps__outcome__in=set(Outcome) - {Outcome.SCHEDULED})
+    running = AuditEntry.objects.filter(cluster=cluster, outcome=ActionOutcome.RUNNING)
+    return running.exclude(steps__outcome__in=set(ActionOutcome) - {ActionOutcome.SCHEDULED})
 
 
 @transaction.atomic
 def _drop(entry: AuditEntry) -> None:
     """Whoever asked for it got no answer, and may have done something else since."""
-    entry.outcome, entry.awaits_undo = Outcome.FAILED, False
+    entry.outcome, entry.awaits_undo = ActionOutcome.FAILED, False
     entry.message = "Queuedeck stopped before it had changed anything."
     entry.save()
-    entry.steps.update(outcome=Outcome.SKIPPED)
+    entry.steps.update(outcome=ActionOutcome.SKIPPED)

@@ -9,7 +9,7 @@ from dashboard.models import Cluster, Queue, Step
 from dashboard.models.audit import Target
 from dashboard.queries import rbac
 from dashboard.queries.access import Access
-from dashboard.schedulers.changes import Request
+from dashboard.schedulers.changes import WriteRequest
 
 _MOST_NAMED = 3
 
@@ -39,7 +39,7 @@ def require_seen(access: Access, targets: Iterable[Target]) -> None:
         raise NotAllowed("That also changes queues that you do not see. Ask an admin to do it.")
 
 
-def require_for_step(step: Step, requests: Iterable[Request]) -> None:
+def require_for_step(step: Step, requests: Iterable[WriteRequest]) -> None:
     """Ask anew just before a step is sent, which may be days after it was confirmed.
 
     A step that only reverts this action's own change is sent without a review."""

@@ -20,8 +20,8 @@ from dashboard.actions.errors import (
     PutBack,
     Unavailable,
 )
-from dashboard.actions.live import Call, Found, Live
-from dashboard.actions.planner import Part, Planner, Surroundings
+from dashboard.actions.live import LiveCluster, LiveRecord, PreparedRequest
+from dashboard.actions.planner import Planner, PlanningContext, StepSpec
 from dashboard.actions.shrink_wait import watch
 from dashboard.actions.steps import is_worth_retrying, leave_detour, make_room, words_of
 from dashboard.collect import intents
@@ -32,12 +32,12 @@ from dashboard.database import clock
 from dashboard.domain.intents import SettingKey, Transfer
 from dashboard.kube.errors import Outdated
 from dashboard.kube.kinds import Kind
-from dashboard.models import ActionLease, AuditEntry, Cluster, Outcome, Step
-from dashboard.models.audit import IN_DOUBT, OPEN, UNDER_WAY, Sent, Target
-from dashboard.models.editions import changing_edition
+from dashboard.models import ActionLease, ActionOutcome, AuditEntry, Cluster, Step
+from dashboard.models.audit import IN_DOUBT, OPEN, UNDER_WAY, SentRequest, Target
+from dashboard.models.editions import changing_data_version
 from dashboard.queries.audit import undoable
-from dashboard.schedulers.changes import Change, Detour
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.changes import Detour, PlannedChange
+from dashboard.schedulers.inventory import ClusterState
 
 CONTROLLER_SECONDS = 5  # One that is well takes a fraction of a second.
 _STINT_SECONDS = 20  # The steps that are left by then follow after the next poll.
@@ -48,13 +48,13 @@ _MOST_REQUESTS = 40  # Of one step, which may be tried for days.
 
 
 @dataclass
-class Run:
+class ActionRunner:
     """One stint of work on one action, under the cluster's lease."""
 
     entry: AuditEntry
-    live: Live
+    live: LiveCluster
     lease: Lease
-    around: Surroundings
+    around: PlanningContext
     error: ActionError | None = None  # The first that made a step fail, or left it in doubt.
     versions: dict[Kind, int] = field(default_factory=dict)  # Those that we have read or written.
     has_news: bool = False  # A poll would find something that we have not stored.
@@ -67,7 +67,11 @@ class Run:
         in_doubt = steps.filter(is_watched=True, outcome__in=IN_DOUBT)
         try:
             while not in_doubt.exists():
-                step = steps.filter(outcome=Outcome.SCHEDULED).exclude(pk__in=self.put_off).first()
+                step = (
+                    steps.filter(outcome=ActionOutcome.SCHEDULED)
+                    .exclude(pk__in=self.put_off)
+                    .first()
+                )
                 may_wait = only_urgent or time.monotonic() >= stop
                 if step is None or (may_wait and not step.is_urgent):
                     break
@@ -80,7 +84,7 @@ class Run:
             if entry.is_timed_undo and entry.concerns and entry.outcome not in OPEN:
                 intents.keep(entry.concerns)  # Nothing will put back what it has failed to.
 
-    def read(self, target: Target, uid: str, keys: Iterable[SettingKey] = ()) -> Found:
+    def read(self, target: Target, uid: str, keys: Iterable[SettingKey] = ()) -> LiveRecord:
         """Read the object, and note what it tells of lost requests and of other people's edits."""
         found, seen = self._look(target, uid)
         with transaction.atomic():
@@ -88,27 +92,27 @@ class Run:
             observe(seen, keys)
         return found
 
-    def send(self, step: Step, call: Call) -> None:
-        sent = Sent(call.method, call.path, call.body, clock.now(), call.is_dry)
+    def send(self, step: Step, call: PreparedRequest) -> None:
+        sent = SentRequest(call.method, call.path, call.body, clock.now(), call.is_dry)
         step.requests = [*step.requests[1 - _MOST_REQUESTS :], sent]
         was_watched = step.is_watched  # For an earlier request, which may yet arrive.
         if not call.is_dry:
-            step.outcome, step.is_watched = Outcome.UNKNOWN, True
+            step.outcome, step.is_watched = ActionOutcome.UNKNOWN, True
         with transaction.atomic():
             self.lease.renew()
-            step.end(Outcome(step.outcome), step.message)
+            step.end(ActionOutcome(step.outcome), step.message)
             if not call.is_dry:
-                AuditEntry.objects.filter(pk=step.entry_id).update(outcome=Outcome.UNKNOWN)
+                AuditEntry.objects.filter(pk=step.entry_id).update(outcome=ActionOutcome.UNKNOWN)
         self.has_sent |= not call.is_dry
         try:
             self.live.send(call)
-            sent.outcome = Outcome.SUCCEEDED
+            sent.outcome = ActionOutcome.SUCCEEDED
         except OutcomeUnknown as error:
             sent.message = str(error)
             raise
         except (ActionError, Outdated) as error:
-            sent.outcome, sent.message = Outcome.FAILED, str(error)
-            step.outcome, step.is_watched = Outcome.SCHEDULED, was_watched
+            sent.outcome, sent.message = ActionOutcome.FAILED, str(error)
+            step.outcome, step.is_watched = ActionOutcome.SCHEDULED, was_watched
             raise
         finally:
             step.save()
@@ -123,10 +127,10 @@ class Run:
                 self.has_news = True
         except OutcomeUnknown as error:
             self.error = self.error or error
-            step.end(Outcome.UNKNOWN, str(error))
+            step.end(ActionOutcome.UNKNOWN, str(error))
         except ActionError as error:
             if is_worth_retrying(step, error):
-                step.end(Outcome.SCHEDULED, f"{error} It is tried again after each poll.")
+                step.end(ActionOutcome.SCHEDULED, f"{error} It is tried again after each poll.")
                 self.put_off.add(step.pk)
                 if isinstance(error, Unavailable) or step.is_detour:
                     return False
@@ -137,7 +141,9 @@ class Run:
                 step.answers or not step.is_vital
             )
             self.error = self.error or (None if is_left_alone else error)
-            step.give_up(Outcome.SKIPPED if is_left_alone else Outcome.FAILED, str(error))
+            step.give_up(
+                ActionOutcome.SKIPPED if is_left_alone else ActionOutcome.FAILED, str(error)
+            )
         return True
 
     def _skip_if_moot(self, step: Step) -> bool:
@@ -146,9 +152,9 @@ class Run:
         if answered is None or answered.stands:
             return False
         message = answered.ended_because
-        if not message and answered.outcome in (Outcome.SUCCEEDED, Outcome.UNCHANGED):
+        if not message and answered.outcome in (ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED):
             message = f"{step.setting} of {step.target} has been changed or put back meanwhile."
-        step.give_up(Outcome.SKIPPED, message)
+        step.give_up(ActionOutcome.SKIPPED, message)
         return True
 
     def _carry_out(self, step: Step) -> None:
@@ -161,11 +167,11 @@ class Run:
             if step.is_vital and isinstance(step.intent, Transfer) and not step.is_watched:
                 self._try_out_return(step)
             step.refresh_from_db()
-            if step.outcome != Outcome.SCHEDULED or self._skip_if_moot(step):
+            if step.outcome != ActionOutcome.SCHEDULED or self._skip_if_moot(step):
                 return None
             change = self._plan(step, target)
             if change.is_in_force:
-                return self._complete(step, self._seen(target, found), Outcome.UNCHANGED)
+                return self._complete(step, self._seen(target, found), ActionOutcome.UNCHANGED)
             if change.refusal:
                 raise Conflict(change.refusal)
             if change.detour:
@@ -181,9 +187,9 @@ class Run:
             return self._read_back(step, target, change)
         raise Busy(f"{target} changed each time that the patch was sent. Try again.")
 
-    def _plan(self, step: Step, target: Target) -> Change:
+    def _plan(self, step: Step, target: Target) -> PlannedChange:
         """Derive the step's edit from the object as it was just read, and from its intents."""
-        part = Part(target, step.intent or step.edit)
+        part = StepSpec(target, step.intent or step.edit)
         plans.read_neighbours(self.around, self.live, [part])
         planner = Planner(self.around, self.around.stored_intents(target), self.entry.why)
         planned = planner.plan(part, step.origin)
@@ -218,23 +224,25 @@ class Run:
             self.entry.identity = self.live.identity
             self.entry.save(update_fields=["identity"])
 
-    def _look(self, target: Target, uid: str) -> tuple[Found, Observation]:
+    def _look(self, target: Target, uid: str) -> tuple[LiveRecord, Observation]:
         found = self.live.read(target, uid)
         kind = self.live.adapter.actor.place(self.around.take(target, found.record)).kind
         self.versions[kind] = max(found.version, self.versions.get(kind, 0))
         return found, self._seen(target, found)
 
-    def _seen(self, target: Target, found: Found) -> Observation:
+    def _seen(self, target: Target, found: LiveRecord) -> Observation:
         return Observation(target, self.around.record(target), found.version, clock.now())
 
     @transaction.atomic
-    def _complete(self, step: Step, seen: Observation, outcome: Outcome) -> None:
+    def _complete(self, step: Step, seen: Observation, outcome: ActionOutcome) -> None:
         self.lease.renew()
         # The message of an earlier try no longer holds, but one from the preview does.
-        is_first_try = not self.entry.starts_at and outcome == Outcome.UNCHANGED and step.is_vital
+        is_first_try = (
+            not self.entry.starts_at and outcome == ActionOutcome.UNCHANGED and step.is_vital
+        )
         complete(step, seen, outcome, step.message if is_first_try else "")
 
-    def _read_back(self, step: Step, target: Target, sent: Change) -> None:
+    def _read_back(self, step: Step, target: Target, sent: PlannedChange) -> None:
         give_up_at = time.monotonic() + CONTROLLER_SECONDS
         while True:
             try:
@@ -246,9 +254,9 @@ class Run:
                 raise OutcomeUnknown(
                     f"The change was accepted, but could not be read back. {error}"
                 ) from error
-            change = self.live.adapter.actor.plan(step.edit, seen.record, Inventory({}))
+            change = self.live.adapter.actor.plan(step.edit, seen.record, ClusterState({}))
             if change.is_in_force or sent.shows_nothing:
-                return self._complete(step, seen, Outcome.SUCCEEDED)
+                return self._complete(step, seen, ActionOutcome.SUCCEEDED)
             if not sent.is_delayed:
                 step.is_watched = False
                 raise PutBack(
@@ -257,7 +265,7 @@ class Run:
                 )
             if time.monotonic() >= give_up_at:
                 return step.end(
-                    Outcome.PENDING,
+                    ActionOutcome.PENDING,
                     f"The cluster took the request, but {target} is not {change.result} yet: its "
                     f"{change.setting} is still {change.before}. That can follow later. If it does "
                     f"not, check that {self.live.adapter.title}'s controller is running.",
@@ -265,15 +273,15 @@ class Run:
             time.sleep(0.2)
 
     @transaction.atomic
-    def _go_round(self, step: Step, target: Target, detour: Detour, found: Found) -> None:
+    def _go_round(self, step: Step, target: Target, detour: Detour, found: LiveRecord) -> None:
         earlier = self.entry.steps.filter(position=step.position - 1).first()
         if earlier and earlier.edit == detour.first:
-            if earlier.outcome == Outcome.FAILED:
-                return step.give_up(Outcome.SKIPPED, "")
+            if earlier.outcome == ActionOutcome.FAILED:
+                return step.give_up(ActionOutcome.SKIPPED, "")
             raise Conflict(f"{target} has gone back to a state in which it cannot be edited.")
         start, last = make_room(step, 1, len(detour.then)), None
         for offset, edit in [(0, detour.first), *enumerate(detour.then, 2)]:
-            change = self.live.adapter.actor.plan(edit, found.record, self.around.inventory)
+            change = self.live.adapter.actor.plan(edit, found.record, self.around.cluster_state)
             last = self.entry.add_step(
                 start + offset,
                 target,
@@ -294,7 +302,7 @@ def turn(cluster: Cluster, wait: timedelta) -> Iterator[Lease | None]:
     lease = Lease(ActionLease.objects.filter(cluster=cluster))
     try:
         if lease.acquire(wait):
-            with changing_edition(cluster):
+            with changing_data_version(cluster):
                 yield lease
         else:
             yield None
@@ -308,14 +316,14 @@ def go_on(entry: AuditEntry) -> None:
         entry = AuditEntry.objects.get(pk=entry.pk)
         if lease is None or entry.outcome not in UNDER_WAY:
             return
-        with Live(entry.installation, lease) as live:
-            run = Run(entry, live, lease, Surroundings(entry.installation))
+        with LiveCluster(entry.installation, lease) as live:
+            run = ActionRunner(entry, live, lease, PlanningContext(entry.installation))
             run.advance()
         lease.release()
         show_result(run)
 
 
-def show_result(run: Run) -> bool:
+def show_result(run: ActionRunner) -> bool:
     """Poll if a step was taken, and tell whether what we store now shows it."""
     return run.has_news and poll_now(run.entry.cluster, run.versions)
 

@@ -7,7 +7,7 @@ from django.utils import timezone
 from dashboard.actions.errors import NotAllowed
 from dashboard.domain.edits import BadField
 from dashboard.models import Finding
-from dashboard.models.editions import renew_edition
+from dashboard.models.editions import renew_data_version
 from dashboard.models.findings import UNSILENCED
 from dashboard.queries.access import Access
 
@@ -37,5 +37,5 @@ def change_silence(
         }
     if not is_dry:
         Finding.objects.filter(pk=finding.pk).update(**columns)
-        renew_edition(finding.cluster)
+        renew_data_version(finding.cluster)
         finding.refresh_from_db(fields=list(columns))

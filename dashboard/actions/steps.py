@@ -15,21 +15,21 @@ from dashboard.actions.errors import (
     PutBack,
     Unavailable,
 )
-from dashboard.actions.planner import Planned
+from dashboard.actions.planner import PlannedStep
 from dashboard.collect import intents
 from dashboard.domain.edits import Edit
-from dashboard.models import AuditEntry, Outcome, Step
-from dashboard.schedulers.changes import Change
+from dashboard.models import ActionOutcome, AuditEntry, Step
+from dashboard.schedulers.changes import PlannedChange
 
 _MOST_DETOUR_STEPS = 30
 
 
-def words_of(change: Change | None) -> dict[str, str]:
+def words_of(change: PlannedChange | None) -> dict[str, str]:
     return {name: getattr(change, name, "") for name in ("setting", "before", "after")}
 
 
 @transaction.atomic
-def add_planned(entry: AuditEntry, plan: Sequence[Planned]) -> list[Step]:
+def add_planned(entry: AuditEntry, plan: Sequence[PlannedStep]) -> list[Step]:
     steps: list[Step] = []
     for place, planned in enumerate(plan):
         target, work, is_vital, answers = planned.part
@@ -82,8 +82,8 @@ def call_off(entry: AuditEntry, message: str) -> str:
         )
     with intents.locked(entry.cluster_id):
         for pk in steps:
-            if step := Step.objects.filter(pk=pk, outcome=Outcome.SCHEDULED).first():
-                step.give_up(Outcome.CANCELLED, message)
+            if step := Step.objects.filter(pk=pk, outcome=ActionOutcome.SCHEDULED).first():
+                step.give_up(ActionOutcome.CANCELLED, message)
         entry.awaits_undo = False
         entry.save()
         entry.sum_up()
@@ -93,7 +93,7 @@ def call_off(entry: AuditEntry, message: str) -> str:
 
 def _to_cancel(entry: AuditEntry) -> list[int]:
     """What an action must put back on its way is dropped only where nothing else is left."""
-    left = entry.steps.filter(outcome=Outcome.SCHEDULED).order_by("position")
+    left = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).order_by("position")
     steps = [step for step in left if not step.rolls_back_a_move]
     # A shrink does not resume its queue: above its quota, its jobs could be reclaimed.
     is_shrink = any(step.edit.is_wait for step in steps)

@@ -8,12 +8,12 @@ from django.db.models import Q
 
 from dashboard.actions import plans, recovery, running
 from dashboard.actions.catalog.undo import Undo
-from dashboard.actions.planner import Surroundings
+from dashboard.actions.planner import PlanningContext
 from dashboard.actions.steps import add_planned, words_of
 from dashboard.actions.withdrawal import withdraw
 from dashboard.collect import intents
 from dashboard.domain.intents import Transfer
-from dashboard.models import AuditEntry, Cluster, Outcome
+from dashboard.models import ActionOutcome, AuditEntry, Cluster
 from dashboard.models.audit import UNDER_WAY
 from dashboard.queries.audit import undoable
 
@@ -51,10 +51,10 @@ def catch_up(cluster: Cluster) -> None:
 def _drop_if_too_late(entry: AuditEntry) -> None:
     """Half a loan is still finished, since it can only return whole."""
     if entry.until and entry.until <= entry.cluster.now_for_actions():
-        waiting = entry.steps.filter(outcome=Outcome.SCHEDULED).exclude(answers__entry=entry)
+        waiting = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).exclude(answers__entry=entry)
         late = [step.pk for step in waiting if not isinstance(step.intent, Transfer)]
         waiting.filter(pk__in=late).update(
-            outcome=Outcome.SKIPPED, message="Its time was over before this could be done."
+            outcome=ActionOutcome.SKIPPED, message="Its time was over before this could be done."
         )
         entry.sum_up()
 
@@ -67,7 +67,7 @@ def _open_undo(entry: AuditEntry) -> AuditEntry | None:
         intents.forget_overridden(entry)
         plan = None
         if undoable(entry):
-            plan = plans.plan_on(Undo(entry, reason=entry.why), Surroundings(entry.installation))
+            plan = plans.plan_on(Undo(entry, reason=entry.why), PlanningContext(entry.installation))
         else:
             intents.keep(entry)
         ended = list(entry.steps.exclude(ended_because="").order_by("-position"))
@@ -89,6 +89,6 @@ def _open_undo(entry: AuditEntry) -> AuditEntry | None:
         taken_back = {step.answers_id for step in add_planned(undo, plan.steps if plan else [])}
         for step in ended:
             if step.pk not in taken_back and (skipped := step.add_reversal(undo)):
-                skipped.end(Outcome.SKIPPED, step.ended_because)
+                skipped.end(ActionOutcome.SKIPPED, step.ended_because)
         undo.sum_up()
         return undo

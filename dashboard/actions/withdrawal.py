@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from dashboard.actions import rights, running
 from dashboard.actions.catalog.undo import Cancel
 from dashboard.actions.steps import call_off
-from dashboard.models import AuditEntry, Cluster, Outcome
+from dashboard.models import ActionOutcome, AuditEntry, Cluster
 from dashboard.models.audit import target_columns
 from dashboard.queries.access import Access
 
@@ -33,7 +33,7 @@ def unbacked(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
         needed = (right for _, right in Cancel.needed_rights(entry))  # Those of all its steps.
         return not rights.is_refused(access, entry.cluster, needed)
 
-    not_begun = entries.filter(outcome=Outcome.SCHEDULED, concerns=None)
+    not_begun = entries.filter(outcome=ActionOutcome.SCHEDULED, concerns=None)
     return [
         entry
         for entry in not_begun.select_related("user", "cluster")
@@ -64,6 +64,6 @@ def _cancel(entry: AuditEntry) -> None:
         setting=call_off(entry, why),
         before="planned",
         after="cancelled",
-        outcome=Outcome.SUCCEEDED,
+        outcome=ActionOutcome.SUCCEEDED,
         concerns=entry,
     )

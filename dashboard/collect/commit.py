@@ -12,7 +12,7 @@ from dashboard.collect.assessing.lines import unsettled_lines
 from dashboard.collect.health import record_health
 from dashboard.collect.history.queue_changes import note_settings
 from dashboard.collect.history.revisions import revise_cluster, revise_queues
-from dashboard.collect.readings import Reading, Scope
+from dashboard.collect.readings import PollScope, Reading
 from dashboard.collect.storing import workload_parts
 from dashboard.collect.storing.namespaces import note_deletions, note_successors
 from dashboard.collect.storing.objects import store_plain, store_unreadable
@@ -23,7 +23,7 @@ from dashboard.domain.records import SupportRecord
 from dashboard.domain.setup import Setup
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
-from dashboard.models.editions import renewing_edition
+from dashboard.models.editions import renewing_data_version
 from dashboard.models.planning import refresh_statistics
 from dashboard.models.revisions import ClusterFacts
 from dashboard.schedulers.registry import SCHEDULERS
@@ -48,8 +48,8 @@ def store(
     readings = [reading for reading in readings if not reading.is_left_out]
     for scheduler in SCHEDULERS.values():
         if own := [reading for reading in readings if reading.scheduler is scheduler]:
-            scope = Scope(cluster, scheduler, at)
-            with renewing_edition(cluster):
+            scope = PollScope(cluster, scheduler, at)
+            with renewing_data_version(cluster):
                 observe_poll(scope, _store_readings(scope, own, look_again))
             required = [reading for reading in own if reading.source.required]
             if required and not any(each.is_served for each in required):
@@ -64,7 +64,7 @@ def store(
     record_health(cluster, readings, left_out, at, observed)
 
 
-def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> set[QueueKey]:
+def _store_readings(scope: PollScope, readings: list[Reading], look_again: bool) -> set[QueueKey]:
     """Gives the queues whose own objects have changed."""
     edited: set[QueueKey] = set()
     touched, is_reconfigured = suspected(scope)
@@ -133,7 +133,7 @@ def _store_readings(scope: Scope, readings: list[Reading], look_again: bool) -> 
     return edited
 
 
-def _setup(scope: Scope) -> Setup:
+def _setup(scope: PollScope) -> Setup:
     options, rows = scope.cluster.options(scope.adapter), scope.rows(SupportObject)
     found = {
         source.kind: list(rows.filter(kind=source.kind.name).values_list("record", flat=True))
@@ -145,7 +145,7 @@ def _setup(scope: Scope) -> Setup:
     )
 
 
-def _advance(scope: Scope, reading: Reading) -> bool:
+def _advance(scope: PollScope, reading: Reading) -> bool:
     """Moves the kind's cursor. Tells whether the kind has become readable, or ceased to be."""
     earlier = scope.state_of(reading.source.kind)
     if reading.refusal:

@@ -10,7 +10,7 @@ from django.db.models import Q
 from dashboard.collect.history.future_times import move_to_present, would_lose_folded_days
 from dashboard.collect.lease import Lease
 from dashboard.database import clock
-from dashboard.models import Cluster, Snapshot
+from dashboard.models import Cluster, QueueSnapshot
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def _is_short_run_after_jump(cluster: Cluster, polled_at: datetime, now: datetim
     if (
         future < first_polled_at < polled_at - _SHORT_RUN
         or cluster.gaps.filter(Q(start__range=before_run) | Q(end__range=before_run)).exists()
-        or Snapshot.objects.filter(queue__cluster=cluster, at__range=before_run).exists()
+        or QueueSnapshot.objects.filter(queue__cluster=cluster, at__range=before_run).exists()
     ):
         return False
     return (

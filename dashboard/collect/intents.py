@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from msgspec.structs import replace
 
-from dashboard.domain.intents import Reconcile, Setting, SettingKey, Settings, Transfer
+from dashboard.domain.intents import IntendedSetting, Reconcile, SettingKey, Settings, Transfer
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.units import say_amount
 from dashboard.models import ActionLease, AuditEntry, Queue, QueueIntents, Step
@@ -43,7 +43,7 @@ def settings_of(
     """Return the stored settings that still hold. Other `keys` start from the record's value."""
     actor = queue.adapter.actor
     found = {
-        key: Setting.found(key, actor.value_of(record, key), key.name in actor.zero_fields)
+        key: IntendedSetting.found(key, actor.value_of(record, key), key.name in actor.zero_fields)
         for key in keys
     }
     if stored is None:
@@ -190,7 +190,7 @@ def _write_off(step: Step, lost: Transfer, reason: str) -> None:
         _note_end(side, f"{reason} {debt}")
 
 
-def _say_change(queue: Queue, setting: Setting, now: str | None) -> str:
+def _say_change(queue: Queue, setting: IntendedSetting, now: str | None) -> str:
     key = setting.key
     change = f"whether {queue} is {key.name}"
     if key.is_quota:

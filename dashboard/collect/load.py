@@ -9,11 +9,11 @@ from dashboard.collect.commit import commit
 from dashboard.collect.partial_dumps import checked_readings
 from dashboard.collect.reading.dumps import Dump
 from dashboard.collect.readings import Reading
-from dashboard.domain.queues import Level, Reported
+from dashboard.domain.queues import Level, ReportedStatus
 from dashboard.domain.units import say_some
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.kube.errors import DumpError
-from dashboard.kube.sync import Changes
+from dashboard.kube.sync import KindChanges
 from dashboard.models import Cluster, Queue, Workload
 
 
@@ -51,7 +51,7 @@ def _nothing_kept(readings: Sequence[Reading]) -> list[Reading]:
     """For the single objects that a dump may leave out."""
     given = {each.source for each in readings}
     return [
-        Reading(scheduler, source, Changes(complete=True))
+        Reading(scheduler, source, KindChanges(complete=True))
         for scheduler in {each.scheduler for each in readings}
         for source in scheduler.sources
         if source.named_by and source not in given
@@ -63,7 +63,7 @@ def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Readi
     names: list[str] = []
     for installation in cluster.installations:
         # Otherwise statuses and workloads may be of different times.
-        if not complete >= {each for each in installation.adapter.sources if each.bears_on_figures}:
+        if not complete >= {each for each in installation.adapter.sources if each.bears_on_stats}:
             continue
         holding = Workload.objects.filter(**installation.columns, state__in=HOLDING_STATES)
         idle = Queue.objects.filter(
@@ -73,7 +73,7 @@ def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Readi
     return sorted(names)
 
 
-def _seems_busy(reported: Reported) -> bool:
+def _seems_busy(reported: ReportedStatus) -> bool:
     if reported.admitted is None:
         return any(each.amount for each in reported.allocated or ())
     return reported.admitted > 0

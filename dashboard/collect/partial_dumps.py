@@ -131,7 +131,7 @@ class _SchedulerDump:
         if source.kind.namespaced:
             return any(self.counted.values())
         return any(
-            reading.changes.present for reading in self.readings if reading.source.bears_on_figures
+            reading.changes.present for reading in self.readings if reading.source.bears_on_stats
         )
 
     def _levels_to_compare(self) -> list[Level]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from django.db.models import Model, QuerySet
 
 from dashboard.domain.records import Record, Unreadable
-from dashboard.kube.sync import Changes, Cursor
+from dashboard.kube.sync import Cursor, KindChanges
 from dashboard.models import Installation
 from dashboard.schedulers.protocol import Scheduler
 from dashboard.schedulers.sources import Source
@@ -24,7 +24,7 @@ class Reading:
 
     scheduler: Scheduler
     source: Source
-    changes: Changes[Parsed] = field(default_factory=Changes)
+    changes: KindChanges[Parsed] = field(default_factory=KindChanges)
     cursor: Cursor | None = None
     refusal: str = ""  # Why it could not be read. What is stored then stays.
     is_forbidden: bool = False  # The refusal is no passing fault.
@@ -33,7 +33,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Scope(Installation):
+class PollScope(Installation):
     """At the time of one poll."""
 
     at: datetime

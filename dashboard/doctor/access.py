@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from django.conf import settings
 
-from dashboard.doctor.checks import Check, Verdict
+from dashboard.doctor.checks import Check, CheckStatus
 from dashboard.doctor.rights import check_right
 from dashboard.domain.units import say_all
 from dashboard.kube import about
@@ -24,21 +24,21 @@ def check_proxy() -> Iterator[Check]:
     groups = settings.PROXY_GROUPS_HEADER
     taken = f"and their groups from {groups}" if groups else "with no groups"
     yield Check(
-        Verdict.OK,
+        CheckStatus.OK,
         f"Sign-in by proxy takes the user from {settings.PROXY_USER_HEADER}, {taken}, on "
         f"connections from {say_all(map(str, settings.TRUSTED_PROXIES))}.",
     )
     networks = settings.TRUSTED_PROXIES
     if wide := [str(net) for net in networks if net.num_addresses > 1 and not net.is_loopback]:
         yield Check(
-            Verdict.LIMITED,
+            CheckStatus.LIMITED,
             f"Whatever can connect from {say_all(wide)} can be any user. Narrow "
             "QUEUEDECK_TRUSTED_PROXIES to the proxy, unless a firewall or an enforced "
             "NetworkPolicy, such as the chart's, keeps all else out.",
         )
     if settings.ADMIN_GROUPS and not groups:
         yield Check(
-            Verdict.LIMITED,
+            CheckStatus.LIMITED,
             "QUEUEDECK_ADMIN_GROUPS reaches no user of the proxy without "
             "QUEUEDECK_PROXY_GROUPS_HEADER.",
         )
@@ -49,7 +49,7 @@ def check_cluster_names(polled: Collection[str]) -> Iterator[Check]:
     for name in ("RBAC", "RBAC_USERNAME_CLAIM", "RBAC_USERNAME_PREFIX", "RBAC_GROUPS_PREFIX"):
         if unknown := sorted(getattr(settings, name).keys() - {"", *polled}):
             yield Check(
-                Verdict.LIMITED,
+                CheckStatus.LIMITED,
                 f"QUEUEDECK_{name} names {say_all(unknown)}, but no such cluster is polled.",
             )
 
@@ -66,14 +66,18 @@ def check_rbac(client: Client, cluster: Cluster, served: list[Scheduler]) -> Ite
         ]
     except KubeError as error:
         cause = f"Missing: {about.REVIEWING}." if isinstance(error, Forbidden) else str(error)
-        yield Check(Verdict.LIMITED, f"{cause} Lost without it: all rights that RBAC gives users.")
+        yield Check(
+            CheckStatus.LIMITED, f"{cause} Lost without it: all rights that RBAC gives users."
+        )
         return
-    yield Check(Verdict.OK, f"Granted: {about.REVIEWING}, for the rights that RBAC gives users.")
+    yield Check(
+        CheckStatus.OK, f"Granted: {about.REVIEWING}, for the rights that RBAC gives users."
+    )
     yield check_right(client, about.LISTING_BINDINGS, "finding a user's namespaces quickly")
     yield check_right(client, Right("list", NAMESPACE), "the rights of users in single namespaces")
     if open_to_all:
         yield Check(
-            Verdict.LIMITED,
+            CheckStatus.LIMITED,
             f"RBAC lets system:authenticated list {say_all(open_to_all)}, so everyone whom the "
             "provider or proxy lets in sees all of this cluster.",
         )
@@ -90,13 +94,13 @@ def _check_names(cluster: Cluster) -> Iterator[Check]:
         names["proxy"] = f"{rbac.username_prefix(cluster, '')}<{settings.PROXY_USER_HEADER}>"
     for source, name in names.items():
         yield Check(
-            Verdict.OK,
+            CheckStatus.OK,
             f"RBAC is asked about a user of the {source} as {name}, in the groups "
             f"{rbac.groups_prefix(cluster)}<group>. That must match their `kubectl auth whoami`.",
         )
     if not names:
         yield Check(
-            Verdict.LIMITED,
+            CheckStatus.LIMITED,
             "RBAC gives rights only to users of a provider or a proxy, and neither is set up. "
             "Set QUEUEDECK_OIDC_ISSUER or QUEUEDECK_PROXY_USER_HEADER.",
         )

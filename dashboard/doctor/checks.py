@@ -3,16 +3,16 @@ from enum import StrEnum
 from typing import NamedTuple
 
 
-class Verdict(StrEnum):
+class CheckStatus(StrEnum):
     OK = "ok"
     LIMITED = "limited"  # Polling works, and something else does not.
     FAILED = "FAILED"  # Polling cannot work.
 
 
 class Check(NamedTuple):
-    verdict: Verdict
+    verdict: CheckStatus
     text: str
 
 
 def has_failed(checks: Iterable[Check]) -> bool:
-    return any(check.verdict == Verdict.FAILED for check in checks)
+    return any(check.verdict == CheckStatus.FAILED for check in checks)

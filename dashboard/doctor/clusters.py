@@ -14,7 +14,7 @@ from dashboard.collect.reading import identity, installed
 from dashboard.collect.reading.fetch import fetch
 from dashboard.doctor import rights
 from dashboard.doctor.access import check_rbac
-from dashboard.doctor.checks import Check, Verdict, has_failed
+from dashboard.doctor.checks import Check, CheckStatus, has_failed
 from dashboard.doctor.lookups import check_lookups
 from dashboard.doctor.rights import if_told
 from dashboard.domain.records import SupportRecord
@@ -59,9 +59,9 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
             checks.extend(_try_poll(cluster, uid, probes))
     except PluginFailed as error:
         said = f" It said: {without_secrets(error.said)}" if error.said else ""
-        checks.append(Check(Verdict.FAILED, error.problem + said))
+        checks.append(Check(CheckStatus.FAILED, error.problem + said))
     except KubeError as error:
-        checks.append(Check(Verdict.FAILED, str(error)))
+        checks.append(Check(CheckStatus.FAILED, str(error)))
     finally:
         connection.close()
     return checks
@@ -69,10 +69,10 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
 
 def _introduce(client: Client) -> Iterator[Check]:
     version = if_told(partial(about.server_version, client)) or "of an unknown version"
-    yield Check(Verdict.OK, f"{client.server} is reachable, and runs Kubernetes {version}.")
+    yield Check(CheckStatus.OK, f"{client.server} is reachable, and runs Kubernetes {version}.")
     user = if_told(partial(about.whoami, client))
     yield Check(
-        Verdict.OK, f"Signed in as {user}." if user else "The server does not say who we are."
+        CheckStatus.OK, f"Signed in as {user}." if user else "The server does not say who we are."
     )
     yield rights.check_right(
         client, about.CLUSTER_ID, "noticing another cluster at the same address"
@@ -85,7 +85,7 @@ def _examine(
     adapter = installation.adapter
     if is_left_out:
         yield Check(
-            Verdict.LIMITED,
+            CheckStatus.LIMITED,
             f"Polls leave {adapter.title} out, since its queues may not be read.",
         )
     for source, probe in probes.items():
@@ -103,7 +103,7 @@ def _describe(
     adapter = installation.adapter
     own = (source.kind for source in adapter.sources if not source.kind.is_built_in)
     apis = dict.fromkeys(f"{kind.group}/{versions[kind]}" for kind in own if kind in versions)
-    yield Check(Verdict.OK, f"{adapter.title} is installed, and serves {', '.join(apis)}.")
+    yield Check(CheckStatus.OK, f"{adapter.title} is installed, and serves {', '.join(apis)}.")
     options, found = installation.cluster.options(adapter), {}
     for source in adapter.sources:
         if the_one := source.the_one(options):
@@ -115,9 +115,9 @@ def _describe(
     setup = adapter.set_up(options, found)
     yield _release(installation, setup.release, found.get(DEPLOYMENT))
     if setup.policy_fault:
-        yield Check(Verdict.LIMITED, setup.policy_fault)
+        yield Check(CheckStatus.LIMITED, setup.policy_fault)
     for title, fact in setup.facts.items():
-        yield Check(Verdict.OK, f"{adapter.title}'s {title.lower()}: {fact}.")
+        yield Check(CheckStatus.OK, f"{adapter.title}'s {title.lower()}: {fact}.")
 
 
 def _release(
@@ -126,7 +126,7 @@ def _release(
     """`found` is None if the Deployment was not read."""
     adapter = installation.adapter
     if release:
-        return Check(Verdict.OK, f"{adapter.title}'s release is {release}.")
+        return Check(CheckStatus.OK, f"{adapter.title}'s release is {release}.")
     name = installation.cluster.options(adapter)[adapter.deployment.name]
     variable = adapter.deployment.variable(adapter.name)
     if "/" not in name:
@@ -137,7 +137,7 @@ def _release(
         why = f"The image of the Deployment {name} has no tag that names one"
     else:
         why = f"No Deployment {name} was found. {variable} can name another"
-    return Check(Verdict.OK, f"{adapter.title}'s release is unknown. {why}.")
+    return Check(CheckStatus.OK, f"{adapter.title}'s release is unknown. {why}.")
 
 
 def _try_poll(cluster: Cluster, uid: str, probes: Sequence[Probes]) -> Iterator[Check]:
@@ -150,7 +150,7 @@ def _try_poll(cluster: Cluster, uid: str, probes: Sequence[Probes]) -> Iterator[
         source
         for own in probes
         for source, probe in own.items()
-        if probe.access != rights.Access.GRANTED
+        if probe.access != rights.ProbeResult.GRANTED
     }
     by_refusal: defaultdict[str, list[Source]] = defaultdict(list)
     for each in readings:
@@ -158,7 +158,7 @@ def _try_poll(cluster: Cluster, uid: str, probes: Sequence[Probes]) -> Iterator[
             by_refusal[each.refusal].append(each.source)
     checks = [
         Check(
-            Verdict.FAILED if any(each.is_vital for each in sources) else Verdict.LIMITED,
+            CheckStatus.FAILED if any(each.is_vital for each in sources) else CheckStatus.LIMITED,
             f"Cannot read {', '.join(each.kind.full_plural for each in sources)}. {refusal} "
             f"Lost without them: {'; '.join(each.loss for each in sources)}.",
         )
@@ -166,4 +166,4 @@ def _try_poll(cluster: Cluster, uid: str, probes: Sequence[Probes]) -> Iterator[
     ]
     yield from checks
     if not has_failed(checks):
-        yield Check(Verdict.OK, "A trial poll worked. It stored nothing.")
+        yield Check(CheckStatus.OK, "A trial poll worked. It stored nothing.")

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Raw
 
-from dashboard.doctor.checks import Check, Verdict
+from dashboard.doctor.checks import Check, CheckStatus
 from dashboard.kube import about
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, KubeError, NotConfigured, Unauthorized, Unreachable
@@ -22,7 +22,7 @@ T = TypeVar("T")
 _OF_THE_WHOLE_CLUSTER = (NotConfigured, Unauthorized, Unreachable)
 
 
-class Access(Enum):
+class ProbeResult(Enum):
     GRANTED = auto()
     REFUSED = auto()
     NO_WATCH = auto()
@@ -30,7 +30,7 @@ class Access(Enum):
 
 
 class Probe(NamedTuple):
-    access: Access
+    access: ProbeResult
     error: str = ""
 
 
@@ -48,9 +48,9 @@ def check_right(client: Client, right: Right, purpose: str) -> Check:
     """For a right that polls can do without."""
     is_granted = if_told(partial(about.may, client, right))
     if is_granted:
-        return Check(Verdict.OK, f"Granted: {right}, for {purpose}.")
+        return Check(CheckStatus.OK, f"Granted: {right}, for {purpose}.")
     state = "Missing" if is_granted is False else "The server does not say whether we have"
-    return Check(Verdict.LIMITED, f"{state}: {right}. Lost without it: {purpose}.")
+    return Check(CheckStatus.LIMITED, f"{state}: {right}. Lost without it: {purpose}.")
 
 
 def probe_sources(
@@ -81,18 +81,18 @@ def check_source(
     listing = Right("list and watch", source.kind, installation.cluster.namespace)
     right = Right("get", source.kind, *the_one) if the_one else listing
     match probe.access:
-        case Access.GRANTED:
-            return Check(Verdict.OK, f"Granted: {right}.")
-        case Access.REFUSED:
+        case ProbeResult.GRANTED:
+            return Check(CheckStatus.OK, f"Granted: {right}.")
+        case ProbeResult.REFUSED:
             text = f"Missing: {right}."
             fails = source.is_vital
-        case Access.NO_WATCH:
+        case ProbeResult.NO_WATCH:
             text = f"Missing: {listing._replace(verb='watch')}, which follows the first list."
             fails = source.is_vital
-        case Access.BROKEN:
+        case ProbeResult.BROKEN:
             text = f"Cannot read {source.kind.full_plural}. {probe.error}"
-            fails = source.bears_on_figures
-    verdict = Verdict.FAILED if fails and not is_left_out else Verdict.LIMITED
+            fails = source.bears_on_stats
+    verdict = CheckStatus.FAILED if fails and not is_left_out else CheckStatus.LIMITED
     return Check(verdict, f"{text} Lost without it: {source.loss}.")
 
 
@@ -101,13 +101,13 @@ def _probe(client: Client, watch: Right, version: str, the_one: tuple[str, str] 
     try:
         if the_one:
             read_one(client, watch.kind, *the_one, bytes)
-            return Probe(Access.GRANTED)
+            return Probe(ProbeResult.GRANTED)
         client.get(Raw, watch.kind.collection_path(version, watch.namespace), {"limit": 1})
     except _OF_THE_WHOLE_CLUSTER:
         raise
     except Forbidden:
-        return Probe(Access.REFUSED)
+        return Probe(ProbeResult.REFUSED)
     except KubeError as error:
-        return Probe(Access.BROKEN, str(error))
+        return Probe(ProbeResult.BROKEN, str(error))
     may_watch = if_told(partial(about.may, client, watch))
-    return Probe(Access.NO_WATCH if may_watch is False else Access.GRANTED)
+    return Probe(ProbeResult.NO_WATCH if may_watch is False else ProbeResult.GRANTED)

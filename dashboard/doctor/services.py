@@ -7,7 +7,7 @@ from django.core.management import CommandError
 from django.db import DatabaseError, connection
 
 from dashboard.database.trial_write import try_to_write
-from dashboard.doctor.checks import Check, Verdict
+from dashboard.doctor.checks import Check, CheckStatus
 from dashboard.kube.errors import one_line
 from dashboard.models import Cluster, unstored_errors
 
@@ -24,25 +24,25 @@ def check_database(prepare: Callable[[], None]) -> Check:
         prepare()
         try_to_write()
     except (CommandError, OSError) as error:
-        return Check(Verdict.FAILED, f"Database ({where}): {error}")
+        return Check(CheckStatus.FAILED, f"Database ({where}): {error}")
     except DatabaseError as error:
         return Check(
-            Verdict.FAILED,
+            CheckStatus.FAILED,
             f"Database ({where}) cannot be used ({one_line(str(error))}). "
             "Check it, that its disk has room, and DATABASE_URL.",
         )
     if unstored := [str(row) for row in Cluster.objects.all() if unstored_errors.error_of(row)]:
         return Check(
-            Verdict.FAILED,
+            CheckStatus.FAILED,
             f"Database ({where}) takes this process's writes, but not those of the one that "
             f"polls {', '.join(unstored)}. {unstored_errors.NOT_STORED}",
         )
-    return Check(Verdict.OK, f"Database ({where}) is up to date, and takes writes.")
+    return Check(CheckStatus.OK, f"Database ({where}) is up to date, and takes writes.")
 
 
 def check_broker() -> list[Check]:
     if not settings.REDIS_URL:
-        return [Check(Verdict.OK, "No broker is set, so `queuedeck serve` polls by itself.")]
+        return [Check(CheckStatus.OK, "No broker is set, so `queuedeck serve` polls by itself.")]
     import redis
     from celery.exceptions import OperationalError
 
@@ -56,16 +56,16 @@ def check_broker() -> list[Check]:
     except (redis.RedisError, OperationalError) as error:  # As on a replica, which takes no writes.
         return [_no_broker(one_line(str(error)).rstrip("."))]
     return [
-        Check(Verdict.OK, "Broker (Redis) answers."),
-        Check(Verdict.OK, f"Celery workers that answer: {workers}.")
+        Check(CheckStatus.OK, "Broker (Redis) answers."),
+        Check(CheckStatus.OK, f"Celery workers that answer: {workers}.")
         if workers
-        else Check(Verdict.LIMITED, _NO_WORKER),
+        else Check(CheckStatus.LIMITED, _NO_WORKER),
     ]
 
 
 def _no_broker(why: str) -> Check:
     return Check(
-        Verdict.FAILED,
+        CheckStatus.FAILED,
         f"Broker (Redis) cannot be used ({why}). Check it, and REDIS_URL. "
         "Until then no poll is scheduled; only `queuedeck poll` does without it.",
     )
@@ -84,5 +84,7 @@ def check_provider() -> list[Check]:
         endpoint = answer.json()["authorization_endpoint"]
     except (requests.RequestException, KeyError, TypeError) as error:
         text = f"Single sign-on cannot use {url} ({one_line(repr(error))})."
-        return [Check(Verdict.LIMITED, f"{text} Check QUEUEDECK_OIDC_ISSUER.")]
-    return [Check(Verdict.OK, f"Single sign-on is at {endpoint}. Only a sign-in tests the client.")]
+        return [Check(CheckStatus.LIMITED, f"{text} Check QUEUEDECK_OIDC_ISSUER.")]
+    return [
+        Check(CheckStatus.OK, f"Single sign-on is at {endpoint}. Only a sign-in tests the client.")
+    ]

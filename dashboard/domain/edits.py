@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from dashboard.domain.queues import QueueRecord, Slot
+from dashboard.domain.queues import FlavorResource, QueueRecord
 from dashboard.domain.workloads import WorkloadRecord
 
 Subject = QueueRecord | WorkloadRecord
@@ -38,7 +38,7 @@ class Edit(Struct, frozen=True, omit_defaults=True):
     is_part: bool = False  # The queue is closed only as a part of its parent, and opens with it.
 
     @property
-    def slot(self) -> Slot:
+    def flavor_resource(self) -> FlavorResource:
         return self.flavor, self.resource
 
     @property

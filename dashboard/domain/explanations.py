@@ -7,7 +7,7 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import NamedTuple
 
-from dashboard.domain.queues import Holding, Slot
+from dashboard.domain.queues import Allocation, FlavorResource
 
 
 class Who(StrEnum):
@@ -57,7 +57,7 @@ class Obstacle(NamedTuple):
         return [Remedy(who, text.format_map(self.facts)) for who, text in texts.items() if text]
 
 
-class Fit(NamedTuple):
+class ResourceFit(NamedTuple):
     """One resource of one pod set, on one flavor."""
 
     pod_set: str | None
@@ -77,7 +77,7 @@ class Fit(NamedTuple):
         return self.available is not None and self.needed > self.available
 
 
-class Contest(NamedTuple):
+class Bottleneck(NamedTuple):
     """The one resource that it has most to wait for."""
 
     resource: str
@@ -88,31 +88,31 @@ class Contest(NamedTuple):
     counts_reserved: bool = True  # Whether one that has not started holds any of it.
 
     @property
-    def slots(self) -> set[Slot]:
+    def flavor_resources(self) -> set[FlavorResource]:
         return {(flavor, self.resource) for flavor in self.flavors}
 
 
-class Survey(NamedTuple):
+class FitDetails(NamedTuple):
     """The numbers behind the obstacles."""
 
-    fits: Sequence[Fit] = ()
-    contest: Contest | None = None
+    fits: Sequence[ResourceFit] = ()
+    bottleneck: Bottleneck | None = None
     remedies: Sequence[Remedy] = ()
     notes: Sequence[str] = ()  # What the answer cannot take into account.
 
 
-class Holder(NamedTuple):
+class AdmittedWorkload(NamedTuple):
     """A workload that has quota."""
 
     uid: str
     cluster_queue: str
     priority: int
     since: datetime | None
-    held: tuple[Holding, ...]
+    held: tuple[Allocation, ...]
     is_stopping: bool
 
 
-class Prospect(NamedTuple):
+class AdmissionResult(NamedTuple):
     """How a new workload would get in at once."""
 
     flavors: Sequence[str] = ()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dashboard.domain.queues import QueueKey
 
 
-class Share(NamedTuple):
+class FairShare(NamedTuple):
     key: QueueKey
     weight: float
     value: float | None = None  # On the scheduler's own scale; it may be infinite. None is unknown.
@@ -16,6 +16,6 @@ class Share(NamedTuple):
     loses_next: bool = False
 
 
-class Sharing(NamedTuple):
+class CohortSharing(NamedTuple):
     is_on: bool | None
-    members: list[Share]  # From the lowest share.
+    members: list[FairShare]  # From the lowest share.

@@ -9,16 +9,16 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from dashboard.domain.quantity import Values, add_values
-from dashboard.domain.queues import QueueState, Slot
+from dashboard.domain.queues import FlavorResource, QueueState
 
 
-class Counts(NamedTuple):
+class WorkloadCounts(NamedTuple):
     pending: int | None = None
     reserved: int | None = None
     admitted: int | None = None
 
 
-class Usage(Struct, frozen=True, array_like=True):
+class ResourceUsage(Struct, frozen=True, array_like=True):
     """The stored figures of one flavor and resource. A cohort's cover its whole subtree."""
 
     flavor: str | None
@@ -35,7 +35,7 @@ class Usage(Struct, frozen=True, array_like=True):
     is_saved: bool = False  # A pause caps it. Its quota is that which a resume brings back.
 
     @property
-    def slot(self) -> Slot:
+    def flavor_resource(self) -> FlavorResource:
         return self.flavor, self.resource
 
 
@@ -45,7 +45,7 @@ class Headroom(NamedTuple):
     lent: Decimal | None = None
 
 
-class QuotaRow(Usage, frozen=True):
+class QuotaRow(ResourceUsage, frozen=True):
     """With the figures that move whenever a neighbour does, and so are worked out on reading."""
 
     available: Decimal | None = None
@@ -53,19 +53,19 @@ class QuotaRow(Usage, frozen=True):
     lent: Decimal | None = None
 
     @classmethod
-    def of(cls, usage: Usage, headroom: Headroom) -> "QuotaRow":
+    def of(cls, usage: ResourceUsage, headroom: Headroom) -> "QuotaRow":
         return cls(*astuple(usage) + headroom)
 
 
-class Figures(Struct, frozen=True, omit_defaults=True):
+class QueueStats(Struct, frozen=True, omit_defaults=True):
     """What a snapshot holds."""
 
     parent: str = ""
     state: QueueState = QueueState.UNKNOWN
     state_reason: str = ""
     is_inherited: bool = False  # The state is that of the queue above.
-    counts: Counts = Counts()
-    usage: tuple[Usage, ...] = ()
+    counts: WorkloadCounts = WorkloadCounts()
+    usage: tuple[ResourceUsage, ...] = ()
     # By resource, with each workload once: in `usage` it counts on every flavor that suits it.
     demand: dict[str, Decimal] | None = None
     causes: dict[str, int] | None = None  # How many wait for each.
@@ -78,13 +78,16 @@ class Figures(Struct, frozen=True, omit_defaults=True):
         return all(each.lending_limit is None for each in self.usage)
 
 
-def add_usage(trees: Iterable[Figures]) -> list[Usage]:
+def add_usage(trees: Iterable[QueueStats]) -> list[ResourceUsage]:
     """Allocated and nominal, from the figures of each tree's root."""
-    amounts: defaultdict[Slot, list[Values]] = defaultdict(list)
+    amounts: defaultdict[FlavorResource, list[Values]] = defaultdict(list)
     for root in trees:
         for usage in root.usage:
             # One that the scheduler has never seen holds nothing.
             if usage.allocated is not None or root.state != QueueState.UNKNOWN:
-                amounts[usage.slot].append((usage.allocated, usage.nominal))
-    sums = {slot: add_values(rows) for slot, rows in amounts.items()}
-    return [Usage(*slot, allocated, nominal=nominal) for slot, (allocated, nominal) in sums.items()]
+                amounts[usage.flavor_resource].append((usage.allocated, usage.nominal))
+    sums = {flavor_resource: add_values(rows) for flavor_resource, rows in amounts.items()}
+    return [
+        ResourceUsage(*flavor_resource, allocated, nominal=nominal)
+        for flavor_resource, (allocated, nominal) in sums.items()
+    ]

@@ -30,7 +30,7 @@ class ObjectName(NamedTuple):
         return f"{self.kind} {self.namespace}{'/' * bool(self.namespace)}{self.name}"
 
 
-class Finding(NamedTuple):
+class FindingRecord(NamedTuple):
     """A rule's check leaves out what is the same as for the whole rule."""
 
     about: ObjectName

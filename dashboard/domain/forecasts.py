@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from dashboard.domain.figures import Figures
+from dashboard.domain.figures import QueueStats
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.workloads import WorkloadGroup
 
 
-class Contender(NamedTuple):
+class WorkloadInfo(NamedTuple):
     """One unfinished workload."""
 
     uid: str
     group: WorkloadGroup  # Those that are like it, which share this object.
-    line_key: str
+    sort_key: str
     priority: int
     created_at: datetime | None
     reserved_at: datetime | None
@@ -24,7 +24,7 @@ class Contender(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Alteration:
+class ProposedChange:
     """What an action changes. Workloads go by their uid."""
 
     queues: Mapping[QueueKey, QueueRecord] = field(default_factory=dict)  # As they would be.
@@ -36,11 +36,11 @@ class Alteration:
 class Forecast:
     """Once the scheduler has come to rest, with no job submitted or finished meanwhile."""
 
-    figures: Mapping[QueueKey, Figures]  # Of every cohort and cluster queue.
+    stats: Mapping[QueueKey, QueueStats]  # Of every cohort and cluster queue.
     starts: Sequence[str] = ()  # They gain quota, in this order.
     evicts: Sequence[str] = ()  # They were admitted, and are stopped.
     releases: Sequence[str] = ()  # They lose a reservation.
     stranded: Sequence[str] = ()  # They wait, and could have fitted some day, but now cannot.
     unwoken: Sequence[str] = ()  # They would fit, but the scheduler may not try them again.
-    doubts: Sequence[str] = ()  # Where it is unsure. These name no workload and no namespace.
+    caveats: Sequence[str] = ()  # Where it is unsure. These name no workload and no namespace.
     is_cut_short: bool = False  # It stopped before the scheduler would have.

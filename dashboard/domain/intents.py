@@ -50,7 +50,7 @@ class Layer(Struct, frozen=True, omit_defaults=True):
     offset: Decimal = ZERO  # What has been moved in or out for good since it was set.
 
 
-class Setting(Struct, frozen=True, omit_defaults=True):
+class IntendedSetting(Struct, frozen=True, omit_defaults=True):
     key: SettingKey
     written: str | None  # What Queuedeck last left or found. Any other value is someone else's.
     layers: tuple[Layer, ...]  # The oldest comes first, and is always final.
@@ -59,7 +59,7 @@ class Setting(Struct, frozen=True, omit_defaults=True):
     is_zero_if_unset: bool = False  # Otherwise it is no limit.
 
     @classmethod
-    def found(cls, key: SettingKey, value: str | None, is_zero_if_unset: bool) -> "Setting":
+    def found(cls, key: SettingKey, value: str | None, is_zero_if_unset: bool) -> "IntendedSetting":
         return cls(key, value, (Layer(value, is_final=True),), is_zero_if_unset=is_zero_if_unset)
 
     @property
@@ -109,14 +109,14 @@ class Setting(Struct, frozen=True, omit_defaults=True):
             return layer.value
         return as_quantity(self.key.resource, parse_quantity(layer.value or "0") + difference)
 
-    def with_layer(self, layer: Layer) -> "Setting":
+    def with_layer(self, layer: Layer) -> "IntendedSetting":
         """A final layer keeps what it overrides, so that it can be undone, and nothing older."""
         if not layer.is_final:
             return replace(self, layers=(*self.layers, layer))
         bottom, *overridden = self.layers_in_force
         return replace(self, layers=(replace(bottom, step=NO_STEP), *overridden, layer), moves=())
 
-    def without(self, step: int) -> "Setting":
+    def without(self, step: int) -> "IntendedSetting":
         return replace(
             self,
             layers=tuple(layer for layer in self.layers if layer.step != step),
@@ -124,12 +124,12 @@ class Setting(Struct, frozen=True, omit_defaults=True):
             moves=tuple(other for other in self.moves if other != step),
         )
 
-    def shifted(self, amount: Decimal) -> "Setting":
+    def shifted(self, amount: Decimal) -> "IntendedSetting":
         """Add the amount to every layer, so that it outlasts the timed ones."""
         layers = (replace(layer, offset=layer.offset + amount) for layer in self.layers)
         return replace(self, layers=tuple(layers))
 
-    def without_drains(self) -> "Setting":
+    def without_drains(self) -> "IntendedSetting":
         """Turn each drain into a pause."""
         layers = (
             replace(layer, value=Operation.PAUSE.value) if layer.value == Operation.DRAIN else layer
@@ -138,10 +138,10 @@ class Setting(Struct, frozen=True, omit_defaults=True):
         return replace(self, layers=tuple(layers))
 
 
-Settings = Mapping[SettingKey, Setting]
+Settings = Mapping[SettingKey, IntendedSetting]
 
 
-class Origin(NamedTuple):
+class IntentOrigin(NamedTuple):
     """Tells which step first asked for an intent, and what a later step does with it."""
 
     step: int
@@ -155,17 +155,17 @@ class _Intent(Struct, frozen=True, omit_defaults=True, tag=True):
     def keys(self) -> Sequence[SettingKey]:
         raise NotImplementedError
 
-    def add(self, setting: Setting, origin: Origin) -> Setting:
+    def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
         raise NotImplementedError
 
-    def withdraw(self, setting: Setting, step: int) -> Setting:
+    def withdraw(self, setting: IntendedSetting, step: int) -> IntendedSetting:
         return setting.without(step)
 
-    def keep(self, setting: Setting, step: int) -> Setting:
+    def keep(self, setting: IntendedSetting, step: int) -> IntendedSetting:
         """Take its end away, so that it stays."""
         return setting
 
-    def apply(self, settings: Settings, origin: Origin) -> Settings:
+    def apply(self, settings: Settings, origin: IntentOrigin) -> Settings:
         if origin.is_withdrawn:
             changed = {key: self.withdraw(settings[key], origin.step) for key in self.keys}
         else:
@@ -183,7 +183,7 @@ class Hold(_Intent, frozen=True):
     def keys(self) -> Sequence[SettingKey]:
         return [CLOSED if self.operation == Operation.CLOSE else PAUSED]
 
-    def add(self, setting: Setting, origin: Origin) -> Setting:
+    def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
         if self.ends_drain and not origin.is_restored:
             setting = setting.without_drains()
         # An undo never drains: that would evict what nobody was asked about.
@@ -201,7 +201,7 @@ class Release(_Intent, frozen=True):
     def keys(self) -> Sequence[SettingKey]:
         return [CLOSED if self.operation == Operation.OPEN else PAUSED]
 
-    def add(self, setting: Setting, origin: Origin) -> Setting:
+    def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
         # Volcano can carry an `open` out late, after a close that it must not end.
         is_late = origin.step > 0 and not origin.is_restored
         newer = [layer for layer in setting.holds if is_late and layer.step > origin.step]
@@ -230,13 +230,13 @@ class SetValues(_Intent, frozen=True):
             for name in self.values
         ]
 
-    def add(self, setting: Setting, origin: Origin) -> Setting:
+    def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
         value = self.values[setting.key.name]
         if origin.is_timed:
             return setting.with_layer(Layer(value, origin.step))
         return setting.with_layer(Layer(value, origin.step, True, -setting.net_loans))
 
-    def keep(self, setting: Setting, step: int) -> Setting:
+    def keep(self, setting: IntendedSetting, step: int) -> IntendedSetting:
         layers = (
             replace(layer, is_final=True) if layer.step == step else layer
             for layer in setting.layers
@@ -254,19 +254,19 @@ class Transfer(_Intent, frozen=True):
     def keys(self) -> Sequence[SettingKey]:
         return [self.key]
 
-    def add(self, setting: Setting, origin: Origin) -> Setting:
+    def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
         if origin.is_timed:
             return replace(setting, loans=setting.loans | {origin.step: self.amount})
         moves = (*setting.moves, origin.step)[-_MOST_MOVES:]
         return replace(setting.shifted(self.amount), moves=moves)
 
-    def withdraw(self, setting: Setting, step: int) -> Setting:
+    def withdraw(self, setting: IntendedSetting, step: int) -> IntendedSetting:
         return (setting if step in setting.loans else setting.shifted(-self.amount)).without(step)
 
-    def keep(self, setting: Setting, step: int) -> Setting:
+    def keep(self, setting: IntendedSetting, step: int) -> IntendedSetting:
         if step not in setting.loans:
             return setting
-        return self.add(setting.without(step), Origin(step, is_timed=False))
+        return self.add(setting.without(step), IntentOrigin(step, is_timed=False))
 
 
 class Reconcile(_Intent, frozen=True):
@@ -278,14 +278,14 @@ class Reconcile(_Intent, frozen=True):
     def keys(self) -> Sequence[SettingKey]:
         return [self.key]
 
-    def add(self, setting: Setting, origin: Origin) -> Setting:
+    def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
         return setting
 
 
 Intent = Hold | Release | SetValues | Transfer | Reconcile
 
 
-def edit_for(settings: Sequence[Setting]) -> Edit:
+def edit_for(settings: Sequence[IntendedSetting]) -> Edit:
     """Return the edit that gives the object these values. Several are fields of one quota."""
     if not settings[0].key.is_quota:
         return Edit(str(settings[0].value))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from dashboard.domain.queues import Slot
+from dashboard.domain.queues import FlavorResource
 
 UNKNOWN = "unknown"  # The state does not tell.
 UNSETTLED = "unsettled"  # One poll found a cause that needs two.
@@ -14,7 +14,7 @@ NO_CAUSES = (UNKNOWN, UNSETTLED)
 NOT_RETRIED = "fits-but-not-retried"
 
 
-def line_key(priority: int, since: datetime | None, tie_break: str, stage: int = 0) -> str:
+def sort_key(priority: int, since: datetime | None, tie_break: str, stage: int = 0) -> str:
     """Sorts as a line does. It has only digits and a to f, which every collation orders alike."""
     seconds = max(0, int(since.timestamp())) if since else 0
     return f"{stage}{2**31 - 1 - priority:010}{seconds:012}{tie_break.encode().hex()}"
@@ -22,7 +22,7 @@ def line_key(priority: int, since: datetime | None, tie_break: str, stage: int =
 
 def newcomers_key(priority: int, stage: int = 0) -> str:
     """Behind all of that priority, whatever the clocks say."""
-    return line_key(priority, datetime(9999, 1, 1, tzinfo=UTC), "", stage)
+    return sort_key(priority, datetime(9999, 1, 1, tzinfo=UTC), "", stage)
 
 
 def age_in(key: str) -> str:
@@ -42,7 +42,7 @@ def is_same_stage(key: str, other: str) -> bool:
 LAST_KEY = "f"
 
 
-class Order(Struct, frozen=True, omit_defaults=True):
+class QueueOrder(Struct, frozen=True, omit_defaults=True):
     """What orders a line, beside each workload's own key."""
 
     rule: str = ""  # A label, for which the scheduler has words.
@@ -60,7 +60,7 @@ class Order(Struct, frozen=True, omit_defaults=True):
         return turn, key != self.front, key
 
 
-class Verdict(Struct, frozen=True, array_like=True):
+class PendingCause(Struct, frozen=True, array_like=True):
     cause: str = UNKNOWN
     is_blocked: bool = False
     is_in_line: bool = False
@@ -69,30 +69,34 @@ class Verdict(Struct, frozen=True, array_like=True):
     is_confirmed: bool = True
 
 
-class LineRecord(Struct, frozen=True, omit_defaults=True):
-    order: Order = Order()
-    verdicts: dict[int, Verdict] = {}  # By shape.
-    of_head: Verdict | None = None
+class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):
+    order: QueueOrder = QueueOrder()
+    verdicts: dict[int, PendingCause] = {}  # By shape.
+    of_head: PendingCause | None = None
 
     @property
-    def shapes_in_line(self) -> set[int]:
-        return {shape for shape, verdict in self.verdicts.items() if verdict.is_in_line}
+    def hashes_in_line(self) -> set[int]:
+        return {
+            scheduling_hash
+            for scheduling_hash, verdict in self.verdicts.items()
+            if verdict.is_in_line
+        }
 
-    def verdict(self, shape: int, key: str) -> Verdict:
+    def verdict(self, scheduling_hash: int, key: str) -> PendingCause:
         if self.of_head and key == self.order.head:
             return self.of_head
-        return self.verdicts.get(shape) or Verdict()
+        return self.verdicts.get(scheduling_hash) or PendingCause()
 
 
-class Ask(Struct, frozen=True, array_like=True, order=True):
+class RequestRange(Struct, frozen=True, array_like=True, order=True):
     """What a workload needs of one flavor and resource: for its least pod set, and for all."""
 
-    slot: Slot
+    flavor_resource: FlavorResource
     least: Decimal
     most: Decimal
 
 
-class Tally(NamedTuple):
+class CauseTally(NamedTuple):
     namespace: str
     local_queue: str
     cause: str
@@ -100,7 +104,7 @@ class Tally(NamedTuple):
     size: int
 
 
-class ToldPosition(NamedTuple):
+class ReportedPosition(NamedTuple):
     """As the scheduler itself tells it, but from 1."""
 
     position: int

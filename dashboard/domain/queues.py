@@ -43,7 +43,7 @@ class QueueKey(NamedTuple):
         return QueueKey(Level.CLUSTER_QUEUE if is_local else Level.COHORT, parent)
 
 
-class Route(Struct, frozen=True, gc=False):
+class QueuePath(Struct, frozen=True, gc=False):
     """The queues of a workload."""
 
     cluster_queue: str
@@ -52,7 +52,7 @@ class Route(Struct, frozen=True, gc=False):
 
 
 # What quota is counted in: a flavor and a resource.
-Slot = tuple[str | None, str]
+FlavorResource = tuple[str | None, str]
 
 
 class Quota(Struct, frozen=True, array_like=True):
@@ -65,7 +65,7 @@ class Quota(Struct, frozen=True, array_like=True):
     lending_limit: Decimal | None = None
 
 
-class Bounds(Struct, frozen=True, array_like=True):
+class ResourceBounds(Struct, frozen=True, array_like=True):
     """What a queue's spec says of one resource, where quota is a share of the nodes."""
 
     resource: str
@@ -74,17 +74,17 @@ class Bounds(Struct, frozen=True, array_like=True):
     guarantee: Decimal = Decimal(0)
 
 
-class Holding(Struct, frozen=True, array_like=True):
+class Allocation(Struct, frozen=True, array_like=True):
     flavor: str | None
     resource: str
     amount: Decimal
 
 
-def held_by_slot(held: Iterable[Holding]) -> dict[Slot, Decimal]:
+def held_by_flavor_resource(held: Iterable[Allocation]) -> dict[FlavorResource, Decimal]:
     return {(each.flavor, each.resource): each.amount for each in held}
 
 
-class Reported(Struct, frozen=True, omit_defaults=True):
+class ReportedStatus(Struct, frozen=True, omit_defaults=True):
     """The scheduler's own status, which goes stale and leaves things out."""
 
     active: bool | None = (
@@ -96,12 +96,12 @@ class Reported(Struct, frozen=True, omit_defaults=True):
     pending: int | None = None
     reserved: int | None = None
     admitted: int | None = None
-    allocated: tuple[Holding, ...] | None = None
+    allocated: tuple[Allocation, ...] | None = None
     shares_fairly: bool = False
     recent_use: float | None = None  # Of a local queue, where they take turns by it.
 
 
-class Admission(Struct, frozen=True, omit_defaults=True):
+class AdmissionPolicy(Struct, frozen=True, omit_defaults=True):
     """What a cluster queue's spec says of whom it admits, and how."""
 
     namespaces: tuple[Requirement, ...] | None = None  # None selects none.
@@ -128,12 +128,12 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     is_closed: bool = False  # By a label, where the scheduler has no such state.
     closed_reason: str = ""  # What the owner of a refused job is then told.
     quotas: tuple[Quota, ...] = ()
-    bounds: tuple[Bounds, ...] = ()
+    bounds: tuple[ResourceBounds, ...] = ()
     weight: int | None = None
     follows_parent: bool = False  # It was closed with its parent, and opens with it.
     policies: dict[str, str] = {}  # By the path of the field in the spec.
-    admission: Admission | None = None
-    reported: Reported = Reported()
+    admission: AdmissionPolicy | None = None
+    reported: ReportedStatus = ReportedStatus()
     manager: str = ""  # The tool that keeps it as its manifest has it.
     written: dict[str, Any] = {}  # What actions and rules need of the object's own form.
     writers: dict[str, str] = {}  # The field manager that last wrote each path, where known.

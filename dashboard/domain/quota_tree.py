@@ -6,15 +6,15 @@ from decimal import Decimal
 
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ENDLESS, ZERO
-from dashboard.domain.queues import Level, QueueKey, Quota, Slot
+from dashboard.domain.queues import FlavorResource, Level, QueueKey, Quota
 
 
-class Account:
+class ResourceNode:
     """One queue's place in a tree, without what the queues below keep back and use of that."""
 
     __slots__ = ("ceiling", "drawn", "kept", "maximum", "parent", "pool")
 
-    def __init__(self, parent: "Account | None", pool: Decimal, quota: Quota | None) -> None:
+    def __init__(self, parent: "ResourceNode | None", pool: Decimal, quota: Quota | None) -> None:
         self.parent, self.pool, self.drawn = parent, pool, ZERO
         self.kept = _kept(pool, quota)
         limit = quota.borrowing_limit if quota and parent else None
@@ -23,7 +23,7 @@ class Account:
 
     def draw(self, amount: Decimal) -> None:
         """A negative amount gives back."""
-        step: Account | None = self
+        step: ResourceNode | None = self
         while step and amount:
             before = step.drawn
             step.drawn = after = before + amount
@@ -62,16 +62,18 @@ class QuotaTree:
         self.allocated: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
         # Nominal, less what the queues below keep back.
         self.pool: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
-        self._accounts: dict[QueueKey, Account] = {}
+        self._accounts: dict[QueueKey, ResourceNode] = {}
         self._add_quotas()
         self._add_holdings(held)
 
-    def account(self, key: QueueKey) -> Account:
+    def account(self, key: QueueKey) -> ResourceNode:
         if key not in self._accounts:
             above = None
             for step in reversed(self._hierarchy.path(key)):
                 if step not in self._accounts:
-                    self._accounts[step] = Account(above, self.pool[step], self._quotas.get(step))
+                    self._accounts[step] = ResourceNode(
+                        above, self.pool[step], self._quotas.get(step)
+                    )
                     if step.level == Level.CLUSTER_QUEUE:
                         self._accounts[step].drawn = self.allocated[step]
                 above = self._accounts[step]
@@ -168,24 +170,28 @@ def _kept(pool: Decimal, quota: Quota | None) -> Decimal:
 def quota_trees(
     hierarchy: Hierarchy,
     quotas: Iterable[tuple[QueueKey, Quota]],
-    holdings: Iterable[tuple[QueueKey, Slot, Decimal]] = (),
-) -> defaultdict[Slot, QuotaTree]:
+    holdings: Iterable[tuple[QueueKey, FlavorResource, Decimal]] = (),
+) -> defaultdict[FlavorResource, QuotaTree]:
     """One tree for each flavor and resource. `holdings` are those of cluster queues."""
-    by_slot: defaultdict[Slot, dict[QueueKey, Quota]] = defaultdict(dict)
+    by_flavor_resource: defaultdict[FlavorResource, dict[QueueKey, Quota]] = defaultdict(dict)
     for key, quota in quotas:
-        by_slot[quota.flavor, quota.resource][key] = quota
-    held: defaultdict[Slot, dict[QueueKey, Decimal]] = defaultdict(dict)
-    for key, slot, amount in holdings:
-        held[slot][key] = held[slot].get(key, ZERO) + amount
-    return trees_by_slot(hierarchy, by_slot, held)
+        by_flavor_resource[quota.flavor, quota.resource][key] = quota
+    held: defaultdict[FlavorResource, dict[QueueKey, Decimal]] = defaultdict(dict)
+    for key, flavor_resource, amount in holdings:
+        held[flavor_resource][key] = held[flavor_resource].get(key, ZERO) + amount
+    return trees_by_flavor_resource(hierarchy, by_flavor_resource, held)
 
 
-def trees_by_slot(
+def trees_by_flavor_resource(
     hierarchy: Hierarchy,
-    quotas: Mapping[Slot, Mapping[QueueKey, Quota]],
-    held: Mapping[Slot, Mapping[QueueKey, Decimal]],
-) -> defaultdict[Slot, QuotaTree]:
-    trees: defaultdict[Slot, QuotaTree] = defaultdict(lambda: QuotaTree(hierarchy, {}, {}))
-    for slot in dict.fromkeys((*quotas, *held)):
-        trees[slot] = QuotaTree(hierarchy, quotas.get(slot, {}), held.get(slot, {}))
+    quotas: Mapping[FlavorResource, Mapping[QueueKey, Quota]],
+    held: Mapping[FlavorResource, Mapping[QueueKey, Decimal]],
+) -> defaultdict[FlavorResource, QuotaTree]:
+    trees: defaultdict[FlavorResource, QuotaTree] = defaultdict(
+        lambda: QuotaTree(hierarchy, {}, {})
+    )
+    for flavor_resource in dict.fromkeys((*quotas, *held)):
+        trees[flavor_resource] = QuotaTree(
+            hierarchy, quotas.get(flavor_resource, {}), held.get(flavor_resource, {})
+        )
     return trees

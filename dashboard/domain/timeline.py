@@ -11,7 +11,7 @@ from msgspec.structs import replace
 MOST_STEPS = 200
 
 
-class Event(StrEnum):
+class TimelineEvent(StrEnum):
     SUBMITTED = "submitted"
     RESERVED = "reserved"
     ADMITTED = "admitted"
@@ -24,8 +24,8 @@ class Event(StrEnum):
     DELETED = "deleted"
 
 
-class Step(Struct, frozen=True, omit_defaults=True, gc=False):
-    event: Event
+class TimelineEntry(Struct, frozen=True, omit_defaults=True, gc=False):
+    event: TimelineEvent
     at: datetime
     is_exact: bool = True  # Else it had happened by then.
     reason: str = ""  # The scheduler's.
@@ -36,7 +36,7 @@ class Step(Struct, frozen=True, omit_defaults=True, gc=False):
     drifts: bool = False  # While it is the latest, the scheduler may move its time forward.
 
 
-class Round(NamedTuple):
+class Attempt(NamedTuple):
     """One wait, and the run that followed."""
 
     submitted: datetime
@@ -44,43 +44,51 @@ class Round(NamedTuple):
     ended: datetime | None
 
 
-def merged(earlier: Sequence[Step], told: Sequence[Step]) -> tuple[Step, ...]:
+def merged(
+    earlier: Sequence[TimelineEntry], told: Sequence[TimelineEntry]
+) -> tuple[TimelineEntry, ...]:
     """Steps of the same second stay in the order in which they became known."""
     new = _news(earlier, told)
     # The scheduler may give the time of what a poll has seen only a moment later.
     seen = earlier[-1] if earlier and not (earlier[-1].is_exact or earlier[-1].eviction) else None
     if seen and any(step.event == seen.event and step.is_exact for step in new):
         earlier = earlier[:-1]
-    elif seen and seen.event == Event.RESERVED:  # It had happened by the admission, too.
-        starts = (step.at for step in new if step.event == Event.ADMITTED)
+    elif seen and seen.event == TimelineEvent.RESERVED:  # It had happened by the admission, too.
+        starts = (step.at for step in new if step.event == TimelineEvent.ADMITTED)
         earlier = (*earlier[:-1], replace(seen, at=min((seen.at, *starts))))
     steps = sorted((*earlier, *new), key=lambda step: step.at)
     return tuple(steps if len(steps) <= MOST_STEPS else steps[:1] + steps[1 - MOST_STEPS :])
 
 
-def rounds(steps: Sequence[Step]) -> Iterator[Round]:
+def rounds(steps: Sequence[TimelineEntry]) -> Iterator[Attempt]:
     """A round whose beginning or start is not well known is left out."""
     submitted = started = None
     for step in steps:
-        if step.event == Event.ADMITTED:
+        if step.event == TimelineEvent.ADMITTED:
             started = started or step.at
-        elif step.event in (Event.EVICTED, Event.DEACTIVATED, Event.FINISHED):
-            if submitted and (started or (step.event == Event.EVICTED and step.is_exact)):
-                yield Round(submitted, started, step.at)
+        elif step.event in (
+            TimelineEvent.EVICTED,
+            TimelineEvent.DEACTIVATED,
+            TimelineEvent.FINISHED,
+        ):
+            if submitted and (started or (step.event == TimelineEvent.EVICTED and step.is_exact)):
+                yield Attempt(submitted, started, step.at)
             submitted = started = None
-        elif step.event in (Event.SUBMITTED, Event.REQUEUED) and (started or not submitted):
+        elif step.event in (TimelineEvent.SUBMITTED, TimelineEvent.REQUEUED) and (
+            started or not submitted
+        ):
             if submitted:
-                yield Round(submitted, started, step.at)
+                yield Attempt(submitted, started, step.at)
             submitted, started = step.at, None
         if step.is_vague:
             submitted = None
     if submitted:
-        yield Round(submitted, started, None)
+        yield Attempt(submitted, started, None)
 
 
-def _news(earlier: Sequence[Step], told: Sequence[Step]) -> list[Step]:
+def _news(earlier: Sequence[TimelineEntry], told: Sequence[TimelineEntry]) -> list[TimelineEntry]:
     known = set(map(_identity, earlier))
-    passed, new = set(), list[Step]()
+    passed, new = set(), list[TimelineEntry]()
     for step in told:
         if _identity(step) in known:
             passed.add(_identity(step))
@@ -92,16 +100,16 @@ def _news(earlier: Sequence[Step], told: Sequence[Step]) -> list[Step]:
     return new
 
 
-def _repeats(step: Step, before: Sequence[Step]) -> bool:
+def _repeats(step: TimelineEntry, before: Sequence[TimelineEntry]) -> bool:
     """It is the last of those with a later time, since nothing else has happened in between."""
     # Only a run is ended by what a poll sees. The scheduler itself tells of a new wait.
-    passing = {Event.PODS_READY, Event.PODS_LOST}
-    if step.event != Event.ADMITTED:
-        passing |= {Event.RESERVED, Event.REQUEUED}
+    passing = {TimelineEvent.PODS_READY, TimelineEvent.PODS_LOST}
+    if step.event != TimelineEvent.ADMITTED:
+        passing |= {TimelineEvent.RESERVED, TimelineEvent.REQUEUED}
     telling = (each for each in reversed(before) if each.is_exact or each.event not in passing)
     last = max(telling, key=lambda each: each.at, default=None)
     return last is not None and last.is_exact and last.event == step.event
 
 
-def _identity(step: Step) -> tuple[Event, int | datetime]:
+def _identity(step: TimelineEntry) -> tuple[TimelineEvent, int | datetime]:
     return step.event, step.eviction or step.at

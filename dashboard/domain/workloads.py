@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_up
-from dashboard.domain.queues import Holding, Route
-from dashboard.domain.timeline import Step
+from dashboard.domain.queues import Allocation, QueuePath
+from dashboard.domain.timeline import TimelineEntry
 
 
 class WorkloadState(StrEnum):
@@ -53,11 +53,11 @@ class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
         }
 
 
-class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
+class WorkloadResources(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a workload asks for and holds. Workloads of one shape have equal claims."""
 
     pod_sets: tuple[PodSet, ...] = ()
-    held: tuple[Holding, ...] = ()
+    held: tuple[Allocation, ...] = ()
     knows_requests: bool = True
     knows_held: bool = True
     is_minimum: bool = False  # It may ask for more.
@@ -94,7 +94,7 @@ class Gang(Struct, frozen=True, array_like=True):
         return f"{self.started} of {size} pod{'s' * (size != 1)}{minimum}"
 
 
-class Progress(Struct, frozen=True, omit_defaults=True):
+class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
     """The finer points of a workload's state."""
 
     detail: str = ""  # A label such as "succeeded" or "waiting-for-pods".
@@ -110,7 +110,7 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     has_pod_class: bool = False  # Its priority class is its pods', not one of the scheduler's own.
 
 
-class Standing(Struct, frozen=True, omit_defaults=True, gc=False):
+class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
     """What causes depend on, beside the claim. Workloads of one shape have equal standings."""
 
     hold: str = ""  # A label for what holds it back, whatever its queue does.
@@ -123,7 +123,10 @@ class Standing(Struct, frozen=True, omit_defaults=True, gc=False):
     gang: tuple[int, int] | None = None  # How many it has on nodes, of the pods that it needs.
 
 
-class WorkloadRecord(Struct, frozen=True, kw_only=True):
+_STORED_KEYS = {"resources": "claim", "scheduling_status": "standing", "sort_key": "line_key"}
+
+
+class WorkloadRecord(Struct, frozen=True, kw_only=True, rename=_STORED_KEYS):
     uid: str
     namespace: str
     name: str
@@ -139,17 +142,17 @@ class WorkloadRecord(Struct, frozen=True, kw_only=True):
     reserved_at: datetime | None = None
     admitted_at: datetime | None = None
     finished_at: datetime | None = None
-    claim: Claim
-    progress: Progress
+    resources: WorkloadResources
+    progress: WorkloadProgress
     occupies_queue: bool = False  # It keeps its queue from closing, even if it has finished.
-    standing: Standing = Standing()
-    line_key: str = ""  # Empty unless it could be in line.
-    timeline: tuple[Step, ...] = ()
+    scheduling_status: SchedulingStatus = SchedulingStatus()
+    sort_key: str = ""  # Empty unless it could be in line.
+    timeline: tuple[TimelineEntry, ...] = ()
     other_names: str = ""  # Of its pods or other parts, each between spaces.
 
     @property
-    def route(self) -> Route:
-        return Route(self.cluster_queue, self.namespace, self.local_queue)
+    def route(self) -> QueuePath:
+        return QueuePath(self.cluster_queue, self.namespace, self.local_queue)
 
 
 class WorkloadPart(Struct, frozen=True):
@@ -168,10 +171,10 @@ class WorkloadGroup(Struct, frozen=True, gc=False):
     local_queue: str
     cluster_queue: str
     state: str
-    claim: Claim
+    resources: WorkloadResources
     size: int
-    standing: Standing = Standing()
-    shape: int = 0  # Stands for all the above but the size. 0 unless they wait.
+    scheduling_status: SchedulingStatus = SchedulingStatus()
+    scheduling_hash: int = 0  # Stands for all the above but the size. 0 unless they wait.
     first: str = ""  # The least of their line keys.
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, NotFound
-from dashboard.kube.kinds import NAMESPACE, Identified, Identity, Kind, Right
+from dashboard.kube.kinds import NAMESPACE, Identified, Kind, ObjectIdentity, Right
 
 # It is made with the cluster, and cannot be deleted.
 CLUSTER_ID = Right("get", NAMESPACE, name="kube-system")
@@ -42,7 +42,7 @@ class _Subject(Struct, frozen=True):
 
 
 class _RoleBinding(Struct):
-    metadata: Identity
+    metadata: ObjectIdentity
     subjects: list[_Subject] | None = None
 
 

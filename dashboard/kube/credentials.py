@@ -18,7 +18,13 @@ from dashboard.kube.addresses import basic_authorization, proxy_for, server_addr
 from dashboard.kube.connections import Endpoint
 from dashboard.kube.errors import NotConfigured, one_line
 from dashboard.kube.exec_plugin import Credential, Plugin
-from dashboard.kube.kubeconfig import AuthProvider, Cluster, Kubeconfig, User, read_kubeconfig
+from dashboard.kube.kubeconfig import (
+    AuthProvider,
+    ClusterConfig,
+    Kubeconfig,
+    UserConfig,
+    read_kubeconfig,
+)
 from dashboard.kube.redaction import Confidential
 
 IN_CLUSTER = "in-cluster"
@@ -106,12 +112,14 @@ def load_credentials(kubeconfig: str, context: str) -> Credentials:
     if names.user and names.user not in config.users and endpoint.server.is_secure:
         raise _lacks("user", names.user, context)
     entry = config.users.get(names.user)
-    user, user_folder = (entry.read(), entry.path.parent) if entry else (User(), Path())
+    user, user_folder = (entry.read(), entry.path.parent) if entry else (UserConfig(), Path())
     headers = list(_impersonation(user))
     for _, value in headers:
         _require_one_line(value, "A name to impersonate in the kubeconfig")
     if "://" not in cluster.server:
-        user = User()  # This means plain HTTP, which whoever left out the scheme may not know.
+        user = (
+            UserConfig()
+        )  # This means plain HTTP, which whoever left out the scheme may not know.
     if basic := endpoint.server.basic_authorization or _basic_authorization(user):
         headers.append(("Authorization", basic))
     credentials = Credentials(endpoint, tuple(headers), password=user.password)
@@ -139,7 +147,7 @@ def _service_account() -> Credentials:
             "The pod's service account cannot be used, as this is no pod or it has no token. "
             "Mount its token, or set KUBECONFIG."
         )
-    cluster = Cluster(
+    cluster = ClusterConfig(
         server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
         certificate_authority=authority.name if authority.exists() else "",
     )
@@ -147,7 +155,7 @@ def _service_account() -> Credentials:
     return Credentials(endpoint, own=Credential(token), token_file=token_file)
 
 
-def _endpoint(cluster: Cluster, folder: Path) -> Endpoint:
+def _endpoint(cluster: ClusterConfig, folder: Path) -> Endpoint:
     server, authority = server_address(cluster.server), b""
     if server.is_secure:
         data, file = cluster.certificate_authority_data, cluster.certificate_authority
@@ -162,13 +170,13 @@ def _endpoint(cluster: Cluster, folder: Path) -> Endpoint:
     )
 
 
-def _basic_authorization(user: User) -> str:
+def _basic_authorization(user: UserConfig) -> str:
     if not user.username or user.token or user.token_file:
         return ""
     return basic_authorization(user.username.encode(), user.password.encode())
 
 
-def _token(user: User, token_file: Path | None, context: str) -> str:
+def _token(user: UserConfig, token_file: Path | None, context: str) -> str:
     """As for kubectl, the file comes first, and `token` stands in while it cannot be read."""
     if token_file:
         try:
@@ -222,7 +230,7 @@ def _has_expired(token: str) -> bool:
     return False
 
 
-def _client_certificate(user: User, folder: Path) -> tuple[str, str]:
+def _client_certificate(user: UserConfig, folder: Path) -> tuple[str, str]:
     certificate = _content(
         "client-certificate", user.client_certificate_data, user.client_certificate, folder
     )
@@ -262,7 +270,7 @@ def _path(folder: Path, name: str) -> Path:
     return Path(name) if Path(name).is_absolute() else Path(os.path.normpath(folder / name))
 
 
-def _plugin(user: User, folder: Path) -> Plugin | None:
+def _plugin(user: UserConfig, folder: Path) -> Plugin | None:
     """kubectl does not run the plugin of a user who has other credentials."""
     has_certificate = (user.client_certificate or user.client_certificate_data) and (
         user.client_key or user.client_key_data
@@ -278,7 +286,7 @@ def _plugin(user: User, folder: Path) -> Plugin | None:
     return user.exec
 
 
-def _for_plugin(cluster: Cluster, endpoint: Endpoint) -> dict[str, Any]:
+def _for_plugin(cluster: ClusterConfig, endpoint: Endpoint) -> dict[str, Any]:
     fields = {
         "server": cluster.server,
         "tls-server-name": cluster.tls_server_name,
@@ -294,7 +302,7 @@ def _for_plugin(cluster: Cluster, endpoint: Endpoint) -> dict[str, Any]:
     return told
 
 
-def _impersonation(user: User) -> Iterator[tuple[str, str]]:
+def _impersonation(user: UserConfig) -> Iterator[tuple[str, str]]:
     if user.as_user:
         yield "Impersonate-User", user.as_user
     if user.as_uid:

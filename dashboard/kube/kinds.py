@@ -80,7 +80,7 @@ class Right(NamedTuple):
         return f"{self.verb} on {self.kind.full_plural}{part}{which}{where}"
 
 
-class Identity(Struct, rename="camel"):
+class ObjectIdentity(Struct, rename="camel"):
     name: Name = ""
     namespace: Name = ""
     uid: Name = ""
@@ -88,4 +88,4 @@ class Identity(Struct, rename="camel"):
 
 
 class Identified(Struct):
-    metadata: Identity
+    metadata: ObjectIdentity

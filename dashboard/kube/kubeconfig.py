@@ -27,7 +27,7 @@ class Extension(Struct):
     extension: Any = None
 
 
-class Cluster(Confidential, rename="kebab", frozen=True):
+class ClusterConfig(Confidential, rename="kebab", frozen=True):
     server: str = ""
     proxy_url: str = ""
     certificate_authority: str = ""
@@ -43,7 +43,7 @@ class AuthProvider(Confidential, frozen=True):
     config: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-class User(Confidential, rename="kebab", frozen=True):
+class UserConfig(Confidential, rename="kebab", frozen=True):
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
     username: str = ""
@@ -81,7 +81,7 @@ class _File(Struct, rename="kebab"):
     contexts: tuple[_Item | None, ...] = ()
 
 
-class Entry(Confidential, Generic[T], frozen=True):
+class NamedEntry(Confidential, Generic[T], frozen=True):
     """A cluster, user or context is checked only when it is read, so a fault stops no other."""
 
     shape: type[T]
@@ -99,7 +99,7 @@ class Entry(Confidential, Generic[T], frozen=True):
             return msgspec.convert(self.contents[0], self.shape)
         except msgspec.ValidationError as error:
             raise NotConfigured(
-                f"The {self.shape.__name__.lower()} {self.name!r} in the kubeconfig {self.path} "
+                f"The {_noun(self.shape)} {self.name!r} in the kubeconfig {self.path} "
                 f"cannot be used ({error}). Check it with `kubectl config view`."
             ) from None
 
@@ -108,9 +108,9 @@ class Entry(Confidential, Generic[T], frozen=True):
 class Kubeconfig:
     has_files: bool = False
     current_context: str = ""
-    clusters: dict[str, Entry[Cluster]] = field(default_factory=dict)
-    users: dict[str, Entry[User]] = field(default_factory=dict)
-    contexts: dict[str, Entry[Context]] = field(default_factory=dict)
+    clusters: dict[str, NamedEntry[ClusterConfig]] = field(default_factory=dict)
+    users: dict[str, NamedEntry[UserConfig]] = field(default_factory=dict)
+    contexts: dict[str, NamedEntry[Context]] = field(default_factory=dict)
 
 
 def read_kubeconfig(paths: str) -> Kubeconfig:
@@ -122,20 +122,20 @@ def read_kubeconfig(paths: str) -> Kubeconfig:
             continue
         merged.has_files = True
         merged.current_context = merged.current_context or file.current_context
-        _add(merged.clusters, file.clusters, Cluster, path)
-        _add(merged.users, file.users, User, path)
+        _add(merged.clusters, file.clusters, ClusterConfig, path)
+        _add(merged.users, file.users, UserConfig, path)
         _add(merged.contexts, file.contexts, Context, path)
     return merged
 
 
 def _add(
-    merged: dict[str, Entry[T]], items: tuple[_Item | None, ...], shape: type[T], path: Path
+    merged: dict[str, NamedEntry[T]], items: tuple[_Item | None, ...], shape: type[T], path: Path
 ) -> None:
     contents: dict[str, list[Any]] = {}
     for item in filter(None, items):
-        contents.setdefault(str(item.name), []).append(getattr(item, shape.__name__.lower()))
+        contents.setdefault(str(item.name), []).append(getattr(item, _noun(shape)))
     for name, content in contents.items():
-        merged.setdefault(name, Entry(shape, name, path, content))
+        merged.setdefault(name, NamedEntry(shape, name, path, content))
 
 
 def _read_file(path: Path) -> _File | None:
@@ -199,3 +199,8 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
             if isinstance(text := mapping[name], str):
                 mapping[name] = _BOOLEANS.get(text.lower(), text)
         return {str(key): value for key, value in mapping.items() if value is not None}
+
+
+def _noun(shape: type) -> str:
+    """Return what a kubeconfig calls such an entry: a cluster, a user or a context."""
+    return shape.__name__.removesuffix("Config").lower()

@@ -23,7 +23,7 @@ _RENEW_EARLY_SECONDS = 10
 _LEAST_USE_SECONDS = 1  # A plugin may give the same token until the very moment that it expires.
 
 
-class SignIn(Generic[T]):
+class SharedSignIn(Generic[T]):
     """Callers share the run that is under way, and so its failure too."""
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class PluginSession:
     def __init__(self, plugin: Plugin, cluster: dict[str, Any]) -> None:
         self._plugin = plugin
         self._cluster = cluster
-        self._renewal = SignIn[Credential]()
+        self._renewal = SharedSignIn[Credential]()
         self._kept: tuple[Credential, float] | None = None
 
     def credential(self, timeout: float) -> Credential:

@@ -24,7 +24,7 @@ WATCH_SECONDS = 3  # The shortest watch on which the server sends a bookmark.
 
 
 @dataclass
-class Changes(Generic[T]):
+class KindChanges(Generic[T]):
     """What one read of one kind found."""
 
     present: PackedList[T] = field(default_factory=PackedList)
@@ -77,7 +77,7 @@ class KindReader(Generic[T]):
 
     def read(
         self, cursor: Cursor | None, now: datetime, at_least: int = 0
-    ) -> tuple[Changes[T], Cursor]:
+    ) -> tuple[KindChanges[T], Cursor]:
         """`at_least` is the version of a write of ours, which the cache may not have yet."""
         if cursor and (cursor.server, cursor.path) != (self._client.server, self._path):
             cursor = None
@@ -114,7 +114,7 @@ class KindReader(Generic[T]):
         page = self._client.get(_Page, self._path, {"limit": 1})
         return self._version(page.metadata.resource_version)
 
-    def _resume(self, reached: int, target: int) -> tuple[Changes[T], int] | None:
+    def _resume(self, reached: int, target: int) -> tuple[KindChanges[T], int] | None:
         """None if only a list can bring us up to date."""
         # Either the cache lags, or the cluster was restored and a watch would stay silent for ever.
         if target < reached and self._newest_version() < reached:
@@ -127,12 +127,12 @@ class KindReader(Generic[T]):
                 return None
             if reached <= start:
                 return None
-        changes = Changes[T]()
+        changes = KindChanges[T]()
         for is_gone, record in latest.values():
             (changes.gone if is_gone else changes.present).append(record)
         return changes, reached
 
-    def _list(self, not_older_than: int | None, now: datetime) -> tuple[Changes[T], Cursor]:
+    def _list(self, not_older_than: int | None, now: datetime) -> tuple[KindChanges[T], Cursor]:
         query: Query = {"limit": PAGE_SIZE}
         if not_older_than:  # Lets the server answer from its cache, three times as fast.
             query |= {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
@@ -146,7 +146,7 @@ class KindReader(Generic[T]):
             page = following.result()
         present.extend(map(self._parse, page.items or ()))
         reached = self._version(page.metadata.resource_version)
-        return Changes(present, complete=True), Cursor(
+        return KindChanges(present, complete=True), Cursor(
             self._client.server, self._path, reached, now
         )
 
@@ -177,10 +177,10 @@ class KindReader(Generic[T]):
 
 def read_one(
     client: Client, kind: Kind, namespace: str, name: str, parse: Callable[[Raw], T]
-) -> Changes[T]:
+) -> KindChanges[T]:
     """For a kind of which we want one object, and so need the right to no other."""
     try:
         raw = client.get(Raw, kind.object_path(kind.versions[0], namespace, name))
     except NotFound:
-        return Changes(complete=True)
-    return Changes(PackedList([parse(raw)]), complete=True)
+        return KindChanges(complete=True)
+    return KindChanges(PackedList([parse(raw)]), complete=True)

@@ -13,15 +13,15 @@ from pathlib import Path
 from dashboard.domain.findings import ObjectName
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.lint.files import File
-from dashboard.lint.objects import Manifest
+from dashboard.lint.objects import LintedObject
 
 Way = tuple[str, ...]
 Marks = frozenset[str]
 
 
 def clusters(
-    manifests: Sequence[Manifest], rival_files: Iterable[Collection[File]]
-) -> Iterator[dict[ObjectName, Manifest]]:
+    manifests: Sequence[LintedObject], rival_files: Iterable[Collection[File]]
+) -> Iterator[dict[ObjectName, LintedObject]]:
     rivals = (*_rivals(manifests), *rival_files)
     marks = {mark for files in rivals for mark in _partings({_way_to(each) for each in files})}
     ways = {file: _way_to(file) for file in {each.file for each in manifests}}
@@ -29,7 +29,7 @@ def clusters(
         Path(os.path.commonpath([Path(*way[:-1]) for way in ways.values()] or [Path()])).parts
     )
     of_file = {file: _marks_of(way[top:], marks) for file, way in ways.items()}
-    marked: defaultdict[Marks, list[Manifest]] = defaultdict(list)
+    marked: defaultdict[Marks, list[LintedObject]] = defaultdict(list)
     for each in manifests:
         marked[of_file[each.file]].append(each)
     with_mark: defaultdict[str, list[Marks]] = defaultdict(list)
@@ -47,7 +47,9 @@ def clusters(
 
 
 def _all_stand(
-    manifests: Sequence[Manifest], objects: dict[ObjectName, Manifest], of_file: dict[File, Marks]
+    manifests: Sequence[LintedObject],
+    objects: dict[ObjectName, LintedObject],
+    of_file: dict[File, Marks],
 ) -> bool:
     """Whether none has given way to a rival with more marks, and so is still to be checked."""
     winners = ((each, objects.get(each.key, each)) for each in manifests)
@@ -57,7 +59,7 @@ def _all_stand(
     )
 
 
-def _by_name(manifests: Sequence[Manifest]) -> dict[ObjectName, Manifest]:
+def _by_name(manifests: Sequence[LintedObject]) -> dict[ObjectName, LintedObject]:
     """The last counts. Of a Namespace or a Node that is told in two ways, nothing is known."""
     last = {each.key: each for each in manifests}
     unclear = {
@@ -68,9 +70,9 @@ def _by_name(manifests: Sequence[Manifest]) -> dict[ObjectName, Manifest]:
     return {key: each for key, each in last.items() if key not in unclear}
 
 
-def _rivals(manifests: Sequence[Manifest]) -> Iterator[set[File]]:
+def _rivals(manifests: Sequence[LintedObject]) -> Iterator[set[File]]:
     """Folders of one cluster may each carry a copy of a flavor, but not of a cluster queue."""
-    alike: defaultdict[ObjectName, list[Manifest]] = defaultdict(list)
+    alike: defaultdict[ObjectName, list[LintedObject]] = defaultdict(list)
     for each in manifests:
         if not (each.source and (each.source.kind.is_built_in or each.source.is_work)):
             alike[each.key].append(each)

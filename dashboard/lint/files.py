@@ -21,7 +21,7 @@ _OUR_API = re.compile(rf"""apiVersion["']?:\s*["']?(?:{"|".join(map(re.escape, _
 _KIND = re.compile(r"""\bkind["']?:\s*["']?(\w+)""")
 
 
-class Problem(NamedTuple):
+class FileProblem(NamedTuple):
     """Why a file cannot be read."""
 
     file: str
@@ -36,7 +36,7 @@ class File:
     is_named: bool = True  # If not, it was found in a folder.
     text: str = ""
     objects: list[tuple[Place, dict[str, Any]]] = field(default_factory=list)
-    problem: Problem | None = None
+    problem: FileProblem | None = None
     skipped: str = ""  # Why.
 
     @property
@@ -92,7 +92,7 @@ def _read(file: File) -> None:
         if is_other_matter and (template or file.path.suffix.lower() == ".json"):
             file.skipped = "an unrendered template" if template else "not valid JSON"
         else:
-            file.problem = Problem(file.name, line, f"It {message}.")
+            file.problem = FileProblem(file.name, line, f"It {message}.")
 
 
 def _objects(

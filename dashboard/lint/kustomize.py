@@ -9,7 +9,7 @@ from typing import Any
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.lint.files import File
-from dashboard.lint.objects import Manifest
+from dashboard.lint.objects import LintedObject
 
 Target = tuple[str, str]  # Kind and name. An empty one stands for any.
 
@@ -31,7 +31,7 @@ class Kustomizations:
             if (part := self._file(each, patch.get("path")))
         }
 
-    def patched(self, manifests: Sequence[Manifest]) -> set[File]:
+    def patched(self, manifests: Sequence[LintedObject]) -> set[File]:
         """The files of each kustomization that patches one of these objects."""
         offered: defaultdict[File, set[Target]] = defaultdict(set)
         for each in manifests:
@@ -44,7 +44,7 @@ class Kustomizations:
             for file in reach
         }
 
-    def overlays(self, manifests: Sequence[Manifest]) -> set[frozenset[File]]:
+    def overlays(self, manifests: Sequence[LintedObject]) -> set[frozenset[File]]:
         """Each set of kustomizations that build on the same objects, and so for other clusters."""
         included = {each for files in self._includes.values() for each in files}
         users: dict[File, set[File]] = {each.file: set() for each in manifests}

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from dashboard.domain.findings import Finding, ObjectName, Severity
+from dashboard.domain.findings import FindingRecord, ObjectName, Severity
 from dashboard.domain.quantity import NO_QUANTITY
 from dashboard.domain.records import Record, Unreadable
 from dashboard.domain.units import say_all
@@ -33,7 +33,7 @@ _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 
 
 @dataclass(eq=False)
-class Manifest:
+class LintedObject:
     file: File
     place: Place
     about: ObjectName
@@ -41,7 +41,7 @@ class Manifest:
     content: dict[str, Any]
     source: Source | None = None  # None for the scheduler's own settings.
     record: Record | None = None
-    fault: Finding | None = None  # Why it has no record.
+    fault: FindingRecord | None = None  # Why it has no record.
 
     @property
     def is_queue_object(self) -> bool:
@@ -52,7 +52,7 @@ class Manifest:
         return bool(self.about.name) and not any(placeholders(self.about.name))
 
 
-def manifests_in(files: Iterable[File], reader: Reader) -> Iterator[Manifest]:
+def manifests_in(files: Iterable[File], reader: Reader) -> Iterator[LintedObject]:
     sources = {each.kind.name: each for each in reader.sources if not each.named_by}
     earlier: Counter[ObjectName] = Counter()
     for file, (place, content) in ((each, found) for each in files for found in each.objects):
@@ -66,12 +66,12 @@ def manifests_in(files: Iterable[File], reader: Reader) -> Iterator[Manifest]:
             if source.kind.namespaced and not namespace and earlier[about]:
                 key = about._replace(namespace=f"{UNSTATED}{earlier[about]}")
             earlier[about] += 1
-            found = Manifest(file, place, about, key, content, source)
+            found = LintedObject(file, place, about, key, content, source)
             _parse(found, source, reader, api.rpartition("/")[2])
             yield found
         elif reader.rulebook.settings_in(content):
             about = ObjectName(kind, "", name)
-            yield Manifest(file, place, about, about, content)
+            yield LintedObject(file, place, about, about, content)
 
 
 def _is_bare(source: Source, api: str) -> bool:
@@ -79,7 +79,7 @@ def _is_bare(source: Source, api: str) -> bool:
     return source.required and "/" not in api
 
 
-def _parse(manifest: Manifest, source: Source, reader: Reader, version: str) -> None:
+def _parse(manifest: LintedObject, source: Source, reader: Reader, version: str) -> None:
     about, kind, content = manifest.key, source.kind, _tidied(manifest.content)
     metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
     read = ("name", "namespace", *["labels"] * kind.is_built_in)
@@ -101,14 +101,14 @@ def _parse(manifest: Manifest, source: Source, reader: Reader, version: str) -> 
         message = (
             f"It has the unrendered template placeholder `{unrendered[1]}`, and is not checked."
         )
-        manifest.fault = UNRENDERED.claim(Finding(about, unrendered[0], message))
+        manifest.fault = UNRENDERED.claim(FindingRecord(about, unrendered[0], message))
     elif _is_bare(source, str(content.get("apiVersion", ""))) or not about.name:
         lacking = f"API group, which is {kind.group}" if about.name else "name"
         manifest.fault = unreadable(about, f"it has no {lacking}", is_live=False)
     elif version not in kind.versions:
         known = say_all(kind.versions)
         message = f"It is not checked: Queuedeck reads {known}, and not {version}."
-        finding = Finding(about, ("apiVersion",), message, severity=Severity.WARNING)
+        finding = FindingRecord(about, ("apiVersion",), message, severity=Severity.WARNING)
         manifest.fault = UNREADABLE.claim(finding)
     elif isinstance(record, Unreadable):
         fault = unreadable(about, record.message, is_live=False)
@@ -117,7 +117,7 @@ def _parse(manifest: Manifest, source: Source, reader: Reader, version: str) -> 
         manifest.record = _in_namespace(record, about.namespace) if kind.namespaced else record
 
 
-def _at_amount(fault: Finding, spec: Any) -> Finding:
+def _at_amount(fault: FindingRecord, spec: Any) -> FindingRecord:
     """The reader says which text is no quantity, but not where it stands."""
     for path, text in texts(spec, ("spec",)):
         if f"{text!r} {NO_QUANTITY}" in fault.message:

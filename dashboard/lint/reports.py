@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dashboard.domain.findings import Severity, say_sizes
 from dashboard.domain.units import say_count
 from dashboard.lint.checking import Located
-from dashboard.lint.files import STDIN, File, Problem
+from dashboard.lint.files import STDIN, File, FileProblem
 from dashboard.schedulers.readers import TITLES
 
 
-def _text(findings: Sequence[Located], problems: Sequence[Problem]) -> Iterator[str]:
+def _text(findings: Sequence[Located], problems: Sequence[FileProblem]) -> Iterator[str]:
     for file, line, _, each in findings:
         where = ", ".join(filter(None, [str(each.about), each.field]))
         yield printable(f"{file}:{line}: {each.severity}: {where} [{each.rule}]")
@@ -19,7 +19,7 @@ def _text(findings: Sequence[Located], problems: Sequence[Problem]) -> Iterator[
         yield printable(f"    Fix: {each.fix}")
 
 
-def _json(findings: Sequence[Located], problems: Sequence[Problem]) -> Iterator[str]:
+def _json(findings: Sequence[Located], problems: Sequence[FileProblem]) -> Iterator[str]:
     rows = [
         {
             "rule": each.rule,
@@ -39,7 +39,7 @@ def _json(findings: Sequence[Located], problems: Sequence[Problem]) -> Iterator[
     yield json.dumps(rows, indent=2)
 
 
-def _github(findings: Sequence[Located], problems: Sequence[Problem]) -> Iterator[str]:
+def _github(findings: Sequence[Located], problems: Sequence[FileProblem]) -> Iterator[str]:
     for file, line, _, each in findings:
         level = "notice" if each.severity == Severity.INFO else str(each.severity)
         where = ", ".join(filter(None, [str(each.about), each.field]))
@@ -59,14 +59,14 @@ def _annotation(level: str, file: str, line: int | None, title: str, message: st
     return f"::{level} {','.join(fields)}::{escaped(message)}"
 
 
-FORMATS: dict[str, Callable[[Sequence[Located], Sequence[Problem]], Iterator[str]]] = {
+FORMATS: dict[str, Callable[[Sequence[Located], Sequence[FileProblem]], Iterator[str]]] = {
     "text": _text,
     "json": _json,
     "github": _github,
 }
 
 
-def say_problem(problem: Problem) -> str:
+def say_problem(problem: FileProblem) -> str:
     line = f":{problem.line}" if problem.line else ""
     return printable(f"{problem.file}{line}: error: {problem.message}")
 

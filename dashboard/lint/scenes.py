@@ -17,13 +17,13 @@ from dashboard.domain.workloads import (
     WorkloadPart,
     WorkloadRecord,
 )
-from dashboard.lint.objects import Manifest
-from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.protocol import Part, Reader
-from dashboard.schedulers.rules import Occupant, Scene
+from dashboard.lint.objects import LintedObject
+from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.protocol import Reader, StoredPart
+from dashboard.schedulers.rules import Occupant, RuleContext
 
 
-class Surroundings(NamedTuple):
+class RepositoryFacts(NamedTuple):
     """What all the files tell, whichever cluster they are for."""
 
     hidden_kinds: Collection[str]
@@ -31,9 +31,11 @@ class Surroundings(NamedTuple):
     listed_flavors: set[str | None]
 
 
-def surroundings(manifests: Sequence[Manifest], hidden_kinds: Collection[str]) -> Surroundings:
+def surroundings(
+    manifests: Sequence[LintedObject], hidden_kinds: Collection[str]
+) -> RepositoryFacts:
     queues = (each.record for each in manifests if isinstance(each.record, QueueRecord))
-    return Surroundings(
+    return RepositoryFacts(
         hidden_kinds,
         {each.about: each.file.name for each in manifests},
         {quota.flavor for each in queues for quota in each.quotas},
@@ -41,11 +43,11 @@ def surroundings(manifests: Sequence[Manifest], hidden_kinds: Collection[str]) -
 
 
 def scene_of(
-    reader: Reader, manifests: Sequence[Manifest], flag: str, around: Surroundings
-) -> Scene:
+    reader: Reader, manifests: Sequence[LintedObject], flag: str, around: RepositoryFacts
+) -> RuleContext:
     records = [each.record for each in manifests]
     support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
-    parts: defaultdict[str, list[tuple[Manifest, WorkloadPart]]] = defaultdict(list)
+    parts: defaultdict[str, list[tuple[LintedObject, WorkloadPart]]] = defaultdict(list)
     for each in manifests:
         if isinstance(each.record, SupportRecord):
             support[each.about.kind][each.record.name] = each.record
@@ -59,10 +61,10 @@ def scene_of(
     occupants = []
     for own in parts.values():
         workloads.append(whole := _assembled(reader, own, setup))
-        standing = [each for each, part in own if part.workload.occupies_queue]
-        for each in standing or [own[0][0]] * (whole.state not in ENDED_STATES):
+        scheduling_status = [each for each, part in own if part.workload.occupies_queue]
+        for each in scheduling_status or [own[0][0]] * (whole.state not in ENDED_STATES):
             occupants.append(Occupant(each.key, whole.cluster_queue, whole.state))
-    inventory = Inventory(
+    cluster_state = ClusterState(
         queues,
         [_group(each, queues) for each in workloads if each.state not in ENDED_STATES],
         {each.name: each for each in records if isinstance(each, FlavorRecord)},
@@ -72,8 +74,8 @@ def scene_of(
     )
     absent = {each.kind.name for each in reader.sources} - {each.about.kind for each in manifests}
     unnamed = {each.about.kind for each in manifests if not each.has_known_name}
-    return Scene(
-        inventory,
+    return RuleContext(
+        cluster_state,
         is_live=False,
         unseen={*absent, *unnamed, *around.hidden_kinds},
         defined_in=around.defined_in,
@@ -82,17 +84,17 @@ def scene_of(
             holding.flavor
             for each in workloads
             if each.state in HOLDING_STATES
-            for holding in each.claim.held
+            for holding in each.resources.held
         },
         occupants=occupants,
     )
 
 
 def _assembled(
-    reader: Reader, parts: Iterable[tuple[Manifest, WorkloadPart]], setup: Setup
+    reader: Reader, parts: Iterable[tuple[LintedObject, WorkloadPart]], setup: Setup
 ) -> WorkloadRecord:
     return reader.assemble(
-        [Part(each.about.kind, part.workload, False) for each, part in parts], setup
+        [StoredPart(each.about.kind, part.workload, False) for each, part in parts], setup
     )
 
 
@@ -115,7 +117,7 @@ def _group(workload: WorkloadRecord, queues: dict[QueueKey, QueueRecord]) -> Wor
         workload.local_queue,
         workload.cluster_queue or (local.parent if local else ""),
         workload.state,
-        workload.claim,
+        workload.resources,
         1,
-        workload.standing,
+        workload.scheduling_status,
     )

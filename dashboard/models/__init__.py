@@ -1,27 +1,41 @@
 """The tables."""
 
 from dashboard.models.accounts import AccessChange, ApiToken, Grant, Identity, Role, SignInLinkSalt
-from dashboard.models.audit import ActionLease, AuditEntry, Outcome, Step
+from dashboard.models.audit import ActionLease, ActionOutcome, AuditEntry, Step
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
-from dashboard.models.editions import Edition
+from dashboard.models.editions import DataVersion
 from dashboard.models.findings import Finding
-from dashboard.models.history import ChartDay, Ending, Place, QueueChange, Retention, UsageDay, Wait
+from dashboard.models.history import (
+    ChartDay,
+    Ending,
+    QueueChange,
+    Retention,
+    UsageDay,
+    UsageDimension,
+    Wait,
+)
 from dashboard.models.intents import QueueIntents
-from dashboard.models.lines import Line
-from dashboard.models.queues import Queue, Snapshot
-from dashboard.models.revisions import LineRevision, ObjectRevision, QueueRevision, WorkloadRevision
+from dashboard.models.lines import PendingQueue
+from dashboard.models.queues import Queue, QueueSnapshot
+from dashboard.models.revisions import (
+    ObjectRevision,
+    PendingQueueRevision,
+    QueueRevision,
+    WorkloadRevision,
+)
 from dashboard.models.support import DeletedNamespace, Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload, WorkloadObject
 
 __all__ = [
     "AccessChange",
     "ActionLease",
+    "ActionOutcome",
     "ApiToken",
     "AuditEntry",
     "ChartDay",
     "Cluster",
+    "DataVersion",
     "DeletedNamespace",
-    "Edition",
     "Ending",
     "Finding",
     "Flavor",
@@ -30,23 +44,22 @@ __all__ = [
     "Identity",
     "Installation",
     "KindState",
-    "Line",
-    "LineRevision",
     "ObjectRevision",
-    "Outcome",
-    "Place",
+    "PendingQueue",
+    "PendingQueueRevision",
     "Queue",
     "QueueChange",
     "QueueIntents",
     "QueueRevision",
+    "QueueSnapshot",
     "Retention",
     "Role",
     "SignInLinkSalt",
-    "Snapshot",
     "Step",
     "SupportObject",
     "UnreadableObject",
     "UsageDay",
+    "UsageDimension",
     "Wait",
     "Workload",
     "WorkloadObject",

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from dashboard.database import clock
 from dashboard.domain.edits import Edit
-from dashboard.domain.intents import Intent, Origin, Transfer
+from dashboard.domain.intents import Intent, IntentOrigin, Transfer
 from dashboard.models.clusters import Cluster, ClusterObject
 from dashboard.models.fields import as_stored, record_field
 from dashboard.models.queues import Queue
@@ -21,7 +21,7 @@ from dashboard.models.workloads import Workload
 Target = Queue | Workload
 
 
-class Outcome(models.TextChoices):
+class ActionOutcome(models.TextChoices):
     SCHEDULED = "scheduled"  # Of a step: its turn has not come.
     RUNNING = "running"
     UNKNOWN = "unknown"  # Until the answer is in, or a poll tells.
@@ -34,13 +34,13 @@ class Outcome(models.TextChoices):
     FAILED = "failed"
 
 
-UNDER_WAY = (Outcome.SCHEDULED, Outcome.RUNNING)
-IN_DOUBT = (Outcome.UNKNOWN, Outcome.PENDING)
+UNDER_WAY = (ActionOutcome.SCHEDULED, ActionOutcome.RUNNING)
+IN_DOUBT = (ActionOutcome.UNKNOWN, ActionOutcome.PENDING)
 OPEN = (*UNDER_WAY, *IN_DOUBT)
-_HAS_EFFECT = Q(outcome=Outcome.SUCCEEDED) | Q(stands=True)
+_HAS_EFFECT = Q(outcome=ActionOutcome.SUCCEEDED) | Q(stands=True)
 
 
-class Sent(Struct, omit_defaults=True):
+class SentRequest(Struct, omit_defaults=True):
     """One request."""
 
     method: str
@@ -48,7 +48,7 @@ class Sent(Struct, omit_defaults=True):
     body: Any
     at: datetime
     dry_run: bool = False
-    outcome: str = Outcome.UNKNOWN.value
+    outcome: str = ActionOutcome.UNKNOWN.value
     message: str = ""
 
     @property
@@ -86,7 +86,7 @@ class AuditEntry(ClusterObject, _OnTarget):
     why = models.TextField()
     identity = models.TextField(default="")  # Who the cluster took us for.
     kubernetes_user = models.TextField(default="")  # Whose RBAC rights allowed it, if no grant did.
-    outcome = models.TextField(choices=Outcome, default=Outcome.RUNNING, db_index=True)
+    outcome = models.TextField(choices=ActionOutcome, default=ActionOutcome.RUNNING, db_index=True)
     starts_at = models.DateTimeField(null=True)  # Where nobody waits for its start.
     until = models.DateTimeField(null=True)
     awaits_undo = models.BooleanField(default=False, db_index=True)
@@ -118,7 +118,7 @@ class AuditEntry(ClusterObject, _OnTarget):
         """When it is next due by the clock."""
         return (
             self.starts_at
-            if self.outcome == Outcome.SCHEDULED
+            if self.outcome == ActionOutcome.SCHEDULED
             else self.until
             if self.awaits_undo
             else None
@@ -175,9 +175,9 @@ class Step(_OnTarget):
     # It takes that step back, and is skipped unless that one still stands.
     answers = models.ForeignKey("self", models.SET_NULL, null=True, related_name="answered_by")
     expected = models.TextField(null=True)  # noqa: DJ001  The setting's mark, if that is to be checked.
-    outcome = models.TextField(choices=Outcome, default=Outcome.SCHEDULED)
+    outcome = models.TextField(choices=ActionOutcome, default=ActionOutcome.SCHEDULED)
     changed_at = models.DateTimeField(default=timezone.now)
-    requests = record_field(list[Sent], default=list)
+    requests = record_field(list[SentRequest], default=list)
     # A request was sent that may have arrived, or still may. The next look at the object tells.
     is_watched = models.BooleanField(default=False, db_index=True)
     undo: Edit | None = record_field(Edit, null=True)  # Of a step with no intent.
@@ -190,11 +190,11 @@ class Step(_OnTarget):
         return f"{self.edit.action} {self.target}"
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> IntentOrigin:
         return self.answers.reversed_origin if self.answers else self._as_origin
 
     @property
-    def reversed_origin(self) -> Origin:
+    def reversed_origin(self) -> IntentOrigin:
         """Return the origin of a step that takes this one back."""
         origin = self.origin
         return origin._replace(
@@ -202,9 +202,9 @@ class Step(_OnTarget):
         )
 
     @property
-    def _as_origin(self) -> Origin:
+    def _as_origin(self) -> IntentOrigin:
         is_timed = AuditEntry.objects.filter(pk=self.entry_id, awaits_undo=True).exists()
-        return Origin(self.pk, is_timed)
+        return IntentOrigin(self.pk, is_timed)
 
     @property
     def is_temporary(self) -> bool:
@@ -245,21 +245,23 @@ class Step(_OnTarget):
         same = Step.objects.filter(uid=self.uid, queue=self.queue_id, workload=self.workload_id)
         return same.exclude(pk=self.pk)
 
-    def end(self, outcome: Outcome, message: str = "") -> None:
+    def end(self, outcome: ActionOutcome, message: str = "") -> None:
         self.outcome, self.message, self.changed_at = outcome, message, clock.now()
         self.save()
 
     @transaction.atomic
-    def give_up(self, outcome: Outcome, message: str) -> None:
+    def give_up(self, outcome: ActionOutcome, message: str) -> None:
         """Without a vital step, the later ones are dropped and the earlier ones taken back."""
         self.end(outcome, message)
         if not self.is_vital:
             return
         steps = Step.objects.filter(entry=self.entry_id)
-        later = steps.filter(outcome=Outcome.SCHEDULED).exclude(answers__entry=self.entry_id)
-        later.update(outcome=Outcome.SKIPPED)
-        standing = steps.filter(is_vital=True, stands=True)
-        for earlier in standing.exclude(answered_by__entry=self.entry_id).order_by("-position"):
+        later = steps.filter(outcome=ActionOutcome.SCHEDULED).exclude(answers__entry=self.entry_id)
+        later.update(outcome=ActionOutcome.SKIPPED)
+        scheduling_status = steps.filter(is_vital=True, stands=True)
+        for earlier in scheduling_status.exclude(answered_by__entry=self.entry_id).order_by(
+            "-position"
+        ):
             earlier.add_reversal(earlier.entry)
 
     def add_reversal(self, entry: AuditEntry) -> "Step | None":
@@ -290,43 +292,43 @@ class ActionLease(models.Model):
         return self.lease_holder
 
 
-def _overall(steps: list[Step], is_timed: bool) -> Outcome:
+def _overall(steps: list[Step], is_timed: bool) -> ActionOutcome:
     outcomes = {each.outcome for each in steps}
-    for doubt in IN_DOUBT:
-        if doubt in outcomes:
-            return doubt
-    if Outcome.SCHEDULED in outcomes:
-        return Outcome.SCHEDULED if is_timed and len(outcomes) == 1 else Outcome.RUNNING
+    for caveat in IN_DOUBT:
+        if caveat in outcomes:
+            return caveat
+    if ActionOutcome.SCHEDULED in outcomes:
+        return ActionOutcome.SCHEDULED if is_timed and len(outcomes) == 1 else ActionOutcome.RUNNING
     own = {each.pk for each in steps}
     # An undo has done its work even where another change keeps the object as it is.
     done = [
         step
         for step in steps
-        if step.outcome == Outcome.SUCCEEDED
-        or (step.outcome == Outcome.UNCHANGED and step.answers_id)
+        if step.outcome == ActionOutcome.SUCCEEDED
+        or (step.outcome == ActionOutcome.UNCHANGED and step.answers_id)
     ]
     taken_back = {each.answers_id for each in done}
     has_lasting = any(
         not (each.is_detour or each.pk in taken_back or each.answers_id in own) for each in done
     )
-    if Outcome.FAILED in outcomes:
-        return Outcome.PARTIAL if has_lasting else Outcome.FAILED
-    if Outcome.CANCELLED in outcomes:
-        return Outcome.CANCELLED
+    if ActionOutcome.FAILED in outcomes:
+        return ActionOutcome.PARTIAL if has_lasting else ActionOutcome.FAILED
+    if ActionOutcome.CANCELLED in outcomes:
+        return ActionOutcome.CANCELLED
     if has_lasting:
-        return Outcome.SUCCEEDED
-    return Outcome.UNCHANGED if Outcome.UNCHANGED in outcomes else Outcome.SKIPPED
+        return ActionOutcome.SUCCEEDED
+    return ActionOutcome.UNCHANGED if ActionOutcome.UNCHANGED in outcomes else ActionOutcome.SKIPPED
 
 
 def _message(steps: list[Step]) -> str:
-    failures = [step for step in steps if step.outcome == Outcome.FAILED and step.message]
-    others = [step for step in steps if step.outcome != Outcome.SUCCEEDED and step.message]
+    failures = [step for step in steps if step.outcome == ActionOutcome.FAILED and step.message]
+    others = [step for step in steps if step.outcome != ActionOutcome.SUCCEEDED and step.message]
     if not (failures or others):
         reasons = (step.ended_because for step in steps if step.ended_because)
         return next(reasons, steps[0].message)
     first = (failures or others)[0]
     is_of_several = len({(step.queue_id, step.workload_id) for step in steps}) > 1
     # The reason for a skip names its own queue, which may be that of another step.
-    if is_of_several and first.outcome != Outcome.SKIPPED:
+    if is_of_several and first.outcome != ActionOutcome.SKIPPED:
         return f"{first.target}: {first.message}"
     return first.message

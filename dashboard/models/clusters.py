@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from dashboard.database import clock
 from dashboard.domain.edits import Subject
-from dashboard.domain.lines import ToldPosition
+from dashboard.domain.lines import ReportedPosition
 from dashboard.domain.setup import Setup
 from dashboard.kube.client import Client
 from dashboard.kube.credentials import current_context
@@ -45,7 +45,7 @@ class Cluster(models.Model):
     context = models.TextField(default="")  # Empty for a cluster that is loaded from dumps.
     uid = models.TextField(default="")  # Tells it from another that its context may lead to.
     namespace = models.TextField(default="")  # The only one that is read, if any.
-    positions = record_field(dict[str, ToldPosition], default=dict)  # Then: by workload name.
+    positions = record_field(dict[str, ReportedPosition], default=dict)  # Then: by workload name.
     schedulers = record_field(list[str], default=list)
     kinds = record_field(dict[str, KindState], default=dict)  # By "scheduler/Kind".
     setups = record_field(dict[str, Setup], default=dict)  # By scheduler.

@@ -7,18 +7,18 @@ from collections.abc import Callable, Mapping
 from msgspec import Raw, json, msgpack
 
 from dashboard.domain.history.clock import DAY, HOUR, QUARTER
-from dashboard.domain.history.series import EXISTS, WAITING, Summary
-from dashboard.domain.queues import Slot
+from dashboard.domain.history.series import EXISTS, WAITING, SeriesSummary
+from dashboard.domain.queues import FlavorResource
 
 HOURS = DAY // HOUR
 QUARTERS = DAY // QUARTER
 
 # For each slot and each field of `Sums`, a number for each quarter of an hour.
-Quarters = dict[Slot, list[list[int]]]
+Quarters = dict[FlavorResource, list[list[int]]]
 
 _decode_parts = msgpack.Decoder(dict[str, bytes]).decode
 _decode_names = json.Decoder(dict[str, Raw]).decode
-_decode_summary = json.Decoder(Summary).decode
+_decode_summary = json.Decoder(SeriesSummary).decode
 _decode_quarters = json.Decoder(list[tuple[str | None, str, list[list[int]]]]).decode
 
 
@@ -30,22 +30,26 @@ def flavor_subject(scheduler: str, name: str) -> str:
     return f"{scheduler}/{name}"
 
 
-def pack_hours(series: Mapping[str, Summary]) -> bytes:
+def pack_hours(series: Mapping[str, SeriesSummary]) -> bytes:
     """Each slot's series are compressed apart, since a chart needs only one."""
-    parts: defaultdict[str, dict[str, Summary]] = defaultdict(dict)
+    parts: defaultdict[str, dict[str, SeriesSummary]] = defaultdict(dict)
     for name, summary in series.items():
         parts[_part_of(name)][name] = summary
     return msgpack.encode({part: zlib.compress(json.encode(own)) for part, own in parts.items()})
 
 
 def unpack_hours(
-    packed: bytes | memoryview, slot: str | None = None, is_wanted: Callable[[str], bool] = bool
-) -> dict[str, Summary]:
+    packed: bytes | memoryview,
+    flavor_resource: str | None = None,
+    is_wanted: Callable[[str], bool] = bool,
+) -> dict[str, SeriesSummary]:
     """With no slot, of all."""
     return {
         name: _decode_summary(raw)
         for part, own in _decode_parts(packed).items()
-        if slot is None or part in (slot, EXISTS) or (part == WAITING and is_wanted(WAITING))
+        if flavor_resource is None
+        or part in (flavor_resource, EXISTS)
+        or (part == WAITING and is_wanted(WAITING))
         for name, raw in _decode_names(zlib.decompress(own)).items()
         if name == EXISTS or is_wanted(name)
     }
@@ -53,12 +57,14 @@ def unpack_hours(
 
 def _part_of(name: str) -> str:
     """Counts and causes go with `WAITING`."""
-    slot = name.partition(" ")[2]
-    return slot if ":" in slot else EXISTS if name == EXISTS else WAITING
+    flavor_resource = name.partition(" ")[2]
+    return flavor_resource if ":" in flavor_resource else EXISTS if name == EXISTS else WAITING
 
 
 def pack_quarters(quarters: Quarters) -> bytes:
-    return zlib.compress(json.encode([(*slot, sums) for slot, sums in quarters.items()]))
+    return zlib.compress(
+        json.encode([(*flavor_resource, sums) for flavor_resource, sums in quarters.items()])
+    )
 
 
 def unpack_quarters(packed: bytes | memoryview) -> Quarters:

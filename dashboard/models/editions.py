@@ -12,7 +12,7 @@ from dashboard.models.clusters import Cluster
 CHANGING = ""
 
 
-class Edition(models.Model):
+class DataVersion(models.Model):
     """Apart from the cluster's row, which a poll keeps locked and then saves whole."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True)
@@ -22,22 +22,22 @@ class Edition(models.Model):
         return self.mark
 
 
-def renew_edition(cluster: Cluster) -> None:
+def renew_data_version(cluster: Cluster) -> None:
     _set_mark(cluster, uuid.uuid4().hex)
 
 
 @contextmanager
-def changing_edition(cluster: Cluster) -> Iterator[None]:
+def changing_data_version(cluster: Cluster) -> Iterator[None]:
     """For work in many transactions. Nothing counts as unchanged until it ends or a poll writes."""
     _set_mark(cluster, CHANGING)
     try:
         yield
     finally:  # The cluster may have been forgotten meanwhile.
-        Edition.objects.filter(cluster=cluster).update(mark=uuid.uuid4().hex)
+        DataVersion.objects.filter(cluster=cluster).update(mark=uuid.uuid4().hex)
 
 
 @contextmanager
-def renewing_edition(cluster: Cluster) -> Iterator[None]:
+def renewing_data_version(cluster: Cluster) -> Iterator[None]:
     """For work in one transaction. Renews it if any statement inside, but COPY, writes a row."""
     has_written = False
 
@@ -52,12 +52,12 @@ def renewing_edition(cluster: Cluster) -> Iterator[None]:
     with connection.execute_wrapper(watch):
         yield
     if has_written:
-        renew_edition(cluster)
+        renew_data_version(cluster)
 
 
 def _set_mark(cluster: Cluster, mark: str) -> None:
-    Edition.objects.bulk_create(
-        [Edition(cluster_id=cluster.pk, mark=mark)],
+    DataVersion.objects.bulk_create(
+        [DataVersion(cluster_id=cluster.pk, mark=mark)],
         update_conflicts=True,
         unique_fields=["cluster"],
         update_fields=["mark"],

@@ -7,7 +7,7 @@ from dashboard.models.workloads import Workload
 from dashboard.schedulers.readers import RULES
 
 
-class Status(models.TextChoices):
+class FindingStatus(models.TextChoices):
     OPEN = "open"
     SILENCED = "silenced"
     RESOLVED = "resolved"
@@ -39,15 +39,15 @@ class Finding(ClusterObject):
 
     @staticmethod
     def has_status(status: str) -> models.Q:
-        if status == Status.RESOLVED:
+        if status == FindingStatus.RESOLVED:
             return models.Q(resolved_at__isnull=False)
-        return models.Q(resolved_at=None, silenced_at__isnull=status == Status.OPEN)
+        return models.Q(resolved_at=None, silenced_at__isnull=status == FindingStatus.OPEN)
 
     @property
-    def status(self) -> Status:
+    def status(self) -> FindingStatus:
         if self.resolved_at:
-            return Status.RESOLVED
-        return Status.SILENCED if self.silenced_at else Status.OPEN
+            return FindingStatus.RESOLVED
+        return FindingStatus.SILENCED if self.silenced_at else FindingStatus.OPEN
 
     @property
     def full_message(self) -> str:

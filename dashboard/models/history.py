@@ -3,7 +3,7 @@
 from django.db import models
 
 from dashboard.domain.history.usage import Site
-from dashboard.domain.queues import Holding
+from dashboard.domain.queues import Allocation
 from dashboard.models.audit import AuditEntry
 from dashboard.models.clusters import Cluster, ClusterObject
 from dashboard.models.fields import as_stored, record_field
@@ -49,7 +49,7 @@ class QueueChange(ClusterObject):
         indexes = (models.Index(fields=("cluster", "at"), name="changes_by_time"),)
 
 
-class Place(models.Model):
+class UsageDimension(models.Model):
     """A `Site` of one scheduler."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
@@ -71,7 +71,7 @@ class Place(models.Model):
 class Wait(Spanned):
     """One that has ended."""
 
-    place = models.ForeignKey(Place, models.CASCADE, related_name="+", db_index=False)
+    place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
     has_started = models.BooleanField()
     priority = models.IntegerField(null=True)
     has_gpus = models.BooleanField()
@@ -94,11 +94,11 @@ class Wait(Spanned):
 class Ending(models.Model):
     """Of a workload, or by an eviction of one of its runs."""
 
-    place = models.ForeignKey(Place, models.CASCADE, related_name="+", db_index=False)
+    place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
     at = models.BigIntegerField()  # In microseconds.
     is_eviction = models.BooleanField()
     reason = models.TextField()
-    lost = record_field(tuple[Holding, ...], null=True)  # What the run had held, times seconds.
+    lost = record_field(tuple[Allocation, ...], null=True)  # What the run had held, times seconds.
 
     class Meta:
         indexes = (
@@ -135,7 +135,7 @@ class ChartDay(models.Model):
 class UsageDay(models.Model):
     """The `Sums` of each flavor and resource at one place, on one UTC day."""
 
-    place = models.ForeignKey(Place, models.CASCADE, related_name="+", db_index=False)
+    place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
     day = models.BigIntegerField()
     totals = record_field(list[tuple[str | None, str, list[int]]])
     quarters = models.BinaryField()  # See `days.py`.

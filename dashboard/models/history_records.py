@@ -13,18 +13,18 @@ from django.db.models.functions import Greatest, Least
 from msgspec import json
 from msgspec.structs import replace
 
-from dashboard.domain.figures import Figures, Usage
+from dashboard.domain.figures import QueueStats, ResourceUsage
 from dashboard.domain.history.clock import MICRO, Clock, second_of, time_at
-from dashboard.domain.history.series import Change
+from dashboard.domain.history.series import StatsChange
 from dashboard.domain.history.usage import Book, Relabelling, Stay, add_up_use, milli
-from dashboard.domain.queues import Level, Slot
+from dashboard.domain.queues import FlavorResource, Level
 from dashboard.domain.records import SupportRecord
-from dashboard.domain.workloads import HOLDING_STATES, Claim, WorkloadState
+from dashboard.domain.workloads import HOLDING_STATES, WorkloadResources, WorkloadState
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models.clusters import Cluster, Installation
 from dashboard.models.fields import Epoch, as_stored, as_text
 from dashboard.models.history import Retention
-from dashboard.models.queues import Queue, Snapshot
+from dashboard.models.queues import Queue, QueueSnapshot
 from dashboard.models.revisions import ObjectRevision, QueueRevision, WorkloadRevision
 from dashboard.models.spans import holding
 from dashboard.models.workloads import Workload
@@ -32,7 +32,7 @@ from dashboard.schedulers.registry import SCHEDULERS
 
 _MANY_SNAPSHOTS = 2000  # Beyond, it is worth the time to keep equal rows of usage only once.
 
-_decode_figures = json.Decoder(Figures).decode
+_decode_stats = json.Decoder(QueueStats).decode
 
 
 def clock_of(cluster: Cluster, start: int, end: int, *, with_lone_polls: bool = False) -> Clock:
@@ -56,33 +56,33 @@ def installations_ever(cluster: Cluster) -> list[Installation]:
     return [Installation(cluster, SCHEDULERS[name]) for name in sorted(names)]
 
 
-def snapshots_within(queues: QuerySet[Queue], start: int, end: int) -> QuerySet[Snapshot]:
-    return Snapshot.objects.filter(
+def snapshots_within(queues: QuerySet[Queue], start: int, end: int) -> QuerySet[QueueSnapshot]:
+    return QueueSnapshot.objects.filter(
         queue__in=queues.values("pk"), at__gte=time_at(start), at__lt=time_at(end)
     )
 
 
 def last_before(queues: QuerySet[Queue], condition: Q) -> QuerySet[Queue, Any]:
     """The pk of each queue's last snapshot that meets the condition."""
-    earlier = Snapshot.objects.filter(condition, queue=OuterRef("pk")).order_by("-at")
+    earlier = QueueSnapshot.objects.filter(condition, queue=OuterRef("pk")).order_by("-at")
     return queues.annotate(snapshot=Subquery(earlier.values("pk")[:1])).values("snapshot")
 
 
-def read_changes(queues: QuerySet[Queue], start: int, end: int) -> list[Change]:
+def read_changes(queues: QuerySet[Queue], start: int, end: int) -> list[StatsChange]:
     """In order, beginning with the snapshots in force at the start."""
     levels = _levels(queues)
-    at_start = Snapshot.objects.filter(pk__in=last_before(queues, Q(at__lt=time_at(start))))
-    found: list[Change] = []
-    alike: dict[Usage, Usage] = {}
+    at_start = QueueSnapshot.objects.filter(pk__in=last_before(queues, Q(at__lt=time_at(start))))
+    found: list[StatsChange] = []
+    alike: dict[ResourceUsage, ResourceUsage] = {}
     for rows in at_start, snapshots_within(queues, start, end).order_by("queue", "at"):
-        for second, queue, stored in rows.values_list(Epoch("at"), "queue", as_text("figures")):
-            figures = None if stored is None else _decode_figures(stored)
-            if figures and len(found) > _MANY_SNAPSHOTS:
-                usage = tuple(alike.setdefault(each, each) for each in figures.usage)
-                figures = replace(figures, usage=usage)
+        for second, queue, stored in rows.values_list(Epoch("at"), "queue", as_text("stats")):
+            stats = None if stored is None else _decode_stats(stored)
+            if stats and len(found) > _MANY_SNAPSHOTS:
+                usage = tuple(alike.setdefault(each, each) for each in stats.usage)
+                stats = replace(stats, usage=usage)
             own = levels.get(queue) or [(0, "")]
             place = bisect_right(own, (second, "~")) - 1 if len(own) > 1 else 0
-            found.append(Change(max(start, second), queue, own[max(0, place)][1], figures))
+            found.append(StatsChange(max(start, second), queue, own[max(0, place)][1], stats))
     return sorted(found, key=attrgetter("second"))
 
 
@@ -125,29 +125,32 @@ def _stays(installation: Installation, start: int, end: int) -> Iterator[Stay]:
     ]
 
     @cache
-    def weights(stored: str, state: str) -> dict[Slot, int]:
-        return _weights(json.decode(stored, type=Claim), state)
+    def weights(stored: str, state: str) -> dict[FlavorResource, int]:
+        return _weights(json.decode(stored, type=WorkloadResources), state)
 
     current, earlier = (
         rows.values_list(
-            *(*span, as_text("claim"), "state"),
+            *(*span, as_text("resources"), "state"),
             *("cluster_queue", "namespace", "local_queue"),
         ).annotate(size=Count("*"))
         for rows, *span in sources
     )
     # In one statement, or a row that a poll moves in between would count twice.
-    for since, ended, claim, state, queue, *tenant, size in current.union(earlier, all=True):
-        held = {slot: weight * size for slot, weight in weights(claim, state).items()}
+    for since, ended, resources, state, queue, *tenant, size in current.union(earlier, all=True):
+        held = {
+            flavor_resource: weight * size
+            for flavor_resource, weight in weights(resources, state).items()
+        }
         yield Stay(since // MICRO, ended // MICRO, queue, tuple(tenant), held)
 
 
-def _weights(claim: Claim, state: str) -> dict[Slot, int]:
+def _weights(resources: WorkloadResources, state: str) -> dict[FlavorResource, int]:
     """Where a workload does not tell what it holds, what runs stands for that by its requests."""
-    if claim.knows_held:
-        return {(each.flavor, each.resource): milli(each.amount) for each in claim.held}
+    if resources.knows_held:
+        return {(each.flavor, each.resource): milli(each.amount) for each in resources.held}
     if state != WorkloadState.ADMITTED:
         return {}
-    asked = claim.requests | {"pods": Decimal(claim.pods)}
+    asked = resources.requests | {"pods": Decimal(resources.pods)}
     return {(None, name): milli(amount) for name, amount in asked.items()}
 
 

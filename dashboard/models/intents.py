@@ -1,6 +1,6 @@
 from django.db import models
 
-from dashboard.domain.intents import Setting, Settings
+from dashboard.domain.intents import IntendedSetting, Settings
 from dashboard.models.fields import record_field
 from dashboard.models.queues import Queue
 
@@ -11,7 +11,7 @@ class QueueIntents(models.Model):
     queue = models.OneToOneField(Queue, models.CASCADE, primary_key=True, related_name="+")
     uid = models.TextField()  # They do not pass to another object of the same name.
     version = models.BigIntegerField(default=0)  # The object's, when they last changed.
-    settings = record_field(list[Setting], default=list)
+    settings = record_field(list[IntendedSetting], default=list)
 
     class Meta:
         verbose_name_plural = "queue intents"

@@ -8,24 +8,32 @@ from functools import cache
 from django.db.models import Count, Min, Q, QuerySet
 from msgspec import json
 
-from dashboard.domain.forecasts import Contender
+from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import (
     STOPPING,
     UNFINISHED_STATES,
-    Claim,
-    Standing,
+    SchedulingStatus,
     WorkloadGroup,
+    WorkloadResources,
 )
 from dashboard.models.clusters import Installation
 from dashboard.models.fields import as_stored, as_text
 from dashboard.models.queues import Queue
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 
-_GROUPED_BY = ("namespace", "local_queue", "cluster_queue", "state", "claim", "standing", "shape")
+_GROUPED_BY = (
+    "namespace",
+    "local_queue",
+    "cluster_queue",
+    "state",
+    "resources",
+    "scheduling_status",
+    "scheduling_hash",
+)
 
 
 def queue_places(installation: Installation) -> dict[QueueKey, tuple[int, QueueKey | None]]:
@@ -39,14 +47,14 @@ def queue_places(installation: Installation) -> dict[QueueKey, tuple[int, QueueK
     }
 
 
-def read_inventory(
+def read_cluster_state(
     installation: Installation, queues: Iterable[Queue], work: Q | None = None
-) -> Inventory:
+) -> ClusterState:
     """With these queues, and the unfinished workloads that `work` selects, if it is given."""
     return with_queues(read_shared(installation), installation, queues, work)
 
 
-def read_shared(installation: Installation) -> Inventory:
+def read_shared(installation: Installation) -> ClusterState:
     """Only the flavors, and the supporting and unreadable objects."""
     own = installation.columns
     support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
@@ -54,14 +62,14 @@ def read_shared(installation: Installation) -> Inventory:
         support[kind][record.name] = record
     flavors = Flavor.objects.filter(**own).values_list("name", "record")
     unreadable = UnreadableObject.objects.filter(**own).values_list("kind", "namespace", "name")
-    return Inventory(
+    return ClusterState(
         {}, flavors=dict(flavors), support=dict(support), unreadable=frozenset(unreadable)
     )
 
 
 def with_queues(
-    shared: Inventory, installation: Installation, queues: Iterable[Queue], work: Q | None
-) -> Inventory:
+    shared: ClusterState, installation: Installation, queues: Iterable[Queue], work: Q | None
+) -> ClusterState:
     unfinished = Workload.objects.filter(**installation.columns, state__in=UNFINISHED_STATES)
     return replace(
         shared,
@@ -75,18 +83,34 @@ def with_queues(
 
 def _groups_of(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
     """Groups with equal claims get the same object, which saves much work on them later."""
-    columns = (as_text(each) if each in ("claim", "standing") else each for each in _GROUPED_BY)
-    rows = workloads.values_list(*columns).annotate(size=Count("*"), first=Min("line_key"))
-    claims, standings = cache(json.Decoder(Claim).decode), cache(json.Decoder(Standing).decode)
+    columns = (
+        as_text(each) if each in ("resources", "scheduling_status") else each
+        for each in _GROUPED_BY
+    )
+    rows = workloads.values_list(*columns).annotate(size=Count("*"), first=Min("sort_key"))
+    claims, scheduling_statuses = (
+        cache(json.Decoder(WorkloadResources).decode),
+        cache(json.Decoder(SchedulingStatus).decode),
+    )
     return [
-        WorkloadGroup(space, local, queue, state, claims(claim), size, standings(own), shape, first)
-        for space, local, queue, state, claim, own, shape, size, first in rows
+        WorkloadGroup(
+            space,
+            local,
+            queue,
+            state,
+            claims(resources),
+            size,
+            scheduling_statuses(own),
+            scheduling_hash,
+            first,
+        )
+        for space, local, queue, state, resources, own, scheduling_hash, size, first in rows
     ]
 
 
-def read_contenders(
+def read_workload_infos(
     installation: Installation, groups: Sequence[WorkloadGroup], work: Q
-) -> list[Contender]:
+) -> list[WorkloadInfo]:
     """The members of the groups that `read_inventory` has given for the same `work`."""
 
     def columns_of(group: WorkloadGroup) -> bytes:
@@ -96,9 +120,9 @@ def read_contenders(
     rows = Workload.objects.filter(
         work, **installation.columns, state__in=UNFINISHED_STATES
     ).annotate(is_stopping=Q(progress__contains=f'"detail":{as_stored(STOPPING)}'))
-    own = ("uid", "line_key", "priority", "created_at", "reserved_at", "admitted_at", "is_stopping")
+    own = ("uid", "sort_key", "priority", "created_at", "reserved_at", "admitted_at", "is_stopping")
     return [
-        Contender(
+        WorkloadInfo(
             uid,
             by_columns[json.encode(shared)],
             key,

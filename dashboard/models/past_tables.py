@@ -10,14 +10,14 @@ from dashboard.domain.history.clock import micros
 from dashboard.models.audit import AuditEntry
 from dashboard.models.findings import Finding
 from dashboard.models.history import QueueChange
-from dashboard.models.lines import Line
+from dashboard.models.lines import PendingQueue
 from dashboard.models.past import Select
-from dashboard.models.queues import Queue, Snapshot
+from dashboard.models.queues import Queue, QueueSnapshot
 from dashboard.models.revisions import (
     CLUSTER,
     WORKLOAD_COLUMNS,
-    LineRevision,
     ObjectRevision,
+    PendingQueueRevision,
     QueueRevision,
     WorkloadRevision,
 )
@@ -60,9 +60,9 @@ def tables_at(
             f"SELECT row_id, since, {WORKLOAD_COLUMNS} FROM {then(WorkloadRevision, with_work)}",
             [],
         ),
-        Line: (
+        PendingQueue: (
             f"SELECT id, {_NAMES}, record, tallies, 1 = 0 AS is_unsettled, NULL AS asks "
-            f"FROM {then(LineRevision, with_work)}",
+            f"FROM {then(PendingQueueRevision, with_work)}",
             [],
         ),
         Flavor: (f"{objects} IN ({flavors})", _FLAVOR_KINDS),
@@ -81,22 +81,23 @@ def _queues(revisions: str) -> str:
         for place, name in enumerate(("pending", "reserved", "admitted"))
     )
     return (
-        f"SELECT row_id AS id, {_NAMES}, level, record, stop_policy, figures, NULL AS deleted_at, "
+        f"SELECT row_id AS id, {_NAMES}, level, record, stop_policy, stats, NULL AS deleted_at, "
         f"COALESCE({_figure('parent')}, '') AS parent, "
         f"COALESCE({_figure('state')}, 'unknown') AS state, {counts}, 1 = 0 AS lends_all "
-        f"FROM (SELECT *, (SELECT id FROM {_table(Snapshot)} WHERE queue_id = row_id AND at <= %s "
+        f"FROM (SELECT *, (SELECT id FROM {_table(QueueSnapshot)} "
+        f"WHERE queue_id = row_id AND at <= %s "
         f"ORDER BY at DESC LIMIT 1) AS snapshot_id FROM {revisions}) AS revision "
-        f"JOIN {_table(Snapshot)} AS snapshot ON snapshot.id = snapshot_id "
-        "WHERE figures IS NOT NULL"
+        f"JOIN {_table(QueueSnapshot)} AS snapshot ON snapshot.id = snapshot_id "
+        "WHERE stats IS NOT NULL"
     )
 
 
 def _figure(name: str, place: int | None = None) -> str:
     if connections["default"].vendor == "sqlite":
-        return f"JSON_EXTRACT(figures, '$.{name}{'' if place is None else [place]}')"
+        return f"JSON_EXTRACT(stats, '$.{name}{'' if place is None else [place]}')"
     # PostgreSQL refuses all of a document that has a NUL in any string.
     path = name if place is None else f"{name},{place}"
-    return rf"(CAST(REPLACE(figures, '\u0000', '\u0020') AS json) #>> '{{{path}}}')"
+    return rf"(CAST(REPLACE(stats, '\u0000', '\u0020') AS json) #>> '{{{path}}}')"
 
 
 def _table(model: type[Model]) -> str:

@@ -13,7 +13,7 @@ _SELECTED_BY = {
     _WORKLOADS: "cluster_id, scheduler, namespace, local_queue, cluster_queue, state, "
     "created_at, deleted_at, waiting_since, eviction_count, line_key",
     "dashboard_queue": "cluster_id, scheduler, level, namespace, name, parent, state, deleted_at",
-    "dashboard_line": "cluster_id, scheduler, name",
+    "dashboard_pendingqueue": "cluster_id, scheduler, name",
 }
 
 

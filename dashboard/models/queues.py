@@ -1,6 +1,6 @@
 from django.db import models
 
-from dashboard.domain.figures import Figures, QuotaRow
+from dashboard.domain.figures import QueueStats, QuotaRow
 from dashboard.domain.queues import QueueKey, QueueRecord, QueueState
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import as_stored, record_field
@@ -11,7 +11,7 @@ class Queue(ClusterObject):
 
     level = models.TextField()
     record = record_field(QueueRecord)
-    figures = record_field(Figures, default=Figures)
+    stats = record_field(QueueStats, default=QueueStats)
     deleted_at = models.DateTimeField(null=True)
 
     # Copies from the two records, for filtering and sorting.
@@ -21,7 +21,7 @@ class Queue(ClusterObject):
     pending = models.IntegerField(null=True)
     reserved = models.IntegerField(null=True)
     admitted = models.IntegerField(null=True)
-    lends_all = models.BooleanField(default=False)  # See `Figures`. False is always safe.
+    lends_all = models.BooleanField(default=False)  # See `QueueStats`. False is always safe.
 
     # Not stored: see `queries.queues.quotas`.
     quotas: list[QuotaRow]
@@ -49,12 +49,12 @@ class Queue(ClusterObject):
         return self.adapter.words.levels[self.level]
 
 
-class Snapshot(models.Model):
+class QueueSnapshot(models.Model):
     """A queue's figures from this time until its next snapshot."""
 
     queue = models.ForeignKey(Queue, models.CASCADE, related_name="snapshots", db_index=False)
     at = models.DateTimeField()
-    figures = record_field(Figures, null=True)  # None: the queue was deleted.
+    stats = record_field(QueueStats, null=True)  # None: the queue was deleted.
 
     class Meta:
         constraints = (
@@ -66,4 +66,4 @@ class Snapshot(models.Model):
 
     @staticmethod
     def is_paused() -> models.Q:
-        return models.Q(figures__contains=f'"state":{as_stored(QueueState.PAUSED)}')
+        return models.Q(stats__contains=f'"state":{as_stored(QueueState.PAUSED)}')

@@ -53,7 +53,7 @@ class QueueRevision(ClusterObject, Spanned):
         indexes = _by_time("queues_by_time")
 
 
-class LineRevision(ClusterObject, Spanned):
+class PendingQueueRevision(ClusterObject, Spanned):
     record = models.TextField()
     tallies = models.TextField()
 

@@ -7,7 +7,7 @@ from msgspec import json
 
 from dashboard.domain.history.clock import MICRO, micros
 from dashboard.domain.history.usage import Site
-from dashboard.domain.queues import Level, Route
+from dashboard.domain.queues import Level, QueuePath
 from dashboard.domain.records import SupportRecord
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models.clusters import Installation
@@ -40,7 +40,9 @@ class Whereabouts(NamedTuple):
         return Site(cohort, cluster_queue, namespace, local_queue, labels)
 
 
-def sites_of(installation: Installation, routes: set[Route], poll: datetime) -> dict[Route, Site]:
+def sites_of(
+    installation: Installation, routes: set[QueuePath], poll: datetime
+) -> dict[QueuePath, Site]:
     """A cluster queue that has gone is as it last was, and so is all that went in this poll."""
     queues = Queue.objects.filter(**installation.columns)
     names = {each.namespace for each in routes}

@@ -4,18 +4,18 @@ from decimal import Decimal
 
 from django.db import models
 
-from dashboard.domain.lines import NO_CAUSES, Verdict
-from dashboard.domain.queues import Holding, Route
-from dashboard.domain.timeline import Event, Step
+from dashboard.domain.lines import NO_CAUSES, PendingCause
+from dashboard.domain.queues import Allocation, QueuePath
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import (
     COUNTED_STATES,
     HOLDING_STATES,
-    Claim,
     Gang,
-    Progress,
-    Standing,
+    SchedulingStatus,
     WorkloadGroup,
+    WorkloadProgress,
     WorkloadRecord,
+    WorkloadResources,
     WorkloadState,
 )
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
@@ -39,13 +39,13 @@ class WorkloadFacts(ClusterObject):
     admitted_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
     deleted_at = models.DateTimeField(null=True)
-    claim = record_field(Claim)
-    progress = record_field(Progress)
+    resources = record_field(WorkloadResources)
+    progress = record_field(WorkloadProgress)
     occupies_queue = models.BooleanField(default=False)
-    standing = record_field(Standing, default=Standing)
-    shape = models.BigIntegerField(default=0)  # See `WorkloadGroup`.
-    line_key = models.TextField(default="")
-    timeline = record_field(tuple[Step, ...], default=tuple)
+    scheduling_status = record_field(SchedulingStatus, default=SchedulingStatus)
+    scheduling_hash = models.BigIntegerField(default=0)  # See `WorkloadGroup`.
+    sort_key = models.TextField(default="")
+    timeline = record_field(tuple[TimelineEntry, ...], default=tuple)
     other_names = models.TextField(default="")
     waiting_since = models.DateTimeField(null=True)  # For its start, or for its pods.
     eviction_count = models.IntegerField(default=0)
@@ -62,7 +62,7 @@ class Workload(WorkloadFacts):
     unchanged_since = models.BigIntegerField(default=0)  # In microseconds. See `WorkloadRevision`.
 
     # Not stored: see `queries.workloads.lines`.
-    verdict: Verdict | None = None
+    verdict: PendingCause | None = None
     position: int | None = None
     local_position: int | None = None
 
@@ -92,17 +92,17 @@ class Workload(WorkloadFacts):
             models.Index(
                 fields=(
                     *("deleted_at", "cluster", "state", "scheduler"),
-                    *("waiting_since", "shape", "unchanged_since"),
+                    *("waiting_since", "scheduling_hash", "unchanged_since"),
                 ),
                 name="workloads_by_deletion",
             ),
             # With all that places and estimates need of each.
             models.Index(
                 fields=(
-                    *("cluster", "scheduler", "cluster_queue", "line_key"),
-                    *("state", "shape", "id", "priority", "waiting_since"),
+                    *("cluster", "scheduler", "cluster_queue", "sort_key"),
+                    *("state", "scheduling_hash", "id", "priority", "waiting_since"),
                 ),
-                condition=models.Q(line_key__gt=""),
+                condition=models.Q(sort_key__gt=""),
                 name="workloads_in_line",
             ),
             models.Index(
@@ -117,8 +117,8 @@ class Workload(WorkloadFacts):
         # A stored claim lists what it holds, each as [flavor, resource, amount].
         pattern = rf'"held":\[.*\[{re.escape(as_stored(flavor))},'
         # In this order, since SQLite calls Python for each match of a pattern.
-        tests = ("state__in", HOLDING_STATES), ("claim__contains", as_stored(flavor))
-        return models.Q(*tests, claim__regex=pattern)
+        tests = ("state__in", HOLDING_STATES), ("resources__contains", as_stored(flavor))
+        return models.Q(*tests, resources__regex=pattern)
 
     @staticmethod
     def occupying() -> models.Q:
@@ -129,16 +129,16 @@ class Workload(WorkloadFacts):
         return self.occupies_queue and not self.deleted_at
 
     @property
-    def held(self) -> tuple[Holding, ...]:
-        return self.claim.held if self.state in HOLDING_STATES else ()
+    def held(self) -> tuple[Allocation, ...]:
+        return self.resources.held if self.state in HOLDING_STATES else ()
 
     @property
-    def known_held(self) -> tuple[Holding, ...] | None:
-        return self.held if self.claim.knows_held or self.state not in HOLDING_STATES else None
+    def known_held(self) -> tuple[Allocation, ...] | None:
+        return self.held if self.resources.knows_held or self.state not in HOLDING_STATES else None
 
     @property
     def requests(self) -> dict[str, Decimal] | None:
-        return self.claim.requests if self.claim.knows_requests else None
+        return self.resources.requests if self.resources.knows_requests else None
 
     @property
     def job_title(self) -> str:
@@ -185,14 +185,20 @@ class Workload(WorkloadFacts):
         return bool(self.verdict and self.verdict.is_blocked)
 
     @property
-    def route(self) -> Route:
-        return Route(self.cluster_queue, self.namespace, self.local_queue)
+    def route(self) -> QueuePath:
+        return QueuePath(self.cluster_queue, self.namespace, self.local_queue)
 
     @property
     def group(self) -> WorkloadGroup:
         place = self.namespace, self.local_queue, self.cluster_queue
         return WorkloadGroup(
-            *place, self.state, self.claim, 1, self.standing, self.shape, self.line_key
+            *place,
+            self.state,
+            self.resources,
+            1,
+            self.scheduling_status,
+            self.scheduling_hash,
+            self.sort_key,
         )
 
     @property
@@ -202,8 +208,12 @@ class Workload(WorkloadFacts):
         )
 
     @property
-    def steps(self) -> tuple[Step, ...]:
-        deleted = [Step(Event.DELETED, self.deleted_at, is_exact=False)] if self.deleted_at else []
+    def steps(self) -> tuple[TimelineEntry, ...]:
+        deleted = (
+            [TimelineEntry(TimelineEvent.DELETED, self.deleted_at, is_exact=False)]
+            if self.deleted_at
+            else []
+        )
         return (*self.timeline, *deleted)
 
     @property

@@ -150,7 +150,7 @@ class Access:
     @cached_property
     def visible_clusters(self) -> list[Cluster]:
         """Each with the `mark` of its edition."""
-        return list(self.clusters().annotate(mark=F("edition__mark")).order_by("name"))
+        return list(self.clusters().annotate(mark=F("dataversion__mark")).order_by("name"))
 
     @property
     def cluster_names(self) -> list[str]:
@@ -348,8 +348,8 @@ class Access:
         """The flavors of the cluster queues above a member's work."""
         names: defaultdict[tuple[int, str], set[str | None]] = defaultdict(set)
         queues = Queue.objects.filter(pk__in=self._above_own_work, level=Level.CLUSTER_QUEUE)
-        for cluster, scheduler, figures in queues.values_list("cluster", "scheduler", "figures"):
-            names[cluster, scheduler] |= {each.flavor for each in figures.usage}
+        for cluster, scheduler, stats in queues.values_list("cluster", "scheduler", "stats"):
+            names[cluster, scheduler] |= {each.flavor for each in stats.usage}
         return _any_of(
             Q(cluster=cluster, scheduler=scheduler, name__in=own)
             for (cluster, scheduler), own in names.items()

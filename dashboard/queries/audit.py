@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_r
 
 from dashboard.domain.intents import Transfer
 from dashboard.domain.units import say_time
-from dashboard.models import AuditEntry, Outcome, Queue, Step, Workload, past
+from dashboard.models import ActionOutcome, AuditEntry, Queue, Step, Workload, past
 from dashboard.models.audit import OPEN, UNDER_WAY
 from dashboard.queries.access import Access
 
@@ -64,7 +64,7 @@ def _is_seen(access: Access, queue: Queue | None, at: datetime) -> bool:
 
 def visible_evictions(access: Access, entry: AuditEntry) -> Evictions:
     """Return the workloads that a drain evicted, if it was carried out."""
-    names = entry.evicted if entry.outcome == Outcome.SUCCEEDED else []
+    names = entry.evicted if entry.outcome == ActionOutcome.SUCCEEDED else []
     own = [name for name in names if access.sees(entry.cluster, name.partition("/")[0], entry.when)]
     return Evictions(own, len(names) - len(own))
 
@@ -96,7 +96,11 @@ def undoable(entry: AuditEntry) -> list[Step]:
         if (step.intent or step.undo) and not step.is_detour
     ]
     for step in made:
-        is_taken = step.outcome in (Outcome.SUCCEEDED, Outcome.UNCHANGED, Outcome.UNKNOWN)
+        is_taken = step.outcome in (
+            ActionOutcome.SUCCEEDED,
+            ActionOutcome.UNCHANGED,
+            ActionOutcome.UNKNOWN,
+        )
         if isinstance(step.intent, Transfer) and step.is_vital and is_taken and not step.stands:
             return []
     return [step for step in made if step.stands and step.target and not step.target.deleted_at]
@@ -120,6 +124,6 @@ def coming_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
     if past.shown():
         return []
     uids = [queue.record.uid for queue in queues]  # It skips a queue that was made again.
-    steps = Step.objects.filter(queue__in=queues, uid__in=uids, outcome=Outcome.SCHEDULED)
-    windows = AuditEntry.objects.filter(outcome=Outcome.SCHEDULED, concerns=None)
+    steps = Step.objects.filter(queue__in=queues, uid__in=uids, outcome=ActionOutcome.SCHEDULED)
+    windows = AuditEntry.objects.filter(outcome=ActionOutcome.SCHEDULED, concerns=None)
     return list(windows.filter(pk__in=steps.values("entry")).order_by("starts_at")[:_MOST_ENTRIES])

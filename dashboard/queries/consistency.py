@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from django.db import connections, transaction
 
 from dashboard.models import Installation, past
-from dashboard.models.editions import CHANGING, Edition
+from dashboard.models.editions import CHANGING, DataVersion
 
 T = TypeVar("T")
 _Results = dict[tuple[Callable[..., Any], str], Any]  # By function and scheduler.
@@ -26,8 +26,8 @@ class _Reading:
 
 
 _READING: ContextVar[_Reading | None] = ContextVar("reading", default=None)
-_editions: dict[int, tuple[str, _Results]] = {}  # By cluster, the least recently used first.
-_editions_lock = Lock()
+_data_versions: dict[int, tuple[str, _Results]] = {}  # By cluster, the least recently used first.
+_data_versions_lock = Lock()
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def one_moment() -> Iterator[None]:
         yield
 
 
-def per_edition(read: Callable[[Installation], T]) -> Callable[[Installation], T]:
+def per_data_version(read: Callable[[Installation], T]) -> Callable[[Installation], T]:
     """Inside `one_moment`, all requests that see the same edition of a cluster get one result.
 
     So it must be the same for every user, and callers must not change it. It may rest only on
@@ -75,17 +75,17 @@ def _results_of(cluster: int) -> _Results:
     then = past.shown()
     key = cluster, then and then.at
     if key not in reading.results:
-        reading.results[key] = _of_edition(cluster) if reading.is_snapshot and not then else {}
+        reading.results[key] = _of_data_version(cluster) if reading.is_snapshot and not then else {}
     return reading.results[key]
 
 
-def _of_edition(cluster: int) -> _Results:
-    marks = Edition.objects.filter(pk=cluster).values_list("mark", flat=True)
+def _of_data_version(cluster: int) -> _Results:
+    marks = DataVersion.objects.filter(pk=cluster).values_list("mark", flat=True)
     if (mark := next(iter(marks), CHANGING)) == CHANGING:
         return {}
-    with _editions_lock:
-        known = _editions.pop(cluster, None)
-        _editions[cluster] = edition = known if known and known[0] == mark else (mark, {})
-        if len(_editions) > _MOST_CLUSTERS:
-            del _editions[next(iter(_editions))]
-    return edition[1]
+    with _data_versions_lock:
+        known = _data_versions.pop(cluster, None)
+        _data_versions[cluster] = data_version = known if known and known[0] == mark else (mark, {})
+        if len(_data_versions) > _MOST_CLUSTERS:
+            del _data_versions[next(iter(_data_versions))]
+    return data_version[1]

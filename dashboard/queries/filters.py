@@ -11,13 +11,21 @@ from django.db.models import F, OrderBy, Q, QuerySet, Value
 from django.db.models.lookups import IContains
 
 from dashboard.domain.findings import Severity
-from dashboard.domain.history.queue_settings import Topic
+from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.lines import NO_CAUSES
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
-from dashboard.models import AuditEntry, Cluster, Finding, Installation, Line, Outcome, Workload
+from dashboard.models import (
+    ActionOutcome,
+    AuditEntry,
+    Cluster,
+    Finding,
+    Installation,
+    PendingQueue,
+    Workload,
+)
 from dashboard.models.fields import Bytewise
-from dashboard.models.findings import Status
+from dashboard.models.findings import FindingStatus
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
 from dashboard.queries.times import RangeParameters
@@ -184,12 +192,14 @@ class WorkloadFilters(_ObjectFilters):
 
     def has_cause(self, workloads: Rows, _: str, cause: str) -> Rows:
         return workloads.filter(
-            lines.judged(lambda verdict: verdict.cause == cause, Line.objects.all())
+            lines.judged(lambda verdict: verdict.cause == cause, PendingQueue.objects.all())
         )
 
     def is_blocked(self, workloads: Rows, _: str, value: bool) -> Rows:
         return _either(
-            workloads, lines.judged(lambda verdict: verdict.is_blocked, Line.objects.all()), value
+            workloads,
+            lines.judged(lambda verdict: verdict.is_blocked, PendingQueue.objects.all()),
+            value,
         )
 
     def is_at(self, workloads: Rows, _: str, position: int) -> Rows:
@@ -233,7 +243,7 @@ class FindingFilters(_ObjectFilters):
     namespace = filters.CharFilter()
     field = filters.CharFilter()
     message = filters.CharFilter(method="says")
-    status = _one_of(Status, method="has_status", help_text="Default: open.")
+    status = _one_of(FindingStatus, method="has_status", help_text="Default: open.")
     search = Search("name", "namespace", "kind", "rule", "field", "message", also=_in_title)
     ordering = Ordering(
         *("rule", "scheduler", "kind", "namespace", "name", "field", "message"),
@@ -245,7 +255,7 @@ class FindingFilters(_ObjectFilters):
     def filter_queryset(self, findings: Rows) -> Rows:
         is_asked = self.form.cleaned_data.get("status")
         rows: Rows = super().filter_queryset(findings)
-        return rows if is_asked else rows.filter(Finding.has_status(Status.OPEN))
+        return rows if is_asked else rows.filter(Finding.has_status(FindingStatus.OPEN))
 
     def has_status(self, findings: Rows, _: str, statuses: list[str]) -> Rows:
         return findings.filter(reduce(or_, map(Finding.has_status, statuses)))
@@ -260,7 +270,7 @@ class ChangeFilters(_ObjectFilters):
     kind = filters.CharFilter()
     level = _one_of(Level, field_name="queue__level")
     namespace = filters.CharFilter()
-    topic = _one_of(Topic)
+    topic = _one_of(SettingTopic)
     field = filters.CharFilter()
     before = filters.CharFilter()
     after = filters.CharFilter()
@@ -287,7 +297,7 @@ class AuditFilters(filters.FilterSet):
     why = filters.CharFilter()
     before = filters.CharFilter()
     after = filters.CharFilter()
-    outcome = _one_of(Outcome)
+    outcome = _one_of(ActionOutcome)
     upcoming = filters.BooleanFilter(
         method="keep_upcoming", help_text="It has steps left, or an undo to come."
     )

@@ -10,9 +10,9 @@ from django.urls import reverse
 from dashboard.domain.findings import ObjectName, Severity
 from dashboard.models import Finding, Installation, Queue, Workload
 from dashboard.models.clusters import ClusterObject
-from dashboard.models.findings import Status
+from dashboard.models.findings import FindingStatus
 from dashboard.queries.access import Access
-from dashboard.queries.consistency import per_edition
+from dashboard.queries.consistency import per_data_version
 from dashboard.schedulers.readers import RULES
 
 _MOST_ON_A_PAGE = 10
@@ -62,7 +62,7 @@ def complete(access: Access, findings: Sequence[Finding]) -> None:
     near = Q(cluster__in={each.cluster_id for each in findings})
     names = {each.name for each in findings}
     rows: list[Any] = [
-        access.queues().filter(near, name__in=names).defer("record", "figures"),
+        access.queues().filter(near, name__in=names).defer("record", "stats"),
         access.flavors().filter(near, name__in=names),
     ]
     targets = {_identity(row): row for own in rows for row in own}
@@ -97,7 +97,7 @@ def findings_of(access: Access, target: ClusterObject, above: Sequence[Queue] = 
         each.target = owners.get(_identity(each))
     _keep_private(access, found)
     own = [each for each in found if _identity(each) == _identity(target)]
-    told = [each for each in own if each.status == Status.OPEN]
+    told = [each for each in own if each.status == FindingStatus.OPEN]
     return OfObject(
         told[:_MOST_ON_A_PAGE],
         _mark((each.severity, 1) for each in told),
@@ -111,7 +111,7 @@ def marks(access: Access, targets: Sequence[ClusterObject]) -> dict[ClusterObjec
     if not any(map(_may_have_findings, targets)):
         return dict.fromkeys(targets)
     rows = access.findings().filter(
-        Finding.has_status(Status.OPEN),
+        Finding.has_status(FindingStatus.OPEN),
         cluster__in={each.cluster_id for each in targets},
         name__in={each.name for each in targets},
     )
@@ -127,7 +127,7 @@ def open_in(access: Access, installation: Installation) -> Mark | None:
     """Those that need attention."""
     if not _with_findings(installation):
         return None
-    rows = access.findings().filter(Finding.has_status(Status.OPEN), **installation.columns)
+    rows = access.findings().filter(Finding.has_status(FindingStatus.OPEN), **installation.columns)
     sizes = rows.exclude(severity=Severity.INFO).values_list("severity").annotate(size=Count("*"))
     return _mark(sizes)
 
@@ -144,7 +144,7 @@ def is_stopped_unseen(access: Access, installation: Installation) -> bool:
     if access.sees_all(installation.cluster):
         return False
     rules = [each.name for each in installation.adapter.rulebook.rules if each.stops_all]
-    errors = Q(Finding.has_status(Status.OPEN), severity=Severity.ERROR, rule__in=rules)
+    errors = Q(Finding.has_status(FindingStatus.OPEN), severity=Severity.ERROR, rule__in=rules)
     every = Finding.objects.filter(errors, **installation.columns).exclude(first_seen_at=None)
     return every.exists() and not access.findings().filter(pk__in=every).exists()
 
@@ -155,7 +155,7 @@ def _may_have_findings(target: ClusterObject) -> bool:
     return (about.namespace, about.name) in _with_findings(target.installation)
 
 
-@per_edition
+@per_data_version
 def _with_findings(installation: Installation) -> frozenset[tuple[str, str]]:
     rows = Finding.objects.filter(**installation.columns, resolved_at=None)
     return frozenset(rows.values_list("namespace", "name"))

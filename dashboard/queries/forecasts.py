@@ -6,11 +6,11 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from dashboard.domain.figures import QuotaRow
-from dashboard.domain.forecasts import Alteration, Contender
+from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.workloads import ENDED_STATES
 from dashboard.models import Cluster, Installation, Queue, Workload
-from dashboard.models.inventory import read_contenders, read_inventory
+from dashboard.models.inventory import read_cluster_state, read_workload_infos
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.inventory import whole_trees
@@ -19,7 +19,7 @@ _MOST_QUEUES = 40
 _SHOWN = ("allocated", "nominal", "borrowing_limit", "lending_limit", "capability", "guarantee")
 
 
-class Affected(NamedTuple):
+class AffectedWorkload(NamedTuple):
     uid: str
     namespace: str
     name: str
@@ -33,9 +33,9 @@ class Affected(NamedTuple):
         return None if self.ran_for is None else int(self.ran_for.total_seconds())
 
 
-class Crowd(NamedTuple):
-    named: Sequence[Affected] = ()
-    hidden: Sequence[Affected] = ()  # The user may learn only how many these are.
+class AffectedWorkloads(NamedTuple):
+    named: Sequence[AffectedWorkload] = ()
+    hidden: Sequence[AffectedWorkload] = ()  # The user may learn only how many these are.
 
     @property
     def others(self) -> int:
@@ -51,22 +51,22 @@ class Crowd(NamedTuple):
         return sum((each.ran_for for each in self.named if each.ran_for), timedelta())
 
 
-class Shift(NamedTuple):
+class QuotaChange(NamedTuple):
     queue: Queue
     before: QuotaRow
     after: QuotaRow
 
 
 @dataclass(frozen=True)
-class Outlook:
-    starts: Crowd
-    evicts: Crowd
-    releases: Crowd
-    stranded: Crowd
-    unwoken: Crowd
-    shifts: Sequence[Shift]  # The altered queues' first.
+class VisibleForecast:
+    starts: AffectedWorkloads
+    evicts: AffectedWorkloads
+    releases: AffectedWorkloads
+    stranded: AffectedWorkloads
+    unwoken: AffectedWorkloads
+    shifts: Sequence[QuotaChange]  # The altered queues' first.
     rows: Mapping[QueueKey, Sequence[QuotaRow]]  # Of each altered queue, afterwards.
-    doubts: Sequence[str]
+    caveats: Sequence[str]
     is_cut_short: bool
 
 
@@ -75,15 +75,15 @@ def foresee(
     installation: Installation,
     around: Collection[QueueKey],
     newer: Collection[QueueRecord],
-    alteration: Alteration,
-) -> Outlook:
+    proposed_change: ProposedChange,
+) -> VisibleForecast:
     """`around` are cohorts and cluster queues. `newer` have been read since the last poll."""
     adapter = installation.adapter
     with one_moment():
         queues, work = whole_trees(installation, around)
         rows = {row.key: row for row in queues}
-        inventory = read_inventory(installation, rows.values(), work)
-        contenders = read_contenders(installation, inventory.workloads, work)
+        cluster_state = read_cluster_state(installation, rows.values(), work)
+        workload_infos = read_workload_infos(installation, cluster_state.workloads, work)
         unfinished = Workload.objects.filter(work, **installation.columns).exclude(
             state__in=ENDED_STATES
         )
@@ -94,35 +94,41 @@ def foresee(
             .values_list("pk", flat=True)
         )
     known = {each.key: each for each in newer if each.key in rows}
-    inventory = replace(inventory, queues={**inventory.queues, **known})
-    altered = {key: each for key, each in alteration.queues.items() if key in rows}
-    forecast = adapter.simulate(inventory, contenders, replace(alteration, queues=altered))
+    cluster_state = replace(cluster_state, queues={**cluster_state.queues, **known})
+    altered = {key: each for key, each in proposed_change.queues.items() if key in rows}
+    forecast = adapter.simulate(
+        cluster_state, workload_infos, replace(proposed_change, queues=altered)
+    )
     shared = [key for key, row in rows.items() if row.pk in visible]
     shared.sort(key=lambda key: (key not in around, key.level, key.name))
     is_current = all(each == rows[key].record for key, each in known.items())
-    figures = (
-        {key: row.figures for key, row in rows.items()} if is_current else adapter.assess(inventory)
+    stats = (
+        {key: row.stats for key, row in rows.items()}
+        if is_current
+        else adapter.assess(cluster_state)
     )
     before, after = (
-        adapter.quota_rows(each, shared, installation.setup) for each in (figures, forecast.figures)
+        adapter.quota_rows(each, shared, installation.setup) for each in (stats, forecast.stats)
     )
-    shifts: list[Shift] = []
+    shifts: list[QuotaChange] = []
     for key in shared:
         rows[key].cluster = installation.cluster
-        old = {row.slot: row for row in before[key]}
+        old = {row.flavor_resource: row for row in before[key]}
         shifts += (
-            Shift(rows[key], old[row.slot], row)
+            QuotaChange(rows[key], old[row.flavor_resource], row)
             for row in after[key]
-            if row.slot in old
-            and any(getattr(row, name) != getattr(old[row.slot], name) for name in _SHOWN)
+            if row.flavor_resource in old
+            and any(
+                getattr(row, name) != getattr(old[row.flavor_resource], name) for name in _SHOWN
+            )
         )
     shown = list(dict.fromkeys(each.queue for each in shifts))[:_MOST_QUEUES]
     lists = forecast.starts, forecast.evicts, forecast.releases, forecast.stranded, forecast.unwoken
-    by_uid = {each.uid: each for each in contenders}
+    by_uid = {each.uid: each for each in workload_infos}
     starts, evicts, releases, stranded, unwoken = (
         _crowd(access, installation.cluster, [by_uid[uid] for uid in uids], names) for uids in lists
     )
-    return Outlook(
+    return VisibleForecast(
         starts,
         evicts,
         releases,
@@ -130,16 +136,16 @@ def foresee(
         unwoken,
         shifts=[each for each in shifts if each.queue in shown],
         rows={key: after[key] for key in shared if key in around},
-        doubts=forecast.doubts,
+        caveats=forecast.caveats,
         is_cut_short=forecast.is_cut_short,
     )
 
 
 def _crowd(
-    access: Access, cluster: Cluster, members: Sequence[Contender], names: Mapping[str, str]
-) -> Crowd:
+    access: Access, cluster: Cluster, members: Sequence[WorkloadInfo], names: Mapping[str, str]
+) -> AffectedWorkloads:
     affected = [
-        Affected(
+        AffectedWorkload(
             each.uid,
             each.group.namespace,
             names[each.uid],
@@ -149,7 +155,7 @@ def _crowd(
         )
         for each in members
     ]
-    return Crowd(
+    return AffectedWorkloads(
         [workload for workload in affected if access.sees(cluster, workload.namespace)],
         [workload for workload in affected if not access.sees(cluster, workload.namespace)],
     )

@@ -9,13 +9,13 @@ from django.utils import timezone
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.models import Installation, Queue, Workload
 from dashboard.models.inventory import read_shared, with_queues
-from dashboard.queries.consistency import per_edition
+from dashboard.queries.consistency import per_data_version
 from dashboard.queries.outline import (
     hierarchy_above,
     outline_of,
     shared_rows,
 )
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 
 
 def whole_trees(
@@ -53,15 +53,17 @@ def trees_around(installation: Installation, around: Collection[QueueKey]) -> se
     }
 
 
-_shared = per_edition(read_shared)
+_shared = per_data_version(read_shared)
 
 
-def inventory_with(installation: Installation, queues: Iterable[Queue], work: Q) -> Inventory:
+def cluster_state_with(
+    installation: Installation, queues: Iterable[Queue], work: Q
+) -> ClusterState:
     """As `read_inventory` gives it, with less to read."""
     return with_queues(_shared(installation), installation, queues, work)
 
 
-class Situation:
+class QueueContext:
     def __init__(
         self, installation: Installation, names: Collection[str], local: QueueKey | None = None
     ) -> None:
@@ -75,9 +77,9 @@ class Situation:
             wanted |= {key for key, each in outline.items() if each.parent in keys or key == local}
             work = Q(cluster_queue__in=names)
         rows = shared_rows(installation, wanted).values()
-        self.inventory = inventory_with(installation, rows, work)
-        self.examiner = installation.adapter.examine(
-            self.inventory, {row.key: row.figures for row in rows}
+        self.cluster_state = cluster_state_with(installation, rows, work)
+        self.explainer = installation.adapter.explainer(
+            self.cluster_state, {row.key: row.stats for row in rows}
         )
 
     @property

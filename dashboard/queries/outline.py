@@ -4,40 +4,49 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from typing import NamedTuple
 
-from dashboard.domain.figures import Counts
+from dashboard.domain.figures import WorkloadCounts
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.models import Installation, Queue
-from dashboard.queries.consistency import per_edition
+from dashboard.queries.consistency import per_data_version
 
 _MOST_KEPT = 1200
 
 
-class Entry(NamedTuple):
+class OutlineEntry(NamedTuple):
     pk: int
     parent: QueueKey | None
-    counts: Counts
+    counts: WorkloadCounts
     state: str
     lends_all: bool
 
 
-Outline = Mapping[QueueKey, Entry]
+Outline = Mapping[QueueKey, OutlineEntry]
 
 
-@per_edition
+@per_data_version
 def outline_of(installation: Installation) -> Outline:
     rows = Queue.objects.filter(**installation.columns, deleted_at=None).values_list(
-        *("pk", "level", "name", "namespace", "parent", "state", "lends_all", *Counts._fields)
+        *(
+            "pk",
+            "level",
+            "name",
+            "namespace",
+            "parent",
+            "state",
+            "lends_all",
+            *WorkloadCounts._fields,
+        )
     )
     return {
-        (key := QueueKey(level, name, space)): Entry(
-            pk, key.above(parent), Counts(*counts), state, lends_all
+        (key := QueueKey(level, name, space)): OutlineEntry(
+            pk, key.above(parent), WorkloadCounts(*counts), state, lends_all
         )
         for pk, level, name, space, parent, state, lends_all, *counts in sorted(rows)
     }
 
 
-@per_edition
+@per_data_version
 def cohorts_of(installation: Installation) -> tuple[QueueKey, ...]:
     return tuple(key for key in outline_of(installation) if key.level == Level.COHORT)
 
@@ -70,7 +79,7 @@ def own_rows(installation: Installation, keys: Iterable[QueueKey]) -> dict[Queue
     return rows
 
 
-@per_edition
+@per_data_version
 def _kept_rows(_: Installation) -> dict[int, Queue]:
     """It fills as requests need them."""
     return {}

@@ -13,7 +13,7 @@ from dashboard.kube.kinds import is_object_name
 from dashboard.models import Cluster, Installation, Queue, Workload, past
 from dashboard.queries import findings
 from dashboard.queries.access import Access
-from dashboard.queries.consistency import per_edition
+from dashboard.queries.consistency import per_data_version
 from dashboard.queries.filters import FindingFilters, FlavorFilters, QueueFilters, WorkloadFilters
 from dashboard.queries.lookups.names import generated_from
 from dashboard.queries.outline import outline_of
@@ -25,7 +25,7 @@ _QUOTES = str.maketrans("", "", "\"'`“”\u2018\u2019")
 _KUBECTL_KIND = re.compile(r"^(pod|[a-z]+(\.[-a-z0-9]+)+)/", re.IGNORECASE)
 
 
-class Topic(StrEnum):
+class SearchTopic(StrEnum):
     CLUSTERS = "clusters"
     QUEUES = "queues"
     NAMESPACES = "namespaces"
@@ -42,7 +42,7 @@ class Rank(IntEnum):
     PARTIAL = 4
 
 
-class Namespace(NamedTuple):
+class NamespaceMatch(NamedTuple):
     cluster: Cluster
     name: str
 
@@ -70,26 +70,26 @@ def bare_name(pasted: str) -> str:
     return _KUBECTL_KIND.sub("", pasted.translate(_QUOTES).strip())
 
 
-def search(access: Access, words: str, topic: Topic) -> Matches:
+def search(access: Access, words: str, topic: SearchTopic) -> Matches:
     if not _split(words):
         return Matches([])
     asked = {"search": words}
     match topic:
-        case Topic.CLUSTERS:
+        case SearchTopic.CLUSTERS:
             return _among_names(words, access.visible_clusters)
-        case Topic.QUEUES:
+        case SearchTopic.QUEUES:
             queues = QueueFilters(asked, access.queues()).qs
             return _among_rows(words, queues.order_by("namespace", "name", "pk"), access.queues())
-        case Topic.NAMESPACES:
+        case SearchTopic.NAMESPACES:
             return _among_names(words, _namespaces(access))
-        case Topic.WORKLOADS:
+        case SearchTopic.WORKLOADS:
             return _workloads(access, words)
-        case Topic.FLAVORS:
+        case SearchTopic.FLAVORS:
             flavors = FlavorFilters(asked, access.flavors()).qs
             return _among_rows(words, flavors.order_by("name", "pk"), access.flavors())
-        case Topic.FINDINGS if past.shown():  # They are not kept for past moments.
+        case SearchTopic.FINDINGS if past.shown():  # They are not kept for past moments.
             return Matches([])
-        case Topic.FINDINGS:
+        case SearchTopic.FINDINGS:
             pks = FindingFilters(asked, findings.ranked(access)).qs.values_list("pk", flat=True)
             return Matches([(pk, Rank.PARTIAL) for pk in pks], _loader(access.findings()))
 
@@ -107,7 +107,7 @@ def _split(words: str) -> list[str]:
     return words.lower().replace("/", " ").split()
 
 
-def _among_names(words: str, things: Iterable[Cluster | Namespace]) -> Matches:
+def _among_names(words: str, things: Iterable[Cluster | NamespaceMatch]) -> Matches:
     wanted = _split(words)
     return Matches(
         [
@@ -154,16 +154,16 @@ def _workloads(access: Access, words: str) -> Matches:
     return Matches(newest.values_list("pk", by_name + has_ended), load)
 
 
-def _namespaces(access: Access) -> list[Namespace]:
+def _namespaces(access: Access) -> list[NamespaceMatch]:
     return [
-        Namespace(cluster, name)
+        NamespaceMatch(cluster, name)
         for cluster in access.visible_clusters
         for name in sorted(set().union(*map(_namespaces_in_use, cluster.installations)))
         if name and access.sees(cluster, name)
     ]
 
 
-@per_edition
+@per_data_version
 def _namespaces_in_use(installation: Installation) -> frozenset[str]:
     with_work = Workload.objects.filter(**installation.columns).values_list("namespace", flat=True)
     return frozenset([*with_work.distinct(), *(key.namespace for key in outline_of(installation))])

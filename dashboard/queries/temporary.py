@@ -9,7 +9,7 @@ from typing import NamedTuple
 from django.db.models import Exists, OuterRef
 
 from dashboard.domain.edits import Operation
-from dashboard.domain.intents import CLOSED, NO_STEP, Setting, SettingKey
+from dashboard.domain.intents import CLOSED, NO_STEP, IntendedSetting, SettingKey
 from dashboard.models import AuditEntry, Queue, QueueIntents, Step, past
 from dashboard.models.audit import OPEN
 from dashboard.queries.access import Access
@@ -126,7 +126,9 @@ def resumption(queues: Sequence[Queue], holds: Sequence[ActiveHold]) -> Resumpti
     return Resumption(max(hold.until for hold in pauses if hold.until))
 
 
-def _holds(queue: Queue, setting: Setting, steps: Mapping[int, Step]) -> Iterator[ActiveHold]:
+def _holds(
+    queue: Queue, setting: IntendedSetting, steps: Mapping[int, Step]
+) -> Iterator[ActiveHold]:
     for layer in setting.holds:
         state, stops_admission = _DONE[layer.value], setting.key != CLOSED
         if (step := steps.get(layer.step)) is None:
@@ -139,7 +141,7 @@ def _holds(queue: Queue, setting: Setting, steps: Mapping[int, Step]) -> Iterato
 
 
 def _loans(
-    access: Access, queue: Queue, setting: Setting, steps: Mapping[int, Step]
+    access: Access, queue: Queue, setting: IntendedSetting, steps: Mapping[int, Step]
 ) -> Iterator[Loan]:
     for pk, amount in setting.loans.items():
         entry = steps[pk].entry
@@ -151,7 +153,7 @@ def _loans(
 
 
 def _timed_values(
-    queue: Queue, setting: Setting, steps: Mapping[int, Step]
+    queue: Queue, setting: IntendedSetting, steps: Mapping[int, Step]
 ) -> Iterator[TimedValue]:
     for layer in setting.timed_layers:
         step = steps[layer.step]

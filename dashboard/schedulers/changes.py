@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from dashboard.domain.edits import Edit
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.kube.kinds import Kind, Right
 
 Json = dict[str, Any]
@@ -14,7 +14,7 @@ Json = dict[str, Any]
 FIELD_MANAGER = "queuedeck"
 
 
-class Place(NamedTuple):
+class ObjectRef(NamedTuple):
     kind: Kind
     namespace: str = ""
     name: str = ""
@@ -28,9 +28,9 @@ class Form(StrEnum):
 
 
 @dataclass(frozen=True)
-class Request:
+class WriteRequest:
     form: Form
-    place: Place
+    place: ObjectRef
     body: Json | list[Json]
     field_manager: str = FIELD_MANAGER
     if_not_found: str = ""  # What to do about a 404.
@@ -43,7 +43,7 @@ class Request:
         return Right("patch", *self.place, "status" if self.form == Form.APPLY_STATUS else "")
 
 
-class Offer(NamedTuple):
+class Availability(NamedTuple):
     is_due: bool = False  # It is the one to offer as things stand.
     why_not: str = ""  # The subject does not have it at all.
 
@@ -71,14 +71,14 @@ class Detour(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class PlannedChange:
     setting: str
     before: str
     after: str
     is_in_force: bool  # The subject is already as the edit would leave it.
     result: str  # What it then is, such as "paused".
-    request: Request
-    alteration: Alteration = field(default_factory=Alteration)
+    request: WriteRequest
+    proposed_change: ProposedChange = field(default_factory=ProposedChange)
     undo: Edit | None = None  # Of a workload's. A queue's undo follows from its intents.
     compared: str = ""  # Stands for `before` where that can change with no edit.
     effects: tuple[str, ...] = ()
@@ -89,7 +89,7 @@ class Change:
     expected_denial: str = ""
     is_delayed: bool = False  # A controller carries it out.
     shows_nothing: bool = False  # No read can tell whether it was carried out.
-    trial: Request | None = None  # It is only dry-run, and must pass.
+    trial: WriteRequest | None = None  # It is only dry-run, and must pass.
     detour: Detour | None = None
     prerequisite: Prerequisite | None = None
     manifest: Json | None = None  # The fields as they would be kept in git, if they can be.

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from dashboard.domain.findings import FieldPath, Finding, ObjectName, Severity
+from dashboard.domain.findings import FieldPath, FindingRecord, ObjectName, Severity
 from dashboard.domain.quantity import is_in_bytes, parse_quantity
 from dashboard.domain.units import say_number
-from dashboard.schedulers.rules import Rule, Scene
+from dashboard.schedulers.rules import Rule, RuleContext
 from dashboard.schedulers.wire import TYPE_WORDS
 
 _LEAST_BYTES = 2**20
@@ -57,7 +57,7 @@ COMMON_RULES = (IMPLAUSIBLE_UNIT, UNREADABLE, UNRENDERED, DEFINED_TWICE)
 
 
 @lru_cache(maxsize=1024)
-def unit_doubt(resource: str, text: str) -> Severity | None:
+def suspect_unit(resource: str, text: str) -> Severity | None:
     amount = parse_quantity(text)
     if is_in_bytes(resource):
         # Kubernetes itself writes 1.1Gi as 1181116006400m.
@@ -74,13 +74,13 @@ def unit_doubt(resource: str, text: str) -> Severity | None:
 
 
 def implausible_units(
-    scene: Scene, about: ObjectName, amounts: Iterable[tuple[FieldPath, str, str, str]]
-) -> Iterator[Finding]:
+    scene: RuleContext, about: ObjectName, amounts: Iterable[tuple[FieldPath, str, str, str]]
+) -> Iterator[FindingRecord]:
     """Each amount comes with its topic, its resource, and its text."""
     for path, topic, resource, text in amounts:
         # A cluster writes 1000000, which people take for no limit, as 1M.
         is_meant = scene.is_live and text[-1] == "M" and _ROUND.fullmatch(text)
-        if not is_meant and (severity := unit_doubt(resource, text)):
+        if not is_meant and (severity := suspect_unit(resource, text)):
             amount = parse_quantity(text)
             number = text.rstrip("numkKMGTPEi")
             if is_in_bytes(resource):
@@ -89,12 +89,12 @@ def implausible_units(
             else:
                 harm = f"{say_number(resource, amount)} of them, so it limits nothing"
                 fix = f"Write a plain count, such as `{number}`."
-            yield Finding(
+            yield FindingRecord(
                 about, path, f"`{text}` of {resource} is {harm}.", fix, "", topic, severity
             )
 
 
-def unreadable(about: ObjectName, why: str, *, is_live: bool) -> Finding:
+def unreadable(about: ObjectName, why: str, *, is_live: bool) -> FindingRecord:
     path: FieldPath = ()
     if found := _PLACE.fullmatch(why):
         why, path = found[1], tuple(key or int(index) for key, index in _STEP.findall(found[2]))
@@ -104,4 +104,4 @@ def unreadable(about: ObjectName, why: str, *, is_live: bool) -> Finding:
     harm = "figures leave it out or use its last readable state" if is_live else "is not checked"
     message = f"It cannot be read, {'so' if is_live else 'and'} {harm}: {why.rstrip('.')}."
     severity = Severity.WARNING if is_live else Severity.ERROR
-    return UNREADABLE.claim(Finding(about, path, message, severity=severity))
+    return UNREADABLE.claim(FindingRecord(about, path, message, severity=severity))

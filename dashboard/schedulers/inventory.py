@@ -13,11 +13,11 @@ from dashboard.domain.workloads import COUNTED_STATES, WorkloadGroup
 from dashboard.kube.kinds import Kind
 
 if TYPE_CHECKING:  # `lint` starts sooner without it.
-    from dashboard.domain.figures import Figures
+    from dashboard.domain.figures import QueueStats
 
 
 @dataclass(frozen=True)
-class Inventory:
+class ClusterState:
     """Whole trees of queues, and the unfinished work in them."""
 
     queues: Mapping[QueueKey, QueueRecord]
@@ -30,7 +30,7 @@ class Inventory:
     unreadable: frozenset[tuple[str, str, str]] = frozenset()  # Kind, namespace and name.
     # Cluster queues of those trees that are left out, with their work, as neither has changed.
     # Never with `shares_nodes`.
-    settled: Mapping[QueueKey, Figures] = field(default_factory=dict)
+    settled: Mapping[QueueKey, QueueStats] = field(default_factory=dict)
 
     @property
     def counted(self) -> list[WorkloadGroup]:

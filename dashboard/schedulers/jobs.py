@@ -5,7 +5,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dashboard.kube.kinds import BATCH_JOB, POD, Kind
-from dashboard.schedulers.lookups import JobKind, LiveObject, PodSearch, Stored, Subject, by_label
+from dashboard.schedulers.lookups import (
+    JobKind,
+    LiveObject,
+    PodSearch,
+    WorkloadNames,
+    WorkloadObjectRef,
+    by_label,
+)
 
 RANDOM = "[bcdfghjklmnpqrstvwxz2456789]{5}"  # What Kubernetes puts after a `generateName`.
 _KUBEFLOW_NAME = "training.kubeflow.org/job-name"
@@ -66,9 +73,9 @@ def kind_among(kinds: Iterable[JobKind], group: str, name: str) -> JobKind | Non
     )
 
 
-def job_subject(kinds: Iterable[JobKind], workload: Stored) -> list[Subject]:
+def job_subject(kinds: Iterable[JobKind], workload: WorkloadNames) -> list[WorkloadObjectRef]:
     known = kind_among(kinds, workload.job_group, workload.job_kind)
-    return [Subject(known.kind, workload.job_name)] if known else []
+    return [WorkloadObjectRef(known.kind, workload.job_name)] if known else []
 
 
 def searches_by_job(job: JobKind | None, name: str) -> list[PodSearch]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from dashboard.kube.kinds import Kind
 from dashboard.kube.selecting import Selection
-from dashboard.schedulers.wire import OwnedMetadata, Owner
+from dashboard.schedulers.wire import OwnedMetadata, OwnerReference
 
 _MOST_LABEL = 63
 
@@ -15,7 +15,7 @@ class MarkedMetadata(OwnedMetadata, frozen=True):
     annotations: dict[str, str] = {}
 
     @property
-    def controller(self) -> Owner | None:
+    def controller(self) -> OwnerReference | None:
         return next((owner for owner in self.owner_references if owner.controller), None)
 
     def mark(self, key: str) -> str:
@@ -36,7 +36,7 @@ class LiveObject(NamedTuple):
         return node
 
 
-class Stored(NamedTuple):
+class WorkloadNames(NamedTuple):
     """What the database has of a workload's names."""
 
     uid: str
@@ -47,7 +47,7 @@ class Stored(NamedTuple):
     member_of: str
 
 
-class Subject(NamedTuple):
+class WorkloadObjectRef(NamedTuple):
     """An object that is part of a workload."""
 
     kind: Kind
@@ -61,7 +61,7 @@ class PodSearch(NamedTuple):
     keeps: Callable[[MarkedMetadata], bool] = lambda _: True
 
 
-class Reason(NamedTuple):
+class NoWorkloadReason(NamedTuple):
     """Why a job has no workload."""
 
     label: str
@@ -85,10 +85,10 @@ class Lookups(Protocol):
     asked_kinds: Mapping[Kind, str]  # What `questions` reads and no poll does, and what for.
     own_annotations: tuple[str, ...]  # The prefixes of those that hold no secret.
 
-    def subjects(self, workload: Stored) -> list[Subject]:
+    def subjects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
         """The first is the object whose UID the workload has."""
 
-    def pod_searches(self, workload: Stored) -> list[PodSearch]:
+    def pod_searches(self, workload: WorkloadNames) -> list[PodSearch]:
         """Together they find its pods."""
 
     def tidy(self, message: str) -> str:
@@ -106,7 +106,9 @@ class Lookups(Protocol):
     def questions(self, job: LiveObject) -> list[Selection]:
         """What `why_none` needs to have read."""
 
-    def why_none(self, job: LiveObject, answers: Answers, queues: Sequence[str]) -> list[Reason]:
+    def why_none(
+        self, job: LiveObject, answers: Answers, queues: Sequence[str]
+    ) -> list[NoWorkloadReason]:
         """At least one. `queues` are the local queues of its namespace."""
 
 

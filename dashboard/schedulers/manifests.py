@@ -19,7 +19,7 @@ _MOST_POD_SETS = 64
 _KUBEFLOW = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob")
 
 
-class Marks(Wire, frozen=True):
+class ManifestMetadata(Wire, frozen=True):
     namespace: Name | None = None
     labels: dict[str, Name] | None = None
     annotations: dict[str, Any] | None = None
@@ -56,7 +56,7 @@ class _NamedPodSpec(PodSpec, frozen=True):
 
 class Template(Wire, frozen=True):
     spec: _NamedPodSpec
-    metadata: Marks | None = None
+    metadata: ManifestMetadata | None = None
 
 
 class _Replicas(Wire, frozen=True):
@@ -112,17 +112,17 @@ class _Object(Wire, frozen=True):
     api_version: Name
     kind: Name
     spec: dict[str, Any] = {}
-    metadata: Marks | None = None
+    metadata: ManifestMetadata | None = None
 
 
-class Pods(NamedTuple):
+class PodGroupTemplate(NamedTuple):
     name: str
     size: int
     template: Template
 
     @property
     def annotations(self) -> Mapping[str, Any]:
-        return (self.template.metadata or Marks()).annotations or {}
+        return (self.template.metadata or ManifestMetadata()).annotations or {}
 
     @property
     def pod_set(self) -> PodSet:
@@ -142,11 +142,11 @@ class Pods(NamedTuple):
         return pod_set_of(self.name, self.size, pod_requests(pod), placement=placement_of(pod))
 
 
-class Manifest(NamedTuple):
+class JobManifest(NamedTuple):
     group: str
-    metadata: Marks
+    metadata: ManifestMetadata
     spec: Mapping[str, Any]
-    pods: list[Pods]
+    pods: list[PodGroupTemplate]
 
 
 class Submission(NamedTuple):
@@ -179,7 +179,7 @@ def pod_set_of(name: str, count: int, requests: Mapping[str, Decimal], **more: A
     return PodSet(name, count, totals, **more)
 
 
-def read_manifest(document: object) -> Manifest | None:
+def read_manifest(document: object) -> JobManifest | None:
     """None for an object that is no job. Raises ValueError."""
     if not isinstance(document, dict):
         raise ValueError("This is no Kubernetes object: it needs `apiVersion`, `kind` and `spec`.")
@@ -196,7 +196,7 @@ def read_manifest(document: object) -> Manifest | None:
         raise ValueError(f"It must have from 1 to {_MOST_POD_SETS} pod templates.")
     if not any(each.size for each in pods):
         raise ValueError("It has no pods: every count in it is 0.")
-    return Manifest(group, found.metadata or Marks(), found.spec, pods)
+    return JobManifest(group, found.metadata or ManifestMetadata(), found.spec, pods)
 
 
 def _in_plain_words(fault: str) -> str:
@@ -208,17 +208,21 @@ def _in_plain_words(fault: str) -> str:
     )
 
 
-def _pods(group: str, found: _Object) -> list[Pods] | None:
+def _pods(group: str, found: _Object) -> list[PodGroupTemplate] | None:
     spec = found.spec
     match group, found.kind:
         case "batch", "Job":
             job = msgspec.convert(spec, _JobSpec)
-            return [Pods("main", job.pods, job.template)]
+            return [PodGroupTemplate("main", job.pods, job.template)]
         case "", "Pod":
-            return [Pods("main", 1, Template(msgspec.convert(spec, _NamedPodSpec), found.metadata))]
+            return [
+                PodGroupTemplate(
+                    "main", 1, Template(msgspec.convert(spec, _NamedPodSpec), found.metadata)
+                )
+            ]
         case "jobset.x-k8s.io", "JobSet":
             return [
-                Pods(
+                PodGroupTemplate(
                     each.name, each.replicas * each.template.spec.pods, each.template.spec.template
                 )
                 for each in msgspec.convert(spec, _JobSetSpec).replicated_jobs
@@ -233,19 +237,22 @@ def _pods(group: str, found: _Object) -> list[Pods] | None:
             )
             roles = msgspec.convert(given, dict[str, _Replicas])
             return [
-                Pods(name.lower(), each.replicas, each.template) for name, each in roles.items()
+                PodGroupTemplate(name.lower(), each.replicas, each.template)
+                for name, each in roles.items()
             ]
         case "batch.volcano.sh", "Job":
             tasks = msgspec.convert(spec, _TasksSpec).tasks
-            return [Pods(each.name, each.replicas, each.template) for each in tasks]
+            return [PodGroupTemplate(each.name, each.replicas, each.template) for each in tasks]
     return None
 
 
-def _ray_pods(cluster: _RaySpec) -> list[Pods]:
+def _ray_pods(cluster: _RaySpec) -> list[PodGroupTemplate]:
     return [
-        Pods("head", 1, cluster.head_group_spec.template),
+        PodGroupTemplate("head", 1, cluster.head_group_spec.template),
         *(
-            Pods(each.group_name or "workers", each.replicas * each.num_of_hosts, each.template)
+            PodGroupTemplate(
+                each.group_name or "workers", each.replicas * each.num_of_hosts, each.template
+            )
             for each in cluster.worker_group_specs
         ),
     ]

@@ -8,59 +8,65 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadGroup, WorkloadRecord
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.sources import Option, Options, Source
 
 if TYPE_CHECKING:  # `lint` starts sooner without them.
     from msgspec import Raw
 
     from dashboard.domain.edits import Edit, Subject
-    from dashboard.domain.explanations import Contest, Holder, Obstacle, Prospect, Survey
-    from dashboard.domain.fair_shares import Sharing
-    from dashboard.domain.figures import Figures, QuotaRow
-    from dashboard.domain.forecasts import Alteration, Contender, Forecast
-    from dashboard.domain.history.queue_settings import Setting
+    from dashboard.domain.explanations import (
+        AdmissionResult,
+        AdmittedWorkload,
+        Bottleneck,
+        FitDetails,
+        Obstacle,
+    )
+    from dashboard.domain.fair_shares import CohortSharing
+    from dashboard.domain.figures import QueueStats, QuotaRow
+    from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
+    from dashboard.domain.history.queue_settings import QueueSetting
     from dashboard.domain.intents import SettingKey
-    from dashboard.domain.lines import Ask, Order, ToldPosition
-    from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
+    from dashboard.domain.lines import QueueOrder, ReportedPosition, RequestRange
+    from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
     from dashboard.kube.kinds import Kind, Right
-    from dashboard.schedulers.changes import Change, Offer, Place
+    from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange
     from dashboard.schedulers.lookups import Lookups
-    from dashboard.schedulers.manifests import Manifest, Submission
+    from dashboard.schedulers.manifests import JobManifest, Submission
     from dashboard.schedulers.rules import Rulebook
     from dashboard.schedulers.words import Words
 
 
-class Examiner(Protocol):
+class PendingExplainer(Protocol):
     """Answers for the waiting work of one inventory. `key` is a workload's line key."""
 
-    def order(self, cluster_queue: str) -> Order: ...
+    def order(self, cluster_queue: str) -> QueueOrder: ...
 
     def obstacles(self, group: WorkloadGroup, key: str) -> list[Obstacle]:
         """All of them, and first the one that is its cause. Empty if it does not wait."""
 
-    def asks(self, cluster_queue: str) -> tuple[Ask, ...]:
-        """What `stirred` needs to know of this line."""
+    def asks(self, cluster_queue: str) -> tuple[RequestRange, ...]:
+        """What `invalidated` needs to know of this line."""
 
-    def stirred(
-        self, earlier: Mapping[QueueKey, Figures], asks: Mapping[str, Sequence[Ask]]
+    def invalidated(
+        self, earlier: Mapping[QueueKey, QueueStats], asks: Mapping[str, Sequence[RequestRange]]
     ) -> set[str]:
         """Of these settled lines, those whose causes may differ from the earlier figures'."""
 
-    def survey(self, group: WorkloadGroup) -> Survey: ...
+    def fit_details(self, group: WorkloadGroup) -> FitDetails: ...
 
-    def stake(self, contest: Contest, group: WorkloadGroup) -> Decimal:
+    def stake(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
         """How much of it one of these workloads holds, has held or asks for."""
 
-    def prospect(
-        self, group: WorkloadGroup, priority: int, holders: Sequence[Holder]
-    ) -> Prospect | Obstacle | None:
+    def admission_result(
+        self, group: WorkloadGroup, priority: int, holders: Sequence[AdmittedWorkload]
+    ) -> AdmissionResult | Obstacle | None:
         """For a new workload with no obstacle but room. Else it would wait: for what its
         `obstacles` say, or for this further one."""
 
 
-class Part(NamedTuple):
+class StoredPart(NamedTuple):
     kind: str
     workload: WorkloadRecord
     is_gone: bool
@@ -75,24 +81,24 @@ class Actor(Protocol):
     limit_fields: tuple[str, ...]  # Those to shrink a queue to. None may exceed the one before.
     zero_fields: tuple[str, ...]  # Those that are 0 where they are not set.
 
-    def place(self, subject: Subject) -> Place:
+    def place(self, subject: Subject) -> ObjectRef:
         """The object that shows whether an edit is in force."""
 
-    def offers(self, subject: Subject, setup: Setup) -> dict[str, Offer]:
+    def offers(self, subject: Subject, setup: Setup) -> dict[str, Availability]:
         """Tell for each operation whether it suits the subject now, or why it never does."""
 
-    def check(self, edit: Edit, subject: Subject, around: Inventory) -> Edit:
+    def check(self, edit: Edit, subject: Subject, around: ClusterState) -> Edit:
         """Takes what someone typed, and gives it in full. Raises BadField."""
 
-    def plan(self, edit: Edit, subject: Subject, around: Inventory) -> Change:
+    def plan(self, edit: Edit, subject: Subject, around: ClusterState) -> PlannedChange:
         """Takes an edit that was checked, or that an earlier change has named."""
 
-    def followers(self, queue: QueueRecord, around: Inventory) -> list[QueueKey]:
+    def followers(self, queue: QueueRecord, around: ClusterState) -> list[QueueKey]:
         """Return the queues that Queuedeck must close and open along with this one."""
 
     def quota_of(
-        self, queue: QueueRecord, around: Inventory
-    ) -> dict[Slot, dict[str, Decimal | None]]:
+        self, queue: QueueRecord, around: ClusterState
+    ) -> dict[FlavorResource, dict[str, Decimal | None]]:
         """What can be set, with the value of each of `quota_fields`."""
 
     def value_of(self, queue: QueueRecord, key: SettingKey) -> str | None:
@@ -119,7 +125,7 @@ class PositionsApi(Protocol):
     def paths(self, namespace: str, local_queue: str) -> list[str]:
         """One for each version, newest first."""
 
-    def parse(self, answer: bytes) -> dict[str, ToldPosition]:
+    def parse(self, answer: bytes) -> dict[str, ReportedPosition]:
         """By workload. Raises ValueError."""
 
 
@@ -137,7 +143,7 @@ class Reader(Protocol):
     def set_up(self, options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
         """`found` has those of its `Table.SETUP` kinds that can be read now."""
 
-    def assemble(self, parts: Sequence[Part], setup: Setup) -> WorkloadRecord:
+    def assemble(self, parts: Sequence[StoredPart], setup: Setup) -> WorkloadRecord:
         """The workload that these objects of its `Table.WORKLOAD_PARTS` kinds make up."""
 
     def implied_queue(self, key: QueueKey) -> QueueRecord | None:
@@ -158,7 +164,7 @@ class Scheduler(Reader, Protocol):
     direct_levels: tuple[Level, ...]
     shares_nodes: bool  # Whether a wait depends on the queues of other trees.
 
-    def assess(self, inventory: Inventory) -> dict[QueueKey, Figures]:
+    def assess(self, cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
         """The state, counts and usage of each queue."""
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> Mapping[QueueKey, int | None]:
@@ -166,18 +172,20 @@ class Scheduler(Reader, Protocol):
 
         None stands for a queue that is in use, but whose status has no count."""
 
-    def settings_of(self, queue: QueueRecord) -> dict[Setting, str]:
+    def settings_of(self, queue: QueueRecord) -> dict[QueueSetting, str]:
         """Those whose changes are listed, each as text. Empty where it is not set."""
 
-    def examine(self, inventory: Inventory, figures: Mapping[QueueKey, Figures]) -> Examiner:
+    def explainer(
+        self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]
+    ) -> PendingExplainer:
         """It needs the work of the queues that it is asked about; with `shares_nodes`, of all."""
 
-    def queue_named_by(self, manifest: Manifest) -> str: ...
+    def queue_named_by(self, manifest: JobManifest) -> str: ...
 
-    def read_job(self, manifest: Manifest) -> Submission:
+    def read_job(self, manifest: JobManifest) -> Submission:
         """Raises ValueError."""
 
-    def priority_classes(self, inventory: Inventory) -> dict[str, int]:
+    def priority_classes(self, cluster_state: ClusterState) -> dict[str, int]:
         """With the empty name for a job that has none."""
 
     def foresee(
@@ -186,32 +194,35 @@ class Scheduler(Reader, Protocol):
         """The workload that the job would become, if it were submitted to that queue now."""
 
     def quota_rows(
-        self, figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup
+        self, stats: Mapping[QueueKey, QueueStats], wanted: Iterable[QueueKey], setup: Setup
     ) -> dict[QueueKey, list[QuotaRow]]:
-        """Adds headroom. `figures` has the wanted queues, and every cohort and cluster queue.
+        """Adds headroom. `stats` has the wanted queues, and every cohort and cluster queue.
 
         Unless it `shares_nodes`, those that lend all, above no wanted one, may be left out.
         """
 
-    def totals(self, figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
+    def totals(self, stats: Mapping[QueueKey, QueueStats], setup: Setup) -> list[QuotaRow]:
         """What these whole trees have allocated, with what there is in all as `maximum`.
 
-        `figures` may lack the cluster queues of the cohorts that it has."""
+        `stats` may lack the cluster queues of the cohorts that it has."""
 
     def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
         """Why figures of these rows are unknown, or are not what they seem."""
 
     def sharing(
-        self, inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: QueueKey
-    ) -> Sharing:
+        self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats], cohort: QueueKey
+    ) -> CohortSharing:
         """Takes the cohort's tree, and the first that could start of each line.
 
         Of other trees' cluster queues, one for each value of `shares_fairly` is enough."""
 
-    def flavor_deletion(self, flavor: FlavorRecord, users: Mapping[QueueKey, Figures]) -> str:
+    def flavor_deletion(self, flavor: FlavorRecord, users: Mapping[QueueKey, QueueStats]) -> str:
         """What deleting it would do, given the queues that list or hold it."""
 
     def simulate(
-        self, inventory: Inventory, work: Sequence[Contender], alteration: Alteration
+        self,
+        cluster_state: ClusterState,
+        work: Sequence[WorkloadInfo],
+        proposed_change: ProposedChange,
     ) -> Forecast:
-        """`inventory` has whole trees with their local queues, and `work` all that is in them."""
+        """`cluster_state` has whole trees with their local queues, and `work` all in them."""

@@ -3,7 +3,7 @@
 import msgspec
 
 from dashboard.domain.records import Record, Unreadable, storable
-from dashboard.kube.kinds import Identified, Identity, Kind
+from dashboard.kube.kinds import Identified, Kind, ObjectIdentity
 from dashboard.schedulers.common_rules import COMMON_RULES
 from dashboard.schedulers.kueue.reader import KueueReader
 from dashboard.schedulers.protocol import Reader
@@ -26,5 +26,5 @@ def parse_object(scheduler: Reader, kind: Kind, raw: bytes | msgspec.Raw) -> Rec
         try:
             who = msgspec.json.decode(raw, type=Identified).metadata
         except (msgspec.DecodeError, RecursionError):
-            who = Identity(name="(unreadable name)")
+            who = ObjectIdentity(name="(unreadable name)")
         return Unreadable(who.name, who.namespace, who.uid, storable(str(error), 300))

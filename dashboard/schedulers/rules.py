@@ -6,14 +6,14 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from dashboard.domain.findings import Finding, ObjectName, Severity
+from dashboard.domain.findings import FindingRecord, ObjectName, Severity
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.setup import Setup
 from dashboard.domain.spelling import Speller
 from dashboard.kube.kinds import Kind
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 
 UNSTATED = "?"  # Starts a stand-in for a namespace that files leave to be set later.
 
@@ -27,8 +27,8 @@ class Occupant(NamedTuple):
 
 
 @dataclass
-class Scene:
-    inventory: Inventory
+class RuleContext:
+    cluster_state: ClusterState
     is_live: bool = True  # If not, these are files, which may hold only a part of a cluster.
     unseen: Collection[str] = ()  # Kinds that the files lack, or have where they cannot be read.
     defined_in: Mapping[ObjectName, str] = field(default_factory=dict)  # In any cluster's files.
@@ -41,27 +41,29 @@ class Scene:
         return Hierarchy({each.key: each.parent_key for each in self.queues()})
 
     def queues(self, *levels: Level) -> list[QueueRecord]:
-        queues = self.inventory.queues
+        queues = self.cluster_state.queues
         return [queues[key] for key in sorted(queues) if not levels or key.level in levels]
 
     def has_all(self, *kinds: Kind) -> bool:
         """Whether no object of these kinds is there that could not be read."""
-        return {kind for kind, *_ in self.inventory.unreadable}.isdisjoint(
+        return {kind for kind, *_ in self.cluster_state.unreadable}.isdisjoint(
             kind.name for kind in kinds
         )
 
     def lacks(self, kind: Kind, name: str, known: Collection[str]) -> bool:
-        return name not in known and not self.inventory.may_hide(kind, name)
+        return name not in known and not self.cluster_state.may_hide(kind, name)
 
-    def as_missing(self, finding: Finding, kind: Kind, known: Collection[str]) -> Finding:
+    def as_missing(
+        self, finding: FindingRecord, kind: Kind, known: Collection[str]
+    ) -> FindingRecord:
         """Completes the finding that no object of the kind has its topic as a name."""
-        doubt = "Fine if it is applied from other files." * (kind.name in self.unseen)
+        caveat = "Fine if it is applied from other files." * (kind.name in self.unseen)
         if file := self.defined_in.get(ObjectName(kind.name, "", finding.topic)):
-            doubt = f"It is only in {file}, which seems to be for another cluster."
-        asides = (finding.aside, self.suggestion(kind.name, finding.topic, known), doubt)
+            caveat = f"It is only in {file}, which seems to be for another cluster."
+        asides = (finding.aside, self.suggestion(kind.name, finding.topic, known), caveat)
         return finding._replace(
             aside=" ".join(filter(None, asides)),
-            severity=Severity.WARNING if doubt else finding.severity,
+            severity=Severity.WARNING if caveat else finding.severity,
         )
 
     def suggestion(self, of: str, name: str, known: Collection[str]) -> str:
@@ -72,7 +74,7 @@ class Scene:
         return f"Did you mean {near}?" if near else ""
 
 
-Check = Callable[[Scene], Iterable[Finding]]
+Check = Callable[[RuleContext], Iterable[FindingRecord]]
 
 
 @dataclass(frozen=True)
@@ -96,10 +98,10 @@ class Rule:
     def can_judge(self, outdated: Set[Kind], unread: Set[Kind]) -> bool:
         return outdated.isdisjoint(self.needs) and (outdated - unread).isdisjoint(self.heeds)
 
-    def findings(self, scene: Scene) -> Iterator[Finding]:
+    def findings(self, scene: RuleContext) -> Iterator[FindingRecord]:
         return map(self.claim, self.check(scene))
 
-    def claim(self, finding: Finding) -> Finding:
+    def claim(self, finding: FindingRecord) -> FindingRecord:
         return finding._replace(
             rule=self.name, severity=finding.severity or self.severity, fix=finding.fix or self.fix
         )

@@ -50,7 +50,7 @@ class Source:
         return self.table in (Table.WORKLOADS, Table.WORKLOAD_PARTS)
 
     @property
-    def bears_on_figures(self) -> bool:
+    def bears_on_stats(self) -> bool:
         return self.is_work or self.table == Table.QUEUES
 
     @property
@@ -61,7 +61,7 @@ class Source:
     @property
     def is_vital(self) -> bool:
         """Whether a poll fails when it is refused."""
-        return self.bears_on_figures and not self.is_extra_part
+        return self.bears_on_stats and not self.is_extra_part
 
     def the_one(self, options: Options) -> tuple[str, str] | None:
         """Its namespace and name, unless the option switches it off."""

@@ -5,42 +5,49 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dashboard.domain.explanations import Obstacle
-from dashboard.domain.lines import LAST_KEY, UNSETTLED, Ask, LineRecord, Tally, Verdict
+from dashboard.domain.lines import (
+    LAST_KEY,
+    UNSETTLED,
+    CauseTally,
+    PendingCause,
+    PendingQueueRecord,
+    RequestRange,
+)
 from dashboard.domain.workloads import WorkloadGroup
-from dashboard.schedulers.protocol import Examiner
+from dashboard.schedulers.protocol import PendingExplainer
 
 
 class Judged(NamedTuple):
-    record: LineRecord
-    tallies: list[Tally]
+    record: PendingQueueRecord
+    tallies: list[CauseTally]
     is_unsettled: bool
-    asks: tuple[Ask, ...]
+    asks: tuple[RequestRange, ...]
 
 
 def judge_line(
-    examiner: Examiner,
+    explainer: PendingExplainer,
     name: str,
     groups: Sequence[WorkloadGroup],
-    earlier: LineRecord | None,
+    earlier: PendingQueueRecord | None,
     is_fresh: bool,
 ) -> Judged:
     """`earlier` is the last poll's record. With None, nothing needs a second poll.
 
     Unless this one `is_fresh`, it has only the same data, and confirms nothing."""
-    order = examiner.order(name)
-    verdicts, of_head, doubts = {}, None, []
+    order = explainer.order(name)
+    verdicts, of_head, caveats = {}, None, []
     sizes: Counter[tuple[str, str, str, bool]] = Counter()
 
-    def judge(group: WorkloadGroup, key: str, size: int) -> Verdict | None:
-        if not (obstacles := examiner.obstacles(group, key)):
+    def judge(group: WorkloadGroup, key: str, size: int) -> PendingCause | None:
+        if not (obstacles := explainer.obstacles(group, key)):
             return None
         # A missing reference is the same for all. That one fits and waits is true of that one.
         is_shared = all(each.is_sure or each.blocks for each in obstacles)
         witness = group.state if is_shared else group.first or group.state
-        last = earlier.verdict(group.shape, key) if earlier else None
+        last = earlier.verdict(group.scheduling_hash, key) if earlier else None
         is_confirmed = last is None or (last.witness == witness and (is_fresh or last.is_confirmed))
         verdict = _verdict(obstacles, witness, is_confirmed, bool(group.first))
-        doubts.append(not verdict.is_confirmed)
+        caveats.append(not verdict.is_confirmed)
         sizes[group.namespace, group.local_queue, verdict.cause, verdict.is_blocked] += size
         return verdict
 
@@ -49,14 +56,18 @@ def judge_line(
         if has_head:
             of_head = judge(group, order.head, 1)
         if group.size > has_head and (verdict := judge(group, LAST_KEY, group.size - has_head)):
-            verdicts[group.shape] = verdict
-    tallies = [Tally(*which, size) for which, size in sorted(sizes.items())]
-    return Judged(LineRecord(order, verdicts, of_head), tallies, any(doubts), examiner.asks(name))
+            verdicts[group.scheduling_hash] = verdict
+    tallies = [CauseTally(*which, size) for which, size in sorted(sizes.items())]
+    return Judged(
+        PendingQueueRecord(order, verdicts, of_head), tallies, any(caveats), explainer.asks(name)
+    )
 
 
-def _verdict(obstacles: list[Obstacle], witness: str, is_confirmed: bool, has_key: bool) -> Verdict:
+def _verdict(
+    obstacles: list[Obstacle], witness: str, is_confirmed: bool, has_key: bool
+) -> PendingCause:
     counted = [each for each in obstacles if each.is_sure or is_confirmed]
-    return Verdict(
+    return PendingCause(
         cause=counted[0].cause.label if counted else UNSETTLED,
         is_blocked=any(each.blocks for each in counted),
         is_in_line=has_key and not any(each.cause.leaves_line for each in obstacles),

@@ -40,7 +40,7 @@ class Metadata(Wire, frozen=True):
     deletion_timestamp: Time | None = None
 
 
-class Owner(Wire, frozen=True):
+class OwnerReference(Wire, frozen=True):
     kind: Name
     name: Name
     api_version: Name = ""
@@ -53,7 +53,7 @@ class Owner(Wire, frozen=True):
 
 
 class OwnedMetadata(Metadata, frozen=True):
-    owner_references: tuple[Owner, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
 
 
 class Condition(Wire, frozen=True):

@@ -17,7 +17,7 @@ class Words:
     levels: Mapping[str, str]
     workload: str
     states: Mapping[str, Term]  # For each workload state that is counted.
-    figures: Mapping[str, Term]  # The columns of a quota table, by the field of `QuotaRow`.
+    quota_columns: Mapping[str, Term]  # The columns of a quota table, by the field of `QuotaRow`.
     holding: str  # Heads the workloads that are reserved or admitted.
     object: str  # The kind that stands in the queue.
     first_steps: str  # For a cluster with no queues.

@@ -11,8 +11,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from dashboard.database import clock
 from dashboard.domain.findings import Severity
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
-from dashboard.models import AuditEntry, Cluster, Finding, Installation, Line, Queue, Workload
-from dashboard.models.findings import Status
+from dashboard.models import (
+    AuditEntry,
+    Cluster,
+    Finding,
+    Installation,
+    PendingQueue,
+    Queue,
+    Workload,
+)
+from dashboard.models.findings import FindingStatus
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.queues.quotas import attach_quotas
 
@@ -107,7 +115,7 @@ def _waits(installation: Installation) -> Iterator[Sample]:
     if not (installation.knows_workloads and polled_at):
         return
     queues = Queue.objects.filter(**own, namespace="", deleted_at=None)
-    lines = dict(Line.objects.filter(**own).values_list("name", "tallies"))
+    lines = dict(PendingQueue.objects.filter(**own).values_list("name", "tallies"))
     names = queues.values_list("name", flat=True) if installation.knows_queues else lines
     known = {name: name for name in names}
     sizes: Counter[tuple[str, str, str]] = Counter()
@@ -126,7 +134,7 @@ def _waits(installation: Installation) -> Iterator[Sample]:
 def _findings(installation: Installation) -> Iterator[Sample]:
     if not (installation.is_reviewed and installation.knows_queues):
         return
-    rows = Finding.objects.filter(Finding.has_status(Status.OPEN), **installation.columns)
+    rows = Finding.objects.filter(Finding.has_status(FindingStatus.OPEN), **installation.columns)
     sizes = dict(rows.exclude(first_seen_at=None).values_list("severity").annotate(Count("pk")))
     for severity in Severity:
         yield FINDINGS, (severity.value,), sizes.get(severity, 0)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from dashboard.domain.figures import QuotaRow, Usage
-from dashboard.domain.history.series import slot_id
+from dashboard.domain.figures import QuotaRow, ResourceUsage
+from dashboard.domain.history.series import flavor_resource_id
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.units import say_amount, unit_for
 
@@ -24,14 +24,14 @@ class Bar:
     notes: list[tuple[str, str]]  # Each a style and words: colour is never the only signal.
 
 
-def slot_choices(rows: Iterable[Usage]) -> dict[str, str]:
-    return {slot_id(row): " · ".join(filter(None, row.slot)) for row in rows}
+def flavor_resource_choices(rows: Iterable[ResourceUsage]) -> dict[str, str]:
+    return {flavor_resource_id(row): " · ".join(filter(None, row.flavor_resource)) for row in rows}
 
 
 def chosen_row(rows: Sequence[QuotaRow], chosen: str) -> QuotaRow | None:
     """The chosen one if there is a choice, else the tightest."""
     if chosen:
-        return next((row for row in rows if slot_id(row) == chosen), None)
+        return next((row for row in rows if flavor_resource_id(row) == chosen), None)
     return max(rows, key=_tightness, default=None)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from django.http import HttpRequest, HttpResponse
 
-from dashboard.domain.figures import Counts
+from dashboard.domain.figures import WorkloadCounts
 from dashboard.models import Installation, Queue
 from dashboard.queries.access import Access
 from dashboard.queries.queues.overview import Attention, attention, totals
@@ -12,14 +12,14 @@ from dashboard.queries.temporary import temporary_changes
 from dashboard.queries.workloads.attention import MANY_EVICTIONS, UNREADY_AFTER, long_wait
 from dashboard.schedulers.sources import Table
 from dashboard.views.actions.words import Shortcut, restarts
-from dashboard.views.bars import slot_choices
+from dashboard.views.bars import flavor_resource_choices
 from dashboard.views.frame import one_cluster, page_in_time, render_page
 from dashboard.views.tree import TreeRow, tree_rows, workloads_link
 
 
-class Section(NamedTuple):
+class CascadeSection(NamedTuple):
     installation: Installation
-    totals: Counts
+    totals: WorkloadCounts
     attention: Attention
     tree: list[TreeRow]
     workloads_link: str
@@ -27,7 +27,7 @@ class Section(NamedTuple):
 
     @property
     def links(self) -> dict[str, str]:
-        return {state: workloads_link(self.installation, state) for state in Counts._fields}
+        return {state: workloads_link(self.installation, state) for state in WorkloadCounts._fields}
 
     @property
     def has_nominal(self) -> bool:
@@ -51,16 +51,16 @@ def cascade_page(request: HttpRequest, access: Access) -> HttpResponse:
             for source in each.adapter.sources
         ),
         "limits": {"wait": long_wait(), "unready": UNREADY_AFTER, "evictions": MANY_EVICTIONS},
-        "tree_quotas": slot_choices(quota for queue in queues for quota in queue.quotas),
+        "tree_quotas": flavor_resource_choices(quota for queue in queues for quota in queue.quotas),
     }
     lasts = not any(section.attention.has_unconfirmed for section in sections)
     return render_page(request, "cascade.html", [cluster], context, lasts=lasts)
 
 
-def _section(request: HttpRequest, access: Access, installation: Installation) -> Section:
+def _section(request: HttpRequest, access: Access, installation: Installation) -> CascadeSection:
     needs = attention(access, installation)
     temporary = temporary_changes(access, needs.queues)
-    return Section(
+    return CascadeSection(
         installation,
         totals(access, installation),
         needs,

@@ -2,7 +2,7 @@
 
 from django.http import HttpRequest, HttpResponse
 
-from dashboard.domain.history.queue_settings import Topic
+from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.queries.access import Access
 from dashboard.queries.filters import ChangeFilters
 from dashboard.queries.history.changes import attach_actions, feed
@@ -20,7 +20,7 @@ def change_list(request: HttpRequest, access: Access) -> HttpResponse:
     attach_actions(access, shown)
     context = {
         "page": shown,
-        "topics": list(Topic),
+        "topics": list(SettingTopic),
         "names_cluster": len(clusters) > 1,
         "is_narrowed": any(
             request.GET.get(name) for name in ("search", "topic", "name", "from", "to")

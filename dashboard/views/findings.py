@@ -13,7 +13,7 @@ from dashboard.actions.errors import ActionError
 from dashboard.domain.edits import BadField
 from dashboard.domain.findings import Severity
 from dashboard.models import Finding
-from dashboard.models.findings import Status
+from dashboard.models.findings import FindingStatus
 from dashboard.queries import findings
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address
@@ -42,11 +42,11 @@ def finding_list(request: HttpRequest, access: Access) -> HttpResponse:
     findings.complete(access, rows)
     query = request.GET.copy()
     query.setlist("severity", [])
-    query.setlist("status", Status.values)
-    is_open = Finding.has_status(Status.OPEN)
+    query.setlist("status", FindingStatus.values)
+    is_open = Finding.has_status(FindingStatus.OPEN)
     sizes = FindingFilters(query, every).qs.aggregate(
         **{each: Count("pk", filter=is_open & Q(severity=each)) for each in Severity},
-        **{each: Count("pk", filter=Finding.has_status(each)) for each in Status},
+        **{each: Count("pk", filter=Finding.has_status(each)) for each in FindingStatus},
     )
     installations = [each for cluster in clusters for each in cluster.installations]
     context = {
@@ -54,8 +54,10 @@ def finding_list(request: HttpRequest, access: Access) -> HttpResponse:
         "findings": rows,
         "problems": filters.errors,
         "severities": [(each.value, sizes[each]) for each in Severity],
-        "statuses": [(each.value, sizes[each]) for each in (Status.SILENCED, Status.RESOLVED)],
-        "open": sizes[Status.OPEN],
+        "statuses": [
+            (each.value, sizes[each]) for each in (FindingStatus.SILENCED, FindingStatus.RESOLVED)
+        ],
+        "open": sizes[FindingStatus.OPEN],
         "narrowed": [(name, request.GET[name]) for name in _NARROWING if request.GET.get(name)],
         "names_cluster": len(clusters) > 1,
         "sees_all": all(map(access.sees_all, clusters)),

@@ -15,13 +15,13 @@ from dashboard.domain.edits import BadField
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.fit.answer import Answer, check_fit
+from dashboard.queries.fit.answer import FitAnswer, check_fit
 from dashboard.queries.fit.question import (
     MOST_BODY_BYTES,
     MOST_MANIFEST_BYTES,
     MOST_PODS,
     TOO_LARGE,
-    Question,
+    FitQuestion,
     entrances,
     priority_classes,
     read_amount,
@@ -78,7 +78,7 @@ class FitForm(forms.Form):
         ]
         self.fields["queue"].choices = [("", "As the manifest says"), *choices]  # type: ignore[attr-defined]
 
-    def answer(self) -> Answer | None:
+    def answer(self) -> FitAnswer | None:
         if not self.is_valid():
             return None
         try:
@@ -88,13 +88,13 @@ class FitForm(forms.Form):
             self.add_error({"requests": "gpus"}.get(error.name, error.name), str(error))
             return None
 
-    def _question(self) -> Question:
+    def _question(self) -> FitQuestion:
         given = dict(self.cleaned_data)
         queue = entrances(self._access).get(pk=given["queue"]) if given["queue"] else None
         requests = self._requests(queue)
         if not (requests or given["manifest"].strip()):
             raise BadField("gpus", "Say what each pod asks for, or paste a manifest.")
-        asked = Question(
+        asked = FitQuestion(
             priority=given["priority"],
             requests=requests,
             pods=given["pods"],

@@ -6,7 +6,7 @@ from math import ceil
 from django.urls import reverse
 
 from dashboard.domain.edits import BadField
-from dashboard.domain.explanations import Contest
+from dashboard.domain.explanations import Bottleneck
 from dashboard.domain.quantity import as_quantity
 from dashboard.domain.units import is_gpu
 from dashboard.models import Queue, Workload
@@ -20,7 +20,7 @@ _ANY_GPU = "nvidia.com/gpu"
 
 def gpu_of(queue: Queue | None) -> str:
     """The resource that the form's field “GPUs” stands for."""
-    offered = (each.resource for each in queue.figures.usage) if queue else ()
+    offered = (each.resource for each in queue.stats.usage) if queue else ()
     return next(filter(is_gpu, offered), _ANY_GPU)
 
 
@@ -28,9 +28,11 @@ def fit_link(workload: Workload, queue: Queue, explanation: Explanation) -> str:
     return _link(workload, queue, explanation, *_as_like_pods(workload))
 
 
-def smaller_link(workload: Workload, queue: Queue, explanation: Explanation, room: Contest) -> str:
+def smaller_link(
+    workload: Workload, queue: Queue, explanation: Explanation, room: Bottleneck
+) -> str:
     """As large as the room or, with none, half the job. It has fewer pods before smaller ones."""
-    needed, (_, pod) = workload.claim.requests.get(room.resource, 0), _as_like_pods(workload)
+    needed, (_, pod) = workload.resources.requests.get(room.resource, 0), _as_like_pods(workload)
     size = room.available if 0 < room.available < needed else Decimal(needed) // 2
     if not (size and pod[room.resource]):
         return ""
@@ -43,10 +45,12 @@ def smaller_link(workload: Workload, queue: Queue, explanation: Explanation, roo
 
 def _as_like_pods(workload: Workload) -> tuple[int, dict[str, Decimal]]:
     """The form has one kind of pod, so a launcher's requests are spread over the GPU workers."""
-    claim = workload.claim
-    workers = sum(each.count for each in claim.pod_sets if any(map(is_gpu, each.each)))
-    pods = workers or claim.pods or 1
-    return pods, {name: round(each / pods * 1000) * _MILLI for name, each in claim.requests.items()}
+    resources = workload.resources
+    workers = sum(each.count for each in resources.pod_sets if any(map(is_gpu, each.each)))
+    pods = workers or resources.pods or 1
+    return pods, {
+        name: round(each / pods * 1000) * _MILLI for name, each in resources.requests.items()
+    }
 
 
 def _link(
@@ -59,10 +63,12 @@ def _link(
             read_amount(name, quantity)
     except BadField:
         return ""
-    contest = explanation.contest
+    bottleneck = explanation.bottleneck
     is_choosy = any(fit.ruled_out for fit in explanation.fits)
     query = {
-        "flavor": contest.flavors[0] if contest and is_choosy and len(contest.flavors) == 1 else "",
+        "flavor": bottleneck.flavors[0]
+        if bottleneck and is_choosy and len(bottleneck.flavors) == 1
+        else "",
         "queue": queue.pk,
         "priority": workload.priority,
         "pods": pods,

@@ -13,19 +13,19 @@ class Destination(NamedTuple):
     also: str = ""  # Further words that find it.
 
 
-class Section(NamedTuple):
+class HeaderLink(NamedTuple):
     title: str
     route: str
     paths: tuple[str, ...]  # How the paths of its pages begin.
 
 
 SECTIONS = (
-    Section("Cascade", "cascade", ("", "cohorts", "cluster-queues", "local-queues", "flavors")),
-    Section("Workloads", "workloads", ("workloads", "jobs")),
-    Section("Will it fit?", "fit", ("fit",)),
-    Section("Findings", "findings", ("findings",)),
-    Section("Reports", "reports", ("reports",)),
-    Section("Activity", "changes", ("changes", "audit")),
+    HeaderLink("Cascade", "cascade", ("", "cohorts", "cluster-queues", "local-queues", "flavors")),
+    HeaderLink("Workloads", "workloads", ("workloads", "jobs")),
+    HeaderLink("Will it fit?", "fit", ("fit",)),
+    HeaderLink("Findings", "findings", ("findings",)),
+    HeaderLink("Reports", "reports", ("reports",)),
+    HeaderLink("Activity", "changes", ("changes", "audit")),
 )
 _FOR_ALL = (
     Destination("Cascade", "cascade", "home queues cohorts tree"),
@@ -76,6 +76,6 @@ def _words_in(text: str) -> list[str]:
     return re.findall(r"\w+", text.lower())
 
 
-def section_of(path: str) -> Section | None:
+def section_of(path: str) -> HeaderLink | None:
     start = path.split("/")[1]
     return next((each for each in SECTIONS if start in each.paths), None)

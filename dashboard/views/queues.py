@@ -5,7 +5,7 @@ from functools import partial
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
-from dashboard.domain.figures import Counts
+from dashboard.domain.figures import WorkloadCounts
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES
 from dashboard.models import Queue
@@ -63,7 +63,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
     if queue.level != Level.LOCAL_QUEUE:
         context["tree"] = tree_rows(request, access, queue.installation, queue)
     if queue.level != Level.COHORT:
-        links = {state: link(state) for state in Counts._fields}
+        links = {state: link(state) for state in WorkloadCounts._fields}
         context |= work_in(access, queue)._asdict()
         context["links"] = links | {
             "holding": link(*HOLDING_STATES),
@@ -79,11 +79,11 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
 def _differences(queue: Queue) -> list[tuple[str, int]]:
     """Where the scheduler's own status gives another count than its workloads do."""
     reported = queue.record.reported
-    theirs = Counts(reported.pending, reported.reserved, reported.admitted)
+    theirs = WorkloadCounts(reported.pending, reported.reserved, reported.admitted)
     return [
         (queue.adapter.words.state(name).lower(), their_count)
         for name, ours, their_count in zip(
-            Counts._fields, queue.figures.counts, theirs, strict=True
+            WorkloadCounts._fields, queue.stats.counts, theirs, strict=True
         )
         if ours is not None and their_count is not None and ours != their_count
     ]

@@ -24,7 +24,7 @@ class Cell(NamedTuple):
     style: str
 
 
-class Line(NamedTuple):
+class QuotaTableRow(NamedTuple):
     bar: Bar
     flavor_url: str | None
     cells: list[Cell]
@@ -32,7 +32,7 @@ class Line(NamedTuple):
 
 class QuotaTable(NamedTuple):
     columns: list[Term]
-    lines: list[Line]
+    lines: list[QuotaTableRow]
     has_flavors: bool
     has_nominal: bool
 
@@ -40,14 +40,14 @@ class QuotaTable(NamedTuple):
 def quota_table(access: Access, queue: Queue) -> QuotaTable:
     columns = {
         field: term
-        for field, term in queue.adapter.words.figures.items()
+        for field, term in queue.adapter.words.quota_columns.items()
         if queue.level != Level.LOCAL_QUEUE or field in _OF_A_LOCAL_QUEUE
     }
     names = {row.flavor for row in queue.quotas if row.flavor}
     flavors = access.flavors().filter(**queue.installation.columns, name__in=names)
     urls: dict[str | None, str] = {flavor.name: address(flavor) for flavor in flavors}
     lines = [
-        Line(
+        QuotaTableRow(
             bar_of(row),
             urls.get(row.flavor),
             [_cell(row, field, term) for field, term in columns.items()],

@@ -12,9 +12,9 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import address
 from dashboard.queries.search import (
     Matches,
-    Namespace,
+    NamespaceMatch,
     Rank,
-    Topic,
+    SearchTopic,
     bare_name,
     job_addresses,
     search,
@@ -38,7 +38,7 @@ class Hit(NamedTuple):
     workload: Workload | None = None
 
 
-class Group(NamedTuple):
+class HitGroup(NamedTuple):
     topic: str
     total: int
     hits: list[Hit]
@@ -59,7 +59,7 @@ def search_page(request: HttpRequest, access: Access) -> HttpResponse:
         "only": only,
         "page": page,
         "groups": [
-            Group(topic, len(matches), _hits(access, page or matches[:_MOST_OF_A_TOPIC]))
+            HitGroup(topic, len(matches), _hits(access, page or matches[:_MOST_OF_A_TOPIC]))
             for topic, matches in found.items()
         ],
         "guesses": guesses,
@@ -91,7 +91,7 @@ def suggestions(request: HttpRequest, access: Access) -> HttpResponse:
 
 def _find(access: Access, words: str, only: str = "") -> dict[str, Matches]:
     """The topics that have any, beginning with that of the best."""
-    found = {each.value: search(access, words, each) for each in Topic if only in ("", each)}
+    found = {each.value: search(access, words, each) for each in SearchTopic if only in ("", each)}
     if only in ("", "pages"):
         found["pages"] = find_pages(access, words)
     best_first = sorted(found.items(), key=lambda each: each[1].first_ranks(1))
@@ -131,7 +131,7 @@ def _hit(found: Any, names_cluster: bool) -> Hit:
         )
     on = f"on {found.cluster}" if names_cluster else ""
     match found:
-        case Namespace(cluster, name):
+        case NamespaceMatch(cluster, name):
             link = reverse("workloads", query={"cluster": cluster.name, "namespace": name})
             return Hit(link, "namespace", name, "Namespace", on)
         case Queue():

@@ -7,8 +7,8 @@ from django.http import HttpRequest, QueryDict
 from django.urls import reverse
 from django.utils.http import urlencode
 
-from dashboard.domain.figures import Counts
-from dashboard.domain.history.series import slot_id
+from dashboard.domain.figures import WorkloadCounts
+from dashboard.domain.history.series import flavor_resource_id
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Installation, Queue, Workload
@@ -31,7 +31,7 @@ class TreeRow:
     depth: int
     id: str = ""
     queue: Queue | None = None
-    counts: Counts | None = None
+    counts: WorkloadCounts | None = None
     is_open: bool = False
     fold: str = ""  # The link that folds or unfolds it.
     link: str = ""
@@ -60,7 +60,7 @@ def tree_rows(
                 bar = bars[queue.key] = _bar(queue, chosen, above)
                 fold = _folding_link(query, row_id, is_open) if can_open else ""
                 rows.append(
-                    TreeRow(depth, row_id, queue, queue.figures.counts, is_open, fold, bar=bar)
+                    TreeRow(depth, row_id, queue, queue.stats.counts, is_open, fold, bar=bar)
                 )
             case NamespaceRow(depth, row_id, queue, namespace, counts, is_open):
                 fold = _folding_link(query, row_id, is_open)
@@ -89,7 +89,7 @@ def workloads_link(installation: Installation, *states: str, **where: str) -> st
 
 
 def _bar(queue: Queue, chosen: str, above: Bar | None) -> Bar | None:
-    row = chosen_row(queue.quotas, slot_id(above.row) if above else chosen)
+    row = chosen_row(queue.quotas, flavor_resource_id(above.row) if above else chosen)
     return bar_of(row, above.scale if above else None, queue.quotas) if row else None
 
 

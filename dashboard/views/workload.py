@@ -81,9 +81,9 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
 def _own_rows(workload: Workload, explanation: Explanation | None, queue: Queue) -> list[QuotaRow]:
     """What it holds or asks for, less the flavors that cannot take it."""
     if held := {(each.flavor, each.resource) for each in workload.held}:
-        return [row for row in queue.quotas if row.slot in held]
+        return [row for row in queue.quotas if row.flavor_resource in held]
     unsuitable = {fit.flavor for fit in explanation.fits if fit.ruled_out} if explanation else ()
-    asked = workload.claim.requests
+    asked = workload.resources.requests
     return [row for row in queue.quotas if row.resource in asked and row.flavor not in unsuitable]
 
 
@@ -112,6 +112,6 @@ def _ways_out(
 ) -> list[Shortcut]:
     found = [shortcut for one in above for shortcut in restarts(access, one, temporary)]
     if queue and (room := explanation.room):
-        slot = f"{room.flavors[0] or ''}:{room.resource}"
-        found += shortcuts(access, queue, SetQuota, quota=slot)
+        flavor_resource = f"{room.flavors[0] or ''}:{room.resource}"
+        found += shortcuts(access, queue, SetQuota, quota=flavor_resource)
     return found

@@ -300,19 +300,19 @@ class Sequence:
 
     def undo(self):
         url, verb, changes = self._an_entry()
-        standing = [change for change in changes if self.model.is_in_force(change)]
+        scheduling_status = [change for change in changes if self.model.is_in_force(change)]
 
         def effect(pk):
             if verb == "made":
-                self.done[pk] = ("removed", standing)
-                for change in standing:
+                self.done[pk] = ("removed", scheduling_status)
+                for change in scheduling_status:
                     self.model.remove(change)
             for change in changes if verb == "removed" else ():
                 change.ends = change.ends if (change.ends or 0) > self.model.hour else None
                 self.model.add(change)
 
         answer = self.ask(url, "undo", effect)
-        if verb == "made" and any(change.ends for change in standing):
+        if verb == "made" and any(change.ends for change in scheduling_status):
             assert answer.status_code == 200, (answer.content, self.log)
 
     def cancel(self):

@@ -138,7 +138,7 @@ class TestAfterACrash:
     def test_an_action_that_had_sent_nothing_is_reported_and_not_started(
         self, fake, admin, monkeypatch
     ):
-        monkeypatch.setattr("dashboard.actions.running.Run.advance", lambda run: None)
+        monkeypatch.setattr("dashboard.actions.running.ActionRunner.advance", lambda run: None)
         act(admin, RESEARCH, "drain")
         monkeypatch.undo()
 

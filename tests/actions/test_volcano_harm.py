@@ -9,7 +9,7 @@ import pytest
 
 from dashboard.domain.edits import Edit
 from dashboard.models import Queue
-from dashboard.models.inventory import read_inventory
+from dashboard.models.inventory import read_cluster_state
 from dashboard.schedulers.registry import SCHEDULERS
 from tests.support import volcano as v
 from tests.support.acting import act, changes, preview
@@ -38,11 +38,11 @@ def cluster(release, *objects, plugin="capacity", root=None):
 def plan(objects, *edits):
     """Return the last edit's change. Each is planned on what the earlier ones leave."""
     (installation,) = load(*objects).installations
-    around = read_inventory(installation, Queue.objects.filter(deleted_at=None))
+    around = read_cluster_state(installation, Queue.objects.filter(deleted_at=None))
     for name, edit in edits:
         (queue,) = (queue for queue in around.queues.values() if queue.name == name)
         change = ACTOR.plan(edit, queue, around)
-        around = replace(around, queues={**around.queues, **change.alteration.queues})
+        around = replace(around, queues={**around.queues, **change.proposed_change.queues})
     assert change.is_harmful == bool(change.refusal)
     return change
 

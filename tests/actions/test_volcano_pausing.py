@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from dashboard.demo.patches import patched
 from dashboard.domain.edits import Edit
 from dashboard.domain.setup import Setup
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.volcano.kinds import QUEUE
 from tests.support import volcano as v
@@ -40,7 +40,7 @@ specs = st.fixed_dictionaries(
 
 def after(action, queue, devices):
     record = VOLCANO.parse(QUEUE, json.dumps(queue).encode())
-    around = Inventory({}, setup=Setup(capacity=dict.fromkeys(devices, 8)))
+    around = ClusterState({}, setup=Setup(capacity=dict.fromkeys(devices, 8)))
     request = VOLCANO.actor.plan(Edit(action), record, around).request
     return patched(deepcopy(queue), request.form, request.body, of_status=False)
 

@@ -1,11 +1,9 @@
 """What lets a request read only a small part of a large cluster."""
 
 import re
-from importlib import import_module
 
 import pytest
 from django.db import connection
-from django.db.migrations.loader import MigrationLoader
 from django.test.utils import CaptureQueriesContext
 
 from dashboard.models import Queue
@@ -43,16 +41,9 @@ def test_a_queue_that_is_read_alone_counts_its_unread_neighbours(viewer):
     assert headroom("cluster-queues", "keeper") == headroom("cohorts", "top") == (14, 22)
 
 
-def test_an_upgrade_marks_the_queues_that_lend_all_as_a_poll_does(db):
+def test_a_poll_marks_the_queues_that_do_not_lend_all(db):
     load_tree()
-    keeping = Queue.objects.filter(lends_all=False).values_list("name", flat=True)
-    assert list(keeping.all()) == ["keeper"]
-    Queue.objects.update(lends_all=False)
-
-    migration = import_module("dashboard.migrations.0011_indexes_for_reading")
-    migration.catch_up(MigrationLoader(connection).project_state().apps, None)
-
-    assert list(keeping.all()) == ["keeper"]
+    assert list(Queue.objects.filter(lends_all=False).values_list("name", flat=True)) == ["keeper"]
 
 
 def test_statistics_are_gathered_when_the_workloads_have_doubled(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from dashboard.domain.estimate import Job
+from dashboard.domain.estimate import JobTimes
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def line(submit, wait=0, run=10, allocated=5, requested=-1, limit=-1, status=1, 
 
 
 def job(submitted, started=None, ended=None, size=0.5, limit=None):
-    return Job(submitted, started, ended, size, 0, limit, "7")
+    return JobTimes(submitted, started, ended, size, 0, limit, "7")
 
 
 def test_a_submission_sees_only_what_came_before_its_second(backtest, log):

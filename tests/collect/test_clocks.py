@@ -15,7 +15,7 @@ from dashboard.background.ticks import tidy_all
 from dashboard.collect.history.tidying import tidy
 from dashboard.database import clock
 from dashboard.domain.history.clock import micros
-from dashboard.models import ChartDay, Cluster, Gap, Retention, Snapshot, UsageDay
+from dashboard.models import ChartDay, Cluster, Gap, QueueSnapshot, Retention, UsageDay
 from dashboard.models.spans import FOREVER
 from tests.support import builders as b
 from tests.support.acting import act, changes, in_hours, pass_hours, tick, trail
@@ -71,7 +71,7 @@ def with_every_clock_a_day_fast():
 
 def pending_counts():
     history = queue("research").snapshots.order_by("at")
-    return [snapshot.figures.counts.pending for snapshot in history]
+    return [snapshot.stats.counts.pending for snapshot in history]
 
 
 def test_a_fast_poll_leaves_nothing_in_the_future(fake, admin):
@@ -110,13 +110,18 @@ def test_history_that_is_already_in_the_future_is_moved_to_the_present_in_order(
         fake.store.delete(b.workload("one"))
         fake.store.delete(b.cluster_queue("odd"))
         tidy(fake.poll())
-    assert {"Snapshot.at", "Ending.at", "Wait.until", "Retention.folded_until"} < future_times()
+    assert {
+        "QueueSnapshot.at",
+        "Ending.at",
+        "Wait.until",
+        "Retention.folded_until",
+    } < future_times()
     assert Cluster.objects.get().is_stale
-    snapshots = Snapshot.objects.count()
+    snapshots = QueueSnapshot.objects.count()
 
     tidy(fake.poll())
 
-    assert (future_times(), Snapshot.objects.count()) == (set(), snapshots)
+    assert (future_times(), QueueSnapshot.objects.count()) == (set(), snapshots)
     assert [count for count, _ in groupby(pending_counts())] == [2, 3, 4, 3]
     names = {row["job"]["name"] for row in rows(admin, "workloads", at="now")}
     assert ("one" in names, "two" in names) == (False, True)
@@ -137,14 +142,15 @@ def test_volcanos_messages_and_steps_are_moved_too(volcano):
 
 def test_a_slow_poll_moves_no_history(fake):
     fake.poll()
-    before = list(Snapshot.objects.order_by("pk").values_list("at", flat=True))
+    before = list(QueueSnapshot.objects.order_by("pk").values_list("at", flat=True))
     fake.put(b.workload("one"))
 
     with clock_off_by(days=-1):
         cluster = fake.poll()
 
     assert (
-        list(Snapshot.objects.order_by("pk").values_list("at", flat=True))[: len(before)] == before
+        list(QueueSnapshot.objects.order_by("pk").values_list("at", flat=True))[: len(before)]
+        == before
     )
     assert (is_recent(cluster.polled_at), pending_counts()[-2:]) == (True, [2, 3])
 
@@ -185,7 +191,7 @@ def test_a_fast_poll_lets_no_history_or_session_expire(fake, admin):
 
 def stored_history():
     return (
-        list(Snapshot.objects.order_by("pk").values_list("at", flat=True)),
+        list(QueueSnapshot.objects.order_by("pk").values_list("at", flat=True)),
         list(Gap.objects.order_by("pk").values_list("start", "end")),
         ChartDay.objects.count(),
         UsageDay.objects.count(),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashboard.models import Queue, Snapshot, Workload
+from dashboard.models import Queue, QueueSnapshot, Workload
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.dumps import comparable, gpus, load, queue, workload
@@ -48,24 +48,24 @@ def test_a_dump_keeps_the_config_map_only_of_its_own_cluster(db):
 
 def test_a_poll_with_no_change_writes_no_snapshot(volcano):
     volcano.settle()
-    before = Snapshot.objects.count()
+    before = QueueSnapshot.objects.count()
 
     volcano.put(v.node() | {"spec": {"podCIDR": "10.0.0.0/24"}})
     volcano.poll()
 
-    assert Snapshot.objects.count() == before > 0
+    assert QueueSnapshot.objects.count() == before > 0
 
 
 @pytest.mark.parametrize("kind", ["/priorityclasses", "/configmaps", "/nodes"])
 def test_a_passing_fault_takes_no_figure_away(volcano, kind):
     volcano.put(v.priority_class("usual", 5, is_default=True))
     volcano.settle()
-    snapshots = Snapshot.objects.count()
+    snapshots = QueueSnapshot.objects.count()
     volcano.faults[kind] = refuse(503)
 
     assert "Cannot read" in volcano.poll().warnings[0]
     assert (*gpus(queue("models"), "borrowed", "maximum"), workload("train").priority) == (2, 12, 5)
-    assert Snapshot.objects.count() == snapshots
+    assert QueueSnapshot.objects.count() == snapshots
 
 
 class TestOneSchedulerFails:
@@ -124,13 +124,13 @@ class TestRights:
         volcano.faults[kind] = refuse(403)
 
         assert "Cannot read" in volcano.poll().error
-        assert (queue("models").figures.counts, workload("train").state) == ((1, 0, 2), "admitted")
+        assert (queue("models").stats.counts, workload("train").state) == ((1, 0, 2), "admitted")
 
     def test_pod_groups_alone_give_the_counts(self, volcano):
         volcano.faults["/jobs?"] = refuse(403)
 
         assert volcano.poll().error == ""
-        assert queue("models").figures.counts == (1, 0, 2)
+        assert queue("models").stats.counts == (1, 0, 2)
 
     def test_so_they_do_while_vcjobs_are_withdrawn(self, volcano):
         job, group = v.with_group(v.vcjob("j", "models"))
@@ -141,7 +141,7 @@ class TestRights:
         volcano.put(v.vcjob("j", "models", "Completed"))
 
         assert "Cannot read jobs" in volcano.poll().warnings[0]
-        assert queue("models").figures.counts == (1, 0, 2)
+        assert queue("models").stats.counts == (1, 0, 2)
         assert (workload("done").state, workload("done").deleted_at) == ("finished", None)
 
         volcano.faults.clear()

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.also_on_postgresql
 def stored(cluster):
     own = {"cluster": cluster}
     workloads = {
-        each.name: (each.record, each.shape, each.digest, each.waiting_since)
+        each.name: (each.record, each.scheduling_hash, each.digest, each.waiting_since)
         for each in Workload.objects.filter(**own)
     }
     waits = Wait.objects.filter(place__cluster=cluster).values_list("place__site", "since", "until")

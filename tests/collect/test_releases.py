@@ -6,7 +6,7 @@ import pytest
 
 from dashboard.domain.releases import before, since, tagged
 from dashboard.models import Cluster, Queue
-from dashboard.models.inventory import read_inventory
+from dashboard.models.inventory import read_cluster_state
 from dashboard.schedulers.kueue import releases as kueue_releases
 from dashboard.schedulers.volcano import versions
 from tests.support import builders as b
@@ -137,7 +137,7 @@ def test_the_served_api_versions_narrow_kueue_down(fake):
 def test_its_queues_narrow_volcano_down(db, queues, releases):
     (installation,) = load(v.node(), *queues).installations
 
-    assert versions.possible(read_inventory(installation, Queue.objects.all())) == releases
+    assert versions.possible(read_cluster_state(installation, Queue.objects.all())) == releases
 
 
 @pytest.mark.parametrize(

@@ -218,7 +218,7 @@ def test_readers_share_one_sign_in_and_do_not_queue_for_their_own(monkeypatch):
         return "token"
 
     with ThreadPoolExecutor(9) as pool:
-        tokens = list(pool.map(sign_in.SignIn().result, [work] * 9))
+        tokens = list(pool.map(sign_in.SharedSignIn().result, [work] * 9))
 
     assert (tokens, runs) == (["token"] * 9, [True])
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dashboard.domain.estimate import MIN_WAITS, Job, estimate, percentiles
+from dashboard.domain.estimate import MIN_WAITS, JobTimes, estimate, percentiles
 from dashboard.domain.estimate.forward import PLAYS, simulated_waits
 from dashboard.domain.estimate.scene import scene
-from dashboard.domain.estimate.similar import Outcome
+from dashboard.domain.estimate.similar import RemainingWait
 
 NOW = 1_700_000_000.0
 HOUR = 3600
@@ -16,17 +16,17 @@ DAY = 24 * HOUR
 
 
 def waiting(age=0, size=0.25, **fields):
-    return Job(NOW - age, None, None, size, **fields)
+    return JobTimes(NOW - age, None, None, size, **fields)
 
 
 def running(age=100, size=0.25, **fields):
-    return Job(NOW - age, NOW - age, None, size, **fields)
+    return JobTimes(NOW - age, NOW - age, None, size, **fields)
 
 
 def history(count=100, wait=0, run=600, size=0.25, until=NOW - HOUR, **fields):
     """Jobs that came one after the other, each to an empty queue."""
     times = [until - (number + 1) * (wait + run + 1) for number in range(count)]
-    return [Job(time, time + wait, time + wait + run, size, **fields) for time in times]
+    return [JobTimes(time, time + wait, time + wait + run, size, **fields) for time in times]
 
 
 FULL = [running()] * 4  # All end in 500 s, if they run as long as those of history().
@@ -102,7 +102,7 @@ def test_a_stalled_queue_promises_no_quick_start(job, live, free):
 
 def test_withdrawn_jobs_are_evidence():
     started = history(count=15, wait=60, until=NOW - 9 * DAY)
-    withdrawn = [Job(job.submitted, None, job.started, 0.25) for job in history(35, wait=HOUR)]
+    withdrawn = [JobTimes(job.submitted, None, job.started, 0.25) for job in history(35, wait=HOUR)]
     assert estimate(waiting(), started, NOW, free=1).latest == 60
     assert estimate(waiting(), started + withdrawn, NOW, free=1).likely > HOUR
 
@@ -128,7 +128,7 @@ def test_waits_that_go_on_are_evidence():
     ids=["plain", "weighted", "censored", "censored last"],
 )
 def test_percentiles_equal_those_worked_out_by_hand(outcomes, expected):
-    assert percentiles([Outcome(*outcome) for outcome in outcomes]) == pytest.approx(expected)
+    assert percentiles([RemainingWait(*outcome) for outcome in outcomes]) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_a_job_of_an_unseen_kind_ends_within_its_limit():
 
 
 def test_jobs_with_equal_times_and_no_size_give_no_wait():
-    same = [Job(NOW, NOW, NOW, 0)] * 20 + [Job(NOW, None, None, 0)] * 20
+    same = [JobTimes(NOW, NOW, NOW, 0)] * 20 + [JobTimes(NOW, None, None, 0)] * 20
     assert estimate(waiting(size=0), same, NOW, free=0)[:3] == (0, 0, 0)
 
 
@@ -162,7 +162,7 @@ def test_jobs_with_equal_times_and_no_size_give_no_wait():
 def jobs(draw):
     """Also those whose clocks disagree: a start may precede its submission or follow NOW."""
     times = st.sampled_from([NOW - age for age in (-2, 0, 1, 60, HOUR, 30 * DAY)])
-    return Job(
+    return JobTimes(
         submitted=draw(times),
         started=draw(st.none() | times),
         ended=draw(st.none() | times),

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from django.core.management import CommandError, call_command
 
-from dashboard.models import Cluster, Snapshot, Workload
+from dashboard.models import Cluster, QueueSnapshot, Workload
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.acting import audit_entry
@@ -106,12 +106,12 @@ KIND_FIRST = yaml.safe_dump({"kind": "List", "items": b.two_teams()}, sort_keys=
     ids=["cut json", "cut documents", "cut list", "foreign", "unknown version"],
 )
 def test_one_bad_file_is_named_and_nothing_changes(save, admin, two_teams, content, words):
-    before = comparable(admin, "prod"), Snapshot.objects.count()
+    before = comparable(admin, "prod"), QueueSnapshot.objects.count()
 
     with pytest.raises(CommandError, match=words):
         run(save("good", [b.flavor()]), save("bad", content))
 
-    assert (comparable(admin, "prod"), Snapshot.objects.count()) == before
+    assert (comparable(admin, "prod"), QueueSnapshot.objects.count()) == before
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_forget_removes_one_cluster_and_its_audit_only_when_told(two_teams):
 
     call_command("forget", "prod", "--with-audit")
 
-    assert (Workload.objects.get().job_name, Snapshot.objects.count()) == ("kept", 0)
+    assert (Workload.objects.get().job_name, QueueSnapshot.objects.count()) == ("kept", 0)
 
 
 def test_a_polled_cluster_takes_no_dump(save, fake):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashboard.actions.live import Live
+from dashboard.actions.live import LiveCluster
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.acting import act
@@ -16,14 +16,14 @@ RESEARCH = "/api/v1/cluster-queues/real/kueue/research/"
 def test_a_quota_is_patched_in_place_and_a_stale_version_is_retried(
     cluster, plane, admin, monkeypatch
 ):
-    path, send, counts = plane.path(b.cluster_queue("secret-queue")), Live.send, [7]
+    path, send, counts = plane.path(b.cluster_queue("secret-queue")), LiveCluster.send, [7]
 
     def after_a_new_status(live, call):
         if counts and not call.is_dry:
             plane.call("PATCH", path, {"status": {"pendingWorkloads": counts.pop()}})
         send(live, call)
 
-    monkeypatch.setattr(Live, "send", after_a_new_status)
+    monkeypatch.setattr(LiveCluster, "send", after_a_new_status)
     url = RESEARCH.replace("research", "secret-queue")
 
     answer = act(admin, url, "set-quota", resource=b.GPU, nominal="15", lending_limit="2").json()

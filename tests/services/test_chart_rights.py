@@ -5,7 +5,7 @@ import pytest
 from dashboard.actions import running
 from dashboard.collect.clusters import Target, cluster_for
 from dashboard.collect.poll import poll
-from dashboard.doctor.checks import Verdict
+from dashboard.doctor.checks import CheckStatus
 from dashboard.doctor.clusters import check_cluster
 from tests.support import builders as b
 from tests.support import volcano as v
@@ -131,7 +131,7 @@ def test_with_everything_on_the_doctor_misses_no_right_and_secrets_stay_closed(r
 
     checks = check_cluster(cluster, "real")
 
-    assert [each.text for each in checks if each.verdict != Verdict.OK] == []
+    assert [each.text for each in checks if each.verdict != CheckStatus.OK] == []
     assert not may(release, "create", "commands.bus.volcano.sh", "default")
     assert not any(may(release, verb, "secrets", "queuedeck") for verb in ("get", "list", "watch"))
 

@@ -9,7 +9,7 @@ from django.core.management import CommandError, call_command
 
 from dashboard.collect.clusters import Target, cluster_for
 from dashboard.collect.poll import poll
-from dashboard.doctor.checks import Verdict
+from dashboard.doctor.checks import CheckStatus
 from dashboard.doctor.services import check_broker
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS
 from tests.support import builders as b
@@ -193,13 +193,13 @@ def test_a_broker_is_limited_until_a_worker_answers(
 ):
     monkeypatch.setattr("dashboard.doctor.services.PING_SECONDS", 0.3)
     settings.REDIS_URL = redis_url
-    assert [check.verdict for check in check_broker()] == [Verdict.OK, Verdict.LIMITED]
+    assert [check.verdict for check in check_broker()] == [CheckStatus.OK, CheckStatus.LIMITED]
 
     installed = Installation(tmp_path, KUBECONFIG=kubeconfig, REDIS_URL=redis_url)
     with installed.start(
         "celery", "--app", "dashboard", "worker", "--without-mingle", "--pool=solo"
     ):
-        until(lambda: check_broker()[-1] == (Verdict.OK, "Celery workers that answer: 1."))
+        until(lambda: check_broker()[-1] == (CheckStatus.OK, "Celery workers that answer: 1."))
 
 
 def test_a_broker_that_answers_but_takes_no_writes_fails(redis_url, settings):
@@ -209,7 +209,7 @@ def test_a_broker_that_answers_but_takes_no_writes_fails(redis_url, settings):
 
     (check,) = check_broker()
 
-    assert (check.verdict, "replicas" in check.text) == (Verdict.FAILED, True)
+    assert (check.verdict, "replicas" in check.text) == (CheckStatus.FAILED, True)
 
 
 def test_a_malformed_broker_address_is_not_quoted(settings):
@@ -217,4 +217,4 @@ def test_a_malformed_broker_address_is_not_quoted(settings):
 
     (check,) = check_broker()
 
-    assert (check.verdict, "hush" in check.text) == (Verdict.FAILED, False)
+    assert (check.verdict, "hush" in check.text) == (CheckStatus.FAILED, False)

@@ -182,7 +182,7 @@ def test_what_is_committed_to_the_log_is_imported_and_no_more(old, tmp_path, is_
         assert files_in(tmp_path / "copied") == before
         assert files_in(tmp_path / "live").items() >= before.items()
     assert new.query("SELECT DISTINCT priority FROM dashboard_workload") == [(77,)]
-    assert new.query("SELECT 1 FROM sqlite_stat1 WHERE tbl = 'dashboard_snapshot'")
+    assert new.query("SELECT 1 FROM sqlite_stat1 WHERE tbl = 'dashboard_queuesnapshot'")
 
 
 def overwrite_a_page(content):
@@ -200,7 +200,7 @@ def overwrite_a_page(content):
         ("DELETE FROM dashboard_cluster", "refers to a row that dashboard_cluster lacks"),
         ("DROP TABLE dashboard_gap", "no such table: dashboard_gap"),
         ("ALTER TABLE dashboard_step DROP COLUMN message", "no such column"),
-        ("UPDATE dashboard_workload SET claim = '{'", "claim of rowid 1 is damaged"),
+        ("UPDATE dashboard_workload SET resources = '{'", "resources of rowid 1 is damaged"),
         ("DROP TABLE dashboard_workload", "not one of Queuedeck"),
         (
             "INSERT INTO django_migrations VALUES (999, 'dashboard', '9999_x', '2030-01-01')",
@@ -281,7 +281,7 @@ def test_what_postgresql_cannot_hold_is_named_and_only_nul_is_left_out(old, tmp_
     assert query(database_url, "SELECT extra_data FROM socialaccount_socialaccount") == [
         (["cd", r"\u0000"],)
     ]
-    assert query(database_url, "SELECT 1 FROM pg_stats WHERE tablename = 'dashboard_snapshot'")
+    assert query(database_url, "SELECT 1 FROM pg_stats WHERE tablename = 'dashboard_queuesnapshot'")
     assert "is not empty" in new.run("import", migrated_database(), check=False).stderr
 
 

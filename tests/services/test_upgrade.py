@@ -58,7 +58,7 @@ def test_a_vcjob_that_was_stored_without_its_limits_gets_its_right_cause(tmp_pat
         installed.run("poll")
 
     with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database:
-        (causes,) = database.execute("SELECT figures FROM dashboard_queue WHERE name = 'q'")
+        (causes,) = database.execute("SELECT stats FROM dashboard_queue WHERE name = 'q'")
     assert "exceeds-capability" in causes[0]
 
 

@@ -40,7 +40,7 @@ def plane(plane):
 def test_one_poll_reads_both_schedulers(cluster, plane, admin):
     assert (cluster.schedulers, cluster.error, cluster.warnings) == (["kueue", "volcano"], "", [])
     assert cluster.uid == plane.call("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
-    assert queue("research").figures.counts == (2, 0, 1)
+    assert queue("research").stats.counts == (2, 0, 1)
 
     v.load_step(STEP, cluster="recorded")
 

@@ -11,8 +11,8 @@ from django.db.models import F
 from django.utils import timezone
 
 from dashboard.actions import timers
-from dashboard.actions.live import Live
-from dashboard.actions.running import Run
+from dashboard.actions.live import LiveCluster
+from dashboard.actions.running import ActionRunner
 from dashboard.domain.edits import Edit
 from dashboard.models import AuditEntry
 from tests.support.processes import ROOT
@@ -94,7 +94,7 @@ def closing_policies():
 @contextmanager
 def crash_at(number, moment, is_reached=True):
     """The process is killed at that real request, counted from 1, and writes nothing more."""
-    send, take, sum_up, sent_so_far = Live.send, Run._take, AuditEntry.sum_up, []
+    send, take, sum_up, sent_so_far = LiveCluster.send, ActionRunner._take, AuditEntry.sum_up, []
 
     def unless_dead(work):
         def guarded(*arguments):
@@ -113,8 +113,8 @@ def crash_at(number, moment, is_reached=True):
             raise Crash
 
     with (
-        mock.patch.object(Live, "send", sending),
-        mock.patch.object(Run, "_take", unless_dead(take)),
+        mock.patch.object(LiveCluster, "send", sending),
+        mock.patch.object(ActionRunner, "_take", unless_dead(take)),
         mock.patch.object(AuditEntry, "sum_up", unless_dead(sum_up)),
         pytest.raises(Crash) if is_reached else suppress(Crash),
     ):

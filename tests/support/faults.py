@@ -181,11 +181,11 @@ class Observer:
         snapshots = self.site.request(f"{self.queue_url}history/?page_size=1000").json()["results"]
         nominals = (each["quotas"][0]["nominal"] for each in snapshots)
         assert [nominal for nominal, _ in groupby(nominals)] == quotas
-        figures = self.query(
-            "SELECT figures FROM dashboard_snapshot WHERE queue_id = "
+        stats = self.query(
+            "SELECT stats FROM dashboard_queuesnapshot WHERE queue_id = "
             f"(SELECT id FROM dashboard_queue WHERE name = '{self.team.name}') ORDER BY at"
         )
-        assert all(one != other for one, other in pairwise(figures))
+        assert all(one != other for one, other in pairwise(stats))
 
     def _check_job_history(self):
         """Each stage that a job has left is one revision. It has one wait, and one ending."""
@@ -198,6 +198,7 @@ class Observer:
             for number in range(1, rounds + 1)
             for stage in _STAGES[: min(3, rounds - number)]
         }
-        own = f"WHERE place_id IN (SELECT id FROM dashboard_place WHERE site LIKE '%{name}%')"
+        dimensions = f"SELECT id FROM dashboard_usagedimension WHERE site LIKE '%{name}%'"
+        own = f"WHERE place_id IN ({dimensions})"
         assert len(self.query(f"SELECT id FROM dashboard_wait {own}")) == max(0, rounds - 1)
         assert len(self.query(f"SELECT id FROM dashboard_ending {own}")) == max(0, rounds - 2)

@@ -15,7 +15,7 @@ MID_ACTION = 2  # The cluster has answered a change, and that is not yet recorde
 GATES = f"""
     CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
     AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(TG_ARGV[0]::int); RETURN NEW; END';
-    CREATE TRIGGER gate BEFORE INSERT ON dashboard_snapshot
+    CREATE TRIGGER gate BEFORE INSERT ON dashboard_queuesnapshot
     FOR EACH ROW EXECUTE FUNCTION gate({MID_COMMIT});
     CREATE TRIGGER gate BEFORE UPDATE ON dashboard_step
     FOR EACH ROW WHEN (OLD.outcome = 'unknown') EXECUTE FUNCTION gate({MID_ACTION});

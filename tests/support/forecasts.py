@@ -2,18 +2,18 @@
 
 from django.db.models import Q
 
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.models import Cluster, Queue, Workload
-from dashboard.models.inventory import read_contenders, read_inventory
+from dashboard.models.inventory import read_cluster_state, read_workload_infos
 
 
 def simulate(queues=(), **changes):
     """`queues` are records, as they would be."""
     (installation,) = Cluster.objects.get().installations
-    inventory = read_inventory(installation, Queue.objects.filter(deleted_at=None), Q())
-    work = read_contenders(installation, inventory.workloads, Q())
-    alteration = Alteration({each.key: each for each in queues}, **changes)
-    return installation.adapter.simulate(inventory, work, alteration)
+    cluster_state = read_cluster_state(installation, Queue.objects.filter(deleted_at=None), Q())
+    work = read_workload_infos(installation, cluster_state.workloads, Q())
+    proposed_change = ProposedChange({each.key: each for each in queues}, **changes)
+    return installation.adapter.simulate(cluster_state, work, proposed_change)
 
 
 def named(uids):

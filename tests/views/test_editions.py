@@ -7,7 +7,7 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from dashboard.models import Cluster, Queue
-from dashboard.models.editions import changing_edition
+from dashboard.models.editions import changing_data_version
 from tests.support import builders as b
 from tests.support.dumps import START, load, minute, rows
 from tests.support.pages import text
@@ -50,7 +50,7 @@ def test_it_is_read_once_and_never_outlasts_a_change(admin):
         assert "top" not in text(admin.get("/")).split()
         transaction.set_rollback(True)
 
-    with changing_edition(Cluster.objects.get()):
+    with changing_data_version(Cluster.objects.get()):
         assert "top" in text(admin.get("/")).split()
         Queue.objects.filter(name="top").update(deleted_at=minute(2))
         assert "top" not in text(admin.get("/")).split()

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from django.utils import timezone
 
-from dashboard.actions.planner import Surroundings
+from dashboard.actions.planner import PlanningContext
 from dashboard.domain.edits import BadField
-from dashboard.domain.queues import Slot
+from dashboard.domain.queues import FlavorResource
 from dashboard.schedulers.registry import SCHEDULERS
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 # It takes the queue or workload, and the flavor and resource that the form shows.
-Choices = Callable[[Any, Surroundings, Slot | None], Mapping[str, str]]
+Choices = Callable[[Any, PlanningContext, FlavorResource | None], Mapping[str, str]]
 
 MOST_NAME = 600
 MOST_QUANTITY = 100
@@ -65,8 +65,8 @@ class QueueName(Text):
     """The name of the action's own queue. The form asks for it, and the API takes it."""
 
     def validate(self, action: "Action") -> None:
-        if action.data.get(self.name) not in (None, action.addressee.name):
-            raise BadField(self.name, f"Type the queue's name, {action.addressee.name}.")
+        if action.data.get(self.name) not in (None, action.action_target.name):
+            raise BadField(self.name, f"Type the queue's name, {action.action_target.name}.")
 
 
 @dataclass(kw_only=True)
@@ -92,7 +92,7 @@ class Time(Field[datetime | None]):
 
 
 @dataclass
-class FlavorAndResource(Field[Slot]):
+class FlavorAndResource(Field[FlavorResource]):
     label: str = "Flavor and resource"
     help_text: str = (
         "The resource is one such as cpu or nvidia.com/gpu. "
@@ -103,7 +103,7 @@ class FlavorAndResource(Field[Slot]):
     def names(self) -> Sequence[str]:
         return ["flavor", "resource"]
 
-    def value_in(self, data: Mapping[str, Any]) -> Slot:
+    def value_in(self, data: Mapping[str, Any]) -> FlavorResource:
         return data.get("flavor") or None, data.get("resource") or ""
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from dashboard.actions.catalog.base import Action, right_for
 from dashboard.actions.catalog.fields import Names, QueueName, Time, undo_time
-from dashboard.actions.planner import Part, Surroundings
+from dashboard.actions.planner import PlanningContext, StepSpec
 from dashboard.domain.edits import BadField, Operation
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.intents import CLOSED, PAUSED, Hold, Reconcile, Release
@@ -14,7 +14,7 @@ from dashboard.domain.queues import Level
 from dashboard.kube.kinds import Right
 from dashboard.models import Queue
 from dashboard.models.audit import Target
-from dashboard.schedulers.changes import Offer
+from dashboard.schedulers.changes import Availability
 from dashboard.schedulers.quota_edits import require_known
 
 
@@ -23,7 +23,7 @@ class Pause(Action):
 
     until = undo_time()
 
-    def parts(self, around: Surroundings) -> list[Part]:
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
         state = self.queue.adapter.actor.value_of(around.queue(self.queue), PAUSED)
         if self.until and state == Operation.DRAIN:
             raise BadField(
@@ -31,14 +31,14 @@ class Pause(Action):
                 "A pause ends the drain, which its undo would not bring back. "
                 "A maintenance window adds a hold, and leaves the drain as it is.",
             )
-        return [Part(self.queue, Hold(Operation.PAUSE, ends_drain=True))]
+        return [StepSpec(self.queue, Hold(Operation.PAUSE, ends_drain=True))]
 
 
 class Resume(Action):
     name, button, verb = "resume", "Resume queue", "Resume"
 
-    def parts(self, around: Surroundings) -> list[Part]:
-        return [Part(self.queue, Release(Operation.RESUME))]
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
+        return [StepSpec(self.queue, Release(Operation.RESUME))]
 
 
 class Drain(Action):
@@ -50,11 +50,11 @@ class Drain(Action):
     )
 
     @classmethod
-    def is_looked_for(cls, addressee: Queue) -> bool:
-        return addressee.level != Level.COHORT
+    def is_looked_for(cls, action_target: Queue) -> bool:
+        return action_target.level != Level.COHORT
 
-    def parts(self, around: Surroundings) -> list[Part]:
-        return [Part(self.queue, Hold(Operation.DRAIN))]
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
+        return [StepSpec(self.queue, Hold(Operation.DRAIN))]
 
 
 class Close(Action):
@@ -62,30 +62,30 @@ class Close(Action):
 
     until = undo_time()
 
-    def parts(self, around: Surroundings) -> list[Part]:
-        own = Part(self.queue, Hold(Operation.CLOSE))
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
+        own = StepSpec(self.queue, Hold(Operation.CLOSE))
         return [own, *follower_parts(self.queue, around, closes=True)]
 
 
 class Open(Action):
     name, button, verb = "open", "Open queue", "Open"
 
-    def parts(self, around: Surroundings) -> list[Part]:
-        own = Part(self.queue, Release(Operation.OPEN))
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
+        own = StepSpec(self.queue, Release(Operation.OPEN))
         return [own, *follower_parts(self.queue, around, closes=False)]
 
 
-def follower_parts(queue: Queue, around: Surroundings, *, closes: bool) -> list[Part]:
+def follower_parts(queue: Queue, around: PlanningContext, *, closes: bool) -> list[StepSpec]:
     """Return a step for each queue below that may follow. One with a close of its own does not."""
     records = around.records
     return [
-        Part(around.rows[key], Reconcile(CLOSED), is_vital=False)
-        for key in queue.adapter.actor.followers(around.queue(queue), around.inventory)
+        StepSpec(around.rows[key], Reconcile(CLOSED), is_vital=False)
+        for key in queue.adapter.actor.followers(around.queue(queue), around.cluster_state)
         if records[key].follows_parent or records[key].is_closed != closes
     ]
 
 
-def _pausable(queue: Queue, around: Surroundings) -> dict[str, Queue]:
+def _pausable(queue: Queue, around: PlanningContext) -> dict[str, Queue]:
     """Return the queues that a window on this one can take, by name."""
     rows = around.rows
     if queue.level != Level.COHORT:
@@ -94,7 +94,7 @@ def _pausable(queue: Queue, around: Surroundings) -> dict[str, Queue]:
     return {key.name: rows[key] for key in sorted(below) if key.level == Level.CLUSTER_QUEUE}
 
 
-def _other_queues(queue: Queue, around: Surroundings, _: object) -> dict[str, str]:
+def _other_queues(queue: Queue, around: PlanningContext, _: object) -> dict[str, str]:
     pausable = _pausable(queue, around)
     return {name: name for name, row in pausable.items() if row != queue and around.is_seen(row)}
 
@@ -115,15 +115,17 @@ class Maintenance(Action):
     until = Time("Until", "Each queue is then resumed, unless something else still holds it.")
 
     @classmethod
-    def offer(cls, addressee: Queue, operations: Mapping[str, Offer]) -> Offer:
-        return Offer(addressee.level == Level.COHORT or not operations[Operation.PAUSE].why_not)
+    def offer(cls, action_target: Queue, operations: Mapping[str, Availability]) -> Availability:
+        return Availability(
+            action_target.level == Level.COHORT or not operations[Operation.PAUSE].why_not
+        )
 
     @classmethod
-    def needed_rights(cls, addressee: Queue) -> list[tuple[Target, Right]]:
-        record = addressee.record
-        if addressee.level == Level.COHORT:  # It may take any of the queues below.
+    def needed_rights(cls, action_target: Queue) -> list[tuple[Target, Right]]:
+        record = action_target.record
+        if action_target.level == Level.COHORT:  # It may take any of the queues below.
             record = replace(record, level=Level.CLUSTER_QUEUE, name="")
-        return [(addressee, right_for(Operation.PAUSE, addressee, record))]
+        return [(action_target, right_for(Operation.PAUSE, action_target, record))]
 
     def validate(self) -> None:
         super().validate()
@@ -134,7 +136,7 @@ class Maintenance(Action):
         if not self.until:
             raise BadField("until", "Say when it ends.")
 
-    def parts(self, around: Surroundings) -> list[Part]:
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
         queue, choices = self.queue, _pausable(self.queue, around)
         where = f" under {queue}" if queue.level == Level.COHORT else ""
         seen = [name for name, row in choices.items() if around.is_seen(row)]
@@ -146,4 +148,4 @@ class Maintenance(Action):
         if not names:
             raise BadField("queues", f"{queue} has no queues under it.")
         hold = Hold(Operation.PAUSE)
-        return [Part(choices[name], hold, is_vital=False) for name in dict.fromkeys(names)]
+        return [StepSpec(choices[name], hold, is_vital=False) for name in dict.fromkeys(names)]

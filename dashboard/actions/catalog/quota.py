@@ -16,22 +16,27 @@ from dashboard.actions.catalog.fields import (
     undo_time,
 )
 from dashboard.actions.errors import Conflict
-from dashboard.actions.planner import Part, Surroundings
+from dashboard.actions.planner import PlanningContext, StepSpec
 from dashboard.domain.edits import WAIT, BadField, Edit, Operation
 from dashboard.domain.intents import Hold, SettingKey, SetValues, Transfer
 from dashboard.domain.quantity import as_quantity, parse_quantity
-from dashboard.domain.queues import Slot
+from dashboard.domain.queues import FlavorResource
 from dashboard.domain.units import say_all, say_amount, say_count
 from dashboard.models import Queue
-from dashboard.queries.forecasts import Outlook
-from dashboard.schedulers.changes import Offer
-from dashboard.schedulers.inventory import Inventory
+from dashboard.queries.forecasts import VisibleForecast
+from dashboard.schedulers.changes import Availability
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.quota_edits import read_amount, require_known
 
 
-def _checked(queue: Queue, around: Surroundings, slot: Slot, values: dict[str, str | None]) -> Edit:
-    edit = Edit(Operation.SET_QUOTA.value, *slot, values)
-    return queue.adapter.actor.check(edit, around.record(queue), around.inventory)
+def _checked(
+    queue: Queue,
+    around: PlanningContext,
+    flavor_resource: FlavorResource,
+    values: dict[str, str | None],
+) -> Edit:
+    edit = Edit(Operation.SET_QUOTA.value, *flavor_resource, values)
+    return queue.adapter.actor.check(edit, around.record(queue), around.cluster_state)
 
 
 def _as_intent(queue: Queue, edit: Edit) -> SetValues:
@@ -43,13 +48,13 @@ class SetQuota(Action):
     name, button, verb = "set-quota", "Set quota", "Set the quota of"
     lead = "An empty field stays as it is. Write `none` to remove a limit."
 
-    slot = FlavorAndResource()
+    flavor_resource = FlavorAndResource()
     values = QuotaValues(with_queue_fields=True)
     until = undo_time()
 
-    def parts(self, around: Surroundings) -> list[Part]:
-        edit = _checked(self.queue, around, self.slot, self.values)
-        return [Part(self.queue, _as_intent(self.queue, edit))]
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
+        edit = _checked(self.queue, around, self.flavor_resource, self.values)
+        return [StepSpec(self.queue, _as_intent(self.queue, edit))]
 
 
 class Shrink(Action):
@@ -59,24 +64,26 @@ class Shrink(Action):
         "It is paused and given the lower quota. Once enough jobs have ended for it to fit in "
         "that, it is resumed by itself. Nothing that runs is killed."
     )
-    doubt = "This shows the queue as it is paused. What starts at the resume is not known yet."
+    caveat = "This shows the queue as it is paused. What starts at the resume is not known yet."
     success = "It fits in its new quota already."
     is_long = True
 
-    slot = FlavorAndResource()
+    flavor_resource = FlavorAndResource()
     values = QuotaValues(suggests_half=True)
 
     @classmethod
-    def offer(cls, addressee: Queue, operations: Mapping[str, Offer]) -> Offer:
+    def offer(cls, action_target: Queue, operations: Mapping[str, Availability]) -> Availability:
         why_not = operations[Operation.SET_QUOTA].why_not
         if not why_not and operations[Operation.PAUSE].why_not:
             why_not = "Only a queue that can be paused can be shrunk safely."
-        return Offer(not why_not, why_not)
+        return Availability(not why_not, why_not)
 
-    def parts(self, around: Surroundings) -> list[Part]:
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
         queue, actor = self.queue, self.queue.adapter.actor
-        edit = _checked(queue, around, self.slot, self.values)
-        now = actor.quota_of(around.queue(queue), around.inventory).get(edit.slot, {})
+        edit = _checked(queue, around, self.flavor_resource, self.values)
+        now = actor.quota_of(around.queue(queue), around.cluster_state).get(
+            edit.flavor_resource, {}
+        )
         given = {name: text for name in actor.limit_fields if (text := edit.values.get(name))}
         if not given:
             raise BadField(actor.limit_fields[0], "Give the amount to shrink to.")
@@ -91,17 +98,20 @@ class Shrink(Action):
                 and (now.get(inner) or 0) > parse_quantity(given[outer])
             ):
                 raise BadField(inner, f"Lower this too. It cannot stay above the {outer}.")
-        if any(use.slot == edit.slot and use.allocated is None for use in queue.figures.usage):
+        if any(
+            use.flavor_resource == edit.flavor_resource and use.allocated is None
+            for use in queue.stats.usage
+        ):
             raise Conflict(f"What {queue} holds is unknown, so it cannot be watched as it falls.")
         hold = Hold(Operation.PAUSE)
         return [
-            Part(queue, hold),
-            Part(queue, _as_intent(queue, edit)),
-            Part(queue, replace(edit, action=WAIT), is_vital=False),
-            Part(queue, hold, is_vital=False, answers=0),
+            StepSpec(queue, hold),
+            StepSpec(queue, _as_intent(queue, edit)),
+            StepSpec(queue, replace(edit, action=WAIT), is_vital=False),
+            StepSpec(queue, hold, is_vital=False, answers=0),
         ]
 
-    def objection(self, outlook: Outlook) -> str:
+    def objection(self, outlook: VisibleForecast) -> str:
         if not outlook.evicts.size:
             return ""
         return (
@@ -110,7 +120,7 @@ class Shrink(Action):
         )
 
 
-def _takers(giver: Queue, around: Surroundings) -> dict[str, Queue]:
+def _takers(giver: Queue, around: PlanningContext) -> dict[str, Queue]:
     """Return the other queues with quota. A cluster queue hides a cohort of the same name."""
     actor, setup = giver.adapter.actor, around.installation.setup
     return {
@@ -122,21 +132,23 @@ def _takers(giver: Queue, around: Surroundings) -> dict[str, Queue]:
     }
 
 
-def _taker_choices(giver: Queue, around: Surroundings, slot: Slot | None) -> dict[str, str]:
+def _taker_choices(
+    giver: Queue, around: PlanningContext, flavor_resource: FlavorResource | None
+) -> dict[str, str]:
     actor = giver.adapter.actor
-    has_flavor = slot is not None and slot[0] is not None
+    has_flavor = flavor_resource is not None and flavor_resource[0] is not None
     names = {
         name: name
         for name, row in sorted(_takers(giver, around).items())
-        if not has_flavor or slot in actor.quota_of(row.record, Inventory({}))
+        if not has_flavor or flavor_resource in actor.quota_of(row.record, ClusterState({}))
     }
     return {"": "Choose…" if names else "You see no other queue that has this quota"} | names
 
 
-def _setting_choices(giver: Queue, around: Surroundings, _: object) -> dict[str, str]:
+def _setting_choices(giver: Queue, around: PlanningContext, _: object) -> dict[str, str]:
     """The usual field comes first. Where the others are only limits, the form offers no choice."""
     actor = giver.adapter.actor
-    usual = actor.share_field(around.inventory.setup)
+    usual = actor.share_field(around.cluster_state.setup)
     return {usual: actor.quota_fields[usual], **actor.quota_fields} if actor.zero_fields else {}
 
 
@@ -149,17 +161,17 @@ class Move(Action):
     )
     success = "The quota is moved."
 
-    slot = FlavorAndResource()
+    flavor_resource = FlavorAndResource()
     amount = Text("Amount", "Such as 4, 500m, 64Gi or 2 TiB.", max_length=MOST_QUANTITY)
     to = Text("To", "The queue that gains it.", choices=_taker_choices)
     setting = Text("Of", "The field to lower and raise.", choices=_setting_choices)
     until = Time("Lend it until", "Optional. The amount then returns, whatever other loans exist.")
 
     @classmethod
-    def offer(cls, addressee: Queue, operations: Mapping[str, Offer]) -> Offer:
+    def offer(cls, action_target: Queue, operations: Mapping[str, Availability]) -> Availability:
         return operations[Operation.SET_QUOTA]
 
-    def to_queue(self, around: Surroundings) -> Queue:
+    def to_queue(self, around: PlanningContext) -> Queue:
         others = _takers(self.queue, around)
         if self.to == self.queue.name and self.to not in others:
             raise BadField("to", "That is the queue that gives. Name another one.")
@@ -167,16 +179,18 @@ class Move(Action):
             require_known("to", self.to, others, "No other queue with quota is named {}.")
         ]
 
-    def parts(self, around: Surroundings) -> list[Part]:
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
         giver, taker, actor = self.queue, self.to_queue(around), self.queue.adapter.actor
-        name = self.setting or actor.share_field(around.inventory.setup)
+        name = self.setting or actor.share_field(around.cluster_state.setup)
         if name not in actor.quota_fields:
             raise BadField("setting", f"It can be {say_all(actor.quota_fields, 'or')}.")
-        slot = flavor, resource = self._known_slot(around)
+        flavor_resource = flavor, resource = self._known_flavor_resource(around)
         if not (amount := read_amount("amount", resource, self.amount)):
             raise BadField("amount", "Give more than nothing.")
         has, gets = (
-            actor.quota_of(around.queue(queue), around.inventory).get(slot, {}).get(name)
+            actor.quota_of(around.queue(queue), around.cluster_state)
+            .get(flavor_resource, {})
+            .get(name)
             for queue in (giver, taker)
         )
         title = actor.quota_fields[name].lower()
@@ -188,19 +202,19 @@ class Move(Action):
         results = (giver, has - amount, "amount"), (taker, (gets or Decimal()) + amount, "to")
         for queue, result, field in results:
             try:
-                _checked(queue, around, slot, {name: as_quantity(resource, result)})
+                _checked(queue, around, flavor_resource, {name: as_quantity(resource, result)})
             except BadField as error:
-                is_of_slot = queue == giver and error.name in ("flavor", "resource")
-                raise BadField(error.name if is_of_slot else field, str(error)) from None
+                is_of_flavor_resource = queue == giver and error.name in ("flavor", "resource")
+                raise BadField(error.name if is_of_flavor_resource else field, str(error)) from None
         key = SettingKey(name, flavor, resource)
-        return [Part(giver, Transfer(key, -amount)), Part(taker, Transfer(key, amount))]
+        return [StepSpec(giver, Transfer(key, -amount)), StepSpec(taker, Transfer(key, amount))]
 
-    def _known_slot(self, around: Surroundings) -> Slot:
-        queue, (flavor, resource) = self.queue, self.slot
-        slots = queue.adapter.actor.quota_of(around.queue(queue), around.inventory)
-        resources = {name for _, name in slots}
+    def _known_flavor_resource(self, around: PlanningContext) -> FlavorResource:
+        queue, (flavor, resource) = self.queue, self.flavor_resource
+        flavor_resources = queue.adapter.actor.quota_of(around.queue(queue), around.cluster_state)
+        resources = {name for _, name in flavor_resources}
         require_known("resource", resource, resources, f"{queue} has no quota of {{}}.")
-        flavors = [one for one, name in slots if name == resource]
+        flavors = [one for one, name in flavor_resources if name == resource]
         if not flavor and len(flavors) == 1:
             return flavors[0], resource
         named = list(filter(None, flavors))

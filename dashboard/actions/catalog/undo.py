@@ -5,38 +5,38 @@ from collections.abc import Mapping
 from dashboard.actions.catalog.base import Action, right_for
 from dashboard.actions.catalog.holds import follower_parts
 from dashboard.actions.errors import Conflict
-from dashboard.actions.planner import Part, Planner, Surroundings
+from dashboard.actions.planner import Planner, PlanningContext, StepSpec
 from dashboard.collect.intents import kept
 from dashboard.domain.intents import CLOSED, Hold, Transfer
 from dashboard.kube.kinds import Right
-from dashboard.models import AuditEntry, Outcome, Queue
+from dashboard.models import ActionOutcome, AuditEntry, Queue
 from dashboard.models.audit import Target
 from dashboard.queries.audit import steps_of, undoable
-from dashboard.schedulers.changes import Offer
+from dashboard.schedulers.changes import Availability
 
 
 class _EntryAction(Action):
     applies_to = AuditEntry
 
     @classmethod
-    def names_of(cls, addressee: AuditEntry) -> tuple[str, str]:
-        return f"the {addressee.noun}", f"the {addressee.noun} of {addressee.subject}"
+    def names_of(cls, action_target: AuditEntry) -> tuple[str, str]:
+        return f"the {action_target.noun}", f"the {action_target.noun} of {action_target.subject}"
 
     @classmethod
-    def needed_rights(cls, addressee: AuditEntry) -> list[tuple[Target, Right]]:
+    def needed_rights(cls, action_target: AuditEntry) -> list[tuple[Target, Right]]:
         """To take an action back, or to make it last, takes the rights that it took to do it."""
         return [
-            (step.target, right_for(step.edit.action, addressee, step.target.record))
-            for step in steps_of(addressee)
+            (step.target, right_for(step.edit.action, action_target, step.target.record))
+            for step in steps_of(action_target)
             if step.target and not (step.edit.is_wait or step.is_detour)
         ]
 
     @property
     def entry(self) -> AuditEntry:
-        assert isinstance(self.addressee, AuditEntry)
-        return self.addressee
+        assert isinstance(self.action_target, AuditEntry)
+        return self.action_target
 
-    def to_queue(self, around: Surroundings) -> Queue | None:
+    def to_queue(self, around: PlanningContext) -> Queue | None:
         return self.entry.to_queue
 
 
@@ -44,19 +44,21 @@ class Undo(_EntryAction):
     name, button, verb = "undo", "Undo", "Undo"
 
     @classmethod
-    def offer(cls, addressee: AuditEntry, operations: Mapping[str, Offer]) -> Offer:
-        return Offer(bool(undoable(addressee)))
+    def offer(
+        cls, action_target: AuditEntry, operations: Mapping[str, Availability]
+    ) -> Availability:
+        return Availability(bool(undoable(action_target)))
 
     @classmethod
-    def label(cls, addressee: AuditEntry) -> str:
-        return "Undo now" if addressee.awaits_undo else cls.button
+    def label(cls, action_target: AuditEntry) -> str:
+        return "Undo now" if action_target.awaits_undo else cls.button
 
-    def parts(self, around: Surroundings) -> list[Part]:
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
         parts = []
         for step in undoable(AuditEntry.objects.get(pk=self.entry.pk)):  # Its steps as of now.
             if not (step.target and (work := step.intent or step.undo)):
                 continue
-            parts.append(Part(step.target, work, step.is_vital, step))
+            parts.append(StepSpec(step.target, work, step.is_vital, step))
             if step.queue and step.intent and CLOSED in step.intent.keys:
                 closes = isinstance(step.intent, Hold) == step.origin.is_withdrawn
                 parts += follower_parts(step.queue, around, closes=closes)
@@ -76,24 +78,30 @@ class Cancel(_EntryAction):
     has_preview = False
 
     @classmethod
-    def offer(cls, addressee: AuditEntry, operations: Mapping[str, Offer]) -> Offer:
-        return Offer(getattr(addressee, "is_upcoming", False))  # `with_future` adds that.
+    def offer(
+        cls, action_target: AuditEntry, operations: Mapping[str, Availability]
+    ) -> Availability:
+        return Availability(
+            getattr(action_target, "is_upcoming", False)
+        )  # `with_future` adds that.
 
     @classmethod
-    def label(cls, addressee: AuditEntry) -> str:
-        return cls.button if addressee.is_under_way else "Cancel the undo"
+    def label(cls, action_target: AuditEntry) -> str:
+        return cls.button if action_target.is_under_way else "Cancel the undo"
 
     @classmethod
-    def names_of(cls, addressee: AuditEntry) -> tuple[str, str]:
-        short, whole = super().names_of(addressee)
-        return (short, whole) if addressee.is_under_way else ("the undo", f"the undo of {whole}")
+    def names_of(cls, action_target: AuditEntry) -> tuple[str, str]:
+        short, whole = super().names_of(action_target)
+        return (
+            (short, whole) if action_target.is_under_way else ("the undo", f"the undo of {whole}")
+        )
 
     @property
     def consequence(self) -> str:
         entry = self.entry
         if not entry.is_under_way or (entry.is_timed_undo and not entry.has_changed_something):
             return "The change will stay as it is, with no end, until someone changes it."
-        if entry.outcome == Outcome.SCHEDULED:
+        if entry.outcome == ActionOutcome.SCHEDULED:
             return "It will not start, and nothing is paused."
         steps = list(entry.steps.all())
         if any(step.edit.is_wait for step in steps):
@@ -106,7 +114,7 @@ class Cancel(_EntryAction):
             return "Its remaining steps are dropped, and half a move is put back."
         return "Its remaining steps are dropped. What it has changed stays."
 
-    def parts(self, around: Surroundings) -> list[Part]:
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
         return []
 
     def prepare(self, planner: Planner) -> None:

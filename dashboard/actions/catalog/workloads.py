@@ -2,7 +2,7 @@
 
 from dashboard.actions.catalog.base import Action
 from dashboard.actions.catalog.fields import Text
-from dashboard.actions.planner import Part, Surroundings
+from dashboard.actions.planner import PlanningContext, StepSpec
 from dashboard.domain.edits import Edit
 from dashboard.domain.workloads import ENDED_STATES, UNSTARTED_STATES
 from dashboard.models import Workload
@@ -13,16 +13,16 @@ class _WorkloadAction(Action):
 
     applies_to = Workload
 
-    def parts(self, around: Surroundings) -> list[Part]:
-        workload = self.addressee
+    def parts(self, around: PlanningContext) -> list[StepSpec]:
+        workload = self.action_target
         assert isinstance(workload, Workload)
         edit = Edit(self.name, priority_class=self.data.get("priority_class") or "")
-        checked = workload.adapter.actor.check(edit, around.record(workload), around.inventory)
-        return [Part(workload, checked)]
+        checked = workload.adapter.actor.check(edit, around.record(workload), around.cluster_state)
+        return [StepSpec(workload, checked)]
 
 
-def _priority_classes(workload: Workload, around: Surroundings, _: object) -> dict[str, str]:
-    classes = workload.adapter.priority_classes(around.inventory)
+def _priority_classes(workload: Workload, around: PlanningContext, _: object) -> dict[str, str]:
+    classes = workload.adapter.priority_classes(around.cluster_state)
     names = sorted(classes.keys() - {""}, key=lambda name: (-classes[name], name))
     prompt = "Choose…" if names else "There is none, or they cannot be read"
     return {"": prompt} | {name: f"{name} ({classes[name]:,})" for name in names}
@@ -34,8 +34,8 @@ class SetPriority(_WorkloadAction):
     priority_class = Text("Priority class", choices=_priority_classes)
 
     @classmethod
-    def is_looked_for(cls, addressee: Workload) -> bool:
-        return addressee.state in UNSTARTED_STATES
+    def is_looked_for(cls, action_target: Workload) -> bool:
+        return action_target.state in UNSTARTED_STATES
 
 
 class Deactivate(_WorkloadAction):
@@ -43,8 +43,8 @@ class Deactivate(_WorkloadAction):
     is_for_members = True
 
     @classmethod
-    def is_looked_for(cls, addressee: Workload) -> bool:
-        return addressee.state not in ENDED_STATES
+    def is_looked_for(cls, action_target: Workload) -> bool:
+        return action_target.state not in ENDED_STATES
 
 
 class Reactivate(_WorkloadAction):

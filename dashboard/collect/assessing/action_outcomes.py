@@ -9,21 +9,21 @@ from django.db.models import QuerySet
 from dashboard.collect import intents
 from dashboard.collect.bulk import batched
 from dashboard.collect.lease import is_free
-from dashboard.collect.readings import Scope
+from dashboard.collect.readings import PollScope
 from dashboard.domain.edits import Subject
 from dashboard.domain.intents import SettingKey, Transfer
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.models import (
     ActionLease,
+    ActionOutcome,
     AuditEntry,
-    Outcome,
     Queue,
     QueueIntents,
     Step,
     UnreadableObject,
 )
 from dashboard.models.audit import IN_DOUBT, OPEN, Target, target_columns
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 
 _FOR_A_REQUEST = timedelta(seconds=90)  # The API server gives one up after 60.
 _FOR_A_CONTROLLER = timedelta(minutes=10)
@@ -59,19 +59,19 @@ def observe(seen: Observation, keys: Iterable[SettingKey] = ()) -> None:
             intents.notice_outside_changes(seen.target, seen.record, seen.version, keys)
 
 
-def complete(step: Step, seen: Observation, outcome: Outcome, message: str = "") -> None:
+def complete(step: Step, seen: Observation, outcome: ActionOutcome, message: str = "") -> None:
     """Note that the object is as the step would have it, whether or not it took a request."""
-    change = seen.target.adapter.actor.plan(step.edit, seen.record, Inventory({}))
+    change = seen.target.adapter.actor.plan(step.edit, seen.record, ClusterState({}))
     with intents.locked(seen.target.cluster_id):
         others = step.on_same_object()
-        if outcome == Outcome.SUCCEEDED:
+        if outcome == ActionOutcome.SUCCEEDED:
             # A patch names the version that it was made for, so it cannot arrive after this change.
             lost = others.filter(is_watched=True).exclude(outcome__in=IN_DOUBT)
             moot = [one.pk for one in lost if not one.can_act_late or one.setting == step.setting]
             lost.filter(pk__in=moot).update(is_watched=False)
         if isinstance(seen.target, Queue) and isinstance(seen.record, QueueRecord) and step.intent:
             intents.record_step(step, seen.target, seen.record, seen.version)
-        elif outcome == Outcome.SUCCEEDED:
+        elif outcome == ActionOutcome.SUCCEEDED:
             others.filter(stands=True, intent=None, setting=step.setting).update(stands=False)
             step.stands = True
         if change.setting == step.setting:
@@ -85,7 +85,7 @@ def complete(step: Step, seen: Observation, outcome: Outcome, message: str = "")
         step.end(outcome, message)
 
 
-def observe_poll(scope: Scope, changed: Collection[QueueKey]) -> None:
+def observe_poll(scope: PollScope, changed: Collection[QueueKey]) -> None:
     """Look at the objects that have a request in doubt, and at the queues that have changed."""
     if not (_watched(scope).exists() or any(_edited_outside(scope, changed))):
         return
@@ -108,14 +108,14 @@ def observe_poll(scope: Scope, changed: Collection[QueueKey]) -> None:
 
 
 def _settle(step: Step, seen: Observation) -> None:
-    if seen.target.adapter.actor.plan(step.edit, seen.record, Inventory({})).is_in_force:
-        was_given_up = step.outcome == Outcome.FAILED
-        complete(step, seen, Outcome.SUCCEEDED, seen.found("the change"))
+    if seen.target.adapter.actor.plan(step.edit, seen.record, ClusterState({})).is_in_force:
+        was_given_up = step.outcome == ActionOutcome.FAILED
+        complete(step, seen, ActionOutcome.SUCCEEDED, seen.found("the change"))
         if was_given_up:
             _reopen_dropped_steps(step)
         if _is_lone_half(step):
             step.add_reversal(step.entry)
-    elif step.outcome == Outcome.UNKNOWN:
+    elif step.outcome == ActionOutcome.UNKNOWN:
         _did_not_arrive(step, seen.found("that the change had not arrived"))
     else:
         if step.outcome not in OPEN and seen.at > _watched_until(step):
@@ -127,19 +127,21 @@ def _settle(step: Step, seen: Observation) -> None:
 def _did_not_arrive(step: Step, message: str) -> None:
     """An action that has begun is finished, so its step is sent again. It may also yet arrive."""
     if step.entry.has_begun:
-        step.end(Outcome.SCHEDULED, message)
+        step.end(ActionOutcome.SCHEDULED, message)
     else:
-        step.end(Outcome.FAILED, message)
-        step.entry.steps.filter(outcome=Outcome.SCHEDULED).update(outcome=Outcome.SKIPPED)
+        step.end(ActionOutcome.FAILED, message)
+        step.entry.steps.filter(outcome=ActionOutcome.SCHEDULED).update(
+            outcome=ActionOutcome.SKIPPED
+        )
 
 
 def _reopen_dropped_steps(step: Step) -> None:
     """The first request has come late. Without a vital step, its action only tidies up."""
-    dropped = step.entry.steps.filter(outcome=Outcome.SKIPPED)
+    dropped = step.entry.steps.filter(outcome=ActionOutcome.SKIPPED)
     message = "It was dropped, since the first step seemed lost."
-    if dropped.filter(is_vital=True).update(outcome=Outcome.FAILED, message=message):
+    if dropped.filter(is_vital=True).update(outcome=ActionOutcome.FAILED, message=message):
         dropped = dropped.filter(answers__entry=step.entry_id)
-    dropped.update(outcome=Outcome.SCHEDULED)
+    dropped.update(outcome=ActionOutcome.SCHEDULED)
 
 
 def _is_lone_half(step: Step) -> bool:
@@ -147,13 +149,13 @@ def _is_lone_half(step: Step) -> bool:
     if not (step.is_vital and isinstance(step.intent, Transfer)):
         return False
     other = step.entry.steps.filter(is_vital=True).exclude(pk=step.pk)
-    goes_on = other.filter(outcome__in=(*OPEN, Outcome.SUCCEEDED, Outcome.UNCHANGED))
+    goes_on = other.filter(outcome__in=(*OPEN, ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED))
     return not goes_on.exclude(answered_by__entry=step.entry_id).exists()
 
 
 def _watched_until(step: Step) -> datetime:
     """A change that comes later than this is more likely someone else's."""
-    if step.outcome != Outcome.PENDING and not step.can_act_late:
+    if step.outcome != ActionOutcome.PENDING and not step.can_act_late:
         return step.changed_at + _FOR_A_REQUEST
     entry = step.entry
     since = entry.until if entry.until and entry.awaits_undo else step.changed_at
@@ -161,32 +163,32 @@ def _watched_until(step: Step) -> datetime:
 
 
 def _is_hopeless(step: Step, now: datetime) -> bool:
-    return now > _watched_until(step) if step.outcome == Outcome.PENDING else step.is_gone
+    return now > _watched_until(step) if step.outcome == ActionOutcome.PENDING else step.is_gone
 
 
 def _stop_watching(step: Step, now: datetime) -> None:
     step.is_watched = False
-    if step.outcome == Outcome.PENDING and step.entry.is_timed_undo:
+    if step.outcome == ActionOutcome.PENDING and step.entry.is_timed_undo:
         step.is_watched = True
-        step.end(Outcome.SCHEDULED, "No poll found the change in time, so it is sent again.")
-    elif step.outcome == Outcome.PENDING:
-        step.end(Outcome.UNKNOWN, "No poll found the change in time.")
-    elif step.outcome == Outcome.UNKNOWN:
+        step.end(ActionOutcome.SCHEDULED, "No poll found the change in time, so it is sent again.")
+    elif step.outcome == ActionOutcome.PENDING:
+        step.end(ActionOutcome.UNKNOWN, "No poll found the change in time.")
+    elif step.outcome == ActionOutcome.UNKNOWN:
         message = f"The poll at {now:%H:%M:%S} UTC found that {step.target} had gone."
-        step.give_up(Outcome.FAILED, message)
+        step.give_up(ActionOutcome.FAILED, message)
     else:
         step.save()
     step.entry.sum_up()
 
 
-def _watched(scope: Scope) -> QuerySet[Step]:
+def _watched(scope: PollScope) -> QuerySet[Step]:
     steps = Step.objects.filter(
         is_watched=True, entry__cluster=scope.cluster, entry__scheduler=scope.adapter.name
     )
     return steps.select_related("queue", "workload").order_by("pk")
 
 
-def _edited_outside(scope: Scope, changed: Collection[QueueKey]) -> Iterable[Queue]:
+def _edited_outside(scope: PollScope, changed: Collection[QueueKey]) -> Iterable[Queue]:
     for names in batched({key.name for key in changed}):
         queues = scope.rows(Queue).filter(name__in=names)
         for stored in QueueIntents.objects.filter(queue__in=queues).select_related("queue"):
@@ -196,7 +198,7 @@ def _edited_outside(scope: Scope, changed: Collection[QueueKey]) -> Iterable[Que
                 yield queue
 
 
-def _as_polled(scope: Scope, target: Target) -> Observation | None:
+def _as_polled(scope: PollScope, target: Target) -> Observation | None:
     """Return None unless this poll has read the object, and no action has seen a later version."""
     kind, namespace, name = scope.adapter.actor.place(target.record)
     unreadable = scope.rows(UnreadableObject).filter(kind=kind.name, namespace=namespace, name=name)

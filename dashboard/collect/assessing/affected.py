@@ -6,24 +6,24 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from dashboard.collect.bulk import BATCH_SIZE
-from dashboard.collect.readings import Scope
-from dashboard.domain.figures import Figures
+from dashboard.collect.readings import PollScope
+from dashboard.domain.figures import QueueStats
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import WAITING_STATES
-from dashboard.models import Line, Queue, Workload
+from dashboard.models import PendingQueue, Queue, Workload
 from dashboard.models.inventory import queue_places
 
 _MOST_NAMED = 20 * BATCH_SIZE  # In one query.
 
 
-class Affected(NamedTuple):
+class AffectedQueues(NamedTuple):
     queues: list[Queue]
     lines: set[str] | None  # By cluster queue. None is all.
-    settled: dict[QueueKey, Figures]  # The other cluster queues of their trees.
+    settled: dict[QueueKey, QueueStats]  # The other cluster queues of their trees.
 
     @classmethod
-    def whole(cls, scope: Scope) -> "Affected":
+    def whole(cls, scope: PollScope) -> "AffectedQueues":
         return cls(list(scope.rows(Queue).filter(deleted_at=None)), None, {})
 
     @property
@@ -34,7 +34,7 @@ class Affected(NamedTuple):
 class Forest:
     """The queues of one scheduler, as they are stored."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: PollScope) -> None:
         self._scope = scope
         places = queue_places(scope)
         self._pks = {key: pk for key, (pk, _) in places.items()}
@@ -44,12 +44,12 @@ class Forest:
             key: above.name if above else "" for key, (_, above) in places.items() if key.namespace
         }
 
-    def trees_of(self, touched: set[QueueKey]) -> Affected:
+    def trees_of(self, touched: set[QueueKey]) -> AffectedQueues:
         """The whole of each."""
         lines, trees = self._around(touched)
         return self._affected(lines | _names(trees), trees)
 
-    def lines_of(self, touched: set[QueueKey]) -> Affected:
+    def lines_of(self, touched: set[QueueKey]) -> AffectedQueues:
         """With the cohorts of their trees. For a change of workloads alone."""
         return self._affected(*self._around(touched))
 
@@ -66,19 +66,19 @@ class Forest:
     def _has_strays(self) -> bool:
         """Work whose local queue has gone waits in the line with no name."""
         strays = self._scope.rows(Workload).filter(cluster_queue="", state__in=WAITING_STATES)
-        return strays.exists() or self._scope.rows(Line).filter(name="").exists()
+        return strays.exists() or self._scope.rows(PendingQueue).filter(name="").exists()
 
-    def _affected(self, lines: set[str], trees: list[QueueKey]) -> Affected:
+    def _affected(self, lines: set[str], trees: list[QueueKey]) -> AffectedQueues:
         local = [key for key, name in self._leads_to.items() if name in lines]
         # The members of a cycle are roots, and one of them alone would not show the cycle.
         has_cycle = not self._hierarchy.under_cycle.isdisjoint(trees)
         if has_cycle or len(trees) + len(local) + len(lines) > _MOST_NAMED:
-            return Affected.whole(self._scope)
+            return AffectedQueues.whole(self._scope)
         upper = {key for key in trees if key.level == Level.COHORT or key.name in lines}
         queues = Queue.objects.filter(pk__in=[self._pks[key] for key in (*upper, *local)])
         others = {self._pks[key]: key for key in trees if key not in upper}
-        settled = Queue.objects.filter(pk__in=others).values_list("pk", "figures")
-        return Affected(list(queues), lines, {others[pk]: figures for pk, figures in settled})
+        settled = Queue.objects.filter(pk__in=others).values_list("pk", "stats")
+        return AffectedQueues(list(queues), lines, {others[pk]: stats for pk, stats in settled})
 
 
 def _names(keys: Iterable[QueueKey]) -> set[str]:

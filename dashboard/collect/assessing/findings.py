@@ -7,24 +7,24 @@ from typing import Any
 from django.db.models import Q
 
 from dashboard.collect.bulk import batched, upsert
-from dashboard.collect.readings import Scope
+from dashboard.collect.readings import PollScope
 from dashboard.domain import findings
-from dashboard.domain.figures import Figures
+from dashboard.domain.figures import QueueStats
 from dashboard.domain.findings import ObjectName, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.domain.records import storable
 from dashboard.models import Finding, Queue, UnreadableObject, Workload
 from dashboard.models.fields import as_stored
 from dashboard.models.findings import UNSILENCED
-from dashboard.models.inventory import read_inventory
+from dashboard.models.inventory import read_cluster_state
 from dashboard.schedulers.common_rules import UNREADABLE, unreadable
-from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.rules import Occupant, Rule, Scene
+from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.rules import Occupant, Rule, RuleContext
 
 _MOST_TEXT = 3000
 
 
-def suspected(scope: Scope) -> tuple[set[QueueKey], bool]:
+def suspected(scope: PollScope) -> tuple[set[QueueKey], bool]:
     """What the last poll left to confirm: the work of which queues, and whether anything at all."""
     rows = scope.rows(Finding).exclude(suspected_at=None).values_list("rule", "queue").distinct()
     of_work = {rule.name for rule in scope.adapter.rulebook.rules if rule.reads_work}
@@ -32,11 +32,11 @@ def suspected(scope: Scope) -> tuple[set[QueueKey], bool]:
     return queues, bool(rows)
 
 
-def review_settings(scope: Scope) -> None:
+def review_settings(scope: PollScope) -> None:
     """The rules that compare queues with each other, and with what they name."""
     queues = list(scope.rows(Queue).filter(deleted_at=None))
-    held = {usage.flavor for row in queues for usage in row.figures.usage if usage.allocated}
-    scene = Scene(read_inventory(scope, queues), needed_flavors=held)
+    held = {usage.flavor for row in queues for usage in row.stats.usage if usage.allocated}
+    scene = RuleContext(read_cluster_state(scope, queues), needed_flavors=held)
     rules = _rules(scope, scene, reads_work=False)
     found = [each for rule in rules for each in rule.findings(scene)]
     for row in scope.rows(UnreadableObject):
@@ -46,28 +46,28 @@ def review_settings(scope: Scope) -> None:
 
 
 def review_work(
-    scope: Scope,
-    inventory: Inventory,
-    figures: Mapping[QueueKey, Figures],
+    scope: PollScope,
+    cluster_state: ClusterState,
+    stats: Mapping[QueueKey, QueueStats],
     names: Collection[str] | None,
 ) -> bool:
     """Of the work in the queues with these names, or in all. Tells whether a finding changed."""
-    scene = Scene(inventory, occupants=_occupants(scope, figures))
+    scene = RuleContext(cluster_state, occupants=_occupants(scope, stats))
     rules = _rules(scope, scene, reads_work=True)
     found = [each for rule in rules for each in rule.findings(scene)]
     return _record(scope, rules, found, names)
 
 
-def _rules(scope: Scope, scene: Scene, *, reads_work: bool) -> list[Rule]:
+def _rules(scope: PollScope, scene: RuleContext, *, reads_work: bool) -> list[Rule]:
     rules = (each for each in scope.adapter.rulebook.rules if each.reads_work == reads_work)
-    inventory = scene.inventory
-    return [each for each in rules if each.can_judge(inventory.outdated, inventory.unread)]
+    cluster_state = scene.cluster_state
+    return [each for each in rules if each.can_judge(cluster_state.outdated, cluster_state.unread)]
 
 
-def _occupants(scope: Scope, figures: Mapping[QueueKey, Figures]) -> list[Occupant]:
+def _occupants(scope: PollScope, stats: Mapping[QueueKey, QueueStats]) -> list[Occupant]:
     names = [
         key.name
-        for key, each in figures.items()
+        for key, each in stats.items()
         if key.level in scope.adapter.direct_levels
         and (key.level == Level.COHORT or each.state == QueueState.CLOSING)
     ]
@@ -83,9 +83,9 @@ def _occupants(scope: Scope, figures: Mapping[QueueKey, Figures]) -> list[Occupa
 
 
 def _record(
-    scope: Scope,
+    scope: PollScope,
     rules: Iterable[Rule],
-    found: Iterable[findings.Finding],
+    found: Iterable[findings.FindingRecord],
     queues: Collection[str] | None,
 ) -> bool:
     rows = scope.rows(Finding).filter(rule__in=[rule.name for rule in rules])
@@ -117,25 +117,25 @@ def _record(
     return bool(changed or gone)
 
 
-def _is_news(finding: findings.Finding, row: Finding) -> bool:
+def _is_news(finding: findings.FindingRecord, row: Finding) -> bool:
     """It has got worse, or is an error that has come back. A warning may come and go."""
     severity = Severity(finding.severity or row.severity)
     is_back = bool(row.resolved_at) and severity == Severity.ERROR
     return is_back or severity.rank < Severity(row.severity).rank
 
 
-def _digest(finding: findings.Finding) -> str:
+def _digest(finding: findings.FindingRecord) -> str:
     identity = as_stored([finding.rule, finding.about, finding.topic])
     return blake2b(identity.encode(), digest_size=12).hexdigest()
 
 
-def _texts(finding: findings.Finding) -> dict[str, Any]:
+def _texts(finding: findings.FindingRecord) -> dict[str, Any]:
     own = ("rule", "severity", "field", "message", "aside", "fix", "queue")
     texts = finding.about._asdict() | {name: getattr(finding, name) for name in own}
     return {name: storable(str(text), _MOST_TEXT) for name, text in texts.items()}
 
 
-def _times(scope: Scope, finding: findings.Finding, row: Finding) -> dict[str, Any]:
+def _times(scope: PollScope, finding: findings.FindingRecord, row: Finding) -> dict[str, Any]:
     names = ("suspected_at", "first_seen_at", "reopened_at", "resolved_at")
     times = {name: getattr(row, name) for name in names}
     if row.first_seen_at and not row.resolved_at:

@@ -9,97 +9,101 @@ from msgspec.structs import replace
 
 from dashboard.collect.bulk import batched, upsert
 from dashboard.collect.history.revisions import revise_lines
-from dashboard.collect.readings import Scope
-from dashboard.domain.figures import Figures
+from dashboard.collect.readings import PollScope
+from dashboard.domain.figures import QueueStats
 from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.lines import Ask, LineRecord, Tally
+from dashboard.domain.lines import CauseTally, PendingQueueRecord, RequestRange
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import WorkloadGroup
-from dashboard.models import Line
+from dashboard.models import PendingQueue
 from dashboard.models.fields import as_text
-from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.protocol import Examiner
+from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.protocol import PendingExplainer
 from dashboard.schedulers.verdicts import judge_line
 
 
-def unsettled_lines(scope: Scope) -> set[QueueKey]:
-    names = scope.rows(Line).filter(is_unsettled=True).values_list("name", flat=True)
+def unsettled_lines(scope: PollScope) -> set[QueueKey]:
+    names = scope.rows(PendingQueue).filter(is_unsettled=True).values_list("name", flat=True)
     return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
 
 
-def stirred_lines(
-    scope: Scope,
-    examiner: Examiner,
-    earlier: Mapping[QueueKey, Figures],
+def invalidated_queues(
+    scope: PollScope,
+    explainer: PendingExplainer,
+    earlier: Mapping[QueueKey, QueueStats],
     settled: Collection[QueueKey],
 ) -> set[QueueKey]:
     """The settled queues whose causes the change in the others may have changed."""
-    rows = scope.rows(Line).filter(name__in=[key.name for key in settled])
+    rows = scope.rows(PendingQueue).filter(name__in=[key.name for key in settled])
     stored = dict(rows.values_list("name", as_text("asks")))
     if None in stored.values():
         return set(settled)
-    decode = cache(json.Decoder(tuple[Ask, ...]).decode)  # Many lines ask for the same.
-    names = examiner.stirred(earlier, {name: decode(asks) for name, asks in stored.items()})
+    decode = cache(json.Decoder(tuple[RequestRange, ...]).decode)  # Many lines ask for the same.
+    names = explainer.invalidated(earlier, {name: decode(asks) for name, asks in stored.items()})
     return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
 
 
 def refresh_lines(
-    scope: Scope,
-    examiner: Examiner,
-    inventory: Inventory,
-    figures: Mapping[QueueKey, Figures],
+    scope: PollScope,
+    explainer: PendingExplainer,
+    cluster_state: ClusterState,
+    stats: Mapping[QueueKey, QueueStats],
     names: Collection[str] | None,
-) -> dict[QueueKey, Figures]:
+) -> dict[QueueKey, QueueStats]:
     """Of the cluster queues with these names, or of all. Gives the figures with their causes."""
     waiting: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
-    for group in inventory.workloads:
-        if group.shape and (names is None or group.cluster_queue in names):
+    for group in cluster_state.workloads:
+        if group.scheduling_hash and (names is None or group.cluster_queue in names):
             waiting[group.cluster_queue].append(group)
-    rows = scope.rows(Line) if names is None else scope.rows(Line).filter(name__in=names)
+    rows = (
+        scope.rows(PendingQueue)
+        if names is None
+        else scope.rows(PendingQueue).filter(name__in=names)
+    )
     stored = {row.name: row for row in rows}
     is_fresh = not any(
-        each.required and each.kind in inventory.outdated for each in scope.adapter.sources
+        each.required and each.kind in cluster_state.outdated for each in scope.adapter.sources
     )
     changed, revised, tallies = [], [], {}
     for name, groups in waiting.items():
         row = stored.get(name)
-        earlier = row.record if row else LineRecord()
+        earlier = row.record if row else PendingQueueRecord()
         judged = judge_line(
-            examiner, name, groups, None if scope.cluster.is_dump else earlier, is_fresh
+            explainer, name, groups, None if scope.cluster.is_dump else earlier, is_fresh
         )
         tallies[name] = judged.tallies
         if not row or judged != (row.record, row.tallies, row.is_unsettled, row.asks):
             changed.append({**scope.columns, "name": name, **judged._asdict()})
             if not row or (judged.record, judged.tallies) != (row.record, row.tallies):
                 revised.append(changed[-1])
-    upsert(Line, changed, unique=("cluster_id", "scheduler", "name"))
+    upsert(PendingQueue, changed, unique=("cluster_id", "scheduler", "name"))
     emptied = [name for name in stored if name not in waiting]
     for batch in batched(stored[name].pk for name in emptied):
-        Line.objects.filter(pk__in=batch).delete()
+        PendingQueue.objects.filter(pk__in=batch).delete()
     revise_lines(scope, revised, emptied)
-    causes = _causes(figures, tallies, inventory.settled.values())
+    causes = _causes(stats, tallies, cluster_state.settled.values())
     return {
         key: each
         if each.counts.pending is None
         else replace(each, causes=dict(sorted(causes[key].items())))
-        for key, each in figures.items()
+        for key, each in stats.items()
     }
 
 
 def _causes(
-    figures: Mapping[QueueKey, Figures],
-    tallies: Mapping[str, list[Tally]],
-    settled: Iterable[Figures],
+    stats: Mapping[QueueKey, QueueStats],
+    tallies: Mapping[str, list[CauseTally]],
+    settled: Iterable[QueueStats],
 ) -> defaultdict[QueueKey, Counter[str]]:
-    hierarchy = Hierarchy.of(figures)
+    hierarchy = Hierarchy.of(stats)
     causes: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
     for name, own in tallies.items():
         key = QueueKey(Level.CLUSTER_QUEUE, name)
         for tally in own:
             local = QueueKey(Level.LOCAL_QUEUE, tally.local_queue, tally.namespace)
-            is_local = local in figures and figures[local].parent == name
+            is_local = local in stats and stats[local].parent == name
             # Only a workload with no local queue can name a cohort.
-            is_named = key in figures or tally.local_queue
+            is_named = key in stats or tally.local_queue
             path = hierarchy.path(key if is_named else QueueKey(Level.COHORT, name))
             for step in [*path, *[local] * is_local]:
                 causes[step][tally.cause] += tally.size

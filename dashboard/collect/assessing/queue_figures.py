@@ -5,47 +5,47 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dashboard.collect.assessing.affected import Affected, Forest
+from dashboard.collect.assessing.affected import AffectedQueues, Forest
 from dashboard.collect.assessing.findings import review_work
-from dashboard.collect.assessing.lines import refresh_lines, stirred_lines
+from dashboard.collect.assessing.lines import invalidated_queues, refresh_lines
 from dashboard.collect.bulk import upsert
 from dashboard.collect.history.queue_changes import note_states
-from dashboard.collect.readings import Scope
-from dashboard.collect.storing.queues import delete_queues, save_figures, save_queues
-from dashboard.domain.figures import Figures
+from dashboard.collect.readings import PollScope
+from dashboard.collect.storing.queues import delete_queues, save_queues, save_stats
+from dashboard.domain.figures import QueueStats
 from dashboard.domain.queues import Level, QueueKey, QueueState
-from dashboard.models import Queue, Snapshot
-from dashboard.models.inventory import queue_places, read_inventory
-from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.protocol import Examiner
+from dashboard.models import Queue, QueueSnapshot
+from dashboard.models.inventory import queue_places, read_cluster_state
+from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.protocol import PendingExplainer
 
 _IMPLIED = ""  # The kind of a queue that has no object.
 
 
 class _Assessed(NamedTuple):
-    affected: Affected
-    inventory: Inventory
-    figures: dict[QueueKey, Figures]  # Without their causes.
-    examiner: Examiner
+    affected: AffectedQueues
+    cluster_state: ClusterState
+    stats: dict[QueueKey, QueueStats]  # Without their causes.
+    explainer: PendingExplainer
 
 
-def settle_existence(scope: Scope) -> bool:
+def settle_existence(scope: PollScope) -> bool:
     """After queues came, went or moved: which are now implied, and whose history has ended.
 
     Tells whether a queue has changed its level."""
     has_new_levels = _settle_levels(scope)
     _store_implied_queues(scope)
-    gone = scope.rows(Queue).exclude(deleted_at=None).exclude(figures=Figures())
+    gone = scope.rows(Queue).exclude(deleted_at=None).exclude(stats=QueueStats())
     _write(scope, dict.fromkeys(gone))
     return has_new_levels
 
 
-def refresh_all(scope: Scope) -> bool:
+def refresh_all(scope: PollScope) -> bool:
     """As `refresh_trees`, it tells whether a finding about their work has changed."""
-    return _store(scope, _assess(scope, Affected.whole(scope)))
+    return _store(scope, _assess(scope, AffectedQueues.whole(scope)))
 
 
-def refresh_trees(scope: Scope, touched: set[QueueKey], *, has_new_settings: bool) -> bool:
+def refresh_trees(scope: PollScope, touched: set[QueueKey], *, has_new_settings: bool) -> bool:
     """Unless a setting has changed, the other queues of a tree keep their figures, and their
     causes too while no more and no fewer of their workloads fit."""
     if scope.adapter.shares_nodes:
@@ -54,13 +54,13 @@ def refresh_trees(scope: Scope, touched: set[QueueKey], *, has_new_settings: boo
     if has_new_settings or not (scope.knows_workloads and scope.knows_queues):
         return _store(scope, _assess(scope, forest.trees_of(touched)))
     found = _assess(scope, affected := forest.lines_of(touched))
-    earlier = affected.settled | {row.key: row.figures for row in affected.queues}
-    if stirred := stirred_lines(scope, found.examiner, earlier, affected.settled):
-        found = _assess(scope, forest.lines_of(touched | stirred))
+    earlier = affected.settled | {row.key: row.stats for row in affected.queues}
+    if invalidated := invalidated_queues(scope, found.explainer, earlier, affected.settled):
+        found = _assess(scope, forest.lines_of(touched | invalidated))
     return _store(scope, found)
 
 
-def _settle_levels(scope: Scope) -> bool:
+def _settle_levels(scope: PollScope) -> bool:
     """The row stays, and with it the queue's history."""
     places = queue_places(scope)
     cohorts = {above.name for _, above in places.values() if above and above.level == Level.COHORT}
@@ -75,7 +75,7 @@ def _settle_levels(scope: Scope) -> bool:
     return bool(levels)
 
 
-def _store_implied_queues(scope: Scope) -> None:
+def _store_implied_queues(scope: PollScope) -> None:
     places = queue_places(scope)
     named = {parent for _, parent in places.values() if parent}
     implied = scope.rows(Queue).filter(kind=_IMPLIED, deleted_at=None)
@@ -84,40 +84,40 @@ def _store_implied_queues(scope: Scope) -> None:
     save_queues(scope, _IMPLIED, filter(None, missing))
 
 
-def _assess(scope: Scope, affected: Affected) -> _Assessed:
-    inventory = read_inventory(scope, affected.queues, affected.work)
-    inventory = dataclasses.replace(inventory, settled=affected.settled)
-    figures = scope.adapter.assess(inventory)
-    examiner = scope.adapter.examine(inventory, affected.settled | figures)
-    return _Assessed(affected, inventory, figures, examiner)
+def _assess(scope: PollScope, affected: AffectedQueues) -> _Assessed:
+    cluster_state = read_cluster_state(scope, affected.queues, affected.work)
+    cluster_state = dataclasses.replace(cluster_state, settled=affected.settled)
+    stats = scope.adapter.assess(cluster_state)
+    explainer = scope.adapter.explainer(cluster_state, affected.settled | stats)
+    return _Assessed(affected, cluster_state, stats, explainer)
 
 
-def _store(scope: Scope, found: _Assessed) -> bool:
-    affected, inventory, assessed, examiner = found
-    current = refresh_lines(scope, examiner, inventory, assessed, affected.lines)
-    changed: dict[Queue, Figures | None] = {}
+def _store(scope: PollScope, found: _Assessed) -> bool:
+    affected, cluster_state, assessed, explainer = found
+    current = refresh_lines(scope, explainer, cluster_state, assessed, affected.lines)
+    changed: dict[Queue, QueueStats | None] = {}
     for row in affected.queues:
-        figures = _confirmed(scope, current[row.key], row.figures)
-        if figures != row.figures:
-            changed[row] = figures
+        stats = _confirmed(scope, current[row.key], row.stats)
+        if stats != row.stats:
+            changed[row] = stats
     _write(scope, changed)
-    return review_work(scope, inventory, current, affected.lines)
+    return review_work(scope, cluster_state, current, affected.lines)
 
 
-def _confirmed(scope: Scope, figures: Figures, earlier: Figures) -> Figures:
+def _confirmed(scope: PollScope, stats: QueueStats, earlier: QueueStats) -> QueueStats:
     """Kinds are read moments apart, so a missing reference counts only when two polls agree."""
-    if not figures.unconfirmed:
-        return figures
-    if scope.cluster.is_dump or earlier.unconfirmed or earlier.state == figures.state:
-        return replace(figures, unconfirmed=False)
+    if not stats.unconfirmed:
+        return stats
+    if scope.cluster.is_dump or earlier.unconfirmed or earlier.state == stats.state:
+        return replace(stats, unconfirmed=False)
     scope.cluster.has_unconfirmed = True
-    return replace(figures, state=QueueState.UNKNOWN, state_reason="The next poll will tell.")
+    return replace(stats, state=QueueState.UNKNOWN, state_reason="The next poll will tell.")
 
 
-def _write(scope: Scope, changed: dict[Queue, Figures | None]) -> None:
+def _write(scope: PollScope, changed: dict[Queue, QueueStats | None]) -> None:
     note_states(scope, changed)
-    save_figures(scope, {row: figures or Figures() for row, figures in changed.items()})
+    save_stats(scope, {row: stats or QueueStats() for row, stats in changed.items()})
     snapshots = [
-        {"queue_id": row.pk, "at": scope.at, "figures": figures} for row, figures in changed.items()
+        {"queue_id": row.pk, "at": scope.at, "stats": stats} for row, stats in changed.items()
     ]
-    upsert(Snapshot, snapshots, unique=("queue_id", "at"))
+    upsert(QueueSnapshot, snapshots, unique=("queue_id", "at"))

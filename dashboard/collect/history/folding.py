@@ -16,8 +16,8 @@ from dashboard.collect.lease import Lease
 from dashboard.domain.history.clock import DAY, HOUR, QUARTER, round_down
 from dashboard.domain.history.series import (
     EXISTS,
-    Change,
-    Summary,
+    SeriesSummary,
+    StatsChange,
     flavor_readings,
     pick,
     queue_readings,
@@ -31,7 +31,7 @@ from dashboard.models.history_records import clock_of, installations_ever, read_
 
 _ROWS_AT_ONCE = 50
 
-Series = dict[str, Summary]
+Series = dict[str, SeriesSummary]
 
 
 def fold(cluster: Cluster, start: int, end: int, lease: Lease) -> None:
@@ -52,17 +52,17 @@ def fold(cluster: Cluster, start: int, end: int, lease: Lease) -> None:
 def _series(installation: Installation, start: int, end: int) -> Iterator[tuple[str, Series]]:
     clock = clock_of(installation.cluster, start, end, with_lone_polls=True)
     edges = range(start, end + 1, HOUR)
-    by_queue: defaultdict[int, list[Change]] = defaultdict(list)
+    by_queue: defaultdict[int, list[StatsChange]] = defaultdict(list)
     shared, flavors = [], defaultdict[str, set[int]](set)
     for change in read_changes(Queue.objects.filter(**installation.columns), start, end):
         by_queue[change.queue].append(change)
         if change.level != Level.LOCAL_QUEUE:
             shared.append(change)
-            for usage in change.figures.usage if change.figures else ():
+            for usage in change.stats.usage if change.stats else ():
                 if usage.flavor:
                     flavors[usage.flavor].add(change.queue)
     for queue, changes in by_queue.items():
-        if any(each.figures for each in changes):
+        if any(each.stats for each in changes):
             yield days.queue_subject(queue), summarise(queue_readings(changes), edges, clock)
     for flavor, users in flavors.items():
         readings = flavor_readings((each for each in shared if each.queue in users), flavor)
@@ -87,7 +87,7 @@ def _chart_days(cluster: Cluster, new: Mapping[str, Series], start: int) -> list
 
 def _joined(old: Series, new: Series, kept: int) -> Series:
     return {
-        name: Summary._make(
+        name: SeriesSummary._make(
             [*earlier[:kept], *later, *[None] * (days.HOURS - kept - len(later))]
             for earlier, later in zip(pick(old, name), pick(new, name), strict=True)
         )
@@ -103,10 +103,10 @@ def _use(
     found: defaultdict[Site, days.Quarters] = defaultdict(dict)
     for (second, _), book in zip(pairwise(edges), books, strict=True):
         lease.keep()
-        for (site, slot), sums in book.items():
-            if slot not in found[site]:
-                found[site][slot] = _no_quarters()
-            for column, amount in zip(found[site][slot], sums, strict=True):
+        for (site, flavor_resource), sums in book.items():
+            if flavor_resource not in found[site]:
+                found[site][flavor_resource] = _no_quarters()
+            for column, amount in zip(found[site][flavor_resource], sums, strict=True):
                 column[second % DAY // QUARTER] = amount
     return found
 
@@ -121,10 +121,16 @@ def _usage_days(
     found = []
     for site, quarters in new.items():
         place = places[site]
-        for slot, old in (days.unpack_quarters(stored[place]) if place in stored else {}).items():
-            for column, earlier in zip(quarters.setdefault(slot, _no_quarters()), old, strict=True):
+        for flavor_resource, old in (
+            days.unpack_quarters(stored[place]) if place in stored else {}
+        ).items():
+            for column, earlier in zip(
+                quarters.setdefault(flavor_resource, _no_quarters()), old, strict=True
+            ):
                 column[:kept] = earlier[:kept]
-        totals = [(*slot, _sums(columns)) for slot, columns in quarters.items()]
+        totals = [
+            (*flavor_resource, _sums(columns)) for flavor_resource, columns in quarters.items()
+        ]
         packed = days.pack_quarters(quarters)
         found.append({"place_id": place, "day": day, "totals": totals, "quarters": packed})
     return found

@@ -13,21 +13,21 @@ from msgspec.structs import replace
 
 from dashboard.collect.bulk import batched
 from dashboard.domain.history.clock import DAY, HOUR, micros, round_down, round_up, second_of
-from dashboard.domain.timeline import Step as TimelineStep
-from dashboard.domain.workloads import Progress
+from dashboard.domain.timeline import TimelineEntry as TimelineStep
+from dashboard.domain.workloads import WorkloadProgress
 from dashboard.models import (
     ChartDay,
     Cluster,
     DeletedNamespace,
     Ending,
     Finding,
-    LineRevision,
     ObjectRevision,
+    PendingQueueRevision,
     Queue,
     QueueChange,
     QueueRevision,
+    QueueSnapshot,
     Retention,
-    Snapshot,
     Step,
     UsageDay,
     Wait,
@@ -35,7 +35,7 @@ from dashboard.models import (
     WorkloadObject,
     WorkloadRevision,
 )
-from dashboard.models.editions import renew_edition
+from dashboard.models.editions import renew_data_version
 from dashboard.models.spans import FOREVER, Spanned, span_columns
 
 _SPAN = ("since", "until")
@@ -84,7 +84,7 @@ class _Mover:
             step if step.is_exact else replace(step, at=self.moved(step.at)) for step in steps
         )
 
-    def progress(self, progress: Progress) -> Progress:
+    def progress(self, progress: WorkloadProgress) -> WorkloadProgress:
         return replace(progress, read_at=self.moved(progress.read_at))
 
 
@@ -124,12 +124,12 @@ def move_to_present(cluster: Cluster, now: datetime) -> None:
     cluster.first_polled_at = mover.moved(cluster.first_polled_at)
     cluster.polled_at = mover.last
     cluster.save(update_fields=["kinds", "first_polled_at", "polled_at"])
-    renew_edition(cluster)
+    renew_data_version(cluster)
 
 
 def _tables(cluster: Cluster) -> Iterator[_Table]:
     yield _Table(cluster.gaps.all(), ("start", "end"))
-    yield _Table(Snapshot.objects.filter(queue__cluster=cluster), ("at",))
+    yield _Table(QueueSnapshot.objects.filter(queue__cluster=cluster), ("at",))
     yield _Table(Queue.objects.filter(cluster=cluster), ("deleted_at",))
     yield _Table(DeletedNamespace.objects.filter(cluster=cluster), ("deleted_at",))
     yield _Table(QueueChange.objects.filter(cluster=cluster), ("at", "not_before"))
@@ -137,7 +137,7 @@ def _tables(cluster: Cluster) -> Iterator[_Table]:
     yield _Table(Step.objects.filter(entry__cluster=cluster), ("changed_at",))
     yield _Table(Workload.objects.filter(cluster=cluster), _OF_WORKLOADS, ("unchanged_since",))
     yield _Table(WorkloadRevision.objects.filter(cluster=cluster), _OF_WORKLOADS, _SPAN)
-    for model in QueueRevision, LineRevision, ObjectRevision:
+    for model in QueueRevision, PendingQueueRevision, ObjectRevision:
         yield _Table(model.objects.filter(cluster=cluster), microseconds=_SPAN)
     yield _Table(Wait.objects.filter(place__cluster=cluster), microseconds=_SPAN)
     yield _Table(Ending.objects.filter(place__cluster=cluster), microseconds=("at",))

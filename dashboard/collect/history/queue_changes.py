@@ -5,8 +5,8 @@ from typing import Any
 
 from dashboard.collect.bulk import upsert
 from dashboard.collect.history.revisions import Revised
-from dashboard.collect.readings import Scope
-from dashboard.domain.figures import Figures
+from dashboard.collect.readings import PollScope
+from dashboard.domain.figures import QueueStats
 from dashboard.domain.history.queue_settings import (
     EXISTENCE,
     STATE,
@@ -19,7 +19,9 @@ from dashboard.domain.records import storable
 from dashboard.models import Queue, QueueChange
 
 
-def note_settings(scope: Scope, revised: Iterable[Revised], first_read: Collection[str]) -> None:
+def note_settings(
+    scope: PollScope, revised: Iterable[Revised], first_read: Collection[str]
+) -> None:
     """What is found of the kinds that this poll was the first to read is no change."""
     rows = []
     for each in revised:
@@ -29,7 +31,7 @@ def note_settings(scope: Scope, revised: Iterable[Revised], first_read: Collecti
     upsert(QueueChange, rows)
 
 
-def _differences(scope: Scope, revised: Revised) -> Iterator[Difference]:
+def _differences(scope: PollScope, revised: Revised) -> Iterator[Difference]:
     _, before, after = revised
     was_there, is_there = (bool(each and not each.implicit) for each in (before, after))
     is_another = before and after and before.uid != after.uid
@@ -41,15 +43,15 @@ def _differences(scope: Scope, revised: Revised) -> Iterator[Difference]:
         yield from differences(scope.adapter.settings_of(before), scope.adapter.settings_of(after))
 
 
-def note_states(scope: Scope, changed: Mapping[Queue, Figures | None]) -> None:
+def note_states(scope: PollScope, changed: Mapping[Queue, QueueStats | None]) -> None:
     """A queue that only follows the one above it has no change of its own."""
     rows = []
     for queue, new in changed.items():
-        old = queue.figures
-        if not new or new.unconfirmed or old == Figures():
+        old = queue.stats
+        if not new or new.unconfirmed or old == QueueStats():
             continue
         if old.unconfirmed and old.state == QueueState.UNKNOWN:
-            earlier = queue.snapshots.order_by("-at").values_list("figures", flat=True)[1:2]
+            earlier = queue.snapshots.order_by("-at").values_list("stats", flat=True)[1:2]
             old = next(filter(None, earlier), new)
         is_inherited = old.is_inherited if new.state == QueueState.OPEN else new.is_inherited
         if old.state != new.state and not is_inherited:
@@ -57,7 +59,7 @@ def note_states(scope: Scope, changed: Mapping[Queue, Figures | None]) -> None:
     upsert(QueueChange, rows)
 
 
-def _row(scope: Scope, queue: Queue, difference: Difference, manager: str) -> dict[str, Any]:
+def _row(scope: PollScope, queue: Queue, difference: Difference, manager: str) -> dict[str, Any]:
     texts = {"field": difference.setting.title, "before": difference[1], "after": difference[2]}
     return {
         **scope.columns,

@@ -11,14 +11,14 @@ from dashboard.models import (
     Cluster,
     Ending,
     Gap,
-    LineRevision,
     ObjectRevision,
-    Place,
+    PendingQueueRevision,
     Queue,
     QueueChange,
     QueueRevision,
-    Snapshot,
+    QueueSnapshot,
     UsageDay,
+    UsageDimension,
     Wait,
     Workload,
     WorkloadRevision,
@@ -33,15 +33,15 @@ def details_before(cluster: Cluster, second: int) -> Iterator[Rows]:
     """What still held at that second stays, and so does a workload that still exists."""
     time = time_at(second)
     in_force = last_before(Queue.objects.filter(cluster=cluster), Q(at__lt=time))
-    for queue, at in list(Snapshot.objects.filter(pk__in=in_force).values_list("queue", "at")):
-        yield Snapshot.objects.filter(queue=queue, at__lt=at)
-    for model in WorkloadRevision, LineRevision:
+    for queue, at in list(QueueSnapshot.objects.filter(pk__in=in_force).values_list("queue", "at")):
+        yield QueueSnapshot.objects.filter(queue=queue, at__lt=at)
+    for model in WorkloadRevision, PendingQueueRevision:
         yield from map(model.objects.filter, ended_by(cluster.pk, second * MICRO))
     yield Workload.objects.filter(cluster=cluster, deleted_at__lt=time)
 
 
 def hours_before(cluster: Cluster, second: int) -> Iterator[Rows]:
-    places = Place.objects.filter(cluster=cluster).values("pk")
+    places = UsageDimension.objects.filter(cluster=cluster).values("pk")
     yield ChartDay.objects.filter(cluster=cluster, day__lte=second - DAY)
     yield UsageDay.objects.filter(place__in=places, day__lte=second - DAY)
     yield Wait.objects.filter(place__in=places, until__lt=second * MICRO)

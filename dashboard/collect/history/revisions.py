@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from django.db import connections
 
 from dashboard.collect.bulk import batched, upsert
-from dashboard.collect.readings import Scope
+from dashboard.collect.readings import PollScope
 from dashboard.domain.history.clock import micros
 from dashboard.domain.queues import QueueRecord
 from dashboard.models import (
     Cluster,
-    LineRevision,
     ObjectRevision,
+    PendingQueueRevision,
     Queue,
     QueueRevision,
     Workload,
@@ -23,7 +23,7 @@ from dashboard.models.fields import as_stored
 from dashboard.models.revisions import CLUSTER, WORKLOAD_COLUMNS, ClusterFacts
 from dashboard.models.spans import open_cell, span_columns
 
-Revisions = type[QueueRevision | LineRevision | ObjectRevision]
+Revisions = type[QueueRevision | PendingQueueRevision | ObjectRevision]
 
 
 class Revised(NamedTuple):
@@ -32,7 +32,7 @@ class Revised(NamedTuple):
     after: QueueRecord | None
 
 
-def keep_workloads(scope: Scope, rows: Iterable[tuple[int, int]]) -> None:
+def keep_workloads(scope: PollScope, rows: Iterable[tuple[int, int]]) -> None:
     """Takes the pk and `unchanged_since` of rows that are about to change."""
     now = micros(scope.at)
     spans = (
@@ -53,12 +53,12 @@ def keep_workloads(scope: Scope, rows: Iterable[tuple[int, int]]) -> None:
             )
 
 
-def revise_queues(scope: Scope) -> list[Revised]:
+def revise_queues(scope: PollScope) -> list[Revised]:
     """Gives those that came, went or changed."""
     current = QueueRevision.objects.filter(cell=open_cell(scope.cluster.pk), **scope.columns)
     earlier = {each.row_id: each for each in current}
     revised = []
-    for queue in scope.rows(Queue).defer("figures"):
+    for queue in scope.rows(Queue).defer("stats"):
         before = earlier[queue.pk].record if queue.pk in earlier else None
         after = None if queue.deleted_at else queue.record.uncounted
         if before != after:
@@ -74,16 +74,18 @@ def revise_queues(scope: Scope) -> list[Revised]:
     return revised
 
 
-def revise_lines(scope: Scope, changed: Sequence[Mapping[str, Any]], gone: Iterable[str]) -> None:
+def revise_lines(
+    scope: PollScope, changed: Sequence[Mapping[str, Any]], gone: Iterable[str]
+) -> None:
     """`changed` has the columns of each line."""
     new = {
         line["name"]: {name: as_stored(line[name]) for name in ("record", "tallies")}
         for line in changed
     }
-    _revise(LineRevision, scope.columns | {"kind": ""}, scope.at, dict.fromkeys(gone) | new)
+    _revise(PendingQueueRevision, scope.columns | {"kind": ""}, scope.at, dict.fromkeys(gone) | new)
 
 
-def revise_objects(scope: Scope, kind: str, records: Mapping[str, object]) -> None:
+def revise_objects(scope: PollScope, kind: str, records: Mapping[str, object]) -> None:
     """By name, with None for one that has gone."""
     new = {name: {"record": as_stored(each)} if each else None for name, each in records.items()}
     _revise(ObjectRevision, scope.columns | {"kind": kind}, scope.at, new)

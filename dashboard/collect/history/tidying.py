@@ -17,7 +17,7 @@ from dashboard.collect.history.retention import Rows, details_before, hours_befo
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.domain.history.clock import DAY, HOUR, round_down, second_of
 from dashboard.models import Cluster, Queue, Retention
-from dashboard.models.editions import changing_edition
+from dashboard.models.editions import changing_data_version
 from dashboard.models.history_records import clock_of, snapshots_within
 
 _ROWS_AT_ONCE = 500
@@ -38,7 +38,7 @@ def tidy(cluster: Cluster, seconds: float = inf) -> bool:
         return False
     give_up = time.monotonic() + seconds
     try:
-        with changing_edition(cluster):
+        with changing_data_version(cluster):
             steps = _steps(cluster, cluster.polled_at, lease)
             return all(time.monotonic() < give_up for _ in steps)
     except LeaseLost:

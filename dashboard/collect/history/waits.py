@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from dashboard.collect.bulk import Row, Writer
 from dashboard.collect.history.places import places_of
-from dashboard.collect.readings import Scope
+from dashboard.collect.readings import PollScope
 from dashboard.domain.history import waits as told
 from dashboard.domain.history.clock import micros, second_of
-from dashboard.domain.queues import Holding, Route
+from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.records import storable
-from dashboard.domain.timeline import MOST_STEPS, Event
+from dashboard.domain.timeline import MOST_STEPS, TimelineEvent
 from dashboard.domain.workloads import (
     ENDED_STATES,
     HOLDING_STATES,
@@ -22,7 +22,7 @@ from dashboard.domain.workloads import (
     WorkloadRecord,
     WorkloadState,
 )
-from dashboard.models import Ending, Place, Wait, Workload
+from dashboard.models import Ending, UsageDimension, Wait, Workload
 from dashboard.models.sites import sites_of
 from dashboard.models.spans import span_columns
 
@@ -34,7 +34,7 @@ class _Outcome(NamedTuple):
     label: str
 
 
-_Passage = told.Wait | told.Eviction | _Outcome
+_Passage = told.WaitRecord | told.Eviction | _Outcome
 
 
 class _Entry(NamedTuple):
@@ -45,13 +45,13 @@ class _Entry(NamedTuple):
 class Note(Struct, gc=False):
     """The row of a wait or an ending, without its place."""
 
-    route: Route
+    route: QueuePath
     is_wait: bool
     row: Row
 
 
 class WaitLog:
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: PollScope) -> None:
         self._scope = scope
         self._waits = Writer(Wait, ("place_id", *_OF_WAITS))
         self._endings = Writer(Ending, ("place_id", "at", "is_eviction", "reason", "lost"))
@@ -67,7 +67,7 @@ class WaitLog:
         entries = [*_withdrawn(record, _last_known(self._scope)), _Entry(deletion, record)]
         return [self._note(*each) for each in entries]
 
-    def write(self, notes: Sequence[Note], completed: Mapping[Route, Route]) -> None:
+    def write(self, notes: Sequence[Note], completed: Mapping[QueuePath, QueuePath]) -> None:
         """`completed` has the cluster queues of routes that lack one."""
         if not notes:
             return
@@ -81,7 +81,7 @@ class WaitLog:
         self._endings.insert([note.row for note in notes if not note.is_wait])
 
     def _note(self, passage: _Passage, record: WorkloadRecord) -> Note:
-        if isinstance(passage, told.Wait):
+        if isinstance(passage, told.WaitRecord):
             values = _wait(self._scope, passage, record)
             return Note(record.route, True, self._waits.row((None, *values)))
         is_eviction = isinstance(passage, told.Eviction)
@@ -91,7 +91,7 @@ class WaitLog:
         return Note(record.route, False, row)
 
 
-def _progress(scope: Scope, row: Workload | None, record: WorkloadRecord) -> list[_Entry]:
+def _progress(scope: PollScope, row: Workload | None, record: WorkloadRecord) -> list[_Entry]:
     earlier = row.record if row else None
     before, after = _passages(earlier), _passages(record)
     if len(record.timeline) >= MOST_STEPS:  # Its early steps have been dropped.
@@ -114,7 +114,7 @@ def _passages(record: WorkloadRecord | None) -> list[_Passage]:
     if record is None or record.progress.detail == VARIANT:  # Its parent stands for it.
         return []
     waits, evictions, _ = told.passages(record.timeline)
-    ends = [step.at for step in record.timeline if step.event == Event.FINISHED]
+    ends = [step.at for step in record.timeline if step.event == TimelineEvent.FINISHED]
     is_finished = record.state == WorkloadState.FINISHED and ends
     outcome = [_Outcome(ends[-1], record.progress.detail or "ended")] if is_finished else []
     return [*waits, *evictions, *outcome]
@@ -131,11 +131,11 @@ def _entry(passage: _Passage, earlier: WorkloadRecord | None, record: WorkloadRe
 def _has_run(earlier: WorkloadRecord, record: WorkloadRecord) -> bool:
     new = set(record.timeline).difference(earlier.timeline)
     return record.progress.detail in ("succeeded", VARIANT) or any(
-        step.event == Event.ADMITTED for step in new
+        step.event == TimelineEvent.ADMITTED for step in new
     )
 
 
-def _last_known(scope: Scope) -> datetime:
+def _last_known(scope: PollScope) -> datetime:
     """What went in an outage is only known to have waited until that began."""
     last = scope.cluster.polled_at
     return last if last and scope.cluster.has_gap_before(scope.at) else scope.at
@@ -144,19 +144,21 @@ def _last_known(scope: Scope) -> datetime:
 def _withdrawn(record: WorkloadRecord, at: datetime) -> Iterator[_Entry]:
     since = told.passages(record.timeline).waits_since
     if record.state in QUEUED_STATES and since and since <= at:
-        yield _Entry(told.Wait(since, at, has_started=False), record)
+        yield _Entry(told.WaitRecord(since, at, has_started=False), record)
 
 
-def _retract_deletion(scope: Scope, record: WorkloadRecord, at: datetime) -> None:
+def _retract_deletion(scope: PollScope, record: WorkloadRecord, at: datetime) -> None:
     _retract(scope, _Outcome(at, WorkloadState.DELETED.value), record)
     if since := told.passages(record.timeline).waits_since:
-        _retract(scope, told.Wait(since, at, has_started=False), record)
+        _retract(scope, told.WaitRecord(since, at, has_started=False), record)
 
 
-def _retract(scope: Scope, passage: _Passage, record: WorkloadRecord) -> None:
+def _retract(scope: PollScope, passage: _Passage, record: WorkloadRecord) -> None:
     """The scheduler has given the exact time of what a poll had seen, or has taken an end back."""
-    places = Place.objects.filter(Place.mentions(record.namespace), **scope.columns)
-    if isinstance(passage, told.Wait):
+    places = UsageDimension.objects.filter(
+        UsageDimension.mentions(record.namespace), **scope.columns
+    )
+    if isinstance(passage, told.WaitRecord):
         since, until = micros(passage.since), micros(passage.until)
         ends = (until if passage.has_started else since), until
         rows: Any = Wait.objects.filter(
@@ -173,15 +175,15 @@ def _retract(scope: Scope, passage: _Passage, record: WorkloadRecord) -> None:
         row.delete()
 
 
-def _wait(scope: Scope, wait: told.Wait, record: WorkloadRecord) -> tuple[Any, ...]:
+def _wait(scope: PollScope, wait: told.WaitRecord, record: WorkloadRecord) -> tuple[Any, ...]:
     span = span_columns(scope.cluster.pk, micros(wait.since), micros(wait.until))
-    return *span.values(), wait.has_started, record.priority, *told.Size.of(record.claim)
+    return *span.values(), wait.has_started, record.priority, *told.Size.of(record.resources)
 
 
-def _lost(eviction: told.Eviction, record: WorkloadRecord) -> tuple[Holding, ...] | None:
-    claim = record.claim
-    if eviction.held_since is None or not claim.knows_requests:
+def _lost(eviction: told.Eviction, record: WorkloadRecord) -> tuple[Allocation, ...] | None:
+    resources = record.resources
+    if eviction.held_since is None or not resources.knows_requests:
         return None
     seconds = second_of(eviction.at) - second_of(eviction.held_since)
-    held = claim.held or [Holding(None, *each) for each in claim.requests.items()]
-    return tuple(Holding(each.flavor, each.resource, each.amount * seconds) for each in held)
+    held = resources.held or [Allocation(None, *each) for each in resources.requests.items()]
+    return tuple(Allocation(each.flavor, each.resource, each.amount * seconds) for each in held)

@@ -14,7 +14,7 @@ from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, KubeError
 from dashboard.kube.kinds import Kind, Right
-from dashboard.kube.sync import Changes, KindReader, read_one
+from dashboard.kube.sync import KindChanges, KindReader, read_one
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster, Installation
 from dashboard.schedulers.protocol import Scheduler
@@ -48,7 +48,7 @@ def fetch(
                 refusal = "The cluster no longer serves them. Check their CRD."
                 return Reading(scheduler, source, refusal=refusal)
             # As in an older release.
-            return Reading(scheduler, source, Changes(complete=True), is_served=False)
+            return Reading(scheduler, source, KindChanges(complete=True), is_served=False)
         parse: Callable[[Raw], Any] = partial(parse_object, scheduler, kind)
         if source in first and not cursor:
             parse = partial(_drafted, parse, first[source])
@@ -56,7 +56,9 @@ def fetch(
         try:
             if source.named_by:
                 found = (
-                    read_one(client, kind, *the_one, parse) if the_one else Changes(complete=True)
+                    read_one(client, kind, *the_one, parse)
+                    if the_one
+                    else KindChanges(complete=True)
                 )
                 return Reading(scheduler, source, found)
             reader = KindReader(client, kind, versions[kind], parse, cluster.namespace)
@@ -65,7 +67,7 @@ def fetch(
             refusal = _ask_for(cluster, error, the_one and Right("get", kind, *the_one))
             return Reading(scheduler, source, refusal=refusal, is_forbidden=True)
         except KubeError as error:
-            if source.bears_on_figures:
+            if source.bears_on_stats:
                 raise
             return Reading(scheduler, source, refusal=str(error))
 

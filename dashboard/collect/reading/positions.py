@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from dashboard.collect.readings import Reading
-from dashboard.domain.lines import ToldPosition
+from dashboard.domain.lines import ReportedPosition
 from dashboard.domain.queues import QueueRecord
 from dashboard.kube.client import Client
 from dashboard.kube.errors import KubeError, NotFound
@@ -31,9 +31,9 @@ def local_queues(cluster: Cluster, readings: Sequence[Reading]) -> dict[Position
 
 def ask(
     client: Client, namespace: str, queues: dict[PositionsApi, set[str]]
-) -> tuple[dict[str, ToldPosition], list[str]]:
+) -> tuple[dict[str, ReportedPosition], list[str]]:
     """With a warning, if they are unknown. Touches no database."""
-    positions: dict[str, ToldPosition] = {}
+    positions: dict[str, ReportedPosition] = {}
     try:
         for positions_api, names in queues.items():
             positions |= _of_queues(client, positions_api, namespace, names)
@@ -44,8 +44,8 @@ def ask(
 
 def _of_queues(
     client: Client, positions_api: PositionsApi, namespace: str, names: Collection[str]
-) -> dict[str, ToldPosition]:
-    positions: dict[str, ToldPosition] = {}
+) -> dict[str, ReportedPosition]:
+    positions: dict[str, ReportedPosition] = {}
     for name in sorted(names):
         for path in positions_api.paths(namespace, name):
             # So it answers for a version that it lacks, and for a queue that is paused.

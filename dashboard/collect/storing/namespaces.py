@@ -5,14 +5,14 @@ from datetime import datetime
 from django.db.models import Max
 
 from dashboard.collect.bulk import batched
-from dashboard.collect.readings import Reading, Scope
+from dashboard.collect.readings import PollScope, Reading
 from dashboard.collect.storing.by_name import changed_records, gone_rows, stored_rows
 from dashboard.domain.records import SupportRecord
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import DeletedNamespace, Queue, SupportObject, Workload
 
 
-def note_deletions(scope: Scope, reading: Reading) -> list[SupportRecord]:
+def note_deletions(scope: PollScope, reading: Reading) -> list[SupportRecord]:
     """Compare a reading that is not yet stored, and return the namespaces that are new in it."""
     if reading.changes.complete and not reading.changes.present:
         return []  # Every cluster has namespaces. It is the scheduler that has gone.
@@ -30,7 +30,7 @@ def note_deletions(scope: Scope, reading: Reading) -> list[SupportRecord]:
     return new
 
 
-def note_successors(scope: Scope, new: list[SupportRecord]) -> None:
+def note_successors(scope: PollScope, new: list[SupportRecord]) -> None:
     """Call this with the new namespaces once the poll's queues and workloads are stored."""
     for batch in batched(new):
         records = {record.name: record for record in batch}
@@ -46,7 +46,7 @@ def note_successors(scope: Scope, new: list[SupportRecord]) -> None:
             _note_unseen_deletion(scope, records[name])
 
 
-def _note_unseen_deletion(scope: Scope, namespace: SupportRecord) -> None:
+def _note_unseen_deletion(scope: PollScope, namespace: SupportRecord) -> None:
     """No poll saw it go if namespaces, or their UIDs, were not read then. What it held tells."""
     if not (created_at := _created_at(namespace)):
         return
@@ -61,7 +61,7 @@ def _note_unseen_deletion(scope: Scope, namespace: SupportRecord) -> None:
         )
 
 
-def _with_rows(scope: Scope, names: list[str], **conditions: bool) -> set[str]:
+def _with_rows(scope: PollScope, names: list[str], **conditions: bool) -> set[str]:
     """Return those of the namespaces that have had such a queue or workload."""
     found: set[str] = set()
     for rows in (scope.rows(Queue), scope.rows(Workload)):

@@ -5,13 +5,15 @@ from itertools import chain
 
 from dashboard.collect.bulk import BATCH_SIZE, batched
 from dashboard.collect.history.revisions import revise_objects
-from dashboard.collect.readings import Reading, Scope
+from dashboard.collect.readings import PollScope, Reading
 from dashboard.collect.storing.by_name import Row, changed_records, gone_rows, name_of, stored_rows
 from dashboard.domain.records import Unreadable
 from dashboard.models import Flavor, SupportObject, UnreadableObject
 
 
-def store_plain(scope: Scope, reading: Reading, model: type[Flavor | SupportObject]) -> set[str]:
+def store_plain(
+    scope: PollScope, reading: Reading, model: type[Flavor | SupportObject]
+) -> set[str]:
     """For objects with no history. Gives the names of those that came, changed or went."""
     kind = reading.source.kind.name
     stored = stored_rows(scope.rows(model).filter(kind=kind), reading)
@@ -26,7 +28,7 @@ def store_plain(scope: Scope, reading: Reading, model: type[Flavor | SupportObje
     return {row.name for row in (*old, *new)}
 
 
-def store_unreadable(scope: Scope, reading: Reading) -> bool:
+def store_unreadable(scope: PollScope, reading: Reading) -> bool:
     """Tells whether anything changed."""
     kind, changes = reading.source.kind.name, reading.changes
     stored = {name_of(row): row for row in scope.rows(UnreadableObject).filter(kind=kind)}

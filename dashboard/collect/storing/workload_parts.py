@@ -7,19 +7,19 @@ from django.db.models import Exists, OuterRef, Q
 from msgspec.structs import replace
 
 from dashboard.collect.bulk import batched, upsert
-from dashboard.collect.readings import Reading, Scope
+from dashboard.collect.readings import PollScope, Reading
 from dashboard.collect.storing.workload_rows import digest_of
 from dashboard.collect.storing.workloads import save_workloads, seen_and_gone
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.setup import Priorities
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadPart, WorkloadRecord
 from dashboard.models import Workload, WorkloadObject
-from dashboard.schedulers.protocol import Part
+from dashboard.schedulers.protocol import StoredPart
 
 _ASSEMBLED = ""  # The kind of a workload that is no one object.
 
 
-def store_parts(scope: Scope, reading: Reading) -> set[str]:
+def store_parts(scope: PollScope, reading: Reading) -> set[str]:
     """Gives the uids of the workloads that must be assembled anew."""
     kind, rows = reading.source.kind.name, scope.rows(WorkloadObject)
     parts, gone = seen_and_gone(reading, WorkloadPart, rows.filter(kind=kind, is_gone=False))
@@ -32,11 +32,11 @@ def store_parts(scope: Scope, reading: Reading) -> set[str]:
     return affected
 
 
-def all_assembled(scope: Scope) -> set[str]:
+def all_assembled(scope: PollScope) -> set[str]:
     return set(scope.rows(WorkloadObject).values_list("workload_uid", flat=True))
 
 
-def with_another_priority(scope: Scope, earlier: Priorities | None) -> set[str]:
+def with_another_priority(scope: PollScope, earlier: Priorities | None) -> set[str]:
     now = scope.setup.priorities
     if now == earlier:
         return set()
@@ -47,7 +47,7 @@ def with_another_priority(scope: Scope, earlier: Priorities | None) -> set[str]:
     return set(rows.values_list("uid", flat=True))
 
 
-def assemble(scope: Scope, uids: Iterable[str]) -> set[QueueKey]:
+def assemble(scope: PollScope, uids: Iterable[str]) -> set[QueueKey]:
     """Gives the queues that gained or lost something."""
     touched: set[QueueKey] = set()
     outdated = {
@@ -57,9 +57,9 @@ def assemble(scope: Scope, uids: Iterable[str]) -> set[QueueKey]:
     }
     for batch in batched(sorted(uids)):
         rows = WorkloadObject.objects.filter(cluster=scope.cluster, workload_uid__in=batch)
-        parts: defaultdict[str, list[Part]] = defaultdict(list)
+        parts: defaultdict[str, list[StoredPart]] = defaultdict(list)
         for part in rows.order_by("pk").values_list("kind", "record", "is_gone"):
-            parts[part[1].uid].append(Part(*part))
+            parts[part[1].uid].append(StoredPart(*part))
         gone = {uid for uid in batch if all(part.is_gone for part in parts.get(uid, ()))}
         records, lost = [], set()
         for uid, own in parts.items():
@@ -80,7 +80,7 @@ def assemble(scope: Scope, uids: Iterable[str]) -> set[QueueKey]:
     return touched
 
 
-def _save(scope: Scope, kind: str, parts: Collection[WorkloadPart]) -> set[str]:
+def _save(scope: PollScope, kind: str, parts: Collection[WorkloadPart]) -> set[str]:
     rows = scope.rows(WorkloadObject)
     digests = {part.uid: digest_of(part.workload) for part in parts}
     stored = {
@@ -112,7 +112,7 @@ def _save(scope: Scope, kind: str, parts: Collection[WorkloadPart]) -> set[str]:
     return left | {part.workload.uid for part in changed}
 
 
-def _dated(scope: Scope, record: WorkloadRecord) -> WorkloadRecord:
+def _dated(scope: PollScope, record: WorkloadRecord) -> WorkloadRecord:
     """The workload's row also changes with its other parts, and so cannot date the message."""
     read_at = scope.at if record.progress.message else None
     return replace(record, progress=replace(record.progress, read_at=read_at))

@@ -9,10 +9,10 @@ from msgspec.structs import astuple, replace
 
 from dashboard.collect.bulk import Row, Writer
 from dashboard.collect.history.waits import Note, WaitLog
-from dashboard.collect.readings import Scope
+from dashboard.collect.readings import PollScope
 from dashboard.collect.storing.timelines import followed, last_start
 from dashboard.domain.history.clock import micros
-from dashboard.domain.queues import Level, Route
+from dashboard.domain.queues import Level, QueuePath
 from dashboard.domain.workloads import (
     UNSTARTED_STATES,
     WAITING_STATES,
@@ -22,7 +22,13 @@ from dashboard.domain.workloads import (
 from dashboard.models import Cluster, Queue, Workload
 from dashboard.schedulers.sources import Source, Table
 
-_COLUMNS = (*WorkloadRecord.__struct_fields__, "waiting_since", "eviction_count", "digest", "shape")
+_COLUMNS = (
+    *WorkloadRecord.__struct_fields__,
+    "waiting_since",
+    "eviction_count",
+    "digest",
+    "scheduling_hash",
+)
 _CLUSTER_QUEUE = _COLUMNS.index("cluster_queue")
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
@@ -30,13 +36,13 @@ _encode = msgspec.json.Encoder(order="deterministic").encode
 class Draft(msgspec.Struct, gc=False):
     """All that is written of one workload, but for where its local queue leads."""
 
-    route: Route
+    route: QueuePath
     row: Row
     notes: list[Note]
 
 
 class Drafter:
-    def __init__(self, scope: Scope, kind: str) -> None:
+    def __init__(self, scope: PollScope, kind: str) -> None:
         self._scope = scope
         self._wait_log = WaitLog(scope)
         self._writer = Writer(
@@ -58,7 +64,7 @@ class Drafter:
         row = self._writer.row((*astuple(record), *of_timeline, digest, _shape_of(record)))
         return Draft(record.route, row, self._wait_log.of_progress(earlier, record))
 
-    def write(self, drafts: Sequence[Draft], *, are_new: bool) -> set[Route]:
+    def write(self, drafts: Sequence[Draft], *, are_new: bool) -> set[QueuePath]:
         """Gives the routes that they now have. Local queues must be stored first."""
         routes = self._completed({each.route for each in drafts})
         for each in drafts:
@@ -71,7 +77,7 @@ class Drafter:
         self._wait_log.write([note for each in drafts for note in each.notes], routes)
         return set(routes.values())
 
-    def _completed(self, routes: set[Route]) -> dict[Route, Route]:
+    def _completed(self, routes: set[QueuePath]) -> dict[QueuePath, QueuePath]:
         """Gives a cluster queue to each workload that has no admission to name one."""
         rows = self._scope.rows(Queue).filter(
             level=Level.LOCAL_QUEUE,
@@ -79,7 +85,7 @@ class Drafter:
             deleted_at=None,
         )
         leads_to = {
-            Route("", namespace, name): Route(parent, namespace, name)
+            QueuePath("", namespace, name): QueuePath(parent, namespace, name)
             for parent, namespace, name in rows.values_list("parent", "namespace", "name")
         }
         return {each: leads_to.get(each, each) for each in routes}
@@ -88,7 +94,7 @@ class Drafter:
 def first_drafters(cluster: Cluster, at: datetime) -> dict[Source, Drafter]:
     """For the kinds that are about to be listed, if all that they have must be new."""
     unread = {
-        source: Scope(cluster, scheduler, at)
+        source: PollScope(cluster, scheduler, at)
         for scheduler in cluster.wanted
         for source in scheduler.sources
         if source.table == Table.WORKLOADS
@@ -113,8 +119,8 @@ def _with_lost_admission(record: WorkloadRecord, earlier: Workload) -> WorkloadR
         cluster_queue=earlier.cluster_queue,
         reserved_at=record.reserved_at or earlier.reserved_at,
         admitted_at=record.admitted_at or earlier.admitted_at,
-        claim=replace(
-            earlier.claim, held=(), ran_on=tuple(earlier.flavors) or earlier.claim.ran_on
+        resources=replace(
+            earlier.resources, held=(), ran_on=tuple(earlier.flavors) or earlier.resources.ran_on
         ),
     )
 
@@ -125,5 +131,5 @@ def _shape_of(record: WorkloadRecord) -> int:
     # Where a local queue leads can change without the workload.
     is_routed = record.local_queue and record.state in WAITING_STATES
     place = record.namespace, record.local_queue, "" if is_routed else record.cluster_queue
-    facts = _encode((place, record.state, record.claim, record.standing))
+    facts = _encode((place, record.state, record.resources, record.scheduling_status))
     return int.from_bytes(blake2b(facts, digest_size=7).digest()) + 1

@@ -10,10 +10,10 @@ from django.db.models.functions import Coalesce
 from dashboard.collect.bulk import batched, room_for_indexes
 from dashboard.collect.history.revisions import keep_workloads
 from dashboard.collect.history.waits import WaitLog
-from dashboard.collect.readings import Reading, Scope
+from dashboard.collect.readings import PollScope, Reading
 from dashboard.collect.storing.workload_rows import Draft, Drafter, digest_of
 from dashboard.domain.history.clock import micros
-from dashboard.domain.queues import Level, QueueKey, Route
+from dashboard.domain.queues import Level, QueueKey, QueuePath
 from dashboard.domain.records import Unreadable
 from dashboard.domain.workloads import WAITING_STATES, WorkloadPart, WorkloadRecord, WorkloadState
 from dashboard.kube.packed_list import PACKED_TOGETHER
@@ -22,7 +22,7 @@ from dashboard.models import Queue, Workload
 R = TypeVar("R", bound=WorkloadRecord | WorkloadPart)
 
 
-def store_workloads(scope: Scope, reading: Reading) -> set[QueueKey]:
+def store_workloads(scope: PollScope, reading: Reading) -> set[QueueKey]:
     """Gives the queues that gained or lost something. Local queues must be stored first."""
     kind = reading.source.kind.name
     stored = scope.rows(Workload).filter(kind=kind, deleted_at=None)
@@ -49,9 +49,9 @@ def seen_and_gone(
 
 
 def save_workloads(
-    scope: Scope, kind: str, records: Iterable[WorkloadRecord], gone: Iterable[str]
+    scope: PollScope, kind: str, records: Iterable[WorkloadRecord], gone: Iterable[str]
 ) -> set[QueueKey]:
-    routes: set[Route] = set()
+    routes: set[QueuePath] = set()
     for batch in batched(records):
         routes |= _save(scope, kind, {record.uid: record for record in batch})
     for uids in batched(gone):
@@ -59,7 +59,7 @@ def save_workloads(
     return _queues_of(routes)
 
 
-def follow_local_queues(scope: Scope, moved: Iterable[QueueKey]) -> None:
+def follow_local_queues(scope: PollScope, moved: Iterable[QueueKey]) -> None:
     """Points waiting workloads at where their local queue now leads, if it still exists."""
     leads_to = scope.rows(Queue).filter(
         level=Level.LOCAL_QUEUE,
@@ -77,7 +77,7 @@ def follow_local_queues(scope: Scope, moved: Iterable[QueueKey]) -> None:
         astray.update(cluster_queue=cluster_queue, unchanged_since=micros(scope.at))
 
 
-def _save(scope: Scope, kind: str, records: dict[str, WorkloadRecord]) -> set[Route]:
+def _save(scope: PollScope, kind: str, records: dict[str, WorkloadRecord]) -> set[QueuePath]:
     rows = Workload.objects.filter(cluster=scope.cluster)
     digests = {uid: digest_of(record) for uid, record in records.items()}
     stored = dict(rows.filter(uid__in=digests).values_list("uid", "digest"))
@@ -93,7 +93,7 @@ def _save(scope: Scope, kind: str, records: dict[str, WorkloadRecord]) -> set[Ro
     return drafter.write(drafts, are_new=not earlier) | {row.route for row in earlier.values()}
 
 
-def _mark_gone(scope: Scope, uids: list[str]) -> set[Route]:
+def _mark_gone(scope: PollScope, uids: list[str]) -> set[QueuePath]:
     found = Workload.objects.filter(cluster=scope.cluster, uid__in=uids)
     # SQLite would take the index for `deleted_at`, and look at every workload.
     gone = [row for row in found if not row.deleted_at]
@@ -107,7 +107,7 @@ def _mark_gone(scope: Scope, uids: list[str]) -> set[Route]:
     return {row.route for row in gone}
 
 
-def _queues_of(routes: set[Route]) -> set[QueueKey]:
+def _queues_of(routes: set[QueuePath]) -> set[QueueKey]:
     return {
         key
         for each in routes

@@ -12,7 +12,7 @@ from statistics import mean
 
 from dashboard.demo.kueue.organisation import PRIORITIES, TEAMS, Team
 from dashboard.demo.objects import GIB, GPU, uid_of
-from dashboard.domain.queues import Slot
+from dashboard.domain.queues import FlavorResource
 
 _CORES_PER_UNIT = 8  # A unit is a GPU, or for a team with none, a pod.
 _GIB_PER_CORE = 6
@@ -41,7 +41,7 @@ class Job:
     runtime: timedelta
     fails: bool
     is_quick: bool
-    held: dict[Slot, Decimal] = field(default_factory=dict)
+    held: dict[FlavorResource, Decimal] = field(default_factory=dict)
     reserved_at: datetime | None = None
     admitted_at: datetime | None = None
     finished_at: datetime | None = None

@@ -12,7 +12,7 @@ from dashboard.demo.kueue.organisation import COHORTS, TEAMS, Team
 from dashboard.demo.kueue.settings import Settings
 from dashboard.demo.objects import GPU
 from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.queues import Level, QueueKey, Slot
+from dashboard.domain.queues import FlavorResource, Level, QueueKey
 from dashboard.domain.quota_tree import quota_trees
 
 _CHECK_TAKES = timedelta(minutes=4)
@@ -155,12 +155,14 @@ class Simulation:
         if self.is_broken(job.team):
             return self._tell(job, f"ClusterQueue {job.team.name} is inactive")
         for cpu_flavor in job.team.share.cores:
-            needs: dict[Slot, Decimal] = {
+            needs: dict[FlavorResource, Decimal] = {
                 (job.accelerator if name == GPU else cpu_flavor, name): Decimal(amount)
                 for name, amount in job.requests.items()
             }
             short = [
-                slot for slot, amount in needs.items() if self._trees[slot].available(key) < amount
+                flavor_resource
+                for flavor_resource, amount in needs.items()
+                if self._trees[flavor_resource].available(key) < amount
             ]
             if not short or (len(short) == 1 and self._reclaim(job, short[0], needs[short[0]])):
                 return self._reserve(job, needs)
@@ -171,13 +173,15 @@ class Simulation:
             f"insufficient unused quota for {resource} in flavor {flavor}",
         )
 
-    def _reclaim(self, job: Job, slot: Slot, amount: Decimal) -> bool:
+    def _reclaim(self, job: Job, flavor_resource: FlavorResource, amount: Decimal) -> bool:
         """Preempts borrowers, if the job is within its own quota and that would make room."""
-        key, tree = key_of(job.team), self._trees[slot]
+        key, tree = key_of(job.team), self._trees[flavor_resource]
         if not job.team.reclaims or tree.allocated[key] + amount > tree.nominal[key]:
             return False
         root = self._hierarchy.path(key)[-1]
-        holders = [each for each in self.jobs if slot in each.held and not each.finished_at]
+        holders = [
+            each for each in self.jobs if flavor_resource in each.held and not each.finished_at
+        ]
         victims = []
         for holder in sorted(holders, key=lambda each: (each.priority, self.now - each.created_at)):
             owner = key_of(holder.team)
@@ -186,17 +190,17 @@ class Simulation:
                 and tree.borrowed(owner)
                 and self._hierarchy.path(owner)[-1] == root
             ):
-                tree.allocate(owner, -holder.held[slot])
+                tree.allocate(owner, -holder.held[flavor_resource])
                 victims.append(holder)
         makes_room = tree.available(key) >= amount
         for victim in victims:
-            tree.allocate(key_of(victim.team), victim.held[slot])
+            tree.allocate(key_of(victim.team), victim.held[flavor_resource])
             if makes_room:
                 self._evict(victim, "Preempted")
                 victim.preemptor = job
         return makes_room
 
-    def _reserve(self, job: Job, needs: dict[Slot, Decimal]) -> None:
+    def _reserve(self, job: Job, needs: dict[FlavorResource, Decimal]) -> None:
         if job.is_relay:
             ends = (each.admitted_at + each.runtime for each in self._relay() if each.admitted_at)
             job.runtime = relay.runtime(self.now, ends)
@@ -215,8 +219,8 @@ class Simulation:
         self.changed.add(job)
 
     def _allocate(self, job: Job, sign: int) -> None:
-        for slot, amount in job.held.items():
-            self._trees[slot].allocate(key_of(job.team), sign * amount)
+        for flavor_resource, amount in job.held.items():
+            self._trees[flavor_resource].allocate(key_of(job.team), sign * amount)
 
     def _tell(self, job: Job, message: str) -> None:
         if message != job.message:

@@ -6,8 +6,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from dashboard.domain.estimate.forward import PLAYS, simulated_waits
-from dashboard.domain.estimate.scene import SLACK, Job, Scene, scene
-from dashboard.domain.estimate.similar import Outcome, similar_waits
+from dashboard.domain.estimate.scene import SLACK, EstimateInput, JobTimes, scene
+from dashboard.domain.estimate.similar import RemainingWait, similar_waits
 
 HISTORY = 1000  # How many of the queue's latest started or withdrawn jobs to pass.
 MIN_WAITS = 15  # With fewer known waits there is no estimate.
@@ -27,7 +27,12 @@ class Estimate(NamedTuple):
 
 
 def estimate(
-    job: Job, others: Sequence[Job], now: float, *, free: float | None, strict: bool = False
+    job: JobTimes,
+    others: Sequence[JobTimes],
+    now: float,
+    *,
+    free: float | None,
+    strict: bool = False,
 ) -> Estimate | None:
     """None if fewer than MIN_WAITS of the others have started.
 
@@ -44,7 +49,7 @@ def estimate(
     return _pooled(queue, starts)
 
 
-def _after_head(queue: Scene, starts: list[tuple[float, float]]) -> Estimate:
+def _after_head(queue: EstimateInput, starts: list[tuple[float, float]]) -> Estimate:
     """The head's wait and what the plays add to it, so that no job comes before one ahead."""
     head, *rest = queue.ahead
     of_head = queue._replace(job=head, ahead=[], behind=[*rest, queue.job, *queue.behind])
@@ -64,7 +69,7 @@ def _stretch(rank: int) -> float:
     return math.exp(SPREAD * (2 * rank / (PLAYS - 1) - 1))
 
 
-def _pooled(queue: Scene, starts: list[tuple[float, float]]) -> Estimate:
+def _pooled(queue: EstimateInput, starts: list[tuple[float, float]]) -> Estimate:
     job, now = queue.job, queue.now
     stalled = _stalled(queue, starts)
     waited = max(stalled, now - job.submitted)
@@ -80,7 +85,7 @@ def _pooled(queue: Scene, starts: list[tuple[float, float]]) -> Estimate:
         # The upward error applies to the whole wait: one that is long already is hard to foresee.
         stretch = _stretch(rank)
         delay = max(unused * -math.log(1 - (rank + 0.5) / PLAYS), waited * (stretch - 1))
-        outcomes.append(Outcome(left * stretch + delay, False, weight / PLAYS))
+        outcomes.append(RemainingWait(left * stretch + delay, False, weight / PLAYS))
     earliest, likely, latest = percentiles(outcomes, waited)
     known = sum(outcome.weight for outcome in similar if not outcome.censored)
     if weight > known or len(similar) < MIN_WAITS:
@@ -88,7 +93,7 @@ def _pooled(queue: Scene, starts: list[tuple[float, float]]) -> Estimate:
     return Estimate(earliest, likely, latest, len(similar))
 
 
-def _stalled(queue: Scene, starts: list[tuple[float, float]]) -> float:
+def _stalled(queue: EstimateInput, starts: list[tuple[float, float]]) -> float:
     """How long nothing has started while this job, or one that goes before it, has waited.
 
     It is 0 unless hardly any recorded wait was as long.
@@ -105,7 +110,7 @@ def _stalled(queue: Scene, starts: list[tuple[float, float]]) -> float:
     return max(0.0, stalled) if longer <= 0.01 * len(starts) else 0.0
 
 
-def _room_unused(queue: Scene, stalled: float) -> float:
+def _room_unused(queue: EstimateInput, stalled: float) -> float:
     """For how much of a stall there was room. Its unseen cause may last as long again."""
     first = queue.ahead[0] if queue.strict and queue.ahead else queue.job
     if first.size > queue.free + SLACK:
@@ -114,7 +119,7 @@ def _room_unused(queue: Scene, stalled: float) -> float:
     return max(0.0, min(stalled, queue.now - max(ends, default=-math.inf)))
 
 
-def percentiles(outcomes: Sequence[Outcome], waited: float = 0.0) -> list[float]:
+def percentiles(outcomes: Sequence[RemainingWait], waited: float = 0.0) -> list[float]:
     """Weighted Kaplan-Meier: a censored wait hands its weight on to the longer ones.
 
     Past the longest, what is left of a wait is taken to be exponential, with that wait as its mean.

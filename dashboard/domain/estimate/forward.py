@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from random import Random
 
-from dashboard.domain.estimate.scene import SLACK, Job, Scene, thin
+from dashboard.domain.estimate.scene import SLACK, EstimateInput, JobTimes, thin
 
 PLAYS = 9
 DETAIL = 60  # Past this many, the jobs ahead count only as an amount of work.
@@ -17,14 +17,14 @@ Kind = tuple[str, float, float | None]  # Owner, size and limit.
 UNKNOWN: Kind = ("", -1.0, None)
 
 
-def _kind(job: Job) -> Kind:
+def _kind(job: JobTimes) -> Kind:
     return job.owner, job.size, job.limit or None
 
 
 class RunTimes:
     """Draws from the runs of the same owner, size and limit, or else of the same limit."""
 
-    def __init__(self, jobs: Sequence[Job], now: float) -> None:
+    def __init__(self, jobs: Sequence[JobTimes], now: float) -> None:
         self.random = Random(0).random
         self.by_kind: dict[Kind, list[float]] = defaultdict(list)
         self.by_limit: dict[float | None, list[float]] = defaultdict(list)
@@ -58,7 +58,7 @@ class RunTimes:
         return self.draw(kind, 0.0 if len(self.by_kind[kind]) > 1 else self.oldest[kind])
 
 
-def simulated_waits(scene: Scene) -> list[float]:
+def simulated_waits(scene: EstimateInput) -> list[float]:
     """The wait that is left in each play, shortest first."""
     job, now = scene.job, scene.now
     if job.size + sum(other.size for other in scene.ahead) <= scene.free + SLACK:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 SLACK = 1e-9  # Sizes are fractions, so their sums are not exact.
 
 
-class Job(NamedTuple):
+class JobTimes(NamedTuple):
     """Times are seconds since the epoch."""
 
     submitted: float  # When this wait began.
@@ -21,20 +21,22 @@ class Job(NamedTuple):
     place: float = 0  # In line, where priority and time do not give that.
 
 
-class Scene(NamedTuple):
+class EstimateInput(NamedTuple):
     """A queue as one of its waiting jobs finds it."""
 
-    job: Job
+    job: JobTimes
     now: float
     free: float
     strict: bool
-    ahead: list[Job]  # In the line's order, as is `behind`.
-    behind: list[Job]
-    running: list[Job]  # In order of submission, as is `past`.
-    past: list[Job]  # Ended or withdrawn.
+    ahead: list[JobTimes]  # In the line's order, as is `behind`.
+    behind: list[JobTimes]
+    running: list[JobTimes]  # In order of submission, as is `past`.
+    past: list[JobTimes]  # Ended or withdrawn.
 
 
-def scene(job: Job, others: Sequence[Job], now: float, free: float | None, strict: bool) -> Scene:
+def scene(
+    job: JobTimes, others: Sequence[JobTimes], now: float, free: float | None, strict: bool
+) -> EstimateInput:
     waiting = [other for other in others if other.started is None and other.ended is None]
     # Ties are broken too, so that the order of `others` does not matter.
     waiting.sort(key=lambda o: (o.place, -o.priority, o.submitted, o.size, o.limit or 0, o.owner))
@@ -45,18 +47,20 @@ def scene(job: Job, others: Sequence[Job], now: float, free: float | None, stric
     past = [other for other in left if other.ended is not None]
     if free is None:
         free = 1 - sum(other.size for other in running)
-    return Scene(job, now, max(0.0, free), strict, waiting[:place], waiting[place:], running, past)
+    return EstimateInput(
+        job, now, max(0.0, free), strict, waiting[:place], waiting[place:], running, past
+    )
 
 
-def _place(job: Job) -> tuple[float, int, float]:
+def _place(job: JobTimes) -> tuple[float, int, float]:
     return job.place, -job.priority, job.submitted
 
 
-def _traits(job: Job) -> tuple[float, int, float, str]:
+def _traits(job: JobTimes) -> tuple[float, int, float, str]:
     return job.size, job.priority, job.limit or 0, job.owner
 
 
-def thin(jobs: Sequence[Job], most: int) -> list[tuple[Job, float]]:
+def thin(jobs: Sequence[JobTimes], most: int) -> list[tuple[JobTimes, float]]:
     """An even sample, each with the number of jobs that it stands for."""
     sample = jobs[:: math.ceil(len(jobs) / most) or 1]
     return [(job, len(jobs) / len(sample)) for job in sample]

@@ -9,7 +9,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
-from dashboard.domain.estimate.scene import SLACK, Job, Scene, thin
+from dashboard.domain.estimate.scene import SLACK, EstimateInput, JobTimes, thin
 
 NEIGHBOURS = 50
 SAMPLE = 500  # Of the jobs that wait, and of those that run.
@@ -20,23 +20,23 @@ OTHER_ROOM = 0.8
 OTHER_PRIORITY = 1.5
 
 
-class Outcome(NamedTuple):
+class RemainingWait(NamedTuple):
     left: float  # Seconds.
     censored: bool  # All that is known is that the wait is at least this long.
     weight: float
 
 
-class Situation(NamedTuple):
-    job: Job
+class QueueSituation(NamedTuple):
+    job: JobTimes
     line: float  # The total size of the jobs ahead.
     own: float  # How many of them are the same owner's.
     has_room: bool
 
 
-def similar_waits(scene: Scene, waited: float, soonest_room: float) -> list[Outcome]:
+def similar_waits(scene: EstimateInput, waited: float, soonest_room: float) -> list[RemainingWait]:
     """Compares the job now with each other job at the moment when that had waited as long."""
     job = scene.job
-    here = Situation(
+    here = QueueSituation(
         job,
         sum(other.size for other in scene.ahead),
         sum(other.owner == job.owner for other in scene.ahead),
@@ -52,18 +52,18 @@ def similar_waits(scene: Scene, waited: float, soonest_room: float) -> list[Outc
         # A quick start with room to spare says nothing of a wait for room.
         had_it_easier = then.has_room and not here.has_room and left < soonest_room
         censored = then.job.started is None or had_it_easier
-        outcomes.append(Outcome(left, censored, math.exp(-SHARPNESS * distance)))
+        outcomes.append(RemainingWait(left, censored, math.exp(-SHARPNESS * distance)))
     return outcomes
 
 
-def _left_at(job: Job, now: float) -> float:
+def _left_at(job: JobTimes, now: float) -> float:
     """When it left the line, or now."""
     if job.started is not None:
         return max(job.started, job.submitted)
     return now if job.ended is None else job.ended
 
 
-def _point(situation: Situation, target: Job) -> tuple[float, ...]:
+def _point(situation: QueueSituation, target: JobTimes) -> tuple[float, ...]:
     job, line, own, has_room = situation
     return (
         math.log(job.size + 0.002),
@@ -76,7 +76,7 @@ def _point(situation: Situation, target: Job) -> tuple[float, ...]:
     )
 
 
-def _situations(scene: Scene, waited: float) -> Iterator[Situation]:
+def _situations(scene: EstimateInput, waited: float) -> Iterator[QueueSituation]:
     """Each other job that waited this long, as it stood at that moment."""
     jobs = [(job, 1.0) for job in scene.past]
     jobs += thin(scene.running, SAMPLE) + thin(scene.ahead + scene.behind, SAMPLE)
@@ -111,7 +111,7 @@ def _situations(scene: Scene, waited: float) -> Iterator[Situation]:
                     line -= size * number
                     owners[owner] -= number
                 has_room = in_use[bisect_left(times, time)] + job.size <= 1 + SLACK
-                yield Situation(job, line, owners[job.owner], has_room)
+                yield QueueSituation(job, line, owners[job.owner], has_room)
             heapq.heappush(waiting, (left_at, job.size, job.owner, count))
             line += job.size * count
             owners[job.owner] += count

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from dashboard.domain.queues import Slot
+from dashboard.domain.queues import FlavorResource
 
 WHOLE = 10**9  # A fraction, as a whole number of these parts.
 
@@ -76,13 +76,19 @@ class Spare:
 
 class Idleness:
     def __init__(self) -> None:
-        self._demands: defaultdict[Slot, _Demand] = defaultdict(_Demand)
-        self._pools: dict[tuple[Hashable, Slot], _Pool] = {}
+        self._demands: defaultdict[FlavorResource, _Demand] = defaultdict(_Demand)
+        self._pools: dict[tuple[Hashable, FlavorResource], _Pool] = {}
 
     def offer(
-        self, now: int, pool: Hashable, slot: Slot, unused: int, lends: int, waits: bool
+        self,
+        now: int,
+        pool: Hashable,
+        flavor_resource: FlavorResource,
+        unused: int,
+        lends: int,
+        waits: bool,
     ) -> Spare:
         """`unused` is negative for a queue above its quota. `lends` is the most that it lends."""
-        if (pool, slot) not in self._pools:
-            self._pools[pool, slot] = _Pool(self._demands[slot])
-        return Spare(now, self._pools[pool, slot], unused, lends, waits)
+        if (pool, flavor_resource) not in self._pools:
+            self._pools[pool, flavor_resource] = _Pool(self._demands[flavor_resource])
+        return Spare(now, self._pools[pool, flavor_resource], unused, lends, waits)

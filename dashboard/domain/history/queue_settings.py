@@ -8,26 +8,26 @@ from typing import NamedTuple
 from dashboard.domain.quantity import as_quantity
 
 
-class Topic(StrEnum):
+class SettingTopic(StrEnum):
     QUOTA = "quota"
     POLICY = "policy"
     STATE = "state"
     COHORT = "cohort"  # Of a local queue: its cluster queue.
 
 
-class Setting(NamedTuple):
-    topic: Topic
+class QueueSetting(NamedTuple):
+    topic: SettingTopic
     title: str
     path: str  # Of the field that holds it, as far as an object tracks who wrote that.
     is_private: bool = False  # It may name other teams.
 
 
-EXISTENCE = Setting(Topic.STATE, "object", "")
-STATE = Setting(Topic.STATE, "state", "")
+EXISTENCE = QueueSetting(SettingTopic.STATE, "object", "")
+STATE = QueueSetting(SettingTopic.STATE, "state", "")
 
 
 class Difference(NamedTuple):
-    setting: Setting
+    setting: QueueSetting
     before: str  # Empty where it is not set.
     after: str
 
@@ -37,7 +37,7 @@ def written_amount(resource: str, amount: Decimal | None) -> str:
 
 
 def differences(
-    before: Mapping[Setting, str], after: Mapping[Setting, str]
+    before: Mapping[QueueSetting, str], after: Mapping[QueueSetting, str]
 ) -> Iterator[Difference]:
     for setting in {**before, **after}:
         if (old := before.get(setting, "")) != (new := after.get(setting, "")):

@@ -7,7 +7,7 @@ from itertools import pairwise
 from operator import mul
 from typing import NamedTuple
 
-from dashboard.domain.figures import Counts, Figures, Usage
+from dashboard.domain.figures import QueueStats, ResourceUsage, WorkloadCounts
 from dashboard.domain.history.clock import Clock
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level
@@ -22,27 +22,27 @@ Reading = dict[str, Decimal | int | None]
 Numbers = list[float | None]
 
 
-class Change(NamedTuple):
+class StatsChange(NamedTuple):
     second: int
     queue: int
     level: str
-    figures: Figures | None  # None: it does not exist.
+    stats: QueueStats | None  # None: it does not exist.
 
 
-class Summary(NamedTuple):
+class SeriesSummary(NamedTuple):
     """One number for each stretch of time."""
 
     means: Numbers
     peaks: Numbers
 
 
-def slot_id(usage: Usage) -> str:
+def flavor_resource_id(usage: ResourceUsage) -> str:
     """Names a flavor and resource, in a series and in a URL."""
     return f"{usage.flavor or ''}:{usage.resource}"
 
 
-def series_name(figure: str, slot: str) -> str:
-    return f"{figure} {slot}"
+def series_name(figure: str, flavor_resource: str) -> str:
+    return f"{figure} {flavor_resource}"
 
 
 def part_in(cohort: str) -> str:
@@ -50,39 +50,41 @@ def part_in(cohort: str) -> str:
     return f"in:{cohort}"
 
 
-def queue_reading(figures: Figures, only: str | None = None) -> Reading:
+def queue_reading(stats: QueueStats, only: str | None = None) -> Reading:
     """`only` leaves out the other slots."""
-    found: Reading = dict(zip(Counts._fields, figures.counts, strict=True))
+    found: Reading = dict(zip(WorkloadCounts._fields, stats.counts, strict=True))
     found[EXISTS] = 0
-    found[WAITING] = None if figures.causes is None else sum(figures.causes.values())
-    for cause, size in (figures.causes or {}).items():
+    found[WAITING] = None if stats.causes is None else sum(stats.causes.values())
+    for cause, size in (stats.causes or {}).items():
         found[CAUSE + cause] = size
-    for usage in figures.usage:
-        slot = slot_id(usage)
-        if only is None or slot == only:
-            found[f"allocated {slot}"] = usage.allocated
-            found[f"borrowed {slot}"] = usage.borrowed
-            found[f"nominal {slot}"] = usage.nominal
-            found[f"demand {slot}"] = usage.demand
-            found[f"{LIMIT} {slot}"] = _limit(usage)
-            found[f"in:{figures.parent} {slot}"] = usage.allocated
+    for usage in stats.usage:
+        flavor_resource = flavor_resource_id(usage)
+        if only is None or flavor_resource == only:
+            found[f"allocated {flavor_resource}"] = usage.allocated
+            found[f"borrowed {flavor_resource}"] = usage.borrowed
+            found[f"nominal {flavor_resource}"] = usage.nominal
+            found[f"demand {flavor_resource}"] = usage.demand
+            found[f"{LIMIT} {flavor_resource}"] = _limit(usage)
+            found[f"in:{stats.parent} {flavor_resource}"] = usage.allocated
     return found
 
 
-def _limit(usage: Usage) -> Decimal | None:
+def _limit(usage: ResourceUsage) -> Decimal | None:
     if usage.borrowing_limit is None or usage.nominal is None:
         return usage.capability
     return usage.nominal + usage.borrowing_limit
 
 
 def queue_readings(
-    changes: Iterable[Change], only: str | None = None
+    changes: Iterable[StatsChange], only: str | None = None
 ) -> Iterator[tuple[int, Reading | None]]:
     for each in changes:
-        yield each.second, queue_reading(each.figures, only) if each.figures else None
+        yield each.second, queue_reading(each.stats, only) if each.stats else None
 
 
-def flavor_readings(changes: Iterable[Change], flavor: str) -> Iterator[tuple[int, Reading | None]]:
+def flavor_readings(
+    changes: Iterable[StatsChange], flavor: str
+) -> Iterator[tuple[int, Reading | None]]:
     """The sum over the queues that list it. A cohort adds only its own quota."""
     parts: dict[int, Reading] = {}
     sums: defaultdict[str, Decimal] = defaultdict(Decimal)
@@ -101,24 +103,24 @@ def flavor_readings(changes: Iterable[Change], flavor: str) -> Iterator[tuple[in
         yield change.second, whole if parts else None
 
 
-def _part_of_flavor(change: Change, flavor: str) -> Reading:
-    figures, is_cohort = change.figures or Figures(), change.level == Level.COHORT
+def _part_of_flavor(change: StatsChange, flavor: str) -> Reading:
+    stats, is_cohort = change.stats or QueueStats(), change.level == Level.COHORT
     found: Reading = {}
-    for usage in figures.usage:
+    for usage in stats.usage:
         if usage.flavor == flavor:
-            slot = slot_id(usage)
-            found[EXISTS], found[f"nominal {slot}"] = 0, usage.own_nominal or ZERO
+            flavor_resource = flavor_resource_id(usage)
+            found[EXISTS], found[f"nominal {flavor_resource}"] = 0, usage.own_nominal or ZERO
             if not is_cohort:
-                found[f"allocated {slot}"] = usage.allocated
-                found[f"borrowed {slot}"] = usage.borrowed
+                found[f"allocated {flavor_resource}"] = usage.allocated
+                found[f"borrowed {flavor_resource}"] = usage.borrowed
     if found and not is_cohort:
-        found.update(zip(Counts._fields, figures.counts, strict=True))
+        found.update(zip(WorkloadCounts._fields, stats.counts, strict=True))
     return found
 
 
 def summarise(
     readings: Iterable[tuple[int, Reading | None]], edges: Sequence[int], clock: Clock
-) -> dict[str, Summary]:
+) -> dict[str, SeriesSummary]:
     """Between each two edges. A reading holds until the next, and counts only while observed."""
     rows = [(clock(second), reading) for second, reading in readings]
     ticks = [clock(edge) for edge in edges]
@@ -137,8 +139,8 @@ def summarise(
     return found
 
 
-def _summary(steps: list[tuple[int, float | None]], ticks: list[int]) -> Summary:
-    found = Summary([], [])
+def _summary(steps: list[tuple[int, float | None]], ticks: list[int]) -> SeriesSummary:
+    found = SeriesSummary([], [])
     place, value = 0, None
     for now, end in pairwise(ticks):
         area, length, peak = 0.0, 0, 0.0
@@ -157,7 +159,7 @@ def _summary(steps: list[tuple[int, float | None]], ticks: list[int]) -> Summary
     return found
 
 
-def pick(summaries: dict[str, Summary], name: str) -> Summary:
+def pick(summaries: dict[str, SeriesSummary], name: str) -> SeriesSummary:
     """Also one that no reading had."""
     if name in summaries:
         return summaries[name]
@@ -165,15 +167,15 @@ def pick(summaries: dict[str, Summary], name: str) -> Summary:
     return unknown(len(exists.means)) if name.startswith(LIMIT) else exists
 
 
-def unknown(length: int) -> Summary:
-    return Summary([None] * length, [None] * length)
+def unknown(length: int) -> SeriesSummary:
+    return SeriesSummary([None] * length, [None] * length)
 
 
-def coarser(summary: Summary, weights: Sequence[int], factor: int) -> Summary:
+def coarser(summary: SeriesSummary, weights: Sequence[int], factor: int) -> SeriesSummary:
     """Joins each `factor` stretches. A weight is how much of one was observed."""
     if factor == 1:
         return summary
-    found = Summary([], [])
+    found = SeriesSummary([], [])
     for start in range(0, len(weights), factor):
         part = slice(start, start + factor)
         means, peaks, own = summary.means[part], summary.peaks[part], weights[part]

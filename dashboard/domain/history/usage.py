@@ -8,12 +8,12 @@ from decimal import Decimal
 from operator import add, itemgetter
 from typing import NamedTuple
 
-from dashboard.domain.figures import Figures, Usage
+from dashboard.domain.figures import QueueStats, ResourceUsage
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.history.clock import HOUR, Clock
 from dashboard.domain.history.idleness import WHOLE, Idleness, Spare
-from dashboard.domain.history.series import Change
-from dashboard.domain.queues import Level, QueueKey, QueueState, Slot
+from dashboard.domain.history.series import StatsChange
+from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueState
 
 _MILLI = 1000
 
@@ -52,7 +52,7 @@ class Stay(NamedTuple):
     end: int
     cluster_queue: str
     tenant: Tenant
-    weights: dict[Slot, int]
+    weights: dict[FlavorResource, int]
 
 
 class Relabelling(NamedTuple):
@@ -61,7 +61,7 @@ class Relabelling(NamedTuple):
     labels: str
 
 
-Book = dict[tuple[Site, Slot], Sums]
+Book = dict[tuple[Site, FlavorResource], Sums]
 
 
 def milli(amount: Decimal | None) -> int:
@@ -79,7 +79,7 @@ def idle_hours(sums: Sums) -> Decimal:
 
 def add_up_use(
     names: Mapping[int, str],
-    changes: Iterable[Change],
+    changes: Iterable[StatsChange],
     stays: Iterable[Stay],
     labels: Iterable[Relabelling],
     edges: Sequence[int],
@@ -89,7 +89,7 @@ def add_up_use(
     """A book for the time between each two edges. `changes` are of cohorts and cluster queues.
 
     With `is_one_pool` all queues share, and a cohort has no quota but may have work of its own."""
-    events: list[tuple[int, Change | Relabelling | tuple[Stay, int]]] = [
+    events: list[tuple[int, StatsChange | Relabelling | tuple[Stay, int]]] = [
         *((each.second, each) for each in changes),
         *((each.second, each) for each in labels),
     ]
@@ -103,7 +103,7 @@ def add_up_use(
         while place < len(events) and events[place][0] < edge:
             second, event = events[place]
             sweep.advance(clock(second))
-            if isinstance(event, Change):
+            if isinstance(event, StatsChange):
                 sweep.change(event)
             elif isinstance(event, Relabelling):
                 sweep.relabel(event)
@@ -117,15 +117,15 @@ def add_up_use(
 class _Account:
     """Of one queue."""
 
-    def __init__(self, key: QueueKey, figures: Figures, since: int) -> None:
-        self.key, self.figures, self.since = key, figures, since
-        self.spares: dict[Slot, Spare] = {}
+    def __init__(self, key: QueueKey, stats: QueueStats, since: int) -> None:
+        self.key, self.stats, self.since = key, stats, since
+        self.spares: dict[FlavorResource, Spare] = {}
 
     @property
     def site(self) -> Site:
         if self.key.level == Level.COHORT:
             return Site(self.key.name, "")
-        return Site(self.figures.parent, self.key.name)
+        return Site(self.stats.parent, self.key.name)
 
 
 class _Sweep:
@@ -135,8 +135,8 @@ class _Sweep:
         self._names, self._is_one_pool, self._now = names, is_one_pool, now
         self._accounts: dict[int, _Account] = {}
         self._by_name: dict[str, _Account] = {}
-        self._weights: defaultdict[str, defaultdict[Slot, dict[Tenant, int]]] = defaultdict(
-            lambda: defaultdict(dict)
+        self._weights: defaultdict[str, defaultdict[FlavorResource, dict[Tenant, int]]] = (
+            defaultdict(lambda: defaultdict(dict))
         )
         self._labels: dict[str, str] = {}
         self._idleness = Idleness()
@@ -149,20 +149,18 @@ class _Sweep:
                 self._regroup()
             self._now = now
 
-    def change(self, change: Change) -> None:
-        key, figures = QueueKey(change.level, self._names[change.queue]), change.figures
+    def change(self, change: StatsChange) -> None:
+        key, stats = QueueKey(change.level, self._names[change.queue]), change.stats
         account = self._accounts.pop(change.queue, None)
-        if not (account and figures and account.key == key) or (
-            account.figures.parent != figures.parent
-        ):
+        if not (account and stats and account.key == key) or (account.stats.parent != stats.parent):
             self._pools = None
         if account:
             self._settle(account)
             self._withdraw(account)
             if self._by_name.get(key.name) is account:
                 del self._by_name[key.name]
-        if figures:
-            account = self._accounts[change.queue] = _Account(key, figures, self._now)
+        if stats:
+            account = self._accounts[change.queue] = _Account(key, stats, self._now)
             if key.level == Level.CLUSTER_QUEUE or self._is_one_pool:
                 self._by_name[key.name] = account
             if self._pools is not None:
@@ -171,8 +169,8 @@ class _Sweep:
     def move(self, stay: Stay, sign: int) -> None:
         if account := self._by_name.get(stay.cluster_queue):
             self._settle(account)
-        for slot, weight in stay.weights.items():
-            tenants = self._weights[stay.cluster_queue][slot]
+        for flavor_resource, weight in stay.weights.items():
+            tenants = self._weights[stay.cluster_queue][flavor_resource]
             if left := tenants.pop(stay.tenant, 0) + sign * weight:
                 tenants[stay.tenant] = left
 
@@ -191,7 +189,7 @@ class _Sweep:
 
     def _regroup(self) -> None:
         accounts = self._accounts.values()
-        trees = Hierarchy({each.key: each.key.above(each.figures.parent) for each in accounts})
+        trees = Hierarchy({each.key: each.key.above(each.stats.parent) for each in accounts})
         self._pools = {
             each.key: None if self._is_one_pool else trees.path(each.key)[-1] for each in accounts
         }
@@ -202,16 +200,16 @@ class _Sweep:
 
     def _offer(self, account: _Account, pool: QueueKey | None) -> None:
         is_cohort = account.key.level == Level.COHORT
-        for usage in () if is_cohort and self._is_one_pool else account.figures.usage:
+        for usage in () if is_cohort and self._is_one_pool else account.stats.usage:
             if is_cohort:
                 used, quota, waits = 0, milli(usage.own_nominal), False
-            elif (allocated := _allocated(account.figures, usage)) is None:
+            elif (allocated := _allocated(account.stats, usage)) is None:
                 continue
             else:
                 used, quota, waits = allocated, milli(usage.nominal), bool(usage.demand)
             lends = quota if usage.lending_limit is None else milli(usage.lending_limit)
-            account.spares[usage.slot] = self._idleness.offer(
-                self._now, pool, usage.slot, quota - used, lends, waits
+            account.spares[usage.flavor_resource] = self._idleness.offer(
+                self._now, pool, usage.flavor_resource, quota - used, lends, waits
             )
 
     def _withdraw(self, account: _Account) -> None:
@@ -223,40 +221,54 @@ class _Sweep:
         if not seconds:
             return
         site = account.site
-        for usage in account.figures.usage:
-            slot = usage.slot
-            idle = spare.read(self._now) if (spare := account.spares.get(slot)) else 0
+        for usage in account.stats.usage:
+            flavor_resource = usage.flavor_resource
+            idle = spare.read(self._now) if (spare := account.spares.get(flavor_resource)) else 0
             if account.key.level == Level.CLUSTER_QUEUE:
-                used, is_unbounded = _allocated(account.figures, usage), usage.nominal is None
+                used, is_unbounded = _allocated(account.stats, usage), usage.nominal is None
                 quota, unbounded = milli(usage.nominal) * seconds, seconds * is_unbounded
-                self._enter(site, slot, (0, 0, quota, idle, seconds * (used is None), unbounded))
-                self._share(site, slot, used or 0, milli(usage.borrowed), seconds, unbounded)
+                self._enter(
+                    site, flavor_resource, (0, 0, quota, idle, seconds * (used is None), unbounded)
+                )
+                self._share(
+                    site, flavor_resource, used or 0, milli(usage.borrowed), seconds, unbounded
+                )
             elif not self._is_one_pool:
-                self._enter(site, slot, (0, 0, milli(usage.own_nominal) * seconds, idle, 0, 0))
-            elif asked := sum(self._weights[account.key.name][slot].values()):
+                self._enter(
+                    site, flavor_resource, (0, 0, milli(usage.own_nominal) * seconds, idle, 0, 0)
+                )
+            elif asked := sum(self._weights[account.key.name][flavor_resource].values()):
                 # Its allocation has its members' in it, so its own work counts by its requests.
-                own, used = Site(account.figures.parent, account.key.name), milli(usage.allocated)
-                self._share(own, slot, min(asked, used), 0, seconds, seconds)
+                own, used = Site(account.stats.parent, account.key.name), milli(usage.allocated)
+                self._share(own, flavor_resource, min(asked, used), 0, seconds, seconds)
 
     def _share(
-        self, site: Site, slot: Slot, used: int, borrowed: int, seconds: int, unbounded: int
+        self,
+        site: Site,
+        flavor_resource: FlavorResource,
+        used: int,
+        borrowed: int,
+        seconds: int,
+        unbounded: int,
     ) -> None:
-        tenants = self._weights[site.cluster_queue][slot] or {_NOBODY: 1}
+        tenants = self._weights[site.cluster_queue][flavor_resource] or {_NOBODY: 1}
         for (namespace, local_queue), own, extra in (
             _shares(tenants, used, borrowed) if used else ()
         ):
             where = Site(*site[:2], namespace, local_queue, self._labels.get(namespace, ""))
-            self._enter(where, slot, (own * seconds, extra * seconds, 0, 0, 0, unbounded))
+            self._enter(
+                where, flavor_resource, (own * seconds, extra * seconds, 0, 0, 0, unbounded)
+            )
 
-    def _enter(self, site: Site, slot: Slot, sums: tuple[int, ...]) -> None:
+    def _enter(self, site: Site, flavor_resource: FlavorResource, sums: tuple[int, ...]) -> None:
         if any(sums):
-            earlier = self._book.get((site, slot))
-            self._book[site, slot] = earlier.plus(sums) if earlier else Sums._make(sums)
+            earlier = self._book.get((site, flavor_resource))
+            self._book[site, flavor_resource] = earlier.plus(sums) if earlier else Sums._make(sums)
 
 
-def _allocated(figures: Figures, usage: Usage) -> int | None:
+def _allocated(stats: QueueStats, usage: ResourceUsage) -> int | None:
     """One that the scheduler has never seen holds nothing."""
-    is_unknown = usage.allocated is None and figures.state != QueueState.UNKNOWN
+    is_unknown = usage.allocated is None and stats.state != QueueState.UNKNOWN
     return None if is_unknown else milli(usage.allocated)
 
 

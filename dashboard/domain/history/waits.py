@@ -5,14 +5,14 @@ from datetime import datetime
 from math import ceil
 from typing import NamedTuple
 
-from dashboard.domain.timeline import Event, Step
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.units import is_gpu
-from dashboard.domain.workloads import Claim
+from dashboard.domain.workloads import WorkloadResources
 
 _MOST_MISSED = 100  # Evictions between two that were seen.
 
 
-class Wait(NamedTuple):
+class WaitRecord(NamedTuple):
     since: datetime
     until: datetime
     has_started: bool = True
@@ -25,7 +25,7 @@ class Eviction(NamedTuple):
 
 
 class Passages(NamedTuple):
-    waits: list[Wait]  # Those that ended in a start, if both ends are well known.
+    waits: list[WaitRecord]  # Those that ended in a start, if both ends are well known.
     evictions: list[Eviction]
     waits_since: datetime | None  # If it still waits.
 
@@ -37,10 +37,10 @@ class Size(NamedTuple):
     most: int  # 0 if it is unknown.
 
     @classmethod
-    def of(cls, claim: Claim) -> "Size":
-        if not claim.knows_requests:
+    def of(cls, resources: WorkloadResources) -> "Size":
+        if not resources.knows_requests:
             return cls(False, 0)
-        requests = claim.requests
+        requests = resources.requests
         gpus = ceil(sum(amount for name, amount in requests.items() if is_gpu(name)))
         amount = gpus or ceil(requests.get("cpu", 0))
         return cls(gpus > 0, 1 << min(30, max(0, amount - 1).bit_length()))
@@ -54,28 +54,30 @@ class Size(NamedTuple):
         return f"{f'{least} to ' * (least < self.most)}{self.most} {unit}s"
 
 
-def passages(steps: Sequence[Step]) -> Passages:
+def passages(steps: Sequence[TimelineEntry]) -> Passages:
     """A wait runs until admission: neither a lost reservation nor a requeue ends it."""
-    waits: list[Wait] = []
+    waits: list[WaitRecord] = []
     evictions: list[Eviction] = []
-    began: Step | None = None
+    began: TimelineEntry | None = None
     held, was_reserved, counted = None, False, 0
     for step in steps:
-        if step.event == Event.EVICTED:
+        if step.event == TimelineEvent.EVICTED:
             missed = min(_MOST_MISSED, max(0, step.eviction - counted - 1))
             evictions += [Eviction(step.at, "", None)] * missed
             evictions.append(Eviction(step.at, step.reason, None if missed else held))
             counted = max(counted, step.eviction)
-        if step.event == Event.RESERVED:
+        if step.event == TimelineEvent.RESERVED:
             held, was_reserved = step.at, began is not None
-        elif step.event == Event.ADMITTED:
+        elif step.event == TimelineEvent.ADMITTED:
             if began and not (began.is_vague or step.is_vague):
-                waits.append(Wait(began.at, step.at))
+                waits.append(WaitRecord(began.at, step.at))
             began, held, was_reserved = None, held or step.at, False
-        elif step.event in (Event.DEACTIVATED, Event.FINISHED) or step.deactivates:
+        elif step.event in (TimelineEvent.DEACTIVATED, TimelineEvent.FINISHED) or step.deactivates:
             began, held, was_reserved = None, None, False
-        elif step.event in (Event.SUBMITTED, Event.EVICTED, Event.REQUEUED):
-            if not (was_reserved or (step.event == Event.REQUEUED and began and began.is_exact)):
+        elif step.event in (TimelineEvent.SUBMITTED, TimelineEvent.EVICTED, TimelineEvent.REQUEUED):
+            if not (
+                was_reserved or (step.event == TimelineEvent.REQUEUED and began and began.is_exact)
+            ):
                 began = step
             held = None
     return Passages(waits, evictions, began.at if began else None)

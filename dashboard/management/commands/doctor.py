@@ -10,7 +10,7 @@ from django.core.management import CommandError
 
 from dashboard.collect.clusters import targets
 from dashboard.doctor.access import check_cluster_names, check_proxy
-from dashboard.doctor.checks import Check, Verdict, has_failed
+from dashboard.doctor.checks import Check, CheckStatus, has_failed
 from dashboard.doctor.clusters import check_cluster
 from dashboard.doctor.services import check_broker, check_database, check_provider
 from dashboard.kube.errors import KubeError
@@ -49,17 +49,17 @@ class Command(DatabaseCommand):
                 *check_broker(),
                 *check_provider(),
                 *check_proxy(),
-                Check(Verdict.OK, f"Actions are {actions}."),
+                Check(CheckStatus.OK, f"Actions are {actions}."),
             ],
         )
         stored = (
-            Cluster.objects.in_bulk(field_name="name") if database.verdict == Verdict.OK else {}
+            Cluster.objects.in_bulk(field_name="name") if database.verdict == CheckStatus.OK else {}
         )
         try:
             chosen = targets(options["context"])
         except KubeError as error:
             chosen = []
-            self._show("Clusters", [Check(Verdict.FAILED, str(error))])
+            self._show("Clusters", [Check(CheckStatus.FAILED, str(error))])
         if misspelt := list(check_cluster_names([*settings.CONTEXTS, *dict(chosen)])):
             self._show("Settings", misspelt)
         examined = {
@@ -77,7 +77,7 @@ class Command(DatabaseCommand):
         lines = (f"  {check.verdict:<8} {check.text}\n" for check in checks)
         self.stdout.write(f"{title}\n{''.join(lines)}\n")
         self.stdout.flush()
-        self._is_limited |= any(check.verdict == Verdict.LIMITED for check in checks)
+        self._is_limited |= any(check.verdict == CheckStatus.LIMITED for check in checks)
         if has_failed(checks):
             self._failed.append(title)
 

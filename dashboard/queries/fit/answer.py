@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
-from dashboard.domain.explanations import Cause, Holder, Obstacle, Prospect
+from dashboard.domain.explanations import AdmissionResult, AdmittedWorkload, Cause, Obstacle
 from dashboard.domain.lines import UNKNOWN
-from dashboard.domain.queues import Holding
+from dashboard.domain.queues import Allocation
 from dashboard.domain.units import say_all, say_count
-from dashboard.domain.workloads import HOLDING_STATES, STOPPING, Claim, WorkloadGroup
+from dashboard.domain.workloads import HOLDING_STATES, STOPPING, WorkloadGroup, WorkloadResources
 from dashboard.models import Queue
 from dashboard.queries.access import Access
-from dashboard.queries.fit.question import Question, entrances, read_priority, read_question
-from dashboard.queries.inventory import Situation
+from dashboard.queries.fit.question import FitQuestion, entrances, read_priority, read_question
+from dashboard.queries.inventory import QueueContext
 from dashboard.queries.workloads import rivals
-from dashboard.queries.workloads.estimates import Waiter
+from dashboard.queries.workloads.estimates import PendingWorkload
 from dashboard.queries.workloads.explanations import Explanation, describe
-from dashboard.queries.workloads.lines import StoredLine
+from dashboard.queries.workloads.lines import StoredPendingQueue
 from dashboard.queries.workloads.rivals import Rivals
 from dashboard.schedulers.manifests import Submission
 
@@ -31,7 +31,7 @@ _CLOSED = Cause(
 )
 
 
-class Outcome(StrEnum):
+class FitOutcome(StrEnum):
     STARTS = "starts"
     PREEMPTS = "preempts"
     WAITS = "waits"
@@ -40,20 +40,20 @@ class Outcome(StrEnum):
 
 
 _TITLES = {
-    Outcome.STARTS: "Starts now",
-    Outcome.PREEMPTS: "Would preempt",
-    Outcome.WAITS: "Waits",
-    Outcome.NEVER: "Can never fit",
-    Outcome.UNKNOWN: "Cannot tell",
+    FitOutcome.STARTS: "Starts now",
+    FitOutcome.PREEMPTS: "Would preempt",
+    FitOutcome.WAITS: "Waits",
+    FitOutcome.NEVER: "Can never fit",
+    FitOutcome.UNKNOWN: "Cannot tell",
 }
 
 
 @dataclass(frozen=True)
-class Answer:
+class FitAnswer:
     queue: Queue
-    claim: Claim
+    resources: WorkloadResources
     priority: int
-    outcome: Outcome
+    outcome: FitOutcome
     text: str
     notes: Sequence[str]
     other_queues: Sequence[Queue]  # Those that would start it now.
@@ -76,49 +76,53 @@ class Answer:
 class _Trial(NamedTuple):
     group: WorkloadGroup
     obstacles: list[Obstacle]
-    prospect: Prospect | None
+    admission_result: AdmissionResult | None
 
 
-def check_fit(access: Access, question: Question) -> Answer:
+def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
     """Raises BadField."""
     queue, job = read_question(access, question)
     others = _others(access, queue)
-    situation = Situation(queue.installation, set(map(_line_of, [queue, *others])))
+    situation = QueueContext(queue.installation, set(map(_line_of, [queue, *others])))
     priority = read_priority(
         question.priority or job.priority,
-        queue.adapter.priority_classes(situation.inventory),
+        queue.adapter.priority_classes(situation.cluster_state),
         "priority" if question.priority else "manifest",
     )
-    group, obstacles, prospect = _try(situation, queue, job, priority, list(_holders(situation)))
-    trials = ((each, _try(situation, each, job, priority, ()).prospect) for each in others)
+    group, obstacles, admission_result = _try(
+        situation, queue, job, priority, list(_holders(situation))
+    )
+    trials = ((each, _try(situation, each, job, priority, ()).admission_result) for each in others)
     willing = [each for each, found in trials if found and not found.preempts]
-    notes = list(_doubts(group.claim))
-    asked = queue, group.claim, priority
-    if prospect:
-        contest = situation.examiner.survey(group).contest
+    notes = list(_caveats(group.resources))
+    asked = queue, group.resources, priority
+    if admission_result:
+        bottleneck = situation.explainer.fit_details(group).bottleneck
         victims = (
-            rivals.among(access, situation, prospect.victims, contest) if prospect.victims else None
+            rivals.among(access, situation, admission_result.victims, bottleneck)
+            if admission_result.victims
+            else None
         )
-        return Answer(
+        return FitAnswer(
             *asked,
-            Outcome.PREEMPTS if prospect.preempts else Outcome.STARTS,
-            _words(prospect),
-            [*notes, *prospect.notes],
+            FitOutcome.PREEMPTS if admission_result.preempts else FitOutcome.STARTS,
+            _words(admission_result),
+            [*notes, *admission_result.notes],
             willing,
-            prospect.flavors,
+            admission_result.flavors,
             victims,
-            contest.resource if contest else None,
+            bottleneck.resource if bottleneck else None,
         )
-    line = StoredLine(queue.installation, group.cluster_queue)
+    line = StoredPendingQueue(queue.installation, group.cluster_queue)
     outcome = _outcome(obstacles)
-    position = None if outcome == Outcome.NEVER else _position(situation, line, group, obstacles)
-    waiter = Waiter(group, priority, situation.now)
+    position = None if outcome == FitOutcome.NEVER else _position(situation, line, group, obstacles)
+    waiter = PendingWorkload(group, priority, situation.now)
     explanation = describe(access, situation, line, waiter, obstacles, position)
     unknown = [each.text for each in obstacles if each.cause.label == UNKNOWN]
-    return Answer(
+    return FitAnswer(
         *asked,
         outcome,
-        unknown[0] if outcome == Outcome.UNKNOWN else explanation.text,
+        unknown[0] if outcome == FitOutcome.UNKNOWN else explanation.text,
         notes,
         willing,
         position=position,
@@ -126,10 +130,10 @@ def check_fit(access: Access, question: Question) -> Answer:
     )
 
 
-def _doubts(claim: Claim) -> Iterator[str]:
-    if not any(claim.requests.values()):
+def _caveats(resources: WorkloadResources) -> Iterator[str]:
+    if not any(resources.requests.values()):
         yield "It asks for no resources at all."
-    if any(0 < each.each.get("memory", 0) < 2**20 for each in claim.pod_sets):
+    if any(0 < each.each.get("memory", 0) < 2**20 for each in resources.pod_sets):
         yield "A pod asks for less than 1 MiB of memory. Is a unit such as Gi missing?"
 
 
@@ -145,22 +149,26 @@ def _others(access: Access, queue: Queue) -> list[Queue]:
     return list(found[:MOST_OTHER_QUEUES])
 
 
-def _holders(situation: Situation) -> Iterator[Holder]:
-    names = [key.name for key in situation.inventory.queues if not key.namespace]
+def _holders(situation: QueueContext) -> Iterator[AdmittedWorkload]:
+    names = [key.name for key in situation.cluster_state.queues if not key.namespace]
     rows = situation.workloads.filter(cluster_queue__in=names, state__in=HOLDING_STATES)
-    fields = ("uid", "cluster_queue", "priority", "reserved_at", "claim", "progress")
-    for uid, queue, priority, since, claim, progress in rows.values_list(*fields):
-        least = tuple(Holding(None, *each) for each in (claim.minimum or {}).items())
-        yield Holder(
-            uid, queue, priority or 0, since, claim.held or least, progress.detail == STOPPING
+    fields = ("uid", "cluster_queue", "priority", "reserved_at", "resources", "progress")
+    for uid, queue, priority, since, resources, progress in rows.values_list(*fields):
+        least = tuple(Allocation(None, *each) for each in (resources.minimum or {}).items())
+        yield AdmittedWorkload(
+            uid, queue, priority or 0, since, resources.held or least, progress.detail == STOPPING
         )
 
 
 def _try(
-    situation: Situation, queue: Queue, job: Submission, priority: int, holders: Sequence[Holder]
+    situation: QueueContext,
+    queue: Queue,
+    job: Submission,
+    priority: int,
+    holders: Sequence[AdmittedWorkload],
 ) -> _Trial:
     group = queue.adapter.foresee(job, queue.key, queue.parent, priority)
-    found = situation.examiner.obstacles(group, group.first)
+    found = situation.explainer.obstacles(group, group.first)
     if queue.record.is_closed:
         found = [_CLOSED(name=queue.name)]
     # That it has room and still waits is true only of a workload that exists.
@@ -172,39 +180,44 @@ def _try(
         return _Trial(group, [refusing._replace(cause=cause)], None)
     if any(each.cause.blocks or each.cause.label == UNKNOWN for each in obstacles):
         return _Trial(group, obstacles, None)
-    prospect = situation.examiner.prospect(group, priority, holders)
-    if isinstance(prospect, Obstacle):
-        return _Trial(group, [prospect], None)
-    return _Trial(group, obstacles or found, prospect)
+    admission_result = situation.explainer.admission_result(group, priority, holders)
+    if isinstance(admission_result, Obstacle):
+        return _Trial(group, [admission_result], None)
+    return _Trial(group, obstacles or found, admission_result)
 
 
-def _outcome(obstacles: Sequence[Obstacle]) -> Outcome:
+def _outcome(obstacles: Sequence[Obstacle]) -> FitOutcome:
     causes = [each.cause for each in obstacles]
     if any(each.blocks and not (each.is_pause or each.needs_room) for each in causes):
-        return Outcome.NEVER
-    return Outcome.UNKNOWN if any(each.label == UNKNOWN for each in causes) else Outcome.WAITS
+        return FitOutcome.NEVER
+    return FitOutcome.UNKNOWN if any(each.label == UNKNOWN for each in causes) else FitOutcome.WAITS
 
 
 def _position(
-    situation: Situation, line: StoredLine, group: WorkloadGroup, obstacles: Sequence[Obstacle]
+    situation: QueueContext,
+    line: StoredPendingQueue,
+    group: WorkloadGroup,
+    obstacles: Sequence[Obstacle],
 ) -> int | None:
-    order = situation.examiner.order(group.cluster_queue)
+    order = situation.explainer.order(group.cluster_queue)
     if not order.is_known or any(each.cause.leaves_line for each in obstacles):
         return None
     own = order.rank(group.namespace, group.local_queue, group.first)
-    keys = dict(line.queued.values_list("pk", "line_key"))
+    keys = dict(line.queued.values_list("pk", "sort_key"))
     return 1 + sum(
-        order.rank(*line.homes[shape], keys[pk]) < own
-        for pk, shape in zip(*line.lineup, strict=True)
+        order.rank(*line.homes[scheduling_hash], keys[pk]) < own
+        for pk, scheduling_hash in zip(*line.lineup, strict=True)
     )
 
 
-def _words(prospect: Prospect) -> str:
-    flavors = prospect.flavors
+def _words(admission_result: AdmissionResult) -> str:
+    flavors = admission_result.flavors
     where = f" on the flavor{'s' * (len(flavors) > 1)} {say_all(flavors)}" if flavors else ""
-    if not prospect.preempts:
+    if not admission_result.preempts:
         return f"There is room for it{where}."
     victims = (
-        say_count(len(prospect.victims), "running job") if prospect.victims else "running jobs"
+        say_count(len(admission_result.victims), "running job")
+        if admission_result.victims
+        else "running jobs"
     )
     return f"It would start{where} by evicting {victims}."

@@ -18,7 +18,7 @@ from dashboard.models import Queue, SupportObject
 from dashboard.queries.access import Access
 from dashboard.schedulers.manifests import (
     KINDS,
-    Manifest,
+    JobManifest,
     Submission,
     pod_set_of,
     read_manifest,
@@ -34,7 +34,7 @@ TOO_LARGE = f"It is larger than the limit of {MOST_MANIFEST_BYTES >> 10} KiB. Pa
 
 
 @dataclass(frozen=True)
-class Question:
+class FitQuestion:
     """What is given here goes before what the manifest says."""
 
     cluster: str = ""
@@ -63,7 +63,7 @@ def priority_classes(access: Access) -> list[str]:
     return sorted(set(rows.exclude(name__startswith="system-").values_list("name", flat=True)))
 
 
-def read_question(access: Access, question: Question) -> tuple[Queue, Submission]:
+def read_question(access: Access, question: FitQuestion) -> tuple[Queue, Submission]:
     if question.manifest.strip():
         if question.requests or question.pods or question.flavor:
             raise BadField(
@@ -102,7 +102,7 @@ def read_priority(given: str, classes: Mapping[str, int], field_name: str) -> in
     )
 
 
-def _manifest(text: str) -> Manifest:
+def _manifest(text: str) -> JobManifest:
     if len(text.encode(errors="replace")) > MOST_MANIFEST_BYTES:
         raise BadField("manifest", TOO_LARGE)
     # As it comes from a chat or a web page.
@@ -130,14 +130,14 @@ def _manifest(text: str) -> Manifest:
     return jobs[0]
 
 
-def _read_job(scheduler: str, manifest: Manifest) -> Submission:
+def _read_job(scheduler: str, manifest: JobManifest) -> Submission:
     try:
         return SCHEDULERS[scheduler].read_job(manifest)
     except ValueError as error:
         raise BadField("manifest", f"{str(error).rstrip('.')}.") from error
 
 
-def _queue(access: Access, question: Question, manifest: Manifest | None) -> Queue:
+def _queue(access: Access, question: FitQuestion, manifest: JobManifest | None) -> Queue:
     """One that the user may not see gets the same answer as one that does not exist."""
     namespace = question.namespace or (manifest and manifest.metadata.namespace) or ""
     names = {

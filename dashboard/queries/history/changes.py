@@ -6,9 +6,9 @@ from datetime import timedelta
 from django.db.models import QuerySet
 
 from dashboard.domain.edits import Operation
-from dashboard.domain.history.queue_settings import EXISTENCE, STATE, Topic
+from dashboard.domain.history.queue_settings import EXISTENCE, STATE, SettingTopic
 from dashboard.domain.queues import QueueState
-from dashboard.models import Outcome, Queue, QueueChange, Step
+from dashboard.models import ActionOutcome, Queue, QueueChange, Step
 from dashboard.queries.access import Access
 from dashboard.schedulers.changes import FIELD_MANAGER
 
@@ -25,7 +25,7 @@ _STATES_AFTER: dict[str, tuple[QueueState, ...]] = {
 
 
 def feed(access: Access) -> QuerySet[QueueChange]:
-    rows = access.changes().select_related("queue").defer("queue__record", "queue__figures")
+    rows = access.changes().select_related("queue").defer("queue__record", "queue__stats")
     return rows.order_by(*_NEWEST_FIRST)
 
 
@@ -43,7 +43,7 @@ def attach_actions(access: Access, changes: Sequence[QueueChange]) -> None:
         return
     steps = Step.objects.filter(
         queue__in={each.queue_id for each in changes},
-        outcome=Outcome.SUCCEEDED,
+        outcome=ActionOutcome.SUCCEEDED,
         entry__in=access.audit(),
         changed_at__gte=min(each.not_before for each in changes) - _LAG,
         changed_at__lte=max(each.at for each in changes) + _LAG,
@@ -61,12 +61,12 @@ def _explains(step: Step, change: QueueChange) -> bool:
         return False
     if not change.not_before - _LAG <= step.changed_at <= change.at + _LAG:
         return False
-    if change.topic == Topic.QUOTA:
+    if change.topic == SettingTopic.QUOTA:
         return step.edit.action == Operation.SET_QUOTA
     if change.field == STATE.title:
         return change.after in _STATES_AFTER.get(step.edit.action, ())
     return (
-        change.topic == Topic.STATE
+        change.topic == SettingTopic.STATE
         and step.edit.action in _STATES_AFTER
         and change.field != EXISTENCE.title
     )

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from django.db.models import Count, F, Min, QuerySet
 
 from dashboard.domain.history.clock import MICRO, micros, time_at
-from dashboard.domain.history.queue_settings import STATE, Topic
+from dashboard.domain.history.queue_settings import STATE, SettingTopic
 from dashboard.domain.queues import Level
-from dashboard.models import Ending, Place, Queue, QueueChange, QueueRevision
+from dashboard.models import Ending, Queue, QueueChange, QueueRevision, UsageDimension
 from dashboard.models.spans import FOREVER
 from dashboard.queries.access import Access
 from dashboard.queries.times import Span
@@ -19,7 +19,7 @@ _MOST_MARKS = 300
 _MARKS_ACROSS = 100
 
 
-class Marks(NamedTuple):
+class ChartMarks(NamedTuple):
     quotas: list[QueueChange]
     states: list[QueueChange]
     preemptions: list[tuple[datetime, int]]  # Those close together are one, with their number.
@@ -33,12 +33,12 @@ class _Stay(NamedTuple):
     level: str
 
 
-def quota_marks(access: Access, queues: Iterable[int], window: Span, flavor: str) -> Marks:
-    changes = _within(access, window).filter(queue__in=queues, topic=Topic.QUOTA)
-    return Marks(list(changes.filter(field__startswith=f"{flavor} · ")[:_MOST_MARKS]), [], [])
+def quota_marks(access: Access, queues: Iterable[int], window: Span, flavor: str) -> ChartMarks:
+    changes = _within(access, window).filter(queue__in=queues, topic=SettingTopic.QUOTA)
+    return ChartMarks(list(changes.filter(field__startswith=f"{flavor} · ")[:_MOST_MARKS]), [], [])
 
 
-def marks_of(access: Access, queue: Queue, window: Span) -> Marks:
+def marks_of(access: Access, queue: Queue, window: Span) -> ChartMarks:
     """A cohort's are those of all below it at the time; a local queue's also those from above."""
     related, names = [(queue.pk, 0, FOREVER)], {queue.name}
     if queue.level == Level.COHORT:
@@ -60,11 +60,11 @@ def marks_of(access: Access, queue: Queue, window: Span) -> Marks:
             if any(micros(change.at) in span for span in spans[change.queue_id])
         ]
         for rows in (
-            changes.filter(topic=Topic.QUOTA),
-            changes.filter(topic=Topic.STATE, field=STATE.title),
+            changes.filter(topic=SettingTopic.QUOTA),
+            changes.filter(topic=SettingTopic.STATE, field=STATE.title),
         )
     )
-    return Marks(quotas, states, _preemptions(queue, names, window))
+    return ChartMarks(quotas, states, _preemptions(queue, names, window))
 
 
 def _stays_below(cohort: Queue, window: Span) -> set[_Stay]:
@@ -96,7 +96,7 @@ def _within(access: Access, window: Span) -> QuerySet[QueueChange]:
 def _preemptions(queue: Queue, names: set[str], window: Span) -> list[tuple[datetime, int]]:
     if not (reason := queue.adapter.words.preemption):
         return []
-    sites = Place.objects.filter(**queue.installation.columns).values_list("pk", "site")
+    sites = UsageDimension.objects.filter(**queue.installation.columns).values_list("pk", "site")
     if queue.level == Level.COHORT:
         own = [pk for pk, site in sites if site.cohort in names]
     elif queue.namespace:

@@ -4,7 +4,13 @@ from collections import Counter
 from typing import NamedTuple
 
 from dashboard.domain.history.clock import DAY, micros, round_down, second_of
-from dashboard.domain.history.series import Summary, part_in, pick, series_name, slot_id
+from dashboard.domain.history.series import (
+    SeriesSummary,
+    flavor_resource_id,
+    part_in,
+    pick,
+    series_name,
+)
 from dashboard.models import ChartDay, Queue, QueueRevision, days
 from dashboard.queries.access import Access
 from dashboard.queries.history.series import Grid, Series, of_queue, read_series
@@ -17,12 +23,12 @@ _MOST_SAMPLES = 400
 class MemberUse(NamedTuple):
     grid: Grid
     whole: Series
-    members: list[tuple[str, Summary]]  # The largest of those that the user sees.
+    members: list[tuple[str, SeriesSummary]]  # The largest of those that the user sees.
     has_others: bool
 
 
-def use_by_member(access: Access, cohort: Queue, slot: str, window: Span) -> MemberUse:
-    part = series_name(part_in(cohort.name), slot)
+def use_by_member(access: Access, cohort: Queue, flavor_resource: str, window: Span) -> MemberUse:
+    part = series_name(part_in(cohort.name), flavor_resource)
     stays = QueueRevision.objects.filter(
         **cohort.installation.columns,
         namespace="",
@@ -34,18 +40,20 @@ def use_by_member(access: Access, cohort: Queue, slot: str, window: Span) -> Mem
     members = list(ever.defer("record").order_by("name"))
     for each in members:
         each.cluster = cohort.cluster
-    named = _largest([each for each in members if access.sees_queue(each)], slot, part, window)
-    totals = {series_name(figure, slot) for figure in ("allocated", "nominal")}
+    named = _largest(
+        [each for each in members if access.sees_queue(each)], flavor_resource, part, window
+    )
+    totals = {series_name(figure, flavor_resource) for figure in ("allocated", "nominal")}
     subjects = [
-        of_queue(cohort.pk, slot, totals.__contains__),
-        *(of_queue(each.pk, slot, part.__eq__) for each in named),
+        of_queue(cohort.pk, flavor_resource, totals.__contains__),
+        *(of_queue(each.pk, flavor_resource, part.__eq__) for each in named),
     ]
     grid, (whole, *parts) = read_series(cohort.cluster, window, subjects)
     uses = [(queue.name, pick(own, part)) for queue, own in zip(named, parts, strict=True)]
     return MemberUse(grid, whole, uses, len(named) < len(members))
 
 
-def _largest(members: list[Queue], slot: str, part: str, window: Span) -> list[Queue]:
+def _largest(members: list[Queue], flavor_resource: str, part: str, window: Span) -> list[Queue]:
     """Judged by what they hold now, and on a sample of days."""
     if len(members) <= MOST_NAMED:
         return members
@@ -59,12 +67,14 @@ def _largest(members: list[Queue], slot: str, part: str, window: Span) -> list[Q
     sizes = Counter(
         {
             queue: sum(
-                int(each.allocated or 0) for each in queue.figures.usage if slot_id(each) == slot
+                int(each.allocated or 0)
+                for each in queue.stats.usage
+                if flavor_resource_id(each) == flavor_resource
             )
             for queue in members
         }
     )
     for subject, packed in rows.values_list("subject", "hours"):
-        means = pick(days.unpack_hours(packed, slot, part.__eq__), part).means
+        means = pick(days.unpack_hours(packed, flavor_resource, part.__eq__), part).means
         sizes[by_subject[subject]] += int(sum(filter(None, means)))
     return sorted((queue for queue, _ in sizes.most_common(MOST_NAMED)), key=str)

@@ -17,9 +17,9 @@ from dashboard.domain.history.clock import (
 )
 from dashboard.domain.history.series import (
     EXISTS,
-    Change,
     Reading,
-    Summary,
+    SeriesSummary,
+    StatsChange,
     coarser,
     flavor_readings,
     pick,
@@ -35,31 +35,35 @@ MOST_POINTS = 1000
 _MOST_SNAPSHOTS = 5000
 _SHORT = 6 * HOUR  # Hours would be too few to show such a range.
 
-Series = dict[str, Summary]
+Series = dict[str, SeriesSummary]
 
 
-class Subject(NamedTuple):
+class SeriesSource(NamedTuple):
     folded_as: str  # Empty if it is not folded.
     queues: Sequence[int]
-    readings: Callable[[Iterable[Change]], Iterable[tuple[int, Reading | None]]]
-    slot: str | None  # None for all.
+    readings: Callable[[Iterable[StatsChange]], Iterable[tuple[int, Reading | None]]]
+    flavor_resource: str | None  # None for all.
     is_wanted: Callable[[str], bool]
 
 
-def of_queue(queue: int, slot: str | None, is_wanted: Callable[[str], bool]) -> Subject:
-    readings = partial(queue_readings, only=slot)
-    return Subject(days.queue_subject(queue), [queue], readings, slot, is_wanted)
+def of_queue(
+    queue: int, flavor_resource: str | None, is_wanted: Callable[[str], bool]
+) -> SeriesSource:
+    readings = partial(queue_readings, only=flavor_resource)
+    return SeriesSource(days.queue_subject(queue), [queue], readings, flavor_resource, is_wanted)
 
 
 def of_flavor(
     flavor: Flavor,
     queues: Sequence[int],
     are_all: bool,
-    slot: str,
+    flavor_resource: str,
     is_wanted: Callable[[str], bool],
-) -> Subject:
+) -> SeriesSource:
     folded_as = days.flavor_subject(flavor.scheduler, flavor.name) if are_all else ""
-    return Subject(folded_as, queues, partial(flavor_readings, flavor=flavor.name), slot, is_wanted)
+    return SeriesSource(
+        folded_as, queues, partial(flavor_readings, flavor=flavor.name), flavor_resource, is_wanted
+    )
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ class Grid:
 
 
 def read_series(
-    cluster: Cluster, window: Span, subjects: Sequence[Subject]
+    cluster: Cluster, window: Span, subjects: Sequence[SeriesSource]
 ) -> tuple[Grid, list[Series]]:
     marks = Retention.of(cluster)
     is_folded = all(each.folded_as for each in subjects)
@@ -116,7 +120,7 @@ def read_series(
     return grid, [summarise(own, edges, clock) for own in readings]
 
 
-def read_hours(cluster: Cluster, window: Span, subject: Subject) -> tuple[Grid, Series]:
+def read_hours(cluster: Cluster, window: Span, subject: SeriesSource) -> tuple[Grid, Series]:
     """Every hour, however many."""
     marks = Retention.of(cluster)
     start, end = _polled_part(cluster, window)
@@ -131,7 +135,9 @@ def _polled_part(cluster: Cluster, window: Span) -> Seconds:
     return min(second_of(start), end), end
 
 
-def _readings(subject: Subject, changes: Iterable[Change]) -> list[tuple[int, Reading | None]]:
+def _readings(
+    subject: SeriesSource, changes: Iterable[StatsChange]
+) -> list[tuple[int, Reading | None]]:
     """Those that differ from the one before in a series that is wanted."""
     found: list[tuple[int, Reading | None]] = []
     own, wanted = set(subject.queues), {EXISTS: True}
@@ -147,7 +153,7 @@ def _readings(subject: Subject, changes: Iterable[Change]) -> list[tuple[int, Re
 def _from_hours(
     cluster: Cluster,
     span: Seconds,
-    subjects: Sequence[Subject],
+    subjects: Sequence[SeriesSource],
     marks: Retention,
     cut: int,
     most: int | None,
@@ -173,7 +179,7 @@ def _from_hours(
     return Grid(range(start, end + step, step), clock, step, cut, marks.detail_from), found
 
 
-def _folded(cluster: Cluster, subject: Subject, start: int, end: int) -> list[Series]:
+def _folded(cluster: Cluster, subject: SeriesSource, start: int, end: int) -> list[Series]:
     """The hours in order, a day to each part."""
     midnights = range(round_down(start, DAY), end, DAY)
     rows = ChartDay.objects.filter(
@@ -184,21 +190,22 @@ def _folded(cluster: Cluster, subject: Subject, start: int, end: int) -> list[Se
     for day in midnights:
         packed = stored.get(day)
         own = (
-            days.unpack_hours(packed, subject.slot, subject.is_wanted)
+            days.unpack_hours(packed, subject.flavor_resource, subject.is_wanted)
             if packed
             else {EXISTS: unknown(days.HOURS)}
         )
         if day < start or day + DAY > end:
             hours = slice(max(0, start - day) // HOUR, (end - day) // HOUR)
             own = {
-                name: Summary(means[hours], peaks[hours]) for name, (means, peaks) in own.items()
+                name: SeriesSummary(means[hours], peaks[hours])
+                for name, (means, peaks) in own.items()
             }
         parts.append(own)
     return parts
 
 
-def _end_to_end(parts: Iterable[Series], name: str) -> Summary:
-    whole = Summary([], [])
+def _end_to_end(parts: Iterable[Series], name: str) -> SeriesSummary:
+    whole = SeriesSummary([], [])
     for part in parts:
         means, peaks = pick(part, name)
         whole.means.extend(means)

@@ -2,7 +2,7 @@
 
 from django.db.models import Q, QuerySet
 
-from dashboard.models import Cluster, Queue, Snapshot
+from dashboard.models import Cluster, Queue, QueueSnapshot
 from dashboard.models.history_records import last_before
 from dashboard.queries.times import Span
 
@@ -17,8 +17,8 @@ def gaps(cluster: Cluster, window: Span) -> list[Span]:
     return [span for span in clipped if span.start < span.end]
 
 
-def snapshots(queue: Queue, window: Span) -> QuerySet[Snapshot]:
+def snapshots(queue: Queue, window: Span) -> QuerySet[QueueSnapshot]:
     """Those in the window, and the one still in force at its start."""
     in_force = last_before(Queue.objects.filter(pk=queue.pk), Q(at__lte=window.start))
     within = Q(queue=queue, at__gt=window.start, at__lte=window.end)
-    return Snapshot.objects.filter(Q(pk__in=in_force) | within).order_by("at")
+    return QueueSnapshot.objects.filter(Q(pk__in=in_force) | within).order_by("at")

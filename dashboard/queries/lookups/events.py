@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from dashboard.kube.kinds import EVENT, Time
 from dashboard.kube.selecting import Selection
-from dashboard.queries.lookups.visits import Problem
-from dashboard.schedulers.lookups import Subject
+from dashboard.queries.lookups.visits import LookupProblem
+from dashboard.schedulers.lookups import WorkloadObjectRef
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.wire import MOST_MESSAGE, Metadata, Wire
 
@@ -59,7 +59,7 @@ class WireEvent(Wire, frozen=True):
             repeated or self.last_timestamp or self.event_time or self.metadata.creation_timestamp
         )
 
-    def is_about(self, subject: Subject) -> bool:
+    def is_about(self, subject: WorkloadObjectRef) -> bool:
         """Not about an earlier object of that name, or another group's kind of that name."""
         involved, kind = self.involved_object, subject.kind
         return (
@@ -82,12 +82,12 @@ class Event(NamedTuple):
 
 @dataclass
 class Events:
-    problem: Problem | None = None  # With some events, not all could be read.
+    problem: LookupProblem | None = None  # With some events, not all could be read.
     items: list[Event] = field(default_factory=list)
     is_cut: bool = False
 
 
-def events_about(namespace: str, subject: Subject) -> Selection:
+def events_about(namespace: str, subject: WorkloadObjectRef) -> Selection:
     fields = f"involvedObject.kind={subject.kind.name},involvedObject.name={subject.name}"
     return Selection(EVENT, namespace, fields=fields)
 

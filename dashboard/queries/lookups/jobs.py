@@ -19,8 +19,13 @@ from dashboard.queries.lookups.events import Events
 from dashboard.queries.lookups.names import generated_from, has_made
 from dashboard.queries.lookups.privacy import Discretion
 from dashboard.queries.lookups.tracing import Trace, kinds_needed, trace
-from dashboard.queries.lookups.visits import Problem, Unavailable, Visit, Visits
-from dashboard.schedulers.lookups import Reason
+from dashboard.queries.lookups.visits import (
+    ClusterLookup,
+    ClusterLookups,
+    LookupFailed,
+    LookupProblem,
+)
+from dashboard.schedulers.lookups import NoWorkloadReason
 from dashboard.schedulers.protocol import Scheduler
 
 _MOST_CANDIDATES = 50
@@ -35,7 +40,7 @@ class Unqueued(NamedTuple):
     namespace: str
     name: str
     created_at: datetime | None
-    reasons: list[tuple[Scheduler, Reason]]
+    reasons: list[tuple[Scheduler, NoWorkloadReason]]
     events: Events
 
     @property
@@ -50,7 +55,7 @@ class JobSearch:
 
     workload: Workload | None = None
     unqueued: Unqueued | None = None
-    unasked: list[tuple[Cluster, Problem]] = field(default_factory=list)
+    unasked: list[tuple[Cluster, LookupProblem]] = field(default_factory=list)
 
 
 def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") -> JobSearch:
@@ -67,9 +72,9 @@ def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") 
     search = JobSearch()
     if not (is_object_name(namespace) and is_object_name(name)):
         return JobSearch(stored)
-    with Visits() as visits:
+    with ClusterLookups() as visits:
         for cluster, traced in _ask(access, visits, clusters, namespace, name):
-            if isinstance(traced, Unavailable):
+            if isinstance(traced, LookupFailed):
                 search.unasked.append((cluster, traced.as_problem(access.sees_all(cluster))))
             elif own := _workload_of(workloads.filter(cluster=cluster), cluster, traced):
                 return JobSearch(own)
@@ -100,12 +105,12 @@ def _by_name(workloads: QuerySet[Workload], name: str) -> Workload | None:
 
 
 def _ask(
-    access: Access, visits: Visits, clusters: Iterable[Cluster], namespace: str, name: str
-) -> Iterator[tuple[Cluster, Trace | Unavailable]]:
+    access: Access, visits: ClusterLookups, clusters: Iterable[Cluster], namespace: str, name: str
+) -> Iterator[tuple[Cluster, Trace | LookupFailed]]:
     """All at the same time. Those that have no such job are left out."""
     local_queues = access.queues().filter(level=Level.LOCAL_QUEUE, namespace=namespace)
     local = list(local_queues.order_by("name").values_list("cluster", "scheduler", "name"))
-    asked: list[tuple[Cluster, Visit, Future[Trace | None]]] = []
+    asked: list[tuple[Cluster, ClusterLookup, Future[Trace | None]]] = []
     for cluster in clusters:
         queues = {
             each.adapter: [row[2] for row in local if row[:2] == (cluster.pk, each.adapter.name)]
@@ -113,7 +118,7 @@ def _ask(
         }
         try:
             visit = visits.to(cluster, kinds_needed(list(queues)))
-        except Unavailable as error:
+        except LookupFailed as error:
             yield cluster, error
             continue
         asked.append((cluster, visit, visit.start(partial(trace, visit, queues, namespace, name))))
@@ -121,7 +126,7 @@ def _ask(
         try:
             if traced := visit.result(work, is_last=True):
                 yield cluster, traced
-        except Unavailable as error:
+        except LookupFailed as error:
             yield cluster, error
 
 
@@ -154,7 +159,7 @@ def _has_outlived(traced: Trace, stored: Workload | None) -> bool:
 def _unqueued(access: Access, cluster: Cluster, traced: Trace) -> Unqueued:
     kind, metadata = traced.job.kind, traced.job.metadata
     discretion = Discretion(access, cluster, metadata.namespace)
-    if isinstance(traced.events, Unavailable):
+    if isinstance(traced.events, LookupFailed):
         told = Events(traced.events.as_problem(discretion.sees_all))
     else:
         told = Events(

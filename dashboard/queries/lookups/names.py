@@ -22,7 +22,7 @@ _SUFFIXES = {
 _CUT_SHORT = re.compile(rf"(?=.{{63}}$)(?P<start>.+?)(-\d+-)?{RANDOM}")
 
 
-class Origin(NamedTuple):
+class PossibleOwner(NamedTuple):
     """A job that would give that name to something."""
 
     kind: Kind
@@ -31,23 +31,23 @@ class Origin(NamedTuple):
     is_cut: bool = False  # Its name only begins so.
 
     def fits(self, workload: Workload) -> bool:
-        sets = [each.name for each in workload.claim.pod_sets]
+        sets = [each.name for each in workload.resources.pod_sets]
         return (
             (workload.job_group, workload.job_kind) == (self.kind.group, self.kind.name)
             and workload.job_name[: len(self.name) if self.is_cut else None] == self.name
-            and (not self.pod_set or self.pod_set in sets or workload.claim.is_minimum)
+            and (not self.pod_set or self.pod_set in sets or workload.resources.is_minimum)
         )
 
 
-def origins(name: str) -> Iterator[Origin]:
+def origins(name: str) -> Iterator[PossibleOwner]:
     if not is_object_name(name):
         return
     for dash in re.finditer("-", name):
         for kind, suffix in _SUFFIXES.items():
             if match := suffix.fullmatch(name, dash.end()):
-                yield Origin(kind, name[: dash.start()], match.groupdict().get("set") or "")
+                yield PossibleOwner(kind, name[: dash.start()], match.groupdict().get("set") or "")
     if match := _CUT_SHORT.fullmatch(name):
-        yield Origin(BATCH_JOB, match["start"], is_cut=True)
+        yield PossibleOwner(BATCH_JOB, match["start"], is_cut=True)
 
 
 def generated_from(word: str) -> Q:

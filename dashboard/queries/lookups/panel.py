@@ -21,18 +21,23 @@ from dashboard.queries.lookups.faults import Fault, Pod, faults_of, signs_of
 from dashboard.queries.lookups.manifests import as_yaml
 from dashboard.queries.lookups.names import has_made
 from dashboard.queries.lookups.privacy import Discretion
-from dashboard.queries.lookups.visits import Problem, Unavailable, Visit, Visits
-from dashboard.schedulers.lookups import LiveObject, PodSearch, Stored, Subject
+from dashboard.queries.lookups.visits import (
+    ClusterLookup,
+    ClusterLookups,
+    LookupFailed,
+    LookupProblem,
+)
+from dashboard.schedulers.lookups import LiveObject, PodSearch, WorkloadNames, WorkloadObjectRef
 
 T = TypeVar("T")
 
 _PODS_ASKED_ABOUT = 3  # Each costs the API server a scan of the namespace's events.
-_GONE = Problem("gone", "It is no longer in the cluster.")
+_GONE = LookupProblem("gone", "It is no longer in the cluster.")
 
 
 @dataclass
-class Pods:
-    problem: Problem | None = None
+class PodSummary:
+    problem: LookupProblem | None = None
     total: int | None = None
     stages: dict[str, int] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
@@ -40,33 +45,33 @@ class Pods:
 
 
 @dataclass
-class Manifest:
+class ManifestYaml:
     kind: str
     name: str
-    problem: Problem | None = None
+    problem: LookupProblem | None = None
     yaml: str = ""
 
 
 @dataclass
 class Panel:
     read_at: datetime
-    pods: Pods
+    pods: PodSummary
     events: Events
-    manifests: list[Manifest]
-    problem: Problem | None = None  # Set when no part has anything else to tell.
+    manifests: list[ManifestYaml]
+    problem: LookupProblem | None = None  # Set when no part has anything else to tell.
 
 
 def live_panel(access: Access, workload: Workload) -> Panel:
     """`workload` is one of `access.workloads()`."""
     discretion = Discretion(access, workload.cluster, workload.namespace)
     subjects = workload.adapter.lookups.subjects(_stored(workload))
-    with Visits() as visits:
+    with ClusterLookups() as visits:
         try:
             visit = visits.to(workload.cluster, [each.kind for each in subjects])
-        except Unavailable as error:
+        except LookupFailed as error:
             problem = error.as_problem(discretion.sees_all)
-            manifests = [Manifest(each.kind.name, each.name, problem) for each in subjects]
-            return Panel(timezone.now(), Pods(problem), Events(problem), manifests, problem)
+            manifests = [ManifestYaml(each.kind.name, each.name, problem) for each in subjects]
+            return Panel(timezone.now(), PodSummary(problem), Events(problem), manifests, problem)
         panel = _Reading(visit, workload, subjects, discretion).panel()
     problems = {panel.pods.problem, panel.events.problem, *(m.problem for m in panel.manifests)}
     if len(problems) == 1 and not panel.events.items:
@@ -74,16 +79,20 @@ def live_panel(access: Access, workload: Workload) -> Panel:
     return panel
 
 
-def _stored(workload: Workload) -> Stored:
+def _stored(workload: Workload) -> WorkloadNames:
     job = workload.job_group, workload.job_kind, workload.job_name
-    return Stored(workload.uid, workload.name, *job, workload.progress.member_of)
+    return WorkloadNames(workload.uid, workload.name, *job, workload.progress.member_of)
 
 
 class _Reading:
     """Asks for everything at once, so that what hangs costs the rest no time."""
 
     def __init__(
-        self, visit: Visit, workload: Workload, subjects: list[Subject], discretion: Discretion
+        self,
+        visit: ClusterLookup,
+        workload: Workload,
+        subjects: list[WorkloadObjectRef],
+        discretion: Discretion,
     ) -> None:
         self._visit = visit
         self._workload = workload
@@ -106,11 +115,11 @@ class _Reading:
         self._own_uids |= {each.uid for each in subjects}
         if is_gone:  # Whatever has its job's name now is not known to be its own.
             told = self._told(subjects[:1], self._events[:1], with_children=False)
-            gone = Manifest(subjects[0].kind.name, subjects[0].name, _GONE)
+            gone = ManifestYaml(subjects[0].kind.name, subjects[0].name, _GONE)
             whole = None if told.items or told.problem else _GONE
-            return Panel(self._now, Pods(_GONE), told, [gone], whole)
+            return Panel(self._now, PodSummary(_GONE), told, [gone], whole)
         listed = self._outcome(self._pods)
-        pods, is_cut, asked = ([], False, {}) if isinstance(listed, Problem) else listed
+        pods, is_cut, asked = ([], False, {}) if isinstance(listed, LookupProblem) else listed
         pods = [pod for pod in pods if not _is_of_namesake(pod, subjects)]
         own_uids = {pod.metadata.uid for pod in pods}
         self._own_uids |= own_uids
@@ -118,7 +127,9 @@ class _Reading:
         told = self._told(about, [*self._events, *asked.values()], with_children=True)
         return Panel(
             self._now,
-            Pods(listed) if isinstance(listed, Problem) else self._judge(pods, is_cut, told),
+            PodSummary(listed)
+            if isinstance(listed, LookupProblem)
+            else self._judge(pods, is_cut, told),
             told,
             [self._manifest(*each) for each in zip(subjects, found, strict=True)],
         )
@@ -128,7 +139,7 @@ class _Reading:
 
     def _read_pods(
         self,
-    ) -> tuple[list[Pod], bool, dict[Subject, Future[tuple[list[WireEvent], bool]]]]:
+    ) -> tuple[list[Pod], bool, dict[WorkloadObjectRef, Future[tuple[list[WireEvent], bool]]]]:
         """Also asks for the events of a few, the faulty first."""
         workload, namespace = self._workload, self._workload.namespace
         searches: Sequence[PodSearch] = workload.adapter.lookups.pod_searches(_stored(workload))
@@ -142,21 +153,24 @@ class _Reading:
         ordered = [pods[name] for name in sorted(pods)]
         telling = sorted(ordered, key=lambda pod: not signs_of(pod, self._now))
         subjects = (
-            Subject(POD, pod.metadata.name, pod.metadata.uid) for pod in telling[:_PODS_ASKED_ABOUT]
+            WorkloadObjectRef(POD, pod.metadata.name, pod.metadata.uid)
+            for pod in telling[:_PODS_ASKED_ABOUT]
         )
         asked = {each: self._ask(events.events_about(namespace, each)) for each in subjects}
         return ordered, is_cut, asked
 
-    def _outcome(self, work: Future[T]) -> T | Problem:
+    def _outcome(self, work: Future[T]) -> T | LookupProblem:
         try:
             return self._visit.result(work)
-        except Unavailable as error:
+        except LookupFailed as error:
             return error.as_problem(self._discretion.sees_all)
 
-    def _identify(self, found: Sequence[list[LiveObject] | Problem]) -> tuple[list[Subject], bool]:
+    def _identify(
+        self, found: Sequence[list[LiveObject] | LookupProblem]
+    ) -> tuple[list[WorkloadObjectRef], bool]:
         """The subjects with the UIDs that the first gives its owners, and whether it is gone."""
         first, *others = self._subjects
-        if isinstance(found[0], Problem):
+        if isinstance(found[0], LookupProblem):
             return self._subjects, bool(self._workload.deleted_at)
         own = _the_one(first, found[0])
         if own is None:
@@ -167,13 +181,13 @@ class _Reading:
 
     def _told(
         self,
-        subjects: Sequence[Subject],
+        subjects: Sequence[WorkloadObjectRef],
         asked: Iterable[Future[tuple[list[WireEvent], bool]]],
         with_children: bool,
     ) -> Events:
         told, own = Events(), []
         for outcome in map(self._outcome, asked):
-            if isinstance(outcome, Problem):
+            if isinstance(outcome, LookupProblem):
                 told.problem = outcome
                 continue
             told.is_cut |= outcome[1]
@@ -194,10 +208,10 @@ class _Reading:
             and has_made(workload, event.involved_object.name)
         )
 
-    def _judge(self, pods: list[Pod], is_cut: bool, told: Events) -> Pods:
+    def _judge(self, pods: list[Pod], is_cut: bool, told: Events) -> PodSummary:
         faults = [*self._refusal(pods, told), *faults_of(pods, self._now, self._say)]
         stages = Counter(pod.stage for pod in pods)
-        return Pods(None, len(pods), dict(stages.most_common()), faults, is_cut)
+        return PodSummary(None, len(pods), dict(stages.most_common()), faults, is_cut)
 
     def _refusal(self, pods: list[Pod], told: Events) -> list[Fault]:
         """The last failure to create a pod, unless one has been created since."""
@@ -218,9 +232,11 @@ class _Reading:
             return []
         return [Fault("cannot-create", last.reason, last.message, seen_at=last.last_at)]
 
-    def _manifest(self, subject: Subject, found: list[LiveObject] | Problem) -> Manifest:
-        made: Callable[..., Manifest] = partial(Manifest, subject.kind.name, subject.name)
-        if isinstance(found, Problem):
+    def _manifest(
+        self, subject: WorkloadObjectRef, found: list[LiveObject] | LookupProblem
+    ) -> ManifestYaml:
+        made: Callable[..., ManifestYaml] = partial(ManifestYaml, subject.kind.name, subject.name)
+        if isinstance(found, LookupProblem):
             return made(found)
         own = _the_one(subject, found)
         return made(yaml=as_yaml(own.body, self._say)) if own else made(_GONE)
@@ -229,11 +245,11 @@ class _Reading:
         return self._discretion.say(events.plain(message), self._own_uids)
 
 
-def _the_one(subject: Subject, found: Iterable[LiveObject]) -> LiveObject | None:
+def _the_one(subject: WorkloadObjectRef, found: Iterable[LiveObject]) -> LiveObject | None:
     return next((each for each in found if subject.uid in ("", each.metadata.uid)), None)
 
 
-def _is_of_namesake(pod: Pod, subjects: Sequence[Subject]) -> bool:
+def _is_of_namesake(pod: Pod, subjects: Sequence[WorkloadObjectRef]) -> bool:
     """An earlier job of the same name may have left it behind."""
     owner = pod.metadata.controller
     return owner is not None and any(

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from dashboard.kube.kinds import Kind, is_object_name
 from dashboard.kube.selecting import Selection
 from dashboard.queries.lookups.events import WireEvent, events_about
-from dashboard.queries.lookups.visits import Unavailable, Visit
+from dashboard.queries.lookups.visits import ClusterLookup, LookupFailed
 from dashboard.schedulers.jobs import kind_among
-from dashboard.schedulers.lookups import LiveObject, Reason, Subject
+from dashboard.schedulers.lookups import LiveObject, NoWorkloadReason, WorkloadObjectRef
 from dashboard.schedulers.protocol import Scheduler
 
 _MOST_OWNERS = 5
@@ -19,8 +19,8 @@ _MOST_OWNERS = 5
 class Trace(NamedTuple):
     chain: list[LiveObject]  # What has the name, then its owner, and so on.
     job: LiveObject  # The one of them that a scheduler would queue.
-    reasons: list[tuple[Scheduler, Reason]]  # They hold only if it has no workload.
-    events: list[WireEvent] | Unavailable
+    reasons: list[tuple[Scheduler, NoWorkloadReason]]  # They hold only if it has no workload.
+    events: list[WireEvent] | LookupFailed
 
 
 def kinds_needed(schedulers: Sequence[Scheduler]) -> set[Kind]:
@@ -36,7 +36,7 @@ def kinds_needed(schedulers: Sequence[Scheduler]) -> set[Kind]:
 
 
 def trace(
-    visit: Visit, queues: Mapping[Scheduler, Sequence[str]], namespace: str, name: str
+    visit: ClusterLookup, queues: Mapping[Scheduler, Sequence[str]], namespace: str, name: str
 ) -> Trace | None:
     """`queues` has the cluster's schedulers, each with its local queues in the namespace.
 
@@ -50,7 +50,7 @@ def trace(
         (job, [each for each in queues if each.lookups.is_addressed(job)]) for job in chain[::-1]
     ]
     job, schedulers = next((pair for pair in addressed if pair[1]), (chain[-1], list(queues)))
-    subject = Subject(job.kind, job.metadata.name, job.metadata.uid)
+    subject = WorkloadObjectRef(job.kind, job.metadata.name, job.metadata.uid)
     asked = visit.start(partial(visit.read, WireEvent, events_about(namespace, subject)))
     reasons = [
         (each, reason)
@@ -59,13 +59,13 @@ def trace(
     ]
     try:
         events = [each for each in visit.result(asked)[0] if each.is_about(subject)]
-    except Unavailable as error:
+    except LookupFailed as error:
         return Trace(chain, job, reasons, error)
     return Trace(chain, job, reasons, events)
 
 
 def _named(
-    visit: Visit, schedulers: Sequence[Scheduler], namespace: str, name: str
+    visit: ClusterLookup, schedulers: Sequence[Scheduler], namespace: str, name: str
 ) -> LiveObject | None:
     kinds = dict.fromkeys(job.kind for each in schedulers for job in each.lookups.job_kinds)
     asked = [
@@ -76,7 +76,7 @@ def _named(
         try:
             if found := visit.result(each):
                 return found[0]
-        except Unavailable as error:
+        except LookupFailed as error:
             errors.append(error)
     if errors:
         raise errors[0]
@@ -84,8 +84,8 @@ def _named(
 
 
 def _with_owners(
-    visit: Visit, schedulers: Sequence[Scheduler], first: LiveObject
-) -> tuple[list[LiveObject], Reason | None]:
+    visit: ClusterLookup, schedulers: Sequence[Scheduler], first: LiveObject
+) -> tuple[list[LiveObject], NoWorkloadReason | None]:
     """Up to an owner that no scheduler queues, such as a CronJob, or that cannot be read."""
     kinds = [job for each in schedulers for job in each.lookups.job_kinds]
     chain = [first]
@@ -96,9 +96,9 @@ def _with_owners(
         selection = Selection(known.kind, first.metadata.namespace, owner.name)
         try:
             found = visit.result(visit.start(partial(visit.objects, selection)))
-        except Unavailable as error:
+        except LookupFailed as error:
             text = f"It belongs to the {owner.kind} {owner.name}, which could not be read."
-            return chain, Reason("unknown", text, str(error))
+            return chain, NoWorkloadReason("unknown", text, str(error))
         if not found or found[0].metadata.uid != owner.uid:
             break
         chain.append(found[0])
@@ -106,12 +106,12 @@ def _with_owners(
 
 
 def _why(
-    visit: Visit, scheduler: Scheduler, job: LiveObject, queues: Sequence[str]
-) -> list[Reason]:
+    visit: ClusterLookup, scheduler: Scheduler, job: LiveObject, queues: Sequence[str]
+) -> list[NoWorkloadReason]:
     lookups = scheduler.lookups
     asked = {each: visit.start(partial(visit.objects, each)) for each in lookups.questions(job)}
     answers: dict[Selection, list[LiveObject] | None] = dict.fromkeys(asked)
     for selection, work in asked.items():
-        with suppress(Unavailable):
+        with suppress(LookupFailed):
             answers[selection] = visit.result(work)
     return lookups.why_none(job, answers, queues)

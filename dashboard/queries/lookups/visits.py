@@ -33,12 +33,12 @@ _under_way: Counter[str | None] = Counter()  # By context, and under None all re
 _under_way_lock = Lock()
 
 
-class Problem(NamedTuple):
+class LookupProblem(NamedTuple):
     code: str
     message: str
 
 
-class Unavailable(Exception):
+class LookupFailed(Exception):
     """`message` names nothing. `detail` has the cluster's words, which may name anything."""
 
     def __init__(self, code: str, message: str, detail: str = "") -> None:
@@ -46,15 +46,15 @@ class Unavailable(Exception):
         self.code = code
         self.detail = detail
 
-    def as_problem(self, sees_all: bool) -> Problem:
-        return Problem(self.code, f"{self} {self.detail}".strip() if sees_all else str(self))
+    def as_problem(self, sees_all: bool) -> LookupProblem:
+        return LookupProblem(self.code, f"{self} {self.detail}".strip() if sees_all else str(self))
 
 
 class _Head(Struct):
     metadata: MarkedMetadata
 
 
-class Visit:
+class ClusterLookup:
     """To one cluster. Its methods wait for the cluster, so call them inside `start`."""
 
     def __init__(self, client: Future[Client], kinds: Iterable[Kind], deadline: float) -> None:
@@ -70,13 +70,13 @@ class Visit:
         """The last wait is a little longer, for work that makes do with what came in time."""
         end = self._deadline + (_GRACE_SECONDS if is_last else 0)
         if not wait([work], max(0, end - time.monotonic())).done:
-            raise Unavailable("timeout", f"The cluster did not answer within {SECONDS:g} s.")
+            raise LookupFailed("timeout", f"The cluster did not answer within {SECONDS:g} s.")
         try:
             return work.result()
         except TooLarge as error:
-            raise Unavailable("too-large", str(error)) from error
+            raise LookupFailed("too-large", str(error)) from error
         except KubeError as error:
-            raise Unavailable("failed", "The cluster could not be read.", str(error)) from error
+            raise LookupFailed("failed", "The cluster could not be read.", str(error)) from error
 
     def read(self, shape: type[T], selection: Selection) -> tuple[list[T], bool]:
         """Also gives whether the cluster has more. It has none of a kind that it does not serve."""
@@ -88,7 +88,7 @@ class Visit:
         except NotFound:
             return [], False
         except Forbidden as error:
-            raise Unavailable(
+            raise LookupFailed(
                 "forbidden",
                 f"Queuedeck may not list {kind.full_plural}. An admin can grant it "
                 f"{Right('list', kind)}.",
@@ -100,7 +100,7 @@ class Visit:
         client, kind = self._client.result(), selection.kind
         items, is_cut = self.read(Raw, selection)
         if is_cut:
-            raise Unavailable("too-large", f"There are too many {kind.plural} to read.")
+            raise LookupFailed("too-large", f"There are too many {kind.plural} to read.")
         # The items of a built-in kind's list do not say what they are.
         what = {"apiVersion": f"{kind.group}/{self._version(kind)}".lstrip("/"), "kind": kind.name}
         found = (
@@ -117,7 +117,7 @@ class Visit:
         return kind.versions[0] if kind.is_built_in else self._versions.result().get(kind)
 
 
-class Visits:
+class ClusterLookups:
     """Those of one web request. Leaving it stops what is still being read."""
 
     def __init__(self) -> None:
@@ -131,12 +131,12 @@ class Visits:
     def __exit__(self, *_: object) -> None:
         self._to_end.close()
 
-    def to(self, cluster: Cluster, kinds: Iterable[Kind]) -> Visit:
+    def to(self, cluster: Cluster, kinds: Iterable[Kind]) -> ClusterLookup:
         """Returns at once. `kinds` are all that will be asked for."""
         if cluster.is_dump:
-            raise Unavailable("dump", "It was loaded from a dump, so there is no cluster to ask.")
+            raise LookupFailed("dump", "It was loaded from a dump, so there is no cluster to ask.")
         if cluster.context not in settings.SERVED_CONTEXTS:
-            raise Unavailable(
+            raise LookupFailed(
                 "not-served",
                 "Queuedeck was not started for this cluster, so it only shows what is stored.",
                 "Name its context in `--context` or QUEUEDECK_CONTEXTS.",
@@ -147,12 +147,14 @@ class Visits:
         self._count(cluster.context, MOST_PER_CLUSTER)
         client = in_thread(partial(_connect, cluster))
         self._to_end.callback(client.add_done_callback, _close)
-        return Visit(client, kinds, self._deadline)
+        return ClusterLookup(client, kinds, self._deadline)
 
     def _count(self, context: str | None, most: int) -> None:
         with _under_way_lock:
             if _under_way[context] >= most:
-                raise Unavailable("busy", "Too many look-ups are under way. Try again in a moment.")
+                raise LookupFailed(
+                    "busy", "Too many look-ups are under way. Try again in a moment."
+                )
             _under_way[context] += 1
         self._to_end.callback(_count_out, context)
 
@@ -166,7 +168,7 @@ def _connect(cluster: Cluster) -> Client:
     with ExitStack() as stack:
         client = stack.enter_context(cluster.connect(SECONDS + _GRACE_SECONDS))
         if cluster.uid and about.cluster_uid(client) not in ("", cluster.uid):
-            raise Unavailable("failed", "Its context now leads to a different cluster.")
+            raise LookupFailed("failed", "Its context now leads to a different cluster.")
         stack.pop_all()
         return client
 

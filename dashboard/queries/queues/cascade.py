@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from django.db.models import Count, QuerySet
 
-from dashboard.domain.figures import Counts
+from dashboard.domain.figures import WorkloadCounts
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
@@ -55,7 +55,7 @@ class NamespaceRow(NamedTuple):
     id: str
     queue: Queue
     namespace: str
-    counts: Counts
+    counts: WorkloadCounts
     is_open: bool
 
 
@@ -73,13 +73,13 @@ class MoreQueues(NamedTuple):
 class MoreWorkloads(NamedTuple):
     depth: int
     hidden: int
-    place: "Place"
+    place: "WorkloadListFilter"
 
 
 Row = QueueRow | NamespaceRow | WorkloadRow | MoreQueues | MoreWorkloads
 
 
-class Place(NamedTuple):
+class WorkloadListFilter(NamedTuple):
     namespace: str
     local_queue: str
     cluster_queue: str
@@ -88,16 +88,18 @@ class Place(NamedTuple):
 class _Node(NamedTuple):
     pk: int  # A namespace has that of the queue above.
     parent: QueueKey | None
-    counts: Counts
+    counts: WorkloadCounts
     namespace: str = ""
 
     @property
     def id(self) -> str:
         return f"{self.pk}-{self.namespace}" if self.namespace else str(self.pk)
 
-    def place(self, key: QueueKey) -> Place:
+    def place(self, key: QueueKey) -> WorkloadListFilter:
         local_queue = "" if self.namespace else key.name
-        return Place(key.namespace, local_queue, self.parent.name if self.parent else "")
+        return WorkloadListFilter(
+            key.namespace, local_queue, self.parent.name if self.parent else ""
+        )
 
 
 @dataclass
@@ -270,7 +272,7 @@ def _namespace_nodes(
         QueueKey(Level.LOCAL_QUEUE, queue, namespace): _Node(
             queues[above].pk,
             above,
-            Counts(*(found.get(state, 0) for state in COUNTED_STATES)),
+            WorkloadCounts(*(found.get(state, 0) for state in COUNTED_STATES)),
             namespace,
         )
         for (queue, namespace), found in sizes.items()
@@ -320,20 +322,20 @@ def _topmost(keys: list[QueueKey], hierarchy: Hierarchy) -> list[QueueKey]:
 
 
 def _first_workloads(
-    access: Access, work: QuerySet[Workload], places: Mapping[Place, Counts]
-) -> dict[Place, list[Workload]]:
+    access: Access, work: QuerySet[Workload], places: Mapping[WorkloadListFilter, WorkloadCounts]
+) -> dict[WorkloadListFilter, list[Workload]]:
     if not places:
         return {}
-    order = "line_key", "-priority", "created_at", "uid"
+    order = "sort_key", "-priority", "created_at", "uid"
     crowded = {place for place, counts in places.items() if sum(filter(None, counts)) > CROWD}
     near = {
         f"{field}__in": {getattr(place, field) for place in places.keys() - crowded}
-        for field in Place._fields
+        for field in WorkloadListFilter._fields
     }
     sizes: Counter[tuple[str, ...]] = Counter()
     pks = []
     for pk, *group in (
-        work.filter(**near).order_by(*order).values_list("pk", *Place._fields, "state")
+        work.filter(**near).order_by(*order).values_list("pk", *WorkloadListFilter._fields, "state")
     ):
         sizes[tuple(group)] += 1
         if sizes[tuple(group)] <= MOST_WORKLOADS:
@@ -343,7 +345,7 @@ def _first_workloads(
         pks += own.values_list("pk", flat=True)[:MOST_WORKLOADS]
     first = whole_workloads(access, list(dict.fromkeys(pks)))
     attach_lines(first)
-    found: defaultdict[Place, list[Workload]] = defaultdict(list)
+    found: defaultdict[WorkloadListFilter, list[Workload]] = defaultdict(list)
     for each in sorted(first, key=lambda each: COUNTED_STATES.index(WorkloadState(each.state))):
-        found[Place(each.namespace, each.local_queue, each.cluster_queue)].append(each)
+        found[WorkloadListFilter(each.namespace, each.local_queue, each.cluster_queue)].append(each)
     return found

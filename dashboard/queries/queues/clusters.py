@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from django.db.models import Count, Exists, OuterRef, Q
 
-from dashboard.domain.figures import Counts, Figures, QuotaRow
+from dashboard.domain.figures import QueueStats, QuotaRow, WorkloadCounts
 from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Cluster, Installation
@@ -30,18 +30,18 @@ class Tightest(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Summary:
+class ClusterSummary:
     """Of what the user sees of one scheduler."""
 
     installation: Installation
-    counts: Counts
+    counts: WorkloadCounts
     queues: int | None
     troubled: Sequence[tuple[str, int]]  # By state.
     in_a_cohort: int  # Workloads.
     tightest: Tightest | None
 
 
-def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list[Summary]]:
+def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list[ClusterSummary]]:
     workloads = access.workloads().filter(
         cluster__in=clusters, deleted_at=None, state__in=COUNTED_STATES
     )
@@ -51,7 +51,7 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
             size=Count("*")
         )
     }
-    figures: defaultdict[tuple[int, str], dict[QueueKey, Figures]] = defaultdict(dict)
+    stats: defaultdict[tuple[int, str], dict[QueueKey, QueueStats]] = defaultdict(dict)
     shared = access.queues().filter(cluster__in=clusters, namespace="")
     kinds: defaultdict[tuple[int, str], list[tuple[str, str, int]]] = defaultdict(list)
     for cluster, scheduler, level, state, size in (
@@ -65,11 +65,11 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
     above = shared.filter(level=Level.COHORT, name=OuterRef("parent"), **same)
     tops = through_index(shared.filter(Q(level=Level.COHORT) | ~Exists(above)))
     for cluster, scheduler, level, name, each in tops.values_list(
-        "cluster", "scheduler", "level", "name", "figures"
+        "cluster", "scheduler", "level", "name", "stats"
     ):
-        figures[cluster, scheduler][QueueKey(level, name)] = each
+        stats[cluster, scheduler][QueueKey(level, name)] = each
 
-    def summary(installation: Installation) -> Summary:
+    def summary(installation: Installation) -> ClusterSummary:
         scope = installation.cluster.pk, installation.adapter.name
         counts = (sizes.get((*scope, state), 0) for state in COUNTED_STATES)
         levels = {Level.CLUSTER_QUEUE, *installation.adapter.direct_levels}
@@ -77,23 +77,23 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
         for _, state, size in kinds[scope]:
             if state != QueueState.OPEN:
                 troubled[state] += size
-        return Summary(
+        return ClusterSummary(
             installation,
-            counts=Counts(*counts) if installation.knows_workloads else Counts(),
+            counts=WorkloadCounts(*counts) if installation.knows_workloads else WorkloadCounts(),
             queues=sum(size for level, _, size in kinds[scope] if level in levels)
             if kinds[scope] or installation.knows_queues
             else None,
             troubled=troubled.most_common(),
             in_a_cohort=access.workloads().filter(misplaced.in_a_cohort([installation])).count(),
-            tightest=_tightest(installation, figures[scope]),
+            tightest=_tightest(installation, stats[scope]),
         )
 
     return {cluster: list(map(summary, cluster.installations)) for cluster in clusters}
 
 
-def total_counts(of: Sequence[Summary]) -> Counts:
+def total_counts(of: Sequence[ClusterSummary]) -> WorkloadCounts:
     columns = zip(*(each.counts for each in of), strict=True)
-    return Counts(*(None if None in column else sum(column) for column in columns))
+    return WorkloadCounts(*(None if None in column else sum(column) for column in columns))
 
 
 def fullest(among: Iterable[Tightest | None]) -> Tightest | None:
@@ -104,10 +104,10 @@ def fullest(among: Iterable[Tightest | None]) -> Tightest | None:
     )
 
 
-def _tightest(installation: Installation, figures: dict[QueueKey, Figures]) -> Tightest | None:
+def _tightest(installation: Installation, stats: dict[QueueKey, QueueStats]) -> Tightest | None:
     adapter = installation.adapter
     return fullest(
         Tightest(adapter.name, row.flavor, row.resource, row.allocated, row.maximum)
-        for row in adapter.totals(figures, installation.setup)
+        for row in adapter.totals(stats, installation.setup)
         if row.allocated is not None and row.maximum
     )

@@ -6,26 +6,26 @@ from typing import NamedTuple
 
 from django.db.models import Min, Q
 
-from dashboard.domain.fair_shares import Share
+from dashboard.domain.fair_shares import FairShare
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey
-from dashboard.models import Installation, Line, Queue, Workload
+from dashboard.models import Installation, PendingQueue, Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.consistency import per_edition
-from dashboard.queries.inventory import inventory_with, trees_around
+from dashboard.queries.consistency import per_data_version
+from dashboard.queries.inventory import cluster_state_with, trees_around
 from dashboard.queries.outline import (
     own_rows,
     shared_rows,
 )
 from dashboard.queries.workloads.lines import judged
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 
 _AT_EACH_END = 20
 
 
 class MemberShare(NamedTuple):
     queue: Queue
-    share: Share
+    share: FairShare
 
     @property
     def share_is_infinite(self) -> bool:
@@ -65,11 +65,11 @@ def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
         installation, [*trees_around(installation, [cohort.key]), *_witnesses(installation)]
     )
     if any(row.record.reported.shares_fairly for row in rows.values()):
-        inventory = inventory_with(installation, rows.values(), _heads(cohort, rows))
+        cluster_state = cluster_state_with(installation, rows.values(), _heads(cohort, rows))
     else:
-        inventory = Inventory({key: row.record for key, row in rows.items()})
-    figures = {key: row.figures for key, row in rows.items()}
-    found = cohort.adapter.sharing(inventory, figures, cohort.key)
+        cluster_state = ClusterState({key: row.record for key, row in rows.items()})
+    stats = {key: row.stats for key, row in rows.items()}
+    found = cohort.adapter.sharing(cluster_state, stats, cohort.key)
     visible = own_rows(
         installation, access.outline(installation).keys() & {each.key for each in found.members}
     )
@@ -77,7 +77,7 @@ def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
     return CohortShares(found.is_on, seen, len(found.members) - len(seen))
 
 
-@per_edition
+@per_data_version
 def _witnesses(installation: Installation) -> tuple[QueueKey, ...]:
     """Statuses tell whether it is on only if those of all trees agree. So one of each kind."""
     queues = Queue.objects.filter(
@@ -94,8 +94,8 @@ def _heads(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
     """In each line below it, the first that could start."""
     hierarchy = Hierarchy.of(rows)
     names, own = [key.name for key in hierarchy.below([cohort.key])], cohort.installation.columns
-    lines = Line.objects.filter(**own, name__in=names)
+    lines = PendingQueue.objects.filter(**own, name__in=names)
     could_start = judged(lambda verdict: verdict.is_in_line and not verdict.is_blocked, lines)
     waiting = Workload.objects.filter(could_start, **own, cluster_queue__in=names)
-    firsts = waiting.values("cluster_queue").annotate(first=Min("line_key")).values("first")
-    return Q(cluster_queue__in=names, line_key__in=firsts)
+    firsts = waiting.values("cluster_queue").annotate(first=Min("sort_key")).values("first")
+    return Q(cluster_queue__in=names, sort_key__in=firsts)

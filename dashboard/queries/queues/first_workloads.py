@@ -11,7 +11,7 @@ from dashboard.domain.queues import Level
 from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.workloads.lines import CROWD, StoredLine, listed
+from dashboard.queries.workloads.lines import CROWD, StoredPendingQueue, listed
 
 _MOST_WORKLOADS = 8
 
@@ -47,18 +47,18 @@ def work_in(access: Access, queue: Queue) -> Work:
     workloads = access.workloads().filter(
         cluster=queue.cluster_id, scheduler=queue.scheduler, **workload_filter(queue)
     )
-    line = StoredLine(queue.installation, workload_filter(queue)["cluster_queue"])
+    line = StoredPendingQueue(queue.installation, workload_filter(queue)["cluster_queue"])
     if (queue.pending or 0) > CROWD:
-        in_line = line.queued.filter(shape__in=listed(line.record.shapes_in_line))
-        keys = (in_line & workloads).order_by("line_key").values_list("line_key", flat=True)
+        in_line = line.queued.filter(scheduling_hash__in=listed(line.record.hashes_in_line))
+        keys = (in_line & workloads).order_by("sort_key").values_list("sort_key", flat=True)
         line.up_to = keys[_MOST_WORKLOADS - 1 :].first() or ""
     is_own = {
-        shape: access.sees(queue.cluster, home[0])
+        scheduling_hash: access.sees(queue.cluster, home[0])
         and (not queue.namespace or home == (queue.namespace, queue.name))
-        for shape, home in line.homes.items()
+        for scheduling_hash, home in line.homes.items()
     }
-    pks, shapes = line.lineup
-    front = list(islice(compress(pks, map(is_own.get, shapes)), _MOST_WORKLOADS))
+    pks, scheduling_hashes = line.lineup
+    front = list(islice(compress(pks, map(is_own.get, scheduling_hashes)), _MOST_WORKLOADS))
     chosen = Q(pk__in=front)
     if lacking := _MOST_WORKLOADS - len(front):  # Those that are not in line follow.
         rest = workloads.filter(state__in=UNSTARTED_STATES).exclude(pk__in=front)

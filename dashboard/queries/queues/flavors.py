@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from django.db.models import Exists, OuterRef, Q
 from msgspec.structs import replace
 
-from dashboard.domain.figures import QuotaRow, Usage
+from dashboard.domain.figures import QuotaRow, ResourceUsage
 from dashboard.domain.quantity import ZERO, Values, add_values
 from dashboard.domain.queues import Level
 from dashboard.models import Flavor, Queue, QueueRevision
@@ -26,7 +26,7 @@ def flavor_holders(access: Access, flavor: Flavor) -> list[int]:
         row_id=OuterRef("pk"), record__contains=as_stored(flavor.name)
     )
     queues = access.queues_ever().filter(
-        Exists(listing) | Q(figures__contains=as_stored(flavor.name)),
+        Exists(listing) | Q(stats__contains=as_stored(flavor.name)),
         **flavor.installation.columns,
         level__in=levels,
     )
@@ -46,7 +46,7 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
     for queue in sorted(shared, key=lambda each: each.name):
         for name in {
             usage.flavor
-            for usage in queue.figures.usage
+            for usage in queue.stats.usage
             if usage.own_nominal is not None or queue.level == Level.CLUSTER_QUEUE
         }:
             users[queue.cluster_id, queue.scheduler, name].append(queue)
@@ -62,22 +62,22 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
             ]
         )
         flavor.if_deleted = (
-            flavor.adapter.flavor_deletion(flavor.record, {each.key: each.figures for each in own})
+            flavor.adapter.flavor_deletion(flavor.record, {each.key: each.stats for each in own})
             if flavor.installation.knows_queues
             else "Unknown: not every queue can be read."
         )
 
 
-def use_of(flavor: Flavor, queue: Queue) -> list[Usage]:
+def use_of(flavor: Flavor, queue: Queue) -> list[ResourceUsage]:
     """With a cohort's own quota as its nominal, beside what all below it hold."""
     return [
         replace(each, nominal=each.own_nominal or ZERO)
-        for each in queue.figures.usage
+        for each in queue.stats.usage
         if each.flavor == flavor.name
     ]
 
 
-def own_share(queue: Queue, usage: Usage) -> Values:
+def own_share(queue: Queue, usage: ResourceUsage) -> Values:
     """Allocated, borrowed and nominal that add up across levels: a cohort's is its own quota."""
     nominal = usage.own_nominal or ZERO
     return (
@@ -91,7 +91,7 @@ def flavor_totals(flavor: Flavor) -> list[QuotaRow]:
     """For each resource, what those in `used_by` have and hold between them."""
     shares: defaultdict[str, list[Values]] = defaultdict(list)
     for queue in flavor.used_by:
-        for usage in queue.figures.usage:
+        for usage in queue.stats.usage:
             if usage.flavor == flavor.name:
                 shares[usage.resource].append(own_share(queue, usage))
     totals = {resource: add_values(each) for resource, each in shares.items()}

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from django.db.models import Count, Q
 
-from dashboard.domain.figures import Counts
+from dashboard.domain.figures import WorkloadCounts
 from dashboard.domain.queues import QueueKey, QueueState
 from dashboard.domain.workloads import COUNTED_STATES
 from dashboard.models import Installation, Queue, UnreadableObject
 from dashboard.queries.access import Access
-from dashboard.queries.consistency import per_edition
+from dashboard.queries.consistency import per_data_version
 from dashboard.queries.findings import Mark, open_in
 from dashboard.queries.outline import (
     outline_of,
@@ -49,16 +49,16 @@ class Attention:
         )
 
 
-def totals(access: Access, installation: Installation) -> Counts:
+def totals(access: Access, installation: Installation) -> WorkloadCounts:
     """Of the workloads that the user sees."""
     if not installation.knows_workloads:
-        return Counts()
+        return WorkloadCounts()
     workloads = access.workloads_now(installation)
     if not access.sees_all(installation.cluster):
         sizes = dict(workloads.values_list("state").annotate(size=Count("*")))
-        return Counts(*(sizes.get(state, 0) for state in COUNTED_STATES))
+        return WorkloadCounts(*(sizes.get(state, 0) for state in COUNTED_STATES))
     # For so many, grouping would take three times as long.
-    return Counts(*(workloads.filter(state=state).count() for state in COUNTED_STATES))
+    return WorkloadCounts(*(workloads.filter(state=state).count() for state in COUNTED_STATES))
 
 
 def attention(access: Access, installation: Installation) -> Attention:
@@ -88,7 +88,7 @@ def attention(access: Access, installation: Installation) -> Attention:
     )
 
 
-@per_edition
+@per_data_version
 def _troubled(installation: Installation) -> tuple[QueueKey, ...]:
     """The queues that are not open for a reason of their own, the worst first."""
     keys = {
@@ -96,15 +96,15 @@ def _troubled(installation: Installation) -> tuple[QueueKey, ...]:
         for key, entry in outline_of(installation).items()
         if entry.state in _WORST_FIRST
     }
-    rows = Queue.objects.filter(pk__in=listed(keys)).values_list("pk", "name", "figures")
+    rows = Queue.objects.filter(pk__in=listed(keys)).values_list("pk", "name", "stats")
     ranked = sorted(
-        (_WORST_FIRST.index(figures.state), name, pk)
-        for pk, name, figures in rows
-        if not figures.is_inherited
+        (_WORST_FIRST.index(stats.state), name, pk)
+        for pk, name, stats in rows
+        if not stats.is_inherited
     )
     return tuple(keys[pk] for *_, pk in ranked)
 
 
-@per_edition
+@per_data_version
 def _has_unreadable(installation: Installation) -> bool:
     return UnreadableObject.objects.filter(**installation.columns).exists()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.models import Installation, Queue
-from dashboard.queries.consistency import per_edition
+from dashboard.queries.consistency import per_data_version
 from dashboard.queries.outline import (
     outline_of,
     shared_rows,
@@ -20,10 +20,10 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
     for queue in queues:
         scopes[queue.cluster_id, queue.scheduler].append(queue)
     for wanted in scopes.values():
-        figures = {key: row.figures for key, row in _neighbours(wanted).items()}
-        figures |= {queue.key: queue.figures for queue in wanted}
+        stats = {key: row.stats for key, row in _neighbours(wanted).items()}
+        stats |= {queue.key: queue.stats for queue in wanted}
         adapter, setup = wanted[0].adapter, wanted[0].installation.setup
-        rows = adapter.quota_rows(figures, (queue.key for queue in wanted), setup)
+        rows = adapter.quota_rows(stats, (queue.key for queue in wanted), setup)
         for queue in wanted:
             queue.quotas = rows[queue.key]
             queue.quota_notes = adapter.quota_notes(queue.key, queue.quotas, setup)
@@ -36,7 +36,7 @@ def _neighbours(of: Sequence[Queue]) -> dict[QueueKey, Queue]:
     return shared_rows(installation, {*_bearing_on_all(installation), *parents})
 
 
-@per_edition
+@per_data_version
 def _bearing_on_all(installation: Installation) -> tuple[QueueKey, ...]:
     return tuple(
         key

@@ -9,16 +9,16 @@ from django.db.models import QuerySet
 
 from dashboard.domain.history.clock import QUARTER, Clock, round_down, round_up, second_of, time_at
 from dashboard.domain.history.usage import Site
-from dashboard.models import Cluster, Place, Retention
+from dashboard.models import Cluster, Retention, UsageDimension
 from dashboard.models.history_records import clock_of
 from dashboard.queries.access import Access
-from dashboard.queries.reports.question import Grouping, Question, labels_in
+from dashboard.queries.reports.question import Grouping, ReportQuestion, labels_in
 
 Row = TypeVar("Row")
 
 
 class Frame:
-    def __init__(self, access: Access, cluster: Cluster, question: Question) -> None:
+    def __init__(self, access: Access, cluster: Cluster, question: ReportQuestion) -> None:
         self.access, self.cluster, self.question = access, cluster, question
         self.marks = Retention.of(cluster)
         self.start, self.end = question.start, question.end
@@ -94,13 +94,15 @@ class Frame:
         return time_at(self.end).astimezone(self.question.zone)
 
     @property
-    def place_rows(self) -> QuerySet[Place, Any]:
-        return Place.objects.filter(cluster=self.cluster).values("pk")
+    def place_rows(self) -> QuerySet[UsageDimension, Any]:
+        return UsageDimension.objects.filter(cluster=self.cluster).values("pk")
 
     @cached_property
     def places(self) -> dict[int, tuple[str, Site]]:
         """Every team's, each with its scheduler."""
-        rows = Place.objects.filter(cluster=self.cluster).values_list("pk", "scheduler", "site")
+        rows = UsageDimension.objects.filter(cluster=self.cluster).values_list(
+            "pk", "scheduler", "site"
+        )
         return {pk: (scheduler, site) for pk, scheduler, site in rows}
 
     @cached_property

@@ -7,7 +7,7 @@ from decimal import Decimal
 from django.db.models import Count
 
 from dashboard.domain.history.clock import HOUR, MICRO
-from dashboard.domain.queues import Holding, Slot
+from dashboard.domain.queues import Allocation, FlavorResource
 from dashboard.domain.units import scarce_first
 from dashboard.models import Ending
 from dashboard.queries.reports.frame import Frame, Report
@@ -25,7 +25,7 @@ class OutcomeRow:
     outcomes: Counter[str] = field(default_factory=Counter)
     evictions: Counter[str] = field(default_factory=Counter)
     unmeasured: int = 0  # Evictions of a run whose start or size was not seen.
-    lost: defaultdict[tuple[str, Slot], Decimal] = field(
+    lost: defaultdict[tuple[str, FlavorResource], Decimal] = field(
         default_factory=lambda: defaultdict(Decimal)
     )  # By reason, in units times seconds.
 
@@ -46,20 +46,28 @@ class OutcomeRow:
         return sum(size for _, size in self.other_outcomes)
 
     @property
-    def lost_to_preemption(self) -> list[Holding] | None:
+    def lost_to_preemption(self) -> list[Allocation] | None:
         return self._hours(self.words.preemption) if self.words.preemption else None
 
     @property
-    def lost_to_evictions(self) -> list[Holding]:
+    def lost_to_evictions(self) -> list[Allocation]:
         return self._hours(None)
 
-    def _hours(self, wanted: str | None) -> list[Holding]:
-        added: defaultdict[Slot, Decimal] = defaultdict(Decimal)
-        for (reason, slot), amount in self.lost.items():
+    def _hours(self, wanted: str | None) -> list[Allocation]:
+        added: defaultdict[FlavorResource, Decimal] = defaultdict(Decimal)
+        for (reason, flavor_resource), amount in self.lost.items():
             if amount and wanted in (None, reason):
-                added[slot] += amount
-        order = sorted(added, key=lambda slot: (scarce_first(slot[1]), slot[0] or ""))
-        return [Holding(*slot, added[slot] / HOUR) for slot in order]
+                added[flavor_resource] += amount
+        order = sorted(
+            added,
+            key=lambda flavor_resource: (
+                scarce_first(flavor_resource[1]),
+                flavor_resource[0] or "",
+            ),
+        )
+        return [
+            Allocation(*flavor_resource, added[flavor_resource] / HOUR) for flavor_resource in order
+        ]
 
 
 def outcome_report(frame: Frame) -> Report[OutcomeRow]:

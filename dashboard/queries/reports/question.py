@@ -76,7 +76,7 @@ class ReportParameters(RangeParameters):
 
 
 @dataclass(frozen=True)
-class Question:
+class ReportQuestion:
     start: int  # In seconds.
     end: int  # Not included.
     zone: ZoneInfo
@@ -104,7 +104,7 @@ def _decoded(labels: str) -> dict[str, str]:
     return json.decode(labels, type=dict[str, str])
 
 
-def question_of(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> Question:
+def question_of(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> ReportQuestion:
     """`asked` is what `ReportParameters` has read."""
     zone, start, end = asked["tz"], asked["from"], asked["to"]
     if asked["period"]:
@@ -121,7 +121,7 @@ def question_of(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> Questi
     if first > second_of(end):
         raise BadParameters({"from": ["That time is still to come."]})
     default = Grouping.LABEL if asked["label"] else Grouping.CLUSTER_QUEUE
-    return Question(
+    return ReportQuestion(
         first,
         max(first + 1, second_of(end)),
         zone,

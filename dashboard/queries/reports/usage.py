@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dashboard.domain.history.clock import DAY, MICRO, QUARTER, round_down, round_up
 from dashboard.domain.history.usage import Site, Sums, hours, idle_hours
-from dashboard.domain.queues import Level, Slot
+from dashboard.domain.queues import FlavorResource, Level
 from dashboard.domain.units import scarce_first
 from dashboard.models import QueueRevision, UsageDay, days
 from dashboard.models.history_records import installations_ever, read_use
@@ -16,7 +16,7 @@ from dashboard.models.spans import holding
 from dashboard.queries.reports.frame import Frame, Report
 from dashboard.queries.reports.question import Grouping
 
-_Entry = tuple[str, Site, Slot]  # With its scheduler first.
+_Entry = tuple[str, Site, FlavorResource]  # With its scheduler first.
 _QueueName = tuple[str, str]
 
 
@@ -69,12 +69,12 @@ def usage_report(frame: Frame) -> Report[UsageRow]:
     book = _book(frame)
     _add_notes(frame, book)
     owners = _owners(frame, book)
-    rows: defaultdict[tuple[str, str, Slot], Sums] = defaultdict(Sums)
-    totals: defaultdict[tuple[str, str, Slot], Sums] = defaultdict(Sums)
+    rows: defaultdict[tuple[str, str, FlavorResource], Sums] = defaultdict(Sums)
+    totals: defaultdict[tuple[str, str, FlavorResource], Sums] = defaultdict(Sums)
     with_quota, guests = set(), set()
     is_by_queue = frame.question.grouping in (Grouping.COHORT, Grouping.CLUSTER_QUEUE)
-    for (scheduler, site, slot), sums in book.items():
-        if frame.question.resource not in ("", slot[1]):
+    for (scheduler, site, flavor_resource), sums in book.items():
+        if frame.question.resource not in ("", flavor_resource[1]):
             continue
         group, owner = frame.question.group_of(site), owners.get((scheduler, site.cluster_queue))
         if is_by_queue:
@@ -83,16 +83,20 @@ def usage_report(frame: Frame) -> Report[UsageRow]:
         if frame.sees(site) and sums.used:
             parts.append((group, Sums(*sums[:2], quota_unknown=sums.quota_unknown)))
             if owner != group or not (group or is_by_queue):
-                guests |= {(scheduler, group, slot), (scheduler, "", slot)}
+                guests |= {(scheduler, group, flavor_resource), (scheduler, "", flavor_resource)}
             if owner is None:
-                guests.add((scheduler, "*", slot))
+                guests.add((scheduler, "*", flavor_resource))
         if owner is not None:
-            with_quota |= {(scheduler, owner, slot), (scheduler, "*", slot)}
+            with_quota |= {(scheduler, owner, flavor_resource), (scheduler, "*", flavor_resource)}
             if not site.namespace and (sums.quota or sums.use_unknown):
                 parts.append((owner, Sums(0, 0, *sums[2:])))
         for name, part in parts:
-            rows[scheduler, name, slot] = rows[scheduler, name, slot].plus(part)
-            totals[scheduler, "*", slot] = totals[scheduler, "*", slot].plus(part)
+            rows[scheduler, name, flavor_resource] = rows[scheduler, name, flavor_resource].plus(
+                part
+            )
+            totals[scheduler, "*", flavor_resource] = totals[scheduler, "*", flavor_resource].plus(
+                part
+            )
     found = [
         sorted(
             (
@@ -124,7 +128,7 @@ def over_flavors(rows: Iterable[UsageRow]) -> list[UsageRow]:
 
 def _add_notes(frame: Frame, book: dict[_Entry, Sums]) -> None:
     question = frame.question
-    seen = {slot[1] for (_, site, slot) in book if frame.sees(site)}
+    seen = {flavor_resource[1] for (_, site, flavor_resource) in book if frame.sees(site)}
     frame.resources = sorted(seen, key=scarce_first)
     if seen and question.resource not in ("", *seen):
         frame.notes.append(f"It has no such resource, but {', '.join(frame.resources)}.")
@@ -202,8 +206,8 @@ def _folded(frame: Frame, start: int, end: int) -> Iterator[tuple[_Entry, list[i
     cut = rows.filter(day__in={round_down(each, DAY) for each in (start, end) if each % DAY})
     for place, day, packed in cut.values_list("place", "day", "quarters"):
         own = slice(max(0, start - day) // QUARTER, (end - day) // QUARTER)
-        for slot, columns in days.unpack_quarters(packed).items():
-            yield (*frame.places[place], slot), [sum(column[own]) for column in columns]
+        for flavor_resource, columns in days.unpack_quarters(packed).items():
+            yield (*frame.places[place], flavor_resource), [sum(column[own]) for column in columns]
 
 
 def _detail(frame: Frame, start: int, end: int) -> Iterator[tuple[_Entry, list[int] | Sums]]:
@@ -211,5 +215,5 @@ def _detail(frame: Frame, start: int, end: int) -> Iterator[tuple[_Entry, list[i
     for installation in installations_ever(frame.cluster) if spans else ():
         for span in spans:
             (book,) = read_use(installation, span, frame.clock)
-            for (site, slot), sums in book.items():
-                yield (installation.adapter.name, site, slot), sums
+            for (site, flavor_resource), sums in book.items():
+                yield (installation.adapter.name, site, flavor_resource), sums

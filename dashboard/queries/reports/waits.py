@@ -15,7 +15,7 @@ from msgspec import json
 from dashboard.domain.history.clock import MICRO, second_of
 from dashboard.domain.history.usage import Site
 from dashboard.domain.history.waits import Size, passages
-from dashboard.domain.workloads import QUEUED_STATES, Claim
+from dashboard.domain.workloads import QUEUED_STATES, WorkloadResources
 from dashboard.models import Installation, Wait
 from dashboard.models.fields import as_text
 from dashboard.models.sites import Whereabouts
@@ -25,16 +25,16 @@ from dashboard.queries.reports.question import Split
 from dashboard.schedulers.registry import SCHEDULERS
 
 
-class Kind(NamedTuple):
+class WaitGroup(NamedTuple):
     scheduler: str
     group: str = ""
     priority: int | None = None
     size: Size | None = None
 
 
-BREAKDOWNS: dict[str, Callable[[Kind], Kind]] = {
-    "by_priority": lambda kind: Kind(kind.scheduler, priority=kind.priority),
-    "by_size": lambda kind: Kind(kind.scheduler, size=kind.size),
+BREAKDOWNS: dict[str, Callable[[WaitGroup], WaitGroup]] = {
+    "by_priority": lambda kind: WaitGroup(kind.scheduler, priority=kind.priority),
+    "by_size": lambda kind: WaitGroup(kind.scheduler, size=kind.size),
 }
 
 
@@ -64,24 +64,26 @@ class WaitRow(NamedTuple):
 
 def wait_report(frame: Frame) -> Report[WaitRow]:
     frame.note_upgrade("Waits that have ended are known")
-    found: defaultdict[Kind, _Waits] = defaultdict(_Waits)
+    found: defaultdict[WaitGroup, _Waits] = defaultdict(_Waits)
     _add_ended(frame, found)
     for scheduler, site, priority, size, seconds in _open(frame):
-        found[Kind(scheduler, frame.question.group_of(site), priority, size)].open.append(seconds)
+        found[WaitGroup(scheduler, frame.question.group_of(site), priority, size)].open.append(
+            seconds
+        )
     split = frame.question.split
     by_priority, by_size = (split in (Split.BOTH, each) for each in (Split.PRIORITY, Split.SIZE))
 
-    def asked(kind: Kind) -> Kind:
-        return Kind(
+    def asked(kind: WaitGroup) -> WaitGroup:
+        return WaitGroup(
             *kind[:2], kind.priority if by_priority else None, kind.size if by_size else None
         )
 
     breakdowns = {name: _rows(found, coarser) for name, coarser in BREAKDOWNS.items()}
-    totals = _rows(found, lambda kind: Kind(kind.scheduler))
+    totals = _rows(found, lambda kind: WaitGroup(kind.scheduler))
     return Report(frame, _rows(found, asked), totals, breakdowns)
 
 
-def _add_ended(frame: Frame, found: defaultdict[Kind, _Waits]) -> None:
+def _add_ended(frame: Frame, found: defaultdict[WaitGroup, _Waits]) -> None:
     rows = Wait.objects.filter(
         place__in=frame.place_rows, until__gte=frame.kept_start * MICRO, until__lt=frame.end * MICRO
     )
@@ -93,7 +95,7 @@ def _add_ended(frame: Frame, found: defaultdict[Kind, _Waits]) -> None:
         if place in frame.visible_places:
             scheduler, site = frame.places[place]
             own = found[
-                Kind(scheduler, frame.question.group_of(site), priority, Size(has_gpus, size))
+                WaitGroup(scheduler, frame.question.group_of(site), priority, Size(has_gpus, size))
             ]
             (own.started if has_started else own.withdrawn).extend(lengths)
 
@@ -111,8 +113,8 @@ def _open(frame: Frame) -> Iterator[tuple[str, Site, int | None, Size, int]]:
         return Whereabouts.before(Installation(cluster, SCHEDULERS[scheduler]), frame.end)
 
     @cache
-    def size_of(claim: str) -> Size:
-        return Size.of(json.decode(claim, type=Claim))
+    def size_of(resources: str) -> Size:
+        return Size.of(json.decode(resources, type=WorkloadResources))
 
     for wait in Wait.objects.filter(holding(cluster.pk, last, last)):
         if wait.place_id in frame.visible_places:
@@ -123,16 +125,18 @@ def _open(frame: Frame) -> Iterator[tuple[str, Site, int | None, Size, int]]:
         cluster=cluster, deleted_at=None, state__in=QUEUED_STATES
     )
     place = "cluster_queue", "namespace", "local_queue"
-    for scheduler, priority, claim, steps, *names in waiting.values_list(
-        "scheduler", "priority", as_text("claim"), "timeline", *place
+    for scheduler, priority, resources, steps, *names in waiting.values_list(
+        "scheduler", "priority", as_text("resources"), "timeline", *place
     ):
         if (since := passages(steps).waits_since) and second_of(since) < frame.end:
             site = whereabouts(scheduler).site(*names)
-            yield scheduler, site, priority, size_of(claim), max(0, end - second_of(since))
+            yield scheduler, site, priority, size_of(resources), max(0, end - second_of(since))
 
 
-def _rows(found: dict[Kind, _Waits], coarser: Callable[[Kind], Kind]) -> list[WaitRow]:
-    joined: defaultdict[Kind, _Waits] = defaultdict(_Waits)
+def _rows(
+    found: dict[WaitGroup, _Waits], coarser: Callable[[WaitGroup], WaitGroup]
+) -> list[WaitRow]:
+    joined: defaultdict[WaitGroup, _Waits] = defaultdict(_Waits)
     for kind, waits in found.items():
         own = joined[coarser(kind)]
         own.started += waits.started
@@ -141,11 +145,11 @@ def _rows(found: dict[Kind, _Waits], coarser: Callable[[Kind], Kind]) -> list[Wa
     return [_row(kind, joined[kind]) for kind in sorted(joined, key=_order)]
 
 
-def _order(kind: Kind) -> tuple[object, ...]:
+def _order(kind: WaitGroup) -> tuple[object, ...]:
     return kind.scheduler, not kind.group, kind.group, -(kind.priority or 0), kind.size or ()
 
 
-def _row(kind: Kind, waits: _Waits) -> WaitRow:
+def _row(kind: WaitGroup, waits: _Waits) -> WaitRow:
     """An open wait counts for as long as it has lasted."""
     every = sorted([*waits.started, *waits.withdrawn, *waits.open])
     ranks = len(every) // 2, ceil(len(every) * 9 / 10) - 1, len(every) - 1

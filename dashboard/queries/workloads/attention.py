@@ -11,12 +11,12 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from dashboard.domain.lines import NOT_RETRIED, Tally
+from dashboard.domain.lines import NOT_RETRIED, CauseTally
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import COUNTED_STATES, UNSTARTED_STATES, WorkloadState
-from dashboard.models import Installation, Line, Queue
+from dashboard.models import Installation, PendingQueue, Queue
 from dashboard.queries.access import Access
-from dashboard.queries.consistency import per_edition
+from dashboard.queries.consistency import per_data_version
 from dashboard.queries.workloads.lines import judged
 
 UNREADY_AFTER = timedelta(minutes=10)
@@ -55,7 +55,7 @@ def long_wait() -> timedelta:
 def of_concern(concern: str, installation: Installation) -> Q:
     found = _suspected(concern, installation) & Q(**installation.columns)
     if concern == Concern.LONG_WAIT:
-        lines = Line.objects.filter(**installation.columns)
+        lines = PendingQueue.objects.filter(**installation.columns)
         return found & judged(lambda verdict: not verdict.is_blocked, lines)
     return found
 
@@ -80,7 +80,7 @@ def concerns(access: Access, installation: Installation) -> Concerns:
     old = workloads.filter(_suspected(Concern.LONG_WAIT, installation))
     could_start = None
     if old.exists():
-        lines = Line.objects.filter(**installation.columns)
+        lines = PendingQueue.objects.filter(**installation.columns)
         if not access.sees_all(cluster):
             lines = lines.filter(name__in=old.values("cluster_queue"))
         could_start = judged(lambda verdict: not verdict.is_blocked, lines)
@@ -94,11 +94,13 @@ def concerns(access: Access, installation: Installation) -> Concerns:
     )
 
 
-@per_edition
-def _worrying(installation: Installation) -> Mapping[str, Sequence[Tally]]:
+@per_data_version
+def _worrying(installation: Installation) -> Mapping[str, Sequence[CauseTally]]:
     """By namespace."""
-    lines = Line.objects.filter(Line.may_have_blocked_or(NOT_RETRIED), **installation.columns)
-    found: dict[str, list[Tally]] = {}
+    lines = PendingQueue.objects.filter(
+        PendingQueue.may_have_blocked_or(NOT_RETRIED), **installation.columns
+    )
+    found: dict[str, list[CauseTally]] = {}
     for each in chain.from_iterable(lines.values_list("tallies", flat=True)):
         if each.is_blocked or each.cause == NOT_RETRIED:
             found.setdefault(each.namespace, []).append(each)
@@ -108,11 +110,11 @@ def _worrying(installation: Installation) -> Mapping[str, Sequence[Tally]]:
 def waiting_by_cause(queue: Queue) -> list[CauseCount]:
     """Every team's, as the queue's other counts are."""
     if queue.level == Level.COHORT:
-        sizes = (queue.figures.causes or {}).items()
+        sizes = (queue.stats.causes or {}).items()
         return _by_cause(
-            queue.installation, (Tally("", "", cause, False, size) for cause, size in sizes)
+            queue.installation, (CauseTally("", "", cause, False, size) for cause, size in sizes)
         )
-    line = Line.objects.filter(
+    line = PendingQueue.objects.filter(
         **queue.installation.columns, name=queue.parent if queue.namespace else queue.name
     )
     tallies = line.values_list("tallies", flat=True).first() or []
@@ -122,7 +124,7 @@ def waiting_by_cause(queue: Queue) -> list[CauseCount]:
     return _by_cause(queue.installation, own)
 
 
-def _by_cause(installation: Installation, tallies: Iterable[Tally]) -> list[CauseCount]:
+def _by_cause(installation: Installation, tallies: Iterable[CauseTally]) -> list[CauseCount]:
     sizes: Counter[tuple[str, bool]] = Counter()
     for each in tallies:
         sizes[each.cause, each.is_blocked] += each.size

@@ -9,15 +9,15 @@ from typing import NamedTuple
 from msgspec import json
 
 from dashboard.domain.estimate import HISTORY, MIN_WAITS, estimate
-from dashboard.domain.estimate.scene import Job
-from dashboard.domain.explanations import Contest, Obstacle
+from dashboard.domain.estimate.scene import JobTimes
+from dashboard.domain.explanations import Bottleneck, Obstacle
 from dashboard.domain.timeline import rounds
 from dashboard.domain.units import say_count, say_range
-from dashboard.domain.workloads import ENDED_STATES, Claim, WorkloadGroup, WorkloadState
+from dashboard.domain.workloads import ENDED_STATES, WorkloadGroup, WorkloadResources, WorkloadState
 from dashboard.models import past
 from dashboard.models.fields import Epoch, as_text
-from dashboard.queries.inventory import Situation
-from dashboard.queries.workloads.lines import StoredLine
+from dashboard.queries.inventory import QueueContext
+from dashboard.queries.workloads.lines import StoredPendingQueue
 
 _LONGEST = timedelta(days=3650)
 
@@ -69,7 +69,7 @@ _PAST = NoEstimate("past", "None is made for a past moment.")
 _NO_HISTORY = NoEstimate("too-little-history", "Too few jobs like it have been seen in this queue.")
 
 
-class Waiter(NamedTuple):
+class PendingWorkload(NamedTuple):
     group: WorkloadGroup
     priority: int
     since: datetime | None
@@ -77,11 +77,11 @@ class Waiter(NamedTuple):
 
 
 def start_of(
-    situation: Situation,
-    line: StoredLine,
-    waiter: Waiter,
+    situation: QueueContext,
+    line: StoredPendingQueue,
+    waiter: PendingWorkload,
     obstacles: Sequence[Obstacle],
-    contest: Contest | None,
+    bottleneck: Bottleneck | None,
     position: int | None,
 ) -> Start | NoEstimate:
     if past.shown():
@@ -93,17 +93,17 @@ def start_of(
         return _UNKNOWN
     if not causes[0].needs_room:
         return _NOT_FOR_ROOM
-    if contest is None:
+    if bottleneck is None:
         return _UNKNOWN
     now, group = situation.now, waiter.group
-    share = _Shares(situation, contest)
-    job = Job(
+    share = _Shares(situation, bottleneck)
+    job = JobTimes(
         min(waiter.since or now, now).timestamp(),
         None,
         None,
         share.of(group),
         waiter.priority,
-        group.claim.time_limit,
+        group.resources.time_limit,
         group.namespace,
         (position or len(line.lineup.pks) + 1) - 0.5,
     )
@@ -126,56 +126,58 @@ def start_of(
 class _Shares:
     """Of the most that the queue could get of the contested resource."""
 
-    def __init__(self, situation: Situation, contest: Contest) -> None:
-        self._examiner, self._contest = situation.examiner, contest
-        self.free = self._share(contest.available)
+    def __init__(self, situation: QueueContext, bottleneck: Bottleneck) -> None:
+        self._explainer, self._bottleneck = situation.explainer, bottleneck
+        self.free = self._share(bottleneck.available)
 
     def of(self, group: WorkloadGroup) -> float:
-        return self._share(self._examiner.stake(self._contest, group))
+        return self._share(self._explainer.stake(self._bottleneck, group))
 
     def _share(self, amount: Decimal) -> float:
-        return min(1.0, float(amount / self._contest.maximum))
+        return min(1.0, float(amount / self._bottleneck.maximum))
 
 
 def _waiting(
-    situation: Situation, line: StoredLine, share: _Shares, but: int | None
-) -> Iterator[Job]:
+    situation: QueueContext, line: StoredPendingQueue, share: _Shares, but: int | None
+) -> Iterator[JobTimes]:
     """What is blocked competes for nothing, and its wait says nothing of others'."""
     record = line.record
     alike = {
-        each.shape: (size, each.claim.time_limit)
-        for each in situation.inventory.workloads
+        each.scheduling_hash: (size, each.resources.time_limit)
+        for each in situation.cluster_state.workloads
         if each.cluster_queue == line.cluster_queue
         and each.first
-        and not record.verdict(each.shape, each.first).is_blocked
+        and not record.verdict(each.scheduling_hash, each.first).is_blocked
         if (size := share.of(each)) or record.order.head
     }
     rows = line.queued.values_list("pk", "priority", Epoch("waiting_since"))
     by_pk, homes = {row[0]: row for row in rows}, line.homes
-    for place, (pk, shape) in enumerate(zip(*line.lineup, strict=True), 1):
+    for place, (pk, scheduling_hash) in enumerate(zip(*line.lineup, strict=True), 1):
         _, priority, since = by_pk[pk]
-        if shape in alike and since is not None and pk != but:
-            size, limit = alike[shape]
-            yield Job(since, None, None, size, priority or 0, limit, homes[shape][0], place)
+        if scheduling_hash in alike and since is not None and pk != but:
+            size, limit = alike[scheduling_hash]
+            yield JobTimes(
+                since, None, None, size, priority or 0, limit, homes[scheduling_hash][0], place
+            )
 
 
-def _past(situation: Situation, line: StoredLine, share: _Shares) -> Iterator[Job]:
+def _past(situation: QueueContext, line: StoredPendingQueue, share: _Shares) -> Iterator[JobTimes]:
     """Each round that has started or ended."""
     own = situation.workloads.filter(cluster_queue=line.cluster_queue)
     newest = own.filter(state__in=ENDED_STATES).order_by("-pk")
     pending_again = own.filter(state=WorkloadState.PENDING, eviction_count__gt=0)
 
     @cache
-    def measure(stored_claim: str) -> tuple[float, int | None]:
-        claim = json.decode(stored_claim, type=Claim)
-        group = WorkloadGroup("", "", line.cluster_queue, WorkloadState.FINISHED, claim, 1)
-        return share.of(group), claim.time_limit
+    def measure(stored_resources: str) -> tuple[float, int | None]:
+        resources = json.decode(stored_resources, type=WorkloadResources)
+        group = WorkloadGroup("", "", line.cluster_queue, WorkloadState.FINISHED, resources, 1)
+        return share.of(group), resources.time_limit
 
     fields = (
         "namespace",
         "state",
         "priority",
-        as_text("claim"),
+        as_text("resources"),
         "timeline",
         Epoch("deleted_at"),
     )
@@ -184,12 +186,12 @@ def _past(situation: Situation, line: StoredLine, share: _Shares) -> Iterator[Jo
         newest[:HISTORY],
         pending_again[:HISTORY],
     ):
-        for namespace, state, priority, claim, steps, deleted in rows.values_list(*fields):
-            size, limit = measure(claim)
+        for namespace, state, priority, resources, steps, deleted in rows.values_list(*fields):
+            size, limit = measure(resources)
             for submitted, started, ended in rounds(steps) if size else ():
                 start = started.timestamp() if started else None
                 end = ended.timestamp() if ended else deleted
                 if end or (start and state == WorkloadState.ADMITTED):
-                    yield Job(
+                    yield JobTimes(
                         submitted.timestamp(), start, end, size, priority or 0, limit, namespace
                     )

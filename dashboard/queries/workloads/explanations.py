@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from decimal import Decimal
 from difflib import get_close_matches
 
-from dashboard.domain.explanations import Cause, Contest, Fit, Obstacle, Remedy, Who
+from dashboard.domain.explanations import Bottleneck, Cause, Obstacle, Remedy, ResourceFit, Who
 from dashboard.domain.lines import UNKNOWN, UNSETTLED, is_same_stage
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.workloads import UNSTARTED_STATES
 from dashboard.models import Workload
 from dashboard.queries.access import Access
-from dashboard.queries.inventory import Situation
+from dashboard.queries.inventory import QueueContext
 from dashboard.queries.workloads import rivals
-from dashboard.queries.workloads.estimates import NoEstimate, Start, Waiter, start_of
-from dashboard.queries.workloads.lines import StoredLine
+from dashboard.queries.workloads.estimates import NoEstimate, PendingWorkload, Start, start_of
+from dashboard.queries.workloads.lines import StoredPendingQueue
 from dashboard.queries.workloads.rivals import Rivals
 
 _JUST_CHANGED = Cause(
@@ -32,8 +32,8 @@ _RAISE_PRIORITY = Remedy(Who.USER, "Give it a higher priority class, if you may 
 class Explanation:
     title: str
     obstacles: Sequence[Obstacle]  # The first is the cause.
-    fits: Sequence[Fit]
-    contest: Contest | None
+    fits: Sequence[ResourceFit]
+    bottleneck: Bottleneck | None
     holders: Rivals | None
     ahead: Rivals | None  # None unless it has a known place in line.
     line_length: int | None  # None where only one namespace is read.
@@ -51,20 +51,20 @@ class Explanation:
         return any(each.cause.blocks for each in self.obstacles)
 
     @property
-    def room(self) -> Contest | None:
+    def room(self) -> Bottleneck | None:
         """For a smaller job, if this one lacks room. A pod set gets one flavor, so it is that of
         the flavor that takes the largest part of the job, and of any that are as good."""
         suiting = [fit for fit in self.fits if not fit.ruled_out]
-        if not (self.contest and any(fit.is_short for fit in suiting)):
+        if not (self.bottleneck and any(fit.is_short for fit in suiting)):
             return None
         rooms = {
             fit.flavor: (_part_that_fits(suiting, fit.flavor), fit.available or ZERO)
             for fit in suiting
-            if fit.resource == self.contest.resource and fit.flavor in self.contest.flavors
+            if fit.resource == self.bottleneck.resource and fit.flavor in self.bottleneck.flavors
         }
         best = max(rooms.values())
         flavors = tuple(flavor for flavor, room in rooms.items() if room == best)
-        return self.contest._replace(flavors=flavors, available=best[1])
+        return self.bottleneck._replace(flavors=flavors, available=best[1])
 
     @property
     def is_in_line(self) -> bool:
@@ -85,60 +85,64 @@ def explain(access: Access, workload: Workload) -> Explanation | None:
     """Also sets its verdict and its positions. None unless it waits."""
     if workload.state not in UNSTARTED_STATES:
         return None
-    line = StoredLine(workload.installation, workload.cluster_queue)
+    line = StoredPendingQueue(workload.installation, workload.cluster_queue)
     line.place([workload])
     if workload.verdict is None:
         return None
     local = QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)
-    situation = Situation(workload.installation, [workload.cluster_queue], local)
+    situation = QueueContext(workload.installation, [workload.cluster_queue], local)
     obstacles = [_NOT_READ()]
-    if workload.shape:
-        found = situation.examiner.obstacles(workload.group, workload.line_key)
+    if workload.scheduling_hash:
+        found = situation.explainer.obstacles(workload.group, workload.sort_key)
         counted = [each for each in found if each.is_sure or workload.verdict.is_confirmed]
         obstacles = counted or [_JUST_CHANGED()]
-    waiter = Waiter(workload.group, workload.priority or 0, workload.waiting_since, workload.pk)
-    is_lost = not workload.adapter.direct_levels and local not in situation.inventory.queues
+    waiter = PendingWorkload(
+        workload.group, workload.priority or 0, workload.waiting_since, workload.pk
+    )
+    is_lost = not workload.adapter.direct_levels and local not in situation.cluster_state.queues
     guess = _near_queue(access, workload) if is_lost and workload.cause else []
     return describe(access, situation, line, waiter, obstacles, workload.position, guess)
 
 
 def describe(
     access: Access,
-    situation: Situation,
-    line: StoredLine,
-    waiter: Waiter,
+    situation: QueueContext,
+    line: StoredPendingQueue,
+    waiter: PendingWorkload,
     obstacles: Sequence[Obstacle],
     position: int | None,
     remedies: Sequence[Remedy] = (),
 ) -> Explanation:
     words = situation.installation.adapter.words
-    survey = situation.examiner.survey(waiter.group)
+    fit_details = situation.explainer.fit_details(waiter.group)
     needs_room = any(each.cause.needs_room for each in obstacles)
-    contest = survey.contest
+    bottleneck = fit_details.bottleneck
     own = [remedy for each in obstacles for remedy in each.remedies]
     is_next = obstacles[0].cause.needs_room and not (line.record.order.head and (position or 1) > 1)
-    helps = [*remedies, *own, *(survey.remedies if is_next else ())]
+    helps = [*remedies, *own, *(fit_details.remedies if is_next else ())]
     is_whole = not situation.installation.cluster.namespace
     before = position - 1 if position and is_whole else None
-    shapes = set(line.lineup.shapes[: before or 0])
+    scheduling_hashes = set(line.lineup.scheduling_hashes[: before or 0])
     if obstacles[0].cause.needs_room and any(
         is_same_stage(each.first, waiter.group.first)
-        for each in situation.inventory.workloads
-        if each.shape in shapes
+        for each in situation.cluster_state.workloads
+        if each.scheduling_hash in scheduling_hashes
     ):
         helps.append(_RAISE_PRIORITY)
     return Explanation(
         title=words.cause(obstacles[0].cause.label),
         obstacles=obstacles,
-        fits=survey.fits,
-        contest=contest,
-        holders=rivals.holders(access, situation, contest) if contest and needs_room else None,
-        ahead=None if before is None else rivals.ahead(access, situation, line, before, contest),
+        fits=fit_details.fits,
+        bottleneck=bottleneck,
+        holders=rivals.holders(access, situation, bottleneck)
+        if bottleneck and needs_room
+        else None,
+        ahead=None if before is None else rivals.ahead(access, situation, line, before, bottleneck),
         line_length=len(line.lineup.pks) + (waiter.pk is None) if is_whole else None,
-        order=words.orders.get(situation.examiner.order(line.cluster_queue).rule, ""),
+        order=words.orders.get(situation.explainer.order(line.cluster_queue).rule, ""),
         remedies=sorted(dict.fromkeys(helps), key=lambda each: each.who != Who.USER),
-        notes=survey.notes,
-        start=start_of(situation, line, waiter, obstacles, contest, position),
+        notes=fit_details.notes,
+        start=start_of(situation, line, waiter, obstacles, bottleneck, position),
     )
 
 
@@ -148,6 +152,6 @@ def _near_queue(access: Access, workload: Workload) -> list[Remedy]:
     return [Remedy(Who.USER, f"Check for a typo: there is a queue “{name}”.") for name in near]
 
 
-def _part_that_fits(fits: Sequence[Fit], flavor: str | None) -> Decimal:
+def _part_that_fits(fits: Sequence[ResourceFit], flavor: str | None) -> Decimal:
     short = (fit for fit in fits if fit.flavor == flavor and fit.is_short)
     return min(((fit.available or ZERO) / fit.needed for fit in short), default=Decimal(1))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from dashboard.domain.explanations import Contest, Who
+from dashboard.domain.explanations import Bottleneck, Who
 from dashboard.domain.units import say_all, say_amount, say_count, say_number
 from dashboard.models import Workload
 from dashboard.queries.workloads.explanations import Explanation
@@ -42,7 +42,7 @@ def _lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
     yield from (f"- {flavor} is ruled out: {why}" for flavor, why in ruled_out.items())
     for title, rivals in (("Held by", explanation.holders), ("Ahead", explanation.ahead)):
         if rivals and rivals.total:
-            yield f"{title}: {say_all(_rivals(rivals, explanation.contest))}"
+            yield f"{title}: {say_all(_rivals(rivals, explanation.bottleneck))}"
     for remedy in explanation.remedies:
         yield f"{'Its owner' if remedy.who == Who.USER else 'An admin'} can: {remedy.text}"
 
@@ -51,11 +51,13 @@ def _number(resource: str, amount: Decimal | None) -> str:
     return "unknown" if amount is None else say_number(resource, amount)
 
 
-def _rivals(rivals: Rivals, contest: Contest | None) -> Iterator[str]:
+def _rivals(rivals: Rivals, bottleneck: Bottleneck | None) -> Iterator[str]:
     def with_amount(who: str, amount: Decimal | None) -> str:
         if amount == 0:
             return f"{who} (for other quota)"
-        return f"{who} ({say_amount(contest.resource, amount)})" if contest and amount else who
+        return (
+            f"{who} ({say_amount(bottleneck.resource, amount)})" if bottleneck and amount else who
+        )
 
     for workload, amount in rivals.named:
         yield with_amount(f"{workload.namespace}/{workload.job_name}", amount)

@@ -13,7 +13,7 @@ from django.db.models.functions import NullIf
 
 from dashboard.domain.workloads import UNSTARTED_STATES
 from dashboard.models import Cluster, Installation, Workload
-from dashboard.queries.consistency import per_edition
+from dashboard.queries.consistency import per_data_version
 from dashboard.queries.workloads.lines import listed, read_lines, read_lineups, told_position
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -153,7 +153,7 @@ def _whole_lines(installation: Installation, names: set[str]) -> list[Sequence[i
     return [kept[name] for name in names if name in kept]
 
 
-@per_edition
+@per_data_version
 def _kept_lines(_: Installation) -> dict[str, Sequence[int] | None]:
     """It fills as requests need them. Each page of a list needs the same ones."""
     return {}

@@ -3,17 +3,17 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from dashboard.domain.timeline import Event, Step
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import Workload, past
 from dashboard.queries.access import Access
 
-_TITLES = {Event.RESERVED: "Quota reserved", Event.REQUEUED: "Back in line"}
-_ENDS = (Event.FINISHED, Event.DELETED)
+_TITLES = {TimelineEvent.RESERVED: "Quota reserved", TimelineEvent.REQUEUED: "Back in line"}
+_ENDS = (TimelineEvent.FINISHED, TimelineEvent.DELETED)
 
 
 class Stage(NamedTuple):
-    step: Step
+    step: TimelineEntry
     title: str
     reason: str  # In words.
     spent: timedelta | None  # Until the next, or until the last poll. None at the end.
@@ -33,7 +33,7 @@ def timeline(access: Access, workload: Workload) -> list[Stage]:
         rows = Workload.objects.filter(cluster=workload.cluster, uid__in=uids)
         preemptors = {each.uid: each for each in rows}
     ends: list[datetime | None] = [*(step.at for step in steps[1:]), workload.cluster.polled_at]
-    titles = _TITLES | {Event.ADMITTED: words.state(WorkloadState.ADMITTED)}
+    titles = _TITLES | {TimelineEvent.ADMITTED: words.state(WorkloadState.ADMITTED)}
     stages = []
     for step, end in zip(steps, ends, strict=False):
         preemptor, note = preemptors.get(step.by), ""
@@ -45,9 +45,9 @@ def timeline(access: Access, workload: Workload) -> list[Stage]:
                 "another team's workload" if preemptor else "a workload that is not stored",
             )
         reason = ""
-        if step.event == Event.EVICTED:
+        if step.event == TimelineEvent.EVICTED:
             reason = words.evictions.get(step.reason, step.reason)
-        elif step.event == Event.FINISHED:
+        elif step.event == TimelineEvent.FINISHED:
             reason = workload.detail_words
         is_over = step.event in _ENDS
         stages.append(

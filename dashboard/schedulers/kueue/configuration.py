@@ -8,20 +8,20 @@ from dashboard.domain.queues import Level
 from dashboard.domain.setup import Setup
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 
 EXCLUDED = "excludeResourcePrefixes"
 _ON, _OFF = "fair-sharing", "classic"
 _CONFIG_GROUP = "config.kueue.x-k8s.io"
 
 
-def shares_fairly(inventory: Inventory) -> bool | None:
+def shares_fairly(cluster_state: ClusterState) -> bool | None:
     """While it is on, Kueue gives every ClusterQueue a share in its status. None is unknown."""
-    if inventory.setup.policy:
-        return inventory.setup.policy == _ON
+    if cluster_state.setup.policy:
+        return cluster_state.setup.policy == _ON
     told = {
         queue.reported.shares_fairly
-        for queue in inventory.queues.values()
+        for queue in cluster_state.queues.values()
         if queue.level == Level.CLUSTER_QUEUE
         and (queue.reported.active is not None or queue.reported.shares_fairly)
     }

@@ -20,7 +20,7 @@ from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing import queues, support, workloads
 from dashboard.schedulers.kueue.rules import RULEBOOK
 from dashboard.schedulers.namespaces import parse_namespace
-from dashboard.schedulers.protocol import Part
+from dashboard.schedulers.protocol import StoredPart
 from dashboard.schedulers.sources import Options, Source, Table
 
 DEPLOYMENT_NAME = deployment_option("kueue-system/kueue-controller-manager")
@@ -62,7 +62,7 @@ class KueueReader:
     def set_up(self, options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
         return Setup(release=release_in(options, found))  # Its queues tell the rest.
 
-    def assemble(self, parts: Sequence[Part], setup: Setup) -> WorkloadRecord:
+    def assemble(self, parts: Sequence[StoredPart], setup: Setup) -> WorkloadRecord:
         return parts[0].workload  # A Workload is whole.
 
     def implied_queue(self, key: QueueKey) -> QueueRecord | None:

@@ -13,8 +13,8 @@ from dashboard.schedulers.kueue.quota.flavor_deletion import flavor_deletion
 from dashboard.schedulers.kueue.reader import DEPLOYMENT_NAME, KueueReader
 from dashboard.schedulers.kueue.settings import settings_of
 from dashboard.schedulers.kueue.simulation import forecast
-from dashboard.schedulers.kueue.waiting.examiner import KueueExaminer
-from dashboard.schedulers.kueue.waiting.visibility import Visibility
+from dashboard.schedulers.kueue.waiting.examiner import KueueExplainer
+from dashboard.schedulers.kueue.waiting.visibility import VisibilityApi
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.lookups import Lookups
 from dashboard.schedulers.protocol import Actor, PositionsApi
@@ -25,7 +25,7 @@ class Kueue(KueueReader):
     words = WORDS
     lookups: Lookups = KueueLookups()
     actor: Actor = KueueActor()
-    positions_api: PositionsApi | None = Visibility()
+    positions_api: PositionsApi | None = VisibilityApi()
     options: tuple[Option, ...] = (DEPLOYMENT_NAME,)
     deployment = DEPLOYMENT_NAME
     shares_nodes = False
@@ -35,7 +35,7 @@ class Kueue(KueueReader):
     settings_of = staticmethod(settings_of)
     quota_rows = staticmethod(headroom.quota_rows)
     totals = staticmethod(headroom.totals)
-    examine = staticmethod(KueueExaminer)
+    explainer = staticmethod(KueueExplainer)
     queue_named_by = staticmethod(submissions.queue_named_by)
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)

@@ -1,21 +1,21 @@
 """The settings of a queue whose changes are listed."""
 
-from dashboard.domain.history.queue_settings import Setting, Topic, written_amount
-from dashboard.domain.queues import Admission, Level, QueueRecord
+from dashboard.domain.history.queue_settings import QueueSetting, SettingTopic, written_amount
+from dashboard.domain.queues import AdmissionPolicy, Level, QueueRecord
 from dashboard.schedulers.kueue import label_keys
 
 _AMOUNTS = ("nominal", "borrowing_limit", "lending_limit")
 
 
-def settings_of(queue: QueueRecord) -> dict[Setting, str]:
-    closed = Setting(Topic.STATE, "closed", f"metadata.labels.{label_keys.CLOSED}")
+def settings_of(queue: QueueRecord) -> dict[QueueSetting, str]:
+    closed = QueueSetting(SettingTopic.STATE, "closed", f"metadata.labels.{label_keys.CLOSED}")
     return {
         _parent(queue): queue.parent,
-        Setting(Topic.STATE, "stopPolicy", "spec.stopPolicy"): queue.stop_policy,
+        QueueSetting(SettingTopic.STATE, "stopPolicy", "spec.stopPolicy"): queue.stop_policy,
         closed: "true" * queue.is_closed,
         **{
-            Setting(
-                Topic.QUOTA,
+            QueueSetting(
+                SettingTopic.QUOTA,
                 f"{quota.flavor} · {quota.resource} · {name.replace('_', ' ')}",
                 "spec.resourceGroups",
             ): written_amount(quota.resource, getattr(quota, name))
@@ -23,21 +23,23 @@ def settings_of(queue: QueueRecord) -> dict[Setting, str]:
             for name in _AMOUNTS
         },
         **{
-            Setting(Topic.POLICY, path, f"spec.{path}", path == "namespaceSelector"): value
+            QueueSetting(
+                SettingTopic.POLICY, path, f"spec.{path}", path == "namespaceSelector"
+            ): value
             for path, value in (queue.policies | _admission(queue.admission)).items()
         },
     }
 
 
-def _parent(queue: QueueRecord) -> Setting:
+def _parent(queue: QueueRecord) -> QueueSetting:
     if queue.level == Level.LOCAL_QUEUE:
-        return Setting(Topic.COHORT, "cluster queue", "spec.clusterQueue")
+        return QueueSetting(SettingTopic.COHORT, "cluster queue", "spec.clusterQueue")
     if queue.level == Level.COHORT:
-        return Setting(Topic.COHORT, "parent", "spec.parentName")
-    return Setting(Topic.COHORT, "cohort", "spec.cohortName")
+        return QueueSetting(SettingTopic.COHORT, "parent", "spec.parentName")
+    return QueueSetting(SettingTopic.COHORT, "cohort", "spec.cohortName")
 
 
-def _admission(admission: Admission | None) -> dict[str, str]:
+def _admission(admission: AdmissionPolicy | None) -> dict[str, str]:
     if admission is None:
         return {}
     terms = (

@@ -4,22 +4,28 @@ from msgspec.structs import replace
 
 from dashboard.domain.lines import newcomers_key
 from dashboard.domain.queues import QueueKey
-from dashboard.domain.workloads import Claim, PodSet, Standing, WorkloadGroup, WorkloadState
-from dashboard.schedulers.inventory import Inventory
+from dashboard.domain.workloads import (
+    PodSet,
+    SchedulingStatus,
+    WorkloadGroup,
+    WorkloadResources,
+    WorkloadState,
+)
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue import kinds, label_keys
-from dashboard.schedulers.kueue.parsing.conditions import Hint
+from dashboard.schedulers.kueue.parsing.conditions import MessageHint
 from dashboard.schedulers.kueue.rounding import counted
-from dashboard.schedulers.manifests import Manifest, Pods, Submission
+from dashboard.schedulers.manifests import JobManifest, PodGroupTemplate, Submission
 
 _PREFIX = "kueue.x-k8s.io/"
 _LEVELS = ("required", "preferred", "slice-required")
 
 
-def queue_named_by(manifest: Manifest) -> str:
+def queue_named_by(manifest: JobManifest) -> str:
     return (manifest.metadata.labels or {}).get(label_keys.QUEUE, "")
 
 
-def read_job(manifest: Manifest) -> Submission:
+def read_job(manifest: JobManifest) -> Submission:
     if manifest.group == "batch.volcano.sh":
         raise ValueError("Kueue does not queue Volcano's Jobs. Choose one of Volcano's queues.")
     labels = manifest.metadata.labels or {}
@@ -32,8 +38,8 @@ def read_job(manifest: Manifest) -> Submission:
     )
 
 
-def priority_classes(inventory: Inventory) -> dict[str, int]:
-    classes = inventory.support.get(kinds.PRIORITY_CLASS.name, {})
+def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
+    classes = cluster_state.support.get(kinds.PRIORITY_CLASS.name, {})
     return {"": 0} | {name: each.facts["value"] for name, each in classes.items()}
 
 
@@ -55,14 +61,14 @@ def foresee(job: Submission, queue: QueueKey, parent: str, priority: int) -> Wor
         queue.name,
         parent,
         WorkloadState.PENDING,
-        Claim(pod_sets),
+        WorkloadResources(pod_sets),
         1,
-        Standing(hint=Hint.OTHER),
+        SchedulingStatus(hint=MessageHint.OTHER),
         first=key,
     )
 
 
-def _pod_set(pods: Pods, min_count: int | None) -> PodSet:
+def _pod_set(pods: PodGroupTemplate, min_count: int | None) -> PodSet:
     marks = pods.annotations
     named = (marks.get(f"{_PREFIX}podset-{each}-topology") for each in _LEVELS)
     any_level = "" if f"{_PREFIX}podset-unconstrained-topology" in marks else None

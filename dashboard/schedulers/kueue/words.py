@@ -16,7 +16,7 @@ WORDS = Words(
         "reserved": Term("Reserved", "Hold quota, not yet admitted"),
         "admitted": Term("Admitted", "Starting or running"),
     },
-    figures={
+    quota_columns={
         "nominal": Term("Nominal", "Its own quota"),
         "allocated": Term("Allocated", "Reserved by unfinished workloads"),
         "borrowed": Term("Borrowed", "Allocated above nominal, inside a cohort"),

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Mapping
 
-from dashboard.domain.fair_shares import Sharing
-from dashboard.domain.figures import Figures
+from dashboard.domain.fair_shares import CohortSharing
+from dashboard.domain.figures import QueueStats
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.lookups import Lookups
 from dashboard.schedulers.protocol import Actor, PositionsApi
 from dashboard.schedulers.sources import Option
@@ -18,7 +18,7 @@ from dashboard.schedulers.volcano.quota import figures, headroom, notes
 from dashboard.schedulers.volcano.reader import DEPLOYMENT_NAME, VolcanoReader
 from dashboard.schedulers.volcano.settings import settings_of
 from dashboard.schedulers.volcano.simulation.forecast import simulate
-from dashboard.schedulers.volcano.waiting.examiner import VolcanoExaminer
+from dashboard.schedulers.volcano.waiting.examiner import VolcanoExplainer
 from dashboard.schedulers.volcano.words import WORDS
 
 
@@ -42,7 +42,7 @@ class Volcano(VolcanoReader):
     quota_rows = staticmethod(headroom.quota_rows)
     totals = staticmethod(headroom.totals)
     quota_notes = staticmethod(notes.quota_notes)
-    examine = staticmethod(VolcanoExaminer)
+    explainer = staticmethod(VolcanoExplainer)
     queue_named_by = staticmethod(submissions.queue_named_by)
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)
@@ -67,9 +67,9 @@ class Volcano(VolcanoReader):
         return counted
 
     def sharing(
-        self, inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: QueueKey
-    ) -> Sharing:
-        return Sharing(False, [])  # Its shares are `deserved`, or are in no object.
+        self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats], cohort: QueueKey
+    ) -> CohortSharing:
+        return CohortSharing(False, [])  # Its shares are `deserved`, or are in no object.
 
-    def flavor_deletion(self, flavor: FlavorRecord, users: Mapping[QueueKey, Figures]) -> str:
+    def flavor_deletion(self, flavor: FlavorRecord, users: Mapping[QueueKey, QueueStats]) -> str:
         return ""  # It has no flavors.

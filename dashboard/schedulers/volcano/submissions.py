@@ -5,23 +5,28 @@ from decimal import Decimal
 from dashboard.domain.lines import newcomers_key
 from dashboard.domain.quantity import add_into
 from dashboard.domain.queues import QueueKey
-from dashboard.domain.workloads import Claim, Standing, WorkloadGroup, WorkloadState
-from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.manifests import Manifest, Submission
+from dashboard.domain.workloads import (
+    SchedulingStatus,
+    WorkloadGroup,
+    WorkloadResources,
+    WorkloadState,
+)
+from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.manifests import JobManifest, Submission
 from dashboard.schedulers.volcano.kinds import JOB
 from dashboard.schedulers.volcano.label_keys import QUEUE_NAME
-from dashboard.schedulers.volcano.parsing.conditions import Hint
+from dashboard.schedulers.volcano.parsing.conditions import MessageHint
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, STAGES
 
 
-def queue_named_by(manifest: Manifest) -> str:
+def queue_named_by(manifest: JobManifest) -> str:
     marks = {**(manifest.metadata.annotations or {}), **manifest.pods[0].annotations}
     is_vcjob = manifest.group == JOB.group
     name = manifest.spec.get("queue") or DEFAULT_QUEUE if is_vcjob else marks.get(QUEUE_NAME, "")
     return ascii(str(name)[:300])[1:-1]
 
 
-def read_job(manifest: Manifest) -> Submission:
+def read_job(manifest: JobManifest) -> Submission:
     pod_sets = tuple(each.pod_set for each in manifest.pods)
     if manifest.group != JOB.group:
         # A plain Job gets a PodGroup with a minimum of one pod.
@@ -34,7 +39,7 @@ def read_job(manifest: Manifest) -> Submission:
     return Submission(pod_sets, priority, fewest, _only_limited(manifest))
 
 
-def _only_limited(manifest: Manifest) -> frozenset[str]:
+def _only_limited(manifest: JobManifest) -> frozenset[str]:
     """A vcjob's `minResources` comes from its templates, where no limit stands in for a request."""
     pods = [each.template.spec for each in manifest.pods]
     given = [each.resources for pod in pods for each in (*pod.init_containers, *pod.containers)]
@@ -42,8 +47,8 @@ def _only_limited(manifest: Manifest) -> frozenset[str]:
     return frozenset(name for each in given for name in each.limits if name not in requested)
 
 
-def priority_classes(inventory: Inventory) -> dict[str, int]:
-    known = inventory.setup.priorities
+def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
+    known = cluster_state.setup.priorities
     return {"": known.default} | known.by_class if known else {"": 0}
 
 
@@ -63,8 +68,8 @@ def foresee(job: Submission, queue: QueueKey, parent: str, priority: int) -> Wor
         "",
         queue.name,
         WorkloadState.PENDING,
-        Claim(job.pod_sets, knows_held=False, minimum=minimum, booking=booking),
+        WorkloadResources(job.pod_sets, knows_held=False, minimum=minimum, booking=booking),
         1,
-        Standing(hint=Hint.UNSUBMITTED, gang=(0, needed)),
+        SchedulingStatus(hint=MessageHint.UNSUBMITTED, gang=(0, needed)),
         first=newcomers_key(priority, STAGES[WorkloadState.PENDING]),
     )

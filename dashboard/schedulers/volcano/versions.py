@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.releases import Releases, before, since, tagged
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano.kinds import ROOT
 
 
-def possible(inventory: Inventory) -> Releases:
-    if told := tagged(inventory.setup.release):
+def possible(cluster_state: ClusterState) -> Releases:
+    if told := tagged(cluster_state.setup.release):
         return told
-    queues = inventory.queues
+    queues = cluster_state.queues
     if root := queues.get(QueueKey(Level.COHORT, ROOT)):
-        return _by_root(root, inventory)
+        return _by_root(root, cluster_state)
     if has_tree(queues.values()):
         return since(1, 11)
     if all(queue.reported.allocated is None for queue in queues.values()):
@@ -26,7 +26,7 @@ def has_tree(queues: Iterable[QueueRecord]) -> bool:
     return any(queue.parent or queue.name == ROOT for queue in queues)
 
 
-def _by_root(root: QueueRecord, inventory: Inventory) -> Releases:
+def _by_root(root: QueueRecord, cluster_state: ClusterState) -> Releases:
     """Up to v1.14.1 the scheduler writes the root's `deserved` whenever it writes its status.
 
     An upgrade leaves that value in place, so it rules out no later release.
@@ -35,4 +35,4 @@ def _by_root(root: QueueRecord, inventory: Inventory) -> Releases:
     if not deserved:
         return since(1, 11) if root.reported.allocated is None else since(1, 14, 2)
     # Before v1.13 it is always the nodes' total.
-    return since(1, 13) if inventory.setup.capacity and not any(deserved) else since(1, 11)
+    return since(1, 13) if cluster_state.setup.capacity and not any(deserved) else since(1, 11)

@@ -11,7 +11,7 @@ WORDS = Words(
         "reserved": Term("Inqueue", "Have quota, but do not run yet"),
         "admitted": Term("Running", "Have pods on nodes"),
     },
-    figures={
+    quota_columns={
         "guarantee": Term("Guarantee", "Kept from other queues, even while idle"),
         "nominal": Term("Deserved", "Its own share, under the capacity plugin"),
         "capability": Term("Capability", "Its own cap"),

@@ -18,19 +18,19 @@ _MOST_NAMED = 8
 _MOST_QUEUES = 50
 
 
-class Origin(NamedTuple):
+class RightOrigin(NamedTuple):
     right: str
     source: str
     detail: str = ""
 
 
-def grant_origins(access: Access) -> list[Origin]:
-    return [Origin(str(grant), _source_of(access, grant)) for grant in access.own_grants]
+def grant_origins(access: Access) -> list[RightOrigin]:
+    return [RightOrigin(str(grant), _source_of(access, grant)) for grant in access.own_grants]
 
 
-def rbac_origins(access: Access) -> list[Origin]:
+def rbac_origins(access: Access) -> list[RightOrigin]:
     """A cluster is named only to someone who sees it, as its name may be no business of theirs."""
-    found: list[Origin] = []
+    found: list[RightOrigin] = []
     for cluster in access.rbac_clusters:
         if not access.may_act(cluster):
             found += _on_cluster(access, cluster)
@@ -48,12 +48,12 @@ def _source_of(access: Access, grant: Grant) -> str:
     return f"QUEUEDECK_ADMIN_GROUPS, which names {say_all(map(str, groups))}"
 
 
-def _on_cluster(access: Access, cluster: Cluster) -> Iterator[Origin]:
+def _on_cluster(access: Access, cluster: Cluster) -> Iterator[RightOrigin]:
     is_seen = cluster in access.visible_clusters
     nothing = f"no further namespace on cluster {cluster}" if is_seen else "nothing"
     if (user := access.kubernetes_user(cluster)) is None:
         claim = rbac.username_claim(cluster)
-        yield Origin(
+        yield RightOrigin(
             nothing,
             "Kubernetes RBAC, which was not asked",
             f"The last sign-in gave no {claim} claim that the API server would take for a name. "
@@ -63,28 +63,34 @@ def _on_cluster(access: Access, cluster: Cluster) -> Iterator[Origin]:
     source = f"Kubernetes RBAC, for the user {user.username}"
     visibility = access.rbac_visibility.get(cluster, rbac.Visibility())
     if visibility.has_failed:
-        yield Origin(nothing, source, "The cluster could not be asked.")
+        yield RightOrigin(nothing, source, "The cluster could not be asked.")
         return
     if cluster in access.rbac_visibility and not visibility.reasons:
         groups = f"Its groups there: {say_some(user.groups, _MOST_NAMED)}."
-        yield Origin(nothing, source, f"It may not list workloads in any namespace. {groups}")
+        yield RightOrigin(nothing, source, f"It may not list workloads in any namespace. {groups}")
     yield from _by_binding(cluster, visibility, source)
     if is_seen and settings.ALLOW_ACTIONS:
         yield from _actions(access, cluster, user, source)
 
 
-def _actions(access: Access, cluster: Cluster, user: UserInfo, source: str) -> Iterator[Origin]:
+def _actions(
+    access: Access, cluster: Cluster, user: UserInfo, source: str
+) -> Iterator[RightOrigin]:
     try:
         granted = rbac.granted_rights(cluster, user, _rights_of_actions(access, cluster))
     except rbac.ReviewFailed:
-        yield Origin(f"no actions on cluster {cluster}", source, "The cluster could not be asked.")
+        yield RightOrigin(
+            f"no actions on cluster {cluster}", source, "The cluster could not be asked."
+        )
         return
     by_reason = defaultdict(list)
     for right, reason in granted.items():
         if (general := right._replace(namespace="", name="")) == right or general not in granted:
             by_reason[reason.removeprefix("RBAC: ")].append(str(right))
     for reason, rights in by_reason.items():
-        yield Origin(f"actions on cluster {cluster} that take {say_some(rights)}", source, reason)
+        yield RightOrigin(
+            f"actions on cluster {cluster} that take {say_some(rights)}", source, reason
+        )
 
 
 def _rights_of_actions(access: Access, cluster: Cluster) -> list[Right]:
@@ -102,7 +108,9 @@ def _rights_of_actions(access: Access, cluster: Cluster) -> list[Right]:
     return list(dict.fromkeys(rights))
 
 
-def _by_binding(cluster: Cluster, visibility: rbac.Visibility, source: str) -> Iterator[Origin]:
+def _by_binding(
+    cluster: Cluster, visibility: rbac.Visibility, source: str
+) -> Iterator[RightOrigin]:
     by_reason = defaultdict(list)
     for namespace, reason in sorted(visibility.reasons.items()):
         by_reason[reason.removeprefix("RBAC: ")].append(namespace)
@@ -110,6 +118,8 @@ def _by_binding(cluster: Cluster, visibility: rbac.Visibility, source: str) -> I
     for reason, namespaces in rows[:_MOST_ROWS]:
         is_viewer = rbac.EVERYWHERE in namespaces
         role = "viewer" if is_viewer else f"member of {say_some(namespaces, _MOST_NAMED)}"
-        yield Origin(f"{role} on cluster {cluster}", source, reason)
+        yield RightOrigin(f"{role} on cluster {cluster}", source, reason)
     if more := sum(len(namespaces) for _, namespaces in rows[_MOST_ROWS:]):
-        yield Origin(f"member of {say_count(more, 'more namespace')} on cluster {cluster}", source)
+        yield RightOrigin(
+            f"member of {say_count(more, 'more namespace')} on cluster {cluster}", source
+        )

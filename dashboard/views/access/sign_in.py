@@ -33,7 +33,7 @@ class PasswordForm(AuthenticationForm):
         return self.cleaned_data
 
 
-class SignIn(LoginView):
+class SignInView(LoginView):
     template_name = "access/sign_in.html"
     form_class = PasswordForm
 

@@ -4,7 +4,7 @@ from django.urls import path
 from dashboard.views.access import account, grants, groups, sign_in, sso, users
 
 urlpatterns = [
-    path("sign-in/", sign_in.SignIn.as_view(), name="sign-in"),
+    path("sign-in/", sign_in.SignInView.as_view(), name="sign-in"),
     path("sign-in/sso/", sso.begin, name="sso"),
     # allauth looks it up by this name.
     path("sign-in/sso/callback/", sso.finish, {"provider_id": "oidc"}, "openid_connect_callback"),

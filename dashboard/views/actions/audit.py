@@ -3,9 +3,9 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
-from dashboard.actions.planner import Surroundings
+from dashboard.actions.planner import PlanningContext
 from dashboard.actions.shrink_wait import progress_of
-from dashboard.models import AuditEntry, Outcome
+from dashboard.models import ActionOutcome, AuditEntry
 from dashboard.queries.access import Access
 from dashboard.queries.audit import (
     is_upcoming,
@@ -61,13 +61,20 @@ def entry_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "ended_because": next((step.ended_because for step in steps if step.ended_because), ""),
         "sequels": entry.sequels.order_by("pk"),
     }
-    turn = next((each for each in steps if each.outcome == Outcome.SCHEDULED), None)
+    turn = next((each for each in steps if each.outcome == ActionOutcome.SCHEDULED), None)
     if turn and turn.queue and turn.edit.is_wait:
         attach_quotas([turn.queue])
-        row = next((each for each in turn.queue.quotas if each.slot == turn.edit.slot), None)
+        row = next(
+            (
+                each
+                for each in turn.queue.quotas
+                if each.flavor_resource == turn.edit.flavor_resource
+            ),
+            None,
+        )
         context |= {
             "waiting": turn,
-            "progress": progress_of(turn, Surroundings(entry.installation)),
+            "progress": progress_of(turn, PlanningContext(entry.installation)),
             "bar": bar_of(row) if row else None,
         }
     return render_page(request, "audit_entry.html", [entry.cluster], context)

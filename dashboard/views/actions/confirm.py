@@ -12,11 +12,11 @@ from django.views.decorators.http import require_http_methods
 
 from dashboard.actions import catalog, plans
 from dashboard.actions.apply import Result, apply
-from dashboard.actions.catalog.base import Action, Addressee
+from dashboard.actions.catalog.base import Action, ActionTarget
 from dashboard.actions.errors import ActionError, told_to
 from dashboard.actions.plans import Plan
 from dashboard.domain.edits import BadField
-from dashboard.models import AuditEntry, Outcome, Queue
+from dashboard.models import ActionOutcome, AuditEntry, Queue
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.queues.ancestors import ancestors
@@ -33,27 +33,27 @@ _EDITED = "Nothing was changed yet. You edited the form, so check this new previ
 def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
     access = access_of(request)
     rows: Any = getattr(access, of)()
-    addressee: Addressee = get_object_or_404(rows, **lookup(parts))
+    action_target: ActionTarget = get_object_or_404(rows, **lookup(parts))
     data = request.POST if request.method == "POST" else request.GET
     name = data.get("action") or request.GET.get("action", "")
-    target = addressee.target if isinstance(addressee, AuditEntry) else addressee
+    target = action_target.target if isinstance(action_target, AuditEntry) else action_target
     context: dict[str, Any] = {
-        "addressee": addressee,
-        "entry": addressee if isinstance(addressee, AuditEntry) else None,
-        "queue": addressee if isinstance(addressee, Queue) else None,
+        "action_target": action_target,
+        "entry": action_target if isinstance(action_target, AuditEntry) else None,
+        "queue": action_target if isinstance(action_target, Queue) else None,
         "ancestors": ancestors(access, target) if target else [],
         "action": name,
         "needs_no_preview": False,
-        "words": addressee.adapter.words,
-        "sees_all": access.sees_all(addressee.cluster),
+        "words": action_target.adapter.words,
+        "sees_all": access.sees_all(action_target.cluster),
         "request_id": data.get("request_id") or uuid4().hex,
-        **_heading(addressee, name),
+        **_heading(action_target, name),
     }
     errors: list[ActionError] = []
     try:
-        action = catalog.find(access, addressee, name)
-        form = context["form"] = ActionForm(access, addressee, action, data)
-        context |= {"asked": action(addressee), "needs_no_preview": not action.has_preview}
+        action = catalog.find(access, action_target, name)
+        form = context["form"] = ActionForm(access, action_target, action, data)
+        context |= {"asked": action(action_target), "needs_no_preview": not action.has_preview}
         is_valid = form.is_valid()
         if is_valid and request.method == "POST":
             if not _is_confirmed(request, form):
@@ -62,22 +62,22 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
                 if len(link := _preview_link(request)) <= _MOST_URL:
                     return redirect(link)
             elif done := _apply(access, form, errors):
-                return _report(request, addressee, action, done)
+                return _report(request, action_target, action, done)
         if is_valid and form.is_begun and action.has_preview:
             context |= _preview(access, form, errors)
     except ActionError as error:
         errors.append(error)
-    context["error"] = told_to(errors[0], access, addressee.cluster) if errors else None
+    context["error"] = told_to(errors[0], access, action_target.cluster) if errors else None
     is_faulty = "form" in context and context["form"].errors and len(data) > 1
     status = errors[0].status if errors else HTTPStatus.BAD_REQUEST if is_faulty else HTTPStatus.OK
-    return render_page(request, "confirm.html", [addressee.cluster], context, status)
+    return render_page(request, "confirm.html", [action_target.cluster], context, status)
 
 
-def _heading(addressee: Addressee, name: str) -> dict[str, str]:
+def _heading(action_target: ActionTarget, name: str) -> dict[str, str]:
     action = catalog.ACTIONS.get(name)
-    if action is None or not isinstance(addressee, action.applies_to):
-        return {"heading": f"Change {addressee}", "button": "", "lead": ""}
-    short, whole = action.names_of(addressee)
+    if action is None or not isinstance(action_target, action.applies_to):
+        return {"heading": f"Change {action_target}", "button": "", "lead": ""}
+    short, whole = action.names_of(action_target)
     verb = action.verb
     return {"heading": f"{verb} {whole}", "button": f"{verb} {short}", "lead": action.lead}
 
@@ -107,7 +107,7 @@ def _apply(access: Access, form: ActionForm, errors: list[ActionError]) -> Resul
         form.refuse(error)
     except ActionError as error:
         errors.append(error)
-    action.addressee.refresh_from_db()
+    action.action_target.refresh_from_db()
     return None
 
 
@@ -128,24 +128,24 @@ def _preview(access: Access, form: ActionForm, errors: list[ActionError]) -> dic
 
 
 def _report(
-    request: HttpRequest, addressee: Addressee, action: type[Action], result: Result
+    request: HttpRequest, action_target: ActionTarget, action: type[Action], result: Result
 ) -> HttpResponse:
     entry, plan = result.entry, result.plan
     if entry is None:
-        return redirect(address(addressee))
+        return redirect(address(action_target))
     if not action.has_preview:
         messages.success(request, f"You have cancelled {entry.setting}.")
-        return redirect(address(addressee))
-    if entry.outcome == Outcome.PENDING:
+        return redirect(address(action_target))
+    if entry.outcome == ActionOutcome.PENDING:
         messages.warning(request, entry.message)
     elif plan is None:
         messages.success(request, "That had already been asked for, and was not done twice.")
-    elif entry.outcome in (Outcome.SUCCEEDED, Outcome.UNCHANGED):
+    elif entry.outcome in (ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED):
         later = "" if result.is_polled else " This page will show it after the next good poll."
         messages.success(request, _done(entry, plan) + later)
         if entry.message and access_of(request).sees_all(entry.cluster):
             messages.warning(request, entry.message)
-    is_long = action.is_long or entry.outcome == Outcome.RUNNING
+    is_long = action.is_long or entry.outcome == ActionOutcome.RUNNING
     return redirect(address(entry if is_long or not entry.target else entry.target))
 
 

@@ -14,11 +14,11 @@ from django.http import QueryDict
 from django.utils import timezone
 
 from dashboard.actions.catalog import fields
-from dashboard.actions.catalog.base import MOST_REASON, Action, Addressee
-from dashboard.actions.planner import Surroundings
+from dashboard.actions.catalog.base import MOST_REASON, Action, ActionTarget
+from dashboard.actions.planner import PlanningContext
 from dashboard.domain.edits import BadField
 from dashboard.domain.quantity import as_quantity
-from dashboard.domain.queues import Slot
+from dashboard.domain.queues import FlavorResource
 from dashboard.domain.units import scarce_first
 from dashboard.models import Queue
 from dashboard.queries.access import Access
@@ -35,14 +35,14 @@ class ActionForm(forms.Form):
     """Every field is optional here: the action itself says what it lacks."""
 
     def __init__(
-        self, access: Access, addressee: Addressee, action: type[Action], data: QueryDict
+        self, access: Access, action_target: ActionTarget, action: type[Action], data: QueryDict
     ) -> None:
         super().__init__(data)
-        self.addressee, self.action = addressee, action
-        self.slot: Slot | None = None
-        self.slots: list[Choice] = []
+        self.action_target, self.action = action_target, action
+        self.flavor_resource: FlavorResource | None = None
+        self.flavor_resources: list[Choice] = []
         self.halving = ""  # The query that previews half of each amount.
-        self._around = Surroundings(addressee.installation, access)
+        self._around = PlanningContext(action_target.installation, access)
         self._declared: dict[str, fields.Field[Any]] = {}
         for declared in action.fields():
             for name, field in self._form_fields(declared):
@@ -91,7 +91,11 @@ class ActionForm(forms.Form):
             for field in self.above
             if not isinstance(field.field, forms.DateTimeField)
         ]
-        return sha256(json.dumps([self.slot, values]).encode()).hexdigest() if self.above else ""
+        return (
+            sha256(json.dumps([self.flavor_resource, values]).encode()).hexdigest()
+            if self.above
+            else ""
+        )
 
     def full_clean(self) -> None:
         try:
@@ -118,57 +122,69 @@ class ActionForm(forms.Form):
                 data[name] = None
             elif value:
                 data[name] = value
-        if self.slot:
-            data["flavor"], data["resource"] = self.slot
+        if self.flavor_resource:
+            data["flavor"], data["resource"] = self.flavor_resource
         expected = (cleaned["expected"] or None) if is_final else None
-        return self.action(self.addressee, data, cleaned["reason"], expected, cleaned["request_id"])
+        return self.action(
+            self.action_target, data, cleaned["reason"], expected, cleaned["request_id"]
+        )
 
     def _form_fields(self, declared: fields.Field[Any]) -> Iterator[tuple[str, forms.Field]]:
-        addressee, name = self.addressee, declared.name
+        action_target, name = self.action_target, declared.name
         words: dict[str, Any] = {
-            "label": declared.label.format(name=addressee.name),
+            "label": declared.label.format(name=action_target.name),
             "help_text": declared.help_text,
         }
         match declared:
-            case fields.FlavorAndResource() if isinstance(addressee, Queue):
-                self._choose_slot(addressee)
-            case fields.QuotaValues() if isinstance(addressee, Queue) and self.slot:
-                yield from self._quota_fields(declared, addressee, self.slot)
+            case fields.FlavorAndResource() if isinstance(action_target, Queue):
+                self._choose_flavor_resource(action_target)
+            case fields.QuotaValues() if isinstance(action_target, Queue) and self.flavor_resource:
+                yield from self._quota_fields(declared, action_target, self.flavor_resource)
             case fields.Time():
                 widget = forms.DateTimeInput({"type": "datetime-local"})
                 yield name, forms.DateTimeField(widget=widget, **words)
             case fields.Names():
-                choices = list(declared.choices(addressee, self._around, self.slot).items())
+                choices = list(
+                    declared.choices(action_target, self._around, self.flavor_resource).items()
+                )
                 ticks = forms.CheckboxSelectMultiple
                 yield name, forms.MultipleChoiceField(choices=choices, widget=ticks, **words)
             case fields.Text() if declared.choices:
-                if choices := list(declared.choices(addressee, self._around, self.slot).items()):
+                if choices := list(
+                    declared.choices(action_target, self._around, self.flavor_resource).items()
+                ):
                     yield name, forms.ChoiceField(choices=choices, **words)
             case fields.Text():
                 yield name, forms.CharField(max_length=declared.max_length, **words)
 
-    def _choose_slot(self, queue: Queue) -> None:
-        quota = queue.adapter.actor.quota_of(queue.record, self._around.inventory)
+    def _choose_flavor_resource(self, queue: Queue) -> None:
+        quota = queue.adapter.actor.quota_of(queue.record, self._around.cluster_state)
         ids = {
             f"{flavor or ''}:{resource}": (flavor, resource)
-            for flavor, resource in sorted(quota, key=lambda slot: scarce_first(slot[1])[0])
+            for flavor, resource in sorted(
+                quota, key=lambda flavor_resource: scarce_first(flavor_resource[1])[0]
+            )
         }
-        self.slot = ids.get(self.data.get("quota", "")) or next(iter(ids.values()), None)
-        self.slots = [
-            Choice(id_, " · ".join(filter(None, slot)), slot == self.slot)
-            for id_, slot in ids.items()
+        self.flavor_resource = ids.get(self.data.get("quota", "")) or next(iter(ids.values()), None)
+        self.flavor_resources = [
+            Choice(
+                id_,
+                " · ".join(filter(None, flavor_resource)),
+                flavor_resource == self.flavor_resource,
+            )
+            for id_, flavor_resource in ids.items()
         ]
 
     def _quota_fields(
-        self, declared: fields.QuotaValues, queue: Queue, slot: Slot
+        self, declared: fields.QuotaValues, queue: Queue, flavor_resource: FlavorResource
     ) -> Iterator[tuple[str, forms.Field]]:
         actor = queue.adapter.actor
-        amounts = actor.quota_of(queue.record, self._around.inventory)[slot]
-        now = _as_text(slot[1], amounts) | {
+        amounts = actor.quota_of(queue.record, self._around.cluster_state)[flavor_resource]
+        now = _as_text(flavor_resource[1], amounts) | {
             name: queue.record.policies.get(name, NONE) for name in actor.queue_fields
         }
-        if declared.suggests_half and (halves := _halves(slot[1], amounts)):
-            shown = next(choice.id for choice in self.slots if choice.is_on)
+        if declared.suggests_half and (halves := _halves(flavor_resource[1], amounts)):
+            shown = next(choice.id for choice in self.flavor_resources if choice.is_on)
             self.halving = urlencode({"action": self.action.name, "quota": shown, **halves})
         titles = {
             **actor.quota_fields,

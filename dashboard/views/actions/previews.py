@@ -11,7 +11,7 @@ from dashboard.domain.intents import Reconcile
 from dashboard.domain.units import say_number, scarce_first
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.forecasts import Affected, Crowd, Outlook
+from dashboard.queries.forecasts import AffectedWorkload, AffectedWorkloads, VisibleForecast
 from dashboard.views.bars import Bar, bar_of, chosen_row
 
 _MOST_NAMED = 100
@@ -23,8 +23,8 @@ _LIMITS = ("borrowing_limit", "lending_limit", "capability", "guarantee")
 class Listed(NamedTuple):
     title: str
     tone: str
-    crowd: Crowd
-    rows: list[tuple[Workload, Affected]]
+    crowd: AffectedWorkloads
+    rows: list[tuple[Workload, AffectedWorkload]]
     is_unknown: bool = False
 
     @property
@@ -44,7 +44,7 @@ def preview_context(access: Access, plan: Plan) -> dict[str, Any]:
     outlook = foreseen.outlook
     workloads = access.workloads().filter(cluster=plan.cluster)
 
-    def listed(title: str, tone: str, crowd: Crowd) -> Listed:
+    def listed(title: str, tone: str, crowd: AffectedWorkloads) -> Listed:
         first = crowd.named[:_MOST_NAMED]
         rows = {each.uid: each for each in workloads.filter(uid__in=[each.uid for each in first])}
         return Listed(
@@ -82,12 +82,15 @@ def preview_context(access: Access, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _pairs(plan: Plan, outlook: Outlook) -> Iterator[Pair]:
+def _pairs(plan: Plan, outlook: VisibleForecast) -> Iterator[Pair]:
     """The edited quota first. Where nothing moves, the queue's tightest is shown as it stays."""
-    edited = {step.edit.slot for step in plan.steps}
+    edited = {step.edit.flavor_resource for step in plan.steps}
     shifts = sorted(
         outlook.shifts,
-        key=lambda each: (each.after.slot not in edited, scarce_first(each.after.resource)[0]),
+        key=lambda each: (
+            each.after.flavor_resource not in edited,
+            scarce_first(each.after.resource)[0],
+        ),
     )
     for queue, before, after in shifts:
         yield _pair(queue, before, after)
@@ -98,7 +101,7 @@ def _pairs(plan: Plan, outlook: Outlook) -> Iterator[Pair]:
 
 def _pair(queue: Queue, before: QuotaRow, after: QuotaRow) -> Pair:
     scale = max(bar_of(before).scale, bar_of(after).scale)
-    terms = queue.adapter.words.figures
+    terms = queue.adapter.words.quota_columns
     limits = [
         f"{terms[name].title} {_say(before, name)} → {_say(after, name)}"
         for name in _LIMITS

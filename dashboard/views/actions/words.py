@@ -4,7 +4,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from dashboard.actions import catalog
-from dashboard.actions.catalog.base import Action, Addressee
+from dashboard.actions.catalog.base import Action, ActionTarget
 from dashboard.actions.catalog.holds import Open, Resume
 from dashboard.models import Queue, past
 from dashboard.queries.access import Access
@@ -18,21 +18,21 @@ class Toolbar(NamedTuple):
     why_not: list[str]
 
 
-def toolbar(access: Access, addressee: Addressee) -> Toolbar:
+def toolbar(access: Access, action_target: ActionTarget) -> Toolbar:
     if past.shown():
         return Toolbar("", [], [])
     offered = [
         (action, offer)
-        for action, offer in catalog.offers(addressee).items()
-        if (offer.is_due or offer.why_not) and catalog.may_ask(access, addressee, action.name)
+        for action, offer in catalog.offers(action_target).items()
+        if (offer.is_due or offer.why_not) and catalog.may_ask(access, action_target, action.name)
     ]
     return Toolbar(
-        address(addressee, suffix="-action"),
-        [(action.name, action.label(addressee)) for action, offer in offered if offer.is_due],
+        address(action_target, suffix="-action"),
+        [(action.name, action.label(action_target)) for action, offer in offered if offer.is_due],
         [
             offer.why_not
             for action, offer in offered
-            if offer.why_not and action.is_looked_for(addressee)
+            if offer.why_not and action.is_looked_for(action_target)
         ],
     )
 

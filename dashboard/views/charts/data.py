@@ -8,9 +8,9 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
-from dashboard.domain.figures import Counts, QuotaRow
+from dashboard.domain.figures import QuotaRow, WorkloadCounts
 from dashboard.domain.history.clock import time_at
-from dashboard.domain.history.series import CAUSE, LIMIT, WAITING, series_name, slot_id
+from dashboard.domain.history.series import CAUSE, LIMIT, WAITING, flavor_resource_id, series_name
 from dashboard.domain.queues import Level
 from dashboard.domain.units import say_duration
 from dashboard.models import Cluster, Flavor, Queue, past
@@ -22,7 +22,7 @@ from dashboard.queries.history.member_use import use_by_member
 from dashboard.queries.history.series import Grid, of_flavor, of_queue, read_series
 from dashboard.queries.queues.flavors import flavor_holders
 from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest, not_before
-from dashboard.views.bars import chosen_row, slot_choices
+from dashboard.views.bars import chosen_row, flavor_resource_choices
 from dashboard.views.charts import figures
 from dashboard.views.charts.plots import Canvas, Figure
 from dashboard.views.frame import page_in_time
@@ -46,9 +46,9 @@ def chart_context(
         "chart_url": address(of, suffix="-charts"),
         "chart_ranges": RANGES,
         "chart_range": _range(request),
-        "chart_quotas": slot_choices(rows),
-        "chart_quota": slot_id(row) if row else "",
-        "chart_quota_name": slot_choices([row])[slot_id(row)] if row else "",
+        "chart_quotas": flavor_resource_choices(rows),
+        "chart_quota": flavor_resource_id(row) if row else "",
+        "chart_quota_name": flavor_resource_choices([row])[flavor_resource_id(row)] if row else "",
         "chart_level": of.level if isinstance(of, Queue) else "",
     }
 
@@ -56,14 +56,16 @@ def chart_context(
 @page_in_time
 def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     queue = get_object_or_404(access.queues(), **lookup(parts))
-    slot, words, at = request.GET.get("quota", ""), queue.adapter.words, _at()
+    flavor_resource, words, at = request.GET.get("quota", ""), queue.adapter.words, _at()
     key = queue.key.above(queue.parent) if queue.namespace else None
     above = access.queues().filter(**queue.installation.columns, **key._asdict()) if key else []
     subjects = [
-        of_queue(queue.pk, slot, _drawn(slot)),
+        of_queue(queue.pk, flavor_resource, _drawn(flavor_resource)),
         *(
             of_queue(
-                each.pk, slot, {series_name(one, slot) for one in ("nominal", LIMIT)}.__contains__
+                each.pk,
+                flavor_resource,
+                {series_name(one, flavor_resource) for one in ("nominal", LIMIT)}.__contains__,
             )
             for each in above
         ),
@@ -75,14 +77,16 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
         marks = figures.mark_sets(marks_of(access, queue, window), queue.pk)
         gaps = snapshots.gaps(queue.cluster, window)
         if queue.level == Level.COHORT and request.GET.get("chart") == "members":
-            use = use_by_member(access, queue, slot, window)
+            use = use_by_member(access, queue, flavor_resource, window)
             canvas = Canvas(use.grid, window, gaps, marks, at)
-            return _answer(canvas, members=figures.members_figure(canvas, words, slot, use))
+            return _answer(
+                canvas, members=figures.members_figure(canvas, words, flavor_resource, use)
+            )
         grid, (own, *shared) = read_series(queue.cluster, window, subjects)
     canvas = Canvas(grid, window, gaps, marks, at)
     return _answer(
         canvas,
-        quota=figures.quota_figure(canvas, words, slot, own, *shared),
+        quota=figures.quota_figure(canvas, words, flavor_resource, own, *shared),
         causes=figures.causes_figure(canvas, words, own),
         counts=figures.counts_figure(canvas, words, own),
     )
@@ -91,24 +95,30 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
 @page_in_time
 def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     flavor = get_object_or_404(access.flavors(), **lookup(parts))
-    slot, words, at = request.GET.get("quota", ""), flavor.adapter.words, _at()
+    flavor_resource, words, at = request.GET.get("quota", ""), flavor.adapter.words, _at()
     with past.showing(None):
         cluster = Cluster.objects.get(pk=flavor.cluster_id)
         window, holders = _window(request, cluster, at), flavor_holders(access, flavor)
-        subject = of_flavor(flavor, holders, access.sees_all(cluster), slot, _drawn(slot))
+        subject = of_flavor(
+            flavor, holders, access.sees_all(cluster), flavor_resource, _drawn(flavor_resource)
+        )
         grid, (series,) = read_series(cluster, window, [subject])
         marks = figures.mark_sets(quota_marks(access, holders, window, flavor.name))
         canvas = Canvas(grid, window, snapshots.gaps(cluster, window), marks, at)
     return _answer(
         canvas,
-        quota=figures.quota_figure(canvas, words, slot, series),
+        quota=figures.quota_figure(canvas, words, flavor_resource, series),
         counts=figures.counts_figure(canvas, words, series),
     )
 
 
-def _drawn(slot: str) -> Callable[[str], bool]:
+def _drawn(flavor_resource: str) -> Callable[[str], bool]:
     amounts = ("allocated", "borrowed", "nominal", "demand", LIMIT)
-    names = {*Counts._fields, WAITING, *(series_name(each, slot) for each in amounts)}
+    names = {
+        *WorkloadCounts._fields,
+        WAITING,
+        *(series_name(each, flavor_resource) for each in amounts),
+    }
     return lambda name: name in names or name.startswith(CAUSE)
 
 

@@ -20,7 +20,7 @@ _MOST_LINES_OF_A_MARK = 5
 _LONE_POLLS_ACROSS = 300  # A span shorter than this part of the range gets a dot.
 
 
-class Line(NamedTuple):
+class ChartSeries(NamedTuple):
     name: str
     colour: str  # The name of a colour in the style sheet, which the browser resolves.
     values: Numbers
@@ -46,7 +46,7 @@ class Canvas(NamedTuple):
 
 
 def plot(
-    canvas: Canvas, stack: Sequence[Line], lines: Sequence[Line], resource: str = ""
+    canvas: Canvas, stack: Sequence[ChartSeries], lines: Sequence[ChartSeries], resource: str = ""
 ) -> Figure:
     peaks = [max(filter(None, each.values), default=0) for each in lines]
     use = max(
@@ -102,7 +102,7 @@ def _runs(grid: Grid) -> list[_Run]:
     return runs
 
 
-def _area(line: Line, runs: Sequence[_Run], size: int) -> dict[str, Any]:
+def _area(line: ChartSeries, runs: Sequence[_Run], size: int) -> dict[str, Any]:
     """All of a stack have the same times. Plotly draws a None there as nothing."""
     x, y = [], []
     for points, end in runs:
@@ -111,7 +111,7 @@ def _area(line: Line, runs: Sequence[_Run], size: int) -> dict[str, Any]:
     return _trace(line, x, y) | {"line": {"shape": "hv", "width": 0}, "stackgroup": "one"}
 
 
-def _stroke(line: Line, runs: Sequence[_Run], size: int, window: Span) -> dict[str, Any]:
+def _stroke(line: ChartSeries, runs: Sequence[_Run], size: int, window: Span) -> dict[str, Any]:
     steps = [step for run in runs for step in _steps(line.values, run, size)]
     trace = _trace(line, [at for at, _ in steps], [value for _, value in steps])
     trace["line"] = {"shape": "hv", "width": 1.5, "dash": line.dash}
@@ -132,7 +132,7 @@ def _steps(values: Numbers, run: _Run, size: int) -> Iterator[tuple[int, float |
         yield at, last
 
 
-def _trace(line: Line, x: list[int], y: Numbers) -> dict[str, Any]:
+def _trace(line: ChartSeries, x: list[int], y: Numbers) -> dict[str, Any]:
     name = escape(line.name)
     return {"type": "scatter", "mode": "lines", "name": name, "meta": line.colour, "x": x, "y": y}
 

@@ -8,7 +8,7 @@ from django import template
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from dashboard.domain.figures import Usage
+from dashboard.domain.figures import ResourceUsage
 from dashboard.domain.quantity import is_in_bytes
 from dashboard.domain.units import is_gpu, say_amount, say_amounts, say_number
 
@@ -69,7 +69,7 @@ def _amounts(most: int, *values: tuple[str, Decimal]) -> str:
 
 
 @register.filter
-def column(rows: Sequence[Usage], figure: str) -> dict[str, Decimal] | None:
+def column(rows: Sequence[ResourceUsage], figure: str) -> dict[str, Decimal] | None:
     found = {row.resource: getattr(row, figure) for row in rows}
     return None if None in found.values() else found
 

@@ -7,7 +7,7 @@ from django.utils.html import escape
 from django.utils.safestring import SafeString
 
 from dashboard.domain.findings import say_sizes
-from dashboard.domain.history.queue_settings import Topic
+from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.queries.findings import Mark
 from dashboard.schedulers.words import Words
 
@@ -32,7 +32,7 @@ def doing(action: str) -> str:
 
 @register.filter
 def topic_title(topic: str) -> str:
-    return "Parent" if topic == Topic.COHORT else topic.capitalize()
+    return "Parent" if topic == SettingTopic.COHORT else topic.capitalize()
 
 
 @register.filter

@@ -7,8 +7,8 @@ import pytest
 
 from dashboard.collect.assessing import lines
 from dashboard.collect.assessing.queue_figures import refresh_all
-from dashboard.collect.readings import Scope
-from dashboard.models import Line, Queue
+from dashboard.collect.readings import PollScope
+from dashboard.models import PendingQueue, Queue
 from tests.support import builders as b
 from tests.support.dumps import START, cohort, lists, load, only, queue, rolled_back
 from tests.support.findings import brief, stored
@@ -90,8 +90,8 @@ def any_work(dice, number):
 
 
 def worked_out():
-    stored_lines = sorted(Line.objects.values_list("name", "record", "tallies"))
-    return stored_lines, dict(Queue.objects.values_list("pk", "figures")), brief(stored("prod"))
+    stored_lines = sorted(PendingQueue.objects.values_list("name", "record", "tallies"))
+    return stored_lines, dict(Queue.objects.values_list("pk", "stats")), brief(stored("prod"))
 
 
 def test_queues_that_a_change_of_work_skips_would_have_come_out_the_same(db):
@@ -102,7 +102,7 @@ def test_queues_that_a_change_of_work_skips_would_have_come_out_the_same(db):
         cluster = load(*queues, *work)
         skipping = worked_out()
 
-        refresh_all(Scope(cluster, cluster.installations[0].adapter, START))
+        refresh_all(PollScope(cluster, cluster.installations[0].adapter, START))
 
         assert worked_out() == skipping, step
 
@@ -132,5 +132,5 @@ def test_a_neighbours_line_is_examined_only_if_its_work_may_have_come_to_fit(
     load(*state(held))
 
     assert {call.args[1] for call in judge.call_args_list} == examined
-    assert queue("other").figures.causes == {cause: 1}
-    assert cohort("all").figures.causes == {cause: 2}
+    assert queue("other").stats.causes == {cause: 1}
+    assert cohort("all").stats.causes == {cause: 2}

@@ -12,8 +12,8 @@ from dashboard.models import (
     ChartDay,
     Cluster,
     Ending,
+    QueueSnapshot,
     Retention,
-    Snapshot,
     UsageDay,
     Wait,
     Workload,
@@ -66,7 +66,10 @@ def test_details_go_but_not_what_still_holds(viewer, two_hours):
     tidied()
 
     assert [row["name"] for row in rows(viewer, "workloads")] == ["job-steady"]
-    assert (Snapshot.objects.filter(queue__name="a").count(), WorkloadRevision.objects.count()) == (
+    assert (
+        QueueSnapshot.objects.filter(queue__name="a").count(),
+        WorkloadRevision.objects.count(),
+    ) == (
         1,
         0,
     )

@@ -105,15 +105,15 @@ class Kueue:
 
     def rest(self):
         """Each job's standing, once Kueue has come to rest and Queuedeck has read that."""
-        standings = at_rest(self._standings)
+        scheduling_statuses = at_rest(self._scheduling_statuses)
         self.deck.catch_up()
-        return standings
+        return scheduling_statuses
 
-    def _standings(self):
+    def _scheduling_statuses(self):
         workloads = self.workloads()
         if any(_holds(each, "Evicted") and _holds(each, "Admitted") for each in workloads.values()):
             return None
-        return {job: _standing(each) for job, each in workloads.items()}
+        return {job: _scheduling_status(each) for job, each in workloads.items()}
 
     def changes_since(self, before):
         """What Kueue has done, in the terms of a preview."""
@@ -137,7 +137,7 @@ class Kueue:
 
     def act(self, row, action, **fields):
         """Gives what Kueue then did, having checked that the preview had said so."""
-        before = self._standings()
+        before = self._scheduling_statuses()
         preview, entry = self.deck.act(row, action, **fields)
         assert self.deck.outcome(entry) == "succeeded"
         happened = self.changes_since(before)
@@ -219,7 +219,7 @@ def _holds(workload, kind):
     return _conditions(workload).get(kind, {}).get("status") == "True"
 
 
-def _standing(workload):
+def _scheduling_status(workload):
     states = {"Finished": "finished", "Admitted": "admitted", "QuotaReserved": "reserved"}
     waiting = "pending" if workload["spec"].get("active", True) else "inactive"
     evictions = workload.get("status", {}).get("schedulingStats", {}).get("evictions", ())

@@ -93,8 +93,8 @@ class Volcano:
 
     def start(self, name, queue, gpus=1, pods=1, **options):
         self.submit(name, queue, gpus, pods, **options)
-        until(lambda: len(self.standings()[name].placed) == pods)
-        until(lambda: self.standings()[name].state == "admitted")
+        until(lambda: len(self.scheduling_statuses()[name].placed) == pods)
+        until(lambda: self.scheduling_statuses()[name].state == "admitted")
 
     def pod_spec(self, gpus, requests_gpus=True):
         requests = {"cpu": "100m"} | ({self.gpu: gpus} if requests_gpus else {})
@@ -120,7 +120,7 @@ class Volcano:
             for each in self.sandbox.list(SCHEDULING, "PodGroup")
         }
 
-    def standings(self):
+    def scheduling_statuses(self):
         """It also reports the pods on nodes as running, as their kubelet would."""
         pods = [each for each in self.sandbox.list("v1", "Pod") if _is_placed(each)]
         for pod in pods:
@@ -143,15 +143,15 @@ class Volcano:
 
     def rest(self):
         """Each job's state, once Volcano has come to rest and Queuedeck has read that."""
-        standings = at_rest(self.standings)
+        scheduling_statuses = at_rest(self.scheduling_statuses)
         self.deck.catch_up()
-        return {job: each.state for job, each in standings.items()}
+        return {job: each.state for job, each in scheduling_statuses.items()}
 
     def changes_since(self, before):
         """What Volcano has done, in the terms of a preview."""
         self.rest()
         found = effects()
-        for job, now in self.standings().items():
+        for job, now in self.scheduling_statuses().items():
             was = before.get(job, Standing("pending"))
             if (was.state, now.state) in _FORWARD:
                 found["starts"].add(job)
@@ -161,7 +161,7 @@ class Volcano:
 
     def act(self, row, action, **fields):
         """Gives what Volcano then did, having checked that the preview had said so."""
-        before = self.standings()
+        before = self.scheduling_statuses()
         jobs = {f"{self.namespace}/{each['name']}": job for job, each in self.our_jobs().items()}
         preview, self.entry = self.deck.act(row, action, **fields)
         assert self.deck.outcome(self.entry) == "succeeded"

@@ -184,7 +184,7 @@ def test_a_priority_is_undone(busy):
 
 def test_a_shrink_waits_for_the_work_to_end_and_kills_none(busy):
     busy.needs("allocated")
-    before = busy.standings()
+    before = busy.scheduling_statuses()
 
     preview, entry = busy.deck.act(
         busy.our_queue("main"), "shrink", resource=busy.gpu, capability="2"
@@ -277,7 +277,7 @@ def test_nothing_is_reclaimed_from_a_paused_queue(borrowing):
 
 def test_a_busy_queue_is_halved_without_being_reclaimed_from(borrowing):
     halves = {"resource": borrowing.gpu, "deserved": "4"}
-    before = borrowing.standings()
+    before = borrowing.scheduling_statuses()
 
     _, entry = borrowing.deck.act(borrowing.our_queue("guest"), "shrink", **halves)
 
@@ -285,7 +285,7 @@ def test_a_busy_queue_is_halved_without_being_reclaimed_from(borrowing):
     borrowing.finish("sweep", pods=4)
     assert borrowing.deck.outcome(entry) == "succeeded"
     assert borrowing.rest() == {"sweep": "admitted", "claim": "admitted"}
-    kept = borrowing.standings()["sweep"].placed
+    kept = borrowing.scheduling_statuses()["sweep"].placed
     assert (len(kept), kept <= before["sweep"].placed) == (4, True)
     assert borrowing.spec("guest")["deserved"] == {borrowing.gpu: "4"}
 

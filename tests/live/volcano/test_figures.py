@@ -101,7 +101,7 @@ def test_a_job_is_followed_to_its_end(volcano):
     volcano.queue("main", 3)
     volcano.submit("sweep", "main", 1, pods=5, needs=2)
     volcano.rest()
-    assert len(volcano.standings()["sweep"].placed) == 3
+    assert len(volcano.scheduling_statuses()["sweep"].placed) == 3
     assert volcano.our_jobs()["sweep"]["gang"] == {"started": 3, "needed": 2}
 
     started_at = volcano.our_jobs()["sweep"]["admitted_at"]

@@ -158,10 +158,10 @@ def test_look_ups_beyond_the_limit_are_refused_at_once(cluster, viewer, settings
     prod, other = Cluster.objects.get(), Cluster(name="other", context="other")
     with ExitStack() as under_way:
         for _ in range(3):
-            under_way.enter_context(visits.Visits()).to(prod, [])
+            under_way.enter_context(visits.ClusterLookups()).to(prod, [])
         assert k.panel(viewer, WORKLOAD)["error"]["code"] == "busy"
-        under_way.enter_context(visits.Visits()).to(other, [])
-        with pytest.raises(visits.Unavailable, match="Too many"), visits.Visits() as fifth:
+        under_way.enter_context(visits.ClusterLookups()).to(other, [])
+        with pytest.raises(visits.LookupFailed, match="Too many"), visits.ClusterLookups() as fifth:
             fifth.to(other, [])
     assert not cluster.asked("/pods")
     assert k.panel(viewer, WORKLOAD)["error"] is None

@@ -107,10 +107,10 @@ def test_a_poll_in_the_middle_of_a_fold_changes_nobodys_share(viewer, monkeypatc
         load(*rest, job("ends", 2, admitted=0), at=minute(at))
     weights = history_records._weights
 
-    def interrupted(*claim):
+    def interrupted(*resources):
         monkeypatch.setattr(history_records, "_weights", weights)
         load(*rest, at=minute(61))
-        return weights(*claim)
+        return weights(*resources)
 
     monkeypatch.setattr(history_records, "_weights", interrupted)
     tidied()

@@ -13,7 +13,7 @@ from tests.support.waiting import asks, column, created, detail, holds, one_queu
 
 
 @pytest.fixture
-def contest(db):
+def bottleneck(db):
     """Of 10 cores, ours holds 3 and the other team 6. One job of each is ahead of `w`."""
     preempted = b.condition(
         "Evicted",
@@ -40,7 +40,7 @@ def summary(rivals):
     return named, tuple(rivals["more"].values()), tuple(rivals["others"].values())
 
 
-def test_an_admin_is_told_who_holds_the_quota_and_who_is_ahead(admin, contest):
+def test_an_admin_is_told_who_holds_the_quota_and_who_is_ahead(admin, bottleneck):
     found = detail(admin, "w")["explanation"]
 
     assert summary(found["holders"]) == (
@@ -56,7 +56,7 @@ def test_an_admin_is_told_who_holds_the_quota_and_who_is_ahead(admin, contest):
     assert "by theirs/secret-big" in text(page(admin, "w"))
 
 
-def test_a_member_gets_other_teams_only_as_counts_and_amounts(member, contest):
+def test_a_member_gets_other_teams_only_as_counts_and_amounts(member, bottleneck):
     found = detail(member, "w")
     hidden = ["secret", "theirs", holds("secret-big", 4, "theirs")["metadata"]["uid"]]
 
@@ -67,7 +67,7 @@ def test_a_member_gets_other_teams_only_as_counts_and_amounts(member, contest):
     assert [word for word in hidden if word in shown] == []
 
 
-def test_the_text_for_a_chat_has_it_all_and_no_markup(member, contest):
+def test_the_text_for_a_chat_has_it_all_and_no_markup(member, bottleneck):
     found = detail(member, "w")
 
     assert found["plain_text"].splitlines() == [

@@ -4,7 +4,7 @@ import pytest
 
 from dashboard.models import Queue
 from tests.support import builders as b
-from tests.support.dumps import cohort, figures, load, minute, queue, workload
+from tests.support.dumps import cohort, load, minute, queue, stats, workload
 
 pytestmark = [pytest.mark.django_db, pytest.mark.also_on_postgresql]
 
@@ -20,7 +20,7 @@ def test_a_missing_borrowing_limit_is_no_limit_and_zero_forbids(limit, maximum):
         b.cluster_queue("b", b.quota(3), cohort="c"),
     )
 
-    assert figures(queue("a"), "maximum", "borrowing_limit") == (maximum, limit)
+    assert stats(queue("a"), "maximum", "borrowing_limit") == (maximum, limit)
 
 
 @pytest.mark.parametrize(("limit", "maximum"), [(None, 5), (0, 2), (1, 3)])
@@ -30,7 +30,7 @@ def test_a_missing_lending_limit_is_no_limit_and_zero_forbids(limit, maximum):
         b.cluster_queue("b", b.quota(3, lend=limit), cohort="c"),
     )
 
-    assert figures(queue("a"), "maximum") == (maximum,)
+    assert stats(queue("a"), "maximum") == (maximum,)
 
 
 def test_a_lender_does_not_look_idle():
@@ -40,14 +40,14 @@ def test_a_lender_does_not_look_idle():
         running("w", "a", "4"),
     )
 
-    assert figures(queue("a"), "allocated", "borrowed", "lent", "available") == (4, 2, 0, 0)
-    assert figures(queue("b"), "allocated", "borrowed", "lent", "available") == (0, 0, 2, 0)
+    assert stats(queue("a"), "allocated", "borrowed", "lent", "available") == (4, 2, 0, 0)
+    assert stats(queue("b"), "allocated", "borrowed", "lent", "available") == (0, 0, 2, 0)
 
 
 def test_outside_a_cohort_the_excess_is_not_borrowed():
     load(b.cluster_queue("a", b.quota(2)), running("w", "a", "5"))
 
-    assert figures(queue("a"), "allocated", "borrowed", "lent", "available") == (5, 0, 0, 0)
+    assert stats(queue("a"), "allocated", "borrowed", "lent", "available") == (5, 0, 0, 0)
 
 
 def test_a_cohorts_quota_adds_to_its_members():
@@ -55,8 +55,8 @@ def test_a_cohorts_quota_adds_to_its_members():
         b.cohort("c", b.quota(2)), *(b.cluster_queue(name, b.quota(2), cohort="c") for name in "ab")
     )
 
-    assert figures(cohort("c"), "nominal", "available") == (6, 6)
-    assert figures(queue("a"), "nominal", "maximum") == (2, 6)
+    assert stats(cohort("c"), "nominal", "available") == (6, 6)
+    assert stats(queue("a"), "nominal", "maximum") == (2, 6)
 
 
 def test_a_cohorts_figures_cover_its_subtree_with_what_members_keep_back():
@@ -70,8 +70,8 @@ def test_a_cohorts_figures_cover_its_subtree_with_what_members_keep_back():
     names = ("nominal", "allocated", "borrowed", "lent", "available", "maximum")
 
     # Mid pools 1 + 2 and may add 5, so 1 is left there, and keeper has its 3.
-    assert figures(cohort("mid"), *names) == (6, 7, 1, 0, 4, 11)
-    assert figures(cohort("top"), *names) == (16, 7, 0, 0, 9, 16)
+    assert stats(cohort("mid"), *names) == (6, 7, 1, 0, 4, 11)
+    assert stats(cohort("top"), *names) == (16, 7, 0, 0, 9, 16)
     assert cohort("top").admitted == 1
 
 
@@ -83,8 +83,8 @@ def test_an_overdrawn_pool_counts_against_each_member_that_keeps_quota_back(held
         running("w", "cut", held),
     )
 
-    assert figures(queue("a"), "available") == figures(queue("b"), "available") == (each,)
-    assert figures(cohort("c"), "available") == (together,)
+    assert stats(queue("a"), "available") == stats(queue("b"), "available") == (each,)
+    assert stats(cohort("c"), "available") == (together,)
 
 
 def test_a_cohort_exists_by_its_object_or_by_being_named():
@@ -123,7 +123,7 @@ def test_a_quota_written_for_unlimited_stays_exact():
         b.workload("w", requests={"memory": "1"}, admitted_in="a"),
     )
 
-    assert figures(queue("a"), "available", resource="memory") == (10**10 * 2**30 - 1,)
+    assert stats(queue("a"), "available", resource="memory") == (10**10 * 2**30 - 1,)
 
 
 def test_local_queues_of_one_name_are_told_apart():
@@ -147,9 +147,9 @@ def test_counts_come_from_the_workloads_and_the_status_is_kept_beside_them():
         b.workload("done", admitted_in="cq", conditions=[b.condition("Finished")]),
     )
 
-    assert queue("cq").figures.counts == (1, 1, 0)
+    assert queue("cq").stats.counts == (1, 1, 0)
     assert queue("cq").record.reported.pending == 9
-    assert figures(queue("cq"), "allocated") == (1,)
+    assert stats(queue("cq"), "allocated") == (1,)
 
 
 def test_waiting_work_follows_its_local_queue_and_running_work_keeps_its_quota():
@@ -162,11 +162,11 @@ def test_waiting_work_follows_its_local_queue_and_running_work_keeps_its_quota()
     load(*work, b.local_queue("ours", "main", "old"))
 
     load(*work, at=minute(1))
-    assert (workload("waits").cluster_queue, queue("old").figures.counts) == ("", (0, 0, 1))
+    assert (workload("waits").cluster_queue, queue("old").stats.counts) == ("", (0, 0, 1))
 
     load(*work, b.local_queue("ours", "main", "new"), at=minute(2))
-    assert (queue("old").figures.counts, queue("new").figures.counts) == ((0, 0, 1), (1, 0, 0))
-    assert queue("ours/main").figures.counts == (1, 0, 0)
+    assert (queue("old").stats.counts, queue("new").stats.counts) == ((0, 0, 1), (1, 0, 0))
+    assert queue("ours/main").stats.counts == (1, 0, 0)
     assert not any(row.allocated for row in queue("ours/main").quotas)
 
 
@@ -195,15 +195,19 @@ def test_demand_counts_on_each_flavor_that_suits_and_once_in_the_total():
     )
 
     assert [row.demand for row in queue("cq").quotas] == [103, 13, 100, 5]
-    assert queue("cq").figures.demand == {"cpu": 113, "pods": 6, b.GPU: 2}
+    assert queue("cq").stats.demand == {"cpu": 113, "pods": 6, b.GPU: 2}
 
 
 def test_a_local_queue_can_get_what_its_cluster_queue_can():
     load(*b.two_teams())
 
-    assert figures(
-        queue("ours/main"), "allocated", "demand", "available", "maximum", "nominal"
-    ) == (3, 5, 2, 6, None)
+    assert stats(queue("ours/main"), "allocated", "demand", "available", "maximum", "nominal") == (
+        3,
+        5,
+        2,
+        6,
+        None,
+    )
 
 
 class TestKindsThatWereNeverRead:
@@ -215,9 +219,9 @@ class TestKindsThatWereNeverRead:
             kinds=["clusterqueues", "localqueues", "cohorts"],
         )
 
-        assert queue("told").figures.counts == (None, None, None)
-        assert figures(queue("told"), "allocated", "available", "demand") == (3, 1, None)
-        assert figures(queue("silent"), "allocated", "available", "maximum") == (None, None, 4)
+        assert queue("told").stats.counts == (None, None, None)
+        assert stats(queue("told"), "allocated", "available", "demand") == (3, 1, None)
+        assert stats(queue("silent"), "allocated", "available", "maximum") == (None, None, 4)
 
     def test_without_cohorts_the_pool_is_unknown(self):
         load(
@@ -226,15 +230,15 @@ class TestKindsThatWereNeverRead:
             kinds=["clusterqueues", "workloads"],
         )
 
-        assert figures(queue("cq"), "borrowed", "available", "maximum", "lent") == (
+        assert stats(queue("cq"), "borrowed", "available", "maximum", "lent") == (
             1,
             None,
             None,
             None,
         )
-        assert figures(cohort("c"), "nominal", "allocated") == (None, 3)
+        assert stats(cohort("c"), "nominal", "allocated") == (None, 3)
 
     def test_without_local_queues_nothing_is_known_to_be_pending(self):
         load(b.cluster_queue("cq"), b.workload("w"), kinds=["clusterqueues", "workloads"])
 
-        assert queue("cq").figures.counts == (None, 0, 0)
+        assert queue("cq").stats.counts == (None, 0, 0)

@@ -60,7 +60,7 @@ def outcome(forecast):
 
 
 def allocated(forecast, name):
-    return {each.flavor: each.allocated for each in forecast.figures[queue(name).key].usage}
+    return {each.flavor: each.allocated for each in forecast.stats[queue(name).key].usage}
 
 
 @pytest.mark.parametrize(("spec", "taker"), [({}, "unwoken"), (STRICT, "starts")])
@@ -131,7 +131,7 @@ def test_a_drain_may_be_late_to_reach_a_local_queue_that_is_resumed(policy, unsu
 
     forecast = simulate([stopped("theirs/main", policy)])
 
-    assert (outcome(forecast), forecast.doubts) == ({"evicts": ["held"]}, unsure)
+    assert (outcome(forecast), forecast.caveats) == ({"evicts": ["held"]}, unsure)
 
 
 def test_what_an_action_does_not_wake_is_not_credited_to_it():
@@ -238,7 +238,7 @@ def test_a_victim_starts_again_on_another_flavor():
 
     assert outcome(forecast) == {"evicts": ["victim"], "starts": ["wide", "victim"]}
     assert allocated(forecast, "a") == {"spot": 4, "default": 2}
-    assert forecast.doubts == [doubts.RESTARTS]
+    assert forecast.caveats == [doubts.RESTARTS]
 
 
 @pytest.mark.parametrize(
@@ -274,7 +274,7 @@ def test_partial_admission_takes_as_many_pods_as_fit():
     forecast = simulate([resized("cq", 7)])
 
     assert allocated(forecast, "cq") == {"default": 7}
-    assert forecast.doubts == [doubts.FEWER_PODS]
+    assert forecast.caveats == [doubts.FEWER_PODS]
 
 
 def test_lowering_quota_strands_what_could_have_fitted_in_any_queue_of_the_cohort():
@@ -316,15 +316,15 @@ def test_a_preemption_that_is_under_way_is_counted_in_but_not_as_an_eviction():
 
     forecast = simulate([resized("cq", 3)])
 
-    assert (outcome(forecast), forecast.doubts) == ({"starts": ["preemptor"]}, [doubts.UNDER_WAY])
+    assert (outcome(forecast), forecast.caveats) == ({"starts": ["preemptor"]}, [doubts.UNDER_WAY])
 
 
 def test_it_says_when_chance_decides():
     queues = [*team("a", b.quota(0)), *team("b", b.quota(0)), b.cohort("all", b.quota(0))]
     load(b.flavor(), *queues, asks("one", 1, "a"), asks("other", 1, "b"))
 
-    assert simulate([resized("all", 1, Level.COHORT)]).doubts == [doubts.TIES]
-    assert simulate([resized("all", 2, Level.COHORT)]).doubts == []
+    assert simulate([resized("all", 1, Level.COHORT)]).caveats == [doubts.TIES]
+    assert simulate([resized("all", 2, Level.COHORT)]).caveats == []
 
 
 def test_it_says_that_drained_work_returns_in_no_set_order_if_not_all_of_it_fits():
@@ -336,7 +336,7 @@ def test_it_says_that_drained_work_returns_in_no_set_order_if_not_all_of_it_fits
 
     forecast = simulate([stopped("cq", "None")])
 
-    assert (outcome(forecast), forecast.doubts) == ({"starts": ["job0"]}, [doubts.RETURNING])
+    assert (outcome(forecast), forecast.caveats) == ({"starts": ["job0"]}, [doubts.RETURNING])
 
 
 def test_local_queues_take_turns_by_use_and_checks_keep_a_start_reserved():
@@ -357,8 +357,8 @@ def test_local_queues_take_turns_by_use_and_checks_keep_a_start_reserved():
     forecast = simulate([resized("cq", 1)])
 
     assert outcome(forecast) == {"starts": ["modest"]}
-    assert forecast.figures[queue("cq").key].counts == (1, 1, 0)
-    assert forecast.doubts == [doubts.CHECKS, doubts.BY_USAGE]
+    assert forecast.stats[queue("cq").key].counts == (1, 1, 0)
+    assert forecast.caveats == [doubts.CHECKS, doubts.BY_USAGE]
 
 
 def test_past_its_limit_it_gives_out_only_free_quota_and_says_so(monkeypatch):
@@ -372,7 +372,7 @@ def test_past_its_limit_it_gives_out_only_free_quota_and_says_so(monkeypatch):
 
     forecast = simulate([resized("cq", 3)])
 
-    assert (outcome(forecast), forecast.doubts) == ({"starts": ["small"]}, [])
+    assert (outcome(forecast), forecast.caveats) == ({"starts": ["small"]}, [])
     assert forecast.is_cut_short
 
 

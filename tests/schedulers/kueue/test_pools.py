@@ -4,10 +4,17 @@ import random
 from dataclasses import replace
 from decimal import Decimal
 
-from dashboard.domain.queues import Admission, Holding, Level, QueueRecord, Quota, Reported
+from dashboard.domain.queues import (
+    AdmissionPolicy,
+    Allocation,
+    Level,
+    QueueRecord,
+    Quota,
+    ReportedStatus,
+)
 from dashboard.domain.records import FlavorRecord
-from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup
-from dashboard.schedulers.inventory import Inventory
+from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadResources
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.registry import SCHEDULERS
 
 KUEUE = SCHEDULERS["kueue"]
@@ -19,7 +26,7 @@ def any_tree(dice):
     def record(level, name, parent):
         limits = (dice.choice([None, Decimal(dice.randrange(most))]) for most in (8, 4))
         quotas = (Quota("f", "cpu", Decimal(dice.randrange(3, 6)), *limits),)
-        own = {"admission": Admission(()), "reported": Reported(active=True)}
+        own = {"admission": AdmissionPolicy(()), "reported": ReportedStatus(active=True)}
         return QueueRecord(level, name, parent=parent, quotas=quotas, **own)
 
     records = [
@@ -27,7 +34,7 @@ def any_tree(dice):
         *(record(Level.CLUSTER_QUEUE, *each) for each in QUEUES.items()),
         *(QueueRecord(Level.LOCAL_QUEUE, "main", name, parent=name) for name in QUEUES),
     ]
-    return Inventory({each.key: each for each in records}, flavors={"f": FlavorRecord("f")})
+    return ClusterState({each.key: each for each in records}, flavors={"f": FlavorRecord("f")})
 
 
 def any_waiting(dice, name):
@@ -35,23 +42,25 @@ def any_waiting(dice, name):
         PodSet(part, 1, {"cpu": Decimal(dice.randrange(1, 9))})
         for part in dice.choice([["main"], ["main"], ["leader", "workers"]])
     )
-    return WorkloadGroup(name, "main", name, "pending", Claim(pod_sets), 1, shape=1, first="0")
+    return WorkloadGroup(
+        name, "main", name, "pending", WorkloadResources(pod_sets), 1, scheduling_hash=1, first="0"
+    )
 
 
 def any_running(dice, name):
-    claim = Claim(held=(Holding("f", "cpu", Decimal(dice.randrange(12))),))
-    return WorkloadGroup(name, "main", name, "admitted", claim, 1)
+    resources = WorkloadResources(held=(Allocation("f", "cpu", Decimal(dice.randrange(12))),))
+    return WorkloadGroup(name, "main", name, "admitted", resources, 1)
 
 
 def examined(tree, waiting, running):
-    inventory = replace(tree, workloads=[*waiting.values(), *running.values()])
-    figures = KUEUE.assess(inventory)
-    examiner = KUEUE.examine(inventory, figures)
+    cluster_state = replace(tree, workloads=[*waiting.values(), *running.values()])
+    stats = KUEUE.assess(cluster_state)
+    explainer = KUEUE.explainer(cluster_state, stats)
     causes = {
-        name: [each.cause for each in examiner.obstacles(group, "0")]
+        name: [each.cause for each in explainer.obstacles(group, "0")]
         for name, group in waiting.items()
     }
-    return figures, causes, {name: examiner.asks(name) for name in waiting}
+    return stats, causes, {name: explainer.asks(name) for name in waiting}
 
 
 def test_every_line_whose_causes_change_is_stirred_and_most_others_are_not():
@@ -71,11 +80,11 @@ def test_every_line_whose_causes_change_is_stirred_and_most_others_are_not():
         }
         part = replace(tree, queues=queues, workloads=[running[busy]], settled=settled)
 
-        figures = KUEUE.assess(part)
-        stirred = KUEUE.examine(part, settled | figures).stirred(earlier, asks)
+        stats = KUEUE.assess(part)
+        invalidated = KUEUE.explainer(part, settled | stats).invalidated(earlier, asks)
 
-        assert figures == {key: whole[key] for key in queues}, case
+        assert stats == {key: whole[key] for key in queues}, case
         differing = {name for name in waiting if causes_before[name] != causes_after[name]}
-        assert differing <= stirred, case
-        changed, spared = changed + len(differing), spared + len(waiting) - len(stirred)
+        assert differing <= invalidated, case
+        changed, spared = changed + len(differing), spared + len(waiting) - len(invalidated)
     assert spared > 1200 > changed > 100

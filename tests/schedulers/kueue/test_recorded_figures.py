@@ -37,7 +37,7 @@ KINDS_OF_EXHAUSTED = {
 CYCLE = "09-cohort-cycle/02-cycle"  # Kueue calls its queues active.
 
 
-def slots(row):
+def flavor_resources(row):
     return {(quota["flavor"], quota["resource"]): quota for quota in row["quotas"]}
 
 
@@ -60,7 +60,7 @@ def check_status(dump, shown, checks_state=True):
         ), row["name"]
         for flavor in status.get("flavorsReservation", []):
             for resource in flavor["resources"]:
-                quota = slots(row)[flavor["name"], resource["name"]]
+                quota = flavor_resources(row)[flavor["name"], resource["name"]]
                 assert quota["allocated"] == float(parse_quantity(resource["total"])), row["name"]
                 if "borrowed" in resource:
                     assert quota["borrowed"] == float(parse_quantity(resource["borrowed"])), row[
@@ -74,7 +74,7 @@ def check_status(dump, shown, checks_state=True):
 def check_truth(truth, shown):
     queues = {row["name"]: row for row in shown["cluster-queues"]}
     for entry in truth["capacity"]:
-        quota = slots(queues[entry["clusterQueue"]])[entry["flavor"], entry["resource"]]
+        quota = flavor_resources(queues[entry["clusterQueue"]])[entry["flavor"], entry["resource"]]
         assert (quota["available"], quota["maximum"]) == (
             entry["available"],
             entry["maximumCapacity"],
@@ -83,7 +83,9 @@ def check_truth(truth, shown):
     for gauge in truth["metrics"]["kueue_cohort_subtree_resource_reservations"] or ():
         if gauge["cohort"] in cohorts:
             assert (
-                slots(cohorts[gauge["cohort"]])[gauge["flavor"], gauge["resource"]]["allocated"]
+                flavor_resources(cohorts[gauge["cohort"]])[gauge["flavor"], gauge["resource"]][
+                    "allocated"
+                ]
                 == gauge["value"]
             ), gauge
     pending = [row for row in shown["workloads"] if row["state"] == "pending"]
@@ -113,7 +115,7 @@ def test_every_recording_is_here():
     assert sum(len(truth_of(step)["capacity"]) for step in STEPS) > 50
 
 
-def check_figures(step, shown):
+def check_stats(step, shown):
     check_status(json.loads(recording(f"{step}.json")), shown, checks_state=step != CYCLE)
     check_truth(truth_of(step), shown)
 
@@ -131,7 +133,7 @@ def replay(request, scratch_database):
 
 def test_figures_equal_kueues_as_the_steps_follow_each_other(replay):
     for step, shown in replay.items():
-        check_figures(step, shown)
+        check_stats(step, shown)
 
 
 def test_every_cause_and_position_is_kueues_own(replay):
@@ -180,7 +182,7 @@ def test_each_step_comes_back_as_a_past_moment(viewer, scenario):
     assert len(seen) > 3
     for step, shown in seen.items():
         then = lists(viewer, at=truth_of(step)["recordedAt"])
-        check_figures(step, then)
+        check_stats(step, then)
         assert timeless(then) == timeless(shown), step
 
 
@@ -217,7 +219,7 @@ def test_a_flavor_that_left_the_spec_keeps_a_row_while_it_is_held(admin):
     load_bytes(recording("05-quota-change/07-remove-flavor-in-use.json"))
 
     (vision,) = rows(admin, "cluster-queues", name="vision")
-    held = slots(vision)["a100", "nvidia.com/gpu"]
+    held = flavor_resources(vision)["a100", "nvidia.com/gpu"]
     assert [held[name] for name in ("nominal", "allocated", "available", "maximum")] == [
         0,
         14,

@@ -48,10 +48,13 @@ def change_between(before, after):
     }
 
 
-def holding(figures):
+def holding(stats):
     return {
-        key: (each.state, {usage.slot: (usage.nominal, usage.allocated) for usage in each.usage})
-        for key, each in figures.items()
+        key: (
+            each.state,
+            {usage.flavor_resource: (usage.nominal, usage.allocated) for usage in each.usage},
+        )
+        for key, each in stats.items()
     }
 
 
@@ -59,12 +62,12 @@ def holding(figures):
 @pytest.mark.parametrize("scenario", ACTIONS)
 def test_it_names_exactly_those_that_kueue_started_and_evicted(scenario):
     steps = steps_of(scenario)
-    states, figures = [], []
+    states, stats = [], []
     with rolled_back():
         for step in steps:
             load_step(step)
             states.append(stored())
-            figures.append({q.key: q.figures for q in Queue.objects.filter(namespace="")})
+            stats.append({q.key: q.stats for q in Queue.objects.filter(namespace="")})
 
     for number, (before, after) in enumerate(pairwise(states), 2):
         load_step(steps[number - 2])
@@ -81,12 +84,10 @@ def test_it_names_exactly_those_that_kueue_started_and_evicted(scenario):
         assert named(forecast.starts) == set(truth["reserved"]), step
         assert named(forecast.evicts) == evicted, step
         assert named(forecast.releases) == released, step
-        at_rest = figures[number if step.endswith("draining") else number - 1]
-        assert holding(forecast.figures) == holding(at_rest), step
+        at_rest = stats[number if step.endswith("draining") else number - 1]
+        assert holding(forecast.stats) == holding(at_rest), step
         if len(was) == len(now):
-            assert forecast.figures == {k: replace(f, causes=None) for k, f in at_rest.items()}, (
-                step
-            )
+            assert forecast.stats == {k: replace(f, causes=None) for k, f in at_rest.items()}, step
         unwoken = {name for name, why in truth["causes"].items() if why == "fits-but-not-retried"}
         if evicted:
             assert named(forecast.unwoken) == unwoken, step

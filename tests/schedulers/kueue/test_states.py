@@ -50,14 +50,14 @@ def test_a_local_queue_whose_cluster_queue_is_gone_is_broken_and_counts_its_own(
 
     orphan = queue("ours/main")
     assert (orphan.state, orphan.pending) == ("broken", 1)
-    assert orphan.figures.state_reason == "Its cluster queue gone does not exist."
+    assert orphan.stats.state_reason == "Its cluster queue gone does not exist."
 
 
 def test_a_pause_does_not_hide_that_the_cluster_queue_is_gone(db):
     load(b.local_queue("ours", "main", "gone", stop="Hold"))
 
     assert queue("ours/main").state == "paused"
-    assert queue("ours/main").figures.state_reason.endswith("cluster queue gone does not exist.")
+    assert queue("ours/main").stats.state_reason.endswith("cluster queue gone does not exist.")
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,11 @@ def test_a_pause_does_not_hide_that_the_cluster_queue_is_gone(db):
 def test_a_workloads_state_takes_all_its_conditions(options, state, detail, holds):
     record = parse(b.workload("w", **options))
 
-    assert (record.state, record.progress.detail, bool(record.claim.held)) == (state, detail, holds)
+    assert (record.state, record.progress.detail, bool(record.resources.held)) == (
+        state,
+        detail,
+        holds,
+    )
 
 
 def variant(name, **options):
@@ -111,7 +115,7 @@ def variant(name, **options):
 def test_a_variant_holds_its_own_quota_until_it_is_admitted():
     record = parse(variant("v", admitted_in="cq", conditions=[b.condition("Admitted", False)]))
 
-    assert (record.state, bool(record.claim.held)) == ("reserved", True)
+    assert (record.state, bool(record.resources.held)) == ("reserved", True)
 
 
 def test_a_job_with_variants_is_counted_once(db):
@@ -123,8 +127,8 @@ def test_a_job_with_variants_is_counted_once(db):
         variant("hopes"),
     )
 
-    assert queue("cq").figures.counts == (0, 0, 1)
-    assert (queue("cq").quotas[0].allocated, queue("cq").figures.demand) == (1, {})
+    assert queue("cq").stats.counts == (0, 0, 1)
+    assert (queue("cq").quotas[0].allocated, queue("cq").stats.demand) == (1, {})
 
 
 def test_evictions_are_counted_by_their_own_reason():
@@ -200,14 +204,14 @@ def container(restart=None, **resources):
     ],
 )
 def test_two_pods_ask_for_twice_what_their_template_adds_up_to(pod, cpu):
-    assert parse(b.workload("w", pod=pod, count=2)).claim.requests == {"cpu": Decimal(cpu)}
+    assert parse(b.workload("w", pod=pod, count=2)).resources.requests == {"cpu": Decimal(cpu)}
 
 
 def test_kueues_own_total_wins_since_it_knows_defaults_that_we_do_not():
     made = b.workload("w", requests={})
     made["status"]["resourceRequests"] = [{"name": "main", "resources": {"cpu": "750m"}}]
 
-    assert parse(made).claim.requests == {"cpu": Decimal("0.75")}
+    assert parse(made).resources.requests == {"cpu": Decimal("0.75")}
 
 
 @pytest.mark.parametrize(
@@ -228,7 +232,7 @@ def test_kueues_total_is_dropped_once_a_resize_outdates_it(count, reason, observ
     total = {"name": "main", "resources": {"cpu": "2", "memory": "64"}}
     made["status"]["resourceRequests"] = [total]
 
-    assert parse(made).claim.requests == requests
+    assert parse(made).resources.requests == requests
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from dashboard.domain.queues import Bounds
+from dashboard.domain.queues import ResourceBounds
 from dashboard.models import Queue
 from tests.support import volcano as v
 from tests.support.builders import GPU
@@ -76,7 +76,9 @@ def changed(name, **fields):
 
 
 def with_gpus(name, **amounts):
-    return changed(name, bounds=(Bounds(GPU, **{k: Decimal(n) for k, n in amounts.items()}),))
+    return changed(
+        name, bounds=(ResourceBounds(GPU, **{k: Decimal(n) for k, n in amounts.items()}),)
+    )
 
 
 def names(uids):
@@ -88,8 +90,8 @@ def outcome(*queues, **changes):
     return names(forecast.starts), names(forecast.evicts)
 
 
-def doubts(*queues):
-    return " ".join(simulate(queues).doubts)
+def caveats(*queues):
+    return " ".join(simulate(queues).caveats)
 
 
 class TestStarts:
@@ -116,9 +118,9 @@ class TestStarts:
 
         assert forecast.starts == [workload(each).uid for each in ("urgent", "old", "small")]
         for name in ("a", "root"):
-            (figures,) = (each for key, each in forecast.figures.items() if key.name == name)
-            assert figures.counts == (2, 0, 3)
-            assert [row.allocated for row in figures.usage if row.resource == GPU] == [8]
+            (stats,) = (each for key, each in forecast.stats.items() if key.name == name)
+            assert stats.counts == (2, 0, 3)
+            assert [row.allocated for row in stats.usage if row.resource == GPU] == [8]
 
     @pytest.mark.parametrize(
         ("plugin", "starts"), [("capacity", {"one"}), ("capacity-flat", {"one", "two"})]
@@ -140,14 +142,14 @@ class TestStarts:
         )
 
         assert outcome(with_gpus("a", capability=8)) == ({"first"}, set())
-        assert "1 job would only get as far as Inqueue" in doubts(with_gpus("a", capability=8))
+        assert "1 job would only get as far as Inqueue" in caveats(with_gpus("a", capability=8))
 
     def test_pods_above_a_minimum_do_not_count_against_the_next_job(self):
         elastic = job("elastic", "a", 1, "Running", pods=4, needs=1)
         cluster([config()], {"a": {"capability": 4}}, elastic, job("next", "a", 4))
 
         assert outcome(with_gpus("a", capability=5)) == ({"next"}, set())
-        assert "as far as Inqueue" in doubts(with_gpus("a", capability=5))
+        assert "as far as Inqueue" in caveats(with_gpus("a", capability=5))
 
     def test_a_gang_needs_a_node_for_each_pod(self):
         gang = job("gang", "a", 5, "Inqueue", pods=3, told=NOT_TRIED)
@@ -182,7 +184,7 @@ class TestStarts:
         cluster([config()], queues, job("stray", "top", 1), job("one", "a", 1))
 
         assert outcome(with_gpus("a", capability=8)) == (set(), set())
-        assert "starts nothing in any queue" in doubts(with_gpus("a", capability=8))
+        assert "starts nothing in any queue" in caveats(with_gpus("a", capability=8))
 
     def test_with_no_config_and_no_nodes_it_says_what_it_assumes(self):
         cluster(
@@ -190,13 +192,13 @@ class TestStarts:
         )
 
         assert outcome(with_gpus("a", capability=100)) == ({"one"}, set())
-        said = doubts(with_gpus("a", capability=100))
+        said = caveats(with_gpus("a", capability=100))
         assert "assumes proportion" in said
         assert "nodes cannot be read" in said
 
 
 class TestEvictions:
-    def contest(self, plugin, ours, theirs, evicts="reclaim,", told=FULL):
+    def bottleneck(self, plugin, ours, theirs, evicts="reclaim,", told=FULL):
         cluster(
             [config(plugin, evicts)],
             {"a": ours, "b": theirs},
@@ -206,18 +208,18 @@ class TestEvictions:
         )
 
     def test_more_deserved_reclaims_from_the_youngest(self):
-        self.contest("capacity", {"deserved": 4}, {"deserved": 8})
+        self.bottleneck("capacity", {"deserved": 4}, {"deserved": 8})
 
         assert outcome(with_gpus("a", deserved=8)) == ({"owed"}, {"young"})
         assert outcome(with_gpus("a", deserved=7)) == (set(), set())
 
     def test_nothing_is_reclaimed_without_the_action(self):
-        self.contest("capacity", {"deserved": 4}, {"deserved": 8}, evicts="")
+        self.bottleneck("capacity", {"deserved": 4}, {"deserved": 8}, evicts="")
 
         assert outcome(with_gpus("a", deserved=8)) == (set(), set())
 
     def test_nothing_is_reclaimed_from_a_paused_queue_or_a_guarantee(self):
-        self.contest("capacity", {"deserved": 4}, {"deserved": 8})
+        self.bottleneck("capacity", {"deserved": 4}, {"deserved": 8})
         more = with_gpus("a", deserved=8)
 
         assert outcome(more, changed("b", is_paused=True)) == (set(), set())
@@ -225,7 +227,7 @@ class TestEvictions:
 
     def test_a_weight_moves_the_shares(self):
         """At 1 to 3, a gets 4 of the 16. At 3 to 3 it gets the 8 that it asks for."""
-        self.contest("proportion", {"weight": 1}, {"weight": 3}, told=NOT_TRIED)
+        self.bottleneck("proportion", {"weight": 1}, {"weight": 3}, told=NOT_TRIED)
 
         assert outcome(changed("a", weight=2)) == (set(), set())
         starts, evicts = outcome(changed("a", weight=3))

@@ -7,7 +7,7 @@ import pytest
 from dashboard.models import Queue, UnreadableObject
 from tests.support import volcano as v
 from tests.support.builders import GPU
-from tests.support.dumps import cohort, figures, gpus, load, minute, queue, workload
+from tests.support.dumps import cohort, gpus, load, minute, queue, stats, workload
 
 pytestmark = pytest.mark.django_db
 
@@ -28,7 +28,7 @@ class TestCounts:
         phases = ("", "Pending", "Inqueue", "Running", "Running", "Unknown", "Completed")
         cluster(v.queue("a"), *(v.pod_group(f"g{n}", "a", each) for n, each in enumerate(phases)))
 
-        assert queue("a").figures.counts == cohort("root").figures.counts == (2, 1, 3)
+        assert queue("a").stats.counts == cohort("root").stats.counts == (2, 1, 3)
 
     def test_demand_is_that_of_pending_jobs_with_all_their_pods(self):
         def job(name, phase):
@@ -37,7 +37,7 @@ class TestCounts:
         jobs = (*job("one", "Pending"), *job("two", "Pending"), *job("placed", "Inqueue"))
         cluster(v.queue("a", allocated={"pods": 1}), *jobs)
 
-        assert queue("a").figures.demand == cohort("root").figures.demand == {GPU: 12}
+        assert queue("a").stats.demand == cohort("root").stats.demand == {GPU: 12}
         assert {row.resource: row.demand for row in queue("a").quotas} == {
             "cpu": 0,
             "memory": 0,
@@ -50,7 +50,7 @@ class TestCounts:
         load(old, v.pod_group("g", "a"))
 
         assert (queue("a").admitted, queue("a").record.reported.admitted) == (1, 4)
-        assert figures(queue("a"), "allocated", flavor=None) == (None,)
+        assert stats(queue("a"), "allocated", flavor=None) == (None,)
         assert "Volcano reports it from v1.7" in notes(queue("a"))
 
 
@@ -83,7 +83,7 @@ class TestCapacityPlugin:
     def test_a_resource_that_deserved_leaves_out_is_not_borrowed(self):
         cluster(v.queue("a", deserved={"cpu": 4}, allocated={"cpu": 5, GPU: 2}))
 
-        assert figures(queue("a"), "borrowed", flavor=None) == (1,)
+        assert stats(queue("a"), "borrowed", flavor=None) == (1,)
         assert gpus(queue("a"), "nominal", "borrowed") == (None, None)
         assert f"unknown for memory, {GPU}" in notes(queue("a"))
 
@@ -92,7 +92,7 @@ class TestCapacityPlugin:
 def test_a_capability_of_zero_is_no_limit_on_cpu_and_a_real_one_on_gpus(plugin):
     cluster(v.queue("a", capability={"cpu": "0", GPU: "0", "pods": "0"}), plugin=plugin)
 
-    assert figures(queue("a"), "capability", "maximum", flavor=None) == (None, 100)
+    assert stats(queue("a"), "capability", "maximum", flavor=None) == (None, 100)
     assert gpus(queue("a"), "capability", "maximum") == (0, 0)
 
 
@@ -178,8 +178,8 @@ class TestFaults:
 
         states = dict(Queue.objects.values_list("name", "state"))
         assert {name for name, state in states.items() if state != "broken"} == {"root", "good"}
-        assert "Its parent nowhere does not exist" in queue("orphan").figures.state_reason
-        assert "cycle" in queue("below").figures.state_reason
+        assert "Its parent nowhere does not exist" in queue("orphan").stats.state_reason
+        assert "cycle" in queue("below").stats.state_reason
         assert (queue("below").admitted, gpus(queue("good"), "maximum")) == (1, (16,))
 
     def test_another_groups_queue_or_job_is_ignored(self):
@@ -189,7 +189,7 @@ class TestFaults:
             v.vcjob("plain", "a") | {"apiVersion": "batch/v1"},
         )
 
-        assert (queue("a").state, queue("a").figures.counts) == ("open", (0, 0, 0))
+        assert (queue("a").state, queue("a").stats.counts) == ("open", (0, 0, 0))
 
     def test_an_object_that_cannot_be_read_leaves_the_rest(self):
         cluster(v.queue("a"), v.queue("bad", capability={"cpu": "lots"}), v.pod_group("g", "a"))
@@ -230,7 +230,7 @@ class TestPaused:
 
         assert queue("a").state == "paused"
         assert gpus(queue("a"), *HEADROOM) == (8, 2, 0, 0, 6, 12)
-        assert figures(queue("a"), "capability", "maximum", flavor=None) == (None, 100)
+        assert stats(queue("a"), "capability", "maximum", flavor=None) == (None, 100)
         assert "saved quota" in notes(queue("a"))
 
     def test_its_guarantee_takes_nothing_from_others(self):
@@ -242,7 +242,7 @@ class TestPaused:
         cluster(self.paused(state="Closing"), v.queue("b"), plugin="proportion", held=2)
 
         assert queue("a").state == "closing"
-        assert queue("a").figures.state_reason.endswith("It is paused too.")
+        assert queue("a").stats.state_reason.endswith("It is paused too.")
         assert gpus(queue("b"), "maximum") == (16,)
 
     def test_with_nothing_saved_it_shows_the_caps_and_says_so(self):

@@ -163,7 +163,7 @@ def check_workloads(step, shown):
     }
 
 
-def check_figures(step, shown):
+def check_stats(step, shown):
     check_counts(step, shown)
     check_status(step, shown)
     check_workloads(step, shown)
@@ -200,7 +200,7 @@ def replay(scenario, scratch_database):
 
 def test_counts_allocation_and_state_are_volcanos_own(replay):
     for step, (shown, _) in replay.items():
-        check_figures(step, shown)
+        check_stats(step, shown)
 
 
 def test_a_step_that_follows_the_others_equals_that_step_loaded_alone(replay):
@@ -283,5 +283,5 @@ def test_each_step_comes_back_as_a_past_moment(viewer, name):
     assert len(seen) > 3
     for place, (step, shown) in enumerate(seen.items()):
         then = lists(viewer, at=stamp(place + 0.5))
-        check_figures(step, then)
+        check_stats(step, then)
         assert timeless(then) == timeless(shown), step

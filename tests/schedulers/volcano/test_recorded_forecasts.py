@@ -112,11 +112,11 @@ def test_the_allocation_afterwards_is_that_which_volcano_reported(step):
     before, after = steps(step)
     v.load_step(before)
 
-    figures = {key.name: each for key, each in forecast_for(after).figures.items()}
+    stats = {key.name: each for key, each in forecast_for(after).stats.items()}
 
     for each in of_kind(after, "Queue").values():
         theirs = parse_queue(json.dumps(each).encode())
-        ours = {row.resource: row.allocated for row in figures[theirs.name].usage if row.allocated}
+        ours = {row.resource: row.allocated for row in stats[theirs.name].usage if row.allocated}
         assert ours == {row.resource: row.amount for row in theirs.reported.allocated if row.amount}
 
 
@@ -130,7 +130,7 @@ def test_reclaim_among_several_nodes_names_the_queue_but_cannot_name_the_job():
 
     assert what_happened(before, after) == (named(forecast.starts), {"nlp/rlhf-reward"})
     assert [each.partition("/")[0] for each in named(forecast.evicts)] == ["nlp"]
-    assert any("depends on which pod is on which node" in each for each in forecast.doubts)
+    assert any("depends on which pod is on which node" in each for each in forecast.caveats)
 
 
 def test_a_pod_group_without_min_resources_is_a_doubt():
@@ -139,7 +139,7 @@ def test_a_pod_group_without_min_resources_is_a_doubt():
 
     forecast = forecast_for(after)
 
-    assert any("do not say what their pods request" in each for each in forecast.doubts)
+    assert any("do not say what their pods request" in each for each in forecast.caveats)
 
 
 @pytest.mark.parametrize("step", [each for each in v.STEPS if each.startswith(("wai", "wei"))])

@@ -96,7 +96,7 @@ def test_a_pod_group_that_is_seen_before_its_vcjob_joins_it(volcano):
     volcano.poll()
 
     assert (workload("j").pk, workload("j").state) == (first.pk, "reserved")
-    assert workload("j").claim.requests == {"cpu": 3}
+    assert workload("j").resources.requests == {"cpu": 3}
 
 
 def test_a_vcjob_that_goes_while_it_runs_is_deleted():

@@ -6,18 +6,18 @@ from decimal import Decimal
 from dashboard.domain.edits import Edit, Operation, Subject
 from dashboard.domain.intents import CLOSED, PAUSED, SettingKey
 from dashboard.domain.quantity import as_quantity
-from dashboard.domain.queues import Level, QueueKey, QueueRecord, Slot
+from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import Right
-from dashboard.schedulers.changes import Change, Offer, Place
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue import kinds, releases
 from dashboard.schedulers.kueue.acting import closing, closing_policies, quota, stopping, workloads
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
 from dashboard.schedulers.sources import Options
 
-_QUEUE_PLANS: dict[str, Callable[[Edit, QueueRecord, Inventory], Change]] = {
+_QUEUE_PLANS: dict[str, Callable[[Edit, QueueRecord, ClusterState], PlannedChange]] = {
     Operation.PAUSE: stopping.plan,
     Operation.DRAIN: stopping.plan,
     Operation.RESUME: stopping.plan,
@@ -25,7 +25,7 @@ _QUEUE_PLANS: dict[str, Callable[[Edit, QueueRecord, Inventory], Change]] = {
     Operation.OPEN: closing.plan,
     Operation.SET_QUOTA: quota.plan,
 }
-_WORKLOAD_PLANS: dict[str, Callable[[Edit, WorkloadRecord, Inventory], Change]] = {
+_WORKLOAD_PLANS: dict[str, Callable[[Edit, WorkloadRecord, ClusterState], PlannedChange]] = {
     Operation.SET_PRIORITY: workloads.plan_priority,
     Operation.DEACTIVATE: workloads.plan_activity,
     Operation.REACTIVATE: workloads.plan_activity,
@@ -38,33 +38,33 @@ class KueueActor:
     limit_fields: tuple[str, ...] = ("nominal",)
     zero_fields: tuple[str, ...] = ()
 
-    def place(self, subject: Subject) -> Place:
+    def place(self, subject: Subject) -> ObjectRef:
         return place(subject)
 
-    def offers(self, subject: Subject, setup: Setup) -> dict[str, Offer]:
+    def offers(self, subject: Subject, setup: Setup) -> dict[str, Availability]:
         if isinstance(subject, QueueRecord):
             offers = stopping.offers(subject) | closing.offers(subject) | quota.offers(subject)
         else:
             offers = workloads.offers(subject)
         reasons = releases.unsupported(subject, setup)
-        return offers | {operation: Offer(why_not=why) for operation, why in reasons.items()}
+        return offers | {operation: Availability(why_not=why) for operation, why in reasons.items()}
 
-    def check(self, edit: Edit, subject: Subject, around: Inventory) -> Edit:
+    def check(self, edit: Edit, subject: Subject, around: ClusterState) -> Edit:
         if not isinstance(subject, QueueRecord):
             return workloads.check(edit, around)
         return quota.check(edit, subject) if edit.action == Operation.SET_QUOTA else edit
 
-    def plan(self, edit: Edit, subject: Subject, around: Inventory) -> Change:
+    def plan(self, edit: Edit, subject: Subject, around: ClusterState) -> PlannedChange:
         if isinstance(subject, QueueRecord):
             return _QUEUE_PLANS[edit.action](edit, subject, around)
         return _WORKLOAD_PLANS[edit.action](edit, subject, around)
 
-    def followers(self, queue: QueueRecord, around: Inventory) -> list[QueueKey]:
+    def followers(self, queue: QueueRecord, around: ClusterState) -> list[QueueKey]:
         return closing.followers(queue, around) if queue.level == Level.CLUSTER_QUEUE else []
 
     def quota_of(
-        self, queue: QueueRecord, around: Inventory
-    ) -> dict[Slot, dict[str, Decimal | None]]:
+        self, queue: QueueRecord, around: ClusterState
+    ) -> dict[FlavorResource, dict[str, Decimal | None]]:
         return quota.of(queue)
 
     def value_of(self, queue: QueueRecord, key: SettingKey) -> str | None:

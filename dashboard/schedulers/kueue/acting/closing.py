@@ -3,24 +3,27 @@
 from msgspec.structs import replace
 
 from dashboard.domain.edits import Edit, Operation
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import storable
-from dashboard.schedulers.changes import Change, Form, Offer, Request
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.changes import Availability, Form, PlannedChange, WriteRequest
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue import label_keys
 from dashboard.schedulers.kueue.acting.closing_policies import IN_FORCE
 from dashboard.schedulers.kueue.acting.targets import place
 
 
-def offers(queue: QueueRecord) -> dict[str, Offer]:
+def offers(queue: QueueRecord) -> dict[str, Availability]:
     if queue.level == Level.COHORT:
         why = "No job names a cohort. Close its cluster queues."
-        return dict.fromkeys((Operation.CLOSE, Operation.OPEN), Offer(why_not=why))
-    return {Operation.CLOSE: Offer(not queue.is_closed), Operation.OPEN: Offer(queue.is_closed)}
+        return dict.fromkeys((Operation.CLOSE, Operation.OPEN), Availability(why_not=why))
+    return {
+        Operation.CLOSE: Availability(not queue.is_closed),
+        Operation.OPEN: Availability(queue.is_closed),
+    }
 
 
-def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
+def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
     closes = edit.action == Operation.CLOSE
     reason = storable(" ".join(edit.note.split()), 1000) or queue.closed_reason if closes else ""
     after = replace(
@@ -33,18 +36,18 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     }
     parent = around.queues.get(queue.parent_key) if queue.parent_key else None
     is_held_shut = parent and parent.is_closed and queue.is_closed and not closes
-    return Change(
+    return PlannedChange(
         setting=f"the label {label_keys.CLOSED}",
         before=_say_label(queue),
         after=_say_label(after),
         is_in_force=queue == after,
         result="closed" if closes else "open",
-        request=Request(
+        request=WriteRequest(
             Form.MERGE_PATCH,
             place(queue),
             {"metadata": {"labels": labels, "annotations": annotations}},
         ),
-        alteration=Alteration({queue.key: after}),
+        proposed_change=ProposedChange({queue.key: after}),
         effects=_effects(closes, queue),
         refusal=f"Its cluster queue {queue.parent} is closed. Open that first."
         if is_held_shut
@@ -54,7 +57,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     )
 
 
-def followers(queue: QueueRecord, around: Inventory) -> list[QueueKey]:
+def followers(queue: QueueRecord, around: ClusterState) -> list[QueueKey]:
     """Return its local queues, since a job names only those."""
     return [key for key, other in sorted(around.queues.items()) if other.parent_key == queue.key]
 

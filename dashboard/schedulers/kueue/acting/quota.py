@@ -7,12 +7,12 @@ from itertools import islice
 from msgspec.structs import replace
 
 from dashboard.domain.edits import BadField, Edit, Operation
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.quantity import as_quantity, parse_quantity
-from dashboard.domain.queues import Level, QueueRecord, Quota, Slot
-from dashboard.schedulers.changes import Change, Form, Json, Offer, Request
-from dashboard.schedulers.common_rules import unit_doubt
-from dashboard.schedulers.inventory import Inventory
+from dashboard.domain.queues import FlavorResource, Level, QueueRecord, Quota
+from dashboard.schedulers.changes import Availability, Form, Json, PlannedChange, WriteRequest
+from dashboard.schedulers.common_rules import suspect_unit
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue.acting.targets import place
 from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
 
@@ -28,16 +28,16 @@ _FIELDS = {
 }
 
 
-def offers(queue: QueueRecord) -> dict[str, Offer]:
+def offers(queue: QueueRecord) -> dict[str, Availability]:
     why_not = ""
     if queue.level == Level.LOCAL_QUEUE:
         why_not = "A local queue has no quota. Its cluster queue has."
     elif not queue.quotas:
         why_not = "It has no quota of its own to edit. That is set in `spec.resourceGroups`."
-    return {Operation.SET_QUOTA: Offer(not why_not, why_not)}
+    return {Operation.SET_QUOTA: Availability(not why_not, why_not)}
 
 
-def of(queue: QueueRecord) -> dict[Slot, dict[str, Decimal | None]]:
+def of(queue: QueueRecord) -> dict[FlavorResource, dict[str, Decimal | None]]:
     return {
         (each.flavor, each.resource): {name: getattr(each, name) for name in _FIELDS}
         for each in queue.quotas
@@ -69,29 +69,29 @@ def check(edit: Edit, queue: QueueRecord) -> Edit:
     return edit
 
 
-def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
-    slots = [(each.flavor, each.resource) for each in queue.quotas]
-    is_listed = edit.slot in slots
-    index = slots.index(edit.slot) if is_listed else 0
-    old = queue.quotas[index] if is_listed else Quota(*edit.slot, Decimal())
+def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
+    flavor_resources = [(each.flavor, each.resource) for each in queue.quotas]
+    is_listed = edit.flavor_resource in flavor_resources
+    index = flavor_resources.index(edit.flavor_resource) if is_listed else 0
+    old = queue.quotas[index] if is_listed else Quota(*edit.flavor_resource, Decimal())
     new = _edited(old, edit)
     before, after = ({name: _text(line, name) for name in edit.values} for line in (old, new))
     quotas = (*queue.quotas[:index], new, *queue.quotas[index + 1 :]) if is_listed else queue.quotas
     odd_amounts = _odd_amounts(queue, index, new.resource, after)
     altered = replace(queue, quotas=quotas, written=queue.written | {"odd_amounts": odd_amounts})
     fields = ", ".join(_FIELDS[name] for name in edit.values)
-    return Change(
+    return PlannedChange(
         setting=f"{fields} of {edit.resource} on {edit.flavor}",
         before=say_values(before) if is_listed else "not listed",
         after=say_values(after),
         is_in_force=is_listed and old == new,
         result="changed",
-        request=Request(
+        request=WriteRequest(
             Form.JSON_PATCH,
             place(queue),
             list(_operations(queue, index, before, after)) if is_listed else [],
         ),
-        alteration=Alteration({queue.key: altered}),
+        proposed_change=ProposedChange({queue.key: altered}),
         warnings=tuple(_warnings(queue, old, new)),
         refusal=""
         if is_listed
@@ -124,7 +124,7 @@ def _odd_amounts(
     return kept + [
         [index, field, text]
         for field, text in edited.items()
-        if text and unit_doubt(resource, text)
+        if text and suspect_unit(resource, text)
     ]
 
 

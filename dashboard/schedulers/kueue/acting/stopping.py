@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from dashboard.domain.edits import Edit, Operation
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import Level, QueueRecord
-from dashboard.schedulers.changes import Change, Form, Offer, Request
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.changes import Availability, Form, PlannedChange, WriteRequest
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue.acting.targets import place
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.quota.states import DRAIN
@@ -21,14 +21,14 @@ _POLICIES: dict[str, tuple[str, str]] = {
 }
 
 
-def offers(queue: QueueRecord) -> dict[str, Offer]:
+def offers(queue: QueueRecord) -> dict[str, Availability]:
     if queue.level == Level.COHORT:
         why = "A cohort has no stop policy. A maintenance window pauses each of its queues."
-        return dict.fromkeys(_POLICIES, Offer(why_not=why))
+        return dict.fromkeys(_POLICIES, Availability(why_not=why))
     return {
-        Operation.PAUSE: Offer(queue.stop_policy == _RUNNING),
-        Operation.RESUME: Offer(queue.stop_policy != _RUNNING),
-        Operation.DRAIN: Offer(queue.stop_policy != DRAIN),
+        Operation.PAUSE: Availability(queue.stop_policy == _RUNNING),
+        Operation.RESUME: Availability(queue.stop_policy != _RUNNING),
+        Operation.DRAIN: Availability(queue.stop_policy != DRAIN),
     }
 
 
@@ -38,17 +38,17 @@ def state_of(queue: QueueRecord) -> str:
     return by_policy.get(queue.stop_policy, Operation.RESUME.value)
 
 
-def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
+def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
     policy, result = _POLICIES[edit.action]
     patch = {"spec": {"stopPolicy": policy}}
-    return Change(
+    return PlannedChange(
         setting="spec.stopPolicy",
         before=queue.stop_policy,
         after=policy,
         is_in_force=queue.stop_policy == policy,
         result=result,
-        request=Request(Form.MERGE_PATCH, place(queue), patch),
-        alteration=Alteration({queue.key: replace(queue, stop_policy=policy)}),
+        request=WriteRequest(Form.MERGE_PATCH, place(queue), patch),
+        proposed_change=ProposedChange({queue.key: replace(queue, stop_policy=policy)}),
         effects=tuple(_effects(policy, queue)),
         warnings=tuple(_warnings(policy, queue, around)),
         manifest=patch,
@@ -74,7 +74,7 @@ def _effects(policy: str, queue: QueueRecord) -> Iterator[str]:
         yield "The drain ends, but workloads that it has evicted go on waiting."
 
 
-def _warnings(policy: str, queue: QueueRecord, around: Inventory) -> Iterator[str]:
+def _warnings(policy: str, queue: QueueRecord, around: ClusterState) -> Iterator[str]:
     lends = any(each.nominal and each.lending_limit != 0 for each in queue.quotas)
     if policy != _RUNNING and queue.level == Level.CLUSTER_QUEUE and queue.parent:
         if lends:

@@ -3,7 +3,7 @@
 from dashboard.domain.edits import Subject
 from dashboard.domain.queues import QueueRecord
 from dashboard.schedulers import jobs
-from dashboard.schedulers.changes import Place
+from dashboard.schedulers.changes import ObjectRef
 from dashboard.schedulers.kueue import kinds
 
 _JOB_GROUPS = ("batch", "jobset.x-k8s.io", "ray.io", "kubeflow.org", "trainer.kubeflow.org")
@@ -12,6 +12,6 @@ _JOB_GROUPS = ("batch", "jobset.x-k8s.io", "ray.io", "kubeflow.org", "trainer.ku
 JOB_KINDS = tuple(each.kind for each in jobs.COMMON_KINDS if each.kind.group in _JOB_GROUPS)
 
 
-def place(subject: Subject) -> Place:
+def place(subject: Subject) -> ObjectRef:
     kind = kinds.BY_LEVEL[subject.level] if isinstance(subject, QueueRecord) else kinds.WORKLOAD
-    return Place(kind, subject.namespace, subject.name)
+    return ObjectRef(kind, subject.namespace, subject.name)

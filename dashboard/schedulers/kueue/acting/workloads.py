@@ -1,31 +1,33 @@
 """A Workload's priority, through its job's label, and whether it is active."""
 
 from dashboard.domain.edits import BadField, Edit, Operation
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES, WorkloadRecord, WorkloadState
 from dashboard.kube.kinds import Kind
-from dashboard.schedulers.changes import Change, Form, Offer, Place, Request
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.changes import Availability, Form, ObjectRef, PlannedChange, WriteRequest
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
-from dashboard.schedulers.kueue.parsing.conditions import Hold
+from dashboard.schedulers.kueue.parsing.conditions import PendingReason
 from dashboard.schedulers.kueue.submissions import priority_classes
 from dashboard.schedulers.quota_edits import NONE, require_known
 
 _ENDED = "It has ended."
 
 
-def offers(workload: WorkloadRecord) -> dict[str, Offer]:
+def offers(workload: WorkloadRecord) -> dict[str, Availability]:
     is_live, is_off = workload.state not in ENDED_STATES, _is_deactivated(workload)
     why_not = _why_priority_stays(workload)
     return {
-        Operation.SET_PRIORITY: Offer(not why_not and workload.state in WAITING_STATES, why_not),
-        Operation.DEACTIVATE: Offer(is_live and not is_off),
-        Operation.REACTIVATE: Offer(is_live and is_off),
+        Operation.SET_PRIORITY: Availability(
+            not why_not and workload.state in WAITING_STATES, why_not
+        ),
+        Operation.DEACTIVATE: Availability(is_live and not is_off),
+        Operation.REACTIVATE: Availability(is_live and is_off),
     }
 
 
-def check(edit: Edit, around: Inventory) -> Edit:
+def check(edit: Edit, around: ClusterState) -> Edit:
     if edit.action == Operation.SET_PRIORITY:
         if kinds.PRIORITY_CLASS in around.unread:
             raise BadField("priority_class", "WorkloadPriorityClasses cannot be read.")
@@ -37,16 +39,16 @@ def check(edit: Edit, around: Inventory) -> Edit:
     return edit
 
 
-def plan_activity(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Change:
+def plan_activity(edit: Edit, workload: WorkloadRecord, around: ClusterState) -> PlannedChange:
     is_active, activates = not _is_deactivated(workload), edit.action == Operation.REACTIVATE
-    return Change(
+    return PlannedChange(
         setting="spec.active",
         before=str(is_active).lower(),
         after=str(activates).lower(),
         is_in_force=is_active == activates,
         result="active" if activates else "deactivated",
-        request=Request(Form.MERGE_PATCH, place(workload), {"spec": {"active": activates}}),
-        alteration=Alteration(active={workload.uid: activates}),
+        request=WriteRequest(Form.MERGE_PATCH, place(workload), {"spec": {"active": activates}}),
+        proposed_change=ProposedChange(active={workload.uid: activates}),
         undo=Edit(Operation.DEACTIVATE if activates else Operation.REACTIVATE),
         effects=_of_activity(activates, workload.state),
         refusal=_ENDED if workload.state in ENDED_STATES else "",
@@ -63,18 +65,20 @@ def _of_activity(activates: bool, state: str) -> tuple[str, ...]:
     return first, "The job is kept, and does not start until it is reactivated."
 
 
-def plan_priority(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Change:
+def plan_priority(edit: Edit, workload: WorkloadRecord, around: ClusterState) -> PlannedChange:
     name, old, classes = edit.priority_class, workload.priority_class, priority_classes(around)
     patch = {"metadata": {"labels": {label_keys.PRIORITY_CLASS: name}}}
     waits = workload.state in WAITING_STATES
-    return Change(
+    return PlannedChange(
         setting="priority class",
         before=old or NONE,
         after=name,
         is_in_force=old == name,
         result=f"of the class {name}",
-        request=Request(Form.MERGE_PATCH, job_place(workload), patch),
-        alteration=Alteration(priorities={workload.uid: classes[name]} if name in classes else {}),
+        request=WriteRequest(Form.MERGE_PATCH, job_place(workload), patch),
+        proposed_change=ProposedChange(
+            priorities={workload.uid: classes[name]} if name in classes else {}
+        ),
         undo=Edit(Operation.SET_PRIORITY, priority_class=old) if old else None,
         effects=(
             f"Its priority goes from {workload.priority} to {classes.get(name)}, "
@@ -89,13 +93,16 @@ def plan_priority(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Ch
     )
 
 
-def job_place(workload: WorkloadRecord) -> Place:
-    return Place(_job_kind(workload) or kinds.WORKLOAD, workload.namespace, workload.job_name)
+def job_place(workload: WorkloadRecord) -> ObjectRef:
+    return ObjectRef(_job_kind(workload) or kinds.WORKLOAD, workload.namespace, workload.job_name)
 
 
 def _is_deactivated(workload: WorkloadRecord) -> bool:
     """One that is on hold, or a variant of another, is inactive but not deactivated."""
-    return workload.state == WorkloadState.INACTIVE and workload.standing.hold != Hold.NOT_WAITING
+    return (
+        workload.state == WorkloadState.INACTIVE
+        and workload.scheduling_status.hold != PendingReason.NOT_WAITING
+    )
 
 
 def _job_kind(workload: WorkloadRecord) -> Kind | None:

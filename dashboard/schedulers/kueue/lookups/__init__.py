@@ -7,7 +7,13 @@ from dashboard.kube.kinds import PRIORITY_CLASS, Kind
 from dashboard.schedulers import jobs
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.lookups import no_workload
-from dashboard.schedulers.lookups import JobKind, LiveObject, PodSearch, Stored, Subject
+from dashboard.schedulers.lookups import (
+    JobKind,
+    LiveObject,
+    PodSearch,
+    WorkloadNames,
+    WorkloadObjectRef,
+)
 
 # Kueue runs the pods of these as a pod group, which has the Workload's name.
 _RUN_AS_GROUP = ("Pod group", jobs.STATEFUL_SET.kind.name, jobs.LEADER_WORKER_SET.kind.name)
@@ -25,11 +31,11 @@ class KueueLookups:
     questions = staticmethod(no_workload.questions)
     why_none = staticmethod(no_workload.why_none)
 
-    def subjects(self, workload: Stored) -> list[Subject]:
-        own = Subject(kinds.WORKLOAD, workload.name, workload.uid)
+    def subjects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
+        own = WorkloadObjectRef(kinds.WORKLOAD, workload.name, workload.uid)
         return [own, *jobs.job_subject(self.job_kinds, workload)]
 
-    def pod_searches(self, workload: Stored) -> list[PodSearch]:
+    def pod_searches(self, workload: WorkloadNames) -> list[PodSearch]:
         name = workload.name
         if workload.job_kind in _RUN_AS_GROUP:
             return [no_workload.group_search(name)]

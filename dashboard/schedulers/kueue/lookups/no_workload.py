@@ -8,7 +8,7 @@ from dashboard.kube.kinds import POD, PRIORITY_CLASS, Kind, is_object_name
 from dashboard.kube.selecting import Selection
 from dashboard.schedulers import jobs
 from dashboard.schedulers.kueue import kinds, label_keys
-from dashboard.schedulers.lookups import Answers, LiveObject, PodSearch, Reason, by_label
+from dashboard.schedulers.lookups import Answers, LiveObject, NoWorkloadReason, PodSearch, by_label
 
 _MOST_NAMED = 9
 _NEVER_SUSPENDED = (jobs.STATEFUL_SET.kind, jobs.LEADER_WORKER_SET.kind)
@@ -26,23 +26,27 @@ def questions(job: LiveObject) -> list[Selection]:
     return [each for each in asked if each]
 
 
-def why_none(job: LiveObject, answers: Answers, queues: Sequence[str]) -> list[Reason]:
+def why_none(job: LiveObject, answers: Answers, queues: Sequence[str]) -> list[NoWorkloadReason]:
     own = _own_workload(job)
     if made := own and answers[own]:
         return [
-            Reason(
+            NoWorkloadReason(
                 "not-polled",
                 f"It has the Workload {made[0].metadata.name}, which Queuedeck has not read yet.",
                 "Look again after the next poll.",
             )
         ]
     if job.metadata.deletion_timestamp:
-        return [Reason("deleting", "It is being deleted.", "Submit it again once it has gone.")]
+        return [
+            NoWorkloadReason(
+                "deleting", "It is being deleted.", "Submit it again once it has gone."
+            )
+        ]
     if not job.metadata.labels.get(label_keys.QUEUE):
         return [_no_queue_label(job, queues), *_missing_class(job, answers)]
     if jobs.has_ended(job):
         return [
-            Reason(
+            NoWorkloadReason(
                 "ended",
                 "It has ended. Kueue makes no Workload for such a job, and may delete an old one.",
                 "To run it again, submit a new job.",
@@ -76,7 +80,7 @@ def _class_of(job: LiveObject) -> tuple[Kind, str]:
     return PRIORITY_CLASS, str(named or next(iter(jobs.pod_settings(job, "priorityClassName")), ""))
 
 
-def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> Reason:
+def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> NoWorkloadReason:
     text = f"It has no label `{label_keys.QUEUE}`, so it is in no queue."
     templates = (each.get("metadata") for each in jobs.pod_templates(job))
     if label_keys.QUEUE in job.metadata.annotations:
@@ -99,21 +103,21 @@ def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> Reason:
         command = (
             f"{_kubectl_label(job)} {label_keys.QUEUE}={queues[0] if len(queues) == 1 else 'QUEUE'}"
         )
-        return Reason("no-queue-label", text, f"Add the label: `{command}`. {choice}")
+        return NoWorkloadReason("no-queue-label", text, f"Add the label: `{command}`. {choice}")
     if not jobs.has_ended(job):
         text += " Nothing holds it back, and it counts against no quota."
     remedy = f"To have it queued, delete it and submit it again with the label. {choice}"
-    return Reason("no-queue-label", text, remedy)
+    return NoWorkloadReason("no-queue-label", text, remedy)
 
 
-def _passed_over(job: LiveObject) -> Iterator[Reason]:
+def _passed_over(job: LiveObject) -> Iterator[NoWorkloadReason]:
     """Kueue's webhook suspends each job that it manages, and labels each such pod."""
     if job.kind == POD:
         is_held = label_keys.MANAGED in job.metadata.labels
     else:
         is_held = jobs.is_suspended(job) or job.kind in _NEVER_SUSPENDED
     if not is_held:
-        yield Reason(
+        yield NoWorkloadReason(
             "not-managed",
             "It names a queue, but Kueue did not hold it back. Either Kueue is not set up for "
             f"its kind, {job.kind.name}, or for its namespace, or was not when it was submitted.",
@@ -121,18 +125,18 @@ def _passed_over(job: LiveObject) -> Iterator[Reason]:
             "Kueue's configuration.",
         )
     elif job.kind == jobs.JOB.kind and job.at("status", "active"):
-        yield Reason(
+        yield NoWorkloadReason(
             "pods-stopping",
             "It is suspended, but still has pods. Kueue makes the Workload once they have gone.",
             "Wait for them to stop.",
         )
 
 
-def _incomplete(job: LiveObject, answers: Answers) -> Iterator[Reason]:
+def _incomplete(job: LiveObject, answers: Answers) -> Iterator[NoWorkloadReason]:
     metadata, own, group = job.metadata, _own_workload(job), _group(job)
     if name := metadata.mark(label_keys.PREBUILT):
         if own and answers[own] is not None:
-            yield Reason(
+            yield NoWorkloadReason(
                 "prebuilt-workload-missing",
                 f"It asks for the prebuilt Workload {name}, which does not exist.",
                 f"Create that Workload, or submit the job without `{label_keys.PREBUILT}`.",
@@ -150,21 +154,21 @@ def _incomplete(job: LiveObject, answers: Answers) -> Iterator[Reason]:
     size = metadata.annotations.get(label_keys.GROUP_SIZE, "")
     is_fast = metadata.annotations.get(label_keys.FAST_ADMISSION) == "true"
     if size.isdecimal() and len(size) < 10 and len(pods) < int(size) and not is_fast:
-        yield Reason(
+        yield NoWorkloadReason(
             "pod-group-incomplete",
             f"Its group {name} has {len(pods)} of {size} pods. Kueue waits for all of them.",
             f"Create the others, or submit the group again with a lower `{label_keys.GROUP_SIZE}`.",
         )
     for key in (label_keys.QUEUE, label_keys.GROUP_SIZE):
         if len(values := sorted({each.mark(key) or "none" for each in pods})) > 1:
-            yield Reason(
+            yield NoWorkloadReason(
                 "pod-group-inconsistent",
                 f"The pods of its group {name} differ in `{key}`: {say_some(values)}.",
                 "Submit the group again with the same value on every pod.",
             )
 
 
-def _missing_class(job: LiveObject, answers: Answers) -> Iterator[Reason]:
+def _missing_class(job: LiveObject, answers: Answers) -> Iterator[NoWorkloadReason]:
     kind, name = _class_of(job)
     classes = answers[Selection(kind)]
     if not name or classes is None or any(each.metadata.name == name for each in classes):
@@ -175,7 +179,7 @@ def _missing_class(job: LiveObject, answers: Answers) -> Iterator[Reason]:
         own = f"Name one that exists: `{command}`."
     else:
         own = "Submit the job again with one that exists."
-    yield Reason(
+    yield NoWorkloadReason(
         "priority-class-missing",
         f"It names the {kind.name} “{name}”, which does not exist. "
         "Kueue makes no Workload until it does.",
@@ -183,12 +187,12 @@ def _missing_class(job: LiveObject, answers: Answers) -> Iterator[Reason]:
     )
 
 
-def _unknown(job: LiveObject, answers: Answers) -> Reason:
+def _unknown(job: LiveObject, answers: Answers) -> NoWorkloadReason:
     kind, name = _class_of(job)
     text = "It names a queue, and nothing in it shows why Kueue has made no Workload."
     if name and answers[Selection(kind)] is None:
         text += f" Whether its {kind.name} “{name}” exists could not be read."
-    return Reason(
+    return NoWorkloadReason(
         "unknown",
         text,
         "If it is new, look again in a moment. Otherwise an admin can check that Kueue runs, that "

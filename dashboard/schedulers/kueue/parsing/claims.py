@@ -7,16 +7,16 @@ from msgspec import Struct, json
 
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import add_up
-from dashboard.domain.queues import Holding
-from dashboard.domain.workloads import Claim, PodSet, Standing
+from dashboard.domain.queues import Allocation
+from dashboard.domain.workloads import PodSet, SchedulingStatus, WorkloadResources
 from dashboard.schedulers.kueue.parsing.workload_fields import (
     Admission,
-    Assignment,
+    PodSetAssignment,
     PodSetRequest,
     PodSetSpec,
     Reclaimable,
-    Status,
-    Workload,
+    WorkloadManifest,
+    WorkloadStatus,
 )
 from dashboard.schedulers.kueue.rounding import amount_of, counted, grain
 from dashboard.schedulers.pods import placement_of, pod_requests
@@ -41,13 +41,13 @@ class _Sizes(Struct, array_like=True):
     time_limit: int | None
     totals: tuple[PodSetRequest, ...]
     are_totals_current: bool
-    assignments: tuple[Assignment, ...] | None
+    assignments: tuple[PodSetAssignment, ...] | None
     holds: bool
 
 
-def claim_of(
-    workload: Workload, status: Status, admission: Admission | None, *, holds: bool
-) -> tuple[Claim, Standing]:
+def resources_of(
+    workload: WorkloadManifest, status: WorkloadStatus, admission: Admission | None, *, holds: bool
+) -> tuple[WorkloadResources, SchedulingStatus]:
     """With the part of its standing that tells how Kueue has counted its requests."""
     sizes = _Sizes(
         workload.spec.pod_sets,
@@ -62,18 +62,18 @@ def claim_of(
 
 
 @lru_cache(maxsize=256)
-def _worked_out(encoded: bytes) -> tuple[Claim, Standing]:
+def _worked_out(encoded: bytes) -> tuple[WorkloadResources, SchedulingStatus]:
     sizes = json.decode(encoded, type=_Sizes)
     done = {entry.name: entry.count for entry in sizes.reclaimable}
     left = {each.name: max(0, each.count - done.get(each.name, 0)) for each in sizes.pod_sets}
     if sizes.assignments is None:
-        claim = Claim(tuple(_asked(sizes, left)), time_limit=sizes.time_limit)
+        resources = WorkloadResources(tuple(_asked(sizes, left)), time_limit=sizes.time_limit)
     else:
-        claim = _granted(sizes, left)
-    return claim, _adjustments(sizes, claim)
+        resources = _granted(sizes, left)
+    return resources, _adjustments(sizes, resources)
 
 
-def _granted(sizes: _Sizes, left: dict[str, int]) -> Claim:
+def _granted(sizes: _Sizes, left: dict[str, int]) -> WorkloadResources:
     counts = {each.name: each.count for each in sizes.pod_sets}
     specs = {each.name: each for each in sizes.pod_sets}
     granted, held = [], []
@@ -97,11 +97,14 @@ def _granted(sizes: _Sizes, left: dict[str, int]) -> Claim:
                 if name in usage
             }
         )
-    holdings = tuple(Holding(*slot, amount) for slot, amount in sorted(add_up(held).items()))
+    holdings = tuple(
+        Allocation(*flavor_resource, amount)
+        for flavor_resource, amount in sorted(add_up(held).items())
+    )
     if sizes.holds:
-        return Claim(tuple(granted), holdings, time_limit=sizes.time_limit)
+        return WorkloadResources(tuple(granted), holdings, time_limit=sizes.time_limit)
     flavors = sorted({each.flavor or "" for each in holdings})
-    return Claim(tuple(granted), ran_on=tuple(flavors), time_limit=sizes.time_limit)
+    return WorkloadResources(tuple(granted), ran_on=tuple(flavors), time_limit=sizes.time_limit)
 
 
 def _asked(sizes: _Sizes, left: dict[str, int]) -> Iterator[PodSet]:
@@ -131,7 +134,7 @@ def _asked(sizes: _Sizes, left: dict[str, int]) -> Iterator[PodSet]:
         )
 
 
-def _was_tried_as_it_is(generation: int, status: Status) -> bool:
+def _was_tried_as_it_is(generation: int, status: WorkloadStatus) -> bool:
     """A job that is resized while it waits keeps the totals of its last try."""
     refusal = find_condition(status.conditions, "QuotaReserved")
     return generation <= 1 or bool(
@@ -139,14 +142,14 @@ def _was_tried_as_it_is(generation: int, status: Status) -> bool:
     )
 
 
-def _adjustments(sizes: _Sizes, claim: Claim) -> Standing:
+def _adjustments(sizes: _Sizes, resources: WorkloadResources) -> SchedulingStatus:
     uncounted: set[str] = set()
     adjusted = []
-    by_name = {each.name: each.each for each in claim.pod_sets if each.count}
+    by_name = {each.name: each.each for each in resources.pod_sets if each.count}
     for pod_set in (each for each in sizes.pod_sets if each.name in by_name):
         asked = pod_requests(pod_set.template.spec).items()
         written = {name: counted(name, amount) for name, amount in asked if amount > 0}
         if written != by_name[pod_set.name]:
             uncounted |= written.keys() - by_name[pod_set.name].keys()
             adjusted.append((written, by_name[pod_set.name]))
-    return Standing(uncounted=tuple(sorted(uncounted)), adjusted=tuple(adjusted))
+    return SchedulingStatus(uncounted=tuple(sorted(uncounted)), adjusted=tuple(adjusted))

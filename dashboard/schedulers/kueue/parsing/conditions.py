@@ -5,10 +5,14 @@ from collections.abc import Mapping
 from enum import StrEnum
 from functools import lru_cache
 
-from dashboard.domain.lines import line_key
+from dashboard.domain.lines import sort_key
 from dashboard.domain.records import storable
-from dashboard.domain.workloads import ENDED_STATES, Standing, WorkloadState
-from dashboard.schedulers.kueue.parsing.workload_fields import Annotations, Status, Workload
+from dashboard.domain.workloads import ENDED_STATES, SchedulingStatus, WorkloadState
+from dashboard.schedulers.kueue.parsing.workload_fields import (
+    Annotations,
+    WorkloadManifest,
+    WorkloadStatus,
+)
 from dashboard.schedulers.wire import Condition
 
 Conditions = Mapping[str, Condition]
@@ -18,7 +22,7 @@ _LOSES_PLACE = ("PodsReadyTimeout", "AdmissionCheck")
 _MOST_SUBJECT = 300
 
 
-class Hold(StrEnum):
+class PendingReason(StrEnum):
     NOT_WAITING = "not-waiting"
     REJECTED = "rejected"
     DEACTIVATED = "deactivated"
@@ -32,7 +36,7 @@ class Hold(StrEnum):
     DRAINED = "drained"  # Its queue tells why it waits.
 
 
-class Hint(StrEnum):
+class MessageHint(StrEnum):
     """Only what no object that we read shows. The rest of a message can flap without end."""
 
     PREEMPTING = "preempting"
@@ -45,26 +49,31 @@ class Hint(StrEnum):
 
 
 _HINTS = {
-    Hint.PREEMPTING: re.compile(
+    MessageHint.PREEMPTING: re.compile(
         "WaitingForPreemptedWorkloads|Pending the preemption of|after these preemptions complete"
     ),
-    Hint.LIMIT_RANGE: re.compile("resources validation failed|satisfy LimitRange constraints"),
-    Hint.NAMESPACE: re.compile("namespace doesn't match ClusterQueue selector"),
-    Hint.TOPOLOGY: re.compile(
+    MessageHint.LIMIT_RANGE: re.compile(
+        "resources validation failed|satisfy LimitRange constraints"
+    ),
+    MessageHint.NAMESPACE: re.compile("namespace doesn't match ClusterQueue selector"),
+    MessageHint.TOPOLOGY: re.compile(
         r'TopologyPlacementFailed|topology "\S+" .*to fit|no topology domains'
     ),
-    Hint.UNREADY_PODS: re.compile("waiting for all admitted workloads to be in PodsReady"),
-    Hint.NO_QUEUE: re.compile(r"Queue \S* doesn't exist"),
+    MessageHint.UNREADY_PODS: re.compile("waiting for all admitted workloads to be in PodsReady"),
+    MessageHint.NO_QUEUE: re.compile(r"Queue \S* doesn't exist"),
 }
 
 
-def standing_of(
-    workload: Workload, state: WorkloadState, counting: Standing, conditions: Conditions
-) -> Standing:
+def scheduling_status_of(
+    workload: WorkloadManifest,
+    state: WorkloadState,
+    counting: SchedulingStatus,
+    conditions: Conditions,
+) -> SchedulingStatus:
     if state in ENDED_STATES:
-        return Standing()
+        return SchedulingStatus()
     hold, subject = _hold(workload, state, conditions)
-    return Standing(
+    return SchedulingStatus(
         hold=hold,
         subject=storable(subject, _MOST_SUBJECT),
         hint=_hint(conditions.get("QuotaReserved")) if state == WorkloadState.PENDING else "",
@@ -73,15 +82,17 @@ def standing_of(
     )
 
 
-def key_in_line(workload: Workload, true: Conditions) -> str:
+def key_in_line(workload: WorkloadManifest, true: Conditions) -> str:
     evicted, since = true.get("Evicted"), workload.metadata.creation_timestamp
     if evicted and evicted.reason in _LOSES_PLACE:
         since = evicted.last_transition_time
-    return line_key(workload.spec.priority or 0, since, workload.metadata.uid)
+    return sort_key(workload.spec.priority or 0, since, workload.metadata.uid)
 
 
-def _hold(workload: Workload, state: WorkloadState, conditions: Conditions) -> tuple[str, str]:
-    status = workload.status or Status()
+def _hold(
+    workload: WorkloadManifest, state: WorkloadState, conditions: Conditions
+) -> tuple[str, str]:
+    status = workload.status or WorkloadStatus()
     evicted, requeued = conditions.get("Evicted"), conditions.get("Requeued")
     eviction = evicted.reason if evicted and evicted.holds else ""
     kept_out = requeued.reason if requeued and not requeued.holds else ""
@@ -93,20 +104,29 @@ def _hold(workload: Workload, state: WorkloadState, conditions: Conditions) -> t
     if state == WorkloadState.ADMITTED:
         return "", ""
     if checks("Rejected") or (is_off and eviction == "DeactivatedDueToAdmissionCheck"):
-        return Hold.REJECTED, ""
+        return PendingReason.REJECTED, ""
     if state == WorkloadState.INACTIVE:
-        return Hold.DEACTIVATED if is_off else Hold.NOT_WAITING, eviction
+        return PendingReason.DEACTIVATED if is_off else PendingReason.NOT_WAITING, eviction
     if checks("Retry") or kept_out == "AdmissionCheck":
-        return Hold.RETRY, checks("Retry")
+        return PendingReason.RETRY, checks("Retry")
     if state == WorkloadState.RESERVED:
-        return Hold.CHECKS if checks("Pending") else Hold.RESERVED, checks("Pending")
+        return PendingReason.CHECKS if checks("Pending") else PendingReason.RESERVED, checks(
+            "Pending"
+        )
     if gates := (workload.metadata.annotations or Annotations()).gates:
-        return Hold.GATED, gates
+        return PendingReason.GATED, gates
     if kept_out == "PodsReadyTimeout":
-        return Hold.BACKOFF, ""
+        return PendingReason.BACKOFF, ""
     if (lacks_pods := conditions.get("WaitingForReplacementPods")) and lacks_pods.holds:
-        return Hold.LACKS_PODS, ""
-    return Hold.SET_ASIDE if kept_out == "Inadmissible" else Hold.DRAINED if kept_out else "", ""
+        return PendingReason.LACKS_PODS, ""
+    return (
+        PendingReason.SET_ASIDE
+        if kept_out == "Inadmissible"
+        else PendingReason.DRAINED
+        if kept_out
+        else "",
+        "",
+    )
 
 
 def _hint(refusal: Condition | None) -> str:
@@ -117,4 +137,6 @@ def _hint(refusal: Condition | None) -> str:
 
 @lru_cache(maxsize=256)
 def _hint_in(words: str) -> str:
-    return next((hint for hint, pattern in _HINTS.items() if pattern.search(words)), Hint.OTHER)
+    return next(
+        (hint for hint, pattern in _HINTS.items() if pattern.search(words)), MessageHint.OTHER
+    )

@@ -52,7 +52,7 @@ class Checks(Wire, frozen=True):
     admission_checks: tuple[_Check, ...] = ()
 
 
-class Scope(Wire, frozen=True):
+class AdmissionScope(Wire, frozen=True):
     admission_mode: str = ""
 
 
@@ -62,7 +62,7 @@ class Fungibility(Wire, frozen=True):
     preference: str = ""
 
 
-class Spec(Wire, frozen=True):
+class QueueSpec(Wire, frozen=True):
     """The fields of all three kinds, in all versions."""
 
     cohort_name: Name = ""
@@ -78,7 +78,7 @@ class Spec(Wire, frozen=True):
     namespace_selector: Selector | None = None
     admission_checks: tuple[str, ...] | None = None  # v1beta1
     admission_checks_strategy: Checks | None = None
-    admission_scope: Scope | None = None
+    admission_scope: AdmissionScope | None = None
     flavor_fungibility: Fungibility | None = None
     concurrent_admission_policy: dict[str, Any] | None = None  # v1beta2
 
@@ -91,7 +91,7 @@ class FairSharing(Wire, frozen=True):
     admission_fair_sharing_status: _RecentUse | None = None
 
 
-class Status(Wire, frozen=True):
+class QueueStatus(Wire, frozen=True):
     conditions: tuple[Condition, ...] | None = None
     pending_workloads: Count | None = None
     reserving_workloads: Count | None = None
@@ -100,13 +100,13 @@ class Status(Wire, frozen=True):
     fair_sharing: FairSharing | None = None
 
 
-class Queue(Wire, frozen=True):
+class QueueObject(Wire, frozen=True):
     metadata: ManagedMetadata
     api_version: str = ""
-    spec: Spec | None = None
-    status: Status | None = None
+    spec: QueueSpec | None = None
+    status: QueueStatus | None = None
 
 
 class Applied(Wire, frozen=True):
     api_version: str = ""
-    spec: Spec | None = None
+    spec: QueueSpec | None = None

@@ -8,22 +8,29 @@ from msgspec import MsgspecError, Raw, json, to_builtins
 from msgspec.structs import astuple
 
 from dashboard.domain.placement import Requirement
-from dashboard.domain.queues import Admission, Holding, Level, QueueRecord, Quota, Reported
+from dashboard.domain.queues import (
+    AdmissionPolicy,
+    Allocation,
+    Level,
+    QueueRecord,
+    Quota,
+    ReportedStatus,
+)
 from dashboard.domain.records import storable
-from dashboard.schedulers.common_rules import unit_doubt
+from dashboard.schedulers.common_rules import suspect_unit
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.parsing import versions
 from dashboard.schedulers.kueue.parsing.queue_fields import (
+    AdmissionScope,
     Applied,
     Checks,
     FairSharing,
     Fungibility,
-    Queue,
+    QueueObject,
+    QueueSpec,
+    QueueStatus,
     ResourceQuota,
-    Scope,
     Selector,
-    Spec,
-    Status,
 )
 from dashboard.schedulers.kueue.rounding import amount_of
 from dashboard.schedulers.wire import (
@@ -35,7 +42,7 @@ _AMOUNTS = ("nominalQuota", "borrowingLimit", "lendingLimit")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-_decode = json.Decoder(Queue).decode
+_decode = json.Decoder(QueueObject).decode
 
 
 def parse_cluster_queue(raw: bytes | Raw) -> QueueRecord:
@@ -50,8 +57,8 @@ def parse_cohort(raw: bytes | Raw) -> QueueRecord:
     return _record(Level.COHORT, _decode(raw))
 
 
-def _record(level: Level, queue: Queue) -> QueueRecord:
-    metadata, spec = queue.metadata, queue.spec or Spec()
+def _record(level: Level, queue: QueueObject) -> QueueRecord:
+    metadata, spec = queue.metadata, queue.spec or QueueSpec()
     if level == Level.LOCAL_QUEUE and not metadata.namespace:
         raise ValueError("it has no namespace")
     parents = {
@@ -87,14 +94,16 @@ def _record(level: Level, queue: Queue) -> QueueRecord:
         ),
         policies=policies,
         admission=_admission(spec) if level == Level.CLUSTER_QUEUE else None,
-        reported=_reported(queue.status or Status()),
+        reported=_reported(queue.status or QueueStatus()),
         manager=metadata.manager,
         writers=metadata.writers,
         written=_written(level, queue, spec, policies),
     )
 
 
-def _written(level: Level, queue: Queue, spec: Spec, policies: dict[str, str]) -> dict[str, Any]:
+def _written(
+    level: Level, queue: QueueObject, spec: QueueSpec, policies: dict[str, str]
+) -> dict[str, Any]:
     version = queue.api_version.rpartition("/")[2]
     fungibility = _leaves(to_builtins(spec.flavor_fungibility) or {}, "flavorFungibility.")
     words = {**policies, **dict(fungibility), "stopPolicy": spec.stop_policy}
@@ -125,7 +134,7 @@ def _written(level: Level, queue: Queue, spec: Spec, policies: dict[str, str]) -
             [index, field, str(text)]
             for index, line in enumerate(lines)
             for field, text in zip(_AMOUNTS, astuple(line)[1:], strict=True)
-            if text and unit_doubt(line.name, str(text))
+            if text and suspect_unit(line.name, str(text))
         ],
         "version": version != versions.NEWEST and version,
         "plain_checks": len(spec.admission_checks or ()),
@@ -134,7 +143,7 @@ def _written(level: Level, queue: Queue, spec: Spec, policies: dict[str, str]) -
     return {name: fact for name, fact in found.items() if fact}
 
 
-def _foreign(kind: str, queue: Queue, spec: Spec) -> dict[str, list[Any]]:
+def _foreign(kind: str, queue: QueueObject, spec: QueueSpec) -> dict[str, list[Any]]:
     """By field: the version that lacks it, and whether the object has what it was to say."""
     own = _given(spec)
     forms = [Applied(queue.api_version, spec)]
@@ -143,7 +152,7 @@ def _foreign(kind: str, queue: Queue, spec: Spec) -> dict[str, list[Any]]:
             forms.append(json.decode(text, type=Applied))
     found: dict[str, list[Any]] = {}
     for form in forms:
-        given = _given(form.spec or Spec())
+        given = _given(form.spec or QueueSpec())
         for name, version in versions.foreign_fields(kind, form.api_version, given).items():
             # The server may have converted the object to the version that has the field.
             has = {versions.FIELDS[kind, name].successor, name if form is not forms[0] else ""}
@@ -151,7 +160,7 @@ def _foreign(kind: str, queue: Queue, spec: Spec) -> dict[str, list[Any]]:
     return found
 
 
-def _given(spec: Spec) -> list[str]:
+def _given(spec: QueueSpec) -> list[str]:
     names = zip(spec.__struct_encode_fields__, astuple(spec), strict=True)
     return [name for name, value in names if value]
 
@@ -164,13 +173,13 @@ def _quota(flavor: str, line: ResourceQuota) -> Quota:
     return Quota(flavor, line.name, amount_of(line.name, line.nominal_quota), borrowing, lending)
 
 
-def _admission(spec: Spec) -> Admission:
+def _admission(spec: QueueSpec) -> AdmissionPolicy:
     selector, fungibility = spec.namespace_selector, spec.flavor_fungibility or Fungibility()
     checks = (spec.admission_checks_strategy or Checks()).admission_checks
-    return Admission(
+    return AdmissionPolicy(
         namespaces=None if selector is None else _requirements(selector),
         checks=(*(spec.admission_checks or ()), *(check.name for check in checks)),
-        goes_by_usage=spec.admission_scope == Scope("UsageBasedAdmissionFairSharing"),
+        goes_by_usage=spec.admission_scope == AdmissionScope("UsageBasedAdmissionFairSharing"),
         avoids_borrowing=fungibility.when_can_borrow == "TryNextFlavor",
         preempts_first=fungibility.when_can_preempt in ("MayStopSearch", "Preempt"),
         prefers_preempting=fungibility.preference == "PreemptionOverBorrowing",
@@ -199,15 +208,15 @@ def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str
             yield prefix + name, str(value)
 
 
-def _reported(status: Status) -> Reported:
+def _reported(status: QueueStatus) -> ReportedStatus:
     active = find_condition(status.conditions or (), "Active")
     reserving, admitted = status.reserving_workloads, status.admitted_workloads
     allocated = tuple(
-        Holding(flavor.name, line.name, amount_of(line.name, line.total))
+        Allocation(flavor.name, line.name, amount_of(line.name, line.total))
         for flavor in status.flavors_reservation or ()
         for line in flavor.resources
     )
-    return Reported(
+    return ReportedStatus(
         active={"True": True, "False": False}.get(active.status) if active else None,
         reason=active.reason if active else "",
         message=active.message if active else "",

@@ -4,40 +4,46 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from dashboard.domain.timeline import Event, Step
-from dashboard.schedulers.kueue.parsing.workload_fields import Status, Workload
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent
+from dashboard.schedulers.kueue.parsing.workload_fields import WorkloadManifest, WorkloadStatus
 from dashboard.schedulers.wire import Condition, in_utc
 
 _PREEMPTOR = re.compile(r"Preempted to accommodate a workload \(UID: ([\w-]{1,100})")
 _ROUND = {
-    "QuotaReserved": Event.RESERVED,
-    "Admitted": Event.ADMITTED,
-    "PodsReady": Event.PODS_READY,
+    "QuotaReserved": TimelineEvent.RESERVED,
+    "Admitted": TimelineEvent.ADMITTED,
+    "PodsReady": TimelineEvent.PODS_READY,
 }
 
 
-def steps_of(workload: Workload, conditions: Mapping[str, Condition]) -> tuple[Step, ...]:
+def steps_of(
+    workload: WorkloadManifest, conditions: Mapping[str, Condition]
+) -> tuple[TimelineEntry, ...]:
     true = {
         name: at
         for name, condition in conditions.items()
         if condition.holds and (at := in_utc(condition.last_transition_time))
     }
     created = in_utc(workload.metadata.creation_timestamp)
-    first = [Step(Event.SUBMITTED, created)] if created else []
-    present = [Step(event, true[name]) for name, event in _ROUND.items() if name in true]
+    first = [TimelineEntry(TimelineEvent.SUBMITTED, created)] if created else []
+    present = [TimelineEntry(event, true[name]) for name, event in _ROUND.items() if name in true]
     if lost := true.get("WaitingForReplacementPods"):
-        present.append(Step(Event.PODS_LOST, lost))
-    eviction = list(_eviction(workload.status or Status(), conditions, true))
+        present.append(TimelineEntry(TimelineEvent.PODS_LOST, lost))
+    eviction = list(_eviction(workload.status or WorkloadStatus(), conditions, true))
     is_stopping = "Evicted" in true and "QuotaReserved" in true
     middle = present + eviction if is_stopping else eviction + present
     end = true.get("Finished")
-    last = [Step(Event.FINISHED, end, reason=conditions["Finished"].reason)] if end else []
+    last = (
+        [TimelineEntry(TimelineEvent.FINISHED, end, reason=conditions["Finished"].reason)]
+        if end
+        else []
+    )
     return (*first, *middle, *last)
 
 
 def _eviction(
-    status: Status, conditions: Mapping[str, Condition], true: Mapping[str, datetime]
-) -> Iterator[Step]:
+    status: WorkloadStatus, conditions: Mapping[str, Condition], true: Mapping[str, datetime]
+) -> Iterator[TimelineEntry]:
     evicted, requeued = conditions.get("Evicted"), conditions.get("Requeued")
     if not (evicted and (at := in_utc(evicted.last_transition_time))):
         return
@@ -46,18 +52,26 @@ def _eviction(
     by = match[1] if (match := _PREEMPTOR.search(evicted.message)) else ""
     if evicted.holds:
         is_final = evicted.reason.startswith(("Deactivated", "InactiveWorkload"))
-        yield Step(Event.EVICTED, at, True, evicted.reason, by, number, deactivates=is_final)
+        yield TimelineEntry(
+            TimelineEvent.EVICTED, at, True, evicted.reason, by, number, deactivates=is_final
+        )
         if "Requeued" in true and "QuotaReserved" not in true:
             # After a second preemption Requeued is still true from the first.
             refusal = conditions.get("QuotaReserved")
             released = in_utc(refusal.last_transition_time) if refusal else None
-            yield Step(Event.REQUEUED, max(at, true["Requeued"], released or at), eviction=number)
+            yield TimelineEntry(
+                TimelineEvent.REQUEUED, max(at, true["Requeued"], released or at), eviction=number
+            )
     elif number:
         # It has quota again, and Evicted has lost its reason and its time.
         reasons = {each.reason for each in stats}
         reason = "Preempted" if by else reasons.pop() if len(reasons) == 1 else ""
         back = true.get("Requeued") if requeued and number == 1 else None
-        yield Step(Event.EVICTED, min(back or at, at), False, reason, by, number)
-        yield Step(
-            Event.REQUEUED, min(back or at, at), bool(back), eviction=number, is_vague=not back
+        yield TimelineEntry(TimelineEvent.EVICTED, min(back or at, at), False, reason, by, number)
+        yield TimelineEntry(
+            TimelineEvent.REQUEUED,
+            min(back or at, at),
+            bool(back),
+            eviction=number,
+            is_vague=not back,
         )

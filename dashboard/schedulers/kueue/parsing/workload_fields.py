@@ -31,7 +31,7 @@ class _PriorityClassRef(Wire, frozen=True):
     name: Name = ""
 
 
-class Spec(Wire, frozen=True):
+class WorkloadSpec(Wire, frozen=True):
     pod_sets: tuple[PodSetSpec, ...]
     queue_name: Name = ""
     active: bool | None = None
@@ -42,7 +42,7 @@ class Spec(Wire, frozen=True):
     maximum_execution_time_seconds: Count | None = None
 
 
-class Assignment(Wire, frozen=True):
+class PodSetAssignment(Wire, frozen=True):
     name: str = "main"
     count: Count | None = None
     flavors: dict[str, str] = {}
@@ -51,7 +51,7 @@ class Assignment(Wire, frozen=True):
 
 class Admission(Wire, frozen=True):
     cluster_queue: Name
-    pod_set_assignments: tuple[Assignment, ...] = ()
+    pod_set_assignments: tuple[PodSetAssignment, ...] = ()
 
 
 class Reclaimable(Wire, frozen=True):
@@ -82,7 +82,7 @@ class _Requeue(Wire, frozen=True):
     requeue_at: Time | None = None
 
 
-class Status(Wire, frozen=True):
+class WorkloadStatus(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
     admission: Admission | None = None
     reclaimable_pods: tuple[Reclaimable, ...] = ()
@@ -100,7 +100,7 @@ class _Metadata(OwnedMetadata, frozen=True):
     annotations: Annotations | None = None
 
 
-class Workload(Wire, frozen=True):
+class WorkloadManifest(Wire, frozen=True):
     metadata: _Metadata
-    spec: Spec
-    status: Status | None = None
+    spec: WorkloadSpec
+    status: WorkloadStatus | None = None

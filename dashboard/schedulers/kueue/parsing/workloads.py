@@ -10,20 +10,24 @@ from dashboard.domain.workloads import (
     LACKS_PODS,
     STOPPING,
     VARIANT,
-    Progress,
+    WorkloadProgress,
     WorkloadRecord,
     WorkloadState,
     spaced,
 )
-from dashboard.schedulers.kueue.parsing.claims import claim_of
-from dashboard.schedulers.kueue.parsing.conditions import key_in_line, standing_of
+from dashboard.schedulers.kueue.parsing.claims import resources_of
+from dashboard.schedulers.kueue.parsing.conditions import key_in_line, scheduling_status_of
 from dashboard.schedulers.kueue.parsing.timeline import steps_of
-from dashboard.schedulers.kueue.parsing.workload_fields import Spec, Status, Workload
+from dashboard.schedulers.kueue.parsing.workload_fields import (
+    WorkloadManifest,
+    WorkloadSpec,
+    WorkloadStatus,
+)
 from dashboard.schedulers.wire import (
     MOST_MESSAGE,
     Condition,
     OwnedMetadata,
-    Owner,
+    OwnerReference,
     in_utc,
 )
 
@@ -32,12 +36,12 @@ _ENDINGS = {"Succeeded": "succeeded", "Failed": "failed", "WorkloadSliceReplaced
 _PREEMPTOR = re.compile(r" \(UID: [^()]*\)|; preemptor path: .*")
 
 
-_decode = json.Decoder(Workload).decode
+_decode = json.Decoder(WorkloadManifest).decode
 
 
 def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
     workload = _decode(raw)
-    metadata, spec, status = workload.metadata, workload.spec, workload.status or Status()
+    metadata, spec, status = workload.metadata, workload.spec, workload.status or WorkloadStatus()
     if not (metadata.uid and metadata.namespace):
         raise ValueError("it has no uid or no namespace")
     conditions = {condition.type: condition for condition in status.conditions}
@@ -49,8 +53,8 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
     admission = status.admission if had_quota else None
     detail = _detail(state, spec, conditions, true, is_variant)
 
-    claim, counting = claim_of(workload, status, admission, holds=state in HOLDING_STATES)
-    standing = standing_of(workload, state, counting, conditions)
+    resources, counting = resources_of(workload, status, admission, holds=state in HOLDING_STATES)
+    scheduling_status = scheduling_status_of(workload, state, counting, conditions)
     is_pending = state == WorkloadState.PENDING
     pods = (owner.name for owner in metadata.owner_references if owner.kind == "Pod")
 
@@ -73,17 +77,20 @@ def parse_workload(raw: bytes | Raw) -> WorkloadRecord:
         reserved_at=since("QuotaReserved"),
         admitted_at=since("Admitted"),
         finished_at=since("Finished"),
-        claim=claim,
+        resources=resources,
         progress=_progress(state, detail, spec, status, conditions, true),
-        standing=standing,
-        line_key=key_in_line(workload, true) if is_pending else "",
+        scheduling_status=scheduling_status,
+        sort_key=key_in_line(workload, true) if is_pending else "",
         timeline=steps_of(workload, conditions),
         other_names=spaced(sorted(pods)),
     )
 
 
 def _state(
-    spec: Spec, conditions: dict[str, Condition], true: dict[str, Condition], is_variant: bool
+    spec: WorkloadSpec,
+    conditions: dict[str, Condition],
+    true: dict[str, Condition],
+    is_variant: bool,
 ) -> WorkloadState:
     # Kueue frees the quota of a finished or deactivated workload, though it is still Admitted.
     if "Finished" in true:
@@ -103,7 +110,7 @@ def _state(
     return WorkloadState.INACTIVE if on_hold else WorkloadState.PENDING
 
 
-def _job(metadata: OwnedMetadata) -> Owner:
+def _job(metadata: OwnedMetadata) -> OwnerReference:
     owners = metadata.owner_references
     for owner in owners:
         if owner.controller:
@@ -112,17 +119,17 @@ def _job(metadata: OwnedMetadata) -> Owner:
     if jobs:
         return jobs[0]
     # Every pod of a group owns the Workload, which is named after the group.
-    return Owner("Pod group" if owners else "Workload", metadata.name)
+    return OwnerReference("Pod group" if owners else "Workload", metadata.name)
 
 
 def _progress(
     state: WorkloadState,
     detail: str,
-    spec: Spec,
-    status: Status,
+    spec: WorkloadSpec,
+    status: WorkloadStatus,
     conditions: dict[str, Condition],
     true: dict[str, Condition],
-) -> Progress:
+) -> WorkloadProgress:
     evictions: dict[str, int] = {}
     for eviction in status.scheduling_stats.evictions:
         evictions[eviction.reason] = evictions.get(eviction.reason, 0) + eviction.count
@@ -132,7 +139,7 @@ def _progress(
         telling = true.get("Evicted")
     else:
         telling = conditions.get("QuotaReserved")
-    return Progress(
+    return WorkloadProgress(
         detail=detail,
         evictions=evictions,
         checks={check.name: check.state for check in status.admission_checks},
@@ -146,7 +153,7 @@ def _progress(
 
 def _detail(
     state: WorkloadState,
-    spec: Spec,
+    spec: WorkloadSpec,
     conditions: dict[str, Condition],
     true: dict[str, Condition],
     is_variant: bool,

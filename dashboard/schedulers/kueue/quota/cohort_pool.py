@@ -4,14 +4,14 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from decimal import Decimal
 from functools import cache, cached_property
 
-from dashboard.domain.figures import Figures
+from dashboard.domain.figures import QueueStats
 from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.lines import Ask
-from dashboard.domain.queues import Level, QueueKey, Slot
+from dashboard.domain.lines import RequestRange
+from dashboard.domain.queues import FlavorResource, Level, QueueKey
 from dashboard.domain.quota_tree import QuotaTree
 from dashboard.schedulers.kueue.quota.headroom import trees_of, with_others_as_one
 
-Trees = Mapping[Slot, QuotaTree]
+Trees = Mapping[FlavorResource, QuotaTree]
 
 
 class Pool:
@@ -19,15 +19,15 @@ class Pool:
         self,
         root: QueueKey,
         hierarchy: Hierarchy,
-        figures: Mapping[QueueKey, Figures],
+        stats: Mapping[QueueKey, QueueStats],
         settled: Container[QueueKey],
     ) -> None:
         """It tells the room of all but the `settled` cluster queues."""
         self.hierarchy, self._settled = hierarchy, settled
-        self._figures = {key: figures[key] for key in hierarchy.below([root])}
-        self.members = tuple(key.name for key in self._figures if key.level == Level.CLUSTER_QUEUE)
+        self._stats = {key: stats[key] for key in hierarchy.below([root])}
+        self.members = tuple(key.name for key in self._stats if key.level == Level.CLUSTER_QUEUE)
         self.is_known = root not in hierarchy.under_cycle and all(
-            None not in (each.nominal, each.allocated) for each in figures[root].usage
+            None not in (each.nominal, each.allocated) for each in stats[root].usage
         )
 
     @cached_property
@@ -41,38 +41,42 @@ class Pool:
         return trees_of(*self._reduced, lends_all=True)
 
     @cached_property
-    def _reduced(self) -> tuple[Mapping[QueueKey, Figures], Hierarchy]:
+    def _reduced(self) -> tuple[Mapping[QueueKey, QueueStats], Hierarchy]:
         if not self._settled:
-            return self._figures, self.hierarchy
-        wanted = (key for key in self._figures if key not in self._settled)
-        figures = with_others_as_one(self._figures, wanted)
-        return figures, Hierarchy.of(figures)
+            return self._stats, self.hierarchy
+        wanted = (key for key in self._stats if key not in self._settled)
+        stats = with_others_as_one(self._stats, wanted)
+        return stats, Hierarchy.of(stats)
 
-    def rooms(self, cohort: QueueKey, slot: Slot) -> list[Decimal]:
+    def rooms(self, cohort: QueueKey, flavor_resource: FlavorResource) -> list[Decimal]:
         """All that the `Budget` of a queue in this cohort can tell of other queues' use."""
-        tree, path = self.trees[slot], self.hierarchy.path(cohort)
+        tree, path = self.trees[flavor_resource], self.hierarchy.path(cohort)
         return [
             tree.room(cohort),
-            self.lending_all[slot].room(cohort),
+            self.lending_all[flavor_resource].room(cohort),
             *(tree.room(cohort, {step}) for step in path[:-1]),
             *(tree.room(cohort, set(path) - {step}) for step in path[:-1]),
         ]
 
 
-def stirred(before: Pool, after: Pool, asks: Mapping[QueueKey, Iterable[Ask]]) -> Iterator[str]:
+def invalidated(
+    before: Pool, after: Pool, asks: Mapping[QueueKey, Iterable[RequestRange]]
+) -> Iterator[str]:
     """Of these unchanged cluster queues, those where a request may have come to fit or ceased to.
 
     A queue's room is one of its cohort's, plus at most what it keeps back from lending."""
 
     @cache
-    def moves(cohort: QueueKey, slot: Slot) -> list[list[Decimal]]:
-        pairs = zip(before.rooms(cohort, slot), after.rooms(cohort, slot), strict=True)
+    def moves(cohort: QueueKey, flavor_resource: FlavorResource) -> list[list[Decimal]]:
+        pairs = zip(
+            before.rooms(cohort, flavor_resource), after.rooms(cohort, flavor_resource), strict=True
+        )
         return [sorted(pair) for pair in pairs if pair[0] != pair[1]]
 
     for key, own in asks.items():
         if any(
-            low < ask.most and high + after.trees[ask.slot].kept(key) >= ask.least
+            low < ask.most and high + after.trees[ask.flavor_resource].kept(key) >= ask.least
             for ask in own
-            for low, high in moves(after.hierarchy.parent[key], ask.slot)
+            for low, high in moves(after.hierarchy.parent[key], ask.flavor_resource)
         ):
             yield key.name

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from math import ceil, inf
 
-from dashboard.domain.fair_shares import Share, Sharing
-from dashboard.domain.figures import Figures
+from dashboard.domain.fair_shares import CohortSharing, FairShare
+from dashboard.domain.figures import QueueStats
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import WorkloadGroup
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue.configuration import shares_fairly
 from dashboard.schedulers.kueue.policies import weight_of
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer, nearest_fit
@@ -32,20 +32,24 @@ _COULD_GAIN = {
 Ranks = dict[Member, tuple[bool, float, str]]
 
 
-def sharing(inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: QueueKey) -> Sharing:
-    hierarchy = Hierarchy.of(inventory.queues)
+def sharing(
+    cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats], cohort: QueueKey
+) -> CohortSharing:
+    hierarchy = Hierarchy.of(cluster_state.queues)
     keys, root = sorted(hierarchy.children[cohort]), hierarchy.path(cohort)[-1]
-    is_on = shares_fairly(inventory)
-    is_known = all(None not in (each.allocated, each.nominal) for each in figures[root].usage)
+    is_on = shares_fairly(cluster_state)
+    is_known = all(None not in (each.allocated, each.nominal) for each in stats[root].usage)
     if not (is_on and is_known) or cohort in hierarchy.under_cycle:
-        return Sharing(is_on, [Share(key, weight_of(inventory.queues[key])) for key in keys])
-    trees = trees_of({key: figures[key] for key in hierarchy.below([root])}, hierarchy)
-    ledger = Ledger(root, hierarchy, trees, inventory)
+        return CohortSharing(
+            is_on, [FairShare(key, weight_of(cluster_state.queues[key])) for key in keys]
+        )
+    trees = trees_of({key: stats[key] for key in hierarchy.below([root])}, hierarchy)
+    ledger = Ledger(root, hierarchy, trees, cluster_state)
     heads = {
-        member: _ranks(member, head, inventory)
-        for head in inventory.workloads
+        member: _ranks(member, head, cluster_state)
+        for head in cluster_state.workloads
         if (member := ledger.queues.get(head.cluster_queue))
-        and not _COULD_GAIN.isdisjoint(figures[member.queue.key].causes or ())
+        and not _COULD_GAIN.isdisjoint(stats[member.queue.key].causes or ())
     }
     winner = _tournament([ledger.members[key] for key in hierarchy.below([cohort])], heads)
     members = sorted((ledger.members[key] for key in keys), key=lambda each: each.share)
@@ -57,7 +61,7 @@ def sharing(inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: Q
         for step in each.path
     }
     most = max((each.share for each in members if each in exposed), default=0)
-    return Sharing(
+    return CohortSharing(
         is_on,
         [
             _share(each)._replace(
@@ -68,12 +72,12 @@ def sharing(inventory: Inventory, figures: Mapping[QueueKey, Figures], cohort: Q
     )
 
 
-def _ranks(member: Member, head: WorkloadGroup, inventory: Inventory) -> Ranks:
-    needs = Offer(member.queue, inventory).needs(head.claim, smallest=False)
+def _ranks(member: Member, head: WorkloadGroup, cluster_state: ClusterState) -> Ranks:
+    needs = Offer(member.queue, cluster_state).needs(head.resources, smallest=False)
     amounts = nearest_fit(
         [need for need in needs if need.suiting],
-        lambda slot: member.accounts[slot].room(),
-        lambda slot: member.accounts[slot].maximum,
+        lambda flavor_resource: member.accounts[flavor_resource].room(),
+        lambda flavor_resource: member.accounts[flavor_resource].maximum,
     )
     member.take(amounts)
     ranks = {step: (step.borrows(amounts), step.share, head.first) for step in member.path}
@@ -92,8 +96,8 @@ def _tournament(top_down: Sequence[Member], heads: Mapping[Member, Ranks]) -> Ra
     return best[top_down[0]][1] if top_down[0] in best else {}
 
 
-def _share(member: Member) -> Share:
+def _share(member: Member) -> FairShare:
     weight, parts = weight_of(member.queue), member.borrowed_parts()
     resource = max(sorted(parts), key=parts.__getitem__, default="")
     value = inf if parts and not weight else ceil(member.share)
-    return Share(member.queue.key, weight, value, resource, parts.get(resource))
+    return FairShare(member.queue.key, weight, value, resource, parts.get(resource))

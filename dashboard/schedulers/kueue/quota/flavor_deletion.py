@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 
-from dashboard.domain.figures import Figures
+from dashboard.domain.figures import QueueStats
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import FlavorRecord
 from dashboard.domain.units import say_count
 
 
-def flavor_deletion(flavor: FlavorRecord, users: Mapping[QueueKey, Figures]) -> str:
+def flavor_deletion(flavor: FlavorRecord, users: Mapping[QueueKey, QueueStats]) -> str:
     listing = [
         key
-        for key, figures in users.items()
-        if any(row.flavor == flavor.name and row.own_nominal is not None for row in figures.usage)
+        for key, stats in users.items()
+        if any(row.flavor == flavor.name and row.own_nominal is not None for row in stats.usage)
     ]
     queues = sum(each.level == Level.CLUSTER_QUEUE for each in listing)
     cohorts = len(listing) - queues

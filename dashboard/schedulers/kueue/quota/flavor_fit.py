@@ -8,18 +8,18 @@ from typing import NamedTuple
 from msgspec import json
 from msgspec.structs import replace
 
-from dashboard.domain.explanations import Contest
+from dashboard.domain.explanations import Bottleneck
 from dashboard.domain.placement import Placement, Taint
 from dashboard.domain.quantity import ZERO, add_into, add_up
-from dashboard.domain.queues import QueueRecord, Slot
+from dashboard.domain.queues import FlavorResource, QueueRecord
 from dashboard.domain.records import FlavorRecord
-from dashboard.domain.workloads import Claim, PodSet
-from dashboard.schedulers.inventory import Inventory
+from dashboard.domain.workloads import PodSet, WorkloadResources
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.rounding import counted
 
-Room = Callable[[Slot], Decimal]
-Amounts = dict[Slot, Decimal]
+Room = Callable[[FlavorResource], Decimal]
+Amounts = dict[FlavorResource, Decimal]
 
 _MOST_COMBINATIONS = 256
 
@@ -55,9 +55,9 @@ class Need(NamedTuple):
 class Offer:
     """The resource groups of one cluster queue."""
 
-    def __init__(self, queue: QueueRecord, inventory: Inventory) -> None:
-        self._flavors = inventory.flavors
-        self._topologies = inventory.support.get(kinds.TOPOLOGY.name, {})
+    def __init__(self, queue: QueueRecord, cluster_state: ClusterState) -> None:
+        self._flavors = cluster_state.flavors
+        self._topologies = cluster_state.support.get(kinds.TOPOLOGY.name, {})
         self.groups: dict[str, tuple[str, ...]] = {}  # The flavors of each covered resource.
         for quota in queue.quotas:
             self.groups[quota.resource] = (*self.groups.get(quota.resource, ()), quota.flavor or "")
@@ -65,28 +65,28 @@ class Offer:
         self._suits: dict[bytes, bool] = {}
         self._refusals: dict[tuple[bytes, tuple[str, ...]], dict[str, Refusal | None]] = {}
         # A claim cannot be hashed. It is kept, so that no other gets its id.
-        self._least: dict[int, tuple[Claim, list[Need]]] = {}
+        self._least: dict[int, tuple[WorkloadResources, list[Need]]] = {}
         self._has_only_topologies = all(map(self.topology, self.flavors))
 
     def topology(self, flavor: str) -> str:
         return self._flavors[flavor].topology if flavor in self._flavors else ""
 
-    def uncovered(self, claim: Claim) -> set[str]:
+    def uncovered(self, resources: WorkloadResources) -> set[str]:
         return {
             name
-            for pod_set in claim.pod_sets
+            for pod_set in resources.pod_sets
             for name, amount in pod_set.requests.items()
             if amount and name not in self.groups
         }
 
-    def least_needs(self, claim: Claim) -> list[Need]:
-        if id(claim) not in self._least:
-            self._least[id(claim)] = claim, self.needs(claim, smallest=True)
-        return self._least[id(claim)][1]
+    def least_needs(self, resources: WorkloadResources) -> list[Need]:
+        if id(resources) not in self._least:
+            self._least[id(resources)] = resources, self.needs(resources, smallest=True)
+        return self._least[id(resources)][1]
 
-    def needs(self, claim: Claim, *, smallest: bool) -> list[Need]:
+    def needs(self, resources: WorkloadResources, *, smallest: bool) -> list[Need]:
         together: dict[str, list[PodSet]] = {}
-        for pod_set in claim.pod_sets:
+        for pod_set in resources.pod_sets:
             together.setdefault(pod_set.group or pod_set.name, []).append(pod_set)
         needs: list[Need] = []
         for name, pod_sets in together.items():
@@ -103,19 +103,19 @@ class Offer:
                 needs.append(Need(name, amounts, refusals))
         return needs
 
-    def asked_of(self, claim: Claim, contest: Contest) -> Decimal:
+    def asked_of(self, resources: WorkloadResources, bottleneck: Bottleneck) -> Decimal:
         """By the pod sets that one of its flavors suits."""
         total = ZERO
-        for pod_set in claim.pod_sets:
-            key = json.encode((pod_set.placement, pod_set.topology, contest.flavors))
+        for pod_set in resources.pod_sets:
+            key = json.encode((pod_set.placement, pod_set.topology, bottleneck.flavors))
             if key not in self._suits:
                 refusals = (
-                    self._refusal(each or "", [pod_set], [contest.resource])
-                    for each in contest.flavors
+                    self._refusal(each or "", [pod_set], [bottleneck.resource])
+                    for each in bottleneck.flavors
                 )
                 self._suits[key] = None in refusals
             if self._suits[key]:
-                total += _costs(pod_set, smallest=True).get(contest.resource, ZERO)
+                total += _costs(pod_set, smallest=True).get(bottleneck.resource, ZERO)
         return total
 
     def _refusal(
@@ -179,10 +179,10 @@ def _label_mismatch(flavor: FlavorRecord, placement: Placement) -> str:
     return f"the job's node affinity excludes {excluded}"
 
 
-def has_room(asked: Amounts, taken: Mapping[Slot, Decimal], room: Room) -> bool:
-    for slot, amount in asked.items():
-        total = amount + taken[slot] if slot in taken else amount
-        if total > ZERO and total > room(slot):
+def has_room(asked: Amounts, taken: Mapping[FlavorResource, Decimal], room: Room) -> bool:
+    for flavor_resource, amount in asked.items():
+        total = amount + taken[flavor_resource] if flavor_resource in taken else amount
+        if total > ZERO and total > room(flavor_resource):
             return False
     return True
 
@@ -214,8 +214,15 @@ def nearest_fit(needs: Sequence[Need], room: Room, most: Room) -> Amounts:
     taken: Amounts = {}
 
     def distance(asked: Amounts) -> tuple[bool, Decimal]:
-        totals = {slot: each + taken.get(slot, ZERO) for slot, each in asked.items() if each}
-        lacks = (max(ZERO, each - room(slot)) / each for slot, each in totals.items())
+        totals = {
+            flavor_resource: each + taken.get(flavor_resource, ZERO)
+            for flavor_resource, each in asked.items()
+            if each
+        }
+        lacks = (
+            max(ZERO, each - room(flavor_resource)) / each
+            for flavor_resource, each in totals.items()
+        )
         return not has_room(asked, taken, most), max(lacks, default=ZERO)
 
     for need in needs:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, QueueState
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue import kinds
 
 DRAIN = "HoldAndDrain"
@@ -17,39 +17,49 @@ STOPPED = {
 _ECHOES = ("Stopped", "ClusterQueueIsInactive", "ClusterQueueDoesNotExist")
 
 
-class Status(NamedTuple):
+class QueueCondition(NamedTuple):
     state: QueueState
     reason: str = ""
     unconfirmed: bool = False
     is_inherited: bool = False
 
 
-def queue_states(inventory: Inventory, hierarchy: Hierarchy) -> dict[QueueKey, Status]:
-    states: dict[QueueKey, Status] = {}
+def queue_states(
+    cluster_state: ClusterState, hierarchy: Hierarchy
+) -> dict[QueueKey, QueueCondition]:
+    states: dict[QueueKey, QueueCondition] = {}
     for key in hierarchy.top_down:
-        queue = inventory.queues[key]
+        queue = cluster_state.queues[key]
         if queue.terminating:
-            status = Status(QueueState.TERMINATING, "It is being deleted, and admits nothing more.")
+            status = QueueCondition(
+                QueueState.TERMINATING, "It is being deleted, and admits nothing more."
+            )
         elif queue.stop_policy in STOPPED:
-            status = Status(QueueState.PAUSED, STOPPED[queue.stop_policy])
+            status = QueueCondition(QueueState.PAUSED, STOPPED[queue.stop_policy])
             if queue.level == Level.LOCAL_QUEUE and key not in hierarchy.parent:
                 status = status._replace(
-                    reason=f"{status.reason} {_orphaned(queue, inventory).reason}".rstrip()
+                    reason=f"{status.reason} {_orphaned(queue, cluster_state).reason}".rstrip()
                 )
         elif queue.level == Level.LOCAL_QUEUE:
             parent = hierarchy.parent.get(key)
-            status = _inherited(queue, states[parent]) if parent else _orphaned(queue, inventory)
+            status = (
+                _inherited(queue, states[parent]) if parent else _orphaned(queue, cluster_state)
+            )
         elif key in hierarchy.under_cycle:
             # Kueue still calls such a queue active.
-            status = Status(QueueState.BROKEN, "Its cohorts form a cycle, so nothing is admitted.")
+            status = QueueCondition(
+                QueueState.BROKEN, "Its cohorts form a cycle, so nothing is admitted."
+            )
         else:
-            status = Status(QueueState.OPEN) if queue.level == Level.COHORT else _reported(queue)
+            status = (
+                QueueCondition(QueueState.OPEN) if queue.level == Level.COHORT else _reported(queue)
+            )
         states[key] = status
     # Closing stops no waiting work, so the queues below do not inherit it.
-    return {key: _with_closing(inventory.queues[key], status) for key, status in states.items()}
+    return {key: _with_closing(cluster_state.queues[key], status) for key, status in states.items()}
 
 
-def _with_closing(queue: QueueRecord, status: Status) -> Status:
+def _with_closing(queue: QueueRecord, status: QueueCondition) -> QueueCondition:
     if not queue.is_closed:
         return status
     if status.state not in (QueueState.OPEN, QueueState.UNKNOWN):
@@ -57,40 +67,42 @@ def _with_closing(queue: QueueRecord, status: Status) -> Status:
         return status._replace(reason=f"{reason} It is also closed, and refuses new jobs.")
     reason = "It refuses new jobs. Waiting ones still start, and running ones carry on."
     reason += f" It was closed with its cluster queue {queue.parent}." * queue.follows_parent
-    return Status(QueueState.CLOSED, reason, is_inherited=queue.follows_parent)
+    return QueueCondition(QueueState.CLOSED, reason, is_inherited=queue.follows_parent)
 
 
-def _reported(queue: QueueRecord) -> Status:
+def _reported(queue: QueueRecord) -> QueueCondition:
     reported = queue.reported
     if reported.active is None:
-        return Status(
+        return QueueCondition(
             QueueState.UNKNOWN, "Kueue has not reported on it. Is its controller running?"
         )
     if reported.active or reported.reason in _ECHOES:
-        return Status(QueueState.OPEN)
-    return Status(QueueState.BROKEN, reported.message or reported.reason)
+        return QueueCondition(QueueState.OPEN)
+    return QueueCondition(QueueState.BROKEN, reported.message or reported.reason)
 
 
-def _inherited(queue: QueueRecord, parent: Status) -> Status:
+def _inherited(queue: QueueRecord, parent: QueueCondition) -> QueueCondition:
     if parent.state in (QueueState.OPEN, QueueState.UNKNOWN):
         own = _reported(queue)
         return own._replace(is_inherited=own.state == parent.state != QueueState.OPEN)
     state = QueueState.PAUSED if parent.state == QueueState.PAUSED else QueueState.BROKEN
-    return Status(state, f"Its cluster queue {queue.parent} is {parent.state}.", is_inherited=True)
+    return QueueCondition(
+        state, f"Its cluster queue {queue.parent} is {parent.state}.", is_inherited=True
+    )
 
 
-def _orphaned(queue: QueueRecord, inventory: Inventory) -> Status:
+def _orphaned(queue: QueueRecord, cluster_state: ClusterState) -> QueueCondition:
     reason = (
         f"Its cluster queue {queue.parent} does not exist."
         if queue.parent
         else "It names no cluster queue."
     )
     if not queue.parent or queue.reported.reason == "ClusterQueueDoesNotExist":
-        return Status(QueueState.BROKEN, reason)
-    if kinds.CLUSTER_QUEUE in inventory.outdated:
+        return QueueCondition(QueueState.BROKEN, reason)
+    if kinds.CLUSTER_QUEUE in cluster_state.outdated:
         if queue.reported.active:
-            return Status(QueueState.OPEN)
+            return QueueCondition(QueueState.OPEN)
         is_inactive = queue.reported.reason == "ClusterQueueIsInactive"
         told = f" Kueue says that {queue.parent} is paused or broken." * is_inactive
-        return Status(QueueState.UNKNOWN, f"Cluster queues cannot be read.{told}")
-    return Status(QueueState.BROKEN, reason, unconfirmed=True)
+        return QueueCondition(QueueState.UNKNOWN, f"Cluster queues cannot be read.{told}")
+    return QueueCondition(QueueState.BROKEN, reason, unconfirmed=True)

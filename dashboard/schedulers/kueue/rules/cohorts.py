@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from dashboard.domain.findings import FieldPath, Finding, Severity
-from dashboard.domain.queues import Level, QueueKey, QueueRecord, Quota, Slot
+from dashboard.domain.findings import FieldPath, FindingRecord, Severity
+from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord, Quota
 from dashboard.domain.spelling import typos
 from dashboard.domain.units import say_some
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.rules.paths import about, parent_path, quota_paths
-from dashboard.schedulers.rules import Rule, Scene
+from dashboard.schedulers.rules import Rule, RuleContext
 
 _MEMBERS = (kinds.CLUSTER_QUEUE, kinds.COHORT)
 
@@ -22,10 +22,10 @@ _MEMBERS = (kinds.CLUSTER_QUEUE, kinds.COHORT)
     "Kueue accepts it. Every ClusterQueue below looks active, and admits nothing.",
     "Remove or change the parent of one of these Cohorts.",
 )
-def cohort_cycle(scene: Scene) -> Iterator[Finding]:
+def cohort_cycle(scene: RuleContext) -> Iterator[FindingRecord]:
     for cohort in scene.queues(Level.COHORT):
         if cohort.key in scene.hierarchy.cycles:
-            yield Finding(
+            yield FindingRecord(
                 about(cohort),
                 parent_path(cohort),
                 f"Through its parent {cohort.parent}, it is its own ancestor. No ClusterQueue "
@@ -42,19 +42,19 @@ def cohort_cycle(scene: Scene) -> Iterator[Finding]:
     "Correct the name. If it is meant, create a Cohort of that name.",
     needs=_MEMBERS,
 )
-def cohort_name_typo(scene: Scene) -> Iterator[Finding]:
+def cohort_name_typo(scene: RuleContext) -> Iterator[FindingRecord]:
     cohorts = {each.name: each for each in scene.queues(Level.COHORT)}
     members = {name: scene.hierarchy.children[each.key] for name, each in cohorts.items()}
     likelier: defaultdict[str, list[str]] = defaultdict(list)
     for name, other in typos(cohorts):
-        if not cohorts[name].implicit or scene.inventory.may_hide(kinds.COHORT, name):
+        if not cohorts[name].implicit or scene.cluster_state.may_hide(kinds.COHORT, name):
             continue
         sizes = len(members[name]), len(members[other])
         if not cohorts[other].implicit or sizes[0] == 1 or sizes[0] < sizes[1]:
             likelier[name].append(other)
     for name, others in likelier.items():
-        for member in map(scene.inventory.queues.__getitem__, members[name]):
-            yield Finding(
+        for member in map(scene.cluster_state.queues.__getitem__, members[name]):
+            yield FindingRecord(
                 about(member),
                 parent_path(member),
                 f"The cohort {name} has no object, and its name is one typo from another's. The "
@@ -72,10 +72,10 @@ def cohort_name_typo(scene: Scene) -> Iterator[Finding]:
     "and no parent.",
     "Name the cohort above it, or remove the limits.",
 )
-def limit_without_cohort(scene: Scene) -> Iterator[Finding]:
+def limit_without_cohort(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT):
         for field, path in {} if queue.parent else _first_limits(queue).items():
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 path,
                 f"It has a `{field}`, but no cohort above it. Kueue refuses the whole object.",
@@ -93,8 +93,8 @@ def limit_without_cohort(scene: Scene) -> Iterator[Finding]:
     "Put it in one cohort with its peers, or remove the limits.",
     needs=_MEMBERS,
 )
-def limit_in_cohort_of_one(scene: Scene) -> Iterator[Finding]:
-    hierarchy, queues = scene.hierarchy, scene.inventory.queues
+def limit_in_cohort_of_one(scene: RuleContext) -> Iterator[FindingRecord]:
+    hierarchy, queues = scene.hierarchy, scene.cluster_state.queues
     for root in hierarchy.roots if scene.has_all(*_MEMBERS) else ():
         tree = [queues[key] for key in hierarchy.below([root]) if key.level != Level.LOCAL_QUEUE]
         members = [each for each in tree if each.level == Level.CLUSTER_QUEUE]
@@ -105,7 +105,7 @@ def limit_in_cohort_of_one(scene: Scene) -> Iterator[Finding]:
         for field, path in _first_limits(queue).items():
             if field == "lendingLimit" or not has_pool:
                 lack = "nobody to lend to" if field == "lendingLimit" else "nothing to borrow"
-                yield Finding(
+                yield FindingRecord(
                     about(queue),
                     path,
                     f"It is the only ClusterQueue under the cohort {queue.parent}, so it has "
@@ -125,20 +125,22 @@ def limit_in_cohort_of_one(scene: Scene) -> Iterator[Finding]:
     "a `lendingLimit`.",
     needs=_MEMBERS,
 )
-def lent_without_reclaim(scene: Scene) -> Iterator[Finding]:
+def lent_without_reclaim(scene: RuleContext) -> Iterator[FindingRecord]:
     quotas = {
         queue.key: {(each.flavor, each.resource): each for each in queue.quotas}
         for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT)
     }
     takers = [each for each in scene.queues(Level.CLUSTER_QUEUE) if _takes_jobs(each, scene)]
     # How many cluster queues could borrow through each queue, from the cohort above it or from it.
-    asking: Counter[tuple[QueueKey, Slot]] = Counter()
-    served: Counter[tuple[QueueKey, Slot]] = Counter()
+    asking: Counter[tuple[QueueKey, FlavorResource]] = Counter()
+    served: Counter[tuple[QueueKey, FlavorResource]] = Counter()
     for queue in takers:
-        for slot in quotas[queue.key]:
-            for below, above in _way_up(scene, quotas, queue.key, slot, "borrowing_limit"):
-                asking[below, slot] += 1
-                served[above, slot] += 1
+        for flavor_resource in quotas[queue.key]:
+            for below, above in _way_up(
+                scene, quotas, queue.key, flavor_resource, "borrowing_limit"
+            ):
+                asking[below, flavor_resource] += 1
+                served[above, flavor_resource] += 1
     in_use = {each.parent for each in scene.queues(Level.LOCAL_QUEUE)}
     for queue in takers:
         reclaims = reclaim_policy(queue) != "Never"
@@ -146,15 +148,17 @@ def lent_without_reclaim(scene: Scene) -> Iterator[Finding]:
             continue
         lent = [
             quota.flavor or ""
-            for slot, quota in quotas[queue.key].items()
+            for flavor_resource, quota in quotas[queue.key].items()
             if quota.nominal
             and any(
-                served[above, slot] > asking[below, slot]
-                for below, above in _way_up(scene, quotas, queue.key, slot, "lending_limit")
+                served[above, flavor_resource] > asking[below, flavor_resource]
+                for below, above in _way_up(
+                    scene, quotas, queue.key, flavor_resource, "lending_limit"
+                )
             )
         ]
         if lent:
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 ("spec", "preemption", "reclaimWithinCohort"),
                 f"Others can borrow its idle quota on {say_some(lent)}, and it never takes that "
@@ -162,21 +166,21 @@ def lent_without_reclaim(scene: Scene) -> Iterator[Finding]:
             )
 
 
-def _takes_jobs(queue: QueueRecord, scene: Scene) -> bool:
+def _takes_jobs(queue: QueueRecord, scene: RuleContext) -> bool:
     has_selector = queue.admission is not None and queue.admission.namespaces is not None
     return has_selector and queue.key not in scene.hierarchy.under_cycle
 
 
 def _way_up(
-    scene: Scene,
-    quotas: Mapping[QueueKey, Mapping[Slot, Quota]],
+    scene: RuleContext,
+    quotas: Mapping[QueueKey, Mapping[FlavorResource, Quota]],
     key: QueueKey,
-    slot: Slot,
+    flavor_resource: FlavorResource,
     limit: str,
 ) -> Iterator[tuple[QueueKey, QueueKey]]:
     """Each step from a queue to the cohort above it, until a limit of 0 bars the way."""
     while (above := scene.hierarchy.parent.get(key)) and (
-        getattr(quotas[key].get(slot), limit, None) != 0
+        getattr(quotas[key].get(flavor_resource), limit, None) != 0
     ):
         yield key, above
         key = above

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from dashboard.domain.findings import Finding, Severity
+from dashboard.domain.findings import FindingRecord, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.spelling import Speller
 from dashboard.domain.units import say_some
@@ -16,7 +16,7 @@ from dashboard.schedulers.kueue.rules.paths import (
     flavor_paths,
     of_flavor,
 )
-from dashboard.schedulers.rules import Rule, Scene
+from dashboard.schedulers.rules import Rule, RuleContext
 
 _LISTERS = (kinds.CLUSTER_QUEUE, kinds.COHORT)
 
@@ -31,14 +31,14 @@ _LISTERS = (kinds.CLUSTER_QUEUE, kinds.COHORT)
     "Correct the name, or create the ResourceFlavor.",
     needs=(kinds.FLAVOR,),
 )
-def flavor_missing(scene: Scene) -> Iterator[Finding]:
-    known = scene.inventory.flavors
+def flavor_missing(scene: RuleContext) -> Iterator[FindingRecord]:
+    known = scene.cluster_state.flavors
     for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT):
         is_cohort = queue.level == Level.COHORT
         harm = "no member can use this quota" if is_cohort else "the queue admits no job at all"
         for name, path in flavor_paths(queue).items():
             if scene.lacks(kinds.FLAVOR, name, known):
-                finding = Finding(
+                finding = FindingRecord(
                     about(queue),
                     path,
                     f"Without the ResourceFlavor {name}, {harm}.",
@@ -49,7 +49,7 @@ def flavor_missing(scene: Scene) -> Iterator[Finding]:
                 yield scene.as_missing(finding, kinds.FLAVOR, known)
         for check, place, name in queue.written.get("stray_flavors", ()):
             near = Speller(flavor_paths(queue)).nearest(name)
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 ("spec", "admissionChecksStrategy", "admissionChecks", check, "onFlavors", place),
                 f"An admission check is for the flavor {name}, which the queue does not list. "
@@ -69,11 +69,11 @@ def flavor_missing(scene: Scene) -> Iterator[Finding]:
     "Take it out of each ClusterQueue that lists it. To keep it, remove its finalizer and create "
     "it again at once: those queues admit nothing in between.",
 )
-def flavor_deleted_in_use(scene: Scene) -> Iterator[Finding]:
+def flavor_deleted_in_use(scene: RuleContext) -> Iterator[FindingRecord]:
     users = _users(scene, Level.CLUSTER_QUEUE)
-    for name, flavor in scene.inventory.flavors.items():
+    for name, flavor in scene.cluster_state.flavors.items():
         if flavor.terminating and name in users:
-            yield Finding(
+            yield FindingRecord(
                 of_flavor(name),
                 ("metadata", "deletionTimestamp"),
                 "It has been deleted, and stays only while a ClusterQueue lists it. Jobs are still "
@@ -91,13 +91,13 @@ def flavor_deleted_in_use(scene: Scene) -> Iterator[Finding]:
     "List it under `spec.resourceGroups` of a ClusterQueue, or delete it.",
     needs=_LISTERS,
 )
-def flavor_unused(scene: Scene) -> Iterator[Finding]:
+def flavor_unused(scene: RuleContext) -> Iterator[FindingRecord]:
     if kinds.CLUSTER_QUEUE.name in scene.unseen or not scene.has_all(*_LISTERS):
         return
     used = {*_users(scene, Level.CLUSTER_QUEUE, Level.COHORT), *scene.needed_flavors}
-    for name, flavor in scene.inventory.flavors.items():
+    for name, flavor in scene.cluster_state.flavors.items():
         if name not in used and not flavor.terminating:
-            yield Finding(
+            yield FindingRecord(
                 of_flavor(name),
                 ("metadata", "name"),
                 "No ClusterQueue or Cohort lists it, so no job can be admitted to it.",
@@ -115,15 +115,15 @@ def flavor_unused(scene: Scene) -> Iterator[Finding]:
     needs=(kinds.CLUSTER_QUEUE, kinds.WORKLOAD),
     reads_work=True,
 )
-def flavor_removed_while_held(scene: Scene) -> Iterator[Finding]:
+def flavor_removed_while_held(scene: RuleContext) -> Iterator[FindingRecord]:
     held: defaultdict[str, set[str]] = defaultdict(set)
-    for group in scene.inventory.workloads:
+    for group in scene.cluster_state.workloads:
         if group.state in HOLDING_STATES:
-            held[group.cluster_queue].update(each.flavor or "" for each in group.claim.held)
+            held[group.cluster_queue].update(each.flavor or "" for each in group.resources.held)
     for name, flavors in held.items():
-        if queue := scene.inventory.queues.get(QueueKey(Level.CLUSTER_QUEUE, name)):
+        if queue := scene.cluster_state.queues.get(QueueKey(Level.CLUSTER_QUEUE, name)):
             for flavor in sorted(flavors - {quota.flavor for quota in queue.quotas} - {""}):
-                yield Finding(
+                yield FindingRecord(
                     about(queue),
                     GROUPS,
                     f"It no longer lists the flavor {flavor}, which its workloads still hold. "
@@ -144,17 +144,19 @@ def flavor_removed_while_held(scene: Scene) -> Iterator[Finding]:
     "Correct `spec.topologyName` of the ResourceFlavor, or create the Topology.",
     needs=(kinds.FLAVOR, kinds.TOPOLOGY),
 )
-def topology_missing(scene: Scene) -> Iterator[Finding]:
-    known = scene.inventory.support.get(kinds.TOPOLOGY.name, {})
+def topology_missing(scene: RuleContext) -> Iterator[FindingRecord]:
+    known = scene.cluster_state.support.get(kinds.TOPOLOGY.name, {})
     users = _users(scene, Level.CLUSTER_QUEUE)
-    for name, flavor in scene.inventory.flavors.items():
+    for name, flavor in scene.cluster_state.flavors.items():
         if not (flavor.topology and scene.lacks(kinds.TOPOLOGY, flavor.topology, known)):
             continue
-        listing = [scene.inventory.queues[QueueKey(Level.CLUSTER_QUEUE, q)] for q in users[name]]
+        listing = [
+            scene.cluster_state.queues[QueueKey(Level.CLUSTER_QUEUE, q)] for q in users[name]
+        ]
         queues = [each for each in listing if not _dispatches(each, scene)]
         if listing and not queues:
             continue
-        finding = Finding(
+        finding = FindingRecord(
             of_flavor(name),
             ("spec", "topologyName"),
             f"Without the Topology {flavor.topology}, a ClusterQueue that lists this flavor admits "
@@ -175,22 +177,22 @@ def topology_missing(scene: Scene) -> Iterator[Finding]:
             )
 
 
-def _dispatches(queue: QueueRecord, scene: Scene) -> bool:
+def _dispatches(queue: QueueRecord, scene: RuleContext) -> bool:
     """Under MultiKueue, the worker clusters have the topologies."""
-    known = scene.inventory.support.get(kinds.ADMISSION_CHECK.name, {})
+    known = scene.cluster_state.support.get(kinds.ADMISSION_CHECK.name, {})
     return queue.reported.reason != "TopologyNotFound" and any(
         queue.reported.active or (name in known and known[name].facts.get("is_multikueue"))
         for name in check_paths(queue)
     )
 
 
-def _is_local(queue: QueueRecord, scene: Scene) -> bool:
+def _is_local(queue: QueueRecord, scene: RuleContext) -> bool:
     """Whether it is known to have no check of MultiKueue's."""
-    known = scene.inventory.support.get(kinds.ADMISSION_CHECK.name, {})
+    known = scene.cluster_state.support.get(kinds.ADMISSION_CHECK.name, {})
     return queue.reported.active is False or check_paths(queue).keys() <= known.keys()
 
 
-def _users(scene: Scene, *levels: Level) -> defaultdict[str, list[str]]:
+def _users(scene: RuleContext, *levels: Level) -> defaultdict[str, list[str]]:
     users = defaultdict(list)
     for queue in scene.queues(*levels):
         for name in flavor_paths(queue):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dashboard.domain.findings import Finding, Severity
+from dashboard.domain.findings import FindingRecord, Severity
 from dashboard.domain.queues import Level
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.configuration import shares_fairly
@@ -14,7 +14,7 @@ from dashboard.schedulers.kueue.policies import (
     weight_of,
 )
 from dashboard.schedulers.kueue.rules.paths import about
-from dashboard.schedulers.rules import Rule, Scene
+from dashboard.schedulers.rules import Rule, RuleContext
 
 
 @Rule(
@@ -27,11 +27,11 @@ from dashboard.schedulers.rules import Rule, Scene
     "LowerPriority`.",
     needs=(kinds.CLUSTER_QUEUE,),
 )
-def borrow_policy_ignored(scene: Scene) -> Iterator[Finding]:
-    for queue in scene.queues(Level.CLUSTER_QUEUE) if shares_fairly(scene.inventory) else ():
+def borrow_policy_ignored(scene: RuleContext) -> Iterator[FindingRecord]:
+    for queue in scene.queues(Level.CLUSTER_QUEUE) if shares_fairly(scene.cluster_state) else ():
         if (policy := borrow_policy(queue)) != "Never":
             has_threshold = "preemption.borrowWithinCohort.maxPriorityThreshold" in queue.policies
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 ("spec", "preemption", "borrowWithinCohort", "policy"),
                 f"Fair sharing is on, so `{policy}` does nothing"
@@ -47,11 +47,11 @@ def borrow_policy_ignored(scene: Scene) -> Iterator[Finding]:
     "The API server refuses the two together, with fair sharing on or off. `Never` is the default.",
     "Set `reclaimWithinCohort` to `LowerPriority` or `Any`, or remove `borrowWithinCohort`.",
 )
-def borrow_policy_without_reclaim(scene: Scene) -> Iterator[Finding]:
+def borrow_policy_without_reclaim(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in scene.queues(Level.CLUSTER_QUEUE):
         reclaims = reclaim_policy(queue) != "Never"
         if borrow_policy(queue) != "Never" and not reclaims:
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 ("spec", "preemption", "reclaimWithinCohort"),
                 "`borrowWithinCohort` has it preempt in its cohort, but `reclaimWithinCohort` is "
@@ -68,13 +68,13 @@ def borrow_policy_without_reclaim(scene: Scene) -> Iterator[Finding]:
     "Add `fairSharing` to Kueue's Configuration and restart it, or remove the weight.",
     needs=(kinds.CLUSTER_QUEUE,),
 )
-def weight_ignored(scene: Scene) -> Iterator[Finding]:
-    is_on = shares_fairly(scene.inventory)
+def weight_ignored(scene: RuleContext) -> Iterator[FindingRecord]:
+    is_on = shares_fairly(scene.cluster_state)
     if is_on or (is_on is None and scene.is_live):
         return
     for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT):
         if (weight := weight_of(queue)) != 1:
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 ("spec", "fairSharing", "weight"),
                 f"Its weight of {weight:g} does nothing unless fair sharing is on, which these "
@@ -96,13 +96,13 @@ def weight_ignored(scene: Scene) -> Iterator[Finding]:
     "last-applied annotation. It is a warning if the right field is set too.",
     "Use the field that this version has.",
 )
-def field_of_other_version(scene: Scene) -> Iterator[Finding]:
+def field_of_other_version(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT):
         for name, (version, is_mended) in queue.written.get("foreign", {}).items():
             field = versions.FIELDS[about(queue).kind, name]
             harm = "" if is_mended else f", so {field.loss}"
             change = f"Use `spec.{field.successor}`" if field.successor else "Remove it"
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 ("spec", name),
                 f"{version} has no `spec.{name}`. The server drops it{harm}.",
@@ -120,13 +120,13 @@ def field_of_other_version(scene: Scene) -> Iterator[Finding]:
     "`whenCanBorrow: Borrow` in v1beta2. It is a warning for a word that a later Kueue may know.",
     "Use one of the values that the finding lists.",
 )
-def unknown_value(scene: Scene) -> Iterator[Finding]:
+def unknown_value(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in () if scene.is_live else scene.queues():
         for field, value in queue.written.get("unknown_values", {}).items():
             known = CHOICES[field]
             is_older = value == ONLY_IN_V1BETA1.get(field)
             is_wrong = is_older or value.lower() in map(str.lower, known)
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 ("spec", *field.split(".")),
                 f"`{value}` is {'a value of v1beta1' if is_older else 'unknown to Kueue v0.19'}. "

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from dashboard.domain.findings import Finding, Severity
+from dashboard.domain.findings import FindingRecord, Severity
 from dashboard.domain.quantity import as_quantity
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.spelling import Speller
@@ -13,8 +13,8 @@ from dashboard.schedulers.common_rules import IMPLAUSIBLE_UNIT, implausible_unit
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.configuration import EXCLUDED
 from dashboard.schedulers.kueue.rules.paths import GROUPS, about, flavors_in, quota_paths
-from dashboard.schedulers.kueue.waiting.intake import Intake
-from dashboard.schedulers.rules import Rule, Scene, say_name
+from dashboard.schedulers.kueue.waiting.intake import QueueRules
+from dashboard.schedulers.rules import Rule, RuleContext, say_name
 
 
 @Rule(
@@ -24,7 +24,7 @@ from dashboard.schedulers.rules import Rule, Scene, say_name
     "Kueue refuses such a ClusterQueue. A Cohort may have one: it also lends its members' quota.",
     "Lower the `lendingLimit`, or remove it to lend everything.",
 )
-def lending_limit_above_nominal(scene: Scene) -> Iterator[Finding]:
+def lending_limit_above_nominal(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in scene.queues(Level.CLUSTER_QUEUE):
         for path, quota in quota_paths(queue):
             if quota.lending_limit is not None and quota.lending_limit > quota.nominal:
@@ -32,7 +32,7 @@ def lending_limit_above_nominal(scene: Scene) -> Iterator[Finding]:
                     as_quantity(quota.resource, each)
                     for each in (quota.lending_limit, quota.nominal)
                 )
-                yield Finding(
+                yield FindingRecord(
                     about(queue),
                     (*path, "lendingLimit"),
                     f"Its `lendingLimit` of {limit} for {quota.resource} on {quota.flavor} is "
@@ -49,7 +49,7 @@ def lending_limit_above_nominal(scene: Scene) -> Iterator[Finding]:
     "Kueue refuses any other.",
     "List the same resources in both places, in the same order. A `nominalQuota` of 0 is allowed.",
 )
-def covered_resources_mismatch(scene: Scene) -> Iterator[Finding]:
+def covered_resources_mismatch(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT):
         for group, path, own in flavors_in(queue) if "covered" in queue.written else ():
             covered, listed = queue.written["covered"][group], [each.resource for each in own]
@@ -64,7 +64,7 @@ def covered_resources_mismatch(scene: Scene) -> Iterator[Finding]:
                 "repeats a resource" * (not (lacking or extra) and len(listed) != len(covered)),
             )
             flavor = f"the flavor {own[0].flavor}" if own else "a flavor"
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 (*path, "resources"),
                 f"Against its group's `coveredResources`, {flavor} "
@@ -84,24 +84,24 @@ def covered_resources_mismatch(scene: Scene) -> Iterator[Finding]:
     needs=(kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE, kinds.WORKLOAD),
     reads_work=True,
 )
-def resource_not_covered(scene: Scene) -> Iterator[Finding]:
+def resource_not_covered(scene: RuleContext) -> Iterator[FindingRecord]:
     work: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
-    for group in scene.inventory.workloads:
+    for group in scene.cluster_state.workloads:
         work[group.cluster_queue].append(group)
-    excluded = tuple(scene.inventory.setup.tuning.get(EXCLUDED, "").split())
+    excluded = tuple(scene.cluster_state.setup.tuning.get(EXCLUDED, "").split())
     for name, groups in work.items():
-        if not (queue := scene.inventory.queues.get(QueueKey(Level.CLUSTER_QUEUE, name))):
+        if not (queue := scene.cluster_state.queues.get(QueueKey(Level.CLUSTER_QUEUE, name))):
             continue
-        intake = Intake(queue, groups, scene.inventory)
+        intake = QueueRules(queue, groups, scene.cluster_state)
         senders: defaultdict[str, set[str]] = defaultdict(set)
         for group in (each for each in groups if each.state == WorkloadState.PENDING):
-            for resource in intake.uncovered(intake.claim_of(group)):
+            for resource in intake.uncovered(intake.resources_of(group)):
                 if not resource.startswith(excluded):
                     senders[resource].add(say_name(group.namespace, group.local_queue))
         speller = Speller(intake.offer.groups)
         for resource, local_queues in senders.items():
             near = speller.nearest(resource)
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 GROUPS,
                 f"Workloads ask for {resource}, for which it has no quota at all, so they never "
@@ -114,7 +114,7 @@ def resource_not_covered(scene: Scene) -> Iterator[Finding]:
 
 
 @IMPLAUSIBLE_UNIT
-def implausible_unit(scene: Scene) -> Iterator[Finding]:
+def implausible_unit(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in scene.queues(Level.CLUSTER_QUEUE, Level.COHORT):
         if odd := queue.written.get("odd_amounts"):
             places = list(quota_paths(queue))

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from dashboard.domain.findings import Finding, ObjectName, Severity
+from dashboard.domain.findings import FindingRecord, ObjectName, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.units import say_some
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import NAMESPACE, Kind
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.rules.paths import about, check_paths
-from dashboard.schedulers.rules import Rule, Scene, say_name, stated
+from dashboard.schedulers.rules import Rule, RuleContext, say_name, stated
 
 _TARGET = ("spec", "clusterQueue")
 _NAME_LABEL = "kubernetes.io/metadata.name"
@@ -35,15 +35,15 @@ _EXPLAINED: dict[str, tuple[Kind, ...]] = {
     "LocalQueue and create it again.",
     needs=(kinds.CLUSTER_QUEUE,),
 )
-def cluster_queue_missing(scene: Scene) -> Iterator[Finding]:
+def cluster_queue_missing(scene: RuleContext) -> Iterator[FindingRecord]:
     known = {each.name for each in scene.queues(Level.CLUSTER_QUEUE)}
     for queue in scene.queues(Level.LOCAL_QUEUE):
         if not queue.parent:
-            yield Finding(
+            yield FindingRecord(
                 about(queue), _TARGET, "It names no ClusterQueue, so its jobs wait for ever."
             )
         elif scene.lacks(kinds.CLUSTER_QUEUE, queue.parent, known):
-            finding = Finding(
+            finding = FindingRecord(
                 about(queue),
                 _TARGET,
                 f"Without the ClusterQueue {queue.parent}, jobs that are sent here wait for ever.",
@@ -61,10 +61,10 @@ def cluster_queue_missing(scene: Scene) -> Iterator[Finding]:
     "Send their jobs elsewhere and delete those LocalQueues, or create the ClusterQueue again once "
     "it has gone.",
 )
-def cluster_queue_deleted_in_use(scene: Scene) -> Iterator[Finding]:
+def cluster_queue_deleted_in_use(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue, users in _in_use(scene):
         if queue.terminating:
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 ("metadata", "deletionTimestamp"),
                 "It has been deleted, and stays only until its running workloads end. Jobs that "
@@ -82,16 +82,16 @@ def cluster_queue_deleted_in_use(scene: Scene) -> Iterator[Finding]:
     needs=(kinds.LOCAL_QUEUE, kinds.WORKLOAD),
     reads_work=True,
 )
-def local_queue_missing(scene: Scene) -> Iterator[Finding]:
-    inventory = scene.inventory
+def local_queue_missing(scene: RuleContext) -> Iterator[FindingRecord]:
+    cluster_state = scene.cluster_state
     named = {
         QueueKey(Level.LOCAL_QUEUE, group.local_queue, group.namespace)
-        for group in inventory.workloads
+        for group in cluster_state.workloads
         if group.state == WorkloadState.PENDING and group.local_queue and not group.cluster_queue
     }
-    for key in named - inventory.queues.keys() if scene.is_live else ():
-        if not inventory.may_hide(kinds.LOCAL_QUEUE, key.name, key.namespace):
-            yield Finding(
+    for key in named - cluster_state.queues.keys() if scene.is_live else ():
+        if not cluster_state.may_hide(kinds.LOCAL_QUEUE, key.name, key.namespace):
+            yield FindingRecord(
                 ObjectName(kinds.LOCAL_QUEUE.name, key.namespace, key.name),
                 ("metadata", "name"),
                 "It does not exist, but workloads wait in it. They will never start.",
@@ -107,10 +107,10 @@ def local_queue_missing(scene: Scene) -> Iterator[Finding]:
     "looks active. A queue with no LocalQueue may exist only to lend, and is fine.",
     "Add `namespaceSelector: {}` for all namespaces, or a selector for some.",
 )
-def namespace_selector_missing(scene: Scene) -> Iterator[Finding]:
+def namespace_selector_missing(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue, users in _in_use(scene):
         if queue.admission and queue.admission.namespaces is None:
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 ("spec", "namespaceSelector"),
                 "With no `namespaceSelector` it selects no namespace, so every job that is sent to "
@@ -129,8 +129,8 @@ def namespace_selector_missing(scene: Scene) -> Iterator[Finding]:
     needs=(kinds.CLUSTER_QUEUE,),
     heeds=(NAMESPACE,),
 )
-def namespace_not_selected(scene: Scene) -> Iterator[Finding]:
-    namespaces = scene.inventory.support.get(NAMESPACE.name, {})
+def namespace_not_selected(scene: RuleContext) -> Iterator[FindingRecord]:
+    namespaces = scene.cluster_state.support.get(NAMESPACE.name, {})
     for queue, users in _in_use(scene):
         wanted = (queue.admission.namespaces if queue.admission else None) or ()
         for user in (each for each in users if stated(each.namespace)):
@@ -142,7 +142,7 @@ def namespace_not_selected(scene: Scene) -> Iterator[Finding]:
                 if (found or each.key == _NAME_LABEL) and not each.matches(labels)
             ]
             if unmet:
-                yield Finding(
+                yield FindingRecord(
                     about(user),
                     _TARGET,
                     f"The `namespaceSelector` of the ClusterQueue {queue.name} leaves out the "
@@ -159,12 +159,12 @@ def namespace_not_selected(scene: Scene) -> Iterator[Finding]:
     "Correct the name, or create the AdmissionCheck.",
     needs=(kinds.ADMISSION_CHECK,),
 )
-def admission_check_missing(scene: Scene) -> Iterator[Finding]:
-    known = scene.inventory.support.get(kinds.ADMISSION_CHECK.name, {})
+def admission_check_missing(scene: RuleContext) -> Iterator[FindingRecord]:
+    known = scene.cluster_state.support.get(kinds.ADMISSION_CHECK.name, {})
     for queue in scene.queues(Level.CLUSTER_QUEUE):
         for name, path in check_paths(queue).items():
             if scene.lacks(kinds.ADMISSION_CHECK, name, known):
-                finding = Finding(
+                finding = FindingRecord(
                     about(queue),
                     path,
                     f"Without the AdmissionCheck {name}, the queue admits no job at all.",
@@ -183,14 +183,14 @@ def admission_check_missing(scene: Scene) -> Iterator[Finding]:
     "condition may say more.",
     needs=(kinds.ADMISSION_CHECK,),
 )
-def admission_check_inactive(scene: Scene) -> Iterator[Finding]:
-    known = scene.inventory.support.get(kinds.ADMISSION_CHECK.name, {})
+def admission_check_inactive(scene: RuleContext) -> Iterator[FindingRecord]:
+    known = scene.cluster_state.support.get(kinds.ADMISSION_CHECK.name, {})
     for queue in scene.queues(Level.CLUSTER_QUEUE):
         for name, path in check_paths(queue).items():
             facts = known[name].facts if name in known else {"active": True}
             is_told = scene.is_live or facts.get("is_told") or queue.reported.active is False
             if is_told and not facts["active"]:
-                yield Finding(
+                yield FindingRecord(
                     about(queue),
                     path,
                     f"The AdmissionCheck {name} is not active, so the queue admits no job at all.",
@@ -207,12 +207,12 @@ def admission_check_inactive(scene: Scene) -> Iterator[Finding]:
     "or one whose rule needs a kind that cannot be read.",
     "Mend what Kueue's message names.",
 )
-def cluster_queue_inactive(scene: Scene) -> Iterator[Finding]:
+def cluster_queue_inactive(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in scene.queues(Level.CLUSTER_QUEUE):
         reported = queue.reported
         needs = _EXPLAINED.get(reported.reason)
-        if reported.active is False and (needs is None or scene.inventory.outdated & {*needs}):
-            yield Finding(
+        if reported.active is False and (needs is None or scene.cluster_state.outdated & {*needs}):
+            yield FindingRecord(
                 about(queue),
                 ("status", "conditions"),
                 f"It admits no job at all. Kueue says: {reported.message or reported.reason}",
@@ -220,7 +220,7 @@ def cluster_queue_inactive(scene: Scene) -> Iterator[Finding]:
             )
 
 
-def _in_use(scene: Scene) -> Iterator[tuple[QueueRecord, list[QueueRecord]]]:
+def _in_use(scene: RuleContext) -> Iterator[tuple[QueueRecord, list[QueueRecord]]]:
     """Each cluster queue that has local queues, with those."""
     users: defaultdict[str, list[QueueRecord]] = defaultdict(list)
     for each in scene.queues(Level.LOCAL_QUEUE):

@@ -6,8 +6,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import Admission, Slot
-from dashboard.domain.workloads import Claim
+from dashboard.domain.queues import AdmissionPolicy, FlavorResource
+from dashboard.domain.workloads import WorkloadResources
 from dashboard.schedulers.kueue.quota.flavor_fit import Amounts, Need, Offer, resized
 from dashboard.schedulers.kueue.simulation.ledger import Bid, Tenant
 from dashboard.schedulers.kueue.simulation.preemption import victims_for
@@ -48,12 +48,12 @@ REFUSED = Assignment(_NO_FIT, {})
 class Request:
     """What workloads of one shape ask of one cluster queue."""
 
-    def __init__(self, claim: Claim, offer: Offer) -> None:
-        self._claim, self._offer = claim, offer
-        self.needs = offer.needs(claim, smallest=False)
+    def __init__(self, resources: WorkloadResources, offer: Offer) -> None:
+        self._resources, self._offer = resources, offer
+        self.needs = offer.needs(resources, smallest=False)
         self._spare = [
             0 if each.min_count is None else max(0, each.count - each.min_count)
-            for each in claim.pod_sets
+            for each in resources.pod_sets
         ]
         self.spare_pods = sum(self._spare)
 
@@ -61,9 +61,9 @@ class Request:
         """Each pod set gives up its part of them."""
         pod_sets = tuple(
             resized(each, each.count - spare * pods // self.spare_pods)
-            for each, spare in zip(self._claim.pod_sets, self._spare, strict=True)
+            for each, spare in zip(self._resources.pod_sets, self._spare, strict=True)
         )
-        return self._offer.needs(Claim(pod_sets), smallest=False)
+        return self._offer.needs(WorkloadResources(pod_sets), smallest=False)
 
 
 def nominate(bid: Bid, request: Request, progress: Progress) -> Assignment:
@@ -85,7 +85,7 @@ def nominate(bid: Bid, request: Request, progress: Progress) -> Assignment:
 _Rank = tuple[Mode, int]  # With the height of the cohort that it borrows from, negated.
 
 
-def _is_better(one: _Rank, other: _Rank, admission: Admission) -> bool:
+def _is_better(one: _Rank, other: _Rank, admission: AdmissionPolicy) -> bool:
     if admission.prefers_preempting and (one[0] is _NO_VICTIMS) == (other[0] is _NO_VICTIMS):
         return one[::-1] > other[::-1]
     return one > other
@@ -98,12 +98,12 @@ class _Way(NamedTuple):
     mode: Mode
     borrows: int
     totals: Amounts  # With what earlier pod sets take there.
-    short: list[Slot]
+    short: list[FlavorResource]
 
 
 def _assign(bid: Bid, needs: Sequence[Need], progress: Progress) -> Assignment:
     taken: Amounts = {}
-    short: list[Slot] = []
+    short: list[FlavorResource] = []
     reached: list[int] = []
     mode, borrows = _FITS, 0
     for place, need in enumerate(needs):
@@ -139,21 +139,23 @@ def _choose(bid: Bid, need: Need, taken: Amounts, start: int) -> tuple[_Way | No
 def _try(bid: Bid, flavor: str, need: Need, taken: Amounts) -> _Way | None:
     member = bid.member
     totals: Amounts = {}
-    short: list[Slot] = []
+    short: list[FlavorResource] = []
     worst, least, borrows = (_FITS, 0), _FITS, 0
     for resource, amount in need.amounts.items():
         member.ledger.effort += 2
-        slot = flavor, resource
-        totals[slot] = amount = amount + taken[slot] if slot in taken else amount
-        account = member.accounts[slot]
+        flavor_resource = flavor, resource
+        totals[flavor_resource] = amount = (
+            amount + taken[flavor_resource] if flavor_resource in taken else amount
+        )
+        account = member.accounts[flavor_resource]
         if amount > account.maximum:
             return None
-        lender = member.lender(slot, amount)
+        lender = member.lender(flavor_resource, amount)
         if amount <= account.room() or not amount:
             mode, height = _FITS, lender.height
         elif amount <= account.pool or lender.parent or _preempts_to_borrow(bid):
-            mode, height = _by_preempting(bid, slot, amount, lender.height)
-            short.append(slot)
+            mode, height = _by_preempting(bid, flavor_resource, amount, lender.height)
+            short.append(flavor_resource)
         else:
             return None
         if height or mode is not _FITS:
@@ -168,14 +170,16 @@ def _preempts_to_borrow(bid: Bid) -> bool:
     return member.preempts_to_borrow or (member.ledger.is_fair and member.reclaims != "Never")
 
 
-def _by_preempting(bid: Bid, slot: Slot, amount: Decimal, height: int) -> tuple[Mode, int]:
+def _by_preempting(
+    bid: Bid, flavor_resource: FlavorResource, amount: Decimal, height: int
+) -> tuple[Mode, int]:
     """Kueue judges a flavor by each resource on its own."""
-    if not (victims := victims_for(bid, {slot: amount}, (slot,))):
+    if not (victims := victims_for(bid, {flavor_resource: amount}, (flavor_resource,))):
         return _NO_VICTIMS, height
     for each in victims:
-        each.member.accounts[slot].draw(-each.held.get(slot, ZERO))
-    height = bid.member.lender(slot, amount).height
+        each.member.accounts[flavor_resource].draw(-each.held.get(flavor_resource, ZERO))
+    height = bid.member.lender(flavor_resource, amount).height
     for each in victims:
-        each.member.accounts[slot].draw(each.held.get(slot, ZERO))
+        each.member.accounts[flavor_resource].draw(each.held.get(flavor_resource, ZERO))
     hurts_own = any(each.member is bid.member for each in victims)
     return _PREEMPTS if hurts_own else _RECLAIMS, height

@@ -4,8 +4,8 @@ from heapq import heappop, heappush
 
 from msgspec import json
 
-from dashboard.domain.workloads import Claim, WorkloadGroup
-from dashboard.schedulers.kueue.parsing.conditions import Hint
+from dashboard.domain.workloads import WorkloadGroup, WorkloadResources
+from dashboard.schedulers.kueue.parsing.conditions import MessageHint
 from dashboard.schedulers.kueue.simulation.assignment import (
     REFUSED,
     Assignment,
@@ -14,20 +14,29 @@ from dashboard.schedulers.kueue.simulation.assignment import (
     nominate,
 )
 from dashboard.schedulers.kueue.simulation.ledger import Bid, Member
-from dashboard.schedulers.kueue.waiting.intake import Intake
+from dashboard.schedulers.kueue.waiting.intake import QueueRules
 
 
 class Waiter:
-    __slots__ = ("bid", "claim", "group", "likeness", "progress", "uid")
+    __slots__ = ("bid", "group", "likeness", "progress", "resources", "uid")
 
-    def __init__(self, uid: str, group: WorkloadGroup, bid: Bid, shape: tuple[Claim, bytes]):
-        self.uid, self.group, self.bid, self.claim = uid, group, bid, shape[0]
-        self.likeness = shape[1], bid.priority  # When one fails, all like it are set aside.
+    def __init__(
+        self,
+        uid: str,
+        group: WorkloadGroup,
+        bid: Bid,
+        scheduling_hash: tuple[WorkloadResources, bytes],
+    ):
+        self.uid, self.group, self.bid, self.resources = uid, group, bid, scheduling_hash[0]
+        self.likeness = (
+            scheduling_hash[1],
+            bid.priority,
+        )  # When one fails, all like it are set aside.
         self.progress: Progress = ()
 
 
 class Backlog:
-    def __init__(self, member: Member, intake: Intake) -> None:
+    def __init__(self, member: Member, intake: QueueRules) -> None:
         self.member, self.intake, self.is_strict = member, intake, intake.is_strict
         self.turns = intake.turns()
         self.front = ""  # The uid of one that has preempted, and so stays ahead.
@@ -36,15 +45,18 @@ class Backlog:
         self._heap: list[tuple[int, bool, int, float, str, Waiter]] = []
         self._aside: list[Waiter] = []
         self._failed: set[tuple[bytes, int]] = set()
-        self._shapes: dict[int, tuple[Claim, bytes]] = {}
+        self._shapes: dict[int, tuple[WorkloadResources, bytes]] = {}
         self._requests: dict[bytes, Request | None] = {}
 
     def waiter(self, uid: str, group: WorkloadGroup, priority: int, queued_at: float) -> Waiter:
-        if (shape := self._shapes.get(id(group))) is None:
-            claim = self.intake.claim_of(group)
-            is_invalid = group.standing.hint == Hint.LIMIT_RANGE
-            shape = self._shapes[id(group)] = claim, json.encode((claim.pod_sets, is_invalid))
-        return Waiter(uid, group, Bid(self.member, priority, queued_at), shape)
+        if (scheduling_hash := self._shapes.get(id(group))) is None:
+            resources = self.intake.resources_of(group)
+            is_invalid = group.scheduling_status.hint == MessageHint.LIMIT_RANGE
+            scheduling_hash = self._shapes[id(group)] = (
+                resources,
+                json.encode((resources.pod_sets, is_invalid)),
+            )
+        return Waiter(uid, group, Bid(self.member, priority, queued_at), scheduling_hash)
 
     def push(self, waiter: Waiter, *, afresh: bool = False) -> None:
         """Unless `afresh`, it is not tried if one like it has failed since the last waking."""
@@ -78,22 +90,24 @@ class Backlog:
         return None
 
     def nominate(self, waiter: Waiter) -> Assignment:
-        shape, claim = waiter.likeness[0], waiter.claim
-        if self.member.ledger.is_spent and self._lacks_quota(claim):
+        scheduling_hash, resources = waiter.likeness[0], waiter.resources
+        if self.member.ledger.is_spent and self._lacks_quota(resources):
             return REFUSED
-        if shape not in self._requests:
-            is_barred = waiter.group.standing.hint == Hint.LIMIT_RANGE
-            is_barred = is_barred or bool(self.intake.uncovered(claim))
-            self._requests[shape] = None if is_barred else Request(claim, self.intake.offer)
-        request = self._requests[shape]
-        if request is None or (not self.may_place and claim in self.intake.unplaceable):
+        if scheduling_hash not in self._requests:
+            is_barred = waiter.group.scheduling_status.hint == MessageHint.LIMIT_RANGE
+            is_barred = is_barred or bool(self.intake.uncovered(resources))
+            self._requests[scheduling_hash] = (
+                None if is_barred else Request(resources, self.intake.offer)
+            )
+        request = self._requests[scheduling_hash]
+        if request is None or (not self.may_place and resources in self.intake.unplaceable):
             return REFUSED
         return nominate(waiter.bid, request, waiter.progress)
 
-    def _lacks_quota(self, claim: Claim) -> bool:
+    def _lacks_quota(self, resources: WorkloadResources) -> bool:
         """A quick test, for when it does not matter how near it comes."""
         groups, accounts = self.intake.offer.groups, self.member.accounts
-        for pod_set in claim.pod_sets:
+        for pod_set in resources.pod_sets:
             for name, amount in pod_set.requests.items() if pod_set.min_count is None else ():
                 for flavor in groups.get(name, ()):
                     if amount <= accounts[flavor, name].room():

@@ -164,7 +164,9 @@ def _tournament(
     def ranked(child: Member, entry: Entry) -> tuple[Rank, Entry]:
         member, taken = entry.backlog.member, entry.assignment.taken
         member.take(taken)
-        borrows = child.borrows(slot for slot, amount in taken.items() if amount)
+        borrows = child.borrows(
+            flavor_resource for flavor_resource, amount in taken.items() if amount
+        )
         rank = (borrows, child.share, *_seniority(entry))
         member.give_back(taken)
         return rank, entry
@@ -194,8 +196,8 @@ def _make_room(entry: Entry, doomed: dict[Tenant, None]) -> bool:
 
 def _kept_for(member: Member, assignment: Assignment) -> Amounts:
     kept = {}
-    for slot, amount in assignment.taken.items():
-        account = member.accounts[slot]
+    for flavor_resource, amount in assignment.taken.items():
+        account = member.accounts[flavor_resource]
         limit = account.ceiling if assignment.borrows else account.pool
-        kept[slot] = max(ZERO, min(amount, limit - account.drawn))
+        kept[flavor_resource] = max(ZERO, min(amount, limit - account.drawn))
     return kept

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from dashboard.domain.units import say_all
 from dashboard.kube.kinds import NAMESPACE
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.parsing.conditions import Hint, Hold
+from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
 from dashboard.schedulers.kueue.simulation.tree_run import TreeRun
 
 _NEEDED = (kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE, kinds.WORKLOAD, kinds.COHORT, kinds.FLAVOR)
@@ -29,26 +29,35 @@ FEWER_PODS = "Some would start with fewer pods than they ask for."
 GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may not come to rest."
 
 
-def of_inventory(inventory: Inventory) -> Iterator[str]:
-    unreadable = {kind for kind, _, _ in inventory.unreadable}
-    lacking = [each for each in _NEEDED if each in inventory.outdated or each.name in unreadable]
+def of_cluster_state(cluster_state: ClusterState) -> Iterator[str]:
+    unreadable = {kind for kind, _, _ in cluster_state.unreadable}
+    lacking = [
+        each for each in _NEEDED if each in cluster_state.outdated or each.name in unreadable
+    ]
     if lacking:
         names = say_all(f"{each.name}s" for each in lacking)
         yield f"Not all {names} can be read, so the real outcome may differ."
 
 
-def of_run(run: TreeRun, inventory: Inventory) -> Iterator[str]:
+def of_run(run: TreeRun, cluster_state: ClusterState) -> Iterator[str]:
     cycles, work = run.cycles, run.work.values()
     started = cycles.started.values()
     backlogs = [run.backlogs[name] for name in {each.member.queue.name for each in started}]
     flavors = {flavor or "" for each in started for flavor, _ in each.held}
-    standings = {(each.group.standing.hold, each.group.standing.hint) for each in work}
-    holds, hints = {hold for hold, _ in standings}, {hint for _, hint in standings}
+    scheduling_statuses = {
+        (each.group.scheduling_status.hold, each.group.scheduling_status.hint) for each in work
+    }
+    holds, hints = (
+        {hold for hold, _ in scheduling_statuses},
+        {hint for _, hint in scheduling_statuses},
+    )
     applies = {
-        TOPOLOGY: any(inventory.flavors[each].topology for each in flavors & {*inventory.flavors}),
+        TOPOLOGY: any(
+            cluster_state.flavors[each].topology for each in flavors & {*cluster_state.flavors}
+        ),
         CHECKS: any(each.member.admission.checks for each in backlogs),
-        UNREADY_PODS: started and Hint.UNREADY_PODS in hints,
-        NAMESPACES: NAMESPACE in inventory.outdated
+        UNREADY_PODS: started and MessageHint.UNREADY_PODS in hints,
+        NAMESPACES: NAMESPACE in cluster_state.outdated
         and any(each.member.admission.namespaces for each in backlogs),
         TIES: cycles.lost_ties - cycles.started.keys(),
         BY_USAGE: any(len(each.turns) > 1 for each in backlogs),
@@ -56,7 +65,7 @@ def of_run(run: TreeRun, inventory: Inventory) -> Iterator[str]:
         RESTARTS: run.guesses_flavors,
         RETURNING: started and not cycles.started.keys() >= set(run.returning),
         LATE_DRAIN: run.may_drain_late,
-        BACKOFF: started and holds & {Hold.BACKOFF, Hold.RETRY},
+        BACKOFF: started and holds & {PendingReason.BACKOFF, PendingReason.RETRY},
         FEWER_PODS: cycles.is_partial & cycles.started.keys(),
         GOES_ROUND: run.goes_round,
     }

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from dashboard.domain.queues import Slot
+from dashboard.domain.queues import FlavorResource
 from dashboard.schedulers.kueue.simulation.ledger import Member, Tenant
 
 Candidates = Callable[[Member], Iterator[Tenant]]
 
 
 def by_share(
-    ours: Member, queues: list[Member], candidates: Candidates, short: tuple[Slot, ...]
+    ours: Member, queues: list[Member], candidates: Candidates, short: tuple[FlavorResource, ...]
 ) -> Iterator[Tenant]:
     """The caller has counted the workload in, and takes each victim out before the next."""
     is_entitled = not ours.borrows(short)
@@ -31,7 +31,7 @@ def by_share(
             ranking.drop(queue)
             continue
         # The first whose going leaves its side no poorer than ours.
-        borrowed = theirs.borrowed_slots()
+        borrowed = theirs.borrowed_flavor_resources()
         too_dear = set()
         for each in chain([tenant], ranking.rest[queue]):
             ours.ledger.effort += 1

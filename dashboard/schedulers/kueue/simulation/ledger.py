@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import Admission, Level, QueueKey, QueueRecord, Slot
-from dashboard.domain.quota_tree import Account, QuotaTree
-from dashboard.schedulers.inventory import Inventory
+from dashboard.domain.queues import AdmissionPolicy, FlavorResource, Level, QueueKey, QueueRecord
+from dashboard.domain.quota_tree import QuotaTree, ResourceNode
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue.policies import (
     borrow_policy,
     reclaim_policy,
@@ -55,12 +55,12 @@ class Bid(NamedTuple):
     queued_at: float
 
 
-class _Accounts(dict[Slot, Account]):
-    def __init__(self, key: QueueKey, trees: Mapping[Slot, QuotaTree]) -> None:
+class _Accounts(dict[FlavorResource, ResourceNode]):
+    def __init__(self, key: QueueKey, trees: Mapping[FlavorResource, QuotaTree]) -> None:
         self._key, self._trees = key, trees
 
-    def __missing__(self, slot: Slot) -> Account:
-        return self.setdefault(slot, self._trees[slot].account(self._key))
+    def __missing__(self, flavor_resource: FlavorResource) -> ResourceNode:
+        return self.setdefault(flavor_resource, self._trees[flavor_resource].account(self._key))
 
 
 class Member:
@@ -76,7 +76,7 @@ class Member:
         self.height = 0
         self.accounts = _Accounts(queue.key, ledger.trees)
         self.tenants: list[Tenant] = []  # By turn.
-        self.admission = queue.admission or Admission()
+        self.admission = queue.admission or AdmissionPolicy()
         self.within, self.reclaims = within_policy(queue), reclaim_policy(queue)
         self.preempts_to_borrow = borrow_policy(queue) != "Never"
         self._share: float | None = None
@@ -97,37 +97,41 @@ class Member:
         del self.tenants[bisect_left(self.tenants, tenant.turn, key=by_turn)]
 
     def take(self, amounts: Amounts) -> None:
-        for slot, amount in amounts.items():
-            self.accounts[slot].draw(amount)
+        for flavor_resource, amount in amounts.items():
+            self.accounts[flavor_resource].draw(amount)
         for step in self.path:
             step._share = None
 
     def give_back(self, amounts: Amounts) -> None:
-        for slot, amount in amounts.items():
-            self.accounts[slot].draw(-amount)
+        for flavor_resource, amount in amounts.items():
+            self.accounts[flavor_resource].draw(-amount)
         for step in self.path:
             step._share = None
 
     def has_room(self, amounts: Amounts) -> bool:
-        for slot, amount in amounts.items():
-            if amount and amount > self.accounts[slot].room():
+        for flavor_resource, amount in amounts.items():
+            if amount and amount > self.accounts[flavor_resource].room():
                 return False
         return True
 
-    def borrows(self, slots: Iterable[Slot]) -> bool:
-        for slot in slots:
-            account = self.accounts[slot]
+    def borrows(self, flavor_resources: Iterable[FlavorResource]) -> bool:
+        for flavor_resource in flavor_resources:
+            account = self.accounts[flavor_resource]
             if account.drawn > account.pool:
                 return True
         return False
 
-    def borrowed_slots(self) -> list[Slot]:
-        return [slot for slot, each in self.accounts.items() if each.drawn > each.pool]
+    def borrowed_flavor_resources(self) -> list[FlavorResource]:
+        return [
+            flavor_resource
+            for flavor_resource, each in self.accounts.items()
+            if each.drawn > each.pool
+        ]
 
-    def lender(self, slot: Slot, amount: Decimal) -> "Member":
+    def lender(self, flavor_resource: FlavorResource, amount: Decimal) -> "Member":
         """The lowest on its path that could hold this without borrowing; else the root."""
         for step in self.path:
-            account = step.accounts[slot]
+            account = step.accounts[flavor_resource]
             if account.drawn + amount <= account.pool:
                 break
             if account.kept:
@@ -162,11 +166,11 @@ class Member:
         return weight_of(self.queue) or _NO_WEIGHT
 
     @cached_property
-    def _stakes(self) -> list[tuple[str, Decimal, list[Account]]]:
+    def _stakes(self) -> list[tuple[str, Decimal, list[ResourceNode]]]:
         listed = ((each.flavor, each.resource) for each in self.queue.quotas)
         accounts = defaultdict(list)
-        for slot in list(self.ledger.trees if self.is_cohort else listed):
-            accounts[slot[1]].append(self.accounts[slot])
+        for flavor_resource in list(self.ledger.trees if self.is_cohort else listed):
+            accounts[flavor_resource[1]].append(self.accounts[flavor_resource])
         lendable = self.parent._lendable if self.parent else {}
         return [
             (name, lendable[name], each) for name, each in accounts.items() if lendable.get(name)
@@ -175,8 +179,8 @@ class Member:
     @cached_property
     def _lendable(self) -> dict[str, Decimal]:
         total: defaultdict[str, Decimal] = defaultdict(Decimal)
-        for slot in self.ledger.trees:
-            total[slot[1]] += self.accounts[slot].maximum
+        for flavor_resource in self.ledger.trees:
+            total[flavor_resource[1]] += self.accounts[flavor_resource].maximum
         return total
 
 
@@ -185,8 +189,8 @@ class Ledger:
         self,
         root: QueueKey,
         hierarchy: Hierarchy,
-        trees: Mapping[Slot, QuotaTree],
-        inventory: Inventory,
+        trees: Mapping[FlavorResource, QuotaTree],
+        cluster_state: ClusterState,
         most_effort: float = inf,
     ) -> None:
         self.trees = trees
@@ -194,8 +198,8 @@ class Ledger:
         self.most_effort = most_effort
         members: dict[QueueKey | None, Member] = {}
         for key in hierarchy.below([root]):
-            queue, parent = inventory.queues[key], members.get(hierarchy.parent.get(key))
-            is_faulty = any(faults.of_queue(queue, inventory, key in hierarchy.under_cycle))
+            queue, parent = cluster_state.queues[key], members.get(hierarchy.parent.get(key))
+            is_faulty = any(faults.of_queue(queue, cluster_state, key in hierarchy.under_cycle))
             members[key] = Member(queue, parent, self, not is_faulty)
         for member in reversed(members.values()):
             if member.parent:
@@ -204,24 +208,26 @@ class Ledger:
         self.queues = {each.queue.name: each for each in members.values() if not each.is_cohort}
         self.is_fair = any(each.queue.reported.shares_fairly for each in self.queues.values())
         # These hold until a tenant comes or goes.
-        self.hopeless: dict[tuple[Member, tuple[Slot, ...]], list[tuple[Bid, Amounts]]] = {}
-        self._borrowers: dict[tuple[Slot, ...], list[Member]] = {}
+        self.hopeless: dict[
+            tuple[Member, tuple[FlavorResource, ...]], list[tuple[Bid, Amounts]]
+        ] = {}
+        self._borrowers: dict[tuple[FlavorResource, ...], list[Member]] = {}
 
     @property
     def is_spent(self) -> bool:
         """From then on, only free quota is given out."""
         return self.effort > self.most_effort
 
-    def borrowers(self, slots: tuple[Slot, ...]) -> list[Member]:
+    def borrowers(self, flavor_resources: tuple[FlavorResource, ...]) -> list[Member]:
         """The cluster queues from which any of these might be taken back."""
-        if slots not in self._borrowers:
+        if flavor_resources not in self._borrowers:
             self.effort += len(self.queues) // 4
-            self._borrowers[slots] = [
+            self._borrowers[flavor_resources] = [
                 each
                 for each in self.queues.values()
-                if each.tenants and each.is_active and each.borrows(slots)
+                if each.tenants and each.is_active and each.borrows(flavor_resources)
             ]
-        return self._borrowers[slots]
+        return self._borrowers[flavor_resources]
 
     def add(self, tenant: Tenant) -> None:
         tenant.member.seat(tenant)

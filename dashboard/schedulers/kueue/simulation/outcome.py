@@ -6,15 +6,15 @@ from decimal import Decimal
 
 from msgspec import json
 
-from dashboard.domain.forecasts import Alteration, Contender
+from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import ZERO, add_into
-from dashboard.domain.queues import Holding, Slot, held_by_slot
+from dashboard.domain.queues import Allocation, FlavorResource, held_by_flavor_resource
 from dashboard.domain.quota_tree import quota_trees
-from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup, WorkloadState
-from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.kueue.parsing.conditions import Hold
+from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadResources, WorkloadState
+from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.kueue.parsing.conditions import PendingReason
 from dashboard.schedulers.kueue.quota.flavor_fit import Amounts, could_fit
 from dashboard.schedulers.kueue.simulation.backlog import Backlog
 from dashboard.schedulers.kueue.simulation.ledger import Tenant
@@ -26,8 +26,8 @@ _PENDING, _INACTIVE = WorkloadState.PENDING, WorkloadState.INACTIVE
 class Census:
     """Adds the work up by cluster queue, since figures cost as much for a sum as for one."""
 
-    def __init__(self, alteration: Alteration) -> None:
-        self._active = alteration.active
+    def __init__(self, proposed_change: ProposedChange) -> None:
+        self._active = proposed_change.active
         self._sizes: Counter[tuple[str, str]] = Counter()  # By cluster queue and state.
         self._held: defaultdict[tuple[str, str], Amounts] = defaultdict(dict)
         self._placements: dict[bytes, Placement] = {}
@@ -36,7 +36,7 @@ class Census:
 
     def add(
         self,
-        work: Iterable[Contender],
+        work: Iterable[WorkloadInfo],
         started: Mapping[str, Tenant],
         requeued: Mapping[str, WorkloadGroup],
     ) -> Waiting:
@@ -53,7 +53,9 @@ class Census:
                 waiting.append((each.uid, group))
                 self._wait(group)
             elif group.state != _INACTIVE:
-                self._hold(group.cluster_queue, group.state, held_by_slot(group.claim.held))
+                self._hold(
+                    group.cluster_queue, group.state, held_by_flavor_resource(group.resources.held)
+                )
         return waiting
 
     def groups(self) -> list[WorkloadGroup]:
@@ -63,10 +65,13 @@ class Census:
             pod_sets[queue].append(PodSet("", self._pods[queue, key], asked, self._placements[key]))
         groups = []
         for (queue, state), size in self._sizes.items():
-            held = tuple(Holding(*slot, each) for slot, each in self._held[queue, state].items())
-            claim = Claim(tuple(pod_sets[queue]) if state == _PENDING else (), held)
-            groups.append(WorkloadGroup("", "", queue, state, claim, 1))
-            groups.append(WorkloadGroup("", "", queue, state, Claim(), size - 1))
+            held = tuple(
+                Allocation(*flavor_resource, each)
+                for flavor_resource, each in self._held[queue, state].items()
+            )
+            resources = WorkloadResources(tuple(pod_sets[queue]) if state == _PENDING else (), held)
+            groups.append(WorkloadGroup("", "", queue, state, resources, 1))
+            groups.append(WorkloadGroup("", "", queue, state, WorkloadResources(), size - 1))
         return groups
 
     def _hold(self, queue: str, state: str, held: Amounts) -> None:
@@ -76,7 +81,7 @@ class Census:
     def _wait(self, group: WorkloadGroup) -> None:
         queue = group.cluster_queue
         self._sizes[queue, _PENDING] += 1
-        for pod_set in group.claim.pod_sets:
+        for pod_set in group.resources.pod_sets:
             key = json.encode(pod_set.placement)
             self._placements[key] = pod_set.placement
             self._pods[queue, key] += pod_set.count
@@ -84,11 +89,11 @@ class Census:
 
 
 def _can_return(group: WorkloadGroup) -> bool:
-    return group.state == _INACTIVE and group.standing.hold != Hold.NOT_WAITING
+    return group.state == _INACTIVE and group.scheduling_status.hold != PendingReason.NOT_WAITING
 
 
 def stranded(
-    waiting: Waiting, backlogs: Mapping[str, Backlog], hierarchy: Hierarchy, before: Inventory
+    waiting: Waiting, backlogs: Mapping[str, Backlog], hierarchy: Hierarchy, before: ClusterState
 ) -> Iterator[str]:
     quotas = ((key, each) for key in hierarchy.top_down for each in before.queues[key].quotas)
     trees = quota_trees(hierarchy, quotas)
@@ -97,26 +102,41 @@ def stranded(
         by_queue[group.cluster_queue].append((uid, group))
     for name, its_own in by_queue.items():
         member = backlogs[name].member
-        slots = [(each.flavor, each.resource) for each in member.queue.quotas]
-        old = {slot: trees[slot].maximum(member.queue.key) for slot in slots}
-        new = {slot: member.accounts[slot].maximum for slot in slots}
-        if any(new[slot] < old[slot] for slot in slots):
+        flavor_resources = [(each.flavor, each.resource) for each in member.queue.quotas]
+        old = {
+            flavor_resource: trees[flavor_resource].maximum(member.queue.key)
+            for flavor_resource in flavor_resources
+        }
+        new = {
+            flavor_resource: member.accounts[flavor_resource].maximum
+            for flavor_resource in flavor_resources
+        }
+        if any(new[flavor_resource] < old[flavor_resource] for flavor_resource in flavor_resources):
             yield from _outgrown(its_own, backlogs[name], old, new)
 
 
 def _outgrown(
-    waiting: Waiting, backlog: Backlog, old: Mapping[Slot, Decimal], new: Mapping[Slot, Decimal]
+    waiting: Waiting,
+    backlog: Backlog,
+    old: Mapping[FlavorResource, Decimal],
+    new: Mapping[FlavorResource, Decimal],
 ) -> Iterator[str]:
     intake = backlog.intake
-    lowered = [(slot[1], most) for slot, most in new.items() if most < old[slot]]
+    lowered = [
+        (flavor_resource[1], most)
+        for flavor_resource, most in new.items()
+        if most < old[flavor_resource]
+    ]
     verdicts: dict[int, bool] = {}
 
     def is_outgrown(group: WorkloadGroup) -> bool:
-        claim = intake.claim_of(group)
-        asked = claim.requests | {"pods": Decimal(claim.pods)}
-        if all(asked.get(name, ZERO) <= most for name, most in lowered) or intake.uncovered(claim):
+        resources = intake.resources_of(group)
+        asked = resources.requests | {"pods": Decimal(resources.pods)}
+        if all(asked.get(name, ZERO) <= most for name, most in lowered) or intake.uncovered(
+            resources
+        ):
             return False
-        needs = intake.offer.needs(claim, smallest=True)
+        needs = intake.offer.needs(resources, smallest=True)
         return not could_fit(needs, new.__getitem__) and could_fit(needs, old.__getitem__)
 
     for uid, group in waiting:

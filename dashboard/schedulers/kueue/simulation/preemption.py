@@ -6,13 +6,13 @@ from itertools import chain
 from math import inf
 
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import Slot
+from dashboard.domain.queues import FlavorResource
 from dashboard.schedulers.kueue.quota.flavor_fit import Amounts
 from dashboard.schedulers.kueue.simulation.fair_preemption import by_share
 from dashboard.schedulers.kueue.simulation.ledger import Bid, Member, Tenant, by_turn
 
 
-def victims_for(bid: Bid, asked: Amounts, short: tuple[Slot, ...]) -> list[Tenant]:
+def victims_for(bid: Bid, asked: Amounts, short: tuple[FlavorResource, ...]) -> list[Tenant]:
     """Empty if no allowed choice makes room. `short` is what it has no room for."""
     member, ledger = bid.member, bid.member.ledger
     if not member.preempts or ledger.is_spent:
@@ -20,7 +20,9 @@ def victims_for(bid: Bid, asked: Amounts, short: tuple[Slot, ...]) -> list[Tenan
     failures = ledger.hopeless.setdefault((member, short), [])
     for other, amounts in failures:
         is_no_stronger = (bid.priority, other.queued_at) <= (other.priority, bid.queued_at)
-        if is_no_stronger and all(asked.get(slot, ZERO) >= each for slot, each in amounts.items()):
+        if is_no_stronger and all(
+            asked.get(flavor_resource, ZERO) >= each for flavor_resource, each in amounts.items()
+        ):
             return []
     if not (found := _Search(bid, asked, short).victims()):
         failures.insert(0, (bid, asked))
@@ -29,9 +31,12 @@ def victims_for(bid: Bid, asked: Amounts, short: tuple[Slot, ...]) -> list[Tenan
 
 
 class _Search:
-    def __init__(self, bid: Bid, asked: Amounts, short: tuple[Slot, ...]) -> None:
+    def __init__(self, bid: Bid, asked: Amounts, short: tuple[FlavorResource, ...]) -> None:
         self._bid, self._member, self._ledger = bid, bid.member, bid.member.ledger
-        self._asked, self._short = {slot: each for slot, each in asked.items() if each}, short
+        self._asked, self._short = (
+            {flavor_resource: each for flavor_resource, each in asked.items() if each},
+            short,
+        )
         self._own = list(self._candidates(bid.member, bid.member.within))
 
     def victims(self) -> list[Tenant]:
@@ -70,10 +75,12 @@ class _Search:
 
     def _could_fit(self, may_borrow: bool) -> bool:
         """Under the queue's own limit, if all of its own that may go did."""
-        for slot, amount in self._asked.items():
-            account = self._member.accounts[slot]
+        for flavor_resource, amount in self._asked.items():
+            account = self._member.accounts[flavor_resource]
             excess = account.drawn + amount - (account.ceiling if may_borrow else account.pool)
-            if excess > 0 and excess > sum(each.held.get(slot, ZERO) for each in self._own):
+            if excess > 0 and excess > sum(
+                each.held.get(flavor_resource, ZERO) for each in self._own
+            ):
                 return False
         return True
 
@@ -94,7 +101,8 @@ class _Search:
     def _reclaim(self, others: list[Member]) -> list[Tenant]:
         member = self._member
         is_under_nominal = all(
-            member.accounts[slot].drawn < member.accounts[slot].pool for slot in self._short
+            member.accounts[flavor_resource].drawn < member.accounts[flavor_resource].pool
+            for flavor_resource in self._short
         )
         within = self._lowest_within()
         # It has a claim on all that is borrowed outside the subtree whose quota would hold it.
@@ -131,7 +139,10 @@ class _Search:
             accounts = step.accounts
             if all(accounts[s].drawn + each <= accounts[s].pool for s, each in left.items()):
                 return step
-            left = {slot: max(ZERO, each - accounts[slot].unlent) for slot, each in left.items()}
+            left = {
+                flavor_resource: max(ZERO, each - accounts[flavor_resource].unlent)
+                for flavor_resource, each in left.items()
+            }
         return None
 
     def _threshold(self) -> float:
@@ -168,7 +179,10 @@ class _Search:
 
     def _settle(self, chosen: Iterator[Tenant], asked: Amounts, may_borrow: bool) -> list[Tenant]:
         """Evicts until there is room, then spares those whose going was not needed."""
-        accounts = [(self._member.accounts[slot], amount) for slot, amount in asked.items()]
+        accounts = [
+            (self._member.accounts[flavor_resource], amount)
+            for flavor_resource, amount in asked.items()
+        ]
 
         def fits() -> bool:
             for account, amount in accounts:

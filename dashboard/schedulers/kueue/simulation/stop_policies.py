@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.kueue.quota.states import STOPPED
@@ -15,12 +15,12 @@ class Routes:
     def __init__(
         self,
         before: Mapping[QueueKey, QueueRecord],
-        alteration: Alteration,
+        proposed_change: ProposedChange,
         backlogs: Mapping[str, Backlog],
     ) -> None:
         self._backlogs = backlogs
         self._local = {
-            (key.namespace, key.name): alteration.queues.get(key, each)
+            (key.namespace, key.name): proposed_change.queues.get(key, each)
             for key, each in before.items()
             if key.namespace
         }
@@ -29,7 +29,7 @@ class Routes:
         }
         self._switched = {
             (key.namespace, key.name)
-            for key, each in alteration.queues.items()
+            for key, each in proposed_change.queues.items()
             if each.stop_policy != before[key].stop_policy
         }
 

@@ -6,15 +6,20 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from dashboard.domain.forecasts import Alteration, Contender
+from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.lines import seconds_in
 from dashboard.domain.placement import Placement, Toleration
-from dashboard.domain.queues import QueueKey, QueueRecord, held_by_slot
+from dashboard.domain.queues import QueueKey, QueueRecord, held_by_flavor_resource
 from dashboard.domain.quota_tree import quota_trees
-from dashboard.domain.workloads import HOLDING_STATES, Claim, WorkloadGroup, WorkloadState
-from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.kueue.parsing.conditions import Hint, Hold
+from dashboard.domain.workloads import (
+    HOLDING_STATES,
+    WorkloadGroup,
+    WorkloadResources,
+    WorkloadState,
+)
+from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
 from dashboard.schedulers.kueue.quota.flavor_fit import Amounts
 from dashboard.schedulers.kueue.quota.states import DRAIN
 from dashboard.schedulers.kueue.simulation.backlog import Backlog, Waiter
@@ -22,35 +27,37 @@ from dashboard.schedulers.kueue.simulation.cycles import Cycles
 from dashboard.schedulers.kueue.simulation.ledger import Ledger, Tenant
 from dashboard.schedulers.kueue.simulation.stop_policies import Routes
 from dashboard.schedulers.kueue.waiting import causes
-from dashboard.schedulers.kueue.waiting.intake import Intake
+from dashboard.schedulers.kueue.waiting.intake import QueueRules
 
 MOST_EFFORT = 90_000
 _MOST_EVICTIONS = 3  # Of one workload. Kueue's preemptions can go round without end.
 
 
 class TreeRun:
-    """`inventory` has the queues as they would be, and `before` as they are."""
+    """`cluster_state` has the queues as they would be, and `before` as they are."""
 
     def __init__(
         self,
         root: QueueKey,
         hierarchy: Hierarchy,
-        before: Inventory,
-        inventory: Inventory,
-        work: Sequence[Contender],
-        alteration: Alteration,
+        before: ClusterState,
+        cluster_state: ClusterState,
+        work: Sequence[WorkloadInfo],
+        proposed_change: ProposedChange,
     ) -> None:
-        self._inventory, self._alteration = inventory, alteration
+        self._cluster_state, self._proposed_change = cluster_state, proposed_change
         keys = hierarchy.below([root])
-        quotas = ((key, each) for key in keys for each in inventory.queues[key].quotas)
+        quotas = ((key, each) for key in keys for each in cluster_state.queues[key].quotas)
         self.ledger = Ledger(
-            root, hierarchy, quota_trees(hierarchy, quotas), inventory, MOST_EFFORT
+            root, hierarchy, quota_trees(hierarchy, quotas), cluster_state, MOST_EFFORT
         )
         groups: defaultdict[str, dict[int, WorkloadGroup]] = defaultdict(dict)
         for each in work:
             groups[each.group.cluster_queue][id(each.group)] = each.group
         self.backlogs = {
-            name: Backlog(member, Intake(member.queue, list(groups[name].values()), inventory))
+            name: Backlog(
+                member, QueueRules(member.queue, list(groups[name].values()), cluster_state)
+            )
             for name, member in self.ledger.queues.items()
         }
         self.cycles = Cycles(self.ledger, self.backlogs)
@@ -64,8 +71,10 @@ class TreeRun:
         self.needs_waking = False  # The change may have left work beside quota that it could use.
         self._as_waiting: dict[int, WorkloadGroup] = {}
         self._evictions: Counter[str] = Counter()
-        self._routes = Routes(before.queues, alteration, self.backlogs)
-        self._waking_is_due = any(is_edited(before.queues[k], inventory.queues[k]) for k in keys)
+        self._routes = Routes(before.queues, proposed_change, self.backlogs)
+        self._waking_is_due = any(
+            is_edited(before.queues[k], cluster_state.queues[k]) for k in keys
+        )
         self._lay_out(work)
 
     def settle(self) -> None:
@@ -99,18 +108,18 @@ class TreeRun:
         for backlog in self.backlogs.values():
             backlog.wake()
 
-    def _lay_out(self, work: Sequence[Contender]) -> None:
+    def _lay_out(self, work: Sequence[WorkloadInfo]) -> None:
         held: dict[int, Amounts] = {}
         tenants, moved = [], []
         for each in work:
             group = each.group
             if group.state in HOLDING_STATES:
                 if (amounts := held.get(id(group))) is None:
-                    amounts = held[id(group)] = held_by_slot(group.claim.held)
+                    amounts = held[id(group)] = held_by_flavor_resource(group.resources.held)
                 tenants.append(self._seat(each, amounts))
             elif waiter := self._in_line(each):
                 backlog = self.backlogs[waiter.bid.member.queue.name]
-                if group.standing.hint == Hint.PREEMPTING and not backlog.is_strict:
+                if group.scheduling_status.hint == MessageHint.PREEMPTING and not backlog.is_strict:
                     backlog.front = each.uid
                 if self._was_set_aside(each, backlog):
                     backlog.set_aside(waiter)
@@ -123,61 +132,63 @@ class TreeRun:
 
     def _enter(self, waiter: Waiter, backlog: Backlog) -> None:
         uid, group, member = waiter.uid, waiter.group, backlog.member
-        is_changed = uid in self._alteration.priorities or uid in self._alteration.active
+        is_changed = uid in self._proposed_change.priorities or uid in self._proposed_change.active
         backlog.push(waiter, afresh=not is_changed)
         self.needs_waking |= backlog.would_pass_over(waiter)
         # These two change the count of pending work in the cluster queue's status.
         if self._routes.local_was_stopped(group) or group.state == WorkloadState.INACTIVE:
             self._waking_is_due |= member.stirs_tree
         is_resumed = member.is_active and self._routes.cluster_was_stopped(group)
-        if is_resumed and group.standing.hold == Hold.DRAINED:
+        if is_resumed and group.scheduling_status.hold == PendingReason.DRAINED:
             self.returning.append(uid)
 
-    def _seat(self, each: Contender, held: Amounts) -> Tenant:
+    def _seat(self, each: WorkloadInfo, held: Amounts) -> Tenant:
         member = self.ledger.queues[each.group.cluster_queue]
-        priority = self._alteration.priorities.get(each.uid, each.priority)
+        priority = self._proposed_change.priorities.get(each.uid, each.priority)
         times = _seconds(each.created_at), _seconds(each.reserved_at)
         tenant = Tenant(each.uid, member, priority, *times, held, each.is_stopping)
         self.ledger.add(tenant)
         return tenant
 
-    def _in_line(self, each: Contender) -> Waiter | None:
-        group, active = each.group, self._alteration.active.get(each.uid)
+    def _in_line(self, each: WorkloadInfo) -> Waiter | None:
+        group, active = each.group, self._proposed_change.active.get(each.uid)
         backlog = self._routes.backlog(group)
         if active is False:
-            self._waking_is_due |= bool(backlog) and group.standing.hold != Hold.DEACTIVATED
+            self._waking_is_due |= (
+                bool(backlog) and group.scheduling_status.hold != PendingReason.DEACTIVATED
+            )
             return None
         if group.state == WorkloadState.INACTIVE:
-            takes_turn = bool(active) and group.standing.hold != Hold.NOT_WAITING
+            takes_turn = bool(active) and group.scheduling_status.hold != PendingReason.NOT_WAITING
         else:
-            takes_turn = group.standing.hold in ("", Hold.DRAINED)
+            takes_turn = group.scheduling_status.hold in ("", PendingReason.DRAINED)
         return self._waiter(each, group) if takes_turn else None
 
-    def _waiter(self, each: Contender, group: WorkloadGroup) -> Waiter | None:
+    def _waiter(self, each: WorkloadInfo, group: WorkloadGroup) -> Waiter | None:
         if not (backlog := self._routes.backlog(group)):
             return None
         refusal = backlog.intake.of_namespace(group.namespace)
         if refusal and refusal.cause is not causes.UNREAD:
             return None
-        priority = self._alteration.priorities.get(each.uid, each.priority)
-        since = seconds_in(each.line_key) if each.line_key else _seconds(each.created_at)
+        priority = self._proposed_change.priorities.get(each.uid, each.priority)
+        since = seconds_in(each.sort_key) if each.sort_key else _seconds(each.created_at)
         return backlog.waiter(each.uid, group, priority, since)
 
-    def _was_set_aside(self, each: Contender, backlog: Backlog) -> bool:
+    def _was_set_aside(self, each: WorkloadInfo, backlog: Backlog) -> bool:
         """At rest, an open best-effort queue has tried all its work and will not do so again."""
         group = each.group
         return not (
             backlog.is_strict
             or each.uid == backlog.front
             or group.state == WorkloadState.INACTIVE
-            or self._alteration.priorities.get(each.uid, each.priority) != each.priority
+            or self._proposed_change.priorities.get(each.uid, each.priority) != each.priority
             or self._routes.local_was_stopped(group)
             or self._routes.cluster_was_stopped(group)
         )
 
     def _apply_to(self, tenant: Tenant) -> None:
         group = self.work[tenant.uid].group
-        if self._alteration.active.get(tenant.uid) is False:
+        if self._proposed_change.active.get(tenant.uid) is False:
             self._release(tenant)  # Its quota is free at once, whatever its pods do.
         elif tenant.is_stopping:
             self.cycles.stopping.append(tenant)
@@ -197,7 +208,7 @@ class TreeRun:
         self.cycles.started.pop(uid, None)
         if each.group.state in HOLDING_STATES and uid not in self.requeued:
             if id(each.group) not in self._as_waiting:
-                self._as_waiting[id(each.group)] = _as_waiting(each.group, self._inventory)
+                self._as_waiting[id(each.group)] = _as_waiting(each.group, self._cluster_state)
             self.requeued[uid] = self._as_waiting[id(each.group)]
             if not each.is_stopping:
                 self.stopped[uid] = None
@@ -206,7 +217,7 @@ class TreeRun:
             self.goes_round, self.ledger.most_effort = True, 0
         self.needs_waking = True
         self._waking_is_due |= bool(self._routes.backlog(each.group)) or tenant.member.stirs_tree
-        is_active = self._alteration.active.get(uid, True)
+        is_active = self._proposed_change.active.get(uid, True)
         if is_active and (waiter := self._waiter(each, self.requeued.get(uid, each.group))):
             backlog = self.backlogs[waiter.bid.member.queue.name]
             backlog.push(waiter)
@@ -216,16 +227,16 @@ class TreeRun:
                 )
 
 
-def _as_waiting(group: WorkloadGroup, inventory: Inventory) -> WorkloadGroup:
+def _as_waiting(group: WorkloadGroup, cluster_state: ClusterState) -> WorkloadGroup:
     """Where its placement is not stored, it must at least tolerate the flavors that it had."""
-    flavors = (inventory.flavors.get(each.flavor or "") for each in group.claim.held)
+    flavors = (cluster_state.flavors.get(each.flavor or "") for each in group.resources.held)
     taints = dict.fromkeys(taint for each in flavors if each for taint in each.taints)
     guess = Placement(tolerations=tuple(Toleration(each.key, "Exists") for each in taints))
     pod_sets = tuple(
         replace(each, placement=guess) if each.placement == Placement() else each
-        for each in group.claim.pod_sets
+        for each in group.resources.pod_sets
     )
-    return replace(group, state=WorkloadState.PENDING, claim=Claim(pod_sets))
+    return replace(group, state=WorkloadState.PENDING, resources=WorkloadResources(pod_sets))
 
 
 def is_edited(before: QueueRecord, after: QueueRecord) -> bool:

@@ -4,24 +4,24 @@ from collections.abc import Iterable, Iterator
 
 from dashboard.domain.explanations import Cause, Obstacle
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.workloads import Standing, WorkloadGroup
+from dashboard.domain.workloads import SchedulingStatus, WorkloadGroup
 from dashboard.kube.kinds import NAMESPACE, Kind
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.parsing.conditions import Hint, Hold
+from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
 from dashboard.schedulers.kueue.quota.states import STOPPED
 from dashboard.schedulers.kueue.waiting import causes
 
 _HOLDS: dict[str, Cause] = {
-    Hold.REJECTED: causes.REJECTED,
-    Hold.DEACTIVATED: causes.DEACTIVATED,
-    Hold.RETRY: causes.RETRY,
-    Hold.CHECKS: causes.CHECKS,
-    Hold.RESERVED: causes.RESERVED,
-    Hold.GATED: causes.GATED,
-    Hold.BACKOFF: causes.BACKOFF,
-    Hold.SET_ASIDE: causes.SET_ASIDE,
-    Hold.LACKS_PODS: causes.LACKS_PODS,
+    PendingReason.REJECTED: causes.REJECTED,
+    PendingReason.DEACTIVATED: causes.DEACTIVATED,
+    PendingReason.RETRY: causes.RETRY,
+    PendingReason.CHECKS: causes.CHECKS,
+    PendingReason.RESERVED: causes.RESERVED,
+    PendingReason.GATED: causes.GATED,
+    PendingReason.BACKOFF: causes.BACKOFF,
+    PendingReason.SET_ASIDE: causes.SET_ASIDE,
+    PendingReason.LACKS_PODS: causes.LACKS_PODS,
 }
 # The reasons of a ClusterQueue's Active condition.
 _REPORTED = {
@@ -32,21 +32,23 @@ _REPORTED = {
 }
 
 
-def of_workload(standing: Standing) -> Iterator[Obstacle]:
-    if cause := _HOLDS.get(standing.hold):
-        names = standing.subject
+def of_workload(scheduling_status: SchedulingStatus) -> Iterator[Obstacle]:
+    if cause := _HOLDS.get(scheduling_status.hold):
+        names = scheduling_status.subject
         why = causes.WHY_DEACTIVATED.get(names, "")
         yield cause(names=names, in_brackets=f" ({names})" * bool(names), why=why)
-    if standing.hint == Hint.LIMIT_RANGE:
+    if scheduling_status.hint == MessageHint.LIMIT_RANGE:
         yield causes.LIMIT_RANGE()
 
 
-def of_route(group: WorkloadGroup, inventory: Inventory) -> Iterator[Obstacle]:
+def of_route(group: WorkloadGroup, cluster_state: ClusterState) -> Iterator[Obstacle]:
     """Through its local queue, to its cluster queue."""
-    local = inventory.queues.get(QueueKey(Level.LOCAL_QUEUE, group.local_queue, group.namespace))
-    is_told = group.standing.hint == Hint.NO_QUEUE
+    local = cluster_state.queues.get(
+        QueueKey(Level.LOCAL_QUEUE, group.local_queue, group.namespace)
+    )
+    is_told = group.scheduling_status.hint == MessageHint.NO_QUEUE
     if local is None:
-        if inventory.may_hide(kinds.LOCAL_QUEUE, group.local_queue, group.namespace):
+        if cluster_state.may_hide(kinds.LOCAL_QUEUE, group.local_queue, group.namespace):
             yield causes.UNPLACED(what="its local queue cannot be read")
         else:
             yield causes.NO_LOCAL_QUEUE(
@@ -55,11 +57,11 @@ def of_route(group: WorkloadGroup, inventory: Inventory) -> Iterator[Obstacle]:
         return
     if local.stop_policy in STOPPED:
         yield causes.LOCAL_QUEUE_STOPPED(name=local.name)
-    if QueueKey(Level.CLUSTER_QUEUE, local.parent) in inventory.queues:
+    if QueueKey(Level.CLUSTER_QUEUE, local.parent) in cluster_state.queues:
         return
     if local.reported.reason == "ClusterQueueDoesNotExist":
         yield causes.NO_CLUSTER_QUEUE(name=local.parent)
-    elif inventory.may_hide(kinds.CLUSTER_QUEUE, local.parent):
+    elif cluster_state.may_hide(kinds.CLUSTER_QUEUE, local.parent):
         is_inactive = local.reported.reason == "ClusterQueueIsInactive"
         told = ", though Kueue says that it is paused or broken" * is_inactive
         yield causes.UNREAD(what=f"its cluster queue cannot be read{told}")
@@ -67,7 +69,9 @@ def of_route(group: WorkloadGroup, inventory: Inventory) -> Iterator[Obstacle]:
         yield causes.NO_CLUSTER_QUEUE(name=local.parent, is_sure=is_told)
 
 
-def of_queue(queue: QueueRecord, inventory: Inventory, is_under_cycle: bool) -> Iterator[Obstacle]:
+def of_queue(
+    queue: QueueRecord, cluster_state: ClusterState, is_under_cycle: bool
+) -> Iterator[Obstacle]:
     if queue.terminating:
         yield causes.TERMINATING(name=queue.name)
     elif queue.stop_policy in STOPPED:
@@ -77,7 +81,7 @@ def of_queue(queue: QueueRecord, inventory: Inventory, is_under_cycle: bool) -> 
     if queue.reported.active:
         return
     # Kueue's reason names only the first fault, and none beside a stop.
-    found = {cause: names for cause, names in _references(queue, inventory) if names}
+    found = {cause: names for cause, names in _references(queue, cluster_state) if names}
     reason = queue.reported.reason
     for cause in _REPORTED.values():
         if cause in found or cause is _REPORTED.get(reason):
@@ -87,16 +91,20 @@ def of_queue(queue: QueueRecord, inventory: Inventory, is_under_cycle: bool) -> 
         yield causes.INACTIVE(reason=reason)
 
 
-def _references(queue: QueueRecord, inventory: Inventory) -> Iterator[tuple[Cause, list[str]]]:
+def _references(
+    queue: QueueRecord, cluster_state: ClusterState
+) -> Iterator[tuple[Cause, list[str]]]:
     def missing(kind: Kind, names: Iterable[str], present: Iterable[str]) -> list[str]:
         absent = set(names).difference(present, [""])
-        return sorted(name for name in absent if not inventory.may_hide(kind, name))
+        return sorted(name for name in absent if not cluster_state.may_hide(kind, name))
 
     flavors = {quota.flavor or "" for quota in queue.quotas}
     wanted = queue.admission.checks if queue.admission else ()
-    checks = inventory.support.get(kinds.ADMISSION_CHECK.name, {})
-    topologies = (inventory.flavors[name].topology for name in flavors & inventory.flavors.keys())
-    yield causes.NO_FLAVOR, missing(kinds.FLAVOR, flavors, inventory.flavors)
+    checks = cluster_state.support.get(kinds.ADMISSION_CHECK.name, {})
+    topologies = (
+        cluster_state.flavors[name].topology for name in flavors & cluster_state.flavors.keys()
+    )
+    yield causes.NO_FLAVOR, missing(kinds.FLAVOR, flavors, cluster_state.flavors)
     yield causes.NO_CHECK, missing(kinds.ADMISSION_CHECK, wanted, checks)
     yield (
         causes.INACTIVE_CHECK,
@@ -104,15 +112,15 @@ def _references(queue: QueueRecord, inventory: Inventory) -> Iterator[tuple[Caus
     )
     yield (
         causes.NO_TOPOLOGY,
-        missing(kinds.TOPOLOGY, topologies, inventory.support.get(kinds.TOPOLOGY.name, {})),
+        missing(kinds.TOPOLOGY, topologies, cluster_state.support.get(kinds.TOPOLOGY.name, {})),
     )
 
 
 def of_namespace(
-    name: str, queue: QueueRecord, inventory: Inventory, groups: Iterable[WorkloadGroup]
+    name: str, queue: QueueRecord, cluster_state: ClusterState, groups: Iterable[WorkloadGroup]
 ) -> Obstacle | None:
     """Where the namespace cannot be read, what Kueue did with its other workloads may tell."""
-    namespace = inventory.support.get(NAMESPACE.name, {}).get(name)
+    namespace = cluster_state.support.get(NAMESPACE.name, {}).get(name)
     wanted = queue.admission.namespaces if queue.admission else None
     if queue.admission and not wanted:
         return causes.NO_SELECTOR() if wanted is None else None
@@ -121,8 +129,8 @@ def of_namespace(
         is_selected = all(requirement.matches(labels) for requirement in wanted)
         return None if is_selected else causes.NOT_SELECTED(namespace=name)
     own = [each for each in groups if each.namespace == name]
-    if any(each.standing.hint == Hint.NAMESPACE for each in own):
+    if any(each.scheduling_status.hint == MessageHint.NAMESPACE for each in own):
         return causes.NOT_SELECTED(namespace=name)
-    if any(each.claim.held for each in own):
+    if any(each.resources.held for each in own):
         return None
     return causes.UNREAD(what="whether its queue takes jobs from its namespace cannot be read")

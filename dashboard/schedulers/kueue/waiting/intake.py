@@ -7,50 +7,52 @@ from msgspec.structs import replace
 
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.queues import QueueRecord
-from dashboard.domain.workloads import Claim, PodSet, WorkloadGroup
-from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.kueue.parsing.conditions import Hint
+from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadResources
+from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.kueue.parsing.conditions import MessageHint
 from dashboard.schedulers.kueue.policies import weight_of
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer
 from dashboard.schedulers.kueue.rounding import counted
 from dashboard.schedulers.kueue.waiting import faults
 
 
-class Intake:
+class QueueRules:
     def __init__(
         self,
         queue: QueueRecord,
         groups: Sequence[WorkloadGroup],
-        inventory: Inventory,
+        cluster_state: ClusterState,
         offer: Offer | None = None,
     ) -> None:
-        self._queue, self._groups, self._inventory = queue, groups, inventory
-        self.offer = offer or Offer(queue, inventory)
+        self._queue, self._groups, self._cluster_state = queue, groups, cluster_state
+        self.offer = offer or Offer(queue, cluster_state)
         self.is_strict = queue.policies.get("queueingStrategy") == "StrictFIFO"
         # Kueue's configuration can exempt resources. One workload that shows it speaks for all.
-        self._uncounted = {name for group in groups for name in group.standing.uncounted}
+        self._uncounted = {name for group in groups for name in group.scheduling_status.uncounted}
         # Kueue tries one workload of a shape, and leaves the rest without a message.
-        self.unplaceable = [each.claim for each in groups if each.standing.hint == Hint.TOPOLOGY]
+        self.unplaceable = [
+            each.resources for each in groups if each.scheduling_status.hint == MessageHint.TOPOLOGY
+        ]
         self._adjusted = {
             (group.namespace, frozenset(written.items())): each
             for group in groups
-            for written, each in group.standing.adjusted
+            for written, each in group.scheduling_status.adjusted
         }
         self._of_namespaces: dict[str, Obstacle | None] = {}
 
     def of_namespace(self, name: str) -> Obstacle | None:
         if name not in self._of_namespaces:
-            found = faults.of_namespace(name, self._queue, self._inventory, self._groups)
+            found = faults.of_namespace(name, self._queue, self._cluster_state, self._groups)
             self._of_namespaces[name] = found
         return self._of_namespaces[name]
 
-    def uncovered(self, claim: Claim) -> set[str]:
-        return self.offer.uncovered(claim) - self._uncounted
+    def uncovered(self, resources: WorkloadResources) -> set[str]:
+        return self.offer.uncovered(resources) - self._uncounted
 
-    def claim_of(self, group: WorkloadGroup) -> Claim:
+    def resources_of(self, group: WorkloadGroup) -> WorkloadResources:
         """With the defaults and overhead that Kueue has added to others like it."""
-        if not self._adjusted or group.standing.adjusted:
-            return group.claim
+        if not self._adjusted or group.scheduling_status.adjusted:
+            return group.resources
 
         def as_counted(pod_set: PodSet) -> PodSet:
             each = self._adjusted.get(
@@ -63,7 +65,7 @@ class Intake:
                 },
             )
 
-        return replace(group.claim, pod_sets=tuple(map(as_counted, group.claim.pod_sets)))
+        return replace(group.resources, pod_sets=tuple(map(as_counted, group.resources.pod_sets)))
 
     def turns(self) -> dict[str, int]:
         """Local queues report their use only while admission fair sharing is on."""
@@ -71,7 +73,7 @@ class Intake:
             return {}
         members = [
             each
-            for each in self._inventory.queues.values()
+            for each in self._cluster_state.queues.values()
             if each.namespace and each.parent == self._queue.name
         ]
         if all(each.reported.recent_use is None for each in members):

@@ -4,54 +4,60 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from dashboard.domain.explanations import Obstacle
-from dashboard.domain.lines import Ask, Order
-from dashboard.domain.queues import QueueRecord, Slot
+from dashboard.domain.lines import QueueOrder, RequestRange
+from dashboard.domain.queues import FlavorResource, QueueRecord
 from dashboard.domain.units import say_all
 from dashboard.domain.workloads import WAITING_STATES, WorkloadGroup
-from dashboard.schedulers.inventory import Inventory
-from dashboard.schedulers.kueue.parsing.conditions import Hint
+from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.kueue.parsing.conditions import MessageHint
 from dashboard.schedulers.kueue.quota.cohort_pool import Pool
 from dashboard.schedulers.kueue.quota.flavor_fit import Need, Offer, first_fit
 from dashboard.schedulers.kueue.waiting import causes, faults
-from dashboard.schedulers.kueue.waiting.intake import Intake
+from dashboard.schedulers.kueue.waiting.intake import QueueRules
 from dashboard.schedulers.kueue.waiting.shortage import Budget
 
 
-def own_faults(group: WorkloadGroup, inventory: Inventory) -> list[Obstacle]:
-    return [*faults.of_workload(group.standing), *faults.of_route(group, inventory)]
+def own_faults(group: WorkloadGroup, cluster_state: ClusterState) -> list[Obstacle]:
+    return [*faults.of_workload(group.scheduling_status), *faults.of_route(group, cluster_state)]
 
 
-class Line(Intake):
+class Line(QueueRules):
     def __init__(
         self,
         queue: QueueRecord,
         groups: Sequence[WorkloadGroup],
         pool: Pool,
-        inventory: Inventory,
+        cluster_state: ClusterState,
         offer: Offer,
     ) -> None:
-        super().__init__(queue, groups, inventory, offer)
+        super().__init__(queue, groups, cluster_state, offer)
         self.budget = Budget(queue, pool) if pool.is_known else None
         self._faults = list(
-            faults.of_queue(queue, inventory, queue.key in pool.hierarchy.under_cycle)
+            faults.of_queue(queue, cluster_state, queue.key in pool.hierarchy.under_cycle)
         )
-        self._awaits_pods = any(each.standing.hint == Hint.UNREADY_PODS for each in groups)
+        self._awaits_pods = any(
+            each.scheduling_status.hint == MessageHint.UNREADY_PODS for each in groups
+        )
 
     def needs(self, group: WorkloadGroup) -> list[Need]:
-        return self.offer.least_needs(self.claim_of(group))
+        return self.offer.least_needs(self.resources_of(group))
 
-    def asks(self) -> tuple[Ask, ...]:
+    def asks(self) -> tuple[RequestRange, ...]:
         waiting = (each for each in self._groups if each.state in WAITING_STATES)
         return tuple(sorted({ask for each in waiting for ask in _asks(self.needs(each))}))
 
     @cached_property
-    def order(self) -> Order:
+    def order(self) -> QueueOrder:
         turns = self.turns()
         rule = ("strict" if self.is_strict else "best-effort") + "-by-usage" * bool(turns)
         if self.is_strict:
-            return Order(rule, turns=turns, head=self._head.first if self._head else "")
-        preempting = (each.first for each in self._groups if each.standing.hint == Hint.PREEMPTING)
-        return Order(rule, turns=turns, front=min(preempting, default=""))
+            return QueueOrder(rule, turns=turns, head=self._head.first if self._head else "")
+        preempting = (
+            each.first
+            for each in self._groups
+            if each.scheduling_status.hint == MessageHint.PREEMPTING
+        )
+        return QueueOrder(rule, turns=turns, front=min(preempting, default=""))
 
     def is_behind(self, group: WorkloadGroup, key: str) -> bool:
         if not (self.order.head and self._head):
@@ -72,10 +78,10 @@ class Line(Intake):
 
     def _before_quota(self, group: WorkloadGroup) -> list[Obstacle]:
         unselected = self.of_namespace(group.namespace)
-        return [*own_faults(group, self._inventory), *filter(None, [unselected])]
+        return [*own_faults(group, self._cluster_state), *filter(None, [unselected])]
 
     def _of_requests(self, group: WorkloadGroup) -> Iterator[Obstacle]:
-        if uncovered := self.uncovered(self.claim_of(group)):
+        if uncovered := self.uncovered(self.resources_of(group)):
             yield causes.NOT_COVERED(names=say_all(sorted(uncovered)))
         needs = self.needs(group)
         if unsuited := [need for need in needs if not need.suiting]:
@@ -87,10 +93,10 @@ class Line(Intake):
             return
         shortage = self.budget.obstacles(needs)
         yield from shortage
-        hint = group.standing.hint
-        if hint == Hint.PREEMPTING and (shortage or self._has_topology(needs)):
+        hint = group.scheduling_status.hint
+        if hint == MessageHint.PREEMPTING and (shortage or self._has_topology(needs)):
             yield causes.PREEMPTING()
-        elif hint == Hint.TOPOLOGY or (not shortage and group.claim in self.unplaceable):
+        elif hint == MessageHint.TOPOLOGY or (not shortage and group.resources in self.unplaceable):
             yield causes.NO_DOMAIN()
 
     def _has_topology(self, needs: Sequence[Need]) -> bool:
@@ -100,9 +106,9 @@ class Line(Intake):
     def _despite_room(self, group: WorkloadGroup) -> Obstacle:
         if self._awaits_pods:
             return causes.UNREADY_PODS()
-        if not self._inventory.flavors.keys() >= set(self.offer.flavors):
+        if not self._cluster_state.flavors.keys() >= set(self.offer.flavors):
             return causes.UNREAD(what="there is quota, but the queue's flavors cannot be read")
-        if not group.standing.hint and self._has_topology(self.needs(group)):
+        if not group.scheduling_status.hint and self._has_topology(self.needs(group)):
             return causes.UNREAD(what="there is quota, but only Kueue knows if nodes are free")
         return causes.NOT_RETRIED(is_sure=False)
 
@@ -115,7 +121,7 @@ class Line(Intake):
 
     @cached_property
     def _head(self) -> WorkloadGroup | None:
-        rank = Order(turns=self.turns()).rank
+        rank = QueueOrder(turns=self.turns()).rank
         return min(
             filter(self._takes_turn, self._groups),
             key=lambda each: rank(each.namespace, each.local_queue, each.first),
@@ -129,14 +135,16 @@ class Line(Intake):
         return any(each.cause.blocks and each not in self._faults for each in found)
 
 
-def _asks(needs: Sequence[Need]) -> Iterable[Ask]:
-    asks: dict[Slot, Ask] = {}
+def _asks(needs: Sequence[Need]) -> Iterable[RequestRange]:
+    asks: dict[FlavorResource, RequestRange] = {}
     for way in (need.on(flavor) for need in needs for flavor in need.suiting):
-        for slot, amount in way.items():
-            if amount and (ask := asks.get(slot)):
-                asks[slot] = Ask(slot, min(ask.least, amount), ask.most + amount)
+        for flavor_resource, amount in way.items():
+            if amount and (ask := asks.get(flavor_resource)):
+                asks[flavor_resource] = RequestRange(
+                    flavor_resource, min(ask.least, amount), ask.most + amount
+                )
             elif amount:
-                asks[slot] = Ask(slot, amount, amount)
+                asks[flavor_resource] = RequestRange(flavor_resource, amount, amount)
     return asks.values()
 
 

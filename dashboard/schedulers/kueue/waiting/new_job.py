@@ -3,34 +3,34 @@
 from collections.abc import Iterator, Sequence
 from math import inf
 
-from dashboard.domain.explanations import Holder, Prospect
-from dashboard.domain.queues import Admission, held_by_slot
+from dashboard.domain.explanations import AdmissionResult, AdmittedWorkload
+from dashboard.domain.queues import AdmissionPolicy, held_by_flavor_resource
 from dashboard.domain.units import say_all
-from dashboard.domain.workloads import Claim
-from dashboard.schedulers.inventory import Inventory
+from dashboard.domain.workloads import WorkloadResources
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer
 from dashboard.schedulers.kueue.simulation.assignment import Progress, Request, nominate
 from dashboard.schedulers.kueue.simulation.ledger import Bid, Ledger, Tenant
 from dashboard.schedulers.kueue.waiting.shortage import Budget
 
 
-def prospect(
-    claim: Claim,
+def admission_result(
+    resources: WorkloadResources,
     priority: int,
     offer: Offer,
     budget: Budget,
-    holders: Sequence[Holder],
-    inventory: Inventory,
-) -> Prospect | None:
+    holders: Sequence[AdmittedWorkload],
+    cluster_state: ClusterState,
+) -> AdmissionResult | None:
     queue, pool = budget.queue, budget.pool
-    ledger = Ledger(pool.hierarchy.path(queue.key)[-1], pool.hierarchy, pool.trees, inventory)
+    ledger = Ledger(pool.hierarchy.path(queue.key)[-1], pool.hierarchy, pool.trees, cluster_state)
     for each in holders:
         if member := ledger.queues.get(each.cluster_queue):
-            held = held_by_slot(each.held)
+            held = held_by_flavor_resource(each.held)
             since = each.since.timestamp() if each.since else inf
             member.seat(Tenant(each.uid, member, each.priority, 0, since, held, each.is_stopping))
     # Nothing is newer than a new workload.
-    bid, request = Bid(ledger.queues[queue.name], priority, inf), Request(claim, offer)
+    bid, request = Bid(ledger.queues[queue.name], priority, inf), Request(resources, offer)
     tried: set[Progress] = set()
     progress: Progress = ()
     while progress not in tried:
@@ -39,14 +39,14 @@ def prospect(
         if found.can_go:
             flavors = list(dict.fromkeys(flavor or "" for flavor, _ in found.taken))
             has_topology = any(map(offer.topology, flavors))
-            notes = _notes(queue.admission or Admission(), found.is_partial, has_topology)
+            notes = _notes(queue.admission or AdmissionPolicy(), found.is_partial, has_topology)
             victims = [each.uid for each in found.victims]
-            return Prospect(flavors, bool(victims), victims, list(notes))
+            return AdmissionResult(flavors, bool(victims), victims, list(notes))
         progress = found.progress
     return None
 
 
-def _notes(admission: Admission, is_partial: bool, has_topology: bool) -> Iterator[str]:
+def _notes(admission: AdmissionPolicy, is_partial: bool, has_topology: bool) -> Iterator[str]:
     if is_partial:
         yield "It would start with fewer pods than it asks for."
     if admission.checks:

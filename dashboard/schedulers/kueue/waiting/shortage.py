@@ -4,9 +4,9 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from dashboard.domain.explanations import Contest, Fit, Obstacle, Remedy, Survey, Who
+from dashboard.domain.explanations import Bottleneck, FitDetails, Obstacle, Remedy, ResourceFit, Who
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import QueueKey, QueueRecord, Slot
+from dashboard.domain.queues import FlavorResource, QueueKey, QueueRecord
 from dashboard.domain.units import say_all, say_amount, say_count, say_number, scarce_first
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.quota.cohort_pool import Pool
@@ -32,13 +32,13 @@ class _Words:
         return " ".join(self.budget.shortage(self.needs))
 
 
-class _Rooms(dict[Slot, Decimal]):
+class _Rooms(dict[FlavorResource, Decimal]):
     """A poll makes thousands, and `functools.cache` takes ten times as long to make."""
 
     work_out: Room
 
-    def __missing__(self, slot: Slot) -> Decimal:
-        room = self[slot] = self.work_out(slot)
+    def __missing__(self, flavor_resource: FlavorResource) -> Decimal:
+        room = self[flavor_resource] = self.work_out(flavor_resource)
         return room
 
 
@@ -56,18 +56,23 @@ class Budget:
         key, trees = queue.key, pool.trees
         path = pool.hierarchy.path(key)
         self.available = available = self._room(())
-        self.maximum = _remembered(lambda slot: trees[slot].maximum(key))
+        self.maximum = _remembered(lambda flavor_resource: trees[flavor_resource].maximum(key))
         self._own_room = _remembered(
-            lambda slot: max(available(slot), trees[slot].nominal[key] - trees[slot].allocated[key])
+            lambda flavor_resource: max(
+                available(flavor_resource),
+                trees[flavor_resource].nominal[key] - trees[flavor_resource].allocated[key],
+            )
         )
-        self._if_all_lent = _remembered(lambda slot: pool.lending_all[slot].room(key))
+        self._if_all_lent = _remembered(
+            lambda flavor_resource: pool.lending_all[flavor_resource].room(key)
+        )
         limited = path[:-1]  # A root has nobody to borrow from.
         self._without_limit = {step: self._room({step}) for step in limited}
         self._under_limit_alone = {step: self._room(set(path) - {step}) for step in limited}
 
     def _room(self, lifted: Container[QueueKey]) -> Room:
         key, trees = self.queue.key, self.pool.trees
-        return _remembered(lambda slot: trees[slot].room(key, lifted))
+        return _remembered(lambda flavor_resource: trees[flavor_resource].room(key, lifted))
 
     def obstacles(self, needs: Sequence[Need]) -> list[Obstacle]:
         if first_fit(needs, self.available) is not None:
@@ -93,8 +98,8 @@ class Budget:
         # The cohort is short too, but no job that ends outside this limit could help.
         for step, room in self._under_limit_alone.items():
             if not could_fit(needs, room):
-                slot, needed = next(iter(self._short(needs, room).items()))
-                excess = say_amount(slot[1], needed - room(slot))
+                flavor_resource, needed = next(iter(self._short(needs, room).items()))
+                excess = say_amount(flavor_resource[1], needed - room(flavor_resource))
                 own = f" So jobs in {step.name} must give up {excess}."
                 return [
                     limit_of(step, own, ", which helps once others have freed some too"),
@@ -104,12 +109,12 @@ class Budget:
 
     def shortage(self, needs: Sequence[Need]) -> Iterator[str]:
         short = self._short(needs, self.available)
-        for place, (slot, needed) in enumerate(short.items()):
+        for place, (flavor_resource, needed) in enumerate(short.items()):
             if place == _MOST_SHORTAGES:
                 yield f"It is short of {say_count(len(short) - place, 'more resource')}."
                 break
-            flavor, resource = slot
-            room = self.available(slot)
+            flavor, resource = flavor_resource
+            room = self.available(flavor_resource)
             can_get = say_number(resource, room) if room > 0 else "none"
             over = " (more than its quota is in use)" if room < 0 else ""
             yield (
@@ -117,8 +122,8 @@ class Budget:
                 f"on {flavor}; your queue can get {can_get} now{over}, "
                 f"so {say_number(resource, needed - room)}{' more' * (room > 0)} must free up."
             )
-            if lent := self._lent(slot):
-                own = say_number(resource, self.pool.trees[slot].nominal[self.queue.key])
+            if lent := self._lent(flavor_resource):
+                own = say_number(resource, self.pool.trees[flavor_resource].nominal[self.queue.key])
                 reclaiming = _RECLAIMING.get(reclaim_policy(self.queue), _RECLAIMING["Never"])
                 verb, pronoun = ("is", "it") if lent == 1 else ("are", "them")
                 yield (
@@ -126,10 +131,10 @@ class Budget:
                     f"and {reclaiming.format(pronoun)}."
                 )
 
-    def survey(self, needs: Sequence[Need]) -> Survey:
+    def fit_details(self, needs: Sequence[Need]) -> FitDetails:
         several = len({need.pod_set for need in needs}) > 1
         fits = [
-            Fit(
+            ResourceFit(
                 need.pod_set if several else None,
                 flavor,
                 resource,
@@ -142,41 +147,53 @@ class Budget:
             for flavor, refusal in need.flavors.items()
             for resource in sorted(need.amounts, key=scarce_first)
         ]
-        return Survey(fits, self._contest(needs), list(self._remedies(needs)))
+        return FitDetails(fits, self._bottleneck(needs), list(self._remedies(needs)))
 
-    def _lent(self, slot: Slot) -> Decimal:
-        return max(ZERO, self._own_room(slot)) - max(ZERO, self.available(slot))
+    def _lent(self, flavor_resource: FlavorResource) -> Decimal:
+        return max(ZERO, self._own_room(flavor_resource)) - max(
+            ZERO, self.available(flavor_resource)
+        )
 
     def _short(self, needs: Sequence[Need], room: Room) -> Amounts:
         asked = nearest_fit(needs, room, self.maximum)
-        order = sorted(asked, key=lambda slot: scarce_first(slot[1]))
-        return {slot: asked[slot] for slot in order if asked[slot] > max(ZERO, room(slot))}
+        order = sorted(asked, key=lambda flavor_resource: scarce_first(flavor_resource[1]))
+        return {
+            flavor_resource: asked[flavor_resource]
+            for flavor_resource in order
+            if asked[flavor_resource] > max(ZERO, room(flavor_resource))
+        }
 
     def _too_big(self, needs: Sequence[Need]) -> Obstacle:
-        slot, needed = next(iter(self._short(needs, self.maximum).items()))
-        flavor, resource = slot
+        flavor_resource, needed = next(iter(self._short(needs, self.maximum).items()))
+        flavor, resource = flavor_resource
         return causes.TOO_BIG(
             needed=say_amount(resource, needed),
             flavor=flavor,
             resource=resource,
-            maximum=say_number(resource, self.maximum(slot)),
-            excess=say_number(resource, needed - self.maximum(slot)),
+            maximum=say_number(resource, self.maximum(flavor_resource)),
+            excess=say_number(resource, needed - self.maximum(flavor_resource)),
         )
 
-    def _contest(self, needs: Sequence[Need]) -> Contest | None:
+    def _bottleneck(self, needs: Sequence[Need]) -> Bottleneck | None:
         asked = self._short(needs, self.available) or nearest_fit(
             needs, self.available, self.maximum
         )
-        slots = [slot for slot, amount in asked.items() if amount and self.maximum(slot)]
-        if not slots:
+        flavor_resources = [
+            flavor_resource
+            for flavor_resource, amount in asked.items()
+            if amount and self.maximum(flavor_resource)
+        ]
+        if not flavor_resources:
             return None
-        _, resource = min(slots, key=lambda slot: scarce_first(slot[1]))
+        _, resource = min(
+            flavor_resources, key=lambda flavor_resource: scarce_first(flavor_resource[1])
+        )
         flavors = dict.fromkeys(
             flavor for need in needs if need.amounts.get(resource) for flavor in need.suiting
         )
         own_limit = self._under_limit_alone.get(self.queue.key)
         is_alone = own_limit and could_fit(needs, self._without_limit[self.queue.key])
-        return Contest(
+        return Bottleneck(
             resource,
             tuple(flavors),
             sum((max(ZERO, self.available((each, resource))) for each in flavors), ZERO),
@@ -189,8 +206,11 @@ class Budget:
             return
         if not (short := self._short(needs, self.available)):
             return
-        if all(self.available(slot) > 0 for slot in short):
-            most = say_all(say_amount(slot[1], self.available(slot)) for slot in short)
+        if all(self.available(flavor_resource) > 0 for flavor_resource in short):
+            most = say_all(
+                say_amount(flavor_resource[1], self.available(flavor_resource))
+                for flavor_resource in short
+            )
             yield Remedy(Who.USER, f"Ask for no more than {most}: there is quota for that now.")
         for flavor in dict.fromkeys(name for need in needs for name in need.flavors):
             refusals = [refusal for need in needs if (refusal := need.flavors.get(flavor))]
@@ -210,8 +230,8 @@ class Budget:
                 "Set `preemption.reclaimWithinCohort`, so that the queue takes back what it lent.",
             )
         more = (
-            f"{say_amount(slot[1], needed - self.available(slot))} on {slot[0]}"
-            for slot, needed in short.items()
+            f"{say_amount(resource, needed - self.available((flavor, resource)))} on {flavor}"
+            for (flavor, resource), needed in short.items()
         )
         yield Remedy(Who.ADMIN, f"Raise the queue's quota by {say_all(more)}.")
 

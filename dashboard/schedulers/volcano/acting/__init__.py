@@ -7,24 +7,24 @@ from decimal import Decimal
 from dashboard.domain.edits import Edit, Operation, Subject
 from dashboard.domain.intents import CLOSED, PAUSED, SettingKey
 from dashboard.domain.quantity import as_quantity
-from dashboard.domain.queues import QueueKey, QueueRecord, Slot
+from dashboard.domain.queues import FlavorResource, QueueKey, QueueRecord
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import Right
-from dashboard.schedulers.changes import Change, Offer, Place
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.sources import Options
 from dashboard.schedulers.volcano.acting import closing, pausing, priority, quota
 from dashboard.schedulers.volcano.configuration import CAPACITY
 from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE, SHUT_STATES
 
 # These edit a Queue's spec, which takes a detour while it is Closing.
-_SPEC_PLANS: dict[str, Callable[[Edit, QueueRecord, Inventory], Change]] = {
+_SPEC_PLANS: dict[str, Callable[[Edit, QueueRecord, ClusterState], PlannedChange]] = {
     Operation.PAUSE: pausing.plan,
     Operation.RESUME: pausing.plan,
     Operation.SET_QUOTA: quota.plan,
 }
-_WORKLOAD_PLANS: dict[str, Callable[[Edit, WorkloadRecord, Inventory], Change]] = {
+_WORKLOAD_PLANS: dict[str, Callable[[Edit, WorkloadRecord, ClusterState], PlannedChange]] = {
     Operation.SET_PRIORITY: priority.plan,
 }
 
@@ -35,22 +35,22 @@ class VolcanoActor:
     limit_fields: tuple[str, ...] = ("capability", "deserved")
     zero_fields: tuple[str, ...] = ("deserved", "guarantee")
 
-    def place(self, subject: Subject) -> Place:
+    def place(self, subject: Subject) -> ObjectRef:
         if isinstance(subject, QueueRecord):
-            return Place(QUEUE, name=subject.name)
+            return ObjectRef(QUEUE, name=subject.name)
         return priority.place(subject)
 
-    def offers(self, subject: Subject, setup: Setup) -> dict[str, Offer]:
+    def offers(self, subject: Subject, setup: Setup) -> dict[str, Availability]:
         if not isinstance(subject, QueueRecord):
             return priority.offers(subject)
         return pausing.offers(subject) | closing.offers(subject) | quota.offers(subject)
 
-    def check(self, edit: Edit, subject: Subject, around: Inventory) -> Edit:
+    def check(self, edit: Edit, subject: Subject, around: ClusterState) -> Edit:
         if not isinstance(subject, QueueRecord):
             return priority.check(edit, around)
         return quota.check(edit, subject, around) if edit.action == Operation.SET_QUOTA else edit
 
-    def plan(self, edit: Edit, subject: Subject, around: Inventory) -> Change:
+    def plan(self, edit: Edit, subject: Subject, around: ClusterState) -> PlannedChange:
         if not isinstance(subject, QueueRecord):
             return _WORKLOAD_PLANS[edit.action](edit, subject, around)
         if edit.action in closing.ACTIONS:
@@ -60,12 +60,12 @@ class VolcanoActor:
             return change
         return replace(change, detour=closing.DETOUR, effects=(*change.effects, closing.OF_DETOUR))
 
-    def followers(self, queue: QueueRecord, around: Inventory) -> list[QueueKey]:
+    def followers(self, queue: QueueRecord, around: ClusterState) -> list[QueueKey]:
         return []  # Its controller takes the children along.
 
     def quota_of(
-        self, queue: QueueRecord, around: Inventory
-    ) -> dict[Slot, dict[str, Decimal | None]]:
+        self, queue: QueueRecord, around: ClusterState
+    ) -> dict[FlavorResource, dict[str, Decimal | None]]:
         return quota.of(queue, around)
 
     def value_of(self, queue: QueueRecord, key: SettingKey) -> str | None:
@@ -76,7 +76,7 @@ class VolcanoActor:
             return (Operation.CLOSE if is_closed else Operation.OPEN).value
         if key.name == quota.WEIGHT:
             return str(queue.weight)
-        amount = quota.of(queue, Inventory({})).get((None, key.resource), {}).get(key.name)
+        amount = quota.of(queue, ClusterState({})).get((None, key.resource), {}).get(key.name)
         return None if amount is None else as_quantity(key.resource, amount)
 
     def refuses_jobs(self, queue: QueueRecord) -> bool:

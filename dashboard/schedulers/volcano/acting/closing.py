@@ -4,11 +4,18 @@ from msgspec.structs import replace
 
 from dashboard.domain import releases
 from dashboard.domain.edits import Edit, Operation
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.schedulers.changes import Change, Detour, Form, Offer, Place, Request
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.changes import (
+    Availability,
+    Detour,
+    Form,
+    ObjectRef,
+    PlannedChange,
+    WriteRequest,
+)
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.sources import Option
 from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT, SHUT_STATES
 from dashboard.schedulers.volcano.parsing.queues import CLOSED_BY_PARENT
@@ -47,20 +54,20 @@ _OF_OPENING = (
 )
 
 
-def offers(queue: QueueRecord) -> dict[str, Offer]:
+def offers(queue: QueueRecord) -> dict[str, Availability]:
     is_shut = _is_shut(queue)
     return {
-        Operation.CLOSE: Offer(not is_shut and queue.name != ROOT),
-        Operation.OPEN: Offer(is_shut),
+        Operation.CLOSE: Availability(not is_shut and queue.name != ROOT),
+        Operation.OPEN: Availability(is_shut),
     }
 
 
-def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
+def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
     if edit.action in _STATES:
         return _mark(_STATES[edit.action], queue)
     state = queue.reported.state
     if edit.action == _CLOSE_AGAIN:
-        return Change(
+        return PlannedChange(
             "status.state, checked again",
             state,
             f"{CLOSING} or {CLOSED}",
@@ -77,14 +84,14 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     moving = [] if is_in_force else [queue, *_reached(queue, around, closes)]
     is_stuck = not closes and state == CLOSING and possible(around).are_all(releases.before(1, 11))
     of_opening = (*_OF_OPENING, _OF_OPENING_DETOUR) if is_stuck else _OF_OPENING
-    return Change(
+    return PlannedChange(
         setting="status.state",
         before=state or "not set",
         after=after,
         is_in_force=is_in_force,
         result=(state if is_in_force else after).lower(),
         request=_command("CloseQueue" if closes else "OpenQueue", queue, around),
-        alteration=Alteration({each.key: _in_state(each, after) for each in moving}),
+        proposed_change=ProposedChange({each.key: _in_state(each, after) for each in moving}),
         compared=CLOSED if _is_shut(queue) else "",
         effects=_OF_CLOSING if closes else of_opening,
         refusal="" if is_in_force else _refusal(queue, around, closes),
@@ -93,7 +100,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
     )
 
 
-def _change_closer(queue: QueueRecord, follows_parent: bool) -> Change:
+def _change_closer(queue: QueueRecord, follows_parent: bool) -> PlannedChange:
     """The controller opens a closed queue with its parent only while this annotation is true."""
     words = {True: "closed with its parent", False: "closed by itself"}
     patch = {"metadata": {"annotations": {CLOSED_BY_PARENT: str(follows_parent).lower()}}}
@@ -101,31 +108,31 @@ def _change_closer(queue: QueueRecord, follows_parent: bool) -> Change:
         "It opens with its parent." if follows_parent else "It stays closed when its parent opens."
     )
     is_closing = queue.reported.state == CLOSING
-    return Change(
+    return PlannedChange(
         setting=f"the annotation {CLOSED_BY_PARENT}",
         before=words[queue.follows_parent],
         after=words[follows_parent],
         is_in_force=False,
         result="closed",
-        request=Request(Form.MERGE_PATCH, Place(QUEUE, name=queue.name), patch),
-        alteration=Alteration({queue.key: replace(queue, follows_parent=follows_parent)}),
+        request=WriteRequest(Form.MERGE_PATCH, ObjectRef(QUEUE, name=queue.name), patch),
+        proposed_change=ProposedChange({queue.key: replace(queue, follows_parent=follows_parent)}),
         effects=(effect, OF_DETOUR) if is_closing else (effect,),
         detour=DETOUR if is_closing else None,
     )
 
 
-def _mark(state: str, queue: QueueRecord) -> Change:
+def _mark(state: str, queue: QueueRecord) -> PlannedChange:
     body = _API | {"metadata": {"name": queue.name}, "status": {"state": state}}
-    return Change(
+    return PlannedChange(
         setting="status.state, written directly",
         before=queue.reported.state,
         after=state,
         is_in_force=queue.reported.state == state,
         result=state.lower(),
-        request=Request(
-            Form.APPLY_STATUS, Place(QUEUE, name=queue.name), dict(body), _FIELD_MANAGER
+        request=WriteRequest(
+            Form.APPLY_STATUS, ObjectRef(QUEUE, name=queue.name), dict(body), _FIELD_MANAGER
         ),
-        alteration=Alteration({queue.key: _in_state(queue, state)}),
+        proposed_change=ProposedChange({queue.key: _in_state(queue, state)}),
         refusal="" if _is_shut(queue) else f"{queue.name} has been opened meanwhile.",
     )
 
@@ -138,7 +145,7 @@ def _is_shut(queue: QueueRecord) -> bool:
     return queue.reported.state in SHUT_STATES
 
 
-def _command(action: str, queue: QueueRecord, around: Inventory) -> Request:
+def _command(action: str, queue: QueueRecord, around: ClusterState) -> WriteRequest:
     """Build the Command that vcctl sends, but without `blockOwnerDeletion`.
 
     Under OwnerReferencesPermissionEnforcement, that field needs `update` on `queues/finalizers`.
@@ -154,10 +161,10 @@ def _command(action: str, queue: QueueRecord, around: Inventory) -> Request:
         "target": target,
         "action": action,
     }
-    return Request(Form.CREATE, Place(COMMAND, namespace), body, if_not_found=_NOWHERE)
+    return WriteRequest(Form.CREATE, ObjectRef(COMMAND, namespace), body, if_not_found=_NOWHERE)
 
 
-def _reached(queue: QueueRecord, around: Inventory, closes: bool) -> list[QueueRecord]:
+def _reached(queue: QueueRecord, around: ClusterState, closes: bool) -> list[QueueRecord]:
     """Closing reaches the children that are open; opening, those that it had closed."""
     top = QueueKey(Level.COHORT, queue.name)
     moving = {
@@ -168,7 +175,7 @@ def _reached(queue: QueueRecord, around: Inventory, closes: bool) -> list[QueueR
     return [around.queues[key] for key in Hierarchy(moving | {top: None}).below([top])[1:]]
 
 
-def _refusal(queue: QueueRecord, around: Inventory, closes: bool) -> str:
+def _refusal(queue: QueueRecord, around: ClusterState, closes: bool) -> str:
     if closes:
         return "Volcano never closes the root queue." if queue.name == ROOT else ""
     parent = around.queues.get(QueueKey(Level.COHORT, queue.parent))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.units import say_some
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano.acting.webhook import possible_webhooks
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.quota import pauses, tree_check
@@ -13,7 +13,7 @@ from dashboard.schedulers.volcano.quota.specs import Excess, Tree
 _STALL = "Volcano v1.11 to v1.13 accepts that, and then starts no job in any queue."
 
 
-def stall(old: QueueRecord, new: QueueRecord, around: Inventory) -> str:
+def stall(old: QueueRecord, new: QueueRecord, around: ClusterState) -> str:
     """Say why the edit that makes `old` into `new` would stall a possible release."""
     earlier, later = Tree(around.queues, old), Tree(around.queues, new)
     if found := _stalling(earlier, later, old, new, around):
@@ -21,7 +21,7 @@ def stall(old: QueueRecord, new: QueueRecord, around: Inventory) -> str:
     return ""
 
 
-def lost_resume(old: QueueRecord, new: QueueRecord, around: Inventory) -> str:
+def lost_resume(old: QueueRecord, new: QueueRecord, around: ClusterState) -> str:
     """Say why the edit would keep a paused queue from getting its saved quota back."""
     paused = [queue for queue in around.queues.values() if pauses.shows_saved(queue)]
     if not (paused or pauses.shows_saved(new)):
@@ -53,7 +53,7 @@ def lost_resume(old: QueueRecord, new: QueueRecord, around: Inventory) -> str:
 
 
 def _stalling(
-    earlier: Tree, later: Tree, old: QueueRecord, new: QueueRecord, around: Inventory
+    earlier: Tree, later: Tree, old: QueueRecord, new: QueueRecord, around: ClusterState
 ) -> list[Excess]:
     if earlier.quota(old) == later.quota(new):
         return []

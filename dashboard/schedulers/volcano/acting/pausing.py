@@ -7,11 +7,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from dashboard.domain.edits import Edit, Operation
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.units import say_all
-from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.changes import (
+    Availability,
+    Form,
+    Json,
+    ObjectRef,
+    PlannedChange,
+    WriteRequest,
+)
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano.acting import harm
 from dashboard.schedulers.volcano.acting.webhook import expected_denial
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
@@ -31,21 +38,21 @@ _OF_PAUSING = (
 )
 
 
-def offers(queue: QueueRecord) -> dict[str, Offer]:
-    pause = Offer(not queue.is_paused)
+def offers(queue: QueueRecord) -> dict[str, Availability]:
+    pause = Availability(not queue.is_paused)
     if queue.level == Level.COHORT or queue.name == ROOT:
-        pause = Offer(
+        pause = Availability(
             why_not="Volcano refuses a cap below those of the queues under it. "
             "A maintenance window pauses each of those."
         )
     return {
         Operation.PAUSE: pause,
-        Operation.RESUME: Offer(queue.is_paused or "unpaused" in queue.written),
-        Operation.DRAIN: Offer(why_not=_NO_DRAIN),
+        Operation.RESUME: Availability(queue.is_paused or "unpaused" in queue.written),
+        Operation.DRAIN: Availability(why_not=_NO_DRAIN),
     }
 
 
-def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
+def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
     pauses, saved_in = edit.action == Operation.PAUSE, queue.written.get("saved_in")
     has_remains = "unpaused" in queue.written
     quota = queue.written["unpaused" if has_remains else "quota"]
@@ -72,14 +79,14 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         stall = harm.stall(queue, altered, around)
     if patch and not pauses:
         denial = expected_denial(queue, altered, around)
-    return Change(
+    return PlannedChange(
         setting="pause by capability",
         before="partly paused" if has_remains else _words(queue.is_paused),
         after=_words(pauses),
         is_in_force=queue.is_paused == pauses and not has_remains,
         result="paused" if pauses else "resumed",
-        request=Request(Form.MERGE_PATCH, Place(QUEUE, name=queue.name), patch),
-        alteration=Alteration({queue.key: altered}),
+        request=WriteRequest(Form.MERGE_PATCH, ObjectRef(QUEUE, name=queue.name), patch),
+        proposed_change=ProposedChange({queue.key: altered}),
         effects=_OF_PAUSING if pauses else ("Its saved quota is put back, and jobs start again.",),
         warnings=tuple(_warnings(queue, uncapped, around) if pauses else filter(None, [denial])),
         refusal="Its cap was set by other means, and no old quota was saved. Set its quota."
@@ -102,7 +109,7 @@ def _paused(queue: QueueRecord, quota: Mapping[str, Any], zeroed: Iterable[str])
     return with_quota(replace(queue, is_paused=True, written=written), quota, queue.weight)
 
 
-def _caps_too_high(queue: QueueRecord, around: Inventory) -> list[Excess]:
+def _caps_too_high(queue: QueueRecord, around: ClusterState) -> list[Excess]:
     """Return the caps of that queue which stall a possible release."""
     tree = Tree(around.queues, queue)
     return [
@@ -126,7 +133,7 @@ def restoring(queue: QueueRecord, quota: Mapping[str, Any]) -> Json:
     }
 
 
-def devices(queue: QueueRecord, around: Inventory) -> list[str]:
+def devices(queue: QueueRecord, around: ClusterState) -> list[str]:
     """The extended resources that the nodes offer, or that a queue names while no node does."""
     named = {
         each.resource
@@ -141,7 +148,7 @@ def _words(is_paused: bool) -> str:
     return "paused" if is_paused else "not paused"
 
 
-def _warnings(queue: QueueRecord, uncapped: list[str], around: Inventory) -> Iterator[str]:
+def _warnings(queue: QueueRecord, uncapped: list[str], around: ClusterState) -> Iterator[str]:
     if uncapped:
         yield (
             f"A pod that requests only {say_all(uncapped, 'or')}, and neither cpu nor memory, can "

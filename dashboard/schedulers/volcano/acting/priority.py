@@ -3,32 +3,32 @@
 from collections.abc import Iterator
 
 from dashboard.domain.edits import BadField, Edit, Operation
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadRecord, WorkloadState
-from dashboard.schedulers.changes import Change, Form, Offer, Place, Request
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.changes import Availability, Form, ObjectRef, PlannedChange, WriteRequest
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.quota_edits import NONE, require_known
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
 from dashboard.schedulers.volcano.submissions import priority_classes
 
-_NEVER_INACTIVE = Offer(why_not="Volcano cannot set a job aside and keep its place in line.")
+_NEVER_INACTIVE = Availability(why_not="Volcano cannot set a job aside and keep its place in line.")
 
 
-def place(workload: WorkloadRecord) -> Place:
+def place(workload: WorkloadRecord) -> ObjectRef:
     """A patch of a vcjob's PodGroup is undone at the job's next sync."""
     is_vcjob = (workload.job_group, workload.job_kind) == (JOB.group, JOB.name)
-    return Place(JOB if is_vcjob else POD_GROUP, workload.namespace, workload.name)
+    return ObjectRef(JOB if is_vcjob else POD_GROUP, workload.namespace, workload.name)
 
 
-def offers(workload: WorkloadRecord) -> dict[str, Offer]:
+def offers(workload: WorkloadRecord) -> dict[str, Availability]:
     return {
-        Operation.SET_PRIORITY: Offer(workload.state in UNSTARTED_STATES),
+        Operation.SET_PRIORITY: Availability(workload.state in UNSTARTED_STATES),
         Operation.DEACTIVATE: _NEVER_INACTIVE,
         Operation.REACTIVATE: _NEVER_INACTIVE,
     }
 
 
-def check(edit: Edit, around: Inventory) -> Edit:
+def check(edit: Edit, around: ClusterState) -> Edit:
     if (known := around.setup.priorities) is None:
         raise BadField("priority_class", "PriorityClasses cannot be read.")
     # Volcano would take it, and could then make no pods.
@@ -38,17 +38,19 @@ def check(edit: Edit, around: Inventory) -> Edit:
     return edit
 
 
-def plan(edit: Edit, workload: WorkloadRecord, around: Inventory) -> Change:
+def plan(edit: Edit, workload: WorkloadRecord, around: ClusterState) -> PlannedChange:
     name, old, classes = edit.priority_class, workload.priority_class, priority_classes(around)
     patch = {"spec": {"priorityClassName": name or None}}
-    return Change(
+    return PlannedChange(
         setting="spec.priorityClassName",
         before=old or NONE,
         after=name or NONE,
         is_in_force=old == name,
         result=f"of the class {name}" if name else "without a class",
-        request=Request(Form.MERGE_PATCH, place(workload), patch),
-        alteration=Alteration(priorities={workload.uid: classes[name]} if name in classes else {}),
+        request=WriteRequest(Form.MERGE_PATCH, place(workload), patch),
+        proposed_change=ProposedChange(
+            priorities={workload.uid: classes[name]} if name in classes else {}
+        ),
         undo=Edit(Operation.SET_PRIORITY, priority_class=old),
         effects=(
             "It moves among the Pending jobs or among the Inqueue ones. "

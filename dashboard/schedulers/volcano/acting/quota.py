@@ -8,11 +8,18 @@ from msgspec.structs import replace
 
 from dashboard.domain import releases
 from dashboard.domain.edits import BadField, Edit, Operation
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.quantity import as_quantity, parse_quantity
-from dashboard.domain.queues import QueueRecord, Slot
-from dashboard.schedulers.changes import Change, Form, Json, Offer, Place, Request
-from dashboard.schedulers.inventory import Inventory
+from dashboard.domain.queues import FlavorResource, QueueRecord
+from dashboard.schedulers.changes import (
+    Availability,
+    Form,
+    Json,
+    ObjectRef,
+    PlannedChange,
+    WriteRequest,
+)
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
 from dashboard.schedulers.volcano import versions
 from dashboard.schedulers.volcano.acting import harm
@@ -33,12 +40,12 @@ WEIGHT = "weight"
 _MOST_WEIGHT = 65535
 
 
-def offers(queue: QueueRecord) -> dict[str, Offer]:
+def offers(queue: QueueRecord) -> dict[str, Availability]:
     why_not = "Volcano refuses any quota on the root queue." if queue.name == ROOT else ""
-    return {Operation.SET_QUOTA: Offer(not why_not, why_not)}
+    return {Operation.SET_QUOTA: Availability(not why_not, why_not)}
 
 
-def of(queue: QueueRecord, around: Inventory) -> dict[Slot, dict[str, Decimal | None]]:
+def of(queue: QueueRecord, around: ClusterState) -> dict[FlavorResource, dict[str, Decimal | None]]:
     written = amounts_in(queue.written["quota"])
     own = (each.resource for each in queue.bounds)
     return {
@@ -50,7 +57,7 @@ def of(queue: QueueRecord, around: Inventory) -> dict[Slot, dict[str, Decimal | 
     }
 
 
-def check(edit: Edit, queue: QueueRecord, around: Inventory) -> Edit:
+def check(edit: Edit, queue: QueueRecord, around: ClusterState) -> Edit:
     if edit.flavor:
         raise BadField("flavor", "Volcano has no flavors.")
     given = dict(edit.values)
@@ -80,7 +87,7 @@ def check(edit: Edit, queue: QueueRecord, around: Inventory) -> Edit:
     return replace(edit, resource=edit.resource if values else "", values=values | weight)
 
 
-def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
+def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
     resource, old = edit.resource, queue.written["quota"]
     amounts = {name: text for name, text in edit.values.items() if name != WEIGHT}
     written = amounts_in(old)
@@ -94,7 +101,7 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         before[WEIGHT], after[WEIGHT] = str(queue.weight), edit.values[WEIGHT]
         weight = {WEIGHT: int(after[WEIGHT] or 1)}
     altered = with_quota(queue, new, weight.get(WEIGHT, queue.weight))
-    place, trial = Place(QUEUE, name=queue.name), None
+    place, trial = ObjectRef(QUEUE, name=queue.name), None
     patch: Json = {"spec": fields | weight}
     if not (saved_in := queue.is_paused and queue.written.get("saved_in")):
         # With these caps written by hand, the parser finds no saved quota either.
@@ -104,20 +111,20 @@ def plan(edit: Edit, queue: QueueRecord, around: Inventory) -> Change:
         altered = replace(altered, is_paused=is_paused)
     elif fields:
         patch = saving(saved_in, new) | ({"spec": weight} if weight else {})
-        trial = Request(Form.MERGE_PATCH, place, restoring(queue, new))
+        trial = WriteRequest(Form.MERGE_PATCH, place, restoring(queue, new))
     refusal = denial = ""
     if before != after:
         refusal = harm.stall(queue, altered, around) or harm.lost_resume(queue, altered, around)
         denial = expected_denial(queue, resumed(queue, new) if trial else altered, around)
     names = [", ".join(amounts) + f" of {resource}"] * bool(amounts) + list(weight)
-    return Change(
+    return PlannedChange(
         setting=", and ".join(names),
         before=say_values(before),
         after=say_values(after),
         is_in_force=before == after,
         result="changed",
-        request=Request(Form.MERGE_PATCH, place, patch),
-        alteration=Alteration({queue.key: altered}),
+        request=WriteRequest(Form.MERGE_PATCH, place, patch),
+        proposed_change=ProposedChange({queue.key: altered}),
         effects=("It is paused, so this changes the saved quota, which the resume puts in force.",)
         if trial
         else (),
@@ -163,7 +170,7 @@ def _warnings(
     before: Mapping[str, str | None],
     after: Mapping[str, str | None],
     queue: QueueRecord,
-    around: Inventory,
+    around: ClusterState,
 ) -> Iterator[str]:
     policy = around.setup.policy
     changed = {name for name in after if before[name] != after[name]}

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.releases import Releases, before, since
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano import versions
 from dashboard.schedulers.volcano.quota.specs import (
     CAPABILITY,
     DESERVED,
     GUARANTEE,
     Excess,
-    Quota,
+    QueueQuota,
     Tree,
     excesses,
 )
@@ -27,16 +27,16 @@ _ORDER = "it needs guarantee ≤ deserved ≤ capability"
 class Webhook(NamedTuple):
     releases: Releases
     title: str
-    disorder: Callable[[Quota], Iterable[str]]  # It checks one queue's three fields.
+    disorder: Callable[[QueueQuota], Iterable[str]]  # It checks one queue's three fields.
     tree_excesses: Callable[[Tree, QueueRecord], Iterable[Excess]]
 
 
-def possible_webhooks(around: Inventory) -> list[Webhook]:
+def possible_webhooks(around: ClusterState) -> list[Webhook]:
     releases = versions.possible(around)
     return [webhook for webhook in _WEBHOOKS if webhook.releases & releases]
 
 
-def expected_denial(old: QueueRecord, new: QueueRecord, around: Inventory) -> str:
+def expected_denial(old: QueueRecord, new: QueueRecord, around: ClusterState) -> str:
     """Say why a possible release would refuse the write that makes `old` into `new`."""
     earlier, later = Tree(around.queues, old), Tree(around.queues, new)
     is_changed = earlier.quota(old) != later.quota(new)
@@ -59,7 +59,7 @@ def expected_denial(old: QueueRecord, new: QueueRecord, around: Inventory) -> st
     return ""
 
 
-def _above(quota: Quota, low: str, high: str, only_listed: bool = False) -> Iterator[str]:
+def _above(quota: QueueQuota, low: str, high: str, only_listed: bool = False) -> Iterator[str]:
     for excess in excesses(low, "", "", quota.of(low), quota.of(high)):
         if excess.resource in quota.of(high):
             yield f"{_ORDER}, and the {low} for {excess.resource} would be above the {high}"
@@ -67,18 +67,18 @@ def _above(quota: Quota, low: str, high: str, only_listed: bool = False) -> Iter
             yield f"{_ORDER}, and {excess.resource} would have a {low} but no {high}"
 
 
-def _disorder_v1_13(quota: Quota) -> Iterator[str]:
+def _disorder_v1_13(quota: QueueQuota) -> Iterator[str]:
     for low, high in (DESERVED, CAPABILITY), (GUARANTEE, CAPABILITY), (GUARANTEE, DESERVED):
         if quota.of(high):
             yield from _above(quota, low, high)
 
 
-def _disorder_v1_14_0(quota: Quota) -> Iterator[str]:
+def _disorder_v1_14_0(quota: QueueQuota) -> Iterator[str]:
     yield from _disorder_v1_13(quota)
     yield from _above(quota, GUARANTEE, DESERVED)
 
 
-def _disorder(quota: Quota) -> Iterator[str]:
+def _disorder(quota: QueueQuota) -> Iterator[str]:
     yield from _above(quota, GUARANTEE, DESERVED)
     yield from _above(quota, DESERVED, CAPABILITY, only_listed=True)
 

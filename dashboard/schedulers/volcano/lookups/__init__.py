@@ -5,7 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from dashboard.kube.kinds import DEPLOYMENT, Kind
 from dashboard.schedulers import jobs
-from dashboard.schedulers.lookups import JobKind, LiveObject, PodSearch, Stored, Subject
+from dashboard.schedulers.lookups import (
+    JobKind,
+    LiveObject,
+    PodSearch,
+    WorkloadNames,
+    WorkloadObjectRef,
+)
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
 from dashboard.schedulers.volcano.label_keys import GROUP_NAME
 from dashboard.schedulers.volcano.lookups import no_pod_group
@@ -25,14 +31,17 @@ class VolcanoLookups:
     questions = staticmethod(no_pod_group.questions)
     why_none = staticmethod(no_pod_group.why_none)
 
-    def subjects(self, workload: Stored) -> list[Subject]:
+    def subjects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
         if self._kind_of(workload) == _VCJOB:
             group = workload.member_of or f"{workload.name}-{workload.uid}"
-            return [Subject(JOB, workload.name, workload.uid), Subject(POD_GROUP, group)]
-        own = Subject(POD_GROUP, workload.name, workload.uid)
+            return [
+                WorkloadObjectRef(JOB, workload.name, workload.uid),
+                WorkloadObjectRef(POD_GROUP, group),
+            ]
+        own = WorkloadObjectRef(POD_GROUP, workload.name, workload.uid)
         return [own, *jobs.job_subject(self.job_kinds, workload)]
 
-    def pod_searches(self, workload: Stored) -> list[PodSearch]:
+    def pod_searches(self, workload: WorkloadNames) -> list[PodSearch]:
         """Only an annotation ties other pods to their PodGroup, and no selector reads those."""
         return jobs.searches_by_job(self._kind_of(workload), workload.job_name) or [
             PodSearch(keeps=lambda pod: pod.annotations.get(GROUP_NAME) == workload.name)
@@ -48,5 +57,5 @@ class VolcanoLookups:
     def workload_name(self, job: LiveObject) -> str:
         return no_pod_group.named_group(job)
 
-    def _kind_of(self, workload: Stored) -> JobKind | None:
+    def _kind_of(self, workload: WorkloadNames) -> JobKind | None:
         return jobs.kind_among(self.job_kinds, workload.job_group, workload.job_kind)

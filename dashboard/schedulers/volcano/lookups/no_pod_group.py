@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dashboard.kube.kinds import POD, is_object_name
 from dashboard.kube.selecting import Selection
 from dashboard.schedulers import jobs
-from dashboard.schedulers.lookups import Answers, LiveObject, Reason
+from dashboard.schedulers.lookups import Answers, LiveObject, NoWorkloadReason
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP, QUEUE, SHUT_STATES
 from dashboard.schedulers.volcano.label_keys import GROUP_NAME, QUEUE_NAME
 
@@ -29,22 +29,28 @@ def questions(job: LiveObject) -> list[Selection]:
     return [each for each in (_group(job), _queue(job)) if each]
 
 
-def why_none(job: LiveObject, answers: Answers, queues: Sequence[str]) -> list[Reason]:
+def why_none(job: LiveObject, answers: Answers, queues: Sequence[str]) -> list[NoWorkloadReason]:
     group, queue = _group(job), _queue(job)
     if job.kind == JOB:
-        return [Reason("not-polled", "Queuedeck has not read this vcjob yet.", _NEXT_POLL)]
+        return [
+            NoWorkloadReason("not-polled", "Queuedeck has not read this vcjob yet.", _NEXT_POLL)
+        ]
     if group and answers[group]:
         text = f"It has the PodGroup {group.name}, which Queuedeck has not read yet."
-        return [Reason("not-polled", text, _NEXT_POLL)]
+        return [NoWorkloadReason("not-polled", text, _NEXT_POLL)]
     if job.metadata.deletion_timestamp:
-        return [Reason("deleting", "It is being deleted.", "Submit it again once it has gone.")]
+        return [
+            NoWorkloadReason(
+                "deleting", "It is being deleted.", "Submit it again once it has gone."
+            )
+        ]
     found = []
     schedulers = jobs.pod_settings(job, "schedulerName")
     if _SCHEDULER not in schedulers:
         found.append(_other_scheduler(schedulers))
     if group and answers[group] is not None:
         found.append(
-            Reason(
+            NoWorkloadReason(
                 "pod-group-missing",
                 f"It names the PodGroup {group.name}, which does not exist. Volcano makes none.",
                 f"Create that PodGroup, or submit it again without the annotation `{GROUP_NAME}`.",
@@ -74,7 +80,7 @@ def _queue(job: LiveObject) -> Selection | None:
     return Selection(QUEUE, name=name) if is_object_name(name) else None
 
 
-def _other_scheduler(named: Sequence[str]) -> Reason:
+def _other_scheduler(named: Sequence[str]) -> NoWorkloadReason:
     others = [name for name in named if name != "default-scheduler"]
     text = (
         f"It asks for the scheduler “{others[0]}”. Volcano takes only pods that ask for "
@@ -85,14 +91,14 @@ def _other_scheduler(named: Sequence[str]) -> Reason:
     remedy = (
         f"To have it queued, submit it again with `schedulerName: {_SCHEDULER}` in the pod spec."
     )
-    return Reason("other-scheduler", text, remedy)
+    return NoWorkloadReason("other-scheduler", text, remedy)
 
 
-def _refused_by(name: str, queues: Sequence[LiveObject]) -> list[Reason]:
+def _refused_by(name: str, queues: Sequence[LiveObject]) -> list[NoWorkloadReason]:
     """Volcano's webhook refuses a PodGroup unless its queue is Open."""
     if not queues:
         return [
-            Reason(
+            NoWorkloadReason(
                 "queue-missing",
                 f"It names the queue “{name}”, which does not exist, so it gets no PodGroup.",
                 f"Submit it again with another `{QUEUE_NAME}`. Or an admin can create the queue.",
@@ -100,7 +106,7 @@ def _refused_by(name: str, queues: Sequence[LiveObject]) -> list[Reason]:
         ]
     if (state := queues[0].at("status", "state")) in SHUT_STATES:
         return [
-            Reason(
+            NoWorkloadReason(
                 "queue-closed",
                 f"Its queue “{name}” is {state}, and takes no new PodGroup.",
                 "Submit it to another queue. Or an admin can open this one.",
@@ -109,11 +115,11 @@ def _refused_by(name: str, queues: Sequence[LiveObject]) -> list[Reason]:
     return []
 
 
-def _otherwise(job: LiveObject) -> Reason:
+def _otherwise(job: LiveObject) -> NoWorkloadReason:
     if jobs.has_ended(job):
-        return Reason("ended", "It has ended.", "To run it again, submit a new job.")
+        return NoWorkloadReason("ended", "It has ended.", "To run it again, submit a new job.")
     if jobs.is_suspended(job):
-        return Reason(
+        return NoWorkloadReason(
             "suspended",
             "It is suspended, and Volcano makes the PodGroup only once there is a pod.",
             "Set its `suspend` to false.",
@@ -121,7 +127,7 @@ def _otherwise(job: LiveObject) -> Reason:
     text = "It asks for Volcano, and nothing in it shows why it has no PodGroup."
     if job.kind != POD:
         text += " Volcano makes one only once there is a pod: the events may say why there is none."
-    return Reason(
+    return NoWorkloadReason(
         "unknown",
         text,
         "If it is new, look again in a moment. "

@@ -8,13 +8,13 @@ _NODES = re.compile(r"0/\d+ nodes are (?:un)?available: (.+)")
 _NEVER = re.compile(r"node affinity|node selector|taint")
 
 
-class Hold(StrEnum):
+class PendingReason(StrEnum):
     ABORTED = "aborted"
     RESTARTING = "restarting"
     NO_POD_GROUP = "no-pod-group"
 
 
-class Hint(StrEnum):
+class MessageHint(StrEnum):
     """Empty while the scheduler has seen no pod of it."""
 
     FEW_PODS = "few-pods"
@@ -33,16 +33,20 @@ def hint_of(message: str, needed: int) -> str:
     if not message or (tasks and not int(tasks[1])):
         return ""
     if "Not enough valid" in message or (tasks and int(tasks[1]) < needed):
-        return Hint.FEW_PODS
+        return MessageHint.FEW_PODS
     counts, _, origin = message.partition("Origin reason is")
     if re.search(r"\d Schedulable", counts):
-        return Hint.PARTLY_PLACED
+        return MessageHint.PARTLY_PLACED
     if not (origin or "nodes are" in counts):
         if re.search("Pending: .*Unschedulable", counts):
-            return Hint.NOT_TRIED
+            return MessageHint.NOT_TRIED
         if re.search("Pending: .*Undetermined", counts):
-            return Hint.UNDETERMINED
-        return Hint.BEING_PLACED if re.search("Pipelined|Binding|Bound", counts) else Hint.OTHER
+            return MessageHint.UNDETERMINED
+        return (
+            MessageHint.BEING_PLACED
+            if re.search("Pipelined|Binding|Bound", counts)
+            else MessageHint.OTHER
+        )
     nodes = _NODES.search(message)
     reasons = re.split(r", (?=\d+ )", nodes[1]) if nodes else [""]
-    return Hint.NO_NODE if all(map(_NEVER.search, reasons)) else Hint.NODES_FULL
+    return MessageHint.NO_NODE if all(map(_NEVER.search, reasons)) else MessageHint.NODES_FULL

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.workloads import (
     LACKS_PODS,
-    Claim,
     Gang,
     PodSet,
-    Progress,
-    Standing,
+    SchedulingStatus,
     WorkloadPart,
+    WorkloadProgress,
     WorkloadRecord,
+    WorkloadResources,
     WorkloadState,
     spaced,
 )
@@ -28,7 +28,7 @@ from dashboard.schedulers.wire import (
     Condition,
     Count,
     OwnedMetadata,
-    Owner,
+    OwnerReference,
     Quantity,
     Wire,
     find_condition,
@@ -99,7 +99,7 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
         finished_at=in_utc(scheduled.last_transition_time)
         if scheduled and state == WorkloadState.FINISHED
         else None,
-        claim=Claim(
+        resources=WorkloadResources(
             (PodSet("minimum", spec.min_member, minimum or {}),),
             knows_requests=minimum is not None,
             knows_held=False,
@@ -108,7 +108,7 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
         ),
         progress=replace(progress, leaves_at_end=is_of_vcjob),
         occupies_queue=True,
-        standing=Standing(
+        scheduling_status=SchedulingStatus(
             hint=hint_of(progress.message, spec.min_member) if state in STAGES else "",
             priority_class=spec.priority_class_name if state in STAGES else "",
             gang=(_placed(spec, status), spec.min_member),
@@ -118,8 +118,8 @@ def parse_pod_group(raw: bytes | Raw) -> WorkloadPart:
     return part_of(metadata, workload)
 
 
-def _owner(metadata: OwnedMetadata) -> Owner:
-    itself = Owner(POD_GROUP.name, metadata.name, f"{POD_GROUP.group}/")
+def _owner(metadata: OwnedMetadata) -> OwnerReference:
+    itself = OwnerReference(POD_GROUP.name, metadata.name, f"{POD_GROUP.group}/")
     owner = max(metadata.owner_references, key=lambda each: each.controller, default=itself)
     if (owner.group, owner.kind) == ("apps", "ReplicaSet") and (
         match := _OF_DEPLOYMENT.fullmatch(owner.name)
@@ -137,14 +137,14 @@ def _minimum(quantities: dict[str, Quantity]) -> dict[str, Decimal]:
     }
 
 
-def _group_progress(name: str, spec: _GroupSpec, status: _GroupStatus) -> Progress:
+def _group_progress(name: str, spec: _GroupSpec, status: _GroupStatus) -> WorkloadProgress:
     # The condition stays true after the gang has started.
     is_over = status.phase in ("Running", "Completed")
     refusal = None if is_over else find_condition(status.conditions or (), "Unschedulable")
     detail = LACKS_PODS if status.phase == "Unknown" else ""
     if status.phase == "Completed":
         detail = "succeeded" if not status.failed else "ended" if status.succeeded else "failed"
-    return Progress(
+    return WorkloadProgress(
         detail,
         reason=refusal.reason if refusal and refusal.holds else "",
         message=refusal.message[:MOST_MESSAGE] if refusal and refusal.holds else "",

@@ -10,7 +10,7 @@ from msgspec import Raw, json
 from msgspec.structs import asdict, replace
 
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import Bounds, Holding, Level, QueueRecord, Reported
+from dashboard.domain.queues import Allocation, Level, QueueRecord, ReportedStatus, ResourceBounds
 from dashboard.domain.records import storable
 from dashboard.kube.kinds import Name
 from dashboard.schedulers.gitops import ManagedMetadata
@@ -189,7 +189,7 @@ def _amounts(quantities: Quantities) -> dict[str, Decimal]:
 
 def _bounds(
     guarantee: dict[str, Decimal], deserved: dict[str, Decimal], capability: dict[str, Decimal]
-) -> tuple[Bounds, ...]:
+) -> tuple[ResourceBounds, ...]:
     # To Volcano a cpu or memory of 0 is no limit, and any other 0 is one.
     limits = {
         name: amount
@@ -197,19 +197,19 @@ def _bounds(
         if amount or name not in ("cpu", "memory")
     }
     return tuple(
-        Bounds(name, deserved.get(name), limits.get(name), guarantee.get(name, ZERO))
+        ResourceBounds(name, deserved.get(name), limits.get(name), guarantee.get(name, ZERO))
         for name in sorted({*guarantee, *deserved, *capability})
         if name != "pods"  # Volcano ignores it.
     )
 
 
-def _reported(status: _Status) -> Reported:
+def _reported(status: _Status) -> ReportedStatus:
     counts = status.pending, status.inqueue, status.running + status.unknown
     pending, reserved, admitted = counts if any(counts) else (None, None, None)
     allocated = tuple(
-        Holding(None, *each) for each in sorted(_amounts(status.allocated or {}).items())
+        Allocation(None, *each) for each in sorted(_amounts(status.allocated or {}).items())
     )
-    return Reported(
+    return ReportedStatus(
         state=status.state,
         pending=pending,
         reserved=reserved,

@@ -6,21 +6,21 @@ from datetime import datetime
 from msgspec import Raw, json
 
 from dashboard.domain.quantity import LARGEST, ZERO
-from dashboard.domain.timeline import Event, Step
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import (
     UNSTARTED_STATES,
-    Claim,
     PodSet,
-    Progress,
-    Standing,
+    SchedulingStatus,
     WorkloadPart,
+    WorkloadProgress,
     WorkloadRecord,
+    WorkloadResources,
     WorkloadState,
 )
 from dashboard.kube.kinds import Name, Time
 from dashboard.schedulers.pods import PodTemplate, placement_of, pod_requests
 from dashboard.schedulers.volcano.kinds import JOB
-from dashboard.schedulers.volcano.parsing.conditions import Hold
+from dashboard.schedulers.volcano.parsing.conditions import PendingReason
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE, part_of
 from dashboard.schedulers.wire import (
     MOST_MESSAGE,
@@ -41,12 +41,16 @@ _JOB_STATES = {
     "Terminated": (WorkloadState.FINISHED, "terminated"),
     "Failed": (WorkloadState.FINISHED, "failed"),
 }
-_HOLDS = {"aborted": Hold.ABORTED, "restarting": Hold.RESTARTING, "no-pod-group": Hold.NO_POD_GROUP}
+_HOLDS = {
+    "aborted": PendingReason.ABORTED,
+    "restarting": PendingReason.RESTARTING,
+    "no-pod-group": PendingReason.NO_POD_GROUP,
+}
 _EVENTS = {
-    "Pending": Event.REQUEUED,
-    "Running": Event.ADMITTED,
-    "Restarting": Event.EVICTED,
-    "Aborted": Event.EVICTED,
+    "Pending": TimelineEvent.REQUEUED,
+    "Running": TimelineEvent.ADMITTED,
+    "Restarting": TimelineEvent.EVICTED,
+    "Aborted": TimelineEvent.EVICTED,
 }
 
 
@@ -109,11 +113,11 @@ def parse_job(raw: bytes | Raw) -> WorkloadPart:
         finished_at=in_utc(status.state.last_transition_time)
         if state == WorkloadState.FINISHED
         else None,
-        claim=Claim(tuple(map(_pod_set, spec.tasks)), knows_held=False),
-        progress=Progress(
+        resources=WorkloadResources(tuple(map(_pod_set, spec.tasks)), knows_held=False),
+        progress=WorkloadProgress(
             detail, reason=status.state.reason, message=status.state.message[:MOST_MESSAGE]
         ),
-        standing=Standing(
+        scheduling_status=SchedulingStatus(
             hold=_HOLDS.get(detail, "") if state in UNSTARTED_STATES else "",
             subject=spec.priority_class_name if state in UNSTARTED_STATES else "",
         ),
@@ -131,20 +135,27 @@ def _pod_set(task: _Task) -> PodSet:
     return PodSet(task.name, task.replicas, requests, placement_of(pod))
 
 
-def _steps(status: _JobStatus) -> Iterator[Step]:
+def _steps(status: _JobStatus) -> Iterator[TimelineEntry]:
     """A vcjob that goes from Running to Pending has lost pods, but keeps its place.
 
     Whenever one of its pods changes, Volcano repeats its phase, or from v1.15.1 dates it anew."""
-    last: Event | None = None
+    last: TimelineEvent | None = None
     for phase in status.conditions or ():
         event, at = _EVENTS.get(phase.status), in_utc(phase.last_transition_time)
-        if event and at and event != last and (event != Event.REQUEUED or last == Event.EVICTED):
+        if (
+            event
+            and at
+            and event != last
+            and (event != TimelineEvent.REQUEUED or last == TimelineEvent.EVICTED)
+        ):
             is_current = at == status.state.last_transition_time and status.state.reason
             reason = status.state.reason if is_current else phase.status
-            reason = reason if event == Event.EVICTED else ""
-            yield Step(event, at, reason=reason, deactivates=phase.status == "Aborted", drifts=True)
+            reason = reason if event == TimelineEvent.EVICTED else ""
+            yield TimelineEntry(
+                event, at, reason=reason, deactivates=phase.status == "Aborted", drifts=True
+            )
             last = event
 
 
-def _last_start(steps: Sequence[Step]) -> datetime | None:
-    return next((step.at for step in reversed(steps) if step.event == Event.ADMITTED), None)
+def _last_start(steps: Sequence[TimelineEntry]) -> datetime | None:
+    return next((step.at for step in reversed(steps) if step.event == TimelineEvent.ADMITTED), None)

@@ -5,17 +5,17 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from dashboard.domain.lines import line_key
+from dashboard.domain.lines import sort_key
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.setup import Setup
-from dashboard.domain.timeline import Event, Step
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import (
-    Claim,
     WorkloadPart,
     WorkloadRecord,
+    WorkloadResources,
     WorkloadState,
 )
-from dashboard.schedulers.protocol import Part
+from dashboard.schedulers.protocol import StoredPart
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
 from dashboard.schedulers.wire import (
     Metadata,
@@ -25,7 +25,7 @@ DEFAULT_QUEUE = "default"
 STAGES = {WorkloadState.RESERVED: 0, WorkloadState.PENDING: 1}  # No Pending job passes an Inqueue.
 
 
-def assemble(parts: Sequence[Part], setup: Setup) -> WorkloadRecord:
+def assemble(parts: Sequence[StoredPart], setup: Setup) -> WorkloadRecord:
     job = next((part.workload for part in parts if part.kind == JOB.name), None)
     # A restart replaces a vcjob's PodGroup, and one poll may see both.
     groups = [part for part in parts if part.kind == POD_GROUP.name and not (job and part.is_gone)]
@@ -38,12 +38,16 @@ def assemble(parts: Sequence[Part], setup: Setup) -> WorkloadRecord:
     key = ""
     if group and whole.state in STAGES:
         name = f"{group.namespace}/{group.progress.member_of}"
-        key = line_key(priority or 0, group.created_at, name, STAGES[whole.state])
-    first = [Step(Event.SUBMITTED, whole.created_at)] if whole.created_at else []
+        key = sort_key(priority or 0, group.created_at, name, STAGES[whole.state])
+    first = [TimelineEntry(TimelineEvent.SUBMITTED, whole.created_at)] if whole.created_at else []
     # Completing and Completed, for one, each have a time.
-    last = [Step(Event.FINISHED, whole.finished_at, drifts=True)] if whole.finished_at else []
+    last = (
+        [TimelineEntry(TimelineEvent.FINISHED, whole.finished_at, drifts=True)]
+        if whole.finished_at
+        else []
+    )
     return replace(
-        whole, priority=priority, line_key=key, timeline=(*first, *whole.timeline, *last)
+        whole, priority=priority, sort_key=key, timeline=(*first, *whole.timeline, *last)
     )
 
 
@@ -63,11 +67,11 @@ def _joined(job: WorkloadRecord, group: WorkloadRecord) -> WorkloadRecord:
         cluster_queue=group.cluster_queue,
         priority_class=group.priority_class,
         progress=replace(
-            progress, gang=progress.gang and replace(progress.gang, size=job.claim.pods)
+            progress, gang=progress.gang and replace(progress.gang, size=job.resources.pods)
         ),
         occupies_queue=True,
-        claim=_with_minimum(job.claim, group.claim),
-        standing=replace(group.standing, subject=job.standing.subject),
+        resources=_with_minimum(job.resources, group.resources),
+        scheduling_status=replace(group.scheduling_status, subject=job.scheduling_status.subject),
         other_names=group.other_names,
     )
 
@@ -78,7 +82,7 @@ def part_of(metadata: Metadata, workload: WorkloadRecord) -> WorkloadPart:
     return WorkloadPart(metadata.uid, metadata.namespace, metadata.name, workload)
 
 
-def _with_minimum(job: Claim, group: Claim) -> Claim:
+def _with_minimum(job: WorkloadResources, group: WorkloadResources) -> WorkloadResources:
     """`minResources` leaves out what a container gives only as a limit, as it often does a GPU."""
     if (booking := group.minimum) is None:
         return job
@@ -87,7 +91,7 @@ def _with_minimum(job: Claim, group: Claim) -> Claim:
     return replace(job, minimum=booking | more, booking=booking if more else None)
 
 
-def _least(job: Claim, resource: str, pods: int) -> Decimal:
+def _least(job: WorkloadResources, resource: str, pods: int) -> Decimal:
     """What so many of its pods ask for, whichever they are."""
     total = ZERO
     for pod_set in sorted(job.pod_sets, key=lambda each: each.each.get(resource, ZERO)):

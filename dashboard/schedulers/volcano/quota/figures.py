@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from decimal import Decimal
 
-from dashboard.domain.figures import Counts, Figures, Usage
+from dashboard.domain.figures import QueueStats, ResourceUsage, WorkloadCounts
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO, add_into
-from dashboard.domain.queues import Bounds, Level, QueueKey, QueueRecord, QueueState
+from dashboard.domain.queues import Level, QueueKey, QueueRecord, QueueState, ResourceBounds
 from dashboard.domain.setup import Setup
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.quota import pauses
@@ -26,39 +26,39 @@ _SHUT = {
 _PAUSED = "It accepts jobs and starts none. Running ones carry on."
 
 
-def assess(inventory: Inventory) -> dict[QueueKey, Figures]:
-    queues = inventory.queues
+def assess(cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
+    queues = cluster_state.queues
     hierarchy = Hierarchy.of(queues)
-    counts, demands = _loads(inventory, hierarchy)
-    is_counted = kinds.POD_GROUP not in inventory.unread
+    counts, demands = _loads(cluster_state, hierarchy)
+    is_counted = kinds.POD_GROUP not in cluster_state.unread
     found = {}
     for key, queue in queues.items():
         state, reason = _state(queue, hierarchy)
         demand = dict(sorted(demands[key].items())) if is_counted else None
-        found[key] = Figures(
+        found[key] = QueueStats(
             parent=queue.parent,
             state=state,
             state_reason=reason,
             is_inherited=state == QueueState.CLOSED and queue.follows_parent,
-            counts=Counts(*(counts[key][each] for each in COUNTED_STATES if is_counted)),
-            usage=_usage(queue, demand, inventory.setup),
+            counts=WorkloadCounts(*(counts[key][each] for each in COUNTED_STATES if is_counted)),
+            usage=_usage(queue, demand, cluster_state.setup),
             demand=demand and {name: each for name, each in demand.items() if name != "pods"},
         )
     return found
 
 
 def _loads(
-    inventory: Inventory, hierarchy: Hierarchy
+    cluster_state: ClusterState, hierarchy: Hierarchy
 ) -> tuple[dict[QueueKey, Counter[str]], dict[QueueKey, dict[str, Decimal]]]:
     """Of each whole subtree. A PodGroup may also name a parent queue."""
     counts: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
     demands: defaultdict[QueueKey, dict[str, Decimal]] = defaultdict(dict)
-    by_name = {key.name: key for key in inventory.queues}
-    for group in inventory.counted:
+    by_name = {key.name: key for key in cluster_state.queues}
+    for group in cluster_state.counted:
         if key := by_name.get(group.cluster_queue):
             counts[key][group.state] += group.size
             if group.state == WorkloadState.PENDING:
-                asked = group.claim.requests | {"pods": Decimal(group.claim.pods)}
+                asked = group.resources.requests | {"pods": Decimal(group.resources.pods)}
                 add_into(demands[key], {name: each * group.size for name, each in asked.items()})
     for key in reversed(hierarchy.top_down):
         if parent := hierarchy.parent.get(key):
@@ -93,18 +93,18 @@ def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
 
 def _usage(
     queue: QueueRecord, demand: dict[str, Decimal] | None, setup: Setup
-) -> tuple[Usage, ...]:
+) -> tuple[ResourceUsage, ...]:
     bounds = {each.resource: each for each in queue.bounds}
     held = {each.resource: each.amount for each in queue.reported.allocated or ()}
     devices = (name for name in setup.capacity or () if "/" in name)
     resources = {"cpu", "memory", *bounds, *held, *devices, *(set(demand or ()) - {"pods"})}
     rows = []
     for resource in sorted(resources, key=lambda name: (name == "pods", name)):
-        own = bounds.get(resource, Bounds(resource))
+        own = bounds.get(resource, ResourceBounds(resource))
         allocated = None if queue.reported.allocated is None else held.get(resource, ZERO)
         nominal = _nominal(queue, own, setup.policy)
         rows.append(
-            Usage(
+            ResourceUsage(
                 None,
                 resource,
                 allocated,
@@ -122,7 +122,7 @@ def _usage(
     return tuple(rows)
 
 
-def _nominal(queue: QueueRecord, own: Bounds, policy: str | None) -> Decimal | None:
+def _nominal(queue: QueueRecord, own: ResourceBounds, policy: str | None) -> Decimal | None:
     if policy not in CAPACITY or (queue.level == Level.COHORT and policy != Policy.CAPACITY_TREE):
         return None
     if own.deserved is not None or own.guarantee:

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Mapping
 from decimal import Decimal
 from functools import cache
 
-from dashboard.domain.figures import Figures, Headroom, QuotaRow, Usage, add_usage
+from dashboard.domain.figures import Headroom, QueueStats, QuotaRow, ResourceUsage, add_usage
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ENDLESS, ZERO
 from dashboard.domain.queues import Level, QueueKey
@@ -17,22 +17,22 @@ Amounts = dict[QueueKey, Decimal]
 _ROOT = QueueKey(Level.COHORT, ROOT)
 
 
-def totals(figures: Mapping[QueueKey, Figures], setup: Setup) -> list[QuotaRow]:
-    added = add_usage(figures[top] for top in _tops(hierarchy_of(figures)))
+def totals(stats: Mapping[QueueKey, QueueStats], setup: Setup) -> list[QuotaRow]:
+    added = add_usage(stats[top] for top in _tops(hierarchy_of(stats)))
     offered = setup.capacity or {}
     return [QuotaRow.of(each, Headroom(maximum=offered.get(each.resource))) for each in added]
 
 
 def quota_rows(
-    figures: Mapping[QueueKey, Figures], wanted: Iterable[QueueKey], setup: Setup
+    stats: Mapping[QueueKey, QueueStats], wanted: Iterable[QueueKey], setup: Setup
 ) -> dict[QueueKey, list[QuotaRow]]:
-    hierarchy = hierarchy_of(figures)
-    usages = {key: {each.resource: each for each in figures[key].usage} for key in figures}
-    paused = {key for key, each in figures.items() if any(row.is_saved for row in each.usage)}
+    hierarchy = hierarchy_of(stats)
+    usages = {key: {each.resource: each for each in stats[key].usage} for key in stats}
+    paused = {key for key, each in stats.items() if any(row.is_saved for row in each.usage)}
 
     @cache
     def shares(resource: str) -> _Shares | None:
-        absent = Usage(None, resource, ZERO)
+        absent = ResourceUsage(None, resource, ZERO)
         usage = {key: rows.get(resource, absent) for key, rows in usages.items()}
         total = (setup.capacity or {}).get(resource)
         # Devices from DRA, for one, are in no node's allocatable.
@@ -41,15 +41,15 @@ def quota_rows(
             return None
         return _Shares(hierarchy, usage, total or ZERO, setup.policy, paused)
 
-    def row(key: QueueKey, usage: Usage) -> QuotaRow:
+    def row(key: QueueKey, usage: ResourceUsage) -> QuotaRow:
         known = shares(usage.resource)
         return QuotaRow.of(usage, known.headroom(key) if known else Headroom())
 
-    return {key: [row(key, usage) for usage in figures[key].usage] for key in wanted}
+    return {key: [row(key, usage) for usage in stats[key].usage] for key in wanted}
 
 
-def hierarchy_of(figures: Mapping[QueueKey, Figures]) -> Hierarchy:
-    parents = {key: key.above(each.parent) for key, each in figures.items()}
+def hierarchy_of(stats: Mapping[QueueKey, QueueStats]) -> Hierarchy:
+    parents = {key: key.above(each.parent) for key, each in stats.items()}
     if _ROOT in parents:  # The scheduler takes an empty parent for the root.
         parents = {key: None if key == _ROOT else above or _ROOT for key, above in parents.items()}
     return Hierarchy(parents)
@@ -70,7 +70,7 @@ class _Shares:
     def __init__(
         self,
         hierarchy: Hierarchy,
-        usage: Mapping[QueueKey, Usage],
+        usage: Mapping[QueueKey, ResourceUsage],
         total: Decimal,
         policy: str | None,
         paused: Container[QueueKey],

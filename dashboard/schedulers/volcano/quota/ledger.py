@@ -6,11 +6,11 @@ from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
-from dashboard.domain.figures import Figures, QuotaRow
+from dashboard.domain.figures import QueueStats, QuotaRow
 from dashboard.domain.quantity import ZERO, add_into
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import HOLDING_STATES, WorkloadGroup, WorkloadState
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano.configuration import CAPACITY, DEFAULT_OVERCOMMIT, Policy
 from dashboard.schedulers.volcano.quota import headroom
 
@@ -32,32 +32,32 @@ class Limit(NamedTuple):
 
 
 def minimum_of(group: WorkloadGroup) -> Amounts:
-    return {name: amount for name, amount in (group.claim.minimum or {}).items() if amount}
+    return {name: amount for name, amount in (group.resources.minimum or {}).items() if amount}
 
 
 def booking_of(group: WorkloadGroup) -> Amounts:
-    return {name: amount for name, amount in (group.claim.booked or {}).items() if amount}
+    return {name: amount for name, amount in (group.resources.booked or {}).items() if amount}
 
 
 class Ledger:
-    def __init__(self, inventory: Inventory, figures: Mapping[QueueKey, Figures]) -> None:
-        self._figures, self._setup = figures, inventory.setup
-        self.hierarchy = headroom.hierarchy_of(figures)
-        self.keys = {key.name: key for key in figures}
+    def __init__(self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]) -> None:
+        self._stats, self._setup = stats, cluster_state.setup
+        self.hierarchy = headroom.hierarchy_of(stats)
+        self.keys = {key.name: key for key in stats}
         # With the plugin unknown, a wait that only the tree explains is put down to the tree.
         self.may_be_tree = self._setup.policy in (Policy.CAPACITY_TREE, None)
         self._running: defaultdict[QueueKey | None, Amounts] = defaultdict(dict)
         self._inqueue: defaultdict[QueueKey | None, Amounts] = defaultdict(dict)
         # At the least. It stands in where a queue does not report its allocation.
         self._held: defaultdict[QueueKey | None, Amounts] = defaultdict(dict)
-        for group in inventory.workloads:
+        for group in cluster_state.workloads:
             if group.state in HOLDING_STATES:
                 self._count(group)
 
     def _count(self, group: WorkloadGroup) -> None:
         """The quota check leaves out what a job uses above its minimum."""
         is_inqueue = group.state == WorkloadState.RESERVED
-        placed, needed = group.standing.gang or (1, 1)
+        placed, needed = group.scheduling_status.gang or (1, 1)
         part = Decimal(1) if is_inqueue or not needed else Decimal(placed) / needed
         booked, held = (
             {name: round(each * part * group.size, 9) for name, each in amounts.items()}
@@ -74,7 +74,7 @@ class Ledger:
 
     @cached_property
     def rows(self) -> dict[QueueKey, dict[str, QuotaRow]]:
-        rows = headroom.quota_rows(self._figures, self._figures, self._setup)
+        rows = headroom.quota_rows(self._stats, self._stats, self._setup)
         return {key: {row.resource: row for row in own} for key, own in rows.items()}
 
     def cap(self, key: QueueKey, resource: str) -> Decimal | None:
@@ -102,7 +102,7 @@ class Ledger:
 
     @cached_property
     def _allocated(self) -> dict[str, Decimal | None]:
-        return {row.resource: row.allocated for row in headroom.totals(self._figures, self._setup)}
+        return {row.resource: row.allocated for row in headroom.totals(self._stats, self._setup)}
 
     def to_enqueue(self, key: QueueKey, resource: str) -> Iterator[Limit]:
         """What a Pending job must pass."""

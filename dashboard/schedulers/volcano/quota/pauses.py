@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import Bounds, QueueRecord
+from dashboard.domain.queues import QueueRecord, ResourceBounds
 from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, Quantities, amounts_in
 from dashboard.schedulers.wire import parse_amounts
 
@@ -38,11 +38,11 @@ def in_force(queue: QueueRecord) -> dict[str, Quantities]:
     return {"guarantee": {}, "deserved": {}, **overwritten, "capability": caps}
 
 
-def bounds_in_force(queue: QueueRecord, resources: Iterable[str]) -> Iterable[Bounds]:
+def bounds_in_force(queue: QueueRecord, resources: Iterable[str]) -> Iterable[ResourceBounds]:
     if not shows_saved(queue):
         return queue.bounds
     return [
-        Bounds(name, capability=LEAST.get(name, ZERO))
+        ResourceBounds(name, capability=LEAST.get(name, ZERO))
         for name in resources
         if is_capped(queue, name)
     ]

@@ -19,7 +19,7 @@ CAPABILITY, DESERVED, GUARANTEE = "capability", "deserved", "guarantee"
 ALWAYS_LISTED = tuple(PAUSING_CAPS)  # Volcano cannot tell a cpu or memory of 0 from none.
 
 
-class Quota(NamedTuple):
+class QueueQuota(NamedTuple):
     guarantee: Amounts = {}
     deserved: Amounts = {}
     capability: Amounts = {}
@@ -87,7 +87,7 @@ class Tree:
     ) -> None:
         """`edited` replaces the queue of its name. With `is_resumed`, no queue is paused."""
         self._queues, self._edited, self._is_resumed = queues, edited, is_resumed
-        self._shares: dict[str, list[Quota]] = {}
+        self._shares: dict[str, list[QueueQuota]] = {}
         self._totals: dict[tuple[str, str], Amounts] = {}
 
     def get(self, name: str) -> QueueRecord | None:
@@ -96,11 +96,13 @@ class Tree:
         parent = self._queues.get(QueueKey(Level.COHORT, name))
         return parent or self._queues.get(QueueKey(Level.CLUSTER_QUEUE, name))
 
-    def quota(self, queue: QueueRecord | None) -> Quota:
+    def quota(self, queue: QueueRecord | None) -> QueueQuota:
         if queue is None:
-            return Quota()
+            return QueueQuota()
         written = amounts_in(queue.written["quota"]) if self._is_resumed else pauses.in_force(queue)
-        return Quota(*(_counted(tuple(written[field].items())) for field in Quota._fields))
+        return QueueQuota(
+            *(_counted(tuple(written[field].items())) for field in QueueQuota._fields)
+        )
 
     def children(self, name: str) -> list[QueueRecord]:
         return self._children.get(name, [])
@@ -112,7 +114,7 @@ class Tree:
             queue = found[parent.name] = parent
         return list(found.values())
 
-    def quotas_under(self, name: str) -> list[Quota]:
+    def quotas_under(self, name: str) -> list[QueueQuota]:
         if name not in self._shares:
             self._shares[name] = list(map(self.quota, self.children(name)))
         return self._shares[name]

@@ -12,7 +12,7 @@ from dashboard.domain.queues import QueueRecord
 from dashboard.domain.releases import Releases, before, since
 from dashboard.domain.setup import Setup
 from dashboard.kube.kinds import NODE
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano import versions
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
@@ -23,7 +23,7 @@ from dashboard.schedulers.volcano.quota.specs import (
     GUARANTEE,
     Amounts,
     Excess,
-    Quota,
+    QueueQuota,
     Tree,
     excesses,
     larger,
@@ -34,7 +34,7 @@ _VGPU = tuple(f"volcano.sh/vgpu-{part}" for part in ("memory", "memory-percentag
 
 
 @dataclass(frozen=True)
-class Check:
+class HierarchyCheck:
     """It tells how some releases make the check."""
 
     releases: Releases
@@ -49,49 +49,49 @@ class Check:
 
 
 _CHECKS = (
-    Check(since(1, 11) & before(1, 12), drops_zeroes=True, goes_by_demand=True),
-    Check(since(1, 12) & before(1, 12, 3), drops_zeroes=True),
-    Check(since(1, 12, 3) & before(1, 13)),
-    Check(since(1, 13) & before(1, 14), inherits_all=True, ignored=()),
+    HierarchyCheck(since(1, 11) & before(1, 12), drops_zeroes=True, goes_by_demand=True),
+    HierarchyCheck(since(1, 12) & before(1, 12, 3), drops_zeroes=True),
+    HierarchyCheck(since(1, 12, 3) & before(1, 13)),
+    HierarchyCheck(since(1, 13) & before(1, 14), inherits_all=True, ignored=()),
 )
 
 
-class Verdict(NamedTuple):
+class HierarchyCheckResult(NamedTuple):
     excesses: list[Excess]  # Each stalls a release that is possible.
-    doubt: str  # It tells why Volcano may be scheduling all the same.
+    caveat: str  # It tells why Volcano may be scheduling all the same.
 
 
-def possible_checks(inventory: Inventory) -> list[Check]:
+def possible_checks(cluster_state: ClusterState) -> list[HierarchyCheck]:
     """An unknown plugin may be capacity with hierarchy."""
-    if inventory.setup.policy not in (Policy.CAPACITY_TREE, None):
+    if cluster_state.setup.policy not in (Policy.CAPACITY_TREE, None):
         return []
-    releases = versions.possible(inventory)
+    releases = versions.possible(cluster_state)
     return [check for check in _CHECKS if check.releases & releases]
 
 
-def unknowns(inventory: Inventory) -> str:
+def unknowns(cluster_state: ClusterState) -> str:
     """Say what is unknown that decides whether the check is made, and how to make it known."""
     missing = []
-    if not versions.possible(inventory).are_all(STALLING):
+    if not versions.possible(cluster_state).are_all(STALLING):
         missing.append(
             "Volcano's release is unknown. Let Queuedeck read the scheduler's Deployment, which "
             "QUEUEDECK_VOLCANO_DEPLOYMENT names."
         )
-    if inventory.setup.policy is None:
+    if cluster_state.setup.policy is None:
         missing.append("Volcano's plugin is unknown. QUEUEDECK_VOLCANO_PLUGIN can name it.")
     return " ".join(missing)
 
 
-def judge(inventory: Inventory) -> Verdict:
-    tree, setup = Tree(inventory.queues), inventory.setup
-    failed = {check: failures(check, tree, setup) for check in possible_checks(inventory)}
+def judge(cluster_state: ClusterState) -> HierarchyCheckResult:
+    tree, setup = Tree(cluster_state.queues), cluster_state.setup
+    failed = {check: failures(check, tree, setup) for check in possible_checks(cluster_state)}
     found = {excess.place: excess for own in failed.values() for excess in own}
-    doubts = (_doubt(check, own, inventory) for check, own in failed.items())
-    doubt = unknowns(inventory) or next(filter(None, doubts), "")
-    return Verdict([found[place] for place in sorted(found)], doubt if found else "")
+    caveats = (_caveat(check, own, cluster_state) for check, own in failed.items())
+    caveat = unknowns(cluster_state) or next(filter(None, caveats), "")
+    return HierarchyCheckResult([found[place] for place in sorted(found)], caveat if found else "")
 
 
-def _doubt(check: Check, found: list[Excess], inventory: Inventory) -> str:
+def _caveat(check: HierarchyCheck, found: list[Excess], cluster_state: ClusterState) -> str:
     if not found:
         return (
             "Not all of those releases do, and the exact one is unknown. Let Queuedeck read the "
@@ -102,16 +102,16 @@ def _doubt(check: Check, found: list[Excess], inventory: Inventory) -> str:
     ):
         return "In v1.11 that happens only while their pods request as much."
     if all(excess.parent == ROOT for excess in found) and (
-        any(kind == NODE.name for kind, *_ in inventory.unreadable)
+        any(kind == NODE.name for kind, *_ in cluster_state.unreadable)
         # Before v1.13, the root's `deserved` is always the nodes' total.
-        or (check.inherits_all and not inventory.setup.capacity)
+        or (check.inherits_all and not cluster_state.setup.capacity)
     ):
         return "Not all nodes can be read, so their total is unknown."
     return ""
 
 
 def failures(
-    check: Check,
+    check: HierarchyCheck,
     tree: Tree,
     setup: Setup,
     visits: Callable[[QueueRecord], bool] = lambda queue: True,
@@ -136,7 +136,9 @@ def failures(
     return [excess for excess in found if excess.resource not in check.ignored]
 
 
-def capability_failures(check: Check, tree: Tree, setup: Setup, leaf: QueueRecord) -> list[Excess]:
+def capability_failures(
+    check: HierarchyCheck, tree: Tree, setup: Setup, leaf: QueueRecord
+) -> list[Excess]:
     """Return those of one queue's own capability. This reads its ancestors alone."""
     above = tree.ancestors(leaf)
     if (above[-1] if above else leaf).parent not in ("", ROOT):
@@ -160,7 +162,7 @@ class _Limits(NamedTuple):
     guarantee: Amounts | None  # The root's follows its children's.
 
 
-def _failed_sums(check: Check, tree: Tree, parent: _Limits) -> Iterator[Excess]:
+def _failed_sums(check: HierarchyCheck, tree: Tree, parent: _Limits) -> Iterator[Excess]:
     name = parent.name
     guaranteed = tree.total(name, GUARANTEE)
     if parent.guarantee is not None:
@@ -195,12 +197,12 @@ def _nodes_total(tree: Tree, setup: Setup) -> Amounts:
     return dict.fromkeys(tree.resources, ENDLESS) if _is_empty(written) else written
 
 
-def _root_capability(check: Check, tree: Tree, total: Amounts) -> Amounts:
+def _root_capability(check: HierarchyCheck, tree: Tree, total: Amounts) -> Amounts:
     own = tree.quota(tree.get(ROOT)).capability
     return own if check.inherits_all and not _is_empty(own) else total
 
 
-def _inherited(check: Check, own: Amounts, parent: Amounts) -> Amounts:
+def _inherited(check: HierarchyCheck, own: Amounts, parent: Amounts) -> Amounts:
     cpu_and_memory = {
         resource: own[resource] if own.get(resource, ZERO) > 0 else parent.get(resource, ZERO)
         for resource in ALWAYS_LISTED
@@ -208,7 +210,9 @@ def _inherited(check: Check, own: Amounts, parent: Amounts) -> Amounts:
     return {**(parent if check.inherits_all else {}), **own, **cpu_and_memory}
 
 
-def _real_capability(check: Check, tree: Tree, parent: _Limits, child: Quota) -> Amounts:
+def _real_capability(
+    check: HierarchyCheck, tree: Tree, parent: _Limits, child: QueueQuota
+) -> Amounts:
     """From v1.12, a device that is all guaranteed drops out of it, and so limits nothing."""
     guaranteed = tree.total(parent.name, GUARANTEE)
     spare = {
@@ -222,7 +226,7 @@ def _real_capability(check: Check, tree: Tree, parent: _Limits, child: Quota) ->
     return _cut(add_up([spare, child.guarantee]), caps)
 
 
-def _share(check: Check, quota: Quota, real_capability: Amounts) -> Amounts:
+def _share(check: HierarchyCheck, quota: QueueQuota, real_capability: Amounts) -> Amounts:
     share = larger(_cut(quota.deserved, real_capability), quota.guarantee)
     return {name: amount for name, amount in share.items() if amount or not check.drops_zeroes}
 

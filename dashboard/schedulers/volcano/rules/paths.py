@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from dashboard.domain.findings import FieldPath, ObjectName
 from dashboard.domain.queues import QueueRecord
-from dashboard.schedulers.rules import Scene
+from dashboard.schedulers.rules import RuleContext
 from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, Quantities, amounts_in
 from dashboard.schedulers.volcano.quota.pauses import shows_saved
@@ -15,7 +15,7 @@ def about(queue: QueueRecord) -> ObjectName:
     return ObjectName(kinds.QUEUE.name, "", queue.name)
 
 
-def below_root(scene: Scene) -> list[QueueRecord]:
+def below_root(scene: RuleContext) -> list[QueueRecord]:
     """The root's quota is the scheduler's to write."""
     return [each for each in scene.queues() if each.name != kinds.ROOT]
 

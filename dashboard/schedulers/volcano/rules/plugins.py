@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from dashboard.domain.findings import FieldPath, Finding, Severity
+from dashboard.domain.findings import FieldPath, FindingRecord, Severity
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.setup import Setup
 from dashboard.kube.kinds import CONFIG_MAP
-from dashboard.schedulers.rules import Rule, Scene
+from dashboard.schedulers.rules import Rule, RuleContext
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.rules.paths import about, amounts, below_root, path_of, texts
 
@@ -21,10 +21,10 @@ from dashboard.schedulers.volcano.rules.paths import about, amounts, below_root,
     "Remove the field, or switch to a plugin that reads it.",
     heeds=(CONFIG_MAP,),
 )
-def field_ignored(scene: Scene) -> Iterator[Finding]:
+def field_ignored(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in below_root(scene):
-        for path, message, fix in _ignored(queue, scene.inventory.setup):
-            yield Finding(about(queue), path, message, fix, topic=str(path[-1]))
+        for path, message, fix in _ignored(queue, scene.cluster_state.setup):
+            yield FindingRecord(about(queue), path, message, fix, topic=str(path[-1]))
 
 
 def _ignored(queue: QueueRecord, setup: Setup) -> Iterator[tuple[FieldPath, str, str]]:

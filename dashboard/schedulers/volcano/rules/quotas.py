@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from decimal import Decimal
 from itertools import pairwise
 
-from dashboard.domain.findings import Finding, Severity
+from dashboard.domain.findings import FindingRecord, Severity
 from dashboard.domain.quantity import ZERO, add_up, as_quantity
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.units import say_some
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.common_rules import IMPLAUSIBLE_UNIT, implausible_units
-from dashboard.schedulers.rules import Rule, Scene
+from dashboard.schedulers.rules import Rule, RuleContext
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.quota.pauses import shows_saved
@@ -28,7 +28,7 @@ _REFUSED = "Volcano refuses that from v1.13"
     "one. It also refuses a guarantee with no `deserved`, which in files is a warning.",
     "Set them so that guarantee <= deserved <= capability.",
 )
-def quota_out_of_order(scene: Scene) -> Iterator[Finding]:
+def quota_out_of_order(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in below_root(scene):
         written = texts(queue)
         own = {field: amounts(queue, field) for field in written}
@@ -37,7 +37,7 @@ def quota_out_of_order(scene: Scene) -> Iterator[Finding]:
             pairs = pairwise(fields)
             wrong = [(low, high) for low, high in pairs if own[low][name] > own[high][name]]
             for low, high in wrong:
-                yield Finding(
+                yield FindingRecord(
                     about(queue),
                     path_of(low, name),
                     f"Its {low} of {written[low][name]} for {name} is above its {high} of "
@@ -45,7 +45,7 @@ def quota_out_of_order(scene: Scene) -> Iterator[Finding]:
                     topic=f"{low} {name}",
                 )
             if "deserved" not in fields and not (wrong or scene.is_live or queue.reported.state):
-                yield Finding(
+                yield FindingRecord(
                     about(queue),
                     path_of("guarantee", name),
                     f"It has a guarantee for {name}, but no `deserved`. {_REFUSED}.",
@@ -65,8 +65,8 @@ def quota_out_of_order(scene: Scene) -> Iterator[Finding]:
     "accepts, and if only resuming a paused child would do it.",
     "Lower the children's, or raise the parent's.",
 )
-def children_above_parent(scene: Scene) -> Iterator[Finding]:
-    hierarchy, queues = scene.hierarchy, scene.inventory.queues
+def children_above_parent(scene: RuleContext) -> Iterator[FindingRecord]:
+    hierarchy, queues = scene.hierarchy, scene.cluster_state.queues
     # The nearest capability above each queue, with whose it is.
     limits: dict[QueueKey | None, dict[str, tuple[Decimal, str]]] = {}
     for queue in (queues[key] for key in hierarchy.top_down if key.name != ROOT):
@@ -76,7 +76,7 @@ def children_above_parent(scene: Scene) -> Iterator[Finding]:
         limits[queue.key] = above | {name: (cap, queue.name) for name, cap in caps.items()}
         for name in caps.keys() & above.keys():
             if caps[name] > (limit := above[name])[0]:
-                yield Finding(
+                yield FindingRecord(
                     about(queue),
                     path_of("capability", name),
                     f"Its capability of {as_quantity(name, caps[name])} for {name} is above the "
@@ -94,7 +94,9 @@ def children_above_parent(scene: Scene) -> Iterator[Finding]:
             yield from _sums_above(queue, sorted(children, key=lambda each: each.name), field)
 
 
-def _sums_above(parent: QueueRecord, children: list[QueueRecord], field: str) -> Iterator[Finding]:
+def _sums_above(
+    parent: QueueRecord, children: list[QueueRecord], field: str
+) -> Iterator[FindingRecord]:
     own = amounts(parent, field)
     shares = {each.name: amounts(each, field) for each in children}
     in_force = add_up(shares[each.name] for each in children if not shows_saved(each))
@@ -102,7 +104,7 @@ def _sums_above(parent: QueueRecord, children: list[QueueRecord], field: str) ->
         if total > (limit := own.get(name, ZERO)):
             is_now = in_force.get(name, ZERO) > limit
             has = f"only {as_quantity(name, limit)}" if name in own else "none"
-            yield Finding(
+            yield FindingRecord(
                 about(parent),
                 path_of(field, name),
                 f"Its children have a {field} of {as_quantity(name, total)} for {name} between "
@@ -122,11 +124,11 @@ def _sums_above(parent: QueueRecord, children: list[QueueRecord], field: str) ->
     "To stop new jobs from starting, pause the queue, or write `cpu: 1m` and `memory: 1`. For no "
     "limit, leave the resource out.",
 )
-def capability_zero(scene: Scene) -> Iterator[Finding]:
+def capability_zero(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in below_root(scene):
         for name, cap in amounts(queue, "capability").items():
             if name in ("cpu", "memory") and not cap:
-                yield Finding(
+                yield FindingRecord(
                     about(queue),
                     path_of("capability", name),
                     f"A {name} capability of 0 means no limit to Volcano, so its jobs still start.",
@@ -144,8 +146,8 @@ def capability_zero(scene: Scene) -> Iterator[Finding]:
     "Lower the guarantees, or add nodes.",
     needs=(NODE,),
 )
-def guarantees_beyond_cluster(scene: Scene) -> Iterator[Finding]:
-    setup = scene.inventory.setup
+def guarantees_beyond_cluster(scene: RuleContext) -> Iterator[FindingRecord]:
+    setup = scene.cluster_state.setup
     # Those plugins add up every queue's, a parent's and its children's alike.
     is_flat = setup.policy in (Policy.PROPORTION, Policy.CAPACITY_FLAT)
     guarantees = [
@@ -159,7 +161,7 @@ def guarantees_beyond_cluster(scene: Scene) -> Iterator[Finding]:
             continue
         harm = ", and a queue without one gets none" * is_flat
         for queue in (queue for queue, own in guarantees if own.get(name)):
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 path_of("guarantee", name),
                 f"The queues' guarantees for {name} add up to {as_quantity(name, total)}, and all "
@@ -178,8 +180,8 @@ def guarantees_beyond_cluster(scene: Scene) -> Iterator[Finding]:
     "Correct the name or remove it. If its nodes are only scaled to zero, nothing is wrong.",
     needs=(NODE,),
 )
-def resource_on_no_node(scene: Scene) -> Iterator[Finding]:
-    offered = scene.inventory.setup.capacity
+def resource_on_no_node(scene: RuleContext) -> Iterator[FindingRecord]:
+    offered = scene.cluster_state.setup.capacity
     if not offered or not scene.has_all(NODE):
         return
     # Devices from DRA are in no node's allocatable.
@@ -195,7 +197,7 @@ def resource_on_no_node(scene: Scene) -> Iterator[Finding]:
         }
         for name in sorted(fields.keys() - offered.keys() - held - {"pods"}):
             if "deviceclass/" not in name:
-                yield Finding(
+                yield FindingRecord(
                     about(queue),
                     path_of(fields[name], name),
                     f"No node has {name}, so this quota neither limits nor promises anything.",
@@ -205,7 +207,7 @@ def resource_on_no_node(scene: Scene) -> Iterator[Finding]:
 
 
 @IMPLAUSIBLE_UNIT
-def implausible_unit(scene: Scene) -> Iterator[Finding]:
+def implausible_unit(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in below_root(scene):
         yield from implausible_units(
             scene,

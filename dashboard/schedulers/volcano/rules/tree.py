@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from dashboard.domain.findings import Finding, ObjectName, Severity
+from dashboard.domain.findings import FindingRecord, ObjectName, Severity
 from dashboard.domain.queues import Level
 from dashboard.domain.units import say_some
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import CONFIG_MAP
-from dashboard.schedulers.rules import Occupant, Rule, Scene, say_name
+from dashboard.schedulers.rules import Occupant, Rule, RuleContext, say_name
 from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.parsing.queues import HIERARCHY
@@ -29,13 +29,13 @@ _STALL = "Under the capacity plugin with hierarchy, no job starts in any queue"
     needs=(kinds.QUEUE,),
     stops_all=True,
 )
-def parent_missing(scene: Scene) -> Iterator[Finding]:
+def parent_missing(scene: RuleContext) -> Iterator[FindingRecord]:
     known = {each.name for each in scene.queues()}
     known |= set() if scene.is_live else {kinds.ROOT, DEFAULT_QUEUE}  # Volcano makes these.
     harm = _STALL if scene.is_live else "Volcano refuses the queue"
     for queue in below_root(scene):
         if queue.parent and scene.lacks(kinds.QUEUE, queue.parent, known):
-            finding = Finding(
+            finding = FindingRecord(
                 about(queue),
                 _PARENT,
                 f"Its parent {queue.parent} does not exist. {harm}.",
@@ -52,11 +52,11 @@ def parent_missing(scene: Scene) -> Iterator[Finding]:
     "Change `spec.parent` of one of these queues.",
     stops_all=True,
 )
-def parent_cycle(scene: Scene) -> Iterator[Finding]:
+def parent_cycle(scene: RuleContext) -> Iterator[FindingRecord]:
     for queue in below_root(scene):
         if queue.key in scene.hierarchy.cycles:
             message = f"Through its parent {queue.parent}, it is its own ancestor. {_STALL}."
-            yield Finding(about(queue), _PARENT, message)
+            yield FindingRecord(about(queue), _PARENT, message)
 
 
 @Rule(
@@ -72,20 +72,20 @@ def parent_cycle(scene: Scene) -> Iterator[Finding]:
     needs=(kinds.QUEUE,),
     stops_all=True,
 )
-def scheduler_stalled(scene: Scene) -> Iterator[Finding]:
+def scheduler_stalled(scene: RuleContext) -> Iterator[FindingRecord]:
     if not scene.is_live:
         return
-    found, doubt = tree_check.judge(scene.inventory)
+    found, caveat = tree_check.judge(scene.cluster_state)
     harm = "Because of that, Volcano starts no job in any queue."
-    if doubt:
-        harm = f"Volcano v1.11 to v1.13 then starts no job in any queue. {doubt}"
+    if caveat:
+        harm = f"Volcano v1.11 to v1.13 then starts no job in any queue. {caveat}"
     for excess in found:
-        yield Finding(
+        yield FindingRecord(
             ObjectName(kinds.QUEUE.name, "", excess.child or excess.parent),
             path_of(excess.field, excess.resource),
             f"There is {excess.text}. {harm}",
             topic=f"{excess.field} {excess.resource}",
-            severity=Severity.WARNING if doubt else None,
+            severity=Severity.WARNING if caveat else None,
         )
 
 
@@ -98,15 +98,15 @@ def scheduler_stalled(scene: Scene) -> Iterator[Finding]:
     "From v1.11, write the tree with `spec.parent`, under the capacity plugin with "
     "`enableHierarchy: true`.",
 )
-def hierarchy_in_annotations(scene: Scene) -> Iterator[Finding]:
-    is_read = scene.inventory.setup.tuning.get("drf") == "hierarchy"
-    doubt = " It does nothing unless the drf plugin has `enableHierarchy`." * (not is_read)
+def hierarchy_in_annotations(scene: RuleContext) -> Iterator[FindingRecord]:
+    is_read = scene.cluster_state.setup.tuning.get("drf") == "hierarchy"
+    caveat = " It does nothing unless the drf plugin has `enableHierarchy`." * (not is_read)
     for queue in below_root(scene):
         if place := queue.written.get("hierarchy"):
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 ("metadata", "annotations", HIERARCHY),
-                f"Its place in a tree, {place}, is in the old annotation `{HIERARCHY}`.{doubt} "
+                f"Its place in a tree, {place}, is in the old annotation `{HIERARCHY}`.{caveat} "
                 "Queuedeck shows these queues flat.",
                 severity=Severity.INFO if is_read else None,
             )
@@ -124,7 +124,7 @@ def hierarchy_in_annotations(scene: Scene) -> Iterator[Finding]:
     stops_all=True,
     reads_work=True,
 )
-def podgroup_in_parent_queue(scene: Scene) -> Iterator[Finding]:
+def podgroup_in_parent_queue(scene: RuleContext) -> Iterator[FindingRecord]:
     parents = {each.name for each in scene.queues(Level.COHORT)} | {kinds.ROOT}
     parents |= {DEFAULT_QUEUE} & {each.parent for each in scene.queues() if not scene.is_live}
     for name, occupants in _by_queue(scene).items():
@@ -141,14 +141,14 @@ def podgroup_in_parent_queue(scene: Scene) -> Iterator[Finding]:
             )
 
 
-def _strays(scene: Scene, queue: str, occupants: list[Occupant]) -> Iterator[Finding]:
-    policy = scene.inventory.setup.policy
+def _strays(scene: RuleContext, queue: str, occupants: list[Occupant]) -> Iterator[FindingRecord]:
+    policy = scene.cluster_state.setup.policy
     for each in occupants:
         is_job = each.about.kind == kinds.JOB.name
         if is_job or policy in (None, Policy.CAPACITY_TREE):
             harm = "Volcano refuses the job" if is_job else f"{_STALL} while this exists"
             is_doubtful = not (is_job or policy or each.state == WorkloadState.PENDING)
-            yield Finding(
+            yield FindingRecord(
                 each.about,
                 ("spec", "queue"),
                 f"Its queue {queue} is no leaf: it has queues below it. {harm}.",
@@ -167,11 +167,11 @@ def _strays(scene: Scene, queue: str, occupants: list[Occupant]) -> Iterator[Fin
     needs=(kinds.QUEUE, kinds.POD_GROUP),
     reads_work=True,
 )
-def queue_missing(scene: Scene) -> Iterator[Finding]:
+def queue_missing(scene: RuleContext) -> Iterator[FindingRecord]:
     known = {each.name for each in scene.queues()}
-    for name in {each.cluster_queue for each in scene.inventory.counted if scene.is_live}:
+    for name in {each.cluster_queue for each in scene.cluster_state.counted if scene.is_live}:
         if scene.lacks(kinds.QUEUE, name, known):
-            yield Finding(
+            yield FindingRecord(
                 ObjectName(kinds.QUEUE.name, "", name),
                 ("metadata", "name"),
                 "It does not exist, but jobs are in it. Those that wait will never start.",
@@ -190,11 +190,11 @@ def queue_missing(scene: Scene) -> Iterator[Finding]:
     needs=(kinds.QUEUE, kinds.POD_GROUP),
     reads_work=True,
 )
-def stuck_closing(scene: Scene) -> Iterator[Finding]:
+def stuck_closing(scene: RuleContext) -> Iterator[FindingRecord]:
     by_queue = _by_queue(scene)
     busy = {
         each.cluster_queue
-        for each in scene.inventory.workloads
+        for each in scene.cluster_state.workloads
         if each.state == WorkloadState.ADMITTED
     }
     for queue in scene.queues():
@@ -212,7 +212,7 @@ def stuck_closing(scene: Scene) -> Iterator[Finding]:
                 if left
                 else "It is empty, but its controller has not noticed."
             )
-            yield Finding(
+            yield FindingRecord(
                 about(queue),
                 ("status", "state"),
                 f"It stays Closing, and so refuses jobs and edits. {why}",
@@ -223,7 +223,7 @@ def stuck_closing(scene: Scene) -> Iterator[Finding]:
             )
 
 
-def _by_queue(scene: Scene) -> defaultdict[str, list[Occupant]]:
+def _by_queue(scene: RuleContext) -> defaultdict[str, list[Occupant]]:
     found = defaultdict(list)
     for each in sorted(scene.occupants):
         found[each.queue].append(each)

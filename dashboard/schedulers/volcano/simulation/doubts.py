@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.units import say_count
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.volcano.configuration import Policy
@@ -17,22 +17,22 @@ _FOLLOWED = {
 }
 
 
-def doubts(
+def caveats(
     scene: Scene,
-    alteration: Alteration,
+    proposed_change: ProposedChange,
     outcome: Outcome,
     others: Sequence[Outcome],
     held: set[str],
 ) -> list[str]:
     """`others` come of other guesses at the pods' nodes. `held` wait for what we do not see."""
-    setup, before = scene.inventory.setup, scene.inventory.queues
-    changed = [each for key, each in alteration.queues.items() if key in before]
+    setup, before = scene.cluster_state.setup, scene.cluster_state.queues
+    changed = [each for key, each in proposed_change.queues.items() if key in before]
     reached = {key.name for key in scene.hierarchy.below(each.key for each in changed)}
     waiting = [
         each
         for each in scene.work
         if each.group.state != WorkloadState.ADMITTED
-        and (each.group.cluster_queue in reached or each.uid in alteration.priorities)
+        and (each.group.cluster_queue in reached or each.uid in proposed_change.priorities)
     ]
     inqueue = sum(outcome.states[uid] == WorkloadState.RESERVED for uid in outcome.starts)
     unexplained = sum(each.uid in held for each in waiting)
@@ -60,7 +60,7 @@ def doubts(
         f"For {say_count(unexplained, 'job')}, the state does not show the reason for "
         "waiting. This assumes that it lasts.": unexplained,
         "Some PodGroups do not say what their pods request, so those may not fit.": any(
-            not each.group.claim.knows_requests for each in waiting
+            not each.group.resources.knows_requests for each in waiting
         ),
         "Pods that request nothing start even in a paused queue.": pauses,
         "Before Volcano v1.12, a Closing queue still starts its waiting jobs.": is_shut

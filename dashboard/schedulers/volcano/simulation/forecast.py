@@ -8,17 +8,17 @@ from random import Random
 
 from msgspec import structs
 
-from dashboard.domain.forecasts import Alteration, Contender, Forecast
+from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
 from dashboard.domain.quantity import ZERO, add_up
-from dashboard.domain.queues import Holding, QueueRecord
+from dashboard.domain.queues import Allocation, QueueRecord
 from dashboard.domain.workloads import WorkloadGroup
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.quota.figures import assess
 from dashboard.schedulers.volcano.quota.headroom import hierarchy_of
 from dashboard.schedulers.volcano.simulation.cluster import Cluster
 from dashboard.schedulers.volcano.simulation.cycles import hold_back
-from dashboard.schedulers.volcano.simulation.doubts import doubts
+from dashboard.schedulers.volcano.simulation.doubts import caveats
 from dashboard.schedulers.volcano.simulation.evictions import EVICTORS
 from dashboard.schedulers.volcano.simulation.outcome import NOTHING, Outcome, play
 from dashboard.schedulers.volcano.simulation.pod_placement import guess
@@ -32,36 +32,38 @@ _NOISES = (0.001, 0.001, 0.001, 20)  # In points of a node's score.
 _BUDGET = 20_000  # For all guesses together, in pods times nodes.
 
 
-def simulate(inventory: Inventory, work: Sequence[Contender], alteration: Alteration) -> Forecast:
-    altered = replace(inventory, queues={**inventory.queues, **alteration.queues})
-    figures = assess(replace(inventory, workloads=()))
-    scene = Scene(inventory, work, hierarchy_of(figures))
+def simulate(
+    cluster_state: ClusterState, work: Sequence[WorkloadInfo], proposed_change: ProposedChange
+) -> Forecast:
+    altered = replace(cluster_state, queues={**cluster_state.queues, **proposed_change.queues})
+    stats = assess(replace(cluster_state, workloads=()))
+    scene = Scene(cluster_state, work, hierarchy_of(stats))
     is_tree = scene.policy == Policy.CAPACITY_TREE
     if is_tree and (fault := stall(altered, scene.hierarchy)):
         outcome, unsure = NOTHING, [fault.text]
     else:
-        guesses = _best_guesses(scene, is_tree and bool(stall(inventory, scene.hierarchy)))
-        outcomes = [play(cluster, alteration) for cluster, _ in guesses]
+        guesses = _best_guesses(scene, is_tree and bool(stall(cluster_state, scene.hierarchy)))
+        outcomes = [play(cluster, proposed_change) for cluster, _ in guesses]
         outcome = _most_typical(outcomes)
         held = set.intersection(*(each for _, each in guesses))
-        unsure = doubts(scene, alteration, outcome, outcomes, held)
+        unsure = caveats(scene, proposed_change, outcome, outcomes, held)
         if feared := possible_stall(altered):
             unsure.append(feared.text)
-        elif possible_stall(inventory):
+        elif possible_stall(cluster_state):
             unsure.append("If a quota has stalled Volcano, this repairs it, and more may start.")
     after = replace(
         altered,
         queues={
             key: _with_gain(each, outcome.gains.get(key)) for key, each in altered.queues.items()
         },
-        workloads=_regrouped(inventory.workloads, work, outcome.states),
+        workloads=_regrouped(cluster_state.workloads, work, outcome.states),
     )
     return Forecast(
         assess(after),
         starts=outcome.starts,
         evicts=outcome.evicts,
-        stranded=stranded(inventory, altered, work) if alteration.queues else (),
-        doubts=unsure,
+        stranded=stranded(cluster_state, altered, work) if proposed_change.queues else (),
+        caveats=unsure,
         is_cut_short=outcome.is_cut_short,
     )
 
@@ -76,7 +78,7 @@ def _best_guesses(scene: Scene, is_stalled: bool) -> list[tuple[Cluster, set[str
     likely = [guess(scene, Random(seed), _NOISES[seed % len(_NOISES)]) for seed in range(count)]
     guesses = []
     for cluster in (*likely, guess(scene)):
-        set_quotas(scene, cluster.queues, scene.inventory.queues)
+        set_quotas(scene, cluster.queues, scene.cluster_state.queues)
         held = set() if is_stalled else {job.uid for job in hold_back(cluster)}
         cluster.misfits += len(held)
         guesses.append((cluster, held))
@@ -96,13 +98,13 @@ def _with_gain(queue: QueueRecord, gain: Mapping[str, Decimal] | None) -> QueueR
         return queue
     amounts = add_up([{each.resource: each.amount for each in queue.reported.allocated}, gain])
     allocated = tuple(
-        Holding(None, name, max(ZERO, amount)) for name, amount in sorted(amounts.items())
+        Allocation(None, name, max(ZERO, amount)) for name, amount in sorted(amounts.items())
     )
     return structs.replace(queue, reported=structs.replace(queue.reported, allocated=allocated))
 
 
 def _regrouped(
-    groups: Sequence[WorkloadGroup], work: Sequence[Contender], states: Mapping[str, str]
+    groups: Sequence[WorkloadGroup], work: Sequence[WorkloadInfo], states: Mapping[str, str]
 ) -> list[WorkloadGroup]:
     moves = Counter((id(each.group), states[each.uid]) for each in work if each.uid in states)
     found = {id(each): each for each in groups}

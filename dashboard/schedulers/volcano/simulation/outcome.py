@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from dashboard.domain.forecasts import Alteration
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.quantity import add_into
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import WorkloadState
@@ -32,16 +32,16 @@ class Outcome:
 NOTHING = Outcome([], [], {}, {})
 
 
-def play(cluster: Cluster, alteration: Alteration) -> Outcome:
+def play(cluster: Cluster, proposed_change: ProposedChange) -> Outcome:
     scene = cluster.scene
-    set_quotas(scene, cluster.queues, {**scene.inventory.queues, **alteration.queues})
+    set_quotas(scene, cluster.queues, {**scene.cluster_state.queues, **proposed_change.queues})
     mended = {
         each.uid
         for each in scene.work
-        if each.uid in alteration.priorities and lacks_class(scene, each)
+        if each.uid in proposed_change.priorities and lacks_class(scene, each)
     }
     for job in cluster.jobs:
-        job.priority = alteration.priorities.get(job.uid, job.priority)
+        job.priority = proposed_change.priorities.get(job.uid, job.priority)
         if job.uid in mended:
             job.may_have_pods, job.has_pods = True, job.state == WorkloadState.RESERVED
     before = {job: (job.state, tuple(job.placed)) for job in cluster.jobs}

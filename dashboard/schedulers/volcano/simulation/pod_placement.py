@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from random import Random
 
-from dashboard.domain.forecasts import Contender
-from dashboard.domain.lines import age_in, line_key
+from dashboard.domain.forecasts import WorkloadInfo
+from dashboard.domain.lines import age_in, sort_key
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.volcano.configuration import Policy
-from dashboard.schedulers.volcano.parsing.conditions import Hint
+from dashboard.schedulers.volcano.parsing.conditions import MessageHint
 from dashboard.schedulers.volcano.simulation.cluster import Cluster
 from dashboard.schedulers.volcano.simulation.entities import Job, Pod, Queue, Vector, add, fits
 from dashboard.schedulers.volcano.simulation.packing import members
@@ -29,9 +29,9 @@ def guess(scene: Scene, chance: Random | None = None, noise: float = 0) -> Clust
         cluster.jobs.append(job)
         job.queue.jobs.append(job)
         if job.state == WorkloadState.ADMITTED:
-            placed, needed = each.group.standing.gang or (0, 0)
+            placed, needed = each.group.scheduling_status.gang or (0, 0)
             running[job] = max(0, job.shape.needed - (needed - placed))
-            if each.group.claim.is_minimum and job.shape.pods:
+            if each.group.resources.is_minimum and job.shape.pods:
                 open_ended.add(job)
     for key, queue in cluster.queues.items():
         if not scene.hierarchy.children[key]:
@@ -42,20 +42,22 @@ def guess(scene: Scene, chance: Random | None = None, noise: float = 0) -> Clust
     return cluster
 
 
-def lacks_class(scene: Scene, each: Contender) -> bool:
-    known, named = scene.inventory.setup.priorities, each.group.standing.subject
-    return bool(known and named and named not in known.by_class and not each.group.standing.hint)
+def lacks_class(scene: Scene, each: WorkloadInfo) -> bool:
+    known, named = scene.cluster_state.setup.priorities, each.group.scheduling_status.subject
+    return bool(
+        known and named and named not in known.by_class and not each.group.scheduling_status.hint
+    )
 
 
-def _start(each: Contender) -> tuple[float, ...]:
+def _start(each: WorkloadInfo) -> tuple[float, ...]:
     times = each.admitted_at or each.created_at, each.created_at
     return tuple(at.timestamp() if at else 0 for at in times)
 
 
 def _queues(scene: Scene) -> list[Queue]:
     by_age = sorted(
-        scene.inventory.queues.values(),
-        key=lambda each: (line_key(0, each.created_at, ""), each.name),
+        scene.cluster_state.queues.values(),
+        key=lambda each: (sort_key(0, each.created_at, ""), each.name),
     )
     queues = {
         each.key: Queue(
@@ -71,10 +73,10 @@ def _queues(scene: Scene) -> list[Queue]:
     return list(queues.values())
 
 
-def _job(scene: Scene, queue: Queue, each: Contender) -> Job:
+def _job(scene: Scene, queue: Queue, each: WorkloadInfo) -> Job:
     group = each.group
-    claim, hint = group.claim, group.standing.hint
-    is_vcjob = claim.knows_requests and not claim.is_minimum
+    resources, hint = group.resources, group.scheduling_status.hint
+    is_vcjob = resources.knows_requests and not resources.is_minimum
     is_refused_pods = lacks_class(scene, each) or (
         group.state == WorkloadState.RESERVED and not hint
     )
@@ -84,16 +86,16 @@ def _job(scene: Scene, queue: Queue, each: Contender) -> Job:
         scene.shape_of(group),
         group.state,
         each.priority,
-        age_in(each.line_key or line_key(0, each.created_at, "")),
+        age_in(each.sort_key or sort_key(0, each.created_at, "")),
         scene.zeroes(),
         has_pods=not is_refused_pods
         and (group.state != WorkloadState.PENDING or not is_vcjob or bool(hint)),
         is_critical=group.namespace == "kube-system" or each.priority >= _CRITICAL,
-        is_sized=claim.knows_requests,
-        may_enqueue=not group.standing.hold,
+        is_sized=resources.knows_requests,
+        may_enqueue=not group.scheduling_status.hold,
         may_have_pods=not is_refused_pods,
-        may_place=hint not in (Hint.NO_NODE, Hint.FEW_PODS),
-        may_evict=hint not in (Hint.NO_NODE, Hint.FEW_PODS),
+        may_place=hint not in (MessageHint.NO_NODE, MessageHint.FEW_PODS),
+        may_evict=hint not in (MessageHint.NO_NODE, MessageHint.FEW_PODS),
     )
 
 
@@ -102,7 +104,7 @@ def _count_further_pods(
 ) -> None:
     """Only the queue's allocation tells of pods above a minimum. It does not tell whose."""
     jobs = [job for job in queue.jobs if job in running]
-    reported = scene.inventory.queues[queue.key].reported.allocated
+    reported = scene.cluster_state.queues[queue.key].reported.allocated
     if reported is None:
         running |= {job: len(job.shape.pods) for job in jobs if running[job] == job.shape.needed}
         return
@@ -156,9 +158,9 @@ def _contradictions(cluster: Cluster) -> int:
     """A PodGroup's message tells whether the first of its pods found a node."""
     count, scene = 0, cluster.scene
     for group in {id(each.group): each.group for each in scene.work}.values():
-        hint, pods = group.standing.hint, scene.shape_of(group).pods
-        if pods and hint in (Hint.NODES_FULL, Hint.PARTLY_PLACED):
-            count += (cluster.room.first(pods[0]) is None) != (hint == Hint.NODES_FULL)
+        hint, pods = group.scheduling_status.hint, scene.shape_of(group).pods
+        if pods and hint in (MessageHint.NODES_FULL, MessageHint.PARTLY_PLACED):
+            count += (cluster.room.first(pods[0]) is None) != (hint == MessageHint.NODES_FULL)
     return count
 
 

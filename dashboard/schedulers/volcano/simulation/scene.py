@@ -6,13 +6,13 @@ from math import inf
 
 from msgspec import json
 
-from dashboard.domain.forecasts import Contender
+from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.placement import Placement
 from dashboard.domain.releases import before
-from dashboard.domain.workloads import COUNTED_STATES, Claim, PodSet, WorkloadGroup
+from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadResources
 from dashboard.kube.kinds import NODE
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano import versions
 from dashboard.schedulers.volcano.configuration import DEFAULT_OVERCOMMIT, Policy
 from dashboard.schedulers.volcano.simulation.entities import Asks, Pod, Shape, Vector
@@ -31,30 +31,31 @@ _AS_INSTALLED = {
 
 class Scene:
     def __init__(
-        self, inventory: Inventory, work: Sequence[Contender], hierarchy: Hierarchy
+        self, cluster_state: ClusterState, work: Sequence[WorkloadInfo], hierarchy: Hierarchy
     ) -> None:
-        setup = inventory.setup
-        self.inventory, self.hierarchy = inventory, hierarchy
-        self.keys = {key.name: key for key in inventory.queues}
+        setup = cluster_state.setup
+        self.cluster_state, self.hierarchy = cluster_state, hierarchy
+        self.keys = {key.name: key for key in cluster_state.queues}
         self.tuning = _AS_INSTALLED | setup.tuning
         self.actions = self.tuning["actions"].split(", ")
-        self.policy = setup.policy or _likely_policy(inventory)
-        self.heeds_closing = not versions.possible(inventory).are_all(before(1, 12))
-        groups = {id(each): each for each in inventory.workloads if self._takes_part(each)}
+        self.policy = setup.policy or _likely_policy(cluster_state)
+        self.heeds_closing = not versions.possible(cluster_state).are_all(before(1, 12))
+        groups = {id(each): each for each in cluster_state.workloads if self._takes_part(each)}
         self.work = [each for each in work if id(each.group) in groups]
         claims = {
-            key: json.encode((each.claim, each.standing.gang)) for key, each in groups.items()
+            key: json.encode((each.resources, each.scheduling_status.gang))
+            for key, each in groups.items()
         }
         distinct = {claims[key]: each for key, each in groups.items()}
 
-        asked = {name for each in distinct.values() for name in _resources(each.claim)}
-        listed = {each.resource for queue in inventory.queues.values() for each in queue.bounds}
+        asked = {name for each in distinct.values() for name in _resources(each.resources)}
+        listed = {each.resource for queue in cluster_state.queues.values() for each in queue.bounds}
         self.resources = ["cpu", "memory", *sorted((asked | listed) - {"cpu", "memory", PODS})]
         self._positions = {name: position for position, name in enumerate(self.resources)}
         self._read_nodes()
         self._selections: dict[bytes, int] = {}
-        shapes = {claim: self._shape(each) for claim, each in distinct.items()}
-        self._shapes = {key: shapes[claim] for key, claim in claims.items()}
+        shapes = {resources: self._shape(each) for resources, each in distinct.items()}
+        self._shapes = {key: shapes[resources] for key, resources in claims.items()}
 
     def shape_of(self, group: WorkloadGroup) -> Shape:
         return self._shapes[id(group)]
@@ -75,16 +76,16 @@ class Scene:
         ]
 
     def _takes_part(self, group: WorkloadGroup) -> bool:
-        has_pod_group = group.standing.gang is not None
+        has_pod_group = group.scheduling_status.gang is not None
         return has_pod_group and group.state in COUNTED_STATES and group.cluster_queue in self.keys
 
     def _read_nodes(self) -> None:
         """What is in use though no node offers it, such as a device from DRA, has no limit."""
-        inventory, offered = self.inventory, self.inventory.setup.capacity
-        nodes = sorted(inventory.support.get(NODE.name, {}).items()) if offered else []
+        cluster_state, offered = self.cluster_state, self.cluster_state.setup.capacity
+        nodes = sorted(cluster_state.support.get(NODE.name, {}).items()) if offered else []
         held = {
             each.resource
-            for queue in inventory.queues.values()
+            for queue in cluster_state.queues.values()
             for each in queue.reported.allocated or ()
             if each.amount
         }
@@ -105,18 +106,21 @@ class Scene:
         ] or [[*self.total, inf]]
 
     def _shape(self, group: WorkloadGroup) -> Shape:
-        claim = group.claim
-        sets = [(self._pod(each), min(each.count, _MOST_PODS)) for each in _pod_sets(claim)]
+        resources = group.resources
+        sets = [(self._pod(each), min(each.count, _MOST_PODS)) for each in _pod_sets(resources)]
         # Pods go by their number within their task.
         pods = tuple(
             pod
             for number in range(max((count for _, count in sets), default=0))
             for pod, count in sets
-            if number < count and (pod.asks or not claim.knows_requests)
+            if number < count and (pod.asks or not resources.knows_requests)
         )
         weightless = sum(count for _, count in sets) - len(pods)
-        needed = max(1, group.standing.gang[1] if group.standing.gang else 0) - weightless
-        minimum = None if claim.booked is None else self.asks(claim.booked)
+        needed = (
+            max(1, group.scheduling_status.gang[1] if group.scheduling_status.gang else 0)
+            - weightless
+        )
+        minimum = None if resources.booked is None else self.asks(resources.booked)
         return Shape(pods, max(0, min(needed, len(pods))), minimum)
 
     def _pod(self, pod_set: PodSet) -> Pod:
@@ -142,18 +146,23 @@ def _scaled(resource: str, amount: Decimal) -> float:
     return float(amount if resource == "memory" else amount * 1000)
 
 
-def _resources(claim: Claim) -> set[str]:
-    return {*(claim.minimum or ()), *(name for each in claim.pod_sets for name in each.requests)}
+def _resources(resources: WorkloadResources) -> set[str]:
+    return {
+        *(resources.minimum or ()),
+        *(name for each in resources.pod_sets for name in each.requests),
+    }
 
 
-def _pod_sets(claim: Claim) -> Sequence[PodSet]:
+def _pod_sets(resources: WorkloadResources) -> Sequence[PodSet]:
     """A PodGroup may leave out `minMember`."""
-    if claim.pods:
-        return claim.pod_sets
-    return [PodSet("minimum", 1, claim.minimum or {})]
+    if resources.pods:
+        return resources.pod_sets
+    return [PodSet("minimum", 1, resources.minimum or {})]
 
 
-def _likely_policy(inventory: Inventory) -> str:
+def _likely_policy(cluster_state: ClusterState) -> str:
     """Only the capacity plugin reads `deserved`."""
-    deserves = any(each.deserved for queue in inventory.queues.values() for each in queue.bounds)
+    deserves = any(
+        each.deserved for queue in cluster_state.queues.values() for each in queue.bounds
+    )
     return Policy.CAPACITY_TREE if deserves else Policy.PROPORTION

@@ -5,17 +5,17 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import cache
 
-from dashboard.domain.forecasts import Contender
+from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.quantity import ENDLESS
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.kube.kinds import NODE
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano.quota.figures import assess
 from dashboard.schedulers.volcano.quota.ledger import Ledger, minimum_of
 from dashboard.schedulers.volcano.waiting.nodes import Nodes
 
 
-def stranded(before: Inventory, after: Inventory, work: Sequence[Contender]) -> list[str]:
+def stranded(before: ClusterState, after: ClusterState, work: Sequence[WorkloadInfo]) -> list[str]:
     fitted, fits = _size_check(before), _size_check(after)
     nodes = Nodes(before.support.get(NODE.name, {}).values() if before.setup.capacity else ())
     lost = {
@@ -29,9 +29,9 @@ def stranded(before: Inventory, after: Inventory, work: Sequence[Contender]) -> 
     return [each.uid for each in work if id(each.group) in lost]
 
 
-def _size_check(inventory: Inventory) -> Callable[[WorkloadGroup], bool]:
+def _size_check(cluster_state: ClusterState) -> Callable[[WorkloadGroup], bool]:
     """A paused queue goes by its saved quota."""
-    idle = replace(inventory, workloads=())
+    idle = replace(cluster_state, workloads=())
     ledger = Ledger(idle, assess(idle))
 
     @cache

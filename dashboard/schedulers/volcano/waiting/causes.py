@@ -83,7 +83,8 @@ STALLED = Cause(
 )
 MAY_BE_STALLED = replace(
     STALLED,
-    text="Volcano may be starting nothing in any queue: {why}, which stops v1.11 to v1.13. {doubt}",
+    text="Volcano may be starting nothing in any queue: {why}, which stops v1.11 to v1.13. "
+    "{caveat}",
     blocks=False,
 )
 MAY_NOT_START = replace(MAY_BE_STALLED, label=lines.UNKNOWN)  # A new job shows nothing yet.

@@ -9,56 +9,68 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.domain.explanations import Contest, Fit, Holder, Obstacle, Prospect, Survey
-from dashboard.domain.figures import Figures
-from dashboard.domain.lines import Ask, Order
+from dashboard.domain.explanations import (
+    AdmissionResult,
+    AdmittedWorkload,
+    Bottleneck,
+    FitDetails,
+    Obstacle,
+    ResourceFit,
+)
+from dashboard.domain.figures import QueueStats
+from dashboard.domain.lines import QueueOrder, RequestRange
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.releases import before
 from dashboard.domain.units import say_amount, say_number, scarce_first
-from dashboard.domain.workloads import UNSTARTED_STATES, Standing, WorkloadGroup, WorkloadState
+from dashboard.domain.workloads import (
+    UNSTARTED_STATES,
+    SchedulingStatus,
+    WorkloadGroup,
+    WorkloadState,
+)
 from dashboard.kube.kinds import NODE
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano import kinds, versions
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import SHUT_STATES
-from dashboard.schedulers.volcano.parsing.conditions import Hint, Hold
+from dashboard.schedulers.volcano.parsing.conditions import MessageHint, PendingReason
 from dashboard.schedulers.volcano.quota import pauses
 from dashboard.schedulers.volcano.quota.ledger import Ledger, Limit, booking_of, minimum_of
 from dashboard.schedulers.volcano.waiting import causes
-from dashboard.schedulers.volcano.waiting.new_job import prospect
+from dashboard.schedulers.volcano.waiting.new_job import admission_result
 from dashboard.schedulers.volcano.waiting.nodes import Nodes
 from dashboard.schedulers.volcano.waiting.stalls import possible_stall, stall
 
 _PRECEDENCE = {label: place for place, label in enumerate(causes.TITLES)}
 
 
-class VolcanoExaminer:
-    def __init__(self, inventory: Inventory, figures: Mapping[QueueKey, Figures]) -> None:
-        self._inventory, self._setup = inventory, inventory.setup
-        self._ledger = Ledger(inventory, figures)
-        self._releases = versions.possible(inventory)
+class VolcanoExplainer:
+    def __init__(self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]) -> None:
+        self._cluster_state, self._setup = cluster_state, cluster_state.setup
+        self._ledger = Ledger(cluster_state, stats)
+        self._releases = versions.possible(cluster_state)
         self._classes: defaultdict[str, set[str]] = defaultdict(set)
-        for group in inventory.workloads:
+        for group in cluster_state.workloads:
             if group.first:
-                self._classes[group.cluster_queue].add(group.standing.priority_class)
+                self._classes[group.cluster_queue].add(group.scheduling_status.priority_class)
 
-    def order(self, cluster_queue: str) -> Order:
+    def order(self, cluster_queue: str) -> QueueOrder:
         knows_priorities = self._setup.priorities and self._setup.tuning.get("priority") != "off"
         is_hidden = cluster_queue not in self._ledger.keys
         if not is_hidden and (knows_priorities or len(self._classes[cluster_queue]) < 2):
-            return Order("priority")
-        return Order("unknown", is_known=False)
+            return QueueOrder("priority")
+        return QueueOrder("unknown", is_known=False)
 
     def obstacles(self, group: WorkloadGroup, key: str) -> list[Obstacle]:
         if group.state not in UNSTARTED_STATES:
             return []
         found = list(self._of_job(group))
         if queue := self._ledger.keys.get(group.cluster_queue):
-            found += self._of_queue(self._inventory.queues[queue], group)
+            found += self._of_queue(self._cluster_state.queues[queue], group)
             if not any(each.cause.is_pause for each in found):
                 found += self._of_size(group, queue) or self._of_room(group, queue)
-        elif self._inventory.may_hide(kinds.QUEUE, group.cluster_queue):
+        elif self._cluster_state.may_hide(kinds.QUEUE, group.cluster_queue):
             found.append(causes.UNTOLD(what="its queue cannot be read"))
         else:
             found.append(causes.NO_QUEUE(name=group.cluster_queue, is_sure=False))
@@ -67,17 +79,17 @@ class VolcanoExaminer:
             key=lambda each: _PRECEDENCE.get(each.cause.label, inf),
         )
 
-    def asks(self, cluster_queue: str) -> tuple[Ask, ...]:
+    def asks(self, cluster_queue: str) -> tuple[RequestRange, ...]:
         return ()
 
-    def stirred(
-        self, earlier: Mapping[QueueKey, Figures], asks: Mapping[str, Sequence[Ask]]
+    def invalidated(
+        self, earlier: Mapping[QueueKey, QueueStats], asks: Mapping[str, Sequence[RequestRange]]
     ) -> set[str]:
         return set(asks)  # They all share the nodes.
 
-    def survey(self, group: WorkloadGroup) -> Survey:
+    def fit_details(self, group: WorkloadGroup) -> FitDetails:
         if (queue := self._ledger.keys.get(group.cluster_queue)) is None:
-            return Survey()
+            return FitDetails()
         fits, tightest = [], {}
         for resource, needed in self._needs(group):
             to_place = list(self._ledger.to_place(queue, resource))
@@ -86,14 +98,14 @@ class VolcanoExaminer:
             limit = min(limits, key=lambda each: each.room, default=None)
             tightest[resource] = next((each for each in limits if needed > each.room), limit)
             room = None if limit is None or most is None else max(ZERO, min(limit.room, most))
-            fits.append(Fit(None, None, resource, needed, room, most))
+            fits.append(ResourceFit(None, None, resource, needed, room, most))
         scarce = next(iter([fit for fit in fits if fit.is_short] or fits), None)
-        contest = None
+        bottleneck = None
         if scarce and scarce.maximum and scarce.available is not None:
             limit = tightest[scarce.resource]
             tops = [limit.queue] if limit and limit.queue else self._ledger.hierarchy.roots
             rivals = tuple(key.name for key in self._ledger.hierarchy.below(tops))
-            contest = Contest(
+            bottleneck = Bottleneck(
                 scarce.resource,
                 (None,),
                 scarce.available,
@@ -101,42 +113,50 @@ class VolcanoExaminer:
                 rivals,
                 bool(limit and limit.reserved),
             )
-        return Survey(fits, contest, notes=list(self._notes(group)))
+        return FitDetails(fits, bottleneck, notes=list(self._notes(group)))
 
-    def stake(self, contest: Contest, group: WorkloadGroup) -> Decimal:
-        return (minimum_of(group) or group.claim.requests).get(contest.resource, ZERO)
+    def stake(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
+        return (minimum_of(group) or group.resources.requests).get(bottleneck.resource, ZERO)
 
-    def prospect(
-        self, group: WorkloadGroup, priority: int, holders: Sequence[Holder]
-    ) -> Prospect | Obstacle | None:
+    def admission_result(
+        self, group: WorkloadGroup, priority: int, holders: Sequence[AdmittedWorkload]
+    ) -> AdmissionResult | Obstacle | None:
         queue = self._ledger.keys[group.cluster_queue]
         if self._awaits_enqueue(group) and self._of_room(group, queue):
             return None
-        found = prospect(minimum_of(group), priority, queue, self._ledger, holders, self._inventory)
+        found = admission_result(
+            minimum_of(group), priority, queue, self._ledger, holders, self._cluster_state
+        )
         if found and self._possible_stall:
             return self._possible_stall._replace(cause=causes.MAY_NOT_START)
         inqueue = replace(
-            group, state=WorkloadState.RESERVED, standing=Standing(hint=Hint.NODES_FULL)
+            group,
+            state=WorkloadState.RESERVED,
+            scheduling_status=SchedulingStatus(hint=MessageHint.NODES_FULL),
         )
         return found or self._of_room(inqueue, queue)[0]
 
     def _of_job(self, group: WorkloadGroup) -> Iterator[Obstacle]:
-        standing, priorities = group.standing, self._setup.priorities
-        match standing.hold:
-            case Hold.ABORTED:
+        scheduling_status, priorities = group.scheduling_status, self._setup.priorities
+        match scheduling_status.hold:
+            case PendingReason.ABORTED:
                 yield causes.ABORTED()
-            case Hold.RESTARTING:
+            case PendingReason.RESTARTING:
                 yield causes.RESTARTING()
-            case Hold.NO_POD_GROUP if kinds.POD_GROUP not in self._inventory.outdated:
+            case PendingReason.NO_POD_GROUP if kinds.POD_GROUP not in self._cluster_state.outdated:
                 yield causes.NO_POD_GROUP(is_sure=False)
-            case Hold.NO_POD_GROUP:
+            case PendingReason.NO_POD_GROUP:
                 yield causes.UNPLACED(what="PodGroups cannot be read")
-        has_pods = standing.hint not in ("", Hint.FEW_PODS)
-        if priorities and standing.subject not in ("", *priorities.by_class) and not has_pods:
-            yield causes.NO_CLASS(name=standing.subject, is_sure=False)
+        has_pods = scheduling_status.hint not in ("", MessageHint.FEW_PODS)
+        if (
+            priorities
+            and scheduling_status.subject not in ("", *priorities.by_class)
+            and not has_pods
+        ):
+            yield causes.NO_CLASS(name=scheduling_status.subject, is_sure=False)
 
     def _of_queue(self, queue: QueueRecord, group: WorkloadGroup) -> Iterator[Obstacle]:
-        is_new = group.standing.hint == Hint.UNSUBMITTED
+        is_new = group.scheduling_status.hint == MessageHint.UNSUBMITTED
         heeds_closing = not self._releases.are_all(before(1, 12))
         if queue.reported.state in SHUT_STATES and (is_new or heeds_closing):
             exception = " (before Volcano v1.12, it does)" * (queue.reported.state == "Closing")
@@ -157,11 +177,11 @@ class VolcanoExaminer:
 
     @cached_property
     def _stall(self) -> Obstacle | None:
-        return stall(self._inventory, self._ledger.hierarchy)
+        return stall(self._cluster_state, self._ledger.hierarchy)
 
     @cached_property
     def _possible_stall(self) -> Obstacle | None:
-        return possible_stall(self._inventory)
+        return possible_stall(self._cluster_state)
 
     def _needs(self, group: WorkloadGroup) -> list[tuple[str, Decimal]]:
         return sorted(minimum_of(group).items(), key=lambda each: scarce_first(each[0]))
@@ -191,11 +211,11 @@ class VolcanoExaminer:
 
     @cached_property
     def _nodes(self) -> Nodes:
-        nodes = self._inventory.support.get(NODE.name, {}) if self._setup.capacity else {}
+        nodes = self._cluster_state.support.get(NODE.name, {}) if self._setup.capacity else {}
         return Nodes(nodes.values())
 
     def _of_room(self, group: WorkloadGroup, queue: QueueKey) -> list[Obstacle]:
-        if group.standing.hold:
+        if group.scheduling_status.hold:
             return []
         short = [
             (limit, needed)
@@ -237,24 +257,26 @@ class VolcanoExaminer:
 
     def _as_told(self, group: WorkloadGroup, queue: QueueKey, is_capped: bool) -> Obstacle | None:
         """Only the PodGroup's message tells what became of its pods."""
-        needed = group.standing.gang[1] if group.standing.gang else 0
-        match group.standing.hint:
+        needed = group.scheduling_status.gang[1] if group.scheduling_status.gang else 0
+        match group.scheduling_status.hint:
             case "" if group.state == WorkloadState.RESERVED:
                 return causes.NO_PODS(is_sure=False)
-            case Hint.FEW_PODS:
+            case MessageHint.FEW_PODS:
                 return causes.FEW_PODS(needed=needed, is_sure=False)
-            case Hint.BEING_PLACED:
+            case MessageHint.BEING_PLACED:
                 return causes.BEING_PLACED()
-            case Hint.NO_NODE:
+            case MessageHint.NO_NODE:
                 return causes.NO_NODE()
-            case Hint.PARTLY_PLACED if not is_capped:
+            case MessageHint.PARTLY_PLACED if not is_capped:
                 return causes.PARTLY_PLACED(needed=needed)
-            case Hint.NODES_FULL:
+            case MessageHint.NODES_FULL:
                 return causes.NODES_FULL()
-            case Hint.NOT_TRIED if not is_capped and self._releases.are_all(before(1, 11)):
+            case MessageHint.NOT_TRIED if not is_capped and self._releases.are_all(before(1, 11)):
                 return self._of_nodes_or_share(group, queue)
-            case Hint.NOT_TRIED | Hint.UNDETERMINED if not is_capped and not self._stall:
-                if not group.claim.knows_requests and self._setup.policy != Policy.PROPORTION:
+            case MessageHint.NOT_TRIED | MessageHint.UNDETERMINED if (
+                not is_capped and not self._stall
+            ):
+                if not group.resources.knows_requests and self._setup.policy != Policy.PROPORTION:
                     return causes.AT_SOME_CAP()
                 return causes.AT_SHARE(name=queue.name) if self._ledger.goes_by_weight else None
         return None
@@ -272,7 +294,7 @@ class VolcanoExaminer:
 
     @cached_property
     def _queues_with_inqueue(self) -> set[str]:
-        groups = self._inventory.workloads
+        groups = self._cluster_state.workloads
         return {each.cluster_queue for each in groups if each.state == WorkloadState.RESERVED}
 
     def _unexplained(self, group: WorkloadGroup) -> Obstacle:
@@ -291,7 +313,7 @@ class VolcanoExaminer:
             yield "Volcano's plugins are unknown, so this assumes that each of its checks is on."
         if self._possible_stall:
             yield self._possible_stall.text
-        if group.claim.minimum:
+        if group.resources.minimum:
             yield "Each job's amount is for the fewest pods that it runs with. It may use more."
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from dashboard.domain.explanations import Holder, Prospect
+from dashboard.domain.explanations import AdmissionResult, AdmittedWorkload
 from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import QueueKey
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano.quota.ledger import Amounts, Ledger
 from dashboard.schedulers.volcano.quota.pauses import is_reclaimable
 
@@ -16,14 +16,14 @@ _BY_WEIGHT = "While other queues wait too, its queue's share by weight can still
 _WHO = "Volcano chooses the pods to evict, node by node."
 
 
-def prospect(
+def admission_result(
     needs: Amounts,
     priority: int,
     queue: QueueKey,
     ledger: Ledger,
-    holders: Sequence[Holder],
-    inventory: Inventory,
-) -> Prospect | None:
+    holders: Sequence[AdmittedWorkload],
+    cluster_state: ClusterState,
+) -> AdmissionResult | None:
     lacks = [
         (limit, needed - limit.room)
         for resource, needed in needs.items()
@@ -31,12 +31,12 @@ def prospect(
         if needed > limit.room
     ]
     if not lacks:
-        if inventory.setup.capacity is None:
-            return Prospect(
+        if cluster_state.setup.capacity is None:
+            return AdmissionResult(
                 notes=["Its queue has room. The nodes cannot be read, and may be full."]
             )
-        return Prospect(notes=[_SUMS_ONLY, *[_BY_WEIGHT] * ledger.goes_by_weight])
-    actions = inventory.setup.tuning.get("actions", "")
+        return AdmissionResult(notes=[_SUMS_ONLY, *[_BY_WEIGHT] * ledger.goes_by_weight])
+    actions = cluster_state.setup.tuning.get("actions", "")
     lower = add_up(
         {each.resource: each.amount for each in holder.held}
         for holder in holders
@@ -44,17 +44,19 @@ def prospect(
         and holder.cluster_queue == queue.name
         and holder.priority < priority
     )
-    borrowed = _reclaimable(needs, queue, ledger, inventory) if "reclaim" in actions else {}
+    borrowed = _reclaimable(needs, queue, ledger, cluster_state) if "reclaim" in actions else {}
     makes_room = all(
         lower.get(limit.resource, ZERO)
         + (ZERO if limit.queue else borrowed.get(limit.resource, ZERO))
         >= missing
         for limit, missing in lacks
     )
-    return Prospect(preempts=True, notes=[_WHO]) if makes_room else None
+    return AdmissionResult(preempts=True, notes=[_WHO]) if makes_room else None
 
 
-def _reclaimable(needs: Amounts, queue: QueueKey, ledger: Ledger, inventory: Inventory) -> Amounts:
+def _reclaimable(
+    needs: Amounts, queue: QueueKey, ledger: Ledger, cluster_state: ClusterState
+) -> Amounts:
     """What others have borrowed, if the job is within its queue's deserved share."""
     own = ledger.rows[queue]
     shares = [
@@ -69,5 +71,5 @@ def _reclaimable(needs: Amounts, queue: QueueKey, ledger: Ledger, inventory: Inv
         for key, rows in ledger.rows.items()
         if key != queue
         and not ledger.hierarchy.children[key]
-        and is_reclaimable(inventory.queues[key])
+        and is_reclaimable(cluster_state.queues[key])
     )

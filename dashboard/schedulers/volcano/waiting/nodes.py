@@ -29,13 +29,17 @@ class Nodes:
         self._places: dict[bytes, int] = {}
 
     def obstacle(self, group: WorkloadGroup) -> Obstacle | None:
-        needed = group.standing.gang[1] if group.standing.gang else group.claim.pods
-        pod_sets = [each for each in group.claim.pod_sets if each.count]
+        needed = (
+            group.scheduling_status.gang[1]
+            if group.scheduling_status.gang
+            else group.resources.pods
+        )
+        pod_sets = [each for each in group.resources.pod_sets if each.count]
         if not (self._nodes and pod_sets):
             return None
         places = list(map(self._places_for, pod_sets))
         # A PodGroup gives only its pods' sum. If their mean fits nowhere, the largest does not.
-        if sum(places) >= (1 if group.claim.is_minimum else min(needed, group.claim.pods)):
+        if sum(places) >= (1 if group.resources.is_minimum else min(needed, group.resources.pods)):
             return None
         if all(places):
             return causes.GANG_TOO_LARGE(needed=needed, most=sum(places))

@@ -4,7 +4,7 @@ from dashboard.domain.explanations import Obstacle
 from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.queues import Level
 from dashboard.domain.workloads import WorkloadState
-from dashboard.schedulers.inventory import Inventory
+from dashboard.schedulers.inventory import ClusterState
 from dashboard.schedulers.volcano.quota import tree_check
 from dashboard.schedulers.volcano.waiting import causes
 
@@ -13,14 +13,14 @@ _ABOVE_PARENT = "a queue's quota is above its parent's, or above what the nodes 
 _LOWER_IT = "Correct the quota that the finding `scheduler-stalled` names."
 
 
-def stall(inventory: Inventory, hierarchy: Hierarchy) -> Obstacle | None:
-    queues, is_plugin_known = inventory.queues, bool(inventory.setup.policy)
+def stall(cluster_state: ClusterState, hierarchy: Hierarchy) -> Obstacle | None:
+    queues, is_plugin_known = cluster_state.queues, bool(cluster_state.setup.policy)
     parents = {key.name for key in queues if key.level == Level.COHORT}
     if any(
         each.cluster_queue in parents
-        and each.standing.gang
+        and each.scheduling_status.gang
         and (is_plugin_known or each.state == WorkloadState.PENDING)
-        for each in inventory.workloads
+        for each in cluster_state.workloads
     ):
         return causes.STALLED(
             why="a job has been put in a queue that has queues below it",
@@ -33,14 +33,16 @@ def stall(inventory: Inventory, hierarchy: Hierarchy) -> Obstacle | None:
             cure="Repair the queue that the cascade shows as broken.",
             is_sure=False,
         )
-    verdict = tree_check.judge(inventory)
-    if verdict.excesses and not verdict.doubt:
+    verdict = tree_check.judge(cluster_state)
+    if verdict.excesses and not verdict.caveat:
         return causes.STALLED(why=_ABOVE_PARENT, cure=_LOWER_IT)
     return None
 
 
-def possible_stall(inventory: Inventory) -> Obstacle | None:
+def possible_stall(cluster_state: ClusterState) -> Obstacle | None:
     """Return a stall that depends on something unknown, such as the release."""
-    if doubt := tree_check.judge(inventory).doubt:
-        return causes.MAY_BE_STALLED(why=_ABOVE_PARENT, doubt=doubt, cure=_LOWER_IT, is_sure=False)
+    if caveat := tree_check.judge(cluster_state).caveat:
+        return causes.MAY_BE_STALLED(
+            why=_ABOVE_PARENT, caveat=caveat, cure=_LOWER_IT, is_sure=False
+        )
     return None
