@@ -1,30 +1,221 @@
-"""`actions/` under a queue, a workload or an audit entry."""
+"""Serves `actions/` under a queue, a workload or an audit entry, with previews."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from http import HTTPStatus
 from typing import Any
 
-from drf_spectacular.utils import extend_schema, inline_serializer
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema, extend_schema_serializer, inline_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.serializers import BooleanField, CharField, IntegerField, ListField
 
 from api import lists
-from api.audit import Audit
+from api.audit import Audit, AuditEntrySerializer
 from api.base import VisibleRows
 from api.errors import refusing_deep_bodies
-from api.orders import ActionRequestSerializer
-from api.previews import AnswerSerializer, PreviewSerializer, answer_of
+from api.serializers import OptionalText, QuotaSerializer, Serializer, StrictSerializer, count, time
 from dashboard.actions import catalog, plans
 from dashboard.actions.apply import Result, apply
-from dashboard.actions.catalog.base import Action, ActionTarget
+from dashboard.actions.catalog import ACTIONS, fields
+from dashboard.actions.catalog.base import MOST_REASON, Action, ActionTarget
 from dashboard.actions.errors import ActionError, Changed, told_to
-from dashboard.actions.previews import preview
+from dashboard.actions.previews import Preview, preview
 from dashboard.domain.edits import BadField
 from dashboard.models import ActionOutcome
 from dashboard.models.audit import UNDER_WAY
+from dashboard.queries.access import Access
+
+_OPTIONAL: dict[str, Any] = {"required": False, "allow_null": True}
+
+
+class _Time(serializers.DateTimeField):
+    def enforce_timezone(self, value: datetime) -> datetime:
+        if value.tzinfo is None:
+            raise serializers.ValidationError("Give its time zone, as in 2027-01-31T18:00:00Z.")
+        return super().enforce_timezone(value)
+
+
+def _serializer_field(declared: fields.Field[Any], help_text: str) -> Any:
+    match declared:
+        case fields.Time():
+            return _Time(help_text=help_text, **_OPTIONAL)
+        case fields.Names():
+            child = CharField(max_length=fields.MOST_NAME)
+            return serializers.ListField(
+                child=child, required=False, max_length=declared.max_length, help_text=help_text
+            )
+        case fields.QuotaValues():
+            return CharField(max_length=fields.MOST_QUANTITY, help_text=help_text, **_OPTIONAL)
+    length = declared.max_length if isinstance(declared, fields.Text) else fields.MOST_NAME
+    return CharField(allow_blank=True, max_length=length, help_text=help_text, **_OPTIONAL)
+
+
+def _own_fields() -> dict[str, Any]:
+    """Return the fields of all actions. One that several take is described for each."""
+    declarations: dict[str, fields.Field[Any]] = {}
+    users: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+    for action in ACTIONS.values():
+        for declared in action.fields():
+            for name in declared.names:
+                declarations[name] = declared
+                text = declared.help_text or f"{declared.label}."
+                users[name].setdefault(text, []).append(f"`{action.name}`")
+    return {
+        name: _serializer_field(
+            declared, " ".join(f"Of {', '.join(own)}: {text}" for text, own in users[name].items())
+        )
+        for name, declared in declarations.items()
+    }
+
+
+@extend_schema_serializer(component_name="Order")
+class ActionRequestSerializer(StrictSerializer):
+    action = CharField(
+        max_length=fields.MOST_NAME, help_text=", ".join(f"`{name}`" for name in ACTIONS)
+    )
+    reason = CharField(
+        default="",
+        allow_blank=True,
+        max_length=MOST_REASON,
+        help_text="Required, except in a dry run.",
+    )
+    dry_run = serializers.BooleanField(default=False)
+    expected = CharField(
+        default=None,
+        allow_null=True,
+        help_text="From a dry run. Gives 409 if the action would no longer do what that showed.",
+    )
+    request_id = CharField(
+        allow_blank=True,
+        max_length=fields.MOST_NAME,
+        help_text="Any text of your own. A second request with the same one is not carried out.",
+        **_OPTIONAL,
+    )
+
+    def get_fields(self) -> dict[str, Any]:
+        return super().get_fields() | _own_fields()
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        super().validate(attrs)
+        if not (attrs["reason"] or attrs["dry_run"]):
+            raise serializers.ValidationError({"reason": "Say why. It goes into the audit trail."})
+        return attrs
+
+    @property
+    def is_dry(self) -> bool:
+        return bool(self.validated_data["dry_run"])
+
+    def as_action(self, action: type[Action], action_target: ActionTarget) -> Action:
+        given = self.validated_data
+        data = {name: value for name, value in given.items() if name not in self._declared_fields}
+        request_id = given.get("request_id") or ""
+        return action(action_target, data, given["reason"], given["expected"], request_id)
+
+
+def _texts(help_text: str, **options: Any) -> ListField:
+    return ListField(child=CharField(), help_text=help_text, **options)
+
+
+class LossSerializer(Serializer):
+    workload = CharField(source="*")
+    seconds = count(source="seconds_run", help_text="For how long it has run.")
+
+
+class OthersSerializer(Serializer):
+    starts = IntegerField(source="starts.others")
+    evicts = IntegerField(source="evicts.others")
+    releases = IntegerField(source="releases.others")
+
+
+class ShiftSerializer(Serializer):
+    level = CharField(source="queue.level")
+    name = CharField(source="queue.name")
+    before = QuotaSerializer()
+    after = QuotaSerializer()
+
+
+class NewFindingSerializer(Serializer):
+    rule = CharField()
+    severity = CharField()
+    kind = CharField(source="about.kind")
+    namespace = OptionalText(source="about.namespace")
+    name = CharField(source="about.name")
+    field = CharField()
+    message = CharField(source="full_message")
+    fix = CharField()
+
+
+class PreviewSerializer(Serializer):
+    starts = _texts("Each is NAMESPACE/NAME. These gain quota.", source="outlook.starts.named")
+    evicts = _texts("These were admitted, and are stopped.", source="outlook.evicts.named")
+    releases = _texts("These lose a reservation.", source="outlook.releases.named")
+    stranded = _texts("These would no longer ever fit.", source="outlook.stranded.named")
+    unwoken = _texts("These would fit, but may not be woken.", source="outlook.unwoken.named")
+    others = OthersSerializer(source="outlook", help_text="How many more, that you may not see.")
+    lost = LossSerializer(source="outlook.evicts.named", many=True, help_text="Running time.")
+    quotas = ShiftSerializer(source="outlook.shifts", many=True, help_text="Those that change.")
+    findings = NewFindingSerializer(many=True, help_text="Those that the change would bring about.")
+    warnings = _texts("What may surprise, those findings included.", source="all_warnings")
+    doubts = _texts("Where the simulation is unsure.", source="caveats")
+    as_of = time(help_text="The poll that it rests on.")
+    age_seconds = serializers.SerializerMethodField()
+    kubectl = _texts("The same, as commands.", source="commands")
+    manifest = OptionalText(help_text="YAML to commit, where a tool would put the change back.")
+
+    def get_age_seconds(self, preview: Preview) -> int | None:
+        return int((timezone.now() - preview.as_of).total_seconds()) if preview.as_of else None
+
+
+class AnswerSerializer(Serializer):
+    action = CharField()
+    dry_run = BooleanField()
+    cluster = CharField()
+    identity = OptionalText(help_text="Null if the cluster was not asked, and for a member.")
+    setting = CharField()
+    before = CharField()
+    after = CharField()
+    effects = _texts("The warnings, and what the action means.")
+    reaches = _texts("The queues that change with it.")
+    expected = OptionalText()
+    obstacle = CharField(allow_null=True, help_text="Why it cannot be applied.")
+    preview = PreviewSerializer(allow_null=True, help_text="Null where nothing was planned.")
+    polled = BooleanField(help_text="The lists show the result.")
+    audit = AuditEntrySerializer(allow_null=True, help_text="Null for a dry run.")
+
+
+def answer_of(access: Access, result: Result) -> dict[str, Any]:
+    entry, plan, preview, is_polled = result
+    answer = {"dry_run": entry is None, "audit": entry, "preview": preview, "polled": is_polled}
+    if plan and preview:
+        cluster, change = plan.cluster, plan.change
+        return answer | {
+            "action": plan.action.name,
+            "cluster": cluster.name,
+            "identity": plan.identity if access.sees_all(cluster) else None,
+            "setting": change.setting,
+            "before": change.before,
+            "after": change.after,
+            "effects": [*preview.all_warnings, *preview.effects],
+            "reaches": list(map(str, plan.reaches)),
+            "expected": preview.expected,
+            "obstacle": plan.obstacle,
+        }
+    told = {name: getattr(entry, name) for name in ("setting", "before", "after")}
+    named = {"action": entry.what, "cluster": entry.cluster.name} if entry else {}
+    return (
+        answer
+        | told
+        | named
+        | {"effects": [], "reaches": []}
+        | dict.fromkeys(("identity", "expected", "obstacle"))
+    )
+
 
 _ERROR = inline_serializer(
     "Error",

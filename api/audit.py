@@ -1,4 +1,4 @@
-"""`audit/`: the audit trail of actions."""
+"""Serves the audit trails: `audit/` for actions, and `access-changes/` for access."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,14 +9,36 @@ from rest_framework import serializers
 from rest_framework.serializers import BooleanField, CharField, ChoiceField, DateTimeField
 
 from api.base import VisibleRows
-from api.fields import OptionalText, OwnUrl, time
-from api.serializers import Serializer
-from dashboard.models import ActionOutcome, AuditEntry
+from api.serializers import OptionalText, OwnUrl, Serializer, time
+from dashboard.accounts.trail import What
+from dashboard.models import AccessChange, ActionOutcome, AuditEntry
 from dashboard.queries.addresses import address
 from dashboard.queries.audit import visible_evictions, visible_steps, with_future, with_steps
-from dashboard.queries.filters import AuditFilters
+from dashboard.queries.filters import AccessChangeFilters, AuditFilters
 
 OUTCOMES = ActionOutcome.values
+
+
+class AccessChangeSerializer(Serializer):
+    url = OwnUrl()
+    when = DateTimeField()
+    who = CharField()
+    what = CharField(help_text=", ".join(What))
+    kind = CharField(help_text="user or group.")
+    name = CharField()
+    detail = OptionalText()
+    cluster = OptionalText(help_text="Of a grant on one cluster.")
+
+
+class AccessChanges(VisibleRows):
+    """Changes to users, groups, grants and tokens, newest first. Only admins get rows."""
+
+    queryset = AccessChange.objects.none()
+    serializer_class = AccessChangeSerializer
+    filterset_class = AccessChangeFilters
+
+    def visible(self) -> QuerySet[AccessChange]:
+        return self.access.access_changes().order_by("-pk")
 
 
 class SentSerializer(Serializer):

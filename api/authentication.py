@@ -10,7 +10,7 @@ from rest_framework.permissions import SAFE_METHODS, IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
 
-from dashboard.accounts import rates, tokens
+from dashboard.accounts import sign_in, tokens
 from dashboard.models import ApiToken
 
 
@@ -41,7 +41,7 @@ class IsAllowed(IsAuthenticated):
 
 class RateLimit(BaseThrottle):
     def allow_request(self, request: Request, view: Any) -> bool:
-        self._wait = rates.seconds_to_wait(request)
+        self._wait = sign_in.seconds_to_wait(request)
         return not self._wait
 
     def wait(self) -> int:

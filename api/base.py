@@ -7,20 +7,44 @@ from typing import Any, cast
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django_filters import FilterSet, MultipleChoiceFilter
-from drf_spectacular.utils import extend_schema, extend_schema_view
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework.exceptions import NotFound, ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.serializers import CharField, DateTimeField
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.viewsets import ReadOnlyModelViewSet
 
 from api import pagination
-from api.moments import MomentSerializer, documented
+from api.serializers import OptionalText, Serializer, time
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.history.moments import travelling
-from dashboard.queries.times import MomentParameters
+from dashboard.queries.history.moments import Coverage, travelling
+from dashboard.queries.times import MomentParameters, Parameters
+
+
+def documented(form: type[Parameters]) -> list[OpenApiParameter]:
+    return [
+        OpenApiParameter(
+            name,
+            description=str(field.help_text),
+            enum=[value for value, _ in getattr(field, "choices", ())] or None,
+        )
+        for name, field in form().fields.items()
+    ]
+
+
+class KnowledgeSerializer(Serializer):
+    cluster = CharField(source="cluster.name")
+    coverage = CharField(help_text=", ".join(Coverage))
+    polled_at = time(help_text="Its rows were current then. Null if it has none.")
+    message = OptionalText()
+
+
+class MomentSerializer(Serializer):
+    at = DateTimeField()
+    clusters = KnowledgeSerializer(many=True)
 
 
 def access_of(request: Request) -> Access:

@@ -1,3 +1,5 @@
+"""Turns exceptions into the API's error responses, and lists those in the OpenAPI schema."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,9 +13,40 @@ from rest_framework.exceptions import (
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
-from dashboard.accounts.rates import seconds_to_wait
+from dashboard.accounts.sign_in import seconds_to_wait
 from dashboard.domain.edits import BadField
 from dashboard.queries.times import BadParameters
+
+_TEXT = {"type": "string"}
+_REFUSAL = {
+    "type": "object",
+    "required": ["detail"],
+    "properties": {"detail": _TEXT, "code": _TEXT},
+}
+_BAD_REQUEST = {"type": "object", "description": "Messages by parameter or field, or a `detail`."}
+_STATUSES = {
+    "400": "A bad or unknown parameter or field.",
+    "401": "No valid token or session.",
+    "403": "Not yours to do.",
+    "404": "No such object, or not yours to see.",
+    "429": "Over the limit of requests. See `Retry-After`.",
+    "503": "The database is down, busy or full.",
+}
+_OF_A_BODY = {"415": "A body of a type that this endpoint does not take."}
+
+
+def add_refusals(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    result["components"]["schemas"] |= {"Refusal": _REFUSAL, "BadRequest": _BAD_REQUEST}
+    for path in result["paths"].values():
+        for operation in path.values():
+            statuses = _STATUSES | (_OF_A_BODY if "requestBody" in operation else {})
+            for status, description in statuses.items():
+                name = "BadRequest" if status == "400" else "Refusal"
+                body = {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}
+                operation["responses"].setdefault(
+                    status, {"description": description, "content": body}
+                )
+    return result
 
 
 def handle(error: Exception, context: dict[str, Any]) -> Response | None:

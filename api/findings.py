@@ -11,8 +11,7 @@ from rest_framework.response import Response
 from rest_framework.serializers import CharField, ChoiceField
 
 from api.base import VisibleRows, refuse_unknown
-from api.fields import OptionalText, OwnUrl, time
-from api.serializers import Serializer, StrictSerializer
+from api.serializers import OptionalText, OwnUrl, Serializer, StrictSerializer, time
 from dashboard.actions import silencing
 from dashboard.actions.catalog.base import MOST_REASON
 from dashboard.actions.errors import ActionError

@@ -17,8 +17,7 @@ from rest_framework.serializers import (
 )
 
 from api.base import access_of, refuse_unknown
-from api.fields import Amount, OptionalText, OwnUrl, count
-from api.serializers import Serializer, StrictSerializer
+from api.serializers import Amount, OptionalText, OwnUrl, Serializer, StrictSerializer, count
 from api.waiting import (
     EstimateSerializer,
     ExplanationSerializer,
@@ -27,8 +26,14 @@ from api.waiting import (
 )
 from dashboard.domain.edits import BadField
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.fit.answer import FitOutcome, check_fit
-from dashboard.queries.fit.question import MOST_BODY_BYTES, MOST_PODS, TOO_LARGE, FitQuestion
+from dashboard.queries.fit import (
+    MOST_BODY_BYTES,
+    MOST_PODS,
+    TOO_LARGE,
+    FitOutcome,
+    FitQuestion,
+    check_fit,
+)
 
 
 def _name(help_text: str = "") -> CharField:

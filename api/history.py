@@ -1,25 +1,62 @@
-"""`history/` under a cohort or queue."""
+"""Serves a queue's past: its snapshots, its hourly series and the changes to its settings."""
 
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from django.db.models import QuerySet
-from drf_spectacular.utils import extend_schema, extend_schema_serializer
+from drf_spectacular.utils import extend_schema, extend_schema_serializer, extend_schema_view
 from rest_framework import serializers
+from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.serializers import (
+    CharField,
+    DateTimeField,
+    DictField,
+    FloatField,
+    IntegerField,
+    URLField,
+)
+from rest_framework.utils.urls import replace_query_param
 
-from api.base import refuse_unknown
-from api.fields import Amount, OptionalText, count, time
+from api.base import VisibleRows, documented, refuse_unknown
 from api.lists import Queues
-from api.moments import documented
 from api.pagination import PARAMETERS, Pagination, Paging
-from api.serializers import QUEUE_STATES, Serializer, UsageSerializer
-from dashboard.domain.figures import QueueStats
-from dashboard.domain.history.clock import time_at
-from dashboard.models import Queue, Retention
+from api.serializers import (
+    QUEUE_STATES,
+    Amount,
+    OptionalText,
+    OwnUrl,
+    Serializer,
+    UsageSerializer,
+    count,
+    time,
+)
+from dashboard.domain.history.queue_settings import SettingTopic
+from dashboard.domain.history.series import (
+    CAUSE,
+    HOUR,
+    LIMIT,
+    pick,
+    round_down,
+    second_of,
+    series_name,
+    time_at,
+)
+from dashboard.domain.queues import Level
+from dashboard.domain.stats import QueueStats, WorkloadCounts
+from dashboard.models import Queue, QueueChange, Retention
+from dashboard.models.history_records import clock_of
+from dashboard.queries.addresses import lookup
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.history import snapshots
+from dashboard.queries.filters import ChangeFilters
+from dashboard.queries.history.changes import attach_actions, feed
+from dashboard.queries.history.series import Series, gaps_in, of_queue, read_hours, snapshots
 from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest, not_before
+
+_HOURS_A_PAGE = 31 * 24
+_STATS = ("allocated", "borrowed", "nominal", "demand", LIMIT)
 
 
 class GapSerializer(Serializer):
@@ -72,7 +109,7 @@ class History(OfQueue):
         queue: Queue = self.get_object()
         window, paging = self.window(queue, *PARAMETERS), Pagination()
         kept_from = time_at(Retention.of(queue.cluster).detail_from)
-        rows = snapshots.snapshots(queue, Span(max(window.start, kept_from), window.end))
+        rows = snapshots(queue, Span(max(window.start, kept_from), window.end))
         shown = paging.paginate_queryset(rows if window.end >= kept_from else rows.none(), request)
         is_cut = kept_from > (queue.cluster.first_polled_at or kept_from)
         answer = {
@@ -81,8 +118,141 @@ class History(OfQueue):
                 {"at": row.at, "deleted": not row.stats, "stats": row.stats or QueueStats()}
                 for row in shown
             ],
-            "gaps": snapshots.gaps(queue.cluster, window),
+            "gaps": gaps_in(queue.cluster, window),
             "polled_at": queue.cluster.polled_at,
             "kept_from": kept_from if is_cut else None,
         }
         return Response(HistorySerializer(answer).data)
+
+
+class MeanAndPeakSerializer(Serializer):
+    mean = FloatField(allow_null=True, help_text="Weighted by time.")
+    peak = FloatField(allow_null=True)
+
+
+class HourQuotaSerializer(Serializer):
+    flavor = OptionalText()
+    resource = CharField()
+    allocated = MeanAndPeakSerializer()
+    borrowed = MeanAndPeakSerializer()
+    nominal = MeanAndPeakSerializer()
+    demand = MeanAndPeakSerializer()
+    limit = MeanAndPeakSerializer(help_text="Nominal plus the borrowing limit, or the capability.")
+
+
+class HourSerializer(Serializer):
+    at = DateTimeField(help_text="Its start.")
+    observed_seconds = IntegerField()
+    pending = MeanAndPeakSerializer()
+    reserved = MeanAndPeakSerializer()
+    admitted = MeanAndPeakSerializer()
+    causes = DictField(child=MeanAndPeakSerializer())
+    quotas = HourQuotaSerializer(many=True)
+
+
+@extend_schema_serializer(many=False)
+class HoursSerializer(Serializer):
+    next = URLField(allow_null=True)
+    results = HourSerializer(many=True)
+
+
+class Hours(OfQueue):
+    """The mean and peak of each hour that was observed, oldest first, 31 days to a page."""
+
+    @extend_schema(parameters=documented(RangeParameters), responses=HoursSerializer)
+    @one_moment()
+    def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
+        queue: Queue = self.get_object()
+        cluster, (start, end) = queue.cluster, self.window(queue)
+        kept_from = time_at(Retention.of(cluster).hours_from)
+        start = max(start, kept_from, cluster.first_polled_at or end)
+        end = min(end, cluster.polled_at or end)
+        cut = time_at(round_down(second_of(start), HOUR) + _HOURS_A_PAGE * HOUR)
+        page = Span(start, min(end, cut - timedelta(seconds=1)))
+        grid, series = read_hours(cluster, page, of_queue(queue.pk, None, bool))
+        clock = clock_of(cluster, grid.edges[0], grid.edges[-1])
+        hours = [
+            _hour(series, place)
+            | {"at": time_at(grid.edges[place])}
+            | {"observed_seconds": clock(seen[1]) - clock(seen[0])}
+            for place, seen in (grid.observed if start <= end else ())
+        ]
+        link = replace_query_param(request.build_absolute_uri(), "from", cut.isoformat())
+        return Response(
+            HoursSerializer({"next": link if cut <= end else None, "results": hours}).data
+        )
+
+
+def _hour(series: Series, place: int) -> dict[str, Any]:
+    def numbers(name: str) -> dict[str, float | None]:
+        means, peaks = pick(series, name)
+        return {"mean": means[place], "peak": peaks[place]}
+
+    listed = series_name(_STATS[0], "")
+    flavor_resources = sorted(
+        name.removeprefix(listed) for name in series if name.startswith(listed)
+    )
+    return {
+        **{name: numbers(name) for name in WorkloadCounts._fields},
+        "causes": {
+            name.removeprefix(CAUSE): numbers(name)
+            for name in sorted(series)
+            if name.startswith(CAUSE) and series[name].peaks[place]
+        },
+        "quotas": [
+            dict(zip(("flavor", "resource"), flavor_resource.split(":", 1), strict=True))
+            | {figure: numbers(series_name(figure, flavor_resource)) for figure in _STATS}
+            for flavor_resource in flavor_resources
+        ],
+    }
+
+
+class ChangeSerializer(Serializer):
+    url = OwnUrl()
+    cluster = CharField(source="cluster.name")
+    scheduler = CharField()
+    kind = OptionalText()
+    level = CharField(source="queue.level")
+    namespace = OptionalText()
+    name = CharField()
+    at = DateTimeField(help_text="The poll that found it.")
+    not_before = DateTimeField(help_text="The good poll before that.")
+    topic = CharField(help_text=", ".join(SettingTopic))
+    field = CharField()
+    before = OptionalText(help_text="Null if it was not set.")
+    after = OptionalText()
+    manager = OptionalText(help_text="The field manager that wrote it, where known.")
+    audit = OwnUrl(
+        "action",
+        read_only=True,
+        allow_null=True,
+        help_text="The URL of the action in Queuedeck that made it.",
+    )
+
+
+@extend_schema_view(list=extend_schema(parameters=documented(RangeParameters)))
+class Changes(VisibleRows):
+    """Changes to quota, policy, state and cohort, whoever made them, newest first."""
+
+    queryset = QueueChange.objects.none()
+    serializer_class = ChangeSerializer
+    filterset_class = ChangeFilters
+    also_takes = ("from", "to", "tz")
+
+    def visible(self) -> QuerySet[QueueChange]:
+        return feed(self.access)
+
+    def complete(self, rows: Sequence[Any]) -> None:
+        attach_actions(self.access, rows)
+
+
+class QueueChanges(Changes):
+    """The changes to this queue, newest first."""
+
+    level = Level.CLUSTER_QUEUE
+
+    def visible(self) -> QuerySet[QueueChange]:
+        queue = self.access.queues_ever().filter(level=self.level, **lookup(self.kwargs)).first()
+        if queue is None:
+            raise NotFound
+        return feed(self.access).filter(queue=queue)

@@ -1,25 +1,33 @@
-"""The lists of clusters, queues, workloads and flavors, and each row's own URL."""
+"""Serves the lists of clusters, queues, workloads and flavors, and each row's own URL."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework.exceptions import NotFound
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.serializers import (
+    BooleanField,
+    FloatField,
+    IntegerField,
+)
 
 from api import serializers
-from api.base import RowsInTime
+from api.base import RowsInTime, refuse_unknown
+from api.serializers import Amount, OptionalText, QueueReferenceSerializer, Serializer, count
 from api.waiting import WorkloadDetailSerializer
 from dashboard.domain.queues import Level
 from dashboard.models import Cluster, Flavor, Queue, Workload
 from dashboard.queries import filters
-from dashboard.queries.queues.clusters import fullest, summaries, total_counts
+from dashboard.queries.consistency import one_moment
 from dashboard.queries.queues.first_workloads import whole_workloads
-from dashboard.queries.queues.flavors import attach_users
-from dashboard.queries.queues.quotas import attach_quotas
+from dashboard.queries.queues.overview import fullest, summaries, total_counts
+from dashboard.queries.queues.quotas import attach_quotas, attach_users, shares_in
 from dashboard.queries.temporary import temporary_changes, unknown_in_the_past
-from dashboard.queries.workloads.explanations import explain
-from dashboard.queries.workloads.lines import attach_lines
-from dashboard.queries.workloads.messages import message_of
-from dashboard.queries.workloads.timelines import timeline
+from dashboard.queries.workloads.explanations import explain, message_of, timeline
+from dashboard.queries.workloads.pending_queues import attach_lines
 
 
 class Clusters(RowsInTime):
@@ -118,3 +126,32 @@ class Flavors(RowsInTime):
 
     def complete(self, rows: Sequence[Flavor]) -> None:
         attach_users(self.access, rows)
+
+
+class MemberShareSerializer(QueueReferenceSerializer):
+    weight = FloatField(source="share.weight")
+    share = count(source="finite_share", help_text="Kueue's weightedShare.")
+    share_is_infinite = BooleanField(help_text="It borrows with a weight of 0.")
+    resource = OptionalText(source="share.resource", help_text="Of which it borrows most.")
+    borrowed_part = Amount(source="share.part", help_text="Of all that the cohort could give.")
+    gains_next = BooleanField(source="share.gains_next")
+    loses_next = BooleanField(source="share.loses_next")
+
+
+class SharesSerializer(Serializer):
+    fair_sharing = BooleanField(source="is_on", allow_null=True)
+    members = MemberShareSerializer(many=True, help_text="From the lowest share.")
+    hidden = IntegerField(help_text="Members that you may not see.")
+
+
+class Shares(Cohorts):
+    """The weight and share of each member of a Kueue cohort, and who gains and loses next."""
+
+    @extend_schema(responses=SharesSerializer)
+    @one_moment()
+    def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
+        cohort = self.get_object()
+        refuse_unknown(request)
+        if not (shares := shares_in(self.access, cohort)):
+            raise NotFound(f"{cohort.adapter.title} has no fair sharing of this kind.")
+        return Response(SharesSerializer(shares, context=self.get_serializer_context()).data)

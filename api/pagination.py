@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from dashboard.queries.workloads.positions import for_page
+from dashboard.queries.workloads.pending_queues import for_page
 
 DEFAULT_PAGE_SIZE = 100
 MOST_PAGE_SIZE = 1000

@@ -1,33 +1,163 @@
-"""The three reports, as JSON or CSV."""
+"""Serves the three reports, as JSON or CSV."""
 
-from collections.abc import Iterator
+import csv
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 from django.http import HttpResponse
+from django.utils.http import content_disposition_header
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_view
+from drf_spectacular.utils import extend_schema, extend_schema_serializer, extend_schema_view
 from rest_framework.exceptions import NotFound
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.serializers import (
+    BooleanField,
+    CharField,
+    DictField,
+    FloatField,
+    IntegerField,
+    ListField,
+    SerializerMethodField,
+    URLField,
+)
 from rest_framework.views import APIView
 
-from api import report_rows as shapes
-from api.base import access_of, refuse_unknown
-from api.moments import documented
-from api.serializers import Serializer
-from api.spreadsheets import CsvRenderer, csv_file
-from dashboard.domain.history.clock import time_at
+from api.base import access_of, documented, refuse_unknown
+from api.serializers import Amount, OptionalText, Serializer, count
+from dashboard.domain.history.series import time_at
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.reports.frame import Frame, Report
+from dashboard.queries.reports.base import Frame, Report, ReportParameters, question_of
 from dashboard.queries.reports.outcomes import outcome_report
-from dashboard.queries.reports.question import ReportParameters, question_of
 from dashboard.queries.reports.usage import usage_report
 from dashboard.queries.reports.waits import BREAKDOWNS, wait_report
 
+_FORMULA_SIGNS = ("=", "+", "-", "@")
 Row = dict[str, Any]
 
 _PERIOD = ("start", "end", "observed")
+
+
+class Rounded(Amount):
+    def to_representation(self, value: Decimal) -> float:  # type: ignore[override]
+        return super().to_representation(Decimal(f"{value:.6f}"))
+
+
+class _RowSerializer(Serializer):
+    cluster = SerializerMethodField()
+    scheduler = CharField()
+    group = OptionalText(help_text="Null for what is in none, and in totals.")
+
+    def get_cluster(self, _: object) -> str:
+        return str(self.context["cluster"])
+
+
+class UsageRowSerializer(_RowSerializer):
+    flavor = OptionalText()
+    resource = CharField()
+    hours = Rounded(help_text="Allocated, in base units times hours.")
+    borrowed_hours = Rounded(help_text="The part of that which was borrowed.")
+    quota_hours = Rounded(help_text="Nominal, of the queues that this group alone used.")
+    of_quota = Rounded(help_text="hours / quota_hours. Null if it also used a shared queue.")
+    idle_hours = Rounded(
+        help_text="Quota that nobody used while another queue waited for its like."
+    )
+    incomplete = BooleanField(source="is_partial", help_text="Some use or quota was unknown.")
+
+
+class WaitRowSerializer(_RowSerializer):
+    priority = count(help_text="Null if unknown, or not split by.")
+    size = OptionalText()
+    started = IntegerField()
+    withdrawn = IntegerField(help_text="Deleted, deactivated or failed while it waited.")
+    still_waiting = IntegerField(help_text="At the end of the period. They count in the times.")
+    median_seconds = FloatField(source="median")
+    p90_seconds = IntegerField(source="p90")
+    longest_seconds = IntegerField(source="longest")
+    longest_still_waiting_seconds = count(source="longest_still_waiting")
+
+
+class LostSerializer(Serializer):
+    flavor = OptionalText()
+    resource = CharField()
+    hours = Rounded(source="amount", allow_null=False)
+
+
+class OutcomeRowSerializer(_RowSerializer):
+    outcomes = DictField(child=IntegerField())
+    evictions = DictField(child=IntegerField(), help_text="By the scheduler's reason.")
+    lost_to_preemption = LostSerializer(
+        many=True, allow_null=True, help_text="Null where preemption cannot be told apart."
+    )
+    lost_to_evictions = LostSerializer(many=True, help_text="For any reason.")
+
+
+class PeriodSerializer(Serializer):
+    cluster = CharField(source="cluster.name")
+    start = SerializerMethodField()
+    end = SerializerMethodField(help_text="Not included.")
+    observed = FloatField(help_text="The share of the period that was polled, from 0 to 1.")
+    observed_seconds = IntegerField()
+    notes = ListField(child=CharField())
+
+    def get_start(self, frame: Frame) -> str:
+        return frame.local_start.isoformat()
+
+    def get_end(self, frame: Frame) -> str:
+        return frame.local_end.isoformat()
+
+
+class _ReportSerializer(Serializer):
+    next = URLField(allow_null=True, help_text="Always null: a report is whole.")
+    observed = FloatField(allow_null=True, help_text="The least of the periods' shares.")
+    periods = PeriodSerializer(many=True, help_text="One for each cluster.")
+
+
+@extend_schema_serializer(many=False)
+class UsageReportSerializer(_ReportSerializer):
+    results = UsageRowSerializer(many=True)
+    totals = UsageRowSerializer(many=True)
+
+
+@extend_schema_serializer(many=False)
+class WaitReportSerializer(_ReportSerializer):
+    results = WaitRowSerializer(many=True)
+    totals = WaitRowSerializer(many=True)
+    by_priority = WaitRowSerializer(many=True)
+    by_size = WaitRowSerializer(many=True)
+
+
+@extend_schema_serializer(many=False)
+class OutcomeReportSerializer(_ReportSerializer):
+    results = OutcomeRowSerializer(many=True)
+    totals = OutcomeRowSerializer(many=True)
+
+
+class CsvRenderer(JSONRenderer):
+    """Lets `format=csv` through. The view writes the file, so this only ever gets an error."""
+
+    media_type = "text/csv"
+    format = "csv"
+
+    def render(self, data: Any, _: Any = None, renderer_context: Any = None) -> bytes:
+        renderer_context["response"]["Content-Type"] = JSONRenderer.media_type
+        return super().render(data)
+
+
+def csv_file(name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> HttpResponse:
+    response = HttpResponse(content_type="text/csv; charset=utf-8")
+    response["Content-Disposition"] = str(content_disposition_header(True, name))
+    writer = csv.writer(response)
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    return response
+
+
+def _cell(value: object) -> str:
+    text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
 
 
 def _described(answer: type[Serializer]) -> Any:
@@ -61,7 +191,7 @@ class _Report(APIView):
             raise NotFound("No such cluster.")
         question = question_of(asked, clusters)
         reports = [self.report(Frame(access, each, question)) for each in clusters]
-        periods = shapes.PeriodSerializer([each.frame for each in reports], many=True).data
+        periods = PeriodSerializer([each.frame for each in reports], many=True).data
         if isinstance(request.accepted_renderer, CsvRenderer):
             lines = (
                 line | {name: period[name] for name in _PERIOD}
@@ -87,31 +217,31 @@ class _Report(APIView):
         return list(self.row(rows, many=True, context={"cluster": report.frame.cluster}).data)
 
 
-@_described(shapes.UsageReportSerializer)
+@_described(UsageReportSerializer)
 class Usage(_Report):
     """Resource-hours by flavor, what of them was borrowed, and quota used and idle."""
 
-    title, row = "usage", shapes.UsageRowSerializer
+    title, row = "usage", UsageRowSerializer
 
     def report(self, frame: Frame) -> Report[Any]:
         return usage_report(frame)
 
 
-@_described(shapes.WaitReportSerializer)
+@_described(WaitReportSerializer)
 class Waits(_Report):
     """The waits that ended in the period, and those still open at its end."""
 
-    title, row, breakdowns = "waits", shapes.WaitRowSerializer, tuple(BREAKDOWNS)
+    title, row, breakdowns = "waits", WaitRowSerializer, tuple(BREAKDOWNS)
 
     def report(self, frame: Frame) -> Report[Any]:
         return wait_report(frame)
 
 
-@_described(shapes.OutcomeReportSerializer)
+@_described(OutcomeReportSerializer)
 class Outcomes(_Report):
     """How workloads ended, evictions by reason, and the resource-hours that those threw away."""
 
-    title, row = "outcomes", shapes.OutcomeRowSerializer
+    title, row = "outcomes", OutcomeRowSerializer
 
     def report(self, frame: Frame) -> Report[Any]:
         return outcome_report(frame)

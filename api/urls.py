@@ -1,24 +1,42 @@
-from django.urls import path
+"""Routes the API's URLs, and lists them at its root."""
+
+from django.urls import path, reverse
+from drf_spectacular.utils import extend_schema
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from api import lists
-from api.access_changes import AccessChanges
 from api.actions import AuditActions, QueueActions, WorkloadActions
-from api.audit import Audit
+from api.audit import AccessChanges, Audit
 from api.base import VisibleRows
-from api.changes import Changes, QueueChanges
 from api.findings import Findings
 from api.fit import fit
-from api.history import History
-from api.hours import Hours
-from api.index import index
-from api.jobs import Jobs
-from api.live import Live
+from api.history import Changes, History, Hours, QueueChanges
+from api.lists import Shares
+from api.lookups import Jobs, Live
 from api.reports import Outcomes, Usage, Waits
-from api.shares import Shares
 from dashboard.domain.queues import Level
 from dashboard.queries.addresses import ROUTES
 
+_ENTRIES = (
+    "clusters",
+    "cohorts",
+    "cluster-queues",
+    "local-queues",
+    "workloads",
+    "flavors",
+    "findings",
+    "audit",
+    "changes",
+    "access-changes",
+    "usage",
+    "waits",
+    "outcomes",
+    "schema",
+    "docs",
+)
 app_name = "api"
 
 _ROUTES = ROUTES | {"cluster": "clusters/<name:name>/"}
@@ -34,6 +52,13 @@ _LISTS: dict[str, type[VisibleRows]] = {
     "change": Changes,
     "access-change": AccessChanges,
 }
+
+
+@extend_schema(exclude=True)
+@api_view()
+def index(request: Request) -> Response:
+    return Response({name: request.build_absolute_uri(reverse(f"api:{name}")) for name in _ENTRIES})
+
 
 urlpatterns = [
     path("", index, name="index"),

@@ -13,13 +13,20 @@ from rest_framework.serializers import (
     SerializerMethodField,
 )
 
-from api.fields import Amount, OptionalText, OwnUrl, count
-from api.serializers import JobSerializer, Serializer, WorkloadSerializer
+from api.serializers import (
+    Amount,
+    JobSerializer,
+    OptionalText,
+    OwnUrl,
+    Serializer,
+    WorkloadSerializer,
+    count,
+)
 from dashboard.domain.explanations import Obstacle, Who
-from dashboard.domain.lines import NO_CAUSES
+from dashboard.domain.pending_queues import NO_CAUSES
 from dashboard.domain.timeline import TimelineEvent
 from dashboard.queries.addresses import address
-from dashboard.queries.workloads.plain_text import as_plain_text
+from dashboard.queries.workloads.explanations import as_plain_text
 
 
 class ReferenceSerializer(Serializer):

@@ -8,8 +8,7 @@ from django.conf import settings
 from django.db import InterfaceError, OperationalError
 from pythonjsonlogger import json
 
-from dashboard.kube.errors import one_line
-from dashboard.kube.redaction import HIDDEN
+from dashboard.kube.errors import HIDDEN, one_line
 
 _SECRETS = re.compile(
     r"""

@@ -11,9 +11,9 @@ from django.db.models.functions import Cast, Concat
 from benchmarks.history.cluster import MadeUpCluster
 from dashboard import models as m
 from dashboard.collect.commit import commit
-from dashboard.collect.history.tidying import tidy
+from dashboard.collect.history.retention import tidy
 from dashboard.demo.past import readings_since
-from dashboard.domain.history.clock import DAY, MICRO
+from dashboard.domain.history.series import DAY, MICRO
 from dashboard.models.spans import FOREVER
 from dashboard.schedulers.registry import SCHEDULERS
 

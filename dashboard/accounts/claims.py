@@ -12,7 +12,7 @@ from django.contrib.auth.models import Group, User
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from dashboard.accounts import people, trail
+from dashboard.accounts import trail, users
 from dashboard.accounts.tokens import if_writable
 from dashboard.models import Identity
 
@@ -90,7 +90,7 @@ def _synchronised(issuer: str, subject: str, wanted_name: str, groups: list[Any]
     if not user.is_active:
         raise Refused(f"The user {user} is disabled. Ask an admin of Queuedeck.")
     Group.objects.bulk_create([Group(name=name) for name in sorted(names)], ignore_conflicts=True)
-    people.regroup(
+    users.regroup(
         who, user, Group.objects.filter(name__in=names), user.groups.exclude(name__in=names)
     )
     return user
@@ -99,7 +99,7 @@ def _synchronised(issuer: str, subject: str, wanted_name: str, groups: list[Any]
 def _new_user(given: str, who: str) -> User:
     wanted = re.sub(r"[^\w.@+-]+", "-", User.normalize_username(given))[: MOST_NAME - 10]
     names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
-    tries = (people.get_or_create_user(name, who) for name in names if name not in _OUR_OWN)
+    tries = (users.get_or_create_user(name, who) for name in names if name not in _OUR_OWN)
     return next(user for user, is_new in tries if is_new)
 
 

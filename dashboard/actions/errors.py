@@ -15,7 +15,7 @@ from dashboard.kube.errors import (
 from dashboard.kube.kinds import Right
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
-from dashboard.queries.lookups.privacy import Discretion
+from dashboard.queries.lookups.redaction import Discretion
 
 _PASSING = (NoAnswer, NotConfigured, ServerFailed, Throttled, Unauthorized, Unreachable)
 

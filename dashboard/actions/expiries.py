@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dashboard.actions.planner import PlannedStep, Planner, StepSpec
 from dashboard.domain.edits import BadField
 from dashboard.domain.intents import IntentOrigin, SetValues, Transfer
-from dashboard.domain.units import say_time
+from dashboard.domain.quantity import say_time
 from dashboard.models import AuditEntry, Queue, Step
 from dashboard.queries.audit import say_action
 

@@ -19,9 +19,8 @@ from dashboard.collect.lease import Lease
 from dashboard.domain.edits import Subject
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.workloads import WorkloadPart, WorkloadRecord
-from dashboard.kube.about import whoami
+from dashboard.kube.about import served_versions, whoami
 from dashboard.kube.client import Body, Client, Query
-from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import KubeError, NoAnswer, NotFound, Outdated, ServerFailed
 from dashboard.kube.kinds import Kind, Right
 from dashboard.models import Installation
@@ -34,9 +33,8 @@ from dashboard.schedulers.changes import (
     Prerequisite,
     WriteRequest,
 )
-from dashboard.schedulers.gitops import ManagedMetadata
 from dashboard.schedulers.readers import parse_object
-from dashboard.schedulers.wire import OwnerReference
+from dashboard.schedulers.wire import ManagedMetadata, OwnerReference
 
 T = TypeVar("T")
 

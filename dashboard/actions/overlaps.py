@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dashboard.actions.planner import PlannedStep
 from dashboard.actions.plans import Plan
 from dashboard.domain.intents import NO_STEP, Hold, SettingKey, SetValues
-from dashboard.domain.units import say_all, say_amount, say_some, say_time
+from dashboard.domain.quantity import say_all, say_amount, say_some, say_time
 from dashboard.models import AuditEntry, Step
 from dashboard.queries.audit import say_action
 

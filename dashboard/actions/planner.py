@@ -22,11 +22,11 @@ from dashboard.domain.intents import (
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.models import Installation, Queue, QueueIntents, Step
 from dashboard.models.audit import Target
-from dashboard.models.inventory import read_cluster_state
+from dashboard.models.cluster_state import read_cluster_state
 from dashboard.queries.access import Access
-from dashboard.queries.lookups.privacy import Discretion
+from dashboard.queries.lookups.redaction import Discretion
 from dashboard.schedulers.changes import PlannedChange, WriteRequest
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 
 
 class StepSpec(NamedTuple):

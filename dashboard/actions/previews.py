@@ -1,28 +1,59 @@
 """What an action would do: a simulation on the stored state, and what may surprise."""
 
+import json
+import shlex
 from base64 import urlsafe_b64encode
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from hashlib import blake2b
 
-from dashboard.actions import commands
+import yaml
+
 from dashboard.actions.catalog.base import Action
 from dashboard.actions.errors import Changed
 from dashboard.actions.overlaps import describe_overlaps
 from dashboard.actions.plans import EVICTIONS_FOLLOW, Plan
 from dashboard.domain.findings import FindingRecord
 from dashboard.domain.forecasts import ProposedChange
+from dashboard.domain.quantity import say_amount, say_count, say_some
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.units import say_amount, say_count, say_some
 from dashboard.models import ActionOutcome, Queue, Step
 from dashboard.queries.access import Access
 from dashboard.queries.forecasts import AffectedWorkload, VisibleForecast, foresee
-from dashboard.schedulers.gitops import HELM
+from dashboard.schedulers.changes import Form, Json, ObjectRef, WriteRequest
 from dashboard.schedulers.rules import RuleContext
+from dashboard.schedulers.wire import HELM
 
+_TYPES = {Form.MERGE_PATCH: "merge", Form.JSON_PATCH: "json"}
 _MOST_NAMED = 6
 _TO_REACT = timedelta(seconds=3)
+
+
+def kubectl(request: WriteRequest, context: str) -> str:
+    kind, namespace, name = request.place
+    body = json.dumps(request.body, separators=(",", ":"))
+    has_context = context not in ("", "in-cluster")
+    start = ["kubectl", *["--context", context] * has_context, *["-n", namespace] * bool(namespace)]
+    if request.form in _TYPES:
+        return shlex.join(
+            [*start, "patch", kind.full_plural, name, "--type", _TYPES[request.form], "-p", body]
+        )
+    verb = ["create"]
+    if request.form == Form.APPLY_STATUS:
+        verb = ["apply", "--server-side", "--subresource", "status", "--force-conflicts"]
+        verb += ["--field-manager", request.field_manager]
+    return f"printf %s {shlex.quote(body)} | {shlex.join([*start, *verb, '-f', '-'])}"
+
+
+def manifest(place: ObjectRef, version: str, fields: Json) -> str:
+    """Only the fields that change. A null is one to remove."""
+    kind, namespace, name = place
+    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+    head = {"apiVersion": f"{kind.group}/{version}", "kind": kind.name}
+    document = head | {"metadata": metadata | fields.get("metadata", {})}
+    document |= {"spec": fields["spec"]} if "spec" in fields else {}
+    return yaml.safe_dump(json.loads(json.dumps(document)), sort_keys=False)
 
 
 @dataclass(frozen=True)
@@ -142,7 +173,7 @@ def _commands(plan: Plan, context: str) -> Iterator[str]:
             start = "# "
             yield "# Wait until the queue holds no more than its new quota."
         elif step.change and not step.change.is_in_force:
-            yield from (start + commands.kubectl(request, context) for request in step.requests)
+            yield from (start + kubectl(request, context) for request in step.requests)
 
 
 def _manifests(plan: Plan, managed: Container[str]) -> Iterator[str]:
@@ -150,7 +181,7 @@ def _manifests(plan: Plan, managed: Container[str]) -> Iterator[str]:
         if change.manifest and str(target) in managed:
             place = change.request.place
             version = target.cluster.api_version(target.adapter, place.kind)
-            yield commands.manifest(place, version, change.manifest)
+            yield manifest(place, version, change.manifest)
 
 
 def _outlook(access: Access, plan: Plan) -> VisibleForecast:

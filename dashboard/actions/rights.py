@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dashboard.actions.errors import NotAllowed, Unavailable
-from dashboard.domain.units import say_some
+from dashboard.domain.quantity import say_some
 from dashboard.kube.kinds import Right
 from dashboard.models import Cluster, Queue, Step
 from dashboard.models.audit import Target

@@ -22,8 +22,7 @@ from dashboard.actions.errors import (
 )
 from dashboard.actions.live import LiveCluster, LiveRecord, PreparedRequest
 from dashboard.actions.planner import Planner, PlanningContext, StepSpec
-from dashboard.actions.shrink_wait import watch
-from dashboard.actions.steps import is_worth_retrying, leave_detour, make_room, words_of
+from dashboard.actions.steps import is_worth_retrying, leave_detour, make_room, watch, words_of
 from dashboard.collect import intents
 from dashboard.collect.assessing.action_outcomes import Observation, complete, observe
 from dashboard.collect.lease import Lease, LeaseLost
@@ -34,10 +33,10 @@ from dashboard.kube.errors import Outdated
 from dashboard.kube.kinds import Kind
 from dashboard.models import ActionLease, ActionOutcome, AuditEntry, Cluster, Step
 from dashboard.models.audit import IN_DOUBT, OPEN, UNDER_WAY, SentRequest, Target
-from dashboard.models.editions import changing_data_version
+from dashboard.models.data_versions import changing_data_version
 from dashboard.queries.audit import undoable
 from dashboard.schedulers.changes import Detour, PlannedChange
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 
 CONTROLLER_SECONDS = 5  # One that is well takes a fraction of a second.
 _STINT_SECONDS = 20  # The steps that are left by then follow after the next poll.

@@ -7,7 +7,7 @@ from django.utils import timezone
 from dashboard.actions.errors import NotAllowed
 from dashboard.domain.edits import BadField
 from dashboard.models import Finding
-from dashboard.models.editions import renew_data_version
+from dashboard.models.data_versions import renew_data_version
 from dashboard.models.findings import UNSILENCED
 from dashboard.queries.access import Access
 

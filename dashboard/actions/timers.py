@@ -1,21 +1,77 @@
-"""What falls due while nobody waits: windows, undos, and the rest of longer actions."""
+"""Runs the steps that fall due later, and cancels those whose owner has lost the right to them."""
 
 from datetime import timedelta
+from functools import cache
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
-from dashboard.actions import plans, recovery, running
-from dashboard.actions.catalog.undo import Undo
+from dashboard.actions import apply, plans, rights, running
+from dashboard.actions.catalog.undo import Cancel, Undo
 from dashboard.actions.planner import PlanningContext
-from dashboard.actions.steps import add_planned, words_of
-from dashboard.actions.withdrawal import withdraw
+from dashboard.actions.steps import add_planned, call_off, words_of
 from dashboard.collect import intents
 from dashboard.domain.intents import Transfer
 from dashboard.models import ActionOutcome, AuditEntry, Cluster
-from dashboard.models.audit import UNDER_WAY
+from dashboard.models.audit import UNDER_WAY, target_columns
+from dashboard.queries.access import Access
 from dashboard.queries.audit import undoable
+
+
+def unbacked(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
+    """What has begun is finished and put back whoever asked for it, and so does not count."""
+
+    @cache
+    def access_of(user: User) -> Access:
+        return Access(user)
+
+    def is_backed(entry: AuditEntry) -> bool:
+        if entry.user is None:
+            return False
+        access = access_of(entry.user)
+        if access.may_act(entry.cluster):
+            return True
+        if not entry.kubernetes_user:
+            return False
+        needed = (right for _, right in Cancel.needed_rights(entry))  # Those of all its steps.
+        return not rights.is_refused(access, entry.cluster, needed)
+
+    not_begun = entries.filter(outcome=ActionOutcome.SCHEDULED, concerns=None)
+    return [
+        entry
+        for entry in not_begun.select_related("user", "cluster")
+        if not is_backed(entry) and not entry.steps.filter(is_watched=True).exists()
+    ]
+
+
+def withdraw(cluster: Cluster) -> bool:
+    """False if another action has the cluster, and so some are left for the next poll."""
+    entries = AuditEntry.objects.filter(cluster=cluster)
+    if not unbacked(entries):
+        return True
+    with running.turn(cluster, timedelta()) as lease:
+        for entry in unbacked(entries) if lease else ():
+            _cancel(entry)
+        return lease is not None
+
+
+@transaction.atomic
+def _cancel(entry: AuditEntry) -> None:
+    why = f"{entry.who} no longer has the right to do it."
+    AuditEntry.objects.create(
+        **entry.naming_columns,
+        **target_columns(entry.target),
+        who="Queuedeck itself",
+        what=Cancel.name,
+        why=why,
+        setting=call_off(entry, why),
+        before="planned",
+        after="cancelled",
+        outcome=ActionOutcome.SUCCEEDED,
+        concerns=entry,
+    )
 
 
 def catch_up(cluster: Cluster) -> None:
@@ -28,12 +84,12 @@ def catch_up(cluster: Cluster) -> None:
     # An undo by hand that is still under way may yet be rolled back.
     is_at_rest &= ~Q(sequels__outcome__in=UNDER_WAY) & ~Q(sequels__steps__is_watched=True)
     expired = entries.filter(awaits_undo=True, until__lte=now)
-    if not (unfinished.exists() or expired.exists() or recovery.has_interrupted(cluster)):
+    if not (unfinished.exists() or expired.exists() or apply.has_interrupted(cluster)):
         return
     with running.turn(cluster, timedelta()) as lease:
         if lease is None:
             return
-        recovery.close_interrupted(cluster)
+        apply.close_interrupted(cluster)
         for entry in unfinished.all():
             _drop_if_too_late(entry)
     # These go first, so that a window that begins as another ends keeps its queues paused.

@@ -10,8 +10,8 @@ from celery.beat import ScheduleEntry, Scheduler, SchedulingError
 from django.conf import settings
 from redis import RedisError
 
+from dashboard.background.periodic import TIDY_SECONDS
 from dashboard.background.tasks import poll_cluster, tidy_history
-from dashboard.background.ticks import TIDY_SECONDS
 from dashboard.broker import QUEUE
 from dashboard.collect.clusters import Target, targets
 from dashboard.kube.errors import KubeError

@@ -5,29 +5,73 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from dashboard.collect.assessing import queue_figures
+from dashboard.collect.assessing import queues
 from dashboard.collect.assessing.action_outcomes import observe_poll
 from dashboard.collect.assessing.findings import review_settings, suspected
-from dashboard.collect.assessing.lines import unsettled_lines
-from dashboard.collect.health import record_health
-from dashboard.collect.history.queue_changes import note_settings
-from dashboard.collect.history.revisions import revise_cluster, revise_queues
+from dashboard.collect.assessing.queues import unsettled_lines
+from dashboard.collect.history.revisions import note_settings, revise_cluster, revise_queues
 from dashboard.collect.readings import PollScope, Reading
 from dashboard.collect.storing import workload_parts
-from dashboard.collect.storing.namespaces import note_deletions, note_successors
-from dashboard.collect.storing.objects import store_plain, store_unreadable
-from dashboard.collect.storing.queues import local_queues_in, store_queues
+from dashboard.collect.storing.objects import (
+    local_queues_in,
+    note_deletions,
+    note_successors,
+    store_plain,
+    store_queues,
+    store_unreadable,
+)
 from dashboard.collect.storing.workloads import follow_local_queues, store_workloads
 from dashboard.domain.queues import QueueKey
-from dashboard.domain.records import SupportRecord
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Setup, SupportRecord
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Flavor, KindState, SupportObject
-from dashboard.models.editions import renewing_data_version
+from dashboard.models.data_versions import renewing_data_version
 from dashboard.models.planning import refresh_statistics
 from dashboard.models.revisions import ClusterFacts
+from dashboard.schedulers.base import Table
 from dashboard.schedulers.registry import SCHEDULERS
-from dashboard.schedulers.sources import Table
+
+
+def record_health(
+    cluster: Cluster,
+    readings: Sequence[Reading],
+    left_out: list[Reading],
+    at: datetime,
+    observed: bool,
+) -> None:
+    refused = [reading for reading in readings if reading.refusal and not reading.source.is_quiet]
+    vital = [each for each in refused if each.source.is_vital]
+    states = [_state(cluster, reading) for reading in vital]
+    since = min((each.refused_since or at for each in states if each.was_read), default=None)
+    age = f"rest on what was read before {since:%Y-%m-%d %H:%M} UTC" if since else "are unknown"
+    cluster.error = _refusals(vital, f"Figures that need them {age}.")
+    # One object needs a far smaller right than a whole kind, and so advice of its own.
+    minor = (
+        [each for each in refused if each not in vital and bool(each.source.named_by) == is_one]
+        for is_one in (False, True)
+    )
+    cluster.warnings = [_refusals(each, "The rest is up to date.") for each in minor if each]
+    if left_out:
+        cluster.warnings.append(_refusals(left_out, f"{left_out[0].scheduler.title} is left out."))
+    if any(each.source.required and _state(cluster, each).was_read for each in vital):
+        cluster.is_interrupted = True
+        return
+    if cluster.polled_at and not observed and cluster.has_gap_before(at):
+        cluster.gaps.create(start=cluster.polled_at, end=at)
+    cluster.first_polled_at = cluster.first_polled_at or at
+    cluster.polled_at = at
+    cluster.is_interrupted = False
+
+
+def _refusals(readings: list[Reading], consequence: str) -> str:
+    if not readings:
+        return ""
+    kinds = ", ".join(reading.source.kind.plural for reading in readings)
+    return f"Cannot read {kinds}. {consequence} {readings[0].refusal}"
+
+
+def _state(cluster: Cluster, reading: Reading) -> KindState:
+    return cluster.kind_state(reading.scheduler, reading.source.kind)
 
 
 def commit(
@@ -118,15 +162,13 @@ def _store_readings(scope: PollScope, readings: list[Reading], look_again: bool)
     touched |= workload_parts.assemble(scope, to_assemble)
     note_successors(scope, new_namespaces)
     if has_moves:
-        affects_all |= queue_figures.settle_existence(scope)
+        affects_all |= queues.settle_existence(scope)
     if has_new_settings:
         note_settings(scope, revise_queues(scope), first_read)
     if affects_all:
-        queue_figures.refresh_all(scope)
+        queues.refresh_all(scope)
     elif touched:
-        is_reconfigured |= queue_figures.refresh_trees(
-            scope, touched, has_new_settings=has_new_settings
-        )
+        is_reconfigured |= queues.refresh_trees(scope, touched, has_new_settings=has_new_settings)
     if affects_all or is_reconfigured or has_new_settings:
         review_settings(scope)
         scope.cluster.reviewed = sorted({*scope.cluster.reviewed, scope.adapter.name})

@@ -8,11 +8,11 @@ from django.db.models import Q, QuerySet
 from msgspec.structs import replace
 
 from dashboard.domain.intents import IntendedSetting, Reconcile, SettingKey, Settings, Transfer
+from dashboard.domain.quantity import say_amount
 from dashboard.domain.queues import QueueRecord
-from dashboard.domain.units import say_amount
 from dashboard.models import ActionLease, AuditEntry, Queue, QueueIntents, Step
 from dashboard.models.audit import OPEN
-from dashboard.schedulers.quota_edits import NONE
+from dashboard.schedulers.changes import NONE
 
 
 @contextmanager

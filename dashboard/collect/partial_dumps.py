@@ -8,15 +8,14 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from dashboard.collect.readings import Reading
+from dashboard.domain.quantity import say_all, say_some
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Unreadable
-from dashboard.domain.units import say_all, say_some
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadPart, WorkloadRecord
 from dashboard.kube.errors import DumpError
 from dashboard.models import Cluster, Installation, Queue, Workload
-from dashboard.schedulers.protocol import Scheduler
+from dashboard.schedulers.base import Scheduler, Source, Table
 from dashboard.schedulers.registry import SCHEDULERS
-from dashboard.schedulers.sources import Source, Table
 
 # kubectl lists one kind after another, and a controller writes a status some time after a change.
 # So a whole dump may lack this many of the counted workloads, or this share of all if that is more.

@@ -11,11 +11,10 @@ from django.db import DatabaseError, Error, OperationalError, transaction
 from django.db.models import F
 
 from dashboard.collect import lease as leases
+from dashboard.collect.clocks import clock_warnings, date_poll
 from dashboard.collect.commit import store
-from dashboard.collect.dating import clock_warnings, date_poll
-from dashboard.collect.reading import identity, positions
-from dashboard.collect.reading.fetch import fetch
-from dashboard.collect.storing.workload_rows import first_drafters
+from dashboard.collect.fetch import ask, fetch, local_queues, require_same_queues, require_same_uid
+from dashboard.collect.storing.workloads import first_drafters
 from dashboard.database.write_guard import WritesRefused
 from dashboard.kube.about import cluster_uid
 from dashboard.kube.errors import KubeError
@@ -91,19 +90,19 @@ def _poll(
 ) -> None:
     with lease.during(partial(cluster.connect, budget)) as client:
         uid = lease.during(partial(cluster_uid, client))
-        identity.require_same_uid(cluster, uid)
+        require_same_uid(cluster, uid)
         # What is read from here on is at least this recent.
         at = date_poll(cluster, lease, client.server_time)
         first = first_drafters(cluster, at)
         readings = lease.during(partial(fetch, client, cluster, at, at_least, first))
         warnings: list[str] = []
         if cluster.namespace:
-            queues = positions.local_queues(cluster, readings)
+            queues = local_queues(cluster, readings)
             cluster.positions, warnings = lease.during(
-                partial(positions.ask, client, cluster.namespace, queues)
+                partial(ask, client, cluster.namespace, queues)
             )
     if not (uid and cluster.uid):
-        identity.require_same_queues(cluster, client.server, readings)
+        require_same_queues(cluster, client.server, readings)
     cluster.uid = uid or cluster.uid
     with transaction.atomic():
         lease.renew()

@@ -10,8 +10,7 @@ from django.db.models import Model, QuerySet
 from dashboard.domain.records import Record, Unreadable
 from dashboard.kube.sync import Cursor, KindChanges
 from dashboard.models import Installation
-from dashboard.schedulers.protocol import Scheduler
-from dashboard.schedulers.sources import Source
+from dashboard.schedulers.base import Scheduler, Source
 
 M = TypeVar("M", bound=Model)
 

@@ -8,7 +8,7 @@ from typing import Any
 from dashboard.demo.store import Json
 from dashboard.kube.about import CLUSTER_ID
 from dashboard.kube.kinds import DEPLOYMENT, NAMESPACE
-from dashboard.schedulers.protocol import Scheduler
+from dashboard.schedulers.base import Scheduler
 
 GPU = "nvidia.com/gpu"
 GIB = 2**30

@@ -11,7 +11,7 @@ from dashboard.demo.clusters import Controller
 from dashboard.demo.edits import Editor
 from dashboard.demo.store import Store
 from dashboard.models import Cluster
-from dashboard.schedulers.protocol import Scheduler
+from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.readers import parse_object
 
 WEEK = timedelta(days=7, hours=1)

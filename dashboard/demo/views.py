@@ -5,9 +5,8 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
-from dashboard.accounts.grants import set_role
-from dashboard.accounts.next_page import next_page
-from dashboard.accounts.people import get_or_create_user, set_active
+from dashboard.accounts.sign_in import next_page
+from dashboard.accounts.users import get_or_create_user, set_active, set_role
 from dashboard.demo.clusters import CLUSTERS, MEMBER_NAMESPACE
 from dashboard.models import Role
 

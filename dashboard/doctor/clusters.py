@@ -9,29 +9,59 @@ from django.db import connection
 from django.utils import timezone
 
 from dashboard.collect.clusters import require_polled
+from dashboard.collect.fetch import (
+    discover,
+    fetch,
+    installed,
+    require_same_queues,
+    require_same_uid,
+    schedulers_left_out,
+)
 from dashboard.collect.poll import BUDGET_SECONDS
-from dashboard.collect.reading import identity, installed
-from dashboard.collect.reading.fetch import fetch
 from dashboard.doctor import rights
-from dashboard.doctor.access import check_rbac
 from dashboard.doctor.checks import Check, CheckStatus, has_failed
-from dashboard.doctor.lookups import check_lookups
-from dashboard.doctor.rights import if_told
+from dashboard.doctor.rights import check_right, if_told
+from dashboard.doctor.services import check_rbac
 from dashboard.domain.records import SupportRecord
 from dashboard.kube import about
+from dashboard.kube.about import served_versions
 from dashboard.kube.client import Client
 from dashboard.kube.credentials import require_context
-from dashboard.kube.discovery import served_versions
 from dashboard.kube.errors import KubeError
 from dashboard.kube.exec_plugin import PluginFailed
-from dashboard.kube.kinds import DEPLOYMENT, Kind
+from dashboard.kube.kinds import DEPLOYMENT, EVENT, POD, Kind, Right
 from dashboard.kube.sync import read_one
+from dashboard.kube.threads import in_thread
 from dashboard.logs import without_secrets
 from dashboard.models import Cluster, Installation
+from dashboard.schedulers.base import Scheduler, Source
 from dashboard.schedulers.readers import parse_object
-from dashboard.schedulers.sources import Source
 
 Probes = Mapping[Source, rights.Probe]
+
+
+def check_lookups(client: Client, schedulers: Sequence[Scheduler], namespace: str) -> list[Check]:
+    """Of the kinds that the cluster serves, and that no poll reads."""
+    purposes: dict[Kind, str] = {
+        POD: "the live panel's pod faults, and finding a job by any pod",
+        EVENT: "the live panel's events",
+    }
+    for lookups in (each.lookups for each in schedulers):
+        for job in lookups.job_kinds:
+            purposes.setdefault(
+                job.kind, f"the YAML of {job.kind.name}s, and why one is not queued"
+            )
+        purposes |= lookups.asked_kinds
+    polled = {source.kind for one in schedulers for source in one.sources if not source.named_by}
+    served = if_told(partial(served_versions, client, purposes)) or {}
+    pending = [
+        in_thread(
+            partial(check_right, client, Right("list", kind, namespace * kind.namespaced), purpose)
+        )
+        for kind, purpose in purposes.items()
+        if (kind.is_built_in or kind in served) and kind not in polled
+    ]
+    return [each.result() for each in pending]
 
 
 def check_cluster(cluster: Cluster, context: str) -> list[Check]:
@@ -43,11 +73,11 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
             require_context(settings.KUBECONFIG, context)
         cluster.context = context
         with cluster.connect(BUDGET_SECONDS) as client:
-            uid, versions = about.cluster_uid(client), installed.discover(client, cluster)
+            uid, versions = about.cluster_uid(client), discover(client, cluster)
             checks.extend(_introduce(client))
-            identity.require_same_uid(cluster, uid)
-            served = installed.installed(cluster, versions)
-            left_out = installed.left_out(client, cluster, served, versions)
+            require_same_uid(cluster, uid)
+            served = installed(cluster, versions)
+            left_out = schedulers_left_out(client, cluster, served, versions)
             found = [Installation(cluster, each) for each in served]
             probes = [rights.probe_sources(client, each, versions) for each in found]
             for each, own in zip(found, probes, strict=True):
@@ -145,7 +175,7 @@ def _try_poll(cluster: Cluster, uid: str, probes: Sequence[Probes]) -> Iterator[
     with cluster.connect(BUDGET_SECONDS) as client:
         readings = fetch(client, cluster, timezone.now(), {}, {})
     if not (uid and cluster.uid):
-        identity.require_same_queues(cluster, client.server, readings)
+        require_same_queues(cluster, client.server, readings)
     reported = {
         source
         for own in probes

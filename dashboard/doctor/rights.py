@@ -15,7 +15,7 @@ from dashboard.kube.kinds import Kind, Right
 from dashboard.kube.sync import read_one
 from dashboard.kube.threads import in_thread
 from dashboard.models import Installation
-from dashboard.schedulers.sources import Source
+from dashboard.schedulers.base import Source
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from dashboard.domain.units import say_all, say_count
+from dashboard.domain.quantity import say_all, say_count
 
 FieldPath = tuple[str | int, ...]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from dashboard.domain.figures import QueueStats
 from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import WorkloadGroup
 
 

@@ -1,10 +1,11 @@
-"""Kubernetes quantities, as exact decimals in base units (cores, bytes, devices)."""
+"""Parses Kubernetes quantities into exact decimals in base units, and words them for people."""
 
 import re
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 ZERO = Decimal(0)
 ENDLESS = Decimal("Infinity")
@@ -27,6 +28,12 @@ _LARGEST_FIRST = sorted(
 
 Key = TypeVar("Key")
 Values = tuple[Decimal | None, ...]
+_BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+# A comma only groups thousands, so "1,5" and "0,500" are refused and not misread.
+_PRINTED = re.compile(
+    r"(?P<number>(?:[1-9][0-9]{0,2}(?:,[0-9]{3}){1,6}|[0-9]{1,20})(?:\.[0-9]{1,9})?)"
+    r"\s*(?P<unit>[A-Za-z]*)"
+)
 
 
 @lru_cache(maxsize=4096)
@@ -78,3 +85,128 @@ def add_values(rows: Iterable[Values]) -> Values:
 def as_number(amount: Decimal) -> int | float:
     """For JSON. Whole amounts stay exact at any size."""
     return int(amount) if amount == amount.to_integral_value() else float(amount)
+
+
+class Unit(NamedTuple):
+    size: int
+    singular: str
+    plural: str
+
+    @property
+    def is_bytes(self) -> bool:
+        return self.plural in _BYTE_UNITS
+
+    def number(self, amount: Decimal) -> str:
+        """Exact, except that bytes are rounded. What is not zero never reads as zero."""
+        scaled = amount / self.size
+        decimals = 3 if self.size == 1 else 2 if scaled < 10 else 1
+        text = f"{scaled:,.{decimals}f}".rstrip("0").rstrip(".")
+        return "<0.01" if text == "0" and amount else text
+
+    def say(self, amount: Decimal) -> str:
+        name = self.singular if amount == self.size else self.plural
+        return f"{self.number(amount)} {name}".rstrip()
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.rpartition("/")[2] == "gpu"
+
+
+def unit_for(resource: str, amount: Decimal) -> Unit:
+    """Only Kubernetes' own resources and GPUs have a known unit; the rest are plain counts."""
+    if is_in_bytes(resource):
+        power = min((max(int(amount), 1).bit_length() - 1) // 10, len(_BYTE_UNITS) - 1)
+        return Unit(1024**power, _BYTE_UNITS[power], _BYTE_UNITS[power])
+    if resource == "cpu":
+        return Unit(1, "core", "cores")
+    if resource == "pods":
+        return Unit(1, "pod", "pods")
+    if is_gpu(resource):
+        return Unit(1, "GPU", "GPUs")
+    return Unit(1, "", "")
+
+
+def say_amount(resource: str, amount: Decimal) -> str:
+    """Understood with no resource beside it: "12 GPUs", "1.5 TiB", "3 example.com/licence"."""
+    unit = unit_for(resource, amount)
+    speaks_for_itself = resource == "memory" or unit.plural in ("cores", "pods", "GPUs")
+    return unit.say(amount) if speaks_for_itself else f"{unit.say(amount)} {resource}"
+
+
+def parse_amount(resource: str, text: str) -> Decimal:
+    """Read a Kubernetes quantity, or an amount as pages print it. Raise ValueError otherwise."""
+    printed = _PRINTED.fullmatch(text.strip().removesuffix(resource).strip())
+    if printed:
+        number, word = Decimal(printed["number"].replace(",", "")), printed["unit"].lower()
+        unit = unit_for(resource, number)
+        if not word or (not unit.is_bytes and word in (unit.singular.lower(), unit.plural.lower())):
+            return number
+        for power, name in enumerate(_BYTE_UNITS if unit.is_bytes else ()):
+            if word == name.lower():
+                return (number * Decimal(1024) ** power).to_integral_value()  # Pages round bytes.
+    return parse_quantity(text)
+
+
+def say_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def say_all(words: Iterable[str], last: str = "and") -> str:
+    *others, final = list(words) or [""]
+    return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def say_some(names: Iterable[str], most: int = 4) -> str:
+    """Each once. Past `most`, the last item is how many more there are."""
+    names = list(dict.fromkeys(names))
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1:,} more"]
+    return say_all(names)
+
+
+def say_time(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def say_duration(span: timedelta) -> str:
+    minutes, seconds = divmod(max(0, int(span.total_seconds())), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        days, hours = divmod(hours, 24)
+        return f"{days} days {hours} h" if hours and days < 10 else f"{days} days"
+    if hours:
+        return f"{hours} h {minutes} min" if minutes and hours < 10 else f"{hours} h"
+    return f"{minutes} min" if minutes else f"{seconds} s"
+
+
+def scarce_first(resource: str) -> tuple[bool, str]:
+    """Sorts devices before cpu and memory."""
+    return resource in ("cpu", "memory", "pods"), resource
+
+
+def say_amounts(amounts: Mapping[str, Decimal]) -> list[str]:
+    order = sorted(amounts, key=scarce_first)
+    return [say_amount(name, amounts[name]) for name in order if amounts[name]]
+
+
+def say_number(resource: str, amount: Decimal) -> str:
+    """Where the resource is named elsewhere, only bytes need a unit."""
+    unit = unit_for(resource, amount)
+    return unit.say(amount) if unit.is_bytes and amount else unit.number(amount)
+
+
+def say_range(low: timedelta, high: timedelta) -> str:
+    """Of waits, and no finer than an estimate is: "10 to 40 min", "now to 3 h"."""
+    (start, start_unit), (end, unit) = map(_roughly, (low, high))
+    if not end:
+        return "under a minute"
+    if not start or (start, start_unit) == (end, unit):
+        return f"{'about' if start else 'now to'} {end} {unit}"
+    return f"{start}{f' {start_unit}' * (start_unit != unit)} to {end} {unit}"
+
+
+def _roughly(span: timedelta) -> tuple[int, str]:
+    minutes = span / timedelta(minutes=1)
+    if minutes < 90:
+        return round(minutes) if minutes < 15 else round(minutes / 5) * 5, "min"
+    return (round(minutes / 60), "h") if minutes < 48 * 60 else (round(minutes / 1440), "days")

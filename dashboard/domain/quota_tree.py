@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from decimal import Decimal
 
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ENDLESS, ZERO
-from dashboard.domain.queues import FlavorResource, Level, QueueKey, Quota
+from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, Quota
 
 
 class ResourceNode:

@@ -1,6 +1,7 @@
 """What a cluster says of itself, of us and of our users. None of these requests stores anything."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from msgspec import Struct
 
 from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, NotFound
-from dashboard.kube.kinds import NAMESPACE, Identified, Kind, ObjectIdentity, Right
+from dashboard.kube.kinds import NAMESPACE, Identified, Kind, ObjectIdentity, Right, api_path
 
 # It is made with the cluster, and cannot be deleted.
 CLUSTER_ID = Right("get", NAMESPACE, name="kube-system")
@@ -18,6 +19,45 @@ _ACCESS_REVIEW = Kind(
 REVIEWING = Right("create", _ACCESS_REVIEW)
 _ROLE_BINDING = Kind("rbac.authorization.k8s.io", "RoleBinding", "rolebindings", ("v1",), True)
 LISTING_BINDINGS = Right("list", _ROLE_BINDING)
+
+
+class _GroupVersion(Struct):
+    version: str
+
+
+class _Group(Struct, rename="camel"):
+    name: str
+    versions: list[_GroupVersion]
+    preferred_version: _GroupVersion | None = None
+
+
+class _Groups(Struct):
+    groups: list[_Group]
+
+
+class _Resource(Struct):
+    name: str
+
+
+class _Resources(Struct):
+    resources: list[_Resource]
+
+
+def served_versions(client: Client, kinds: Collection[Kind]) -> dict[Kind, str]:
+    """For each kind that is served, the version that the server likes best of those we can read."""
+    found = {kind: kind.versions[0] for kind in kinds if kind.is_built_in}
+    for group in client.get(_Groups, "/apis").groups:
+        for entry in filter(None, [group.preferred_version, *group.versions]):
+            wanted = [
+                kind
+                for kind in kinds
+                if kind.group == group.name and entry.version in kind.versions and kind not in found
+            ]
+            if wanted:
+                served = client.get(_Resources, api_path(group.name, entry.version)).resources
+                plurals = {resource.name for resource in served}
+                found |= {kind: entry.version for kind in wanted if kind.plural in plurals}
+    return found
 
 
 class UserInfo(NamedTuple):

@@ -26,9 +26,9 @@ from dashboard.kube.errors import (
     Unreachable,
     error_for,
     one_line,
+    redact,
 )
 from dashboard.kube.exec_plugin import Credential
-from dashboard.kube.redaction import redact
 from dashboard.kube.sign_in import session_for
 
 T = TypeVar("T")

@@ -14,9 +14,8 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
-from dashboard.kube.addresses import basic_authorization, proxy_for, server_address
-from dashboard.kube.connections import Endpoint
-from dashboard.kube.errors import NotConfigured, one_line
+from dashboard.kube.connections import Endpoint, basic_authorization, proxy_for, server_address
+from dashboard.kube.errors import Confidential, NotConfigured, one_line
 from dashboard.kube.exec_plugin import Credential, Plugin
 from dashboard.kube.kubeconfig import (
     AuthProvider,
@@ -25,7 +24,6 @@ from dashboard.kube.kubeconfig import (
     UserConfig,
     read_kubeconfig,
 )
-from dashboard.kube.redaction import Confidential
 
 IN_CLUSTER = "in-cluster"
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

@@ -19,9 +19,8 @@ from msgspec import Struct
 
 from dashboard.kube.connections import load_client_certificate
 from dashboard.kube.documents import parse_documents, starts_as_json
-from dashboard.kube.errors import DumpError, NotConfigured, one_line
+from dashboard.kube.errors import Confidential, DumpError, NotConfigured, one_line, redact
 from dashboard.kube.kinds import Time
-from dashboard.kube.redaction import Confidential, redact
 
 _MOST_OUTPUT = 1 << 20
 _MOST_SAID = 500

@@ -11,9 +11,8 @@ import msgspec
 import yaml
 from msgspec import Struct
 
-from dashboard.kube.errors import NotConfigured
+from dashboard.kube.errors import Confidential, NotConfigured
 from dashboard.kube.exec_plugin import Plugin
-from dashboard.kube.redaction import Confidential
 
 T = TypeVar("T")
 

@@ -7,18 +7,58 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dashboard.kube.documents import STANDARD_INPUT, parse_documents, read_text, starts_as_json
+from dashboard.domain.findings import FieldPath
+from dashboard.kube.documents import (
+    STANDARD_INPUT,
+    Place,
+    parse_documents,
+    read_text,
+    starts_as_json,
+)
 from dashboard.kube.errors import DumpError
-from dashboard.kube.line_numbers import Place
-from dashboard.lint.placeholders import cause_of_break
 from dashboard.schedulers.readers import READERS
 
+_PLACEHOLDER = re.compile(
+    r"\$\{[^{}\n]{0,80}\}?|\$\(?[A-Za-z_]\w{0,80}\)?"
+    r"|\{\{[^\n}]{0,80}\}{0,2}|\{%|<[A-Za-z][\w -]{0,80}>"
+)
+# Outside quotes and comments, where it is no YAML.
+_BARE_TEMPLATE = re.compile(r"""^[^#"'\n]*?(\{\{|\{%)""", re.MULTILINE)
 STDIN = "<stdin>"
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _GROUPS = {each.kind.group for reader in READERS for each in reader.sources if each.required}
 _OUR_API = re.compile(rf"""apiVersion["']?:\s*["']?(?:{"|".join(map(re.escape, _GROUPS))})/""")
 _KIND = re.compile(r"""\bkind["']?:\s*["']?(\w+)""")
+
+
+def placeholders(value: Any) -> Iterator[tuple[FieldPath, str]]:
+    return ((path, found[0]) for path, text in texts(value) if (found := _PLACEHOLDER.search(text)))
+
+
+def texts(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
+    """Keys too."""
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            yield (*path, key), key
+            yield from texts(each, (*path, key))
+    elif isinstance(value, list):
+        for index, each in enumerate(value):
+            yield from texts(each, (*path, index))
+
+
+def cause_of_break(text: str, line: int) -> tuple[int, str] | None:
+    """The line and the placeholder, if one is why the text stops parsing at that line."""
+    lines = text.split("\n", line)[:line]
+    start = max((place for place, each in enumerate(lines) if each.startswith("---")), default=0)
+    for place, each in enumerate(lines[start:], start + 1):
+        bare = _BARE_TEMPLATE.match(each)
+        found = _PLACEHOLDER.search(each.partition(" #")[0], bare.start(1) if bare else 0)
+        if found and (bare or (place == line and found[0][:2] in ("${", "{{"))):
+            return place, found[0]
+    return None
 
 
 class FileProblem(NamedTuple):

@@ -10,18 +10,14 @@ import msgspec
 from msgspec.structs import replace
 
 from dashboard.domain.findings import FindingRecord, ObjectName, Severity
-from dashboard.domain.quantity import NO_QUANTITY
+from dashboard.domain.quantity import NO_QUANTITY, say_all
 from dashboard.domain.records import Record, Unreadable
-from dashboard.domain.units import say_all
 from dashboard.domain.workloads import WorkloadPart
-from dashboard.kube.line_numbers import Place
-from dashboard.lint.files import File
-from dashboard.lint.placeholders import placeholders, texts
-from dashboard.schedulers.common_rules import UNREADABLE, UNRENDERED, unreadable
-from dashboard.schedulers.protocol import Reader
+from dashboard.kube.documents import Place
+from dashboard.lint.files import File, placeholders, texts
+from dashboard.schedulers.base import Reader, Source
 from dashboard.schedulers.readers import parse_object
-from dashboard.schedulers.rules import UNSTATED
-from dashboard.schedulers.sources import Source
+from dashboard.schedulers.rules import UNREADABLE, UNRENDERED, UNSTATED, unreadable
 
 _TEXT_FIELDS = {
     *("labels", "annotations", "matchLabels", "nodeLabels", "values", "name", "namespace", "value"),

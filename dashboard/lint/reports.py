@@ -5,10 +5,30 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from dashboard.domain.findings import Severity, say_sizes
-from dashboard.domain.units import say_count
+from dashboard.domain.quantity import say_count
 from dashboard.lint.checking import Located
 from dashboard.lint.files import STDIN, File, FileProblem
-from dashboard.schedulers.readers import TITLES
+from dashboard.schedulers.readers import READERS, TITLES
+from dashboard.schedulers.rules import COMMON_RULES
+
+
+def reference() -> Iterator[str]:
+    yield "# Rules\n"
+    yield (
+        "What [findings and `queuedeck lint`](findings.md) look for, each with its worst severity. "
+        "This page is the output of\n`queuedeck lint --rules`."
+    )
+    common = {rule.name for rule in COMMON_RULES}
+    sections = {
+        reader.title: [rule for rule in reader.rulebook.rules if rule.name not in common]
+        for reader in READERS
+    }
+    for title, rules in {**sections, "Either scheduler": COMMON_RULES}.items():
+        yield f"\n## {title}"
+        for rule in rules:
+            yield f"\n### {rule.name}\n"
+            yield f"**{rule.title}** ({rule.severity}). {rule.about}\n"
+            yield f"Fix: {rule.fix}"
 
 
 def _text(findings: Sequence[Located], problems: Sequence[FileProblem]) -> Iterator[str]:

@@ -10,8 +10,7 @@ from dashboard.domain.findings import Severity
 from dashboard.domain.spelling import Speller
 from dashboard.lint.checking import check
 from dashboard.lint.files import read_files
-from dashboard.lint.reference import reference
-from dashboard.lint.reports import FORMATS, say_problem, summary
+from dashboard.lint.reports import FORMATS, reference, say_problem, summary
 from dashboard.schedulers.readers import READERS, RULES
 
 _FLAGS = [reader.rulebook.flag for reader in READERS]

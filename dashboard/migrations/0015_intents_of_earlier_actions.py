@@ -12,8 +12,7 @@ from typing import Any
 
 from django.db import migrations
 
-from dashboard.domain.quantity import as_quantity, parse_quantity
-from dashboard.domain.units import say_amount
+from dashboard.domain.quantity import as_quantity, parse_quantity, say_amount
 
 Json = dict[str, Any]
 Key = tuple[str, str | None, str]

@@ -3,7 +3,7 @@
 from dashboard.models.accounts import AccessChange, ApiToken, Grant, Identity, Role, SignInLinkSalt
 from dashboard.models.audit import ActionLease, ActionOutcome, AuditEntry, Step
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
-from dashboard.models.editions import DataVersion
+from dashboard.models.data_versions import DataVersion
 from dashboard.models.findings import Finding
 from dashboard.models.history import (
     ChartDay,
@@ -14,9 +14,7 @@ from dashboard.models.history import (
     UsageDimension,
     Wait,
 )
-from dashboard.models.intents import QueueIntents
-from dashboard.models.lines import PendingQueue
-from dashboard.models.queues import Queue, QueueSnapshot
+from dashboard.models.queues import PendingQueue, Queue, QueueIntents, QueueSnapshot
 from dashboard.models.revisions import (
     ObjectRevision,
     PendingQueueRevision,

@@ -8,17 +8,16 @@ from msgspec import Struct
 
 from dashboard.database import clock
 from dashboard.domain.edits import Subject
-from dashboard.domain.lines import ReportedPosition
-from dashboard.domain.setup import Setup
+from dashboard.domain.pending_queues import ReportedPosition
+from dashboard.domain.records import Setup
 from dashboard.kube.client import Client
 from dashboard.kube.credentials import current_context
 from dashboard.kube.kinds import Kind
 from dashboard.kube.sync import Cursor
 from dashboard.models import past, unstored_errors
 from dashboard.models.fields import record_field
-from dashboard.schedulers.protocol import Scheduler
+from dashboard.schedulers.base import Scheduler, Source, Table
 from dashboard.schedulers.registry import SCHEDULERS
-from dashboard.schedulers.sources import Source, Table
 
 
 class KindState(Struct, frozen=True, omit_defaults=True):

@@ -6,13 +6,12 @@ from datetime import datetime
 from django.db import connections
 from django.db.models import Model
 
-from dashboard.domain.history.clock import micros
+from dashboard.domain.history.series import micros
 from dashboard.models.audit import AuditEntry
 from dashboard.models.findings import Finding
 from dashboard.models.history import QueueChange
-from dashboard.models.lines import PendingQueue
 from dashboard.models.past import Select
-from dashboard.models.queues import Queue, QueueSnapshot
+from dashboard.models.queues import PendingQueue, Queue, QueueSnapshot
 from dashboard.models.revisions import (
     CLUSTER,
     WORKLOAD_COLUMNS,
@@ -24,8 +23,8 @@ from dashboard.models.revisions import (
 from dashboard.models.spans import cells
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload
+from dashboard.schedulers.base import Table
 from dashboard.schedulers.registry import SCHEDULERS
-from dashboard.schedulers.sources import Table
 
 _NAMES = "cluster_id, scheduler, kind, namespace, name"
 _FLAVOR_KINDS = [

@@ -1,9 +1,32 @@
+"""Defines the tables of queues: their state, snapshots, pending causes and intents."""
+
 from django.db import models
 
-from dashboard.domain.figures import QueueStats, QuotaRow
+from dashboard.domain.intents import IntendedSetting, Settings
+from dashboard.domain.pending_queues import CauseTally, PendingQueueRecord, RequestRange
 from dashboard.domain.queues import QueueKey, QueueRecord, QueueState
+from dashboard.domain.stats import QueueStats, QuotaRow
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
 from dashboard.models.fields import as_stored, record_field
+
+
+class PendingQueue(ClusterObject):
+    """The causes of all that waits for the cluster queue of this name, which need not exist.
+
+    They are one row, so that a poll writes no more when thousands of them change."""
+
+    record = record_field(PendingQueueRecord)
+    tallies = record_field(list[CauseTally])
+    is_unsettled = models.BooleanField(default=False)  # The next poll must look again.
+    asks = record_field(tuple[RequestRange, ...], null=True)  # None if an earlier release wrote it.
+
+    class Meta:
+        constraints = (unique_in_scheduler("one_line_per_name", "name"),)
+
+    @staticmethod
+    def may_have_blocked_or(cause: str) -> models.Q:
+        # A stored tally is [namespace, local queue, cause, is blocked, size].
+        return models.Q(tallies__contains=",true,") | models.Q(tallies__contains=as_stored(cause))
 
 
 class Queue(ClusterObject):
@@ -67,3 +90,22 @@ class QueueSnapshot(models.Model):
     @staticmethod
     def is_paused() -> models.Q:
         return models.Q(stats__contains=f'"state":{as_stored(QueueState.PAUSED)}')
+
+
+class QueueIntents(models.Model):
+    """The holds, timed values and loans of one queue. They change as a step comes about."""
+
+    queue = models.OneToOneField(Queue, models.CASCADE, primary_key=True, related_name="+")
+    uid = models.TextField()  # They do not pass to another object of the same name.
+    version = models.BigIntegerField(default=0)  # The object's, when they last changed.
+    settings = record_field(list[IntendedSetting], default=list)
+
+    class Meta:
+        verbose_name_plural = "queue intents"
+
+    def __str__(self) -> str:
+        return f"The intents of {self.queue}"
+
+    @property
+    def by_key(self) -> Settings:
+        return {setting.key: setting for setting in self.settings}

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dashboard.domain.queues import QueueRecord
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Setup
 from dashboard.models.clusters import Cluster, ClusterObject, KindState
 from dashboard.models.fields import record_field
 from dashboard.models.spans import Spanned

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from django.db import models
 from django.db.models.expressions import RawSQL
 
-from dashboard.domain.history.clock import MICRO
+from dashboard.domain.history.series import MICRO
 
 FOREVER = 2**62
 

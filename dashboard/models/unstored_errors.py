@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from django.conf import settings
 
-from dashboard.domain.history.clock import micros
+from dashboard.domain.history.series import micros
 
 if TYPE_CHECKING:
     from dashboard.models.clusters import Cluster

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from django.db import models
 
-from dashboard.domain.lines import NO_CAUSES, PendingCause
+from dashboard.domain.pending_queues import NO_CAUSES, PendingCause
 from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
 
 from dashboard.domain.intents import Transfer
-from dashboard.domain.units import say_time
+from dashboard.domain.quantity import say_time
 from dashboard.models import ActionOutcome, AuditEntry, Queue, Step, Workload, past
 from dashboard.models.audit import OPEN, UNDER_WAY
 from dashboard.queries.access import Access

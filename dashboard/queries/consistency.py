@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from django.db import connections, transaction
 
 from dashboard.models import Installation, past
-from dashboard.models.editions import CHANGING, DataVersion
+from dashboard.models.data_versions import CHANGING, DataVersion
 
 T = TypeVar("T")
 _Results = dict[tuple[Callable[..., Any], str], Any]  # By function and scheduler.

@@ -12,7 +12,7 @@ from django.db.models.lookups import IContains
 
 from dashboard.domain.findings import Severity
 from dashboard.domain.history.queue_settings import SettingTopic
-from dashboard.domain.lines import NO_CAUSES
+from dashboard.domain.pending_queues import NO_CAUSES
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
 from dashboard.models import (
@@ -29,8 +29,8 @@ from dashboard.models.findings import FindingStatus
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
 from dashboard.queries.times import RangeParameters
-from dashboard.queries.workloads import lines, misplaced, positions
-from dashboard.queries.workloads.attention import Concern, of_concern
+from dashboard.queries.workloads import pending_queues
+from dashboard.queries.workloads.attention import Concern, in_a_cohort, of_concern, with_no_queue
 from dashboard.schedulers.readers import RULES
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -192,18 +192,20 @@ class WorkloadFilters(_ObjectFilters):
 
     def has_cause(self, workloads: Rows, _: str, cause: str) -> Rows:
         return workloads.filter(
-            lines.judged(lambda verdict: verdict.cause == cause, PendingQueue.objects.all())
+            pending_queues.judged(
+                lambda verdict: verdict.cause == cause, PendingQueue.objects.all()
+            )
         )
 
     def is_blocked(self, workloads: Rows, _: str, value: bool) -> Rows:
         return _either(
             workloads,
-            lines.judged(lambda verdict: verdict.is_blocked, PendingQueue.objects.all()),
+            pending_queues.judged(lambda verdict: verdict.is_blocked, PendingQueue.objects.all()),
             value,
         )
 
     def is_at(self, workloads: Rows, _: str, position: int) -> Rows:
-        return workloads.filter(positions.at_position(workloads, position))
+        return workloads.filter(pending_queues.at_position(workloads, position))
 
     def needs_attention(self, workloads: Rows, _: str, concern: str) -> Rows:
         found = Q(pk__in=[])
@@ -215,10 +217,10 @@ class WorkloadFilters(_ObjectFilters):
         return workloads.filter(Workload.holds_quota_on(flavor))
 
     def has_no_queue(self, workloads: Rows, _: str, value: bool) -> Rows:
-        return _either(workloads, misplaced.with_no_queue(_installations()), value)
+        return _either(workloads, with_no_queue(_installations()), value)
 
     def is_in_cohort(self, workloads: Rows, _: str, value: bool) -> Rows:
-        return _either(workloads, misplaced.in_a_cohort(_installations()), value)
+        return _either(workloads, in_a_cohort(_installations()), value)
 
     def occupies(self, workloads: Rows, _: str, value: bool) -> Rows:
         return _either(workloads, Workload.occupying(), value)

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple
 
-from dashboard.domain.figures import QuotaRow
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.domain.stats import QuotaRow
 from dashboard.domain.workloads import ENDED_STATES
 from dashboard.models import Cluster, Installation, Queue, Workload
-from dashboard.models.inventory import read_cluster_state, read_workload_infos
+from dashboard.models.cluster_state import read_cluster_state, read_workload_infos
 from dashboard.queries.access import Access
+from dashboard.queries.cluster_state import whole_trees
 from dashboard.queries.consistency import one_moment
-from dashboard.queries.inventory import whole_trees
 
 _MOST_QUEUES = 40
 _SHOWN = ("allocated", "nominal", "borrowing_limit", "lending_limit", "capability", "guarantee")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from dashboard.domain.quantity import say_some
 from dashboard.domain.spelling import Speller
-from dashboard.domain.units import say_some
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Grant, Queue, SupportObject, UnreadableObject, Workload
 

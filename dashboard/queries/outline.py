@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from typing import NamedTuple
 
-from dashboard.domain.figures import WorkloadCounts
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.queues import Hierarchy, Level, QueueKey
+from dashboard.domain.stats import WorkloadCounts
 from dashboard.models import Installation, Queue
 from dashboard.queries.consistency import per_data_version
 

@@ -25,7 +25,7 @@ from dashboard.kube.errors import Forbidden, KubeError, NoAnswer, NotConfigured,
 from dashboard.kube.kinds import NAMESPACE, Kind, Right
 from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster, DeletedNamespace, Identity, SupportObject
-from dashboard.schedulers.protocol import Scheduler
+from dashboard.schedulers.base import Scheduler
 
 logger = logging.getLogger(__name__)
 

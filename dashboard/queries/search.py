@@ -18,7 +18,7 @@ from dashboard.queries.filters import FindingFilters, FlavorFilters, QueueFilter
 from dashboard.queries.lookups.names import generated_from
 from dashboard.queries.outline import outline_of
 from dashboard.queries.queues.first_workloads import whole_workloads
-from dashboard.queries.workloads.lines import attach_lines
+from dashboard.queries.workloads.pending_queues import attach_lines
 
 _MOST_GUESSES = 5
 _QUOTES = str.maketrans("", "", "\"'`“”\u2018\u2019")

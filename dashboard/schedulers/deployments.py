@@ -5,10 +5,9 @@ from typing import Any
 
 from msgspec import Raw, json
 
-from dashboard.domain.records import SupportRecord
-from dashboard.domain.releases import tagged
+from dashboard.domain.records import SupportRecord, tagged
 from dashboard.kube.kinds import DEPLOYMENT, Identified, Kind
-from dashboard.schedulers.sources import NAMED_OBJECT, Option, Options, Source, Table
+from dashboard.schedulers.base import NAMED_OBJECT, Option, Options, Source, Table
 
 OPTION = "deployment"
 _LONGEST_TAG = 128

@@ -4,9 +4,9 @@ import msgspec
 
 from dashboard.domain.records import Record, Unreadable, storable
 from dashboard.kube.kinds import Identified, Kind, ObjectIdentity
-from dashboard.schedulers.common_rules import COMMON_RULES
+from dashboard.schedulers.base import Reader
 from dashboard.schedulers.kueue.reader import KueueReader
-from dashboard.schedulers.protocol import Reader
+from dashboard.schedulers.rules import COMMON_RULES
 from dashboard.schedulers.volcano.reader import VolcanoReader
 
 READERS: list[Reader] = [KueueReader(), VolcanoReader()]

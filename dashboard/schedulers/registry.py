@@ -1,7 +1,7 @@
 """Every scheduler, by its name."""
 
+from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.kueue.scheduler import Kueue
-from dashboard.schedulers.protocol import Scheduler
 from dashboard.schedulers.volcano.scheduler import Volcano
 
 _ALL: list[Scheduler] = [Kueue(), Volcano()]

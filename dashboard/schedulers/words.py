@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dashboard.domain.lines import UNSETTLED
+from dashboard.domain.pending_queues import UNSETTLED
 
 
 class Term(NamedTuple):

@@ -1,18 +1,154 @@
 """`/metrics`. It reads the database at each scrape, and so also tells of the workers' polls."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from typing import NamedTuple, SupportsFloat
+
 from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
+from django.db.models import Count, Min
 from django.http import HttpRequest, HttpResponse
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from dashboard.accounts import tokens
-from dashboard.models import Cluster, Role
+from dashboard.database import clock
+from dashboard.domain.findings import Severity
+from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
+from dashboard.models import (
+    AuditEntry,
+    Cluster,
+    Finding,
+    Installation,
+    PendingQueue,
+    Queue,
+    Role,
+    Workload,
+)
+from dashboard.models.findings import FindingStatus
 from dashboard.queries.access import Access
+from dashboard.queries.audit import is_upcoming
 from dashboard.queries.consistency import one_moment
-from dashboard.serving.collector import Collector
+from dashboard.queries.queues.quotas import attach_quotas
+
+
+class Family(NamedTuple):
+    name: str
+    help: str
+    labels: tuple[str, ...] = ()  # After `cluster`.
+
+
+_QUOTA = ("scheduler", "level", "queue", "flavor", "resource")
+AGE = Family("poll_age_seconds", "Since queues and workloads were last current.")
+STALE = Family("poll_stale", "1 if that is too long ago, or if no poll has succeeded.")
+FAILING = Family("poll_failing", "1 if the last poll had an error.")
+DURATION = Family("poll_duration_seconds", "Of the last poll.")
+POLLS = Family("polls_total", "Polls that have ended, well or not.")
+ERRORS = Family("poll_errors_total", "Polls that ended with an error.")
+OVERDUE = Family("overdue_actions", "Timed actions whose start or undo is late.")
+AVAILABLE = Family("quota_available", "What a queue could take now without preempting.", _QUOTA)
+LENT = Family("quota_lent", "A queue's own idle quota that it cannot have now.", _QUOTA)
+WAITING = Family(
+    "waiting_workloads",
+    "By cause. Blocked ones never start by waiting alone.",
+    ("scheduler", "queue", "cause", "blocked"),
+)
+OLDEST = Family(
+    "oldest_wait_seconds",
+    "Of a queue's pending and reserved workloads, at the last poll.",
+    ("scheduler", "queue"),
+)
+FINDINGS = Family("findings", "Open ones, less the silenced.", ("scheduler", "severity"))
+FAMILIES = [AGE, STALE, FAILING, DURATION, POLLS, ERRORS, OVERDUE]
+FAMILIES += [AVAILABLE, LENT, WAITING, OLDEST, FINDINGS]
+
+Sample = tuple[Family, Sequence[str], SupportsFloat | None]
+
+
+class Collector:
+    def __init__(self, clusters: Sequence[Cluster]) -> None:
+        self._clusters = clusters
+
+    def collect(self) -> Iterable[Metric]:
+        metrics = {family: _metric(family) for family in FAMILIES}
+        for cluster in self._clusters:
+            for family, labels, value in _samples(cluster):
+                if value is not None:
+                    metrics[family].add_metric([cluster.name, *labels], float(value))
+        return metrics.values()
+
+
+def _metric(family: Family) -> CounterMetricFamily | GaugeMetricFamily:
+    kind = CounterMetricFamily if family.name.endswith("_total") else GaugeMetricFamily
+    return kind(f"queuedeck_{family.name}", family.help, labels=["cluster", *family.labels])
+
+
+def _samples(cluster: Cluster) -> Iterator[Sample]:
+    if cluster.polled_at:
+        yield AGE, (), (clock.now() - cluster.polled_at).total_seconds()
+    if not cluster.is_dump:
+        yield from _health(cluster)
+    for installation in cluster.installations:
+        for read in (_quotas, _waits, _findings):
+            for family, labels, value in read(installation):
+                yield family, (installation.adapter.name, *labels), value
+
+
+def _health(cluster: Cluster) -> Iterator[Sample]:
+    yield STALE, (), cluster.is_stale or not cluster.polled_at
+    yield FAILING, (), bool(cluster.error)
+    yield DURATION, (), cluster.poll_seconds
+    yield POLLS, (), cluster.polls
+    yield ERRORS, (), cluster.failed_polls
+    upcoming = AuditEntry.objects.filter(is_upcoming(), cluster=cluster)
+    yield OVERDUE, (), sum(each.is_overdue for each in upcoming)
+
+
+def _quotas(installation: Installation) -> Iterator[Sample]:
+    queues = list(Queue.objects.filter(**installation.columns, namespace="", deleted_at=None))
+    for queue in queues:
+        queue.cluster = installation.cluster
+    attach_quotas(queues)
+    for queue in queues:
+        for row in queue.quotas:
+            labels = queue.level, queue.name, row.flavor or "", row.resource
+            yield AVAILABLE, labels, row.available
+            yield LENT, labels, row.lent
+
+
+def _waits(installation: Installation) -> Iterator[Sample]:
+    """Work for a queue that does not exist has an empty `queue`, so that typos make no series."""
+    own, polled_at = installation.columns, installation.cluster.polled_at
+    if not (installation.knows_workloads and polled_at):
+        return
+    queues = Queue.objects.filter(**own, namespace="", deleted_at=None)
+    lines = dict(PendingQueue.objects.filter(**own).values_list("name", "tallies"))
+    names = queues.values_list("name", flat=True) if installation.knows_queues else lines
+    known = {name: name for name in names}
+    sizes: Counter[tuple[str, str, str]] = Counter()
+    for name, tallies in lines.items():
+        for each in tallies:
+            sizes[known.get(name, ""), each.cause, str(each.is_blocked).lower()] += each.size
+    yield from ((WAITING, labels, size) for labels, size in sizes.items())
+    states = set(UNSTARTED_STATES) - {WorkloadState.INACTIVE}
+    waiting = Workload.objects.filter(**own, state__in=states).exclude(waiting_since=None)
+    oldest = waiting.values_list("cluster_queue").annotate(first=Min("waiting_since"))
+    longest = {known.get(name, ""): polled_at - since for name, since in oldest.order_by("-first")}
+    for name, wait in longest.items():
+        yield OLDEST, (name,), max(wait, timedelta()).total_seconds()
+
+
+def _findings(installation: Installation) -> Iterator[Sample]:
+    if not (installation.is_reviewed and installation.knows_queues):
+        return
+    rows = Finding.objects.filter(Finding.has_status(FindingStatus.OPEN), **installation.columns)
+    sizes = dict(rows.exclude(first_seen_at=None).values_list("severity").annotate(Count("pk")))
+    for severity in Severity:
+        yield FINDINGS, (severity.value,), sizes.get(severity, 0)
 
 
 @login_not_required

@@ -10,7 +10,15 @@ from django.utils.deprecation import MiddlewareMixin
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from dashboard.database.write_guard import WritesRefused, require_known
+from dashboard.database.write_guard import WritesRefused, require_known, require_writable
+
+
+class RefuseFormsMiddleware(MiddlewareMixin):
+    """Their writes would be refused anyway, but a sign-in would blame too many attempts."""
+
+    def process_request(self, request: HttpRequest) -> None:
+        if request.method == "POST" and not request.path_info.startswith("/api/"):
+            require_writable(connection)
 
 
 @login_not_required

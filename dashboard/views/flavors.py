@@ -9,12 +9,11 @@ from dashboard.domain.queues import Level
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
 from dashboard.queries.findings import findings_of, marks
-from dashboard.queries.queues.flavors import attach_users, flavor_totals, use_of
-from dashboard.queries.queues.quotas import attach_quotas
-from dashboard.schedulers.sources import Table
-from dashboard.views.bars import bar_of, chosen_row
+from dashboard.queries.queues.quotas import attach_quotas, attach_users, flavor_totals, use_of
+from dashboard.schedulers.base import Table
 from dashboard.views.charts.data import chart_context
 from dashboard.views.frame import asked_clusters, asked_page, page_in_time, render_page
+from dashboard.views.quotas import bar_of, chosen_row
 
 
 @page_in_time

@@ -1,21 +1,26 @@
 """What every page shares: the user's rights, one moment's data, and that data's age."""
 
+import re
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
 from functools import wraps
-from typing import Any, cast
-from urllib.parse import urlencode
+from html import escape, unescape
+from typing import Any, NamedTuple, cast
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.paginator import Page, Paginator
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
+from django.urls import Resolver404, get_script_prefix, resolve
+from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 from django_htmx.http import HttpResponseClientRefresh
 
-from dashboard.accounts.people import admins
-from dashboard.domain.units import say_some
+from dashboard.accounts.users import active_admins
+from dashboard.domain.quantity import say_some
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import one_moment
@@ -23,14 +28,77 @@ from dashboard.queries.filters import MOST_SEARCH
 from dashboard.queries.history.moments import Moment, travelling
 from dashboard.queries.times import BadParameters, MomentParameters
 from dashboard.views.navigation import SECTIONS, section_of
-from dashboard.views.refreshes import answer_refresh
-from dashboard.views.travel import keeping_time, picker
-from dashboard.views.validity import new_tag
+from dashboard.views.refreshes import answer_refresh, new_tag
 
+TIME_PARAMETERS = ("at", "tz")
+
+_LINK = re.compile(r'(<a [^>]*?href=")([/?][^"]*)("[^>]*>)')
+_STEPS = {"1 day": timedelta(days=1), "1 h": timedelta(hours=1), "10 min": timedelta(minutes=10)}
 View = Callable[..., HttpResponse]
 
 PAGE_SIZE = 50
 _LISTS_OF_ANY_CLUSTER = ("workloads", "flavors", "findings", "changes", "audit")
+
+
+class Picker(NamedTuple):
+    now: str  # The link back to it.
+    earlier: list[tuple[str, str]]  # Each a label and a link.
+    later: list[tuple[str, str]]
+
+
+def in_url(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def picker(request: HttpRequest, at: datetime | None) -> Picker:
+    now = timezone.now().replace(microsecond=0)
+
+    def link(time: datetime | None) -> str:
+        query = request.GET.copy()
+        for name in ("page", "at") if time else ("page", *TIME_PARAMETERS, "from", "to"):
+            query.pop(name, None)
+        if time:
+            query["at"] = in_url(time)
+        return f"{request.path}?{query.urlencode(safe=':')}" if query else request.path
+
+    start = at or now
+    return Picker(
+        link(None),
+        [(label, link(start - step)) for label, step in _STEPS.items()],
+        [
+            (label, link(start + step))
+            for label, step in reversed(_STEPS.items())
+            if start + step < now
+        ],
+    )
+
+
+def with_time(link: str, at: datetime) -> str:
+    """Unchanged if its page cannot show the past."""
+    url = urlsplit(link)
+    if url.path and not _travels(url.path):
+        return link
+    query = [each for each in parse_qsl(url.query) if each[0] != "at"]
+    return url._replace(query=urlencode([*query, ("at", in_url(at))], safe=":")).geturl()
+
+
+def keeping_time(html: str, at: datetime) -> str:
+    """In each link that is not marked `data-own-time`."""
+
+    def timed(match: re.Match[str]) -> str:
+        before, target, after = match.groups()
+        if "data-own-time" in after:
+            return match[0]
+        return before + escape(with_time(unescape(target), at)) + after
+
+    return _LINK.sub(timed, html)
+
+
+def _travels(path: str) -> bool:
+    try:
+        return hasattr(resolve("/" + path.removeprefix(get_script_prefix())).func, "travels")
+    except Resolver404:
+        return False
 
 
 def access_of(request: HttpRequest) -> Access:
@@ -143,7 +211,7 @@ def _several_clusters(access: Access) -> list[Cluster]:
 
 
 def _whom_to_ask() -> dict[str, Any]:
-    latest = admins().exclude(last_login=None).order_by("-last_login")
+    latest = active_admins().exclude(last_login=None).order_by("-last_login")
     return {"contact": settings.ACCESS_CONTACT, "admins": latest[:5]}
 
 

@@ -5,26 +5,47 @@ from functools import partial
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
-from dashboard.domain.figures import WorkloadCounts
+from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.queues import Level, QueueState
+from dashboard.domain.stats import WorkloadCounts
 from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES
 from dashboard.models import Queue
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import lookup
 from dashboard.queries.audit import coming_windows, recent_actions
+from dashboard.queries.filters import ChangeFilters
 from dashboard.queries.findings import findings_of
-from dashboard.queries.history.changes import recent_changes
-from dashboard.queries.queues.ancestors import ancestors
-from dashboard.queries.queues.fair_shares import shares_in
+from dashboard.queries.history.changes import attach_actions, feed, recent_changes
+from dashboard.queries.queues.cascade import ancestors
 from dashboard.queries.queues.first_workloads import occupants, work_in, workload_filter
-from dashboard.queries.queues.quotas import attach_quotas
+from dashboard.queries.queues.quotas import attach_quotas, shares_in
 from dashboard.queries.temporary import temporary_changes
+from dashboard.queries.times import BadParameters
 from dashboard.queries.workloads.attention import waiting_by_cause
-from dashboard.views.actions.words import toolbar
+from dashboard.views.actions.buttons import toolbar
+from dashboard.views.cascade import tree_rows, workloads_link
 from dashboard.views.charts.data import chart_context
-from dashboard.views.frame import page_in_time, render_page
-from dashboard.views.quota_table import quota_table
-from dashboard.views.tree import tree_rows, workloads_link
+from dashboard.views.frame import asked_clusters, asked_page, page_in_time, render_page
+from dashboard.views.quotas import quota_table
+
+
+@page_in_time
+def change_list(request: HttpRequest, access: Access) -> HttpResponse:
+    clusters = asked_clusters(request, access)
+    filters = ChangeFilters(request.GET, feed(access))
+    if not filters.is_valid():
+        raise BadParameters(filters.errors)
+    shown = asked_page(request, filters.qs)
+    attach_actions(access, shown)
+    context = {
+        "page": shown,
+        "topics": list(SettingTopic),
+        "names_cluster": len(clusters) > 1,
+        "is_narrowed": any(
+            request.GET.get(name) for name in ("search", "topic", "name", "from", "to")
+        ),
+    }
+    return render_page(request, "changes.html", clusters, context)
 
 
 @page_in_time

@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 
-from dashboard.domain.units import is_gpu
+from dashboard.domain.quantity import is_gpu
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
-from dashboard.queries.reports.frame import Frame, Report
-from dashboard.queries.reports.outcomes import outcome_report
-from dashboard.queries.reports.question import (
+from dashboard.queries.reports.base import (
     PERIODS,
+    Frame,
     Grouping,
+    Report,
     ReportParameters,
     Split,
     question_of,
 )
+from dashboard.queries.reports.outcomes import outcome_report
 from dashboard.queries.reports.usage import UsageRow, over_flavors, usage_report
 from dashboard.queries.reports.waits import wait_report
 from dashboard.queries.times import BadParameters

@@ -19,9 +19,8 @@ from dashboard.queries.search import (
     job_addresses,
     search,
 )
-from dashboard.views.frame import asked_page, page_in_time, render_page, typed_words
+from dashboard.views.frame import asked_page, page_in_time, render_page, typed_words, with_time
 from dashboard.views.navigation import Destination, find_pages
-from dashboard.views.travel import with_time
 
 _MOST_OF_A_TOPIC = 10
 _MOST_SUGGESTED_OF_A_TOPIC = 4

@@ -4,13 +4,9 @@ from dashboard.domain.queues import Level
 from dashboard.queries.addresses import ROUTES
 from dashboard.views import (
     cascade,
-    changes,
-    clusters,
     findings,
     fit,
     flavors,
-    jobs,
-    live,
     queues,
     reports,
     search,
@@ -19,17 +15,16 @@ from dashboard.views import (
 )
 from dashboard.views.actions import audit
 from dashboard.views.actions.confirm import confirm
-from dashboard.views.charts.data import flavor_charts, queue_charts
-from dashboard.views.charts.script import PLOTLY_PATH, plotly
+from dashboard.views.charts.data import PLOTLY_PATH, flavor_charts, plotly, queue_charts
 
 urlpatterns = [
     path("", cascade.cascade_page, name="cascade"),
-    path("clusters/", clusters.overview, name="clusters"),
+    path("clusters/", cascade.overview, name="clusters"),
     path("search/", search.search_page, name="search"),
     path("search/suggestions/", search.suggestions, name="suggestions"),
     path("workloads/", workloads.workload_list, name="workloads"),
     path(ROUTES["workload"], workload.workload_page, name="workload"),
-    path(f"{ROUTES['workload']}live/", live.panel, name="workload-live"),
+    path(f"{ROUTES['workload']}live/", workload.panel, name="workload-live"),
     path(
         f"{ROUTES['workload']}actions/",
         confirm,
@@ -44,14 +39,14 @@ urlpatterns = [
         {"of": "audit"},
         name="audit-entry-action",
     ),
-    path("jobs/", jobs.look_up, name="jobs"),
-    path("jobs/<name:namespace>/<name:name>", jobs.job_page, name="job"),
-    path("jobs/<name:namespace>/<name:name>/", jobs.job_page),
+    path("jobs/", workload.look_up, name="jobs"),
+    path("jobs/<name:namespace>/<name:name>", workload.job_page, name="job"),
+    path("jobs/<name:namespace>/<name:name>/", workload.job_page),
     path("fit/", fit.fit_page, name="fit"),
     path("findings/", findings.finding_list, name="findings"),
     path(ROUTES["finding"], findings.finding_page, name="finding"),
     path(f"{ROUTES['finding']}actions/", findings.silence),
-    path("changes/", changes.change_list, name="changes"),
+    path("changes/", queues.change_list, name="changes"),
     path("reports/", reports.report_page, name="reports"),
     *(
         path(f"reports/{name}/", reports.report_page, {"name": name}, name=f"report-{name}")

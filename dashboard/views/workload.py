@@ -4,28 +4,73 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
 
 from dashboard.actions.catalog.quota import SetQuota
-from dashboard.domain.figures import QuotaRow
 from dashboard.domain.queues import Level
+from dashboard.domain.stats import QuotaRow
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.audit import recent_actions
+from dashboard.queries.filters import MOST_SEARCH
 from dashboard.queries.findings import findings_of
-from dashboard.queries.queues.ancestors import ancestors
+from dashboard.queries.lookups.jobs import find_job
+from dashboard.queries.lookups.panel import live_panel
+from dashboard.queries.queues.cascade import ancestors
 from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.temporary import TemporaryChanges, resumption, temporary_changes
-from dashboard.queries.workloads.explanations import Explanation, explain
-from dashboard.queries.workloads.messages import message_of
-from dashboard.queries.workloads.plain_text import as_plain_text
-from dashboard.queries.workloads.timelines import timeline
-from dashboard.views.actions.words import Shortcut, restarts, shortcuts, toolbar
+from dashboard.queries.workloads.explanations import (
+    Explanation,
+    as_plain_text,
+    explain,
+    message_of,
+    timeline,
+)
+from dashboard.views.actions.buttons import Shortcut, restarts, shortcuts, toolbar
+from dashboard.views.cascade import workloads_link
 from dashboard.views.charts.data import chart_context
-from dashboard.views.fit_links import fit_link, smaller_link
-from dashboard.views.frame import page_in_time, render_page
-from dashboard.views.tree import workloads_link
+from dashboard.views.fit import fit_link, smaller_link
+from dashboard.views.frame import access_of, page_in_time, render_page
+
+
+# Not a `page`, whose transaction would stay open while the cluster answers.
+@require_safe
+@never_cache
+def panel(request: HttpRequest, **parts: str) -> HttpResponse:
+    access = access_of(request)
+    workload = get_object_or_404(access.workloads(), **lookup(parts))
+    context = {"workload": workload, "panel": live_panel(access, workload)}
+    if "HX-Request" in request.headers:
+        return render(request, "parts/live/panel.html", context)
+    return render_page(request, "live.html", [workload.cluster], context)
+
+
+# Not a `page`, whose transaction would stay open while the clusters answer.
+@require_safe
+@never_cache
+def job_page(request: HttpRequest, namespace: str, name: str) -> HttpResponse:
+    finding = find_job(access_of(request), namespace, name, request.GET.get("cluster", ""))
+    if finding.workload:
+        return redirect(address(finding.workload))
+    if job := finding.unqueued:
+        return render_page(request, "job.html", [job.cluster], {"job": job, "asked": name})
+    context = {"unasked": finding.unasked, "asked": name}
+    return render_page(request, "errors/no_job.html", [], context, status=404)
+
+
+@require_safe
+def look_up(request: HttpRequest) -> HttpResponse:
+    """For a form elsewhere. A name may be as kubectl prints it, such as `job.batch/train`."""
+    namespace, name = (
+        request.GET.get(field, "").replace("\x00", "").rpartition("/")[2].strip()[:MOST_SEARCH]
+        for field in ("namespace", "name")
+    )
+    if not (namespace and name):
+        return redirect("search")
+    return redirect("job", namespace.lower(), name.lower())
 
 
 @page_in_time

@@ -13,9 +13,8 @@ from dashboard.domain.workloads import WorkloadState
 from dashboard.queries.access import Access
 from dashboard.queries.filters import WorkloadFilters
 from dashboard.queries.queues.first_workloads import whole_workloads
-from dashboard.queries.workloads.lines import attach_lines, listed
-from dashboard.queries.workloads.positions import for_page
-from dashboard.schedulers.protocol import Scheduler
+from dashboard.queries.workloads.pending_queues import attach_lines, for_page, listed
+from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.views.frame import asked_clusters, page_in_time, render_page
 

@@ -7,7 +7,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.utils import timezone
 
-from dashboard.accounts import grants
+from dashboard.accounts import users
 from dashboard.models import AuditEntry, DeletedNamespace, Grant, Workload
 from tests.support import builders as b
 from tests.support.acting import audit_entry
@@ -43,7 +43,7 @@ def team(name, minutes, cpu, **identity):
 
 def member(name, **grant):
     client = signed_in(name)
-    grants.give("test", User.objects.get(username=name), Grant(role="member", **grant))
+    users.give("test", User.objects.get(username=name), Grant(role="member", **grant))
     return client
 
 

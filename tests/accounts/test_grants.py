@@ -9,7 +9,7 @@ from django.test import Client
 from dashboard.accounts import tokens
 from dashboard.models import Cluster, Grant
 from dashboard.queries.access import Access
-from dashboard.views.access.grants import with_reach
+from dashboard.views.access.users import with_reach
 from tests.support import builders as b
 from tests.support.crawl import crawl
 from tests.support.dumps import load, minute, rows

@@ -8,8 +8,8 @@ from django.contrib.auth.models import Group, User
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from dashboard.accounts import grants, people, tokens
-from dashboard.doctor.access import check_cluster_names, check_proxy
+from dashboard.accounts import tokens, users
+from dashboard.doctor.services import check_cluster_names, check_proxy
 from dashboard.models import Grant
 from tests.support.dumps import rows, rows_written
 from tests.support.proxy import headers_of, through_proxy, trust_proxy
@@ -19,7 +19,7 @@ from tests.support.proxy import headers_of, through_proxy, trust_proxy
 def _behind_proxy(settings, two_teams):
     trust_proxy(settings)
     vision = Group.objects.create(name="vision")
-    grants.give("test", vision, Grant(role="member", namespaces=["ours"]))
+    users.give("test", vision, Grant(role="member", namespaces=["ours"]))
 
 
 def work(client):
@@ -94,7 +94,7 @@ def test_a_header_that_is_not_one_name_is_refused(name):
 def test_a_disabled_user_is_told_so():
     client = through_proxy("researcher", "vision")
     client.get("/")
-    people.set_active("test", User.objects.get(), False)
+    users.set_active("test", User.objects.get(), False)
 
     answer = client.get("/")
 

@@ -9,7 +9,7 @@ from django.core.management import call_command
 from django.test import Client
 from django.test.utils import override_script_prefix
 
-from dashboard.accounts.links import LinkTokens, sign_in_path
+from dashboard.accounts.sign_in import LinkTokens, sign_in_path
 from tests.support.dumps import rows
 from tests.support.granting import page_of
 

@@ -10,7 +10,7 @@ from django.test import Client
 from django.utils import timezone
 
 from dashboard import environment
-from dashboard.accounts import claims, grants, people, tokens
+from dashboard.accounts import claims, tokens, users
 from dashboard.doctor.services import check_provider
 from dashboard.models import Cluster, Grant
 from dashboard.queries import rbac
@@ -26,7 +26,7 @@ def provider(two_teams, settings, monkeypatch):
         settings.OIDC_CLIENT = environment.oidc_client()
         settings.SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [settings.OIDC_CLIENT]}}
         vision = Group.objects.create(name="vision")
-        grants.give("test", vision, Grant(role="member", namespaces=["ours"]))
+        users.give("test", vision, Grant(role="member", namespaces=["ours"]))
         provider.knows("s1", preferred_username="researcher", groups=["vision", "staff"])
         yield provider
 
@@ -108,7 +108,7 @@ def test_a_name_at_the_provider_takes_over_no_local_account(provider, admin, nam
 
 def test_a_disabled_user_stays_out(provider):
     earlier, _ = sign_in(provider)
-    people.set_active("test", User.objects.get(username="researcher"), False)
+    users.set_active("test", User.objects.get(username="researcher"), False)
 
     client, answer = sign_in(provider)
 

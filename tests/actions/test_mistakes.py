@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from dashboard.domain.units import parse_amount, say_amount, say_number
+from dashboard.domain.quantity import parse_amount, say_amount, say_number
 from tests.support import builders as b
 from tests.support import volcano as v
 from tests.support.acting import act, changes, edit, preview

@@ -9,7 +9,7 @@ import pytest
 
 from dashboard.domain.edits import Edit
 from dashboard.models import Queue
-from dashboard.models.inventory import read_cluster_state
+from dashboard.models.cluster_state import read_cluster_state
 from dashboard.schedulers.registry import SCHEDULERS
 from tests.support import volcano as v
 from tests.support.acting import act, changes, preview

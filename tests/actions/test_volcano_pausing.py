@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from dashboard.demo.patches import patched
 from dashboard.domain.edits import Edit
-from dashboard.domain.setup import Setup
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.domain.records import Setup
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.volcano.kinds import QUEUE
 from tests.support import volcano as v

@@ -3,8 +3,7 @@ from django.core.management import call_command
 from django.test import Client
 
 from dashboard.accounts import tokens
-from dashboard.accounts.grants import set_role
-from dashboard.accounts.people import get_or_create_user
+from dashboard.accounts.users import get_or_create_user, set_role
 from tests.support import builders as b
 from tests.support.dumps import load, minute, rows
 

@@ -11,10 +11,10 @@ from django.apps import apps
 from django.db import connection
 from django.utils import timezone
 
-from dashboard.background.ticks import tidy_all
-from dashboard.collect.history.tidying import tidy
+from dashboard.background.periodic import tidy_all
+from dashboard.collect.history.retention import tidy
 from dashboard.database import clock
-from dashboard.domain.history.clock import micros
+from dashboard.domain.history.series import micros
 from dashboard.models import ChartDay, Cluster, Gap, QueueSnapshot, Retention, UsageDay
 from dashboard.models.spans import FOREVER
 from tests.support import builders as b

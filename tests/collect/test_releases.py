@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from dashboard.domain.releases import before, since, tagged
+from dashboard.domain.records import before, since, tagged
 from dashboard.models import Cluster, Queue
-from dashboard.models.inventory import read_cluster_state
+from dashboard.models.cluster_state import read_cluster_state
 from dashboard.schedulers.kueue import releases as kueue_releases
 from dashboard.schedulers.volcano import versions
 from tests.support import builders as b

@@ -10,10 +10,10 @@ from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
 
-from dashboard.background import ticks
+from dashboard.background import periodic
 from dashboard.collect.clusters import Target
 from dashboard.database.write_guard import WritesRefused
-from dashboard.management.importing.tables import Importer
+from dashboard.management.importing import Importer
 from dashboard.models import Cluster, Workload
 from tests.support import builders as b
 from tests.support.acting import act, changes, in_hours, pass_hours
@@ -78,7 +78,7 @@ def test_a_timed_undo_is_not_sent(fake, admin, migrate, settings):
     migrate()
 
     with pytest.raises(WritesRefused):
-        ticks.act_if_due(Target("prod", "prod"))
+        periodic.act_if_due(Target("prod", "prod"))
 
     assert len(changes(fake)) == 1
 

@@ -5,10 +5,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dashboard.domain.estimate import MIN_WAITS, JobTimes, estimate, percentiles
-from dashboard.domain.estimate.forward import PLAYS, simulated_waits
-from dashboard.domain.estimate.scene import scene
-from dashboard.domain.estimate.similar import RemainingWait
+from dashboard.domain.estimate import (
+    MIN_WAITS,
+    PLAYS,
+    JobTimes,
+    RemainingWait,
+    estimate,
+    percentiles,
+    scene,
+    simulated_waits,
+)
 
 NOW = 1_700_000_000.0
 HOUR = 3600

@@ -2,8 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from dashboard.domain.quantity import as_number, parse_quantity
-from dashboard.domain.units import say_amount
+from dashboard.domain.quantity import as_number, parse_quantity, say_amount
 
 GI = 2**30
 

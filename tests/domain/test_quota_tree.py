@@ -5,8 +5,7 @@ from decimal import Decimal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.queues import Level, QueueKey, Quota
+from dashboard.domain.queues import Hierarchy, Level, QueueKey, Quota
 from dashboard.domain.quota_tree import QuotaTree
 
 INFINITE = Decimal("Infinity")

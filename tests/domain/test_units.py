@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from dashboard.domain.units import say_duration
+from dashboard.domain.quantity import say_duration
 
 
 @pytest.mark.parametrize(

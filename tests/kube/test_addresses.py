@@ -2,7 +2,7 @@
 
 import pytest
 
-from dashboard.kube.addresses import proxy_for, server_address
+from dashboard.kube.connections import proxy_for, server_address
 from dashboard.kube.errors import NotConfigured
 
 

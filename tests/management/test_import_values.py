@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from django.db import connection, models
 
-from dashboard.management.importing.values import converter_for
+from dashboard.management.importing import converter_for
 
 
 def test_a_duration_is_microseconds_in_sqlite_and_an_interval_in_postgresql(monkeypatch):

@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from dashboard.queries.reports.question import PERIODS
+from dashboard.queries.reports.base import PERIODS
 from dashboard.queries.times import parse_time
 
 pytestmark = pytest.mark.also_on_postgresql

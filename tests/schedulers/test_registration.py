@@ -6,7 +6,7 @@ import pytest
 
 from dashboard.actions.catalog import ACTIONS
 from dashboard.domain.explanations import Cause
-from dashboard.domain.lines import UNKNOWN
+from dashboard.domain.pending_queues import UNKNOWN
 from dashboard.schedulers.readers import READERS
 from dashboard.schedulers.registry import SCHEDULERS
 from tests.support.processes import ROOT

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from dashboard.domain.spelling import typos
-from dashboard.lint.reference import reference
+from dashboard.lint.reports import reference
 from dashboard.schedulers.readers import RULES
 from tests.support import builders as b
 from tests.support import volcano as v

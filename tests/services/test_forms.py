@@ -8,7 +8,7 @@ from django.core.signals import request_started
 from playwright.sync_api import expect
 
 from dashboard.accounts import tokens
-from dashboard.accounts.links import sign_in_path
+from dashboard.accounts.sign_in import sign_in_path
 from dashboard.models import AccessChange
 from tests.support.browser import page_of
 from tests.support.granting import page_of as user_page

@@ -10,7 +10,7 @@ import urllib3
 from django.contrib.auth.models import User
 from django.test import Client
 
-from dashboard.accounts import grants, tokens
+from dashboard.accounts import tokens, users
 from dashboard.actions import running, timers
 from dashboard.collect.clusters import Target, cluster_for
 from dashboard.collect.poll import poll
@@ -181,7 +181,7 @@ def test_every_route_keeps_to_what_rbac_allows(plane, person, admin, who):
     for url, reason in ((RESEARCH, "upgrade"), (guest, "secret-reason")):
         assert act(admin, url, "pause", reason=reason, until=in_hours(1)).status_code == 200
     tokens.make("test", User.objects.create(username="secret-user"), "secret-token", 1)
-    grants.give("test", User.objects.get(username="secret-user"), Grant(role="viewer"))
+    users.give("test", User.objects.get(username="secret-user"), Grant(role="viewer"))
     person.client.get("/")
     before = len(plane.patches_by("queuedeck")), AccessChange.objects.count()
 
@@ -237,7 +237,7 @@ def test_rbac_adds_to_a_grant_and_only_the_grant_lets_a_member_deactivate(person
     person.joins("secret-space")
     person.client.get("/")
     user = User.objects.get(username=person.name)
-    grants.give("test", user, Grant(role="member", namespaces=["ours"]))
+    users.give("test", user, Grant(role="member", namespaces=["ours"]))
 
     own, other = (
         act(person.client, url_of(job), "deactivate", dry_run=True)

@@ -6,7 +6,7 @@ from django.core.cache import caches
 from django.db.migrations.recorder import MigrationRecorder
 from django.test import Client
 
-from dashboard.accounts import rates
+from dashboard.accounts import sign_in
 from tests.support.routes import fill, objects_of, routes
 
 
@@ -55,7 +55,7 @@ def test_an_unknown_host_is_told_the_setting_but_a_probe_may_use_an_address(stra
 def three_a_minute(settings, monkeypatch):
     settings.REQUESTS_PER_MINUTE = 3
     caches["requests"].clear()
-    monkeypatch.setattr(rates, "time", type("Clock", (), {"time": lambda: 615}))
+    monkeypatch.setattr(sign_in, "time", type("Clock", (), {"time": lambda: 615}))
 
 
 @pytest.mark.parametrize("url", ["/audit/", "/api/v1/"])

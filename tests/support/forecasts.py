@@ -4,7 +4,7 @@ from django.db.models import Q
 
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.models import Cluster, Queue, Workload
-from dashboard.models.inventory import read_cluster_state, read_workload_infos
+from dashboard.models.cluster_state import read_cluster_state, read_workload_infos
 
 
 def simulate(queues=(), **changes):

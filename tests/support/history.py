@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from dashboard.collect.history.tidying import tidy
+from dashboard.collect.history.retention import tidy
 from dashboard.models import Cluster
 from tests.support import builders as b
 from tests.support.dumps import stamp

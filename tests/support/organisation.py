@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from django.utils import timezone
 
-from dashboard.accounts import grants, people, tokens
+from dashboard.accounts import tokens, users
 from dashboard.models import Cluster, Grant
 from tests.support import builders as b
 from tests.support import jobs as k
@@ -54,10 +54,10 @@ def organisation(admin, settings, tmp_path):
         fake.settle()
         Cluster.objects.update(error="500: secret-error", warnings=["403: secret-warning"])
         load(b.cluster_queue("far"), cluster="elsewhere", at=timezone.now())
-        user, _ = people.get_or_create_user("secret-user")
-        group = people.get_or_create_group("secret-group", "the-admin")
-        grants.give("the-admin", group, Grant(role="member", cluster="prod", namespaces=["x"]))
-        people.regroup("the-admin", user, [group])
+        user, _ = users.get_or_create_user("secret-user")
+        group = users.get_or_create_group("secret-group", "the-admin")
+        users.give("the-admin", group, Grant(role="member", cluster="prod", namespaces=["x"]))
+        users.regroup("the-admin", user, [group])
         tokens.make("the-admin", user, "secret-token", 1)
         fake.requests.clear()
         yield fake

@@ -1,7 +1,6 @@
 from django.test import Client
 
-from dashboard.accounts.grants import set_role
-from dashboard.accounts.people import get_or_create_user
+from dashboard.accounts.users import get_or_create_user, set_role
 
 
 def signed_in(name, *role):

@@ -7,7 +7,7 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from dashboard.models import Cluster, Queue
-from dashboard.models.editions import changing_data_version
+from dashboard.models.data_versions import changing_data_version
 from tests.support import builders as b
 from tests.support.dumps import START, load, minute, rows
 from tests.support.pages import text

@@ -7,8 +7,8 @@ import pytest
 from django.contrib.auth.models import Group, User
 from django.utils import timezone
 
-from dashboard.accounts.grants import set_role
-from dashboard.collect.history.tidying import tidy
+from dashboard.accounts.users import set_role
+from dashboard.collect.history.retention import tidy
 from dashboard.models import Cluster, Finding, Grant
 from dashboard.queries.addresses import address
 from tests.support import builders as b
@@ -75,7 +75,7 @@ def test_each_kind_of_change_arrives_once(fake, admin, settings, monkeypatch):
         "failure": lambda: (fake.faults.update({"GET": refuse(500)}), fake.poll()),
         "another cluster": lambda: load(*b.two_teams(), cluster="other"),
         "forgetting": lambda: Cluster.objects.filter(name="other").delete(),
-        "release": lambda: monkeypatch.setattr("dashboard.views.validity._release", lambda: "99"),
+        "release": lambda: monkeypatch.setattr("dashboard.views.refreshes._release", lambda: "99"),
         "the clock": lambda: monkeypatch.setattr(time, "time", lambda: clock() + 61),
     }
     for name, change in changes.items():

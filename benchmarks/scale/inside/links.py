@@ -9,9 +9,8 @@ import django
 
 
 def main() -> None:
-    from dashboard.accounts.grants import set_role
-    from dashboard.accounts.links import sign_in_path
-    from dashboard.accounts.people import get_or_create_user
+    from dashboard.accounts.sign_in import sign_in_path
+    from dashboard.accounts.users import get_or_create_user, set_role
 
     for role, namespace in json.loads(sys.argv[1]):
         user, _ = get_or_create_user(f"{role}-{uuid.uuid4().hex[:12]}")

@@ -20,7 +20,7 @@ def database_cpu() -> float:
 
 
 def main() -> None:
-    from dashboard.background.ticks import poll_if_due
+    from dashboard.background.periodic import poll_if_due
     from dashboard.collect.clusters import targets
 
     settings.POLL_SECONDS = 0  # Or a poll so soon after another would be skipped.

@@ -4,7 +4,7 @@ from dashboard.actions import rights
 from dashboard.actions.catalog import holds, quota, undo, workloads
 from dashboard.actions.catalog.base import Action, ActionTarget
 from dashboard.actions.errors import ActionError, NotAllowed
-from dashboard.domain.units import say_all
+from dashboard.domain.quantity import say_all
 from dashboard.models import AuditEntry
 from dashboard.queries.access import Access
 from dashboard.schedulers.changes import Availability

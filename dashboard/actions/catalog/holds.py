@@ -8,14 +8,12 @@ from dashboard.actions.catalog.base import Action, right_for
 from dashboard.actions.catalog.fields import Names, QueueName, Time, undo_time
 from dashboard.actions.planner import PlanningContext, StepSpec
 from dashboard.domain.edits import BadField, Operation
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.intents import CLOSED, PAUSED, Hold, Reconcile, Release
-from dashboard.domain.queues import Level
+from dashboard.domain.queues import Hierarchy, Level
 from dashboard.kube.kinds import Right
 from dashboard.models import Queue
 from dashboard.models.audit import Target
-from dashboard.schedulers.changes import Availability
-from dashboard.schedulers.quota_edits import require_known
+from dashboard.schedulers.changes import Availability, require_known
 
 
 class Pause(Action):

@@ -19,14 +19,12 @@ from dashboard.actions.errors import Conflict
 from dashboard.actions.planner import PlanningContext, StepSpec
 from dashboard.domain.edits import WAIT, BadField, Edit, Operation
 from dashboard.domain.intents import Hold, SettingKey, SetValues, Transfer
-from dashboard.domain.quantity import as_quantity, parse_quantity
+from dashboard.domain.quantity import as_quantity, parse_quantity, say_all, say_amount, say_count
 from dashboard.domain.queues import FlavorResource
-from dashboard.domain.units import say_all, say_amount, say_count
 from dashboard.models import Queue
 from dashboard.queries.forecasts import VisibleForecast
-from dashboard.schedulers.changes import Availability
-from dashboard.schedulers.inventory import ClusterState
-from dashboard.schedulers.quota_edits import read_amount, require_known
+from dashboard.schedulers.changes import Availability, read_amount, require_known
+from dashboard.schedulers.cluster_state import ClusterState
 
 
 def _checked(

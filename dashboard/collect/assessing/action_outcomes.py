@@ -23,7 +23,7 @@ from dashboard.models import (
     UnreadableObject,
 )
 from dashboard.models.audit import IN_DOUBT, OPEN, Target, target_columns
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 
 _FOR_A_REQUEST = timedelta(seconds=90)  # The API server gives one up after 60.
 _FOR_A_CONTROLLER = timedelta(minutes=10)

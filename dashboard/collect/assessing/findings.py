@@ -9,17 +9,16 @@ from django.db.models import Q
 from dashboard.collect.bulk import batched, upsert
 from dashboard.collect.readings import PollScope
 from dashboard.domain import findings
-from dashboard.domain.figures import QueueStats
 from dashboard.domain.findings import ObjectName, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueState
 from dashboard.domain.records import storable
+from dashboard.domain.stats import QueueStats
 from dashboard.models import Finding, Queue, UnreadableObject, Workload
+from dashboard.models.cluster_state import read_cluster_state
 from dashboard.models.fields import as_stored
 from dashboard.models.findings import UNSILENCED
-from dashboard.models.inventory import read_cluster_state
-from dashboard.schedulers.common_rules import UNREADABLE, unreadable
-from dashboard.schedulers.inventory import ClusterState
-from dashboard.schedulers.rules import Occupant, Rule, RuleContext
+from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.rules import UNREADABLE, Occupant, Rule, RuleContext, unreadable
 
 _MOST_TEXT = 3000
 

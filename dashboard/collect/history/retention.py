@@ -1,32 +1,194 @@
-"""What is past retention, as sets of rows to delete."""
+"""Sums up each hour that has ended, and then deletes the details that are past retention.
 
-from collections.abc import Iterator
+It writes in short transactions and under a lease of its own, so no poll waits for it.
+
+Each write replaces those hours, and readers look no further than `folded_until`. So a fold that
+is cut short can simply be done again.
+"""
+
+import time
+from calendar import monthrange
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+from itertools import chain, pairwise
+from math import inf
 from typing import Any
 
+from django.conf import settings
+from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from dashboard.domain.history.clock import DAY, MICRO, time_at
+from dashboard.collect.bulk import batched, upsert
+from dashboard.collect.history.waits import places_of
+from dashboard.collect.lease import Lease, LeaseLost
+from dashboard.domain.history.series import (
+    DAY,
+    EXISTS,
+    HOUR,
+    MICRO,
+    QUARTER,
+    SeriesSummary,
+    StatsChange,
+    flavor_readings,
+    pick,
+    queue_readings,
+    round_down,
+    second_of,
+    summarise,
+    time_at,
+    unknown,
+)
+from dashboard.domain.history.usage import Site, Sums
+from dashboard.domain.queues import Level
 from dashboard.models import (
     ChartDay,
     Cluster,
     Ending,
     Gap,
+    Installation,
     ObjectRevision,
     PendingQueueRevision,
     Queue,
     QueueChange,
     QueueRevision,
     QueueSnapshot,
+    Retention,
     UsageDay,
     UsageDimension,
     Wait,
     Workload,
     WorkloadRevision,
+    history,
 )
-from dashboard.models.history_records import last_before
+from dashboard.models.data_versions import changing_data_version
+from dashboard.models.history_records import (
+    clock_of,
+    installations_ever,
+    last_before,
+    read_changes,
+    read_use,
+    snapshots_within,
+)
 from dashboard.models.spans import ended_by
 
+_ROWS_PER_FOLD = 50
+
+Series = dict[str, SeriesSummary]
 Rows = QuerySet[Any]
+_ROWS_PER_DELETE = 500
+_MOST_SNAPSHOTS = 50_000  # More in a day are folded hour by hour.
+_LONGEST_REST = 0.1  # A writer that waits for SQLite looks again at least this often.
+
+
+def fold(cluster: Cluster, start: int, end: int, lease: Lease) -> None:
+    """Both are whole hours of one day."""
+    for installation in installations_ever(cluster):
+        for batch in batched(_series(installation, start, end), _ROWS_PER_FOLD):
+            rows = _chart_days(cluster, dict(batch), start)
+            with transaction.atomic():
+                lease.renew()
+                upsert(ChartDay, rows, unique=("cluster_id", "subject", "day"))
+        for sites in batched(_use(installation, start, end, lease).items(), _ROWS_PER_FOLD):
+            rows = _usage_days(installation, dict(sites), start)
+            with transaction.atomic():
+                lease.renew()
+                upsert(UsageDay, rows, unique=("place_id", "day"))
+
+
+def _series(installation: Installation, start: int, end: int) -> Iterator[tuple[str, Series]]:
+    clock = clock_of(installation.cluster, start, end, with_lone_polls=True)
+    edges = range(start, end + 1, HOUR)
+    by_queue: defaultdict[int, list[StatsChange]] = defaultdict(list)
+    shared, flavors = [], defaultdict[str, set[int]](set)
+    for change in read_changes(Queue.objects.filter(**installation.columns), start, end):
+        by_queue[change.queue].append(change)
+        if change.level != Level.LOCAL_QUEUE:
+            shared.append(change)
+            for usage in change.stats.usage if change.stats else ():
+                if usage.flavor:
+                    flavors[usage.flavor].add(change.queue)
+    for queue, changes in by_queue.items():
+        if any(each.stats for each in changes):
+            yield history.queue_subject(queue), summarise(queue_readings(changes), edges, clock)
+    for flavor, users in flavors.items():
+        readings = flavor_readings((each for each in shared if each.queue in users), flavor)
+        yield (
+            history.flavor_subject(installation.adapter.name, flavor),
+            summarise(readings, edges, clock),
+        )
+
+
+def _chart_days(cluster: Cluster, new: Mapping[str, Series], start: int) -> list[dict[str, Any]]:
+    day = round_down(start, DAY)
+    rows = ChartDay.objects.filter(cluster=cluster, day=day, subject__in=new)
+    stored = dict(rows.values_list("subject", "hours"))
+    found = []
+    for subject, series in new.items():
+        old = history.unpack_hours(stored[subject]) if subject in stored else None
+        hours = _joined(old or {EXISTS: unknown(history.HOURS)}, series, (start - day) // HOUR)
+        own = {"cluster_id": cluster.pk, "subject": subject, "day": day}
+        found.append(own | {"hours": history.pack_hours(hours)})
+    return found
+
+
+def _joined(old: Series, new: Series, kept: int) -> Series:
+    return {
+        name: SeriesSummary._make(
+            [*earlier[:kept], *later, *[None] * (history.HOURS - kept - len(later))]
+            for earlier, later in zip(pick(old, name), pick(new, name), strict=True)
+        )
+        for name in sorted({*old, *new})
+    }
+
+
+def _use(
+    installation: Installation, start: int, end: int, lease: Lease
+) -> dict[Site, history.Quarters]:
+    edges = range(start, end + 1, QUARTER)
+    books = read_use(installation, edges, clock_of(installation.cluster, start, end))
+    found: defaultdict[Site, history.Quarters] = defaultdict(dict)
+    for (second, _), book in zip(pairwise(edges), books, strict=True):
+        lease.keep()
+        for (site, flavor_resource), sums in book.items():
+            if flavor_resource not in found[site]:
+                found[site][flavor_resource] = _no_quarters()
+            for column, amount in zip(found[site][flavor_resource], sums, strict=True):
+                column[second % DAY // QUARTER] = amount
+    return found
+
+
+def _usage_days(
+    installation: Installation, new: Mapping[Site, history.Quarters], start: int
+) -> list[dict[str, Any]]:
+    day, kept = round_down(start, DAY), start % DAY // QUARTER
+    places = places_of(installation, new)
+    rows = UsageDay.objects.filter(place__in=places.values(), day=day)
+    stored = dict(rows.values_list("place", "quarters"))
+    found = []
+    for site, quarters in new.items():
+        place = places[site]
+        for flavor_resource, old in (
+            history.unpack_quarters(stored[place]) if place in stored else {}
+        ).items():
+            for column, earlier in zip(
+                quarters.setdefault(flavor_resource, _no_quarters()), old, strict=True
+            ):
+                column[:kept] = earlier[:kept]
+        totals = [
+            (*flavor_resource, _sums(columns)) for flavor_resource, columns in quarters.items()
+        ]
+        packed = history.pack_quarters(quarters)
+        found.append({"place_id": place, "day": day, "totals": totals, "quarters": packed})
+    return found
+
+
+def _no_quarters() -> list[list[int]]:
+    return [[0] * history.QUARTERS for _ in Sums._fields]
+
+
+def _sums(columns: Iterable[list[int]]) -> list[int]:
+    return list(map(sum, columns))
 
 
 def details_before(cluster: Cluster, second: int) -> Iterator[Rows]:
@@ -52,3 +214,87 @@ def hours_before(cluster: Cluster, second: int) -> Iterator[Rows]:
     yield Gap.objects.filter(cluster=cluster, end__lt=time_at(second))
     for model in QueueRevision, ObjectRevision:
         yield from map(model.objects.filter, ended_by(cluster.pk, second * MICRO))
+
+
+def tidy(cluster: Cluster, seconds: float = inf) -> bool:
+    """Tells whether all is done. It is not if time ran out, or if another process is at it."""
+    marks = Retention.of(cluster)
+    if not cluster.polled_at or not _is_due(cluster, marks, cluster.polled_at):
+        return True
+    if not cluster.is_dump and cluster.is_dated_in_future:
+        return True  # The next poll may move its history to the present first.
+    Retention.objects.get_or_create(cluster=cluster)
+    lease = Lease(Retention.objects.filter(cluster=cluster))
+    if not lease.acquire(timedelta()):
+        return False
+    give_up = time.monotonic() + seconds
+    try:
+        with changing_data_version(cluster):
+            steps = _steps(cluster, cluster.polled_at, lease)
+            return all(time.monotonic() < give_up for _ in steps)
+    except LeaseLost:
+        return False
+    finally:
+        lease.release()
+
+
+def _is_due(cluster: Cluster, marks: Retention, polled_at: datetime) -> bool:
+    detail_from, hours_from = _horizons(cluster, polled_at)
+    return (
+        marks.folded_until < round_down(second_of(polled_at), HOUR)
+        or marks.detail_from < detail_from
+        or marks.hours_from < hours_from
+        or not marks.is_swept
+    )
+
+
+def _horizons(cluster: Cluster, polled_at: datetime) -> tuple[int, int]:
+    """A dump or poll that is dated in the future must not wipe the history before it."""
+    last = min(polled_at, cluster.earliest_now())
+    year, month = divmod(last.year * 12 + last.month - 1 - settings.HOURLY_MONTHS, 12)
+    months_ago = last.replace(year, month + 1, min(last.day, monthrange(year, month + 1)[1]))
+    detail_from = max(0, round_down(second_of(last), HOUR) - settings.DETAIL_DAYS * DAY)
+    return detail_from, max(0, round_down(min(detail_from, second_of(months_ago)), DAY))
+
+
+def _steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Iterator[None]:
+    marks = Retention.of(cluster)
+    horizons = _horizons(cluster, polled_at)
+    detail_from, hours_from = map(max, horizons, (marks.detail_from, marks.hours_from))
+    end = round_down(second_of(polled_at), HOUR)
+    for span in _unfolded(cluster, max(marks.folded_until, hours_from), end):
+        lease.keep()
+        fold(cluster, *span, lease)
+        lease.renew(folded_until=span[1])
+        yield
+    # Readers stop using the rows before the first of them goes.
+    lease.renew(
+        folded_until=max(end, marks.folded_until),
+        detail_from=detail_from,
+        hours_from=hours_from,
+        is_swept=False,
+    )
+    for rows in chain(details_before(cluster, detail_from), hours_before(cluster, hours_from)):
+        lease.keep()
+        yield from _delete(rows, lease)
+    lease.renew(is_swept=True)
+
+
+def _unfolded(cluster: Cluster, start: int, end: int) -> Iterator[tuple[int, int]]:
+    clock = clock_of(cluster, start, end, with_lone_polls=True)
+    queues = Queue.objects.filter(cluster=cluster)
+    for first, last in clock.days(start, end):
+        is_heavy = snapshots_within(queues, first, last)[_MOST_SNAPSHOTS:].exists()
+        step = HOUR if is_heavy else last - first
+        yield from ((each, each + step) for each in range(first, last, step))
+
+
+def _delete(rows: Rows, lease: Lease) -> Iterator[None]:
+    while batch := list(rows.values_list("pk", flat=True)[:_ROWS_PER_DELETE]):
+        lease.keep()
+        began = time.monotonic()
+        with transaction.atomic():
+            lease.renew()
+            rows.filter(pk__in=batch).only("pk").delete()
+        time.sleep(min(_LONGEST_REST, time.monotonic() - began))
+        yield

@@ -1,16 +1,17 @@
 """Writes a row for each wait, eviction and outcome, since reports outlive the workloads' own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, json
 
-from dashboard.collect.bulk import Row, Writer
-from dashboard.collect.history.places import places_of
+from dashboard.collect.bulk import Row, Writer, batched
 from dashboard.collect.readings import PollScope
 from dashboard.domain.history import waits as told
-from dashboard.domain.history.clock import micros, second_of
+from dashboard.domain.history.series import micros, second_of
+from dashboard.domain.history.usage import Site
 from dashboard.domain.queues import Allocation, QueuePath
 from dashboard.domain.records import storable
 from dashboard.domain.timeline import MOST_STEPS, TimelineEvent
@@ -22,11 +23,33 @@ from dashboard.domain.workloads import (
     WorkloadRecord,
     WorkloadState,
 )
-from dashboard.models import Ending, UsageDimension, Wait, Workload
-from dashboard.models.sites import sites_of
+from dashboard.models import Ending, Installation, UsageDimension, Wait, Workload
+from dashboard.models.history_records import sites_of
 from dashboard.models.spans import span_columns
 
 _OF_WAITS = ("since", "until", "cell", "has_started", "priority", "has_gpus", "size")
+
+
+def places_of(installation: Installation, sites: Iterable[Site]) -> dict[Site, int]:
+    found: dict[Site, int] = {}
+    rows = UsageDimension.objects.filter(cluster=installation.cluster)
+    for batch in batched(set(sites)):
+        by_digest = {_digest(installation, site): site for site in batch}
+        stored = dict(rows.filter(digest__in=by_digest).values_list("digest", "pk"))
+        if lacking := by_digest.keys() - stored.keys():
+            # In order, so that a poll and folding cannot each wait for the other's.
+            new = [
+                UsageDimension(**installation.columns, site=by_digest[each], digest=each)
+                for each in sorted(lacking)
+            ]
+            UsageDimension.objects.bulk_create(new, ignore_conflicts=True)
+            stored.update(rows.filter(digest__in=lacking).values_list("digest", "pk"))
+        found |= {by_digest[digest]: pk for digest, pk in stored.items()}
+    return found
+
+
+def _digest(installation: Installation, site: Site) -> str:
+    return blake2b(json.encode([installation.adapter.name, site]), digest_size=16).hexdigest()
 
 
 class _Outcome(NamedTuple):

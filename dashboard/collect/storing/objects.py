@@ -1,14 +1,211 @@
-"""Stores flavors, the objects that support queues, and those that cannot be read."""
+"""Stores the objects that are known by their name: queues, flavors, namespaces and others."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from itertools import chain
+from typing import Any, NamedTuple, TypeVar
 
-from dashboard.collect.bulk import BATCH_SIZE, batched
+from django.db.models import Max, QuerySet
+from msgspec.structs import replace
+
+from dashboard.collect.bulk import BATCH_SIZE, batched, upsert
 from dashboard.collect.history.revisions import revise_objects
-from dashboard.collect.readings import PollScope, Reading
-from dashboard.collect.storing.by_name import Row, changed_records, gone_rows, name_of, stored_rows
-from dashboard.domain.records import Unreadable
-from dashboard.models import Flavor, SupportObject, UnreadableObject
+from dashboard.collect.readings import Parsed, PollScope, Reading
+from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.domain.records import SupportRecord, Unreadable
+from dashboard.domain.stats import QueueStats
+from dashboard.kube.kinds import NAMESPACE
+from dashboard.models import (
+    DeletedNamespace,
+    Flavor,
+    Queue,
+    SupportObject,
+    UnreadableObject,
+    Workload,
+)
+from dashboard.models.clusters import ClusterObject
+
+Row = TypeVar("Row", bound=ClusterObject)
+Name = tuple[str, str]
+_QUEUE_NAME = ("cluster_id", "scheduler", "level", "namespace", "name")
+
+
+def name_of(each: Parsed | ClusterObject) -> Name:
+    return getattr(each, "namespace", ""), each.name
+
+
+def stored_rows(rows: QuerySet[Row], reading: Reading) -> dict[Name, Row]:
+    """The rows that the reading bears on."""
+    changes = reading.changes
+    names = set(map(name_of, chain(changes.present, changes.gone)))
+    if not changes.complete and len(names) <= BATCH_SIZE:
+        rows = rows.filter(
+            namespace__in={each for each, _ in names}, name__in={each for _, each in names}
+        )
+    return {name_of(row): row for row in rows}
+
+
+def changed_records(stored: dict[Name, Any], present: Iterable[Parsed]) -> list[Any]:
+    latest = {name_of(each): each for each in present}
+    return [
+        record
+        for name, record in latest.items()
+        if not isinstance(record, Unreadable)
+        and (name not in stored or stored[name].record != record)
+    ]
+
+
+def gone_rows(stored: dict[Name, Row], reading: Reading) -> list[Row]:
+    changes = reading.changes
+    suspects = set(stored) if changes.complete else set(map(name_of, changes.gone))
+    gone = suspects - set(map(name_of, changes.present))
+    return [row for name, row in stored.items() if name in gone]
+
+
+class ChangedQueues(NamedTuple):
+    touched: set[QueueKey]  # Those that changed or went, and their earlier parents.
+    moved: set[QueueKey]  # New, gone, or under another parent.
+    is_reconfigured: bool  # More has changed than what their statuses count.
+
+
+def store_queues(scope: PollScope, reading: Reading) -> ChangedQueues:
+    kind = reading.source.kind.name
+    ever = stored_rows(scope.rows(Queue).filter(kind=kind).defer("stats"), reading)
+    stored = {name: row for name, row in ever.items() if not row.deleted_at}
+    # Its level may depend on its children, and is settled once all queues are stored.
+    present = [
+        replace(each, level=ever[name_of(each)].record.level)
+        if isinstance(each, QueueRecord) and name_of(each) in ever
+        else each
+        for each in reading.changes.present
+    ]
+    changed: list[QueueRecord] = changed_records(stored, present)
+    gone = gone_rows(stored, reading)
+    delete_queues(scope, gone)
+    save_queues(scope, kind, changed)
+    moved = {row.key for row in gone} | {
+        record.key
+        for record in changed
+        if (row := stored.get(name_of(record))) is None or row.parent != record.parent
+    }
+    earlier_parents = {row.record.parent_key for row in stored.values() if row.key in moved}
+    touched = {*moved, *filter(None, earlier_parents), *(record.key for record in changed)}
+    is_reconfigured = bool(moved) or any(
+        record.uncounted != stored[name_of(record)].record.uncounted for record in changed
+    )
+    return ChangedQueues(touched, moved, is_reconfigured)
+
+
+def save_queues(scope: PollScope, kind: str, records: Iterable[QueueRecord]) -> None:
+    """A queue that comes back under its old name gets its old row, and with it its history."""
+    rows = [
+        {
+            **scope.columns,
+            **record.key._asdict(),
+            "kind": kind,
+            "record": record,
+            "parent": record.parent,
+            "stop_policy": record.stop_policy,
+            "deleted_at": None,
+        }
+        for record in records
+    ]
+    upsert(Queue, rows, unique=_QUEUE_NAME)
+
+
+def save_stats(scope: PollScope, stats: Mapping[Queue, QueueStats]) -> None:
+    rows = [
+        {
+            **scope.columns,
+            **queue.key._asdict(),
+            "record": queue.record,
+            "stats": each,
+            "state": each.state,
+            "lends_all": each.lends_all,
+            **each.counts._asdict(),
+        }
+        for queue, each in stats.items()
+    ]
+    upsert(Queue, rows, unique=_QUEUE_NAME)
+
+
+def delete_queues(scope: PollScope, rows: Sequence[Queue]) -> None:
+    for batch in batched(row.pk for row in rows):
+        Queue.objects.filter(pk__in=batch).update(deleted_at=scope.at)
+
+
+def local_queues_in(scope: PollScope, namespaces: Iterable[str]) -> set[QueueKey]:
+    rows = scope.rows(Queue).filter(deleted_at=None).values_list("level", "name", "namespace")
+    return {
+        QueueKey(*row) for batch in batched(namespaces) for row in rows.filter(namespace__in=batch)
+    }
+
+
+def note_deletions(scope: PollScope, reading: Reading) -> list[SupportRecord]:
+    """Compare a reading that is not yet stored, and return the namespaces that are new in it."""
+    if reading.changes.complete and not reading.changes.present:
+        return []  # Every cluster has namespaces. It is the scheduler that has gone.
+    stored = stored_rows(scope.rows(SupportObject).filter(kind=NAMESPACE.name), reading)
+    uids = {row.name: _uid(row.record) for row in stored.values()}
+    changed: list[SupportRecord] = changed_records(stored, reading.changes.present)
+    new = [record for record in changed if uids.get(record.name) != _uid(record)]
+    gone = [row.name for row in gone_rows(stored, reading)]
+    gone += (record.name for record in new if uids.get(record.name) and _uid(record))
+    for names in batched(gone):
+        for name in _with_rows(scope, names):
+            DeletedNamespace.objects.get_or_create(
+                cluster=scope.cluster, name=name, uid=uids[name], deleted_at=scope.at
+            )
+    return new
+
+
+def note_successors(scope: PollScope, new: list[SupportRecord]) -> None:
+    """Call this with the new namespaces once the poll's queues and workloads are stored."""
+    for batch in batched(new):
+        records = {record.name: record for record in batch}
+        noted = list(DeletedNamespace.objects.filter(cluster=scope.cluster, name__in=records))
+        for row in noted:
+            if row.uid and row.uid == _uid(records[row.name]):  # A dump had only left it out.
+                row.delete()
+            elif row.replaced_at is None:
+                row.replaced_at = _created_at(records[row.name])
+                row.save()
+        others = list(records.keys() - {row.name for row in noted})
+        for name in _with_rows(scope, others, deleted_at__isnull=False):
+            _note_unseen_deletion(scope, records[name])
+
+
+def _note_unseen_deletion(scope: PollScope, namespace: SupportRecord) -> None:
+    """No poll saw it go if namespaces, or their UIDs, were not read then. What it held tells."""
+    if not (created_at := _created_at(namespace)):
+        return
+    older = (
+        scope.rows(Workload).filter(namespace=namespace.name, created_at__lt=created_at),
+        scope.rows(Queue).filter(namespace=namespace.name, deleted_at__lt=created_at),
+    )
+    ends = (rows.aggregate(last=Max("deleted_at"))["last"] for rows in older)
+    if last := max(filter(None, ends), default=None):
+        DeletedNamespace.objects.create(
+            cluster=scope.cluster, name=namespace.name, deleted_at=last, replaced_at=created_at
+        )
+
+
+def _with_rows(scope: PollScope, names: list[str], **conditions: bool) -> set[str]:
+    """Return those of the namespaces that have had such a queue or workload."""
+    found: set[str] = set()
+    for rows in (scope.rows(Queue), scope.rows(Workload)):
+        inside = rows.filter(namespace__in=names, **conditions)
+        found.update(inside.values_list("namespace", flat=True).distinct())
+    return found
+
+
+def _uid(namespace: SupportRecord) -> str:
+    return str(namespace.facts.get("uid", ""))
+
+
+def _created_at(namespace: SupportRecord) -> datetime | None:
+    text = namespace.facts.get("created_at")
+    return datetime.fromisoformat(text) if text else None
 
 
 def store_plain(

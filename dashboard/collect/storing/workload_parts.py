@@ -8,13 +8,12 @@ from msgspec.structs import replace
 
 from dashboard.collect.bulk import batched, upsert
 from dashboard.collect.readings import PollScope, Reading
-from dashboard.collect.storing.workload_rows import digest_of
-from dashboard.collect.storing.workloads import save_workloads, seen_and_gone
+from dashboard.collect.storing.workloads import digest_of, save_workloads, seen_and_gone
 from dashboard.domain.queues import QueueKey
-from dashboard.domain.setup import Priorities
+from dashboard.domain.records import Priorities
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadPart, WorkloadRecord
 from dashboard.models import Workload, WorkloadObject
-from dashboard.schedulers.protocol import StoredPart
+from dashboard.schedulers.base import StoredPart
 
 _ASSEMBLED = ""  # The kind of a workload that is no one object.
 

@@ -1,25 +1,232 @@
 """Stores workloads, writing only those whose facts have changed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from hashlib import blake2b
 from itertools import chain
+from operator import attrgetter
 from typing import Any, TypeVar
 
+import msgspec
 from django.db.models import OuterRef, Q, QuerySet, Subquery, TextField, Value
 from django.db.models.functions import Coalesce
+from msgspec.structs import astuple, replace
 
-from dashboard.collect.bulk import batched, room_for_indexes
+from dashboard.collect.bulk import Row, Writer, batched, room_for_indexes
 from dashboard.collect.history.revisions import keep_workloads
-from dashboard.collect.history.waits import WaitLog
+from dashboard.collect.history.waits import Note, WaitLog
 from dashboard.collect.readings import PollScope, Reading
-from dashboard.collect.storing.workload_rows import Draft, Drafter, digest_of
-from dashboard.domain.history.clock import micros
+from dashboard.domain.history.series import micros
 from dashboard.domain.queues import Level, QueueKey, QueuePath
 from dashboard.domain.records import Unreadable
-from dashboard.domain.workloads import WAITING_STATES, WorkloadPart, WorkloadRecord, WorkloadState
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent, merged
+from dashboard.domain.workloads import (
+    LACKS_PODS,
+    UNSTARTED_STATES,
+    WAITING_STATES,
+    WorkloadPart,
+    WorkloadRecord,
+    WorkloadState,
+)
 from dashboard.kube.packed_list import PACKED_TOGETHER
-from dashboard.models import Queue, Workload
+from dashboard.models import Cluster, Queue, Workload
+from dashboard.schedulers.base import Source, Table
 
+_ARRIVALS = {
+    WorkloadState.PENDING: TimelineEvent.REQUEUED,
+    WorkloadState.RESERVED: TimelineEvent.RESERVED,
+    WorkloadState.ADMITTED: TimelineEvent.ADMITTED,
+    WorkloadState.INACTIVE: TimelineEvent.DEACTIVATED,
+    WorkloadState.FINISHED: TimelineEvent.FINISHED,
+}
+_MOST_UNSEEN = timedelta(minutes=5)
+_BEGINNINGS = (TimelineEvent.SUBMITTED, TimelineEvent.REQUEUED, TimelineEvent.EVICTED)
+_COLUMNS = (
+    *WorkloadRecord.__struct_fields__,
+    "waiting_since",
+    "eviction_count",
+    "digest",
+    "scheduling_hash",
+)
+_CLUSTER_QUEUE = _COLUMNS.index("cluster_queue")
+_encode = msgspec.json.Encoder(order="deterministic").encode
 R = TypeVar("R", bound=WorkloadRecord | WorkloadPart)
+
+
+def followed(
+    record: WorkloadRecord, earlier: Workload | None, scope: PollScope
+) -> tuple[tuple[TimelineEntry, ...], datetime | None, int]:
+    """The whole timeline, since when it waits, and how often it was evicted."""
+    known = earlier.timeline if earlier else ()
+    steps = (
+        merged(known, record.timeline)
+        if known
+        else tuple(sorted(record.timeline, key=attrgetter("at")))
+    )
+    event = _change(record, earlier)
+    if event and _is_news(event, record, known, steps):
+        unseen = scope.at - max(
+            filter(None, [scope.cluster.polled_at, record.created_at]), default=scope.at
+        )
+        is_vague = unseen > _MOST_UNSEEN or not scope.cluster.polled_at
+        steps = merged(steps, [TimelineEntry(event, scope.at, is_exact=False, is_vague=is_vague)])
+    evictions = [step.event for step in steps].count(TimelineEvent.EVICTED)
+    counted = min(sum(record.progress.evictions.values()), 2**31 - 1)
+    return steps, _waiting_since(record, steps, earlier, scope.at), max(evictions, counted)
+
+
+def last_start(record: WorkloadRecord, steps: Sequence[TimelineEntry]) -> datetime | None:
+    """The timeline keeps the first time that was given for it."""
+    starts = [step.at for step in steps if step.event == TimelineEvent.ADMITTED and step.drifts]
+    return record.admitted_at and (starts[-1] if starts else record.admitted_at)
+
+
+def _change(record: WorkloadRecord, earlier: Workload | None) -> TimelineEvent | None:
+    """What its state shows to have happened. Not every scheduler says when."""
+    if earlier is None:
+        return None if record.state in WAITING_STATES else _ARRIVALS[record.state]
+    if earlier.state == WorkloadState.DELETED:
+        return None
+    if record.state != earlier.state:
+        return _ARRIVALS.get(record.state)
+    lacks_pods = record.progress.detail == LACKS_PODS
+    if record.progress.gang and lacks_pods != (earlier.progress.detail == LACKS_PODS):
+        return TimelineEvent.PODS_LOST if lacks_pods else TimelineEvent.PODS_READY
+    return None
+
+
+def _is_news(
+    event: TimelineEvent,
+    record: WorkloadRecord,
+    known: Sequence[TimelineEntry],
+    steps: Sequence[TimelineEntry],
+) -> bool:
+    told = {step.event for step in set(steps).difference(known)}
+    if (
+        event in (TimelineEvent.REQUEUED, TimelineEvent.DEACTIVATED)
+        and TimelineEvent.EVICTED in told
+    ):
+        return False
+    if (
+        event == TimelineEvent.RESERVED and known and TimelineEvent.ADMITTED in told
+    ):  # One object lags another.
+        return False
+    if event == TimelineEvent.REQUEUED and record.scheduling_status.hold:
+        return False
+    return event not in told and not (steps and steps[-1].event == event)
+
+
+def _waiting_since(
+    record: WorkloadRecord, steps: Sequence[TimelineEntry], earlier: Workload | None, at: datetime
+) -> datetime | None:
+    if record.state in UNSTARTED_STATES:
+        return next((step.at for step in reversed(steps) if step.event in _BEGINNINGS), None)
+    if record.state == WorkloadState.ADMITTED and record.progress.detail == LACKS_PODS:
+        is_told = steps and steps[-1].event in (TimelineEvent.ADMITTED, TimelineEvent.PODS_LOST)
+        return steps[-1].at if is_told else (earlier and earlier.waiting_since) or at
+    return None
+
+
+class Draft(msgspec.Struct, gc=False):
+    """All that is written of one workload, but for where its local queue leads."""
+
+    route: QueuePath
+    row: Row
+    notes: list[Note]
+
+
+class Drafter:
+    def __init__(self, scope: PollScope, kind: str) -> None:
+        self._scope = scope
+        self._wait_log = WaitLog(scope)
+        self._writer = Writer(
+            Workload,
+            _COLUMNS,
+            **scope.columns,
+            kind=kind,
+            changed_at=scope.at,
+            deleted_at=None,
+            unchanged_since=micros(scope.at),
+        )
+
+    def draft(self, record: WorkloadRecord, digest: str, earlier: Workload | None) -> Draft:
+        """With no earlier row, it uses no database."""
+        if earlier:
+            record = _with_lost_admission(record, earlier)
+        timeline, *of_timeline = followed(record, earlier, self._scope)
+        record = replace(record, timeline=timeline, admitted_at=last_start(record, timeline))
+        row = self._writer.row((*astuple(record), *of_timeline, digest, _shape_of(record)))
+        return Draft(record.route, row, self._wait_log.of_progress(earlier, record))
+
+    def write(self, drafts: Sequence[Draft], *, are_new: bool) -> set[QueuePath]:
+        """Gives the routes that they now have. Local queues must be stored first."""
+        routes = self._completed({each.route for each in drafts})
+        for each in drafts:
+            each.row[_CLUSTER_QUEUE] = routes[each.route].cluster_queue
+        rows = [each.row for each in drafts]
+        if are_new:
+            self._writer.insert(rows)
+        else:
+            self._writer.upsert(rows, unique=("cluster_id", "uid"))
+        self._wait_log.write([note for each in drafts for note in each.notes], routes)
+        return set(routes.values())
+
+    def _completed(self, routes: set[QueuePath]) -> dict[QueuePath, QueuePath]:
+        """Gives a cluster queue to each workload that has no admission to name one."""
+        rows = self._scope.rows(Queue).filter(
+            level=Level.LOCAL_QUEUE,
+            namespace__in={each.namespace for each in routes if not each.cluster_queue},
+            deleted_at=None,
+        )
+        leads_to = {
+            QueuePath("", namespace, name): QueuePath(parent, namespace, name)
+            for parent, namespace, name in rows.values_list("parent", "namespace", "name")
+        }
+        return {each: leads_to.get(each, each) for each in routes}
+
+
+def first_drafters(cluster: Cluster, at: datetime) -> dict[Source, Drafter]:
+    """For the kinds that are about to be listed, if all that they have must be new."""
+    unread = {
+        source: PollScope(cluster, scheduler, at)
+        for scheduler in cluster.wanted
+        for source in scheduler.sources
+        if source.table == Table.WORKLOADS
+        and not cluster.kind_state(scheduler, source.kind).was_read
+    }
+    if not unread or Workload.objects.filter(cluster=cluster).exists():
+        return {}
+    return {source: Drafter(scope, source.kind.name) for source, scope in unread.items()}
+
+
+def digest_of(record: WorkloadRecord) -> str:
+    steady = replace(record, progress=replace(record.progress, message="", read_at=None))
+    return blake2b(_encode(steady), digest_size=12).hexdigest()
+
+
+def _with_lost_admission(record: WorkloadRecord, earlier: Workload) -> WorkloadRecord:
+    """Some builds of a scheduler drop the admission when a workload finishes."""
+    if record.cluster_queue or record.state != WorkloadState.FINISHED or not earlier.reserved_at:
+        return record
+    return replace(
+        record,
+        cluster_queue=earlier.cluster_queue,
+        reserved_at=record.reserved_at or earlier.reserved_at,
+        admitted_at=record.admitted_at or earlier.admitted_at,
+        resources=replace(
+            earlier.resources, held=(), ran_on=tuple(earlier.flavors) or earlier.resources.ran_on
+        ),
+    )
+
+
+def _shape_of(record: WorkloadRecord) -> int:
+    if record.state not in UNSTARTED_STATES:
+        return 0
+    # Where a local queue leads can change without the workload.
+    is_routed = record.local_queue and record.state in WAITING_STATES
+    place = record.namespace, record.local_queue, "" if is_routed else record.cluster_queue
+    facts = _encode((place, record.state, record.resources, record.scheduling_status))
+    return int.from_bytes(blake2b(facts, digest_size=7).digest()) + 1
 
 
 def store_workloads(scope: PollScope, reading: Reading) -> set[QueueKey]:

@@ -11,8 +11,7 @@ from dashboard.demo.kueue.jobs import Flaw, Job, fixtures, relay_job, submission
 from dashboard.demo.kueue.organisation import COHORTS, TEAMS, Team
 from dashboard.demo.kueue.settings import Settings
 from dashboard.demo.objects import GPU
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.queues import FlavorResource, Level, QueueKey
+from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey
 from dashboard.domain.quota_tree import quota_trees
 
 _CHECK_TAKES = timedelta(minutes=4)

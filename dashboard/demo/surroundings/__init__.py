@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dashboard.demo.store import Json, Store
 from dashboard.demo.surroundings import kueue, volcano
 from dashboard.kube.kinds import DEPLOYMENT, EVENT, POD, PRIORITY_CLASS, Kind
-from dashboard.schedulers.jobs import COMMON_KINDS
+from dashboard.schedulers.lookups import COMMON_KINDS
 
 _JOBS = ("Job", "JobSet", "PyTorchJob", "RayJob")
 KINDS = {

@@ -5,8 +5,8 @@ from datetime import datetime
 from math import ceil
 from typing import NamedTuple
 
+from dashboard.domain.quantity import is_gpu
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
-from dashboard.domain.units import is_gpu
 from dashboard.domain.workloads import WorkloadResources
 
 _MOST_MISSED = 100  # Evictions between two that were seen.

@@ -9,10 +9,15 @@ from django.conf import settings
 from django.core.management import CommandError
 
 from dashboard.collect.clusters import targets
-from dashboard.doctor.access import check_cluster_names, check_proxy
 from dashboard.doctor.checks import Check, CheckStatus, has_failed
 from dashboard.doctor.clusters import check_cluster
-from dashboard.doctor.services import check_broker, check_database, check_provider
+from dashboard.doctor.services import (
+    check_broker,
+    check_cluster_names,
+    check_database,
+    check_provider,
+    check_proxy,
+)
 from dashboard.kube.errors import KubeError
 from dashboard.kube.threads import in_thread
 from dashboard.management.base import (

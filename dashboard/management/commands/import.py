@@ -7,10 +7,9 @@ from django.core.management import CommandError
 from django.db import connection
 from django.utils import timezone
 
-from dashboard.domain.units import say_count
+from dashboard.domain.quantity import say_count
 from dashboard.management.base import DatabaseCommand
-from dashboard.management.importing.source import open_copy
-from dashboard.management.importing.tables import Importer, refuse_unless_empty
+from dashboard.management.importing import Importer, open_copy, refuse_unless_empty
 
 
 class Command(DatabaseCommand):

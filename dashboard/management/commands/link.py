@@ -2,8 +2,8 @@ from typing import Any
 
 from django.conf import settings
 
-from dashboard.accounts.links import sign_in_path
-from dashboard.management.users import UserCommand
+from dashboard.accounts.sign_in import sign_in_path
+from dashboard.management.base import UserCommand
 
 
 class Command(UserCommand):

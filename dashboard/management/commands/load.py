@@ -5,8 +5,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from dashboard.collect.load import store_dump
-from dashboard.collect.reading.dumps import dump_commands, read_dumps, refuse_if_unreadable
+from dashboard.collect.dumps import dump_commands, read_dumps, refuse_if_unreadable, store_dump
 from dashboard.kube.documents import STANDARD_INPUT
 from dashboard.management.base import DatabaseCommand
 

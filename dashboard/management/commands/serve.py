@@ -13,11 +13,9 @@ from django.core.management import CommandError
 from django.db import OperationalError
 
 from dashboard import environment
-from dashboard.accounts.grants import set_role
-from dashboard.accounts.links import sign_in_path
-from dashboard.accounts.people import get_or_create_user
-from dashboard.background.threads import repeating
-from dashboard.background.ticks import TIDY_SECONDS, act_if_due, poll_if_due, tidy_all
+from dashboard.accounts.sign_in import sign_in_path
+from dashboard.accounts.users import get_or_create_user, set_role
+from dashboard.background.periodic import TIDY_SECONDS, act_if_due, poll_if_due, repeating, tidy_all
 from dashboard.collect.clusters import Target, enrol, targets
 from dashboard.demo.launch import simulated_clusters
 from dashboard.kube.about import whoami

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from dashboard.collect.history.tidying import tidy
+from dashboard.collect.history.retention import tidy
 from dashboard.management.base import DatabaseCommand
 from dashboard.models import Cluster
 

@@ -5,7 +5,7 @@ from django.core.management import CommandError
 
 from dashboard.accounts import tokens
 from dashboard.accounts.trail import COMMAND_LINE
-from dashboard.management.users import UserCommand
+from dashboard.management.base import UserCommand
 
 _MOST_DAYS = 3650
 

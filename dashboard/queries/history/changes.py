@@ -1,17 +1,32 @@
-"""The feed of changes to queues."""
+"""Reads the changes to queues, for their feed and for the marks on charts."""
 
-from collections.abc import Sequence
-from datetime import timedelta
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Count, F, Min, QuerySet
 
 from dashboard.domain.edits import Operation
 from dashboard.domain.history.queue_settings import EXISTENCE, STATE, SettingTopic
-from dashboard.domain.queues import QueueState
-from dashboard.models import ActionOutcome, Queue, QueueChange, Step
+from dashboard.domain.history.series import MICRO, micros, time_at
+from dashboard.domain.queues import Level, QueueState
+from dashboard.models import (
+    ActionOutcome,
+    Ending,
+    Queue,
+    QueueChange,
+    QueueRevision,
+    Step,
+    UsageDimension,
+)
+from dashboard.models.spans import FOREVER
 from dashboard.queries.access import Access
+from dashboard.queries.times import Span
 from dashboard.schedulers.changes import FIELD_MANAGER
 
+_MOST_MARKS = 300
+_MARKS_ACROSS = 100
 _MOST_RECENT = 6
 _NEWEST_FIRST = "-at", "pk"
 _LAG = timedelta(seconds=30)  # A poll and the end of the step that it saw come in either order.
@@ -22,6 +37,99 @@ _STATES_AFTER: dict[str, tuple[QueueState, ...]] = {
     Operation.CLOSE: (QueueState.CLOSING, QueueState.CLOSED),
     Operation.OPEN: (QueueState.OPEN,),
 }
+
+
+class ChartMarks(NamedTuple):
+    quotas: list[QueueChange]
+    states: list[QueueChange]
+    preemptions: list[tuple[datetime, int]]  # Those close together are one, with their number.
+
+
+class _Stay(NamedTuple):
+    queue: int
+    since: int
+    until: int
+    name: str
+    level: str
+
+
+def quota_marks(access: Access, queues: Iterable[int], window: Span, flavor: str) -> ChartMarks:
+    changes = _within(access, window).filter(queue__in=queues, topic=SettingTopic.QUOTA)
+    return ChartMarks(list(changes.filter(field__startswith=f"{flavor} · ")[:_MOST_MARKS]), [], [])
+
+
+def marks_of(access: Access, queue: Queue, window: Span) -> ChartMarks:
+    """A cohort's are those of all below it at the time; a local queue's also those from above."""
+    related, names = [(queue.pk, 0, FOREVER)], {queue.name}
+    if queue.level == Level.COHORT:
+        below = _stays_below(queue, window)
+        related += [each[:3] for each in below]
+        names |= {each.name for each in below}
+    elif queue.namespace:
+        key = queue.key.above(queue.parent)
+        above = Queue.objects.filter(**queue.installation.columns, **key._asdict()) if key else ()
+        related += [(each.pk, 0, FOREVER) for each in above]
+    spans = defaultdict(list)
+    for pk, since, until in related:
+        spans[pk].append(range(since, until))
+    changes = _within(access, window).filter(queue__in=spans)
+    quotas, states = (
+        [
+            change
+            for change in rows[:_MOST_MARKS]
+            if any(micros(change.at) in span for span in spans[change.queue_id])
+        ]
+        for rows in (
+            changes.filter(topic=SettingTopic.QUOTA),
+            changes.filter(topic=SettingTopic.STATE, field=STATE.title),
+        )
+    )
+    return ChartMarks(quotas, states, _preemptions(queue, names, window))
+
+
+def _stays_below(cohort: Queue, window: Span) -> set[_Stay]:
+    start, end = micros(window.start), micros(window.end) + 1
+    rows = QueueRevision.objects.filter(
+        **cohort.installation.columns, namespace="", since__lt=end, until__gt=start
+    )
+    members = defaultdict(list)
+    for row in rows.values_list("parent", "row_id", "since", "until", "name", "level"):
+        members[row[0]].append(_Stay(*row[1:]))
+    found: set[_Stay] = set()
+    ahead = [_Stay(cohort.pk, start, end, cohort.name, cohort.level)]
+    while ahead:
+        above = ahead.pop()
+        for each in members[above.name] if above.level == Level.COHORT else ():
+            own = each._replace(
+                since=max(each.since, above.since), until=min(each.until, above.until)
+            )
+            if own.since < own.until and own not in found:
+                found.add(own)
+                ahead.append(own)
+    return found
+
+
+def _within(access: Access, window: Span) -> QuerySet[QueueChange]:
+    return access.changes().filter(at__range=window).order_by("-at", "pk")
+
+
+def _preemptions(queue: Queue, names: set[str], window: Span) -> list[tuple[datetime, int]]:
+    if not (reason := queue.adapter.words.preemption):
+        return []
+    sites = UsageDimension.objects.filter(**queue.installation.columns).values_list("pk", "site")
+    if queue.level == Level.COHORT:
+        own = [pk for pk, site in sites if site.cohort in names]
+    elif queue.namespace:
+        own = [pk for pk, site in sites if site[2:4] == (queue.namespace, queue.name)]
+    else:
+        own = [pk for pk, site in sites if site.cluster_queue == queue.name]
+    start, end = map(micros, window)
+    rows = Ending.objects.filter(
+        Ending.are_evictions(True), place__in=own, at__range=(start, end), reason=reason
+    )
+    width = max(MICRO, (end - start) // _MARKS_ACROSS)
+    found = rows.values(stretch=F("at") / width).annotate(first=Min("at"), size=Count("*"))
+    return sorted((time_at(at // MICRO), size) for at, size in found.values_list("first", "size"))
 
 
 def feed(access: Access) -> QuerySet[QueueChange]:

@@ -10,7 +10,7 @@ from django.db.models.expressions import RawSQL
 from msgspec import json
 from msgspec.structs import asdict
 
-from dashboard.domain.history.clock import micros, second_of, time_at
+from dashboard.domain.history.series import micros, second_of, time_at
 from dashboard.models import Cluster, Gap, ObjectRevision, Retention
 from dashboard.models.past import Past, showing
 from dashboard.models.past_tables import tables_at

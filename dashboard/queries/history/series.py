@@ -1,34 +1,49 @@
 """Series over any range, from snapshots where those are few enough and else from folded hours."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from dashboard.domain.history.clock import (
+from django.db.models import Q, QuerySet
+
+from dashboard.domain.history.series import (
     DAY,
+    EXISTS,
     HOUR,
     Clock,
-    Seconds,
-    round_down,
-    round_up,
-    second_of,
-)
-from dashboard.domain.history.series import (
-    EXISTS,
     Reading,
+    Seconds,
     SeriesSummary,
     StatsChange,
     coarser,
     flavor_readings,
+    flavor_resource_id,
+    micros,
+    part_in,
     pick,
     queue_readings,
+    round_down,
+    round_up,
+    second_of,
+    series_name,
     summarise,
     unknown,
 )
-from dashboard.models import ChartDay, Cluster, Flavor, Queue, Retention, days
-from dashboard.models.history_records import clock_of, read_changes, snapshots_within
+from dashboard.models import (
+    ChartDay,
+    Cluster,
+    Flavor,
+    Queue,
+    QueueRevision,
+    QueueSnapshot,
+    Retention,
+    history,
+)
+from dashboard.models.history_records import clock_of, last_before, read_changes, snapshots_within
+from dashboard.queries.access import Access
 from dashboard.queries.times import Span
 
 MOST_POINTS = 1000
@@ -36,6 +51,25 @@ _MOST_SNAPSHOTS = 5000
 _SHORT = 6 * HOUR  # Hours would be too few to show such a range.
 
 Series = dict[str, SeriesSummary]
+MOST_NAMED = 7
+_MOST_SAMPLES = 400
+
+
+def gaps_in(cluster: Cluster, window: Span) -> list[Span]:
+    """The parts of the window, since the first poll, in which the cluster was not observed."""
+    stored = cluster.gaps.filter(end__gt=window.start, start__lt=window.end).order_by("start")
+    spans = list(map(Span._make, stored.values_list("start", "end")))
+    if cluster.polled_at and cluster.has_gap_before(window.end):
+        spans.append(Span(cluster.polled_at, window.end))
+    clipped = (Span(max(start, window.start), min(end, window.end)) for start, end in spans)
+    return [span for span in clipped if span.start < span.end]
+
+
+def snapshots(queue: Queue, window: Span) -> QuerySet[QueueSnapshot]:
+    """Those in the window, and the one still in force at its start."""
+    in_force = last_before(Queue.objects.filter(pk=queue.pk), Q(at__lte=window.start))
+    within = Q(queue=queue, at__gt=window.start, at__lte=window.end)
+    return QueueSnapshot.objects.filter(Q(pk__in=in_force) | within).order_by("at")
 
 
 class SeriesSource(NamedTuple):
@@ -50,7 +84,7 @@ def of_queue(
     queue: int, flavor_resource: str | None, is_wanted: Callable[[str], bool]
 ) -> SeriesSource:
     readings = partial(queue_readings, only=flavor_resource)
-    return SeriesSource(days.queue_subject(queue), [queue], readings, flavor_resource, is_wanted)
+    return SeriesSource(history.queue_subject(queue), [queue], readings, flavor_resource, is_wanted)
 
 
 def of_flavor(
@@ -60,7 +94,7 @@ def of_flavor(
     flavor_resource: str,
     is_wanted: Callable[[str], bool],
 ) -> SeriesSource:
-    folded_as = days.flavor_subject(flavor.scheduler, flavor.name) if are_all else ""
+    folded_as = history.flavor_subject(flavor.scheduler, flavor.name) if are_all else ""
     return SeriesSource(
         folded_as, queues, partial(flavor_readings, flavor=flavor.name), flavor_resource, is_wanted
     )
@@ -190,9 +224,9 @@ def _folded(cluster: Cluster, subject: SeriesSource, start: int, end: int) -> li
     for day in midnights:
         packed = stored.get(day)
         own = (
-            days.unpack_hours(packed, subject.flavor_resource, subject.is_wanted)
+            history.unpack_hours(packed, subject.flavor_resource, subject.is_wanted)
             if packed
-            else {EXISTS: unknown(days.HOURS)}
+            else {EXISTS: unknown(history.HOURS)}
         )
         if day < start or day + DAY > end:
             hours = slice(max(0, start - day) // HOUR, (end - day) // HOUR)
@@ -211,3 +245,63 @@ def _end_to_end(parts: Iterable[Series], name: str) -> SeriesSummary:
         whole.means.extend(means)
         whole.peaks.extend(peaks)
     return whole
+
+
+class MemberUse(NamedTuple):
+    grid: Grid
+    whole: Series
+    members: list[tuple[str, SeriesSummary]]  # The largest of those that the user sees.
+    has_others: bool
+
+
+def use_by_member(access: Access, cohort: Queue, flavor_resource: str, window: Span) -> MemberUse:
+    part = series_name(part_in(cohort.name), flavor_resource)
+    stays = QueueRevision.objects.filter(
+        **cohort.installation.columns,
+        namespace="",
+        parent=cohort.name,
+        since__lte=micros(window.end),
+        until__gt=micros(window.start),
+    )
+    ever = Queue.objects.filter(pk__in=stays.values("row_id")).exclude(pk=cohort.pk)
+    members = list(ever.defer("record").order_by("name"))
+    for each in members:
+        each.cluster = cohort.cluster
+    named = _largest(
+        [each for each in members if access.sees_queue(each)], flavor_resource, part, window
+    )
+    totals = {series_name(figure, flavor_resource) for figure in ("allocated", "nominal")}
+    subjects = [
+        of_queue(cohort.pk, flavor_resource, totals.__contains__),
+        *(of_queue(each.pk, flavor_resource, part.__eq__) for each in named),
+    ]
+    grid, (whole, *parts) = read_series(cohort.cluster, window, subjects)
+    uses = [(queue.name, pick(own, part)) for queue, own in zip(named, parts, strict=True)]
+    return MemberUse(grid, whole, uses, len(named) < len(members))
+
+
+def _largest(members: list[Queue], flavor_resource: str, part: str, window: Span) -> list[Queue]:
+    """Judged by what they hold now, and on a sample of days."""
+    if len(members) <= MOST_NAMED:
+        return members
+    by_subject = {history.queue_subject(each.pk): each for each in members}
+    start = max(window.start, members[0].cluster.first_polled_at or window.start)
+    midnights = range(round_down(second_of(start), DAY), second_of(window.end), DAY)
+    step = 1 + len(midnights) * len(members) // _MOST_SAMPLES
+    rows = ChartDay.objects.filter(
+        cluster=members[0].cluster_id, subject__in=by_subject, day__in=midnights[step // 2 :: step]
+    )
+    sizes = Counter(
+        {
+            queue: sum(
+                int(each.allocated or 0)
+                for each in queue.stats.usage
+                if flavor_resource_id(each) == flavor_resource
+            )
+            for queue in members
+        }
+    )
+    for subject, packed in rows.values_list("subject", "hours"):
+        means = pick(history.unpack_hours(packed, flavor_resource, part.__eq__), part).means
+        sizes[by_subject[subject]] += int(sum(filter(None, means)))
+    return sorted((queue for queue, _ in sizes.most_common(MOST_NAMED)), key=str)

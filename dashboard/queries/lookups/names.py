@@ -9,7 +9,7 @@ from django.db.models import Q
 
 from dashboard.kube.kinds import BATCH_JOB, Kind, is_object_name
 from dashboard.models import Workload
-from dashboard.schedulers.jobs import RANDOM
+from dashboard.schedulers.lookups import RANDOM
 from dashboard.schedulers.registry import SCHEDULERS
 
 _SUFFIXES = {

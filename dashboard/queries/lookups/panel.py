@@ -1,38 +1,151 @@
 """A workload as its cluster has it now: pods, events and YAML. Each part fails by itself."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from django.utils import timezone
 
 from dashboard.domain.workloads import HOLDING_STATES
-from dashboard.kube.kinds import POD
+from dashboard.kube.kinds import EVENT, POD, Time
 from dashboard.kube.selecting import Selection
 from dashboard.models import Workload
 from dashboard.queries.access import Access
-from dashboard.queries.lookups import events
-from dashboard.queries.lookups.events import Events, WireEvent
-from dashboard.queries.lookups.faults import Fault, Pod, faults_of, signs_of
-from dashboard.queries.lookups.manifests import as_yaml
-from dashboard.queries.lookups.names import has_made
-from dashboard.queries.lookups.privacy import Discretion
-from dashboard.queries.lookups.visits import (
+from dashboard.queries.lookups.clusters import (
     ClusterLookup,
     ClusterLookups,
     LookupFailed,
     LookupProblem,
 )
+from dashboard.queries.lookups.faults import Fault, Pod, faults_of, signs_of
+from dashboard.queries.lookups.names import has_made
+from dashboard.queries.lookups.redaction import Discretion, as_yaml
 from dashboard.schedulers.lookups import LiveObject, PodSearch, WorkloadNames, WorkloadObjectRef
+from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.schedulers.wire import MOST_MESSAGE, Metadata, Wire
 
+MOST_EVENTS = 50
+FAILED_CREATE = "FailedCreate"
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+# The kubelet quotes a probe's or hook's command, address and output, and the API server a value
+# that it refuses.
+_QUOTED_SECRETS = (
+    (re.compile(r"(\bprobe (failed|errored|warning)|\blifecycle hook)\b.*", re.DOTALL), r"\1"),
+    (
+        re.compile(r"""(\.(env|command|args)\b\S*: \w+ value: )("(\\.|[^"\\])*("|$)|\S+)"""),
+        r"\1(hidden)",
+    ),
+)
 T = TypeVar("T")
 
 _PODS_ASKED_ABOUT = 3  # Each costs the API server a scan of the namespace's events.
 _GONE = LookupProblem("gone", "It is no longer in the cluster.")
+
+
+class _Involved(Wire, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    api_version: str = ""
+
+
+class _Series(Wire, frozen=True):
+    count: int = 1
+    last_observed_time: Time | None = None
+
+
+class WireEvent(Wire, frozen=True):
+    metadata: Metadata
+    involved_object: _Involved = _Involved()
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    count: int | None = None
+    first_timestamp: Time | None = None
+    last_timestamp: Time | None = None
+    event_time: Time | None = None  # With `series`, what the newer events API writes instead.
+    series: _Series | None = None
+
+    @property
+    def last_at(self) -> datetime | None:
+        repeated = self.series.last_observed_time if self.series else None
+        return (
+            repeated or self.last_timestamp or self.event_time or self.metadata.creation_timestamp
+        )
+
+    def is_about(self, subject: WorkloadObjectRef) -> bool:
+        """Not about an earlier object of that name, or another group's kind of that name."""
+        involved, kind = self.involved_object, subject.kind
+        return (
+            (involved.kind, involved.name) == (kind.name, subject.name)
+            and (not involved.api_version or involved.api_version.rpartition("/")[0] == kind.group)
+            and (not subject.uid or involved.uid in ("", subject.uid))
+        )
+
+
+class Event(NamedTuple):
+    type: str
+    reason: str
+    message: str
+    kind: str
+    name: str
+    times: int
+    first_at: datetime | None
+    last_at: datetime | None
+
+
+@dataclass
+class Events:
+    problem: LookupProblem | None = None  # With some events, not all could be read.
+    items: list[Event] = field(default_factory=list)
+    is_cut: bool = False
+
+
+def events_about(namespace: str, subject: WorkloadObjectRef) -> Selection:
+    fields = f"involvedObject.kind={subject.kind.name},involvedObject.name={subject.name}"
+    return Selection(EVENT, namespace, fields=fields)
+
+
+def failures_to_create(namespace: str) -> Selection:
+    """They are told on whatever makes the pods, such as a JobSet's Jobs."""
+    return Selection(EVENT, namespace, fields=f"reason={FAILED_CREATE}")
+
+
+def newest_first(events: Iterable[WireEvent], say: Callable[[str], str]) -> list[Event]:
+    unique = {each.metadata.name: each for each in events}.values()
+    ordered = sorted(unique, key=lambda each: each.last_at or _LONG_AGO, reverse=True)
+    # A failure to create pods is never crowded out.
+    kept = ordered[:MOST_EVENTS]
+    kept += [each for each in ordered[MOST_EVENTS:] if each.reason == FAILED_CREATE][:1]
+    return [
+        Event(
+            each.type or "Normal",
+            each.reason[:MOST_MESSAGE],
+            say(each.message),
+            each.involved_object.kind,
+            each.involved_object.name,
+            each.series.count if each.series else each.count or 1,
+            each.first_timestamp or each.event_time,
+            each.last_at,
+        )
+        for each in kept
+    ]
+
+
+def plain(message: str) -> str:
+    """Short, readable, and without the commands and values that it quotes."""
+    message = message[:MOST_MESSAGE]
+    for scheduler in SCHEDULERS.values():
+        message = scheduler.lookups.tidy(message)
+    for pattern, words in _QUOTED_SECRETS:
+        message = pattern.sub(words, message)
+    return message
 
 
 @dataclass
@@ -105,8 +218,8 @@ class _Reading:
             visit.start(partial(visit.objects, Selection(each.kind, namespace, each.name)))
             for each in subjects
         ]
-        self._events = [self._ask(events.events_about(namespace, each)) for each in subjects]
-        self._events.append(self._ask(events.failures_to_create(namespace)))
+        self._events = [self._ask(events_about(namespace, each)) for each in subjects]
+        self._events.append(self._ask(failures_to_create(namespace)))
         self._pods = visit.start(self._read_pods)
 
     def panel(self) -> Panel:
@@ -156,7 +269,7 @@ class _Reading:
             WorkloadObjectRef(POD, pod.metadata.name, pod.metadata.uid)
             for pod in telling[:_PODS_ASKED_ABOUT]
         )
-        asked = {each: self._ask(events.events_about(namespace, each)) for each in subjects}
+        asked = {each: self._ask(events_about(namespace, each)) for each in subjects}
         return ordered, is_cut, asked
 
     def _outcome(self, work: Future[T]) -> T | LookupProblem:
@@ -196,14 +309,14 @@ class _Reading:
                 for each in outcome[0]
                 if any(map(each.is_about, subjects)) or (with_children and self._is_of_child(each))
             ]
-        told.items = events.newest_first(own, self._say)
+        told.items = newest_first(own, self._say)
         told.is_cut |= len(told.items) < len({each.metadata.name for each in own})
         return told
 
     def _is_of_child(self, event: WireEvent) -> bool:
         workload, at = self._workload, event.last_at
         return (
-            event.reason == events.FAILED_CREATE
+            event.reason == FAILED_CREATE
             and not (at and workload.created_at and at < workload.created_at)
             and has_made(workload, event.involved_object.name)
         )
@@ -222,7 +335,7 @@ class _Reading:
         failures = (
             each
             for each in told.items
-            if each.reason == events.FAILED_CREATE and each.kind != makes_no_pods
+            if each.reason == FAILED_CREATE and each.kind != makes_no_pods
         )
         last = next(failures, None)
         if last is None or self._workload.state not in HOLDING_STATES:
@@ -242,7 +355,7 @@ class _Reading:
         return made(yaml=as_yaml(own.body, self._say)) if own else made(_GONE)
 
     def _say(self, message: str) -> str:
-        return self._discretion.say(events.plain(message), self._own_uids)
+        return self._discretion.say(plain(message), self._own_uids)
 
 
 def _the_one(subject: WorkloadObjectRef, found: Iterable[LiveObject]) -> LiveObject | None:

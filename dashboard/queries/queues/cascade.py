@@ -3,24 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import product, takewhile
 from typing import NamedTuple
 
 from django.db.models import Count, QuerySet
 
-from dashboard.domain.figures import WorkloadCounts
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.queues import Hierarchy, Level, QueueKey
+from dashboard.domain.stats import WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.models import Installation, Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.outline import (
     Outline,
+    hierarchy_above,
     own_rows,
 )
 from dashboard.queries.queues.first_workloads import whole_workloads
 from dashboard.queries.queues.quotas import attach_quotas
-from dashboard.queries.workloads.lines import CROWD, attach_lines
+from dashboard.queries.workloads.pending_queues import CROWD, attach_lines
 
 ROW_BUDGET = 60  # Rows open by themselves only while the tree stays this short.
 MOST_CHILDREN = 50
@@ -28,6 +28,27 @@ MOST_MATCHES = 30
 MOST_WORKLOADS = 5  # Of each state, under one local queue.
 TOP = "0"
 _LEVELS = list(Level)
+
+
+def ancestors(access: Access, of: Queue | Workload) -> list[Queue]:
+    """From the root down."""
+    if isinstance(of, Workload):
+        local = QueueKey(Level.LOCAL_QUEUE, of.local_queue, of.namespace)
+        start: QueueKey | None = QueueKey(Level.CLUSTER_QUEUE, of.cluster_queue)
+    else:
+        local, start = None, of.key.above(of.parent)
+    visible = access.outline(of.installation)
+    if isinstance(of, Workload):
+        named = (QueueKey(level, of.cluster_queue) for level in of.adapter.direct_levels)
+        start = next((key for key in named if key in visible), start)
+    path = []
+    if start and start in visible:
+        path = list(
+            takewhile(visible.__contains__, hierarchy_above(of.installation, [start]).path(start))
+        )
+    keys = [key for key in [*reversed(path), local] if key and key in visible]
+    rows = own_rows(of.installation, keys)
+    return [rows[key] for key in keys if rows[key] != of]
 
 
 @dataclass(frozen=True)

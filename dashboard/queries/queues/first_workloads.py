@@ -11,7 +11,7 @@ from dashboard.domain.queues import Level
 from dashboard.domain.workloads import HOLDING_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.workloads.lines import CROWD, StoredPendingQueue, listed
+from dashboard.queries.workloads.pending_queues import CROWD, StoredPendingQueue, listed
 
 _MOST_WORKLOADS = 8
 

@@ -6,11 +6,11 @@ from decimal import Decimal
 
 from django.db.models import Count
 
-from dashboard.domain.history.clock import HOUR, MICRO
+from dashboard.domain.history.series import HOUR, MICRO
+from dashboard.domain.quantity import scarce_first
 from dashboard.domain.queues import Allocation, FlavorResource
-from dashboard.domain.units import scarce_first
 from dashboard.models import Ending
-from dashboard.queries.reports.frame import Frame, Report
+from dashboard.queries.reports.base import Frame, Report
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.words import Words
 

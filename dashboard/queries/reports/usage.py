@@ -5,16 +5,14 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
-from dashboard.domain.history.clock import DAY, MICRO, QUARTER, round_down, round_up
+from dashboard.domain.history.series import DAY, MICRO, QUARTER, round_down, round_up
 from dashboard.domain.history.usage import Site, Sums, hours, idle_hours
+from dashboard.domain.quantity import scarce_first
 from dashboard.domain.queues import FlavorResource, Level
-from dashboard.domain.units import scarce_first
-from dashboard.models import QueueRevision, UsageDay, days
-from dashboard.models.history_records import installations_ever, read_use
-from dashboard.models.sites import Whereabouts
+from dashboard.models import QueueRevision, UsageDay, history
+from dashboard.models.history_records import Whereabouts, installations_ever, read_use
 from dashboard.models.spans import holding
-from dashboard.queries.reports.frame import Frame, Report
-from dashboard.queries.reports.question import Grouping
+from dashboard.queries.reports.base import Frame, Grouping, Report
 
 _Entry = tuple[str, Site, FlavorResource]  # With its scheduler first.
 _QueueName = tuple[str, str]
@@ -206,7 +204,7 @@ def _folded(frame: Frame, start: int, end: int) -> Iterator[tuple[_Entry, list[i
     cut = rows.filter(day__in={round_down(each, DAY) for each in (start, end) if each % DAY})
     for place, day, packed in cut.values_list("place", "day", "quarters"):
         own = slice(max(0, start - day) // QUARTER, (end - day) // QUARTER)
-        for flavor_resource, columns in days.unpack_quarters(packed).items():
+        for flavor_resource, columns in history.unpack_quarters(packed).items():
             yield (*frame.places[place], flavor_resource), [sum(column[own]) for column in columns]
 
 

@@ -12,16 +12,15 @@ from typing import NamedTuple
 from django.db.models import F
 from msgspec import json
 
-from dashboard.domain.history.clock import MICRO, second_of
+from dashboard.domain.history.series import MICRO, second_of
 from dashboard.domain.history.usage import Site
 from dashboard.domain.history.waits import Size, passages
 from dashboard.domain.workloads import QUEUED_STATES, WorkloadResources
 from dashboard.models import Installation, Wait
 from dashboard.models.fields import as_text
-from dashboard.models.sites import Whereabouts
+from dashboard.models.history_records import Whereabouts
 from dashboard.models.spans import holding
-from dashboard.queries.reports.frame import Frame, Report
-from dashboard.queries.reports.question import Split
+from dashboard.queries.reports.base import Frame, Report, Split
 from dashboard.schedulers.registry import SCHEDULERS
 
 

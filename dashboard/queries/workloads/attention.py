@@ -8,19 +8,58 @@ from itertools import chain
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from dashboard.domain.lines import NOT_RETRIED, CauseTally
+from dashboard.domain.pending_queues import NOT_RETRIED, CauseTally
 from dashboard.domain.queues import Level
-from dashboard.domain.workloads import COUNTED_STATES, UNSTARTED_STATES, WorkloadState
-from dashboard.models import Installation, PendingQueue, Queue
+from dashboard.domain.workloads import (
+    COUNTED_STATES,
+    ENDED_STATES,
+    UNSTARTED_STATES,
+    WAITING_STATES,
+    WorkloadState,
+)
+from dashboard.models import Installation, PendingQueue, Queue, UnreadableObject, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
-from dashboard.queries.workloads.lines import judged
+from dashboard.queries.workloads.pending_queues import judged
+from dashboard.schedulers.base import Table
 
 UNREADY_AFTER = timedelta(minutes=10)
 MANY_EVICTIONS = 3
+
+
+def with_no_queue(installations: Iterable[Installation]) -> Q:
+    found = Q(pk__in=[])
+    for each in installations:
+        if not each.knows_named_queues:
+            continue
+        if levels := each.adapter.direct_levels:
+            lost = Q(~_names_one(each, levels), ~Q(state__in=ENDED_STATES))
+            named = Q(namespace="", name=OuterRef("cluster_queue"))
+        else:
+            lost = Q(cluster_queue="", state__in=WAITING_STATES)
+            named = Q(namespace=OuterRef("namespace"), name=OuterRef("local_queue"))
+        kinds = [
+            source.kind.name for source in each.adapter.sources if source.table == Table.QUEUES
+        ]
+        unreadable = UnreadableObject.objects.filter(named, kind__in=kinds, **each.columns)
+        found |= Q(lost, ~Exists(unreadable), **each.columns)
+    return found
+
+
+def in_a_cohort(installations: Iterable[Installation]) -> Q:
+    found = Q(pk__in=[])
+    for each in installations:
+        if Level.COHORT in each.adapter.direct_levels:
+            found |= Q(_names_one(each, [Level.COHORT]), Workload.occupying(), **each.columns)
+    return found
+
+
+def _names_one(installation: Installation, levels: Iterable[Level]) -> Q:
+    queues = Queue.objects.filter(**installation.columns, level__in=levels, deleted_at=None)
+    return Q(cluster_queue__in=queues.values("name"))
 
 
 class Concern(StrEnum):

@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 from msgspec import json
 
-from dashboard.domain.estimate import HISTORY, MIN_WAITS, estimate
-from dashboard.domain.estimate.scene import JobTimes
+from dashboard.domain.estimate import HISTORY, MIN_WAITS, JobTimes, estimate
 from dashboard.domain.explanations import Bottleneck, Obstacle
+from dashboard.domain.quantity import say_count, say_range
 from dashboard.domain.timeline import rounds
-from dashboard.domain.units import say_count, say_range
 from dashboard.domain.workloads import ENDED_STATES, WorkloadGroup, WorkloadResources, WorkloadState
 from dashboard.models import past
 from dashboard.models.fields import Epoch, as_text
-from dashboard.queries.inventory import QueueContext
-from dashboard.queries.workloads.lines import StoredPendingQueue
+from dashboard.queries.cluster_state import QueueContext
+from dashboard.queries.workloads.pending_queues import StoredPendingQueue
 
 _LONGEST = timedelta(days=3650)
 

@@ -1,21 +1,25 @@
 """Why a workload waits, as one user may be told."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from decimal import Decimal
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from dashboard.domain.explanations import Bottleneck, Cause, Obstacle, Remedy, ResourceFit, Who
-from dashboard.domain.lines import UNKNOWN, UNSETTLED, is_same_stage
-from dashboard.domain.quantity import ZERO
+from dashboard.domain.pending_queues import UNKNOWN, UNSETTLED, is_same_stage
+from dashboard.domain.quantity import ZERO, say_all, say_amount, say_count, say_number
 from dashboard.domain.queues import Level, QueueKey
-from dashboard.domain.workloads import UNSTARTED_STATES
-from dashboard.models import Workload
+from dashboard.domain.timeline import TimelineEntry, TimelineEvent
+from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
+from dashboard.models import Workload, past
 from dashboard.queries.access import Access
-from dashboard.queries.inventory import QueueContext
+from dashboard.queries.cluster_state import QueueContext
+from dashboard.queries.lookups.redaction import Discretion
 from dashboard.queries.workloads import rivals
 from dashboard.queries.workloads.estimates import NoEstimate, PendingWorkload, Start, start_of
-from dashboard.queries.workloads.lines import StoredPendingQueue
+from dashboard.queries.workloads.pending_queues import StoredPendingQueue
 from dashboard.queries.workloads.rivals import Rivals
 
 _JUST_CHANGED = Cause(
@@ -26,6 +30,8 @@ _NOT_READ = Cause(
     UNKNOWN, "It was stored by an earlier release. The next poll or load tells why it waits."
 )
 _RAISE_PRIORITY = Remedy(Who.USER, "Give it a higher priority class, if you may use one.")
+_TITLES = {TimelineEvent.RESERVED: "Quota reserved", TimelineEvent.REQUEUED: "Back in line"}
+_ENDS = (TimelineEvent.FINISHED, TimelineEvent.DELETED)
 
 
 @dataclass(frozen=True)
@@ -155,3 +161,130 @@ def _near_queue(access: Access, workload: Workload) -> list[Remedy]:
 def _part_that_fits(fits: Sequence[ResourceFit], flavor: str | None) -> Decimal:
     short = (fit for fit in fits if fit.flavor == flavor and fit.is_short)
     return min(((fit.available or ZERO) / fit.needed for fit in short), default=Decimal(1))
+
+
+def as_plain_text(workload: Workload, explanation: Explanation, link: str) -> str:
+    return "\n".join([*_lines(workload, explanation), link]).replace("`", "")
+
+
+def _lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
+    polled_at = workload.cluster.polled_at
+    when = f" ({polled_at:%Y-%m-%d %H:%M} UTC)" if polled_at else ""
+    yield (
+        f"{workload.job_title} {workload.namespace}/{workload.job_name} on {workload.cluster}: "
+        f"{explanation.title}{when}"
+    )
+    yield explanation.text
+    yield from (f"Also: {each.text}" for each in explanation.obstacles[1:])
+    if retry_at := workload.progress.retry_at:
+        yield f"Its next try is due at {retry_at:%Y-%m-%d %H:%M} UTC."
+    if workload.position:
+        length = f" of {explanation.line_length}" if explanation.line_length else ""
+        yield f"Place {workload.position}{length} in {workload.cluster_queue}. {explanation.order}"
+    yield f"{'Start' if explanation.estimate else 'No estimate'}: {explanation.start.text}"
+    for fit in explanation.fits:
+        where = " ".join(
+            filter(None, [fit.pod_set, fit.resource, fit.flavor and f"on {fit.flavor}"])
+        )
+        if fit.is_short and not fit.ruled_out:
+            numbers = (
+                _number(fit.resource, each) for each in (fit.needed, fit.available, fit.maximum)
+            )
+            yield "- {}: needed {}, available {}, maximum {}".format(where, *numbers)
+    ruled_out = {fit.flavor: fit.ruled_out for fit in explanation.fits if fit.ruled_out}
+    yield from (f"- {flavor} is ruled out: {why}" for flavor, why in ruled_out.items())
+    for title, others in (("Held by", explanation.holders), ("Ahead", explanation.ahead)):
+        if others and others.total:
+            yield f"{title}: {say_all(_rivals(others, explanation.bottleneck))}"
+    for remedy in explanation.remedies:
+        yield f"{'Its owner' if remedy.who == Who.USER else 'An admin'} can: {remedy.text}"
+
+
+def _number(resource: str, amount: Decimal | None) -> str:
+    return "unknown" if amount is None else say_number(resource, amount)
+
+
+def _rivals(rivals: Rivals, bottleneck: Bottleneck | None) -> Iterator[str]:
+    def with_amount(who: str, amount: Decimal | None) -> str:
+        if amount == 0:
+            return f"{who} (for other quota)"
+        return (
+            f"{who} ({say_amount(bottleneck.resource, amount)})" if bottleneck and amount else who
+        )
+
+    for workload, amount in rivals.named:
+        yield with_amount(f"{workload.namespace}/{workload.job_name}", amount)
+    if rivals.more.workloads:
+        yield with_amount(f"{rivals.more.workloads:,} more", rivals.more.amount)
+    if rivals.others.workloads:
+        yield with_amount(
+            f"{say_count(rivals.others.workloads, 'job')} of other teams", rivals.others.amount
+        )
+
+
+class Message(NamedTuple):
+    reason: str
+    text: str
+    read_at: datetime
+
+
+def message_of(access: Access, workload: Workload) -> Message | None:
+    told = workload.progress
+    if not told.message:
+        return None
+    text = Discretion(access, workload.cluster, workload.namespace).say(
+        told.message, [workload.uid]
+    )
+    return Message(told.reason, text, told.read_at or workload.changed_at)
+
+
+class Stage(NamedTuple):
+    step: TimelineEntry
+    title: str
+    reason: str  # In words.
+    spent: timedelta | None  # Until the next, or until the last poll. None at the end.
+    is_current: bool
+    preemptor: Workload | None
+    preemptor_note: str  # Why it is not named.
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.spent is None else self.spent.total_seconds()
+
+
+def timeline(access: Access, workload: Workload) -> list[Stage]:
+    steps, words = workload.steps, workload.adapter.words
+    uids = {step.by for step in steps if step.by}
+    with past.showing(None):  # It may have been deleted by then.
+        rows = Workload.objects.filter(cluster=workload.cluster, uid__in=uids)
+        preemptors = {each.uid: each for each in rows}
+    ends: list[datetime | None] = [*(step.at for step in steps[1:]), workload.cluster.polled_at]
+    titles = _TITLES | {TimelineEvent.ADMITTED: words.state(WorkloadState.ADMITTED)}
+    stages = []
+    for step, end in zip(steps, ends, strict=False):
+        preemptor, note = preemptors.get(step.by), ""
+        if preemptor and access.sees(workload.cluster, preemptor.namespace, step.at):
+            preemptor.cluster = workload.cluster
+        elif step.by:
+            preemptor, note = (
+                None,
+                "another team's workload" if preemptor else "a workload that is not stored",
+            )
+        reason = ""
+        if step.event == TimelineEvent.EVICTED:
+            reason = words.evictions.get(step.reason, step.reason)
+        elif step.event == TimelineEvent.FINISHED:
+            reason = workload.detail_words
+        is_over = step.event in _ENDS
+        stages.append(
+            Stage(
+                step,
+                titles.get(step.event, step.event.replace("-", " ").capitalize()),
+                reason,
+                None if is_over or end is None else max(timedelta(), end - step.at),
+                step is steps[-1] and not is_over,
+                preemptor,
+                note,
+            )
+        )
+    return stages

@@ -21,8 +21,8 @@ from dashboard.domain.workloads import (
 from dashboard.models import Workload
 from dashboard.models.fields import as_text
 from dashboard.queries.access import Access
-from dashboard.queries.inventory import QueueContext
-from dashboard.queries.workloads.lines import StoredPendingQueue
+from dashboard.queries.cluster_state import QueueContext
+from dashboard.queries.workloads.pending_queues import StoredPendingQueue
 
 MOST_NAMED = 5
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from dashboard.domain.queues import Level
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Setup
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 
 EXCLUDED = "excludeResourcePrefixes"
 _ON, _OFF = "fair-sharing", "classic"

@@ -6,10 +6,10 @@ from functools import partial
 from msgspec import Raw
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import Record, SupportRecord
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Record, Setup, SupportRecord
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import DEPLOYMENT, NAMESPACE, Kind
+from dashboard.schedulers.base import Options, Source, StoredPart, Table
 from dashboard.schedulers.deployments import (
     deployment_option,
     deployment_source,
@@ -19,9 +19,7 @@ from dashboard.schedulers.deployments import (
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing import queues, support, workloads
 from dashboard.schedulers.kueue.rules import RULEBOOK
-from dashboard.schedulers.namespaces import parse_namespace
-from dashboard.schedulers.protocol import StoredPart
-from dashboard.schedulers.sources import Options, Source, Table
+from dashboard.schedulers.wire import parse_namespace
 
 DEPLOYMENT_NAME = deployment_option("kueue-system/kueue-controller-manager")
 _SOURCES = (

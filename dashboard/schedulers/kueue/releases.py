@@ -2,8 +2,7 @@
 
 from dashboard.domain.edits import Operation, Subject
 from dashboard.domain.queues import Level, QueueRecord
-from dashboard.domain.releases import Releases, before, since, tagged
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Releases, Setup, before, since, tagged
 from dashboard.schedulers.kueue import kinds
 
 # The releases in which that is the newest API version of the kind, by the CRDs of each tag.

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from dashboard.domain.figures import QuotaRow
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Setup
+from dashboard.domain.stats import QuotaRow
+from dashboard.schedulers.base import Actor, Option, PositionsApi
 from dashboard.schedulers.kueue import submissions
 from dashboard.schedulers.kueue.acting import KueueActor
 from dashboard.schedulers.kueue.lookups import KueueLookups
@@ -17,8 +18,6 @@ from dashboard.schedulers.kueue.waiting.examiner import KueueExplainer
 from dashboard.schedulers.kueue.waiting.visibility import VisibilityApi
 from dashboard.schedulers.kueue.words import WORDS
 from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.protocol import Actor, PositionsApi
-from dashboard.schedulers.sources import Option
 
 
 class Kueue(KueueReader):

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from dashboard.domain.lines import newcomers_key
+from dashboard.domain.pending_queues import newcomers_key
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import (
     PodSet,
@@ -11,7 +11,7 @@ from dashboard.domain.workloads import (
     WorkloadResources,
     WorkloadState,
 )
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.parsing.conditions import MessageHint
 from dashboard.schedulers.kueue.rounding import counted

@@ -9,13 +9,12 @@ import msgspec
 from msgspec import Raw, json
 
 from dashboard.domain.quantity import add_up
-from dashboard.domain.records import SupportRecord
-from dashboard.domain.setup import Priorities, Setup
+from dashboard.domain.records import Priorities, Setup, SupportRecord
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.kube.kinds import CONFIG_MAP, NODE, PRIORITY_CLASS, Kind
+from dashboard.schedulers.base import NAMED_OBJECT, Option, Options
 from dashboard.schedulers.deployments import release_in
-from dashboard.schedulers.sources import NAMED_OBJECT, Option, Options
 from dashboard.schedulers.wire import Metadata, Wire
 
 

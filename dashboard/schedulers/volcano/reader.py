@@ -8,12 +8,12 @@ from msgspec import Raw
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Record
 from dashboard.kube.kinds import CONFIG_MAP, DEPLOYMENT, NAMESPACE, NODE, PRIORITY_CLASS, Kind
+from dashboard.schedulers.base import Source, Table
 from dashboard.schedulers.deployments import deployment_option, deployment_source, parse_deployment
-from dashboard.schedulers.namespaces import parse_namespace
-from dashboard.schedulers.sources import Source, Table
 from dashboard.schedulers.volcano import configuration, kinds
 from dashboard.schedulers.volcano.parsing import pod_groups, queues, support, vcjobs, workloads
 from dashboard.schedulers.volcano.rules import RULEBOOK
+from dashboard.schedulers.wire import parse_namespace
 
 DEPLOYMENT_NAME = deployment_option("volcano-system/volcano-scheduler")
 _SOURCES = (

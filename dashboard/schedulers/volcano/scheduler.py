@@ -2,14 +2,12 @@
 
 from collections.abc import Collection, Mapping
 
-from dashboard.domain.fair_shares import CohortSharing
-from dashboard.domain.figures import QueueStats
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.domain.stats import CohortSharing, QueueStats
+from dashboard.schedulers.base import Actor, Option, PositionsApi
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.lookups import Lookups
-from dashboard.schedulers.protocol import Actor, PositionsApi
-from dashboard.schedulers.sources import Option
 from dashboard.schedulers.volcano import configuration, submissions, versions
 from dashboard.schedulers.volcano.acting import VolcanoActor, closing
 from dashboard.schedulers.volcano.kinds import ROOT

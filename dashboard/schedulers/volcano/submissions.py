@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from dashboard.domain.lines import newcomers_key
+from dashboard.domain.pending_queues import newcomers_key
 from dashboard.domain.quantity import add_into
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.workloads import (
@@ -11,7 +11,7 @@ from dashboard.domain.workloads import (
     WorkloadResources,
     WorkloadState,
 )
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.manifests import JobManifest, Submission
 from dashboard.schedulers.volcano.kinds import JOB
 from dashboard.schedulers.volcano.label_keys import QUEUE_NAME

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.releases import Releases, before, since, tagged
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.domain.records import Releases, before, since, tagged
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.kinds import ROOT
 
 

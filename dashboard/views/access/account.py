@@ -15,8 +15,7 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from dashboard.accounts import tokens
 from dashboard.accounts.trail import What, note
-from dashboard.views.access.forms import TokenForm
-from dashboard.views.access.frame import is_sent_again, with_form
+from dashboard.views.access.forms import TokenForm, is_sent_again, with_form
 from dashboard.views.access.origins import grant_origins, rbac_origins
 from dashboard.views.access.sign_in import CAME_BY_LINK
 from dashboard.views.frame import access_of

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from dashboard.domain.units import say_all, say_count, say_some
+from dashboard.domain.quantity import say_all, say_count, say_some
 from dashboard.kube.about import UserInfo
 from dashboard.kube.kinds import Right
 from dashboard.models import Cluster, Grant

@@ -1,4 +1,4 @@
-"""Signing in: with a password, or with a one-time link."""
+"""Signs users in with a password, a one-time link or an authenticating proxy."""
 
 from typing import Any
 
@@ -14,14 +14,46 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils.deprecation import MiddlewareMixin
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
-from dashboard.accounts.links import LinkTokens
-from dashboard.accounts.next_page import next_page
+from dashboard.accounts import claims
+from dashboard.accounts.sign_in import LinkTokens, next_page
+from dashboard.views.errors import refusal
 
+_NEED_NO_USER = ("/readyz", "/metrics")
 CAME_BY_LINK = "came-by-link"  # In the session, which may then set a forgotten password.
 _THROTTLED = "too_many_login_attempts"
+
+
+class ProxySignInMiddleware(MiddlewareMixin):
+    """Takes the user from each request's headers. It starts no session that could outlast them.
+
+    A session comes first, so that a local admin can still sign in behind the proxy."""
+
+    def process_request(self, request: HttpRequest) -> HttpResponse | None:
+        if not (settings.PROXY_USER_HEADER and vars(request).get("is_from_trusted_proxy")):
+            return None
+        if request.path_info in _NEED_NO_USER or request.user.is_authenticated:
+            return None
+        try:
+            if name := _header(request, settings.PROXY_USER_HEADER):
+                listed = _header(request, settings.PROXY_GROUPS_HEADER).split(",")
+                groups = [group.strip() for group in listed if group.strip()]
+                request.user = claims.user_behind_proxy(name, groups)
+                vars(request)["is_signed_in_by_proxy"] = True
+        except claims.Refused as error:
+            return refusal(request, 403, "Not allowed", str(error))
+        return None
+
+
+def _header(request: HttpRequest, name: str) -> str:
+    """WSGI decodes a header as Latin-1, and a proxy writes UTF-8."""
+    try:
+        return request.headers.get(name, "").encode("latin-1").decode().strip()
+    except UnicodeError as error:
+        raise claims.Refused(f"The proxy's {name} is not UTF-8.") from error
 
 
 class PasswordForm(AuthenticationForm):

@@ -19,7 +19,7 @@ from django.views.decorators.http import require_GET
 from requests import RequestException
 
 from dashboard.accounts import claims
-from dashboard.accounts.next_page import next_page
+from dashboard.accounts.sign_in import next_page
 
 logger = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 
-from dashboard.views.access import account, grants, groups, sign_in, sso, users
+from dashboard.views.access import account, sign_in, sso, users
 
 urlpatterns = [
     path("sign-in/", sign_in.SignInView.as_view(), name="sign-in"),
@@ -13,12 +13,12 @@ urlpatterns = [
     path("account/", account.account_page, name="account"),
     path("account/awaited/", account.awaited, name="awaited"),
     path("account/tokens/<int:id>/revoke/", account.revoke_token, name="token-revoke"),
-    path("access/", grants.grant_list, name="grants"),
-    path("access/grants/<int:id>/remove/", grants.remove, name="grant-remove"),
+    path("access/", users.grant_list, name="grants"),
+    path("access/grants/<int:id>/remove/", users.remove, name="grant-remove"),
     path("access/users/", users.user_list, name="users"),
     path("access/users/<int:id>/", users.user_page, name="user"),
     path("access/tokens/<int:id>/revoke/", users.revoke_token, name="user-token-revoke"),
-    path("access/groups/", groups.group_list, name="groups"),
-    path("access/groups/<int:id>/", groups.group_page, name="group"),
-    path("access/changes/", grants.change_list, name="access-changes"),
+    path("access/groups/", users.group_list, name="groups"),
+    path("access/groups/<int:id>/", users.group_page, name="group"),
+    path("access/changes/", users.change_list, name="access-changes"),
 ]

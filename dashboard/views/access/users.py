@@ -1,5 +1,6 @@
-"""The users, and the page of one."""
+"""Shows and changes users, groups and grants."""
 
+from collections.abc import Iterable
 from functools import partial
 
 from django.conf import settings
@@ -7,39 +8,171 @@ from django.contrib import messages
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import BadRequest
 from django.db import transaction
-from django.db.models import Count, Q
-from django.db.models.functions import Lower
+from django.db.models import Count, Exists, OuterRef, Q
+from django.db.models.functions import Coalesce, Lower
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from dashboard.accounts import people, tokens
-from dashboard.accounts.links import sign_in_path
-from dashboard.models import ApiToken, Grant
+from dashboard.accounts import tokens, users
+from dashboard.accounts.sign_in import sign_in_path
+from dashboard.accounts.users import active_admins, delete, get_or_create_user, set_active
+from dashboard.models import ApiToken, Cluster, Grant
 from dashboard.queries.access import Access
-from dashboard.views.access.forms import UserForm
-from dashboard.views.access.frame import (
+from dashboard.queries.missing_namespaces import NamespaceCheck
+from dashboard.queries.namespaces import namespaces_of
+from dashboard.views.access.forms import (
+    GrantForm,
+    GroupForm,
+    MemberForm,
+    UserForm,
     confirm_removal,
     for_admins,
     is_sent_again,
     searched,
     with_form,
 )
-from dashboard.views.access.grants import with_reach
 from dashboard.views.access.origins import rbac_origins
+
+_MOST_SUGGESTED = 500
+
+
+def _managed_clusters(access: Access) -> list[Cluster]:
+    return [cluster for cluster in access.visible_clusters if access.may_act(cluster)]
+
+
+def with_reach(access: Access, rows: Iterable[Grant]) -> list[tuple[Grant, list[str], str]]:
+    """Add to each grant the namespaces that its labels match now, and a warning of missing ones.
+
+    Both come only from the clusters that this user manages.
+    """
+    clusters = _managed_clusters(access)
+    check = NamespaceCheck(clusters)
+
+    def matched(grant: Grant) -> list[str]:
+        own = (each for each in clusters if grant.cluster in ("", each.name))
+        labelled = Grant(labels=grant.labels)
+        return sorted({name for cluster in own for name in namespaces_of(labelled, cluster)})
+
+    return [(grant, matched(grant), check.warning(grant)) for grant in rows]
+
+
+@for_admins("GET", "POST", of_all=False)
+def grant_list(request: HttpRequest, access: Access) -> HttpResponse:
+    form = GrantForm(access, request.POST or None, request.GET.dict())
+    if form.is_valid():
+        _give(request, access, form)
+        return redirect("grants")
+    rows = access.managed_grants().select_related("user", "group")
+    rows = rows.order_by(Lower(Coalesce("group__name", "user__username")), "pk")
+    fields = ("user__username", "group__name", "role", "cluster", "namespaces", "labels")
+    page = searched(request, rows, *fields)
+    context = {
+        "form": form,
+        "page": page,
+        "grants": with_reach(access, page),
+        "clusters": access.visible_clusters,
+    }
+    if access.manages_people:
+        context |= {
+            "admin_groups": settings.ADMIN_GROUPS,
+            "superusers": User.objects.filter(is_superuser=True, is_active=True),
+            "holders": [
+                *Group.objects.order_by("name")[:_MOST_SUGGESTED],
+                *User.objects.order_by("username")[:_MOST_SUGGESTED],
+            ],
+        }
+    return with_form(request, "grants", context)
+
+
+@transaction.atomic
+def _give(request: HttpRequest, access: Access, form: GrantForm) -> None:
+    who, name, grant = str(access.user), form.cleaned_data["holder"], form.grant
+    is_user = form.cleaned_data["holder_kind"] == "user"
+    holder = User.objects.get(username=name) if is_user else users.get_or_create_group(name, who)
+    is_new = users.give(who, holder, grant)
+    messages.success(request, f"{holder} {'is now' if is_new else 'was already'} {grant}.")
+    if isinstance(holder, Group) and not holder.user_set.exists():
+        messages.warning(request, f"Nobody in a group named “{holder}” has signed in yet.")
+    if grant.cluster and grant.cluster not in access.cluster_names:
+        messages.warning(request, f"No cluster named “{grant.cluster}” is stored yet.")
+    if warning := NamespaceCheck(_managed_clusters(access)).warning(grant):
+        messages.warning(request, warning)
+
+
+@for_admins("POST", of_all=False)
+def remove(request: HttpRequest, access: Access, id: int) -> HttpResponse:
+    grant = get_object_or_404(access.managed_grants(), pk=id)
+    is_own = grant.holder in (access.user, *access.user.groups.all())
+    return confirm_removal(
+        request,
+        "Remove this grant?",
+        f"{grant.holder} will no longer be {grant} by it, from their next request on. "
+        "That holds for API tokens too." + " It is one of your own." * is_own,
+        partial(users.take, str(access.user), grant),
+        reverse("account" if is_own else "grants"),
+    )
+
+
+@for_admins("GET", of_all=False)
+def change_list(request: HttpRequest, access: Access) -> HttpResponse:
+    rows = access.access_changes().order_by("-pk")
+    page = searched(request, rows, "who", "what", "name", "detail")
+    return render(request, "access/changes.html", {"page": page})
+
+
+@for_admins("GET", "POST")
+def group_list(request: HttpRequest, access: Access) -> HttpResponse:
+    form = GroupForm(request.POST or None)
+    if form.is_valid():
+        group = users.get_or_create_group(form.cleaned_data["name"], str(access.user))
+        return redirect("group", group.pk)
+    rows = Group.objects.annotate(size=Count("user")).prefetch_related("grants")
+    has_grant = Exists(Grant.objects.filter(group=OuterRef("pk")))
+    page = searched(request, rows.order_by(has_grant.desc(), Lower("name")), "name")
+    context = {"form": form, "page": page, "admin_groups": settings.ADMIN_GROUPS}
+    return with_form(request, "groups", context)
+
+
+@for_admins("GET", "POST")
+def group_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
+    group, who = get_object_or_404(Group, pk=id), str(access.user)
+    action = request.POST.get("action")
+    if action == "delete":
+        effect = "Its grants go with it. If your provider still lists it, it comes back with none."
+        change = partial(users.delete, who, group)
+        return confirm_removal(request, f"Delete {group}?", effect, change, reverse("groups"))
+    form = MemberForm(request.POST or None)
+    if form.is_valid():
+        user = form.cleaned_data["user"]
+        if action == "remove":
+            question, effect = f"Take {user} out of {group}?", "They lose its grants at once."
+            change = partial(users.regroup, who, user, leaves=[group])
+            return confirm_removal(request, question, effect, change, request.path)
+        users.regroup(who, user, joins=[group])
+        return redirect(request.path)
+    members = group.user_set.select_related("identity").order_by(Lower("username"))
+    context = {
+        "group": group,
+        "is_admin": group.name in settings.ADMIN_GROUPS,
+        "grants": with_reach(access, group.grants.order_by("pk")),
+        "page": searched(request, members, "username", "first_name"),
+        "form": form,
+    }
+    return with_form(request, "group", context)
 
 
 @for_admins("GET", "POST")
 def user_list(request: HttpRequest, access: Access) -> HttpResponse:
     form = UserForm(request.POST or None)
     if form.is_valid():
-        user, _ = people.get_or_create_user(form.cleaned_data["name"], str(access.user))
+        user, _ = get_or_create_user(form.cleaned_data["name"], str(access.user))
         messages.success(request, f"Now give {user} a role, and a sign-in link.")
         return redirect("user", user.pk)
     rows = User.objects.select_related("identity").annotate(token_count=Count("tokens"))
     rows = rows.prefetch_related("grants", "groups__grants").order_by(Lower("username"))
     page = searched(request, rows, "username", "first_name", "email")
-    admins = set(people.admins())
+    admins = set(active_admins())
     users = [(each, ["admin on all clusters"] if each in admins else _roles(each)) for each in page]
     uses_rbac = "true" in settings.RBAC.values()
     context = {"form": form, "page": page, "users": users, "uses_rbac": uses_rbac}
@@ -65,10 +198,10 @@ def user_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
                     return redirect(request.path)
                 link = request.build_absolute_uri(sign_in_path(user, who))
         case "enable":
-            people.set_active(who, user, True)
+            set_active(who, user, True)
             return redirect(request.path)
         case "disable":
-            change = partial(people.set_active, who, user, False)
+            change = partial(set_active, who, user, False)
             effect = f"{lost} They cannot sign in until they are enabled again."
             return confirm_removal(request, f"Disable {user}?", effect, change, request.path)
         case "delete":
@@ -77,14 +210,14 @@ def user_page(request: HttpRequest, access: Access, id: int) -> HttpResponse:
                 effect += (
                     " They can sign in anew, with their groups' grants. To stop that, disable them."
                 )
-            change = partial(people.delete, who, user)
+            change = partial(delete, who, user)
             return confirm_removal(request, f"Delete {user}?", effect, change, reverse("users"))
         case _:
             raise BadRequest
     held = Grant.objects.filter(Q(user=user) | Q(group__in=user.groups.all()))
     context = {
         "person": user,
-        "is_admin": people.admins().filter(pk=user.pk).exists(),
+        "is_admin": active_admins().filter(pk=user.pk).exists(),
         "grants": with_reach(access, held.select_related("user", "group").order_by("pk")),
         "tokens": user.tokens.order_by("-pk"),
         "revoking": "user-token-revoke",

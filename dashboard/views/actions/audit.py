@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
 from dashboard.actions.planner import PlanningContext
-from dashboard.actions.shrink_wait import progress_of
+from dashboard.actions.steps import progress_of
 from dashboard.models import ActionOutcome, AuditEntry
 from dashboard.queries.access import Access
 from dashboard.queries.audit import (
@@ -15,11 +15,11 @@ from dashboard.queries.audit import (
     with_steps,
 )
 from dashboard.queries.filters import AuditFilters
-from dashboard.queries.queues.ancestors import ancestors
+from dashboard.queries.queues.cascade import ancestors
 from dashboard.queries.queues.quotas import attach_quotas
-from dashboard.views.actions.words import toolbar
-from dashboard.views.bars import bar_of
+from dashboard.views.actions.buttons import toolbar
 from dashboard.views.frame import asked_clusters, asked_page, page, render_page
+from dashboard.views.quotas import bar_of
 
 _PAGE_SIZE = 30
 _MOST_UPCOMING = 100

@@ -17,12 +17,11 @@ from dashboard.actions.catalog import fields
 from dashboard.actions.catalog.base import MOST_REASON, Action, ActionTarget
 from dashboard.actions.planner import PlanningContext
 from dashboard.domain.edits import BadField
-from dashboard.domain.quantity import as_quantity
+from dashboard.domain.quantity import as_quantity, scarce_first
 from dashboard.domain.queues import FlavorResource
-from dashboard.domain.units import scarce_first
 from dashboard.models import Queue
 from dashboard.queries.access import Access
-from dashboard.schedulers.quota_edits import NONE
+from dashboard.schedulers.changes import NONE
 
 
 class Choice(NamedTuple):

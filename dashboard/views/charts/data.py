@@ -1,32 +1,52 @@
 """The data of a page's charts, for any range."""
 
+import gzip
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
+from functools import cache
+from importlib.metadata import version
+from importlib.resources import files
 from typing import Any
 
+from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
+from django.views.decorators.cache import cache_control
+from django.views.decorators.http import require_safe
+from django.views.decorators.vary import vary_on_headers
 
-from dashboard.domain.figures import QuotaRow, WorkloadCounts
-from dashboard.domain.history.clock import time_at
-from dashboard.domain.history.series import CAUSE, LIMIT, WAITING, flavor_resource_id, series_name
+from dashboard.domain.history.series import (
+    CAUSE,
+    LIMIT,
+    WAITING,
+    flavor_resource_id,
+    series_name,
+    time_at,
+)
+from dashboard.domain.quantity import say_duration
 from dashboard.domain.queues import Level
-from dashboard.domain.units import say_duration
+from dashboard.domain.stats import QuotaRow, WorkloadCounts
 from dashboard.models import Cluster, Flavor, Queue, past
 from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
-from dashboard.queries.history import snapshots
-from dashboard.queries.history.chart_marks import marks_of, quota_marks
-from dashboard.queries.history.member_use import use_by_member
-from dashboard.queries.history.series import Grid, of_flavor, of_queue, read_series
-from dashboard.queries.queues.flavors import flavor_holders
+from dashboard.queries.history.changes import marks_of, quota_marks
+from dashboard.queries.history.series import (
+    Grid,
+    gaps_in,
+    of_flavor,
+    of_queue,
+    read_series,
+    use_by_member,
+)
+from dashboard.queries.queues.quotas import flavor_holders
 from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest, not_before
-from dashboard.views.bars import chosen_row, flavor_resource_choices
 from dashboard.views.charts import figures
-from dashboard.views.charts.plots import Canvas, Figure
+from dashboard.views.charts.figures import Canvas, Figure
 from dashboard.views.frame import page_in_time
+from dashboard.views.quotas import chosen_row, flavor_resource_choices
 
+PLOTLY_PATH = f"static/plotly-{version('plotly')}.min.js"
 RANGES = {
     "hour": timedelta(hours=1),
     "day": timedelta(days=1),
@@ -35,6 +55,24 @@ RANGES = {
     "year": timedelta(days=365),
 }
 _SHORTEST = timedelta(minutes=1)
+
+
+@login_not_required
+@require_safe
+@cache_control(public=True, max_age=365 * 24 * 3600, immutable=True)
+@vary_on_headers("Accept-Encoding")
+def plotly(request: HttpRequest) -> HttpResponse:
+    """One file of the plotly package, compressed once: that takes a second."""
+    if "gzip" not in request.headers.get("Accept-Encoding", ""):
+        return HttpResponse(gzip.decompress(_compressed_plotly()), content_type="text/javascript")
+    return HttpResponse(
+        _compressed_plotly(), content_type="text/javascript", headers={"Content-Encoding": "gzip"}
+    )
+
+
+@cache
+def _compressed_plotly() -> bytes:
+    return gzip.compress((files("plotly") / "package_data" / "plotly.min.js").read_bytes(), 6)
 
 
 def chart_context(
@@ -75,7 +113,7 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
         start = access.history_start(queue.cluster, queue.namespace)
         window = not_before(_window(request, queue.cluster, at), start)
         marks = figures.mark_sets(marks_of(access, queue, window), queue.pk)
-        gaps = snapshots.gaps(queue.cluster, window)
+        gaps = gaps_in(queue.cluster, window)
         if queue.level == Level.COHORT and request.GET.get("chart") == "members":
             use = use_by_member(access, queue, flavor_resource, window)
             canvas = Canvas(use.grid, window, gaps, marks, at)
@@ -104,7 +142,7 @@ def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         )
         grid, (series,) = read_series(cluster, window, [subject])
         marks = figures.mark_sets(quota_marks(access, holders, window, flavor.name))
-        canvas = Canvas(grid, window, snapshots.gaps(cluster, window), marks, at)
+        canvas = Canvas(grid, window, gaps_in(cluster, window), marks, at)
     return _answer(
         canvas,
         quota=figures.quota_figure(canvas, words, flavor_resource, series),

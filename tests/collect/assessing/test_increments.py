@@ -5,8 +5,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from dashboard.collect.assessing import lines
-from dashboard.collect.assessing.queue_figures import refresh_all
+from dashboard.collect.assessing import queues as lines
+from dashboard.collect.assessing.queues import refresh_all
 from dashboard.collect.readings import PollScope
 from dashboard.models import PendingQueue, Queue
 from tests.support import builders as b

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 from django.utils import timezone
 
-from dashboard.collect.history import folding, tidying
+from dashboard.collect.history import retention
 from dashboard.collect.lease import Lease
 from dashboard.models import (
     ChartDay,
@@ -122,7 +122,7 @@ class Crash(BaseException):
 def test_it_can_be_cut_short_at_any_write_and_run_again(viewer, two_hours, monkeypatch):
     load(*BASE, two_hours, at=minute(0) + LONG_AFTER)
     before, renew = answers(viewer), Lease.renew
-    monkeypatch.setattr(folding, "_ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(retention, "_ROWS_PER_FOLD", 1)
 
     for crashes in count():
         writes = count()
@@ -149,13 +149,13 @@ def test_a_second_run_writes_nothing(two_hours, django_assert_num_queries):
     cluster = Cluster.objects.get()
 
     with django_assert_num_queries(1):
-        assert tidying.tidy(cluster)
+        assert retention.tidy(cluster)
 
 
 def test_it_stops_when_its_time_is_up_and_leaves_another_run_alone(two_hours):
     cluster = Cluster.objects.get()
 
-    assert not tidying.tidy(cluster, seconds=0)
+    assert not retention.tidy(cluster, seconds=0)
     assert Lease(Retention.objects.all()).acquire(timedelta())
-    assert not tidying.tidy(cluster)
+    assert not retention.tidy(cluster)
     assert Lease(Cluster.objects.all()).acquire(timedelta())  # A poll's is another.

@@ -7,9 +7,9 @@ import msgspec
 import pytest
 import yaml
 
-from dashboard.queries.lookups.events import plain
 from dashboard.queries.lookups.faults import Pod, signs_of
-from dashboard.queries.lookups.manifests import MOST_CHARACTERS, as_yaml
+from dashboard.queries.lookups.panel import plain
+from dashboard.queries.lookups.redaction import MOST_CHARACTERS, as_yaml
 from tests.support import jobs as k
 
 ENV = [{"name": "TOKEN", "value": "hush"}]

@@ -7,7 +7,7 @@ import pytest
 
 from dashboard.kube import selecting
 from dashboard.models import Cluster
-from dashboard.queries.lookups import visits
+from dashboard.queries.lookups import clusters
 from tests.support import builders as b
 from tests.support import jobs as k
 from tests.support import volcano as v
@@ -106,7 +106,7 @@ def test_each_kind_has_its_own_way_to_its_pods(fake, viewer, kind, label, own, f
 def test_each_part_fails_by_itself(cluster, member, monkeypatch, fault, code):
     parts = {"/pods": "pods", "/events": "events", "/workloads": "Workload", "/jobs": "Job"}
     if fault is hang:  # The part that is waited for first leaves the others no time.
-        monkeypatch.setattr(visits, "SECONDS", 1.5)
+        monkeypatch.setattr(clusters, "SECONDS", 1.5)
         parts = {"/workloads": "Workload"}
     for path, part in parts.items():
         cluster.faults = {path: fault}
@@ -158,10 +158,13 @@ def test_look_ups_beyond_the_limit_are_refused_at_once(cluster, viewer, settings
     prod, other = Cluster.objects.get(), Cluster(name="other", context="other")
     with ExitStack() as under_way:
         for _ in range(3):
-            under_way.enter_context(visits.ClusterLookups()).to(prod, [])
+            under_way.enter_context(clusters.ClusterLookups()).to(prod, [])
         assert k.panel(viewer, WORKLOAD)["error"]["code"] == "busy"
-        under_way.enter_context(visits.ClusterLookups()).to(other, [])
-        with pytest.raises(visits.LookupFailed, match="Too many"), visits.ClusterLookups() as fifth:
+        under_way.enter_context(clusters.ClusterLookups()).to(other, [])
+        with (
+            pytest.raises(clusters.LookupFailed, match="Too many"),
+            clusters.ClusterLookups() as fifth,
+        ):
             fifth.to(other, [])
     assert not cluster.asked("/pods")
     assert k.panel(viewer, WORKLOAD)["error"] is None

@@ -54,7 +54,7 @@ def test_the_lowest_that_waits_gains_and_the_highest_loses(viewer, member):
 
 
 def test_of_many_members_the_page_has_the_ends_and_the_next_to_gain(viewer, monkeypatch):
-    monkeypatch.setattr("dashboard.queries.queues.fair_shares._AT_EACH_END", 1)
+    monkeypatch.setattr("dashboard.queries.queues.quotas._AT_EACH_END", 1)
     load_pool(FAIR)
 
     some, every = viewer.get(URL), viewer.get(URL, {"shares": "all"})

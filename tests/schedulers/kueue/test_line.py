@@ -166,7 +166,7 @@ class TestLongLines:
     )
     def test_pages_by_place_miss_and_repeat_nothing(self, viewer, monkeypatch, query, names):
         monkeypatch.setattr("dashboard.views.workloads.PAGE_SIZE", 2)
-        monkeypatch.setattr("dashboard.queries.workloads.lines._MOST_NAMED", 2)
+        monkeypatch.setattr("dashboard.queries.workloads.pending_queues._MOST_NAMED", 2)
         pages = range(1, (len(names.split()) + 3) // 2)
 
         listed = rows(viewer, "workloads", page_size=1, **query)

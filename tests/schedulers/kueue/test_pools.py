@@ -14,7 +14,7 @@ from dashboard.domain.queues import (
 )
 from dashboard.domain.records import FlavorRecord
 from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadResources
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.registry import SCHEDULERS
 
 KUEUE = SCHEDULERS["kueue"]

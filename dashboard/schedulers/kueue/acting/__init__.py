@@ -7,15 +7,15 @@ from dashboard.domain.edits import Edit, Operation, Subject
 from dashboard.domain.intents import CLOSED, PAUSED, SettingKey
 from dashboard.domain.quantity import as_quantity
 from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Setup
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import Right
+from dashboard.schedulers.base import Options
 from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds, releases
 from dashboard.schedulers.kueue.acting import closing, closing_policies, quota, stopping, workloads
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
-from dashboard.schedulers.sources import Options
 
 _QUEUE_PLANS: dict[str, Callable[[Edit, QueueRecord, ClusterState], PlannedChange]] = {
     Operation.PAUSE: stopping.plan,

@@ -7,7 +7,7 @@ from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import storable
 from dashboard.schedulers.changes import Availability, Form, PlannedChange, WriteRequest
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import label_keys
 from dashboard.schedulers.kueue.acting.closing_policies import IN_FORCE
 from dashboard.schedulers.kueue.acting.targets import place

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from dashboard.domain.units import say_all
+from dashboard.domain.quantity import say_all
 from dashboard.kube.kinds import DEPLOYMENT, POD, Kind
-from dashboard.schedulers import jobs
+from dashboard.schedulers import lookups
 from dashboard.schedulers.changes import Json, Judgement, Prerequisite
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.wire import Metadata, Wire
@@ -16,7 +16,7 @@ _GROUP = "admissionregistration.k8s.io"
 POLICY = Kind(_GROUP, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", ("v1",))
 BINDING = Kind(_GROUP, f"{POLICY.name}Binding", "validatingadmissionpolicybindings", ("v1",))
 _RAY_SERVICE = Kind("ray.io", "RayService", "rayservices", ("v1",), namespaced=True)
-_QUEUED = (*(job.kind for job in jobs.COMMON_KINDS), _RAY_SERVICE, DEPLOYMENT)
+_QUEUED = (*(job.kind for job in lookups.COMMON_KINDS), _RAY_SERVICE, DEPLOYMENT)
 # A policy whose parameters are of a version that is not served does nothing.
 _BY_VERSION = {
     dataclasses.replace(kinds.LOCAL_QUEUE, versions=(version,)): f"{kinds.GROUP}/{version}"

@@ -10,11 +10,20 @@ from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.quantity import as_quantity, parse_quantity
 from dashboard.domain.queues import FlavorResource, Level, QueueRecord, Quota
-from dashboard.schedulers.changes import Availability, Form, Json, PlannedChange, WriteRequest
-from dashboard.schedulers.common_rules import suspect_unit
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.changes import (
+    EVICTS_NOBODY,
+    Availability,
+    Form,
+    Json,
+    PlannedChange,
+    WriteRequest,
+    read_values,
+    require_known,
+    say_values,
+)
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.acting.targets import place
-from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
+from dashboard.schedulers.rules import suspect_unit
 
 TITLES = {
     "nominal": "Nominal quota",

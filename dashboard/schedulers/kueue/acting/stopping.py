@@ -8,7 +8,7 @@ from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Availability, Form, PlannedChange, WriteRequest
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.acting.targets import place
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.quota.states import DRAIN

@@ -4,13 +4,20 @@ from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.workloads import ENDED_STATES, WAITING_STATES, WorkloadRecord, WorkloadState
 from dashboard.kube.kinds import Kind
-from dashboard.schedulers.changes import Availability, Form, ObjectRef, PlannedChange, WriteRequest
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.changes import (
+    NONE,
+    Availability,
+    Form,
+    ObjectRef,
+    PlannedChange,
+    WriteRequest,
+    require_known,
+)
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.acting.targets import JOB_KINDS, place
 from dashboard.schedulers.kueue.parsing.conditions import PendingReason
 from dashboard.schedulers.kueue.submissions import priority_classes
-from dashboard.schedulers.quota_edits import NONE, require_known
 
 _ENDED = "It has ended."
 

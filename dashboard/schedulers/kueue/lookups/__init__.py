@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from dashboard.kube.kinds import PRIORITY_CLASS, Kind
-from dashboard.schedulers import jobs
+from dashboard.schedulers import lookups
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.lookups import no_workload
 from dashboard.schedulers.lookups import (
@@ -16,7 +16,7 @@ from dashboard.schedulers.lookups import (
 )
 
 # Kueue runs the pods of these as a pod group, which has the Workload's name.
-_RUN_AS_GROUP = ("Pod group", jobs.STATEFUL_SET.kind.name, jobs.LEADER_WORKER_SET.kind.name)
+_RUN_AS_GROUP = ("Pod group", lookups.STATEFUL_SET.kind.name, lookups.LEADER_WORKER_SET.kind.name)
 _OF_OTHERS = (
     (re.compile(r"Preempted workload \S+ \(UID: .*", re.DOTALL), "Preempted another workload"),
     (re.compile(r" \((Job)?UID: [^()]*(\)|$)|; preemptor (path|effective).*", re.DOTALL), ""),
@@ -24,7 +24,7 @@ _OF_OTHERS = (
 
 
 class KueueLookups:
-    job_kinds: Sequence[JobKind] = jobs.COMMON_KINDS
+    job_kinds: Sequence[JobKind] = lookups.COMMON_KINDS
     asked_kinds: Mapping[Kind, str] = {PRIORITY_CLASS: "telling that a job's class does not exist"}
     own_annotations: tuple[str, ...] = ("kueue.x-k8s.io/",)
 
@@ -33,14 +33,14 @@ class KueueLookups:
 
     def subjects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
         own = WorkloadObjectRef(kinds.WORKLOAD, workload.name, workload.uid)
-        return [own, *jobs.job_subject(self.job_kinds, workload)]
+        return [own, *lookups.job_subject(self.job_kinds, workload)]
 
     def pod_searches(self, workload: WorkloadNames) -> list[PodSearch]:
         name = workload.name
         if workload.job_kind in _RUN_AS_GROUP:
             return [no_workload.group_search(name)]
-        job = jobs.kind_among(self.job_kinds, workload.job_group, workload.job_kind)
-        return jobs.searches_by_job(job, workload.job_name) or [
+        job = lookups.kind_among(self.job_kinds, workload.job_group, workload.job_kind)
+        return lookups.searches_by_job(job, workload.job_name) or [
             PodSearch(label_keys.POD_SET, keeps=lambda pod: pod.mark(label_keys.WORKLOAD) == name)
         ]
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
-from dashboard.domain.units import say_some
+from dashboard.domain.quantity import say_some
 from dashboard.kube.kinds import POD, PRIORITY_CLASS, Kind, is_object_name
 from dashboard.kube.selecting import Selection
-from dashboard.schedulers import jobs
+from dashboard.schedulers import lookups
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.lookups import Answers, LiveObject, NoWorkloadReason, PodSearch, by_label
 
 _MOST_NAMED = 9
-_NEVER_SUSPENDED = (jobs.STATEFUL_SET.kind, jobs.LEADER_WORKER_SET.kind)
+_NEVER_SUSPENDED = (lookups.STATEFUL_SET.kind, lookups.LEADER_WORKER_SET.kind)
 
 
 def group_search(name: str) -> PodSearch:
@@ -44,7 +44,7 @@ def why_none(job: LiveObject, answers: Answers, queues: Sequence[str]) -> list[N
         ]
     if not job.metadata.labels.get(label_keys.QUEUE):
         return [_no_queue_label(job, queues), *_missing_class(job, answers)]
-    if jobs.has_ended(job):
+    if lookups.has_ended(job):
         return [
             NoWorkloadReason(
                 "ended",
@@ -77,12 +77,14 @@ def _class_of(job: LiveObject) -> tuple[Kind, str]:
     if name := job.metadata.labels.get(label_keys.PRIORITY_CLASS):
         return kinds.PRIORITY_CLASS, name
     named = job.at("spec", "runPolicy", "schedulingPolicy", "priorityClass")  # Kubeflow's own.
-    return PRIORITY_CLASS, str(named or next(iter(jobs.pod_settings(job, "priorityClassName")), ""))
+    return PRIORITY_CLASS, str(
+        named or next(iter(lookups.pod_settings(job, "priorityClassName")), "")
+    )
 
 
 def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> NoWorkloadReason:
     text = f"It has no label `{label_keys.QUEUE}`, so it is in no queue."
-    templates = (each.get("metadata") for each in jobs.pod_templates(job))
+    templates = (each.get("metadata") for each in lookups.pod_templates(job))
     if label_keys.QUEUE in job.metadata.annotations:
         text += " It has an annotation of that name, which does not count."
     elif near := get_close_matches(
@@ -98,13 +100,13 @@ def _no_queue_label(job: LiveObject, queues: Sequence[str]) -> NoWorkloadReason:
         if queues
         else "This namespace has no local queue yet: ask an admin for one."
     )
-    if jobs.is_suspended(job):
+    if lookups.is_suspended(job):
         text += " It is suspended, and Kueue will not start it."
         command = (
             f"{_kubectl_label(job)} {label_keys.QUEUE}={queues[0] if len(queues) == 1 else 'QUEUE'}"
         )
         return NoWorkloadReason("no-queue-label", text, f"Add the label: `{command}`. {choice}")
-    if not jobs.has_ended(job):
+    if not lookups.has_ended(job):
         text += " Nothing holds it back, and it counts against no quota."
     remedy = f"To have it queued, delete it and submit it again with the label. {choice}"
     return NoWorkloadReason("no-queue-label", text, remedy)
@@ -115,7 +117,7 @@ def _passed_over(job: LiveObject) -> Iterator[NoWorkloadReason]:
     if job.kind == POD:
         is_held = label_keys.MANAGED in job.metadata.labels
     else:
-        is_held = jobs.is_suspended(job) or job.kind in _NEVER_SUSPENDED
+        is_held = lookups.is_suspended(job) or job.kind in _NEVER_SUSPENDED
     if not is_held:
         yield NoWorkloadReason(
             "not-managed",
@@ -124,7 +126,7 @@ def _passed_over(job: LiveObject) -> Iterator[NoWorkloadReason]:
             "An admin can check `integrations.frameworks` and `managedJobsNamespaceSelector` in "
             "Kueue's configuration.",
         )
-    elif job.kind == jobs.JOB.kind and job.at("status", "active"):
+    elif job.kind == lookups.JOB.kind and job.at("status", "active"):
         yield NoWorkloadReason(
             "pods-stopping",
             "It is suspended, but still has pods. Kueue makes the Workload once they have gone.",

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from functools import lru_cache
 
-from dashboard.domain.lines import sort_key
+from dashboard.domain.pending_queues import sort_key
 from dashboard.domain.records import storable
 from dashboard.domain.workloads import ENDED_STATES, SchedulingStatus, WorkloadState
 from dashboard.schedulers.kueue.parsing.workload_fields import (

@@ -4,10 +4,10 @@ from typing import Any, Generic, TypeVar
 
 from dashboard.domain.placement import Requirement
 from dashboard.kube.kinds import Name
-from dashboard.schedulers.gitops import ManagedMetadata
 from dashboard.schedulers.wire import (
     Condition,
     Count,
+    ManagedMetadata,
     Quantity,
     Wire,
 )

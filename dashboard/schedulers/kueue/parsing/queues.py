@@ -17,7 +17,6 @@ from dashboard.domain.queues import (
     ReportedStatus,
 )
 from dashboard.domain.records import storable
-from dashboard.schedulers.common_rules import suspect_unit
 from dashboard.schedulers.kueue import kinds, label_keys
 from dashboard.schedulers.kueue.parsing import versions
 from dashboard.schedulers.kueue.parsing.queue_fields import (
@@ -33,6 +32,7 @@ from dashboard.schedulers.kueue.parsing.queue_fields import (
     Selector,
 )
 from dashboard.schedulers.kueue.rounding import amount_of
+from dashboard.schedulers.rules import suspect_unit
 from dashboard.schedulers.wire import (
     find_condition,
     parse_amounts,

@@ -4,11 +4,10 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from decimal import Decimal
 from functools import cache, cached_property
 
-from dashboard.domain.figures import QueueStats
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.lines import RequestRange
-from dashboard.domain.queues import FlavorResource, Level, QueueKey
+from dashboard.domain.pending_queues import RequestRange
+from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey
 from dashboard.domain.quota_tree import QuotaTree
+from dashboard.domain.stats import QueueStats
 from dashboard.schedulers.kueue.quota.headroom import trees_of, with_others_as_one
 
 Trees = Mapping[FlavorResource, QuotaTree]

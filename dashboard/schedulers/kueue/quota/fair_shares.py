@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from math import ceil, inf
 
-from dashboard.domain.fair_shares import CohortSharing, FairShare
-from dashboard.domain.figures import QueueStats
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.queues import QueueKey
+from dashboard.domain.queues import Hierarchy, QueueKey
+from dashboard.domain.stats import CohortSharing, FairShare, QueueStats
 from dashboard.domain.workloads import WorkloadGroup
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.configuration import shares_fairly
 from dashboard.schedulers.kueue.policies import weight_of
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer, nearest_fit

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator
 
-from dashboard.domain.figures import QueueStats, ResourceUsage, WorkloadCounts
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO, add_into
-from dashboard.domain.queues import FlavorResource, Level, QueueKey, held_by_flavor_resource
+from dashboard.domain.queues import (
+    FlavorResource,
+    Hierarchy,
+    Level,
+    QueueKey,
+    held_by_flavor_resource,
+)
+from dashboard.domain.stats import QueueStats, ResourceUsage, WorkloadCounts
 from dashboard.domain.workloads import WorkloadState
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.quota.states import queue_states
 from dashboard.schedulers.kueue.quota.sums import queue_loads

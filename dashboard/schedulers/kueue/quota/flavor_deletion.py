@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from dashboard.domain.figures import QueueStats
+from dashboard.domain.quantity import say_count
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import FlavorRecord
-from dashboard.domain.units import say_count
+from dashboard.domain.stats import QueueStats
 
 
 def flavor_deletion(flavor: FlavorRecord, users: Mapping[QueueKey, QueueStats]) -> str:

@@ -14,7 +14,7 @@ from dashboard.domain.quantity import ZERO, add_into, add_up
 from dashboard.domain.queues import FlavorResource, QueueRecord
 from dashboard.domain.records import FlavorRecord
 from dashboard.domain.workloads import PodSet, WorkloadResources
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.rounding import counted
 

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import cache
 
-from dashboard.domain.figures import Headroom, QueueStats, QuotaRow, ResourceUsage, add_usage
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import FlavorResource, Level, QueueKey, Quota
+from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, Quota
 from dashboard.domain.quota_tree import QuotaTree, trees_by_flavor_resource
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Setup
+from dashboard.domain.stats import Headroom, QueueStats, QuotaRow, ResourceUsage, add_usage
 
 
 def totals(stats: Mapping[QueueKey, QueueStats], setup: Setup) -> list[QuotaRow]:

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.queues import Level, QueueKey, QueueRecord, QueueState
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord, QueueState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 
 DRAIN = "HoldAndDrain"

@@ -4,12 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from dashboard.domain.figures import QueueStats
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO, add_into
-from dashboard.domain.queues import FlavorResource, Level, QueueKey, Quota
+from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, Quota
+from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.quota.flavor_fit import is_selected, untolerated
 
 

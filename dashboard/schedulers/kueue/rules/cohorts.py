@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from dashboard.domain.findings import FieldPath, FindingRecord, Severity
+from dashboard.domain.quantity import say_some
 from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord, Quota
 from dashboard.domain.spelling import typos
-from dashboard.domain.units import say_some
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.rules.paths import about, parent_path, quota_paths

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dashboard.domain.findings import FindingRecord, Severity
+from dashboard.domain.quantity import say_some
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.spelling import Speller
-from dashboard.domain.units import say_some
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.rules.paths import (

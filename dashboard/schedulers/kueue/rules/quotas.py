@@ -4,17 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dashboard.domain.findings import FindingRecord, Severity
-from dashboard.domain.quantity import as_quantity
+from dashboard.domain.quantity import as_quantity, say_some
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.spelling import Speller
-from dashboard.domain.units import say_some
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
-from dashboard.schedulers.common_rules import IMPLAUSIBLE_UNIT, implausible_units
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.configuration import EXCLUDED
 from dashboard.schedulers.kueue.rules.paths import GROUPS, about, flavors_in, quota_paths
 from dashboard.schedulers.kueue.waiting.intake import QueueRules
-from dashboard.schedulers.rules import Rule, RuleContext, say_name
+from dashboard.schedulers.rules import (
+    IMPLAUSIBLE_UNIT,
+    Rule,
+    RuleContext,
+    implausible_units,
+    say_name,
+)
 
 
 @Rule(

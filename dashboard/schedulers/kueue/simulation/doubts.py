@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from dashboard.domain.units import say_all
+from dashboard.domain.quantity import say_all
 from dashboard.kube.kinds import NAMESPACE
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
 from dashboard.schedulers.kueue.simulation.tree_run import TreeRun

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.queues import Hierarchy, Level, QueueKey
 from dashboard.domain.workloads import WorkloadState
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.quota.figures import assess
 from dashboard.schedulers.kueue.quota.states import DRAIN
 from dashboard.schedulers.kueue.simulation import doubts

@@ -9,11 +9,17 @@ from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import AdmissionPolicy, FlavorResource, Level, QueueKey, QueueRecord
+from dashboard.domain.queues import (
+    AdmissionPolicy,
+    FlavorResource,
+    Hierarchy,
+    Level,
+    QueueKey,
+    QueueRecord,
+)
 from dashboard.domain.quota_tree import QuotaTree, ResourceNode
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.policies import (
     borrow_policy,
     reclaim_policy,

@@ -7,13 +7,12 @@ from decimal import Decimal
 from msgspec import json
 
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import ZERO, add_into
-from dashboard.domain.queues import Allocation, FlavorResource, held_by_flavor_resource
+from dashboard.domain.queues import Allocation, FlavorResource, Hierarchy, held_by_flavor_resource
 from dashboard.domain.quota_tree import quota_trees
 from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadResources, WorkloadState
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.parsing.conditions import PendingReason
 from dashboard.schedulers.kueue.quota.flavor_fit import Amounts, could_fit
 from dashboard.schedulers.kueue.simulation.backlog import Backlog

@@ -7,10 +7,9 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.lines import seconds_in
+from dashboard.domain.pending_queues import seconds_in
 from dashboard.domain.placement import Placement, Toleration
-from dashboard.domain.queues import QueueKey, QueueRecord, held_by_flavor_resource
+from dashboard.domain.queues import Hierarchy, QueueKey, QueueRecord, held_by_flavor_resource
 from dashboard.domain.quota_tree import quota_trees
 from dashboard.domain.workloads import (
     HOLDING_STATES,
@@ -18,7 +17,7 @@ from dashboard.domain.workloads import (
     WorkloadResources,
     WorkloadState,
 )
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
 from dashboard.schedulers.kueue.quota.flavor_fit import Amounts
 from dashboard.schedulers.kueue.quota.states import DRAIN

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dashboard.domain import lines
+from dashboard.domain import pending_queues
 from dashboard.domain.explanations import Cause
 
 # Where several apply, the first is the cause.
@@ -36,7 +36,7 @@ TITLES = {
     "lent-to-cohort": "Its quota is lent out",
     "quota-exhausted": "Waiting for quota",
     "topology-no-fit": "No nodes close enough together",
-    lines.NOT_RETRIED: "Fits, but was not retried",
+    pending_queues.NOT_RETRIED: "Fits, but was not retried",
 }
 
 _OTHER_QUEUE = "Submit it to another queue."
@@ -74,7 +74,7 @@ CHECKS = Cause(
     leaves_line=True,
 )
 RESERVED = Cause(
-    lines.UNKNOWN,
+    pending_queues.UNKNOWN,
     "It has its quota, and no check is pending. The state does not tell why it has not started.",
     leaves_line=True,
 )
@@ -116,13 +116,13 @@ BACKOFF = Cause(
     leaves_line=True,
 )
 SET_ASIDE = Cause(
-    lines.UNKNOWN,
+    pending_queues.UNKNOWN,
     "Kueue has taken it out of the line, for a reason that only its message tells.",
     blocks=True,
     leaves_line=True,
 )
 LACKS_PODS = Cause(
-    lines.UNKNOWN,
+    pending_queues.UNKNOWN,
     "Pods of its group have gone. It joins the line again once they have been replaced.",
     user="Create the missing pods again, unless a controller does that.",
     leaves_line=True,
@@ -174,7 +174,9 @@ CYCLE = _broken(
     "the cohorts above it form a cycle.",
     "Change `spec.parentName` of one of those Cohorts.",
 )
-INACTIVE = _broken(lines.UNKNOWN, "Kueue calls it inactive ({reason}).", "Repair the ClusterQueue.")
+INACTIVE = _broken(
+    pending_queues.UNKNOWN, "Kueue calls it inactive ({reason}).", "Repair the ClusterQueue."
+)
 NOT_SELECTED = Cause(
     "namespace-mismatch",
     "Its cluster queue does not take jobs from the namespace {namespace}.",
@@ -264,16 +266,16 @@ NO_DOMAIN = Cause(
     user="Ask for fewer pods or a wider topology level, or make the level only preferred.",
 )
 NOT_RETRIED = Cause(
-    lines.NOT_RETRIED,
+    pending_queues.NOT_RETRIED,
     "There is room for it now, but Kueue has not tried it again. That happens after a local queue "
     "is drained, while Kueue's controller is down, and if it is set to wait for other jobs' pods.",
     user="Submit it again: a new job is tried at once.",
     admin="Check that Kueue's controller runs. Any edit of the queue's quota wakes what waits.",
 )
 UNREADY_PODS = Cause(
-    lines.UNKNOWN,
+    pending_queues.UNKNOWN,
     "There is room for it, but Kueue says that it starts nothing until the pods of all started "
     "jobs are ready.",
 )
-UNREAD = Cause(lines.UNKNOWN, "The state does not tell why it waits: {what}.")
+UNREAD = Cause(pending_queues.UNKNOWN, "The state does not tell why it waits: {what}.")
 UNPLACED = replace(UNREAD, leaves_line=True)

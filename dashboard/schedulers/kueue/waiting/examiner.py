@@ -13,13 +13,12 @@ from dashboard.domain.explanations import (
     FitDetails,
     Obstacle,
 )
-from dashboard.domain.figures import QueueStats
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.lines import QueueOrder, RequestRange
+from dashboard.domain.pending_queues import QueueOrder, RequestRange
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord
+from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, QueueRecord
+from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.parsing.conditions import PendingReason
 from dashboard.schedulers.kueue.quota.cohort_pool import Pool, invalidated
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer

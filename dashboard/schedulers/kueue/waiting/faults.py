@@ -6,7 +6,7 @@ from dashboard.domain.explanations import Cause, Obstacle
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.workloads import SchedulingStatus, WorkloadGroup
 from dashboard.kube.kinds import NAMESPACE, Kind
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
 from dashboard.schedulers.kueue.quota.states import STOPPED

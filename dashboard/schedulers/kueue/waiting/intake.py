@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadResources
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.parsing.conditions import MessageHint
 from dashboard.schedulers.kueue.policies import weight_of
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from dashboard.domain.explanations import Obstacle
-from dashboard.domain.lines import QueueOrder, RequestRange
+from dashboard.domain.pending_queues import QueueOrder, RequestRange
+from dashboard.domain.quantity import say_all
 from dashboard.domain.queues import FlavorResource, QueueRecord
-from dashboard.domain.units import say_all
 from dashboard.domain.workloads import WAITING_STATES, WorkloadGroup
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.parsing.conditions import MessageHint
 from dashboard.schedulers.kueue.quota.cohort_pool import Pool
 from dashboard.schedulers.kueue.quota.flavor_fit import Need, Offer, first_fit

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from math import inf
 
 from dashboard.domain.explanations import AdmissionResult, AdmittedWorkload
+from dashboard.domain.quantity import say_all
 from dashboard.domain.queues import AdmissionPolicy, held_by_flavor_resource
-from dashboard.domain.units import say_all
 from dashboard.domain.workloads import WorkloadResources
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.quota.flavor_fit import Offer
 from dashboard.schedulers.kueue.simulation.assignment import Progress, Request, nominate
 from dashboard.schedulers.kueue.simulation.ledger import Bid, Ledger, Tenant

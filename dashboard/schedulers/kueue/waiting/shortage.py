@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from dashboard.domain.explanations import Bottleneck, FitDetails, Obstacle, Remedy, ResourceFit, Who
-from dashboard.domain.quantity import ZERO
+from dashboard.domain.quantity import ZERO, say_all, say_amount, say_count, say_number, scarce_first
 from dashboard.domain.queues import FlavorResource, QueueKey, QueueRecord
-from dashboard.domain.units import say_all, say_amount, say_count, say_number, scarce_first
 from dashboard.schedulers.kueue.policies import reclaim_policy
 from dashboard.schedulers.kueue.quota.cohort_pool import Pool
 from dashboard.schedulers.kueue.quota.flavor_fit import (

@@ -2,7 +2,7 @@
 
 from msgspec import json
 
-from dashboard.domain.lines import ReportedPosition
+from dashboard.domain.pending_queues import ReportedPosition
 from dashboard.kube.kinds import Kind, ObjectIdentity
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.wire import Wire

@@ -8,12 +8,12 @@ from dashboard.domain.edits import Edit, Operation, Subject
 from dashboard.domain.intents import CLOSED, PAUSED, SettingKey
 from dashboard.domain.quantity import as_quantity
 from dashboard.domain.queues import FlavorResource, QueueKey, QueueRecord
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Setup
 from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import Right
+from dashboard.schedulers.base import Options
 from dashboard.schedulers.changes import Availability, ObjectRef, PlannedChange
-from dashboard.schedulers.inventory import ClusterState
-from dashboard.schedulers.sources import Options
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.acting import closing, pausing, priority, quota
 from dashboard.schedulers.volcano.configuration import CAPACITY
 from dashboard.schedulers.volcano.kinds import COMMAND, JOB, POD_GROUP, QUEUE, SHUT_STATES

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from dashboard.domain import releases
+from dashboard.domain import records
 from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
+from dashboard.schedulers.base import Option
 from dashboard.schedulers.changes import (
     Availability,
     Detour,
@@ -15,8 +15,7 @@ from dashboard.schedulers.changes import (
     PlannedChange,
     WriteRequest,
 )
-from dashboard.schedulers.inventory import ClusterState
-from dashboard.schedulers.sources import Option
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.kinds import COMMAND, QUEUE, ROOT, SHUT_STATES
 from dashboard.schedulers.volcano.parsing.queues import CLOSED_BY_PARENT
 from dashboard.schedulers.volcano.versions import possible
@@ -82,7 +81,7 @@ def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
     is_in_force = _is_shut(queue) if closes else state == OPEN
     after = CLOSED if closes else OPEN
     moving = [] if is_in_force else [queue, *_reached(queue, around, closes)]
-    is_stuck = not closes and state == CLOSING and possible(around).are_all(releases.before(1, 11))
+    is_stuck = not closes and state == CLOSING and possible(around).are_all(records.before(1, 11))
     of_opening = (*_OF_OPENING, _OF_OPENING_DETOUR) if is_stuck else _OF_OPENING
     return PlannedChange(
         setting="status.state",

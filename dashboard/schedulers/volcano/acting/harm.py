@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
+from dashboard.domain.quantity import say_some
 from dashboard.domain.queues import Level, QueueRecord
-from dashboard.domain.units import say_some
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.acting.webhook import possible_webhooks
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.quota import pauses, tree_check

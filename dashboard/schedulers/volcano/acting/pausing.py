@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
+from dashboard.domain.quantity import say_all
 from dashboard.domain.queues import Level, QueueRecord
-from dashboard.domain.units import say_all
 from dashboard.schedulers.changes import (
     Availability,
     Form,
@@ -18,7 +18,7 @@ from dashboard.schedulers.changes import (
     PlannedChange,
     WriteRequest,
 )
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.acting import harm
 from dashboard.schedulers.volcano.acting.webhook import expected_denial
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT

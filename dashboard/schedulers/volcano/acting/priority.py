@@ -5,9 +5,16 @@ from collections.abc import Iterator
 from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadRecord, WorkloadState
-from dashboard.schedulers.changes import Availability, Form, ObjectRef, PlannedChange, WriteRequest
-from dashboard.schedulers.inventory import ClusterState
-from dashboard.schedulers.quota_edits import NONE, require_known
+from dashboard.schedulers.changes import (
+    NONE,
+    Availability,
+    Form,
+    ObjectRef,
+    PlannedChange,
+    WriteRequest,
+    require_known,
+)
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
 from dashboard.schedulers.volcano.submissions import priority_classes
 

@@ -6,21 +6,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dashboard.domain import releases
+from dashboard.domain import records
 from dashboard.domain.edits import BadField, Edit, Operation
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.quantity import as_quantity, parse_quantity
 from dashboard.domain.queues import FlavorResource, QueueRecord
 from dashboard.schedulers.changes import (
+    EVICTS_NOBODY,
     Availability,
     Form,
     Json,
     ObjectRef,
     PlannedChange,
     WriteRequest,
+    read_values,
+    require_known,
+    say_values,
 )
-from dashboard.schedulers.inventory import ClusterState
-from dashboard.schedulers.quota_edits import EVICTS_NOBODY, read_values, require_known, say_values
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import versions
 from dashboard.schedulers.volcano.acting import harm
 from dashboard.schedulers.volcano.acting.pausing import devices, restoring, resumed, saving
@@ -76,7 +79,7 @@ def check(edit: Edit, queue: QueueRecord, around: ClusterState) -> Edit:
         values = read_values(edit.resource, given, TITLES)
     except BadField as error:
         raise BadField(error.name if error.name in edit.values else "nominal", str(error)) from None
-    if values.get("deserved") and versions.possible(around).are_all(releases.before(1, 9)):
+    if values.get("deserved") and versions.possible(around).are_all(records.before(1, 9)):
         name = "deserved" if "deserved" in edit.values else "nominal"
         raise BadField(name, "A Queue has no `deserved` before Volcano v1.9. Set its capability.")
     if values.get("capability") == "0" and edit.resource in PAUSING_CAPS:

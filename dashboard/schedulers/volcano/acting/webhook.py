@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level, QueueRecord
-from dashboard.domain.releases import Releases, before, since
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.domain.records import Releases, before, since
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import versions
 from dashboard.schedulers.volcano.quota.specs import (
     CAPABILITY,

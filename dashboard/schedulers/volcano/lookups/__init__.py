@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from dashboard.kube.kinds import DEPLOYMENT, Kind
-from dashboard.schedulers import jobs
+from dashboard.schedulers import lookups
 from dashboard.schedulers.lookups import (
     JobKind,
     LiveObject,
@@ -17,13 +17,13 @@ from dashboard.schedulers.volcano.label_keys import GROUP_NAME
 from dashboard.schedulers.volcano.lookups import no_pod_group
 
 _VCJOB = JobKind(JOB, "volcano.sh/job-name", r"(?P<set>.+)-\d+")
-_DEPLOYMENT = JobKind(DEPLOYMENT, suffix=f"[4-9bcdf]{{6,10}}(-{jobs.RANDOM})?")
+_DEPLOYMENT = JobKind(DEPLOYMENT, suffix=f"[4-9bcdf]{{6,10}}(-{lookups.RANDOM})?")
 # The job controller prints the API server's refusal of each pod as a Go value.
 _REFUSAL = re.compile(r'Status:"Failure", Message:"((?:[^"\\]|\\.)*)')
 
 
 class VolcanoLookups:
-    job_kinds: Sequence[JobKind] = (_VCJOB, *jobs.COMMON_KINDS, _DEPLOYMENT)
+    job_kinds: Sequence[JobKind] = (_VCJOB, *lookups.COMMON_KINDS, _DEPLOYMENT)
     asked_kinds: Mapping[Kind, str] = {}
     own_annotations: tuple[str, ...] = ("volcano.sh/", "scheduling.volcano.sh/", GROUP_NAME)
 
@@ -39,11 +39,11 @@ class VolcanoLookups:
                 WorkloadObjectRef(POD_GROUP, group),
             ]
         own = WorkloadObjectRef(POD_GROUP, workload.name, workload.uid)
-        return [own, *jobs.job_subject(self.job_kinds, workload)]
+        return [own, *lookups.job_subject(self.job_kinds, workload)]
 
     def pod_searches(self, workload: WorkloadNames) -> list[PodSearch]:
         """Only an annotation ties other pods to their PodGroup, and no selector reads those."""
-        return jobs.searches_by_job(self._kind_of(workload), workload.job_name) or [
+        return lookups.searches_by_job(self._kind_of(workload), workload.job_name) or [
             PodSearch(keeps=lambda pod: pod.annotations.get(GROUP_NAME) == workload.name)
         ]
 
@@ -58,4 +58,4 @@ class VolcanoLookups:
         return no_pod_group.named_group(job)
 
     def _kind_of(self, workload: WorkloadNames) -> JobKind | None:
-        return jobs.kind_among(self.job_kinds, workload.job_group, workload.job_kind)
+        return lookups.kind_among(self.job_kinds, workload.job_group, workload.job_kind)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dashboard.kube.kinds import POD, is_object_name
 from dashboard.kube.selecting import Selection
-from dashboard.schedulers import jobs
+from dashboard.schedulers import lookups
 from dashboard.schedulers.lookups import Answers, LiveObject, NoWorkloadReason
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP, QUEUE, SHUT_STATES
 from dashboard.schedulers.volcano.label_keys import GROUP_NAME, QUEUE_NAME
@@ -16,7 +16,7 @@ _NEXT_POLL = "Look again after the next poll."
 def is_addressed(job: LiveObject) -> bool:
     return (
         job.kind == JOB
-        or _SCHEDULER in jobs.pod_settings(job, "schedulerName")
+        or _SCHEDULER in lookups.pod_settings(job, "schedulerName")
         or bool(_annotation(job, QUEUE_NAME))
     )
 
@@ -45,7 +45,7 @@ def why_none(job: LiveObject, answers: Answers, queues: Sequence[str]) -> list[N
             )
         ]
     found = []
-    schedulers = jobs.pod_settings(job, "schedulerName")
+    schedulers = lookups.pod_settings(job, "schedulerName")
     if _SCHEDULER not in schedulers:
         found.append(_other_scheduler(schedulers))
     if group and answers[group] is not None:
@@ -63,7 +63,7 @@ def why_none(job: LiveObject, answers: Answers, queues: Sequence[str]) -> list[N
 
 def _annotation(job: LiveObject, key: str) -> str:
     """Its own, or that of the pods that it makes."""
-    for each in (job.body, *jobs.pod_templates(job)):
+    for each in (job.body, *lookups.pod_templates(job)):
         match each:
             case {"metadata": {"annotations": dict(annotations)}} if annotations.get(key):
                 return str(annotations[key])
@@ -116,9 +116,9 @@ def _refused_by(name: str, queues: Sequence[LiveObject]) -> list[NoWorkloadReaso
 
 
 def _otherwise(job: LiveObject) -> NoWorkloadReason:
-    if jobs.has_ended(job):
+    if lookups.has_ended(job):
         return NoWorkloadReason("ended", "It has ended.", "To run it again, submit a new job.")
-    if jobs.is_suspended(job):
+    if lookups.is_suspended(job):
         return NoWorkloadReason(
             "suspended",
             "It is suspended, and Volcano makes the PodGroup only once there is a pod.",

@@ -13,8 +13,7 @@ from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Allocation, Level, QueueRecord, ReportedStatus, ResourceBounds
 from dashboard.domain.records import storable
 from dashboard.kube.kinds import Name
-from dashboard.schedulers.gitops import ManagedMetadata
-from dashboard.schedulers.wire import Count, Quantity, Wire, parse_amounts
+from dashboard.schedulers.wire import Count, ManagedMetadata, Quantity, Wire, parse_amounts
 
 Quantities = dict[str, Quantity]
 

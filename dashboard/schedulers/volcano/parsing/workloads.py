@@ -5,9 +5,9 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from dashboard.domain.lines import sort_key
+from dashboard.domain.pending_queues import sort_key
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Setup
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import (
     WorkloadPart,
@@ -15,7 +15,7 @@ from dashboard.domain.workloads import (
     WorkloadResources,
     WorkloadState,
 )
-from dashboard.schedulers.protocol import StoredPart
+from dashboard.schedulers.base import StoredPart
 from dashboard.schedulers.volcano.kinds import JOB, POD_GROUP
 from dashboard.schedulers.wire import (
     Metadata,

@@ -3,13 +3,19 @@
 from collections import Counter, defaultdict
 from decimal import Decimal
 
-from dashboard.domain.figures import QueueStats, ResourceUsage, WorkloadCounts
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ZERO, add_into
-from dashboard.domain.queues import Level, QueueKey, QueueRecord, QueueState, ResourceBounds
-from dashboard.domain.setup import Setup
+from dashboard.domain.queues import (
+    Hierarchy,
+    Level,
+    QueueKey,
+    QueueRecord,
+    QueueState,
+    ResourceBounds,
+)
+from dashboard.domain.records import Setup
+from dashboard.domain.stats import QueueStats, ResourceUsage, WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.quota import pauses

@@ -4,11 +4,10 @@ from collections.abc import Container, Iterable, Mapping
 from decimal import Decimal
 from functools import cache
 
-from dashboard.domain.figures import Headroom, QueueStats, QuotaRow, ResourceUsage, add_usage
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.quantity import ENDLESS, ZERO
-from dashboard.domain.queues import Level, QueueKey
-from dashboard.domain.setup import Setup
+from dashboard.domain.queues import Hierarchy, Level, QueueKey
+from dashboard.domain.records import Setup
+from dashboard.domain.stats import Headroom, QueueStats, QuotaRow, ResourceUsage, add_usage
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.kinds import ROOT
 

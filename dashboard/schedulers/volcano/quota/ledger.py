@@ -6,11 +6,11 @@ from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
-from dashboard.domain.figures import QueueStats, QuotaRow
 from dashboard.domain.quantity import ZERO, add_into
 from dashboard.domain.queues import QueueKey
+from dashboard.domain.stats import QueueStats, QuotaRow
 from dashboard.domain.workloads import HOLDING_STATES, WorkloadGroup, WorkloadState
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.configuration import CAPACITY, DEFAULT_OVERCOMMIT, Policy
 from dashboard.schedulers.volcano.quota import headroom
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from dashboard.domain.figures import QuotaRow
 from dashboard.domain.queues import Level, QueueKey
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Setup
+from dashboard.domain.stats import QuotaRow
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.quota.pauses import LEAST

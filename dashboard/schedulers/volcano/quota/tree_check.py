@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from dashboard.domain.quantity import ENDLESS, ZERO, add_up
 from dashboard.domain.queues import QueueRecord
-from dashboard.domain.releases import Releases, before, since
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Releases, Setup, before, since
 from dashboard.kube.kinds import NODE
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import versions
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT

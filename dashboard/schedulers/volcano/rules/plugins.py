@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dashboard.domain.findings import FieldPath, FindingRecord, Severity
 from dashboard.domain.queues import Level, QueueRecord
-from dashboard.domain.setup import Setup
+from dashboard.domain.records import Setup
 from dashboard.kube.kinds import CONFIG_MAP
 from dashboard.schedulers.rules import Rule, RuleContext
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy

@@ -5,12 +5,10 @@ from decimal import Decimal
 from itertools import pairwise
 
 from dashboard.domain.findings import FindingRecord, Severity
-from dashboard.domain.quantity import ZERO, add_up, as_quantity
+from dashboard.domain.quantity import ZERO, add_up, as_quantity, say_some
 from dashboard.domain.queues import QueueKey, QueueRecord
-from dashboard.domain.units import say_some
 from dashboard.kube.kinds import NODE
-from dashboard.schedulers.common_rules import IMPLAUSIBLE_UNIT, implausible_units
-from dashboard.schedulers.rules import Rule, RuleContext
+from dashboard.schedulers.rules import IMPLAUSIBLE_UNIT, Rule, RuleContext, implausible_units
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.quota.pauses import shows_saved

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dashboard.domain.findings import FindingRecord, ObjectName, Severity
+from dashboard.domain.quantity import say_some
 from dashboard.domain.queues import Level
-from dashboard.domain.units import say_some
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import CONFIG_MAP
 from dashboard.schedulers.rules import Occupant, Rule, RuleContext, say_name

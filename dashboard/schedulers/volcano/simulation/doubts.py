@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dashboard.domain.forecasts import ProposedChange
-from dashboard.domain.units import say_count
+from dashboard.domain.quantity import say_count
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import SHUT_STATES

@@ -12,7 +12,7 @@ from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
 from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import Allocation, QueueRecord
 from dashboard.domain.workloads import WorkloadGroup
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.quota.figures import assess
 from dashboard.schedulers.volcano.quota.headroom import hierarchy_of

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from random import Random
 
 from dashboard.domain.forecasts import WorkloadInfo
-from dashboard.domain.lines import age_in, sort_key
+from dashboard.domain.pending_queues import age_in, sort_key
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.parsing.conditions import MessageHint

@@ -7,12 +7,12 @@ from math import inf
 from msgspec import json
 
 from dashboard.domain.forecasts import WorkloadInfo
-from dashboard.domain.hierarchy import Hierarchy
 from dashboard.domain.placement import Placement
-from dashboard.domain.releases import before
+from dashboard.domain.queues import Hierarchy
+from dashboard.domain.records import before
 from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadResources
 from dashboard.kube.kinds import NODE
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import versions
 from dashboard.schedulers.volcano.configuration import DEFAULT_OVERCOMMIT, Policy
 from dashboard.schedulers.volcano.simulation.entities import Asks, Pod, Shape, Vector

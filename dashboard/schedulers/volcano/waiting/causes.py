@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dashboard.domain import lines
+from dashboard.domain import pending_queues
 from dashboard.domain.explanations import Cause
 
 # Where several apply, the first is the cause.
@@ -87,7 +87,9 @@ MAY_BE_STALLED = replace(
     "{caveat}",
     blocks=False,
 )
-MAY_NOT_START = replace(MAY_BE_STALLED, label=lines.UNKNOWN)  # A new job shows nothing yet.
+MAY_NOT_START = replace(
+    MAY_BE_STALLED, label=pending_queues.UNKNOWN
+)  # A new job shows nothing yet.
 RESTARTING = Cause(
     "restarting", "Volcano is restarting it. It joins the line once that is done.", leaves_line=True
 )
@@ -209,5 +211,5 @@ AT_SHARE = Cause(
 BEING_PLACED = Cause(
     "being-placed", "Volcano has found nodes for its pods. Any pods in their way must stop first."
 )
-UNTOLD = Cause(lines.UNKNOWN, "The state does not tell why it waits: {what}.")
+UNTOLD = Cause(pending_queues.UNKNOWN, "The state does not tell why it waits: {what}.")
 UNPLACED = replace(UNTOLD, leaves_line=True)

@@ -17,12 +17,11 @@ from dashboard.domain.explanations import (
     Obstacle,
     ResourceFit,
 )
-from dashboard.domain.figures import QueueStats
-from dashboard.domain.lines import QueueOrder, RequestRange
-from dashboard.domain.quantity import ZERO
+from dashboard.domain.pending_queues import QueueOrder, RequestRange
+from dashboard.domain.quantity import ZERO, say_amount, say_number, scarce_first
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.releases import before
-from dashboard.domain.units import say_amount, say_number, scarce_first
+from dashboard.domain.records import before
+from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import (
     UNSTARTED_STATES,
     SchedulingStatus,
@@ -30,7 +29,7 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.kube.kinds import NODE
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import kinds, versions
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import SHUT_STATES

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dashboard.domain.explanations import AdmissionResult, AdmittedWorkload
 from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import QueueKey
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.quota.ledger import Amounts, Ledger
 from dashboard.schedulers.volcano.quota.pauses import is_reclaimable
 

@@ -10,8 +10,8 @@ from msgspec import json
 
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.placement import Placement
+from dashboard.domain.quantity import say_all, say_amounts
 from dashboard.domain.records import SupportRecord
-from dashboard.domain.units import say_all, say_amounts
 from dashboard.domain.workloads import PodSet, WorkloadGroup
 from dashboard.schedulers.volcano.waiting import causes
 

@@ -1,10 +1,9 @@
 """The faults in the tree of queues at which the capacity plugin gives up on all of them."""
 
 from dashboard.domain.explanations import Obstacle
-from dashboard.domain.hierarchy import Hierarchy
-from dashboard.domain.queues import Level
+from dashboard.domain.queues import Hierarchy, Level
 from dashboard.domain.workloads import WorkloadState
-from dashboard.schedulers.inventory import ClusterState
+from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.quota import tree_check
 from dashboard.schedulers.volcano.waiting import causes
 

@@ -1,0 +1,127 @@
+"""Changes users, groups and grants. Each change is written to the audit trail of access."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from django.conf import settings
+from django.contrib.auth import SESSION_KEY
+from django.contrib.auth.hashers import make_password
+from django.contrib.auth.models import Group, User
+from django.contrib.sessions.models import Session
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from dashboard.accounts.sign_in import withdraw_links
+from dashboard.accounts.trail import COMMAND_LINE, What, note
+from dashboard.actions import timers
+from dashboard.models import AuditEntry, Grant, Role
+
+
+@transaction.atomic
+def give(who: str, holder: User | Group, grant: Grant) -> bool:
+    """False if they had it already."""
+    if any(str(each) == str(grant) for each in holder.grants.all()):
+        return False
+    holder.grants.add(grant, bulk=False)
+    note(who, What.GRANTED, holder, str(grant), grant.cluster)
+    return True
+
+
+@transaction.atomic
+def take(who: str, grant: Grant) -> None:
+    if (holder := grant.holder) and Grant.objects.filter(pk=grant.pk).delete()[0]:
+        note(who, What.REVOKED, holder, str(grant), grant.cluster)
+
+
+@transaction.atomic
+def set_role(
+    user: User,
+    role: str,
+    cluster: str = "",
+    namespaces: Iterable[str] = (),
+    who: str = COMMAND_LINE,
+) -> None:
+    """Replaces the user's own grant on that cluster; with no cluster, all their own grants."""
+    wanted = Grant(role=role, cluster=cluster, namespaces=sorted(set(namespaces)))
+    for earlier in user.grants.filter(cluster=cluster) if cluster else user.grants.all():
+        if str(earlier) != str(wanted):
+            take(who, earlier)
+    give(who, user, wanted)
+
+
+def active_admins() -> QuerySet[User]:
+    """Of all clusters."""
+    held = Grant.objects.filter(role=Role.ADMIN, cluster="")
+    groups = Group.objects.filter(Q(name__in=settings.ADMIN_GROUPS) | Q(grants__in=held))
+    is_admin = Q(is_superuser=True) | Q(grants__in=held) | Q(groups__in=groups)
+    return User.objects.filter(is_admin, is_active=True).distinct()
+
+
+@transaction.atomic
+def get_or_create_user(name: str, who: str = COMMAND_LINE) -> tuple[User, bool]:
+    """A new user has no password, and so cannot sign in with one."""
+    user, is_new = User.objects.get_or_create(
+        username=name, defaults={"password": make_password(None)}
+    )
+    if is_new:
+        note(who, What.CREATED, user)
+    return user, is_new
+
+
+@transaction.atomic
+def get_or_create_group(name: str, who: str) -> Group:
+    group, is_new = Group.objects.get_or_create(name=name)
+    if is_new:
+        note(who, What.CREATED, group)
+    return group
+
+
+@transaction.atomic
+def set_active(who: str, user: User, is_active: bool) -> None:
+    if User.objects.filter(pk=user.pk).exclude(is_active=is_active).update(is_active=is_active):
+        note(who, What.ENABLED if is_active else What.DISABLED, user)
+        # Or the old links and cookies would work again once they are enabled.
+        withdraw_links(user)
+        own = (each for each in Session.objects.iterator() if _user_of(each) == str(user.pk))
+        Session.objects.filter(pk__in=[each.pk for each in own]).delete()
+
+
+def _user_of(session: Session) -> str | None:
+    return session.get_decoded().get(SESSION_KEY)
+
+
+@transaction.atomic
+def delete(who: str, holder: User | Group) -> None:
+    for grant in holder.grants.all():
+        take(who, grant)
+    note(who, What.DELETED, holder)
+    type(holder).objects.filter(pk=holder.pk).delete()
+
+
+@transaction.atomic
+def regroup(
+    who: str, user: User, joins: Collection[Group] = (), leaves: Collection[Group] = ()
+) -> None:
+    before = set(user.groups.all())
+    user.groups.add(*joins)
+    user.groups.remove(*leaves)
+    for what, groups in ((What.JOINED, set(joins) - before), (What.LEFT, before & set(leaves))):
+        if groups:
+            note(who, what, user, ", ".join(sorted(map(str, groups))))
+
+
+class LastAdmin(Exception):
+    """Nobody would be left to manage access."""
+
+
+def remove(change: Callable[[], None], *, is_dry: bool) -> list[AuditEntry]:
+    """Gives the actions that are cancelled by it."""
+    with transaction.atomic():
+        had_admin = active_admins().exists()
+        change()
+        if had_admin and not active_admins().exists():
+            raise LastAdmin("That would leave no admin of all clusters. Make another one first.")
+        lost = timers.unbacked(AuditEntry.objects.all())
+        transaction.set_rollback(is_dry)
+    for cluster in () if is_dry else {each.cluster for each in lost}:
+        timers.withdraw(cluster)
+    return lost

@@ -1,0 +1,137 @@
+"""Defines the work that is repeated for each cluster, and the threads that run it under `serve`."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from threading import Event, Thread
+
+from django.conf import settings
+from django.contrib.sessions.models import Session
+from django.db import (
+    DatabaseError,
+    InterfaceError,
+    OperationalError,
+    close_old_connections,
+    connection,
+)
+
+from dashboard.actions.timers import catch_up
+from dashboard.collect import lease
+from dashboard.collect.clusters import Target, cluster_for
+from dashboard.collect.history.retention import tidy
+from dashboard.collect.poll import poll
+from dashboard.database import clock
+from dashboard.database.trial_write import try_to_write
+from dashboard.database.write_guard import WritesRefused
+from dashboard.kube.errors import one_line
+from dashboard.models import Cluster, unstored_errors
+
+logger = logging.getLogger(__name__)
+
+TIDY_SECONDS = 60
+
+
+@contextmanager
+def logging_failures(name: str) -> Iterator[None]:
+    """The next tick is the retry."""
+    try:
+        yield
+    except (OperationalError, InterfaceError) as error:
+        logger.error("The work on %s cannot use the database: %s", name, one_line(str(error)))
+    except Exception:
+        logger.exception("The background work on %s failed", name)
+
+
+def poll_if_due(target: Target) -> None:
+    """Ticks may come twice, as from two beats; the second is skipped."""
+    cluster = cluster_for(target)
+    earlier_error = cluster.error
+    with _explaining_refusal(cluster):
+        has_polled = poll(cluster, rest=timedelta(seconds=settings.POLL_SECONDS / 2))
+    if cluster.error and cluster.error != earlier_error:
+        logger.warning("%s: %s", cluster, cluster.error)
+    elif earlier_error and not cluster.error:
+        logger.info("%s: polling works again.", cluster)
+    if has_polled:
+        catch_up(cluster)
+
+
+def act_if_due(target: Target) -> None:
+    """Where workers poll. They may not have actions switched on, though this process has."""
+    cluster = cluster_for(target)
+    if _lacks_polls(cluster):
+        _look_for_write_failure(cluster)
+    catch_up(cluster)
+
+
+def _lacks_polls(cluster: Cluster) -> bool:
+    return cluster.is_stale or not cluster.polled_at
+
+
+def _look_for_write_failure(cluster: Cluster) -> None:
+    """Try a write here, since a worker that cannot write has no way to tell another machine."""
+    with _explaining_refusal(cluster):
+        try:
+            try_to_write()
+        except WritesRefused:
+            raise
+        except DatabaseError:
+            cluster.refresh_from_db()  # This fails if the database is down altogether.
+            unstored_errors.remember(cluster, unstored_errors.NOT_STORED)
+        else:
+            unstored_errors.forget(cluster)
+
+
+@contextmanager
+def _explaining_refusal(cluster: Cluster) -> Iterator[None]:
+    """Show the refusal as the cluster's error, unless the later release keeps it up to date."""
+    try:
+        yield
+    except WritesRefused as refusal:
+        if _lacks_polls(cluster):
+            unstored_errors.remember(cluster, str(refusal))
+        raise
+
+
+def tidy_all() -> None:
+    """Also the clusters that are not polled. What is left waits for the next tick."""
+    clusters = list(Cluster.objects.all())
+    now = min((cluster.earliest_now() for cluster in clusters), default=clock.now())
+    if (ended := Session.objects.filter(expire_date__lt=now)).exists():
+        ended.delete()
+    for cluster in clusters:
+        with logging_failures(f"the history of {cluster}"):
+            tidy(cluster, TIDY_SECONDS / 2 / len(clusters))
+
+
+@contextmanager
+def repeating(ticks: Mapping[str, Callable[[], None]], seconds: int) -> Iterator[None]:
+    """Each is named by what it works on. Leaving it winds the whole process down."""
+    stop = Event()
+    threads = [
+        Thread(target=_repeat, args=(name, tick, seconds, stop), daemon=True)
+        for name, tick in ticks.items()
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        lease.wind_down()
+        give_up = time.monotonic() + lease.LAST_SECONDS + 2
+        for thread in threads:
+            # A poll that is cut off commits nothing, and its lease runs out.
+            thread.join(give_up - time.monotonic())
+
+
+def _repeat(name: str, tick: Callable[[], None], seconds: int, stop: Event) -> None:
+    while not stop.is_set():
+        started = time.monotonic()
+        with logging_failures(name):
+            close_old_connections()
+            tick()
+        stop.wait(max(1, seconds - (time.monotonic() - started)))
+    connection.close()

@@ -1,0 +1,294 @@
+"""Recomputes the stats and pending causes of the queues that a poll has affected."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from django.db.models import Q
+from msgspec import json
+from msgspec.structs import replace
+
+from dashboard.collect.assessing.findings import review_work
+from dashboard.collect.bulk import BATCH_SIZE, batched, upsert
+from dashboard.collect.history.revisions import note_states, revise_lines
+from dashboard.collect.readings import PollScope
+from dashboard.collect.storing.objects import delete_queues, save_queues, save_stats
+from dashboard.domain.pending_queues import CauseTally, PendingQueueRecord, RequestRange
+from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueState
+from dashboard.domain.stats import QueueStats
+from dashboard.domain.workloads import WAITING_STATES, WorkloadGroup
+from dashboard.models import PendingQueue, Queue, QueueSnapshot, Workload
+from dashboard.models.cluster_state import queue_places, read_cluster_state
+from dashboard.models.fields import as_text
+from dashboard.schedulers.base import PendingExplainer
+from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.pending_causes import judge_line
+
+_MOST_NAMED = 20 * BATCH_SIZE  # In one query.
+_IMPLIED = ""  # The kind of a queue that has no object.
+
+
+class AffectedQueues(NamedTuple):
+    queues: list[Queue]
+    lines: set[str] | None  # By cluster queue. None is all.
+    settled: dict[QueueKey, QueueStats]  # The other cluster queues of their trees.
+
+    @classmethod
+    def whole(cls, scope: PollScope) -> "AffectedQueues":
+        return cls(list(scope.rows(Queue).filter(deleted_at=None)), None, {})
+
+    @property
+    def work(self) -> Q:
+        return Q() if self.lines is None else Q(cluster_queue__in=self.lines)
+
+
+class Forest:
+    """The queues of one scheduler, as they are stored."""
+
+    def __init__(self, scope: PollScope) -> None:
+        self._scope = scope
+        places = queue_places(scope)
+        self._pks = {key: pk for key, (pk, _) in places.items()}
+        self._parents = {key: above for key, (_, above) in places.items() if not key.namespace}
+        self._hierarchy = Hierarchy(self._parents)
+        self._leads_to = {
+            key: above.name if above else "" for key, (_, above) in places.items() if key.namespace
+        }
+
+    def trees_of(self, touched: set[QueueKey]) -> AffectedQueues:
+        """The whole of each."""
+        lines, trees = self._around(touched)
+        return self._affected(lines | _names(trees), trees)
+
+    def lines_of(self, touched: set[QueueKey]) -> AffectedQueues:
+        """With the cohorts of their trees. For a change of workloads alone."""
+        return self._affected(*self._around(touched))
+
+    def _around(self, touched: set[QueueKey]) -> tuple[set[str], list[QueueKey]]:
+        local = [key for key in touched if key.level == Level.LOCAL_QUEUE]
+        lines = _names(touched) | {self._leads_to[key] for key in local if key in self._leads_to}
+        if local and self._has_strays():
+            lines.add("")
+        changed = touched | {QueueKey(Level.CLUSTER_QUEUE, name) for name in lines}
+        # By its parent too, which may be gone.
+        found = (key for key, above in self._parents.items() if key in changed or above in changed)
+        return lines, self._hierarchy.below({self._hierarchy.path(key)[-1] for key in found})
+
+    def _has_strays(self) -> bool:
+        """Work whose local queue has gone waits in the line with no name."""
+        strays = self._scope.rows(Workload).filter(cluster_queue="", state__in=WAITING_STATES)
+        return strays.exists() or self._scope.rows(PendingQueue).filter(name="").exists()
+
+    def _affected(self, lines: set[str], trees: list[QueueKey]) -> AffectedQueues:
+        local = [key for key, name in self._leads_to.items() if name in lines]
+        # The members of a cycle are roots, and one of them alone would not show the cycle.
+        has_cycle = not self._hierarchy.under_cycle.isdisjoint(trees)
+        if has_cycle or len(trees) + len(local) + len(lines) > _MOST_NAMED:
+            return AffectedQueues.whole(self._scope)
+        upper = {key for key in trees if key.level == Level.COHORT or key.name in lines}
+        queues = Queue.objects.filter(pk__in=[self._pks[key] for key in (*upper, *local)])
+        others = {self._pks[key]: key for key in trees if key not in upper}
+        settled = Queue.objects.filter(pk__in=others).values_list("pk", "stats")
+        return AffectedQueues(list(queues), lines, {others[pk]: stats for pk, stats in settled})
+
+
+def _names(keys: Iterable[QueueKey]) -> set[str]:
+    return {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
+
+
+def unsettled_lines(scope: PollScope) -> set[QueueKey]:
+    names = scope.rows(PendingQueue).filter(is_unsettled=True).values_list("name", flat=True)
+    return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
+
+
+def invalidated_queues(
+    scope: PollScope,
+    explainer: PendingExplainer,
+    earlier: Mapping[QueueKey, QueueStats],
+    settled: Collection[QueueKey],
+) -> set[QueueKey]:
+    """The settled queues whose causes the change in the others may have changed."""
+    rows = scope.rows(PendingQueue).filter(name__in=[key.name for key in settled])
+    stored = dict(rows.values_list("name", as_text("asks")))
+    if None in stored.values():
+        return set(settled)
+    decode = cache(json.Decoder(tuple[RequestRange, ...]).decode)  # Many lines ask for the same.
+    names = explainer.invalidated(earlier, {name: decode(asks) for name, asks in stored.items()})
+    return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
+
+
+def refresh_lines(
+    scope: PollScope,
+    explainer: PendingExplainer,
+    cluster_state: ClusterState,
+    stats: Mapping[QueueKey, QueueStats],
+    names: Collection[str] | None,
+) -> dict[QueueKey, QueueStats]:
+    """Of the cluster queues with these names, or of all. Gives the figures with their causes."""
+    waiting: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
+    for group in cluster_state.workloads:
+        if group.scheduling_hash and (names is None or group.cluster_queue in names):
+            waiting[group.cluster_queue].append(group)
+    rows = (
+        scope.rows(PendingQueue)
+        if names is None
+        else scope.rows(PendingQueue).filter(name__in=names)
+    )
+    stored = {row.name: row for row in rows}
+    is_fresh = not any(
+        each.required and each.kind in cluster_state.outdated for each in scope.adapter.sources
+    )
+    changed, revised, tallies = [], [], {}
+    for name, groups in waiting.items():
+        row = stored.get(name)
+        earlier = row.record if row else PendingQueueRecord()
+        judged = judge_line(
+            explainer, name, groups, None if scope.cluster.is_dump else earlier, is_fresh
+        )
+        tallies[name] = judged.tallies
+        if not row or judged != (row.record, row.tallies, row.is_unsettled, row.asks):
+            changed.append({**scope.columns, "name": name, **judged._asdict()})
+            if not row or (judged.record, judged.tallies) != (row.record, row.tallies):
+                revised.append(changed[-1])
+    upsert(PendingQueue, changed, unique=("cluster_id", "scheduler", "name"))
+    emptied = [name for name in stored if name not in waiting]
+    for batch in batched(stored[name].pk for name in emptied):
+        PendingQueue.objects.filter(pk__in=batch).delete()
+    revise_lines(scope, revised, emptied)
+    causes = _causes(stats, tallies, cluster_state.settled.values())
+    return {
+        key: each
+        if each.counts.pending is None
+        else replace(each, causes=dict(sorted(causes[key].items())))
+        for key, each in stats.items()
+    }
+
+
+def _causes(
+    stats: Mapping[QueueKey, QueueStats],
+    tallies: Mapping[str, list[CauseTally]],
+    settled: Iterable[QueueStats],
+) -> defaultdict[QueueKey, Counter[str]]:
+    hierarchy = Hierarchy.of(stats)
+    causes: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
+    for name, own in tallies.items():
+        key = QueueKey(Level.CLUSTER_QUEUE, name)
+        for tally in own:
+            local = QueueKey(Level.LOCAL_QUEUE, tally.local_queue, tally.namespace)
+            is_local = local in stats and stats[local].parent == name
+            # Only a workload with no local queue can name a cohort.
+            is_named = key in stats or tally.local_queue
+            path = hierarchy.path(key if is_named else QueueKey(Level.COHORT, name))
+            for step in [*path, *[local] * is_local]:
+                causes[step][tally.cause] += tally.size
+    of_settled: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for each in settled:
+        for cause, size in (each.causes or {}).items():
+            of_settled[each.parent][cause] += size
+    for cohort, sizes in of_settled.items():
+        for step in hierarchy.path(QueueKey(Level.COHORT, cohort)):
+            causes[step].update(sizes)
+    return causes
+
+
+class _Assessed(NamedTuple):
+    affected: AffectedQueues
+    cluster_state: ClusterState
+    stats: dict[QueueKey, QueueStats]  # Without their causes.
+    explainer: PendingExplainer
+
+
+def settle_existence(scope: PollScope) -> bool:
+    """After queues came, went or moved: which are now implied, and whose history has ended.
+
+    Tells whether a queue has changed its level."""
+    has_new_levels = _settle_levels(scope)
+    _store_implied_queues(scope)
+    gone = scope.rows(Queue).exclude(deleted_at=None).exclude(stats=QueueStats())
+    _write(scope, dict.fromkeys(gone))
+    return has_new_levels
+
+
+def refresh_all(scope: PollScope) -> bool:
+    """As `refresh_trees`, it tells whether a finding about their work has changed."""
+    return _store(scope, _assess(scope, AffectedQueues.whole(scope)))
+
+
+def refresh_trees(scope: PollScope, touched: set[QueueKey], *, has_new_settings: bool) -> bool:
+    """Unless a setting has changed, the other queues of a tree keep their figures, and their
+    causes too while no more and no fewer of their workloads fit."""
+    if scope.adapter.shares_nodes:
+        return refresh_all(scope)
+    forest = Forest(scope)
+    if has_new_settings or not (scope.knows_workloads and scope.knows_queues):
+        return _store(scope, _assess(scope, forest.trees_of(touched)))
+    found = _assess(scope, affected := forest.lines_of(touched))
+    earlier = affected.settled | {row.key: row.stats for row in affected.queues}
+    if invalidated := invalidated_queues(scope, found.explainer, earlier, affected.settled):
+        found = _assess(scope, forest.lines_of(touched | invalidated))
+    return _store(scope, found)
+
+
+def _settle_levels(scope: PollScope) -> bool:
+    """The row stays, and with it the queue's history."""
+    places = queue_places(scope)
+    cohorts = {above.name for _, above in places.values() if above and above.level == Level.COHORT}
+    levels = {
+        pk: Level(level)
+        for key, (pk, _) in places.items()
+        if (level := scope.adapter.level_of(key, key.name in cohorts)) != key.level
+    }
+    for row in Queue.objects.in_bulk(levels).values():
+        row.level, row.record = levels[row.pk], replace(row.record, level=levels[row.pk])
+        row.save(update_fields=["level", "record"])
+    return bool(levels)
+
+
+def _store_implied_queues(scope: PollScope) -> None:
+    places = queue_places(scope)
+    named = {parent for _, parent in places.values() if parent}
+    implied = scope.rows(Queue).filter(kind=_IMPLIED, deleted_at=None)
+    delete_queues(scope, [row for row in implied if row.key not in named])
+    missing = map(scope.adapter.implied_queue, sorted(named - places.keys()))
+    save_queues(scope, _IMPLIED, filter(None, missing))
+
+
+def _assess(scope: PollScope, affected: AffectedQueues) -> _Assessed:
+    cluster_state = read_cluster_state(scope, affected.queues, affected.work)
+    cluster_state = dataclasses.replace(cluster_state, settled=affected.settled)
+    stats = scope.adapter.assess(cluster_state)
+    explainer = scope.adapter.explainer(cluster_state, affected.settled | stats)
+    return _Assessed(affected, cluster_state, stats, explainer)
+
+
+def _store(scope: PollScope, found: _Assessed) -> bool:
+    affected, cluster_state, assessed, explainer = found
+    current = refresh_lines(scope, explainer, cluster_state, assessed, affected.lines)
+    changed: dict[Queue, QueueStats | None] = {}
+    for row in affected.queues:
+        stats = _confirmed(scope, current[row.key], row.stats)
+        if stats != row.stats:
+            changed[row] = stats
+    _write(scope, changed)
+    return review_work(scope, cluster_state, current, affected.lines)
+
+
+def _confirmed(scope: PollScope, stats: QueueStats, earlier: QueueStats) -> QueueStats:
+    """Kinds are read moments apart, so a missing reference counts only when two polls agree."""
+    if not stats.unconfirmed:
+        return stats
+    if scope.cluster.is_dump or earlier.unconfirmed or earlier.state == stats.state:
+        return replace(stats, unconfirmed=False)
+    scope.cluster.has_unconfirmed = True
+    return replace(stats, state=QueueState.UNKNOWN, state_reason="The next poll will tell.")
+
+
+def _write(scope: PollScope, changed: dict[Queue, QueueStats | None]) -> None:
+    note_states(scope, changed)
+    save_stats(scope, {row: stats or QueueStats() for row, stats in changed.items()})
+    snapshots = [
+        {"queue_id": row.pk, "at": scope.at, "stats": stats} for row, stats in changed.items()
+    ]
+    upsert(QueueSnapshot, snapshots, unique=("queue_id", "at"))

@@ -1,0 +1,264 @@
+"""Gives a poll its time, and corrects history that a fast clock has dated in the future.
+
+Their true times are lost, and only known to be past. So those polls keep their order, a
+microsecond apart, and the span since the last poll that was dated rightly is a gap.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import F, Q, QuerySet
+from msgspec.structs import replace
+
+from dashboard.collect.bulk import batched
+from dashboard.collect.lease import Lease
+from dashboard.database import clock
+from dashboard.domain.history.series import DAY, HOUR, micros, round_down, round_up, second_of
+from dashboard.domain.timeline import TimelineEntry as TimelineStep
+from dashboard.domain.workloads import WorkloadProgress
+from dashboard.models import (
+    ChartDay,
+    Cluster,
+    DeletedNamespace,
+    Ending,
+    Finding,
+    ObjectRevision,
+    PendingQueueRevision,
+    Queue,
+    QueueChange,
+    QueueRevision,
+    QueueSnapshot,
+    Retention,
+    Step,
+    UsageDay,
+    Wait,
+    Workload,
+    WorkloadObject,
+    WorkloadRevision,
+)
+from dashboard.models.data_versions import renew_data_version
+from dashboard.models.spans import FOREVER, Spanned, span_columns
+
+_SPAN = ("since", "until")
+_OF_WORKLOADS = ("changed_at", "deleted_at", "waiting_since")
+_OF_FINDINGS = ("suspected_at", "first_seen_at", "reopened_at", "resolved_at")
+logger = logging.getLogger(__name__)
+
+_SHORT_RUN = timedelta(minutes=5)  # Polls within this span lose little if they get one time.
+_STEADY_AFTER = timedelta(minutes=10)  # A clock that stays ahead for this long is believed.
+
+
+class _Table(NamedTuple):
+    rows: QuerySet[Any]
+    datetimes: tuple[str, ...] = ()
+    microseconds: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return *self.datetimes, *self.microseconds
+
+    def after(self, now: datetime) -> QuerySet[Any]:
+        is_later = Q()
+        for column in self.datetimes:
+            is_later |= Q(**{f"{column}__gt": now})
+        for column in self.microseconds:
+            is_later |= Q(**{f"{column}__range": (micros(now) + 1, FOREVER - 1)})
+        return self.rows.filter(is_later)
+
+
+class _Mover:
+    """Gives each future time its new one. Times that were equal stay equal."""
+
+    def __init__(self, now: datetime, times: set[int]) -> None:
+        self._now = now
+        future = sorted(time for time in times if micros(now) < time < FOREVER)
+        self._ranks: Mapping[int, int] = {time: rank for rank, time in enumerate(future, 1)}
+        self.last = now + len(future) * timedelta.resolution
+
+    def moved(self, time: Any) -> Any:
+        """Take a datetime, a number of microseconds or None, and return the same type."""
+        if isinstance(time, int):
+            return micros(self._now) + self._ranks[time] if time in self._ranks else time
+        if time is None or time <= self._now:
+            return time
+        return self._now + self._ranks.get(micros(time), 0) * timedelta.resolution
+
+    def timeline(self, steps: tuple[TimelineStep, ...]) -> tuple[TimelineStep, ...]:
+        """Leave the exact steps alone, since their times are the cluster's own."""
+        return tuple(
+            step if step.is_exact else replace(step, at=self.moved(step.at)) for step in steps
+        )
+
+    def progress(self, progress: WorkloadProgress) -> WorkloadProgress:
+        return replace(progress, read_at=self.moved(progress.read_at))
+
+
+def would_lose_folded_days(cluster: Cluster, now: datetime) -> bool:
+    """Tell whether a move would delete a folded day whose details have expired."""
+    expired = {"day__gte": second_of(now), "day__lt": Retention.of(cluster).detail_from}
+    return (
+        ChartDay.objects.filter(cluster=cluster, **expired).exists()
+        or UsageDay.objects.filter(place__cluster=cluster, **expired).exists()
+    )
+
+
+def move_to_present(cluster: Cluster, now: datetime) -> None:
+    """Call it in a transaction that has the cluster's lease."""
+    tables = list(_tables(cluster))
+    times = {
+        time if isinstance(time, int) else micros(time)
+        for table in tables
+        for row in table.after(now).values_list(*table.columns).distinct()
+        for time in row
+        if time is not None
+    }
+    mover = _Mover(now, times)
+    for table in tables:
+        _move_rows(cluster, table, now, mover)
+    _move_workload_parts(cluster, mover)
+    # A jump of the clock alone is no outage.
+    shortest_outage = timedelta(seconds=settings.STALE_SECONDS)
+    cluster.gaps.filter(end__gt=now, start__gte=F("end") - shortest_outage).delete()
+    _unfold(cluster, second_of(now))
+    for name, state in cluster.kinds.items():
+        cursor = state.cursor
+        if cursor:
+            cursor = replace(cursor, listed_at=mover.moved(cursor.listed_at))
+        refused_since = mover.moved(state.refused_since)
+        cluster.kinds[name] = replace(state, cursor=cursor, refused_since=refused_since)
+    cluster.first_polled_at = mover.moved(cluster.first_polled_at)
+    cluster.polled_at = mover.last
+    cluster.save(update_fields=["kinds", "first_polled_at", "polled_at"])
+    renew_data_version(cluster)
+
+
+def _tables(cluster: Cluster) -> Iterator[_Table]:
+    yield _Table(cluster.gaps.all(), ("start", "end"))
+    yield _Table(QueueSnapshot.objects.filter(queue__cluster=cluster), ("at",))
+    yield _Table(Queue.objects.filter(cluster=cluster), ("deleted_at",))
+    yield _Table(DeletedNamespace.objects.filter(cluster=cluster), ("deleted_at",))
+    yield _Table(QueueChange.objects.filter(cluster=cluster), ("at", "not_before"))
+    yield _Table(Finding.objects.filter(cluster=cluster), _OF_FINDINGS)
+    yield _Table(Step.objects.filter(entry__cluster=cluster), ("changed_at",))
+    yield _Table(Workload.objects.filter(cluster=cluster), _OF_WORKLOADS, ("unchanged_since",))
+    yield _Table(WorkloadRevision.objects.filter(cluster=cluster), _OF_WORKLOADS, _SPAN)
+    for model in QueueRevision, PendingQueueRevision, ObjectRevision:
+        yield _Table(model.objects.filter(cluster=cluster), microseconds=_SPAN)
+    yield _Table(Wait.objects.filter(place__cluster=cluster), microseconds=_SPAN)
+    yield _Table(Ending.objects.filter(place__cluster=cluster), microseconds=("at",))
+
+
+def _move_rows(cluster: Cluster, table: _Table, now: datetime, mover: _Mover) -> None:
+    every_row = table.rows.model._base_manager
+    for keys in batched(list(table.after(now).values_list("pk", flat=True))):
+        for row in every_row.filter(pk__in=keys):
+            new = {column: mover.moved(getattr(row, column)) for column in table.columns}
+            if isinstance(row, Spanned):
+                new |= span_columns(cluster.pk, new["since"], new["until"])
+            if isinstance(row, Workload | WorkloadRevision):
+                new["timeline"] = mover.timeline(row.timeline)
+                new["progress"] = mover.progress(row.progress)
+            every_row.filter(pk=row.pk).update(**new)
+
+
+def _move_workload_parts(cluster: Cluster, mover: _Mover) -> None:
+    parts = WorkloadObject.objects.filter(cluster=cluster)
+    for keys in batched(list(parts.values_list("pk", flat=True))):
+        for key, record in parts.filter(pk__in=keys).values_list("pk", "record"):
+            if (progress := mover.progress(record.progress)) != record.progress:
+                parts.filter(pk=key).update(record=replace(record, progress=progress))
+
+
+def _unfold(cluster: Cluster, second: int) -> None:
+    """Have today folded again, if hours that are still to come have been folded into it."""
+    marks = Retention.of(cluster)
+    marks.lease_holder, marks.lease_ends_at = "", None  # This stops a tidying that is under way.
+    hour, midnight = round_down(second, HOUR), round_down(second, DAY)
+    if marks.folded_until > hour:
+        has_details_of_today = marks.detail_from <= midnight
+        marks.folded_until = midnight if has_details_of_today else hour
+        first_day = round_up(marks.folded_until, DAY)
+        ChartDay.objects.filter(cluster=cluster, day__gte=first_day).delete()
+        UsageDay.objects.filter(place__cluster=cluster, day__gte=first_day).delete()
+    marks.detail_from = min(marks.detail_from, hour)
+    marks.hours_from = min(marks.hours_from, midnight)
+    marks.save()
+
+
+def date_poll(cluster: Cluster, lease: Lease, server_time: datetime | None) -> datetime:
+    """Return the time of a poll that is about to read. `server_time` has just been told."""
+    now, earlier_lead = clock.now(), max(cluster.clock_lead, timedelta())
+    lead = now - (server_time or now)
+    cluster.clock_lead_seconds = round(lead.total_seconds()) if abs(lead) > clock.MOST_SKEW else 0
+    if not cluster.polled_at:
+        return now
+    gain = cluster.clock_lead - earlier_lead
+    _note_jump(cluster, now, now - cluster.polled_at, gain)
+    if cluster.is_dated_in_future:
+        clocks_agree = server_time is not None and not cluster.clock_lead
+        was_ahead = clocks_agree and cluster.polled_at - earlier_lead <= now + clock.MOST_SKEW
+        was_fast = was_ahead or _is_short_run_after_jump(cluster, cluster.polled_at, now)
+        if was_fast and not would_lose_folded_days(cluster, now):
+            logger.warning(
+                "%s: the last poll is dated %s, by a clock that was fast. What is dated in the "
+                "future is moved to the present.",
+                cluster,
+                cluster.polled_at.isoformat(timespec="seconds"),
+            )
+            with transaction.atomic():
+                lease.renew()
+                move_to_present(cluster, now)
+    return max(now, cluster.polled_at + timedelta.resolution)  # History must run forwards.
+
+
+def _note_jump(cluster: Cluster, now: datetime, elapsed: timedelta, gain: timedelta) -> None:
+    """Note whether our clock has just jumped ahead. It has gained `gain` on the API server's."""
+    # If it has gained more than has elapsed, it is the API server's clock that has gone back.
+    if clock.MOST_SKEW < gain <= elapsed + clock.MOST_SKEW and not clock.is_confirmed():
+        cluster.clock_jumped_at = now
+    elif cluster.clock_jumped_at and abs(now - cluster.clock_jumped_at) > _STEADY_AFTER:
+        cluster.clock_jumped_at = None
+
+
+def _is_short_run_after_jump(cluster: Cluster, polled_at: datetime, now: datetime) -> bool:
+    """Tell whether only the last few polls lie in the future, and none led up to them.
+
+    Anything longer may well be true history, seen from a clock that is slow now."""
+    future = now + clock.MOST_SKEW
+    before_run = future, polled_at - _SHORT_RUN
+    first_polled_at = cluster.first_polled_at or polled_at
+    if (
+        future < first_polled_at < polled_at - _SHORT_RUN
+        or cluster.gaps.filter(Q(start__range=before_run) | Q(end__range=before_run)).exists()
+        or QueueSnapshot.objects.filter(queue__cluster=cluster, at__range=before_run).exists()
+    ):
+        return False
+    return (
+        first_polled_at > future
+        or cluster.gaps.filter(start__lte=future, end__gt=future).exists()
+        # A quiet cluster stores nothing, but takes this many polls to get there without a gap.
+        or cluster.polls < (polled_at - now).total_seconds() // settings.STALE_SECONDS
+    )
+
+
+def clock_warnings(cluster: Cluster) -> list[str]:
+    warnings = []
+    if lead := cluster.clock_lead_seconds:
+        warning = (
+            f"Queuedeck's clock is {round(abs(lead) / 60):,} min "
+            f"{'ahead of' if lead > 0 else 'behind'} the API server's. Set the one that is wrong."
+        )
+        if lead > 0 and cluster.clock_jumped_at:
+            warning += " It has just jumped, so for now timed actions go by the API server's."
+        warnings.append(warning)
+    if cluster.is_dated_in_future:
+        warnings.append(
+            f"History reaches to {cluster.polled_at:%Y-%m-%d %H:%M} UTC, which is in the future "
+            "by Queuedeck's clock. That clock is slow, or was fast for a long time. Until it gets "
+            "there, polls are stored under that time and the cluster counts as stale."
+        )
+    return warnings

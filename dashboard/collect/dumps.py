@@ -1,0 +1,238 @@
+"""Stores `kubectl get` output as one poll of a read-only cluster."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from django.db import transaction
+from msgspec import json
+
+from dashboard.collect.commit import commit
+from dashboard.collect.partial_dumps import checked_readings
+from dashboard.collect.readings import Parsed, Reading
+from dashboard.domain.quantity import say_some
+from dashboard.domain.queues import Level, ReportedStatus
+from dashboard.domain.records import Unreadable
+from dashboard.domain.workloads import HOLDING_STATES
+from dashboard.kube.dumps import DumpedObject, read_dump
+from dashboard.kube.errors import DumpError, one_line
+from dashboard.kube.kinds import NAMESPACE, Kind
+from dashboard.kube.sync import KindChanges
+from dashboard.models import Cluster, Queue, Workload
+from dashboard.schedulers.readers import TITLES, parse_object
+from dashboard.schedulers.registry import SCHEDULERS
+
+_Seen = dict[tuple[str, ...], int]  # The hash of each object's record, by its name.
+
+
+class Dump(NamedTuple):
+    readings: list[Reading]
+    ignored: Counter[str]  # By kind.
+    cluster_uids: set[str]
+
+
+def read_dumps(
+    paths: Sequence[Path], complete_kinds: Iterable[str] | None = None, cluster: str = ""
+) -> Dump:
+    """Of the complete kinds (by default those of `dump_commands`), whatever they lack is gone."""
+    readings = [
+        Reading(scheduler, source)
+        for scheduler in SCHEDULERS.values()
+        for source in scheduler.sources
+    ]
+    named = None if complete_kinds is None else {_kind(name, readings) for name in complete_kinds}
+    ignored: Counter[str] = Counter()
+    seen: _Seen = {}
+    uids: set[str] = set()
+    for path in paths:
+        try:
+            ignored += _read_file(path, readings, seen, uids, Cluster(name=cluster))
+        except DumpError as error:
+            raise DumpError(f"{path} {error}.") from error
+    # Built-in kinds such as namespaces are no sign of a scheduler.
+    found = {
+        each.scheduler.name
+        for each in readings
+        if not each.source.kind.is_built_in
+        and (each.changes.present or each.source.kind in (named or ()))
+    }
+    if not found:
+        files = ", ".join(map(str, paths))
+        raise DumpError(f"{files}: no {TITLES} objects found. Dump them with {dump_commands()}.")
+    kept = [each for each in readings if each.scheduler.name in found]
+    kept_kinds = {each.source.kind for each in kept}
+    for each in readings:
+        is_named = named is None or each.source.kind in named
+        each.changes.complete = bool(each.changes.present) if each.source.named_by else is_named
+        if each.source.kind not in kept_kinds:
+            ignored += Counter({each.source.kind.name: len(each.changes.present)})
+    return Dump([each for each in kept if each.changes], ignored, uids)
+
+
+def refuse_if_unreadable(dump: Dump) -> None:
+    """Raise DumpError if no object is readable. Namespaces and the like make up for nothing."""
+    present = [reading for reading in dump.readings if reading.changes.present]
+    given = [reading for reading in present if not reading.source.kind.is_built_in] or present
+    faults = [
+        f"{reading.source.kind.name} {record.name!r}: {record.message}"
+        for reading in given
+        for record in reading.changes.present.of(Unreadable)
+    ]
+    if faults and len(faults) == sum(len(reading.changes.present) for reading in given):
+        raise DumpError(
+            f"None of the dump's {TITLES} objects can be read, so nothing was stored. "
+            f"The first is the {one_line(faults[0])}"
+        )
+
+
+def dump_commands() -> str:
+    lists = (
+        ",".join(_as_typed(source.kind) for source in scheduler.sources if not source.named_by)
+        for scheduler in SCHEDULERS.values()
+    )
+    return " or ".join(f"`kubectl get {kinds} -A -o json`" for kinds in lists)
+
+
+def _as_typed(kind: Kind) -> str:
+    return kind.plural if kind.is_built_in else kind.full_plural
+
+
+def _read_file(
+    path: Path,
+    readings: Sequence[Reading],
+    seen: _Seen,
+    uids: set[str],
+    cluster: Cluster,
+) -> Counter[str]:
+    """Gives the kinds that it ignored. Adds the uid of its cluster to `uids`."""
+    ignored: Counter[str] = Counter()
+    is_ours = False
+    broken_end = None
+    for dumped in read_dump(path):
+        broken_end = None
+        if (dumped.group, dumped.kind, dumped.name) == ("", NAMESPACE.name, "kube-system"):
+            uids.update(filter(str.isprintable, [dumped.uid]))
+        takers = [each for each in readings if _wants(each, dumped, cluster)]
+        for reading in takers:
+            record = _take(reading, dumped, seen)
+            is_ours = True
+            if isinstance(record, Unreadable) and not dumped.is_closed:
+                broken_end = f"{dumped.kind} {record.name!r}: {record.message}"
+        if not takers:
+            ignored[dumped.kind[:60]] += 1
+    if broken_end:
+        raise DumpError(f"is cut short, or ends in an object that cannot be read ({broken_end})")
+    if ignored and not is_ours:
+        raise DumpError(
+            f"has no {TITLES} objects, only the kind {min(ignored)!r}{_hint(ignored, readings)}"
+        )
+    return ignored
+
+
+def _hint(ignored: Counter[str], readings: Sequence[Reading]) -> str:
+    return "".join(
+        f". If that is {each.scheduler.title}'s, give its NAMESPACE/NAME in "
+        f"{option.variable(each.scheduler.name)}"
+        for each in readings
+        if (option := each.source.named_by) and each.source.kind.name in ignored
+    )
+
+
+def _wants(reading: Reading, dumped: DumpedObject, cluster: Cluster) -> bool:
+    source = reading.source
+    if (source.kind.group, source.kind.name) != (dumped.group, dumped.kind):
+        return False
+    the_one = source.named_by and source.the_one(cluster.options(reading.scheduler))
+    return not source.named_by or the_one == (dumped.namespace, dumped.name)
+
+
+def _take(reading: Reading, dumped: DumpedObject, seen: _Seen) -> Parsed:
+    kind = reading.source.kind
+    if dumped.version not in kind.versions:
+        raise DumpError(
+            f"has a {kind.name} in version {dumped.version!r}, which Queuedeck cannot read"
+        )
+    record = parse_object(reading.scheduler, kind, dumped.json)
+    name = (reading.scheduler.name, kind.name, getattr(record, "namespace", ""), record.name)
+    state = hash(json.encode(record, order="deterministic"))
+    if name not in seen:
+        seen[name] = state
+        reading.changes.present.append(record)
+    elif seen[name] != state:
+        raise DumpError(
+            f"has the {kind.name} {record.name!r} again, in another state. "
+            "Load dumps of different moments one by one, each with its --at"
+        )
+    return record
+
+
+def _kind(name: str, readings: Sequence[Reading]) -> Kind:
+    kinds = [reading.source.kind for reading in readings]
+    for kind in kinds:
+        if name.strip().lower() in (kind.name.lower(), kind.plural, kind.full_plural):
+            return kind
+    raise DumpError(f"--kinds: {name!r} is not one of {', '.join(kind.plural for kind in kinds)}.")
+
+
+@transaction.atomic
+def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = False) -> Cluster:
+    """With `may_be_partial`, nobody has said for which kinds it is complete, so that is checked."""
+    cluster, _ = Cluster.objects.select_for_update().get_or_create(name=name)
+    if not cluster.is_dump:
+        raise DumpError(f"The cluster {name} is polled. Give the dump another name with --cluster.")
+    if cluster.polled_at and at < cluster.polled_at:
+        raise DumpError(
+            f"The time {at.isoformat()} is before the last poll of {name}, at "
+            f"{cluster.polled_at.isoformat()}. Load dumps from the oldest to the newest."
+        )
+    readings = checked_readings(cluster, dump.readings) if may_be_partial else list(dump.readings)
+    if is_another := len({*dump.cluster_uids, cluster.uid} - {""}) > 1:
+        readings += _nothing_kept(readings)
+    cluster.uid = max(dump.cluster_uids, default=cluster.uid)
+    commit(cluster, readings, at)
+    if is_another:
+        cluster.warnings.append(
+            "These dumps are of different clusters: their kube-system namespaces have different "
+            "UIDs. Their history is now mixed. Give each cluster a --cluster name of its own."
+        )
+    if names := _queues_that_lack_their_workloads(cluster, readings):
+        cluster.warnings.append(
+            f"The status of {say_some(names)} shows admitted workloads, but the dump has none of "
+            "them, so figures may be too low. Was it made without -A, or without workloads?"
+        )
+    cluster.save(update_fields=["warnings"])
+    return cluster
+
+
+def _nothing_kept(readings: Sequence[Reading]) -> list[Reading]:
+    """For the single objects that a dump may leave out."""
+    given = {each.source for each in readings}
+    return [
+        Reading(scheduler, source, KindChanges(complete=True))
+        for scheduler in {each.scheduler for each in readings}
+        for source in scheduler.sources
+        if source.named_by and source not in given
+    ]
+
+
+def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Reading]) -> list[str]:
+    complete = {each.source for each in readings if each.changes.complete}
+    names: list[str] = []
+    for installation in cluster.installations:
+        # Otherwise statuses and workloads may be of different times.
+        if not complete >= {each for each in installation.adapter.sources if each.bears_on_stats}:
+            continue
+        holding = Workload.objects.filter(**installation.columns, state__in=HOLDING_STATES)
+        idle = Queue.objects.filter(
+            **installation.columns, level=Level.CLUSTER_QUEUE, deleted_at=None
+        ).exclude(name__in=holding.values("cluster_queue"))
+        names += (queue.name for queue in idle if _seems_busy(queue.record.reported))
+    return sorted(names)
+
+
+def _seems_busy(reported: ReportedStatus) -> bool:
+    if reported.admitted is None:
+        return any(each.amount for each in reported.allocated or ())
+    return reported.admitted > 0

@@ -1,1 +1,0 @@
-"""From a cluster or a dump to readings."""

@@ -1,1 +1,0 @@
-"""Copies a SQLite file into the configured database, for `queuedeck import`."""

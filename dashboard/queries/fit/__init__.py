@@ -1,1 +1,0 @@
-"""The fit check: what would become of a job that has not been submitted."""

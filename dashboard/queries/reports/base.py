@@ -1,0 +1,276 @@
+"""Defines what all reports share: their parameters, and how much of their period is known."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta
+from enum import StrEnum
+from functools import cached_property, lru_cache
+from typing import Any, Generic, TypeVar
+from zoneinfo import ZoneInfo
+
+from django import forms
+from django.db.models import QuerySet
+from django.utils import timezone
+from msgspec import json
+
+from dashboard.domain.history.series import QUARTER, Clock, round_down, round_up, second_of, time_at
+from dashboard.domain.history.usage import Site
+from dashboard.models import Cluster, Retention, UsageDimension
+from dashboard.models.history_records import clock_of
+from dashboard.queries.access import Access
+from dashboard.queries.times import BEGINNING, BadParameters, RangeParameters, latest
+
+_DAY = timedelta(days=1)
+_DEFAULT = timedelta(days=7)
+Row = TypeVar("Row")
+
+
+class Grouping(StrEnum):
+    COHORT = "cohort"
+    CLUSTER_QUEUE = "cluster-queue"
+    LOCAL_QUEUE = "local-queue"
+    NAMESPACE = "namespace"
+    LABEL = "label"
+
+
+class Split(StrEnum):
+    BOTH = "priority-and-size"
+    PRIORITY = "priority"
+    SIZE = "size"
+    NONE = "none"
+
+
+# From today's date to the first day, and to the day after the last.
+PERIODS: dict[str, Callable[[date], tuple[date, date]]] = {
+    "today": lambda day: (day, day + _DAY),
+    "yesterday": lambda day: (day - _DAY, day),
+    "last-week": lambda day: (day - _DAY * (day.weekday() + 7), day - _DAY * day.weekday()),
+    "this-month": lambda day: (day.replace(day=1), day + _DAY),
+    "last-month": lambda day: ((day.replace(day=1) - _DAY).replace(day=1), day.replace(day=1)),
+}
+
+
+def _one_of(values: Any, help_text: str) -> forms.ChoiceField:
+    return forms.ChoiceField(
+        choices=[(str(each), str(each)) for each in values],
+        required=False,
+        help_text=help_text,
+        error_messages={"invalid_choice": f"%(value)s is not one of {', '.join(values)}."},
+    )
+
+
+class ReportParameters(RangeParameters):
+    cluster = forms.CharField(required=False, help_text="Default: all.")
+    period = _one_of(PERIODS, "In place of `from` and `to`. Default: the last 7 days.")
+    group = _one_of(Grouping, "Default: cluster-queue, or label if one is given.")
+    label = forms.CharField(required=False, max_length=317, help_text="A namespace label's key.")
+    resource = forms.CharField(required=False, help_text="Of usage. Default: all.")
+    flavors = _one_of(("apart", "together"), "Of usage: `together` adds them up. Default: apart.")
+    by = _one_of(Split, "Of waits: what splits each group. Default: priority-and-size.")
+
+    def clean(self) -> dict[str, Any]:
+        found = super().clean()
+        if found.get("period") and (found.get("from") or found.get("to")):
+            self.add_error("period", "Give it, or `from` and `to`, but not both.")
+        elif found.get("from") and found["from"] == found.get("to"):
+            self.add_error("to", "Must be after `from`. For one day, give the next day's date.")
+        if found.get("group") == Grouping.LABEL and not found.get("label"):
+            self.add_error("label", "Give the key of a namespace label, such as team.")
+        return found
+
+
+@dataclass(frozen=True)
+class ReportQuestion:
+    start: int  # In seconds.
+    end: int  # Not included.
+    zone: ZoneInfo
+    grouping: Grouping
+    label: str
+    resource: str
+    split: Split
+    adds_flavors: bool = False
+
+    def group_of(self, site: Site) -> str:
+        """Empty for what is in none."""
+        if self.grouping == Grouping.LABEL:
+            return labels_in(site).get(self.label, "")
+        if self.grouping == Grouping.LOCAL_QUEUE:
+            return "/".join(filter(None, (site.namespace, site.local_queue)))
+        return str(getattr(site, self.grouping.name.lower()))
+
+
+def labels_in(site: Site) -> Mapping[str, str]:
+    return _decoded(site.labels or "{}")
+
+
+@lru_cache(maxsize=4096)
+def _decoded(labels: str) -> dict[str, str]:
+    return json.decode(labels, type=dict[str, str])
+
+
+def question_of(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> ReportQuestion:
+    """`asked` is what `ReportParameters` has read."""
+    zone, start, end = asked["tz"], asked["from"], asked["to"]
+    if asked["period"]:
+        dates = PERIODS[asked["period"]](timezone.now().astimezone(zone).date())
+        start, end = (datetime.combine(each, time(), zone).astimezone(UTC) for each in dates)
+    now = max(map(latest, clusters), default=timezone.now())
+    if end is None or end > now:
+        # The seconds since the last poll are no outage, and nor is the time since a dump.
+        polled = max((each.polled_at or now for each in clusters), default=now)
+        is_all = not any(each.is_stale or (each.is_dump and end) for each in clusters)
+        end = polled if is_all and (start is None or start < polled) else now
+        end += timedelta(seconds=all(each.is_dump for each in clusters))
+    first = second_of(start or max(BEGINNING, end - _DEFAULT))
+    if first > second_of(end):
+        raise BadParameters({"from": ["That time is still to come."]})
+    default = Grouping.LABEL if asked["label"] else Grouping.CLUSTER_QUEUE
+    return ReportQuestion(
+        first,
+        max(first + 1, second_of(end)),
+        zone,
+        Grouping(asked["group"] or default),
+        asked["label"],
+        asked["resource"],
+        Split(asked["by"] or Split.BOTH),
+        asked["flavors"] == "together",
+    )
+
+
+class Frame:
+    def __init__(self, access: Access, cluster: Cluster, question: ReportQuestion) -> None:
+        self.access, self.cluster, self.question = access, cluster, question
+        self.marks = Retention.of(cluster)
+        self.start, self.end = question.start, question.end
+        self.notes: list[str] = []
+        self.resources: list[str] = []  # Those that a usage report could be narrowed to.
+        first = cluster.first_polled_at
+        if self.start < self.marks.hours_from and first and first < time_at(self.marks.hours_from):
+            self.notes.append(
+                f"What came before {self.say(self.marks.hours_from)} is past retention."
+            )
+        elif first and self.start < second_of(first):
+            self.notes.append(f"The first poll was at {self.say(second_of(first))}.")
+        self._leave_out_earlier_namespaces()
+        self._asked_start = time_at(self.start)
+
+    def _leave_out_earlier_namespaces(self) -> None:
+        """Where all the user's namespaces were made again in the period, begin after that."""
+        own = sorted(self.access.namespaces_on(self.cluster))
+        starts = {
+            name: second_of(start) + 1
+            for name in own
+            if (start := self.access.history_start(self.cluster, name))
+            and time_at(self.start) < start
+        }
+        if starts and len(starts) == len(own) and min(starts.values()) < self.end:
+            self.start = min(starts.values())
+        for name, second in starts.items():
+            effect = (
+                "so this report begins then"
+                if second == self.start
+                else "so some of its work may be left out. Choose a period that begins after that"
+            )
+            self.notes.append(
+                f"The namespace {name} was deleted at {self.say(second)} and made again, {effect}."
+            )
+
+    def widen_to_quarters(self) -> None:
+        """Where only folded sums are left."""
+        asked = self.start, self.end
+        if self.start < self.marks.detail_from:
+            self.start = round_down(self.start, QUARTER)
+        if self.end < self.marks.detail_from:
+            self.end = round_up(self.end, QUARTER)
+        if (self.start, self.end) != asked:
+            self.notes.append("That long ago, the period is widened to whole quarters of an hour.")
+
+    def note_upgrade(self, what: str) -> None:
+        if self.start < self.marks.work_from:
+            self.notes.append(f"{what} only from {self.say(self.marks.work_from)}.")
+
+    @property
+    def kept_start(self) -> int:
+        return min(self.end, max(self.start, self.marks.hours_from))
+
+    @cached_property
+    def clock(self) -> Clock:
+        return clock_of(self.cluster, self.kept_start, self.end)
+
+    @property
+    def observed_seconds(self) -> int:
+        return self.clock(self.end)
+
+    @property
+    def observed(self) -> float:
+        return self.observed_seconds / (self.end - self.start)
+
+    @property
+    def local_start(self) -> datetime:
+        return time_at(self.start).astimezone(self.question.zone)
+
+    @property
+    def local_end(self) -> datetime:
+        return time_at(self.end).astimezone(self.question.zone)
+
+    @property
+    def place_rows(self) -> QuerySet[UsageDimension, Any]:
+        return UsageDimension.objects.filter(cluster=self.cluster).values("pk")
+
+    @cached_property
+    def places(self) -> dict[int, tuple[str, Site]]:
+        """Every team's, each with its scheduler."""
+        rows = UsageDimension.objects.filter(cluster=self.cluster).values_list(
+            "pk", "scheduler", "site"
+        )
+        return {pk: (scheduler, site) for pk, scheduler, site in rows}
+
+    @cached_property
+    def visible_places(self) -> dict[int, tuple[str, Site]]:
+        return {pk: each for pk, each in self.places.items() if self.sees(each[1])}
+
+    def sees(self, site: Site) -> bool:
+        """Where a namespace was made again in the period, only its labels tell the two apart."""
+        access, cluster = self.access, self.cluster
+        if access.sees(cluster, site.namespace, self._asked_start):
+            return True
+        # What ended in the poll that found the new namespace has been given the new labels.
+        return (
+            access.sees(cluster, site.namespace)
+            and access.has_grant_for(cluster, labels_in(site))
+            and (not site.local_queue or (site.namespace, site.local_queue) in self._local_queues)
+        )
+
+    @cached_property
+    def _local_queues(self) -> set[tuple[str, str]]:
+        visible = self.access.queues_ever().filter(cluster=self.cluster)
+        return set(visible.values_list("namespace", "name"))
+
+    @property
+    def label_keys(self) -> list[str]:
+        return sorted({key for _, site in self.visible_places.values() for key in labels_in(site)})
+
+    @property
+    def said_start(self) -> str:
+        return self.say(self.start)
+
+    @property
+    def said_end(self) -> str:
+        return self.say(self.end)
+
+    def say(self, second: int) -> str:
+        return f"{time_at(second).astimezone(self.question.zone):%Y-%m-%d %H:%M %Z}"
+
+
+@dataclass
+class Report(Generic[Row]):
+    frame: Frame
+    rows: list[Row]
+    totals: list[Row]  # Over all groups.
+    breakdowns: dict[str, list[Row]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        question = self.frame.question
+        is_named = any(getattr(row, "group", "") for row in self.rows)
+        if question.grouping == Grouping.LABEL and self.rows and not is_named:
+            self.frame.notes.append(f"No namespace in it had the label {question.label}.")

@@ -1,0 +1,76 @@
+"""From an examiner's obstacles to what is stored of a line: labels, and no sentence."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dashboard.domain.explanations import Obstacle
+from dashboard.domain.pending_queues import (
+    LAST_KEY,
+    UNSETTLED,
+    CauseTally,
+    PendingCause,
+    PendingQueueRecord,
+    RequestRange,
+)
+from dashboard.domain.workloads import WorkloadGroup
+from dashboard.schedulers.base import PendingExplainer
+
+
+class Judged(NamedTuple):
+    record: PendingQueueRecord
+    tallies: list[CauseTally]
+    is_unsettled: bool
+    asks: tuple[RequestRange, ...]
+
+
+def judge_line(
+    explainer: PendingExplainer,
+    name: str,
+    groups: Sequence[WorkloadGroup],
+    earlier: PendingQueueRecord | None,
+    is_fresh: bool,
+) -> Judged:
+    """`earlier` is the last poll's record. With None, nothing needs a second poll.
+
+    Unless this one `is_fresh`, it has only the same data, and confirms nothing."""
+    order = explainer.order(name)
+    verdicts, of_head, caveats = {}, None, []
+    sizes: Counter[tuple[str, str, str, bool]] = Counter()
+
+    def judge(group: WorkloadGroup, key: str, size: int) -> PendingCause | None:
+        if not (obstacles := explainer.obstacles(group, key)):
+            return None
+        # A missing reference is the same for all. That one fits and waits is true of that one.
+        is_shared = all(each.is_sure or each.blocks for each in obstacles)
+        witness = group.state if is_shared else group.first or group.state
+        last = earlier.verdict(group.scheduling_hash, key) if earlier else None
+        is_confirmed = last is None or (last.witness == witness and (is_fresh or last.is_confirmed))
+        verdict = _verdict(obstacles, witness, is_confirmed, bool(group.first))
+        caveats.append(not verdict.is_confirmed)
+        sizes[group.namespace, group.local_queue, verdict.cause, verdict.is_blocked] += size
+        return verdict
+
+    for group in groups:
+        has_head = bool(order.head) and group.first == order.head
+        if has_head:
+            of_head = judge(group, order.head, 1)
+        if group.size > has_head and (verdict := judge(group, LAST_KEY, group.size - has_head)):
+            verdicts[group.scheduling_hash] = verdict
+    tallies = [CauseTally(*which, size) for which, size in sorted(sizes.items())]
+    return Judged(
+        PendingQueueRecord(order, verdicts, of_head), tallies, any(caveats), explainer.asks(name)
+    )
+
+
+def _verdict(
+    obstacles: list[Obstacle], witness: str, is_confirmed: bool, has_key: bool
+) -> PendingCause:
+    counted = [each for each in obstacles if each.is_sure or is_confirmed]
+    return PendingCause(
+        cause=counted[0].cause.label if counted else UNSETTLED,
+        is_blocked=any(each.blocks for each in counted),
+        is_in_line=has_key and not any(each.cause.leaves_line for each in obstacles),
+        witness="" if all(each.is_sure for each in obstacles) else witness,
+        is_confirmed=len(counted) == len(obstacles),
+    )

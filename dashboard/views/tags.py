@@ -1,0 +1,293 @@
+"""Defines the template tags and filters: icons, links, numbers, times and labels."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import cache, lru_cache
+
+from django import template
+from django.urls import reverse
+from django.utils.html import escape, format_html, format_html_join
+from django.utils.safestring import SafeString
+from lucide.templatetags.lucide import lucide
+
+from dashboard.domain.findings import say_sizes
+from dashboard.domain.history.queue_settings import SettingTopic
+from dashboard.domain.quantity import (
+    is_gpu,
+    is_in_bytes,
+    say_amount,
+    say_amounts,
+    say_duration,
+    say_number,
+)
+from dashboard.domain.queues import Level
+from dashboard.domain.stats import ResourceUsage
+from dashboard.models import Cluster, past
+from dashboard.queries.addresses import address
+from dashboard.queries.findings import Mark, list_address, work_address
+from dashboard.schedulers.words import Words
+from dashboard.views.frame import in_url
+
+register = template.Library()
+
+_ICONS = {
+    Level.COHORT: "network",
+    Level.CLUSTER_QUEUE: "layers",
+    Level.LOCAL_QUEUE: "inbox",
+    "open": "circle-check",
+    "paused": "circle-pause",
+    "closing": "circle-dot-dashed",
+    "closed": "circle-slash",
+    "broken": "triangle-alert",
+    "terminating": "trash-2",
+    "unknown": "circle-question-mark",
+    "pending": "hourglass",
+    "reserved": "bookmark",
+    "admitted": "circle-play",
+    "inactive": "circle-slash",
+    "finished": "flag",
+    "deleted": "trash-2",
+    "succeeded": "circle-check",
+    "unchanged": "equal",
+    "failed": "circle-x",
+    "resume": "play",
+    "close": "circle-slash",
+    "drain": "circle-arrow-down",
+    "set-quota": "sliders-horizontal",
+    "shrink": "minimize-2",
+    "move": "arrow-right-left",
+    "maintenance": "wrench",
+    "set-priority": "arrow-up-down",
+    "deactivate": "circle-slash",
+    "reactivate": "play",
+    "undo": "undo-2",
+    "cancel": "x",
+    "scheduled": "clock",
+    "running": "loader",
+    "skipped": "skip-forward",
+    "cancelled": "x",
+    "partial": "triangle-alert",
+    "namespace": "folder",
+    "workload": "box",
+    "flavor": "cpu",
+    "starts": "circle-check",
+    "preempts": "arrow-left-right",
+    "waits": "hourglass",
+    "never": "octagon-x",
+    "error": "octagon-alert",
+    "warning": "triangle-alert",
+    "silenced": "bell-off",
+    "resolved": "circle-check",
+    "quota": "sliders-horizontal",
+    "policy": "scale",
+    "state": "toggle-left",
+    "gains": "trending-up",
+    "loses": "trending-down",
+}
+_MOST_AMOUNTS = 4
+UNKNOWN = SafeString('<span class="unknown">unknown</span>')
+_ZERO = SafeString('<span class="zero">0</span>')
+
+
+@register.simple_tag
+@cache
+def icon(name: str) -> SafeString:
+    """Takes a level, a state, or the name of a Lucide icon."""
+    return SafeString(
+        lucide(_ICONS.get(name, name), size=None, **{"class": "icon", "aria_hidden": "true"})
+    )
+
+
+@register.simple_tag
+@cache
+def badge(state: str, title: str = "") -> SafeString:
+    return format_html(
+        '<span class="badge is-{}">{}{}</span>', state, icon(state), title or state.capitalize()
+    )
+
+
+register.filter("url", address)
+register.filter("findings_url", list_address)
+register.filter("work_url", work_address)
+
+
+@register.simple_tag(takes_context=True)
+def tab(context: template.RequestContext, route: str, title: str, query: str = "") -> SafeString:
+    is_current = context["request"].resolver_match.url_name == route
+    current = SafeString(' aria-current="page"' * is_current)
+    return format_html('<a href="{}{}"{}>{}</a>', reverse(route), query, current, title)
+
+
+@register.filter
+def count(value: int | None) -> str:
+    return UNKNOWN if value is None else f"{value:,}" if value else _ZERO
+
+
+@register.filter
+def amount(value: Decimal | None, resource: str) -> str:
+    """For a table that names the resource elsewhere, so only bytes carry a unit."""
+    if not value:
+        return UNKNOWN if value is None else _ZERO
+    return say_number(resource, value)
+
+
+@register.filter
+def of(value: Decimal | None, resource: str) -> str:
+    return say_amount(resource, value) if value and resource else ""
+
+
+@register.filter
+def amounts(values: Mapping[str, Decimal] | None) -> str:
+    """The first few, with the rest on hover."""
+    return UNKNOWN if values is None else _amounts(_MOST_AMOUNTS, *values.items())
+
+
+@register.filter
+def all_amounts(values: Mapping[str, Decimal]) -> str:
+    return _amounts(len(values), *values.items())
+
+
+@lru_cache(maxsize=1000)  # Many workloads ask for the same.
+def _amounts(most: int, *values: tuple[str, Decimal]) -> str:
+    """GPUs first. Where there are too many, cpu and memory come before other devices."""
+    said = say_amounts(dict(values))
+    rest: list[str] = []
+    if len(said) > most:
+        usual = {name: each for name, each in values if is_gpu(name) or name in ("cpu", "memory")}
+        first = list(dict.fromkeys([*say_amounts(usual), *said]))
+        said, rest = first[: most - 1], first[most - 1 :]
+    shown = format_html_join(" · ", '<span class="whole">{}</span>', zip(said))
+    if not rest:
+        return shown or "Nothing"
+    return format_html(
+        '{} <span class="whole muted" title="{}">and {} more</span>',
+        shown,
+        ", ".join(rest),
+        len(rest),
+    )
+
+
+@register.filter
+def column(rows: Sequence[ResourceUsage], figure: str) -> dict[str, Decimal] | None:
+    found = {row.resource: getattr(row, figure) for row in rows}
+    return None if None in found.values() else found
+
+
+@register.filter
+def percent(part: Decimal) -> str:
+    return f"{part:.0%}" if part >= Decimal("0.01") else "<1%"
+
+
+@register.filter
+def share(part: float) -> str:
+    """Never all of it unless it is, and never none."""
+    return "<0.1%" if 0 < part < 0.001 else f"{int(part * 1000) / 10:g}%"
+
+
+@register.filter
+def hours(value: Decimal | None, resource: str) -> str:
+    """In the unit that `hours_unit` names."""
+    if not value:
+        return UNKNOWN if value is None else _ZERO
+    scaled = value / 2**30 if is_in_bytes(resource) else value
+    return "<0.1" if scaled < Decimal("0.05") else f"{scaled:,.1f}"
+
+
+@register.filter
+def hours_unit(resource: str) -> str:
+    known = {"cpu": "core", "memory": "GiB", "pods": "pod"}
+    other = f"GiB of {resource}" if is_in_bytes(resource) else resource
+    return f"{'GPU' if is_gpu(resource) else known.get(resource, other)}-hours"
+
+
+register.filter("in_url", in_url)
+register.filter("duration", say_duration)
+
+_AS_OF_NOW = "just now", "{} ago", "in {}"
+_AS_OF_THEN = "just then", "{} earlier", "{} later"
+
+
+@register.filter
+def moment(time: datetime) -> str:
+    """A time that people plan by, and so in full. The browser puts it on their own clock."""
+    exact = time.astimezone(UTC)
+    return format_html(
+        '<time datetime="{}" data-exact>{} UTC</time> ({})',
+        exact.isoformat(timespec="seconds"),
+        f"{exact:%Y-%m-%d %H:%M}",
+        ago(time),
+    )
+
+
+@register.filter
+def ago(time: datetime | None) -> str:
+    if time is None:
+        return UNKNOWN
+    age = past.now() - time
+    same, before, after = _AS_OF_THEN if past.shown() else _AS_OF_NOW
+    form = same if abs(age) < timedelta(seconds=2) else before if age.days >= 0 else after
+    words = form.format(say_duration(abs(age)))
+    return format_html(
+        '<time datetime="{0}" title="{0}">{1}</time>', time.isoformat(timespec="seconds"), words
+    )
+
+
+@register.filter
+def exactly(time: datetime) -> str:
+    """The browser puts it on the reader's own clock."""
+    return format_html(
+        '<time datetime="{}" data-exact="seconds">{} UTC</time>',
+        in_url(time),
+        f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
+    )
+
+
+@register.filter
+def exactly_in(time: datetime, wording: str) -> str:
+    return format_html(wording, exactly(time))
+
+
+@register.filter
+def seconds(length: float | None) -> str:
+    return "" if length is None else say_duration(timedelta(seconds=length))
+
+
+@register.filter
+def last_sight(cluster: Cluster) -> str:
+    """What its data is as of, where that is not now."""
+    if cluster.is_dump:
+        return "the dump"
+    return "the last good poll" if cluster.is_stale or cluster.is_interrupted else ""
+
+
+@register.filter
+def with_code(message: str) -> SafeString:
+    """Our messages put commands in backticks."""
+    return SafeString(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
+
+
+@register.filter
+def sizes(mark: Mark) -> str:
+    return say_sizes(mark.sizes)
+
+
+@register.filter
+def doing(action: str) -> str:
+    return action.replace("-", " ").capitalize()
+
+
+@register.filter
+def topic_title(topic: str) -> str:
+    return "Parent" if topic == SettingTopic.COHORT else topic.capitalize()
+
+
+@register.filter
+def outcome_title(label: str, words: Words) -> str:
+    return words.details.get(label) or words.state(label)
+
+
+@register.filter
+def eviction_title(reason: str, words: Words) -> str:
+    return words.evictions.get(reason, reason)

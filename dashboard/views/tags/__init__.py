@@ -1,1 +1,0 @@
-"""Template tags and filters. Every template has them all."""
