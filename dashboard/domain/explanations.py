@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 from typing import NamedTuple
 
-from dashboard.domain.queues import Allocation, FlavorResource
+from dashboard.domain.queues import FlavorResource
 
 
 class Who(StrEnum):
@@ -99,17 +98,6 @@ class FitDetails(NamedTuple):
     bottleneck: Bottleneck | None = None
     remedies: Sequence[Remedy] = ()
     notes: Sequence[str] = ()  # What the answer cannot take into account.
-
-
-class AdmittedWorkload(NamedTuple):
-    """A workload that has quota."""
-
-    uid: str
-    cluster_queue: str
-    priority: int
-    since: datetime | None
-    held: tuple[Allocation, ...]
-    is_stopping: bool
 
 
 class AdmissionResult(NamedTuple):

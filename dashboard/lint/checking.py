@@ -1,14 +1,14 @@
 """Runs every rule on a set of files, and finds the line of each finding."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from dashboard.domain.findings import FindingRecord, ObjectName, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import FlavorRecord, Setup, SupportRecord
+from dashboard.domain.records import FlavorRecord, SupportRecord
 from dashboard.domain.workloads import (
     ENDED_STATES,
     HOLDING_STATES,
@@ -63,9 +63,11 @@ def scene_of(
     workloads = [each for each in records if isinstance(each, WorkloadRecord)]
     occupants = []
     for own in parts.values():
-        workloads.append(whole := _assembled(reader, own, setup))
-        scheduling_status = [each for each, part in own if part.workload.occupies_queue]
-        for each in scheduling_status or [own[0][0]] * (whole.state not in ENDED_STATES):
+        assert reader.assemble  # Only a reader that has this gives parts.
+        stored = [StoredPart(linted.about.kind, part.workload, False) for linted, part in own]
+        workloads.append(whole := reader.assemble(stored, setup))
+        occupying = [each for each, part in own if part.workload.occupies_queue]
+        for each in occupying or [own[0][0]] * (whole.state not in ENDED_STATES):
             occupants.append(Occupant(each.key, whole.cluster_queue, whole.state))
     cluster_state = ClusterState(
         queues,
@@ -93,24 +95,15 @@ def scene_of(
     )
 
 
-def _assembled(
-    reader: Reader, parts: Iterable[tuple[LintedObject, WorkloadPart]], setup: Setup
-) -> WorkloadRecord:
-    return reader.assemble(
-        [StoredPart(each.about.kind, part.workload, False) for each, part in parts], setup
-    )
-
-
 def _queues(reader: Reader, records: Sequence[QueueRecord]) -> dict[QueueKey, QueueRecord]:
-    named = {key for each in records if (key := each.parent_key)}
-    levelled = (
-        replace(
-            each, level=Level(reader.level_of(each.key, (Level.COHORT, each.name, "") in named))
-        )
-        for each in records
-    )
-    implied = filter(None, map(reader.implied_queue, named))
-    return {each.key: each for each in (*implied, *levelled)}
+    parents = {key for queue in records if (key := queue.parent_key)}
+    if level_of := reader.level_of:
+        records = [
+            replace(queue, level=level_of((Level.COHORT, queue.name, "") in parents))
+            for queue in records
+        ]
+    implied = filter(None, map(reader.implied_queue, parents)) if reader.implied_queue else ()
+    return {queue.key: queue for queue in (*implied, *records)}
 
 
 def _group(workload: WorkloadRecord, queues: dict[QueueKey, QueueRecord]) -> WorkloadGroup:

@@ -12,6 +12,7 @@ from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import (
+    HOLDING_STATES,
     STOPPING,
     UNFINISHED_STATES,
     SchedulingStatus,
@@ -106,6 +107,13 @@ def _groups_of(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
         )
         for space, local, queue, state, resources, own, scheduling_hash, size, first in rows
     ]
+
+
+def read_holders(installation: Installation, work: Q) -> list[WorkloadInfo]:
+    """Read the workloads that hold quota, among those that `work` selects."""
+    work &= Q(state__in=HOLDING_STATES)
+    groups = _groups_of(Workload.objects.filter(work, **installation.columns))
+    return read_workload_infos(installation, groups, work)
 
 
 def read_workload_infos(

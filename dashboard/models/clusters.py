@@ -237,9 +237,13 @@ class Installation:
         return all(
             self.state_of(source.kind).is_current
             for source in self.adapter.sources
-            if source.table == Table.QUEUES
-            and (source.kind.namespaced or self.adapter.direct_levels)
+            if source.is_named_by_jobs
         )
+
+    @property
+    def named_queue_noun(self) -> str:
+        """Return what pages call the queue that a job names."""
+        return self.adapter.words.levels[self.adapter.named_levels[0]]
 
     def state_of(self, kind: Kind) -> KindState:
         return self.cluster.kind_state(self.adapter, kind)

@@ -108,7 +108,8 @@ def read_use(installation: Installation, edges: Sequence[int], clock: Clock) -> 
         read_labels(installation, start, end),
         edges,
         clock,
-        installation.adapter.shares_nodes,
+        installation.adapter.quota_root,
+        installation.adapter.named_levels,
     )
 
 

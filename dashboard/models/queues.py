@@ -64,6 +64,11 @@ class Queue(ClusterObject):
         )
 
     @property
+    def is_named_by_jobs(self) -> bool:
+        """Tell whether jobs name this queue themselves, with no other queue in between."""
+        return self.level in self.adapter.named_levels
+
+    @property
     def key(self) -> QueueKey:
         return QueueKey(self.level, self.name, self.namespace)
 

@@ -125,6 +125,10 @@ class Workload(WorkloadFacts):
         return models.Q(occupies_queue=True, deleted_at=None)
 
     @property
+    def object_name(self) -> str:
+        return self.adapter.lookups.object_name(self.record, bool(self.deleted_at))
+
+    @property
     def is_occupying(self) -> bool:
         return self.occupies_queue and not self.deleted_at
 

@@ -374,7 +374,7 @@ class Access:
                     QueueKey(level, name)
                     for *scope, name in used
                     if scope == [cluster.pk, adapter.name]
-                    for level in {Level.CLUSTER_QUEUE, *adapter.direct_levels}
+                    for level in {Level.CLUSTER_QUEUE, *adapter.named_levels}
                 )
                 above = hierarchy_above(installation, own).above(own)
                 found.update(outline[key].pk for key in above if not key.namespace)

@@ -23,9 +23,8 @@ def whole_trees(
 ) -> tuple[QuerySet[Queue], Q]:
     """The queues that these share quota with, and the filter for all work in them."""
     queues = Queue.objects.filter(**installation.columns, deleted_at=None)
-    if installation.adapter.shares_nodes:
+    if (keys := trees_around(installation, around)) is None:
         return queues, Q()
-    keys = trees_around(installation, around)
     cohorts = [key.name for key in keys if key.level == Level.COHORT]
     names = {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
     wanted = Q(level=Level.COHORT, name__in=cohorts) | Q(
@@ -38,11 +37,14 @@ def whole_trees(
     )
 
 
-def trees_around(installation: Installation, around: Collection[QueueKey]) -> set[QueueKey]:
-    """The cohorts and cluster queues in the trees of these."""
+def trees_around(installation: Installation, around: Collection[QueueKey]) -> set[QueueKey] | None:
+    """Return the cohorts and cluster queues that compete with these, or None if all queues do."""
     around = [key for key in around if key.level != Level.LOCAL_QUEUE]
     hierarchy = hierarchy_above(installation, around)
-    trees = set(hierarchy.below(hierarchy.above(around).intersection(hierarchy.roots)))
+    roots = {installation.adapter.quota_root(hierarchy, key) for key in around}
+    if None in roots:
+        return None
+    trees = set(hierarchy.below(root for root in hierarchy.roots if root in roots))
     # A cycle shows only with all its members.
     if not hierarchy.under_cycle.isdisjoint(trees):
         trees |= hierarchy.under_cycle
@@ -70,10 +72,10 @@ class QueueContext:
         """`local` is a local queue that may lead to none of them."""
         self.installation = installation
         outline, work = outline_of(installation), Q()
-        wanted = set(outline)
-        if not installation.adapter.shares_nodes:
-            keys = {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
-            wanted = trees_around(installation, keys)
+        keys = {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
+        if (wanted := trees_around(installation, keys)) is None:
+            wanted = set(outline)
+        else:
             wanted |= {key for key, each in outline.items() if each.parent in keys or key == local}
             work = Q(cluster_queue__in=names)
         rows = shared_rows(installation, wanted).values()

@@ -12,15 +12,16 @@ from django.db.models import Q, QuerySet
 from msgspec import json
 
 from dashboard.domain.edits import BadField
-from dashboard.domain.explanations import AdmissionResult, AdmittedWorkload, Cause, Obstacle
+from dashboard.domain.explanations import AdmissionResult, Cause, Obstacle
+from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import UNKNOWN
 from dashboard.domain.placement import Placement, Toleration
 from dashboard.domain.quantity import say_all, say_count
-from dashboard.domain.queues import Allocation, Level
-from dashboard.domain.workloads import HOLDING_STATES, STOPPING, WorkloadGroup, WorkloadResources
+from dashboard.domain.workloads import WorkloadGroup, WorkloadResources
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
 from dashboard.models import Queue, SupportObject
+from dashboard.models.cluster_state import read_holders
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext
 from dashboard.queries.workloads import rivals
@@ -70,8 +71,9 @@ class FitQuestion:
 
 def entrances(access: Access) -> QuerySet[Queue]:
     """The queues that a job can name."""
-    direct = [name for name, adapter in SCHEDULERS.items() if adapter.direct_levels]
-    named = Q(level=Level.LOCAL_QUEUE) | Q(level=Level.CLUSTER_QUEUE, scheduler__in=direct)
+    named = Q()
+    for name, adapter in SCHEDULERS.items():
+        named |= Q(scheduler=name, level=adapter.named_levels[0])
     return access.queues().filter(named).order_by("cluster__name", "namespace", "name")
 
 
@@ -255,10 +257,12 @@ def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
         queue.adapter.priority_classes(situation.cluster_state),
         "priority" if question.priority else "manifest",
     )
-    group, obstacles, admission_result = _try(
-        situation, queue, job, priority, list(_holders(situation))
+    names = [key.name for key in situation.cluster_state.queues if not key.namespace]
+    holders = read_holders(queue.installation, Q(cluster_queue__in=names))
+    group, obstacles, admission_result = _try(situation, queue, job, priority, holders)
+    trials = (
+        (each, _try(situation, each, job, priority, None).admission_result) for each in others
     )
-    trials = ((each, _try(situation, each, job, priority, ()).admission_result) for each in others)
     willing = [each for each, found in trials if found and not found.preempts]
     notes = list(_caveats(group.resources))
     asked = queue, group.resources, priority
@@ -315,25 +319,14 @@ def _others(access: Access, queue: Queue) -> list[Queue]:
     return list(found[:MOST_OTHER_QUEUES])
 
 
-def _holders(situation: QueueContext) -> Iterator[AdmittedWorkload]:
-    names = [key.name for key in situation.cluster_state.queues if not key.namespace]
-    rows = situation.workloads.filter(cluster_queue__in=names, state__in=HOLDING_STATES)
-    fields = ("uid", "cluster_queue", "priority", "reserved_at", "resources", "progress")
-    for uid, queue, priority, since, resources, progress in rows.values_list(*fields):
-        least = tuple(Allocation(None, *each) for each in (resources.minimum or {}).items())
-        yield AdmittedWorkload(
-            uid, queue, priority or 0, since, resources.held or least, progress.detail == STOPPING
-        )
-
-
 def _try(
     situation: QueueContext,
     queue: Queue,
     job: Submission,
     priority: int,
-    holders: Sequence[AdmittedWorkload],
+    holders: Sequence[WorkloadInfo] | None,
 ) -> _Trial:
-    group = queue.adapter.foresee(job, queue.key, queue.parent, priority)
+    group = queue.adapter.workload_for(job, queue.key, queue.parent, priority)
     found = situation.explainer.obstacles(group, group.first)
     if queue.record.is_closed:
         found = [_CLOSED(name=queue.name)]
@@ -346,7 +339,8 @@ def _try(
         return _Trial(group, [refusing._replace(cause=cause)], None)
     if any(each.cause.blocks or each.cause.label == UNKNOWN for each in obstacles):
         return _Trial(group, obstacles, None)
-    admission_result = situation.explainer.admission_result(group, priority, holders)
+    workload = WorkloadInfo("", group, group.first, priority, situation.now, None, None, False)
+    admission_result = situation.explainer.admission_result(workload, holders)
     if isinstance(admission_result, Obstacle):
         return _Trial(group, [admission_result], None)
     return _Trial(group, obstacles or found, admission_result)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum, auto
@@ -19,7 +19,6 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.edits import Edit, Subject
     from dashboard.domain.explanations import (
         AdmissionResult,
-        AdmittedWorkload,
         Bottleneck,
         FitDetails,
         Obstacle,
@@ -28,7 +27,7 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.domain.history.queue_settings import QueueSetting
     from dashboard.domain.intents import SettingKey
     from dashboard.domain.pending_queues import QueueOrder, ReportedPosition, RequestRange
-    from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord
+    from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, QueueRecord
     from dashboard.domain.records import FlavorRecord, Record, SupportRecord
     from dashboard.domain.stats import CohortSharing, QueueStats, QuotaRow
     from dashboard.kube.kinds import Right
@@ -75,6 +74,7 @@ class Source:
     required: bool = False  # Where it is not served, the scheduler is not installed.
     named_by: Option | None = None  # Only one object is read, whose NAMESPACE/NAME this gives.
     is_quiet: bool = False  # Only `doctor` tells when it cannot be read.
+    is_named_by_jobs: bool = False  # A job's manifest names a queue of this kind.
 
     @property
     def is_work(self) -> bool:
@@ -102,32 +102,42 @@ class Source:
         return (namespace, name) if name else None
 
 
-class PendingExplainer(Protocol):
-    """Answers for the waiting work of one inventory. `key` is a workload's line key."""
+class Invalidation(Protocol):
+    """Lets a poll skip the queues whose pending causes a change in free quota cannot reach."""
 
-    def order(self, cluster_queue: str) -> QueueOrder: ...
-
-    def obstacles(self, group: WorkloadGroup, key: str) -> list[Obstacle]:
-        """All of them, and first the one that is its cause. Empty if it does not wait."""
-
-    def asks(self, cluster_queue: str) -> tuple[RequestRange, ...]:
-        """What `invalidated` needs to know of this line."""
+    def request_ranges(self, cluster_queue: str) -> tuple[RequestRange, ...]:
+        """Return the sizes that wait in a queue. A poll stores them, and passes them back below."""
 
     def invalidated(
-        self, earlier: Mapping[QueueKey, QueueStats], asks: Mapping[str, Sequence[RequestRange]]
+        self, earlier: Mapping[QueueKey, QueueStats], ranges: Mapping[str, Sequence[RequestRange]]
     ) -> set[str]:
-        """Of these settled lines, those whose causes may differ from the earlier figures'."""
+        """Return the queues whose pending causes must be recomputed because free quota changed."""
 
-    def fit_details(self, group: WorkloadGroup) -> FitDetails: ...
+
+class PendingExplainer(Protocol):
+    """Explains why workloads wait, by trying each on the scheduler's `Snapshot`."""
+
+    invalidation: Invalidation | None = None
+
+    def order(self, cluster_queue: str) -> QueueOrder:
+        """Return what orders the queue's pending workloads, besides their own sort keys."""
+
+    def obstacles(self, group: WorkloadGroup, sort_key: str) -> list[Obstacle]:
+        """Return all that stops a workload, its cause first. The list is empty once it runs."""
+
+    def fit_details(self, group: WorkloadGroup) -> FitDetails:
+        """Return what a workload needs of each resource, beside what is available to it."""
 
     def stake(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
-        """How much of it one of these workloads holds, has held or asks for."""
+        """Return how much of the bottleneck one of these workloads holds, has held or requests."""
 
     def admission_result(
-        self, group: WorkloadGroup, priority: int, holders: Sequence[AdmittedWorkload]
+        self, workload: WorkloadInfo, holders: Sequence[WorkloadInfo] | None
     ) -> AdmissionResult | Obstacle | None:
-        """For a new workload with no obstacle but room. Else it would wait: for what its
-        `obstacles` say, or for this further one."""
+        """Tell how a new workload, which nothing but a lack of room could stop, starts at once.
+
+        `holders` are the workloads that hold quota. With None, preemption is not considered.
+        If it would wait, return None where `obstacles` gives the reason, or else that reason."""
 
 
 class StoredPart(NamedTuple):
@@ -184,52 +194,102 @@ class Actor(Protocol):
 
 
 class PositionsApi(Protocol):
-    """An API that tells a namespace's users their places in a line that they cannot read."""
+    """Tells a namespace's users their positions among pending workloads that they cannot list."""
 
     def paths(self, namespace: str, local_queue: str) -> list[str]:
-        """One for each version, newest first."""
+        """Return the path to request in each version of the API, newest first."""
 
     def parse(self, answer: bytes) -> dict[str, ReportedPosition]:
-        """By workload. Raises ValueError."""
+        """Return the positions by workload name. Raise ValueError for a malformed answer."""
+
+
+class FairSharing(NamedTuple):
+    """Describes how the members of a cohort share its unused quota."""
+
+    description: str
+    # It takes the cohort's tree, with the first workload that could start in each queue. Of the
+    # cluster queues of other trees, it needs one for each value of `shares_fairly`.
+    shares: Callable[[ClusterState, Mapping[QueueKey, QueueStats], QueueKey], CohortSharing]
 
 
 class Reader(Protocol):
-    """The part of a scheduler that needs no cluster."""
+    """Reads a scheduler's objects. This is all that `lint` loads."""
 
     name: str
     title: str
     sources: tuple[Source, ...]
     rulebook: Rulebook
 
+    # The rest of the attributes are optional capabilities.
+    # Joins the objects of the `Table.WORKLOAD_PARTS` kinds into one workload.
+    assemble: Callable[[Sequence[StoredPart], Setup], WorkloadRecord] | None = None
+    # Gives the queue that exists merely because another names it as its parent, if there is one.
+    implied_queue: Callable[[QueueKey], QueueRecord | None] | None = None
+    # Gives a queue's level by whether it has children, where one kind serves for two levels.
+    level_of: Callable[[bool], Level] | None = None
+
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
-        """Takes any version of the kind. Raises ValueError for an object that makes no sense."""
+        """Parse any version of the kind. Raise ValueError for an object that makes no sense."""
 
     def set_up(self, options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
-        """`found` has those of its `Table.SETUP` kinds that can be read now."""
-
-    def assemble(self, parts: Sequence[StoredPart], setup: Setup) -> WorkloadRecord:
-        """The workload that these objects of its `Table.WORKLOAD_PARTS` kinds make up."""
-
-    def implied_queue(self, key: QueueKey) -> QueueRecord | None:
-        """The queue that exists merely because others name it as their parent, if there is one."""
-
-    def level_of(self, key: QueueKey, is_named_as_cohort: bool) -> str:
-        """Where a queue belongs, given whether a queue has its name as the cohort above."""
+        """Work out the scheduler's setup from the `Table.SETUP` objects that could be read."""
 
 
-class Scheduler(Reader, Protocol):
+class Model(Protocol):
+    """Computes what the scheduler does with its queues and workloads."""
+
+    def assess(self, cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
+        """Return the state, counts and usage of each queue."""
+
+    def quota_root(self, hierarchy: Hierarchy, key: QueueKey) -> QueueKey | None:
+        """Return the top of the queues that compete with this one, or None if all queues do."""
+
+    def quota_rows(
+        self, stats: Mapping[QueueKey, QueueStats], wanted: Iterable[QueueKey], setup: Setup
+    ) -> dict[QueueKey, list[QuotaRow]]:
+        """Add what is available, the maximum and what is lent to the usage of the wanted queues.
+
+        `stats` has those, and every cohort and cluster queue. It may lack a cluster queue that
+        has a `quota_root`, has no lending limit, and is above no wanted queue."""
+
+    def totals(self, stats: Mapping[QueueKey, QueueStats], setup: Setup) -> list[QuotaRow]:
+        """Return what these whole trees have allocated, with what there is in all as `maximum`.
+
+        `stats` may lack the cluster queues of the cohorts that it has."""
+
+    def explainer(
+        self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]
+    ) -> PendingExplainer:
+        """Prepare to explain the pending workloads in `cluster_state`.
+
+        That needs the workloads of the queues in question, or all if `quota_root` is None."""
+
+    def simulate(
+        self,
+        cluster_state: ClusterState,
+        workloads: Sequence[WorkloadInfo],
+        change: ProposedChange,
+        /,
+    ) -> Forecast:
+        """Preview a change, given whole trees with their local queues and unfinished workloads."""
+
+
+class Scheduler(Reader, Model, Protocol):
     words: Words
     lookups: Lookups
     actor: Actor
-    positions_api: PositionsApi | None
     options: tuple[Option, ...]
-    deployment: Option  # The one that names its own Deployment.
-    # The levels of the queues that a workload names, with no local queue between. May be empty.
-    direct_levels: tuple[Level, ...]
-    shares_nodes: bool  # Whether a wait depends on the queues of other trees.
+    deployment: Option  # This option names the scheduler's own Deployment.
+    # These are the levels of the queues that a job can name. It runs only under the first.
+    named_levels: tuple[Level, ...]
 
-    def assess(self, cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
-        """The state, counts and usage of each queue."""
+    # The rest of the attributes are optional capabilities.
+    positions_api: PositionsApi | None = None
+    fair_sharing: FairSharing | None = None
+    # Says what deleting a flavor would do, given the queues that list or hold it.
+    flavor_deletion: Callable[[FlavorRecord, Mapping[QueueKey, QueueStats]], str] | None = None
+    # Says why numbers in a queue's quota table are unknown, or are not what they seem.
+    quota_notes: Callable[[QueueKey, Sequence[QuotaRow], Setup], list[str]] | None = None
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> Mapping[QueueKey, int | None]:
         """Return how many workloads each queue has at least, by its status, where that tells.
@@ -237,56 +297,18 @@ class Scheduler(Reader, Protocol):
         None stands for a queue that is in use, but whose status has no count."""
 
     def settings_of(self, queue: QueueRecord) -> dict[QueueSetting, str]:
-        """Those whose changes are listed, each as text. Empty where it is not set."""
+        """Return the settings whose changes are listed, as text that is empty if one is unset."""
 
-    def explainer(
-        self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]
-    ) -> PendingExplainer:
-        """It needs the work of the queues that it is asked about; with `shares_nodes`, of all."""
-
-    def queue_named_by(self, manifest: JobManifest) -> str: ...
+    def queue_named_by(self, manifest: JobManifest) -> str:
+        """Return the queue that a job's manifest names, or an empty string."""
 
     def read_job(self, manifest: JobManifest) -> Submission:
-        """Raises ValueError."""
+        """Read what a job would request. Raise ValueError if the scheduler would not take it."""
 
     def priority_classes(self, cluster_state: ClusterState) -> dict[str, int]:
-        """With the empty name for a job that has none."""
+        """Return the value of each priority class. The empty name is for a job that has none."""
 
-    def foresee(
+    def workload_for(
         self, job: Submission, queue: QueueKey, parent: str, priority: int
     ) -> WorkloadGroup:
-        """The workload that the job would become, if it were submitted to that queue now."""
-
-    def quota_rows(
-        self, stats: Mapping[QueueKey, QueueStats], wanted: Iterable[QueueKey], setup: Setup
-    ) -> dict[QueueKey, list[QuotaRow]]:
-        """Adds headroom. `stats` has the wanted queues, and every cohort and cluster queue.
-
-        Unless it `shares_nodes`, those that lend all, above no wanted one, may be left out.
-        """
-
-    def totals(self, stats: Mapping[QueueKey, QueueStats], setup: Setup) -> list[QuotaRow]:
-        """What these whole trees have allocated, with what there is in all as `maximum`.
-
-        `stats` may lack the cluster queues of the cohorts that it has."""
-
-    def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
-        """Why figures of these rows are unknown, or are not what they seem."""
-
-    def sharing(
-        self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats], cohort: QueueKey
-    ) -> CohortSharing:
-        """Takes the cohort's tree, and the first that could start of each line.
-
-        Of other trees' cluster queues, one for each value of `shares_fairly` is enough."""
-
-    def flavor_deletion(self, flavor: FlavorRecord, users: Mapping[QueueKey, QueueStats]) -> str:
-        """What deleting it would do, given the queues that list or hold it."""
-
-    def simulate(
-        self,
-        cluster_state: ClusterState,
-        work: Sequence[WorkloadInfo],
-        proposed_change: ProposedChange,
-    ) -> Forecast:
-        """`cluster_state` has whole trees with their local queues, and `work` all in them."""
+        """Return the workload that the job would become if it were submitted to that queue now."""

@@ -28,7 +28,7 @@ class ClusterState:
     outdated: frozenset[Kind] = frozenset()  # Unread, or refused now: absence proves nothing.
     unreadable: frozenset[tuple[str, str, str]] = frozenset()  # Kind, namespace and name.
     # Cluster queues of those trees that are left out, with their work, as neither has changed.
-    # Never with `shares_nodes`.
+    # Only a queue that has a `quota_root` can be among them.
     settled: Mapping[QueueKey, QueueStats] = field(default_factory=dict)
 
     @property

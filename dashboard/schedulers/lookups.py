@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import BATCH_JOB, POD, Kind
 from dashboard.kube.selecting import Selection
 from dashboard.schedulers.wire import OwnedMetadata, OwnerReference
@@ -96,6 +97,10 @@ class Lookups(Protocol):
     job_kinds: Sequence[JobKind]  # Those that it queues. A name is tried on them in this order.
     asked_kinds: Mapping[Kind, str]  # What `questions` reads and no poll does, and what for.
     own_annotations: tuple[str, ...]  # The prefixes of those that hold no secret.
+    states_with_pods: tuple[str, ...]  # A workload in one of these states should have pods.
+
+    def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
+        """Return the name of the object that stands in the queue, or "" if there is none now."""
 
     def subjects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
         """The first is the object whose UID the workload has."""

@@ -58,9 +58,8 @@ def judge_line(
         if group.size > has_head and (verdict := judge(group, LAST_KEY, group.size - has_head)):
             verdicts[group.scheduling_hash] = verdict
     tallies = [CauseTally(*which, size) for which, size in sorted(sizes.items())]
-    return Judged(
-        PendingQueueRecord(order, verdicts, of_head), tallies, any(caveats), explainer.asks(name)
-    )
+    ranges = explainer.invalidation.request_ranges(name) if explainer.invalidation else ()
+    return Judged(PendingQueueRecord(order, verdicts, of_head), tallies, any(caveats), ranges)
 
 
 def _verdict(

@@ -18,6 +18,8 @@ class Words:
     workload: str
     states: Mapping[str, Term]  # For each workload state that is counted.
     quota_columns: Mapping[str, Term]  # The columns of a quota table, by the field of `QuotaRow`.
+    legend: Mapping[str, str]  # These are the kinds of row in the cascade, by their icon.
+    list_columns: Mapping[str, str]  # These title the queue columns of the workload list.
     holding: str  # Heads the workloads that are reserved or admitted.
     object: str  # The kind that stands in the queue.
     first_steps: str  # For a cluster with no queues.
@@ -29,7 +31,6 @@ class Words:
     evictions: Mapping[str, str] = field(default_factory=dict)
     preemption: str = ""  # The reason of such an eviction, if it can be told from others.
     job_kinds: Mapping[tuple[str, str], str] = field(default_factory=dict)  # By group and kind.
-    sharing: str = ""  # How shares in a cohort work, if it has such.
     broken_tree: str = ""  # What comes of a cycle, a missing parent, or a workload in a cohort.
 
     def cause(self, label: str) -> str:

@@ -67,7 +67,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         "shares": shares_in(access, queue),
         "differences": _differences(queue),
         "toolbar": toolbar(access, queue),
-        "takes_jobs": queue.level == (queue.adapter.direct_levels or [Level.LOCAL_QUEUE])[0],
+        "takes_jobs": queue.level == queue.adapter.named_levels[0],
         **chart_context(request, queue, queue.quotas),
     }
     if shares := context["shares"]:
@@ -90,7 +90,7 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
             "holding": link(*HOLDING_STATES),
             "waiting": link(*UNSTARTED_STATES, ordering="position"),
         }
-    can_be_misused = queue.level == Level.COHORT and queue.level in queue.adapter.direct_levels
+    can_be_misused = queue.level == Level.COHORT and queue.is_named_by_jobs
     if queue.state == QueueState.CLOSING or can_be_misused:
         context["occupants"] = occupants(access, queue)
         context["all_occupants"] = link(occupies_queue="true")

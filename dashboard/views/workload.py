@@ -9,7 +9,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from dashboard.actions.catalog.quota import SetQuota
-from dashboard.domain.queues import Level
+from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.stats import QuotaRow
 from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
@@ -77,14 +77,11 @@ def look_up(request: HttpRequest) -> HttpResponse:
 def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     workload = get_object_or_404(access.workloads(), **lookup(parts))
     above = ancestors(access, workload)
-    direct_levels = workload.adapter.direct_levels
-    levels = direct_levels or (Level.CLUSTER_QUEUE,)
-    local = next((each for each in above if each.level == Level.LOCAL_QUEUE), None)
-    queue = next(
-        (each for each in above if each.level in levels and each.name == workload.cluster_queue),
-        None,
-    )
-    named = queue if direct_levels else local
+    named = next((queue for queue in reversed(above) if queue.is_named_by_jobs), None)
+    local = next((queue for queue in above if queue.namespace), None)
+    levels = Level.CLUSTER_QUEUE, *workload.adapter.named_levels
+    own_keys = [QueueKey(level, workload.cluster_queue) for level in levels]
+    queue = next((queue for queue in above if queue.key in own_keys), None)
     temporary = temporary_changes(access, above)
     context: dict[str, Any] = {
         "workload": workload,
@@ -112,7 +109,7 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         context |= _why(request, workload, explanation, named)
     if named and named.level == Level.COHORT:
         context["own_findings"] = findings_of(access, workload)
-    if queue and direct_levels:
+    if queue and queue.is_named_by_jobs:
         context["namespace_link"] = workloads_link(
             workload.installation, namespace=workload.namespace, cluster_queue=queue.name
         )

@@ -8,7 +8,6 @@ from django.core.paginator import Page, Paginator
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse, QueryDict
 
-from dashboard.domain.queues import Level
 from dashboard.domain.workloads import WorkloadState
 from dashboard.queries.access import Access
 from dashboard.queries.filters import WorkloadFilters
@@ -142,10 +141,9 @@ def _filter_chips(query: QueryDict, queue_title: str, has_cluster: bool) -> list
 
 
 def _titles(schedulers: list[Scheduler]) -> dict[str, str]:
-    if schedulers and all(each.direct_levels for each in schedulers):
-        noun = schedulers[0].words.levels[Level.CLUSTER_QUEUE]
-        return _COLUMNS | {"namespace": "Namespace", "cluster_queue": noun.capitalize()}
-    return _COLUMNS
+    titles = [scheduler.words.list_columns for scheduler in schedulers]
+    do_agree = titles and all(own == titles[0] for own in titles)
+    return {**_COLUMNS, **titles[0]} if do_agree else _COLUMNS
 
 
 def _columns(query: QueryDict, ordering: str, titles: dict[str, str]) -> list[Column]:

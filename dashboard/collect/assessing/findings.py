@@ -67,7 +67,8 @@ def _occupants(scope: PollScope, stats: Mapping[QueueKey, QueueStats]) -> list[O
     names = [
         key.name
         for key, each in stats.items()
-        if key.level in scope.adapter.direct_levels
+        if key.level in scope.adapter.named_levels
+        and not key.namespace
         and (key.level == Level.COHORT or each.state == QueueState.CLOSING)
     ]
     rows = scope.rows(Workload).filter(Workload.occupying(), cluster_queue__in=names)

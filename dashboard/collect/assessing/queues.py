@@ -60,13 +60,13 @@ class Forest:
     def trees_of(self, touched: set[QueueKey]) -> AffectedQueues:
         """The whole of each."""
         lines, trees = self._around(touched)
-        return self._affected(lines | _names(trees), trees)
+        return self._affected(lines | _names(trees or ()), trees)
 
     def lines_of(self, touched: set[QueueKey]) -> AffectedQueues:
         """With the cohorts of their trees. For a change of workloads alone."""
         return self._affected(*self._around(touched))
 
-    def _around(self, touched: set[QueueKey]) -> tuple[set[str], list[QueueKey]]:
+    def _around(self, touched: set[QueueKey]) -> tuple[set[str], list[QueueKey] | None]:
         local = [key for key in touched if key.level == Level.LOCAL_QUEUE]
         lines = _names(touched) | {self._leads_to[key] for key in local if key in self._leads_to}
         if local and self._has_strays():
@@ -74,6 +74,9 @@ class Forest:
         changed = touched | {QueueKey(Level.CLUSTER_QUEUE, name) for name in lines}
         # By its parent too, which may be gone.
         found = (key for key, above in self._parents.items() if key in changed or above in changed)
+        quota_root = self._scope.adapter.quota_root
+        if any(quota_root(self._hierarchy, key) is None for key in touched):
+            return lines, None
         return lines, self._hierarchy.below({self._hierarchy.path(key)[-1] for key in found})
 
     def _has_strays(self) -> bool:
@@ -81,7 +84,9 @@ class Forest:
         strays = self._scope.rows(Workload).filter(cluster_queue="", state__in=WAITING_STATES)
         return strays.exists() or self._scope.rows(PendingQueue).filter(name="").exists()
 
-    def _affected(self, lines: set[str], trees: list[QueueKey]) -> AffectedQueues:
+    def _affected(self, lines: set[str], trees: list[QueueKey] | None) -> AffectedQueues:
+        if trees is None:
+            return AffectedQueues.whole(self._scope)
         local = [key for key, name in self._leads_to.items() if name in lines]
         # The members of a cycle are roots, and one of them alone would not show the cycle.
         has_cycle = not self._hierarchy.under_cycle.isdisjoint(trees)
@@ -110,12 +115,15 @@ def invalidated_queues(
     settled: Collection[QueueKey],
 ) -> set[QueueKey]:
     """The settled queues whose causes the change in the others may have changed."""
+    if not (settled and explainer.invalidation):
+        return set(settled)
     rows = scope.rows(PendingQueue).filter(name__in=[key.name for key in settled])
     stored = dict(rows.values_list("name", as_text("asks")))
     if None in stored.values():
         return set(settled)
     decode = cache(json.Decoder(tuple[RequestRange, ...]).decode)  # Many lines ask for the same.
-    names = explainer.invalidated(earlier, {name: decode(asks) for name, asks in stored.items()})
+    ranges = {name: decode(text) for name, text in stored.items()}
+    names = explainer.invalidation.invalidated(earlier, ranges)
     return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
 
 
@@ -219,8 +227,6 @@ def refresh_all(scope: PollScope) -> bool:
 def refresh_trees(scope: PollScope, touched: set[QueueKey], *, has_new_settings: bool) -> bool:
     """Unless a setting has changed, the other queues of a tree keep their figures, and their
     causes too while no more and no fewer of their workloads fit."""
-    if scope.adapter.shares_nodes:
-        return refresh_all(scope)
     forest = Forest(scope)
     if has_new_settings or not (scope.knows_workloads and scope.knows_queues):
         return _store(scope, _assess(scope, forest.trees_of(touched)))
@@ -233,12 +239,14 @@ def refresh_trees(scope: PollScope, touched: set[QueueKey], *, has_new_settings:
 
 def _settle_levels(scope: PollScope) -> bool:
     """The row stays, and with it the queue's history."""
+    if not (level_of := scope.adapter.level_of):
+        return False
     places = queue_places(scope)
     cohorts = {above.name for _, above in places.values() if above and above.level == Level.COHORT}
     levels = {
-        pk: Level(level)
+        pk: level
         for key, (pk, _) in places.items()
-        if (level := scope.adapter.level_of(key, key.name in cohorts)) != key.level
+        if (level := level_of(key.name in cohorts)) != key.level
     }
     for row in Queue.objects.in_bulk(levels).values():
         row.level, row.record = levels[row.pk], replace(row.record, level=levels[row.pk])
@@ -247,11 +255,13 @@ def _settle_levels(scope: PollScope) -> bool:
 
 
 def _store_implied_queues(scope: PollScope) -> None:
+    if not (implied_queue := scope.adapter.implied_queue):
+        return
     places = queue_places(scope)
     named = {parent for _, parent in places.values() if parent}
     implied = scope.rows(Queue).filter(kind=_IMPLIED, deleted_at=None)
     delete_queues(scope, [row for row in implied if row.key not in named])
-    missing = map(scope.adapter.implied_queue, sorted(named - places.keys()))
+    missing = map(implied_queue, sorted(named - places.keys()))
     save_queues(scope, _IMPLIED, filter(None, missing))
 
 

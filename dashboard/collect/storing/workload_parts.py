@@ -49,6 +49,8 @@ def with_another_priority(scope: PollScope, earlier: Priorities | None) -> set[s
 def assemble(scope: PollScope, uids: Iterable[str]) -> set[QueueKey]:
     """Gives the queues that gained or lost something."""
     touched: set[QueueKey] = set()
+    if not (join_parts := scope.adapter.assemble):
+        return touched
     outdated = {
         source.kind.name
         for source in scope.adapter.sources
@@ -64,7 +66,7 @@ def assemble(scope: PollScope, uids: Iterable[str]) -> set[QueueKey]:
         for uid, own in parts.items():
             current = [part for part in own if part.kind not in outdated]
             is_seen = not all(part.is_gone for part in current)
-            records.append(scope.adapter.assemble(current if is_seen else own, scope.setup))
+            records.append(join_parts(current if is_seen else own, scope.setup))
             # An outdated part can tell that it has ended, but not that it still waits or runs.
             if not is_seen and records[-1].state in COUNTED_STATES:
                 lost.add(uid)

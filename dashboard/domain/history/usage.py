@@ -3,7 +3,7 @@
 Sums are whole numbers, so a period gives the same however it is cut up or grouped."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from operator import add, itemgetter
 from typing import NamedTuple
@@ -21,6 +21,7 @@ _MILLI = 1000
 
 Tenant = tuple[str, str]  # A namespace and a local queue.
 _NOBODY = ("", "")
+QuotaRoot = Callable[[Hierarchy, QueueKey], QueueKey | None]
 
 
 class _Demand:
@@ -168,11 +169,12 @@ def add_up_use(
     labels: Iterable[Relabelling],
     edges: Sequence[int],
     clock: Clock,
-    is_one_pool: bool,
+    quota_root: QuotaRoot,
+    named_levels: Container[Level],
 ) -> Iterator[Book]:
     """A book for the time between each two edges. `changes` are of cohorts and cluster queues.
 
-    With `is_one_pool` all queues share, and a cohort has no quota but may have work of its own."""
+    Where jobs can name a cohort, it has no quota of its own, but may have workloads."""
     events: list[tuple[int, StatsChange | Relabelling | tuple[Stay, int]]] = [
         *((each.second, each) for each in changes),
         *((each.second, each) for each in labels),
@@ -181,7 +183,7 @@ def add_up_use(
         if stay.start < stay.end:
             events += (stay.start, (stay, 1)), (stay.end, (stay, -1))
     events.sort(key=itemgetter(0))
-    sweep = _Sweep(names, is_one_pool, clock(edges[0]))
+    sweep = _Sweep(names, quota_root, named_levels, clock(edges[0]))
     place = 0
     for edge in edges[1:]:
         while place < len(events) and events[place][0] < edge:
@@ -215,8 +217,15 @@ class _Account:
 class _Sweep:
     """A change takes the time of one queue, however many share quota with it."""
 
-    def __init__(self, names: Mapping[int, str], is_one_pool: bool, now: int) -> None:
-        self._names, self._is_one_pool, self._now = names, is_one_pool, now
+    def __init__(
+        self,
+        names: Mapping[int, str],
+        quota_root: QuotaRoot,
+        named_levels: Container[Level],
+        now: int,
+    ) -> None:
+        self._names, self._now = names, now
+        self._quota_root, self._named_levels = quota_root, named_levels
         self._accounts: dict[int, _Account] = {}
         self._by_name: dict[str, _Account] = {}
         self._weights: defaultdict[str, defaultdict[FlavorResource, dict[Tenant, int]]] = (
@@ -245,7 +254,7 @@ class _Sweep:
                 del self._by_name[key.name]
         if stats:
             account = self._accounts[change.queue] = _Account(key, stats, self._now)
-            if key.level == Level.CLUSTER_QUEUE or self._is_one_pool:
+            if key.level == Level.CLUSTER_QUEUE or key.level in self._named_levels:
                 self._by_name[key.name] = account
             if self._pools is not None:
                 self._offer(account, self._pools[key])
@@ -274,9 +283,7 @@ class _Sweep:
     def _regroup(self) -> None:
         accounts = self._accounts.values()
         trees = Hierarchy({each.key: each.key.above(each.stats.parent) for each in accounts})
-        self._pools = {
-            each.key: None if self._is_one_pool else trees.path(each.key)[-1] for each in accounts
-        }
+        self._pools = {each.key: self._quota_root(trees, each.key) for each in accounts}
         for account in accounts:
             self._settle(account)
             self._withdraw(account)
@@ -284,7 +291,9 @@ class _Sweep:
 
     def _offer(self, account: _Account, pool: QueueKey | None) -> None:
         is_cohort = account.key.level == Level.COHORT
-        for usage in () if is_cohort and self._is_one_pool else account.stats.usage:
+        for usage in (
+            () if is_cohort and Level.COHORT in self._named_levels else account.stats.usage
+        ):
             if is_cohort:
                 used, quota, waits = 0, milli(usage.own_nominal), False
             elif (allocated := _allocated(account.stats, usage)) is None:
@@ -317,7 +326,7 @@ class _Sweep:
                 self._share(
                     site, flavor_resource, used or 0, milli(usage.borrowed), seconds, unbounded
                 )
-            elif not self._is_one_pool:
+            elif account.key.level not in self._named_levels:
                 self._enter(
                     site, flavor_resource, (0, 0, milli(usage.own_nominal) * seconds, idle, 0, 0)
                 )

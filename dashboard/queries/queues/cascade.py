@@ -1,8 +1,9 @@
 """The folding tree from cohorts down to workloads, as the rows that are in view."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product, takewhile
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ def ancestors(access: Access, of: Queue | Workload) -> list[Queue]:
         local, start = None, of.key.above(of.parent)
     visible = access.outline(of.installation)
     if isinstance(of, Workload):
-        named = (QueueKey(level, of.cluster_queue) for level in of.adapter.direct_levels)
+        named = (QueueKey(level, of.cluster_queue) for level in of.adapter.named_levels)
         start = next((key for key in named if key in visible), start)
     path = []
     if start and start in visible:
@@ -201,12 +202,12 @@ def cascade(
     # An admin starts from the totals; a member from their own work.
     sees_all = access.sees_all(installation.cluster) and not installation.cluster.namespace
     deepest = Level.COHORT if sees_all or top else Level.LOCAL_QUEUE
-    direct = work if installation.adapter.direct_levels else None
+    namespace_nodes = partial(_namespace_nodes, work, installation.adapter.named_levels)
     if deepest == Level.COHORT and not folding.search:
-        plan = _plan_from_above(queues, direct, folding, top)
+        plan = _plan_from_above(queues, namespace_nodes, folding, top)
     else:
         nodes = _queue_nodes(queues, queues)
-        plan = _plan(nodes | _namespace_nodes(direct, nodes), folding, top, deepest, {})
+        plan = _plan(nodes | namespace_nodes(nodes), folding, top, deepest, {})
     nodes = plan.nodes
     steps = plan.walk()
     shown = {top.pk: top} if top else {}
@@ -248,7 +249,10 @@ def cascade(
 
 
 def _plan_from_above(
-    queues: Outline, direct: QuerySet[Workload] | None, folding: Folding, top: Queue | None
+    queues: Outline,
+    namespace_nodes: Callable[..., dict[QueueKey, _Node]],
+    folding: Folding,
+    top: Queue | None,
 ) -> _Plan:
     """Where only cohorts open by themselves, it looks one level below what is in view."""
     below: defaultdict[QueueKey | None, list[QueueKey]] = defaultdict(list)
@@ -256,7 +260,7 @@ def _plan_from_above(
         below[entry.parent if entry.parent in queues else None].append(key)
     cohorts = [key for key in queues if key.level == Level.COHORT]
     nodes = _queue_nodes(queues, [*cohorts, *([top.key] if top else below[None])])
-    nodes |= _namespace_nodes(direct, nodes, cluster_queue__in=[key.name for key in cohorts])
+    nodes |= namespace_nodes(nodes, cluster_queue__in=[key.name for key in cohorts])
     members = {key: [each for each in below[key] if each.level != Level.COHORT] for key in cohorts}
     unread = {key: len(own) for key, own in members.items() if own}
     opened = _plan(nodes, folding, top, Level.COHORT, unread).open | ({top.key} if top else set())
@@ -266,7 +270,7 @@ def _plan_from_above(
     shown = [key for _, key, _ in _plan(nodes, folding, top, Level.COHORT, unread).walk()]
 
     near = [key for key in (*shown, *opened) if key and key.level == Level.CLUSTER_QUEUE]
-    nodes |= _namespace_nodes(direct, nodes, cluster_queue__in=[key.name for key in near])
+    nodes |= namespace_nodes(nodes, cluster_queue__in=[key.name for key in near])
     nodes |= _queue_nodes(queues, (each for key in near for each in below[key]))
     return _plan(nodes, folding, top, Level.COHORT, unread)
 
@@ -276,12 +280,15 @@ def _queue_nodes(queues: Outline, keys: Iterable[QueueKey]) -> dict[QueueKey, _N
 
 
 def _namespace_nodes(
-    work: QuerySet[Workload] | None, queues: dict[QueueKey, _Node], **where: list[str]
+    work: QuerySet[Workload],
+    named_levels: Container[Level],
+    queues: dict[QueueKey, _Node],
+    **where: list[str],
 ) -> dict[QueueKey, _Node]:
-    """`work` is None where there are local queues."""
-    if work is None:
+    """Group by namespace the workloads of the cluster-wide queues that jobs name themselves."""
+    by_name = {key.name: key for key in queues if key.level in named_levels and not key.namespace}
+    if not by_name:
         return {}
-    by_name = {key.name: key for key in queues if not key.namespace}
     sizes: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
     for queue, namespace, state, size in (
         work.filter(**where)

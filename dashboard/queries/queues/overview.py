@@ -85,7 +85,7 @@ def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list
     def summary(installation: Installation) -> ClusterSummary:
         scope = installation.cluster.pk, installation.adapter.name
         counts = (sizes.get((*scope, state), 0) for state in COUNTED_STATES)
-        levels = {Level.CLUSTER_QUEUE, *installation.adapter.direct_levels}
+        levels = {Level.CLUSTER_QUEUE, *installation.adapter.named_levels} - {Level.LOCAL_QUEUE}
         troubled: Counter[str] = Counter()
         for _, state, size in kinds[scope]:
             if state != QueueState.OPEN:

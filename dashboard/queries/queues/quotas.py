@@ -16,11 +16,7 @@ from dashboard.models.fields import as_stored
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import cluster_state_with, trees_around
 from dashboard.queries.consistency import per_data_version
-from dashboard.queries.outline import (
-    outline_of,
-    own_rows,
-    shared_rows,
-)
+from dashboard.queries.outline import hierarchy_above, outline_of, own_rows, shared_rows
 from dashboard.queries.workloads.pending_queues import judged
 from dashboard.schedulers.cluster_state import ClusterState
 
@@ -63,18 +59,18 @@ class CohortShares(NamedTuple):
 
 def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
     """None if its scheduler has no such thing."""
-    if cohort.level != Level.COHORT or not cohort.adapter.words.sharing:
+    if cohort.level != Level.COHORT or not (fair_sharing := cohort.adapter.fair_sharing):
         return None
     installation = cohort.installation
     rows = shared_rows(
-        installation, [*trees_around(installation, [cohort.key]), *_witnesses(installation)]
+        installation, [*(trees_around(installation, [cohort.key]) or ()), *_witnesses(installation)]
     )
     if any(row.record.reported.shares_fairly for row in rows.values()):
         cluster_state = cluster_state_with(installation, rows.values(), _heads(cohort, rows))
     else:
         cluster_state = ClusterState({key: row.record for key, row in rows.items()})
     stats = {key: row.stats for key, row in rows.items()}
-    found = cohort.adapter.sharing(cluster_state, stats, cohort.key)
+    found = fair_sharing.shares(cluster_state, stats, cohort.key)
     visible = own_rows(
         installation, access.outline(installation).keys() & {each.key for each in found.members}
     )
@@ -118,7 +114,9 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
         rows = adapter.quota_rows(stats, (queue.key for queue in wanted), setup)
         for queue in wanted:
             queue.quotas = rows[queue.key]
-            queue.quota_notes = adapter.quota_notes(queue.key, queue.quotas, setup)
+            queue.quota_notes = (
+                adapter.quota_notes(queue.key, queue.quotas, setup) if adapter.quota_notes else []
+            )
 
 
 def _neighbours(of: Sequence[Queue]) -> dict[QueueKey, Queue]:
@@ -130,11 +128,12 @@ def _neighbours(of: Sequence[Queue]) -> dict[QueueKey, Queue]:
 
 @per_data_version
 def _bearing_on_all(installation: Installation) -> tuple[QueueKey, ...]:
+    quota_root, cohorts = installation.adapter.quota_root, hierarchy_above(installation, ())
     return tuple(
         key
         for key, entry in outline_of(installation).items()
         if key.level in SHARED_LEVELS
-        and (installation.adapter.shares_nodes or key.level == Level.COHORT or not entry.lends_all)
+        and (key.level == Level.COHORT or not entry.lends_all or not quota_root(cohorts, key))
     )
 
 
@@ -180,11 +179,9 @@ def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
                 if each.level == Level.CLUSTER_QUEUE and access.sees_queue(each)
             ]
         )
-        flavor.if_deleted = (
-            flavor.adapter.flavor_deletion(flavor.record, {each.key: each.stats for each in own})
-            if flavor.installation.knows_queues
-            else "Unknown: not every queue can be read."
-        )
+        flavor.if_deleted = "Unknown: not every queue can be read."
+        if flavor.installation.knows_queues and (describe := flavor.adapter.flavor_deletion):
+            flavor.if_deleted = describe(flavor.record, {queue.key: queue.stats for queue in own})
 
 
 def use_of(flavor: Flavor, queue: Queue) -> list[ResourceUsage]:

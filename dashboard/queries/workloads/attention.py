@@ -24,35 +24,37 @@ from dashboard.models import Installation, PendingQueue, Queue, UnreadableObject
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
 from dashboard.queries.workloads.pending_queues import judged
-from dashboard.schedulers.base import Table
 
 UNREADY_AFTER = timedelta(minutes=10)
 MANY_EVICTIONS = 3
 
 
 def with_no_queue(installations: Iterable[Installation]) -> Q:
+    """Select the unfinished workloads that name a queue which does not exist."""
     found = Q(pk__in=[])
-    for each in installations:
-        if not each.knows_named_queues:
-            continue
-        if levels := each.adapter.direct_levels:
-            lost = Q(~_names_one(each, levels), ~Q(state__in=ENDED_STATES))
-            named = Q(namespace="", name=OuterRef("cluster_queue"))
-        else:
-            lost = Q(cluster_queue="", state__in=WAITING_STATES)
-            named = Q(namespace=OuterRef("namespace"), name=OuterRef("local_queue"))
-        kinds = [
-            source.kind.name for source in each.adapter.sources if source.table == Table.QUEUES
-        ]
-        unreadable = UnreadableObject.objects.filter(named, kind__in=kinds, **each.columns)
-        found |= Q(lost, ~Exists(unreadable), **each.columns)
+    for installation in installations:
+        if installation.knows_named_queues:
+            named_levels, own = installation.adapter.named_levels, installation.columns
+            found |= Q(*(_names_no_queue(installation, level) for level in named_levels), **own)
     return found
+
+
+def _names_no_queue(installation: Installation, level: Level) -> Q:
+    if level == Level.LOCAL_QUEUE:
+        is_missing = Q(cluster_queue="", state__in=WAITING_STATES)
+        named = Q(namespace=OuterRef("namespace"), name=OuterRef("local_queue"))
+    else:
+        is_missing = Q(~_names_one(installation, [level]), ~Q(state__in=ENDED_STATES))
+        named = Q(namespace="", name=OuterRef("cluster_queue"))
+    kinds = [source.kind.name for source in installation.adapter.sources if source.is_named_by_jobs]
+    unreadable = UnreadableObject.objects.filter(named, kind__in=kinds, **installation.columns)
+    return Q(is_missing, ~Exists(unreadable))
 
 
 def in_a_cohort(installations: Iterable[Installation]) -> Q:
     found = Q(pk__in=[])
     for each in installations:
-        if Level.COHORT in each.adapter.direct_levels:
+        if Level.COHORT in each.adapter.named_levels:
             found |= Q(_names_one(each, [Level.COHORT]), Workload.occupying(), **each.columns)
     return found
 

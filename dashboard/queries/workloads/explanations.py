@@ -105,7 +105,7 @@ def explain(access: Access, workload: Workload) -> Explanation | None:
     waiter = PendingWorkload(
         workload.group, workload.priority or 0, workload.waiting_since, workload.pk
     )
-    is_lost = not workload.adapter.direct_levels and local not in situation.cluster_state.queues
+    is_lost = bool(workload.local_queue) and local not in situation.cluster_state.queues
     guess = _near_queue(access, workload) if is_lost and workload.cause else []
     return describe(access, situation, line, waiter, obstacles, workload.position, guess)
 

@@ -7,9 +7,8 @@ from msgspec import Raw
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import Record, Setup, SupportRecord
-from dashboard.domain.workloads import WorkloadRecord
 from dashboard.kube.kinds import DEPLOYMENT, NAMESPACE, Kind
-from dashboard.schedulers.base import Options, Source, StoredPart, Table
+from dashboard.schedulers.base import Options, Reader, Source, Table
 from dashboard.schedulers.deployments import (
     deployment_option,
     deployment_source,
@@ -24,7 +23,13 @@ from dashboard.schedulers.wire import parse_namespace
 DEPLOYMENT_NAME = deployment_option("kueue-system/kueue-controller-manager")
 _SOURCES = (
     Source(kinds.CLUSTER_QUEUE, Table.QUEUES, "cluster queues, and all quota", required=True),
-    Source(kinds.LOCAL_QUEUE, Table.QUEUES, "local queues, and pending counts", required=True),
+    Source(
+        kinds.LOCAL_QUEUE,
+        Table.QUEUES,
+        "local queues, and pending counts",
+        required=True,
+        is_named_by_jobs=True,
+    ),
     Source(kinds.WORKLOAD, Table.WORKLOADS, "workloads, counts and demand", required=True),
     Source(kinds.COHORT, Table.QUEUES, "available, maximum and lent inside a cohort"),
     Source(kinds.FLAVOR, Table.FLAVORS, "flavors, and demand by flavor"),
@@ -48,25 +53,19 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
 }
 
 
-class KueueReader:
+def _implied_cohort(key: QueueKey) -> QueueRecord | None:
+    return QueueRecord(Level.COHORT, key.name, implicit=True) if key.level == Level.COHORT else None
+
+
+class KueueReader(Reader):
     name = "kueue"
     title = "Kueue"
     sources: tuple[Source, ...] = _SOURCES
     rulebook = RULEBOOK
+    implied_queue = staticmethod(_implied_cohort)
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         return _PARSERS[kind](raw)
 
     def set_up(self, options: Options, found: Mapping[Kind, Sequence[SupportRecord]]) -> Setup:
         return Setup(release=release_in(options, found))  # Its queues tell the rest.
-
-    def assemble(self, parts: Sequence[StoredPart], setup: Setup) -> WorkloadRecord:
-        return parts[0].workload  # A Workload is whole.
-
-    def implied_queue(self, key: QueueKey) -> QueueRecord | None:
-        if key.level == Level.COHORT:
-            return QueueRecord(Level.COHORT, key.name, implicit=True)
-        return None
-
-    def level_of(self, key: QueueKey, is_named_as_cohort: bool) -> str:
-        return key.level

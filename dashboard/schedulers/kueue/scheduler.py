@@ -1,11 +1,9 @@
 """All that Kueue provides."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import Setup
-from dashboard.domain.stats import QuotaRow
-from dashboard.schedulers.base import Actor, Option, PositionsApi
+from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
+from dashboard.schedulers.base import FairSharing, Scheduler
 from dashboard.schedulers.kueue import submissions
 from dashboard.schedulers.kueue.acting import KueueActor
 from dashboard.schedulers.kueue.lookups import KueueLookups
@@ -17,18 +15,17 @@ from dashboard.schedulers.kueue.simulation import forecast
 from dashboard.schedulers.kueue.waiting.examiner import KueueExplainer
 from dashboard.schedulers.kueue.waiting.visibility import VisibilityApi
 from dashboard.schedulers.kueue.words import WORDS
-from dashboard.schedulers.lookups import Lookups
 
 
-class Kueue(KueueReader):
+class Kueue(KueueReader, Scheduler):
     words = WORDS
-    lookups: Lookups = KueueLookups()
-    actor: Actor = KueueActor()
-    positions_api: PositionsApi | None = VisibilityApi()
-    options: tuple[Option, ...] = (DEPLOYMENT_NAME,)
+    lookups = KueueLookups()
+    actor = KueueActor()
+    options = (DEPLOYMENT_NAME,)
     deployment = DEPLOYMENT_NAME
-    shares_nodes = False
-    direct_levels: tuple[Level, ...] = ()
+    named_levels = (Level.LOCAL_QUEUE,)
+    positions_api = VisibilityApi()
+    fair_sharing = FairSharing(fair_shares.DESCRIPTION, fair_shares.sharing)
 
     assess = staticmethod(figures.assess)
     settings_of = staticmethod(settings_of)
@@ -38,8 +35,7 @@ class Kueue(KueueReader):
     queue_named_by = staticmethod(submissions.queue_named_by)
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)
-    foresee = staticmethod(submissions.foresee)
-    sharing = staticmethod(fair_shares.sharing)
+    workload_for = staticmethod(submissions.workload_for)
     flavor_deletion = staticmethod(flavor_deletion)
     simulate = staticmethod(forecast.simulate)
 
@@ -51,5 +47,5 @@ class Kueue(KueueReader):
                 counted[queue.key] = sum(filter(None, counts))
         return counted
 
-    def quota_notes(self, key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
-        return []  # The queue's state or the poll's error tells why a figure is unknown.
+    def quota_root(self, hierarchy: Hierarchy, key: QueueKey) -> QueueKey:
+        return hierarchy.path(key)[-1]

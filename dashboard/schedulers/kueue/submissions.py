@@ -43,7 +43,7 @@ def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
     return {"": 0} | {name: each.facts["value"] for name, each in classes.items()}
 
 
-def foresee(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
+def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
     pod_sets = tuple(
         replace(
             each,

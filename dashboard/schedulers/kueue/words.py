@@ -27,6 +27,8 @@ WORDS = Words(
         "borrowing_limit": Term("Borrow limit", "The most that it may borrow"),
         "lending_limit": Term("Lend limit", "The most that it lends"),
     },
+    legend={level: level.replace("-", " ") for level in Level},
+    list_columns={"namespace": "Namespace / local queue", "cluster_queue": "Cluster queue"},
     holding="Holding quota",
     object="Workload",
     first_steps="Create a ClusterQueue and a LocalQueue, and they appear here.",
@@ -59,10 +61,6 @@ WORDS = Words(
         "strict-by-usage": f"{_BY_USAGE} Jobs start strictly in this order.",
         "best-effort-by-usage": f"{_BY_USAGE} {_PASSING}",
     },
-    sharing="A share is the largest part that a member borrows of any resource, in thousandths, "
-    "divided by its weight. Free quota goes to the lowest share, with each member's next job "
-    "counted in. Preemption takes from the highest, so one member can be next for both. A weight "
-    "of 0 makes any borrowing infinite.",
     preemption="Preempted",
     evictions={
         "Preempted": "Preempted",

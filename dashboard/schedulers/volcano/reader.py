@@ -5,10 +5,10 @@ from functools import partial
 
 from msgspec import Raw
 
-from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.queues import Level
 from dashboard.domain.records import Record
 from dashboard.kube.kinds import CONFIG_MAP, DEPLOYMENT, NAMESPACE, NODE, PRIORITY_CLASS, Kind
-from dashboard.schedulers.base import Source, Table
+from dashboard.schedulers.base import Reader, Source, Table
 from dashboard.schedulers.deployments import deployment_option, deployment_source, parse_deployment
 from dashboard.schedulers.volcano import configuration, kinds
 from dashboard.schedulers.volcano.parsing import pod_groups, queues, support, vcjobs, workloads
@@ -17,7 +17,9 @@ from dashboard.schedulers.wire import parse_namespace
 
 DEPLOYMENT_NAME = deployment_option("volcano-system/volcano-scheduler")
 _SOURCES = (
-    Source(kinds.QUEUE, Table.QUEUES, "queues, and all quota", required=True),
+    Source(
+        kinds.QUEUE, Table.QUEUES, "queues, and all quota", required=True, is_named_by_jobs=True
+    ),
     Source(kinds.POD_GROUP, Table.WORKLOAD_PARTS, "counts and demand", required=True),
     Source(
         kinds.JOB, Table.WORKLOAD_PARTS, "finished vcjobs, and what a vcjob asks beyond its gang"
@@ -45,7 +47,11 @@ _PARSERS: dict[Kind, Callable[[bytes | Raw], Record]] = {
 }
 
 
-class VolcanoReader:
+def _level_of(has_children: bool) -> Level:
+    return Level.COHORT if has_children else Level.CLUSTER_QUEUE
+
+
+class VolcanoReader(Reader):
     name = "volcano"
     title = "Volcano"
     sources: tuple[Source, ...] = _SOURCES
@@ -53,12 +59,7 @@ class VolcanoReader:
 
     set_up = staticmethod(configuration.set_up)
     assemble = staticmethod(workloads.assemble)
+    level_of = staticmethod(_level_of)
 
     def parse(self, kind: Kind, raw: bytes | Raw) -> Record:
         return _PARSERS[kind](raw)
-
-    def implied_queue(self, key: QueueKey) -> QueueRecord | None:
-        return None
-
-    def level_of(self, key: QueueKey, is_named_as_cohort: bool) -> str:
-        return Level.COHORT if is_named_as_cohort else Level.CLUSTER_QUEUE

@@ -2,12 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from dashboard.domain.queues import Level, QueueKey, QueueRecord
-from dashboard.domain.records import FlavorRecord
-from dashboard.domain.stats import CohortSharing, QueueStats
-from dashboard.schedulers.base import Actor, Option, PositionsApi
-from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.lookups import Lookups
+from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
+from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.volcano import configuration, submissions, versions
 from dashboard.schedulers.volcano.acting import VolcanoActor, closing
 from dashboard.schedulers.volcano.kinds import ROOT
@@ -20,20 +16,18 @@ from dashboard.schedulers.volcano.waiting.examiner import VolcanoExplainer
 from dashboard.schedulers.volcano.words import WORDS
 
 
-class Volcano(VolcanoReader):
+class Volcano(VolcanoReader, Scheduler):
     words = WORDS
-    lookups: Lookups = VolcanoLookups()
-    actor: Actor = VolcanoActor()
-    positions_api: PositionsApi | None = None
-    options: tuple[Option, ...] = (
+    lookups = VolcanoLookups()
+    actor = VolcanoActor()
+    options = (
         configuration.PLUGIN,
         configuration.CONFIG_MAP_NAME,
         DEPLOYMENT_NAME,
         closing.COMMAND_NAMESPACE,
     )
     deployment = DEPLOYMENT_NAME
-    shares_nodes = True
-    direct_levels: tuple[Level, ...] = (Level.CLUSTER_QUEUE, Level.COHORT)
+    named_levels = (Level.CLUSTER_QUEUE, Level.COHORT)
 
     assess = staticmethod(figures.assess)
     settings_of = staticmethod(settings_of)
@@ -44,7 +38,7 @@ class Volcano(VolcanoReader):
     queue_named_by = staticmethod(submissions.queue_named_by)
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)
-    foresee = staticmethod(submissions.foresee)
+    workload_for = staticmethod(submissions.workload_for)
     simulate = staticmethod(simulate)
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> Mapping[QueueKey, int | None]:
@@ -64,10 +58,5 @@ class Volcano(VolcanoReader):
                 counted[queue.key] = None
         return counted
 
-    def sharing(
-        self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats], cohort: QueueKey
-    ) -> CohortSharing:
-        return CohortSharing(False, [])  # Its shares are `deserved`, or are in no object.
-
-    def flavor_deletion(self, flavor: FlavorRecord, users: Mapping[QueueKey, QueueStats]) -> str:
-        return ""  # It has no flavors.
+    def quota_root(self, hierarchy: Hierarchy, key: QueueKey) -> None:
+        return None  # Every queue's share is a share of the same nodes.

@@ -52,7 +52,7 @@ def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
     return {"": known.default} | known.by_class if known else {"": 0}
 
 
-def foresee(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
+def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
     pods = sum(each.count for each in job.pod_sets)
     left = needed = min(pods, job.fewest_pods or pods)
     minimum: dict[str, Decimal] = {}

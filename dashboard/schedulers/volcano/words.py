@@ -22,6 +22,8 @@ WORDS = Words(
         "maximum": Term("Maximum", "Its real cap, given nodes, parents and others' guarantees"),
         "demand": Term("Demand", "Asked for by its pending jobs"),
     },
+    legend={Level.COHORT: "parent queue", Level.CLUSTER_QUEUE: "queue", "namespace": "namespace"},
+    list_columns={"namespace": "Namespace", "cluster_queue": "Queue"},
     holding="Inqueue or running",
     object="PodGroup",
     first_steps="Volcano makes the queue default when it starts. Is it running?",

@@ -60,7 +60,7 @@ def examined(tree, waiting, running):
         name: [each.cause for each in explainer.obstacles(group, "0")]
         for name, group in waiting.items()
     }
-    return stats, causes, {name: explainer.asks(name) for name in waiting}
+    return stats, causes, {name: explainer.request_ranges(name) for name in waiting}
 
 
 def test_every_line_whose_causes_change_is_stirred_and_most_others_are_not():

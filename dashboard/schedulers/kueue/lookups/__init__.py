@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from dashboard.domain.workloads import WorkloadRecord, WorkloadState
 from dashboard.kube.kinds import PRIORITY_CLASS, Kind
 from dashboard.schedulers import lookups
 from dashboard.schedulers.kueue import kinds, label_keys
@@ -30,6 +31,10 @@ class KueueLookups:
 
     questions = staticmethod(no_workload.questions)
     why_none = staticmethod(no_workload.why_none)
+    states_with_pods: tuple[str, ...] = (WorkloadState.ADMITTED,)
+
+    def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
+        return workload.name
 
     def subjects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
         own = WorkloadObjectRef(kinds.WORKLOAD, workload.name, workload.uid)

@@ -29,6 +29,13 @@ _COULD_GAIN = {
 # For each step up from a cluster queue, with its next workload counted in. The least wins.
 Ranks = dict[Member, tuple[bool, float, str]]
 
+DESCRIPTION = (
+    "A share is the largest part that a member borrows of any resource, in thousandths, "
+    "divided by its weight. Free quota goes to the lowest share, with each member's next job "
+    "counted in. Preemption takes from the highest, so one member can be next for both. A weight "
+    "of 0 makes any borrowing infinite."
+)
+
 
 def sharing(
     cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats], cohort: QueueKey

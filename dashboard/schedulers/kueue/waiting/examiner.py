@@ -7,17 +7,18 @@ from math import inf
 
 from dashboard.domain.explanations import (
     AdmissionResult,
-    AdmittedWorkload,
     Bottleneck,
     Cause,
     FitDetails,
     Obstacle,
 )
+from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import QueueOrder, RequestRange
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
+from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.parsing.conditions import PendingReason
 from dashboard.schedulers.kueue.quota.cohort_pool import Pool, invalidated
@@ -30,7 +31,7 @@ _PRECEDENCE = {label: place for place, label in enumerate(causes.TITLES)}
 _MOST_LINES_KEPT = 200  # A poll goes through thousands, one after another.
 
 
-class KueueExplainer:
+class KueueExplainer(PendingExplainer):
     def __init__(self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]) -> None:
         self._cluster_state, self._stats = cluster_state, stats
         self._hierarchy = Hierarchy(
@@ -47,6 +48,7 @@ class KueueExplainer:
         self._pools: dict[QueueKey, Pool] = {}
         self._offers: dict[tuple[FlavorResource, ...], Offer] = {}
         self._lines: dict[str, Line] = {}
+        self.invalidation = self
 
     def order(self, cluster_queue: str) -> QueueOrder:
         line = self._line(cluster_queue)
@@ -67,7 +69,7 @@ class KueueExplainer:
             key=lambda each: _precedence(each.cause),
         )
 
-    def asks(self, cluster_queue: str) -> tuple[RequestRange, ...]:
+    def request_ranges(self, cluster_queue: str) -> tuple[RequestRange, ...]:
         line = self._line(cluster_queue)
         return line.asks() if line else ()
 
@@ -114,17 +116,18 @@ class KueueExplainer:
         return line.offer.asked_of(line.resources_of(group), bottleneck) if line else ZERO
 
     def admission_result(
-        self, group: WorkloadGroup, priority: int, holders: Sequence[AdmittedWorkload]
+        self, workload: WorkloadInfo, holders: Sequence[WorkloadInfo] | None
     ) -> AdmissionResult | None:
+        group = workload.group
         line = self._line(group.cluster_queue)
         if not (line and line.budget) or line.is_behind(group, group.first):
             return None
         return admission_result(
             line.resources_of(group),
-            priority,
+            workload.priority,
             line.offer,
             line.budget,
-            holders,
+            holders or (),
             self._cluster_state,
         )
 

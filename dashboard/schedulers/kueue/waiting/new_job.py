@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from math import inf
 
-from dashboard.domain.explanations import AdmissionResult, AdmittedWorkload
+from dashboard.domain.explanations import AdmissionResult
+from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.quantity import say_all
 from dashboard.domain.queues import AdmissionPolicy, held_by_flavor_resource
 from dashboard.domain.workloads import WorkloadResources
@@ -19,15 +20,15 @@ def admission_result(
     priority: int,
     offer: Offer,
     budget: Budget,
-    holders: Sequence[AdmittedWorkload],
+    holders: Sequence[WorkloadInfo],
     cluster_state: ClusterState,
 ) -> AdmissionResult | None:
     queue, pool = budget.queue, budget.pool
     ledger = Ledger(pool.hierarchy.path(queue.key)[-1], pool.hierarchy, pool.trees, cluster_state)
     for each in holders:
-        if member := ledger.queues.get(each.cluster_queue):
-            held = held_by_flavor_resource(each.held)
-            since = each.since.timestamp() if each.since else inf
+        if member := ledger.queues.get(each.group.cluster_queue):
+            held = held_by_flavor_resource(each.group.resources.held)
+            since = each.reserved_at.timestamp() if each.reserved_at else inf
             member.seat(Tenant(each.uid, member, each.priority, 0, since, held, each.is_stopping))
     # Nothing is newer than a new workload.
     bid, request = Bid(ledger.queues[queue.name], priority, inf), Request(resources, offer)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from dashboard.domain.workloads import HOLDING_STATES, WorkloadRecord
 from dashboard.kube.kinds import DEPLOYMENT, Kind
 from dashboard.schedulers import lookups
 from dashboard.schedulers.lookups import (
@@ -30,6 +31,10 @@ class VolcanoLookups:
     is_addressed = staticmethod(no_pod_group.is_addressed)
     questions = staticmethod(no_pod_group.questions)
     why_none = staticmethod(no_pod_group.why_none)
+    states_with_pods: tuple[str, ...] = HOLDING_STATES
+
+    def object_name(self, workload: WorkloadRecord, is_deleted: bool) -> str:
+        return workload.progress.member_of if workload.occupies_queue and not is_deleted else ""
 
     def subjects(self, workload: WorkloadNames) -> list[WorkloadObjectRef]:
         if self._kind_of(workload) == _VCJOB:

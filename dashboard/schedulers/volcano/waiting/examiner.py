@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from dashboard.domain.explanations import (
     AdmissionResult,
-    AdmittedWorkload,
     Bottleneck,
     FitDetails,
     Obstacle,
     ResourceFit,
 )
-from dashboard.domain.pending_queues import QueueOrder, RequestRange
+from dashboard.domain.forecasts import WorkloadInfo
+from dashboard.domain.pending_queues import QueueOrder
 from dashboard.domain.quantity import ZERO, say_amount, say_number, scarce_first
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.domain.records import before
@@ -29,6 +29,7 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.kube.kinds import NODE
+from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import kinds, versions
 from dashboard.schedulers.volcano.configuration import Policy
@@ -44,7 +45,7 @@ from dashboard.schedulers.volcano.waiting.stalls import possible_stall, stall
 _PRECEDENCE = {label: place for place, label in enumerate(causes.TITLES)}
 
 
-class VolcanoExplainer:
+class VolcanoExplainer(PendingExplainer):
     def __init__(self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]) -> None:
         self._cluster_state, self._setup = cluster_state, cluster_state.setup
         self._ledger = Ledger(cluster_state, stats)
@@ -78,14 +79,6 @@ class VolcanoExplainer:
             key=lambda each: _PRECEDENCE.get(each.cause.label, inf),
         )
 
-    def asks(self, cluster_queue: str) -> tuple[RequestRange, ...]:
-        return ()
-
-    def invalidated(
-        self, earlier: Mapping[QueueKey, QueueStats], asks: Mapping[str, Sequence[RequestRange]]
-    ) -> set[str]:
-        return set(asks)  # They all share the nodes.
-
     def fit_details(self, group: WorkloadGroup) -> FitDetails:
         if (queue := self._ledger.keys.get(group.cluster_queue)) is None:
             return FitDetails()
@@ -118,13 +111,14 @@ class VolcanoExplainer:
         return (minimum_of(group) or group.resources.requests).get(bottleneck.resource, ZERO)
 
     def admission_result(
-        self, group: WorkloadGroup, priority: int, holders: Sequence[AdmittedWorkload]
+        self, workload: WorkloadInfo, holders: Sequence[WorkloadInfo] | None
     ) -> AdmissionResult | Obstacle | None:
+        group, priority = workload.group, workload.priority
         queue = self._ledger.keys[group.cluster_queue]
         if self._awaits_enqueue(group) and self._of_room(group, queue):
             return None
         found = admission_result(
-            minimum_of(group), priority, queue, self._ledger, holders, self._cluster_state
+            minimum_of(group), priority, queue, self._ledger, holders or (), self._cluster_state
         )
         if found and self._possible_stall:
             return self._possible_stall._replace(cause=causes.MAY_NOT_START)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from dashboard.domain.explanations import AdmissionResult, AdmittedWorkload
+from dashboard.domain.explanations import AdmissionResult
+from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import QueueKey
 from dashboard.schedulers.cluster_state import ClusterState
@@ -21,7 +22,7 @@ def admission_result(
     priority: int,
     queue: QueueKey,
     ledger: Ledger,
-    holders: Sequence[AdmittedWorkload],
+    holders: Sequence[WorkloadInfo],
     cluster_state: ClusterState,
 ) -> AdmissionResult | None:
     lacks = [
@@ -38,10 +39,12 @@ def admission_result(
         return AdmissionResult(notes=[_SUMS_ONLY, *[_BY_WEIGHT] * ledger.goes_by_weight])
     actions = cluster_state.setup.tuning.get("actions", "")
     lower = add_up(
-        {each.resource: each.amount for each in holder.held}
+        {each.resource: each.amount for each in holder.group.resources.held}
+        or holder.group.resources.minimum
+        or {}
         for holder in holders
         if "preempt" in actions
-        and holder.cluster_queue == queue.name
+        and holder.group.cluster_queue == queue.name
         and holder.priority < priority
     )
     borrowed = _reclaimable(needs, queue, ledger, cluster_state) if "reclaim" in actions else {}
