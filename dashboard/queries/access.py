@@ -36,7 +36,7 @@ from dashboard.models.clusters import ClusterObject
 from dashboard.queries import rbac
 from dashboard.queries.namespaces import namespaces_of
 from dashboard.queries.outline import (
-    Outline,
+    QueueIndex,
     hierarchy_above,
     outline_of,
 )
@@ -62,7 +62,7 @@ class Access:
         self.user = user
         self._also_sees = also_sees
         self._namespaces: dict[tuple[int | None, int], set[str]] = {}  # By grant and cluster.
-        self._outlines: dict[tuple[int, str], Outline] = {}
+        self._outlines: dict[tuple[int, str], QueueIndex] = {}
         self._visible: dict[type[ClusterObject], QuerySet[Any]] = {}
 
     def for_the_past(self, at: datetime) -> "Access":
@@ -218,7 +218,7 @@ class Access:
         """Deleted ones too."""
         return self._rows(Queue, Q(pk__in=self._above_own_work))
 
-    def outline(self, installation: Installation) -> Outline:
+    def outline(self, installation: Installation) -> QueueIndex:
         """The same queues as `queues`."""
         cluster, every = installation.cluster, outline_of(installation)
         if cluster.pk not in self._memberships:

@@ -12,10 +12,10 @@ from dashboard.models import ActionOutcome, AuditEntry, Queue, Step, Workload, p
 from dashboard.models.audit import OPEN, UNDER_WAY
 from dashboard.queries.access import Access
 
-_MOST_ENTRIES = 5
+_MAX_ENTRIES = 5
 
 
-class Evictions(NamedTuple):
+class VisibleEvictions(NamedTuple):
     named: list[str]
     others: int  # How many more there are, of other teams.
 
@@ -62,11 +62,11 @@ def _is_seen(access: Access, queue: Queue | None, at: datetime) -> bool:
     return queue is not None and access.sees_queue(queue)
 
 
-def visible_evictions(access: Access, entry: AuditEntry) -> Evictions:
+def visible_evictions(access: Access, entry: AuditEntry) -> VisibleEvictions:
     """Return the workloads that a drain evicted, if it was carried out."""
     names = entry.evicted if entry.outcome == ActionOutcome.SUCCEEDED else []
     own = [name for name in names if access.sees(entry.cluster, name.partition("/")[0], entry.when)]
-    return Evictions(own, len(names) - len(own))
+    return VisibleEvictions(own, len(names) - len(own))
 
 
 def steps_of(entry: AuditEntry) -> list[Step]:
@@ -115,7 +115,7 @@ def actions_on(access: Access, targets: Sequence[Queue] | Workload) -> QuerySet[
 
 def recent_actions(access: Access, targets: Sequence[Queue] | Workload) -> list[AuditEntry]:
     return list(
-        actions_on(access, targets).prefetch_related("queue").order_by("-pk")[:_MOST_ENTRIES]
+        actions_on(access, targets).prefetch_related("queue").order_by("-pk")[:_MAX_ENTRIES]
     )
 
 
@@ -126,4 +126,4 @@ def coming_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
     uids = [queue.record.uid for queue in queues]  # It skips a queue that was made again.
     steps = Step.objects.filter(queue__in=queues, uid__in=uids, outcome=ActionOutcome.SCHEDULED)
     windows = AuditEntry.objects.filter(outcome=ActionOutcome.SCHEDULED, concerns=None)
-    return list(windows.filter(pk__in=steps.values("entry")).order_by("starts_at")[:_MOST_ENTRIES])
+    return list(windows.filter(pk__in=steps.values("entry")).order_by("starts_at")[:_MAX_ENTRIES])

@@ -18,7 +18,7 @@ from dashboard.queries.outline import (
 from dashboard.schedulers.cluster_state import ClusterState
 
 
-def whole_trees(
+def competing_queues_and_workloads(
     installation: Installation, around: Collection[QueueKey]
 ) -> tuple[QuerySet[Queue], Q]:
     """The queues that these share quota with, and the filter for all work in them."""

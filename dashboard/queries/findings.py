@@ -15,7 +15,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
 from dashboard.schedulers.readers import RULES
 
-_MOST_ON_A_PAGE = 10
+_MAX_ON_A_PAGE = 10
 
 
 class Mark(NamedTuple):
@@ -32,7 +32,7 @@ class Mark(NamedTuple):
         return sum(self.sizes.values())
 
 
-class OfObject(NamedTuple):
+class ObjectFindings(NamedTuple):
     shown: list[Finding]
     mark: Mark | None
     silenced: int
@@ -84,7 +84,9 @@ def complete(access: Access, findings: Sequence[Finding]) -> None:
         each.target = targets.get(_identity(each))
 
 
-def findings_of(access: Access, target: ClusterObject, above: Sequence[Queue] = ()) -> OfObject:
+def findings_of(
+    access: Access, target: ClusterObject, above: Sequence[Queue] = ()
+) -> ObjectFindings:
     """With the errors of the queues above it, which hold up its work too."""
     owners = {_identity(each): each for each in above}
     is_own = Q(**_identity(target)[-1]._asdict())
@@ -98,12 +100,12 @@ def findings_of(access: Access, target: ClusterObject, above: Sequence[Queue] = 
     _keep_private(access, found)
     own = [each for each in found if _identity(each) == _identity(target)]
     told = [each for each in own if each.status == FindingStatus.OPEN]
-    return OfObject(
-        told[:_MOST_ON_A_PAGE],
+    return ObjectFindings(
+        told[:_MAX_ON_A_PAGE],
         _mark((each.severity, 1) for each in told),
         len(own) - len(told),
         list_address(target),
-        [each for each in found if each.target][:_MOST_ON_A_PAGE],
+        [each for each in found if each.target][:_MAX_ON_A_PAGE],
     )
 
 

@@ -24,11 +24,11 @@ from dashboard.models import Queue, SupportObject
 from dashboard.models.cluster_state import read_holders
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext
-from dashboard.queries.workloads import rivals
+from dashboard.queries.workloads import competing
+from dashboard.queries.workloads.competing import CompetingWorkloads
 from dashboard.queries.workloads.estimates import PendingWorkload
-from dashboard.queries.workloads.explanations import Explanation, describe
+from dashboard.queries.workloads.explanations import Explanation, build_explanation
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
-from dashboard.queries.workloads.rivals import Rivals
 from dashboard.schedulers.manifests import (
     KINDS,
     JobManifest,
@@ -41,10 +41,10 @@ from dashboard.schedulers.registry import SCHEDULERS
 
 MOST_MANIFEST_BYTES = 256 * 1024
 MOST_BODY_BYTES = 4 * MOST_MANIFEST_BYTES  # With every byte escaped, and the other fields.
-MOST_RESOURCES = 100
+MAX_RESOURCES = 100
 MOST_PODS = 1_000_000
 TOO_LARGE = f"It is larger than the limit of {MOST_MANIFEST_BYTES >> 10} KiB. Paste one job."
-MOST_OTHER_QUEUES = 200
+MAX_OTHER_QUEUES = 200
 _CLOSED = Cause(
     "queue-closed",
     "",
@@ -95,8 +95,8 @@ def read_question(access: Access, question: FitQuestion) -> tuple[Queue, Submiss
         queue = _queue(access, question, manifest)
         return queue, _read_job(queue.scheduler, manifest)
     queue = _queue(access, question, None)
-    if not 0 < len(question.requests) <= MOST_RESOURCES:
-        raise BadField("requests", f"Give from 1 to {MOST_RESOURCES} resources, or a manifest.")
+    if not 0 < len(question.requests) <= MAX_RESOURCES:
+        raise BadField("requests", f"Give from 1 to {MAX_RESOURCES} resources, or a manifest.")
     requests = {name: read_amount(name, each) for name, each in question.requests.items()}
     placement = _placement(access, queue, question.flavor) if question.flavor else Placement()
     return queue, Submission(
@@ -226,7 +226,7 @@ class FitAnswer:
     notes: Sequence[str]
     other_queues: Sequence[Queue]  # Those that would start it now.
     flavors: Sequence[str] = ()
-    victims: Rivals | None = None
+    victims: CompetingWorkloads | None = None
     resource: str | None = None  # What the victims' amounts are of.
     position: int | None = None
     explanation: Explanation | None = None
@@ -251,25 +251,23 @@ def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
     """Raises BadField."""
     queue, job = read_question(access, question)
     others = _others(access, queue)
-    situation = QueueContext(queue.installation, set(map(_line_of, [queue, *others])))
+    context = QueueContext(queue.installation, set(map(_line_of, [queue, *others])))
     priority = read_priority(
         question.priority or job.priority,
-        queue.adapter.priority_classes(situation.cluster_state),
+        queue.adapter.priority_classes(context.cluster_state),
         "priority" if question.priority else "manifest",
     )
-    names = [key.name for key in situation.cluster_state.queues if not key.namespace]
+    names = [key.name for key in context.cluster_state.queues if not key.namespace]
     holders = read_holders(queue.installation, Q(cluster_queue__in=names))
-    group, obstacles, admission_result = _try(situation, queue, job, priority, holders)
-    trials = (
-        (each, _try(situation, each, job, priority, None).admission_result) for each in others
-    )
+    group, obstacles, admission_result = _try(context, queue, job, priority, holders)
+    trials = ((each, _try(context, each, job, priority, None).admission_result) for each in others)
     willing = [each for each, found in trials if found and not found.preempts]
     notes = list(_caveats(group.resources))
     asked = queue, group.resources, priority
     if admission_result:
-        bottleneck = situation.explainer.fit_details(group).bottleneck
+        bottleneck = context.explainer.fit_details(group).bottleneck
         victims = (
-            rivals.among(access, situation, admission_result.victims, bottleneck)
+            competing.workloads_by_uid(access, context, admission_result.victims, bottleneck)
             if admission_result.victims
             else None
         )
@@ -285,9 +283,9 @@ def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
         )
     line = StoredPendingQueue(queue.installation, group.cluster_queue)
     outcome = _outcome(obstacles)
-    position = None if outcome == FitOutcome.NEVER else _position(situation, line, group, obstacles)
-    waiter = PendingWorkload(group, priority, situation.now)
-    explanation = describe(access, situation, line, waiter, obstacles, position)
+    position = None if outcome == FitOutcome.NEVER else _position(context, line, group, obstacles)
+    waiter = PendingWorkload(group, priority, context.now)
+    explanation = build_explanation(access, context, line, waiter, obstacles, position)
     unknown = [each.text for each in obstacles if each.cause.label == UNKNOWN]
     return FitAnswer(
         *asked,
@@ -316,18 +314,18 @@ def _others(access: Access, queue: Queue) -> list[Queue]:
     found = entrances(access).filter(**queue.installation.columns).exclude(pk=queue.pk)
     if access.sees_all(queue.cluster):
         found = found.filter(namespace=queue.namespace)
-    return list(found[:MOST_OTHER_QUEUES])
+    return list(found[:MAX_OTHER_QUEUES])
 
 
 def _try(
-    situation: QueueContext,
+    context: QueueContext,
     queue: Queue,
     job: Submission,
     priority: int,
     holders: Sequence[WorkloadInfo] | None,
 ) -> _Trial:
     group = queue.adapter.workload_for(job, queue.key, queue.parent, priority)
-    found = situation.explainer.obstacles(group, group.first)
+    found = context.explainer.obstacles(group, group.first)
     if queue.record.is_closed:
         found = [_CLOSED(name=queue.name)]
     # That it has room and still waits is true only of a workload that exists.
@@ -339,8 +337,8 @@ def _try(
         return _Trial(group, [refusing._replace(cause=cause)], None)
     if any(each.cause.blocks or each.cause.label == UNKNOWN for each in obstacles):
         return _Trial(group, obstacles, None)
-    workload = WorkloadInfo("", group, group.first, priority, situation.now, None, None, False)
-    admission_result = situation.explainer.admission_result(workload, holders)
+    workload = WorkloadInfo("", group, group.first, priority, context.now, None, None, False)
+    admission_result = context.explainer.admission_result(workload, holders)
     if isinstance(admission_result, Obstacle):
         return _Trial(group, [admission_result], None)
     return _Trial(group, obstacles or found, admission_result)
@@ -354,19 +352,19 @@ def _outcome(obstacles: Sequence[Obstacle]) -> FitOutcome:
 
 
 def _position(
-    situation: QueueContext,
+    context: QueueContext,
     line: StoredPendingQueue,
     group: WorkloadGroup,
     obstacles: Sequence[Obstacle],
 ) -> int | None:
-    order = situation.explainer.order(group.cluster_queue)
+    order = context.explainer.order(group.cluster_queue)
     if not order.is_known or any(each.cause.leaves_line for each in obstacles):
         return None
     own = order.rank(group.namespace, group.local_queue, group.first)
     keys = dict(line.queued.values_list("pk", "sort_key"))
     return 1 + sum(
-        order.rank(*line.homes[scheduling_hash], keys[pk]) < own
-        for pk, scheduling_hash in zip(*line.lineup, strict=True)
+        order.rank(*line.local_queues[scheduling_hash], keys[pk]) < own
+        for pk, scheduling_hash in zip(*line.ordered, strict=True)
     )
 
 

@@ -12,10 +12,10 @@ from dashboard.domain.workloads import ENDED_STATES
 from dashboard.models import Cluster, Installation, Queue, Workload
 from dashboard.models.cluster_state import read_cluster_state, read_workload_infos
 from dashboard.queries.access import Access
-from dashboard.queries.cluster_state import whole_trees
+from dashboard.queries.cluster_state import competing_queues_and_workloads
 from dashboard.queries.consistency import one_moment
 
-_MOST_QUEUES = 40
+_MAX_QUEUES = 40
 _SHOWN = ("allocated", "nominal", "borrowing_limit", "lending_limit", "capability", "guarantee")
 
 
@@ -80,7 +80,7 @@ def foresee(
     """`around` are cohorts and cluster queues. `newer` have been read since the last poll."""
     adapter = installation.adapter
     with one_moment():
-        queues, work = whole_trees(installation, around)
+        queues, work = competing_queues_and_workloads(installation, around)
         rows = {row.key: row for row in queues}
         cluster_state = read_cluster_state(installation, rows.values(), work)
         workload_infos = read_workload_infos(installation, cluster_state.workloads, work)
@@ -122,7 +122,7 @@ def foresee(
                 getattr(row, name) != getattr(old[row.flavor_resource], name) for name in _SHOWN
             )
         )
-    shown = list(dict.fromkeys(each.queue for each in shifts))[:_MOST_QUEUES]
+    shown = list(dict.fromkeys(each.queue for each in shifts))[:_MAX_QUEUES]
     lists = forecast.starts, forecast.evicts, forecast.releases, forecast.stranded, forecast.unwoken
     by_uid = {each.uid: each for each in workload_infos}
     starts, evicts, releases, stranded, unwoken = (

@@ -7,7 +7,7 @@ from dashboard.domain.spelling import Speller
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models import Cluster, Grant, Queue, SupportObject, UnreadableObject, Workload
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 class NamespaceCheck:
@@ -28,12 +28,12 @@ class NamespaceCheck:
         missing = [name for name in grant.namespaces if name not in existing]
         if not existing or not missing:
             return ""
-        listed = say_some((f"“{name}”" for name in missing), _MOST_NAMED)
+        listed = say_some((f"“{name}”" for name in missing), _MAX_NAMED)
         subject = f"namespace {listed} does" if len(missing) == 1 else f"namespaces {listed} do"
         where = f"the cluster {grant.cluster}" if grant.cluster else "any cluster"
         warning = f"The {subject} not exist on {where}."
-        if meant := [near for name in missing[:_MOST_NAMED] if (near := speller.nearest(name))]:
-            warning += f" Do you mean {say_some(meant, _MOST_NAMED)}?"
+        if meant := [near for name in missing[:_MAX_NAMED] if (near := speller.nearest(name))]:
+            warning += f" Do you mean {say_some(meant, _MAX_NAMED)}?"
         return warning
 
     def _existing(self, cluster_name: str) -> set[str]:

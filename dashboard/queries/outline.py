@@ -9,10 +9,10 @@ from dashboard.domain.stats import WorkloadCounts
 from dashboard.models import Installation, Queue
 from dashboard.queries.consistency import per_data_version
 
-_MOST_KEPT = 1200
+_MAX_KEPT = 1200
 
 
-class OutlineEntry(NamedTuple):
+class QueueIndexEntry(NamedTuple):
     pk: int
     parent: QueueKey | None
     counts: WorkloadCounts
@@ -20,11 +20,11 @@ class OutlineEntry(NamedTuple):
     lends_all: bool
 
 
-Outline = Mapping[QueueKey, OutlineEntry]
+QueueIndex = Mapping[QueueKey, QueueIndexEntry]
 
 
 @per_data_version
-def outline_of(installation: Installation) -> Outline:
+def outline_of(installation: Installation) -> QueueIndex:
     rows = Queue.objects.filter(**installation.columns, deleted_at=None).values_list(
         *(
             "pk",
@@ -38,7 +38,7 @@ def outline_of(installation: Installation) -> Outline:
         )
     )
     return {
-        (key := QueueKey(level, name, space)): OutlineEntry(
+        (key := QueueKey(level, name, space)): QueueIndexEntry(
             pk, key.above(parent), WorkloadCounts(*counts), state, lends_all
         )
         for pk, level, name, space, parent, state, lends_all, *counts in sorted(rows)
@@ -65,7 +65,7 @@ def shared_rows(installation: Installation, keys: Iterable[QueueKey]) -> dict[Qu
     lacking = [pk for pk, _ in wanted if pk not in kept]
     read = Queue.objects.in_bulk(lacking) if lacking else {}
     for pk, row in read.items():
-        if not row.namespace and len(kept) < _MOST_KEPT:  # Few users need the same local queue.
+        if not row.namespace and len(kept) < _MAX_KEPT:  # Few users need the same local queue.
             kept[pk] = row
     return {key: read.get(pk) or kept[pk] for pk, key in wanted}
 

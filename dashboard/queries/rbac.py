@@ -41,9 +41,9 @@ _BUDGET_SECONDS = 120
 _SHORT_WAIT_SECONDS, _LONG_WAIT_SECONDS = 3, 10
 _OTHER_NAMESPACES = 20  # Each renewal also tries these, as a webhook may allow what no role does.
 _REVIEWS_PER_THREAD = 20
-_MOST_THREADS = 4  # For one user.
-_MOST_AT_ONCE = 16  # For one cluster.
-_MOST_USERS = 5000
+_MAX_THREADS = 4  # For one user.
+_MAX_AT_ONCE = 16  # For one cluster.
+_MAX_USERS = 5000
 _NEVER = float("-inf")
 
 
@@ -64,13 +64,13 @@ class Visibility:
         return time.monotonic() - self.asked_at
 
 
-class _Answer(NamedTuple):
+class _CachedReview(NamedTuple):
     is_allowed: bool
     asked_at: float
 
 
 @dataclass
-class _Answers:
+class _UserReviews:
     """What one cluster has said of one user."""
 
     visibility: Visibility = Visibility()
@@ -78,10 +78,10 @@ class _Answers:
     renewal: Future[None] | None = None
     renewal_began: float = 0
     last_deletion: int = 0  # The newest `DeletedNamespace` when the last renewal began.
-    rights: dict[Right, _Answer] = field(default_factory=dict)
+    rights: dict[Right, _CachedReview] = field(default_factory=dict)
 
 
-class _Connection:
+class _ReviewClient:
     """All users' reviews share this client. It closes once none of them refers to it."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -90,7 +90,7 @@ class _Connection:
         finalize(self, self.client.__exit__)
         if cluster.uid and about.cluster_uid(self.client) not in ("", cluster.uid):
             raise NotConfigured("Its context now leads to a different cluster.")
-        self._requests = Semaphore(_MOST_AT_ONCE)
+        self._requests = Semaphore(_MAX_AT_ONCE)
         self._listing = Lock()
         self._bindings: dict[tuple[str, str], set[str]] | None = None
         self._listed_at = _NEVER
@@ -115,8 +115,8 @@ class _Connection:
 
 _lock = Lock()
 _long_waits = Semaphore(4)  # Half of the threads of `serve`.
-_answers: dict[tuple[int, UserInfo], _Answers] = {}  # The least recently used comes first.
-_connections: dict[int, _Connection] = {}
+_answers: dict[tuple[int, UserInfo], _UserReviews] = {}  # The least recently used comes first.
+_connections: dict[int, _ReviewClient] = {}
 _failures: dict[int, float] = {}  # When the last review failed, until one works.
 
 
@@ -210,7 +210,9 @@ def _lacking(
         if max_age and _has_failed_within(cluster, _RETRY_SECONDS):
             raise _review_failed(cluster)
         decisions = _review_in_time(cluster, user, unknown)
-        known |= {right: _Answer(decision.allowed, now) for right, decision in decisions.items()}
+        known |= {
+            right: _CachedReview(decision.allowed, now) for right, decision in decisions.items()
+        }
         answers.rights = known
     return [right for right in rights if not known[right].is_allowed]
 
@@ -239,16 +241,16 @@ def _wait(work: Future[Any], began: float) -> bool:
         _long_waits.release()
 
 
-def _answers_of(cluster: Cluster, user: UserInfo) -> _Answers:
+def _answers_of(cluster: Cluster, user: UserInfo) -> _UserReviews:
     key = cluster.pk, user
     with _lock:
-        answers = _answers[key] = _answers.pop(key) if key in _answers else _Answers()
-        if len(_answers) > _MOST_USERS:
+        answers = _answers[key] = _answers.pop(key) if key in _answers else _UserReviews()
+        if len(_answers) > _MAX_USERS:
             del _answers[next(iter(_answers))]
     return answers
 
 
-def _forget_deleted(cluster: Cluster, answers: _Answers) -> None:
+def _forget_deleted(cluster: Cluster, answers: _UserReviews) -> None:
     """An answer about a namespace says nothing about a new one of the same name."""
     if names := answers.visibility.reasons.keys() - {EVERYWHERE}:
         since = DeletedNamespace.objects.filter(cluster=cluster, pk__gt=answers.last_deletion)
@@ -256,7 +258,7 @@ def _forget_deleted(cluster: Cluster, answers: _Answers) -> None:
             answers.visibility = Visibility()
 
 
-def _renew_if_due(cluster: Cluster, user: UserInfo, answers: _Answers) -> None:
+def _renew_if_due(cluster: Cluster, user: UserInfo, answers: _UserReviews) -> None:
     def is_due() -> bool:
         last = answers.visibility
         is_running = answers.renewal is not None and not answers.renewal.done()
@@ -281,7 +283,7 @@ def _namespaces(cluster: Cluster) -> dict[str, str]:
     return {sys.intern(record.name): record.facts.get("uid", "") for record in records}
 
 
-def _renew(cluster: Cluster, user: UserInfo, answers: _Answers, uids: dict[str, str]) -> None:
+def _renew(cluster: Cluster, user: UserInfo, answers: _UserReviews, uids: dict[str, str]) -> None:
     began, namespaces = answers.renewal_began, set(uids)
     try:
         reasons = _where_may_list(cluster, user, [EVERYWHERE])
@@ -309,7 +311,7 @@ def _was_made_again(cluster: Cluster, namespace: str, stored_uid: str) -> bool:
     return bool(uid and stored_uid) and uid != stored_uid
 
 
-def _worth_asking(answers: _Answers, namespaces: set[str], bound: set[str] | None) -> list[str]:
+def _worth_asking(answers: _UserReviews, namespaces: set[str], bound: set[str] | None) -> list[str]:
     refused_at = {name: answers.refused_at.get(name, _NEVER) for name in namespaces}
     if bound is None:
         oldest = answers.renewal_began - _REFUSAL_SECONDS
@@ -330,23 +332,23 @@ def _where_may_list(cluster: Cluster, user: UserInfo, namespaces: list[str]) -> 
 
 
 def _review(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> dict[Right, Decision]:
-    def ask(connection: _Connection, some: Sequence[Right]) -> list[tuple[Right, Decision]]:
+    def ask(connection: _ReviewClient, some: Sequence[Right]) -> list[tuple[Right, Decision]]:
         return [(right, connection.review(user, right)) for right in some]
 
     if not rights:
         return {}
-    threads = min(_MOST_THREADS, 1 + len(rights) // _REVIEWS_PER_THREAD)
+    threads = min(_MAX_THREADS, 1 + len(rights) // _REVIEWS_PER_THREAD)
     with _connected(cluster) as connection:
         parts = [in_thread(partial(ask, connection, rights[at::threads])) for at in range(threads)]
         return dict(chain.from_iterable(part.result() for part in parts))
 
 
 @contextmanager
-def _connected(cluster: Cluster) -> Iterator[_Connection]:
+def _connected(cluster: Cluster) -> Iterator[_ReviewClient]:
     try:
         connection = _connections.get(cluster.pk)
         if connection is None or time.monotonic() - connection.opened_at > _CONNECTION_SECONDS:
-            connection = _connections[cluster.pk] = _Connection(cluster)
+            connection = _connections[cluster.pk] = _ReviewClient(cluster)
         yield connection
     except KubeError as error:
         _note_failure(cluster, error)

@@ -20,7 +20,7 @@ from dashboard.queries.outline import outline_of
 from dashboard.queries.queues.first_workloads import whole_workloads
 from dashboard.queries.workloads.pending_queues import attach_lines
 
-_MOST_GUESSES = 5
+_MAX_GUESSES = 5
 _QUOTES = str.maketrans("", "", "\"'`“”\u2018\u2019")
 _KUBECTL_KIND = re.compile(r"^(pod|[a-z]+(\.[-a-z0-9]+)+)/", re.IGNORECASE)
 
@@ -100,7 +100,7 @@ def job_addresses(access: Access, words: str) -> list[tuple[str, str]]:
     if len(given) > 1 or not all(map(is_object_name, [*given, name])):
         return []
     own = sorted({each for grant in access.grants for each in grant.namespaces if each})
-    return [(namespace, name) for namespace in given or own[:_MOST_GUESSES]]
+    return [(namespace, name) for namespace in given or own[:_MAX_GUESSES]]
 
 
 def _split(words: str) -> list[str]:

@@ -14,7 +14,7 @@ from django.utils.dateparse import parse_datetime
 from dashboard.models import Cluster
 
 BEGINNING = datetime.fromtimestamp(0, UTC)
-FORMS = "ISO 8601, a date, or a time ago such as -2h. Without a zone it is in `tz`."
+_TIME_HELP = "ISO 8601, a date, or a time ago such as -2h. Without a zone it is in `tz`."
 
 _UNITS = {"S": "seconds", "M": "minutes", "H": "hours", "D": "days", "W": "weeks"}
 _AGO = re.compile(r"-(?:\d{1,9}(?:\.\d{1,9})?[smhdw])+", re.ASCII)
@@ -62,7 +62,9 @@ class Parameters(forms.Form):
         super().__init__(*arguments, **options)
         self.now = timezone.now()
         for name in self.times:
-            self.fields[name] = forms.CharField(required=False, max_length=100, help_text=FORMS)
+            self.fields[name] = forms.CharField(
+                required=False, max_length=100, help_text=_TIME_HELP
+            )
 
     def read(self) -> dict[str, Any]:
         if not self.is_valid():

@@ -25,9 +25,9 @@ from dashboard.queries.access import Access
 from dashboard.queries.times import Span
 from dashboard.schedulers.changes import FIELD_MANAGER
 
-_MOST_MARKS = 300
+_MAX_MARKS = 300
 _MARKS_ACROSS = 100
-_MOST_RECENT = 6
+_MAX_RECENT = 6
 _NEWEST_FIRST = "-at", "pk"
 _LAG = timedelta(seconds=30)  # A poll and the end of the step that it saw come in either order.
 _STATES_AFTER: dict[str, tuple[QueueState, ...]] = {
@@ -45,7 +45,7 @@ class ChartMarks(NamedTuple):
     preemptions: list[tuple[datetime, int]]  # Those close together are one, with their number.
 
 
-class _Stay(NamedTuple):
+class _Membership(NamedTuple):
     queue: int
     since: int
     until: int
@@ -55,7 +55,7 @@ class _Stay(NamedTuple):
 
 def quota_marks(access: Access, queues: Iterable[int], window: Span, flavor: str) -> ChartMarks:
     changes = _within(access, window).filter(queue__in=queues, topic=SettingTopic.QUOTA)
-    return ChartMarks(list(changes.filter(field__startswith=f"{flavor} · ")[:_MOST_MARKS]), [], [])
+    return ChartMarks(list(changes.filter(field__startswith=f"{flavor} · ")[:_MAX_MARKS]), [], [])
 
 
 def marks_of(access: Access, queue: Queue, window: Span) -> ChartMarks:
@@ -76,7 +76,7 @@ def marks_of(access: Access, queue: Queue, window: Span) -> ChartMarks:
     quotas, states = (
         [
             change
-            for change in rows[:_MOST_MARKS]
+            for change in rows[:_MAX_MARKS]
             if any(micros(change.at) in span for span in spans[change.queue_id])
         ]
         for rows in (
@@ -87,16 +87,16 @@ def marks_of(access: Access, queue: Queue, window: Span) -> ChartMarks:
     return ChartMarks(quotas, states, _preemptions(queue, names, window))
 
 
-def _stays_below(cohort: Queue, window: Span) -> set[_Stay]:
+def _stays_below(cohort: Queue, window: Span) -> set[_Membership]:
     start, end = micros(window.start), micros(window.end) + 1
     rows = QueueRevision.objects.filter(
         **cohort.installation.columns, namespace="", since__lt=end, until__gt=start
     )
     members = defaultdict(list)
     for row in rows.values_list("parent", "row_id", "since", "until", "name", "level"):
-        members[row[0]].append(_Stay(*row[1:]))
-    found: set[_Stay] = set()
-    ahead = [_Stay(cohort.pk, start, end, cohort.name, cohort.level)]
+        members[row[0]].append(_Membership(*row[1:]))
+    found: set[_Membership] = set()
+    ahead = [_Membership(cohort.pk, start, end, cohort.name, cohort.level)]
     while ahead:
         above = ahead.pop()
         for each in members[above.name] if above.level == Level.COHORT else ():
@@ -138,7 +138,7 @@ def feed(access: Access) -> QuerySet[QueueChange]:
 
 
 def recent_changes(access: Access, queue: Queue) -> list[QueueChange]:
-    found = list(access.changes().filter(queue=queue).order_by(*_NEWEST_FIRST)[:_MOST_RECENT])
+    found = list(access.changes().filter(queue=queue).order_by(*_NEWEST_FIRST)[:_MAX_RECENT])
     for each in found:
         each.queue = queue
     attach_actions(access, found)

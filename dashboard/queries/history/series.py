@@ -47,12 +47,12 @@ from dashboard.queries.access import Access
 from dashboard.queries.times import Span
 
 MOST_POINTS = 1000
-_MOST_SNAPSHOTS = 5000
+_MAX_SNAPSHOTS = 5000
 _SHORT = 6 * HOUR  # Hours would be too few to show such a range.
 
 Series = dict[str, SeriesSummary]
 MOST_NAMED = 7
-_MOST_SAMPLES = 400
+_MAX_SAMPLES = 400
 
 
 def gaps_in(cluster: Cluster, window: Span) -> list[Span]:
@@ -134,7 +134,7 @@ def read_series(
             start < marks.detail_from
             or (
                 end - start > _SHORT
-                and snapshots_within(queues, start, end)[_MOST_SNAPSHOTS:].exists()
+                and snapshots_within(queues, start, end)[_MAX_SNAPSHOTS:].exists()
             )
         )
     ):
@@ -287,7 +287,7 @@ def _largest(members: list[Queue], flavor_resource: str, part: str, window: Span
     by_subject = {history.queue_subject(each.pk): each for each in members}
     start = max(window.start, members[0].cluster.first_polled_at or window.start)
     midnights = range(round_down(second_of(start), DAY), second_of(window.end), DAY)
-    step = 1 + len(midnights) * len(members) // _MOST_SAMPLES
+    step = 1 + len(midnights) * len(members) // _MAX_SAMPLES
     rows = ChartDay.objects.filter(
         cluster=members[0].cluster_id, subject__in=by_subject, day__in=midnights[step // 2 :: step]
     )

@@ -25,8 +25,8 @@ from dashboard.schedulers.lookups import LiveObject, MarkedMetadata
 T = TypeVar("T")
 
 SECONDS = 5.0
-MOST_AT_ONCE = 4  # Half of the threads of `serve`.
-MOST_PER_CLUSTER = 3  # So that one which hangs leaves room for the others.
+MAX_AT_ONCE = 4  # Half of the threads of `serve`.
+MAX_PER_CLUSTER = 3  # So that one which hangs leaves room for the others.
 _GRACE_SECONDS = 0.2
 
 _under_way: Counter[str | None] = Counter()  # By context, and under None all requests.
@@ -50,7 +50,7 @@ class LookupFailed(Exception):
         return LookupProblem(self.code, f"{self} {self.detail}".strip() if sees_all else str(self))
 
 
-class _Head(Struct):
+class _MetadataOnly(Struct):
     metadata: MarkedMetadata
 
 
@@ -106,7 +106,7 @@ class ClusterLookup:
         found = (
             LiveObject(
                 kind,
-                client.decode(_Head, item).metadata,
+                client.decode(_MetadataOnly, item).metadata,
                 what | client.decode(dict[str, Any], item),
             )
             for item in items
@@ -142,9 +142,9 @@ class ClusterLookups:
                 "Name its context in `--context` or QUEUEDECK_CONTEXTS.",
             )
         if not self._is_counted:
-            self._count(None, MOST_AT_ONCE)
+            self._count(None, MAX_AT_ONCE)
             self._is_counted = True
-        self._count(cluster.context, MOST_PER_CLUSTER)
+        self._count(cluster.context, MAX_PER_CLUSTER)
         client = in_thread(partial(_connect, cluster))
         self._to_end.callback(client.add_done_callback, _close)
         return ClusterLookup(client, kinds, self._deadline)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from dashboard.schedulers.lookups import MarkedMetadata
 from dashboard.schedulers.wire import Condition, Wire, find_condition
 
-MOST_FAULTS = 10
-MOST_NAMED = 5
+MAX_FAULTS = 10
+MAX_NAMED = 5
 _SLOW = timedelta(minutes=5)
 
 # By label, the most telling first: its title, and what to do.
@@ -66,42 +66,42 @@ _ENDINGS = {
 }
 
 
-class _Waiting(Wire, frozen=True):
+class _StateWaiting(Wire, frozen=True):
     reason: str = ""
     message: str = ""
 
 
-class _Ending(Wire, frozen=True):
+class _StateTerminated(Wire, frozen=True):
     """Its message is left unread: it can be the end of the container's log."""
 
     reason: str = ""
     exit_code: int = 0
 
 
-class _State(Wire, frozen=True):
-    waiting: _Waiting | None = None
-    terminated: _Ending | None = None
+class _ContainerState(Wire, frozen=True):
+    waiting: _StateWaiting | None = None
+    terminated: _StateTerminated | None = None
 
 
-class _Container(Wire, frozen=True):
+class _ContainerStatus(Wire, frozen=True):
     name: str = ""
     restart_count: int = 0
-    state: _State = _State()
-    last_state: _State = _State()
+    state: _ContainerState = _ContainerState()
+    last_state: _ContainerState = _ContainerState()
 
 
-class _Status(Wire, frozen=True):
+class _LivePodStatus(Wire, frozen=True):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
     conditions: tuple[Condition, ...] = ()
-    init_container_statuses: tuple[_Container, ...] = ()
-    container_statuses: tuple[_Container, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
 
 
-class Pod(Wire, frozen=True):
+class LivePod(Wire, frozen=True):
     metadata: MarkedMetadata
-    status: _Status = _Status()
+    status: _LivePodStatus = _LivePodStatus()
 
     @property
     def stage(self) -> str:
@@ -112,14 +112,14 @@ class Pod(Wire, frozen=True):
         return "Gated" if scheduled and scheduled.reason == "SchedulingGated" else self.status.phase
 
 
-class Sign(NamedTuple):
+class Symptom(NamedTuple):
     label: str
     reason: str
     message: str = ""
     container: str = ""
 
 
-class Fault(NamedTuple):
+class PodFault(NamedTuple):
     """Of all pods that have it. The reason and the message are the first one's."""
 
     label: str
@@ -139,45 +139,47 @@ class Fault(NamedTuple):
         return FAULTS[self.label][1]
 
 
-def faults_of(pods: Iterable[Pod], now: datetime, say: Callable[[str], str]) -> list[Fault]:
-    alike: defaultdict[tuple[str, str], list[tuple[str, Sign]]] = defaultdict(list)
+def pod_faults(pods: Iterable[LivePod], now: datetime, say: Callable[[str], str]) -> list[PodFault]:
+    alike: defaultdict[tuple[str, str], list[tuple[str, Symptom]]] = defaultdict(list)
     for pod in pods:
-        for sign in signs_of(pod, now):
+        for sign in pod_symptoms(pod, now):
             alike[sign.label, sign.container].append((pod.metadata.name, sign))
     faults = []
-    for key in sorted(alike, key=lambda key: ([*FAULTS].index(key[0]), key))[:MOST_FAULTS]:
+    for key in sorted(alike, key=lambda key: ([*FAULTS].index(key[0]), key))[:MAX_FAULTS]:
         names, first = [name for name, _ in alike[key]], alike[key][0][1]
-        message, named = say(first.message), tuple(names[:MOST_NAMED])
-        faults.append(Fault(first.label, first.reason, message, first.container, named, len(names)))
+        message, named = say(first.message), tuple(names[:MAX_NAMED])
+        faults.append(
+            PodFault(first.label, first.reason, message, first.container, named, len(names))
+        )
     return faults
 
 
-def signs_of(pod: Pod, now: datetime) -> list[Sign]:
+def pod_symptoms(pod: LivePod, now: datetime) -> list[Symptom]:
     status = pod.status
     if status.phase == "Succeeded":
         return []
     disrupted = find_condition(status.conditions, "DisruptionTarget")
     if disrupted and disrupted.holds:
-        return [Sign("evicted", disrupted.reason, disrupted.message)]
+        return [Symptom("evicted", disrupted.reason, disrupted.message)]
     if status.reason in ("Evicted", "Preempting"):
-        return [Sign("evicted", status.reason, status.message)]
+        return [Symptom("evicted", status.reason, status.message)]
     if pod.metadata.deletion_timestamp:  # Its containers are killed on purpose.
         return []
     containers = (*status.init_container_statuses, *status.container_statuses)
     return [sign for each in containers for sign in _of_container(each)] or [*_of_pod(status, now)]
 
 
-def _of_container(container: _Container) -> Iterator[Sign]:
+def _of_container(container: _ContainerStatus) -> Iterator[Symptom]:
     waiting, ended = container.state.waiting, container.state.terminated
     label = _WAITING.get(waiting.reason) if waiting else None
     if waiting and label and label != "crash-loop":
         # What keeps a container from starting quotes its command.
         message = "" if label == "cannot-start" else waiting.message
-        yield Sign(label, waiting.reason, message, container.name)
+        yield Symptom(label, waiting.reason, message, container.name)
     elif waiting and label:
         last = container.last_state.terminated
         message = _ending(last, container.restart_count) if last else ""
-        yield Sign(
+        yield Symptom(
             _ENDINGS.get(last.reason if last else "", label),
             waiting.reason,
             message,
@@ -185,15 +187,15 @@ def _of_container(container: _Container) -> Iterator[Sign]:
         )
     elif ended and ended.exit_code:
         label = _ENDINGS.get(ended.reason, "crash-loop" if container.restart_count else "failed")
-        yield Sign(label, ended.reason, _ending(ended, container.restart_count), container.name)
+        yield Symptom(label, ended.reason, _ending(ended, container.restart_count), container.name)
 
 
-def _ending(ended: _Ending, restarts: int) -> str:
+def _ending(ended: _StateTerminated, restarts: int) -> str:
     again = f" Restarts so far: {restarts}." if restarts else ""
     return f"It ended with exit code {ended.exit_code} ({ended.reason or 'Error'}).{again}"
 
 
-def _of_pod(status: _Status, now: datetime) -> Iterator[Sign]:
+def _of_pod(status: _LivePodStatus, now: datetime) -> Iterator[Symptom]:
     scheduled = find_condition(status.conditions, "PodScheduled")
     ready = find_condition(status.conditions, "Ready")
 
@@ -201,13 +203,13 @@ def _of_pod(status: _Status, now: datetime) -> Iterator[Sign]:
         return now - (condition.last_transition_time or now) > _SLOW
 
     if status.phase == "Failed":
-        yield Sign("failed", status.reason or status.phase, status.message)
+        yield Symptom("failed", status.reason or status.phase, status.message)
     elif status.phase == "Unknown" or status.reason == "NodeLost":
-        yield Sign("node-lost", status.reason or status.phase, status.message)
+        yield Symptom("node-lost", status.reason or status.phase, status.message)
     elif scheduled and not scheduled.holds:
         if scheduled.reason != "SchedulingGated":
-            yield Sign("unschedulable", scheduled.reason, scheduled.message)
+            yield Symptom("unschedulable", scheduled.reason, scheduled.message)
     elif status.phase == "Pending" and scheduled and is_old(scheduled):
-        yield Sign("slow-start", status.phase, "It has had a node for over 5 minutes.")
+        yield Symptom("slow-start", status.phase, "It has had a node for over 5 minutes.")
     elif status.phase == "Running" and ready and not ready.holds and is_old(ready):
-        yield Sign("not-ready", ready.reason, ready.message)
+        yield Symptom("not-ready", ready.reason, ready.message)

@@ -23,24 +23,24 @@ from dashboard.queries.lookups.clusters import (
     LookupFailed,
     LookupProblem,
 )
-from dashboard.queries.lookups.names import generated_from, has_made
-from dashboard.queries.lookups.panel import Events, WireEvent, events_about
+from dashboard.queries.lookups.names import could_have_created, generated_from
+from dashboard.queries.lookups.panel import EventList, WireEvent, events_about
 from dashboard.queries.lookups.redaction import Discretion
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.lookups import LiveObject, NoWorkloadReason, WorkloadObjectRef, kind_among
 
-_MOST_OWNERS = 5
-_MOST_CANDIDATES = 50
+_MAX_OWNERS = 5
+_MAX_CANDIDATES = 50
 
 
-class Trace(NamedTuple):
+class _LiveJob(NamedTuple):
     chain: list[LiveObject]  # What has the name, then its owner, and so on.
     job: LiveObject  # The one of them that a scheduler would queue.
     reasons: list[tuple[Scheduler, NoWorkloadReason]]  # They hold only if it has no workload.
     events: list[WireEvent] | LookupFailed
 
 
-def kinds_needed(schedulers: Sequence[Scheduler]) -> set[Kind]:
+def _kinds_needed(schedulers: Sequence[Scheduler]) -> set[Kind]:
     return {
         kind
         for each in schedulers
@@ -52,46 +52,46 @@ def kinds_needed(schedulers: Sequence[Scheduler]) -> set[Kind]:
     }
 
 
-def trace(
-    visit: ClusterLookup, queues: Mapping[Scheduler, Sequence[str]], namespace: str, name: str
-) -> Trace | None:
+def _read_live_job(
+    lookup: ClusterLookup, queues: Mapping[Scheduler, Sequence[str]], namespace: str, name: str
+) -> _LiveJob | None:
     """`queues` has the cluster's schedulers, each with its local queues in the namespace.
 
     None only if the cluster surely has no such job. It reads no database, so any thread may run it.
     """
-    first = _read_named(visit, list(queues), namespace, name)
+    first = _read_named(lookup, list(queues), namespace, name)
     if first is None:
         return None
-    chain, unread_owner = _with_owners(visit, list(queues), first)
+    chain, unread_owner = _with_owners(lookup, list(queues), first)
     addressed = [
         (job, [each for each in queues if each.lookups.is_addressed(job)]) for job in chain[::-1]
     ]
     job, schedulers = next((pair for pair in addressed if pair[1]), (chain[-1], list(queues)))
     subject = WorkloadObjectRef(job.kind, job.metadata.name, job.metadata.uid)
-    asked = visit.start(partial(visit.read, WireEvent, events_about(namespace, subject)))
+    asked = lookup.start(partial(lookup.read, WireEvent, events_about(namespace, subject)))
     reasons = [
         (each, reason)
         for each in schedulers
-        for reason in ([unread_owner] if unread_owner else _why(visit, each, job, queues[each]))
+        for reason in ([unread_owner] if unread_owner else _why(lookup, each, job, queues[each]))
     ]
     try:
-        events = [each for each in visit.result(asked)[0] if each.is_about(subject)]
+        events = [each for each in lookup.result(asked)[0] if each.is_about(subject)]
     except LookupFailed as error:
-        return Trace(chain, job, reasons, error)
-    return Trace(chain, job, reasons, events)
+        return _LiveJob(chain, job, reasons, error)
+    return _LiveJob(chain, job, reasons, events)
 
 
 def _read_named(
-    visit: ClusterLookup, schedulers: Sequence[Scheduler], namespace: str, name: str
+    lookup: ClusterLookup, schedulers: Sequence[Scheduler], namespace: str, name: str
 ) -> LiveObject | None:
     kinds = dict.fromkeys(job.kind for each in schedulers for job in each.lookups.job_kinds)
     asked = [
-        visit.start(partial(visit.objects, Selection(kind, namespace, name))) for kind in kinds
+        lookup.start(partial(lookup.objects, Selection(kind, namespace, name))) for kind in kinds
     ]
     errors = []
     for each in asked:
         try:
-            if found := visit.result(each):
+            if found := lookup.result(each):
                 return found[0]
         except LookupFailed as error:
             errors.append(error)
@@ -101,18 +101,18 @@ def _read_named(
 
 
 def _with_owners(
-    visit: ClusterLookup, schedulers: Sequence[Scheduler], first: LiveObject
+    lookup: ClusterLookup, schedulers: Sequence[Scheduler], first: LiveObject
 ) -> tuple[list[LiveObject], NoWorkloadReason | None]:
     """Up to an owner that no scheduler queues, such as a CronJob, or that cannot be read."""
     kinds = [job for each in schedulers for job in each.lookups.job_kinds]
     chain = [first]
-    while len(chain) <= _MOST_OWNERS and (owner := chain[-1].metadata.controller):
+    while len(chain) <= _MAX_OWNERS and (owner := chain[-1].metadata.controller):
         known = kind_among(kinds, owner.group, owner.kind)
         if not (known and is_object_name(owner.name)):
             break
         selection = Selection(known.kind, first.metadata.namespace, owner.name)
         try:
-            found = visit.result(visit.start(partial(visit.objects, selection)))
+            found = lookup.result(lookup.start(partial(lookup.objects, selection)))
         except LookupFailed as error:
             text = f"It belongs to the {owner.kind} {owner.name}, which could not be read."
             return chain, NoWorkloadReason("unknown", text, str(error))
@@ -123,14 +123,14 @@ def _with_owners(
 
 
 def _why(
-    visit: ClusterLookup, scheduler: Scheduler, job: LiveObject, queues: Sequence[str]
+    lookup: ClusterLookup, scheduler: Scheduler, job: LiveObject, queues: Sequence[str]
 ) -> list[NoWorkloadReason]:
     lookups = scheduler.lookups
-    asked = {each: visit.start(partial(visit.objects, each)) for each in lookups.questions(job)}
+    asked = {each: lookup.start(partial(lookup.objects, each)) for each in lookups.questions(job)}
     answers: dict[Selection, list[LiveObject] | None] = dict.fromkeys(asked)
     for selection, work in asked.items():
         with suppress(LookupFailed):
-            answers[selection] = visit.result(work)
+            answers[selection] = lookup.result(work)
     return lookups.why_none(job, answers, queues)
 
 
@@ -144,7 +144,7 @@ class Unqueued(NamedTuple):
     name: str
     created_at: datetime | None
     reasons: list[tuple[Scheduler, NoWorkloadReason]]
-    events: Events
+    events: EventList
 
     @property
     def is_out_of_queue(self) -> bool:
@@ -175,8 +175,8 @@ def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") 
     search = JobSearch()
     if not (is_object_name(namespace) and is_object_name(name)):
         return JobSearch(stored)
-    with ClusterLookups() as visits:
-        for cluster, traced in _ask(access, visits, clusters, namespace, name):
+    with ClusterLookups() as cluster_lookups:
+        for cluster, traced in _ask(access, cluster_lookups, clusters, namespace, name):
             if isinstance(traced, LookupFailed):
                 search.unasked.append((cluster, traced.as_problem(access.sees_all(cluster))))
             elif own := _workload_of(workloads.filter(cluster=cluster), cluster, traced):
@@ -201,39 +201,51 @@ def _best_first(workloads: QuerySet[Workload]) -> QuerySet[Workload]:
 def _by_name(workloads: QuerySet[Workload], name: str) -> Workload | None:
     if exact := _best_first(workloads.filter(_named(name))).first():
         return exact
-    candidates = _best_first(workloads.filter(generated_from(name)))[:_MOST_CANDIDATES]
-    makers = [each for each in candidates if has_made(each, name)]
+    candidates = _best_first(workloads.filter(generated_from(name)))[:_MAX_CANDIDATES]
+    makers = [each for each in candidates if could_have_created(each, name)]
     # train-2-x7k2p is rather of the Job train-2 than the third pod of the Job train.
     return min(makers, key=lambda each: (bool(each.deleted_at), -len(each.job_name)), default=None)
 
 
 def _ask(
-    access: Access, visits: ClusterLookups, clusters: Iterable[Cluster], namespace: str, name: str
-) -> Iterator[tuple[Cluster, Trace | LookupFailed]]:
+    access: Access,
+    cluster_lookups: ClusterLookups,
+    clusters: Iterable[Cluster],
+    namespace: str,
+    name: str,
+) -> Iterator[tuple[Cluster, _LiveJob | LookupFailed]]:
     """All at the same time. Those that have no such job are left out."""
     local_queues = access.queues().filter(level=Level.LOCAL_QUEUE, namespace=namespace)
     local = list(local_queues.order_by("name").values_list("cluster", "scheduler", "name"))
-    asked: list[tuple[Cluster, ClusterLookup, Future[Trace | None]]] = []
+    asked: list[tuple[Cluster, ClusterLookup, Future[_LiveJob | None]]] = []
     for cluster in clusters:
         queues = {
             each.adapter: [row[2] for row in local if row[:2] == (cluster.pk, each.adapter.name)]
             for each in cluster.installations
         }
         try:
-            visit = visits.to(cluster, kinds_needed(list(queues)))
+            lookup = cluster_lookups.to(cluster, _kinds_needed(list(queues)))
         except LookupFailed as error:
             yield cluster, error
             continue
-        asked.append((cluster, visit, visit.start(partial(trace, visit, queues, namespace, name))))
-    for cluster, visit, work in asked:
+        asked.append(
+            (
+                cluster,
+                lookup,
+                lookup.start(partial(_read_live_job, lookup, queues, namespace, name)),
+            )
+        )
+    for cluster, lookup, work in asked:
         try:
-            if traced := visit.result(work, is_last=True):
+            if traced := lookup.result(work, is_last=True):
                 yield cluster, traced
         except LookupFailed as error:
             yield cluster, error
 
 
-def _workload_of(workloads: QuerySet[Workload], cluster: Cluster, traced: Trace) -> Workload | None:
+def _workload_of(
+    workloads: QuerySet[Workload], cluster: Cluster, traced: _LiveJob
+) -> Workload | None:
     """By the names that the objects give: their own, their owners' and their workload's."""
     own = Q(pk__in=[])
     for each in traced.chain:
@@ -251,7 +263,7 @@ def _workload_of(workloads: QuerySet[Workload], cluster: Cluster, traced: Trace)
     return _by_name(present, unread.name) if unread else None
 
 
-def _has_outlived(traced: Trace, stored: Workload | None) -> bool:
+def _has_outlived(traced: _LiveJob, stored: Workload | None) -> bool:
     """Whether it is the ended job of that deleted workload, and not a new one of its name."""
     made_at = traced.job.metadata.creation_timestamp
     if not (stored and stored.finished_at and made_at):
@@ -259,15 +271,15 @@ def _has_outlived(traced: Trace, stored: Workload | None) -> bool:
     return made_at <= stored.finished_at
 
 
-def _unqueued(access: Access, cluster: Cluster, traced: Trace) -> Unqueued:
+def _unqueued(access: Access, cluster: Cluster, traced: _LiveJob) -> Unqueued:
     kind, metadata = traced.job.kind, traced.job.metadata
-    discretion = Discretion(access, cluster, metadata.namespace)
+    redactor = Discretion(access, cluster, metadata.namespace)
     if isinstance(traced.events, LookupFailed):
-        told = Events(traced.events.as_problem(discretion.sees_all))
+        told = EventList(traced.events.as_problem(redactor.sees_all))
     else:
-        told = Events(
-            items=panel.newest_first(
-                traced.events, lambda text: discretion.say(panel.plain(text), [metadata.uid])
+        told = EventList(
+            items=panel.visible_events(
+                traced.events, lambda text: redactor.say(panel.clean_message(text), [metadata.uid])
             )
         )
     names = kind.group, kind.name, metadata.namespace, metadata.name

@@ -39,7 +39,7 @@ class PossibleOwner(NamedTuple):
         )
 
 
-def origins(name: str) -> Iterator[PossibleOwner]:
+def _possible_owners(name: str) -> Iterator[PossibleOwner]:
     if not is_object_name(name):
         return
     for dash in re.finditer("-", name):
@@ -53,7 +53,7 @@ def origins(name: str) -> Iterator[PossibleOwner]:
 def generated_from(word: str) -> Q:
     """The workloads to which a pod or child Job of that name would belong, judged by the name."""
     names: defaultdict[Kind, Q] = defaultdict(Q)
-    for origin in origins(word.lower()):
+    for origin in _possible_owners(word.lower()):
         names[origin.kind] |= (
             Q(job_name__startswith=origin.name) if origin.is_cut else Q(job_name=origin.name)
         )
@@ -63,6 +63,6 @@ def generated_from(word: str) -> Q:
     return found
 
 
-def has_made(workload: Workload, name: str) -> bool:
+def could_have_created(workload: Workload, name: str) -> bool:
     """Judged by the name, and by the workload's pod sets."""
-    return any(origin.fits(workload) for origin in origins(name))
+    return any(origin.fits(workload) for origin in _possible_owners(name))

@@ -22,14 +22,14 @@ from dashboard.queries.lookups.clusters import (
     LookupFailed,
     LookupProblem,
 )
-from dashboard.queries.lookups.faults import Fault, Pod, faults_of, signs_of
-from dashboard.queries.lookups.names import has_made
-from dashboard.queries.lookups.redaction import Discretion, as_yaml
+from dashboard.queries.lookups.faults import LivePod, PodFault, pod_faults, pod_symptoms
+from dashboard.queries.lookups.names import could_have_created
+from dashboard.queries.lookups.redaction import Discretion, redacted_yaml
 from dashboard.schedulers.lookups import LiveObject, PodSearch, WorkloadNames, WorkloadObjectRef
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.wire import MOST_MESSAGE, Metadata, Wire
 
-MOST_EVENTS = 50
+MAX_EVENTS = 50
 FAILED_CREATE = "FailedCreate"
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
@@ -48,21 +48,21 @@ _PODS_ASKED_ABOUT = 3  # Each costs the API server a scan of the namespace's eve
 _GONE = LookupProblem("gone", "It is no longer in the cluster.")
 
 
-class _Involved(Wire, frozen=True):
+class _InvolvedObject(Wire, frozen=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
     api_version: str = ""
 
 
-class _Series(Wire, frozen=True):
+class _EventSeries(Wire, frozen=True):
     count: int = 1
     last_observed_time: Time | None = None
 
 
 class WireEvent(Wire, frozen=True):
     metadata: Metadata
-    involved_object: _Involved = _Involved()
+    involved_object: _InvolvedObject = _InvolvedObject()
     type: str = ""
     reason: str = ""
     message: str = ""
@@ -70,7 +70,7 @@ class WireEvent(Wire, frozen=True):
     first_timestamp: Time | None = None
     last_timestamp: Time | None = None
     event_time: Time | None = None  # With `series`, what the newer events API writes instead.
-    series: _Series | None = None
+    series: _EventSeries | None = None
 
     @property
     def last_at(self) -> datetime | None:
@@ -89,7 +89,7 @@ class WireEvent(Wire, frozen=True):
         )
 
 
-class Event(NamedTuple):
+class VisibleEvent(NamedTuple):
     type: str
     reason: str
     message: str
@@ -101,9 +101,9 @@ class Event(NamedTuple):
 
 
 @dataclass
-class Events:
+class EventList:
     problem: LookupProblem | None = None  # With some events, not all could be read.
-    items: list[Event] = field(default_factory=list)
+    items: list[VisibleEvent] = field(default_factory=list)
     is_cut: bool = False
 
 
@@ -117,14 +117,14 @@ def failures_to_create(namespace: str) -> Selection:
     return Selection(EVENT, namespace, fields=f"reason={FAILED_CREATE}")
 
 
-def newest_first(events: Iterable[WireEvent], say: Callable[[str], str]) -> list[Event]:
+def visible_events(events: Iterable[WireEvent], say: Callable[[str], str]) -> list[VisibleEvent]:
     unique = {each.metadata.name: each for each in events}.values()
     ordered = sorted(unique, key=lambda each: each.last_at or _LONG_AGO, reverse=True)
     # A failure to create pods is never crowded out.
-    kept = ordered[:MOST_EVENTS]
-    kept += [each for each in ordered[MOST_EVENTS:] if each.reason == FAILED_CREATE][:1]
+    kept = ordered[:MAX_EVENTS]
+    kept += [each for each in ordered[MAX_EVENTS:] if each.reason == FAILED_CREATE][:1]
     return [
-        Event(
+        VisibleEvent(
             each.type or "Normal",
             each.reason[:MOST_MESSAGE],
             say(each.message),
@@ -138,7 +138,7 @@ def newest_first(events: Iterable[WireEvent], say: Callable[[str], str]) -> list
     ]
 
 
-def plain(message: str) -> str:
+def clean_message(message: str) -> str:
     """Short, readable, and without the commands and values that it quotes."""
     message = message[:MOST_MESSAGE]
     for scheduler in SCHEDULERS.values():
@@ -153,7 +153,7 @@ class PodSummary:
     problem: LookupProblem | None = None
     total: int | None = None
     stages: dict[str, int] = field(default_factory=dict)
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[PodFault] = field(default_factory=list)
     is_cut: bool = False  # There may be more than were read.
 
 
@@ -166,26 +166,28 @@ class ManifestYaml:
 
 
 @dataclass
-class Panel:
+class LivePanel:
     read_at: datetime
     pods: PodSummary
-    events: Events
+    events: EventList
     manifests: list[ManifestYaml]
     problem: LookupProblem | None = None  # Set when no part has anything else to tell.
 
 
-def live_panel(access: Access, workload: Workload) -> Panel:
+def live_panel(access: Access, workload: Workload) -> LivePanel:
     """`workload` is one of `access.workloads()`."""
-    discretion = Discretion(access, workload.cluster, workload.namespace)
+    redactor = Discretion(access, workload.cluster, workload.namespace)
     subjects = workload.adapter.lookups.subjects(_stored(workload))
-    with ClusterLookups() as visits:
+    with ClusterLookups() as cluster_lookups:
         try:
-            visit = visits.to(workload.cluster, [each.kind for each in subjects])
+            lookup = cluster_lookups.to(workload.cluster, [each.kind for each in subjects])
         except LookupFailed as error:
-            problem = error.as_problem(discretion.sees_all)
+            problem = error.as_problem(redactor.sees_all)
             manifests = [ManifestYaml(each.kind.name, each.name, problem) for each in subjects]
-            return Panel(timezone.now(), PodSummary(problem), Events(problem), manifests, problem)
-        panel = _Reading(visit, workload, subjects, discretion).panel()
+            return LivePanel(
+                timezone.now(), PodSummary(problem), EventList(problem), manifests, problem
+            )
+        panel = _PanelReader(lookup, workload, subjects, redactor).panel()
     problems = {panel.pods.problem, panel.events.problem, *(m.problem for m in panel.manifests)}
     if len(problems) == 1 and not panel.events.items:
         panel.problem = problems.pop()
@@ -197,32 +199,32 @@ def _stored(workload: Workload) -> WorkloadNames:
     return WorkloadNames(workload.uid, workload.name, *job, workload.progress.member_of)
 
 
-class _Reading:
+class _PanelReader:
     """Asks for everything at once, so that what hangs costs the rest no time."""
 
     def __init__(
         self,
-        visit: ClusterLookup,
+        lookup: ClusterLookup,
         workload: Workload,
         subjects: list[WorkloadObjectRef],
-        discretion: Discretion,
+        redactor: Discretion,
     ) -> None:
-        self._visit = visit
+        self._lookup = lookup
         self._workload = workload
         self._subjects = subjects
-        self._discretion = discretion
+        self._redactor = redactor
         self._now = timezone.now()
         self._own_uids = {workload.uid}
         namespace = workload.namespace
         self._objects = [
-            visit.start(partial(visit.objects, Selection(each.kind, namespace, each.name)))
+            lookup.start(partial(lookup.objects, Selection(each.kind, namespace, each.name)))
             for each in subjects
         ]
         self._events = [self._ask(events_about(namespace, each)) for each in subjects]
         self._events.append(self._ask(failures_to_create(namespace)))
-        self._pods = visit.start(self._read_pods)
+        self._pods = lookup.start(self._read_pods)
 
-    def panel(self) -> Panel:
+    def panel(self) -> LivePanel:
         found = [self._outcome(each) for each in self._objects]
         subjects, is_gone = self._identify(found)
         self._own_uids |= {each.uid for each in subjects}
@@ -230,7 +232,7 @@ class _Reading:
             told = self._told(subjects[:1], self._events[:1], with_children=False)
             gone = ManifestYaml(subjects[0].kind.name, subjects[0].name, _GONE)
             whole = None if told.items or told.problem else _GONE
-            return Panel(self._now, PodSummary(_GONE), told, [gone], whole)
+            return LivePanel(self._now, PodSummary(_GONE), told, [gone], whole)
         listed = self._outcome(self._pods)
         pods, is_cut, asked = ([], False, {}) if isinstance(listed, LookupProblem) else listed
         pods = [pod for pod in pods if not _is_of_namesake(pod, subjects)]
@@ -238,7 +240,7 @@ class _Reading:
         self._own_uids |= own_uids
         about = [*subjects, *(each for each in asked if each.uid in own_uids)]
         told = self._told(about, [*self._events, *asked.values()], with_children=True)
-        return Panel(
+        return LivePanel(
             self._now,
             PodSummary(listed)
             if isinstance(listed, LookupProblem)
@@ -248,23 +250,23 @@ class _Reading:
         )
 
     def _ask(self, selection: Selection) -> Future[tuple[list[WireEvent], bool]]:
-        return self._visit.start(partial(self._visit.read, WireEvent, selection))
+        return self._lookup.start(partial(self._lookup.read, WireEvent, selection))
 
     def _read_pods(
         self,
-    ) -> tuple[list[Pod], bool, dict[WorkloadObjectRef, Future[tuple[list[WireEvent], bool]]]]:
+    ) -> tuple[list[LivePod], bool, dict[WorkloadObjectRef, Future[tuple[list[WireEvent], bool]]]]:
         """Also asks for the events of a few, the faulty first."""
         workload, namespace = self._workload, self._workload.namespace
         searches: Sequence[PodSearch] = workload.adapter.lookups.pod_searches(_stored(workload))
-        pods: dict[str, Pod] = {}
+        pods: dict[str, LivePod] = {}
         is_cut = False
         for search in searches:
             selection = Selection(POD, namespace, search.name, search.labels)
-            some, has_more = self._visit.read(Pod, selection)
+            some, has_more = self._lookup.read(LivePod, selection)
             pods |= {pod.metadata.name: pod for pod in some if search.keeps(pod.metadata)}
             is_cut |= has_more
         ordered = [pods[name] for name in sorted(pods)]
-        telling = sorted(ordered, key=lambda pod: not signs_of(pod, self._now))
+        telling = sorted(ordered, key=lambda pod: not pod_symptoms(pod, self._now))
         subjects = (
             WorkloadObjectRef(POD, pod.metadata.name, pod.metadata.uid)
             for pod in telling[:_PODS_ASKED_ABOUT]
@@ -274,9 +276,9 @@ class _Reading:
 
     def _outcome(self, work: Future[T]) -> T | LookupProblem:
         try:
-            return self._visit.result(work)
+            return self._lookup.result(work)
         except LookupFailed as error:
-            return error.as_problem(self._discretion.sees_all)
+            return error.as_problem(self._redactor.sees_all)
 
     def _identify(
         self, found: Sequence[list[LiveObject] | LookupProblem]
@@ -297,8 +299,8 @@ class _Reading:
         subjects: Sequence[WorkloadObjectRef],
         asked: Iterable[Future[tuple[list[WireEvent], bool]]],
         with_children: bool,
-    ) -> Events:
-        told, own = Events(), []
+    ) -> EventList:
+        told, own = EventList(), []
         for outcome in map(self._outcome, asked):
             if isinstance(outcome, LookupProblem):
                 told.problem = outcome
@@ -309,7 +311,7 @@ class _Reading:
                 for each in outcome[0]
                 if any(map(each.is_about, subjects)) or (with_children and self._is_of_child(each))
             ]
-        told.items = newest_first(own, self._say)
+        told.items = visible_events(own, self._say)
         told.is_cut |= len(told.items) < len({each.metadata.name for each in own})
         return told
 
@@ -318,15 +320,15 @@ class _Reading:
         return (
             event.reason == FAILED_CREATE
             and not (at and workload.created_at and at < workload.created_at)
-            and has_made(workload, event.involved_object.name)
+            and could_have_created(workload, event.involved_object.name)
         )
 
-    def _judge(self, pods: list[Pod], is_cut: bool, told: Events) -> PodSummary:
-        faults = [*self._refusal(pods, told), *faults_of(pods, self._now, self._say)]
+    def _judge(self, pods: list[LivePod], is_cut: bool, told: EventList) -> PodSummary:
+        faults = [*self._refusal(pods, told), *pod_faults(pods, self._now, self._say)]
         stages = Counter(pod.stage for pod in pods)
         return PodSummary(None, len(pods), dict(stages.most_common()), faults, is_cut)
 
-    def _refusal(self, pods: list[Pod], told: Events) -> list[Fault]:
+    def _refusal(self, pods: list[LivePod], told: EventList) -> list[PodFault]:
         """The last failure to create a pod, unless one has been created since."""
         first = self._subjects[0].kind
         job = self._workload.job_group, self._workload.job_kind
@@ -343,7 +345,7 @@ class _Reading:
         made = (pod.metadata.creation_timestamp for pod in pods)
         if last.last_at and any(at and at > last.last_at for at in made):
             return []
-        return [Fault("cannot-create", last.reason, last.message, seen_at=last.last_at)]
+        return [PodFault("cannot-create", last.reason, last.message, seen_at=last.last_at)]
 
     def _manifest(
         self, subject: WorkloadObjectRef, found: list[LiveObject] | LookupProblem
@@ -352,17 +354,17 @@ class _Reading:
         if isinstance(found, LookupProblem):
             return made(found)
         own = _the_one(subject, found)
-        return made(yaml=as_yaml(own.body, self._say)) if own else made(_GONE)
+        return made(yaml=redacted_yaml(own.body, self._say)) if own else made(_GONE)
 
     def _say(self, message: str) -> str:
-        return self._discretion.say(plain(message), self._own_uids)
+        return self._redactor.say(clean_message(message), self._own_uids)
 
 
 def _the_one(subject: WorkloadObjectRef, found: Iterable[LiveObject]) -> LiveObject | None:
     return next((each for each in found if subject.uid in ("", each.metadata.uid)), None)
 
 
-def _is_of_namesake(pod: Pod, subjects: Sequence[WorkloadObjectRef]) -> bool:
+def _is_of_namesake(pod: LivePod, subjects: Sequence[WorkloadObjectRef]) -> bool:
     """An earlier job of the same name may have left it behind."""
     owner = pod.metadata.controller
     return owner is not None and any(

@@ -28,10 +28,10 @@ _OBJECT = re.compile(
 _WORD = re.compile(rf"(?<![\w-]){_NAME}(?:/{_NAME})?(?!\w)")
 # Nodes are often tainted with the name of the team that they are kept for.
 _TAINT = re.compile(r"(?<=taint )\{([^:{}]*): [^{}]+\}")
-MOST_CHARACTERS = 100_000
-_MOST_DEPTH = 40
-_MOST_VALUES = 20_000
-_MOST_TEXT = 2000
+MAX_CHARACTERS = 100_000
+_MAX_DEPTH = 40
+_MAX_VALUES = 20_000
+_MAX_TEXT = 2000
 _CUT = "(cut)"
 
 _DROPPED = ("managedFields", "kubectl.kubernetes.io/last-applied-configuration")
@@ -121,23 +121,23 @@ class Discretion:
         return found["before"] + HIDDEN if found["name"] in self._hidden_queues else found[0]
 
 
-def as_yaml(body: Mapping[str, Any], say: Callable[[str], str]) -> str:
+def redacted_yaml(body: Mapping[str, Any], say: Callable[[str], str]) -> str:
     """`say` takes out of a message what its reader may not know."""
-    safe = _Censor(say).value(dict(body), "", "", 0)
+    safe = _ManifestRedactor(say).value(dict(body), "", "", 0)
     text = yaml.dump(safe, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, width=200)
-    if len(text) <= MOST_CHARACTERS:
+    if len(text) <= MAX_CHARACTERS:
         return text
-    return text[:MOST_CHARACTERS].rpartition("\n")[0] + f"\n# {_CUT}\n"
+    return text[:MAX_CHARACTERS].rpartition("\n")[0] + f"\n# {_CUT}\n"
 
 
-class _Censor:
+class _ManifestRedactor:
     def __init__(self, say: Callable[[str], str]) -> None:
         self._say = say
-        self._values_left = _MOST_VALUES
+        self._values_left = _MAX_VALUES
 
     def value(self, node: Any, key: str, above: str, depth: int, is_harmless: bool = False) -> Any:
         self._values_left -= 1
-        if depth > _MOST_DEPTH or self._values_left < 0:
+        if depth > _MAX_DEPTH or self._values_left < 0:
             return _CUT
         if not (is_harmless and isinstance(node, str)):  # A label may be called env.
             if key == "annotations" and isinstance(node, dict):
@@ -160,8 +160,8 @@ class _Censor:
         if not (node and isinstance(node, str)):
             return node
         if key == "message" and above in _WITH_MESSAGES:
-            return self._say(node[:_MOST_TEXT])
-        return node[:_MOST_TEXT] if is_harmless or _HARMLESS_TEXT.fullmatch(key) else HIDDEN
+            return self._say(node[:_MAX_TEXT])
+        return node[:_MAX_TEXT] if is_harmless or _HARMLESS_TEXT.fullmatch(key) else HIDDEN
 
     def _variable(self, variable: Any, depth: int) -> Any:
         if not isinstance(variable, dict):

@@ -15,7 +15,7 @@ from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.models import Installation, Queue, Workload
 from dashboard.queries.access import Access
 from dashboard.queries.outline import (
-    Outline,
+    QueueIndex,
     hierarchy_above,
     own_rows,
 )
@@ -24,9 +24,9 @@ from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.workloads.pending_queues import CROWD, attach_lines
 
 ROW_BUDGET = 60  # Rows open by themselves only while the tree stays this short.
-MOST_CHILDREN = 50
-MOST_MATCHES = 30
-MOST_WORKLOADS = 5  # Of each state, under one local queue.
+MAX_CHILDREN = 50
+MAX_MATCHES = 30
+MAX_WORKLOADS = 5  # Of each state, under one local queue.
 TOP = "0"
 _LEVELS = list(Level)
 
@@ -107,7 +107,7 @@ class WorkloadListFilter(NamedTuple):
     cluster_queue: str
 
 
-class _Node(NamedTuple):
+class _TreeNode(NamedTuple):
     pk: int  # A namespace has that of the queue above.
     parent: QueueKey | None
     counts: WorkloadCounts
@@ -125,10 +125,10 @@ class _Node(NamedTuple):
 
 
 @dataclass
-class _Plan:
+class _TreeLayout:
     """The shape of one scheduler's tree, worked out before any full row is read."""
 
-    nodes: dict[QueueKey, _Node]
+    nodes: dict[QueueKey, _TreeNode]
     hierarchy: Hierarchy
     folding: Folding
     tops: list[QueueKey]
@@ -147,7 +147,7 @@ class _Plan:
         keys.sort(key=_order)
         if (self.nodes[key].id if key else TOP) in self.folding.whole:
             return keys, 0
-        return keys[:MOST_CHILDREN], max(0, len(keys) - MOST_CHILDREN)
+        return keys[:MAX_CHILDREN], max(0, len(keys) - MAX_CHILDREN)
 
     def size(self, key: QueueKey) -> int:
         children = self.hierarchy.children[key]
@@ -155,7 +155,7 @@ class _Plan:
 
     def unfold(self, leading_to_matches: set[QueueKey], deepest: Level) -> None:
         """Opens whole generations while they fit. The user's choices move no other row."""
-        generation = self.children(None)[0][:MOST_CHILDREN]
+        generation = self.children(None)[0][:MAX_CHILDREN]
         rows = len(generation)
         while generation:
             generation = [
@@ -163,8 +163,8 @@ class _Plan:
                 for key in generation
                 if _LEVELS.index(Level(key.level)) <= _LEVELS.index(deepest)
             ]
-            below = [child for key in generation for child in self.children(key)[0][:MOST_CHILDREN]]
-            rows += sum(min(MOST_CHILDREN, self.size(key)) for key in generation)
+            below = [child for key in generation for child in self.children(key)[0][:MAX_CHILDREN]]
+            rows += sum(min(MAX_CHILDREN, self.size(key)) for key in generation)
             if rows > ROW_BUDGET:
                 break
             self.open.update(generation)
@@ -249,11 +249,11 @@ def cascade(
 
 
 def _plan_from_above(
-    queues: Outline,
-    namespace_nodes: Callable[..., dict[QueueKey, _Node]],
+    queues: QueueIndex,
+    namespace_nodes: Callable[..., dict[QueueKey, _TreeNode]],
     folding: Folding,
     top: Queue | None,
-) -> _Plan:
+) -> _TreeLayout:
     """Where only cohorts open by themselves, it looks one level below what is in view."""
     below: defaultdict[QueueKey | None, list[QueueKey]] = defaultdict(list)
     for key, entry in queues.items():
@@ -275,16 +275,16 @@ def _plan_from_above(
     return _plan(nodes, folding, top, Level.COHORT, unread)
 
 
-def _queue_nodes(queues: Outline, keys: Iterable[QueueKey]) -> dict[QueueKey, _Node]:
-    return {key: _Node((each := queues[key]).pk, each.parent, each.counts) for key in keys}
+def _queue_nodes(queues: QueueIndex, keys: Iterable[QueueKey]) -> dict[QueueKey, _TreeNode]:
+    return {key: _TreeNode((each := queues[key]).pk, each.parent, each.counts) for key in keys}
 
 
 def _namespace_nodes(
     work: QuerySet[Workload],
     named_levels: Container[Level],
-    queues: dict[QueueKey, _Node],
+    queues: dict[QueueKey, _TreeNode],
     **where: list[str],
-) -> dict[QueueKey, _Node]:
+) -> dict[QueueKey, _TreeNode]:
     """Group by namespace the workloads of the cluster-wide queues that jobs name themselves."""
     by_name = {key.name: key for key in queues if key.level in named_levels and not key.namespace}
     if not by_name:
@@ -297,7 +297,7 @@ def _namespace_nodes(
     ):
         sizes[queue, namespace][state] = size
     return {
-        QueueKey(Level.LOCAL_QUEUE, queue, namespace): _Node(
+        QueueKey(Level.LOCAL_QUEUE, queue, namespace): _TreeNode(
             queues[above].pk,
             above,
             WorkloadCounts(*(found.get(state, 0) for state in COUNTED_STATES)),
@@ -309,26 +309,26 @@ def _namespace_nodes(
 
 
 def _plan(
-    nodes: dict[QueueKey, _Node],
+    nodes: dict[QueueKey, _TreeNode],
     folding: Folding,
     top: Queue | None,
     deepest: Level,
     unread: Mapping[QueueKey, int],
-) -> _Plan:
+) -> _TreeLayout:
     hierarchy = Hierarchy({key: node.parent for key, node in nodes.items()})
     tops = hierarchy.children[top.key] if top else hierarchy.roots
-    plan = _Plan(nodes, hierarchy, folding, tops, set(nodes), unread)
+    plan = _TreeLayout(nodes, hierarchy, folding, tops, set(nodes), unread)
     plan.unfold(_narrow(plan) if folding.search.strip() else set(), deepest)
     return plan
 
 
-def _narrow(plan: _Plan) -> set[QueueKey]:
+def _narrow(plan: _TreeLayout) -> set[QueueKey]:
     """Keeps the first matches of the search, and gives the rows that lead to them."""
     hierarchy, wanted = plan.hierarchy, plan.folding.search.lower().strip()
     in_view = hierarchy.below(plan.tops)
     matches = [key for key in in_view if wanted in f"{key.namespace}/{key.name}".lower()]
     topmost = sorted(_topmost(matches, hierarchy), key=_order)
-    shown = topmost if TOP in plan.folding.whole else topmost[:MOST_MATCHES]
+    shown = topmost if TOP in plan.folding.whole else topmost[:MAX_MATCHES]
     plan.kept = hierarchy.above(shown) | set(hierarchy.below(shown))
     plan.more_matches = len(topmost) - len(shown)
 
@@ -366,11 +366,11 @@ def _first_workloads(
         work.filter(**near).order_by(*order).values_list("pk", *WorkloadListFilter._fields, "state")
     ):
         sizes[tuple(group)] += 1
-        if sizes[tuple(group)] <= MOST_WORKLOADS:
+        if sizes[tuple(group)] <= MAX_WORKLOADS:
             pks.append(pk)
     for place, state in product(crowded, COUNTED_STATES):
         own = work.filter(**place._asdict(), state=state).order_by(*order)
-        pks += own.values_list("pk", flat=True)[:MOST_WORKLOADS]
+        pks += own.values_list("pk", flat=True)[:MAX_WORKLOADS]
     first = whole_workloads(access, list(dict.fromkeys(pks)))
     attach_lines(first)
     found: defaultdict[WorkloadListFilter, list[Workload]] = defaultdict(list)

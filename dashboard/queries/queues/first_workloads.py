@@ -16,13 +16,13 @@ from dashboard.queries.workloads.pending_queues import CROWD, StoredPendingQueue
 _MOST_WORKLOADS = 8
 
 
-class Work(NamedTuple):
+class FirstWorkloads(NamedTuple):
     waiting: list[Workload]
     holding: list[Workload]
     order: str
 
 
-class Occupants(NamedTuple):
+class ClosingBlockers(NamedTuple):
     shown: list[Workload]
     more: int
 
@@ -43,7 +43,7 @@ def workload_filter(queue: Queue) -> dict[str, str]:
     return {"cluster_queue": queue.name}
 
 
-def work_in(access: Access, queue: Queue) -> Work:
+def work_in(access: Access, queue: Queue) -> FirstWorkloads:
     workloads = access.workloads().filter(
         cluster=queue.cluster_id, scheduler=queue.scheduler, **workload_filter(queue)
     )
@@ -55,9 +55,9 @@ def work_in(access: Access, queue: Queue) -> Work:
     is_own = {
         scheduling_hash: access.sees(queue.cluster, home[0])
         and (not queue.namespace or home == (queue.namespace, queue.name))
-        for scheduling_hash, home in line.homes.items()
+        for scheduling_hash, home in line.local_queues.items()
     }
-    pks, scheduling_hashes = line.lineup
+    pks, scheduling_hashes = line.ordered
     front = list(islice(compress(pks, map(is_own.get, scheduling_hashes)), _MOST_WORKLOADS))
     chosen = Q(pk__in=front)
     if lacking := _MOST_WORKLOADS - len(front):  # Those that are not in line follow.
@@ -69,13 +69,15 @@ def work_in(access: Access, queue: Queue) -> Work:
     newest = Coalesce("reserved_at", "admitted_at", "created_at")
     holding = workloads.filter(state__in=HOLDING_STATES).order_by(newest.desc(), "uid")
     order = queue.adapter.words.orders.get(line.record.order.rule, "")
-    return Work([each for each in first if each.verdict], list(holding[:_MOST_WORKLOADS]), order)
+    return FirstWorkloads(
+        [each for each in first if each.verdict], list(holding[:_MOST_WORKLOADS]), order
+    )
 
 
-def occupants(access: Access, queue: Queue) -> Occupants:
+def occupants(access: Access, queue: Queue) -> ClosingBlockers:
     """What keeps a queue from closing. Of other teams' workloads, only their number."""
     in_it = Workload.occupying() & Q(**queue.installation.columns, cluster_queue=queue.name)
     # Those that will never go by themselves come first.
     visible = access.workloads().filter(in_it).alias(runs=Q(state=WorkloadState.ADMITTED))
     shown: list[Workload] = list(visible.order_by("runs", "created_at", "uid")[:_MOST_WORKLOADS])
-    return Occupants(shown, Workload.objects.filter(in_it).count() - len(shown))
+    return ClosingBlockers(shown, Workload.objects.filter(in_it).count() - len(shown))

@@ -23,14 +23,14 @@ from dashboard.queries.outline import (
 from dashboard.queries.workloads.attention import Concerns, concerns, in_a_cohort, with_no_queue
 from dashboard.queries.workloads.pending_queues import listed
 
-MOST_LISTED = 8
+MAX_LISTED = 8
 _WORST_FIRST = [
     *(QueueState.BROKEN, QueueState.TERMINATING, QueueState.PAUSED),
     *(QueueState.CLOSING, QueueState.CLOSED, QueueState.UNKNOWN),
 ]
 
 
-class Tightest(NamedTuple):
+class ResourceAllocation(NamedTuple):
     scheduler: str
     flavor: str | None
     resource: str
@@ -51,7 +51,7 @@ class ClusterSummary:
     queues: int | None
     troubled: Sequence[tuple[str, int]]  # By state.
     in_a_cohort: int  # Workloads.
-    tightest: Tightest | None
+    tightest: ResourceAllocation | None
 
 
 def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list[ClusterSummary]]:
@@ -109,7 +109,7 @@ def total_counts(of: Sequence[ClusterSummary]) -> WorkloadCounts:
     return WorkloadCounts(*(None if None in column else sum(column) for column in columns))
 
 
-def fullest(among: Iterable[Tightest | None]) -> Tightest | None:
+def fullest(among: Iterable[ResourceAllocation | None]) -> ResourceAllocation | None:
     return max(
         filter(None, among),
         key=lambda each: (each.allocated / each.capacity, "/" in each.resource),
@@ -117,10 +117,12 @@ def fullest(among: Iterable[Tightest | None]) -> Tightest | None:
     )
 
 
-def _tightest(installation: Installation, stats: dict[QueueKey, QueueStats]) -> Tightest | None:
+def _tightest(
+    installation: Installation, stats: dict[QueueKey, QueueStats]
+) -> ResourceAllocation | None:
     adapter = installation.adapter
     return fullest(
-        Tightest(adapter.name, row.flavor, row.resource, row.allocated, row.maximum)
+        ResourceAllocation(adapter.name, row.flavor, row.resource, row.allocated, row.maximum)
         for row in adapter.totals(stats, installation.setup)
         if row.allocated is not None and row.maximum
     )
@@ -165,7 +167,7 @@ def attention(access: Access, installation: Installation) -> Attention:
     cluster, scope = installation.cluster, installation.columns
     visible = access.outline(installation)
     troubled = [key for key in _troubled(installation) if key in visible]
-    queues = own_rows(installation, troubled[:MOST_LISTED])
+    queues = own_rows(installation, troubled[:MAX_LISTED])
 
     lost = access.workloads().filter(with_no_queue([installation]))
     # Its queue may have been made just after we listed those.
@@ -176,13 +178,13 @@ def attention(access: Access, installation: Installation) -> Attention:
         unreadable = access.unreadable().filter(**scope).order_by("kind", "namespace", "name")
     unreadable_count = unreadable.count()
     return Attention(
-        queues=[queues[key] for key in troubled[:MOST_LISTED]],
+        queues=[queues[key] for key in troubled[:MAX_LISTED]],
         more_queues=len(troubled) - len(queues),
         with_no_queue=sizes["all"] - sizes["new"],
         has_unconfirmed=bool(sizes["new"]),
         in_a_cohort=access.workloads().filter(in_a_cohort([installation])).count(),
-        unreadable=list(unreadable[:MOST_LISTED]) if unreadable_count else [],
-        more_unreadable=max(0, unreadable_count - MOST_LISTED),
+        unreadable=list(unreadable[:MAX_LISTED]) if unreadable_count else [],
+        more_unreadable=max(0, unreadable_count - MAX_LISTED),
         work=concerns(access, installation),
         findings=open_in(access, installation),
     )

@@ -93,13 +93,13 @@ class ReportQuestion:
     def group_of(self, site: Site) -> str:
         """Empty for what is in none."""
         if self.grouping == Grouping.LABEL:
-            return labels_in(site).get(self.label, "")
+            return _namespace_labels(site).get(self.label, "")
         if self.grouping == Grouping.LOCAL_QUEUE:
             return "/".join(filter(None, (site.namespace, site.local_queue)))
         return str(getattr(site, self.grouping.name.lower()))
 
 
-def labels_in(site: Site) -> Mapping[str, str]:
+def _namespace_labels(site: Site) -> Mapping[str, str]:
     return _decoded(site.labels or "{}")
 
 
@@ -237,7 +237,7 @@ class Frame:
         # What ended in the poll that found the new namespace has been given the new labels.
         return (
             access.sees(cluster, site.namespace)
-            and access.has_grant_for(cluster, labels_in(site))
+            and access.has_grant_for(cluster, _namespace_labels(site))
             and (not site.local_queue or (site.namespace, site.local_queue) in self._local_queues)
         )
 
@@ -248,7 +248,9 @@ class Frame:
 
     @property
     def label_keys(self) -> list[str]:
-        return sorted({key for _, site in self.visible_places.values() for key in labels_in(site)})
+        return sorted(
+            {key for _, site in self.visible_places.values() for key in _namespace_labels(site)}
+        )
 
     @property
     def said_start(self) -> str:

@@ -21,7 +21,7 @@ from dashboard.queries.workloads.pending_queues import StoredPendingQueue
 _LONGEST = timedelta(days=3650)
 
 
-class Start(NamedTuple):
+class StartEstimate(NamedTuple):
     """The 10th, 50th and 90th percentile."""
 
     as_of: datetime
@@ -75,27 +75,27 @@ class PendingWorkload(NamedTuple):
     pk: int | None = None
 
 
-def start_of(
-    situation: QueueContext,
+def estimate_start(
+    context: QueueContext,
     line: StoredPendingQueue,
     waiter: PendingWorkload,
     obstacles: Sequence[Obstacle],
     bottleneck: Bottleneck | None,
     position: int | None,
-) -> Start | NoEstimate:
+) -> StartEstimate | NoEstimate:
     if past.shown():
         return _PAST
     causes = [each.cause for each in obstacles]
     if blocking := [each for each in causes if each.blocks]:
         return _PAUSED if blocking[0].is_pause else _BLOCKED
-    if not (causes and causes[0].label in situation.installation.adapter.words.causes):
+    if not (causes and causes[0].label in context.installation.adapter.words.causes):
         return _UNKNOWN
     if not causes[0].needs_room:
         return _NOT_FOR_ROOM
     if bottleneck is None:
         return _UNKNOWN
-    now, group = situation.now, waiter.group
-    share = _Shares(situation, bottleneck)
+    now, group = context.now, waiter.group
+    share = _QuotaFractions(context, bottleneck)
     job = JobTimes(
         min(waiter.since or now, now).timestamp(),
         None,
@@ -104,12 +104,12 @@ def start_of(
         waiter.priority,
         group.resources.time_limit,
         group.namespace,
-        (position or len(line.lineup.pks) + 1) - 0.5,
+        (position or len(line.ordered.pks) + 1) - 0.5,
     )
-    others = list(_past(situation, line, share))
+    others = list(_past(context, line, share))
     if len(others) < MIN_WAITS:  # Then the line, which may be long, need not be read.
         return _NO_HISTORY
-    others += _waiting(situation, line, share, waiter.pk)
+    others += _waiting(context, line, share, waiter.pk)
     is_strict = bool(line.record.order.head)
     found = estimate(job, others, now.timestamp(), free=share.free, strict=is_strict)
     if found is None:
@@ -119,14 +119,14 @@ def start_of(
     )
     jobs = say_count(found.evidence, "job" if found.simulated else "similar job")
     basis = f"from {'the line now, and the run times of ' * found.simulated}{jobs} in this queue"
-    return Start(now, tuple(timedelta(seconds=round(each)) for each in seconds), basis)
+    return StartEstimate(now, tuple(timedelta(seconds=round(each)) for each in seconds), basis)
 
 
-class _Shares:
+class _QuotaFractions:
     """Of the most that the queue could get of the contested resource."""
 
-    def __init__(self, situation: QueueContext, bottleneck: Bottleneck) -> None:
-        self._explainer, self._bottleneck = situation.explainer, bottleneck
+    def __init__(self, context: QueueContext, bottleneck: Bottleneck) -> None:
+        self._explainer, self._bottleneck = context.explainer, bottleneck
         self.free = self._share(bottleneck.available)
 
     def of(self, group: WorkloadGroup) -> float:
@@ -137,32 +137,41 @@ class _Shares:
 
 
 def _waiting(
-    situation: QueueContext, line: StoredPendingQueue, share: _Shares, but: int | None
+    context: QueueContext, line: StoredPendingQueue, share: _QuotaFractions, but: int | None
 ) -> Iterator[JobTimes]:
     """What is blocked competes for nothing, and its wait says nothing of others'."""
     record = line.record
     alike = {
         each.scheduling_hash: (size, each.resources.time_limit)
-        for each in situation.cluster_state.workloads
+        for each in context.cluster_state.workloads
         if each.cluster_queue == line.cluster_queue
         and each.first
         and not record.verdict(each.scheduling_hash, each.first).is_blocked
         if (size := share.of(each)) or record.order.head
     }
     rows = line.queued.values_list("pk", "priority", Epoch("waiting_since"))
-    by_pk, homes = {row[0]: row for row in rows}, line.homes
-    for place, (pk, scheduling_hash) in enumerate(zip(*line.lineup, strict=True), 1):
+    by_pk, local_queues = {row[0]: row for row in rows}, line.local_queues
+    for place, (pk, scheduling_hash) in enumerate(zip(*line.ordered, strict=True), 1):
         _, priority, since = by_pk[pk]
         if scheduling_hash in alike and since is not None and pk != but:
             size, limit = alike[scheduling_hash]
             yield JobTimes(
-                since, None, None, size, priority or 0, limit, homes[scheduling_hash][0], place
+                since,
+                None,
+                None,
+                size,
+                priority or 0,
+                limit,
+                local_queues[scheduling_hash][0],
+                place,
             )
 
 
-def _past(situation: QueueContext, line: StoredPendingQueue, share: _Shares) -> Iterator[JobTimes]:
+def _past(
+    context: QueueContext, line: StoredPendingQueue, share: _QuotaFractions
+) -> Iterator[JobTimes]:
     """Each round that has started or ended."""
-    own = situation.workloads.filter(cluster_queue=line.cluster_queue)
+    own = context.workloads.filter(cluster_queue=line.cluster_queue)
     newest = own.filter(state__in=ENDED_STATES).order_by("-pk")
     pending_again = own.filter(state=WorkloadState.PENDING, eviction_count__gt=0)
 

@@ -17,10 +17,15 @@ from dashboard.models import Workload, past
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext
 from dashboard.queries.lookups.redaction import Discretion
-from dashboard.queries.workloads import rivals
-from dashboard.queries.workloads.estimates import NoEstimate, PendingWorkload, Start, start_of
+from dashboard.queries.workloads import competing
+from dashboard.queries.workloads.competing import CompetingWorkloads
+from dashboard.queries.workloads.estimates import (
+    NoEstimate,
+    PendingWorkload,
+    StartEstimate,
+    estimate_start,
+)
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
-from dashboard.queries.workloads.rivals import Rivals
 
 _JUST_CHANGED = Cause(
     UNSETTLED,
@@ -40,13 +45,13 @@ class Explanation:
     obstacles: Sequence[Obstacle]  # The first is the cause.
     fits: Sequence[ResourceFit]
     bottleneck: Bottleneck | None
-    holders: Rivals | None
-    ahead: Rivals | None  # None unless it has a known place in line.
+    holders: CompetingWorkloads | None
+    ahead: CompetingWorkloads | None  # None unless it has a known place in line.
     line_length: int | None  # None where only one namespace is read.
     order: str
     remedies: Sequence[Remedy]
     notes: Sequence[str]
-    start: Start | NoEstimate
+    start: StartEstimate | NoEstimate
 
     @property
     def text(self) -> str:
@@ -79,8 +84,8 @@ class Explanation:
         )
 
     @property
-    def estimate(self) -> Start | None:
-        return self.start if isinstance(self.start, Start) else None
+    def estimate(self) -> StartEstimate | None:
+        return self.start if isinstance(self.start, StartEstimate) else None
 
     @property
     def no_estimate(self) -> NoEstimate | None:
@@ -96,42 +101,42 @@ def explain(access: Access, workload: Workload) -> Explanation | None:
     if workload.verdict is None:
         return None
     local = QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)
-    situation = QueueContext(workload.installation, [workload.cluster_queue], local)
+    context = QueueContext(workload.installation, [workload.cluster_queue], local)
     obstacles = [_NOT_READ()]
     if workload.scheduling_hash:
-        found = situation.explainer.obstacles(workload.group, workload.sort_key)
+        found = context.explainer.obstacles(workload.group, workload.sort_key)
         counted = [each for each in found if each.is_sure or workload.verdict.is_confirmed]
         obstacles = counted or [_JUST_CHANGED()]
     waiter = PendingWorkload(
         workload.group, workload.priority or 0, workload.waiting_since, workload.pk
     )
-    is_lost = bool(workload.local_queue) and local not in situation.cluster_state.queues
+    is_lost = bool(workload.local_queue) and local not in context.cluster_state.queues
     guess = _near_queue(access, workload) if is_lost and workload.cause else []
-    return describe(access, situation, line, waiter, obstacles, workload.position, guess)
+    return build_explanation(access, context, line, waiter, obstacles, workload.position, guess)
 
 
-def describe(
+def build_explanation(
     access: Access,
-    situation: QueueContext,
+    context: QueueContext,
     line: StoredPendingQueue,
     waiter: PendingWorkload,
     obstacles: Sequence[Obstacle],
     position: int | None,
     remedies: Sequence[Remedy] = (),
 ) -> Explanation:
-    words = situation.installation.adapter.words
-    fit_details = situation.explainer.fit_details(waiter.group)
+    words = context.installation.adapter.words
+    fit_details = context.explainer.fit_details(waiter.group)
     needs_room = any(each.cause.needs_room for each in obstacles)
     bottleneck = fit_details.bottleneck
     own = [remedy for each in obstacles for remedy in each.remedies]
     is_next = obstacles[0].cause.needs_room and not (line.record.order.head and (position or 1) > 1)
     helps = [*remedies, *own, *(fit_details.remedies if is_next else ())]
-    is_whole = not situation.installation.cluster.namespace
+    is_whole = not context.installation.cluster.namespace
     before = position - 1 if position and is_whole else None
-    scheduling_hashes = set(line.lineup.scheduling_hashes[: before or 0])
+    scheduling_hashes = set(line.ordered.scheduling_hashes[: before or 0])
     if obstacles[0].cause.needs_room and any(
         is_same_stage(each.first, waiter.group.first)
-        for each in situation.cluster_state.workloads
+        for each in context.cluster_state.workloads
         if each.scheduling_hash in scheduling_hashes
     ):
         helps.append(_RAISE_PRIORITY)
@@ -140,15 +145,17 @@ def describe(
         obstacles=obstacles,
         fits=fit_details.fits,
         bottleneck=bottleneck,
-        holders=rivals.holders(access, situation, bottleneck)
+        holders=competing.quota_holders(access, context, bottleneck)
         if bottleneck and needs_room
         else None,
-        ahead=None if before is None else rivals.ahead(access, situation, line, before, bottleneck),
-        line_length=len(line.lineup.pks) + (waiter.pk is None) if is_whole else None,
-        order=words.orders.get(situation.explainer.order(line.cluster_queue).rule, ""),
+        ahead=None
+        if before is None
+        else competing.workloads_ahead(access, context, line, before, bottleneck),
+        line_length=len(line.ordered.pks) + (waiter.pk is None) if is_whole else None,
+        order=words.orders.get(context.explainer.order(line.cluster_queue).rule, ""),
         remedies=sorted(dict.fromkeys(helps), key=lambda each: each.who != Who.USER),
         notes=fit_details.notes,
-        start=start_of(situation, line, waiter, obstacles, bottleneck, position),
+        start=estimate_start(context, line, waiter, obstacles, bottleneck, position),
     )
 
 
@@ -204,7 +211,7 @@ def _number(resource: str, amount: Decimal | None) -> str:
     return "unknown" if amount is None else say_number(resource, amount)
 
 
-def _rivals(rivals: Rivals, bottleneck: Bottleneck | None) -> Iterator[str]:
+def _rivals(rivals: CompetingWorkloads, bottleneck: Bottleneck | None) -> Iterator[str]:
     def with_amount(who: str, amount: Decimal | None) -> str:
         if amount == 0:
             return f"{who} (for other quota)"
@@ -222,23 +229,23 @@ def _rivals(rivals: Rivals, bottleneck: Bottleneck | None) -> Iterator[str]:
         )
 
 
-class Message(NamedTuple):
+class SchedulerMessage(NamedTuple):
     reason: str
     text: str
     read_at: datetime
 
 
-def message_of(access: Access, workload: Workload) -> Message | None:
+def message_of(access: Access, workload: Workload) -> SchedulerMessage | None:
     told = workload.progress
     if not told.message:
         return None
     text = Discretion(access, workload.cluster, workload.namespace).say(
         told.message, [workload.uid]
     )
-    return Message(told.reason, text, told.read_at or workload.changed_at)
+    return SchedulerMessage(told.reason, text, told.read_at or workload.changed_at)
 
 
-class Stage(NamedTuple):
+class TimelineStage(NamedTuple):
     step: TimelineEntry
     title: str
     reason: str  # In words.
@@ -252,7 +259,7 @@ class Stage(NamedTuple):
         return None if self.spent is None else self.spent.total_seconds()
 
 
-def timeline(access: Access, workload: Workload) -> list[Stage]:
+def timeline(access: Access, workload: Workload) -> list[TimelineStage]:
     steps, words = workload.steps, workload.adapter.words
     uids = {step.by for step in steps if step.by}
     with past.showing(None):  # It may have been deleted by then.
@@ -277,7 +284,7 @@ def timeline(access: Access, workload: Workload) -> list[Stage]:
             reason = workload.detail_words
         is_over = step.event in _ENDS
         stages.append(
-            Stage(
+            TimelineStage(
                 step,
                 titles.get(step.event, step.event.replace("-", " ").capitalize()),
                 reason,

@@ -37,24 +37,24 @@ from dashboard.queries.consistency import per_data_version
 from dashboard.schedulers.registry import SCHEDULERS
 
 # A cluster's id, a scheduler and a cluster queue.
-LineName = tuple[int, str, str]
-Home = tuple[str, str]  # A namespace and a local queue.
+PendingQueueKey = tuple[int, str, str]
+LocalQueueName = tuple[str, str]  # A namespace and a local queue.
 
 CROWD = 1000  # From this many workloads in one place, a further query pays that reads fewer.
 _MOST_NAMED = 500  # For more lines it is quicker to read them all.
-POSITION = "position"
+_POSITION = "position"
 Rows = QuerySet[Any]
 Keys = Sequence[str | None] | None
 
 
-class Lineup(NamedTuple):
+class OrderedWorkloads(NamedTuple):
     """The workloads in one line, of every team, in order. Those of one shape have one home."""
 
     pks: Sequence[int] = ()
     scheduling_hashes: Sequence[int] = ()
 
 
-def read_lines(names: Iterable[LineName]) -> dict[LineName, PendingQueueRecord]:
+def _read_records(names: Iterable[PendingQueueKey]) -> dict[PendingQueueKey, PendingQueueRecord]:
     by_scope: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
     for cluster, scheduler, name in names:
         by_scope[cluster, scheduler].add(name)
@@ -72,7 +72,7 @@ def read_lines(names: Iterable[LineName]) -> dict[LineName, PendingQueueRecord]:
     }
 
 
-def queued_in(scope: tuple[int, str], queues: Iterable[str] | None) -> QuerySet[Workload]:
+def _queued_workloads(scope: tuple[int, str], queues: Iterable[str] | None) -> QuerySet[Workload]:
     """Those that could be in these lines of one cluster and scheduler, or in any."""
     named = Q() if queues is None else Q(cluster_queue__in=list(queues))
     return Workload.objects.filter(
@@ -80,13 +80,13 @@ def queued_in(scope: tuple[int, str], queues: Iterable[str] | None) -> QuerySet[
     )
 
 
-def read_lineups(
-    lines: Mapping[LineName, PendingQueueRecord], up_to: str = ""
-) -> dict[LineName, Lineup]:
+def _read_in_order(
+    lines: Mapping[PendingQueueKey, PendingQueueRecord], up_to: str = ""
+) -> dict[PendingQueueKey, OrderedWorkloads]:
     """It reads an index alone, and as little of that as it can: a line may be very long.
 
     With `up_to`, a line may end after the last of its workloads whose key is not above that."""
-    lineups = dict.fromkeys(lines, Lineup())
+    lineups = dict.fromkeys(lines, OrderedWorkloads())
     for scope in {name[:2] for name in lines}:
         own = {name[2]: line for name, line in lines.items() if name[:2] == scope}
         columns: list[Any] = ["pk", "scheduling_hash", "cluster_queue"]
@@ -94,7 +94,7 @@ def read_lineups(
             columns.append(
                 Case(When(sort_key__in=keys, then="sort_key"), default=Value("", TextField()))
             )
-        rows = queued_in(scope, own if len(own) < _MOST_NAMED else None)
+        rows = _queued_workloads(scope, own if len(own) < _MOST_NAMED else None)
         rows = rows.order_by("cluster_queue", "sort_key")
         if up_to and not any(each.order.turns for each in own.values()):
             rows = rows.filter(
@@ -104,26 +104,26 @@ def read_lineups(
             if queue in own:
                 lineups[*scope, queue] = _lineup(own[queue], list(found))
     turns = {name: line.order.turns for name, line in lines.items() if line.order.turns}
-    homes = homes_in(lineups[name] for name in turns)
+    local_queues = _local_queues_by_hash(lineups[name] for name in turns)
     for name, of_home in turns.items():
         turn = {
-            scheduling_hash: of_home.get("/".join(homes[scheduling_hash]), 0)
+            scheduling_hash: of_home.get("/".join(local_queues[scheduling_hash]), 0)
             for scheduling_hash in {*lineups[name].scheduling_hashes}
         }
         ranked = sorted(zip(*lineups[name], strict=True), key=lambda each: turn[each[1]])
-        lineups[name] = Lineup(*zip(*ranked, strict=True))
+        lineups[name] = OrderedWorkloads(*zip(*ranked, strict=True))
     return lineups
 
 
-def _lineup(line: PendingQueueRecord, rows: list[Any]) -> Lineup:
+def _lineup(line: PendingQueueRecord, rows: list[Any]) -> OrderedWorkloads:
     scheduling_hashes, head, front = line.hashes_in_line, line.order.head, line.order.front
     rows = [row for row in rows if row[1] in scheduling_hashes or (head and row[3] == head)]
     if front:
         rows.sort(key=lambda row: row[3] != front)
-    return Lineup([row[0] for row in rows], [row[1] for row in rows])
+    return OrderedWorkloads([row[0] for row in rows], [row[1] for row in rows])
 
 
-def homes_in(lineups: Iterable[Lineup]) -> dict[int, Home]:
+def _local_queues_by_hash(lineups: Iterable[OrderedWorkloads]) -> dict[int, LocalQueueName]:
     """By shape."""
     samples: dict[int, int] = {}
     for each in lineups:
@@ -140,47 +140,49 @@ def homes_in(lineups: Iterable[Lineup]) -> dict[int, Home]:
 def attach_lines(workloads: Iterable[Workload], *, locally: bool = False) -> None:
     """Sets `verdict` and `position`, and if asked `local_position`."""
     waiting = [each for each in workloads if each.state in UNSTARTED_STATES]
-    lines = read_lines(map(line_name, waiting))
-    lineups = read_lineups(lines, max((each.sort_key for each in waiting), default=""))
-    place_in(waiting, lines, lineups, homes_in(lineups.values()) if locally else {})
+    lines = _read_records(map(_pending_queue_key, waiting))
+    lineups = _read_in_order(lines, max((each.sort_key for each in waiting), default=""))
+    _set_causes_and_positions(
+        waiting, lines, lineups, _local_queues_by_hash(lineups.values()) if locally else {}
+    )
 
 
-def place_in(
+def _set_causes_and_positions(
     workloads: Sequence[Workload],
-    lines: Mapping[LineName, PendingQueueRecord],
-    lineups: Mapping[LineName, Lineup],
-    homes: Mapping[int, Home],
+    lines: Mapping[PendingQueueKey, PendingQueueRecord],
+    lineups: Mapping[PendingQueueKey, OrderedWorkloads],
+    local_queues: Mapping[int, LocalQueueName],
 ) -> None:
-    """With no `homes`, it works out no local positions."""
+    """With no `local_queues`, it works out no local positions."""
     by_pk = {each.pk: each for each in workloads}
     for each in workloads:
-        record = lines.get(line_name(each), PendingQueueRecord())
+        record = lines.get(_pending_queue_key(each), PendingQueueRecord())
         is_judged = (
             each.scheduling_hash in record.verdicts or each.sort_key == record.order.head != ""
         )
         # One that was stored by an earlier release waits too, until it has been read again.
         if is_judged or each.state != WorkloadState.INACTIVE:
             each.verdict = record.verdict(each.scheduling_hash, each.sort_key)
-        if told := told_position(each):
+        if told := _reported_position(each):
             each.position, each.local_position = told
     for name, (pks, scheduling_hashes) in lineups.items():
         if not lines[name].order.is_known:
             continue
-        local_lines: defaultdict[Home, list[int]] = defaultdict(list)
-        for place, scheduling_hash in enumerate(scheduling_hashes if homes else (), 1):
-            local_lines[homes[scheduling_hash]].append(place)
+        local_lines: defaultdict[LocalQueueName, list[int]] = defaultdict(list)
+        for place, scheduling_hash in enumerate(scheduling_hashes if local_queues else (), 1):
+            local_lines[local_queues[scheduling_hash]].append(place)
         for place, each in [(at, by_pk[pk]) for at, pk in enumerate(pks, 1) if pk in by_pk]:
             each.position = place
-            if homes and each.local_queue:
+            if local_queues and each.local_queue:
                 each.local_position = bisect(local_lines[each.namespace, each.local_queue], place)
 
 
-def told_position(workload: Workload) -> ReportedPosition | None:
+def _reported_position(workload: Workload) -> ReportedPosition | None:
     is_pending = workload.state == WorkloadState.PENDING and workload.adapter.positions_api
     return workload.cluster.positions.get(workload.name) if is_pending else None
 
 
-def line_name(workload: Workload) -> LineName:
+def _pending_queue_key(workload: Workload) -> PendingQueueKey:
     return workload.cluster_id, workload.scheduler, workload.cluster_queue
 
 
@@ -215,30 +217,32 @@ def listed(numbers: Iterable[int]) -> RawSQL | list[int]:
 class StoredPendingQueue:
     installation: Installation
     cluster_queue: str
-    up_to: str = ""  # See `read_lineups`.
+    up_to: str = ""  # See `_read_in_order`.
 
     @property
-    def name(self) -> LineName:
+    def name(self) -> PendingQueueKey:
         return self.installation.cluster.pk, self.installation.adapter.name, self.cluster_queue
 
     @cached_property
     def record(self) -> PendingQueueRecord:
-        return read_lines([self.name]).get(self.name, PendingQueueRecord())
+        return _read_records([self.name]).get(self.name, PendingQueueRecord())
 
     @property
     def queued(self) -> QuerySet[Workload]:
-        return queued_in(self.name[:2], [self.cluster_queue])
+        return _queued_workloads(self.name[:2], [self.cluster_queue])
 
     @cached_property
-    def lineup(self) -> Lineup:
-        return read_lineups({self.name: self.record}, self.up_to)[self.name]
+    def ordered(self) -> OrderedWorkloads:
+        return _read_in_order({self.name: self.record}, self.up_to)[self.name]
 
     @cached_property
-    def homes(self) -> dict[int, Home]:
-        return homes_in([self.lineup])
+    def local_queues(self) -> dict[int, LocalQueueName]:
+        return _local_queues_by_hash([self.ordered])
 
     def place(self, workloads: Sequence[Workload]) -> None:
-        place_in(workloads, {self.name: self.record}, {self.name: self.lineup}, self.homes)
+        _set_causes_and_positions(
+            workloads, {self.name: self.record}, {self.name: self.ordered}, self.local_queues
+        )
 
 
 def at_position(workloads: QuerySet[Workload], wanted: int) -> Q:
@@ -252,16 +256,16 @@ def for_page(rows: Rows, start: int, size: int, last: Keys = None) -> tuple[Rows
     it starts after a row that has these values in the fields of the order."""
     order: list[Any] = [each for each in rows.query.order_by if isinstance(each, OrderBy)]
     names = [each.expression.name for each in order]
-    if POSITION not in names:
+    if _POSITION not in names:
         return rows, start
-    at = names.index(POSITION)
-    page = _Page(-1 if order[at].descending else 1, at == len(order) - 1, start, size, last)
+    at = names.index(_POSITION)
+    page = _PositionPage(-1 if order[at].descending else 1, at == len(order) - 1, start, size, last)
     if at == 0:
         return _around(rows, page)
     return _within_ties(_up_to(rows, order[0], start + size, last), names[:at], page), start
 
 
-class _Page(NamedTuple):
+class _PositionPage(NamedTuple):
     sign: int
     ties_go_by_row: bool  # Otherwise only the database can break them.
     start: int
@@ -286,7 +290,7 @@ class _Page(NamedTuple):
         return {pk: places[pk] for _, pk in near}, start, high == inf
 
 
-def _around(rows: Rows, page: _Page) -> tuple[Rows, int]:
+def _around(rows: Rows, page: _PositionPage) -> tuple[Rows, int]:
     places = _among(rows)
     if not page.start:  # Then it is enough that the filters keep those that are near.
         near, _, is_at_end = page.near(places)
@@ -301,7 +305,7 @@ def _around(rows: Rows, page: _Page) -> tuple[Rows, int]:
     return rows.filter(chosen).alias(position=_column(near)), start
 
 
-def _within_ties(rows: Rows, fields: list[str], page: _Page) -> Rows:
+def _within_ties(rows: Rows, fields: list[str], page: _PositionPage) -> Rows:
     """Of each run of rows that these earlier fields leave tied, only its front can be near."""
     places, unplaced = _among(rows), []
     runs: defaultdict[tuple[Any, ...], dict[int, int]] = defaultdict(dict)
@@ -356,7 +360,7 @@ def _among(workloads: QuerySet[Workload]) -> dict[int, int]:
     positions: dict[int, int] = {}
     if None in lines:
         asked = waiting.exclude(cluster__namespace="")
-        positions = {each.pk: told.position for each in asked if (told := told_position(each))}
+        positions = {each.pk: told.position for each in asked if (told := _reported_position(each))}
     for pks in lines:
         positions.update(zip(pks or (), count(1)))
     return positions
@@ -365,8 +369,8 @@ def _among(workloads: QuerySet[Workload]) -> dict[int, int]:
 def _whole_lines(installation: Installation, names: set[str]) -> list[Sequence[int] | None]:
     """The workloads of each in order, or None where that is unknown."""
     kept, scope = _kept_lines(installation), (installation.cluster.pk, installation.adapter.name)
-    lines = read_lines((*scope, name) for name in names - set(kept))
-    lineups = read_lineups({name: line for name, line in lines.items() if line.order.is_known})
+    lines = _read_records((*scope, name) for name in names - set(kept))
+    lineups = _read_in_order({name: line for name, line in lines.items() if line.order.is_known})
     for line in lines:
         kept[line[2]] = array("q", lineups[line].pks) if line in lineups else None
     return [kept[name] for name in names if name in kept]

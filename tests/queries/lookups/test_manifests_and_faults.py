@@ -7,9 +7,9 @@ import msgspec
 import pytest
 import yaml
 
-from dashboard.queries.lookups.faults import Pod, signs_of
-from dashboard.queries.lookups.panel import plain
-from dashboard.queries.lookups.redaction import MOST_CHARACTERS, as_yaml
+from dashboard.queries.lookups.faults import LivePod, pod_symptoms
+from dashboard.queries.lookups.panel import clean_message
+from dashboard.queries.lookups.redaction import MAX_CHARACTERS, redacted_yaml
 from tests.support import jobs as k
 
 ENV = [{"name": "TOKEN", "value": "hush"}]
@@ -62,7 +62,7 @@ HIDING_PLACES = {
 
 @pytest.mark.parametrize("place", HIDING_PLACES)
 def test_no_secret_is_left_in_a_manifest(place):
-    text = as_yaml(HIDING_PLACES[place], str)
+    text = redacted_yaml(HIDING_PLACES[place], str)
 
     assert "hush" not in text
     assert "4711" not in text
@@ -73,7 +73,7 @@ def test_what_bears_on_scheduling_is_left():
     pod = {"containers": [CONTAINER], "nodeSelector": {"gpu": "a100"}, "priorityClassName": "high"}
     job = k.job("train", pod=pod, **marks)
 
-    shown = yaml.safe_load(as_yaml(job, str))
+    shown = yaml.safe_load(redacted_yaml(job, str))
 
     container = CONTAINER | {
         "env": [{"name": "TOKEN", "value": "(hidden)"}, CONTAINER["env"][1]],
@@ -90,9 +90,9 @@ def test_a_huge_or_deep_manifest_is_cut():
     for _ in range(400):
         deep = {"spec": deep}
 
-    assert as_yaml(deep, str).endswith("spec: (cut)\n")
-    text = as_yaml({"items": [{"name": "a" * 50}] * 50_000}, str)
-    assert (len(text) < MOST_CHARACTERS + 20, text[-8:]) == (True, "# (cut)\n")
+    assert redacted_yaml(deep, str).endswith("spec: (cut)\n")
+    text = redacted_yaml({"items": [{"name": "a" * 50}] * 50_000}, str)
+    assert (len(text) < MAX_CHARACTERS + 20, text[-8:]) == (True, "# (cut)\n")
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_a_huge_or_deep_manifest_is_cut():
     ],
 )
 def test_a_message_does_not_quote_commands_or_values(message, shown):
-    assert plain(message) == shown
+    assert clean_message(message) == shown
 
 
 def condition(kind, status, reason="", at="2026-03-01T08:00:00Z"):
@@ -147,9 +147,9 @@ STATUSES = [
 
 @pytest.mark.parametrize(("status", "fault"), STATUSES)
 def test_a_pods_status_gives_its_fault_and_no_secret(status, fault):
-    pod = msgspec.json.decode(json.dumps(k.pod("a", status)), type=Pod)
+    pod = msgspec.json.decode(json.dumps(k.pod("a", status)), type=LivePod)
 
-    signs = signs_of(pod, datetime(2026, 3, 1, 9, tzinfo=UTC))
+    signs = pod_symptoms(pod, datetime(2026, 3, 1, 9, tzinfo=UTC))
 
     assert [each.label for each in signs] == ([fault] if fault else [])
     assert "hush" not in str(signs)
