@@ -1,4 +1,4 @@
-"""Who sees what, and who may act. Every page and endpoint starts from these querysets."""
+"""Decides who sees what, and who may act. Every page and endpoint starts from these querysets."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -35,17 +35,13 @@ from dashboard.models import (
 from dashboard.models.clusters import ClusterObject
 from dashboard.queries import rbac
 from dashboard.queries.namespaces import namespaces_of
-from dashboard.queries.outline import (
-    QueueIndex,
-    hierarchy_above,
-    outline_of,
-)
+from dashboard.queries.outline import QueueIndex, hierarchy_above, outline_of
 
 Row = TypeVar("Row", bound=ClusterObject)
 
-# The cluster's own words may name other teams' objects, and the identity that we use.
-_POLL_FAULT = "The cluster cannot be read in full. Its admins see the cause here."
-# The column that tells when a row ended, and so whether it is of a namespace that was deleted.
+# The cluster's error message may name other teams' objects, and the identity that we use.
+_HIDDEN_POLL_ERROR = "The cluster cannot be read in full. Its admins see the cause here."
+# This column tells when a row ended, and so whether it belongs to a namespace that was deleted.
 _ENDED_AT: dict[type[ClusterObject], str] = {
     Workload: "deleted_at",
     Queue: "deleted_at",
@@ -56,49 +52,50 @@ _ENDED_AT: dict[type[ClusterObject], str] = {
 
 
 class Access:
-    """One user's rights, for one request."""
+    """Holds one user's rights for one request."""
 
-    def __init__(self, user: User, also_sees: Collection[int] = ()) -> None:
+    def __init__(self, user: User, extra_queue_ids: Collection[int] = ()) -> None:
         self.user = user
-        self._also_sees = also_sees
+        self._extra_queue_ids = extra_queue_ids
         self._namespaces: dict[tuple[int | None, int], set[str]] = {}  # By grant and cluster.
-        self._outlines: dict[tuple[int, str], QueueIndex] = {}
-        self._visible: dict[type[ClusterObject], QuerySet[Any]] = {}
+        self._queue_indexes: dict[tuple[int, str], QueueIndex] = {}
+        self._querysets: dict[type[ClusterObject], QuerySet[Any]] = {}
 
     def for_the_past(self, at: datetime) -> "Access":
-        """Today's grants and labels. A member sees the queues above their work of then, and now."""
-        then = Access(self.user, self._above_own_work)
-        then.own_grants, then.rbac_visibility = self.own_grants, self.rbac_visibility
-        then._predecessors = self._predecessors
-        then._memberships = {
-            cluster.pk: {name for name in own if self.sees(cluster, name, at)}
+        """Return the rights for a past time, by today's grants and labels.
+
+        A member sees the queues above the workloads that they had then, and that they have now."""
+        past_access = Access(self.user, self._ancestor_ids)
+        past_access.own_grants, past_access.rbac_visibility = self.own_grants, self.rbac_visibility
+        past_access._earlier_namespaces = self._earlier_namespaces
+        past_access._memberships = {
+            cluster.pk: {name for name in namespaces if self.sees(cluster, name, at)}
             for cluster in self.visible_clusters
-            if (own := self._memberships.get(cluster.pk)) is not None
+            if (namespaces := self._memberships.get(cluster.pk)) is not None
         }
-        return then
+        return past_access
 
     @cached_property
     def grants(self) -> list[Grant]:
         """Return the stored grants, and one for each cluster that RBAC lets the user see."""
-        found = list(self.own_grants)
+        grants = list(self.own_grants)
         for cluster, visibility in self.rbac_visibility.items():
             if rbac.EVERYWHERE in visibility.reasons:
-                found.append(Grant(role=Role.VIEWER, cluster=cluster.name))
+                grants.append(Grant(role=Role.VIEWER, cluster=cluster.name))
             elif namespaces := sorted(visibility.reasons):
-                found.append(Grant(role=Role.MEMBER, cluster=cluster.name, namespaces=namespaces))
-        return found
+                grants.append(Grant(role=Role.MEMBER, cluster=cluster.name, namespaces=namespaces))
+        return grants
 
     @cached_property
     def rbac_visibility(self) -> dict[Cluster, rbac.Visibility]:
         """Ask where the user may list workloads, unless a grant shows them the whole cluster."""
-        whole = {grant.cluster for grant in self.own_grants if grant.role != Role.MEMBER}
-        return rbac.visibilities(
-            {
-                cluster: user
-                for cluster in self.rbac_clusters
-                if not whole & {"", cluster.name} and (user := self.kubernetes_user(cluster))
-            }
-        )
+        fully_seen = {grant.cluster for grant in self.own_grants if grant.role != Role.MEMBER}
+        users = {
+            cluster: user
+            for cluster in self.rbac_clusters
+            if not fully_seen & {"", cluster.name} and (user := self.kubernetes_user(cluster))
+        }
+        return rbac.visibilities(users)
 
     @property
     def has_failed_review(self) -> bool:
@@ -116,10 +113,10 @@ class Access:
         """Return whom the cluster's RBAC takes this user for, if it can give them rights."""
         if not (rbac.is_on(cluster) and self.user.is_active and hasattr(self.user, "identity")):
             return None
-        return rbac.user_info(self.user.identity, cluster, self._groups)
+        return rbac.user_info(self.user.identity, cluster, self._group_names)
 
     @cached_property
-    def _groups(self) -> list[str]:
+    def _group_names(self) -> list[str]:
         return list(self.user.groups.values_list("name", flat=True))
 
     @cached_property
@@ -136,7 +133,7 @@ class Access:
 
     @cached_property
     def administers(self) -> set[str]:
-        """The names of those clusters, with the empty name for all."""
+        """Return the clusters that the user is an admin of. The empty name stands for all."""
         names = {grant.cluster for grant in self.own_grants if grant.role == Role.ADMIN}
         # Anyone can be the demo's admin, so they get no say in a cluster that was loaded beside it.
         if settings.DEMO and names and not Cluster.objects.exclude(name__in=names).exists():
@@ -149,30 +146,32 @@ class Access:
 
     @cached_property
     def visible_clusters(self) -> list[Cluster]:
-        """Each with the `mark` of its edition."""
+        """Return the clusters that the user sees, each with the `mark` of its data version."""
         return list(self.clusters().annotate(mark=F("dataversion__mark")).order_by("name"))
 
     @property
     def cluster_names(self) -> list[str]:
-        return [each.name for each in self.visible_clusters]
+        return [cluster.name for cluster in self.visible_clusters]
 
     def role_on(self, cluster: Cluster) -> Role | None:
-        held = {grant.role for grant in _on(cluster, self.grants)}
-        return next((role for role in Role if role in held), None)
+        roles = {grant.role for grant in _grants_on(cluster, self.grants)}
+        return next((role for role in Role if role in roles), None)
 
     def may_act(self, cluster: Cluster) -> bool:
-        return any(grant.role == Role.ADMIN for grant in _on(cluster, self.own_grants))
+        return any(grant.role == Role.ADMIN for grant in _grants_on(cluster, self.own_grants))
 
     def is_member(self, cluster: Cluster, namespace: str) -> bool:
         """Tell whether a stored grant makes the user a member. Only such a member may act."""
-        grants = (grant for grant in _on(cluster, self.own_grants) if grant.role == Role.MEMBER)
-        return any(namespace in self._reach(grant, cluster) for grant in grants)
+        grants = (
+            grant for grant in _grants_on(cluster, self.own_grants) if grant.role == Role.MEMBER
+        )
+        return any(namespace in self._granted_namespaces(grant, cluster) for grant in grants)
 
     def namespaces_on(self, cluster: Cluster) -> set[str]:
         """Return the namespaces that a member sees, and none for a viewer or an admin."""
         return self._memberships.get(cluster.pk, set())
 
-    def _reach(self, grant: Grant, cluster: Cluster) -> set[str]:
+    def _granted_namespaces(self, grant: Grant, cluster: Cluster) -> set[str]:
         if (key := (grant.pk, cluster.pk)) not in self._namespaces:
             self._namespaces[key] = namespaces_of(grant, cluster) - {""}
         return self._namespaces[key]
@@ -189,20 +188,21 @@ class Access:
 
     def history_start(self, cluster: Cluster, namespace: str) -> datetime | None:
         """Return when an earlier namespace of this name ended, if the user may not see it."""
-        earlier = self._predecessors.get((cluster.pk, namespace), ())
-        return max((one.deleted_at for one in earlier), default=None)
+        earlier = self._earlier_namespaces.get((cluster.pk, namespace), ())
+        return max((deleted.deleted_at for deleted in earlier), default=None)
 
     def has_grant_for(self, cluster: Cluster, labels: Mapping[str, str]) -> bool:
+        """Tell whether a stored grant selects the namespaces that have these labels."""
         return any(
             grant.labels and grant.labels.items() <= labels.items()
-            for grant in _on(cluster, self.own_grants)
+            for grant in _grants_on(cluster, self.own_grants)
         )
 
     def sees_queue(self, queue: Queue) -> bool:
-        return self.sees(queue.cluster, queue.namespace) or queue.pk in self._above_own_work
+        return self.sees(queue.cluster, queue.namespace) or queue.pk in self._ancestor_ids
 
     def poll_error(self, cluster: Cluster) -> str:
-        return cluster.error if self.sees_all(cluster) or not cluster.error else _POLL_FAULT
+        return cluster.error if self.sees_all(cluster) or not cluster.error else _HIDDEN_POLL_ERROR
 
     def poll_warnings(self, cluster: Cluster) -> list[str]:
         return cluster.warnings if self.sees_all(cluster) else []
@@ -215,38 +215,40 @@ class Access:
         return self.queues_ever().filter(deleted_at=None)
 
     def queues_ever(self) -> QuerySet[Queue]:
-        """Deleted ones too."""
-        return self._rows(Queue, Q(pk__in=self._above_own_work))
+        """Return the queues that the user sees, including deleted ones."""
+        return self._visible_rows(Queue, Q(pk__in=self._ancestor_ids))
 
     def outline(self, installation: Installation) -> QueueIndex:
-        """The same queues as `queues`."""
-        cluster, every = installation.cluster, outline_of(installation)
+        """Return the index entries of the same queues as `queues` returns."""
+        cluster, index = installation.cluster, outline_of(installation)
         if cluster.pk not in self._memberships:
-            return every if cluster in self.visible_clusters else {}
-        if (scope := (cluster.pk, installation.adapter.name)) not in self._outlines:
-            own, above = self._memberships[cluster.pk], self._above_own_work
-            self._outlines[scope] = {
-                key: each for key, each in every.items() if each.pk in above or key.namespace in own
+            return index if cluster in self.visible_clusters else {}
+        if (scope := (cluster.pk, installation.adapter.name)) not in self._queue_indexes:
+            namespaces, above = self._memberships[cluster.pk], self._ancestor_ids
+            self._queue_indexes[scope] = {
+                key: entry
+                for key, entry in index.items()
+                if entry.pk in above or key.namespace in namespaces
             }
-        return self._outlines[scope]
+        return self._queue_indexes[scope]
 
     def workloads(self) -> QuerySet[Workload]:
-        return self._rows(Workload)
+        return self._visible_rows(Workload)
 
     def workloads_now(self, installation: Installation) -> QuerySet[Workload]:
-        """For counting by state, and only those states that no deleted workload has."""
+        """Return workloads for counting by state. Count only states that no deleted one has."""
         rows = self.workloads().filter(**installation.columns)
-        # That picks the index by state. A member's few are quicker found by namespace.
+        # The filter selects the index on state. A member's few rows are found faster by namespace.
         return rows.filter(deleted_at=None) if self.sees_all(installation.cluster) else rows
 
     def unreadable(self) -> QuerySet[UnreadableObject]:
-        return self._rows(UnreadableObject)
+        return self._visible_rows(UnreadableObject)
 
     def flavors(self) -> QuerySet[Flavor]:
-        return self._rows(Flavor, self._in_own_queues)
+        return self._visible_rows(Flavor, self._member_flavors)
 
     def findings(self) -> QuerySet[Finding]:
-        """Those that count, of the objects that the user sees."""
+        """Return the confirmed findings about the objects that the user sees."""
         return self._findings.all()
 
     @cached_property
@@ -254,72 +256,83 @@ class Access:
         shared = Q(pk__in=[])
         if self._memberships:
             same = {name: OuterRef(name) for name in ("cluster", "scheduler", "kind", "name")}
-            above = Queue.objects.filter(pk__in=self._above_own_work, **same)
+            above = Queue.objects.filter(pk__in=self._ancestor_ids, **same)
             shared = Q(Exists(above) | Exists(self.flavors().filter(**same)), namespace="")
-        return self._rows(Finding, shared).exclude(first_seen_at=None)
+        return self._visible_rows(Finding, shared).exclude(first_seen_at=None)
 
     def audit(self) -> QuerySet[AuditEntry]:
-        """Each has `to_name`: the queue that a move gave to, unless the user may not see it."""
-        whole = [cluster.pk for cluster in self.visible_clusters if self.sees_all(cluster)]
-        is_seen = Q(cluster__in=whole) | Q(to_queue__in=self._above_own_work)
+        """Return audit entries with `to_name`: the queue that a move gave to, if it is visible."""
+        fully_seen = [cluster.pk for cluster in self.visible_clusters if self.sees_all(cluster)]
+        is_seen = Q(cluster__in=fully_seen) | Q(to_queue__in=self._ancestor_ids)
         to_name = Case(When(is_seen, then="to_queue__name"))
-        return self._rows(AuditEntry, Q(queue__in=self._above_own_work)).annotate(to_name=to_name)
+        entries = self._visible_rows(AuditEntry, Q(queue__in=self._ancestor_ids))
+        return entries.annotate(to_name=to_name)
 
     def changes(self) -> QuerySet[QueueChange]:
-        return self._rows(QueueChange, Q(queue__in=self._above_own_work, is_private=False))
+        return self._visible_rows(QueueChange, Q(queue__in=self._ancestor_ids, is_private=False))
 
     def managed_grants(self) -> QuerySet[Grant]:
-        return Grant.objects.filter(self._administered)
+        return Grant.objects.filter(self._on_administered_clusters)
 
     def access_changes(self) -> QuerySet[AccessChange]:
-        return AccessChange.objects.filter(self._administered)
+        return AccessChange.objects.filter(self._on_administered_clusters)
 
     @property
-    def _administered(self) -> Q:
+    def _on_administered_clusters(self) -> Q:
         return Q() if self.manages_people else Q(cluster__in=self.administers)
 
-    def _rows(self, model: type[Row], also: Q | None = None) -> QuerySet[Row]:
-        """A page asks many times, and a copy costs far less than building the filter."""
-        if model not in self._visible:
-            whole = [each.pk for each in self.visible_clusters if self.sees_all(each)]
-            parts = [Q(cluster__in=whole)] if whole or not self._memberships else []
+    def _visible_rows(self, model: type[Row], also: Q | None = None) -> QuerySet[Row]:
+        """Return the rows that the user sees. A member sees their namespaces' rows, and `also`.
+
+        A page asks many times, and a copy costs far less than building the filter again."""
+        if model not in self._querysets:
+            fully_seen = [cluster.pk for cluster in self.visible_clusters if self.sees_all(cluster)]
+            conditions = [Q(cluster__in=fully_seen)] if fully_seen or not self._memberships else []
             if self._memberships:
-                parts += filter(None, [self._own_rows(model), also])
-            rows: Any = model.objects.filter(_any_of(parts))
-            # As a related manager does, so that no row's cluster is read again.
-            clusters = {each.pk: each for each in self.visible_clusters}
+                conditions += filter(None, [self._member_filter(model), also])
+            rows: Any = model.objects.filter(_any_of(conditions))
+            # A related manager does the same, so that no row's cluster is read again.
+            clusters = {cluster.pk: cluster for cluster in self.visible_clusters}
             rows._known_related_objects = {model._meta.get_field("cluster"): clusters}
-            self._visible[model] = rows
-        return self._visible[model].all()
+            self._querysets[model] = rows
+        return self._querysets[model].all()
 
     @cached_property
     def _memberships(self) -> dict[int, set[str]]:
+        """Return the user's namespaces by cluster id, for the clusters that they see only in
+        part."""
         return {
             cluster.pk: {
-                name for grant in _on(cluster, self.grants) for name in self._reach(grant, cluster)
+                name
+                for grant in _grants_on(cluster, self.grants)
+                for name in self._granted_namespaces(grant, cluster)
             }
             for cluster in self.visible_clusters
             if not self.sees_all(cluster)
         }
 
     @cached_property
-    def _predecessors(self) -> dict[tuple[int, str], list[DeletedNamespace]]:
+    def _earlier_namespaces(self) -> dict[tuple[int, str], list[DeletedNamespace]]:
         """Return the deleted namespaces whose names the user now sees through labels or RBAC.
 
         Their contents stay hidden. Only a grant that names a namespace covers earlier ones."""
         conditions = []
         for cluster in self.visible_clusters:
-            named = {name for grant in _on(cluster, self.own_grants) for name in grant.namespaces}
+            named = {
+                name for grant in _grants_on(cluster, self.own_grants) for name in grant.namespaces
+            }
             if others := self.namespaces_on(cluster) - named:
                 conditions.append(Q(cluster=cluster, name__in=others))
-        found = defaultdict(list)
+        by_name = defaultdict(list)
         for row in DeletedNamespace.objects.filter(_any_of(conditions)):
-            found[row.cluster_id, row.name].append(row)
-        return dict(found)
+            by_name[row.cluster_id, row.name].append(row)
+        return dict(by_name)
 
-    def _own_rows(self, model: type[ClusterObject]) -> Q:
-        if not (self._predecessors and model in _ENDED_AT):
-            return self._in_own_namespaces
+    def _member_filter(self, model: type[ClusterObject]) -> Q:
+        """Select the rows in a member's namespaces, except those of an earlier, deleted
+        namespace."""
+        if not (self._earlier_namespaces and model in _ENDED_AT):
+            return self._in_member_namespaces
         ended_at: Combinable = OuterRef(_ENDED_AT[model])
         if model is AuditEntry:  # An undo or a cancellation repeats what its action named.
             action = OuterRef("concerns__concerns__when"), OuterRef("concerns__when")
@@ -328,60 +341,60 @@ class Access:
         if model is Workload:  # A poll may find it gone only after its namespace.
             is_gone = IsNull(OuterRef("deleted_at"), False)
             is_earlier |= Q(is_gone, replaced_at__gt=OuterRef("created_at"))
-        predecessors = DeletedNamespace.objects.filter(
+        earlier_namespaces = DeletedNamespace.objects.filter(
             is_earlier,
-            pk__in=[row.pk for rows in self._predecessors.values() for row in rows],
+            pk__in=[row.pk for rows in self._earlier_namespaces.values() for row in rows],
             cluster=OuterRef("cluster"),
             name=OuterRef("namespace"),
         )
-        return self._in_own_namespaces & ~Q(Exists(predecessors))
+        return self._in_member_namespaces & ~Q(Exists(earlier_namespaces))
 
     @cached_property
-    def _in_own_namespaces(self) -> Q:
+    def _in_member_namespaces(self) -> Q:
         return _any_of(
             Q(cluster=cluster, namespace__in=namespaces)
             for cluster, namespaces in self._memberships.items()
         )
 
     @cached_property
-    def _in_own_queues(self) -> Q:
-        """The flavors of the cluster queues above a member's work."""
+    def _member_flavors(self) -> Q:
+        """Select the flavors of the cluster queues above a member's workloads."""
         names: defaultdict[tuple[int, str], set[str | None]] = defaultdict(set)
-        queues = Queue.objects.filter(pk__in=self._above_own_work, level=Level.CLUSTER_QUEUE)
+        queues = Queue.objects.filter(pk__in=self._ancestor_ids, level=Level.CLUSTER_QUEUE)
         for cluster, scheduler, stats in queues.values_list("cluster", "scheduler", "stats"):
-            names[cluster, scheduler] |= {each.flavor for each in stats.usage}
+            names[cluster, scheduler] |= {usage.flavor for usage in stats.usage}
         return _any_of(
-            Q(cluster=cluster, scheduler=scheduler, name__in=own)
-            for (cluster, scheduler), own in names.items()
+            Q(cluster=cluster, scheduler=scheduler, name__in=flavors)
+            for (cluster, scheduler), flavors in names.items()
         )
 
     @cached_property
-    def _above_own_work(self) -> set[int]:
-        """The cluster queues and cohorts over a member's local queues and workloads."""
+    def _ancestor_ids(self) -> set[int]:
+        """Return the cluster queues and cohorts above a member's local queues and workloads."""
         if not self._memberships:
             return set()
-        # One with no local queue names its cluster queue itself.
-        in_one = Q(state__in=HOLDING_STATES) | Q(local_queue="")
-        work = Workload.objects.filter(self._own_rows(Workload), in_one)
-        used = set(work.values_list("cluster", "scheduler", "cluster_queue").distinct())
-        found = set(self._also_sees)
+        # A workload with no local queue names its cluster queue itself.
+        in_cluster_queue = Q(state__in=HOLDING_STATES) | Q(local_queue="")
+        workloads = Workload.objects.filter(self._member_filter(Workload), in_cluster_queue)
+        used = set(workloads.values_list("cluster", "scheduler", "cluster_queue").distinct())
+        queue_ids = set(self._extra_queue_ids)
         for cluster in self.visible_clusters:
             namespaces = self._memberships.get(cluster.pk, set())
             for installation in cluster.installations if namespaces else ():
-                adapter, outline = installation.adapter, outline_of(installation)
-                own = [key for key in outline if key.namespace in namespaces]
-                own += (
+                adapter, index = installation.adapter, outline_of(installation)
+                keys = [key for key in index if key.namespace in namespaces]
+                keys += (
                     QueueKey(level, name)
                     for *scope, name in used
                     if scope == [cluster.pk, adapter.name]
                     for level in {Level.CLUSTER_QUEUE, *adapter.named_levels}
                 )
-                above = hierarchy_above(installation, own).above(own)
-                found.update(outline[key].pk for key in above if not key.namespace)
-        return found
+                above = hierarchy_above(installation, keys).above(keys)
+                queue_ids.update(index[key].pk for key in above if not key.namespace)
+        return queue_ids
 
 
-def _on(cluster: Cluster, grants: Iterable[Grant]) -> list[Grant]:
+def _grants_on(cluster: Cluster, grants: Iterable[Grant]) -> list[Grant]:
     return [grant for grant in grants if grant.cluster in ("", cluster.name)]
 
 

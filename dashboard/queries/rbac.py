@@ -1,4 +1,4 @@
-"""Asks each cluster what a user may do there, by SubjectAccessReview, and keeps that briefly.
+"""Asks each cluster what a user may do there, by SubjectAccessReview, and caches that briefly.
 
 Kubernetes has no request for "the namespaces in which this user may list", so each namespace takes
 a review. RoleBindings tell which are worth asking about, and only a review decides."""
@@ -29,7 +29,7 @@ from dashboard.schedulers.base import Scheduler
 
 logger = logging.getLogger(__name__)
 
-EVERYWHERE = ""  # In place of a namespace, as in a review.
+EVERYWHERE = ""  # In a review, the empty namespace means all namespaces.
 
 RENEW_SECONDS = 25  # An older answer is asked for again, while it is still used.
 VALID_SECONDS = 45  # With a page's next refresh, a removed right has gone within a minute.
@@ -41,8 +41,8 @@ _BUDGET_SECONDS = 120
 _SHORT_WAIT_SECONDS, _LONG_WAIT_SECONDS = 3, 10
 _OTHER_NAMESPACES = 20  # Each renewal also tries these, as a webhook may allow what no role does.
 _REVIEWS_PER_THREAD = 20
-_MAX_THREADS = 4  # For one user.
-_MAX_AT_ONCE = 16  # For one cluster.
+_MAX_THREADS = 4  # For the reviews of one user.
+_MAX_AT_ONCE = 16  # Reviews in flight on one cluster.
 _MAX_USERS = 5000
 _NEVER = float("-inf")
 
@@ -53,7 +53,7 @@ class ReviewFailed(Exception):
 
 @dataclass(frozen=True)
 class Visibility:
-    """Where one user may list the workloads of one cluster."""
+    """Says where one user may list the workloads of one cluster."""
 
     reasons: Mapping[str, str] = field(default_factory=dict)  # The API server's, by namespace.
     has_failed: bool = False
@@ -71,7 +71,7 @@ class _CachedReview(NamedTuple):
 
 @dataclass
 class _UserReviews:
-    """What one cluster has said of one user."""
+    """Caches what one cluster has said about one user."""
 
     visibility: Visibility = Visibility()
     refused_at: dict[str, float] = field(default_factory=dict)  # By namespace.
@@ -114,10 +114,10 @@ class _ReviewClient:
 
 
 _lock = Lock()
-_long_waits = Semaphore(4)  # Half of the threads of `serve`.
+_long_waits = Semaphore(4)  # This is half of the threads of `serve`.
 _answers: dict[tuple[int, UserInfo], _UserReviews] = {}  # The least recently used comes first.
 _connections: dict[int, _ReviewClient] = {}
-_failures: dict[int, float] = {}  # When the last review failed, until one works.
+_failures: dict[int, float] = {}  # By cluster: when a review last failed, until one succeeds.
 
 
 def is_on(cluster: Cluster) -> bool:
@@ -144,7 +144,7 @@ def username_claim(cluster: Cluster) -> str:
 
 
 def username_prefix(cluster: Cluster, issuer: str) -> str:
-    """The default is that of the API server's --oidc-username-prefix."""
+    """Return the prefix, whose default is that of the API server's --oidc-username-prefix."""
     if prefix := cluster.setting(settings.RBAC_USERNAME_PREFIX):
         return "" if prefix == "-" else prefix
     return f"{issuer}#" if issuer and username_claim(cluster) != "email" else ""
@@ -167,18 +167,18 @@ def workload_kinds(schedulers: Iterable[Scheduler]) -> list[Kind]:
 
 def visibilities(users: Mapping[Cluster, UserInfo]) -> dict[Cluster, Visibility]:
     """Ask all these clusters at once, and wait only for those whose last answer is too old."""
-    known = {cluster: _answers_of(cluster, user) for cluster, user in users.items()}
+    known = {cluster: _cached_answers(cluster, user) for cluster, user in users.items()}
     for cluster, answers in known.items():
         _forget_deleted(cluster, answers)
         _renew_if_due(cluster, users[cluster], answers)
-    found = {}
+    by_cluster = {}
     for cluster, answers in known.items():
         if answers.renewal and answers.visibility.age > VALID_SECONDS:
             _wait(answers.renewal, answers.renewal_began)
         visibility = answers.visibility
         is_valid = visibility.age <= VALID_SECONDS
-        found[cluster] = visibility if is_valid else Visibility(has_failed=True)
-    return found
+        by_cluster[cluster] = visibility if is_valid else Visibility(has_failed=True)
+    return by_cluster
 
 
 def missing_rights(
@@ -186,11 +186,11 @@ def missing_rights(
 ) -> list[Right]:
     """Return those of the rights that the user lacks. Raise ReviewFailed."""
     wanted = list(dict.fromkeys(rights))
-    if len(wanted) > _REVIEWS_PER_THREAD:  # One answer for all objects of a kind may settle these.
+    if len(wanted) > _REVIEWS_PER_THREAD:  # One answer for all objects of a kind may cover these.
         general = {right: right._replace(namespace="", name="") for right in wanted}
-        lacking = _lacking(cluster, user, set(general.values()), max_age)
-        wanted = [right for right in wanted if general[right] in lacking]
-    return _lacking(cluster, user, wanted, max_age)
+        denied = _denied_rights(cluster, user, set(general.values()), max_age)
+        wanted = [right for right in wanted if general[right] in denied]
+    return _denied_rights(cluster, user, wanted, max_age)
 
 
 def granted_rights(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> dict[Right, str]:
@@ -199,10 +199,11 @@ def granted_rights(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) ->
     return {right: decisions[right].reason for right in rights if decisions[right].allowed}
 
 
-def _lacking(
+def _denied_rights(
     cluster: Cluster, user: UserInfo, rights: Collection[Right], max_age: float
 ) -> list[Right]:
-    answers, now = _answers_of(cluster, user), time.monotonic()
+    """Return the rights that are denied. Review those with no answer younger than `max_age`."""
+    answers, now = _cached_answers(cluster, user), time.monotonic()
     known = {
         right: answer for right, answer in answers.rights.items() if now - answer.asked_at < max_age
     }
@@ -220,28 +221,30 @@ def _lacking(
 def _review_in_time(
     cluster: Cluster, user: UserInfo, rights: Sequence[Right]
 ) -> dict[Right, Decision]:
-    asking = in_thread(partial(_review, cluster, user, rights))
-    if not _wait(asking, time.monotonic()):
-        _note_failure(cluster, NoAnswer("It did not answer in time."))
+    review = in_thread(partial(_review, cluster, user, rights))
+    if not _wait(review, time.monotonic()):
+        _record_failure(cluster, NoAnswer("It did not answer in time."))
         raise _review_failed(cluster)
-    return asking.result()
+    return review.result()
 
 
-def _wait(work: Future[Any], began: float) -> bool:
-    """Tell whether it has ended. A slow cluster must not hold every thread of the web server."""
+def _wait(future: Future[Any], began: float) -> bool:
+    """Wait for the future, and tell whether it has ended.
 
-    def until(seconds: float) -> bool:
-        return bool(wait([work], max(0, began + seconds - time.monotonic())).done)
+    Only a few requests wait long, so that a slow cluster cannot hold every web server thread."""
 
-    if until(_SHORT_WAIT_SECONDS) or not _long_waits.acquire(blocking=False):
-        return work.done()
+    def ends_within(seconds: float) -> bool:
+        return bool(wait([future], max(0, began + seconds - time.monotonic())).done)
+
+    if ends_within(_SHORT_WAIT_SECONDS) or not _long_waits.acquire(blocking=False):
+        return future.done()
     try:
-        return until(_LONG_WAIT_SECONDS)
+        return ends_within(_LONG_WAIT_SECONDS)
     finally:
         _long_waits.release()
 
 
-def _answers_of(cluster: Cluster, user: UserInfo) -> _UserReviews:
+def _cached_answers(cluster: Cluster, user: UserInfo) -> _UserReviews:
     key = cluster.pk, user
     with _lock:
         answers = _answers[key] = _answers.pop(key) if key in _answers else _UserReviews()
@@ -251,7 +254,7 @@ def _answers_of(cluster: Cluster, user: UserInfo) -> _UserReviews:
 
 
 def _forget_deleted(cluster: Cluster, answers: _UserReviews) -> None:
-    """An answer about a namespace says nothing about a new one of the same name."""
+    """Drop the visibility if one of its namespaces was deleted: a new one may take the name."""
     if names := answers.visibility.reasons.keys() - {EVERYWHERE}:
         since = DeletedNamespace.objects.filter(cluster=cluster, pk__gt=answers.last_deletion)
         if names.intersection(since.values_list("name", flat=True)):
@@ -259,6 +262,8 @@ def _forget_deleted(cluster: Cluster, answers: _UserReviews) -> None:
 
 
 def _renew_if_due(cluster: Cluster, user: UserInfo, answers: _UserReviews) -> None:
+    """Start to review the user's visibility in the background, if the last answer is old."""
+
     def is_due() -> bool:
         last = answers.visibility
         is_running = answers.renewal is not None and not answers.renewal.done()
@@ -266,7 +271,7 @@ def _renew_if_due(cluster: Cluster, user: UserInfo, answers: _UserReviews) -> No
 
     if not is_due():
         return
-    namespaces = _namespaces(cluster)  # Here, so that no other thread uses the database.
+    namespaces = _namespace_uids(cluster)  # Only this thread may use the database.
     last_deletion = DeletedNamespace.objects.aggregate(last=Max("pk", default=0))["last"]
     with _lock:
         if is_due():
@@ -274,29 +279,35 @@ def _renew_if_due(cluster: Cluster, user: UserInfo, answers: _UserReviews) -> No
             answers.renewal = in_thread(partial(_renew, cluster, user, answers, namespaces))
 
 
-def _namespaces(cluster: Cluster) -> dict[str, str]:
-    """Return their UIDs by name. While they cannot be listed, one could be made again unnoticed,
-    so there are none."""
-    known = [one.adapter.name for one in cluster.installations if one.state_of(NAMESPACE).stands]
+def _namespace_uids(cluster: Cluster) -> dict[str, str]:
+    """Return the UIDs of the stored namespaces by name.
+
+    While namespaces cannot be listed, one could be recreated unnoticed, so none are returned."""
+    known = [
+        installation.adapter.name
+        for installation in cluster.installations
+        if installation.state_of(NAMESPACE).stands
+    ]
     listed = SupportObject.objects.filter(cluster=cluster, scheduler__in=known, kind=NAMESPACE.name)
     records = listed.values_list("record", flat=True)
     return {sys.intern(record.name): record.facts.get("uid", "") for record in records}
 
 
 def _renew(cluster: Cluster, user: UserInfo, answers: _UserReviews, uids: dict[str, str]) -> None:
+    """Review where the user may list workloads: first cluster-wide, then in single namespaces."""
     began, namespaces = answers.renewal_began, set(uids)
     try:
         reasons = _where_may_list(cluster, user, [EVERYWHERE])
         if not reasons:
             with _connected(cluster) as connection:
                 bound = connection.bound_namespaces(user)
-            asked = _worth_asking(answers, namespaces, bound)
+            asked = _namespaces_to_review(answers, namespaces, bound)
             reasons = _where_may_list(cluster, user, asked)
             asked_at = answers.refused_at | dict.fromkeys(asked, began)
             refused = namespaces.intersection(asked_at).difference(reasons)
             answers.refused_at = {name: asked_at[name] for name in refused}
             for name in reasons.keys() - answers.visibility.reasons.keys():
-                if _was_made_again(cluster, name, uids[name]):
+                if _was_recreated(cluster, name, uids[name]):
                     del reasons[name]
     except ReviewFailed:
         answers.visibility = Visibility(has_failed=True, asked_at=time.monotonic())
@@ -304,14 +315,17 @@ def _renew(cluster: Cluster, user: UserInfo, answers: _UserReviews, uids: dict[s
         answers.visibility = Visibility(reasons, asked_at=began)
 
 
-def _was_made_again(cluster: Cluster, namespace: str, stored_uid: str) -> bool:
-    """Until the next poll, what is stored may be of an earlier namespace of that name."""
+def _was_recreated(cluster: Cluster, namespace: str, stored_uid: str) -> bool:
+    """Tell whether the namespace has a new UID, which the next poll has yet to store."""
     with _connected(cluster) as connection:
         uid = about.namespace_uid(connection.client, namespace)
     return bool(uid and stored_uid) and uid != stored_uid
 
 
-def _worth_asking(answers: _UserReviews, namespaces: set[str], bound: set[str] | None) -> list[str]:
+def _namespaces_to_review(
+    answers: _UserReviews, namespaces: set[str], bound: set[str] | None
+) -> list[str]:
+    """Return the namespaces that are likely allowed, and a few that were refused longest ago."""
     refused_at = {name: answers.refused_at.get(name, _NEVER) for name in namespaces}
     if bound is None:
         oldest = answers.renewal_began - _REFUSAL_SECONDS
@@ -322,6 +336,7 @@ def _worth_asking(answers: _UserReviews, namespaces: set[str], bound: set[str] |
 
 
 def _where_may_list(cluster: Cluster, user: UserInfo, namespaces: list[str]) -> dict[str, str]:
+    """Return the namespaces in which the user may list workloads, with the API server's reason."""
     reasons: dict[str, str] = {}
     for kind in workload_kinds(installation.adapter for installation in cluster.installations):
         rights = [Right("list", kind, name) for name in namespaces if name not in reasons]
@@ -332,14 +347,16 @@ def _where_may_list(cluster: Cluster, user: UserInfo, namespaces: list[str]) -> 
 
 
 def _review(cluster: Cluster, user: UserInfo, rights: Sequence[Right]) -> dict[Right, Decision]:
-    def ask(connection: _ReviewClient, some: Sequence[Right]) -> list[tuple[Right, Decision]]:
-        return [(right, connection.review(user, right)) for right in some]
+    def ask(connection: _ReviewClient, batch: Sequence[Right]) -> list[tuple[Right, Decision]]:
+        return [(right, connection.review(user, right)) for right in batch]
 
     if not rights:
         return {}
     threads = min(_MAX_THREADS, 1 + len(rights) // _REVIEWS_PER_THREAD)
     with _connected(cluster) as connection:
-        parts = [in_thread(partial(ask, connection, rights[at::threads])) for at in range(threads)]
+        parts = [
+            in_thread(partial(ask, connection, rights[first::threads])) for first in range(threads)
+        ]
         return dict(chain.from_iterable(part.result() for part in parts))
 
 
@@ -351,13 +368,13 @@ def _connected(cluster: Cluster) -> Iterator[_ReviewClient]:
             connection = _connections[cluster.pk] = _ReviewClient(cluster)
         yield connection
     except KubeError as error:
-        _note_failure(cluster, error)
+        _record_failure(cluster, error)
         raise _review_failed(cluster) from error
     if _failures.pop(cluster.pk, None) is not None:
         logger.info("%s: users' rights can be reviewed again.", cluster)
 
 
-def _note_failure(cluster: Cluster, error: KubeError) -> None:
+def _record_failure(cluster: Cluster, error: KubeError) -> None:
     _connections.pop(cluster.pk, None)
     cause = str(error)
     if isinstance(error, Forbidden):
