@@ -1,1 +1,1 @@
-"""Past moments, series and changes."""
+"""Reads the past: single moments, time series, and the changes to queues."""

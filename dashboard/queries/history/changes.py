@@ -42,10 +42,12 @@ _STATES_AFTER: dict[str, tuple[QueueState, ...]] = {
 class ChartMarks(NamedTuple):
     quotas: list[QueueChange]
     states: list[QueueChange]
-    preemptions: list[tuple[datetime, int]]  # Those close together are one, with their number.
+    preemptions: list[tuple[datetime, int]]  # Those close together are counted as one mark.
 
 
 class _Membership(NamedTuple):
+    """Says that a queue was below a cohort from `since` to `until`, in microseconds."""
+
     queue: int
     since: int
     until: int
@@ -54,40 +56,42 @@ class _Membership(NamedTuple):
 
 
 def quota_marks(access: Access, queues: Iterable[int], window: Span, flavor: str) -> ChartMarks:
-    changes = _within(access, window).filter(queue__in=queues, topic=SettingTopic.QUOTA)
+    changes = _changes_within(access, window).filter(queue__in=queues, topic=SettingTopic.QUOTA)
     return ChartMarks(list(changes.filter(field__startswith=f"{flavor} · ")[:_MAX_MARKS]), [], [])
 
 
 def marks_of(access: Access, queue: Queue, window: Span) -> ChartMarks:
-    """A cohort's are those of all below it at the time; a local queue's also those from above."""
+    """Return the marks for a queue's charts.
+
+    A cohort gets those of all queues below it at the time, and a local queue also its parent's."""
     related, names = [(queue.pk, 0, FOREVER)], {queue.name}
     if queue.level == Level.COHORT:
-        below = _stays_below(queue, window)
-        related += [each[:3] for each in below]
-        names |= {each.name for each in below}
+        below = _memberships_below(queue, window)
+        related += [member[:3] for member in below]
+        names |= {member.name for member in below}
     elif queue.namespace:
         key = queue.key.above(queue.parent)
         above = Queue.objects.filter(**queue.installation.columns, **key._asdict()) if key else ()
-        related += [(each.pk, 0, FOREVER) for each in above]
+        related += [(parent.pk, 0, FOREVER) for parent in above]
     spans = defaultdict(list)
     for pk, since, until in related:
         spans[pk].append(range(since, until))
-    changes = _within(access, window).filter(queue__in=spans)
-    quotas, states = (
-        [
+    changes = _changes_within(access, window).filter(queue__in=spans)
+
+    def while_related(rows: QuerySet[QueueChange]) -> list[QueueChange]:
+        return [
             change
             for change in rows[:_MAX_MARKS]
             if any(micros(change.at) in span for span in spans[change.queue_id])
         ]
-        for rows in (
-            changes.filter(topic=SettingTopic.QUOTA),
-            changes.filter(topic=SettingTopic.STATE, field=STATE.title),
-        )
-    )
+
+    quotas = while_related(changes.filter(topic=SettingTopic.QUOTA))
+    states = while_related(changes.filter(topic=SettingTopic.STATE, field=STATE.title))
     return ChartMarks(quotas, states, _preemptions(queue, names, window))
 
 
-def _stays_below(cohort: Queue, window: Span) -> set[_Membership]:
+def _memberships_below(cohort: Queue, window: Span) -> set[_Membership]:
+    """Return when, within the window, each queue was below the cohort, at any depth."""
     start, end = micros(window.start), micros(window.end) + 1
     rows = QueueRevision.objects.filter(
         **cohort.installation.columns, namespace="", since__lt=end, until__gt=start
@@ -95,25 +99,25 @@ def _stays_below(cohort: Queue, window: Span) -> set[_Membership]:
     members = defaultdict(list)
     for row in rows.values_list("parent", "row_id", "since", "until", "name", "level"):
         members[row[0]].append(_Membership(*row[1:]))
-    found: set[_Membership] = set()
-    ahead = [_Membership(cohort.pk, start, end, cohort.name, cohort.level)]
-    while ahead:
-        above = ahead.pop()
-        for each in members[above.name] if above.level == Level.COHORT else ():
-            own = each._replace(
-                since=max(each.since, above.since), until=min(each.until, above.until)
-            )
-            if own.since < own.until and own not in found:
-                found.add(own)
-                ahead.append(own)
-    return found
+    below: set[_Membership] = set()
+    to_visit = [_Membership(cohort.pk, start, end, cohort.name, cohort.level)]
+    while to_visit:
+        above = to_visit.pop()
+        for member in members[above.name] if above.level == Level.COHORT else ():
+            since, until = max(member.since, above.since), min(member.until, above.until)
+            overlap = member._replace(since=since, until=until)
+            if since < until and overlap not in below:
+                below.add(overlap)
+                to_visit.append(overlap)
+    return below
 
 
-def _within(access: Access, window: Span) -> QuerySet[QueueChange]:
-    return access.changes().filter(at__range=window).order_by("-at", "pk")
+def _changes_within(access: Access, window: Span) -> QuerySet[QueueChange]:
+    return access.changes().filter(at__range=window).order_by(*_NEWEST_FIRST)
 
 
 def _preemptions(queue: Queue, names: set[str], window: Span) -> list[tuple[datetime, int]]:
+    """Count the preemptions in the queue, or in the named cohorts, in slices of the window."""
     if not (reason := queue.adapter.words.preemption):
         return []
     sites = UsageDimension.objects.filter(**queue.installation.columns).values_list("pk", "site")
@@ -128,8 +132,8 @@ def _preemptions(queue: Queue, names: set[str], window: Span) -> list[tuple[date
         Ending.are_evictions(True), place__in=own, at__range=(start, end), reason=reason
     )
     width = max(MICRO, (end - start) // _MARKS_ACROSS)
-    found = rows.values(stretch=F("at") / width).annotate(first=Min("at"), size=Count("*"))
-    return sorted((time_at(at // MICRO), size) for at, size in found.values_list("first", "size"))
+    slices = rows.values(stretch=F("at") / width).annotate(first=Min("at"), size=Count("*"))
+    return sorted((time_at(at // MICRO), size) for at, size in slices.values_list("first", "size"))
 
 
 def feed(access: Access) -> QuerySet[QueueChange]:
@@ -138,33 +142,33 @@ def feed(access: Access) -> QuerySet[QueueChange]:
 
 
 def recent_changes(access: Access, queue: Queue) -> list[QueueChange]:
-    found = list(access.changes().filter(queue=queue).order_by(*_NEWEST_FIRST)[:_MAX_RECENT])
-    for each in found:
-        each.queue = queue
-    attach_actions(access, found)
-    return found
+    changes = list(access.changes().filter(queue=queue).order_by(*_NEWEST_FIRST)[:_MAX_RECENT])
+    for change in changes:
+        change.queue = queue
+    attach_actions(access, changes)
+    return changes
 
 
 def attach_actions(access: Access, changes: Sequence[QueueChange]) -> None:
-    """Sets `action`: the audit entry of a step that did such a thing to that queue at that time."""
+    """Set each change's `action` to the audit entry of a step that can have caused it."""
     if not changes:
         return
     steps = Step.objects.filter(
-        queue__in={each.queue_id for each in changes},
+        queue__in={change.queue_id for change in changes},
         outcome=ActionOutcome.SUCCEEDED,
         entry__in=access.audit(),
-        changed_at__gte=min(each.not_before for each in changes) - _LAG,
-        changed_at__lte=max(each.at for each in changes) + _LAG,
+        changed_at__gte=min(change.not_before for change in changes) - _LAG,
+        changed_at__lte=max(change.at for change in changes) + _LAG,
     )
     candidates = list(steps.select_related("entry"))
     for change in changes:
         change.queue.cluster = change.cluster
-        near = [step for step in candidates if _explains(step, change)]
-        step = min(near, key=lambda each: abs(each.changed_at - change.at), default=None)
+        causes = [step for step in candidates if _could_have_caused(step, change)]
+        step = min(causes, key=lambda step: abs(step.changed_at - change.at), default=None)
         change.action = step.entry if step else None
 
 
-def _explains(step: Step, change: QueueChange) -> bool:
+def _could_have_caused(step: Step, change: QueueChange) -> bool:
     if step.queue_id != change.queue_id or change.manager not in ("", FIELD_MANAGER):
         return False
     if not change.not_before - _LAG <= step.changed_at <= change.at + _LAG:

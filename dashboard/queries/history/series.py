@@ -1,10 +1,11 @@
-"""Series over any range, from snapshots where those are few enough and else from folded hours."""
+"""Reads time series from snapshots where those are few enough, and else from hourly sums."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import chain, pairwise
+from math import ceil
 from typing import NamedTuple
 
 from django.db.models import Q, QuerySet
@@ -48,7 +49,7 @@ from dashboard.queries.times import Span
 
 MOST_POINTS = 1000
 _MAX_SNAPSHOTS = 5000
-_SHORT = 6 * HOUR  # Hours would be too few to show such a range.
+_SHORT_RANGE = 6 * HOUR  # Hourly sums would give too few points for such a range.
 
 Series = dict[str, SeriesSummary]
 MOST_NAMED = 7
@@ -56,7 +57,8 @@ _MAX_SAMPLES = 400
 
 
 def gaps_in(cluster: Cluster, window: Span) -> list[Span]:
-    """The parts of the window, since the first poll, in which the cluster was not observed."""
+    """Return the parts of the window, since the first poll, in which the cluster was not
+    observed."""
     stored = cluster.gaps.filter(end__gt=window.start, start__lt=window.end).order_by("start")
     spans = list(map(Span._make, stored.values_list("start", "end")))
     if cluster.polled_at and cluster.has_gap_before(window.end):
@@ -66,14 +68,16 @@ def gaps_in(cluster: Cluster, window: Span) -> list[Span]:
 
 
 def snapshots(queue: Queue, window: Span) -> QuerySet[QueueSnapshot]:
-    """Those in the window, and the one still in force at its start."""
+    """Return the queue's snapshots in the window, and the one still in force at its start."""
     in_force = last_before(Queue.objects.filter(pk=queue.pk), Q(at__lte=window.start))
     within = Q(queue=queue, at__gt=window.start, at__lte=window.end)
     return QueueSnapshot.objects.filter(Q(pk__in=in_force) | within).order_by("at")
 
 
 class SeriesSource(NamedTuple):
-    folded_as: str  # Empty if it is not folded.
+    """Says which series to read for one queue or flavor, and where they are stored."""
+
+    folded_as: str  # The `ChartDay.subject` of its hourly sums. Empty if it has none.
     queues: Sequence[int]
     readings: Callable[[Iterable[StatsChange]], Iterable[tuple[int, Reading | None]]]
     flavor_resource: str | None  # None for all.
@@ -94,157 +98,146 @@ def of_flavor(
     flavor_resource: str,
     is_wanted: Callable[[str], bool],
 ) -> SeriesSource:
+    """Add up a flavor over these queues. Hourly sums exist only where those are all its queues."""
     folded_as = history.flavor_subject(flavor.scheduler, flavor.name) if are_all else ""
-    return SeriesSource(
-        folded_as, queues, partial(flavor_readings, flavor=flavor.name), flavor_resource, is_wanted
-    )
+    readings = partial(flavor_readings, flavor=flavor.name)
+    return SeriesSource(folded_as, queues, readings, flavor_resource, is_wanted)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The stretches of time for which each series has one number."""
+    """Divides a range into the intervals for which each series has one number."""
 
     edges: Sequence[int]
     clock: Clock
     step: int  # 0 where the edges are the changes themselves.
     kept_from: int  # 0 unless retention has cut the range short.
-    detail_from: int
+    detail_from: int  # Before this second, only hourly sums are kept.
 
     @cached_property
     def observed(self) -> list[tuple[int, Seconds]]:
-        """The place of each stretch that was, with its first and last observed second."""
-        clipped = (self.clock.clip(*each) for each in pairwise(self.edges))
-        return [(place, seen) for place, seen in enumerate(clipped) if seen]
+        """Return the index of each observed interval, with its first and last observed second."""
+        clipped = (self.clock.clip(*interval) for interval in pairwise(self.edges))
+        return [(index, seen) for index, seen in enumerate(clipped) if seen]
 
 
 def read_series(
-    cluster: Cluster, window: Span, subjects: Sequence[SeriesSource]
+    cluster: Cluster, window: Span, sources: Sequence[SeriesSource]
 ) -> tuple[Grid, list[Series]]:
-    marks = Retention.of(cluster)
-    is_folded = all(each.folded_as for each in subjects)
-    kept_from = marks.hours_from if is_folded else marks.detail_from
+    """Read the series of these sources on one grid of about `MOST_POINTS` intervals at most."""
+    retention = Retention.of(cluster)
+    is_folded = all(source.folded_as for source in sources)
+    kept_from = retention.hours_from if is_folded else retention.detail_from
     start, end = _polled_part(cluster, window)
     cut = kept_from if start < kept_from else 0
     start = min(max(start, kept_from), end)
-    queues = Queue.objects.filter(pk__in={pk for each in subjects for pk in each.queues})
-    if (
-        is_folded
-        and start < marks.folded_until
-        and (
-            start < marks.detail_from
-            or (
-                end - start > _SHORT
-                and snapshots_within(queues, start, end)[_MAX_SNAPSHOTS:].exists()
-            )
-        )
-    ):
-        return _from_hours(cluster, (start, end), subjects, marks, cut, MOST_POINTS)
+    queues = Queue.objects.filter(pk__in={pk for source in sources for pk in source.queues})
+    if is_folded and start < retention.folded_until:
+        surplus = snapshots_within(queues, start, end)[_MAX_SNAPSHOTS:]
+        if start < retention.detail_from or (end - start > _SHORT_RANGE and surplus.exists()):
+            return _from_hours(cluster, (start, end), sources, retention, cut, MOST_POINTS)
     clock = clock_of(cluster, start, end, with_lone_polls=True)
     changes = read_changes(queues, start, end)
-    readings = [_readings(each, changes) for each in subjects]
-    turns = {second for own in readings for second, _ in own}
-    edges: Sequence[int] = sorted(
-        {start, end, *turns, *(each for span in clock.spans for each in span)}
-    )
+    readings = [_changed_readings(source, changes) for source in sources]
+    change_times = {second for points in readings for second, _ in points}
+    edges: Sequence[int] = sorted({start, end, *change_times, *chain.from_iterable(clock.spans)})
     step = 0
     if len(edges) > MOST_POINTS + 1:
-        step = -(-(end - start) // MOST_POINTS)
+        step = ceil((end - start) / MOST_POINTS)
         edges = range(round_down(start, step), round_up(end, step) + 1, step)
-    grid = Grid(edges, clock, step, cut, marks.detail_from)
-    return grid, [summarise(own, edges, clock) for own in readings]
+    grid = Grid(edges, clock, step, cut, retention.detail_from)
+    return grid, [summarise(points, edges, clock) for points in readings]
 
 
-def read_hours(cluster: Cluster, window: Span, subject: SeriesSource) -> tuple[Grid, Series]:
-    """Every hour, however many."""
-    marks = Retention.of(cluster)
+def read_hours(cluster: Cluster, window: Span, source: SeriesSource) -> tuple[Grid, Series]:
+    """Read the source's series with one number for every hour, however many those are."""
+    retention = Retention.of(cluster)
     start, end = _polled_part(cluster, window)
-    span = min(max(start, marks.hours_from), end), end
-    grid, (series,) = _from_hours(cluster, span, [subject], marks, 0, None)
+    span = min(max(start, retention.hours_from), end), end
+    grid, (series,) = _from_hours(cluster, span, [source], retention, 0, None)
     return grid, series
 
 
 def _polled_part(cluster: Cluster, window: Span) -> Seconds:
+    """Return the part of the window between the first and the last poll, in seconds."""
     start = max(window.start, cluster.first_polled_at or window.end)
     end = second_of(min(window.end, cluster.polled_at or window.end)) + 1
     return min(second_of(start), end), end
 
 
-def _readings(
-    subject: SeriesSource, changes: Iterable[StatsChange]
+def _changed_readings(
+    source: SeriesSource, changes: Iterable[StatsChange]
 ) -> list[tuple[int, Reading | None]]:
-    """Those that differ from the one before in a series that is wanted."""
-    found: list[tuple[int, Reading | None]] = []
-    own, wanted = set(subject.queues), {EXISTS: True}
-    for second, whole in subject.readings(each for each in changes if each.queue in own):
-        if whole and not whole.keys() <= wanted.keys():
-            wanted |= {name: subject.is_wanted(name) for name in whole.keys() - wanted.keys()}
-        reading = whole and {name: value for name, value in whole.items() if wanted[name]}
-        if not found or reading != found[-1][1]:
-            found.append((second, reading))
-    return found
+    """Return the readings that differ from the one before in a series that is wanted."""
+    readings: list[tuple[int, Reading | None]] = []
+    queues, wanted = set(source.queues), {EXISTS: True}
+    for second, complete in source.readings(change for change in changes if change.queue in queues):
+        if complete and not complete.keys() <= wanted.keys():
+            wanted |= {name: source.is_wanted(name) for name in complete.keys() - wanted.keys()}
+        reading = complete and {name: value for name, value in complete.items() if wanted[name]}
+        if not readings or reading != readings[-1][1]:
+            readings.append((second, reading))
+    return readings
 
 
 def _from_hours(
     cluster: Cluster,
     span: Seconds,
-    subjects: Sequence[SeriesSource],
-    marks: Retention,
+    sources: Sequence[SeriesSource],
+    retention: Retention,
     cut: int,
-    most: int | None,
+    max_points: int | None,
 ) -> tuple[Grid, list[Series]]:
+    """Read stored hourly sums, and add hours from newer snapshots. Join hours beyond a limit."""
     start, end = round_down(span[0], HOUR), round_up(span[1], HOUR)
     clock = clock_of(cluster, start, end, with_lone_polls=True)
-    middle = min(max(start, marks.folded_until), end)
-    queues = Queue.objects.filter(pk__in={pk for each in subjects for pk in each.queues})
+    middle = min(max(start, retention.folded_until), end)
+    queues = Queue.objects.filter(pk__in={pk for source in sources for pk in source.queues})
     recent = read_changes(queues, middle, end) if middle < end else []
-    weights = [b - a for a, b in pairwise(map(clock, range(start, end + 1, HOUR)))]
-    factor = max(1, -(-len(weights) // most)) if most else 1
-    found = []
-    for subject in subjects:
-        parts = _folded(cluster, subject, start, middle)
-        parts.append(summarise(_readings(subject, recent), range(middle, end + 1, HOUR), clock))
-        found.append(
-            {
-                name: coarser(_end_to_end(parts, name), weights, factor)
-                for name in {name for part in parts for name in part}
-            }
-        )
+    elapsed = map(clock, range(start, end + 1, HOUR))
+    weights = [later - earlier for earlier, later in pairwise(elapsed)]  # Observed seconds.
+    factor = max(1, ceil(len(weights) / max_points)) if max_points else 1
+    series = []
+    for source in sources:
+        parts = _stored_hours(cluster, source, start, middle)
+        readings = _changed_readings(source, recent)
+        parts.append(summarise(readings, range(middle, end + 1, HOUR), clock))
+        names = {name for part in parts for name in part}
+        series.append({name: coarser(_concatenate(parts, name), weights, factor) for name in names})
     step = factor * HOUR
-    return Grid(range(start, end + step, step), clock, step, cut, marks.detail_from), found
+    return Grid(range(start, end + step, step), clock, step, cut, retention.detail_from), series
 
 
-def _folded(cluster: Cluster, subject: SeriesSource, start: int, end: int) -> list[Series]:
-    """The hours in order, a day to each part."""
+def _stored_hours(cluster: Cluster, source: SeriesSource, start: int, end: int) -> list[Series]:
+    """Return the stored hourly sums in order, with one part for each day."""
     midnights = range(round_down(start, DAY), end, DAY)
     rows = ChartDay.objects.filter(
-        cluster=cluster, subject=subject.folded_as, day__gte=midnights.start, day__lt=end
+        cluster=cluster, subject=source.folded_as, day__gte=midnights.start, day__lt=end
     )
     stored = dict(rows.values_list("day", "hours"))
     parts = []
     for day in midnights:
-        packed = stored.get(day)
-        own = (
-            history.unpack_hours(packed, subject.flavor_resource, subject.is_wanted)
-            if packed
-            else {EXISTS: unknown(history.HOURS)}
-        )
+        if packed := stored.get(day):
+            series = history.unpack_hours(packed, source.flavor_resource, source.is_wanted)
+        else:
+            series = {EXISTS: unknown(history.HOURS)}
         if day < start or day + DAY > end:
             hours = slice(max(0, start - day) // HOUR, (end - day) // HOUR)
-            own = {
+            series = {
                 name: SeriesSummary(means[hours], peaks[hours])
-                for name, (means, peaks) in own.items()
+                for name, (means, peaks) in series.items()
             }
-        parts.append(own)
+        parts.append(series)
     return parts
 
 
-def _end_to_end(parts: Iterable[Series], name: str) -> SeriesSummary:
-    whole = SeriesSummary([], [])
+def _concatenate(parts: Iterable[Series], name: str) -> SeriesSummary:
+    joined = SeriesSummary([], [])
     for part in parts:
         means, peaks = pick(part, name)
-        whole.means.extend(means)
-        whole.peaks.extend(peaks)
-    return whole
+        joined.means.extend(means)
+        joined.peaks.extend(peaks)
+    return joined
 
 
 class MemberUse(NamedTuple):
@@ -255,52 +248,48 @@ class MemberUse(NamedTuple):
 
 
 def use_by_member(access: Access, cohort: Queue, flavor_resource: str, window: Span) -> MemberUse:
+    """Read a cohort's usage of one resource, and the part of each of its largest members."""
     part = series_name(part_in(cohort.name), flavor_resource)
-    stays = QueueRevision.objects.filter(
+    revisions = QueueRevision.objects.filter(
         **cohort.installation.columns,
         namespace="",
         parent=cohort.name,
         since__lte=micros(window.end),
         until__gt=micros(window.start),
     )
-    ever = Queue.objects.filter(pk__in=stays.values("row_id")).exclude(pk=cohort.pk)
+    ever = Queue.objects.filter(pk__in=revisions.values("row_id")).exclude(pk=cohort.pk)
     members = list(ever.defer("record").order_by("name"))
-    for each in members:
-        each.cluster = cohort.cluster
-    named = _largest(
-        [each for each in members if access.sees_queue(each)], flavor_resource, part, window
-    )
-    totals = {series_name(figure, flavor_resource) for figure in ("allocated", "nominal")}
-    subjects = [
+    for member in members:
+        member.cluster = cohort.cluster
+    visible = list(filter(access.sees_queue, members))
+    named = _largest_members(visible, flavor_resource, part, window)
+    totals = {series_name(metric, flavor_resource) for metric in ("allocated", "nominal")}
+    sources = [
         of_queue(cohort.pk, flavor_resource, totals.__contains__),
-        *(of_queue(each.pk, flavor_resource, part.__eq__) for each in named),
+        *(of_queue(member.pk, flavor_resource, part.__eq__) for member in named),
     ]
-    grid, (whole, *parts) = read_series(cohort.cluster, window, subjects)
-    uses = [(queue.name, pick(own, part)) for queue, own in zip(named, parts, strict=True)]
-    return MemberUse(grid, whole, uses, len(named) < len(members))
+    grid, (total, *parts) = read_series(cohort.cluster, window, sources)
+    uses = [(queue.name, pick(series, part)) for queue, series in zip(named, parts, strict=True)]
+    return MemberUse(grid, total, uses, len(named) < len(members))
 
 
-def _largest(members: list[Queue], flavor_resource: str, part: str, window: Span) -> list[Queue]:
-    """Judged by what they hold now, and on a sample of days."""
+def _largest_members(
+    members: list[Queue], flavor_resource: str, part: str, window: Span
+) -> list[Queue]:
+    """Pick the largest members, by what they hold now and what they held on a sample of days."""
     if len(members) <= MOST_NAMED:
         return members
-    by_subject = {history.queue_subject(each.pk): each for each in members}
+    by_subject = {history.queue_subject(queue.pk): queue for queue in members}
     start = max(window.start, members[0].cluster.first_polled_at or window.start)
     midnights = range(round_down(second_of(start), DAY), second_of(window.end), DAY)
     step = 1 + len(midnights) * len(members) // _MAX_SAMPLES
     rows = ChartDay.objects.filter(
         cluster=members[0].cluster_id, subject__in=by_subject, day__in=midnights[step // 2 :: step]
     )
-    sizes = Counter(
-        {
-            queue: sum(
-                int(each.allocated or 0)
-                for each in queue.stats.usage
-                if flavor_resource_id(each) == flavor_resource
-            )
-            for queue in members
-        }
-    )
+    sizes: Counter[Queue] = Counter()
+    for queue in members:
+        usages = (row for row in queue.stats.usage if flavor_resource_id(row) == flavor_resource)
+        sizes[queue] = sum(int(usage.allocated or 0) for usage in usages)
     for subject, packed in rows.values_list("subject", "hours"):
         means = pick(history.unpack_hours(packed, flavor_resource, part.__eq__), part).means
         sizes[by_subject[subject]] += int(sum(filter(None, means)))

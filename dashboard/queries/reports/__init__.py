@@ -1,1 +1,1 @@
-"""Who used what, who waited, and how work ended, over a period."""
+"""Reports who used what, who waited, and how workloads ended, over a period."""

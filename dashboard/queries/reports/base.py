@@ -21,7 +21,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.times import BEGINNING, BadParameters, RangeParameters, latest
 
 _DAY = timedelta(days=1)
-_DEFAULT = timedelta(days=7)
+_DEFAULT_PERIOD = timedelta(days=7)
 Row = TypeVar("Row")
 
 
@@ -40,7 +40,7 @@ class Split(StrEnum):
     NONE = "none"
 
 
-# From today's date to the first day, and to the day after the last.
+# Each function takes today's date, and returns the first day and the day after the last.
 PERIODS: dict[str, Callable[[date], tuple[date, date]]] = {
     "today": lambda day: (day, day + _DAY),
     "yesterday": lambda day: (day - _DAY, day),
@@ -52,7 +52,7 @@ PERIODS: dict[str, Callable[[date], tuple[date, date]]] = {
 
 def _one_of(values: Any, help_text: str) -> forms.ChoiceField:
     return forms.ChoiceField(
-        choices=[(str(each), str(each)) for each in values],
+        choices=[(str(value), str(value)) for value in values],
         required=False,
         help_text=help_text,
         error_messages={"invalid_choice": f"%(value)s is not one of {', '.join(values)}."},
@@ -69,14 +69,14 @@ class ReportParameters(RangeParameters):
     by = _one_of(Split, "Of waits: what splits each group. Default: priority-and-size.")
 
     def clean(self) -> dict[str, Any]:
-        found = super().clean()
-        if found.get("period") and (found.get("from") or found.get("to")):
+        cleaned = super().clean()
+        if cleaned.get("period") and (cleaned.get("from") or cleaned.get("to")):
             self.add_error("period", "Give it, or `from` and `to`, but not both.")
-        elif found.get("from") and found["from"] == found.get("to"):
+        elif cleaned.get("from") and cleaned["from"] == cleaned.get("to"):
             self.add_error("to", "Must be after `from`. For one day, give the next day's date.")
-        if found.get("group") == Grouping.LABEL and not found.get("label"):
+        if cleaned.get("group") == Grouping.LABEL and not cleaned.get("label"):
             self.add_error("label", "Give the key of a namespace label, such as team.")
-        return found
+        return cleaned
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class ReportQuestion:
     adds_flavors: bool = False
 
     def group_of(self, site: Site) -> str:
-        """Empty for what is in none."""
+        """Return the name of the report's group for this usage, or "" if it is in none."""
         if self.grouping == Grouping.LABEL:
             return _namespace_labels(site).get(self.label, "")
         if self.grouping == Grouping.LOCAL_QUEUE:
@@ -100,28 +100,29 @@ class ReportQuestion:
 
 
 def _namespace_labels(site: Site) -> Mapping[str, str]:
-    return _decoded(site.labels or "{}")
+    return _decode_labels(site.labels or "{}")
 
 
 @lru_cache(maxsize=4096)
-def _decoded(labels: str) -> dict[str, str]:
+def _decode_labels(labels: str) -> dict[str, str]:
     return json.decode(labels, type=dict[str, str])
 
 
 def question_of(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> ReportQuestion:
-    """`asked` is what `ReportParameters` has read."""
+    """Resolve the period and the defaults in what `ReportParameters` has read."""
     zone, start, end = asked["tz"], asked["from"], asked["to"]
     if asked["period"]:
         dates = PERIODS[asked["period"]](timezone.now().astimezone(zone).date())
-        start, end = (datetime.combine(each, time(), zone).astimezone(UTC) for each in dates)
+        start, end = (datetime.combine(day, time(), zone).astimezone(UTC) for day in dates)
     now = max(map(latest, clusters), default=timezone.now())
     if end is None or end > now:
         # The seconds since the last poll are no outage, and nor is the time since a dump.
-        polled = max((each.polled_at or now for each in clusters), default=now)
-        is_all = not any(each.is_stale or (each.is_dump and end) for each in clusters)
-        end = polled if is_all and (start is None or start < polled) else now
-        end += timedelta(seconds=all(each.is_dump for each in clusters))
-    first = second_of(start or max(BEGINNING, end - _DEFAULT))
+        polled = max((cluster.polled_at or now for cluster in clusters), default=now)
+        are_current = not any(cluster.is_stale or (cluster.is_dump and end) for cluster in clusters)
+        end = polled if are_current and (start is None or start < polled) else now
+        if all(cluster.is_dump for cluster in clusters):  # Include the second of the dump itself.
+            end += timedelta(seconds=1)
+    first = second_of(start or max(BEGINNING, end - _DEFAULT_PERIOD))
     if first > second_of(end):
         raise BadParameters({"from": ["That time is still to come."]})
     default = Grouping.LABEL if asked["label"] else Grouping.CLUSTER_QUEUE
@@ -138,6 +139,8 @@ def question_of(asked: Mapping[str, Any], clusters: Sequence[Cluster]) -> Report
 
 
 class Frame:
+    """Holds a report's period on one cluster: what was observed, and what the user sees of it."""
+
     def __init__(self, access: Access, cluster: Cluster, question: ReportQuestion) -> None:
         self.access, self.cluster, self.question = access, cluster, question
         self.marks = Retention.of(cluster)
@@ -146,37 +149,34 @@ class Frame:
         self.resources: list[str] = []  # Those that a usage report could be narrowed to.
         first = cluster.first_polled_at
         if self.start < self.marks.hours_from and first and first < time_at(self.marks.hours_from):
-            self.notes.append(
-                f"What came before {self.say(self.marks.hours_from)} is past retention."
-            )
+            kept_from = self.say(self.marks.hours_from)
+            self.notes.append(f"What came before {kept_from} is past retention.")
         elif first and self.start < second_of(first):
             self.notes.append(f"The first poll was at {self.say(second_of(first))}.")
         self._leave_out_earlier_namespaces()
-        self._asked_start = time_at(self.start)
+        self._requested_start = time_at(self.start)
 
     def _leave_out_earlier_namespaces(self) -> None:
         """Where all the user's namespaces were made again in the period, begin after that."""
-        own = sorted(self.access.namespaces_on(self.cluster))
+        namespaces = sorted(self.access.namespaces_on(self.cluster))
         starts = {
             name: second_of(start) + 1
-            for name in own
+            for name in namespaces
             if (start := self.access.history_start(self.cluster, name))
             and time_at(self.start) < start
         }
-        if starts and len(starts) == len(own) and min(starts.values()) < self.end:
+        if starts and len(starts) == len(namespaces) and min(starts.values()) < self.end:
             self.start = min(starts.values())
         for name, second in starts.items():
-            effect = (
-                "so this report begins then"
-                if second == self.start
-                else "so some of its work may be left out. Choose a period that begins after that"
-            )
+            effect = "so some of its work may be left out. Choose a period that begins after that"
+            if second == self.start:
+                effect = "so this report begins then"
             self.notes.append(
                 f"The namespace {name} was deleted at {self.say(second)} and made again, {effect}."
             )
 
     def widen_to_quarters(self) -> None:
-        """Where only folded sums are left."""
+        """Widen the period to whole quarters of an hour where only such sums are left."""
         asked = self.start, self.end
         if self.start < self.marks.detail_from:
             self.start = round_down(self.start, QUARTER)
@@ -191,6 +191,7 @@ class Frame:
 
     @property
     def kept_start(self) -> int:
+        """Return the start of the part of the period that retention has kept."""
         return min(self.end, max(self.start, self.marks.hours_from))
 
     @cached_property
@@ -203,6 +204,7 @@ class Frame:
 
     @property
     def observed(self) -> float:
+        """Return the fraction of the period in which the cluster was observed."""
         return self.observed_seconds / (self.end - self.start)
 
     @property
@@ -227,12 +229,14 @@ class Frame:
 
     @cached_property
     def visible_places(self) -> dict[int, tuple[str, Site]]:
-        return {pk: each for pk, each in self.places.items() if self.sees(each[1])}
+        return {pk: pair for pk, pair in self.places.items() if self.sees(pair[1])}
 
     def sees(self, site: Site) -> bool:
-        """Where a namespace was made again in the period, only its labels tell the two apart."""
+        """Tell whether the user sees this usage.
+
+        Where a namespace was made again in the period, only its labels tell the two apart."""
         access, cluster = self.access, self.cluster
-        if access.sees(cluster, site.namespace, self._asked_start):
+        if access.sees(cluster, site.namespace, self._requested_start):
             return True
         # What ended in the poll that found the new namespace has been given the new labels.
         return (
@@ -248,9 +252,8 @@ class Frame:
 
     @property
     def label_keys(self) -> list[str]:
-        return sorted(
-            {key for _, site in self.visible_places.values() for key in _namespace_labels(site)}
-        )
+        visible = self.visible_places.values()
+        return sorted({key for _, site in visible for key in _namespace_labels(site)})
 
     @property
     def said_start(self) -> str:
@@ -268,7 +271,7 @@ class Frame:
 class Report(Generic[Row]):
     frame: Frame
     rows: list[Row]
-    totals: list[Row]  # Over all groups.
+    totals: list[Row]  # The sums over all groups.
     breakdowns: dict[str, list[Row]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""How workloads ended, why they were evicted, and what preemption threw away."""
+"""Reports how workloads ended, why they were evicted, and what preemption threw away."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -25,9 +25,10 @@ class OutcomeRow:
     outcomes: Counter[str] = field(default_factory=Counter)
     evictions: Counter[str] = field(default_factory=Counter)
     unmeasured: int = 0  # Evictions of a run whose start or size was not seen.
-    lost: defaultdict[tuple[str, FlavorResource], Decimal] = field(
+    # The running time that was thrown away, by reason, in units times seconds.
+    lost: dict[tuple[str, FlavorResource], Decimal] = field(
         default_factory=lambda: defaultdict(Decimal)
-    )  # By reason, in units times seconds.
+    )
 
     @property
     def words(self) -> Words:
@@ -35,7 +36,7 @@ class OutcomeRow:
 
     @property
     def other_outcomes(self) -> list[tuple[str, int]]:
-        return [each for each in self.outcomes.most_common() if each[0] not in _USUAL]
+        return [(name, size) for name, size in self.outcomes.most_common() if name not in _USUAL]
 
     @property
     def commonest_evictions(self) -> list[tuple[str, int]]:
@@ -47,27 +48,20 @@ class OutcomeRow:
 
     @property
     def lost_to_preemption(self) -> list[Allocation] | None:
-        return self._hours(self.words.preemption) if self.words.preemption else None
+        return self._lost_hours(self.words.preemption) if self.words.preemption else None
 
     @property
     def lost_to_evictions(self) -> list[Allocation]:
-        return self._hours(None)
+        return self._lost_hours(None)
 
-    def _hours(self, wanted: str | None) -> list[Allocation]:
+    def _lost_hours(self, wanted: str | None) -> list[Allocation]:
+        """Add up the resource-hours that were lost for this reason or, with None, for any."""
         added: defaultdict[FlavorResource, Decimal] = defaultdict(Decimal)
         for (reason, flavor_resource), amount in self.lost.items():
             if amount and wanted in (None, reason):
                 added[flavor_resource] += amount
-        order = sorted(
-            added,
-            key=lambda flavor_resource: (
-                scarce_first(flavor_resource[1]),
-                flavor_resource[0] or "",
-            ),
-        )
-        return [
-            Allocation(*flavor_resource, added[flavor_resource] / HOUR) for flavor_resource in order
-        ]
+        order = sorted(added, key=lambda key: (scarce_first(key[1]), key[0] or ""))
+        return [Allocation(*key, added[key] / HOUR) for key in order]
 
 
 def outcome_report(frame: Frame) -> Report[OutcomeRow]:
@@ -96,10 +90,11 @@ def outcome_report(frame: Frame) -> Report[OutcomeRow]:
     for place, reason, lost in evictions.values_list("place", "reason", "lost"):
         for row in rows_of(place):
             row.evictions[reason or UNKNOWN_REASON] += 1
-            row.unmeasured += lost is None
-            for each in lost or ():
-                row.lost[reason, (each.flavor, each.resource)] += each.amount
-    if unmeasured := sum(each.unmeasured for each in totals.values()):
+            if lost is None:
+                row.unmeasured += 1
+            for allocation in lost or ():
+                row.lost[reason, (allocation.flavor, allocation.resource)] += allocation.amount
+    if unmeasured := sum(total.unmeasured for total in totals.values()):
         frame.notes.append(
             f"For {unmeasured:,} of the evictions no poll saw the run, so its hours are left out."
         )

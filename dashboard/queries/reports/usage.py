@@ -1,8 +1,9 @@
-"""Resource-hours, against quota."""
+"""Reports the resource-hours that each group used, against its quota."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from itertools import chain
 from typing import NamedTuple
 
 from dashboard.domain.history.series import DAY, MICRO, QUARTER, round_down, round_up
@@ -14,8 +15,11 @@ from dashboard.models.history_records import Whereabouts, installations_ever, re
 from dashboard.models.spans import holding
 from dashboard.queries.reports.base import Frame, Grouping, Report
 
-_Entry = tuple[str, Site, FlavorResource]  # With its scheduler first.
-_QueueName = tuple[str, str]
+_Entry = tuple[str, Site, FlavorResource]  # The first is the scheduler.
+_Part = tuple[_Entry, list[int] | Sums]
+_QueueName = tuple[str, str]  # A scheduler and a cluster queue.
+_RowKey = tuple[str, str, FlavorResource]  # The first two are the scheduler and the group.
+_ALL = "*"  # The group of the totals.
 
 
 class UsageRow(NamedTuple):
@@ -24,26 +28,26 @@ class UsageRow(NamedTuple):
     flavor: str | None
     resource: str
     sums: Sums
-    has_quota: bool  # Whether any queue's is counted for it.
-    is_guest: bool  # Its use and its quota are not of the same queues.
+    has_quota: bool  # The quota of at least one queue is counted for the group.
+    is_guest: bool  # The group used queues whose quota is not counted for it.
 
     @property
     def hours(self) -> Decimal | None:
-        return _unless(self.sums.use_unknown, hours(self.sums.used))
+        return _or_unknown(self.sums.use_unknown, hours(self.sums.used))
 
     @property
     def borrowed_hours(self) -> Decimal | None:
-        return _unless(self.is_partial, hours(self.sums.borrowed))
+        return _or_unknown(self.is_partial, hours(self.sums.borrowed))
 
     @property
     def quota_hours(self) -> Decimal | None:
-        return _unless(self.sums.quota_unknown or not self.has_quota, hours(self.sums.quota))
+        return _or_unknown(self.sums.quota_unknown or not self.has_quota, hours(self.sums.quota))
 
     @property
     def idle_hours(self) -> Decimal | None:
         if self.quota_hours is None:
             return None
-        return _unless(self.sums.use_unknown, idle_hours(self.sums))
+        return _or_unknown(self.sums.use_unknown, idle_hours(self.sums))
 
     @property
     def of_quota(self) -> Decimal | None:
@@ -53,11 +57,12 @@ class UsageRow(NamedTuple):
 
     @property
     def is_partial(self) -> bool:
-        """Some queue's use or quota was unknown for some of the time."""
+        """Tell whether some queue's use or quota was unknown for some of the time."""
         return bool(self.sums.use_unknown or self.sums.quota_unknown)
 
 
-def _unless(is_incomplete: int, amount: Decimal) -> Decimal | None:
+def _or_unknown(is_incomplete: int, amount: Decimal) -> Decimal | None:
+    """Return None in place of a zero that is incomplete."""
     return None if is_incomplete and not amount else amount
 
 
@@ -67,66 +72,61 @@ def usage_report(frame: Frame) -> Report[UsageRow]:
     book = _book(frame)
     _add_notes(frame, book)
     owners = _owners(frame, book)
-    rows: defaultdict[tuple[str, str, FlavorResource], Sums] = defaultdict(Sums)
-    totals: defaultdict[tuple[str, str, FlavorResource], Sums] = defaultdict(Sums)
+    by_group: defaultdict[_RowKey, Sums] = defaultdict(Sums)
+    overall: defaultdict[_RowKey, Sums] = defaultdict(Sums)
     with_quota, guests = set(), set()
     is_by_queue = frame.question.grouping in (Grouping.COHORT, Grouping.CLUSTER_QUEUE)
     for (scheduler, site, flavor_resource), sums in book.items():
         if frame.question.resource not in ("", flavor_resource[1]):
             continue
         group, owner = frame.question.group_of(site), owners.get((scheduler, site.cluster_queue))
-        if is_by_queue:
-            owner = None if owner is None else group
-        parts = []
+        if is_by_queue and owner is not None:
+            owner = group
+        total_key = scheduler, _ALL, flavor_resource
+        parts = []  # Use counts for the group, and quota for the queue's owner.
         if frame.sees(site) and sums.used:
             parts.append((group, Sums(*sums[:2], quota_unknown=sums.quota_unknown)))
             if owner != group or not (group or is_by_queue):
                 guests |= {(scheduler, group, flavor_resource), (scheduler, "", flavor_resource)}
             if owner is None:
-                guests.add((scheduler, "*", flavor_resource))
+                guests.add(total_key)
         if owner is not None:
-            with_quota |= {(scheduler, owner, flavor_resource), (scheduler, "*", flavor_resource)}
+            with_quota |= {(scheduler, owner, flavor_resource), total_key}
             if not site.namespace and (sums.quota or sums.use_unknown):
                 parts.append((owner, Sums(0, 0, *sums[2:])))
         for name, part in parts:
-            rows[scheduler, name, flavor_resource] = rows[scheduler, name, flavor_resource].plus(
-                part
-            )
-            totals[scheduler, "*", flavor_resource] = totals[scheduler, "*", flavor_resource].plus(
-                part
-            )
-    found = [
-        sorted(
-            (
-                UsageRow(*key[:2], *key[2], sums, key in with_quota, key in guests)
-                for key, sums in own.items()
-            ),
-            key=_order,
-        )
-        for own in (rows, totals)
-    ]
-    if frame.question.adds_flavors:
-        found = list(map(over_flavors, found))
-    return Report(frame, found[0], [each._replace(group="") for each in found[1]])
+            key = scheduler, name, flavor_resource
+            by_group[key] = by_group[key].plus(part)
+            overall[total_key] = overall[total_key].plus(part)
+
+    def as_rows(sums_by_key: dict[_RowKey, Sums]) -> list[UsageRow]:
+        rows = [
+            UsageRow(*key[:2], *key[2], sums, key in with_quota, key in guests)
+            for key, sums in sums_by_key.items()
+        ]
+        rows.sort(key=_sort_key)
+        return over_flavors(rows) if frame.question.adds_flavors else rows
+
+    return Report(frame, as_rows(by_group), [row._replace(group="") for row in as_rows(overall)])
 
 
 def over_flavors(rows: Iterable[UsageRow]) -> list[UsageRow]:
-    """One row for each group and resource."""
-    found: dict[tuple[str, str, str], UsageRow] = {}
+    """Add up the flavors, which leaves one row for each group and resource."""
+    merged: dict[tuple[str, str, str], UsageRow] = {}
     for row in rows:
-        first = found.get(key := (row.scheduler, row.resource, row.group))
-        found[key] = row._replace(
+        first = merged.get(key := (row.scheduler, row.resource, row.group))
+        merged[key] = row._replace(
             flavor=row.flavor and "all flavors",
             sums=first.sums.plus(row.sums) if first else row.sums,
             has_quota=row.has_quota or bool(first and first.has_quota),
             is_guest=row.is_guest or bool(first and first.is_guest),
         )
-    return sorted(found.values(), key=_order)
+    return sorted(merged.values(), key=_sort_key)
 
 
-def _add_notes(frame: Frame, book: dict[_Entry, Sums]) -> None:
+def _add_notes(frame: Frame, usage: dict[_Entry, Sums]) -> None:
     question = frame.question
-    seen = {flavor_resource[1] for (_, site, flavor_resource) in book if frame.sees(site)}
+    seen = {flavor_resource[1] for (_, site, flavor_resource) in usage if frame.sees(site)}
     frame.resources = sorted(seen, key=scarce_first)
     if seen and question.resource not in ("", *seen):
         frame.notes.append(f"It has no such resource, but {', '.join(frame.resources)}.")
@@ -141,77 +141,78 @@ def _add_notes(frame: Frame, book: dict[_Entry, Sums]) -> None:
         )
 
 
-def _order(row: UsageRow) -> tuple[object, ...]:
+def _sort_key(row: UsageRow) -> tuple[object, ...]:
     where = row.scheduler, scarce_first(row.resource), row.flavor or ""
     return *where, not row.group, -row.sums.used, row.group
 
 
-def _owners(frame: Frame, book: dict[_Entry, Sums]) -> dict[_QueueName, str]:
-    """For each queue whose quota the user may count: the one group that used it, if one did."""
-    tenants: defaultdict[_QueueName, set[Site]] = defaultdict(set)
-    for (scheduler, site, _), sums in book.items():
-        own = tenants[scheduler, site.cluster_queue]
+def _owners(frame: Frame, usage: dict[_Entry, Sums]) -> dict[_QueueName, str]:
+    """Return the group that owns each queue whose quota the user may count.
+
+    A group owns a queue if it alone used it. Otherwise the owner is ""."""
+    users: defaultdict[_QueueName, set[Site]] = defaultdict(set)
+    for (scheduler, site, _), sums in usage.items():
+        sites = users[scheduler, site.cluster_queue]
         if site.namespace and sums.used:
-            own.add(site)
-    # For one that nobody used, those who could have at the end.
+            sites.add(site)
+    # A queue that nobody used belongs to those who had a local queue for it at the end.
     last = frame.end * MICRO - 1
     for installation in frame.cluster.installations:
         scheduler = installation.adapter.name
-        if unused := {name for (its, name), own in tenants.items() if its == scheduler and not own}:
+        if unused := {key[1] for key, sites in users.items() if key[0] == scheduler and not sites}:
             local = QueueRevision.objects.filter(
                 holding(frame.cluster.pk, last, last), scheduler=scheduler, level=Level.LOCAL_QUEUE
             )
             whereabouts = Whereabouts.before(installation, frame.end)
-            for place in local.values_list("parent", "namespace", "name"):
-                if place[0] and place[0] in unused:
-                    tenants[scheduler, place[0]].add(whereabouts.site(*place))
+            for parent, namespace, local_queue in local.values_list("parent", "namespace", "name"):
+                if parent and parent in unused:
+                    users[scheduler, parent].add(whereabouts.site(parent, namespace, local_queue))
     sees_all = frame.access.sees_all(frame.cluster)
-    found = {}
-    for name, sites in tenants.items():
+    owners = {}
+    for name, sites in users.items():
         if sees_all or (sites and all(map(frame.sees, sites))):
             groups = set(map(frame.question.group_of, sites))
-            found[name] = groups.pop() if len(groups) == 1 else ""
-    return found
+            owners[name] = groups.pop() if len(groups) == 1 else ""
+    return owners
 
 
 def _book(frame: Frame) -> dict[_Entry, Sums]:
-    """Whole quarters of an hour come from folded days, and what is left from the details."""
+    """Read the period's usage: whole quarters of an hour from stored sums, the rest in detail."""
     start, end = frame.kept_start, frame.end
     first, last = round_up(start, QUARTER), min(round_down(end, QUARTER), frame.marks.folded_until)
     if first < last:
-        parts = [
-            _folded(frame, first, last),
-            _detail(frame, start, first),
-            _detail(frame, last, end),
-        ]
+        edges = chain(_usage_in_detail(frame, start, first), _usage_in_detail(frame, last, end))
+        parts: Iterable[_Part] = chain(_folded(frame, first, last), edges)
     else:
-        parts = [_detail(frame, start, end)]
-    found: defaultdict[_Entry, list[list[int] | Sums]] = defaultdict(list)
-    for part in parts:
-        for entry, sums in part:
-            found[entry].append(sums)
-    added = {entry: Sums._make(map(sum, zip(*own, strict=True))) for entry, own in found.items()}
-    return {entry: sums for entry, sums in added.items() if any(sums)}
+        parts = _usage_in_detail(frame, start, end)
+    by_entry: defaultdict[_Entry, list[list[int] | Sums]] = defaultdict(list)
+    for entry, sums in parts:
+        by_entry[entry].append(sums)
+    usage = {key: Sums._make(map(sum, zip(*rows, strict=True))) for key, rows in by_entry.items()}
+    return {entry: sums for entry, sums in usage.items() if any(sums)}
 
 
-def _folded(frame: Frame, start: int, end: int) -> Iterator[tuple[_Entry, list[int] | Sums]]:
+def _folded(frame: Frame, start: int, end: int) -> Iterator[_Part]:
     rows = UsageDay.objects.filter(place__in=frame.place_rows)
     whole = rows.filter(day__gte=start, day__lte=end - DAY)
     for place, totals in whole.values_list("place", "totals"):
         scheduler, site = frame.places[place]
         for flavor, resource, sums in totals:
             yield (scheduler, site, (flavor, resource)), sums
-    cut = rows.filter(day__in={round_down(each, DAY) for each in (start, end) if each % DAY})
+    cut = rows.filter(day__in={round_down(edge, DAY) for edge in (start, end) if edge % DAY})
     for place, day, packed in cut.values_list("place", "day", "quarters"):
-        own = slice(max(0, start - day) // QUARTER, (end - day) // QUARTER)
+        part = slice(max(0, start - day) // QUARTER, (end - day) // QUARTER)
         for flavor_resource, columns in history.unpack_quarters(packed).items():
-            yield (*frame.places[place], flavor_resource), [sum(column[own]) for column in columns]
+            yield (
+                (*frame.places[place], flavor_resource),
+                [sum(column[part]) for column in columns],
+            )
 
 
-def _detail(frame: Frame, start: int, end: int) -> Iterator[tuple[_Entry, list[int] | Sums]]:
+def _usage_in_detail(frame: Frame, start: int, end: int) -> Iterator[_Part]:
     spans = list(frame.clock.days(start, end))
     for installation in installations_ever(frame.cluster) if spans else ():
         for span in spans:
-            (book,) = read_use(installation, span, frame.clock)
-            for (site, flavor_resource), sums in book.items():
+            (usage,) = read_use(installation, span, frame.clock)
+            for (site, flavor_resource), sums in usage.items():
                 yield (installation.adapter.name, site, flavor_resource), sums

@@ -1,4 +1,4 @@
-"""How long work waited: the waits that ended in a period, and those still open at its end."""
+"""Reports the waits that ended in a period, and those that were still open at its end."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -32,14 +32,14 @@ class WaitGroup(NamedTuple):
 
 
 BREAKDOWNS: dict[str, Callable[[WaitGroup], WaitGroup]] = {
-    "by_priority": lambda kind: WaitGroup(kind.scheduler, priority=kind.priority),
-    "by_size": lambda kind: WaitGroup(kind.scheduler, size=kind.size),
+    "by_priority": lambda key: WaitGroup(key.scheduler, priority=key.priority),
+    "by_size": lambda key: WaitGroup(key.scheduler, size=key.size),
 }
 
 
 @dataclass
 class _Waits:
-    """In seconds."""
+    """Holds the lengths of one group's waits, in seconds."""
 
     started: list[int] = field(default_factory=list)
     withdrawn: list[int] = field(default_factory=list)
@@ -58,31 +58,29 @@ class WaitRow(NamedTuple):
     p90: int
     longest: int
     longest_still_waiting: int | None
-    may_grow: tuple[bool, bool, bool]  # The median, the 90th percentile and the longest.
+    may_grow: tuple[bool, bool, bool]  # Whether open waits can raise the median, p90 and longest.
 
 
 def wait_report(frame: Frame) -> Report[WaitRow]:
     frame.note_upgrade("Waits that have ended are known")
     found: defaultdict[WaitGroup, _Waits] = defaultdict(_Waits)
     _add_ended(frame, found)
-    for scheduler, site, priority, size, seconds in _open(frame):
-        found[WaitGroup(scheduler, frame.question.group_of(site), priority, size)].open.append(
-            seconds
-        )
+    for scheduler, site, priority, size, seconds in _open_waits(frame):
+        key = WaitGroup(scheduler, frame.question.group_of(site), priority, size)
+        found[key].open.append(seconds)
     split = frame.question.split
-    by_priority, by_size = (split in (Split.BOTH, each) for each in (Split.PRIORITY, Split.SIZE))
 
-    def asked(kind: WaitGroup) -> WaitGroup:
-        return WaitGroup(
-            *kind[:2], kind.priority if by_priority else None, kind.size if by_size else None
-        )
+    def asked(key: WaitGroup) -> WaitGroup:
+        priority = key.priority if split in (Split.BOTH, Split.PRIORITY) else None
+        size = key.size if split in (Split.BOTH, Split.SIZE) else None
+        return WaitGroup(key.scheduler, key.group, priority, size)
 
-    breakdowns = {name: _rows(found, coarser) for name, coarser in BREAKDOWNS.items()}
-    totals = _rows(found, lambda kind: WaitGroup(kind.scheduler))
-    return Report(frame, _rows(found, asked), totals, breakdowns)
+    breakdowns = {name: _regroup(found, coarser) for name, coarser in BREAKDOWNS.items()}
+    totals = _regroup(found, lambda key: WaitGroup(key.scheduler))
+    return Report(frame, _regroup(found, asked), totals, breakdowns)
 
 
-def _add_ended(frame: Frame, found: defaultdict[WaitGroup, _Waits]) -> None:
+def _add_ended(frame: Frame, by_group: defaultdict[WaitGroup, _Waits]) -> None:
     rows = Wait.objects.filter(
         place__in=frame.place_rows, until__gte=frame.kept_start * MICRO, until__lt=frame.end * MICRO
     )
@@ -93,14 +91,13 @@ def _add_ended(frame: Frame, found: defaultdict[WaitGroup, _Waits]) -> None:
     for (place, priority, has_gpus, size, has_started), lengths in alike.items():
         if place in frame.visible_places:
             scheduler, site = frame.places[place]
-            own = found[
-                WaitGroup(scheduler, frame.question.group_of(site), priority, Size(has_gpus, size))
-            ]
-            (own.started if has_started else own.withdrawn).extend(lengths)
+            group = frame.question.group_of(site)
+            waits = by_group[WaitGroup(scheduler, group, priority, Size(has_gpus, size))]
+            (waits.started if has_started else waits.withdrawn).extend(lengths)
 
 
-def _open(frame: Frame) -> Iterator[tuple[str, Site, int | None, Size, int]]:
-    """At the end of the period, or at the last poll if that is earlier."""
+def _open_waits(frame: Frame) -> Iterator[tuple[str, Site, int | None, Size, int]]:
+    """Yield the waits that were open at the period's end, or at the last poll if earlier."""
     cluster = frame.cluster
     polled = second_of(cluster.polled_at) if cluster.polled_at else -1
     if polled < frame.start or frame.kept_start == frame.end:
@@ -123,44 +120,44 @@ def _open(frame: Frame) -> Iterator[tuple[str, Site, int | None, Size, int]]:
     waiting = frame.access.workloads().filter(
         cluster=cluster, deleted_at=None, state__in=QUEUED_STATES
     )
-    place = "cluster_queue", "namespace", "local_queue"
-    for scheduler, priority, resources, steps, *names in waiting.values_list(
-        "scheduler", "priority", as_text("resources"), "timeline", *place
-    ):
+    columns = "scheduler", "priority", as_text("resources"), "timeline"
+    rows = waiting.values_list(*columns, "cluster_queue", "namespace", "local_queue")
+    for scheduler, priority, resources, steps, *names in rows:
         if (since := passages(steps).waits_since) and second_of(since) < frame.end:
             site = whereabouts(scheduler).site(*names)
             yield scheduler, site, priority, size_of(resources), max(0, end - second_of(since))
 
 
-def _rows(
-    found: dict[WaitGroup, _Waits], coarser: Callable[[WaitGroup], WaitGroup]
+def _regroup(
+    by_group: dict[WaitGroup, _Waits], coarser: Callable[[WaitGroup], WaitGroup]
 ) -> list[WaitRow]:
+    """Merge the groups to which `coarser` gives the same key, and make a row of each."""
     joined: defaultdict[WaitGroup, _Waits] = defaultdict(_Waits)
-    for kind, waits in found.items():
-        own = joined[coarser(kind)]
-        own.started += waits.started
-        own.withdrawn += waits.withdrawn
-        own.open += waits.open
-    return [_row(kind, joined[kind]) for kind in sorted(joined, key=_order)]
+    for key, waits in by_group.items():
+        merged = joined[coarser(key)]
+        merged.started += waits.started
+        merged.withdrawn += waits.withdrawn
+        merged.open += waits.open
+    return [_summarise(key, joined[key]) for key in sorted(joined, key=_sort_key)]
 
 
-def _order(kind: WaitGroup) -> tuple[object, ...]:
-    return kind.scheduler, not kind.group, kind.group, -(kind.priority or 0), kind.size or ()
+def _sort_key(key: WaitGroup) -> tuple[object, ...]:
+    return key.scheduler, not key.group, key.group, -(key.priority or 0), key.size or ()
 
 
-def _row(kind: WaitGroup, waits: _Waits) -> WaitRow:
-    """An open wait counts for as long as it has lasted."""
-    every = sorted([*waits.started, *waits.withdrawn, *waits.open])
-    ranks = len(every) // 2, ceil(len(every) * 9 / 10) - 1, len(every) - 1
-    first_open = bisect_left(every, min(waits.open)) if waits.open else len(every)
+def _summarise(key: WaitGroup, waits: _Waits) -> WaitRow:
+    """Make the row of one group. An open wait counts for as long as it has lasted."""
+    lengths = sorted([*waits.started, *waits.withdrawn, *waits.open])
+    median_index, p90_index = len(lengths) // 2, ceil(len(lengths) * 9 / 10) - 1
+    first_open = bisect_left(lengths, min(waits.open)) if waits.open else len(lengths)
     return WaitRow(
-        *kind,
+        *key,
         len(waits.started),
         len(waits.withdrawn),
         len(waits.open),
-        median(every),
-        every[ranks[1]],
-        every[-1],
+        median(lengths),
+        lengths[p90_index],
+        lengths[-1],
         max(waits.open, default=None),
-        (first_open <= ranks[0], first_open <= ranks[1], bool(waits.open)),
+        (first_open <= median_index, first_open <= p90_index, bool(waits.open)),
     )
