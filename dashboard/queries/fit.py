@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from difflib import get_close_matches
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 from django.db.models import Q, QuerySet
@@ -24,8 +25,7 @@ from dashboard.models import Queue, SupportObject
 from dashboard.models.cluster_state import read_holders
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext
-from dashboard.queries.workloads import competing
-from dashboard.queries.workloads.competing import CompetingWorkloads
+from dashboard.queries.workloads.competing import CompetingWorkloads, workloads_by_uid
 from dashboard.queries.workloads.estimates import PendingWorkload
 from dashboard.queries.workloads.explanations import Explanation, build_explanation
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
@@ -56,7 +56,7 @@ _CLOSED = Cause(
 
 @dataclass(frozen=True)
 class FitQuestion:
-    """What is given here goes before what the manifest says."""
+    """Describes the job to check. A field that is given here overrides the manifest."""
 
     cluster: str = ""
     scheduler: str = ""
@@ -70,7 +70,7 @@ class FitQuestion:
 
 
 def entrances(access: Access) -> QuerySet[Queue]:
-    """The queues that a job can name."""
+    """Return the queues that the user can submit a job to."""
     named = Q()
     for name, adapter in SCHEDULERS.items():
         named |= Q(scheduler=name, level=adapter.named_levels[0])
@@ -78,30 +78,30 @@ def entrances(access: Access) -> QuerySet[Queue]:
 
 
 def priority_classes(access: Access) -> list[str]:
-    """Of all the user's clusters. Kubernetes lets everyone use any."""
+    """Return the priority classes of all the user's clusters. Kubernetes lets anyone use any."""
     rows = SupportObject.objects.filter(
         cluster__in=access.visible_clusters, kind__endswith="PriorityClass"
     )
     return sorted(set(rows.exclude(name__startswith="system-").values_list("name", flat=True)))
 
 
-def read_question(access: Access, question: FitQuestion) -> tuple[Queue, Submission]:
+def _read_question(access: Access, question: FitQuestion) -> tuple[Queue, Submission]:
     if question.manifest.strip():
         if question.requests or question.pods or question.flavor:
             raise BadField(
                 "manifest", "Give either a manifest, or what its pods ask for. Not both."
             )
-        manifest = _manifest(question.manifest)
-        queue = _queue(access, question, manifest)
+        manifest = _parse_manifest(question.manifest)
+        queue = _find_queue(access, question, manifest)
         return queue, _read_job(queue.scheduler, manifest)
-    queue = _queue(access, question, None)
+    queue = _find_queue(access, question, None)
     if not 0 < len(question.requests) <= MAX_RESOURCES:
         raise BadField("requests", f"Give from 1 to {MAX_RESOURCES} resources, or a manifest.")
-    requests = {name: read_amount(name, each) for name, each in question.requests.items()}
-    placement = _placement(access, queue, question.flavor) if question.flavor else Placement()
-    return queue, Submission(
-        (pod_set_of("main", question.pods or 1, requests, placement=placement),)
-    )
+    requests = {name: read_amount(name, text) for name, text in question.requests.items()}
+    flavor = question.flavor
+    placement = _flavor_placement(access, queue, flavor) if flavor else Placement()
+    pod_set = pod_set_of("main", question.pods or 1, requests, placement=placement)
+    return queue, Submission((pod_set,))
 
 
 def read_amount(resource: str, quantity: str) -> Decimal:
@@ -111,35 +111,36 @@ def read_amount(resource: str, quantity: str) -> Decimal:
         raise BadField("requests", str(error)) from error
 
 
-def read_priority(given: str, classes: Mapping[str, int], field_name: str) -> int:
+def _read_priority(given: str, classes: Mapping[str, int], field_name: str) -> int:
+    """Return the value of a priority class, or the given 32-bit number."""
     if given in classes:
         return classes[given]
     if re.fullmatch(r"[-+]?[0-9]{1,10}", given) and -(2**31) <= int(given) < 2**31:
         return int(given)
-    near = "".join(f" Did you mean {name}?" for name in get_close_matches(given, classes, n=1))
+    hint = "".join(f" Did you mean {name}?" for name in get_close_matches(given, classes, n=1))
     raise BadField(
         field_name,
-        f"No priority class {given[:60]!r} is known here.{near} Give a class or a whole number "
+        f"No priority class {given[:60]!r} is known here.{hint} Give a class or a whole number "
         "as the priority.",
     )
 
 
-def _manifest(text: str) -> JobManifest:
+def _parse_manifest(text: str) -> JobManifest:
     if len(text.encode(errors="replace")) > MOST_MANIFEST_BYTES:
         raise BadField("manifest", TOO_LARGE)
-    # As it comes from a chat or a web page.
+    # Text from a chat or a web page may have a BOM, non-breaking spaces and code fences.
     lines = text.removeprefix("\ufeff").replace("\xa0", " ").splitlines()
     text = "\n".join("" if line.strip().startswith("```") else line for line in lines)
     try:
         parsed = parse_documents(text, is_json=text.lstrip().startswith("{"))
-        documents = [each.content for each in parsed if each.content is not None]
-        json.encode(documents)
+        documents = [document.content for document in parsed if document.content is not None]
+        json.encode(documents)  # This raises for characters and numbers that JSON cannot hold.
         jobs = [job for job in map(read_manifest, documents) if job]
     except DumpError as error:
         has_tabs = any(line.lstrip(" ").startswith("\t") for line in lines)
-        hint = " YAML is indented with spaces, not tabs." * has_tabs
-        words = str(error).partition(": put a line")[0]
-        raise BadField("manifest", f"The manifest {words}.{hint}") from error
+        hint = " YAML is indented with spaces, not tabs." if has_tabs else ""
+        problem = str(error).partition(": put a line")[0]
+        raise BadField("manifest", f"The manifest {problem}.{hint}") from error
     except (UnicodeError, OverflowError) as error:
         raise BadField("manifest", "It has a character or a number that is not valid.") from error
     except ValueError as error:
@@ -147,7 +148,7 @@ def _manifest(text: str) -> JobManifest:
     if len(jobs) > 1:
         raise BadField("manifest", f"It holds {len(jobs)} jobs. Paste one.")
     if not jobs:
-        kinds = (f"{each['kind']} ({each['apiVersion']})" for each in documents[:3])
+        kinds = (f"{document['kind']} ({document['apiVersion']})" for document in documents[:3])
         raise BadField("manifest", f"It holds {', '.join(kinds) or 'nothing'}, and no {KINDS}.")
     return jobs[0]
 
@@ -159,8 +160,8 @@ def _read_job(scheduler: str, manifest: JobManifest) -> Submission:
         raise BadField("manifest", f"{str(error).rstrip('.')}.") from error
 
 
-def _queue(access: Access, question: FitQuestion, manifest: JobManifest | None) -> Queue:
-    """One that the user may not see gets the same answer as one that does not exist."""
+def _find_queue(access: Access, question: FitQuestion, manifest: JobManifest | None) -> Queue:
+    """Find the job's queue. A hidden queue gets the same answer as one that does not exist."""
     namespace = question.namespace or (manifest and manifest.metadata.namespace) or ""
     names = {
         name: question.queue or (adapter.queue_named_by(manifest) if manifest else "")
@@ -168,16 +169,17 @@ def _queue(access: Access, question: FitQuestion, manifest: JobManifest | None) 
         if question.scheduler in ("", name)
     }
     if not any(names.values()):
-        raise BadField("queue", "Choose a queue." + " The manifest names none." * bool(manifest))
+        hint = " The manifest names none." if manifest else ""
+        raise BadField("queue", f"Choose a queue.{hint}")
     wanted = Q(pk__in=[])
     for scheduler, name in names.items():
         wanted |= Q(scheduler=scheduler, name=name)
-    found = entrances(access).filter(wanted)
+    queues = entrances(access).filter(wanted)
     if namespace:
-        found = found.filter(namespace__in=(namespace, ""))
+        queues = queues.filter(namespace__in=(namespace, ""))
     if question.cluster:
-        found = found.filter(cluster__name=question.cluster)
-    match list(found[:2]):
+        queues = queues.filter(cluster__name=question.cluster)
+    match list(queues[:2]):
         case [queue]:
             return queue
         case []:
@@ -188,14 +190,13 @@ def _queue(access: Access, question: FitQuestion, manifest: JobManifest | None) 
     )
 
 
-def _placement(access: Access, queue: Queue, name: str) -> Placement:
-    """Of a job that is written for that flavor."""
+def _flavor_placement(access: Access, queue: Queue, name: str) -> Placement:
+    """Return the node selector and tolerations of a job that is written for that flavor."""
     flavor = access.flavors().filter(**queue.installation.columns, name=name).first()
     if flavor is None:
         raise BadField("flavor", f"None of your queues there has a flavor “{name}”.")
-    tolerations = (
-        Toleration(each.key, "Equal", each.value, each.effect) for each in flavor.record.taints
-    )
+    taints = flavor.record.taints
+    tolerations = (Toleration(taint.key, "Equal", taint.value, taint.effect) for taint in taints)
     return Placement(flavor.record.node_labels, tolerations=tuple(tolerations))
 
 
@@ -224,10 +225,10 @@ class FitAnswer:
     outcome: FitOutcome
     text: str
     notes: Sequence[str]
-    other_queues: Sequence[Queue]  # Those that would start it now.
+    other_queues: Sequence[Queue]  # The user's other queues that would start it now.
     flavors: Sequence[str] = ()
     victims: CompetingWorkloads | None = None
-    resource: str | None = None  # What the victims' amounts are of.
+    resource: str | None = None  # The resource in which the victims' amounts are given.
     position: int | None = None
     explanation: Explanation | None = None
 
@@ -241,141 +242,128 @@ class FitAnswer:
         return None if label == UNKNOWN else label
 
 
-class _Trial(NamedTuple):
+class _FitAttempt(NamedTuple):
     group: WorkloadGroup
     obstacles: list[Obstacle]
     admission_result: AdmissionResult | None
 
 
 def check_fit(access: Access, question: FitQuestion) -> FitAnswer:
-    """Raises BadField."""
-    queue, job = read_question(access, question)
-    others = _others(access, queue)
-    context = QueueContext(queue.installation, set(map(_line_of, [queue, *others])))
-    priority = read_priority(
-        question.priority or job.priority,
-        queue.adapter.priority_classes(context.cluster_state),
-        "priority" if question.priority else "manifest",
-    )
+    """Tell what would become of the job. Raise BadField if the question cannot be read."""
+    queue, job = _read_question(access, question)
+    others = _other_queues(access, queue)
+    context = QueueContext(queue.installation, set(map(_cluster_queue_name, [queue, *others])))
+    classes = queue.adapter.priority_classes(context.cluster_state)
+    field_name = "priority" if question.priority else "manifest"
+    priority = _read_priority(question.priority or job.priority, classes, field_name)
     names = [key.name for key in context.cluster_state.queues if not key.namespace]
     holders = read_holders(queue.installation, Q(cluster_queue__in=names))
-    group, obstacles, admission_result = _try(context, queue, job, priority, holders)
-    trials = ((each, _try(context, each, job, priority, None).admission_result) for each in others)
-    willing = [each for each, found in trials if found and not found.preempts]
+    group, obstacles, admission = _try_queue(context, queue, job, priority, holders)
+    alternatives = []
+    for other in others:
+        elsewhere = _try_queue(context, other, job, priority, None).admission_result
+        if elsewhere and not elsewhere.preempts:
+            alternatives.append(other)
     notes = list(_caveats(group.resources))
-    asked = queue, group.resources, priority
-    if admission_result:
+    answer = partial(FitAnswer, queue, group.resources, priority, other_queues=alternatives)
+    if admission:
         bottleneck = context.explainer.fit_details(group).bottleneck
-        victims = (
-            competing.workloads_by_uid(access, context, admission_result.victims, bottleneck)
-            if admission_result.victims
-            else None
+        uids = admission.victims
+        return answer(
+            outcome=FitOutcome.PREEMPTS if admission.preempts else FitOutcome.STARTS,
+            text=_describe_admission(admission),
+            notes=[*notes, *admission.notes],
+            flavors=admission.flavors,
+            victims=workloads_by_uid(access, context, uids, bottleneck) if uids else None,
+            resource=bottleneck.resource if bottleneck else None,
         )
-        return FitAnswer(
-            *asked,
-            FitOutcome.PREEMPTS if admission_result.preempts else FitOutcome.STARTS,
-            _words(admission_result),
-            [*notes, *admission_result.notes],
-            willing,
-            admission_result.flavors,
-            victims,
-            bottleneck.resource if bottleneck else None,
-        )
-    line = StoredPendingQueue(queue.installation, group.cluster_queue)
-    outcome = _outcome(obstacles)
-    position = None if outcome == FitOutcome.NEVER else _position(context, line, group, obstacles)
-    waiter = PendingWorkload(group, priority, context.now)
-    explanation = build_explanation(access, context, line, waiter, obstacles, position)
-    unknown = [each.text for each in obstacles if each.cause.label == UNKNOWN]
-    return FitAnswer(
-        *asked,
-        outcome,
-        unknown[0] if outcome == FitOutcome.UNKNOWN else explanation.text,
-        notes,
-        willing,
-        position=position,
-        explanation=explanation,
-    )
+    pending_queue = StoredPendingQueue(queue.installation, group.cluster_queue)
+    outcome, position = _outcome_of_obstacles(obstacles), None
+    if outcome != FitOutcome.NEVER:
+        position = _position(context, pending_queue, group, obstacles)
+    pending = PendingWorkload(group, priority, context.now)
+    explanation = build_explanation(access, context, pending_queue, pending, obstacles, position)
+    unknown = [obstacle.text for obstacle in obstacles if obstacle.cause.label == UNKNOWN]
+    text = unknown[0] if outcome == FitOutcome.UNKNOWN else explanation.text
+    return answer(outcome, text, notes, position=position, explanation=explanation)
 
 
 def _caveats(resources: WorkloadResources) -> Iterator[str]:
     if not any(resources.requests.values()):
         yield "It asks for no resources at all."
-    if any(0 < each.each.get("memory", 0) < 2**20 for each in resources.pod_sets):
+    if any(0 < pod_set.each.get("memory", 0) < 2**20 for pod_set in resources.pod_sets):
         yield "A pod asks for less than 1 MiB of memory. Is a unit such as Gi missing?"
 
 
-def _line_of(queue: Queue) -> str:
+def _cluster_queue_name(queue: Queue) -> str:
     return queue.parent if queue.namespace else queue.name
 
 
-def _others(access: Access, queue: Queue) -> list[Queue]:
-    """For someone who sees every queue, theirs are those of the job's namespace."""
-    found = entrances(access).filter(**queue.installation.columns).exclude(pk=queue.pk)
+def _other_queues(access: Access, queue: Queue) -> list[Queue]:
+    """Return the user's other queues or, if they see all queues, those of the job's namespace."""
+    queues = entrances(access).filter(**queue.installation.columns).exclude(pk=queue.pk)
     if access.sees_all(queue.cluster):
-        found = found.filter(namespace=queue.namespace)
-    return list(found[:MAX_OTHER_QUEUES])
+        queues = queues.filter(namespace=queue.namespace)
+    return list(queues[:MAX_OTHER_QUEUES])
 
 
-def _try(
+def _try_queue(
     context: QueueContext,
     queue: Queue,
     job: Submission,
     priority: int,
     holders: Sequence[WorkloadInfo] | None,
-) -> _Trial:
+) -> _FitAttempt:
+    """Ask the scheduler's model whether this queue would admit the job, or what is in the way."""
     group = queue.adapter.workload_for(job, queue.key, queue.parent, priority)
-    found = context.explainer.obstacles(group, group.first)
+    possible = context.explainer.obstacles(group, group.first)
     if queue.record.is_closed:
-        found = [_CLOSED(name=queue.name)]
-    # That it has room and still waits is true only of a workload that exists.
-    obstacles = [each for each in found if each.is_sure or each.cause.blocks]
-    if refusing := next((each for each in obstacles if each.cause.refusal), None):
-        cause = replace(
-            refusing.cause, text=refusing.cause.refusal, is_pause=False, leaves_line=True
-        )
-        return _Trial(group, [refusing._replace(cause=cause)], None)
-    if any(each.cause.blocks or each.cause.label == UNKNOWN for each in obstacles):
-        return _Trial(group, obstacles, None)
+        possible = [_CLOSED(name=queue.name)]
+    # Only a workload that exists can fit and still wait, so that obstacle does not count here.
+    obstacles = [obstacle for obstacle in possible if obstacle.is_sure or obstacle.cause.blocks]
+    if refused := next((obstacle for obstacle in obstacles if obstacle.cause.refusal), None):
+        cause = replace(refused.cause, text=refused.cause.refusal, is_pause=False, leaves_line=True)
+        return _FitAttempt(group, [refused._replace(cause=cause)], None)
+    if any(obstacle.cause.blocks or obstacle.cause.label == UNKNOWN for obstacle in obstacles):
+        return _FitAttempt(group, obstacles, None)
     workload = WorkloadInfo("", group, group.first, priority, context.now, None, None, False)
     admission_result = context.explainer.admission_result(workload, holders)
     if isinstance(admission_result, Obstacle):
-        return _Trial(group, [admission_result], None)
-    return _Trial(group, obstacles or found, admission_result)
+        return _FitAttempt(group, [admission_result], None)
+    return _FitAttempt(group, obstacles or possible, admission_result)
 
 
-def _outcome(obstacles: Sequence[Obstacle]) -> FitOutcome:
-    causes = [each.cause for each in obstacles]
-    if any(each.blocks and not (each.is_pause or each.needs_room) for each in causes):
+def _outcome_of_obstacles(obstacles: Sequence[Obstacle]) -> FitOutcome:
+    causes = [obstacle.cause for obstacle in obstacles]
+    if any(cause.blocks and not (cause.is_pause or cause.needs_room) for cause in causes):
         return FitOutcome.NEVER
-    return FitOutcome.UNKNOWN if any(each.label == UNKNOWN for each in causes) else FitOutcome.WAITS
+    is_unknown = any(cause.label == UNKNOWN for cause in causes)
+    return FitOutcome.UNKNOWN if is_unknown else FitOutcome.WAITS
 
 
 def _position(
     context: QueueContext,
-    line: StoredPendingQueue,
+    queue: StoredPendingQueue,
     group: WorkloadGroup,
     obstacles: Sequence[Obstacle],
 ) -> int | None:
+    """Return the position that the job would get among the pending workloads, if that is known."""
     order = context.explainer.order(group.cluster_queue)
-    if not order.is_known or any(each.cause.leaves_line for each in obstacles):
+    if not order.is_known or any(obstacle.cause.leaves_line for obstacle in obstacles):
         return None
-    own = order.rank(group.namespace, group.local_queue, group.first)
-    keys = dict(line.queued.values_list("pk", "sort_key"))
+    rank = order.rank(group.namespace, group.local_queue, group.first)
+    keys = dict(queue.queued.values_list("pk", "sort_key"))
     return 1 + sum(
-        order.rank(*line.local_queues[scheduling_hash], keys[pk]) < own
-        for pk, scheduling_hash in zip(*line.ordered, strict=True)
+        order.rank(*queue.local_queues[scheduling_hash], keys[pk]) < rank
+        for pk, scheduling_hash in zip(*queue.ordered, strict=True)
     )
 
 
-def _words(admission_result: AdmissionResult) -> str:
-    flavors = admission_result.flavors
-    where = f" on the flavor{'s' * (len(flavors) > 1)} {say_all(flavors)}" if flavors else ""
-    if not admission_result.preempts:
+def _describe_admission(admission: AdmissionResult) -> str:
+    flavors, victims = admission.flavors, admission.victims
+    noun = "flavors" if len(flavors) > 1 else "flavor"
+    where = f" on the {noun} {say_all(flavors)}" if flavors else ""
+    if not admission.preempts:
         return f"There is room for it{where}."
-    victims = (
-        say_count(len(admission_result.victims), "running job")
-        if admission_result.victims
-        else "running jobs"
-    )
-    return f"It would start{where} by evicting {victims}."
+    evicted = say_count(len(victims), "running job") if victims else "running jobs"
+    return f"It would start{where} by evicting {evicted}."

@@ -1,1 +1,1 @@
-"""Live look-ups: the only reads that ask a cluster while a request waits. They store nothing."""
+"""Live look-ups ask a cluster while a web request waits. They store nothing."""

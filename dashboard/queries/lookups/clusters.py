@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from functools import partial
@@ -25,12 +25,12 @@ from dashboard.schedulers.lookups import LiveObject, MarkedMetadata
 T = TypeVar("T")
 
 SECONDS = 5.0
-MAX_AT_ONCE = 4  # Half of the threads of `serve`.
-MAX_PER_CLUSTER = 3  # So that one which hangs leaves room for the others.
+MAX_AT_ONCE = 4  # This is half of the threads of `serve`.
+MAX_PER_CLUSTER = 3  # A cluster that hangs must leave a thread for the others.
 _GRACE_SECONDS = 0.2
 
-_under_way: Counter[str | None] = Counter()  # By context, and under None all requests.
-_under_way_lock = Lock()
+_in_flight: Counter[str | None] = Counter()  # By context. The key None counts all requests.
+_in_flight_lock = Lock()
 
 
 class LookupProblem(NamedTuple):
@@ -39,7 +39,7 @@ class LookupProblem(NamedTuple):
 
 
 class LookupFailed(Exception):
-    """`message` names nothing. `detail` has the cluster's words, which may name anything."""
+    """A look-up has failed. Anyone may read `message`, but `detail` quotes the cluster."""
 
     def __init__(self, code: str, message: str, detail: str = "") -> None:
         super().__init__(message)
@@ -55,31 +55,30 @@ class _MetadataOnly(Struct):
 
 
 class ClusterLookup:
-    """To one cluster. Its methods wait for the cluster, so call them inside `start`."""
+    """Reads from one cluster. `read` and `objects` block, so run them with `in_thread`."""
 
     def __init__(self, client: Future[Client], kinds: Iterable[Kind], deadline: float) -> None:
         self._client = client
         self._deadline = deadline
         custom = [kind for kind in kinds if not kind.is_built_in]
-        self._versions = self.start(lambda: served_versions(client.result(), custom))
+        self._versions = in_thread(lambda: served_versions(client.result(), custom))
 
-    def start(self, work: Callable[[], T]) -> Future[T]:
-        return in_thread(work)
+    def result(self, future: Future[T], *, is_last: bool = False) -> T:
+        """Wait for the future until the deadline, and raise LookupFailed for any failure.
 
-    def result(self, work: Future[T], *, is_last: bool = False) -> T:
-        """The last wait is a little longer, for work that makes do with what came in time."""
+        The last wait is a little longer, for a task that makes do with what came in time."""
         end = self._deadline + (_GRACE_SECONDS if is_last else 0)
-        if not wait([work], max(0, end - time.monotonic())).done:
+        if not wait([future], max(0, end - time.monotonic())).done:
             raise LookupFailed("timeout", f"The cluster did not answer within {SECONDS:g} s.")
         try:
-            return work.result()
+            return future.result()
         except TooLarge as error:
             raise LookupFailed("too-large", str(error)) from error
         except KubeError as error:
             raise LookupFailed("failed", "The cluster could not be read.", str(error)) from error
 
-    def read(self, shape: type[T], selection: Selection) -> tuple[list[T], bool]:
-        """Also gives whether the cluster has more. It has none of a kind that it does not serve."""
+    def read(self, struct: type[T], selection: Selection) -> tuple[list[T], bool]:
+        """Return the objects, and whether there are more. A kind that is not served has none."""
         client, kind = self._client.result(), selection.kind
         if not (version := self._version(kind)):
             return [], False
@@ -93,46 +92,45 @@ class ClusterLookup:
                 f"Queuedeck may not list {kind.full_plural}. An admin can grant it "
                 f"{Right('list', kind)}.",
             ) from error
-        return [client.decode(shape, item) for item in items], is_cut
+        return [client.decode(struct, item) for item in items], is_cut
 
     def objects(self, selection: Selection) -> list[LiveObject]:
-        """All that are selected, so that the lack of one means something."""
+        """Return all selected objects or raise, so that a missing one surely does not exist."""
         client, kind = self._client.result(), selection.kind
         items, is_cut = self.read(Raw, selection)
         if is_cut:
             raise LookupFailed("too-large", f"There are too many {kind.plural} to read.")
         # The items of a built-in kind's list do not say what they are.
-        what = {"apiVersion": f"{kind.group}/{self._version(kind)}".lstrip("/"), "kind": kind.name}
-        found = (
-            LiveObject(
-                kind,
-                client.decode(_MetadataOnly, item).metadata,
-                what | client.decode(dict[str, Any], item),
+        api_version = f"{kind.group}/{self._version(kind)}".lstrip("/")
+        objects = []
+        for item in items:
+            metadata = client.decode(_MetadataOnly, item).metadata
+            body = {"apiVersion": api_version, "kind": kind.name} | client.decode(
+                dict[str, Any], item
             )
-            for item in items
-        )
-        return [each for each in found if selection.name in ("", each.metadata.name)]
+            objects.append(LiveObject(kind, metadata, body))
+        return [live for live in objects if selection.name in ("", live.metadata.name)]
 
     def _version(self, kind: Kind) -> str | None:
         return kind.versions[0] if kind.is_built_in else self._versions.result().get(kind)
 
 
 class ClusterLookups:
-    """Those of one web request. Leaving it stops what is still being read."""
+    """Owns the look-ups of one web request. Leaving it stops what is still being read."""
 
     def __init__(self) -> None:
         self._deadline = time.monotonic() + SECONDS
-        self._to_end = ExitStack()
-        self._is_counted = False
+        self._cleanup = ExitStack()
+        self._has_request_slot = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._to_end.close()
+        self._cleanup.close()
 
-    def to(self, cluster: Cluster, kinds: Iterable[Kind]) -> ClusterLookup:
-        """Returns at once. `kinds` are all that will be asked for."""
+    def open(self, cluster: Cluster, kinds: Iterable[Kind]) -> ClusterLookup:
+        """Start to connect, and return at once. `kinds` are all that will be asked for."""
         if cluster.is_dump:
             raise LookupFailed("dump", "It was loaded from a dump, so there is no cluster to ask.")
         if cluster.context not in settings.SERVED_CONTEXTS:
@@ -141,27 +139,26 @@ class ClusterLookups:
                 "Queuedeck was not started for this cluster, so it only shows what is stored.",
                 "Name its context in `--context` or QUEUEDECK_CONTEXTS.",
             )
-        if not self._is_counted:
-            self._count(None, MAX_AT_ONCE)
-            self._is_counted = True
-        self._count(cluster.context, MAX_PER_CLUSTER)
+        if not self._has_request_slot:
+            self._take_slot(None, MAX_AT_ONCE)
+            self._has_request_slot = True
+        self._take_slot(cluster.context, MAX_PER_CLUSTER)
         client = in_thread(partial(_connect, cluster))
-        self._to_end.callback(client.add_done_callback, _close)
+        self._cleanup.callback(client.add_done_callback, _close)
         return ClusterLookup(client, kinds, self._deadline)
 
-    def _count(self, context: str | None, most: int) -> None:
-        with _under_way_lock:
-            if _under_way[context] >= most:
-                raise LookupFailed(
-                    "busy", "Too many look-ups are under way. Try again in a moment."
-                )
-            _under_way[context] += 1
-        self._to_end.callback(_count_out, context)
+    def _take_slot(self, context: str | None, limit: int) -> None:
+        with _in_flight_lock:
+            if _in_flight[context] >= limit:
+                message = "Too many look-ups are under way. Try again in a moment."
+                raise LookupFailed("busy", message)
+            _in_flight[context] += 1
+        self._cleanup.callback(_release_slot, context)
 
 
-def _count_out(context: str | None) -> None:
-    with _under_way_lock:
-        _under_way[context] -= 1
+def _release_slot(context: str | None) -> None:
+    with _in_flight_lock:
+        _in_flight[context] -= 1
 
 
 def _connect(cluster: Cluster) -> Client:

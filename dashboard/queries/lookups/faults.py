@@ -1,4 +1,4 @@
-"""What is wrong with pods, from their status."""
+"""Tells what is wrong with pods, from their status."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -10,9 +10,9 @@ from dashboard.schedulers.wire import Condition, Wire, find_condition
 
 MAX_FAULTS = 10
 MAX_NAMED = 5
-_SLOW = timedelta(minutes=5)
+_SLOW_AFTER = timedelta(minutes=5)
 
-# By label, the most telling first: its title, and what to do.
+# Each fault has a title and advice. The most informative faults come first.
 FAULTS = {
     "cannot-create": (
         "Pods cannot be created",
@@ -44,7 +44,7 @@ FAULTS = {
     ),
     "not-ready": ("Running, but not ready", "Check its readiness probe, and its log."),
 }
-_WAITING = {
+_BY_WAITING_REASON = {
     "ErrImagePull": "image-pull",
     "ImagePullBackOff": "image-pull",
     "ErrImageNeverPull": "image-pull",
@@ -59,7 +59,7 @@ _WAITING = {
     "PostStartHookError": "cannot-start",
     "CrashLoopBackOff": "crash-loop",
 }
-_ENDINGS = {
+_BY_EXIT_REASON = {
     "OOMKilled": "out-of-memory",
     "StartError": "cannot-start",
     "ContainerCannotRun": "cannot-start",
@@ -72,7 +72,7 @@ class _StateWaiting(Wire, frozen=True):
 
 
 class _StateTerminated(Wire, frozen=True):
-    """Its message is left unread: it can be the end of the container's log."""
+    """Leaves the message unread, because it can be the end of the container's log."""
 
     reason: str = ""
     exit_code: int = 0
@@ -105,7 +105,7 @@ class LivePod(Wire, frozen=True):
 
     @property
     def stage(self) -> str:
-        """Its phase, or what is more to the point."""
+        """Return the pod's phase, unless it is terminating or has a scheduling gate."""
         scheduled = find_condition(self.status.conditions, "PodScheduled")
         if self.metadata.deletion_timestamp:
             return "Terminating"
@@ -113,6 +113,8 @@ class LivePod(Wire, frozen=True):
 
 
 class Symptom(NamedTuple):
+    """Shows one of the `FAULTS` in one pod or container."""
+
     label: str
     reason: str
     message: str = ""
@@ -120,7 +122,7 @@ class Symptom(NamedTuple):
 
 
 class PodFault(NamedTuple):
-    """Of all pods that have it. The reason and the message are the first one's."""
+    """Groups the pods that have one fault. The reason and the message are the first pod's."""
 
     label: str
     reason: str
@@ -128,7 +130,7 @@ class PodFault(NamedTuple):
     container: str = ""
     pods: tuple[str, ...] = ()  # The first few.
     pod_count: int = 0
-    seen_at: datetime | None = None  # Where an event told it, and not the pods as they are now.
+    seen_at: datetime | None = None  # Set if it comes from an event, and not from the pods' status.
 
     @property
     def title(self) -> str:
@@ -139,18 +141,19 @@ class PodFault(NamedTuple):
         return FAULTS[self.label][1]
 
 
-def pod_faults(pods: Iterable[LivePod], now: datetime, say: Callable[[str], str]) -> list[PodFault]:
-    alike: defaultdict[tuple[str, str], list[tuple[str, Symptom]]] = defaultdict(list)
+def pod_faults(
+    pods: Iterable[LivePod], now: datetime, redact: Callable[[str], str]
+) -> list[PodFault]:
+    groups: defaultdict[tuple[str, str], list[tuple[str, Symptom]]] = defaultdict(list)
     for pod in pods:
-        for sign in pod_symptoms(pod, now):
-            alike[sign.label, sign.container].append((pod.metadata.name, sign))
+        for symptom in pod_symptoms(pod, now):
+            groups[symptom.label, symptom.container].append((pod.metadata.name, symptom))
     faults = []
-    for key in sorted(alike, key=lambda key: ([*FAULTS].index(key[0]), key))[:MAX_FAULTS]:
-        names, first = [name for name, _ in alike[key]], alike[key][0][1]
-        message, named = say(first.message), tuple(names[:MAX_NAMED])
-        faults.append(
-            PodFault(first.label, first.reason, message, first.container, named, len(names))
-        )
+    for key in sorted(groups, key=lambda key: ([*FAULTS].index(key[0]), key))[:MAX_FAULTS]:
+        names, first = [name for name, _ in groups[key]], groups[key][0][1]
+        message, named = redact(first.message), tuple(names[:MAX_NAMED])
+        label, container = key
+        faults.append(PodFault(label, first.reason, message, container, named, len(names)))
     return faults
 
 
@@ -166,41 +169,39 @@ def pod_symptoms(pod: LivePod, now: datetime) -> list[Symptom]:
     if pod.metadata.deletion_timestamp:  # Its containers are killed on purpose.
         return []
     containers = (*status.init_container_statuses, *status.container_statuses)
-    return [sign for each in containers for sign in _of_container(each)] or [*_of_pod(status, now)]
+    symptoms = [symptom for container in containers for symptom in _container_symptoms(container)]
+    return symptoms or list(_status_symptoms(status, now))
 
 
-def _of_container(container: _ContainerStatus) -> Iterator[Symptom]:
+def _container_symptoms(container: _ContainerStatus) -> Iterator[Symptom]:
     waiting, ended = container.state.waiting, container.state.terminated
-    label = _WAITING.get(waiting.reason) if waiting else None
+    restarts = container.restart_count
+    label = _BY_WAITING_REASON.get(waiting.reason) if waiting else None
     if waiting and label and label != "crash-loop":
-        # What keeps a container from starting quotes its command.
+        # The message about a container that cannot start quotes its command.
         message = "" if label == "cannot-start" else waiting.message
         yield Symptom(label, waiting.reason, message, container.name)
     elif waiting and label:
         last = container.last_state.terminated
-        message = _ending(last, container.restart_count) if last else ""
-        yield Symptom(
-            _ENDINGS.get(last.reason if last else "", label),
-            waiting.reason,
-            message,
-            container.name,
-        )
+        message = _describe_exit(last, restarts) if last else ""
+        label = _BY_EXIT_REASON.get(last.reason if last else "", label)
+        yield Symptom(label, waiting.reason, message, container.name)
     elif ended and ended.exit_code:
-        label = _ENDINGS.get(ended.reason, "crash-loop" if container.restart_count else "failed")
-        yield Symptom(label, ended.reason, _ending(ended, container.restart_count), container.name)
+        label = _BY_EXIT_REASON.get(ended.reason, "crash-loop" if restarts else "failed")
+        yield Symptom(label, ended.reason, _describe_exit(ended, restarts), container.name)
 
 
-def _ending(ended: _StateTerminated, restarts: int) -> str:
+def _describe_exit(ended: _StateTerminated, restarts: int) -> str:
     again = f" Restarts so far: {restarts}." if restarts else ""
     return f"It ended with exit code {ended.exit_code} ({ended.reason or 'Error'}).{again}"
 
 
-def _of_pod(status: _LivePodStatus, now: datetime) -> Iterator[Symptom]:
+def _status_symptoms(status: _LivePodStatus, now: datetime) -> Iterator[Symptom]:
     scheduled = find_condition(status.conditions, "PodScheduled")
     ready = find_condition(status.conditions, "Ready")
 
     def is_old(condition: Condition) -> bool:
-        return now - (condition.last_transition_time or now) > _SLOW
+        return now - (condition.last_transition_time or now) > _SLOW_AFTER
 
     if status.phase == "Failed":
         yield Symptom("failed", status.reason or status.phase, status.message)

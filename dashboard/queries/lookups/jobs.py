@@ -1,4 +1,4 @@
-"""Finds a job by its own name, its workload's, or that of a pod or child Job of its."""
+"""Finds a job by its own name, its workload's name, or the name of a pod or child Job."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -14,9 +14,9 @@ from dashboard.domain.queues import Level
 from dashboard.domain.records import storable
 from dashboard.kube.kinds import Kind, is_object_name
 from dashboard.kube.selecting import Selection
+from dashboard.kube.threads import in_thread
 from dashboard.models import Cluster, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.lookups import panel
 from dashboard.queries.lookups.clusters import (
     ClusterLookup,
     ClusterLookups,
@@ -24,75 +24,87 @@ from dashboard.queries.lookups.clusters import (
     LookupProblem,
 )
 from dashboard.queries.lookups.names import could_have_created, generated_from
-from dashboard.queries.lookups.panel import EventList, WireEvent, events_about
+from dashboard.queries.lookups.panel import (
+    EventList,
+    WireEvent,
+    clean_message,
+    events_about,
+    visible_events,
+)
 from dashboard.queries.lookups.redaction import Discretion
 from dashboard.schedulers.base import Scheduler
-from dashboard.schedulers.lookups import LiveObject, NoWorkloadReason, WorkloadObjectRef, kind_among
+from dashboard.schedulers.lookups import (
+    JobKind,
+    LiveObject,
+    NoWorkloadReason,
+    WorkloadObjectRef,
+    kind_among,
+)
 
 _MAX_OWNERS = 5
 _MAX_CANDIDATES = 50
 
 
 class _LiveJob(NamedTuple):
-    chain: list[LiveObject]  # What has the name, then its owner, and so on.
-    job: LiveObject  # The one of them that a scheduler would queue.
-    reasons: list[tuple[Scheduler, NoWorkloadReason]]  # They hold only if it has no workload.
+    chain: list[LiveObject]  # The object that has the name, then its owner, and so on.
+    job: LiveObject  # The object in the chain that a scheduler would queue.
+    reasons: list[tuple[Scheduler, NoWorkloadReason]]  # These apply only if it has no workload.
     events: list[WireEvent] | LookupFailed
 
 
-def _kinds_needed(schedulers: Sequence[Scheduler]) -> set[Kind]:
-    return {
-        kind
-        for each in schedulers
-        for kind in (
-            *(job.kind for job in each.lookups.job_kinds),
-            *(source.kind for source in each.sources),
-            *each.lookups.asked_kinds,
-        )
-    }
+def _kinds_needed(schedulers: Iterable[Scheduler]) -> set[Kind]:
+    kinds: set[Kind] = set()
+    for scheduler in schedulers:
+        kinds.update(job.kind for job in scheduler.lookups.job_kinds)
+        kinds.update((source.kind for source in scheduler.sources), scheduler.lookups.asked_kinds)
+    return kinds
 
 
 def _read_live_job(
     lookup: ClusterLookup, queues: Mapping[Scheduler, Sequence[str]], namespace: str, name: str
 ) -> _LiveJob | None:
-    """`queues` has the cluster's schedulers, each with its local queues in the namespace.
+    """Read the named object and its owners. Return None only if the cluster surely has none.
 
-    None only if the cluster surely has no such job. It reads no database, so any thread may run it.
-    """
-    first = _read_named(lookup, list(queues), namespace, name)
+    `queues` has the cluster's schedulers, each with its local queues in the namespace. This reads
+    no database, so any thread may run it."""
+    job_kinds = [job for adapter in queues for job in adapter.lookups.job_kinds]
+    first = _read_named(lookup, [job.kind for job in job_kinds], namespace, name)
     if first is None:
         return None
-    chain, unread_owner = _with_owners(lookup, list(queues), first)
-    addressed = [
-        (job, [each for each in queues if each.lookups.is_addressed(job)]) for job in chain[::-1]
-    ]
-    job, schedulers = next((pair for pair in addressed if pair[1]), (chain[-1], list(queues)))
+    chain, unread_owner = _with_owners(lookup, job_kinds, first)
+    # The job is the topmost owner that asks for a scheduler, or else the topmost of all.
+    job, schedulers = chain[-1], list(queues)
+    for owner in reversed(chain):
+        if addressed := [adapter for adapter in queues if adapter.lookups.is_addressed(owner)]:
+            job, schedulers = owner, addressed
+            break
     subject = WorkloadObjectRef(job.kind, job.metadata.name, job.metadata.uid)
-    asked = lookup.start(partial(lookup.read, WireEvent, events_about(namespace, subject)))
-    reasons = [
-        (each, reason)
-        for each in schedulers
-        for reason in ([unread_owner] if unread_owner else _why(lookup, each, job, queues[each]))
-    ]
+    future = in_thread(partial(lookup.read, WireEvent, events_about(namespace, subject)))
+    reasons = []
+    for adapter in schedulers:
+        if unread_owner:
+            reasons.append((adapter, unread_owner))
+        else:
+            causes = _why_no_workload(lookup, adapter, job, queues[adapter])
+            reasons += [(adapter, cause) for cause in causes]
     try:
-        events = [each for each in lookup.result(asked)[0] if each.is_about(subject)]
+        events, _ = lookup.result(future)
     except LookupFailed as error:
         return _LiveJob(chain, job, reasons, error)
-    return _LiveJob(chain, job, reasons, events)
+    return _LiveJob(chain, job, reasons, [event for event in events if event.is_about(subject)])
 
 
 def _read_named(
-    lookup: ClusterLookup, schedulers: Sequence[Scheduler], namespace: str, name: str
+    lookup: ClusterLookup, kinds: Iterable[Kind], namespace: str, name: str
 ) -> LiveObject | None:
-    kinds = dict.fromkeys(job.kind for each in schedulers for job in each.lookups.job_kinds)
-    asked = [
-        lookup.start(partial(lookup.objects, Selection(kind, namespace, name))) for kind in kinds
-    ]
+    """Ask for the name under every kind of job at once, and return the first that exists."""
+    selections = (Selection(kind, namespace, name) for kind in dict.fromkeys(kinds))
+    futures = [in_thread(partial(lookup.objects, selection)) for selection in selections]
     errors = []
-    for each in asked:
+    for future in futures:
         try:
-            if found := lookup.result(each):
-                return found[0]
+            if objects := lookup.result(future):
+                return objects[0]
         except LookupFailed as error:
             errors.append(error)
     if errors:
@@ -101,10 +113,11 @@ def _read_named(
 
 
 def _with_owners(
-    lookup: ClusterLookup, schedulers: Sequence[Scheduler], first: LiveObject
+    lookup: ClusterLookup, kinds: Sequence[JobKind], first: LiveObject
 ) -> tuple[list[LiveObject], NoWorkloadReason | None]:
-    """Up to an owner that no scheduler queues, such as a CronJob, or that cannot be read."""
-    kinds = [job for each in schedulers for job in each.lookups.job_kinds]
+    """Follow the owners, up to one that no scheduler queues, such as a CronJob.
+
+    If an owner cannot be read, also return a reason that says so."""
     chain = [first]
     while len(chain) <= _MAX_OWNERS and (owner := chain[-1].metadata.controller):
         known = kind_among(kinds, owner.group, owner.kind)
@@ -112,30 +125,31 @@ def _with_owners(
             break
         selection = Selection(known.kind, first.metadata.namespace, owner.name)
         try:
-            found = lookup.result(lookup.start(partial(lookup.objects, selection)))
+            objects = lookup.result(in_thread(partial(lookup.objects, selection)))
         except LookupFailed as error:
             text = f"It belongs to the {owner.kind} {owner.name}, which could not be read."
             return chain, NoWorkloadReason("unknown", text, str(error))
-        if not found or found[0].metadata.uid != owner.uid:
+        if not objects or objects[0].metadata.uid != owner.uid:
             break
-        chain.append(found[0])
+        chain.append(objects[0])
     return chain, None
 
 
-def _why(
+def _why_no_workload(
     lookup: ClusterLookup, scheduler: Scheduler, job: LiveObject, queues: Sequence[str]
 ) -> list[NoWorkloadReason]:
-    lookups = scheduler.lookups
-    asked = {each: lookup.start(partial(lookup.objects, each)) for each in lookups.questions(job)}
-    answers: dict[Selection, list[LiveObject] | None] = dict.fromkeys(asked)
-    for selection, work in asked.items():
+    """Read the objects that the scheduler's adapter asks for, and let it explain the job."""
+    selections = scheduler.lookups.questions(job)
+    futures = {selection: in_thread(partial(lookup.objects, selection)) for selection in selections}
+    answers: dict[Selection, list[LiveObject] | None] = dict.fromkeys(futures)
+    for selection, future in futures.items():
         with suppress(LookupFailed):
-            answers[selection] = lookup.result(work)
-    return lookups.why_none(job, answers, queues)
+            answers[selection] = lookup.result(future)
+    return scheduler.lookups.why_none(job, answers, queues)
 
 
 class Unqueued(NamedTuple):
-    """A job that is in a cluster, and has no workload."""
+    """Describes a job that exists in a cluster and has no workload."""
 
     cluster: Cluster
     group: str
@@ -148,13 +162,13 @@ class Unqueued(NamedTuple):
 
     @property
     def is_out_of_queue(self) -> bool:
-        """Otherwise it may have a workload that is not stored."""
+        """Tell whether it surely has no workload, and not just none that is stored."""
         return all(reason.label not in ("not-polled", "unknown") for _, reason in self.reasons)
 
 
 @dataclass
 class JobSearch:
-    """At most one of the first two is set."""
+    """Holds the result of `find_job`. At most one of `workload` and `unqueued` is set."""
 
     workload: Workload | None = None
     unqueued: Unqueued | None = None
@@ -162,27 +176,26 @@ class JobSearch:
 
 
 def find_job(access: Access, namespace: str, name: str, cluster_name: str = "") -> JobSearch:
-    """Asks the clusters only if what is stored has no such workload, or only a deleted one."""
+    """Look among the stored workloads, and ask the clusters if there is none or it is deleted."""
     clusters = [
-        each
-        for each in access.visible_clusters
-        if cluster_name in ("", each.name) and access.sees(each, namespace)
+        cluster
+        for cluster in access.visible_clusters
+        if cluster_name in ("", cluster.name) and access.sees(cluster, namespace)
     ]
     workloads = access.workloads().filter(cluster__in=clusters, namespace=namespace)
-    stored = _by_name(workloads, name)
-    if stored and not stored.deleted_at:
+    stored = _find_stored(workloads, name)
+    is_valid = is_object_name(namespace) and is_object_name(name)
+    if (stored and not stored.deleted_at) or not is_valid:
         return JobSearch(stored)
     search = JobSearch()
-    if not (is_object_name(namespace) and is_object_name(name)):
-        return JobSearch(stored)
     with ClusterLookups() as cluster_lookups:
-        for cluster, traced in _ask(access, cluster_lookups, clusters, namespace, name):
-            if isinstance(traced, LookupFailed):
-                search.unasked.append((cluster, traced.as_problem(access.sees_all(cluster))))
-            elif own := _workload_of(workloads.filter(cluster=cluster), cluster, traced):
-                return JobSearch(own)
-            elif not (search.unqueued or _has_outlived(traced, stored)):
-                search.unqueued = _unqueued(access, cluster, traced)
+        for cluster, live in _ask_clusters(access, cluster_lookups, clusters, namespace, name):
+            if isinstance(live, LookupFailed):
+                search.unasked.append((cluster, live.as_problem(access.sees_all(cluster))))
+            elif workload := _match_workload(workloads.filter(cluster=cluster), cluster, live):
+                return JobSearch(workload)
+            elif not (search.unqueued or _is_same_run(live, stored)):
+                search.unqueued = _describe_unqueued(access, cluster, live)
     if not search.unqueued:
         search.workload = stored
     return search
@@ -192,95 +205,90 @@ def _named(name: str) -> Q:
     return Q(job_name=name) | Q(name=name) | Q(other_names__contains=f" {name} ")
 
 
-def _best_first(workloads: QuerySet[Workload]) -> QuerySet[Workload]:
-    return workloads.alias(is_gone=Q(deleted_at__isnull=False)).order_by(
-        "is_gone", F("created_at").desc(nulls_last=True), "-pk"
-    )
+def _current_first(workloads: QuerySet[Workload]) -> QuerySet[Workload]:
+    order = "is_gone", F("created_at").desc(nulls_last=True), "-pk"
+    return workloads.alias(is_gone=Q(deleted_at__isnull=False)).order_by(*order)
 
 
-def _by_name(workloads: QuerySet[Workload], name: str) -> Workload | None:
-    if exact := _best_first(workloads.filter(_named(name))).first():
+def _find_stored(workloads: QuerySet[Workload], name: str) -> Workload | None:
+    """Return the workload that has this name or, failing that, one that could have generated it."""
+    if exact := _current_first(workloads.filter(_named(name))).first():
         return exact
-    candidates = _best_first(workloads.filter(generated_from(name)))[:_MAX_CANDIDATES]
-    makers = [each for each in candidates if could_have_created(each, name)]
-    # train-2-x7k2p is rather of the Job train-2 than the third pod of the Job train.
-    return min(makers, key=lambda each: (bool(each.deleted_at), -len(each.job_name)), default=None)
+    candidates = _current_first(workloads.filter(generated_from(name)))[:_MAX_CANDIDATES]
+    owners = [row for row in candidates if could_have_created(row, name)]
+    # train-2-x7k2p more likely belongs to the Job train-2 than to index 2 of the Job train.
+    return min(owners, key=lambda row: (bool(row.deleted_at), -len(row.job_name)), default=None)
 
 
-def _ask(
+def _ask_clusters(
     access: Access,
     cluster_lookups: ClusterLookups,
     clusters: Iterable[Cluster],
     namespace: str,
     name: str,
 ) -> Iterator[tuple[Cluster, _LiveJob | LookupFailed]]:
-    """All at the same time. Those that have no such job are left out."""
+    """Ask all clusters at the same time, and leave out those that have no such job."""
     local_queues = access.queues().filter(level=Level.LOCAL_QUEUE, namespace=namespace)
     local = list(local_queues.order_by("name").values_list("cluster", "scheduler", "name"))
     asked: list[tuple[Cluster, ClusterLookup, Future[_LiveJob | None]]] = []
     for cluster in clusters:
+        adapters = [installation.adapter for installation in cluster.installations]
         queues = {
-            each.adapter: [row[2] for row in local if row[:2] == (cluster.pk, each.adapter.name)]
-            for each in cluster.installations
+            adapter: [row[2] for row in local if row[:2] == (cluster.pk, adapter.name)]
+            for adapter in adapters
         }
         try:
-            lookup = cluster_lookups.to(cluster, _kinds_needed(list(queues)))
+            lookup = cluster_lookups.open(cluster, _kinds_needed(queues))
         except LookupFailed as error:
             yield cluster, error
             continue
-        asked.append(
-            (
-                cluster,
-                lookup,
-                lookup.start(partial(_read_live_job, lookup, queues, namespace, name)),
-            )
-        )
-    for cluster, lookup, work in asked:
+        future = in_thread(partial(_read_live_job, lookup, queues, namespace, name))
+        asked.append((cluster, lookup, future))
+    for cluster, lookup, future in asked:
         try:
-            if traced := lookup.result(work, is_last=True):
-                yield cluster, traced
+            if live := lookup.result(future, is_last=True):
+                yield cluster, live
         except LookupFailed as error:
             yield cluster, error
 
 
-def _workload_of(
-    workloads: QuerySet[Workload], cluster: Cluster, traced: _LiveJob
+def _match_workload(
+    workloads: QuerySet[Workload], cluster: Cluster, live: _LiveJob
 ) -> Workload | None:
-    """By the names that the objects give: their own, their owners' and their workload's."""
-    own = Q(pk__in=[])
-    for each in traced.chain:
-        owners = each.metadata.owner_references
-        jobs = [(each.kind.group, each.kind.name, each.metadata.name)]
-        for group, kind, name in [*jobs, *((one.group, one.kind, one.name) for one in owners)]:
-            own |= Q(job_group=group, job_kind=kind, job_name=name)
+    """Find the workload by the names in the live objects: their own, owners' and workload's."""
+    condition = Q(pk__in=[])
+    for member in live.chain:
+        owners = member.metadata.owner_references
+        jobs = [(member.kind.group, member.kind.name, member.metadata.name)]
+        jobs += [(owner.group, owner.kind, owner.name) for owner in owners]
+        for group, kind, name in jobs:
+            condition |= Q(job_group=group, job_kind=kind, job_name=name)
         for installation in cluster.installations:
-            if name := storable(installation.adapter.lookups.workload_name(each)):
-                own |= Q(scheduler=installation.adapter.name, name=name)
+            if name := storable(installation.adapter.lookups.workload_name(member)):
+                condition |= Q(scheduler=installation.adapter.name, name=name)
     present = workloads.filter(deleted_at=None)
-    if found := _best_first(present.filter(own)).first():
-        return found
-    unread = traced.chain[-1].metadata.controller
-    return _by_name(present, unread.name) if unread else None
+    if workload := _current_first(present.filter(condition)).first():
+        return workload
+    unread_owner = live.chain[-1].metadata.controller
+    return _find_stored(present, unread_owner.name) if unread_owner else None
 
 
-def _has_outlived(traced: _LiveJob, stored: Workload | None) -> bool:
-    """Whether it is the ended job of that deleted workload, and not a new one of its name."""
-    made_at = traced.job.metadata.creation_timestamp
-    if not (stored and stored.finished_at and made_at):
+def _is_same_run(live: _LiveJob, stored: Workload | None) -> bool:
+    """Tell whether this is the finished job of the deleted workload, and not a new one."""
+    created_at = live.job.metadata.creation_timestamp
+    if not (stored and stored.finished_at and created_at):
         return False
-    return made_at <= stored.finished_at
+    return created_at <= stored.finished_at
 
 
-def _unqueued(access: Access, cluster: Cluster, traced: _LiveJob) -> Unqueued:
-    kind, metadata = traced.job.kind, traced.job.metadata
+def _describe_unqueued(access: Access, cluster: Cluster, live: _LiveJob) -> Unqueued:
+    kind, metadata = live.job.kind, live.job.metadata
     redactor = Discretion(access, cluster, metadata.namespace)
-    if isinstance(traced.events, LookupFailed):
-        told = EventList(traced.events.as_problem(redactor.sees_all))
+    if isinstance(live.events, LookupFailed):
+        events = EventList(live.events.as_problem(redactor.sees_all))
     else:
-        told = EventList(
-            items=panel.visible_events(
-                traced.events, lambda text: redactor.say(panel.clean_message(text), [metadata.uid])
-            )
-        )
+        redact = partial(redactor.redact, own_uids=[metadata.uid])
+        items = visible_events(live.events, lambda text: redact(clean_message(text)))
+        events = EventList(items=items)
     names = kind.group, kind.name, metadata.namespace, metadata.name
-    return Unqueued(cluster, *names, metadata.creation_timestamp, traced.reasons, told)
+    return Unqueued(cluster, *names, metadata.creation_timestamp, live.reasons, events)

@@ -1,4 +1,4 @@
-"""From the name of a pod, or of another object that a job makes, back to the job."""
+"""Leads from the name of a pod, or of another object that a job creates, back to the job."""
 
 import re
 from collections import defaultdict
@@ -23,19 +23,19 @@ _CUT_SHORT = re.compile(rf"(?=.{{63}}$)(?P<start>.+?)(-\d+-)?{RANDOM}")
 
 
 class PossibleOwner(NamedTuple):
-    """A job that would give that name to something."""
+    """Describes a job that could have generated a given name."""
 
     kind: Kind
     name: str
-    pod_set: str = ""  # One that it must have.
-    is_cut: bool = False  # Its name only begins so.
+    pod_set: str = ""  # The job must have a pod set of this name.
+    is_prefix: bool = False  # `name` is only the beginning of the job's name.
 
-    def fits(self, workload: Workload) -> bool:
-        sets = [each.name for each in workload.resources.pod_sets]
+    def matches(self, workload: Workload) -> bool:
+        pod_sets = [pod_set.name for pod_set in workload.resources.pod_sets]
         return (
             (workload.job_group, workload.job_kind) == (self.kind.group, self.kind.name)
-            and workload.job_name[: len(self.name) if self.is_cut else None] == self.name
-            and (not self.pod_set or self.pod_set in sets or workload.resources.is_minimum)
+            and workload.job_name[: len(self.name) if self.is_prefix else None] == self.name
+            and (not self.pod_set or self.pod_set in pod_sets or workload.resources.is_minimum)
         )
 
 
@@ -47,22 +47,22 @@ def _possible_owners(name: str) -> Iterator[PossibleOwner]:
             if match := suffix.fullmatch(name, dash.end()):
                 yield PossibleOwner(kind, name[: dash.start()], match.groupdict().get("set") or "")
     if match := _CUT_SHORT.fullmatch(name):
-        yield PossibleOwner(BATCH_JOB, match["start"], is_cut=True)
+        yield PossibleOwner(BATCH_JOB, match["start"], is_prefix=True)
 
 
 def generated_from(word: str) -> Q:
-    """The workloads to which a pod or child Job of that name would belong, judged by the name."""
+    """Select the workloads that would generate this name for a pod or a child Job."""
     names: defaultdict[Kind, Q] = defaultdict(Q)
-    for origin in _possible_owners(word.lower()):
-        names[origin.kind] |= (
-            Q(job_name__startswith=origin.name) if origin.is_cut else Q(job_name=origin.name)
+    for owner in _possible_owners(word.lower()):
+        names[owner.kind] |= (
+            Q(job_name__startswith=owner.name) if owner.is_prefix else Q(job_name=owner.name)
         )
-    found = Q(pk__in=[])
+    condition = Q(pk__in=[])
     for kind, named in names.items():
-        found |= Q(named, job_group=kind.group, job_kind=kind.name)
-    return found
+        condition |= Q(named, job_group=kind.group, job_kind=kind.name)
+    return condition
 
 
 def could_have_created(workload: Workload, name: str) -> bool:
-    """Judged by the name, and by the workload's pod sets."""
-    return any(origin.fits(workload) for origin in _possible_owners(name))
+    """Tell, by the name and the workload's pod sets, whether its job could own that object."""
+    return any(owner.matches(workload) for owner in _possible_owners(name))

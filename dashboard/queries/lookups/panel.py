@@ -1,4 +1,4 @@
-"""A workload as its cluster has it now: pods, events and YAML. Each part fails by itself."""
+"""Reads a workload's pods, events and YAML live from its cluster. Each part fails by itself."""
 
 import re
 from collections import Counter
@@ -14,6 +14,7 @@ from django.utils import timezone
 from dashboard.domain.workloads import HOLDING_STATES
 from dashboard.kube.kinds import EVENT, POD, Time
 from dashboard.kube.selecting import Selection
+from dashboard.kube.threads import in_thread
 from dashboard.models import Workload
 from dashboard.queries.access import Access
 from dashboard.queries.lookups.clusters import (
@@ -25,7 +26,7 @@ from dashboard.queries.lookups.clusters import (
 from dashboard.queries.lookups.faults import LivePod, PodFault, pod_faults, pod_symptoms
 from dashboard.queries.lookups.names import could_have_created
 from dashboard.queries.lookups.redaction import Discretion, redacted_yaml
-from dashboard.schedulers.lookups import LiveObject, PodSearch, WorkloadNames, WorkloadObjectRef
+from dashboard.schedulers.lookups import LiveObject, WorkloadNames, WorkloadObjectRef
 from dashboard.schedulers.registry import SCHEDULERS
 from dashboard.schedulers.wire import MOST_MESSAGE, Metadata, Wire
 
@@ -69,7 +70,7 @@ class WireEvent(Wire, frozen=True):
     count: int | None = None
     first_timestamp: Time | None = None
     last_timestamp: Time | None = None
-    event_time: Time | None = None  # With `series`, what the newer events API writes instead.
+    event_time: Time | None = None  # The newer events API writes this and `series` instead.
     series: _EventSeries | None = None
 
     @property
@@ -80,7 +81,7 @@ class WireEvent(Wire, frozen=True):
         )
 
     def is_about(self, subject: WorkloadObjectRef) -> bool:
-        """Not about an earlier object of that name, or another group's kind of that name."""
+        """Tell whether the event is about this very object, and not another of the same name."""
         involved, kind = self.involved_object, subject.kind
         return (
             (involved.kind, involved.name) == (kind.name, subject.name)
@@ -102,9 +103,12 @@ class VisibleEvent(NamedTuple):
 
 @dataclass
 class EventList:
-    problem: LookupProblem | None = None  # With some events, not all could be read.
+    problem: LookupProblem | None = None  # If there are items too, only some reads have failed.
     items: list[VisibleEvent] = field(default_factory=list)
     is_cut: bool = False
+
+
+_EventsFuture = Future[tuple[list[WireEvent], bool]]  # The events, and whether there are more.
 
 
 def events_about(namespace: str, subject: WorkloadObjectRef) -> Selection:
@@ -112,39 +116,35 @@ def events_about(namespace: str, subject: WorkloadObjectRef) -> Selection:
     return Selection(EVENT, namespace, fields=fields)
 
 
-def failures_to_create(namespace: str) -> Selection:
-    """They are told on whatever makes the pods, such as a JobSet's Jobs."""
-    return Selection(EVENT, namespace, fields=f"reason={FAILED_CREATE}")
-
-
-def visible_events(events: Iterable[WireEvent], say: Callable[[str], str]) -> list[VisibleEvent]:
-    unique = {each.metadata.name: each for each in events}.values()
-    ordered = sorted(unique, key=lambda each: each.last_at or _LONG_AGO, reverse=True)
+def visible_events(events: Iterable[WireEvent], redact: Callable[[str], str]) -> list[VisibleEvent]:
+    """Return the newest events, each once, with redacted messages."""
+    unique = {event.metadata.name: event for event in events}.values()
+    ordered = sorted(unique, key=lambda event: event.last_at or _LONG_AGO, reverse=True)
     # A failure to create pods is never crowded out.
     kept = ordered[:MAX_EVENTS]
-    kept += [each for each in ordered[MAX_EVENTS:] if each.reason == FAILED_CREATE][:1]
+    kept += [event for event in ordered[MAX_EVENTS:] if event.reason == FAILED_CREATE][:1]
     return [
         VisibleEvent(
-            each.type or "Normal",
-            each.reason[:MOST_MESSAGE],
-            say(each.message),
-            each.involved_object.kind,
-            each.involved_object.name,
-            each.series.count if each.series else each.count or 1,
-            each.first_timestamp or each.event_time,
-            each.last_at,
+            event.type or "Normal",
+            event.reason[:MOST_MESSAGE],
+            redact(event.message),
+            event.involved_object.kind,
+            event.involved_object.name,
+            event.series.count if event.series else event.count or 1,
+            event.first_timestamp or event.event_time,
+            event.last_at,
         )
-        for each in kept
+        for event in kept
     ]
 
 
 def clean_message(message: str) -> str:
-    """Short, readable, and without the commands and values that it quotes."""
+    """Shorten and tidy a message, and remove the commands and values that it quotes."""
     message = message[:MOST_MESSAGE]
     for scheduler in SCHEDULERS.values():
         message = scheduler.lookups.tidy(message)
-    for pattern, words in _QUOTED_SECRETS:
-        message = pattern.sub(words, message)
+    for pattern, replacement in _QUOTED_SECRETS:
+        message = pattern.sub(replacement, message)
     return message
 
 
@@ -171,30 +171,30 @@ class LivePanel:
     pods: PodSummary
     events: EventList
     manifests: list[ManifestYaml]
-    problem: LookupProblem | None = None  # Set when no part has anything else to tell.
+    problem: LookupProblem | None = None  # Set when every part has this same problem.
 
 
 def live_panel(access: Access, workload: Workload) -> LivePanel:
-    """`workload` is one of `access.workloads()`."""
+    """Read the panel of a workload, which must be one of `access.workloads()`."""
     redactor = Discretion(access, workload.cluster, workload.namespace)
-    subjects = workload.adapter.lookups.subjects(_stored(workload))
+    subjects = workload.adapter.lookups.subjects(_workload_names(workload))
     with ClusterLookups() as cluster_lookups:
         try:
-            lookup = cluster_lookups.to(workload.cluster, [each.kind for each in subjects])
+            lookup = cluster_lookups.open(workload.cluster, [subject.kind for subject in subjects])
         except LookupFailed as error:
             problem = error.as_problem(redactor.sees_all)
-            manifests = [ManifestYaml(each.kind.name, each.name, problem) for each in subjects]
-            return LivePanel(
-                timezone.now(), PodSummary(problem), EventList(problem), manifests, problem
-            )
+            pods, events = PodSummary(problem), EventList(problem)
+            manifests = [ManifestYaml(ref.kind.name, ref.name, problem) for ref in subjects]
+            return LivePanel(timezone.now(), pods, events, manifests, problem)
         panel = _PanelReader(lookup, workload, subjects, redactor).panel()
-    problems = {panel.pods.problem, panel.events.problem, *(m.problem for m in panel.manifests)}
+    problems = {manifest.problem for manifest in panel.manifests}
+    problems |= {panel.pods.problem, panel.events.problem}
     if len(problems) == 1 and not panel.events.items:
         panel.problem = problems.pop()
     return panel
 
 
-def _stored(workload: Workload) -> WorkloadNames:
+def _workload_names(workload: Workload) -> WorkloadNames:
     job = workload.job_group, workload.job_kind, workload.job_name
     return WorkloadNames(workload.uid, workload.name, *job, workload.progress.member_of)
 
@@ -209,113 +209,109 @@ class _PanelReader:
         subjects: list[WorkloadObjectRef],
         redactor: Discretion,
     ) -> None:
-        self._lookup = lookup
-        self._workload = workload
-        self._subjects = subjects
-        self._redactor = redactor
+        self._lookup, self._redactor = lookup, redactor
+        self._workload, self._subjects = workload, subjects
         self._now = timezone.now()
         self._own_uids = {workload.uid}
         namespace = workload.namespace
         self._objects = [
-            lookup.start(partial(lookup.objects, Selection(each.kind, namespace, each.name)))
-            for each in subjects
+            in_thread(partial(lookup.objects, Selection(subject.kind, namespace, subject.name)))
+            for subject in subjects
         ]
-        self._events = [self._ask(events_about(namespace, each)) for each in subjects]
-        self._events.append(self._ask(failures_to_create(namespace)))
-        self._pods = lookup.start(self._read_pods)
+        self._events = [self._start_events(events_about(namespace, ref)) for ref in subjects]
+        # FailedCreate is reported on whatever creates the pods, such as a JobSet's Jobs.
+        failures = Selection(EVENT, namespace, fields=f"reason={FAILED_CREATE}")
+        self._events.append(self._start_events(failures))
+        self._pods = in_thread(self._read_pods)
 
     def panel(self) -> LivePanel:
-        found = [self._outcome(each) for each in self._objects]
-        subjects, is_gone = self._identify(found)
-        self._own_uids |= {each.uid for each in subjects}
-        if is_gone:  # Whatever has its job's name now is not known to be its own.
-            told = self._told(subjects[:1], self._events[:1], with_children=False)
-            gone = ManifestYaml(subjects[0].kind.name, subjects[0].name, _GONE)
-            whole = None if told.items or told.problem else _GONE
-            return LivePanel(self._now, PodSummary(_GONE), told, [gone], whole)
-        listed = self._outcome(self._pods)
-        pods, is_cut, asked = ([], False, {}) if isinstance(listed, LookupProblem) else listed
-        pods = [pod for pod in pods if not _is_of_namesake(pod, subjects)]
-        own_uids = {pod.metadata.uid for pod in pods}
-        self._own_uids |= own_uids
-        about = [*subjects, *(each for each in asked if each.uid in own_uids)]
-        told = self._told(about, [*self._events, *asked.values()], with_children=True)
-        return LivePanel(
-            self._now,
-            PodSummary(listed)
-            if isinstance(listed, LookupProblem)
-            else self._judge(pods, is_cut, told),
-            told,
-            [self._manifest(*each) for each in zip(subjects, found, strict=True)],
-        )
+        objects = [self._result_or_problem(future) for future in self._objects]
+        subjects, is_gone = self._identify(objects)
+        self._own_uids |= {subject.uid for subject in subjects}
+        if is_gone:  # Whatever has its job's name now is not known to belong to it.
+            events = self._collect_events(subjects[:1], self._events[:1], with_children=False)
+            manifest = ManifestYaml(subjects[0].kind.name, subjects[0].name, _GONE)
+            problem = None if events.items or events.problem else _GONE
+            return LivePanel(self._now, PodSummary(_GONE), events, [manifest], problem)
+        listed = self._result_or_problem(self._pods)
+        pods, is_cut, pod_events = ([], False, {}) if isinstance(listed, LookupProblem) else listed
+        pods = [pod for pod in pods if not _is_left_over(pod, subjects)]
+        pod_uids = {pod.metadata.uid for pod in pods}
+        self._own_uids |= pod_uids
+        about = [*subjects, *(pod for pod in pod_events if pod.uid in pod_uids)]
+        futures = [*self._events, *pod_events.values()]
+        events = self._collect_events(about, futures, with_children=True)
+        if isinstance(listed, LookupProblem):
+            summary = PodSummary(listed)
+        else:
+            faults = self._creation_failure(pods, events)
+            faults += pod_faults(pods, self._now, self._redact)
+            stages = dict(Counter(pod.stage for pod in pods).most_common())
+            summary = PodSummary(None, len(pods), stages, faults, is_cut)
+        return LivePanel(self._now, summary, events, list(map(self._manifest, subjects, objects)))
 
-    def _ask(self, selection: Selection) -> Future[tuple[list[WireEvent], bool]]:
-        return self._lookup.start(partial(self._lookup.read, WireEvent, selection))
+    def _start_events(self, selection: Selection) -> _EventsFuture:
+        return in_thread(partial(self._lookup.read, WireEvent, selection))
 
-    def _read_pods(
-        self,
-    ) -> tuple[list[LivePod], bool, dict[WorkloadObjectRef, Future[tuple[list[WireEvent], bool]]]]:
-        """Also asks for the events of a few, the faulty first."""
+    def _read_pods(self) -> tuple[list[LivePod], bool, dict[WorkloadObjectRef, _EventsFuture]]:
+        """Return the pods and whether there are more. Ask for the events of a few, faulty first."""
         workload, namespace = self._workload, self._workload.namespace
-        searches: Sequence[PodSearch] = workload.adapter.lookups.pod_searches(_stored(workload))
         pods: dict[str, LivePod] = {}
         is_cut = False
-        for search in searches:
+        for search in workload.adapter.lookups.pod_searches(_workload_names(workload)):
             selection = Selection(POD, namespace, search.name, search.labels)
-            some, has_more = self._lookup.read(LivePod, selection)
-            pods |= {pod.metadata.name: pod for pod in some if search.keeps(pod.metadata)}
+            listed, has_more = self._lookup.read(LivePod, selection)
+            pods |= {pod.metadata.name: pod for pod in listed if search.keeps(pod.metadata)}
             is_cut |= has_more
         ordered = [pods[name] for name in sorted(pods)]
-        telling = sorted(ordered, key=lambda pod: not pod_symptoms(pod, self._now))
+        faulty_first = sorted(ordered, key=lambda pod: not pod_symptoms(pod, self._now))
         subjects = (
             WorkloadObjectRef(POD, pod.metadata.name, pod.metadata.uid)
-            for pod in telling[:_PODS_ASKED_ABOUT]
+            for pod in faulty_first[:_PODS_ASKED_ABOUT]
         )
-        asked = {each: self._ask(events_about(namespace, each)) for each in subjects}
-        return ordered, is_cut, asked
+        events = {ref: self._start_events(events_about(namespace, ref)) for ref in subjects}
+        return ordered, is_cut, events
 
-    def _outcome(self, work: Future[T]) -> T | LookupProblem:
+    def _result_or_problem(self, future: Future[T]) -> T | LookupProblem:
         try:
-            return self._lookup.result(work)
+            return self._lookup.result(future)
         except LookupFailed as error:
             return error.as_problem(self._redactor.sees_all)
 
     def _identify(
-        self, found: Sequence[list[LiveObject] | LookupProblem]
+        self, objects: Sequence[list[LiveObject] | LookupProblem]
     ) -> tuple[list[WorkloadObjectRef], bool]:
-        """The subjects with the UIDs that the first gives its owners, and whether it is gone."""
+        """Return the subjects, with UIDs from the first one's owners, and whether it is gone."""
         first, *others = self._subjects
-        if isinstance(found[0], LookupProblem):
+        if isinstance(objects[0], LookupProblem):
             return self._subjects, bool(self._workload.deleted_at)
-        own = _the_one(first, found[0])
-        if own is None:
+        live = _find_by_uid(first, objects[0])
+        if live is None:
             return self._subjects, True
-        uids = {(each.kind, each.name): each.uid for each in own.metadata.owner_references}
-        known = (each._replace(uid=uids.get((each.kind.name, each.name), "")) for each in others)
+        uids = {(owner.kind, owner.name): owner.uid for owner in live.metadata.owner_references}
+        known = (ref._replace(uid=uids.get((ref.kind.name, ref.name), "")) for ref in others)
         return [first, *known], False
 
-    def _told(
-        self,
-        subjects: Sequence[WorkloadObjectRef],
-        asked: Iterable[Future[tuple[list[WireEvent], bool]]],
-        with_children: bool,
+    def _collect_events(
+        self, subjects: list[WorkloadObjectRef], futures: list[_EventsFuture], with_children: bool
     ) -> EventList:
-        told, own = EventList(), []
-        for outcome in map(self._outcome, asked):
+        """Wait for the reads. Keep the events about the subjects and, if asked, their children."""
+        result, relevant = EventList(), []
+        for outcome in map(self._result_or_problem, futures):
             if isinstance(outcome, LookupProblem):
-                told.problem = outcome
+                result.problem = outcome
                 continue
-            told.is_cut |= outcome[1]
-            own += [
-                each
-                for each in outcome[0]
-                if any(map(each.is_about, subjects)) or (with_children and self._is_of_child(each))
-            ]
-        told.items = visible_events(own, self._say)
-        told.is_cut |= len(told.items) < len({each.metadata.name for each in own})
-        return told
+            events, has_more = outcome
+            result.is_cut |= has_more
+            for event in events:
+                is_about_subject = any(map(event.is_about, subjects))
+                if is_about_subject or (with_children and self._is_child_failure(event)):
+                    relevant.append(event)
+        result.items = visible_events(relevant, self._redact)
+        result.is_cut |= len(result.items) < len({event.metadata.name for event in relevant})
+        return result
 
-    def _is_of_child(self, event: WireEvent) -> bool:
+    def _is_child_failure(self, event: WireEvent) -> bool:
         workload, at = self._workload, event.last_at
         return (
             event.reason == FAILED_CREATE
@@ -323,51 +319,44 @@ class _PanelReader:
             and could_have_created(workload, event.involved_object.name)
         )
 
-    def _judge(self, pods: list[LivePod], is_cut: bool, told: EventList) -> PodSummary:
-        faults = [*self._refusal(pods, told), *pod_faults(pods, self._now, self._say)]
-        stages = Counter(pod.stage for pod in pods)
-        return PodSummary(None, len(pods), dict(stages.most_common()), faults, is_cut)
-
-    def _refusal(self, pods: list[LivePod], told: EventList) -> list[PodFault]:
-        """The last failure to create a pod, unless one has been created since."""
+    def _creation_failure(self, pods: list[LivePod], events: EventList) -> list[PodFault]:
+        """Return the last failure to create a pod, unless a pod has been created since."""
         first = self._subjects[0].kind
         job = self._workload.job_group, self._workload.job_kind
-        # One that is told on the scheduler's own object is not about pods.
+        # A failure that is reported on the scheduler's own object is not about pods.
         makes_no_pods = "" if (first.group, first.name) == job else first.name
-        failures = (
-            each
-            for each in told.items
-            if each.reason == FAILED_CREATE and each.kind != makes_no_pods
-        )
-        last = next(failures, None)
+        failures = (event for event in events.items if event.reason == FAILED_CREATE)
+        last = next((event for event in failures if event.kind != makes_no_pods), None)
         if last is None or self._workload.state not in HOLDING_STATES:
             return []
-        made = (pod.metadata.creation_timestamp for pod in pods)
-        if last.last_at and any(at and at > last.last_at for at in made):
+        created = (pod.metadata.creation_timestamp for pod in pods)
+        if last.last_at and any(at and at > last.last_at for at in created):
             return []
         return [PodFault("cannot-create", last.reason, last.message, seen_at=last.last_at)]
 
     def _manifest(
-        self, subject: WorkloadObjectRef, found: list[LiveObject] | LookupProblem
+        self, subject: WorkloadObjectRef, objects: list[LiveObject] | LookupProblem
     ) -> ManifestYaml:
-        made: Callable[..., ManifestYaml] = partial(ManifestYaml, subject.kind.name, subject.name)
-        if isinstance(found, LookupProblem):
-            return made(found)
-        own = _the_one(subject, found)
-        return made(yaml=redacted_yaml(own.body, self._say)) if own else made(_GONE)
+        manifest: Callable[..., ManifestYaml] = partial(
+            ManifestYaml, subject.kind.name, subject.name
+        )
+        if isinstance(objects, LookupProblem):
+            return manifest(objects)
+        live = _find_by_uid(subject, objects)
+        return manifest(yaml=redacted_yaml(live.body, self._redact)) if live else manifest(_GONE)
 
-    def _say(self, message: str) -> str:
-        return self._redactor.say(clean_message(message), self._own_uids)
-
-
-def _the_one(subject: WorkloadObjectRef, found: Iterable[LiveObject]) -> LiveObject | None:
-    return next((each for each in found if subject.uid in ("", each.metadata.uid)), None)
+    def _redact(self, message: str) -> str:
+        return self._redactor.redact(clean_message(message), self._own_uids)
 
 
-def _is_of_namesake(pod: LivePod, subjects: Sequence[WorkloadObjectRef]) -> bool:
-    """An earlier job of the same name may have left it behind."""
+def _find_by_uid(subject: WorkloadObjectRef, objects: Iterable[LiveObject]) -> LiveObject | None:
+    return next((live for live in objects if subject.uid in ("", live.metadata.uid)), None)
+
+
+def _is_left_over(pod: LivePod, subjects: Sequence[WorkloadObjectRef]) -> bool:
+    """Tell whether an earlier job of the same name has left the pod behind."""
     owner = pod.metadata.controller
     return owner is not None and any(
-        (owner.kind, owner.name) == (each.kind.name, each.name) and each.uid not in ("", owner.uid)
-        for each in subjects
+        (owner.kind, owner.name) == (ref.kind.name, ref.name) and ref.uid not in ("", owner.uid)
+        for ref in subjects
     )

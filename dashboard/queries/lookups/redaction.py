@@ -20,7 +20,7 @@ HIDDEN = "(hidden)"
 _NAME = r"[a-z0-9](?:[-.a-z0-9]*[a-z0-9])?"
 _UID = re.compile(r"(?<![\w-])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
 _QUEUE = re.compile(rf"""(?P<before>(?i:queue|cohort)s?:? [<"']?)(?P<name>{_NAME})""")
-# NAMESPACE/NAME. Resources, labels and images look the same, so the word before it tells.
+# This matches NAMESPACE/NAME. Resources, labels and images look alike, so the word before decides.
 _OBJECT = re.compile(
     rf"""(?P<before>\b(?i:image|workload|podgroup|pod|job|task|by) [<"']?)?"""
     rf"(?<![\w./-])(?P<namespace>[a-z0-9][-a-z0-9]*)/{_NAME}"
@@ -36,14 +36,14 @@ _CUT = "(cut)"
 
 _DROPPED = ("managedFields", "kubectl.kubernetes.io/last-applied-configuration")
 _OWN_ANNOTATIONS = tuple(
-    prefix for each in SCHEDULERS.values() for prefix in each.lookups.own_annotations
+    prefix for scheduler in SCHEDULERS.values() for prefix in scheduler.lookups.own_annotations
 )
 # Users choose the keys or the words below these, so even a harmless name proves nothing there.
 _FREE_FORM = re.compile(
     r"env(?!From$).*|.*Env(Vars|YAML)?|command|args|arguments|entrypoint|(string|binary)?[dD]ata"
     r"|.*([cC]onf|[cC]onfig|[pP]arams|[pP]arameters|[oO]ptions|Attributes|Headers|[pP]roperties)"
 )
-# All below these is shown.
+# Everything below these keys is shown.
 _HARMLESS_TREES = re.compile(
     r"labels|matchLabels|nodeSelector|selector|affinity|tolerations|topologySpreadConstraints"
     r"|requests|limits|overhead|minResources|resourceUsage|flavors|resourceRequests|finalizers"
@@ -61,7 +61,7 @@ _WITH_MESSAGES = ("conditions", "admissionChecks")  # Elsewhere a message may be
 
 
 class Discretion:
-    """What one user may read of the words of one cluster about one namespace."""
+    """Hides what one user may not see in a cluster's messages about one namespace."""
 
     def __init__(self, access: Access, cluster: Cluster, namespace: str) -> None:
         self.sees_all = access.sees_all(cluster)
@@ -75,21 +75,20 @@ class Discretion:
 
     @cached_property
     def _namespaces(self) -> set[str]:
-        return {
-            name
-            for rows in (Queue.objects, Workload.objects)
-            for name in rows.filter(cluster=self._cluster)
-            .values_list("namespace", flat=True)
-            .distinct()
-        }
+        names: set[str] = set()
+        for model in (Queue, Workload):
+            rows = model.objects.filter(cluster=self._cluster)
+            names.update(rows.values_list("namespace", flat=True).distinct())
+        return names
 
-    def say(self, message: str, own_uids: Collection[str]) -> str:
+    def redact(self, message: str, own_uids: Collection[str]) -> str:
+        """Hide other teams' objects and queues, the values of taints, and all UIDs but these."""
         if self.sees_all:
             return message
         for scheduler in SCHEDULERS.values():
             message = scheduler.lookups.without_others(message)
-        message = _OBJECT.sub(self._object, message)
-        message = _QUEUE.sub(self._queue, message)
+        message = _OBJECT.sub(self._hide_object, message)
+        message = _QUEUE.sub(self._hide_queue, message)
         message = _TAINT.sub(rf"{{\1: {HIDDEN}}}", message)
         return _UID.sub(lambda uid: uid[0] if uid[0] in own_uids else HIDDEN, message)
 
@@ -101,7 +100,7 @@ class Discretion:
 
     @cached_property
     def _hidden_names(self) -> set[str]:
-        """Return them as pages print them. A flavor such as `default` may share a queue's name."""
+        """Return hidden queues' names as pages print them, except those that a flavor shares."""
         every = Queue.objects.filter(cluster=self._cluster)
         seen = self._access.queues_ever().filter(cluster=self._cluster)
         hidden, shown = (
@@ -110,20 +109,19 @@ class Discretion:
         )
         return hidden - shown - set(self._access.flavors().values_list("name", flat=True))
 
-    def _object(self, found: re.Match[str]) -> str:
-        before, namespace = found["before"] or "", found["namespace"]
-        is_object = not before.lower().startswith("image") and (
-            before or namespace in self._namespaces
-        )
-        return before + HIDDEN if is_object and namespace != self._namespace else found[0]
+    def _hide_object(self, match: re.Match[str]) -> str:
+        before, namespace = match["before"] or "", match["namespace"]
+        is_image = before.lower().startswith("image")
+        is_object = not is_image and (before or namespace in self._namespaces)
+        return before + HIDDEN if is_object and namespace != self._namespace else match[0]
 
-    def _queue(self, found: re.Match[str]) -> str:
-        return found["before"] + HIDDEN if found["name"] in self._hidden_queues else found[0]
+    def _hide_queue(self, match: re.Match[str]) -> str:
+        return match["before"] + HIDDEN if match["name"] in self._hidden_queues else match[0]
 
 
-def redacted_yaml(body: Mapping[str, Any], say: Callable[[str], str]) -> str:
-    """`say` takes out of a message what its reader may not know."""
-    safe = _ManifestRedactor(say).value(dict(body), "", "", 0)
+def redacted_yaml(body: Mapping[str, Any], redact: Callable[[str], str]) -> str:
+    """Return the manifest with its secrets hidden. `redact` cleans the messages in its status."""
+    safe = _ManifestRedactor(redact).visit(dict(body), "", "", 0)
     text = yaml.dump(safe, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, width=200)
     if len(text) <= MAX_CHARACTERS:
         return text
@@ -131,51 +129,53 @@ def redacted_yaml(body: Mapping[str, Any], say: Callable[[str], str]) -> str:
 
 
 class _ManifestRedactor:
-    def __init__(self, say: Callable[[str], str]) -> None:
-        self._say = say
+    def __init__(self, redact: Callable[[str], str]) -> None:
+        self._redact_message = redact
         self._values_left = _MAX_VALUES
 
-    def value(self, node: Any, key: str, above: str, depth: int, is_harmless: bool = False) -> Any:
+    def visit(self, node: Any, key: str, above: str, depth: int, is_harmless: bool = False) -> Any:
+        """Return a safe copy of the node, which is under `key`, which is under `above`."""
         self._values_left -= 1
         if depth > _MAX_DEPTH or self._values_left < 0:
             return _CUT
         if not (is_harmless and isinstance(node, str)):  # A label may be called env.
             if key == "annotations" and isinstance(node, dict):
-                return _annotations(node)
+                return _redact_annotations(node)
             if key == "env" and isinstance(node, list):
-                return [self._variable(each, depth) for each in self._some(node)]
+                return [self._env_variable(child, depth) for child in self._within_budget(node)]
             if _FREE_FORM.fullmatch(key):
                 return dict.fromkeys(node, HIDDEN) if isinstance(node, dict) else HIDDEN
             is_harmless |= isinstance(node, dict | list) and bool(_HARMLESS_TREES.fullmatch(key))
         if isinstance(node, dict):
             return {
-                name: self.value(node[name], name, key, depth + 1, is_harmless)
-                for name in self._some([*node])
+                name: self.visit(node[name], name, key, depth + 1, is_harmless)
+                for name in self._within_budget([*node])
                 if name not in _DROPPED
             }
         if isinstance(node, list):
             return [
-                self.value(each, key, above, depth + 1, is_harmless) for each in self._some(node)
+                self.visit(child, key, above, depth + 1, is_harmless)
+                for child in self._within_budget(node)
             ]
         if not (node and isinstance(node, str)):
             return node
         if key == "message" and above in _WITH_MESSAGES:
-            return self._say(node[:_MAX_TEXT])
+            return self._redact_message(node[:_MAX_TEXT])
         return node[:_MAX_TEXT] if is_harmless or _HARMLESS_TEXT.fullmatch(key) else HIDDEN
 
-    def _variable(self, variable: Any, depth: int) -> Any:
+    def _env_variable(self, variable: Any, depth: int) -> Any:
         if not isinstance(variable, dict):
             return HIDDEN
         return {
-            key: self.value(value, key, "", depth + 1) if key in ("name", "valueFrom") else HIDDEN
+            key: self.visit(value, key, "", depth + 1) if key in ("name", "valueFrom") else HIDDEN
             for key, value in variable.items()
         }
 
-    def _some(self, items: list[Any]) -> list[Any]:
+    def _within_budget(self, items: list[Any]) -> list[Any]:
         return items[: max(1, self._values_left + 1)]
 
 
-def _annotations(annotations: dict[str, Any]) -> dict[str, Any]:
+def _redact_annotations(annotations: dict[str, Any]) -> dict[str, Any]:
     return {
         key: value if key.startswith(_OWN_ANNOTATIONS) and isinstance(value, str) else HIDDEN
         for key, value in annotations.items()

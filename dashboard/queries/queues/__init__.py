@@ -1,1 +1,1 @@
-"""Clusters and queues, with what depends on their neighbours."""
+"""Reads clusters and queues, with the numbers that depend on the queues around them."""

@@ -1,4 +1,4 @@
-"""The folding tree from cohorts down to workloads, as the rows that are in view."""
+"""Lays out the collapsible tree from cohorts down to workloads, as the rows that are in view."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -14,11 +14,7 @@ from dashboard.domain.stats import WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.models import Installation, Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.outline import (
-    QueueIndex,
-    hierarchy_above,
-    own_rows,
-)
+from dashboard.queries.outline import QueueIndex, hierarchy_above, own_rows
 from dashboard.queries.queues.first_workloads import whole_workloads
 from dashboard.queries.queues.quotas import attach_quotas
 from dashboard.queries.workloads.pending_queues import CROWD, attach_lines
@@ -26,39 +22,41 @@ from dashboard.queries.workloads.pending_queues import CROWD, attach_lines
 ROW_BUDGET = 60  # Rows open by themselves only while the tree stays this short.
 MAX_CHILDREN = 50
 MAX_MATCHES = 30
-MAX_WORKLOADS = 5  # Of each state, under one local queue.
-TOP = "0"
+MAX_WORKLOADS = 5  # For each state, under one local queue.
+TOP = "0"  # The row id that stands for the top of the tree.
 _LEVELS = list(Level)
+# A queue is (depth, key, 0). A row for the children that are left out is (depth, parent, count).
+_PlannedRow = tuple[int, QueueKey | None, int]
 
 
-def ancestors(access: Access, of: Queue | Workload) -> list[Queue]:
-    """From the root down."""
-    if isinstance(of, Workload):
-        local = QueueKey(Level.LOCAL_QUEUE, of.local_queue, of.namespace)
-        start: QueueKey | None = QueueKey(Level.CLUSTER_QUEUE, of.cluster_queue)
+def ancestors(access: Access, target: Queue | Workload) -> list[Queue]:
+    """Return the visible queues above a queue or a workload, from the root down."""
+    installation = target.installation
+    visible = access.outline(installation)
+    parent: QueueKey | None
+    if isinstance(target, Workload):
+        local_queue = QueueKey(Level.LOCAL_QUEUE, target.local_queue, target.namespace)
+        levels = *target.adapter.named_levels, Level.CLUSTER_QUEUE
+        named = (QueueKey(level, target.cluster_queue) for level in levels)
+        parent = next((key for key in named if key in visible), None)
     else:
-        local, start = None, of.key.above(of.parent)
-    visible = access.outline(of.installation)
-    if isinstance(of, Workload):
-        named = (QueueKey(level, of.cluster_queue) for level in of.adapter.named_levels)
-        start = next((key for key in named if key in visible), start)
-    path = []
-    if start and start in visible:
-        path = list(
-            takewhile(visible.__contains__, hierarchy_above(of.installation, [start]).path(start))
-        )
-    keys = [key for key in [*reversed(path), local] if key and key in visible]
-    rows = own_rows(of.installation, keys)
-    return [rows[key] for key in keys if rows[key] != of]
+        local_queue, parent = None, target.key.above(target.parent)
+    path: list[QueueKey] = []
+    if parent and parent in visible:
+        hierarchy = hierarchy_above(installation, [parent])
+        path += takewhile(visible.__contains__, hierarchy.path(parent))
+    keys = [key for key in [*reversed(path), local_queue] if key and key in visible]
+    rows = own_rows(installation, keys)
+    return [rows[key] for key in keys if rows[key] != target]
 
 
 @dataclass(frozen=True)
 class Folding:
-    """What the user chose, by row id. In `whole`, TOP stands for the top."""
+    """Holds the ids of the rows that the user has expanded or collapsed, and their search."""
 
     opened: frozenset[str] = frozenset()
     shut: frozenset[str] = frozenset()
-    whole: frozenset[str] = frozenset()
+    whole: frozenset[str] = frozenset()  # These show all their children, however many.
     search: str = ""
 
 
@@ -108,7 +106,7 @@ class WorkloadListFilter(NamedTuple):
 
 
 class _TreeNode(NamedTuple):
-    pk: int  # A namespace has that of the queue above.
+    pk: int  # A namespace's node has the primary key of the queue above it.
     parent: QueueKey | None
     counts: WorkloadCounts
     namespace: str = ""
@@ -117,77 +115,70 @@ class _TreeNode(NamedTuple):
     def id(self) -> str:
         return f"{self.pk}-{self.namespace}" if self.namespace else str(self.pk)
 
-    def place(self, key: QueueKey) -> WorkloadListFilter:
+    def workload_filter(self, key: QueueKey) -> WorkloadListFilter:
         local_queue = "" if self.namespace else key.name
-        return WorkloadListFilter(
-            key.namespace, local_queue, self.parent.name if self.parent else ""
-        )
+        cluster_queue = self.parent.name if self.parent else ""
+        return WorkloadListFilter(key.namespace, local_queue, cluster_queue)
 
 
 @dataclass
 class _TreeLayout:
-    """The shape of one scheduler's tree, worked out before any full row is read."""
+    """Decides which rows of one scheduler's tree are in view, before any full row is read."""
 
     nodes: dict[QueueKey, _TreeNode]
     hierarchy: Hierarchy
     folding: Folding
     tops: list[QueueKey]
-    kept: set[QueueKey]
+    kept: set[QueueKey]  # The nodes that the search has not ruled out.
     unread: Mapping[QueueKey, int]  # How many cluster queues of a cohort are not among the nodes.
     open: set[QueueKey] = field(default_factory=set)
     more_matches: int = 0
 
     def children(self, key: QueueKey | None) -> tuple[list[QueueKey], int]:
-        """Those that are shown, and how many more there are."""
-        keys = [
-            each
-            for each in (self.hierarchy.children[key] if key else self.tops)
-            if each in self.kept
-        ]
-        keys.sort(key=_order)
+        """Return the children that are shown, and how many more there are. None is the top."""
+        children = self.hierarchy.children[key] if key else self.tops
+        keys = sorted((child for child in children if child in self.kept), key=_sort_key)
         if (self.nodes[key].id if key else TOP) in self.folding.whole:
             return keys, 0
         return keys[:MAX_CHILDREN], max(0, len(keys) - MAX_CHILDREN)
 
-    def size(self, key: QueueKey) -> int:
+    def child_count(self, key: QueueKey) -> int:
         children = self.hierarchy.children[key]
-        return sum(each in self.kept for each in children) + self.unread.get(key, 0)
+        return sum(child in self.kept for child in children) + self.unread.get(key, 0)
 
-    def unfold(self, leading_to_matches: set[QueueKey], deepest: Level) -> None:
-        """Opens whole generations while they fit. The user's choices move no other row."""
+    def expand(self, leading_to_matches: set[QueueKey], deepest: Level) -> None:
+        """Open whole generations while they fit, and then apply the user's choices.
+
+        Those come last, so that opening or closing one row moves no other."""
         generation = self.children(None)[0][:MAX_CHILDREN]
-        rows = len(generation)
+        rows, expandable = len(generation), _LEVELS[: _LEVELS.index(deepest) + 1]
         while generation:
-            generation = [
-                key
-                for key in generation
-                if _LEVELS.index(Level(key.level)) <= _LEVELS.index(deepest)
-            ]
+            generation = [key for key in generation if key.level in expandable]
             below = [child for key in generation for child in self.children(key)[0][:MAX_CHILDREN]]
-            rows += sum(min(MAX_CHILDREN, self.size(key)) for key in generation)
+            rows += sum(min(MAX_CHILDREN, self.child_count(key)) for key in generation)
             if rows > ROW_BUDGET:
                 break
             self.open.update(generation)
             generation = below
         self.open |= leading_to_matches
-        self.open |= self._named(self.folding.opened)
-        self.open -= self._named(self.folding.shut)
+        self.open |= self._keys_with_ids(self.folding.opened)
+        self.open -= self._keys_with_ids(self.folding.shut)
 
-    def _named(self, ids: frozenset[str]) -> set[QueueKey]:
+    def _keys_with_ids(self, ids: frozenset[str]) -> set[QueueKey]:
         return {key for key, node in self.nodes.items() if node.id in ids} if ids else set()
 
-    def walk(self) -> list[tuple[int, QueueKey | None, int]]:
-        """Depth, queue and 0; or depth, parent and the number of its children left out."""
+    def walk(self) -> list[_PlannedRow]:
+        """List the rows that are in view, from top to bottom."""
         steps = []
-        stack = self._below(None, 0)
+        stack = self._child_rows(None, 0)
         while stack:
             depth, key, hidden = step = stack.pop()
             steps.append(step)
             if key in self.open and not hidden:
-                stack += self._below(key, depth + 1)
+                stack += self._child_rows(key, depth + 1)
         return [*steps, (0, None, self.more_matches)] if self.more_matches else steps
 
-    def _below(self, key: QueueKey | None, depth: int) -> list[tuple[int, QueueKey | None, int]]:
+    def _child_rows(self, key: QueueKey | None, depth: int) -> list[_PlannedRow]:
         shown, hidden = self.children(key)
         more = [(depth, key, hidden)] if hidden else []
         return [*more, *((depth, child, 0) for child in reversed(shown))]
@@ -196,20 +187,21 @@ class _TreeLayout:
 def cascade(
     access: Access, installation: Installation, folding: Folding, top: Queue | None = None
 ) -> list[Row]:
-    """All of a scheduler's trees, or only what is under `top`, which has its quotas."""
+    """Return the rows of all of a scheduler's trees, or only of those under `top`.
+
+    The caller must have attached the quotas of `top`."""
     queues = access.outline(installation)
-    work = access.workloads().filter(**installation.columns, state__in=COUNTED_STATES)
-    # An admin starts from the totals; a member from their own work.
+    counted = access.workloads().filter(**installation.columns, state__in=COUNTED_STATES)
+    # An admin starts from the totals, and a member from their own workloads.
     sees_all = access.sees_all(installation.cluster) and not installation.cluster.namespace
     deepest = Level.COHORT if sees_all or top else Level.LOCAL_QUEUE
-    namespace_nodes = partial(_namespace_nodes, work, installation.adapter.named_levels)
+    namespace_nodes = partial(_namespace_nodes, counted, installation.adapter.named_levels)
     if deepest == Level.COHORT and not folding.search:
-        plan = _plan_from_above(queues, namespace_nodes, folding, top)
+        layout = _lay_out_from_cohorts(queues, namespace_nodes, folding, top)
     else:
         nodes = _queue_nodes(queues, queues)
-        plan = _plan(nodes | namespace_nodes(nodes), folding, top, deepest, {})
-    nodes = plan.nodes
-    steps = plan.walk()
+        layout = _lay_out(nodes | namespace_nodes(nodes), folding, top, deepest, {})
+    nodes, steps = layout.nodes, layout.walk()
     shown = {top.pk: top} if top else {}
     keys = (
         node.parent if node.namespace else key
@@ -218,69 +210,74 @@ def cascade(
     )
     others = own_rows(installation, filter(None, keys)).values()
     attach_quotas(list(others))
-    shown |= {each.pk: each for each in others}
-    places = {
-        key: nodes[key].place(key)
+    shown |= {queue.pk: queue for queue in others}
+    filters = {
+        key: nodes[key].workload_filter(key)
         for _, key, _ in steps
-        if key in plan.open and key.level == Level.LOCAL_QUEUE
+        if key in layout.open and key.level == Level.LOCAL_QUEUE
     }
-    workloads = _first_workloads(
-        access, work, {place: nodes[key].counts for key, place in places.items()}
-    )
+    counts = {workload_filter: nodes[key].counts for key, workload_filter in filters.items()}
+    workloads = _first_workloads(access, counted, counts)
 
     rows: list[Row] = []
     for depth, key, hidden in steps:
         if hidden or not key:
             rows.append(MoreQueues(depth, hidden, nodes[key].id if key else TOP))
             continue
-        node, is_open = nodes[key], key in plan.open
+        node, is_open = nodes[key], key in layout.open
         total = sum(filter(None, node.counts)) if key.level == Level.LOCAL_QUEUE else 0
-        can_open = bool(total or plan.hierarchy.children[key] or key in plan.unread)
-        rows.append(
-            NamespaceRow(depth, node.id, shown[node.pk], node.namespace, node.counts, is_open)
-            if node.namespace
-            else QueueRow(depth, node.id, shown[node.pk], can_open, can_open and is_open)
-        )
-        if key in places and (listed := workloads.get(places[key])):
+        can_open = bool(total or layout.hierarchy.children[key] or key in layout.unread)
+        queue = shown[node.pk]
+        if node.namespace:
+            rows.append(NamespaceRow(depth, node.id, queue, node.namespace, node.counts, is_open))
+        else:
+            rows.append(QueueRow(depth, node.id, queue, can_open, can_open and is_open))
+        if key in filters and (listed := workloads.get(filters[key])):
             rows += (WorkloadRow(depth + 1, workload) for workload in listed)
             if total > len(listed):
-                rows.append(MoreWorkloads(depth + 1, total - len(listed), places[key]))
+                rows.append(MoreWorkloads(depth + 1, total - len(listed), filters[key]))
     return rows
 
 
-def _plan_from_above(
+def _lay_out_from_cohorts(
     queues: QueueIndex,
     namespace_nodes: Callable[..., dict[QueueKey, _TreeNode]],
     folding: Folding,
     top: Queue | None,
 ) -> _TreeLayout:
-    """Where only cohorts open by themselves, it looks one level below what is in view."""
+    """Lay out a tree in which only cohorts open by themselves.
+
+    It builds nodes only down to one level below what is in view, since there may be thousands."""
     below: defaultdict[QueueKey | None, list[QueueKey]] = defaultdict(list)
     for key, entry in queues.items():
         below[entry.parent if entry.parent in queues else None].append(key)
     cohorts = [key for key in queues if key.level == Level.COHORT]
     nodes = _queue_nodes(queues, [*cohorts, *([top.key] if top else below[None])])
     nodes |= namespace_nodes(nodes, cluster_queue__in=[key.name for key in cohorts])
-    members = {key: [each for each in below[key] if each.level != Level.COHORT] for key in cohorts}
-    unread = {key: len(own) for key, own in members.items() if own}
-    opened = _plan(nodes, folding, top, Level.COHORT, unread).open | ({top.key} if top else set())
+    members = {
+        cohort: [key for key in below[cohort] if key.level != Level.COHORT] for cohort in cohorts
+    }
+    unread = {key: len(children) for key, children in members.items() if children}
+    opened = _lay_out(nodes, folding, top, Level.COHORT, unread).open
+    if top:
+        opened.add(top.key)
 
-    nodes |= _queue_nodes(queues, (each for key in opened for each in members.get(key, ())))
+    nodes |= _queue_nodes(queues, (child for key in opened for child in members.get(key, ())))
     unread = {key: size for key, size in unread.items() if key not in opened}
-    shown = [key for _, key, _ in _plan(nodes, folding, top, Level.COHORT, unread).walk()]
+    shown = [key for _, key, _ in _lay_out(nodes, folding, top, Level.COHORT, unread).walk()]
 
-    near = [key for key in (*shown, *opened) if key and key.level == Level.CLUSTER_QUEUE]
-    nodes |= namespace_nodes(nodes, cluster_queue__in=[key.name for key in near])
-    nodes |= _queue_nodes(queues, (each for key in near for each in below[key]))
-    return _plan(nodes, folding, top, Level.COHORT, unread)
+    in_view = [key for key in (*shown, *opened) if key and key.level == Level.CLUSTER_QUEUE]
+    nodes |= namespace_nodes(nodes, cluster_queue__in=[key.name for key in in_view])
+    nodes |= _queue_nodes(queues, (child for key in in_view for child in below[key]))
+    return _lay_out(nodes, folding, top, Level.COHORT, unread)
 
 
 def _queue_nodes(queues: QueueIndex, keys: Iterable[QueueKey]) -> dict[QueueKey, _TreeNode]:
-    return {key: _TreeNode((each := queues[key]).pk, each.parent, each.counts) for key in keys}
+    return {key: _TreeNode((entry := queues[key]).pk, entry.parent, entry.counts) for key in keys}
 
 
 def _namespace_nodes(
-    work: QuerySet[Workload],
+    workloads: QuerySet[Workload],
     named_levels: Container[Level],
     queues: dict[QueueKey, _TreeNode],
     **where: list[str],
@@ -290,25 +287,19 @@ def _namespace_nodes(
     if not by_name:
         return {}
     sizes: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for queue, namespace, state, size in (
-        work.filter(**where)
-        .values_list("cluster_queue", "namespace", "state")
-        .annotate(size=Count("*"))
-    ):
+    rows = workloads.filter(**where).values_list("cluster_queue", "namespace", "state")
+    for queue, namespace, state, size in rows.annotate(size=Count("*")):
         sizes[queue, namespace][state] = size
-    return {
-        QueueKey(Level.LOCAL_QUEUE, queue, namespace): _TreeNode(
-            queues[above].pk,
-            above,
-            WorkloadCounts(*(found.get(state, 0) for state in COUNTED_STATES)),
-            namespace,
-        )
-        for (queue, namespace), found in sizes.items()
-        if (above := by_name.get(queue))
-    }
+    nodes = {}
+    for (queue, namespace), by_state in sizes.items():
+        if parent := by_name.get(queue):
+            counts = WorkloadCounts(*(by_state.get(state, 0) for state in COUNTED_STATES))
+            key = QueueKey(Level.LOCAL_QUEUE, queue, namespace)
+            nodes[key] = _TreeNode(queues[parent].pk, parent, counts, namespace)
+    return nodes
 
 
-def _plan(
+def _lay_out(
     nodes: dict[QueueKey, _TreeNode],
     folding: Folding,
     top: Queue | None,
@@ -317,63 +308,60 @@ def _plan(
 ) -> _TreeLayout:
     hierarchy = Hierarchy({key: node.parent for key, node in nodes.items()})
     tops = hierarchy.children[top.key] if top else hierarchy.roots
-    plan = _TreeLayout(nodes, hierarchy, folding, tops, set(nodes), unread)
-    plan.unfold(_narrow(plan) if folding.search.strip() else set(), deepest)
-    return plan
+    layout = _TreeLayout(nodes, hierarchy, folding, tops, set(nodes), unread)
+    layout.expand(_apply_search(layout) if folding.search.strip() else set(), deepest)
+    return layout
 
 
-def _narrow(plan: _TreeLayout) -> set[QueueKey]:
-    """Keeps the first matches of the search, and gives the rows that lead to them."""
-    hierarchy, wanted = plan.hierarchy, plan.folding.search.lower().strip()
-    in_view = hierarchy.below(plan.tops)
+def _apply_search(layout: _TreeLayout) -> set[QueueKey]:
+    """Keep only the first matches of the search, and return the rows that lead to them."""
+    hierarchy, wanted = layout.hierarchy, layout.folding.search.lower().strip()
+    in_view = hierarchy.below(layout.tops)
     matches = [key for key in in_view if wanted in f"{key.namespace}/{key.name}".lower()]
-    topmost = sorted(_topmost(matches, hierarchy), key=_order)
-    shown = topmost if TOP in plan.folding.whole else topmost[:MAX_MATCHES]
-    plan.kept = hierarchy.above(shown) | set(hierarchy.below(shown))
-    plan.more_matches = len(topmost) - len(shown)
+    matching = set(matches)
+    topmost = [key for key in matches if matching.isdisjoint(hierarchy.path(key)[1:])]
+    topmost.sort(key=_sort_key)
+    shown = topmost if TOP in layout.folding.whole else topmost[:MAX_MATCHES]
+    layout.kept = hierarchy.above(shown) | set(hierarchy.below(shown))
+    layout.more_matches = len(topmost) - len(shown)
 
     def leading_to(keys: Iterable[QueueKey]) -> set[QueueKey]:
         return hierarchy.above(hierarchy.parent[key] for key in keys if key in hierarchy.parent)
 
-    # A match opens for the matches inside it only if there is room.
-    leading = leading_to(key for key in matches if key in plan.kept)
-    return leading if sum(map(plan.size, leading)) <= ROW_BUDGET else leading_to(shown)
+    # A match opens for the matches inside it only within the budget of rows.
+    leading = leading_to(key for key in matches if key in layout.kept)
+    return leading if sum(map(layout.child_count, leading)) <= ROW_BUDGET else leading_to(shown)
 
 
-def _order(key: QueueKey) -> tuple[int, str, str]:
+def _sort_key(key: QueueKey) -> tuple[int, str, str]:
     return _LEVELS.index(Level(key.level)), key.namespace, key.name
 
 
-def _topmost(keys: list[QueueKey], hierarchy: Hierarchy) -> list[QueueKey]:
-    among = set(keys)
-    return [key for key in keys if among.isdisjoint(hierarchy.path(key)[1:])]
-
-
 def _first_workloads(
-    access: Access, work: QuerySet[Workload], places: Mapping[WorkloadListFilter, WorkloadCounts]
+    access: Access,
+    workloads: QuerySet[Workload],
+    counts: Mapping[WorkloadListFilter, WorkloadCounts],
 ) -> dict[WorkloadListFilter, list[Workload]]:
-    if not places:
+    """Read the first few of each state: in one query for all small queues, and apart for others."""
+    if not counts:
         return {}
-    order = "sort_key", "-priority", "created_at", "uid"
-    crowded = {place for place, counts in places.items() if sum(filter(None, counts)) > CROWD}
-    near = {
-        f"{field}__in": {getattr(place, field) for place in places.keys() - crowded}
-        for field in WorkloadListFilter._fields
-    }
+    columns = WorkloadListFilter._fields
+    workloads = workloads.order_by("sort_key", "-priority", "created_at", "uid")
+    large = {queue for queue in counts if sum(filter(None, counts[queue])) > CROWD}
+    small = counts.keys() - large
+    in_small = {f"{column}__in": {getattr(queue, column) for queue in small} for column in columns}
     sizes: Counter[tuple[str, ...]] = Counter()
     pks = []
-    for pk, *group in (
-        work.filter(**near).order_by(*order).values_list("pk", *WorkloadListFilter._fields, "state")
-    ):
+    for pk, *group in workloads.filter(**in_small).values_list("pk", *columns, "state"):
         sizes[tuple(group)] += 1
         if sizes[tuple(group)] <= MAX_WORKLOADS:
             pks.append(pk)
-    for place, state in product(crowded, COUNTED_STATES):
-        own = work.filter(**place._asdict(), state=state).order_by(*order)
-        pks += own.values_list("pk", flat=True)[:MAX_WORKLOADS]
+    for queue, state in product(large, COUNTED_STATES):
+        in_state = workloads.filter(**queue._asdict(), state=state)
+        pks += in_state.values_list("pk", flat=True)[:MAX_WORKLOADS]
     first = whole_workloads(access, list(dict.fromkeys(pks)))
     attach_lines(first)
-    found: defaultdict[WorkloadListFilter, list[Workload]] = defaultdict(list)
-    for each in sorted(first, key=lambda each: COUNTED_STATES.index(WorkloadState(each.state))):
-        found[WorkloadListFilter(each.namespace, each.local_queue, each.cluster_queue)].append(each)
-    return found
+    by_queue: defaultdict[WorkloadListFilter, list[Workload]] = defaultdict(list)
+    for row in sorted(first, key=lambda row: COUNTED_STATES.index(WorkloadState(row.state))):
+        by_queue[WorkloadListFilter(row.namespace, row.local_queue, row.cluster_queue)].append(row)
+    return by_queue

@@ -1,4 +1,4 @@
-"""The first few of a queue's workloads."""
+"""Reads the first few workloads of a queue, for its page."""
 
 from collections.abc import Sequence
 from itertools import compress, islice
@@ -28,56 +28,57 @@ class ClosingBlockers(NamedTuple):
 
 
 def whole_workloads(access: Access, pks: Sequence[int]) -> list[Workload]:
-    """Of ids from `access.workloads()`, which are far quicker to sort and skip than wide rows."""
-    clusters = {each.pk: each for each in access.visible_clusters}
+    """Load workloads in the order of these ids, which must come from `access.workloads()`.
+
+    Callers select ids first because those are far quicker to sort and skip than wide rows."""
+    clusters = {cluster.pk: cluster for cluster in access.visible_clusters}
     by_pk = Workload.objects.in_bulk(pks)
-    for each in by_pk.values():
-        each.cluster = clusters[each.cluster_id]
+    for workload in by_pk.values():
+        workload.cluster = clusters[workload.cluster_id]
     return [by_pk[pk] for pk in pks]
 
 
 def workload_filter(queue: Queue) -> dict[str, str]:
     if queue.level == Level.LOCAL_QUEUE:
-        own = {"namespace": queue.namespace, "local_queue": queue.name}
-        return own | {"cluster_queue": queue.parent}  # It may once have led to another.
+        columns = {"namespace": queue.namespace, "local_queue": queue.name}
+        return columns | {"cluster_queue": queue.parent}  # It may once have had another parent.
     return {"cluster_queue": queue.name}
 
 
 def work_in(access: Access, queue: Queue) -> FirstWorkloads:
-    workloads = access.workloads().filter(
-        cluster=queue.cluster_id, scheduler=queue.scheduler, **workload_filter(queue)
-    )
-    line = StoredPendingQueue(queue.installation, workload_filter(queue)["cluster_queue"])
+    """Return the workloads at the front of the queue, and the newest that hold its quota."""
+    columns = workload_filter(queue)
+    workloads = access.workloads().filter(**queue.installation.columns, **columns)
+    pending = StoredPendingQueue(queue.installation, columns["cluster_queue"])
     if (queue.pending or 0) > CROWD:
-        in_line = line.queued.filter(scheduling_hash__in=listed(line.record.hashes_in_line))
-        keys = (in_line & workloads).order_by("sort_key").values_list("sort_key", flat=True)
-        line.up_to = keys[_MOST_WORKLOADS - 1 :].first() or ""
-    is_own = {
-        scheduling_hash: access.sees(queue.cluster, home[0])
-        and (not queue.namespace or home == (queue.namespace, queue.name))
-        for scheduling_hash, home in line.local_queues.items()
+        queued = pending.queued.filter(scheduling_hash__in=listed(pending.record.hashes_in_line))
+        keys = (queued & workloads).order_by("sort_key").values_list("sort_key", flat=True)
+        pending.up_to = keys[_MOST_WORKLOADS - 1 :].first() or ""
+    is_shown = {
+        scheduling_hash: access.sees(queue.cluster, local_queue[0])
+        and (not queue.namespace or local_queue == (queue.namespace, queue.name))
+        for scheduling_hash, local_queue in pending.local_queues.items()
     }
-    pks, scheduling_hashes = line.ordered
-    front = list(islice(compress(pks, map(is_own.get, scheduling_hashes)), _MOST_WORKLOADS))
+    pks, scheduling_hashes = pending.ordered
+    front = list(islice(compress(pks, map(is_shown.get, scheduling_hashes)), _MOST_WORKLOADS))
     chosen = Q(pk__in=front)
-    if lacking := _MOST_WORKLOADS - len(front):  # Those that are not in line follow.
+    if missing := _MOST_WORKLOADS - len(front):  # The workloads with no position follow.
         rest = workloads.filter(state__in=UNSTARTED_STATES).exclude(pk__in=front)
-        chosen |= Q(pk__in=rest.order_by("created_at", "uid").values("pk")[:lacking])
+        chosen |= Q(pk__in=rest.order_by("created_at", "uid").values("pk")[:missing])
     first = list(access.workloads().filter(chosen).order_by("created_at", "uid"))
-    first.sort(key=lambda each: front.index(each.pk) if each.pk in front else len(front))
-    line.place(first)
+    first.sort(key=lambda row: front.index(row.pk) if row.pk in front else len(front))
+    pending.set_causes_and_positions(first)
     newest = Coalesce("reserved_at", "admitted_at", "created_at")
     holding = workloads.filter(state__in=HOLDING_STATES).order_by(newest.desc(), "uid")
-    order = queue.adapter.words.orders.get(line.record.order.rule, "")
-    return FirstWorkloads(
-        [each for each in first if each.verdict], list(holding[:_MOST_WORKLOADS]), order
-    )
+    order = queue.adapter.words.orders.get(pending.record.order.rule, "")
+    waiting = [workload for workload in first if workload.verdict]
+    return FirstWorkloads(waiting, list(holding[:_MOST_WORKLOADS]), order)
 
 
 def occupants(access: Access, queue: Queue) -> ClosingBlockers:
-    """What keeps a queue from closing. Of other teams' workloads, only their number."""
-    in_it = Workload.occupying() & Q(**queue.installation.columns, cluster_queue=queue.name)
+    """Return the workloads that keep a queue from closing. Other teams' are only counted."""
+    in_queue = Workload.occupying() & Q(**queue.installation.columns, cluster_queue=queue.name)
     # Those that will never go by themselves come first.
-    visible = access.workloads().filter(in_it).alias(runs=Q(state=WorkloadState.ADMITTED))
+    visible = access.workloads().filter(in_queue).alias(runs=Q(state=WorkloadState.ADMITTED))
     shown: list[Workload] = list(visible.order_by("runs", "created_at", "uid")[:_MOST_WORKLOADS])
-    return ClosingBlockers(shown, Workload.objects.filter(in_it).count() - len(shown))
+    return ClosingBlockers(shown, Workload.objects.filter(in_queue).count() - len(shown))

@@ -16,10 +16,7 @@ from dashboard.models.planning import through_index
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
 from dashboard.queries.findings import Mark, open_in
-from dashboard.queries.outline import (
-    outline_of,
-    own_rows,
-)
+from dashboard.queries.outline import outline_of, own_rows
 from dashboard.queries.workloads.attention import Concerns, concerns, in_a_cohort, with_no_queue
 from dashboard.queries.workloads.pending_queues import listed
 
@@ -44,80 +41,70 @@ class ResourceAllocation(NamedTuple):
 
 @dataclass(frozen=True)
 class ClusterSummary:
-    """Of what the user sees of one scheduler."""
+    """Sums up what the user sees of one scheduler."""
 
     installation: Installation
     counts: WorkloadCounts
     queues: int | None
-    troubled: Sequence[tuple[str, int]]  # By state.
-    in_a_cohort: int  # Workloads.
+    troubled: Sequence[tuple[str, int]]  # The number of queues in each state other than open.
+    in_a_cohort: int  # The number of workloads that name a queue with children.
     tightest: ResourceAllocation | None
 
 
 def summaries(access: Access, clusters: Sequence[Cluster]) -> dict[Cluster, list[ClusterSummary]]:
-    workloads = access.workloads().filter(
-        cluster__in=clusters, deleted_at=None, state__in=COUNTED_STATES
-    )
-    sizes = {
-        tuple(which): size
-        for *which, size in workloads.values_list("cluster", "scheduler", "state").annotate(
-            size=Count("*")
-        )
-    }
-    stats: defaultdict[tuple[int, str], dict[QueueKey, QueueStats]] = defaultdict(dict)
+    counted = access.workloads().filter(deleted_at=None, state__in=COUNTED_STATES)
+    by_state = counted.filter(cluster__in=clusters).values_list("cluster", "scheduler", "state")
+    sizes = {tuple(key): size for *key, size in by_state.annotate(size=Count("*"))}
     shared = access.queues().filter(cluster__in=clusters, namespace="")
-    kinds: defaultdict[tuple[int, str], list[tuple[str, str, int]]] = defaultdict(list)
-    for cluster, scheduler, level, state, size in (
-        shared.values_list("cluster", "scheduler", "level", "state")
-        .annotate(size=Count("*"))
-        .order_by("state")
-    ):
-        kinds[cluster, scheduler].append((level, state, size))
-    # The others are in their cohorts' sums.
+    queue_counts: defaultdict[tuple[int, str], list[tuple[str, str, int]]] = defaultdict(list)
+    groups = shared.values_list("cluster", "scheduler", "level", "state").annotate(size=Count("*"))
+    for cluster, scheduler, level, state, size in groups.order_by("state"):
+        queue_counts[cluster, scheduler].append((level, state, size))
+    # A cluster queue in a cohort is part of that cohort's sums, so its stats are not read.
     same = {name: OuterRef(name) for name in ("cluster", "scheduler")}
     above = shared.filter(level=Level.COHORT, name=OuterRef("parent"), **same)
     tops = through_index(shared.filter(Q(level=Level.COHORT) | ~Exists(above)))
-    for cluster, scheduler, level, name, each in tops.values_list(
-        "cluster", "scheduler", "level", "name", "stats"
-    ):
-        stats[cluster, scheduler][QueueKey(level, name)] = each
+    stats: defaultdict[tuple[int, str], dict[QueueKey, QueueStats]] = defaultdict(dict)
+    rows = tops.values_list("cluster", "scheduler", "level", "name", "stats")
+    for cluster, scheduler, level, name, queue_stats in rows:
+        stats[cluster, scheduler][QueueKey(level, name)] = queue_stats
 
     def summary(installation: Installation) -> ClusterSummary:
         scope = installation.cluster.pk, installation.adapter.name
         counts = (sizes.get((*scope, state), 0) for state in COUNTED_STATES)
         levels = {Level.CLUSTER_QUEUE, *installation.adapter.named_levels} - {Level.LOCAL_QUEUE}
         troubled: Counter[str] = Counter()
-        for _, state, size in kinds[scope]:
+        for _, state, size in queue_counts[scope]:
             if state != QueueState.OPEN:
                 troubled[state] += size
+        queues = sum(size for level, _, size in queue_counts[scope] if level in levels)
         return ClusterSummary(
             installation,
             counts=WorkloadCounts(*counts) if installation.knows_workloads else WorkloadCounts(),
-            queues=sum(size for level, _, size in kinds[scope] if level in levels)
-            if kinds[scope] or installation.knows_queues
-            else None,
+            queues=queues if queue_counts[scope] or installation.knows_queues else None,
             troubled=troubled.most_common(),
             in_a_cohort=access.workloads().filter(in_a_cohort([installation])).count(),
-            tightest=_tightest(installation, stats[scope]),
+            tightest=_most_allocated(installation, stats[scope]),
         )
 
     return {cluster: list(map(summary, cluster.installations)) for cluster in clusters}
 
 
-def total_counts(of: Sequence[ClusterSummary]) -> WorkloadCounts:
-    columns = zip(*(each.counts for each in of), strict=True)
+def total_counts(cluster_summaries: Sequence[ClusterSummary]) -> WorkloadCounts:
+    columns = zip(*(summary.counts for summary in cluster_summaries), strict=True)
     return WorkloadCounts(*(None if None in column else sum(column) for column in columns))
 
 
-def fullest(among: Iterable[ResourceAllocation | None]) -> ResourceAllocation | None:
+def fullest(resources: Iterable[ResourceAllocation | None]) -> ResourceAllocation | None:
+    """Return the most allocated resource. In a tie, an extended resource such as a GPU wins."""
     return max(
-        filter(None, among),
-        key=lambda each: (each.allocated / each.capacity, "/" in each.resource),
+        filter(None, resources),
+        key=lambda entry: (entry.allocated / entry.capacity, "/" in entry.resource),
         default=None,
     )
 
 
-def _tightest(
+def _most_allocated(
     installation: Installation, stats: dict[QueueKey, QueueStats]
 ) -> ResourceAllocation | None:
     adapter = installation.adapter
@@ -130,10 +117,12 @@ def _tightest(
 
 @dataclass(frozen=True)
 class Attention:
+    """Lists what needs attention in one scheduler of a cluster."""
+
     queues: list[Queue]
     more_queues: int
     with_no_queue: int
-    has_unconfirmed: bool  # The next poll adds to those, even if it finds no change.
+    has_unconfirmed: bool  # The next poll adds to `with_no_queue`, even if it finds no change.
     in_a_cohort: int
     unreadable: list[UnreadableObject]
     more_unreadable: int
@@ -141,38 +130,32 @@ class Attention:
     findings: Mark | None
 
     def __bool__(self) -> bool:
-        return bool(
-            self.queues
-            or self.with_no_queue
-            or self.in_a_cohort
-            or self.unreadable
-            or self.findings
-            or any(self.work)
-        )
+        has_workloads = self.with_no_queue or self.in_a_cohort or any(self.work)
+        return bool(has_workloads or self.queues or self.unreadable or self.findings)
 
 
 def totals(access: Access, installation: Installation) -> WorkloadCounts:
-    """Of the workloads that the user sees."""
+    """Count the workloads that the user sees, by state."""
     if not installation.knows_workloads:
         return WorkloadCounts()
     workloads = access.workloads_now(installation)
     if not access.sees_all(installation.cluster):
         sizes = dict(workloads.values_list("state").annotate(size=Count("*")))
         return WorkloadCounts(*(sizes.get(state, 0) for state in COUNTED_STATES))
-    # For so many, grouping would take three times as long.
+    # For a whole cluster, grouping would take three times as long.
     return WorkloadCounts(*(workloads.filter(state=state).count() for state in COUNTED_STATES))
 
 
 def attention(access: Access, installation: Installation) -> Attention:
     cluster, scope = installation.cluster, installation.columns
     visible = access.outline(installation)
-    troubled = [key for key in _troubled(installation) if key in visible]
+    troubled = [key for key in _stopped_queues(installation) if key in visible]
     queues = own_rows(installation, troubled[:MAX_LISTED])
 
-    lost = access.workloads().filter(with_no_queue([installation]))
-    # Its queue may have been made just after we listed those.
+    no_queue = access.workloads().filter(with_no_queue([installation]))
+    # A new workload's queue may have been created just after the poll listed the queues.
     is_new = Q(pk__in=[]) if cluster.is_dump else Q(changed_at=cluster.polled_at)
-    sizes = lost.aggregate(all=Count("pk"), new=Count("pk", filter=is_new))
+    sizes = no_queue.aggregate(all=Count("pk"), new=Count("pk", filter=is_new))
     unreadable = UnreadableObject.objects.none()
     if _has_unreadable(installation):
         unreadable = access.unreadable().filter(**scope).order_by("kind", "namespace", "name")
@@ -191,13 +174,10 @@ def attention(access: Access, installation: Installation) -> Attention:
 
 
 @per_data_version
-def _troubled(installation: Installation) -> tuple[QueueKey, ...]:
-    """The queues that are not open for a reason of their own, the worst first."""
-    keys = {
-        entry.pk: key
-        for key, entry in outline_of(installation).items()
-        if entry.state in _WORST_FIRST
-    }
+def _stopped_queues(installation: Installation) -> tuple[QueueKey, ...]:
+    """Return the queues that are not open for a reason of their own, the worst first."""
+    index = outline_of(installation)
+    keys = {entry.pk: key for key, entry in index.items() if entry.state in _WORST_FIRST}
     rows = Queue.objects.filter(pk__in=listed(keys)).values_list("pk", "name", "stats")
     ranked = sorted(
         (_WORST_FIRST.index(stats.state), name, pk)

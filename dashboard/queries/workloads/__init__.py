@@ -1,1 +1,1 @@
-"""Workloads: their places, causes, estimates and timelines."""
+"""Reads workloads with their positions, pending causes, estimates and timelines."""

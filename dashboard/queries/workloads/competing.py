@@ -1,10 +1,11 @@
-"""Who holds what a workload waits for, and who is ahead. Other teams are only counted."""
+"""Lists the workloads that compete with a pending one. Those of other teams are only counted."""
 
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import cache, partial
 from itertools import compress, islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from django.db.models import Q
@@ -29,7 +30,7 @@ MAX_NAMED = 5
 
 class WorkloadTotal(NamedTuple):
     workloads: int
-    amount: Decimal | None  # Of the contested resource, if there is one.
+    amount: Decimal | None  # Of the bottleneck's resource, if there is a bottleneck.
 
 
 class NamedWorkload(NamedTuple):
@@ -39,8 +40,8 @@ class NamedWorkload(NamedTuple):
 
 class CompetingWorkloads(NamedTuple):
     named: Sequence[NamedWorkload]
-    more: WorkloadTotal  # Those that the user may see, beyond the named.
-    others: WorkloadTotal
+    more: WorkloadTotal  # Those that the user may see, but that are not named.
+    others: WorkloadTotal  # Those of other teams.
 
     @property
     def total(self) -> int:
@@ -50,118 +51,93 @@ class CompetingWorkloads(NamedTuple):
 def quota_holders(
     access: Access, context: QueueContext, bottleneck: Bottleneck
 ) -> CompetingWorkloads:
-    """The largest first."""
+    """Return the workloads that hold the bottleneck's quota, the largest first."""
     states = HOLDING_STATES if bottleneck.counts_reserved else [WorkloadState.ADMITTED]
     holding = context.workloads.filter(cluster_queue__in=bottleneck.rivals, state__in=states)
     rows = holding.values_list("namespace", "cluster_queue", "state", as_text("resources"))
-    decode = cache(
-        partial(json.decode, type=WorkloadResources)
-    )  # Few differ, even among many queues.
-    groups = (
-        WorkloadGroup(namespace, "", queue, state, decode(resources), size)
-        for (namespace, queue, state, resources), size in sorted(Counter(rows).items())
-    )
-    stakes = [
-        (stake, each) for each in groups if (stake := context.explainer.stake(bottleneck, each))
-    ]
-    stakes.sort(key=lambda each: (-each[0], each[1].namespace, each[1].cluster_queue))
-    cluster = context.installation.cluster
-    own = [each for each in stakes if access.sees(cluster, each[1].namespace)]
-    others = [each for each in stakes if not access.sees(cluster, each[1].namespace)]
-    largest, found = Q(pk__in=[]), 0
-    for _, group in own[:MAX_NAMED]:
-        if found < MAX_NAMED:
-            largest |= Q(
-                namespace=group.namespace,
-                cluster_queue=group.cluster_queue,
-                resources=group.resources,
-            )
-            found += group.size
-    shown = _named(
-        context, bottleneck, list(holding.filter(largest).order_by("created_at", "pk")[:100])
-    )
-    shown = sorted(shown, key=lambda each: -(each.amount or ZERO))[:MAX_NAMED]
-    return CompetingWorkloads(shown, _less(_share(own), shown), _share(others))
+    decode = cache(partial(json.decode, type=WorkloadResources))  # Few values are distinct.
+    visible: list[tuple[Decimal, WorkloadGroup]] = []
+    hidden: list[tuple[Decimal, WorkloadGroup]] = []
+    for (namespace, queue, state, resources), size in sorted(Counter(rows).items()):
+        group = WorkloadGroup(namespace, "", queue, state, decode(resources), size)
+        if amount := context.explainer.stake(bottleneck, group):
+            is_visible = access.sees(context.installation.cluster, namespace)
+            (visible if is_visible else hidden).append((amount, group))
+    visible.sort(key=itemgetter(0), reverse=True)
+    largest, selected = Q(pk__in=[]), 0
+    for _, group in visible[:MAX_NAMED]:
+        if selected < MAX_NAMED:
+            in_queue = Q(namespace=group.namespace, cluster_queue=group.cluster_queue)
+            largest |= in_queue & Q(resources=group.resources)
+            selected += group.size
+    oldest = holding.filter(largest).order_by("created_at", "pk")[:100]
+    named = _with_amounts(context, bottleneck, list(oldest))
+    named = sorted(named, key=lambda holder: -(holder.amount or ZERO))[:MAX_NAMED]
+    return CompetingWorkloads(named, _subtract(_total(visible), named), _total(hidden))
 
 
 def workloads_ahead(
     access: Access,
     context: QueueContext,
-    line: StoredPendingQueue,
-    size: int,
+    queue: StoredPendingQueue,
+    count: int,
     bottleneck: Bottleneck | None,
 ) -> CompetingWorkloads:
-    """That many, from the front of the line."""
+    """Return the first `count` workloads of the pending queue."""
     cluster = context.installation.cluster
-    by_hash = {group.scheduling_hash: group for group in context.cluster_state.workloads}
-    scheduling_hashes = line.ordered.scheduling_hashes[:size]
-    counted = Counter(scheduling_hashes)
-    sees = {
-        scheduling_hash: access.sees(cluster, line.local_queues[scheduling_hash][0])
-        for scheduling_hash in counted
-    }
-    first = list(islice(compress(line.ordered.pks, map(sees.get, scheduling_hashes)), MAX_NAMED))
+    groups = {group.scheduling_hash: group for group in context.cluster_state.workloads}
+    hashes = queue.ordered.scheduling_hashes[:count]
+    sizes = Counter(hashes)
+    visible = {key for key in sizes if access.sees(cluster, queue.local_queues[key][0])}
+    first = list(islice(compress(queue.ordered.pks, map(visible.__contains__, hashes)), MAX_NAMED))
     rows = context.workloads.in_bulk(first)
-    for each in rows.values():
-        each.verdict = line.record.verdict(each.scheduling_hash, each.sort_key)
-    shown = _named(context, bottleneck, [rows[pk] for pk in first])
+    for workload in rows.values():
+        workload.verdict = queue.record.verdict(workload.scheduling_hash, workload.sort_key)
+    named = _with_amounts(context, bottleneck, [rows[pk] for pk in first])
 
-    def share(is_seen: bool) -> WorkloadTotal:
-        sizes = Counter(
-            {
-                scheduling_hash: n
-                for scheduling_hash, n in counted.items()
-                if sees[scheduling_hash] == is_seen
-            }
-        )
+    def total(keys: set[int]) -> WorkloadTotal:
+        workloads = sum(sizes[key] for key in keys)
         if bottleneck is None:
-            return WorkloadTotal(sizes.total(), None)
-        stakes = (
-            context.explainer.stake(bottleneck, by_hash[scheduling_hash]) * size
-            for scheduling_hash, size in sizes.items()
-        )
-        return WorkloadTotal(sizes.total(), sum(stakes, ZERO))
+            return WorkloadTotal(workloads, None)
+        amounts = (context.explainer.stake(bottleneck, groups[key]) * sizes[key] for key in keys)
+        return WorkloadTotal(workloads, sum(amounts, ZERO))
 
-    return CompetingWorkloads(shown, _less(share(True), shown), share(False))
+    return CompetingWorkloads(named, _subtract(total(visible), named), total(set(sizes) - visible))
 
 
 def workloads_by_uid(
     access: Access, context: QueueContext, uids: Sequence[str], bottleneck: Bottleneck | None
 ) -> CompetingWorkloads:
-    found = _named(context, bottleneck, list(context.workloads.filter(uid__in=uids).order_by("pk")))
-    own = [
-        each for each in found if access.sees(context.installation.cluster, each.workload.namespace)
-    ]
-    whole, of_own = (
-        WorkloadTotal(
-            len(some), sum((each.amount or ZERO for each in some), ZERO) if bottleneck else None
-        )
-        for some in (found, own)
-    )
-    return CompetingWorkloads(own[:MAX_NAMED], _less(of_own, own[:MAX_NAMED]), _less(whole, own))
+    def total(entries: Sequence[NamedWorkload]) -> WorkloadTotal:
+        amount = sum((entry.amount or ZERO for entry in entries), ZERO)
+        return WorkloadTotal(len(entries), amount if bottleneck else None)
+
+    cluster, rows = context.installation.cluster, context.workloads.filter(uid__in=uids)
+    entries = _with_amounts(context, bottleneck, list(rows.order_by("pk")))
+    visible = [entry for entry in entries if access.sees(cluster, entry.workload.namespace)]
+    named, others = visible[:MAX_NAMED], _subtract(total(entries), visible)
+    return CompetingWorkloads(named, _subtract(total(visible), named), others)
 
 
-def _named(
+def _with_amounts(
     context: QueueContext, bottleneck: Bottleneck | None, workloads: list[Workload]
 ) -> list[NamedWorkload]:
-    for each in workloads:
-        each.cluster = context.installation.cluster
-    stake = context.explainer.stake
-    return [
-        NamedWorkload(each, stake(bottleneck, each.group) if bottleneck else None)
-        for each in workloads
-    ]
+    """Pair each workload with the amount of the bottleneck's resource that it holds or asks for."""
+    named = []
+    for workload in workloads:
+        workload.cluster = context.installation.cluster
+        amount = context.explainer.stake(bottleneck, workload.group) if bottleneck else None
+        named.append(NamedWorkload(workload, amount))
+    return named
 
 
-def _share(stakes: Sequence[tuple[Decimal, WorkloadGroup]]) -> WorkloadTotal:
-    return WorkloadTotal(
-        sum(group.size for _, group in stakes),
-        sum((each * group.size for each, group in stakes), ZERO),
-    )
+def _total(amounts: Sequence[tuple[Decimal, WorkloadGroup]]) -> WorkloadTotal:
+    """Add up groups, each of which comes with the amount of one of its workloads."""
+    workloads = sum(group.size for _, group in amounts)
+    return WorkloadTotal(workloads, sum((amount * group.size for amount, group in amounts), ZERO))
 
 
-def _less(share: WorkloadTotal, named: Sequence[NamedWorkload]) -> WorkloadTotal:
-    taken = sum(each.amount or ZERO for each in named)
-    return WorkloadTotal(
-        share.workloads - len(named), None if share.amount is None else share.amount - taken
-    )
+def _subtract(total: WorkloadTotal, named: Sequence[NamedWorkload]) -> WorkloadTotal:
+    named_amount = sum(entry.amount or ZERO for entry in named)
+    rest = None if total.amount is None else total.amount - named_amount
+    return WorkloadTotal(total.workloads - len(named), rest)

@@ -1,4 +1,4 @@
-"""When a workload will start, from its queue's past and its line now; or why that is not said."""
+"""Estimates when a workload will start, from its queue's history and its pending workloads."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -18,14 +18,12 @@ from dashboard.models.fields import Epoch, as_text
 from dashboard.queries.cluster_state import QueueContext
 from dashboard.queries.workloads.pending_queues import StoredPendingQueue
 
-_LONGEST = timedelta(days=3650)
+_MAX_WAIT_SECONDS = timedelta(days=3650).total_seconds()
 
 
 class StartEstimate(NamedTuple):
-    """The 10th, 50th and 90th percentile."""
-
     as_of: datetime
-    waits: tuple[timedelta, ...]
+    waits: tuple[timedelta, ...]  # The 10th, 50th and 90th percentile.
     basis: str
 
     @property
@@ -60,7 +58,7 @@ class NoEstimate(NamedTuple):
 
 _PAUSED = NoEstimate("paused", "Its queue starts nothing for now.")
 _BLOCKED = NoEstimate("blocked", "Waiting alone will not start it.")
-_NOT_FOR_ROOM = NoEstimate(
+_NOT_FOR_CAPACITY = NoEstimate(
     "not-waiting-for-room", "Only a wait for quota or nodes can be estimated."
 )
 _UNKNOWN = NoEstimate("cause-unknown", "What it waits for is not known.")
@@ -69,6 +67,8 @@ _NO_HISTORY = NoEstimate("too-little-history", "Too few jobs like it have been s
 
 
 class PendingWorkload(NamedTuple):
+    """Describes a stored workload that waits or, with no `pk`, one that a fit check imagines."""
+
     group: WorkloadGroup
     priority: int
     since: datetime | None
@@ -77,124 +77,104 @@ class PendingWorkload(NamedTuple):
 
 def estimate_start(
     context: QueueContext,
-    line: StoredPendingQueue,
-    waiter: PendingWorkload,
+    queue: StoredPendingQueue,
+    pending: PendingWorkload,
     obstacles: Sequence[Obstacle],
     bottleneck: Bottleneck | None,
     position: int | None,
 ) -> StartEstimate | NoEstimate:
+    """Return the estimate, or the reason why there is none."""
     if past.shown():
         return _PAST
-    causes = [each.cause for each in obstacles]
-    if blocking := [each for each in causes if each.blocks]:
+    causes = [obstacle.cause for obstacle in obstacles]
+    if blocking := [cause for cause in causes if cause.blocks]:
         return _PAUSED if blocking[0].is_pause else _BLOCKED
     if not (causes and causes[0].label in context.installation.adapter.words.causes):
         return _UNKNOWN
     if not causes[0].needs_room:
-        return _NOT_FOR_ROOM
+        return _NOT_FOR_CAPACITY
     if bottleneck is None:
         return _UNKNOWN
-    now, group = context.now, waiter.group
-    share = _QuotaFractions(context, bottleneck)
-    job = JobTimes(
-        min(waiter.since or now, now).timestamp(),
-        None,
-        None,
-        share.of(group),
-        waiter.priority,
-        group.resources.time_limit,
-        group.namespace,
-        (position or len(line.ordered.pks) + 1) - 0.5,
-    )
-    others = list(_past(context, line, share))
-    if len(others) < MIN_WAITS:  # Then the line, which may be long, need not be read.
+    now, group = context.now, pending.group
+    fractions = _QuotaFractions(context, bottleneck)
+    submitted, size = min(pending.since or now, now).timestamp(), fractions.needed_by(group)
+    rank = (position or len(queue.ordered.pks) + 1) - 0.5  # It goes before the one now there.
+    limit = group.resources.time_limit
+    job = JobTimes(submitted, None, None, size, pending.priority, limit, group.namespace, rank)
+    others = list(_past_runs(context, queue, fractions))
+    if len(others) < MIN_WAITS:  # This saves reading the pending workloads, which may be many.
         return _NO_HISTORY
-    others += _waiting(context, line, share, waiter.pk)
-    is_strict = bool(line.record.order.head)
-    found = estimate(job, others, now.timestamp(), free=share.free, strict=is_strict)
-    if found is None:
+    others += _pending_jobs(context, queue, fractions, pending.pk)
+    is_strict = bool(queue.record.order.head)
+    result = estimate(job, others, now.timestamp(), free=fractions.free, strict=is_strict)
+    if result is None:
         return _NO_HISTORY
-    seconds = (
-        min(each, _LONGEST.total_seconds()) for each in (found.earliest, found.likely, found.latest)
-    )
-    jobs = say_count(found.evidence, "job" if found.simulated else "similar job")
-    basis = f"from {'the line now, and the run times of ' * found.simulated}{jobs} in this queue"
-    return StartEstimate(now, tuple(timedelta(seconds=round(each)) for each in seconds), basis)
+    seconds = result.earliest, result.likely, result.latest
+    waits = (timedelta(seconds=round(min(wait, _MAX_WAIT_SECONDS))) for wait in seconds)
+    basis = say_count(result.evidence, "similar job")
+    if result.simulated:
+        basis = f"the line now, and the run times of {say_count(result.evidence, 'job')}"
+    return StartEstimate(now, tuple(waits), f"from {basis} in this queue")
 
 
 class _QuotaFractions:
-    """Of the most that the queue could get of the contested resource."""
+    """Measures amounts as fractions of the most that the queue can get of the scarce resource."""
 
     def __init__(self, context: QueueContext, bottleneck: Bottleneck) -> None:
         self._explainer, self._bottleneck = context.explainer, bottleneck
-        self.free = self._share(bottleneck.available)
+        self.free = self._fraction(bottleneck.available)
 
-    def of(self, group: WorkloadGroup) -> float:
-        return self._share(self._explainer.stake(self._bottleneck, group))
+    def needed_by(self, group: WorkloadGroup) -> float:
+        return self._fraction(self._explainer.stake(self._bottleneck, group))
 
-    def _share(self, amount: Decimal) -> float:
+    def _fraction(self, amount: Decimal) -> float:
         return min(1.0, float(amount / self._bottleneck.maximum))
 
 
-def _waiting(
-    context: QueueContext, line: StoredPendingQueue, share: _QuotaFractions, but: int | None
+def _pending_jobs(
+    context: QueueContext, queue: StoredPendingQueue, fractions: _QuotaFractions, skip: int | None
 ) -> Iterator[JobTimes]:
-    """What is blocked competes for nothing, and its wait says nothing of others'."""
-    record = line.record
-    alike = {
-        each.scheduling_hash: (size, each.resources.time_limit)
-        for each in context.cluster_state.workloads
-        if each.cluster_queue == line.cluster_queue
-        and each.first
-        and not record.verdict(each.scheduling_hash, each.first).is_blocked
-        if (size := share.of(each)) or record.order.head
+    """Yield the pending workloads, except the one whose primary key is `skip`.
+
+    A blocked workload is left out: it competes for nothing, and its wait predicts no other."""
+    record = queue.record
+    sizes_and_limits = {
+        group.scheduling_hash: (size, group.resources.time_limit)
+        for group in context.cluster_state.workloads
+        if group.cluster_queue == queue.cluster_queue
+        and group.first
+        and not record.verdict(group.scheduling_hash, group.first).is_blocked
+        if (size := fractions.needed_by(group)) or record.order.head
     }
-    rows = line.queued.values_list("pk", "priority", Epoch("waiting_since"))
-    by_pk, local_queues = {row[0]: row for row in rows}, line.local_queues
-    for place, (pk, scheduling_hash) in enumerate(zip(*line.ordered, strict=True), 1):
+    rows = queue.queued.values_list("pk", "priority", Epoch("waiting_since"))
+    by_pk = {row[0]: row for row in rows}
+    for position, (pk, scheduling_hash) in enumerate(zip(*queue.ordered, strict=True), 1):
         _, priority, since = by_pk[pk]
-        if scheduling_hash in alike and since is not None and pk != but:
-            size, limit = alike[scheduling_hash]
-            yield JobTimes(
-                since,
-                None,
-                None,
-                size,
-                priority or 0,
-                limit,
-                local_queues[scheduling_hash][0],
-                place,
-            )
+        if scheduling_hash in sizes_and_limits and since is not None and pk != skip:
+            size, limit = sizes_and_limits[scheduling_hash]
+            namespace, _ = queue.local_queues[scheduling_hash]
+            yield JobTimes(since, None, None, size, priority or 0, limit, namespace, position)
 
 
-def _past(
-    context: QueueContext, line: StoredPendingQueue, share: _QuotaFractions
+def _past_runs(
+    context: QueueContext, queue: StoredPendingQueue, fractions: _QuotaFractions
 ) -> Iterator[JobTimes]:
-    """Each round that has started or ended."""
-    own = context.workloads.filter(cluster_queue=line.cluster_queue)
-    newest = own.filter(state__in=ENDED_STATES).order_by("-pk")
-    pending_again = own.filter(state=WorkloadState.PENDING, eviction_count__gt=0)
+    """Yield each attempt of the queue's workloads that has started or ended."""
+    workloads = context.workloads.filter(cluster_queue=queue.cluster_queue)
+    newest = workloads.filter(state__in=ENDED_STATES).order_by("-pk")
+    pending_again = workloads.filter(state=WorkloadState.PENDING, eviction_count__gt=0)
 
     @cache
     def measure(stored_resources: str) -> tuple[float, int | None]:
         resources = json.decode(stored_resources, type=WorkloadResources)
-        group = WorkloadGroup("", "", line.cluster_queue, WorkloadState.FINISHED, resources, 1)
-        return share.of(group), resources.time_limit
+        group = WorkloadGroup("", "", queue.cluster_queue, WorkloadState.FINISHED, resources, 1)
+        return fractions.needed_by(group), resources.time_limit
 
-    fields = (
-        "namespace",
-        "state",
-        "priority",
-        as_text("resources"),
-        "timeline",
-        Epoch("deleted_at"),
-    )
-    for rows in (
-        own.filter(state=WorkloadState.ADMITTED),
-        newest[:HISTORY],
-        pending_again[:HISTORY],
-    ):
-        for namespace, state, priority, resources, steps, deleted in rows.values_list(*fields):
+    columns = "namespace", "state", "priority", as_text("resources"), "timeline"
+    admitted = workloads.filter(state=WorkloadState.ADMITTED)
+    for selected in (admitted, newest[:HISTORY], pending_again[:HISTORY]):
+        rows = selected.values_list(*columns, Epoch("deleted_at"))
+        for namespace, state, priority, resources, steps, deleted in rows:
             size, limit = measure(resources)
             for submitted, started, ended in rounds(steps) if size else ():
                 start = started.timestamp() if started else None

@@ -1,4 +1,4 @@
-"""Why a workload waits, as one user may be told."""
+"""Explains why a workload waits, and what it has been through, as one user may be told."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,8 +17,7 @@ from dashboard.models import Workload, past
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import QueueContext
 from dashboard.queries.lookups.redaction import Discretion
-from dashboard.queries.workloads import competing
-from dashboard.queries.workloads.competing import CompetingWorkloads
+from dashboard.queries.workloads.competing import CompetingWorkloads, quota_holders, workloads_ahead
 from dashboard.queries.workloads.estimates import (
     NoEstimate,
     PendingWorkload,
@@ -36,7 +35,7 @@ _NOT_READ = Cause(
 )
 _RAISE_PRIORITY = Remedy(Who.USER, "Give it a higher priority class, if you may use one.")
 _TITLES = {TimelineEvent.RESERVED: "Quota reserved", TimelineEvent.REQUEUED: "Back in line"}
-_ENDS = (TimelineEvent.FINISHED, TimelineEvent.DELETED)
+_FINAL_EVENTS = (TimelineEvent.FINISHED, TimelineEvent.DELETED)
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Explanation:
     fits: Sequence[ResourceFit]
     bottleneck: Bottleneck | None
     holders: CompetingWorkloads | None
-    ahead: CompetingWorkloads | None  # None unless it has a known place in line.
+    ahead: CompetingWorkloads | None  # None unless it has a known position.
     line_length: int | None  # None where only one namespace is read.
     order: str
     remedies: Sequence[Remedy]
@@ -59,29 +58,30 @@ class Explanation:
 
     @property
     def is_blocked(self) -> bool:
-        return any(each.cause.blocks for each in self.obstacles)
+        return any(obstacle.cause.blocks for obstacle in self.obstacles)
 
     @property
     def room(self) -> Bottleneck | None:
-        """For a smaller job, if this one lacks room. A pod set gets one flavor, so it is that of
-        the flavor that takes the largest part of the job, and of any that are as good."""
-        suiting = [fit for fit in self.fits if not fit.ruled_out]
-        if not (self.bottleneck and any(fit.is_short for fit in suiting)):
+        """Return what is available for a smaller job, if this one does not fit.
+
+        A pod set gets one flavor, so this is the amount of the flavor that takes the largest part
+        of the job, and of any flavors that are as good."""
+        eligible = [fit for fit in self.fits if not fit.ruled_out]
+        if not (self.bottleneck and any(fit.is_short for fit in eligible)):
             return None
-        rooms = {
-            fit.flavor: (_part_that_fits(suiting, fit.flavor), fit.available or ZERO)
-            for fit in suiting
+        scores = {
+            fit.flavor: (_fraction_that_fits(eligible, fit.flavor), fit.available or ZERO)
+            for fit in eligible
             if fit.resource == self.bottleneck.resource and fit.flavor in self.bottleneck.flavors
         }
-        best = max(rooms.values())
-        flavors = tuple(flavor for flavor, room in rooms.items() if room == best)
+        best = max(scores.values())
+        flavors = tuple(flavor for flavor, score in scores.items() if score == best)
         return self.bottleneck._replace(flavors=flavors, available=best[1])
 
     @property
     def is_in_line(self) -> bool:
-        return not any(
-            each.cause.leaves_line or each.cause.label == UNSETTLED for each in self.obstacles
-        )
+        causes = (obstacle.cause for obstacle in self.obstacles)
+        return not any(cause.leaves_line or cause.label == UNSETTLED for cause in causes)
 
     @property
     def estimate(self) -> StartEstimate | None:
@@ -93,96 +93,98 @@ class Explanation:
 
 
 def explain(access: Access, workload: Workload) -> Explanation | None:
-    """Also sets its verdict and its positions. None unless it waits."""
+    """Return None unless the workload waits. Also set its pending cause and its positions."""
     if workload.state not in UNSTARTED_STATES:
         return None
-    line = StoredPendingQueue(workload.installation, workload.cluster_queue)
-    line.place([workload])
+    queue = StoredPendingQueue(workload.installation, workload.cluster_queue)
+    queue.set_causes_and_positions([workload])
     if workload.verdict is None:
         return None
-    local = QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)
-    context = QueueContext(workload.installation, [workload.cluster_queue], local)
+    local_queue = QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)
+    context = QueueContext(workload.installation, [workload.cluster_queue], local_queue)
     obstacles = [_NOT_READ()]
     if workload.scheduling_hash:
-        found = context.explainer.obstacles(workload.group, workload.sort_key)
-        counted = [each for each in found if each.is_sure or workload.verdict.is_confirmed]
-        obstacles = counted or [_JUST_CHANGED()]
-    waiter = PendingWorkload(
-        workload.group, workload.priority or 0, workload.waiting_since, workload.pk
-    )
-    is_lost = bool(workload.local_queue) and local not in context.cluster_state.queues
-    guess = _near_queue(access, workload) if is_lost and workload.cause else []
-    return build_explanation(access, context, line, waiter, obstacles, workload.position, guess)
+        possible = context.explainer.obstacles(workload.group, workload.sort_key)
+        is_confirmed = workload.verdict.is_confirmed
+        confirmed = [obstacle for obstacle in possible if obstacle.is_sure or is_confirmed]
+        obstacles = confirmed or [_JUST_CHANGED()]
+    priority = workload.priority or 0
+    pending = PendingWorkload(workload.group, priority, workload.waiting_since, workload.pk)
+    has_no_queue = bool(workload.local_queue) and local_queue not in context.cluster_state.queues
+    hints = _typo_hints(access, workload) if has_no_queue and workload.cause else []
+    return build_explanation(access, context, queue, pending, obstacles, workload.position, hints)
 
 
 def build_explanation(
     access: Access,
     context: QueueContext,
-    line: StoredPendingQueue,
-    waiter: PendingWorkload,
+    queue: StoredPendingQueue,
+    pending: PendingWorkload,
     obstacles: Sequence[Obstacle],
     position: int | None,
-    remedies: Sequence[Remedy] = (),
+    hints: Sequence[Remedy] = (),
 ) -> Explanation:
-    words = context.installation.adapter.words
-    fit_details = context.explainer.fit_details(waiter.group)
-    needs_room = any(each.cause.needs_room for each in obstacles)
-    bottleneck = fit_details.bottleneck
-    own = [remedy for each in obstacles for remedy in each.remedies]
-    is_next = obstacles[0].cause.needs_room and not (line.record.order.head and (position or 1) > 1)
-    helps = [*remedies, *own, *(fit_details.remedies if is_next else ())]
-    is_whole = not context.installation.cluster.namespace
-    before = position - 1 if position and is_whole else None
-    scheduling_hashes = set(line.ordered.scheduling_hashes[: before or 0])
-    if obstacles[0].cause.needs_room and any(
-        is_same_stage(each.first, waiter.group.first)
-        for each in context.cluster_state.workloads
-        if each.scheduling_hash in scheduling_hashes
-    ):
-        helps.append(_RAISE_PRIORITY)
+    """Add the numbers, the competing workloads, the remedies and an estimate to the obstacles."""
+    words, cause = context.installation.adapter.words, obstacles[0].cause
+    details = context.explainer.fit_details(pending.group)
+    bottleneck = details.bottleneck
+    remedies = [*hints, *(remedy for obstacle in obstacles for remedy in obstacle.remedies)]
+    is_behind_head = queue.record.order.head and (position or 1) > 1
+    if cause.needs_room and not is_behind_head:
+        remedies += details.remedies
+    holders = ahead = length = None
+    if bottleneck and any(obstacle.cause.needs_room for obstacle in obstacles):
+        holders = quota_holders(access, context, bottleneck)
+    if not context.installation.cluster.namespace:
+        length = len(queue.ordered.pks)
+        if pending.pk is None:  # The job of a fit check would join the queue.
+            length += 1
+        if position:
+            ahead = workloads_ahead(access, context, queue, position - 1, bottleneck)
+            hashes_ahead = set(queue.ordered.scheduling_hashes[: position - 1])
+            if cause.needs_room and any(
+                is_same_stage(group.first, pending.group.first)
+                for group in context.cluster_state.workloads
+                if group.scheduling_hash in hashes_ahead
+            ):
+                remedies.append(_RAISE_PRIORITY)
     return Explanation(
-        title=words.cause(obstacles[0].cause.label),
+        title=words.cause(cause.label),
         obstacles=obstacles,
-        fits=fit_details.fits,
+        fits=details.fits,
         bottleneck=bottleneck,
-        holders=competing.quota_holders(access, context, bottleneck)
-        if bottleneck and needs_room
-        else None,
-        ahead=None
-        if before is None
-        else competing.workloads_ahead(access, context, line, before, bottleneck),
-        line_length=len(line.ordered.pks) + (waiter.pk is None) if is_whole else None,
-        order=words.orders.get(context.explainer.order(line.cluster_queue).rule, ""),
-        remedies=sorted(dict.fromkeys(helps), key=lambda each: each.who != Who.USER),
-        notes=fit_details.notes,
-        start=estimate_start(context, line, waiter, obstacles, bottleneck, position),
+        holders=holders,
+        ahead=ahead,
+        line_length=length,
+        order=words.orders.get(context.explainer.order(queue.cluster_queue).rule, ""),
+        remedies=sorted(dict.fromkeys(remedies), key=lambda remedy: remedy.who != Who.USER),
+        notes=details.notes,
+        start=estimate_start(context, queue, pending, obstacles, bottleneck, position),
     )
 
 
-def _near_queue(access: Access, workload: Workload) -> list[Remedy]:
-    own = access.queues().filter(**workload.installation.columns, namespace=workload.namespace)
-    near = get_close_matches(workload.local_queue, own.values_list("name", flat=True), n=1)
-    return [Remedy(Who.USER, f"Check for a typo: there is a queue “{name}”.") for name in near]
+def _typo_hints(access: Access, workload: Workload) -> list[Remedy]:
+    queues = access.queues().filter(**workload.installation.columns, namespace=workload.namespace)
+    similar = get_close_matches(workload.local_queue, queues.values_list("name", flat=True), n=1)
+    return [Remedy(Who.USER, f"Check for a typo: there is a queue “{name}”.") for name in similar]
 
 
-def _part_that_fits(fits: Sequence[ResourceFit], flavor: str | None) -> Decimal:
+def _fraction_that_fits(fits: Sequence[ResourceFit], flavor: str | None) -> Decimal:
     short = (fit for fit in fits if fit.flavor == flavor and fit.is_short)
     return min(((fit.available or ZERO) / fit.needed for fit in short), default=Decimal(1))
 
 
 def as_plain_text(workload: Workload, explanation: Explanation, link: str) -> str:
-    return "\n".join([*_lines(workload, explanation), link]).replace("`", "")
+    return "\n".join([*_text_lines(workload, explanation), link]).replace("`", "")
 
 
-def _lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
+def _text_lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
     polled_at = workload.cluster.polled_at
     when = f" ({polled_at:%Y-%m-%d %H:%M} UTC)" if polled_at else ""
-    yield (
-        f"{workload.job_title} {workload.namespace}/{workload.job_name} on {workload.cluster}: "
-        f"{explanation.title}{when}"
-    )
+    job = f"{workload.job_title} {workload.namespace}/{workload.job_name}"
+    yield f"{job} on {workload.cluster}: {explanation.title}{when}"
     yield explanation.text
-    yield from (f"Also: {each.text}" for each in explanation.obstacles[1:])
+    yield from (f"Also: {obstacle.text}" for obstacle in explanation.obstacles[1:])
     if retry_at := workload.progress.retry_at:
         yield f"Its next try is due at {retry_at:%Y-%m-%d %H:%M} UTC."
     if workload.position:
@@ -190,43 +192,39 @@ def _lines(workload: Workload, explanation: Explanation) -> Iterator[str]:
         yield f"Place {workload.position}{length} in {workload.cluster_queue}. {explanation.order}"
     yield f"{'Start' if explanation.estimate else 'No estimate'}: {explanation.start.text}"
     for fit in explanation.fits:
-        where = " ".join(
-            filter(None, [fit.pod_set, fit.resource, fit.flavor and f"on {fit.flavor}"])
-        )
         if fit.is_short and not fit.ruled_out:
+            where = filter(None, [fit.pod_set, fit.resource, fit.flavor and f"on {fit.flavor}"])
             numbers = (
-                _number(fit.resource, each) for each in (fit.needed, fit.available, fit.maximum)
+                "unknown" if amount is None else say_number(fit.resource, amount)
+                for amount in (fit.needed, fit.available, fit.maximum)
             )
-            yield "- {}: needed {}, available {}, maximum {}".format(where, *numbers)
+            yield "- {}: needed {}, available {}, maximum {}".format(" ".join(where), *numbers)
     ruled_out = {fit.flavor: fit.ruled_out for fit in explanation.fits if fit.ruled_out}
     yield from (f"- {flavor} is ruled out: {why}" for flavor, why in ruled_out.items())
     for title, others in (("Held by", explanation.holders), ("Ahead", explanation.ahead)):
         if others and others.total:
-            yield f"{title}: {say_all(_rivals(others, explanation.bottleneck))}"
+            yield f"{title}: {say_all(_describe_competing(others, explanation.bottleneck))}"
     for remedy in explanation.remedies:
         yield f"{'Its owner' if remedy.who == Who.USER else 'An admin'} can: {remedy.text}"
 
 
-def _number(resource: str, amount: Decimal | None) -> str:
-    return "unknown" if amount is None else say_number(resource, amount)
-
-
-def _rivals(rivals: CompetingWorkloads, bottleneck: Bottleneck | None) -> Iterator[str]:
+def _describe_competing(
+    competing: CompetingWorkloads, bottleneck: Bottleneck | None
+) -> Iterator[str]:
     def with_amount(who: str, amount: Decimal | None) -> str:
         if amount == 0:
             return f"{who} (for other quota)"
-        return (
-            f"{who} ({say_amount(bottleneck.resource, amount)})" if bottleneck and amount else who
-        )
+        if bottleneck and amount:
+            return f"{who} ({say_amount(bottleneck.resource, amount)})"
+        return who
 
-    for workload, amount in rivals.named:
+    named, more, others = competing
+    for workload, amount in named:
         yield with_amount(f"{workload.namespace}/{workload.job_name}", amount)
-    if rivals.more.workloads:
-        yield with_amount(f"{rivals.more.workloads:,} more", rivals.more.amount)
-    if rivals.others.workloads:
-        yield with_amount(
-            f"{say_count(rivals.others.workloads, 'job')} of other teams", rivals.others.amount
-        )
+    if more.workloads:
+        yield with_amount(f"{more.workloads:,} more", more.amount)
+    if others.workloads:
+        yield with_amount(f"{say_count(others.workloads, 'job')} of other teams", others.amount)
 
 
 class SchedulerMessage(NamedTuple):
@@ -236,23 +234,23 @@ class SchedulerMessage(NamedTuple):
 
 
 def message_of(access: Access, workload: Workload) -> SchedulerMessage | None:
-    told = workload.progress
-    if not told.message:
+    """Return the scheduler's last message about the workload, without other teams' names."""
+    progress = workload.progress
+    if not progress.message:
         return None
-    text = Discretion(access, workload.cluster, workload.namespace).say(
-        told.message, [workload.uid]
-    )
-    return SchedulerMessage(told.reason, text, told.read_at or workload.changed_at)
+    redactor = Discretion(access, workload.cluster, workload.namespace)
+    text = redactor.redact(progress.message, [workload.uid])
+    return SchedulerMessage(progress.reason, text, progress.read_at or workload.changed_at)
 
 
 class TimelineStage(NamedTuple):
     step: TimelineEntry
     title: str
-    reason: str  # In words.
-    spent: timedelta | None  # Until the next, or until the last poll. None at the end.
+    reason: str
+    spent: timedelta | None  # Until the next stage or the last poll. None for a final stage.
     is_current: bool
     preemptor: Workload | None
-    preemptor_note: str  # Why it is not named.
+    preemptor_note: str  # Stands in for a preemptor that cannot be named.
 
     @property
     def seconds(self) -> float | None:
@@ -262,9 +260,9 @@ class TimelineStage(NamedTuple):
 def timeline(access: Access, workload: Workload) -> list[TimelineStage]:
     steps, words = workload.steps, workload.adapter.words
     uids = {step.by for step in steps if step.by}
-    with past.showing(None):  # It may have been deleted by then.
+    with past.showing(None):  # A preemptor may have been deleted by then.
         rows = Workload.objects.filter(cluster=workload.cluster, uid__in=uids)
-        preemptors = {each.uid: each for each in rows}
+        preemptors = {row.uid: row for row in rows}
     ends: list[datetime | None] = [*(step.at for step in steps[1:]), workload.cluster.polled_at]
     titles = _TITLES | {TimelineEvent.ADMITTED: words.state(WorkloadState.ADMITTED)}
     stages = []
@@ -273,25 +271,16 @@ def timeline(access: Access, workload: Workload) -> list[TimelineStage]:
         if preemptor and access.sees(workload.cluster, preemptor.namespace, step.at):
             preemptor.cluster = workload.cluster
         elif step.by:
-            preemptor, note = (
-                None,
-                "another team's workload" if preemptor else "a workload that is not stored",
-            )
+            note = "another team's workload" if preemptor else "a workload that is not stored"
+            preemptor = None
         reason = ""
         if step.event == TimelineEvent.EVICTED:
             reason = words.evictions.get(step.reason, step.reason)
         elif step.event == TimelineEvent.FINISHED:
             reason = workload.detail_words
-        is_over = step.event in _ENDS
-        stages.append(
-            TimelineStage(
-                step,
-                titles.get(step.event, step.event.replace("-", " ").capitalize()),
-                reason,
-                None if is_over or end is None else max(timedelta(), end - step.at),
-                step is steps[-1] and not is_over,
-                preemptor,
-                note,
-            )
-        )
+        is_over = step.event in _FINAL_EVENTS
+        title = titles.get(step.event, step.event.replace("-", " ").capitalize())
+        spent = None if is_over or end is None else max(timedelta(), end - step.at)
+        is_current = step is steps[-1] and not is_over
+        stages.append(TimelineStage(step, title, reason, spent, is_current, preemptor, note))
     return stages

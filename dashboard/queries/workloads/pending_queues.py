@@ -27,53 +27,46 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import NullIf
 
 from dashboard.domain.pending_queues import PendingCause, PendingQueueRecord, ReportedPosition
-from dashboard.domain.workloads import (
-    QUEUED_STATES,
-    UNSTARTED_STATES,
-    WorkloadState,
-)
+from dashboard.domain.workloads import QUEUED_STATES, UNSTARTED_STATES, WorkloadState
 from dashboard.models import Cluster, Installation, PendingQueue, Workload
 from dashboard.queries.consistency import per_data_version
 from dashboard.schedulers.registry import SCHEDULERS
 
-# A cluster's id, a scheduler and a cluster queue.
-PendingQueueKey = tuple[int, str, str]
+PendingQueueKey = tuple[int, str, str]  # A cluster's id, a scheduler and a cluster queue.
 LocalQueueName = tuple[str, str]  # A namespace and a local queue.
 
-CROWD = 1000  # From this many workloads in one place, a further query pays that reads fewer.
-_MOST_NAMED = 500  # For more lines it is quicker to read them all.
+CROWD = 1000  # Above this many workloads in a queue, an extra query that reads fewer pays off.
+_MOST_NAMED = 500  # For more queues than this, it is quicker to read all than to name them.
 _POSITION = "position"
 Rows = QuerySet[Any]
-Keys = Sequence[str | None] | None
+Cursor = Sequence[str | None] | None  # The sort values of the last row of the previous page.
 
 
 class OrderedWorkloads(NamedTuple):
-    """The workloads in one line, of every team, in order. Those of one shape have one home."""
+    """Lists every team's workloads in one pending queue, in the order of admission."""
 
     pks: Sequence[int] = ()
     scheduling_hashes: Sequence[int] = ()
 
 
-def _read_records(names: Iterable[PendingQueueKey]) -> dict[PendingQueueKey, PendingQueueRecord]:
+def _read_records(keys: Iterable[PendingQueueKey]) -> dict[PendingQueueKey, PendingQueueRecord]:
     by_scope: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
-    for cluster, scheduler, name in names:
+    for cluster, scheduler, name in keys:
         by_scope[cluster, scheduler].add(name)
     wanted = Q(pk__in=[])
-    for (cluster, scheduler), own in by_scope.items():
-        named = Q(name__in=own) if len(own) < _MOST_NAMED else Q()
+    for (cluster, scheduler), names in by_scope.items():
+        named = Q(name__in=names) if len(names) < _MOST_NAMED else Q()
         wanted |= Q(named, cluster=cluster, scheduler=scheduler)
-    rows = PendingQueue.objects.filter(wanted)
+    rows = PendingQueue.objects.filter(wanted).values_list("cluster", "scheduler", "name", "record")
     return {
         (cluster, scheduler, name): record
-        for cluster, scheduler, name, record in rows.values_list(
-            "cluster", "scheduler", "name", "record"
-        )
+        for cluster, scheduler, name, record in rows
         if name in by_scope[cluster, scheduler]
     }
 
 
 def _queued_workloads(scope: tuple[int, str], queues: Iterable[str] | None) -> QuerySet[Workload]:
-    """Those that could be in these lines of one cluster and scheduler, or in any."""
+    """Return the queued workloads of one cluster and scheduler, in these queues or else in any."""
     named = Q() if queues is None else Q(cluster_queue__in=list(queues))
     return Workload.objects.filter(
         named, cluster=scope[0], scheduler=scope[1], state__in=QUEUED_STATES, sort_key__gt=""
@@ -81,103 +74,102 @@ def _queued_workloads(scope: tuple[int, str], queues: Iterable[str] | None) -> Q
 
 
 def _read_in_order(
-    lines: Mapping[PendingQueueKey, PendingQueueRecord], up_to: str = ""
+    records: Mapping[PendingQueueKey, PendingQueueRecord], up_to: str = ""
 ) -> dict[PendingQueueKey, OrderedWorkloads]:
-    """It reads an index alone, and as little of that as it can: a line may be very long.
+    """Read the workloads of each pending queue in order, from an index alone: there may be many.
 
-    With `up_to`, a line may end after the last of its workloads whose key is not above that."""
-    lineups = dict.fromkeys(lines, OrderedWorkloads())
-    for scope in {name[:2] for name in lines}:
-        own = {name[2]: line for name, line in lines.items() if name[:2] == scope}
+    With `up_to`, a list may end after its last workload whose sort key is not above that."""
+    ordered = dict.fromkeys(records, OrderedWorkloads())
+    for scope in {key[:2] for key in records}:
+        by_name = {key[2]: record for key, record in records.items() if key[:2] == scope}
+        orders = [record.order for record in by_name.values()]
         columns: list[Any] = ["pk", "scheduling_hash", "cluster_queue"]
-        if keys := {key for each in own.values() for key in each.order.marked}:
-            columns.append(
-                Case(When(sort_key__in=keys, then="sort_key"), default=Value("", TextField()))
-            )
-        rows = _queued_workloads(scope, own if len(own) < _MOST_NAMED else None)
+        # Sort keys are long, so only those that an order refers to are read.
+        if marked := {sort_key for order in orders for sort_key in order.marked}:
+            if_marked = When(sort_key__in=marked, then="sort_key")
+            columns.append(Case(if_marked, default=Value("", TextField())))
+        rows = _queued_workloads(scope, by_name if len(by_name) < _MOST_NAMED else None)
         rows = rows.order_by("cluster_queue", "sort_key")
-        if up_to and not any(each.order.turns for each in own.values()):
-            rows = rows.filter(
-                sort_key__lte=max([up_to, *(each.order.front for each in own.values())])
-            )
-        for queue, found in groupby(rows.values_list(*columns), itemgetter(2)):
-            if queue in own:
-                lineups[*scope, queue] = _lineup(own[queue], list(found))
-    turns = {name: line.order.turns for name, line in lines.items() if line.order.turns}
-    local_queues = _local_queues_by_hash(lineups[name] for name in turns)
-    for name, of_home in turns.items():
+        if up_to and not any(order.turns for order in orders):
+            rows = rows.filter(sort_key__lte=max([up_to, *(order.front for order in orders)]))
+        for name, queue_rows in groupby(rows.values_list(*columns), itemgetter(2)):
+            if name in by_name:
+                ordered[*scope, name] = _order_rows(by_name[name], list(queue_rows))
+    # Where local queues take turns, the turn goes before the sort key.
+    turns = {key: record.order.turns for key, record in records.items() if record.order.turns}
+    local_queues = _local_queues_by_hash(ordered[key] for key in turns)
+    for key, turn_by_local_queue in turns.items():
         turn = {
-            scheduling_hash: of_home.get("/".join(local_queues[scheduling_hash]), 0)
-            for scheduling_hash in {*lineups[name].scheduling_hashes}
+            scheduling_hash: turn_by_local_queue.get("/".join(local_queues[scheduling_hash]), 0)
+            for scheduling_hash in {*ordered[key].scheduling_hashes}
         }
-        ranked = sorted(zip(*lineups[name], strict=True), key=lambda each: turn[each[1]])
-        lineups[name] = OrderedWorkloads(*zip(*ranked, strict=True))
-    return lineups
+        ranked = sorted(zip(*ordered[key], strict=True), key=lambda row: turn[row[1]])
+        ordered[key] = OrderedWorkloads(*zip(*ranked, strict=True))
+    return ordered
 
 
-def _lineup(line: PendingQueueRecord, rows: list[Any]) -> OrderedWorkloads:
-    scheduling_hashes, head, front = line.hashes_in_line, line.order.head, line.order.front
+def _order_rows(record: PendingQueueRecord, rows: list[Any]) -> OrderedWorkloads:
+    """Keep the rows that compete for admission, and move the order's front workload first.
+
+    A row has a primary key, a scheduling hash, a queue and, if the order marks any, a sort key."""
+    scheduling_hashes, head, front = record.hashes_in_line, record.order.head, record.order.front
     rows = [row for row in rows if row[1] in scheduling_hashes or (head and row[3] == head)]
     if front:
         rows.sort(key=lambda row: row[3] != front)
     return OrderedWorkloads([row[0] for row in rows], [row[1] for row in rows])
 
 
-def _local_queues_by_hash(lineups: Iterable[OrderedWorkloads]) -> dict[int, LocalQueueName]:
-    """By shape."""
+def _local_queues_by_hash(queues: Iterable[OrderedWorkloads]) -> dict[int, LocalQueueName]:
+    """Read one workload for each scheduling hash, since all that share it share a local queue."""
     samples: dict[int, int] = {}
-    for each in lineups:
-        samples.update(zip(each.scheduling_hashes, each.pks, strict=True))
-    rows = Workload.objects.filter(pk__in=listed(samples.values()))
-    return {
-        scheduling_hash: (namespace, local_queue)
-        for scheduling_hash, namespace, local_queue in rows.values_list(
-            "scheduling_hash", "namespace", "local_queue"
-        )
-    }
+    for queue in queues:
+        samples.update(zip(queue.scheduling_hashes, queue.pks, strict=True))
+    workloads = Workload.objects.filter(pk__in=listed(samples.values()))
+    rows = workloads.values_list("scheduling_hash", "namespace", "local_queue")
+    return {scheduling_hash: (namespace, name) for scheduling_hash, namespace, name in rows}
 
 
 def attach_lines(workloads: Iterable[Workload], *, locally: bool = False) -> None:
-    """Sets `verdict` and `position`, and if asked `local_position`."""
-    waiting = [each for each in workloads if each.state in UNSTARTED_STATES]
-    lines = _read_records(map(_pending_queue_key, waiting))
-    lineups = _read_in_order(lines, max((each.sort_key for each in waiting), default=""))
-    _set_causes_and_positions(
-        waiting, lines, lineups, _local_queues_by_hash(lineups.values()) if locally else {}
-    )
+    """Set each workload's `verdict` and `position` and, with `locally`, its `local_position`."""
+    waiting = [workload for workload in workloads if workload.state in UNSTARTED_STATES]
+    records = _read_records(map(_pending_queue_key, waiting))
+    ordered = _read_in_order(records, max((workload.sort_key for workload in waiting), default=""))
+    local_queues = _local_queues_by_hash(ordered.values()) if locally else {}
+    _set_causes_and_positions(waiting, records, ordered, local_queues)
 
 
 def _set_causes_and_positions(
     workloads: Sequence[Workload],
-    lines: Mapping[PendingQueueKey, PendingQueueRecord],
-    lineups: Mapping[PendingQueueKey, OrderedWorkloads],
+    records: Mapping[PendingQueueKey, PendingQueueRecord],
+    ordered: Mapping[PendingQueueKey, OrderedWorkloads],
     local_queues: Mapping[int, LocalQueueName],
 ) -> None:
-    """With no `local_queues`, it works out no local positions."""
-    by_pk = {each.pk: each for each in workloads}
-    for each in workloads:
-        record = lines.get(_pending_queue_key(each), PendingQueueRecord())
-        is_judged = (
-            each.scheduling_hash in record.verdicts or each.sort_key == record.order.head != ""
-        )
-        # One that was stored by an earlier release waits too, until it has been read again.
-        if is_judged or each.state != WorkloadState.INACTIVE:
-            each.verdict = record.verdict(each.scheduling_hash, each.sort_key)
-        if told := _reported_position(each):
-            each.position, each.local_position = told
-    for name, (pks, scheduling_hashes) in lineups.items():
-        if not lines[name].order.is_known:
+    """Set causes and positions. Positions in local queues are counted only with `local_queues`."""
+    by_pk = {workload.pk: workload for workload in workloads}
+    for workload in workloads:
+        record = records.get(_pending_queue_key(workload), PendingQueueRecord())
+        is_head = workload.sort_key == record.order.head != ""
+        has_cause = is_head or workload.scheduling_hash in record.verdicts
+        # An inactive workload waits only if the last poll gave it a cause.
+        if has_cause or workload.state != WorkloadState.INACTIVE:
+            workload.verdict = record.verdict(workload.scheduling_hash, workload.sort_key)
+        if reported := _reported_position(workload):
+            workload.position, workload.local_position = reported
+    for key, (pks, scheduling_hashes) in ordered.items():
+        if not records[key].order.is_known:
             continue
-        local_lines: defaultdict[LocalQueueName, list[int]] = defaultdict(list)
-        for place, scheduling_hash in enumerate(scheduling_hashes if local_queues else (), 1):
-            local_lines[local_queues[scheduling_hash]].append(place)
-        for place, each in [(at, by_pk[pk]) for at, pk in enumerate(pks, 1) if pk in by_pk]:
-            each.position = place
-            if local_queues and each.local_queue:
-                each.local_position = bisect(local_lines[each.namespace, each.local_queue], place)
+        by_local_queue: defaultdict[LocalQueueName, list[int]] = defaultdict(list)
+        for position, scheduling_hash in enumerate(scheduling_hashes if local_queues else (), 1):
+            by_local_queue[local_queues[scheduling_hash]].append(position)
+        for position, workload in [(at, by_pk[pk]) for at, pk in enumerate(pks, 1) if pk in by_pk]:
+            workload.position = position
+            if local_queues and workload.local_queue:
+                positions = by_local_queue[workload.namespace, workload.local_queue]
+                workload.local_position = bisect(positions, position)
 
 
 def _reported_position(workload: Workload) -> ReportedPosition | None:
+    """Return the position that the scheduler's own API has reported, if any."""
     is_pending = workload.state == WorkloadState.PENDING and workload.adapter.positions_api
     return workload.cluster.positions.get(workload.name) if is_pending else None
 
@@ -186,96 +178,102 @@ def _pending_queue_key(workload: Workload) -> PendingQueueKey:
     return workload.cluster_id, workload.scheduler, workload.cluster_queue
 
 
-def judged(is_wanted: Callable[[PendingCause], bool], lines: QuerySet[PendingQueue]) -> Q:
-    """Selects the workloads of these lines by their verdict."""
-    scheduling_hashes: defaultdict[tuple[int, str], set[int]] = defaultdict(set)
+def judged(is_wanted: Callable[[PendingCause], bool], queues: QuerySet[PendingQueue]) -> Q:
+    """Select the workloads of these pending queues whose cause `is_wanted` accepts."""
+    hashes: defaultdict[tuple[int, str], set[int]] = defaultdict(set)
+    # The head of a strict queue has a cause of its own, which goes before that of its hash.
     heads: defaultdict[tuple[int, str], dict[str, bool]] = defaultdict(dict)
-    for cluster, scheduler, record in lines.values_list("cluster", "scheduler", "record"):
-        scheduling_hashes[cluster, scheduler].update(
-            scheduling_hash
-            for scheduling_hash, verdict in record.verdicts.items()
-            if is_wanted(verdict)
-        )
+    for cluster, scheduler, record in queues.values_list("cluster", "scheduler", "record"):
+        causes = record.verdicts.items()
+        hashes[cluster, scheduler].update(key for key, cause in causes if is_wanted(cause))
         if record.of_head:
             heads[cluster, scheduler][record.order.head] = is_wanted(record.of_head)
-    found = Q(pk__in=[])
-    for (cluster, scheduler), wanted in scheduling_hashes.items():
-        own = heads[cluster, scheduler]
-        as_shaped = Q(scheduling_hash__in=listed(wanted)) & ~Q(sort_key__in=list(own))
-        as_head = Q(sort_key__in=[key for key in own if own[key]])
-        found |= Q(as_shaped | as_head, cluster=cluster, scheduler=scheduler)
-    return found & Q(state__in=UNSTARTED_STATES)
+    condition = Q(pk__in=[])
+    for (cluster, scheduler), wanted in hashes.items():
+        head_matches = heads[cluster, scheduler]
+        by_hash = Q(scheduling_hash__in=listed(wanted)) & ~Q(sort_key__in=list(head_matches))
+        as_head = Q(sort_key__in=[key for key, matches in head_matches.items() if matches])
+        condition |= Q(by_hash | as_head, cluster=cluster, scheduler=scheduler)
+    return condition & Q(state__in=UNSTARTED_STATES)
 
 
 def listed(numbers: Iterable[int]) -> RawSQL | list[int]:
-    """Written out, since SQLite takes only so many parameters."""
+    """Write the numbers into the SQL of an `__in` lookup, as SQLite limits its parameters."""
     text = ",".join(map("{:d}".format, numbers))
     return RawSQL(text, ()) if text else []
 
 
 @dataclass
 class StoredPendingQueue:
+    """Reads the pending workloads of one cluster queue, each part when it is first needed."""
+
     installation: Installation
     cluster_queue: str
     up_to: str = ""  # See `_read_in_order`.
 
     @property
-    def name(self) -> PendingQueueKey:
+    def key(self) -> PendingQueueKey:
         return self.installation.cluster.pk, self.installation.adapter.name, self.cluster_queue
 
     @cached_property
     def record(self) -> PendingQueueRecord:
-        return _read_records([self.name]).get(self.name, PendingQueueRecord())
+        return _read_records([self.key]).get(self.key, PendingQueueRecord())
 
     @property
     def queued(self) -> QuerySet[Workload]:
-        return _queued_workloads(self.name[:2], [self.cluster_queue])
+        return _queued_workloads(self.key[:2], [self.cluster_queue])
 
     @cached_property
     def ordered(self) -> OrderedWorkloads:
-        return _read_in_order({self.name: self.record}, self.up_to)[self.name]
+        return _read_in_order({self.key: self.record}, self.up_to)[self.key]
 
     @cached_property
     def local_queues(self) -> dict[int, LocalQueueName]:
         return _local_queues_by_hash([self.ordered])
 
-    def place(self, workloads: Sequence[Workload]) -> None:
-        _set_causes_and_positions(
-            workloads, {self.name: self.record}, {self.name: self.ordered}, self.local_queues
-        )
+    def set_causes_and_positions(self, workloads: Sequence[Workload]) -> None:
+        records, ordered = {self.key: self.record}, {self.key: self.ordered}
+        _set_causes_and_positions(workloads, records, ordered, self.local_queues)
 
 
 def at_position(workloads: QuerySet[Workload], wanted: int) -> Q:
-    return Q(pk__in=listed(pk for pk, place in _among(workloads).items() if place == wanted))
+    positions = _positions(workloads)
+    return Q(pk__in=listed(pk for pk, position in positions.items() if position == wanted))
 
 
-def for_page(rows: Rows, start: int, size: int, last: Keys = None) -> tuple[Rows, int]:
-    """Rows that are ordered by position cannot be read without this. Others pass unchanged.
+def for_page(rows: Rows, start: int, size: int, last: Cursor = None) -> tuple[Rows, int]:
+    """Make rows that are ordered by position readable, and return other rows unchanged.
 
-    Gives those near the page, with their positions, and the page's start among them. With `last`,
-    it starts after a row that has these values in the fields of the order."""
-    order: list[Any] = [each for each in rows.query.order_by if isinstance(each, OrderBy)]
-    names = [each.expression.name for each in order]
+    No column holds the position, so it is computed for the rows that may be on the page. Return
+    those rows and the page's offset among them. With `last`, the page starts after that cursor."""
+    order: list[Any] = [term for term in rows.query.order_by if isinstance(term, OrderBy)]
+    names = [term.expression.name for term in order]
     if _POSITION not in names:
         return rows, start
-    at = names.index(_POSITION)
-    page = _PositionPage(-1 if order[at].descending else 1, at == len(order) - 1, start, size, last)
-    if at == 0:
-        return _around(rows, page)
-    return _within_ties(_up_to(rows, order[0], start + size, last), names[:at], page), start
+    index = names.index(_POSITION)
+    sign = -1 if order[index].descending else 1
+    page = _PositionPage(sign, index == len(order) - 1, start, size, last)
+    if index == 0:
+        return _page_by_position(rows, page)
+    trimmed = _trim_by_first_field(rows, order[0], start + size, last)
+    return _page_within_ties(trimmed, names[:index], page), start
 
 
 class _PositionPage(NamedTuple):
-    sign: int
-    ties_go_by_row: bool  # Otherwise only the database can break them.
+    """Describes a page of a list that is ordered by position."""
+
+    sign: int  # 1 for ascending, and -1 for descending.
+    breaks_ties_by_pk: bool  # Otherwise only the database can break them.
     start: int
     size: int
-    last: Keys
+    last: Cursor
 
-    def near(self, places: Mapping[int, int]) -> tuple[dict[int, int], int, bool]:
-        """Those that may be on it, its start among them, and whether it may reach beyond all."""
+    def candidates(self, positions: Mapping[int, int]) -> tuple[dict[int, int], int, bool]:
+        """Return the positions, by primary key, of the rows that may be on the page.
+
+        Also return the page's offset among them, and whether it may pass the last position."""
         sign, _, start, size, last = self
-        ranks = sorted(sign * each for each in places.values())
+        ranks = sorted(sign * position for position in positions.values())
         if last is None:
             low, end = ranks[start] if start < len(ranks) else inf, start + size
             start -= bisect_left(ranks, low)
@@ -283,50 +281,55 @@ class _PositionPage(NamedTuple):
             low = sign * int(last[0]) if last[0] else inf
             end = bisect_right(ranks, low) + size
         high = ranks[end] if end < len(ranks) else inf
-        near = sorted((sign * at, pk) for pk, at in places.items() if low <= sign * at <= high)
-        if self.ties_go_by_row:
-            first = bisect_right(near, (low, int(last[-1] or 0))) if last else start
-            near, start = near[first : first + size], max(0, start - len(near))
-        return {pk: places[pk] for _, pk in near}, start, high == inf
+        nearby = sorted((sign * at, pk) for pk, at in positions.items() if low <= sign * at <= high)
+        if self.breaks_ties_by_pk:
+            first = bisect_right(nearby, (low, int(last[-1] or 0))) if last else start
+            nearby, start = nearby[first : first + size], max(0, start - len(nearby))
+        return {pk: positions[pk] for _, pk in nearby}, start, high == inf
 
 
-def _around(rows: Rows, page: _PositionPage) -> tuple[Rows, int]:
-    places = _among(rows)
-    if not page.start:  # Then it is enough that the filters keep those that are near.
-        near, _, is_at_end = page.near(places)
-        kept = rows.filter(pk__in=listed(near))
-        if not is_at_end and kept.count() == len(near):
-            return kept.alias(position=_column(near)), 0
+def _page_by_position(rows: Rows, page: _PositionPage) -> tuple[Rows, int]:
+    """Return the rows for a page, and its offset, where position is the first sort field."""
+    positions = _positions(rows)
+    if not page.start:  # Then it is enough that the filters keep all candidates.
+        candidates, _, is_at_end = page.candidates(positions)
+        kept = rows.filter(pk__in=listed(candidates))
+        if not is_at_end and kept.count() == len(candidates):
+            return kept.alias(position=_position_sql(candidates)), 0
     waiting = set(_waiting(rows).values_list("pk", flat=True))
-    near, start, is_at_end = page.near({pk: at for pk, at in places.items() if pk in waiting})
-    chosen = Q(pk__in=listed(near))
-    if is_at_end:  # Those with no position follow.
-        chosen |= ~Q(state__in=UNSTARTED_STATES) | Q(pk__in=listed(waiting - places.keys()))
-    return rows.filter(chosen).alias(position=_column(near)), start
+    filtered = {pk: position for pk, position in positions.items() if pk in waiting}
+    candidates, start, is_at_end = page.candidates(filtered)
+    chosen = Q(pk__in=listed(candidates))
+    if is_at_end:  # The workloads with no position follow.
+        chosen |= ~Q(state__in=UNSTARTED_STATES) | Q(pk__in=listed(waiting - positions.keys()))
+    return rows.filter(chosen).alias(position=_position_sql(candidates)), start
 
 
-def _within_ties(rows: Rows, fields: list[str], page: _PositionPage) -> Rows:
-    """Of each run of rows that these earlier fields leave tied, only its front can be near."""
-    places, unplaced = _among(rows), []
+def _page_within_ties(rows: Rows, fields: list[str], page: _PositionPage) -> Rows:
+    """Return the rows for a page where position only breaks the ties of these earlier fields.
+
+    Only the front of each run of tied rows can be on the page."""
+    positions, without_position = _positions(rows), []
     runs: defaultdict[tuple[Any, ...], dict[int, int]] = defaultdict(dict)
     for row in _waiting(rows).values_list("pk", *fields):
-        if row[0] in places:
-            runs[row[1:]][row[0]] = places[row[0]]
+        if row[0] in positions:
+            runs[row[1:]][row[0]] = positions[row[0]]
         else:
-            unplaced.append(row[0])
-    near: dict[int, int] = {}
+            without_position.append(row[0])
+    candidates: dict[int, int] = {}
     last = list(page.last or ())
     for values, run in runs.items():
-        is_begun = last[: len(fields)] == [None if each is None else str(each) for each in values]
-        rest = last[len(fields) :] if is_begun else None
-        near |= page._replace(start=0, size=page.start + page.size, last=rest).near(run)[0]
-    chosen = Q(pk__in=listed([*near, *unplaced])) | ~Q(state__in=UNSTARTED_STATES)
-    placed: Rows = rows.filter(chosen).alias(position=_column(near))
-    return placed
+        as_cursor = [None if value is None else str(value) for value in values]
+        rest = last[len(fields) :] if last[: len(fields)] == as_cursor else None
+        front = page._replace(start=0, size=page.start + page.size, last=rest)
+        candidates |= front.candidates(run)[0]
+    chosen = Q(pk__in=listed([*candidates, *without_position])) | ~Q(state__in=UNSTARTED_STATES)
+    with_positions: Rows = rows.filter(chosen).alias(position=_position_sql(candidates))
+    return with_positions
 
 
-def _up_to(rows: Rows, first: Any, end: int, last: Keys) -> Rows:
-    """Without those that the first field alone puts before or behind the page."""
+def _trim_by_first_field(rows: Rows, first: Any, end: int, last: Cursor) -> Rows:
+    """Drop the rows that the first sort field alone puts before or after the page."""
     name = first.expression.name
     later, earlier = ("lt", "gt") if first.descending else ("gt", "lt")
     beyond = rows
@@ -336,56 +339,56 @@ def _up_to(rows: Rows, first: Any, end: int, last: Keys) -> Rows:
         rows = rows.exclude(**{f"{name}__{earlier}": last[0]})
         beyond = rows.filter(**{f"{name}__{later}": last[0]})
     bound = next(iter(beyond.order_by(first).values_list(F(name), flat=True)[end : end + 1]), None)
-    return rows if bound is None else rows.filter(**{f"{name}__{earlier}e": bound})
+    not_later = "gte" if first.descending else "lte"
+    return rows if bound is None else rows.filter(**{f"{name}__{not_later}": bound})
 
 
 def _waiting(workloads: QuerySet[Workload]) -> QuerySet[Workload]:
     return workloads.filter(state__in=UNSTARTED_STATES).order_by()
 
 
-def _among(workloads: QuerySet[Workload]) -> dict[int, int]:
-    """By row, in every line that has one of these."""
+def _positions(workloads: QuerySet[Workload]) -> dict[int, int]:
+    """Return positions by primary key, for every pending queue that has one of these workloads."""
     waiting = _waiting(workloads)
-    names: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
-    for cluster, scheduler, name in waiting.values_list(
-        "cluster", "scheduler", "cluster_queue"
-    ).distinct():
-        names[cluster, scheduler].add(name)
-    clusters = Cluster.objects.in_bulk({cluster for cluster, _ in names})
-    lines = [
-        each
-        for (cluster, scheduler), own in names.items()
-        for each in _whole_lines(Installation(clusters[cluster], SCHEDULERS[scheduler]), own)
-    ]
+    keys = waiting.values_list("cluster", "scheduler", "cluster_queue").distinct()
+    by_scope: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
+    for cluster, scheduler, name in keys:
+        by_scope[cluster, scheduler].add(name)
+    clusters = Cluster.objects.in_bulk({cluster for cluster, _ in by_scope})
+    queues: list[Sequence[int] | None] = []
+    for (cluster, scheduler), names in by_scope.items():
+        queues += _ordered_pks(Installation(clusters[cluster], SCHEDULERS[scheduler]), names)
     positions: dict[int, int] = {}
-    if None in lines:
-        asked = waiting.exclude(cluster__namespace="")
-        positions = {each.pk: told.position for each in asked if (told := _reported_position(each))}
-    for pks in lines:
+    if None in queues:  # Where only one namespace is read, the scheduler reports the positions.
+        for workload in waiting.exclude(cluster__namespace=""):
+            if reported := _reported_position(workload):
+                positions[workload.pk] = reported.position
+    for pks in queues:
         positions.update(zip(pks or (), count(1)))
     return positions
 
 
-def _whole_lines(installation: Installation, names: set[str]) -> list[Sequence[int] | None]:
-    """The workloads of each in order, or None where that is unknown."""
-    kept, scope = _kept_lines(installation), (installation.cluster.pk, installation.adapter.name)
-    lines = _read_records((*scope, name) for name in names - set(kept))
-    lineups = _read_in_order({name: line for name, line in lines.items() if line.order.is_known})
-    for line in lines:
-        kept[line[2]] = array("q", lineups[line].pks) if line in lineups else None
-    return [kept[name] for name in names if name in kept]
+def _ordered_pks(installation: Installation, names: set[str]) -> list[Sequence[int] | None]:
+    """Return the workloads of each named queue in order, or None where the order is unknown."""
+    cached, scope = _order_cache(installation), (installation.cluster.pk, installation.adapter.name)
+    records = _read_records((*scope, name) for name in names - set(cached))
+    known = {key: record for key, record in records.items() if record.order.is_known}
+    ordered = _read_in_order(known)
+    for key in records:
+        cached[key[2]] = array("q", ordered[key].pks) if key in ordered else None
+    return [cached[name] for name in names if name in cached]
 
 
 @per_data_version
-def _kept_lines(_: Installation) -> dict[str, Sequence[int] | None]:
-    """It fills as requests need them. Each page of a list needs the same ones."""
+def _order_cache(_: Installation) -> dict[str, Sequence[int] | None]:
+    """Return a cache that fills as requests need it. Each page of a list needs the same queues."""
     return {}
 
 
-def _column(positions: Mapping[int, int]) -> Expression:
-    """One test for each bit of the number takes far less than one for each row."""
+def _position_sql(positions: Mapping[int, int]) -> Expression:
+    """Build the position as SQL. One test for each bit is far faster than one for each row."""
     total: Any = Value(0)
-    for bit in (1 << each for each in range(max(positions.values(), default=0).bit_length())):
-        rows = listed(pk for pk, place in positions.items() if place & bit)
+    for bit in (1 << shift for shift in range(max(positions.values(), default=0).bit_length())):
+        rows = listed(pk for pk, position in positions.items() if position & bit)
         total += Case(When(pk__in=rows, then=bit), default=0)
     return NullIf(total, Value(0), output_field=IntegerField())

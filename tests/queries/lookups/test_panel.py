@@ -1,4 +1,4 @@
-"""The live panel, against a cluster whose faults the tests choose."""
+"""Tests the live panel against a cluster whose faults the tests choose."""
 
 import re
 from contextlib import ExitStack
@@ -35,12 +35,12 @@ def cluster(fake):
 
 def errors(panel):
     parts = {"pods": panel["pods"], "events": panel["events"]}
-    parts |= {each["kind"]: each for each in panel["manifests"]}
+    parts |= {manifest["kind"]: manifest for manifest in panel["manifests"]}
     return {name: part["error"]["code"] for name, part in parts.items() if part["error"]}
 
 
 def reasons(panel):
-    return [each["reason"] for each in panel["events"]["results"]]
+    return [event["reason"] for event in panel["events"]["results"]]
 
 
 def test_it_shows_faults_events_with_their_age_and_yaml(cluster, member):
@@ -54,14 +54,16 @@ def test_it_shows_faults_events_with_their_age_and_yaml(cluster, member):
     assert [(f["fault"], f["pods"]) for f in panel["pods"]["faults"]] == [
         ("image-pull", ["train-bbbbb"])
     ]
-    told = [(each["reason"], each["count"]) for each in panel["events"]["results"]]
+    told = [(event["reason"], event["count"]) for event in panel["events"]["results"]]
     assert told == [("Newer", 9), ("Failed", 4), ("Admitted", 1)]
-    assert all("name: TOKEN" in each["yaml"] for each in panel["manifests"])
+    assert all("name: TOKEN" in manifest["yaml"] for manifest in panel["manifests"])
     assert "hush" not in str(panel) + page.text
     assert "The image cannot be pulled 1 of 2 pods" in text(page)
     assert "pulling &lt;b&gt;" in page.text
     assert re.search(r'<time datetime="2026-03-01T08:10:00\+00:00"[^>]*>[^<]+ ago<', page.text)
-    assert all(re.match(r"GET /apis(/[^?]+)?$|GET .*/ours/", each) for each in cluster.requests)
+    assert all(
+        re.match(r"GET /apis(/[^?]+)?$|GET .*/ours/", request) for request in cluster.requests
+    )
 
 
 def test_what_an_earlier_job_of_that_name_left_is_not_its_own(cluster, viewer):
@@ -87,7 +89,7 @@ def test_each_kind_has_its_own_way_to_its_pods(fake, viewer, kind, label, own, f
     workload = k.owned(b.workload("other"), k.job("other", kind))
     workload["metadata"]["ownerReferences"][0]["controller"] = kind != "Pod"
     stuck = k.waiting("ErrImagePull")
-    fake.put(workload, *(k.pod(each, stuck, labels={label: each}) for each in (own, foreign)))
+    fake.put(workload, *(k.pod(name, stuck, labels={label: name}) for name in (own, foreign)))
     fake.poll()
 
     assert k.panel(viewer, workload)["pods"]["faults"][0]["pods"] == [own]
@@ -158,14 +160,14 @@ def test_look_ups_beyond_the_limit_are_refused_at_once(cluster, viewer, settings
     prod, other = Cluster.objects.get(), Cluster(name="other", context="other")
     with ExitStack() as under_way:
         for _ in range(3):
-            under_way.enter_context(clusters.ClusterLookups()).to(prod, [])
+            under_way.enter_context(clusters.ClusterLookups()).open(prod, [])
         assert k.panel(viewer, WORKLOAD)["error"]["code"] == "busy"
-        under_way.enter_context(clusters.ClusterLookups()).to(other, [])
+        under_way.enter_context(clusters.ClusterLookups()).open(other, [])
         with (
             pytest.raises(clusters.LookupFailed, match="Too many"),
             clusters.ClusterLookups() as fifth,
         ):
-            fifth.to(other, [])
+            fifth.open(other, [])
     assert not cluster.asked("/pods")
     assert k.panel(viewer, WORKLOAD)["error"] is None
 
@@ -187,7 +189,7 @@ def test_too_much_is_cut_or_refused(cluster, viewer, monkeypatch):
 @pytest.mark.also_on_postgresql
 def test_a_member_learns_nothing_of_other_teams(cluster, member, viewer):
     uid, job_uid = "5ec2e700-0000-4000-8000-000000000001", "5ec2e700-0000-4000-8000-000000000002"
-    # As in Kueue's preemption.go, and in kube-scheduler.
+    # These messages are as in Kueue's preemption.go, and in kube-scheduler.
     victim = (
         f"Preempted to accommodate a workload (UID: {uid}, JobUID: {job_uid}) due to reclamation "
         "within the cohort; preemptor path: /root/secret-cohort/secret-queue; preemptee path: /root"
@@ -202,13 +204,13 @@ def test_a_member_learns_nothing_of_other_teams(cluster, member, viewer):
         "untolerated taint {team: secret}": "untolerated taint {team: (hidden)}",
     }
     harmless = 'pod ours/a in ClusterQueue research lacks nvidia.com/gpu, image "torch/torch"'
-    cluster.put(*(k.event(WORKLOAD, "Said", each) for each in [*said, harmless]))
+    cluster.put(*(k.event(WORKLOAD, "Said", message) for message in [*said, harmless]))
     preempted = [b.condition("Preempted", message=victim)]
     cluster.put(k.owned(b.workload("train", conditions=preempted), JOB))
 
     panel = k.panel(member, WORKLOAD)
 
-    shown = {each["message"] for each in panel["events"]["results"] if each["reason"] == "Said"}
+    shown = {event["message"] for event in panel["events"]["results"] if event["reason"] == "Said"}
     assert shown == {*said.values(), harmless}
     assert said[victim] in panel["manifests"][0]["yaml"]
     assert not re.search("secret-|5ec2e700", str(panel) + k.panel_page(member, WORKLOAD).text)
@@ -235,11 +237,11 @@ def test_a_recorded_inqueue_job_with_no_pods_says_why(volcano, namespace, name, 
     step = "waiting/03-missing-closed-and-no-pods"
     objects, member = v.objects_of(step), signed_in("a", "member", "", [namespace])
     volcano.put(*objects)
-    for number, each in enumerate(v.truth_of(step)["events"]):
-        metadata = {"name": str(number), "namespace": each["namespace"]}
-        volcano.put(each | {"apiVersion": "v1", "kind": "Event", "metadata": metadata})
+    for number, event in enumerate(v.truth_of(step)["events"]):
+        metadata = {"name": str(number), "namespace": event["namespace"]}
+        volcano.put(event | {"apiVersion": "v1", "kind": "Event", "metadata": metadata})
     volcano.poll()
-    job = next(each for each in objects if each["metadata"]["name"] == name)
+    job = next(manifest for manifest in objects if manifest["metadata"]["name"] == name)
 
     panel = k.panel(member, job)
 
