@@ -1,1 +1,1 @@
-"""Every read that pages and API share."""
+"""This package holds the reads that the pages and the API share."""

@@ -1,4 +1,4 @@
-"""Where an object is in a URL. Pages and API use the same parts."""
+"""Builds the URL of an object. The pages and the API use the same path segments."""
 
 from functools import lru_cache
 from urllib.parse import quote, unquote
@@ -32,7 +32,7 @@ ROUTES = {
     "change": "changes/<int:id>/",
     "access-change": "access-changes/<int:id>/",
 }
-_BY_NUMBER = {
+_NUMBERED_ROUTES = {
     AuditEntry: "audit-entry",
     Finding: "finding",
     QueueChange: "change",
@@ -41,7 +41,7 @@ _BY_NUMBER = {
 
 
 class NameConverter:
-    """Any name as one segment. It escapes with `~`: servers decode the `%2F` of an EKS ARN."""
+    """Puts any name in one segment. It escapes with `~`, as servers decode an EKS ARN's `%2F`."""
 
     regex = "[^/]+"
 
@@ -56,25 +56,27 @@ class NameConverter:
         return name
 
 
-def address(of: Addressable, prefix: str = "", suffix: str = "") -> str:
-    """The path of the route named `prefix + kind + suffix`."""
-    if isinstance(of, Cluster):
-        route, parts = "cluster", [of.name]
-    elif isinstance(of, _Numbered):
-        route, parts = _BY_NUMBER[type(of)], [str(of.pk)]
-    elif isinstance(of, Workload):
-        route, parts = "workload", [of.cluster.name, of.uid]
+def address(target: Addressable, prefix: str = "", suffix: str = "") -> str:
+    """Return the path of the object's route, which is named `prefix + kind + suffix`."""
+    if isinstance(target, Cluster):
+        route, parts = "cluster", [target.name]
+    elif isinstance(target, _Numbered):
+        route, parts = _NUMBERED_ROUTES[type(target)], [str(target.pk)]
+    elif isinstance(target, Workload):
+        route, parts = "workload", [target.cluster.name, target.uid]
     else:
-        route = of.level if isinstance(of, Queue) else "flavor"
-        parts = list(filter(None, [of.cluster.name, of.scheduler, of.namespace, of.name]))
-    return _reversed(get_script_prefix(), prefix + route + suffix, *parts)
+        route = target.level if isinstance(target, Queue) else "flavor"
+        parts = list(
+            filter(None, [target.cluster.name, target.scheduler, target.namespace, target.name])
+        )
+    return _cached_reverse(get_script_prefix(), prefix + route + suffix, *parts)
 
 
 @lru_cache(maxsize=20_000)
-def _reversed(_script_prefix: str, route: str, *parts: str) -> str:
+def _cached_reverse(_script_prefix: str, route: str, *parts: str) -> str:
     return reverse(route, args=parts)
 
 
 def lookup(parts: dict[str, str]) -> dict[str, str]:
-    """From the parts of a route to the filter that finds its object."""
+    """Turn the parameters of a route into the filter that finds its object."""
     return {"cluster__name" if name == "cluster" else name: value for name, value in parts.items()}

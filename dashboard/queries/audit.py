@@ -1,4 +1,4 @@
-"""What was done to a queue or workload, what still stands, and what is still to come."""
+"""Reads the audit log: what was done to an object, what is in force, and what is to come."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -21,7 +21,7 @@ class VisibleEvictions(NamedTuple):
 
 
 def is_upcoming() -> Q:
-    """It has steps left, or an undo that will find something to undo."""
+    """Select the entries that have steps left, or an undo that will find something to undo."""
     steps = Step.objects.filter(entry=OuterRef("pk"))
     may_stand = steps.filter(Q(stands=True, intent__isnull=False) | Q(outcome__in=OPEN))
     return Q(outcome__in=UNDER_WAY) | Q(Exists(may_stand), awaits_undo=True)
@@ -44,14 +44,14 @@ def with_future(entries: QuerySet[AuditEntry]) -> QuerySet[AuditEntry]:
 
 
 def visible_steps(access: Access, entry: AuditEntry) -> list[Step]:
-    """The cluster's words and our requests may name what a member must not see."""
+    """Return the steps that the user sees. Messages and requests are hidden from members."""
     steps = steps_of(entry)
     if access.sees_all(entry.cluster):
         return steps
-    own = [step for step in steps if step.workload or _is_seen(access, step.queue, entry.when)]
-    for step in own:
+    visible = [step for step in steps if step.workload or _is_seen(access, step.queue, entry.when)]
+    for step in visible:
         step.message, step.requests = "", []
-    return own
+    return visible
 
 
 def _is_seen(access: Access, queue: Queue | None, at: datetime) -> bool:
@@ -65,11 +65,14 @@ def _is_seen(access: Access, queue: Queue | None, at: datetime) -> bool:
 def visible_evictions(access: Access, entry: AuditEntry) -> VisibleEvictions:
     """Return the workloads that a drain evicted, if it was carried out."""
     names = entry.evicted if entry.outcome == ActionOutcome.SUCCEEDED else []
-    own = [name for name in names if access.sees(entry.cluster, name.partition("/")[0], entry.when)]
-    return VisibleEvictions(own, len(names) - len(own))
+    visible = [
+        name for name in names if access.sees(entry.cluster, name.partition("/")[0], entry.when)
+    ]
+    return VisibleEvictions(visible, len(names) - len(visible))
 
 
 def steps_of(entry: AuditEntry) -> list[Step]:
+    """Return all steps of the entry in order, with their queues and workloads loaded."""
     prefetch_related_objects([entry], with_steps())
     steps = list(entry.steps.all())
     for step in steps:
@@ -87,43 +90,38 @@ def can_be_cancelled(entry: AuditEntry) -> bool:
 
 
 def undoable(entry: AuditEntry) -> list[Step]:
-    """Return its steps that stand, the last first. A move goes back whole or not at all."""
+    """Return the steps that are in force, last first. A move is undone whole or not at all."""
     if entry.outcome in UNDER_WAY:
         return []
-    made = [
+    reversible = [
         step
         for step in reversed(steps_of(entry))
         if (step.intent or step.undo) and not step.is_detour
     ]
-    for step in made:
-        is_taken = step.outcome in (
-            ActionOutcome.SUCCEEDED,
-            ActionOutcome.UNCHANGED,
-            ActionOutcome.UNKNOWN,
-        )
+    taken = ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED, ActionOutcome.UNKNOWN
+    for step in reversible:
+        is_taken = step.outcome in taken
         if isinstance(step.intent, Transfer) and step.is_vital and is_taken and not step.stands:
             return []
-    return [step for step in made if step.stands and step.target and not step.target.deleted_at]
-
-
-def actions_on(access: Access, targets: Sequence[Queue] | Workload) -> QuerySet[AuditEntry]:
-    if isinstance(targets, Workload):
-        return access.audit().filter(workload=targets)
-    reaching = Step.objects.filter(queue__in=targets).values("entry")
-    return access.audit().filter(Q(queue__in=targets) | Q(pk__in=reaching))
+    return [
+        step for step in reversible if step.stands and step.target and not step.target.deleted_at
+    ]
 
 
 def recent_actions(access: Access, targets: Sequence[Queue] | Workload) -> list[AuditEntry]:
-    return list(
-        actions_on(access, targets).prefetch_related("queue").order_by("-pk")[:_MAX_ENTRIES]
-    )
+    if isinstance(targets, Workload):
+        entries = access.audit().filter(workload=targets)
+    else:
+        with_step = Step.objects.filter(queue__in=targets).values("entry")
+        entries = access.audit().filter(Q(queue__in=targets) | Q(pk__in=with_step))
+    return list(entries.prefetch_related("queue").order_by("-pk")[:_MAX_ENTRIES])
 
 
 def coming_windows(queues: Sequence[Queue]) -> list[AuditEntry]:
-    """Those that will pause one of these. Their users may read when and why, if no more."""
+    """Return the scheduled pauses of these queues. Their users may always read when and why."""
     if past.shown():
         return []
-    uids = [queue.record.uid for queue in queues]  # It skips a queue that was made again.
+    uids = [queue.record.uid for queue in queues]  # A window skips a recreated queue.
     steps = Step.objects.filter(queue__in=queues, uid__in=uids, outcome=ActionOutcome.SCHEDULED)
     windows = AuditEntry.objects.filter(outcome=ActionOutcome.SCHEDULED, concerns=None)
     return list(windows.filter(pk__in=steps.values("entry")).order_by("starts_at")[:_MAX_ENTRIES])

@@ -1,4 +1,4 @@
-"""All that bears on the waiting work of some cluster queues. It has every team's names in it."""
+"""Reads all that affects the pending workloads of some cluster queues, whatever their team."""
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
@@ -10,38 +10,32 @@ from dashboard.domain.queues import Level, QueueKey
 from dashboard.models import Installation, Queue, Workload
 from dashboard.models.cluster_state import read_shared, with_queues
 from dashboard.queries.consistency import per_data_version
-from dashboard.queries.outline import (
-    hierarchy_above,
-    outline_of,
-    shared_rows,
-)
+from dashboard.queries.outline import hierarchy_above, outline_of, shared_rows
 from dashboard.schedulers.cluster_state import ClusterState
 
 
 def competing_queues_and_workloads(
-    installation: Installation, around: Collection[QueueKey]
+    installation: Installation, targets: Collection[QueueKey]
 ) -> tuple[QuerySet[Queue], Q]:
-    """The queues that these share quota with, and the filter for all work in them."""
+    """Return the queues that share quota with the targets, and a filter for their workloads."""
     queues = Queue.objects.filter(**installation.columns, deleted_at=None)
-    if (keys := trees_around(installation, around)) is None:
+    if (keys := trees_around(installation, targets)) is None:
         return queues, Q()
     cohorts = [key.name for key in keys if key.level == Level.COHORT]
-    names = {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
-    wanted = Q(level=Level.COHORT, name__in=cohorts) | Q(
-        level=Level.CLUSTER_QUEUE, name__in=set(names)
-    )
+    existing = {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
     # A local queue or a workload may name a cluster queue that does not exist.
-    names |= {key.name for key in around if key.level == Level.CLUSTER_QUEUE}
-    return queues.filter(wanted | Q(level=Level.LOCAL_QUEUE, parent__in=names)), Q(
-        cluster_queue__in=names
-    )
+    names = existing | {key.name for key in targets if key.level == Level.CLUSTER_QUEUE}
+    wanted = Q(level=Level.COHORT, name__in=cohorts)
+    wanted |= Q(level=Level.CLUSTER_QUEUE, name__in=existing)
+    wanted |= Q(level=Level.LOCAL_QUEUE, parent__in=names)
+    return queues.filter(wanted), Q(cluster_queue__in=names)
 
 
-def trees_around(installation: Installation, around: Collection[QueueKey]) -> set[QueueKey] | None:
+def trees_around(installation: Installation, keys: Collection[QueueKey]) -> set[QueueKey] | None:
     """Return the cohorts and cluster queues that compete with these, or None if all queues do."""
-    around = [key for key in around if key.level != Level.LOCAL_QUEUE]
-    hierarchy = hierarchy_above(installation, around)
-    roots = {installation.adapter.quota_root(hierarchy, key) for key in around}
+    keys = [key for key in keys if key.level != Level.LOCAL_QUEUE]
+    hierarchy = hierarchy_above(installation, keys)
+    roots = {installation.adapter.quota_root(hierarchy, key) for key in keys}
     if None in roots:
         return None
     trees = set(hierarchy.below(root for root in hierarchy.roots if root in roots))
@@ -55,38 +49,39 @@ def trees_around(installation: Installation, around: Collection[QueueKey]) -> se
     }
 
 
-_shared = per_data_version(read_shared)
+_cached_shared_state = per_data_version(read_shared)
 
 
 def cluster_state_with(
-    installation: Installation, queues: Iterable[Queue], work: Q
+    installation: Installation, queues: Iterable[Queue], workloads: Q
 ) -> ClusterState:
-    """As `read_inventory` gives it, with less to read."""
-    return with_queues(_shared(installation), installation, queues, work)
+    """Return the same as `read_cluster_state`, but take what is not a queue from a cache."""
+    return with_queues(_cached_shared_state(installation), installation, queues, workloads)
 
 
 class QueueContext:
+    """Holds the cluster state, and an explainer, for the workloads of the named cluster queues."""
+
     def __init__(
-        self, installation: Installation, names: Collection[str], local: QueueKey | None = None
+        self, installation: Installation, names: Collection[str], extra: QueueKey | None = None
     ) -> None:
-        """`local` is a local queue that may lead to none of them."""
+        """Also read `extra`, a local queue that may point to none of those cluster queues."""
         self.installation = installation
-        outline, work = outline_of(installation), Q()
+        index, workloads = outline_of(installation), Q()
         keys = {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
         if (wanted := trees_around(installation, keys)) is None:
-            wanted = set(outline)
+            wanted = set(index)
         else:
-            wanted |= {key for key, each in outline.items() if each.parent in keys or key == local}
-            work = Q(cluster_queue__in=names)
+            wanted |= {key for key, entry in index.items() if entry.parent in keys or key == extra}
+            workloads = Q(cluster_queue__in=names)
         rows = shared_rows(installation, wanted).values()
-        self.cluster_state = cluster_state_with(installation, rows, work)
-        self.explainer = installation.adapter.explainer(
-            self.cluster_state, {row.key: row.stats for row in rows}
-        )
+        self.cluster_state = cluster_state_with(installation, rows, workloads)
+        stats = {row.key: row.stats for row in rows}
+        self.explainer = installation.adapter.explainer(self.cluster_state, stats)
 
     @property
     def now(self) -> datetime:
-        """The moment that the stored state is of."""
+        """Return the time at which the stored state was read."""
         return self.installation.cluster.polled_at or timezone.now()
 
     @property

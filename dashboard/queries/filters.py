@@ -1,7 +1,8 @@
-"""Filtering, searching and sorting of lists. A page and its endpoint share one filter set."""
+"""Filters, searches and sorts lists. A page and its endpoint share one filter set."""
 
 from collections.abc import Callable, Iterable
 from functools import reduce
+from itertools import chain
 from operator import or_
 from typing import Any
 
@@ -15,22 +16,14 @@ from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.pending_queues import NO_CAUSES
 from dashboard.domain.queues import Level, QueueState
 from dashboard.domain.workloads import WorkloadState
-from dashboard.models import (
-    ActionOutcome,
-    AuditEntry,
-    Cluster,
-    Finding,
-    Installation,
-    PendingQueue,
-    Workload,
-)
+from dashboard.models import ActionOutcome, Cluster, Finding, Installation, PendingQueue, Workload
 from dashboard.models.fields import Bytewise
 from dashboard.models.findings import FindingStatus
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.lookups.names import generated_from
 from dashboard.queries.times import RangeParameters
-from dashboard.queries.workloads import pending_queues
 from dashboard.queries.workloads.attention import Concern, in_a_cohort, of_concern, with_no_queue
+from dashboard.queries.workloads.pending_queues import at_position, judged
 from dashboard.schedulers.readers import RULES
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -45,7 +38,7 @@ class IntegerFilter(filters.NumberFilter):
 
 
 class Search(filters.CharFilter):
-    """Each word must be in one of the fields."""
+    """Keeps the rows that have each word in one of the fields, or that `also` selects for it."""
 
     def __init__(self, *fields: str, also: Callable[[str], Q] | None = None) -> None:
         super().__init__(max_length=MOST_SEARCH, help_text="Words to find, in any case.")
@@ -55,7 +48,7 @@ class Search(filters.CharFilter):
         for word in set(value.replace("/", " ").split()):
             matches = self.also(word) if self.also else Q()
             for field in self.searched:
-                # A Turkish database would make another letter of the word's i than of a byte's.
+                # A Turkish database upper-cases the word's i differently from the column's bytes.
                 pair = (Bytewise(field), word.upper()) if word.isascii() else (F(field), word)
                 matches |= Q(IContains(*pair))
             qs = qs.filter(matches)
@@ -63,7 +56,7 @@ class Search(filters.CharFilter):
 
 
 class Ordering(filters.OrderingFilter):
-    """Unknown values come last and ties go by row, alike on every database and every read."""
+    """Sorts nulls last and breaks ties by primary key, so that every database agrees."""
 
     def __init__(self, *same: str, **renamed: str) -> None:
         fields = {name: name for name in same} | {field: name for name, field in renamed.items()}
@@ -77,11 +70,14 @@ class Ordering(filters.OrderingFilter):
         return qs.order_by(*order.values(), "pk") if order else qs
 
 
-def _one_of(values: Any, **options: Any) -> filters.MultipleChoiceFilter:
-    choices = [(each.value, each.value) for each in values]
-    return filters.MultipleChoiceFilter(
-        choices=choices, distinct=False, error_messages=_choices_error(values), **options
-    )
+def _any_of_choices(values: Any, **options: Any) -> filters.MultipleChoiceFilter:
+    return filters.MultipleChoiceFilter(distinct=False, **_choices(values), **options)
+
+
+def _choices(values: Any) -> dict[str, Any]:
+    """Return the options that make a filter take only these values."""
+    choices = [(str(value), str(value)) for value in values]
+    return {"choices": choices, "error_messages": _choices_error(values)}
 
 
 def _choices_error(names: Iterable[str]) -> dict[str, str]:
@@ -101,17 +97,17 @@ class _ObjectFilters(filters.FilterSet):
     name = filters.CharFilter()
 
 
-_SCOPE: dict[str, str] = {"cluster": "cluster__name"}
+_CLUSTER: dict[str, str] = {"cluster": "cluster__name"}
 _QUEUE_ORDER = ("name", "scheduler", "state", "pending", "reserved", "admitted")
 
 
 class FlavorFilters(_ObjectFilters):
     search = Search("name")
-    ordering = Ordering("name", "scheduler", **_SCOPE)
+    ordering = Ordering("name", "scheduler", **_CLUSTER)
 
 
 class QueueFilters(_ObjectFilters):
-    state = _one_of(QueueState)
+    state = _any_of_choices(QueueState)
     pending = IntegerFilter()
     reserved = IntegerFilter()
     admitted = IntegerFilter()
@@ -121,7 +117,7 @@ class QueueFilters(_ObjectFilters):
 class CohortFilters(QueueFilters):
     parent = filters.CharFilter()
     implicit = filters.BooleanFilter(method="is_implicit")
-    ordering = Ordering(*_QUEUE_ORDER, "parent", **_SCOPE)
+    ordering = Ordering(*_QUEUE_ORDER, "parent", **_CLUSTER)
 
     def is_implicit(self, cohorts: Rows, _: str, value: bool) -> Rows:
         return cohorts.filter(kind="") if value else cohorts.exclude(kind="")
@@ -130,14 +126,16 @@ class CohortFilters(QueueFilters):
 class ClusterQueueFilters(QueueFilters):
     cohort = filters.CharFilter("parent")
     stop_policy = filters.CharFilter()
-    ordering = Ordering(*_QUEUE_ORDER, "stop_policy", cohort="parent", **_SCOPE)
+    ordering = Ordering(*_QUEUE_ORDER, "stop_policy", cohort="parent", **_CLUSTER)
 
 
 class LocalQueueFilters(QueueFilters):
     namespace = filters.CharFilter()
     cluster_queue = filters.CharFilter("parent")
     stop_policy = filters.CharFilter()
-    ordering = Ordering(*_QUEUE_ORDER, "namespace", "stop_policy", cluster_queue="parent", **_SCOPE)
+    ordering = Ordering(
+        *_QUEUE_ORDER, "namespace", "stop_policy", cluster_queue="parent", **_CLUSTER
+    )
 
 
 class WorkloadFilters(_ObjectFilters):
@@ -148,7 +146,7 @@ class WorkloadFilters(_ObjectFilters):
     job_name = filters.CharFilter()
     local_queue = filters.CharFilter()
     cluster_queue = filters.CharFilter()
-    state = _one_of(WorkloadState)
+    state = _any_of_choices(WorkloadState)
     priority = IntegerFilter()
     priority_class = filters.CharFilter()
     flavor = filters.CharFilter(method="holds", max_length=253, help_text="It holds quota on it.")
@@ -161,77 +159,56 @@ class WorkloadFilters(_ObjectFilters):
     occupies_queue = filters.BooleanFilter(
         method="occupies", help_text="Its PodGroup exists, and so keeps a queue Closing."
     )
-    cause = filters.ChoiceFilter(
-        method="has_cause",
-        choices=[(each, each) for each in CAUSES],
-        error_messages=_choices_error(CAUSES),
-    )
+    cause = filters.ChoiceFilter(method="has_cause", **_choices(CAUSES))
     blocked = filters.BooleanFilter(method="is_blocked")
-    position = IntegerFilter(method="is_at")
-    attention = filters.ChoiceFilter(
-        method="needs_attention",
-        choices=[(each.value, each.value) for each in Concern],
-        error_messages=_choices_error(Concern),
-    )
+    position = IntegerFilter(method="has_position")
+    attention = filters.ChoiceFilter(method="needs_attention", **_choices(Concern))
     search = Search(
-        "job_name",
-        "job_kind",
-        "name",
-        "namespace",
-        "local_queue",
-        "cluster_queue",
+        *("job_name", "job_kind", "name", "namespace", "local_queue", "cluster_queue"),
         "other_names",
         also=generated_from,
     )
-    ordering = Ordering(  # For `position`, see `positions.for_page`.
+    ordering = Ordering(  # For `position`, see `pending_queues.for_page`.
         *("name", "namespace", "uid", "job_kind", "job_name", "local_queue", "cluster_queue"),
         *("scheduler", "state", "priority", "priority_class", "position"),
         *("created_at", "reserved_at", "admitted_at", "finished_at", "deleted_at"),
-        **_SCOPE,
+        **_CLUSTER,
     )
 
     def has_cause(self, workloads: Rows, _: str, cause: str) -> Rows:
-        return workloads.filter(
-            pending_queues.judged(
-                lambda verdict: verdict.cause == cause, PendingQueue.objects.all()
-            )
-        )
+        queues = PendingQueue.objects.all()
+        return workloads.filter(judged(lambda pending: pending.cause == cause, queues))
 
     def is_blocked(self, workloads: Rows, _: str, value: bool) -> Rows:
-        return _either(
-            workloads,
-            pending_queues.judged(lambda verdict: verdict.is_blocked, PendingQueue.objects.all()),
-            value,
-        )
+        blocked = judged(lambda pending: pending.is_blocked, PendingQueue.objects.all())
+        return _filter_or_exclude(workloads, blocked, value)
 
-    def is_at(self, workloads: Rows, _: str, position: int) -> Rows:
-        return workloads.filter(pending_queues.at_position(workloads, position))
+    def has_position(self, workloads: Rows, _: str, position: int) -> Rows:
+        return workloads.filter(at_position(workloads, position))
 
     def needs_attention(self, workloads: Rows, _: str, concern: str) -> Rows:
-        found = Q(pk__in=[])
-        for each in _installations():
-            found |= of_concern(concern, each)
-        return workloads.filter(found)
+        conditions = (of_concern(concern, installation) for installation in _installations())
+        return workloads.filter(reduce(or_, conditions, Q(pk__in=[])))
 
     def holds(self, workloads: Rows, _: str, flavor: str) -> Rows:
         return workloads.filter(Workload.holds_quota_on(flavor))
 
     def has_no_queue(self, workloads: Rows, _: str, value: bool) -> Rows:
-        return _either(workloads, with_no_queue(_installations()), value)
+        return _filter_or_exclude(workloads, with_no_queue(_installations()), value)
 
     def is_in_cohort(self, workloads: Rows, _: str, value: bool) -> Rows:
-        return _either(workloads, in_a_cohort(_installations()), value)
+        return _filter_or_exclude(workloads, in_a_cohort(_installations()), value)
 
     def occupies(self, workloads: Rows, _: str, value: bool) -> Rows:
-        return _either(workloads, Workload.occupying(), value)
+        return _filter_or_exclude(workloads, Workload.occupying(), value)
 
 
-def _either(rows: Rows, condition: Q, holds: bool) -> Rows:
-    return rows.filter(condition if holds else ~condition)
+def _filter_or_exclude(rows: Rows, condition: Q, keep: bool) -> Rows:
+    return rows.filter(condition if keep else ~condition)
 
 
 def _installations() -> list[Installation]:
-    return [each for cluster in Cluster.objects.all() for each in cluster.installations]
+    return list(chain.from_iterable(cluster.installations for cluster in Cluster.objects.all()))
 
 
 def _in_title(word: str) -> Q:
@@ -240,50 +217,50 @@ def _in_title(word: str) -> Q:
 
 class FindingFilters(_ObjectFilters):
     rule = filters.CharFilter()
-    severity = _one_of(Severity)
+    severity = _any_of_choices(Severity)
     kind = filters.CharFilter()
     namespace = filters.CharFilter()
     field = filters.CharFilter()
-    message = filters.CharFilter(method="says")
-    status = _one_of(FindingStatus, method="has_status", help_text="Default: open.")
+    message = filters.CharFilter(method="has_message")
+    status = _any_of_choices(FindingStatus, method="has_status", help_text="Default: open.")
     search = Search("name", "namespace", "kind", "rule", "field", "message", also=_in_title)
     ordering = Ordering(
         *("rule", "scheduler", "kind", "namespace", "name", "field", "message"),
         *("first_seen_at", "resolved_at"),
         severity="rank",
-        **_SCOPE,
+        **_CLUSTER,
     )
 
     def filter_queryset(self, findings: Rows) -> Rows:
-        is_asked = self.form.cleaned_data.get("status")
+        statuses = self.form.cleaned_data.get("status")
         rows: Rows = super().filter_queryset(findings)
-        return rows if is_asked else rows.filter(Finding.has_status(FindingStatus.OPEN))
+        return rows if statuses else rows.filter(Finding.has_status(FindingStatus.OPEN))
 
     def has_status(self, findings: Rows, _: str, statuses: list[str]) -> Rows:
         return findings.filter(reduce(or_, map(Finding.has_status, statuses)))
 
-    def says(self, findings: Rows, _: str, text: str) -> Rows:
-        """By the part that everyone may read, so that the rest cannot be guessed at."""
+    def has_message(self, findings: Rows, _: str, text: str) -> Rows:
+        """Match only the part that everyone may read, so that the rest cannot be guessed."""
         asked: Rows = findings.alias(asked=Value(text))
         return asked.filter(asked__startswith=F("message"))
 
 
 class ChangeFilters(_ObjectFilters):
     kind = filters.CharFilter()
-    level = _one_of(Level, field_name="queue__level")
+    level = _any_of_choices(Level, field_name="queue__level")
     namespace = filters.CharFilter()
-    topic = _one_of(SettingTopic)
+    topic = _any_of_choices(SettingTopic)
     field = filters.CharFilter()
     before = filters.CharFilter()
     after = filters.CharFilter()
     manager = filters.CharFilter()
     search = Search("name", "namespace", "field", "before", "after", "manager")
-    ordering = Ordering("at", "name", "namespace", "topic", "field", "manager", **_SCOPE)
+    ordering = Ordering("at", "name", "namespace", "topic", "field", "manager", **_CLUSTER)
 
     def filter_queryset(self, changes: Rows) -> Rows:
-        """Raises BadParameters."""
-        asked = RangeParameters(self.data).read()
-        bounds = {"at__gte": asked["from"], "at__lte": asked["to"]}
+        """Apply `from` and `to` as well. Raise BadParameters if they cannot be read."""
+        parameters = RangeParameters(self.data).read()
+        bounds = {"at__gte": parameters["from"], "at__lte": parameters["to"]}
         rows: Rows = super().filter_queryset(changes)
         return rows.filter(**{lookup: time for lookup, time in bounds.items() if time})
 
@@ -293,25 +270,23 @@ class AuditFilters(filters.FilterSet):
     scheduler = filters.CharFilter()
     kind = filters.CharFilter()
     namespace = filters.CharFilter()
-    name = filters.CharFilter(method="keep_naming", help_text="Either queue of a move.")
+    name = filters.CharFilter(method="names_queue", help_text="Either queue of a move.")
     who = filters.CharFilter()
     what = filters.CharFilter()
     why = filters.CharFilter()
     before = filters.CharFilter()
     after = filters.CharFilter()
-    outcome = _one_of(ActionOutcome)
+    outcome = _any_of_choices(ActionOutcome)
     upcoming = filters.BooleanFilter(
         method="keep_upcoming", help_text="It has steps left, or an undo to come."
     )
     search = Search("who", "why", "name", "namespace", "to_name")
     ordering = Ordering("when", "who", "what", "outcome", "until")
 
-    def keep_naming(self, rows: QuerySet[AuditEntry], _: str, name: str) -> QuerySet[AuditEntry]:
+    def names_queue(self, rows: Rows, _: str, name: str) -> Rows:
         return rows.filter(Q(name=name) | Q(to_name=name))
 
-    def keep_upcoming(
-        self, rows: QuerySet[AuditEntry], _: str, wanted: bool
-    ) -> QuerySet[AuditEntry]:
+    def keep_upcoming(self, rows: Rows, _: str, wanted: bool) -> Rows:
         return rows.filter(is_upcoming() if wanted else ~is_upcoming())
 
 

@@ -1,4 +1,4 @@
-"""Findings with their objects, and objects with their findings."""
+"""Reads findings with the objects that they are about, and objects with their findings."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ _MAX_ON_A_PAGE = 10
 
 
 class Mark(NamedTuple):
-    """The open findings of one object, or of many."""
+    """Counts the open findings of one object, or of many."""
 
     sizes: dict[Severity, int]  # The worst first.
 
@@ -37,7 +37,7 @@ class ObjectFindings(NamedTuple):
     mark: Mark | None
     silenced: int
     link: str
-    above: list[Finding]
+    above: list[Finding]  # The errors of the queues above the object.
 
     @property
     def has_error(self) -> bool:
@@ -49,156 +49,155 @@ class ObjectFindings(NamedTuple):
 
 
 def ranked(access: Access) -> QuerySet[Finding]:
-    """The worst first."""
-    rank = Case(*(When(severity=each, then=each.rank) for each in Severity))
+    """Return the findings that the user sees, the worst first."""
+    rank = Case(*(When(severity=severity, then=severity.rank) for severity in Severity))
     rows: QuerySet[Any] = access.findings().alias(rank=rank)
     order = ("rank", "cluster", "rule", "kind", "namespace", "name", "field", "pk")
     return rows.order_by(*order)
 
 
 def complete(access: Access, findings: Sequence[Finding]) -> None:
-    """Sets `target`, where the object has a page, and takes out what the user may not read."""
-    _keep_private(access, findings)
-    near = Q(cluster__in={each.cluster_id for each in findings})
-    names = {each.name for each in findings}
-    rows: list[Any] = [
-        access.queues().filter(near, name__in=names).defer("record", "stats"),
-        access.flavors().filter(near, name__in=names),
-    ]
-    targets = {_identity(row): row for own in rows for row in own}
-    work = access.workloads().filter(near, Workload.occupying())
-    # Most go by the name of the object that stands in the queue. Only the rest take a search.
-    for narrowed in (work.filter(name__in=names), work):
-        lacking = [
-            each
-            for each in findings
-            if each.kind == each.adapter.words.object
-            and not (each.resolved_at or _identity(each) in targets)
+    """Set `target` where the object has a page, and remove what the user may not read."""
+    _hide_private_fields(access, findings)
+    in_clusters = Q(cluster__in={finding.cluster_id for finding in findings})
+    names = {finding.name for finding in findings}
+    queues = access.queues().filter(in_clusters, name__in=names).defer("record", "stats")
+    flavors = access.flavors().filter(in_clusters, name__in=names)
+    targets: dict[Any, Any] = {_identity(row): row for row in (*queues, *flavors)}
+    workloads = access.workloads().filter(in_clusters, Workload.occupying())
+    # Most findings use their workload's own name. Only the rest need a search of their queues.
+    for candidates in (workloads.filter(name__in=names), workloads):
+        unmatched = [
+            finding
+            for finding in findings
+            if finding.kind == finding.adapter.words.object
+            and not (finding.resolved_at or _identity(finding) in targets)
         ]
-        own = narrowed.filter(
-            cluster_queue__in={each.queue for each in lacking},
-            namespace__in={each.namespace for each in lacking},
+        rows = candidates.filter(
+            cluster_queue__in={finding.queue for finding in unmatched},
+            namespace__in={finding.namespace for finding in unmatched},
         )
-        targets |= {_identity(row): row for row in own}
-    for each in findings:
-        each.target = targets.get(_identity(each))
+        targets |= {_identity(row): row for row in rows}
+    for finding in findings:
+        finding.target = targets.get(_identity(finding))
 
 
 def findings_of(
     access: Access, target: ClusterObject, above: Sequence[Queue] = ()
 ) -> ObjectFindings:
-    """With the errors of the queues above it, which hold up its work too."""
-    owners = {_identity(each): each for each in above}
-    is_own = Q(**_identity(target)[-1]._asdict())
-    is_above = Q(name__in=[each.name for each in above], severity=Severity.ERROR, silenced_at=None)
-    found: list[Finding] = []
+    """Return an object's findings, and the errors of the queues above it, which affect it too."""
+    owners = {_identity(queue): queue for queue in above}
+    is_about_target = Q(**_identity(target)[-1]._asdict())
+    names = [queue.name for queue in above]
+    is_above = Q(name__in=names, severity=Severity.ERROR, silenced_at=None)
+    unresolved: list[Finding] = []
     if any(map(_may_have_findings, [target, *above])):
-        rows = ranked(access).filter(is_own | is_above, **target.installation.columns)
-        found += rows.filter(resolved_at=None)
-    for each in found:
-        each.target = owners.get(_identity(each))
-    _keep_private(access, found)
-    own = [each for each in found if _identity(each) == _identity(target)]
-    told = [each for each in own if each.status == FindingStatus.OPEN]
+        rows = ranked(access).filter(is_about_target | is_above, **target.installation.columns)
+        unresolved += rows.filter(resolved_at=None)
+    for finding in unresolved:
+        finding.target = owners.get(_identity(finding))
+    _hide_private_fields(access, unresolved)
+    about_target = [finding for finding in unresolved if _identity(finding) == _identity(target)]
+    not_silenced = [finding for finding in about_target if finding.status == FindingStatus.OPEN]
     return ObjectFindings(
-        told[:_MAX_ON_A_PAGE],
-        _mark((each.severity, 1) for each in told),
-        len(own) - len(told),
+        not_silenced[:_MAX_ON_A_PAGE],
+        _count_by_severity((finding.severity, 1) for finding in not_silenced),
+        len(about_target) - len(not_silenced),
         list_address(target),
-        [each for each in found if each.target][:_MAX_ON_A_PAGE],
+        [finding for finding in unresolved if finding.target][:_MAX_ON_A_PAGE],
     )
 
 
 def marks(access: Access, targets: Sequence[ClusterObject]) -> dict[ClusterObject, Mark | None]:
+    """Count the open findings of each target."""
     if not any(map(_may_have_findings, targets)):
         return dict.fromkeys(targets)
     rows = access.findings().filter(
         Finding.has_status(FindingStatus.OPEN),
-        cluster__in={each.cluster_id for each in targets},
-        name__in={each.name for each in targets},
+        cluster__in={target.cluster_id for target in targets},
+        name__in={target.name for target in targets},
     )
     sizes: defaultdict[Any, list[tuple[str, int]]] = defaultdict(list)
-    for cluster, scheduler, *about, severity, size in rows.values_list(
-        "cluster", "scheduler", *ObjectName._fields, "severity"
-    ).annotate(size=Count("*")):
+    groups = rows.values_list("cluster", "scheduler", *ObjectName._fields, "severity")
+    for cluster, scheduler, *about, severity, size in groups.annotate(size=Count("*")):
         sizes[cluster, scheduler, ObjectName(*about)].append((severity, size))
-    return {each: _mark(sizes[_identity(each)]) for each in targets}
+    return {target: _count_by_severity(sizes[_identity(target)]) for target in targets}
 
 
 def open_in(access: Access, installation: Installation) -> Mark | None:
-    """Those that need attention."""
-    if not _with_findings(installation):
+    """Count the open errors and warnings of one scheduler in a cluster."""
+    if not _names_with_findings(installation):
         return None
     rows = access.findings().filter(Finding.has_status(FindingStatus.OPEN), **installation.columns)
     sizes = rows.exclude(severity=Severity.INFO).values_list("severity").annotate(size=Count("*"))
-    return _mark(sizes)
+    return _count_by_severity(sizes)
 
 
 def unjudged(installation: Installation) -> list[str]:
-    """The rules that wait for a kind that cannot be read."""
+    """Return the rules that cannot be checked, because a kind that they need cannot be read."""
     rules = installation.adapter.rulebook.rules if installation.is_reviewed else ()
     gaps = installation.outdated_kinds, installation.unread_kinds
     return [rule.name for rule in rules if not rule.can_judge(*gaps)]
 
 
 def is_stopped_unseen(access: Access, installation: Installation) -> bool:
-    """Whether an error that the user may not see can hold up their queues all the same."""
+    """Tell whether an error that the user may not see can still hold up their queues."""
     if access.sees_all(installation.cluster):
         return False
-    rules = [each.name for each in installation.adapter.rulebook.rules if each.stops_all]
+    rules = [rule.name for rule in installation.adapter.rulebook.rules if rule.stops_all]
     errors = Q(Finding.has_status(FindingStatus.OPEN), severity=Severity.ERROR, rule__in=rules)
-    every = Finding.objects.filter(errors, **installation.columns).exclude(first_seen_at=None)
-    return every.exists() and not access.findings().filter(pk__in=every).exists()
+    stopping = Finding.objects.filter(errors, **installation.columns).exclude(first_seen_at=None)
+    return stopping.exists() and not access.findings().filter(pk__in=stopping).exists()
 
 
 def _may_have_findings(target: ClusterObject) -> bool:
-    """Most objects have none, and a member's rights to findings take long to work out."""
+    """Make a cheap check first: few objects have findings, and a member's filter is costly."""
     *_, about = _identity(target)
-    return (about.namespace, about.name) in _with_findings(target.installation)
+    return (about.namespace, about.name) in _names_with_findings(target.installation)
 
 
 @per_data_version
-def _with_findings(installation: Installation) -> frozenset[tuple[str, str]]:
+def _names_with_findings(installation: Installation) -> frozenset[tuple[str, str]]:
     rows = Finding.objects.filter(**installation.columns, resolved_at=None)
     return frozenset(rows.values_list("namespace", "name"))
 
 
-def _mark(sizes: Iterable[tuple[str, int]]) -> Mark | None:
-    added = dict.fromkeys(Severity, 0)
+def _count_by_severity(sizes: Iterable[tuple[str, int]]) -> Mark | None:
+    totals = dict.fromkeys(Severity, 0)
     for severity, size in sizes:
-        added[Severity(severity)] += size
-    found = {severity: size for severity, size in added.items() if size}
-    return Mark(found) if found else None
+        totals[Severity(severity)] += size
+    present = {severity: size for severity, size in totals.items() if size}
+    return Mark(present) if present else None
 
 
-def _keep_private(access: Access, findings: Iterable[Finding]) -> None:
-    for each in findings:
-        if not access.sees_all(each.cluster):
-            each.aside = each.silence_reason = ""
+def _hide_private_fields(access: Access, findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        if not access.sees_all(finding.cluster):
+            finding.aside = finding.silence_reason = ""
 
 
 def list_address(target: ClusterObject) -> str:
-    """Of the page with its findings."""
+    """Return the URL of the list of the target's findings."""
     *_, about = _identity(target)
     query = {"cluster": target.cluster.name, **about._asdict()}
     return reverse("findings", query={name: value for name, value in query.items() if value})
 
 
 def work_address(finding: Finding) -> str:
-    """Of the list of the workloads that it rests on, if it does."""
+    """Return the URL of the workloads that the finding is based on, or "" if there are none."""
     rule = RULES.get(finding.rule)
     if not (rule and rule.reads_work) or finding.kind == finding.adapter.words.object:
         return ""
     local = {"namespace": finding.namespace, "local_queue": finding.name}
-    place = {"cluster_queue": finding.queue} if finding.queue else local
+    in_queue = {"cluster_queue": finding.queue} if finding.queue else local
     scope = {"cluster": finding.cluster.name, "scheduler": finding.scheduler}
-    return reverse("workloads", query=scope | place)
+    return reverse("workloads", query=scope | in_queue)
 
 
 def _identity(row: ClusterObject) -> tuple[int, str, ObjectName]:
+    """Return the key by which a finding and the object that it is about are matched."""
     about = ObjectName(row.kind, row.namespace, row.name)
     if isinstance(row, Workload):
-        about = ObjectName(
-            row.adapter.words.object, row.namespace, row.progress.member_of or row.name
-        )
+        name = row.progress.member_of or row.name
+        about = ObjectName(row.adapter.words.object, row.namespace, name)
     return row.cluster_id, row.scheduler, about

@@ -1,15 +1,16 @@
-"""What would follow from a change, as one user may see it. Other teams' workloads are counted."""
+"""Predicts the effects of a change for one user. Other teams' workloads are only counted."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from operator import attrgetter
 from typing import NamedTuple
 
-from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
+from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.stats import QuotaRow
 from dashboard.domain.workloads import ENDED_STATES
-from dashboard.models import Cluster, Installation, Queue, Workload
+from dashboard.models import Installation, Queue, Workload
 from dashboard.models.cluster_state import read_cluster_state, read_workload_infos
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import competing_queues_and_workloads
@@ -17,6 +18,7 @@ from dashboard.queries.consistency import one_moment
 
 _MAX_QUEUES = 40
 _SHOWN = ("allocated", "nominal", "borrowing_limit", "lending_limit", "capability", "guarantee")
+_shown_amounts = attrgetter(*_SHOWN)
 
 
 class AffectedWorkload(NamedTuple):
@@ -47,8 +49,8 @@ class AffectedWorkloads(NamedTuple):
 
     @property
     def ran_for(self) -> timedelta:
-        """Of the named, as far as that is known."""
-        return sum((each.ran_for for each in self.named if each.ran_for), timedelta())
+        """Add up the known running times of the named workloads."""
+        return sum((workload.ran_for for workload in self.named if workload.ran_for), timedelta())
 
 
 class QuotaChange(NamedTuple):
@@ -64,8 +66,8 @@ class VisibleForecast:
     releases: AffectedWorkloads
     stranded: AffectedWorkloads
     unwoken: AffectedWorkloads
-    shifts: Sequence[QuotaChange]  # The altered queues' first.
-    rows: Mapping[QueueKey, Sequence[QuotaRow]]  # Of each altered queue, afterwards.
+    shifts: Sequence[QuotaChange]  # Those of the changed queues come first.
+    rows: Mapping[QueueKey, Sequence[QuotaRow]]  # Each changed queue's quotas afterwards.
     caveats: Sequence[str]
     is_cut_short: bool
 
@@ -73,89 +75,65 @@ class VisibleForecast:
 def foresee(
     access: Access,
     installation: Installation,
-    around: Collection[QueueKey],
+    targets: Collection[QueueKey],
     newer: Collection[QueueRecord],
-    proposed_change: ProposedChange,
+    change: ProposedChange,
 ) -> VisibleForecast:
-    """`around` are cohorts and cluster queues. `newer` have been read since the last poll."""
-    adapter = installation.adapter
+    """Simulate a change to the target cohorts and cluster queues, with all that share their quota.
+
+    `newer` are records that were read after the last poll, and replace the stored ones."""
+    adapter, cluster = installation.adapter, installation.cluster
     with one_moment():
-        queues, work = competing_queues_and_workloads(installation, around)
+        queues, in_queues = competing_queues_and_workloads(installation, targets)
         rows = {row.key: row for row in queues}
-        cluster_state = read_cluster_state(installation, rows.values(), work)
-        workload_infos = read_workload_infos(installation, cluster_state.workloads, work)
-        unfinished = Workload.objects.filter(work, **installation.columns).exclude(
-            state__in=ENDED_STATES
-        )
-        names = dict(unfinished.values_list("uid", "name"))
-        visible = set(
-            access.queues()
-            .filter(**installation.columns, namespace="")
-            .values_list("pk", flat=True)
-        )
-    known = {each.key: each for each in newer if each.key in rows}
-    cluster_state = replace(cluster_state, queues={**cluster_state.queues, **known})
-    altered = {key: each for key, each in proposed_change.queues.items() if key in rows}
-    forecast = adapter.simulate(
-        cluster_state, workload_infos, replace(proposed_change, queues=altered)
-    )
-    shared = [key for key, row in rows.items() if row.pk in visible]
-    shared.sort(key=lambda key: (key not in around, key.level, key.name))
-    is_current = all(each == rows[key].record for key, each in known.items())
-    stats = (
-        {key: row.stats for key, row in rows.items()}
-        if is_current
-        else adapter.assess(cluster_state)
-    )
-    before, after = (
-        adapter.quota_rows(each, shared, installation.setup) for each in (stats, forecast.stats)
-    )
+        state = read_cluster_state(installation, rows.values(), in_queues)
+        infos = read_workload_infos(installation, state.workloads, in_queues)
+        workloads = Workload.objects.filter(in_queues, **installation.columns)
+        names = dict(workloads.exclude(state__in=ENDED_STATES).values_list("uid", "name"))
+        cluster_wide = access.queues().filter(**installation.columns, namespace="")
+        visible_pks = set(cluster_wide.values_list("pk", flat=True))
+    fresh = {record.key: record for record in newer if record.key in rows}
+    state = replace(state, queues={**state.queues, **fresh})
+    changed = {key: record for key, record in change.queues.items() if key in rows}
+    forecast = adapter.simulate(state, infos, replace(change, queues=changed))
+
+    visible = [key for key, row in rows.items() if row.pk in visible_pks]
+    visible.sort(key=lambda key: (key not in targets, key.level, key.name))
+    is_current = all(record == rows[key].record for key, record in fresh.items())
+    stats = {key: row.stats for key, row in rows.items()} if is_current else adapter.assess(state)
+    before = adapter.quota_rows(stats, visible, installation.setup)
+    after = adapter.quota_rows(forecast.stats, visible, installation.setup)
     shifts: list[QuotaChange] = []
-    for key in shared:
-        rows[key].cluster = installation.cluster
-        old = {row.flavor_resource: row for row in before[key]}
-        shifts += (
-            QuotaChange(rows[key], old[row.flavor_resource], row)
-            for row in after[key]
-            if row.flavor_resource in old
-            and any(
-                getattr(row, name) != getattr(old[row.flavor_resource], name) for name in _SHOWN
-            )
-        )
-    shown = list(dict.fromkeys(each.queue for each in shifts))[:_MAX_QUEUES]
-    lists = forecast.starts, forecast.evicts, forecast.releases, forecast.stranded, forecast.unwoken
-    by_uid = {each.uid: each for each in workload_infos}
-    starts, evicts, releases, stranded, unwoken = (
-        _crowd(access, installation.cluster, [by_uid[uid] for uid in uids], names) for uids in lists
-    )
+    for key in visible:
+        rows[key].cluster = cluster
+        old_rows = {row.flavor_resource: row for row in before[key]}
+        for new in after[key]:
+            old = old_rows.get(new.flavor_resource)
+            if old is not None and _shown_amounts(old) != _shown_amounts(new):
+                shifts.append(QuotaChange(rows[key], old, new))
+    shown = list(dict.fromkeys(shift.queue for shift in shifts))[:_MAX_QUEUES]
+    by_uid = {info.uid: info for info in infos}
+
+    def affected(uids: Iterable[str]) -> AffectedWorkloads:
+        named: list[AffectedWorkload] = []
+        hidden: list[AffectedWorkload] = []
+        for uid in uids:
+            namespace, admitted_at = by_uid[uid].group.namespace, by_uid[uid].admitted_at
+            ran_for = None
+            if cluster.polled_at and admitted_at:
+                ran_for = max(timedelta(), cluster.polled_at - admitted_at)
+            workload = AffectedWorkload(uid, namespace, names[uid], ran_for)
+            (named if access.sees(cluster, namespace) else hidden).append(workload)
+        return AffectedWorkloads(named, hidden)
+
     return VisibleForecast(
-        starts,
-        evicts,
-        releases,
-        stranded,
-        unwoken,
-        shifts=[each for each in shifts if each.queue in shown],
-        rows={key: after[key] for key in shared if key in around},
+        starts=affected(forecast.starts),
+        evicts=affected(forecast.evicts),
+        releases=affected(forecast.releases),
+        stranded=affected(forecast.stranded),
+        unwoken=affected(forecast.unwoken),
+        shifts=[shift for shift in shifts if shift.queue in shown],
+        rows={key: after[key] for key in visible if key in targets},
         caveats=forecast.caveats,
         is_cut_short=forecast.is_cut_short,
-    )
-
-
-def _crowd(
-    access: Access, cluster: Cluster, members: Sequence[WorkloadInfo], names: Mapping[str, str]
-) -> AffectedWorkloads:
-    affected = [
-        AffectedWorkload(
-            each.uid,
-            each.group.namespace,
-            names[each.uid],
-            max(timedelta(), cluster.polled_at - each.admitted_at)
-            if cluster.polled_at and each.admitted_at
-            else None,
-        )
-        for each in members
-    ]
-    return AffectedWorkloads(
-        [workload for workload in affected if access.sees(cluster, workload.namespace)],
-        [workload for workload in affected if not access.sees(cluster, workload.namespace)],
     )

@@ -22,7 +22,7 @@ class NamespaceCheck:
         if not grant.namespaces:
             return ""
         if grant.cluster not in self._known:
-            names = self._existing(grant.cluster)
+            names = self._existing_namespaces(grant.cluster)
             self._known[grant.cluster] = names, Speller(names)
         existing, speller = self._known[grant.cluster]
         missing = [name for name in grant.namespaces if name not in existing]
@@ -36,18 +36,18 @@ class NamespaceCheck:
             warning += f" Do you mean {say_some(meant, _MAX_NAMED)}?"
         return warning
 
-    def _existing(self, cluster_name: str) -> set[str]:
+    def _existing_namespaces(self, cluster_name: str) -> set[str]:
         """Return nothing if one cluster's namespaces are unknown, since it may have any."""
         names = [
-            _namespaces_on(cluster)
+            _polled_namespaces(cluster)
             for cluster in self._clusters
             if cluster_name in ("", cluster.name)
         ]
         return set().union(*names) if all(names) else set()
 
 
-def _namespaces_on(cluster: Cluster) -> set[str]:
-    """Return those of the last poll, or nothing if they are unknown or may be out of date."""
+def _polled_namespaces(cluster: Cluster) -> set[str]:
+    """Return the namespaces of the last poll, or none if they are unknown or may be outdated."""
     schedulers = [
         installation.adapter.name
         for installation in cluster.installations

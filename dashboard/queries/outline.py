@@ -1,4 +1,4 @@
-"""The queues that exist, of every team. `Access.outline` has those that one user sees."""
+"""Keeps an index of every team's queues in memory. `Access.outline` narrows it to one user."""
 
 from collections.abc import Iterable, Mapping
 from copy import copy
@@ -9,10 +9,12 @@ from dashboard.domain.stats import WorkloadCounts
 from dashboard.models import Installation, Queue
 from dashboard.queries.consistency import per_data_version
 
-_MAX_KEPT = 1200
+_MAX_CACHED_ROWS = 1200
 
 
 class QueueIndexEntry(NamedTuple):
+    """Holds the few columns of a queue that are needed to walk and filter the queue tree."""
+
     pk: int
     parent: QueueKey | None
     counts: WorkloadCounts
@@ -25,53 +27,48 @@ QueueIndex = Mapping[QueueKey, QueueIndexEntry]
 
 @per_data_version
 def outline_of(installation: Installation) -> QueueIndex:
-    rows = Queue.objects.filter(**installation.columns, deleted_at=None).values_list(
-        *(
-            "pk",
-            "level",
-            "name",
-            "namespace",
-            "parent",
-            "state",
-            "lends_all",
-            *WorkloadCounts._fields,
-        )
-    )
+    columns = "pk", "level", "name", "namespace", "parent", "state", "lends_all"
+    queues = Queue.objects.filter(**installation.columns, deleted_at=None)
+    rows = queues.values_list(*columns, *WorkloadCounts._fields)
     return {
-        (key := QueueKey(level, name, space)): QueueIndexEntry(
+        (key := QueueKey(level, name, namespace)): QueueIndexEntry(
             pk, key.above(parent), WorkloadCounts(*counts), state, lends_all
         )
-        for pk, level, name, space, parent, state, lends_all, *counts in sorted(rows)
+        for pk, level, name, namespace, parent, state, lends_all, *counts in sorted(rows)
     }
 
 
 @per_data_version
-def cohorts_of(installation: Installation) -> tuple[QueueKey, ...]:
+def _cohort_keys(installation: Installation) -> tuple[QueueKey, ...]:
     return tuple(key for key in outline_of(installation) if key.level == Level.COHORT)
 
 
 def hierarchy_above(installation: Installation, keys: Iterable[QueueKey]) -> Hierarchy:
-    """Of all cohorts, and of those of these queues and their parents that exist."""
-    outline = outline_of(installation)
-    steps = (step for key in keys if key in outline for step in (key, outline[key].parent))
-    every = (*cohorts_of(installation), *steps)
-    return Hierarchy({key: outline[key].parent for key in every if key and key in outline})
+    """Return the hierarchy of all cohorts, with those of these queues and parents that exist."""
+    index = outline_of(installation)
+    with_parents = (member for key in keys if key in index for member in (key, index[key].parent))
+    members = (*_cohort_keys(installation), *with_parents)
+    return Hierarchy({key: index[key].parent for key in members if key and key in index})
 
 
 def shared_rows(installation: Installation, keys: Iterable[QueueKey]) -> dict[QueueKey, Queue]:
-    """Of those that exist, the first stored first. Other requests get the very same objects."""
-    outline, kept = outline_of(installation), _kept_rows(installation)
-    wanted = sorted({(outline[key].pk, key) for key in keys if key in outline})
-    lacking = [pk for pk, _ in wanted if pk not in kept]
-    read = Queue.objects.in_bulk(lacking) if lacking else {}
-    for pk, row in read.items():
-        if not row.namespace and len(kept) < _MAX_KEPT:  # Few users need the same local queue.
-            kept[pk] = row
-    return {key: read.get(pk) or kept[pk] for pk, key in wanted}
+    """Return the rows of the queues that exist, in the order in which they were stored.
+
+    Other requests get the very same objects, so do not change them."""
+    index, cached = outline_of(installation), _row_cache(installation)
+    wanted = sorted({(index[key].pk, key) for key in keys if key in index})
+    missing = [pk for pk, _ in wanted if pk not in cached]
+    loaded = Queue.objects.in_bulk(missing) if missing else {}
+    for pk, row in loaded.items():
+        if (
+            not row.namespace and len(cached) < _MAX_CACHED_ROWS
+        ):  # Few users need the same local queue.
+            cached[pk] = row
+    return {key: loaded.get(pk) or cached[pk] for pk, key in wanted}
 
 
 def own_rows(installation: Installation, keys: Iterable[QueueKey]) -> dict[QueueKey, Queue]:
-    """The same as copies, to which a request may add what is not stored."""
+    """Return copies of the cached rows, on which a request may set attributes."""
     rows = {key: copy(row) for key, row in shared_rows(installation, keys).items()}
     for row in rows.values():
         row.cluster = installation.cluster
@@ -79,6 +76,6 @@ def own_rows(installation: Installation, keys: Iterable[QueueKey]) -> dict[Queue
 
 
 @per_data_version
-def _kept_rows(_: Installation) -> dict[int, Queue]:
-    """It fills as requests need them."""
+def _row_cache(_: Installation) -> dict[int, Queue]:
+    """Return the cache of rows by primary key, which fills as requests need them."""
     return {}

@@ -1,4 +1,4 @@
-"""Everything that has some words in its names, across all clusters."""
+"""Searches all clusters for the objects that have some words in their names."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -35,7 +35,7 @@ class SearchTopic(StrEnum):
 
 
 class Rank(IntEnum):
-    """A workload that has ended ranks one lower."""
+    """Orders the matches, lowest first. A workload that has ended gets one more."""
 
     EXACT = 0
     BY_ITS_POD = 2
@@ -48,7 +48,7 @@ class NamespaceMatch(NamedTuple):
 
 
 class Matches:
-    """The best first. Only the slices that are asked for are loaded."""
+    """Holds the matches, best first, and loads only the slices that are asked for."""
 
     def __init__(
         self, ranked: Iterable[tuple[Any, int]], load: Callable[[list[Any]], list[Any]] = list
@@ -66,67 +66,66 @@ class Matches:
 
 
 def bare_name(pasted: str) -> str:
-    """kubectl prints names such as `pod/train-x7k2p`, and messages put them in quotes."""
+    """Strip the quotes and the kind from a pasted name such as `"pod/train-x7k2p"`."""
     return _KUBECTL_KIND.sub("", pasted.translate(_QUOTES).strip())
 
 
 def search(access: Access, words: str, topic: SearchTopic) -> Matches:
     if not _split(words):
         return Matches([])
-    asked = {"search": words}
+    query = {"search": words}
     match topic:
         case SearchTopic.CLUSTERS:
-            return _among_names(words, access.visible_clusters)
+            return _match_names(words, access.visible_clusters)
         case SearchTopic.QUEUES:
-            queues = QueueFilters(asked, access.queues()).qs
-            return _among_rows(words, queues.order_by("namespace", "name", "pk"), access.queues())
+            queues = QueueFilters(query, access.queues()).qs
+            return _rank_rows(words, queues.order_by("namespace", "name", "pk"), access.queues())
         case SearchTopic.NAMESPACES:
-            return _among_names(words, _namespaces(access))
+            return _match_names(words, _visible_namespaces(access))
         case SearchTopic.WORKLOADS:
-            return _workloads(access, words)
+            return _search_workloads(access, words)
         case SearchTopic.FLAVORS:
-            flavors = FlavorFilters(asked, access.flavors()).qs
-            return _among_rows(words, flavors.order_by("name", "pk"), access.flavors())
+            flavors = FlavorFilters(query, access.flavors()).qs
+            return _rank_rows(words, flavors.order_by("name", "pk"), access.flavors())
         case SearchTopic.FINDINGS if past.shown():  # They are not kept for past moments.
             return Matches([])
         case SearchTopic.FINDINGS:
-            pks = FindingFilters(asked, findings.ranked(access)).qs.values_list("pk", flat=True)
+            pks = FindingFilters(query, findings.ranked(access)).qs.values_list("pk", flat=True)
             return Matches([(pk, Rank.PARTIAL) for pk in pks], _loader(access.findings()))
 
 
 def job_addresses(access: Access, words: str) -> list[tuple[str, str]]:
-    """The namespaces and names that the words may mean: a member need not give their own."""
+    """Return the (namespace, name) pairs that the words may mean. Members may omit the
+    namespace."""
     *given, name = _split(words) or [""]
     if len(given) > 1 or not all(map(is_object_name, [*given, name])):
         return []
-    own = sorted({each for grant in access.grants for each in grant.namespaces if each})
-    return [(namespace, name) for namespace in given or own[:_MAX_GUESSES]]
+    granted = {namespace for grant in access.grants for namespace in grant.namespaces if namespace}
+    return [(namespace, name) for namespace in given or sorted(granted)[:_MAX_GUESSES]]
 
 
 def _split(words: str) -> list[str]:
     return words.lower().replace("/", " ").split()
 
 
-def _among_names(words: str, things: Iterable[Cluster | NamespaceMatch]) -> Matches:
+def _match_names(words: str, candidates: Iterable[Cluster | NamespaceMatch]) -> Matches:
     wanted = _split(words)
     return Matches(
-        [
-            (each, Rank.EXACT if _split(each.name) == wanted else Rank.PARTIAL)
-            for each in things
-            if all(word in each.name.lower() for word in wanted)
-        ]
+        (candidate, Rank.EXACT if _split(candidate.name) == wanted else Rank.PARTIAL)
+        for candidate in candidates
+        if all(word in candidate.name.lower() for word in wanted)
     )
 
 
-def _among_rows(words: str, found: QuerySet[Any], every: QuerySet[Any]) -> Matches:
+def _rank_rows(words: str, matching: QuerySet[Any], visible: QuerySet[Any]) -> Matches:
     *before, name = _split(words)
-    is_named = Q(name=name) & (_is_in(before) if found.model is Queue else Q())
+    is_named = Q(name=name) & (_in_typed_namespace(before) if matching.model is Queue else Q())
     rank = Case(When(is_named, then=Rank.EXACT.value), default=Rank.PARTIAL.value)
-    return Matches(found.values_list("pk", rank), _loader(every))
+    return Matches(matching.values_list("pk", rank), _loader(visible))
 
 
-def _is_in(before_name: Sequence[str]) -> Q:
-    """The word before a name is its namespace, which must then be whole too."""
+def _in_typed_namespace(before_name: Sequence[str]) -> Q:
+    """Take the word before a name, if there is one, as the exact namespace."""
     return Q(namespace=before_name[-1]) if before_name else Q()
 
 
@@ -134,7 +133,7 @@ def _loader(rows: QuerySet[Any]) -> Callable[[list[int]], list[Any]]:
     return lambda pks: list(map(rows.in_bulk(pks).__getitem__, pks))
 
 
-def _workloads(access: Access, words: str) -> Matches:
+def _search_workloads(access: Access, words: str) -> Matches:
     def load(pks: list[int]) -> list[Workload]:
         rows = whole_workloads(access, pks)
         attach_lines(rows)
@@ -142,19 +141,20 @@ def _workloads(access: Access, words: str) -> Matches:
 
     *before, name = _split(words)
     is_its_pod = generated_from(name) | Q(other_names__contains=f" {name} ")
+    in_namespace = _in_typed_namespace(before)
     by_name = Case(
-        When(_is_in(before) & (Q(job_name=name) | Q(name=name)), then=Rank.EXACT.value),
-        When(_is_in(before) & is_its_pod, then=Rank.BY_ITS_POD.value),
+        When(in_namespace & (Q(job_name=name) | Q(name=name)), then=Rank.EXACT.value),
+        When(in_namespace & is_its_pod, then=Rank.BY_ITS_POD.value),
         default=Rank.PARTIAL.value,
     )
     has_ended = Case(When(state__in=ENDED_STATES, then=1), default=0)
     # One scan, in the order of an index, both counts and ranks them.
-    found = WorkloadFilters({"search": words}, access.workloads()).qs
-    newest = found.order_by(F("created_at").desc(nulls_last=True), "pk")
+    matching = WorkloadFilters({"search": words}, access.workloads()).qs
+    newest = matching.order_by(F("created_at").desc(nulls_last=True), "pk")
     return Matches(newest.values_list("pk", by_name + has_ended), load)
 
 
-def _namespaces(access: Access) -> list[NamespaceMatch]:
+def _visible_namespaces(access: Access) -> list[NamespaceMatch]:
     return [
         NamespaceMatch(cluster, name)
         for cluster in access.visible_clusters
@@ -165,5 +165,5 @@ def _namespaces(access: Access) -> list[NamespaceMatch]:
 
 @per_data_version
 def _namespaces_in_use(installation: Installation) -> frozenset[str]:
-    with_work = Workload.objects.filter(**installation.columns).values_list("namespace", flat=True)
-    return frozenset([*with_work.distinct(), *(key.namespace for key in outline_of(installation))])
+    used = Workload.objects.filter(**installation.columns).values_list("namespace", flat=True)
+    return frozenset([*used.distinct(), *(key.namespace for key in outline_of(installation))])

@@ -1,4 +1,4 @@
-"""The holds, loans and timed values that are in force on queues, as one user may see them."""
+"""Reads the holds, loans and timed values that are in force on queues, for one user."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from dashboard.models import AuditEntry, Queue, QueueIntents, Step, past
 from dashboard.models.audit import OPEN
 from dashboard.queries.access import Access
 
-_DONE: dict[str | None, str] = {
+_STATE_BY_OPERATION: dict[str | None, str] = {
     Operation.PAUSE: "paused",
     Operation.DRAIN: "drained",
     Operation.CLOSE: "closed",
@@ -46,7 +46,7 @@ class TimedValue(NamedTuple):
     key: SettingKey
     value: str | None
     lasting_value: str | None
-    applies: bool  # No later one lies over it.
+    applies: bool  # No later value overrides it.
     entry: AuditEntry
     since: datetime
 
@@ -77,10 +77,10 @@ class Resumption(NamedTuple):
 
 
 def temporary_changes(access: Access, queues: Sequence[Queue]) -> TemporaryChanges:
-    """Return them in the order of the queues. They are not kept for a past moment."""
-    found = TemporaryChanges()
+    """Return the changes in the order of the queues. A past moment has none stored."""
+    changes = TemporaryChanges()
     if past.shown() or not queues:
-        return found
+        return changes
     stored = QueueIntents.objects.in_bulk([queue.pk for queue in queues])
     settings = [
         (queue, setting)
@@ -98,15 +98,15 @@ def temporary_changes(access: Access, queues: Sequence[Queue]) -> TemporaryChang
     steps = rows.select_related("entry__queue", "entry__to_queue").in_bulk(wanted - {NO_STEP})
     for queue, setting in settings:
         if setting.key.is_quota:
-            found.loans += _loans(access, queue, setting, steps)
-            found.timed_values += _timed_values(queue, setting, steps)
+            changes.loans += _loans(access, queue, setting, steps)
+            changes.timed_values += _timed_values(queue, setting, steps)
         else:
-            found.holds += _holds(queue, setting, steps)
-    return found
+            changes.holds += _holds(queue, setting, steps)
+    return changes
 
 
 def unknown_in_the_past(queues: Sequence[Queue]) -> set[int]:
-    """Return the primary keys of those that had been acted on by the past moment that is shown."""
+    """Return the ids of the queues that had been acted on by the past moment that is shown."""
     if not (then := past.shown()):
         return set()
     steps = Step.objects.filter(queue__in=[queue.pk for queue in queues], entry__when__lte=then.at)
@@ -114,7 +114,7 @@ def unknown_in_the_past(queues: Sequence[Queue]) -> set[int]:
 
 
 def resumption(queues: Sequence[Queue], holds: Sequence[ActiveHold]) -> Resumption | None:
-    """Tell how the last pause of these queues ends, if each ends by itself."""
+    """Tell when the last pause of these queues ends. Return None unless all end by themselves."""
     stopped = {queue for queue in queues if queue.record.is_stopped}
     pauses = [hold for hold in holds if hold.stops_admission and hold.queue in stopped]
     if not stopped or stopped != {hold.queue for hold in pauses}:
@@ -130,7 +130,7 @@ def _holds(
     queue: Queue, setting: IntendedSetting, steps: Mapping[int, Step]
 ) -> Iterator[ActiveHold]:
     for layer in setting.holds:
-        state, stops_admission = _DONE[layer.value], setting.key != CLOSED
+        state, stops_admission = _STATE_BY_OPERATION[layer.value], setting.key != CLOSED
         if (step := steps.get(layer.step)) is None:
             yield ActiveHold(queue, state, None, None, None, False, stops_admission)
             continue
@@ -157,12 +157,7 @@ def _timed_values(
 ) -> Iterator[TimedValue]:
     for layer in setting.timed_layers:
         step = steps[layer.step]
+        value, applies = setting.value_of(layer), layer == setting.layers[-1]
         yield TimedValue(
-            queue,
-            setting.key,
-            setting.value_of(layer),
-            setting.lasting_value,
-            layer == setting.layers[-1],
-            step.entry,
-            step.changed_at,
+            queue, setting.key, value, setting.lasting_value, applies, step.entry, step.changed_at
         )

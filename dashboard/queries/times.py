@@ -1,4 +1,4 @@
-"""Times and periods as people type them. Pages and API share these forms."""
+"""Parses times and periods as people type them. The pages and the API share these forms."""
 
 import re
 from collections.abc import Mapping
@@ -18,8 +18,9 @@ _TIME_HELP = "ISO 8601, a date, or a time ago such as -2h. Without a zone it is 
 
 _UNITS = {"S": "seconds", "M": "minutes", "H": "hours", "D": "days", "W": "weeks"}
 _AGO = re.compile(r"-(?:\d{1,9}(?:\.\d{1,9})?[smhdw])+", re.ASCII)
+# In a query string, the plus sign of an offset such as +02:00 arrives as a space.
 _LOST_PLUS = re.compile(r"^(\S+[T ][\d:.,]+) +(?=\d\d(:?\d\d)?$)")
-_CLOCKS_DIFFER = timedelta(minutes=1)
+_CLOCK_SKEW = timedelta(minutes=1)
 
 
 class Span(NamedTuple):
@@ -37,7 +38,7 @@ class BadParameters(Exception):
 
 
 def parse_time(text: str, zone: tzinfo, now: datetime) -> datetime:
-    """Raises ValueError. A date is its first moment, and a time that comes twice is the first."""
+    """Parse a time or raise ValueError. A date means midnight; a repeated hour means the first."""
     try:
         if text.lower() == "now":
             return now
@@ -78,19 +79,19 @@ class Parameters(forms.Form):
             raise forms.ValidationError("Not a time zone such as Europe/Berlin or UTC.") from error
 
     def clean(self) -> dict[str, Any]:
-        found = self.cleaned_data
+        cleaned = self.cleaned_data
         for name in self.times:
-            text, found[name] = found.get(name), None
+            text, cleaned[name] = cleaned.get(name), None
             try:
-                found[name] = parse_time(text, found.get("tz", UTC), self.now) if text else None
+                cleaned[name] = parse_time(text, cleaned.get("tz", UTC), self.now) if text else None
             except ValueError:
                 self.add_error(name, "Not a time such as 2026-03-01T09:30:00Z, 2026-03-01 or -2h.")
-        return found
+        return cleaned
 
     def refuse_future(self, name: str) -> None:
-        """A dump may be dated later than now."""
+        """Refuse a time after both now and the last poll. A dump may be dated later than now."""
         time = self.cleaned_data.get(name)
-        if time and time > self.now + _CLOCKS_DIFFER:
+        if time and time > self.now + _CLOCK_SKEW:
             last = Cluster.objects.aggregate(last=Max("polled_at"))["last"]
             if not last or time > last:
                 self.add_error(name, "That time is still to come.")
@@ -100,9 +101,9 @@ class MomentParameters(Parameters):
     times = ("at",)
 
     def clean(self) -> dict[str, Any]:
-        found = super().clean()
+        cleaned = super().clean()
         self.refuse_future("at")
-        return found
+        return cleaned
 
 
 class RangeParameters(Parameters):
@@ -111,12 +112,13 @@ class RangeParameters(Parameters):
     times = ("from", "to")
 
     def clean(self) -> dict[str, Any]:
-        found = super().clean()
+        cleaned = super().clean()
         self.refuse_future("from")
-        if found.get("from") and found.get("to") and found["from"] > found["to"]:
+        if cleaned.get("from") and cleaned.get("to") and cleaned["from"] > cleaned["to"]:
             self.add_error("from", "Must not be after `to`.")
-        return found
+        return cleaned
 
 
 def latest(cluster: Cluster) -> datetime:
+    """Return now, or the time of the cluster's last poll if that is later."""
     return max(filter(None, [timezone.now(), cluster.polled_at]))
