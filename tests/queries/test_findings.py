@@ -1,4 +1,4 @@
-"""Who sees a finding, and where."""
+"""Tests who sees a finding, and where."""
 
 import re
 
@@ -27,10 +27,12 @@ def test_a_member_sees_their_own_findings_without_other_teams_names(admin, membe
     seen, every = rows(member, "findings"), rows(admin, "findings")
     pages = " ".join(answer.text for answer in crawl(member, "/findings/").values())
 
-    assert [each["name"] for each in seen] == ["lost", "research", "research"]
+    assert [finding["name"] for finding in seen] == ["lost", "research", "research"]
     assert "secret-" not in f"{seen} {pages}"
-    assert all("secret-" in str(each) for each in every)
-    assert sorted(member.get(each["url"]).status_code for each in every) == [200] * 3 + [404] * 3
+    assert all("secret-" in str(finding) for finding in every)
+    assert (
+        sorted(member.get(finding["url"]).status_code for finding in every) == [200] * 3 + [404] * 3
+    )
     assert rows(member, "findings", search="secret-guest") == []
 
 
@@ -39,7 +41,7 @@ def test_the_list_filters_and_sorts_by_its_fields(viewer):
     load(FLAVOR, b.flavor("spot"), BROKEN, cq("a", fairSharing={"weight": 2}))
     every = rows(viewer, "findings", page_size=1)
 
-    assert [each["severity"] for each in every] == ["error", "warning", "info"]
+    assert [finding["severity"] for finding in every] == ["error", "warning", "info"]
     assert rows(viewer, "findings", ordering="-severity", page_size=1) == every[::-1]
     for field in ("rule", "severity", "name", "field", "message"):
         assert rows(viewer, "findings", **{field: every[0][field]}) == every[:1]

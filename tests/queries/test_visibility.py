@@ -1,4 +1,4 @@
-"""Who sees what, on pages and API alike."""
+"""Tests who sees what, on the pages and in the API."""
 
 import re
 
@@ -122,12 +122,12 @@ def test_a_user_with_no_role_is_told_whom_to_ask(two_teams):
 def test_only_an_admin_is_offered_an_action(admin, viewer, member, two_teams):
     page = "/local-queues/prod/kueue/ours/main/"
 
-    assert ["action=pause" in each.get(page).text for each in (admin, viewer, member)] == [
+    assert ["action=pause" in user.get(page).text for user in (admin, viewer, member)] == [
         True,
         False,
         False,
     ]
     assert [
-        each.get(f"{page}actions/?action=pause").status_code for each in (admin, viewer, member)
+        user.get(f"{page}actions/?action=pause").status_code for user in (admin, viewer, member)
     ] == [200, 403, 403]
     assert viewer.post(f"{page}actions/", {"action": "pause"}).status_code == 403

@@ -1,4 +1,4 @@
-"""The fit check, on the page and in the API."""
+"""Tests the fit check, on the page and in the API."""
 
 import json
 
@@ -28,7 +28,7 @@ def test_size_and_priority_decide_the_outcome_and_the_place(
     answer = fit(member, cpu, priority=priority)
 
     assert (answer["outcome"], answer["position"]) == (outcome, position)
-    assert [each["name"] for each in answer["other_queues"]] == elsewhere
+    assert [queue["name"] for queue in answer["other_queues"]] == elsewhere
     assert "secret" not in json.dumps(answer)
     assert "theirs" not in json.dumps(answer)
 
@@ -114,7 +114,7 @@ def test_at_its_own_quota_it_evicts_the_lowest_priority_and_goes_on_borrowing(ad
 
     named = fit(admin, 1, priority=3)["victims"]["named"]
 
-    assert [each["workload"]["job"]["name"] for each in named] == ["lowest"]
+    assert [victim["workload"]["job"]["name"] for victim in named] == ["lowest"]
 
 
 def test_it_prefers_a_flavor_where_it_reclaims_to_one_where_it_evicts_its_own(admin):

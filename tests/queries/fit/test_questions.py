@@ -1,4 +1,4 @@
-"""What the fit check takes, and what it refuses."""
+"""Tests what the fit check takes, and what it refuses."""
 
 import json
 

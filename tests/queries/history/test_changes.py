@@ -1,4 +1,4 @@
-"""The feed of changes to queues."""
+"""Tests the feed of changes to queues."""
 
 import pytest
 
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.also_on_postgresql
 
 
 def written_by(made, **fields):
-    """Each manager with the field of the spec that it owns."""
+    """Each manager comes with the field of the spec that it owns."""
     made["metadata"]["managedFields"] = [
         {"manager": manager, "time": stamp(0), "fieldsV1": {"f:spec": {f"f:{field}": {}}}}
         for manager, field in fields.items()
@@ -21,7 +21,7 @@ def written_by(made, **fields):
 
 def feed(client, path="changes", **query):
     columns = "name", "topic", "field", "before", "after", "manager"
-    return {tuple(row[each] for each in columns) for row in rows(client, path, **query)}
+    return {tuple(row[column] for column in columns) for row in rows(client, path, **query)}
 
 
 def test_quota_policy_state_and_cohort_each_have_before_after_and_manager(viewer):
@@ -49,7 +49,7 @@ def test_quota_policy_state_and_cohort_each_have_before_after_and_manager(viewer
 
 
 def test_a_first_poll_work_and_another_spelling_are_no_changes(viewer):
-    queue, respelled = (b.cluster_queue("a", b.quota(each)) for each in ("1", "1000m"))
+    queue, respelled = (b.cluster_queue("a", b.quota(quantity)) for quantity in ("1", "1000m"))
     load(b.flavor(), queue, at=minute(0))
     load(b.flavor(), respelled, b.workload("w", admitted_in="a"), at=minute(1))
 
@@ -93,11 +93,11 @@ def test_an_action_is_linked_to_the_change_that_it_made(admin, fake, settings):
 def test_a_member_sees_the_changes_of_their_own_branch_and_no_other_team(member, outsider):
     load(*b.two_teams(), at=minute(0))
     edited = b.two_teams()
-    for each in edited:
-        if each["kind"] in ("ClusterQueue", "LocalQueue"):
-            each["spec"]["stopPolicy"] = "Hold"
-        if each["kind"] == "ClusterQueue":
-            each["spec"]["namespaceSelector"] = {"matchLabels": {"team": "secret-team"}}
+    for manifest in edited:
+        if manifest["kind"] in ("ClusterQueue", "LocalQueue"):
+            manifest["spec"]["stopPolicy"] = "Hold"
+        if manifest["kind"] == "ClusterQueue":
+            manifest["spec"]["namespaceSelector"] = {"matchLabels": {"team": "secret-team"}}
     load(*edited, at=minute(1))
 
     assert {row[0] for row in feed(member)} == {"research", "main"}

@@ -1,4 +1,4 @@
-"""Finding a job by any of its names, and why one has no workload."""
+"""Tests finding a job by any of its names, and the reasons why one has no workload."""
 
 import pytest
 
@@ -73,7 +73,7 @@ def test_names_alone_lead_to_the_job_in_a_dump(member):
     page = member.get("/jobs/ours/set-driver-0-0-x7k2p")
     assert page.url == f"/workloads/prod/{Workload.objects.get(job_name='set').uid}/"
     for word, names in {"Torch-Master-0": ["torch"], "torch": [], "a-" * 125 + "0": []}.items():
-        assert [each.job_name for each in Workload.objects.filter(generated_from(word))] == names
+        assert [row.job_name for row in Workload.objects.filter(generated_from(word))] == names
     assert "It may still be in prod. It was loaded from a dump" in text(member.get("/jobs/ours/a"))
 
 
@@ -190,7 +190,7 @@ def test_why_a_job_has_no_workload(request, member, name, cases):
 
         answer, page = find(member, "it").json(), member.get("/jobs/ours/it")
 
-        assert ([each["reason"] for each in answer["reasons"]], answer["workload"]) == (
+        assert ([reason["reason"] for reason in answer["reasons"]], answer["workload"]) == (
             labels,
             None,
         ), case
@@ -199,8 +199,8 @@ def test_why_a_job_has_no_workload(request, member, name, cases):
             True,
             False,
         ), case
-        for each in objects:
-            cluster.store.delete(each)
+        for manifest in objects:
+            cluster.store.delete(manifest)
 
 
 @pytest.mark.also_on_postgresql
@@ -212,7 +212,7 @@ def test_a_class_that_cannot_be_read_is_not_called_missing(fake, member):
 
     answer = find(member, "it").json()
 
-    assert [each["reason"] for each in answer["reasons"]] == ["unknown"]
+    assert [reason["reason"] for reason in answer["reasons"]] == ["unknown"]
     assert "“hihg” exists could not be read" in answer["reasons"][0]["text"]
     assert answer["events"]["results"][0]["reason"] == "Suspended"
 
@@ -243,7 +243,7 @@ def test_one_cluster_that_fails_does_not_hide_a_job_in_another(fake, member, set
 
         answer = find(member, "it").json()
 
-    told = [(each["scheduler"], each["reason"]) for each in answer["reasons"]]
+    told = [(reason["scheduler"], reason["reason"]) for reason in answer["reasons"]]
     assert (answer["cluster"], told) == ("second", [("volcano", "queue-missing")])
 
 

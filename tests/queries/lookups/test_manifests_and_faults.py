@@ -1,4 +1,4 @@
-"""What is hidden of a manifest, and what counts as a pod's fault."""
+"""Tests what is hidden of a manifest, and what counts as a pod's fault."""
 
 import json
 from datetime import UTC, datetime
@@ -27,7 +27,7 @@ CONTAINER = {
 }
 HIDING_PLACES = {
     "containers of all kinds": {
-        "spec": {each: [CONTAINER] for each in ("containers", "initContainers", "ephemeral")}
+        "spec": {key: [CONTAINER] for key in ("containers", "initContainers", "ephemeral")}
     },
     "annotations": {
         "metadata": {
@@ -149,7 +149,7 @@ STATUSES = [
 def test_a_pods_status_gives_its_fault_and_no_secret(status, fault):
     pod = msgspec.json.decode(json.dumps(k.pod("a", status)), type=LivePod)
 
-    signs = pod_symptoms(pod, datetime(2026, 3, 1, 9, tzinfo=UTC))
+    symptoms = pod_symptoms(pod, datetime(2026, 3, 1, 9, tzinfo=UTC))
 
-    assert [each.label for each in signs] == ([fault] if fault else [])
-    assert "hush" not in str(signs)
+    assert [symptom.label for symptom in symptoms] == ([fault] if fault else [])
+    assert "hush" not in str(symptoms)

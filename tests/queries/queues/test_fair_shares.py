@@ -1,4 +1,4 @@
-"""Fair sharing among a cohort's members."""
+"""Tests fair sharing among a cohort's members."""
 
 import pytest
 
@@ -40,10 +40,10 @@ def load_pool(status):
 def test_the_lowest_that_waits_gains_and_the_highest_loses(viewer, member):
     load_pool(FAIR)
 
-    found, own = (each.get(f"/api/v1{URL}shares/").json() for each in (viewer, member))
+    found, own = (user.get(f"/api/v1{URL}shares/").json() for user in (viewer, member))
 
     names = ("name", "weight", "share", "borrowed_part", "gains_next", "loses_next")
-    assert [tuple(map(each.get, names)) for each in found["members"]] == [
+    assert [tuple(map(row.get, names)) for row in found["members"]] == [
         ("idle", 1, 0, None, False, False),
         ("stuck", 1, 0, None, False, False),
         ("big", 3, 200, 0.6, True, False),
@@ -59,7 +59,7 @@ def test_of_many_members_the_page_has_the_ends_and_the_next_to_gain(viewer, monk
 
     some, every = viewer.get(URL), viewer.get(URL, {"shares": "all"})
 
-    assert [each.queue.name for each in some.context["sharers"]] == ["idle", "big", "small"]
+    assert [sharer.queue.name for sharer in some.context["sharers"]] == ["idle", "big", "small"]
     assert "These are 3 of 4 members" in text(some)
     assert "Show all" not in text(every)
 
@@ -78,5 +78,5 @@ def test_while_it_is_off_there_are_only_weights(viewer):
     found = viewer.get(f"/api/v1{URL}shares/").json()
 
     assert found["fair_sharing"] is False
-    assert {(each["share"], each["loses_next"]) for each in found["members"]} == {(None, False)}
+    assert {(row["share"], row["loses_next"]) for row in found["members"]} == {(None, False)}
     assert "While it is off, weights do nothing" in text(viewer.get(URL))

@@ -1,4 +1,4 @@
-"""Who uses a flavor, and what deleting it would do."""
+"""Tests who uses a flavor, and what deleting it would do."""
 
 import re
 
@@ -17,7 +17,7 @@ def test_it_lists_who_uses_it_with_their_quota_and_allocation(viewer):
     (flavor,) = rows(viewer, "flavors")
 
     assert (flavor["used_by"], flavor["used_by_cohorts"]) == (["cq"], ["pool"])
-    assert [(each["level"], each["quotas"]) for each in flavor["users"]] == [
+    assert [(user["level"], user["quotas"]) for user in flavor["users"]] == [
         ("cluster-queue", [{"resource": "cpu", "nominal": 4, "allocated": 5}]),
         ("cohort", [{"resource": "cpu", "nominal": 2, "allocated": 5}]),
     ]

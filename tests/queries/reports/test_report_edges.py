@@ -1,4 +1,4 @@
-"""Reports on work that is requeued, missed, moved or deleted with all around it."""
+"""Tests reports on workloads that are requeued, missed, moved or deleted with their queues."""
 
 import pytest
 
@@ -70,7 +70,10 @@ def test_work_that_comes_back_was_never_deleted(viewer):
 @pytest.mark.parametrize(("group", "name"), [("label", "vision"), ("cohort", "c")])
 def test_work_that_goes_with_its_namespace_is_still_its_teams(viewer, group, name):
     load(*queues(), job("waits", 99), job("runs", admitted=0), at=minute(0))
-    load(*(each for each in queues() if "ours" not in each["metadata"].values()), at=minute(30))
+    load(
+        *(manifest for manifest in queues() if "ours" not in manifest["metadata"].values()),
+        at=minute(30),
+    )
 
     answer = report(viewer, "outcomes", minute(0), minute(40), group=group, label="team")
 
@@ -149,6 +152,6 @@ def test_the_page_adds_up_each_teams_gpus_over_their_flavors(viewer):
 
     page = viewer.get("/reports/usage/", {"from": stamp(0), "to": stamp(60), "group": "namespace"})
 
-    lines = (each.lines for each in page.context["tables"])
+    lines = (table.lines for table in page.context["tables"])
     shown = [(row.flavor, row.hours, row.quota_hours) for ((row, _),) in lines]
     assert shown == [("all flavors", 7, 16), ("new", 5, 8), ("old", 2, 8)]

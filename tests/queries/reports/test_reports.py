@@ -1,4 +1,4 @@
-"""Each report on a small history, against sums done by hand."""
+"""Tests each report on a small history, against sums done by hand."""
 
 import csv
 import json
@@ -46,7 +46,7 @@ def test_usage_has_the_hours_held_borrowed_and_of_quota(viewer, three_hours):
 
     fields = "hours", "borrowed_hours", "quota_hours", "of_quota"
     assert by_group(answer, *fields) == {"a": (12, 4, 12, 1), "secret-queue": (10, 0, 30, 0.333333)}
-    assert [answer["totals"][0][each] for each in fields] == [22, 4, 42, 0.52381]
+    assert [answer["totals"][0][field] for field in fields] == [22, 4, 42, 0.52381]
     assert answer["observed"] == 0.75
 
 
@@ -182,8 +182,10 @@ def test_a_member_gets_their_own_namespaces(member, viewer, three_hours, name):
         ]
 
         assert [row | {"group": "ours"} for row in answer["results"]] == own, group
-        assert "secret" not in json.dumps(answer) + "".join(each.text for each in others), group
-        assert [each.status_code for each in others] == [200, 200], group
+        assert "secret" not in json.dumps(answer) + "".join(response.text for response in others), (
+            group
+        )
+        assert [response.status_code for response in others] == [200, 200], group
 
 
 def test_an_outsider_gets_nothing_and_a_stranger_is_refused(outsider, stranger, three_hours):
@@ -258,7 +260,7 @@ def test_outcomes_as_csv_have_a_line_for_each_figure(viewer, three_hours):
 
     columns = "measure", "reason", "count", "hours"
     lines = [row for row in csv.DictReader(answer.text.splitlines()) if row["group"] == "a"]
-    assert [tuple(row[each] for each in columns) for row in lines] == [
+    assert [tuple(row[column] for column in columns) for row in lines] == [
         ("outcomes", "deleted", "1", ""),
         ("outcomes", "failed", "1", ""),
         ("evictions", "Preempted", "1", ""),

@@ -1,4 +1,4 @@
-"""Resource-hours against a sum made second by second, over random histories."""
+"""Tests resource-hours against a sum made second by second, over random histories."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -45,7 +45,7 @@ def history(random):
             del queues[random.choice(QUEUES)]
         teams[random.choice(SPACES)] = random.choice(["red", "blue", None])
         for number in range(random.randrange(4)):
-            where = (random.choice(each) for each in (QUEUES, SPACES, FLAVORS))
+            where = (random.choice(choices) for choices in (QUEUES, SPACES, FLAVORS))
             jobs[f"job-{step}-{number}"] = Job(*where, random.choice([0.25, 1, 3, 4]), "waiting")
         for name, job in list(jobs.items()):
             state = random.choice(["running"] * 4 + ["preempted", "finished", "gone"])
@@ -93,14 +93,14 @@ def idle(world):
             unused[job.queue] -= job.cpu * ((job.flavor, job.state) == (flavor, "running"))
         for queue, (cohort, _) in world.queues.items():
             if unused[queue] > 0 and waiting - {queue}:
-                pool = [unused[each] for each in unused if world.queues[each][0] == cohort]
-                left = max(0, sum(pool)) / sum(max(0, each) for each in pool) if cohort else 1
+                pool = [unused[sibling] for sibling in unused if world.queues[sibling][0] == cohort]
+                left = max(0, sum(pool)) / sum(max(0, amount) for amount in pool) if cohort else 1
                 found[queue, flavor] = unused[queue] * left
     return found
 
 
 def rates(world):
-    """What one second of it adds, by figure, grouping, group and flavor."""
+    """Return what one second adds, by metric, grouping, group and flavor."""
     found = Counter()
     for (queue, flavor), amount in idle(world).items():
         found["idle_hours", "cohort", world.queues[queue][0], flavor] += amount
@@ -126,7 +126,7 @@ def rates(world):
 
 
 def naive_sum(worlds, start, end):
-    times, seconds_of = [each.second for each in worlds], Counter()
+    times, seconds_of = [world.second for world in worlds], Counter()
     for second in range(start, end):
         after = bisect_right(times, second)
         if 0 < after < len(times) and times[after] - times[after - 1] <= LONGEST_SILENCE:
@@ -142,7 +142,7 @@ def at(second):
 
 
 def check(client, worlds, start, end):
-    """Gives the totals."""
+    """Compare the reports with the expected sums, and return their totals."""
     expected, observed = naive_sum(worlds, start, end)
     totals = []
     for grouping in GROUPINGS:
@@ -161,7 +161,7 @@ def check(client, worlds, start, end):
                 assert {key: ours.get(key) or 0 for key in keys} == pytest.approx(
                     {key: naive.get(key, 0) for key in keys}, abs=error
                 ), (figure, grouping)
-    assert all(each == totals[0] for each in totals)
+    assert all(total == totals[0] for total in totals)
     return totals[0]
 
 
@@ -177,13 +177,13 @@ def test_resource_hours_equal_a_sum_made_second_by_second(viewer, settings, seed
     periods = [(0, last + 900 - last % 900), (900 * random.randrange(1, 6), 900 * 11)]
     ragged = [sorted(random.sample(range(last), 2)), (worlds[3].second, worlds[15].second + 1)]
 
-    partly_folded = [check(viewer, worlds, *each) for each in periods + ragged]
+    partly_folded = [check(viewer, worlds, *period) for period in periods + ragged]
     tidied()
-    folded = [check(viewer, worlds, *each) for each in periods + ragged]
+    folded = [check(viewer, worlds, *period) for period in periods + ragged]
     load(b.flavor(), at=at(last) + LONG_AFTER)
     load(b.flavor(), at=at(last) + 2 * LONG_AFTER)
     tidied()
-    without_details = [check(viewer, worlds, *each) for each in periods]
+    without_details = [check(viewer, worlds, *period) for period in periods]
 
     assert partly_folded == folded
     assert without_details == folded[:2]

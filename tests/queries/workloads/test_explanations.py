@@ -1,4 +1,4 @@
-"""What an explanation, an estimate and the attention list say, and to whom."""
+"""Tests what an explanation, an estimate and the attention list say, and to whom."""
 
 import json
 from datetime import datetime
@@ -36,7 +36,7 @@ def bottleneck(db):
 
 
 def summary(rivals):
-    named = [(each["workload"]["job"]["name"], each["amount"]) for each in rivals["named"]]
+    named = [(entry["workload"]["job"]["name"], entry["amount"]) for entry in rivals["named"]]
     return named, tuple(rivals["more"].values()), tuple(rivals["others"].values())
 
 
@@ -49,10 +49,10 @@ def test_an_admin_is_told_who_holds_the_quota_and_who_is_ahead(admin, bottleneck
         (0, 0),
     )
     assert summary(found["ahead"]) == ([("secret-first", 5), ("earlier", 2)], (0, 0), (0, 0))
-    assert [(each["needed"], each["available"], each["maximum"]) for each in found["flavors"]] == [
+    assert [(fit["needed"], fit["available"], fit["maximum"]) for fit in found["flavors"]] == [
         (4, 1, 10)
     ]
-    assert [each["who"] for each in found["remedies"]] == ["user", "user", "admin"]
+    assert [remedy["who"] for remedy in found["remedies"]] == ["user", "user", "admin"]
     assert "by theirs/secret-big" in text(page(admin, "w"))
 
 
@@ -63,7 +63,7 @@ def test_a_member_gets_other_teams_only_as_counts_and_amounts(member, bottleneck
     assert summary(found["explanation"]["holders"]) == ([("own", 3)], (0, 0), (2, 6))
     assert summary(found["explanation"]["ahead"]) == ([("earlier", 2)], (0, 0), (1, 5))
     assert "Preempted by another team's workload" in text(page(member, "w"))
-    shown = json.dumps(found) + "".join(each.text for each in crawl(member).values())
+    shown = json.dumps(found) + "".join(response.text for response in crawl(member).values())
     assert [word for word in hidden if word in shown] == []
 
 
@@ -126,10 +126,10 @@ def test_rows_and_queue_pages_say_why_in_a_few_words(admin):
 
 
 def finished(number, wait, cpu=4):
-    """One an hour, each of which ran for half an hour."""
+    """Jobs were submitted once an hour, and each ran for half an hour."""
     at = -60 * (number + 3)
     times = {"QuotaReserved": at + wait, "Admitted": at + wait, "Finished": at + wait + 30}
-    conditions = [b.condition(kind, at=stamp(each)) for kind, each in times.items()]
+    conditions = [b.condition(kind, at=stamp(at)) for kind, at in times.items()]
     return created(holds(f"past{number}", cpu, conditions=conditions), at)
 
 
@@ -146,10 +146,8 @@ class TestEstimate:
 
     def minutes(self, client, job):
         estimate = detail(client, job)["estimate"]
-        times = (
-            datetime.fromisoformat(estimate[each]) for each in ("earliest", "likely", "latest")
-        )
-        return [(each - START).total_seconds() / 60 for each in times]
+        times = (datetime.fromisoformat(estimate[key]) for key in ("earliest", "likely", "latest"))
+        return [(at - START).total_seconds() / 60 for at in times]
 
     def test_it_rests_on_the_queues_waits_and_run_times(self, member):
         self.line()
