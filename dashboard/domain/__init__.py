@@ -1,1 +1,1 @@
-"""Plain data and arithmetic: no Django, no I/O."""
+"""This package holds plain records and arithmetic. It uses neither Django nor I/O."""

@@ -10,29 +10,30 @@ from operator import itemgetter
 from random import Random
 from typing import NamedTuple
 
-SLACK = 1e-9  # Sizes are fractions, so their sums are not exact.
-PLAYS = 9
-DETAIL = 60  # Past this many, the jobs ahead count only as an amount of work.
-RUN_TIMES_SAMPLE = 200  # Of those jobs, and of the ones that run.
+EPSILON = 1e-9  # Sizes are fractions, so their sums are not exact.
+TRIALS = 9  # How many times the queue is simulated.
+MAX_SIMULATED_JOBS = 60  # Any further jobs ahead count only as an amount of work.
+RUN_TIMES_SAMPLE = 200  # The sample size for those further jobs, and for the running jobs.
 
-Kind = tuple[str, float, float | None]  # Owner, size and limit.
-UNKNOWN: Kind = ("", -1.0, None)
-NEIGHBOURS = 50
-SIMILAR_JOBS_SAMPLE = 500  # Of the jobs that wait, and of those that run.
+JobKind = tuple[str, float, float | None]  # A job's owner, size and time limit.
+UNKNOWN_KIND: JobKind = ("", -1.0, None)
+NEIGHBOURS = 50  # How many of the most similar jobs an estimate uses.
+SIMILAR_JOBS_SAMPLE = 500  # The sample size for the pending jobs, and for the running jobs.
 SHARPNESS = 3.0  # A job's weight falls by a factor of e**SHARPNESS for each unit of distance.
-# Two jobs are one unit apart if size, time limit or line differ by a factor of about e.
-OTHER_OWNER = 1.2
-OTHER_ROOM = 0.8
-OTHER_PRIORITY = 1.5
-HISTORY = 1000  # How many of the queue's latest started or withdrawn jobs to pass.
+# Two jobs are one unit apart if their size, time limit or backlog differ by a factor of about e.
+# These are the distances for a different owner, for whether the job fitted, and for its priority.
+OWNER_DISTANCE = 1.2
+FIT_DISTANCE = 0.8
+PRIORITY_DISTANCE = 1.5
+HISTORY = 1000  # How many of the queue's latest started or withdrawn jobs callers should pass.
 MIN_WAITS = 15  # With fewer known waits there is no estimate.
-LEVELS = (0.1, 0.5, 0.9)
-SIMULATION = 0.2  # The simulation's weight beside similar jobs, if one of them is a perfect match.
+LEVELS = (0.1, 0.5, 0.9)  # The quantiles that an estimate gives.
+SIMULATION_WEIGHT = 0.2  # The weight beside similar jobs, if one of them is a perfect match.
 SPREAD = 0.4  # The simulation is no exact model: its waits are stretched by up to e**SPREAD.
 
 
 class JobTimes(NamedTuple):
-    """Times are seconds since the epoch."""
+    """A job as the estimator sees it. Times are in seconds since the epoch."""
 
     submitted: float  # When this wait began.
     started: float | None
@@ -41,66 +42,64 @@ class JobTimes(NamedTuple):
     priority: int = 0
     limit: float | None = None  # The declared longest run time.
     owner: str = ""
-    place: float = 0  # In line, where priority and time do not give that.
+    place: float = 0  # Its position in the queue, where priority and time do not decide that.
 
 
 class EstimateInput(NamedTuple):
-    """A queue as one of its waiting jobs finds it."""
+    """The state of a queue, as seen by one of its pending jobs."""
 
     job: JobTimes
     now: float
-    free: float
-    strict: bool
-    ahead: list[JobTimes]  # In the line's order, as is `behind`.
+    free: float  # The share of the queue's capacity that is free.
+    strict: bool  # Whether no job may pass the head of the queue, as with StrictFIFO.
+    ahead: list[JobTimes]  # In queue order, as is `behind`.
     behind: list[JobTimes]
     running: list[JobTimes]  # In order of submission, as is `past`.
-    past: list[JobTimes]  # Ended or withdrawn.
+    past: list[JobTimes]  # The jobs that have ended or were withdrawn.
 
 
-def scene(
+def build_input(
     job: JobTimes, others: Sequence[JobTimes], now: float, free: float | None, strict: bool
 ) -> EstimateInput:
-    waiting = [other for other in others if other.started is None and other.ended is None]
-    # Ties are broken too, so that the order of `others` does not matter.
-    waiting.sort(key=lambda o: (o.place, -o.priority, o.submitted, o.size, o.limit or 0, o.owner))
-    place = bisect_right(waiting, _place(job), key=_place)
-    left = [other for other in others if other.started is not None or other.ended is not None]
-    left.sort(key=lambda o: (o.submitted, o.started or 0, o.ended or 0, *_traits(o)))
-    running = [other for other in left if other.ended is None]
-    past = [other for other in left if other.ended is not None]
-    if free is None:
-        free = 1 - sum(other.size for other in running)
-    return EstimateInput(
-        job, now, max(0.0, free), strict, waiting[:place], waiting[place:], running, past
-    )
+    """Split the other jobs into those ahead of `job`, behind it, running and past."""
+    pending = [other for other in others if other.started is None and other.ended is None]
+    pending.sort(key=lambda other: (*_queue_order(other), *_tie_break(other)))
+    index = bisect_right(pending, _queue_order(job), key=_queue_order)
+    rest = [other for other in others if other.started is not None or other.ended is not None]
+    rest.sort(key=lambda job: (job.submitted, job.started or 0, job.ended or 0, *_tie_break(job)))
+    running = [other for other in rest if other.ended is None]
+    past = [other for other in rest if other.ended is not None]
+    free = max(0.0, 1 - sum(other.size for other in running) if free is None else free)
+    return EstimateInput(job, now, free, strict, pending[:index], pending[index:], running, past)
 
 
-def _place(job: JobTimes) -> tuple[float, int, float]:
+def _queue_order(job: JobTimes) -> tuple[float, int, float]:
     return job.place, -job.priority, job.submitted
 
 
-def _traits(job: JobTimes) -> tuple[float, int, float, str]:
+def _tie_break(job: JobTimes) -> tuple[float, int, float, str]:
+    """Order jobs that are otherwise equal, so that the order of the input does not matter."""
     return job.size, job.priority, job.limit or 0, job.owner
 
 
-def thin(jobs: Sequence[JobTimes], most: int) -> list[tuple[JobTimes, float]]:
-    """An even sample, each with the number of jobs that it stands for."""
-    sample = jobs[:: math.ceil(len(jobs) / most) or 1]
+def _even_sample(jobs: Sequence[JobTimes], limit: int) -> list[tuple[JobTimes, float]]:
+    """Return an even sample of the jobs, each with the number of jobs that it stands for."""
+    sample = jobs[:: math.ceil(len(jobs) / limit) or 1]
     return [(job, len(jobs) / len(sample)) for job in sample]
 
 
-def _kind(job: JobTimes) -> Kind:
+def _kind(job: JobTimes) -> JobKind:
     return job.owner, job.size, job.limit or None
 
 
 class RunTimes:
-    """Draws from the runs of the same owner, size and limit, or else of the same limit."""
+    """Draws run times from jobs of the same owner, size and limit, or else of the same limit."""
 
     def __init__(self, jobs: Sequence[JobTimes], now: float) -> None:
         self.random = Random(0).random
-        self.by_kind: dict[Kind, list[float]] = defaultdict(list)
+        self.by_kind: dict[JobKind, list[float]] = defaultdict(list)
         self.by_limit: dict[float | None, list[float]] = defaultdict(list)
-        self.oldest: dict[Kind, float] = defaultdict(float)  # The longest run that still goes on.
+        self.oldest: dict[JobKind, float] = defaultdict(float)  # The longest unfinished run.
         self.longest = 0.0
         for job in jobs:
             if job.started is not None:
@@ -114,155 +113,162 @@ class RunTimes:
         for runs in (*self.by_kind.values(), *self.by_limit.values()):
             runs.sort()
 
-    def draw(self, kind: Kind, age: float) -> list[float]:
-        """For each play, how long a job runs in all, given that it runs longer than `age`."""
+    def draw(self, kind: JobKind, age: float) -> list[float]:
+        """Draw a total run time for each trial, given that the job runs longer than `age`."""
         limit, random, age = kind[2], self.random, max(0.0, age)
         for runs in (self.by_kind[kind], self.by_limit[limit]):
             first = bisect_right(runs, age)
             if (count := len(runs) - first) > 1:
-                return [runs[first + int(random() * count)] for _ in range(PLAYS)]
+                return [runs[first + int(random() * count)] for _ in range(TRIALS)]
         if limit and limit > age:
-            return [age + random() * (limit - age) for _ in range(PLAYS)]
-        return [age - (age or self.longest) * math.log(1 - random()) for _ in range(PLAYS)]
+            return [age + random() * (limit - age) for _ in range(TRIALS)]
+        return [age - (age or self.longest) * math.log(1 - random()) for _ in range(TRIALS)]
 
-    def of_waiting(self, kind: Kind) -> list[float]:
-        """Until some of a sweep have ended, those that still run are the best guide to the rest."""
+    def draw_pending(self, kind: JobKind) -> list[float]:
+        """Draw for a pending job. Until some of its kind end, the running ones are the guide."""
         return self.draw(kind, 0.0 if len(self.by_kind[kind]) > 1 else self.oldest[kind])
 
 
-def simulated_waits(scene: EstimateInput) -> list[float]:
-    """The wait that is left in each play, shortest first."""
-    job, now = scene.job, scene.now
-    if job.size + sum(other.size for other in scene.ahead) <= scene.free + SLACK:
-        return [0.0] * PLAYS
-    times = RunTimes(scene.past + scene.running, now)
+def simulated_waits(queue: EstimateInput) -> list[float]:
+    """Simulate the queue, and return the job's remaining wait in each trial, shortest first."""
+    job, now = queue.job, queue.now
+    if job.size + sum(other.size for other in queue.ahead) <= queue.free + EPSILON:
+        return [0.0] * TRIALS
+    times = RunTimes(queue.past + queue.running, now)
     running = [
         (other.started - now, other.size * count, times.draw(_kind(other), now - other.started))
-        for other, count in thin(scene.running, RUN_TIMES_SAMPLE)
+        for other, count in _even_sample(queue.running, RUN_TIMES_SAMPLE)
         if other.started is not None
     ]
-    smaller = [] if scene.strict else [other for other in scene.behind if other.size < job.size]
-    front = scene.ahead[:DETAIL] + smaller[: max(0, DETAIL - len(scene.ahead))]
-    line = [(other.size, times.of_waiting(_kind(other))) for other in front]
-    line.insert(len(scene.ahead), (job.size, [math.inf] * PLAYS))
+    smaller = [] if queue.strict else [other for other in queue.behind if other.size < job.size]
+    front = queue.ahead[:MAX_SIMULATED_JOBS]
+    front += smaller[: MAX_SIMULATED_JOBS - len(front)]
+    pending = [(other.size, times.draw_pending(_kind(other))) for other in front]
+    pending.insert(len(queue.ahead), (job.size, [math.inf] * TRIALS))
 
-    # The rest of the line runs in rounds, as many at once as fit.
-    rounds: dict[Kind, float] = defaultdict(float)
-    capacity = scene.free + sum(size for _, size, _ in running)
-    for other, count in thin(scene.ahead[DETAIL:], RUN_TIMES_SAMPLE):
-        rounds[_kind(other)] += count / max(1, (capacity + SLACK) // max(other.size, SLACK / 2))
-    rest = [(kind[1], count, times.of_waiting(kind)) for kind, count in rounds.items()]
+    # The remaining jobs ahead run in rounds, as many at once as fit.
+    rounds: dict[JobKind, float] = defaultdict(float)
+    capacity = queue.free + sum(size for _, size, _ in running)
+    for other, count in _even_sample(queue.ahead[MAX_SIMULATED_JOBS:], RUN_TIMES_SAMPLE):
+        rounds[_kind(other)] += count / max(1, (capacity + EPSILON) // max(other.size, EPSILON / 2))
+    rest = [(kind[1], count, times.draw_pending(kind)) for kind, count in rounds.items()]
 
     waited = max(0.0, now - job.submitted)
-    elsewhere = times.draw(UNKNOWN, waited)
+    elsewhere = times.draw(UNKNOWN_KIND, waited)
     waits = []
-    for play in range(PLAYS):
-        wait, passes = _play(
-            [(size, runs[play]) for size, runs in line],
-            [(start + runs[play], size) for start, size, runs in running],
-            scene.free,
-            elsewhere[play] - waited,
-            scene.strict,
+    for trial in range(TRIALS):
+        wait, passes = _run_trial(
+            [(size, runs[trial]) for size, runs in pending],
+            [(start + runs[trial], size) for start, size, runs in running],
+            queue.free,
+            elsewhere[trial] - waited,
+            queue.strict,
         )
-        # A job that passed some of the front of the line will pass the larger ones of the rest.
+        # A job that passed some of the first jobs will also pass the larger ones of the rest.
         largest = job.size if passes else math.inf
-        waits.append(wait + sum(n * runs[play] for size, n, runs in rest if size <= largest))
+        waits.append(wait + sum(n * runs[trial] for size, n, runs in rest if size <= largest))
     return sorted(waits)
 
 
-def _play(
-    line: list[tuple[float, float]],
+def _run_trial(
+    pending: list[tuple[float, float]],
     ends: list[tuple[float, float]],
     free: float,
     elsewhere: float,
     strict: bool,
 ) -> tuple[float, bool]:
-    """When the job with an endless run time starts, and whether it passes another.
+    """Return when the job with an endless run time starts, and whether it passes another job.
 
-    `line` holds sizes and run times, and `ends` the times at which sizes come free.
-    What other queues hold comes free only when nothing else is left to wait for, after `elsewhere`.
+    `pending` holds sizes and run times, and `ends` the times at which sizes come free. What other
+    queues hold comes free only when nothing else is left to wait for, after `elsewhere` seconds.
     """
     heapq.heapify(ends)
     time = 0.0
     while True:
         passed: list[tuple[float, float]] = []
-        for size, run in line:
-            if size > free + SLACK or (strict and passed):
+        for size, run in pending:
+            if size > free + EPSILON or (strict and passed):
                 passed.append((size, run))
             elif run == math.inf:
                 return time, bool(passed)
             else:
                 free -= size
                 heapq.heappush(ends, (time + run, size))
-        line = passed
-        least = (line[0] if strict else min(line))[0]
-        while least > free + SLACK:
-            time, freed = heapq.heappop(ends) if ends else (time + elsewhere, max(1, least) - free)
+        pending = passed
+        smallest = (pending[0] if strict else min(pending))[0]
+        while smallest > free + EPSILON:
+            time, freed = (
+                heapq.heappop(ends) if ends else (time + elsewhere, max(1, smallest) - free)
+            )
             free += freed
 
 
 class RemainingWait(NamedTuple):
-    left: float  # Seconds.
+    left: float  # In seconds.
     censored: bool  # All that is known is that the wait is at least this long.
     weight: float
 
 
-class QueueSituation(NamedTuple):
+class QueueView(NamedTuple):
+    """What a pending job had in front of it at one moment."""
+
     job: JobTimes
-    line: float  # The total size of the jobs ahead.
-    own: float  # How many of them are the same owner's.
-    has_room: bool
+    size_ahead: float  # The total size of the jobs ahead.
+    same_owner_ahead: float  # How many of them have the same owner.
+    fits: bool  # Whether the free capacity was enough for the job.
 
 
-def similar_waits(scene: EstimateInput, waited: float, soonest_room: float) -> list[RemainingWait]:
-    """Compares the job now with each other job at the moment when that had waited as long."""
-    job = scene.job
-    here = QueueSituation(
+def similar_waits(queue: EstimateInput, waited: float, soonest_fit: float) -> list[RemainingWait]:
+    """Return how much longer the most similar jobs waited, once they had waited as long."""
+    job = queue.job
+    current = QueueView(
         job,
-        sum(other.size for other in scene.ahead),
-        sum(other.owner == job.owner for other in scene.ahead),
-        job.size <= scene.free + SLACK,
+        sum(other.size for other in queue.ahead),
+        sum(other.owner == job.owner for other in queue.ahead),
+        job.size <= queue.free + EPSILON,
     )
-    point = _point(here, job)
-    distances = [(math.dist(point, _point(then, job)), then) for then in _situations(scene, waited)]
+    point = _coordinates(current, job)
+    distances = [
+        (math.dist(point, _coordinates(then, job)), then) for then in _earlier_views(queue, waited)
+    ]
     outcomes = []
     # Of equally near jobs, the latest are kept.
     for distance, then in heapq.nsmallest(NEIGHBOURS, reversed(distances), key=itemgetter(0)):
-        left = _left_at(then.job, scene.now) - then.job.submitted - waited
-        left = max(0.0, left) * math.sqrt((here.line + 0.5) / (then.line + 0.5))
-        # A quick start with room to spare says nothing of a wait for room.
-        had_it_easier = then.has_room and not here.has_room and left < soonest_room
+        left = _wait_ended_at(then.job, queue.now) - then.job.submitted - waited
+        left = max(0.0, left) * math.sqrt((current.size_ahead + 0.5) / (then.size_ahead + 0.5))
+        # A job that fitted and started quickly says nothing about a wait for free capacity.
+        had_it_easier = then.fits and not current.fits and left < soonest_fit
         censored = then.job.started is None or had_it_easier
         outcomes.append(RemainingWait(left, censored, math.exp(-SHARPNESS * distance)))
     return outcomes
 
 
-def _left_at(job: JobTimes, now: float) -> float:
-    """When it left the line, or now."""
+def _wait_ended_at(job: JobTimes, now: float) -> float:
+    """Return when the job started or was withdrawn, or `now` if it is still pending."""
     if job.started is not None:
         return max(job.started, job.submitted)
     return now if job.ended is None else job.ended
 
 
-def _point(situation: QueueSituation, target: JobTimes) -> tuple[float, ...]:
-    job, line, own, has_room = situation
+def _coordinates(view: QueueView, target: JobTimes) -> tuple[float, ...]:
+    """Place a view in a space where near points are similar, from the viewpoint of `target`."""
+    job, size_ahead, same_owner_ahead, fits = view
     return (
         math.log(job.size + 0.002),
         1.2 * math.log(job.limit or target.limit) if target.limit else 0.0,
-        math.log1p(4 * line),
-        0.8 * math.log1p(own),
-        OTHER_ROOM * has_room,
-        OTHER_OWNER * (job.owner != target.owner),
-        OTHER_PRIORITY * (job.priority != target.priority),
+        math.log1p(4 * size_ahead),
+        0.8 * math.log1p(same_owner_ahead),
+        FIT_DISTANCE if fits else 0.0,
+        OWNER_DISTANCE if job.owner != target.owner else 0.0,
+        PRIORITY_DISTANCE if job.priority != target.priority else 0.0,
     )
 
 
-def _situations(scene: EstimateInput, waited: float) -> Iterator[QueueSituation]:
-    """Each other job that waited this long, as it stood at that moment."""
-    jobs = [(job, 1.0) for job in scene.past]
-    jobs += thin(scene.running, SIMILAR_JOBS_SAMPLE) + thin(
-        scene.ahead + scene.behind, SIMILAR_JOBS_SAMPLE
-    )
+def _earlier_views(queue: EstimateInput, waited: float) -> Iterator[QueueView]:
+    """Yield the view of each other job that waited this long, at the moment when it had."""
+    jobs = [(job, 1.0) for job in queue.past]
+    jobs += _even_sample(queue.running, SIMILAR_JOBS_SAMPLE)
+    jobs += _even_sample(queue.ahead + queue.behind, SIMILAR_JOBS_SAMPLE)
     ran = [(job.started, job.ended, job.size * n) for job, n in jobs if job.started is not None]
     changes = [(started, size) for started, _, size in ran]
     changes += [(ended, -size) for _, ended, size in ran if ended is not None]
@@ -271,32 +277,35 @@ def _situations(scene: EstimateInput, waited: float) -> Iterator[QueueSituation]
     in_use = [0.0, *accumulate(change for _, change in changes)]
 
     # Priorities count only as above, equal to or below the job's, which keeps this near-linear.
-    priority = scene.job.priority
-    banded = [((job.priority <= priority) + (job.priority < priority), job, n) for job, n in jobs]
+    priority = queue.job.priority
+    banded = [
+        (0 if job.priority > priority else 1 if job.priority == priority else 2, job, count)
+        for job, count in jobs
+    ]
     for level in sorted({band for band, _, _ in banded}):
-        # A job of a higher band is ahead of all that still wait when it comes.
+        # A job of higher priority is ahead of all that still wait when it comes.
         arrivals = [
-            (job.submitted + waited * (band == level), band, job, n)
-            for band, job, n in banded
+            (job.submitted + waited if band == level else job.submitted, band, job, count)
+            for band, job, count in banded
             if band <= level
         ]
         arrivals.sort(key=itemgetter(0))
         waiting: list[tuple[float, float, str, float]] = []
         owners: dict[str, float] = defaultdict(float)
-        line = 0.0
+        size_ahead = 0.0
         for time, band, job, count in arrivals:
-            left_at = _left_at(job, scene.now)
+            left_at = _wait_ended_at(job, queue.now)
             if left_at < time:
                 continue
             if band == level:
                 while waiting and waiting[0][0] < time:
                     _, size, owner, number = heapq.heappop(waiting)
-                    line -= size * number
+                    size_ahead -= size * number
                     owners[owner] -= number
-                has_room = in_use[bisect_left(times, time)] + job.size <= 1 + SLACK
-                yield QueueSituation(job, line, owners[job.owner], has_room)
+                fits = in_use[bisect_left(times, time)] + job.size <= 1 + EPSILON
+                yield QueueView(job, size_ahead, owners[job.owner], fits)
             heapq.heappush(waiting, (left_at, job.size, job.owner, count))
-            line += job.size * count
+            size_ahead += job.size * count
             owners[job.owner] += count
 
 
@@ -307,7 +316,7 @@ class Estimate(NamedTuple):
     likely: float
     latest: float
     evidence: int  # How many jobs it rests on.
-    simulated: bool = False  # It rests mostly on run times and the line, not on similar jobs.
+    simulated: bool = False  # Whether it rests mostly on the simulation, not on similar jobs.
 
 
 def estimate(
@@ -318,58 +327,66 @@ def estimate(
     free: float | None,
     strict: bool = False,
 ) -> Estimate | None:
-    """None if fewer than MIN_WAITS of the others have started.
+    """Estimate the job's remaining wait. Return None if fewer than MIN_WAITS others have started.
 
-    `others` are the queue's waiting, running and past jobs, without `job` and without any that can
+    `others` are the queue's pending, running and past jobs, without `job` and without any that can
     never start. `free` is the share of the queue that is free now. With `strict`, nothing passes
-    the head of the line. Waiting jobs of the same priority and submit time count as ahead.
+    the head of the queue. Pending jobs of the same priority and submit time count as ahead.
     """
-    queue = scene(job, others, now, free, strict)
-    starts = [(o.started, o.submitted) for o in queue.past + queue.running if o.started is not None]
+    queue = build_input(job, others, now, free, strict)
+    earlier = queue.past + queue.running
+    starts = [(other.started, other.submitted) for other in earlier if other.started is not None]
     if len(starts) < MIN_WAITS:
         return None
     if strict and queue.ahead:
-        return _after_head(queue, starts)
-    return _pooled(queue, starts)
+        return _estimate_behind_head(queue, starts)
+    return _combined_estimate(queue, starts)
 
 
-def _after_head(queue: EstimateInput, starts: list[tuple[float, float]]) -> Estimate:
-    """The head's wait and what the plays add to it, so that no job comes before one ahead."""
+def _estimate_behind_head(queue: EstimateInput, starts: list[tuple[float, float]]) -> Estimate:
+    """Add the simulated gap to the head's estimate, so that no job starts before one ahead."""
     head, *rest = queue.ahead
-    of_head = queue._replace(job=head, ahead=[], behind=[*rest, queue.job, *queue.behind])
-    first = _pooled(of_head, starts)
+    for_head = queue._replace(job=head, ahead=[], behind=[*rest, queue.job, *queue.behind])
+    head_estimate = _combined_estimate(for_head, starts)
     gaps = sorted(
-        max(0.0, own - other)
-        for own, other in zip(simulated_waits(queue), simulated_waits(of_head), strict=True)
+        max(0.0, job_wait - head_wait)
+        for job_wait, head_wait in zip(
+            simulated_waits(queue), simulated_waits(for_head), strict=True
+        )
     )
-    ranks = (round(level * (PLAYS - 1)) for level in LEVELS)
+    ranks = (round(level * (TRIALS - 1)) for level in LEVELS)
     earliest, likely, latest = (
-        wait + gaps[rank] * _stretch(rank) for wait, rank in zip(first[:3], ranks, strict=True)
+        wait + gaps[rank] * _stretch(rank)
+        for wait, rank in zip(head_estimate[:3], ranks, strict=True)
     )
     return Estimate(earliest, likely, latest, len(starts), simulated=True)
 
 
 def _stretch(rank: int) -> float:
-    return math.exp(SPREAD * (2 * rank / (PLAYS - 1) - 1))
+    """Return the factor for the trial of this rank: below 1 for short waits, above for long."""
+    return math.exp(SPREAD * (2 * rank / (TRIALS - 1) - 1))
 
 
-def _pooled(queue: EstimateInput, starts: list[tuple[float, float]]) -> Estimate:
+def _combined_estimate(queue: EstimateInput, starts: list[tuple[float, float]]) -> Estimate:
+    """Pool the waits of similar jobs with the simulated waits, and take their percentiles."""
     job, now = queue.job, queue.now
-    stalled = _stalled(queue, starts)
+    stalled = _stall_seconds(queue, starts)
     waited = max(stalled, now - job.submitted)
-    plays = simulated_waits(queue)
-    similar = similar_waits(queue, waited, soonest_room=plays[0])
+    simulated = simulated_waits(queue)
+    similar = similar_waits(queue, waited, soonest_fit=simulated[0])
 
-    # The further off the nearest job is, the more the plays count.
+    # The further off the nearest job is, the more the simulation counts.
     nearest = max((outcome.weight for outcome in similar), default=1.0)
-    weight = SIMULATION * sum(outcome.weight for outcome in similar) / nearest ** (1 / 6) or 1.0
-    unused = _room_unused(queue, stalled)
+    weight = (
+        SIMULATION_WEIGHT * sum(outcome.weight for outcome in similar) / nearest ** (1 / 6) or 1.0
+    )
+    unused = _unused_quota_seconds(queue, stalled)
     outcomes = list(similar)
-    for rank, left in enumerate(plays):
+    for rank, left in enumerate(simulated):
         # The upward error applies to the whole wait: one that is long already is hard to foresee.
         stretch = _stretch(rank)
-        delay = max(unused * -math.log(1 - (rank + 0.5) / PLAYS), waited * (stretch - 1))
-        outcomes.append(RemainingWait(left * stretch + delay, False, weight / PLAYS))
+        delay = max(unused * -math.log(1 - (rank + 0.5) / TRIALS), waited * (stretch - 1))
+        outcomes.append(RemainingWait(left * stretch + delay, False, weight / TRIALS))
     earliest, likely, latest = percentiles(outcomes, waited)
     known = sum(outcome.weight for outcome in similar if not outcome.censored)
     if weight > known or len(similar) < MIN_WAITS:
@@ -377,10 +394,10 @@ def _pooled(queue: EstimateInput, starts: list[tuple[float, float]]) -> Estimate
     return Estimate(earliest, likely, latest, len(similar))
 
 
-def _stalled(queue: EstimateInput, starts: list[tuple[float, float]]) -> float:
-    """How long nothing has started while this job, or one that goes before it, has waited.
+def _stall_seconds(queue: EstimateInput, starts: list[tuple[float, float]]) -> float:
+    """Return how long nothing has started while this job, or one that goes first, has waited.
 
-    It is 0 unless hardly any recorded wait was as long.
+    The result is 0 unless hardly any recorded wait was as long.
     """
     job = queue.job
     limit = job.limit or math.inf
@@ -394,31 +411,31 @@ def _stalled(queue: EstimateInput, starts: list[tuple[float, float]]) -> float:
     return max(0.0, stalled) if longer <= 0.01 * len(starts) else 0.0
 
 
-def _room_unused(queue: EstimateInput, stalled: float) -> float:
-    """For how much of a stall there was room. Its unseen cause may last as long again."""
+def _unused_quota_seconds(queue: EstimateInput, stalled: float) -> float:
+    """Return for how much of a stall there was free quota. Its cause may last as long again."""
     first = queue.ahead[0] if queue.strict and queue.ahead else queue.job
-    if first.size > queue.free + SLACK:
+    if first.size > queue.free + EPSILON:
         return 0.0
     ends = [job.ended for job in queue.past if job.started is not None and job.ended is not None]
     return max(0.0, min(stalled, queue.now - max(ends, default=-math.inf)))
 
 
 def percentiles(outcomes: Sequence[RemainingWait], waited: float = 0.0) -> list[float]:
-    """Weighted Kaplan-Meier: a censored wait hands its weight on to the longer ones.
+    """Return the weighted Kaplan-Meier quantiles: a censored wait gives its weight to longer ones.
 
     Past the longest, what is left of a wait is taken to be exponential, with that wait as its mean.
     """
     ordered = sorted(outcomes)
     at_risk = list(accumulate(outcome.weight for outcome in reversed(ordered)))
     waiting = 1.0
-    found: list[float] = []
+    reached: list[float] = []
     for left, censored, weight in ordered:
         share = weight / at_risk.pop()
         if not censored:
             waiting *= 1 - share
-            found += [left for level in LEVELS[len(found) :] if 1 - waiting >= level - SLACK]
+            reached += [left for level in LEVELS[len(reached) :] if 1 - waiting >= level - EPSILON]
     longest = ordered[-1].left
-    return found + [
+    return reached + [
         longest + (waited + longest) * math.log(waiting / (1 - level))
-        for level in LEVELS[len(found) :]
+        for level in LEVELS[len(reached) :]
     ]

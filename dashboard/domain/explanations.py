@@ -1,4 +1,4 @@
-"""What stands between a workload and its start, and what would help."""
+"""Defines why a workload is pending, and what would help it to start."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from dashboard.domain.queues import FlavorResource
 
 
 class Who(StrEnum):
+    """The person who can carry out a remedy."""
+
     USER = "user"
     ADMIN = "admin"
 
@@ -21,26 +23,32 @@ class Remedy(NamedTuple):
 
 @dataclass(frozen=True)
 class Cause:
-    """Its texts take the facts of an obstacle, in braces. Several may share a label."""
+    """A kind of reason for a workload to be pending. Calling it gives an `Obstacle`.
 
-    label: str
+    Its texts are format strings, which take the obstacle's facts. Several causes may share a label.
+    """
+
+    label: str  # The name that the API and the filters use.
     text: str
-    user: str = ""  # What the job's owner can do.
-    admin: str = ""
-    refusal: str = ""  # What stands for its text if a new job would not even be accepted.
-    blocks: bool = False
+    user: str = ""  # What the job's owner can do about it.
+    admin: str = ""  # What an admin can do about it.
+    refusal: str = ""  # It replaces `text` if a new job would be rejected on submission.
+    blocks: bool = False  # The workload cannot start until someone changes something.
+    # The scheduler does not try the workload, so it has no queue position.
     leaves_line: bool = False
-    is_pause: bool = False
-    needs_room: bool = False  # It ends as other workloads do, and so can be estimated.
+    is_pause: bool = False  # A queue has been stopped, and resuming it removes the cause.
+    needs_room: bool = False  # It ends as other workloads finish, so the wait can be estimated.
 
     def __call__(self, *, is_sure: bool = True, **facts: object) -> "Obstacle":
         return Obstacle(self, facts, is_sure)
 
 
 class Obstacle(NamedTuple):
+    """A cause that applies to one workload, with the values for its texts."""
+
     cause: Cause
     facts: Mapping[str, object]
-    is_sure: bool  # Else it may come from kinds that were read moments apart.
+    is_sure: bool  # If False, it may only come from kinds that were listed moments apart.
 
     @property
     def blocks(self) -> bool:
@@ -57,15 +65,15 @@ class Obstacle(NamedTuple):
 
 
 class ResourceFit(NamedTuple):
-    """One resource of one pod set, on one flavor."""
+    """Compares a pod set's request for one resource with the quota of one flavor."""
 
     pod_set: str | None
     flavor: str | None
     resource: str
     needed: Decimal
-    available: Decimal | None
-    maximum: Decimal | None
-    ruled_out: str = ""
+    available: Decimal | None  # What the queue could get now, including by borrowing.
+    maximum: Decimal | None  # What the queue could get if nothing else held quota.
+    ruled_out: str = ""  # Why the flavor does not suit the pod set. It is empty if it does.
 
     @property
     def is_too_big(self) -> bool:
@@ -77,14 +85,14 @@ class ResourceFit(NamedTuple):
 
 
 class Bottleneck(NamedTuple):
-    """The one resource that it has most to wait for."""
+    """The one resource that a pending workload chiefly waits for."""
 
     resource: str
-    flavors: tuple[str | None, ...]  # Those that suit it.
-    available: Decimal  # Of those flavors together, as is the maximum.
+    flavors: tuple[str | None, ...]  # The flavors that suit the workload.
+    available: Decimal  # The sum over those flavors, as is `maximum`.
     maximum: Decimal
-    rivals: tuple[str, ...]  # The cluster queues whose workloads hold what it could get.
-    counts_reserved: bool = True  # Whether one that has not started holds any of it.
+    rivals: tuple[str, ...]  # The cluster queues whose workloads hold quota that it could get.
+    counts_reserved: bool = True  # Whether workloads that are reserved but not admitted hold any.
 
     @property
     def flavor_resources(self) -> set[FlavorResource]:
@@ -92,7 +100,7 @@ class Bottleneck(NamedTuple):
 
 
 class FitDetails(NamedTuple):
-    """The numbers behind the obstacles."""
+    """The numbers and the advice that go with a workload's obstacles."""
 
     fits: Sequence[ResourceFit] = ()
     bottleneck: Bottleneck | None = None
@@ -101,9 +109,9 @@ class FitDetails(NamedTuple):
 
 
 class AdmissionResult(NamedTuple):
-    """How a new workload would get in at once."""
+    """Describes how a new workload would be admitted at once."""
 
     flavors: Sequence[str] = ()
     preempts: bool = False
-    victims: Sequence[str] = ()  # Their uids, where the state tells.
+    victims: Sequence[str] = ()  # The uids of the workloads to preempt, where they are known.
     notes: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""A fault in the configuration of queues."""
+"""Defines findings, which are faults in the configuration of queues."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -10,7 +10,7 @@ FieldPath = tuple[str | int, ...]
 
 
 class Severity(StrEnum):
-    """The worst first."""
+    """How serious a finding is. The members are ordered from the worst."""
 
     ERROR = "error"
     WARNING = "warning"
@@ -27,20 +27,21 @@ class ObjectName(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}{'/' * bool(self.namespace)}{self.name}"
+        prefix = f"{self.namespace}/" if self.namespace else ""
+        return f"{self.kind} {prefix}{self.name}"
 
 
 class FindingRecord(NamedTuple):
-    """A rule's check leaves out what is the same as for the whole rule."""
+    """One fault in one object. A check leaves out the fields that its rule supplies."""
 
     about: ObjectName
-    path: FieldPath
+    path: FieldPath  # The field that is at fault.
     message: str  # What goes wrong for users. It names nothing that the object does not.
     fix: str = ""
-    aside: str = ""  # Follows the message, and may name other teams' objects.
-    topic: str = ""  # Tells it from the rule's other findings on the object, however lists shift.
+    aside: str = ""  # It follows the message, and may name other teams' objects.
+    topic: str = ""  # It tells the rule's findings on one object apart, however lists shift.
     severity: Severity | None = None
-    is_sure: bool = True  # If not, it may only be that two kinds were read moments apart.
+    is_sure: bool = True  # If False, it may only come from kinds that were listed moments apart.
     queue: str = ""  # For a finding that rests on workloads: the queue that they are in.
     rule: str = ""
 
@@ -54,15 +55,15 @@ class FindingRecord(NamedTuple):
 
 
 def say_path(path: FieldPath) -> str:
-    """As Kubernetes writes it."""
+    """Format a field path as Kubernetes does, such as `spec.resourceGroups[0].flavors`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     return "".join(steps).removeprefix(".")
 
 
 def say_sizes(sizes: Mapping[Severity, int]) -> str:
-    """Such as "1 error and 2 notes"."""
+    """Format the number of findings by severity, such as "1 error and 2 notes"."""
     return say_all(
-        say_count(sizes[each], "note" if each == Severity.INFO else each)
-        for each in Severity
-        if sizes.get(each)
+        say_count(sizes[severity], "note" if severity == Severity.INFO else severity)
+        for severity in Severity
+        if sizes.get(severity)
     )

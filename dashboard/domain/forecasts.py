@@ -1,4 +1,4 @@
-"""What a scheduler would do after a change, as far as the stored state tells."""
+"""Defines the input and the result of simulating a scheduler after a change."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +11,10 @@ from dashboard.domain.workloads import WorkloadGroup
 
 
 class WorkloadInfo(NamedTuple):
-    """One unfinished workload."""
+    """An unfinished workload, with what a simulation needs to order and preempt it."""
 
     uid: str
-    group: WorkloadGroup  # Those that are like it, which share this object.
+    group: WorkloadGroup  # All equivalent workloads share this object.
     sort_key: str
     priority: int
     created_at: datetime | None
@@ -25,22 +25,26 @@ class WorkloadInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class ProposedChange:
-    """What an action changes. Workloads go by their uid."""
+    """What an action would change. The keys of `priorities` and `active` are workload uids."""
 
-    queues: Mapping[QueueKey, QueueRecord] = field(default_factory=dict)  # As they would be.
+    queues: Mapping[QueueKey, QueueRecord] = field(default_factory=dict)  # The new records.
     priorities: Mapping[str, int] = field(default_factory=dict)
     active: Mapping[str, bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Once the scheduler has come to rest, with no job submitted or finished meanwhile."""
+    """The state once the scheduler has nothing left to do, if no job is submitted or finishes.
+
+    Workloads are given by their uids.
+    """
 
     stats: Mapping[QueueKey, QueueStats]  # Of every cohort and cluster queue.
-    starts: Sequence[str] = ()  # They gain quota, in this order.
-    evicts: Sequence[str] = ()  # They were admitted, and are stopped.
-    releases: Sequence[str] = ()  # They lose a reservation.
-    stranded: Sequence[str] = ()  # They wait, and could have fitted some day, but now cannot.
-    unwoken: Sequence[str] = ()  # They would fit, but the scheduler may not try them again.
-    caveats: Sequence[str] = ()  # Where it is unsure. These name no workload and no namespace.
-    is_cut_short: bool = False  # It stopped before the scheduler would have.
+    starts: Sequence[str] = ()  # These workloads gain quota, in this order.
+    evicts: Sequence[str] = ()  # These were admitted, and are evicted.
+    releases: Sequence[str] = ()  # These were not yet admitted, and lose their reservation.
+    # These are pending and could have fitted some day, but now cannot.
+    stranded: Sequence[str] = ()
+    unwoken: Sequence[str] = ()  # These would fit, but the scheduler may not requeue them.
+    caveats: Sequence[str] = ()  # What is uncertain. These texts name no workload or namespace.
+    is_cut_short: bool = False  # The simulation stopped before the scheduler would have.

@@ -1,4 +1,4 @@
-"""The workloads that wait for one cluster queue: their order, and why each kind of them waits."""
+"""Defines the order of a cluster queue's pending workloads, and the stored cause of each."""
 
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -8,51 +8,57 @@ from msgspec import Struct
 
 from dashboard.domain.queues import FlavorResource
 
-UNKNOWN = "unknown"  # The state does not tell.
-UNSETTLED = "unsettled"  # One poll found a cause that needs two.
+UNKNOWN = "unknown"  # The stored state does not tell why the workload is pending.
+UNSETTLED = "unsettled"  # One poll found a cause that a second poll must confirm.
 NO_CAUSES = (UNKNOWN, UNSETTLED)
 NOT_RETRIED = "fits-but-not-retried"
 
 
 def sort_key(priority: int, since: datetime | None, tie_break: str, stage: int = 0) -> str:
-    """Sorts as a line does. It has only digits and a to f, which every collation orders alike."""
+    """Return a key that sorts by stage, then by falling priority, then by time and `tie_break`.
+
+    The key has only digits and a to f, which every database collation orders alike.
+    """
     seconds = max(0, int(since.timestamp())) if since else 0
     return f"{stage}{2**31 - 1 - priority:010}{seconds:012}{tie_break.encode().hex()}"
 
 
 def newcomers_key(priority: int, stage: int = 0) -> str:
-    """Behind all of that priority, whatever the clocks say."""
+    """Return a key that sorts behind all workloads of this priority, whatever the clocks say."""
     return sort_key(priority, datetime(9999, 1, 1, tzinfo=UTC), "", stage)
 
 
 def age_in(key: str) -> str:
-    """The part that sorts by time, and then by name."""
+    """Return the part of a sort key that orders by time, and then by name."""
     return key[11:]
 
 
 def seconds_in(key: str) -> int:
+    """Return the time in a sort key, in seconds since the epoch."""
     return int(key[11:23])
 
 
 def is_same_stage(key: str, other: str) -> bool:
-    """Only then does priority decide between them."""
+    """Tell whether two sort keys have the same stage. Only then does priority order them."""
     return key[:1] == other[:1]
 
 
-LAST_KEY = "f"
+LAST_KEY = "f"  # It sorts after every real key.
 
 
 class QueueOrder(Struct, frozen=True, omit_defaults=True):
-    """What orders a line, beside each workload's own key."""
+    """What orders a queue's pending workloads, apart from their own sort keys."""
 
-    rule: str = ""  # A label, for which the scheduler has words.
+    rule: str = ""  # The label of the ordering rule, which the scheduler's `Words` explain.
     is_known: bool = True
-    turns: dict[str, int] = {}  # By NAMESPACE/LOCAL_QUEUE, where local queues take turns.
-    front: str = ""  # The key of one that has moved to the front.
-    head: str = ""  # The key of one that nothing may pass.
+    # Under admission fair sharing, this is the rank of each NAMESPACE/LOCAL_QUEUE.
+    turns: dict[str, int] = {}
+    front: str = ""  # The sort key of a workload that has preempted others, and so stays in front.
+    head: str = ""  # The sort key of a workload that no other may pass, as with StrictFIFO.
 
     @property
     def marked(self) -> list[str]:
+        """Return the sort keys of the workloads that the order treats specially."""
         return [key for key in (self.front, self.head) if key]
 
     def rank(self, namespace: str, local_queue: str, key: str) -> tuple[int, bool, str]:
@@ -61,26 +67,27 @@ class QueueOrder(Struct, frozen=True, omit_defaults=True):
 
 
 class PendingCause(Struct, frozen=True, array_like=True):
-    cause: str = UNKNOWN
+    """The stored reason why a group of equivalent workloads is pending."""
+
+    cause: str = UNKNOWN  # The label of a `Cause`.
     is_blocked: bool = False
-    is_in_line: bool = False
-    # If the cause needs two polls: what both must find, such as the key of the first of these.
+    is_in_line: bool = False  # Whether the workloads have a position in the queue.
+    # If the cause needs two polls, both must find this same value, such as the group's first key.
     witness: str = ""
     is_confirmed: bool = True
 
 
 class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):
+    """The order of one cluster queue's pending workloads, and why they are pending."""
+
     order: QueueOrder = QueueOrder()
-    verdicts: dict[int, PendingCause] = {}  # By shape.
+    verdicts: dict[int, PendingCause] = {}  # By scheduling hash.
+    # The cause of `order.head`, which may differ from its group's.
     of_head: PendingCause | None = None
 
     @property
     def hashes_in_line(self) -> set[int]:
-        return {
-            scheduling_hash
-            for scheduling_hash, verdict in self.verdicts.items()
-            if verdict.is_in_line
-        }
+        return {hash_ for hash_, cause in self.verdicts.items() if cause.is_in_line}
 
     def verdict(self, scheduling_hash: int, key: str) -> PendingCause:
         if self.of_head and key == self.order.head:
@@ -89,14 +96,16 @@ class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class RequestRange(Struct, frozen=True, array_like=True, order=True):
-    """What a workload needs of one flavor and resource: for its least pod set, and for all."""
+    """What a workload requests of a flavor and resource."""
 
     flavor_resource: FlavorResource
-    least: Decimal
-    most: Decimal
+    least: Decimal  # The request of its smallest pod set.
+    most: Decimal  # The request of all its pod sets together.
 
 
 class CauseTally(NamedTuple):
+    """The number of a local queue's workloads that are pending for one cause."""
+
     namespace: str
     local_queue: str
     cause: str
@@ -105,7 +114,7 @@ class CauseTally(NamedTuple):
 
 
 class ReportedPosition(NamedTuple):
-    """As the scheduler itself tells it, but from 1."""
+    """A workload's position as the scheduler reports it, but counted from 1."""
 
-    position: int
-    local_position: int
+    position: int  # In its cluster queue.
+    local_position: int  # In its local queue.

@@ -1,4 +1,4 @@
-"""Kubernetes' rules for which nodes a pod may use."""
+"""Implements Kubernetes' rules for which nodes a pod may use."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,8 @@ class Taint(Struct, frozen=True, omit_defaults=True):
     effect: str = ""
 
     def __str__(self) -> str:
-        return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
+        value = f"={self.value}" if self.value else ""
+        return f"{self.key}{value}:{self.effect}"
 
     @property
     def repels(self) -> bool:
@@ -32,7 +33,7 @@ class Toleration(Struct, frozen=True, omit_defaults=True):
 
 
 class Requirement(Struct, frozen=True, omit_defaults=True):
-    """One expression of a node affinity."""
+    """One expression of a node affinity or of a label selector."""
 
     key: str
     operator: str
@@ -57,10 +58,12 @@ class Requirement(Struct, frozen=True, omit_defaults=True):
 
 
 class Placement(Struct, frozen=True, omit_defaults=True):
+    """The constraints of a pod's spec on the nodes that it may run on."""
+
     node_selector: dict[str, str] = {}
-    affinity: tuple[tuple[Requirement, ...], ...] = ()  # Any one term, with all its requirements.
+    affinity: tuple[tuple[Requirement, ...], ...] = ()  # A node must match one whole term.
     tolerations: tuple[Toleration, ...] = ()
 
     def selects(self, labels: Mapping[str, str]) -> bool:
-        terms = (all(each.matches(labels) for each in term) for term in self.affinity)
+        terms = (all(requirement.matches(labels) for requirement in term) for term in self.affinity)
         return self.node_selector.items() <= labels.items() and (not self.affinity or any(terms))

@@ -1,4 +1,4 @@
-"""Parses Kubernetes quantities into exact decimals in base units, and words them for people."""
+"""Parses Kubernetes quantities into exact decimals in base units, and formats them for people."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -48,10 +48,10 @@ def parse_quantity(quantity: str | float) -> Decimal:
 
 
 def as_quantity(resource: str, amount: Decimal) -> str:
-    """Exact, and as people write it in a manifest."""
+    """Format an amount exactly, as people write it in a manifest."""
     if amount % 1:
         return f"{(amount * 1000).normalize():f}m"
-    # 1024 cores are no `1Ki`. But `8Gi` of GPUs stays so, which shows that it is a slip.
+    # 1024 cores are not written `1Ki`. But `8Gi` of GPUs stays so, which shows that it is a typo.
     least = 1 if is_in_bytes(resource) else _FACTORS["M"]
     for suffix in _LARGEST_FIRST if amount else ():
         if _FACTORS[suffix] >= least and not amount % _FACTORS[suffix]:
@@ -68,27 +68,27 @@ def add_into(total: dict[Key, Decimal], amounts: Mapping[Key, Decimal]) -> None:
         total[key] = total.get(key, ZERO) + amount
 
 
-def add_up(amounts: Iterable[Mapping[Key, Decimal]]) -> dict[Key, Decimal]:
+def add_up(mappings: Iterable[Mapping[Key, Decimal]]) -> dict[Key, Decimal]:
     total: dict[Key, Decimal] = {}
-    for each in amounts:
-        add_into(total, each)
+    for amounts in mappings:
+        add_into(total, amounts)
     return total
 
 
 def add_values(rows: Iterable[Values]) -> Values:
-    """Column by column. A sum with an unknown in it is unknown."""
+    """Add the rows up column by column. A sum that includes an unknown value is unknown."""
     return tuple(
         None if None in column else sum(column, ZERO) for column in zip(*rows, strict=True)
     )
 
 
 def as_number(amount: Decimal) -> int | float:
-    """For JSON. Whole amounts stay exact at any size."""
+    """Convert an amount for JSON. Whole amounts stay exact at any size."""
     return int(amount) if amount == amount.to_integral_value() else float(amount)
 
 
 class Unit(NamedTuple):
-    size: int
+    size: int  # How many base units it has, such as 1024 for KiB.
     singular: str
     plural: str
 
@@ -97,7 +97,7 @@ class Unit(NamedTuple):
         return self.plural in _BYTE_UNITS
 
     def number(self, amount: Decimal) -> str:
-        """Exact, except that bytes are rounded. What is not zero never reads as zero."""
+        """Format an amount without the unit. Bytes are rounded, but never down to zero."""
         scaled = amount / self.size
         decimals = 3 if self.size == 1 else 2 if scaled < 10 else 1
         text = f"{scaled:,.{decimals}f}".rstrip("0").rstrip(".")
@@ -113,7 +113,7 @@ def is_gpu(resource: str) -> bool:
 
 
 def unit_for(resource: str, amount: Decimal) -> Unit:
-    """Only Kubernetes' own resources and GPUs have a known unit; the rest are plain counts."""
+    """Choose the unit to show. Resources other than Kubernetes' own and GPUs are plain counts."""
     if is_in_bytes(resource):
         power = min((max(int(amount), 1).bit_length() - 1) // 10, len(_BYTE_UNITS) - 1)
         return Unit(1024**power, _BYTE_UNITS[power], _BYTE_UNITS[power])
@@ -127,7 +127,7 @@ def unit_for(resource: str, amount: Decimal) -> Unit:
 
 
 def say_amount(resource: str, amount: Decimal) -> str:
-    """Understood with no resource beside it: "12 GPUs", "1.5 TiB", "3 example.com/licence"."""
+    """Format an amount so that it names its resource: "12 GPUs", "3 example.com/licence"."""
     unit = unit_for(resource, amount)
     speaks_for_itself = resource == "memory" or unit.plural in ("cores", "pods", "GPUs")
     return unit.say(amount) if speaks_for_itself else f"{unit.say(amount)} {resource}"
@@ -148,16 +148,17 @@ def parse_amount(resource: str, text: str) -> Decimal:
 
 
 def say_count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def say_all(words: Iterable[str], last: str = "and") -> str:
+    """Join words as in "a, b and c"."""
     *others, final = list(words) or [""]
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
 def say_some(names: Iterable[str], most: int = 4) -> str:
-    """Each once. Past `most`, the last item is how many more there are."""
+    """Join the distinct names. If there are more than `most`, end with how many are left out."""
     names = list(dict.fromkeys(names))
     if len(names) > most:
         names[most - 1 :] = [f"{len(names) - most + 1:,} more"]
@@ -180,7 +181,7 @@ def say_duration(span: timedelta) -> str:
 
 
 def scarce_first(resource: str) -> tuple[bool, str]:
-    """Sorts devices before cpu and memory."""
+    """Return a sort key that puts devices before cpu, memory and pods."""
     return resource in ("cpu", "memory", "pods"), resource
 
 
@@ -190,19 +191,23 @@ def say_amounts(amounts: Mapping[str, Decimal]) -> list[str]:
 
 
 def say_number(resource: str, amount: Decimal) -> str:
-    """Where the resource is named elsewhere, only bytes need a unit."""
+    """Format an amount whose resource is named elsewhere, so that only bytes need a unit."""
     unit = unit_for(resource, amount)
     return unit.say(amount) if unit.is_bytes and amount else unit.number(amount)
 
 
 def say_range(low: timedelta, high: timedelta) -> str:
-    """Of waits, and no finer than an estimate is: "10 to 40 min", "now to 3 h"."""
+    """Format a range of waits as roughly as an estimate is: "10 to 40 min", "now to 3 h"."""
     (start, start_unit), (end, unit) = map(_roughly, (low, high))
     if not end:
         return "under a minute"
     if not start or (start, start_unit) == (end, unit):
         return f"{'about' if start else 'now to'} {end} {unit}"
-    return f"{start}{f' {start_unit}' * (start_unit != unit)} to {end} {unit}"
+    return (
+        f"{start} to {end} {unit}"
+        if start_unit == unit
+        else f"{start} {start_unit} to {end} {unit}"
+    )
 
 
 def _roughly(span: timedelta) -> tuple[int, str]:

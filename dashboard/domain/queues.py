@@ -1,4 +1,4 @@
-"""Cohorts, cluster queues and local queues, in one shape for every scheduler."""
+"""Defines cohorts, cluster queues and local queues, in one form for every scheduler."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -36,7 +36,7 @@ class QueueKey(NamedTuple):
     namespace: str = ""
 
     def above(self, parent: str) -> "QueueKey | None":
-        """The key of this queue's parent, given the parent's name."""
+        """Return the key of this queue's parent, given the parent's name."""
         if not parent:
             return None
         is_local = self.level == Level.LOCAL_QUEUE
@@ -44,19 +44,19 @@ class QueueKey(NamedTuple):
 
 
 class QueuePath(Struct, frozen=True, gc=False):
-    """The queues of a workload."""
+    """The queues that a workload is in."""
 
     cluster_queue: str
     namespace: str
     local_queue: str
 
 
-# What quota is counted in: a flavor and a resource.
+# Quota is counted for a flavor and a resource. The flavor is None if the scheduler has no flavors.
 FlavorResource = tuple[str | None, str]
 
 
 class Quota(Struct, frozen=True, array_like=True):
-    """One line of a queue's spec. A limit of None is no limit; 0 forbids."""
+    """A queue's quota of one flavor and resource. A limit of None is no limit, and 0 forbids."""
 
     flavor: str | None
     resource: str
@@ -66,7 +66,7 @@ class Quota(Struct, frozen=True, array_like=True):
 
 
 class ResourceBounds(Struct, frozen=True, array_like=True):
-    """What a queue's spec says of one resource, where quota is a share of the nodes."""
+    """What a Volcano queue's spec says of one resource."""
 
     resource: str
     deserved: Decimal | None = None
@@ -81,15 +81,14 @@ class Allocation(Struct, frozen=True, array_like=True):
 
 
 def held_by_flavor_resource(held: Iterable[Allocation]) -> dict[FlavorResource, Decimal]:
-    return {(each.flavor, each.resource): each.amount for each in held}
+    return {(part.flavor, part.resource): part.amount for part in held}
 
 
 class ReportedStatus(Struct, frozen=True, omit_defaults=True):
-    """The scheduler's own status, which goes stale and leaves things out."""
+    """The status that the scheduler wrote on a queue. It can be stale or incomplete."""
 
-    active: bool | None = (
-        None  # First, as `queries.queues.fair_shares` finds it so in the stored text.
-    )
+    # The Active condition. It must stay first, since a query looks for it there in the stored JSON.
+    active: bool | None = None
     state: str = ""
     reason: str = ""
     message: str = ""
@@ -97,45 +96,47 @@ class ReportedStatus(Struct, frozen=True, omit_defaults=True):
     reserved: int | None = None
     admitted: int | None = None
     allocated: tuple[Allocation, ...] | None = None
-    shares_fairly: bool = False
-    recent_use: float | None = None  # Of a local queue, where they take turns by it.
+    shares_fairly: bool = False  # Whether the status has a `fairSharing` section.
+    recent_use: float | None = None  # A local queue's usage, for admission fair sharing.
 
 
 class AdmissionPolicy(Struct, frozen=True, omit_defaults=True):
-    """What a cluster queue's spec says of whom it admits, and how."""
+    """What a ClusterQueue's spec says of which workloads it admits, and how."""
 
-    namespaces: tuple[Requirement, ...] | None = None  # None selects none.
-    checks: tuple[str, ...] = ()
-    goes_by_usage: bool = False
-    avoids_borrowing: bool = False  # It tries the next flavor first.
-    preempts_first: bool = False  # It does not.
-    prefers_preempting: bool = False  # To borrowing, once it has tried every flavor.
+    namespaces: tuple[Requirement, ...] | None = None  # The namespaceSelector. None selects none.
+    checks: tuple[str, ...] = ()  # The names of its admission checks.
+    goes_by_usage: bool = False  # admissionScope is UsageBasedAdmissionFairSharing.
+    avoids_borrowing: bool = False  # flavorFungibility.whenCanBorrow is TryNextFlavor.
+    preempts_first: bool = False  # flavorFungibility.whenCanPreempt is MayStopSearch or Preempt.
+    prefers_preempting: bool = False  # flavorFungibility.preference is PreemptionOverBorrowing.
 
 
 class QueueRecord(Struct, frozen=True, omit_defaults=True):
-    """What a queue's own object says."""
+    """What we keep of the object of a cohort, cluster queue or local queue."""
 
     level: Level
     name: str
     namespace: str = ""
     uid: str = ""
-    parent: str = ""
+    parent: str = ""  # The name of its cohort or, for a local queue, of its cluster queue.
     created_at: datetime | None = None
-    implicit: bool = False  # Others name it, but it has no object.
+    implicit: bool = False  # Other queues name it, but it has no object.
     terminating: bool = False
     stop_policy: str = ""
-    is_paused: bool = False  # By a cap, where there is no stop policy. `bounds` are the saved ones.
-    is_closed: bool = False  # By a label, where the scheduler has no such state.
-    closed_reason: str = ""  # What the owner of a refused job is then told.
-    quotas: tuple[Quota, ...] = ()
-    bounds: tuple[ResourceBounds, ...] = ()
+    # Volcano has no stop policy, so we pause a queue by capping it. `bounds` then has the saved
+    # values.
+    is_paused: bool = False
+    is_closed: bool = False  # Kueue has no closed state, so we close a queue with a label.
+    closed_reason: str = ""  # What the owner of a job is told when the closed queue rejects it.
+    quotas: tuple[Quota, ...] = ()  # Only Kueue's queues have these.
+    bounds: tuple[ResourceBounds, ...] = ()  # Only Volcano's queues have these.
     weight: int | None = None
     follows_parent: bool = False  # It was closed with its parent, and opens with it.
     policies: dict[str, str] = {}  # By the path of the field in the spec.
     admission: AdmissionPolicy | None = None
     reported: ReportedStatus = ReportedStatus()
-    manager: str = ""  # The tool that keeps it as its manifest has it.
-    written: dict[str, Any] = {}  # What actions and rules need of the object's own form.
+    manager: str = ""  # The tool, such as Argo CD, that keeps the object equal to its manifest.
+    written: dict[str, Any] = {}  # Raw parts of the object that actions and rules need.
     writers: dict[str, str] = {}  # The field manager that last wrote each path, where known.
 
     @property
@@ -152,7 +153,7 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
 
     @property
     def uncounted(self) -> "QueueRecord":
-        """Without what its status counts, which moves with every workload."""
+        """Return the record without the counts of its status, which change with every workload."""
         counted = dict.fromkeys(("pending", "reserved", "admitted", "allocated", "recent_use"))
         return replace(self, reported=replace(self.reported, **counted))
 
@@ -163,7 +164,7 @@ class _Child(Protocol):
 
 
 class Hierarchy:
-    """A forest: a queue whose parent is missing is a root, and so is each member of a cycle."""
+    """The trees of queues. A queue whose parent is missing is a root, as is any in a cycle."""
 
     def __init__(self, parents: Mapping[QueueKey, QueueKey | None]) -> None:
         links = {key: parent for key, parent in parents.items() if parent and parent in parents}
@@ -178,35 +179,35 @@ class Hierarchy:
 
     @classmethod
     def of(cls, queues: Mapping[QueueKey, _Child]) -> "Hierarchy":
-        """From records, figures or rows."""
-        return cls({key: key.above(each.parent) for key, each in queues.items()})
+        """Build the hierarchy from anything that names each queue's parent."""
+        return cls({key: key.above(queue.parent) for key, queue in queues.items()})
 
     def __contains__(self, key: object) -> bool:
         return key in self.children
 
     def path(self, key: QueueKey) -> list[QueueKey]:
-        """From the queue up to its root."""
+        """Return the queue and its ancestors, ending with the root."""
         path = [key]
         while parent := self.parent.get(path[-1]):
             path.append(parent)
         return path
 
     def below(self, tops: Iterable[QueueKey]) -> list[QueueKey]:
-        """These queues and all under them, each after its parent."""
-        found = list(tops)
-        for key in found:
-            found.extend(self.children[key])
-        return found
+        """Return these queues and their descendants, each after its parent."""
+        keys = list(tops)
+        for key in keys:
+            keys.extend(self.children[key])
+        return keys
 
     def above(self, bottoms: Iterable[QueueKey]) -> set[QueueKey]:
-        """Those of these queues that exist, and all over them."""
-        found: set[QueueKey] = set()
+        """Return those of these queues that exist, and their ancestors."""
+        keys: set[QueueKey] = set()
         for bottom in bottoms:
             key = bottom if bottom in self else None
-            while key and key not in found:
-                found.add(key)
+            while key and key not in keys:
+                keys.add(key)
                 key = self.parent.get(key)
-        return found
+        return keys
 
 
 def _cycle_members(parent: Mapping[QueueKey, QueueKey]) -> set[QueueKey]:

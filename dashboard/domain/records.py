@@ -1,4 +1,4 @@
-"""Defines the smaller records, and how a scheduler is set up on a cluster."""
+"""Defines a scheduler's configuration and releases, and the records of the smaller kinds."""
 
 import re
 from dataclasses import dataclass
@@ -12,38 +12,40 @@ from dashboard.domain.placement import Taint, Toleration
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.workloads import WorkloadPart, WorkloadRecord
 
-Number = tuple[int, int, int]
+Version = tuple[int, int, int]
 
 _TAG = re.compile(r"v?(\d)\.(\d{1,3})(?:\.(\d{1,3}))?([-_+].*|\.\D.*)?", re.ASCII)
 _PRE_RELEASE = re.compile(r"-(alpha|beta|rc|devel)")
 
 
 class Priorities(Struct, frozen=True):
+    """The values of a cluster's priority classes."""
+
     by_class: dict[str, int]
-    default: int
+    default: int  # The priority of a workload that names no class.
 
 
 class Setup(Struct, frozen=True, omit_defaults=True):
-    """None is unknown."""
+    """How a scheduler is configured on a cluster. A field that is None is unknown."""
 
-    options: dict[str, str] = {}  # From our own settings.
-    release: str | None = None  # As the tag of the scheduler's image has it.
-    api_versions: dict[str, str] = {}  # By kind, as polls read the scheduler's own.
-    policy: str | None = None  # The scheduler's label for how it shares.
-    policy_fault: str = ""  # Why that is unknown.
-    capacity: dict[str, Decimal] | None = None  # Of all nodes together.
+    options: dict[str, str] = {}  # The options that Queuedeck's own settings give.
+    release: str | None = None  # The tag of the scheduler's image.
+    api_versions: dict[str, str] = {}  # The version at which polls read each of its kinds.
+    policy: str | None = None  # The label of the way in which it shares resources among queues.
+    policy_fault: str = ""  # Why the policy is unknown.
+    capacity: dict[str, Decimal] | None = None  # The sum over all nodes.
     listed_at_zero: tuple[str, ...] = ()  # The resources that nodes list, but only as 0.
     priorities: Priorities | None = None
     tuning: dict[str, str] = {}  # The scheduler's own settings, as far as they are known.
-    facts: dict[str, str] = {}  # For people, by title.
+    facts: dict[str, str] = {}  # What pages show of the configuration, by title.
 
 
 @dataclass(frozen=True)
 class Releases:
-    """These are all releases from `first` up to `end`, which is not one of them."""
+    """The range of releases from `first` up to, but not including, `end`."""
 
-    first: Number = (0, 0, 0)
-    end: Number = (10, 0, 0)
+    first: Version = (0, 0, 0)
+    end: Version = (10, 0, 0)
 
     def __and__(self, other: "Releases") -> "Releases":
         return Releases(max(self.first, other.first), min(self.end, other.end))
@@ -52,6 +54,7 @@ class Releases:
         return self.first < self.end
 
     def are_all(self, other: "Releases") -> bool:
+        """Tell whether every release of this range is also in the other."""
         return self & other == self
 
 
@@ -92,12 +95,12 @@ class SupportRecord(Struct, frozen=True, omit_defaults=True):
     """An object that queues and workloads refer to, such as a namespace or a priority class."""
 
     name: str
-    facts: dict[str, Any] = {}
-    labels: dict[str, str] | None = None  # A node's.
+    facts: dict[str, Any] = {}  # The values that the scheduler's parser took from it.
+    labels: dict[str, str] | None = None  # Only nodes have these.
 
 
 class Unreadable(Struct, frozen=True):
-    """An object that exists, but that makes no sense to us."""
+    """An object that exists, but that could not be parsed."""
 
     name: str
     namespace: str
@@ -109,5 +112,5 @@ Record = QueueRecord | WorkloadRecord | WorkloadPart | FlavorRecord | SupportRec
 
 
 def storable(text: str, most: int | None = None) -> str:
-    """PostgreSQL's text cannot hold NUL."""
+    """Cut a text to `most` characters and remove NUL, which PostgreSQL cannot store."""
     return text[:most].replace("\x00", "")

@@ -1,4 +1,4 @@
-"""Which name someone may have meant."""
+"""Finds the name that someone may have meant to type."""
 
 import re
 from collections import defaultdict
@@ -6,52 +6,56 @@ from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 from itertools import takewhile
 
-_MOST_COMPARISONS = 20_000  # Past these, there are no more suggestions.
-_MOST_NAME = 100
+_MAX_COMPARISONS = 20_000  # After this many, no more suggestions are made.
+_MAX_NAME_LENGTH = 100
 _SHORTEST_WORD = 4  # A letter more or less in a shorter one makes another word.
 
 
 class Speller:
     def __init__(self, names: Collection[str]) -> None:
-        self._names = [name for name in names if len(name) <= _MOST_NAME]
+        self._names = [name for name in names if len(name) <= _MAX_NAME_LENGTH]
         self._nearest: dict[str, str] = {}
 
     def nearest(self, name: str) -> str:
-        """Empty if none is near."""
-        if name not in self._nearest and len(self._nearest) * len(self._names) < _MOST_COMPARISONS:
-            others = [each for each in self._names if each != name]
+        """Return the most similar other name, or an empty string if none is close."""
+        if name not in self._nearest and len(self._nearest) * len(self._names) < _MAX_COMPARISONS:
+            others = [known for known in self._names if known != name]
             self._nearest[name] = "".join(get_close_matches(name.lower(), others, 1, cutoff=0.7))
         return self._nearest.get(name, "")
 
 
 def typos(names: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each pair, both ways round, of which one looks like a slip in typing the other."""
-    # Two names that are one slip apart are the same once each has lost at most one character.
+    """Yield each pair of names, in both orders, of which one looks like a typo of the other."""
+    # Two names that are one typo apart are equal once each has lost at most one character.
     alike: defaultdict[str, set[str]] = defaultdict(set)
-    for name in (each for each in names if len(each) <= _MOST_NAME):
-        for place in range(len(name) + 1):
-            alike[name[:place] + name[place + 1 :]].add(name)
-    pairs = {(one, other) for same in alike.values() for one in same for other in same}
-    return (pair for pair in sorted(pairs) if _is_slip(*pair))
+    for name in (name for name in names if len(name) <= _MAX_NAME_LENGTH):
+        for index in range(len(name) + 1):
+            alike[name[:index] + name[index + 1 :]].add(name)
+    pairs = {(first, second) for same in alike.values() for first in same for second in same}
+    return (pair for pair in sorted(pairs) if _is_typo(*pair))
 
 
-def _is_slip(one: str, other: str) -> bool:
-    """Not so `team-a` and `team-b`, `pool1` and `pool2`, or `cpu-pool` and `gpu-pool`."""
-    start = _common_start(one, other)
-    end = _common_start(one[len(start) :][::-1], other[len(start) :][::-1])[::-1]
-    ours, theirs = (name[len(start) : len(name) - len(end)] for name in (one, other))
+def _is_typo(first: str, second: str) -> bool:
+    """Tell whether two names differ by one wrong, missing or swapped character.
+
+    Deliberate variants do not count: `team-a` and `team-b`, `pool1` and `pool2`, or `cpu-pool` and
+    `gpu-pool`.
+    """
+    prefix = _common_prefix(first, second)
+    suffix = _common_prefix(first[len(prefix) :][::-1], second[len(prefix) :][::-1])[::-1]
+    ours, theirs = (name[len(prefix) : len(name) - len(suffix)] for name in (first, second))
     changed = ours + theirs
     is_swap = len(ours) == 2 and ours == theirs[::-1]
     if not (is_swap or max(len(ours), len(theirs)) == 1) or re.search(r"\d", changed):
         return False
     if not changed.strip("-._"):
-        return not (start[-1:].isdigit() and end[:1].isdigit())
-    before, after = re.split(r"[^a-z]", start)[-1], re.split(r"[^a-z]", end)[0]
+        return not (prefix[-1:].isdigit() and suffix[:1].isdigit())
+    before, after = re.split(r"[^a-z]", prefix)[-1], re.split(r"[^a-z]", suffix)[0]
     is_series = bool(ours and theirs) and not (is_swap or after or changed.strip("abcdef"))
     word = before + max(ours, theirs, key=len) + after
-    return len(word) >= _SHORTEST_WORD - is_swap and not is_series
+    return len(word) >= (_SHORTEST_WORD - 1 if is_swap else _SHORTEST_WORD) and not is_series
 
 
-def _common_start(one: str, other: str) -> str:
-    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
+def _common_prefix(first: str, second: str) -> str:
+    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
     return "".join(letter for letter, _ in pairs)

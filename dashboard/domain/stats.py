@@ -1,3 +1,5 @@
+"""Defines what is computed for each queue: its workload counts, usage and fair share."""
+
 from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
@@ -17,20 +19,20 @@ class WorkloadCounts(NamedTuple):
 
 
 class ResourceUsage(Struct, frozen=True, array_like=True):
-    """The stored figures of one flavor and resource. A cohort's cover its whole subtree."""
+    """A queue's quota and usage of one flavor and resource. A cohort's covers its subtree."""
 
     flavor: str | None
     resource: str
     allocated: Decimal | None
-    demand: Decimal | None = None
+    demand: Decimal | None = None  # What its pending workloads request.
     nominal: Decimal | None = None
     borrowed: Decimal | None = None
     borrowing_limit: Decimal | None = None
     lending_limit: Decimal | None = None
-    own_nominal: Decimal | None = None  # What its own spec lists; None if it lists nothing here.
-    capability: Decimal | None = None  # A limit.
+    own_nominal: Decimal | None = None  # Its own spec's quota, without its subtree's.
+    capability: Decimal | None = None  # Volcano's upper limit.
     guarantee: Decimal | None = None
-    is_saved: bool = False  # A pause caps it. Its quota is that which a resume brings back.
+    is_saved: bool = False  # A pause caps the queue, and this is the quota that a resume restores.
 
     @property
     def flavor_resource(self) -> FlavorResource:
@@ -38,13 +40,15 @@ class ResourceUsage(Struct, frozen=True, array_like=True):
 
 
 class Headroom(NamedTuple):
-    available: Decimal | None = None
-    maximum: Decimal | None = None
-    lent: Decimal | None = None
+    """The amounts that depend on the other queues of a cohort, and so are computed on reading."""
+
+    available: Decimal | None = None  # What the queue could get now, including by borrowing.
+    maximum: Decimal | None = None  # What it could get if nothing else held quota.
+    lent: Decimal | None = None  # The part of its quota that other queues use.
 
 
 class QuotaRow(ResourceUsage, frozen=True):
-    """With the figures that move whenever a neighbour does, and so are worked out on reading."""
+    """A queue's stored usage of one flavor and resource, together with its `Headroom`."""
 
     available: Decimal | None = None
     maximum: Decimal | None = None
@@ -56,7 +60,7 @@ class QuotaRow(ResourceUsage, frozen=True):
 
 
 class QueueStats(Struct, frozen=True, omit_defaults=True):
-    """What a snapshot holds."""
+    """What a poll computes for a queue, and what history keeps of it."""
 
     parent: str = ""
     state: QueueState = QueueState.UNKNOWN
@@ -64,24 +68,24 @@ class QueueStats(Struct, frozen=True, omit_defaults=True):
     is_inherited: bool = False  # The state is that of the queue above.
     counts: WorkloadCounts = WorkloadCounts()
     usage: tuple[ResourceUsage, ...] = ()
-    # By resource, with each workload once: in `usage` it counts on every flavor that suits it.
+    # This is by resource and counts each workload once, while `usage` counts it on every flavor.
     demand: dict[str, Decimal] | None = None
-    causes: dict[str, int] | None = None  # How many wait for each.
+    causes: dict[str, int] | None = None  # The number of pending workloads for each cause.
     # The state rests on a reference that one poll found missing; the next poll must look again.
     unconfirmed: bool = False
 
     @property
     def lends_all(self) -> bool:
-        """If a cluster queue does, its neighbours need only its cohort's sums."""
-        return all(each.lending_limit is None for each in self.usage)
+        """Tell whether it has no lending limit. Its siblings then need only the cohort's sums."""
+        return all(usage.lending_limit is None for usage in self.usage)
 
 
 def add_usage(trees: Iterable[QueueStats]) -> list[ResourceUsage]:
-    """Allocated and nominal, from the figures of each tree's root."""
+    """Add up the allocated and nominal amounts of the roots of several trees."""
     amounts: defaultdict[FlavorResource, list[Values]] = defaultdict(list)
     for root in trees:
         for usage in root.usage:
-            # One that the scheduler has never seen holds nothing.
+            # A queue that the scheduler has never seen holds nothing.
             if usage.allocated is not None or root.state != QueueState.UNKNOWN:
                 amounts[usage.flavor_resource].append((usage.allocated, usage.nominal))
     sums = {flavor_resource: add_values(rows) for flavor_resource, rows in amounts.items()}
@@ -92,15 +96,17 @@ def add_usage(trees: Iterable[QueueStats]) -> list[ResourceUsage]:
 
 
 class FairShare(NamedTuple):
+    """The fair sharing status of one member of a cohort."""
+
     key: QueueKey
     weight: float
     value: float | None = None  # On the scheduler's own scale; it may be infinite. None is unknown.
-    resource: str = ""  # Of which it borrows the largest part,
-    part: Decimal | None = None  # from 0 to 1.
-    gains_next: bool = False
-    loses_next: bool = False
+    resource: str = ""  # Its dominant resource, of which it borrows the largest part.
+    part: Decimal | None = None  # That part, from 0 to 1.
+    gains_next: bool = False  # It is the next to be given quota.
+    loses_next: bool = False  # It is the next to be preempted.
 
 
 class CohortSharing(NamedTuple):
-    is_on: bool | None
-    members: list[FairShare]  # From the lowest share.
+    is_on: bool | None  # Whether fair sharing is enabled. None is unknown.
+    members: list[FairShare]  # Sorted from the lowest share.

@@ -1,4 +1,4 @@
-"""What happened to a workload. Its object shows only the last round, so the polls add up."""
+"""Builds a workload's timeline over many polls, as its object shows only the latest attempt."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -27,13 +27,13 @@ class TimelineEvent(StrEnum):
 class TimelineEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     event: TimelineEvent
     at: datetime
-    is_exact: bool = True  # Else it had happened by then.
-    reason: str = ""  # The scheduler's.
+    is_exact: bool = True  # If False, `at` is only the time by which it had happened.
+    reason: str = ""  # The scheduler's reason.
     by: str = ""  # The preemptor's uid.
-    eviction: int = 0  # Which of its evictions this step belongs to, where they are counted.
+    eviction: int = 0  # The number of the eviction that it belongs to, where they are counted.
     is_vague: bool = False  # It may have happened much earlier.
-    deactivates: bool = False  # An eviction after which it does not wait.
-    drifts: bool = False  # While it is the latest, the scheduler may move its time forward.
+    deactivates: bool = False  # It is an eviction after which the workload is not requeued.
+    drifts: bool = False  # While it is the latest entry, the scheduler may move its time forward.
 
 
 class Attempt(NamedTuple):
@@ -45,71 +45,74 @@ class Attempt(NamedTuple):
 
 
 def merged(
-    earlier: Sequence[TimelineEntry], told: Sequence[TimelineEntry]
+    earlier: Sequence[TimelineEntry], reported: Sequence[TimelineEntry]
 ) -> tuple[TimelineEntry, ...]:
-    """Steps of the same second stay in the order in which they became known."""
-    new = _news(earlier, told)
-    # The scheduler may give the time of what a poll has seen only a moment later.
-    seen = earlier[-1] if earlier and not (earlier[-1].is_exact or earlier[-1].eviction) else None
-    if seen and any(step.event == seen.event and step.is_exact for step in new):
+    """Add newly reported entries to a timeline. Those of one second keep their order of arrival."""
+    new = _new_entries(earlier, reported)
+    # The scheduler may report the exact time of an event just after a poll has observed it.
+    observed = (
+        earlier[-1] if earlier and not (earlier[-1].is_exact or earlier[-1].eviction) else None
+    )
+    if observed and any(entry.event == observed.event and entry.is_exact for entry in new):
         earlier = earlier[:-1]
-    elif seen and seen.event == TimelineEvent.RESERVED:  # It had happened by the admission, too.
-        starts = (step.at for step in new if step.event == TimelineEvent.ADMITTED)
-        earlier = (*earlier[:-1], replace(seen, at=min((seen.at, *starts))))
-    steps = sorted((*earlier, *new), key=lambda step: step.at)
-    return tuple(steps if len(steps) <= MOST_STEPS else steps[:1] + steps[1 - MOST_STEPS :])
+    elif observed and observed.event == TimelineEvent.RESERVED:
+        # Quota was reserved no later than the admission.
+        starts = (entry.at for entry in new if entry.event == TimelineEvent.ADMITTED)
+        earlier = (*earlier[:-1], replace(observed, at=min((observed.at, *starts))))
+    entries = sorted((*earlier, *new), key=lambda entry: entry.at)
+    return tuple(entries if len(entries) <= MOST_STEPS else entries[:1] + entries[1 - MOST_STEPS :])
 
 
-def rounds(steps: Sequence[TimelineEntry]) -> Iterator[Attempt]:
-    """A round whose beginning or start is not well known is left out."""
+def rounds(entries: Sequence[TimelineEntry]) -> Iterator[Attempt]:
+    """Yield each wait with its run, except where its submission or start is not well known."""
     submitted = started = None
-    for step in steps:
-        if step.event == TimelineEvent.ADMITTED:
-            started = started or step.at
-        elif step.event in (
-            TimelineEvent.EVICTED,
-            TimelineEvent.DEACTIVATED,
-            TimelineEvent.FINISHED,
-        ):
-            if submitted and (started or (step.event == TimelineEvent.EVICTED and step.is_exact)):
-                yield Attempt(submitted, started, step.at)
+    for entry in entries:
+        event = entry.event
+        if event == TimelineEvent.ADMITTED:
+            started = started or entry.at
+        elif event in (TimelineEvent.EVICTED, TimelineEvent.DEACTIVATED, TimelineEvent.FINISHED):
+            if submitted and (started or (event == TimelineEvent.EVICTED and entry.is_exact)):
+                yield Attempt(submitted, started, entry.at)
             submitted = started = None
-        elif step.event in (TimelineEvent.SUBMITTED, TimelineEvent.REQUEUED) and (
+        elif event in (TimelineEvent.SUBMITTED, TimelineEvent.REQUEUED) and (
             started or not submitted
         ):
             if submitted:
-                yield Attempt(submitted, started, step.at)
-            submitted, started = step.at, None
-        if step.is_vague:
+                yield Attempt(submitted, started, entry.at)
+            submitted, started = entry.at, None
+        if entry.is_vague:
             submitted = None
     if submitted:
         yield Attempt(submitted, started, None)
 
 
-def _news(earlier: Sequence[TimelineEntry], told: Sequence[TimelineEntry]) -> list[TimelineEntry]:
+def _new_entries(
+    earlier: Sequence[TimelineEntry], reported: Sequence[TimelineEntry]
+) -> list[TimelineEntry]:
     known = set(map(_identity, earlier))
-    passed, new = set(), list[TimelineEntry]()
-    for step in told:
-        if _identity(step) in known:
-            passed.add(_identity(step))
-        elif step.drifts:
-            before = [each for each in earlier if each.at < step.at or _identity(each) in passed]
-            new += [] if _repeats(step, [*before, *new[-1:]]) else [step]
+    matched, new = set(), list[TimelineEntry]()
+    for entry in reported:
+        if _identity(entry) in known:
+            matched.add(_identity(entry))
+        elif entry.drifts:
+            before = [old for old in earlier if old.at < entry.at or _identity(old) in matched]
+            if not _is_repeat(entry, [*before, *new[-1:]]):
+                new.append(entry)
         else:
-            new.append(step)
+            new.append(entry)
     return new
 
 
-def _repeats(step: TimelineEntry, before: Sequence[TimelineEntry]) -> bool:
-    """It is the last of those with a later time, since nothing else has happened in between."""
-    # Only a run is ended by what a poll sees. The scheduler itself tells of a new wait.
-    passing = {TimelineEvent.PODS_READY, TimelineEvent.PODS_LOST}
-    if step.event != TimelineEvent.ADMITTED:
-        passing |= {TimelineEvent.RESERVED, TimelineEvent.REQUEUED}
-    telling = (each for each in reversed(before) if each.is_exact or each.event not in passing)
-    last = max(telling, key=lambda each: each.at, default=None)
-    return last is not None and last.is_exact and last.event == step.event
+def _is_repeat(entry: TimelineEntry, before: Sequence[TimelineEntry]) -> bool:
+    """Tell whether the entry is only the latest of `before` again, with its time moved on."""
+    # An event that a poll observed can end only a run. The scheduler itself reports a new wait.
+    ignored = {TimelineEvent.PODS_READY, TimelineEvent.PODS_LOST}
+    if entry.event != TimelineEvent.ADMITTED:
+        ignored |= {TimelineEvent.RESERVED, TimelineEvent.REQUEUED}
+    relevant = (old for old in reversed(before) if old.is_exact or old.event not in ignored)
+    last = max(relevant, key=lambda old: old.at, default=None)
+    return last is not None and last.is_exact and last.event == entry.event
 
 
-def _identity(step: TimelineEntry) -> tuple[TimelineEvent, int | datetime]:
-    return step.event, step.eviction or step.at
+def _identity(entry: TimelineEntry) -> tuple[TimelineEvent, int | datetime]:
+    return entry.event, entry.eviction or entry.at

@@ -1,4 +1,4 @@
-"""A workload, in one shape for every scheduler."""
+"""Defines a workload, in one form for every scheduler."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -27,47 +27,47 @@ WAITING_STATES = (WorkloadState.PENDING, WorkloadState.INACTIVE)
 ENDED_STATES = (WorkloadState.FINISHED, WorkloadState.DELETED)
 UNFINISHED_STATES = (*WAITING_STATES, *HOLDING_STATES)
 UNSTARTED_STATES = (*WAITING_STATES, WorkloadState.RESERVED)
-COUNTED_STATES = (WorkloadState.PENDING, *HOLDING_STATES)
+COUNTED_STATES = (WorkloadState.PENDING, *HOLDING_STATES)  # A queue's counts include these.
 QUEUED_STATES = (WorkloadState.PENDING, WorkloadState.RESERVED)
-LACKS_PODS = "waiting-for-pods"  # Details that mean the same under every scheduler.
-STOPPING = "stopping"
-VARIANT = "variant"
+# These values of `WorkloadProgress.detail` mean the same under every scheduler.
+LACKS_PODS = "waiting-for-pods"
+STOPPING = "stopping"  # It has been evicted, and still holds its quota.
+VARIANT = "variant"  # It is an alternative of a parent workload, which stands for it.
 
 
 class PodSet(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
     count: int
-    requests: dict[str, Decimal] = {}  # Of all its pods together.
+    requests: dict[str, Decimal] = {}  # The total of all its pods.
     placement: Placement = Placement()
-    min_count: int | None = None  # It would start with this few.
-    topology: str | None = None  # The level that it asks for; empty for any.
-    group: str = ""  # The pod sets of a group take their flavors together.
+    min_count: int | None = None  # With partial admission, it can start with this few pods.
+    topology: str | None = None  # The topology level that it requests. An empty one means any.
+    group: str = ""  # The pod sets of one group are assigned the same flavors.
 
     @property
     def each(self) -> dict[str, Decimal]:
-        """What one pod asks for."""
-        return {
-            name: total / self.count
-            for name, total in self.requests.items()
-            if self.count and total
-        }
+        """Return the requests of one pod."""
+        if not self.count:
+            return {}
+        return {name: total / self.count for name, total in self.requests.items() if total}
 
 
 class WorkloadResources(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What a workload asks for and holds. Workloads of one shape have equal claims."""
+    """What a workload requests and holds. It is equal for all with one scheduling hash."""
 
     pod_sets: tuple[PodSet, ...] = ()
-    held: tuple[Allocation, ...] = ()
-    knows_requests: bool = True
-    knows_held: bool = True
-    is_minimum: bool = False  # It may ask for more.
-    minimum: dict[str, Decimal] | None = None  # What its gang must have to start.
-    ran_on: tuple[str, ...] = ()  # The flavors of one that has finished.
+    held: tuple[Allocation, ...] = ()  # The quota that is reserved for it.
+    knows_requests: bool = True  # If False, the requests are unknown, not zero.
+    knows_held: bool = True  # If False, what it holds is unknown, not zero.
+    is_minimum: bool = False  # The requests are only a lower bound.
+    minimum: dict[str, Decimal] | None = None  # What its gang needs to start: minResources.
+    ran_on: tuple[str, ...] = ()  # The flavors that it had, once it has finished.
     time_limit: int | None = None  # In seconds.
-    booking: dict[str, Decimal] | None = None  # What its quota check counts, if not its minimum.
+    booking: dict[str, Decimal] | None = None  # What enqueue counts, if that is not `minimum`.
 
     @property
     def booked(self) -> dict[str, Decimal] | None:
+        """Return the amounts that Volcano's enqueue action counts against the queue."""
         return self.minimum if self.booking is None else self.booking
 
     @property
@@ -80,61 +80,67 @@ class WorkloadResources(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Gang(Struct, frozen=True, array_like=True):
-    """Pods that start together or not at all."""
+    """The pod counts of a workload whose pods start together or not at all."""
 
-    started: int  # Running or succeeded.
-    needed: int
-    size: int | None = None  # With those that it can do without.
+    started: int  # The pods that are running or have succeeded.
+    needed: int  # The minimum for the gang to start.
+    size: int | None = None  # All pods, including those that it can do without.
 
     def __str__(self) -> str:
         size = self.size or self.needed
         if self.started > size or not size:
-            return f"{self.started} pod{'s' * (self.started != 1)}"
+            return "1 pod" if self.started == 1 else f"{self.started} pods"
         minimum = f" (minimum {self.needed})" if self.needed < size else ""
-        return f"{self.started} of {size} pod{'s' * (size != 1)}{minimum}"
+        return f"{self.started} of {size} {'pod' if size == 1 else 'pods'}{minimum}"
 
 
 class WorkloadProgress(Struct, frozen=True, omit_defaults=True):
-    """The finer points of a workload's state."""
+    """The details of a workload's status that pages show."""
 
     detail: str = ""  # A label such as "succeeded" or "waiting-for-pods".
-    evictions: dict[str, int] = {}  # By the scheduler's reason.
+    evictions: dict[str, int] = {}  # How often it was evicted, by the scheduler's reason.
     checks: dict[str, str] = {}  # The state of each admission check.
     reason: str = ""  # The scheduler's reason and message.
     message: str = ""
-    read_at: datetime | None = None  # Of the message, where that is not the row's last change.
-    retry_at: datetime | None = None
+    read_at: datetime | None = None  # When the message was read, if not at the row's last change.
+    retry_at: datetime | None = None  # When its requeuing backoff ends.
     gang: Gang | None = None
-    member_of: str = ""  # The name of the object that stands in the queue for it, if another does.
-    leaves_at_end: bool = False  # That object goes when the job ends. Else it must be deleted.
-    has_pod_class: bool = False  # Its priority class is its pods', not one of the scheduler's own.
+    member_of: str = ""  # The name of the object that is queued for it, such as its PodGroup.
+    leaves_at_end: bool = False  # That object goes when the job ends, and need not be deleted.
+    has_pod_class: bool = False  # Its priority comes from a PriorityClass of Kubernetes.
 
 
 class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What causes depend on, beside the claim. Workloads of one shape have equal standings."""
+    """What a pending cause depends on, apart from the workload's resources and its queue.
 
-    hold: str = ""  # A label for what holds it back, whatever its queue does.
-    hint: str = ""  # A label for what the scheduler's message says.
-    subject: str = ""  # The name of what holds it back.
-    uncounted: tuple[str, ...] = ()  # Resources that it asks for, and that the scheduler ignores.
-    # What a pod asks for as written and as counted, where the scheduler has added to it.
+    It is equal for all workloads with one scheduling hash.
+    """
+
+    hold: str = ""  # A label for what holds the workload back, whatever its queue does.
+    hint: str = ""  # A label for what the scheduler's message on the workload says.
+    subject: str = ""  # The name of the object that holds it back.
+    # The resources that it requests, but that the scheduler ignores.
+    uncounted: tuple[str, ...] = ()
+    # These are a pod's requests as written and as counted, where the scheduler has added to them.
     adjusted: tuple[tuple[dict[str, Decimal], dict[str, Decimal]], ...] = ()
-    priority_class: str = ""  # Only where the scheduler looks it up itself.
-    gang: tuple[int, int] | None = None  # How many it has on nodes, of the pods that it needs.
+    priority_class: str = ""  # It is set only where the scheduler looks the class up itself.
+    gang: tuple[int, int] | None = None  # How many pods are on nodes, and how many it needs.
 
 
 _STORED_KEYS = {"resources": "claim", "scheduling_status": "standing", "sort_key": "line_key"}
 
 
 class WorkloadRecord(Struct, frozen=True, kw_only=True, rename=_STORED_KEYS):
+    """What we keep of a Kueue Workload, or of a Volcano job together with its PodGroup."""
+
     uid: str
     namespace: str
     name: str
-    job_group: str
+    job_group: str  # The API group of the job that owns it.
     job_kind: str
     job_name: str
     local_queue: str = ""
-    cluster_queue: str  # Behind a local queue, it is empty until that has given quota.
+    cluster_queue: str  # If it names a local queue, this is empty until quota is reserved.
     state: WorkloadState
     priority: int | None
     priority_class: str
@@ -146,9 +152,10 @@ class WorkloadRecord(Struct, frozen=True, kw_only=True, rename=_STORED_KEYS):
     progress: WorkloadProgress
     occupies_queue: bool = False  # It keeps its queue from closing, even if it has finished.
     scheduling_status: SchedulingStatus = SchedulingStatus()
-    sort_key: str = ""  # Empty unless it could be in line.
+    sort_key: str = ""  # It is empty unless the workload could have a position in its queue.
     timeline: tuple[TimelineEntry, ...] = ()
-    other_names: str = ""  # Of its pods or other parts, each between spaces.
+    # The names of its pods or other parts, with a space on both sides of each.
+    other_names: str = ""
 
     @property
     def route(self) -> QueuePath:
@@ -156,27 +163,29 @@ class WorkloadRecord(Struct, frozen=True, kw_only=True, rename=_STORED_KEYS):
 
 
 class WorkloadPart(Struct, frozen=True):
-    """One of the objects that make up a workload."""
+    """One of the objects that make up a workload, such as a Volcano job or its PodGroup."""
 
     uid: str
     namespace: str
     name: str
-    workload: WorkloadRecord  # As far as this object tells.
+    workload: WorkloadRecord  # The workload, as far as this object describes it.
 
 
 class WorkloadGroup(Struct, frozen=True, gc=False):
-    """Workloads that count alike."""
+    """Workloads that are equivalent for quota and scheduling, and so are handled once."""
 
     namespace: str
     local_queue: str
     cluster_queue: str
     state: str
     resources: WorkloadResources
-    size: int
+    size: int  # How many workloads the group has.
     scheduling_status: SchedulingStatus = SchedulingStatus()
-    scheduling_hash: int = 0  # Stands for all the above but the size. 0 unless they wait.
-    first: str = ""  # The least of their line keys.
+    # It identifies the fields above except `size`. It is 0 unless they wait.
+    scheduling_hash: int = 0
+    first: str = ""  # The smallest of their sort keys.
 
 
 def spaced(names: Iterable[str]) -> str:
+    """Join names with a space on both sides of each, so that a search can match a whole name."""
     return f" {joined} " if (joined := " ".join(names)) else ""

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from dashboard.domain.estimate import (
     MIN_WAITS,
-    PLAYS,
+    TRIALS,
     JobTimes,
     RemainingWait,
+    build_input,
     estimate,
     percentiles,
-    scene,
     simulated_waits,
 )
 
@@ -30,7 +30,7 @@ def running(age=100, size=0.25, **fields):
 
 
 def history(count=100, wait=0, run=600, size=0.25, until=NOW - HOUR, **fields):
-    """Jobs that came one after the other, each to an empty queue."""
+    """Return jobs that came one after the other, each to an empty queue."""
     times = [until - (number + 1) * (wait + run + 1) for number in range(count)]
     return [JobTimes(time, time + wait, time + wait + run, size, **fields) for time in times]
 
@@ -150,12 +150,12 @@ def test_percentiles_equal_those_worked_out_by_hand(outcomes, expected):
     ids=["passes", "held up", "passes 5000", "held up by 5000", "is passed", "is not passed"],
 )
 def test_only_a_strict_line_keeps_its_order(job, line, strict, wait):
-    queue = scene(job, history() + FULL[:3] + line, NOW, 0.25, strict)
-    assert simulated_waits(queue) == pytest.approx([wait] * PLAYS)
+    queue = build_input(job, history() + FULL[:3] + line, NOW, 0.25, strict)
+    assert simulated_waits(queue) == pytest.approx([wait] * TRIALS)
 
 
 def test_a_job_of_an_unseen_kind_ends_within_its_limit():
-    queue = scene(waiting(), [*history(), running(size=1, limit=130)], NOW, 0, False)
+    queue = build_input(waiting(), [*history(), running(size=1, limit=130)], NOW, 0, False)
     assert all(0 < wait <= 30 for wait in simulated_waits(queue))
 
 
@@ -166,7 +166,7 @@ def test_jobs_with_equal_times_and_no_size_give_no_wait():
 
 @st.composite
 def jobs(draw):
-    """Also those whose clocks disagree: a start may precede its submission or follow NOW."""
+    """Clocks may disagree, so a start may precede its submission or follow NOW."""
     times = st.sampled_from([NOW - age for age in (-2, 0, 1, 60, HOUR, 30 * DAY)])
     return JobTimes(
         submitted=draw(times),

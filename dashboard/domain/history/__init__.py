@@ -1,1 +1,1 @@
-"""The arithmetic of charts, reports and the feed of changes."""
+"""This package holds the arithmetic of charts, reports and the feed of changes."""

@@ -1,4 +1,4 @@
-"""A queue's settings as people read them, and how two states of them differ."""
+"""Defines a queue's settings as people read them, and compares two versions of them."""
 
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -12,13 +12,13 @@ class SettingTopic(StrEnum):
     QUOTA = "quota"
     POLICY = "policy"
     STATE = "state"
-    COHORT = "cohort"  # Of a local queue: its cluster queue.
+    COHORT = "cohort"  # The queue's parent, which for a local queue is its cluster queue.
 
 
 class QueueSetting(NamedTuple):
     topic: SettingTopic
     title: str
-    path: str  # Of the field that holds it, as far as an object tracks who wrote that.
+    path: str  # The path of its field, as deep as `managedFields` tracks it.
     is_private: bool = False  # It may name other teams.
 
 
@@ -28,7 +28,7 @@ STATE = QueueSetting(SettingTopic.STATE, "state", "")
 
 class Difference(NamedTuple):
     setting: QueueSetting
-    before: str  # Empty where it is not set.
+    before: str  # It is empty if the setting was not set, as is `after`.
     after: str
 
 
@@ -45,7 +45,7 @@ def differences(
 
 
 def writer_of(path: str, writers: Mapping[str, str]) -> str:
-    """Of the field, or of one above it that is written whole. A removed field has none."""
+    """Return the field manager of the path or of its nearest parent. A removed field has none."""
     while path and path not in writers:
         path = path.rpartition(".")[0]
     return writers.get(path, "")

@@ -1,4 +1,4 @@
-"""The numbers that charts draw, as named series, and their mean and peak between given times."""
+"""Turns queue statistics into named time series, and computes their means and peaks."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -13,20 +13,21 @@ from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import Level
 from dashboard.domain.stats import QueueStats, ResourceUsage, WorkloadCounts
 
-QUARTER = 900  # Every time zone's offset is a multiple of this.
+QUARTER = 900  # A quarter of an hour in seconds. Every time zone's offset is a multiple of it.
 HOUR = 3600
 DAY = 86400
 MICRO = 10**6
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
-Seconds = tuple[int, int]  # From the first, up to but not including the second.
-EXISTS = "exists"  # It is 0 while that is so, and else unknown.
-WAITING = "waiting"  # The sum of the causes.
-CAUSE = "cause "
+Seconds = tuple[int, int]  # A half-open interval, in seconds since the epoch.
+EXISTS = "exists"  # This series is 0 while the queue exists, and unknown otherwise.
+WAITING = "waiting"  # This series is the sum of the series of all pending causes.
+CAUSE = "cause "  # The prefix of the series of each pending cause.
 LIMIT = "limit"
 
-# By series. None is unknown. One that is absent is 0, except that an absent limit is none.
+# A reading has each series' value at one moment. None means unknown. A series that is absent is 0,
+# except that an absent limit means no limit.
 Reading = dict[str, Decimal | int | None]
 Numbers = list[float | None]
 
@@ -52,8 +53,10 @@ def round_up(second: int, unit: int) -> int:
 
 
 class Clock:
+    """Counts time only while the cluster was observed, so that gaps between polls are left out."""
+
     def __init__(self, observed: Iterable[Seconds]) -> None:
-        """The spans are in order. They may touch or overlap."""
+        """Merge the observed intervals, which must be in order but may touch or overlap."""
         self.spans: list[Seconds] = []
         for start, end in observed:
             if self.spans and start <= self.spans[-1][1]:
@@ -65,21 +68,21 @@ class Clock:
         self._before = [0, *accumulate(end - start for start, end in self.spans)]
 
     def __call__(self, second: int) -> int:
-        """How many seconds were observed before this one."""
-        place = bisect_right(self._starts, second) - 1
-        if place < 0:
+        """Return how many seconds were observed before this one."""
+        index = bisect_right(self._starts, second) - 1
+        if index < 0:
             return 0
-        return self._before[place] + min(second, self._ends[place]) - self._starts[place]
+        return self._before[index] + min(second, self._ends[index]) - self._starts[index]
 
     def clip(self, start: int, end: int) -> Seconds | None:
-        """From the first to the last observed second between these."""
+        """Narrow an interval to its first and last observed second, or return None."""
         first, last = bisect_right(self._ends, start), bisect_left(self._starts, end) - 1
         if first > last or start >= end:
             return None
         return max(start, self._starts[first]), min(end, self._ends[last])
 
     def days(self, start: int, end: int) -> Iterable[Seconds]:
-        """The parts of it that lie in one UTC day each, without those that were not observed."""
+        """Split an interval at UTC midnights, and leave out the days that were not observed."""
         while seen := self.clip(start, end):
             midnight = round_down(seen[0], DAY)
             yield max(start, midnight), min(end, midnight + DAY)
@@ -87,50 +90,52 @@ class Clock:
 
 
 class StatsChange(NamedTuple):
+    """The statistics that a queue has from one second on."""
+
     second: int
-    queue: int
+    queue: int  # The queue's primary key.
     level: str
-    stats: QueueStats | None  # None: it does not exist.
+    stats: QueueStats | None  # It is None if the queue does not exist.
 
 
 class SeriesSummary(NamedTuple):
-    """One number for each stretch of time."""
+    """The mean and the peak of a series in each of a row of intervals."""
 
     means: Numbers
     peaks: Numbers
 
 
 def flavor_resource_id(usage: ResourceUsage) -> str:
-    """Names a flavor and resource, in a series and in a URL."""
+    """Return the name of a flavor and resource, as series and URLs use it."""
     return f"{usage.flavor or ''}:{usage.resource}"
 
 
-def series_name(figure: str, flavor_resource: str) -> str:
-    return f"{figure} {flavor_resource}"
+def series_name(metric: str, flavor_resource: str) -> str:
+    return f"{metric} {flavor_resource}"
 
 
 def part_in(cohort: str) -> str:
-    """The figure that is a queue's allocation while it is in that cohort."""
+    """Return the metric for what a queue has allocated while it is in this cohort."""
     return f"in:{cohort}"
 
 
 def queue_reading(stats: QueueStats, only: str | None = None) -> Reading:
-    """`only` leaves out the other slots."""
-    found: Reading = dict(zip(WorkloadCounts._fields, stats.counts, strict=True))
-    found[EXISTS] = 0
-    found[WAITING] = None if stats.causes is None else sum(stats.causes.values())
-    for cause, size in (stats.causes or {}).items():
-        found[CAUSE + cause] = size
+    """Return a queue's value of each series. `only` keeps just that flavor and resource."""
+    reading: Reading = dict(zip(WorkloadCounts._fields, stats.counts, strict=True))
+    reading[EXISTS] = 0
+    reading[WAITING] = None if stats.causes is None else sum(stats.causes.values())
+    for cause, count in (stats.causes or {}).items():
+        reading[CAUSE + cause] = count
     for usage in stats.usage:
         flavor_resource = flavor_resource_id(usage)
         if only is None or flavor_resource == only:
-            found[f"allocated {flavor_resource}"] = usage.allocated
-            found[f"borrowed {flavor_resource}"] = usage.borrowed
-            found[f"nominal {flavor_resource}"] = usage.nominal
-            found[f"demand {flavor_resource}"] = usage.demand
-            found[f"{LIMIT} {flavor_resource}"] = _limit(usage)
-            found[f"in:{stats.parent} {flavor_resource}"] = usage.allocated
-    return found
+            reading[f"allocated {flavor_resource}"] = usage.allocated
+            reading[f"borrowed {flavor_resource}"] = usage.borrowed
+            reading[f"nominal {flavor_resource}"] = usage.nominal
+            reading[f"demand {flavor_resource}"] = usage.demand
+            reading[f"{LIMIT} {flavor_resource}"] = _limit(usage)
+            reading[f"{part_in(stats.parent)} {flavor_resource}"] = usage.allocated
+    return reading
 
 
 def _limit(usage: ResourceUsage) -> Decimal | None:
@@ -142,14 +147,14 @@ def _limit(usage: ResourceUsage) -> Decimal | None:
 def queue_readings(
     changes: Iterable[StatsChange], only: str | None = None
 ) -> Iterator[tuple[int, Reading | None]]:
-    for each in changes:
-        yield each.second, queue_reading(each.stats, only) if each.stats else None
+    for change in changes:
+        yield change.second, queue_reading(change.stats, only) if change.stats else None
 
 
 def flavor_readings(
     changes: Iterable[StatsChange], flavor: str
 ) -> Iterator[tuple[int, Reading | None]]:
-    """The sum over the queues that list it. A cohort adds only its own quota."""
+    """Yield the sum over the queues that list the flavor. A cohort adds only its own quota."""
     parts: dict[int, Reading] = {}
     sums: defaultdict[str, Decimal] = defaultdict(Decimal)
     unknowns: Counter[str] = Counter()
@@ -161,35 +166,39 @@ def flavor_readings(
             continue
         for sign, part in (-1, old), (1, new):
             for name, value in part.items():
+                if value is None:
+                    unknowns[name] += sign
                 sums[name] += sign * (value or 0)
-                unknowns[name] += sign * (value is None)
-        whole: Reading = {name: None if unknowns[name] else each for name, each in sums.items()}
-        yield change.second, whole if parts else None
+        total: Reading = {name: None if unknowns[name] else value for name, value in sums.items()}
+        yield change.second, total if parts else None
 
 
 def _part_of_flavor(change: StatsChange, flavor: str) -> Reading:
     stats, is_cohort = change.stats or QueueStats(), change.level == Level.COHORT
-    found: Reading = {}
+    reading: Reading = {}
     for usage in stats.usage:
         if usage.flavor == flavor:
             flavor_resource = flavor_resource_id(usage)
-            found[EXISTS], found[f"nominal {flavor_resource}"] = 0, usage.own_nominal or ZERO
+            reading[EXISTS], reading[f"nominal {flavor_resource}"] = 0, usage.own_nominal or ZERO
             if not is_cohort:
-                found[f"allocated {flavor_resource}"] = usage.allocated
-                found[f"borrowed {flavor_resource}"] = usage.borrowed
-    if found and not is_cohort:
-        found.update(zip(WorkloadCounts._fields, stats.counts, strict=True))
-    return found
+                reading[f"allocated {flavor_resource}"] = usage.allocated
+                reading[f"borrowed {flavor_resource}"] = usage.borrowed
+    if reading and not is_cohort:
+        reading.update(zip(WorkloadCounts._fields, stats.counts, strict=True))
+    return reading
 
 
 def summarise(
     readings: Iterable[tuple[int, Reading | None]], edges: Sequence[int], clock: Clock
 ) -> dict[str, SeriesSummary]:
-    """Between each two edges. A reading holds until the next, and counts only while observed."""
+    """Summarise each series between each two neighbouring edges.
+
+    A reading holds until the next one, and counts only while the cluster was observed.
+    """
     rows = [(clock(second), reading) for second, reading in readings]
     ticks = [clock(edge) for edge in edges]
     names: set[str] = {EXISTS}.union(*(reading for _, reading in rows if reading))
-    found = {}
+    summaries = {}
     for name in names:
         absent = None if name.startswith(LIMIT) else 0
         steps: list[tuple[int, float | None]] = []
@@ -199,32 +208,33 @@ def summarise(
             if value != last:
                 steps.append((tick, None if value is None else float(value)))
                 last = value
-        found[name] = _summary(steps, ticks)
-    return found
+        summaries[name] = _summarise_steps(steps, ticks)
+    return summaries
 
 
-def _summary(steps: list[tuple[int, float | None]], ticks: list[int]) -> SeriesSummary:
-    found = SeriesSummary([], [])
-    place, value = 0, None
+def _summarise_steps(steps: list[tuple[int, float | None]], ticks: list[int]) -> SeriesSummary:
+    """Summarise a step function, given as (time, new value), between each two ticks."""
+    summary = SeriesSummary([], [])
+    index, value = 0, None
     for now, end in pairwise(ticks):
         area, length, peak = 0.0, 0, 0.0
         while now < end:
-            while place < len(steps) and steps[place][0] <= now:
-                value = steps[place][1]
-                place += 1
-            until = min(end, steps[place][0]) if place < len(steps) else end
+            while index < len(steps) and steps[index][0] <= now:
+                value = steps[index][1]
+                index += 1
+            until = min(end, steps[index][0]) if index < len(steps) else end
             if value is not None:
                 area += value * (until - now)
                 length += until - now
                 peak = max(peak, value)
             now = until
-        found.means.append(min(peak, round(area / length, 4)) if length else None)
-        found.peaks.append(peak if length else None)
-    return found
+        summary.means.append(min(peak, round(area / length, 4)) if length else None)
+        summary.peaks.append(peak if length else None)
+    return summary
 
 
 def pick(summaries: dict[str, SeriesSummary], name: str) -> SeriesSummary:
-    """Also one that no reading had."""
+    """Return the summary of a series, or the default for a series that no reading had."""
     if name in summaries:
         return summaries[name]
     exists = summaries[EXISTS]
@@ -236,17 +246,19 @@ def unknown(length: int) -> SeriesSummary:
 
 
 def coarser(summary: SeriesSummary, weights: Sequence[int], factor: int) -> SeriesSummary:
-    """Joins each `factor` stretches. A weight is how much of one was observed."""
+    """Merge every `factor` intervals into one. A weight is an interval's observed time."""
     if factor == 1:
         return summary
-    found = SeriesSummary([], [])
+    merged = SeriesSummary([], [])
     for start in range(0, len(weights), factor):
         part = slice(start, start + factor)
-        means, peaks, own = summary.means[part], summary.peaks[part], weights[part]
+        means, peaks, observed = summary.means[part], summary.peaks[part], weights[part]
         if None in means:
-            own = [weight for weight, mean in zip(own, means, strict=True) if mean is not None]
+            observed = [
+                weight for weight, mean in zip(observed, means, strict=True) if mean is not None
+            ]
             means = [mean for mean in means if mean is not None]
-        length = sum(own)
-        found.means.append(sum(map(mul, means, own)) / length if length else None)
-        found.peaks.append(max(filter(None, peaks), default=0.0) if length else None)
-    return found
+        length = sum(observed)
+        merged.means.append(sum(map(mul, means, observed)) / length if length else None)
+        merged.peaks.append(max(filter(None, peaks), default=0.0) if length else None)
+    return merged

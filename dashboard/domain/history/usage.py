@@ -1,9 +1,10 @@
-"""Adds up who held what, and whose quota stood idle.
+"""Adds up which namespaces used quota, and whose quota was idle while other queues waited.
 
-Sums are whole numbers, so a period gives the same however it is cut up or grouped."""
+The sums are integers, so a period gives the same result however it is split or grouped.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from operator import add, itemgetter
 from typing import NamedTuple
@@ -12,135 +13,126 @@ from dashboard.domain.history.series import HOUR, Clock, StatsChange
 from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, QueueState
 from dashboard.domain.stats import QueueStats, ResourceUsage
 
-WHOLE = 10**9  # A fraction, as a whole number of these parts.
+FRACTION_SCALE = 10**9  # Fractions are stored as integers, multiplied by this.
 
-# Each meter has two dials: for the time in which at least one queue waits, and at least two.
-# A queue that waits itself reads the second.
-Dials = tuple[int, int]
+# The first counter runs while at least one queue has pending demand, and the second while at least
+# two have. A queue with demand of its own reads the second, which tells when another queue waited.
+WaitCounters = tuple[int, int]
 _MILLI = 1000
 
-Tenant = tuple[str, str]  # A namespace and a local queue.
-_NOBODY = ("", "")
+LocalQueueName = tuple[str, str]  # A namespace and the name of a local queue in it.
+_UNATTRIBUTED = ("", "")
 QuotaRoot = Callable[[Hierarchy, QueueKey], QueueKey | None]
 
 
-class _Demand:
-    """For one flavor and resource, in the whole cluster."""
+class _DemandMeter:
+    """Counts the seconds in which queues wait for one flavor and resource, in the whole cluster."""
 
     def __init__(self) -> None:
-        self.queues = 0
+        self.queues = 0  # How many queues have pending demand now.
         self._since = 0
-        self._dials = (0, 0)
+        self._counters = (0, 0)
 
-    def read(self, now: int) -> Dials:
+    def read(self, now: int) -> WaitCounters:
+        """Advance the counters to `now`, and return them."""
         seconds, self._since = now - self._since, now
-        one, two = self._dials
-        self._dials = one + seconds * (self.queues > 0), two + seconds * (self.queues > 1)
-        return self._dials
+        one, two = self._counters
+        if self.queues > 0:
+            self._counters = one + seconds, two + seconds if self.queues > 1 else two
+        return self._counters
 
 
-class _Pool:
-    """What is borrowed comes out of all that is on offer alike."""
+class _LendingPool:
+    """The unused quota that a cohort tree lends. Borrowing draws on all lenders in proportion."""
 
-    def __init__(self, demand: _Demand) -> None:
+    def __init__(self, demand: _DemandMeter) -> None:
         self.demand = demand
         self.offered = self.borrowed = 0
-        self._last = self._dials = (0, 0)
+        self._last = self._counters = (0, 0)
 
-    def read(self, now: int) -> Dials:
-        """The dials of the demand, weighted by the fraction that nobody had borrowed."""
+    def read(self, now: int) -> WaitCounters:
+        """Return the demand's counters, weighted by the fraction that nobody had borrowed."""
         waited, last = self.demand.read(now), self._last
-        idle = max(0, self.offered - self.borrowed) * WHOLE // (self.offered or 1)
-        one, two = self._dials
-        self._dials = one + idle * (waited[0] - last[0]), two + idle * (waited[1] - last[1])
+        idle = max(0, self.offered - self.borrowed) * FRACTION_SCALE // (self.offered or 1)
+        one, two = self._counters
+        self._counters = one + idle * (waited[0] - last[0]), two + idle * (waited[1] - last[1])
         self._last = waited
-        return self._dials
+        return self._counters
 
 
-class Spare:
-    """One queue's unused quota of one flavor and resource, for as long as that stays the same."""
+class _UnusedQuota:
+    """Measures a queue's idle quota of one flavor and resource, while its usage stays the same."""
 
-    def __init__(self, now: int, pool: _Pool, unused: int, lends: int, waits: bool) -> None:
+    def __init__(self, now: int, pool: _LendingPool, unused: int, lends: int, waits: bool) -> None:
+        """Join the pool. `unused` is negative above quota, and `lends` is the lending limit."""
         self._pool, self._waits = pool, waits
+        self._counter = 1 if waits else 0  # The index into `WaitCounters`.
         self._borrowed, self._offered = max(0, -unused), max(0, min(unused, lends))
         self._kept = max(0, unused) - self._offered
         self._count(now, 1)
-        self._last = self._dial(now)
+        self._last = self._idle_total(now)
 
     def read(self, now: int) -> int:
-        """Amount times seconds times `WHOLE`, since the last reading."""
-        last, self._last = self._last, self._dial(now)
+        """Return amount times seconds times `FRACTION_SCALE`, since the last reading."""
+        last, self._last = self._last, self._idle_total(now)
         return self._last - last
 
     def withdraw(self, now: int) -> None:
         self._count(now, -1)
 
-    def _dial(self, now: int) -> int:
-        offered = self._offered * self._pool.read(now)[self._waits]
-        return offered + self._kept * WHOLE * self._pool.demand.read(now)[self._waits]
+    def _idle_total(self, now: int) -> int:
+        offered = self._offered * self._pool.read(now)[self._counter]
+        return offered + self._kept * FRACTION_SCALE * self._pool.demand.read(now)[self._counter]
 
     def _count(self, now: int, sign: int) -> None:
+        """Add this queue to the pool's totals, or with a `sign` of -1 take it out."""
         self._pool.read(now)
         self._pool.offered += sign * self._offered
         self._pool.borrowed += sign * self._borrowed
-        self._pool.demand.queues += sign * self._waits
-
-
-class Idleness:
-    def __init__(self) -> None:
-        self._demands: defaultdict[FlavorResource, _Demand] = defaultdict(_Demand)
-        self._pools: dict[tuple[Hashable, FlavorResource], _Pool] = {}
-
-    def offer(
-        self,
-        now: int,
-        pool: Hashable,
-        flavor_resource: FlavorResource,
-        unused: int,
-        lends: int,
-        waits: bool,
-    ) -> Spare:
-        """`unused` is negative for a queue above its quota. `lends` is the most that it lends."""
-        if (pool, flavor_resource) not in self._pools:
-            self._pools[pool, flavor_resource] = _Pool(self._demands[flavor_resource])
-        return Spare(now, self._pools[pool, flavor_resource], unused, lends, waits)
+        if self._waits:
+            self._pool.demand.queues += sign
 
 
 class Site(NamedTuple):
-    """Where something was at the time. Quota has no namespace, and a cohort's own no queue."""
+    """What usage or quota is attributed to, with the names that applied at the time.
+
+    Quota has no namespace, and a cohort's own quota has no cluster queue.
+    """
 
     cohort: str
     cluster_queue: str
     namespace: str = ""
     local_queue: str = ""
-    labels: str = ""  # The namespace's, as JSON.
+    labels: str = ""  # The namespace's labels, as JSON.
 
 
 class Sums(NamedTuple):
-    """In thousandths of a unit, times seconds."""
+    """Amounts over time, in thousandths of a unit times seconds."""
 
     used: int = 0
     borrowed: int = 0
     quota: int = 0
-    idle: int = 0  # Times `WHOLE`.
-    use_unknown: int = 0  # Seconds.
-    quota_unknown: int = 0
+    idle: int = 0  # Quota unused while another queue waited, times `FRACTION_SCALE`.
+    use_unknown: int = 0  # The seconds in which usage was unknown.
+    quota_unknown: int = 0  # The seconds in which there was no known quota.
 
     def plus(self, other: Iterable[int]) -> "Sums":
         return Sums._make(map(add, self, other))
 
 
 class Stay(NamedTuple):
-    """Workloads that held something for a time."""
+    """An interval in which workloads of one local queue held quota."""
 
     start: int
     end: int
     cluster_queue: str
-    tenant: Tenant
-    weights: dict[FlavorResource, int]
+    tenant: LocalQueueName
+    weights: dict[FlavorResource, int]  # The queue's usage is split in proportion to these.
 
 
 class Relabelling(NamedTuple):
+    """The labels that a namespace has from one second on, as JSON."""
+
     second: int
     namespace: str
     labels: str
@@ -154,12 +146,12 @@ def milli(amount: Decimal | None) -> int:
 
 
 def hours(amount: int) -> Decimal:
-    """From `Sums`, to units times hours."""
+    """Convert an amount of `Sums` to units times hours."""
     return Decimal(amount) / (_MILLI * HOUR)
 
 
 def idle_hours(sums: Sums) -> Decimal:
-    return hours(sums.idle) / WHOLE
+    return hours(sums.idle) / FRACTION_SCALE
 
 
 def add_up_use(
@@ -172,50 +164,51 @@ def add_up_use(
     quota_root: QuotaRoot,
     named_levels: Container[Level],
 ) -> Iterator[Book]:
-    """A book for the time between each two edges. `changes` are of cohorts and cluster queues.
+    """Yield the totals for the time between each two neighbouring edges.
 
-    Where jobs can name a cohort, it has no quota of its own, but may have workloads."""
-    events: list[tuple[int, StatsChange | Relabelling | tuple[Stay, int]]] = [
-        *((each.second, each) for each in changes),
-        *((each.second, each) for each in labels),
-    ]
-    for stay in stays:
-        if stay.start < stay.end:
-            events += (stay.start, (stay, 1)), (stay.end, (stay, -1))
+    `changes` are those of cohorts and cluster queues, and `names` has their names by primary key.
+    Where jobs can name a cohort, it has no quota of its own, but may have workloads.
+    """
+    events: list[tuple[int, StatsChange | Relabelling | tuple[Stay, int]]]
+    events = [(change.second, change) for change in changes]
+    events += [(change.second, change) for change in labels]
+    for holding in stays:
+        if holding.start < holding.end:
+            events += (holding.start, (holding, 1)), (holding.end, (holding, -1))
     events.sort(key=itemgetter(0))
-    sweep = _Sweep(names, quota_root, named_levels, clock(edges[0]))
-    place = 0
+    accumulator = _UsageAccumulator(names, quota_root, named_levels, clock(edges[0]))
+    index = 0
     for edge in edges[1:]:
-        while place < len(events) and events[place][0] < edge:
-            second, event = events[place]
-            sweep.advance(clock(second))
+        while index < len(events) and events[index][0] < edge:
+            second, event = events[index]
+            accumulator.advance(clock(second))
             if isinstance(event, StatsChange):
-                sweep.change(event)
+                accumulator.set_stats(event)
             elif isinstance(event, Relabelling):
-                sweep.relabel(event)
+                accumulator.relabel(event)
             else:
-                sweep.move(*event)
-            place += 1
-        sweep.advance(clock(edge))
-        yield sweep.close_book()
+                accumulator.add_weights(*event)
+            index += 1
+        accumulator.advance(clock(edge))
+        yield accumulator.take_totals()
 
 
-class _Account:
-    """Of one queue."""
+class _QueueEntry:
+    """A queue's current statistics, and the time up to which they have been added to the totals."""
 
     def __init__(self, key: QueueKey, stats: QueueStats, since: int) -> None:
         self.key, self.stats, self.since = key, stats, since
-        self.spares: dict[FlavorResource, Spare] = {}
+        self.unused: dict[FlavorResource, _UnusedQuota] = {}
 
     @property
-    def site(self) -> Site:
+    def scope(self) -> Site:
         if self.key.level == Level.COHORT:
             return Site(self.key.name, "")
         return Site(self.stats.parent, self.key.name)
 
 
-class _Sweep:
-    """A change takes the time of one queue, however many share quota with it."""
+class _UsageAccumulator:
+    """Replays events in order. An event costs the same however many queues share the quota."""
 
     def __init__(
         self,
@@ -226,151 +219,147 @@ class _Sweep:
     ) -> None:
         self._names, self._now = names, now
         self._quota_root, self._named_levels = quota_root, named_levels
-        self._accounts: dict[int, _Account] = {}
-        self._by_name: dict[str, _Account] = {}
-        self._weights: defaultdict[str, defaultdict[FlavorResource, dict[Tenant, int]]] = (
-            defaultdict(lambda: defaultdict(dict))
-        )
+        self._entries: dict[int, _QueueEntry] = {}
+        self._by_name: dict[str, _QueueEntry] = {}  # The queues that can hold workloads.
+        # These are by cluster queue, then by flavor and resource.
+        self._weights: defaultdict[str, defaultdict[FlavorResource, dict[LocalQueueName, int]]]
+        self._weights = defaultdict(lambda: defaultdict(dict))
         self._labels: dict[str, str] = {}
-        self._idleness = Idleness()
-        self._pools: dict[QueueKey, QueueKey | None] | None = None  # None: the trees have changed.
-        self._book: Book = {}
+        self._demands: defaultdict[FlavorResource, _DemandMeter] = defaultdict(_DemandMeter)
+        self._pools: dict[tuple[QueueKey | None, FlavorResource], _LendingPool] = {}
+        # This has the root of each queue's quota tree. It is None after the hierarchy has changed.
+        self._roots: dict[QueueKey, QueueKey | None] | None = None
+        self._totals: Book = {}
 
     def advance(self, now: int) -> None:
         if now > self._now:
-            if self._pools is None:
-                self._regroup()
+            if self._roots is None:
+                self._rebuild_pools()
             self._now = now
 
-    def change(self, change: StatsChange) -> None:
+    def set_stats(self, change: StatsChange) -> None:
         key, stats = QueueKey(change.level, self._names[change.queue]), change.stats
-        account = self._accounts.pop(change.queue, None)
-        if not (account and stats and account.key == key) or (account.stats.parent != stats.parent):
-            self._pools = None
-        if account:
-            self._settle(account)
-            self._withdraw(account)
-            if self._by_name.get(key.name) is account:
+        entry = self._entries.pop(change.queue, None)
+        if not (entry and stats and entry.key == key) or (entry.stats.parent != stats.parent):
+            self._roots = None
+        if entry:
+            self._accrue(entry)
+            self._withdraw(entry)
+            if self._by_name.get(key.name) is entry:
                 del self._by_name[key.name]
         if stats:
-            account = self._accounts[change.queue] = _Account(key, stats, self._now)
+            entry = self._entries[change.queue] = _QueueEntry(key, stats, self._now)
             if key.level == Level.CLUSTER_QUEUE or key.level in self._named_levels:
-                self._by_name[key.name] = account
-            if self._pools is not None:
-                self._offer(account, self._pools[key])
+                self._by_name[key.name] = entry
+            if self._roots is not None:
+                self._offer(entry, self._roots[key])
 
-    def move(self, stay: Stay, sign: int) -> None:
-        if account := self._by_name.get(stay.cluster_queue):
-            self._settle(account)
-        for flavor_resource, weight in stay.weights.items():
-            tenants = self._weights[stay.cluster_queue][flavor_resource]
-            if left := tenants.pop(stay.tenant, 0) + sign * weight:
-                tenants[stay.tenant] = left
+    def add_weights(self, holding: Stay, sign: int) -> None:
+        """Count workloads that begin to hold quota or, with a `sign` of -1, cease to."""
+        if entry := self._by_name.get(holding.cluster_queue):
+            self._accrue(entry)
+        for flavor_resource, weight in holding.weights.items():
+            weights = self._weights[holding.cluster_queue][flavor_resource]
+            if remaining := weights.pop(holding.tenant, 0) + sign * weight:
+                weights[holding.tenant] = remaining
 
     def relabel(self, change: Relabelling) -> None:
         if self._labels.get(change.namespace) != change.labels:
-            for name, account in self._by_name.items():
-                if account.since < self._now and name in self._weights:
-                    self._settle(account)
+            for name, entry in self._by_name.items():
+                if entry.since < self._now and name in self._weights:
+                    self._accrue(entry)
             self._labels[change.namespace] = change.labels
 
-    def close_book(self) -> Book:
-        for account in self._accounts.values():
-            self._settle(account)
-        book, self._book = self._book, {}
-        return book
+    def take_totals(self) -> Book:
+        """Return the totals since the last call, and start new ones."""
+        for entry in self._entries.values():
+            self._accrue(entry)
+        totals, self._totals = self._totals, {}
+        return totals
 
-    def _regroup(self) -> None:
-        accounts = self._accounts.values()
-        trees = Hierarchy({each.key: each.key.above(each.stats.parent) for each in accounts})
-        self._pools = {each.key: self._quota_root(trees, each.key) for each in accounts}
-        for account in accounts:
-            self._settle(account)
-            self._withdraw(account)
-            self._offer(account, self._pools[account.key])
+    def _rebuild_pools(self) -> None:
+        entries = self._entries.values()
+        trees = Hierarchy.of({entry.key: entry.stats for entry in entries})
+        self._roots = {entry.key: self._quota_root(trees, entry.key) for entry in entries}
+        for entry in entries:
+            self._accrue(entry)
+            self._withdraw(entry)
+            self._offer(entry, self._roots[entry.key])
 
-    def _offer(self, account: _Account, pool: QueueKey | None) -> None:
-        is_cohort = account.key.level == Level.COHORT
-        for usage in (
-            () if is_cohort and Level.COHORT in self._named_levels else account.stats.usage
-        ):
+    def _offer(self, entry: _QueueEntry, root: QueueKey | None) -> None:
+        """Put the queue's unused quota into the lending pools of its tree."""
+        is_cohort = entry.key.level == Level.COHORT
+        if is_cohort and Level.COHORT in self._named_levels:
+            return
+        for usage in entry.stats.usage:
             if is_cohort:
                 used, quota, waits = 0, milli(usage.own_nominal), False
-            elif (allocated := _allocated(account.stats, usage)) is None:
+            elif (allocated := _allocated(entry.stats, usage)) is None:
                 continue
             else:
                 used, quota, waits = allocated, milli(usage.nominal), bool(usage.demand)
             lends = quota if usage.lending_limit is None else milli(usage.lending_limit)
-            account.spares[usage.flavor_resource] = self._idleness.offer(
-                self._now, pool, usage.flavor_resource, quota - used, lends, waits
-            )
+            key = usage.flavor_resource
+            if (pool := self._pools.get((root, key))) is None:
+                pool = self._pools[root, key] = _LendingPool(self._demands[key])
+            entry.unused[key] = _UnusedQuota(self._now, pool, quota - used, lends, waits)
 
-    def _withdraw(self, account: _Account) -> None:
-        while account.spares:
-            account.spares.popitem()[1].withdraw(self._now)
+    def _withdraw(self, entry: _QueueEntry) -> None:
+        while entry.unused:
+            entry.unused.popitem()[1].withdraw(self._now)
 
-    def _settle(self, account: _Account) -> None:
-        seconds, account.since = self._now - account.since, self._now
+    def _accrue(self, entry: _QueueEntry) -> None:
+        """Add the queue's quota and usage since `entry.since` to the totals."""
+        seconds, entry.since = self._now - entry.since, self._now
         if not seconds:
             return
-        site = account.site
-        for usage in account.stats.usage:
-            flavor_resource = usage.flavor_resource
-            idle = spare.read(self._now) if (spare := account.spares.get(flavor_resource)) else 0
-            if account.key.level == Level.CLUSTER_QUEUE:
-                used, is_unbounded = _allocated(account.stats, usage), usage.nominal is None
-                quota, unbounded = milli(usage.nominal) * seconds, seconds * is_unbounded
-                self._enter(
-                    site, flavor_resource, (0, 0, quota, idle, seconds * (used is None), unbounded)
-                )
-                self._share(
-                    site, flavor_resource, used or 0, milli(usage.borrowed), seconds, unbounded
-                )
-            elif account.key.level not in self._named_levels:
-                self._enter(
-                    site, flavor_resource, (0, 0, milli(usage.own_nominal) * seconds, idle, 0, 0)
-                )
-            elif asked := sum(self._weights[account.key.name][flavor_resource].values()):
-                # Its allocation has its members' in it, so its own work counts by its requests.
-                own, used = Site(account.stats.parent, account.key.name), milli(usage.allocated)
-                self._share(own, flavor_resource, min(asked, used), 0, seconds, seconds)
+        scope = entry.scope
+        for usage in entry.stats.usage:
+            key = usage.flavor_resource
+            idle = unused.read(self._now) if (unused := entry.unused.get(key)) else 0
+            if entry.key.level == Level.CLUSTER_QUEUE:
+                used, quota = _allocated(entry.stats, usage), milli(usage.nominal) * seconds
+                use_unknown = seconds if used is None else 0
+                no_quota = seconds if usage.nominal is None else 0
+                self._add(scope, key, Sums(0, 0, quota, idle, use_unknown, no_quota))
+                self._attribute(scope, key, used or 0, milli(usage.borrowed), seconds, no_quota)
+            elif entry.key.level not in self._named_levels:
+                self._add(scope, key, Sums(quota=milli(usage.own_nominal) * seconds, idle=idle))
+            elif requested := sum(self._weights[entry.key.name][key].values()):
+                # A cohort's allocation includes its children's, so its own jobs count by request.
+                as_queue, used = Site(entry.stats.parent, entry.key.name), milli(usage.allocated)
+                self._attribute(as_queue, key, min(requested, used), 0, seconds, seconds)
 
-    def _share(
-        self,
-        site: Site,
-        flavor_resource: FlavorResource,
-        used: int,
-        borrowed: int,
-        seconds: int,
-        unbounded: int,
+    def _attribute(
+        self, scope: Site, key: FlavorResource, used: int, borrowed: int, seconds: int, unknown: int
     ) -> None:
-        tenants = self._weights[site.cluster_queue][flavor_resource] or {_NOBODY: 1}
-        for (namespace, local_queue), own, extra in (
-            _shares(tenants, used, borrowed) if used else ()
-        ):
-            where = Site(*site[:2], namespace, local_queue, self._labels.get(namespace, ""))
-            self._enter(
-                where, flavor_resource, (own * seconds, extra * seconds, 0, 0, 0, unbounded)
-            )
+        """Split a queue's usage among its local queues. `unknown` is the time without a quota."""
+        if not used:
+            return
+        weights = self._weights[scope.cluster_queue][key] or {_UNATTRIBUTED: 1}
+        for (namespace, name), used_part, borrowed_part in _split_usage(weights, used, borrowed):
+            local = Site(*scope[:2], namespace, name, self._labels.get(namespace, ""))
+            sums = Sums(used_part * seconds, borrowed_part * seconds, quota_unknown=unknown)
+            self._add(local, key, sums)
 
-    def _enter(self, site: Site, flavor_resource: FlavorResource, sums: tuple[int, ...]) -> None:
+    def _add(self, scope: Site, key: FlavorResource, sums: Sums) -> None:
         if any(sums):
-            earlier = self._book.get((site, flavor_resource))
-            self._book[site, flavor_resource] = earlier.plus(sums) if earlier else Sums._make(sums)
+            earlier = self._totals.get((scope, key))
+            self._totals[scope, key] = earlier.plus(sums) if earlier else sums
 
 
 def _allocated(stats: QueueStats, usage: ResourceUsage) -> int | None:
-    """One that the scheduler has never seen holds nothing."""
+    """Return the allocation, or None if unknown. A queue that the scheduler never saw has 0."""
     is_unknown = usage.allocated is None and stats.state != QueueState.UNKNOWN
     return None if is_unknown else milli(usage.allocated)
 
 
-def _shares(
-    tenants: Mapping[Tenant, int], used: int, borrowed: int
-) -> Iterator[tuple[Tenant, int, int]]:
-    """In proportion, with nothing lost to rounding. No job in particular borrows."""
-    left = sum(tenants.values())
-    for tenant, weight in sorted(tenants.items()):
-        parts = used * weight // left, borrowed * weight // left
-        yield tenant, *parts
-        used, borrowed, left = used - parts[0], borrowed - parts[1], left - weight
+def _split_usage(
+    weights: Mapping[LocalQueueName, int], used: int, borrowed: int
+) -> Iterator[tuple[LocalQueueName, int, int]]:
+    """Split both amounts by weight, losing nothing to rounding. No job in particular borrows."""
+    remaining = sum(weights.values())
+    for local_queue, weight in sorted(weights.items()):
+        parts = used * weight // remaining, borrowed * weight // remaining
+        yield local_queue, *parts
+        used, borrowed, remaining = used - parts[0], borrowed - parts[1], remaining - weight

@@ -1,4 +1,4 @@
-"""What reports take from a timeline: its waits and its evictions."""
+"""Extracts a workload's waits and evictions from its timeline, for reports."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,7 +9,7 @@ from dashboard.domain.quantity import is_gpu
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import WorkloadResources
 
-_MOST_MISSED = 100  # Evictions between two that were seen.
+_MOST_MISSED = 100  # The most evictions that are assumed between two that were seen.
 
 
 class WaitRecord(NamedTuple):
@@ -21,20 +21,20 @@ class WaitRecord(NamedTuple):
 class Eviction(NamedTuple):
     at: datetime
     reason: str
-    held_since: datetime | None  # None if the run that it ended was not seen.
+    held_since: datetime | None  # When quota was reserved, or None if that was not seen.
 
 
 class Passages(NamedTuple):
-    waits: list[WaitRecord]  # Those that ended in a start, if both ends are well known.
+    waits: list[WaitRecord]  # The waits that ended in admission, if both ends are well known.
     evictions: list[Eviction]
-    waits_since: datetime | None  # If it still waits.
+    waits_since: datetime | None  # When the current wait began, or None if it is not waiting.
 
 
 class Size(NamedTuple):
-    """A class of requests: up to a power of two of GPUs or, for work with none, of cores."""
+    """A size class of workloads: up to a power of two of GPUs or, if they have none, of cores."""
 
     has_gpus: bool
-    most: int  # 0 if it is unknown.
+    most: int  # The upper bound of the class, or 0 if the requests are unknown.
 
     @classmethod
     def of(cls, resources: WorkloadResources) -> "Size":
@@ -51,33 +51,34 @@ class Size(NamedTuple):
             return "unknown"
         if self.most == 1:
             return f"1 {unit}" if self.has_gpus else f"up to 1 {unit}"
-        return f"{f'{least} to ' * (least < self.most)}{self.most} {unit}s"
+        return f"{least} to {self.most} {unit}s" if least < self.most else f"{self.most} {unit}s"
 
 
 def passages(steps: Sequence[TimelineEntry]) -> Passages:
-    """A wait runs until admission: neither a lost reservation nor a requeue ends it."""
+    """Find the waits and evictions. Only admission ends a wait: a lost reservation does not."""
     waits: list[WaitRecord] = []
     evictions: list[Eviction] = []
-    began: TimelineEntry | None = None
-    held, was_reserved, counted = None, False, 0
+    wait_start: TimelineEntry | None = None
+    held_since, was_reserved, evictions_seen = None, False, 0
     for step in steps:
         if step.event == TimelineEvent.EVICTED:
-            missed = min(_MOST_MISSED, max(0, step.eviction - counted - 1))
+            missed = min(_MOST_MISSED, max(0, step.eviction - evictions_seen - 1))
             evictions += [Eviction(step.at, "", None)] * missed
-            evictions.append(Eviction(step.at, step.reason, None if missed else held))
-            counted = max(counted, step.eviction)
+            evictions.append(Eviction(step.at, step.reason, None if missed else held_since))
+            evictions_seen = max(evictions_seen, step.eviction)
         if step.event == TimelineEvent.RESERVED:
-            held, was_reserved = step.at, began is not None
+            held_since, was_reserved = step.at, wait_start is not None
         elif step.event == TimelineEvent.ADMITTED:
-            if began and not (began.is_vague or step.is_vague):
-                waits.append(WaitRecord(began.at, step.at))
-            began, held, was_reserved = None, held or step.at, False
+            if wait_start and not (wait_start.is_vague or step.is_vague):
+                waits.append(WaitRecord(wait_start.at, step.at))
+            wait_start, held_since, was_reserved = None, held_since or step.at, False
         elif step.event in (TimelineEvent.DEACTIVATED, TimelineEvent.FINISHED) or step.deactivates:
-            began, held, was_reserved = None, None, False
+            wait_start, held_since, was_reserved = None, None, False
         elif step.event in (TimelineEvent.SUBMITTED, TimelineEvent.EVICTED, TimelineEvent.REQUEUED):
-            if not (
-                was_reserved or (step.event == TimelineEvent.REQUEUED and began and began.is_exact)
-            ):
-                began = step
-            held = None
-    return Passages(waits, evictions, began.at if began else None)
+            is_same_wait = (
+                step.event == TimelineEvent.REQUEUED and wait_start and wait_start.is_exact
+            )
+            if not (was_reserved or is_same_wait):
+                wait_start = step
+            held_since = None
+    return Passages(waits, evictions, wait_start.at if wait_start else None)
