@@ -1,1 +1,1 @@
-"""Pages, forms and chart data."""
+"""This package has the pages, their forms and their chart data."""

@@ -1,4 +1,4 @@
-"""Shows the overview of all clusters, and the cascade of one."""
+"""Shows the overview of all clusters, and the cascade, which is one cluster's tree of queues."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -28,46 +28,48 @@ from dashboard.queries.temporary import temporary_changes
 from dashboard.queries.workloads.attention import MANY_EVICTIONS, UNREADY_AFTER, long_wait
 from dashboard.schedulers.base import Table
 from dashboard.views.actions.buttons import Shortcut, restarts
-from dashboard.views.frame import one_cluster, page_in_time, render_page
+from dashboard.views.frame import historical_page, render_page, selected_cluster
 from dashboard.views.quotas import Bar, bar_of, chosen_row, flavor_resource_choices
 
 
 @dataclass
 class TreeRow:
+    """A row of the cascade: a queue, a namespace, a workload, or a link to more rows."""
+
     depth: int
     id: str = ""
     queue: Queue | None = None
     counts: WorkloadCounts | None = None
     is_open: bool = False
-    fold: str = ""  # The link that folds or unfolds it.
+    fold: str = ""  # The link that collapses or expands the row.
     link: str = ""
     namespace: str = ""  # If given, the row is that namespace's part of the queue.
     bar: Bar | None = None
     workload: Workload | None = None
-    more: str = ""
-    mark: Mark | None = None
+    more: str = ""  # The text of a row that links to more rows.
+    mark: Mark | None = None  # The queue's open findings.
 
 
 def tree_rows(
     request: HttpRequest, access: Access, installation: Installation, top: Queue | None = None
 ) -> list[TreeRow]:
+    """Return the rows of the whole tree, or of the part below `top`, as the URL expands it."""
     query, chosen = request.GET, request.GET.get("quota", "")
-    folding = Folding(
-        _ids(query, "open"), _ids(query, "shut"), _ids(query, "all"), query.get("search", "")
+    opened, shut, in_full = (_row_ids(query, name) for name in ("open", "shut", "all"))
+    folding = Folding(opened, shut, in_full, query.get("search", ""))
+    bars: dict[QueueKey | None, Bar | None] = (
+        {top.key: _queue_bar(top, chosen, None)} if top else {}
     )
-    bars: dict[QueueKey | None, Bar | None] = {top.key: _bar(top, chosen, None)} if top else {}
     rows = []
     for row in cascade(access, installation, folding, top):
         match row:
             case QueueRow(depth, row_id, queue, can_open, is_open):
-                above = (
-                    bars.get(queue.record.parent_key) if queue.level == Level.LOCAL_QUEUE else None
-                )
-                bar = bars[queue.key] = _bar(queue, chosen, above)
+                is_local = queue.level == Level.LOCAL_QUEUE
+                parent_bar = bars.get(queue.record.parent_key) if is_local else None
+                bar = bars[queue.key] = _queue_bar(queue, chosen, parent_bar)
                 fold = _folding_link(query, row_id, is_open) if can_open else ""
-                rows.append(
-                    TreeRow(depth, row_id, queue, queue.stats.counts, is_open, fold, bar=bar)
-                )
+                counts = queue.stats.counts
+                rows.append(TreeRow(depth, row_id, queue, counts, is_open, fold, bar=bar))
             case NamespaceRow(depth, row_id, queue, namespace, counts, is_open):
                 fold = _folding_link(query, row_id, is_open)
                 link = workloads_link(installation, namespace=namespace, cluster_queue=queue.name)
@@ -78,12 +80,12 @@ def tree_rows(
                 link = workloads_link(installation, *COUNTED_STATES, **place._asdict())
                 rows.append(TreeRow(depth, link=link, more=f"{hidden:,} more in the workload list"))
             case MoreQueues(depth, hidden, under):
-                link = _with_id(query, under, "all")
+                link = _link_with_row(query, under, "all")
                 rows.append(TreeRow(depth, link=link, more=f"Show {hidden:,} more"))
     queues = [(row, row.queue) for row in rows if row.queue and not row.namespace]
-    found = marks(access, [queue for _, queue in queues])
-    for each, queue in queues:
-        each.mark = found[queue]
+    findings = marks(access, [queue for _, queue in queues])
+    for tree_row, queue in queues:
+        tree_row.mark = findings[queue]
     return rows
 
 
@@ -94,35 +96,37 @@ def workloads_link(installation: Installation, *states: str, **where: str) -> st
     return reverse("workloads", query={name: value for name, value in query.items() if value})
 
 
-def _bar(queue: Queue, chosen: str, above: Bar | None) -> Bar | None:
-    row = chosen_row(queue.quotas, flavor_resource_id(above.row) if above else chosen)
-    return bar_of(row, above.scale if above else None, queue.quotas) if row else None
+def _queue_bar(queue: Queue, chosen: str, parent_bar: Bar | None) -> Bar | None:
+    """Return a queue's bar. A local queue uses the resource and the scale of its parent's."""
+    row = chosen_row(queue.quotas, flavor_resource_id(parent_bar.row) if parent_bar else chosen)
+    return bar_of(row, parent_bar.scale if parent_bar else None, queue.quotas) if row else None
 
 
-def _ids(query: QueryDict, name: str) -> frozenset[str]:
+def _row_ids(query: QueryDict, name: str) -> frozenset[str]:
     return frozenset(filter(None, query.get(name, "").split(".")))
 
 
 def _folding_link(query: QueryDict, row_id: str, is_open: bool) -> str:
-    return _with_id(query, row_id, *(("shut", "open") if is_open else ("open", "shut")))
+    if is_open:
+        return _link_with_row(query, row_id, add_to="shut", take_from="open")
+    return _link_with_row(query, row_id, add_to="open", take_from="shut")
 
 
-def _with_id(query: QueryDict, row_id: str, add_to: str, take_from: str | None = None) -> str:
-    changed = {add_to: _ids(query, add_to) | {row_id}}
+def _link_with_row(query: QueryDict, row_id: str, add_to: str, take_from: str | None = None) -> str:
+    """Return this page's query with the row's id added to one parameter and taken from another."""
+    fields: dict[str, Any] = query.dict()
+    fields[add_to] = ".".join(sorted(_row_ids(query, add_to) | {row_id}))
     if take_from:
-        changed[take_from] = _ids(query, take_from) - {row_id}
-    fields: dict[str, Any] = query.dict() | {
-        name: ".".join(sorted(ids)) for name, ids in changed.items()
-    }
+        fields[take_from] = ".".join(sorted(_row_ids(query, take_from) - {row_id}))
     return "?" + urlencode({name: value for name, value in fields.items() if value})
 
 
-@page_in_time
+@historical_page
 def overview(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = access.visible_clusters
     if not clusters:
         return render_page(request, "errors/no_cluster.html", [], {})
-    lines = [
+    rows = [
         {
             "cluster": cluster,
             "error": access.poll_error(cluster),
@@ -130,26 +134,30 @@ def overview(request: HttpRequest, access: Access) -> HttpResponse:
             "sees_all": access.sees_all(cluster),
             "parts": [
                 (
-                    each,
-                    each.tightest and bar_of(each.tightest.row),
-                    open_in(access, each.installation),
+                    part,
+                    part.tightest and bar_of(part.tightest.row),
+                    open_in(access, part.installation),
                 )
-                for each in parts
+                for part in parts
             ],
         }
         for cluster, parts in summaries(access, clusters).items()
     ]
-    # Each line tells its own health.
-    return render_page(request, "clusters.html", clusters if past.shown() else [], {"lines": lines})
+    # Each row shows its own cluster's health, so the header needs the clusters only for the past.
+    return render_page(request, "clusters.html", clusters if past.shown() else [], {"rows": rows})
 
 
 class CascadeSection(NamedTuple):
+    """The part of the cascade page for one scheduler."""
+
     installation: Installation
     totals: WorkloadCounts
     attention: Attention
     tree: list[TreeRow]
     workloads_link: str
-    stopped: list[tuple[Queue, list[Shortcut], bool]]  # The queues that need attention.
+    # These are the queues that need attention, each with its shortcuts and whether it is being
+    # shrunk.
+    stopped: list[tuple[Queue, list[Shortcut], bool]]
 
     @property
     def links(self) -> dict[str, str]:
@@ -160,12 +168,12 @@ class CascadeSection(NamedTuple):
         return any(row.bar and row.bar.row.nominal is not None for row in self.tree)
 
 
-@page_in_time
+@historical_page
 def cascade_page(request: HttpRequest, access: Access) -> HttpResponse:
-    cluster = one_cluster(request, access)
+    cluster = selected_cluster(request, access)
     if cluster is None:
         return render_page(request, "errors/no_cluster.html", [], {})
-    sections = [_section(request, access, each) for each in cluster.installations]
+    sections = [_section(request, access, installation) for installation in cluster.installations]
     queues = (row.queue for section in sections for row in section.tree if row.queue)
     context = {
         "cluster": cluster,
@@ -173,27 +181,24 @@ def cascade_page(request: HttpRequest, access: Access) -> HttpResponse:
         "sections": sections,
         "has_flavors": any(
             source.table == Table.FLAVORS
-            for each in cluster.installations
-            for source in each.adapter.sources
+            for installation in cluster.installations
+            for source in installation.adapter.sources
         ),
         "limits": {"wait": long_wait(), "unready": UNREADY_AFTER, "evictions": MANY_EVICTIONS},
         "tree_quotas": flavor_resource_choices(quota for queue in queues for quota in queue.quotas),
     }
-    lasts = not any(section.attention.has_unconfirmed for section in sections)
-    return render_page(request, "cascade.html", [cluster], context, lasts=lasts)
+    is_cacheable = not any(section.attention.has_unconfirmed for section in sections)
+    return render_page(request, "cascade.html", [cluster], context, is_cacheable=is_cacheable)
 
 
 def _section(request: HttpRequest, access: Access, installation: Installation) -> CascadeSection:
-    needs = attention(access, installation)
-    temporary = temporary_changes(access, needs.queues)
+    problems = attention(access, installation)
+    temporary = temporary_changes(access, problems.queues)
+    stopped = [
+        (queue, restarts(access, queue, temporary), temporary.of(queue).is_shrinking)
+        for queue in problems.queues
+    ]
+    counts, tree = totals(access, installation), tree_rows(request, access, installation)
     return CascadeSection(
-        installation,
-        totals(access, installation),
-        needs,
-        tree_rows(request, access, installation),
-        workloads_link(installation),
-        [
-            (queue, restarts(access, queue, temporary), temporary.of(queue).is_shrinking)
-            for queue in needs.queues
-        ],
+        installation, counts, problems, tree, workloads_link(installation), stopped
     )

@@ -28,7 +28,7 @@ _BAD_REQUESTS: dict[type, str] = {
 
 
 def refusal(request: HttpRequest, status: int, title: str, detail: str) -> HttpResponse:
-    """It needs neither the database nor a user."""
+    """Return an error as a page, or as JSON for the API. This needs no database and no user."""
     if request.path_info.startswith("/api/"):
         return JsonResponse({"detail": detail}, status=status)
     page = render_to_string("errors/refusal.html", {"title": title, "detail": detail})
@@ -37,7 +37,7 @@ def refusal(request: HttpRequest, status: int, title: str, detail: str) -> HttpR
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     # Django takes any failure to save a session for a sign-out in another request.
-    if isinstance(exception, SessionInterrupted) and (response := _if_upgraded(request)):
+    if isinstance(exception, SessionInterrupted) and (response := _upgrade_response(request)):
         return response
     detail = _BAD_REQUESTS.get(type(exception), "The request is malformed.")
     return refusal(request, 400, "Bad request", detail)
@@ -67,10 +67,10 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 def server_error(request: HttpRequest) -> HttpResponse:
     error = sys.exception()
     if isinstance(error, WritesRefused):
-        return _read_only(request, error)
+        return _being_upgraded(request, error)
     # A later release's migration may have dropped a column that this one reads.
     is_missing_column = isinstance(error, ProgrammingError) or "no such" in str(error)
-    if is_missing_column and (response := _if_upgraded(request)):
+    if is_missing_column and (response := _upgrade_response(request)):
         return response
     if isinstance(error, OperationalError | InterfaceError):
         detail = "The database is down, busy or full. Try again in a moment."
@@ -81,17 +81,18 @@ def server_error(request: HttpRequest) -> HttpResponse:
     return refusal(request, 500, "Queuedeck failed to answer", detail)
 
 
-def _if_upgraded(request: HttpRequest) -> HttpResponse | None:
+def _upgrade_response(request: HttpRequest) -> HttpResponse | None:
+    """Return a 503 response if a later release has migrated the database, or else None."""
     try:
         require_writable(connection)
     except WritesRefused as error:
-        return _read_only(request, error)
+        return _being_upgraded(request, error)
     except Error:
         pass
     return None
 
 
-def _read_only(request: HttpRequest, error: WritesRefused) -> HttpResponse:
+def _being_upgraded(request: HttpRequest, error: WritesRefused) -> HttpResponse:
     return _unavailable(request, "Queuedeck is being upgraded", str(error))
 
 
@@ -105,7 +106,7 @@ class SignInRequiredMiddleware(LoginRequiredMiddleware):
     """Every view needs a user unless it says otherwise."""
 
     def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., Any]) -> Any:
-        if "HX-Request" in request.headers:  # Or the page would go on showing old data.
+        if "HX-Request" in request.headers:  # After a redirect, the page would keep its old data.
             return HttpResponseClientRefresh()
         return super().handle_no_permission(request, view_func)
 

@@ -1,4 +1,6 @@
-"""The list of findings, and the page of one."""
+"""Shows the list of findings and the page of one, and lets admins silence a finding."""
+
+from functools import partial
 
 from django import forms
 from django.db.models import Count, Q
@@ -22,11 +24,11 @@ from dashboard.schedulers.readers import RULES
 from dashboard.views.frame import access_of, asked_clusters, asked_page, page, render_page
 
 _PAGE_SIZE = 30
-_NARROWING = ("rule", "scheduler", "kind", "namespace", "name", "field")
+_FILTER_NAMES = ("rule", "scheduler", "kind", "namespace", "name", "field")
 
 
 class SilenceForm(forms.Form):
-    action = forms.ChoiceField(choices=[(each, each) for each in silencing.Silencing])
+    action = forms.ChoiceField(choices=[(action, action) for action in silencing.Silencing])
     reason = forms.CharField(
         label="Why it can stay as it is", required=False, max_length=MOST_REASON
     )
@@ -35,47 +37,50 @@ class SilenceForm(forms.Form):
 @page
 def finding_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = asked_clusters(request, access)
-    every = findings.ranked(access)
-    filters = FindingFilters(request.GET, every)
-    shown = asked_page(request, filters.qs if filters.is_valid() else every.none(), _PAGE_SIZE)
-    rows = list(shown)
+    visible = findings.ranked(access)
+    filters = FindingFilters(request.GET, visible)
+    result_page = asked_page(
+        request, filters.qs if filters.is_valid() else visible.none(), _PAGE_SIZE
+    )
+    rows = list(result_page)
     findings.complete(access, rows)
+    # The tabs count the findings of every severity and status that match the other filters.
     query = request.GET.copy()
     query.setlist("severity", [])
     query.setlist("status", FindingStatus.values)
     is_open = Finding.has_status(FindingStatus.OPEN)
-    sizes = FindingFilters(query, every).qs.aggregate(
-        **{each: Count("pk", filter=is_open & Q(severity=each)) for each in Severity},
-        **{each: Count("pk", filter=Finding.has_status(each)) for each in FindingStatus},
+    counts = FindingFilters(query, visible).qs.aggregate(
+        **{level: Count("pk", filter=is_open & Q(severity=level)) for level in Severity},
+        **{status: Count("pk", filter=Finding.has_status(status)) for status in FindingStatus},
     )
-    installations = [each for cluster in clusters for each in cluster.installations]
+    installations = [installation for cluster in clusters for installation in cluster.installations]
+    unreviewed = [installation for installation in installations if not installation.is_reviewed]
+    other_statuses = FindingStatus.SILENCED, FindingStatus.RESOLVED
     context = {
-        "page": shown,
+        "page": result_page,
         "findings": rows,
         "problems": filters.errors,
-        "severities": [(each.value, sizes[each]) for each in Severity],
-        "statuses": [
-            (each.value, sizes[each]) for each in (FindingStatus.SILENCED, FindingStatus.RESOLVED)
-        ],
-        "open": sizes[FindingStatus.OPEN],
-        "narrowed": [(name, request.GET[name]) for name in _NARROWING if request.GET.get(name)],
+        "severities": [(severity.value, counts[severity]) for severity in Severity],
+        "statuses": [(status.value, counts[status]) for status in other_statuses],
+        "open": counts[FindingStatus.OPEN],
+        "narrowed": [(name, request.GET[name]) for name in _FILTER_NAMES if request.GET.get(name)],
         "names_cluster": len(clusters) > 1,
         "sees_all": all(map(access.sees_all, clusters)),
-        "unreviewed": [each for each in installations if not each.is_reviewed],
-        "unjudged": [
-            (each, rules)
-            for each in installations
-            if access.sees_all(each.cluster) and (rules := findings.unjudged(each))
+        "unreviewed": unreviewed,
+        "skipped_rules": [
+            (installation, rules)
+            for installation in installations
+            if access.sees_all(installation.cluster) and (rules := findings.unjudged(installation))
         ],
-        "stopped": [each for each in installations if findings.is_stopped_unseen(access, each)],
-        "was_read": any(each.is_reviewed for each in installations),
+        "stopped": list(filter(partial(findings.is_stopped_unseen, access), installations)),
+        "was_read": len(unreviewed) < len(installations),
     }
     return render_page(request, "findings.html", clusters, context, 400 if filters.errors else 200)
 
 
 @page
 def finding_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
-    return _render(request, get_object_or_404(access.findings(), **parts), SilenceForm())
+    return _render_finding(request, get_object_or_404(access.findings(), **parts), SilenceForm())
 
 
 @require_POST
@@ -91,11 +96,11 @@ def silence(request: HttpRequest, **parts: str) -> HttpResponse:
     except BadField as error:
         form.add_error(error.name, str(error))
     except ActionError as error:
-        return _render(request, finding, SilenceForm(), error.status, str(error))
-    return _render(request, finding, form, 400)
+        return _render_finding(request, finding, SilenceForm(), error.status, str(error))
+    return _render_finding(request, finding, form, 400)
 
 
-def _render(
+def _render_finding(
     request: HttpRequest, finding: Finding, form: SilenceForm, status: int = 200, error: str = ""
 ) -> HttpResponse:
     access = access_of(request)

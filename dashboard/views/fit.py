@@ -1,4 +1,4 @@
-"""“Will it fit?”: the form, and its answer."""
+"""Shows the “Will it fit?” form and its answer, and builds links that fill the form in."""
 
 import re
 from dataclasses import replace
@@ -36,94 +36,103 @@ from dashboard.queries.workloads.explanations import Explanation
 from dashboard.views.frame import access_of, render_page
 
 _MILLI = Decimal("0.001")
-_FOLLOW = (("cpu", _MILLI), ("memory", Decimal(2**20)))  # A smaller pod needs less of these too.
-_ANY_GPU = "nvidia.com/gpu"
+# A smaller pod needs less of these resources too. Each is rounded up to the given step.
+_SCALED_WITH_POD = (("cpu", _MILLI), ("memory", Decimal(2**20)))
+_DEFAULT_GPU = "nvidia.com/gpu"
 _PAIR = re.compile(r"\s*([^\s=:]+)\s*[=:]\s*(\S+)\s*")
 
 
-def gpu_of(queue: Queue | None) -> str:
-    """The resource that the form's field “GPUs” stands for."""
-    offered = (each.resource for each in queue.stats.usage) if queue else ()
-    return next(filter(is_gpu, offered), _ANY_GPU)
+def _gpu_resource(queue: Queue | None) -> str:
+    """Return the resource that the form's field “GPUs” stands for."""
+    offered = (usage.resource for usage in queue.stats.usage) if queue else ()
+    return next(filter(is_gpu, offered), _DEFAULT_GPU)
 
 
 def fit_link(workload: Workload, queue: Queue, explanation: Explanation) -> str:
-    return _link(workload, queue, explanation, *_as_like_pods(workload))
+    """Return a link to the fit check of a job like this workload, or an empty string."""
+    return _form_link(workload, queue, explanation, *_as_identical_pods(workload))
 
 
 def smaller_link(
-    workload: Workload, queue: Queue, explanation: Explanation, room: Bottleneck
+    workload: Workload, queue: Queue, explanation: Explanation, bottleneck: Bottleneck
 ) -> str:
-    """As large as the room or, with none, half the job. It has fewer pods before smaller ones."""
-    needed, (_, pod) = workload.resources.requests.get(room.resource, 0), _as_like_pods(workload)
-    size = room.available if 0 < room.available < needed else Decimal(needed) // 2
-    if not (size and pod[room.resource]):
+    """Return a link to the fit check of a smaller job, or an empty string if there is none.
+
+    The job takes what is available of the bottleneck or, if nothing is, half of what it requests
+    now. It gets fewer pods before it gets smaller ones.
+    """
+    _, pod = _as_identical_pods(workload)
+    resource, available = bottleneck.resource, bottleneck.available
+    needed = workload.resources.requests.get(resource, 0)
+    size = available if 0 < available < needed else Decimal(needed) // 2
+    if not (size and pod[resource]):
         return ""
-    if size < pod[room.resource]:
-        part = size / pod[room.resource]
-        pod |= {name: ceil(pod[name] * part / unit) * unit for name, unit in _FOLLOW if name in pod}
-        pod[room.resource] = size
-    return _link(workload, queue, explanation, int(size // pod[room.resource]), pod)
+    if size < pod[resource]:
+        ratio = size / pod[resource]
+        for name, step in _SCALED_WITH_POD:
+            if name in pod:
+                pod[name] = ceil(pod[name] * ratio / step) * step
+        pod[resource] = size
+    return _form_link(workload, queue, explanation, int(size // pod[resource]), pod)
 
 
-def _as_like_pods(workload: Workload) -> tuple[int, dict[str, Decimal]]:
-    """The form has one kind of pod, so a launcher's requests are spread over the GPU workers."""
-    resources = workload.resources
-    workers = sum(each.count for each in resources.pod_sets if any(map(is_gpu, each.each)))
-    pods = workers or resources.pods or 1
-    return pods, {
-        name: round(each / pods * 1000) * _MILLI for name, each in resources.requests.items()
-    }
+def _as_identical_pods(workload: Workload) -> tuple[int, dict[str, Decimal]]:
+    """Return a number of pods and the requests of one, since the form has only one kind of pod.
+
+    A launcher's requests are spread over the GPU workers.
+    """
+    pod_sets, requests = workload.resources.pod_sets, workload.resources.requests
+    workers = sum(pod_set.count for pod_set in pod_sets if any(map(is_gpu, pod_set.each)))
+    pods = workers or workload.resources.pods or 1
+    return pods, {name: round(total / pods * 1000) * _MILLI for name, total in requests.items()}
 
 
-def _link(
+def _form_link(
     workload: Workload, queue: Queue, explanation: Explanation, pods: int, pod: dict[str, Decimal]
 ) -> str:
-    """Empty where the form would refuse it, as for a fraction of a device."""
-    each = {name: as_quantity(name, amount) for name, amount in pod.items()}
+    """Return a link that fills the form in, or "" if it would be refused, as for half a device."""
+    quantities = {name: as_quantity(name, amount) for name, amount in pod.items()}
     try:
-        for name, quantity in each.items():
+        for name, quantity in quantities.items():
             read_amount(name, quantity)
     except BadField:
         return ""
-    bottleneck = explanation.bottleneck
-    is_choosy = any(fit.ruled_out for fit in explanation.fits)
+    flavors = explanation.bottleneck.flavors if explanation.bottleneck else ()
+    has_unsuitable_flavor = any(fit.ruled_out for fit in explanation.fits)
     query = {
-        "flavor": bottleneck.flavors[0]
-        if bottleneck and is_choosy and len(bottleneck.flavors) == 1
-        else "",
+        "flavor": flavors[0] if has_unsuitable_flavor and len(flavors) == 1 else "",
         "queue": queue.pk,
         "priority": workload.priority,
         "pods": pods,
-        "gpus": each.pop(gpu_of(queue), ""),
-        "cpu": each.pop("cpu", ""),
-        "memory": each.pop("memory", ""),
-        "more": ", ".join(f"{name}={amount}" for name, amount in each.items()),
+        "gpus": quantities.pop(_gpu_resource(queue), ""),
+        "cpu": quantities.pop("cpu", ""),
+        "memory": quantities.pop("memory", ""),
+        "more": ", ".join(f"{name}={amount}" for name, amount in quantities.items()),
     }
     return reverse("fit", query={name: value for name, value in query.items() if value})
 
 
-def _text(label: str, placeholder: str = "", most: int = 300, **attrs: str) -> forms.CharField:
+def _text_field(label: str, placeholder: str, max_length: int = 300, **attrs: str) -> forms.Field:
     widget = forms.TextInput({"placeholder": placeholder, "autocomplete": "off", **attrs})
-    return forms.CharField(label=label, required=False, max_length=most, widget=widget)
+    return forms.CharField(label=label, required=False, max_length=max_length, widget=widget)
 
 
 class FitForm(forms.Form):
     queue = forms.ChoiceField(
         required=False, error_messages={"invalid_choice": "Choose one of these queues."}
     )
-    priority = _text("Priority", "Default", list="priority-classes")
+    priority = _text_field("Priority", "Default", list="priority-classes")
     pods = forms.IntegerField(
         required=False,
         min_value=1,
         max_value=MOST_PODS,
         widget=forms.NumberInput({"placeholder": "1"}),
     )
-    gpus = _text("GPUs", "0")
-    cpu = _text("CPU", "0")
-    memory = _text("Memory", "such as 16Gi")
-    flavor = _text("Flavor", "Any", list="flavors")
-    more = _text("Other resources", "example.com/licence=1, ...", most=5000)
+    gpus = _text_field("GPUs", "0")
+    cpu = _text_field("CPU", "0")
+    memory = _text_field("Memory", "such as 16Gi")
+    flavor = _text_field("Flavor", "Any", list="flavors")
+    more = _text_field("Other resources", "example.com/licence=1, ...", max_length=5000)
     manifest = forms.CharField(
         label="Or paste a manifest",
         required=False,
@@ -144,12 +153,13 @@ class FitForm(forms.Form):
         self._access = access
         rows = entrances(access).values_list("cluster__name", "pk", "namespace", "name")
         choices = [
-            (cluster, [(pk, f"{space}/{name}" if space else name) for _, pk, space, name in own])
-            for cluster, own in groupby(rows, lambda row: row[0])
+            (cluster, [(pk, f"{space}/{name}" if space else name) for _, pk, space, name in group])
+            for cluster, group in groupby(rows, lambda row: row[0])
         ]
         self.fields["queue"].choices = [("", "As the manifest says"), *choices]  # type: ignore[attr-defined]
 
     def answer(self) -> FitAnswer | None:
+        """Run the fit check. If the input is invalid, add errors to the form and return None."""
         if not self.is_valid():
             return None
         try:
@@ -160,22 +170,22 @@ class FitForm(forms.Form):
             return None
 
     def _question(self) -> FitQuestion:
-        given = dict(self.cleaned_data)
-        queue = entrances(self._access).get(pk=given["queue"]) if given["queue"] else None
+        data = dict(self.cleaned_data)
+        queue = entrances(self._access).get(pk=data["queue"]) if data["queue"] else None
         requests = self._requests(queue)
-        if not (requests or given["manifest"].strip()):
+        if not (requests or data["manifest"].strip()):
             raise BadField("gpus", "Say what each pod asks for, or paste a manifest.")
-        asked = FitQuestion(
-            priority=given["priority"],
+        question = FitQuestion(
+            priority=data["priority"],
             requests=requests,
-            pods=given["pods"],
-            flavor=given["flavor"],
-            manifest=given["manifest"],
+            pods=data["pods"],
+            flavor=data["flavor"],
+            manifest=data["manifest"],
         )
         if queue is None:
-            return asked
+            return question
         return replace(
-            asked,
+            question,
             cluster=queue.cluster.name,
             scheduler=queue.scheduler,
             namespace=queue.namespace,
@@ -183,18 +193,20 @@ class FitForm(forms.Form):
         )
 
     def _requests(self, queue: Queue | None) -> dict[str, str]:
-        given = self.cleaned_data
+        data = self.cleaned_data
         typed = [
-            ("gpus", gpu_of(queue), given["gpus"]),
-            ("cpu", "cpu", given["cpu"]),
-            ("memory", "memory", given["memory"]),
+            ("gpus", _gpu_resource(queue), data["gpus"]),
+            ("cpu", "cpu", data["cpu"]),
+            ("memory", "memory", data["memory"]),
         ]
-        for part in filter(str.strip, given["more"].split(",")):
+        for part in filter(str.strip, data["more"].split(",")):
             if not (pair := _PAIR.fullmatch(part)):
                 raise BadField("more", "Write each as NAME=QUANTITY, with commas between.")
             typed.append(("more", pair[1], pair[2]))
         requests: dict[str, str] = {}
-        for field, resource, quantity in filter(lambda each: each[2], typed):
+        for field, resource, quantity in typed:
+            if not quantity:
+                continue
             try:
                 read_amount(resource, quantity)
             except BadField as error:
@@ -205,20 +217,23 @@ class FitForm(forms.Form):
         return requests
 
 
-# It changes nothing, and the check would refuse an oversized manifest with no word at the field.
+# The view changes nothing. The CSRF check would refuse an oversized manifest before the form could
+# show an error at that field.
 @csrf_exempt
 @require_http_methods(["GET", "HEAD", "POST"])
 @never_cache
 @one_moment()
 def fit_page(request: HttpRequest) -> HttpResponse:
-    """A manifest may hold secrets, so only a POST takes one. The rest can be in a link."""
+    """Show the fit check. A manifest may hold secrets, so the form sends it by POST."""
     access = access_of(request)
     is_oversized = int(request.META.get("CONTENT_LENGTH") or 0) > MOST_BODY_BYTES
-    is_asked = not request.GET.keys().isdisjoint(["gpus", "cpu", "memory", "more"])
+    data: QueryDict | None = None
     if is_oversized:
-        data: QueryDict | None = QueryDict()
-    else:
-        data = request.POST if request.method == "POST" else request.GET if is_asked else None
+        data = QueryDict()
+    elif request.method == "POST":
+        data = request.POST
+    elif not request.GET.keys().isdisjoint(["gpus", "cpu", "memory", "more"]):
+        data = request.GET
     form = FitForm(access, data, request.GET.dict())
     if is_oversized:
         form.add_error("manifest", TOO_LARGE)

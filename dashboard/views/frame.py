@@ -1,4 +1,4 @@
-"""What every page shares: the user's rights, one moment's data, and that data's age."""
+"""Provides what every page shares: view decorators, the header's context, and the time picker."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -27,30 +27,36 @@ from dashboard.queries.consistency import one_moment
 from dashboard.queries.filters import MOST_SEARCH
 from dashboard.queries.history.moments import Moment, travelling
 from dashboard.queries.times import BadParameters, MomentParameters
-from dashboard.views.navigation import SECTIONS, section_of
-from dashboard.views.refreshes import answer_refresh, new_tag
+from dashboard.views.navigation import SECTIONS, section_for_path
+from dashboard.views.refreshes import answer_refresh, new_etag
 
 TIME_PARAMETERS = ("at", "tz")
 
 _LINK = re.compile(r'(<a [^>]*?href=")([/?][^"]*)("[^>]*>)')
-_STEPS = {"1 day": timedelta(days=1), "1 h": timedelta(hours=1), "10 min": timedelta(minutes=10)}
+_PICKER_STEPS = {
+    "1 day": timedelta(days=1),
+    "1 h": timedelta(hours=1),
+    "10 min": timedelta(minutes=10),
+}
 View = Callable[..., HttpResponse]
 
 PAGE_SIZE = 50
 _LISTS_OF_ANY_CLUSTER = ("workloads", "flavors", "findings", "changes", "audit")
 
 
-class Picker(NamedTuple):
-    now: str  # The link back to it.
-    earlier: list[tuple[str, str]]  # Each a label and a link.
+class TimePicker(NamedTuple):
+    """The links that move a page through time."""
+
+    now: str
+    earlier: list[tuple[str, str]]  # Each is a label and a link, as in `later`.
     later: list[tuple[str, str]]
 
 
-def in_url(time: datetime) -> str:
+def url_timestamp(time: datetime) -> str:
     return time.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
-def picker(request: HttpRequest, at: datetime | None) -> Picker:
+def _time_picker(request: HttpRequest, at: datetime | None) -> TimePicker:
     now = timezone.now().replace(microsecond=0)
 
     def link(time: datetime | None) -> str:
@@ -58,61 +64,61 @@ def picker(request: HttpRequest, at: datetime | None) -> Picker:
         for name in ("page", "at") if time else ("page", *TIME_PARAMETERS, "from", "to"):
             query.pop(name, None)
         if time:
-            query["at"] = in_url(time)
+            query["at"] = url_timestamp(time)
         return f"{request.path}?{query.urlencode(safe=':')}" if query else request.path
 
     start = at or now
-    return Picker(
-        link(None),
-        [(label, link(start - step)) for label, step in _STEPS.items()],
-        [
-            (label, link(start + step))
-            for label, step in reversed(_STEPS.items())
-            if start + step < now
-        ],
-    )
+    earlier = [(label, link(start - step)) for label, step in _PICKER_STEPS.items()]
+    later = [
+        (label, link(start + step)) for label, step in _PICKER_STEPS.items() if start + step < now
+    ]
+    return TimePicker(link(None), earlier, later[::-1])
 
 
-def with_time(link: str, at: datetime) -> str:
-    """Unchanged if its page cannot show the past."""
+def add_time_to_link(link: str, at: datetime) -> str:
+    """Add `at` to a link, unless the page that it leads to cannot show the past."""
     url = urlsplit(link)
-    if url.path and not _travels(url.path):
+    if url.path and not _is_historical(url.path):
         return link
-    query = [each for each in parse_qsl(url.query) if each[0] != "at"]
-    return url._replace(query=urlencode([*query, ("at", in_url(at))], safe=":")).geturl()
+    query = [(name, value) for name, value in parse_qsl(url.query) if name != "at"]
+    return url._replace(query=urlencode([*query, ("at", url_timestamp(at))], safe=":")).geturl()
 
 
-def keeping_time(html: str, at: datetime) -> str:
-    """In each link that is not marked `data-own-time`."""
+def add_time_to_links(html: str, at: datetime) -> str:
+    """Add `at` to each link in the HTML that is not marked `data-own-time`."""
 
-    def timed(match: re.Match[str]) -> str:
+    def rewrite(match: re.Match[str]) -> str:
         before, target, after = match.groups()
         if "data-own-time" in after:
             return match[0]
-        return before + escape(with_time(unescape(target), at)) + after
+        return before + escape(add_time_to_link(unescape(target), at)) + after
 
-    return _LINK.sub(timed, html)
+    return _LINK.sub(rewrite, html)
 
 
-def _travels(path: str) -> bool:
+def _is_historical(path: str) -> bool:
     try:
-        return hasattr(resolve("/" + path.removeprefix(get_script_prefix())).func, "travels")
+        return hasattr(resolve("/" + path.removeprefix(get_script_prefix())).func, "is_historical")
     except Resolver404:
         return False
 
 
 def access_of(request: HttpRequest) -> Access:
-    """The same one all through a request."""
+    """Return the user's `Access`, which is the same object throughout a request."""
     return cast(Access, vars(request).setdefault("access", Access(cast(User, request.user))))
 
 
 def page(view: View) -> View:
-    """For a view that only reads. It gets the user's `Access` after the request."""
+    """Decorate a view that only reads.
+
+    The view gets the user's `Access` after the request, and sees one consistent snapshot of the
+    database. Bad parameters give status 400.
+    """
 
     @wraps(view)
     @require_safe
     @never_cache
-    def reading(request: HttpRequest, **parts: str) -> HttpResponse:
+    def read_only_view(request: HttpRequest, **parts: str) -> HttpResponse:
         access = access_of(request)
         vars(request)["is_page"] = True
         try:
@@ -123,37 +129,35 @@ def page(view: View) -> View:
         except BadParameters as error:
             if request.path.endswith("/charts/"):
                 return JsonResponse(error.problems, status=400)
-            return render_page(
-                request, "errors/bad_request.html", [], {"problems": error.problems}, 400
-            )
+            context = {"problems": error.problems}
+            return render_page(request, "errors/bad_request.html", [], context, 400)
 
-    return reading
+    return read_only_view
 
 
-def page_in_time(view: View) -> View:
-    """For one that can also show the past moment that `at` names."""
+def historical_page(view: View) -> View:
+    """Decorate a read-only view that can also show the past moment in the parameter `at`."""
 
     @page
     @wraps(view)
-    def travel(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    def historical_view(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
         at = MomentParameters(request.GET).read()["at"]
         with travelling(access, at) as (then, moment):
-            vars(request).update(access=then, moment=moment, picker=picker(request, at))
+            vars(request).update(access=then, moment=moment, picker=_time_picker(request, at))
             try:
                 response = view(request, then, **parts)
             except Http404:
                 if moment is None:
                     raise
-                named = [
-                    each for each in then.visible_clusters if each.name == parts.get("cluster")
-                ]
+                name = parts.get("cluster")
+                named = [cluster for cluster in then.visible_clusters if cluster.name == name]
                 response = render_page(request, "errors/not_then.html", named, {}, 404)
         if at and not isinstance(response, JsonResponse):
-            response.content = keeping_time(response.text, at)
+            response.content = add_time_to_links(response.text, at)
         return response
 
-    vars(travel)["travels"] = True
-    return travel
+    vars(historical_view)["is_historical"] = True
+    return historical_view
 
 
 def render_page(
@@ -163,25 +167,27 @@ def render_page(
     context: dict[str, Any],
     status: int = 200,
     *,
-    lasts: bool = True,
+    is_cacheable: bool = True,
 ) -> HttpResponse:
-    """`clusters` are those whose data the page shows. The header gives the age of the oldest.
+    """Render a page with its header, and give it an ETag if it can be reused.
 
-    A page `lasts` unless even a poll that finds no change would alter it."""
+    `clusters` are those whose data the page shows, and the header gives the age of the oldest. A
+    page is not cacheable if even a poll that finds no change would alter it.
+    """
     polled = [cluster for cluster in clusters if cluster.polled_at]
     oldest = min(polled, key=lambda cluster: (cluster.is_dump, cluster.polled_at), default=None)
     access = access_of(request)
     if not access.grants:
-        if "HX-Request" in request.headers:  # Or the page would go on showing old data.
+        if "HX-Request" in request.headers:  # Otherwise the page would keep its old data.
             return HttpResponseClientRefresh()
-        return render(request, "errors/no_role.html", _whom_to_ask(), status=status)
+        return render(request, "errors/no_role.html", _contacts(), status=status)
     current = clusters[0] if len(clusters) == 1 else None
     several = _several_clusters(access)
     moment: Moment | None = vars(request).get("moment")
-    has_tag = lasts and status == 200 and not moment and "is_page" in vars(request)
-    tag = new_tag(request, access, current) if has_tag else ""
+    has_etag = is_cacheable and status == 200 and not moment and "is_page" in vars(request)
+    etag = new_etag(request, access, current) if has_etag else ""
     frame = {
-        "etag": tag,
+        "etag": etag,
         "moment": moment,
         "knowledge": moment.of(clusters) if moment else [],
         "picker": vars(request).get("picker"),
@@ -191,18 +197,20 @@ def render_page(
         "same_cluster": f"?{urlencode({'cluster': current.name})}" if current and several else "",
     }
     response = render(request, template, context | frame, status=status)
-    if tag:
-        response["ETag"] = tag
+    if etag:
+        response["ETag"] = etag
     return response
 
 
 def _health(access: Access, clusters: Sequence[Cluster], is_past: bool) -> dict[str, Any]:
-    errors = ((each, access.poll_error(each)) for each in clusters)
-    troubled = [(each, error) for each, error in errors if error or (each.is_stale and not is_past)]
+    errors = ((cluster, access.poll_error(cluster)) for cluster in clusters)
+    troubled = [
+        (cluster, error) for cluster, error in errors if error or (cluster.is_stale and not is_past)
+    ]
     return {
-        "health": [(each, access.poll_warnings(each)) for each in clusters],
+        "health": [(cluster, access.poll_warnings(cluster)) for cluster in clusters],
         "troubled": troubled,
-        "troubled_names": say_some(str(each) for each, _ in troubled),
+        "troubled_names": say_some(str(cluster) for cluster, _ in troubled),
     }
 
 
@@ -210,28 +218,27 @@ def _several_clusters(access: Access) -> list[Cluster]:
     return access.visible_clusters if len(access.visible_clusters) > 1 else []
 
 
-def _whom_to_ask() -> dict[str, Any]:
+def _contacts() -> dict[str, Any]:
     latest = active_admins().exclude(last_login=None).order_by("-last_login")
     return {"contact": settings.ACCESS_CONTACT, "admins": latest[:5]}
 
 
 def asked_clusters(request: HttpRequest, access: Access) -> list[Cluster]:
-    """The one that the URL names, or all."""
+    """Return the visible cluster that the URL names, or all of them if it names none."""
     name = request.GET.get("cluster")
-    return [each for each in access.visible_clusters if name in (None, "", each.name)]
+    return [cluster for cluster in access.visible_clusters if name in (None, "", cluster.name)]
 
 
-def one_cluster(request: HttpRequest, access: Access) -> Cluster | None:
-    """The one that the URL names, or else one that is alive and has something to show."""
+def selected_cluster(request: HttpRequest, access: Access) -> Cluster | None:
+    """Return the cluster that the URL names, or else prefer one that is live and has data."""
     candidates = asked_clusters(request, access)
     if request.GET.get("cluster") and not candidates:
         raise Http404
-    return min(
-        candidates, key=lambda each: (not each.polled_at, each.is_stale, each.is_dump), default=None
-    )
+    candidates.sort(key=lambda cluster: (not cluster.polled_at, cluster.is_stale, cluster.is_dump))
+    return candidates[0] if candidates else None
 
 
-def typed_words(request: HttpRequest) -> str:
+def search_text(request: HttpRequest) -> str:
     return request.GET.get("search", "").replace("\x00", "").strip()[:MOST_SEARCH]
 
 
@@ -246,7 +253,7 @@ def site_context(request: HttpRequest) -> dict[str, Any]:
         # The template calls this, and only for someone who is signed in.
         "several_clusters": lambda: _several_clusters(access),
         "nav_sections": SECTIONS,
-        "nav_section": section_of(request.path_info),
+        "nav_section": section_for_path(request.path_info),
         "lists_of_any_cluster": _LISTS_OF_ANY_CLUSTER,
         "is_demo": settings.DEMO,
         "is_signed_in_by_proxy": "is_signed_in_by_proxy" in vars(request),

@@ -1,4 +1,4 @@
-"""Queuedeck's own pages: those in the header, and all that the search finds."""
+"""Lists Queuedeck's own pages, for the header and for the search."""
 
 import re
 from typing import NamedTuple
@@ -7,16 +7,16 @@ from dashboard.queries.access import Access
 from dashboard.queries.search import Matches, Rank
 
 
-class Destination(NamedTuple):
+class SearchablePage(NamedTuple):
     title: str
     route: str
-    also: str = ""  # Further words that find it.
+    keywords: str = ""  # Further words that find the page.
 
 
 class HeaderLink(NamedTuple):
     title: str
     route: str
-    paths: tuple[str, ...]  # How the paths of its pages begin.
+    paths: tuple[str, ...]  # The first segments of its pages' paths.
 
 
 SECTIONS = (
@@ -28,54 +28,47 @@ SECTIONS = (
     HeaderLink("Activity", "changes", ("changes", "audit")),
 )
 _FOR_ALL = (
-    Destination("Cascade", "cascade", "home queues cohorts tree"),
-    Destination("Clusters", "clusters", "overview health"),
-    Destination("Workloads", "workloads", "jobs"),
-    Destination("Will it fit?", "fit", "manifest"),
-    Destination("Flavors", "flavors"),
-    Destination("Findings", "findings", "errors warnings configuration"),
-    Destination("Reports", "reports"),
-    Destination("Usage report", "report-usage", "reports gpu-hours by team csv spreadsheet"),
-    Destination("Waits report", "report-waits", "reports"),
-    Destination("Outcomes report", "report-outcomes", "reports evictions preemptions"),
-    Destination("Activity", "changes", "changes history"),
-    Destination("Audit trail", "audit", "activity actions undo"),
-    Destination("Account", "account", "api tokens password"),
-    Destination("API reference", "api:docs", "docs openapi"),
+    SearchablePage("Cascade", "cascade", "home queues cohorts tree"),
+    SearchablePage("Clusters", "clusters", "overview health"),
+    SearchablePage("Workloads", "workloads", "jobs"),
+    SearchablePage("Will it fit?", "fit", "manifest"),
+    SearchablePage("Flavors", "flavors"),
+    SearchablePage("Findings", "findings", "errors warnings configuration"),
+    SearchablePage("Reports", "reports"),
+    SearchablePage("Usage report", "report-usage", "reports gpu-hours by team csv spreadsheet"),
+    SearchablePage("Waits report", "report-waits", "reports"),
+    SearchablePage("Outcomes report", "report-outcomes", "reports evictions preemptions"),
+    SearchablePage("Activity", "changes", "changes history"),
+    SearchablePage("Audit trail", "audit", "activity actions undo"),
+    SearchablePage("Account", "account", "api tokens password"),
+    SearchablePage("API reference", "api:docs", "docs openapi"),
 )
 _FOR_ADMINS = (
-    Destination("Access", "grants", "grants roles"),
-    Destination("Changes of access", "access-changes"),
+    SearchablePage("Access", "grants", "grants roles"),
+    SearchablePage("Changes of access", "access-changes"),
 )
-_FOR_ADMINS_OF_ALL = (Destination("Users", "users"), Destination("Groups", "groups"))
+_FOR_ADMINS_OF_ALL_CLUSTERS = (SearchablePage("Users", "users"), SearchablePage("Groups", "groups"))
 
 
-def find_pages(access: Access, words: str) -> Matches:
-    """Each word must begin one of the page's."""
-    wanted = _words_in(words)
-    allowed = (
-        *_FOR_ALL,
-        *(_FOR_ADMINS if access.administers else ()),
-        *(_FOR_ADMINS_OF_ALL if access.manages_people else ()),
-    )
-
-    def is_found(page: Destination) -> bool:
-        own = _words_in(f"{page.title} {page.also}")
-        return all(any(each.startswith(word) for each in own) for word in wanted)
-
-    return Matches(
-        [
-            (page, Rank.EXACT if _words_in(page.title) == wanted else Rank.PARTIAL)
-            for page in allowed
-            if wanted and is_found(page)
-        ]
-    )
+def find_pages(access: Access, text: str) -> Matches:
+    """Return the pages on which each typed word begins a word of the title or the keywords."""
+    typed, pages = _words_in(text), list(_FOR_ALL)
+    if access.administers:
+        pages += _FOR_ADMINS
+    if access.manages_people:
+        pages += _FOR_ADMINS_OF_ALL_CLUSTERS
+    matches = []
+    for page in pages:
+        words = _words_in(f"{page.title} {page.keywords}")
+        if typed and all(any(word.startswith(start) for word in words) for start in typed):
+            matches.append((page, Rank.EXACT if _words_in(page.title) == typed else Rank.PARTIAL))
+    return Matches(matches)
 
 
 def _words_in(text: str) -> list[str]:
     return re.findall(r"\w+", text.lower())
 
 
-def section_of(path: str) -> HeaderLink | None:
+def section_for_path(path: str) -> HeaderLink | None:
     start = path.split("/")[1]
-    return next((each for each in SECTIONS if start in each.paths), None)
+    return next((section for section in SECTIONS if start in section.paths), None)

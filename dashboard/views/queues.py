@@ -1,4 +1,4 @@
-"""The page of a cohort, cluster queue or local queue."""
+"""Shows the page of a cohort, cluster queue or local queue, and the feed of their changes."""
 
 from functools import partial
 
@@ -25,47 +25,46 @@ from dashboard.queries.workloads.attention import waiting_by_cause
 from dashboard.views.actions.buttons import toolbar
 from dashboard.views.cascade import tree_rows, workloads_link
 from dashboard.views.charts.data import chart_context
-from dashboard.views.frame import asked_clusters, asked_page, page_in_time, render_page
+from dashboard.views.frame import asked_clusters, asked_page, historical_page, render_page
 from dashboard.views.quotas import quota_table
 
 
-@page_in_time
+@historical_page
 def change_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = asked_clusters(request, access)
     filters = ChangeFilters(request.GET, feed(access))
     if not filters.is_valid():
         raise BadParameters(filters.errors)
-    shown = asked_page(request, filters.qs)
-    attach_actions(access, shown)
+    page = asked_page(request, filters.qs)
+    attach_actions(access, page)
+    filter_names = ("search", "topic", "name", "from", "to")
     context = {
-        "page": shown,
+        "page": page,
         "topics": list(SettingTopic),
         "names_cluster": len(clusters) > 1,
-        "is_narrowed": any(
-            request.GET.get(name) for name in ("search", "topic", "name", "from", "to")
-        ),
+        "is_narrowed": any(map(request.GET.get, filter_names)),
     }
     return render_page(request, "changes.html", clusters, context)
 
 
-@page_in_time
+@historical_page
 def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     queue = get_object_or_404(access.queues(), **lookup(parts))
     attach_quotas([queue])
-    above = ancestors(access, queue)
+    parents = ancestors(access, queue)
     context = {
         "queue": queue,
         "words": queue.adapter.words,
-        "ancestors": above,
+        "ancestors": parents,
         "sees_all": access.sees_all(queue.cluster),
         "quota": quota_table(access, queue),
-        "temporary": temporary_changes(access, [queue, *above]),
-        "windows": coming_windows([queue, *above]),
-        "audit": recent_actions(access, [queue, *above]),
+        "temporary": temporary_changes(access, [queue, *parents]),
+        "windows": coming_windows([queue, *parents]),
+        "audit": recent_actions(access, [queue, *parents]),
         "changes": recent_changes(access, queue),
-        "own_findings": findings_of(access, queue, above),
+        "own_findings": findings_of(access, queue, parents),
         "shares": shares_in(access, queue),
-        "differences": _differences(queue),
+        "differences": _count_mismatches(queue),
         "toolbar": toolbar(access, queue),
         "takes_jobs": queue.level == queue.adapter.named_levels[0],
         **chart_context(request, queue, queue.quotas),
@@ -73,14 +72,10 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
     if shares := context["shares"]:
         context["sharers"] = shares.members if request.GET.get("shares") else shares.at_the_ends
     link = partial(workloads_link, queue.installation, **workload_filter(queue))
-    context["causes"] = [
-        (
-            each,
-            queue.level != Level.COHORT
-            and link(cause=each.cause, blocked=str(each.is_blocked).lower()),
-        )
-        for each in waiting_by_cause(queue)
-    ]
+    causes = context["causes"] = []
+    for tally in waiting_by_cause(queue):
+        url = link(cause=tally.cause, blocked=str(tally.is_blocked).lower())
+        causes.append((tally, "" if queue.level == Level.COHORT else url))
     if queue.level != Level.LOCAL_QUEUE:
         context["tree"] = tree_rows(request, access, queue.installation, queue)
     if queue.level != Level.COHORT:
@@ -90,21 +85,19 @@ def queue_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
             "holding": link(*HOLDING_STATES),
             "waiting": link(*UNSTARTED_STATES, ordering="position"),
         }
-    can_be_misused = queue.level == Level.COHORT and queue.is_named_by_jobs
-    if queue.state == QueueState.CLOSING or can_be_misused:
+    may_hold_misplaced_jobs = queue.level == Level.COHORT and queue.is_named_by_jobs
+    if queue.state == QueueState.CLOSING or may_hold_misplaced_jobs:
         context["occupants"] = occupants(access, queue)
         context["all_occupants"] = link(occupies_queue="true")
     return render_page(request, "queue.html", [queue.cluster], context)
 
 
-def _differences(queue: Queue) -> list[tuple[str, int]]:
-    """Where the scheduler's own status gives another count than its workloads do."""
-    reported = queue.record.reported
-    theirs = WorkloadCounts(reported.pending, reported.reserved, reported.admitted)
-    return [
-        (queue.adapter.words.state(name).lower(), their_count)
-        for name, ours, their_count in zip(
-            WorkloadCounts._fields, queue.stats.counts, theirs, strict=True
-        )
-        if ours is not None and their_count is not None and ours != their_count
-    ]
+def _count_mismatches(queue: Queue) -> list[tuple[str, int]]:
+    """Return the states for which the queue's status reports another count than we find."""
+    status, words = queue.record.reported, queue.adapter.words
+    mismatches = []
+    for state, counted in queue.stats.counts._asdict().items():
+        reported = getattr(status, state)
+        if counted is not None and reported is not None and counted != reported:
+            mismatches.append((words.state(state).lower(), reported))
+    return mismatches

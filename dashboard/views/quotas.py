@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django.utils.safestring import SafeString
 
 from dashboard.domain.history.series import flavor_resource_id
-from dashboard.domain.quantity import ZERO, say_amount, unit_for
+from dashboard.domain.quantity import ZERO, say_amount, say_number
 from dashboard.domain.queues import Level
 from dashboard.domain.stats import QuotaRow, ResourceUsage
 from dashboard.models import Queue
@@ -17,21 +17,25 @@ from dashboard.queries.addresses import address
 from dashboard.schedulers.words import Term
 from dashboard.views.tags import amount
 
-# Nominal stands at the same place in every bar that has room, so that rows compare at a glance.
+# The nominal quota is at the same place in every bar that it fits, so that rows are easy to
+# compare.
 _NOMINAL_AT = Decimal("0.7")
 _LIMITS = ("borrowing_limit", "lending_limit", "capability")
-_OF_A_LOCAL_QUEUE = ("allocated", "available", "maximum", "demand")
+_LOCAL_QUEUE_COLUMNS = ("allocated", "available", "maximum", "demand")
 
 
 @dataclass(frozen=True)
 class Bar:
+    """A capacity bar, which shows the usage of one flavor and resource against its quota."""
+
     row: QuotaRow
-    scale: Decimal  # The amount that fills it.
-    parts: list[tuple[str, str]]  # Each a style and a width in percent.
-    tick: str | None
+    scale: Decimal  # The amount that fills the bar.
+    parts: list[tuple[str, str]]  # Each is a CSS class and a width in percent.
+    tick: str | None  # Where the nominal quota is, in percent.
     text: str
-    elsewhere: list[str]  # What it holds of the same resource on other flavors.
-    notes: list[tuple[str, str]]  # Each a style and words: colour is never the only signal.
+    elsewhere: list[str]  # What the queue holds of the same resource on other flavors.
+    # Each is a CSS class and a text, so colour is not the only signal.
+    notes: list[tuple[str, str]]
 
 
 def flavor_resource_choices(rows: Iterable[ResourceUsage]) -> dict[str, str]:
@@ -39,13 +43,14 @@ def flavor_resource_choices(rows: Iterable[ResourceUsage]) -> dict[str, str]:
 
 
 def chosen_row(rows: Sequence[QuotaRow], chosen: str) -> QuotaRow | None:
-    """The chosen one if there is a choice, else the tightest."""
+    """Return the row with the chosen id or, if none was chosen, the one closest to running out."""
     if chosen:
         return next((row for row in rows if flavor_resource_id(row) == chosen), None)
     return max(rows, key=_tightness, default=None)
 
 
 def _tightness(row: QuotaRow) -> tuple[bool, bool, bool, Decimal, Decimal]:
+    """Rank a row: first by whether it holds up pending workloads, last by how full it is."""
     allocated, nominal = row.allocated or ZERO, row.nominal or ZERO
     cap = row.capability if row.maximum is None else row.maximum
     # With neither a share nor a cap, nothing says that it is running out.
@@ -55,13 +60,8 @@ def _tightness(row: QuotaRow) -> tuple[bool, bool, bool, Decimal, Decimal]:
     taken = allocated + (row.lent or ZERO)
     holds_up_work = bool(taken or nominal) and (row.demand or ZERO) > free and not is_unbounded
     full = taken / (taken + free) if taken and not is_unbounded else ZERO
-    return (
-        holds_up_work,
-        bool(allocated),
-        bool(allocated or nominal),
-        full,
-        allocated / nominal if nominal else ZERO,
-    )
+    utilization = allocated / nominal if nominal else ZERO
+    return holds_up_work, bool(allocated), bool(allocated or nominal), full, utilization
 
 
 def bar_of(
@@ -70,17 +70,17 @@ def bar_of(
     others: Sequence[QuotaRow] = (),
     at_least: Decimal = ZERO,
 ) -> Bar:
-    """With no nominal, its maximum fills the bar. A local queue takes its parent's `scale`."""
+    """Build a row's bar. With no nominal quota, the maximum fills it.
+
+    A local queue passes its parent's `scale`. `others` are all the rows of the queue.
+    """
     cap = row.maximum if row.nominal is None and scale is None else None
     allocated, borrowed, lent = row.allocated or ZERO, row.borrowed or ZERO, row.lent or ZERO
-    over = (
-        ZERO
-        if row.nominal is None or row.borrowed is None
-        else max(ZERO, allocated - borrowed - row.nominal)
-    )
-    scale = max(
-        scale or cap or ZERO, (row.nominal or ZERO) / _NOMINAL_AT, allocated + lent, at_least
-    ) or Decimal(1)
+    over = ZERO
+    if row.nominal is not None and row.borrowed is not None:
+        over = max(ZERO, allocated - borrowed - row.nominal)
+    needed = max((row.nominal or ZERO) / _NOMINAL_AT, allocated + lent, at_least)
+    scale = max(scale or cap or ZERO, needed) or Decimal(1)
     parts = {"own": allocated - borrowed - over, "borrowed": borrowed, "over": over, "lent": lent}
     words = {"borrowed": "borrowed", "over": "over quota", "lent": "lent"}
     return Bar(
@@ -88,36 +88,32 @@ def bar_of(
         scale=scale,
         parts=[(style, f"{100 * amount / scale:.1f}") for style, amount in parts.items() if amount],
         tick=f"{100 * row.nominal / scale:.1f}" if row.nominal else None,
-        text=_text(row, cap),
+        text=_bar_text(row, cap),
         elsewhere=[
-            f"{_short(each.resource, each.allocated)} on {each.flavor}"
-            for each in others
-            if each.allocated and each.resource == row.resource and each is not row
+            f"{say_number(other.resource, other.allocated)} on {other.flavor}"
+            for other in others
+            if other.allocated and other.resource == row.resource and other is not row
         ],
         notes=[
-            (style, f"{_short(row.resource, parts[style])} {word}")
+            (style, f"{say_number(row.resource, parts[style])} {word}")
             for style, word in words.items()
             if parts[style]
         ],
     )
 
 
-def _text(row: QuotaRow, cap: Decimal | None) -> str:
+def _bar_text(row: QuotaRow, cap: Decimal | None) -> str:
     if row.allocated is None:
         return f"Use of {row.resource} unknown"
+    used = say_number(row.resource, row.allocated)
     if cap:
-        return f"{_short(row.resource, row.allocated)} of at most {say_amount(row.resource, cap)}"
+        return f"{used} of at most {say_amount(row.resource, cap)}"
     if not row.nominal:
         return say_amount(row.resource, row.allocated)
-    return f"{_short(row.resource, row.allocated)} of {say_amount(row.resource, row.nominal)}"
+    return f"{used} of {say_amount(row.resource, row.nominal)}"
 
 
-def _short(resource: str, amount: Decimal) -> str:
-    unit = unit_for(resource, amount)
-    return unit.say(amount) if unit.is_bytes and amount else unit.number(amount)
-
-
-class Cell(NamedTuple):
+class QuotaCell(NamedTuple):
     title: str
     text: str
     style: str
@@ -126,12 +122,12 @@ class Cell(NamedTuple):
 class QuotaTableRow(NamedTuple):
     bar: Bar
     flavor_url: str | None
-    cells: list[Cell]
+    cells: list[QuotaCell]
 
 
 class QuotaTable(NamedTuple):
     columns: list[Term]
-    lines: list[QuotaTableRow]
+    rows: list[QuotaTableRow]
     has_flavors: bool
     has_nominal: bool
 
@@ -140,28 +136,24 @@ def quota_table(access: Access, queue: Queue) -> QuotaTable:
     columns = {
         field: term
         for field, term in queue.adapter.words.quota_columns.items()
-        if queue.level != Level.LOCAL_QUEUE or field in _OF_A_LOCAL_QUEUE
+        if queue.level != Level.LOCAL_QUEUE or field in _LOCAL_QUEUE_COLUMNS
     }
     names = {row.flavor for row in queue.quotas if row.flavor}
     flavors = access.flavors().filter(**queue.installation.columns, name__in=names)
     urls: dict[str | None, str] = {flavor.name: address(flavor) for flavor in flavors}
-    lines = [
-        QuotaTableRow(
-            bar_of(row),
-            urls.get(row.flavor),
-            [_cell(row, field, term) for field, term in columns.items()],
-        )
-        for row in queue.quotas
-    ]
+    rows = []
+    for row in queue.quotas:
+        cells = [_cell(row, field, term) for field, term in columns.items()]
+        rows.append(QuotaTableRow(bar_of(row), urls.get(row.flavor), cells))
     has_nominal = any(row.nominal is not None for row in queue.quotas)
-    return QuotaTable(list(columns.values()), lines, bool(names), has_nominal)
+    return QuotaTable(list(columns.values()), rows, bool(names), has_nominal)
 
 
-def _cell(row: QuotaRow, field: str, term: Term) -> Cell:
+def _cell(row: QuotaRow, field: str, term: Term) -> QuotaCell:
     text = (_limit if field in _LIMITS else amount)(getattr(row, field), row.resource)
     is_short = row.demand is not None and row.available is not None and row.demand > row.available
     styles = {"available": "headline", "demand": "waits" if is_short else ""}
-    return Cell(term.title, text, styles.get(field, ""))
+    return QuotaCell(term.title, text, styles.get(field, ""))
 
 
 def _limit(value: Decimal | None, resource: str) -> str:

@@ -1,4 +1,4 @@
-"""The reports on one cluster."""
+"""Shows the usage, waits and outcomes reports of one cluster."""
 
 from collections.abc import Callable
 from itertools import groupby
@@ -23,14 +23,14 @@ from dashboard.queries.reports.outcomes import outcome_report
 from dashboard.queries.reports.usage import UsageRow, over_flavors, usage_report
 from dashboard.queries.reports.waits import wait_report
 from dashboard.queries.times import BadParameters
-from dashboard.views.frame import one_cluster, page, render_page
+from dashboard.views.frame import page, render_page, selected_cluster
 
 REPORTS: dict[str, Callable[[Frame], Report[Any]]] = {
     "usage": usage_report,
     "waits": wait_report,
     "outcomes": outcome_report,
 }
-_BY_LABEL = "label:"  # With a key after it, one choice of the form sets `group` and `label`.
+_BY_LABEL = "label:"  # With a key after it, one choice of the form sets both `group` and `label`.
 _SPLITS = {
     Split.NONE: "Nothing",
     Split.PRIORITY: "Priority",
@@ -40,39 +40,39 @@ _SPLITS = {
 
 
 class UsageBar(NamedTuple):
-    parts: list[tuple[str, str]]  # As `Bar` has them.
+    parts: list[tuple[str, str]]  # These are like the parts of a `Bar`.
     tick: str | None
 
 
 class UsageTable(NamedTuple):
     total: UsageRow
     lines: list[tuple[UsageRow, UsageBar]]
-    csv_link: str = ""  # Of a table that has all GPUs of a kind.
+    csv_link: str = ""  # Only the table with all GPUs of one resource has this link.
 
 
 @page
 def report_page(request: HttpRequest, access: Access, name: str = "usage") -> HttpResponse:
-    cluster = one_cluster(request, access)
+    cluster = selected_cluster(request, access)
     if cluster is None:
         return render_page(request, "errors/no_cluster.html", [], {})
     query = request.GET.copy()
     query["cluster"], query["by"] = cluster.name, query.get("by") or Split.NONE
     if (group := request.GET.get("group", "")).startswith(_BY_LABEL):
         query["group"], query["label"] = Grouping.LABEL, group.removeprefix(_BY_LABEL)
-    given = {key: query[key] for key in ReportParameters().fields if query.get(key)}
+    params = {key: query[key] for key in ReportParameters().fields if query.get(key)}
     context: dict[str, Any] = {
         "name": name,
         "cluster": cluster,
-        "asked": given,
+        "asked": params,
         "sees_all": access.sees_all(cluster),
-        "tabs": {each: reverse(f"report-{each}", query=given) for each in REPORTS},
-        "periods": {each: each.replace("-", " ").capitalize() for each in PERIODS},
+        "tabs": {report: reverse(f"report-{report}", query=params) for report in REPORTS},
+        "periods": {period: period.replace("-", " ").capitalize() for period in PERIODS},
         "groupings": _groupings(cluster, query.get("group")),
         "splits": _SPLITS,
-        "label": given.get("label") if given.get("group", "label") == Grouping.LABEL else "",
+        "label": params.get("label") if params.get("group", "label") == Grouping.LABEL else "",
     }
     try:
-        question = question_of(ReportParameters(given).read(), [cluster])
+        question = question_of(ReportParameters(params).read(), [cluster])
     except BadParameters as error:
         context["problems"] = error.problems
         return render_page(request, "reports/report.html", [cluster], context, 400)
@@ -83,56 +83,57 @@ def report_page(request: HttpRequest, access: Access, name: str = "usage") -> Ht
         "report": report,
         "frame": frame,
         "group_title": question.label if is_label else context["groupings"][question.grouping],
-        "label_keys": [each for each in frame.label_keys if each != context["label"]],
-        "tables": _usage_tables(report, given) if name == "usage" else [],
-        "json_link": reverse(f"api:{name}", query=given),
-        "csv_link": reverse(f"api:{name}", query=given | {"format": "csv"}),
+        "label_keys": [key for key in frame.label_keys if key != context["label"]],
+        "tables": _usage_tables(report, params) if name == "usage" else [],
+        "json_link": reverse(f"api:{name}", query=params),
+        "csv_link": reverse(f"api:{name}", query=params | {"format": "csv"}),
         "names_scheduler": len({row.scheduler for row in report.totals}) > 1,
     }
     return render_page(request, "reports/report.html", [cluster], context)
 
 
-def _groupings(cluster: Cluster, asked: str | None) -> dict[str, str]:
-    """Not a level that its schedulers lack, unless the address names it."""
-    found = {}
+def _groupings(cluster: Cluster, requested: str | None) -> dict[str, str]:
+    """Return the title of each grouping that the cluster's schedulers have or the URL names."""
+    levels = [installation.adapter.words.levels for installation in cluster.installations]
+    titles = {}
     for grouping in Grouping.COHORT, Grouping.CLUSTER_QUEUE, Grouping.LOCAL_QUEUE:
-        nouns = (each.adapter.words.levels.get(grouping, "") for each in cluster.installations)
-        title = " / ".join(filter(None, nouns))
-        if title or grouping in (asked, Grouping.CLUSTER_QUEUE):
-            found[grouping.value] = (title or grouping.replace("-", " ")).capitalize()
-    return found | {Grouping.NAMESPACE: "Namespace"}
+        title = " / ".join(nouns[grouping] for nouns in levels if nouns.get(grouping))
+        if title or grouping in (requested, Grouping.CLUSTER_QUEUE):
+            titles[grouping.value] = (title or grouping.replace("-", " ")).capitalize()
+    return titles | {Grouping.NAMESPACE: "Namespace"}
 
 
-def _usage_tables(report: Report[UsageRow], given: dict[str, Any]) -> list[UsageTable]:
+def _usage_tables(report: Report[UsageRow], params: dict[str, Any]) -> list[UsageTable]:
+    """Return a table for each flavor and resource. GPUs also get one for all flavors together."""
     tables = []
-    for (scheduler, resource), found in groupby(report.totals, _kind):
-        totals = list(found)
-        rows = [row for row in report.rows if _kind(row) == (scheduler, resource)]
-        own = [_table(one, [row for row in rows if row.flavor == one.flavor]) for one in totals]
+    for (scheduler, resource), group in groupby(report.totals, _table_key):
+        totals = list(group)
+        rows = [row for row in report.rows if _table_key(row) == (scheduler, resource)]
+        by_flavor = [
+            _usage_table(total, [row for row in rows if row.flavor == total.flavor])
+            for total in totals
+        ]
         if is_gpu(resource):
             if len(totals) > 1:
-                own.insert(0, _table(over_flavors(totals)[0], over_flavors(rows)))
-            query = given | {"resource": resource, "flavors": "together", "format": "csv"}
-            own[0] = own[0]._replace(csv_link=reverse("api:usage", query=query))
-        tables += own
+                by_flavor.insert(0, _usage_table(over_flavors(totals)[0], over_flavors(rows)))
+            query = params | {"resource": resource, "flavors": "together", "format": "csv"}
+            by_flavor[0] = by_flavor[0]._replace(csv_link=reverse("api:usage", query=query))
+        tables += by_flavor
     return tables
 
 
-def _kind(row: UsageRow) -> tuple[str, str]:
+def _table_key(row: UsageRow) -> tuple[str, str]:
     return row.scheduler, row.resource
 
 
-def _table(total: UsageRow, rows: list[UsageRow]) -> UsageTable:
+def _usage_table(total: UsageRow, rows: list[UsageRow]) -> UsageTable:
     scale = max(max(row.sums.used, row.sums.quota) for row in rows) or 1
-    return UsageTable(total, [(row, _bar(row, scale)) for row in rows])
+    return UsageTable(total, [(row, _usage_bar(row, scale)) for row in rows])
 
 
-def _bar(row: UsageRow, scale: int) -> UsageBar:
+def _usage_bar(row: UsageRow, scale: int) -> UsageBar:
     sums = row.sums
     parts = {"own": sums.used - sums.borrowed, "borrowed": sums.borrowed}
-    return UsageBar(
-        [(style, f"{100 * amount / scale:.1f}") for style, amount in parts.items() if amount > 0],
-        f"{100 * sums.quota / scale:.1f}"
-        if sums.quota and not (row.is_guest and sums.used)
-        else None,
-    )
+    widths = [(style, f"{100 * part / scale:.1f}") for style, part in parts.items() if part > 0]
+    has_tick = sums.quota and not (row.is_guest and sums.used)
+    return UsageBar(widths, f"{100 * sums.quota / scale:.1f}" if has_tick else None)

@@ -1,4 +1,4 @@
-"""The search box's suggestions, and its page of results."""
+"""Serves the search box's suggestions, and the page of search results."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -19,12 +19,18 @@ from dashboard.queries.search import (
     job_addresses,
     search,
 )
-from dashboard.views.frame import asked_page, page_in_time, render_page, typed_words, with_time
-from dashboard.views.navigation import Destination, find_pages
+from dashboard.views.frame import (
+    add_time_to_link,
+    asked_page,
+    historical_page,
+    render_page,
+    search_text,
+)
+from dashboard.views.navigation import SearchablePage, find_pages
 
-_MOST_OF_A_TOPIC = 10
-_MOST_SUGGESTED_OF_A_TOPIC = 4
-_MOST_SUGGESTED = 10
+_MAX_HITS_PER_TOPIC = 10
+_MAX_SUGGESTIONS_PER_TOPIC = 4
+_MAX_SUGGESTIONS = 10
 
 
 class Hit(NamedTuple):
@@ -43,106 +49,104 @@ class HitGroup(NamedTuple):
     hits: list[Hit]
 
 
-@page_in_time
+@historical_page
 def search_page(request: HttpRequest, access: Access) -> HttpResponse:
-    words, only = bare_name(typed_words(request)), request.GET.get("only", "")
-    found = _find(access, words, only)
-    guesses = [] if only else _guesses(access, words, found)
-    is_leap = "go" in request.GET and "HX-Request" not in request.headers
-    if is_leap and (meant := _meant(access, found, guesses if "/" in words else [])):
+    text, only = bare_name(search_text(request)), request.GET.get("only", "")
+    by_topic = _search_topics(access, text, only)
+    lookups = [] if only else _job_lookups(access, text, by_topic)
+    may_redirect = "go" in request.GET and "HX-Request" not in request.headers
+    if may_redirect and (hit := _unambiguous_hit(access, by_topic, lookups if "/" in text else [])):
         then = past.shown()
-        return redirect(with_time(meant.url, then.at) if then else meant.url)
-    page = asked_page(request, found[only]) if only in found else None
+        return redirect(add_time_to_link(hit.url, then.at) if then else hit.url)
+    page = asked_page(request, by_topic[only]) if only in by_topic else None
     context = {
-        "typed_search": typed_words(request),
+        "typed_search": search_text(request),
         "only": only,
         "page": page,
         "groups": [
-            HitGroup(topic, len(matches), _hits(access, page or matches[:_MOST_OF_A_TOPIC]))
-            for topic, matches in found.items()
+            HitGroup(topic, len(matches), _hits(access, page or matches[:_MAX_HITS_PER_TOPIC]))
+            for topic, matches in by_topic.items()
         ],
-        "guesses": guesses,
+        "guesses": lookups,
     }
     return render_page(request, "search.html", access.visible_clusters, context)
 
 
-@page_in_time
+@historical_page
 def suggestions(request: HttpRequest, access: Access) -> HttpResponse:
-    words = bare_name(typed_words(request))
-    found = _find(access, words)
-    ranked = [
-        pair
-        for matches in found.values()
-        for pair in zip(
-            matches.first_ranks(_MOST_SUGGESTED_OF_A_TOPIC),
-            _hits(access, matches[:_MOST_SUGGESTED_OF_A_TOPIC]),
-            strict=True,
-        )
-    ]
+    text = bare_name(search_text(request))
+    by_topic = _search_topics(access, text)
+    ranked: list[tuple[int, Hit]] = []
+    for matches in by_topic.values():
+        hits = _hits(access, matches[:_MAX_SUGGESTIONS_PER_TOPIC])
+        ranked += zip(matches.first_ranks(_MAX_SUGGESTIONS_PER_TOPIC), hits, strict=True)
     ranked.sort(key=lambda pair: pair[0])
     context = {
-        "typed_search": typed_words(request),
-        "hits": [hit for _, hit in ranked[:_MOST_SUGGESTED]] or _guesses(access, words, found),
-        "total": sum(map(len, found.values())),
+        "typed_search": search_text(request),
+        "hits": [hit for _, hit in ranked[:_MAX_SUGGESTIONS]]
+        or _job_lookups(access, text, by_topic),
+        "total": sum(map(len, by_topic.values())),
     }
     return render(request, "parts/search/suggestions.html", context)
 
 
-def _find(access: Access, words: str, only: str = "") -> dict[str, Matches]:
-    """The topics that have any, beginning with that of the best."""
-    found = {each.value: search(access, words, each) for each in SearchTopic if only in ("", each)}
+def _search_topics(access: Access, text: str, only: str = "") -> dict[str, Matches]:
+    """Return the matches of each topic that has any, starting with the topic of the best match."""
+    topics = [topic for topic in SearchTopic if only in ("", topic)]
+    by_topic = {topic.value: search(access, text, topic) for topic in topics}
     if only in ("", "pages"):
-        found["pages"] = find_pages(access, words)
-    best_first = sorted(found.items(), key=lambda each: each[1].first_ranks(1))
-    return {topic: matches for topic, matches in best_first if matches}
+        by_topic["pages"] = find_pages(access, text)
+    best_first = sorted(by_topic, key=lambda topic: by_topic[topic].first_ranks(1))
+    return {topic: by_topic[topic] for topic in best_first if by_topic[topic]}
 
 
-def _guesses(access: Access, words: str, found: dict[str, Matches]) -> list[Hit]:
-    """A job with no workload is not stored, but its cluster can be asked."""
-    if past.shown() or any(each.first_ranks(1)[0] < Rank.PARTIAL for each in found.values()):
+def _job_lookups(access: Access, text: str, by_topic: dict[str, Matches]) -> list[Hit]:
+    """Offer to ask the cluster for a job, since one that has no workload is not stored."""
+    if past.shown() or any(
+        matches.first_ranks(1)[0] < Rank.PARTIAL for matches in by_topic.values()
+    ):
         return []
     return [
-        Hit(reverse("job", args=each), "radar", "/".join(each), "Ask the cluster for this job")
-        for each in job_addresses(access, words)
+        Hit(reverse("job", args=names), "radar", "/".join(names), "Ask the cluster for this job")
+        for names in job_addresses(access, text)
     ]
 
 
-def _meant(access: Access, found: dict[str, Matches], guesses: list[Hit]) -> Hit | None:
-    """The only match, or the only one of that very name. A guess makes a partial one doubtful."""
-    ranks = sorted(rank for matches in found.values() for rank in matches.first_ranks(2))
+def _unambiguous_hit(
+    access: Access, by_topic: dict[str, Matches], lookups: list[Hit]
+) -> Hit | None:
+    """Return the only match, or the only exact one. A lookup makes a partial match ambiguous."""
+    ranks = sorted(rank for matches in by_topic.values() for rank in matches.first_ranks(2))
     if not ranks:
-        return guesses[0] if guesses else None
-    if (len(ranks) == 1 and not guesses) or ranks[0] < min([*ranks[1:], Rank.PARTIAL]):
-        return _hits(access, next(iter(found.values()))[:1])[0]
+        return lookups[0] if lookups else None
+    if (len(ranks) == 1 and not lookups) or ranks[0] < min([*ranks[1:], Rank.PARTIAL]):
+        return _hits(access, next(iter(by_topic.values()))[:1])[0]
     return None
 
 
-def _hits(access: Access, found: Iterable[Any]) -> list[Hit]:
-    return [_hit(each, names_cluster=len(access.visible_clusters) > 1) for each in found]
+def _hits(access: Access, results: Iterable[Any]) -> list[Hit]:
+    return [_hit(result, names_cluster=len(access.visible_clusters) > 1) for result in results]
 
 
-def _hit(found: Any, names_cluster: bool) -> Hit:
-    if isinstance(found, Destination):
-        return Hit(reverse(found.route), "file", found.title, "Page")
-    if isinstance(found, Cluster):
-        return Hit(
-            reverse("cascade", query={"cluster": found.name}), "server", found.name, "Cluster"
-        )
-    on = f"on {found.cluster}" if names_cluster else ""
-    match found:
+def _hit(result: Any, names_cluster: bool) -> Hit:
+    if isinstance(result, SearchablePage):
+        return Hit(reverse(result.route), "file", result.title, "Page")
+    if isinstance(result, Cluster):
+        link = reverse("cascade", query={"cluster": result.name})
+        return Hit(link, "server", result.name, "Cluster")
+    on = f"on {result.cluster}" if names_cluster else ""
+    match result:
         case NamespaceMatch(cluster, name):
             link = reverse("workloads", query={"cluster": cluster.name, "namespace": name})
             return Hit(link, "namespace", name, "Namespace", on)
         case Queue():
-            return Hit(address(found), found.level, str(found), found.noun, on, queue=found)
+            return Hit(address(result), result.level, str(result), result.noun, on, queue=result)
         case Workload():
-            where = f"in {found.namespace} {on}"
-            return Hit(
-                address(found), "workload", found.job_name, found.job_title, where, workload=found
-            )
+            link, where = address(result), f"in {result.namespace} {on}"
+            return Hit(link, "workload", result.job_name, result.job_title, where, workload=result)
         case Flavor():
-            return Hit(address(found), "flavor", found.name, "Flavor", on)
+            return Hit(address(result), "flavor", result.name, "Flavor", on)
         case Finding():
-            where = f"in {found.kind} {found} {on}"
-            return Hit(address(found), found.severity, found.title, found.severity, where)
-    raise TypeError(found)
+            where = f"in {result.kind} {result} {on}"
+            return Hit(address(result), result.severity, result.title, result.severity, where)
+    raise TypeError(result)

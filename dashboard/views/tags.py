@@ -28,7 +28,7 @@ from dashboard.models import Cluster, past
 from dashboard.queries.addresses import address
 from dashboard.queries.findings import Mark, list_address, work_address
 from dashboard.schedulers.words import Words
-from dashboard.views.frame import in_url
+from dashboard.views.frame import url_timestamp
 
 register = template.Library()
 
@@ -86,7 +86,7 @@ _ICONS = {
     "gains": "trending-up",
     "loses": "trending-down",
 }
-_MOST_AMOUNTS = 4
+_MAX_AMOUNTS = 4
 UNKNOWN = SafeString('<span class="unknown">unknown</span>')
 _ZERO = SafeString('<span class="zero">0</span>')
 
@@ -94,7 +94,7 @@ _ZERO = SafeString('<span class="zero">0</span>')
 @register.simple_tag
 @cache
 def icon(name: str) -> SafeString:
-    """Takes a level, a state, or the name of a Lucide icon."""
+    """Return the SVG icon of a level or a state, or the Lucide icon of this name."""
     return SafeString(
         lucide(_ICONS.get(name, name), size=None, **{"class": "icon", "aria_hidden": "true"})
     )
@@ -111,12 +111,14 @@ def badge(state: str, title: str = "") -> SafeString:
 register.filter("url", address)
 register.filter("findings_url", list_address)
 register.filter("work_url", work_address)
+register.filter("in_url", url_timestamp)
+register.filter("duration", say_duration)
 
 
 @register.simple_tag(takes_context=True)
 def tab(context: template.RequestContext, route: str, title: str, query: str = "") -> SafeString:
     is_current = context["request"].resolver_match.url_name == route
-    current = SafeString(' aria-current="page"' * is_current)
+    current = SafeString(' aria-current="page"') if is_current else ""
     return format_html('<a href="{}{}"{}>{}</a>', reverse(route), query, current, title)
 
 
@@ -127,7 +129,7 @@ def count(value: int | None) -> str:
 
 @register.filter
 def amount(value: Decimal | None, resource: str) -> str:
-    """For a table that names the resource elsewhere, so only bytes carry a unit."""
+    """Format an amount for a table that names the resource elsewhere. Only bytes have a unit."""
     if not value:
         return UNKNOWN if value is None else _ZERO
     return say_number(resource, value)
@@ -135,44 +137,42 @@ def amount(value: Decimal | None, resource: str) -> str:
 
 @register.filter
 def of(value: Decimal | None, resource: str) -> str:
+    """Format an amount together with its resource, or return "" if there is none."""
     return say_amount(resource, value) if value and resource else ""
 
 
 @register.filter
 def amounts(values: Mapping[str, Decimal] | None) -> str:
-    """The first few, with the rest on hover."""
-    return UNKNOWN if values is None else _amounts(_MOST_AMOUNTS, *values.items())
+    """Format the first few amounts, and put the rest in a tooltip."""
+    return UNKNOWN if values is None else _format_amounts(_MAX_AMOUNTS, *values.items())
 
 
 @register.filter
 def all_amounts(values: Mapping[str, Decimal]) -> str:
-    return _amounts(len(values), *values.items())
+    return _format_amounts(len(values), *values.items())
 
 
 @lru_cache(maxsize=1000)  # Many workloads ask for the same.
-def _amounts(most: int, *values: tuple[str, Decimal]) -> str:
-    """GPUs first. Where there are too many, cpu and memory come before other devices."""
-    said = say_amounts(dict(values))
+def _format_amounts(limit: int, *values: tuple[str, Decimal]) -> str:
+    """Format up to `limit` amounts. If there are more, prefer GPUs, cpu and memory."""
+    texts = say_amounts(dict(values))
     rest: list[str] = []
-    if len(said) > most:
-        usual = {name: each for name, each in values if is_gpu(name) or name in ("cpu", "memory")}
-        first = list(dict.fromkeys([*say_amounts(usual), *said]))
-        said, rest = first[: most - 1], first[most - 1 :]
-    shown = format_html_join(" · ", '<span class="whole">{}</span>', zip(said))
+    if len(texts) > limit:
+        usual = {name: value for name, value in values if is_gpu(name) or name in ("cpu", "memory")}
+        first = list(dict.fromkeys([*say_amounts(usual), *texts]))
+        texts, rest = first[: limit - 1], first[limit - 1 :]
+    shown = format_html_join(" · ", '<span class="whole">{}</span>', zip(texts))
     if not rest:
         return shown or "Nothing"
-    return format_html(
-        '{} <span class="whole muted" title="{}">and {} more</span>',
-        shown,
-        ", ".join(rest),
-        len(rest),
-    )
+    markup = '{} <span class="whole muted" title="{}">and {} more</span>'
+    return format_html(markup, shown, ", ".join(rest), len(rest))
 
 
 @register.filter
-def column(rows: Sequence[ResourceUsage], figure: str) -> dict[str, Decimal] | None:
-    found = {row.resource: getattr(row, figure) for row in rows}
-    return None if None in found.values() else found
+def column(rows: Sequence[ResourceUsage], field: str) -> dict[str, Decimal] | None:
+    """Return one field of the rows by resource, or None if any row's value is unknown."""
+    values = {row.resource: getattr(row, field) for row in rows}
+    return None if None in values.values() else values
 
 
 @register.filter
@@ -182,13 +182,13 @@ def percent(part: Decimal) -> str:
 
 @register.filter
 def share(part: float) -> str:
-    """Never all of it unless it is, and never none."""
+    """Format a fraction as a percentage, without ever rounding to 100% or to 0%."""
     return "<0.1%" if 0 < part < 0.001 else f"{int(part * 1000) / 10:g}%"
 
 
 @register.filter
 def hours(value: Decimal | None, resource: str) -> str:
-    """In the unit that `hours_unit` names."""
+    """Format resource-hours in the unit that `hours_unit` names."""
     if not value:
         return UNKNOWN if value is None else _ZERO
     scaled = value / 2**30 if is_in_bytes(resource) else value
@@ -202,22 +202,17 @@ def hours_unit(resource: str) -> str:
     return f"{'GPU' if is_gpu(resource) else known.get(resource, other)}-hours"
 
 
-register.filter("in_url", in_url)
-register.filter("duration", say_duration)
-
 _AS_OF_NOW = "just now", "{} ago", "in {}"
 _AS_OF_THEN = "just then", "{} earlier", "{} later"
 
 
 @register.filter
 def moment(time: datetime) -> str:
-    """A time that people plan by, and so in full. The browser puts it on their own clock."""
+    """Show a time in full and also relative to now. The browser converts it to local time."""
     exact = time.astimezone(UTC)
+    markup = '<time datetime="{}" data-exact>{} UTC</time> ({})'
     return format_html(
-        '<time datetime="{}" data-exact>{} UTC</time> ({})',
-        exact.isoformat(timespec="seconds"),
-        f"{exact:%Y-%m-%d %H:%M}",
-        ago(time),
+        markup, exact.isoformat(timespec="seconds"), f"{exact:%Y-%m-%d %H:%M}", ago(time)
     )
 
 
@@ -228,24 +223,20 @@ def ago(time: datetime | None) -> str:
     age = past.now() - time
     same, before, after = _AS_OF_THEN if past.shown() else _AS_OF_NOW
     form = same if abs(age) < timedelta(seconds=2) else before if age.days >= 0 else after
-    words = form.format(say_duration(abs(age)))
-    return format_html(
-        '<time datetime="{0}" title="{0}">{1}</time>', time.isoformat(timespec="seconds"), words
-    )
+    text, exact = form.format(say_duration(abs(age))), time.isoformat(timespec="seconds")
+    return format_html('<time datetime="{0}" title="{0}">{1}</time>', exact, text)
 
 
 @register.filter
 def exactly(time: datetime) -> str:
-    """The browser puts it on the reader's own clock."""
-    return format_html(
-        '<time datetime="{}" data-exact="seconds">{} UTC</time>',
-        in_url(time),
-        f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
-    )
+    """Show a time to the second. The browser converts it to local time."""
+    markup = '<time datetime="{}" data-exact="seconds">{} UTC</time>'
+    return format_html(markup, url_timestamp(time), f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}")
 
 
 @register.filter
 def exactly_in(time: datetime, wording: str) -> str:
+    """Put the exact time into the `{}` of a sentence."""
     return format_html(wording, exactly(time))
 
 
@@ -255,8 +246,8 @@ def seconds(length: float | None) -> str:
 
 
 @register.filter
-def last_sight(cluster: Cluster) -> str:
-    """What its data is as of, where that is not now."""
+def data_as_of(cluster: Cluster) -> str:
+    """Name what the cluster's data dates from, or return "" if it is current."""
     if cluster.is_dump:
         return "the dump"
     return "the last good poll" if cluster.is_stale or cluster.is_interrupted else ""
@@ -264,17 +255,18 @@ def last_sight(cluster: Cluster) -> str:
 
 @register.filter
 def with_code(message: str) -> SafeString:
-    """Our messages put commands in backticks."""
+    """Escape a message, and show what it has in backticks as code."""
     return SafeString(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
 
 
 @register.filter
-def sizes(mark: Mark) -> str:
+def severity_counts(mark: Mark) -> str:
     return say_sizes(mark.sizes)
 
 
 @register.filter
 def doing(action: str) -> str:
+    """Turn an action's name, such as `set-quota`, into a title."""
     return action.replace("-", " ").capitalize()
 
 

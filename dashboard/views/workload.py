@@ -1,4 +1,4 @@
-"""A workload's page."""
+"""Shows a workload's page and its live panel, and finds the workload of a job."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,10 +33,10 @@ from dashboard.views.actions.buttons import Shortcut, restarts, shortcuts, toolb
 from dashboard.views.cascade import workloads_link
 from dashboard.views.charts.data import chart_context
 from dashboard.views.fit import fit_link, smaller_link
-from dashboard.views.frame import access_of, page_in_time, render_page
+from dashboard.views.frame import access_of, historical_page, render_page
 
 
-# Not a `page`, whose transaction would stay open while the cluster answers.
+# This is not a `page`, whose transaction would stay open while the cluster answers.
 @require_safe
 @never_cache
 def panel(request: HttpRequest, **parts: str) -> HttpResponse:
@@ -48,22 +48,22 @@ def panel(request: HttpRequest, **parts: str) -> HttpResponse:
     return render_page(request, "live.html", [workload.cluster], context)
 
 
-# Not a `page`, whose transaction would stay open while the clusters answer.
+# This is not a `page`, whose transaction would stay open while the clusters answer.
 @require_safe
 @never_cache
 def job_page(request: HttpRequest, namespace: str, name: str) -> HttpResponse:
-    finding = find_job(access_of(request), namespace, name, request.GET.get("cluster", ""))
-    if finding.workload:
-        return redirect(address(finding.workload))
-    if job := finding.unqueued:
+    result = find_job(access_of(request), namespace, name, request.GET.get("cluster", ""))
+    if result.workload:
+        return redirect(address(result.workload))
+    if job := result.unqueued:
         return render_page(request, "job.html", [job.cluster], {"job": job, "asked": name})
-    context = {"unasked": finding.unasked, "asked": name}
+    context = {"unasked": result.unasked, "asked": name}
     return render_page(request, "errors/no_job.html", [], context, status=404)
 
 
 @require_safe
 def look_up(request: HttpRequest) -> HttpResponse:
-    """For a form elsewhere. A name may be as kubectl prints it, such as `job.batch/train`."""
+    """Redirect an outside form to a job's page. The name may be like `job.batch/train`."""
     namespace, name = (
         request.GET.get(field, "").replace("\x00", "").rpartition("/")[2].strip()[:MOST_SEARCH]
         for field in ("namespace", "name")
@@ -73,23 +73,23 @@ def look_up(request: HttpRequest) -> HttpResponse:
     return redirect("job", namespace.lower(), name.lower())
 
 
-@page_in_time
+@historical_page
 def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     workload = get_object_or_404(access.workloads(), **lookup(parts))
-    above = ancestors(access, workload)
-    named = next((queue for queue in reversed(above) if queue.is_named_by_jobs), None)
-    local = next((queue for queue in above if queue.namespace), None)
+    parents = ancestors(access, workload)
+    named_queue = next((queue for queue in reversed(parents) if queue.is_named_by_jobs), None)
+    local = next((queue for queue in parents if queue.namespace), None)
     levels = Level.CLUSTER_QUEUE, *workload.adapter.named_levels
-    own_keys = [QueueKey(level, workload.cluster_queue) for level in levels]
-    queue = next((queue for queue in above if queue.key in own_keys), None)
-    temporary = temporary_changes(access, above)
+    queue_keys = [QueueKey(level, workload.cluster_queue) for level in levels]
+    queue = next((queue for queue in parents if queue.key in queue_keys), None)
+    temporary = temporary_changes(access, parents)
     context: dict[str, Any] = {
         "workload": workload,
-        "ancestors": above,
+        "ancestors": parents,
         "words": workload.adapter.words,
         "local_queue": local,
         "cluster_queue": queue,
-        "named_queue": named,
+        "named_queue": named_queue,
         "queue_noun": workload.adapter.words.levels[Level.CLUSTER_QUEUE],
         "holds": temporary.holds,
         "toolbar": toolbar(access, workload),
@@ -99,15 +99,15 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         "stages": timeline(access, workload),
     }
     if explanation := explain(access, workload):
-        causes = [each.cause for each in explanation.obstacles if each.blocks]
-        is_only_paused = causes and all(each.is_pause for each in causes)
-        context["resumes"] = resumption(above, temporary.holds) if is_only_paused else None
-        # No admin is told to resume it then, as that can get jobs evicted.
+        causes = [obstacle.cause for obstacle in explanation.obstacles if obstacle.blocks]
+        is_only_paused = causes and all(cause.is_pause for cause in causes)
+        context["resumes"] = resumption(parents, temporary.holds) if is_only_paused else None
+        # Resuming a queue that is being shrunk can get jobs evicted, so that is not offered.
         context["is_shrinking"] = temporary.is_shrinking
-        if not context["is_shrinking"]:
-            context["shortcuts"] = _ways_out(access, explanation, above, queue, temporary)
-        context |= _why(request, workload, explanation, named)
-    if named and named.level == Level.COHORT:
+        if not temporary.is_shrinking:
+            context["shortcuts"] = _remedy_shortcuts(access, explanation, parents, queue, temporary)
+        context |= _explanation_context(request, workload, explanation, named_queue)
+    if named_queue and named_queue.level == Level.COHORT:
         context["own_findings"] = findings_of(access, workload)
     if queue and queue.is_named_by_jobs:
         context["namespace_link"] = workloads_link(
@@ -115,45 +115,50 @@ def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpRes
         )
     if queue:
         attach_quotas([queue])
-        its_own = _own_rows(workload, explanation, queue)
-        context |= chart_context(request, queue, its_own or queue.quotas)
+        relevant = _relevant_quotas(workload, explanation, queue)
+        context |= chart_context(request, queue, relevant or queue.quotas)
     return render_page(request, "workload.html", [workload.cluster], context)
 
 
-def _own_rows(workload: Workload, explanation: Explanation | None, queue: Queue) -> list[QuotaRow]:
-    """What it holds or asks for, less the flavors that cannot take it."""
-    if held := {(each.flavor, each.resource) for each in workload.held}:
+def _relevant_quotas(
+    workload: Workload, explanation: Explanation | None, queue: Queue
+) -> list[QuotaRow]:
+    """Return the rows that the workload holds, or else those that it requests and could use."""
+    if held := {(part.flavor, part.resource) for part in workload.held}:
         return [row for row in queue.quotas if row.flavor_resource in held]
     unsuitable = {fit.flavor for fit in explanation.fits if fit.ruled_out} if explanation else ()
-    asked = workload.resources.requests
-    return [row for row in queue.quotas if row.resource in asked and row.flavor not in unsuitable]
+    requests = workload.resources.requests
+    return [
+        row for row in queue.quotas if row.resource in requests and row.flavor not in unsuitable
+    ]
 
 
-def _why(
-    request: HttpRequest, workload: Workload, explanation: Explanation, named: Queue | None
+def _explanation_context(
+    request: HttpRequest, workload: Workload, explanation: Explanation, named_queue: Queue | None
 ) -> dict[str, Any]:
-    """`named` is the queue that the workload names."""
+    """Return the context of the explanation. `named_queue` is the one in the job's spec."""
     link = request.build_absolute_uri(address(workload))
     context = {"explanation": explanation, "plain_text": as_plain_text(workload, explanation, link)}
-    if not named or named.level == Level.COHORT:
+    if not named_queue or named_queue.level == Level.COHORT:
         return context
-    room = explanation.room
+    bottleneck = explanation.room
     return context | {
-        "fit_link": fit_link(workload, named, explanation),
-        "room": room,
-        "smaller_link": room and smaller_link(workload, named, explanation, room),
+        "fit_link": fit_link(workload, named_queue, explanation),
+        "room": bottleneck,
+        "smaller_link": bottleneck and smaller_link(workload, named_queue, explanation, bottleneck),
     }
 
 
-def _ways_out(
+def _remedy_shortcuts(
     access: Access,
     explanation: Explanation,
-    above: Sequence[Queue],
+    parents: Sequence[Queue],
     queue: Queue | None,
     temporary: TemporaryChanges,
 ) -> list[Shortcut]:
-    found = [shortcut for one in above for shortcut in restarts(access, one, temporary)]
-    if queue and (room := explanation.room):
-        flavor_resource = f"{room.flavors[0] or ''}:{room.resource}"
-        found += shortcuts(access, queue, SetQuota, quota=flavor_resource)
-    return found
+    """Return the buttons for actions that could let the workload start."""
+    buttons = [button for parent in parents for button in restarts(access, parent, temporary)]
+    if queue and (bottleneck := explanation.room):
+        flavor_resource = f"{bottleneck.flavors[0] or ''}:{bottleneck.resource}"
+        buttons += shortcuts(access, queue, SetQuota, quota=flavor_resource)
+    return buttons

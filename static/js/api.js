@@ -1,11 +1,11 @@
-// Starts Swagger UI. Only the schema is fetched with the session; "Try it out" has the token alone.
+// Starts Swagger UI. Only the schema is fetched with the session; "Try it out" sends only the token.
 document.addEventListener("DOMContentLoaded", () => {
   const domNode = document.getElementById("swagger-ui");
   SwaggerUIBundle({
     domNode,
     url: domNode.dataset.schema,
     deepLinking: false, // Its deep links are links inside buttons.
-    syntaxHighlight: false, // It is hard to read.
+    syntaxHighlight: false, // Its colours are hard to read.
     requestInterceptor: (request) => {
       if (request.loadSpec) return request;
       request.credentials = "omit";
@@ -24,7 +24,7 @@ document.addEventListener("DOMContentLoaded", () => {
   follow();
 }
 
-// It leaves these without a name for screen readers, and draws them when an endpoint or the dialog is opened.
+// Swagger UI leaves these without a name for screen readers, and draws them when an endpoint or the dialog is opened.
 {
   const names = {
     "[data-param-name] select": (field) => field.closest("[data-param-name]").dataset.paramName,

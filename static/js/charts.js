@@ -25,7 +25,7 @@
     return `rgba(${red},${green},${blue},${opacity})`;
   };
 
-  // Plotly would call a hole in a stack 0.
+  // Plotly would show a gap in a stacked area as 0.
   const stackLabels = (trace, suffix) => ({
     text: trace.y.map((value) => (value === null ? "unknown" : value.toLocaleString([], { maximumFractionDigits: 2 }) + suffix)),
     hovertemplate: "%{text}",

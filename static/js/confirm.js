@@ -1,4 +1,4 @@
-// An action's times are typed on the reader's own clock. Without this script, they are in UTC.
+// An action's times are typed in the user's time zone. Without this script, they are in UTC.
 {
   const { zone, until, starts_at: start } = document.querySelector("form[data-once]").elements;
   const ownZone = Intl.DateTimeFormat().resolvedOptions().timeZone;

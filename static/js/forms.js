@@ -1,4 +1,4 @@
-// What all forms that are sent by POST share.
+// Guards every POST form against being sent twice, and scrolls to its first error.
 {
   const sent = new Set();
 
@@ -13,7 +13,7 @@
     if (!form.matches("[data-once]")) return;
     if (sent.has(form)) return event.preventDefault();
     sent.add(form);
-    // Later, so that the button that was pressed is still sent.
+    // This is deferred, so that the value of the pressed button is still sent.
     setTimeout(() => form.querySelector(".primary")?.toggleAttribute("disabled", true));
   });
 

@@ -55,7 +55,7 @@
   });
 
   if (refresher) {
-    // The pause counts from the answer, so pages that once met at the server do not meet again.
+    // The delay starts at the response, so pages whose requests once coincided drift apart.
     let next;
     const pause = () => {
       clearTimeout(next);
@@ -72,7 +72,7 @@
       on("visibilitychange", tick);
     }
 
-    // The tag stands for what is on the screen. While it holds, the answer is 304 and has no body.
+    // The ETag identifies what is on the screen. While it is fresh, the server answers 304.
     on("htmx:configRequest", ({ detail }) => {
       if (refresher.dataset.tag) detail.headers["If-None-Match"] = refresher.dataset.tag;
     });

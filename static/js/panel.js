@@ -7,8 +7,8 @@
   let next;
 
   const show = (html) => {
-    const open = [...body.querySelectorAll("details[open]")].map((each) => each.id);
-    const scrolled = [...body.querySelectorAll("[id]")].map((each) => [each.id, each.scrollLeft, each.scrollTop]);
+    const open = [...body.querySelectorAll("details[open]")].map((details) => details.id);
+    const scrolled = [...body.querySelectorAll("[id]")].map((element) => [element.id, element.scrollLeft, element.scrollTop]);
     const focused = body.contains(document.activeElement) && document.activeElement.id;
     body.innerHTML = html;
     for (const id of open) document.getElementById(id)?.setAttribute("open", "");

@@ -1,4 +1,4 @@
-// A report's form. A choice in it shows at once, so the downloads always match it.
+// Applies each change to a report's form at once, so the downloads always match it.
 {
   const question = document.getElementById("question");
   const { period, from, to } = question.elements;
@@ -13,7 +13,7 @@
     history.replaceState(null, "", `?${new URLSearchParams([...new FormData(question)].filter(([, value]) => value))}`);
     htmx.trigger("#refresher", "refresh");
   });
-  // A mistake in it is answered in place of the report.
+  // An error in the form is shown in place of the report.
   document.addEventListener("htmx:beforeSwap", ({ detail }) => {
     if (detail.xhr.status !== 400) return;
     detail.shouldSwap = true;

@@ -1,4 +1,4 @@
-// The header's search box. "/" leads to it, and the arrow keys go through its suggestions.
+// Runs the header's search box. "/" focuses it, and the arrow keys go through its suggestions.
 {
   const PAUSE_MS = 120;
   const form = document.getElementById("finder");
@@ -9,7 +9,7 @@
   const chosen = () => list.querySelector("[aria-selected=true]");
 
   const choose = (option) => {
-    for (const each of list.children) each.ariaSelected = each === option;
+    for (const child of list.children) child.ariaSelected = child === option;
     if (option) box.setAttribute("aria-activedescendant", option.id);
     else box.removeAttribute("aria-activedescendant");
     option?.scrollIntoView({ block: "nearest" });
@@ -64,7 +64,7 @@
   });
 
   box.addEventListener("blur", close);
-  list.addEventListener("mousedown", (event) => event.preventDefault()); // Or the box would blur.
+  list.addEventListener("mousedown", (event) => event.preventDefault()); // This keeps the focus in the box.
 
   document.addEventListener("keydown", (event) => {
     const isTyping = event.target.matches("input:not([type=radio], [type=checkbox]), textarea, select");

@@ -1,7 +1,7 @@
 // Keeps the reader's place through a refresh. htmx gives focus back only to an element with an id,
 // and the browser cannot hold on to a row that is replaced.
 {
-  // Each link, by its address and which of its twins it is.
+  // A link is identified by its URL and by its index among the links with that URL.
   const links = () => {
     const seen = new Map();
     const nth = (href) => seen.set(href, (seen.get(href) ?? 0) + 1).get(href);
@@ -31,7 +31,7 @@
     now.get(before.focused)?.focus({ preventScroll: true });
     for (const [id, left] of before.scrolled) document.getElementById(id)?.scrollTo({ left });
     const moves = before.tops.filter(([key]) => now.has(key)).map(([key, top]) => topOf(now.get(key)) - top);
-    scrollBy(0, moves.sort((a, b) => a - b)[moves.length >> 1] ?? 0); // The median: a few rows may change places.
+    scrollBy(0, moves.sort((a, b) => a - b)[moves.length >> 1] ?? 0); // Use the median, as a few rows may change places.
     before = null;
   });
 }

@@ -1,4 +1,4 @@
-// Light or dark. This runs before the page is drawn, so that it never flashes.
+// Chooses the light or dark theme. This runs before the page is drawn, so that it never flashes.
 const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
 const isDark = () => (document.documentElement.dataset.theme ?? (systemIsDark.matches ? "dark" : "light")) === "dark";
 

@@ -1,5 +1,5 @@
-// The time picker and the links to reports, on the reader's own clock.
-// Plotly and date fields know no time zones, so they get that clock's reading.
+// Puts the time picker and the links to reports in the user's time zone.
+// Plotly and date fields know no time zones, so they are given the local wall-clock time.
 const onLocalClock = (ms) => new Date(ms - new Date(ms).getTimezoneOffset() * 60000).toISOString().slice(0, 23);
 const inUrl = (ms) => new Date(ms).toISOString().replace(/\.\d+/, "");
 
@@ -33,7 +33,7 @@ const travelTo = (ms) => {
   };
   document.querySelectorAll("a[data-with-zone]").forEach(addZone);
   document.addEventListener("click", ({ target }) => {
-    const link = target.closest("a[data-with-zone]"); // It may have come later.
+    const link = target.closest("a[data-with-zone]"); // A refresh may have added the link.
     if (link) addZone(link);
   });
 }

@@ -29,8 +29,8 @@ def charts(client, url=QUEUE, **query):
 
 
 def line(figure, name):
-    """As pairs of a minute and a value."""
-    (trace,) = (each for each in figure["data"] if each.get("name") == name)
+    """Return the points of a trace, as pairs of a minute and a value."""
+    (trace,) = (trace for trace in figure["data"] if trace.get("name") == name)
     start = minute(0).timestamp() * 1000
     return [((x - start) / 60_000, y) for x, y in zip(trace["x"], trace["y"], strict=True)]
 
@@ -93,7 +93,7 @@ def test_a_flavor_counts_a_queue_that_last_changed_before_the_range(viewer):
 def test_an_unlimited_quota_does_not_flatten_the_chart(viewer):
     load(*state(5, nominal="1000000000Gi"))
 
-    traces = {each.get("name"): each.get("visible") for each in charts(viewer)["quota"]["data"]}
+    traces = {trace.get("name"): trace.get("visible") for trace in charts(viewer)["quota"]["data"]}
 
     assert (traces["Allocated"], traces["Nominal"]) == (True, "legendonly")
 
@@ -109,7 +109,7 @@ def test_own_use_and_borrowed_stand_against_nominal_the_limit_and_demand(viewer)
 
     figure = charts(viewer)["quota"]
 
-    drawn = {each["name"]: (each["y"][0], "stackgroup" in each) for each in figure["data"]}
+    drawn = {trace["name"]: (trace["y"][0], "stackgroup" in trace) for trace in figure["data"]}
     assert drawn == {
         "Own use": (2, True),
         "Borrowed": (3, True),
@@ -126,7 +126,7 @@ def test_waiting_work_is_stacked_by_cause(viewer):
 
     figure = charts(viewer)["causes"]
 
-    *parts, whole = (each["y"][0] for each in figure["data"])
+    *parts, whole = (trace["y"][0] for trace in figure["data"])
     assert (parts, whole) == ([2, 1], 3)
 
 
@@ -137,10 +137,10 @@ def test_a_member_counts_for_a_cohort_only_while_it_is_in_it(viewer, member):
     load(*state(5)[:3], moved, *state(5)[4:], at=minute(1))
     url = "/cohorts/prod/kueue/c/charts/"
 
-    figure, own = (charts(each, url, chart="members")["members"] for each in (viewer, member))
+    figure, own = (charts(client, url, chart="members")["members"] for client in (viewer, member))
 
     assert [values(figure, name) for name in ("a", "b")] == [[5, 5], [1, 0]]
-    assert [each["name"] for each in own["data"] if "stackgroup" in each] == ["a", "Others"]
+    assert [trace["name"] for trace in own["data"] if "stackgroup" in trace] == ["a", "Others"]
     assert values(own, "Others") == [1, 0]
 
 
@@ -148,13 +148,13 @@ def test_quota_changes_and_preemptions_are_marked(viewer):
     load(*state(1), job("victim", admitted=0), at=minute(0))
     load(*state(1, nominal=3), job("victim", evicted=(0.5, "Preempted")), at=minute(1))
 
-    marks = {each["name"]: each for each in charts(viewer)["quota"]["data"] if "text" in each}
+    marks = {trace["name"]: trace for trace in charts(viewer)["quota"]["data"] if "text" in trace}
 
-    assert {name: each["text"] for name, each in marks.items()} == {
+    assert {name: trace["text"] for name, trace in marks.items()} == {
         "Preemption": ["1 preemption"],
         "Quota change": ["default · cpu · nominal: 2 → 3"],
     }
-    assert [line({"data": [each]}, name)[0][0] for name, each in marks.items()] == [0.5, 1]
+    assert [line({"data": [trace]}, name)[0][0] for name, trace in marks.items()] == [0.5, 1]
 
 
 def test_a_cohort_has_the_marks_of_a_queue_only_while_that_is_below_it(viewer):
@@ -166,7 +166,7 @@ def test_a_cohort_has_the_marks_of_a_queue_only_while_that_is_below_it(viewer):
 
     def marks(cohort):
         answer = viewer.get(f"/cohorts/prod/kueue/{cohort}/charts/").json()
-        return [text for each in answer["counts"]["data"] for text in each.get("text", ())]
+        return [text for trace in answer["counts"]["data"] for text in trace.get("text", ())]
 
     assert marks("top") == ["q: default · cpu · nominal: 1 → 2"]
     assert marks("far") == ["q: default · cpu · nominal: 2 → 3"]

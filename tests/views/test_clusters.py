@@ -1,4 +1,4 @@
-"""What spans clusters: the overview and the switcher."""
+"""The overview and the switcher show several clusters."""
 
 import pytest
 
@@ -17,7 +17,7 @@ def clusters(db):
 
 
 def test_each_has_its_counts_and_its_tightest_resource(viewer):
-    """Kueue: 4 of 6 cpu of quota. Volcano: 7 of the nodes' 16 GPUs."""
+    """Kueue uses 4 of its quota of 6 cpu, and Volcano 7 of the nodes' 16 GPUs."""
     found = {
         row["name"]: (
             (row["pending"], row["reserved"], row["admitted"]),
@@ -37,7 +37,7 @@ def test_each_has_its_counts_and_its_tightest_resource(viewer):
 def test_a_queue_outside_the_tree_is_counted_once(viewer, parent):
     """The root's status has its 6 GPUs already, so 6 of 16 are free."""
     held = {"root": 10, "a": 4}
-    tree = (v.queue(name, allocated={b.GPU: each}) for name, each in held.items())
+    tree = (v.queue(name, allocated={b.GPU: gpus}) for name, gpus in held.items())
     stray = v.queue("stray", parent, allocated={b.GPU: 6})
     load(v.config_map(), v.node(), *tree, stray, cluster="odd")
 

@@ -53,9 +53,9 @@ def test_an_admin_gets_to_every_page_by_links_and_none_is_broken(admin, settings
         answers = follow_each_kind(admin, "/", "/search/?search=ours/nowhere", address(unready))
 
     failed = {
-        url: each.status_code
-        for url, each in answers.items()
-        if each.status_code != 200 and "Not found at that time" not in each.text
+        url: response.status_code
+        for url, response in answers.items()
+        if response.status_code != 200 and "Not found at that time" not in response.text
     }
     assert failed == {"/jobs/ours/nowhere": 404}  # The search offered to ask for it.
     pages = {route for route in routes() if not route.startswith(NO_PAGES)}

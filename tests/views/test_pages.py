@@ -58,7 +58,9 @@ def test_names_and_messages_stay_text(admin):
     ]
 
     assert {answer.status_code for answer in answers.values()} == {200}
-    pages = {url: each for url, each in answers.items() if "html" in each["Content-Type"]}
+    pages = {
+        url: response for url, response in answers.items() if "html" in response["Content-Type"]
+    }
     assert not [url for url, answer in pages.items() if "<x-evil" in answer.text]
     assert "&lt;x-evil" in answers["/"].text
     assert ["<x-evil" in chart.text for chart in charts] == [False] * 4
@@ -171,7 +173,7 @@ class TestCascade:
 
 class TestWorkloadList:
     def jobs(self, answer):
-        return [each.job_name for each in answer.context["page"]]
+        return [workload.job_name for workload in answer.context["page"]]
 
     @pytest.mark.also_on_postgresql
     def test_search_sort_and_paging_cover_the_whole_set(self, viewer):
@@ -250,7 +252,9 @@ def test_a_flavor_leads_to_the_workloads_that_hold_it(viewer):
         r'href="([^"]+)">Workloads that hold it', viewer.get("/flavors/prod/kueue/a.1/").text
     )
 
-    assert [each.job_name for each in viewer.get(unescape(link[1])).context["page"]] == ["holds"]
+    assert [workload.job_name for workload in viewer.get(unescape(link[1])).context["page"]] == [
+        "holds"
+    ]
     assert "1 cluster queue, 1 cohort" in text(viewer.get("/flavors/"))
     assert "1 core on a.10" in text(viewer.get("/cluster-queues/prod/kueue/cq/"))
 
@@ -284,7 +288,7 @@ class TestConfirmation:
 
         assert f"prod {fake.url}" in words
         assert "system:serviceaccount:queuedeck:demo" in words
-        assert ["dryRun" in each for each in fake.asked("PATCH")] == [True]
+        assert ["dryRun" in request for request in fake.asked("PATCH")] == [True]
 
     def test_a_reason_is_required(self, admin):
         answer = admin.post(self.URL, {"action": "pause", "reason": " "})

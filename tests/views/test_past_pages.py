@@ -1,4 +1,4 @@
-"""The pages of a past moment."""
+"""Pages can show a past moment."""
 
 import re
 from urllib.parse import parse_qs, urlsplit
@@ -40,7 +40,11 @@ def test_links_keep_the_time_and_tell_a_member_nothing_of_others(member, all_gon
     }
     assert {"/", QUEUE, "/workloads/", "/cohorts/prod/kueue/root/"} <= past.keys()
     assert {answer.status_code for answer in past.values()} == {200}
-    told = {name for each in answers.values() for name in re.findall(r"secret[- ]\w+", each.text)}
+    told = {
+        name
+        for response in answers.values()
+        for name in re.findall(r"secret[- ]\w+", response.text)
+    }
     assert told == {"secret-flavor"}  # It is in the totals of their cohort.
     assert [url for url, answer in answers.items() if answer.status_code >= 500] == []
 

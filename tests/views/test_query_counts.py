@@ -7,7 +7,8 @@ from tests.support import builders as b
 from tests.support.acting import audit_entry
 from tests.support.dumps import load, queue, workload
 
-# For an admin and for a member. The session, the user, the grants and the clusters take four.
+# The counts are for an admin and a member.
+# The session, the user, the grants and the clusters take four.
 # These are of the first request for an edition: see test_editions.py.
 COUNTS = {
     "/api/v1/clusters/": (8, 10),
@@ -58,7 +59,7 @@ def test_the_number_of_queries_is_pinned(admin, member, django_assert_num_querie
         )
         for n in range(size)
     ]
-    load(*b.two_teams(), *(each for group in more for each in group))
+    load(*b.two_teams(), *(manifest for group in more for manifest in group))
     for n in range(size):
         audit_entry(queue("research"), who=f"user{n}", what="pause", why="test")
     every_queue = ".".join(map(str, Queue.objects.values_list("pk", flat=True)))

@@ -1,4 +1,4 @@
-"""The one search box."""
+"""One search box finds every kind of object."""
 
 import pytest
 
@@ -46,10 +46,10 @@ def test_enter_leads_straight_to_the_one_thing_that_is_meant(viewer, member):
     forms = ("waiting", " Waiting ", "ours/waiting", "job.batch/waiting", "pod/waiting-x7k2p")
     forms += ('"waiting"', "“waiting”", "`job.batch/waiting`")
 
-    assert {leap(viewer, each) for each in forms} == {job}
+    assert {leap(viewer, typed) for typed in forms} == {job}
     assert leap(viewer, "waiting", at="2026-03-01T09:00:00Z") == f"{job}?at=2026-03-01T09:00:00Z"
     assert leap(viewer, "ours/unqueued") == "/jobs/ours/unqueued"
-    assert [leap(viewer, each) for each in ("wait", "twin", "unqueued", "/", "")] == [None] * 5
+    assert [leap(viewer, typed) for typed in ("wait", "twin", "unqueued", "/", "")] == [None] * 5
     assert leap(viewer, "Reports") == "/reports/"
     assert leap(member, "twin").startswith("/workloads/east/")
 

@@ -1,4 +1,4 @@
-"""What pages fill in, so that the usual tasks take few steps."""
+"""Pages fill forms in, so that the usual tasks take few steps."""
 
 import csv
 from urllib.parse import parse_qsl, urlsplit
@@ -141,7 +141,7 @@ def test_half_of_a_queue_is_half_of_each_amount_that_it_has(admin):
 
 
 def test_the_gpu_table_downloads_with_one_row_for_each_team(viewer, settings):
-    """For an hour, 3 GPUs on one flavor and 2 on another."""
+    """For an hour, 3 GPUs are used on one flavor and 2 on another."""
     settings.STALE_SECONDS = 7200
     queue = b.cluster_queue("research", b.quota(4, b.GPU), b.quota(4, b.GPU, "fast"))
     jobs = [

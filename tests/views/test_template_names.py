@@ -19,7 +19,7 @@ def render(source):
         "{{ renamed }}",
         "{{ found.renamed }}",
         "{% if not renamed.name %}{% endif %}",
-        "{% for each in renamed %}{% endfor %}",
+        "{% for row in renamed %}{% endfor %}",
     ],
 )
 def test_a_name_that_was_not_given_fails_the_test(source):

@@ -34,14 +34,16 @@ def test_every_link_leads_somewhere_in_volcanos_words(admin, step):
 
     answers = crawl(admin, most_alike=2)
 
-    assert {url: each.status_code for url, each in answers.items() if each.status_code > 302} == {}
+    assert {
+        url: response.status_code for url, response in answers.items() if response.status_code > 302
+    } == {}
     foreign = ("cohort", "cluster queue", "local queue", "nominal", "admitted", "kueue", "flavor")
     assert not [
         (url, word)
-        for url, each in answers.items()
+        for url, response in answers.items()
         for word in foreign
-        if each["Content-Type"].startswith("text/html") and not url.startswith("/api/")
-        if word in text(each).lower()
+        if response["Content-Type"].startswith("text/html") and not url.startswith("/api/")
+        if word in text(response).lower()
     ]
 
 
@@ -81,10 +83,10 @@ def test_a_closing_queue_names_the_pod_groups_that_keep_it_so(viewer, member):
         v.vcjob("without-group", "models", "Completed"),
     )
 
-    all_of_them, own = (each.get(MODELS).context["occupants"] for each in (viewer, member))
+    all_of_them, own = (client.get(MODELS).context["occupants"] for client in (viewer, member))
 
-    assert {each.name for each in all_of_them.shown} == {"done", "secret-waiting"}
-    assert [each.name for each in own.shown] == ["done"]
+    assert {workload.name for workload in all_of_them.shown} == {"done", "secret-waiting"}
+    assert [workload.name for workload in own.shown] == ["done"]
     assert "secret" not in member.get(MODELS).text
 
 
@@ -105,7 +107,7 @@ def test_only_a_running_vcjob_leaves_a_closing_queue_by_itself(viewer):
 def test_a_jobs_breadcrumb_leads_to_its_namespace_in_that_queue(viewer, two_teams):
     listed = viewer.get(page_of(viewer, "train").context["namespace_link"]).context["page"]
 
-    assert {each.job_name for each in listed} == {"train", "tune"}
+    assert {workload.job_name for workload in listed} == {"train", "tune"}
 
 
 def test_work_in_a_deleted_or_parent_queue_is_shown_for_what_it_is(viewer):
@@ -153,7 +155,7 @@ def test_with_no_maximum_the_bar_still_shows_the_tightest_resource(viewer, field
     held = {"cpu": "36", b.GPU: "18", "pods": "3"}
     load(v.config_map(), v.queue("root"), v.queue("a", allocated=held, **fields))
 
-    (row,) = (each for each in tree_rows(viewer.get("/")) if each.queue.name == "a")
+    (row,) = (row for row in tree_rows(viewer.get("/")) if row.queue.name == "a")
 
     assert row.bar.row.resource == b.GPU
 
@@ -161,7 +163,7 @@ def test_with_no_maximum_the_bar_still_shows_the_tightest_resource(viewer, field
 def test_the_confirmation_lists_the_children_that_it_reaches(admin, two_teams):
     page = admin.get("/cohorts/prod/volcano/science/actions/?action=close")
 
-    assert [each.name for each in page.context["reached"]] == ["models", "secret-sibling"]
+    assert [queue.name for queue in page.context["reached"]] == ["models", "secret-sibling"]
     assert "models 1 pending, 0 inqueue, 2 running" in text(page)
 
 
@@ -173,5 +175,5 @@ def test_nothing_of_another_team_reaches_a_member(member, two_teams):
 
     assert {row["name"] for row in found} == {"prod", "root", "science", "models", "train", "tune"}
     assert "secret" not in repr(found)
-    assert [url for url, each in answers.items() if "secret" in each.text] == []
+    assert [url for url, response in answers.items() if "secret" in response.text] == []
     assert client.get("/cluster-queues/prod/volcano/secret-sibling/").status_code == 404

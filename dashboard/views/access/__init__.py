@@ -1,1 +1,1 @@
-"""Signing in, one's own account, and the pages on which admins manage access."""
+"""This package has sign-in, the account page, and the pages on which admins manage access."""

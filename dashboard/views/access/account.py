@@ -1,4 +1,4 @@
-"""One's own roles, API tokens and password."""
+"""Shows a user their own roles, and lets them manage their API tokens and password."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from dashboard.accounts import tokens
 from dashboard.accounts.trail import What, note
-from dashboard.views.access.forms import TokenForm, is_sent_again, with_form
+from dashboard.views.access.forms import TokenForm, is_resubmitted, render_form_page
 from dashboard.views.access.origins import grant_origins, rbac_origins
 from dashboard.views.access.sign_in import CAME_BY_LINK
 from dashboard.views.frame import access_of
@@ -24,12 +24,13 @@ from dashboard.views.frame import access_of
 @require_http_methods(["GET", "HEAD", "POST"])
 @never_cache
 def account_page(request: HttpRequest) -> HttpResponse:
-    user, action, secret = access_of(request).user, request.POST.get("action"), ""
+    access, action, secret = access_of(request), request.POST.get("action"), ""
+    user = access.user
     form = TokenForm(user, request.POST if action == "token" else None)
     if form.is_valid():
-        name, days, scope = map(form.cleaned_data.__getitem__, ("name", "days", "scope"))
+        name, days, scope = (form.cleaned_data[field] for field in ("name", "days", "scope"))
         with transaction.atomic():
-            if is_sent_again(request):
+            if is_resubmitted(request):
                 messages.warning(request, "That form has made its token already, and no other.")
                 return redirect("account")
             # No redirect follows, as the token would have to be kept for it.
@@ -48,15 +49,16 @@ def account_page(request: HttpRequest) -> HttpResponse:
         "form": form,
         "password": password,
         "secret": secret,
-        "origins": grant_origins(access_of(request)) + rbac_origins(access_of(request)),
+        "origins": grant_origins(access) + rbac_origins(access),
         "tokens": user.tokens.order_by("-pk"),
         "revoking": "token-revoke",
         "api": request.build_absolute_uri(reverse("api:clusters")),
     }
-    return with_form(request, "account", context)
+    return render_form_page(request, "account", context)
 
 
 def _password_form(request: HttpRequest, data: Any) -> "SetPasswordForm[Any] | None":
+    """Return the form that sets the user's password, or None if they sign in by a provider."""
     user = access_of(request).user
     if hasattr(user, "identity"):  # A password would outlast their removal at the provider.
         return None
@@ -80,8 +82,8 @@ def revoke_token(request: HttpRequest, id: int) -> HttpResponse:
 
 @require_safe
 @never_cache
-def awaited(request: HttpRequest) -> HttpResponse:
-    """Reloads the page that says that the user has no role, or no cluster, once they have one."""
+def wait_for_access(request: HttpRequest) -> HttpResponse:
+    """Reload the page that says that the user has no role, or no cluster, once they have one."""
     access = access_of(request)
-    has_come = access.grants if "role" in request.GET else access.visible_clusters
-    return HttpResponseClientRefresh() if has_come else HttpResponse()
+    has_access = access.grants if "role" in request.GET else access.visible_clusters
+    return HttpResponseClientRefresh() if has_access else HttpResponse()

@@ -1,4 +1,4 @@
-"""The forms of the access pages."""
+"""Defines the forms of the access pages, and the helpers that their views share."""
 
 import re
 from collections.abc import Callable
@@ -28,9 +28,9 @@ from dashboard.kube.kinds import NAMESPACE_NAME
 from dashboard.models import Grant, Role
 from dashboard.queries.access import Access
 from dashboard.queries.filters import Search
-from dashboard.views.frame import View, access_of, asked_page, typed_words
+from dashboard.views.frame import View, access_of, asked_page, search_text
 
-MOST_TOKENS = 100
+MAX_TOKENS = 100
 _LABEL_PART = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _LABEL = re.compile(
     rf"(?P<key>([a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_PART})==?(?P<value>({_LABEL_PART})?)",
@@ -38,17 +38,19 @@ _LABEL = re.compile(
 )
 
 
-def for_admins(*methods: str, of_all: bool = True) -> Callable[[View], View]:
-    """The view gets the user's `Access` after the request."""
+def admin_view(*methods: str, of_all_clusters: bool = True) -> Callable[[View], View]:
+    """Restrict a view to admins and to these methods, and pass it the user's `Access`."""
 
     def decorate(view: View) -> View:
         @wraps(view)
-        @require_http_methods([*methods, *["HEAD"] * ("GET" in methods)])
+        @require_http_methods([*methods, "HEAD"] if "GET" in methods else [*methods])
         @never_cache
         def guarded(request: HttpRequest, **parts: Any) -> HttpResponse:
             access = access_of(request)
-            if not (access.manages_people if of_all else access.administers):
-                raise PermissionDenied(f"This is for admins{' of all clusters' * of_all}.")
+            if of_all_clusters and not access.manages_people:
+                raise PermissionDenied("This is for admins of all clusters.")
+            if not (of_all_clusters or access.administers):
+                raise PermissionDenied("This is for admins.")
             return view(request, access, **parts)
 
         return guarded
@@ -56,18 +58,19 @@ def for_admins(*methods: str, of_all: bool = True) -> Callable[[View], View]:
     return decorate
 
 
-def searched(request: HttpRequest, rows: QuerySet[Any], *fields: str) -> Page[Any]:
-    return asked_page(request, Search(*fields).filter(rows, typed_words(request)))
+def search_and_paginate(request: HttpRequest, rows: QuerySet[Any], *fields: str) -> Page[Any]:
+    return asked_page(request, Search(*fields).filter(rows, search_text(request)))
 
 
-def with_form(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
-    forms = (each for each in context.values() if getattr(each, "is_bound", False))
-    status = 400 if any(each.errors for each in forms) else 200
+def render_form_page(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
+    """Render an access page, with status 400 if a submitted form in its context has errors."""
+    submitted = (value for value in context.values() if getattr(value, "is_bound", False))
+    status = 400 if any(form.errors for form in submitted) else 200
     context = context | {"request_id": uuid4()}
     return render(request, f"access/{template}.html", context, status=status)
 
 
-def is_sent_again(request: HttpRequest) -> bool:
+def is_resubmitted(request: HttpRequest) -> bool:
     """Note that this form has been sent, and tell whether it had been before.
 
     Call it in the transaction that does the form's work, so that a failure can be tried again.
@@ -81,62 +84,64 @@ def is_sent_again(request: HttpRequest) -> bool:
 def confirm_removal(
     request: HttpRequest, question: str, effect: str, change: Callable[[], None], back: str
 ) -> HttpResponse:
-    """The first POST only shows what would follow. `back` is where it all ends."""
+    """Show what a removal would do, and carry it out once confirmed. Then redirect to `back`."""
     is_dry = "confirmed" not in request.POST
     context: dict[str, Any] = {"question": question, "effect": effect, "back": back}
     try:
-        lost = users.remove(change, is_dry=is_dry)
+        timers = users.remove(change, is_dry=is_dry)
     except users.LastAdmin as error:
         return render(request, "access/confirm.html", context | {"error": error}, status=409)
     if is_dry:
-        own = access_of(request).administers
-        lost = [each for each in lost if own & {"", each.cluster.name}]
-        return render(request, "access/confirm.html", context | {"lost": lost})
-    cancelled = f" {say_count(len(lost), 'timed action')} will not run." if lost else ""
+        administered = access_of(request).administers
+        timers = [timer for timer in timers if administered & {"", timer.cluster.name}]
+        return render(request, "access/confirm.html", context | {"lost": timers})
+    cancelled = f" {say_count(len(timers), 'timed action')} will not run." if timers else ""
     messages.success(request, f"Done.{cancelled}")
     return redirect(back)
 
 
-def _text(label: str, most: int, hint: str = "", listed: str = "", **options: Any) -> forms.Field:
-    attributes = {"placeholder": hint, "list": listed, "autocomplete": "off"}
+def _text_field(
+    label: str, max_length: int, placeholder: str = "", datalist: str = "", **options: Any
+) -> forms.Field:
+    attributes = {"placeholder": placeholder, "list": datalist, "autocomplete": "off"}
     widget = forms.TextInput({name: value for name, value in attributes.items() if value})
-    return forms.CharField(label=label, max_length=most, widget=widget, **options)
+    return forms.CharField(label=label, max_length=max_length, widget=widget, **options)
 
 
-def _items(text: str) -> list[str]:
+def _split_list(text: str) -> list[str]:
     return re.sub(r"\s*=\s*", "=", text).replace(",", " ").split()
 
 
 class GrantForm(forms.Form):
     holder_kind = forms.ChoiceField(label="To a", choices=[("group", "Group"), ("user", "User")])
-    holder = _text(
-        "Named", MOST_NAME, listed="holders", help_text="A group as your provider names it."
+    holder = _text_field(
+        "Named", MOST_NAME, datalist="holders", help_text="A group as your provider names it."
     )
     role = forms.ChoiceField(choices=Role.choices[::-1])
-    cluster = _text("On the cluster", 300, "All clusters", "clusters", required=False)
-    namespaces = _text("Namespaces", 20_000, "vision, speech", required=False)
-    labels = _text("Plus any labelled", 2000, "team=vision", required=False)
+    cluster = _text_field("On the cluster", 300, "All clusters", "clusters", required=False)
+    namespaces = _text_field("Namespaces", 20_000, "vision, speech", required=False)
+    labels = _text_field("Plus any labelled", 2000, "team=vision", required=False)
 
     def __init__(self, access: Access, data: Any, initial: dict[str, str]) -> None:
         super().__init__(data, initial=initial)
         self.access = access
         if not access.manages_people:
-            own = [(name, name) for name in sorted(access.administers)]
-            self.fields["cluster"] = forms.ChoiceField(label="On the cluster", choices=own)
+            choices = [(name, name) for name in sorted(access.administers)]
+            self.fields["cluster"] = forms.ChoiceField(label="On the cluster", choices=choices)
 
     def clean_cluster(self) -> str:
-        """One that is not stored yet is fine, unless it looks like a slip."""
+        """Accept a cluster that is not stored yet, unless its name looks like a mistake."""
         name, stored = self.cleaned_data["cluster"], self.access.cluster_names
         if name in (*stored, *self.access.administers):
             return str(name)
-        if meant := [each for each in stored if each.lower() == name.lower()]:
-            raise forms.ValidationError(f"Do you mean {meant[0]}?")
+        if similar := [known for known in stored if known.lower() == name.lower()]:
+            raise forms.ValidationError(f"Do you mean {similar[0]}?")
         if "," in name or name.lower() in ("all", "all clusters", "*"):
             raise forms.ValidationError("Name one cluster, or leave it empty for all.")
         return str(name)
 
     def clean_namespaces(self) -> list[str]:
-        names = sorted(set(_items(self.cleaned_data["namespaces"])))
+        names = sorted(set(_split_list(self.cleaned_data["namespaces"])))
         for name in names:
             if not re.fullmatch(NAMESPACE_NAME, name):
                 raise forms.ValidationError(f"“{name}” is not a namespace's name.")
@@ -144,7 +149,7 @@ class GrantForm(forms.Form):
 
     def clean_labels(self) -> dict[str, str]:
         labels: dict[str, str] = {}
-        for item in _items(self.cleaned_data["labels"]):
+        for item in _split_list(self.cleaned_data["labels"]):
             if not (label := _LABEL.fullmatch(item)):
                 raise forms.ValidationError(f"“{item}” is not KEY=VALUE, such as team=vision.")
             if labels.setdefault(label["key"], label["value"]) != label["value"]:
@@ -158,17 +163,20 @@ class GrantForm(forms.Form):
         if self.errors:
             return data
         if data["role"] != Role.MEMBER and (data["namespaces"] or data["labels"]):
-            self.add_error(
-                "role", f"{data['role'].capitalize()}s see every namespace. Choose member."
-            )
+            role = data["role"].capitalize()
+            self.add_error("role", f"{role}s see every namespace. Choose member.")
         elif data["role"] == Role.MEMBER and not (data["namespaces"] or data["labels"]):
             self.add_error("namespaces", "A member needs namespaces, labels, or both.")
-        if fault := self._fault_of_holder(data["holder_kind"], data["holder"]):
-            self.add_error("holder", fault)
+        if error := self._holder_error(data["holder_kind"], data["holder"]):
+            self.add_error("holder", error)
         return data
 
-    def _fault_of_holder(self, kind: str, name: str) -> str:
-        """A new group is fine, unless it looks like a slip. Hints name people, so few get them."""
+    def _holder_error(self, kind: str, name: str) -> str:
+        """Return what is wrong with the user or group, or an empty string.
+
+        A new group is accepted unless it looks like a typo. Suggestions name people, so only admins
+        of all clusters get them.
+        """
         users, groups = User.objects.all(), Group.objects.all()
         if (users.filter(username=name) if kind == "user" else groups.filter(name=name)).exists():
             return ""
@@ -177,7 +185,7 @@ class GrantForm(forms.Form):
                 return f"Do you mean the group {group}?"
             if user := users.filter(Q(username__iexact=name) | Q(email__iexact=name)).first():
                 return f"Do you mean the user {user}?"
-        return "No such user. One from your provider must sign in first." * (kind == "user")
+        return "No such user. One from your provider must sign in first." if kind == "user" else ""
 
     @property
     def grant(self) -> Grant:
@@ -186,7 +194,7 @@ class GrantForm(forms.Form):
 
 
 class UserForm(forms.Form):
-    name = _text("Name", MOST_NAME, validators=[UnicodeUsernameValidator()])
+    name = _text_field("Name", MOST_NAME, validators=[UnicodeUsernameValidator()])
 
     def clean_name(self) -> str:
         name = str(User.normalize_username(self.cleaned_data["name"]))
@@ -196,7 +204,7 @@ class UserForm(forms.Form):
 
 
 class GroupForm(forms.Form):
-    name = _text("Name", MOST_NAME)
+    name = _text_field("Name", MOST_NAME)
 
     def clean_name(self) -> str:
         if Group.objects.filter(name=self.cleaned_data["name"]).exists():
@@ -205,7 +213,7 @@ class GroupForm(forms.Form):
 
 
 class MemberForm(forms.Form):
-    user = _text("Local user", MOST_NAME)
+    user = _text_field("Local user", MOST_NAME)
 
     def clean_user(self) -> User:
         user = User.objects.filter(username=self.cleaned_data["user"]).first()
@@ -217,7 +225,7 @@ class MemberForm(forms.Form):
 
 
 class TokenForm(forms.Form):
-    name = _text("Name", tokens.MOST_NAME, "What will use it")
+    name = _text_field("Name", tokens.MOST_NAME, "What will use it")
     days = forms.TypedChoiceField(
         label="Expires in",
         coerce=int,
@@ -237,6 +245,6 @@ class TokenForm(forms.Form):
             raise forms.ValidationError(
                 "You have a token of that name. Revoke it, or take another."
             )
-        if self.user.tokens.count() >= MOST_TOKENS:
-            raise forms.ValidationError(f"You have {MOST_TOKENS} tokens. Revoke one first.")
+        if self.user.tokens.count() >= MAX_TOKENS:
+            raise forms.ValidationError(f"You have {MAX_TOKENS} tokens. Revoke one first.")
         return str(self.cleaned_data["name"])

@@ -22,8 +22,9 @@ from dashboard.accounts import claims
 from dashboard.accounts.sign_in import LinkTokens, next_page
 from dashboard.views.errors import refusal
 
-_NEED_NO_USER = ("/readyz", "/metrics")
-CAME_BY_LINK = "came-by-link"  # In the session, which may then set a forgotten password.
+_ANONYMOUS_PATHS = ("/readyz", "/metrics")
+# This session key lets the user set a new password without the old one.
+CAME_BY_LINK = "came-by-link"
 _THROTTLED = "too_many_login_attempts"
 
 
@@ -35,7 +36,7 @@ class ProxySignInMiddleware(MiddlewareMixin):
     def process_request(self, request: HttpRequest) -> HttpResponse | None:
         if not (settings.PROXY_USER_HEADER and vars(request).get("is_from_trusted_proxy")):
             return None
-        if request.path_info in _NEED_NO_USER or request.user.is_authenticated:
+        if request.path_info in _ANONYMOUS_PATHS or request.user.is_authenticated:
             return None
         try:
             if name := _header(request, settings.PROXY_USER_HEADER):
@@ -49,7 +50,7 @@ class ProxySignInMiddleware(MiddlewareMixin):
 
 
 def _header(request: HttpRequest, name: str) -> str:
-    """WSGI decodes a header as Latin-1, and a proxy writes UTF-8."""
+    """Return a header as UTF-8, which proxies write, though WSGI decodes it as Latin-1."""
     try:
         return request.headers.get(name, "").encode("latin-1").decode().strip()
     except UnicodeError as error:
@@ -109,9 +110,8 @@ def sign_in_by_link(request: HttpRequest, user_id: int, token: str) -> HttpRespo
 def _refuse_link(request: HttpRequest, owner: User | None) -> HttpResponse:
     cause = "That link has been used, has expired, or was withdrawn. Only the newest link works."
     if not request.user.is_authenticated:
-        messages.error(
-            request, f"{cause} Ask an admin for a new one, or run `queuedeck link USER`."
-        )
+        advice = "Ask an admin for a new one, or run `queuedeck link USER`."
+        messages.error(request, f"{cause} {advice}")
         return redirect("sign-in")
     if request.user != owner:
         messages.error(request, f"{cause} You are still {request.user}.")

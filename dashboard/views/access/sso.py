@@ -1,4 +1,4 @@
-"""Single sign-on. allauth speaks OpenID Connect, and `accounts.claims` keeps the users."""
+"""Implements single sign-on: allauth speaks OpenID Connect, and `accounts.claims` keeps users."""
 
 import logging
 from datetime import timedelta
@@ -27,15 +27,18 @@ _PROVIDER_FAILED = (
     "Single sign-on failed: the provider could not be reached, or its answer was not valid. "
     "Try again. Queuedeck's log has the details."
 )
-# All but the first are from an answer that lacks a field, or is of another shape.
-_FAULTS = (RequestException, KeyError, TypeError, AttributeError)
+# All but the first are raised for a response that lacks a field or has an unexpected structure.
+_PROVIDER_ERRORS = (RequestException, KeyError, TypeError, AttributeError)
 
 
 @login_not_required
 @require_GET
 @never_cache
 def begin(request: HttpRequest) -> HttpResponse:
-    """By a link, as browsers hold a form's redirects to the CSP's `form-action` too."""
+    """Redirect to the provider.
+
+    It is a GET, as the CSP's `form-action` blocks a form's redirect.
+    """
     if not settings.OIDC_CLIENT:
         raise Http404
     provider = get_adapter().get_provider(request, settings.OIDC_CLIENT["provider_id"])
@@ -43,8 +46,8 @@ def begin(request: HttpRequest) -> HttpResponse:
         response: HttpResponse = provider.redirect(
             request, AuthProcess.LOGIN, next_url=next_page(request) or None
         )
-    except _FAULTS as error:
-        return _failed(request, _PROVIDER_FAILED, repr(error))
+    except _PROVIDER_ERRORS as error:
+        return _report_failure(request, _PROVIDER_FAILED, repr(error))
     return response
 
 
@@ -54,8 +57,8 @@ def begin(request: HttpRequest) -> HttpResponse:
 def finish(request: HttpRequest, provider_id: str) -> HttpResponse:
     try:
         response: HttpResponse = protocol.callback(request, provider_id)
-    except _FAULTS as error:
-        return _failed(request, _PROVIDER_FAILED, repr(error))
+    except _PROVIDER_ERRORS as error:
+        return _report_failure(request, _PROVIDER_FAILED, repr(error))
     return response
 
 
@@ -63,30 +66,30 @@ class Adapter(DefaultSocialAccountAdapter):
     """Each hook ends the request, so allauth stores no claim and offers no sign-up."""
 
     def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
-        told = sociallogin.account.extra_data
+        data = sociallogin.account.extra_data
         try:
-            user = claims.user_for(told["id_token"], told.get("userinfo", {}))
+            user = claims.user_for(data["id_token"], data.get("userinfo", {}))
         except claims.Refused as error:
-            raise ImmediateHttpResponse(_failed(request, str(error), str(error))) from error
+            raise ImmediateHttpResponse(_report_failure(request, str(error), str(error))) from error
         login(request, user)
         # Groups are read only at sign-in, so this bounds how long an old one counts.
         request.session.set_expiry(timedelta(hours=settings.OIDC_SESSION_HOURS))
         raise ImmediateHttpResponse(redirect(sociallogin.state.get("next") or "cascade"))
 
     def on_authentication_error(self, request: HttpRequest, provider: Any, **details: Any) -> None:
-        fault = details.get("exception")
+        error = details.get("exception")
         if request.GET.get("error") == "access_denied":
-            words = "The provider did not let you in, or you cancelled."
-        elif fault or "error" in request.GET:
-            words = _PROVIDER_FAILED
+            message = "The provider did not let you in, or you cancelled."
+        elif error or "error" in request.GET:
+            message = _PROVIDER_FAILED
         else:
-            words = "That sign-in has expired, or began in another browser. Try again."
-        said = [request.GET.get(name) for name in ("error", "error_description")]
-        cause = [each for each in (fault, fault and fault.__cause__, *said) if each]
-        raise ImmediateHttpResponse(_failed(request, words, repr(cause or words)))
+            message = "That sign-in has expired, or began in another browser. Try again."
+        reported = [request.GET.get(name) for name in ("error", "error_description")]
+        cause = [part for part in (error, error and error.__cause__, *reported) if part]
+        raise ImmediateHttpResponse(_report_failure(request, message, repr(cause or message)))
 
 
-def _failed(request: HttpRequest, words: str, cause: str) -> HttpResponse:
+def _report_failure(request: HttpRequest, message: str, cause: str) -> HttpResponse:
     logger.warning("Single sign-on failed: %.1000s", cause)
-    messages.error(request, words)
+    messages.error(request, message)
     return redirect("sign-in")

@@ -1,1 +1,1 @@
-"""Charts: the data that a page fetches, what is drawn from it, and Plotly itself."""
+"""This package serves the charts: their data, their Plotly figures, and Plotly's script."""

@@ -1,4 +1,4 @@
-"""The data of a page's charts, for any range."""
+"""Serves the data of a page's charts as JSON, for any range of time."""
 
 import gzip
 from collections.abc import Callable, Sequence
@@ -32,7 +32,6 @@ from dashboard.queries.access import Access
 from dashboard.queries.addresses import address, lookup
 from dashboard.queries.history.changes import marks_of, quota_marks
 from dashboard.queries.history.series import (
-    Grid,
     gaps_in,
     of_flavor,
     of_queue,
@@ -43,7 +42,7 @@ from dashboard.queries.queues.quotas import flavor_holders
 from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest, not_before
 from dashboard.views.charts import figures
 from dashboard.views.charts.figures import Canvas, Figure
-from dashboard.views.frame import page_in_time
+from dashboard.views.frame import historical_page
 from dashboard.views.quotas import chosen_row, flavor_resource_choices
 
 PLOTLY_PATH = f"static/plotly-{version('plotly')}.min.js"
@@ -54,7 +53,7 @@ RANGES = {
     "month": timedelta(days=30),
     "year": timedelta(days=365),
 }
-_SHORTEST = timedelta(minutes=1)
+_MIN_WINDOW = timedelta(minutes=1)
 
 
 @login_not_required
@@ -62,11 +61,12 @@ _SHORTEST = timedelta(minutes=1)
 @cache_control(public=True, max_age=365 * 24 * 3600, immutable=True)
 @vary_on_headers("Accept-Encoding")
 def plotly(request: HttpRequest) -> HttpResponse:
-    """One file of the plotly package, compressed once: that takes a second."""
+    """Serve the plotly package's script. It is compressed only once, as that takes a second."""
+    script = _compressed_plotly()
     if "gzip" not in request.headers.get("Accept-Encoding", ""):
-        return HttpResponse(gzip.decompress(_compressed_plotly()), content_type="text/javascript")
+        return HttpResponse(gzip.decompress(script), content_type="text/javascript")
     return HttpResponse(
-        _compressed_plotly(), content_type="text/javascript", headers={"Content-Encoding": "gzip"}
+        script, headers={"Content-Encoding": "gzip"}, content_type="text/javascript"
     )
 
 
@@ -76,38 +76,33 @@ def _compressed_plotly() -> bytes:
 
 
 def chart_context(
-    request: HttpRequest, of: Queue | Flavor, rows: Sequence[QuotaRow]
+    request: HttpRequest, subject: Queue | Flavor, rows: Sequence[QuotaRow]
 ) -> dict[str, Any]:
-    RangeParameters(request.GET).read()
+    """Return the template context of a page's charts, which offer these rows of quota."""
+    RangeParameters(request.GET).read()  # This refuses a bad range before the page is shown.
     row = chosen_row(rows, request.GET.get("quota", "")) or chosen_row(rows, "")
+    choices, chosen = flavor_resource_choices(rows), flavor_resource_id(row) if row else ""
     return {
-        "chart_url": address(of, suffix="-charts"),
+        "chart_url": address(subject, suffix="-charts"),
         "chart_ranges": RANGES,
-        "chart_range": _range(request),
-        "chart_quotas": flavor_resource_choices(rows),
-        "chart_quota": flavor_resource_id(row) if row else "",
-        "chart_quota_name": flavor_resource_choices([row])[flavor_resource_id(row)] if row else "",
-        "chart_level": of.level if isinstance(of, Queue) else "",
+        "chart_range": _range_name(request),
+        "chart_quotas": choices,
+        "chart_quota": chosen,
+        "chart_quota_name": choices.get(chosen, ""),
+        "chart_level": subject.level if isinstance(subject, Queue) else "",
     }
 
 
-@page_in_time
+@historical_page
 def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     queue = get_object_or_404(access.queues(), **lookup(parts))
-    flavor_resource, words, at = request.GET.get("quota", ""), queue.adapter.words, _at()
-    key = queue.key.above(queue.parent) if queue.namespace else None
-    above = access.queues().filter(**queue.installation.columns, **key._asdict()) if key else []
-    subjects = [
-        of_queue(queue.pk, flavor_resource, _drawn(flavor_resource)),
-        *(
-            of_queue(
-                each.pk,
-                flavor_resource,
-                {series_name(one, flavor_resource) for one in ("nominal", LIMIT)}.__contains__,
-            )
-            for each in above
-        ),
-    ]
+    flavor_resource, words, at = request.GET.get("quota", ""), queue.adapter.words, _shown_moment()
+    subjects = [of_queue(queue.pk, flavor_resource, _is_charted(flavor_resource))]
+    if queue.namespace and (key := queue.key.above(queue.parent)):
+        # A local queue has no quota of its own, so its chart shows that of its cluster queue.
+        names = {series_name(metric, flavor_resource) for metric in ("nominal", LIMIT)}
+        parents = access.queues().filter(**queue.installation.columns, **key._asdict())
+        subjects += (of_queue(parent.pk, flavor_resource, names.__contains__) for parent in parents)
     with past.showing(None):  # The charts of a past moment go on beyond it.
         queue.cluster = Cluster.objects.get(pk=queue.cluster_id)
         start = access.history_start(queue.cluster, queue.namespace)
@@ -117,82 +112,79 @@ def queue_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResp
         if queue.level == Level.COHORT and request.GET.get("chart") == "members":
             use = use_by_member(access, queue, flavor_resource, window)
             canvas = Canvas(use.grid, window, gaps, marks, at)
-            return _answer(
-                canvas, members=figures.members_figure(canvas, words, flavor_resource, use)
-            )
-        grid, (own, *shared) = read_series(queue.cluster, window, subjects)
+            members = figures.members_figure(canvas, words, flavor_resource, use)
+            return _json_response(canvas, members=members)
+        grid, (series, *parent_series) = read_series(queue.cluster, window, subjects)
     canvas = Canvas(grid, window, gaps, marks, at)
-    return _answer(
+    return _json_response(
         canvas,
-        quota=figures.quota_figure(canvas, words, flavor_resource, own, *shared),
-        causes=figures.causes_figure(canvas, words, own),
-        counts=figures.counts_figure(canvas, words, own),
+        quota=figures.quota_figure(canvas, words, flavor_resource, series, *parent_series),
+        causes=figures.causes_figure(canvas, words, series),
+        counts=figures.counts_figure(canvas, words, series),
     )
 
 
-@page_in_time
+@historical_page
 def flavor_charts(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
     flavor = get_object_or_404(access.flavors(), **lookup(parts))
-    flavor_resource, words, at = request.GET.get("quota", ""), flavor.adapter.words, _at()
+    flavor_resource, words, at = request.GET.get("quota", ""), flavor.adapter.words, _shown_moment()
     with past.showing(None):
         cluster = Cluster.objects.get(pk=flavor.cluster_id)
         window, holders = _window(request, cluster, at), flavor_holders(access, flavor)
-        subject = of_flavor(
-            flavor, holders, access.sees_all(cluster), flavor_resource, _drawn(flavor_resource)
-        )
+        sees_all, is_charted = access.sees_all(cluster), _is_charted(flavor_resource)
+        subject = of_flavor(flavor, holders, sees_all, flavor_resource, is_charted)
         grid, (series,) = read_series(cluster, window, [subject])
         marks = figures.mark_sets(quota_marks(access, holders, window, flavor.name))
         canvas = Canvas(grid, window, gaps_in(cluster, window), marks, at)
-    return _answer(
+    return _json_response(
         canvas,
         quota=figures.quota_figure(canvas, words, flavor_resource, series),
         counts=figures.counts_figure(canvas, words, series),
     )
 
 
-def _drawn(flavor_resource: str) -> Callable[[str], bool]:
-    amounts = ("allocated", "borrowed", "nominal", "demand", LIMIT)
-    names = {
-        *WorkloadCounts._fields,
-        WAITING,
-        *(series_name(each, flavor_resource) for each in amounts),
-    }
+def _is_charted(flavor_resource: str) -> Callable[[str], bool]:
+    """Return a test for whether the charts of this flavor and resource draw a series."""
+    metrics = ("allocated", "borrowed", "nominal", "demand", LIMIT)
+    names = {series_name(metric, flavor_resource) for metric in metrics}
+    names.update(WorkloadCounts._fields, [WAITING])
     return lambda name: name in names or name.startswith(CAUSE)
 
 
-def _answer(canvas: Canvas, **charts: Figure) -> HttpResponse:
-    grid = canvas.grid
-    notes = {
-        "Nothing was polled in this range.": not (grid.observed or grid.kept_from),
-        "Shaded spans were not polled.": grid.observed and canvas.gaps,
-        f"History is kept from {time_at(grid.kept_from):%Y-%m-%d}.": grid.kept_from,
-        _thinned(grid): grid.step and grid.observed,
-    }
-    note = " ".join(note for note, applies in notes.items() if applies)
-    return JsonResponse({**charts, "note": note, "moments_from": 1000 * grid.detail_from})
+def _json_response(canvas: Canvas, **charts: Figure) -> HttpResponse:
+    grid, notes = canvas.grid, []
+    if not (grid.observed or grid.kept_from):
+        notes.append("Nothing was polled in this range.")
+    if grid.observed and canvas.gaps:
+        notes.append("Shaded spans were not polled.")
+    if grid.kept_from:
+        notes.append(f"History is kept from {time_at(grid.kept_from):%Y-%m-%d}.")
+    if grid.step and grid.observed:
+        step = say_duration(timedelta(seconds=grid.step))
+        notes.append(
+            f"Thinned to one point for each {step}: areas are its mean, and lines its peak."
+        )
+    return JsonResponse(
+        {**charts, "note": " ".join(notes), "moments_from": 1000 * grid.detail_from}
+    )
 
 
-def _thinned(grid: Grid) -> str:
-    step = say_duration(timedelta(seconds=grid.step))
-    return f"Thinned to one point for each {step}: areas are its mean, and lines its peak."
-
-
-def _at() -> datetime | None:
+def _shown_moment() -> datetime | None:
     return shown.at if (shown := past.shown()) else None
 
 
-def _range(request: HttpRequest) -> str:
+def _range_name(request: HttpRequest) -> str:
     chosen = request.GET.get("range", "")
     return chosen if chosen in RANGES else "day"
 
 
 def _window(request: HttpRequest, cluster: Cluster, at: datetime | None) -> Span:
-    """Dumps may be old, so their charts end with the last one."""
-    asked, length = RangeParameters(request.GET).read(), RANGES[_range(request)]
+    """Return the time range to chart. A dump may be old, so its charts end with its last load."""
+    bounds, length = RangeParameters(request.GET).read(), RANGES[_range_name(request)]
     end = cluster.polled_at if cluster.is_dump and cluster.polled_at else timezone.now()
-    if asked["to"]:
-        end = min(asked["to"], latest(cluster))
-    elif at and not asked["from"]:
+    if bounds["to"]:
+        end = min(bounds["to"], latest(cluster))
+    elif at and not bounds["from"]:
         end = max(at, min(end, at + length / 4))
-    start = asked["from"] or max(BEGINNING, end - length)
-    return Span(start, max(end, start + _SHORTEST))
+    start = bounds["from"] or max(BEGINNING, end - length)
+    return Span(start, max(end, start + _MIN_WINDOW))

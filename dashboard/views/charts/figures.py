@@ -1,4 +1,4 @@
-"""What each chart draws. Where a point stands for many, areas are means and lines are peaks."""
+"""Builds the Plotly figures. Where a point stands for many, areas are means and lines peaks."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -30,8 +30,8 @@ Figure = dict[str, Any]
 
 # A line this far above all use, such as a quota written for "unlimited", would flatten the rest.
 _OFF_THE_SCALE = 20
-_MOST_LINES_OF_A_MARK = 5
-_LONE_POLLS_ACROSS = 300  # A span shorter than this part of the range gets a dot.
+_MAX_TOOLTIP_LINES = 5
+_LONE_POLLS_ACROSS = 300  # A segment shorter than 1/300 of the range gets a dot.
 _COUNT_COLOURS = ("pending", "reserved", "own")
 
 
@@ -40,10 +40,12 @@ class ChartSeries(NamedTuple):
     colour: str  # The name of a colour in the style sheet, which the browser resolves.
     values: Numbers
     dash: str = "solid"
-    is_context: bool = False  # It is hidden at first if it is off the scale.
+    is_reference: bool = False  # A reference line is hidden at first if it is off the scale.
 
 
 class MarkSet(NamedTuple):
+    """A kind of event that is marked along the time axis, with each one's time and text."""
+
     name: str
     colour: str
     symbol: str
@@ -51,39 +53,31 @@ class MarkSet(NamedTuple):
 
 
 class Canvas(NamedTuple):
-    """What all charts of one answer share."""
+    """What all the charts of one response share."""
 
     grid: Grid
     window: Span
     gaps: Sequence[Span]
     marks: Sequence[MarkSet] = ()
-    at: datetime | None = None
+    at: datetime | None = None  # The past moment that the page shows.
 
 
 def plot(
     canvas: Canvas, stack: Sequence[ChartSeries], lines: Sequence[ChartSeries], resource: str = ""
 ) -> Figure:
-    peaks = [max(filter(None, each.values), default=0) for each in lines]
-    use = max(
-        (peak for each, peak in zip(lines, peaks, strict=True) if not each.is_context), default=0
-    )
-    hidden = [
-        each.is_context and 0 < _OFF_THE_SCALE * use < peak
-        for each, peak in zip(lines, peaks, strict=True)
-    ]
-    top = max((peak for peak, is_off in zip(peaks, hidden, strict=True) if not is_off), default=0)
-    unit = unit_for(resource, Decimal(top))
-    runs = _runs(canvas.grid)
+    """Build a figure of stacked areas and lines, with the canvas's gaps and marks."""
+    peaks = [(line, max(filter(None, line.values), default=0)) for line in lines]
+    usage_peak = max((peak for line, peak in peaks if not line.is_reference), default=0)
+    hidden = [line for line, peak in peaks if 0 < _OFF_THE_SCALE * usage_peak < peak]
+    top = max((peak for line, peak in peaks if line not in hidden), default=0)
+    unit, segments = unit_for(resource, Decimal(top)), _observed_segments(canvas.grid)
+    traces = [_area_trace(area, segments, unit.size) for area in stack]
+    for line in lines:
+        trace = _line_trace(line, segments, unit.size, canvas.window)
+        traces.append(trace | {"visible": "legendonly" if line in hidden else True})
+    traces += (_marker_trace(mark_set) for mark_set in canvas.marks if mark_set.marks)
     return {
-        "data": [
-            *(_area(each, runs, unit.size) for each in stack),
-            *(
-                _stroke(each, runs, unit.size, canvas.window)
-                | {"visible": "legendonly" if is_off else True}
-                for each, is_off in zip(lines, hidden, strict=True)
-            ),
-            *(_marks(each) for each in canvas.marks if each.marks),
-        ],
+        "data": traces,
         "layout": {
             "xaxis": {"type": "date", "range": list(map(_ms, canvas.window))},
             "yaxis": {
@@ -92,55 +86,57 @@ def plot(
                 **({"dtick": 1} if top < 5 and not resource else {}),
             },
             "shapes": [
-                *(_shape("rect", *each) for each in _visible(canvas.gaps, canvas.window)),
+                *(_shape("rect", *gap) for gap in _merge_gaps(canvas.gaps, canvas.window)),
                 *([_shape("line", canvas.at, canvas.at)] if canvas.at else []),
             ],
         },
     }
 
 
-class _Run(NamedTuple):
-    """Stretches with no outage between them."""
+class _Segment(NamedTuple):
+    """Consecutive intervals of the grid with no gap in polling between them."""
 
-    points: list[tuple[int, int]]  # Each a time in milliseconds, and a place in the series.
+    points: list[tuple[int, int]]  # Each is a time in milliseconds and an index into the series.
     end: int
 
 
-def _runs(grid: Grid) -> list[_Run]:
-    runs: list[_Run] = []
+def _observed_segments(grid: Grid) -> list[_Segment]:
+    segments: list[_Segment] = []
     last = None
-    for place, (start, end) in grid.observed:
-        points = runs.pop().points if start == last else []
-        points.append((start * 1000, place))
-        runs.append(_Run(points, (end - 1) * 1000))
+    for index, (start, end) in grid.observed:
+        points = segments.pop().points if start == last else []
+        points.append((start * 1000, index))
+        segments.append(_Segment(points, (end - 1) * 1000))
         last = end
-    return runs
+    return segments
 
 
-def _area(line: ChartSeries, runs: Sequence[_Run], size: int) -> dict[str, Any]:
-    """All of a stack have the same times. Plotly draws a None there as nothing."""
+def _area_trace(line: ChartSeries, segments: Sequence[_Segment], size: int) -> dict[str, Any]:
+    """Build one area of a stack. Plotly needs the same times in each, and draws None as nothing."""
     x, y = [], []
-    for points, end in runs:
+    for points, end in segments:
         x += [*(at for at, _ in points), end + 1]
-        y += [*(_scaled(line.values[place], size) for _, place in points), None]
+        y += [*(_scaled(line.values[index], size) for _, index in points), None]
     return _trace(line, x, y) | {"line": {"shape": "hv", "width": 0}, "stackgroup": "one"}
 
 
-def _stroke(line: ChartSeries, runs: Sequence[_Run], size: int, window: Span) -> dict[str, Any]:
-    steps = [step for run in runs for step in _steps(line.values, run, size)]
+def _line_trace(
+    line: ChartSeries, segments: Sequence[_Segment], size: int, window: Span
+) -> dict[str, Any]:
+    steps = [step for segment in segments for step in _steps(line.values, segment, size)]
     trace = _trace(line, [at for at, _ in steps], [value for _, value in steps])
     trace["line"] = {"shape": "hv", "width": 1.5, "dash": line.dash}
     brief = (_ms(window.end) - _ms(window.start)) / _LONE_POLLS_ACROSS
-    if lone := {points[0][0] for points, end in runs if end - points[0][0] < brief}:
+    if lone := {points[0][0] for points, end in segments if end - points[0][0] < brief}:
         trace["mode"] = "lines+markers"
-        trace["marker"] = {"size": [6 * (at in lone) for at, _ in steps], "opacity": 1}
+        trace["marker"] = {"size": [6 if at in lone else 0 for at, _ in steps], "opacity": 1}
     return trace
 
 
-def _steps(values: Numbers, run: _Run, size: int) -> Iterator[tuple[int, float | None]]:
-    """A None breaks the line, which first holds its last value up to there."""
+def _steps(values: Numbers, segment: _Segment, size: int) -> Iterator[tuple[int, float | None]]:
+    """Yield the points of a line. It holds its last value up to a None, which breaks it."""
     last = None
-    for at, amount in [*((at, values[place]) for at, place in run.points), (run.end, None)]:
+    for at, amount in [*((at, values[index]) for at, index in segment.points), (segment.end, None)]:
         if amount is None and last is not None:
             yield at, last
         last = _scaled(amount, size)
@@ -156,29 +152,29 @@ def _scaled(amount: float | None, size: int) -> float | None:
     return None if amount is None else round(amount / size, 3)
 
 
-def _marks(own: MarkSet) -> dict[str, Any]:
+def _marker_trace(mark_set: MarkSet) -> dict[str, Any]:
     texts: defaultdict[int, list[str]] = defaultdict(list)
-    for at, words in sorted(own.marks):
-        texts[_ms(at)].append(escape(words))
+    for at, text in sorted(mark_set.marks):
+        texts[_ms(at)].append(escape(text))
+    for lines in texts.values():
+        if len(lines) > _MAX_TOOLTIP_LINES:
+            lines[_MAX_TOOLTIP_LINES:] = ["…"]
     return {
         "type": "scatter",
-        "name": own.name,
+        "name": mark_set.name,
         "x": list(texts),
         "y": [0.5] * len(texts),
         "yaxis": "y2",
-        "text": [
-            "<br>".join(each[:_MOST_LINES_OF_A_MARK] + ["…"] * bool(each[_MOST_LINES_OF_A_MARK:]))
-            for each in texts.values()
-        ],
+        "text": ["<br>".join(lines) for lines in texts.values()],
         "hovertemplate": "%{text}<extra></extra>",
         "mode": "markers",
-        "marker": {"symbol": own.symbol, "size": 8},
-        "meta": own.colour,
+        "marker": {"symbol": mark_set.symbol, "size": 8},
+        "meta": mark_set.colour,
     }
 
 
-def _visible(gaps: Sequence[Span], window: Span) -> list[Span]:
-    """Those with less than a point between them are one."""
+def _merge_gaps(gaps: Sequence[Span], window: Span) -> list[Span]:
+    """Merge the gaps that have less than one point of the chart between them."""
     point, joined = (window.end - window.start) / MOST_POINTS, list[Span]()
     for gap in gaps:
         is_near = joined and gap.start - joined[-1].end < point
@@ -196,44 +192,27 @@ def _ms(time: datetime) -> int:
 
 
 def quota_figure(
-    canvas: Canvas, words: Words, flavor_resource: str, own: Series, shared: Series | None = None
+    canvas: Canvas, words: Words, flavor_resource: str, series: Series, parent: Series | None = None
 ) -> Figure:
-    """`shared` is the cluster queue's, for a local queue, which has no quota of its own."""
-    allocated, borrowed = (
-        _of(own, figure, flavor_resource) for figure in ("allocated", "borrowed")
-    )
-    stack = [ChartSeries("Own use", "own", _less(allocated.means, [borrowed.means]))]
+    """Chart usage against quota. For a local queue, `parent` has its cluster queue's series."""
+    allocated = _summary(series, "allocated", flavor_resource)
+    borrowed = _summary(series, "borrowed", flavor_resource)
+    within_quota = _subtract(allocated.means, [borrowed.means])
+    stack = [ChartSeries("Own use" if _is_known(borrowed) else "In use", "own", within_quota)]
     if _is_known(borrowed):
         stack.append(ChartSeries("Borrowed", "borrowed", borrowed.means))
-    else:
-        stack = [stack[0]._replace(name="In use")]
-    prefix, limit = "Cluster queue: " * bool(shared), words.quota_columns.get("capability")
-    context = [
-        (
-            prefix + words.quota_columns["nominal"].title,
-            "nominal",
-            _of(shared or own, "nominal", flavor_resource),
-            "dash",
-        ),
-        (
-            prefix + (limit.title if limit else "Limit"),
-            "bad",
-            _of(shared or own, LIMIT, flavor_resource),
-            "dash",
-        ),
-    ]
-    lines = [_total(canvas, "Allocated", allocated)]
-    lines += (
-        ChartSeries(name, colour, summary.peaks, dash, is_context=True)
-        for name, colour, summary, dash in context
-        if _is_known(summary)
-    )
-    if series_name("demand", flavor_resource) in own:
-        lines.append(
-            ChartSeries(
-                "Demand", "pending", _of(own, "demand", flavor_resource).peaks, is_context=True
+    prefix, limit = "Cluster queue: " if parent else "", words.quota_columns.get("capability")
+    lines = [_total_line(canvas, "Allocated", allocated)]
+    for metric, title, colour in (
+        ("nominal", words.quota_columns["nominal"].title, "nominal"),
+        (LIMIT, limit.title if limit else "Limit", "bad"),
+    ):
+        if _is_known(quota := _summary(parent or series, metric, flavor_resource)):
+            lines.append(
+                ChartSeries(prefix + title, colour, quota.peaks, "dash", is_reference=True)
             )
-        )
+    if demand := series.get(series_name("demand", flavor_resource)):
+        lines.append(ChartSeries("Demand", "pending", demand.peaks, is_reference=True))
     return plot(canvas, stack, lines, flavor_resource.partition(":")[2])
 
 
@@ -246,6 +225,7 @@ def counts_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
 
 
 def causes_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
+    """Chart the pending workloads, stacked by their most common causes."""
     sizes = {
         name: size
         for name, summary in series.items()
@@ -254,31 +234,29 @@ def causes_figure(canvas: Canvas, words: Words, series: Series) -> Figure:
     largest = sorted(sizes, key=lambda name: (-sizes[name], name))[:MOST_NAMED]
     labels = [name.removeprefix(CAUSE) for name in largest]
     named = [(words.cause(label), series[CAUSE + label]) for label in labels]
-    whole = pick(series, WAITING)
-    stack = _parts(named, whole, "Other causes" * (len(sizes) > len(named)))
-    for place, colour in enumerate(_steady_colours(labels, list(words.causes))):
-        stack[place] = stack[place]._replace(colour=f"part-{colour + 1}")
-    return plot(canvas, stack, [_total(canvas, "Waiting", whole)])
+    total = pick(series, WAITING)
+    stack = _stacked_series(named, total, "Other causes" if len(sizes) > len(named) else "")
+    for index, colour in enumerate(_stable_colours(labels, list(words.causes))):
+        stack[index] = stack[index]._replace(colour=f"part-{colour + 1}")
+    return plot(canvas, stack, [_total_line(canvas, "Waiting", total)])
 
 
 def members_figure(canvas: Canvas, words: Words, flavor_resource: str, use: MemberUse) -> Figure:
-    whole, nominal = (
-        _of(use.whole, figure, flavor_resource) for figure in ("allocated", "nominal")
-    )
+    """Chart a cohort's usage, stacked by its members."""
+    total = _summary(use.whole, "allocated", flavor_resource)
     named = [(name, summary) for name, summary in use.members if any(summary.means)]
-    lines = [_total(canvas, "Allocated", whole)]
-    if _is_known(nominal):
-        lines.append(
-            ChartSeries(
-                words.quota_columns["nominal"].title, "nominal", nominal.peaks, "dash", True
-            )
-        )
-    stack = _parts(named, whole, "Others" * use.has_others)
+    lines = [_total_line(canvas, "Allocated", total)]
+    if _is_known(nominal := _summary(use.whole, "nominal", flavor_resource)):
+        title = words.quota_columns["nominal"].title
+        lines.append(ChartSeries(title, "nominal", nominal.peaks, "dash", is_reference=True))
+    stack = _stacked_series(named, total, "Others" if use.has_others else "")
     return plot(canvas, stack, lines, flavor_resource.partition(":")[2])
 
 
 def mark_sets(marks: ChartMarks, own_queue: int | None = None) -> list[MarkSet]:
-    def words(change: QueueChange) -> str:
+    """Group a chart's marks by kind. A change of any queue but `own_queue` names its queue."""
+
+    def describe(change: QueueChange) -> str:
         whose = "" if change.queue_id == own_queue else f"{change}: "
         if change.topic == SettingTopic.STATE:
             is_resumed = (change.before, change.after) == (QueueState.PAUSED, QueueState.OPEN)
@@ -286,51 +264,48 @@ def mark_sets(marks: ChartMarks, own_queue: int | None = None) -> list[MarkSet]:
         return f"{whose}{change.field}: {change.before or 'not set'} → {change.after or 'not set'}"
 
     preemptions = [(at, say_count(size, "preemption")) for at, size in marks.preemptions]
+    quotas = [(change.at, describe(change)) for change in marks.quotas]
+    states = [(change.at, describe(change)) for change in marks.states]
     return [
         MarkSet("Preemption", "bad", "x-thin-open", preemptions),
-        MarkSet(
-            "Quota change", "text", "diamond", [(each.at, words(each)) for each in marks.quotas]
-        ),
-        MarkSet(
-            "Pause or state", "pending", "square", [(each.at, words(each)) for each in marks.states]
-        ),
+        MarkSet("Quota change", "text", "diamond", quotas),
+        MarkSet("Pause or state", "pending", "square", states),
     ]
 
 
-def _steady_colours(labels: Sequence[str], every: list[str]) -> list[int]:
-    """Each keeps its own from range to range, unless a larger one has that."""
+def _stable_colours(labels: Sequence[str], all_labels: list[str]) -> list[int]:
+    """Give each cause the same colour in every range, unless an earlier label has taken it."""
     taken: list[int] = []
     for label in labels:
-        own = every.index(label) if label in every else 0
-        free = (each % MOST_NAMED for each in range(own, own + MOST_NAMED))
-        taken.append(next(each for each in free if each not in taken))
+        preferred = all_labels.index(label) if label in all_labels else 0
+        candidates = ((preferred + offset) % MOST_NAMED for offset in range(MOST_NAMED))
+        taken.append(next(colour for colour in candidates if colour not in taken))
     return taken
 
 
-def _of(series: Series, figure: str, flavor_resource: str) -> SeriesSummary:
-    return pick(series, series_name(figure, flavor_resource))
+def _summary(series: Series, metric: str, flavor_resource: str) -> SeriesSummary:
+    return pick(series, series_name(metric, flavor_resource))
 
 
 def _is_known(summary: SeriesSummary) -> bool:
-    return any(each is not None for each in summary.peaks)
+    return any(peak is not None for peak in summary.peaks)
 
 
-def _total(canvas: Canvas, name: str, summary: SeriesSummary) -> ChartSeries:
+def _total_line(canvas: Canvas, name: str, summary: SeriesSummary) -> ChartSeries:
     return ChartSeries("Peak" if canvas.grid.step else name, "total", summary.peaks)
 
 
-def _parts(
-    named: Sequence[tuple[str, SeriesSummary]], whole: SeriesSummary, rest: str
+def _stacked_series(
+    named: Sequence[tuple[str, SeriesSummary]], total: SeriesSummary, rest_name: str
 ) -> list[ChartSeries]:
-    lines = [
-        ChartSeries(name, f"part-{n}", summary.means) for n, (name, summary) in enumerate(named, 1)
-    ]
-    others = _less(whole.means, [each.values for each in lines])
-    return [*lines, ChartSeries(rest, "lent", others)] if rest else lines
+    """Return an area for each named series and, if `rest_name` is given, one for the rest."""
+    areas = [ChartSeries(name, f"part-{n}", part.means) for n, (name, part) in enumerate(named, 1)]
+    rest = _subtract(total.means, [area.values for area in areas])
+    return [*areas, ChartSeries(rest_name, "lent", rest)] if rest_name else areas
 
 
-def _less(whole: Numbers, parts: Sequence[Numbers]) -> Numbers:
+def _subtract(totals: Numbers, parts: Sequence[Numbers]) -> Numbers:
     return [
-        None if total is None else max(0, total - sum(filter(None, own)))
-        for total, *own in zip(whole, *parts, strict=True)
+        None if total is None else max(0, total - sum(filter(None, values)))
+        for total, *values in zip(totals, *parts, strict=True)
     ]
