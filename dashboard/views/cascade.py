@@ -122,7 +122,7 @@ def _link_with_row(query: QueryDict, row_id: str, add_to: str, take_from: str | 
 
 
 @historical_page
-def overview(request: HttpRequest, access: Access) -> HttpResponse:
+def cluster_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = access.visible_clusters
     if not clusters:
         return render_page(request, "errors/no_cluster.html", [], {})

@@ -27,7 +27,6 @@ from dashboard.queries.consistency import one_moment
 from dashboard.queries.filters import MOST_SEARCH
 from dashboard.queries.history.moments import Moment, travelling
 from dashboard.queries.times import BadParameters, MomentParameters
-from dashboard.views.navigation import SECTIONS, section_for_path
 from dashboard.views.refreshes import answer_refresh, new_etag
 
 TIME_PARAMETERS = ("at", "tz")
@@ -42,6 +41,22 @@ View = Callable[..., HttpResponse]
 
 PAGE_SIZE = 50
 _LISTS_OF_ANY_CLUSTER = ("workloads", "flavors", "findings", "changes", "audit")
+
+
+class HeaderLink(NamedTuple):
+    title: str
+    route: str
+    paths: tuple[str, ...]  # The first segments of its pages' paths.
+
+
+_SECTIONS = (
+    HeaderLink("Cascade", "cascade", ("", "cohorts", "cluster-queues", "local-queues", "flavors")),
+    HeaderLink("Workloads", "workloads", ("workloads", "jobs")),
+    HeaderLink("Will it fit?", "fit", ("fit",)),
+    HeaderLink("Findings", "findings", ("findings",)),
+    HeaderLink("Reports", "reports", ("reports",)),
+    HeaderLink("Activity", "changes", ("changes", "audit")),
+)
 
 
 class TimePicker(NamedTuple):
@@ -203,6 +218,7 @@ def render_page(
 
 
 def _health(access: Access, clusters: Sequence[Cluster], is_past: bool) -> dict[str, Any]:
+    """Return the context for the notices on clusters whose polls fail or are late."""
     errors = ((cluster, access.poll_error(cluster)) for cluster in clusters)
     troubled = [
         (cluster, error) for cluster, error in errors if error or (cluster.is_stale and not is_past)
@@ -247,13 +263,14 @@ def asked_page(request: HttpRequest, rows: Any, size: int = PAGE_SIZE) -> Page[A
 
 
 def site_context(request: HttpRequest) -> dict[str, Any]:
-    access = access_of(request)
+    """Return the context that every template gets."""
+    access, segment = access_of(request), request.path_info.split("/")[1]
     return {
         "rights": access,
         # The template calls this, and only for someone who is signed in.
         "several_clusters": lambda: _several_clusters(access),
-        "nav_sections": SECTIONS,
-        "nav_section": section_for_path(request.path_info),
+        "nav_sections": _SECTIONS,
+        "nav_section": next((link for link in _SECTIONS if segment in link.paths), None),
         "lists_of_any_cluster": _LISTS_OF_ANY_CLUSTER,
         "is_demo": settings.DEMO,
         "is_signed_in_by_proxy": "is_signed_in_by_proxy" in vars(request),

@@ -1,5 +1,6 @@
-"""Serves the search box's suggestions, and the page of search results."""
+"""Serves the search box's suggestions and the page of results, which also find our own pages."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -26,14 +27,63 @@ from dashboard.views.frame import (
     render_page,
     search_text,
 )
-from dashboard.views.navigation import SearchablePage, find_pages
 
 _MAX_HITS_PER_TOPIC = 10
 _MAX_SUGGESTIONS_PER_TOPIC = 4
 _MAX_SUGGESTIONS = 10
 
 
+class SearchablePage(NamedTuple):
+    title: str
+    route: str
+    keywords: str = ""  # Further words that find the page.
+
+
+_FOR_ALL = (
+    SearchablePage("Cascade", "cascade", "home queues cohorts tree"),
+    SearchablePage("Clusters", "clusters", "overview health"),
+    SearchablePage("Workloads", "workloads", "jobs"),
+    SearchablePage("Will it fit?", "fit", "manifest"),
+    SearchablePage("Flavors", "flavors"),
+    SearchablePage("Findings", "findings", "errors warnings configuration"),
+    SearchablePage("Reports", "reports"),
+    SearchablePage("Usage report", "report-usage", "reports gpu-hours by team csv spreadsheet"),
+    SearchablePage("Waits report", "report-waits", "reports"),
+    SearchablePage("Outcomes report", "report-outcomes", "reports evictions preemptions"),
+    SearchablePage("Activity", "changes", "changes history"),
+    SearchablePage("Audit trail", "audit", "activity actions undo"),
+    SearchablePage("Account", "account", "api tokens password"),
+    SearchablePage("API reference", "api:docs", "docs openapi"),
+)
+_FOR_ADMINS = (
+    SearchablePage("Access", "grants", "grants roles"),
+    SearchablePage("Changes of access", "access-changes"),
+)
+_FOR_ADMINS_OF_ALL_CLUSTERS = (SearchablePage("Users", "users"), SearchablePage("Groups", "groups"))
+
+
+def _find_pages(access: Access, text: str) -> Matches:
+    """Return the pages on which each typed word begins a word of the title or the keywords."""
+    typed, pages = _words_in(text), list(_FOR_ALL)
+    if access.administers:
+        pages += _FOR_ADMINS
+    if access.manages_people:
+        pages += _FOR_ADMINS_OF_ALL_CLUSTERS
+    matches = []
+    for page in pages:
+        words = _words_in(f"{page.title} {page.keywords}")
+        if typed and all(any(word.startswith(start) for word in words) for start in typed):
+            matches.append((page, Rank.EXACT if _words_in(page.title) == typed else Rank.PARTIAL))
+    return Matches(matches)
+
+
+def _words_in(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())
+
+
 class Hit(NamedTuple):
+    """One search result, as pages show it."""
+
     url: str
     icon: str
     name: str
@@ -81,12 +131,9 @@ def suggestions(request: HttpRequest, access: Access) -> HttpResponse:
         hits = _hits(access, matches[:_MAX_SUGGESTIONS_PER_TOPIC])
         ranked += zip(matches.first_ranks(_MAX_SUGGESTIONS_PER_TOPIC), hits, strict=True)
     ranked.sort(key=lambda pair: pair[0])
-    context = {
-        "typed_search": search_text(request),
-        "hits": [hit for _, hit in ranked[:_MAX_SUGGESTIONS]]
-        or _job_lookups(access, text, by_topic),
-        "total": sum(map(len, by_topic.values())),
-    }
+    hits = [hit for _, hit in ranked[:_MAX_SUGGESTIONS]] or _job_lookups(access, text, by_topic)
+    total = sum(map(len, by_topic.values()))
+    context = {"typed_search": search_text(request), "hits": hits, "total": total}
     return render(request, "parts/search/suggestions.html", context)
 
 
@@ -95,16 +142,15 @@ def _search_topics(access: Access, text: str, only: str = "") -> dict[str, Match
     topics = [topic for topic in SearchTopic if only in ("", topic)]
     by_topic = {topic.value: search(access, text, topic) for topic in topics}
     if only in ("", "pages"):
-        by_topic["pages"] = find_pages(access, text)
+        by_topic["pages"] = _find_pages(access, text)
     best_first = sorted(by_topic, key=lambda topic: by_topic[topic].first_ranks(1))
     return {topic: by_topic[topic] for topic in best_first if by_topic[topic]}
 
 
 def _job_lookups(access: Access, text: str, by_topic: dict[str, Matches]) -> list[Hit]:
     """Offer to ask the cluster for a job, since one that has no workload is not stored."""
-    if past.shown() or any(
-        matches.first_ranks(1)[0] < Rank.PARTIAL for matches in by_topic.values()
-    ):
+    best_ranks = (matches.first_ranks(1)[0] for matches in by_topic.values())
+    if past.shown() or any(rank < Rank.PARTIAL for rank in best_ranks):
         return []
     return [
         Hit(reverse("job", args=names), "radar", "/".join(names), "Ask the cluster for this job")

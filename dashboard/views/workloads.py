@@ -1,21 +1,47 @@
-"""Shows the list of workloads, with its filters and sortable columns."""
+"""Shows the list of workloads, a workload's page and live panel, and the page of a job."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from django.core.paginator import Page, Paginator
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
 
+from dashboard.actions.catalog.quota import SetQuota
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.domain.stats import QuotaRow
 from dashboard.domain.workloads import WorkloadState
+from dashboard.models import Queue, Workload
 from dashboard.queries.access import Access
-from dashboard.queries.filters import WorkloadFilters
+from dashboard.queries.addresses import address, lookup
+from dashboard.queries.audit import recent_actions
+from dashboard.queries.filters import MOST_SEARCH, WorkloadFilters
+from dashboard.queries.findings import findings_of
+from dashboard.queries.lookups.jobs import find_job
+from dashboard.queries.lookups.panel import live_panel
+from dashboard.queries.queues.cascade import ancestors
 from dashboard.queries.queues.first_workloads import whole_workloads
+from dashboard.queries.queues.quotas import attach_quotas
+from dashboard.queries.temporary import TemporaryChanges, resumption, temporary_changes
+from dashboard.queries.workloads.explanations import (
+    Explanation,
+    as_plain_text,
+    explain,
+    message_of,
+    timeline,
+)
 from dashboard.queries.workloads.pending_queues import attach_lines, for_page, listed
 from dashboard.schedulers.base import Scheduler
 from dashboard.schedulers.registry import SCHEDULERS
-from dashboard.views.frame import asked_clusters, historical_page, render_page
+from dashboard.views.actions.buttons import Shortcut, restarts, shortcuts, toolbar
+from dashboard.views.cascade import workloads_link
+from dashboard.views.charts.data import chart_context
+from dashboard.views.fit import fit_link, smaller_link
+from dashboard.views.frame import access_of, asked_clusters, historical_page, render_page
 
 PAGE_SIZE = 50
 _FEW_MATCHES = 2000  # Up to this many search matches are fetched by key, which saves a second scan.
@@ -60,6 +86,7 @@ def workload_list(request: HttpRequest, access: Access) -> HttpResponse:
         SCHEDULERS[name] for name in sorted(names) if query.get("scheduler") in (None, "", name)
     ]
     titles = _titles(schedulers)
+    # Each state's chip counts the workloads that match all the other filters.
     in_any_state = rows.order_by()
     if query.getlist("state"):
         any_state = _changed_query(query, state=[], ordering=[])
@@ -128,13 +155,12 @@ def _filter_chips(query: QueryDict, queue_title: str, has_cluster: bool) -> list
     if has_cluster:
         shown_elsewhere.add("cluster")
     labels = {"cluster_queue": queue_title, "in_cohort": "misplaced"}
-    return [
-        FilterChip(
-            f"{labels.get(name, name.replace('_', ' '))}: {query[name]}", _link(query, **{name: []})
-        )
-        for name in WorkloadFilters.base_filters
-        if query.get(name) and name not in shown_elsewhere
-    ]
+    chips = []
+    for name in WorkloadFilters.base_filters:
+        if query.get(name) and name not in shown_elsewhere:
+            label = labels.get(name, name.replace("_", " "))
+            chips.append(FilterChip(f"{label}: {query[name]}", _link(query, **{name: []})))
+    return chips
 
 
 def _titles(schedulers: list[Scheduler]) -> dict[str, str]:
@@ -145,12 +171,138 @@ def _titles(schedulers: list[Scheduler]) -> dict[str, str]:
 
 
 def _columns(query: QueryDict, ordering: str, titles: dict[str, str]) -> list[ListColumn]:
-    return [
-        ListColumn(
-            field,
-            title,
-            _link(query, ordering=[f"-{field}" if ordering == field else field]) if field else "",
-            {field: "ascending", f"-{field}": "descending"}.get(ordering, ""),
+    """Return the columns. A click sorts by one, and a second click reverses the order."""
+    columns = []
+    for field, title in titles.items():
+        link = _link(query, ordering=[f"-{field}" if ordering == field else field]) if field else ""
+        direction = {field: "ascending", f"-{field}": "descending"}.get(ordering, "")
+        columns.append(ListColumn(field, title, link, direction))
+    return columns
+
+
+# This is not a `page`, whose transaction would stay open while the cluster answers.
+@require_safe
+@never_cache
+def live_panel_page(request: HttpRequest, **parts: str) -> HttpResponse:
+    access = access_of(request)
+    workload = get_object_or_404(access.workloads(), **lookup(parts))
+    context = {"workload": workload, "panel": live_panel(access, workload)}
+    if "HX-Request" in request.headers:
+        return render(request, "parts/live/panel.html", context)
+    return render_page(request, "live.html", [workload.cluster], context)
+
+
+# This is not a `page`, whose transaction would stay open while the clusters answer.
+@require_safe
+@never_cache
+def job_page(request: HttpRequest, namespace: str, name: str) -> HttpResponse:
+    result = find_job(access_of(request), namespace, name, request.GET.get("cluster", ""))
+    if result.workload:
+        return redirect(address(result.workload))
+    if job := result.unqueued:
+        return render_page(request, "job.html", [job.cluster], {"job": job, "asked": name})
+    context = {"unasked": result.unasked, "asked": name}
+    return render_page(request, "errors/no_job.html", [], context, status=404)
+
+
+@require_safe
+def redirect_to_job(request: HttpRequest) -> HttpResponse:
+    """Redirect an outside form to a job's page. The name may be like `job.batch/train`."""
+    namespace, name = (
+        request.GET.get(field, "").replace("\x00", "").rpartition("/")[2].strip()[:MOST_SEARCH]
+        for field in ("namespace", "name")
+    )
+    if not (namespace and name):
+        return redirect("search")
+    return redirect("job", namespace.lower(), name.lower())
+
+
+@historical_page
+def workload_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
+    workload = get_object_or_404(access.workloads(), **lookup(parts))
+    parents = ancestors(access, workload)
+    named_queue = next((queue for queue in reversed(parents) if queue.is_named_by_jobs), None)
+    local = next((queue for queue in parents if queue.namespace), None)
+    levels = Level.CLUSTER_QUEUE, *workload.adapter.named_levels
+    queue_keys = [QueueKey(level, workload.cluster_queue) for level in levels]
+    queue = next((queue for queue in parents if queue.key in queue_keys), None)
+    temporary = temporary_changes(access, parents)
+    context: dict[str, Any] = {
+        "workload": workload,
+        "ancestors": parents,
+        "words": workload.adapter.words,
+        "local_queue": local,
+        "cluster_queue": queue,
+        "named_queue": named_queue,
+        "queue_noun": workload.adapter.words.levels[Level.CLUSTER_QUEUE],
+        "holds": temporary.holds,
+        "toolbar": toolbar(access, workload),
+        "audit": recent_actions(access, workload),
+        "sees_all": access.sees_all(workload.cluster),
+        "message": message_of(access, workload),
+        "stages": timeline(access, workload),
+    }
+    if explanation := explain(access, workload):
+        causes = [obstacle.cause for obstacle in explanation.obstacles if obstacle.blocks]
+        is_only_paused = causes and all(cause.is_pause for cause in causes)
+        context["resumes"] = resumption(parents, temporary.holds) if is_only_paused else None
+        # Resuming a queue that is being shrunk can get jobs evicted, so that is not offered.
+        context["is_shrinking"] = temporary.is_shrinking
+        if not temporary.is_shrinking:
+            context["shortcuts"] = _remedy_shortcuts(access, explanation, parents, queue, temporary)
+        context |= _explanation_context(request, workload, explanation, named_queue)
+    if named_queue and named_queue.level == Level.COHORT:
+        context["own_findings"] = findings_of(access, workload)
+    if queue and queue.is_named_by_jobs:
+        context["namespace_link"] = workloads_link(
+            workload.installation, namespace=workload.namespace, cluster_queue=queue.name
         )
-        for field, title in titles.items()
+    if queue:
+        attach_quotas([queue])
+        relevant = _relevant_quotas(workload, explanation, queue)
+        context |= chart_context(request, queue, relevant or queue.quotas)
+    return render_page(request, "workload.html", [workload.cluster], context)
+
+
+def _relevant_quotas(
+    workload: Workload, explanation: Explanation | None, queue: Queue
+) -> list[QuotaRow]:
+    """Return the rows that the workload holds, or else those that it requests and could use."""
+    if held := {(part.flavor, part.resource) for part in workload.held}:
+        return [row for row in queue.quotas if row.flavor_resource in held]
+    unsuitable = {fit.flavor for fit in explanation.fits if fit.ruled_out} if explanation else ()
+    requests = workload.resources.requests
+    return [
+        row for row in queue.quotas if row.resource in requests and row.flavor not in unsuitable
     ]
+
+
+def _explanation_context(
+    request: HttpRequest, workload: Workload, explanation: Explanation, named_queue: Queue | None
+) -> dict[str, Any]:
+    """Return the context of the explanation. `named_queue` is the one in the job's spec."""
+    link = request.build_absolute_uri(address(workload))
+    context = {"explanation": explanation, "plain_text": as_plain_text(workload, explanation, link)}
+    if not named_queue or named_queue.level == Level.COHORT:
+        return context
+    bottleneck = explanation.room
+    return context | {
+        "fit_link": fit_link(workload, named_queue, explanation),
+        "room": bottleneck,
+        "smaller_link": bottleneck and smaller_link(workload, named_queue, explanation, bottleneck),
+    }
+
+
+def _remedy_shortcuts(
+    access: Access,
+    explanation: Explanation,
+    parents: Sequence[Queue],
+    queue: Queue | None,
+    temporary: TemporaryChanges,
+) -> list[Shortcut]:
+    """Return the buttons for actions that could let the workload start."""
+    buttons = [button for parent in parents for button in restarts(access, parent, temporary)]
+    if queue and (bottleneck := explanation.room):
+        flavor_resource = f"{bottleneck.flavors[0] or ''}:{bottleneck.resource}"
+        buttons += shortcuts(access, queue, SetQuota, quota=flavor_resource)
+    return buttons

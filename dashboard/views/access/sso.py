@@ -34,7 +34,7 @@ _PROVIDER_ERRORS = (RequestException, KeyError, TypeError, AttributeError)
 @login_not_required
 @require_GET
 @never_cache
-def begin(request: HttpRequest) -> HttpResponse:
+def redirect_to_provider(request: HttpRequest) -> HttpResponse:
     """Redirect to the provider.
 
     It is a GET, as the CSP's `form-action` blocks a form's redirect.
@@ -54,7 +54,7 @@ def begin(request: HttpRequest) -> HttpResponse:
 @login_not_required
 @require_GET
 @never_cache
-def finish(request: HttpRequest, provider_id: str) -> HttpResponse:
+def callback(request: HttpRequest, provider_id: str) -> HttpResponse:
     try:
         response: HttpResponse = protocol.callback(request, provider_id)
     except _PROVIDER_ERRORS as error:

@@ -5,9 +5,9 @@ from dashboard.views.access import account, sign_in, sso, users
 
 urlpatterns = [
     path("sign-in/", sign_in.SignInView.as_view(), name="sign-in"),
-    path("sign-in/sso/", sso.begin, name="sso"),
+    path("sign-in/sso/", sso.redirect_to_provider, name="sso"),
     # allauth looks it up by this name.
-    path("sign-in/sso/callback/", sso.finish, {"provider_id": "oidc"}, "openid_connect_callback"),
+    path("sign-in/sso/callback/", sso.callback, {"provider_id": "oidc"}, "openid_connect_callback"),
     path("sign-in/<int:user_id>/<slug:token>/", sign_in.sign_in_by_link, name="sign-in-link"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("account/", account.account_page, name="account"),

@@ -20,6 +20,7 @@ from dashboard.models import ApiToken, Cluster, Grant
 from dashboard.queries.access import Access
 from dashboard.queries.missing_namespaces import NamespaceCheck
 from dashboard.queries.namespaces import namespaces_of
+from dashboard.views.access.account import rbac_origins
 from dashboard.views.access.forms import (
     GrantForm,
     GroupForm,
@@ -31,7 +32,6 @@ from dashboard.views.access.forms import (
     render_form_page,
     search_and_paginate,
 )
-from dashboard.views.access.origins import rbac_origins
 
 _MAX_SUGGESTIONS = 500
 

@@ -60,7 +60,7 @@ _MIN_WINDOW = timedelta(minutes=1)
 @require_safe
 @cache_control(public=True, max_age=365 * 24 * 3600, immutable=True)
 @vary_on_headers("Accept-Encoding")
-def plotly(request: HttpRequest) -> HttpResponse:
+def plotly_script(request: HttpRequest) -> HttpResponse:
     """Serve the plotly package's script. It is compressed only once, as that takes a second."""
     script = _compressed_plotly()
     if "gzip" not in request.headers.get("Accept-Encoding", ""):
