@@ -43,8 +43,7 @@ class Forecast:
     starts: Sequence[str] = ()  # These workloads gain quota, in this order.
     evicts: Sequence[str] = ()  # These were admitted, and are evicted.
     releases: Sequence[str] = ()  # These were not yet admitted, and lose their reservation.
-    # These are pending and could have fitted some day, but now cannot.
-    stranded: Sequence[str] = ()
+    stranded: Sequence[str] = ()  # These could have fitted some day, but now never can.
     unwoken: Sequence[str] = ()  # These would fit, but the scheduler may not requeue them.
     caveats: Sequence[str] = ()  # What is uncertain. These texts name no workload or namespace.
     is_cut_short: bool = False  # The simulation stopped before the scheduler would have.

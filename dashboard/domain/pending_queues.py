@@ -87,7 +87,7 @@ class PendingQueueRecord(Struct, frozen=True, omit_defaults=True):
 
     @property
     def hashes_in_line(self) -> set[int]:
-        return {hash_ for hash_, cause in self.verdicts.items() if cause.is_in_line}
+        return {key for key, cause in self.verdicts.items() if cause.is_in_line}
 
     def verdict(self, scheduling_hash: int, key: str) -> PendingCause:
         if self.of_head and key == self.order.head:

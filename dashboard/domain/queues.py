@@ -13,16 +13,16 @@ from dashboard.domain.placement import Requirement
 
 
 class Level(StrEnum):
-    COHORT = "cohort"
-    CLUSTER_QUEUE = "cluster-queue"
+    COHORT = "cohort"  # Under Volcano, this is a queue that has child queues.
+    CLUSTER_QUEUE = "cluster-queue"  # Under Volcano, this is a leaf queue.
     LOCAL_QUEUE = "local-queue"
 
 
 class QueueState(StrEnum):
     OPEN = "open"
-    PAUSED = "paused"
+    PAUSED = "paused"  # It accepts new jobs, but admits none.
     CLOSING = "closing"
-    CLOSED = "closed"
+    CLOSED = "closed"  # It rejects new jobs.
     BROKEN = "broken"
     TERMINATING = "terminating"
     UNKNOWN = "unknown"
@@ -123,8 +123,7 @@ class QueueRecord(Struct, frozen=True, omit_defaults=True):
     implicit: bool = False  # Other queues name it, but it has no object.
     terminating: bool = False
     stop_policy: str = ""
-    # Volcano has no stop policy, so we pause a queue by capping it. `bounds` then has the saved
-    # values.
+    # Volcano has no stop policy, so a pause caps the queue. `bounds` then has the saved values.
     is_paused: bool = False
     is_closed: bool = False  # Kueue has no closed state, so we close a queue with a label.
     closed_reason: str = ""  # What the owner of a job is told when the closed queue rejects it.
@@ -192,18 +191,18 @@ class Hierarchy:
             path.append(parent)
         return path
 
-    def below(self, tops: Iterable[QueueKey]) -> list[QueueKey]:
+    def below(self, queues: Iterable[QueueKey]) -> list[QueueKey]:
         """Return these queues and their descendants, each after its parent."""
-        keys = list(tops)
+        keys = list(queues)
         for key in keys:
             keys.extend(self.children[key])
         return keys
 
-    def above(self, bottoms: Iterable[QueueKey]) -> set[QueueKey]:
+    def above(self, queues: Iterable[QueueKey]) -> set[QueueKey]:
         """Return those of these queues that exist, and their ancestors."""
         keys: set[QueueKey] = set()
-        for bottom in bottoms:
-            key = bottom if bottom in self else None
+        for queue in queues:
+            key = queue if queue in self else None
             while key and key not in keys:
                 keys.add(key)
                 key = self.parent.get(key)

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 _MAX_COMPARISONS = 20_000  # After this many, no more suggestions are made.
 _MAX_NAME_LENGTH = 100
-_SHORTEST_WORD = 4  # A letter more or less in a shorter one makes another word.
+_SHORTEST_WORD = 4  # In a shorter word, one letter more or less makes another word.
 
 
 class Speller:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-MOST_STEPS = 200
+MOST_STEPS = 200  # A longer timeline keeps its first entry and its latest ones.
 
 
 class TimelineEvent(StrEnum):
@@ -22,6 +22,9 @@ class TimelineEvent(StrEnum):
     DEACTIVATED = "deactivated"
     FINISHED = "finished"
     DELETED = "deleted"
+
+
+_WAIT_STARTS = (TimelineEvent.SUBMITTED, TimelineEvent.REQUEUED)
 
 
 class TimelineEntry(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -50,9 +53,8 @@ def merged(
     """Add newly reported entries to a timeline. Those of one second keep their order of arrival."""
     new = _new_entries(earlier, reported)
     # The scheduler may report the exact time of an event just after a poll has observed it.
-    observed = (
-        earlier[-1] if earlier and not (earlier[-1].is_exact or earlier[-1].eviction) else None
-    )
+    last = earlier[-1] if earlier else None
+    observed = last if last and not (last.is_exact or last.eviction) else None
     if observed and any(entry.event == observed.event and entry.is_exact for entry in new):
         earlier = earlier[:-1]
     elif observed and observed.event == TimelineEvent.RESERVED:
@@ -74,9 +76,7 @@ def rounds(entries: Sequence[TimelineEntry]) -> Iterator[Attempt]:
             if submitted and (started or (event == TimelineEvent.EVICTED and entry.is_exact)):
                 yield Attempt(submitted, started, entry.at)
             submitted = started = None
-        elif event in (TimelineEvent.SUBMITTED, TimelineEvent.REQUEUED) and (
-            started or not submitted
-        ):
+        elif event in _WAIT_STARTS and (started or not submitted):
             if submitted:
                 yield Attempt(submitted, started, entry.at)
             submitted, started = entry.at, None
@@ -89,6 +89,7 @@ def rounds(entries: Sequence[TimelineEntry]) -> Iterator[Attempt]:
 def _new_entries(
     earlier: Sequence[TimelineEntry], reported: Sequence[TimelineEntry]
 ) -> list[TimelineEntry]:
+    """Return the reported entries that the timeline does not have yet."""
     known = set(map(_identity, earlier))
     matched, new = set(), list[TimelineEntry]()
     for entry in reported:

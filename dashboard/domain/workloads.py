@@ -15,9 +15,9 @@ from dashboard.domain.timeline import TimelineEntry
 
 class WorkloadState(StrEnum):
     PENDING = "pending"
-    RESERVED = "reserved"
+    RESERVED = "reserved"  # It has quota (QuotaReserved, or Volcano's Inqueue), but cannot run yet.
     ADMITTED = "admitted"
-    INACTIVE = "inactive"
+    INACTIVE = "inactive"  # The scheduler will not try it until someone reactivates it.
     FINISHED = "finished"
     DELETED = "deleted"
 
@@ -119,8 +119,7 @@ class SchedulingStatus(Struct, frozen=True, omit_defaults=True, gc=False):
     hold: str = ""  # A label for what holds the workload back, whatever its queue does.
     hint: str = ""  # A label for what the scheduler's message on the workload says.
     subject: str = ""  # The name of the object that holds it back.
-    # The resources that it requests, but that the scheduler ignores.
-    uncounted: tuple[str, ...] = ()
+    uncounted: tuple[str, ...] = ()  # The requested resources that the scheduler ignores.
     # These are a pod's requests as written and as counted, where the scheduler has added to them.
     adjusted: tuple[tuple[dict[str, Decimal], dict[str, Decimal]], ...] = ()
     priority_class: str = ""  # It is set only where the scheduler looks the class up itself.
@@ -154,8 +153,7 @@ class WorkloadRecord(Struct, frozen=True, kw_only=True, rename=_STORED_KEYS):
     scheduling_status: SchedulingStatus = SchedulingStatus()
     sort_key: str = ""  # It is empty unless the workload could have a position in its queue.
     timeline: tuple[TimelineEntry, ...] = ()
-    # The names of its pods or other parts, with a space on both sides of each.
-    other_names: str = ""
+    other_names: str = ""  # The names of its pods or other parts, each between two spaces.
 
     @property
     def route(self) -> QueuePath:

@@ -9,7 +9,7 @@ from dashboard.domain.quantity import is_gpu
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
 from dashboard.domain.workloads import WorkloadResources
 
-_MOST_MISSED = 100  # The most evictions that are assumed between two that were seen.
+_MAX_MISSED = 100  # The most evictions that are assumed between two that were seen.
 
 
 class WaitRecord(NamedTuple):
@@ -55,14 +55,14 @@ class Size(NamedTuple):
 
 
 def passages(steps: Sequence[TimelineEntry]) -> Passages:
-    """Find the waits and evictions. Only admission ends a wait: a lost reservation does not."""
+    """Find the waits and evictions. Neither a lost reservation nor a requeue ends a wait."""
     waits: list[WaitRecord] = []
     evictions: list[Eviction] = []
     wait_start: TimelineEntry | None = None
     held_since, was_reserved, evictions_seen = None, False, 0
     for step in steps:
         if step.event == TimelineEvent.EVICTED:
-            missed = min(_MOST_MISSED, max(0, step.eviction - evictions_seen - 1))
+            missed = min(_MAX_MISSED, max(0, step.eviction - evictions_seen - 1))
             evictions += [Eviction(step.at, "", None)] * missed
             evictions.append(Eviction(step.at, step.reason, None if missed else held_since))
             evictions_seen = max(evictions_seen, step.eviction)
@@ -75,10 +75,8 @@ def passages(steps: Sequence[TimelineEntry]) -> Passages:
         elif step.event in (TimelineEvent.DEACTIVATED, TimelineEvent.FINISHED) or step.deactivates:
             wait_start, held_since, was_reserved = None, None, False
         elif step.event in (TimelineEvent.SUBMITTED, TimelineEvent.EVICTED, TimelineEvent.REQUEUED):
-            is_same_wait = (
-                step.event == TimelineEvent.REQUEUED and wait_start and wait_start.is_exact
-            )
-            if not (was_reserved or is_same_wait):
+            has_exact_start = wait_start and wait_start.is_exact
+            if not (was_reserved or (step.event == TimelineEvent.REQUEUED and has_exact_start)):
                 wait_start = step
             held_since = None
     return Passages(waits, evictions, wait_start.at if wait_start else None)
