@@ -6,7 +6,7 @@ register_converter(NameConverter, "name")
 
 urlpatterns = [
     path("", include("dashboard.views.urls")),
-    path("", include("dashboard.serving.urls")),
+    path("", include("dashboard.serving.monitoring")),
     path("api/v1/", include("api.urls")),
     path("demo/", include("dashboard.demo.urls")),
 ]

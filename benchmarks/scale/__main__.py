@@ -3,11 +3,11 @@
 import signal
 import sys
 
-from benchmarks.scale import machine, report
+from benchmarks.scale import report
 from benchmarks.scale.clusters import shapes
 from benchmarks.scale.clusters.hosting import Host
 from benchmarks.scale.installation import Installer
-from benchmarks.scale.measures import awkward, demo, endurance, fleet
+from benchmarks.scale.measures import scenarios
 from benchmarks.scale.measures.usual import Usual
 from benchmarks.scale.options import USUAL, Options, parse
 from benchmarks.scale.processes import Failure
@@ -16,10 +16,10 @@ from benchmarks.servers.programs import NotInstalled, find
 
 
 def run(installer: Installer, options: Options) -> None:
-    report.say(f"# Queuedeck at scale\n\n{machine.describe()}")
+    report.say(f"# Queuedeck at scale\n\n{report.describe()}")
     folder, sizes = options.folder, sorted(set(options.sizes))
     if options.churn_minutes:
-        endurance.measure(installer, shapes.usual(folder, sizes[-1]), options)
+        scenarios.measure_steady_churn(installer, shapes.usual(folder, sizes[-1]), options)
         return
     results = Results()
     try:
@@ -28,11 +28,11 @@ def run(installer: Installer, options: Options) -> None:
     finally:
         results.print_table()
     if "shapes" in options.only:
-        awkward.measure(installer, shapes.usual(folder, sizes[-1]), options)
+        scenarios.measure_awkward_shapes(installer, shapes.usual(folder, sizes[-1]), options)
     if "clusters" in options.only:
-        fleet.measure(installer, shapes.usual(folder, sizes[0]), options)
+        scenarios.measure_many_clusters(installer, shapes.usual(folder, sizes[0]), options)
     if "demo" in options.only:
-        demo.measure(installer)
+        scenarios.measure_demo_start(installer)
 
 
 def require_programs(options: Options) -> None:

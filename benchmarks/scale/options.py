@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.scale.clusters.shapes import AWKWARD
 from benchmarks.scale.clusters.teams import JOBS_PER_TEAM
-from benchmarks.scale.databases import ENGINES
+from benchmarks.scale.installation import ENGINES
 
 USUAL = ("sync", "kubectl", "polls", "pages", "browsers", "load")
 _MEASUREMENTS = (*USUAL, "shapes", "clusters", "demo")

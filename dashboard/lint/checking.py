@@ -18,8 +18,7 @@ from dashboard.domain.workloads import (
 )
 from dashboard.kube.documents import find_lines
 from dashboard.lint.clusters import Kustomizations, clusters
-from dashboard.lint.files import File
-from dashboard.lint.objects import LintedObject, manifests_in
+from dashboard.lint.files import File, LintedObject, manifests_in
 from dashboard.schedulers.base import Reader, StoredPart
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.readers import READERS

@@ -16,8 +16,7 @@ from dashboard.domain.findings import ObjectName
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
-from dashboard.lint.files import File
-from dashboard.lint.objects import LintedObject
+from dashboard.lint.files import File, LintedObject
 
 Target = tuple[str, str]  # Kind and name. An empty one stands for any.
 Way = tuple[str, ...]

@@ -49,9 +49,9 @@ def _run(arguments: list[str]) -> None:
         case ["--version"]:
             print(import_module("importlib.metadata").version("queuedeck"))
         case ["lint", *rest]:
-            import_module("dashboard.management.lint").main(rest)
+            import_module("dashboard.lint.reports").main(rest)
         case ["help", "lint"]:
-            import_module("dashboard.management.lint").main(["--help"])
+            import_module("dashboard.lint.reports").main(["--help"])
         case _:
             _with_django(arguments)
 

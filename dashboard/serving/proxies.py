@@ -8,7 +8,7 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.http.request import split_domain_port
 
-from dashboard.serving.urls import urlpatterns
+from dashboard.serving.monitoring import urlpatterns
 
 _FOR_MACHINES = {f"/{each.pattern}" for each in urlpatterns}
 

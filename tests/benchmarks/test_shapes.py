@@ -2,9 +2,7 @@
 
 from benchmarks.scale.clusters import shapes
 from benchmarks.scale.clusters.kueue import Kueue
-from benchmarks.scale.clusters.manifests import all_objects
-from benchmarks.scale.clusters.pods import slim_template
-from benchmarks.scale.clusters.teams import busy_team, team_with_line
+from benchmarks.scale.clusters.teams import all_objects, busy_team, slim_template, team_with_line
 from benchmarks.scale.clusters.volcano import Volcano
 from dashboard.models import UnreadableObject, Workload
 from tests.support.dumps import cohort, gpus, load, queue

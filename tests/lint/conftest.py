@@ -1,6 +1,6 @@
 import pytest
 
-from dashboard.management.lint import lint
+from dashboard.lint.reports import lint
 
 
 @pytest.fixture

@@ -5,9 +5,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import ClassVar
 
-from benchmarks.scale.clusters.manifests import identity, owned_by
-from benchmarks.scale.clusters.pods import usual_template
-from benchmarks.scale.clusters.teams import SIZES, Job, Load, Team, resources
+from benchmarks.scale.clusters.teams import (
+    SIZES,
+    Job,
+    Load,
+    Team,
+    identity,
+    owned_by,
+    resources,
+    usual_template,
+)
 from benchmarks.servers.control_plane import Json
 from dashboard.demo.objects import GPU, manifest, uid_of
 from dashboard.demo.store import timestamp

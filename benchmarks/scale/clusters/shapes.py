@@ -7,13 +7,18 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from benchmarks.scale.clusters.churn import write_status
-from benchmarks.scale.clusters.cluster import Cluster
+from benchmarks.scale.clusters.cluster import Cluster, write_status
 from benchmarks.scale.clusters.hosting import Host
 from benchmarks.scale.clusters.kueue import API, Kueue, job_of, load_of
-from benchmarks.scale.clusters.manifests import Manifests, all_objects
-from benchmarks.scale.clusters.pods import slim_template
-from benchmarks.scale.clusters.teams import JOBS_PER_TEAM, Team, busy_team, team_with_line
+from benchmarks.scale.clusters.teams import (
+    JOBS_PER_TEAM,
+    Manifests,
+    Team,
+    all_objects,
+    busy_team,
+    slim_template,
+    team_with_line,
+)
 from benchmarks.scale.clusters.volcano import Volcano
 from benchmarks.servers.control_plane import ControlPlane, Json
 

@@ -1,13 +1,15 @@
-"""Teams and their jobs, whichever the scheduler. Each team has a queue and a namespace."""
+"""Makes up teams and their jobs, for either scheduler. Each team has a queue and a namespace."""
 
 import random
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
-from dashboard.demo.objects import GPU
+from benchmarks.servers.control_plane import Json
+from dashboard.demo.objects import GPU, namespace
+from dashboard.demo.store import timestamp
 
 COHORTS = 10
 JOBS_PER_TEAM = 50
@@ -136,3 +138,88 @@ def _submit(team: Team, job: Job) -> None:
     if not job.finished_at and job.pods <= team.room:
         job.admitted_at = job.created_at
     team.add(job)
+
+
+class Manifests(Protocol):
+    scheduler: ClassVar[str]
+    tables: ClassVar[dict[str, list[str]]]  # Each of ours has a row for each object of these kinds.
+
+    def shared(self, teams: Sequence[Team]) -> Iterator[Json]: ...
+
+    def of_team(self, team: Team) -> list[Json]: ...
+
+    def of_job(self, team: Team, job: Job) -> list[Json]:
+        """The first has the job's UID."""
+
+
+def all_objects(manifests: Manifests, teams: Sequence[Team]) -> Iterator[Json]:
+    """As an API server would have stored them."""
+    for each in _as_written(manifests, teams):
+        metadata = each["metadata"]
+        metadata.setdefault("uid", str(uuid.uuid4()))
+        metadata.setdefault("creationTimestamp", timestamp(datetime.now(UTC)))
+        metadata["generation"] = 1
+        yield each
+
+
+def _as_written(manifests: Manifests, teams: Sequence[Team]) -> Iterator[Json]:
+    yield from manifests.shared(teams)
+    for team in teams:
+        yield namespace(team.namespace, team=team.namespace)
+        yield from manifests.of_team(team)
+        for job in team.jobs:
+            yield from manifests.of_job(team, job)
+
+
+def identity(job: Job) -> Json:
+    return {"uid": job.uid, "creationTimestamp": timestamp(job.created_at)}
+
+
+def owned_by(api_version: str, kind: str, name: str, uid: str) -> Json:
+    owner = {"apiVersion": api_version, "kind": kind, "name": name, "uid": uid}
+    return {"ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}]}
+
+
+def slim_template(job: Job) -> Json:
+    return {"spec": {"containers": [{"name": "trainer", "resources": {"requests": resources(1)}}]}}
+
+
+def usual_template(job: Job) -> Json:
+    chance = random.Random(job.uid)
+    container = {
+        "name": "trainer",
+        "image": f"example.com/ml/trainer:1.{chance.randrange(40)}.{chance.randrange(10)}",
+        "command": ["python", "-m", "trainer.main"],
+        "args": [f"--seed={chance.getrandbits(32)}", f"--output=/data/runs/{job.name}"],
+        "env": [
+            {"name": f"HYPERPARAMETER_{number}", "value": f"{chance.random():.8f}"}
+            for number in range(chance.randint(4, 30))
+        ],
+        "resources": {"requests": resources(1), "limits": resources(1)},
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+        "imagePullPolicy": "IfNotPresent",
+        "terminationMessagePath": "/dev/termination-log",
+        "terminationMessagePolicy": "File",
+    }
+    zones = {"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["west-1", "west-2"]}
+    nodes = {"nodeSelectorTerms": [{"matchExpressions": [zones]}]}
+    return {
+        "metadata": {
+            "labels": {"batch.kubernetes.io/job-name": job.name},
+            "annotations": {
+                "example.com/submitted-by": f"user-{chance.randrange(500)}@example.com",
+                "example.com/commit": f"{chance.getrandbits(160):040x}",
+            },
+        },
+        "spec": {
+            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": nodes}},
+            "containers": [container],
+            "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "datasets"}}],
+            "tolerations": [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}],
+            "restartPolicy": "Never",
+            "dnsPolicy": "ClusterFirst",
+            "schedulerName": "default-scheduler",
+            "securityContext": {},
+            "terminationGracePeriodSeconds": 30,
+        },
+    }

@@ -4,9 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from benchmarks.scale.clusters.manifests import identity, owned_by
-from benchmarks.scale.clusters.pods import usual_template
-from benchmarks.scale.clusters.teams import SIZES, Job, Team, resources
+from benchmarks.scale.clusters.teams import (
+    SIZES,
+    Job,
+    Team,
+    identity,
+    owned_by,
+    resources,
+    usual_template,
+)
 from benchmarks.servers.control_plane import Json
 from dashboard.demo.objects import manifest, namespace, uid_of
 from dashboard.demo.store import timestamp

@@ -1,18 +1,105 @@
-"""Each page and API list, one request at a time, as an admin and as a member of one namespace."""
+"""Times pages and API lists: one request at a time, and with many browsers that refresh them."""
 
+import random
+import re
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from html import unescape
+from http.client import HTTPException
+from itertools import cycle
+from threading import Event
+from typing import Any, NamedTuple
+from urllib.parse import parse_qs, urlencode, urlsplit
 
-from benchmarks.scale.addresses import api_lists, last_page, pages_of
 from benchmarks.scale.browser import Answer, Browser
 from benchmarks.scale.clusters.teams import Team
 from benchmarks.scale.installation import Installation, Person, Site
+from benchmarks.scale.processes import Failure
 from benchmarks.scale.report import percentile_95
 
+API = "/api/v1"
+_ROWS, _MOST_ROWS = 100, 1000
+_LISTS = ("clusters", "cohorts", "cluster-queues", "local-queues", "workloads", "flavors")
+_MORE_LISTS = ("findings", "changes", "audit")
+_UNFOLDS = re.compile(r'href="(\?open=[^"]+)"')
 _SECONDS_PER_PAGE = 3  # A slow page gets fewer requests, but no fewer than this next.
 _LEAST_REQUESTS = 3
+_ROLES = ("admin", "member", "viewer", *["member"] * 6, "viewer")
+_PAGES = (
+    *["Cascade"] * 3,
+    "Cohort",
+    "Cluster queue",
+    "Local queue",
+    "Workload, running",
+    "Workload, last in line",
+    "Workload list",
+)
+_INTERVAL = re.compile(rb'id="refresher"[^>]* data-seconds="(\d+)"')
+
+
+def pages_of(browser: Browser, team: Team) -> dict[str, Callable[[], str | None]]:
+    """Each finds its path, if this cluster and user have such a page."""
+
+    def first(query: str) -> Any:
+        return next(iter(browser.json(f"{API}/{query}&page_size=1")["results"]), None)
+
+    def page(query: str) -> str | None:
+        row = first(query)
+        return urlsplit(str(row["url"])).path.removeprefix(API) if row else None
+
+    def unfolded() -> str | None:
+        link = _UNFOLDS.search(browser.get("/").body.decode())
+        return link and f"/{unescape(link[1])}"
+
+    queue = f"cluster-queues/?name={team.queue}"
+    work = f"workloads/?cluster_queue={team.queue}"
+    return {
+        "Cascade": lambda: "/",
+        "Cascade, first fold open": unfolded,
+        "Cascade, searched": lambda: "/?search=cq-0",
+        "Cohort": lambda: page(f"cohorts/?name={first(queue)['cohort']}"),
+        "Cluster queue": lambda: page(queue),
+        "Local queue": lambda: page(f"local-queues/?namespace={team.namespace}"),
+        "Workload, running": lambda: page(f"{work}&state=admitted"),
+        "Workload, last in line": lambda: page(f"{work}&state=pending&ordering=-position"),
+        "Workload list": lambda: "/workloads/",
+        "Workload list, last page": lambda: f"/workloads/?page={10**6}",
+        "Workload list, searched": lambda: "/workloads/?search=train",
+        "Search": lambda: "/search/?search=train",
+        "Search, no match": lambda: "/search/?search=nothing-has-this-name",
+    }
+
+
+def api_lists() -> dict[str, str]:
+    return {f"API {name}": f"{API}/{name}/" for name in (*_LISTS, *_MORE_LISTS)} | {
+        "API workloads, searched": f"{API}/workloads/?search=train",
+        "API workloads, by place in line": f"{API}/workloads/?state=pending&ordering=position",
+    }
+
+
+def last_page(browser: Browser, path: str) -> str | None:
+    """The one with the last 100 rows, unless that is the first."""
+    starts, rows = [path], 0
+    while True:
+        answer = browser.json(_sized(starts[-1], _MOST_ROWS))
+        rows += len(answer["results"])
+        if not answer["next"]:
+            break
+        starts.append(answer["next"])
+    if rows <= _ROWS:
+        return None
+    whole, rest = divmod(rows - _ROWS, _MOST_ROWS)
+    start = browser.json(_sized(starts[whole], rest))["next"] if rest else starts[whole]
+    return _sized(start, _ROWS)
+
+
+def _sized(url: str, rows: int) -> str:
+    parts = urlsplit(url)
+    return f"{parts.path}?{urlencode(parse_qs(parts.query) | {'page_size': [str(rows)]}, True)}"
 
 
 class Timing(NamedTuple):
@@ -71,3 +158,57 @@ def _time(ask: Callable[[], Answer], requests: int) -> Timing:
         answers.append(ask())
     size = max(len(each.body) for each in answers)
     return Timing(percentile_95(each.seconds for each in answers), size, len(answers))
+
+
+@dataclass
+class Tally:
+    seconds: list[float] = field(default_factory=list)
+    statuses: list[int] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def refreshing(installation: Installation, site: Site, teams: int, size: int) -> Iterator[Tally]:
+    """All have their page open when the block begins, and refresh until it ends."""
+    chance, tally, stop = random.Random(0), Tally(), Event()
+    homes = [Team(number * teams // size) for number in range(size)]
+    people = [
+        Person(role, team.namespace * (role == "member"))
+        for team, role in zip(homes, cycle(_ROLES))
+    ]
+    tabs = [
+        (browser, *_open(browser, team, page), chance.random())
+        for browser, team, page in zip(installation.browsers(site, people), homes, cycle(_PAGES))
+    ]
+    with ThreadPoolExecutor(size) as pool:
+        futures = [pool.submit(_refresh, *tab, tally, stop) for tab in tabs]
+        try:
+            yield tally
+        finally:
+            stop.set()
+        for each in futures:
+            each.result()
+
+
+def _open(browser: Browser, team: Team, page: str) -> tuple[str, int]:
+    with closing(browser):
+        path = pages_of(browser, team)[page]()
+        if not (path and (interval := _INTERVAL.search(browser.get(path).body))):
+            raise Failure(f"{team.namespace} has no page {page!r} that refreshes.")
+        return path, int(interval[1])
+
+
+def _refresh(
+    browser: Browser, path: str, interval: int, phase: float, tally: Tally, stop: Event
+) -> None:
+    due = time.monotonic() + phase * interval
+    with closing(browser):
+        while not stop.wait(max(0, due - time.monotonic())):
+            began = time.perf_counter()
+            try:
+                tally.statuses.append(browser.refresh(path).status)
+            except (Failure, OSError, HTTPException) as error:
+                tally.errors.append(repr(error))
+                browser.close()
+            tally.seconds.append(time.perf_counter() - began)
+            due = time.monotonic() + interval  # As the page's script does.

@@ -7,10 +7,9 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.scale import report
-from benchmarks.scale.clusters.churn import Churn
-from benchmarks.scale.clusters.cluster import Cluster
+from benchmarks.scale.clusters.cluster import Churn, Cluster
 from benchmarks.scale.installation import Installation, Installer, Site
-from benchmarks.scale.measures import crowd, pages, polls, sync
+from benchmarks.scale.measures import pages, polls
 from benchmarks.scale.options import Options
 from benchmarks.scale.processes import Failure
 from benchmarks.scale.results import Column, Results, Row
@@ -42,15 +41,15 @@ class Usual:
         """Gives the last round's installations. All databases share a round's floor and kubectl."""
         cluster, only = self.cluster, self.options.only
         floors, kubectls, synced = [], [], {}
-        reads: dict[Column, list[sync.Read]] = {column: [] for column in self._columns}
+        reads: dict[Column, list[polls.Read]] = {column: [] for column in self._columns}
         for number in range(self.options.runs if "sync" in only else 1):
             report.progress(f"First sync, round {number + 1}")
             stack.close()
             if "sync" in only:
-                floors.append(sync.floor(cluster))
+                floors.append(polls.floor(cluster))
             for column in self._columns:
                 synced[column] = stack.enter_context(self.installer.new(column.engine, cluster))
-                reads[column].append(sync.first_sync(cluster, synced[column]))
+                reads[column].append(polls.first_sync(cluster, synced[column]))
             if "sync" in only and "kubectl" in only:
                 kubectls.append(cluster.kubectl("workloads").seconds)
         for column in self._columns if floors else ():
@@ -58,7 +57,11 @@ class Usual:
         return synced
 
     def _add_sync(
-        self, column: Column, ours: list[sync.Read], floors: list[sync.Read], kubectls: list[float]
+        self,
+        column: Column,
+        ours: list[polls.Read],
+        floors: list[polls.Read],
+        kubectls: list[float],
     ) -> None:
         add = self.results.add
         took, floor = (median(read.cost.seconds for read in each) for each in (ours, floors))
@@ -115,7 +118,7 @@ class Usual:
     def _browsers(self, column: Column, installation: Installation, site: Site) -> None:
         options, churn = self.options, Churn(self.cluster)
         with (
-            crowd.refreshing(installation, site, self.cluster.teams, options.browsers) as tally,
+            pages.refreshing(installation, site, self.cluster.teams, options.browsers) as tally,
             churn.steadily(options.churn_rate),
         ):
             before, failed_before = installation.polls()

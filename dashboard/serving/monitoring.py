@@ -1,15 +1,20 @@
-"""`/metrics`. It reads the database at each scrape, and so also tells of the workers' polls."""
+"""Answers the kubelet's probes at `/healthz` and `/readyz`, and Prometheus at `/metrics`."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
+from functools import cache
 from typing import NamedTuple, SupportsFloat
 
 from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
+from django.db import Error, connection
+from django.db.migrations.loader import MigrationLoader
 from django.db.models import Count, Min
 from django.http import HttpRequest, HttpResponse
+from django.urls import path
 from django.utils.crypto import constant_time_compare
+from django.utils.deprecation import MiddlewareMixin
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -17,6 +22,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 
 from dashboard.accounts import tokens
 from dashboard.database import clock
+from dashboard.database.write_guard import WritesRefused, require_known, require_writable
 from dashboard.domain.findings import Severity
 from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadState
 from dashboard.models import (
@@ -34,6 +40,57 @@ from dashboard.queries.access import Access
 from dashboard.queries.audit import is_upcoming
 from dashboard.queries.consistency import one_moment
 from dashboard.queries.queues.quotas import attach_quotas
+
+
+class RefuseFormsMiddleware(MiddlewareMixin):
+    """Their writes would be refused anyway, but a sign-in would blame too many attempts."""
+
+    def process_request(self, request: HttpRequest) -> None:
+        if request.method == "POST" and not request.path_info.startswith("/api/"):
+            require_writable(connection)
+
+
+@login_not_required
+@require_safe
+def liveness(request: HttpRequest) -> HttpResponse:
+    return _answer("ok")
+
+
+class LivenessMiddleware(MiddlewareMixin):
+    """Answers `/healthz` before a later middleware can ask the database who the user is."""
+
+    def process_request(self, request: HttpRequest) -> HttpResponse | None:
+        return liveness(request) if request.path_info == "/healthz" else None
+
+
+@login_not_required
+@require_safe
+@never_cache
+def readiness(request: HttpRequest) -> HttpResponse:
+    """A failing cluster or broker does not count: the pages are where that is told."""
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT app, name FROM django_migrations")
+            applied = set(cursor.fetchall())
+    except Error:
+        return _answer("The database cannot be read.", 503)
+    if not applied >= _newest_migrations():
+        return _answer("The database is out of date. Run `queuedeck migrate`.", 503)
+    try:
+        require_known(applied)
+    except WritesRefused as refusal:
+        # In a rolling upgrade, the old pods serve pages until the new ones are ready.
+        return _answer(f"ok, but read-only. {refusal}")
+    return _answer("ok")
+
+
+@cache
+def _newest_migrations() -> set[tuple[str, str]]:
+    return set(MigrationLoader(None).graph.leaf_nodes())
+
+
+def _answer(text: str, status: int = 200) -> HttpResponse:
+    return HttpResponse(f"{text}\n", content_type="text/plain", status=status)
 
 
 class Family(NamedTuple):
@@ -175,3 +232,10 @@ def scrape(request: HttpRequest) -> HttpResponse:
 def _refuse(status: int, why: str) -> HttpResponse:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
     return HttpResponse(f"{why}\n", "text/plain", status, headers=headers)
+
+
+urlpatterns = [
+    path("healthz", liveness),
+    path("readyz", readiness),
+    path("metrics", scrape),
+]
