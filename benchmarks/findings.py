@@ -13,8 +13,8 @@ from typing import Any
 
 import yaml
 
+from benchmarks import builders as b
 from benchmarks.running import command_line, loaded, run, signed_in, timing
-from tests.support import builders as b
 
 
 def cluster(queues: int, workloads: int) -> Iterator[dict[str, Any]]:

@@ -13,8 +13,8 @@ from typing import Any
 
 import urllib3
 
+from benchmarks import builders as b
 from benchmarks.running import command_line, loaded, run, signed_in, timing
-from tests.support import builders as b
 
 QUEUES, RUNNING, WAITING = 100, 10, 40
 VOLCANO = "scheduling.volcano.sh/v1beta1"

@@ -15,18 +15,19 @@ from tempfile import TemporaryDirectory
 
 import urllib3
 
+from benchmarks import builders as b
 from benchmarks.running import command_line, seconds
-from benchmarks.scale.processes import Failure
-from tests.support import builders as b
-from tests.support import proxy, servers
-from tests.support.processes import Installation, until
-from tests.support.rbac import Binding, rule
+from benchmarks.scale.installation import Installation, Sqlite
+from benchmarks.scale.processes import Failure, running
+from benchmarks.servers.access import PROXY_SETTINGS, Binding, proxy_headers, rule
+from benchmarks.servers.control_plane import ControlPlane
+from benchmarks.servers.programs import free_port, until
 
 NAMESPACES = [f"team-{number}" for number in range(1000)]
 USERS = [f"user-{number}" for number in range(20)]
 
 
-def fill(plane: servers.AuditedPlane) -> list[Binding]:
+def fill(plane: ControlPlane) -> list[Binding]:
     """Give each namespace a queue and a workload, and each user one namespace."""
     plane.install("kueue")
     plane.create(b.flavor(), b.cluster_queue("shared", b.quota(1)))
@@ -41,7 +42,7 @@ def fill(plane: servers.AuditedPlane) -> list[Binding]:
 
 
 def workloads_seen(url: str, user: str) -> int:
-    answer = urllib3.request("GET", f"{url}/api/v1/workloads/", headers=proxy.headers_of(user))
+    answer = urllib3.request("GET", f"{url}/api/v1/workloads/", headers=proxy_headers(user))
     return len(json.loads(answer.data)["results"])
 
 
@@ -70,12 +71,24 @@ def measure(url: str, bindings: list[Binding]) -> None:
     report("The first after a pause", [seconds(partial(ask, url, user)) for user in USERS[1:]])
 
 
-if __name__ == "__main__":
-    command_line(__doc__).parse_args()
-    with TemporaryDirectory() as scratch, servers.control_plane(Path(scratch)) as plane:
+def main(folder: Path) -> None:
+    plane = ControlPlane(folder, free_port())
+    etcd, apiserver = plane.launches(free_port())
+    with running(etcd, folder / "etcd.log"), running(apiserver, folder / "apiserver.log"):
+        until(plane.is_ready)
         bindings = fill(plane)
-        settings = {"KUBECONFIG": plane.kubeconfig(), "QUEUEDECK_RBAC": "true", **proxy.ENVIRONMENT}
-        installation = Installation(Path(scratch), **settings)
+        settings = PROXY_SETTINGS | {
+            "KUBECONFIG": str(plane.kubeconfig()),
+            "QUEUEDECK_RBAC": "true",
+            "QUEUEDECK_ALLOW_ACTIONS": "false",
+        }
+        installation = Installation(folder, Sqlite(folder / "queuedeck.sqlite3"), settings)
         installation.run("poll")
         with installation.serving() as site:
-            measure(site.url, bindings)
+            measure(f"http://127.0.0.1:{site.port}", bindings)
+
+
+if __name__ == "__main__":
+    command_line(__doc__).parse_args()
+    with TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -12,6 +12,7 @@ from django.db import connection, transaction
 from django.db.models import F, IntegerField, Max, QuerySet, Value
 from django.db.models.functions import Cast, Concat
 
+from benchmarks import builders as b
 from dashboard import models as m
 from dashboard.collect.commit import commit
 from dashboard.collect.history.retention import tidy
@@ -21,7 +22,6 @@ from dashboard.demo.store import Store, timestamp
 from dashboard.domain.history.series import DAY, MICRO
 from dashboard.models.spans import FOREVER
 from dashboard.schedulers.registry import SCHEDULERS
-from tests.support import builders as b
 
 QUEUES, IN_A_COHORT, GPUS = 100, 10, 10
 JOBS_A_DAY = 3100

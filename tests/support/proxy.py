@@ -4,21 +4,14 @@ from ipaddress import ip_network
 
 from django.test import Client
 
-ENVIRONMENT = {
-    "QUEUEDECK_TRUSTED_PROXIES": "127.0.0.1",
-    "QUEUEDECK_PROXY_USER_HEADER": "X-Forwarded-User",
-    "QUEUEDECK_PROXY_GROUPS_HEADER": "X-Forwarded-Groups",
-}
+from benchmarks.servers.access import PROXY_SETTINGS as ENVIRONMENT  # noqa: F401
+from benchmarks.servers.access import proxy_headers as headers_of
 
 
 def trust_proxy(settings):
     settings.TRUSTED_PROXIES = [ip_network("127.0.0.1")]
     settings.PROXY_USER_HEADER = "X-Forwarded-User"
     settings.PROXY_GROUPS_HEADER = "X-Forwarded-Groups"
-
-
-def headers_of(name, *groups):
-    return {"X-Forwarded-User": name, "X-Forwarded-Groups": ",".join(groups)}
 
 
 def through_proxy(name, *groups, **options):
