@@ -1,4 +1,4 @@
-"""How workers, beat and `doctor` reach Redis, which other applications may use too."""
+"""Connects workers, beat and `doctor` to Redis, which other applications may use too."""
 
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit

@@ -1,4 +1,4 @@
-"""The entry point of `celery -A dashboard worker` and `celery -A dashboard beat`."""
+"""`celery -A dashboard worker` and `celery -A dashboard beat` start here."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from dashboard.heap import collect_seldom
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
 os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's checks would load every page and endpoint.
-# Until Celery sets its own. A container's first process would ignore the signal.
+# Until Celery sets its own handler, a container's first process would ignore the signal.
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 logging.captureWarnings(True)
 try:

@@ -15,14 +15,14 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 
 _env = environ.FileAwareEnv()  # NAME_FILE stands in for NAME.
-_SWITCH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
-_read: set[str] = set()
+_BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_known_names: set[str] = set()  # The variables that have been read.
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 def text(name: str, default: str = "") -> str:
-    _read.add(name)
+    _known_names.add(name)
     try:
         return str(_env.ENVIRON.get(name, "")).strip() or default
     except (OSError, UnicodeError) as error:
@@ -30,32 +30,32 @@ def text(name: str, default: str = "") -> str:
 
 
 def misspelt() -> dict[str, str]:
-    """Variables that nothing has read, each with the setting that it resembles."""
+    """Return the variables that nothing has read, each with the setting that it resembles."""
     given = {name.removesuffix("_FILE") for name in os.environ if name.startswith("QUEUEDECK_")}
     return {
         name: meant
-        for name in sorted(given - _read)
-        for meant in get_close_matches(name, _read, n=1, cutoff=0.88)
+        for name in sorted(given - _known_names)
+        for meant in get_close_matches(name, _known_names, n=1, cutoff=0.88)
     }
 
 
-def matching(name: str, pattern: str, form: str, default: str = "") -> str:
-    """The message leaves the value out, as it may be a secret."""
+def text_matching(name: str, pattern: str, form: str, default: str = "") -> str:
+    """Return the value if it has the `form`. The error leaves it out, as it may be a secret."""
     value = text(name, default)
     if value and not re.fullmatch(pattern, value):
         raise ImproperlyConfigured(f"{name} must be {form}.")
     return value
 
 
-def words(name: str) -> list[str]:
+def comma_list(name: str) -> list[str]:
     return [word.strip() for word in text(name).split(",") if word.strip()]
 
 
-def switch(name: str, default: bool = False) -> bool:
+def boolean(name: str, default: bool = False) -> bool:
     value = text(name, str(default)).lower()
-    if value not in _SWITCH:
+    if value not in _BOOLEANS:
         raise ImproperlyConfigured(f"{name} must be true or false, not {value!r}.")
-    return _SWITCH[value]
+    return _BOOLEANS[value]
 
 
 def seconds(name: str, default: int) -> int:
@@ -71,18 +71,16 @@ def number(name: str, default: int, unit: str, most: int) -> int:
     return int(value)
 
 
-def url(name: str, *schemes: str) -> str:
-    value = text(name)
-    if value and not value.startswith(tuple(f"{scheme}://" for scheme in schemes)):
-        raise ImproperlyConfigured(
-            f"{name} must start with {' or '.join(f'{each}://' for each in schemes)}."
-        )
+def _url(name: str, *schemes: str) -> str:
+    value, prefixes = text(name), tuple(f"{scheme}://" for scheme in schemes)
+    if value and not value.startswith(prefixes):
+        raise ImproperlyConfigured(f"{name} must start with {' or '.join(prefixes)}.")
     return value
 
 
-def address(name: str, *schemes: str) -> SplitResult:
-    """Of one server. Every part is empty if it is not set."""
-    value = url(name, *schemes)
+def server_url(name: str, *schemes: str) -> SplitResult:
+    """Parse the URL of one server. Every part is empty if the variable is not set."""
+    value = _url(name, *schemes)
     with suppress(ValueError):
         parts = urlsplit(value)
         if not value or (parts.port != 0 and (parts.hostname or "redis" in parts.scheme)):
@@ -94,26 +92,26 @@ def address(name: str, *schemes: str) -> SplitResult:
 
 def redis_url(name: str) -> str:
     """Spell out the TLS options. Given none, Celery would not verify the server's certificate."""
-    parts = address(name, "redis", "rediss")
+    parts = server_url(name, "redis", "rediss")
     options = dict(parse_qsl(parts.query))
     # Celery takes any of these options as a wish for TLS, whatever the scheme.
     if parts.scheme != "rediss" and not any(option.startswith("ssl_") for option in options):
         return text(name)
     # Celery also knows these as CERT_REQUIRED and so on, but the Redis client does not.
-    demand = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
-    if demand not in ("required", "optional", "none"):
+    verify_mode = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if verify_mode not in ("required", "optional", "none"):
         raise ImproperlyConfigured(f"ssl_cert_reqs in {name} must be required, optional or none.")
-    checks_name = _SWITCH.get(options.get("ssl_check_hostname", "true").lower())
+    checks_name = _BOOLEANS.get(options.get("ssl_check_hostname", "true").lower())
     if checks_name is None:
         raise ImproperlyConfigured(f"ssl_check_hostname in {name} must be true or false.")
-    options["ssl_cert_reqs"] = demand
-    options["ssl_check_hostname"] = str(checks_name and demand != "none").lower()
+    options["ssl_cert_reqs"] = verify_mode
+    options["ssl_check_hostname"] = str(checks_name and verify_mode != "none").lower()
     return f"rediss://{parts.netloc}{parts.path}?{urlencode(options, safe='/')}"
 
 
-def site(name: str) -> SplitResult:
-    """Written as browsers write an origin, with a path that has no closing slash."""
-    parts = address(name, "http", "https")
+def public_url(name: str) -> SplitResult:
+    """Parse the URL into an origin as browsers write it, and a path with no closing slash."""
+    parts = server_url(name, "http", "https")
     if parts.query or parts.fragment or "@" in parts.netloc:
         raise ImproperlyConfigured(f"{name} takes a scheme, a host, a port and a path, no more.")
     if not re.fullmatch(r"(/[\w~-][\w.~-]*)*/*", parts.path, re.ASCII):
@@ -125,18 +123,18 @@ def site(name: str) -> SplitResult:
 
 
 def hosts(name: str) -> list[str]:
-    for host in words(name):
+    for host in comma_list(name):
         if not re.fullmatch(r"\*|[\w.-]+|\[[0-9a-fA-F:.]+\]", host):
             raise ImproperlyConfigured(
                 f"{name} must list host names with no scheme, port or path, not {host!r}. "
                 "`.example.com` stands for a whole domain."
             )
-    return words(name)
+    return comma_list(name)
 
 
 def networks(name: str) -> list[IPv4Network | IPv6Network]:
     try:
-        return [ip_network(word, strict=False) for word in words(name)]
+        return [ip_network(word, strict=False) for word in comma_list(name)]
     except ValueError as error:
         raise ImproperlyConfigured(
             f"{name} must list addresses or networks, such as 10.0.0.0/8: {error}."
@@ -144,8 +142,8 @@ def networks(name: str) -> list[IPv4Network | IPv6Network]:
 
 
 def oidc_client() -> dict[str, Any] | None:
-    """As allauth takes it."""
-    issuer = address("QUEUEDECK_OIDC_ISSUER", "https", "http")
+    """Return the OpenID Connect client in the form that allauth takes, if one is set up."""
+    issuer = server_url("QUEUEDECK_OIDC_ISSUER", "https", "http")
     client_id, secret = text("QUEUEDECK_OIDC_CLIENT_ID"), text("QUEUEDECK_OIDC_CLIENT_SECRET")
     scopes = text("QUEUEDECK_OIDC_SCOPES", "profile email").replace(",", " ").split()
     name = text("QUEUEDECK_OIDC_NAME", "single sign-on")
@@ -172,7 +170,7 @@ def oidc_client() -> dict[str, Any] | None:
 
 
 def named_files(name: str) -> dict[str, str]:
-    pairs = [word.partition("=") for word in words(name)]
+    pairs = [word.partition("=") for word in comma_list(name)]
     files = {key.strip(): path.strip() for key, _, path in pairs}
     if len(files) < len(pairs) or not all([*files, *files.values()]):
         raise ImproperlyConfigured(f"{name} must list NAME=FILE, each name once.")
@@ -180,8 +178,8 @@ def named_files(name: str) -> dict[str, str]:
 
 
 def named_contexts(name: str) -> dict[str, str]:
-    """From `short=context,context` to contexts by cluster name."""
-    pairs = [word.split("=", 1) for word in words(name)]
+    """Parse `name=context,context` into contexts by cluster name."""
+    pairs = [word.split("=", 1) for word in comma_list(name)]
     contexts = {pair[0].strip(): pair[-1].strip() for pair in pairs}
     if len(set(contexts.values())) < len(pairs) or not all([*contexts, *contexts.values()]):
         raise ImproperlyConfigured(f"{name} must list CONTEXT or NAME=CONTEXT, each once.")
@@ -189,10 +187,10 @@ def named_contexts(name: str) -> dict[str, str]:
 
 
 def by_cluster(name: str, pattern: str, form: str) -> dict[str, str]:
-    """From `value,cluster=value` to values by cluster name, where an empty name is any other."""
-    pairs = [word.rpartition("=") for word in words(name)]
+    """Parse `value,cluster=value` into values by cluster name. The empty name has the default."""
+    pairs = [word.rpartition("=") for word in comma_list(name)]
     values = {cluster.strip(): value.strip() for cluster, _, value in pairs}
-    if len(values) < len(pairs) or not all(re.fullmatch(pattern, each) for each in values.values()):
+    if len(values) < len(pairs) or not all(map(re.compile(pattern).fullmatch, values.values())):
         raise ImproperlyConfigured(
             f"{name} must list VALUE or CLUSTER=VALUE, each cluster once. A value is {form}."
         )
@@ -208,7 +206,7 @@ def private_folder(path: Path) -> Path:
 
 
 def stored_secret(path: Path) -> str:
-    """Made on the first run. Processes that start together all end up with the same one."""
+    """Return the secret, which the first run makes. Processes that start together get the same."""
     try:
         if not path.exists():
             with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
@@ -222,7 +220,7 @@ def stored_secret(path: Path) -> str:
 
 
 def database(sqlite_file: Path) -> dict[str, Any]:
-    address = url("DATABASE_URL", "postgres", "postgresql", "sqlite")
+    address = _url("DATABASE_URL", "postgres", "postgresql", "sqlite")
     config: dict[str, Any] = {"ENGINE": "django.db.backends.sqlite3", "NAME": sqlite_file}
     if address:
         try:

@@ -4,7 +4,8 @@ import gc
 
 
 def collect_seldom() -> None:
-    """For a process that has loaded its code. A poll or a chart makes many objects at once, and
-    would otherwise set off collections that go through all of the code's."""
+    """Exempt the loaded code from garbage collection, and collect less often.
+
+    A poll or a chart makes many objects at once, which would set off collections of all objects."""
     gc.freeze()
     gc.set_threshold(50_000)

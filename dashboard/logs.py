@@ -1,4 +1,4 @@
-"""Log lines, as text or JSON, with every token and password taken out."""
+"""Formats log lines as text or JSON, with every token and password taken out."""
 
 import logging
 import re
@@ -30,11 +30,11 @@ def without_secrets(text: str) -> str:
     client = settings.OIDC_CLIENT or {}
     for secret in filter(None, (settings.METRICS_TOKEN, settings.SECRET_KEY, client.get("secret"))):
         text = text.replace(secret, HIDDEN)
-    return _SECRETS.sub(lambda found: "".join(found.groups("")) + HIDDEN, text)
+    return _SECRETS.sub(lambda match: "".join(match.groups("")) + HIDDEN, text)
 
 
 class OutageFilter(logging.Filter):
-    """A database that is down fails every request, and one line for each says enough."""
+    """Drops the traceback of a database outage, which fails every request in the same way."""
 
     def filter(self, record: logging.LogRecord) -> bool:
         error = record.exc_info[1] if record.exc_info else None

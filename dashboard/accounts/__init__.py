@@ -1,1 +1,1 @@
-"""Changes to who may do what, each with its row in the audit trail of access."""
+"""This package changes who may do what, and writes each change to the audit trail of access."""

@@ -1,4 +1,4 @@
-"""From what a single sign-on provider or an authenticating proxy says of someone to a user."""
+"""Finds or makes the user whom a single sign-on provider or an authenticating proxy names."""
 
 import logging
 import re
@@ -13,28 +13,32 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from dashboard.accounts import trail, users
-from dashboard.accounts.tokens import if_writable
+from dashboard.accounts.tokens import best_effort_write
 from dashboard.models import Identity
 
 logger = logging.getLogger(__name__)
 
 MOST_GROUPS = 2000
-MOST_NAME = 150  # Django's, for users and groups.
-_OUR_OWN = ("local-admin", "demo-admin", "demo-member")  # These get roles when they are made.
-_NOTE_VISIT_EVERY = timedelta(hours=1)
+MOST_NAME = 150  # This is Django's limit for the names of users and groups.
+_RESERVED_NAMES = (
+    "local-admin",
+    "demo-admin",
+    "demo-member",
+)  # These get roles when they are made.
+_LAST_LOGIN_INTERVAL = timedelta(hours=1)
 
 Claims = Mapping[str, Any]
 
 
 class Refused(Exception):
-    pass
+    """This person cannot be signed in. The message tells them why."""
 
 
 @transaction.atomic
 def user_for(id_token: Claims, userinfo: Claims) -> User:
-    """Only issuer and subject tell who it is: a name or an address can be anyone's claim."""
-    issuer, subject = _text(id_token, "iss"), _text(id_token, "sub")
-    if not (issuer and subject) or _text(userinfo or id_token, "sub") != subject:
+    """Return the user by issuer and subject alone, as anyone can claim a name or an address."""
+    issuer, subject = _claim_text(id_token, "iss"), _claim_text(id_token, "sub")
+    if not (issuer and subject) or _claim_text(userinfo or id_token, "sub") != subject:
         raise Refused("The provider's ID token and user info are not of the same person.")
     claims = {**id_token, **userinfo}
     listed = _groups_in(id_token) + _groups_in(userinfo)
@@ -44,10 +48,12 @@ def user_for(id_token: Claims, userinfo: Claims) -> User:
             "more than 200 (a group overage). Your groups here are unchanged. Ask its admin to "
             "send only the groups that are assigned to this application."
         )
-    wanted_name = _text(claims, "preferred_username") or _text(claims, "email") or subject
-    user = _synchronised(issuer, subject, wanted_name, listed, trail.PROVIDER)
-    user.first_name = _text(claims, "name")[:MOST_NAME]
-    user.email = _text(claims, "email")[:254]
+    wanted_name = (
+        _claim_text(claims, "preferred_username") or _claim_text(claims, "email") or subject
+    )
+    user = _sync_user(issuer, subject, wanted_name, listed, trail.PROVIDER)
+    user.first_name = _claim_text(claims, "name")[:MOST_NAME]
+    user.email = _claim_text(claims, "email")[:254]
     user.save(update_fields=["first_name", "email"])
     user.identity.username_claims = _username_claims(claims)
     user.identity.save()
@@ -63,19 +69,19 @@ def user_behind_proxy(name: str, groups: list[str]) -> User:
     user = known.filter(identity__issuer=Identity.PROXY, identity__subject=name).first()
     if not (user and user.is_active and _has_groups(user, groups)):
         try:
-            user = _synchronised(Identity.PROXY, name, name, groups, trail.PROXY)
+            user = _sync_user(Identity.PROXY, name, name, groups, trail.PROXY)
         except IntegrityError:  # Another request of the same browser has made the user meanwhile.
-            user = _synchronised(Identity.PROXY, name, name, groups, trail.PROXY)
+            user = _sync_user(Identity.PROXY, name, name, groups, trail.PROXY)
     now = timezone.now()
-    if user.last_login is None or abs(now - user.last_login) > _NOTE_VISIT_EVERY:
+    if user.last_login is None or abs(now - user.last_login) > _LAST_LOGIN_INTERVAL:
         user.last_login = now
-        with if_writable():
+        with best_effort_write():
             User.objects.filter(pk=user.pk).update(last_login=now)
     return user
 
 
 @transaction.atomic
-def _synchronised(issuer: str, subject: str, wanted_name: str, groups: list[Any], who: str) -> User:
+def _sync_user(issuer: str, subject: str, wanted_name: str, groups: list[Any], who: str) -> User:
     """Find or make the user, and replace their groups with these."""
     names = set(filter(_is_group_name, groups))
     if len(names) > MOST_GROUPS:
@@ -85,21 +91,21 @@ def _synchronised(issuer: str, subject: str, wanted_name: str, groups: list[Any]
     known = User.objects.select_for_update(of=["self"])
     user = known.filter(identity__issuer=issuer, identity__subject=subject).first()
     if user is None:
-        user = _new_user(wanted_name, who)
+        user = _create_user(wanted_name, who)
         Identity.objects.create(user=user, issuer=issuer, subject=subject)
     if not user.is_active:
         raise Refused(f"The user {user} is disabled. Ask an admin of Queuedeck.")
     Group.objects.bulk_create([Group(name=name) for name in sorted(names)], ignore_conflicts=True)
-    users.regroup(
-        who, user, Group.objects.filter(name__in=names), user.groups.exclude(name__in=names)
-    )
+    joins, leaves = Group.objects.filter(name__in=names), user.groups.exclude(name__in=names)
+    users.regroup(who, user, joins, leaves)
     return user
 
 
-def _new_user(given: str, who: str) -> User:
+def _create_user(given: str, who: str) -> User:
+    """Make a user of the given name, with a number after it if that name is taken."""
     wanted = re.sub(r"[^\w.@+-]+", "-", User.normalize_username(given))[: MOST_NAME - 10]
     names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
-    tries = (users.get_or_create_user(name, who) for name in names if name not in _OUR_OWN)
+    tries = (users.get_or_create_user(name, who) for name in names if name not in _RESERVED_NAMES)
     return next(user for user, is_new in tries if is_new)
 
 
@@ -109,14 +115,14 @@ def _has_groups(user: User, groups: list[str]) -> bool:
 
 def _username_claims(claims: Claims) -> dict[str, str]:
     """Return the claims that the API servers take for the user's name, where they would."""
-    found = {name: claims.get(name) for name in settings.RBAC_USERNAME_CLAIM.values()}
+    values = {name: claims.get(name) for name in settings.RBAC_USERNAME_CLAIM.values()}
     # An API server refuses an address that the provider does not vouch for.
     if claims.get("email_verified", True) is not True:
-        found.pop("email", None)
-    return {name: value for name, value in found.items() if isinstance(value, str)}
+        values.pop("email", None)
+    return {name: value for name, value in values.items() if isinstance(value, str)}
 
 
-def _text(claims: Claims, name: str) -> str:
+def _claim_text(claims: Claims, name: str) -> str:
     value = claims.get(name)
     return "".join(filter(str.isprintable, str(value))) if isinstance(value, str | int) else ""
 
@@ -127,10 +133,12 @@ def _groups_path(claims: Claims) -> list[str]:
 
 
 def _groups_in(claims: Claims) -> list[Any]:
-    found: Any = claims
-    for step in _groups_path(claims):
-        found = found.get(step) if isinstance(found, Mapping) else None
-    return [found] if isinstance(found, str) else found if isinstance(found, list) else []
+    value: Any = claims
+    for key in _groups_path(claims):
+        value = value.get(key) if isinstance(value, Mapping) else None
+    if isinstance(value, str):
+        return [value]
+    return value if isinstance(value, list) else []
 
 
 def _is_group_name(name: Any) -> bool:

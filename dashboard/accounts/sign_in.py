@@ -33,7 +33,7 @@ class LinkTokens(PasswordResetTokenGenerator):
 
 @transaction.atomic
 def sign_in_path(user: User, who: str = COMMAND_LINE) -> str:
-    """Make a link, which takes the place of the user's earlier one."""
+    """Make a one-time sign-in link, which replaces the user's earlier one, and return its path."""
     withdraw_links(user)
     note(who, What.LINK_MADE, user)
     return reverse("sign-in-link", args=[user.pk, LinkTokens().make_token(user)])
@@ -61,7 +61,7 @@ def next_page(request: HttpRequest) -> str:
 def seconds_to_wait(request: HttpRequest) -> int:
     """Count the request in this process. Return 0 unless it is over this minute's limit."""
     user = request.user
-    who = f"user-{user.pk}" if user.is_authenticated else _client(request)
+    who = f"user-{user.pk}" if user.is_authenticated else _client_key(request)
     minute, second = divmod(int(time.time()), 60)
     counts, key = caches["requests"], f"{minute}-{who}"
     counts.add(key, 0, timeout=120)
@@ -73,9 +73,9 @@ class SignInLimits(DefaultAccountAdapter):
 
     def get_client_ip(self, request: HttpRequest) -> str:
         # Where clients cannot be told apart, only the limit for each name is left.
-        return _client(request) or sha256(request.POST.get("username", "").encode()).hexdigest()
+        return _client_key(request) or sha256(request.POST.get("username", "").encode()).hexdigest()
 
 
-def _client(request: HttpRequest) -> str:
+def _client_key(request: HttpRequest) -> str:
     """Return what `ProxyMiddleware` has found to tell this client from others."""
     return str(request.META["queuedeck.client"])

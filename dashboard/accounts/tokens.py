@@ -1,4 +1,4 @@
-"""API tokens. One has its user's rights of the moment, and is stored only as a digest."""
+"""Manages API tokens. A token has its user's current rights, and only its digest is stored."""
 
 import secrets
 from collections.abc import Iterator
@@ -15,11 +15,11 @@ from dashboard.accounts.trail import What, note
 from dashboard.models import ApiToken
 
 MOST_NAME = 100
-_NOTE_USE_EVERY = timedelta(minutes=1)
+_LAST_USED_INTERVAL = timedelta(minutes=1)
 
 
 class BadToken(Exception):
-    pass
+    """The token does not authenticate anyone. The message says why."""
 
 
 @transaction.atomic
@@ -29,8 +29,9 @@ def make(who: str, user: User, name: str, days: int | None, is_read_only: bool =
     user.tokens.create(
         name=name, digest=_digest(secret), expires_at=expiry, is_read_only=is_read_only
     )
-    terms = [name, *["read-only"] * is_read_only, f"until {expiry:%F}" if expiry else "no expiry"]
-    note(who, What.TOKEN_MADE, user, ", ".join(terms))
+    label = f"{name}, read-only" if is_read_only else name
+    lifetime = f"until {expiry:%F}" if expiry else "no expiry"
+    note(who, What.TOKEN_MADE, user, f"{label}, {lifetime}")
     return secret
 
 
@@ -41,7 +42,7 @@ def revoke(who: str, token: ApiToken) -> None:
 
 
 def presented(authorization: str) -> str | None:
-    """The token in that header. None if it is of another scheme."""
+    """Return the token in an Authorization header, or None if its scheme is not Bearer."""
     scheme, _, secret = authorization.strip().partition(" ")
     return secret.strip() if scheme.lower() == "bearer" else None
 
@@ -60,8 +61,8 @@ def use(secret: str) -> ApiToken:
             "Sign in to Queuedeck in a browser, and this token works again."
         )
     now = timezone.now()
-    if token.last_used_at is None or now - token.last_used_at > _NOTE_USE_EVERY:
-        with if_writable():
+    if token.last_used_at is None or now - token.last_used_at > _LAST_USED_INTERVAL:
+        with best_effort_write():
             ApiToken.objects.filter(pk=token.pk).update(last_used_at=now)
     return token
 
@@ -71,15 +72,15 @@ def _digest(secret: str) -> str:
 
 
 @contextmanager
-def if_writable() -> Iterator[None]:
-    """A read must neither wait for a poll's commit nor fail on a full disk."""
+def best_effort_write() -> Iterator[None]:
+    """Give up on a write, so that a request neither waits for a poll nor fails on a full disk."""
     with connection.cursor() as cursor, suppress(DatabaseError):
         if connection.vendor != "sqlite":
             yield
             return
-        (usual,) = cursor.execute("PRAGMA busy_timeout").fetchone()
+        (usual_timeout,) = cursor.execute("PRAGMA busy_timeout").fetchone()
         cursor.execute("PRAGMA busy_timeout = 100")
         try:
             yield
         finally:
-            cursor.execute(f"PRAGMA busy_timeout = {usual:d}")
+            cursor.execute(f"PRAGMA busy_timeout = {usual_timeout:d}")

@@ -11,7 +11,7 @@ from dashboard.models import AccessChange
 
 logger = logging.getLogger(__name__)
 
-# In place of a person. No user's name has a space.
+# These stand for the author of a change that no person made. No user's name has a space.
 COMMAND_LINE = "the command line"
 PROVIDER = "the sign-in provider"
 PROXY = "the sign-in proxy"
@@ -32,11 +32,11 @@ class What(StrEnum):
     PASSWORD_SET = "password-set"
 
 
-def note(who: str, what: What, whose: User | Group, detail: str = "", cluster: str = "") -> None:
-    """In the transaction of the change itself."""
-    kind = "user" if isinstance(whose, User) else "group"
+def note(who: str, what: What, subject: User | Group, detail: str = "", cluster: str = "") -> None:
+    """Record that `who` changed a user or group. Call it in the transaction of the change."""
+    kind = "user" if isinstance(subject, User) else "group"
     row = AccessChange.objects.create(
-        who=who, what=what, kind=kind, name=str(whose), detail=detail, cluster=cluster
+        who=who, what=what, kind=kind, name=str(subject), detail=detail, cluster=cluster
     )
     if who != COMMAND_LINE:  # A command's own output says it.
         transaction.on_commit(partial(logger.info, "Access changed by %s", row))

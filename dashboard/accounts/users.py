@@ -18,8 +18,8 @@ from dashboard.models import AuditEntry, Grant, Role
 
 @transaction.atomic
 def give(who: str, holder: User | Group, grant: Grant) -> bool:
-    """False if they had it already."""
-    if any(str(each) == str(grant) for each in holder.grants.all()):
+    """Add the grant. Return False if the user or group had it already."""
+    if any(str(existing) == str(grant) for existing in holder.grants.all()):
         return False
     holder.grants.add(grant, bulk=False)
     note(who, What.GRANTED, holder, str(grant), grant.cluster)
@@ -40,7 +40,7 @@ def set_role(
     namespaces: Iterable[str] = (),
     who: str = COMMAND_LINE,
 ) -> None:
-    """Replaces the user's own grant on that cluster; with no cluster, all their own grants."""
+    """Replace the user's own grant on that cluster or, with no cluster, all their own grants."""
     wanted = Grant(role=role, cluster=cluster, namespaces=sorted(set(namespaces)))
     for earlier in user.grants.filter(cluster=cluster) if cluster else user.grants.all():
         if str(earlier) != str(wanted):
@@ -49,7 +49,7 @@ def set_role(
 
 
 def active_admins() -> QuerySet[User]:
-    """Of all clusters."""
+    """Return the enabled users who are admins of all clusters."""
     held = Grant.objects.filter(role=Role.ADMIN, cluster="")
     groups = Group.objects.filter(Q(name__in=settings.ADMIN_GROUPS) | Q(grants__in=held))
     is_admin = Q(is_superuser=True) | Q(grants__in=held) | Q(groups__in=groups)
@@ -58,7 +58,7 @@ def active_admins() -> QuerySet[User]:
 
 @transaction.atomic
 def get_or_create_user(name: str, who: str = COMMAND_LINE) -> tuple[User, bool]:
-    """A new user has no password, and so cannot sign in with one."""
+    """Return the user, and whether they are new. A new user has no password to sign in with."""
     user, is_new = User.objects.get_or_create(
         username=name, defaults={"password": make_password(None)}
     )
@@ -79,14 +79,11 @@ def get_or_create_group(name: str, who: str) -> Group:
 def set_active(who: str, user: User, is_active: bool) -> None:
     if User.objects.filter(pk=user.pk).exclude(is_active=is_active).update(is_active=is_active):
         note(who, What.ENABLED if is_active else What.DISABLED, user)
-        # Or the old links and cookies would work again once they are enabled.
+        # Otherwise, old links and cookies would work again once the user is enabled.
         withdraw_links(user)
-        own = (each for each in Session.objects.iterator() if _user_of(each) == str(user.pk))
-        Session.objects.filter(pk__in=[each.pk for each in own]).delete()
-
-
-def _user_of(session: Session) -> str | None:
-    return session.get_decoded().get(SESSION_KEY)
+        owners = {row.pk: row.get_decoded().get(SESSION_KEY) for row in Session.objects.iterator()}
+        theirs = [key for key, owner in owners.items() if owner == str(user.pk)]
+        Session.objects.filter(pk__in=theirs).delete()
 
 
 @transaction.atomic
@@ -114,14 +111,14 @@ class LastAdmin(Exception):
 
 
 def remove(change: Callable[[], None], *, is_dry: bool) -> list[AuditEntry]:
-    """Gives the actions that are cancelled by it."""
+    """Make a change that takes rights away, and return the timed actions that it cancels."""
     with transaction.atomic():
         had_admin = active_admins().exists()
         change()
         if had_admin and not active_admins().exists():
             raise LastAdmin("That would leave no admin of all clusters. Make another one first.")
-        lost = timers.unbacked(AuditEntry.objects.all())
+        cancelled = timers.unbacked(AuditEntry.objects.all())
         transaction.set_rollback(is_dry)
-    for cluster in () if is_dry else {each.cluster for each in lost}:
+    for cluster in () if is_dry else {entry.cluster for entry in cancelled}:
         timers.withdraw(cluster)
-    return lost
+    return cancelled

@@ -1,1 +1,1 @@
-"""What runs when: Celery tasks, and the threads that stand in for them."""
+"""This package runs periodic work: as Celery tasks, or without Redis in threads of `serve`."""

@@ -35,7 +35,7 @@ TIDY_SECONDS = 60
 
 @contextmanager
 def logging_failures(name: str) -> Iterator[None]:
-    """The next tick is the retry."""
+    """Log an exception and go on. The next run is the retry."""
     try:
         yield
     except (OperationalError, InterfaceError) as error:
@@ -45,7 +45,7 @@ def logging_failures(name: str) -> Iterator[None]:
 
 
 def poll_if_due(target: Target) -> None:
-    """Ticks may come twice, as from two beats; the second is skipped."""
+    """Poll, and run the timed actions. A second call soon after, as from two beats, is skipped."""
     cluster = cluster_for(target)
     earlier_error = cluster.error
     with _explaining_refusal(cluster):
@@ -59,14 +59,14 @@ def poll_if_due(target: Target) -> None:
 
 
 def act_if_due(target: Target) -> None:
-    """Where workers poll. They may not have actions switched on, though this process has."""
+    """Run the timed actions where workers poll, as those may not have actions switched on."""
     cluster = cluster_for(target)
-    if _lacks_polls(cluster):
+    if _is_not_current(cluster):
         _look_for_write_failure(cluster)
     catch_up(cluster)
 
 
-def _lacks_polls(cluster: Cluster) -> bool:
+def _is_not_current(cluster: Cluster) -> bool:
     return cluster.is_stale or not cluster.polled_at
 
 
@@ -90,29 +90,31 @@ def _explaining_refusal(cluster: Cluster) -> Iterator[None]:
     try:
         yield
     except WritesRefused as refusal:
-        if _lacks_polls(cluster):
+        if _is_not_current(cluster):
             unstored_errors.remember(cluster, str(refusal))
         raise
 
 
 def tidy_all() -> None:
-    """Also the clusters that are not polled. What is left waits for the next tick."""
+    """Delete expired sessions, and tidy the history of every cluster for as long as time allows."""
     clusters = list(Cluster.objects.all())
     now = min((cluster.earliest_now() for cluster in clusters), default=clock.now())
-    if (ended := Session.objects.filter(expire_date__lt=now)).exists():
-        ended.delete()
+    if (expired := Session.objects.filter(expire_date__lt=now)).exists():
+        expired.delete()
     for cluster in clusters:
         with logging_failures(f"the history of {cluster}"):
             tidy(cluster, TIDY_SECONDS / 2 / len(clusters))
 
 
 @contextmanager
-def repeating(ticks: Mapping[str, Callable[[], None]], seconds: int) -> Iterator[None]:
-    """Each is named by what it works on. Leaving it winds the whole process down."""
+def run_periodically(tasks: Mapping[str, Callable[[], None]], seconds: int) -> Iterator[None]:
+    """Repeat each task in a thread of its own. Its key names it in the log.
+
+    Leaving the block winds down all polls and actions of this process."""
     stop = Event()
     threads = [
-        Thread(target=_repeat, args=(name, tick, seconds, stop), daemon=True)
-        for name, tick in ticks.items()
+        Thread(target=_repeat, args=(name, task, seconds, stop), daemon=True)
+        for name, task in tasks.items()
     ]
     for thread in threads:
         thread.start()
@@ -121,17 +123,17 @@ def repeating(ticks: Mapping[str, Callable[[], None]], seconds: int) -> Iterator
     finally:
         stop.set()
         lease.wind_down()
-        give_up = time.monotonic() + lease.LAST_SECONDS + 2
+        deadline = time.monotonic() + lease.LAST_SECONDS + 2
         for thread in threads:
             # A poll that is cut off commits nothing, and its lease runs out.
-            thread.join(give_up - time.monotonic())
+            thread.join(deadline - time.monotonic())
 
 
-def _repeat(name: str, tick: Callable[[], None], seconds: int, stop: Event) -> None:
+def _repeat(name: str, task: Callable[[], None], seconds: int, stop: Event) -> None:
     while not stop.is_set():
         started = time.monotonic()
         with logging_failures(name):
             close_old_connections()
-            tick()
+            task()
         stop.wait(max(1, seconds - (time.monotonic() - started)))
     connection.close()

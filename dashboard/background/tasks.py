@@ -1,4 +1,4 @@
-"""Polling with Redis: beat sends one task for each cluster, and any worker runs it."""
+"""Polls through Redis: Celery beat sends one task for each cluster, and any worker runs it."""
 
 import logging
 import os
@@ -29,46 +29,40 @@ from dashboard.kube.errors import KubeError
 
 logger = logging.getLogger(__name__)
 
-_MOST_SECONDS = 15
+_SHUTDOWN_SECONDS = 15
 _WIND_DOWN = signal.SIGUSR2  # Celery has uses for SIGTERM and SIGUSR1 in a pool's processes.
-MOST_WAITING_ROUNDS = 10
+MOST_WAITING_ROUNDS = 10  # Beat drops the tasks that no worker has taken after so many rounds.
 
 
-def install() -> None:
-    signals.worker_shutting_down.connect(_begin)
-    signals.worker_process_init.connect(_listen)
-    signals.worker_process_shutdown.connect(_end_sign_ins)
-    if settings.LOG_FORMAT == "json":
-        # It writes "Warm shutdown" past the log, even with --quiet, and no setting stops that.
-        vars(worker)["safe_say"] = lambda *_: None
-
-
-def _begin(**_: object) -> None:
+@signals.worker_shutting_down.connect
+def begin_shutdown(**_: object) -> None:
     lease.wind_down()
-    _tell_pool(_WIND_DOWN)
-    Thread(target=_end_in_time, daemon=True).start()
+    _signal_pool(_WIND_DOWN)
+    Thread(target=_exit_after_timeout, daemon=True).start()
 
 
-def _listen(**_: object) -> None:
+@signals.worker_process_init.connect
+def listen_for_shutdown(**_: object) -> None:
     signal.signal(_WIND_DOWN, lambda *_: lease.wind_down())
 
 
-def _end_sign_ins(**_: object) -> None:
-    exec_plugin.end_all()  # A pool's process skips `atexit`.
+@signals.worker_process_shutdown.connect
+def kill_exec_plugins(**_: object) -> None:
+    exec_plugin.kill_running_plugins()  # A pool's process skips `atexit`.
 
 
-def _end_in_time() -> None:
-    """Nothing is lost by it: a transaction rolls back, and a lease runs out."""
-    time.sleep(_MOST_SECONDS)
-    logger.warning("The worker has not ended in %d s, so it stops short.", _MOST_SECONDS)
-    _tell_pool(signal.SIGKILL)
+def _exit_after_timeout() -> None:
+    """End a worker that hangs. Nothing is lost: a transaction rolls back, and a lease runs out."""
+    time.sleep(_SHUTDOWN_SECONDS)
+    logger.warning("The worker has not ended in %d s, so it stops short.", _SHUTDOWN_SECONDS)
+    _signal_pool(signal.SIGKILL)
     os._exit(0)
 
 
-def _tell_pool(what: signal.Signals) -> None:
+def _signal_pool(number: signal.Signals) -> None:
     for pid in filter(None, (child.pid for child in active_children())):
         with suppress(ProcessLookupError):
-            os.kill(pid, what)
+            os.kill(pid, number)
 
 
 if not settings.REDIS_URL:
@@ -88,18 +82,20 @@ app.conf.update(
     worker_concurrency=max(1, len(settings.CONTEXTS)) + 1,
     worker_prefetch_multiplier=1,
 )
-install()
+if settings.LOG_FORMAT == "json":
+    # Celery writes "Warm shutdown" past the log, even with --quiet, and no setting stops that.
+    vars(worker)["safe_say"] = lambda *_: None
 
 
 @signals.setup_logging.connect
 def keep_our_logging(loglevel: int, **_: Any) -> None:
     """With a receiver here, Celery leaves the handlers of the settings in place."""
     logging.getLogger("celery").setLevel(loglevel)
-    get_logger().propagate = True  # The pool's, which tells of processes that were killed.
+    get_logger().propagate = True  # The pool's logger tells of processes that were killed.
 
 
 @signals.worker_init.connect
-def work_alone(sender: Any, **_: Any) -> None:
+def disable_gossip(sender: Any, **_: Any) -> None:
     """Workers have nothing to tell each other, and Celery's gossip fails when Redis goes away."""
     sender.options.update(without_gossip=True, without_mingle=True)
 
@@ -113,8 +109,8 @@ def check_tls(**_: Any) -> None:
 
 
 @signals.heartbeat_sent.connect
-def note_heartbeat(**_: Any) -> None:
-    (settings.HOME / "worker-alive").touch()  # For probes, at far less cost than a ping.
+def touch_heartbeat_file(**_: Any) -> None:
+    (settings.HOME / "worker-alive").touch()  # Probes check this, as a ping costs far more.
 
 
 @app.task(name="queuedeck.poll")
@@ -130,7 +126,9 @@ def tidy_history() -> None:
 
 
 class PollScheduler(Scheduler):
-    """The schedule comes from the settings alone, so it is not saved."""
+    """Schedules from the settings alone, and so saves nothing.
+
+    It never reads the time of day, which may step or differ from a worker's."""
 
     def setup_schedule(self) -> None:
         # To save the schedule, Celery's handler would set it up again, in the middle of this.
@@ -139,8 +137,8 @@ class PollScheduler(Scheduler):
         self._due_at: dict[str, float] = {}
         self._repeat("tidy", tidy_history.name, (), TIDY_SECONDS, first_after=TIDY_SECONDS)
         interval, polled = settings.POLL_SECONDS, _targets()
-        for place, target in enumerate(polled):  # Clusters take turns, which spreads the load.
-            delay = interval * (1 - place / len(polled))
+        for index, target in enumerate(polled):  # Clusters take turns, which spreads the load.
+            delay = interval * (1 - index / len(polled))
             self._repeat(f"poll {target.name}", poll_cluster.name, tuple(target), interval, delay)
 
     def tick(self, *_: Any, **__: Any) -> float:
@@ -153,14 +151,14 @@ class PollScheduler(Scheduler):
         return max(0, min(wait, *self._intervals.values()))
 
     def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
-        """Send one task. If that fails, its next turn is the retry."""
+        """Send one task. If that fails, its next run is the retry."""
         try:
             self._drop_backlog(producer.channel)
             self.apply_async(entry, producer=producer, advance=False)
             logging.getLogger("celery.beat").info("Sent the task %s.", entry.name)
         except (SchedulingError, RedisError) as error:  # Celery would log two tracebacks for each.
             logger.error("%s Check Redis.", error)
-        (settings.HOME / "beat-alive").touch()  # For health checks: beat has no port.
+        (settings.HOME / "beat-alive").touch()  # Probes check this, as beat has no port.
 
     def _repeat(
         self, name: str, task: str, args: tuple[str, ...], interval: float, first_after: float

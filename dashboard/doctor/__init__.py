@@ -1,1 +1,1 @@
-"""What `queuedeck doctor` checks."""
+"""This package has the checks of `queuedeck doctor`."""

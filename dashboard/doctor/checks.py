@@ -1,5 +1,6 @@
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 
@@ -12,6 +13,11 @@ class CheckStatus(StrEnum):
 class Check(NamedTuple):
     verdict: CheckStatus
     text: str
+
+
+ok = partial(Check, CheckStatus.OK)
+limited = partial(Check, CheckStatus.LIMITED)
+failed = partial(Check, CheckStatus.FAILED)
 
 
 def has_failed(checks: Iterable[Check]) -> bool:

@@ -1,12 +1,15 @@
-"""One cluster: whether we reach it, who we are, what it runs, and whether a poll would work."""
+"""Checks one cluster: whether we reach it, what it runs, what we may do, and if a poll works."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import Enum, auto
 from functools import partial
+from typing import NamedTuple, TypeVar
 
 from django.conf import settings
 from django.db import connection
 from django.utils import timezone
+from msgspec import Raw
 
 from dashboard.collect.clusters import require_polled
 from dashboard.collect.fetch import (
@@ -18,54 +21,183 @@ from dashboard.collect.fetch import (
     schedulers_left_out,
 )
 from dashboard.collect.poll import BUDGET_SECONDS
-from dashboard.doctor import rights
-from dashboard.doctor.checks import Check, CheckStatus, has_failed
-from dashboard.doctor.rights import check_right, if_told
-from dashboard.doctor.services import check_rbac
+from dashboard.doctor.checks import Check, failed, has_failed, limited, ok
+from dashboard.domain.quantity import say_all
 from dashboard.domain.records import SupportRecord
 from dashboard.kube import about
 from dashboard.kube.about import served_versions
 from dashboard.kube.client import Client
 from dashboard.kube.credentials import require_context
-from dashboard.kube.errors import KubeError
+from dashboard.kube.errors import Forbidden, KubeError, NotConfigured, Unauthorized, Unreachable
 from dashboard.kube.exec_plugin import PluginFailed
-from dashboard.kube.kinds import DEPLOYMENT, EVENT, POD, Kind, Right
+from dashboard.kube.kinds import DEPLOYMENT, EVENT, NAMESPACE, POD, Kind, Right
 from dashboard.kube.sync import read_one
 from dashboard.kube.threads import in_thread
 from dashboard.logs import without_secrets
 from dashboard.models import Cluster, Installation
+from dashboard.queries import rbac
 from dashboard.schedulers.base import Scheduler, Source
 from dashboard.schedulers.readers import parse_object
 
-Probes = Mapping[Source, rights.Probe]
+T = TypeVar("T")
+
+_ANYONE = about.UserInfo("queuedeck-doctor-has-no-such-user", ("system:authenticated",))
+# These concern the whole cluster, not one request.
+_FATAL_ERRORS = (NotConfigured, Unauthorized, Unreachable)
 
 
-def check_lookups(client: Client, schedulers: Sequence[Scheduler], namespace: str) -> list[Check]:
-    """Of the kinds that the cluster serves, and that no poll reads."""
+class ProbeResult(Enum):
+    GRANTED = auto()
+    REFUSED = auto()
+    NO_WATCH = auto()
+    BROKEN = auto()
+
+
+class Probe(NamedTuple):
+    access: ProbeResult
+    error: str = ""
+
+
+_Probes = Mapping[Source, Probe]
+_Versions = Mapping[Kind, str]
+
+
+def _or_none(ask: Callable[[], T]) -> T | None:
+    """Ask a question that polls can do without, and return None if that one request fails."""
+    try:
+        return ask()
+    except _FATAL_ERRORS:
+        raise
+    except KubeError:
+        return None
+
+
+def _check_right(client: Client, right: Right, purpose: str) -> Check:
+    """Check a right that polls can do without."""
+    is_granted = _or_none(partial(about.can_i, client, right))
+    if is_granted:
+        return ok(f"Granted: {right}, for {purpose}.")
+    state = "Missing" if is_granted is False else "The server does not say whether we have"
+    return limited(f"{state}: {right}. Lost without it: {purpose}.")
+
+
+def _probe_sources(client: Client, installation: Installation, versions: _Versions) -> _Probes:
+    """Try to read each kind that a poll would read, all at once."""
+    options, futures = installation.cluster.options(installation.adapter), {}
+    for source in installation.sources:
+        named = source.the_one(options)
+        if source.kind in versions and (named or not source.named_by):
+            watch = Right("watch", source.kind, installation.cluster.namespace)
+            probe = partial(_probe, client, watch, versions[source.kind], named)
+            futures[source] = in_thread(probe)
+    return {source: future.result() for source, future in futures.items()}
+
+
+def _check_source(installation: Installation, source: Source, probe: Probe, is_used: bool) -> Check:
+    """Say what polls make of the probe's result. They fail only over a scheduler that they use."""
+    named = source.the_one(installation.cluster.options(installation.adapter))
+    listing = Right("list and watch", source.kind, installation.cluster.namespace)
+    right = Right("get", source.kind, *named) if named else listing
+    fails = source.is_vital
+    match probe.access:
+        case ProbeResult.GRANTED:
+            return ok(f"Granted: {right}.")
+        case ProbeResult.REFUSED:
+            text = f"Missing: {right}."
+        case ProbeResult.NO_WATCH:
+            text = f"Missing: {listing._replace(verb='watch')}, which follows the first list."
+        case ProbeResult.BROKEN:
+            text = f"Cannot read {source.kind.full_plural}. {probe.error}"
+            fails = source.bears_on_stats
+    text += f" Lost without it: {source.loss}."
+    return failed(text) if fails and is_used else limited(text)
+
+
+def _probe(client: Client, watch: Right, version: str, named: tuple[str, str] | None) -> Probe:
+    """Really read the kind, or its one `named` object, as more than RBAC can be in the way."""
+    try:
+        if named:
+            read_one(client, watch.kind, *named, bytes)
+            return Probe(ProbeResult.GRANTED)
+        client.get(Raw, watch.kind.collection_path(version, watch.namespace), {"limit": 1})
+    except _FATAL_ERRORS:
+        raise
+    except Forbidden:
+        return Probe(ProbeResult.REFUSED)
+    except KubeError as error:
+        return Probe(ProbeResult.BROKEN, str(error))
+    may_watch = _or_none(partial(about.can_i, client, watch))
+    return Probe(ProbeResult.NO_WATCH if may_watch is False else ProbeResult.GRANTED)
+
+
+def _check_rbac(client: Client, cluster: Cluster, served: list[Scheduler]) -> Iterator[Check]:
+    """Send a real SubjectAccessReview, for a user who has only the rights that everyone has."""
+    if not rbac.is_on(cluster):
+        return
+    try:
+        open_to_all = [
+            kind.full_plural
+            for kind in rbac.workload_kinds(served)
+            if about.review(client, _ANYONE, Right("list", kind, cluster.namespace)).allowed
+        ]
+    except KubeError as error:
+        cause = f"Missing: {about.REVIEWING}." if isinstance(error, Forbidden) else str(error)
+        yield limited(f"{cause} Lost without it: all rights that RBAC gives users.")
+        return
+    yield ok(f"Granted: {about.REVIEWING}, for the rights that RBAC gives users.")
+    yield _check_right(client, about.LISTING_BINDINGS, "finding a user's namespaces quickly")
+    yield _check_right(client, Right("list", NAMESPACE), "the rights of users in single namespaces")
+    if open_to_all:
+        yield limited(
+            f"RBAC lets system:authenticated list {say_all(open_to_all)}, so everyone whom the "
+            "provider or proxy lets in sees all of this cluster."
+        )
+    yield from _check_rbac_names(cluster)
+
+
+def _check_rbac_names(cluster: Cluster) -> Iterator[Check]:
+    names = {}
+    if settings.OIDC_CLIENT:
+        issuer = settings.OIDC_CLIENT["settings"]["server_url"]
+        claim = rbac.username_claim(cluster)
+        names["provider"] = f"{rbac.username_prefix(cluster, issuer)}<the claim {claim}>"
+    if settings.PROXY_USER_HEADER:
+        names["proxy"] = f"{rbac.username_prefix(cluster, '')}<{settings.PROXY_USER_HEADER}>"
+    for source, name in names.items():
+        yield ok(
+            f"RBAC is asked about a user of the {source} as {name}, in the groups "
+            f"{rbac.groups_prefix(cluster)}<group>. That must match their `kubectl auth whoami`."
+        )
+    if not names:
+        yield limited(
+            "RBAC gives rights only to users of a provider or a proxy, and neither is set up. "
+            "Set QUEUEDECK_OIDC_ISSUER or QUEUEDECK_PROXY_USER_HEADER."
+        )
+
+
+def _check_lookups(client: Client, schedulers: Sequence[Scheduler], namespace: str) -> list[Check]:
+    """Check the rights to the kinds that pages look up on demand, and that no poll reads."""
     purposes: dict[Kind, str] = {
         POD: "the live panel's pod faults, and finding a job by any pod",
         EVENT: "the live panel's events",
     }
-    for lookups in (each.lookups for each in schedulers):
-        for job in lookups.job_kinds:
-            purposes.setdefault(
-                job.kind, f"the YAML of {job.kind.name}s, and why one is not queued"
-            )
-        purposes |= lookups.asked_kinds
-    polled = {source.kind for one in schedulers for source in one.sources if not source.named_by}
-    served = if_told(partial(served_versions, client, purposes)) or {}
-    pending = [
-        in_thread(
-            partial(check_right, client, Right("list", kind, namespace * kind.namespaced), purpose)
-        )
-        for kind, purpose in purposes.items()
-        if (kind.is_built_in or kind in served) and kind not in polled
-    ]
-    return [each.result() for each in pending]
+    polled = set()
+    for scheduler in schedulers:
+        for kind in (job.kind for job in scheduler.lookups.job_kinds):
+            purposes.setdefault(kind, f"the YAML of {kind.name}s, and why one is not queued")
+        purposes |= scheduler.lookups.asked_kinds
+        polled |= {source.kind for source in scheduler.sources if not source.named_by}
+    served = _or_none(partial(served_versions, client, purposes)) or {}
+    futures = []
+    for kind, purpose in purposes.items():
+        if (kind.is_built_in or kind in served) and kind not in polled:
+            right = Right("list", kind, namespace if kind.namespaced else "")
+            futures.append(in_thread(partial(_check_right, client, right, purpose)))
+    return [future.result() for future in futures]
 
 
 def check_cluster(cluster: Cluster, context: str) -> list[Check]:
-    """`cluster` is what is stored under that name, or a blank one. Stores nothing."""
+    """Run all checks on the stored cluster of that name, or on a blank one. Store nothing."""
     checks: list[Check] = []
     try:
         require_polled(cluster, context)
@@ -74,126 +206,113 @@ def check_cluster(cluster: Cluster, context: str) -> list[Check]:
         cluster.context = context
         with cluster.connect(BUDGET_SECONDS) as client:
             uid, versions = about.cluster_uid(client), discover(client, cluster)
-            checks.extend(_introduce(client))
+            checks.extend(_check_identity(client))
             require_same_uid(cluster, uid)
             served = installed(cluster, versions)
             left_out = schedulers_left_out(client, cluster, served, versions)
-            found = [Installation(cluster, each) for each in served]
-            probes = [rights.probe_sources(client, each, versions) for each in found]
-            for each, own in zip(found, probes, strict=True):
-                checks.extend(_describe(client, each, versions))
-                checks.extend(_examine(client, each, own, is_left_out=each.adapter in left_out))
-            checks.extend(check_lookups(client, served, cluster.namespace))
-            checks.extend(check_rbac(client, cluster, served))
+            installations = [Installation(cluster, scheduler) for scheduler in served]
+            probes = [_probe_sources(client, subject, versions) for subject in installations]
+            for installation, results in zip(installations, probes, strict=True):
+                checks.extend(_check_installation(client, installation, versions))
+                is_used = installation.adapter not in left_out
+                checks.extend(_check_permissions(client, installation, results, is_used))
+            checks.extend(_check_lookups(client, served, cluster.namespace))
+            checks.extend(_check_rbac(client, cluster, served))
         if not has_failed(checks):
             checks.extend(_try_poll(cluster, uid, probes))
     except PluginFailed as error:
-        said = f" It said: {without_secrets(error.said)}" if error.said else ""
-        checks.append(Check(CheckStatus.FAILED, error.problem + said))
+        said = f" It said: {without_secrets(error.stderr)}" if error.stderr else ""
+        checks.append(failed(error.problem + said))
     except KubeError as error:
-        checks.append(Check(CheckStatus.FAILED, str(error)))
+        checks.append(failed(str(error)))
     finally:
         connection.close()
     return checks
 
 
-def _introduce(client: Client) -> Iterator[Check]:
-    version = if_told(partial(about.server_version, client)) or "of an unknown version"
-    yield Check(CheckStatus.OK, f"{client.server} is reachable, and runs Kubernetes {version}.")
-    user = if_told(partial(about.whoami, client))
-    yield Check(
-        CheckStatus.OK, f"Signed in as {user}." if user else "The server does not say who we are."
-    )
-    yield rights.check_right(
-        client, about.CLUSTER_ID, "noticing another cluster at the same address"
-    )
+def _check_identity(client: Client) -> Iterator[Check]:
+    version = _or_none(partial(about.server_version, client)) or "of an unknown version"
+    yield ok(f"{client.server} is reachable, and runs Kubernetes {version}.")
+    user = _or_none(partial(about.whoami, client))
+    yield ok(f"Signed in as {user}." if user else "The server does not say who we are.")
+    yield _check_right(client, about.CLUSTER_ID, "noticing another cluster at the same address")
 
 
-def _examine(
-    client: Client, installation: Installation, probes: Probes, *, is_left_out: bool
+def _check_permissions(
+    client: Client, installation: Installation, probes: _Probes, is_used: bool
 ) -> Iterator[Check]:
+    """Check the rights that one scheduler's polls and actions need."""
     adapter = installation.adapter
-    if is_left_out:
-        yield Check(
-            CheckStatus.LIMITED,
-            f"Polls leave {adapter.title} out, since its queues may not be read.",
-        )
+    if not is_used:
+        yield limited(f"Polls leave {adapter.title} out, since its queues may not be read.")
     for source, probe in probes.items():
-        yield rights.check_source(installation, source, probe, is_left_out=is_left_out)
+        yield _check_source(installation, source, probe, is_used)
     needed = adapter.actor.rights(installation.cluster.options(adapter))
-    served = if_told(partial(served_versions, client, {right.kind for right in needed}))
+    served = _or_none(partial(served_versions, client, {right.kind for right in needed}))
     for right, purpose in needed.items():
         if served is None or right.kind in served:
-            yield rights.check_right(client, right, purpose)
+            yield _check_right(client, right, purpose)
 
 
-def _describe(
-    client: Client, installation: Installation, versions: Mapping[Kind, str]
+def _check_installation(
+    client: Client, installation: Installation, versions: _Versions
 ) -> Iterator[Check]:
+    """Report a scheduler's API versions, release and configuration."""
     adapter = installation.adapter
-    own = (source.kind for source in adapter.sources if not source.kind.is_built_in)
-    apis = dict.fromkeys(f"{kind.group}/{versions[kind]}" for kind in own if kind in versions)
-    yield Check(CheckStatus.OK, f"{adapter.title} is installed, and serves {', '.join(apis)}.")
-    options, found = installation.cluster.options(adapter), {}
+    custom = (source.kind for source in adapter.sources if not source.kind.is_built_in)
+    apis = dict.fromkeys(f"{kind.group}/{versions[kind]}" for kind in custom if kind in versions)
+    yield ok(f"{adapter.title} is installed, and serves {', '.join(apis)}.")
+    options, support = installation.cluster.options(adapter), {}
     for source in adapter.sources:
-        if the_one := source.the_one(options):
+        if named := source.the_one(options):
             parse = partial(parse_object, adapter, source.kind)
-            if read := if_told(partial(read_one, client, source.kind, *the_one, parse)):
-                found[source.kind] = [
-                    each for each in read.present if isinstance(each, SupportRecord)
-                ]
-    setup = adapter.set_up(options, found)
-    yield _release(installation, setup.release, found.get(DEPLOYMENT))
+            if read := _or_none(partial(read_one, client, source.kind, *named, parse)):
+                records = (record for record in read.present if isinstance(record, SupportRecord))
+                support[source.kind] = list(records)
+    setup = adapter.set_up(options, support)
+    if setup.release:
+        yield ok(f"{adapter.title}'s release is {setup.release}.")
+    else:
+        why = _why_no_release(installation, support.get(DEPLOYMENT))
+        yield ok(f"{adapter.title}'s release is unknown. {why}.")
     if setup.policy_fault:
-        yield Check(CheckStatus.LIMITED, setup.policy_fault)
+        yield limited(setup.policy_fault)
     for title, fact in setup.facts.items():
-        yield Check(CheckStatus.OK, f"{adapter.title}'s {title.lower()}: {fact}.")
+        yield ok(f"{adapter.title}'s {title.lower()}: {fact}.")
 
 
-def _release(
-    installation: Installation, release: str | None, found: Sequence[SupportRecord] | None
-) -> Check:
-    """`found` is None if the Deployment was not read."""
+def _why_no_release(installation: Installation, deployments: list[SupportRecord] | None) -> str:
+    """Explain why the release is unknown. `deployments` is None if none could be read."""
     adapter = installation.adapter
-    if release:
-        return Check(CheckStatus.OK, f"{adapter.title}'s release is {release}.")
     name = installation.cluster.options(adapter)[adapter.deployment.name]
     variable = adapter.deployment.variable(adapter.name)
     if "/" not in name:
-        why = f"{variable} names no Deployment"
-    elif found is None:
-        why = f"The Deployment {name} cannot be read"
-    elif found:
-        why = f"The image of the Deployment {name} has no tag that names one"
-    else:
-        why = f"No Deployment {name} was found. {variable} can name another"
-    return Check(CheckStatus.OK, f"{adapter.title}'s release is unknown. {why}.")
+        return f"{variable} names no Deployment"
+    if deployments is None:
+        return f"The Deployment {name} cannot be read"
+    if deployments:
+        return f"The image of the Deployment {name} has no tag that names one"
+    return f"No Deployment {name} was found. {variable} can name another"
 
 
-def _try_poll(cluster: Cluster, uid: str, probes: Sequence[Probes]) -> Iterator[Check]:
-    """Reads as the next poll will, which finds what no look at one object does."""
+def _try_poll(cluster: Cluster, uid: str, probes: Sequence[_Probes]) -> list[Check]:
+    """Read everything as the next poll will, which finds faults that a probe does not."""
     with cluster.connect(BUDGET_SECONDS) as client:
         readings = fetch(client, cluster, timezone.now(), {}, {})
     if not (uid and cluster.uid):
         require_same_queues(cluster, client.server, readings)
-    reported = {
-        source
-        for own in probes
-        for source, probe in own.items()
-        if probe.access != rights.ProbeResult.GRANTED
-    }
+    results = (result for by_source in probes for result in by_source.items())
+    reported = {source for source, probe in results if probe.access != ProbeResult.GRANTED}
     by_refusal: defaultdict[str, list[Source]] = defaultdict(list)
-    for each in readings:
-        if each.refusal and each.source not in reported:
-            by_refusal[each.refusal].append(each.source)
-    checks = [
-        Check(
-            CheckStatus.FAILED if any(each.is_vital for each in sources) else CheckStatus.LIMITED,
-            f"Cannot read {', '.join(each.kind.full_plural for each in sources)}. {refusal} "
-            f"Lost without them: {'; '.join(each.loss for each in sources)}.",
-        )
-        for refusal, sources in by_refusal.items()
-    ]
-    yield from checks
+    for reading in readings:
+        if reading.refusal and reading.source not in reported:
+            by_refusal[reading.refusal].append(reading.source)
+    checks = []
+    for refusal, sources in by_refusal.items():
+        kinds = ", ".join(source.kind.full_plural for source in sources)
+        losses = "; ".join(source.loss for source in sources)
+        text = f"Cannot read {kinds}. {refusal} Lost without them: {losses}."
+        checks.append(failed(text) if any(source.is_vital for source in sources) else limited(text))
     if not has_failed(checks):
-        yield Check(CheckStatus.OK, "A trial poll worked. It stored nothing.")
+        checks.append(ok("A trial poll worked. It stored nothing."))
+    return checks

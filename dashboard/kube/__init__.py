@@ -1,1 +1,1 @@
-"""Everything that reads or writes Kubernetes objects: a live API server, or a dump of one."""
+"""This package reads and writes Kubernetes objects, on a live API server or in a dump of one."""

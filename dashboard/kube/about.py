@@ -1,4 +1,4 @@
-"""What a cluster says of itself, of us and of our users. None of these requests stores anything."""
+"""Asks a cluster what it serves, who we are and who may do what. None of this stores anything."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -11,11 +11,10 @@ from dashboard.kube.client import Client
 from dashboard.kube.errors import Forbidden, NotFound
 from dashboard.kube.kinds import NAMESPACE, Identified, Kind, ObjectIdentity, Right, api_path
 
-# It is made with the cluster, and cannot be deleted.
+# The UID of kube-system identifies a cluster: it is made with the cluster, and cannot be deleted.
 CLUSTER_ID = Right("get", NAMESPACE, name="kube-system")
-_ACCESS_REVIEW = Kind(
-    "authorization.k8s.io", "SubjectAccessReview", "subjectaccessreviews", ("v1",)
-)
+_AUTHORIZATION = "authorization.k8s.io"
+_ACCESS_REVIEW = Kind(_AUTHORIZATION, "SubjectAccessReview", "subjectaccessreviews", ("v1",))
 REVIEWING = Right("create", _ACCESS_REVIEW)
 _ROLE_BINDING = Kind("rbac.authorization.k8s.io", "RoleBinding", "rolebindings", ("v1",), True)
 LISTING_BINDINGS = Right("list", _ROLE_BINDING)
@@ -25,43 +24,40 @@ class _GroupVersion(Struct):
     version: str
 
 
-class _Group(Struct, rename="camel"):
+class _APIGroup(Struct, rename={"preferred": "preferredVersion"}):
     name: str
     versions: list[_GroupVersion]
-    preferred_version: _GroupVersion | None = None
+    preferred: _GroupVersion | None = None
 
 
-class _Groups(Struct):
-    groups: list[_Group]
+class _APIGroupList(Struct):
+    groups: list[_APIGroup]
 
 
-class _Resource(Struct):
+class _APIResource(Struct):
     name: str
 
 
-class _Resources(Struct):
-    resources: list[_Resource]
+class _APIResourceList(Struct):
+    resources: list[_APIResource]
 
 
 def served_versions(client: Client, kinds: Collection[Kind]) -> dict[Kind, str]:
-    """For each kind that is served, the version that the server likes best of those we can read."""
-    found = {kind: kind.versions[0] for kind in kinds if kind.is_built_in}
-    for group in client.get(_Groups, "/apis").groups:
-        for entry in filter(None, [group.preferred_version, *group.versions]):
-            wanted = [
-                kind
-                for kind in kinds
-                if kind.group == group.name and entry.version in kind.versions and kind not in found
-            ]
+    """Return for each served kind the version that the server prefers, of those we can read."""
+    served = {kind: kind.versions[0] for kind in kinds if kind.is_built_in}
+    for group in client.get(_APIGroupList, "/apis").groups:
+        members = [kind for kind in kinds if kind.group == group.name]
+        for version in (entry.version for entry in (group.preferred, *group.versions) if entry):
+            wanted = [kind for kind in members if version in kind.versions and kind not in served]
             if wanted:
-                served = client.get(_Resources, api_path(group.name, entry.version)).resources
-                plurals = {resource.name for resource in served}
-                found |= {kind: entry.version for kind in wanted if kind.plural in plurals}
-    return found
+                resources = client.get(_APIResourceList, api_path(group.name, version)).resources
+                plurals = {resource.name for resource in resources}
+                served |= {kind: version for kind in wanted if kind.plural in plurals}
+    return served
 
 
 class UserInfo(NamedTuple):
-    """Someone as the API server knows them once they have signed in."""
+    """Describes a user as the API server knows them once they have signed in."""
 
     username: str
     groups: tuple[str, ...]
@@ -86,7 +82,7 @@ class _RoleBinding(Struct):
     subjects: list[_Subject] | None = None
 
 
-class _RoleBindings(Struct):
+class _RoleBindingList(Struct):
     items: list[_RoleBinding] | None = None
 
 
@@ -94,13 +90,13 @@ class _UserInfo(Struct):
     username: str
 
 
-class _ReviewStatus(Struct, rename="camel"):
+class _SelfReviewStatus(Struct, rename="camel"):
     user_info: _UserInfo | None = None
     allowed: bool = False
 
 
-class _Review(Struct):
-    status: _ReviewStatus
+class _SelfReview(Struct):
+    status: _SelfReviewStatus
 
 
 class _Version(Struct, rename="camel"):
@@ -108,37 +104,33 @@ class _Version(Struct, rename="camel"):
 
 
 def whoami(client: Client) -> str | None:
-    """None if the server does not tell, as before Kubernetes 1.28."""
-    status = _review(client, "authentication.k8s.io/v1", "SelfSubjectReview")
+    """Return our user name, or None if the server does not tell, as before Kubernetes 1.28."""
+    status = _review_self(client, "authentication.k8s.io/v1", "SelfSubjectReview")
     return status.user_info.username if status and status.user_info else None
 
 
-def may(client: Client, right: Right) -> bool | None:
-    """None if the server does not tell."""
+def can_i(client: Client, right: Right) -> bool | None:
+    """Tell whether we have the right. Return None if the server does not tell."""
     spec = {"resourceAttributes": _attributes(right)}
-    status = _review(client, "authorization.k8s.io/v1", "SelfSubjectAccessReview", spec=spec)
+    status = _review_self(client, f"{_AUTHORIZATION}/v1", "SelfSubjectAccessReview", spec=spec)
     return status.allowed if status else None
 
 
 def review(client: Client, user: UserInfo, right: Right) -> Decision:
-    """Ask whether someone else has a right. That takes the right `REVIEWING`."""
-    spec = {
-        "user": user.username,
-        "groups": [*user.groups],
-        "resourceAttributes": _attributes(right),
-    }
-    body = {"apiVersion": f"{_ACCESS_REVIEW.group}/v1", "kind": _ACCESS_REVIEW.name, "spec": spec}
+    """Ask whether someone else has a right. To ask, we need the right `REVIEWING`."""
+    spec = {"user": user.username, "groups": user.groups, "resourceAttributes": _attributes(right)}
+    body = {"apiVersion": f"{_AUTHORIZATION}/v1", "kind": _ACCESS_REVIEW.name, "spec": spec}
     return client.create(_AccessReview, _ACCESS_REVIEW.collection_path("v1"), body).status
 
 
 def bound_namespaces(client: Client) -> dict[tuple[str, str], set[str]]:
     """Return the namespaces in which a RoleBinding names a subject, by its kind and name."""
     path = _ROLE_BINDING.collection_path("v1")
-    found = defaultdict(set)
-    for binding in client.get(_RoleBindings, path, {"resourceVersion": 0}).items or ():
+    namespaces = defaultdict(set)
+    for binding in client.get(_RoleBindingList, path, {"resourceVersion": 0}).items or ():
         for subject in binding.subjects or ():
-            found[subject.kind, subject.name].add(binding.metadata.namespace)
-    return dict(found)
+            namespaces[subject.kind, subject.name].add(binding.metadata.namespace)
+    return dict(namespaces)
 
 
 def cluster_uid(client: Client) -> str:
@@ -146,7 +138,7 @@ def cluster_uid(client: Client) -> str:
 
 
 def namespace_uid(client: Client, name: str) -> str:
-    """Empty if we may not read it."""
+    """Return the namespace's UID, or an empty string if it is absent or we may not read it."""
     with suppress(NotFound, Forbidden):
         return client.get(Identified, NAMESPACE.object_path("v1", "", name)).metadata.uid
     return ""
@@ -158,10 +150,10 @@ def server_version(client: Client) -> str | None:
     return None
 
 
-def _review(client: Client, api: str, kind: str, **fields: object) -> _ReviewStatus | None:
+def _review_self(client: Client, api: str, kind: str, **fields: object) -> _SelfReviewStatus | None:
     with suppress(NotFound, Forbidden):
         body = {"apiVersion": api, "kind": kind, **fields}
-        return client.create(_Review, f"/apis/{api}/{kind.lower()}s", body).status
+        return client.create(_SelfReview, f"/apis/{api}/{kind.lower()}s", body).status
     return None
 
 

@@ -1,10 +1,10 @@
-"""Requests to one API server: raw bytes back, bounded in time, and sent again only where safe."""
+"""Sends requests to one API server, within time limits, and retries them only where it is safe."""
 
 import json
 import ssl
 import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -36,8 +36,8 @@ Query = dict[str, str | int]
 Body = dict[str, Any] | list[dict[str, Any]]
 
 _CHUNK_BYTES = 1 << 18
-_TURN_SECONDS = 0.25
-_MOST_RETRIES = 10  # Of one request, as in kubectl.
+_SHARED_CONNECTION_WAIT_SECONDS = 0.25
+_MOST_RETRIES = 10  # kubectl retries one request as often.
 _MOST_RETRY_SECONDS = 60  # Rather than wait longer in silence, a poll says that the server is busy.
 
 
@@ -47,18 +47,18 @@ class Status(msgspec.Struct):
 
 
 class Client:
-    """Safe to share between threads."""
+    """Talks to the API server of one kubeconfig context. Threads may share it."""
 
     def __init__(self, kubeconfig: str, context: str, *, timeout: float, budget: float) -> None:
-        """`timeout` bounds each silence of the server, and `budget` all that this client does."""
+        """`timeout` limits each silence of the server, and `budget` the client's whole life."""
         self._credentials = load_credentials(kubeconfig, context)
         self._session = session_for(self._credentials)
         self.server: str = self._credentials.endpoint.server.url
         self.server_time: datetime | None = None  # From the Date header of its last answer.
         self._pools: dict[str, urllib3.PoolManager] = {}  # By the client certificate, if any.
-        self._tokens: set[str] = set()  # All that were sent.
+        self._tokens: set[str] = set()  # Every token that was sent, to be hidden in messages.
         self._lock = Lock()
-        self._turn = Lock()
+        self._shared_connection = Lock()
         self._closed = Event()
         self._sign_in_timeout = timeout
         self._timeout = min(timeout, budget)
@@ -71,7 +71,7 @@ class Client:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closed.set()  # Stops the threads that still read or wait.
+        self._closed.set()  # This stops the threads that still read or wait.
         with self._lock:
             for pool in self._pools.values():
                 pool.clear()
@@ -79,15 +79,16 @@ class Client:
     def get(self, shape: type[T], path: str, query: Query | None = None) -> T:
         return self.decode(shape, b"".join(self._send("GET", path, query)))
 
-    def get_in_turn(self, shape: type[T], path: str, query: Query, *, waits: bool = True) -> T:
-        """Threads share one connection for this, as a TLS handshake costs more than a small
-        answer. One that is kept waiting opens its own. `waits` says whether to obey Retry-After."""
-        has_turn = self._turn.acquire(timeout=_TURN_SECONDS)
+    def get_on_shared_connection(self, shape: type[T], path: str, query: Query, retry: bool) -> T:
+        """Get a small answer over one connection for all threads, which saves TLS handshakes.
+
+        A thread that is kept waiting opens its own. `retry` says whether to obey Retry-After."""
+        has_lock = self._shared_connection.acquire(timeout=_SHARED_CONNECTION_WAIT_SECONDS)
         try:
-            return self.decode(shape, b"".join(self._send("GET", path, query, waits=waits)))
+            return self.decode(shape, b"".join(self._send("GET", path, query, retry=retry)))
         finally:
-            if has_turn:
-                self._turn.release()
+            if has_lock:
+                self._shared_connection.release()
 
     def get_at_most(self, most_bytes: int, path: str, query: Query) -> bytes:
         data = bytearray()
@@ -99,7 +100,7 @@ class Client:
         return bytes(data)
 
     def lines(self, path: str, query: Query, *, quiet_for: float) -> Generator[bytes, None, None]:
-        """The lines of a stream, which may be `quiet_for` seconds on top of the usual timeout."""
+        """Yield the lines of a stream, which may be silent `quiet_for` seconds past the timeout."""
         rest = b""
         for chunk in self._send("GET", path, query, quiet_for=quiet_for):
             *lines, rest = (rest + chunk).split(b"\n")
@@ -120,8 +121,8 @@ class Client:
                 "Check the server's address, and any proxy in between."
             ) from error
 
-    def quotable(self, text: str) -> str:
-        """Make the words of the server or a proxy fit for a message, with no credential in them."""
+    def redacted(self, text: str) -> str:
+        """Return a message of the server or a proxy on one line, with credentials hidden."""
         with self._lock:
             secrets = [*self._tokens, *self._credentials.passwords]
         return one_line(redact(text, secrets))
@@ -134,7 +135,7 @@ class Client:
         body: Body | None = None,
         content_type: str = "application/json",
         quiet_for: float = 0,
-        waits: bool = True,
+        retry: bool = True,
     ) -> Generator[bytes, None, None]:
         url = self.server + path
         if query:
@@ -153,17 +154,21 @@ class Client:
                 preload_content=False,
             )
 
-        attempt = partial(self._signed_in, request)
-        retries = _MOST_RETRIES if waits else 0
-        with self._network_errors(), self._answer(attempt, method == "GET", retries) as response:
-            while chunk := response.read1(_CHUNK_BYTES, decode_content=True):
-                self._check_deadline()
-                yield chunk
+        attempt = partial(self._authenticated, request)
+        retries = _MOST_RETRIES if retry else 0
+        try:
+            with self._retrying(attempt, method == "GET", retries) as response:
+                while chunk := response.read1(_CHUNK_BYTES, decode_content=True):
+                    self._check_deadline()
+                    yield chunk
+        except (exceptions.HTTPError, OSError, ValueError) as error:
+            # The error may quote a header or what came back, so a traceback must not show it.
+            raise self._network_error(error) from None
 
-    def _answer(
+    def _retrying(
         self, attempt: Callable[[], BaseHTTPResponse], is_read: bool, retries: int
     ) -> BaseHTTPResponse:
-        """Give the first good response, waiting between attempts as the server asks."""
+        """Return the first good response, and wait between attempts as the server asks."""
         while True:
             try:
                 response = attempt()
@@ -173,20 +178,20 @@ class Client:
                     raise
                 response = attempt()
             with suppress(ValueError):
-                told = parsedate_to_datetime(response.headers.get("Date", ""))
-                self.server_time = told.replace(tzinfo=told.tzinfo or UTC)
+                date = parsedate_to_datetime(response.headers.get("Date", ""))
+                self.server_time = date.replace(tzinfo=date.tzinfo or UTC)
             if response.status < 300:
                 return response
             with response:
-                words = self.quotable(_words(response.read(_CHUNK_BYTES)))
+                message = self.redacted(_error_message(response.read(_CHUNK_BYTES)))
             seconds = _retry_after(response, is_read)
             most_seconds = min(_MOST_RETRY_SECONDS, self._deadline - time.monotonic())
             if not retries or seconds is None or seconds > most_seconds:
-                raise error_for(response.status, words)
+                raise error_for(response.status, message)
             retries -= 1
             self._closed.wait(seconds)
 
-    def _signed_in(self, request: Callable[[Credential], BaseHTTPResponse]) -> BaseHTTPResponse:
+    def _authenticated(self, request: Callable[[Credential], BaseHTTPResponse]) -> BaseHTTPResponse:
         self._check_deadline()
         credential = self._session.credential(self._sign_in_timeout)
         response = request(credential)
@@ -203,15 +208,15 @@ class Client:
         if content_type:
             headers["Content-Type"] = content_type
         for name, value in self._credentials.headers:
-            headers.add(name, _as_sent(value))
+            headers.add(name, _header_value(value))
         if credential.token:
-            headers.setdefault("Authorization", _as_sent(f"Bearer {credential.token}"))
+            headers.setdefault("Authorization", _header_value(f"Bearer {credential.token}"))
             with self._lock:
                 self._tokens.add(credential.token)
         return headers
 
     def _pool_for(self, credential: Credential) -> urllib3.PoolManager:
-        """A connection keeps the certificate that it began with, so a new one needs new ones."""
+        """Return the pool for this client certificate. A connection cannot change to another."""
         endpoint, certificate = self._credentials.endpoint, credential.client_certificate_data
         if certificate and not credential.token and not endpoint.server.is_secure:
             raise NotConfigured(
@@ -231,33 +236,26 @@ class Client:
                 "Check the API server's load and the network."
             )
 
-    @contextmanager
-    def _network_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (exceptions.HTTPError, OSError, ValueError) as error:
-            # It may quote a header or what came back, so a traceback must not show it.
-            raise self._network_error(error) from None
-
     def _network_error(self, error: Exception) -> KubeError:
         if isinstance(error, exceptions.ProxyError):
             error = error.original_error
-        proxy, said = self._credentials.endpoint.proxy, self.quotable(str(error))
+        proxy, message = self._credentials.endpoint.proxy, self.redacted(str(error))
         server = f"{self.server} through the proxy {proxy.url}" if proxy else self.server
         if isinstance(error, exceptions.SSLError | ssl.SSLError):
             return NoAnswer(
-                f"No secure connection to {server} ({said}). "
+                f"No secure connection to {server} ({message}). "
                 "Check the certificates in the kubeconfig."
             )
-        if isinstance(error, exceptions.ConnectTimeoutError):  # Refusals and DNS failures too.
-            reason = self.quotable(str(error.__context__ or "timed out"))
+        if isinstance(error, exceptions.ConnectTimeoutError):  # So are refusals and DNS failures.
+            reason = self.redacted(str(error.__context__ or "timed out"))
             return Unreachable(
                 f"Cannot reach {server} ({reason}). "
                 "Check the network or VPN, and that the cluster is up."
             )
-        if said.startswith("Tunnel connection failed"):  # `http.client` has no class for this.
+        if message.startswith("Tunnel connection failed"):  # This error has no class of its own.
             return Unreachable(
-                f"Cannot reach {server} ({said}). Check the proxy's user and password, or NO_PROXY."
+                f"Cannot reach {server} ({message}). "
+                "Check the proxy's user and password, or NO_PROXY."
             )
         if isinstance(error, exceptions.TimeoutError | TimeoutError):
             return NoAnswer(
@@ -265,13 +263,13 @@ class Client:
                 "Check the API server's load, or raise QUEUEDECK_TIMEOUT_SECONDS."
             )
         return NoAnswer(
-            f"The connection to {server} failed ({said}). "
+            f"The connection to {server} failed ({message}). "
             "Check the network, and any proxy in between."
         )
 
 
 def _retry_after(response: BaseHTTPResponse, is_read: bool) -> float | None:
-    """Give the seconds after which the request may be sent again, or None if it may not.
+    """Return the seconds after which the request may be sent again, or None if it may not.
 
     After a 429 the server has done nothing. After a 5xx it may have stored a write."""
     if response.status == 429 or (response.status >= 500 and is_read):
@@ -280,11 +278,11 @@ def _retry_after(response: BaseHTTPResponse, is_read: bool) -> float | None:
     return None
 
 
-def _as_sent(value: str) -> str:
+def _header_value(value: str) -> str:
     return value.encode().decode("latin-1")  # Python sends Latin-1, and the server reads UTF-8.
 
 
-def _words(body: bytes) -> str:
+def _error_message(body: bytes) -> str:
     try:
         return msgspec.json.decode(body, type=Status).message
     except (msgspec.DecodeError, RecursionError, UnicodeError):

@@ -18,11 +18,13 @@ from urllib3.util import parse_url
 from dashboard.kube.errors import Confidential, NotConfigured
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
-_MOST_KEPT_OPEN = 32
+_MOST_IDLE_CONNECTIONS = 32
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----")
 
 
 class Address(Confidential, frozen=True):
+    """Holds the parsed URL of an API server or a proxy."""
+
     url: str  # It has no user or password, and so may be shown.
     scheme: str
     host: str
@@ -43,7 +45,7 @@ class Address(Confidential, frozen=True):
 
     @property
     def basic_authorization(self) -> str:
-        """It is empty if the URL names no user."""
+        """Return the Authorization header, or an empty string if the URL names no user."""
         username, _, password = map(unquote_to_bytes, self.userinfo.partition(":"))
         return basic_authorization(username, password) if self.userinfo else ""
 
@@ -53,21 +55,23 @@ def basic_authorization(username: bytes, password: bytes) -> str:
 
 
 def server_address(text: str) -> Address:
-    return _parse(text, "The cluster's server in the kubeconfig", ("https", "http"))
+    return _parse_url(text, "The cluster's server in the kubeconfig", ("https", "http"))
 
 
 def proxy_for(server: Address, proxy_url: str) -> Address | None:
-    """A cluster's `proxy-url` holds for any server. Without one, the environment decides."""
+    """Return the cluster's `proxy-url`, or else the proxy that the environment names, if any."""
     if proxy_url:
-        return _parse(proxy_url, "The cluster's proxy-url in the kubeconfig", tuple(_DEFAULT_PORTS))
+        return _parse_url(
+            proxy_url, "The cluster's proxy-url in the kubeconfig", tuple(_DEFAULT_PORTS)
+        )
     variable = f"{server.scheme.upper()}_PROXY"
-    if not _environment(variable) or _is_reached_directly(server):
+    if not _proxy_variable(variable) or _is_reached_directly(server):
         return None
-    return _parse(_environment(variable), variable, tuple(_DEFAULT_PORTS))
+    return _parse_url(_proxy_variable(variable), variable, tuple(_DEFAULT_PORTS))
 
 
-def _parse(text: str, what: str, schemes: tuple[str, ...]) -> Address:
-    """The text may hold a password, so no error quotes it."""
+def _parse_url(text: str, what: str, schemes: tuple[str, ...]) -> Address:
+    """Parse the URL that `what` describes. It may hold a password, so no error quotes it."""
     text = text.strip()
     with suppress(ValueError):
         parts = urlsplit(text if "://" in text else f"http://{text}")
@@ -84,33 +88,34 @@ def _parse(text: str, what: str, schemes: tuple[str, ...]) -> Address:
 
 
 def _may_have_cut_password(parts: SplitResult) -> bool:
-    """A / or # in a password ends the host early, so `me:12/34@host` has a port and a path.
+    """Tell whether a / or # in a password may have ended the host early.
 
-    They would be shown. An address, or a name with a dot before a port, is taken for a host."""
+    `me:12/34@host` parses with a port and a path, which messages would show. An IP address, or a
+    name with a dot that has a port, is taken for a real host."""
     host = parts.hostname or ""
-    is_host = host == "localhost" or _ip(host) is not None or bool("." in host and parts.port)
+    is_host = host == "localhost" or _parse_ip(host) or ("." in host and parts.port)
     has_later_at = "@" in parts.path + parts.query + parts.fragment
     return has_later_at and ":" in parts.netloc and ("@" in parts.netloc or not is_host)
 
 
-def _environment(variable: str) -> str:
+def _proxy_variable(variable: str) -> str:
     return os.environ.get(variable) or os.environ.get(variable.lower(), "")
 
 
 def _is_reached_directly(server: Address) -> bool:
-    """Follow Go's rules, from which those of Python's own libraries differ."""
-    ip = _ip(server.host)
+    """Tell whether to bypass the proxy, by Go's rules. Those of Python's libraries differ."""
+    ip = _parse_ip(server.host)
     if server.host == "localhost" or (ip and ip.is_loopback):
         return True
-    rules = (rule.strip() for rule in _environment("NO_PROXY").lower().split(","))
-    return any(_matches(rule, server) for rule in rules if rule)
+    rules = (rule.strip() for rule in _proxy_variable("NO_PROXY").lower().split(","))
+    return any(_matches_no_proxy(rule, server) for rule in rules if rule)
 
 
-def _matches(rule: str, server: Address) -> bool:
+def _matches_no_proxy(rule: str, server: Address) -> bool:
     """A rule of NO_PROXY is `*`, a CIDR block, or an address or domain with an optional port."""
     if rule == "*":
         return True
-    ip = _ip(server.host)
+    ip = _parse_ip(server.host)
     if "/" in rule:
         with suppress(ValueError):
             return ip is not None and ip in ip_network(rule, strict=False)
@@ -120,13 +125,13 @@ def _matches(rule: str, server: Address) -> bool:
             return False
         rule = with_port[1].strip("[]")
     if ip:
-        return ip == _ip(rule)
+        return ip == _parse_ip(rule)
     if rule.startswith((".", "*.")):  # It stands for the subdomains alone.
         return server.host.endswith(rule.removeprefix("*"))
     return server.host == rule or server.host.endswith(f".{rule}")
 
 
-def _ip(host: str) -> IPv4Address | IPv6Address | None:
+def _parse_ip(host: str) -> IPv4Address | IPv6Address | None:
     try:
         ip = ip_address(host)
     except ValueError:
@@ -150,15 +155,12 @@ class _SharedContext(ssl.SSLContext):
 
 
 def open_pool(endpoint: Endpoint, certificate: str, key: str) -> urllib3.PoolManager:
-    """`certificate` and `key` are the client's, in PEM. They are empty if it has none."""
-    options: dict[str, Any] = {"maxsize": _MOST_KEPT_OPEN, "retries": False}
+    """Open a pool with the client's `certificate` and `key` in PEM, which may be empty."""
+    options: dict[str, Any] = {"maxsize": _MOST_IDLE_CONNECTIONS, "retries": False}
     if endpoint.server.is_secure:
         context = _tls_context(endpoint, certificate, key)
-        options |= {
-            "ssl_context": context,
-            "cert_reqs": context.verify_mode,
-            "server_hostname": endpoint.tls_server_name or None,
-        }
+        options |= {"ssl_context": context, "cert_reqs": context.verify_mode}
+        options["server_hostname"] = endpoint.tls_server_name or None
     proxy = endpoint.proxy
     if proxy is None:
         return urllib3.PoolManager(**options)
@@ -206,7 +208,7 @@ def _tls_context(endpoint: Endpoint, certificate: str, key: str) -> ssl.SSLConte
 
 
 def load_client_certificate(context: ssl.SSLContext, certificate: str, key: str) -> str:
-    """Return the reason why they cannot be used, if there is one.
+    """Load the pair into the context. Return why it cannot be used, or an empty string.
 
     `ssl` takes them only from files. These have no name, so not even a kill leaves a key behind."""
     with tempfile.TemporaryFile() as certificate_file, tempfile.TemporaryFile() as key_file:

@@ -32,15 +32,15 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 class Credentials(Confidential, frozen=True):
     endpoint: Endpoint
     headers: tuple[tuple[str, str], ...] = ()  # For basic authentication and impersonation.
-    own: Credential = Credential()  # The token and certificate that the kubeconfig gave.
+    static: Credential = Credential()  # The token and certificate in the kubeconfig itself.
     token_file: Path | None = None
     plugin: Plugin | None = None
-    cluster: dict[str, Any] | None = None  # As a plugin is told of it.
+    cluster: dict[str, Any] | None = None  # The `spec.cluster` of an ExecCredential.
     password: str = ""
 
     @property
     def passwords(self) -> Iterator[str]:
-        """Give each both as it was written and as it is sent."""
+        """Yield every password, both as it was written and as it is sent."""
         yield self.password
         yield dict(self.headers).get("Authorization", "").removeprefix("Basic ")
         for address in filter(None, (self.endpoint.server, self.endpoint.proxy)):
@@ -48,12 +48,12 @@ class Credentials(Confidential, frozen=True):
             yield address.basic_authorization.removeprefix("Basic ")
 
 
-class _Claims(msgspec.Struct):
+class _JwtClaims(msgspec.Struct):
     exp: float
 
 
 def default_context(kubeconfig: str) -> str:
-    """The kubeconfig's current context or, in a pod that has none, the service account."""
+    """Return the kubeconfig's current context or, in a pod that has none, the service account."""
     if _is_in_pod() and not read_kubeconfig(kubeconfig).current_context:
         return IN_CLUSTER
     return current_context(kubeconfig)
@@ -63,17 +63,17 @@ def current_context(kubeconfig: str) -> str:
     config = read_kubeconfig(kubeconfig)
     if config.contexts and not config.current_context:
         raise NotConfigured("The kubeconfig has no current context. Choose one with --context.")
-    _require_in(config, kubeconfig, config.current_context)
+    _require_defined(config, kubeconfig, config.current_context)
     return config.current_context
 
 
 def require_context(kubeconfig: str, context: str) -> None:
     config = read_kubeconfig(kubeconfig)
     if not _is_service_account(config, context):
-        _require_in(config, kubeconfig, context)
+        _require_defined(config, kubeconfig, context)
 
 
-def _require_in(config: Kubeconfig, kubeconfig: str, context: str) -> None:
+def _require_defined(config: Kubeconfig, kubeconfig: str, context: str) -> None:
     if not config.has_files:
         raise NotConfigured(f"There is no kubeconfig at {kubeconfig}. Set KUBECONFIG to one.")
     if not config.contexts:
@@ -96,41 +96,39 @@ def _is_service_account(config: Kubeconfig, context: str) -> bool:
 
 
 def load_credentials(kubeconfig: str, context: str) -> Credentials:
-    """Read files, and nothing else: this runs no plugin and sends no request."""
+    """Load a context's credentials from files. This runs no plugin and sends no request."""
     config = read_kubeconfig(kubeconfig)
     if _is_service_account(config, context):
         return _service_account()
-    _require_in(config, kubeconfig, context)
-    names = config.contexts[context].read()
-    if names.cluster not in config.clusters:
-        raise _lacks("cluster", names.cluster, context)
-    cluster = config.clusters[names.cluster].read()
-    endpoint = _endpoint(cluster, config.clusters[names.cluster].path.parent)
+    _require_defined(config, kubeconfig, context)
+    references = config.contexts[context].read()
+    if references.cluster not in config.clusters:
+        raise _missing_entry("cluster", references.cluster, context)
+    cluster = config.clusters[references.cluster].read()
+    endpoint = _endpoint(cluster, config.clusters[references.cluster].path.parent)
     # A server without TLS, such as `kubectl proxy`, may need no user.
-    if names.user and names.user not in config.users and endpoint.server.is_secure:
-        raise _lacks("user", names.user, context)
-    entry = config.users.get(names.user)
+    if references.user and references.user not in config.users and endpoint.server.is_secure:
+        raise _missing_entry("user", references.user, context)
+    entry = config.users.get(references.user)
     user, user_folder = (entry.read(), entry.path.parent) if entry else (UserConfig(), Path())
-    headers = list(_impersonation(user))
+    headers = list(_impersonation_headers(user))
     for _, value in headers:
         _require_one_line(value, "A name to impersonate in the kubeconfig")
     if "://" not in cluster.server:
-        user = (
-            UserConfig()
-        )  # This means plain HTTP, which whoever left out the scheme may not know.
+        # This means plain HTTP, which the author may not know, so send no credentials.
+        user = UserConfig()
     if basic := endpoint.server.basic_authorization or _basic_authorization(user):
         headers.append(("Authorization", basic))
     credentials = Credentials(endpoint, tuple(headers), password=user.password)
     if plugin := _plugin(user, user_folder):
-        return replace(credentials, plugin=plugin, cluster=_for_plugin(cluster, endpoint))
-    token_file = _path(user_folder, user.token_file) if user.token_file else None
-    own = Credential(_token(user, token_file, context))
-    if endpoint.server.is_secure:
-        own = Credential(own.token, *_client_certificate(user, user_folder))
-    return replace(credentials, own=own, token_file=token_file)
+        return replace(credentials, plugin=plugin, cluster=_cluster_info(cluster, endpoint))
+    token_file = _resolve(user_folder, user.token_file) if user.token_file else None
+    token = _token(user, token_file, context)
+    key_pair = _client_certificate(user, user_folder) if endpoint.server.is_secure else ("", "")
+    return replace(credentials, static=Credential(token, *key_pair), token_file=token_file)
 
 
-def _lacks(what: str, name: str, context: str) -> NotConfigured:
+def _missing_entry(what: str, name: str, context: str) -> NotConfigured:
     return NotConfigured(
         f"The kubeconfig lacks the {what} {name!r} of the context {context}. "
         "Check it with `kubectl config get-contexts`."
@@ -150,14 +148,14 @@ def _service_account() -> Credentials:
         certificate_authority=authority.name if authority.exists() else "",
     )
     endpoint, token = _endpoint(cluster, SERVICE_ACCOUNT), read_token(token_file)
-    return Credentials(endpoint, own=Credential(token), token_file=token_file)
+    return Credentials(endpoint, static=Credential(token), token_file=token_file)
 
 
 def _endpoint(cluster: ClusterConfig, folder: Path) -> Endpoint:
     server, authority = server_address(cluster.server), b""
     if server.is_secure:
         data, file = cluster.certificate_authority_data, cluster.certificate_authority
-        authority = _content("certificate-authority", data, file, folder)
+        authority = _data_or_file("certificate-authority", data, file, folder)
     return Endpoint(
         server,
         proxy_for(server, cluster.proxy_url),
@@ -175,7 +173,7 @@ def _basic_authorization(user: UserConfig) -> str:
 
 
 def _token(user: UserConfig, token_file: Path | None, context: str) -> str:
-    """As for kubectl, the file comes first, and `token` stands in while it cannot be read."""
+    """Return the user's token. As in kubectl, `token` is used only if the file cannot be read."""
     if token_file:
         try:
             return read_token(token_file)
@@ -190,7 +188,7 @@ def _token(user: UserConfig, token_file: Path | None, context: str) -> str:
 
 
 def read_token(path: Path) -> str:
-    text = _read("tokenFile", path).decode("utf-8-sig", errors="replace")
+    text = _read_file("tokenFile", path).decode("utf-8-sig", errors="replace")
     return _checked_token(text, f"The token file {path}")
 
 
@@ -202,7 +200,7 @@ def _checked_token(text: str, what: str) -> str:
 
 
 def _id_token(provider: AuthProvider, context: str) -> str:
-    """Never renew it. A refresh token may work only once, and the user's kubectl needs it."""
+    """Return the OIDC token. Never renew it, as kubectl needs the single-use refresh token."""
     if provider.name != "oidc":
         raise NotConfigured(
             f"The auth-provider {provider.name!r} of the context {context} gave no token: like "
@@ -221,27 +219,27 @@ def _id_token(provider: AuthProvider, context: str) -> str:
 
 
 def _has_expired(token: str) -> bool:
-    """If the token does not tell, the server will."""
+    """Tell whether the JWT has expired. One that does not say is left to the server to judge."""
     with suppress(IndexError, ValueError, msgspec.DecodeError):
         claims = base64.urlsafe_b64decode(token.split(".")[1] + "==")
-        return msgspec.json.decode(claims, type=_Claims).exp <= time.time()
+        return msgspec.json.decode(claims, type=_JwtClaims).exp <= time.time()
     return False
 
 
 def _client_certificate(user: UserConfig, folder: Path) -> tuple[str, str]:
-    certificate = _content(
+    certificate = _data_or_file(
         "client-certificate", user.client_certificate_data, user.client_certificate, folder
     )
     if not certificate:
         return "", ""
-    key = _content("client-key", user.client_key_data, user.client_key, folder) or certificate
+    key = _data_or_file("client-key", user.client_key_data, user.client_key, folder) or certificate
     return certificate.decode(errors="replace"), key.decode(errors="replace")
 
 
-def _content(field: str, data: str, file: str, folder: Path) -> bytes:
-    """Give what the kubeconfig has under `FIELD-data`, or else in the file that `FIELD` names."""
+def _data_or_file(field: str, data: str, file: str, folder: Path) -> bytes:
+    """Return what the kubeconfig has under `FIELD-data`, or else in the file that `FIELD` names."""
     if not data:
-        return _read(field, _path(folder, file)) if file else b""
+        return _read_file(field, _resolve(folder, file)) if file else b""
     try:
         return base64.b64decode("".join(data.split()), validate=True)
     except ValueError:
@@ -250,7 +248,7 @@ def _content(field: str, data: str, file: str, folder: Path) -> bytes:
         ) from None
 
 
-def _read(field: str, path: Path) -> bytes:
+def _read_file(field: str, path: Path) -> bytes:
     try:
         return path.read_bytes()
     except (OSError, ValueError) as error:
@@ -263,16 +261,15 @@ def _read(field: str, path: Path) -> bytes:
         ) from None
 
 
-def _path(folder: Path, name: str) -> Path:
-    """kubectl takes `..` out of a relative path without following links."""
+def _resolve(folder: Path, name: str) -> Path:
+    """Resolve a relative path as kubectl does, which takes out `..` without following links."""
     return Path(name) if Path(name).is_absolute() else Path(os.path.normpath(folder / name))
 
 
 def _plugin(user: UserConfig, folder: Path) -> Plugin | None:
-    """kubectl does not run the plugin of a user who has other credentials."""
-    has_certificate = (user.client_certificate or user.client_certificate_data) and (
-        user.client_key or user.client_key_data
-    )
+    """Return the exec plugin to run. kubectl runs none for a user who has other credentials."""
+    has_key = user.client_key or user.client_key_data
+    has_certificate = has_key and (user.client_certificate or user.client_certificate_data)
     if not user.exec or user.token or user.token_file or user.username or has_certificate:
         return None
     if not (user.exec.command and user.exec.api_version):
@@ -280,11 +277,11 @@ def _plugin(user: UserConfig, folder: Path) -> Plugin | None:
             "The user's exec in the kubeconfig needs a `command` and an `apiVersion`."
         )
     if os.sep in user.exec.command:
-        return replace(user.exec, command=str(_path(folder, user.exec.command)))
+        return replace(user.exec, command=str(_resolve(folder, user.exec.command)))
     return user.exec
 
 
-def _for_plugin(cluster: ClusterConfig, endpoint: Endpoint) -> dict[str, Any]:
+def _cluster_info(cluster: ClusterConfig, endpoint: Endpoint) -> dict[str, Any]:
     fields = {
         "server": cluster.server,
         "tls-server-name": cluster.tls_server_name,
@@ -293,14 +290,14 @@ def _for_plugin(cluster: ClusterConfig, endpoint: Endpoint) -> dict[str, Any]:
         "proxy-url": cluster.proxy_url,
         "disable-compression": cluster.disable_compression,
     }
-    told: dict[str, Any] = {name: value for name, value in fields.items() if value}
+    info: dict[str, Any] = {name: value for name, value in fields.items() if value}
     for extension in cluster.extensions:
         if extension.name == "client.authentication.k8s.io/exec":
-            told["config"] = extension.extension
-    return told
+            info["config"] = extension.extension
+    return info
 
 
-def _impersonation(user: UserConfig) -> Iterator[tuple[str, str]]:
+def _impersonation_headers(user: UserConfig) -> Iterator[tuple[str, str]]:
     if user.as_user:
         yield "Impersonate-User", user.as_user
     if user.as_uid:

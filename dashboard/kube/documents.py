@@ -1,4 +1,4 @@
-"""The JSON or YAML documents in a file, within limits of size and nesting."""
+"""Reads the JSON or YAML documents in a file, within limits of size and nesting."""
 
 import json
 import re
@@ -32,18 +32,19 @@ _BYTES_PER_VALUE = 64
 _YAML_TAG = "tag:yaml.org,2002:"
 # Times stay text, as in JSON.
 _TYPED_SCALARS = {_YAML_TAG + name for name in ("null", "bool", "int", "float")}
-Place = tuple[str | int, ...]  # The number of a document, and the keys and indices within it.
+# The number of a document in its file, and then the keys and indices that lead to a value in it.
+DocumentPath = tuple[str | int, ...]
 
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}]|(?!---)[^][{}\s,:"\ufeff-][^][{}\s,:"]*+')
 
 
 class Document(NamedTuple):
     content: Any
-    is_closed: bool  # JSON that is cut does not parse; YAML mostly does.
+    is_whole: bool  # The syntax proves it. Truncated JSON does not parse, but YAML mostly does.
 
 
 def read_documents(path: Path) -> Iterator[Document]:
-    """The `items` of a file that is one JSON list stay `Raw`, for `parse_item`.
+    """Read a file's documents. The `items` of one JSON list stay `Raw`, for `parse_item`.
 
     Parsed all at once, they would take twice the memory that the file does."""
     data = _read(path)
@@ -52,9 +53,8 @@ def read_documents(path: Path) -> Iterator[Document]:
         items = msgspec.json.decode(fields.pop("items"), type=list[Raw])
         rest = {name: parse_item(raw, 1) for name, raw in fields.items()}
         if str(rest["kind"]).endswith("List"):
-            return iter([Document(rest | {"items": items}, is_closed=True)])
-    text = _text_of(data)
-    return parse_documents(text, is_json=starts_as_json(text))
+            return iter([Document(rest | {"items": items}, is_whole=True)])
+    return parse_documents(_decode(data))
 
 
 def parse_item(raw: Raw, levels_above: int = 2) -> Any:
@@ -64,32 +64,34 @@ def parse_item(raw: Raw, levels_above: int = 2) -> Any:
         raise DumpError(_TOO_DEEP) from error
     except UnicodeDecodeError as error:
         raise DumpError(_NO_TEXT) from error
-    except ValueError as error:  # A number of thousands of digits.
+    except ValueError as error:  # Python refuses a number of thousands of digits.
         raise DumpError(f"is not valid JSON or YAML: {error}") from error
     _check_depth(item, MOST_LEVELS - levels_above)
     return item
 
 
 def read_text(path: Path) -> str:
-    return _text_of(_read(path))
+    return _decode(_read(path))
 
 
-def _text_of(data: bytearray) -> str:
+def _decode(data: bytearray) -> str:
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise DumpError(_NO_TEXT, data.count(b"\n", 0, error.start) + 1) from error
-    text = text.replace("\n\ufeff", "\n")  # The marks of files that were joined.
+    text = text.replace("\n\ufeff", "\n")  # Joined files each bring a byte order mark.
     if (warnings := _WARNINGS.match(text)) and warnings.end():
-        text = "\n" * warnings[0].count("\n") + text[warnings.end() :]  # Keeps the line numbers.
+        text = "\n" * warnings[0].count("\n") + text[warnings.end() :]  # Line numbers stay.
     return text
 
 
-def starts_as_json(text: str) -> bool:
+def _starts_as_json(text: str) -> bool:
     return bool(_STARTS_AS_JSON.match(text))
 
 
-def parse_documents(text: str, *, is_json: bool) -> Iterator[Document]:
+def parse_documents(text: str, *, is_json: bool | None = None) -> Iterator[Document]:
+    """Parse JSON or YAML. Unless `is_json` says which it is, the start of the text decides."""
+    is_json = _starts_as_json(text) if is_json is None else is_json
     try:
         for content in (_json_documents if is_json else _yaml_documents)(text):
             _check_depth(content)
@@ -97,17 +99,14 @@ def parse_documents(text: str, *, is_json: bool) -> Iterator[Document]:
     except RecursionError as error:
         raise DumpError(_TOO_DEEP) from error
     except json.JSONDecodeError as error:
-        raise DumpError(
-            f"is cut short or not valid JSON: line {error.lineno}: {error.msg}", error.lineno
-        ) from error
+        problem = f"line {error.lineno}: {error.msg}"
+        raise DumpError(f"is cut short or not valid JSON: {problem}", error.lineno) from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = error.context_mark.line + 1 if error.context_mark else line
-        problem = f"{error.problem}" + f", {error.context} from line {start}" * (start != line)
-        problem += _invisible_cause(text, line)
-        raise DumpError(
-            f"is cut short or not valid JSON or YAML: line {line}: {problem}", line
-        ) from error
+        context = f", {error.context} from line {start}" if start != line else ""
+        problem = f"line {line}: {error.problem}{context}{_whitespace_hint(text, line)}"
+        raise DumpError(f"is cut short or not valid JSON or YAML: {problem}", line) from error
     except yaml.reader.ReaderError as error:
         line = text.encode(errors="replace").count(b"\n", 0, error.position) + 1
         raise DumpError(f"is not valid JSON or YAML: line {line}: {error.reason}", line) from error
@@ -115,13 +114,13 @@ def parse_documents(text: str, *, is_json: bool) -> Iterator[Document]:
         raise DumpError(f"is not valid JSON or YAML: {str(error).splitlines()[0]}") from error
 
 
-def _invisible_cause(text: str, line: int) -> str:
-    """What looks like a space at or just above the line, and is none to YAML."""
+def _whitespace_hint(text: str, line: int) -> str:
+    """Point out a character, on this line or the one above, that only looks like a space."""
     first = max(line - 1, 1)
-    for number, each in enumerate(text.split("\n", line)[first - 1 : line], first):
-        if "\xa0" in each:
+    for number, content in enumerate(text.split("\n", line)[first - 1 : line], first):
+        if "\xa0" in content:
             return f" (line {number} has a no-break space)"
-        if each.lstrip(" ").startswith("\t"):
+        if content.lstrip(" ").startswith("\t"):
             return f" (line {number} is indented with a tab)"
     return ""
 
@@ -129,8 +128,8 @@ def _invisible_cause(text: str, line: int) -> str:
 def _read(path: Path) -> bytearray:
     data = bytearray()
     try:
-        size = path.stat().st_size  # 0 for a pipe.
-        # It may be a socket, which has no name to be opened by.
+        size = path.stat().st_size  # A pipe has the size 0.
+        # Standard input may be a socket, which has no name to be opened by.
         with open(0, "rb", closefd=False) if path == STANDARD_INPUT else path.open("rb") as file:
             while max(size, len(data)) <= MOST_BYTES and (chunk := file.read(1 << 24)):
                 data += chunk
@@ -141,11 +140,12 @@ def _read(path: Path) -> bytearray:
     return data
 
 
-def _check_depth(document: Any, most: int = MOST_LEVELS) -> None:
+def _check_depth(document: Any, most_levels: int = MOST_LEVELS) -> None:
     level = [document] if type(document) in _NESTING else []
-    for _ in range(most):
-        inner = (each.values() if type(each) is dict else each for each in level)
-        if not (level := [each for values in inner for each in values if type(each) in _NESTING]):
+    for _ in range(most_levels):
+        contents = (parent.values() if type(parent) is dict else parent for parent in level)
+        level = [child for children in contents for child in children if type(child) in _NESTING]
+        if not level:
             return
     raise DumpError(_TOO_DEEP)
 
@@ -159,44 +159,42 @@ def _json_documents(text: str) -> Iterator[Any]:
 
 
 @dataclass
-class _Collection:
+class _YamlCollection:
     anchor: str | None = None
     line: int = 1
     values: list[Any] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)  # Of each value.
-    size: int = _BYTES_PER_VALUE  # With its aliases written out.
+    lines: list[int] = field(default_factory=list)  # The line of each value.
+    size: int = _BYTES_PER_VALUE  # The bytes that it takes with its aliases expanded.
 
 
 def _yaml_documents(text: str) -> Iterator[Any]:
-    """Builds from the parser's events: PyYAML's loader limits neither aliases nor depth."""
+    """Build documents from parser events, as PyYAML's loader limits neither aliases nor depth."""
     loader = yaml.CSafeLoader(text)
-    stack = [_Collection()]
+    stack = [_YamlCollection()]
     anchors: dict[str | None, tuple[Any, int]] = {}
-    aliased = 0
+    aliased_bytes = 0
     while event := loader.get_event():
-        anchor, line = None, line_of(event)
+        anchor, line = None, _line_number(event)
         if isinstance(event, yaml.ScalarEvent):
             anchor = event.anchor
             value, size = _scalar(loader, event), _BYTES_PER_VALUE + len(event.value)
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(stack) > MOST_LEVELS:
                 raise DumpError(_TOO_DEEP, line)
-            stack.append(_Collection(event.anchor, line))
+            stack.append(_YamlCollection(event.anchor, line))
             continue
         elif isinstance(event, yaml.CollectionEndEvent):
-            done = stack.pop()
-            anchor, size, line = done.anchor, done.size, done.line
-            value = _mapping(done) if isinstance(event, yaml.MappingEndEvent) else done.values
+            ended = stack.pop()
+            anchor, size, line = ended.anchor, ended.size, ended.line
+            value = _mapping(ended) if isinstance(event, yaml.MappingEndEvent) else ended.values
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise DumpError(
-                    f"uses the alias *{event.anchor} before its anchor is complete", line
-                )
+                problem = f"uses the alias *{event.anchor} before its anchor is complete"
+                raise DumpError(problem, line)
             value, size = anchors[event.anchor]
-            if (aliased := aliased + size) > MOST_ALIASED_BYTES:
-                raise DumpError(
-                    f"has aliases that expand past {MOST_ALIASED_BYTES >> 20} MiB", line
-                )
+            if (aliased_bytes := aliased_bytes + size) > MOST_ALIASED_BYTES:
+                problem = f"has aliases that expand past {MOST_ALIASED_BYTES >> 20} MiB"
+                raise DumpError(problem, line)
         else:
             if isinstance(event, yaml.DocumentEndEvent):
                 yield stack[0].values.pop()
@@ -208,7 +206,7 @@ def _yaml_documents(text: str) -> Iterator[Any]:
         stack[-1].size += size
 
 
-def line_of(event: Any) -> int:
+def _line_number(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
@@ -219,10 +217,10 @@ def _scalar(loader: Any, event: yaml.ScalarEvent) -> Any:
     return event.value
 
 
-def _mapping(done: _Collection) -> dict[str, Any]:
+def _mapping(node: _YamlCollection) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     merged: dict[str, Any] = {}
-    for key, value, line in zip(done.values[::2], done.values[1::2], done.lines[::2], strict=True):
+    for key, value, line in zip(node.values[::2], node.values[1::2], node.lines[::2], strict=True):
         if isinstance(key, (dict, list)):
             raise DumpError("has a key that is not text, as an unrendered template would", line)
         if key == "<<":
@@ -259,48 +257,48 @@ _YAML_EVENTS = {
 
 
 @dataclass
-class _Open:
-    place: Place
+class _OpenCollection:
+    path: DocumentPath
     is_mapping: bool
-    seen: int = 0
-    key: str = ""
+    children: int = 0  # How many have begun. A mapping's keys count too.
+    key: str = ""  # The last key of a mapping.
 
 
-def find_lines(text: str, places: Collection[Place]) -> dict[Place, int]:
-    """A field that is absent, or comes from an alias, has the line of what should contain it."""
-    wanted = {place[:length] for place in places for length in range(1, len(place) + 1)}
-    lines: dict[Place, int] = {(): 1}
-    stack = [_Open((), is_mapping=False)]
+def find_lines(text: str, paths: Collection[DocumentPath]) -> dict[DocumentPath, int]:
+    """Return the line of each path. A field that is absent or from an alias gets its parent's."""
+    wanted = {path[:length] for path in paths for length in range(1, len(path) + 1)}
+    lines: dict[DocumentPath, int] = {(): 1}
+    stack = [_OpenCollection((), is_mapping=False)]
     with suppress(yaml.YAMLError, ValueError):  # The documents ahead of a broken one count.
-        for token, value, line in (_json if starts_as_json(text) else _yaml)(text):
+        for token, value, line in (_json_tokens if _starts_as_json(text) else _yaml_tokens)(text):
             if token is _Token.END:
                 stack[1:] = stack[1:-1]
                 continue
-            around = stack[-1]
-            if around.is_mapping and not around.seen % 2:
-                around.key = value
-            place = (*around.place, around.key if around.is_mapping else around.seen)
-            around.seen += 1
-            if place in wanted:
-                lines.setdefault(place, line)
+            parent = stack[-1]
+            if parent.is_mapping and parent.children % 2 == 0:
+                parent.key = value
+            path = (*parent.path, parent.key if parent.is_mapping else parent.children)
+            parent.children += 1
+            if path in wanted:
+                lines.setdefault(path, line)
             if token is not _Token.SCALAR:
-                stack.append(_Open(place, token is _Token.MAPPING))
+                stack.append(_OpenCollection(path, token is _Token.MAPPING))
     return {
-        place: next(lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in lines)
-        for place in places
+        path: next(lines[path[:end]] for end in range(len(path), -1, -1) if path[:end] in lines)
+        for path in paths
     }
 
 
-def _yaml(text: str) -> Iterator[tuple[_Token, str, int]]:
+def _yaml_tokens(text: str) -> Iterator[tuple[_Token, str, int]]:
     for event in yaml.parse(text, yaml.CSafeLoader):
         if token := _YAML_EVENTS.get(type(event)):
-            yield token, getattr(event, "value", ""), line_of(event)
+            yield token, getattr(event, "value", ""), _line_number(event)
 
 
-def _json(text: str) -> Iterator[tuple[_Token, str, int]]:
+def _json_tokens(text: str) -> Iterator[tuple[_Token, str, int]]:
     line, position = 1, 0
-    for found in _JSON_TOKEN.finditer(text):
-        line += text.count("\n", position, found.start())
-        position, word = found.start(), found[0]
+    for match in _JSON_TOKEN.finditer(text):
+        line += text.count("\n", position, match.start())
+        position, word = match.start(), match[0]
         value = json.loads(word) if "\\" in word else word.strip('"')
         yield _JSON_BRACKETS.get(word, _Token.SCALAR), value, line

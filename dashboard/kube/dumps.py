@@ -1,4 +1,4 @@
-"""The Kubernetes objects in a file of `kubectl get -o json` or `-o yaml` output."""
+"""Reads the Kubernetes objects in a file of `kubectl get -o json` or `-o yaml` output."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,7 @@ import msgspec
 from dashboard.kube.documents import parse_item, read_documents
 from dashboard.kube.errors import DumpError
 
-_FOREIGN = "is not the output of `kubectl get -o json` or `-o yaml`"
+_NOT_A_DUMP = "is not the output of `kubectl get -o json` or `-o yaml`"
 
 
 class DumpedObject(NamedTuple):
@@ -25,38 +25,35 @@ class DumpedObject(NamedTuple):
 
 def read_dump(path: Path) -> Iterator[DumpedObject]:
     is_empty = True
-    for document, is_closed in read_documents(path):
+    for document, is_whole in read_documents(path):
         if document is not None:
             is_empty = False
-            yield from _objects(document, {}, is_closed)
+            yield from _objects(document, {}, is_whole)
     if is_empty:
         raise DumpError("is empty")
 
 
-def _objects(document: Any, defaults: dict[str, Any], is_closed: bool) -> Iterator[DumpedObject]:
+def _objects(document: Any, defaults: dict[str, Any], is_whole: bool) -> Iterator[DumpedObject]:
     match document:
         case msgspec.Raw():
-            yield from _objects(parse_item(document), defaults, is_closed)
+            yield from _objects(parse_item(document), defaults, is_whole)
         case list():
             for item in document:
-                yield from _objects(item, defaults, is_closed)
+                yield from _objects(item, defaults, is_whole)
         case {"kind": str(kind), "items": list() | None as items} if kind.endswith("List"):
             # The items of a raw list of a built-in kind do not repeat it.
-            inherited = {
-                "apiVersion": document.get("apiVersion"),
-                "kind": kind.removesuffix("List"),
-            }
-            yield from _objects(items or [], inherited, is_closed or list(document)[-1] != "items")
+            defaults = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
+            yield from _objects(items or [], defaults, is_whole or list(document)[-1] != "items")
         case {"apiVersion": _, "items": _}:
             # kubectl writes the kind last, so YAML that was cut is valid but lacks it.
             raise DumpError("is cut short: its list of items does not end in `kind: List`")
         case dict():
-            yield _object(defaults | document, is_closed)
+            yield _object(defaults | document, is_whole)
         case _:
-            raise DumpError(_FOREIGN)
+            raise DumpError(_NOT_A_DUMP)
 
 
-def _object(document: dict[str, Any], is_closed: bool) -> DumpedObject:
+def _object(document: dict[str, Any], is_whole: bool) -> DumpedObject:
     match document:
         case {"apiVersion": str(api), "kind": str(kind), "metadata": {"name": str(name)}} if name:
             group, _, version = api.rpartition("/")
@@ -64,8 +61,7 @@ def _object(document: dict[str, Any], is_closed: bool) -> DumpedObject:
                 json = msgspec.json.encode(document)
             except UnicodeEncodeError as error:
                 raise DumpError(f"has broken Unicode in {kind} {name!r}") from error
-            namespace, uid = (
-                str(document["metadata"].get(key) or "") for key in ("namespace", "uid")
-            )
-            return DumpedObject(group, version, kind, namespace, name, uid, json, is_closed)
-    raise DumpError(f"is cut short or {_FOREIGN}: an object lacks its apiVersion, kind or name")
+            metadata = document["metadata"]
+            namespace, uid = str(metadata.get("namespace") or ""), str(metadata.get("uid") or "")
+            return DumpedObject(group, version, kind, namespace, name, uid, json, is_whole)
+    raise DumpError(f"is cut short or {_NOT_A_DUMP}: an object lacks its apiVersion, kind or name")

@@ -1,4 +1,4 @@
-"""What can go wrong with a cluster. Each message is for people, and says what to do."""
+"""Defines the errors of talking to a cluster. Each message is for people, and says what to do."""
 
 import re
 from base64 import b64encode
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 HIDDEN = "[hidden]"
 _FRAGMENT_LENGTH = 12  # A shorter piece of a credential may well be an ordinary word.
-_MOST_WORDS = 600
+_MOST_CHARACTERS = 600
 
 
 class Confidential(Struct, frozen=True):
@@ -20,10 +20,10 @@ class Confidential(Struct, frozen=True):
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
-    """Hide the secrets in another program's words, also where they are encoded or cut short.
+    """Hide the secrets in another program's output, also where they are encoded or cut short.
 
     A server, a proxy or a plugin may well quote what it was given."""
-    forms = {form for secret in secrets if secret for form in _forms(secret)}
+    forms = {form for secret in secrets if secret for form in _encodings(secret)}
     fragments = {
         form[start : start + _FRAGMENT_LENGTH]
         for form in forms
@@ -43,7 +43,7 @@ def redact(text: str, secrets: Iterable[str]) -> str:
     return text
 
 
-def _forms(secret: str) -> set[str]:
+def _encodings(secret: str) -> set[str]:
     data = secret.encode(errors="replace")
     forms = {secret, repr(data)[2:-1], quote(data, safe=""), b64encode(data).decode()}
     # Inside a longer text, the base64 of a secret depends on the offset at which it starts.
@@ -54,10 +54,10 @@ def _forms(secret: str) -> set[str]:
 
 
 class KubeError(Exception):
-    """Also stands for any answer that has no class of its own."""
+    """Talking to a cluster failed. This also stands for any status with no class of its own."""
 
-    status = 0  # With `words`, of the server's answer, if there was one.
-    words = ""
+    status = 0  # The HTTP status, if the server answered.
+    words = ""  # The server's own message.
 
 
 class NotConfigured(KubeError):
@@ -73,31 +73,31 @@ class NoAnswer(KubeError):
 
 
 class Unauthorized(KubeError):
-    """401."""
+    """The server rejected the credentials (401)."""
 
 
 class Forbidden(KubeError):
-    """403: RBAC, or on a write also a webhook."""
+    """RBAC refused the request, or a webhook refused a write (403)."""
 
 
 class NotFound(KubeError):
-    """404."""
+    """The server has no such object or API (404)."""
 
 
 class Outdated(KubeError):
-    """409: the object is no longer the version that a patch names."""
+    """The object no longer has the resourceVersion that a patch names (409)."""
 
 
 class ServerFailed(KubeError):
-    """5xx. A write may have been stored all the same."""
+    """The server failed (5xx). A write may have been stored all the same."""
 
 
 class Expired(KubeError):
-    """410: the server no longer has the changes since our cursor."""
+    """The server no longer has the changes since our resourceVersion (410)."""
 
 
 class Throttled(KubeError):
-    """429: the server is overloaded, or its cache of the kind is still filling."""
+    """The server is overloaded, or its cache of the kind is still filling (429)."""
 
 
 class TooLarge(KubeError):
@@ -105,7 +105,7 @@ class TooLarge(KubeError):
 
 
 class DumpError(Exception):
-    """A file that cannot be taken as `kubectl get` output, or as manifests."""
+    """A file cannot be taken as `kubectl get` output, or as manifests."""
 
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)
@@ -113,42 +113,42 @@ class DumpError(Exception):
 
 
 def one_line(text: str) -> str:
-    """Makes another program's words fit into a message."""
-    return " ".join(text.replace("\x00", "").split())[:_MOST_WORDS]
+    """Shorten another program's output to one line that fits into a message."""
+    return " ".join(text.replace("\x00", "").split())[:_MOST_CHARACTERS]
 
 
-def error_for(status: int, words: str) -> KubeError:
-    """`words` are the server's own."""
-    error = _error_for(status, f"{status}: {words}" if words else str(status))
-    error.status, error.words = status, words
+def error_for(status: int, message: str) -> KubeError:
+    """Return the error for an HTTP status and the server's own message."""
+    error = _error_for(status, f"{status}: {message}" if message else str(status))
+    error.status, error.words = status, message
     return error
 
 
-def _error_for(status: int, said: str) -> KubeError:
+def _error_for(status: int, answer: str) -> KubeError:
     match status:
         case 401:
             return Unauthorized(
-                f"The cluster rejected the credentials ({said}). "
+                f"The cluster rejected the credentials ({answer}). "
                 "Sign in to the cluster again, or renew the token in the kubeconfig."
             )
         case 403:
-            return Forbidden(f"The cluster refused ({said}).")
+            return Forbidden(f"The cluster refused ({answer}).")
         case 404:
-            return NotFound(f"The cluster has no such object or API ({said}).")
+            return NotFound(f"The cluster has no such object or API ({answer}).")
         case 409:
-            return Outdated(f"The object changed meanwhile ({said}). Try again.")
+            return Outdated(f"The object changed meanwhile ({answer}). Try again.")
         case 410:
             return Expired(
-                f"The list expired while it was read ({said}). The next poll starts it anew."
+                f"The list expired while it was read ({answer}). The next poll starts it anew."
             )
         case 429:
             return Throttled(
-                f"The API server is busy or still starting ({said}). "
+                f"The API server is busy or still starting ({answer}). "
                 "The next poll tries again. If this lasts, raise QUEUEDECK_POLL_SECONDS."
             )
     if status >= 500:
         return ServerFailed(
-            f"The API server failed ({said}). "
+            f"The API server failed ({answer}). "
             "Check it, and that the scheduler's controller is running."
         )
-    return KubeError(f"The cluster refused ({said}).")
+    return KubeError(f"The cluster refused ({answer}).")

@@ -18,27 +18,26 @@ import msgspec
 from msgspec import Struct
 
 from dashboard.kube.connections import load_client_certificate
-from dashboard.kube.documents import parse_documents, starts_as_json
+from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import Confidential, DumpError, NotConfigured, one_line, redact
 from dashboard.kube.kinds import Time
 
-_MOST_OUTPUT = 1 << 20
-_MOST_SAID = 500
+_MOST_OUTPUT_BYTES = 1 << 20
+_MOST_STDERR_SHOWN = 500
 _NAMES_A_SECRET = re.compile(r"secret|passw|token|key|credential", re.IGNORECASE)
 
-_running: set[int] = set()
+_running_pids: set[int] = set()
 
 
 class PluginFailed(NotConfigured):
-    """What the plugin `said` may be secret. It stays out of the message, which pages show."""
+    """The plugin failed. Its `stderr` may be secret, so the message, which pages show, omits it."""
 
-    def __init__(self, problem: str, said: str = "") -> None:
-        super().__init__(f"{problem} `queuedeck doctor` shows what it said." if said else problem)
-        self.problem = problem
-        self.said = said
+    def __init__(self, problem: str, stderr: str = "") -> None:
+        super().__init__(f"{problem} `queuedeck doctor` shows what it said." if stderr else problem)
+        self.problem, self.stderr = problem, stderr
 
 
-class _Variable(Confidential, frozen=True):
+class _EnvVar(Confidential, frozen=True):
     name: str
     value: str = ""
 
@@ -50,24 +49,24 @@ class Credential(Confidential, rename="camel", frozen=True):
     expiration_timestamp: Time | None = None
 
 
-class _Answer(Struct):
+class _ExecCredential(Struct):
     status: dict[str, Any]
 
 
 class Plugin(Confidential, rename="camel", frozen=True):
-    """The `exec` of a kubeconfig's user."""
+    """Holds the `exec` section of a kubeconfig's user."""
 
     command: str = ""
     api_version: str = ""
     args: tuple[str | None, ...] = ()
-    env: tuple[_Variable, ...] = ()
+    env: tuple[_EnvVar, ...] = ()
     install_hint: str = ""
     interactive_mode: str = ""
     provide_cluster_info: bool = False
 
     @property
     def arguments(self) -> list[str]:
-        """kubectl passes a null as an empty argument."""
+        """Return `args`, with an empty argument for a null, as kubectl passes it."""
         return [argument or "" for argument in self.args]
 
     def run(self, cluster: dict[str, Any], timeout: float) -> Credential:
@@ -80,27 +79,30 @@ class Plugin(Confidential, rename="camel", frozen=True):
         request = {"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec}
         environment = os.environ | {variable.name: variable.value for variable in self.env}
         environment["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
-        # Files, since a pipe would stay open while any process that it started lives on.
+        # Use files, as a pipe would stay open while any process that the plugin started lives on.
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             process = self._start(environment, output, errors)
-            _running.add(process.pid)
+            _running_pids.add(process.pid)
             try:
                 problem = _wait(process, timeout, output, errors)
             finally:
                 if process.returncode is None:
-                    _end(process.pid)
+                    _kill_group(process.pid)
                     process.wait()
-                _running.discard(process.pid)
+                _running_pids.discard(process.pid)
             output.seek(0)
-            printed = output.read(_MOST_OUTPUT).decode(errors="replace")
-            found = _parse(printed)
-            if problem := problem or _problem_with(found):
-                secrets = [found.token, found.client_key_data, *self._secrets(environment)]
-                raise self._error(problem, _last_words(errors, secrets))
-            return found
+            credential = _parse(output.read(_MOST_OUTPUT_BYTES).decode(errors="replace"))
+            if problem := problem or _problem_with(credential):
+                secrets = [
+                    credential.token,
+                    credential.client_key_data,
+                    *self._secrets(environment),
+                ]
+                raise self._error(problem, _end_of_stderr(errors, secrets))
+            return credential
 
     def _secrets(self, environment: dict[str, str]) -> Iterator[str]:
-        """Give the values of the variables and flags whose names say that they are secret."""
+        """Return the values of the variables and flags whose names say that they are secret."""
         named = list(environment.items())
         for argument, following in zip_longest(self.arguments, self.arguments[1:], fillvalue=""):
             if argument.startswith("-"):
@@ -114,7 +116,7 @@ class Plugin(Confidential, rename="camel", frozen=True):
         try:
             return subprocess.Popen(
                 [self.command, *self.arguments],
-                executable=shutil.which(self.command),  # On our PATH, whatever its `env` sets.
+                executable=shutil.which(self.command),  # Use our PATH, not that of its `env`.
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=errors,
@@ -127,18 +129,18 @@ class Plugin(Confidential, rename="camel", frozen=True):
         except (OSError, ValueError) as error:
             raise self._error(f"cannot be run ({error}).") from error
 
-    def _error(self, problem: str, said: str = "") -> PluginFailed:
-        return PluginFailed(f"The kubeconfig's sign-in command, {self.command}, {problem}", said)
+    def _error(self, problem: str, stderr: str = "") -> PluginFailed:
+        return PluginFailed(f"The kubeconfig's sign-in command, {self.command}, {problem}", stderr)
 
 
 def _wait(process: subprocess.Popen[bytes], timeout: float, *files: IO[bytes]) -> str:
-    """Gives the problem, if there is one."""
+    """Wait for the process to end. Return what went wrong, or an empty string."""
     deadline = time.monotonic() + timeout
     while time.monotonic() < deadline:
         with suppress(subprocess.TimeoutExpired):
             status = process.wait(0.05)
             return f"failed with status {status}. Sign in to the cluster again." if status else ""
-        if max(map(_size, files)) > _MOST_OUTPUT:
+        if max(map(_size, files)) > _MOST_OUTPUT_BYTES:
             return "kept printing, and was ended. It must print only an ExecCredential."
     return (
         f"did not finish within {timeout:g} s, and was ended. If it waits for you to sign in, run "
@@ -147,10 +149,10 @@ def _wait(process: subprocess.Popen[bytes], timeout: float, *files: IO[bytes]) -
 
 
 def _parse(printed: str) -> Credential:
-    """The output is secret, so no error quotes it. kubectl takes it as JSON or as YAML."""
+    """Parse the output as JSON or YAML, as kubectl does. It is secret, so no error quotes it."""
     with suppress(DumpError, StopIteration, msgspec.ValidationError):
-        document = next(parse_documents(printed, is_json=starts_as_json(printed)))
-        status = msgspec.convert(document.content, _Answer).status
+        document = next(parse_documents(printed))
+        status = msgspec.convert(document.content, _ExecCredential).status
         given = {name: value for name, value in status.items() if value is not None}
         return msgspec.convert(given, Credential)
     return Credential()
@@ -174,19 +176,19 @@ def _size(file: IO[bytes]) -> int:
     return os.fstat(file.fileno()).st_size
 
 
-def _last_words(errors: IO[bytes], secrets: list[str]) -> str:
-    """Hide the secrets before the cut, which could leave a piece too short to recognise."""
-    errors.seek(max(0, _size(errors) - 10 * _MOST_SAID))
-    said = redact(errors.read(10 * _MOST_SAID).decode(errors="replace"), secrets)
-    return one_line(said[-_MOST_SAID:])
+def _end_of_stderr(errors: IO[bytes], secrets: list[str]) -> str:
+    """Hide the secrets before cutting, as a cut could leave a piece too short to recognise."""
+    errors.seek(max(0, _size(errors) - 10 * _MOST_STDERR_SHOWN))
+    text = redact(errors.read(10 * _MOST_STDERR_SHOWN).decode(errors="replace"), secrets)
+    return one_line(text[-_MOST_STDERR_SHOWN:])
 
 
-def _end(group: int) -> None:
+def _kill_group(group: int) -> None:
     with suppress(ProcessLookupError):
         os.killpg(group, signal.SIGKILL)
 
 
 @atexit.register
-def end_all() -> None:
-    for group in list(_running):
-        _end(group)
+def kill_running_plugins() -> None:
+    for group in list(_running_pids):
+        _kill_group(group)

@@ -1,4 +1,4 @@
-"""Kinds of object, their addresses, and what is read of any object whatever its kind."""
+"""Defines kinds of object, their API paths, and the metadata that every object has."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from msgspec import Meta, Struct
 
-# Longer than any name that Kubernetes allows; PostgreSQL cannot store NUL.
+# The limit is above any name that Kubernetes allows. PostgreSQL cannot store NUL.
 Name = Annotated[str, Meta(max_length=300, pattern=r"^[^\x00]*$")]
 Time = Annotated[datetime, Meta(tz=True)]
 
@@ -26,7 +26,7 @@ class Kind:
 
     @property
     def is_built_in(self) -> bool:
-        if self.group == "sparkoperator.k8s.io":  # An add-on, though in Kubernetes' own domain.
+        if self.group == "sparkoperator.k8s.io":  # This add-on uses Kubernetes' own domain.
             return False
         return self.group in ("", "apps", "batch") or self.group.endswith(".k8s.io")
 
@@ -46,7 +46,7 @@ class Kind:
 
 
 def is_object_name(text: str) -> bool:
-    """Whether a job, pod or namespace could have it. Such a name is safe in a selector."""
+    """Tell whether this is a valid name for a job, pod or namespace, and so safe in a selector."""
     return bool(_OBJECT_NAME.fullmatch(text))
 
 
@@ -65,7 +65,7 @@ PRIORITY_CLASS = Kind("scheduling.k8s.io", "PriorityClass", "priorityclasses", (
 
 
 class Right(NamedTuple):
-    """As RBAC grants it. With no namespace or name, on all."""
+    """Describes a permission as RBAC grants it. An empty namespace or name stands for all."""
 
     verb: str
     kind: Kind

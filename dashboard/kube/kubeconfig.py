@@ -1,7 +1,7 @@
 """Reads the files that KUBECONFIG names, and merges them as kubectl does. It never writes one."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -64,8 +64,8 @@ class Context(Struct, frozen=True):
     user: str = ""
 
 
-class _Item(Struct):
-    """An item of `clusters`, `users` or `contexts`, which has the one field for its list."""
+class _ListItem(Struct):
+    """Holds an item of `clusters`, `users` or `contexts`. Only the field for its list is set."""
 
     name: str | int | float | bool = ""
     cluster: Any = msgspec.field(default_factory=dict)
@@ -73,15 +73,15 @@ class _Item(Struct):
     context: Any = msgspec.field(default_factory=dict)
 
 
-class _File(Struct, rename="kebab"):
+class _KubeconfigFile(Struct, rename="kebab"):
     current_context: str = ""
-    clusters: tuple[_Item | None, ...] = ()
-    users: tuple[_Item | None, ...] = ()
-    contexts: tuple[_Item | None, ...] = ()
+    clusters: tuple[_ListItem | None, ...] = ()
+    users: tuple[_ListItem | None, ...] = ()
+    contexts: tuple[_ListItem | None, ...] = ()
 
 
 class NamedEntry(Confidential, Generic[T], frozen=True):
-    """A cluster, user or context is checked only when it is read, so a fault stops no other."""
+    """Holds a cluster, user or context. Only `read` checks it, so a broken one stops no other."""
 
     shape: type[T]
     name: str
@@ -113,7 +113,7 @@ class Kubeconfig:
 
 
 def read_kubeconfig(paths: str) -> Kubeconfig:
-    """Skip the files that are missing. Of the others, the first that has a name or value wins."""
+    """Merge the files that exist. The first one that has a name or value wins."""
     merged = Kubeconfig()
     for name in filter(None, paths.split(os.pathsep)):
         path = Path(name).expanduser().absolute()
@@ -121,14 +121,14 @@ def read_kubeconfig(paths: str) -> Kubeconfig:
             continue
         merged.has_files = True
         merged.current_context = merged.current_context or file.current_context
-        _add(merged.clusters, file.clusters, ClusterConfig, path)
-        _add(merged.users, file.users, UserConfig, path)
-        _add(merged.contexts, file.contexts, Context, path)
+        _add_entries(merged.clusters, file.clusters, ClusterConfig, path)
+        _add_entries(merged.users, file.users, UserConfig, path)
+        _add_entries(merged.contexts, file.contexts, Context, path)
     return merged
 
 
-def _add(
-    merged: dict[str, NamedEntry[T]], items: tuple[_Item | None, ...], shape: type[T], path: Path
+def _add_entries(
+    merged: dict[str, NamedEntry[T]], items: Iterable[_ListItem | None], shape: type[T], path: Path
 ) -> None:
     contents: dict[str, list[Any]] = {}
     for item in filter(None, items):
@@ -137,11 +137,11 @@ def _add(
         merged.setdefault(name, NamedEntry(shape, name, path, content))
 
 
-def _read_file(path: Path) -> _File | None:
-    """The errors of PyYAML quote the file, which holds secrets, so none is shown or chained."""
+def _read_file(path: Path) -> _KubeconfigFile | None:
+    """Return None if the file is missing. No error is chained, as PyYAML's would quote secrets."""
     try:
         data = _read_pipe(path) if path.is_fifo() else path.read_bytes()
-        return msgspec.convert(next(yaml.load_all(data, _Loader), None) or {}, _File)
+        return msgspec.convert(next(yaml.load_all(data, _Loader), None) or {}, _KubeconfigFile)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
@@ -158,7 +158,7 @@ def _read_file(path: Path) -> _File | None:
 
 @cache
 def _read_pipe(path: Path) -> bytes:
-    """A pipe, as from `KUBECONFIG=<(command)`, gives its content only once."""
+    """Read a pipe, as from `KUBECONFIG=<(command)`, which gives its content only once."""
     return path.read_bytes()
 
 

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-Own = TypeVar("Own")
+R = TypeVar("R")
 
 PACKED_TOGETHER = 1024
 
 
 class PackedList(Generic[T]):
-    """It keeps the order only among records of one class. Each pass unpacks them again."""
+    """Keeps records compressed, in order only within a class. Each pass unpacks them again."""
 
     def __init__(self, records: Iterable[T] = ()) -> None:
-        self._loose: defaultdict[type, list[Any]] = defaultdict(list)
+        self._unpacked: defaultdict[type, list[Any]] = defaultdict(list)
         self._packed: defaultdict[type, list[bytes]] = defaultdict(list)
         self._size = 0
         self.extend(records)
@@ -25,21 +25,22 @@ class PackedList(Generic[T]):
         return self._size
 
     def __iter__(self) -> Iterator[T]:
-        return self.of(*self._loose)
+        return self.of(*self._unpacked)
 
-    def of(self, *classes: type[Own]) -> Iterator[Own]:
-        for each in classes:
-            for packed in self._packed.get(each, ()):
+    def of(self, *classes: type[R]) -> Iterator[R]:
+        """Yield the records that are of exactly these classes."""
+        for record_class in classes:
+            for packed in self._packed.get(record_class, ()):
                 yield from pickle.loads(zlib.decompress(packed))
-            yield from self._loose.get(each, ())
+            yield from self._unpacked.get(record_class, ())
 
     def append(self, record: T) -> None:
-        loose = self._loose[type(record)]
-        loose.append(record)
+        unpacked = self._unpacked[type(record)]
+        unpacked.append(record)
         self._size += 1
-        if len(loose) == PACKED_TOGETHER:
-            self._packed[type(record)].append(zlib.compress(pickle.dumps(loose), 1))
-            loose.clear()
+        if len(unpacked) == PACKED_TOGETHER:
+            self._packed[type(record)].append(zlib.compress(pickle.dumps(unpacked), 1))
+            unpacked.clear()
 
     def extend(self, records: Iterable[T]) -> None:
         for record in records:

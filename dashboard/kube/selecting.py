@@ -1,4 +1,4 @@
-"""A few objects, picked by selectors. Even one object is listed, so `list` is the only right."""
+"""Lists a few objects by selectors. Even one object is listed, so `list` is the only right used."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from dashboard.kube.kinds import Kind
 
 MOST_OBJECTS = 1000
 _PAGE_SIZE = 250
-_MOST_BYTES = 16 << 20  # Of one page. No further page is asked for once half as much has come.
+_MOST_BYTES = 16 << 20  # The limit for one page. Paging stops once half as much has come.
 
 
 class Selection(NamedTuple):
@@ -25,13 +25,13 @@ class Selected(NamedTuple):
     is_cut: bool  # The cluster has more.
 
 
-class _Cursor(Struct):
+class _ListMetadata(Struct):
     token: str = field(default="", name="continue")
 
 
-class _Page(Struct):
+class _ListPage(Struct):
     items: list[Raw] | None
-    metadata: _Cursor = field(default_factory=_Cursor)
+    metadata: _ListMetadata = field(default_factory=_ListMetadata)
 
 
 def select(client: Client, version: str, selection: Selection) -> Selected:
@@ -49,7 +49,7 @@ def select(client: Client, version: str, selection: Selection) -> Selected:
     for _ in range(MOST_OBJECTS // _PAGE_SIZE):
         given = {key: value for key, value in query.items() if value}
         data = client.get_at_most(_MOST_BYTES, path, given)
-        page = client.decode(_Page, data)
+        page = client.decode(_ListPage, data)
         items += page.items or ()
         size += len(data)
         query["continue"] = page.metadata.token

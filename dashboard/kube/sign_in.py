@@ -24,23 +24,23 @@ _LEAST_USE_SECONDS = 1  # A plugin may give the same token until the very moment
 
 
 class SharedSignIn(Generic[T]):
-    """Callers share the run that is under way, and so its failure too."""
+    """Runs one sign-in at a time. Callers share the one under way, and so its failure too."""
 
     def __init__(self) -> None:
         self._run: Future[T] | None = None
         self._lock = Lock()
 
-    def result(self, work: Callable[[], T]) -> T:
+    def result(self, sign_in: Callable[[], T]) -> T:
         with self._lock:
             if self._run is None or self._run.done():
-                self._run = in_thread(work)
+                self._run = in_thread(sign_in)
             run = self._run
         wait([run])
         return run.result()
 
 
 class FileSession:
-    """Gives the credential of the kubeconfig, with the token that its token file has now."""
+    """Returns the credential of the kubeconfig, with the token that its token file has now."""
 
     def __init__(self, credential: Credential, token_file: Path | None) -> None:
         self._credential = credential
@@ -64,21 +64,21 @@ class PluginSession:
         self._plugin = plugin
         self._cluster = cluster
         self._renewal = SharedSignIn[Credential]()
-        self._kept: tuple[Credential, float] | None = None
+        self._cached: tuple[Credential, float] | None = None  # With the time when it is stale.
 
     def credential(self, timeout: float) -> Credential:
         return self._current() or self._renewal.result(partial(self._renew, timeout))
 
     def reject(self, credential: Credential) -> bool:
         """Tell whether there may be another credential to try."""
-        kept = self._kept
-        if kept and kept[0] is credential:
-            self._kept = None
+        cached = self._cached
+        if cached and cached[0] is credential:
+            self._cached = None
         return True
 
     def _current(self) -> Credential | None:
-        kept = self._kept
-        return kept[0] if kept and time.time() < kept[1] else None
+        cached = self._cached
+        return cached[0] if cached and time.time() < cached[1] else None
 
     def _renew(self, timeout: float) -> Credential:
         if renewed_meanwhile := self._current():
@@ -86,7 +86,7 @@ class PluginSession:
         credential = self._plugin.run(self._cluster, timeout)
         expiry = credential.expiration_timestamp
         good_until = expiry.timestamp() - _RENEW_EARLY_SECONDS if expiry else float("inf")
-        self._kept = credential, max(good_until, time.time() + _LEAST_USE_SECONDS)
+        self._cached = credential, max(good_until, time.time() + _LEAST_USE_SECONDS)
         return credential
 
 
@@ -94,8 +94,8 @@ _sessions: dict[bytes, PluginSession] = {}
 
 
 def session_for(credentials: Credentials) -> FileSession | PluginSession:
-    """A plugin's session outlives the client, so that not every poll runs the plugin."""
+    """Return the session. That of a plugin outlives the client, so that not every poll runs it."""
     if credentials.plugin is None:
-        return FileSession(credentials.own, credentials.token_file)
-    what = credentials.plugin, credentials.cluster or {}
-    return _sessions.setdefault(msgspec.json.encode(what), PluginSession(*what))
+        return FileSession(credentials.static, credentials.token_file)
+    arguments = credentials.plugin, credentials.cluster or {}
+    return _sessions.setdefault(msgspec.json.encode(arguments), PluginSession(*arguments))

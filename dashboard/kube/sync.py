@@ -20,15 +20,15 @@ T = TypeVar("T")
 
 PAGE_SIZE = 500
 RELIST_AFTER = timedelta(hours=1)
-WATCH_SECONDS = 3  # The shortest watch on which the server sends a bookmark.
+WATCH_SECONDS = 3  # On a shorter watch, the server sends no bookmark.
 
 
 @dataclass
 class KindChanges(Generic[T]):
-    """What one read of one kind found."""
+    """Holds what one read of one kind found."""
 
     present: PackedList[T] = field(default_factory=PackedList)
-    gone: list[T] = field(default_factory=list)  # Each in its last state.
+    gone: list[T] = field(default_factory=list)  # The last state of each deleted object.
     complete: bool = False  # Whatever is not present is gone.
 
     def __bool__(self) -> bool:
@@ -47,18 +47,18 @@ class _ListMetadata(Struct, rename={"resource_version": "resourceVersion", "toke
     token: str = ""
 
 
-class _Page(Struct):
+class _ListPage(Struct):
     metadata: _ListMetadata
     items: list[Raw] | None = None
 
 
-class _Event(Struct):
+class _WatchEvent(Struct):
     type: str
     object: Raw
 
 
 class KindReader(Generic[T]):
-    """`parse` runs on each object as it arrives, so that only its small record is kept."""
+    """Reads one kind. `parse` runs on each object as it arrives, so only small records are kept."""
 
     def __init__(
         self,
@@ -78,11 +78,13 @@ class KindReader(Generic[T]):
     def read(
         self, cursor: Cursor | None, now: datetime, at_least: int = 0
     ) -> tuple[KindChanges[T], Cursor]:
-        """`at_least` is the version of a write of ours, which the cache may not have yet."""
+        """Return the changes since the cursor, and the next cursor.
+
+        `at_least` is the resourceVersion of a write of ours, which the cache may not have yet."""
         if cursor and (cursor.server, cursor.path) != (self._client.server, self._path):
             cursor = None
         try:
-            target = max(self._cached_version(waits=cursor is not None), at_least)
+            target = max(self._cached_version(retry=cursor is not None), at_least)
         except Throttled:
             if cursor:
                 raise
@@ -100,22 +102,23 @@ class KindReader(Generic[T]):
                 return listed, listed_cursor
         return changes, replace(cursor, resource_version=reached)
 
-    def _cached_version(self, *, waits: bool) -> int:
+    def _cached_version(self, *, retry: bool) -> int:
+        """Return the resourceVersion of the server's watch cache, from a list that is empty."""
         namespace = (self._namespace or "default") if self._kind.namespaced else ""
         path = self._kind.collection_path(self._api_version, namespace)
         query: Query = {"resourceVersion": 0, "fieldSelector": "metadata.name=queuedeck-probe"}
         try:
-            page = self._client.get_in_turn(_Page, path, query, waits=waits)
+            page = self._client.get_on_shared_connection(_ListPage, path, query, retry)
         except Forbidden:
             return self._newest_version()  # If that is refused too, its message makes more sense.
         return self._version(page.metadata.resource_version)
 
     def _newest_version(self) -> int:
-        page = self._client.get(_Page, self._path, {"limit": 1})
+        page = self._client.get(_ListPage, self._path, {"limit": 1})
         return self._version(page.metadata.resource_version)
 
     def _resume(self, reached: int, target: int) -> tuple[KindChanges[T], int] | None:
-        """None if only a list can bring us up to date."""
+        """Watch from `reached` up to `target`. Return None if only a list can get us there."""
         # Either the cache lags, or the cluster was restored and a watch would stay silent for ever.
         if target < reached and self._newest_version() < reached:
             return None
@@ -134,14 +137,14 @@ class KindReader(Generic[T]):
 
     def _list(self, not_older_than: int | None, now: datetime) -> tuple[KindChanges[T], Cursor]:
         query: Query = {"limit": PAGE_SIZE}
-        if not_older_than:  # Lets the server answer from its cache, three times as fast.
+        if not_older_than:  # The server can then answer from its cache, three times as fast.
             query |= {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
         present = PackedList[T]()
-        page = self._client.get(_Page, self._path, query)
+        page = self._client.get(_ListPage, self._path, query)
         while page.metadata.token:
             query = {"limit": PAGE_SIZE, "continue": page.metadata.token}
             # The server works on the next page while this one is parsed.
-            following = in_thread(partial(self._client.get, _Page, self._path, query))
+            following = in_thread(partial(self._client.get, _ListPage, self._path, query))
             present.extend(map(self._parse, page.items or ()))
             page = following.result()
         present.extend(map(self._parse, page.items or ()))
@@ -151,6 +154,7 @@ class KindReader(Generic[T]):
         )
 
     def _watch(self, reached: int, target: int, latest: dict[str, tuple[bool, T]]) -> int:
+        """Record in `latest`, by UID, whether each object is gone, and its last state."""
         query: Query = {
             "watch": "true",
             "resourceVersion": reached,
@@ -159,10 +163,10 @@ class KindReader(Generic[T]):
         }
         with closing(self._client.lines(self._path, query, quiet_for=WATCH_SECONDS)) as lines:
             for line in lines:
-                event = self._client.decode(_Event, line)
+                event = self._client.decode(_WatchEvent, line)
                 if event.type == "ERROR":
                     status = self._client.decode(Status, event.object)
-                    raise error_for(status.code, self._client.quotable(status.message))
+                    raise error_for(status.code, self._client.redacted(status.message))
                 metadata = self._client.decode(Identified, event.object).metadata
                 if event.type != "BOOKMARK":
                     latest[metadata.uid] = (event.type == "DELETED", self._parse(event.object))
@@ -178,7 +182,7 @@ class KindReader(Generic[T]):
 def read_one(
     client: Client, kind: Kind, namespace: str, name: str, parse: Callable[[Raw], T]
 ) -> KindChanges[T]:
-    """For a kind of which we want one object, and so need the right to no other."""
+    """Get one object by its name, which needs no right to the others of its kind."""
     try:
         raw = client.get(Raw, kind.object_path(kind.versions[0], namespace, name))
     except NotFound:

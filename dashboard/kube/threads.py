@@ -1,4 +1,4 @@
-"""Runs what may hang apart from whoever waits for it."""
+"""Runs a function that may hang in a thread of its own."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -8,13 +8,13 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def in_thread(work: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's, these threads let the process end while a server hangs."""
+def in_thread(function: Callable[[], T]) -> Future[T]:
+    """Start the function. Unlike an executor's, its thread lets the process end if it hangs."""
     future: Future[T] = Future()
 
     def run() -> None:
         try:
-            future.set_result(work())
+            future.set_result(function())
         except Exception as error:
             future.set_exception(error)
 

@@ -1,1 +1,1 @@
-"""`queuedeck lint`: the rules, on files. It must load neither Django nor a client."""
+"""`queuedeck lint` runs the rules on files. It must load neither Django nor an API client."""

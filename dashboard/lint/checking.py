@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,85 +17,78 @@ from dashboard.domain.workloads import (
     WorkloadPart,
     WorkloadRecord,
 )
-from dashboard.kube.documents import find_lines
-from dashboard.lint.clusters import Kustomizations, clusters
-from dashboard.lint.files import File, LintedObject, manifests_in
+from dashboard.kube.documents import DocumentPath, find_lines
+from dashboard.lint.clusters import Kustomizations, split_into_clusters
+from dashboard.lint.files import File, LintedManifest, manifests_in
 from dashboard.schedulers.base import Reader, StoredPart
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.readers import READERS
 from dashboard.schedulers.rules import DEFINED_TWICE, Occupant, RuleContext
 
+_ManifestFinding = tuple[LintedManifest, FindingRecord]
+_FindingAtPath = tuple[str, DocumentPath, FindingRecord]  # The first is the scheduler's name.
+
 
 class RepositoryFacts(NamedTuple):
-    """What all the files tell, whichever cluster they are for."""
+    """Holds what all the files tell, whichever cluster they are for."""
 
-    hidden_kinds: Collection[str]
+    hidden_kinds: Collection[str]  # Those that a file which cannot be read may have.
     defined_in: dict[ObjectName, str]
     listed_flavors: set[str | None]
 
 
-def surroundings(
-    manifests: Sequence[LintedObject], hidden_kinds: Collection[str]
-) -> RepositoryFacts:
-    queues = (each.record for each in manifests if isinstance(each.record, QueueRecord))
-    return RepositoryFacts(
-        hidden_kinds,
-        {each.about: each.file.name for each in manifests},
-        {quota.flavor for each in queues for quota in each.quotas},
-    )
-
-
-def scene_of(
-    reader: Reader, manifests: Sequence[LintedObject], flag: str, around: RepositoryFacts
+def _rule_context(
+    reader: Reader, manifests: Sequence[LintedManifest], flag: str, repository: RepositoryFacts
 ) -> RuleContext:
-    records = [each.record for each in manifests]
+    """Build what the rules see of one cluster from its manifests, as a poll would from objects."""
+    flavors, queue_records, workloads, settings = {}, [], [], []
     support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
-    parts: defaultdict[str, list[tuple[LintedObject, WorkloadPart]]] = defaultdict(list)
-    for each in manifests:
-        if isinstance(each.record, SupportRecord):
-            support[each.about.kind][each.record.name] = each.record
-        elif isinstance(each.record, WorkloadPart):
-            parts[each.record.workload.uid].append((each, each.record))
-    book = reader.rulebook
-    settings = [s for each in manifests if not each.source for s in book.settings_in(each.content)]
-    setup = book.configure(flag, settings, support)
-    queues = _queues(reader, [each for each in records if isinstance(each, QueueRecord)])
-    workloads = [each for each in records if isinstance(each, WorkloadRecord)]
+    parts_by_uid: defaultdict[str, list[tuple[LintedManifest, WorkloadRecord]]] = defaultdict(list)
+    for manifest in manifests:
+        match record := manifest.record:
+            case FlavorRecord():
+                flavors[record.name] = record
+            case QueueRecord():
+                queue_records.append(record)
+            case WorkloadRecord():
+                workloads.append(record)
+            case SupportRecord():
+                support[manifest.about.kind][record.name] = record
+            case WorkloadPart():
+                parts_by_uid[record.workload.uid].append((manifest, record.workload))
+            case None if not manifest.source:
+                settings += reader.rulebook.settings_in(manifest.content)
+    setup = reader.rulebook.configure(flag, settings, support)
     occupants = []
-    for own in parts.values():
+    for parts in parts_by_uid.values():
         assert reader.assemble  # Only a reader that has this gives parts.
-        stored = [StoredPart(linted.about.kind, part.workload, False) for linted, part in own]
+        stored = [StoredPart(manifest.about.kind, part, False) for manifest, part in parts]
         workloads.append(whole := reader.assemble(stored, setup))
-        occupying = [each for each, part in own if part.workload.occupies_queue]
-        for each in occupying or [own[0][0]] * (whole.state not in ENDED_STATES):
-            occupants.append(Occupant(each.key, whole.cluster_queue, whole.state))
-    cluster_state = ClusterState(
-        queues,
-        [_group(each, queues) for each in workloads if each.state not in ENDED_STATES],
-        {each.name: each for each in records if isinstance(each, FlavorRecord)},
-        support,
-        setup,
-        unreadable=frozenset(each.key for each in manifests if each.fault),
-    )
-    absent = {each.kind.name for each in reader.sources} - {each.about.kind for each in manifests}
-    unnamed = {each.about.kind for each in manifests if not each.has_known_name}
+        keys = [manifest.key for manifest, part in parts if part.occupies_queue]
+        if not keys and whole.state not in ENDED_STATES:
+            keys = [parts[0][0].key]
+        occupants += [Occupant(key, whole.cluster_queue, whole.state) for key in keys]
+    queues = _queues(reader, queue_records)
+    active = [workload for workload in workloads if workload.state not in ENDED_STATES]
+    groups = [_group(workload, queues) for workload in active]
+    unreadable = frozenset(manifest.key for manifest in manifests if manifest.fault)
+    kinds = {manifest.about.kind for manifest in manifests}
+    absent = {source.kind.name for source in reader.sources} - kinds
+    unnamed = {manifest.about.kind for manifest in manifests if not manifest.has_known_name}
+    admitted = (workload for workload in workloads if workload.state in HOLDING_STATES)
+    held_flavors = {holding.flavor for workload in admitted for holding in workload.resources.held}
     return RuleContext(
-        cluster_state,
+        ClusterState(queues, groups, flavors, support, setup, unreadable=unreadable),
         is_live=False,
-        unseen={*absent, *unnamed, *around.hidden_kinds},
-        defined_in=around.defined_in,
-        needed_flavors=around.listed_flavors
-        | {
-            holding.flavor
-            for each in workloads
-            if each.state in HOLDING_STATES
-            for holding in each.resources.held
-        },
+        unseen={*absent, *unnamed, *repository.hidden_kinds},
+        defined_in=repository.defined_in,
+        needed_flavors=repository.listed_flavors | held_flavors,
         occupants=occupants,
     )
 
 
 def _queues(reader: Reader, records: Sequence[QueueRecord]) -> dict[QueueKey, QueueRecord]:
+    """Give each queue its level, and add the parents that exist only by being named."""
     parents = {key for queue in records if (key := queue.parent_key)}
     if level_of := reader.level_of:
         records = [
@@ -118,7 +112,7 @@ def _group(workload: WorkloadRecord, queues: dict[QueueKey, QueueRecord]) -> Wor
     )
 
 
-class Located(NamedTuple):
+class LocatedFinding(NamedTuple):
     file: str
     line: int
     scheduler: str
@@ -126,85 +120,89 @@ class Located(NamedTuple):
 
 
 class LintResult(NamedTuple):
-    findings: list[Located]
-    sizes: dict[File, int]  # How many queue objects each has.
+    findings: list[LocatedFinding]
+    sizes: dict[File, int]  # The number of queue objects in each file.
 
 
 def check(files: Sequence[File], flags: Mapping[str, str]) -> LintResult:
-    found: dict[File, list[tuple[str, LintedObject, FindingRecord]]] = {file: [] for file in files}
+    """Run the rules of every scheduler. `flags` has the values of their command-line flags."""
+    by_file: dict[File, list[_FindingAtPath]] = defaultdict(list)
     sizes = dict.fromkeys(files, 0)
     kustomizations = Kustomizations(files)
-    for part in kustomizations.patch_files:
-        part.objects, part.problem = [], None
-        part.skipped = "a Kustomize patch: check the output of `kustomize build`"
+    for file in kustomizations.patch_files:
+        file.objects, file.problem = [], None
+        file.skipped = "a Kustomize patch: check the output of `kustomize build`"
     hidden_kinds = {kind for file in files for kind in file.hidden_kinds}
     for reader in READERS:
         manifests = list(manifests_in(files, reader))
-        for each in manifests:
-            sizes[each.file] += each.is_queue_object
+        for manifest in manifests:
+            if manifest.is_queue_object:
+                sizes[manifest.file] += 1
         flag = flags.get(reader.rulebook.flag.name, "")
         patched, overlays = kustomizations.patched(manifests), kustomizations.overlays(manifests)
-        for each, finding in _findings(reader, manifests, flag, hidden_kinds, overlays):
-            told = _as_patched(finding) if each.file in patched else finding
-            found[each.file].append((reader.name, each, told._replace(about=each.about)))
-    return LintResult(
-        [each for file, own in found.items() if own for each in _locate(file, own)], sizes
-    )
+        for manifest, finding in _findings(reader, manifests, flag, hidden_kinds, overlays):
+            finding = _downgrade_patched(finding) if manifest.file in patched else finding
+            finding = finding._replace(about=manifest.about)
+            by_file[manifest.file].append((reader.name, (*manifest.path, *finding.path), finding))
+    located = (_locate(file, by_file[file]) for file in files if file in by_file)
+    return LintResult(list(chain.from_iterable(located)), sizes)
 
 
 def _findings(
     reader: Reader,
-    manifests: Sequence[LintedObject],
+    manifests: Sequence[LintedManifest],
     flag: str,
     hidden_kinds: set[str],
     overlays: set[frozenset[File]],
-) -> Iterator[tuple[LintedObject, FindingRecord]]:
-    yield from ((each, each.fault) for each in manifests if each.fault and each.is_queue_object)
-    yield from _replaced(manifests)
-    around = surroundings(manifests, hidden_kinds)
+) -> Iterator[_ManifestFinding]:
+    for manifest in manifests:
+        if manifest.fault and manifest.is_queue_object:
+            yield manifest, manifest.fault
+    yield from _defined_twice(manifests)
+    queues = (manifest.record for manifest in manifests if isinstance(manifest.record, QueueRecord))
+    flavors = {quota.flavor for queue in queues for quota in queue.quotas}
+    defined_in = {manifest.about: manifest.file.name for manifest in manifests}
+    repository = RepositoryFacts(hidden_kinds, defined_in, flavors)
     # A file that clusters share has each finding once, at its worst.
-    worst: dict[tuple[LintedObject, str, str], FindingRecord] = {}
-    for objects in clusters(manifests, overlays):
-        scene = scene_of(reader, list(objects.values()), flag, around)
-        for finding in (each for rule in reader.rulebook.rules for each in rule.findings(scene)):
-            key = objects[finding.about], finding.rule, finding.topic
+    worst: dict[tuple[LintedManifest, str, str], FindingRecord] = {}
+    for cluster in split_into_clusters(manifests, overlays):
+        context = _rule_context(reader, list(cluster.values()), flag, repository)
+        for finding in chain(*(rule.findings(context) for rule in reader.rulebook.rules)):
+            key = cluster[finding.about], finding.rule, finding.topic
             if key not in worst or finding.severity == Severity.ERROR != worst[key].severity:
                 worst[key] = finding
-    yield from ((each, finding) for (each, *_), finding in worst.items())
+    yield from ((manifest, finding) for (manifest, *_), finding in worst.items())
 
 
-def _as_patched(finding: FindingRecord) -> FindingRecord:
+def _downgrade_patched(finding: FindingRecord) -> FindingRecord:
     if finding.severity != Severity.ERROR:
         return finding
     aside = f"{finding.aside} A Kustomize patch may mend it: check the output of `kustomize build`."
     return finding._replace(severity=Severity.WARNING, aside=aside.lstrip())
 
 
-def _replaced(manifests: Sequence[LintedObject]) -> Iterator[tuple[LintedObject, FindingRecord]]:
+def _defined_twice(manifests: Sequence[LintedManifest]) -> Iterator[_ManifestFinding]:
+    """Report each definition that a later, different one in the same folder would replace."""
     named = [
-        each
-        for each in manifests
-        if each.is_queue_object
-        and each.record
-        and each.content["metadata"].get("name")
-        and (each.about.namespace or not (each.source and each.source.kind.namespaced))
+        manifest
+        for manifest in manifests
+        if manifest.source and manifest.is_queue_object and manifest.record
+        if manifest.content["metadata"].get("name")
+        if manifest.about.namespace or not manifest.source.kind.namespaced
     ]
-    last = {(each.about, each.file.path.parent): each for each in named}
-    for each in named:
-        if (winner := last[each.about, each.file.path.parent]).record != each.record:
-            where = "further down" if winner.file is each.file else f"in {winner.file.name}"
+    last = {(manifest.about, manifest.file.path.parent): manifest for manifest in named}
+    for manifest in named:
+        if (winner := last[manifest.about, manifest.file.path.parent]).record != manifest.record:
+            where = "further down" if winner.file is manifest.file else f"in {winner.file.name}"
             message = f"It is defined again {where}. If both are applied, this one is lost."
-            yield (
-                each,
-                DEFINED_TWICE.claim(FindingRecord(each.about, ("metadata", "name"), message)),
-            )
+            finding = FindingRecord(manifest.about, ("metadata", "name"), message)
+            yield manifest, DEFINED_TWICE.claim(finding)
 
 
-def _locate(file: File, found: Sequence[tuple[str, LintedObject, FindingRecord]]) -> list[Located]:
-    places = [(*each.place, *finding.path) for _, each, finding in found]
-    lines = find_lines(file.text, places)
+def _locate(file: File, findings: Sequence[_FindingAtPath]) -> list[LocatedFinding]:
+    lines = find_lines(file.text, [path for _, path, _ in findings])
     located = (
-        Located(file.name, lines[place], scheduler, finding)
-        for place, (scheduler, _, finding) in zip(places, found, strict=True)
+        LocatedFinding(file.name, lines[path], scheduler, finding)
+        for scheduler, path, finding in findings
     )
-    return sorted(located, key=lambda each: (each.line, each.finding.rule, each.finding.topic))
+    return sorted(located, key=lambda entry: (entry.line, entry.finding.rule, entry.finding.topic))

@@ -1,8 +1,8 @@
-"""Which files belong together, where a repository has the queues of several clusters.
+"""Works out which files belong together, where a repository has the queues of several clusters.
 
-Where the paths of two rival definitions part, as into `dev` and `prod`, those names are marks. A
-cluster is a set of marks, and has each file whose path has no other mark.
-"""
+Two files conflict if they define one object in different ways. The names at which their paths
+diverge, such as `dev` and `prod`, are taken for the names of environments. A cluster is a set of
+environments, and has every file whose path names no other environment."""
 
 import os
 import re
@@ -16,193 +16,194 @@ from dashboard.domain.findings import ObjectName
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.kube.documents import parse_documents
 from dashboard.kube.errors import DumpError
-from dashboard.lint.files import File, LintedObject
+from dashboard.lint.files import File, LintedManifest
 
-Target = tuple[str, str]  # Kind and name. An empty one stands for any.
-Way = tuple[str, ...]
-Marks = frozenset[str]
+PatchTarget = tuple[str, str]  # A kind and a name. An empty one stands for any.
+PathParts = tuple[str, ...]
+Environments = frozenset[str]
+ManifestsByName = dict[ObjectName, LintedManifest]
 
 
 class Kustomizations:
+    """Tells what the kustomizations among the files include and patch."""
+
     def __init__(self, files: Sequence[File]) -> None:
-        own = [each for each in files if each.path.stem.lower() == "kustomization"]
-        self._by_path = {os.path.realpath(each.path): each for each in files}
-        self._by_path |= {os.path.realpath(each.path.parent): each for each in own}
-        self._includes = {
-            each: self._named(each, "resources", "bases", "components") for each in own
-        }
-        self._reach = {each: self._reached_from(each) for each in own}
-        self._targets = {each: set(self._targets_of(each)) for each in own}
-        self.patch_files = {
-            part
-            for each in own
-            for patch in _patches(each)
-            if (part := self._file(each, patch.get("path")))
-        }
+        kustomizations = [file for file in files if file.path.stem.lower() == "kustomization"]
+        self._by_path = {os.path.realpath(file.path): file for file in files}
+        self._by_path |= {os.path.realpath(file.path.parent): file for file in kustomizations}
+        self._includes: dict[File, set[File]] = {}
+        self.patch_files: set[File] = set()
+        for file in kustomizations:
+            paths = _entries(file, "resources", "bases", "components")
+            self._includes[file] = self._resolve(file, paths)
+            self.patch_files |= self._resolve(file, (patch.get("path") for patch in _patches(file)))
+        self._closures = {file: self._closure(file) for file in kustomizations}
+        self._targets = {file: set(self._patch_targets(file)) for file in kustomizations}
 
-    def patched(self, manifests: Sequence[LintedObject]) -> set[File]:
-        """The files of each kustomization that patches one of these objects."""
-        offered: defaultdict[File, set[Target]] = defaultdict(set)
-        for each in manifests:
-            kind, _, name = each.about
-            offered[each.file] |= {(kind, name), (kind, ""), ("", name), ("", "")}
-        return {
-            file
-            for own, reach in self._reach.items()
-            if any(self._targets[own] & offered[each] for each in reach)
-            for file in reach
-        }
+    def patched(self, manifests: Sequence[LintedManifest]) -> set[File]:
+        """Return all the files of each kustomization that patches one of these manifests."""
+        matching: defaultdict[File, set[PatchTarget]] = defaultdict(set)
+        for manifest in manifests:
+            kind, _, name = manifest.about
+            matching[manifest.file] |= {(kind, name), (kind, ""), ("", name), ("", "")}
+        patched: set[File] = set()
+        for kustomization, files in self._closures.items():
+            if any(self._targets[kustomization] & matching[file] for file in files):
+                patched |= files
+        return patched
 
-    def overlays(self, manifests: Sequence[LintedObject]) -> set[frozenset[File]]:
-        """Each set of kustomizations that build on the same objects, and so for other clusters."""
-        included = {each for files in self._includes.values() for each in files}
-        users: dict[File, set[File]] = {each.file: set() for each in manifests}
-        for own in self._reach.keys() - included:
-            for file in self._reach[own] & users.keys():
-                users[file].add(own)
-        return set(map(frozenset, users.values()))
+    def overlays(self, manifests: Sequence[LintedManifest]) -> set[frozenset[File]]:
+        """Return the sets of overlays that share a base, and so are for different clusters."""
+        overlays: dict[File, set[File]] = {manifest.file: set() for manifest in manifests}
+        for overlay in set(self._closures).difference(*self._includes.values()):
+            for file in self._closures[overlay] & overlays.keys():
+                overlays[file].add(overlay)
+        return set(map(frozenset, overlays.values()))
 
-    def _reached_from(self, start: File) -> set[File]:
-        reached, left = {start}, [start]
-        while left:
-            new = self._includes.get(left.pop(), set()) - reached
+    def _closure(self, kustomization: File) -> set[File]:
+        """Return the kustomization and all that it includes, directly or not."""
+        reached, to_visit = {kustomization}, [kustomization]
+        while to_visit:
+            new = self._includes.get(to_visit.pop(), set()) - reached
             reached |= new
-            left += new
+            to_visit += new
         return reached
 
-    def _named(self, own: File, *keys: str) -> set[File]:
-        return {file for each in _listed(own, *keys) if (file := self._file(own, each))}
+    def _resolve(self, kustomization: File, paths: Iterable[Any]) -> set[File]:
+        """Return those of our files that the kustomization names by these relative paths."""
+        valid = (path for path in paths if isinstance(path, str) and path.isprintable())
+        absolute = (os.path.realpath(kustomization.path.parent / path) for path in valid)
+        return {self._by_path[path] for path in absolute if path in self._by_path}
 
-    def _file(self, own: File, path: Any) -> File | None:
-        is_path = isinstance(path, str) and path.isprintable()
-        return self._by_path.get(os.path.realpath(own.path.parent / path)) if is_path else None
-
-    def _targets_of(self, own: File) -> Iterator[Target]:
-        for patch in _patches(own):
+    def _patch_targets(self, kustomization: File) -> Iterator[PatchTarget]:
+        for patch in _patches(kustomization):
             if isinstance(target := patch.get("target"), dict):
                 kind, name = (str(target.get(key) or "") for key in ("kind", "name"))
-                yield kind, "" if any(each in name for each in "*+?[(|") else name
+                yield kind, "" if re.search(r"[*+?\[(|]", name) else name  # It may be a pattern.
                 continue
-            part = self._file(own, patch.get("path"))
-            for body in [each for _, each in part.objects] if part else _inline(patch.get("patch")):
+            files = self._resolve(kustomization, [patch.get("path")])
+            bodies = [body for file in files for _, body in file.objects]
+            for body in bodies if files else _parse_inline(patch.get("patch")):
                 match body:
                     case {"kind": str(kind), "metadata": {"name": name}}:
                         yield kind, str(name)
 
 
-def _listed(own: File, *keys: str) -> Iterator[Any]:
-    for _, found in own.objects:
+def _entries(kustomization: File, *keys: str) -> Iterator[Any]:
+    for _, content in kustomization.objects:
         for key in keys:
-            yield from found[key] if isinstance(found.get(key), list) else ()
+            yield from content[key] if isinstance(content.get(key), list) else ()
 
 
-def _patches(own: File) -> Iterator[dict[str, Any]]:
-    for each in _listed(own, "patches", "patchesStrategicMerge", "patchesJson6902"):
-        yield each if isinstance(each, dict) else {"path": each, "patch": each}
+def _patches(kustomization: File) -> Iterator[dict[str, Any]]:
+    for patch in _entries(kustomization, "patches", "patchesStrategicMerge", "patchesJson6902"):
+        yield patch if isinstance(patch, dict) else {"path": patch, "patch": patch}
 
 
-def _inline(text: Any) -> list[Any]:
+def _parse_inline(text: Any) -> list[Any]:
     with suppress(DumpError):
-        return [each.content for each in parse_documents(str(text), is_json=False)]
+        return [document.content for document in parse_documents(str(text), is_json=False)]
     return []
 
 
-def clusters(
-    manifests: Sequence[LintedObject], rival_files: Iterable[Collection[File]]
-) -> Iterator[dict[ObjectName, LintedObject]]:
-    rivals = (*_rivals(manifests), *rival_files)
-    marks = {mark for files in rivals for mark in _partings({_way_to(each) for each in files})}
-    ways = {file: _way_to(file) for file in {each.file for each in manifests}}
-    top = len(
-        Path(os.path.commonpath([Path(*way[:-1]) for way in ways.values()] or [Path()])).parts
-    )
-    of_file = {file: _marks_of(way[top:], marks) for file, way in ways.items()}
-    marked: defaultdict[Marks, list[LintedObject]] = defaultdict(list)
-    for each in manifests:
-        marked[of_file[each.file]].append(each)
-    with_mark: defaultdict[str, list[Marks]] = defaultdict(list)
-    for own in marked:
-        for mark in own:
-            with_mark[mark].append(own)
-    covered: set[Marks] = set()
-    for own in sorted(marked, key=len, reverse=True):
-        if own not in covered:
-            near = dict.fromkeys(each for mark in sorted(own) for each in with_mark[mark])
-            parts = sorted((each for each in (Marks(), *near) if each <= own), key=len)
-            objects = _by_name([each for part in parts for each in marked[part]])
-            covered |= {part for part in parts if _all_stand(marked[part], objects, of_file)}
-            yield objects
+def split_into_clusters(
+    manifests: Sequence[LintedManifest], overlays: Iterable[Collection[File]]
+) -> Iterator[ManifestsByName]:
+    """Yield the manifests of each cluster, so that every manifest is checked in at least one."""
+    environments = _environments_by_file(manifests, overlays)
+    groups: defaultdict[Environments, list[LintedManifest]] = defaultdict(list)
+    for manifest in manifests:
+        groups[environments[manifest.file]].append(manifest)
+    groups_with: defaultdict[str, list[Environments]] = defaultdict(list)
+    for group in groups:
+        for environment in group:
+            groups_with[environment].append(group)
+    checked: set[Environments] = set()
+    for cluster in sorted(groups, key=len, reverse=True):
+        if cluster in checked:
+            continue
+        related = dict.fromkeys(group for name in sorted(cluster) for group in groups_with[name])
+        # The more specific groups come last, so that their definitions win.
+        parts = sorted((group for group in (Environments(), *related) if group <= cluster), key=len)
+        winners = _by_name([manifest for part in parts for manifest in groups[part]])
+        checked |= {part for part in parts if _none_overridden(groups[part], winners, environments)}
+        yield winners
 
 
-def _all_stand(
-    manifests: Sequence[LintedObject],
-    objects: dict[ObjectName, LintedObject],
-    of_file: dict[File, Marks],
+def _environments_by_file(
+    manifests: Sequence[LintedManifest], overlays: Iterable[Collection[File]]
+) -> dict[File, Environments]:
+    conflicts = (*_conflicting_files(manifests), *overlays)
+    known = {name for files in conflicts for name in _diverging_names(set(map(_parts, files)))}
+    paths = {file: _parts(file) for file in {manifest.file for manifest in manifests}}
+    root = Path(os.path.commonpath([Path(*path[:-1]) for path in paths.values()] or [Path()]))
+    return {file: _environments_in(path[len(root.parts) :], known) for file, path in paths.items()}
+
+
+def _none_overridden(
+    group: Sequence[LintedManifest], winners: ManifestsByName, by_file: dict[File, Environments]
 ) -> bool:
-    """Whether none has given way to a rival with more marks, and so is still to be checked."""
-    winners = ((each, objects.get(each.key, each)) for each in manifests)
+    """Tell whether no manifest has lost to a different one from a more specific environment."""
+    pairs = ((manifest, winners.get(manifest.key, manifest)) for manifest in group)
     return all(
-        one.record == other.record or of_file[one.file] == of_file[other.file]
-        for one, other in winners
+        manifest.record == winner.record or by_file[manifest.file] == by_file[winner.file]
+        for manifest, winner in pairs
     )
 
 
-def _by_name(manifests: Sequence[LintedObject]) -> dict[ObjectName, LintedObject]:
-    """The last counts. Of a Namespace or a Node that is told in two ways, nothing is known."""
-    last = {each.key: each for each in manifests}
-    unclear = {
-        each.key
-        for each in manifests
-        if each.source and each.source.kind.is_built_in and each.record != last[each.key].record
-    }
-    return {key: each for key, each in last.items() if key not in unclear}
+def _by_name(manifests: Sequence[LintedManifest]) -> ManifestsByName:
+    """Let the last definition win, but drop a Namespace or Node that is defined in two ways."""
+    last = {manifest.key: manifest for manifest in manifests}
+    built_in = (other for other in manifests if other.source and other.source.kind.is_built_in)
+    ambiguous = {other.key for other in built_in if other.record != last[other.key].record}
+    return {key: manifest for key, manifest in last.items() if key not in ambiguous}
 
 
-def _rivals(manifests: Sequence[LintedObject]) -> Iterator[set[File]]:
-    """Folders of one cluster may each carry a copy of a flavor, but not of a cluster queue."""
-    alike: defaultdict[ObjectName, list[LintedObject]] = defaultdict(list)
-    for each in manifests:
-        if not (each.source and (each.source.kind.is_built_in or each.source.is_work)):
-            alike[each.key].append(each)
-    for first, *others in alike.values():
+def _conflicting_files(manifests: Sequence[LintedManifest]) -> Iterator[set[File]]:
+    """Yield the sets of files that cannot be for one cluster, as they define the same object.
+
+    The folders of one cluster may each have an equal copy of a flavor, but not of a queue."""
+    namesakes: defaultdict[ObjectName, list[LintedManifest]] = defaultdict(list)
+    for manifest in manifests:
+        if not ((source := manifest.source) and (source.kind.is_built_in or source.is_work)):
+            namesakes[manifest.key].append(manifest)
+    for first, *others in namesakes.values():
         record = first.record
         is_queue = isinstance(record, QueueRecord) and record.level == Level.CLUSTER_QUEUE
         if any(
-            (each.record != record if each.source else each.content != first.content)
-            or (is_queue and each.file.path.parent != first.file.path.parent)
-            for each in others
+            (other.record != record if other.source else other.content != first.content)
+            or (is_queue and other.file.path.parent != first.file.path.parent)
+            for other in others
         ):
-            yield {each.file for each in (first, *others)}
+            yield {manifest.file for manifest in (first, *others)}
 
 
-def _partings(ways: Iterable[Way]) -> Iterator[str]:
-    branches: defaultdict[Way, set[Way]] = defaultdict(set)
-    for way in ways:
-        for depth, name in enumerate(way, 1):
-            branches[way[: depth - 1]].add(_words(name) if depth == len(way) else (name,))
-    for names in (each for each in branches.values() if len(each) > 1):
-        # Files such as dev-queues.yaml and prod-queues.yaml part by less than their whole names.
+def _diverging_names(paths: Iterable[PathParts]) -> Iterator[str]:
+    """Yield the names of the folders or files at which these paths go different ways."""
+    children: defaultdict[PathParts, set[PathParts]] = defaultdict(set)
+    for path in paths:
+        for depth, name in enumerate(path, 1):
+            children[path[: depth - 1]].add(_words(name) if depth == len(path) else (name,))
+    for names in (siblings for siblings in children.values() if len(siblings) > 1):
+        # Drop the words that all begin or end with, as in dev-queues.yaml and prod-queues.yaml.
         for end, rest in ((0, slice(1, None)), (-1, slice(-1))):
-            while min(map(len, names)) > 1 and len({each[end] for each in names}) == 1:
-                names = {each[rest] for each in names}
+            while min(map(len, names)) > 1 and len({words[end] for words in names}) == 1:
+                names = {words[rest] for words in names}
         yield from map("-".join, names)
 
 
-def _marks_of(way: Way, marks: set[str]) -> Marks:
-    *folders, name = way
-    words = _words(name)
-    ends = (
-        "-".join(each)
-        for size in range(len(words), 0, -1)
-        for each in (words[:size], words[-size:])
-    )
-    longest = next((each for each in ends if each in marks), None)
-    return Marks(each for each in (*folders, longest) if each and each in marks)
+def _environments_in(path: PathParts, known: set[str]) -> Environments:
+    """Find environments among the folders, and at the start or end of the file's name."""
+    *folders, file_name = path
+    words = _words(file_name)
+    ends = (end for size in range(len(words), 0, -1) for end in (words[:size], words[-size:]))
+    longest = next((name for name in map("-".join, ends) if name in known), None)
+    return Environments(name for name in (*folders, longest) if name and name in known)
 
 
-def _words(file_name: str) -> Way:
+def _words(file_name: str) -> PathParts:
     return tuple(re.split("[-_.]", Path(file_name).stem))
 
 
-def _way_to(file: File) -> Way:
-    return Path(os.path.abspath(file.path)).parts  # noqa: PTH100  A link counts where it stands.
+def _parts(file: File) -> PathParts:
+    return Path(os.path.abspath(file.path)).parts  # noqa: PTH100  Links are not followed.

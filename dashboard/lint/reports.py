@@ -1,18 +1,21 @@
-"""Findings for people, for programs, and for GitHub's view of a pull request."""
+"""Implements `queuedeck lint`: its options, and its output for people, programs and GitHub.
+
+It is not one of Django's commands, because Django alone would take too long to load."""
 
 import json
+import re
 import signal
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from io import TextIOWrapper
 
-from dashboard.domain.findings import Severity, say_sizes
+from dashboard.domain.findings import FindingRecord, Severity, say_sizes
 from dashboard.domain.quantity import say_count
 from dashboard.domain.spelling import Speller
-from dashboard.lint.checking import Located, check
-from dashboard.lint.files import STDIN, File, FileProblem, read_files
+from dashboard.lint.checking import LocatedFinding, check
+from dashboard.lint.files import STDIN, File, read_files
 from dashboard.schedulers.readers import READERS, RULES, TITLES
 from dashboard.schedulers.rules import COMMON_RULES
 
@@ -20,6 +23,7 @@ _FLAGS = [reader.rulebook.flag for reader in READERS]
 
 
 def reference() -> Iterator[str]:
+    """Yield the text of docs/rules.md."""
     yield "# Rules\n"
     yield (
         "What [findings and `queuedeck lint`](findings.md) look for, each with its worst severity. "
@@ -38,93 +42,84 @@ def reference() -> Iterator[str]:
             yield f"Fix: {rule.fix}"
 
 
-def _text(findings: Sequence[Located], problems: Sequence[FileProblem]) -> Iterator[str]:
-    for file, line, _, each in findings:
-        where = ", ".join(filter(None, [str(each.about), each.field]))
-        yield printable(f"{file}:{line}: {each.severity}: {where} [{each.rule}]")
-        yield printable(f"    {each.full_message}")
-        yield printable(f"    Fix: {each.fix}")
+def _text(findings: Sequence[LocatedFinding]) -> Iterator[str]:
+    for file, line, _, finding in findings:
+        yield _printable(f"{file}:{line}: {finding.severity}: {_where(finding)} [{finding.rule}]")
+        yield _printable(f"    {finding.full_message}")
+        yield _printable(f"    Fix: {finding.fix}")
 
 
-def _json(findings: Sequence[Located], problems: Sequence[FileProblem]) -> Iterator[str]:
+def _where(finding: FindingRecord) -> str:
+    return ", ".join(filter(None, [str(finding.about), finding.field]))
+
+
+def _json(findings: Sequence[LocatedFinding]) -> Iterator[str]:
     rows = [
         {
-            "rule": each.rule,
-            "severity": each.severity,
+            "rule": finding.rule,
+            "severity": finding.severity,
             "scheduler": scheduler,
-            "kind": each.about.kind,
-            "namespace": each.about.namespace or None,
-            "name": each.about.name,
-            "field": each.field or None,
-            "message": each.full_message,
-            "fix": each.fix,
+            "kind": finding.about.kind,
+            "namespace": finding.about.namespace or None,
+            "name": finding.about.name,
+            "field": finding.field or None,
+            "message": finding.full_message,
+            "fix": finding.fix,
             "file": file,
             "line": line,
         }
-        for file, line, scheduler, each in findings
+        for file, line, scheduler, finding in findings
     ]
     yield json.dumps(rows, indent=2)
 
 
-def _github(findings: Sequence[Located], problems: Sequence[FileProblem]) -> Iterator[str]:
-    for file, line, _, each in findings:
-        level = "notice" if each.severity == Severity.INFO else str(each.severity)
-        where = ", ".join(filter(None, [str(each.about), each.field]))
-        yield _annotation(level, file, line, each.rule, f"{where}: {each.full_message} {each.fix}")
-    for problem in problems:
-        yield _annotation("error", problem.file, problem.line, "unreadable file", problem.message)
+def _github(findings: Sequence[LocatedFinding]) -> Iterator[str]:
+    for file, line, _, finding in findings:
+        level = "notice" if finding.severity == Severity.INFO else str(finding.severity)
+        message = f"{_where(finding)}: {finding.full_message} {finding.fix}"
+        yield _annotation(level, file, line, finding.rule, message)
 
 
 def _annotation(level: str, file: str, line: int | None, title: str, message: str) -> str:
-    def escaped(text: str, also: str = "") -> str:
-        return printable(text).translate({ord(each): f"%{ord(each):02X}" for each in "%" + also})
+    """Return a workflow command, which GitHub shows beside the line in a pull request."""
 
-    place = {} if file == STDIN else {"file": file, "line": line}
-    fields = (
-        f"{name}={escaped(str(v), ':,')}" for name, v in {**place, "title": title}.items() if v
-    )
-    return f"::{level} {','.join(fields)}::{escaped(message)}"
+    def escape(text: object, special: str) -> str:
+        return re.sub(f"[{special}]", lambda match: f"%{ord(match[0]):02X}", _printable(str(text)))
 
-
-FORMATS: dict[str, Callable[[Sequence[Located], Sequence[FileProblem]], Iterator[str]]] = {
-    "text": _text,
-    "json": _json,
-    "github": _github,
-}
+    fields = {"title": title} if file == STDIN else {"file": file, "line": line, "title": title}
+    pairs = (f"{name}={escape(value, '%:,')}" for name, value in fields.items() if value)
+    return f"::{level} {','.join(pairs)}::{escape(message, '%')}"
 
 
-def say_problem(problem: FileProblem) -> str:
-    line = f":{problem.line}" if problem.line else ""
-    return printable(f"{problem.file}{line}: error: {problem.message}")
+FORMATS = {"text": _text, "json": _json, "github": _github}
 
 
-def summary(findings: Sequence[Located], sizes: Mapping[File, int], ignored: int) -> Iterator[str]:
+def _summary(findings: list[LocatedFinding], sizes: dict[File, int], ignored: int) -> Iterator[str]:
     for file, size in sizes.items():
         if file.skipped:
-            yield printable(f"{file.name}: skipped, as it is {file.skipped}.")
+            yield _printable(f"{file.name}: skipped, as it is {file.skipped}.")
         elif file.is_named and not (size or file.problem):
-            yield printable(f"{file.name}: no {TITLES} queue objects.")
-    unread = sum(bool(file.problem) for file in sizes)
-    failure = f" {say_count(unread, 'file')} could not be read." * bool(unread)
+            yield _printable(f"{file.name}: no {TITLES} queue objects.")
+    unread = sum(1 for file in sizes if file.problem)
+    failure = f" {say_count(unread, 'file')} could not be read." if unread else ""
     if not (objects := sum(sizes.values())):
         read = len(sizes) - unread
-        why = f": no queue objects in {say_count(read, 'file')}" * bool(read or not unread)
+        why = f": no queue objects in {say_count(read, 'file')}" if read or not unread else ""
         yield f"Nothing was checked{why}.{failure}"
         return
-    found = say_sizes(Counter(filter(None, (each.finding.severity for each in findings))))
-    yield (
-        f"Checked {say_count(objects, 'object')} in "
-        f"{say_count(sum(map(bool, sizes.values())), 'file')}: {found or 'no findings'}"
-        f"{f' ({ignored:,} ignored)' * bool(ignored)}.{failure}"
-    )
+    counts = say_sizes(Counter(filter(None, (located.finding.severity for located in findings))))
+    result = (counts or "no findings") + (f" ({ignored:,} ignored)" if ignored else "")
+    files = say_count(sum(1 for size in sizes.values() if size), "file")
+    yield f"Checked {say_count(objects, 'object')} in {files}: {result}.{failure}"
 
 
-def printable(text: str) -> str:
-    """A name from a file must not start a line of its own, or drive the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+def _printable(text: str) -> str:
+    """Escape control characters, so that a file cannot add a line or drive the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def lint(arguments: Sequence[str]) -> int:
+    """Run the command, and return its exit status."""
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
     if options.rules:
@@ -133,17 +128,22 @@ def lint(arguments: Sequence[str]) -> int:
     if not options.paths:
         parser.error("name a file or folder, or - for standard input")
     files = read_files(options.paths)
-    found, sizes = check(files, {flag.name: getattr(options, flag.name) or "" for flag in _FLAGS})
-    findings = [each for each in found if each.finding.rule not in options.ignore]
+    result = check(files, {flag.name: getattr(options, flag.name) or "" for flag in _FLAGS})
+    shown = [located for located in result.findings if located.finding.rule not in options.ignore]
     problems = [file.problem for file in files if file.problem]
-    for line in FORMATS[options.format](findings, problems):
-        print(line)
+    for text in FORMATS[options.format](shown):
+        print(text)
+    if options.format == "github":
+        for file, line, message in problems:
+            print(_annotation("error", file, line, "unreadable file", message))
     sys.stdout.flush()
-    for problem in problems:
-        print(say_problem(problem), file=sys.stderr)
-    for line in summary(findings, sizes, len(found) - len(findings)):
-        print(line, file=sys.stdout if options.format == "text" else sys.stderr)
-    return 2 if problems else int(any(each.finding.severity == Severity.ERROR for each in findings))
+    for file, line, message in problems:
+        where = f"{file}:{line}" if line else file
+        print(_printable(f"{where}: error: {message}"), file=sys.stderr)
+    for text in _summary(shown, result.sizes, len(result.findings) - len(shown)):
+        print(text, file=sys.stdout if options.format == "text" else sys.stderr)
+    has_errors = any(located.finding.severity == Severity.ERROR for located in shown)
+    return 2 if problems else int(has_errors)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -163,20 +163,22 @@ def _parser() -> ArgumentParser:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="a file, a folder, or - for standard input")
     add("--format", choices=FORMATS, default="text")
-    add("--ignore", action="extend", type=_rules, default=[], metavar="RULE", help="repeatable")
-    for name, words, choices in _FLAGS:
+    add(
+        "--ignore", action="extend", type=_rule_names, default=[], metavar="RULE", help="repeatable"
+    )
+    for name, description, choices in _FLAGS:
         if choices:
-            add(f"--{name}", dest=name, choices=choices, help=words)
+            add(f"--{name}", dest=name, choices=choices, help=description)
         else:
-            add(f"--{name}", dest=name, action="store_const", const="on", help=words)
+            add(f"--{name}", dest=name, action="store_const", const="on", help=description)
     add("--rules", action="store_true", help="describe every rule, and exit")
     return parser
 
 
-def _rules(text: str) -> list[str]:
+def _rule_names(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",")]
-    for name in (each for each in names if each not in RULES):
-        near = Speller(RULES).nearest(name)
-        hint = f"Did you mean {near}?" if near else "--rules lists them."
-        raise ArgumentTypeError(f"there is no rule {name!r}. {hint}")
+    if unknown := [name for name in names if name not in RULES]:
+        nearest = Speller(RULES).nearest(unknown[0])
+        hint = f"Did you mean {nearest}?" if nearest else "--rules lists them."
+        raise ArgumentTypeError(f"there is no rule {unknown[0]!r}. {hint}")
     return names

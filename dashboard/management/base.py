@@ -1,4 +1,4 @@
-"""What our commands share."""
+"""Defines the base classes and the options that our management commands share."""
 
 import re
 from argparse import ArgumentParser, _ActionsContainer
@@ -45,7 +45,7 @@ def add_namespace_argument(parser: _ActionsContainer) -> None:
 
 
 def narrow_to_namespace(options: dict[str, Any]) -> None:
-    """The flag stands for its setting."""
+    """Apply `--namespace`, which takes the place of QUEUEDECK_NAMESPACE."""
     name, *others = options.get("only_namespace") or [None]
     if name is None:
         return
@@ -67,6 +67,8 @@ def lacks_migrations(database: BaseDatabaseWrapper) -> bool:
 
 
 class DatabaseCommand(BaseCommand):
+    """Prepares the database, calls `run`, and turns expected errors into one-line messages."""
+
     requires_system_checks = ()
     suppressed_base_arguments = {  # noqa: RUF012
         *("--version", "--verbosity", "--settings", "--pythonpath"),
@@ -92,19 +94,17 @@ class DatabaseCommand(BaseCommand):
         raise NotImplementedError
 
     def note(self, text: str) -> None:
-        """For people, and out of the way of a script that reads standard output."""
+        """Write a message to standard error, out of the way of a script that reads the output."""
         self.stderr.write(text, style_func=str)
 
     def note_faults(self, cluster: Cluster) -> None:
-        unknown = [
-            each.setup.policy_fault for each in cluster.installations if not cluster.namespace
-        ]
-        for warning in filter(None, [*cluster.warnings, *unknown]):
+        """Print the warnings of the last poll, and the objects that it could not parse."""
+        installations = [] if cluster.namespace else cluster.installations
+        faults = [installation.setup.policy_fault for installation in installations]
+        for warning in filter(None, [*cluster.warnings, *faults]):
             self.note(f"{cluster}: {warning}")
-        for each in UnreadableObject.objects.filter(cluster=cluster):
-            self.note(
-                f"{cluster}: {each.kind} {each} cannot be read, and is skipped: {each.message}"
-            )
+        for row in UnreadableObject.objects.filter(cluster=cluster):
+            self.note(f"{cluster}: {row.kind} {row} cannot be read, and is skipped: {row.message}")
 
     def prepare_database(self) -> None:
         # Of commands that start together, only one must migrate: that refuses the others' writes.
@@ -137,15 +137,16 @@ class UserCommand(DatabaseCommand):
         )
         parser.add_argument("--demo", action="store_true", help="a user of the demo")
 
-    def user_from(self, options: dict[str, Any]) -> User:
+    def prepare_user(self, options: dict[str, Any]) -> User:
         name, namespaces = options["user"], options["namespace"]
         role = options["role"] or (Role.MEMBER if namespaces else None)
         if (role == Role.MEMBER) != bool(namespaces):
             raise CommandError("A member needs --namespace, and no other role takes it.")
-        if invalid := [each for each in namespaces if not re.fullmatch(NAMESPACE_NAME, each)]:
-            raise CommandError(
-                f"{invalid[0]!r} is not a namespace's name. Repeat --namespace for each one."
-            )
+        for namespace in namespaces:
+            if not re.fullmatch(NAMESPACE_NAME, namespace):
+                raise CommandError(
+                    f"{namespace!r} is not a namespace's name. Repeat --namespace for each one."
+                )
         try:
             User(username=name).clean_fields(exclude=["password"])
         except ValidationError as error:
@@ -171,7 +172,7 @@ class UserCommand(DatabaseCommand):
         return user
 
     def _require_effect(self, user: User, role: Role, cluster: str) -> None:
-        """Roles add up, so one on a cluster takes nothing away from one on all."""
+        """Refuse a role that would change nothing, as a stronger one on all clusters holds."""
         stronger = Role.values[: Role.values.index(role)]
         if wider := user.grants.filter(cluster="", role__in=stronger).first():
             raise CommandError(

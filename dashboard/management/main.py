@@ -1,4 +1,4 @@
-"""The `queuedeck` command."""
+"""The `queuedeck` command starts here."""
 
 import os
 import signal
@@ -42,7 +42,7 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> None:
-    """Each branch imports what it needs, so that `lint` starts at once."""
+    """Dispatch the command. Each branch imports what it needs, so that `lint` starts at once."""
     match arguments:
         case [] | ["-h" | "--help" | "help"]:
             print(USAGE)
@@ -53,10 +53,10 @@ def _run(arguments: list[str]) -> None:
         case ["help", "lint"]:
             import_module("dashboard.lint.reports").main(["--help"])
         case _:
-            _with_django(arguments)
+            _run_django_command(arguments)
 
 
-def _with_django(arguments: list[str]) -> None:
+def _run_django_command(arguments: list[str]) -> None:
     import logging
 
     from django.core.exceptions import ImproperlyConfigured
@@ -76,7 +76,7 @@ def _with_django(arguments: list[str]) -> None:
         sys.exit(f"queuedeck: {error}")
     collect_seldom()
     logging.captureWarnings(True)
-    # An orderly end ends the sign-in commands that still run.
+    # Exit in order on SIGTERM too, so that `atexit` kills the exec plugins that still run.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.unraisablehook = interrupt_again
     try:
@@ -86,7 +86,7 @@ def _with_django(arguments: list[str]) -> None:
 
 
 def interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
-    """Python drops an interrupt that arrives while a finalizer runs."""
+    """Repeat an interrupt that Python has dropped because it arrived while a finalizer ran."""
     if lost.exc_type is KeyboardInterrupt:
         Timer(0.1, signal.pthread_kill, (main_thread().ident, signal.SIGTERM)).start()
     else:

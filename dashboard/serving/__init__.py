@@ -1,1 +1,1 @@
-"""What stands between the site and a platform: the server, proxies, probes and metrics."""
+"""This package connects the site to its platform: the web server, proxies, probes and metrics."""

@@ -43,7 +43,7 @@ from dashboard.queries.queues.quotas import attach_quotas
 
 
 class RefuseFormsMiddleware(MiddlewareMixin):
-    """Their writes would be refused anyway, but a sign-in would blame too many attempts."""
+    """Refuses forms early on a read-only database, or a sign-in would blame too many attempts."""
 
     def process_request(self, request: HttpRequest) -> None:
         if request.method == "POST" and not request.path_info.startswith("/api/"):
@@ -53,7 +53,7 @@ class RefuseFormsMiddleware(MiddlewareMixin):
 @login_not_required
 @require_safe
 def liveness(request: HttpRequest) -> HttpResponse:
-    return _answer("ok")
+    return _plain_text("ok")
 
 
 class LivenessMiddleware(MiddlewareMixin):
@@ -67,21 +67,21 @@ class LivenessMiddleware(MiddlewareMixin):
 @require_safe
 @never_cache
 def readiness(request: HttpRequest) -> HttpResponse:
-    """A failing cluster or broker does not count: the pages are where that is told."""
+    """Check only the database. A failing cluster or broker is something for the pages to show."""
     try:
         with connection.cursor() as cursor:
             cursor.execute("SELECT app, name FROM django_migrations")
             applied = set(cursor.fetchall())
     except Error:
-        return _answer("The database cannot be read.", 503)
+        return _plain_text("The database cannot be read.", 503)
     if not applied >= _newest_migrations():
-        return _answer("The database is out of date. Run `queuedeck migrate`.", 503)
+        return _plain_text("The database is out of date. Run `queuedeck migrate`.", 503)
     try:
         require_known(applied)
     except WritesRefused as refusal:
         # In a rolling upgrade, the old pods serve pages until the new ones are ready.
-        return _answer(f"ok, but read-only. {refusal}")
-    return _answer("ok")
+        return _plain_text(f"ok, but read-only. {refusal}")
+    return _plain_text("ok")
 
 
 @cache
@@ -89,49 +89,57 @@ def _newest_migrations() -> set[tuple[str, str]]:
     return set(MigrationLoader(None).graph.leaf_nodes())
 
 
-def _answer(text: str, status: int = 200) -> HttpResponse:
+def _plain_text(text: str, status: int = 200) -> HttpResponse:
     return HttpResponse(f"{text}\n", content_type="text/plain", status=status)
 
 
-class Family(NamedTuple):
+class MetricFamily(NamedTuple):
     name: str
     help: str
-    labels: tuple[str, ...] = ()  # After `cluster`.
+    labels: tuple[str, ...] = ()  # These follow the label `cluster`.
+
+    def new_metric(self) -> CounterMetricFamily | GaugeMetricFamily:
+        kind = CounterMetricFamily if self.name.endswith("_total") else GaugeMetricFamily
+        return kind(f"queuedeck_{self.name}", self.help, labels=["cluster", *self.labels])
 
 
 _QUOTA = ("scheduler", "level", "queue", "flavor", "resource")
-AGE = Family("poll_age_seconds", "Since queues and workloads were last current.")
-STALE = Family("poll_stale", "1 if that is too long ago, or if no poll has succeeded.")
-FAILING = Family("poll_failing", "1 if the last poll had an error.")
-DURATION = Family("poll_duration_seconds", "Of the last poll.")
-POLLS = Family("polls_total", "Polls that have ended, well or not.")
-ERRORS = Family("poll_errors_total", "Polls that ended with an error.")
-OVERDUE = Family("overdue_actions", "Timed actions whose start or undo is late.")
-AVAILABLE = Family("quota_available", "What a queue could take now without preempting.", _QUOTA)
-LENT = Family("quota_lent", "A queue's own idle quota that it cannot have now.", _QUOTA)
-WAITING = Family(
+AGE = MetricFamily("poll_age_seconds", "Since queues and workloads were last current.")
+STALE = MetricFamily("poll_stale", "1 if that is too long ago, or if no poll has succeeded.")
+FAILING = MetricFamily("poll_failing", "1 if the last poll had an error.")
+DURATION = MetricFamily("poll_duration_seconds", "Of the last poll.")
+POLLS = MetricFamily("polls_total", "Polls that have ended, well or not.")
+ERRORS = MetricFamily("poll_errors_total", "Polls that ended with an error.")
+OVERDUE = MetricFamily("overdue_actions", "Timed actions whose start or undo is late.")
+AVAILABLE = MetricFamily(
+    "quota_available", "What a queue could take now without preempting.", _QUOTA
+)
+LENT = MetricFamily("quota_lent", "A queue's own idle quota that it cannot have now.", _QUOTA)
+WAITING = MetricFamily(
     "waiting_workloads",
     "By cause. Blocked ones never start by waiting alone.",
     ("scheduler", "queue", "cause", "blocked"),
 )
-OLDEST = Family(
+OLDEST = MetricFamily(
     "oldest_wait_seconds",
     "Of a queue's pending and reserved workloads, at the last poll.",
     ("scheduler", "queue"),
 )
-FINDINGS = Family("findings", "Open ones, less the silenced.", ("scheduler", "severity"))
+FINDINGS = MetricFamily("findings", "Open ones, less the silenced.", ("scheduler", "severity"))
 FAMILIES = [AGE, STALE, FAILING, DURATION, POLLS, ERRORS, OVERDUE]
 FAMILIES += [AVAILABLE, LENT, WAITING, OLDEST, FINDINGS]
 
-Sample = tuple[Family, Sequence[str], SupportsFloat | None]
+Sample = tuple[MetricFamily, Sequence[str], SupportsFloat | None]
 
 
-class Collector:
+class ClusterCollector:
+    """Reads the database at each scrape, and so also reports the polls of Celery workers."""
+
     def __init__(self, clusters: Sequence[Cluster]) -> None:
         self._clusters = clusters
 
     def collect(self) -> Iterable[Metric]:
-        metrics = {family: _metric(family) for family in FAMILIES}
+        metrics = {family: family.new_metric() for family in FAMILIES}
         for cluster in self._clusters:
             for family, labels, value in _samples(cluster):
                 if value is not None:
@@ -139,33 +147,28 @@ class Collector:
         return metrics.values()
 
 
-def _metric(family: Family) -> CounterMetricFamily | GaugeMetricFamily:
-    kind = CounterMetricFamily if family.name.endswith("_total") else GaugeMetricFamily
-    return kind(f"queuedeck_{family.name}", family.help, labels=["cluster", *family.labels])
-
-
 def _samples(cluster: Cluster) -> Iterator[Sample]:
     if cluster.polled_at:
         yield AGE, (), (clock.now() - cluster.polled_at).total_seconds()
     if not cluster.is_dump:
-        yield from _health(cluster)
+        yield from _poll_samples(cluster)
     for installation in cluster.installations:
-        for read in (_quotas, _waits, _findings):
+        for read in (_quota_samples, _wait_samples, _finding_samples):
             for family, labels, value in read(installation):
                 yield family, (installation.adapter.name, *labels), value
 
 
-def _health(cluster: Cluster) -> Iterator[Sample]:
+def _poll_samples(cluster: Cluster) -> Iterator[Sample]:
     yield STALE, (), cluster.is_stale or not cluster.polled_at
     yield FAILING, (), bool(cluster.error)
     yield DURATION, (), cluster.poll_seconds
     yield POLLS, (), cluster.polls
     yield ERRORS, (), cluster.failed_polls
     upcoming = AuditEntry.objects.filter(is_upcoming(), cluster=cluster)
-    yield OVERDUE, (), sum(each.is_overdue for each in upcoming)
+    yield OVERDUE, (), sum(1 for entry in upcoming if entry.is_overdue)
 
 
-def _quotas(installation: Installation) -> Iterator[Sample]:
+def _quota_samples(installation: Installation) -> Iterator[Sample]:
     queues = list(Queue.objects.filter(**installation.columns, namespace="", deleted_at=None))
     for queue in queues:
         queue.cluster = installation.cluster
@@ -177,29 +180,29 @@ def _quotas(installation: Installation) -> Iterator[Sample]:
             yield LENT, labels, row.lent
 
 
-def _waits(installation: Installation) -> Iterator[Sample]:
-    """Work for a queue that does not exist has an empty `queue`, so that typos make no series."""
-    own, polled_at = installation.columns, installation.cluster.polled_at
+def _wait_samples(installation: Installation) -> Iterator[Sample]:
+    """Give workloads of a queue that does not exist an empty `queue`, so typos make no series."""
+    scope, polled_at = installation.columns, installation.cluster.polled_at
     if not (installation.knows_workloads and polled_at):
         return
-    queues = Queue.objects.filter(**own, namespace="", deleted_at=None)
-    lines = dict(PendingQueue.objects.filter(**own).values_list("name", "tallies"))
-    names = queues.values_list("name", flat=True) if installation.knows_queues else lines
+    queues = Queue.objects.filter(**scope, namespace="", deleted_at=None)
+    tallies_by_queue = dict(PendingQueue.objects.filter(**scope).values_list("name", "tallies"))
+    names = queues.values_list("name", flat=True) if installation.knows_queues else tallies_by_queue
     known = {name: name for name in names}
-    sizes: Counter[tuple[str, str, str]] = Counter()
-    for name, tallies in lines.items():
-        for each in tallies:
-            sizes[known.get(name, ""), each.cause, str(each.is_blocked).lower()] += each.size
-    yield from ((WAITING, labels, size) for labels, size in sizes.items())
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for name, tallies in tallies_by_queue.items():
+        for tally in tallies:
+            counts[known.get(name, ""), tally.cause, str(tally.is_blocked).lower()] += tally.size
+    yield from ((WAITING, labels, size) for labels, size in counts.items())
     states = set(UNSTARTED_STATES) - {WorkloadState.INACTIVE}
-    waiting = Workload.objects.filter(**own, state__in=states).exclude(waiting_since=None)
+    waiting = Workload.objects.filter(**scope, state__in=states).exclude(waiting_since=None)
     oldest = waiting.values_list("cluster_queue").annotate(first=Min("waiting_since"))
     longest = {known.get(name, ""): polled_at - since for name, since in oldest.order_by("-first")}
     for name, wait in longest.items():
         yield OLDEST, (name,), max(wait, timedelta()).total_seconds()
 
 
-def _findings(installation: Installation) -> Iterator[Sample]:
+def _finding_samples(installation: Installation) -> Iterator[Sample]:
     if not (installation.is_reviewed and installation.knows_queues):
         return
     rows = Finding.objects.filter(Finding.has_status(FindingStatus.OPEN), **installation.columns)
@@ -225,8 +228,8 @@ def scrape(request: HttpRequest) -> HttpResponse:
             return _refuse(403, "Metrics cover every team, so they need a viewer or an admin.")
     with one_moment():
         clusters = Cluster.objects.order_by("name")
-        shown = [each for each in clusters if access is None or access.sees_all(each)]
-        return HttpResponse(generate_latest(Collector(shown)), CONTENT_TYPE_PLAIN_0_0_4)
+        shown = [cluster for cluster in clusters if access is None or access.sees_all(cluster)]
+        return HttpResponse(generate_latest(ClusterCollector(shown)), CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def _refuse(status: int, why: str) -> HttpResponse:
@@ -234,8 +237,4 @@ def _refuse(status: int, why: str) -> HttpResponse:
     return HttpResponse(f"{why}\n", "text/plain", status, headers=headers)
 
 
-urlpatterns = [
-    path("healthz", liveness),
-    path("readyz", readiness),
-    path("metrics", scrape),
-]
+urlpatterns = [path("healthz", liveness), path("readyz", readiness), path("metrics", scrape)]

@@ -10,10 +10,12 @@ from django.http.request import split_domain_port
 
 from dashboard.serving.monitoring import urlpatterns
 
-_FOR_MACHINES = {f"/{each.pattern}" for each in urlpatterns}
+_MONITORING_PATHS = {f"/{route.pattern}" for route in urlpatterns}
 
 
 class ProxyMiddleware:
+    """Applies the X-Forwarded headers of a trusted proxy to the request, and removes any others."""
+
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
 
@@ -24,45 +26,44 @@ class ProxyMiddleware:
         )
         is_trusted = _is_trusted(meta.get("REMOTE_ADDR", ""))
         vars(request)["is_from_trusted_proxy"] = is_trusted
-        hearsay = "" if is_trusted else senders
+        unverified = "" if is_trusted else senders
         if not is_trusted:
             senders = scheme = host = ""
-        # Each proxy appends its own peer. What stands before the first stranger is hearsay.
+        # Each proxy appends its own peer. Entries before the first untrusted one may be forged.
         for sender in map(_address, reversed(senders.split(","))):
             if sender is None or not _is_trusted(meta["REMOTE_ADDR"]):
                 break
             meta["REMOTE_ADDR"] = str(sender)
-        meta["queuedeck.client"] = _client(meta.get("REMOTE_ADDR", ""), hearsay, is_trusted)
+        meta["queuedeck.client"] = _client_key(meta.get("REMOTE_ADDR", ""), unverified, is_trusted)
         if host:
             meta["HTTP_HOST"] = host.split(",")[0].strip()
         scheme = scheme.split(",")[0].strip().lower()
-        if request.path_info in _FOR_MACHINES:
-            _admit_pod_address(request)
+        if request.path_info in _MONITORING_PATHS:
+            _allow_pod_address(request)
             scheme = ""
         if scheme in ("http", "https"):
             meta["wsgi.url_scheme"] = scheme
         elif settings.BEHIND_TLS and not _is_direct_api_call(request):
-            meta["wsgi.url_scheme"] = (
-                "https"  # Or a proxy that does not say is redirected for ever.
-            )
+            # Otherwise, a proxy that does not send the scheme would be redirected for ever.
+            meta["wsgi.url_scheme"] = "https"
         return self.get_response(request)
 
 
 def _address(text: str) -> IPv4Address | IPv6Address | None:
     text = text.strip()
     try:
-        found = ip_address(split_domain_port(text)[0].strip("[]") or text)
+        address = ip_address(split_domain_port(text)[0].strip("[]") or text)
     except ValueError:
         return None
-    return getattr(found, "ipv4_mapped", None) or found
+    return getattr(address, "ipv4_mapped", None) or address
 
 
 def _is_trusted(text: str) -> bool:
     sender = _address(text)
-    return sender is not None and any(sender in each for each in settings.TRUSTED_PROXIES)
+    return sender is not None and any(sender in network for network in settings.TRUSTED_PROXIES)
 
 
-def _client(sender: str, forwarded_for: str, is_trusted: bool) -> str:
+def _client_key(sender: str, forwarded_for: str, is_trusted: bool) -> str:
     """Return what tells this client from others in a rate limit, or nothing if nothing does.
 
     A peer that is not trusted may be an ingress that all users share, behind any number of load
@@ -77,14 +78,14 @@ def _client(sender: str, forwarded_for: str, is_trusted: bool) -> str:
     return "" if is_behind_proxy else sender
 
 
-def _admit_pod_address(request: HttpRequest) -> None:
+def _allow_pod_address(request: HttpRequest) -> None:
     """The kubelet and Prometheus ask by an address that no setting can know beforehand."""
     if _address(request.META.get("HTTP_HOST", "")):
         request.META["HTTP_HOST"] = "localhost"
 
 
 def _is_direct_api_call(request: HttpRequest) -> bool:
-    """As to a Service's name. The URLs in its answer must lead back the same way."""
+    """Tell whether an API call bypassed the public URL, as by a Service. Its links must too."""
     host = split_domain_port(request.META.get("HTTP_HOST", ""))[0]
     public = split_domain_port(settings.SITE.netloc)[0]
     return request.path_info.startswith("/api/") and host != public

@@ -1,4 +1,4 @@
-"""The web server."""
+"""Runs the Waitress web server, and lets requests finish when it is told to stop."""
 
 import logging
 import signal
@@ -18,8 +18,8 @@ logger = logging.getLogger(__name__)
 
 _THREADS = 8
 _MOST_HEADER_BYTES = 64 << 10  # The URL counts too.
-_MOST_CONNECTIONS = 900  # Below the usual limit of 1,024 open files.
-_LAST_REQUESTS_SECONDS = 20  # With the polls' last 4, within a pod's usual 30.
+_MOST_CONNECTIONS = 900  # This is below the usual limit of 1,024 open files.
+_DRAIN_SECONDS = 20  # With 4 more for polls, this fits a pod's default grace period of 30.
 
 
 class _Dispatcher(ThreadedTaskDispatcher):
@@ -57,32 +57,33 @@ class Server:
         )
 
     def run(self) -> None:
-        """Until an interrupt. Requests that are under way are then answered, or until a second."""
+        """Serve until a signal, and then finish the open requests, unless a second signal comes."""
         collect_seldom()
         # Waitress's own `run` stops sending at once, and so cuts large answers short.
-        for each in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(each) != signal.SIG_IGN:
-                signal.signal(each, self._end)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._on_signal)
         while not self._is_ending:
-            self._turn()
-        wasyncore.dispatcher.close(self._server)  # The listener alone.
-        give_up = time.monotonic() + _LAST_REQUESTS_SECONDS
-        self._turn()
-        while self._under_way() and time.monotonic() < give_up:
-            self._turn()
-        if left := self._under_way():
+            self._poll_sockets()
+        wasyncore.dispatcher.close(self._server)  # This closes only the listener.
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        self._poll_sockets()
+        while self._open_requests() and time.monotonic() < deadline:
+            self._poll_sockets()
+        if left := self._open_requests():
             logger.warning("Stopping with %d requests still unanswered.", left)
 
-    def _end(self, *_: object) -> None:
+    def _on_signal(self, *_: object) -> None:
         if self._is_ending:
             raise KeyboardInterrupt
         self._is_ending = True
 
-    def _turn(self) -> None:
+    def _poll_sockets(self) -> None:
         wasyncore.loop(timeout=0.25, use_poll=True, map=self._sockets, count=1)
 
-    def _under_way(self) -> int:
+    def _open_requests(self) -> int:
         channels = list(self._server.active_channels.values())
         return sum(
-            bool(each.request or each.requests or each.total_outbufs_len) for each in channels
+            bool(channel.request or channel.requests or channel.total_outbufs_len)
+            for channel in channels
         )

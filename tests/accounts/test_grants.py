@@ -106,7 +106,7 @@ def test_a_bad_grant_is_refused_with_the_cause(admin, newcomer, two_teams, field
 @pytest.mark.also_on_postgresql
 def test_an_admin_of_one_cluster_manages_only_its_grants(admin, outsider, newcomer):
     codes = [
-        give(outsider, role="admin", cluster=each).status_code for each in ("", "prod", "elsewhere")
+        give(outsider, role="admin", cluster=name).status_code for name in ("", "prod", "elsewhere")
     ]
 
     assert codes == [400, 400, 302]
@@ -147,17 +147,18 @@ def test_the_last_admin_stays(admin):
         admin.post(page_of("the-admin"), {"action": "delete", "confirmed": "true"}),
     ]
 
-    assert [each.status_code for each in [*answers, admin.get("/access/")]] == [409, 409, 409, 200]
+    statuses = [answer.status_code for answer in [*answers, admin.get("/access/")]]
+    assert statuses == [409, 409, 409, 200]
 
 
 @pytest.mark.also_on_postgresql
 def test_names_stay_text(admin):
     give(admin, "<b>group", holder_kind="group", role="viewer", cluster="<b>cluster")
 
-    pages = {url: each for url, each in crawl(admin, "/access/").items() if "/access/" in url}
+    pages = {url: page for url, page in crawl(admin, "/access/").items() if "/access/" in url}
 
-    assert {each.status_code for each in pages.values()} == {200}
-    assert not [url for url, each in pages.items() if re.search("<b>(group|cluster)", each.text)]
+    assert {page.status_code for page in pages.values()} == {200}
+    assert not [url for url, page in pages.items() if re.search("<b>(group|cluster)", page.text)]
     assert "&lt;b&gt;group" in pages["/access/changes/"].text
 
 

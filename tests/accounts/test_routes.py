@@ -39,7 +39,7 @@ def with_token(name, *role):
 
 def what_can_change(fake):
     return (
-        changes(fake) + [each for each in fake.asked("POST") if "commands" in each],
+        changes(fake) + [path for path in fake.asked("POST") if "commands" in path],
         AuditEntry.objects.count(),
         AccessChange.objects.count(),
         Finding.objects.exclude(silenced_at=None).count(),
@@ -51,7 +51,7 @@ def check_admins_token(visits):
         return is_closed(visit) and not visit.route.startswith(("/api/", "/metrics"))
 
     assert refused(visits, is_page, 302) == []
-    assert refused(visits, lambda each: is_action(each) and not is_page(each), 403) == []
+    assert refused(visits, lambda visit: is_action(visit) and not is_page(visit), 403) == []
 
 
 CAST = {
@@ -77,7 +77,7 @@ def test_every_route_keeps_to_the_users_rights(world, who):
     visits = list(walk(client, of_each_team if "member" in who else of_each_scheduler))
 
     check(visits)
-    assert [each.request for each in visits if each.status >= 500] == []
+    assert [visit.request for visit in visits if visit.status >= 500] == []
     assert what_can_change(world) == before
 
 
@@ -85,10 +85,10 @@ def test_an_admin_on_the_same_walk_reaches_every_route_and_meets_the_markers(wor
     visits = list(walk(admin, of_each_team, posts=False))
 
     def markers(part):
-        return set().union(*(each.markers for each in visits if part in each.request))
+        return set().union(*(visit.markers for visit in visits if part in visit.request))
 
     reached = {
-        each.route for each in visits if each.status in (200, 302, 405) or not is_closed(each)
+        visit.route for visit in visits if visit.status in (200, 302, 405) or not is_closed(visit)
     }
     assert set(routes()) - reached == {"/metrics"}  # It takes only tokens.
     assert [

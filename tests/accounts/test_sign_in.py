@@ -183,11 +183,14 @@ def test_only_a_link_lets_one_set_a_password_without_the_old_one(db):
     by_link.post(sign_in_path(user))
     form = {"action": "password"} | dict.fromkeys(["new_password1", "new_password2"], "a new one!")
 
-    assert [each.post("/account/", form).status_code for each in (by_password, by_link)] == [
+    assert [browser.post("/account/", form).status_code for browser in (by_password, by_link)] == [
         400,
         302,
     ]
-    assert [each.get("/account/").status_code for each in (by_password, by_link)] == [302, 200]
+    assert [browser.get("/account/").status_code for browser in (by_password, by_link)] == [
+        302,
+        200,
+    ]
     assert attempt("me", "a new one!") == 302
 
 

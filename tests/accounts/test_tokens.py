@@ -76,9 +76,9 @@ def test_its_owner_and_admins_revoke_it_and_nobody_else(member, viewer, admin):
     assert viewer.post(f"/account/tokens/{first.pk}/revoke/").status_code == 404
     assert viewer.post(f"/access/tokens/{first.pk}/revoke/").status_code == 403
     member.post(f"/account/tokens/{first.pk}/revoke/")
-    assert [each.get("/api/v1/").status_code for each in scripts] == [401, 200]
+    assert [script.get("/api/v1/").status_code for script in scripts] == [401, 200]
     admin.post(f"/access/tokens/{second.pk}/revoke/")
-    assert [each.get("/api/v1/").status_code for each in scripts] == [401, 401]
+    assert [script.get("/api/v1/").status_code for script in scripts] == [401, 401]
     assert [row["who"] for row in rows(admin, "access-changes", what="token-revoked")] == [
         "the-admin",
         "the-member",

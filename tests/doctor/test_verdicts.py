@@ -72,7 +72,7 @@ def test_a_sound_cluster_is_described_and_nothing_is_stored_or_changed(both):
     }
     assert "Volcano's plugin: capacity" in outcome.text
     assert not Cluster.objects.exists()
-    assert all(each.startswith("GET") or each.endswith("reviews") for each in both.requests)
+    assert all(sent.startswith("GET") or sent.endswith("reviews") for sent in both.requests)
 
 
 # Whether a poll works while the kind answers 403 from the start, 403 after a good poll, and 500.
@@ -99,7 +99,7 @@ def test_a_kind_that_cannot_be_read_is_named_with_its_loss(both, path, case):
 
     assert outcome.works == KINDS[path][case]
     lines = outcome.lines("limited" if outcome.works else "FAILED")
-    (line,) = (each for each in lines if "Lost without" in each)
+    (line,) = (text for text in lines if "Lost without" in text)
     assert line.startswith("Cannot read " if case == 2 else "Missing: ")
     assert path[1:] in line
 

@@ -21,7 +21,7 @@ def test_clusters_that_use_the_same_names_are_each_checked_with_their_own(run):
 
     _, found, _ = as_json(run, files, ".")
 
-    assert [(each["file"], each["rule"]) for each in found] == [
+    assert [(finding["file"], finding["rule"]) for finding in found] == [
         ("c/teams/lq.yaml", "namespace-not-selected")
     ]
 
@@ -29,7 +29,8 @@ def test_clusters_that_use_the_same_names_are_each_checked_with_their_own(run):
 def in_brief(run, files):
     written = {name: yaml.safe_dump_all(objects) for name, objects in files.items()}
     return [
-        (each["file"], each["severity"], each["rule"]) for each in as_json(run, written, ".")[1]
+        (finding["file"], finding["severity"], finding["rule"])
+        for finding in as_json(run, written, ".")[1]
     ]
 
 
@@ -115,7 +116,10 @@ def test_a_shared_file_is_checked_with_each_cluster(run):
     files = {
         "base/q.yaml": [FLAVOR, MAIN],
         "dev/q.yaml": [cq()],
-        **{f"{each}/q.yaml": [cq(namespaceSelector=theirs)] for each in ("prod", "test")},
+        **{
+            f"{environment}/q.yaml": [cq(namespaceSelector=theirs)]
+            for environment in ("prod", "test")
+        },
     }
 
     assert in_brief(run, files) == [("base/q.yaml", "error", "namespace-not-selected")]
@@ -143,12 +147,12 @@ def test_a_stray_copy_does_not_split_a_cluster(run):
 
 def test_overlays_of_one_base_are_not_added_up(run):
     files = {"base/q.yaml": [v.queue("top", deserved={"cpu": "8"})]}
-    for each in ("dev", "prod"):
-        files[f"{each}/q.yaml"] = [v.queue(each, "top", deserved={"cpu": "8"})]
+    for environment in ("dev", "prod"):
+        files[f"{environment}/q.yaml"] = [v.queue(environment, "top", deserved={"cpu": "8"})]
     assert in_brief(run, files) == [("base/q.yaml", "error", "children-above-parent")]
 
     files["base/kustomization.yaml"] = [{"resources": ["q.yaml"]}]
-    for each in ("dev", "prod"):
-        files[f"{each}/kustomization.yaml"] = [{"resources": ["../base", "q.yaml"]}]
+    for environment in ("dev", "prod"):
+        files[f"{environment}/kustomization.yaml"] = [{"resources": ["../base", "q.yaml"]}]
 
     assert in_brief(run, files) == []

@@ -54,13 +54,15 @@ def test_a_finding_has_its_file_line_object_harm_and_fix(run):
         ),
         pytest.param(yaml.safe_dump(AS_LIST), id="list"),
         pytest.param(json.dumps(AS_LIST, indent="\t"), id="json"),
-        pytest.param("\n".join(json.dumps(each, indent=1) for each in OBJECTS), id="json stream"),
+        pytest.param(
+            "\n".join(json.dumps(manifest, indent=1) for manifest in OBJECTS), id="json stream"
+        ),
     ],
 )
 def test_every_form_of_a_file_gives_the_same_findings_at_the_right_lines(run, data):
     status, found, _ = as_json(run, {"q.yaml": data})
 
-    assert (status, [(each["rule"], each["name"]) for each in found]) == (1, FOUND)
+    assert (status, [(finding["rule"], finding["name"]) for finding in found]) == (1, FOUND)
     lines = (data if isinstance(data, str) else data.decode(json.detect_encoding(data))).split("\n")
     assert "8Gi" in lines[found[0]["line"] - 1]
     assert "cpu" in lines[found[1]["line"] - 1]
@@ -94,17 +96,17 @@ def test_a_field_that_is_absent_or_merged_in_has_the_line_of_what_holds_it(run):
 def test_a_broken_file_exits_2_with_its_line_after_the_others_are_checked(run, text, said):
     status, found, err = as_json(run, {"a/bad.yaml": text, "b/q.yaml": FAULTY}, ".")
 
-    assert (status, [(each["rule"], each["name"]) for each in found]) == (2, FOUND)
+    assert (status, [(finding["rule"], finding["name"]) for finding in found]) == (2, FOUND)
     assert said in err
 
 
 def test_what_a_broken_file_may_define_is_not_called_missing(run):
     files = {"q.yaml": CLEAN.replace("- name: a100", "- name: h100"), "f.yaml": "a: 1"}
-    assert [each["severity"] for each in as_json(run, files)[1]] == ["info", "error"]
+    assert [finding["severity"] for finding in as_json(run, files)[1]] == ["info", "error"]
 
     files["f.yaml"] = "kind: ResourceFlavor\nmetadata: {name: h100\n"
 
-    assert [each["severity"] for each in as_json(run, files)[1]] == ["info", "warning"]
+    assert [finding["severity"] for finding in as_json(run, files)[1]] == ["info", "warning"]
 
 
 def test_a_path_that_does_not_exist_exits_2(run):

@@ -12,7 +12,7 @@ from tests.support.routes import fill, objects_of, routes
 
 def test_pages_allow_no_foreign_or_inline_script_and_no_frame(admin, stranger):
     for answer in admin.get("/"), admin.get("/api/v1/docs/"), stranger.get("/sign-in/"):
-        policy = dict(each.split(" ", 1) for each in answer["Content-Security-Policy"].split("; "))
+        policy = dict(rule.split(" ", 1) for rule in answer["Content-Security-Policy"].split("; "))
         assert [policy[name] for name in ("default-src", "script-src", "frame-ancestors")] == [
             "'none'",
             "'self'",
@@ -62,7 +62,7 @@ def three_a_minute(settings, monkeypatch):
 def test_each_user_has_a_rate_of_their_own(three_a_minute, admin, viewer, url):
     answers = [admin.get(url) for _ in range(4)]
 
-    assert [each.status_code for each in answers] == [200, 200, 200, 429]
+    assert [answer.status_code for answer in answers] == [200, 200, 200, 429]
     assert answers[-1]["Retry-After"] == "45"
     assert (viewer.get(url).status_code, admin.get("/readyz").status_code) == (200, 200)
 

@@ -33,10 +33,10 @@ def scrape(token=TOKEN):
 
 def series(name, *by, token=TOKEN, **labels):
     return {
-        tuple(map(each.labels.get, by)): each.value
+        tuple(map(sample.labels.get, by)): sample.value
         for family in text_string_to_metric_families(scrape(token).text)
-        for each in family.samples
-        if each.name == f"queuedeck_{name}" and labels.items() <= each.labels.items()
+        for sample in family.samples
+        if sample.name == f"queuedeck_{name}" and labels.items() <= sample.labels.items()
     }
 
 
@@ -50,7 +50,12 @@ def token_of(name):
 
 
 def test_they_need_their_token_or_a_viewers(admin, viewer, member, outsider, two_teams, settings):
-    assert [scrape(each).status_code for each in ("", "wrong", "ü", TOKEN)] == [401, 401, 401, 200]
+    assert [scrape(token).status_code for token in ("", "wrong", "ü", TOKEN)] == [
+        401,
+        401,
+        401,
+        200,
+    ]
     assert (admin.get("/metrics").status_code, scrape(token_of("the-member")).status_code) == (
         401,
         403,
@@ -132,8 +137,8 @@ def test_prometheus_takes_them_whatever_a_cluster_is_called(fake):
 @pytest.mark.services
 def test_each_alert_fires_on_what_is_exported(fake, admin, settings, tmp_path):
     def firing():
-        lines = [each for each in scrape().text.splitlines() if not each.startswith("#")]
-        pairs = (each.rpartition(" ") for each in lines)
+        lines = [line for line in scrape().text.splitlines() if not line.startswith("#")]
+        pairs = (line.rpartition(" ") for line in lines)
         return [{"series": name, "values": f"{float(value):f}+0x70"} for name, _, value in pairs]
 
     def expect(inputs, *names):
@@ -155,7 +160,7 @@ def test_each_alert_fires_on_what_is_exported(fake, admin, settings, tmp_path):
     own = b.local_queue("ours", "main", "cq"), b.workload("off", active=False)
     load(b.flavor(), b.cluster_queue("cq", b.quota(1)), *own, cluster="well")
     Cluster.objects.filter(name="well").update(context="well", polled_at=timezone.now())
-    well = [each for each in firing() if '"well"' in each["series"]]
+    well = [alert for alert in firing() if '"well"' in alert["series"]]
     groups = yaml.safe_load(ALERTS.read_text())["groups"]
     missing, *others = [rule["alert"] for group in groups for rule in group["rules"]]
     tests = [expect(well), expect([], missing), expect(unwell, *others)]

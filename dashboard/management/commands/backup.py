@@ -21,7 +21,7 @@ class Command(DatabaseCommand):
         parser.add_argument("--demo", action="store_true", help="the demo's database")
 
     def prepare_database(self) -> None:
-        """It must not migrate: a backup is what one makes before an upgrade."""
+        """Do not migrate, because a backup is what one makes before an upgrade."""
 
     def run(self, **options: Any) -> None:
         if connection.vendor != "sqlite":
@@ -44,7 +44,7 @@ class Command(DatabaseCommand):
 
 
 def _copy(source: Path, target: Path) -> None:
-    """The target is whole or as it was, and only its owner can read it."""
+    """Replace the target in one step, with a file that only its owner can read."""
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as folder:
         draft = Path(folder, "draft")
         draft.touch(mode=0o600)

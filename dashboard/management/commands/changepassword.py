@@ -8,12 +8,12 @@ from dashboard.accounts.trail import COMMAND_LINE, What, note
 
 
 class Command(changepassword.Command):
-    """Django's, with a row in the audit trail."""
+    """Extends Django's command with a row in the audit trail."""
 
     def handle(self, *arguments: Any, **options: Any) -> str:
         user = User.objects.filter(username=options["username"]).first()
         if user is None or hasattr(user, "identity"):
             raise CommandError("Name a local user. Those of single sign-on have no password.")
-        said = super().handle(*arguments, **options)
+        message = super().handle(*arguments, **options)
         note(COMMAND_LINE, What.PASSWORD_SET, user)
-        return str(said)
+        return str(message)

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.core.management import CommandError
 
 from dashboard.collect.clusters import targets
-from dashboard.doctor.checks import Check, CheckStatus, has_failed
+from dashboard.doctor.checks import Check, CheckStatus, failed, has_failed, ok
 from dashboard.doctor.clusters import check_cluster
 from dashboard.doctor.services import (
     check_broker,
@@ -38,7 +38,7 @@ class Command(DatabaseCommand):
         parser.add_argument("--demo", action="store_true", help="check the demo, while it runs")
 
     def handle(self, *_: Any, **options: Any) -> None:
-        """Unlike the others, it goes on without a database."""
+        """Run the checks. Unlike the other commands, this one goes on without a database."""
         if settings.DEMO and not Path(settings.KUBECONFIG).exists():
             raise CommandError("The demo is not running. Start it with `queuedeck serve --demo`.")
         narrow_to_namespace(options)
@@ -47,32 +47,24 @@ class Command(DatabaseCommand):
         database = check_database(self.prepare_database)
         off = "off. QUEUEDECK_ALLOW_ACTIONS or `serve --allow-actions` switches them on"
         actions = "on" if settings.ALLOW_ACTIONS else off
-        self._show(
-            "Queuedeck",
-            [
-                database,
-                *check_broker(),
-                *check_provider(),
-                *check_proxy(),
-                Check(CheckStatus.OK, f"Actions are {actions}."),
-            ],
-        )
-        stored = (
-            Cluster.objects.in_bulk(field_name="name") if database.verdict == CheckStatus.OK else {}
-        )
+        services = [database, *check_broker(), *check_provider(), *check_proxy()]
+        self._show("Queuedeck", [*services, ok(f"Actions are {actions}.")])
+        stored = {} if has_failed([database]) else Cluster.objects.in_bulk(field_name="name")
         try:
             chosen = targets(options["context"])
         except KubeError as error:
             chosen = []
-            self._show("Clusters", [Check(CheckStatus.FAILED, str(error))])
+            self._show("Clusters", [failed(str(error))])
         if misspelt := list(check_cluster_names([*settings.CONTEXTS, *dict(chosen)])):
             self._show("Settings", misspelt)
-        examined = {
-            in_thread(partial(check_cluster, _as_stored(name, context, stored), context)): name
+        futures = {
+            in_thread(
+                partial(check_cluster, _stored_or_blank(name, context, stored), context)
+            ): name
             for name, context in chosen
         }
-        for ended in as_completed(examined):
-            self._show(f"Cluster {examined[ended]}", ended.result())
+        for future in as_completed(futures):
+            self._show(f"Cluster {futures[future]}", future.result())
         if self._failed:
             raise CommandError(f"Polling cannot work. See FAILED under: {', '.join(self._failed)}.")
         limits = ", within the limits above" if self._is_limited else ""
@@ -87,7 +79,7 @@ class Command(DatabaseCommand):
             self._failed.append(title)
 
 
-def _as_stored(name: str, context: str, stored: dict[str, Cluster]) -> Cluster:
+def _stored_or_blank(name: str, context: str, stored: dict[str, Cluster]) -> Cluster:
     if name in stored and stored[name].namespace == settings.NAMESPACE:
         return stored[name]
     return Cluster(name=name, context=context, namespace=settings.NAMESPACE)

@@ -10,7 +10,7 @@ class Command(UserCommand):
     help = "Makes the user if need be, and prints a one-time sign-in link. Older ones end."
 
     def run(self, **options: Any) -> None:
-        site = settings.PUBLIC_ORIGIN or "http://127.0.0.1:8000"
-        self.stdout.write(site + sign_in_path(self.user_from(options)))
+        origin = settings.PUBLIC_ORIGIN or "http://127.0.0.1:8000"
+        self.stdout.write(origin + sign_in_path(self.prepare_user(options)))
         if not settings.PUBLIC_ORIGIN:
-            self.note(f"If Queuedeck is not at {site}, change the link's host and port to match.")
+            self.note(f"If Queuedeck is not at {origin}, change the link's host and port to match.")

@@ -10,7 +10,7 @@ from dashboard.kube.documents import STANDARD_INPUT
 from dashboard.management.base import DatabaseCommand
 
 
-def moment(text: str) -> datetime:
+def utc_time(text: str) -> datetime:
     try:
         time = datetime.fromisoformat(text)
         if time.year < 1970:
@@ -34,7 +34,7 @@ class Command(DatabaseCommand):
         parser.add_argument("--cluster", required=True, type=cluster_name, metavar="NAME")
         parser.add_argument(
             "--at",
-            type=moment,
+            type=utc_time,
             metavar="TIME",
             help="when it was dumped, in UTC unless it says; default: now",
         )
@@ -47,7 +47,7 @@ class Command(DatabaseCommand):
 
     def run(self, **options: Any) -> None:
         kinds = None if options["kinds"] is None else options["kinds"].split(",")
-        files = [STANDARD_INPUT if str(each) == "-" else each for each in options["files"]]
+        files = [STANDARD_INPUT if str(path) == "-" else path for path in options["files"]]
         dump = read_dumps(files, kinds, options["cluster"])
         refuse_if_unreadable(dump)
         at = options["at"] or timezone.now()

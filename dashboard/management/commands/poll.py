@@ -24,13 +24,14 @@ class Command(DatabaseCommand):
         add_namespace_argument(parser)
 
     def run(self, **options: Any) -> None:
-        polls = {in_thread(partial(_poll, each)): each for each in targets(options["context"])}
+        chosen = targets(options["context"])
+        polls = {in_thread(partial(_poll, target)): target for target in chosen}
         failures = []
-        for ended in as_completed(polls):
+        for future in as_completed(polls):
             try:
-                self._report(ended.result())
+                self._report(future.result())
             except KubeError as error:
-                failures.append(f"{polls[ended].name}: {error}")
+                failures.append(f"{polls[future].name}: {error}")
         if failures:
             raise CommandError("\n".join(failures))
 

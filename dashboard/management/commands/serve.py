@@ -15,7 +15,13 @@ from django.db import OperationalError
 from dashboard import environment
 from dashboard.accounts.sign_in import sign_in_path
 from dashboard.accounts.users import get_or_create_user, set_role
-from dashboard.background.periodic import TIDY_SECONDS, act_if_due, poll_if_due, repeating, tidy_all
+from dashboard.background.periodic import (
+    TIDY_SECONDS,
+    act_if_due,
+    poll_if_due,
+    run_periodically,
+    tidy_all,
+)
 from dashboard.collect.clusters import Target, enrol, targets
 from dashboard.demo.launch import simulated_clusters
 from dashboard.kube.about import whoami
@@ -70,7 +76,7 @@ class Command(DatabaseCommand):
             )
         for given, meant in environment.misspelt().items():
             logger.warning("%s is no setting, and is ignored. Is it meant to be %s?", given, meant)
-        # Before all else, so that a second `serve` leaves the first one's data alone.
+        # Listen first, so that a second `serve` leaves the first one's data alone.
         listener = self._listen(options["host"], options["port"])
         with ExitStack() as stack:
             stack.enter_context(suppress(KeyboardInterrupt))
@@ -79,22 +85,21 @@ class Command(DatabaseCommand):
                 stack.enter_context(simulated_clusters())
             chosen = self._targets(options["context"])
             settings.SERVED_CONTEXTS[:] = [target.context for target in chosen]
-            tick = act_if_due if settings.REDIS_URL else poll_if_due
-            ticks = {target.name: partial(tick, target) for target in chosen}
-            stack.enter_context(repeating(ticks, settings.POLL_SECONDS))
+            task = act_if_due if settings.REDIS_URL else poll_if_due
+            tasks = {target.name: partial(task, target) for target in chosen}
+            stack.enter_context(run_periodically(tasks, settings.POLL_SECONDS))
             if not settings.REDIS_URL:
-                stack.enter_context(repeating({"history": tidy_all}, TIDY_SECONDS))
+                stack.enter_context(run_periodically({"history": tidy_all}, TIDY_SECONDS))
             server = Server(listener)
             self._announce(options["host"], listener)
             for target in chosen:  # A cluster that hangs must not hold up the pages.
-                Thread(target=self._introduce, args=(target,), daemon=True).start()
+                Thread(target=self._announce_cluster, args=(target,), daemon=True).start()
             server.run()
 
     def _listen(self, host: str, port: int) -> socket.socket:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            return socket.create_server(
-                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-            )
+            return socket.create_server((host, port), family=family)
         except OSError as error:
             raise CommandError(
                 f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port."
@@ -102,12 +107,12 @@ class Command(DatabaseCommand):
 
     def _targets(self, contexts: list[str] | None) -> list[Target]:
         try:
-            return list(filter(self._enrols, targets(contexts)))
+            return list(filter(self._try_to_enrol, targets(contexts)))
         except KubeError as error:
             self._say(f"No cluster to poll, so only what is stored is served. {error}")
             return []
 
-    def _enrols(self, target: Target) -> bool:
+    def _try_to_enrol(self, target: Target) -> bool:
         try:
             enrol(target)
         except KubeError as error:
@@ -117,27 +122,25 @@ class Command(DatabaseCommand):
 
     def _announce(self, host: str, listener: socket.socket) -> None:
         address, port = listener.getsockname()[:2]
-        reachable = (
-            "127.0.0.1" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
-        )
+        reachable = f"[{host}]" if ":" in host else host
+        if host in ("0.0.0.0", "::", ""):
+            reachable = "127.0.0.1"
         settings.ALLOWED_HOSTS.append(reachable)
         origin = settings.PUBLIC_ORIGIN or f"http://{reachable}:{port}"
         self._say(f"Queuedeck is at {origin}{settings.SITE.path}/")
-        self._say(self._way_in(origin, address))
+        self._say(self._sign_in_hint(origin, address))
         if settings.NAMESPACE:
             self._say(f"Reading: only the namespace {settings.NAMESPACE}.")
-        self._say(
-            "Polling: by Celery beat and workers."
-            if settings.REDIS_URL
-            else f"Polling: every {settings.POLL_SECONDS} s."
-        )
-        self._say(
-            "Actions: on."
-            if settings.ALLOW_ACTIONS
-            else "Actions: off. It only reads; --allow-actions lets it change queues."
-        )
+        if settings.REDIS_URL:
+            self._say("Polling: by Celery beat and workers.")
+        else:
+            self._say(f"Polling: every {settings.POLL_SECONDS} s.")
+        if settings.ALLOW_ACTIONS:
+            self._say("Actions: on.")
+        else:
+            self._say("Actions: off. It only reads; --allow-actions lets it change queues.")
 
-    def _way_in(self, origin: str, address: str) -> str:
+    def _sign_in_hint(self, origin: str, address: str) -> str:
         # A full disk must not keep what is stored from being served.
         with suppress(OperationalError):
             if _may_print_link(address):
@@ -153,7 +156,7 @@ class Command(DatabaseCommand):
             "settings. In a container, run it with `docker exec` or `kubectl exec`."
         )
 
-    def _introduce(self, target: Target) -> None:
+    def _announce_cluster(self, target: Target) -> None:
         try:
             with Cluster(context=target.context).connect(settings.TIMEOUT_SECONDS) as client:
                 identity = whoami(client) or "an identity that the server does not tell"

@@ -28,7 +28,8 @@ class Command(UserCommand):
             raise CommandError(f"--days must be from 1 to {_MOST_DAYS}.")
         if not (0 < len(name) <= tokens.MOST_NAME and name.isprintable()):
             raise CommandError(f"--name must be 1 to {tokens.MOST_NAME} printable characters.")
-        user = self.user_from(options)
-        for earlier in user.tokens.all() if options["revoke"] else ():
-            tokens.revoke(COMMAND_LINE, earlier)
+        user = self.prepare_user(options)
+        if options["revoke"]:
+            for earlier in user.tokens.all():
+                tokens.revoke(COMMAND_LINE, earlier)
         self.stdout.write(tokens.make(COMMAND_LINE, user, name, days, options["read_only"]))
