@@ -2,7 +2,7 @@
 
     python benchmarks/estimate_backtest.py LOG.swf[.gz]
 
-docs/estimates.md explains the figures.
+docs/estimates.md explains the results.
 """
 
 import argparse
@@ -23,7 +23,7 @@ BASELINE_WAITS = 200
 
 
 class Submission(NamedTuple):
-    """What was known when a job was submitted."""
+    """Holds what was known when a job was submitted."""
 
     job: JobTimes
     others: list[JobTimes]
@@ -38,7 +38,7 @@ class Trial(NamedTuple):
 
 
 def replay(log: Log, *, limits: bool = True) -> Iterator[Submission]:
-    """One for each entry. A start or an end in the second of a submission is not yet known."""
+    """Yield a submission for each entry. A start or an end in the same second is not yet known."""
     jobs: list[JobTimes] = []
     events: list[tuple[float, int, bool]] = []  # Time, job, and whether it is the job's end.
     live: set[int] = set()
@@ -76,7 +76,7 @@ def replay(log: Log, *, limits: bool = True) -> Iterator[Submission]:
 def trials(
     log: Log, *, every: int = 1, limits: bool = True, strict: bool = False
 ) -> tuple[list[Trial], list[Trial]]:
-    """For each half of the log, its jobs that got an estimate and then started."""
+    """Return, for each half of the log, the jobs that got an estimate and then started."""
     halves: tuple[list[Trial], list[Trial]] = ([], [])
     for index, known in enumerate(replay(log, limits=limits)):
         submitted, started = log.entries[index][:2]
@@ -97,7 +97,7 @@ def pinball(wait: float, percentiles: Sequence[float]) -> float:
 
 
 def score(cases: list[tuple[float, Sequence[float]]]) -> tuple[float, float]:
-    """The share of waits within their range, ends included, and the mean pinball loss."""
+    """Return the share of waits within their range, ends included, and the mean pinball loss."""
     return (
         fmean(guess[0] <= wait <= guess[2] for wait, guess in cases),
         fmean(pinball(wait, guess) for wait, guess in cases),

@@ -24,8 +24,8 @@ def cluster(queues: int, workloads: int) -> Iterator[dict[str, Any]]:
     for name in (f"team-{number}" for number in range(queues)):
         queue = b.cluster_queue(name, b.quota(2), cohort="all", status=status)
         yield from (queue, b.local_queue(name, "main", name))
-        for each in range(workloads):
-            yield b.workload(f"job-{each}", name, admitted_in=name if each < 2 else None)
+        for index in range(workloads):
+            yield b.workload(f"job-{index}", name, admitted_in=name if index < 2 else None)
 
 
 def time_lint(folder: str) -> None:

@@ -27,7 +27,7 @@ CPU = {"resource": "cpu"}
 
 
 def kueue(is_fair: bool) -> Iterator[dict[str, Any]]:
-    chance = random.Random(1)
+    rng = random.Random(1)
     status = {"conditions": [b.condition("Active")]} | ({"fairSharing": {}} if is_fair else {})
     yield from (b.flavor(), b.cohort("all", b.quota(8 * QUEUES)))
     for number in range(QUEUES):
@@ -39,37 +39,41 @@ def kueue(is_fair: bool) -> Iterator[dict[str, Any]]:
             "reclaimWithinCohort": "Any",
         }
         yield from (queue, b.local_queue(name, "main", name))
-        for each in range(RUNNING):
+        for index in range(RUNNING):
             yield b.workload(
-                f"run-{each}", name, requests={"cpu": "4"}, admitted_in=name, priority=1
+                f"run-{index}", name, requests={"cpu": "4"}, admitted_in=name, priority=1
             )
-        for each in range(WAITING):
-            requests = {"cpu": str(chance.randint(1, 8))}
-            yield b.workload(f"wait-{each}", name, requests=requests, priority=chance.randint(0, 1))
+        for index in range(WAITING):
+            requests = {"cpu": str(rng.randint(1, 8))}
+            yield b.workload(f"wait-{index}", name, requests=requests, priority=rng.randint(0, 1))
 
 
 def volcano() -> Iterator[dict[str, Any]]:
-    def made(api: str, kind: str, name: str, namespace: str = "", **fields: Any) -> dict[str, Any]:
+    def document(
+        api: str, kind: str, name: str, namespace: str = "", **fields: Any
+    ) -> dict[str, Any]:
         return b.kueue_object(kind, name, namespace, **fields) | {"apiVersion": api}
 
     def queue(name: str, held: int, **spec: Any) -> dict[str, Any]:
         status = {"state": "Open", "allocated": {"cpu": held}}
-        return made(VOLCANO, "Queue", name, spec=spec, status=status)
+        return document(VOLCANO, "Queue", name, spec=spec, status=status)
 
-    chance, own = random.Random(1), 4 * RUNNING
+    rng, held_cpu = random.Random(1), 4 * RUNNING
     config = {"volcano-scheduler.conf": VOLCANO_CONFIG}
-    yield made("v1", "ConfigMap", "volcano-scheduler-configmap", "volcano-system", data=config)
-    yield queue("root", own * QUEUES)
-    whole = {"cpu": own * QUEUES}
-    yield queue("all", own * QUEUES, parent="root", deserved=whole, capability=whole)
+    yield document("v1", "ConfigMap", "volcano-scheduler-configmap", "volcano-system", data=config)
+    yield queue("root", held_cpu * QUEUES)
+    whole = {"cpu": held_cpu * QUEUES}
+    yield queue("all", held_cpu * QUEUES, parent="root", deserved=whole, capability=whole)
     for number in range(QUEUES):
         name = f"q{number}"
-        yield made("v1", "Node", name, status={"allocatable": {"cpu": 2 * own}})
-        yield queue(name, own, parent="all", deserved={"cpu": own})
-        for each in range(RUNNING + WAITING):
-            phase, cpu = ("Running", 4) if each < RUNNING else ("Pending", chance.randint(1, 8))
+        yield document("v1", "Node", name, status={"allocatable": {"cpu": 2 * held_cpu}})
+        yield queue(name, held_cpu, parent="all", deserved={"cpu": held_cpu})
+        for index in range(RUNNING + WAITING):
+            phase, cpu = ("Running", 4) if index < RUNNING else ("Pending", rng.randint(1, 8))
             spec = {"queue": name, "minMember": 1, "minResources": {"cpu": cpu}}
-            yield made(VOLCANO, "PodGroup", f"job-{each}", name, spec=spec, status={"phase": phase})
+            yield document(
+                VOLCANO, "PodGroup", f"job-{index}", name, spec=spec, status={"phase": phase}
+            )
 
 
 def time_previews(title: str, objects: Iterator[dict[str, Any]], scheduler: str) -> None:
@@ -94,7 +98,7 @@ def time_previews(title: str, objects: Iterator[dict[str, Any]], scheduler: str)
             ask = partial(post, json=body | {"dry_run": True})
             if (answer := ask()).status != 200:
                 sys.exit(f"{name} gave {answer.status}: {answer.data!r}")
-            starts, evicts = (len(answer.json()["preview"][each]) for each in ("starts", "evicts"))
+            starts, evicts = (len(answer.json()["preview"][key]) for key in ("starts", "evicts"))
             print(f"{title}, {name}: {timing(ask)}; {starts} start, {evicts} are evicted")
 
 

@@ -84,8 +84,8 @@ def main(folder: Path) -> None:
         }
         installation = Installation(folder, Sqlite(folder / "queuedeck.sqlite3"), settings)
         installation.run("poll")
-        with installation.serving() as site:
-            measure(f"http://127.0.0.1:{site.port}", bindings)
+        with installation.serving() as server:
+            measure(f"http://127.0.0.1:{server.port}", bindings)
 
 
 if __name__ == "__main__":

@@ -26,14 +26,14 @@ def command_line(description: str | None) -> ArgumentParser:
     )
 
 
-def seconds(work: Callable[[], object]) -> float:
+def seconds(function: Callable[[], object]) -> float:
     start = time.perf_counter()
-    work()
+    function()
     return time.perf_counter() - start
 
 
-def timing(work: Callable[[], object], runs: int = 9) -> str:
-    times = [1000 * seconds(work) for _ in range(runs)]
+def timing(function: Callable[[], object], runs: int = 9) -> str:
+    times = [1000 * seconds(function) for _ in range(runs)]
     return f"median {median(times):4.0f} ms, slowest {max(times):4.0f} ms"
 
 
@@ -42,15 +42,16 @@ def run(*arguments: str) -> str:
 
 
 def move_to(home: Path, *kept: str) -> None:
-    """Drops the user's other settings, which would lead to their own database and clusters."""
-    for name in [each for each in os.environ if each.startswith(_SETTINGS) and each not in kept]:
-        del os.environ[name]
+    """Drop the user's other settings, which would lead to their own database and clusters."""
+    for name in list(os.environ):
+        if name.startswith(_SETTINGS) and name not in kept:
+            del os.environ[name]
     os.environ |= {"QUEUEDECK_HOME": str(home), "KUBECONFIG": os.devnull}
 
 
 @contextmanager
 def loaded(objects: Iterable[dict[str, Any]]) -> Iterator[None]:
-    """In a new home, as the cluster `big`."""
+    """Load the objects into a new home, as the cluster `big`."""
     with TemporaryDirectory() as home:
         move_to(Path(home))
         dump = Path(home, "dump.json")

@@ -72,7 +72,7 @@ def _numbers(words: list[str], line: int) -> list[float]:
 
 
 def _entry(row: list[float]) -> Entry | None:
-    """None for a line that does not say when the job waited and ran, or on what."""
+    """Return None for a line that does not say when the job waited and ran, or on what."""
     _, submitted, wait, run, allocated, _, _, requested, limit, _, status, user = row[:12]
     requested = requested if requested > 0 else allocated
     withdrawn = status == CANCELLED and run <= 0
@@ -92,7 +92,7 @@ def _entry(row: list[float]) -> Entry | None:
 
 
 def _peak(entries: list[Entry]) -> float:
-    """The most processors that were ever in use or asked for at once."""
+    """Return the most processors that were ever in use or asked for at once."""
     changes = [(entry.started, entry.allocated) for entry in entries if entry.started is not None]
     changes += [(entry.ended, -entry.allocated) for entry in entries if entry.started is not None]
     in_use = accumulate(change for _, change in sorted(changes))

@@ -28,7 +28,7 @@ LISTS = ("cohorts", "cluster-queues", "local-queues", "workloads")
 
 
 def requests() -> dict[str, list[str]]:
-    pages = ["/", "/workloads/", QUEUE, COHORT, *(f"/api/v1/{each}/" for each in LISTS)]
+    pages = ["/", "/workloads/", QUEUE, COHORT, *(f"/api/v1/{name}/" for name in LISTS)]
     charts = [
         f"{QUEUE}charts/?",
         f"{COHORT}charts/?",

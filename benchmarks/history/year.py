@@ -26,7 +26,7 @@ from dashboard.schedulers.registry import SCHEDULERS
 QUEUES, IN_A_COHORT, GPUS = 100, 10, 10
 JOBS_A_DAY = 3100
 PER_GPU = {b.GPU: 1, "cpu": 8, "memory": 64 * 2**30}
-KEPT = timedelta(minutes=30)  # After its end.
+KEPT = timedelta(minutes=30)  # A workload is deleted this long after its end.
 PREEMPTED = 0.03
 FIRST_DAY = datetime(2025, 1, 1, tzinfo=UTC)
 DAYS = 365
@@ -46,28 +46,30 @@ class Job:
     due: datetime | None = None
 
     def manifest(self, *conditions: dict[str, Any], is_running: bool = False) -> dict[str, Any]:
-        made = b.workload(
+        document = b.workload(
             self.name,
             f"n{self.queue}",
-            requests={name: str(self.gpus * each) for name, each in PER_GPU.items()},
+            requests={name: str(self.gpus * amount) for name, amount in PER_GPU.items()},
             admitted_in=f"q{self.queue}" if is_running else None,
             conditions=conditions,
             priority=self.priority,
         )
-        made["metadata"]["creationTimestamp"] = timestamp(self.submitted)
-        return made
+        document["metadata"]["creationTimestamp"] = timestamp(self.submitted)
+        return document
 
 
 class MadeUpCluster:
+    """Simulates Kueue jobs that arrive at random, wait their turn, run and are deleted."""
+
     def __init__(self, start: datetime) -> None:
         self.store, self._now = Store(start), start
-        self._chance, self._numbers = random.Random(1), count()
-        self._lines: defaultdict[int, list[Job]] = defaultdict(list)
+        self._rng, self._numbers = random.Random(1), count()
+        self._pending: defaultdict[int, list[Job]] = defaultdict(list)
         self._running: list[Job] = []
         self._finished: list[tuple[datetime, dict[str, Any]]] = []  # Kept until then.
         self._held: Counter[int] = Counter()  # GPUs, by cohort.
         self._next_arrival = start
-        quotas = [b.quota(GPUS * each, name) for name, each in PER_GPU.items()]
+        quotas = [b.quota(GPUS * amount, name) for name, amount in PER_GPU.items()]
         self.store.put(b.flavor())
         self.store.put(b.cohort("all"))
         for number in range(QUEUES):
@@ -78,37 +80,39 @@ class MadeUpCluster:
             self.store.put(namespace(f"n{number}", team=f"t{number % 20}"))
 
     def submit(self) -> None:
-        pick = self._chance.choice
+        pick = self._rng.choice
         name, queue = f"j{next(self._numbers)}", pick(range(QUEUES))
         job = Job(name, queue, pick([1, 2, 4, 8]), pick([0, 100, 1000]), self._now)
-        self._lines[queue].append(job)
+        self._pending[queue].append(job)
         self.store.put(job.manifest())
 
     def run_until(self, now: datetime) -> None:
         self._now = now
         while self._next_arrival < now:
-            self._next_arrival += timedelta(days=self._chance.expovariate(JOBS_A_DAY))
+            self._next_arrival += timedelta(days=self._rng.expovariate(JOBS_A_DAY))
             self.submit()
-        for job in [each for each in self._running if each.due <= now]:
-            self._stop(job, is_preempted=self._chance.random() < PREEMPTED)
+        for job in [running for running in self._running if running.due <= now]:
+            self._stop(job, is_preempted=self._rng.random() < PREEMPTED)
         while self._finished and self._finished[0][0] <= now:
             self.store.delete(self._finished.pop(0)[1])
-        for queue, line in self._lines.items():
-            while line and self._held[queue // IN_A_COHORT] + line[0].gpus <= GPUS * IN_A_COHORT:
-                self._start(line.pop(0))
+        for queue, waiting in self._pending.items():
+            while (
+                waiting and self._held[queue // IN_A_COHORT] + waiting[0].gpus <= GPUS * IN_A_COHORT
+            ):
+                self._start(waiting.pop(0))
 
     def finish_all(self) -> None:
         for job in list(self._running):
             self._stop(job, is_preempted=False)
 
     def delete_all(self) -> None:
-        for each in self.store.all("Workload")[0]:
-            self.store.delete(each)
+        for workload in self.store.all("Workload")[0]:
+            self.store.delete(workload)
         self._finished.clear()
-        self._lines.clear()
+        self._pending.clear()
 
     def _start(self, job: Job) -> None:
-        job.due = self._now + timedelta(hours=self._chance.expovariate(1 / 2.1))
+        job.due = self._now + timedelta(hours=self._rng.expovariate(1 / 2.1))
         self._held[job.queue // IN_A_COHORT] += job.gpus
         self._running.append(job)
         held = (self._condition(kind) for kind in ("QuotaReserved", "Admitted"))
@@ -118,7 +122,7 @@ class MadeUpCluster:
         self._held[job.queue // IN_A_COHORT] -= job.gpus
         self._running.remove(job)
         if is_preempted:
-            self._lines[job.queue].append(job)
+            self._pending[job.queue].append(job)
             self.store.put(job.manifest(self._condition("Evicted", "Preempted")))
         else:
             finished = job.manifest(self._condition("Finished", "Succeeded"))
@@ -181,24 +185,25 @@ def _copy_the_day() -> None:
 
 
 def _copy(rows: QuerySet[Any], days_back: int) -> None:
-    fields = [each for each in rows.model._meta.fields if not each.primary_key]
-    values = {f"new_{each.name}": _earlier(each, days_back) for each in fields}
+    fields = [field for field in rows.model._meta.fields if not field.primary_key]
+    values = {f"new_{field.name}": _earlier(field, days_back) for field in fields}
     select, parameters = rows.annotate(**values).values(*values).query.sql_with_params()
-    columns = ", ".join(f'"{each.column}"' for each in fields)
+    columns = ", ".join(f'"{field.column}"' for field in fields)
     with connection.cursor() as cursor:
         cursor.execute(f"INSERT INTO {rows.model._meta.db_table} ({columns}) {select}", parameters)
 
 
 def _earlier(field: Any, days: int) -> Any:
-    own = F(field.attname)
+    """Return an expression for the field's value in a copy of the row from `days` earlier."""
+    column = F(field.attname)
     if field.get_internal_type() == "DateTimeField":
-        return own - timedelta(days=days)
+        return column - timedelta(days=days)
     if field.name in ("since", "until", "at", "unchanged_since"):
-        return own - days * DAY * MICRO
+        return column - days * DAY * MICRO
     if field.name == "cell":  # See `dashboard/models/spans.py`.
-        width = Cast(own.bitrightshift(32).bitand(255), IntegerField())
+        width = Cast(column.bitrightshift(32).bitand(255), IntegerField())
         stretch = (F("since") / MICRO - days * DAY).bitrightshift(width)
-        return own.bitrightshift(32).bitleftshift(32) + stretch
+        return column.bitrightshift(32).bitleftshift(32) + stretch
     if field.name == "uid":
-        return Concat(own, Value(f"-{days}"), output_field=field)
-    return own - days * DAY if field.name == "day" else own
+        return Concat(column, Value(f"-{days}"), output_field=field)
+    return column - days * DAY if field.name == "day" else column

@@ -1,1 +1,1 @@
-"""The benchmark of large clusters. README.md has its method."""
+"""This package benchmarks large clusters. README.md describes its method."""

@@ -1,4 +1,4 @@
-"""Which measurements run, and in which order."""
+"""Decides which measurements run, and in which order."""
 
 import signal
 import sys
@@ -8,7 +8,7 @@ from benchmarks.scale.clusters import shapes
 from benchmarks.scale.clusters.hosting import Host
 from benchmarks.scale.installation import Installer
 from benchmarks.scale.measures import scenarios
-from benchmarks.scale.measures.usual import Usual
+from benchmarks.scale.measures.usual import MainTable
 from benchmarks.scale.options import USUAL, Options, parse
 from benchmarks.scale.processes import Failure
 from benchmarks.scale.results import Results
@@ -16,7 +16,7 @@ from benchmarks.servers.programs import NotInstalled, find
 
 
 def run(installer: Installer, options: Options) -> None:
-    report.say(f"# Queuedeck at scale\n\n{report.describe()}")
+    report.say(f"# Queuedeck at scale\n\n{report.describe_machine()}")
     folder, sizes = options.folder, sorted(set(options.sizes))
     if options.churn_minutes:
         scenarios.measure_steady_churn(installer, shapes.usual(folder, sizes[-1]), options)
@@ -24,7 +24,7 @@ def run(installer: Installer, options: Options) -> None:
     results = Results()
     try:
         for size in sizes if set(USUAL) & set(options.only) else ():
-            Usual(installer, shapes.usual(folder, size), size, options, results).measure()
+            MainTable(installer, shapes.usual(folder, size), size, options, results).measure()
     finally:
         results.print_table()
     if "shapes" in options.only:
@@ -36,9 +36,11 @@ def run(installer: Installer, options: Options) -> None:
 
 
 def require_programs(options: Options) -> None:
-    has_fleet = "clusters" in options.only
-    needed = ["etcd", "kube-apiserver", "kubectl", "openssl", *["redis-server"] * has_fleet]
-    needed += ["postgres"] * (has_fleet or "PostgreSQL" in options.databases)
+    needed = ["etcd", "kube-apiserver", "kubectl", "openssl"]
+    if "clusters" in options.only:
+        needed.append("redis-server")
+    if "clusters" in options.only or "PostgreSQL" in options.databases:
+        needed.append("postgres")
     if missing := [name for name in needed if not find(name)]:
         raise Failure(f"Not on PATH: {', '.join(missing)}. See benchmarks/scale/README.md.")
 

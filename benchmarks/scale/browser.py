@@ -1,4 +1,4 @@
-"""One signed-in session, on one connection that is kept alive."""
+"""Keeps one signed-in session, on one connection that is kept alive."""
 
 import gzip
 import json

@@ -41,11 +41,11 @@ class Database(Protocol):
 
     def size(self) -> int: ...
 
-    def settle(self) -> None:
-        """Does now what it would do by itself within a minute of a large write."""
+    def vacuum(self) -> None:
+        """Do now what the database would do by itself within a minute of a large write."""
 
     def copy(self) -> AbstractContextManager["Database"]:
-        """It lasts for the block."""
+        """Make a copy that lasts for the block."""
 
 
 class Sqlite:
@@ -64,7 +64,7 @@ class Sqlite:
         sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         return int(self.query(sql)[0][0])
 
-    def settle(self) -> None:
+    def vacuum(self) -> None:
         pass
 
     @contextmanager
@@ -91,7 +91,7 @@ class Postgres:
     def size(self) -> int:
         return int(self.query("SELECT pg_database_size(current_database())")[0][0])
 
-    def settle(self) -> None:
+    def vacuum(self) -> None:
         self.query("VACUUM ANALYZE")
 
     @contextmanager
@@ -111,7 +111,7 @@ def sqlite(folder: Path) -> Iterator[Database]:
 
 @contextmanager
 def postgresql(folder: Path) -> Iterator[Database]:
-    """With the settings that it comes with, and so with fsync on."""
+    """Run PostgreSQL with its default settings, and so with fsync on."""
     port = free_port()
     with postgres_launch(port) as launch, running(launch, folder / "postgres.log"):
         yield Postgres(port, "postgres")
@@ -125,7 +125,7 @@ class Person(NamedTuple):
     namespace: str = ""
 
 
-class Site(NamedTuple):
+class WebServer(NamedTuple):
     port: int
     pid: int
 
@@ -138,14 +138,14 @@ class Installation:
 
     @property
     def environment(self) -> dict[str, str]:
-        own = {
+        defaults = {
             "PYTHONPATH": str(ROOT),
             "QUEUEDECK_HOME": str(self.home),
             "QUEUEDECK_ALLOW_ACTIONS": "true",
             "DATABASE_URL": self.database.url,
             "KUBECONFIG": str(self.home / "no-kubeconfig"),
         }
-        return bare_environment(self.home) | own | self.settings
+        return bare_environment(self.home) | defaults | self.settings
 
     def run(self, *arguments: str) -> Cost:
         return metered([*QUEUEDECK, *arguments], self.environment)
@@ -155,19 +155,19 @@ class Installation:
         return running(launch, self.home / f"{name}.log", self.environment)
 
     @contextmanager
-    def serving(self, *flags: str) -> Iterator[Site]:
+    def serving(self, *flags: str) -> Iterator[WebServer]:
         port = free_port()
         command = [*QUEUEDECK, "serve", "--port", str(port), *flags]
         with self.start("serve", command, "Actions: ") as pid:
-            yield Site(port, pid)
+            yield WebServer(port, pid)
 
-    def browsers(self, site: Site, people: Sequence[Person]) -> list[Browser]:
-        """Each is signed in as a new user."""
+    def browsers(self, server: WebServer, people: Sequence[Person]) -> list[Browser]:
+        """Return a browser for each person, signed in as a new user."""
         command = [sys.executable, "-m", "benchmarks.scale.inside.links", json.dumps(people)]
-        return [Browser(site.port, link) for link in output_of(command, self.environment).split()]
+        return [Browser(server.port, link) for link in output_of(command, self.environment).split()]
 
     def polls(self) -> tuple[int, int]:
-        """How many have ended, and how many of those failed."""
+        """Return how many polls have ended, and how many of those failed."""
         sql = (
             "SELECT COALESCE(SUM(polls), 0), COALESCE(SUM(failed_polls), 0) FROM dashboard_cluster"
         )
@@ -179,11 +179,12 @@ class Installation:
         until(lambda: self.polls()[0] >= enough, 600)
 
     def require_all_of(self, cluster: Cluster, copies: int = 1) -> None:
+        """Fail unless every queue and workload of the cluster is stored, `copies` times."""
         sql = "SELECT COUNT(*) FROM dashboard_{} WHERE deleted_at IS NULL"
         for table, kinds in cluster.manifests.tables.items():
             ((stored,),) = self.database.query(sql.format(table))
-            if stored != (there := copies * sum(map(cluster.count, kinds))):
-                raise Failure(f"The {table} table has {stored:,} live rows, and not {there:,}.")
+            if stored != (expected := copies * sum(map(cluster.count, kinds))):
+                raise Failure(f"The {table} table has {stored:,} live rows, and not {expected:,}.")
 
 
 class Installer(ExitStack):

@@ -1,4 +1,4 @@
-"""The command line."""
+"""Parses the command line."""
 
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from dataclasses import dataclass

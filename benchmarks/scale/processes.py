@@ -17,7 +17,7 @@ _METER = Path(__file__).with_name("meter.py")
 
 
 class Failure(RuntimeError):
-    """A figure would be wrong, or cannot be had."""
+    """A measurement would be wrong, or cannot be made."""
 
 
 class Cost(NamedTuple):
@@ -27,7 +27,7 @@ class Cost(NamedTuple):
 
 
 def bare_environment(home: Path) -> dict[str, str]:
-    """With none of the user's settings, credentials or proxies."""
+    """Return an environment with none of the user's settings, credentials or proxies."""
     return {"PATH": os.environ["PATH"], "HOME": str(home), "LC_ALL": "C.UTF-8"}
 
 
@@ -49,7 +49,7 @@ def start(
 
 @contextmanager
 def running(launch: Launch, log: Path, environment: Environment | None = None) -> Iterator[int]:
-    """Gives its id, once it is ready."""
+    """Run the program for the block, and yield its process id once it is ready."""
     process = start(launch, log, environment)
     try:
         until(lambda: launch.greeting in log.read_text() or process.poll() is not None)
@@ -81,14 +81,14 @@ def output_of(command: Sequence[str], environment: Environment) -> str:
 
 
 def memory(pid: int, field: str, file: str = "status") -> int:
-    """In bytes. VmRSS is what it holds, and VmHWM the most that it has held."""
+    """Return a field of /proc in bytes. VmRSS is the memory in use, and VmHWM its peak."""
     return 1024 * int(Path(f"/proc/{pid}/{file}").read_text().split(f"\n{field}:")[1].split()[0])
 
 
 def memory_with_children(pid: int) -> int:
-    """Pages that they share count once."""
+    """Return the memory of a process and its children. Pages that they share count once."""
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return sum(memory(each, "Pss", "smaps_rollup") for each in (pid, *map(int, children)))
+    return sum(memory(member, "Pss", "smaps_rollup") for member in (pid, *map(int, children)))
 
 
 def cpu_seconds(pid: int) -> float:

@@ -50,11 +50,11 @@ def seconds(value: float) -> str:
 
 
 def milliseconds(value: float) -> str:
-    return f"{1000 * value:,.{int(value < 0.02)}f} ms"
+    return f"{1000 * value:,.1f} ms" if value < 0.02 else f"{1000 * value:,.0f} ms"
 
 
 def megabytes(value: float) -> str:
-    return f"{value / 1e6:,.{int(value < 1e8)}f} MB"
+    return f"{value / 1e6:,.1f} MB" if value < 1e8 else f"{value / 1e6:,.0f} MB"
 
 
 def kilobytes(value: float) -> str:
@@ -70,7 +70,8 @@ def percentile_95(values: Iterable[float]) -> float:
     return ordered[ceil(0.95 * len(ordered)) - 1]
 
 
-def describe() -> str:
+def describe_machine() -> str:
+    """Describe the hardware and the versions that the measurements are made with."""
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     versions = {
@@ -80,10 +81,10 @@ def describe() -> str:
     }
     for name, arguments in _VERSION_ARGUMENTS.items():
         with suppress(NotInstalled):
-            said = subprocess.check_output(
+            output = subprocess.check_output(
                 [program(name), *arguments], text=True, env={"KUBECONFIG": os.devnull}
             )
-            versions[name] = re.findall(r"\d+(?:\.\d+)+", said)[0]
+            versions[name] = re.findall(r"\d+(?:\.\d+)+", output)[0]
     return (
         f"{len(os.sched_getaffinity(0))} cores ({models[0] if models else platform.machine()}) and "
         f"{memory / 2**30:.0f} GiB, shared by all servers and clients. The load was "

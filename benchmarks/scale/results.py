@@ -1,4 +1,4 @@
-"""The main table: its rows, their targets, and the figures that have come in."""
+"""Defines the rows of the main table with their targets, and collects their measurements."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -30,8 +30,8 @@ class Row(Enum):
     LOAD = "`load` of a JSON dump", seconds, "30 s"
     LOAD_PEAK = "Its peak memory over the file's size", ratio, "3 x"
 
-    def __init__(self, title: str, written: Callable[[float], str], target: str = "") -> None:
-        self.title, self.written, self.target = title, written, target
+    def __init__(self, title: str, format_value: Callable[[float], str], target: str = "") -> None:
+        self.title, self.format_value, self.target = title, format_value, target
 
 
 _GROWTH = {
@@ -49,27 +49,27 @@ class Column(NamedTuple):
         return f"{self.workloads:,}, {self.engine}"
 
 
-class Figure(NamedTuple):
+class Measurement(NamedTuple):
     value: float
     note: str = ""
 
 
 class Results:
     def __init__(self) -> None:
-        self._stats: dict[Column, dict[Row, Figure]] = {}
+        self._measurements: dict[Column, dict[Row, Measurement]] = {}
         self._pages: dict[Column, dict[str, float]] = {}
 
     def add(self, column: Column, row: Row, value: float, note: str = "") -> None:
-        self._stats.setdefault(column, {})[row] = Figure(value, note)
+        self._measurements.setdefault(column, {})[row] = Measurement(value, note)
         report.say(f"- {column.engine}. {row.title}: {self._cell(column, row)}")
 
     def add_pages(self, column: Column, times: dict[str, float]) -> None:
         self._pages[column] = times
 
     def print_table(self) -> None:
-        if not self._stats:
+        if not self._measurements:
             return
-        columns = list(self._stats)
+        columns = list(self._measurements)
         report.heading("Summary, by workloads and database")
         report.table_head("", "Target at 50,000", *map(str, columns))
         for row in Row:
@@ -84,15 +84,17 @@ class Results:
             report.table_row(f"Growth from {least:,}: the page that grows most", "2 x", *cells)
 
     def _cell(self, column: Column, row: Row) -> str:
-        if not (figure := self._stats[column].get(row)):
+        if not (measurement := self._measurements[column].get(row)):
             return ""
-        return row.written(figure.value) + (f" ({figure.note})" if figure.note else "")
+        return row.format_value(measurement.value) + (
+            f" ({measurement.note})" if measurement.note else ""
+        )
 
     def _growth(self, small: Column, large: Column, row: Row) -> str:
-        before, after = (self._stats.get(each, {}).get(row) for each in (small, large))
+        before, after = (self._measurements.get(column, {}).get(row) for column in (small, large))
         return ratio(after.value / before.value) if before and after and small != large else ""
 
     def _most_page_growth(self, small: Column, large: Column) -> str:
-        before, after = (self._pages.get(each, {}) for each in (small, large))
+        before, after = (self._pages.get(column, {}) for column in (small, large))
         growth = [(after[name] / before[name], name) for name in before.keys() & after.keys()]
         return f"{ratio(max(growth)[0])} ({max(growth)[1]})" if growth and small != large else ""

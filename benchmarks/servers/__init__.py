@@ -1,1 +1,1 @@
-"""How to start real servers on loopback. The tests start theirs in the same way."""
+"""This package starts real servers on loopback, for the benchmarks and the tests."""

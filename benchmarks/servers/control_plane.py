@@ -1,4 +1,4 @@
-"""etcd and kube-apiserver, with no controller.
+"""Sets up etcd and kube-apiserver, with no controller.
 
 RBAC is on, and so is the admission plugin for owner references that OpenShift enables.
 """
@@ -40,7 +40,7 @@ class ControlPlane:
         )
 
     def launches(self, etcd_port: int, *apiserver_flags: str) -> tuple[Launch, Launch]:
-        """Of etcd, and of the API server."""
+        """Return how to start etcd and the API server."""
         openssl = [program("openssl"), *_CERTIFICATE.split()]
         subprocess.run(openssl, cwd=self.folder, check=True, capture_output=True)
         (self.folder / "tokens.csv").write_text(
@@ -85,23 +85,23 @@ class ControlPlane:
     def call(self, method: str, path: str, body: Json | None = None) -> Any:
         return json.loads(self.send(method, path, body))
 
-    def path(self, of: Json, named: bool = True) -> str:
-        metadata = of["metadata"]
-        collection = KINDS[of["kind"]].collection_path(
-            of["apiVersion"].rpartition("/")[2], metadata.get("namespace", "")
+    def path(self, manifest: Json, named: bool = True) -> str:
+        metadata = manifest["metadata"]
+        collection = KINDS[manifest["kind"]].collection_path(
+            manifest["apiVersion"].rpartition("/")[2], metadata.get("namespace", "")
         )
         return f"{collection}/{metadata['name']}" if named else collection
 
     def create(self, *objects: Json) -> None:
-        for each in objects:
-            self.send("POST", self.path(each, named=False), each)
+        for manifest in objects:
+            self.send("POST", self.path(manifest, named=False), manifest)
 
     def create_namespaces(self, *names: str) -> None:
         for name in names:
             self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 
     def install(self, scheduler: str, *, old_versions: bool = True, status: bool = False) -> None:
-        """Schemaless CRDs. With no `status` subresource, a status is written with its object."""
+        """Add CRDs with no schema. Without `status`, a status is written with its object."""
         kinds = [kind for kind in kinds_of(scheduler) if not kind.is_built_in]
         self.define(kinds, old_versions=old_versions, status=status)
 
@@ -130,7 +130,7 @@ class ControlPlane:
 
     def _serves(self, kind: Kind) -> bool:
         served = self.call("GET", f"/apis/{kind.group}/{kind.versions[0]}")["resources"]
-        return any(each["name"] == kind.plural for each in served)
+        return any(resource["name"] == kind.plural for resource in served)
 
     def kubeconfig(
         self, token: str = "admin", user: Json | None = None, contexts: Sequence[str] = ("real",)

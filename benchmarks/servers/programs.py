@@ -34,8 +34,8 @@ def find(name: str) -> str | None:
 
 
 def program(name: str) -> str:
-    if found := find(name):
-        return found
+    if path := find(name):
+        return path
     raise NotInstalled(f"{name} is not installed")
 
 
@@ -45,7 +45,7 @@ def free_port() -> int:
 
 
 def until(check: Callable[[], T | None], seconds: float = 120, pause: float = 0.2) -> T:
-    """Gives the first true result. The limit only keeps a fault from becoming a hang."""
+    """Return the first true result. The limit only keeps a fault from becoming a hang."""
     end = time.monotonic() + seconds
     while True:
         with suppress(OSError, urllib3.exceptions.HTTPError):

@@ -1,4 +1,4 @@
-"""PostgreSQL and Redis."""
+"""Says how to start PostgreSQL and Redis."""
 
 import os
 import shutil

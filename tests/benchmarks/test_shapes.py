@@ -2,7 +2,7 @@
 
 from benchmarks.scale.clusters import shapes
 from benchmarks.scale.clusters.kueue import Kueue
-from benchmarks.scale.clusters.teams import all_objects, busy_team, slim_template, team_with_line
+from benchmarks.scale.clusters.teams import all_objects, busy_team, slim_template, team_with_backlog
 from benchmarks.scale.clusters.volcano import Volcano
 from dashboard.models import UnreadableObject, Workload
 from tests.support.dumps import cohort, gpus, load, queue
@@ -24,7 +24,7 @@ def test_a_queue_has_49_resources(db):
 
 
 def test_one_queue_has_the_whole_line(db):
-    load_shape(Kueue(slim_template), [team_with_line(30)])
+    load_shape(Kueue(slim_template), [team_with_backlog(30)])
     assert queue("cq-0000").pending == 30
 
 

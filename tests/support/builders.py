@@ -24,12 +24,12 @@ def kube_system(uid):
 
 def deployment(*containers, name="kueue-system/kueue-controller-manager"):
     """Each container is a name and an image."""
-    namespace, name = name.split("/")
-    pod = {"containers": [{"name": own, "image": image} for own, image in containers]}
+    home, name = name.split("/")
+    pod = {"containers": [{"name": container, "image": image} for container, image in containers]}
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": {"namespace": namespace, "name": name},
+        "metadata": {"namespace": home, "name": name},
         "spec": {"template": {"spec": pod}},
     }
 

@@ -1,1 +1,1 @@
-"""Made-up clusters on a real API server."""
+"""This package puts made-up clusters on a real API server."""

@@ -36,7 +36,7 @@ class Cluster:
 
     @property
     def kinds(self) -> list[Kind]:
-        """Those that a poll lists."""
+        """Return the kinds that a poll lists."""
         sources = SCHEDULERS[self.manifests.scheduler].sources
         return [source.kind for source in sources if not source.named_by]
 
@@ -49,23 +49,23 @@ class Cluster:
             until(partial(self._cached_version, kind), 600)
 
     def touch(self) -> None:
-        """The server pages a kind from its cache only if it has changed in the last minutes."""
+        """Change an object of each kind, as the server pages only those kinds from its cache."""
         patch = {"metadata": {"annotations": {"example.com/touched": str(time.time())}}}
         for kind in self.kinds:
             page = self.plane.call("GET", f"{_path(kind)}?limit=1")
-            for each in page["items"]:
-                typed = {"apiVersion": page["apiVersion"], "kind": kind.name} | each
+            for item in page["items"]:
+                typed = {"apiVersion": page["apiVersion"], "kind": kind.name} | item
                 self.plane.send("PATCH", self.plane.path(typed), patch)
 
     def objects_read_from_etcd(self) -> int:
-        """By all lists since the server started."""
+        """Return how many objects all lists have read from etcd since the server started."""
         counts = _FROM_ETCD.findall(self.plane.send("GET", "/metrics").decode())
         if not counts:
             raise Failure("This API server's metrics do not tell what it reads from etcd.")
         return round(sum(map(float, counts)))
 
     def raw_pages(self, kind: Kind) -> Iterator[bytes]:
-        """From the cache, with no gzip."""
+        """Yield the pages of a list from the server's cache, with no gzip and no parsing."""
         version = self._cached_version(kind)
         query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
         while True:
@@ -78,11 +78,11 @@ class Cluster:
 
     def kubectl(self, kinds: str, output: Path | None = None) -> Cost:
         command = [program("kubectl"), "get", kinds, "-A", "-o", "json"]
-        own = {"KUBECONFIG": str(self.plane.kubeconfig())}
-        return metered(command, bare_environment(self.plane.folder) | own, output)
+        settings = {"KUBECONFIG": str(self.plane.kubeconfig())}
+        return metered(command, bare_environment(self.plane.folder) | settings, output)
 
     def _cached_version(self, kind: Kind) -> str:
-        path = _path(kind, "default" * kind.namespaced)
+        path = _path(kind, "default" if kind.namespaced else "")
         page = self.plane.call("GET", f"{path}?resourceVersion=0&fieldSelector=metadata.name=none")
         return str(page["metadata"]["resourceVersion"])
 
@@ -96,17 +96,17 @@ class Churn:
 
     def __init__(self, cluster: Cluster) -> None:
         self.changes = 0
-        self.states: dict[str, str] = {}  # Of each job that it has changed, by UID; or "gone".
+        self.states: dict[str, str] = {}  # The state of each changed job by UID, or "gone".
         self._cluster, self._plane = cluster, cluster.plane
-        self._chance = random.Random()  # Unseeded, as a kept server has the names of earlier runs.
+        self._rng = random.Random()  # It has no seed, as a kept server has earlier runs' names.
 
     def make(self, changes: int) -> None:
-        """Spread over as many teams as there are turns."""
+        """Make the changes, spread over as many teams as there are turns."""
         turns = -(-changes // CHANGES_PER_TURN)
-        teams = self._chance.sample(range(self._cluster.teams), min(turns, self._cluster.teams))
+        teams = self._rng.sample(range(self._cluster.teams), min(turns, self._cluster.teams))
         shares = Counter(teams[turn % len(teams)] for turn in range(turns))
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(self._play, shares.keys(), shares.values()))
+            list(pool.map(self._take_turns, shares.keys(), shares.values()))
         self.changes += turns * CHANGES_PER_TURN
 
     @contextmanager
@@ -127,16 +127,16 @@ class Churn:
                 stop.set()
             repeating.result()
 
-    def _play(self, index: int, turns: int) -> None:
+    def _take_turns(self, index: int, turns: int) -> None:
         team = self._cluster.team(index)
         if not team.admitted:  # A run was killed in the middle of a turn.
             self._admit(team)
         for _ in range(turns):
-            # With one like it in the line, something fits and the mix of sizes stays as it is.
+            # With one like it pending, something fits and the mix of sizes stays as it is.
             self._submit(team, self._finish(team).size)
             self._admit(team)
             self._delete(team)
-        for queue in self._cluster.manifests.of_team(team):
+        for queue in self._cluster.manifests.queues(team):
             write_status(self._plane, queue)
 
     def _finish(self, team: Team) -> Job:
@@ -146,33 +146,33 @@ class Churn:
         return job
 
     def _submit(self, team: Team, size: str) -> None:
-        job = new_job(self._chance, size, datetime.now(UTC))
-        (made,) = self._cluster.manifests.of_job(team, job)
-        created = self._plane.call("POST", self._plane.path(made, named=False), made)
+        job = new_job(self._rng, size, datetime.now(UTC))
+        (document,) = self._cluster.manifests.job_objects(team, job)
+        created = self._plane.call("POST", self._plane.path(document, named=False), document)
         job.uid = created["metadata"]["uid"]
-        self._note(team, job)
+        self._record(team, job)
 
     def _admit(self, team: Team) -> None:
-        room = team.room
-        job = next(job for job in team.pending if job.pods <= room)
+        free_pods = team.free_pods
+        job = next(job for job in team.pending if job.pods <= free_pods)
         team.pending.remove(job)
         job.admitted_at = datetime.now(UTC)
         self._update(team, job)
 
     def _delete(self, team: Team) -> None:
         job = team.finished.pop(0)
-        for each in self._cluster.manifests.of_job(team, job):
-            self._plane.send("DELETE", self._plane.path(each))
+        for document in self._cluster.manifests.job_objects(team, job):
+            self._plane.send("DELETE", self._plane.path(document))
         self.states[job.uid] = "gone"
 
     def _update(self, team: Team, job: Job) -> None:
-        for each in self._cluster.manifests.of_job(team, job):
+        for document in self._cluster.manifests.job_objects(team, job):
             # A patch merges, and Kueue drops these requests on admission.
-            patch = {"status": {"resourceRequests": None} | each["status"]}
-            self._plane.send("PATCH", f"{self._plane.path(each)}/status", patch)
-        self._note(team, job)
+            patch = {"status": {"resourceRequests": None} | document["status"]}
+            self._plane.send("PATCH", f"{self._plane.path(document)}/status", patch)
+        self._record(team, job)
 
-    def _note(self, team: Team, job: Job) -> None:
+    def _record(self, team: Team, job: Job) -> None:
         team.add(job)
         self.states[job.uid] = job.state
 

@@ -1,8 +1,7 @@
-"""A control plane that outlives the benchmark, in a folder of its own.
+"""Starts and fills a control plane that outlives the benchmark, in a folder of its own.
 
-Custom objects go straight into its etcd, as the JSON that the API server would have put there.
-That is many times as fast as a request for each, and lets workloads be of any age.
-"""
+Custom objects go straight into its etcd, as the JSON that the API server would have put there. That
+is many times as fast as a request for each, and lets workloads be of any age."""
 
 import fcntl
 import os
@@ -24,18 +23,18 @@ from benchmarks.servers.control_plane import KINDS, ControlPlane, Json
 from benchmarks.servers.programs import free_port, until
 
 _BATCH = 100  # etcd takes 128 writes in a transaction.
-_SERVERS_OWN = ("name", "namespace", "uid", "creationTimestamp", "generation")
+_SET_BY_SERVER = ("name", "namespace", "uid", "creationTimestamp", "generation")
 _PROGRAMS = ("etcd", "apiserver")
 _SUFFIX = ".plane"
 
 
 def fill(plane: ControlPlane, etcd_port: int, objects: Iterable[Json]) -> None:
-    """Before the first request for a custom kind, which is when the server fills its cache."""
+    """Write the objects. Do so before the first request for a custom kind fills its cache."""
     with ThreadPoolExecutor(4) as pool:
         writes = []
         for batch in _batches(objects):
-            built_in = [each for each in batch if KINDS[each["kind"]].is_built_in]
-            puts = [_put(each) for each in batch if not KINDS[each["kind"]].is_built_in]
+            built_in = [item for item in batch if KINDS[item["kind"]].is_built_in]
+            puts = [_put(item) for item in batch if not KINDS[item["kind"]].is_built_in]
             writes.append(pool.submit(plane.create, *built_in))
             writes.append(pool.submit(_transact, etcd_port, json.encode({"success": puts})))
         for write in writes:
@@ -54,23 +53,25 @@ def _transact(port: int, body: bytes) -> None:
         raise Failure(f"etcd refused a write: {answer.data[:500]!r}")
 
 
-def _put(made: Json) -> Json:
-    kind, metadata = KINDS[made["kind"]], made["metadata"]
+def _put(document: Json) -> Json:
+    kind, metadata = KINDS[document["kind"]], document["metadata"]
     key = ("/registry", kind.group, kind.plural, metadata.get("namespace"), metadata["name"])
-    stored = made | {"metadata": metadata | {"managedFields": [_managed_fields(made)]}}
+    stored = document | {"metadata": metadata | {"managedFields": [_managed_fields(document)]}}
     return {
         "requestPut": {"key": "/".join(filter(None, key)).encode(), "value": json.encode(stored)}
     }
 
 
-def _managed_fields(made: Json) -> Json:
-    metadata = {name: part for name, part in made["metadata"].items() if name not in _SERVERS_OWN}
-    written = {name: part for name, part in made.items() if name not in ("apiVersion", "kind")}
+def _managed_fields(document: Json) -> Json:
+    metadata = {
+        name: part for name, part in document["metadata"].items() if name not in _SET_BY_SERVER
+    }
+    written = {name: part for name, part in document.items() if name not in ("apiVersion", "kind")}
     return {
         "manager": "controller",
         "operation": "Update",
-        "apiVersion": made["apiVersion"],
-        "time": made["metadata"]["creationTimestamp"],
+        "apiVersion": document["apiVersion"],
+        "time": document["metadata"]["creationTimestamp"],
         "fieldsType": "FieldsV1",
         "fieldsV1": _fields(written | {"metadata": metadata}),
     }
@@ -98,10 +99,10 @@ class Host:
 
     @staticmethod
     def all_in(parent: Path) -> list["Host"]:
-        return [Host(parent, each.stem) for each in parent.glob(f"*{_SUFFIX}")]
+        return [Host(parent, folder.stem) for folder in parent.glob(f"*{_SUFFIX}")]
 
     def up(self, scheduler: str, objects: Callable[[], Iterable[Json]]) -> ControlPlane:
-        """One that has died starts again from its data. With no whole fill, it gets a new one."""
+        """Return the control plane. Restart one that has died, and refill one that is not full."""
         if self._filled.exists():
             if all(map(self._pid, _PROGRAMS)):
                 return ControlPlane(self.folder, int(self._port.read_text()))
@@ -139,7 +140,7 @@ class Host:
             (self.folder / f"{name}.pid").write_text(str(processes[-1].pid))
 
         def has_ended() -> bool:
-            return any(each.poll() is not None for each in processes)
+            return any(process.poll() is not None for process in processes)
 
         until(lambda: has_ended() or plane.is_ready())
         if has_ended():

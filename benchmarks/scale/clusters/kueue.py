@@ -1,4 +1,4 @@
-"""Teams as Kueue's objects, in the shape of its own large-scale test."""
+"""Turns teams into Kueue's objects, in the shape of Kueue's own large-scale test."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import ClassVar
 from benchmarks.scale.clusters.teams import (
     SIZES,
     Job,
-    Load,
+    QueueLoad,
     Team,
     identity,
     owned_by,
@@ -46,12 +46,12 @@ class Kueue:
         for name in sorted({team.cohort for team in teams}):
             yield manifest(API, "Cohort", name, spec={})
 
-    def of_team(self, team: Team) -> list[Json]:
+    def queues(self, team: Team) -> list[Json]:
         spec, status = {"clusterQueue": team.queue}, _queue_status(team.load, self._quota(team))
         local = manifest(API, "LocalQueue", "main", team.namespace, spec=spec, status=status)
         return [self.cluster_queue(team, team.load), local]
 
-    def cluster_queue(self, team: Team, load: Load) -> Json:
+    def cluster_queue(self, team: Team, load: QueueLoad) -> Json:
         nominal, limit = self._quota(team), resources(_BORROWING_LIMIT)
         quotas = [
             {"name": name, "nominalQuota": amount, "borrowingLimit": limit.get(name, amount)}
@@ -67,7 +67,7 @@ class Kueue:
         status = _queue_status(load, nominal, resources(max(0, load.pods - team.nominal)))
         return manifest(API, "ClusterQueue", team.queue, spec=spec, status=status)
 
-    def of_job(self, team: Team, job: Job) -> list[Json]:
+    def job_objects(self, team: Team, job: Job) -> list[Json]:
         spec = {
             "active": True,
             "queueName": "main",
@@ -76,11 +76,11 @@ class Kueue:
             "podSets": [{"name": "main", "count": job.pods, "template": self.template(job)}],
         }
         status = _admitted(team, job, job.admitted_at) if job.admitted_at else _pending(job)
-        made = manifest(API, "Workload", f"job-{job.name}", team.namespace, spec=spec)
+        document = manifest(API, "Workload", f"job-{job.name}", team.namespace, spec=spec)
         owner = uid_of(job.name)
-        made["metadata"] |= identity(job) | owned_by("batch/v1", "Job", job.name, owner)
-        made["metadata"]["labels"] = {f"{GROUP}/job-uid": owner}
-        return [made | {"status": status}]
+        document["metadata"] |= identity(job) | owned_by("batch/v1", "Job", job.name, owner)
+        document["metadata"]["labels"] = {f"{GROUP}/job-uid": owner}
+        return [document | {"status": status}]
 
     def _quota(self, team: Team) -> dict[str, str]:
         usual = resources(team.nominal)
@@ -88,11 +88,11 @@ class Kueue:
         return usual | {f"example.com/device-{number:02}": "8" for number in devices}
 
 
-def job_of(workload: Json) -> Job:
+def parse_job(workload: Json) -> Job:
     metadata = workload["metadata"]
     since = {
-        each["type"]: datetime.fromisoformat(each["lastTransitionTime"])
-        for each in workload.get("status", {}).get("conditions", ())
+        condition["type"]: datetime.fromisoformat(condition["lastTransitionTime"])
+        for condition in workload.get("status", {}).get("conditions", ())
     }
     return Job(
         metadata["ownerReferences"][0]["name"],
@@ -104,10 +104,10 @@ def job_of(workload: Json) -> Job:
     )
 
 
-def load_of(queue: Json) -> Load:
+def parse_load(queue: Json) -> QueueLoad:
     status = queue["status"]
-    used = {each["name"]: each["total"] for each in status["flavorsUsage"][0]["resources"]}
-    return Load(status["pendingWorkloads"], status["admittedWorkloads"], int(used[GPU]))
+    used = {usage["name"]: usage["total"] for usage in status["flavorsUsage"][0]["resources"]}
+    return QueueLoad(status["pendingWorkloads"], status["admittedWorkloads"], int(used[GPU]))
 
 
 def _condition(kind: str, at: datetime, reason: str, message: str, holds: bool = True) -> Json:
@@ -121,7 +121,7 @@ def _condition(kind: str, at: datetime, reason: str, message: str, holds: bool =
     }
 
 
-def _queue_status(load: Load, quota: Json, borrowed: Json | None = None) -> Json:
+def _queue_status(load: QueueLoad, quota: Json, borrowed: Json | None = None) -> Json:
     used = resources(load.pods)
     rows = [
         {"name": name, "total": used.get(name, "0")}

@@ -1,4 +1,4 @@
-"""The usual cluster, which is kept between runs, and the awkward ones."""
+"""Builds the usual cluster, which is kept between runs, and those of awkward shapes."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.scale.clusters.cluster import Cluster, write_status
 from benchmarks.scale.clusters.hosting import Host
-from benchmarks.scale.clusters.kueue import API, Kueue, job_of, load_of
+from benchmarks.scale.clusters.kueue import API, Kueue, parse_job, parse_load
 from benchmarks.scale.clusters.teams import (
     JOBS_PER_TEAM,
     Manifests,
@@ -17,7 +17,7 @@ from benchmarks.scale.clusters.teams import (
     all_objects,
     busy_team,
     slim_template,
-    team_with_line,
+    team_with_backlog,
 )
 from benchmarks.scale.clusters.volcano import Volcano
 from benchmarks.servers.control_plane import ControlPlane, Json
@@ -47,16 +47,18 @@ def _many_resources(folder: Path, cluster: Cluster) -> Shape:
     return "49 resources in a queue", _reshaped(cluster, MANY_RESOURCES)
 
 
-def _one_line(folder: Path, cluster: Cluster) -> Shape:
+def _one_long_queue(folder: Path, cluster: Cluster) -> Shape:
     pending = cluster.teams * JOBS_PER_TEAM
-    shaped = _passing(Host(folder, "one-line"), Kueue(slim_template), [team_with_line(pending)])
+    shaped = _temporary_cluster(
+        Host(folder, "one-line"), Kueue(slim_template), [team_with_backlog(pending)]
+    )
     return f"{pending:,} pending in one queue, with slim pods", shaped
 
 
 def _volcano(folder: Path, cluster: Cluster) -> Shape:
     teams = list(map(busy_team, range(max(1, cluster.teams * 2 // 5))))
     groups = len(teams) * JOBS_PER_TEAM
-    shaped = _passing(Host(folder, "volcano"), Volcano(nodes=groups // 10), teams)
+    shaped = _temporary_cluster(Host(folder, "volcano"), Volcano(nodes=groups // 10), teams)
     return f"{groups:,} PodGroups on {groups // 10:,} nodes", shaped
 
 
@@ -64,7 +66,7 @@ def _volcano(folder: Path, cluster: Cluster) -> Shape:
 AWKWARD = {
     "one-cohort": _one_cohort,
     "resources": _many_resources,
-    "one-line": _one_line,
+    "one-line": _one_long_queue,
     "volcano": _volcano,
 }
 
@@ -73,7 +75,7 @@ def _read_team(plane: ControlPlane, index: int) -> Team:
     team = Team(index)
     path = f"/apis/{API}/namespaces/{team.namespace}/workloads?resourceVersion=0"
     for job in sorted(
-        map(job_of, plane.call("GET", path)["items"]), key=lambda job: job.created_at
+        map(parse_job, plane.call("GET", path)["items"]), key=lambda job: job.created_at
     ):
         team.add(job)
     return team
@@ -91,7 +93,7 @@ def _reshaped(cluster: Cluster, manifests: Kueue) -> Iterator[Cluster]:
 def _reshape(plane: ControlPlane, manifests: Kueue) -> None:
     def correct(queue: Json) -> None:
         team = Team(int(queue["metadata"]["name"].removeprefix("cq-")))
-        wanted = manifests.cluster_queue(team, load_of(queue))
+        wanted = manifests.cluster_queue(team, parse_load(queue))
         observed = queue["status"]["conditions"][0]["observedGeneration"]
         if (queue["spec"], queue["metadata"]["generation"]) != (wanted["spec"], observed):
             plane.send("PATCH", plane.path(wanted), {"spec": wanted["spec"]})
@@ -102,7 +104,9 @@ def _reshape(plane: ControlPlane, manifests: Kueue) -> None:
 
 
 @contextmanager
-def _passing(host: Host, manifests: Manifests, teams: Sequence[Team]) -> Iterator[Cluster]:
+def _temporary_cluster(
+    host: Host, manifests: Manifests, teams: Sequence[Team]
+) -> Iterator[Cluster]:
     host.discard()
     try:
         plane = host.up(manifests.scheduler, lambda: all_objects(manifests, teams))

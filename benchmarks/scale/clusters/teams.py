@@ -53,14 +53,14 @@ class Job:
         return "finished" if self.finished_at else "admitted" if self.admitted_at else "pending"
 
 
-def new_job(chance: random.Random, size: str, created_at: datetime) -> Job:
-    uid = str(uuid.UUID(int=chance.getrandbits(128), version=4))
-    name = f"{chance.choice(('train', 'tune', 'eval', 'embed'))}-{uid[-12:]}"
+def new_job(rng: random.Random, size: str, created_at: datetime) -> Job:
+    uid = str(uuid.UUID(int=rng.getrandbits(128), version=4))
+    name = f"{rng.choice(('train', 'tune', 'eval', 'embed'))}-{uid[-12:]}"
     return Job(name, uid, size, created_at)
 
 
-class Load(NamedTuple):
-    """What a queue's status tells."""
+class QueueLoad(NamedTuple):
+    """Holds the counts that a queue's status reports."""
 
     pending: int
     admitted: int
@@ -69,7 +69,7 @@ class Load(NamedTuple):
 
 @dataclass
 class Team:
-    """Its jobs stand oldest first."""
+    """Holds a team's jobs, oldest first."""
 
     index: int
     nominal: int = 20
@@ -94,11 +94,14 @@ class Team:
         return self.finished + self.admitted + self.pending
 
     @property
-    def load(self) -> Load:
-        return Load(len(self.pending), len(self.admitted), sum(job.pods for job in self.admitted))
+    def load(self) -> QueueLoad:
+        return QueueLoad(
+            len(self.pending), len(self.admitted), sum(job.pods for job in self.admitted)
+        )
 
     @property
-    def room(self) -> int:
+    def free_pods(self) -> int:
+        """Return how many more pods the team may run now."""
         ceiling = _CEILINGS[self.index // COHORTS % len(_CEILINGS)] * self.nominal // 20
         return ceiling - self.load.pods
 
@@ -108,67 +111,69 @@ class Team:
 
 def busy_team(index: int, jobs: int = JOBS_PER_TEAM) -> Team:
     team = Team(index)
-    for job in _history(index, jobs, round(jobs * FINISHED_SHARE)):
+    for job in _past_jobs(index, jobs, round(jobs * FINISHED_SHARE)):
         _submit(team, job)
     return team
 
 
-def team_with_line(pending: int) -> Team:
-    """Enough of its jobs run or have finished for 500 changes to be to 500 of them."""
+def team_with_backlog(pending: int) -> Team:
+    """Make a team with so many pending jobs, and enough others for 500 changes to 500 jobs."""
     team = Team(0, nominal=1000)
-    for job in _history(0, pending + 650, 150):
+    for job in _past_jobs(0, pending + 650, 150):
         if len(team.pending) < pending:
             _submit(team, job)
     return team
 
 
-def _history(seed: int, jobs: int, finished: int) -> Iterator[Job]:
-    chance, now = random.Random(seed), datetime.now(UTC)
-    sizes = chance.choices(list(SIZES), [size.share for size in SIZES.values()], k=jobs)
-    for place, size in enumerate(sizes):
-        job = new_job(chance, size, now - _OLDEST * (1 - (place + chance.random()) / jobs))
+def _past_jobs(seed: int, jobs: int, finished: int) -> Iterator[Job]:
+    rng, now = random.Random(seed), datetime.now(UTC)
+    sizes = rng.choices(list(SIZES), [size.share for size in SIZES.values()], k=jobs)
+    for index, size in enumerate(sizes):
+        job = new_job(rng, size, now - _OLDEST * (1 - (index + rng.random()) / jobs))
         job.is_from_fill = True
-        if place < finished:
-            job.admitted_at = job.created_at + timedelta(minutes=chance.uniform(0, 20))
-            job.finished_at = job.admitted_at + timedelta(minutes=chance.uniform(5, 60))
+        if index < finished:
+            job.admitted_at = job.created_at + timedelta(minutes=rng.uniform(0, 20))
+            job.finished_at = job.admitted_at + timedelta(minutes=rng.uniform(5, 60))
         yield job
 
 
 def _submit(team: Team, job: Job) -> None:
-    if not job.finished_at and job.pods <= team.room:
+    if not job.finished_at and job.pods <= team.free_pods:
         job.admitted_at = job.created_at
     team.add(job)
 
 
 class Manifests(Protocol):
+    """Turns teams into one scheduler's objects."""
+
     scheduler: ClassVar[str]
-    tables: ClassVar[dict[str, list[str]]]  # Each of ours has a row for each object of these kinds.
+    tables: ClassVar[dict[str, list[str]]]  # Our tables, with the kinds that have rows in them.
 
     def shared(self, teams: Sequence[Team]) -> Iterator[Json]: ...
 
-    def of_team(self, team: Team) -> list[Json]: ...
+    def queues(self, team: Team) -> list[Json]: ...
 
-    def of_job(self, team: Team, job: Job) -> list[Json]:
-        """The first has the job's UID."""
+    def job_objects(self, team: Team, job: Job) -> list[Json]:
+        """Return the objects of a job. The first has the job's UID."""
 
 
 def all_objects(manifests: Manifests, teams: Sequence[Team]) -> Iterator[Json]:
-    """As an API server would have stored them."""
-    for each in _as_written(manifests, teams):
-        metadata = each["metadata"]
+    """Yield the cluster's objects as an API server would have stored them."""
+    for document in _as_written(manifests, teams):
+        metadata = document["metadata"]
         metadata.setdefault("uid", str(uuid.uuid4()))
         metadata.setdefault("creationTimestamp", timestamp(datetime.now(UTC)))
         metadata["generation"] = 1
-        yield each
+        yield document
 
 
 def _as_written(manifests: Manifests, teams: Sequence[Team]) -> Iterator[Json]:
     yield from manifests.shared(teams)
     for team in teams:
         yield namespace(team.namespace, team=team.namespace)
-        yield from manifests.of_team(team)
+        yield from manifests.queues(team)
         for job in team.jobs:
-            yield from manifests.of_job(team, job)
+            yield from manifests.job_objects(team, job)
 
 
 def identity(job: Job) -> Json:
@@ -185,15 +190,16 @@ def slim_template(job: Job) -> Json:
 
 
 def usual_template(job: Job) -> Json:
-    chance = random.Random(job.uid)
+    """Return a job's pod template, which is most of its bytes."""
+    rng = random.Random(job.uid)
     container = {
         "name": "trainer",
-        "image": f"example.com/ml/trainer:1.{chance.randrange(40)}.{chance.randrange(10)}",
+        "image": f"example.com/ml/trainer:1.{rng.randrange(40)}.{rng.randrange(10)}",
         "command": ["python", "-m", "trainer.main"],
-        "args": [f"--seed={chance.getrandbits(32)}", f"--output=/data/runs/{job.name}"],
+        "args": [f"--seed={rng.getrandbits(32)}", f"--output=/data/runs/{job.name}"],
         "env": [
-            {"name": f"HYPERPARAMETER_{number}", "value": f"{chance.random():.8f}"}
-            for number in range(chance.randint(4, 30))
+            {"name": f"HYPERPARAMETER_{number}", "value": f"{rng.random():.8f}"}
+            for number in range(rng.randint(4, 30))
         ],
         "resources": {"requests": resources(1), "limits": resources(1)},
         "volumeMounts": [{"name": "data", "mountPath": "/data"}],
@@ -207,8 +213,8 @@ def usual_template(job: Job) -> Json:
         "metadata": {
             "labels": {"batch.kubernetes.io/job-name": job.name},
             "annotations": {
-                "example.com/submitted-by": f"user-{chance.randrange(500)}@example.com",
-                "example.com/commit": f"{chance.getrandbits(160):040x}",
+                "example.com/submitted-by": f"user-{rng.randrange(500)}@example.com",
+                "example.com/commit": f"{rng.getrandbits(160):040x}",
             },
         },
         "spec": {

@@ -1,4 +1,4 @@
-"""Teams as Volcano's objects, under the capacity plugin. A quarter of a fill's jobs are vcjobs."""
+"""Turns teams into Volcano's objects, for capacity. A quarter of a fill's jobs are vcjobs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -50,10 +50,10 @@ class Volcano:
         for name in sorted({team.cohort for team in teams}):
             yield _queue(name, "root", [team for team in teams if team.cohort == name])
 
-    def of_team(self, team: Team) -> list[Json]:
+    def queues(self, team: Team) -> list[Json]:
         return [_queue(team.queue, team.cohort, [team])]
 
-    def of_job(self, team: Team, job: Job) -> list[Json]:
+    def job_objects(self, team: Team, job: Job) -> list[Json]:
         # The server gives a new vcjob its UID, so its PodGroup could not be written beforehand.
         if job.is_from_fill and job.name[-1] in "0123":
             group = _pod_group(team, job, f"{job.name}-{job.uid}")
@@ -80,13 +80,13 @@ def _pod_group(team: Team, job: Job, name: str) -> Json:
         "minMember": job.pods,
         "minResources": resources(job.pods),
     }
-    made = manifest(_SCHEDULING, "PodGroup", name, team.namespace, spec=spec)
-    made["metadata"] |= identity(job)
+    document = manifest(_SCHEDULING, "PodGroup", name, team.namespace, spec=spec)
+    document["metadata"] |= identity(job)
     status = {"phase": _PHASES[job.state], **_pod_counts(job)}
     if at := job.finished_at or job.admitted_at:
         scheduled = {"type": "Scheduled", "status": "True", "lastTransitionTime": timestamp(at)}
         status["conditions"] = [scheduled]
-    return made | {"status": status}
+    return document | {"status": status}
 
 
 def _vcjob(team: Team, job: Job) -> Json:
@@ -99,13 +99,13 @@ def _vcjob(team: Team, job: Job) -> Json:
     }
     since = timestamp(job.finished_at or job.admitted_at or job.created_at)
     status = {"state": {"phase": _PHASES[job.state], "lastTransitionTime": since}}
-    made = manifest(_BATCH, "Job", job.name, team.namespace, spec=spec)
-    made["metadata"] |= identity(job)
-    return made | {"status": status | _pod_counts(job)}
+    document = manifest(_BATCH, "Job", job.name, team.namespace, spec=spec)
+    document["metadata"] |= identity(job)
+    return document | {"status": status | _pod_counts(job)}
 
 
 def _pod_counts(job: Job) -> Json:
     return {
-        "running": job.pods * (job.state == "admitted"),
-        "succeeded": job.pods * (job.state == "finished"),
+        "running": job.pods if job.state == "admitted" else 0,
+        "succeeded": job.pods if job.state == "finished" else 0,
     }

@@ -1,1 +1,1 @@
-"""Programs that run as Queuedeck, in the environment of an installation."""
+"""These programs run as Queuedeck, in the environment of an installation."""

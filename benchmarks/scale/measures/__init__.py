@@ -1,1 +1,1 @@
-"""One module for each thing that is measured."""
+"""This package makes the measurements."""

@@ -17,7 +17,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 
 from benchmarks.scale.browser import Answer, Browser
 from benchmarks.scale.clusters.teams import Team
-from benchmarks.scale.installation import Installation, Person, Site
+from benchmarks.scale.installation import Installation, Person, WebServer
 from benchmarks.scale.processes import Failure
 from benchmarks.scale.report import percentile_95
 
@@ -41,8 +41,8 @@ _PAGES = (
 _INTERVAL = re.compile(rb'id="refresher"[^>]* data-seconds="(\d+)"')
 
 
-def pages_of(browser: Browser, team: Team) -> dict[str, Callable[[], str | None]]:
-    """Each finds its path, if this cluster and user have such a page."""
+def page_finders(browser: Browser, team: Team) -> dict[str, Callable[[], str | None]]:
+    """Return for each page a function that finds its path, if the user has such a page."""
 
     def first(query: str) -> Any:
         return next(iter(browser.json(f"{API}/{query}&page_size=1")["results"]), None)
@@ -56,7 +56,7 @@ def pages_of(browser: Browser, team: Team) -> dict[str, Callable[[], str | None]
         return link and f"/{unescape(link[1])}"
 
     queue = f"cluster-queues/?name={team.queue}"
-    work = f"workloads/?cluster_queue={team.queue}"
+    workloads = f"workloads/?cluster_queue={team.queue}"
     return {
         "Cascade": lambda: "/",
         "Cascade, first fold open": unfolded,
@@ -64,8 +64,8 @@ def pages_of(browser: Browser, team: Team) -> dict[str, Callable[[], str | None]
         "Cohort": lambda: page(f"cohorts/?name={first(queue)['cohort']}"),
         "Cluster queue": lambda: page(queue),
         "Local queue": lambda: page(f"local-queues/?namespace={team.namespace}"),
-        "Workload, running": lambda: page(f"{work}&state=admitted"),
-        "Workload, last in line": lambda: page(f"{work}&state=pending&ordering=-position"),
+        "Workload, running": lambda: page(f"{workloads}&state=admitted"),
+        "Workload, last in line": lambda: page(f"{workloads}&state=pending&ordering=-position"),
         "Workload list": lambda: "/workloads/",
         "Workload list, last page": lambda: f"/workloads/?page={10**6}",
         "Workload list, searched": lambda: "/workloads/?search=train",
@@ -82,7 +82,7 @@ def api_lists() -> dict[str, str]:
 
 
 def last_page(browser: Browser, path: str) -> str | None:
-    """The one with the last 100 rows, unless that is the first."""
+    """Return the path of the page with the last 100 rows, unless that is the first page."""
     starts, rows = [path], 0
     while True:
         answer = browser.json(_sized(starts[-1], _MOST_ROWS))
@@ -119,13 +119,13 @@ class Page(NamedTuple):
 
 
 def measure(
-    installation: Installation, site: Site, requests: int, is_brief: bool = False
+    installation: Installation, server: WebServer, requests: int, is_brief: bool = False
 ) -> Iterator[Page]:
-    """A brief one has no refreshes, and does not walk to the end of the API's lists."""
+    """Time each page. `is_brief` leaves out refreshes and the last pages of the API's lists."""
     team = Team(0)
     people = [Person("admin"), Person("member", team.namespace)]
-    for (role, _), browser in zip(people, installation.browsers(site, people), strict=True):
-        for name, find in pages_of(browser, team).items():
+    for (role, _), browser in zip(people, installation.browsers(server, people), strict=True):
+        for name, find in page_finders(browser, team).items():
             if path := find():
                 whole = _time(partial(browser.get, path), requests)
                 refresh = None if is_brief else _time(partial(browser.refresh, path), requests)
@@ -151,64 +151,66 @@ def _lists(browser: Browser, is_brief: bool) -> Iterator[tuple[str, str]]:
 
 
 def _time(ask: Callable[[], Answer], requests: int) -> Timing:
-    ask()  # Compiles its templates.
+    ask()  # This compiles the page's templates.
     end = time.monotonic() + _SECONDS_PER_PAGE
     answers: list[Answer] = []
     while len(answers) < requests and (len(answers) < _LEAST_REQUESTS or time.monotonic() < end):
         answers.append(ask())
-    size = max(len(each.body) for each in answers)
-    return Timing(percentile_95(each.seconds for each in answers), size, len(answers))
+    size = max(len(answer.body) for answer in answers)
+    return Timing(percentile_95(answer.seconds for answer in answers), size, len(answers))
 
 
 @dataclass
-class Tally:
+class RefreshLog:
     seconds: list[float] = field(default_factory=list)
     statuses: list[int] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
 
 @contextmanager
-def refreshing(installation: Installation, site: Site, teams: int, size: int) -> Iterator[Tally]:
-    """All have their page open when the block begins, and refresh until it ends."""
-    chance, tally, stop = random.Random(0), Tally(), Event()
+def refreshing(
+    installation: Installation, server: WebServer, teams: int, size: int
+) -> Iterator[RefreshLog]:
+    """Open `size` browsers, which refresh their pages until the block ends."""
+    rng, log, stop = random.Random(0), RefreshLog(), Event()
     homes = [Team(number * teams // size) for number in range(size)]
     people = [
-        Person(role, team.namespace * (role == "member"))
+        Person(role, team.namespace if role == "member" else "")
         for team, role in zip(homes, cycle(_ROLES))
     ]
     tabs = [
-        (browser, *_open(browser, team, page), chance.random())
-        for browser, team, page in zip(installation.browsers(site, people), homes, cycle(_PAGES))
+        (browser, *_open(browser, team, page), rng.random())
+        for browser, team, page in zip(installation.browsers(server, people), homes, cycle(_PAGES))
     ]
     with ThreadPoolExecutor(size) as pool:
-        futures = [pool.submit(_refresh, *tab, tally, stop) for tab in tabs]
+        futures = [pool.submit(_refresh, *tab, log, stop) for tab in tabs]
         try:
-            yield tally
+            yield log
         finally:
             stop.set()
-        for each in futures:
-            each.result()
+        for future in futures:
+            future.result()
 
 
 def _open(browser: Browser, team: Team, page: str) -> tuple[str, int]:
     with closing(browser):
-        path = pages_of(browser, team)[page]()
+        path = page_finders(browser, team)[page]()
         if not (path and (interval := _INTERVAL.search(browser.get(path).body))):
             raise Failure(f"{team.namespace} has no page {page!r} that refreshes.")
         return path, int(interval[1])
 
 
 def _refresh(
-    browser: Browser, path: str, interval: int, phase: float, tally: Tally, stop: Event
+    browser: Browser, path: str, interval: int, phase: float, log: RefreshLog, stop: Event
 ) -> None:
     due = time.monotonic() + phase * interval
     with closing(browser):
         while not stop.wait(max(0, due - time.monotonic())):
             began = time.perf_counter()
             try:
-                tally.statuses.append(browser.refresh(path).status)
+                log.statuses.append(browser.refresh(path).status)
             except (Failure, OSError, HTTPException) as error:
-                tally.errors.append(repr(error))
+                log.errors.append(repr(error))
                 browser.close()
-            tally.seconds.append(time.perf_counter() - began)
+            log.seconds.append(time.perf_counter() - began)
             due = time.monotonic() + interval  # As the page's script does.

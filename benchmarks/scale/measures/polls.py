@@ -14,41 +14,41 @@ from benchmarks.scale.installation import Installation
 from benchmarks.scale.processes import Cost, Failure, memory
 
 
-class Read(NamedTuple):
+class SyncCost(NamedTuple):
     cost: Cost
     from_etcd: int  # Objects that the API server did not take from its cache.
 
 
-def floor(cluster: Cluster) -> Read:
+def floor(cluster: Cluster) -> SyncCost:
     cluster.touch()
     before = cluster.objects_read_from_etcd()
     began, cpu = time.perf_counter(), time.process_time()
     for kind in cluster.kinds:
         deque(cluster.raw_pages(kind), maxlen=0)
     cost = Cost(time.perf_counter() - began, time.process_time() - cpu, 0)
-    return Read(cost, cluster.objects_read_from_etcd() - before)
+    return SyncCost(cost, cluster.objects_read_from_etcd() - before)
 
 
-def first_sync(cluster: Cluster, installation: Installation) -> Read:
+def first_sync(cluster: Cluster, installation: Installation) -> SyncCost:
     cluster.touch()
     before = cluster.objects_read_from_etcd()
-    read = Read(installation.run("poll"), cluster.objects_read_from_etcd() - before)
+    read = SyncCost(installation.run("poll"), cluster.objects_read_from_etcd() - before)
     installation.require_all_of(cluster)
     return read
 
 
-class Cpu(NamedTuple):
+class CpuSeconds(NamedTuple):
     ours: float
-    database: float  # Of PostgreSQL's process for the connection.
+    database: float  # That of PostgreSQL's process for the connection.
 
 
-class Polls(NamedTuple):
-    quiet: Cpu
-    busy: Cpu
+class PollCosts(NamedTuple):
+    quiet: CpuSeconds
+    busy: CpuSeconds
     peak_bytes: int
 
 
-def measure(cluster: Cluster, installation: Installation, runs: int, changes: int) -> Polls:
+def measure(cluster: Cluster, installation: Installation, runs: int, changes: int) -> PollCosts:
     with _poller(installation) as (poll, pid):
         for _ in range(2):  # The first imports and catches up, and the second confirms.
             poll()
@@ -59,7 +59,7 @@ def measure(cluster: Cluster, installation: Installation, runs: int, changes: in
             churn.make(changes)
             busy.append(poll())
             require_arrival(churn, installation)
-        return Polls(_typical(quiet), _typical(busy), memory(pid, "VmHWM"))
+        return PollCosts(_typical(quiet), _typical(busy), memory(pid, "VmHWM"))
 
 
 def require_arrival(churn: Churn, installation: Installation) -> None:
@@ -69,13 +69,15 @@ def require_arrival(churn: Churn, installation: Installation) -> None:
         raise Failure(f"{len(missing)} changes are not in the database, such as {min(missing)}.")
 
 
-def _typical(samples: list[Cpu]) -> Cpu:
+def _typical(samples: list[CpuSeconds]) -> CpuSeconds:
     """Another process's CPU is known in ticks of 10 ms, which only a mean evens out."""
-    return Cpu(median(each.ours for each in samples), mean(each.database for each in samples))
+    return CpuSeconds(
+        median(sample.ours for sample in samples), mean(sample.database for sample in samples)
+    )
 
 
 @contextmanager
-def _poller(installation: Installation) -> Iterator[tuple[Callable[[], Cpu], int]]:
+def _poller(installation: Installation) -> Iterator[tuple[Callable[[], CpuSeconds], int]]:
     with subprocess.Popen(
         [sys.executable, "-m", "benchmarks.scale.inside.poller"],
         env=installation.environment,
@@ -85,7 +87,7 @@ def _poller(installation: Installation) -> Iterator[tuple[Callable[[], Cpu], int
         text=True,
     ) as process:
 
-        def poll() -> Cpu:
+        def poll() -> CpuSeconds:
             assert process.stdin
             assert process.stdout
             ended, failed = installation.polls()
@@ -93,6 +95,6 @@ def _poller(installation: Installation) -> Iterator[tuple[Callable[[], Cpu], int
             answer = process.stdout.readline()
             if installation.polls() != (ended + 1, failed):
                 raise Failure("A poll has failed, or was skipped.")
-            return Cpu(*map(float, answer.split()))
+            return CpuSeconds(*map(float, answer.split()))
 
         yield poll, process.pid

@@ -10,7 +10,7 @@ from benchmarks.scale import report
 from benchmarks.scale.browser import Browser
 from benchmarks.scale.clusters import shapes
 from benchmarks.scale.clusters.cluster import Churn, Cluster
-from benchmarks.scale.installation import Installation, Installer, Site
+from benchmarks.scale.installation import Installation, Installer, WebServer
 from benchmarks.scale.measures import pages, polls
 from benchmarks.scale.options import Options
 from benchmarks.scale.processes import memory, memory_with_children, running
@@ -38,11 +38,11 @@ def measure_awkward_shapes(installer: Installer, usual: Cluster, options: Option
 
 def _cells(cluster: Cluster, installation: Installation, options: Options) -> list[str]:
     first = polls.first_sync(cluster, installation).cost
-    installation.database.settle()
+    installation.database.vacuum()
     later = polls.measure(cluster, installation, 1, options.changes)
-    with installation.serving() as site:
+    with installation.serving() as server:
         requests = min(options.requests, _MOST_REQUESTS)
-        timed = list(pages.measure(installation, site, requests, is_brief=True))
+        timed = list(pages.measure(installation, server, requests, is_brief=True))
     slowest, largest = pages.slowest(timed), pages.largest(timed)
     return [
         report.seconds(first.seconds),
@@ -55,7 +55,7 @@ def _cells(cluster: Cluster, installation: Installation, options: Options) -> li
 
 
 def measure_many_clusters(installer: Installer, cluster: Cluster, options: Options) -> None:
-    """Every context leads to the same server, so each change is one to all clusters."""
+    """Poll many clusters on two Celery workers. They are all one server, so they change alike."""
     names = [f"cluster-{number:02}" for number in range(options.clusters)]
     report.heading(
         f"{len(names)} clusters of {cluster.count('Workload'):,} workloads on two workers, "
@@ -109,30 +109,30 @@ class _Watch:
         self.most_memory = 0
 
     def ages(self) -> list[float]:
-        """Of the data of each cluster that has any."""
+        """Return the age of each polled cluster's data, and note the workers' memory."""
         self.most_memory = max(self.most_memory, *map(memory_with_children, self._workers))
         sql = "SELECT polled_at FROM dashboard_cluster WHERE polled_at IS NOT NULL"
         return [(datetime.now(UTC) - at).total_seconds() for (at,) in self._database.query(sql)]
 
 
 def measure_steady_churn(installer: Installer, cluster: Cluster, options: Options) -> None:
-    """One `serve` for each database, all at once."""
+    """Watch the memory and database of a `serve` for each engine, with churn and then without."""
     stretch = 60 * options.churn_minutes / _BUSY_STRETCHES
     with ExitStack() as stack:
         served, tallies = {}, []
         for engine in options.databases:
             installation = stack.enter_context(installer.new(engine, cluster))
             polls.first_sync(cluster, installation)
-            site = stack.enter_context(installation.serving())
-            served[engine] = installation, site
-            browsers = pages.refreshing(installation, site, cluster.teams, _BROWSERS)
+            server = stack.enter_context(installation.serving())
+            served[engine] = installation, server
+            browsers = pages.refreshing(installation, server, cluster.teams, _BROWSERS)
             tallies.append(stack.enter_context(browsers))
         churn, began = Churn(cluster), time.monotonic()
 
         def sample(phase: str) -> None:
             minute = f"{(time.monotonic() - began) / 60:.1f}"
-            for engine, (installation, site) in served.items():
-                state = _state(installation, site)
+            for engine, (installation, server) in served.items():
+                state = _state(installation, server)
                 report.table_row(minute, phase, f"{churn.changes:,}", engine, *state)
 
         report.heading(f"Churn on {cluster.count('Workload'):,} workloads, {_BROWSERS} browsers")
@@ -156,20 +156,20 @@ def measure_steady_churn(installer: Installer, cluster: Cluster, options: Option
         report.say(f"\nEvery change arrived. {failed} polls and {errors} refreshes failed.")
 
 
-def _state(installation: Installation, site: Site) -> list[str]:
+def _state(installation: Installation, server: WebServer) -> list[str]:
     database = installation.database
     ((live,),) = database.query("SELECT COUNT(*) FROM dashboard_workload WHERE deleted_at IS NULL")
     rows = sum(database.query(f"SELECT COUNT(*) FROM {name}")[0][0] for name in database.tables())
-    sizes = memory(site.pid, "VmRSS"), memory(site.pid, "VmHWM"), database.size()
+    sizes = memory(server.pid, "VmRSS"), memory(server.pid, "VmHWM"), database.size()
     return [f"{live:,}", *map(report.megabytes, sizes), f"{rows:,}", f"{installation.polls()[0]:,}"]
 
 
 def measure_demo_start(installer: Installer) -> None:
     with installer.new("SQLite") as installation:  # The demo makes a database of its own.
         began = time.perf_counter()
-        with installation.serving("--demo") as site:
+        with installation.serving("--demo") as server:
             link = re.findall(r"/sign-in/\S+", (installation.home / "serve.log").read_text())[0]
-            with closing(Browser(site.port, link)) as browser:
+            with closing(Browser(server.port, link)) as browser:
                 browser.get("/")
             took = report.seconds(time.perf_counter() - began)
     report.heading("The demo")

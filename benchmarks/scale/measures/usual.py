@@ -1,4 +1,4 @@
-"""The rows of the main table, for one size."""
+"""Measures the rows of the main table, for one size of cluster."""
 
 import time
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ from statistics import median
 
 from benchmarks.scale import report
 from benchmarks.scale.clusters.cluster import Churn, Cluster
-from benchmarks.scale.installation import Installation, Installer, Site
+from benchmarks.scale.installation import Installation, Installer, WebServer
 from benchmarks.scale.measures import pages, polls
 from benchmarks.scale.options import Options
 from benchmarks.scale.processes import Failure
@@ -16,7 +16,7 @@ from benchmarks.scale.results import Column, Results, Row
 
 
 @dataclass
-class Usual:
+class MainTable:
     installer: Installer
     cluster: Cluster
     workloads: int
@@ -38,10 +38,10 @@ class Usual:
         return [Column(self.workloads, engine) for engine in self.options.databases]
 
     def _sync(self, stack: ExitStack) -> dict[Column, Installation]:
-        """Gives the last round's installations. All databases share a round's floor and kubectl."""
+        """Return the last round's installations. All databases share each round's floor."""
         cluster, only = self.cluster, self.options.only
         floors, kubectls, synced = [], [], {}
-        reads: dict[Column, list[polls.Read]] = {column: [] for column in self._columns}
+        reads: dict[Column, list[polls.SyncCost]] = {column: [] for column in self._columns}
         for number in range(self.options.runs if "sync" in only else 1):
             report.progress(f"First sync, round {number + 1}")
             stack.close()
@@ -59,12 +59,12 @@ class Usual:
     def _add_sync(
         self,
         column: Column,
-        ours: list[polls.Read],
-        floors: list[polls.Read],
+        ours: list[polls.SyncCost],
+        floors: list[polls.SyncCost],
         kubectls: list[float],
     ) -> None:
         add = self.results.add
-        took, floor = (median(read.cost.seconds for read in each) for each in (ours, floors))
+        took, floor = (median(read.cost.seconds for read in reads) for reads in (ours, floors))
         cpu = median(read.cost.cpu_seconds for read in ours)
         add(column, Row.FLOOR, floor)
         add(column, Row.SYNC, took, f"{report.seconds(cpu)} of CPU")
@@ -77,32 +77,32 @@ class Usual:
 
     def _measure_synced(self, column: Column, installation: Installation) -> None:
         only = self.options.only
-        installation.database.settle()
+        installation.database.vacuum()
         if "polls" in only:
             self._polls(column, installation)
         if "pages" in only or "browsers" in only:
-            with installation.serving() as site:
+            with installation.serving() as server:
                 installation.wait_for_polls(1)
                 if "pages" in only:
-                    self._pages(column, installation, site)
+                    self._pages(column, installation, server)
                 if "browsers" in only:
-                    self._browsers(column, installation, site)
+                    self._browsers(column, installation, server)
 
     def _polls(self, column: Column, installation: Installation) -> None:
-        found = polls.measure(self.cluster, installation, self.options.runs, self.options.changes)
+        costs = polls.measure(self.cluster, installation, self.options.runs, self.options.changes)
         for row, cpu, notes in (
-            (Row.QUIET, found.quiet, []),
-            (Row.BUSY, found.busy, [f"for {self.options.changes}"]),
+            (Row.QUIET, costs.quiet, []),
+            (Row.BUSY, costs.busy, [f"for {self.options.changes}"]),
         ):
             if column.engine == "PostgreSQL":
                 notes.append(f"{report.milliseconds(cpu.database)} more in PostgreSQL")
             self.results.add(column, row, cpu.ours, "; ".join(notes))
 
-    def _pages(self, column: Column, installation: Installation, site: Site) -> None:
+    def _pages(self, column: Column, installation: Installation, server: WebServer) -> None:
         report.say(f"\nPages at {column}, each with its 95th percentile and its largest answer:\n")
         report.table_head("Page", "As", "Requests", "Time", "Size", "Refresh", "Its body")
         timed = []
-        for page in pages.measure(installation, site, self.options.requests):
+        for page in pages.measure(installation, server, self.options.requests):
             timed.append(page)
             cells = [*_cells(page.whole), *_cells(page.refresh)]
             report.table_row(page.name, page.role, str(page.whole.requests), *cells)
@@ -111,27 +111,27 @@ class Usual:
         add(column, Row.PAGE, slowest.whole.seconds, str(slowest))
         add(column, Row.PAGE_SIZE, largest.whole.size, str(largest))
         refreshes = [page.refresh for page in timed if page.refresh]
-        add(column, Row.REFRESH, max(each.seconds for each in refreshes))
-        add(column, Row.REFRESH_SIZE, max(each.size for each in refreshes))
+        add(column, Row.REFRESH, max(refresh.seconds for refresh in refreshes))
+        add(column, Row.REFRESH_SIZE, max(refresh.size for refresh in refreshes))
         self.results.add_pages(column, {str(page): page.whole.seconds for page in timed})
 
-    def _browsers(self, column: Column, installation: Installation, site: Site) -> None:
+    def _browsers(self, column: Column, installation: Installation, server: WebServer) -> None:
         options, churn = self.options, Churn(self.cluster)
         with (
-            pages.refreshing(installation, site, self.cluster.teams, options.browsers) as tally,
+            pages.refreshing(installation, server, self.cluster.teams, options.browsers) as log,
             churn.steadily(options.churn_rate),
         ):
             before, failed_before = installation.polls()
             time.sleep(options.seconds)
             ended, failed = installation.polls()
-        if not tally.seconds:
+        if not log.seconds:
             raise Failure("No browser has refreshed. Give more --seconds.")
-        add, refreshes = self.results.add, len(tally.seconds)
-        errors = len(tally.errors) + failed - failed_before
-        scene = f"{options.browsers} browsers, {churn.changes} changes, {ended - before} polls"
-        add(column, Row.CROWD_ERRORS, errors, ", ".join([scene, *tally.errors[:1]]))
-        add(column, Row.CROWD, report.percentile_95(tally.seconds), f"of {refreshes:,}")
-        add(column, Row.CROWD_UNCHANGED, tally.statuses.count(304) / refreshes)
+        add, refreshes = self.results.add, len(log.seconds)
+        errors = len(log.errors) + failed - failed_before
+        conditions = f"{options.browsers} browsers, {churn.changes} changes, {ended - before} polls"
+        add(column, Row.CROWD_ERRORS, errors, ", ".join([conditions, *log.errors[:1]]))
+        add(column, Row.CROWD, report.percentile_95(log.seconds), f"of {refreshes:,}")
+        add(column, Row.CROWD_UNCHANGED, log.statuses.count(304) / refreshes)
 
     def _load(self) -> None:
         dump = self._dump()
@@ -145,7 +145,7 @@ class Usual:
             self.results.add(column, Row.LOAD_PEAK, cost.peak_bytes / size, note)
 
     def _dump(self) -> Path:
-        """Kept for as long as the server has as many workloads."""
+        """Return kubectl's dump, which is kept while the server has as many workloads."""
         dump = self.cluster.plane.folder / f"dump-{self.cluster.count('Workload')}.json"
         if not dump.exists():
             report.progress("Dumping with kubectl")
