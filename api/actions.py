@@ -16,15 +16,15 @@ from rest_framework.response import Response
 from rest_framework.serializers import BooleanField, CharField, IntegerField, ListField
 
 from api import lists
-from api.audit import Audit, AuditEntrySerializer
-from api.base import VisibleRows
+from api.audit import AuditEntrySerializer, AuditViewSet
+from api.base import VisibleRowsViewSet
 from api.errors import refusing_deep_bodies
 from api.serializers import OptionalText, QuotaSerializer, Serializer, StrictSerializer, count, time
 from dashboard.actions import catalog, plans
-from dashboard.actions.apply import Result, apply
+from dashboard.actions.apply import ActionResult, apply
 from dashboard.actions.catalog import ACTIONS, fields
-from dashboard.actions.catalog.base import MOST_REASON, Action, ActionTarget
-from dashboard.actions.errors import ActionError, Changed, told_to
+from dashboard.actions.catalog.base import MOST_REASON, Action, Actionable
+from dashboard.actions.errors import ActionError, Changed, message_for
 from dashboard.actions.previews import Preview, preview
 from dashboard.domain.edits import BadField
 from dashboard.models import ActionOutcome
@@ -34,7 +34,7 @@ from dashboard.queries.access import Access
 _OPTIONAL: dict[str, Any] = {"required": False, "allow_null": True}
 
 
-class _Time(serializers.DateTimeField):
+class _AwareDateTimeField(serializers.DateTimeField):
     def enforce_timezone(self, value: datetime) -> datetime:
         if value.tzinfo is None:
             raise serializers.ValidationError("Give its time zone, as in 2027-01-31T18:00:00Z.")
@@ -44,19 +44,21 @@ class _Time(serializers.DateTimeField):
 def _serializer_field(declared: fields.Field[Any], help_text: str) -> Any:
     match declared:
         case fields.Time():
-            return _Time(help_text=help_text, **_OPTIONAL)
+            return _AwareDateTimeField(help_text=help_text, **_OPTIONAL)
         case fields.Names():
-            child = CharField(max_length=fields.MOST_NAME)
+            child = CharField(max_length=fields.MAX_NAME_LENGTH)
             return serializers.ListField(
                 child=child, required=False, max_length=declared.max_length, help_text=help_text
             )
         case fields.QuotaValues():
-            return CharField(max_length=fields.MOST_QUANTITY, help_text=help_text, **_OPTIONAL)
-    length = declared.max_length if isinstance(declared, fields.Text) else fields.MOST_NAME
+            return CharField(
+                max_length=fields.MAX_QUANTITY_LENGTH, help_text=help_text, **_OPTIONAL
+            )
+    length = declared.max_length if isinstance(declared, fields.Text) else fields.MAX_NAME_LENGTH
     return CharField(allow_blank=True, max_length=length, help_text=help_text, **_OPTIONAL)
 
 
-def _own_fields() -> dict[str, Any]:
+def _action_fields() -> dict[str, Any]:
     """Return the fields of all actions. One that several take is described for each."""
     declarations: dict[str, fields.Field[Any]] = {}
     users: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
@@ -77,7 +79,7 @@ def _own_fields() -> dict[str, Any]:
 @extend_schema_serializer(component_name="Order")
 class ActionRequestSerializer(StrictSerializer):
     action = CharField(
-        max_length=fields.MOST_NAME, help_text=", ".join(f"`{name}`" for name in ACTIONS)
+        max_length=fields.MAX_NAME_LENGTH, help_text=", ".join(f"`{name}`" for name in ACTIONS)
     )
     reason = CharField(
         default="",
@@ -93,13 +95,13 @@ class ActionRequestSerializer(StrictSerializer):
     )
     request_id = CharField(
         allow_blank=True,
-        max_length=fields.MOST_NAME,
+        max_length=fields.MAX_NAME_LENGTH,
         help_text="Any text of your own. A second request with the same one is not carried out.",
         **_OPTIONAL,
     )
 
     def get_fields(self) -> dict[str, Any]:
-        return super().get_fields() | _own_fields()
+        return super().get_fields() | _action_fields()
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         super().validate(attrs)
@@ -111,11 +113,11 @@ class ActionRequestSerializer(StrictSerializer):
     def is_dry(self) -> bool:
         return bool(self.validated_data["dry_run"])
 
-    def as_action(self, action: type[Action], action_target: ActionTarget) -> Action:
+    def as_action(self, action: type[Action], obj: Actionable) -> Action:
         given = self.validated_data
         data = {name: value for name, value in given.items() if name not in self._declared_fields}
         request_id = given.get("request_id") or ""
-        return action(action_target, data, given["reason"], given["expected"], request_id)
+        return action(obj, data, given["reason"], given["expected"], request_id)
 
 
 def _texts(help_text: str, **options: Any) -> ListField:
@@ -152,14 +154,14 @@ class NewFindingSerializer(Serializer):
 
 
 class PreviewSerializer(Serializer):
-    starts = _texts("Each is NAMESPACE/NAME. These gain quota.", source="outlook.starts.named")
-    evicts = _texts("These were admitted, and are stopped.", source="outlook.evicts.named")
-    releases = _texts("These lose a reservation.", source="outlook.releases.named")
-    stranded = _texts("These would no longer ever fit.", source="outlook.stranded.named")
-    unwoken = _texts("These would fit, but may not be woken.", source="outlook.unwoken.named")
-    others = OthersSerializer(source="outlook", help_text="How many more, that you may not see.")
-    lost = LossSerializer(source="outlook.evicts.named", many=True, help_text="Running time.")
-    quotas = ShiftSerializer(source="outlook.shifts", many=True, help_text="Those that change.")
+    starts = _texts("Each is NAMESPACE/NAME. These gain quota.", source="forecast.starts.named")
+    evicts = _texts("These were admitted, and are stopped.", source="forecast.evicts.named")
+    releases = _texts("These lose a reservation.", source="forecast.releases.named")
+    stranded = _texts("These would no longer ever fit.", source="forecast.stranded.named")
+    unwoken = _texts("These would fit, but may not be woken.", source="forecast.unwoken.named")
+    others = OthersSerializer(source="forecast", help_text="How many more, that you may not see.")
+    lost = LossSerializer(source="forecast.evicts.named", many=True, help_text="Running time.")
+    quotas = ShiftSerializer(source="forecast.shifts", many=True, help_text="Those that change.")
     findings = NewFindingSerializer(many=True, help_text="Those that the change would bring about.")
     warnings = _texts("What may surprise, those findings included.", source="all_warnings")
     doubts = _texts("Where the simulation is unsure.", source="caveats")
@@ -189,7 +191,7 @@ class AnswerSerializer(Serializer):
     audit = AuditEntrySerializer(allow_null=True, help_text="Null for a dry run.")
 
 
-def answer_of(access: Access, result: Result) -> dict[str, Any]:
+def _answer(access: Access, result: ActionResult) -> dict[str, Any]:
     entry, plan, preview, is_polled = result
     answer = {"dry_run": entry is None, "audit": entry, "preview": preview, "polled": is_polled}
     if plan and preview:
@@ -202,7 +204,7 @@ def answer_of(access: Access, result: Result) -> dict[str, Any]:
             "before": change.before,
             "after": change.after,
             "effects": [*preview.all_warnings, *preview.effects],
-            "reaches": list(map(str, plan.reaches)),
+            "reaches": list(map(str, plan.affected_queues)),
             "expected": preview.expected,
             "obstacle": plan.obstacle,
         }
@@ -228,7 +230,7 @@ _ERROR = inline_serializer(
 )
 
 
-class _Acting(VisibleRows):
+class _ActionsViewSet(VisibleRowsViewSet):
     def get_serializer_class(self) -> type[ActionRequestSerializer]:
         return ActionRequestSerializer  # What OPTIONS describes.
 
@@ -243,18 +245,18 @@ class _Acting(VisibleRows):
         },
     )
     def act(self, request: Request, *_: Any, **__: Any) -> Response:
-        action_target, action = self.get_object(), None
+        obj, action = self.get_object(), None
         try:
-            self._require_right(request, action_target)
+            self._require_right(request, obj)
             asked = ActionRequestSerializer.of(request)
             if request.query_params:
                 raise ActionError("An action takes its fields in the body, not in the URL.")
-            action_class = catalog.find(self.access, action_target, asked.validated_data["action"])
-            action = asked.as_action(action_class, action_target)
+            action_class = catalog.find(self.access, obj, asked.validated_data["action"])
+            action = asked.as_action(action_class, obj)
             result = self._dry_run(action) if asked.is_dry else apply(self.access, action)
         except ActionError as error:
             body = {
-                "detail": told_to(error, self.access, action_target.cluster),
+                "detail": message_for(error, self.access, obj.cluster),
                 "code": error.code,
             }
             if isinstance(error, Changed) and action:
@@ -264,42 +266,40 @@ class _Acting(VisibleRows):
         return Response(self._as_data(result), HTTPStatus.ACCEPTED if is_open else HTTPStatus.OK)
 
     @refusing_deep_bodies()
-    def _require_right(self, request: Request, action_target: ActionTarget) -> None:
+    def _require_right(self, request: Request, obj: Actionable) -> None:
         """The body is read only for those whom some action may be open to."""
         access = self.access
-        has_role = any(
-            catalog.has_role_for(access, action_target, name) for name in catalog.ACTIONS
-        )
-        if not (has_role or action_target.cluster in access.rbac_clusters):
-            catalog.require_right(self.access, action_target, None)
+        has_role = any(catalog.has_role_for(access, obj, name) for name in catalog.ACTIONS)
+        if not (has_role or obj.cluster in access.rbac_clusters):
+            catalog.require_right(self.access, obj, None)
         if isinstance(request.data, Mapping):
-            catalog.require_right(self.access, action_target, request.data.get("action"))
+            catalog.require_right(self.access, obj, request.data.get("action"))
 
-    def _dry_run(self, action: Action) -> Result:
+    def _dry_run(self, action: Action) -> ActionResult:
         if not action.has_preview:
             raise BadField("dry_run", "A cancellation has no preview.")
-        plan = plans.dry_run(plans.stored_plan(self.access, action))
-        return Result(None, plan, preview(self.access, plan))
+        plan = plans.dry_run(plans.plan_from_database(self.access, action))
+        return ActionResult(None, plan, preview(self.access, plan))
 
     def _fresh(self, action: Action) -> dict[str, Any]:
         with suppress(ActionError, BadField):
-            anew = replace(action, action_target=self.get_object(), expected=None)
+            anew = replace(action, obj=self.get_object(), expected=None)
             data = self._as_data(self._dry_run(anew))
             return {name: data[name] for name in ("expected", "preview")}
         return {}
 
-    def _as_data(self, result: Result) -> Mapping[str, Any]:
+    def _as_data(self, result: ActionResult) -> Mapping[str, Any]:
         context = self.get_serializer_context()
-        return AnswerSerializer(answer_of(self.access, result), context=context).data
+        return AnswerSerializer(_answer(self.access, result), context=context).data
 
 
-class QueueActions(_Acting, lists.Queues):
+class QueueActionsViewSet(_ActionsViewSet, lists.QueuesViewSet):
     """Previews or changes a queue. 202: it is scheduled, under way, or not yet carried out."""
 
 
-class WorkloadActions(_Acting, lists.Workloads):
+class WorkloadActionsViewSet(_ActionsViewSet, lists.WorkloadsViewSet):
     """Previews or changes a workload. 202: the scheduler has not yet followed."""
 
 
-class AuditActions(_Acting, Audit):
+class AuditActionsViewSet(_ActionsViewSet, AuditViewSet):
     """Undoes an action, or cancels what it has still to do."""

@@ -8,8 +8,8 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.serializers import BooleanField, CharField, ChoiceField, DateTimeField
 
-from api.base import VisibleRows
-from api.serializers import OptionalText, OwnUrl, Serializer, time
+from api.base import VisibleRowsViewSet
+from api.serializers import ObjectUrl, OptionalText, Serializer, time
 from dashboard.accounts.trail import What
 from dashboard.models import AccessChange, ActionOutcome, AuditEntry
 from dashboard.queries.addresses import address
@@ -20,7 +20,7 @@ OUTCOMES = ActionOutcome.values
 
 
 class AccessChangeSerializer(Serializer):
-    url = OwnUrl()
+    url = ObjectUrl()
     when = DateTimeField()
     who = CharField()
     what = CharField(help_text=", ".join(What))
@@ -30,14 +30,14 @@ class AccessChangeSerializer(Serializer):
     cluster = OptionalText(help_text="Of a grant on one cluster.")
 
 
-class AccessChanges(VisibleRows):
+class AccessChangesViewSet(VisibleRowsViewSet):
     """Changes to users, groups, grants and tokens, newest first. Only admins get rows."""
 
     queryset = AccessChange.objects.none()
     serializer_class = AccessChangeSerializer
     filterset_class = AccessChangeFilters
 
-    def visible(self) -> QuerySet[AccessChange]:
+    def visible_rows(self) -> QuerySet[AccessChange]:
         return self.access.access_changes().order_by("-pk")
 
 
@@ -66,7 +66,7 @@ class StepSerializer(Serializer):
 
 
 class AuditEntrySerializer(Serializer):
-    url = OwnUrl()
+    url = ObjectUrl()
     cluster = CharField(source="cluster.name")
     scheduler = CharField()
     kind = CharField()
@@ -116,14 +116,14 @@ class AuditEntrySerializer(Serializer):
         return row if sees_all else row | {"identity": None, "message": None}
 
 
-class Audit(VisibleRows):
+class AuditViewSet(VisibleRowsViewSet):
     """Every attempt to change a queue or workload, newest first."""
 
     queryset = AuditEntry.objects.none()
     serializer_class = AuditEntrySerializer
     filterset_class = AuditFilters
 
-    def visible(self) -> QuerySet[AuditEntry]:
+    def visible_rows(self) -> QuerySet[AuditEntry]:
         return with_future(self.access.audit()).order_by("-pk")
 
     def complete(self, rows: Sequence[AuditEntry]) -> None:

@@ -24,7 +24,7 @@ from dashboard.queries.history.moments import Coverage, travelling
 from dashboard.queries.times import MomentParameters, Parameters
 
 
-def documented(form: type[Parameters]) -> list[OpenApiParameter]:
+def openapi_parameters(form: type[Parameters]) -> list[OpenApiParameter]:
     return [
         OpenApiParameter(
             name,
@@ -47,7 +47,7 @@ class MomentSerializer(Serializer):
     clusters = KnowledgeSerializer(many=True)
 
 
-def access_of(request: Request) -> Access:
+def access_for(request: Request) -> Access:
     """Leave it where the pages do, for the middleware."""
     access = vars(request._request)["access"] = Access(cast(User, request.user))
     return access
@@ -65,17 +65,17 @@ def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = 
         raise ValidationError(problems)
 
 
-class VisibleRows(ReadOnlyModelViewSet[Any]):
-    """`queryset` only names the model for the schema: rows come from `visible`."""
+class VisibleRowsViewSet(ReadOnlyModelViewSet[Any]):
+    """`queryset` only names the model for the schema: rows come from `visible_rows`."""
 
     filterset_class: type[FilterSet]
-    also_takes: tuple[str, ...] = ()
+    extra_parameters: tuple[str, ...] = ()
 
     @cached_property
     def access(self) -> Access:
-        return access_of(self.request)
+        return access_for(self.request)
 
-    def visible(self) -> QuerySet[Any]:
+    def visible_rows(self) -> QuerySet[Any]:
         raise NotImplementedError
 
     def complete(self, rows: Sequence[Any]) -> None:
@@ -83,14 +83,16 @@ class VisibleRows(ReadOnlyModelViewSet[Any]):
 
     def get_queryset(self) -> QuerySet[Any]:
         return (
-            super().get_queryset() if getattr(self, "swagger_fake_view", False) else self.visible()
+            super().get_queryset()
+            if getattr(self, "swagger_fake_view", False)
+            else self.visible_rows()
         )
 
     def get_serializer_context(self) -> dict[str, Any]:
         return {**super().get_serializer_context(), "access": self.access}
 
     def get_object(self) -> Any:
-        found = self.visible().filter(**lookup(self.kwargs)).first()
+        found = self.visible_rows().filter(**lookup(self.kwargs)).first()
         if found is None:
             raise NotFound
         return found
@@ -100,28 +102,28 @@ class VisibleRows(ReadOnlyModelViewSet[Any]):
         known = self.filterset_class.base_filters
         choices = [name for name, each in known.items() if isinstance(each, MultipleChoiceFilter)]
         refuse_unknown(
-            request, *known, *self.also_takes, *pagination.PARAMETERS, repeatable=choices
+            request, *known, *self.extra_parameters, *pagination.PARAMETERS, repeatable=choices
         )
-        rows = self.paginate_queryset(self.filter_queryset(self.visible())) or []
+        rows = self.paginate_queryset(self.filter_queryset(self.visible_rows())) or []
         self.complete(rows)
         return self.get_paginated_response(self.get_serializer(rows, many=True).data)
 
     @one_moment()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
-        refuse_unknown(request, *self.also_takes)
+        refuse_unknown(request, *self.extra_parameters)
         row = self.get_object()
         self.complete([row])
         return Response(self.get_serializer(row).data)
 
 
 @extend_schema_view(
-    list=extend_schema(parameters=documented(MomentParameters)),
-    retrieve=extend_schema(parameters=documented(MomentParameters)),
+    list=extend_schema(parameters=openapi_parameters(MomentParameters)),
+    retrieve=extend_schema(parameters=openapi_parameters(MomentParameters)),
 )
-class RowsInTime(VisibleRows):
+class TimeTravelViewSet(VisibleRowsViewSet):
     """With `at`, the answer is of that moment, and `moment` says what is known of it."""
 
-    also_takes = ("at", "tz")
+    extra_parameters = ("at", "tz")
 
     def list(self, request: Request, *_: Any, **__: Any) -> Response:
         return self._in_time(super().list, request.query_params.get("cluster"))

@@ -10,8 +10,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import CharField, ChoiceField
 
-from api.base import VisibleRows, refuse_unknown
-from api.serializers import OptionalText, OwnUrl, Serializer, StrictSerializer, time
+from api.base import VisibleRowsViewSet, refuse_unknown
+from api.serializers import ObjectUrl, OptionalText, Serializer, StrictSerializer, time
 from dashboard.actions import silencing
 from dashboard.actions.catalog.base import MOST_REASON
 from dashboard.actions.errors import ActionError
@@ -23,7 +23,7 @@ from dashboard.queries.filters import FindingFilters
 
 
 class FindingSerializer(Serializer):
-    url = OwnUrl()
+    url = ObjectUrl()
     cluster = CharField(source="cluster.name")
     scheduler = CharField()
     rule = CharField()
@@ -31,7 +31,7 @@ class FindingSerializer(Serializer):
     kind = CharField()
     namespace = OptionalText()
     name = CharField()
-    object_url = OwnUrl(
+    object_url = ObjectUrl(
         "target", read_only=True, allow_null=True, help_text="Null if it is in none of the lists."
     )
     field = OptionalText()
@@ -54,14 +54,14 @@ class SilencingSerializer(StrictSerializer):
     dry_run = serializers.BooleanField(default=False)
 
 
-class Findings(VisibleRows):
+class FindingsViewSet(VisibleRowsViewSet):
     """Faults in the configuration, the worst first. Without `status`, only the open ones."""
 
     queryset = Finding.objects.none()
     serializer_class = FindingSerializer
     filterset_class = FindingFilters
 
-    def visible(self) -> QuerySet[Finding]:
+    def visible_rows(self) -> QuerySet[Finding]:
         return findings.ranked(self.access)
 
     def complete(self, rows: Sequence[Finding]) -> None:

@@ -20,14 +20,14 @@ from rest_framework.serializers import (
 )
 from rest_framework.utils.urls import replace_query_param
 
-from api.base import VisibleRows, documented, refuse_unknown
-from api.lists import Queues
-from api.pagination import PARAMETERS, Pagination, Paging
+from api.base import VisibleRowsViewSet, openapi_parameters, refuse_unknown
+from api.lists import QueuesViewSet
+from api.pagination import PARAMETERS, Pagination, PagingSerializer
 from api.serializers import (
     QUEUE_STATES,
     Amount,
+    ObjectUrl,
     OptionalText,
-    OwnUrl,
     Serializer,
     UsageSerializer,
     count,
@@ -55,7 +55,7 @@ from dashboard.queries.history.changes import attach_actions, feed
 from dashboard.queries.history.series import Series, gaps_in, of_queue, read_hours, snapshots
 from dashboard.queries.times import BEGINNING, RangeParameters, Span, latest, not_before
 
-_HOURS_A_PAGE = 31 * 24
+_HOURS_PER_PAGE = 31 * 24
 _STATS = ("allocated", "borrowed", "nominal", "demand", LIMIT)
 
 
@@ -86,10 +86,10 @@ class HistorySerializer(Serializer):
     kept_from = time(help_text="Earlier snapshots are folded: see `hours/`. Null if none is.")
 
 
-class OfQueue(Queues):
+class _QueueHistoryViewSet(QueuesViewSet):
     """A queue's history outlives it."""
 
-    def visible(self) -> QuerySet[Queue]:
+    def visible_rows(self) -> QuerySet[Queue]:
         return self.access.queues_ever().filter(level=self.level)
 
     def window(self, queue: Queue, *also: str) -> Span:
@@ -100,10 +100,13 @@ class OfQueue(Queues):
         return not_before(window, self.access.history_start(queue.cluster, queue.namespace))
 
 
-class History(OfQueue):
+class HistoryViewSet(_QueueHistoryViewSet):
     """The snapshots up to `to`, oldest first, beginning with the one in force at `from`."""
 
-    @extend_schema(parameters=[*documented(RangeParameters), Paging], responses=HistorySerializer)
+    @extend_schema(
+        parameters=[*openapi_parameters(RangeParameters), PagingSerializer],
+        responses=HistorySerializer,
+    )
     @one_moment()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
         queue: Queue = self.get_object()
@@ -156,10 +159,10 @@ class HoursSerializer(Serializer):
     results = HourSerializer(many=True)
 
 
-class Hours(OfQueue):
+class HoursViewSet(_QueueHistoryViewSet):
     """The mean and peak of each hour that was observed, oldest first, 31 days to a page."""
 
-    @extend_schema(parameters=documented(RangeParameters), responses=HoursSerializer)
+    @extend_schema(parameters=openapi_parameters(RangeParameters), responses=HoursSerializer)
     @one_moment()
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
         queue: Queue = self.get_object()
@@ -167,7 +170,7 @@ class Hours(OfQueue):
         kept_from = time_at(Retention.of(cluster).hours_from)
         start = max(start, kept_from, cluster.first_polled_at or end)
         end = min(end, cluster.polled_at or end)
-        cut = time_at(round_down(second_of(start), HOUR) + _HOURS_A_PAGE * HOUR)
+        cut = time_at(round_down(second_of(start), HOUR) + _HOURS_PER_PAGE * HOUR)
         page = Span(start, min(end, cut - timedelta(seconds=1)))
         grid, series = read_hours(cluster, page, of_queue(queue.pk, None, bool))
         clock = clock_of(cluster, grid.edges[0], grid.edges[-1])
@@ -208,7 +211,7 @@ def _hour(series: Series, place: int) -> dict[str, Any]:
 
 
 class ChangeSerializer(Serializer):
-    url = OwnUrl()
+    url = ObjectUrl()
     cluster = CharField(source="cluster.name")
     scheduler = CharField()
     kind = OptionalText()
@@ -222,7 +225,7 @@ class ChangeSerializer(Serializer):
     before = OptionalText(help_text="Null if it was not set.")
     after = OptionalText()
     manager = OptionalText(help_text="The field manager that wrote it, where known.")
-    audit = OwnUrl(
+    audit = ObjectUrl(
         "action",
         read_only=True,
         allow_null=True,
@@ -230,28 +233,28 @@ class ChangeSerializer(Serializer):
     )
 
 
-@extend_schema_view(list=extend_schema(parameters=documented(RangeParameters)))
-class Changes(VisibleRows):
+@extend_schema_view(list=extend_schema(parameters=openapi_parameters(RangeParameters)))
+class ChangesViewSet(VisibleRowsViewSet):
     """Changes to quota, policy, state and cohort, whoever made them, newest first."""
 
     queryset = QueueChange.objects.none()
     serializer_class = ChangeSerializer
     filterset_class = ChangeFilters
-    also_takes = ("from", "to", "tz")
+    extra_parameters = ("from", "to", "tz")
 
-    def visible(self) -> QuerySet[QueueChange]:
+    def visible_rows(self) -> QuerySet[QueueChange]:
         return feed(self.access)
 
     def complete(self, rows: Sequence[Any]) -> None:
         attach_actions(self.access, rows)
 
 
-class QueueChanges(Changes):
+class QueueChangesViewSet(ChangesViewSet):
     """The changes to this queue, newest first."""
 
     level = Level.CLUSTER_QUEUE
 
-    def visible(self) -> QuerySet[QueueChange]:
+    def visible_rows(self) -> QuerySet[QueueChange]:
         queue = self.access.queues_ever().filter(level=self.level, **lookup(self.kwargs)).first()
         if queue is None:
             raise NotFound

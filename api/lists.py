@@ -15,9 +15,9 @@ from rest_framework.serializers import (
 )
 
 from api import serializers
-from api.base import RowsInTime, refuse_unknown
-from api.serializers import Amount, OptionalText, QueueReferenceSerializer, Serializer, count
-from api.waiting import WorkloadDetailSerializer
+from api.base import TimeTravelViewSet, refuse_unknown
+from api.explanations import WorkloadDetailSerializer
+from api.serializers import Amount, OptionalText, QueueLinkSerializer, Serializer, count
 from dashboard.domain.queues import Level
 from dashboard.models import Cluster, Flavor, Queue, Workload
 from dashboard.queries import filters
@@ -30,14 +30,14 @@ from dashboard.queries.workloads.explanations import explain, message_of, timeli
 from dashboard.queries.workloads.pending_queues import attach_lines
 
 
-class Clusters(RowsInTime):
+class ClustersViewSet(TimeTravelViewSet):
     """Each cluster, with the age and health of its data."""
 
     queryset = Cluster.objects.none()
     serializer_class = serializers.ClusterSerializer
     filterset_class = filters.ClusterFilters
 
-    def visible(self) -> QuerySet[Cluster]:
+    def visible_rows(self) -> QuerySet[Cluster]:
         return self.access.clusters().order_by("name")
 
     def complete(self, rows: Sequence[Any]) -> None:
@@ -46,11 +46,11 @@ class Clusters(RowsInTime):
             row.tightest = fullest(each.tightest for each in parts)
 
 
-class Queues(RowsInTime):
+class QueuesViewSet(TimeTravelViewSet):
     queryset = Queue.objects.none()
     level = Level.CLUSTER_QUEUE
 
-    def visible(self) -> QuerySet[Queue]:
+    def visible_rows(self) -> QuerySet[Queue]:
         return (
             self.access.queues()
             .filter(level=self.level)
@@ -64,7 +64,7 @@ class Queues(RowsInTime):
             row.temporary = None if row.pk in unknown else temporary.of(row)
 
 
-class Cohorts(Queues):
+class CohortsViewSet(QueuesViewSet):
     """Cohorts, with the figures of their whole subtree."""
 
     level = Level.COHORT
@@ -72,7 +72,7 @@ class Cohorts(Queues):
     filterset_class = filters.CohortFilters
 
 
-class ClusterQueues(Queues):
+class ClusterQueuesViewSet(QueuesViewSet):
     """Cluster queues, with counts and quotas."""
 
     level = Level.CLUSTER_QUEUE
@@ -80,7 +80,7 @@ class ClusterQueues(Queues):
     filterset_class = filters.ClusterQueueFilters
 
 
-class LocalQueues(Queues):
+class LocalQueuesViewSet(QueuesViewSet):
     """Local queues. Available and maximum are their cluster queue's."""
 
     level = Level.LOCAL_QUEUE
@@ -88,13 +88,13 @@ class LocalQueues(Queues):
     filterset_class = filters.LocalQueueFilters
 
 
-class Workloads(RowsInTime):
+class WorkloadsViewSet(TimeTravelViewSet):
     """Workloads in the order first seen, finished and deleted ones included."""
 
     queryset = Workload.objects.none()
     filterset_class = filters.WorkloadFilters
 
-    def visible(self) -> QuerySet[Workload]:
+    def visible_rows(self) -> QuerySet[Workload]:
         return self.access.workloads().order_by("pk")
 
     def paginate_queryset(self, queryset: Any) -> Any:
@@ -114,21 +114,21 @@ class Workloads(RowsInTime):
         return None
 
 
-class Flavors(RowsInTime):
+class FlavorsViewSet(TimeTravelViewSet):
     """Resource flavors, and who uses them."""
 
     queryset = Flavor.objects.none()
     serializer_class = serializers.FlavorSerializer
     filterset_class = filters.FlavorFilters
 
-    def visible(self) -> QuerySet[Flavor]:
+    def visible_rows(self) -> QuerySet[Flavor]:
         return self.access.flavors().order_by("cluster", "scheduler", "name")
 
     def complete(self, rows: Sequence[Flavor]) -> None:
         attach_users(self.access, rows)
 
 
-class MemberShareSerializer(QueueReferenceSerializer):
+class MemberShareSerializer(QueueLinkSerializer):
     weight = FloatField(source="share.weight")
     share = count(source="finite_share", help_text="Kueue's weightedShare.")
     share_is_infinite = BooleanField(help_text="It borrows with a weight of 0.")
@@ -144,7 +144,7 @@ class SharesSerializer(Serializer):
     hidden = IntegerField(help_text="Members that you may not see.")
 
 
-class Shares(Cohorts):
+class SharesViewSet(CohortsViewSet):
     """The weight and share of each member of a Kueue cohort, and who gains and loses next."""
 
     @extend_schema(responses=SharesSerializer)

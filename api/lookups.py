@@ -16,8 +16,8 @@ from rest_framework.serializers import (
 )
 from rest_framework.views import APIView
 
-from api.base import access_of, refuse_unknown
-from api.lists import Workloads
+from api.base import access_for, refuse_unknown
+from api.lists import WorkloadsViewSet
 from api.serializers import OptionalText, Serializer, WorkloadSerializer, count, time
 from dashboard.queries.lookups.faults import FAULTS
 from dashboard.queries.lookups.jobs import Unqueued, find_job
@@ -88,7 +88,7 @@ class LivePanelSerializer(Serializer):
     manifests = ManifestSerializer(many=True)
 
 
-class Live(Workloads):
+class LiveViewSet(WorkloadsViewSet):
     """Asks the cluster for the workload's pods, events and YAML. Each part has its own error."""
 
     @extend_schema(responses=LivePanelSerializer)
@@ -126,7 +126,7 @@ class NoSuchJobSerializer(Serializer):
     unasked = UnaskedClusterSerializer(many=True, help_text="The job may be in one of these.")
 
 
-class Jobs(APIView):
+class JobsView(APIView):
     """Takes the name of a job, workload or pod. Asks the clusters if nothing stored has it."""
 
     @extend_schema(
@@ -135,7 +135,7 @@ class Jobs(APIView):
     )
     def get(self, request: Request, namespace: str, name: str) -> Response:
         refuse_unknown(request, "cluster")
-        access = access_of(request)
+        access = access_for(request)
         search = find_job(access, namespace, name, request.query_params.get("cluster", ""))
         if workload := search.workload:
             attach_lines([workload], locally=True)

@@ -13,16 +13,16 @@ from rest_framework.utils.urls import replace_query_param
 from dashboard.queries.workloads.pending_queues import for_page
 
 DEFAULT_PAGE_SIZE = 100
-MOST_PAGE_SIZE = 1000
+MAX_PAGE_SIZE = 1000
 PARAMETERS = ("cursor", "page_size")
 
 
-class Paging(serializers.Serializer[Any]):
+class PagingSerializer(serializers.Serializer[Any]):
     cursor = serializers.CharField(default="", help_text="As it stands in `next`.")
     page_size = serializers.IntegerField(
         min_value=1,
         default=DEFAULT_PAGE_SIZE,
-        help_text=f"More than {MOST_PAGE_SIZE} counts as {MOST_PAGE_SIZE}.",
+        help_text=f"More than {MAX_PAGE_SIZE} counts as {MAX_PAGE_SIZE}.",
     )
 
 
@@ -32,9 +32,9 @@ class Pagination(BasePagination):
     next: str | None = None
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
-        paging = Paging(data=request.query_params)
+        paging = PagingSerializer(data=request.query_params)
         paging.is_valid(raise_exception=True)
-        size = min(paging.validated_data["page_size"], MOST_PAGE_SIZE)
+        size = min(paging.validated_data["page_size"], MAX_PAGE_SIZE)
         order = dict(map(_field_and_direction, queryset.query.order_by))
         signer = signing.Signer(salt=f"{request.path} {order}")
         last = None
@@ -47,7 +47,7 @@ class Pagination(BasePagination):
                 ) from error
         queryset, _ = for_page(queryset, 0, size + 1, last)
         if last:
-            queryset = _after(queryset, order, last)
+            queryset = _rows_after(queryset, order, last)
         keys = {f"key_{place}": F(field) for place, field in enumerate(order)}
         rows = list(queryset.annotate(**keys)[: size + 1])
         if len(rows) > size:
@@ -71,7 +71,7 @@ class Pagination(BasePagination):
         schemas = {"cursor": {"type": "string"}, "page_size": {"type": "integer", "minimum": 1}}
         return [
             {"name": name, "in": "query", "description": field.help_text, "schema": schemas[name]}
-            for name, field in Paging().fields.items()
+            for name, field in PagingSerializer().fields.items()
         ]
 
 
@@ -81,7 +81,9 @@ def _field_and_direction(term: str | OrderBy) -> tuple[str, bool]:
     return term.expression.name, term.descending  # type: ignore[union-attr]
 
 
-def _after(rows: QuerySet[Any], order: dict[str, bool], last: list[str | None]) -> QuerySet[Any]:
+def _rows_after(
+    rows: QuerySet[Any], order: dict[str, bool], last: list[str | None]
+) -> QuerySet[Any]:
     later, level = Q(pk__in=[]), Q()
     for (field, is_descending), value in zip(order.items(), last, strict=True):
         if value is not None:

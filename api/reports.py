@@ -25,7 +25,7 @@ from rest_framework.serializers import (
 )
 from rest_framework.views import APIView
 
-from api.base import access_of, documented, refuse_unknown
+from api.base import access_for, openapi_parameters, refuse_unknown
 from api.serializers import Amount, OptionalText, Serializer, count
 from dashboard.domain.history.series import time_at
 from dashboard.queries.consistency import one_moment
@@ -40,7 +40,7 @@ Row = dict[str, Any]
 _PERIOD = ("start", "end", "observed")
 
 
-class Rounded(Amount):
+class RoundedAmount(Amount):
     def to_representation(self, value: Decimal) -> float:  # type: ignore[override]
         return super().to_representation(Decimal(f"{value:.6f}"))
 
@@ -57,11 +57,11 @@ class _RowSerializer(Serializer):
 class UsageRowSerializer(_RowSerializer):
     flavor = OptionalText()
     resource = CharField()
-    hours = Rounded(help_text="Allocated, in base units times hours.")
-    borrowed_hours = Rounded(help_text="The part of that which was borrowed.")
-    quota_hours = Rounded(help_text="Nominal, of the queues that this group alone used.")
-    of_quota = Rounded(help_text="hours / quota_hours. Null if it also used a shared queue.")
-    idle_hours = Rounded(
+    hours = RoundedAmount(help_text="Allocated, in base units times hours.")
+    borrowed_hours = RoundedAmount(help_text="The part of that which was borrowed.")
+    quota_hours = RoundedAmount(help_text="Nominal, of the queues that this group alone used.")
+    of_quota = RoundedAmount(help_text="hours / quota_hours. Null if it also used a shared queue.")
+    idle_hours = RoundedAmount(
         help_text="Quota that nobody used while another queue waited for its like."
     )
     incomplete = BooleanField(source="is_partial", help_text="Some use or quota was unknown.")
@@ -82,7 +82,7 @@ class WaitRowSerializer(_RowSerializer):
 class LostSerializer(Serializer):
     flavor = OptionalText()
     resource = CharField()
-    hours = Rounded(source="amount", allow_null=False)
+    hours = RoundedAmount(source="amount", allow_null=False)
 
 
 class OutcomeRowSerializer(_RowSerializer):
@@ -160,13 +160,13 @@ def _cell(value: object) -> str:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
 
 
-def _described(answer: type[Serializer]) -> Any:
+def _report_schema(answer: type[Serializer]) -> Any:
     responses: Any = {(200, "application/json"): answer, (200, "text/csv"): OpenApiTypes.STR}
-    get = extend_schema(parameters=documented(ReportParameters), responses=responses)
+    get = extend_schema(parameters=openapi_parameters(ReportParameters), responses=responses)
     return extend_schema_view(get=get)
 
 
-class _Report(APIView):
+class _ReportView(APIView):
     renderer_classes = (JSONRenderer, CsvRenderer)
     title: str
     row: type[Serializer]
@@ -183,7 +183,7 @@ class _Report(APIView):
 
     @one_moment()
     def get(self, request: Request) -> HttpResponse:
-        form, access = ReportParameters(request.query_params), access_of(request)
+        form, access = ReportParameters(request.query_params), access_for(request)
         refuse_unknown(request, *form.fields)
         asked = form.read()
         clusters = [each for each in access.visible_clusters if asked["cluster"] in ("", each.name)]
@@ -217,8 +217,8 @@ class _Report(APIView):
         return list(self.row(rows, many=True, context={"cluster": report.frame.cluster}).data)
 
 
-@_described(UsageReportSerializer)
-class Usage(_Report):
+@_report_schema(UsageReportSerializer)
+class UsageView(_ReportView):
     """Resource-hours by flavor, what of them was borrowed, and quota used and idle."""
 
     title, row = "usage", UsageRowSerializer
@@ -227,8 +227,8 @@ class Usage(_Report):
         return usage_report(frame)
 
 
-@_described(WaitReportSerializer)
-class Waits(_Report):
+@_report_schema(WaitReportSerializer)
+class WaitsView(_ReportView):
     """The waits that ended in the period, and those still open at its end."""
 
     title, row, breakdowns = "waits", WaitRowSerializer, tuple(BREAKDOWNS)
@@ -237,8 +237,8 @@ class Waits(_Report):
         return wait_report(frame)
 
 
-@_described(OutcomeReportSerializer)
-class Outcomes(_Report):
+@_report_schema(OutcomeReportSerializer)
+class OutcomesView(_ReportView):
     """How workloads ended, evictions by reason, and the resource-hours that those threw away."""
 
     title, row = "outcomes", OutcomeRowSerializer

@@ -48,7 +48,7 @@ class OptionalText(serializers.CharField):
         return str(value) or None
 
 
-class OwnUrl(serializers.URLField):
+class ObjectUrl(serializers.URLField):
     def __init__(self, source: str = "*", **options: Any) -> None:
         super().__init__(source=source, **options)
 
@@ -92,7 +92,7 @@ class TightestSerializer(Serializer):
 
 
 class ClusterSerializer(Serializer):
-    url = OwnUrl()
+    url = ObjectUrl()
     cluster = CharField(source="name")
     name = CharField()
     schedulers = ListField(child=CharField())
@@ -121,7 +121,7 @@ class ClusterSerializer(Serializer):
 
 
 class _ObjectSerializer(Serializer):
-    url = OwnUrl()
+    url = ObjectUrl()
     cluster = CharField(source="cluster.name")
     scheduler = CharField()
     name = CharField()
@@ -181,20 +181,20 @@ class HoldSerializer(_TemporarySerializer):
     shrink = BooleanField(source="is_shrink", help_text="It ends once the queue fits its quota.")
 
 
-class _OfQuotaSerializer(_TemporarySerializer):
+class _TemporaryQuotaSerializer(_TemporarySerializer):
     flavor = OptionalText(source="key.flavor")
     resource = OptionalText(source="key.resource")
     setting = CharField(source="key.name")
     until = time(source="entry.until")
 
 
-class LoanSerializer(_OfQuotaSerializer):
+class LoanSerializer(_TemporaryQuotaSerializer):
     amount = Amount(allow_null=False)
     lent = BooleanField(source="is_lent", help_text="If not, it is borrowed.")
     queue = OptionalText(source="other", help_text="The other one. Null if you may not see it.")
 
 
-class TimedValueSerializer(_OfQuotaSerializer):
+class TimedValueSerializer(_TemporaryQuotaSerializer):
     value = OptionalText(help_text="A quantity, without loans. Null is not set.")
     original = OptionalText(source="lasting_value", help_text="What it finally goes back to.")
     applies = BooleanField(help_text="No later timed value is in force.")
@@ -290,8 +290,8 @@ class WorkloadSerializer(_ObjectSerializer):
     deleted_at = time(help_text="The poll that found it gone.")
 
 
-class QueueReferenceSerializer(Serializer):
-    url = OwnUrl(source="queue")
+class QueueLinkSerializer(Serializer):
+    url = ObjectUrl(source="queue")
     level = CharField(source="queue.level", help_text="cohort or cluster-queue.")
     name = CharField(source="queue.name")
 
@@ -302,7 +302,7 @@ class FlavorQuotaSerializer(Serializer):
     allocated = Amount(help_text="A cohort's is that of all below it.")
 
 
-class FlavorUserSerializer(QueueReferenceSerializer):
+class FlavorUserSerializer(QueueLinkSerializer):
     quotas = FlavorQuotaSerializer(many=True)
 
 

@@ -8,15 +8,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from api import lists
-from api.actions import AuditActions, QueueActions, WorkloadActions
-from api.audit import AccessChanges, Audit
-from api.base import VisibleRows
-from api.findings import Findings
-from api.fit import fit
-from api.history import Changes, History, Hours, QueueChanges
-from api.lists import Shares
-from api.lookups import Jobs, Live
-from api.reports import Outcomes, Usage, Waits
+from api.actions import AuditActionsViewSet, QueueActionsViewSet, WorkloadActionsViewSet
+from api.audit import AccessChangesViewSet, AuditViewSet
+from api.base import VisibleRowsViewSet
+from api.explanations import fit
+from api.findings import FindingsViewSet
+from api.history import ChangesViewSet, HistoryViewSet, HoursViewSet, QueueChangesViewSet
+from api.lists import SharesViewSet
+from api.lookups import JobsView, LiveViewSet
+from api.reports import OutcomesView, UsageView, WaitsView
 from dashboard.domain.queues import Level
 from dashboard.queries.addresses import ROUTES
 
@@ -40,17 +40,17 @@ _ENTRIES = (
 app_name = "api"
 
 _ROUTES = ROUTES | {"cluster": "clusters/<name:name>/"}
-_LISTS: dict[str, type[VisibleRows]] = {
-    "cluster": lists.Clusters,
-    Level.COHORT.value: lists.Cohorts,
-    Level.CLUSTER_QUEUE.value: lists.ClusterQueues,
-    Level.LOCAL_QUEUE.value: lists.LocalQueues,
-    "workload": lists.Workloads,
-    "flavor": lists.Flavors,
-    "finding": Findings,
-    "audit-entry": Audit,
-    "change": Changes,
-    "access-change": AccessChanges,
+_LISTS: dict[str, type[VisibleRowsViewSet]] = {
+    "cluster": lists.ClustersViewSet,
+    Level.COHORT.value: lists.CohortsViewSet,
+    Level.CLUSTER_QUEUE.value: lists.ClusterQueuesViewSet,
+    Level.LOCAL_QUEUE.value: lists.LocalQueuesViewSet,
+    "workload": lists.WorkloadsViewSet,
+    "flavor": lists.FlavorsViewSet,
+    "finding": FindingsViewSet,
+    "audit-entry": AuditViewSet,
+    "change": ChangesViewSet,
+    "access-change": AccessChangesViewSet,
 }
 
 
@@ -63,17 +63,17 @@ def index(request: Request) -> Response:
 urlpatterns = [
     path("", index, name="index"),
     path("fit/", fit, name="fit"),
-    path("reports/usage/", Usage.as_view(), name="usage"),
-    path("reports/waits/", Waits.as_view(), name="waits"),
-    path("reports/outcomes/", Outcomes.as_view(), name="outcomes"),
+    path("reports/usage/", UsageView.as_view(), name="usage"),
+    path("reports/waits/", WaitsView.as_view(), name="waits"),
+    path("reports/outcomes/", OutcomesView.as_view(), name="outcomes"),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("docs/", SpectacularSwaggerView.as_view(url_name="api:schema"), name="docs"),
-    path("jobs/<name:namespace>/<name:name>/", Jobs.as_view(), name="job"),
-    path(f"{ROUTES['workload']}live/", Live.as_view({"get": "retrieve"})),
-    path(f"{ROUTES['workload']}actions/", WorkloadActions.as_view({"post": "act"})),
-    path(f"{ROUTES['audit-entry']}actions/", AuditActions.as_view({"post": "act"})),
-    path(f"{ROUTES['finding']}actions/", Findings.as_view({"post": "act"})),
-    path(f"{ROUTES[Level.COHORT]}shares/", Shares.as_view({"get": "retrieve"})),
+    path("jobs/<name:namespace>/<name:name>/", JobsView.as_view(), name="job"),
+    path(f"{ROUTES['workload']}live/", LiveViewSet.as_view({"get": "retrieve"})),
+    path(f"{ROUTES['workload']}actions/", WorkloadActionsViewSet.as_view({"post": "act"})),
+    path(f"{ROUTES['audit-entry']}actions/", AuditActionsViewSet.as_view({"post": "act"})),
+    path(f"{ROUTES['finding']}actions/", FindingsViewSet.as_view({"post": "act"})),
+    path(f"{ROUTES[Level.COHORT]}shares/", SharesViewSet.as_view({"get": "retrieve"})),
 ]
 for name, rows in _LISTS.items():
     plural = _ROUTES[name].partition("/")[0]
@@ -83,8 +83,8 @@ for name, rows in _LISTS.items():
     ]
 for level in Level:
     urlpatterns += [
-        path(f"{ROUTES[level]}history/", History.as_view({"get": "retrieve"}, level=level)),
-        path(f"{ROUTES[level]}hours/", Hours.as_view({"get": "retrieve"}, level=level)),
-        path(f"{ROUTES[level]}changes/", QueueChanges.as_view({"get": "list"}, level=level)),
-        path(f"{ROUTES[level]}actions/", QueueActions.as_view({"post": "act"}, level=level)),
+        path(f"{ROUTES[level]}history/", HistoryViewSet.as_view({"get": "retrieve"}, level=level)),
+        path(f"{ROUTES[level]}hours/", HoursViewSet.as_view({"get": "retrieve"}, level=level)),
+        path(f"{ROUTES[level]}changes/", QueueChangesViewSet.as_view({"get": "list"}, level=level)),
+        path(f"{ROUTES[level]}actions/", QueueActionsViewSet.as_view({"post": "act"}, level=level)),
     ]

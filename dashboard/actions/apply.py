@@ -15,10 +15,10 @@ from dashboard.actions.catalog.undo import Cancel
 from dashboard.actions.errors import ActionError, ClusterFailed, Conflict, OutcomeUnknown
 from dashboard.actions.live import LiveCluster
 from dashboard.actions.planner import PlanningContext
-from dashboard.actions.plans import Plan
+from dashboard.actions.plans import ActionPlan
 from dashboard.actions.previews import Preview, preview, require_same_evictions
 from dashboard.actions.running import ActionRunner
-from dashboard.actions.steps import add_planned, call_off, words_of
+from dashboard.actions.steps import cancel_remaining, change_columns, save_planned_steps
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.models import ActionOutcome, AuditEntry, Cluster, Step
 from dashboard.models.audit import target_columns
@@ -59,30 +59,30 @@ def recover(cluster: Cluster, lease: Lease) -> None:
 
 
 def has_interrupted(cluster: Cluster) -> bool:
-    return _between_steps(cluster).exists() or _unprepared(cluster).exists()
+    return _stopped_between_steps(cluster).exists() or _stopped_before_start(cluster).exists()
 
 
 def close_interrupted(cluster: Cluster) -> None:
     """Give each action whose process has died the outcome that its steps show."""
-    for entry in _between_steps(cluster):
+    for entry in _stopped_between_steps(cluster):
         entry.sum_up()
-    for entry in _unprepared(cluster):
-        _drop(entry)
+    for entry in _stopped_before_start(cluster):
+        _abandon(entry)
 
 
-def _between_steps(cluster: Cluster) -> QuerySet[AuditEntry]:
+def _stopped_between_steps(cluster: Cluster) -> QuerySet[AuditEntry]:
     unknown = AuditEntry.objects.filter(cluster=cluster, outcome=ActionOutcome.UNKNOWN)
     return unknown.exclude(steps__outcome=ActionOutcome.UNKNOWN)
 
 
-def _unprepared(cluster: Cluster) -> QuerySet[AuditEntry]:
+def _stopped_before_start(cluster: Cluster) -> QuerySet[AuditEntry]:
     """Once it is prepared, a window is `scheduled`, and any other action takes its first step."""
     running = AuditEntry.objects.filter(cluster=cluster, outcome=ActionOutcome.RUNNING)
     return running.exclude(steps__outcome__in=set(ActionOutcome) - {ActionOutcome.SCHEDULED})
 
 
 @transaction.atomic
-def _drop(entry: AuditEntry) -> None:
+def _abandon(entry: AuditEntry) -> None:
     """Whoever asked for it got no answer, and may have done something else since."""
     entry.outcome, entry.awaits_undo = ActionOutcome.FAILED, False
     entry.message = "Queuedeck stopped before it had changed anything."
@@ -90,40 +90,40 @@ def _drop(entry: AuditEntry) -> None:
     entry.steps.update(outcome=ActionOutcome.SKIPPED)
 
 
-class Result(NamedTuple):
+class ActionResult(NamedTuple):
     entry: AuditEntry | None  # None for a dry run.
-    plan: Plan | None = None  # None where the same request had come before.
+    plan: ActionPlan | None = None  # None where the same request had come before.
     preview: Preview | None = None
     is_polled: bool = False  # What we store shows the result.
 
 
-def apply(access: Access, action: Action) -> Result:
+def apply(access: Access, action: Action) -> ActionResult:
     """Raise ActionError, or BadField before anything is sent. `catalog.find` checks the right."""
-    if earlier := _same_request(access, action):
-        return _again(access, earlier)
+    if earlier := _find_duplicate(access, action):
+        return _repeat_result(access, earlier)
     if isinstance(action, Cancel):
         return _cancel(access, action)
-    plan = plans.stored_plan(access, action)
-    action.validate_for_real()
+    plan = plans.plan_from_database(access, action)
+    action.validate_final()
     if plan.obstacle:
         raise plan.obstacle
     if action.evicts:
         running.poll_now(plan.cluster)  # Work may have been admitted since the last poll.
     run = None
     try:
-        with _turn(plan.cluster) as lease:
+        with _require_lease(plan.cluster) as lease:
             recover(plan.cluster, lease)
-            if earlier := _same_request(access, action):
-                return _again(access, earlier)
-            entry = _open_entry(access, plan, **words_of(plan.change))
+            if earlier := _find_duplicate(access, action):
+                return _repeat_result(access, earlier)
+            entry = _create_entry(access, plan, **change_columns(plan.change))
             with LiveCluster(entry.installation, lease) as live:
-                run = ActionRunner(entry, live, lease, plan.around)
+                run = ActionRunner(entry, live, lease, plan.context)
                 plan, foreseen = _prepare(access, plan, run)
                 if not action.start:
                     run.advance()
-        is_polled = running.show_result(run)
+        is_polled = running.poll_if_changed(run)
         if is_polled and any(step.edit.is_wait for step in plan.steps):
-            running.go_on(entry)  # It may fit already.
+            running.continue_action(entry)  # It may fit already.
         entry = _reread(access, entry)
     except (OperationalError, InterfaceError) as error:
         if run and run.has_sent:
@@ -136,41 +136,41 @@ def apply(access: Access, action: Action) -> Result:
         ActionOutcome.SKIPPED,
     ):
         raise _failure(entry, run.error)
-    return Result(entry, plan, foreseen, is_polled)
+    return ActionResult(entry, plan, foreseen, is_polled)
 
 
-def _cancel(access: Access, action: Cancel) -> Result:
+def _cancel(access: Access, action: Cancel) -> ActionResult:
     """Drop what an action has still to do."""
     entry = action.entry
     if not catalog.has_role_for(access, entry, action.name):  # It has no step to ask at.
         needed = (right for _, right in action.needed_rights(entry))
         rights.require(access, entry.cluster, needed, max_age=0)
-    with _turn(entry.cluster), transaction.atomic():
-        if earlier := _same_request(access, action):
-            return _again(access, earlier)
+    with _require_lease(entry.cluster), transaction.atomic():
+        if earlier := _find_duplicate(access, action):
+            return _repeat_result(access, earlier)
         entry.refresh_from_db()
-        plan = plans.stored_plan(access, action)
+        plan = plans.plan_from_database(access, action)
         if not can_be_cancelled(entry):
             raise Conflict("There is nothing left of it to cancel.")
         if plan.refusal:
             raise plan.refusal
-        own = _open_entry(
+        own = _create_entry(
             access,
             plan,
-            setting=call_off(entry, f"{access.user.get_username()} cancelled it."),
+            setting=cancel_remaining(entry, f"{access.user.get_username()} cancelled it."),
             before="planned",
             after="cancelled",
             outcome=ActionOutcome.SUCCEEDED,
         )
     if not plans.obstacle(entry.cluster):
-        running.go_on(entry)
-    return Result(_reread(access, own))
+        running.continue_action(entry)
+    return ActionResult(_reread(access, own))
 
 
 @contextmanager
-def _turn(cluster: Cluster) -> Iterator[Lease]:
+def _require_lease(cluster: Cluster) -> Iterator[Lease]:
     try:
-        with running.turn(cluster, _WAIT_FOR_OTHER_ACTION) as lease:
+        with running.action_lease(cluster, _WAIT_FOR_OTHER_ACTION) as lease:
             if lease is None:
                 raise Conflict(f"Another action on {cluster} is still being sent. Try again.")
             yield lease
@@ -178,18 +178,18 @@ def _turn(cluster: Cluster) -> Iterator[Lease]:
         raise OutcomeUnknown("It took too long, and another process has taken it over.") from error
 
 
-def _same_request(access: Access, action: Action) -> AuditEntry | None:
+def _find_duplicate(access: Access, action: Action) -> AuditEntry | None:
     if not action.request_id:
         return None
-    own = AuditEntry.objects.filter(who=access.user.get_username(), request_id=_key(action))
+    own = AuditEntry.objects.filter(who=access.user.get_username(), request_id=_request_key(action))
     return own.exclude(outcome=ActionOutcome.FAILED).first()
 
 
-def _key(action: Action) -> str:
+def _request_key(action: Action) -> str:
     """An id that is used again for something else is another request."""
-    action_target = action.action_target
+    obj = action.obj
     values = [field.value_in(action.data) for field in action.fields()]
-    asked = (type(action_target).__name__, action_target.pk, action.name, action.reason, values)
+    asked = (type(obj).__name__, obj.pk, action.name, action.reason, values)
     return action.request_id and sha256(repr((action.request_id, asked)).encode()).hexdigest()
 
 
@@ -197,18 +197,18 @@ def _reread(access: Access, entry: AuditEntry) -> AuditEntry:
     return with_future(access.audit()).get(pk=entry.pk)
 
 
-def _again(access: Access, earlier: AuditEntry) -> Result:
+def _repeat_result(access: Access, earlier: AuditEntry) -> ActionResult:
     if earlier.outcome in (ActionOutcome.PARTIAL, ActionOutcome.UNKNOWN, ActionOutcome.SKIPPED):
         raise _failure(earlier, None)
-    return Result(_reread(access, earlier))
+    return ActionResult(_reread(access, earlier))
 
 
-def _open_entry(access: Access, plan: Plan, **columns: str) -> AuditEntry:
+def _create_entry(access: Access, plan: ActionPlan, **columns: str) -> AuditEntry:
     action = plan.action
     return AuditEntry.objects.create(
-        **action.action_target.naming_columns,
+        **action.obj.naming_columns,
         **target_columns(action.target),
-        to_queue=action.to_queue(plan.around),
+        to_queue=action.to_queue(plan.context),
         who=access.user.get_username(),
         user=access.user,
         kubernetes_user=plan.kubernetes_user,
@@ -217,18 +217,18 @@ def _open_entry(access: Access, plan: Plan, **columns: str) -> AuditEntry:
         starts_at=action.start,
         until=action.end,
         awaits_undo=action.end is not None,
-        concerns=action.action_target if isinstance(action.action_target, AuditEntry) else None,
-        request_id=_key(action),
+        concerns=action.obj if isinstance(action.obj, AuditEntry) else None,
+        request_id=_request_key(action),
         **columns,
     )
 
 
-def _prepare(access: Access, plan: Plan, run: ActionRunner) -> tuple[Plan, Preview]:
+def _prepare(access: Access, plan: ActionPlan, run: ActionRunner) -> tuple[ActionPlan, Preview]:
     """Read the objects and dry-run each request. If any of that fails, nothing has changed."""
     entry = run.entry
     try:
         entry.identity = run.live.identity
-        plan = plans.live_plan(plan, run.live, run.read)
+        plan = plans.plan_from_cluster(plan, run.live, run.read)
         entry.before, entry.after = plan.change.before, plan.change.after
         plans.require_as_expected(plan)
         if plan.refusal:
@@ -238,8 +238,8 @@ def _prepare(access: Access, plan: Plan, run: ActionRunner) -> tuple[Plan, Previ
         if foreseen.objection:
             raise Conflict(foreseen.objection)
         run.lease.renew()
-        steps = add_planned(entry, plan.steps)
-        plans.try_out(plan, run.live, lambda place, call: run.send(steps[place], call))
+        steps = save_planned_steps(entry, plan.steps)
+        plans.dry_run_requests(plan, run.live, lambda place, call: run.send(steps[place], call))
     except LeaseLost:
         raise
     except Exception as error:
@@ -248,11 +248,11 @@ def _prepare(access: Access, plan: Plan, run: ActionRunner) -> tuple[Plan, Previ
             entry.steps.update(outcome=ActionOutcome.SKIPPED)
             entry.save()
         raise
-    if plan.changes_nothing and foreseen.unsettled:
-        steps[0].message = foreseen.unsettled
+    if plan.changes_nothing and foreseen.pending_warning:
+        steps[0].message = foreseen.pending_warning
         steps[0].save()
     if plan.action.evicts:
-        evicts = foreseen.outlook.evicts
+        evicts = foreseen.forecast.evicts
         entry.evicted = [str(workload) for workload in (*evicts.named, *evicts.hidden)]
     entry.save()
     entry.sum_up()

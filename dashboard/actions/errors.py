@@ -17,7 +17,7 @@ from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.lookups.redaction import Discretion
 
-_PASSING = (NoAnswer, NotConfigured, ServerFailed, Throttled, Unauthorized, Unreachable)
+_TRANSIENT_ERRORS = (NoAnswer, NotConfigured, ServerFailed, Throttled, Unauthorized, Unreachable)
 
 
 class ActionError(Exception):
@@ -51,46 +51,46 @@ class Busy(Conflict):
     """Its status changes faster than we can patch it."""
 
 
-class PutBack(Conflict):
+class Reverted(Conflict):
     """Something reverts the change at once."""
 
 
 class ClusterFailed(ActionError):
-    """Its message may name our identity and other teams' objects. `gist` names neither."""
+    """Its message may name our identity and other teams' objects. `summary` names neither."""
 
     status = HTTPStatus.BAD_GATEWAY
     code = "cluster-failed"
-    gist = "The cluster did not carry it out."
+    summary = "The cluster did not carry it out."
 
 
 class Unavailable(ClusterFailed):
     """Nothing was changed, and a later try may work."""
 
     code = "unavailable"
-    gist = "The cluster cannot be reached."
+    summary = "The cluster cannot be reached."
 
 
 class SchedulerDown(Unavailable):
     code = "scheduler-down"
-    gist = "The scheduler does not answer."
+    summary = "The scheduler does not answer."
 
 
 class Denied(ClusterFailed):
     code = "denied"
-    gist = "A webhook or policy of the cluster refused it."
+    summary = "A webhook or policy of the cluster refused it."
 
 
 class MissingRight(ClusterFailed):
     code = "missing-right"
-    gist = "Queuedeck lacks a right on the cluster."
+    summary = "Queuedeck lacks a right on the cluster."
 
 
 class OutcomeUnknown(ClusterFailed):
     code = "outcome-unknown"
-    gist = "The outcome is unknown until a poll tells."
+    summary = "The outcome is unknown until a poll tells."
 
 
-def failure_of(
+def as_action_error(
     error: KubeError, scheduler: str, identity: str = "", right: Right | None = None
 ) -> ClusterFailed:
     """A 403 is not always RBAC, and a 500 not always the API server's own."""
@@ -101,13 +101,13 @@ def failure_of(
             f"{scheduler} is running. The cluster said: {words}"
         )
     if "denied the request" in words or "denied request" in words:
-        return Denied(f"{Denied.gist} It said: {words}")
+        return Denied(f"{Denied.summary} It said: {words}")
     if isinstance(error, Forbidden) and right:
         return MissingRight(f"Queuedeck lacks a right: grant {identity} {right}. {error}")
-    return (Unavailable if isinstance(error, _PASSING) else ClusterFailed)(str(error))
+    return (Unavailable if isinstance(error, _TRANSIENT_ERRORS) else ClusterFailed)(str(error))
 
 
-def told_to(error: ActionError, access: Access, cluster: Cluster) -> str:
+def message_for(error: ActionError, access: Access, cluster: Cluster) -> str:
     if isinstance(error, ClusterFailed) and not access.sees_all(cluster):
-        return f"{error.gist} Ask an admin for the cause."
+        return f"{error.summary} Ask an admin for the cause."
     return Discretion(access, cluster, "").without_queues(str(error))

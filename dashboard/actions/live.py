@@ -13,7 +13,7 @@ from dashboard.actions.errors import (
     Gone,
     OutcomeUnknown,
     SchedulerDown,
-    failure_of,
+    as_action_error,
 )
 from dashboard.collect.lease import Lease
 from dashboard.domain.edits import Subject
@@ -41,23 +41,23 @@ T = TypeVar("T")
 BUDGET_SECONDS = 120
 
 
-class _Metadata(ManagedMetadata, frozen=True):
+class _LiveMetadata(ManagedMetadata, frozen=True):
     resource_version: str = ""
     owner_references: tuple[OwnerReference, ...] = ()
 
 
-class _Object(Struct):
-    metadata: _Metadata
+class _LiveObject(Struct):
+    metadata: _LiveMetadata
 
 
-class _List(Struct):
+class _LiveList(Struct):
     items: list[Json] | None = None
 
 
 class LiveRecord(NamedTuple):
     record: Subject
     version: int
-    metadata: _Metadata
+    metadata: _LiveMetadata
 
 
 class PreparedRequest(NamedTuple):
@@ -111,7 +111,7 @@ class LiveCluster:
             version = self._client.decode(int, metadata.resource_version.encode())
         return LiveRecord(subject, version, metadata)
 
-    def written_to(self, request: WriteRequest, found: LiveRecord) -> _Metadata:
+    def patched_metadata(self, request: WriteRequest, found: LiveRecord) -> _LiveMetadata:
         """The object that was read, or else the job that owns it."""
         if request.form == Form.CREATE or request.place == self.adapter.actor.place(found.record):
             return found.metadata
@@ -149,7 +149,7 @@ class LiveCluster:
         except KubeError as error:
             if isinstance(error, Outdated) and not call.is_dry:
                 raise
-            failure = failure_of(error, self.adapter.title, self.identity, right)
+            failure = as_action_error(error, self.adapter.title, self.identity, right)
             may_have_landed = isinstance(error, NoAnswer | ServerFailed) and not call.is_dry
             if may_have_landed and not isinstance(failure, SchedulerDown):
                 raise OutcomeUnknown(
@@ -160,13 +160,13 @@ class LiveCluster:
                 raise ClusterFailed(f"{error} {request.if_not_found}".strip()) from error
             raise failure from error
 
-    def find_out(self, prerequisite: Prerequisite) -> Judgement:
+    def check_prerequisite(self, prerequisite: Prerequisite) -> Judgement:
         found: dict[Kind, Sequence[Json]] = {}
         for kind in prerequisite.lists:
             with self._asking(Right("list", kind)):
                 try:
                     path = kind.collection_path(kind.versions[0])
-                    found[kind] = self._run(partial(self._client.get, _List, path)).items or []
+                    found[kind] = self._run(partial(self._client.get, _LiveList, path)).items or []
                 except NotFound:  # This Kubernetes is older than the kind.
                     found[kind] = []
         self._discover(prerequisite.may_be_served)
@@ -183,8 +183,8 @@ class LiveCluster:
             client = self._run(partial(self.cluster.connect, BUDGET_SECONDS))
         return self._to_close.enter_context(client)
 
-    def _run(self, work: Callable[[], T]) -> T:
-        return self._lease.during(work) if self._lease else work()
+    def _run(self, desired: Callable[[], T]) -> T:
+        return self._lease.during(desired) if self._lease else desired()
 
     @contextmanager
     def _asking(self, right: Right | None = None) -> Iterator[None]:
@@ -192,7 +192,7 @@ class LiveCluster:
             yield
         except KubeError as error:
             identity = self.identity if right and error.status == 403 else ""
-            raise failure_of(error, self.adapter.title, identity, right) from error
+            raise as_action_error(error, self.adapter.title, identity, right) from error
 
     def _discover(self, kinds: Sequence[Kind]) -> None:
         if new := [kind for kind in kinds if kind not in self._versions]:
@@ -206,7 +206,7 @@ class LiveCluster:
             raise Conflict(f"{self.cluster} does not serve {place.kind.full_plural}.")
         return place.kind.object_path(version, place.namespace, place.name)
 
-    def _get(self, place: ObjectRef) -> tuple[Raw, _Metadata]:
+    def _get(self, place: ObjectRef) -> tuple[Raw, _LiveMetadata]:
         with self._asking(Right("get", place.kind, place.namespace)):
             try:
                 raw = self._run(partial(self._client.get, Raw, self._path(place)))
@@ -214,4 +214,4 @@ class LiveCluster:
                 raise Gone(
                     f"The {place.kind.name} {place.name} no longer exists on {self.cluster}."
                 ) from error
-            return raw, self._client.decode(_Object, raw).metadata
+            return raw, self._client.decode(_LiveObject, raw).metadata

@@ -1,14 +1,16 @@
 """Turns the parts of an action into edits and requests, each on what the earlier ones leave."""
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from dashboard.collect.intents import settings_of
-from dashboard.domain.edits import Edit, Operation, Subject
+from dashboard.domain.edits import BadField, Edit, Operation, Subject
 from dashboard.domain.intents import (
     CLOSED,
     IntendedSetting,
@@ -17,13 +19,17 @@ from dashboard.domain.intents import (
     Release,
     SettingKey,
     Settings,
+    SetValues,
+    Transfer,
     edit_for,
 )
+from dashboard.domain.quantity import say_time
 from dashboard.domain.queues import QueueKey, QueueRecord
-from dashboard.models import Installation, Queue, QueueIntents, Step
+from dashboard.models import AuditEntry, Installation, Queue, QueueIntents, Step
 from dashboard.models.audit import Target
 from dashboard.models.cluster_state import read_cluster_state
 from dashboard.queries.access import Access
+from dashboard.queries.audit import say_action
 from dashboard.queries.lookups.redaction import Discretion
 from dashboard.schedulers.changes import PlannedChange, WriteRequest
 from dashboard.schedulers.cluster_state import ClusterState
@@ -33,13 +39,13 @@ class StepSpec(NamedTuple):
     """A step to be. A queue's has an intent; a workload's, and a wait, have a fixed edit."""
 
     target: Target
-    work: Intent | Edit
+    desired: Intent | Edit
     is_vital: bool = True
     answers: Step | int | None = None  # A step of an earlier action, or a place in this one.
 
 
 class PlannedStep(NamedTuple):
-    part: StepSpec
+    spec: StepSpec
     edit: Edit
     change: PlannedChange | None  # None for a wait.
     requests: list[WriteRequest]  # With those of a detour.
@@ -50,14 +56,14 @@ class PlannedStep(NamedTuple):
     @property
     def is_main(self) -> bool:
         """Tell whether it does more than put back what an earlier step of the action needed."""
-        return self.change is not None and not isinstance(self.part.answers, int)
+        return self.change is not None and not isinstance(self.spec.answers, int)
 
     @property
     def keys(self) -> list[SettingKey]:
-        return [] if isinstance(self.part.work, Edit) else list(self.part.work.keys)
+        return [] if isinstance(self.spec.desired, Edit) else list(self.spec.desired.keys)
 
     @property
-    def ended(self) -> list[int]:
+    def overridden_steps(self) -> list[int]:
         """Return the steps of the other holds and timed values that it overrides."""
         return sorted(
             layer.step
@@ -68,7 +74,7 @@ class PlannedStep(NamedTuple):
         )
 
     @property
-    def is_moot(self) -> bool:
+    def is_obsolete(self) -> bool:
         """Tell whether it withdraws an intent that is no longer in force."""
         return self.origin.is_withdrawn and not _has(self.before, self.origin.step)
 
@@ -110,7 +116,7 @@ class PlanningContext:
             if pk in rows and version > installation.polled_version(rows[pk].record)
         ]
 
-    def is_seen(self, queue: Queue) -> bool:
+    def is_visible(self, queue: Queue) -> bool:
         return self.access is None or self.access.sees_queue(queue)
 
     def without_hidden_queues(self, text: str) -> str:
@@ -145,14 +151,14 @@ class PlanningContext:
 class Planner:
     """Remembers what it has planned, and changes nothing."""
 
-    around: PlanningContext
+    context: PlanningContext
     stored: dict[int, QueueIntents]
     reason: str = ""
     records: dict[QueueKey, QueueRecord] = field(default_factory=dict)
     settings: dict[Queue, Settings] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.records = dict(self.records or self.around.records)
+        self.records = dict(self.records or self.context.records)
         self.settings = dict(self.settings)
 
     def copy(self) -> "Planner":
@@ -160,39 +166,39 @@ class Planner:
 
     @cached_property
     def cluster_state(self) -> ClusterState:
-        return dataclasses.replace(self.around.cluster_state, queues=self.records)
+        return dataclasses.replace(self.context.cluster_state, queues=self.records)
 
     def record(self, queue: Queue) -> QueueRecord:
-        return self.records.get(queue.key) or self.around.queue(queue)
+        return self.records.get(queue.key) or self.context.queue(queue)
 
     def settings_of(self, queue: Queue, keys: list[SettingKey]) -> Settings:
-        found = settings_of(queue, self.around.queue(queue), self.stored.get(queue.pk), keys)
+        found = settings_of(queue, self.context.queue(queue), self.stored.get(queue.pk), keys)
         return {**found, **self.settings.get(queue, {})}
 
-    def plan_all(self, parts: list[StepSpec], is_timed: bool) -> list[PlannedStep]:
+    def plan_all(self, specs: list[StepSpec], is_timed: bool) -> list[PlannedStep]:
         return [
-            self.plan(part, origin_of(part, place, is_timed)) for place, part in enumerate(parts)
+            self.plan(spec, origin_of(spec, place, is_timed)) for place, spec in enumerate(specs)
         ]
 
-    def plan(self, part: StepSpec, origin: IntentOrigin) -> PlannedStep:
-        target, work = part.target, part.work
+    def plan(self, spec: StepSpec, origin: IntentOrigin) -> PlannedStep:
+        target, desired = spec.target, spec.desired
         before: Settings = {}
         after: Settings = {}
-        if isinstance(work, Edit):
-            edit = work
+        if isinstance(desired, Edit):
+            edit = desired
         else:
             assert isinstance(target, Queue)
-            before = self.settings_of(target, list(work.keys))
-            is_moot = origin.is_withdrawn and not _has(before, origin.step)
-            after = self.settings[target] = before if is_moot else work.apply(before, origin)
-            is_asked_to_open = isinstance(work, Release) and not origin.is_withdrawn
-            edit = edit_for([after[key] for key in work.keys])
-            if CLOSED in work.keys:
+            before = self.settings_of(target, list(desired.keys))
+            is_obsolete = origin.is_withdrawn and not _has(before, origin.step)
+            after = self.settings[target] = before if is_obsolete else desired.apply(before, origin)
+            is_asked_to_open = isinstance(desired, Release) and not origin.is_withdrawn
+            edit = edit_for([after[key] for key in desired.keys])
+            if CLOSED in desired.keys:
                 edit = self._closing_edit(target, after[CLOSED], origin, is_asked_to_open)
         if edit.is_wait:
-            return PlannedStep(part, edit, None, [], before, after, origin)
+            return PlannedStep(spec, edit, None, [], before, after, origin)
         actor, cluster_state = target.adapter.actor, self.cluster_state
-        record = self.record(target) if isinstance(target, Queue) else self.around.record(target)
+        record = self.record(target) if isinstance(target, Queue) else self.context.record(target)
         change = actor.plan(edit, record, cluster_state)
         if overdrawn := _overdrawn(target, edit):
             change = dataclasses.replace(change, refusal=overdrawn)
@@ -204,7 +210,7 @@ class Planner:
             )
             requests = [first, *requests, *then]
         self.records.update(change.proposed_change.queues)
-        return PlannedStep(part, edit, change, requests, before, after, origin)
+        return PlannedStep(spec, edit, change, requests, before, after, origin)
 
     def _closing_edit(
         self, queue: Queue, setting: IntendedSetting, origin: IntentOrigin, is_asked_to_open: bool
@@ -224,13 +230,13 @@ class Planner:
         return Edit(Operation.OPEN.value)
 
 
-def origin_of(part: StepSpec, place: int, is_timed: bool) -> IntentOrigin:
+def origin_of(spec: StepSpec, place: int, is_timed: bool) -> IntentOrigin:
     """A step that is only planned has no primary key, so a negative number stands for it."""
-    if isinstance(part.answers, Step):
-        return part.answers.reversed_origin
-    if part.answers is None:
+    if isinstance(spec.answers, Step):
+        return spec.answers.reversed_origin
+    if spec.answers is None:
         return IntentOrigin(-1 - place, is_timed)
-    return IntentOrigin(-1 - part.answers, is_timed, is_withdrawn=True)
+    return IntentOrigin(-1 - spec.answers, is_timed, is_withdrawn=True)
 
 
 def _has(settings: Settings, step: int) -> bool:
@@ -242,4 +248,101 @@ def _overdrawn(target: Target, edit: Edit) -> str:
         if text and text.startswith("-"):
             title = SettingKey(name, edit.flavor, edit.resource).title
             return f"With its loans, {title} of {target} would be {text}."
+    return ""
+
+
+class Timer(NamedTuple):
+    at: datetime
+    entry: AuditEntry | None  # None for the action that is being planned.
+    specs: list[tuple[StepSpec, int]]  # Each comes with the step that it takes back.
+
+
+class Expiry(NamedTuple):
+    timer: Timer
+    steps: list[PlannedStep]
+    problem: str  # Why it could not be put back.
+
+
+def stored_timers(planner: Planner) -> list[Timer]:
+    """Return one for each action that has a loan or a timed value in force."""
+    timed = {
+        step
+        for stored in planner.stored.values()
+        for setting in stored.settings
+        if setting.key.is_quota
+        # An undo can bring back one that is overridden now.
+        for step in (*setting.loans, *(one.step for one in setting.layers if not one.is_final))
+    }
+    rows = {row.pk: row for row in planner.context.rows.values()}
+    timers: dict[int, Timer] = {}
+    for step in Step.objects.filter(pk__in=timed).select_related("entry").order_by("-position"):
+        entry = step.entry
+        if entry.until and step.intent and step.queue_id in rows:
+            timer = timers.setdefault(entry.pk, Timer(entry.until, entry, []))
+            timer.specs.append((StepSpec(rows[step.queue_id], step.intent), step.pk))
+    return list(timers.values())
+
+
+def planned_timers(steps: Sequence[PlannedStep], until: datetime | None) -> list[Timer]:
+    """Return the timer that an action with these steps would set, if it has one for a quota."""
+    specs = [
+        (step.spec, -1 - place)
+        for place, step in enumerate(steps)
+        if isinstance(step.spec.desired, SetValues | Transfer)
+    ]
+    return [Timer(until, None, specs[::-1])] if until and specs else []
+
+
+def simulate_expiries(planner: Planner, timers: Sequence[Timer]) -> Iterator[Expiry]:
+    """Play the timers in their order, from what the planner has planned."""
+    for timer in sorted(timers, key=lambda timer: timer.at):
+        if not any(_is_timed(planner, spec, step) for spec, step in timer.specs):
+            continue
+        trial = planner.copy()
+        steps, problem = [], ""
+        for spec, step in timer.specs:
+            steps.append(trial.plan(spec, IntentOrigin(step, is_timed=True, is_withdrawn=True)))
+            problem = problem or _revert_problem(trial, steps[-1])
+        yield Expiry(timer, steps, problem)
+        planner = planner if problem else trial
+
+
+def new_expiry_problem(before: Planner, after: Sequence[Expiry]) -> str:
+    """Tell why an action would keep something from coming back that otherwise would."""
+    failing = [expiry for expiry in after if expiry.problem]
+    if not failing:
+        return ""
+    earlier = simulate_expiries(before, stored_timers(before))
+    known = {expiry.timer.entry for expiry in earlier if expiry.problem}
+    for (at, entry, _), _, problem in failing:
+        if entry is None:
+            return f"It could not be put back at {say_time(at)}. {problem}"
+        if entry not in known:
+            return (
+                f"After that, {say_action(entry)} could not be put back. {problem} "
+                "Undo or cancel that one first."
+            )
+    return ""
+
+
+def _is_timed(planner: Planner, spec: StepSpec, step: int) -> bool:
+    assert isinstance(spec.target, Queue)
+    return any(
+        step in setting.timed_steps for setting in planner.settings_of(spec.target, []).values()
+    )
+
+
+def _revert_problem(planner: Planner, step: PlannedStep) -> str:
+    change, queue = step.change, step.spec.target
+    assert change is not None
+    assert isinstance(queue, Queue)
+    if change.is_in_force:
+        return ""
+    if problem := change.refusal or change.expected_denial:
+        return problem
+    if isinstance(step.spec.desired, Transfer):  # A sum can be a value that nobody may type.
+        try:
+            queue.adapter.actor.check(step.edit, planner.record(queue), planner.cluster_state)
+        except BadField as error:
+            return str(error)
     return ""

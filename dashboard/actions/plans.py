@@ -8,12 +8,11 @@ from hashlib import sha256
 
 from django.conf import settings
 
-from dashboard.actions import catalog, expiries, rights
+from dashboard.actions import catalog, planner, rights
 from dashboard.actions.catalog.base import Action
 from dashboard.actions.errors import ActionError, Changed, Conflict, Denied, Gone, NotAllowed
-from dashboard.actions.expiries import Expiry
 from dashboard.actions.live import LiveCluster, LiveRecord, PreparedRequest
-from dashboard.actions.planner import PlannedStep, Planner, PlanningContext, StepSpec
+from dashboard.actions.planner import Expiry, PlannedStep, Planner, PlanningContext, StepSpec
 from dashboard.domain.edits import Edit
 from dashboard.domain.forecasts import ProposedChange
 from dashboard.domain.intents import CLOSED, Reconcile, Transfer
@@ -23,14 +22,14 @@ from dashboard.queries.access import Access
 from dashboard.schedulers.changes import PlannedChange
 
 # Of an action on many queues, the rest are read when their turn comes.
-MOST_TRIED = 10
-EVICTIONS_FOLLOW = "|"  # In `expected`, after the settings' marks.
+MAX_DRY_RUNS = 10
+EVICTIONS_SEPARATOR = "|"  # In `expected`, after the settings' marks.
 
 
 @dataclass
-class Plan:
+class ActionPlan:
     action: Action
-    around: PlanningContext
+    context: PlanningContext
     steps: list[PlannedStep]
     planners: tuple[Planner, Planner]  # Before and after the steps.
     # These are known only once the cluster has been asked.
@@ -43,12 +42,12 @@ class Plan:
 
     @property
     def cluster(self) -> Cluster:
-        return self.action.action_target.cluster
+        return self.action.obj.cluster
 
     @cached_property
     def changes(self) -> list[tuple[Target, PlannedChange]]:
         return [
-            (step.part.target, step.change) for step in self.steps if step.change and step.is_main
+            (step.spec.target, step.change) for step in self.steps if step.change and step.is_main
         ]
 
     @property
@@ -73,8 +72,8 @@ class Plan:
         if self.steps and not any(key.is_quota for step in self.steps for key in step.keys):
             return []
         after = self.planners[1]
-        timers = expiries.stored_timers(after) + expiries.own_timer(self.steps, self.action.end)
-        return list(expiries.expiries(after, timers))
+        timers = planner.stored_timers(after) + planner.planned_timers(self.steps, self.action.end)
+        return list(planner.simulate_expiries(after, timers))
 
     @property
     def obstacle(self) -> ActionError | None:
@@ -85,8 +84,8 @@ class Plan:
         problem = self.step_refusal
         # Where the action itself will be denied, the cluster's own words say more.
         if not (problem or any(change.expected_denial for _, change in self.changes)):
-            problem = expiries.new_problem(self.planners[0], self.expiries)
-        return Conflict(self.around.without_hidden_queues(problem)) if problem else None
+            problem = planner.new_expiry_problem(self.planners[0], self.expiries)
+        return Conflict(self.context.without_hidden_queues(problem)) if problem else None
 
     @property
     def step_refusal(self) -> str:
@@ -103,16 +102,16 @@ class Plan:
         )
 
     @property
-    def reaches(self) -> list[Queue]:
+    def affected_queues(self) -> list[Queue]:
         """Return the other queues that change with it, of those that the user sees."""
-        rows = (self.around.rows[key] for key in self.proposed_change.queues)
-        return [row for row in rows if row != self.action.target and self.around.is_seen(row)]
+        rows = (self.context.rows[key] for key in self.proposed_change.queues)
+        return [row for row in rows if row != self.action.target and self.context.is_visible(row)]
 
     @cached_property
     def kubernetes_user(self) -> str:
         """Return whose RBAC rights it rests on. It is empty where a grant allows it."""
-        access, action = self.around.access, self.action
-        if access is None or catalog.has_role_for(access, action.action_target, action.name):
+        access, action = self.context.access, self.action
+        if access is None or catalog.has_role_for(access, action.obj, action.name):
             return ""
         user = access.kubernetes_user(self.cluster)
         return user.username if user else ""
@@ -138,59 +137,61 @@ def obstacle(cluster: Cluster) -> ActionError | None:
     return None
 
 
-def stored_plan(access: Access, action: Action) -> Plan:
+def plan_from_database(access: Access, action: Action) -> ActionPlan:
     """Plan it from our copy alone. Raise BadField, Conflict or NotAllowed."""
     action.validate()
-    return plan_on(action, PlanningContext(action.action_target.installation, access))
+    return build_plan(action, PlanningContext(action.obj.installation, access))
 
 
-def plan_on(action: Action, around: PlanningContext) -> Plan:
-    before = Planner(around, around.stored_intents(), action.reason)
+def build_plan(action: Action, context: PlanningContext) -> ActionPlan:
+    before = Planner(context, context.stored_intents(), action.reason)
     after = before.copy()
     action.prepare(after)
-    steps = after.plan_all(action.parts(around), is_timed=action.end is not None)
-    plan = Plan(action, around, steps, (before, after))
-    if around.access and plan.kubernetes_user:
-        rights.require_seen(around.access, (step.part.target for step in steps))
+    steps = after.plan_all(action.step_specs(context), is_timed=action.end is not None)
+    plan = ActionPlan(action, context, steps, (before, after))
+    if context.access and plan.kubernetes_user:
+        rights.require_visible(context.access, (step.spec.target for step in steps))
         needed = (request.right for step in steps for request in step.requests)
-        rights.require(around.access, plan.cluster, needed)
+        rights.require(context.access, plan.cluster, needed)
     return plan
 
 
-def live_plan(plan: Plan, live: LiveCluster, read: Callable[[Target, str], LiveRecord]) -> Plan:
+def plan_from_cluster(
+    plan: ActionPlan, live: LiveCluster, read: Callable[[Target, str], LiveRecord]
+) -> ActionPlan:
     """Plan it again from the objects as they are now. `read` takes an object and its UID."""
-    parts = [step.part for step in plan.steps]
-    vital = dict.fromkeys(part.target for part in parts if part.is_vital)
+    specs = [step.spec for step in plan.steps]
+    vital = dict.fromkeys(spec.target for spec in specs if spec.is_vital)
     found = {target: read(target, target.record.uid) for target in vital}
-    for target in [part.target for part in parts if part.target not in vital][:MOST_TRIED]:
+    for target in [spec.target for spec in specs if spec.target not in vital][:MAX_DRY_RUNS]:
         with suppress(Gone):
             found[target] = read(target, target.record.uid)
     for target, one in found.items():
-        plan.around.take(target, one.record)
-    read_neighbours(plan.around, live, parts)
-    plan = plan_on(plan.action, plan.around)
+        plan.context.take(target, one.record)
+    read_neighbours(plan.context, live, specs)
+    plan = build_plan(plan.action, plan.context)
     plan.server, plan.identity, plan.found = live.server, live.identity, found
     return plan
 
 
-def read_neighbours(around: PlanningContext, live: LiveCluster, parts: Iterable[StepSpec]) -> None:
+def read_neighbours(context: PlanningContext, live: LiveCluster, specs: Iterable[StepSpec]) -> None:
     """Read the other queues on which these parts depend, where our copy may be out of date."""
-    actor, wanted = around.installation.adapter.actor, list[Queue]()
-    for target, work, *_ in parts:
-        if isinstance(target, Queue) and not isinstance(work, Edit):
-            wanted += around.changed_since_poll[:MOST_TRIED]
-            parent = around.rows.get(target.record.parent_key or target.key)
-            if CLOSED in work.keys and parent and actor.refuses_jobs(parent.record):
+    actor, wanted = context.installation.adapter.actor, list[Queue]()
+    for target, desired, *_ in specs:
+        if isinstance(target, Queue) and not isinstance(desired, Edit):
+            wanted += context.changed_since_poll[:MAX_DRY_RUNS]
+            parent = context.rows.get(target.record.parent_key or target.key)
+            if CLOSED in desired.keys and parent and actor.refuses_jobs(parent.record):
                 wanted.append(parent)
     for queue in dict.fromkeys(wanted):
-        if queue not in around.read:
+        if queue not in context.read:
             with suppress(Gone):
-                around.take(queue, live.read(queue, queue.record.uid).record)
+                context.take(queue, live.read(queue, queue.record.uid).record)
 
 
-def require_as_expected(plan: Plan) -> None:
+def require_as_expected(plan: ActionPlan) -> None:
     expected = plan.action.expected
-    if expected is not None and expected.partition(EVICTIONS_FOLLOW)[0] != plan.expected:
+    if expected is not None and expected.partition(EVICTIONS_SEPARATOR)[0] != plan.expected:
         (target, first), *others = plan.changes
         if others:
             raise Changed("A queue of this action has changed since you looked.")
@@ -203,31 +204,33 @@ def require_as_expected(plan: Plan) -> None:
             f"{target} has changed since you looked: its {first.setting} is now {first.before}."
         )
     for step in plan.steps:
-        part, change = step.part, step.change
-        if change and part.is_vital and isinstance(part.answers, Step):
-            has_moved = step.is_moot if step.keys else change.mark != part.answers.left
+        spec, change = step.spec, step.change
+        if change and spec.is_vital and isinstance(spec.answers, Step):
+            has_moved = step.is_obsolete if step.keys else change.mark != spec.answers.left
             if has_moved:
-                raise Conflict(changed_meanwhile(part.target, change))
+                raise Conflict(changed_meanwhile(spec.target, change))
 
 
 def changed_meanwhile(target: Target | None, change: PlannedChange) -> str:
     return f"Someone has changed {change.setting} of {target} meanwhile. It is now {change.before}."
 
 
-def try_out(plan: Plan, live: LiveCluster, send: Callable[[int, PreparedRequest], None]) -> None:
+def dry_run_requests(
+    plan: ActionPlan, live: LiveCluster, send: Callable[[int, PreparedRequest], None]
+) -> None:
     """`send` takes the place of a step, and one of its requests as a dry run."""
     for place, step in enumerate(plan.steps):
-        target, change = step.part.target, step.change
+        target, change = step.spec.target, step.change
         found = plan.found.get(target)
         if not (change and found and step.is_main):
             continue
-        is_asked_for = not (step.part.answers or isinstance(step.part.work, Reconcile))
+        is_asked_for = not (step.spec.answers or isinstance(step.spec.desired, Reconcile))
         if change.prerequisite and (is_asked_for or not change.is_in_force):
-            judgement = live.find_out(change.prerequisite)
+            judgement = live.check_prerequisite(change.prerequisite)
             if judgement.refusal:
                 raise Conflict(judgement.refusal)
             plan.warnings += judgement.warnings
-        plan.managers[target] = live.written_to(change.request, found).manager
+        plan.managers[target] = live.patched_metadata(change.request, found).manager
         trials = [change.trial, change.request]
         if change.detour:
             plan.caveats.append("The edit cannot be tried out before the queue is marked Closed.")
@@ -242,36 +245,38 @@ def try_out(plan: Plan, live: LiveCluster, send: Callable[[int, PreparedRequest]
                     f"{target} can be raised only once its sibling has been lowered, so that "
                     "could not be tried out. If it is refused then, the sibling is put back."
                 )
-    if untried := len({step.part.target for step in plan.steps} - plan.found.keys()):
+    if untried := len({step.spec.target for step in plan.steps} - plan.found.keys()):
         plan.caveats.append(f"The requests for {untried} more queues have not been tried out.")
 
 
-def dry_run(plan: Plan) -> Plan:
+def dry_run(plan: ActionPlan) -> ActionPlan:
     """Where we only read, not even a dry run is sent."""
     if harms := [change.refusal for _, change in plan.changes if change.is_harmful]:
         raise Conflict(harms[0])
     if plan.obstacle:
         require_as_expected(plan)
         return plan
-    with LiveCluster(plan.action.action_target.installation) as live:
-        plan = live_plan(plan, live, live.read)
+    with LiveCluster(plan.action.obj.installation) as live:
+        plan = plan_from_cluster(plan, live, live.read)
         require_as_expected(plan)
         if plan.refusal:
             raise plan.refusal
-        try_out(plan, live, lambda _, call: live.send(call))
+        dry_run_requests(plan, live, lambda _, call: live.send(call))
     return plan
 
 
 def _mark(step: PlannedStep, change: PlannedChange) -> str:
-    mark = f"{step.part.target.record.uid}:{change.mark}"
+    mark = f"{step.spec.target.record.uid}:{change.mark}"
     has_loans = any(step.before[key].loans for key in step.keys)
-    if step.ended or has_loans:
-        return f"{mark};{change.after}:{sha256(repr(step.ended).encode()).hexdigest()[:12]}"
+    if step.overridden_steps or has_loans:
+        return (
+            f"{mark};{change.after}:{sha256(repr(step.overridden_steps).encode()).hexdigest()[:12]}"
+        )
     return mark
 
 
-def _takes_from_sibling(plan: Plan, place: int) -> bool:
+def _takes_from_sibling(plan: ActionPlan, place: int) -> bool:
     """Their parent may have no room for it while the first step is only a dry run."""
-    first, own = plan.steps[0].part.target, plan.steps[place].part.target
-    is_second_half = place == 1 and isinstance(plan.steps[place].part.work, Transfer)
+    first, own = plan.steps[0].spec.target, plan.steps[place].spec.target
+    is_second_half = place == 1 and isinstance(plan.steps[place].spec.desired, Transfer)
     return is_second_half and getattr(first, "parent", "") == getattr(own, "parent", "")

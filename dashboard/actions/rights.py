@@ -11,7 +11,7 @@ from dashboard.queries import rbac
 from dashboard.queries.access import Access
 from dashboard.schedulers.changes import WriteRequest
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 def require(
@@ -24,7 +24,7 @@ def require(
         raise NotAllowed(str(error)) from error
 
 
-def is_refused(access: Access, cluster: Cluster, rights: Iterable[Right]) -> bool:
+def lacks_rights(access: Access, cluster: Cluster, rights: Iterable[Right]) -> bool:
     """Tell whether the user is known to lack one. A review that fails does not show that."""
     user = access.kubernetes_user(cluster)
     try:
@@ -33,7 +33,7 @@ def is_refused(access: Access, cluster: Cluster, rights: Iterable[Right]) -> boo
         return False
 
 
-def require_seen(access: Access, targets: Iterable[Target]) -> None:
+def require_visible(access: Access, targets: Iterable[Target]) -> None:
     """A preview and an audit entry name each object, so the user must see them all."""
     if not all(access.sees_queue(target) for target in targets if isinstance(target, Queue)):
         raise NotAllowed("That also changes queues that you do not see. Ask an admin to do it.")
@@ -64,6 +64,6 @@ def _require(access: Access, cluster: Cluster, rights: Iterable[Right], max_age:
     if missing := rbac.missing_rights(cluster, user, rights, max_age=max_age):
         raise NotAllowed(
             f"On {cluster}, the Kubernetes user {user.username} lacks "
-            f"{say_some(map(str, missing), _MOST_NAMED)}. "
+            f"{say_some(map(str, missing), _MAX_NAMED)}. "
             "This action takes that right, or an admin's role in Queuedeck."
         )

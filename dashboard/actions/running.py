@@ -17,12 +17,18 @@ from dashboard.actions.errors import (
     Conflict,
     Gone,
     OutcomeUnknown,
-    PutBack,
+    Reverted,
     Unavailable,
 )
 from dashboard.actions.live import LiveCluster, LiveRecord, PreparedRequest
 from dashboard.actions.planner import Planner, PlanningContext, StepSpec
-from dashboard.actions.steps import is_worth_retrying, leave_detour, make_room, watch, words_of
+from dashboard.actions.steps import (
+    change_columns,
+    check_wait,
+    free_positions,
+    is_worth_retrying,
+    move_after_workaround,
+)
 from dashboard.collect import intents
 from dashboard.collect.assessing.action_outcomes import Observation, complete, observe
 from dashboard.collect.lease import Lease, LeaseLost
@@ -39,11 +45,11 @@ from dashboard.schedulers.changes import Detour, PlannedChange
 from dashboard.schedulers.cluster_state import ClusterState
 
 CONTROLLER_SECONDS = 5  # One that is well takes a fraction of a second.
-_STINT_SECONDS = 20  # The steps that are left by then follow after the next poll.
+_MAX_RUN_SECONDS = 20  # The steps that are left by then follow after the next poll.
 _ATTEMPTS = 8
 _WAIT_FOR_RUNNING_POLL = timedelta(seconds=10)
 _POLL_BUDGET_SECONDS = 30  # Someone may be waiting for the answer.
-_MOST_REQUESTS = 40  # Of one step, which may be tried for days.
+_MAX_REQUESTS_KEPT = 40  # Of one step, which may be tried for days.
 
 
 @dataclass
@@ -53,29 +59,29 @@ class ActionRunner:
     entry: AuditEntry
     live: LiveCluster
     lease: Lease
-    around: PlanningContext
+    context: PlanningContext
     error: ActionError | None = None  # The first that made a step fail, or left it in doubt.
     versions: dict[Kind, int] = field(default_factory=dict)  # Those that we have read or written.
-    has_news: bool = False  # A poll would find something that we have not stored.
+    needs_poll: bool = False  # A poll would find something that we have not stored.
     has_sent: bool = False  # Something other than a dry run.
-    put_off: set[int] = field(default_factory=set)  # The steps that wait for the next stint.
+    postponed: set[int] = field(default_factory=set)  # The steps that wait for the next stint.
 
     def advance(self, *, only_urgent: bool = False) -> None:
-        stop, entry = time.monotonic() + _STINT_SECONDS, self.entry
+        stop, entry = time.monotonic() + _MAX_RUN_SECONDS, self.entry
         steps = entry.steps.order_by("position")
         in_doubt = steps.filter(is_watched=True, outcome__in=IN_DOUBT)
         try:
             while not in_doubt.exists():
                 step = (
                     steps.filter(outcome=ActionOutcome.SCHEDULED)
-                    .exclude(pk__in=self.put_off)
+                    .exclude(pk__in=self.postponed)
                     .first()
                 )
                 may_wait = only_urgent or time.monotonic() >= stop
                 if step is None or (may_wait and not step.is_urgent):
                     break
-                ahead = steps.filter(pk__in=self.put_off, position__lt=step.position)
-                if ahead.filter(is_vital=True).exists() or not self._take(step):
+                ahead = steps.filter(pk__in=self.postponed, position__lt=step.position)
+                if ahead.filter(is_vital=True).exists() or not self._run_step(step):
                     break
         finally:
             entry.refresh_from_db()
@@ -93,7 +99,7 @@ class ActionRunner:
 
     def send(self, step: Step, call: PreparedRequest) -> None:
         sent = SentRequest(call.method, call.path, call.body, clock.now(), call.is_dry)
-        step.requests = [*step.requests[1 - _MOST_REQUESTS :], sent]
+        step.requests = [*step.requests[1 - _MAX_REQUESTS_KEPT :], sent]
         was_watched = step.is_watched  # For an earlier request, which may yet arrive.
         if not call.is_dry:
             step.outcome, step.is_watched = ActionOutcome.UNKNOWN, True
@@ -116,25 +122,25 @@ class ActionRunner:
         finally:
             step.save()
 
-    def _take(self, step: Step) -> bool:
+    def _run_step(self, step: Step) -> bool:
         """Tell whether to go on."""
         if step.edit.is_wait:
-            return watch(step, self.around)
+            return check_wait(step, self.context)
         try:
             if step.is_watched or not self._skip_if_moot(step):
                 self._carry_out(step)
-                self.has_news = True
+                self.needs_poll = True
         except OutcomeUnknown as error:
             self.error = self.error or error
             step.end(ActionOutcome.UNKNOWN, str(error))
         except ActionError as error:
             if is_worth_retrying(step, error):
                 step.end(ActionOutcome.SCHEDULED, f"{error} It is tried again after each poll.")
-                self.put_off.add(step.pk)
+                self.postponed.add(step.pk)
                 if isinstance(error, Unavailable) or step.is_detour:
                     return False
                 if step.is_in_detour:
-                    leave_detour(step)
+                    move_after_workaround(step)
                 return True
             is_left_alone = isinstance(error, Changed | Gone) and (
                 step.answers or not step.is_vital
@@ -178,7 +184,7 @@ class ActionRunner:
             if change.trial:
                 self.send(step, self.live.prepare(change.trial))
             step.undo, step.message = None if step.intent else change.undo, ""
-            version = self.live.written_to(change.request, found).resource_version
+            version = self.live.patched_metadata(change.request, found).resource_version
             try:
                 self.send(step, self.live.prepare(change.request, version))
             except Outdated:
@@ -188,10 +194,10 @@ class ActionRunner:
 
     def _plan(self, step: Step, target: Target) -> PlannedChange:
         """Derive the step's edit from the object as it was just read, and from its intents."""
-        part = StepSpec(target, step.intent or step.edit)
-        plans.read_neighbours(self.around, self.live, [part])
-        planner = Planner(self.around, self.around.stored_intents(target), self.entry.why)
-        planned = planner.plan(part, step.origin)
+        spec = StepSpec(target, step.intent or step.edit)
+        plans.read_neighbours(self.context, self.live, [spec])
+        planner = Planner(self.context, self.context.stored_intents(target), self.entry.why)
+        planned = planner.plan(spec, step.origin)
         assert planned.change is not None
         rights.require_for_step(step, planned.requests)
         change, answered = planned.change, step.answers
@@ -213,10 +219,12 @@ class ActionRunner:
             if side.target:
                 self.read(side.target, side.uid)
         if undoable(AuditEntry.objects.get(pk=loan.pk)):
-            plan = plans.live_plan(plans.plan_on(Undo(loan), self.around), self.live, self.read)
+            plan = plans.plan_from_cluster(
+                plans.build_plan(Undo(loan), self.context), self.live, self.read
+            )
             if plan.step_refusal:
                 raise Conflict(plan.step_refusal)
-            plans.try_out(plan, self.live, lambda _, call: self.live.send(call))
+            plans.dry_run_requests(plan, self.live, lambda _, call: self.live.send(call))
 
     def _note_identity(self) -> None:
         if not self.entry.identity:
@@ -225,12 +233,12 @@ class ActionRunner:
 
     def _look(self, target: Target, uid: str) -> tuple[LiveRecord, Observation]:
         found = self.live.read(target, uid)
-        kind = self.live.adapter.actor.place(self.around.take(target, found.record)).kind
+        kind = self.live.adapter.actor.place(self.context.take(target, found.record)).kind
         self.versions[kind] = max(found.version, self.versions.get(kind, 0))
         return found, self._seen(target, found)
 
     def _seen(self, target: Target, found: LiveRecord) -> Observation:
-        return Observation(target, self.around.record(target), found.version, clock.now())
+        return Observation(target, self.context.record(target), found.version, clock.now())
 
     @transaction.atomic
     def _complete(self, step: Step, seen: Observation, outcome: ActionOutcome) -> None:
@@ -258,7 +266,7 @@ class ActionRunner:
                 return self._complete(step, seen, ActionOutcome.SUCCEEDED)
             if not sent.is_delayed:
                 step.is_watched = False
-                raise PutBack(
+                raise Reverted(
                     f"The change was accepted, but {change.setting} is {change.before}: "
                     "something has put it back."
                 )
@@ -278,9 +286,9 @@ class ActionRunner:
             if earlier.outcome == ActionOutcome.FAILED:
                 return step.give_up(ActionOutcome.SKIPPED, "")
             raise Conflict(f"{target} has gone back to a state in which it cannot be edited.")
-        start, last = make_room(step, 1, len(detour.then)), None
+        start, last = free_positions(step, 1, len(detour.then)), None
         for offset, edit in [(0, detour.first), *enumerate(detour.then, 2)]:
-            change = self.live.adapter.actor.plan(edit, found.record, self.around.cluster_state)
+            change = self.live.adapter.actor.plan(edit, found.record, self.context.cluster_state)
             last = self.entry.add_step(
                 start + offset,
                 target,
@@ -289,13 +297,13 @@ class ActionRunner:
                 is_detour=True,
                 answers=last,
                 expected=None if last else change.mark,
-                **words_of(change),
+                **change_columns(change),
             )
         return None
 
 
 @contextmanager
-def turn(cluster: Cluster, wait: timedelta) -> Iterator[Lease | None]:
+def action_lease(cluster: Cluster, wait: timedelta) -> Iterator[Lease | None]:
     """None if another action keeps the cluster for longer than that."""
     ActionLease.objects.get_or_create(cluster=cluster)
     lease = Lease(ActionLease.objects.filter(cluster=cluster))
@@ -309,9 +317,9 @@ def turn(cluster: Cluster, wait: timedelta) -> Iterator[Lease | None]:
         lease.release()
 
 
-def go_on(entry: AuditEntry) -> None:
+def continue_action(entry: AuditEntry) -> None:
     """With nobody waiting. If it cannot now, it can after the next poll."""
-    with suppress(LeaseLost), turn(entry.cluster, timedelta()) as lease:
+    with suppress(LeaseLost), action_lease(entry.cluster, timedelta()) as lease:
         entry = AuditEntry.objects.get(pk=entry.pk)
         if lease is None or entry.outcome not in UNDER_WAY:
             return
@@ -319,12 +327,12 @@ def go_on(entry: AuditEntry) -> None:
             run = ActionRunner(entry, live, lease, PlanningContext(entry.installation))
             run.advance()
         lease.release()
-        show_result(run)
+        poll_if_changed(run)
 
 
-def show_result(run: ActionRunner) -> bool:
+def poll_if_changed(run: ActionRunner) -> bool:
     """Poll if a step was taken, and tell whether what we store now shows it."""
-    return run.has_news and poll_now(run.entry.cluster, run.versions)
+    return run.needs_poll and poll_now(run.entry.cluster, run.versions)
 
 
 def poll_now(cluster: Cluster, at_least: dict[Kind, int] | None = None) -> bool:

@@ -14,7 +14,7 @@ from dashboard.actions.errors import (
     Changed,
     Conflict,
     Gone,
-    PutBack,
+    Reverted,
     Unavailable,
 )
 from dashboard.actions.planner import PlannedStep, PlanningContext
@@ -25,7 +25,7 @@ from dashboard.domain.queues import QueueRecord
 from dashboard.models import ActionOutcome, AuditEntry, Step
 from dashboard.schedulers.changes import PlannedChange
 
-_MOST_DETOUR_STEPS = 30
+_MAX_WORKAROUND_STEPS = 30
 
 
 class ShrinkProgress(NamedTuple):
@@ -46,13 +46,13 @@ class ShrinkProgress(NamedTuple):
         return self.limit is None or (self.allocated is not None and self.allocated <= self.limit)
 
 
-def progress_of(step: Step, around: PlanningContext) -> ShrinkProgress | None:
+def shrink_progress(step: Step, context: PlanningContext) -> ShrinkProgress | None:
     """None until a poll has shown the steps before it."""
-    queue, cluster = step.queue, around.installation.cluster
+    queue, cluster = step.queue, context.installation.cluster
     earlier = step.entry.steps.filter(position__lt=step.position).order_by("-changed_at").first()
     if not (queue and earlier and cluster.polled_at and earlier.changed_at < cluster.polled_at):
         return None
-    if around.installation.polled_version(queue.record) < earlier.version:
+    if context.installation.polled_version(queue.record) < earlier.version:
         return None
     held = (
         each.allocated
@@ -60,13 +60,13 @@ def progress_of(step: Step, around: PlanningContext) -> ShrinkProgress | None:
         if each.flavor_resource == step.edit.flavor_resource
     )
     return ShrinkProgress(
-        step.edit.resource, next(held, Decimal()), _limit_of(step.edit, queue.record, around)
+        step.edit.resource, next(held, Decimal()), _shrink_limit(step.edit, queue.record, context)
     )
 
 
-def watch(step: Step, around: PlanningContext) -> bool:
+def check_wait(step: Step, context: PlanningContext) -> bool:
     """Tells whether the wait is over."""
-    if not (step.queue and (progress := progress_of(step, around))):
+    if not (step.queue and (progress := shrink_progress(step, context))):
         return False
     if step.is_gone:
         step.end(ActionOutcome.FAILED, f"{step.queue} was deleted meanwhile.")
@@ -83,41 +83,41 @@ def watch(step: Step, around: PlanningContext) -> bool:
     return step.outcome != ActionOutcome.SCHEDULED
 
 
-def _limit_of(edit: Edit, queue: QueueRecord, around: PlanningContext) -> Decimal | None:
+def _shrink_limit(edit: Edit, queue: QueueRecord, context: PlanningContext) -> Decimal | None:
     """Return what a shrink waits for: the least of the fields that it has set, as they are now."""
-    actor = around.installation.adapter.actor
-    now = actor.quota_of(queue, around.cluster_state).get(edit.flavor_resource, {})
+    actor = context.installation.adapter.actor
+    now = actor.quota_of(queue, context.cluster_state).get(edit.flavor_resource, {})
     limits = (now.get(name) for name in edit.values if name in actor.limit_fields)
     return min((limit for limit in limits if limit is not None), default=None)
 
 
-def words_of(change: PlannedChange | None) -> dict[str, str]:
+def change_columns(change: PlannedChange | None) -> dict[str, str]:
     return {name: getattr(change, name, "") for name in ("setting", "before", "after")}
 
 
 @transaction.atomic
-def add_planned(entry: AuditEntry, plan: Sequence[PlannedStep]) -> list[Step]:
+def save_planned_steps(entry: AuditEntry, plan: Sequence[PlannedStep]) -> list[Step]:
     steps: list[Step] = []
     for place, planned in enumerate(plan):
-        target, work, is_vital, answers = planned.part
+        target, desired, is_vital, answers = planned.spec
         change = planned.change
-        is_seen = planned.is_main and is_vital and not entry.starts_at
+        is_visible = planned.is_main and is_vital and not entry.starts_at
         steps.append(
             entry.add_step(
                 place,
                 target,
                 planned.edit,
-                intent=None if isinstance(work, Edit) else work,
+                intent=None if isinstance(desired, Edit) else desired,
                 is_vital=is_vital,
                 answers=steps[answers] if isinstance(answers, int) else answers,
-                expected=change.mark if change and is_seen else None,
-                **words_of(change),
+                expected=change.mark if change and is_visible else None,
+                **change_columns(change),
             )
         )
     return steps
 
 
-def make_room(step: Step, before: int, after: int) -> int:
+def free_positions(step: Step, before: int, after: int) -> int:
     """Free so many positions around the step, and return the first of them."""
     later = Step.objects.filter(entry=step.entry_id, position__gt=step.position)
     later.update(position=F("position") + before + after)
@@ -127,7 +127,7 @@ def make_room(step: Step, before: int, after: int) -> int:
 
 
 @transaction.atomic
-def leave_detour(step: Step) -> None:
+def move_after_workaround(step: Step) -> None:
     """Put the step after those that end its detour, so that a later try takes a new one."""
     later = step.entry.steps.filter(position__gt=step.position).order_by("position")
     closing = [one.pk for one in takewhile(lambda one: one.is_detour and one.answers_id, later)]
@@ -136,12 +136,14 @@ def leave_detour(step: Step) -> None:
     step.save()
     # It may be tried for days.
     detours = step.entry.steps.filter(is_detour=True, uid=step.uid).order_by("-position")
-    detours.filter(pk__in=list(detours.values_list("pk", flat=True)[_MOST_DETOUR_STEPS:])).delete()
+    detours.filter(
+        pk__in=list(detours.values_list("pk", flat=True)[_MAX_WORKAROUND_STEPS:])
+    ).delete()
 
 
-def call_off(entry: AuditEntry, message: str) -> str:
+def cancel_remaining(entry: AuditEntry, message: str) -> str:
     """Drop the steps that are left and the undo. Return what that was, in words."""
-    steps = _to_cancel(entry)
+    steps = _steps_to_cancel(entry)
     if not (steps or entry.awaits_undo):
         raise Conflict(
             "Half a move is being put back, and would be lost without that. To end it, set the "
@@ -158,7 +160,7 @@ def call_off(entry: AuditEntry, message: str) -> str:
     return f"the rest of the {entry.noun}" if steps else f"the undo of the {entry.noun}"
 
 
-def _to_cancel(entry: AuditEntry) -> list[int]:
+def _steps_to_cancel(entry: AuditEntry) -> list[int]:
     """What an action must put back on its way is dropped only where nothing else is left."""
     left = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).order_by("position")
     steps = [step for step in left if not step.rolls_back_a_move]
@@ -172,5 +174,7 @@ def is_worth_retrying(step: Step, error: ActionError) -> bool:
     """What is to be put back with nobody watching is not given up while it is still ours."""
     if isinstance(error, Unavailable | Busy):
         return step.entry.has_begun
-    is_not_ours = isinstance(error, Changed | PutBack) or (isinstance(error, Gone) and step.is_gone)
+    is_not_ours = isinstance(error, Changed | Reverted) or (
+        isinstance(error, Gone) and step.is_gone
+    )
     return (step.tidies_up or step.entry.is_timed_undo) and not is_not_ours

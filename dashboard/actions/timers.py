@@ -11,7 +11,7 @@ from django.db.models import Q, QuerySet
 from dashboard.actions import apply, plans, rights, running
 from dashboard.actions.catalog.undo import Cancel, Undo
 from dashboard.actions.planner import PlanningContext
-from dashboard.actions.steps import add_planned, call_off, words_of
+from dashboard.actions.steps import cancel_remaining, change_columns, save_planned_steps
 from dashboard.collect import intents
 from dashboard.domain.intents import Transfer
 from dashboard.models import ActionOutcome, AuditEntry, Cluster
@@ -36,7 +36,7 @@ def unbacked(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
         if not entry.kubernetes_user:
             return False
         needed = (right for _, right in Cancel.needed_rights(entry))  # Those of all its steps.
-        return not rights.is_refused(access, entry.cluster, needed)
+        return not rights.lacks_rights(access, entry.cluster, needed)
 
     not_begun = entries.filter(outcome=ActionOutcome.SCHEDULED, concerns=None)
     return [
@@ -51,7 +51,7 @@ def withdraw(cluster: Cluster) -> bool:
     entries = AuditEntry.objects.filter(cluster=cluster)
     if not unbacked(entries):
         return True
-    with running.turn(cluster, timedelta()) as lease:
+    with running.action_lease(cluster, timedelta()) as lease:
         for entry in unbacked(entries) if lease else ():
             _cancel(entry)
         return lease is not None
@@ -66,7 +66,7 @@ def _cancel(entry: AuditEntry) -> None:
         who="Queuedeck itself",
         what=Cancel.name,
         why=why,
-        setting=call_off(entry, why),
+        setting=cancel_remaining(entry, why),
         before="planned",
         after="cancelled",
         outcome=ActionOutcome.SUCCEEDED,
@@ -86,7 +86,7 @@ def catch_up(cluster: Cluster) -> None:
     expired = entries.filter(awaits_undo=True, until__lte=now)
     if not (unfinished.exists() or expired.exists() or apply.has_interrupted(cluster)):
         return
-    with running.turn(cluster, timedelta()) as lease:
+    with running.action_lease(cluster, timedelta()) as lease:
         if lease is None:
             return
         apply.close_interrupted(cluster)
@@ -94,13 +94,13 @@ def catch_up(cluster: Cluster) -> None:
             _drop_if_too_late(entry)
     # These go first, so that a window that begins as another ends keeps its queues paused.
     for entry in unfinished.order_by("pk"):
-        running.go_on(entry)
+        running.continue_action(entry)
     for pk in expired.filter(is_at_rest).order_by("until", "pk").values_list("pk", flat=True):
-        with running.turn(cluster, timedelta()) as lease:
+        with running.action_lease(cluster, timedelta()) as lease:
             due = expired.filter(is_at_rest, pk=pk).first() if lease else None
             undo = _open_undo(due) if due else None
         if undo:
-            running.go_on(undo)
+            running.continue_action(undo)
 
 
 @transaction.atomic
@@ -123,11 +123,13 @@ def _open_undo(entry: AuditEntry) -> AuditEntry | None:
         intents.forget_overridden(entry)
         plan = None
         if undoable(entry):
-            plan = plans.plan_on(Undo(entry, reason=entry.why), PlanningContext(entry.installation))
+            plan = plans.build_plan(
+                Undo(entry, reason=entry.why), PlanningContext(entry.installation)
+            )
         else:
             intents.keep(entry)
-        ended = list(entry.steps.exclude(ended_because="").order_by("-position"))
-        if not (plan or ended):
+        overridden_steps = list(entry.steps.exclude(ended_because="").order_by("-position"))
+        if not (plan or overridden_steps):
             return None
         reversal = {"setting": entry.setting, "before": entry.after, "after": entry.before}
         undo = AuditEntry.objects.create(
@@ -140,10 +142,12 @@ def _open_undo(entry: AuditEntry) -> AuditEntry | None:
             why=f"Its time was up: {entry.why}",
             starts_at=entry.until,
             concerns=entry,
-            **(words_of(plan.change) if plan else reversal),
+            **(change_columns(plan.change) if plan else reversal),
         )
-        taken_back = {step.answers_id for step in add_planned(undo, plan.steps if plan else [])}
-        for step in ended:
+        taken_back = {
+            step.answers_id for step in save_planned_steps(undo, plan.steps if plan else [])
+        }
+        for step in overridden_steps:
             if step.pk not in taken_back and (skipped := step.add_reversal(undo)):
                 skipped.end(ActionOutcome.SKIPPED, step.ended_because)
         undo.sum_up()

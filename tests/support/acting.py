@@ -94,7 +94,12 @@ def closing_policies():
 @contextmanager
 def crash_at(number, moment, is_reached=True):
     """The process is killed at that real request, counted from 1, and writes nothing more."""
-    send, take, sum_up, sent_so_far = LiveCluster.send, ActionRunner._take, AuditEntry.sum_up, []
+    send, take, sum_up, sent_so_far = (
+        LiveCluster.send,
+        ActionRunner._run_step,
+        AuditEntry.sum_up,
+        [],
+    )
 
     def unless_dead(work):
         def guarded(*arguments):
@@ -114,7 +119,7 @@ def crash_at(number, moment, is_reached=True):
 
     with (
         mock.patch.object(LiveCluster, "send", sending),
-        mock.patch.object(ActionRunner, "_take", unless_dead(take)),
+        mock.patch.object(ActionRunner, "_run_step", unless_dead(take)),
         mock.patch.object(AuditEntry, "sum_up", unless_dead(sum_up)),
         pytest.raises(Crash) if is_reached else suppress(Crash),
     ):

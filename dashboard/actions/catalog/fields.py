@@ -19,8 +19,8 @@ T = TypeVar("T")
 # It takes the queue or workload, and the flavor and resource that the form shows.
 Choices = Callable[[Any, PlanningContext, FlavorResource | None], Mapping[str, str]]
 
-MOST_NAME = 600
-MOST_QUANTITY = 100
+MAX_NAME_LENGTH = 600
+MAX_QUANTITY_LENGTH = 100
 _MOST_AHEAD = timedelta(days=366)
 
 
@@ -53,7 +53,7 @@ class Field(Generic[T]):
 
 @dataclass
 class Text(Field[str]):
-    max_length: int = MOST_NAME
+    max_length: int = MAX_NAME_LENGTH
     choices: Choices | None = None  # The form leaves the field out if there is none.
 
     def value_in(self, data: Mapping[str, Any]) -> str:
@@ -65,8 +65,8 @@ class QueueName(Text):
     """The name of the action's own queue. The form asks for it, and the API takes it."""
 
     def validate(self, action: "Action") -> None:
-        if action.data.get(self.name) not in (None, action.action_target.name):
-            raise BadField(self.name, f"Type the queue's name, {action.action_target.name}.")
+        if action.data.get(self.name) not in (None, action.obj.name):
+            raise BadField(self.name, f"Type the queue's name, {action.obj.name}.")
 
 
 @dataclass(kw_only=True)

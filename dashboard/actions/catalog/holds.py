@@ -21,8 +21,8 @@ class Pause(Action):
 
     until = undo_time()
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
-        state = self.queue.adapter.actor.value_of(around.queue(self.queue), PAUSED)
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        state = self.queue.adapter.actor.value_of(context.queue(self.queue), PAUSED)
         if self.until and state == Operation.DRAIN:
             raise BadField(
                 "until",
@@ -35,7 +35,7 @@ class Pause(Action):
 class Resume(Action):
     name, button, verb = "resume", "Resume queue", "Resume"
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
         return [StepSpec(self.queue, Release(Operation.RESUME))]
 
 
@@ -48,10 +48,10 @@ class Drain(Action):
     )
 
     @classmethod
-    def is_looked_for(cls, action_target: Queue) -> bool:
-        return action_target.level != Level.COHORT
+    def explains_absence(cls, obj: Queue) -> bool:
+        return obj.level != Level.COHORT
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
         return [StepSpec(self.queue, Hold(Operation.DRAIN))]
 
 
@@ -60,48 +60,50 @@ class Close(Action):
 
     until = undo_time()
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
         own = StepSpec(self.queue, Hold(Operation.CLOSE))
-        return [own, *follower_parts(self.queue, around, closes=True)]
+        return [own, *follower_steps(self.queue, context, closes=True)]
 
 
 class Open(Action):
     name, button, verb = "open", "Open queue", "Open"
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
         own = StepSpec(self.queue, Release(Operation.OPEN))
-        return [own, *follower_parts(self.queue, around, closes=False)]
+        return [own, *follower_steps(self.queue, context, closes=False)]
 
 
-def follower_parts(queue: Queue, around: PlanningContext, *, closes: bool) -> list[StepSpec]:
+def follower_steps(queue: Queue, context: PlanningContext, *, closes: bool) -> list[StepSpec]:
     """Return a step for each queue below that may follow. One with a close of its own does not."""
-    records = around.records
+    records = context.records
     return [
-        StepSpec(around.rows[key], Reconcile(CLOSED), is_vital=False)
-        for key in queue.adapter.actor.followers(around.queue(queue), around.cluster_state)
+        StepSpec(context.rows[key], Reconcile(CLOSED), is_vital=False)
+        for key in queue.adapter.actor.followers(context.queue(queue), context.cluster_state)
         if records[key].follows_parent or records[key].is_closed != closes
     ]
 
 
-def _pausable(queue: Queue, around: PlanningContext) -> dict[str, Queue]:
+def _pausable(queue: Queue, context: PlanningContext) -> dict[str, Queue]:
     """Return the queues that a window on this one can take, by name."""
-    rows = around.rows
+    rows = context.rows
     if queue.level != Level.COHORT:
         return {str(row): row for key, row in sorted(rows.items()) if key.level == queue.level}
     below = Hierarchy.of(rows).below([queue.key])
     return {key.name: rows[key] for key in sorted(below) if key.level == Level.CLUSTER_QUEUE}
 
 
-def _other_queues(queue: Queue, around: PlanningContext, _: object) -> dict[str, str]:
-    pausable = _pausable(queue, around)
-    return {name: name for name, row in pausable.items() if row != queue and around.is_seen(row)}
+def _other_queues(queue: Queue, context: PlanningContext, _: object) -> dict[str, str]:
+    pausable = _pausable(queue, context)
+    return {
+        name: name for name, row in pausable.items() if row != queue and context.is_visible(row)
+    }
 
 
 class Maintenance(Action):
     name, button, verb = "maintenance", "Maintenance window", "Plan a window for"
-    lead = "The queues are paused for that time: they accept jobs, start none and evict none."
-    success = "The window has begun."
-    is_long = True
+    intro = "The queues are paused for that time: they accept jobs, start none and evict none."
+    success_message = "The window has begun."
+    is_long_running = True
 
     queues = Names(
         "Queues",
@@ -113,31 +115,29 @@ class Maintenance(Action):
     until = Time("Until", "Each queue is then resumed, unless something else still holds it.")
 
     @classmethod
-    def offer(cls, action_target: Queue, operations: Mapping[str, Availability]) -> Availability:
-        return Availability(
-            action_target.level == Level.COHORT or not operations[Operation.PAUSE].why_not
-        )
+    def availability(cls, obj: Queue, operations: Mapping[str, Availability]) -> Availability:
+        return Availability(obj.level == Level.COHORT or not operations[Operation.PAUSE].why_not)
 
     @classmethod
-    def needed_rights(cls, action_target: Queue) -> list[tuple[Target, Right]]:
-        record = action_target.record
-        if action_target.level == Level.COHORT:  # It may take any of the queues below.
+    def needed_rights(cls, obj: Queue) -> list[tuple[Target, Right]]:
+        record = obj.record
+        if obj.level == Level.COHORT:  # It may take any of the queues below.
             record = replace(record, level=Level.CLUSTER_QUEUE, name="")
-        return [(action_target, right_for(Operation.PAUSE, action_target, record))]
+        return [(obj, right_for(Operation.PAUSE, obj, record))]
 
     def validate(self) -> None:
         super().validate()
         if self.starts_at and self.until and self.until <= self.starts_at:
             raise BadField("until", "It must end after it starts.")
 
-    def validate_for_real(self) -> None:
+    def validate_final(self) -> None:
         if not self.until:
             raise BadField("until", "Say when it ends.")
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
-        queue, choices = self.queue, _pausable(self.queue, around)
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        queue, choices = self.queue, _pausable(self.queue, context)
         where = f" under {queue}" if queue.level == Level.COHORT else ""
-        seen = [name for name, row in choices.items() if around.is_seen(row)]
+        seen = [name for name, row in choices.items() if context.is_visible(row)]
         names = [
             require_known("queues", name, seen, f"There is no queue {{}}{where}.")
             for name in self.queues

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from dashboard.actions.catalog.base import Action
 from dashboard.actions.catalog.fields import (
-    MOST_QUANTITY,
+    MAX_QUANTITY_LENGTH,
     FlavorAndResource,
     QuotaValues,
     Text,
@@ -29,12 +29,12 @@ from dashboard.schedulers.cluster_state import ClusterState
 
 def _checked(
     queue: Queue,
-    around: PlanningContext,
+    context: PlanningContext,
     flavor_resource: FlavorResource,
     values: dict[str, str | None],
 ) -> Edit:
     edit = Edit(Operation.SET_QUOTA.value, *flavor_resource, values)
-    return queue.adapter.actor.check(edit, around.record(queue), around.cluster_state)
+    return queue.adapter.actor.check(edit, context.record(queue), context.cluster_state)
 
 
 def _as_intent(queue: Queue, edit: Edit) -> SetValues:
@@ -44,42 +44,42 @@ def _as_intent(queue: Queue, edit: Edit) -> SetValues:
 
 class SetQuota(Action):
     name, button, verb = "set-quota", "Set quota", "Set the quota of"
-    lead = "An empty field stays as it is. Write `none` to remove a limit."
+    intro = "An empty field stays as it is. Write `none` to remove a limit."
 
     flavor_resource = FlavorAndResource()
     values = QuotaValues(with_queue_fields=True)
     until = undo_time()
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
-        edit = _checked(self.queue, around, self.flavor_resource, self.values)
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        edit = _checked(self.queue, context, self.flavor_resource, self.values)
         return [StepSpec(self.queue, _as_intent(self.queue, edit))]
 
 
 class Shrink(Action):
     name, button, verb = "shrink", "Shrink safely", "Shrink"
     operation = Operation.SET_QUOTA
-    lead = (
+    intro = (
         "It is paused and given the lower quota. Once enough jobs have ended for it to fit in "
         "that, it is resumed by itself. Nothing that runs is killed."
     )
     caveat = "This shows the queue as it is paused. What starts at the resume is not known yet."
-    success = "It fits in its new quota already."
-    is_long = True
+    success_message = "It fits in its new quota already."
+    is_long_running = True
 
     flavor_resource = FlavorAndResource()
     values = QuotaValues(suggests_half=True)
 
     @classmethod
-    def offer(cls, action_target: Queue, operations: Mapping[str, Availability]) -> Availability:
+    def availability(cls, obj: Queue, operations: Mapping[str, Availability]) -> Availability:
         why_not = operations[Operation.SET_QUOTA].why_not
         if not why_not and operations[Operation.PAUSE].why_not:
             why_not = "Only a queue that can be paused can be shrunk safely."
         return Availability(not why_not, why_not)
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
         queue, actor = self.queue, self.queue.adapter.actor
-        edit = _checked(queue, around, self.flavor_resource, self.values)
-        now = actor.quota_of(around.queue(queue), around.cluster_state).get(
+        edit = _checked(queue, context, self.flavor_resource, self.values)
+        now = actor.quota_of(context.queue(queue), context.cluster_state).get(
             edit.flavor_resource, {}
         )
         given = {name: text for name in actor.limit_fields if (text := edit.values.get(name))}
@@ -109,84 +109,84 @@ class Shrink(Action):
             StepSpec(queue, hold, is_vital=False, answers=0),
         ]
 
-    def objection(self, outlook: VisibleForecast) -> str:
-        if not outlook.evicts.size:
+    def objection(self, forecast: VisibleForecast) -> str:
+        if not forecast.evicts.size:
             return ""
         return (
-            f"This would get {say_count(outlook.evicts.size, 'running workload')} evicted, which a "
-            "shrink never does. Set the quota instead, if that is what you want."
+            f"This would get {say_count(forecast.evicts.size, 'running workload')} evicted, which "
+            "a shrink never does. Set the quota instead, if that is what you want."
         )
 
 
-def _takers(giver: Queue, around: PlanningContext) -> dict[str, Queue]:
+def _takers(giver: Queue, context: PlanningContext) -> dict[str, Queue]:
     """Return the other queues with quota. A cluster queue hides a cohort of the same name."""
-    actor, setup = giver.adapter.actor, around.installation.setup
+    actor, setup = giver.adapter.actor, context.installation.setup
     return {
         key.name: row
-        for key, row in sorted(around.rows.items(), reverse=True)
+        for key, row in sorted(context.rows.items(), reverse=True)
         if row != giver
-        and around.is_seen(row)
+        and context.is_visible(row)
         and not actor.offers(row.record, setup)[Operation.SET_QUOTA].why_not
     }
 
 
 def _taker_choices(
-    giver: Queue, around: PlanningContext, flavor_resource: FlavorResource | None
+    giver: Queue, context: PlanningContext, flavor_resource: FlavorResource | None
 ) -> dict[str, str]:
     actor = giver.adapter.actor
     has_flavor = flavor_resource is not None and flavor_resource[0] is not None
     names = {
         name: name
-        for name, row in sorted(_takers(giver, around).items())
+        for name, row in sorted(_takers(giver, context).items())
         if not has_flavor or flavor_resource in actor.quota_of(row.record, ClusterState({}))
     }
     return {"": "Choose…" if names else "You see no other queue that has this quota"} | names
 
 
-def _setting_choices(giver: Queue, around: PlanningContext, _: object) -> dict[str, str]:
+def _setting_choices(giver: Queue, context: PlanningContext, _: object) -> dict[str, str]:
     """The usual field comes first. Where the others are only limits, the form offers no choice."""
     actor = giver.adapter.actor
-    usual = actor.share_field(around.cluster_state.setup)
+    usual = actor.share_field(context.cluster_state.setup)
     return {usual: actor.quota_fields[usual], **actor.quota_fields} if actor.zero_fields else {}
 
 
 class Move(Action):
     name, button, verb = "move", "Lend or move quota", "Move quota from"
     operation = Operation.SET_QUOTA
-    lead = (
+    intro = (
         "Give another queue some of this one's quota, for good or until a set time. This one is "
         "lowered first, and the other then raised. If that fails, it is put back."
     )
-    success = "The quota is moved."
+    success_message = "The quota is moved."
 
     flavor_resource = FlavorAndResource()
-    amount = Text("Amount", "Such as 4, 500m, 64Gi or 2 TiB.", max_length=MOST_QUANTITY)
+    amount = Text("Amount", "Such as 4, 500m, 64Gi or 2 TiB.", max_length=MAX_QUANTITY_LENGTH)
     to = Text("To", "The queue that gains it.", choices=_taker_choices)
     setting = Text("Of", "The field to lower and raise.", choices=_setting_choices)
     until = Time("Lend it until", "Optional. The amount then returns, whatever other loans exist.")
 
     @classmethod
-    def offer(cls, action_target: Queue, operations: Mapping[str, Availability]) -> Availability:
+    def availability(cls, obj: Queue, operations: Mapping[str, Availability]) -> Availability:
         return operations[Operation.SET_QUOTA]
 
-    def to_queue(self, around: PlanningContext) -> Queue:
-        others = _takers(self.queue, around)
+    def to_queue(self, context: PlanningContext) -> Queue:
+        others = _takers(self.queue, context)
         if self.to == self.queue.name and self.to not in others:
             raise BadField("to", "That is the queue that gives. Name another one.")
         return others[
             require_known("to", self.to, others, "No other queue with quota is named {}.")
         ]
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
-        giver, taker, actor = self.queue, self.to_queue(around), self.queue.adapter.actor
-        name = self.setting or actor.share_field(around.cluster_state.setup)
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        giver, taker, actor = self.queue, self.to_queue(context), self.queue.adapter.actor
+        name = self.setting or actor.share_field(context.cluster_state.setup)
         if name not in actor.quota_fields:
             raise BadField("setting", f"It can be {say_all(actor.quota_fields, 'or')}.")
-        flavor_resource = flavor, resource = self._known_flavor_resource(around)
+        flavor_resource = flavor, resource = self._known_flavor_resource(context)
         if not (amount := read_amount("amount", resource, self.amount)):
             raise BadField("amount", "Give more than nothing.")
         has, gets = (
-            actor.quota_of(around.queue(queue), around.cluster_state)
+            actor.quota_of(context.queue(queue), context.cluster_state)
             .get(flavor_resource, {})
             .get(name)
             for queue in (giver, taker)
@@ -200,16 +200,16 @@ class Move(Action):
         results = (giver, has - amount, "amount"), (taker, (gets or Decimal()) + amount, "to")
         for queue, result, field in results:
             try:
-                _checked(queue, around, flavor_resource, {name: as_quantity(resource, result)})
+                _checked(queue, context, flavor_resource, {name: as_quantity(resource, result)})
             except BadField as error:
                 is_of_flavor_resource = queue == giver and error.name in ("flavor", "resource")
                 raise BadField(error.name if is_of_flavor_resource else field, str(error)) from None
         key = SettingKey(name, flavor, resource)
         return [StepSpec(giver, Transfer(key, -amount)), StepSpec(taker, Transfer(key, amount))]
 
-    def _known_flavor_resource(self, around: PlanningContext) -> FlavorResource:
+    def _known_flavor_resource(self, context: PlanningContext) -> FlavorResource:
         queue, (flavor, resource) = self.queue, self.flavor_resource
-        flavor_resources = queue.adapter.actor.quota_of(around.queue(queue), around.cluster_state)
+        flavor_resources = queue.adapter.actor.quota_of(context.queue(queue), context.cluster_state)
         resources = {name for _, name in flavor_resources}
         require_known("resource", resource, resources, f"{queue} has no quota of {{}}.")
         flavors = [one for one, name in flavor_resources if name == resource]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from dashboard.actions.catalog.base import Action, right_for
-from dashboard.actions.catalog.holds import follower_parts
+from dashboard.actions.catalog.holds import follower_steps
 from dashboard.actions.errors import Conflict
 from dashboard.actions.planner import Planner, PlanningContext, StepSpec
 from dashboard.collect.intents import kept
@@ -19,24 +19,24 @@ class _EntryAction(Action):
     applies_to = AuditEntry
 
     @classmethod
-    def names_of(cls, action_target: AuditEntry) -> tuple[str, str]:
-        return f"the {action_target.noun}", f"the {action_target.noun} of {action_target.subject}"
+    def object_names(cls, obj: AuditEntry) -> tuple[str, str]:
+        return f"the {obj.noun}", f"the {obj.noun} of {obj.subject}"
 
     @classmethod
-    def needed_rights(cls, action_target: AuditEntry) -> list[tuple[Target, Right]]:
+    def needed_rights(cls, obj: AuditEntry) -> list[tuple[Target, Right]]:
         """To take an action back, or to make it last, takes the rights that it took to do it."""
         return [
-            (step.target, right_for(step.edit.action, action_target, step.target.record))
-            for step in steps_of(action_target)
+            (step.target, right_for(step.edit.action, obj, step.target.record))
+            for step in steps_of(obj)
             if step.target and not (step.edit.is_wait or step.is_detour)
         ]
 
     @property
     def entry(self) -> AuditEntry:
-        assert isinstance(self.action_target, AuditEntry)
-        return self.action_target
+        assert isinstance(self.obj, AuditEntry)
+        return self.obj
 
-    def to_queue(self, around: PlanningContext) -> Queue | None:
+    def to_queue(self, context: PlanningContext) -> Queue | None:
         return self.entry.to_queue
 
 
@@ -44,25 +44,23 @@ class Undo(_EntryAction):
     name, button, verb = "undo", "Undo", "Undo"
 
     @classmethod
-    def offer(
-        cls, action_target: AuditEntry, operations: Mapping[str, Availability]
-    ) -> Availability:
-        return Availability(bool(undoable(action_target)))
+    def availability(cls, obj: AuditEntry, operations: Mapping[str, Availability]) -> Availability:
+        return Availability(bool(undoable(obj)))
 
     @classmethod
-    def label(cls, action_target: AuditEntry) -> str:
-        return "Undo now" if action_target.awaits_undo else cls.button
+    def label(cls, obj: AuditEntry) -> str:
+        return "Undo now" if obj.awaits_undo else cls.button
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
-        parts = []
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        step_specs = []
         for step in undoable(AuditEntry.objects.get(pk=self.entry.pk)):  # Its steps as of now.
-            if not (step.target and (work := step.intent or step.undo)):
+            if not (step.target and (desired := step.intent or step.undo)):
                 continue
-            parts.append(StepSpec(step.target, work, step.is_vital, step))
+            step_specs.append(StepSpec(step.target, desired, step.is_vital, step))
             if step.queue and step.intent and CLOSED in step.intent.keys:
                 closes = isinstance(step.intent, Hold) == step.origin.is_withdrawn
-                parts += follower_parts(step.queue, around, closes=closes)
-        if not parts:
+                step_specs += follower_steps(step.queue, context, closes=closes)
+        if not step_specs:
             raise Conflict(
                 self.entry.steps.exclude(ended_because="")
                 .values_list("ended_because", flat=True)
@@ -70,7 +68,7 @@ class Undo(_EntryAction):
                 or "There is nothing to undo: it changed nothing, is still under way, cannot be "
                 "taken back, or its setting has been changed since."
             )
-        return parts
+        return step_specs
 
 
 class Cancel(_EntryAction):
@@ -78,23 +76,17 @@ class Cancel(_EntryAction):
     has_preview = False
 
     @classmethod
-    def offer(
-        cls, action_target: AuditEntry, operations: Mapping[str, Availability]
-    ) -> Availability:
-        return Availability(
-            getattr(action_target, "is_upcoming", False)
-        )  # `with_future` adds that.
+    def availability(cls, obj: AuditEntry, operations: Mapping[str, Availability]) -> Availability:
+        return Availability(getattr(obj, "is_upcoming", False))  # `with_future` adds that.
 
     @classmethod
-    def label(cls, action_target: AuditEntry) -> str:
-        return cls.button if action_target.is_under_way else "Cancel the undo"
+    def label(cls, obj: AuditEntry) -> str:
+        return cls.button if obj.is_under_way else "Cancel the undo"
 
     @classmethod
-    def names_of(cls, action_target: AuditEntry) -> tuple[str, str]:
-        short, whole = super().names_of(action_target)
-        return (
-            (short, whole) if action_target.is_under_way else ("the undo", f"the undo of {whole}")
-        )
+    def object_names(cls, obj: AuditEntry) -> tuple[str, str]:
+        short, whole = super().object_names(obj)
+        return (short, whole) if obj.is_under_way else ("the undo", f"the undo of {whole}")
 
     @property
     def consequence(self) -> str:
@@ -114,7 +106,7 @@ class Cancel(_EntryAction):
             return "Its remaining steps are dropped, and half a move is put back."
         return "Its remaining steps are dropped. What it has changed stays."
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
         return []
 
     def prepare(self, planner: Planner) -> None:

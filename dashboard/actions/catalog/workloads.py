@@ -13,16 +13,18 @@ class _WorkloadAction(Action):
 
     applies_to = Workload
 
-    def parts(self, around: PlanningContext) -> list[StepSpec]:
-        workload = self.action_target
+    def step_specs(self, context: PlanningContext) -> list[StepSpec]:
+        workload = self.obj
         assert isinstance(workload, Workload)
         edit = Edit(self.name, priority_class=self.data.get("priority_class") or "")
-        checked = workload.adapter.actor.check(edit, around.record(workload), around.cluster_state)
+        checked = workload.adapter.actor.check(
+            edit, context.record(workload), context.cluster_state
+        )
         return [StepSpec(workload, checked)]
 
 
-def _priority_classes(workload: Workload, around: PlanningContext, _: object) -> dict[str, str]:
-    classes = workload.adapter.priority_classes(around.cluster_state)
+def _priority_classes(workload: Workload, context: PlanningContext, _: object) -> dict[str, str]:
+    classes = workload.adapter.priority_classes(context.cluster_state)
     names = sorted(classes.keys() - {""}, key=lambda name: (-classes[name], name))
     prompt = "Choose…" if names else "There is none, or they cannot be read"
     return {"": prompt} | {name: f"{name} ({classes[name]:,})" for name in names}
@@ -34,8 +36,8 @@ class SetPriority(_WorkloadAction):
     priority_class = Text("Priority class", choices=_priority_classes)
 
     @classmethod
-    def is_looked_for(cls, action_target: Workload) -> bool:
-        return action_target.state in UNSTARTED_STATES
+    def explains_absence(cls, obj: Workload) -> bool:
+        return obj.state in UNSTARTED_STATES
 
 
 class Deactivate(_WorkloadAction):
@@ -43,8 +45,8 @@ class Deactivate(_WorkloadAction):
     is_for_members = True
 
     @classmethod
-    def is_looked_for(cls, action_target: Workload) -> bool:
-        return action_target.state not in ENDED_STATES
+    def explains_absence(cls, obj: Workload) -> bool:
+        return obj.state not in ENDED_STATES
 
 
 class Reactivate(_WorkloadAction):

@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 
 from dashboard.actions.planner import PlanningContext
-from dashboard.actions.steps import progress_of
+from dashboard.actions.steps import shrink_progress
 from dashboard.models import ActionOutcome, AuditEntry
 from dashboard.queries.access import Access
 from dashboard.queries.audit import (
@@ -74,7 +74,7 @@ def entry_page(request: HttpRequest, access: Access, **parts: str) -> HttpRespon
         )
         context |= {
             "waiting": turn,
-            "progress": progress_of(turn, PlanningContext(entry.installation)),
+            "progress": shrink_progress(turn, PlanningContext(entry.installation)),
             "bar": bar_of(row) if row else None,
         }
     return render_page(request, "audit_entry.html", [entry.cluster], context)

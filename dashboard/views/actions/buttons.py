@@ -4,7 +4,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from dashboard.actions import catalog
-from dashboard.actions.catalog.base import Action, ActionTarget
+from dashboard.actions.catalog.base import Action, Actionable
 from dashboard.actions.catalog.holds import Open, Resume
 from dashboard.models import Queue, past
 from dashboard.queries.access import Access
@@ -18,21 +18,26 @@ class Toolbar(NamedTuple):
     why_not: list[str]
 
 
-def toolbar(access: Access, action_target: ActionTarget) -> Toolbar:
+def toolbar(access: Access, obj: Actionable) -> Toolbar:
     if past.shown():
         return Toolbar("", [], [])
     offered = [
-        (action, offer)
-        for action, offer in catalog.offers(action_target).items()
-        if (offer.is_due or offer.why_not) and catalog.may_ask(access, action_target, action.name)
+        (action, availability)
+        for action, availability in catalog.availabilities(obj).items()
+        if (availability.is_due or availability.why_not)
+        and catalog.is_permitted(access, obj, action.name)
     ]
     return Toolbar(
-        address(action_target, suffix="-action"),
-        [(action.name, action.label(action_target)) for action, offer in offered if offer.is_due],
+        address(obj, suffix="-action"),
         [
-            offer.why_not
-            for action, offer in offered
-            if offer.why_not and action.is_looked_for(action_target)
+            (action.name, action.label(obj))
+            for action, availability in offered
+            if availability.is_due
+        ],
+        [
+            availability.why_not
+            for action, availability in offered
+            if availability.why_not and action.explains_absence(obj)
         ],
     )
 

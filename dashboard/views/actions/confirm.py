@@ -13,10 +13,10 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from dashboard.actions import catalog, plans
-from dashboard.actions.apply import Result, apply
-from dashboard.actions.catalog.base import Action, ActionTarget
-from dashboard.actions.errors import ActionError, told_to
-from dashboard.actions.plans import Plan
+from dashboard.actions.apply import ActionResult, apply
+from dashboard.actions.catalog.base import Action, Actionable
+from dashboard.actions.errors import ActionError, message_for
+from dashboard.actions.plans import ActionPlan
 from dashboard.actions.previews import preview
 from dashboard.domain.edits import BadField
 from dashboard.domain.intents import Reconcile
@@ -31,15 +31,15 @@ from dashboard.views.actions.forms import ActionForm
 from dashboard.views.frame import access_of, render_page
 from dashboard.views.quotas import Bar, bar_of, chosen_row
 
-_MOST_NAMED = 100
-_MOST_BARS = 10
-_MOST_STEPS = 12
+_MAX_NAMED = 100
+_MAX_BARS = 10
+_MAX_STEPS = 12
 _LIMITS = ("borrowing_limit", "lending_limit", "capability", "guarantee")
-_MOST_URL = 2000
+_MAX_URL_LENGTH = 2000
 _EDITED = "Nothing was changed yet. You edited the form, so check this new preview, and confirm it."
 
 
-class Listed(NamedTuple):
+class WorkloadList(NamedTuple):
     title: str
     tone: str
     crowd: AffectedWorkloads
@@ -51,85 +51,89 @@ class Listed(NamedTuple):
         return len(self.crowd.named) - len(self.rows)
 
 
-class Pair(NamedTuple):
+class QuotaComparison(NamedTuple):
     queue: Queue
     before: Bar
     after: Bar
     limits: list[str]  # What no bar shows.
 
 
-def preview_context(access: Access, plan: Plan) -> dict[str, Any]:
+def preview_context(access: Access, plan: ActionPlan) -> dict[str, Any]:
     foreseen = preview(access, plan)
-    outlook = foreseen.outlook
+    forecast = foreseen.forecast
     workloads = access.workloads().filter(cluster=plan.cluster)
 
-    def listed(title: str, tone: str, crowd: AffectedWorkloads) -> Listed:
-        first = crowd.named[:_MOST_NAMED]
+    def listed(title: str, tone: str, crowd: AffectedWorkloads) -> WorkloadList:
+        first = crowd.named[:_MAX_NAMED]
         rows = {each.uid: each for each in workloads.filter(uid__in=[each.uid for each in first])}
-        return Listed(
+        return WorkloadList(
             title, tone, crowd, [(rows[each.uid], each) for each in first if each.uid in rows]
         )
 
-    pairs = list(_pairs(plan, outlook))
+    pairs = list(_quota_comparisons(plan, forecast))
     steps = [
         step
         for step in plan.steps
-        if not (isinstance(step.part.work, Reconcile) and step.change and step.change.is_in_force)
+        if not (
+            isinstance(step.spec.desired, Reconcile) and step.change and step.change.is_in_force
+        )
     ]
     return {
         "plan": plan,
         "preview": foreseen,
         "script": "\n".join(foreseen.commands),
         "is_short": len(foreseen.commands) == 1,
-        "evicted": outlook.evicts,
+        "evicted": forecast.evicts,
         "crowds": [
-            listed("Start", "starts", outlook.starts)._replace(
+            listed("Start", "starts", forecast.starts)._replace(
                 is_unknown=bool(plan.cluster.namespace)
             ),
-            listed("Are evicted", "never", outlook.evicts),
-            listed("Lose a reservation", "reserved", outlook.releases),
+            listed("Are evicted", "never", forecast.evicts),
+            listed("Lose a reservation", "reserved", forecast.releases),
         ],
         "further_crowds": [
-            listed("Would no longer ever fit", "never", outlook.stranded),
-            listed("Would fit, but may not be woken", "waits", outlook.unwoken),
+            listed("Would no longer ever fit", "never", forecast.stranded),
+            listed("Would fit, but may not be woken", "waits", forecast.unwoken),
         ],
-        "pairs": pairs[:_MOST_BARS],
-        "more_pairs": len(pairs[_MOST_BARS:]),
-        "steps": steps[:_MOST_STEPS],
-        "more_steps": len(steps[_MOST_STEPS:]),
-        "reached": plan.reaches if len(steps) == 1 else [],
+        "pairs": pairs[:_MAX_BARS],
+        "more_pairs": len(pairs[_MAX_BARS:]),
+        "steps": steps[:_MAX_STEPS],
+        "more_steps": len(steps[_MAX_STEPS:]),
+        "reached": plan.affected_queues if len(steps) == 1 else [],
     }
 
 
-def _pairs(plan: Plan, outlook: VisibleForecast) -> Iterator[Pair]:
+def _quota_comparisons(plan: ActionPlan, forecast: VisibleForecast) -> Iterator[QuotaComparison]:
     """The edited quota first. Where nothing moves, the queue's tightest is shown as it stays."""
     edited = {step.edit.flavor_resource for step in plan.steps}
     shifts = sorted(
-        outlook.shifts,
+        forecast.shifts,
         key=lambda each: (
             each.after.flavor_resource not in edited,
             scarce_first(each.after.resource)[0],
         ),
     )
     for queue, before, after in shifts:
-        yield _pair(queue, before, after)
-    for key, rows in outlook.rows.items() if not shifts else ():
+        yield _compare(queue, before, after)
+    for key, rows in forecast.rows.items() if not shifts else ():
         if row := chosen_row(rows, ""):
-            yield _pair(plan.around.rows[key], row, row)
+            yield _compare(plan.context.rows[key], row, row)
 
 
-def _pair(queue: Queue, before: QuotaRow, after: QuotaRow) -> Pair:
+def _compare(queue: Queue, before: QuotaRow, after: QuotaRow) -> QuotaComparison:
     scale = max(bar_of(before).scale, bar_of(after).scale)
     terms = queue.adapter.words.quota_columns
     limits = [
-        f"{terms[name].title} {_say(before, name)} → {_say(after, name)}"
+        f"{terms[name].title} {_say_limit(before, name)} → {_say_limit(after, name)}"
         for name in _LIMITS
         if getattr(before, name) != getattr(after, name)
     ]
-    return Pair(queue, bar_of(before, at_least=scale), bar_of(after, at_least=scale), limits)
+    return QuotaComparison(
+        queue, bar_of(before, at_least=scale), bar_of(after, at_least=scale), limits
+    )
 
 
-def _say(row: QuotaRow, name: str) -> str:
+def _say_limit(row: QuotaRow, name: str) -> str:
     amount: Decimal | None = getattr(row, name)
     return "no limit" if amount is None else say_number(row.resource, amount)
 
@@ -139,53 +143,53 @@ def _say(row: QuotaRow, name: str) -> str:
 def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
     access = access_of(request)
     rows: Any = getattr(access, of)()
-    action_target: ActionTarget = get_object_or_404(rows, **lookup(parts))
+    obj: Actionable = get_object_or_404(rows, **lookup(parts))
     data = request.POST if request.method == "POST" else request.GET
     name = data.get("action") or request.GET.get("action", "")
-    target = action_target.target if isinstance(action_target, AuditEntry) else action_target
+    target = obj.target if isinstance(obj, AuditEntry) else obj
     context: dict[str, Any] = {
-        "action_target": action_target,
-        "entry": action_target if isinstance(action_target, AuditEntry) else None,
-        "queue": action_target if isinstance(action_target, Queue) else None,
+        "obj": obj,
+        "entry": obj if isinstance(obj, AuditEntry) else None,
+        "queue": obj if isinstance(obj, Queue) else None,
         "ancestors": ancestors(access, target) if target else [],
         "action": name,
         "needs_no_preview": False,
-        "words": action_target.adapter.words,
-        "sees_all": access.sees_all(action_target.cluster),
+        "words": obj.adapter.words,
+        "sees_all": access.sees_all(obj.cluster),
         "request_id": data.get("request_id") or uuid4().hex,
-        **_heading(action_target, name),
+        **_heading(obj, name),
     }
     errors: list[ActionError] = []
     try:
-        action = catalog.find(access, action_target, name)
-        form = context["form"] = ActionForm(access, action_target, action, data)
-        context |= {"asked": action(action_target), "needs_no_preview": not action.has_preview}
+        action = catalog.find(access, obj, name)
+        form = context["form"] = ActionForm(access, obj, action, data)
+        context |= {"asked": action(obj), "needs_no_preview": not action.has_preview}
         is_valid = form.is_valid()
         if is_valid and request.method == "POST":
             if not _is_confirmed(request, form):
                 if form.cleaned_data["previewed"] and "preview" not in request.POST:
                     messages.warning(request, _EDITED)
-                if len(link := _preview_link(request)) <= _MOST_URL:
+                if len(link := _preview_link(request)) <= _MAX_URL_LENGTH:
                     return redirect(link)
             elif done := _apply(access, form, errors):
-                return _report(request, action_target, action, done)
+                return _redirect_with_message(request, obj, action, done)
         if is_valid and form.is_begun and action.has_preview:
             context |= _preview(access, form, errors)
     except ActionError as error:
         errors.append(error)
-    context["error"] = told_to(errors[0], access, action_target.cluster) if errors else None
+    context["error"] = message_for(errors[0], access, obj.cluster) if errors else None
     is_faulty = "form" in context and context["form"].errors and len(data) > 1
     status = errors[0].status if errors else HTTPStatus.BAD_REQUEST if is_faulty else HTTPStatus.OK
-    return render_page(request, "confirm.html", [action_target.cluster], context, status)
+    return render_page(request, "confirm.html", [obj.cluster], context, status)
 
 
-def _heading(action_target: ActionTarget, name: str) -> dict[str, str]:
+def _heading(obj: Actionable, name: str) -> dict[str, str]:
     action = catalog.ACTIONS.get(name)
-    if action is None or not isinstance(action_target, action.applies_to):
-        return {"heading": f"Change {action_target}", "button": "", "lead": ""}
-    short, whole = action.names_of(action_target)
+    if action is None or not isinstance(obj, action.applies_to):
+        return {"heading": f"Change {obj}", "button": "", "lead": ""}
+    short, whole = action.object_names(obj)
     verb = action.verb
-    return {"heading": f"{verb} {whole}", "button": f"{verb} {short}", "lead": action.lead}
+    return {"heading": f"{verb} {whole}", "button": f"{verb} {short}", "lead": action.intro}
 
 
 def _is_confirmed(request: HttpRequest, form: ActionForm) -> bool:
@@ -203,7 +207,7 @@ def _preview_link(request: HttpRequest) -> str:
     return f"{request.path}?{query.urlencode()}"
 
 
-def _apply(access: Access, form: ActionForm, errors: list[ActionError]) -> Result | None:
+def _apply(access: Access, form: ActionForm, errors: list[ActionError]) -> ActionResult | None:
     action = form.as_action(is_final=True)
     try:
         if not action.reason:
@@ -213,16 +217,16 @@ def _apply(access: Access, form: ActionForm, errors: list[ActionError]) -> Resul
         form.refuse(error)
     except ActionError as error:
         errors.append(error)
-    action.action_target.refresh_from_db()
+    action.obj.refresh_from_db()
     return None
 
 
 def _preview(access: Access, form: ActionForm, errors: list[ActionError]) -> dict[str, Any]:
     """If the cluster refuses, the preview from what is stored is still shown."""
-    plan: Plan | None = None
+    plan: ActionPlan | None = None
     is_ready = False
     try:
-        plan = plans.stored_plan(access, form.as_action(is_final=False))
+        plan = plans.plan_from_database(access, form.as_action(is_final=False))
         plan = plans.dry_run(plan)
         is_ready = not plan.obstacle
     except BadField as error:
@@ -233,31 +237,33 @@ def _preview(access: Access, form: ActionForm, errors: list[ActionError]) -> dic
     return preview_context(access, plan) | {"is_ready": is_ready} if plan else {}
 
 
-def _report(
-    request: HttpRequest, action_target: ActionTarget, action: type[Action], result: Result
+def _redirect_with_message(
+    request: HttpRequest, obj: Actionable, action: type[Action], result: ActionResult
 ) -> HttpResponse:
     entry, plan = result.entry, result.plan
     if entry is None:
-        return redirect(address(action_target))
+        return redirect(address(obj))
     if not action.has_preview:
         messages.success(request, f"You have cancelled {entry.setting}.")
-        return redirect(address(action_target))
+        return redirect(address(obj))
     if entry.outcome == ActionOutcome.PENDING:
         messages.warning(request, entry.message)
     elif plan is None:
-        messages.success(request, "That had already been asked for, and was not done twice.")
+        messages.success(
+            request, "That had already been asked for, and was not done twice."
+        )
     elif entry.outcome in (ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED):
         later = "" if result.is_polled else " This page will show it after the next good poll."
-        messages.success(request, _done(entry, plan) + later)
+        messages.success(request, _success_message(entry, plan) + later)
         if entry.message and access_of(request).sees_all(entry.cluster):
             messages.warning(request, entry.message)
-    is_long = action.is_long or entry.outcome == ActionOutcome.RUNNING
-    return redirect(address(entry if is_long or not entry.target else entry.target))
+    is_long_running = action.is_long_running or entry.outcome == ActionOutcome.RUNNING
+    return redirect(address(entry if is_long_running or not entry.target else entry.target))
 
 
-def _done(entry: AuditEntry, plan: Plan) -> str:
-    if plan.action.success:
-        return plan.action.success
+def _success_message(entry: AuditEntry, plan: ActionPlan) -> str:
+    if plan.action.success_message:
+        return plan.action.success_message
     if entry.concerns_id and len(plan.changes) > 1:
         return "It is undone."
     target, change = plan.action.target, plan.change

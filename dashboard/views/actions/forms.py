@@ -14,7 +14,7 @@ from django.http import QueryDict
 from django.utils import timezone
 
 from dashboard.actions.catalog import fields
-from dashboard.actions.catalog.base import MOST_REASON, Action, ActionTarget
+from dashboard.actions.catalog.base import MOST_REASON, Action, Actionable
 from dashboard.actions.planner import PlanningContext
 from dashboard.domain.edits import BadField
 from dashboard.domain.quantity import as_quantity, scarce_first
@@ -34,14 +34,14 @@ class ActionForm(forms.Form):
     """Every field is optional here: the action itself says what it lacks."""
 
     def __init__(
-        self, access: Access, action_target: ActionTarget, action: type[Action], data: QueryDict
+        self, access: Access, obj: Actionable, action: type[Action], data: QueryDict
     ) -> None:
         super().__init__(data)
-        self.action_target, self.action = action_target, action
+        self.obj, self.action = obj, action
         self.flavor_resource: FlavorResource | None = None
         self.flavor_resources: list[Choice] = []
         self.halving = ""  # The query that previews half of each amount.
-        self._around = PlanningContext(action_target.installation, access)
+        self._around = PlanningContext(obj.installation, access)
         self._declared: dict[str, fields.Field[Any]] = {}
         for declared in action.fields():
             for name, field in self._form_fields(declared):
@@ -124,33 +124,29 @@ class ActionForm(forms.Form):
         if self.flavor_resource:
             data["flavor"], data["resource"] = self.flavor_resource
         expected = (cleaned["expected"] or None) if is_final else None
-        return self.action(
-            self.action_target, data, cleaned["reason"], expected, cleaned["request_id"]
-        )
+        return self.action(self.obj, data, cleaned["reason"], expected, cleaned["request_id"])
 
     def _form_fields(self, declared: fields.Field[Any]) -> Iterator[tuple[str, forms.Field]]:
-        action_target, name = self.action_target, declared.name
+        obj, name = self.obj, declared.name
         words: dict[str, Any] = {
-            "label": declared.label.format(name=action_target.name),
+            "label": declared.label.format(name=obj.name),
             "help_text": declared.help_text,
         }
         match declared:
-            case fields.FlavorAndResource() if isinstance(action_target, Queue):
-                self._choose_flavor_resource(action_target)
-            case fields.QuotaValues() if isinstance(action_target, Queue) and self.flavor_resource:
-                yield from self._quota_fields(declared, action_target, self.flavor_resource)
+            case fields.FlavorAndResource() if isinstance(obj, Queue):
+                self._choose_flavor_resource(obj)
+            case fields.QuotaValues() if isinstance(obj, Queue) and self.flavor_resource:
+                yield from self._quota_fields(declared, obj, self.flavor_resource)
             case fields.Time():
                 widget = forms.DateTimeInput({"type": "datetime-local"})
                 yield name, forms.DateTimeField(widget=widget, **words)
             case fields.Names():
-                choices = list(
-                    declared.choices(action_target, self._around, self.flavor_resource).items()
-                )
+                choices = list(declared.choices(obj, self._around, self.flavor_resource).items())
                 ticks = forms.CheckboxSelectMultiple
                 yield name, forms.MultipleChoiceField(choices=choices, widget=ticks, **words)
             case fields.Text() if declared.choices:
                 if choices := list(
-                    declared.choices(action_target, self._around, self.flavor_resource).items()
+                    declared.choices(obj, self._around, self.flavor_resource).items()
                 ):
                     yield name, forms.ChoiceField(choices=choices, **words)
             case fields.Text():
@@ -193,7 +189,7 @@ class ActionForm(forms.Form):
             hint = f"Now: {now[name]}"
             yield (
                 name,
-                forms.CharField(label=title, max_length=fields.MOST_QUANTITY, help_text=hint),
+                forms.CharField(label=title, max_length=fields.MAX_QUANTITY_LENGTH, help_text=hint),
             )
 
 
