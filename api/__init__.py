@@ -1,1 +1,1 @@
-"""The REST API."""
+"""Serves the REST API."""

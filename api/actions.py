@@ -26,6 +26,7 @@ from dashboard.actions.catalog import ACTIONS, fields
 from dashboard.actions.catalog.base import MOST_REASON, Action, Actionable
 from dashboard.actions.errors import ActionError, Changed, message_for
 from dashboard.actions.previews import Preview, preview
+from dashboard.actions.steps import change_columns
 from dashboard.domain.edits import BadField
 from dashboard.models import ActionOutcome
 from dashboard.models.audit import UNDER_WAY
@@ -47,7 +48,7 @@ def _serializer_field(declared: fields.Field[Any], help_text: str) -> Any:
             return _AwareDateTimeField(help_text=help_text, **_OPTIONAL)
         case fields.Names():
             child = CharField(max_length=fields.MAX_NAME_LENGTH)
-            return serializers.ListField(
+            return ListField(
                 child=child, required=False, max_length=declared.max_length, help_text=help_text
             )
         case fields.QuotaValues():
@@ -59,21 +60,20 @@ def _serializer_field(declared: fields.Field[Any], help_text: str) -> Any:
 
 
 def _action_fields() -> dict[str, Any]:
-    """Return the fields of all actions. One that several take is described for each."""
+    """Return the fields of all actions. A field's help text names the actions that take it."""
+    actions_by_help: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
     declarations: dict[str, fields.Field[Any]] = {}
-    users: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
     for action in ACTIONS.values():
         for declared in action.fields():
             for name in declared.names:
                 declarations[name] = declared
                 text = declared.help_text or f"{declared.label}."
-                users[name].setdefault(text, []).append(f"`{action.name}`")
-    return {
-        name: _serializer_field(
-            declared, " ".join(f"Of {', '.join(own)}: {text}" for text, own in users[name].items())
-        )
-        for name, declared in declarations.items()
-    }
+                actions_by_help[name].setdefault(text, []).append(f"`{action.name}`")
+    serializer_fields = {}
+    for name, declared in declarations.items():
+        texts = (f"Of {', '.join(users)}: {text}" for text, users in actions_by_help[name].items())
+        serializer_fields[name] = _serializer_field(declared, " ".join(texts))
+    return serializer_fields
 
 
 @extend_schema_serializer(component_name="Order")
@@ -87,7 +87,7 @@ class ActionRequestSerializer(StrictSerializer):
         max_length=MOST_REASON,
         help_text="Required, except in a dry run.",
     )
-    dry_run = serializers.BooleanField(default=False)
+    dry_run = BooleanField(default=False)
     expected = CharField(
         default=None,
         allow_null=True,
@@ -135,7 +135,8 @@ class OthersSerializer(Serializer):
     releases = IntegerField(source="releases.others")
 
 
-class ShiftSerializer(Serializer):
+@extend_schema_serializer(component_name="Shift")
+class QuotaChangeSerializer(Serializer):
     level = CharField(source="queue.level")
     name = CharField(source="queue.name")
     before = QuotaSerializer()
@@ -161,7 +162,9 @@ class PreviewSerializer(Serializer):
     unwoken = _texts("These would fit, but may not be woken.", source="forecast.unwoken.named")
     others = OthersSerializer(source="forecast", help_text="How many more, that you may not see.")
     lost = LossSerializer(source="forecast.evicts.named", many=True, help_text="Running time.")
-    quotas = ShiftSerializer(source="forecast.shifts", many=True, help_text="Those that change.")
+    quotas = QuotaChangeSerializer(
+        source="forecast.shifts", many=True, help_text="Those that change."
+    )
     findings = NewFindingSerializer(many=True, help_text="Those that the change would bring about.")
     warnings = _texts("What may surprise, those findings included.", source="all_warnings")
     doubts = _texts("Where the simulation is unsure.", source="caveats")
@@ -192,88 +195,74 @@ class AnswerSerializer(Serializer):
 
 
 def _answer(access: Access, result: ActionResult) -> dict[str, Any]:
+    """Return the data for `AnswerSerializer`. If nothing was planned, it comes from the entry."""
     entry, plan, preview, is_polled = result
-    answer = {"dry_run": entry is None, "audit": entry, "preview": preview, "polled": is_polled}
+    answer: dict[str, Any] = {"audit": entry, "preview": preview, "polled": is_polled}
+    answer["dry_run"] = entry is None
     if plan and preview:
-        cluster, change = plan.cluster, plan.change
         return answer | {
             "action": plan.action.name,
-            "cluster": cluster.name,
-            "identity": plan.identity if access.sees_all(cluster) else None,
-            "setting": change.setting,
-            "before": change.before,
-            "after": change.after,
+            "cluster": plan.cluster.name,
+            "identity": plan.identity if access.sees_all(plan.cluster) else None,
+            **change_columns(plan.change),
             "effects": [*preview.all_warnings, *preview.effects],
             "reaches": list(map(str, plan.affected_queues)),
             "expected": preview.expected,
             "obstacle": plan.obstacle,
         }
-    told = {name: getattr(entry, name) for name in ("setting", "before", "after")}
-    named = {"action": entry.what, "cluster": entry.cluster.name} if entry else {}
-    return (
-        answer
-        | told
-        | named
-        | {"effects": [], "reaches": []}
-        | dict.fromkeys(("identity", "expected", "obstacle"))
-    )
+    assert entry is not None
+    answer |= {"action": entry.what, "cluster": entry.cluster.name, "effects": [], "reaches": []}
+    answer |= {"setting": entry.setting, "before": entry.before, "after": entry.after}
+    return answer | {"identity": None, "expected": None, "obstacle": None}
 
 
 _ERROR = inline_serializer(
     "Error",
     {
-        "detail": serializers.CharField(),
-        "code": serializers.CharField(),
-        "expected": serializers.CharField(required=False, help_text="With the code `changed`."),
+        "detail": CharField(),
+        "code": CharField(),
+        "expected": CharField(required=False, help_text="With the code `changed`."),
         "preview": PreviewSerializer(required=False, help_text="A fresh one, likewise."),
     },
 )
 
 
+_RESPONSES = {200: AnswerSerializer, 202: AnswerSerializer, 403: _ERROR, 409: _ERROR, 502: _ERROR}
+
+
 class _ActionsViewSet(VisibleRowsViewSet):
     def get_serializer_class(self) -> type[ActionRequestSerializer]:
-        return ActionRequestSerializer  # What OPTIONS describes.
+        return ActionRequestSerializer  # DRF describes this one in its answer to OPTIONS.
 
-    @extend_schema(
-        request=ActionRequestSerializer,
-        responses={
-            200: AnswerSerializer,
-            202: AnswerSerializer,
-            403: _ERROR,
-            409: _ERROR,
-            502: _ERROR,
-        },
-    )
+    @extend_schema(request=ActionRequestSerializer, responses=_RESPONSES)
     def act(self, request: Request, *_: Any, **__: Any) -> Response:
         obj, action = self.get_object(), None
         try:
-            self._require_right(request, obj)
-            asked = ActionRequestSerializer.of(request)
+            self._require_permission(request, obj)
+            serializer = ActionRequestSerializer.from_request(request)
             if request.query_params:
                 raise ActionError("An action takes its fields in the body, not in the URL.")
-            action_class = catalog.find(self.access, obj, asked.validated_data["action"])
-            action = asked.as_action(action_class, obj)
-            result = self._dry_run(action) if asked.is_dry else apply(self.access, action)
+            name = serializer.validated_data["action"]
+            action = serializer.as_action(catalog.find_action(self.access, obj, name), obj)
+            result = self._dry_run(action) if serializer.is_dry else apply(self.access, action)
         except ActionError as error:
-            body = {
-                "detail": message_for(error, self.access, obj.cluster),
-                "code": error.code,
-            }
+            body = {"detail": message_for(error, self.access, obj.cluster), "code": error.code}
             if isinstance(error, Changed) and action:
-                body |= self._fresh(action)
+                body |= self._fresh_preview(action)
             return Response(body, error.status)
-        is_open = result.entry and result.entry.outcome in (*UNDER_WAY, ActionOutcome.PENDING)
-        return Response(self._as_data(result), HTTPStatus.ACCEPTED if is_open else HTTPStatus.OK)
+        is_unfinished = result.entry and result.entry.outcome in (*UNDER_WAY, ActionOutcome.PENDING)
+        status = HTTPStatus.ACCEPTED if is_unfinished else HTTPStatus.OK
+        return Response(self._as_data(result), status)
 
     @refusing_deep_bodies()
-    def _require_right(self, request: Request, obj: Actionable) -> None:
-        """The body is read only for those whom some action may be open to."""
+    def _require_permission(self, request: Request, obj: Actionable) -> None:
+        """Check the permission before validation. Refuse a user with no rights before parsing."""
         access = self.access
         has_role = any(catalog.has_role_for(access, obj, name) for name in catalog.ACTIONS)
         if not (has_role or obj.cluster in access.rbac_clusters):
-            catalog.require_right(self.access, obj, None)
+            catalog.require_permission(access, obj, None)
         if isinstance(request.data, Mapping):
-            catalog.require_right(self.access, obj, request.data.get("action"))
+            catalog.require_permission(access, obj, request.data.get("action"))
 
     def _dry_run(self, action: Action) -> ActionResult:
         if not action.has_preview:
@@ -281,10 +270,11 @@ class _ActionsViewSet(VisibleRowsViewSet):
         plan = plans.dry_run(plans.plan_from_database(self.access, action))
         return ActionResult(None, plan, preview(self.access, plan))
 
-    def _fresh(self, action: Action) -> dict[str, Any]:
+    def _fresh_preview(self, action: Action) -> dict[str, Any]:
+        """Return a new `preview` and `expected` after a conflict, or nothing if that fails too."""
         with suppress(ActionError, BadField):
-            anew = replace(action, obj=self.get_object(), expected=None)
-            data = self._as_data(self._dry_run(anew))
+            unconfirmed = replace(action, obj=self.get_object(), expected=None)
+            data = self._as_data(self._dry_run(unconfirmed))
             return {name: data[name] for name in ("expected", "preview")}
         return {}
 
@@ -294,11 +284,11 @@ class _ActionsViewSet(VisibleRowsViewSet):
 
 
 class QueueActionsViewSet(_ActionsViewSet, lists.QueuesViewSet):
-    """Previews or changes a queue. 202: it is scheduled, under way, or not yet carried out."""
+    """Previews or changes a queue. 202 means that it is scheduled, under way, or not yet done."""
 
 
 class WorkloadActionsViewSet(_ActionsViewSet, lists.WorkloadsViewSet):
-    """Previews or changes a workload. 202: the scheduler has not yet followed."""
+    """Previews or changes a workload. 202 means that the scheduler has not yet followed."""
 
 
 class AuditActionsViewSet(_ActionsViewSet, AuditViewSet):

@@ -31,7 +31,7 @@ class AccessChangeSerializer(Serializer):
 
 
 class AccessChangesViewSet(VisibleRowsViewSet):
-    """Changes to users, groups, grants and tokens, newest first. Only admins get rows."""
+    """Lists changes to users, groups, grants and tokens, newest first. Only admins get rows."""
 
     queryset = AccessChange.objects.none()
     serializer_class = AccessChangeSerializer
@@ -117,7 +117,7 @@ class AuditEntrySerializer(Serializer):
 
 
 class AuditViewSet(VisibleRowsViewSet):
-    """Every attempt to change a queue or workload, newest first."""
+    """Lists every attempt to change a queue or workload, newest first."""
 
     queryset = AuditEntry.objects.none()
     serializer_class = AuditEntrySerializer

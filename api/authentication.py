@@ -1,4 +1,4 @@
-"""Who asks, whether their token allows it, and how often."""
+"""Authenticates API requests, checks what their token allows, and limits their rate."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ class BearerAuthentication(BaseAuthentication):
 
 
 class IsAllowed(IsAuthenticated):
-    """A view whose POST only reads takes `IsAuthenticated` in its place."""
+    """Refuses a read-only token's writes. A view whose POST only reads uses `IsAuthenticated`."""
 
     def has_permission(self, request: Request, view: Any) -> bool:
         is_read_only = isinstance(request.auth, ApiToken) and request.auth.is_read_only

@@ -1,4 +1,4 @@
-"""What the endpoints share: rights, known parameters, and one state of the database."""
+"""Holds what the endpoints share: access, checks of parameters, and consistent reads."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
@@ -36,6 +36,7 @@ def openapi_parameters(form: type[Parameters]) -> list[OpenApiParameter]:
 
 
 class KnowledgeSerializer(Serializer):
+    # It tells how much is known of one cluster at a past moment. The schema fixes its name.
     cluster = CharField(source="cluster.name")
     coverage = CharField(help_text=", ".join(Coverage))
     polled_at = time(help_text="Its rows were current then. Null if it has none.")
@@ -48,13 +49,13 @@ class MomentSerializer(Serializer):
 
 
 def access_for(request: Request) -> Access:
-    """Leave it where the pages do, for the middleware."""
+    """Return the user's access, and put it on Django's request, where the middleware reads it."""
     access = vars(request._request)["access"] = Access(cast(User, request.user))
     return access
 
 
 def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = ()) -> None:
-    """Ignoring a misspelt or repeated filter would answer another question than the one asked."""
+    """Refuse an unknown or repeated parameter, as ignoring it would answer another question."""
     problems = {}
     for name, values in request.query_params.lists():
         if name not in (*known, "format"):
@@ -66,7 +67,7 @@ def refuse_unknown(request: Request, *known: str, repeatable: Collection[str] = 
 
 
 class VisibleRowsViewSet(ReadOnlyModelViewSet[Any]):
-    """`queryset` only names the model for the schema: rows come from `visible_rows`."""
+    """Serves the rows of `visible_rows`. `queryset` only names the model for the schema."""
 
     filterset_class: type[FilterSet]
     extra_parameters: tuple[str, ...] = ()
@@ -76,34 +77,31 @@ class VisibleRowsViewSet(ReadOnlyModelViewSet[Any]):
         return access_for(self.request)
 
     def visible_rows(self) -> QuerySet[Any]:
+        """Return the rows that the user may see, in the list's default order."""
         raise NotImplementedError
 
     def complete(self, rows: Sequence[Any]) -> None:
-        """Adds what is not stored."""
+        """Attach to the rows of one page what their serializer needs and the database lacks."""
 
     def get_queryset(self) -> QuerySet[Any]:
-        return (
-            super().get_queryset()
-            if getattr(self, "swagger_fake_view", False)
-            else self.visible_rows()
-        )
+        is_for_schema = getattr(self, "swagger_fake_view", False)
+        return super().get_queryset() if is_for_schema else self.visible_rows()
 
     def get_serializer_context(self) -> dict[str, Any]:
         return {**super().get_serializer_context(), "access": self.access}
 
     def get_object(self) -> Any:
-        found = self.visible_rows().filter(**lookup(self.kwargs)).first()
-        if found is None:
+        row = self.visible_rows().filter(**lookup(self.kwargs)).first()
+        if row is None:
             raise NotFound
-        return found
+        return row
 
     @one_moment()
     def list(self, request: Request, *_: Any, **__: Any) -> Response:
         known = self.filterset_class.base_filters
-        choices = [name for name, each in known.items() if isinstance(each, MultipleChoiceFilter)]
-        refuse_unknown(
-            request, *known, *self.extra_parameters, *pagination.PARAMETERS, repeatable=choices
-        )
+        repeatable = [name for name in known if isinstance(known[name], MultipleChoiceFilter)]
+        extra = (*self.extra_parameters, *pagination.PARAMETERS)
+        refuse_unknown(request, *known, *extra, repeatable=repeatable)
         rows = self.paginate_queryset(self.filter_queryset(self.visible_rows())) or []
         self.complete(rows)
         return self.get_paginated_response(self.get_serializer(rows, many=True).data)
@@ -116,34 +114,35 @@ class VisibleRowsViewSet(ReadOnlyModelViewSet[Any]):
         return Response(self.get_serializer(row).data)
 
 
-@extend_schema_view(
-    list=extend_schema(parameters=openapi_parameters(MomentParameters)),
-    retrieve=extend_schema(parameters=openapi_parameters(MomentParameters)),
-)
+_MOMENT_SCHEMA = extend_schema(parameters=openapi_parameters(MomentParameters))
+
+
+@extend_schema_view(list=_MOMENT_SCHEMA, retrieve=_MOMENT_SCHEMA)
 class TimeTravelViewSet(VisibleRowsViewSet):
     """With `at`, the answer is of that moment, and `moment` says what is known of it."""
 
     extra_parameters = ("at", "tz")
 
     def list(self, request: Request, *_: Any, **__: Any) -> Response:
-        return self._in_time(super().list, request.query_params.get("cluster"))
+        return self._at_moment(super().list, request.query_params.get("cluster"))
 
     def retrieve(self, request: Request, *_: Any, **__: Any) -> Response:
-        return self._in_time(super().retrieve, self.kwargs.get("cluster") or self.kwargs["name"])
+        return self._at_moment(super().retrieve, self.kwargs.get("cluster") or self.kwargs["name"])
 
     @one_moment()
-    def _in_time(self, answer: Callable[[Request], Response], cluster: str | None) -> Response:
+    def _at_moment(self, respond: Callable[[Request], Response], cluster: str | None) -> Response:
+        """Call `respond` on the state at the time `at`, if that is given."""
         at = MomentParameters(self.request.query_params).read()["at"]
         with travelling(self.access, at) as (self.access, moment):
             if moment is None:
-                return answer(self.request)
-            known = [each for each in moment.clusters if cluster in (None, "", each.cluster.name)]
+                return respond(self.request)
+            known = [info for info in moment.clusters if cluster in (None, "", info.cluster.name)]
             try:
-                response = answer(self.request)
+                response = respond(self.request)
             except NotFound as error:
-                lacking = (each.message for each in known if not each.has_work)
-                raise NotFound(next(lacking, "Not found at that time.")) from error
+                reasons = (info.message for info in known if not info.has_work)
+                raise NotFound(next(reasons, "Not found at that time.")) from error
         response.data["moment"] = MomentSerializer(moment._replace(clusters=known)).data
-        if link := response.data.get("next"):  # A time ago would move from page to page.
+        if link := response.data.get("next"):  # A relative time would drift between pages.
             response.data["next"] = replace_query_param(link, "at", moment.at.isoformat())
         return response

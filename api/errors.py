@@ -4,12 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rest_framework.exceptions import (
-    AuthenticationFailed,
-    NotAuthenticated,
-    Throttled,
-    ValidationError,
-)
+from rest_framework import exceptions
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
@@ -17,6 +12,7 @@ from dashboard.accounts.sign_in import seconds_to_wait
 from dashboard.domain.edits import BadField
 from dashboard.queries.times import BadParameters
 
+_UNAUTHENTICATED = (exceptions.NotAuthenticated, exceptions.AuthenticationFailed)
 _TEXT = {"type": "string"}
 _REFUSAL = {
     "type": "object",
@@ -32,14 +28,15 @@ _STATUSES = {
     "429": "Over the limit of requests. See `Retry-After`.",
     "503": "The database is down, busy or full.",
 }
-_OF_A_BODY = {"415": "A body of a type that this endpoint does not take."}
+_STATUSES_WITH_BODY = {"415": "A body of a type that this endpoint does not take."}
 
 
 def add_refusals(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    """Add the common error responses to each operation. This is a hook of drf-spectacular."""
     result["components"]["schemas"] |= {"Refusal": _REFUSAL, "BadRequest": _BAD_REQUEST}
     for path in result["paths"].values():
         for operation in path.values():
-            statuses = _STATUSES | (_OF_A_BODY if "requestBody" in operation else {})
+            statuses = _STATUSES | (_STATUSES_WITH_BODY if "requestBody" in operation else {})
             for status, description in statuses.items():
                 name = "BadRequest" if status == "400" else "Refusal"
                 body = {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}
@@ -50,22 +47,21 @@ def add_refusals(result: dict[str, Any], **_: Any) -> dict[str, Any]:
 
 
 def handle(error: Exception, context: dict[str, Any]) -> Response | None:
+    """Turn our own exceptions into DRF's, and let DRF build the response."""
     if isinstance(error, BadParameters):
-        error = ValidationError(error.problems)
+        error = exceptions.ValidationError(error.problems)
     elif isinstance(error, BadField):
-        error = ValidationError({error.name: [str(error)]})
-    # DRF refuses a stranger before it asks the throttles.
-    elif isinstance(error, NotAuthenticated | AuthenticationFailed) and (
-        wait := seconds_to_wait(context["request"])
-    ):
-        error = Throttled(wait)
+        error = exceptions.ValidationError({error.name: [str(error)]})
+    # DRF refuses an unauthenticated request before it checks the throttles.
+    elif isinstance(error, _UNAUTHENTICATED) and (wait := seconds_to_wait(context["request"])):
+        error = exceptions.Throttled(wait)
     return exception_handler(error, context)
 
 
 @contextmanager
 def refusing_deep_bodies() -> Iterator[None]:
-    """Around whatever reads the request's body."""
+    """Answer 400 if parsing the request's body within this block exceeds the recursion limit."""
     try:
         yield
     except RecursionError as error:
-        raise ValidationError({"detail": "The body is nested too deeply."}) from error
+        raise exceptions.ValidationError({"detail": "The body is nested too deeply."}) from error

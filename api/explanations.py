@@ -1,22 +1,13 @@
+"""Serializes why a workload waits and when it will start, and serves the fit check at `fit/`."""
+
 from typing import Any
 
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_serializer
+from rest_framework import serializers
 from rest_framework.decorators import api_view, permission_classes
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.serializers import (
-    BooleanField,
-    CharField,
-    ChoiceField,
-    DateTimeField,
-    DictField,
-    FloatField,
-    IntegerField,
-    ListField,
-    SerializerMethodField,
-    ValidationError,
-)
 
 from api.base import access_for, refuse_unknown
 from api.serializers import (
@@ -48,33 +39,35 @@ from dashboard.queries.workloads.explanations import as_plain_text
 
 class ReferenceSerializer(Serializer):
     url = ObjectUrl()
-    namespace = CharField()
-    name = CharField()
+    namespace = serializers.CharField()
+    name = serializers.CharField()
     job = JobSerializer(source="*")
     cluster_queue = OptionalText()
 
 
-class NamedSerializer(Serializer):
+@extend_schema_serializer(component_name="Named")
+class WorkloadAmountSerializer(Serializer):
     workload = ReferenceSerializer()
     amount = Amount()
 
 
 class ShareSerializer(Serializer):
-    workloads = IntegerField()
+    workloads = serializers.IntegerField()
     amount = Amount()
 
 
-class RivalsSerializer(Serializer):
-    total = IntegerField()
-    named = NamedSerializer(many=True)
+@extend_schema_serializer(component_name="Rivals")
+class CompetingWorkloadsSerializer(Serializer):
+    total = serializers.IntegerField()
+    named = WorkloadAmountSerializer(many=True)
     more = ShareSerializer(help_text="Further ones that you may see.")
     others = ShareSerializer(help_text="Those of other teams.")
 
 
 class ObstacleSerializer(Serializer):
-    cause = SerializerMethodField()
-    text = CharField()
-    blocks = BooleanField(source="cause.blocks")
+    cause = serializers.SerializerMethodField()
+    text = serializers.CharField()
+    blocks = serializers.BooleanField(source="cause.blocks")
 
     def get_cause(self, obstacle: Obstacle) -> str | None:
         return None if obstacle.cause.label in NO_CAUSES else obstacle.cause.label
@@ -83,7 +76,7 @@ class ObstacleSerializer(Serializer):
 class FlavorFitSerializer(Serializer):
     pod_set = OptionalText(help_text="Null unless it has several.")
     flavor = OptionalText()
-    resource = CharField()
+    resource = serializers.CharField()
     needed = Amount(allow_null=False)
     available = Amount()
     maximum = Amount()
@@ -91,47 +84,49 @@ class FlavorFitSerializer(Serializer):
 
 
 class RemedySerializer(Serializer):
-    who = ChoiceField([each.value for each in Who])
-    text = CharField()
+    who = serializers.ChoiceField([who.value for who in Who])
+    text = serializers.CharField()
 
 
 class ExplanationSerializer(Serializer):
-    title = CharField()
-    text = CharField()
+    title = serializers.CharField()
+    text = serializers.CharField()
     obstacles = ObstacleSerializer(many=True, help_text="The first is the cause.")
     flavors = FlavorFitSerializer(source="fits", many=True)
     resource = OptionalText(
         source="bottleneck.resource", help_text="What the amounts in `holders` and `ahead` are of."
     )
-    holders = RivalsSerializer(allow_null=True)
-    ahead = RivalsSerializer(allow_null=True)
+    holders = CompetingWorkloadsSerializer(allow_null=True)
+    ahead = CompetingWorkloadsSerializer(allow_null=True)
     line_length = count(help_text="Null where only one namespace is read.")
     order = OptionalText(help_text="How the line is ordered, and whether jobs start in that order.")
     remedies = RemedySerializer(many=True)
-    notes = ListField(child=CharField())
+    notes = serializers.ListField(child=serializers.CharField())
 
 
 class EstimateSerializer(Serializer):
-    earliest = DateTimeField(help_text="The 10th percentile of its start.")
-    likely = DateTimeField(help_text="The 50th.")
-    latest = DateTimeField(help_text="The 90th.")
-    basis = CharField()
-    as_of = DateTimeField(help_text="The poll that it is counted from.")
-    text = CharField()
+    earliest = serializers.DateTimeField(help_text="The 10th percentile of its start.")
+    likely = serializers.DateTimeField(help_text="The 50th.")
+    latest = serializers.DateTimeField(help_text="The 90th.")
+    basis = serializers.CharField()
+    as_of = serializers.DateTimeField(help_text="The poll that it is counted from.")
+    text = serializers.CharField()
 
 
 class NoEstimateSerializer(Serializer):
-    reason = CharField(
+    reason = serializers.CharField(
         help_text="blocked, paused, too-little-history, not-waiting-for-room, cause-unknown, past."
     )
-    text = CharField()
+    text = serializers.CharField()
 
 
 class StageSerializer(Serializer):
-    event = ChoiceField([each.value for each in TimelineEvent], source="step.event")
-    at = DateTimeField(source="step.at")
-    exact = BooleanField(source="step.is_exact", help_text="If false, it had happened by then.")
-    seconds = FloatField(allow_null=True, help_text="Until the next, or the last poll.")
+    event = serializers.ChoiceField([event.value for event in TimelineEvent], source="step.event")
+    at = serializers.DateTimeField(source="step.at")
+    exact = serializers.BooleanField(
+        source="step.is_exact", help_text="If false, it had happened by then."
+    )
+    seconds = serializers.FloatField(allow_null=True, help_text="Until the next, or the last poll.")
     reason = OptionalText(source="step.reason", help_text="The scheduler's.")
     preemptor = ReferenceSerializer(allow_null=True)
     preemptor_note = OptionalText(help_text="Stands in for one that cannot be named.")
@@ -139,13 +134,15 @@ class StageSerializer(Serializer):
 
 class MessageSerializer(Serializer):
     reason = OptionalText()
-    text = CharField()
-    read_at = DateTimeField()
+    text = serializers.CharField()
+    read_at = serializers.DateTimeField()
 
 
 class WorkloadDetailSerializer(WorkloadSerializer):
     explanation = ExplanationSerializer(allow_null=True, help_text="Null unless it waits.")
-    plain_text = SerializerMethodField(help_text="The explanation, to paste into a chat.")
+    plain_text = serializers.SerializerMethodField(
+        help_text="The explanation, to paste into a chat."
+    )
     estimate = EstimateSerializer(source="explanation.estimate", allow_null=True)
     no_estimate = NoEstimateSerializer(source="explanation.no_estimate", allow_null=True)
     message = MessageSerializer(allow_null=True, help_text="The scheduler's own.")
@@ -156,25 +153,27 @@ class WorkloadDetailSerializer(WorkloadSerializer):
         return workload.explanation and as_plain_text(workload, workload.explanation, link)
 
 
-def _name(help_text: str = "") -> CharField:
-    return CharField(default="", allow_blank=True, max_length=300, help_text=help_text)
+def _optional_name(help_text: str = "") -> serializers.CharField:
+    return serializers.CharField(default="", allow_blank=True, max_length=300, help_text=help_text)
 
 
 class FitRequestSerializer(StrictSerializer):
-    cluster = _name("Needed where the queue's name is on several.")
-    scheduler = _name()
-    namespace = _name()
-    local_queue = _name("Kueue's. It may also come from the manifest.")
-    cluster_queue = _name("Volcano's queue.")
-    priority = _name("A priority class, or a number.")
-    requests = DictField(
-        default=dict, child=CharField(max_length=100), help_text="Quantities, for each pod."
+    cluster = _optional_name("Needed where the queue's name is on several.")
+    scheduler = _optional_name()
+    namespace = _optional_name()
+    local_queue = _optional_name("Kueue's. It may also come from the manifest.")
+    cluster_queue = _optional_name("Volcano's queue.")
+    priority = _optional_name("A priority class, or a number.")
+    requests = serializers.DictField(
+        default=dict,
+        child=serializers.CharField(max_length=100),
+        help_text="Quantities, for each pod.",
     )
-    pods = IntegerField(
+    pods = serializers.IntegerField(
         default=None, allow_null=True, help_text="1 by default.", min_value=1, max_value=MOST_PODS
     )
-    flavor = _name("It selects this flavor's nodes, and tolerates their taints.")
-    manifest = CharField(
+    flavor = _optional_name("It selects this flavor's nodes, and tolerates their taints.")
+    manifest = serializers.CharField(
         default="",
         allow_blank=True,
         trim_whitespace=False,
@@ -184,24 +183,26 @@ class FitRequestSerializer(StrictSerializer):
 
 class QueueReferenceSerializer(Serializer):
     url = ObjectUrl()
-    cluster = CharField(source="cluster.name")
-    scheduler = CharField()
+    cluster = serializers.CharField(source="cluster.name")
+    scheduler = serializers.CharField()
     namespace = OptionalText()
-    name = CharField()
+    name = serializers.CharField()
 
 
 class FitAnswerSerializer(Serializer):
-    outcome = ChoiceField([each.value for each in FitOutcome])
-    text = CharField()
+    outcome = serializers.ChoiceField([outcome.value for outcome in FitOutcome])
+    text = serializers.CharField()
     cause = OptionalText()
     queue = QueueReferenceSerializer()
-    priority = IntegerField()
-    pods = IntegerField(source="resources.pods")
-    requests = DictField(
+    priority = serializers.IntegerField()
+    pods = serializers.IntegerField(source="resources.pods")
+    requests = serializers.DictField(
         source="resources.requests", child=Amount(allow_null=False), help_text="Of all pods."
     )
-    flavors = ListField(child=CharField(), help_text="Where it would start.")
-    victims = RivalsSerializer(
+    flavors = serializers.ListField(
+        child=serializers.CharField(), help_text="Where it would start."
+    )
+    victims = CompetingWorkloadsSerializer(
         allow_null=True, help_text="Whom it would evict, where that is known."
     )
     resource = OptionalText(help_text="What the victims' amounts are of.")
@@ -210,25 +211,26 @@ class FitAnswerSerializer(Serializer):
     estimate = EstimateSerializer(source="explanation.estimate", allow_null=True)
     no_estimate = NoEstimateSerializer(source="explanation.no_estimate", allow_null=True)
     other_queues = QueueReferenceSerializer(many=True, help_text="Yours that would start it now.")
-    notes = ListField(child=CharField())
+    notes = serializers.ListField(child=serializers.CharField())
 
 
 @extend_schema(request=FitRequestSerializer, responses=FitAnswerSerializer)
 @api_view(["POST"])
 @permission_classes([IsAuthenticated])
 def fit(request: Request) -> Response:
-    """Whether a job would start now, preempt, wait or never fit. Nothing is submitted."""
+    """Tells whether a job would start now, preempt, wait or never fit. Nothing is submitted."""
     refuse_unknown(request)
     if int(request.META.get("CONTENT_LENGTH") or 0) > MOST_BODY_BYTES:
-        raise ValidationError({"manifest": [TOO_LARGE]})
-    fields: dict[str, Any] = dict(FitRequestSerializer.of(request).validated_data)
-    local, direct = fields.pop("local_queue"), fields.pop("cluster_queue")
+        raise serializers.ValidationError({"manifest": [TOO_LARGE]})
+    fields: dict[str, Any] = dict(FitRequestSerializer.from_request(request).validated_data)
+    local_queue, cluster_queue = fields.pop("local_queue"), fields.pop("cluster_queue")
     try:
         with one_moment():
-            answer = check_fit(access_for(request), FitQuestion(queue=local or direct, **fields))
+            answer = check_fit(
+                access_for(request), FitQuestion(queue=local_queue or cluster_queue, **fields)
+            )
             return Response(FitAnswerSerializer(answer, context={"request": request}).data)
     except BadField as error:
-        queue_field = "cluster_queue" if direct and not local else "local_queue"
-        raise ValidationError(
-            {queue_field if error.name == "queue" else error.name: [str(error)]}
-        ) from error
+        queue_field = "cluster_queue" if cluster_queue and not local_queue else "local_queue"
+        field = queue_field if error.name == "queue" else error.name
+        raise serializers.ValidationError({field: [str(error)]}) from error

@@ -1,4 +1,4 @@
-"""The findings, and silencing one."""
+"""Serves the findings, and lets admins silence them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +27,7 @@ class FindingSerializer(Serializer):
     cluster = CharField(source="cluster.name")
     scheduler = CharField()
     rule = CharField()
-    severity = ChoiceField([each.value for each in Severity])
+    severity = ChoiceField([severity.value for severity in Severity])
     kind = CharField()
     namespace = OptionalText()
     name = CharField()
@@ -47,7 +47,7 @@ class FindingSerializer(Serializer):
 
 
 class SilencingSerializer(StrictSerializer):
-    action = ChoiceField([each.value for each in silencing.Silencing])
+    action = ChoiceField([action.value for action in silencing.Silencing])
     reason = CharField(
         default="", allow_blank=True, max_length=MOST_REASON, help_text="Required to silence."
     )
@@ -55,7 +55,7 @@ class SilencingSerializer(StrictSerializer):
 
 
 class FindingsViewSet(VisibleRowsViewSet):
-    """Faults in the configuration, the worst first. Without `status`, only the open ones."""
+    """Lists faults in the configuration, worst first. Without `status`, it lists the open ones."""
 
     queryset = Finding.objects.none()
     serializer_class = FindingSerializer
@@ -75,8 +75,8 @@ class FindingsViewSet(VisibleRowsViewSet):
         try:
             silencing.require_right(self.access, finding)
             refuse_unknown(request)
-            asked = SilencingSerializer.of(request).validated_data
-            action, reason, is_dry = map(asked.get, ("action", "reason", "dry_run"))
+            body = SilencingSerializer.from_request(request).validated_data
+            action, reason, is_dry = map(body.get, ("action", "reason", "dry_run"))
             silencing.change_silence(self.access, finding, action, reason, is_dry=is_dry)
         except ActionError as error:
             return Response({"detail": str(error), "code": error.code}, error.status)

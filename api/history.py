@@ -10,14 +10,6 @@ from rest_framework import serializers
 from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.serializers import (
-    CharField,
-    DateTimeField,
-    DictField,
-    FloatField,
-    IntegerField,
-    URLField,
-)
 from rest_framework.utils.urls import replace_query_param
 
 from api.base import VisibleRowsViewSet, openapi_parameters, refuse_unknown
@@ -87,21 +79,22 @@ class HistorySerializer(Serializer):
 
 
 class _QueueHistoryViewSet(QueuesViewSet):
-    """A queue's history outlives it."""
+    """Also finds deleted queues, because a queue's history outlives it."""
 
     def visible_rows(self) -> QuerySet[Queue]:
         return self.access.queues_ever().filter(level=self.level)
 
-    def window(self, queue: Queue, *also: str) -> Span:
-        refuse_unknown(self.request, "from", "to", "tz", *also)
-        asked = RangeParameters(self.request.query_params).read()
+    def window(self, queue: Queue, *extra_parameters: str) -> Span:
+        """Return the requested range, cut to what has been polled and what the user may see."""
+        refuse_unknown(self.request, "from", "to", "tz", *extra_parameters)
+        requested = RangeParameters(self.request.query_params).read()
         last = latest(queue.cluster)
-        window = Span(asked["from"] or BEGINNING, min(asked["to"] or last, last))
+        window = Span(requested["from"] or BEGINNING, min(requested["to"] or last, last))
         return not_before(window, self.access.history_start(queue.cluster, queue.namespace))
 
 
 class HistoryViewSet(_QueueHistoryViewSet):
-    """The snapshots up to `to`, oldest first, beginning with the one in force at `from`."""
+    """Lists the snapshots up to `to`, oldest first, beginning with the one in force at `from`."""
 
     @extend_schema(
         parameters=[*openapi_parameters(RangeParameters), PagingSerializer],
@@ -114,7 +107,7 @@ class HistoryViewSet(_QueueHistoryViewSet):
         kept_from = time_at(Retention.of(queue.cluster).detail_from)
         rows = snapshots(queue, Span(max(window.start, kept_from), window.end))
         shown = paging.paginate_queryset(rows if window.end >= kept_from else rows.none(), request)
-        is_cut = kept_from > (queue.cluster.first_polled_at or kept_from)
+        is_truncated = kept_from > (queue.cluster.first_polled_at or kept_from)
         answer = {
             "next": paging.next,
             "results": [
@@ -123,19 +116,19 @@ class HistoryViewSet(_QueueHistoryViewSet):
             ],
             "gaps": gaps_in(queue.cluster, window),
             "polled_at": queue.cluster.polled_at,
-            "kept_from": kept_from if is_cut else None,
+            "kept_from": kept_from if is_truncated else None,
         }
         return Response(HistorySerializer(answer).data)
 
 
 class MeanAndPeakSerializer(Serializer):
-    mean = FloatField(allow_null=True, help_text="Weighted by time.")
-    peak = FloatField(allow_null=True)
+    mean = serializers.FloatField(allow_null=True, help_text="Weighted by time.")
+    peak = serializers.FloatField(allow_null=True)
 
 
 class HourQuotaSerializer(Serializer):
     flavor = OptionalText()
-    resource = CharField()
+    resource = serializers.CharField()
     allocated = MeanAndPeakSerializer()
     borrowed = MeanAndPeakSerializer()
     nominal = MeanAndPeakSerializer()
@@ -144,23 +137,23 @@ class HourQuotaSerializer(Serializer):
 
 
 class HourSerializer(Serializer):
-    at = DateTimeField(help_text="Its start.")
-    observed_seconds = IntegerField()
+    at = serializers.DateTimeField(help_text="Its start.")
+    observed_seconds = serializers.IntegerField()
     pending = MeanAndPeakSerializer()
     reserved = MeanAndPeakSerializer()
     admitted = MeanAndPeakSerializer()
-    causes = DictField(child=MeanAndPeakSerializer())
+    causes = serializers.DictField(child=MeanAndPeakSerializer())
     quotas = HourQuotaSerializer(many=True)
 
 
 @extend_schema_serializer(many=False)
 class HoursSerializer(Serializer):
-    next = URLField(allow_null=True)
+    next = serializers.URLField(allow_null=True)
     results = HourSerializer(many=True)
 
 
 class HoursViewSet(_QueueHistoryViewSet):
-    """The mean and peak of each hour that was observed, oldest first, 31 days to a page."""
+    """Lists the mean and peak of each observed hour, oldest first, 31 days to a page."""
 
     @extend_schema(parameters=openapi_parameters(RangeParameters), responses=HoursSerializer)
     @one_moment()
@@ -170,41 +163,43 @@ class HoursViewSet(_QueueHistoryViewSet):
         kept_from = time_at(Retention.of(cluster).hours_from)
         start = max(start, kept_from, cluster.first_polled_at or end)
         end = min(end, cluster.polled_at or end)
-        cut = time_at(round_down(second_of(start), HOUR) + _HOURS_PER_PAGE * HOUR)
-        page = Span(start, min(end, cut - timedelta(seconds=1)))
+        next_from = time_at(round_down(second_of(start), HOUR) + _HOURS_PER_PAGE * HOUR)
+        page = Span(start, min(end, next_from - timedelta(seconds=1)))
         grid, series = read_hours(cluster, page, of_queue(queue.pk, None, bool))
-        clock = clock_of(cluster, grid.edges[0], grid.edges[-1])
+        observed_until = clock_of(cluster, grid.edges[0], grid.edges[-1])
         hours = [
-            _hour(series, place)
-            | {"at": time_at(grid.edges[place])}
-            | {"observed_seconds": clock(seen[1]) - clock(seen[0])}
-            for place, seen in (grid.observed if start <= end else ())
+            _hour(series, index)
+            | {"at": time_at(grid.edges[index])}
+            | {"observed_seconds": observed_until(last) - observed_until(first)}
+            for index, (first, last) in (grid.observed if start <= end else ())
         ]
-        link = replace_query_param(request.build_absolute_uri(), "from", cut.isoformat())
-        return Response(
-            HoursSerializer({"next": link if cut <= end else None, "results": hours}).data
-        )
+        link = None
+        if next_from <= end:
+            link = replace_query_param(request.build_absolute_uri(), "from", next_from.isoformat())
+        return Response(HoursSerializer({"next": link, "results": hours}).data)
 
 
-def _hour(series: Series, place: int) -> dict[str, Any]:
-    def numbers(name: str) -> dict[str, float | None]:
+def _hour(series: Series, index: int) -> dict[str, Any]:
+    """Return the means and peaks at this index of the series, in the shape of `HourSerializer`."""
+
+    def mean_and_peak(name: str) -> dict[str, float | None]:
         means, peaks = pick(series, name)
-        return {"mean": means[place], "peak": peaks[place]}
+        return {"mean": means[index], "peak": peaks[index]}
 
-    listed = series_name(_STATS[0], "")
+    prefix = series_name(_STATS[0], "")
     flavor_resources = sorted(
-        name.removeprefix(listed) for name in series if name.startswith(listed)
+        name.removeprefix(prefix) for name in series if name.startswith(prefix)
     )
     return {
-        **{name: numbers(name) for name in WorkloadCounts._fields},
+        **{name: mean_and_peak(name) for name in WorkloadCounts._fields},
         "causes": {
-            name.removeprefix(CAUSE): numbers(name)
+            name.removeprefix(CAUSE): mean_and_peak(name)
             for name in sorted(series)
-            if name.startswith(CAUSE) and series[name].peaks[place]
+            if name.startswith(CAUSE) and series[name].peaks[index]
         },
         "quotas": [
             dict(zip(("flavor", "resource"), flavor_resource.split(":", 1), strict=True))
-            | {figure: numbers(series_name(figure, flavor_resource)) for figure in _STATS}
+            | {stat: mean_and_peak(series_name(stat, flavor_resource)) for stat in _STATS}
             for flavor_resource in flavor_resources
         ],
     }
@@ -212,16 +207,16 @@ def _hour(series: Series, place: int) -> dict[str, Any]:
 
 class ChangeSerializer(Serializer):
     url = ObjectUrl()
-    cluster = CharField(source="cluster.name")
-    scheduler = CharField()
+    cluster = serializers.CharField(source="cluster.name")
+    scheduler = serializers.CharField()
     kind = OptionalText()
-    level = CharField(source="queue.level")
+    level = serializers.CharField(source="queue.level")
     namespace = OptionalText()
-    name = CharField()
-    at = DateTimeField(help_text="The poll that found it.")
-    not_before = DateTimeField(help_text="The good poll before that.")
-    topic = CharField(help_text=", ".join(SettingTopic))
-    field = CharField()
+    name = serializers.CharField()
+    at = serializers.DateTimeField(help_text="The poll that found it.")
+    not_before = serializers.DateTimeField(help_text="The good poll before that.")
+    topic = serializers.CharField(help_text=", ".join(SettingTopic))
+    field = serializers.CharField()
     before = OptionalText(help_text="Null if it was not set.")
     after = OptionalText()
     manager = OptionalText(help_text="The field manager that wrote it, where known.")
@@ -235,7 +230,7 @@ class ChangeSerializer(Serializer):
 
 @extend_schema_view(list=extend_schema(parameters=openapi_parameters(RangeParameters)))
 class ChangesViewSet(VisibleRowsViewSet):
-    """Changes to quota, policy, state and cohort, whoever made them, newest first."""
+    """Lists changes to quota, policy, state and cohort, whoever made them, newest first."""
 
     queryset = QueueChange.objects.none()
     serializer_class = ChangeSerializer
@@ -250,7 +245,7 @@ class ChangesViewSet(VisibleRowsViewSet):
 
 
 class QueueChangesViewSet(ChangesViewSet):
-    """The changes to this queue, newest first."""
+    """Lists the changes to this queue, newest first."""
 
     level = Level.CLUSTER_QUEUE
 

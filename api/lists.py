@@ -8,11 +8,7 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.serializers import (
-    BooleanField,
-    FloatField,
-    IntegerField,
-)
+from rest_framework.serializers import BooleanField, FloatField, IntegerField
 
 from api import serializers
 from api.base import TimeTravelViewSet, refuse_unknown
@@ -31,7 +27,7 @@ from dashboard.queries.workloads.pending_queues import attach_lines
 
 
 class ClustersViewSet(TimeTravelViewSet):
-    """Each cluster, with the age and health of its data."""
+    """Lists the clusters, each with the age and health of its data."""
 
     queryset = Cluster.objects.none()
     serializer_class = serializers.ClusterSerializer
@@ -41,9 +37,9 @@ class ClustersViewSet(TimeTravelViewSet):
         return self.access.clusters().order_by("name")
 
     def complete(self, rows: Sequence[Any]) -> None:
-        for row, parts in zip(rows, summaries(self.access, rows).values(), strict=True):
-            row.counts = total_counts(parts)
-            row.tightest = fullest(each.tightest for each in parts)
+        for row, cluster_summaries in zip(rows, summaries(self.access, rows).values(), strict=True):
+            row.counts = total_counts(cluster_summaries)
+            row.tightest = fullest(summary.tightest for summary in cluster_summaries)
 
 
 class QueuesViewSet(TimeTravelViewSet):
@@ -51,11 +47,8 @@ class QueuesViewSet(TimeTravelViewSet):
     level = Level.CLUSTER_QUEUE
 
     def visible_rows(self) -> QuerySet[Queue]:
-        return (
-            self.access.queues()
-            .filter(level=self.level)
-            .order_by("cluster", "scheduler", "namespace", "name")
-        )
+        queues = self.access.queues().filter(level=self.level)
+        return queues.order_by("cluster", "scheduler", "namespace", "name")
 
     def complete(self, rows: Sequence[Any]) -> None:
         attach_quotas(rows)
@@ -65,7 +58,7 @@ class QueuesViewSet(TimeTravelViewSet):
 
 
 class CohortsViewSet(QueuesViewSet):
-    """Cohorts, with the figures of their whole subtree."""
+    """Lists cohorts, with the totals of their whole subtree."""
 
     level = Level.COHORT
     serializer_class = serializers.CohortSerializer
@@ -73,7 +66,7 @@ class CohortsViewSet(QueuesViewSet):
 
 
 class ClusterQueuesViewSet(QueuesViewSet):
-    """Cluster queues, with counts and quotas."""
+    """Lists cluster queues, with counts and quotas."""
 
     level = Level.CLUSTER_QUEUE
     serializer_class = serializers.ClusterQueueSerializer
@@ -81,7 +74,7 @@ class ClusterQueuesViewSet(QueuesViewSet):
 
 
 class LocalQueuesViewSet(QueuesViewSet):
-    """Local queues. Available and maximum are their cluster queue's."""
+    """Lists local queues. Available and maximum are their cluster queue's."""
 
     level = Level.LOCAL_QUEUE
     serializer_class = serializers.LocalQueueSerializer
@@ -89,7 +82,7 @@ class LocalQueuesViewSet(QueuesViewSet):
 
 
 class WorkloadsViewSet(TimeTravelViewSet):
-    """Workloads in the order first seen, finished and deleted ones included."""
+    """Lists workloads in the order first seen, finished and deleted ones included."""
 
     queryset = Workload.objects.none()
     filterset_class = filters.WorkloadFilters
@@ -98,12 +91,13 @@ class WorkloadsViewSet(TimeTravelViewSet):
         return self.access.workloads().order_by("pk")
 
     def paginate_queryset(self, queryset: Any) -> Any:
-        found = super().paginate_queryset(queryset.only("cluster"))
-        return whole_workloads(self.access, [each.pk for each in found or ()])
+        """Sort and page narrow rows, and only then load the page's workloads in full."""
+        page = super().paginate_queryset(queryset.only("cluster"))
+        return whole_workloads(self.access, [row.pk for row in page or ()])
 
     def get_serializer_class(self) -> type[serializers.Serializer]:
-        is_one = self.action == "retrieve"
-        return WorkloadDetailSerializer if is_one else serializers.WorkloadSerializer
+        is_detail = self.action == "retrieve"
+        return WorkloadDetailSerializer if is_detail else serializers.WorkloadSerializer
 
     def complete(self, rows: Sequence[Any]) -> None:
         if self.action != "retrieve":
@@ -115,7 +109,7 @@ class WorkloadsViewSet(TimeTravelViewSet):
 
 
 class FlavorsViewSet(TimeTravelViewSet):
-    """Resource flavors, and who uses them."""
+    """Lists resource flavors, and who uses them."""
 
     queryset = Flavor.objects.none()
     serializer_class = serializers.FlavorSerializer
@@ -145,7 +139,7 @@ class SharesSerializer(Serializer):
 
 
 class SharesViewSet(CohortsViewSet):
-    """The weight and share of each member of a Kueue cohort, and who gains and loses next."""
+    """Gives each member's weight and share in a Kueue cohort, and who gains and loses next."""
 
     @extend_schema(responses=SharesSerializer)
     @one_moment()

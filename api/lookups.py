@@ -127,7 +127,7 @@ class NoSuchJobSerializer(Serializer):
 
 
 class JobsView(APIView):
-    """Takes the name of a job, workload or pod. Asks the clusters if nothing stored has it."""
+    """Finds a job, workload or pod by name. It asks the clusters if nothing stored matches."""
 
     @extend_schema(
         parameters=[OpenApiParameter("cluster", description="Look only in this one.")],
@@ -139,7 +139,7 @@ class JobsView(APIView):
         search = find_job(access, namespace, name, request.query_params.get("cluster", ""))
         if workload := search.workload:
             attach_lines([workload], locally=True)
-            found = {
+            job = {
                 "cluster": workload.cluster.name,
                 "namespace": workload.namespace,
                 "group": workload.job_group,
@@ -150,17 +150,25 @@ class JobsView(APIView):
                 "events": None,
             }
         elif search.unqueued:
-            found = _without_workload(search.unqueued)
+            job = _without_workload(search.unqueued)
         else:
-            unasked = [{"cluster": each.name, **why._asdict()} for each, why in search.unasked]
+            unasked = [
+                {"cluster": cluster.name, **problem._asdict()}
+                for cluster, problem in search.unasked
+            ]
             return Response({"detail": "Not found.", "unasked": unasked}, HTTPStatus.NOT_FOUND)
         context = {"request": request, "access": access}
-        return Response(FoundJobSerializer(found, context=context).data)
+        return Response(FoundJobSerializer(job, context=context).data)
 
 
 def _without_workload(job: Unqueued) -> dict[str, Any]:
     reasons = [
-        {"scheduler": adapter.name, "reason": why.label, "text": why.text, "remedy": why.remedy}
-        for adapter, why in job.reasons
+        {
+            "scheduler": adapter.name,
+            "reason": reason.label,
+            "text": reason.text,
+            "remedy": reason.remedy,
+        }
+        for adapter, reason in job.reasons
     ]
     return job._asdict() | {"cluster": job.cluster.name, "workload": None, "reasons": reasons}

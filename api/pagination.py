@@ -1,4 +1,4 @@
-"""A page begins after the last row of the one before, so that changes in between skip no row."""
+"""Pages lists by keyset, so that changes between two requests make no row be skipped."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ class PagingSerializer(serializers.Serializer[Any]):
 
 
 class Pagination(BasePagination):
-    """For a queryset in an order with no ties, and with nulls last."""
+    """Pages a queryset whose order has no ties and puts nulls last. The cursor is signed."""
 
     next: str | None = None
 
@@ -37,22 +37,22 @@ class Pagination(BasePagination):
         size = min(paging.validated_data["page_size"], MAX_PAGE_SIZE)
         order = dict(map(_field_and_direction, queryset.query.order_by))
         signer = signing.Signer(salt=f"{request.path} {order}")
-        last = None
+        last_values = None
         if cursor := paging.validated_data["cursor"]:
             try:
-                last = signer.unsign_object(cursor)
+                last_values = signer.unsign_object(cursor)
             except signing.BadSignature as error:
                 raise serializers.ValidationError(
                     {"cursor": ["Not from this list in this order. Follow `next`."]}
                 ) from error
-        queryset, _ = for_page(queryset, 0, size + 1, last)
-        if last:
-            queryset = _rows_after(queryset, order, last)
-        keys = {f"key_{place}": F(field) for place, field in enumerate(order)}
+        queryset, _ = for_page(queryset, 0, size + 1, last_values)
+        if last_values:
+            queryset = _rows_after(queryset, order, last_values)
+        keys = {f"key_{index}": F(field) for index, field in enumerate(order)}
         rows = list(queryset.annotate(**keys)[: size + 1])
         if len(rows) > size:
             values = (getattr(rows[size - 1], key) for key in keys)
-            cursor = signer.sign_object([None if each is None else str(each) for each in values])
+            cursor = signer.sign_object([None if value is None else str(value) for value in values])
             self.next = replace_query_param(request.build_absolute_uri(), "cursor", cursor)
         return rows[:size]
 
@@ -82,12 +82,13 @@ def _field_and_direction(term: str | OrderBy) -> tuple[str, bool]:
 
 
 def _rows_after(
-    rows: QuerySet[Any], order: dict[str, bool], last: list[str | None]
+    rows: QuerySet[Any], order: dict[str, bool], last_values: list[str | None]
 ) -> QuerySet[Any]:
-    later, level = Q(pk__in=[]), Q()
-    for (field, is_descending), value in zip(order.items(), last, strict=True):
+    """Keep the rows that sort after these values. `order` tells which fields are descending."""
+    later, tied_so_far = Q(pk__in=[]), Q()
+    for (field, is_descending), value in zip(order.items(), last_values, strict=True):
         if value is not None:
             beyond = Q(**{f"{field}__{'lt' if is_descending else 'gt'}": value})
-            later |= level & (beyond if field == "pk" else beyond | Q(**{field: None}))
-        level &= Q(**{field: value})
+            later |= tied_so_far & (beyond if field == "pk" else beyond | Q(**{field: None}))
+        tied_so_far &= Q(**{field: value})
     return rows.filter(later)

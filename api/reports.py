@@ -1,7 +1,7 @@
 """Serves the three reports, as JSON or CSV."""
 
 import csv
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -37,7 +37,7 @@ from dashboard.queries.reports.waits import BREAKDOWNS, wait_report
 _FORMULA_SIGNS = ("=", "+", "-", "@")
 Row = dict[str, Any]
 
-_PERIOD = ("start", "end", "observed")
+_PERIOD_COLUMNS = ("start", "end", "observed")
 
 
 class RoundedAmount(Amount):
@@ -136,7 +136,7 @@ class OutcomeReportSerializer(_ReportSerializer):
 
 
 class CsvRenderer(JSONRenderer):
-    """Lets `format=csv` through. The view writes the file, so this only ever gets an error."""
+    """Makes DRF accept `format=csv`. The view writes the file, so this renders only errors."""
 
     media_type = "text/csv"
     format = "csv"
@@ -156,7 +156,10 @@ def csv_file(name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]
 
 
 def _cell(value: object) -> str:
-    text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    """Format a CSV cell. An apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    text = "" if value is None else str(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
 
 
@@ -169,99 +172,82 @@ def _report_schema(answer: type[Serializer]) -> Any:
 class _ReportView(APIView):
     renderer_classes = (JSONRenderer, CsvRenderer)
     title: str
-    row: type[Serializer]
+    row_serializer: type[Serializer]
+    build_report: Callable[[Frame], Report[Any]]
     breakdowns: tuple[str, ...] = ()
 
-    def report(self, frame: Frame) -> Report[Any]:
-        raise NotImplementedError
+    def csv_columns(self) -> list[str]:
+        return list(self.row_serializer().fields)
 
-    def columns(self) -> list[str]:
-        return list(self.row().fields)
-
-    def lines(self, row: Row) -> Iterator[Row]:
+    def csv_rows(self, row: Row) -> Iterator[Row]:
         yield row
 
     @one_moment()
     def get(self, request: Request) -> HttpResponse:
         form, access = ReportParameters(request.query_params), access_for(request)
         refuse_unknown(request, *form.fields)
-        asked = form.read()
-        clusters = [each for each in access.visible_clusters if asked["cluster"] in ("", each.name)]
-        if asked["cluster"] and not clusters:
+        parameters = form.read()
+        wanted = parameters["cluster"]
+        clusters = [cluster for cluster in access.visible_clusters if wanted in ("", cluster.name)]
+        if wanted and not clusters:
             raise NotFound("No such cluster.")
-        question = question_of(asked, clusters)
-        reports = [self.report(Frame(access, each, question)) for each in clusters]
-        periods = PeriodSerializer([each.frame for each in reports], many=True).data
+        question = question_of(parameters, clusters)
+        reports = [self.build_report(Frame(access, cluster, question)) for cluster in clusters]
+        periods = PeriodSerializer([report.frame for report in reports], many=True).data
         if isinstance(request.accepted_renderer, CsvRenderer):
-            lines = (
-                line | {name: period[name] for name in _PERIOD}
-                for each, period in zip(reports, periods, strict=True)
-                for row in self._rows(each, each.rows)
-                for line in self.lines(row)
+            csv_rows = (
+                csv_row | {name: period[name] for name in _PERIOD_COLUMNS}
+                for report, period in zip(reports, periods, strict=True)
+                for row in self._serialize(report, report.rows)
+                for csv_row in self.csv_rows(row)
             )
-            first = time_at(question.start).astimezone(question.zone)
-            name = f"{self.title}-by-{question.grouping}-from-{first:%Y-%m-%d}.csv"
-            return csv_file(name, [*self.columns(), *_PERIOD], lines)
+            first_day = time_at(question.start).astimezone(question.zone)
+            file_name = f"{self.title}-by-{question.grouping}-from-{first_day:%Y-%m-%d}.csv"
+            return csv_file(file_name, [*self.csv_columns(), *_PERIOD_COLUMNS], csv_rows)
         lists: dict[str, list[Row]] = {name: [] for name in ("results", "totals", *self.breakdowns)}
-        for each in reports:
-            for name, rows in {
-                "results": each.rows,
-                "totals": each.totals,
-                **each.breakdowns,
-            }.items():
-                lists[name] += self._rows(each, rows)
-        observed = min((each.frame.observed for each in reports), default=None)
+        for report in reports:
+            tables = {"results": report.rows, "totals": report.totals, **report.breakdowns}
+            for name, rows in tables.items():
+                lists[name] += self._serialize(report, rows)
+        observed = min((report.frame.observed for report in reports), default=None)
         return Response({"next": None, "observed": observed, "periods": periods, **lists})
 
-    def _rows(self, report: Report[Any], rows: list[Any]) -> list[Row]:
-        return list(self.row(rows, many=True, context={"cluster": report.frame.cluster}).data)
+    def _serialize(self, report: Report[Any], rows: list[Any]) -> list[Row]:
+        context = {"cluster": report.frame.cluster}
+        return list(self.row_serializer(rows, many=True, context=context).data)
 
 
 @_report_schema(UsageReportSerializer)
 class UsageView(_ReportView):
-    """Resource-hours by flavor, what of them was borrowed, and quota used and idle."""
+    """Reports resource-hours by flavor, how many were borrowed, and quota used and idle."""
 
-    title, row = "usage", UsageRowSerializer
-
-    def report(self, frame: Frame) -> Report[Any]:
-        return usage_report(frame)
+    title, row_serializer = "usage", UsageRowSerializer
+    build_report = staticmethod(usage_report)
 
 
 @_report_schema(WaitReportSerializer)
 class WaitsView(_ReportView):
-    """The waits that ended in the period, and those still open at its end."""
+    """Reports the waits that ended in the period, and those still open at its end."""
 
-    title, row, breakdowns = "waits", WaitRowSerializer, tuple(BREAKDOWNS)
-
-    def report(self, frame: Frame) -> Report[Any]:
-        return wait_report(frame)
+    title, row_serializer, breakdowns = "waits", WaitRowSerializer, tuple(BREAKDOWNS)
+    build_report = staticmethod(wait_report)
 
 
 @_report_schema(OutcomeReportSerializer)
 class OutcomesView(_ReportView):
-    """How workloads ended, evictions by reason, and the resource-hours that those threw away."""
+    """Reports how workloads ended, evictions by reason, and the resource-hours lost to those."""
 
-    title, row = "outcomes", OutcomeRowSerializer
+    title, row_serializer = "outcomes", OutcomeRowSerializer
+    build_report = staticmethod(outcome_report)
 
-    def report(self, frame: Frame) -> Report[Any]:
-        return outcome_report(frame)
+    def csv_columns(self) -> list[str]:
+        grouping = ["cluster", "scheduler", "group"]
+        return [*grouping, "measure", "reason", "count", "flavor", "resource", "hours"]
 
-    def columns(self) -> list[str]:
-        return [
-            "cluster",
-            "scheduler",
-            "group",
-            "measure",
-            "reason",
-            "count",
-            "flavor",
-            "resource",
-            "hours",
-        ]
-
-    def lines(self, row: Row) -> Iterator[Row]:
+    def csv_rows(self, row: Row) -> Iterator[Row]:
+        """Flatten the row into one CSV row for each count, and one for each lost resource."""
         for measure in ("outcomes", "evictions"):
             for reason, size in sorted(row[measure].items()):
                 yield row | {"measure": measure, "reason": reason, "count": size}
         for measure in ("lost_to_preemption", "lost_to_evictions"):
-            yield from (row | {"measure": measure} | each for each in row[measure] or ())
+            yield from (row | {"measure": measure} | loss for loss in row[measure] or ())

@@ -1,4 +1,4 @@
-"""The rows of the lists. A field that is here stays here: programs rely on it."""
+"""Serializes the rows of the lists. No field may be removed, because programs rely on them."""
 
 from decimal import Decimal
 from typing import Any, Self
@@ -10,9 +10,14 @@ from rest_framework.serializers import (
     BooleanField,
     CharField,
     ChoiceField,
+    DateTimeField,
     DictField,
+    FloatField,
     IntegerField,
     ListField,
+    SerializerMethodField,
+    URLField,
+    ValidationError,
 )
 
 from api.errors import refusing_deep_bodies
@@ -30,7 +35,7 @@ QUEUE_STATES = [state.value for state in QueueState]
 WORKLOAD_STATES = [state.value for state in WorkloadState]
 
 
-class Amount(serializers.FloatField):
+class Amount(FloatField):
     def __init__(self, allow_null: bool = True, **options: Any) -> None:
         super().__init__(allow_null=allow_null, **options)
 
@@ -38,8 +43,8 @@ class Amount(serializers.FloatField):
         return as_number(value)
 
 
-class OptionalText(serializers.CharField):
-    """Null in place of empty."""
+class OptionalText(CharField):
+    """Serializes an empty string as null."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_null=True, **options)
@@ -48,7 +53,7 @@ class OptionalText(serializers.CharField):
         return str(value) or None
 
 
-class ObjectUrl(serializers.URLField):
+class ObjectUrl(URLField):
     def __init__(self, source: str = "*", **options: Any) -> None:
         super().__init__(source=source, **options)
 
@@ -56,30 +61,28 @@ class ObjectUrl(serializers.URLField):
         return str(self.context["request"].build_absolute_uri(address(value, "api:")))
 
 
-def count(**options: Any) -> serializers.IntegerField:
-    return serializers.IntegerField(allow_null=True, **options)
+def count(**options: Any) -> IntegerField:
+    return IntegerField(allow_null=True, **options)
 
 
-def time(**options: Any) -> serializers.DateTimeField:
-    return serializers.DateTimeField(allow_null=True, **options)
+def time(**options: Any) -> DateTimeField:
+    return DateTimeField(allow_null=True, **options)
 
 
 class StrictSerializer(Serializer):
-    """Refuses a misspelt field, which would otherwise be taken as not given."""
+    """Refuses an unknown field, since a misspelt one would otherwise count as not given."""
 
     @classmethod
-    def of(cls, request: Request) -> Self:
-        """Raises ValidationError."""
+    def from_request(cls, request: Request) -> Self:
+        """Parse and validate the request's body. Raise ValidationError if it is bad."""
         with refusing_deep_bodies():
-            asked = cls(data=request.data)
-            asked.is_valid(raise_exception=True)
-        return asked
+            serializer = cls(data=request.data)
+            serializer.is_valid(raise_exception=True)
+        return serializer
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if unknown := sorted(set(self.initial_data) - set(self.fields)):
-            raise serializers.ValidationError(
-                {ascii(name)[1:-1]: "No such field." for name in unknown}
-            )
+            raise ValidationError({ascii(name)[1:-1]: "No such field." for name in unknown})
         return attrs
 
 
@@ -101,10 +104,8 @@ class ClusterSerializer(Serializer):
         help_text="Each scheduler's release, as the tag of its image has it. Null if unknown.",
     )
     polled_at = time(help_text="When its queues and workloads were last current.")
-    error = serializers.SerializerMethodField(
-        help_text="What went wrong in the last poll, and what to do."
-    )
-    warnings = serializers.SerializerMethodField()
+    error = SerializerMethodField(help_text="What went wrong in the last poll, and what to do.")
+    warnings = SerializerMethodField()
     stale = BooleanField(source="is_stale")
     only_namespace = OptionalText(source="namespace", help_text="Set if nothing else is read.")
     from_dump = BooleanField(source="is_dump")
@@ -167,7 +168,7 @@ class _TemporarySerializer(Serializer):
     who = CharField(source="entry.who", allow_null=True, default=None)
     why = CharField(source="entry.why", allow_null=True, default=None)
     since = time()
-    audit = serializers.SerializerMethodField(help_text="Its audit entry. Null for a member.")
+    audit = SerializerMethodField(help_text="Its audit entry. Null for a member.")
 
     def get_audit(self, change: ActiveHold | Loan | TimedValue) -> str | None:
         if not (change.entry and self.context["access"].sees_all(change.queue.cluster)):
@@ -307,9 +308,9 @@ class FlavorUserSerializer(QueueLinkSerializer):
 
 
 class FlavorSerializer(_ObjectSerializer):
-    used_by = serializers.SerializerMethodField(help_text="Names of cluster queues.")
-    used_by_cohorts = serializers.SerializerMethodField(help_text="Those with quota on it.")
-    users = serializers.SerializerMethodField(help_text="Both, with their figures on it.")
+    used_by = SerializerMethodField(help_text="Names of cluster queues.")
+    used_by_cohorts = SerializerMethodField(help_text="Those with quota on it.")
+    users = SerializerMethodField(help_text="Both, with their figures on it.")
     terminating = BooleanField(source="record.terminating")
     if_deleted = CharField(help_text="What deleting it would do.")
     node_labels = DictField(source="record.node_labels", child=CharField())
@@ -322,7 +323,7 @@ class FlavorSerializer(_ObjectSerializer):
 
     @extend_schema_field(FlavorUserSerializer(many=True))
     def get_users(self, flavor: Flavor) -> Any:
-        # By hand, since a flavor may have thousands and the serializer takes twice as long.
+        # A flavor may have thousands of users, and the serializer would take twice as long.
         link = self.fields["url"].to_representation
         return [
             {
@@ -331,11 +332,11 @@ class FlavorSerializer(_ObjectSerializer):
                 "name": queue.name,
                 "quotas": [
                     {
-                        "resource": each.resource,
-                        "nominal": _number(each.nominal),
-                        "allocated": _number(each.allocated),
+                        "resource": usage.resource,
+                        "nominal": _number(usage.nominal),
+                        "allocated": _number(usage.allocated),
                     }
-                    for each in use_of(flavor, queue)
+                    for usage in use_of(flavor, queue)
                 ],
             }
             for queue in flavor.used_by

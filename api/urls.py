@@ -20,27 +20,10 @@ from api.reports import OutcomesView, UsageView, WaitsView
 from dashboard.domain.queues import Level
 from dashboard.queries.addresses import ROUTES
 
-_ENTRIES = (
-    "clusters",
-    "cohorts",
-    "cluster-queues",
-    "local-queues",
-    "workloads",
-    "flavors",
-    "findings",
-    "audit",
-    "changes",
-    "access-changes",
-    "usage",
-    "waits",
-    "outcomes",
-    "schema",
-    "docs",
-)
 app_name = "api"
 
 _ROUTES = ROUTES | {"cluster": "clusters/<name:name>/"}
-_LISTS: dict[str, type[VisibleRowsViewSet]] = {
+_VIEWSETS: dict[str, type[VisibleRowsViewSet]] = {
     "cluster": lists.ClustersViewSet,
     Level.COHORT.value: lists.CohortsViewSet,
     Level.CLUSTER_QUEUE.value: lists.ClusterQueuesViewSet,
@@ -54,10 +37,14 @@ _LISTS: dict[str, type[VisibleRowsViewSet]] = {
 }
 
 
+_PLURALS = {name: _ROUTES[name].partition("/")[0] for name in _VIEWSETS}
+_INDEX = (*_PLURALS.values(), "usage", "waits", "outcomes", "schema", "docs")
+
+
 @extend_schema(exclude=True)
 @api_view()
 def index(request: Request) -> Response:
-    return Response({name: request.build_absolute_uri(reverse(f"api:{name}")) for name in _ENTRIES})
+    return Response({name: request.build_absolute_uri(reverse(f"api:{name}")) for name in _INDEX})
 
 
 urlpatterns = [
@@ -75,16 +62,16 @@ urlpatterns = [
     path(f"{ROUTES['finding']}actions/", FindingsViewSet.as_view({"post": "act"})),
     path(f"{ROUTES[Level.COHORT]}shares/", SharesViewSet.as_view({"get": "retrieve"})),
 ]
-for name, rows in _LISTS.items():
-    plural = _ROUTES[name].partition("/")[0]
+for name, viewset in _VIEWSETS.items():
     urlpatterns += [
-        path(f"{plural}/", rows.as_view({"get": "list"}), name=plural),
-        path(_ROUTES[name], rows.as_view({"get": "retrieve"}), name=name),
+        path(f"{_PLURALS[name]}/", viewset.as_view({"get": "list"}), name=_PLURALS[name]),
+        path(_ROUTES[name], viewset.as_view({"get": "retrieve"}), name=name),
     ]
 for level in Level:
+    route = ROUTES[level]
     urlpatterns += [
-        path(f"{ROUTES[level]}history/", HistoryViewSet.as_view({"get": "retrieve"}, level=level)),
-        path(f"{ROUTES[level]}hours/", HoursViewSet.as_view({"get": "retrieve"}, level=level)),
-        path(f"{ROUTES[level]}changes/", QueueChangesViewSet.as_view({"get": "list"}, level=level)),
-        path(f"{ROUTES[level]}actions/", QueueActionsViewSet.as_view({"post": "act"}, level=level)),
+        path(f"{route}history/", HistoryViewSet.as_view({"get": "retrieve"}, level=level)),
+        path(f"{route}hours/", HoursViewSet.as_view({"get": "retrieve"}, level=level)),
+        path(f"{route}changes/", QueueChangesViewSet.as_view({"get": "list"}, level=level)),
+        path(f"{route}actions/", QueueActionsViewSet.as_view({"post": "act"}, level=level)),
     ]

@@ -1,1 +1,1 @@
-"""Changes to a cluster: plan, check, apply, read back, audit."""
+"""Changes a cluster: an action is planned, checked, applied, read back and audited."""

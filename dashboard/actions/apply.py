@@ -1,4 +1,4 @@
-"""Carries out a requested action, after finishing whatever a crash has left half done."""
+"""Applies a requested action, after finishing whatever a crash has left half done."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,8 +13,6 @@ from dashboard.actions import catalog, plans, rights, running
 from dashboard.actions.catalog.base import Action
 from dashboard.actions.catalog.undo import Cancel
 from dashboard.actions.errors import ActionError, ClusterFailed, Conflict, OutcomeUnknown
-from dashboard.actions.live import LiveCluster
-from dashboard.actions.planner import PlanningContext
 from dashboard.actions.plans import ActionPlan
 from dashboard.actions.previews import Preview, preview, require_same_evictions
 from dashboard.actions.running import ActionRunner
@@ -26,6 +24,7 @@ from dashboard.queries.access import Access
 from dashboard.queries.audit import can_be_cancelled, with_future
 
 _WAIT_FOR_OTHER_ACTION = timedelta(seconds=25)
+_INCOMPLETE = (ActionOutcome.PARTIAL, ActionOutcome.UNKNOWN, ActionOutcome.SKIPPED)
 _SENT_BUT_NOT_STORED = (
     "The change was sent, but then the database failed: it is down, busy or full. "
     "Once it works again, the audit trail will tell the outcome."
@@ -33,32 +32,28 @@ _SENT_BUT_NOT_STORED = (
 
 
 def recover(cluster: Cluster, lease: Lease) -> None:
-    """Call it with the cluster's lease, before an action starts. It waits for no job or refusal."""
-    unanswered = Step.objects.filter(
-        entry__cluster=cluster, is_watched=True, outcome=ActionOutcome.UNKNOWN
-    )
-    for step in unanswered.order_by("pk"):
-        # If that fails, the step is settled by whatever next reads its object.
-        with suppress(ActionError), LiveCluster(step.entry.installation, lease) as live:
+    """Finish what crashed actions have left half done. Call this before a new action starts.
+
+    It runs only urgent steps, so it waits neither for jobs to end nor for a refusal to pass."""
+    watched = Step.objects.filter(entry__cluster=cluster, is_watched=True)
+    for step in watched.filter(outcome=ActionOutcome.UNKNOWN).order_by("pk"):
+        # If this read fails, the next read of the object decides the step's outcome.
+        with suppress(ActionError), running.open_runner(step.entry, lease) as runner:
             if step.target:
-                ActionRunner(
-                    step.entry, live, lease, PlanningContext(step.entry.installation)
-                ).read(step.target, step.uid)
+                runner.read(step.target, step.uid)
     close_interrupted(cluster)
-    for entry in AuditEntry.objects.filter(cluster=cluster, outcome=ActionOutcome.RUNNING).order_by(
-        "pk"
-    ):
-        following = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).order_by("position").first()
-        if following is None or not following.is_urgent:
+    unfinished = AuditEntry.objects.filter(cluster=cluster, outcome=ActionOutcome.RUNNING)
+    for entry in unfinished.order_by("pk"):
+        next_step = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).order_by("position").first()
+        if next_step is None or not next_step.is_urgent:
             continue
-        if following.is_in_detour or entry.has_changed_something:
-            with LiveCluster(entry.installation, lease) as live:
-                ActionRunner(entry, live, lease, PlanningContext(entry.installation)).advance(
-                    only_urgent=True
-                )
+        if next_step.is_in_detour or entry.has_changed_something:
+            with running.open_runner(entry, lease) as runner:
+                runner.advance(only_urgent=True)
 
 
 def has_interrupted(cluster: Cluster) -> bool:
+    """Tell whether `close_interrupted` has anything to do."""
     return _stopped_between_steps(cluster).exists() or _stopped_before_start(cluster).exists()
 
 
@@ -76,14 +71,14 @@ def _stopped_between_steps(cluster: Cluster) -> QuerySet[AuditEntry]:
 
 
 def _stopped_before_start(cluster: Cluster) -> QuerySet[AuditEntry]:
-    """Once it is prepared, a window is `scheduled`, and any other action takes its first step."""
-    running = AuditEntry.objects.filter(cluster=cluster, outcome=ActionOutcome.RUNNING)
-    return running.exclude(steps__outcome__in=set(ActionOutcome) - {ActionOutcome.SCHEDULED})
+    """Return the actions that are marked as running, though none of their steps has begun."""
+    entries = AuditEntry.objects.filter(cluster=cluster, outcome=ActionOutcome.RUNNING)
+    return entries.exclude(steps__outcome__in=set(ActionOutcome) - {ActionOutcome.SCHEDULED})
 
 
 @transaction.atomic
 def _abandon(entry: AuditEntry) -> None:
-    """Whoever asked for it got no answer, and may have done something else since."""
+    """Fail the action. Its user got no answer, and may have done something else since."""
     entry.outcome, entry.awaits_undo = ActionOutcome.FAILED, False
     entry.message = "Queuedeck stopped before it had changed anything."
     entry.save()
@@ -92,13 +87,15 @@ def _abandon(entry: AuditEntry) -> None:
 
 class ActionResult(NamedTuple):
     entry: AuditEntry | None  # None for a dry run.
-    plan: ActionPlan | None = None  # None where the same request had come before.
+    plan: ActionPlan | None = None  # None for a repeated request, and for a cancellation.
     preview: Preview | None = None
-    is_polled: bool = False  # What we store shows the result.
+    is_polled: bool = False  # The stored state already shows the result.
 
 
 def apply(access: Access, action: Action) -> ActionResult:
-    """Raise ActionError, or BadField before anything is sent. `catalog.find` checks the right."""
+    """Apply the action. The caller has checked the permission with `catalog.find_action`.
+
+    Raise ActionError, or BadField before anything is sent."""
     if earlier := _find_duplicate(access, action):
         return _repeat_result(access, earlier)
     if isinstance(action, Cancel):
@@ -108,43 +105,38 @@ def apply(access: Access, action: Action) -> ActionResult:
     if plan.obstacle:
         raise plan.obstacle
     if action.evicts:
-        running.poll_now(plan.cluster)  # Work may have been admitted since the last poll.
-    run = None
+        running.poll_now(plan.cluster)  # Workloads may have been admitted since the last poll.
+    runner = None
     try:
         with _require_lease(plan.cluster) as lease:
             recover(plan.cluster, lease)
             if earlier := _find_duplicate(access, action):
                 return _repeat_result(access, earlier)
             entry = _create_entry(access, plan, **change_columns(plan.change))
-            with LiveCluster(entry.installation, lease) as live:
-                run = ActionRunner(entry, live, lease, plan.context)
-                plan, foreseen = _prepare(access, plan, run)
+            with running.open_runner(entry, lease, plan.context) as runner:
+                plan, fresh_preview = _prepare(access, plan, runner)
                 if not action.start:
-                    run.advance()
-        is_polled = running.poll_if_changed(run)
+                    runner.advance()
+        is_polled = running.poll_if_changed(runner)
         if is_polled and any(step.edit.is_wait for step in plan.steps):
-            running.continue_action(entry)  # It may fit already.
+            running.continue_action(entry)  # A shrinking queue may already fit its new quota.
         entry = _reread(access, entry)
     except (OperationalError, InterfaceError) as error:
-        if run and run.has_sent:
+        if runner and runner.has_sent:
             raise OutcomeUnknown(_SENT_BUT_NOT_STORED) from error
         raise
-    if run.error or entry.outcome in (
-        ActionOutcome.FAILED,
-        ActionOutcome.PARTIAL,
-        ActionOutcome.UNKNOWN,
-        ActionOutcome.SKIPPED,
-    ):
-        raise _failure(entry, run.error)
-    return ActionResult(entry, plan, foreseen, is_polled)
+    if runner.error or entry.outcome in (ActionOutcome.FAILED, *_INCOMPLETE):
+        raise _failure(entry, runner.error)
+    return ActionResult(entry, plan, fresh_preview, is_polled)
 
 
 def _cancel(access: Access, action: Cancel) -> ActionResult:
-    """Drop what an action has still to do."""
+    """Cancel the remaining steps or the timed undo of an earlier action."""
     entry = action.entry
-    if not catalog.has_role_for(access, entry, action.name):  # It has no step to ask at.
+    # RBAC is usually reviewed before each step, but a cancellation has no steps.
+    if not catalog.has_role_for(access, entry, action.name):
         needed = (right for _, right in action.needed_rights(entry))
-        rights.require(access, entry.cluster, needed, max_age=0)
+        rights.require_rbac(access, entry.cluster, needed, max_age=0)
     with _require_lease(entry.cluster), transaction.atomic():
         if earlier := _find_duplicate(access, action):
             return _repeat_result(access, earlier)
@@ -154,17 +146,11 @@ def _cancel(access: Access, action: Cancel) -> ActionResult:
             raise Conflict("There is nothing left of it to cancel.")
         if plan.refusal:
             raise plan.refusal
-        own = _create_entry(
-            access,
-            plan,
-            setting=cancel_remaining(entry, f"{access.user.get_username()} cancelled it."),
-            before="planned",
-            after="cancelled",
-            outcome=ActionOutcome.SUCCEEDED,
-        )
+        columns = cancel_remaining(entry, f"{access.user.get_username()} cancelled it.")
+        cancellation = _create_entry(access, plan, **columns)
     if not plans.obstacle(entry.cluster):
         running.continue_action(entry)
-    return ActionResult(_reread(access, own))
+    return ActionResult(_reread(access, cancellation))
 
 
 @contextmanager
@@ -179,18 +165,19 @@ def _require_lease(cluster: Cluster) -> Iterator[Lease]:
 
 
 def _find_duplicate(access: Access, action: Action) -> AuditEntry | None:
+    """Return the entry of an earlier request with the same idempotency key, unless it failed."""
     if not action.request_id:
         return None
-    own = AuditEntry.objects.filter(who=access.user.get_username(), request_id=_request_key(action))
-    return own.exclude(outcome=ActionOutcome.FAILED).first()
+    same = AuditEntry.objects.filter(who=access.user.get_username(), request_id=_digest(action))
+    return same.exclude(outcome=ActionOutcome.FAILED).first()
 
 
-def _request_key(action: Action) -> str:
-    """An id that is used again for something else is another request."""
+def _digest(action: Action) -> str:
+    """Hash the request's id with its content, so that an id reused for another request is new."""
     obj = action.obj
     values = [field.value_in(action.data) for field in action.fields()]
-    asked = (type(obj).__name__, obj.pk, action.name, action.reason, values)
-    return action.request_id and sha256(repr((action.request_id, asked)).encode()).hexdigest()
+    content = (type(obj).__name__, obj.pk, action.name, action.reason, values)
+    return action.request_id and sha256(repr((action.request_id, content)).encode()).hexdigest()
 
 
 def _reread(access: Access, entry: AuditEntry) -> AuditEntry:
@@ -198,7 +185,8 @@ def _reread(access: Access, entry: AuditEntry) -> AuditEntry:
 
 
 def _repeat_result(access: Access, earlier: AuditEntry) -> ActionResult:
-    if earlier.outcome in (ActionOutcome.PARTIAL, ActionOutcome.UNKNOWN, ActionOutcome.SKIPPED):
+    """Answer a repeated request as the first one was answered."""
+    if earlier.outcome in _INCOMPLETE:
         raise _failure(earlier, None)
     return ActionResult(_reread(access, earlier))
 
@@ -218,28 +206,30 @@ def _create_entry(access: Access, plan: ActionPlan, **columns: str) -> AuditEntr
         until=action.end,
         awaits_undo=action.end is not None,
         concerns=action.obj if isinstance(action.obj, AuditEntry) else None,
-        request_id=_request_key(action),
+        request_id=_digest(action),
         **columns,
     )
 
 
-def _prepare(access: Access, plan: ActionPlan, run: ActionRunner) -> tuple[ActionPlan, Preview]:
-    """Read the objects and dry-run each request. If any of that fails, nothing has changed."""
-    entry = run.entry
+def _prepare(access: Access, plan: ActionPlan, runner: ActionRunner) -> tuple[ActionPlan, Preview]:
+    """Read the objects, dry-run each request, and save the steps. A failure changes nothing."""
+    entry = runner.entry
     try:
-        entry.identity = run.live.identity
-        plan = plans.plan_from_cluster(plan, run.live, run.read)
+        entry.identity = runner.live.identity
+        plan = plans.plan_from_cluster(plan, runner.live, runner.read)
         entry.before, entry.after = plan.change.before, plan.change.after
         plans.require_as_expected(plan)
         if plan.refusal:
             raise plan.refusal
-        foreseen = preview(access, plan)
-        require_same_evictions(plan.action, foreseen)
-        if foreseen.objection:
-            raise Conflict(foreseen.objection)
-        run.lease.renew()
+        fresh_preview = preview(access, plan)
+        require_same_evictions(plan.action, fresh_preview)
+        if fresh_preview.objection:
+            raise Conflict(fresh_preview.objection)
+        runner.lease.renew()
         steps = save_planned_steps(entry, plan.steps)
-        plans.dry_run_requests(plan, run.live, lambda place, call: run.send(steps[place], call))
+        plans.dry_run_requests(
+            plan, runner.live, lambda index, call: runner.send(steps[index], call)
+        )
     except LeaseLost:
         raise
     except Exception as error:
@@ -248,20 +238,24 @@ def _prepare(access: Access, plan: ActionPlan, run: ActionRunner) -> tuple[Actio
             entry.steps.update(outcome=ActionOutcome.SKIPPED)
             entry.save()
         raise
-    if plan.changes_nothing and foreseen.pending_warning:
-        steps[0].message = foreseen.pending_warning
+    if plan.changes_nothing and fresh_preview.pending_warning:
+        steps[0].message = fresh_preview.pending_warning
         steps[0].save()
     if plan.action.evicts:
-        evicts = foreseen.forecast.evicts
+        evicts = fresh_preview.forecast.evicts
         entry.evicted = [str(workload) for workload in (*evicts.named, *evicts.hidden)]
     entry.save()
     entry.sum_up()
-    return plan, foreseen
+    return plan, fresh_preview
 
 
 def _failure(entry: AuditEntry, error: ActionError | None) -> ActionError:
-    kind = {ActionOutcome.UNKNOWN: OutcomeUnknown, ActionOutcome.SKIPPED: Conflict}.get(
-        ActionOutcome(entry.outcome)
-    )
-    start = "Only part of it was done. " if entry.outcome == ActionOutcome.PARTIAL else ""
-    return (kind or (type(error) if error else ClusterFailed))(start + entry.message)
+    """Return the error that reports this entry's outcome. `error` is what made a step fail."""
+    if entry.outcome == ActionOutcome.UNKNOWN:
+        return OutcomeUnknown(entry.message)
+    if entry.outcome == ActionOutcome.SKIPPED:
+        return Conflict(entry.message)
+    error_class = type(error) if error else ClusterFailed
+    if entry.outcome == ActionOutcome.PARTIAL:
+        return error_class(f"Only part of it was done. {entry.message}")
+    return error_class(entry.message)

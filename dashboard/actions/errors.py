@@ -1,23 +1,15 @@
-"""Why an action was not carried out. Each message is for the user."""
+"""Defines the errors that stop an action. Their messages are shown to the user."""
 
 from http import HTTPStatus
 
-from dashboard.kube.errors import (
-    Forbidden,
-    KubeError,
-    NoAnswer,
-    NotConfigured,
-    ServerFailed,
-    Throttled,
-    Unauthorized,
-    Unreachable,
-)
+from dashboard.kube import errors as kube
 from dashboard.kube.kinds import Right
 from dashboard.models import Cluster
 from dashboard.queries.access import Access
 from dashboard.queries.lookups.redaction import Discretion
 
-_TRANSIENT_ERRORS = (NoAnswer, NotConfigured, ServerFailed, Throttled, Unauthorized, Unreachable)
+_CONNECTION_ERRORS = (kube.NoAnswer, kube.NotConfigured, kube.Unauthorized, kube.Unreachable)
+_TRANSIENT_ERRORS = (*_CONNECTION_ERRORS, kube.ServerFailed, kube.Throttled)
 
 
 class ActionError(Exception):
@@ -36,27 +28,27 @@ class Conflict(ActionError):
 
 
 class Changed(Conflict):
-    """The setting is no longer as it was seen."""
+    """The setting has changed since the user or an earlier step saw it."""
 
     code = "changed"
 
 
 class Gone(Conflict):
-    """The object was deleted, and may have been made again."""
+    """The object was deleted, and may have been created again."""
 
     code = "gone"
 
 
 class Busy(Conflict):
-    """Its status changes faster than we can patch it."""
+    """The object's status changes faster than Queuedeck can patch it."""
 
 
 class Reverted(Conflict):
-    """Something reverts the change at once."""
+    """The change was accepted, but something reverted it at once."""
 
 
 class ClusterFailed(ActionError):
-    """Its message may name our identity and other teams' objects. `summary` names neither."""
+    """The message may name Queuedeck's identity and other teams' objects. `summary` does not."""
 
     status = HTTPStatus.BAD_GATEWAY
     code = "cluster-failed"
@@ -91,23 +83,24 @@ class OutcomeUnknown(ClusterFailed):
 
 
 def as_action_error(
-    error: KubeError, scheduler: str, identity: str = "", right: Right | None = None
+    error: kube.KubeError, scheduler: str, identity: str = "", right: Right | None = None
 ) -> ClusterFailed:
-    """A 403 is not always RBAC, and a 500 not always the API server's own."""
-    words = error.words
-    if "failed calling webhook" in words or "conversion webhook" in words:
+    """Classify a failure by its message, as a 403 or a 500 may come from a webhook or policy."""
+    message = error.words
+    if "failed calling webhook" in message or "conversion webhook" in message:
         return SchedulerDown(
             "A webhook does not answer, so nothing was changed. Check that "
-            f"{scheduler} is running. The cluster said: {words}"
+            f"{scheduler} is running. The cluster said: {message}"
         )
-    if "denied the request" in words or "denied request" in words:
-        return Denied(f"{Denied.summary} It said: {words}")
-    if isinstance(error, Forbidden) and right:
+    if "denied the request" in message or "denied request" in message:
+        return Denied(f"{Denied.summary} It said: {message}")
+    if isinstance(error, kube.Forbidden) and right:
         return MissingRight(f"Queuedeck lacks a right: grant {identity} {right}. {error}")
     return (Unavailable if isinstance(error, _TRANSIENT_ERRORS) else ClusterFailed)(str(error))
 
 
 def message_for(error: ActionError, access: Access, cluster: Cluster) -> str:
+    """Return the error's message without anything that this user may not see."""
     if isinstance(error, ClusterFailed) and not access.sees_all(cluster):
         return f"{error.summary} Ask an admin for the cause."
     return Discretion(access, cluster, "").without_queues(str(error))

@@ -1,9 +1,9 @@
-"""The objects on the cluster itself, as opposed to our copy."""
+"""Reads and writes objects on the API server, as opposed to their stored copies."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, ParamSpec, Self, TypeVar
 
 from msgspec import Raw, Struct, ValidationError
 
@@ -36,6 +36,7 @@ from dashboard.schedulers.changes import (
 from dashboard.schedulers.readers import parse_object
 from dashboard.schedulers.wire import ManagedMetadata, OwnerReference
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 BUDGET_SECONDS = 120
@@ -56,12 +57,12 @@ class _LiveList(Struct):
 
 class LiveRecord(NamedTuple):
     record: Subject
-    version: int
+    version: int  # The resourceVersion.
     metadata: _LiveMetadata
 
 
 class PreparedRequest(NamedTuple):
-    """A request as it goes over the wire."""
+    """Holds a request exactly as it is sent to the API server."""
 
     request: WriteRequest
     method: str
@@ -71,19 +72,19 @@ class PreparedRequest(NamedTuple):
 
 
 class LiveCluster:
-    """It connects at its first use."""
+    """Talks to one cluster, and connects on first use. It renews the lease during each request."""
 
     def __init__(self, installation: Installation, lease: Lease | None = None) -> None:
         self.cluster, self.adapter = installation.cluster, installation.adapter
         self._lease = lease
         self._versions: dict[Kind, str | None] = {}
-        self._to_close = ExitStack()
+        self._exit_stack = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._to_close.close()
+        self._exit_stack.close()
 
     @property
     def server(self) -> str:
@@ -91,61 +92,66 @@ class LiveCluster:
 
     @cached_property
     def identity(self) -> str:
-        with self._asking():
-            name = self._run(partial(whoami, self._client))
+        """Return the user name that the API server knows Queuedeck by."""
+        with self._translating_errors():
+            name = self._call(whoami, self._client)
         return name or f"the user of the context {self.cluster.context}"
 
     def read(self, target: Target, uid: str) -> LiveRecord:
-        place = self.adapter.actor.place(target.record)
-        raw, metadata = self._get(place)
-        record = parse_object(self.adapter, place.kind, raw)
+        """Read the object. Raise Gone if it was deleted, or no longer has this UID."""
+        ref = self.adapter.actor.place(target.record)
+        raw, metadata = self._get(ref)
+        record = parse_object(self.adapter, ref.kind, raw)
         subject = record.workload if isinstance(record, WorkloadPart) else record
         if not isinstance(subject, QueueRecord | WorkloadRecord):
-            raise Conflict(f"{target} can no longer be read as a {place.kind.name}.")
+            raise Conflict(f"{target} can no longer be read as a {ref.kind.name}.")
         if subject.uid != uid:
             raise Gone(
                 f"{target} is another object than was meant: it was made again, or the context "
                 "leads to another cluster. Look at it again after the next poll."
             )
-        with self._asking():
+        with self._translating_errors():
             version = self._client.decode(int, metadata.resource_version.encode())
         return LiveRecord(subject, version, metadata)
 
-    def patched_metadata(self, request: WriteRequest, found: LiveRecord) -> _LiveMetadata:
-        """The object that was read, or else the job that owns it."""
-        if request.form == Form.CREATE or request.place == self.adapter.actor.place(found.record):
-            return found.metadata
+    def patched_metadata(self, request: WriteRequest, current: LiveRecord) -> _LiveMetadata:
+        """Return the metadata of what the request writes: the object, or the job that owns it."""
+        if request.form == Form.CREATE or request.place == self.adapter.actor.place(current.record):
+            return current.metadata
         _, job = self._get(request.place)
-        if all(owner.uid != job.uid for owner in found.metadata.owner_references):
+        if all(owner.uid != job.uid for owner in current.metadata.owner_references):
             raise Gone(f"The {request.place.kind.name} {job.name} was made again meanwhile.")
         return job
 
     def prepare(self, request: WriteRequest, version: str | None = None) -> PreparedRequest:
-        """With no version it is a dry run. With one, the server refuses any other."""
+        """Make the request conditional on a resourceVersion. Without one, it is a dry run."""
         body, (kind, namespace, _) = request.body, request.place
         if request.form == Form.CREATE:
             path = kind.collection_path(kind.versions[0], namespace)
             return PreparedRequest(request, "POST", path, body, version is None)
         if version and isinstance(body, list):
-            # First, so that a new version gives a conflict and not a failed test.
+            # It comes first, so that a new version gives a conflict and not a failed `test`.
             body = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *body]
         elif version and isinstance(body, dict):
             body = body | {"metadata": body.get("metadata", {}) | {"resourceVersion": version}}
-        path = self._path(request.place) + "/status" * (request.form == Form.APPLY_STATUS)
+        path = self._path(request.place)
+        if request.form == Form.APPLY_STATUS:
+            path += "/status"
         return PreparedRequest(request, "PATCH", path, body, version is None)
 
     def send(self, call: PreparedRequest) -> None:
-        """Raises Outdated if the object has moved on."""
-        request, creates = call.request, call.request.form == Form.CREATE
+        """Send the request. Raise Outdated if the resourceVersion has changed, or ActionError."""
+        request = call.request
         query: Query = {"fieldManager": request.field_manager}
-        query |= {} if creates else {"fieldValidation": "Strict"}
-        query |= {"force": "true"} if request.form == Form.APPLY_STATUS else {}
-        query |= {"dryRun": "All"} if call.is_dry else {}
+        if request.form != Form.CREATE:
+            query["fieldValidation"] = "Strict"
+        if request.form == Form.APPLY_STATUS:
+            query["force"] = "true"
+        if call.is_dry:
+            query["dryRun"] = "All"
         right = request.right._replace(name="")
         try:
-            self._run(
-                partial(self._client.write, call.method, call.path, query, call.body, request.form)
-            )
+            self._call(self._client.write, call.method, call.path, query, call.body, request.form)
         except KubeError as error:
             if isinstance(error, Outdated) and not call.is_dry:
                 raise
@@ -161,33 +167,34 @@ class LiveCluster:
             raise failure from error
 
     def check_prerequisite(self, prerequisite: Prerequisite) -> Judgement:
-        found: dict[Kind, Sequence[Json]] = {}
+        """List the objects that the prerequisite depends on, and have it evaluate them."""
+        objects: dict[Kind, Sequence[Json]] = {}
         for kind in prerequisite.lists:
-            with self._asking(Right("list", kind)):
+            with self._translating_errors(Right("list", kind)):
                 try:
                     path = kind.collection_path(kind.versions[0])
-                    found[kind] = self._run(partial(self._client.get, _LiveList, path)).items or []
+                    objects[kind] = self._call(self._client.get, _LiveList, path).items or []
                 except NotFound:  # This Kubernetes is older than the kind.
-                    found[kind] = []
+                    objects[kind] = []
         self._discover(prerequisite.may_be_served)
+        served = [kind for kind in prerequisite.may_be_served if self._versions[kind]]
         try:
-            return prerequisite.judge(
-                found, [kind for kind in prerequisite.may_be_served if self._versions[kind]]
-            )
+            return prerequisite.judge(objects, served)
         except ValidationError as error:
             raise ClusterFailed(f"It cannot be told {prerequisite.what}: {error}") from error
 
     @cached_property
     def _client(self) -> Client:
-        with self._asking():
-            client = self._run(partial(self.cluster.connect, BUDGET_SECONDS))
-        return self._to_close.enter_context(client)
+        with self._translating_errors():
+            client = self._call(self.cluster.connect, BUDGET_SECONDS)
+        return self._exit_stack.enter_context(client)
 
-    def _run(self, desired: Callable[[], T]) -> T:
-        return self._lease.during(desired) if self._lease else desired()
+    def _call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        request = partial(function, *args, **kwargs)
+        return self._lease.during(request) if self._lease else request()
 
     @contextmanager
-    def _asking(self, right: Right | None = None) -> Iterator[None]:
+    def _translating_errors(self, right: Right | None = None) -> Iterator[None]:
         try:
             yield
         except KubeError as error:
@@ -195,23 +202,24 @@ class LiveCluster:
             raise as_action_error(error, self.adapter.title, identity, right) from error
 
     def _discover(self, kinds: Sequence[Kind]) -> None:
+        """Find out once which API version of each kind the cluster serves."""
         if new := [kind for kind in kinds if kind not in self._versions]:
-            with self._asking():
-                served = self._run(partial(served_versions, self._client, new))
+            with self._translating_errors():
+                served = self._call(served_versions, self._client, new)
             self._versions |= {kind: served.get(kind) for kind in new}
 
-    def _path(self, place: ObjectRef) -> str:
-        self._discover([place.kind])
-        if (version := self._versions[place.kind]) is None:
-            raise Conflict(f"{self.cluster} does not serve {place.kind.full_plural}.")
-        return place.kind.object_path(version, place.namespace, place.name)
+    def _path(self, ref: ObjectRef) -> str:
+        self._discover([ref.kind])
+        if (version := self._versions[ref.kind]) is None:
+            raise Conflict(f"{self.cluster} does not serve {ref.kind.full_plural}.")
+        return ref.kind.object_path(version, ref.namespace, ref.name)
 
-    def _get(self, place: ObjectRef) -> tuple[Raw, _LiveMetadata]:
-        with self._asking(Right("get", place.kind, place.namespace)):
+    def _get(self, ref: ObjectRef) -> tuple[Raw, _LiveMetadata]:
+        with self._translating_errors(Right("get", ref.kind, ref.namespace)):
             try:
-                raw = self._run(partial(self._client.get, Raw, self._path(place)))
+                raw = self._call(self._client.get, Raw, self._path(ref))
             except NotFound as error:
                 raise Gone(
-                    f"The {place.kind.name} {place.name} no longer exists on {self.cluster}."
+                    f"The {ref.kind.name} {ref.name} no longer exists on {self.cluster}."
                 ) from error
             return raw, self._client.decode(_LiveObject, raw).metadata

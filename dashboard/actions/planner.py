@@ -1,9 +1,12 @@
-"""Turns the parts of an action into edits and requests, each on what the earlier ones leave."""
+"""Turns an action's steps into edits and requests, and simulates how timed changes will expire.
+
+Each step is planned on the state that the earlier steps leave. Nothing here writes anything."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +19,7 @@ from dashboard.domain.intents import (
     IntendedSetting,
     Intent,
     IntentOrigin,
+    Reconcile,
     Release,
     SettingKey,
     Settings,
@@ -24,7 +28,7 @@ from dashboard.domain.intents import (
     edit_for,
 )
 from dashboard.domain.quantity import say_time
-from dashboard.domain.queues import QueueKey, QueueRecord
+from dashboard.domain.queues import FlavorResource, QueueKey, QueueRecord
 from dashboard.models import AuditEntry, Installation, Queue, QueueIntents, Step
 from dashboard.models.audit import Target
 from dashboard.models.cluster_state import read_cluster_state
@@ -36,27 +40,33 @@ from dashboard.schedulers.cluster_state import ClusterState
 
 
 class StepSpec(NamedTuple):
-    """A step to be. A queue's has an intent; a workload's, and a wait, have a fixed edit."""
+    """Describes a step that an action wants to take."""
 
     target: Target
-    desired: Intent | Edit
-    is_vital: bool = True
-    answers: Step | int | None = None  # A step of an earlier action, or a place in this one.
+    desired: Intent | Edit  # An intent for a queue. A fixed edit for a workload, or for a wait.
+    is_required: bool = True  # If the step fails, the whole action is rolled back.
+    reverts: Step | int | None = None  # A step of an earlier action, or an index in this one.
 
 
 class PlannedStep(NamedTuple):
     spec: StepSpec
     edit: Edit
     change: PlannedChange | None  # None for a wait.
-    requests: list[WriteRequest]  # With those of a detour.
-    before: Settings  # The queue's intents.
+    requests: list[WriteRequest]  # All that it sends, including those of a workaround.
+    before: Settings  # The queue's settings before the step.
     after: Settings
     origin: IntentOrigin
 
     @property
     def is_main(self) -> bool:
-        """Tell whether it does more than put back what an earlier step of the action needed."""
-        return self.change is not None and not isinstance(self.spec.answers, int)
+        """Tell whether the step is an edit, and does not revert an earlier step of its action."""
+        return self.change is not None and not isinstance(self.spec.reverts, int)
+
+    @property
+    def is_needless(self) -> bool:
+        """Tell whether it only rewrites a setting that already has the right value."""
+        is_in_force = self.change is not None and self.change.is_in_force
+        return is_in_force and isinstance(self.spec.desired, Reconcile)
 
     @property
     def keys(self) -> list[SettingKey]:
@@ -64,7 +74,7 @@ class PlannedStep(NamedTuple):
 
     @property
     def overridden_steps(self) -> list[int]:
-        """Return the steps of the other holds and timed values that it overrides."""
+        """Return the steps of the other holds and timed values that this step overrides."""
         return sorted(
             layer.step
             for key in self.keys
@@ -76,16 +86,16 @@ class PlannedStep(NamedTuple):
     @property
     def is_obsolete(self) -> bool:
         """Tell whether it withdraws an intent that is no longer in force."""
-        return self.origin.is_withdrawn and not _has(self.before, self.origin.step)
+        return self.origin.is_withdrawn and not _is_in_force(self.before, self.origin.step)
 
 
 @dataclass
 class PlanningContext:
-    """A scheduler's queues as stored, and as last read for those that have been."""
+    """Holds a scheduler's queues as stored, updated with those that were read from the cluster."""
 
     installation: Installation
-    access: Access | None = None  # Of the user who asks, while there is one.
-    read: dict[Target, Subject] = field(default_factory=dict)
+    access: Access | None = None  # The requesting user's access. It is None in the background.
+    live_records: dict[Target, Subject] = field(default_factory=dict)
 
     @cached_property
     def rows(self) -> dict[QueueKey, Queue]:
@@ -127,21 +137,32 @@ class PlanningContext:
         return Discretion(self.access, self.installation.cluster, "") if self.access else None
 
     def record(self, target: Target) -> Subject:
-        return self.read.get(target) or target.record
+        return self.live_records.get(target) or target.record
 
-    def take(self, target: Target, record: Subject) -> Subject:
-        """Note what was read. An object alone does not tell its level, so that is kept."""
+    def remember(self, target: Target, record: Subject) -> Subject:
+        """Keep a record that was read from the cluster.
+
+        A queue keeps its stored level, since one object alone does not tell whether it has
+        children."""
         if isinstance(target, Queue) and isinstance(record, QueueRecord):
             record = self.records[target.key] = replace(record, level=target.record.level)
-        self.read[target] = record
+        self.live_records[target] = record
         return record
 
     def queue(self, row: Queue) -> QueueRecord:
         record = self.record(row)
         return record if isinstance(record, QueueRecord) else row.record
 
+    def quota(self, queue: Queue) -> dict[FlavorResource, dict[str, Decimal | None]]:
+        """Return the current value of each quota field, by flavor and resource."""
+        return queue.adapter.actor.quota_of(self.queue(queue), self.cluster_state)
+
+    def check(self, target: Target, edit: Edit) -> Edit:
+        """Return what the user typed as a complete edit. Raise BadField if it is invalid."""
+        return target.adapter.actor.check(edit, self.record(target), self.cluster_state)
+
     def stored_intents(self, only: Target | None = None) -> dict[int, QueueIntents]:
-        """Read those of all queues, or of one. They come by the queue's primary key."""
+        """Read the intents of all queues, or of `only`, by the queue's primary key."""
         queues = Queue.objects.filter(**self.installation.columns)
         rows = QueueIntents.objects.filter(queue__in=queues.filter(pk=only.pk) if only else queues)
         return {row.pk: row for row in rows}
@@ -149,10 +170,10 @@ class PlanningContext:
 
 @dataclass
 class Planner:
-    """Remembers what it has planned, and changes nothing."""
+    """Plans steps one after another, and keeps the queues' records and settings as they result."""
 
     context: PlanningContext
-    stored: dict[int, QueueIntents]
+    stored: dict[int, QueueIntents]  # By the queue's primary key.
     reason: str = ""
     records: dict[QueueKey, QueueRecord] = field(default_factory=dict)
     settings: dict[Queue, Settings] = field(default_factory=dict)
@@ -172,15 +193,15 @@ class Planner:
         return self.records.get(queue.key) or self.context.queue(queue)
 
     def settings_of(self, queue: Queue, keys: list[SettingKey]) -> Settings:
-        found = settings_of(queue, self.context.queue(queue), self.stored.get(queue.pk), keys)
-        return {**found, **self.settings.get(queue, {})}
+        """Return the queue's settings after the steps planned so far, including those of `keys`."""
+        stored = settings_of(queue, self.context.queue(queue), self.stored.get(queue.pk), keys)
+        return {**stored, **self.settings.get(queue, {})}
 
     def plan_all(self, specs: list[StepSpec], is_timed: bool) -> list[PlannedStep]:
-        return [
-            self.plan(spec, origin_of(spec, place, is_timed)) for place, spec in enumerate(specs)
-        ]
+        return [self.plan(spec, _origin(spec, index, is_timed)) for index, spec in enumerate(specs)]
 
     def plan(self, spec: StepSpec, origin: IntentOrigin) -> PlannedStep:
+        """Apply the step's intent to the queue's settings, and derive its edit and requests."""
         target, desired = spec.target, spec.desired
         before: Settings = {}
         after: Settings = {}
@@ -189,7 +210,7 @@ class Planner:
         else:
             assert isinstance(target, Queue)
             before = self.settings_of(target, list(desired.keys))
-            is_obsolete = origin.is_withdrawn and not _has(before, origin.step)
+            is_obsolete = origin.is_withdrawn and not _is_in_force(before, origin.step)
             after = self.settings[target] = before if is_obsolete else desired.apply(before, origin)
             is_asked_to_open = isinstance(desired, Release) and not origin.is_withdrawn
             edit = edit_for([after[key] for key in desired.keys])
@@ -200,29 +221,31 @@ class Planner:
         actor, cluster_state = target.adapter.actor, self.cluster_state
         record = self.record(target) if isinstance(target, Queue) else self.context.record(target)
         change = actor.plan(edit, record, cluster_state)
-        if overdrawn := _overdrawn(target, edit):
-            change = dataclasses.replace(change, refusal=overdrawn)
+        if refusal := _negative_quota_refusal(target, edit):
+            change = dataclasses.replace(change, refusal=refusal)
         requests = [change.request]
         if change.detour:
-            first, *then = (
+            preparation, *clean_up = (
                 actor.plan(extra, record, cluster_state).request
                 for extra in (change.detour.first, *change.detour.then)
             )
-            requests = [first, *requests, *then]
+            requests = [preparation, *requests, *clean_up]
         self.records.update(change.proposed_change.queues)
         return PlannedStep(spec, edit, change, requests, before, after, origin)
 
     def _closing_edit(
         self, queue: Queue, setting: IntendedSetting, origin: IntentOrigin, is_asked_to_open: bool
     ) -> Edit:
-        """Its users are told the reason of its oldest close. With none, it follows its parent."""
+        """Return the edit that closes or opens the queue.
+
+        A closed queue shows its users the reason of its oldest close. A queue with no close of its
+        own follows its parent."""
         if setting.holds:
             oldest = setting.holds[0].step
             reasons = Step.objects.filter(pk=oldest).values_list("entry__why", flat=True)
             is_new = oldest == origin.step and not origin.is_restored
-            return Edit(
-                Operation.CLOSE.value, note=self.reason if is_new else reasons.first() or ""
-            )
+            note = self.reason if is_new else reasons.first()
+            return Edit(Operation.CLOSE.value, note=note or "")
         parent_key = self.record(queue).parent_key
         parent = self.records.get(parent_key) if parent_key else None
         if parent and queue.adapter.actor.refuses_jobs(parent) and not is_asked_to_open:
@@ -230,20 +253,24 @@ class Planner:
         return Edit(Operation.OPEN.value)
 
 
-def origin_of(spec: StepSpec, place: int, is_timed: bool) -> IntentOrigin:
-    """A step that is only planned has no primary key, so a negative number stands for it."""
-    if isinstance(spec.answers, Step):
-        return spec.answers.reversed_origin
-    if spec.answers is None:
-        return IntentOrigin(-1 - place, is_timed)
-    return IntentOrigin(-1 - spec.answers, is_timed, is_withdrawn=True)
+def _origin(spec: StepSpec, index: int, is_timed: bool) -> IntentOrigin:
+    if isinstance(spec.reverts, Step):
+        return spec.reverts.reversed_origin
+    if spec.reverts is None:
+        return IntentOrigin(_placeholder_pk(index), is_timed)
+    return IntentOrigin(_placeholder_pk(spec.reverts), is_timed, is_withdrawn=True)
 
 
-def _has(settings: Settings, step: int) -> bool:
+def _placeholder_pk(index: int) -> int:
+    """Return the negative number that stands for a planned step, which has no primary key yet."""
+    return -1 - index
+
+
+def _is_in_force(settings: Settings, step: int) -> bool:
     return any(step in setting.steps_in_force for setting in settings.values())
 
 
-def _overdrawn(target: Target, edit: Edit) -> str:
+def _negative_quota_refusal(target: Target, edit: Edit) -> str:
     for name, text in edit.values.items():
         if text and text.startswith("-"):
             title = SettingKey(name, edit.flavor, edit.resource).title
@@ -252,27 +279,30 @@ def _overdrawn(target: Target, edit: Edit) -> str:
 
 
 class Timer(NamedTuple):
+    """A timer reverts the loans and timed quota values of one action."""
+
     at: datetime
     entry: AuditEntry | None  # None for the action that is being planned.
-    specs: list[tuple[StepSpec, int]]  # Each comes with the step that it takes back.
+    specs: list[tuple[StepSpec, int]]  # Each with the primary key of the step that it reverts.
 
 
 class Expiry(NamedTuple):
+    """An expiry is the simulated result of a timer."""
+
     timer: Timer
     steps: list[PlannedStep]
-    problem: str  # Why it could not be put back.
+    problem: str  # Why the change could not be reverted. It is empty if it can be.
 
 
 def stored_timers(planner: Planner) -> list[Timer]:
-    """Return one for each action that has a loan or a timed value in force."""
-    timed = {
-        step
-        for stored in planner.stored.values()
-        for setting in stored.settings
-        if setting.key.is_quota
-        # An undo can bring back one that is overridden now.
-        for step in (*setting.loans, *(one.step for one in setting.layers if not one.is_final))
-    }
+    """Return a timer for each action that has a loan or a timed quota value."""
+    timed: set[int] = set()
+    for stored in planner.stored.values():
+        for setting in stored.settings:
+            if setting.key.is_quota:
+                # Overridden layers count too, because an undo can bring them back.
+                timed.update(layer.step for layer in setting.layers if not layer.is_final)
+                timed.update(setting.loans)
     rows = {row.pk: row for row in planner.context.rows.values()}
     timers: dict[int, Timer] = {}
     for step in Step.objects.filter(pk__in=timed).select_related("entry").order_by("-position"):
@@ -286,15 +316,15 @@ def stored_timers(planner: Planner) -> list[Timer]:
 def planned_timers(steps: Sequence[PlannedStep], until: datetime | None) -> list[Timer]:
     """Return the timer that an action with these steps would set, if it has one for a quota."""
     specs = [
-        (step.spec, -1 - place)
-        for place, step in enumerate(steps)
+        (step.spec, _placeholder_pk(index))
+        for index, step in enumerate(steps)
         if isinstance(step.spec.desired, SetValues | Transfer)
     ]
     return [Timer(until, None, specs[::-1])] if until and specs else []
 
 
 def simulate_expiries(planner: Planner, timers: Sequence[Timer]) -> Iterator[Expiry]:
-    """Play the timers in their order, from what the planner has planned."""
+    """Run the timers in order of time, starting from the state that the planner has reached."""
     for timer in sorted(timers, key=lambda timer: timer.at):
         if not any(_is_timed(planner, spec, step) for spec, step in timer.specs):
             continue
@@ -304,20 +334,21 @@ def simulate_expiries(planner: Planner, timers: Sequence[Timer]) -> Iterator[Exp
             steps.append(trial.plan(spec, IntentOrigin(step, is_timed=True, is_withdrawn=True)))
             problem = problem or _revert_problem(trial, steps[-1])
         yield Expiry(timer, steps, problem)
-        planner = planner if problem else trial
+        if not problem:
+            planner = trial
 
 
 def new_expiry_problem(before: Planner, after: Sequence[Expiry]) -> str:
-    """Tell why an action would keep something from coming back that otherwise would."""
+    """Return why the action would make a timer fail that works without it, or an empty string."""
     failing = [expiry for expiry in after if expiry.problem]
     if not failing:
         return ""
     earlier = simulate_expiries(before, stored_timers(before))
-    known = {expiry.timer.entry for expiry in earlier if expiry.problem}
+    already_failing = {expiry.timer.entry for expiry in earlier if expiry.problem}
     for (at, entry, _), _, problem in failing:
         if entry is None:
             return f"It could not be put back at {say_time(at)}. {problem}"
-        if entry not in known:
+        if entry not in already_failing:
             return (
                 f"After that, {say_action(entry)} could not be put back. {problem} "
                 "Undo or cancel that one first."
@@ -327,12 +358,12 @@ def new_expiry_problem(before: Planner, after: Sequence[Expiry]) -> str:
 
 def _is_timed(planner: Planner, spec: StepSpec, step: int) -> bool:
     assert isinstance(spec.target, Queue)
-    return any(
-        step in setting.timed_steps for setting in planner.settings_of(spec.target, []).values()
-    )
+    settings = planner.settings_of(spec.target, [])
+    return any(step in setting.timed_steps for setting in settings.values())
 
 
 def _revert_problem(planner: Planner, step: PlannedStep) -> str:
+    """Return why the cluster would refuse this step of a timer, or an empty string."""
     change, queue = step.change, step.spec.target
     assert change is not None
     assert isinstance(queue, Queue)
@@ -340,7 +371,7 @@ def _revert_problem(planner: Planner, step: PlannedStep) -> str:
         return ""
     if problem := change.refusal or change.expected_denial:
         return problem
-    if isinstance(step.spec.desired, Transfer):  # A sum can be a value that nobody may type.
+    if isinstance(step.spec.desired, Transfer):  # A sum of loans can be an invalid value.
         try:
             queue.adapter.actor.check(step.edit, planner.record(queue), planner.cluster_state)
         except BadField as error:

@@ -1,4 +1,4 @@
-"""What an action would send, and whether it can be done. Nothing here changes anything."""
+"""Works out what an action would send, and whether it can be done. It sends only dry runs."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -21,9 +21,9 @@ from dashboard.models.audit import Target
 from dashboard.queries.access import Access
 from dashboard.schedulers.changes import PlannedChange
 
-# Of an action on many queues, the rest are read when their turn comes.
+# An action on many queues reads and dry-runs this many up front, and reads the rest step by step.
 MAX_DRY_RUNS = 10
-EVICTIONS_SEPARATOR = "|"  # In `expected`, after the settings' marks.
+EVICTIONS_SEPARATOR = "|"  # In `expected`, it precedes the digests of the evicted workloads.
 
 
 @dataclass
@@ -31,12 +31,12 @@ class ActionPlan:
     action: Action
     context: PlanningContext
     steps: list[PlannedStep]
-    planners: tuple[Planner, Planner]  # Before and after the steps.
+    planners: tuple[Planner, Planner]  # The state before the steps, and after them.
     # These are known only once the cluster has been asked.
     server: str | None = None
     identity: str | None = None
-    found: dict[Target, LiveRecord] = field(default_factory=dict)
-    managers: dict[Target, str] = field(default_factory=dict)
+    live_records: dict[Target, LiveRecord] = field(default_factory=dict)
+    managers: dict[Target, str] = field(default_factory=dict)  # Tools such as Helm or Argo CD.
     warnings: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
 
@@ -46,15 +46,14 @@ class ActionPlan:
 
     @cached_property
     def changes(self) -> list[tuple[Target, PlannedChange]]:
-        return [
-            (step.spec.target, step.change) for step in self.steps if step.change and step.is_main
-        ]
+        main_steps = (step for step in self.steps if step.is_main)
+        return [(step.spec.target, step.change) for step in main_steps if step.change]
 
     @property
     def change(self) -> PlannedChange:
-        """Return the one that stands for all."""
-        own = [change for target, change in self.changes if target == self.action.target]
-        return own[-1] if own else self.changes[0][1]
+        """Return the change that sums the action up: its target's last one, or else the first."""
+        of_target = [change for target, change in self.changes if target == self.action.target]
+        return of_target[-1] if of_target else self.changes[0][1]
 
     @property
     def changes_nothing(self) -> bool:
@@ -62,13 +61,17 @@ class ActionPlan:
 
     @property
     def expected(self) -> str:
-        """Differs once an object is replaced, a setting changed, or another change is ended."""
-        marks = [_mark(step, step.change) for step in self.steps if step.change and step.is_main]
-        return marks[0] if len(marks) == 1 else sha256("\n".join(marks).encode()).hexdigest()
+        """Return a token of the state that the plan rests on, for optimistic concurrency.
+
+        It changes when an object is replaced, a setting changes, or the action would override other
+        changes than before."""
+        main_steps = (step for step in self.steps if step.is_main)
+        tokens = [_state_token(step, step.change) for step in main_steps if step.change]
+        return tokens[0] if len(tokens) == 1 else sha256("\n".join(tokens).encode()).hexdigest()
 
     @cached_property
     def expiries(self) -> list[Expiry]:
-        """Return what the loans and timed values would then do as they end."""
+        """Simulate how the loans and timed values would expire after this action."""
         if self.steps and not any(key.is_quota for step in self.steps for key in step.keys):
             return []
         after = self.planners[1]
@@ -77,12 +80,14 @@ class ActionPlan:
 
     @property
     def obstacle(self) -> ActionError | None:
+        """Return why the action cannot be applied, if it cannot."""
         return obstacle(self.cluster) or self.refusal
 
     @cached_property
     def refusal(self) -> Conflict | None:
+        """Return why a step must not be sent, or why a timer would fail after the action."""
         problem = self.step_refusal
-        # Where the action itself will be denied, the cluster's own words say more.
+        # If a webhook is going to deny the action itself, its message is the more useful one.
         if not (problem or any(change.expected_denial for _, change in self.changes)):
             problem = planner.new_expiry_problem(self.planners[0], self.expiries)
         return Conflict(self.context.without_hidden_queues(problem)) if problem else None
@@ -94,22 +99,22 @@ class ActionPlan:
 
     @cached_property
     def proposed_change(self) -> ProposedChange:
-        all_of = [change.proposed_change for _, change in self.changes if not change.is_in_force]
+        proposals = [change.proposed_change for _, change in self.changes if not change.is_in_force]
         return ProposedChange(
-            {key: record for one in all_of for key, record in one.queues.items()},
-            {uid: value for one in all_of for uid, value in one.priorities.items()},
-            {uid: value for one in all_of for uid, value in one.active.items()},
+            {key: record for proposal in proposals for key, record in proposal.queues.items()},
+            {uid: value for proposal in proposals for uid, value in proposal.priorities.items()},
+            {uid: value for proposal in proposals for uid, value in proposal.active.items()},
         )
 
     @property
     def affected_queues(self) -> list[Queue]:
-        """Return the other queues that change with it, of those that the user sees."""
+        """Return the other queues that the action changes, among those that the user sees."""
         rows = (self.context.rows[key] for key in self.proposed_change.queues)
         return [row for row in rows if row != self.action.target and self.context.is_visible(row)]
 
     @cached_property
     def kubernetes_user(self) -> str:
-        """Return whose RBAC rights it rests on. It is empty where a grant allows it."""
+        """Return the user whose RBAC rights allow the action. It is empty if a role allows it."""
         access, action = self.context.access, self.action
         if access is None or catalog.has_role_for(access, action.obj, action.name):
             return ""
@@ -118,16 +123,14 @@ class ActionPlan:
 
 
 def obstacle(cluster: Cluster) -> ActionError | None:
-    """Tell why nothing can be applied there."""
+    """Return why no action can be applied to this cluster, if none can."""
     if cluster.is_dump:
         return Conflict(f"{cluster} was loaded from a dump, so it cannot be changed.")
     if not settings.ALLOW_ACTIONS:
-        rights = (
-            " It also takes rights that Kueue's `batch-user` lacks." if cluster.namespace else ""
-        )
+        hint = " It also takes rights that Kueue's `batch-user` lacks." if cluster.namespace else ""
         return NotAllowed(
             "Queuedeck only reads. To let it change queues, start it with "
-            f"`queuedeck serve --allow-actions`, or set QUEUEDECK_ALLOW_ACTIONS=true.{rights}"
+            f"`queuedeck serve --allow-actions`, or set QUEUEDECK_ALLOW_ACTIONS=true.{hint}"
         )
     if cluster.context not in settings.SERVED_CONTEXTS:
         return NotAllowed(
@@ -138,12 +141,13 @@ def obstacle(cluster: Cluster) -> ActionError | None:
 
 
 def plan_from_database(access: Access, action: Action) -> ActionPlan:
-    """Plan it from our copy alone. Raise BadField, Conflict or NotAllowed."""
+    """Plan the action from stored state alone. Raise BadField, Conflict or NotAllowed."""
     action.validate()
     return build_plan(action, PlanningContext(action.obj.installation, access))
 
 
 def build_plan(action: Action, context: PlanningContext) -> ActionPlan:
+    """Plan the action's steps. If it is RBAC that allows the action, review every request."""
     before = Planner(context, context.stored_intents(), action.reason)
     after = before.copy()
     action.prepare(after)
@@ -152,30 +156,32 @@ def build_plan(action: Action, context: PlanningContext) -> ActionPlan:
     if context.access and plan.kubernetes_user:
         rights.require_visible(context.access, (step.spec.target for step in steps))
         needed = (request.right for step in steps for request in step.requests)
-        rights.require(context.access, plan.cluster, needed)
+        rights.require_rbac(context.access, plan.cluster, needed)
     return plan
 
 
 def plan_from_cluster(
     plan: ActionPlan, live: LiveCluster, read: Callable[[Target, str], LiveRecord]
 ) -> ActionPlan:
-    """Plan it again from the objects as they are now. `read` takes an object and its UID."""
+    """Plan the action again from the live objects. `read` takes an object and its UID."""
     specs = [step.spec for step in plan.steps]
-    vital = dict.fromkeys(spec.target for spec in specs if spec.is_vital)
-    found = {target: read(target, target.record.uid) for target in vital}
-    for target in [spec.target for spec in specs if spec.target not in vital][:MAX_DRY_RUNS]:
+    required = dict.fromkeys(spec.target for spec in specs if spec.is_required)
+    live_records = {target: read(target, target.record.uid) for target in required}
+    for target in [spec.target for spec in specs if spec.target not in required][:MAX_DRY_RUNS]:
         with suppress(Gone):
-            found[target] = read(target, target.record.uid)
-    for target, one in found.items():
-        plan.context.take(target, one.record)
-    read_neighbours(plan.context, live, specs)
+            live_records[target] = read(target, target.record.uid)
+    for target, live_record in live_records.items():
+        plan.context.remember(target, live_record.record)
+    read_related_queues(plan.context, live, specs)
     plan = build_plan(plan.action, plan.context)
-    plan.server, plan.identity, plan.found = live.server, live.identity, found
+    plan.server, plan.identity, plan.live_records = live.server, live.identity, live_records
     return plan
 
 
-def read_neighbours(context: PlanningContext, live: LiveCluster, specs: Iterable[StepSpec]) -> None:
-    """Read the other queues on which these parts depend, where our copy may be out of date."""
+def read_related_queues(
+    context: PlanningContext, live: LiveCluster, specs: Iterable[StepSpec]
+) -> None:
+    """Read the other queues on which these steps depend, if their stored copy may be stale."""
     actor, wanted = context.installation.adapter.actor, list[Queue]()
     for target, desired, *_ in specs:
         if isinstance(target, Queue) and not isinstance(desired, Edit):
@@ -184,18 +190,21 @@ def read_neighbours(context: PlanningContext, live: LiveCluster, specs: Iterable
             if CLOSED in desired.keys and parent and actor.refuses_jobs(parent.record):
                 wanted.append(parent)
     for queue in dict.fromkeys(wanted):
-        if queue not in context.read:
+        if queue not in context.live_records:
             with suppress(Gone):
-                context.take(queue, live.read(queue, queue.record.uid).record)
+                context.remember(queue, live.read(queue, queue.record.uid).record)
 
 
 def require_as_expected(plan: ActionPlan) -> None:
+    """Raise Changed if the plan differs from the confirmed preview.
+
+    Raise Conflict if the action undoes a step whose setting someone has changed since."""
     expected = plan.action.expected
     if expected is not None and expected.partition(EVICTIONS_SEPARATOR)[0] != plan.expected:
         (target, first), *others = plan.changes
         if others:
             raise Changed("A queue of this action has changed since you looked.")
-        if expected.partition(";")[0] == plan.expected.partition(";")[0]:
+        if expected.partition(";")[0] == plan.expected.partition(";")[0]:  # The value is the same.
             raise Changed(
                 f"The loans, timed values or holds of {target} make this differ from the preview "
                 "that you saw."
@@ -205,52 +214,54 @@ def require_as_expected(plan: ActionPlan) -> None:
         )
     for step in plan.steps:
         spec, change = step.spec, step.change
-        if change and spec.is_vital and isinstance(spec.answers, Step):
-            has_moved = step.is_obsolete if step.keys else change.mark != spec.answers.left
-            if has_moved:
-                raise Conflict(changed_meanwhile(spec.target, change))
+        if change and spec.is_required and isinstance(spec.reverts, Step):
+            has_changed = step.is_obsolete if step.keys else change.mark != spec.reverts.left
+            if has_changed:
+                raise Conflict(say_changed_meanwhile(spec.target, change))
 
 
-def changed_meanwhile(target: Target | None, change: PlannedChange) -> str:
+def say_changed_meanwhile(target: Target | None, change: PlannedChange) -> str:
     return f"Someone has changed {change.setting} of {target} meanwhile. It is now {change.before}."
 
 
 def dry_run_requests(
     plan: ActionPlan, live: LiveCluster, send: Callable[[int, PreparedRequest], None]
 ) -> None:
-    """`send` takes the place of a step, and one of its requests as a dry run."""
-    for place, step in enumerate(plan.steps):
+    """Check the steps' prerequisites, and send their requests as dry runs.
+
+    `send` takes the index of a step and a request. Warnings and caveats are added to the plan."""
+    for index, step in enumerate(plan.steps):
         target, change = step.spec.target, step.change
-        found = plan.found.get(target)
-        if not (change and found and step.is_main):
+        live_record = plan.live_records.get(target)
+        if not (change and live_record and step.is_main):
             continue
-        is_asked_for = not (step.spec.answers or isinstance(step.spec.desired, Reconcile))
+        is_asked_for = not (step.spec.reverts or isinstance(step.spec.desired, Reconcile))
         if change.prerequisite and (is_asked_for or not change.is_in_force):
-            judgement = live.check_prerequisite(change.prerequisite)
-            if judgement.refusal:
-                raise Conflict(judgement.refusal)
-            plan.warnings += judgement.warnings
-        plan.managers[target] = live.patched_metadata(change.request, found).manager
+            result = live.check_prerequisite(change.prerequisite)
+            if result.refusal:
+                raise Conflict(result.refusal)
+            plan.warnings += result.warnings
+        plan.managers[target] = live.patched_metadata(change.request, live_record).manager
         trials = [change.trial, change.request]
         if change.detour:
             plan.caveats.append("The edit cannot be tried out before the queue is marked Closed.")
             trials = [step.requests[0]]
         for request in filter(None, trials):
             try:
-                send(place, live.prepare(request))
+                send(index, live.prepare(request))
             except Denied:
-                if not _takes_from_sibling(plan, place):
+                if not _takes_from_sibling(plan, index):
                     raise
                 plan.caveats.append(
                     f"{target} can be raised only once its sibling has been lowered, so that "
                     "could not be tried out. If it is refused then, the sibling is put back."
                 )
-    if untried := len({step.spec.target for step in plan.steps} - plan.found.keys()):
+    if untried := len({step.spec.target for step in plan.steps} - plan.live_records.keys()):
         plan.caveats.append(f"The requests for {untried} more queues have not been tried out.")
 
 
 def dry_run(plan: ActionPlan) -> ActionPlan:
-    """Where we only read, not even a dry run is sent."""
+    """Check the plan against the cluster. If actions are off, not even a dry run is sent."""
     if harms := [change.refusal for _, change in plan.changes if change.is_harmful]:
         raise Conflict(harms[0])
     if plan.obstacle:
@@ -265,18 +276,19 @@ def dry_run(plan: ActionPlan) -> ActionPlan:
     return plan
 
 
-def _mark(step: PlannedStep, change: PlannedChange) -> str:
-    mark = f"{step.spec.target.record.uid}:{change.mark}"
-    has_loans = any(step.before[key].loans for key in step.keys)
-    if step.overridden_steps or has_loans:
-        return (
-            f"{mark};{change.after}:{sha256(repr(step.overridden_steps).encode()).hexdigest()[:12]}"
-        )
-    return mark
+def _state_token(step: PlannedStep, change: PlannedChange) -> str:
+    """Return `UID:VALUE`, and a suffix after `;` if the step meets loans or overrides changes."""
+    token = f"{step.spec.target.record.uid}:{change.mark}"
+    if step.overridden_steps or any(step.before[key].loans for key in step.keys):
+        overridden = sha256(repr(step.overridden_steps).encode()).hexdigest()[:12]
+        return f"{token};{change.after}:{overridden}"
+    return token
 
 
-def _takes_from_sibling(plan: ActionPlan, place: int) -> bool:
-    """Their parent may have no room for it while the first step is only a dry run."""
-    first, own = plan.steps[0].spec.target, plan.steps[place].spec.target
-    is_second_half = place == 1 and isinstance(plan.steps[place].spec.desired, Transfer)
-    return is_second_half and getattr(first, "parent", "") == getattr(own, "parent", "")
+def _takes_from_sibling(plan: ActionPlan, index: int) -> bool:
+    """Tell whether the step is the second half of a move between queues with the same parent.
+
+    Its dry run may exceed the parent's quota, since the first half has not really been applied."""
+    giver, recipient = plan.steps[0].spec.target, plan.steps[index].spec.target
+    is_second_half = index == 1 and isinstance(plan.steps[index].spec.desired, Transfer)
+    return is_second_half and getattr(giver, "parent", "") == getattr(recipient, "parent", "")

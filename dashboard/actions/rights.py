@@ -14,18 +14,18 @@ from dashboard.schedulers.changes import WriteRequest
 _MAX_NAMED = 3
 
 
-def require(
+def require_rbac(
     access: Access, cluster: Cluster, rights: Iterable[Right], max_age: float = rbac.RENEW_SECONDS
 ) -> None:
     """Raise NotAllowed unless the cluster has lately said that the user has all these rights."""
     try:
-        _require(access, cluster, rights, max_age)
+        _review(access, cluster, rights, max_age)
     except rbac.ReviewFailed as error:
         raise NotAllowed(str(error)) from error
 
 
 def lacks_rights(access: Access, cluster: Cluster, rights: Iterable[Right]) -> bool:
-    """Tell whether the user is known to lack one. A review that fails does not show that."""
+    """Tell whether the user is known to lack a right. A review that fails does not show that."""
     user = access.kubernetes_user(cluster)
     try:
         return user is None or bool(rbac.missing_rights(cluster, user, rights))
@@ -34,30 +34,30 @@ def lacks_rights(access: Access, cluster: Cluster, rights: Iterable[Right]) -> b
 
 
 def require_visible(access: Access, targets: Iterable[Target]) -> None:
-    """A preview and an audit entry name each object, so the user must see them all."""
+    """Raise NotAllowed unless the user sees every queue, since the preview names them all."""
     if not all(access.sees_queue(target) for target in targets if isinstance(target, Queue)):
         raise NotAllowed("That also changes queues that you do not see. Ask an admin to do it.")
 
 
 def require_for_step(step: Step, requests: Iterable[WriteRequest]) -> None:
-    """Ask anew just before a step is sent, which may be days after it was confirmed.
+    """Review the user's rights again just before a step is sent, which may be days later.
 
     A step that only reverts this action's own change is sent without a review."""
     entry = step.entry
-    puts_back = step.is_detour or (step.answers and step.answers.entry_id == entry.pk)
-    if not entry.kubernetes_user or puts_back:
+    reverts_own_change = step.is_detour or (step.answers and step.answers.entry_id == entry.pk)
+    if not entry.kubernetes_user or reverts_own_change:
         return
     if entry.user is None:
         raise NotAllowed(f"{entry.who} is no longer a user.")
     access = Access(entry.user)
     if not access.may_act(entry.cluster):
         try:
-            _require(access, entry.cluster, (request.right for request in requests), max_age=0)
+            _review(access, entry.cluster, (request.right for request in requests), max_age=0)
         except rbac.ReviewFailed as error:
             raise Unavailable(str(error)) from error
 
 
-def _require(access: Access, cluster: Cluster, rights: Iterable[Right], max_age: float) -> None:
+def _review(access: Access, cluster: Cluster, rights: Iterable[Right], max_age: float) -> None:
     user = access.kubernetes_user(cluster)
     if user is None:
         raise NotAllowed(f"{access.user} has no rights from Kubernetes RBAC on {cluster}.")

@@ -1,4 +1,4 @@
-"""Takes the steps of an action, from wherever it has got to. Each is noted before it is sent."""
+"""Runs an action's remaining steps. Each request is recorded before it is sent."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -8,18 +8,9 @@ from datetime import timedelta
 
 from django.db import transaction
 
-from dashboard.actions import plans, rights
+from dashboard.actions import errors, plans, rights
 from dashboard.actions.catalog.undo import Undo
-from dashboard.actions.errors import (
-    ActionError,
-    Busy,
-    Changed,
-    Conflict,
-    Gone,
-    OutcomeUnknown,
-    Reverted,
-    Unavailable,
-)
+from dashboard.actions.errors import ActionError, Conflict, OutcomeUnknown
 from dashboard.actions.live import LiveCluster, LiveRecord, PreparedRequest
 from dashboard.actions.planner import Planner, PlanningContext, StepSpec
 from dashboard.actions.steps import (
@@ -44,63 +35,62 @@ from dashboard.queries.audit import undoable
 from dashboard.schedulers.changes import Detour, PlannedChange
 from dashboard.schedulers.cluster_state import ClusterState
 
-CONTROLLER_SECONDS = 5  # One that is well takes a fraction of a second.
-_MAX_RUN_SECONDS = 20  # The steps that are left by then follow after the next poll.
+CONTROLLER_SECONDS = 5  # The wait for a controller. A healthy one takes under a second.
+_MAX_RUN_SECONDS = 20  # The steps that are left by then run after the next poll.
 _ATTEMPTS = 8
-_WAIT_FOR_RUNNING_POLL = timedelta(seconds=10)
-_POLL_BUDGET_SECONDS = 30  # Someone may be waiting for the answer.
-_MAX_REQUESTS_KEPT = 40  # Of one step, which may be tried for days.
+_WAIT_FOR_OTHER_POLL = timedelta(seconds=10)
+_POLL_SECONDS = 30  # This is short, because a user may be waiting for the answer.
+_MAX_REQUESTS_KEPT = 40  # For each step, since a step may be retried for days.
 
 
 @dataclass
 class ActionRunner:
-    """One stint of work on one action, under the cluster's lease."""
+    """Runs as many steps of one action as it can now, while holding the cluster's action lease."""
 
     entry: AuditEntry
     live: LiveCluster
     lease: Lease
     context: PlanningContext
     error: ActionError | None = None  # The first that made a step fail, or left it in doubt.
-    versions: dict[Kind, int] = field(default_factory=dict)  # Those that we have read or written.
-    needs_poll: bool = False  # A poll would find something that we have not stored.
-    has_sent: bool = False  # Something other than a dry run.
-    postponed: set[int] = field(default_factory=set)  # The steps that wait for the next stint.
+    versions: dict[Kind, int] = field(default_factory=dict)  # The latest resourceVersions seen.
+    needs_poll: bool = False  # The cluster has changed since the last poll.
+    has_sent: bool = False  # It has sent a request that was not a dry run.
+    postponed: set[int] = field(default_factory=set)  # The steps to retry in a later run.
 
     def advance(self, *, only_urgent: bool = False) -> None:
-        stop, entry = time.monotonic() + _MAX_RUN_SECONDS, self.entry
+        """Run steps in order, until one has to wait, an outcome is in doubt, or time is up."""
+        deadline, entry = time.monotonic() + _MAX_RUN_SECONDS, self.entry
         steps = entry.steps.order_by("position")
         in_doubt = steps.filter(is_watched=True, outcome__in=IN_DOUBT)
+        scheduled = steps.filter(outcome=ActionOutcome.SCHEDULED)
         try:
             while not in_doubt.exists():
-                step = (
-                    steps.filter(outcome=ActionOutcome.SCHEDULED)
-                    .exclude(pk__in=self.postponed)
-                    .first()
-                )
-                may_wait = only_urgent or time.monotonic() >= stop
+                step = scheduled.exclude(pk__in=self.postponed).first()
+                may_wait = only_urgent or time.monotonic() >= deadline
                 if step is None or (may_wait and not step.is_urgent):
                     break
-                ahead = steps.filter(pk__in=self.postponed, position__lt=step.position)
-                if ahead.filter(is_vital=True).exists() or not self._run_step(step):
+                passed_over = steps.filter(pk__in=self.postponed, position__lt=step.position)
+                if passed_over.filter(is_vital=True).exists() or not self._run_step(step):
                     break
         finally:
             entry.refresh_from_db()
             entry.sum_up()
             if entry.is_timed_undo and entry.concerns and entry.outcome not in OPEN:
-                intents.keep(entry.concerns)  # Nothing will put back what it has failed to.
+                intents.keep(entry.concerns)  # What the undo failed to revert is now permanent.
 
     def read(self, target: Target, uid: str, keys: Iterable[SettingKey] = ()) -> LiveRecord:
-        """Read the object, and note what it tells of lost requests and of other people's edits."""
-        found, seen = self._look(target, uid)
+        """Read the object, and record what it shows of unanswered requests and outside edits."""
+        current, observation = self._fetch(target, uid)
         with transaction.atomic():
             self.lease.renew()
-            observe(seen, keys)
-        return found
+            observe(observation, keys)
+        return current
 
     def send(self, step: Step, call: PreparedRequest) -> None:
+        """Record the request on its step, send it, and record the answer."""
         sent = SentRequest(call.method, call.path, call.body, clock.now(), call.is_dry)
         step.requests = [*step.requests[1 - _MAX_REQUESTS_KEPT :], sent]
-        was_watched = step.is_watched  # For an earlier request, which may yet arrive.
+        was_watched = step.is_watched  # An earlier request may still arrive.
         if not call.is_dry:
             step.outcome, step.is_watched = ActionOutcome.UNKNOWN, True
         with transaction.atomic():
@@ -108,7 +98,8 @@ class ActionRunner:
             step.end(ActionOutcome(step.outcome), step.message)
             if not call.is_dry:
                 AuditEntry.objects.filter(pk=step.entry_id).update(outcome=ActionOutcome.UNKNOWN)
-        self.has_sent |= not call.is_dry
+        if not call.is_dry:
+            self.has_sent = True
         try:
             self.live.send(call)
             sent.outcome = ActionOutcome.SUCCEEDED
@@ -123,12 +114,12 @@ class ActionRunner:
             step.save()
 
     def _run_step(self, step: Step) -> bool:
-        """Tell whether to go on."""
+        """Run one step, record its failure if it fails, and tell whether the next one may run."""
         if step.edit.is_wait:
             return check_wait(step, self.context)
         try:
-            if step.is_watched or not self._skip_if_moot(step):
-                self._carry_out(step)
+            if step.is_watched or not self._skip_if_obsolete(step):
+                self._apply_step(step)
                 self.needs_poll = True
         except OutcomeUnknown as error:
             self.error = self.error or error
@@ -137,81 +128,85 @@ class ActionRunner:
             if is_worth_retrying(step, error):
                 step.end(ActionOutcome.SCHEDULED, f"{error} It is tried again after each poll.")
                 self.postponed.add(step.pk)
-                if isinstance(error, Unavailable) or step.is_detour:
+                if isinstance(error, errors.Unavailable) or step.is_detour:
                     return False
                 if step.is_in_detour:
                     move_after_workaround(step)
                 return True
-            is_left_alone = isinstance(error, Changed | Gone) and (
-                step.answers or not step.is_vital
-            )
-            self.error = self.error or (None if is_left_alone else error)
-            step.give_up(
-                ActionOutcome.SKIPPED if is_left_alone else ActionOutcome.FAILED, str(error)
-            )
+            is_skippable = step.answers or not step.is_vital
+            if is_skippable and isinstance(error, errors.Changed | errors.Gone):
+                step.give_up(ActionOutcome.SKIPPED, str(error))
+            else:
+                self.error = self.error or error
+                step.give_up(ActionOutcome.FAILED, str(error))
         return True
 
-    def _skip_if_moot(self, step: Step) -> bool:
-        """Skip a step that takes back what no longer stands, and tell whether it is one."""
-        answered = step.answers
-        if answered is None or answered.stands:
+    def _skip_if_obsolete(self, step: Step) -> bool:
+        """Skip the step if it reverts a change that is no longer in force. Tell whether it did."""
+        reverted = step.answers
+        if reverted is None or reverted.stands:
             return False
-        message = answered.ended_because
-        if not message and answered.outcome in (ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED):
+        message = reverted.ended_because
+        if not message and reverted.outcome in (ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED):
             message = f"{step.setting} of {step.target} has been changed or put back meanwhile."
         step.give_up(ActionOutcome.SKIPPED, message)
         return True
 
-    def _carry_out(self, step: Step) -> None:
-        """A new status is no conflict, so it tries again; a new value of the setting is one."""
+    def _apply_step(self, step: Step) -> None:
+        """Read the object, patch it at that resourceVersion, and verify the result.
+
+        If only the status has changed in between, try again. If the setting has, raise Changed."""
         if (target := step.target) is None:
             raise Conflict("Its workload is no longer stored.")
-        self._note_identity()
+        if not self.entry.identity:
+            self.entry.identity = self.live.identity
+            self.entry.save(update_fields=["identity"])
         for _ in range(_ATTEMPTS):
-            found = self.read(target, step.uid, step.intent.keys if step.intent else ())
+            current = self.read(target, step.uid, step.intent.keys if step.intent else ())
             if step.is_vital and isinstance(step.intent, Transfer) and not step.is_watched:
-                self._try_out_return(step)
+                self._dry_run_loan_return(step)
             step.refresh_from_db()
-            if step.outcome != ActionOutcome.SCHEDULED or self._skip_if_moot(step):
+            if step.outcome != ActionOutcome.SCHEDULED or self._skip_if_obsolete(step):
                 return None
             change = self._plan(step, target)
             if change.is_in_force:
-                return self._complete(step, self._seen(target, found), ActionOutcome.UNCHANGED)
+                observation = self._observation(target, current)
+                return self._complete(step, observation, ActionOutcome.UNCHANGED)
             if change.refusal:
                 raise Conflict(change.refusal)
             if change.detour:
-                return self._go_round(step, target, change.detour, found)
+                return self._insert_workaround(step, target, change.detour, current)
             if change.trial:
                 self.send(step, self.live.prepare(change.trial))
             step.undo, step.message = None if step.intent else change.undo, ""
-            version = self.live.patched_metadata(change.request, found).resource_version
+            version = self.live.patched_metadata(change.request, current).resource_version
             try:
                 self.send(step, self.live.prepare(change.request, version))
             except Outdated:
                 continue
             return self._read_back(step, target, change)
-        raise Busy(f"{target} changed each time that the patch was sent. Try again.")
+        raise errors.Busy(f"{target} changed each time that the patch was sent. Try again.")
 
     def _plan(self, step: Step, target: Target) -> PlannedChange:
         """Derive the step's edit from the object as it was just read, and from its intents."""
         spec = StepSpec(target, step.intent or step.edit)
-        plans.read_neighbours(self.context, self.live, [spec])
+        plans.read_related_queues(self.context, self.live, [spec])
         planner = Planner(self.context, self.context.stored_intents(target), self.entry.why)
         planned = planner.plan(spec, step.origin)
         assert planned.change is not None
         rights.require_for_step(step, planned.requests)
-        change, answered = planned.change, step.answers
+        change, reverted = planned.change, step.answers
         expected = step.expected
-        if answered and not step.intent and answered.setting == change.setting:
-            expected = answered.left
+        if reverted and not step.intent and reverted.setting == change.setting:
+            expected = reverted.left
         if expected not in (None, change.mark):
-            raise Changed(plans.changed_meanwhile(target, change))
+            raise errors.Changed(plans.say_changed_meanwhile(target, change))
         step.edit = planned.edit
         step.setting, step.before, step.after = change.setting, change.before, change.after
         return change
 
-    def _try_out_return(self, step: Step) -> None:
-        """Take a loan from the borrower only if the cluster would give it to the lender."""
+    def _dry_run_loan_return(self, step: Step) -> None:
+        """Before a loan is taken from the borrower, check that the lender can get it back."""
         entry, loan = self.entry, self.entry.concerns
         if not (loan and entry.is_timed_undo) or entry.has_changed_something:
             return
@@ -219,41 +214,35 @@ class ActionRunner:
             if side.target:
                 self.read(side.target, side.uid)
         if undoable(AuditEntry.objects.get(pk=loan.pk)):
-            plan = plans.plan_from_cluster(
-                plans.build_plan(Undo(loan), self.context), self.live, self.read
-            )
+            plan = plans.build_plan(Undo(loan), self.context)
+            plan = plans.plan_from_cluster(plan, self.live, self.read)
             if plan.step_refusal:
                 raise Conflict(plan.step_refusal)
             plans.dry_run_requests(plan, self.live, lambda _, call: self.live.send(call))
 
-    def _note_identity(self) -> None:
-        if not self.entry.identity:
-            self.entry.identity = self.live.identity
-            self.entry.save(update_fields=["identity"])
+    def _fetch(self, target: Target, uid: str) -> tuple[LiveRecord, Observation]:
+        current = self.live.read(target, uid)
+        kind = self.live.adapter.actor.place(self.context.remember(target, current.record)).kind
+        self.versions[kind] = max(current.version, self.versions.get(kind, 0))
+        return current, self._observation(target, current)
 
-    def _look(self, target: Target, uid: str) -> tuple[LiveRecord, Observation]:
-        found = self.live.read(target, uid)
-        kind = self.live.adapter.actor.place(self.context.take(target, found.record)).kind
-        self.versions[kind] = max(found.version, self.versions.get(kind, 0))
-        return found, self._seen(target, found)
-
-    def _seen(self, target: Target, found: LiveRecord) -> Observation:
-        return Observation(target, self.context.record(target), found.version, clock.now())
+    def _observation(self, target: Target, current: LiveRecord) -> Observation:
+        return Observation(target, self.context.record(target), current.version, clock.now())
 
     @transaction.atomic
-    def _complete(self, step: Step, seen: Observation, outcome: ActionOutcome) -> None:
+    def _complete(self, step: Step, observation: Observation, outcome: ActionOutcome) -> None:
         self.lease.renew()
-        # The message of an earlier try no longer holds, but one from the preview does.
-        is_first_try = (
-            not self.entry.starts_at and outcome == ActionOutcome.UNCHANGED and step.is_vital
-        )
-        complete(step, seen, outcome, step.message if is_first_try else "")
+        # A message from an earlier attempt is outdated, but a warning from the preview is not.
+        is_previewed = step.is_vital and not self.entry.starts_at
+        keeps_message = is_previewed and outcome == ActionOutcome.UNCHANGED
+        complete(step, observation, outcome, step.message if keeps_message else "")
 
     def _read_back(self, step: Step, target: Target, sent: PlannedChange) -> None:
+        """Verify that the change took effect. If a controller applies it, wait briefly for that."""
         give_up_at = time.monotonic() + CONTROLLER_SECONDS
         while True:
             try:
-                _, seen = self._look(target, step.uid)
+                _, observation = self._fetch(target, step.uid)
             except Conflict:
                 step.is_watched = False
                 raise
@@ -261,12 +250,12 @@ class ActionRunner:
                 raise OutcomeUnknown(
                     f"The change was accepted, but could not be read back. {error}"
                 ) from error
-            change = self.live.adapter.actor.plan(step.edit, seen.record, ClusterState({}))
+            change = self.live.adapter.actor.plan(step.edit, observation.record, ClusterState({}))
             if change.is_in_force or sent.shows_nothing:
-                return self._complete(step, seen, ActionOutcome.SUCCEEDED)
+                return self._complete(step, observation, ActionOutcome.SUCCEEDED)
             if not sent.is_delayed:
                 step.is_watched = False
-                raise Reverted(
+                raise errors.Reverted(
                     f"The change was accepted, but {change.setting} is {change.before}: "
                     "something has put it back."
                 )
@@ -280,23 +269,26 @@ class ActionRunner:
             time.sleep(0.2)
 
     @transaction.atomic
-    def _go_round(self, step: Step, target: Target, detour: Detour, found: LiveRecord) -> None:
+    def _insert_workaround(
+        self, step: Step, target: Target, workaround: Detour, current: LiveRecord
+    ) -> None:
+        """Add steps before and after this one, so that the scheduler accepts its edit."""
         earlier = self.entry.steps.filter(position=step.position - 1).first()
-        if earlier and earlier.edit == detour.first:
+        if earlier and earlier.edit == workaround.first:  # The workaround was already tried.
             if earlier.outcome == ActionOutcome.FAILED:
                 return step.give_up(ActionOutcome.SKIPPED, "")
             raise Conflict(f"{target} has gone back to a state in which it cannot be edited.")
-        start, last = free_positions(step, 1, len(detour.then)), None
-        for offset, edit in [(0, detour.first), *enumerate(detour.then, 2)]:
-            change = self.live.adapter.actor.plan(edit, found.record, self.context.cluster_state)
-            last = self.entry.add_step(
+        start, previous = free_positions(step, 1, len(workaround.then)), None
+        for offset, edit in [(0, workaround.first), *enumerate(workaround.then, 2)]:
+            change = self.live.adapter.actor.plan(edit, current.record, self.context.cluster_state)
+            previous = self.entry.add_step(
                 start + offset,
                 target,
                 edit,
                 is_vital=False,
                 is_detour=True,
-                answers=last,
-                expected=None if last else change.mark,
+                answers=previous,
+                expected=None if previous else change.mark,
                 **change_columns(change),
             )
         return None
@@ -304,7 +296,7 @@ class ActionRunner:
 
 @contextmanager
 def action_lease(cluster: Cluster, wait: timedelta) -> Iterator[Lease | None]:
-    """None if another action keeps the cluster for longer than that."""
+    """Hold the cluster's action lease. Yield None if another action keeps it beyond `wait`."""
     ActionLease.objects.get_or_create(cluster=cluster)
     lease = Lease(ActionLease.objects.filter(cluster=cluster))
     try:
@@ -317,27 +309,33 @@ def action_lease(cluster: Cluster, wait: timedelta) -> Iterator[Lease | None]:
         lease.release()
 
 
+@contextmanager
+def open_runner(
+    entry: AuditEntry, lease: Lease, context: PlanningContext | None = None
+) -> Iterator[ActionRunner]:
+    """Yield a runner for the action, and close its connection to the cluster afterwards."""
+    with LiveCluster(entry.installation, lease) as live:
+        yield ActionRunner(entry, live, lease, context or PlanningContext(entry.installation))
+
+
 def continue_action(entry: AuditEntry) -> None:
-    """With nobody waiting. If it cannot now, it can after the next poll."""
+    """Run the action's next steps if the lease is free. If not, they run after the next poll."""
     with suppress(LeaseLost), action_lease(entry.cluster, timedelta()) as lease:
         entry = AuditEntry.objects.get(pk=entry.pk)
         if lease is None or entry.outcome not in UNDER_WAY:
             return
-        with LiveCluster(entry.installation, lease) as live:
-            run = ActionRunner(entry, live, lease, PlanningContext(entry.installation))
-            run.advance()
+        with open_runner(entry, lease) as runner:
+            runner.advance()
         lease.release()
-        poll_if_changed(run)
+        poll_if_changed(runner)
 
 
-def poll_if_changed(run: ActionRunner) -> bool:
-    """Poll if a step was taken, and tell whether what we store now shows it."""
-    return run.needs_poll and poll_now(run.entry.cluster, run.versions)
+def poll_if_changed(runner: ActionRunner) -> bool:
+    """Poll if a step was run, and tell whether the stored state now shows its result."""
+    return runner.needs_poll and poll_now(runner.entry.cluster, runner.versions)
 
 
 def poll_now(cluster: Cluster, at_least: dict[Kind, int] | None = None) -> bool:
-    """Poll while someone waits, and tell whether that worked."""
-    polled = poll(
-        cluster, wait=_WAIT_FOR_RUNNING_POLL, at_least=at_least, budget=_POLL_BUDGET_SECONDS
-    )
+    """Poll up to at least these resourceVersions, on a short budget. Tell whether that worked."""
+    polled = poll(cluster, wait=_WAIT_FOR_OTHER_POLL, at_least=at_least, budget=_POLL_SECONDS)
     return polled and not cluster.is_interrupted

@@ -1,4 +1,4 @@
-"""Silencing a finding. It changes nothing in a cluster, so it works with actions off."""
+"""Silences findings. This changes nothing in a cluster, so it also works with actions off."""
 
 from enum import StrEnum
 

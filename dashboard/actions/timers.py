@@ -21,13 +21,15 @@ from dashboard.queries.audit import undoable
 
 
 def unbacked(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
-    """What has begun is finished and put back whoever asked for it, and so does not count."""
+    """Return the scheduled actions whose users are no longer allowed to do them.
+
+    An action that has begun is not among them: it is finished and undone, whoever requested it."""
 
     @cache
     def access_of(user: User) -> Access:
         return Access(user)
 
-    def is_backed(entry: AuditEntry) -> bool:
+    def is_authorized(entry: AuditEntry) -> bool:
         if entry.user is None:
             return False
         access = access_of(entry.user)
@@ -35,26 +37,30 @@ def unbacked(entries: QuerySet[AuditEntry]) -> list[AuditEntry]:
             return True
         if not entry.kubernetes_user:
             return False
-        needed = (right for _, right in Cancel.needed_rights(entry))  # Those of all its steps.
+        needed = (right for _, right in Cancel.needed_rights(entry))  # These cover all its steps.
         return not rights.lacks_rights(access, entry.cluster, needed)
 
     not_begun = entries.filter(outcome=ActionOutcome.SCHEDULED, concerns=None)
     return [
         entry
         for entry in not_begun.select_related("user", "cluster")
-        if not is_backed(entry) and not entry.steps.filter(is_watched=True).exists()
+        if not is_authorized(entry) and not entry.steps.filter(is_watched=True).exists()
     ]
 
 
 def withdraw(cluster: Cluster) -> bool:
-    """False if another action has the cluster, and so some are left for the next poll."""
+    """Cancel the scheduled actions whose users have lost the right to them.
+
+    Return False if another action holds the lease, so that they are left for the next poll."""
     entries = AuditEntry.objects.filter(cluster=cluster)
     if not unbacked(entries):
         return True
     with running.action_lease(cluster, timedelta()) as lease:
-        for entry in unbacked(entries) if lease else ():
+        if lease is None:
+            return False
+        for entry in unbacked(entries):
             _cancel(entry)
-        return lease is not None
+        return True
 
 
 @transaction.atomic
@@ -66,23 +72,22 @@ def _cancel(entry: AuditEntry) -> None:
         who="Queuedeck itself",
         what=Cancel.name,
         why=why,
-        setting=cancel_remaining(entry, why),
-        before="planned",
-        after="cancelled",
-        outcome=ActionOutcome.SUCCEEDED,
         concerns=entry,
+        **cancel_remaining(entry, why),
     )
 
 
 def catch_up(cluster: Cluster) -> None:
-    """To be called after each poll. It writes nothing unless something is due."""
+    """Run the steps and timed undos that are due. Call this after each poll.
+
+    It writes nothing unless something is due."""
     if not (settings.ALLOW_ACTIONS and withdraw(cluster)):
         return
     now, entries = cluster.now_for_actions(), AuditEntry.objects.filter(cluster=cluster)
     unfinished = entries.filter(outcome__in=UNDER_WAY).exclude(starts_at__gt=now)
-    is_at_rest = ~Q(outcome__in=UNDER_WAY) & ~Q(steps__is_watched=True)
-    # An undo by hand that is still under way may yet be rolled back.
-    is_at_rest &= ~Q(sequels__outcome__in=UNDER_WAY) & ~Q(sequels__steps__is_watched=True)
+    is_idle = ~Q(outcome__in=UNDER_WAY) & ~Q(steps__is_watched=True)
+    # The timer also waits for a manual undo that is under way, since that may be rolled back.
+    is_idle &= ~Q(sequels__outcome__in=UNDER_WAY) & ~Q(sequels__steps__is_watched=True)
     expired = entries.filter(awaits_undo=True, until__lte=now)
     if not (unfinished.exists() or expired.exists() or apply.has_interrupted(cluster)):
         return
@@ -91,21 +96,23 @@ def catch_up(cluster: Cluster) -> None:
             return
         apply.close_interrupted(cluster)
         for entry in unfinished.all():
-            _drop_if_too_late(entry)
+            _skip_if_expired(entry)
     # These go first, so that a window that begins as another ends keeps its queues paused.
     for entry in unfinished.order_by("pk"):
         running.continue_action(entry)
-    for pk in expired.filter(is_at_rest).order_by("until", "pk").values_list("pk", flat=True):
+    for pk in expired.filter(is_idle).order_by("until", "pk").values_list("pk", flat=True):
         with running.action_lease(cluster, timedelta()) as lease:
-            due = expired.filter(is_at_rest, pk=pk).first() if lease else None
-            undo = _open_undo(due) if due else None
+            due = expired.filter(is_idle, pk=pk).first() if lease else None
+            undo = _create_undo(due) if due else None
         if undo:
             running.continue_action(undo)
 
 
 @transaction.atomic
-def _drop_if_too_late(entry: AuditEntry) -> None:
-    """Half a loan is still finished, since it can only return whole."""
+def _skip_if_expired(entry: AuditEntry) -> None:
+    """Skip the steps of an action whose end has passed.
+
+    A loan that is half made is still finished, since it can only return as a whole."""
     if entry.until and entry.until <= entry.cluster.now_for_actions():
         waiting = entry.steps.filter(outcome=ActionOutcome.SCHEDULED).exclude(answers__entry=entry)
         late = [step.pk for step in waiting if not isinstance(step.intent, Transfer)]
@@ -115,17 +122,16 @@ def _drop_if_too_late(entry: AuditEntry) -> None:
         entry.sum_up()
 
 
-def _open_undo(entry: AuditEntry) -> AuditEntry | None:
-    """Write the audit entry of the undo. What cannot come back is in it too, with the reason."""
+def _create_undo(entry: AuditEntry) -> AuditEntry | None:
+    """Create the audit entry of a timed undo, with a skipped step for what cannot be reverted."""
     with intents.locked(entry.cluster_id):
         entry.awaits_undo = False
         entry.save(update_fields=["awaits_undo"])
         intents.forget_overridden(entry)
         plan = None
         if undoable(entry):
-            plan = plans.build_plan(
-                Undo(entry, reason=entry.why), PlanningContext(entry.installation)
-            )
+            context = PlanningContext(entry.installation)
+            plan = plans.build_plan(Undo(entry, reason=entry.why), context)
         else:
             intents.keep(entry)
         overridden_steps = list(entry.steps.exclude(ended_because="").order_by("-position"))
@@ -144,11 +150,10 @@ def _open_undo(entry: AuditEntry) -> AuditEntry | None:
             concerns=entry,
             **(change_columns(plan.change) if plan else reversal),
         )
-        taken_back = {
-            step.answers_id for step in save_planned_steps(undo, plan.steps if plan else [])
-        }
+        steps = save_planned_steps(undo, plan.steps if plan else [])
+        reverted = {step.answers_id for step in steps}
         for step in overridden_steps:
-            if step.pk not in taken_back and (skipped := step.add_reversal(undo)):
+            if step.pk not in reverted and (skipped := step.add_reversal(undo)):
                 skipped.end(ActionOutcome.SKIPPED, step.ended_because)
         undo.sum_up()
         return undo

@@ -1,4 +1,4 @@
-"""What can be done to a queue or a workload, in one vocabulary for every scheduler."""
+"""Defines the edits of a queue or a workload, in one vocabulary for every scheduler."""
 
 from enum import StrEnum
 
@@ -9,11 +9,11 @@ from dashboard.domain.workloads import WorkloadRecord
 
 Subject = QueueRecord | WorkloadRecord
 
-WAIT = "wait"  # Stands for the operation in the step of a shrink that sends nothing.
+WAIT = "wait"  # This is the `Edit.action` of the step in which a shrink waits for jobs to end.
 
 
 class Operation(StrEnum):
-    """What a scheduler can do to one object with one request. Actions are made of these."""
+    """An operation is what one request does to one object. Actions are made of operations."""
 
     PAUSE = "pause"
     RESUME = "resume"
@@ -27,15 +27,15 @@ class Operation(StrEnum):
 
 
 class Edit(Struct, frozen=True, omit_defaults=True):
-    """One change of one object. Making it twice is the same as making it once."""
+    """An edit is one change to one object. Applying it twice is the same as applying it once."""
 
-    action: str
+    action: str  # An `Operation`, `WAIT`, or a name that only one scheduler knows.
     flavor: str | None = None
     resource: str = ""
-    values: dict[str, str | None] = {}  # Quantities by field. None removes one.
+    values: dict[str, str | None] = {}  # Quantities by quota field. None removes the field.
     priority_class: str = ""
-    note: str = ""  # For the queue's users, where the cluster can tell them.
-    is_part: bool = False  # The queue is closed only as a part of its parent, and opens with it.
+    note: str = ""  # The reason for a close, which the cluster may show to the queue's users.
+    is_part: bool = False  # The queue is closed only because its parent is, and opens with it.
 
     @property
     def flavor_resource(self) -> FlavorResource:
@@ -47,6 +47,8 @@ class Edit(Struct, frozen=True, omit_defaults=True):
 
 
 class BadField(Exception):
+    """The field `name` of a request has a bad value. The message is shown to the user."""
+
     def __init__(self, name: str, message: str) -> None:
         super().__init__(message)
         self.name = name

@@ -1,10 +1,9 @@
-"""What admins intend for a queue, from which the value of each of its settings is derived.
+"""Records what admins intend for a queue, and derives the value of each setting from that.
 
 A setting is a stack of layers. A final layer, such as a resume or an edit with no end, overrides
-all that lie below it. Of the others, the latest quota value applies, and any hold keeps the queue
-paused or closed. Loans are added to the result. So temporary changes may overlap, and end in any
-order. Steps of the audit trail are named by their primary key.
-"""
+all layers below it. Of the layers above it, the latest quota value applies, and any hold keeps the
+queue paused or closed. Loans are added to the result. Temporary changes may therefore overlap, and
+end in any order. In this module, a `step` is the primary key of a step of the audit trail."""
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -16,12 +15,12 @@ from msgspec.structs import replace
 from dashboard.domain.edits import Edit, Operation
 from dashboard.domain.quantity import ZERO, as_quantity, parse_quantity
 
-NO_STEP = 0  # Marks a layer that was found on the cluster, or that can no longer be undone.
-_MOST_MOVES = 100
+NO_STEP = 0  # The step of a layer that was read from the cluster, or can no longer be undone.
+_MAX_UNDOABLE_MOVES = 100
 
 
 class SettingKey(NamedTuple):
-    """Names whether a queue is paused, whether it is closed, or one field of its quota."""
+    """Names one setting of a queue: whether it is paused, whether it is closed, or a quota."""
 
     name: str
     flavor: str | None = None
@@ -44,27 +43,33 @@ HOLDS = (Operation.DRAIN, Operation.PAUSE, Operation.CLOSE)  # The strongest com
 
 
 class Layer(Struct, frozen=True, omit_defaults=True):
-    value: str | None  # A quantity, or the operation that leads to the state. None is not set.
+    """A layer is the value that one step asked for."""
+
+    value: str | None  # A quantity, or the operation that leads to a state. None means unset.
     step: int = NO_STEP
     is_final: bool = False
-    offset: Decimal = ZERO  # What has been moved in or out for good since it was set.
+    offset: Decimal = ZERO  # The quota that was permanently moved in or out since it was set.
 
 
 class IntendedSetting(Struct, frozen=True, omit_defaults=True):
+    """Holds all intents for one setting of one queue."""
+
     key: SettingKey
     written: str | None  # What Queuedeck last left or found. Any other value is someone else's.
     layers: tuple[Layer, ...]  # The oldest comes first, and is always final.
-    loans: dict[int, Decimal] = {}  # By step. What the queue has lent is negative.
+    loans: dict[int, Decimal] = {}  # Amounts by step. What the queue has lent is negative.
     moves: tuple[int, ...] = ()  # The latest steps that are in the offsets and can be undone.
-    is_zero_if_unset: bool = False  # Otherwise it is no limit.
+    is_zero_if_unset: bool = False  # If this is false, an unset value means no limit.
 
     @classmethod
     def found(cls, key: SettingKey, value: str | None, is_zero_if_unset: bool) -> "IntendedSetting":
+        """Return a setting with no intents yet, which starts from its value on the cluster."""
         return cls(key, value, (Layer(value, is_final=True),), is_zero_if_unset=is_zero_if_unset)
 
     @property
     def layers_in_force(self) -> tuple[Layer, ...]:
-        last_final = max(place for place, layer in enumerate(self.layers) if layer.is_final)
+        """Return the last final layer and the layers above it."""
+        last_final = max(index for index, layer in enumerate(self.layers) if layer.is_final)
         return self.layers[last_final:]
 
     @property
@@ -73,8 +78,8 @@ class IntendedSetting(Struct, frozen=True, omit_defaults=True):
 
     @property
     def steps_in_force(self) -> set[int]:
-        layers = (layer.step for layer in self.layers_in_force)
-        return {*layers, *self.loans, *self.moves} - {NO_STEP}
+        layer_steps = (layer.step for layer in self.layers_in_force)
+        return {*layer_steps, *self.loans, *self.moves} - {NO_STEP}
 
     @property
     def timed_layers(self) -> Sequence[Layer]:
@@ -91,7 +96,7 @@ class IntendedSetting(Struct, frozen=True, omit_defaults=True):
 
     @property
     def value(self) -> str | None:
-        """Return what the object should have now."""
+        """Return the value that the object should have now."""
         top = self.layers[-1]
         if not self.key.is_quota:
             held = {layer.value for layer in self.holds}
@@ -104,19 +109,21 @@ class IntendedSetting(Struct, frozen=True, omit_defaults=True):
         return self.value_of(self.layers_in_force[0])
 
     def value_of(self, layer: Layer, loans: Decimal = ZERO) -> str | None:
+        """Return the layer's quantity plus its offset and `loans`. No limit stays no limit."""
         difference = layer.offset + loans
         if not difference or (layer.value is None and not self.is_zero_if_unset):
             return layer.value
         return as_quantity(self.key.resource, parse_quantity(layer.value or "0") + difference)
 
     def with_layer(self, layer: Layer) -> "IntendedSetting":
-        """A final layer keeps what it overrides, so that it can be undone, and nothing older."""
+        """Add a layer. A final one keeps those that it overrides, for an undo, and no older one."""
         if not layer.is_final:
             return replace(self, layers=(*self.layers, layer))
         bottom, *overridden = self.layers_in_force
         return replace(self, layers=(replace(bottom, step=NO_STEP), *overridden, layer), moves=())
 
     def without(self, step: int) -> "IntendedSetting":
+        """Remove the layer, loan or move of this step."""
         return replace(
             self,
             layers=tuple(layer for layer in self.layers if layer.step != step),
@@ -142,12 +149,12 @@ Settings = Mapping[SettingKey, IntendedSetting]
 
 
 class IntentOrigin(NamedTuple):
-    """Tells which step first asked for an intent, and what a later step does with it."""
+    """Tells which step first asked for an intent, and whether a later step reverses it."""
 
     step: int
     is_timed: bool
-    is_withdrawn: bool = False
-    is_restored: bool = False  # Its withdrawal is taken back.
+    is_withdrawn: bool = False  # The intent is being undone.
+    is_restored: bool = False  # The undo of the intent is being undone.
 
 
 class _Intent(Struct, frozen=True, omit_defaults=True, tag=True):
@@ -162,10 +169,11 @@ class _Intent(Struct, frozen=True, omit_defaults=True, tag=True):
         return setting.without(step)
 
     def keep(self, setting: IntendedSetting, step: int) -> IntendedSetting:
-        """Take its end away, so that it stays."""
+        """Make the step's timed change permanent."""
         return setting
 
     def apply(self, settings: Settings, origin: IntentOrigin) -> Settings:
+        """Return the queue's settings with this intent added or withdrawn."""
         if origin.is_withdrawn:
             changed = {key: self.withdraw(settings[key], origin.step) for key in self.keys}
         else:
@@ -186,9 +194,9 @@ class Hold(_Intent, frozen=True):
     def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
         if self.ends_drain and not origin.is_restored:
             setting = setting.without_drains()
-        # An undo never drains: that would evict what nobody was asked about.
-        is_softened = origin.is_restored and self.operation == Operation.DRAIN
-        operation = Operation.PAUSE if is_softened else self.operation
+        # An undo never drains, because nobody has confirmed the evictions.
+        is_restored_drain = origin.is_restored and self.operation == Operation.DRAIN
+        operation = Operation.PAUSE if is_restored_drain else self.operation
         return setting.with_layer(Layer(operation.value, origin.step))
 
 
@@ -202,24 +210,26 @@ class Release(_Intent, frozen=True):
         return [CLOSED if self.operation == Operation.OPEN else PAUSED]
 
     def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
-        # Volcano can carry an `open` out late, after a close that it must not end.
-        is_late = origin.step > 0 and not origin.is_restored
-        newer = [layer for layer in setting.holds if is_late and layer.step > origin.step]
-        if len(newer) == len(setting.holds):
+        # Volcano can carry out an `open` late, after a newer close that it must not end.
+        # A step that is only planned has a negative number, and cannot be late.
+        may_be_late = origin.step > 0 and not origin.is_restored
+        newer_holds = [layer for layer in setting.holds if may_be_late and layer.step > origin.step]
+        if len(newer_holds) == len(setting.holds):
             return setting
-        older = replace(setting, layers=tuple(one for one in setting.layers if one not in newer))
-        released = older.with_layer(Layer(self.operation.value, origin.step, is_final=True))
-        # An undo must only pause.
-        return replace(released, layers=(*released.without_drains().layers, *newer))
+        older_layers = tuple(layer for layer in setting.layers if layer not in newer_holds)
+        release = Layer(self.operation.value, origin.step, is_final=True)
+        # The drains become pauses, so that undoing the release evicts nothing.
+        released = replace(setting, layers=older_layers).with_layer(release).without_drains()
+        return replace(released, layers=(*released.layers, *newer_holds))
 
 
 class SetValues(_Intent, frozen=True):
-    """Sets fields of one quota. Loans are added to a timed value, and are part of any other."""
+    """Sets fields of one quota. Loans count on top of a timed value, but within a permanent one."""
 
     flavor: str | None
     resource: str
     values: dict[str, str | None]
-    queue_fields: tuple[str, ...] = ()  # Those of `values` that belong to no resource.
+    queue_fields: tuple[str, ...] = ()  # The keys of `values` that belong to no resource.
 
     @property
     def keys(self) -> Sequence[SettingKey]:
@@ -234,7 +244,8 @@ class SetValues(_Intent, frozen=True):
         value = self.values[setting.key.name]
         if origin.is_timed:
             return setting.with_layer(Layer(value, origin.step))
-        return setting.with_layer(Layer(value, origin.step, True, -setting.net_loans))
+        offset = -setting.net_loans  # This cancels the loans out, so that the queue gets `value`.
+        return setting.with_layer(Layer(value, origin.step, is_final=True, offset=offset))
 
     def keep(self, setting: IntendedSetting, step: int) -> IntendedSetting:
         layers = (
@@ -245,7 +256,7 @@ class SetValues(_Intent, frozen=True):
 
 
 class Transfer(_Intent, frozen=True):
-    """Is one side of a loan or a move: the giver's with a negative amount, or the taker's."""
+    """Changes one side of a loan or a move. The amount is negative for the queue that gives."""
 
     key: SettingKey
     amount: Decimal
@@ -257,11 +268,13 @@ class Transfer(_Intent, frozen=True):
     def add(self, setting: IntendedSetting, origin: IntentOrigin) -> IntendedSetting:
         if origin.is_timed:
             return replace(setting, loans=setting.loans | {origin.step: self.amount})
-        moves = (*setting.moves, origin.step)[-_MOST_MOVES:]
+        moves = (*setting.moves, origin.step)[-_MAX_UNDOABLE_MOVES:]
         return replace(setting.shifted(self.amount), moves=moves)
 
     def withdraw(self, setting: IntendedSetting, step: int) -> IntendedSetting:
-        return (setting if step in setting.loans else setting.shifted(-self.amount)).without(step)
+        if step not in setting.loans:
+            setting = setting.shifted(-self.amount)
+        return setting.without(step)
 
     def keep(self, setting: IntendedSetting, step: int) -> IntendedSetting:
         if step not in setting.loans:
@@ -270,7 +283,7 @@ class Transfer(_Intent, frozen=True):
 
 
 class Reconcile(_Intent, frozen=True):
-    """Adds nothing, and writes what follows from the rest, as when a parent has been closed."""
+    """Adds no intent, but has the setting written again, as when the queue's parent is closed."""
 
     key: SettingKey
 
@@ -286,7 +299,7 @@ Intent = Hold | Release | SetValues | Transfer | Reconcile
 
 
 def edit_for(settings: Sequence[IntendedSetting]) -> Edit:
-    """Return the edit that gives the object these values. Several are fields of one quota."""
+    """Return the edit that writes these settings: one state, or the fields of one quota."""
     if not settings[0].key.is_quota:
         return Edit(str(settings[0].value))
     _, flavor, resource = max((setting.key for setting in settings), key=lambda key: key.resource)

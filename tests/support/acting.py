@@ -1,4 +1,4 @@
-"""Asks for actions, and stands in for the clock, a crash and the background."""
+"""Requests actions, and simulates the passing of time, a crash, and the background loop."""
 
 import json
 from contextlib import contextmanager, suppress
@@ -43,16 +43,16 @@ def pass_hours(hours):
 
 
 def tick(fake, times=1):
-    """What the background does."""
+    """Poll and run the timers, as the background loop does."""
     for _ in range(times):
         timers.catch_up(fake.poll())
 
 
 def audit_entry(queue, **fields):
-    own = {
+    names = {
         name: getattr(queue, name) for name in ("cluster", "scheduler", "kind", "namespace", "name")
     }
-    entry = AuditEntry.objects.create(queue=queue, **own | {"outcome": "succeeded"} | fields)
+    entry = AuditEntry.objects.create(queue=queue, **names | {"outcome": "succeeded"} | fields)
     entry.add_step(0, queue, Edit(entry.what), outcome=entry.outcome, message=entry.message)
 
 
@@ -61,27 +61,27 @@ def trail():
 
 
 def sent(answer):
-    """The real requests, less the version that guards each."""
+    """Return the path and body of each request that was no dry run, without resourceVersions."""
     steps = answer.json()["audit"]["steps"]
-    requests = [each for step in steps for each in step["requests"] if not each["dry_run"]]
-    return [(each["path"], unguarded(each["body"])) for each in requests]
+    requests = [request for step in steps for request in step["requests"] if not request["dry_run"]]
+    return [(request["path"], unguarded(request["body"])) for request in requests]
 
 
 def unguarded(body):
+    """Remove the resourceVersion precondition from a JSON patch or a merge patch."""
     if isinstance(body, list):
-        return [each for each in body if each["path"] != "/metadata/resourceVersion"]
-    metadata = {
-        name: each for name, each in body.get("metadata", {}).items() if name != "resourceVersion"
-    }
-    return {name: each for name, each in (body | {"metadata": metadata}).items() if each}
+        return [operation for operation in body if operation["path"] != "/metadata/resourceVersion"]
+    metadata = dict(body.get("metadata", {}))
+    metadata.pop("resourceVersion", None)
+    return {name: value for name, value in (body | {"metadata": metadata}).items() if value}
 
 
 def changes(fake):
-    return [each for each in fake.asked("PATCH") if "dryRun" not in each]
+    return [request for request in fake.asked("PATCH") if "dryRun" not in request]
 
 
 def edit(fake, kind, name, change, namespace=""):
-    """As someone with kubectl would."""
+    """Change an object outside Queuedeck, as someone with kubectl would."""
     copy = json.loads(json.dumps(fake.store.get(kind, namespace, name)))
     change(copy)
     fake.put(copy)
@@ -93,24 +93,25 @@ def closing_policies():
 
 @contextmanager
 def crash_at(number, moment, is_reached=True):
-    """The process is killed at that real request, counted from 1, and writes nothing more."""
-    send, take, sum_up, sent_so_far = (
+    """Simulate a crash at this request, counted from 1 and without dry runs."""
+    send, run_step, sum_up, sent_so_far = (
         LiveCluster.send,
         ActionRunner._run_step,
         AuditEntry.sum_up,
         [],
     )
 
-    def unless_dead(work):
+    def unless_dead(method):
         def guarded(*arguments):
             if len(sent_so_far) == number:
                 raise Crash
-            return work(*arguments)
+            return method(*arguments)
 
         return guarded
 
     def sending(live, call):
-        sent_so_far.extend([] if call.is_dry else [call])
+        if not call.is_dry:
+            sent_so_far.append(call)
         is_due = len(sent_so_far) == number
         if not (is_due and moment == "before sending"):
             send(live, call)
@@ -119,7 +120,7 @@ def crash_at(number, moment, is_reached=True):
 
     with (
         mock.patch.object(LiveCluster, "send", sending),
-        mock.patch.object(ActionRunner, "_run_step", unless_dead(take)),
+        mock.patch.object(ActionRunner, "_run_step", unless_dead(run_step)),
         mock.patch.object(AuditEntry, "sum_up", unless_dead(sum_up)),
         pytest.raises(Crash) if is_reached else suppress(Crash),
     ):

@@ -1,7 +1,10 @@
-"""The actions. Each is one class, which the API, the form and validation all read."""
+"""Lists the actions, and decides who may request which.
+
+Each action is one class, from which its form, its API fields and its button are derived. A class is
+registered by being defined in one of the modules that `ACTIONS` lists."""
 
 from dashboard.actions import rights
-from dashboard.actions.catalog import holds, quota, undo, workloads
+from dashboard.actions.catalog import holds, maintenance, quota, undo, workloads
 from dashboard.actions.catalog.base import Action, Actionable
 from dashboard.actions.errors import ActionError, NotAllowed
 from dashboard.domain.quantity import say_all
@@ -9,16 +12,12 @@ from dashboard.models import AuditEntry
 from dashboard.queries.access import Access
 from dashboard.schedulers.changes import Availability
 
-# Pages offer them in this order.
+# Pages show the buttons in the order of these modules, and of the classes within each.
 ACTIONS: dict[str, type[Action]] = {
     action.name: action
-    for action in (
-        *(holds.Pause, holds.Resume, holds.Close, holds.Open),
-        *(quota.SetQuota, quota.Shrink, quota.Move),
-        *(holds.Maintenance, holds.Drain),
-        *(workloads.SetPriority, workloads.Deactivate, workloads.Reactivate),
-        *(undo.Undo, undo.Cancel),
-    )
+    for module in (holds, quota, maintenance, workloads, undo)
+    for action in vars(module).values()
+    if isinstance(action, type) and issubclass(action, Action) and hasattr(action, "name")
 }
 
 
@@ -35,7 +34,9 @@ def availabilities(obj: Actionable) -> dict[type[Action], Availability]:
 
 
 def has_role_for(access: Access, obj: Actionable, name: object) -> bool:
-    """Tell whether a grant allows it. The user sees `obj`, and sent `name`."""
+    """Tell whether the user's role allows the action. The user must already see `obj`.
+
+    `name` is what the client sent, and may be of any type."""
     if access.may_act(obj.cluster):
         return True
     action = _action_named(obj, name)
@@ -46,15 +47,18 @@ def has_role_for(access: Access, obj: Actionable, name: object) -> bool:
 
 
 def is_permitted(access: Access, obj: Actionable, name: object) -> bool:
+    """Tell whether the user's role or Kubernetes RBAC allows the action."""
     try:
-        require_right(access, obj, name)
+        require_permission(access, obj, name)
     except NotAllowed:
         return False
     return True
 
 
-def require_right(access: Access, obj: Actionable, name: object) -> None:
-    """Where it is RBAC that allows the action, its plan is checked too, request by request."""
+def require_permission(access: Access, obj: Actionable, name: object) -> None:
+    """Raise NotAllowed unless a role or RBAC allows the action.
+
+    For RBAC, this checks only the action's usual requests. Its plan is later checked in full."""
     if has_role_for(access, obj, name):
         return
     action = _action_named(obj, name) if obj.cluster in access.rbac_clusters else None
@@ -65,7 +69,7 @@ def require_right(access: Access, obj: Actionable, name: object) -> None:
             "A member may deactivate and reactivate their own workloads."
         )
     rights.require_visible(access, (target for target, _ in needed))
-    rights.require(access, obj.cluster, (right for _, right in needed))
+    rights.require_rbac(access, obj.cluster, (right for _, right in needed))
 
 
 def _action_named(obj: Actionable, name: object) -> type[Action] | None:
@@ -73,15 +77,13 @@ def _action_named(obj: Actionable, name: object) -> type[Action] | None:
     return action if action and isinstance(obj, action.applies_to) else None
 
 
-def find(access: Access, obj: Actionable, name: str) -> type[Action]:
-    """Return the action of that name, if the user may ask for it and the object has it."""
-    require_right(access, obj, name)
-    offered = availabilities(obj)
-    if ACTIONS.get(name) not in offered:
-        choices = say_all(
-            action.name for action, availability in offered.items() if not availability.why_not
-        )
+def find_action(access: Access, obj: Actionable, name: str) -> type[Action]:
+    """Return the action of that name. Raise ActionError if the user or the object lacks it."""
+    require_permission(access, obj, name)
+    available = availabilities(obj)
+    if ACTIONS.get(name) not in available:
+        choices = say_all(action.name for action in available if not available[action].why_not)
         raise ActionError(f"There is no such action here. There is {choices}.")
-    if why_not := offered[ACTIONS[name]].why_not:
+    if why_not := available[ACTIONS[name]].why_not:
         raise ActionError(why_not)
     return ACTIONS[name]

@@ -1,4 +1,4 @@
-"""What every action has."""
+"""Defines the base class of all actions."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,30 +20,32 @@ MOST_REASON = 500
 
 
 def right_for(operation: str, obj: Actionable, subject: Subject) -> Right:
+    """Return the RBAC right that the operation's usual request needs on `subject`."""
     adapter = obj.adapter
     return adapter.actor.right_for(operation, subject, obj.cluster.options(adapter))
 
 
 @dataclass(frozen=True)
 class Action:
-    """An instance is one request for the action. Its own fields are the class's `Field`s."""
+    """A subclass defines an action and its `Field`s. An instance is one request for it."""
 
-    obj: Actionable
-    data: Mapping[str, Any] = field(default_factory=dict)  # The values of those fields.
+    obj: Actionable  # What the user acts on.
+    data: Mapping[str, Any] = field(default_factory=dict)  # The values of the action's fields.
     reason: str = ""
-    expected: str | None = None
-    request_id: str = ""
+    expected: str | None = None  # The `Preview.expected` that the user has confirmed.
+    request_id: str = ""  # The client's idempotency key.
 
-    name: ClassVar[str]  # In the API and the audit trail.
+    name: ClassVar[str]  # Its name in the API and the audit trail.
     applies_to: ClassVar[type[Actionable]] = Queue
-    operation: ClassVar[str] = ""  # The scheduler's main one for it, if that has another name.
+    operation: ClassVar[str] = ""  # Its main `Operation`, if that differs from `name`.
     button: ClassVar[str]
-    verb: ClassVar[str]  # It comes before the name of what the action is done to.
-    intro: ClassVar[str] = ""  # It opens the form.
+    icon: ClassVar[str]  # The name of a Lucide icon.
+    verb: ClassVar[str]  # The start of its heading, before the object's name.
+    intro: ClassVar[str] = ""  # The text above its form.
     caveat: ClassVar[str] = ""  # What its preview cannot tell.
-    success_message: ClassVar[str] = ""  # It replaces the sentence that tells the one change.
+    success_message: ClassVar[str] = ""  # By default, the message names the changed setting.
     is_for_members: ClassVar[bool] = False
-    is_long_running: ClassVar[bool] = False  # Its own page follows the form, and not its queue's.
+    is_long_running: ClassVar[bool] = False  # The form redirects to its audit entry.
     has_preview: ClassVar[bool] = True
     evicts: ClassVar[bool] = False  # It is confirmed only for the workloads that its preview named.
 
@@ -53,22 +55,17 @@ class Action:
 
     @classmethod
     def availability(cls, obj: Any, operations: Mapping[str, Availability]) -> Availability:
-        """`operations` are what the scheduler offers for the object."""
-        return operations[cls.name]
+        """Tell whether the object has this action, given the scheduler's `operations` for it."""
+        return operations[cls.operation or cls.name]
 
     @classmethod
     def needed_rights(cls, obj: Any) -> list[tuple[Target, Right]]:
-        """Return what RBAC must allow someone for it to be offered to them, with the objects."""
-        return [
-            (
-                obj,
-                right_for(cls.operation or cls.name, obj, obj.record),
-            )
-        ]
+        """Return each object that the action changes, with the RBAC right that this needs."""
+        return [(obj, right_for(cls.operation or cls.name, obj, obj.record))]
 
     @classmethod
     def explains_absence(cls, obj: Any) -> bool:
-        """Tell whether a page should say why the object does not have it."""
+        """Tell whether the object's page should say why this action is not available."""
         return False
 
     @classmethod
@@ -77,13 +74,14 @@ class Action:
 
     @classmethod
     def object_names(cls, obj: Any) -> tuple[str, str]:
-        """Return what the button calls the object, and what the heading does."""
+        """Return the object's short name, for the button, and its full one, for the heading."""
         if isinstance(obj, Workload):
             return obj.job_name, f"the {obj.job_title} {obj.job_name}"
         return obj.name, f"the {obj.noun} {obj}"
 
     @property
     def target(self) -> Target | None:
+        """Return the queue or workload. For an audit entry, that is the one that it changed."""
         return self.obj.target if isinstance(self.obj, AuditEntry) else self.obj
 
     @property
@@ -100,20 +98,20 @@ class Action:
         return self.data.get("until")
 
     def validate(self) -> None:
-        """Raise BadField for what is wrong whatever the cluster holds."""
-        own = {name for declared in self.fields() for name in declared.names}
+        """Raise BadField for the errors that do not depend on the cluster's state."""
+        accepted = {name for declared in self.fields() for name in declared.names}
         for name, value in self.data.items():
-            # Only for a quota's field does null mean something.
-            if name not in own and (value or name in QuotaValues().names):
+            # An empty value is ignored, except in a quota's field, where null removes a limit.
+            if name not in accepted and (value or name in QuotaValues().names):
                 raise BadField(name, f"{self.name.capitalize()} does not take this.")
         for declared in self.fields():
             declared.validate(self)
 
     def validate_final(self) -> None:
-        """Raise BadField for what a preview can do without."""
+        """Raise BadField for a missing value that a preview does not need, but applying does."""
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
-        """Return its steps, for the objects as `context` has them. Raise BadField or Conflict."""
+        """Return the action's steps for the objects in `context`. Raise BadField or Conflict."""
         raise NotImplementedError
 
     def prepare(self, planner: Planner) -> None:
@@ -124,5 +122,5 @@ class Action:
         return None
 
     def objection(self, forecast: VisibleForecast) -> str:
-        """Tell why it must not be done, given what its preview foresees."""
+        """Return why the forecast forbids the action, or an empty string if it does not."""
         return ""

@@ -1,4 +1,4 @@
-"""The types of an action's fields. The API and the form each make their own fields from these."""
+"""Defines the types of an action's fields, from which the API and the form build their own."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,21 +16,22 @@ if TYPE_CHECKING:
     from dashboard.actions.catalog.base import Action
 
 T = TypeVar("T")
-# It takes the queue or workload, and the flavor and resource that the form shows.
+# This function returns labels by value. It takes the queue or workload, the context, and the
+# flavor and resource that the form shows.
 Choices = Callable[[Any, PlanningContext, FlavorResource | None], Mapping[str, str]]
 
 MAX_NAME_LENGTH = 600
 MAX_QUANTITY_LENGTH = 100
-_MOST_AHEAD = timedelta(days=366)
+_MAX_TIME_AHEAD = timedelta(days=366)
 
 
 @dataclass
 class Field(Generic[T]):
-    """As an attribute of an action, it gives the value that was sent."""
+    """A field is a descriptor: read on an action, it returns the value that the user sent."""
 
     label: str
     help_text: str = ""
-    is_previewed: bool = True  # If not, the form has it below the preview, which it cannot change.
+    is_previewed: bool = True  # If false, it cannot affect the preview, and is shown below it.
     name: str = field(init=False)
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -41,20 +42,20 @@ class Field(Generic[T]):
 
     @property
     def names(self) -> Sequence[str]:
-        """Return its names in a request."""
+        """Return the keys that the field has in a request."""
         return [self.name]
 
     def value_in(self, data: Mapping[str, Any]) -> T:
         raise NotImplementedError
 
     def validate(self, action: "Action") -> None:
-        """Raise BadField for what is wrong whatever the cluster holds."""
+        """Raise BadField for the errors that do not depend on the cluster's state."""
 
 
 @dataclass
 class Text(Field[str]):
     max_length: int = MAX_NAME_LENGTH
-    choices: Choices | None = None  # The form leaves the field out if there is none.
+    choices: Choices | None = None  # If it returns no choice, the form omits the field.
 
     def value_in(self, data: Mapping[str, Any]) -> str:
         return data.get(self.name) or ""
@@ -62,7 +63,7 @@ class Text(Field[str]):
 
 @dataclass
 class QueueName(Text):
-    """The name of the action's own queue. The form asks for it, and the API takes it."""
+    """The user types the queue's name here to confirm. In the API, that is optional."""
 
     def validate(self, action: "Action") -> None:
         if action.data.get(self.name) not in (None, action.obj.name):
@@ -87,7 +88,7 @@ class Time(Field[datetime | None]):
         time, now = self.value_in(action.data), timezone.now()
         if time and time <= now:
             raise BadField(self.name, "That time is in the past.")
-        if time and time > now + _MOST_AHEAD:
+        if time and time > now + _MAX_TIME_AHEAD:
             raise BadField(self.name, "That is more than a year from now.")
 
 
@@ -116,8 +117,8 @@ class QuotaValues(Field[dict[str, str | None]]):
         "A quantity, such as 15, 64Gi or 2 TiB. Null removes a limit. "
         "On Volcano, `nominal` stands for `deserved`."
     )
-    with_queue_fields: bool = False  # The form also offers those that belong to no resource.
-    suggests_half: bool = False
+    with_queue_fields: bool = False  # The form also has the fields that belong to no resource.
+    suggests_half: bool = False  # The form has a button that previews half of each amount.
 
     @property
     def names(self) -> Sequence[str]:

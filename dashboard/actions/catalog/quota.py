@@ -1,4 +1,4 @@
-"""The actions that set, shrink, move and lend quota."""
+"""Defines the actions that set, shrink, move and lend quota."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -6,15 +6,8 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from dashboard.actions.catalog import fields
 from dashboard.actions.catalog.base import Action
-from dashboard.actions.catalog.fields import (
-    MAX_QUANTITY_LENGTH,
-    FlavorAndResource,
-    QuotaValues,
-    Text,
-    Time,
-    undo_time,
-)
 from dashboard.actions.errors import Conflict
 from dashboard.actions.planner import PlanningContext, StepSpec
 from dashboard.domain.edits import WAIT, BadField, Edit, Operation
@@ -27,36 +20,28 @@ from dashboard.schedulers.changes import Availability, read_amount, require_know
 from dashboard.schedulers.cluster_state import ClusterState
 
 
-def _checked(
-    queue: Queue,
-    context: PlanningContext,
-    flavor_resource: FlavorResource,
-    values: dict[str, str | None],
-) -> Edit:
-    edit = Edit(Operation.SET_QUOTA.value, *flavor_resource, values)
-    return queue.adapter.actor.check(edit, context.record(queue), context.cluster_state)
-
-
 def _as_intent(queue: Queue, edit: Edit) -> SetValues:
-    own = tuple(name for name in edit.values if name in queue.adapter.actor.queue_fields)
-    return SetValues(edit.flavor, edit.resource, edit.values, own)
+    queue_fields = tuple(name for name in edit.values if name in queue.adapter.actor.queue_fields)
+    return SetValues(edit.flavor, edit.resource, edit.values, queue_fields)
 
 
 class SetQuota(Action):
     name, button, verb = "set-quota", "Set quota", "Set the quota of"
+    icon = "sliders-horizontal"
     intro = "An empty field stays as it is. Write `none` to remove a limit."
 
-    flavor_resource = FlavorAndResource()
-    values = QuotaValues(with_queue_fields=True)
-    until = undo_time()
+    flavor_resource = fields.FlavorAndResource()
+    values = fields.QuotaValues(with_queue_fields=True)
+    until = fields.undo_time()
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
-        edit = _checked(self.queue, context, self.flavor_resource, self.values)
-        return [StepSpec(self.queue, _as_intent(self.queue, edit))]
+        edit = Edit(Operation.SET_QUOTA.value, *self.flavor_resource, self.values)
+        return [StepSpec(self.queue, _as_intent(self.queue, context.check(self.queue, edit)))]
 
 
 class Shrink(Action):
     name, button, verb = "shrink", "Shrink safely", "Shrink"
+    icon = "minimize-2"
     operation = Operation.SET_QUOTA
     intro = (
         "It is paused and given the lower quota. Once enough jobs have ended for it to fit in "
@@ -66,8 +51,8 @@ class Shrink(Action):
     success_message = "It fits in its new quota already."
     is_long_running = True
 
-    flavor_resource = FlavorAndResource()
-    values = QuotaValues(suggests_half=True)
+    flavor_resource = fields.FlavorAndResource()
+    values = fields.QuotaValues(suggests_half=True)
 
     @classmethod
     def availability(cls, obj: Queue, operations: Mapping[str, Availability]) -> Availability:
@@ -77,37 +62,36 @@ class Shrink(Action):
         return Availability(not why_not, why_not)
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
-        queue, actor = self.queue, self.queue.adapter.actor
-        edit = _checked(queue, context, self.flavor_resource, self.values)
-        now = actor.quota_of(context.queue(queue), context.cluster_state).get(
-            edit.flavor_resource, {}
-        )
-        given = {name: text for name in actor.limit_fields if (text := edit.values.get(name))}
-        if not given:
-            raise BadField(actor.limit_fields[0], "Give the amount to shrink to.")
-        for name, text in given.items():
-            if (old := now.get(name)) is not None and parse_quantity(text) >= old:
-                has = as_quantity(edit.resource, old)
-                raise BadField(name, f"That is not below the {has} that it has.")
-        for outer, inner in pairwise(actor.limit_fields):
-            if (
-                outer in given
-                and inner not in edit.values
-                and (now.get(inner) or 0) > parse_quantity(given[outer])
-            ):
-                raise BadField(inner, f"Lower this too. It cannot stay above the {outer}.")
-        if any(
-            use.flavor_resource == edit.flavor_resource and use.allocated is None
-            for use in queue.stats.usage
-        ):
-            raise Conflict(f"What {queue} holds is unknown, so it cannot be watched as it falls.")
+        queue = self.queue
+        typed = Edit(Operation.SET_QUOTA.value, *self.flavor_resource, self.values)
+        edit = context.check(queue, typed)
+        self._require_lower(edit, context.quota(queue).get(edit.flavor_resource, {}))
+        for usage in queue.stats.usage:
+            if usage.flavor_resource == edit.flavor_resource and usage.allocated is None:
+                raise Conflict(
+                    f"What {queue} holds is unknown, so it cannot be watched as it falls."
+                )
         hold = Hold(Operation.PAUSE)
         return [
             StepSpec(queue, hold),
             StepSpec(queue, _as_intent(queue, edit)),
-            StepSpec(queue, replace(edit, action=WAIT), is_vital=False),
-            StepSpec(queue, hold, is_vital=False, answers=0),
+            StepSpec(queue, replace(edit, action=WAIT), is_required=False),
+            StepSpec(queue, hold, is_required=False, reverts=0),  # This ends the pause.
         ]
+
+    def _require_lower(self, edit: Edit, current: Mapping[str, Decimal | None]) -> None:
+        """Raise BadField unless the edit lowers a limit, and keeps the limits in their order."""
+        limits = self.queue.adapter.actor.limit_fields
+        new = {name: parse_quantity(text) for name in limits if (text := edit.values.get(name))}
+        if not new:
+            raise BadField(limits[0], "Give the amount to shrink to.")
+        for name, amount in new.items():
+            if (old := current.get(name)) is not None and amount >= old:
+                quantity = as_quantity(edit.resource, old)
+                raise BadField(name, f"That is not below the {quantity} that it has.")
+        for outer, inner in pairwise(limits):
+            if outer in new and inner not in edit.values and (current.get(inner) or 0) > new[outer]:
+                raise BadField(inner, f"Lower this too. It cannot stay above the {outer}.")
 
     def objection(self, forecast: VisibleForecast) -> str:
         if not forecast.evicts.size:
@@ -118,7 +102,7 @@ class Shrink(Action):
         )
 
 
-def _takers(giver: Queue, context: PlanningContext) -> dict[str, Queue]:
+def _recipients(giver: Queue, context: PlanningContext) -> dict[str, Queue]:
     """Return the other queues with quota. A cluster queue hides a cohort of the same name."""
     actor, setup = giver.adapter.actor, context.installation.setup
     return {
@@ -130,21 +114,22 @@ def _takers(giver: Queue, context: PlanningContext) -> dict[str, Queue]:
     }
 
 
-def _taker_choices(
+def _recipient_choices(
     giver: Queue, context: PlanningContext, flavor_resource: FlavorResource | None
 ) -> dict[str, str]:
+    """Offer the other queues. Where quota has flavors, offer only those that have this one."""
     actor = giver.adapter.actor
     has_flavor = flavor_resource is not None and flavor_resource[0] is not None
     names = {
         name: name
-        for name, row in sorted(_takers(giver, context).items())
+        for name, row in sorted(_recipients(giver, context).items())
         if not has_flavor or flavor_resource in actor.quota_of(row.record, ClusterState({}))
     }
     return {"": "Choose…" if names else "You see no other queue that has this quota"} | names
 
 
 def _setting_choices(giver: Queue, context: PlanningContext, _: object) -> dict[str, str]:
-    """The usual field comes first. Where the others are only limits, the form offers no choice."""
+    """Offer the quota fields, the usual one first. If the others are only limits, offer none."""
     actor = giver.adapter.actor
     usual = actor.share_field(context.cluster_state.setup)
     return {usual: actor.quota_fields[usual], **actor.quota_fields} if actor.zero_fields else {}
@@ -152,6 +137,7 @@ def _setting_choices(giver: Queue, context: PlanningContext, _: object) -> dict[
 
 class Move(Action):
     name, button, verb = "move", "Lend or move quota", "Move quota from"
+    icon = "arrow-right-left"
     operation = Operation.SET_QUOTA
     intro = (
         "Give another queue some of this one's quota, for good or until a set time. This one is "
@@ -159,60 +145,63 @@ class Move(Action):
     )
     success_message = "The quota is moved."
 
-    flavor_resource = FlavorAndResource()
-    amount = Text("Amount", "Such as 4, 500m, 64Gi or 2 TiB.", max_length=MAX_QUANTITY_LENGTH)
-    to = Text("To", "The queue that gains it.", choices=_taker_choices)
-    setting = Text("Of", "The field to lower and raise.", choices=_setting_choices)
-    until = Time("Lend it until", "Optional. The amount then returns, whatever other loans exist.")
-
-    @classmethod
-    def availability(cls, obj: Queue, operations: Mapping[str, Availability]) -> Availability:
-        return operations[Operation.SET_QUOTA]
+    flavor_resource = fields.FlavorAndResource()
+    amount = fields.Text(
+        "Amount", "Such as 4, 500m, 64Gi or 2 TiB.", max_length=fields.MAX_QUANTITY_LENGTH
+    )
+    to = fields.Text("To", "The queue that gains it.", choices=_recipient_choices)
+    setting = fields.Text("Of", "The field to lower and raise.", choices=_setting_choices)
+    until = fields.Time(
+        "Lend it until", "Optional. The amount then returns, whatever other loans exist."
+    )
 
     def to_queue(self, context: PlanningContext) -> Queue:
-        others = _takers(self.queue, context)
+        others = _recipients(self.queue, context)
         if self.to == self.queue.name and self.to not in others:
             raise BadField("to", "That is the queue that gives. Name another one.")
-        return others[
-            require_known("to", self.to, others, "No other queue with quota is named {}.")
-        ]
+        name = require_known("to", self.to, others, "No other queue with quota is named {}.")
+        return others[name]
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
-        giver, taker, actor = self.queue, self.to_queue(context), self.queue.adapter.actor
-        name = self.setting or actor.share_field(context.cluster_state.setup)
-        if name not in actor.quota_fields:
+        giver, recipient, actor = self.queue, self.to_queue(context), self.queue.adapter.actor
+        setting = self.setting or actor.share_field(context.cluster_state.setup)
+        if setting not in actor.quota_fields:
             raise BadField("setting", f"It can be {say_all(actor.quota_fields, 'or')}.")
-        flavor_resource = flavor, resource = self._known_flavor_resource(context)
+        flavor, resource = self._known_flavor_resource(context)
         if not (amount := read_amount("amount", resource, self.amount)):
             raise BadField("amount", "Give more than nothing.")
-        has, gets = (
-            actor.quota_of(context.queue(queue), context.cluster_state)
-            .get(flavor_resource, {})
-            .get(name)
-            for queue in (giver, taker)
-        )
-        title = actor.quota_fields[name].lower()
-        if has is None or has < amount:
-            held = f"a {title} of only {say_amount(resource, has)}" if has else f"no {title}"
-            raise BadField("amount", f"{giver} has {held}.")
-        if gets is None and name not in actor.zero_fields:
-            raise BadField("to", f"{taker} has no {title} of {resource} that could be raised.")
-        results = (giver, has - amount, "amount"), (taker, (gets or Decimal()) + amount, "to")
-        for queue, result, field in results:
+        giver_has = context.quota(giver).get((flavor, resource), {}).get(setting)
+        recipient_has = context.quota(recipient).get((flavor, resource), {}).get(setting)
+        title = actor.quota_fields[setting].lower()
+        if not giver_has:
+            raise BadField("amount", f"{giver} has no {title}.")
+        if giver_has < amount:
+            only = say_amount(resource, giver_has)
+            raise BadField("amount", f"{giver} has a {title} of only {only}.")
+        if recipient_has is None and setting not in actor.zero_fields:
+            raise BadField("to", f"{recipient} has no {title} of {resource} that could be raised.")
+        for queue, new_amount, field_to_blame in (
+            (giver, giver_has - amount, "amount"),
+            (recipient, (recipient_has or Decimal()) + amount, "to"),
+        ):
+            quantity = as_quantity(resource, new_amount)
+            edit = Edit(Operation.SET_QUOTA.value, flavor, resource, {setting: quantity})
             try:
-                _checked(queue, context, flavor_resource, {name: as_quantity(resource, result)})
+                context.check(queue, edit)
             except BadField as error:
-                is_of_flavor_resource = queue == giver and error.name in ("flavor", "resource")
-                raise BadField(error.name if is_of_flavor_resource else field, str(error)) from None
-        key = SettingKey(name, flavor, resource)
-        return [StepSpec(giver, Transfer(key, -amount)), StepSpec(taker, Transfer(key, amount))]
+                if queue == giver and error.name in ("flavor", "resource"):
+                    raise
+                raise BadField(field_to_blame, str(error)) from None
+        key = SettingKey(setting, flavor, resource)
+        return [StepSpec(giver, Transfer(key, -amount)), StepSpec(recipient, Transfer(key, amount))]
 
     def _known_flavor_resource(self, context: PlanningContext) -> FlavorResource:
+        """Check that the giver has this quota. The flavor may be omitted if there is only one."""
         queue, (flavor, resource) = self.queue, self.flavor_resource
-        flavor_resources = queue.adapter.actor.quota_of(context.queue(queue), context.cluster_state)
-        resources = {name for _, name in flavor_resources}
+        quota = context.quota(queue)
+        resources = {name for _, name in quota}
         require_known("resource", resource, resources, f"{queue} has no quota of {{}}.")
-        flavors = [one for one, name in flavor_resources if name == resource]
+        flavors = [candidate for candidate, name in quota if name == resource]
         if not flavor and len(flavors) == 1:
             return flavors[0], resource
         named = list(filter(None, flavors))

@@ -1,4 +1,4 @@
-"""The actions on an audit entry."""
+"""Defines the actions on an audit entry: undoing it, and cancelling what it has still to do."""
 
 from collections.abc import Mapping
 
@@ -24,7 +24,7 @@ class _EntryAction(Action):
 
     @classmethod
     def needed_rights(cls, obj: AuditEntry) -> list[tuple[Target, Right]]:
-        """To take an action back, or to make it last, takes the rights that it took to do it."""
+        """Require the same rights as the original action did."""
         return [
             (step.target, right_for(step.edit.action, obj, step.target.record))
             for step in steps_of(obj)
@@ -42,6 +42,7 @@ class _EntryAction(Action):
 
 class Undo(_EntryAction):
     name, button, verb = "undo", "Undo", "Undo"
+    icon = "undo-2"
 
     @classmethod
     def availability(cls, obj: AuditEntry, operations: Mapping[str, Availability]) -> Availability:
@@ -52,32 +53,32 @@ class Undo(_EntryAction):
         return "Undo now" if obj.awaits_undo else cls.button
 
     def step_specs(self, context: PlanningContext) -> list[StepSpec]:
-        step_specs = []
-        for step in undoable(AuditEntry.objects.get(pk=self.entry.pk)):  # Its steps as of now.
+        specs = []
+        for step in undoable(AuditEntry.objects.get(pk=self.entry.pk)):  # This reloads its steps.
             if not (step.target and (desired := step.intent or step.undo)):
                 continue
-            step_specs.append(StepSpec(step.target, desired, step.is_vital, step))
+            specs.append(StepSpec(step.target, desired, step.is_vital, step))
             if step.queue and step.intent and CLOSED in step.intent.keys:
                 closes = isinstance(step.intent, Hold) == step.origin.is_withdrawn
-                step_specs += follower_steps(step.queue, context, closes=closes)
-        if not step_specs:
+                specs += follower_steps(step.queue, context, closes=closes)
+        if not specs:
+            ended = self.entry.steps.exclude(ended_because="")
             raise Conflict(
-                self.entry.steps.exclude(ended_because="")
-                .values_list("ended_because", flat=True)
-                .first()
+                ended.values_list("ended_because", flat=True).first()
                 or "There is nothing to undo: it changed nothing, is still under way, cannot be "
                 "taken back, or its setting has been changed since."
             )
-        return step_specs
+        return specs
 
 
 class Cancel(_EntryAction):
     name, button, verb = "cancel", "Cancel", "Cancel"
+    icon = "x"
     has_preview = False
 
     @classmethod
     def availability(cls, obj: AuditEntry, operations: Mapping[str, Availability]) -> Availability:
-        return Availability(getattr(obj, "is_upcoming", False))  # `with_future` adds that.
+        return Availability(getattr(obj, "is_upcoming", False))  # `with_future` annotates this.
 
     @classmethod
     def label(cls, obj: AuditEntry) -> str:
@@ -85,11 +86,12 @@ class Cancel(_EntryAction):
 
     @classmethod
     def object_names(cls, obj: AuditEntry) -> tuple[str, str]:
-        short, whole = super().object_names(obj)
-        return (short, whole) if obj.is_under_way else ("the undo", f"the undo of {whole}")
+        short, full = super().object_names(obj)
+        return (short, full) if obj.is_under_way else ("the undo", f"the undo of {full}")
 
     @property
     def consequence(self) -> str:
+        """Say what cancelling does. The form shows this in place of a preview."""
         entry = self.entry
         if not entry.is_under_way or (entry.is_timed_undo and not entry.has_changed_something):
             return "The change will stay as it is, with no end, until someone changes it."
@@ -110,6 +112,7 @@ class Cancel(_EntryAction):
         return []
 
     def prepare(self, planner: Planner) -> None:
+        """Plan the timed change as a permanent one, since its undo is cancelled."""
         entry = self.entry
         if entry.is_timed_undo or entry.is_under_way:
             return

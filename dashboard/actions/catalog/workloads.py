@@ -1,4 +1,4 @@
-"""The actions on a workload."""
+"""Defines the actions on a workload."""
 
 from dashboard.actions.catalog.base import Action
 from dashboard.actions.catalog.fields import Text
@@ -9,7 +9,7 @@ from dashboard.models import Workload
 
 
 class _WorkloadAction(Action):
-    """Is one operation of the scheduler's, under the same name."""
+    """Applies the scheduler's operation that has the same name as the action."""
 
     applies_to = Workload
 
@@ -17,10 +17,7 @@ class _WorkloadAction(Action):
         workload = self.obj
         assert isinstance(workload, Workload)
         edit = Edit(self.name, priority_class=self.data.get("priority_class") or "")
-        checked = workload.adapter.actor.check(
-            edit, context.record(workload), context.cluster_state
-        )
-        return [StepSpec(workload, checked)]
+        return [StepSpec(workload, context.check(workload, edit))]
 
 
 def _priority_classes(workload: Workload, context: PlanningContext, _: object) -> dict[str, str]:
@@ -32,6 +29,7 @@ def _priority_classes(workload: Workload, context: PlanningContext, _: object) -
 
 class SetPriority(_WorkloadAction):
     name, button, verb = "set-priority", "Set priority", "Set the priority of"
+    icon = "arrow-up-down"
 
     priority_class = Text("Priority class", choices=_priority_classes)
 
@@ -42,6 +40,7 @@ class SetPriority(_WorkloadAction):
 
 class Deactivate(_WorkloadAction):
     name, button, verb = "deactivate", "Deactivate", "Deactivate"
+    icon = "circle-slash"
     is_for_members = True
 
     @classmethod
@@ -51,4 +50,5 @@ class Deactivate(_WorkloadAction):
 
 class Reactivate(_WorkloadAction):
     name, button, verb = "reactivate", "Reactivate", "Reactivate"
+    icon = "play"
     is_for_members = True

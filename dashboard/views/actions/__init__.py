@@ -1,1 +1,1 @@
-"""The pages of an action: its form, its preview, and its audit trail."""
+"""Serves the pages of actions: their forms, their previews, and the audit trail."""

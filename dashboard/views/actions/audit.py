@@ -1,4 +1,4 @@
-"""The audit trail, and the page of one action."""
+"""Serves the audit trail, and the page of one audit entry."""
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
@@ -6,14 +6,8 @@ from django.shortcuts import get_object_or_404
 from dashboard.actions.planner import PlanningContext
 from dashboard.actions.steps import shrink_progress
 from dashboard.models import ActionOutcome, AuditEntry
+from dashboard.queries import audit
 from dashboard.queries.access import Access
-from dashboard.queries.audit import (
-    is_upcoming,
-    visible_evictions,
-    visible_steps,
-    with_future,
-    with_steps,
-)
 from dashboard.queries.filters import AuditFilters
 from dashboard.queries.queues.cascade import ancestors
 from dashboard.queries.queues.quotas import attach_quotas
@@ -22,25 +16,23 @@ from dashboard.views.frame import asked_clusters, asked_page, page, render_page
 from dashboard.views.quotas import bar_of
 
 _PAGE_SIZE = 30
-_MOST_UPCOMING = 100
+_MAX_UPCOMING = 100
 
 
 @page
 def audit_list(request: HttpRequest, access: Access) -> HttpResponse:
     clusters = asked_clusters(request, access)
-    entries = (
-        with_future(access.audit()).select_related("queue", "workload", "concerns").order_by("-pk")
-    )
-    entries = entries.prefetch_related(with_steps())
+    entries = audit.with_future(access.audit()).select_related("queue", "workload", "concerns")
+    entries = entries.order_by("-pk").prefetch_related(audit.with_steps())
     filters = AuditFilters(request.GET, entries)
     rows = filters.qs if filters.is_valid() else entries.none()
     shown = asked_page(request, rows, _PAGE_SIZE)
-    upcoming = list(entries.filter(is_upcoming(), cluster__in=clusters)[:_MOST_UPCOMING])
-    upcoming.sort(key=lambda each: each.next_at or each.when)
+    upcoming = list(entries.filter(audit.is_upcoming(), cluster__in=clusters)[:_MAX_UPCOMING])
+    upcoming.sort(key=lambda entry: entry.next_at or entry.when)
     context = {
         "page": shown,
-        "rows": [(each, toolbar(access, each)) for each in shown],
-        "upcoming": [(each, toolbar(access, each)) for each in upcoming],
+        "rows": [(entry, toolbar(access, entry)) for entry in shown],
+        "upcoming": [(entry, toolbar(access, entry)) for entry in upcoming],
         "problems": filters.errors,
         "names_cluster": len(clusters) > 1,
     }
@@ -48,33 +40,27 @@ def audit_list(request: HttpRequest, access: Access) -> HttpResponse:
 
 
 @page
-def entry_page(request: HttpRequest, access: Access, **parts: str) -> HttpResponse:
-    entry: AuditEntry = get_object_or_404(with_future(access.audit()), **parts)
-    steps = visible_steps(access, entry)
+def entry_page(request: HttpRequest, access: Access, **url_parts: str) -> HttpResponse:
+    entry: AuditEntry = get_object_or_404(audit.with_future(access.audit()), **url_parts)
+    steps = audit.visible_steps(access, entry)
     context = {
         "entry": entry,
         "steps": steps,
         "toolbar": toolbar(access, entry),
         "sees_all": access.sees_all(entry.cluster),
         "ancestors": ancestors(access, entry.target) if entry.target else [],
-        "evicted": visible_evictions(access, entry),
+        "evicted": audit.visible_evictions(access, entry),
         "ended_because": next((step.ended_because for step in steps if step.ended_because), ""),
         "sequels": entry.sequels.order_by("pk"),
     }
-    turn = next((each for each in steps if each.outcome == ActionOutcome.SCHEDULED), None)
-    if turn and turn.queue and turn.edit.is_wait:
-        attach_quotas([turn.queue])
-        row = next(
-            (
-                each
-                for each in turn.queue.quotas
-                if each.flavor_resource == turn.edit.flavor_resource
-            ),
-            None,
-        )
+    next_step = next((step for step in steps if step.outcome == ActionOutcome.SCHEDULED), None)
+    if next_step and next_step.queue and next_step.edit.is_wait:
+        attach_quotas([next_step.queue])
+        rows = {row.flavor_resource: row for row in next_step.queue.quotas}
+        row = rows.get(next_step.edit.flavor_resource)
         context |= {
-            "waiting": turn,
-            "progress": shrink_progress(turn, PlanningContext(entry.installation)),
+            "waiting": next_step,
+            "progress": shrink_progress(next_step, PlanningContext(entry.installation)),
             "bar": bar_of(row) if row else None,
         }
     return render_page(request, "audit_entry.html", [entry.cluster], context)

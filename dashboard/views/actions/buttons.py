@@ -1,4 +1,4 @@
-"""The buttons and links with which pages offer actions."""
+"""Builds the buttons and links with which pages offer actions."""
 
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -14,32 +14,22 @@ from dashboard.queries.temporary import TemporaryChanges
 
 class Toolbar(NamedTuple):
     url: str
-    buttons: list[tuple[str, str]]  # Each an action and its label.
-    why_not: list[str]
+    buttons: list[tuple[str, str]]  # Pairs of an action's name and its label.
+    why_not: list[str]  # The reasons why expected buttons are missing.
 
 
 def toolbar(access: Access, obj: Actionable) -> Toolbar:
+    """Return the actions that suit the object now, and that the user may do."""
     if past.shown():
         return Toolbar("", [], [])
-    offered = [
-        (action, availability)
-        for action, availability in catalog.availabilities(obj).items()
-        if (availability.is_due or availability.why_not)
-        and catalog.is_permitted(access, obj, action.name)
-    ]
-    return Toolbar(
-        address(obj, suffix="-action"),
-        [
-            (action.name, action.label(obj))
-            for action, availability in offered
-            if availability.is_due
-        ],
-        [
-            availability.why_not
-            for action, availability in offered
-            if availability.why_not and action.explains_absence(obj)
-        ],
-    )
+    buttons, reasons = [], []
+    for action, (is_due, why_not) in catalog.availabilities(obj).items():
+        if (is_due or why_not) and catalog.is_permitted(access, obj, action.name):
+            if is_due:
+                buttons.append((action.name, action.label(obj)))
+            if why_not and action.explains_absence(obj):
+                reasons.append(why_not)
+    return Toolbar(address(obj, suffix="-action"), buttons, reasons)
 
 
 class Shortcut(NamedTuple):
@@ -51,20 +41,17 @@ class Shortcut(NamedTuple):
 def shortcuts(
     access: Access, queue: Queue, *actions: type[Action], **fields: str
 ) -> list[Shortcut]:
-    """Link to those of these actions that are due, from another page than the queue's own."""
-    own = toolbar(access, queue)
-    return [
-        Shortcut(
-            action.name,
-            f"{action.verb} {queue}",
-            f"{own.url}?{urlencode({'action': action.name, **fields})}",
-        )
-        for action in actions
-        if action.name in dict(own.buttons)
-    ]
+    """Return links, for other pages, to those of these actions that the queue's toolbar has."""
+    url, buttons, _ = toolbar(access, queue)
+    links = []
+    for action in actions:
+        if action.name in dict(buttons):
+            query = urlencode({"action": action.name, **fields})
+            links.append(Shortcut(action.name, f"{action.verb} {queue}", f"{url}?{query}"))
+    return links
 
 
 def restarts(access: Access, queue: Queue, temporary: TemporaryChanges) -> list[Shortcut]:
-    """Nobody is told to resume a queue that is shrinking, as that can get its jobs evicted."""
+    """Link to resuming or opening the queue. Resuming during a shrink could evict, so omit it."""
     actions = (Open,) if temporary.of(queue).is_shrinking else (Resume, Open)
     return shortcuts(access, queue, *actions)

@@ -1,6 +1,5 @@
-"""An action's page: its form, its preview, and what confirming it does."""
+"""Serves an action's page: it shows the form and the preview, and applies the action."""
 
-from collections.abc import Iterator
 from decimal import Decimal
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -19,7 +18,6 @@ from dashboard.actions.errors import ActionError, message_for
 from dashboard.actions.plans import ActionPlan
 from dashboard.actions.previews import preview
 from dashboard.domain.edits import BadField
-from dashboard.domain.intents import Reconcile
 from dashboard.domain.quantity import say_number, scarce_first
 from dashboard.domain.stats import QuotaRow
 from dashboard.models import ActionOutcome, AuditEntry, Queue, Workload
@@ -40,84 +38,72 @@ _EDITED = "Nothing was changed yet. You edited the form, so check this new previ
 
 
 class WorkloadList(NamedTuple):
+    """Lists the workloads that a preview affects in one way, such as those that start."""
+
     title: str
-    tone: str
-    crowd: AffectedWorkloads
+    tone: str  # It selects the colour and the icon.
+    affected: AffectedWorkloads
     rows: list[tuple[Workload, AffectedWorkload]]
     is_unknown: bool = False
 
     @property
     def more(self) -> int:
-        return len(self.crowd.named) - len(self.rows)
+        return len(self.affected.named) - len(self.rows)
 
 
 class QuotaComparison(NamedTuple):
     queue: Queue
     before: Bar
     after: Bar
-    limits: list[str]  # What no bar shows.
+    limits: list[str]  # The changes of limits, which the bars do not show.
 
 
-def preview_context(access: Access, plan: ActionPlan) -> dict[str, Any]:
-    foreseen = preview(access, plan)
-    forecast = foreseen.forecast
+def _preview_context(access: Access, plan: ActionPlan) -> dict[str, Any]:
+    shown = preview(access, plan)
+    forecast = shown.forecast
     workloads = access.workloads().filter(cluster=plan.cluster)
 
-    def listed(title: str, tone: str, crowd: AffectedWorkloads) -> WorkloadList:
-        first = crowd.named[:_MAX_NAMED]
-        rows = {each.uid: each for each in workloads.filter(uid__in=[each.uid for each in first])}
-        return WorkloadList(
-            title, tone, crowd, [(rows[each.uid], each) for each in first if each.uid in rows]
-        )
+    def listed(title: str, tone: str, affected: AffectedWorkloads) -> WorkloadList:
+        by_uid = {workload.uid: workload for workload in affected.named[:_MAX_NAMED]}
+        stored = {row.uid: row for row in workloads.filter(uid__in=list(by_uid))}
+        rows = [(stored[uid], by_uid[uid]) for uid in by_uid if uid in stored]
+        return WorkloadList(title, tone, affected, rows)
 
-    pairs = list(_quota_comparisons(plan, forecast))
-    steps = [
-        step
-        for step in plan.steps
-        if not (
-            isinstance(step.spec.desired, Reconcile) and step.change and step.change.is_in_force
-        )
-    ]
+    starts = listed("Start", "starts", forecast.starts)
+    comparisons = _quota_comparisons(plan, forecast)
+    steps = [step for step in plan.steps if not step.is_needless]
     return {
         "plan": plan,
-        "preview": foreseen,
-        "script": "\n".join(foreseen.commands),
-        "is_short": len(foreseen.commands) == 1,
+        "preview": shown,
+        "script": "\n".join(shown.commands),
+        "is_short": len(shown.commands) == 1,
         "evicted": forecast.evicts,
-        "crowds": [
-            listed("Start", "starts", forecast.starts)._replace(
-                is_unknown=bool(plan.cluster.namespace)
-            ),
+        "workload_lists": [
+            starts._replace(is_unknown=bool(plan.cluster.namespace)),
             listed("Are evicted", "never", forecast.evicts),
             listed("Lose a reservation", "reserved", forecast.releases),
         ],
-        "further_crowds": [
+        "optional_workload_lists": [
             listed("Would no longer ever fit", "never", forecast.stranded),
             listed("Would fit, but may not be woken", "waits", forecast.unwoken),
         ],
-        "pairs": pairs[:_MAX_BARS],
-        "more_pairs": len(pairs[_MAX_BARS:]),
+        "comparisons": comparisons[:_MAX_BARS],
+        "more_comparisons": len(comparisons[_MAX_BARS:]),
         "steps": steps[:_MAX_STEPS],
         "more_steps": len(steps[_MAX_STEPS:]),
-        "reached": plan.affected_queues if len(steps) == 1 else [],
+        "affected_queues": plan.affected_queues if len(steps) == 1 else [],
     }
 
 
-def _quota_comparisons(plan: ActionPlan, forecast: VisibleForecast) -> Iterator[QuotaComparison]:
-    """The edited quota first. Where nothing moves, the queue's tightest is shown as it stays."""
+def _quota_comparisons(plan: ActionPlan, forecast: VisibleForecast) -> list[QuotaComparison]:
+    """Compare the quotas that change, the edited one first. If none does, show the fullest."""
+    if not forecast.shifts:
+        fullest = {key: chosen_row(rows, "") for key, rows in forecast.rows.items()}
+        return [_compare(plan.context.rows[key], row, row) for key, row in fullest.items() if row]
     edited = {step.edit.flavor_resource for step in plan.steps}
-    shifts = sorted(
-        forecast.shifts,
-        key=lambda each: (
-            each.after.flavor_resource not in edited,
-            scarce_first(each.after.resource)[0],
-        ),
-    )
-    for queue, before, after in shifts:
-        yield _compare(queue, before, after)
-    for key, rows in forecast.rows.items() if not shifts else ():
-        if row := chosen_row(rows, ""):
-            yield _compare(plan.context.rows[key], row, row)
+    changes = sorted(forecast.shifts, key=lambda change: scarce_first(change.after.resource)[0])
+    changes.sort(key=lambda change: change.after.flavor_resource not in edited)
+    return [_compare(*change) for change in changes]
 
 
 def _compare(queue: Queue, before: QuotaRow, after: QuotaRow) -> QuotaComparison:
@@ -140,10 +126,13 @@ def _say_limit(row: QuotaRow, name: str) -> str:
 
 @require_http_methods(["GET", "POST"])
 @never_cache
-def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
+def confirm(request: HttpRequest, of: str, **url_parts: str) -> HttpResponse:
+    """Show an action's form and preview, and apply the action once that preview is confirmed.
+
+    `of` names the method of `Access` that returns the objects which the URL can refer to."""
     access = access_of(request)
     rows: Any = getattr(access, of)()
-    obj: Actionable = get_object_or_404(rows, **lookup(parts))
+    obj: Actionable = get_object_or_404(rows, **lookup(url_parts))
     data = request.POST if request.method == "POST" else request.GET
     name = data.get("action") or request.GET.get("action", "")
     target = obj.target if isinstance(obj, AuditEntry) else obj
@@ -161,9 +150,9 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
     }
     errors: list[ActionError] = []
     try:
-        action = catalog.find(access, obj, name)
+        action = catalog.find_action(access, obj, name)
         form = context["form"] = ActionForm(access, obj, action, data)
-        context |= {"asked": action(obj), "needs_no_preview": not action.has_preview}
+        context |= {"requested": action(obj), "needs_no_preview": not action.has_preview}
         is_valid = form.is_valid()
         if is_valid and request.method == "POST":
             if not _is_confirmed(request, form):
@@ -171,35 +160,37 @@ def confirm(request: HttpRequest, of: str, **parts: str) -> HttpResponse:
                     messages.warning(request, _EDITED)
                 if len(link := _preview_link(request)) <= _MAX_URL_LENGTH:
                     return redirect(link)
-            elif done := _apply(access, form, errors):
-                return _redirect_with_message(request, obj, action, done)
-        if is_valid and form.is_begun and action.has_preview:
+            elif result := _apply(access, form, errors):
+                return _redirect_with_message(request, obj, action, result)
+        if is_valid and form.has_input and action.has_preview:
             context |= _preview(access, form, errors)
     except ActionError as error:
         errors.append(error)
     context["error"] = message_for(errors[0], access, obj.cluster) if errors else None
-    is_faulty = "form" in context and context["form"].errors and len(data) > 1
-    status = errors[0].status if errors else HTTPStatus.BAD_REQUEST if is_faulty else HTTPStatus.OK
+    is_invalid = "form" in context and context["form"].errors and len(data) > 1
+    status = HTTPStatus.BAD_REQUEST if is_invalid else HTTPStatus.OK
+    if errors:
+        status = errors[0].status
     return render_page(request, "confirm.html", [obj.cluster], context, status)
 
 
 def _heading(obj: Actionable, name: str) -> dict[str, str]:
     action = catalog.ACTIONS.get(name)
     if action is None or not isinstance(obj, action.applies_to):
-        return {"heading": f"Change {obj}", "button": "", "lead": ""}
-    short, whole = action.object_names(obj)
+        return {"heading": f"Change {obj}", "button": "", "intro": ""}
+    short, full = action.object_names(obj)
     verb = action.verb
-    return {"heading": f"{verb} {whole}", "button": f"{verb} {short}", "lead": action.intro}
+    return {"heading": f"{verb} {full}", "button": f"{verb} {short}", "intro": action.intro}
 
 
 def _is_confirmed(request: HttpRequest, form: ActionForm) -> bool:
-    """What has been edited since the preview is only previewed anew."""
+    """Tell whether the user has confirmed, and has not edited the form since the preview."""
     is_as_seen = form.cleaned_data["previewed"] == form.digest
     return "preview" not in request.POST and is_as_seen
 
 
 def _preview_link(request: HttpRequest) -> str:
-    """So that the URL holds the view, and the Back button works."""
+    """Return the form as a GET URL, so that a preview can be linked to and Back works."""
     query = request.POST.copy()
     for name in ("csrfmiddlewaretoken", "request_id", "expected", "previewed", "confirm"):
         query.pop(name, None)
@@ -208,13 +199,14 @@ def _preview_link(request: HttpRequest) -> str:
 
 
 def _apply(access: Access, form: ActionForm, errors: list[ActionError]) -> ActionResult | None:
+    """Apply the action. If that fails, add the error to the form or to `errors`."""
     action = form.as_action(is_final=True)
     try:
         if not action.reason:
             raise BadField("reason", "Say why. It goes into the audit trail.")
         return apply(access, action)
     except BadField as error:
-        form.refuse(error)
+        form.add_field_error(error)
     except ActionError as error:
         errors.append(error)
     action.obj.refresh_from_db()
@@ -222,7 +214,7 @@ def _apply(access: Access, form: ActionForm, errors: list[ActionError]) -> Actio
 
 
 def _preview(access: Access, form: ActionForm, errors: list[ActionError]) -> dict[str, Any]:
-    """If the cluster refuses, the preview from what is stored is still shown."""
+    """Return the preview's template context. A failed dry run still leaves the stored preview."""
     plan: ActionPlan | None = None
     is_ready = False
     try:
@@ -231,10 +223,10 @@ def _preview(access: Access, form: ActionForm, errors: list[ActionError]) -> dic
         is_ready = not plan.obstacle
     except BadField as error:
         if not form.errors:
-            form.refuse(error)
+            form.add_field_error(error)
     except ActionError as error:
         errors.append(error)
-    return preview_context(access, plan) | {"is_ready": is_ready} if plan else {}
+    return _preview_context(access, plan) | {"is_ready": is_ready} if plan else {}
 
 
 def _redirect_with_message(
@@ -249,16 +241,14 @@ def _redirect_with_message(
     if entry.outcome == ActionOutcome.PENDING:
         messages.warning(request, entry.message)
     elif plan is None:
-        messages.success(
-            request, "That had already been asked for, and was not done twice."
-        )
+        messages.success(request, "That had already been asked for, and was not done twice.")
     elif entry.outcome in (ActionOutcome.SUCCEEDED, ActionOutcome.UNCHANGED):
         later = "" if result.is_polled else " This page will show it after the next good poll."
         messages.success(request, _success_message(entry, plan) + later)
         if entry.message and access_of(request).sees_all(entry.cluster):
             messages.warning(request, entry.message)
-    is_long_running = action.is_long_running or entry.outcome == ActionOutcome.RUNNING
-    return redirect(address(entry if is_long_running or not entry.target else entry.target))
+    shows_entry = action.is_long_running or entry.outcome == ActionOutcome.RUNNING
+    return redirect(address(entry if shows_entry or not entry.target else entry.target))
 
 
 def _success_message(entry: AuditEntry, plan: ActionPlan) -> str:
@@ -269,7 +259,7 @@ def _success_message(entry: AuditEntry, plan: ActionPlan) -> str:
     target, change = plan.action.target, plan.change
     name = getattr(target, "job_name", target)
     verb = "is now"
-    if change.is_in_force:  # After an undo, another change can keep it so.
+    if change.is_in_force:  # After an undo, another change can keep the same value.
         verb = "is still" if entry.concerns_id else "was already"
     if plan.steps[0].edit.values:
         return f"{name}: {change.setting} {verb} {entry.after}."

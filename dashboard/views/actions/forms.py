@@ -1,4 +1,4 @@
-"""The form of an action, made from the fields that its class declares."""
+"""Builds an action's form from the fields that its class declares."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -24,14 +24,14 @@ from dashboard.queries.access import Access
 from dashboard.schedulers.changes import NONE
 
 
-class Choice(NamedTuple):
+class QuotaChoice(NamedTuple):
     id: str
     label: str
-    is_on: bool
+    is_selected: bool
 
 
 class ActionForm(forms.Form):
-    """Every field is optional here: the action itself says what it lacks."""
+    """Every field is optional here, because the action itself reports what is missing."""
 
     def __init__(
         self, access: Access, obj: Actionable, action: type[Action], data: QueryDict
@@ -39,9 +39,9 @@ class ActionForm(forms.Form):
         super().__init__(data)
         self.obj, self.action = obj, action
         self.flavor_resource: FlavorResource | None = None
-        self.flavor_resources: list[Choice] = []
-        self.halving = ""  # The query that previews half of each amount.
-        self._around = PlanningContext(obj.installation, access)
+        self.flavor_resources: list[QuotaChoice] = []
+        self.halving = ""  # The query string that previews half of each amount.
+        self._context = PlanningContext(obj.installation, access)
         self._declared: dict[str, fields.Field[Any]] = {}
         for declared in action.fields():
             for name, field in self._form_fields(declared):
@@ -62,41 +62,38 @@ class ActionForm(forms.Form):
                 field.widget.attrs["required"] = True
 
     @property
-    def above(self) -> list[forms.BoundField]:
+    def fields_above_preview(self) -> list[forms.BoundField]:
         return [self[name] for name, declared in self._declared.items() if declared.is_previewed]
 
     @property
-    def below(self) -> list[forms.BoundField]:
-        """Return the fields under the preview. A queue's name is typed last."""
-        own = [name for name, declared in self._declared.items() if not declared.is_previewed]
-        last = [name for name in own if isinstance(self._declared[name], fields.QueueName)]
-        return [self[name] for name in (*(n for n in own if n not in last), "reason", *last)]
+    def fields_below_preview(self) -> list[forms.BoundField]:
+        """Return these fields in order: the typed confirmation comes last, after the reason."""
+        names = [name for name, declared in self._declared.items() if not declared.is_previewed]
+        names.append("reason")
+        names.sort(key=lambda name: isinstance(self._declared.get(name), fields.QueueName))
+        return [self[name] for name in names]
 
     @property
-    def is_begun(self) -> bool:
+    def has_input(self) -> bool:
         """Tell whether there is anything to preview yet."""
-        asked = [
+        inputs = [
             field.name
-            for field in self.above
+            for field in self.fields_above_preview
             if isinstance(self._declared[field.name], fields.Text | fields.QuotaValues)
         ]
-        return not asked or "preview" in self.data or any(self.data.get(name) for name in asked)
+        return not inputs or "preview" in self.data or any(self.data.get(name) for name in inputs)
 
     @property
     def digest(self) -> str:
-        """Return a digest of what the preview depends on."""
-        values = [
-            field.value() or ""
-            for field in self.above
-            if not isinstance(field.field, forms.DateTimeField)
-        ]
-        return (
-            sha256(json.dumps([self.flavor_resource, values]).encode()).hexdigest()
-            if self.above
-            else ""
-        )
+        """Return a digest of the input that the preview depends on."""
+        if not (above := self.fields_above_preview):
+            return ""
+        untimed = (field for field in above if not isinstance(field.field, forms.DateTimeField))
+        values = [field.value() or "" for field in untimed]
+        return sha256(json.dumps([self.flavor_resource, values]).encode()).hexdigest()
 
     def full_clean(self) -> None:
+        """Read the times in the browser's time zone."""
         try:
             zone = ZoneInfo(self.data.get("zone") or "UTC")
         except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -104,14 +101,16 @@ class ActionForm(forms.Form):
             return self.add_error(None, "Your browser's time zone is not known here.")
         with timezone.override(zone):
             super().full_clean()
-        self._as_cleaned = dict(self.cleaned_data)  # `add_error` drops a field from that.
+        self._as_cleaned = dict(self.cleaned_data)  # `add_error` removes from `cleaned_data`.
         return None
 
-    def refuse(self, error: BadField) -> None:
+    def add_field_error(self, error: BadField) -> None:
+        """Show the error at its field, or above the form if that field is not shown."""
         name = error.name if error.name in self.fields and not self[error.name].is_hidden else None
         self.add_error(name, str(error))
 
     def as_action(self, is_final: bool) -> Action:
+        """Build the action. A preview is not final, and ignores the typed name and `expected`."""
         cleaned, data = self._as_cleaned, {}
         for name, declared in self._declared.items():
             value = cleaned[name]
@@ -127,11 +126,10 @@ class ActionForm(forms.Form):
         return self.action(self.obj, data, cleaned["reason"], expected, cleaned["request_id"])
 
     def _form_fields(self, declared: fields.Field[Any]) -> Iterator[tuple[str, forms.Field]]:
+        """Yield the form fields, with their names, that stand for one field of the action."""
         obj, name = self.obj, declared.name
-        words: dict[str, Any] = {
-            "label": declared.label.format(name=obj.name),
-            "help_text": declared.help_text,
-        }
+        label = declared.label.format(name=obj.name)
+        texts: dict[str, Any] = {"label": label, "help_text": declared.help_text}
         match declared:
             case fields.FlavorAndResource() if isinstance(obj, Queue):
                 self._choose_flavor_resource(obj)
@@ -139,58 +137,44 @@ class ActionForm(forms.Form):
                 yield from self._quota_fields(declared, obj, self.flavor_resource)
             case fields.Time():
                 widget = forms.DateTimeInput({"type": "datetime-local"})
-                yield name, forms.DateTimeField(widget=widget, **words)
+                yield name, forms.DateTimeField(widget=widget, **texts)
             case fields.Names():
-                choices = list(declared.choices(obj, self._around, self.flavor_resource).items())
-                ticks = forms.CheckboxSelectMultiple
-                yield name, forms.MultipleChoiceField(choices=choices, widget=ticks, **words)
+                choices = list(declared.choices(obj, self._context, self.flavor_resource).items())
+                checkboxes = forms.CheckboxSelectMultiple
+                yield name, forms.MultipleChoiceField(choices=choices, widget=checkboxes, **texts)
             case fields.Text() if declared.choices:
-                if choices := list(
-                    declared.choices(obj, self._around, self.flavor_resource).items()
-                ):
-                    yield name, forms.ChoiceField(choices=choices, **words)
+                choices = list(declared.choices(obj, self._context, self.flavor_resource).items())
+                if choices:
+                    yield name, forms.ChoiceField(choices=choices, **texts)
             case fields.Text():
-                yield name, forms.CharField(max_length=declared.max_length, **words)
+                yield name, forms.CharField(max_length=declared.max_length, **texts)
 
     def _choose_flavor_resource(self, queue: Queue) -> None:
-        quota = queue.adapter.actor.quota_of(queue.record, self._around.cluster_state)
-        ids = {
-            f"{flavor or ''}:{resource}": (flavor, resource)
-            for flavor, resource in sorted(
-                quota, key=lambda flavor_resource: scarce_first(flavor_resource[1])[0]
-            )
-        }
-        self.flavor_resource = ids.get(self.data.get("quota", "")) or next(iter(ids.values()), None)
+        """List the queue's quotas, and select the requested one, or else the scarcest resource."""
+        ordered = sorted(self._context.quota(queue), key=lambda pair: scarce_first(pair[1])[0])
+        by_id = {f"{flavor or ''}:{resource}": (flavor, resource) for flavor, resource in ordered}
+        self.flavor_resource = by_id.get(self.data.get("quota", ""), next(iter(ordered), None))
         self.flavor_resources = [
-            Choice(
-                id_,
-                " · ".join(filter(None, flavor_resource)),
-                flavor_resource == self.flavor_resource,
-            )
-            for id_, flavor_resource in ids.items()
+            QuotaChoice(id_, " · ".join(filter(None, pair)), pair == self.flavor_resource)
+            for id_, pair in by_id.items()
         ]
 
     def _quota_fields(
         self, declared: fields.QuotaValues, queue: Queue, flavor_resource: FlavorResource
     ) -> Iterator[tuple[str, forms.Field]]:
-        actor = queue.adapter.actor
-        amounts = actor.quota_of(queue.record, self._around.cluster_state)[flavor_resource]
-        now = _as_text(flavor_resource[1], amounts) | {
-            name: queue.record.policies.get(name, NONE) for name in actor.queue_fields
-        }
-        if declared.suggests_half and (halves := _halves(flavor_resource[1], amounts)):
-            shown = next(choice.id for choice in self.flavor_resources if choice.is_on)
+        """Yield an input for each of the scheduler's quota fields, with its value as the hint."""
+        actor, (_, resource) = queue.adapter.actor, flavor_resource
+        amounts = self._context.quota(queue)[flavor_resource]
+        titles, current = dict(actor.quota_fields), _as_text(resource, amounts)
+        if declared.with_queue_fields:
+            titles |= actor.queue_fields
+            current |= {name: queue.record.policies.get(name, NONE) for name in actor.queue_fields}
+        if declared.suggests_half and (halves := _halves(resource, amounts)):
+            shown = next(choice.id for choice in self.flavor_resources if choice.is_selected)
             self.halving = urlencode({"action": self.action.name, "quota": shown, **halves})
-        titles = {
-            **actor.quota_fields,
-            **(actor.queue_fields if declared.with_queue_fields else {}),
-        }
         for name, title in titles.items():
-            hint = f"Now: {now[name]}"
-            yield (
-                name,
-                forms.CharField(label=title, max_length=fields.MAX_QUANTITY_LENGTH, help_text=hint),
-            )
+            hint, max_length = f"Now: {current[name]}", fields.MAX_QUANTITY_LENGTH
+            yield name, forms.CharField(label=title, max_length=max_length, help_text=hint)
 
 
 def _as_text(resource: str, amounts: Mapping[str, Decimal | None]) -> dict[str, str]:
@@ -201,10 +185,9 @@ def _as_text(resource: str, amounts: Mapping[str, Decimal | None]) -> dict[str, 
 
 
 def _halves(resource: str, amounts: Mapping[str, Decimal | None]) -> dict[str, str]:
-    """Round up to whole units. What is not set, or cannot get smaller, is left out."""
-    halves = {
-        name: Decimal(ceil(amount / 2))
+    """Halve each amount, rounding up to whole units. Omit what is unset or cannot get smaller."""
+    return {
+        name: as_quantity(resource, Decimal(ceil(amount / 2)))
         for name, amount in amounts.items()
         if amount and amount >= 2
     }
-    return _as_text(resource, halves)
