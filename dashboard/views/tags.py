@@ -12,6 +12,7 @@ from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
+from dashboard.actions.catalog import ACTIONS
 from dashboard.domain.findings import say_sizes
 from dashboard.domain.history.queue_settings import SettingTopic
 from dashboard.domain.quantity import (
@@ -52,18 +53,7 @@ _ICONS = {
     "succeeded": "circle-check",
     "unchanged": "equal",
     "failed": "circle-x",
-    "resume": "play",
-    "close": "circle-slash",
-    "drain": "circle-arrow-down",
-    "set-quota": "sliders-horizontal",
-    "shrink": "minimize-2",
-    "move": "arrow-right-left",
-    "maintenance": "wrench",
-    "set-priority": "arrow-up-down",
-    "deactivate": "circle-slash",
-    "reactivate": "play",
-    "undo": "undo-2",
-    "cancel": "x",
+    **{name: action.icon for name, action in ACTIONS.items()},
     "scheduled": "clock",
     "running": "loader",
     "skipped": "skip-forward",
