@@ -24,6 +24,6 @@ def volcano(volcano):
 
 @pytest.fixture(params=KINDS)
 def queues(request, admin, settings, tmp_path):
-    """Three queues with 100 GPUs each. To get one scheduler, parametrize it indirectly."""
+    """Yield three queues with 100 GPUs each. To get one scheduler, parametrize this indirectly."""
     with three_queues(request.param, admin, settings, tmp_path) as three:
         yield three

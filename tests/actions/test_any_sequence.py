@@ -1,4 +1,4 @@
-"""Seeded random sequences of actions, undos, cancels, outside edits, crashes and refusals.
+"""Runs seeded random sequences of actions, undos, cancels, outside edits, crashes and refusals.
 
 After each step the cluster must be as a plain model has it, which knows only the rules of
 docs/actions.md and the outcome of each request. `SEQUENCES=200` runs more than the usual few.
@@ -24,7 +24,7 @@ CAME_ABOUT = ("succeeded", "unchanged", "running", "scheduled")
 
 @dataclass(eq=False)
 class Change:
-    """One part of an action: a `hold`, a `release`, a `value`, a `transfer` or a `job` edit."""
+    """A change is one effect of an action: a `hold`, `release`, `value`, `transfer` or `job`."""
 
     kind: str
     of: object  # A queue and its state, a queue, both queues, or a field of the job.
@@ -32,7 +32,7 @@ class Change:
     starts: int | None = None
     ends: int | None = None
     is_shrink: bool = False
-    counted: int = 0  # Of a value: what it stands for now, without loans.
+    counted: int = 0  # For a value, its current amount without loans.
 
 
 @dataclass
@@ -73,10 +73,14 @@ class Model:
                 value.counted += sign * amount
 
     def of(self, kind, subject):
-        return [one for one in self.changes if one.kind == kind and one.of == subject]
+        return [change for change in self.changes if change.kind == kind and change.of == subject]
 
     def loans(self, name):
-        return [c for c in self.changes if c.kind == "transfer" and c.ends and name in c.of]
+        return [
+            change
+            for change in self.changes
+            if change.kind == "transfer" and change.ends and name in change.of
+        ]
 
     def borrowed(self, name):
         return sum(loan.amount * (1 if loan.of[1] == name else -1) for loan in self.loans(name))
@@ -85,8 +89,8 @@ class Model:
         return self.of("value", name)[-1].counted + self.borrowed(name)
 
     def is_held(self, name, state):
-        own = [change for change in self.changes if change.of == (name, state)]
-        return bool(own) and own[-1].kind == "hold"
+        changes = [change for change in self.changes if change.of == (name, state)]
+        return bool(changes) and changes[-1].kind == "hold"
 
     def is_in_force(self, change):
         if change not in self.changes:
@@ -115,7 +119,7 @@ class Sequence:
         self.is_kueue = queues.scheduler == "kueue"
         self.has_outside_edits = seed % 2 == 1
         self.done = {}  # The changes that each entry has made or taken back, by its primary key.
-        self.unsettled = []  # Each an entry whose outcome is not yet read, with what it would do.
+        self.unchecked = []  # Entries whose outcomes are not yet read, with their effects.
         self.log = []
         for name in NAMES:
             queues.hold_gpus(name, 500)
@@ -146,7 +150,7 @@ class Sequence:
             self.refuse_in(chosen)
         else:
             chosen()
-            self.settle()
+            self.catch_up_and_check()
 
     def _may_end_partial(self, step):
         """A window or a close goes on without a queue that refuses. The model cannot tell which."""
@@ -163,7 +167,7 @@ class Sequence:
             # An edit gives another result before and after an overdue timer. A move does not.
             after_timer = step == self.wait
             self.transfer() if after_timer else self.random.choice([self.transfer, self.hold])()
-        self.settle()
+        self.catch_up_and_check()
 
     def refuse_in(self, step):
         """One patch is refused, or fails before it is stored. A timer must get over that."""
@@ -172,16 +176,16 @@ class Sequence:
         self.fake.faults["PATCH"] = on_real_patch(number, refuse(code))
         step()
         del self.fake.faults["PATCH"]
-        self.settle()
+        self.catch_up_and_check()
 
-    def settle(self):
+    def catch_up_and_check(self):
         if any(change.is_shrink for change in self.model.changes) or self._is_unfinished():
             tick(self.fake, 2)
-        for pk, effect in self.unsettled:
+        for pk, effect in self.unchecked:
             entry = AuditEntry.objects.filter(pk=pk).first()
             if entry and entry.outcome in (*CAME_ABOUT, "cancelled"):
                 effect(pk)
-        self.unsettled.clear()
+        self.unchecked.clear()
         self.model.run_timers()
         self.check()
 
@@ -193,17 +197,21 @@ class Sequence:
     def check(self):
         model, queues = self.model, self.queues
         closed = [model.is_held(name, "closed") for name in NAMES]
-        found = [(queues.quota(n), queues.is_paused(n), queues.is_closed(n)) for n in NAMES]
+        actual = [
+            (queues.quota(name), queues.is_paused(name), queues.is_closed(name)) for name in NAMES
+        ]
         wanted = [
             (model.quota(name), model.is_held(name, "paused"), is_closed)
             for name, is_closed in zip(NAMES, closed, strict=True)
         ]
         if self.is_kueue:
-            found.append(queues.is_closed("main"))
+            actual.append(queues.is_closed("main"))
             wanted.append(closed[0] or model.is_held("main", "closed"))
-        assert (found, queues.job()) == (wanted, model.job()), "\n".join(self.log)
-        settings = (one for stored in QueueIntents.objects.all() for one in stored.settings)
-        assert [one for one in settings if one.value != one.written] == [], "\n".join(self.log)
+        assert (actual, queues.job()) == (wanted, model.job()), "\n".join(self.log)
+        settings = (setting for stored in QueueIntents.objects.all() for setting in stored.settings)
+        assert [setting for setting in settings if setting.value != setting.written] == [], (
+            "\n".join(self.log)
+        )
 
     def ask(self, url, action, effect, **fields):
         self.log.append(f"{action} {url} {fields}")
@@ -211,9 +219,9 @@ class Sequence:
         try:
             answer = act(self.queues.client, url, action, **fields)
         finally:
-            own = AuditEntry.objects.filter(pk__gt=latest.pk if latest else 0).first()
-            if own:
-                self.unsettled.append((own.pk, effect))
+            entry = AuditEntry.objects.filter(pk__gt=latest.pk if latest else 0).first()
+            if entry:
+                self.unchecked.append((entry.pk, effect))
         self.log[-1] += f": {answer.status_code}"
         return answer
 
@@ -300,19 +308,19 @@ class Sequence:
 
     def undo(self):
         url, verb, changes = self._an_entry()
-        scheduling_status = [change for change in changes if self.model.is_in_force(change)]
+        in_force = [change for change in changes if self.model.is_in_force(change)]
 
         def effect(pk):
             if verb == "made":
-                self.done[pk] = ("removed", scheduling_status)
-                for change in scheduling_status:
+                self.done[pk] = ("removed", in_force)
+                for change in in_force:
                     self.model.remove(change)
             for change in changes if verb == "removed" else ():
                 change.ends = change.ends if (change.ends or 0) > self.model.hour else None
                 self.model.add(change)
 
         answer = self.ask(url, "undo", effect)
-        if verb == "made" and any(change.ends for change in scheduling_status):
+        if verb == "made" and any(change.ends for change in in_force):
             assert answer.status_code == 200, (answer.content, self.log)
 
     def cancel(self):
@@ -376,7 +384,7 @@ def test_the_queues_are_always_as_intended_and_all_that_is_temporary_comes_back(
         queues.hold_gpus(name, 0)
     for _ in range(3):
         sequence.wait()
-        sequence.settle()
+        sequence.catch_up_and_check()
 
     assert [change for change in sequence.model.changes if change.ends] == []
     assert rows(queues.client, "audit", upcoming="true") == [], sequence.log

@@ -1,4 +1,4 @@
-"""What becomes of a longer action that is cut off at each of its steps."""
+"""Tests what becomes of an action with several steps that is interrupted at each of them."""
 
 import pytest
 
@@ -37,7 +37,7 @@ def crashes(count):
 
 
 def is_finished(number, moment):
-    """One that never sent its first request is reported instead."""
+    """Check that the action succeeded, or failed if it never sent its first request."""
     outcome = AuditEntry.objects.earliest("pk").outcome
     assert outcome == ("failed" if (number, moment) == (1, "before sending") else "succeeded")
     return outcome == "succeeded"
@@ -148,7 +148,7 @@ class TestAfterACrash:
 
 
 class TestTheNextAction:
-    """No poll comes between the crash and it."""
+    """No poll comes between the crash and the next action."""
 
     @crashes(2)
     @pytest.mark.also_on_postgresql

@@ -1,4 +1,4 @@
-"""A database that fills up while an action is prepared, and so takes no note of the failure."""
+"""Tests a database that fills up while an action is prepared, and cannot record the failure."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""What must come back though it is refused, meets an outage, or is carried out late."""
+"""Tests that a change is reverted even if its undo is refused, meets an outage, or is late."""
 
 from datetime import timedelta
 
@@ -17,7 +17,7 @@ on_volcano = pytest.mark.parametrize("queues", ["volcano"], indirect=True)
 
 
 def refusing_patches(after=0):
-    """Reads and dry runs pass, and so do so many real patches."""
+    """Let reads, dry runs and the first `after` real patches pass, and refuse the rest."""
     count = iter(range(1000))
 
     def fault(handler, proceed):

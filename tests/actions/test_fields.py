@@ -1,4 +1,4 @@
-"""What is wrong with a request is told at its field, and nothing is sent."""
+"""Tests that a bad request gets its error at the field, and that nothing is sent."""
 
 from decimal import Decimal
 

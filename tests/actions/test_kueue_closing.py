@@ -1,4 +1,4 @@
-"""Closing a Kueue queue. That the policies work is tested on a real API server."""
+"""Tests closing a Kueue queue. The policies themselves are tested on a real API server."""
 
 import pytest
 
@@ -12,7 +12,7 @@ GUEST = "/api/v1/local-queues/prod/kueue/secret-space/secret-guest/"
 
 
 def closed(client):
-    lists = (rows(client, each, state="closed") for each in ("cluster-queues", "local-queues"))
+    lists = (rows(client, path, state="closed") for path in ("cluster-queues", "local-queues"))
     return {row["name"] for found in lists for row in found}
 
 

@@ -1,4 +1,4 @@
-"""Shrinking, moving, and requests that get no answer."""
+"""Tests shrinking, moving quota, and requests that get no answer."""
 
 import pytest
 
@@ -136,7 +136,7 @@ class TestAMove:
     def test_it_lowers_first(self, fake, admin):
         act(admin, RESEARCH, "move", **MOVE)
 
-        assert [each.partition("?")[0].rpartition("/")[2] for each in changes(fake)] == [
+        assert [request.partition("?")[0].rpartition("/")[2] for request in changes(fake)] == [
             "research",
             "secret-queue",
         ]

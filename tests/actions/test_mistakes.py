@@ -1,4 +1,4 @@
-"""The mistakes that a preview catches."""
+"""Tests the mistakes that a preview catches."""
 
 from decimal import Decimal
 
@@ -40,7 +40,9 @@ class TestNewFindings:
 
         foreseen = preview(admin, url, "set-quota", **asked)
 
-        (finding,) = (one for one in foreseen["findings"] if one["rule"] == "implausible-unit")
+        (finding,) = (
+            finding for finding in foreseen["findings"] if finding["rule"] == "implausible-unit"
+        )
         assert (finding["name"], finding["severity"]) == ("c", severity)
         assert any(f"`{amount}` of {resource}" in warning for warning in foreseen["warnings"])
 

@@ -1,4 +1,4 @@
-"""Temporary changes that overlap. Each queue starts with 100 GPUs."""
+"""Tests temporary changes that overlap. Each queue starts with 100 GPUs."""
 
 import pytest
 
@@ -72,7 +72,7 @@ class TestLoans:
 
         foreseen = preview(admin, rows(admin, "audit")[0]["url"], "undo")
 
-        assert any("the change then has no end" in one for one in foreseen["warnings"])
+        assert any("the change then has no end" in warning for warning in foreseen["warnings"])
 
     @on_kueue
     def test_a_preview_gives_a_time_that_was_typed_in_another_zone_in_utc(self, queues, admin):
@@ -282,7 +282,9 @@ class TestTimedValues:
 
         queues.set_quota("a", 80)
 
-        assert any("this ends the set-quota by the-admin" in one for one in foreseen["warnings"])
+        assert any(
+            "this ends the set-quota by the-admin" in warning for warning in foreseen["warnings"]
+        )
         assert (rows(admin, "audit", upcoming="true"), hourly(queues, 1)) == ([], [(80, 100, 100)])
 
     @pytest.mark.parametrize(("hours", "after_undo"), [(0, 120), (1, 100)])
@@ -336,7 +338,7 @@ class TestHolds:
         answer = act(admin, longer, "undo")
 
         assert (answer.json()["audit"]["outcome"], queues.is_paused("a")) == ("succeeded", True)
-        assert any("a will be paused afterwards" in one for one in foreseen["warnings"])
+        assert any("a will be paused afterwards" in warning for warning in foreseen["warnings"])
         assert hourly(queues, 1, lambda: queues.is_paused("a")) == [False]
 
     def shrink(self, queues):
@@ -401,7 +403,9 @@ class TestHolds:
 
         answer = act(admin, queues.do("a", "resume"), "undo").json()
 
-        assert any("because of the maintenance by" in one for one in answer["preview"]["warnings"])
+        assert any(
+            "because of the maintenance by" in warning for warning in answer["preview"]["warnings"]
+        )
         assert hourly(queues, 2, lambda: queues.is_paused("a")) == [True, False]
 
     def test_the_home_page_offers_no_resume_during_a_shrink(self, queues, admin):
@@ -493,7 +497,7 @@ class TestWhatIsShown:
             (loan["lent"], loan["queue"], loan["amount"], loan["resource"], loan["why"])
             for loan in (*lender["loans"], *borrower["loans"])
         ] == [(True, "b", 10, b.GPU, "deadline"), (False, "a", 10, b.GPU, "deadline")]
-        assert [(one["value"], one["original"]) for one in lender["timed_values"]] == [
+        assert [(timed["value"], timed["original"]) for timed in lender["timed_values"]] == [
             ("120", "100")
         ]
         assert [(hold["state"], hold["who"]) for hold in lender["holds"]] == [

@@ -1,4 +1,4 @@
-"""The forms of actions, the audit trail, and what a queue tells its users."""
+"""Tests the forms of actions, the audit trail, and what a queue tells its users."""
 
 import re
 from datetime import UTC, datetime, timedelta

@@ -45,7 +45,12 @@ def test_pause_and_resume_show_at_once_and_are_audited(fake, admin, url):
         ["the-admin", "resume", "done", "Hold", "None", "succeeded"],
         ["the-admin", "pause", "upgrade", "None", "Hold", "succeeded"],
     ]
-    assert ["dryRun=All" in each for each in fake.asked("PATCH")] == [True, False, True, False]
+    assert ["dryRun=All" in request for request in fake.asked("PATCH")] == [
+        True,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_the_patch_is_the_recorded_one_and_the_real_one_names_the_version_read(fake, admin):
@@ -86,7 +91,7 @@ def test_repeating_an_action_sends_no_second_change(fake, admin):
     act(admin)
 
     assert act(admin).json()["audit"]["outcome"] == "unchanged"
-    assert sum("dryRun" not in each for each in fake.asked("PATCH")) == 1
+    assert sum("dryRun" not in request for request in fake.asked("PATCH")) == 1
 
 
 @pytest.mark.parametrize(
@@ -117,8 +122,8 @@ def test_a_cohort_cannot_be_paused(fake, admin):
 
 def test_rights_are_checked_before_the_request_is_read(fake, viewer, member, outsider, stranger):
     codes = [
-        act(each, LOCAL_QUEUE, action="nonsense").status_code
-        for each in (viewer, member, outsider, stranger)
+        act(client, LOCAL_QUEUE, action="nonsense").status_code
+        for client in (viewer, member, outsider, stranger)
     ]
 
     assert (codes, fake.asked("PATCH")) == ([403, 403, 404, 401], [])

@@ -1,4 +1,4 @@
-"""What a preview says beside who starts and who stops, which `tests/schedulers` covers."""
+"""Tests a preview's details. `tests/schedulers` covers which workloads start and stop."""
 
 import pytest
 import yaml
@@ -16,7 +16,7 @@ CPU = {"flavor": "default", "resource": "cpu"}
 
 
 def warned(found, words):
-    return any(words in each for each in found["warnings"])
+    return any(words in warning for warning in found["warnings"])
 
 
 def test_a_drain_tells_the_time_lost_the_bars_and_the_age(two_teams, admin):
@@ -25,8 +25,8 @@ def test_a_drain_tells_the_time_lost_the_bars_and_the_age(two_teams, admin):
 
     assert found["lost"] == [{"workload": "ours/job-running", "seconds": 55 * 60}]
     assert [
-        (each["name"], each["before"]["allocated"], each["after"]["allocated"])
-        for each in found["quotas"]
+        (quota["name"], quota["before"]["allocated"], quota["after"]["allocated"])
+        for quota in found["quotas"]
     ] == [("research", 3, 0), ("root", 4, 1)]
     assert (found["as_of"], found["age_seconds"] > 0) == (f"{minute(0):%FT%TZ}", True)
 
@@ -52,7 +52,7 @@ def test_a_queue_that_lends_nothing_is_not_said_to(admin):
 def test_a_move_has_one_preview_for_both_queues(two_teams, admin):
     found = preview(admin, RESEARCH, "move", **CPU, to="secret-queue", amount="2")
 
-    nominal = {each["name"]: each["after"]["nominal"] for each in found["quotas"]}
+    nominal = {quota["name"]: quota["after"]["nominal"] for quota in found["quotas"]}
     assert nominal == {"research": 0, "secret-queue": 6, "secret-cohort": 6}
 
 

@@ -1,4 +1,4 @@
-"""On the state from before a recorded action, we send what the recording did."""
+"""Tests that, from the state before a recorded action, Queuedeck sends the recorded requests."""
 
 import json
 from contextlib import contextmanager
@@ -28,17 +28,17 @@ def replay(settings, tmp_path, db):
 
 
 def kueue_objects(step):
-    """With the Jobs, which the dumps leave out."""
+    """Return the recorded objects, and their Jobs, which the dumps leave out."""
     objects = json.loads(recording(f"{step}.json"))["items"]
     return objects + [
         {
             "apiVersion": "batch/v1",
             "kind": "Job",
-            "metadata": {"namespace": each["metadata"]["namespace"]}
+            "metadata": {"namespace": workload["metadata"]["namespace"]}
             | {name: owner[name] for name in ("name", "uid")},
         }
-        for each in objects
-        for owner in each["metadata"].get("ownerReferences", ())
+        for workload in objects
+        for owner in workload["metadata"].get("ownerReferences", ())
     ]
 
 
@@ -97,7 +97,7 @@ KUEUE = [
 
 
 @pytest.mark.parametrize(
-    ("before", "step", "asked", "fields"), KUEUE, ids=[each[2] for each in KUEUE]
+    ("before", "step", "asked", "fields"), KUEUE, ids=[case[2] for case in KUEUE]
 )
 def test_kueue_gets_the_recorded_request(replay, admin, before, step, asked, fields):
     path, name, action = asked.split()
@@ -106,7 +106,9 @@ def test_kueue_gets_the_recorded_request(replay, admin, before, step, asked, fie
     with replay(kueue_objects(before), "kueue"):
         (ours,) = sent(act(admin, url_of(admin, path, name), action, **fields))
 
-    assert ours in [(each["path"], each["body"]) for each in recorded if each["code"] == 200]
+    assert ours in [
+        (request["path"], request["body"]) for request in recorded if request["code"] == 200
+    ]
 
 
 def test_closing_labels_a_local_queue_as_recorded_but_for_the_keys(replay, admin):
@@ -173,8 +175,12 @@ VOLCANO = [
 
 def accepted(step):
     requests = v.truth_of(step)["requests"]
-    patches = (each for each in requests if each.get("method") == "PATCH" and each["status"] == 200)
-    return [(each["path"], unguarded(each["body"])) for each in patches]
+    patches = (
+        request
+        for request in requests
+        if request.get("method") == "PATCH" and request["status"] == 200
+    )
+    return [(request["path"], unguarded(request["body"])) for request in patches]
 
 
 def as_recorded(requests):
@@ -185,7 +191,7 @@ def as_recorded(requests):
 
 
 @pytest.mark.parametrize(
-    ("before", "step", "asked", "fields"), VOLCANO, ids=[each[2] for each in VOLCANO]
+    ("before", "step", "asked", "fields"), VOLCANO, ids=[case[2] for case in VOLCANO]
 )
 def test_volcano_gets_the_recorded_request(replay, admin, before, step, asked, fields):
     path, name, action = asked.split()
@@ -199,9 +205,9 @@ def test_volcano_gets_the_recorded_request(replay, admin, before, step, asked, f
 def test_a_bare_pods_priority_is_set_on_its_pod_group(replay, admin):
     step = "priority/05-inqueue-reordered"
     objects = v.objects_of(step)
-    for each in objects:
-        if each["kind"] == "PodGroup" and each["metadata"]["name"].startswith("podgroup-"):
-            each["spec"]["priorityClassName"], each["status"]["phase"] = "batch-low", "Inqueue"
+    for obj in objects:
+        if obj["kind"] == "PodGroup" and obj["metadata"]["name"].startswith("podgroup-"):
+            obj["spec"]["priorityClassName"], obj["status"]["phase"] = "batch-low", "Inqueue"
 
     with replay(objects, "volcano"):
         url = url_of(admin, "workloads", "bare-pod")
@@ -216,9 +222,9 @@ def test_a_closing_queue_is_edited_through_closed_and_is_never_open(replay, admi
         url = url_of(admin, "cluster-queues", "training")
         answer = act(admin, url, "set-quota", resource="cpu", capability="10")
         states = {
-            each.object["status"]["state"]
-            for each in fake.store.events_after("Queue", 0)
-            if each.object["metadata"]["name"] == "training"
+            event.object["status"]["state"]
+            for event in fake.store.events_after("Queue", 0)
+            if event.object["metadata"]["name"] == "training"
         }
 
     *patches, (_, command) = sent(answer)
@@ -226,15 +232,17 @@ def test_a_closing_queue_is_edited_through_closed_and_is_never_open(replay, admi
     recorded += accepted("edit-while-closing/03-closing-restored-then-opened")[:1]
     assert patches == [(path.partition("?")[0], body) for path, body in recorded]
     assert (command["action"], states) == ("CloseQueue", {"Closing", "Closed"})
-    assert all("fieldManager=queue-controller" in each for each in fake.asked("/status"))
+    assert all("fieldManager=queue-controller" in request for request in fake.asked("/status"))
     assert (answer.status_code, admin.get(url).json()["state"]) == (200, "closing")
 
 
 def recorded_refusal(step, words):
     if step.startswith("volcano "):
-        answers = (each.get("response") for each in v.truth_of(step.split()[1])["requests"])
-        return next((each["code"], each["message"]) for each in answers if words in str(each))
-    found = next(each for each in kueue_requests(step) if words in str(each["error"]))
+        answers = (request.get("response") for request in v.truth_of(step.split()[1])["requests"])
+        return next(
+            (answer["code"], answer["message"]) for answer in answers if words in str(answer)
+        )
+    found = next(request for request in kueue_requests(step) if words in str(request["error"]))
     return found["code"], found["error"]["message"]
 
 
@@ -280,8 +288,8 @@ def test_a_preview_of_a_dump_names_what_kueue_then_evicted_and_the_time_lost(adm
 
     found = preview(admin, url_of(admin, "cluster-queues", "research"), "drain")
 
-    assert sorted(found["evicts"]) == sorted(each["workload"] for each in evicted)
-    assert [each["workload"] for each in found["lost"]] == found["evicts"]
+    assert sorted(found["evicts"]) == sorted(eviction["workload"] for eviction in evicted)
+    assert [loss["workload"] for loss in found["lost"]] == found["evicts"]
     assert found["kubectl"] == [
         """kubectl patch clusterqueues.kueue.x-k8s.io research --type merge -p """
         """'{"spec":{"stopPolicy":"HoldAndDrain"}}'"""

@@ -1,4 +1,4 @@
-"""`until`, maintenance windows, and undoing from the audit trail."""
+"""Tests `until`, maintenance windows, and undoing from the audit trail."""
 
 import pytest
 
@@ -26,8 +26,8 @@ ROOT = "/api/v1/cohorts/prod/kueue/root/"
 CPU = {"flavor": "default", "resource": "cpu"}
 
 
-def scheduling_status(client):
-    """Of both cluster queues."""
+def states_and_quotas(client):
+    """Return the state and the nominal quota of both cluster queues."""
     found = rows(client, "cluster-queues", ordering="name")
     return [(row["state"], row["quotas"][0]["nominal"]) for row in found]
 
@@ -45,18 +45,18 @@ TIMED = [
 ]
 
 
-@pytest.mark.parametrize(("action", "fields", "meanwhile"), TIMED, ids=[each[0] for each in TIMED])
+@pytest.mark.parametrize(("action", "fields", "meanwhile"), TIMED, ids=[case[0] for case in TIMED])
 def test_it_is_undone_at_that_time_and_no_sooner(fake, admin, action, fields, meanwhile):
     fake.put(*closing_policies())
     act(admin, RESEARCH, action, until=in_hours(2), **fields)
     pass_hours(1)
     tick(fake)
-    assert (scheduling_status(admin), len(rows(admin, "audit", upcoming="true"))) == (meanwhile, 1)
+    assert (states_and_quotas(admin), len(rows(admin, "audit", upcoming="true"))) == (meanwhile, 1)
 
     pass_hours(1)
     tick(fake, 2)
 
-    assert (scheduling_status(admin), rows(admin, "audit", upcoming="true")) == (AT_FIRST, [])
+    assert (states_and_quotas(admin), rows(admin, "audit", upcoming="true")) == (AT_FIRST, [])
     assert trail() == [(action, "succeeded"), ("undo", "succeeded")]
     assert rows(admin, "local-queues", state="closed") == []
 
@@ -90,7 +90,7 @@ def test_a_change_that_no_poll_has_seen_yet_is_left_alone_too(fake, admin):
 
     tick(fake, 2)
 
-    assert (scheduling_status(admin)[0], trail()[-1]) == (("open", 7), ("undo", "skipped"))
+    assert (states_and_quotas(admin)[0], trail()[-1]) == (("open", 7), ("undo", "skipped"))
 
 
 def test_an_undo_waits_for_a_scheduler_that_is_down_and_for_actions_to_be_on(fake, admin, settings):
@@ -107,7 +107,7 @@ def test_an_undo_waits_for_a_scheduler_that_is_down_and_for_actions_to_be_on(fak
 
     fake.faults.clear()
     tick(fake)
-    assert (scheduling_status(admin), trail()[-1]) == (AT_FIRST, ("undo", "succeeded"))
+    assert (states_and_quotas(admin), trail()[-1]) == (AT_FIRST, ("undo", "succeeded"))
 
 
 def test_a_queue_that_was_made_again_is_not_touched_by_the_undo(fake, admin):
@@ -117,18 +117,18 @@ def test_a_queue_that_was_made_again_is_not_touched_by_the_undo(fake, admin):
     pass_hours(1)
     tick(fake)
 
-    assert (scheduling_status(admin)[0], len(changes(fake))) == (("paused", 2), 1)
+    assert (states_and_quotas(admin)[0], len(changes(fake))) == (("paused", 2), 1)
 
 
 @pytest.mark.also_on_postgresql
 def test_a_cancelled_undo_does_not_happen(fake, admin, viewer):
     entry = act(admin, RESEARCH, "pause", until=in_hours(1)).json()["audit"]["url"]
 
-    codes = [act(each, entry, "cancel").status_code for each in (viewer, admin, admin)]
+    codes = [act(client, entry, "cancel").status_code for client in (viewer, admin, admin)]
     pass_hours(1)
     tick(fake)
 
-    assert (codes, scheduling_status(admin)[0]) == ([403, 200, 409], ("paused", 2))
+    assert (codes, states_and_quotas(admin)[0]) == ([403, 200, 409], ("paused", 2))
     assert trail() == [("pause", "succeeded"), ("cancel", "succeeded")]
 
 
@@ -141,7 +141,7 @@ def test_pausing_again_can_only_make_the_pause_longer(fake, admin, hours, ends_a
     for _ in range(3):
         pass_hours(1)
         tick(fake)
-        states.append(scheduling_status(admin)[0][0])
+        states.append(states_and_quotas(admin)[0][0])
 
     assert (states.index("open") + 1 if "open" in states else None) == ends_after
 
@@ -154,7 +154,7 @@ def test_an_undo_outlasts_a_passing_refusal(fake, admin, request_line, code):
     pass_hours(1)
     fake.faults[request_line] = refuse(code)
     tick(fake)
-    assert (scheduling_status(admin)[0], len(rows(admin, "audit", upcoming="true"))) == (
+    assert (states_and_quotas(admin)[0], len(rows(admin, "audit", upcoming="true"))) == (
         ("paused", 2),
         1,
     )
@@ -162,7 +162,7 @@ def test_an_undo_outlasts_a_passing_refusal(fake, admin, request_line, code):
     fake.faults.clear()
     tick(fake)
 
-    assert (scheduling_status(admin), trail()[-1]) == (AT_FIRST, ("undo", "succeeded"))
+    assert (states_and_quotas(admin), trail()[-1]) == (AT_FIRST, ("undo", "succeeded"))
 
 
 def test_closing_again_for_good_keeps_the_local_queues_closed_too(fake, admin):
@@ -199,7 +199,7 @@ def test_a_close_that_volcano_carries_out_late_is_still_undone(volcano, admin):
     pass_hours(2)
     tick(volcano)
 
-    assert [each["action"] for each in volcano.store.all("Command")[0]] == [
+    assert [command["action"] for command in volcano.store.all("Command")[0]] == [
         "CloseQueue",
         "OpenQueue",
     ]
@@ -212,7 +212,7 @@ def test_setting_what_a_move_has_set_does_not_split_its_undo(fake, admin):
     pass_hours(1)
     tick(fake)
 
-    assert scheduling_status(admin) == AT_FIRST
+    assert states_and_quotas(admin) == AT_FIRST
 
 
 def test_an_until_that_would_do_nothing_is_refused_or_warned_of(fake, admin):
@@ -240,23 +240,23 @@ class TestAWindow:
         fake.faults.clear()
         tick(fake)
 
-        assert scheduling_status(admin)[0] == ("paused", 2)
+        assert states_and_quotas(admin)[0] == ("paused", 2)
 
     def test_it_pauses_a_cohort_from_one_time_to_another(self, fake, admin, member):
         answer = act(admin, ROOT, "maintenance", starts_at=in_hours(1), until=in_hours(2))
         tick(fake)
-        assert (answer.status_code, scheduling_status(admin)) == (202, AT_FIRST)
+        assert (answer.status_code, states_and_quotas(admin)) == (202, AT_FIRST)
         assert "A maintenance window by the-admin pauses it from" in text(
             member.get(RESEARCH.removeprefix("/api/v1"))
         )
 
         pass_hours(1)
         tick(fake)
-        assert scheduling_status(admin) == [("paused", 2), ("paused", 4)]
+        assert states_and_quotas(admin) == [("paused", 2), ("paused", 4)]
 
         pass_hours(1)
         tick(fake)
-        assert (scheduling_status(admin), trail()) == (
+        assert (states_and_quotas(admin), trail()) == (
             AT_FIRST,
             [("maintenance", "succeeded"), ("undo", "succeeded")],
         )
@@ -291,7 +291,7 @@ class TestAWindow:
         for _ in range(3):
             pass_hours(1)
             tick(fake)
-            states.append(scheduling_status(admin)[0][0])
+            states.append(states_and_quotas(admin)[0][0])
 
         assert states == ["paused", "paused", "open"]
 
@@ -316,7 +316,7 @@ class TestAWindow:
         pass_hours(1)
         tick(fake)
 
-        assert (scheduling_status(admin), trail()) == (
+        assert (states_and_quotas(admin), trail()) == (
             [("open", 2), ("paused", 4)],
             [("maintenance", "partial")],
         )
@@ -345,7 +345,7 @@ class TestUndoFromTheRow:
             "secret-queue",
             "research",
         ]
-        assert (first.status_code, second.status_code, scheduling_status(admin)) == (
+        assert (first.status_code, second.status_code, states_and_quotas(admin)) == (
             200,
             409,
             AT_FIRST,

@@ -1,4 +1,4 @@
-"""Closing and opening a Volcano queue."""
+"""Tests closing and opening a Volcano queue."""
 
 import pytest
 
@@ -17,7 +17,10 @@ def act(client, url=MODELS, **fields):
 
 
 def commands(volcano):
-    return [(each["action"], each["target"]["name"]) for each in volcano.store.all("Command")[0]]
+    return [
+        (command["action"], command["target"]["name"])
+        for command in volcano.store.all("Command")[0]
+    ]
 
 
 def set_states(volcano, **states):
@@ -26,7 +29,7 @@ def set_states(volcano, **states):
 
 
 def on_command(volcano, **states):
-    """Stands in for the controller."""
+    """Have a Command put the queues into these states, as Volcano's controller would."""
 
     def carry_out(handler, proceed):
         if "dryRun" not in handler.path:
@@ -65,8 +68,8 @@ def test_a_queue_with_work_in_it_is_closing_and_can_be_opened(volcano, admin):
 
 def test_before_v1_11_a_closing_queue_is_marked_closed_and_then_opened(volcano, admin):
     """Its controller's own update of a Closing queue is refused by the webhook."""
-    for each in volcano.store.all("Queue")[0]:
-        volcano.store.delete(each)
+    for queue in volcano.store.all("Queue")[0]:
+        volcano.store.delete(queue)
     volcano.put(v.queue("models", parent="", state="Closing"))
     volcano.poll()
 
@@ -162,9 +165,9 @@ def test_opening_a_parent_reaches_only_the_children_that_it_closed(admin):
     reaches = act(admin, url, action="open", dry_run=True).json()["reaches"]
 
     after = {
-        each["metadata"]["name"]
-        for each in v.objects_of("close-open/07-parent-opened")
-        if each["kind"] == "Queue" and each["status"]["state"] != "Open"
+        obj["metadata"]["name"]
+        for obj in v.objects_of("close-open/07-parent-opened")
+        if obj["kind"] == "Queue" and obj["status"]["state"] != "Open"
     }
     assert set(reaches) == closed - after != set()
 

@@ -1,4 +1,4 @@
-"""Volcano's pause, which replaces a queue's quota and must give it back."""
+"""Tests Volcano's pause, which replaces a queue's quota and must give it back."""
 
 import json
 from copy import deepcopy
@@ -67,7 +67,7 @@ def spec(volcano):
 
 
 def gpus(client):
-    return next(each for each in client.get(MODELS).json()["quotas"] if each["resource"] == GPU)
+    return next(quota for quota in client.get(MODELS).json()["quotas"] if quota["resource"] == GPU)
 
 
 def test_a_paused_queue_shows_its_saved_quota_and_an_edit_waits_for_the_resume(volcano, admin):
@@ -98,7 +98,8 @@ def test_a_second_pause_does_not_save_the_pausing_caps(volcano, admin):
     before = spec(volcano)
 
     outcomes = [
-        act(admin, MODELS, each).json()["audit"]["outcome"] for each in ("pause", "pause", "resume")
+        act(admin, MODELS, action).json()["audit"]["outcome"]
+        for action in ("pause", "pause", "resume")
     ]
 
     assert (outcomes, spec(volcano)) == (["succeeded", "unchanged", "succeeded"], before)

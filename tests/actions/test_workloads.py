@@ -1,4 +1,4 @@
-"""Actions on a workload, and what a member may do and see."""
+"""Tests the actions on a workload, and what a member may do and see."""
 
 import pytest
 
@@ -36,7 +36,7 @@ def owned_by(fake, api="batch/v1", kind="Job", uid="1"):
 
 def follow(fake):
     raised = {"priority": 100, "priorityClassRef": {"name": "high"}}
-    edit(fake, "Workload", "job-waiting", lambda each: each["spec"].update(raised), "ours")
+    edit(fake, "Workload", "job-waiting", lambda workload: workload["spec"].update(raised), "ours")
 
 
 @pytest.mark.parametrize(("api", "kind", "plural"), KINDS)
@@ -52,7 +52,7 @@ def test_a_priority_is_set_on_the_job_and_read_back_from_the_workload(
     answer = act(admin, url(admin, "waiting"), "set-priority", priority_class="high")
 
     assert (answer.status_code, admin.get(url(admin, "waiting")).json()["priority"]) == (200, 100)
-    assert [each.partition("?")[0] for each in changes(fake)] == [
+    assert [request.partition("?")[0] for request in changes(fake)] == [
         f"PATCH /apis/{api}/namespaces/ours/{plural}/waiting"
     ]
 
@@ -105,7 +105,10 @@ def test_everything_else_is_for_admins(fake, admin, viewer, member):
         act(member, theirs, "deactivate"),
     ]
 
-    assert ([each.status_code for each in answers], len(changes(fake))) == ([403] * 6 + [404], 1)
+    assert ([answer.status_code for answer in answers], len(changes(fake))) == (
+        [403] * 6 + [404],
+        1,
+    )
 
 
 def test_a_members_preview_only_counts_other_teams_workloads(fake, admin, member):
@@ -124,10 +127,12 @@ def test_a_members_preview_only_counts_other_teams_workloads(fake, admin, member
         1,
         ["ours/job-running"],
     )
-    for each in (answer, page):
-        assert ("secret" in each.text, "serviceaccount" in each.text, "127.0.0.1" in each.text) == (
-            False,
-        ) * 3
+    for response in (answer, page):
+        assert (
+            "secret" in response.text,
+            "serviceaccount" in response.text,
+            "127.0.0.1" in response.text,
+        ) == (False,) * 3
 
 
 def test_a_member_is_not_told_the_clusters_words(fake, member):
@@ -163,5 +168,5 @@ def test_a_member_sees_nothing_of_the_other_queues_of_an_action(fake, admin, mem
     ]
 
     assert [step["name"] for step in entry["steps"]] == ["research"]
-    assert ["secret" in member.get(each).text for each in pages] == [False] * 4
+    assert ["secret" in member.get(page).text for page in pages] == [False] * 4
     assert "the-admin" in member.get(pages[-1]).text

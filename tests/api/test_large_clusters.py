@@ -1,4 +1,4 @@
-"""What lets a request read only a small part of a large cluster."""
+"""Tests the mechanisms that let a request read only a small part of a large cluster."""
 
 import re
 
@@ -57,7 +57,7 @@ def test_statistics_are_gathered_when_the_workloads_have_doubled(
             django_capture_on_commit_callbacks(execute=True),
         ):
             load(*(b.workload(f"w{n}") for n in range(size)), at=minute(size))
-        return any(re.match("ANALYZE.* dashboard_workload", each["sql"]) for each in queries)
+        return any(re.match("ANALYZE.* dashboard_workload", query["sql"]) for query in queries)
 
     assert [analyzes(size) for size in (1, 100, 101, 201)] == [False, True, False, True]
 

@@ -14,7 +14,7 @@ from dashboard.accounts import tokens
 from tests.support.organisation import organisation
 from tests.support.routes import objects_of, parameters_of
 
-EXAMPLES = 5  # Of each endpoint, in each mode.
+EXAMPLES = 5  # For each endpoint, in each mode.
 CHECKS = (
     "status_code_conformance",
     "content_type_conformance",
@@ -28,14 +28,14 @@ BODIES = [
     {"namespace": "ours", "local_queue": "main", "requests": {"cpu": "2"}},
     {"namespace": "ours", "cluster_queue": "models", "requests": {"cpu": "900"}},
     {"action": "set-quota", "resource": "cpu", "nominal": "1", "dry_run": True},
-    *({"action": each, "dry_run": True} for each in ("drain", "deactivate", "undo")),
-    *({"action": each, "reason": "why"} for each in ("pause", "cancel", "silence")),
+    *({"action": action, "dry_run": True} for action in ("drain", "deactivate", "undo")),
+    *({"action": action, "reason": "why"} for action in ("pause", "cancel", "silence")),
 ]
 
 
 @pytest.fixture
 def operations(admin, settings, tmp_path):
-    """Each with the parameters of the objects that there are."""
+    """Yield each operation of the schema, with the path parameters of the existing objects."""
     settings.ALLOWED_HOSTS = ["localhost", "testserver"]
     schema = schemathesis.openapi.from_dict(admin.get("/api/v1/schema/?format=json").json())
     schema.app = get_wsgi_application()
@@ -43,10 +43,10 @@ def operations(admin, settings, tmp_path):
     with organisation(admin, settings, tmp_path):
         for signal in signals.request_started, signals.request_finished:
             signal.disconnect(close_old_connections)  # As Django's test client does.
-        for operation in (each.ok() for each in schema.get_all_operations()):
+        for operation in (result.ok() for result in schema.get_all_operations()):
             route = operation.path.replace("{", "<").replace("}", ">")
             objects = objects_of(route) or [None]
-            found.append((operation, [parameters_of(route, each) for each in objects]))
+            found.append((operation, [parameters_of(route, obj) for obj in objects]))
         yield found
     for signal in signals.request_started, signals.request_finished:
         signal.connect(close_old_connections)
@@ -73,18 +73,19 @@ def check(admin):
 def test_what_each_endpoint_says_of_real_objects_is_as_in_the_schema(operations, check):
     unanswered = []
     for operation, objects in operations:
-        takes = {each.name for each in operation.query}
+        takes = {parameter.name for parameter in operation.query}
         variants = (
-            [{"body": each, "media_type": "application/json"} for each in BODIES]
+            [{"body": body, "media_type": "application/json"} for body in BODIES]
             if operation.method == "post"
-            else [{"query": each} for each in QUERIES if each.keys() <= takes]
+            else [{"query": query} for query in QUERIES if query.keys() <= takes]
         )
         statuses = {
             check(operation.Case(path_parameters=parameters, **variant))
             for parameters in objects[:: len(objects) // 5 + 1]
             for variant in variants
         }
-        unanswered += [] if 200 in statuses else [operation.label]
+        if 200 not in statuses:
+            unanswered.append(operation.label)
 
     assert (len(operations) > 40, unanswered) == (True, [])
 
@@ -109,9 +110,9 @@ def test_no_request_gets_a_500_or_an_answer_outside_the_schema(operations, check
 
 
 def test_a_method_outside_the_schema_is_described_or_refused(operations, admin):
-    urls = {each.path.format(**objects[0]) for each, objects in operations}
+    urls = {operation.path.format(**objects[0]) for operation, objects in operations}
 
     assert {admin.options(url).status_code for url in urls} == {200}
-    assert {admin.generic(each, url).status_code for url in urls for each in ("PUT", "DELETE")} == {
-        405
-    }
+    assert {
+        admin.generic(method, url).status_code for url in urls for method in ("PUT", "DELETE")
+    } == {405}

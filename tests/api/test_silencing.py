@@ -1,4 +1,4 @@
-"""Silencing a finding."""
+"""Tests silencing a finding."""
 
 import re
 
@@ -45,12 +45,14 @@ def test_it_leaves_the_list_and_the_badges_until_the_silence_ends(admin, member,
 def test_it_outlasts_a_recurrence_but_not_a_worse_severity(admin):
     def load_with(amount):
         load(FLAVOR, cq("cq", b.quota(amount, "memory")))
-        return [each["status"] for each in rows(admin, "findings", status=["open", "silenced"])]
+        return [
+            finding["status"] for finding in rows(admin, "findings", status=["open", "silenced"])
+        ]
 
     load_with("64")
     act(admin, the_finding(admin, "implausible-unit"), reason="It is meant")
 
-    assert [load_with(each) for each in ("1Gi", "65", "65m")] == [[], ["silenced"], ["open"]]
+    assert [load_with(amount) for amount in ("1Gi", "65", "65m")] == [[], ["silenced"], ["open"]]
 
 
 @pytest.mark.also_on_postgresql

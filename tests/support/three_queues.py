@@ -1,4 +1,4 @@
-"""The queues `a`, `b` and `c` with 100 GPUs each, on a fake cluster of either scheduler."""
+"""Sets up the queues `a`, `b` and `c`, with 100 GPUs each, on a fake cluster of a scheduler."""
 
 import json
 from contextlib import contextmanager
@@ -56,33 +56,38 @@ class KueueQueues(_Queues):
         return [b.flavor(), *queues, *local, *closing_policies()]
 
     def quota(self, name):
-        return int(self._line(self._object(name))["nominalQuota"])
+        return int(self._gpu_quota(self._object(name))["nominalQuota"])
 
     def is_paused(self, name):
         return self._object(name)["spec"]["stopPolicy"] != "None"
 
     def is_closed(self, name):
-        found = self._object(name) or self.fake.store.get("LocalQueue", "ours", name)
-        return "queuedeck/closed" in found["metadata"].get("labels", {})
+        queue = self._object(name) or self.fake.store.get("LocalQueue", "ours", name)
+        return "queuedeck/closed" in queue["metadata"].get("labels", {})
 
     def edit_quota(self, name, amount, field="nominalQuota"):
-        edit(self.fake, self.kind, name, lambda queue: self._line(queue).update({field: amount}))
+        edit(
+            self.fake, self.kind, name, lambda queue: self._gpu_quota(queue).update({field: amount})
+        )
 
     def resume_by_hand(self, name):
         edit(self.fake, self.kind, name, lambda queue: queue["spec"].update(stopPolicy="None"))
 
     def hold_gpus(self, name, count):
-        """One running job holds them, or none runs."""
+        """Have one running job hold this many GPUs in the queue. With 0, no job runs there."""
         if job := self.fake.store.get("Workload", "ours", f"job-in-{name}"):
             self.fake.store.delete(job)
         if count:
             self.fake.put(b.workload(f"in-{name}", requests={b.GPU: str(count)}, admitted_in=name))
 
     def submit_job(self):
-        """It is `ours/waiting`, of the class `low`. Its Workload follows the Job's label."""
+        """Submit `ours/waiting` in the class `low`. Its Workload follows the Job's label."""
         metadata = {"namespace": "ours", "name": "waiting", "uid": "1"}
         self.fake.put(
-            *(b.kueue_object("WorkloadPriorityClass", n, value=PRIORITIES[n]) for n in PRIORITIES),
+            *(
+                b.kueue_object("WorkloadPriorityClass", name, value=PRIORITIES[name])
+                for name in PRIORITIES
+            ),
             {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata},
             b.workload("waiting", priority=1, priorityClassRef={"name": "low"}),
         )
@@ -96,16 +101,16 @@ class KueueQueues(_Queues):
         if handler.command == "PATCH" and "dryRun" not in handler.path:
             (name,) = json.loads(handler.body)["metadata"]["labels"].values()
             spec = {"priority": PRIORITIES[name], "priorityClassRef": {"name": name}}
-            edit(self.fake, "Workload", "job-waiting", lambda one: one["spec"].update(spec), "ours")
+            edit(self.fake, "Workload", "job-waiting", lambda job: job["spec"].update(spec), "ours")
         proceed()
 
     @staticmethod
-    def _line(queue):
+    def _gpu_quota(queue):
         return queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]
 
 
 class VolcanoQueues(_Queues):
-    """They are the children of `all`. A closed `c` stays Closing, as if it had a PodGroup."""
+    """The queues are children of `all`. A closed `c` stays Closing, as if it had a PodGroup."""
 
     scheduler, kind = "volcano", "Queue"
     parent_url = "/api/v1/cohorts/prod/volcano/all/"
@@ -147,7 +152,7 @@ class VolcanoQueues(_Queues):
         edit(self.fake, self.kind, name, lambda queue: queue["status"]["allocated"].update(held))
 
     def submit_job(self):
-        """It is `ours/waiting`, of the class `low`. Its PodGroup follows the vcjob's class."""
+        """Submit `ours/waiting` in the class `low`. Its PodGroup follows the vcjob's class."""
         job = v.vcjob("waiting", "a", "Pending", priorityClassName="low")
         classes = (v.priority_class(name, value) for name, value in PRIORITIES.items())
         self.fake.put(*classes, *v.with_group(job, "Pending", priorityClassName="low"))
@@ -170,7 +175,7 @@ class VolcanoQueues(_Queues):
 
     @contextmanager
     def controller_down(self, loses_commands=False):
-        """Commands are accepted, and carried out only afterwards."""
+        """Accept Commands, but carry them out only after the block."""
         commands = []
         self.fake.faults["/commands"] = lambda handler, proceed: (
             commands.append(SimpleNamespace(body=handler.body, path=handler.path)),
