@@ -140,7 +140,7 @@ class TimeTravelViewSet(VisibleRowsViewSet):
             try:
                 response = respond(self.request)
             except NotFound as error:
-                reasons = (info.message for info in known if not info.has_work)
+                reasons = (info.message for info in known if not info.polled_at)
                 raise NotFound(next(reasons, "Not found at that time.")) from error
         response.data["moment"] = MomentSerializer(moment._replace(clusters=known)).data
         if link := response.data.get("next"):  # A relative time would drift between pages.

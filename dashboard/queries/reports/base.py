@@ -185,10 +185,6 @@ class Frame:
         if (self.start, self.end) != asked:
             self.notes.append("That long ago, the period is widened to whole quarters of an hour.")
 
-    def note_upgrade(self, what: str) -> None:
-        if self.start < self.marks.work_from:
-            self.notes.append(f"{what} only from {self.say(self.marks.work_from)}.")
-
     @property
     def kept_start(self) -> int:
         """Return the start of the part of the period that retention has kept."""

@@ -65,7 +65,6 @@ class OutcomeRow:
 
 
 def outcome_report(frame: Frame) -> Report[OutcomeRow]:
-    frame.note_upgrade("Outcomes and evictions are known")
     rows: dict[tuple[str, str], OutcomeRow] = {}
     totals: dict[str, OutcomeRow] = {}
 

@@ -68,7 +68,6 @@ def _or_unknown(is_incomplete: int, amount: Decimal) -> Decimal | None:
 
 def usage_report(frame: Frame) -> Report[UsageRow]:
     frame.widen_to_quarters()
-    frame.note_upgrade("Use is known by namespace")
     book = _book(frame)
     _add_notes(frame, book)
     owners = _owners(frame, book)

@@ -62,7 +62,6 @@ class WaitRow(NamedTuple):
 
 
 def wait_report(frame: Frame) -> Report[WaitRow]:
-    frame.note_upgrade("Waits that have ended are known")
     found: defaultdict[WaitGroup, _Waits] = defaultdict(_Waits)
     _add_ended(frame, found)
     for scheduler, site, priority, size, seconds in _open_waits(frame):

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from dashboard.domain.explanations import Bottleneck, Cause, Obstacle, Remedy, ResourceFit, Who
-from dashboard.domain.pending_queues import UNKNOWN, UNSETTLED, is_same_stage
+from dashboard.domain.pending_queues import UNSETTLED, is_same_stage
 from dashboard.domain.quantity import ZERO, say_all, say_amount, say_count, say_number
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent
@@ -29,9 +29,6 @@ from dashboard.queries.workloads.pending_queues import StoredPendingQueue
 _JUST_CHANGED = Cause(
     UNSETTLED,
     "It has only just come to this state. The next poll will tell why it waits, if it still does.",
-)
-_NOT_READ = Cause(
-    UNKNOWN, "It was stored by an earlier release. The next poll or load tells why it waits."
 )
 _RAISE_PRIORITY = Remedy(Who.USER, "Give it a higher priority class, if you may use one.")
 _TITLES = {TimelineEvent.RESERVED: "Quota reserved", TimelineEvent.REQUEUED: "Back in line"}
@@ -94,7 +91,7 @@ class Explanation:
 
 def explain(access: Access, workload: Workload) -> Explanation | None:
     """Return None unless the workload waits. Also set its pending cause and its positions."""
-    if workload.state not in UNSTARTED_STATES:
+    if workload.state not in UNSTARTED_STATES or not workload.scheduling_hash:
         return None
     queue = StoredPendingQueue(workload.installation, workload.cluster_queue)
     queue.set_causes_and_positions([workload])
@@ -102,12 +99,10 @@ def explain(access: Access, workload: Workload) -> Explanation | None:
         return None
     local_queue = QueueKey(Level.LOCAL_QUEUE, workload.local_queue, workload.namespace)
     context = QueueContext(workload.installation, [workload.cluster_queue], local_queue)
-    obstacles = [_NOT_READ()]
-    if workload.scheduling_hash:
-        possible = context.explainer.obstacles(workload.group, workload.sort_key)
-        is_confirmed = workload.verdict.is_confirmed
-        confirmed = [obstacle for obstacle in possible if obstacle.is_sure or is_confirmed]
-        obstacles = confirmed or [_JUST_CHANGED()]
+    possible = context.explainer.obstacles(workload.group, workload.sort_key)
+    is_confirmed = workload.verdict.is_confirmed
+    confirmed = [obstacle for obstacle in possible if obstacle.is_sure or is_confirmed]
+    obstacles = confirmed or [_JUST_CHANGED()]
     priority = workload.priority or 0
     pending = PendingWorkload(workload.group, priority, workload.waiting_since, workload.pk)
     has_no_queue = bool(workload.local_queue) and local_queue not in context.cluster_state.queues
