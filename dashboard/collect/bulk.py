@@ -64,18 +64,13 @@ class Writer:
         return _adapted(values, self._adapters)
 
     def insert(self, rows: Sequence[Row]) -> None:
-        # The first is always inserted: whoever watches the statements does not see a COPY.
-        inserted = len(rows) if self._is_sqlite else 1
-        self._execute(rows[:inserted], "")
-        if rows[inserted:]:
-            self._copy(rows[inserted:])
-
-    def _copy(self, rows: Sequence[Row]) -> None:
-        sql = f"COPY {self._table} ({self._names}) FROM STDIN"
+        if self._is_sqlite or not rows:
+            self._execute(rows, "")
+            return
         with (
             self._connection.cursor() as cursor,
             self._connection.wrap_database_errors,
-            cursor.copy(sql) as copy,
+            cursor.copy(f"COPY {self._table} ({self._names}) FROM STDIN") as copy,
         ):
             for row in rows:
                 copy.write_row(row + self._rest)

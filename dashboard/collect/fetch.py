@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
 from msgspec import Raw
+from msgspec.structs import replace
 
-from dashboard.collect.readings import Parsed, Reading
+from dashboard.collect.readings import PARSER_VERSION, Parsed, Reading
 from dashboard.collect.storing.workloads import Draft, Drafter, digest_of
 from dashboard.domain.pending_queues import ReportedPosition
 from dashboard.domain.queues import QueueRecord
@@ -27,6 +28,7 @@ from dashboard.schedulers.registry import SCHEDULERS
 # A kind may drop out of discovery during an upgrade, which must not read as its deletion.
 _UNSERVED_FOR_GOOD = timedelta(hours=1)
 _MOST_BYTES = 64 << 20
+_LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 def discover(client: Client, cluster: Cluster) -> dict[Kind, str]:
@@ -113,6 +115,9 @@ def fetch(
         kind = source.kind
         state = cluster.kind_state(scheduler, kind)
         cursor = state.cursor
+        if cursor and state.parser_version != PARSER_VERSION:
+            # This makes a list due. The watch before it still tells how deleted objects ended.
+            cursor = replace(cursor, listed_at=_LONG_AGO)
         if kind not in versions or scheduler not in cluster.wanted:
             is_recent = now - (state.refused_since or now) < _UNSERVED_FOR_GOOD
             if cursor and is_recent and scheduler in cluster.wanted:

@@ -1,12 +1,15 @@
-"""What a poll or a dump hands over to be stored."""
+"""Defines what a poll or a dump hands over to be stored, and what storing it gives back."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, TypeVar
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 from django.db.models import Model, QuerySet
 
+from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import Record, Unreadable
 from dashboard.kube.sync import Cursor, KindChanges
 from dashboard.models import Installation
@@ -17,9 +20,24 @@ M = TypeVar("M", bound=Model)
 Parsed = Record | Unreadable
 
 
+def source_digest(package: Path) -> str:
+    """Return a digest of all code that takes part in making rows of a cluster's objects."""
+    digest = blake2b(digest_size=8)
+    for folder in ("kube", "domain", "schedulers", "collect"):
+        for module in sorted((package / folder).rglob("*.py")):
+            digest.update(module.read_bytes())
+    return digest.hexdigest()
+
+
+# A kind that was last listed under another version is listed again, and all that follows from it
+# is recomputed. The version is derived, so nobody can forget to raise it. It changes more often
+# than it must, which costs one list of the sort that polls make every hour.
+PARSER_VERSION = source_digest(Path(__file__).parent.parent)
+
+
 @dataclass
 class Reading:
-    """Of one kind."""
+    """Holds what a poll or a dump has of one kind."""
 
     scheduler: Scheduler
     source: Source
@@ -27,18 +45,64 @@ class Reading:
     cursor: Cursor | None = None
     refusal: str = ""  # Why it could not be read. What is stored then stays.
     is_forbidden: bool = False  # The refusal is no passing fault.
-    is_left_out: bool = False  # With all of its scheduler, because of the refusal.
+    is_left_out: bool = False  # Because of the refusal, its whole scheduler is left out.
     is_served: bool = True
+
+
+@dataclass
+class ChangeSet:
+    """Says what a poll has changed in the rows of one scheduler. `|=` adds another's changes.
+
+    Each function that writes during a poll returns one. The poll derives from their sum what it
+    must recompute, and whether cached pages and queries are out of date."""
+
+    # These queues' own objects changed or went, or they lost a child.
+    edited_queues: set[QueueKey] = field(default_factory=set)
+    # These changed in more than what their status counts.
+    reconfigured_queues: set[QueueKey] = field(default_factory=set)
+    # These are new, gone, or under another parent.
+    moved_queues: set[QueueKey] = field(default_factory=set)
+    # In these, a workload came, changed or went.
+    workload_queues: set[QueueKey] = field(default_factory=set)
+    # A part of the workloads with these uids changed.
+    workloads_with_new_parts: set[str] = field(default_factory=set)
+    namespaces: set[str] = field(default_factory=set)
+    # These objects, such as flavors or the scheduler's configuration, can bear on any queue.
+    shared_objects: set[str] = field(default_factory=set)
+    # An object of these kinds can no longer be parsed, or can be again.
+    parse_errors: set[Source] = field(default_factory=set)
+    # These kinds have become readable, or have ceased to be.
+    readability: set[Source] = field(default_factory=set)
+
+    # The stats or pending causes of these queues were written.
+    reassessed_queues: set[QueueKey] = field(default_factory=set)
+    findings: set[str] = field(default_factory=set)  # By digest.
+    observed_steps: set[int] = field(default_factory=set)  # Their outcomes or intents changed.
+
+    # The rest stands for no write, and only calls for recomputing.
+    listed: set[Source] = field(default_factory=set)  # These kinds were listed in full.
+    reparsed: set[Source] = field(default_factory=set)  # And these by a new parser version.
+    unconfirmed_queues: set[QueueKey] = field(default_factory=set)  # The next poll looks again.
+
+    def __ior__(self, other: "ChangeSet") -> Self:
+        for name, members in vars(other).items():
+            getattr(self, name).update(members)
+        return self
+
+    @property
+    def has_writes(self) -> bool:
+        unwritten = ("listed", "reparsed", "unconfirmed_queues")
+        return any(members for name, members in vars(self).items() if name not in unwritten)
 
 
 @dataclass(frozen=True)
 class PollScope(Installation):
-    """At the time of one poll."""
+    """Stands for one scheduler on one cluster, at the time of one poll."""
 
     at: datetime
 
     def rows(self, model: type[M]) -> QuerySet[M]:
-        """A poll asks many times, and a copy costs far less than building the filter."""
+        """Select this scheduler's rows. A copy costs far less than building the filter anew."""
         if model not in self._rows:
             self._rows[model] = model._default_manager.filter(**self.columns)
         return self._rows[model].all()

@@ -17,6 +17,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.migrations.loader import MigrationLoader
 
 _ADVISORY_LOCK = int.from_bytes(b"queuedck")
+_FIRST_RELEASE = ("dashboard", "0013_assemble_again")  # That release's last migration.
 _WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|MERGE|TRUNCATE)\b", re.IGNORECASE)
 
 
@@ -38,6 +39,16 @@ def later_migration(applied: set[tuple[str, str]]) -> str | None:
     our_apps = {app for app, _ in known}
     later = (f"{app}.{name}" for app, name in applied - known if app in our_apps)
     return max(later, default=None)
+
+
+def why_too_old(applied: set[tuple[str, str]]) -> str | None:
+    """Say what to do with a database that is older than the first release. None if it is not."""
+    if _FIRST_RELEASE in applied or not any(app == "dashboard" for app, _ in applied):
+        return None
+    return (
+        "is from before the first release of Queuedeck, and was left as it is. "
+        "Run `queuedeck migrate` on it with that release, commit ac88c69, and then try again."
+    )
 
 
 def require_known(applied: set[tuple[str, str]]) -> None:

@@ -29,7 +29,7 @@ from django.db.migrations.loader import MigrationLoader
 
 import dashboard
 from dashboard.collect.bulk import room_for_indexes
-from dashboard.database.write_guard import later_migration, require_writable
+from dashboard.database.write_guard import later_migration, require_writable, why_too_old
 from dashboard.domain.quantity import say_count, say_some
 from dashboard.domain.records import storable
 from dashboard.kube.errors import one_line
@@ -143,6 +143,8 @@ def _check_release(path: Path, database: sqlite3.Connection) -> bool:
         raise CommandError(
             f"A later release has migrated {path}, to {later}. Import it with that release."
         )
+    if reason := why_too_old(applied):
+        raise CommandError(f"{path} {reason}")
     return applied >= set(MigrationLoader(None).graph.nodes)
 
 

@@ -316,6 +316,6 @@ def find_intents(apps: Any, schema_editor: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("dashboard", "0014_intents")]
+    dependencies = [("dashboard", "0014_tables_after_first_release")]
 
     operations = [migrations.RunPython(find_intents, migrations.RunPython.noop)]

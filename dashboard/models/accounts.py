@@ -7,6 +7,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from dashboard.models.fields import record_field
+from dashboard.models.past import TimeAwareModel
 
 
 class Role(models.TextChoices):
@@ -15,7 +16,7 @@ class Role(models.TextChoices):
     MEMBER = "member"
 
 
-class Grant(models.Model):
+class Grant(TimeAwareModel):
     """Gives a user or a group a role."""
 
     user = models.ForeignKey(User, models.CASCADE, null=True, related_name="grants")
@@ -48,7 +49,7 @@ class Grant(models.Model):
         return ",".join(f"{key}={value}" for key, value in self.labels.items())
 
 
-class Identity(models.Model):
+class Identity(TimeAwareModel):
     """Who a user is to the single sign-on provider or the proxy, which decides their groups."""
 
     PROXY = "the sign-in proxy"  # In place of an issuer, which is a URL.
@@ -78,7 +79,7 @@ class Identity(models.Model):
         return last_sign_in + timedelta(days=settings.TOKEN_SIGN_IN_DAYS)
 
 
-class ApiToken(models.Model):
+class ApiToken(TimeAwareModel):
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
     name = models.TextField()
     digest = models.TextField(unique=True)  # SHA-512. The token itself is never stored.
@@ -100,7 +101,7 @@ class ApiToken(models.Model):
         return identity is not None and identity.tokens_stop_at <= timezone.now()
 
 
-class SignInLinkSalt(models.Model):
+class SignInLinkSalt(TimeAwareModel):
     """Goes into the hash of a user's sign-in link, so a new value withdraws every earlier link."""
 
     user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="+")
@@ -110,7 +111,7 @@ class SignInLinkSalt(models.Model):
         return f"The salt of {self.user}'s sign-in link"
 
 
-class AccessChange(models.Model):
+class AccessChange(TimeAwareModel):
     """The audit trail of access. It has names, so that it outlives users and groups."""
 
     when = models.DateTimeField(default=timezone.now)

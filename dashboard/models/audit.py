@@ -15,6 +15,7 @@ from dashboard.domain.edits import Edit
 from dashboard.domain.intents import Intent, IntentOrigin, Transfer
 from dashboard.models.clusters import Cluster, ClusterObject
 from dashboard.models.fields import as_stored, record_field
+from dashboard.models.past import TimeAwareModel
 from dashboard.models.queues import Queue
 from dashboard.models.workloads import Workload
 
@@ -56,7 +57,7 @@ class SentRequest(Struct, omit_defaults=True):
         return as_stored(self.body)
 
 
-class _OnTarget(models.Model):
+class _OnTarget(TimeAwareModel):
     queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="+")
     workload = models.ForeignKey(Workload, models.SET_NULL, null=True, related_name="+")
     setting = models.TextField()
@@ -281,7 +282,7 @@ class Step(_OnTarget):
         )
 
 
-class ActionLease(models.Model):
+class ActionLease(TimeAwareModel):
     """Actions on a cluster take turns. One that is under way while this is free has crashed."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")

@@ -13,14 +13,13 @@ from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import (
     HOLDING_STATES,
-    STOPPING,
     UNFINISHED_STATES,
     SchedulingStatus,
     WorkloadGroup,
     WorkloadResources,
 )
 from dashboard.models.clusters import Installation
-from dashboard.models.fields import as_stored, as_text
+from dashboard.models.fields import as_text
 from dashboard.models.queues import Queue
 from dashboard.models.support import Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload
@@ -125,9 +124,7 @@ def read_workload_infos(
         return json.encode([getattr(group, name) for name in _GROUPED_BY])
 
     by_columns = {columns_of(each): each for each in groups}
-    rows = Workload.objects.filter(
-        work, **installation.columns, state__in=UNFINISHED_STATES
-    ).annotate(is_stopping=Q(progress__contains=f'"detail":{as_stored(STOPPING)}'))
+    rows = Workload.objects.filter(work, **installation.columns, state__in=UNFINISHED_STATES)
     own = ("uid", "sort_key", "priority", "created_at", "reserved_at", "admitted_at", "is_stopping")
     return [
         WorkloadInfo(

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from django.conf import settings
 from django.db import models
@@ -16,6 +16,7 @@ from dashboard.kube.kinds import Kind
 from dashboard.kube.sync import Cursor
 from dashboard.models import past, unstored_errors
 from dashboard.models.fields import record_field
+from dashboard.models.past import TimeAwareModel
 from dashboard.schedulers.base import Scheduler, Source, Table
 from dashboard.schedulers.registry import SCHEDULERS
 
@@ -25,6 +26,7 @@ class KindState(Struct, frozen=True, omit_defaults=True):
     cursor: Cursor | None = None
     refused_since: datetime | None = None
     is_forbidden: bool = False
+    parser_version: str = ""  # At its last full list. See `dashboard.collect.readings`.
 
     @property
     def stands(self) -> bool:
@@ -37,7 +39,7 @@ class KindState(Struct, frozen=True, omit_defaults=True):
         return self.was_read and not self.refused_since
 
 
-class Cluster(models.Model):
+class Cluster(TimeAwareModel):
     """Holds everything that moves on every poll, so that a quiet poll writes this row alone."""
 
     name = models.TextField(unique=True)
@@ -71,9 +73,8 @@ class Cluster(models.Model):
     @classmethod
     def from_db(cls, *arguments: Any, **options: Any) -> Self:
         cluster = super().from_db(*arguments, **options)
-        if shown := past.shown():
-            vars(cluster).update(shown.clusters.get(cluster.pk, {}))
-        elif not cluster.get_deferred_fields() and (error := unstored_errors.error_of(cluster)):
+        is_whole_and_current = not (past.shown() or cluster.get_deferred_fields())
+        if is_whole_and_current and (error := unstored_errors.error_of(cluster)):
             cluster.error, cluster.is_interrupted = error, True
         return cluster
 
@@ -254,7 +255,7 @@ class Installation:
         return cursor.resource_version if cursor else 0
 
 
-class Gap(models.Model):
+class Gap(TimeAwareModel):
     """A span with no good poll. The rest, from a cluster's first poll to its last, was observed."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="gaps")
@@ -265,7 +266,7 @@ class Gap(models.Model):
         return f"{self.start} to {self.end}"
 
 
-class ClusterObject(models.Model):
+class ClusterObject(TimeAwareModel):
     """Something that one scheduler of one cluster has."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
@@ -273,8 +274,6 @@ class ClusterObject(models.Model):
     kind = models.TextField()  # The Kubernetes kind that it was read from.
     namespace = models.TextField(default="")
     name = models.TextField()
-
-    objects: ClassVar[models.Manager[Self]] = past.TimeAware()
 
     class Meta:
         abstract = True

@@ -1,9 +1,17 @@
-"""Columns. A record of the domain is held as JSON text, so that amounts stay exact."""
+"""Defines our columns and SQL expressions.
 
+A record of the domain is stored as JSON text, so that its amounts stay exact."""
+
+from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 import msgspec
 from django.db import models
+from django.db.models.functions import StrIndex
+from django.db.models.lookups import GreaterThan
+
+from dashboard.domain.records import storable
+from dashboard.domain.workloads import spaced
 
 T = TypeVar("T")
 
@@ -11,12 +19,29 @@ _encode = msgspec.json.Encoder().encode
 
 
 def as_stored(value: object) -> str:
+    """Return the JSON text in which a record is stored."""
     return _encode(value).decode()
 
 
-class RecordField(models.TextField):
-    def __init__(self, shape: Any, **options: Any) -> None:
-        self._decoder = msgspec.json.Decoder(shape)
+class JsonTextField(models.TextField):
+    """Holds JSON as text, which a query can read or compare as a whole, but cannot search.
+
+    A search would depend on the order of keys and on defaults that are left out, and would also
+    match inside users' own strings. To filter by a part of a record, copy that to a column."""
+
+    def get_lookup(self, lookup_name: str) -> Any:
+        return super().get_lookup(lookup_name) if lookup_name in ("exact", "isnull") else None
+
+    def clone(self) -> Any:
+        # Migrations see plain text, so they do not depend on today's records.
+        return models.TextField(null=self.null)
+
+
+class RecordField(JsonTextField):
+    """Decodes its JSON into a record of the given type."""
+
+    def __init__(self, record_type: Any, **options: Any) -> None:
+        self._decoder = msgspec.json.Decoder(record_type)
         super().__init__(**options)
 
     def from_db_value(self, value: str | None, *_: object) -> Any:
@@ -28,22 +53,32 @@ class RecordField(models.TextField):
     def get_prep_value(self, value: Any) -> str | None:
         return None if value is None else as_stored(value)
 
-    def clone(self) -> Any:
-        # Migrations see plain text, so they do not depend on today's records.
-        return models.TextField(null=self.null)
 
-
-def record_field(shape: type[T], **options: Any) -> T:
-    return cast(T, RecordField(shape, **options))
+def record_field(record_type: type[T], **options: Any) -> T:
+    """Declare a RecordField, which type checkers then take for its record."""
+    return cast(T, RecordField(record_type, **options))
 
 
 def as_text(column: str) -> models.Expression:
-    """A record as it is stored."""
-    return models.ExpressionWrapper(models.F(column), models.TextField())
+    """Select a record as its JSON text, for callers that decode equal texts only once."""
+    return models.ExpressionWrapper(models.F(column), JsonTextField())
+
+
+def name_list(names: Iterable[str | None]) -> str:
+    """Return the value for a column of distinct names, in which `lists_name` can find one."""
+    return storable(spaced(sorted({name for name in names if name})))
+
+
+def lists_name(column: str, name: str) -> models.Q:
+    """Select the rows whose column, which `name_list` has filled, has exactly this name."""
+    if " " in name:
+        return models.Q(pk__in=[])
+    # SQLite's `contains` would ignore case.
+    return models.Q(GreaterThan(StrIndex(column, models.Value(name_list([name]))), 0))
 
 
 class Epoch(models.Func):
-    """A time in whole seconds, which is far quicker to read than a datetime."""
+    """Selects a time in whole seconds, which is far quicker to read than a datetime."""
 
     template = "FLOOR(EXTRACT(EPOCH FROM %(expressions)s))::bigint"
     output_field = models.BigIntegerField()
@@ -55,7 +90,7 @@ class Epoch(models.Func):
 
 
 class Bytewise(models.Func):
-    """A text whose case PostgreSQL changes in ASCII alone, as SQLite does, in half the time."""
+    """Has PostgreSQL change a text's case in ASCII alone, as SQLite does. That is twice as fast."""
 
     template = "%(expressions)s"
 

@@ -12,7 +12,8 @@ from dashboard.domain.history.usage import Site
 from dashboard.domain.queues import Allocation, FlavorResource
 from dashboard.models.audit import AuditEntry
 from dashboard.models.clusters import Cluster, ClusterObject
-from dashboard.models.fields import as_stored, record_field
+from dashboard.models.fields import record_field
+from dashboard.models.past import TimeAwareModel
 from dashboard.models.queues import Queue
 from dashboard.models.spans import Spanned
 
@@ -78,7 +79,7 @@ def unpack_quarters(packed: bytes | memoryview) -> Quarters:
     return {(flavor, resource): sums for flavor, resource, sums in rows}
 
 
-class Retention(models.Model):
+class Retention(TimeAwareModel):
     """How far a cluster's history reaches. A poll never writes this row."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
@@ -86,7 +87,6 @@ class Retention(models.Model):
     folded_until = models.BigIntegerField(default=0)
     detail_from = models.BigIntegerField(default=0)
     hours_from = models.BigIntegerField(default=0)
-    work_from = models.BigIntegerField(default=0)  # Before it, a release kept snapshots alone.
     is_swept = models.BooleanField(default=True)  # Nothing is left from before those times.
     lease_holder = models.TextField(default="")
     lease_ends_at = models.DateTimeField(null=True)
@@ -116,12 +116,13 @@ class QueueChange(ClusterObject):
         indexes = (models.Index(fields=("cluster", "at"), name="changes_by_time"),)
 
 
-class UsageDimension(models.Model):
+class UsageDimension(TimeAwareModel):
     """A `Site` of one scheduler."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     scheduler = models.TextField()
     site = record_field(Site)
+    namespace = models.TextField(default="")  # A copy from the site, for filtering.
     digest = models.TextField()
 
     class Meta:
@@ -129,10 +130,6 @@ class UsageDimension(models.Model):
 
     def __str__(self) -> str:
         return "/".join(self.site[:4])
-
-    @staticmethod
-    def mentions(name: str) -> models.Q:
-        return models.Q(site__contains=as_stored(name))
 
 
 class Wait(Spanned):
@@ -158,7 +155,7 @@ class Wait(Spanned):
         return f"{self.since} to {self.until}"
 
 
-class Ending(models.Model):
+class Ending(TimeAwareModel):
     """Of a workload, or by an eviction of one of its runs."""
 
     place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
@@ -181,7 +178,7 @@ class Ending(models.Model):
         return models.Q(is_eviction__in=wanted)
 
 
-class ChartDay(models.Model):
+class ChartDay(TimeAwareModel):
     """The hourly mean and peak of each series of a queue or flavor, on one UTC day."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
@@ -199,7 +196,7 @@ class ChartDay(models.Model):
         return f"{self.subject} on {self.day}"
 
 
-class UsageDay(models.Model):
+class UsageDay(TimeAwareModel):
     """The `Sums` of each flavor and resource at one place, on one UTC day."""
 
     place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)

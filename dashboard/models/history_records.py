@@ -23,7 +23,6 @@ from dashboard.domain.workloads import HOLDING_STATES, WorkloadResources, Worklo
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.models.clusters import Cluster, Installation
 from dashboard.models.fields import Epoch, as_stored, as_text
-from dashboard.models.history import Retention
 from dashboard.models.queues import Queue, QueueSnapshot
 from dashboard.models.revisions import ObjectRevision, QueueRevision, WorkloadRevision
 from dashboard.models.spans import holding
@@ -104,7 +103,7 @@ def read_use(installation: Installation, edges: Sequence[int], clock: Clock) -> 
     return add_up_use(
         dict(queues.values_list("pk", "name")),
         read_changes(queues, start, end),
-        _stays(installation, max(start, Retention.of(installation.cluster).work_from), end),
+        _stays(installation, start, end),
         read_labels(installation, start, end),
         edges,
         clock,

@@ -1,31 +1,41 @@
-"""The SQL that gives each table's rows at a past moment."""
+"""Declares how each table is read for a past moment. To read one that is not named here raises."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 from django.db import connections
 from django.db.models import Model
 
+from dashboard import models
 from dashboard.domain.history.series import micros
-from dashboard.models.audit import AuditEntry
-from dashboard.models.findings import Finding
-from dashboard.models.history import QueueChange
 from dashboard.models.past import Select
-from dashboard.models.queues import PendingQueue, Queue, QueueSnapshot
-from dashboard.models.revisions import (
-    CLUSTER,
-    WORKLOAD_COLUMNS,
-    ObjectRevision,
-    PendingQueueRevision,
-    QueueRevision,
-    WorkloadRevision,
-)
+from dashboard.models.revisions import CLUSTER, WORKLOAD_COLUMNS
 from dashboard.models.spans import cells
-from dashboard.models.support import Flavor, SupportObject, UnreadableObject
-from dashboard.models.workloads import Workload
 from dashboard.schedulers.base import Table
 from dashboard.schedulers.registry import SCHEDULERS
 
+_READ_AS_THEY_ARE: tuple[type[Model], ...] = (
+    # Rights are today's, even over the past.
+    *(models.Grant, models.Identity, models.DeletedNamespace),
+    # These describe the stored data itself.
+    *(models.DataVersion, models.Retention),
+    # These are history, in which each row has its own time.
+    *(models.WorkloadRevision, models.QueueRevision, models.PendingQueueRevision),
+    *(models.ObjectRevision, models.Gap, models.Wait, models.Ending),
+    *(models.UsageDimension, models.UsageDay, models.ChartDay),
+)
+# The columns of a cluster whose values differ in the past, with those of one that is not known.
+_UNKNOWN_CLUSTER: dict[str, Any] = {
+    "schedulers": [],
+    "setups": {},
+    "kinds": {},
+    "polled_at": None,
+    "is_interrupted": False,
+    "positions": {},
+    "error": "",
+    "warnings": [],
+}
 _NAMES = "cluster_id, scheduler, kind, namespace, name"
 _FLAVOR_KINDS = [
     source.kind.name
@@ -35,67 +45,97 @@ _FLAVOR_KINDS = [
 ]
 
 
-def tables_at(
-    at: datetime, clusters: Collection[int], with_work: Collection[int]
-) -> dict[str, Select]:
-    """Of these clusters. Workloads are only those that existed then."""
-    time = connections["default"].ops.adapt_datetimefield_value(at)
+def tables_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> dict[str, Select | None]:
+    """Return the SELECT that gives each table's rows at that time, by the table's name.
 
-    def then(model: type[Model], of: Collection[int] = clusters) -> str:
-        moment = micros(at)
+    `clusters` has the keys of those whose history reaches that far, each with the values that its
+    columns had. Queues and workloads are only those that existed then."""
+    time, moment = connections["default"].ops.adapt_datetimefield_value(at), micros(at)
+    cell_list = cells(clusters, moment, moment)
+
+    def in_force(model: type[Model]) -> str:
         return (
-            f"{_table(model)} WHERE cell IN ({cells(of, moment, moment)}) "
+            f"{_table(model)} WHERE cell IN ({cell_list}) "
             f"AND since <= {moment} AND until > {moment}"
         )
 
-    objects = f"SELECT id, {_NAMES}, record FROM {then(ObjectRevision)} AND kind"
-    flavors = ", ".join(["%s"] * len(_FLAVOR_KINDS))
-    selects: dict[type[Model], Select] = {
-        Queue: (_queues(then(QueueRevision)), [time]),
-        Workload: (
-            f"SELECT id, unchanged_since, {WORKLOAD_COLUMNS} FROM {_table(Workload)} "
-            f"WHERE deleted_at IS NULL AND cluster_id IN ({', '.join(map(str, with_work or [0]))}) "
-            f"AND unchanged_since <= {micros(at)} UNION ALL "
-            f"SELECT row_id, since, {WORKLOAD_COLUMNS} FROM {then(WorkloadRevision, with_work)}",
+    def rows(model: type[Model], condition: str, *parameters: Any) -> Select:
+        return f"SELECT * FROM {_table(model)} WHERE {condition}", list(parameters)
+
+    objects = f"SELECT id, {_NAMES}, record FROM {in_force(models.ObjectRevision)} AND kind"
+    flavors = ", ".join("%s" for _ in _FLAVOR_KINDS)
+    entries = f'SELECT id FROM {_table(models.AuditEntry)} WHERE "when" <= %s'
+    selects: dict[type[Model], Select | None] = {
+        **dict.fromkeys(_READ_AS_THEY_ARE),
+        models.Cluster: _clusters(clusters),
+        models.Queue: (_queues(in_force(models.QueueRevision)), [time]),
+        models.Workload: (
+            f"SELECT id, unchanged_since, {WORKLOAD_COLUMNS} FROM {_table(models.Workload)} "
+            f"WHERE deleted_at IS NULL AND cluster_id IN ({', '.join(map(str, clusters or [0]))}) "
+            f"AND unchanged_since <= {moment} UNION ALL "
+            f"SELECT row_id, since, {WORKLOAD_COLUMNS} FROM {in_force(models.WorkloadRevision)}",
             [],
         ),
-        PendingQueue: (
-            f"SELECT id, {_NAMES}, record, tallies, 1 = 0 AS is_unsettled, NULL AS asks "
-            f"FROM {then(PendingQueueRevision, with_work)}",
+        # Only polls use the last two columns.
+        models.PendingQueue: (
+            f"SELECT id, {_NAMES}, record, tallies, needs_attention, 1 = 0 AS has_unconfirmed, "
+            f"'[]' AS request_ranges FROM {in_force(models.PendingQueueRevision)}",
             [],
         ),
-        Flavor: (f"{objects} IN ({flavors})", _FLAVOR_KINDS),
-        SupportObject: (f"{objects} NOT IN (%s, {flavors})", [CLUSTER, *_FLAVOR_KINDS]),
-        AuditEntry: (f'SELECT * FROM {_table(AuditEntry)} WHERE "when" <= %s', [time]),
-        QueueChange: (f"SELECT * FROM {_table(QueueChange)} WHERE at <= %s", [time]),
-        Finding: (f"SELECT * FROM {_table(Finding)} WHERE 1 = 0", []),
-        UnreadableObject: (f"SELECT * FROM {_table(UnreadableObject)} WHERE 1 = 0", []),
+        models.Flavor: (f"{objects} IN ({flavors})", _FLAVOR_KINDS),
+        models.SupportObject: (f"{objects} NOT IN (%s, {flavors})", [CLUSTER, *_FLAVOR_KINDS]),
+        models.QueueSnapshot: rows(models.QueueSnapshot, "at <= %s", time),
+        models.QueueChange: rows(models.QueueChange, "at <= %s", time),
+        # The audit trail has the actions that had begun by then, each with how it has ended.
+        models.AuditEntry: rows(models.AuditEntry, '"when" <= %s', time),
+        models.Step: rows(models.Step, f"entry_id IN ({entries})", time),
+        # Pages say that these are of the present alone.
+        models.Finding: rows(models.Finding, "1 = 0"),
+        models.UnreadableObject: rows(models.UnreadableObject, "1 = 0"),
     }
     return {_table(model): select for model, select in selects.items()}
 
 
+def _clusters(values: Mapping[int, Mapping[str, Any]]) -> Select:
+    columns, parameters = [], []
+    for field in models.Cluster._meta.concrete_fields:
+        if field.name not in _UNKNOWN_CLUSTER:
+            columns.append(f'"{field.column}"')
+            continue
+        known = {pk: row[field.name] for pk, row in values.items() if field.name in row}
+        # No id is NULL. That case only gives the result its column's type.
+        cases = "".join(f"WHEN {pk:d} THEN %s " for pk in known)
+        columns.append(
+            f"CASE id WHEN NULL THEN {field.column} {cases}ELSE %s END AS {field.column}"
+        )
+        for value in (*known.values(), _UNKNOWN_CLUSTER[field.name]):
+            parameters.append(field.get_db_prep_value(value, connections["default"]))
+    return f"SELECT {', '.join(columns)} FROM {_table(models.Cluster)}", parameters
+
+
 def _queues(revisions: str) -> str:
+    """Join each queue's revision, which has its record, to the last snapshot of its stats."""
+    snapshots = _table(models.QueueSnapshot)
     counts = ", ".join(
-        f"CAST({_figure('counts', place)} AS INTEGER) AS {name}"
-        for place, name in enumerate(("pending", "reserved", "admitted"))
+        f"CAST({_from_stats('counts', index)} AS INTEGER) AS {name}"
+        for index, name in enumerate(("pending", "reserved", "admitted"))
     )
     return (
-        f"SELECT row_id AS id, {_NAMES}, level, record, stop_policy, stats, NULL AS deleted_at, "
-        f"COALESCE({_figure('parent')}, '') AS parent, "
-        f"COALESCE({_figure('state')}, 'unknown') AS state, {counts}, 1 = 0 AS lends_all "
-        f"FROM (SELECT *, (SELECT id FROM {_table(QueueSnapshot)} "
-        f"WHERE queue_id = row_id AND at <= %s "
+        f"SELECT row_id AS id, {_NAMES}, level, record, stop_policy, reports_fair_sharing, stats, "
+        f"NULL AS deleted_at, COALESCE({_from_stats('parent')}, '') AS parent, "
+        f"COALESCE({_from_stats('state')}, 'unknown') AS state, {counts}, 1 = 0 AS lends_all "
+        f"FROM (SELECT *, (SELECT id FROM {snapshots} WHERE queue_id = row_id AND at <= %s "
         f"ORDER BY at DESC LIMIT 1) AS snapshot_id FROM {revisions}) AS revision "
-        f"JOIN {_table(QueueSnapshot)} AS snapshot ON snapshot.id = snapshot_id "
-        "WHERE stats IS NOT NULL"
+        f"JOIN {snapshots} AS snapshot ON snapshot.id = snapshot_id WHERE stats IS NOT NULL"
     )
 
 
-def _figure(name: str, place: int | None = None) -> str:
+def _from_stats(name: str, index: int | None = None) -> str:
+    """Return the SQL that parses a snapshot's stats, and takes one field or an element of it."""
     if connections["default"].vendor == "sqlite":
-        return f"JSON_EXTRACT(stats, '$.{name}{'' if place is None else [place]}')"
+        return f"JSON_EXTRACT(stats, '$.{name}{'' if index is None else [index]}')"
     # PostgreSQL refuses all of a document that has a NUL in any string.
-    path = name if place is None else f"{name},{place}"
+    path = name if index is None else f"{name},{index}"
     return rf"(CAST(REPLACE(stats, '\u0000', '\u0020') AS json) #>> '{{{path}}}')"
 
 

@@ -3,11 +3,29 @@
 from django.db import models
 
 from dashboard.domain.intents import IntendedSetting, Settings
-from dashboard.domain.pending_queues import CauseTally, PendingQueueRecord, RequestRange
+from dashboard.domain.pending_queues import (
+    NOT_RETRIED,
+    CauseTally,
+    PendingQueueRecord,
+    RequestRange,
+)
 from dashboard.domain.queues import QueueKey, QueueRecord, QueueState
 from dashboard.domain.stats import QueueStats, QuotaRow
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
-from dashboard.models.fields import as_stored, record_field
+from dashboard.models.fields import record_field
+from dashboard.models.past import TimeAwareModel
+
+
+def is_worrying(tally: CauseTally) -> bool:
+    """Tell whether these workloads wait for something that time alone will not mend."""
+    return tally.is_blocked or tally.cause == NOT_RETRIED
+
+
+def reports_fair_sharing(queue: QueueRecord) -> bool | None:
+    """Tell whether the queue's status shows fair sharing. Return None if it has no status."""
+    if queue.reported.shares_fairly:
+        return True
+    return None if queue.reported.active is None else False
 
 
 class PendingQueue(ClusterObject):
@@ -17,16 +35,12 @@ class PendingQueue(ClusterObject):
 
     record = record_field(PendingQueueRecord)
     tallies = record_field(list[CauseTally])
-    is_unsettled = models.BooleanField(default=False)  # The next poll must look again.
-    asks = record_field(tuple[RequestRange, ...], null=True)  # None if an earlier release wrote it.
+    needs_attention = models.BooleanField(default=False)  # See `is_worrying`: true of any tally.
+    has_unconfirmed = models.BooleanField(default=False)  # The next poll must confirm a cause.
+    request_ranges = record_field(tuple[RequestRange, ...])  # See the scheduler's `Invalidation`.
 
     class Meta:
         constraints = (unique_in_scheduler("one_line_per_name", "name"),)
-
-    @staticmethod
-    def may_have_blocked_or(cause: str) -> models.Q:
-        # A stored tally is [namespace, local queue, cause, is blocked, size].
-        return models.Q(tallies__contains=",true,") | models.Q(tallies__contains=as_stored(cause))
 
 
 class Queue(ClusterObject):
@@ -45,6 +59,7 @@ class Queue(ClusterObject):
     reserved = models.IntegerField(null=True)
     admitted = models.IntegerField(null=True)
     lends_all = models.BooleanField(default=False)  # See `QueueStats`. False is always safe.
+    reports_fair_sharing = models.BooleanField(null=True)
 
     # Not stored: see `queries.queues.quotas`.
     quotas: list[QuotaRow]
@@ -77,7 +92,7 @@ class Queue(ClusterObject):
         return self.adapter.words.levels[self.level]
 
 
-class QueueSnapshot(models.Model):
+class QueueSnapshot(TimeAwareModel):
     """A queue's figures from this time until its next snapshot."""
 
     queue = models.ForeignKey(Queue, models.CASCADE, related_name="snapshots", db_index=False)
@@ -92,12 +107,8 @@ class QueueSnapshot(models.Model):
     def __str__(self) -> str:
         return f"{self.queue} at {self.at}"
 
-    @staticmethod
-    def is_paused() -> models.Q:
-        return models.Q(stats__contains=f'"state":{as_stored(QueueState.PAUSED)}')
 
-
-class QueueIntents(models.Model):
+class QueueIntents(TimeAwareModel):
     """The holds, timed values and loans of one queue. They change as a step comes about."""
 
     queue = models.OneToOneField(Queue, models.CASCADE, primary_key=True, related_name="+")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from dashboard.domain.queues import QueueRecord
 from dashboard.domain.records import Setup
 from dashboard.models.clusters import Cluster, ClusterObject, KindState
-from dashboard.models.fields import record_field
+from dashboard.models.fields import JsonTextField, record_field
 from dashboard.models.spans import Spanned
 from dashboard.models.workloads import WorkloadFacts
 
@@ -23,7 +23,10 @@ class ClusterFacts(Struct, frozen=True):
 
     @classmethod
     def of(cls, cluster: Cluster) -> "ClusterFacts":
-        kinds = {name: replace(each, cursor=None) for name, each in cluster.kinds.items()}
+        kinds = {
+            name: replace(state, cursor=None, parser_version="")
+            for name, state in cluster.kinds.items()
+        }
         return cls(list(cluster.schedulers), dict(cluster.setups), kinds)
 
 
@@ -47,6 +50,8 @@ class QueueRevision(ClusterObject, Spanned):
     level = models.TextField()
     parent = models.TextField()
     stop_policy = models.TextField()
+    reports_fair_sharing = models.BooleanField(null=True)
+    flavors = models.TextField(default="")  # The `name_list` of those that its spec lists.
     record = record_field(QueueRecord)
 
     class Meta:
@@ -54,8 +59,9 @@ class QueueRevision(ClusterObject, Spanned):
 
 
 class PendingQueueRevision(ClusterObject, Spanned):
-    record = models.TextField()
-    tallies = models.TextField()
+    record = JsonTextField()
+    tallies = JsonTextField()
+    needs_attention = models.BooleanField(default=False)
 
     class Meta:
         indexes = _by_time("lines_by_time", "name")
@@ -64,7 +70,7 @@ class PendingQueueRevision(ClusterObject, Spanned):
 class ObjectRevision(ClusterObject, Spanned):
     """Of a flavor, a support object or the cluster itself."""
 
-    record = models.TextField()
+    record = JsonTextField()
 
     class Meta:
         indexes = _by_time("objects_by_time", "kind", "name")

@@ -9,6 +9,7 @@ from django.db import models
 from django.db.models.expressions import RawSQL
 
 from dashboard.domain.history.series import MICRO
+from dashboard.models.past import TimeAwareModel
 
 FOREVER = 2**62
 
@@ -16,7 +17,7 @@ _WIDTHS = range(8, 40, 2)  # As powers of two, in seconds.
 _OPEN = 63
 
 
-class Spanned(models.Model):
+class Spanned(TimeAwareModel):
     since = models.BigIntegerField()  # In microseconds.
     until = models.BigIntegerField()
     cell = models.BigIntegerField()

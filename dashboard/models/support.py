@@ -3,6 +3,7 @@ from django.db import models
 from dashboard.domain.records import FlavorRecord, SupportRecord
 from dashboard.models.clusters import Cluster, ClusterObject, unique_in_scheduler
 from dashboard.models.fields import record_field
+from dashboard.models.past import TimeAwareModel
 from dashboard.models.queues import Queue
 
 
@@ -24,7 +25,7 @@ class SupportObject(ClusterObject):
         constraints = (unique_in_scheduler("one_support_object_per_name", "kind", "name"),)
 
 
-class DeletedNamespace(models.Model):
+class DeletedNamespace(TimeAwareModel):
     """What was stored under its name until then does not belong to a new namespace of that name."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)

@@ -1,4 +1,3 @@
-import re
 from datetime import datetime
 from decimal import Decimal
 
@@ -19,7 +18,7 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
-from dashboard.models.fields import as_stored, record_field
+from dashboard.models.fields import lists_name, record_field
 from dashboard.models.planning import NewestFirst
 
 
@@ -49,6 +48,8 @@ class WorkloadFacts(ClusterObject):
     other_names = models.TextField(default="")
     waiting_since = models.DateTimeField(null=True)  # For its start, or for its pods.
     eviction_count = models.IntegerField(default=0)
+    held_flavors = models.TextField(default="")  # The `name_list` of those in `resources.held`.
+    is_stopping = models.BooleanField(default=False)  # It was evicted, and still holds its quota.
     digest = models.TextField()  # Of its record less the message, which can flap without end.
     changed_at = models.DateTimeField()  # The poll that wrote this row, and so the message's age.
 
@@ -114,11 +115,7 @@ class Workload(WorkloadFacts):
 
     @staticmethod
     def holds_quota_on(flavor: str) -> models.Q:
-        # A stored claim lists what it holds, each as [flavor, resource, amount].
-        pattern = rf'"held":\[.*\[{re.escape(as_stored(flavor))},'
-        # In this order, since SQLite calls Python for each match of a pattern.
-        tests = ("state__in", HOLDING_STATES), ("resources__contains", as_stored(flavor))
-        return models.Q(*tests, resources__regex=pattern)
+        return models.Q(state__in=HOLDING_STATES) & lists_name("held_flavors", flavor)
 
     @staticmethod
     def occupying() -> models.Q:

@@ -80,7 +80,7 @@ def _results_of(cluster: int) -> _Results:
 
 
 def _of_data_version(cluster: int) -> _Results:
-    marks = DataVersion.objects.filter(pk=cluster).values_list("mark", flat=True)
+    marks = DataVersion.objects.filter(pk=cluster).values_list("token", flat=True)
     if (mark := next(iter(marks), CHANGING)) == CHANGING:
         return {}
     with _data_versions_lock:

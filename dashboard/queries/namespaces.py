@@ -1,23 +1,30 @@
-"""The namespaces that a member's grant reaches."""
+"""Finds the namespaces that a member's grant reaches."""
 
-from django.db.models import Q
+from collections.abc import Mapping
 
 from dashboard.kube.kinds import NAMESPACE
-from dashboard.models import Cluster, Grant, SupportObject
-from dashboard.models.fields import as_stored
+from dashboard.models import Cluster, Grant, Installation, SupportObject
+from dashboard.queries.consistency import per_data_version
 
 
 def namespaces_of(grant: Grant, cluster: Cluster) -> set[str]:
-    return {*grant.namespaces, *(_labelled(cluster, grant.labels) if grant.labels else ())}
+    """Return the namespaces that the grant names, and those that had its labels at the last poll.
+
+    While namespaces are forbidden to us, their old labels open nothing."""
+    labelled = (
+        name
+        for installation in cluster.installations
+        if grant.labels and installation.state_of(NAMESPACE).stands
+        for name, labels in _labels_by_namespace(installation).items()
+        if grant.labels.items() <= labels.items()
+    )
+    return {*grant.namespaces, *labelled}
 
 
-def _labelled(cluster: Cluster, wanted: dict[str, str]) -> set[str]:
-    """By the last poll. While namespaces are forbidden to us, their old labels open nothing."""
-    known = [each.adapter.name for each in cluster.installations if each.state_of(NAMESPACE).stands]
-    records = SupportObject.objects.filter(
-        *(Q(record__contains=as_stored(dict([pair]))[1:-1]) for pair in wanted.items()),
-        cluster=cluster,
-        scheduler__in=known,
-        kind=NAMESPACE.name,
-    ).values_list("record", flat=True)
-    return {each.name for each in records if wanted.items() <= each.facts["labels"].items()}
+@per_data_version
+def _labels_by_namespace(installation: Installation) -> Mapping[str, Mapping[str, str]]:
+    rows = SupportObject.objects.filter(**installation.columns, kind=NAMESPACE.name)
+    return {
+        namespace.name: namespace.facts.get("labels", {})
+        for namespace in rows.values_list("record", flat=True)
+    }

@@ -16,6 +16,7 @@ from tests.support import builders as b
 from tests.support.fake_cluster import FakeCluster
 from tests.support.history import job, queues, theirs
 from tests.support.processes import ROOT, Installation, migrated_database, until
+from tests.support.releases import released_objects, write_release
 from tests.support.three_queues import KueueQueues
 
 pytestmark = pytest.mark.services
@@ -56,13 +57,6 @@ def shell(installed, script):
     return installed.run("shell", "--no-imports", "--command", script).stdout
 
 
-def write_release(path, release="0013", server="http://127.0.0.1:1"):
-    script = gzip.decompress((ROOT / f"tests/releases/{release}.sql.gz").read_bytes()).decode()
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript(script.replace("http://127.0.0.1:1", server))
-    return path
-
-
 def edited_copy(source, path, script=""):
     shutil.copy(source, path)
     with closing(sqlite3.connect(path)) as database:
@@ -81,9 +75,8 @@ def files_in(folder):
 
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
-    """Has the timed actions of tests/releases, three days of dumps, and people who use it."""
+    """Return an installation with the release's timed actions, three days of dumps, and users."""
     old = installation(tmp_path_factory.mktemp("old"), is_first_run=True)
-    old.database.parent.mkdir()
     write_release(old.database)
     start = datetime.now(UTC).replace(microsecond=0) - timedelta(days=3)
     old.moments = [f"{start + timedelta(days=day):%FT%TZ}" for day in range(3)]
@@ -135,11 +128,10 @@ def test_every_row_and_every_answer_is_the_same_afterwards(old, new):
 
 
 def test_a_released_file_is_migrated_and_then_polls_and_actions_go_on(tmp_path, new):
-    objects = json.loads(gzip.decompress((ROOT / "tests/releases/0013.json.gz").read_bytes()))
+    objects = released_objects()
     with FakeCluster([], ["kueue", "volcano"]) as fake:
         fake.store._version = 1000  # Its resourceVersions go on from those that were stored.
         fake.put(*objects, b.workload("newcomer"))
-        (tmp_path / "media").mkdir()
         file = write_release(tmp_path / "media/a b?#%41.db", server=fake.url)
         with closing(sqlite3.connect(file)) as database, database:
             database.execute("UPDATE dashboard_actionlease SET lease_ends_at = NULL")
@@ -245,7 +237,6 @@ def test_a_wrong_path_is_named(tmp_path, name, words):
 
 def test_a_database_with_data_is_refused_and_not_even_migrated(old, tmp_path):
     new = installation(tmp_path, is_first_run=True)
-    new.database.parent.mkdir()
     write_release(new.database)
     migrations = new.query("SELECT * FROM django_migrations")
 

@@ -1,183 +1,61 @@
 """Data that a release stored opens whole."""
 
-import gzip
 import json
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
 
+import psycopg
 import pytest
 
-from tests.support import builders as b
-from tests.support import volcano as v
-from tests.support.dumps import START, as_list, minute, stamp
 from tests.support.fake_cluster import FakeCluster
-from tests.support.history import job
-from tests.support.processes import ROOT, Installation
+from tests.support.processes import Installation
+from tests.support.releases import released_objects, write_release
 from tests.support.three_queues import KueueQueues, VolcanoQueues
 
 pytestmark = pytest.mark.services
 
+DATABASE = "home/queuedeck.sqlite3"
+FIRST_SECOND = "2026-12-31T16:10:30Z"  # No action had been taken yet.
+# In that second, the one workload is on its way out of another flavor, and another is blocked.
+EARLIER_WORKLOADS = """
+CREATE TEMP TABLE earlier AS SELECT * FROM dashboard_workload;
+UPDATE earlier SET claim = replace(claim, '"default"', '"spot"'),
+    progress = '{"detail":"stopping"}';
+UPDATE dashboard_workload SET unchanged_since = 1798733430500000;
+INSERT INTO dashboard_workloadrevision (since, until, cell, row_id, COLUMNS)
+    SELECT unchanged_since, 1798733430500000, CELL, id, COLUMNS FROM earlier;
+INSERT INTO dashboard_linerevision
+    (since, until, cell, cluster_id, scheduler, kind, namespace, name, record, tallies)
+    VALUES (1798733429952515, 1798733430500000, CELL, 1, 'kueue', '', '', 'shrinking', '{}',
+        '[["ours","busy","exceeds-maximum",true,1]]');
+INSERT INTO dashboard_line
+    (cluster_id, scheduler, kind, namespace, name, record, tallies, is_unsettled, asks)
+    VALUES (1, 'kueue', '', '', 'half', '{}', '[["ours","x","quota-exhausted",false,1]]', 0, NULL);
+""".replace("CELL", str(1 << 40 | 8 << 32 | 1798733429 >> 8)).replace(
+    "COLUMNS",
+    "cluster_id, scheduler, kind, namespace, name, uid, job_group, job_kind, job_name, "
+    "local_queue, cluster_queue, state, priority, priority_class, created_at, reserved_at, "
+    "admitted_at, claim, progress, occupies_queue, standing, shape, line_key, timeline, "
+    "other_names, eviction_count, digest, changed_at",
+)
+ALL_ROWS = """
+from django.apps import apps
+for model in apps.get_app_config("dashboard").get_models():
+    print(model.__name__, list(model.objects.order_by("pk").values_list()))
+"""
 TIMES = ("starts_at", "until")
 WITH_QUOTA = ("lender", "borrower", "third", "valued", "edited", "owing", "half", "other-half")
 WITH_HOLDS = ("windows", "shrinking", "later", "overdue")
 
 
-def restore(release, folder, server=""):
-    (folder / "home").mkdir()
-    with closing(sqlite3.connect(folder / "home" / "queuedeck.sqlite3")) as database:
-        script = gzip.decompress((ROOT / f"tests/releases/{release}.sql.gz").read_bytes())
-        database.executescript(script.decode().replace("http://127.0.0.1:1", server))
-
-
-def test_a_database_from_before_causes_gets_them_though_nothing_has_changed(tmp_path):
-    with FakeCluster(b.two_teams()) as fake:
-        restore("0002", tmp_path, f"http://127.0.0.1:{fake.server_port}")
-        Installation(tmp_path, KUBECONFIG=fake.write_kubeconfig(tmp_path)).run("poll")
-    installed = Installation(tmp_path)
-
-    with installed.serving() as site:
-        site.token = installed.run("token", "ci").stdout.strip()
-        polled, dumped = (
-            site.request(site.rows(f"workloads/?job_name={name}")[0]["url"]).json()
-            for name in ("waiting", "tune")
-        )
-
-    assert (polled["cause"], polled["position"]) == ("quota-exhausted", 1)
-    assert "earlier release" in dumped["explanation"]["text"]
-    for each in (polled, dumped):
-        assert [(step["event"], step["at"]) for step in each["timeline"]] == [
-            ("submitted", b.CREATED)
-        ]
-
-
-def test_a_vcjob_that_was_stored_without_its_limits_gets_its_right_cause(tmp_path):
-    with FakeCluster(v.over_the_cap_by_a_limit(), ["volcano"]) as fake:
-        restore("0012", tmp_path, f"http://127.0.0.1:{fake.server_port}")
-        installed = Installation(tmp_path, KUBECONFIG=fake.write_kubeconfig(tmp_path))
-        installed.run("poll")
-
-    with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database:
-        (causes,) = database.execute("SELECT stats FROM dashboard_queue WHERE name = 'q'")
-    assert "exceeds-capability" in causes[0]
-
-
-def test_a_database_from_before_volcano_opens_and_takes_volcano(tmp_path):
-    restore("0001", tmp_path)
-    installed = Installation(tmp_path)
-
-    with installed.serving() as site:
-        site.token = installed.run("token", "ci").stdout.strip()
-        (research,) = site.rows("cluster-queues/?name=research")
-        span = f"from={START:%FT%TZ}&to={minute(1):%FT%TZ}"
-        history = site.request(f"{research['url']}history/?{span}").json()
-
-        (cpu,) = research["quotas"]
-        assert [cpu[name] for name in ("nominal", "allocated", "available")] == [2, 3, 2]
-        assert [point["pending"] for point in history["results"]][:2] == [2, 1]
-        assert [row["state"] for row in site.rows("workloads/?namespace=ours&ordering=name")] == [
-            "admitted",
-            "deleted",
-        ]
-        assert [row["why"] for row in site.rows("audit")] == ["upgrade"]
-
-        (tmp_path / "dump.json").write_text(json.dumps(as_list(b.two_teams() + v.two_teams())))
-        installed.run("load", "dump.json", "--cluster", "prod")
-        assert len(site.rows("workloads")) == 9
-
-
-def test_a_pause_from_before_steps_is_still_told_and_a_dump_can_be_previewed(tmp_path):
-    restore("0003", tmp_path)
-    installed = Installation(tmp_path)
-
-    with installed.serving() as site:
-        site.token = installed.run("token", "ci", "--role", "admin").stdout.strip()
-        (entry,) = site.rows("audit")
-        kueue, volcano = (
-            site.rows(f"cluster-queues/?cluster=dumped&name={name}")[0]["url"] + "actions/"
-            for name in ("secret-queue", "models")
-        )
-        asked = {"action": "set-quota", "resource": b.GPU, "nominal": "3", "dry_run": True}
-        (raising,) = site.request(kueue, **asked).json()["preview"]["kubectl"]
-        (pausing,) = site.request(volcano, action="pause", dry_run=True).json()["preview"][
-            "kubectl"
-        ]
-        undo = site.request(f"{entry['url']}actions/", action="undo", dry_run=True)
-
-    (step,) = entry["steps"]
-    assert (entry["cluster"], entry["name"], entry["why"]) == ("prod", "research", "upgrade")
-    assert (step["action"], step["before"], step["after"], step["outcome"]) == (
-        "pause",
-        "None",
-        "Hold",
-        "succeeded",
-    )
-    assert undo.json()["after"] == "None"
-    assert "/spec/resourceGroups/1/flavors/0/resources/0/nominalQuota" in raising
-    assert r"\"deserved\": {\"nvidia.com/gpu\": \"4\"}" in pausing
-
-
-def test_a_database_from_before_findings_gets_them_though_nothing_has_changed(tmp_path):
-    with FakeCluster([*b.two_teams(), b.cluster_queue("odd", b.quota("1Gi", b.GPU))]) as fake:
-        restore("0004", tmp_path, f"http://127.0.0.1:{fake.server_port}")
-        Installation(tmp_path, KUBECONFIG=fake.write_kubeconfig(tmp_path)).run("poll")
-
-    with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database:
-        found = database.execute("SELECT name FROM dashboard_finding WHERE severity = 'error'")
-        reviewed = database.execute("SELECT name, reviewed FROM dashboard_cluster")
-
-        assert found.fetchall() == [("odd",)]
-        assert dict(reviewed) == {"prod": '["kueue"]', "dumped": "[]"}
-
-
-def test_snapshots_from_before_history_give_moments_and_hours_and_then_it_goes_on(tmp_path):
-    restore("0005", tmp_path)
-    installed = Installation(tmp_path, QUEUEDECK_DETAIL_DAYS=9999, QUEUEDECK_HOURLY_MONTHS=999)
-    started = job("second", 9, submitted=1, admitted=3)
-    base = b.flavor(), b.cluster_queue("a", b.quota(9)), b.local_queue("ours", "main", "a")
-    (tmp_path / "dump.json").write_text(json.dumps(as_list([*base, started])))
-    for at in 3, 4:
-        installed.run("load", "dump.json", "--cluster", "prod", "--at", stamp(at))
-
-    with installed.serving() as site:
-        site.token = installed.run("token", "ci").stdout.strip()
-        before = site.request(f"/api/v1/cluster-queues/?at={stamp(1)}").json()
-        states = [site.rows(f"workloads/?at={stamp(at)}")[0]["state"] for at in (2.5, 3)]
-        (use,), (waits,) = (
-            site.request(f"/api/v1/reports/{name}/?from={stamp(0)}&to={stamp(4)}").json()["totals"]
-            for name in ("usage", "waits")
-        )
-
-    (queue,) = before["results"]
-    assert (queue["pending"], queue["admitted"], queue["quotas"][0]["borrowed"]) == (1, 1, 4)
-    assert before["moment"]["clusters"][0]["coverage"] == "queues-only"
-    assert states == ["pending", "admitted"]
-    assert use["hours"] == (6 * 2 + 9) / 60
-    assert (waits["started"], waits["longest_seconds"]) == (1, 120)
-
-
-def test_tokens_grants_and_timed_actions_from_before_single_sign_on_hold(tmp_path):
-    restore("0007", tmp_path)
-    installed = Installation(tmp_path)
-
-    with installed.serving() as site:
-        site.token = "0123456789abcdef" * 4
-        own = [row["name"] for row in site.rows("local-queues")]
-        (pause,) = site.rows("audit")
-
-    assert (own, pause["who"], pause["upcoming"]) == (["main"], "ci", True)
-    with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database:
-        owners = "SELECT username FROM auth_user u JOIN dashboard_auditentry ON user_id = u.id"
-        assert database.execute(owners).fetchall() == [("ci",)]
-
-
 def test_timed_actions_from_before_intents_all_come_back(tmp_path):
     """tests/releases/README.md says what is in force."""
-    objects = json.loads(gzip.decompress((ROOT / "tests/releases/0013.json.gz").read_bytes()))
+    objects = released_objects()
     with FakeCluster([], ["kueue", "volcano"]) as fake:
         fake.store._version = 1000  # Its resourceVersions go on from those that were stored.
         fake.put(*objects)
-        restore("0013", tmp_path, f"http://127.0.0.1:{fake.server_port}")
+        write_release(tmp_path / DATABASE, fake.url)
         kubeconfig = fake.write_kubeconfig(tmp_path)
         installed = Installation(tmp_path, KUBECONFIG=kubeconfig, QUEUEDECK_ALLOW_ACTIONS="true")
         kueue, volcano = KueueQueues(fake, None), VolcanoQueues(fake, None)
@@ -224,11 +102,146 @@ def test_timed_actions_from_before_intents_all_come_back(tmp_path):
         assert skipped["message"].endswith("edited meanwhile. owing still owes edited 10 GPUs.")
 
 
+def test_history_opens_whole_and_the_new_columns_are_filled_for_it_too(tmp_path):
+    write_release(tmp_path / DATABASE, script=EARLIER_WORKLOADS)
+    installed = Installation(tmp_path, KUBECONFIG=tmp_path / "none", QUEUEDECK_DETAIL_DAYS=9999)
+    installed.run("migrate")
+
+    def column(table, name):
+        return [value for (value,) in installed.query(f"SELECT {name} FROM dashboard_{table}")]
+
+    assert (column("workload", "is_stopping"), column("workloadrevision", "is_stopping")) == (
+        [0],
+        [1],
+    )
+    assert column("pendingqueuerevision", "needs_attention") == [1]
+    assert column("pendingqueue", "needs_attention || request_ranges || has_unconfirmed") == [
+        "0[]1"
+    ]
+    assert column("usagedimension", "namespace") == ["ours"]
+    assert column("queuerevision WHERE name = 'valued'", "flavors") == [" default "] * 3
+    for table in ("queue", "queuerevision"):
+        assert set(column(f"{table} WHERE name = 'valued'", "reports_fair_sharing")) == {0}
+        assert set(column(f"{table} WHERE name = 'all'", "reports_fair_sharing")) == {None}
+
+    with installed.serving() as site:
+        site.token = installed.run("token", "ci").stdout.strip()
+        holders = {
+            (flavor, bool(at)): len(site.rows(f"workloads/?flavor={flavor}{at}"))
+            for flavor in ("default", "spot")
+            for at in ("", f"&at={FIRST_SECOND}")
+        }
+        nominal = [
+            site.rows(f"cluster-queues/?name=valued&at={at}")[0]["quotas"][0]["nominal"]
+            for at in (FIRST_SECOND, "2026-12-31T16:10:31Z", "2026-12-31T16:10:32Z")
+        ]
+
+    assert {key for key, count in holders.items() if count} == {("default", False), ("spot", True)}
+    assert nominal == [100, 120, 150]
+    assert [len(column(table, "id")) for table in ("queuechange", "queuesnapshot")] == [24, 41]
+
+
+def test_postgresql_is_upgraded_to_the_same_rows_as_sqlite(tmp_path, database_url):
+    script = EARLIER_WORKLOADS + retention_with_workloads_from(1798733429)
+    file = write_release(tmp_path / DATABASE, script=script)
+    on_sqlite, on_postgresql = (
+        Installation(tmp_path, DATABASE_URL=url) for url in ("", database_url)
+    )
+    on_postgresql.run("migrate", "dashboard", "0001")
+    with psycopg.connect(database_url) as database, closing(sqlite3.connect(file)) as released:
+        database.execute("SET TIME ZONE 'UTC'")
+        database.execute("DELETE FROM django_migrations WHERE name = '0001_first_release'")
+        ours = "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'dashboard%'"
+        for (table,) in [("auth_user",), *released.execute(ours)]:
+            rows = released.execute(f"SELECT * FROM {table}")
+            columns = ", ".join(f'"{name}"' for name, *_ in rows.description)
+            with database.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
+
+    def upgraded_rows(installed):
+        installed.run("migrate")
+        return installed.run("shell", "--no-imports", "--command", ALL_ROWS).stdout
+
+    expected = upgraded_rows(on_sqlite)
+    assert "IntendedSetting" in expected
+    assert upgraded_rows(on_postgresql) == expected
+
+
+def test_the_first_poll_lists_everything_once_and_stores_only_what_differs(tmp_path):
+    with FakeCluster([], ["kueue", "volcano"]) as fake:
+        fake.store._version = 1000
+        fake.put(*released_objects())
+        # The cursors are fresh, so that only the parser version can call for a list.
+        script = """
+            UPDATE dashboard_cluster
+                SET kinds = replace(kinds, '"listed_at":"20', '"listed_at":"21');
+            UPDATE dashboard_auditentry SET awaits_undo = 0, outcome = 'succeeded';
+            UPDATE dashboard_step SET outcome = 'skipped' WHERE outcome != 'succeeded';
+        """
+        write_release(tmp_path / DATABASE, fake.url, script)
+        installed = Installation(tmp_path, KUBECONFIG=fake.write_kubeconfig(tmp_path))
+
+        lists = []
+        for _ in range(2):
+            fake.requests.clear()
+            installed.run("poll")
+            lists.append(len(fake.asked("/workloads?limit=500")))
+
+    assert lists == [1, 0]
+    # The release did not read why a queue is closed, and was killed before it polled `half`.
+    revised = installed.query("SELECT name FROM dashboard_queuerevision WHERE id > 38 ORDER BY 1")
+    assert revised == [("closed",), ("half",), ("main",)]
+    assert installed.query("SELECT name FROM dashboard_queuechange WHERE id > 24") == [("half",)]
+    assert installed.query("SELECT * FROM dashboard_workloadrevision") == []
+    assert installed.query("SELECT COUNT(*) FROM dashboard_wait") == [(1,)]
+
+
+def retention_with_workloads_from(second):
+    return f"""
+        INSERT INTO dashboard_retention
+            (cluster_id, folded_until, detail_from, hours_from, work_from, is_swept, lease_holder)
+        VALUES (1, 0, 0, 0, {second}, 1, '');
+    """
+
+
+def test_a_time_of_which_an_early_build_kept_no_workloads_is_past_retention(tmp_path):
+    write_release(tmp_path / DATABASE, script=retention_with_workloads_from(1798733431))
+    installed = Installation(tmp_path, KUBECONFIG=tmp_path / "none")
+
+    with installed.serving() as site:
+        site.token = installed.run("token", "ci").stdout.strip()
+        then = site.request(f"/api/v1/workloads/?at={FIRST_SECOND}").json()
+        waits = site.request(f"/api/v1/reports/waits/?from={FIRST_SECOND}")
+
+    assert (then["results"], then["moment"]["clusters"][0]["coverage"]) == ([], "past-retention")
+    assert "is past retention" in json.dumps(waits.json())
+
+
+@pytest.mark.parametrize(
+    "command", [["migrate"], ["migrate", "dashboard"], ["serve"], ["doctor"], ["import"]]
+)
+def test_a_database_from_before_the_release_is_refused_and_left_alone(tmp_path, command):
+    script = "DELETE FROM django_migrations WHERE app = 'dashboard' AND name > '0008'"
+    is_import = command == ["import"]
+    file = write_release(tmp_path / ("old.db" if is_import else DATABASE), script=script)
+
+    def contents():
+        with closing(sqlite3.connect(file)) as database:
+            return list(database.iterdump())
+
+    before = contents()
+
+    installed = Installation(tmp_path, KUBECONFIG=tmp_path / "none")
+    done = installed.run(*command, *([file] if is_import else []), check=False)
+
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert "is from before the first release" in done.stdout + done.stderr
+    assert contents() == before
+
+
 def test_a_later_releases_database_is_refused(tmp_path):
-    restore("0007", tmp_path)
-    with closing(sqlite3.connect(tmp_path / "home" / "queuedeck.sqlite3")) as database, database:
-        database.execute(
-            "INSERT INTO django_migrations VALUES (999, 'dashboard', '9999_x', '2030-01-01')"
-        )
+    script = "INSERT INTO django_migrations VALUES (999, 'dashboard', '9999_x', '2030-01-01')"
+    write_release(tmp_path / DATABASE, script=script)
 
     assert "A later release" in Installation(tmp_path).run("serve", check=False).stderr

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import QuerySet
+from django.db.models import OuterRef, QuerySet, Subquery
 
 from dashboard.collect import intents
 from dashboard.collect.bulk import batched
 from dashboard.collect.lease import is_free
-from dashboard.collect.readings import PollScope
+from dashboard.collect.readings import ChangeSet, PollScope
 from dashboard.domain.edits import Subject
 from dashboard.domain.intents import SettingKey, Transfer
 from dashboard.domain.queues import QueueKey, QueueRecord
@@ -85,14 +85,15 @@ def complete(step: Step, seen: Observation, outcome: ActionOutcome, message: str
         step.end(outcome, message)
 
 
-def observe_poll(scope: PollScope, changed: Collection[QueueKey]) -> None:
+def observe_poll(scope: PollScope, changed: Collection[QueueKey]) -> ChangeSet:
     """Look at the objects that have a request in doubt, and at the queues that have changed."""
     if not (_watched(scope).exists() or any(_edited_outside(scope, changed))):
-        return
+        return ChangeSet()
     with intents.locked(scope.cluster.pk):
         # An action that is under way may still be waiting for its answer.
         is_busy = ActionLease.objects.filter(~is_free(), cluster=scope.cluster).exists()
         watched = list(_watched(scope))
+        before = _progress_of(watched)
         unsure = {step.target for step in watched if is_busy or step.changed_at >= scope.at}
         for step in watched:
             if step.target not in unsure and _is_hopeless(step, scope.at):
@@ -105,6 +106,18 @@ def observe_poll(scope: PollScope, changed: Collection[QueueKey]) -> None:
                 intents.notice_outside_changes(target, None, 0)
             elif seen := _as_polled(scope, target):
                 observe(seen)
+        after = _progress_of(watched)
+    # An outside edit needs no entry here, since its queue is among the edited ones.
+    return ChangeSet(observed_steps={pk for pk in before if after.get(pk) != before[pk]})
+
+
+def _progress_of(steps: Collection[Step]) -> dict[int, tuple[object, ...]]:
+    """Read what a poll can change of each step, and of its queue's intents."""
+    stored_intents = QueueIntents.objects.filter(queue=OuterRef("queue")).values("settings")
+    rows = Step.objects.filter(pk__in=[step.pk for step in steps]).values_list(
+        "pk", "outcome", "changed_at", "is_watched", Subquery(stored_intents)
+    )
+    return {row[0]: row for row in rows}
 
 
 def _settle(step: Step, seen: Observation) -> None:

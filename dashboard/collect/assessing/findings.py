@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Q
 
 from dashboard.collect.bulk import batched, upsert
-from dashboard.collect.readings import PollScope
+from dashboard.collect.readings import ChangeSet, PollScope
 from dashboard.domain import findings
 from dashboard.domain.findings import ObjectName, Severity
 from dashboard.domain.queues import Level, QueueKey, QueueState
@@ -23,15 +23,21 @@ from dashboard.schedulers.rules import UNREADABLE, Occupant, Rule, RuleContext, 
 _MOST_TEXT = 3000
 
 
-def suspected(scope: PollScope) -> tuple[set[QueueKey], bool]:
-    """What the last poll left to confirm: the work of which queues, and whether anything at all."""
-    rows = scope.rows(Finding).exclude(suspected_at=None).values_list("rule", "queue").distinct()
-    of_work = {rule.name for rule in scope.adapter.rulebook.rules if rule.reads_work}
-    queues = {QueueKey(Level.CLUSTER_QUEUE, queue) for rule, queue in rows if rule in of_work}
-    return queues, bool(rows)
+def suspected(scope: PollScope) -> list[tuple[str, str]]:
+    """Return the rule and the queue of each finding that the last poll left to be confirmed."""
+    rows = scope.rows(Finding).exclude(suspected_at=None)
+    return list(rows.values_list("rule", "queue").distinct())
 
 
-def review_settings(scope: PollScope) -> None:
+def queues_behind(scope: PollScope, suspects: Iterable[tuple[str, str]]) -> set[QueueKey]:
+    """Return the queues whose workloads these suspected findings rest on."""
+    workload_rules = {rule.name for rule in scope.adapter.rulebook.rules if rule.reads_work}
+    return {
+        QueueKey(Level.CLUSTER_QUEUE, name) for rule, name in suspects if rule in workload_rules
+    }
+
+
+def review_settings(scope: PollScope) -> ChangeSet:
     """The rules that compare queues with each other, and with what they name."""
     queues = list(scope.rows(Queue).filter(deleted_at=None))
     held = {usage.flavor for row in queues for usage in row.stats.usage if usage.allocated}
@@ -41,7 +47,8 @@ def review_settings(scope: PollScope) -> None:
     for row in scope.rows(UnreadableObject):
         about = ObjectName(row.kind, row.namespace, row.name)
         found.append(unreadable(about, row.message, is_live=True))
-    _record(scope, [*rules, UNREADABLE], found, None)
+    scope.cluster.reviewed = sorted({*scope.cluster.reviewed, scope.adapter.name})
+    return _record(scope, [*rules, UNREADABLE], found, None)
 
 
 def review_work(
@@ -49,7 +56,7 @@ def review_work(
     cluster_state: ClusterState,
     stats: Mapping[QueueKey, QueueStats],
     names: Collection[str] | None,
-) -> bool:
+) -> ChangeSet:
     """Of the work in the queues with these names, or in all. Tells whether a finding changed."""
     scene = RuleContext(cluster_state, occupants=_occupants(scope, stats))
     rules = _rules(scope, scene, reads_work=True)
@@ -87,7 +94,7 @@ def _record(
     rules: Iterable[Rule],
     found: Iterable[findings.FindingRecord],
     queues: Collection[str] | None,
-) -> bool:
+) -> ChangeSet:
     rows = scope.rows(Finding).filter(rule__in=[rule.name for rule in rules])
     stored = {row.digest: row for row in rows.filter(Q(resolved_at=None) | ~Q(suspected_at=None))}
     now = {_digest(each): each for each in found}
@@ -105,16 +112,18 @@ def _record(
         if not row.pk or any(getattr(row, name) != value for name, value in columns.items()):
             changed.append({**scope.columns, "digest": digest, **columns})
         if row.silenced_at and _is_news(finding, row):
-            worse.append(row.pk)
+            worse.append(digest)
     upsert(Finding, changed, unique=("cluster_id", "scheduler", "digest"))
-    for pks in batched(worse):
-        rows.filter(pk__in=pks).update(**UNSILENCED)
+    for digests in batched(worse):
+        rows.filter(digest__in=digests).update(**UNSILENCED)
     for pks in batched(row.pk for row in gone):
         own = rows.filter(pk__in=pks)
         own.filter(first_seen_at=None).delete()
         own.exclude(suspected_at=None).update(suspected_at=None)
         own.filter(resolved_at=None).update(resolved_at=scope.at)
-    return bool(changed or gone)
+    return ChangeSet(
+        findings={row["digest"] for row in changed} | {row.digest for row in gone} | set(worse)
+    )
 
 
 def _is_news(finding: findings.FindingRecord, row: Finding) -> bool:

@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Q
 from msgspec import json
@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from dashboard.collect.assessing.findings import review_work
 from dashboard.collect.bulk import BATCH_SIZE, batched, upsert
-from dashboard.collect.history.revisions import note_states, revise_lines
-from dashboard.collect.readings import PollScope
+from dashboard.collect.history.revisions import note_states, revise_pending_queues
+from dashboard.collect.readings import ChangeSet, PollScope
 from dashboard.collect.storing.objects import delete_queues, save_queues, save_stats
 from dashboard.domain.pending_queues import CauseTally, PendingQueueRecord, RequestRange
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueState
@@ -22,6 +22,7 @@ from dashboard.domain.workloads import WAITING_STATES, WorkloadGroup
 from dashboard.models import PendingQueue, Queue, QueueSnapshot, Workload
 from dashboard.models.cluster_state import queue_places, read_cluster_state
 from dashboard.models.fields import as_text
+from dashboard.models.queues import is_worrying
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.pending_causes import judge_line
@@ -103,8 +104,8 @@ def _names(keys: Iterable[QueueKey]) -> set[str]:
     return {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
 
 
-def unsettled_lines(scope: PollScope) -> set[QueueKey]:
-    names = scope.rows(PendingQueue).filter(is_unsettled=True).values_list("name", flat=True)
+def with_unconfirmed_causes(scope: PollScope) -> set[QueueKey]:
+    names = scope.rows(PendingQueue).filter(has_unconfirmed=True).values_list("name", flat=True)
     return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
 
 
@@ -118,60 +119,55 @@ def invalidated_queues(
     if not (settled and explainer.invalidation):
         return set(settled)
     rows = scope.rows(PendingQueue).filter(name__in=[key.name for key in settled])
-    stored = dict(rows.values_list("name", as_text("asks")))
-    if None in stored.values():
-        return set(settled)
-    decode = cache(json.Decoder(tuple[RequestRange, ...]).decode)  # Many lines ask for the same.
-    ranges = {name: decode(text) for name, text in stored.items()}
+    decode = cache(json.Decoder(tuple[RequestRange, ...]).decode)  # Many queues have the same.
+    stored = rows.values_list("name", as_text("request_ranges"))
+    ranges = {name: decode(text) for name, text in stored}
     names = explainer.invalidation.invalidated(earlier, ranges)
     return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
 
 
-def refresh_lines(
-    scope: PollScope,
-    explainer: PendingExplainer,
-    cluster_state: ClusterState,
-    stats: Mapping[QueueKey, QueueStats],
-    names: Collection[str] | None,
-) -> dict[QueueKey, QueueStats]:
-    """Of the cluster queues with these names, or of all. Gives the figures with their causes."""
+def _refresh_pending_queues(
+    scope: PollScope, assessed: "_Assessed"
+) -> tuple[dict[str, list[CauseTally]], ChangeSet]:
+    """Store why workloads wait in the affected queues. Return the tallies by cluster queue too."""
+    cluster_state, names = assessed.cluster_state, assessed.affected.lines
     waiting: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
     for group in cluster_state.workloads:
         if group.scheduling_hash and (names is None or group.cluster_queue in names):
             waiting[group.cluster_queue].append(group)
-    rows = (
-        scope.rows(PendingQueue)
-        if names is None
-        else scope.rows(PendingQueue).filter(name__in=names)
-    )
-    stored = {row.name: row for row in rows}
+    rows = scope.rows(PendingQueue)
+    stored = {row.name: row for row in (rows if names is None else rows.filter(name__in=names))}
     is_fresh = not any(
-        each.required and each.kind in cluster_state.outdated for each in scope.adapter.sources
+        source.required and source.kind in cluster_state.outdated
+        for source in scope.adapter.sources
     )
-    changed, revised, tallies = [], [], {}
+    changed: list[dict[str, Any]] = []
+    revised, tallies = [], {}
     for name, groups in waiting.items():
         row = stored.get(name)
         earlier = row.record if row else PendingQueueRecord()
-        judged = judge_line(
-            explainer, name, groups, None if scope.cluster.is_dump else earlier, is_fresh
+        record, tallies[name], has_unconfirmed, request_ranges = judge_line(
+            assessed.explainer, name, groups, None if scope.cluster.is_dump else earlier, is_fresh
         )
-        tallies[name] = judged.tallies
-        if not row or judged != (row.record, row.tallies, row.is_unsettled, row.asks):
-            changed.append({**scope.columns, "name": name, **judged._asdict()})
-            if not row or (judged.record, judged.tallies) != (row.record, row.tallies):
+        columns = {
+            "record": record,
+            "tallies": tallies[name],
+            "needs_attention": any(map(is_worrying, tallies[name])),
+            "has_unconfirmed": has_unconfirmed,
+            "request_ranges": request_ranges,
+        }
+        if not row or any(getattr(row, column) != value for column, value in columns.items()):
+            changed.append({**scope.columns, "name": name, **columns})
+            if not row or (record, tallies[name]) != (row.record, row.tallies):
                 revised.append(changed[-1])
     upsert(PendingQueue, changed, unique=("cluster_id", "scheduler", "name"))
     emptied = [name for name in stored if name not in waiting]
     for batch in batched(stored[name].pk for name in emptied):
         PendingQueue.objects.filter(pk__in=batch).delete()
-    revise_lines(scope, revised, emptied)
-    causes = _causes(stats, tallies, cluster_state.settled.values())
-    return {
-        key: each
-        if each.counts.pending is None
-        else replace(each, causes=dict(sorted(causes[key].items())))
-        for key, each in stats.items()
-    }
+    revise_pending_queues(scope, revised, emptied)
+    written = [*emptied, *(columns["name"] for columns in changed)]
+    keys = {QueueKey(Level.CLUSTER_QUEUE, name) for name in written}
+    return tallies, ChangeSet(reassessed_queues=keys)
 
 
 def _causes(
@@ -208,27 +204,24 @@ class _Assessed(NamedTuple):
     explainer: PendingExplainer
 
 
-def settle_existence(scope: PollScope) -> bool:
-    """After queues came, went or moved: which are now implied, and whose history has ended.
-
-    Tells whether a queue has changed its level."""
-    has_new_levels = _settle_levels(scope)
+def update_hierarchy(scope: PollScope) -> ChangeSet:
+    """After queues came, went or moved, update levels and implied queues, and end histories."""
+    relevelled = _update_levels(scope)
     _store_implied_queues(scope)
     gone = scope.rows(Queue).exclude(deleted_at=None).exclude(stats=QueueStats())
     _write(scope, dict.fromkeys(gone))
-    return has_new_levels
+    return ChangeSet(shared_objects=relevelled)  # A new level changes the shape of the tree.
 
 
-def refresh_all(scope: PollScope) -> bool:
-    """As `refresh_trees`, it tells whether a finding about their work has changed."""
+def refresh_all(scope: PollScope) -> ChangeSet:
     return _store(scope, _assess(scope, AffectedQueues.whole(scope)))
 
 
-def refresh_trees(scope: PollScope, touched: set[QueueKey], *, has_new_settings: bool) -> bool:
+def refresh_trees(scope: PollScope, touched: set[QueueKey], changes: ChangeSet) -> ChangeSet:
     """Unless a setting has changed, the other queues of a tree keep their figures, and their
     causes too while no more and no fewer of their workloads fit."""
     forest = Forest(scope)
-    if has_new_settings or not (scope.knows_workloads and scope.knows_queues):
+    if changes.reconfigured_queues or not (scope.knows_workloads and scope.knows_queues):
         return _store(scope, _assess(scope, forest.trees_of(touched)))
     found = _assess(scope, affected := forest.lines_of(touched))
     earlier = affected.settled | {row.key: row.stats for row in affected.queues}
@@ -237,10 +230,12 @@ def refresh_trees(scope: PollScope, touched: set[QueueKey], *, has_new_settings:
     return _store(scope, found)
 
 
-def _settle_levels(scope: PollScope) -> bool:
-    """The row stays, and with it the queue's history."""
+def _update_levels(scope: PollScope) -> set[str]:
+    """Give each queue the level that its children call for. Return the names of those changed.
+
+    The row stays, and with it the queue's history."""
     if not (level_of := scope.adapter.level_of):
-        return False
+        return set()
     places = queue_places(scope)
     cohorts = {above.name for _, above in places.values() if above and above.level == Level.COHORT}
     levels = {
@@ -248,10 +243,11 @@ def _settle_levels(scope: PollScope) -> bool:
         for key, (pk, _) in places.items()
         if (level := level_of(key.name in cohorts)) != key.level
     }
-    for row in Queue.objects.in_bulk(levels).values():
+    rows = Queue.objects.in_bulk(levels).values()
+    for row in rows:
         row.level, row.record = levels[row.pk], replace(row.record, level=levels[row.pk])
         row.save(update_fields=["level", "record"])
-    return bool(levels)
+    return {row.name for row in rows}
 
 
 def _store_implied_queues(scope: PollScope) -> None:
@@ -273,16 +269,25 @@ def _assess(scope: PollScope, affected: AffectedQueues) -> _Assessed:
     return _Assessed(affected, cluster_state, stats, explainer)
 
 
-def _store(scope: PollScope, found: _Assessed) -> bool:
-    affected, cluster_state, assessed, explainer = found
-    current = refresh_lines(scope, explainer, cluster_state, assessed, affected.lines)
+def _store(scope: PollScope, assessed: _Assessed) -> ChangeSet:
+    """Store the causes, stats and findings about workloads that differ from the stored ones."""
+    tallies, changes = _refresh_pending_queues(scope, assessed)
+    causes = _causes(assessed.stats, tallies, assessed.cluster_state.settled.values())
+    current = dict(assessed.stats)
+    for key, stats in current.items():
+        if stats.counts.pending is not None:
+            current[key] = replace(stats, causes=dict(sorted(causes[key].items())))
     changed: dict[Queue, QueueStats | None] = {}
-    for row in affected.queues:
+    for row in assessed.affected.queues:
         stats = _confirmed(scope, current[row.key], row.stats)
+        if stats.unconfirmed:
+            changes.unconfirmed_queues.add(row.key)
         if stats != row.stats:
             changed[row] = stats
+            changes.reassessed_queues.add(row.key)
     _write(scope, changed)
-    return review_work(scope, cluster_state, current, affected.lines)
+    changes |= review_work(scope, assessed.cluster_state, current, assessed.affected.lines)
+    return changes
 
 
 def _confirmed(scope: PollScope, stats: QueueStats, earlier: QueueStats) -> QueueStats:
@@ -291,7 +296,6 @@ def _confirmed(scope: PollScope, stats: QueueStats, earlier: QueueStats) -> Queu
         return stats
     if scope.cluster.is_dump or earlier.unconfirmed or earlier.state == stats.state:
         return replace(stats, unconfirmed=False)
-    scope.cluster.has_unconfirmed = True
     return replace(stats, state=QueueState.UNKNOWN, state_reason="The next poll will tell.")
 
 

@@ -29,7 +29,7 @@ from dashboard.models import (
     Workload,
     WorkloadRevision,
 )
-from dashboard.models.fields import as_stored
+from dashboard.models.fields import as_stored, name_list
 from dashboard.models.revisions import CLUSTER, WORKLOAD_COLUMNS, ClusterFacts
 from dashboard.models.spans import open_cell, span_columns
 
@@ -74,9 +74,14 @@ def revise_queues(scope: PollScope) -> list[Revised]:
         if before != after:
             revised.append(Revised(queue, before, after))
     ended = (earlier[each.queue.pk] for each in revised if each.before)
-    copied = ("kind", "namespace", "name", "level", "parent", "stop_policy")
+    copied = ("kind", "namespace", "name", "level", "parent", "stop_policy", "reports_fair_sharing")
     new = [
-        {name: getattr(queue, name) for name in copied} | {"row_id": queue.pk, "record": record}
+        {name: getattr(queue, name) for name in copied}
+        | {
+            "row_id": queue.pk,
+            "record": record,
+            "flavors": name_list(quota.flavor for quota in record.quotas),
+        }
         for queue, _, record in revised
         if record
     ]
@@ -84,13 +89,17 @@ def revise_queues(scope: PollScope) -> list[Revised]:
     return revised
 
 
-def revise_lines(
+def revise_pending_queues(
     scope: PollScope, changed: Sequence[Mapping[str, Any]], gone: Iterable[str]
 ) -> None:
-    """`changed` has the columns of each line."""
+    """Begin a revision of each changed row, given by its columns, and end those of `gone`."""
     new = {
-        line["name"]: {name: as_stored(line[name]) for name in ("record", "tallies")}
-        for line in changed
+        row["name"]: {
+            "record": as_stored(row["record"]),
+            "tallies": as_stored(row["tallies"]),
+            "needs_attention": row["needs_attention"],
+        }
+        for row in changed
     }
     _revise(PendingQueueRevision, scope.columns | {"kind": ""}, scope.at, dict.fromkeys(gone) | new)
 
@@ -101,17 +110,16 @@ def revise_objects(scope: PollScope, kind: str, records: Mapping[str, object]) -
     _revise(ObjectRevision, scope.columns | {"kind": kind}, scope.at, new)
 
 
-def revise_cluster(cluster: Cluster, earlier: ClusterFacts, at: datetime) -> None:
-    if (facts := ClusterFacts.of(cluster)) != earlier:
-        own = {"cluster_id": cluster.pk, "scheduler": CLUSTER, "kind": CLUSTER}
-        _revise(ObjectRevision, own, at, {"": {"record": as_stored(facts)}})
+def revise_cluster(cluster: Cluster, facts: ClusterFacts, at: datetime) -> None:
+    columns = {"cluster_id": cluster.pk, "scheduler": CLUSTER, "kind": CLUSTER}
+    _revise(ObjectRevision, columns, at, {"": {"record": as_stored(facts)}})
 
 
 def _revise(
     model: Revisions,
     shared: dict[str, Any],
     at: datetime,
-    by_name: Mapping[str, dict[str, str] | None],
+    by_name: Mapping[str, dict[str, Any] | None],
 ) -> None:
     current = model.objects.filter(cell=open_cell(shared["cluster_id"]), **shared)
     for names in batched(by_name):

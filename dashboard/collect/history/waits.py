@@ -39,8 +39,13 @@ def places_of(installation: Installation, sites: Iterable[Site]) -> dict[Site, i
         if lacking := by_digest.keys() - stored.keys():
             # In order, so that a poll and folding cannot each wait for the other's.
             new = [
-                UsageDimension(**installation.columns, site=by_digest[each], digest=each)
-                for each in sorted(lacking)
+                UsageDimension(
+                    **installation.columns,
+                    site=by_digest[digest],
+                    namespace=storable(by_digest[digest].namespace),
+                    digest=digest,
+                )
+                for digest in sorted(lacking)
             ]
             UsageDimension.objects.bulk_create(new, ignore_conflicts=True)
             stored.update(rows.filter(digest__in=lacking).values_list("digest", "pk"))
@@ -178,9 +183,7 @@ def _retract_deletion(scope: PollScope, record: WorkloadRecord, at: datetime) ->
 
 def _retract(scope: PollScope, passage: _Passage, record: WorkloadRecord) -> None:
     """The scheduler has given the exact time of what a poll had seen, or has taken an end back."""
-    places = UsageDimension.objects.filter(
-        UsageDimension.mentions(record.namespace), **scope.columns
-    )
+    places = scope.rows(UsageDimension).filter(namespace=record.namespace)
     if isinstance(passage, told.WaitRecord):
         since, until = micros(passage.since), micros(passage.until)
         ends = (until if passage.has_started else since), until

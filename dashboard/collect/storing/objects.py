@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from django.db.models import Max, QuerySet
 from msgspec.structs import replace
 
 from dashboard.collect.bulk import BATCH_SIZE, batched, upsert
 from dashboard.collect.history.revisions import revise_objects
-from dashboard.collect.readings import Parsed, PollScope, Reading
+from dashboard.collect.readings import ChangeSet, Parsed, PollScope, Reading
 from dashboard.domain.queues import QueueKey, QueueRecord
 from dashboard.domain.records import SupportRecord, Unreadable
 from dashboard.domain.stats import QueueStats
@@ -24,6 +24,7 @@ from dashboard.models import (
     Workload,
 )
 from dashboard.models.clusters import ClusterObject
+from dashboard.models.queues import reports_fair_sharing
 
 Row = TypeVar("Row", bound=ClusterObject)
 Name = tuple[str, str]
@@ -62,13 +63,7 @@ def gone_rows(stored: dict[Name, Row], reading: Reading) -> list[Row]:
     return [row for name, row in stored.items() if name in gone]
 
 
-class ChangedQueues(NamedTuple):
-    touched: set[QueueKey]  # Those that changed or went, and their earlier parents.
-    moved: set[QueueKey]  # New, gone, or under another parent.
-    is_reconfigured: bool  # More has changed than what their statuses count.
-
-
-def store_queues(scope: PollScope, reading: Reading) -> ChangedQueues:
+def store_queues(scope: PollScope, reading: Reading) -> ChangeSet:
     kind = reading.source.kind.name
     ever = stored_rows(scope.rows(Queue).filter(kind=kind).defer("stats"), reading)
     stored = {name: row for name, row in ever.items() if not row.deleted_at}
@@ -90,10 +85,12 @@ def store_queues(scope: PollScope, reading: Reading) -> ChangedQueues:
     }
     earlier_parents = {row.record.parent_key for row in stored.values() if row.key in moved}
     touched = {*moved, *filter(None, earlier_parents), *(record.key for record in changed)}
-    is_reconfigured = bool(moved) or any(
-        record.uncounted != stored[name_of(record)].record.uncounted for record in changed
-    )
-    return ChangedQueues(touched, moved, is_reconfigured)
+    reconfigured = moved | {
+        record.key
+        for record in changed
+        if record.key not in moved and record.uncounted != stored[name_of(record)].record.uncounted
+    }
+    return ChangeSet(edited_queues=touched, reconfigured_queues=reconfigured, moved_queues=moved)
 
 
 def save_queues(scope: PollScope, kind: str, records: Iterable[QueueRecord]) -> None:
@@ -106,6 +103,7 @@ def save_queues(scope: PollScope, kind: str, records: Iterable[QueueRecord]) -> 
             "record": record,
             "parent": record.parent,
             "stop_policy": record.stop_policy,
+            "reports_fair_sharing": reports_fair_sharing(record),
             "deleted_at": None,
         }
         for record in records
@@ -141,7 +139,7 @@ def local_queues_in(scope: PollScope, namespaces: Iterable[str]) -> set[QueueKey
     }
 
 
-def note_deletions(scope: PollScope, reading: Reading) -> list[SupportRecord]:
+def note_deleted_namespaces(scope: PollScope, reading: Reading) -> list[SupportRecord]:
     """Compare a reading that is not yet stored, and return the namespaces that are new in it."""
     if reading.changes.complete and not reading.changes.present:
         return []  # Every cluster has namespaces. It is the scheduler that has gone.
@@ -159,7 +157,7 @@ def note_deletions(scope: PollScope, reading: Reading) -> list[SupportRecord]:
     return new
 
 
-def note_successors(scope: PollScope, new: list[SupportRecord]) -> None:
+def note_recreated_namespaces(scope: PollScope, new: list[SupportRecord]) -> None:
     """Call this with the new namespaces once the poll's queues and workloads are stored."""
     for batch in batched(new):
         records = {record.name: record for record in batch}
@@ -208,25 +206,26 @@ def _created_at(namespace: SupportRecord) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
 
 
-def store_plain(
+def store_by_name(
     scope: PollScope, reading: Reading, model: type[Flavor | SupportObject]
-) -> set[str]:
-    """For objects with no history. Gives the names of those that came, changed or went."""
+) -> ChangeSet:
+    """Store objects whose rows go when they do. Only their revisions outlive them."""
     kind = reading.source.kind.name
     stored = stored_rows(scope.rows(model).filter(kind=kind), reading)
-    changed = changed_records(stored, reading.changes.present)
-    replaced = [stored[name] for name in map(name_of, changed) if name in stored]
-    new = [model(**scope.columns, kind=kind, name=each.name, record=each) for each in changed]
-    old = gone_rows(stored, reading) + replaced
+    changed = {record.name: record for record in changed_records(stored, reading.changes.present)}
+    old = [*gone_rows(stored, reading), *(row for row in stored.values() if row.name in changed)]
+    new = [model(**scope.columns, kind=kind, name=name, record=changed[name]) for name in changed]
     _replace(model, old, new)
-    revise_objects(
-        scope, kind, dict.fromkeys(row.name for row in old) | {each.name: each for each in changed}
-    )
-    return {row.name for row in (*old, *new)}
+    records = dict.fromkeys(row.name for row in old) | changed
+    revise_objects(scope, kind, records)
+    if reading.source.kind == NAMESPACE:
+        return ChangeSet(namespaces=set(records))
+    return ChangeSet(shared_objects={f"{kind}/{name}" for name in records})
 
 
-def store_unreadable(scope: PollScope, reading: Reading) -> bool:
-    """Tells whether anything changed."""
+def store_unreadable(scope: PollScope, reading: Reading) -> ChangeSet:
+    """Store why objects of this kind cannot be parsed, and forget those that now can or are
+    gone."""
     kind, changes = reading.source.kind.name, reading.changes
     stored = {name_of(row): row for row in scope.rows(UnreadableObject).filter(kind=kind)}
     found = {name_of(each): each.message for each in changes.present.of(Unreadable)}
@@ -245,7 +244,7 @@ def store_unreadable(scope: PollScope, reading: Reading) -> bool:
         if name not in stored or stored[name].message != message
     ]
     _replace(UnreadableObject, outdated, new)
-    return bool(outdated or new)
+    return ChangeSet(parse_errors={reading.source} if outdated or new else set())
 
 
 def _replace(model: type[Row], old: Sequence[Row], new: Sequence[Row]) -> None:

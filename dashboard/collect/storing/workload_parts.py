@@ -1,13 +1,13 @@
 """Workloads that are made of several objects, which come and go at their own times."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from django.db.models import Exists, OuterRef, Q
 from msgspec.structs import replace
 
 from dashboard.collect.bulk import batched, upsert
-from dashboard.collect.readings import PollScope, Reading
+from dashboard.collect.readings import ChangeSet, PollScope, Reading
 from dashboard.collect.storing.workloads import digest_of, save_workloads, seen_and_gone
 from dashboard.domain.queues import QueueKey
 from dashboard.domain.records import Priorities
@@ -18,8 +18,8 @@ from dashboard.schedulers.base import StoredPart
 _ASSEMBLED = ""  # The kind of a workload that is no one object.
 
 
-def store_parts(scope: PollScope, reading: Reading) -> set[str]:
-    """Gives the uids of the workloads that must be assembled anew."""
+def store_parts(scope: PollScope, reading: Reading) -> ChangeSet:
+    """Store the objects of one kind that are parts of workloads. `assemble` joins them later."""
     kind, rows = reading.source.kind.name, scope.rows(WorkloadObject)
     parts, gone = seen_and_gone(reading, WorkloadPart, rows.filter(kind=kind, is_gone=False))
     affected: set[str] = set()
@@ -28,14 +28,10 @@ def store_parts(scope: PollScope, reading: Reading) -> set[str]:
     for uids in batched(gone):
         affected.update(rows.filter(uid__in=uids).values_list("workload_uid", flat=True))
         rows.filter(uid__in=uids).update(is_gone=True, digest="")
-    return affected
+    return ChangeSet(workloads_with_new_parts=affected)
 
 
-def all_assembled(scope: PollScope) -> set[str]:
-    return set(scope.rows(WorkloadObject).values_list("workload_uid", flat=True))
-
-
-def with_another_priority(scope: PollScope, earlier: Priorities | None) -> set[str]:
+def _with_another_priority(scope: PollScope, earlier: Priorities | None) -> set[str]:
     now = scope.setup.priorities
     if now == earlier:
         return set()
@@ -46,11 +42,14 @@ def with_another_priority(scope: PollScope, earlier: Priorities | None) -> set[s
     return set(rows.values_list("uid", flat=True))
 
 
-def assemble(scope: PollScope, uids: Iterable[str]) -> set[QueueKey]:
-    """Gives the queues that gained or lost something."""
-    touched: set[QueueKey] = set()
+def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -> ChangeSet:
+    """Join the parts of each workload that these changes, or new priorities, can have affected."""
     if not (join_parts := scope.adapter.assemble):
-        return touched
+        return ChangeSet()
+    uids = changes.workloads_with_new_parts | _with_another_priority(scope, earlier)
+    if changes.reparsed or any(source.is_extra_part for source in changes.readability):
+        uids.update(scope.rows(WorkloadObject).values_list("workload_uid", flat=True))
+    touched: set[QueueKey] = set()
     outdated = {
         source.kind.name
         for source in scope.adapter.sources
@@ -78,7 +77,7 @@ def assemble(scope: PollScope, uids: Iterable[str]) -> set[QueueKey]:
             is_gone=False,
         )
         rows.filter(Q(workload_uid__in=gone) | Exists(successors), is_gone=True).delete()
-    return touched
+    return ChangeSet(workload_queues=touched)
 
 
 def _save(scope: PollScope, kind: str, parts: Collection[WorkloadPart]) -> set[str]:

@@ -15,13 +15,14 @@ from msgspec.structs import astuple, replace
 from dashboard.collect.bulk import Row, Writer, batched, room_for_indexes
 from dashboard.collect.history.revisions import keep_workloads
 from dashboard.collect.history.waits import Note, WaitLog
-from dashboard.collect.readings import PollScope, Reading
+from dashboard.collect.readings import ChangeSet, PollScope, Reading
 from dashboard.domain.history.series import micros
 from dashboard.domain.queues import Level, QueueKey, QueuePath
 from dashboard.domain.records import Unreadable
 from dashboard.domain.timeline import TimelineEntry, TimelineEvent, merged
 from dashboard.domain.workloads import (
     LACKS_PODS,
+    STOPPING,
     UNSTARTED_STATES,
     WAITING_STATES,
     WorkloadPart,
@@ -30,6 +31,7 @@ from dashboard.domain.workloads import (
 )
 from dashboard.kube.packed_list import PACKED_TOGETHER
 from dashboard.models import Cluster, Queue, Workload
+from dashboard.models.fields import name_list
 from dashboard.schedulers.base import Source, Table
 
 _ARRIVALS = {
@@ -43,10 +45,8 @@ _MOST_UNSEEN = timedelta(minutes=5)
 _BEGINNINGS = (TimelineEvent.SUBMITTED, TimelineEvent.REQUEUED, TimelineEvent.EVICTED)
 _COLUMNS = (
     *WorkloadRecord.__struct_fields__,
-    "waiting_since",
-    "eviction_count",
-    "digest",
-    "scheduling_hash",
+    *("waiting_since", "eviction_count", "digest"),
+    *("scheduling_hash", "held_flavors", "is_stopping"),
 )
 _CLUSTER_QUEUE = _COLUMNS.index("cluster_queue")
 _encode = msgspec.json.Encoder(order="deterministic").encode
@@ -155,7 +155,10 @@ class Drafter:
             record = _with_lost_admission(record, earlier)
         timeline, *of_timeline = followed(record, earlier, self._scope)
         record = replace(record, timeline=timeline, admitted_at=last_start(record, timeline))
-        row = self._writer.row((*astuple(record), *of_timeline, digest, _shape_of(record)))
+        held = record.resources.held
+        flavors = name_list(allocation.flavor for allocation in held) if held else ""
+        derived = _shape_of(record), flavors, record.progress.detail == STOPPING
+        row = self._writer.row((*astuple(record), *of_timeline, digest, *derived))
         return Draft(record.route, row, self._wait_log.of_progress(earlier, record))
 
     def write(self, drafts: Sequence[Draft], *, are_new: bool) -> set[QueuePath]:
@@ -229,7 +232,7 @@ def _shape_of(record: WorkloadRecord) -> int:
     return int.from_bytes(blake2b(facts, digest_size=7).digest()) + 1
 
 
-def store_workloads(scope: PollScope, reading: Reading) -> set[QueueKey]:
+def store_workloads(scope: PollScope, reading: Reading) -> ChangeSet:
     """Gives the queues that gained or lost something. Local queues must be stored first."""
     kind = reading.source.kind.name
     stored = scope.rows(Workload).filter(kind=kind, deleted_at=None)
@@ -237,7 +240,7 @@ def store_workloads(scope: PollScope, reading: Reading) -> set[QueueKey]:
         touched = save_workloads(scope, kind, *seen_and_gone(reading, WorkloadRecord, stored))
         for drafts in batched(reading.changes.present.of(Draft), PACKED_TOGETHER):
             touched |= _queues_of(Drafter(scope, kind).write(drafts, are_new=True))
-    return touched
+    return ChangeSet(workload_queues=touched)
 
 
 def seen_and_gone(

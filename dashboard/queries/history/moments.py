@@ -1,4 +1,4 @@
-"""A past moment: what is known of it for each cluster, and reading as of then."""
+"""Tells what is known of each cluster at a past moment, and has queries read that moment."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,15 +22,12 @@ from dashboard.queries.access import Access
 class Coverage(StrEnum):
     OBSERVED = "observed"
     NOT_POLLED = "not-polled"
-    QUEUES_ONLY = "queues-only"
     BEFORE_FIRST_POLL = "before-first-poll"
     PAST_RETENTION = "past-retention"
 
 
 _WORDS = {
     Coverage.NOT_POLLED: "That time was not polled. This is the last poll before it, of {}.",
-    Coverage.QUEUES_ONLY: "Before {} only the figures of queues were kept, so workloads are "
-    "unknown, and settings are those of that date.",
     Coverage.BEFORE_FIRST_POLL: "That time was not polled: history begins at {}.",
     Coverage.PAST_RETENTION: "That time is past retention. Charts and reports reach further back, "
     "but moments are kept only from {}.",
@@ -38,13 +35,12 @@ _WORDS = {
 
 
 class Knowledge(NamedTuple):
-    """Of one cluster at that moment."""
+    """Says what history has of one cluster at a past moment."""
 
     cluster: Cluster
     coverage: Coverage
     nearest: datetime | None  # The time that its message names.
     polled_at: datetime | None  # What is shown was current then. None if there is nothing.
-    has_work: bool = False
 
     @property
     def message(self) -> str:
@@ -54,7 +50,7 @@ class Knowledge(NamedTuple):
 
     @property
     def wording(self) -> str:
-        """With a place for `nearest`."""
+        """Return the message with a placeholder for `nearest`."""
         return _WORDS[self.coverage]
 
 
@@ -63,54 +59,49 @@ class Moment(NamedTuple):
     clusters: list[Knowledge]
 
     def of(self, clusters: Sequence[Cluster]) -> list[Knowledge]:
-        return [each for each in self.clusters if each.cluster in clusters]
+        return [known for known in self.clusters if known.cluster in clusters]
 
 
 @contextmanager
 def travelling(access: Access, at: datetime | None) -> Iterator[tuple[Access, Moment | None]]:
-    """Inside, all queries read that moment. With None they read the present."""
+    """Have all queries inside read that moment, or with None the present."""
     if at is None:
         yield access, None
         return
     clusters = access.visible_clusters
-    marks = Retention.objects.in_bulk([each.pk for each in clusters])
+    retentions = Retention.objects.in_bulk([cluster.pk for cluster in clusters])
     gaps = Gap.objects.filter(cluster__in=clusters, start__lt=at, end__gt=at)
-    last_polls = dict(gaps.values_list("cluster", "start"))
-    known = [
-        _knowledge(each, at, marks.get(each.pk, Retention()), last_polls.get(each.pk))
-        for each in clusters
+    gap_starts = dict(gaps.values_list("cluster", "start"))
+    knowledge = [
+        _knowledge(cluster, at, retentions.get(cluster.pk, Retention()), gap_starts.get(cluster.pk))
+        for cluster in clusters
     ]
-    kept = [each.cluster.pk for each in known if each.polled_at]
-    facts = _facts(kept, micros(at))
-    past = Past(
-        at,
-        tables_at(at, kept, [each.cluster.pk for each in known if each.has_work]),
-        {each.cluster.pk: _attributes(each, facts.get(each.cluster.pk)) for each in known},
-    )
-    then = access.for_the_past(at)
-    with showing(past):
-        yield then, Moment(at, known)
+    columns: dict[int, dict[str, Any]] = {
+        known.cluster.pk: {"polled_at": known.polled_at} for known in knowledge if known.polled_at
+    }
+    for pk, facts in _cluster_facts(list(columns), micros(at)).items():
+        columns[pk] |= asdict(facts)
+    access_then = access.for_the_past(at)
+    with showing(Past(at, tables_at(at, columns))):
+        yield access_then, Moment(at, knowledge)
 
 
 def _knowledge(
-    cluster: Cluster, at: datetime, marks: Retention, last_poll: datetime | None
+    cluster: Cluster, at: datetime, retention: Retention, gap_start: datetime | None
 ) -> Knowledge:
-    first, last = cluster.first_polled_at, cluster.polled_at
-    if not (first and last) or at < first:
-        return Knowledge(cluster, Coverage.BEFORE_FIRST_POLL, first, None)
-    if second_of(at) < marks.detail_from:
-        return Knowledge(cluster, Coverage.PAST_RETENTION, time_at(marks.detail_from), None)
-    if second_of(at) < marks.work_from and not last_poll:
-        return Knowledge(cluster, Coverage.QUEUES_ONLY, time_at(marks.work_from), at)
-    if at > last and cluster.has_gap_before(at):
-        last_poll = last
-    if last_poll:
-        has_work = second_of(at) >= marks.work_from
-        return Knowledge(cluster, Coverage.NOT_POLLED, last_poll, last_poll, has_work)
-    return Knowledge(cluster, Coverage.OBSERVED, None, min(at, last), has_work=True)
+    first_poll, last_poll = cluster.first_polled_at, cluster.polled_at
+    if not (first_poll and last_poll) or at < first_poll:
+        return Knowledge(cluster, Coverage.BEFORE_FIRST_POLL, first_poll, None)
+    if second_of(at) < retention.detail_from:
+        return Knowledge(cluster, Coverage.PAST_RETENTION, time_at(retention.detail_from), None)
+    if at > last_poll and cluster.has_gap_before(at):
+        gap_start = last_poll
+    if gap_start:
+        return Knowledge(cluster, Coverage.NOT_POLLED, gap_start, gap_start)
+    return Knowledge(cluster, Coverage.OBSERVED, None, min(at, last_poll))
 
 
-def _facts(clusters: list[int], time: int) -> dict[int, ClusterFacts]:
+def _cluster_facts(clusters: list[int], time: int) -> dict[int, ClusterFacts]:
     rows = ObjectRevision.objects.filter(
         cell__in=RawSQL(cells(clusters, time, time), ()),
         kind=CLUSTER,
@@ -120,16 +111,4 @@ def _facts(clusters: list[int], time: int) -> dict[int, ClusterFacts]:
     return {
         cluster: json.decode(record, type=ClusterFacts)
         for cluster, record in rows.values_list("cluster", "record")
-    }
-
-
-def _attributes(known: Knowledge, facts: ClusterFacts | None) -> dict[str, Any]:
-    return {
-        **asdict(facts or ClusterFacts([], {}, {})),
-        **({} if known.has_work else {"kinds": {}}),
-        "polled_at": known.polled_at,
-        "is_interrupted": False,
-        "positions": {},
-        "error": "",
-        "warnings": [],
     }

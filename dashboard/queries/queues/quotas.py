@@ -12,7 +12,7 @@ from dashboard.domain.quantity import ZERO, Values, add_values
 from dashboard.domain.queues import Hierarchy, Level, QueueKey
 from dashboard.domain.stats import FairShare, QuotaRow, ResourceUsage
 from dashboard.models import Flavor, Installation, PendingQueue, Queue, QueueRevision, Workload
-from dashboard.models.fields import as_stored
+from dashboard.models.fields import lists_name
 from dashboard.queries.access import Access
 from dashboard.queries.cluster_state import cluster_state_with, trees_around
 from dashboard.queries.consistency import per_data_version
@@ -63,7 +63,8 @@ def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
         return None
     installation = cohort.installation
     rows = shared_rows(
-        installation, [*(trees_around(installation, [cohort.key]) or ()), *_witnesses(installation)]
+        installation,
+        [*(trees_around(installation, [cohort.key]) or ()), *_fair_sharing_samples(installation)],
     )
     if any(row.record.reported.shares_fairly for row in rows.values()):
         cluster_state = cluster_state_with(installation, rows.values(), _heads(cohort, rows))
@@ -79,16 +80,18 @@ def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
 
 
 @per_data_version
-def _witnesses(installation: Installation) -> tuple[QueueKey, ...]:
-    """Statuses tell whether it is on only if those of all trees agree. So one of each kind."""
+def _fair_sharing_samples(installation: Installation) -> tuple[QueueKey, ...]:
+    """Return a cluster queue whose status shows fair sharing, and one whose status does not.
+
+    Statuses tell whether it is on only if those of all trees agree."""
     queues = Queue.objects.filter(
         **installation.columns, deleted_at=None, level=Level.CLUSTER_QUEUE
     )
-    names = queues.values_list("name", flat=True)
-    says_on = Q(record__contains='"shares_fairly":true')
-    says_off = Q(record__contains='"reported":{"active":') & ~says_on
-    found = (name for says in (says_on, says_off) for name in names.filter(says)[:1])
-    return tuple(QueueKey(Level.CLUSTER_QUEUE, name) for name in found)
+    return tuple(
+        QueueKey(Level.CLUSTER_QUEUE, name)
+        for is_on in (True, False)
+        for name in queues.filter(reports_fair_sharing=is_on).values_list("name", flat=True)[:1]
+    )
 
 
 def _heads(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
@@ -138,17 +141,20 @@ def _bearing_on_all(installation: Installation) -> tuple[QueueKey, ...]:
 
 
 def flavor_holders(access: Access, flavor: Flavor) -> list[int]:
-    """The queues that ever listed it. A cohort's own quota is no member's: others use it too."""
+    """Return the keys of the queues that have ever listed the flavor, or that hold it now.
+
+    A member gets no cohorts, since other teams use a cohort's quota too."""
     levels = SHARED_LEVELS if access.sees_all(flavor.cluster) else [Level.CLUSTER_QUEUE]
-    listing = QueueRevision.objects.filter(
-        row_id=OuterRef("pk"), record__contains=as_stored(flavor.name)
+    queues = access.queues_ever().filter(**flavor.installation.columns, level__in=levels)
+    has_listed = Exists(
+        QueueRevision.objects.filter(lists_name("flavors", flavor.name), row_id=OuterRef("pk"))
     )
-    queues = access.queues_ever().filter(
-        Exists(listing) | Q(stats__contains=as_stored(flavor.name)),
-        **flavor.installation.columns,
-        level__in=levels,
-    )
-    return list(queues.values_list("pk", flat=True))
+    holders = [
+        pk
+        for pk, stats in queues.exclude(has_listed).values_list("pk", "stats")
+        if any(usage.flavor == flavor.name for usage in stats.usage)
+    ]
+    return [*queues.filter(has_listed).values_list("pk", flat=True), *holders]
 
 
 def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:

@@ -21,6 +21,7 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.models import Installation, PendingQueue, Queue, UnreadableObject, Workload
+from dashboard.models.queues import is_worrying
 from dashboard.queries.access import Access
 from dashboard.queries.consistency import per_data_version
 from dashboard.queries.workloads.pending_queues import judged
@@ -137,15 +138,12 @@ def concerns(access: Access, installation: Installation) -> Concerns:
 
 @per_data_version
 def _worrying(installation: Installation) -> Mapping[str, Sequence[CauseTally]]:
-    """By namespace."""
-    lines = PendingQueue.objects.filter(
-        PendingQueue.may_have_blocked_or(NOT_RETRIED), **installation.columns
-    )
-    found: dict[str, list[CauseTally]] = {}
-    for each in chain.from_iterable(lines.values_list("tallies", flat=True)):
-        if each.is_blocked or each.cause == NOT_RETRIED:
-            found.setdefault(each.namespace, []).append(each)
-    return found
+    """Return the tallies of workloads that are blocked or not retried, by namespace."""
+    queues = PendingQueue.objects.filter(**installation.columns, needs_attention=True)
+    by_namespace: dict[str, list[CauseTally]] = {}
+    for tally in filter(is_worrying, chain.from_iterable(queues.values_list("tallies", flat=True))):
+        by_namespace.setdefault(tally.namespace, []).append(tally)
+    return by_namespace
 
 
 def waiting_by_cause(queue: Queue) -> list[CauseCount]:

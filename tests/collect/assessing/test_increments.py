@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from dashboard.collect.assessing import queues as lines
+from dashboard.collect.assessing import queues as assessing
 from dashboard.collect.assessing.queues import refresh_all
 from dashboard.collect.readings import PollScope
 from dashboard.models import PendingQueue, Queue
@@ -75,8 +75,8 @@ def nested_cohorts(dice):
     homes = ["root", "left", "left", "right", "implied", "implied", None]
     cohorts = [b.cohort(name, *quotas(), parent="root") for name in ("left", "right")]
     queues = [b.cluster_queue(f"cq{n}", *quotas(), cohort=home) for n, home in enumerate(homes)]
-    for each in queues[::3]:
-        each["spec"]["queueingStrategy"] = "StrictFIFO"
+    for cluster_queue in queues[::3]:
+        cluster_queue["spec"]["queueingStrategy"] = "StrictFIFO"
     local_queues = [b.local_queue("ours", f"lq{n}", f"cq{n}") for n in range(8)]
     flavors = b.flavor(), b.flavor("spot")
     return [*flavors, b.cohort("root", b.quota(2)), *cohorts, *queues, *local_queues]
@@ -127,7 +127,7 @@ def test_a_neighbours_line_is_examined_only_if_its_work_may_have_come_to_fit(
         ]
 
     load(*state("10"))
-    monkeypatch.setattr(lines, "judge_line", judge := Mock(wraps=lines.judge_line))
+    monkeypatch.setattr(assessing, "judge_line", judge := Mock(wraps=assessing.judge_line))
 
     load(*state(held))
 

@@ -5,8 +5,15 @@ import re
 from datetime import datetime, timedelta
 
 import pytest
+from django.apps import apps
+from django.contrib.auth.models import User
+from django.db.models import OuterRef, Subquery
 
-from dashboard.models import Cluster
+from dashboard import models
+from dashboard.models import Cluster, Queue, QueueSnapshot
+from dashboard.models.past import NotKeptForThePast
+from dashboard.queries.access import Access
+from dashboard.queries.history.moments import travelling
 from tests.support import builders as b
 from tests.support.dumps import lists, load, minute, rows, stamp
 from tests.support.history import LONG_AFTER, job, tidied, timeless
@@ -21,7 +28,7 @@ def small(*workloads, quota=2, cohort=None):
 
 @pytest.fixture
 def three_polls(db):
-    """With an outage from the second to the third."""
+    """Load three dumps, with an outage from the second to the third."""
     load(*small(job("first", 2, admitted=0), job("second")), at=minute(0))
     load(*small(job("second", admitted=1), quota=5, cohort="c"), at=minute(1))
     load(*small(), at=minute(30))
@@ -118,3 +125,81 @@ def test_a_failing_poll_makes_the_time_since_unpolled(viewer, fake):
 
     assert answer["moment"]["clusters"][0]["coverage"] == "not-polled"
     assert len(answer["results"]) == 2
+
+
+def at_minute(number):
+    return travelling(Access(User(is_superuser=True)), minute(number))
+
+
+def snapshots():
+    return QueueSnapshot.objects.filter(queue__name="a")
+
+
+def state_by_subquery():
+    queues = Queue.objects.filter(pk=OuterRef("queue"))
+    return snapshots().annotate(state=Subquery(queues.values("state")))[0].state
+
+
+def state_by_exclusion():
+    is_paused = Cluster.objects.exclude(
+        pk__in=snapshots().exclude(queue__state="paused").values("queue__cluster")
+    )
+    return "paused" if is_paused.exists() else "open"
+
+
+WAYS_TO_A_STATE = {
+    "directly": lambda: Queue.objects.get(name="a").state,
+    "by a join": lambda: snapshots().values_list("queue__state", flat=True)[0],
+    "by a subquery": state_by_subquery,
+    "by an exclusion": state_by_exclusion,
+    "as a related object": lambda: snapshots()[0].queue.state,
+    "by select_related": lambda: snapshots().select_related("queue")[0].queue.state,
+    "by prefetch_related": lambda: snapshots().prefetch_related("queue")[0].queue.state,
+    "by a related manager": lambda: Queue.objects.get(name="a").snapshots.latest("at").stats.state,
+    "as a deferred field": lambda: Queue.objects.only("name").get(name="a").state,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_A_STATE)
+def test_every_way_to_a_row_reads_the_same_moment(db, way):
+    for number, stop in enumerate(["None", "Hold"]):
+        load(b.flavor(), b.cluster_queue("a", b.quota(1), stop=stop), at=minute(number))
+
+    with at_minute(0.5):
+        then = WAYS_TO_A_STATE[way]()
+
+    assert (then, WAYS_TO_A_STATE[way]()) == ("open", "paused")
+
+
+def test_a_clusters_own_columns_are_of_that_moment_in_a_join_too(three_polls):
+    with at_minute(15):
+        assert set(Queue.objects.values_list("cluster__polled_at", flat=True)) == {minute(1)}
+        assert Cluster.objects.filter(polled_at=minute(1)).exists()
+
+
+def test_each_model_is_read_as_of_then_or_raises(three_polls):
+    refused = set()
+    with at_minute(0.5):
+        for model in apps.get_app_config("dashboard").get_models():
+            try:
+                list(model._base_manager.all())  # This names every column.
+            except NotKeptForThePast:
+                refused.add(model)
+        with pytest.raises(NotKeptForThePast, match="apitoken"):
+            list(models.Grant.objects.filter(user__tokens__name="ci"))
+
+    assert {model.__name__ for model in refused} == {
+        *("AccessChange", "ActionLease", "ApiToken", "QueueIntents"),
+        *("SignInLinkSalt", "WorkloadObject"),
+    }
+
+
+def test_the_flavor_that_a_workload_holds_is_that_of_the_moment(viewer):
+    for number, flavor in enumerate(["default", "spot"]):
+        load(*small(b.workload("w", admitted_in="a", on=flavor)), at=minute(number))
+
+    def holders(flavor):
+        return [len(rows(viewer, "workloads", flavor=flavor, at=stamp(at))) for at in (0, 1)]
+
+    assert [holders(name) for name in ("default", "spot")] == [[1, 0], [0, 1]]
+    assert [holders(name) for name in ("SPOT", "spo", "cpu", "%")] == [[0, 0]] * 4

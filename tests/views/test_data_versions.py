@@ -1,4 +1,4 @@
-"""What requests share of one edition of a cluster."""
+"""Requests that see the same data version of a cluster share what they read."""
 
 import re
 
@@ -40,7 +40,7 @@ def test_it_is_read_once_and_never_outlasts_a_change(admin):
     assert available() == 3
     with CaptureQueriesContext(connection) as queries:
         assert available() == 3
-    assert sum('FROM "dashboard_queue"' in each["sql"] for each in queries) == 1  # The list.
+    assert sum('FROM "dashboard_queue"' in query["sql"] for query in queries) == 1  # The list.
 
     load_with(4, minute(1))
     assert (available(at=START.isoformat()), available()) == (3, 5)
