@@ -147,7 +147,7 @@ class Access:
     @cached_property
     def visible_clusters(self) -> list[Cluster]:
         """Return the clusters that the user sees, each with the `mark` of its data version."""
-        return list(self.clusters().annotate(mark=F("dataversion__mark")).order_by("name"))
+        return list(self.clusters().annotate(mark=F("dataversion__token")).order_by("name"))
 
     @property
     def cluster_names(self) -> list[str]:

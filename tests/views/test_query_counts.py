@@ -9,7 +9,7 @@ from tests.support.dumps import load, queue, workload
 
 # The counts are for an admin and a member.
 # The session, the user, the grants and the clusters take four.
-# These are of the first request for an edition: see test_editions.py.
+# These are of the first request for a data version: see test_data_versions.py.
 COUNTS = {
     "/api/v1/clusters/": (8, 10),
     "/clusters/": (9, 12),
