@@ -12,9 +12,10 @@ from django.core.management import BaseCommand, CommandError, CommandParser, cal
 from django.db import DatabaseError, connection
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
 
 from dashboard.accounts.users import get_or_create_user, set_role
-from dashboard.database.write_guard import WritesRefused, require_known
+from dashboard.database.write_guard import WritesRefused, require_known, why_too_old
 from dashboard.kube.errors import DumpError, KubeError, one_line
 from dashboard.kube.kinds import NAMESPACE_NAME
 from dashboard.models import Cluster, Grant, Role, UnreadableObject
@@ -56,8 +57,14 @@ def narrow_to_namespace(options: dict[str, Any]) -> None:
     settings.NAMESPACE = name
 
 
+def refuse_if_too_old(database: BaseDatabaseWrapper) -> None:
+    if reason := why_too_old(set(MigrationRecorder(database).applied_migrations())):
+        raise CommandError(f"The database {reason}")
+
+
 def lacks_migrations(database: BaseDatabaseWrapper) -> bool:
     """Raise CommandError if the database has a migration of a later release."""
+    refuse_if_too_old(database)
     executor = MigrationExecutor(database)
     try:
         require_known(set(executor.loader.applied_migrations))

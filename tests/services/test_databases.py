@@ -1,12 +1,8 @@
-import gzip
 import json
 import os
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
-import psycopg
 import pytest
 
 from tests.support import builders as b
@@ -16,24 +12,6 @@ from tests.support.processes import ROOT, Installation
 pytestmark = pytest.mark.services
 
 
-FROM_0007 = (
-    "auth_user",
-    "knox_authtoken",
-    "dashboard_cluster",
-    "dashboard_queue",
-    "dashboard_auditentry",
-)
-KNOX_TABLE = """
-CREATE TABLE knox_authtoken (
-    digest text PRIMARY KEY, token_key text, created timestamptz, expiry timestamptz,
-    user_id integer REFERENCES auth_user DEFERRABLE INITIALLY DEFERRED
-)
-"""
-OWNERS = """
-from dashboard.accounts import tokens
-from dashboard.models import AuditEntry
-print(tokens.use("0123456789abcdef" * 4).user, AuditEntry.objects.get().user)
-"""
 READ_ACROSS_A_LOAD = """
 import subprocess
 from dashboard.models import Workload
@@ -70,24 +48,3 @@ def test_a_reader_sees_one_moment_and_holds_up_no_writer(tmp_path, request, data
     assert (
         installed.run("shell", "--no-imports", "--command", READ_ACROSS_A_LOAD).stdout == "0 0 5\n"
     )
-
-
-def test_tokens_and_owners_from_before_single_sign_on_hold_on_postgresql(tmp_path, database_url):
-    installed = Installation(tmp_path, DATABASE_URL=database_url)
-    installed.run("migrate", "auth")
-    installed.run("migrate", "dashboard", "0007")
-    with psycopg.connect(database_url) as database, closing(sqlite3.connect(":memory:")) as old:
-        old.executescript(
-            gzip.decompress((ROOT / "tests/releases/0007.sql.gz").read_bytes()).decode()
-        )
-        database.execute(KNOX_TABLE)
-        for table in FROM_0007:
-            rows = old.execute(f"SELECT * FROM {table}")
-            columns = ", ".join(f'"{each[0]}"' for each in rows.description)
-            with database.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
-                for row in rows:
-                    copy.write_row(row)
-
-    installed.run("migrate")
-
-    assert installed.run("shell", "--no-imports", "--command", OWNERS).stdout == "team ci\n"

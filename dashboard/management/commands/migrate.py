@@ -7,7 +7,7 @@ from django.db import OperationalError, connections
 
 from dashboard.database import write_guard
 from dashboard.kube.errors import one_line
-from dashboard.management.base import lacks_migrations
+from dashboard.management.base import lacks_migrations, refuse_if_too_old
 
 
 class Command(migrate.Command):
@@ -16,6 +16,7 @@ class Command(migrate.Command):
     def handle(self, *arguments: Any, **options: Any) -> None:
         connection = connections[options["database"]]
         try:
+            refuse_if_too_old(connection)
             only_looks = options["plan"] or options["check_unapplied"]
             # The chart runs it at every change of values, which must not hold up any write.
             if only_looks or not (options["app_label"] or lacks_migrations(connection)):
