@@ -87,8 +87,7 @@ def held_by_flavor_resource(held: Iterable[Allocation]) -> dict[FlavorResource, 
 class ReportedStatus(Struct, frozen=True, omit_defaults=True):
     """The status that the scheduler wrote on a queue. It can be stale or incomplete."""
 
-    # The Active condition. It must stay first, since a query looks for it there in the stored JSON.
-    active: bool | None = None
+    active: bool | None = None  # The Active condition.
     state: str = ""
     reason: str = ""
     message: str = ""
