@@ -1,1 +1,1 @@
-"""One poll or one dump, from its start to its commit."""
+"""Takes one poll or one dump from its start to its commit."""

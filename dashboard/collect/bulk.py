@@ -25,7 +25,7 @@ def batched(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
 
 @contextmanager
 def room_for_indexes() -> Iterator[None]:
-    """SQLite's usual cache of 2 MB doubles the time for 50,000 workloads."""
+    """Enlarge SQLite's page cache. The usual 2 MB doubles the time for 50,000 workloads."""
     connection = connections["default"]
     if connection.vendor != "sqlite":
         yield
@@ -39,9 +39,9 @@ def room_for_indexes() -> Iterator[None]:
 
 
 class Writer:
-    """For rows that have these columns, and `shared` values in some others.
+    """Writes rows that each have their own values in `columns`, and all the same in `shared`.
 
-    Making a row uses no database, and so can be done in any thread."""
+    Other columns get their defaults. Making a row uses no database, so any thread can do that."""
 
     def __init__(self, model: type[models.Model], columns: Iterable[str], **shared: Any) -> None:
         self._connection = connections["default"]
@@ -57,10 +57,11 @@ class Writer:
         self._all = [*self.columns, *rest]
         self._names = self._quoted(self._all)
         self._is_sqlite = self._connection.vendor == "sqlite"
-        self._adapters = self._adapters_of(fields[name] for name in self.columns)
-        self._rest = _adapted(rest.values(), self._adapters_of(fields[name] for name in rest))
+        self._adapters = self._adapters_for(fields[name] for name in self.columns)
+        self._rest = _adapted(rest.values(), self._adapters_for(fields[name] for name in rest))
 
     def row(self, values: Iterable[Any]) -> Row:
+        """Convert the values of `columns` to what the database takes."""
         return _adapted(values, self._adapters)
 
     def insert(self, rows: Sequence[Row]) -> None:
@@ -76,7 +77,7 @@ class Writer:
                 copy.write_row(row + self._rest)
 
     def upsert(self, rows: Sequence[Row], unique: Sequence[str]) -> None:
-        """No two may be alike in `unique`. A stored row keeps the columns that are not given."""
+        """Insert or update rows, which must differ in `unique`. Columns that are not given stay."""
         quote = self._connection.ops.quote_name
         names = (quote(name) for name in self._given if name not in unique)
         updates = ", ".join(f"{name} = excluded.{name}" for name in names)
@@ -89,8 +90,8 @@ class Writer:
         insert = f"INSERT INTO {self._table} ({self._names})"
         with self._connection.cursor() as cursor:
             if self._is_sqlite:
-                places = ", ".join(["%s"] * len(self._all))
-                cursor.executemany(f"{insert} VALUES ({places}) {ending}", whole)
+                placeholders = ", ".join(["%s"] * len(self._all))
+                cursor.executemany(f"{insert} VALUES ({placeholders}) {ending}", whole)
                 return
             # PostgreSQL would parse and plan the statement again for each row.
             source = f"json_populate_recordset(NULL::{self._table}, %s)"
@@ -101,13 +102,13 @@ class Writer:
     def _quoted(self, names: Iterable[str]) -> str:
         return ", ".join(map(self._connection.ops.quote_name, names))
 
-    def _adapters_of(
+    def _adapters_for(
         self, fields: Iterable["models.Field[Any, Any]"]
     ) -> list[tuple[int, Callable[[Any], Any]]]:
-        found = (self._adapter_of(field) for field in fields)
-        return [(place, adapt) for place, adapt in enumerate(found) if adapt]
+        adapters = (self._adapter_for(field) for field in fields)
+        return [(index, adapt) for index, adapt in enumerate(adapters) if adapt]
 
-    def _adapter_of(self, field: "models.Field[Any, Any]") -> Callable[[Any], Any] | None:
+    def _adapter_for(self, field: "models.Field[Any, Any]") -> Callable[[Any], Any] | None:
         if isinstance(field, models.DateTimeField):
             return _naive_text if self._is_sqlite else str
         if isinstance(field, models.BinaryField) and not self._is_sqlite:
@@ -116,22 +117,22 @@ class Writer:
 
 
 def _naive_text(time: datetime) -> str:
-    """As Django stores it in SQLite."""
+    """Return a time as Django stores it in SQLite."""
     return str(time.astimezone(UTC)).removesuffix("+00:00")
 
 
 def _adapted(values: Iterable[Any], adapters: list[tuple[int, Callable[[Any], Any]]]) -> Row:
     row = list(values)
-    for place, adapt in adapters:
-        if row[place] is not None:
-            row[place] = adapt(row[place])
+    for index, adapt in adapters:
+        if row[index] is not None:
+            row[index] = adapt(row[index])
     return row
 
 
 def upsert(
     model: type[models.Model], rows: Iterable[Mapping[str, Any]], unique: Sequence[str] = ()
 ) -> None:
-    """Each row has the same columns."""
+    """Insert rows that all have the same columns. With `unique`, update those that exist."""
     for batch in batched(rows):
         writer = Writer(model, batch[0])
         ready = [writer.row(map(row.__getitem__, writer.columns)) for row in batch]

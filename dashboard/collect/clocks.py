@@ -1,6 +1,6 @@
 """Gives a poll its time, and corrects history that a fast clock has dated in the future.
 
-Their true times are lost, and only known to be past. So those polls keep their order, a
+The true times of those polls are lost, and only known to be past. So they keep their order, a
 microsecond apart, and the span since the last poll that was dated rightly is a gap.
 """
 
@@ -11,48 +11,32 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Model, Q, QuerySet
 from msgspec.structs import replace
 
+from dashboard import models
 from dashboard.collect.bulk import batched
 from dashboard.collect.lease import Lease
 from dashboard.database import clock
 from dashboard.domain.history.series import DAY, HOUR, micros, round_down, round_up, second_of
-from dashboard.domain.timeline import TimelineEntry as TimelineStep
+from dashboard.domain.timeline import TimelineEntry
 from dashboard.domain.workloads import WorkloadProgress
-from dashboard.models import (
-    ChartDay,
-    Cluster,
-    DeletedNamespace,
-    Ending,
-    Finding,
-    ObjectRevision,
-    PendingQueueRevision,
-    Queue,
-    QueueChange,
-    QueueRevision,
-    QueueSnapshot,
-    Retention,
-    Step,
-    UsageDay,
-    Wait,
-    Workload,
-    WorkloadObject,
-    WorkloadRevision,
-)
+from dashboard.models import Cluster, QueueSnapshot, Retention
 from dashboard.models.data_versions import renew_data_version
 from dashboard.models.spans import FOREVER, Spanned, span_columns
 
 _SPAN = ("since", "until")
-_OF_WORKLOADS = ("changed_at", "deleted_at", "waiting_since")
-_OF_FINDINGS = ("suspected_at", "first_seen_at", "reopened_at", "resolved_at")
+_WORKLOAD_TIMES = ("changed_at", "deleted_at", "waiting_since")
+_FINDING_TIMES = ("suspected_at", "first_seen_at", "reopened_at", "resolved_at")
 logger = logging.getLogger(__name__)
 
 _SHORT_RUN = timedelta(minutes=5)  # Polls within this span lose little if they get one time.
 _STEADY_AFTER = timedelta(minutes=10)  # A clock that stays ahead for this long is believed.
 
 
-class _Table(NamedTuple):
+class _DatedRows(NamedTuple):
+    """Has one table's rows of a cluster, with the columns that hold times by our clock."""
+
     rows: QuerySet[Any]
     datetimes: tuple[str, ...] = ()
     microseconds: tuple[str, ...] = ()
@@ -70,7 +54,7 @@ class _Table(NamedTuple):
         return self.rows.filter(is_later)
 
 
-class _Mover:
+class _TimeCorrection:
     """Gives each future time its new one. Times that were equal stay equal."""
 
     def __init__(self, now: datetime, times: set[int]) -> None:
@@ -87,7 +71,7 @@ class _Mover:
             return time
         return self._now + self._ranks.get(micros(time), 0) * timedelta.resolution
 
-    def timeline(self, steps: tuple[TimelineStep, ...]) -> tuple[TimelineStep, ...]:
+    def timeline(self, steps: tuple[TimelineEntry, ...]) -> tuple[TimelineEntry, ...]:
         """Leave the exact steps alone, since their times are the cluster's own."""
         return tuple(
             step if step.is_exact else replace(step, at=self.moved(step.at)) for step in steps
@@ -101,14 +85,14 @@ def would_lose_folded_days(cluster: Cluster, now: datetime) -> bool:
     """Tell whether a move would delete a folded day whose details have expired."""
     expired = {"day__gte": second_of(now), "day__lt": Retention.of(cluster).detail_from}
     return (
-        ChartDay.objects.filter(cluster=cluster, **expired).exists()
-        or UsageDay.objects.filter(place__cluster=cluster, **expired).exists()
+        models.ChartDay.objects.filter(cluster=cluster, **expired).exists()
+        or models.UsageDay.objects.filter(place__cluster=cluster, **expired).exists()
     )
 
 
 def move_to_present(cluster: Cluster, now: datetime) -> None:
-    """Call it in a transaction that has the cluster's lease."""
-    tables = list(_tables(cluster))
+    """Move all times after `now` to just after it. The caller's transaction must have the lease."""
+    tables = list(_dated_rows(cluster))
     times = {
         time if isinstance(time, int) else micros(time)
         for table in tables
@@ -116,10 +100,10 @@ def move_to_present(cluster: Cluster, now: datetime) -> None:
         for time in row
         if time is not None
     }
-    mover = _Mover(now, times)
+    correction = _TimeCorrection(now, times)
     for table in tables:
-        _move_rows(cluster, table, now, mover)
-    _move_workload_parts(cluster, mover)
+        _move_rows(cluster, table, now, correction)
+    _move_workload_parts(cluster, correction)
     # A jump of the clock alone is no outage.
     shortest_outage = timedelta(seconds=settings.STALE_SECONDS)
     cluster.gaps.filter(end__gt=now, start__gte=F("end") - shortest_outage).delete()
@@ -127,70 +111,76 @@ def move_to_present(cluster: Cluster, now: datetime) -> None:
     for name, state in cluster.kinds.items():
         cursor = state.cursor
         if cursor:
-            cursor = replace(cursor, listed_at=mover.moved(cursor.listed_at))
-        refused_since = mover.moved(state.refused_since)
+            cursor = replace(cursor, listed_at=correction.moved(cursor.listed_at))
+        refused_since = correction.moved(state.refused_since)
         cluster.kinds[name] = replace(state, cursor=cursor, refused_since=refused_since)
-    cluster.first_polled_at = mover.moved(cluster.first_polled_at)
-    cluster.polled_at = mover.last
+    cluster.first_polled_at = correction.moved(cluster.first_polled_at)
+    cluster.polled_at = correction.last
     cluster.save(update_fields=["kinds", "first_polled_at", "polled_at"])
     renew_data_version(cluster)
 
 
-def _tables(cluster: Cluster) -> Iterator[_Table]:
-    yield _Table(cluster.gaps.all(), ("start", "end"))
-    yield _Table(QueueSnapshot.objects.filter(queue__cluster=cluster), ("at",))
-    yield _Table(Queue.objects.filter(cluster=cluster), ("deleted_at",))
-    yield _Table(DeletedNamespace.objects.filter(cluster=cluster), ("deleted_at",))
-    yield _Table(QueueChange.objects.filter(cluster=cluster), ("at", "not_before"))
-    yield _Table(Finding.objects.filter(cluster=cluster), _OF_FINDINGS)
-    yield _Table(Step.objects.filter(entry__cluster=cluster), ("changed_at",))
-    yield _Table(Workload.objects.filter(cluster=cluster), _OF_WORKLOADS, ("unchanged_since",))
-    yield _Table(WorkloadRevision.objects.filter(cluster=cluster), _OF_WORKLOADS, _SPAN)
-    for model in QueueRevision, PendingQueueRevision, ObjectRevision:
-        yield _Table(model.objects.filter(cluster=cluster), microseconds=_SPAN)
-    yield _Table(Wait.objects.filter(place__cluster=cluster), microseconds=_SPAN)
-    yield _Table(Ending.objects.filter(place__cluster=cluster), microseconds=("at",))
+def _dated_rows(cluster: Cluster) -> Iterator[_DatedRows]:
+    def rows(model: type[Model], path: str = "cluster") -> QuerySet[Any]:
+        return model._default_manager.filter(**{path: cluster})
+
+    yield _DatedRows(rows(models.Gap), ("start", "end"))
+    yield _DatedRows(rows(QueueSnapshot, "queue__cluster"), ("at",))
+    yield _DatedRows(rows(models.Queue), ("deleted_at",))
+    yield _DatedRows(rows(models.DeletedNamespace), ("deleted_at",))
+    yield _DatedRows(rows(models.QueueChange), ("at", "not_before"))
+    yield _DatedRows(rows(models.Finding), _FINDING_TIMES)
+    yield _DatedRows(rows(models.Step, "entry__cluster"), ("changed_at",))
+    yield _DatedRows(rows(models.Workload), _WORKLOAD_TIMES, ("unchanged_since",))
+    yield _DatedRows(rows(models.WorkloadRevision), _WORKLOAD_TIMES, _SPAN)
+    for model in models.QueueRevision, models.PendingQueueRevision, models.ObjectRevision:
+        yield _DatedRows(rows(model), microseconds=_SPAN)
+    yield _DatedRows(rows(models.Wait, "place__cluster"), microseconds=_SPAN)
+    yield _DatedRows(rows(models.Ending, "place__cluster"), microseconds=("at",))
 
 
-def _move_rows(cluster: Cluster, table: _Table, now: datetime, mover: _Mover) -> None:
+def _move_rows(
+    cluster: Cluster, table: _DatedRows, now: datetime, correction: _TimeCorrection
+) -> None:
     every_row = table.rows.model._base_manager
     for keys in batched(list(table.after(now).values_list("pk", flat=True))):
         for row in every_row.filter(pk__in=keys):
-            new = {column: mover.moved(getattr(row, column)) for column in table.columns}
+            new = {column: correction.moved(getattr(row, column)) for column in table.columns}
             if isinstance(row, Spanned):
                 new |= span_columns(cluster.pk, new["since"], new["until"])
-            if isinstance(row, Workload | WorkloadRevision):
-                new["timeline"] = mover.timeline(row.timeline)
-                new["progress"] = mover.progress(row.progress)
+            if isinstance(row, models.Workload | models.WorkloadRevision):
+                new["timeline"] = correction.timeline(row.timeline)
+                new["progress"] = correction.progress(row.progress)
             every_row.filter(pk=row.pk).update(**new)
 
 
-def _move_workload_parts(cluster: Cluster, mover: _Mover) -> None:
-    parts = WorkloadObject.objects.filter(cluster=cluster)
+def _move_workload_parts(cluster: Cluster, correction: _TimeCorrection) -> None:
+    parts = models.WorkloadObject.objects.filter(cluster=cluster)
     for keys in batched(list(parts.values_list("pk", flat=True))):
         for key, record in parts.filter(pk__in=keys).values_list("pk", "record"):
-            if (progress := mover.progress(record.progress)) != record.progress:
+            if (progress := correction.progress(record.progress)) != record.progress:
                 parts.filter(pk=key).update(record=replace(record, progress=progress))
 
 
 def _unfold(cluster: Cluster, second: int) -> None:
     """Have today folded again, if hours that are still to come have been folded into it."""
-    marks = Retention.of(cluster)
-    marks.lease_holder, marks.lease_ends_at = "", None  # This stops a tidying that is under way.
+    retention = Retention.of(cluster)
+    # To take the lease away stops a tidying that is under way.
+    retention.lease_holder, retention.lease_ends_at = "", None
     hour, midnight = round_down(second, HOUR), round_down(second, DAY)
-    if marks.folded_until > hour:
-        has_details_of_today = marks.detail_from <= midnight
-        marks.folded_until = midnight if has_details_of_today else hour
-        first_day = round_up(marks.folded_until, DAY)
-        ChartDay.objects.filter(cluster=cluster, day__gte=first_day).delete()
-        UsageDay.objects.filter(place__cluster=cluster, day__gte=first_day).delete()
-    marks.detail_from = min(marks.detail_from, hour)
-    marks.hours_from = min(marks.hours_from, midnight)
-    marks.save()
+    if retention.folded_until > hour:
+        has_details_of_today = retention.detail_from <= midnight
+        retention.folded_until = midnight if has_details_of_today else hour
+        first_day = round_up(retention.folded_until, DAY)
+        models.ChartDay.objects.filter(cluster=cluster, day__gte=first_day).delete()
+        models.UsageDay.objects.filter(place__cluster=cluster, day__gte=first_day).delete()
+    retention.detail_from = min(retention.detail_from, hour)
+    retention.hours_from = min(retention.hours_from, midnight)
+    retention.save()
 
 
 def date_poll(cluster: Cluster, lease: Lease, server_time: datetime | None) -> datetime:
-    """Return the time of a poll that is about to read. `server_time` has just been told."""
+    """Return the time of a poll that is about to read, given the API server's time just now."""
     now, earlier_lead = clock.now(), max(cluster.clock_lead, timedelta())
     lead = now - (server_time or now)
     cluster.clock_lead_seconds = round(lead.total_seconds()) if abs(lead) > clock.MOST_SKEW else 0

@@ -1,4 +1,4 @@
-"""Which clusters a process polls, and the row of each."""
+"""Decides which clusters a process polls, and finds or creates the row of each."""
 
 from typing import NamedTuple
 
@@ -11,12 +11,14 @@ from dashboard.models import Cluster
 
 
 class Target(NamedTuple):
+    """Names a cluster to poll, and the kubeconfig's context that leads to it."""
+
     name: str
     context: str
 
 
 def targets(contexts: list[str] | None = None) -> list[Target]:
-    """The given contexts, else those of the setting, else the default one."""
+    """Return the given contexts, or else those of the setting, or else the default one."""
     names = {context: name for name, context in settings.CONTEXTS.items()}
     chosen = contexts or list(names) or [default_context(settings.KUBECONFIG)]
     return [Target(names.get(context, context), context) for context in dict.fromkeys(chosen)]
@@ -31,6 +33,7 @@ def require_polled(cluster: Cluster, context: str) -> None:
 
 
 def cluster_for(target: Target) -> Cluster:
+    """Return the target's row, which is created if need be."""
     cluster, _ = Cluster.objects.get_or_create(
         name=_stored_name(target.name),
         defaults={"context": target.context, "namespace": settings.NAMESPACE},
@@ -45,14 +48,14 @@ def cluster_for(target: Target) -> Cluster:
 
 
 def enrol(target: Target) -> Cluster:
-    """For a context as someone has just typed it: an error must not leave a cluster behind."""
+    """Return the row for a context that someone has typed. A wrong one leaves no cluster behind."""
     if target.context not in settings.CONTEXTS.values():
         require_context(settings.KUBECONFIG, target.context)
     return cluster_for(target)
 
 
 def _stored_name(name: str) -> str:
-    """Keeps one namespace's view of a cluster apart from the whole, and from another's."""
+    """Return a name that keeps one namespace's view apart from the whole, and from another's."""
     if not settings.NAMESPACE:
         return name
     apart = f"{name}/{settings.NAMESPACE}"
@@ -63,7 +66,7 @@ def _stored_name(name: str) -> str:
 
 @transaction.atomic
 def _make_way(earlier: Cluster) -> None:
-    """For a poll with another namespace. A row with nothing stored is simply taken over."""
+    """Free the row's name for a poll of another namespace. An empty row is simply taken over."""
     row = Cluster.objects.filter(pk=earlier.pk, namespace=earlier.namespace)
     if earlier.kinds:
         row.update(name=f"{earlier.name}/{earlier.namespace}")

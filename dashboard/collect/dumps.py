@@ -36,13 +36,17 @@ class Dump(NamedTuple):
 def read_dumps(
     paths: Sequence[Path], complete_kinds: Iterable[str] | None = None, cluster: str = ""
 ) -> Dump:
-    """Of the complete kinds (by default those of `dump_commands`), whatever they lack is gone."""
+    """Parse the files. Whatever they lack of the complete kinds counts as gone.
+
+    By default the complete kinds are those that `dump_commands` lists."""
     readings = [
         Reading(scheduler, source)
         for scheduler in SCHEDULERS.values()
         for source in scheduler.sources
     ]
-    named = None if complete_kinds is None else {_kind(name, readings) for name in complete_kinds}
+    named = (
+        None if complete_kinds is None else {_kind_named(name, readings) for name in complete_kinds}
+    )
     ignored: Counter[str] = Counter()
     seen: _Seen = {}
     uids: set[str] = set()
@@ -52,23 +56,25 @@ def read_dumps(
         except DumpError as error:
             raise DumpError(f"{path} {error}.") from error
     # Built-in kinds such as namespaces are no sign of a scheduler.
-    found = {
-        each.scheduler.name
-        for each in readings
-        if not each.source.kind.is_built_in
-        and (each.changes.present or each.source.kind in (named or ()))
+    schedulers = {
+        reading.scheduler.name
+        for reading in readings
+        if not reading.source.kind.is_built_in
+        and (reading.changes.present or reading.source.kind in (named or ()))
     }
-    if not found:
+    if not schedulers:
         files = ", ".join(map(str, paths))
         raise DumpError(f"{files}: no {TITLES} objects found. Dump them with {dump_commands()}.")
-    kept = [each for each in readings if each.scheduler.name in found]
-    kept_kinds = {each.source.kind for each in kept}
-    for each in readings:
-        is_named = named is None or each.source.kind in named
-        each.changes.complete = bool(each.changes.present) if each.source.named_by else is_named
-        if each.source.kind not in kept_kinds:
-            ignored += Counter({each.source.kind.name: len(each.changes.present)})
-    return Dump([each for each in kept if each.changes], ignored, uids)
+    kept = [reading for reading in readings if reading.scheduler.name in schedulers]
+    kept_kinds = {reading.source.kind for reading in kept}
+    for reading in readings:
+        is_named = named is None or reading.source.kind in named
+        reading.changes.complete = (
+            bool(reading.changes.present) if reading.source.named_by else is_named
+        )
+        if reading.source.kind not in kept_kinds:
+            ignored += Counter({reading.source.kind.name: len(reading.changes.present)})
+    return Dump([reading for reading in kept if reading.changes], ignored, uids)
 
 
 def refuse_if_unreadable(dump: Dump) -> None:
@@ -88,6 +94,7 @@ def refuse_if_unreadable(dump: Dump) -> None:
 
 
 def dump_commands() -> str:
+    """Return the kubectl commands that make a complete dump, for use in a sentence."""
     lists = (
         ",".join(_as_typed(source.kind) for source in scheduler.sources if not source.named_by)
         for scheduler in SCHEDULERS.values()
@@ -100,13 +107,9 @@ def _as_typed(kind: Kind) -> str:
 
 
 def _read_file(
-    path: Path,
-    readings: Sequence[Reading],
-    seen: _Seen,
-    uids: set[str],
-    cluster: Cluster,
+    path: Path, readings: Sequence[Reading], seen: _Seen, uids: set[str], cluster: Cluster
 ) -> Counter[str]:
-    """Gives the kinds that it ignored. Adds the uid of its cluster to `uids`."""
+    """Add a file's objects to the readings and its cluster to `uids`. Count the ignored kinds."""
     ignored: Counter[str] = Counter()
     is_ours = False
     broken_end = None
@@ -114,9 +117,9 @@ def _read_file(
         broken_end = None
         if (dumped.group, dumped.kind, dumped.name) == ("", NAMESPACE.name, "kube-system"):
             uids.update(filter(str.isprintable, [dumped.uid]))
-        takers = [each for each in readings if _wants(each, dumped, cluster)]
+        takers = [reading for reading in readings if _wants(reading, dumped, cluster)]
         for reading in takers:
-            record = _take(reading, dumped, seen)
+            record = _add_object(reading, dumped, seen)
             is_ours = True
             if isinstance(record, Unreadable) and not dumped.is_closed:
                 broken_end = f"{dumped.kind} {record.name!r}: {record.message}"
@@ -125,18 +128,17 @@ def _read_file(
     if broken_end:
         raise DumpError(f"is cut short, or ends in an object that cannot be read ({broken_end})")
     if ignored and not is_ours:
-        raise DumpError(
-            f"has no {TITLES} objects, only the kind {min(ignored)!r}{_hint(ignored, readings)}"
-        )
+        hint = _hint_at_option(ignored, readings)
+        raise DumpError(f"has no {TITLES} objects, only the kind {min(ignored)!r}{hint}")
     return ignored
 
 
-def _hint(ignored: Counter[str], readings: Sequence[Reading]) -> str:
+def _hint_at_option(ignored: Counter[str], readings: Sequence[Reading]) -> str:
     return "".join(
-        f". If that is {each.scheduler.title}'s, give its NAMESPACE/NAME in "
-        f"{option.variable(each.scheduler.name)}"
-        for each in readings
-        if (option := each.source.named_by) and each.source.kind.name in ignored
+        f". If that is {reading.scheduler.title}'s, give its NAMESPACE/NAME in "
+        f"{option.variable(reading.scheduler.name)}"
+        for reading in readings
+        if (option := reading.source.named_by) and reading.source.kind.name in ignored
     )
 
 
@@ -148,7 +150,8 @@ def _wants(reading: Reading, dumped: DumpedObject, cluster: Cluster) -> bool:
     return not source.named_by or the_one == (dumped.namespace, dumped.name)
 
 
-def _take(reading: Reading, dumped: DumpedObject, seen: _Seen) -> Parsed:
+def _add_object(reading: Reading, dumped: DumpedObject, seen: _Seen) -> Parsed:
+    """Parse an object into the reading. Raise DumpError if it came before in another state."""
     kind = reading.source.kind
     if dumped.version not in kind.versions:
         raise DumpError(
@@ -168,7 +171,7 @@ def _take(reading: Reading, dumped: DumpedObject, seen: _Seen) -> Parsed:
     return record
 
 
-def _kind(name: str, readings: Sequence[Reading]) -> Kind:
+def _kind_named(name: str, readings: Sequence[Reading]) -> Kind:
     kinds = [reading.source.kind for reading in readings]
     for kind in kinds:
         if name.strip().lower() in (kind.name.lower(), kind.plural, kind.full_plural):
@@ -178,7 +181,7 @@ def _kind(name: str, readings: Sequence[Reading]) -> Kind:
 
 @transaction.atomic
 def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = False) -> Cluster:
-    """With `may_be_partial`, nobody has said for which kinds it is complete, so that is checked."""
+    """Store a dump. With `may_be_partial`, first check that it lacks no queues or workloads."""
     cluster, _ = Cluster.objects.select_for_update().get_or_create(name=name)
     if not cluster.is_dump:
         raise DumpError(f"The cluster {name} is polled. Give the dump another name with --cluster.")
@@ -189,7 +192,7 @@ def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = Fa
         )
     readings = checked_readings(cluster, dump.readings) if may_be_partial else list(dump.readings)
     if is_another := len({*dump.cluster_uids, cluster.uid} - {""}) > 1:
-        readings += _nothing_kept(readings)
+        readings += _empty_single_objects(readings)
     cluster.uid = max(dump.cluster_uids, default=cluster.uid)
     commit(cluster, readings, at)
     if is_another:
@@ -206,23 +209,24 @@ def store_dump(name: str, dump: Dump, at: datetime, *, may_be_partial: bool = Fa
     return cluster
 
 
-def _nothing_kept(readings: Sequence[Reading]) -> list[Reading]:
-    """For the single objects that a dump may leave out."""
-    given = {each.source for each in readings}
+def _empty_single_objects(readings: Sequence[Reading]) -> list[Reading]:
+    """Return readings that delete the single objects, such as a ConfigMap, that the dump lacks."""
+    given = {reading.source for reading in readings}
     return [
         Reading(scheduler, source, KindChanges(complete=True))
-        for scheduler in {each.scheduler for each in readings}
+        for scheduler in {reading.scheduler for reading in readings}
         for source in scheduler.sources
         if source.named_by and source not in given
     ]
 
 
 def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Reading]) -> list[str]:
-    complete = {each.source for each in readings if each.changes.complete}
+    complete = {reading.source for reading in readings if reading.changes.complete}
     names: list[str] = []
     for installation in cluster.installations:
         # Otherwise statuses and workloads may be of different times.
-        if not complete >= {each for each in installation.adapter.sources if each.bears_on_stats}:
+        sources = installation.adapter.sources
+        if not complete >= {source for source in sources if source.bears_on_stats}:
             continue
         holding = Workload.objects.filter(**installation.columns, state__in=HOLDING_STATES)
         idle = Queue.objects.filter(
@@ -234,5 +238,5 @@ def _queues_that_lack_their_workloads(cluster: Cluster, readings: Sequence[Readi
 
 def _seems_busy(reported: ReportedStatus) -> bool:
     if reported.admitted is None:
-        return any(each.amount for each in reported.allocated or ())
+        return any(allocation.amount for allocation in reported.allocated or ())
     return reported.admitted > 0

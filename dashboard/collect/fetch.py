@@ -1,6 +1,6 @@
 """Asks a cluster which schedulers it has, and what has changed since the last poll."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -32,6 +32,7 @@ _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 def discover(client: Client, cluster: Cluster) -> dict[Kind, str]:
+    """Return the API version to read for each kind that the cluster serves."""
     kinds = {source.kind for scheduler in cluster.wanted for source in scheduler.sources}
     try:
         return served_versions(client, kinds)
@@ -43,12 +44,13 @@ def discover(client: Client, cluster: Cluster) -> dict[Kind, str]:
 
 
 def installed(cluster: Cluster, versions: Mapping[Kind, str]) -> list[Scheduler]:
-    if found := [
+    """Return the schedulers whose required kinds are served. Raise KubeError if there is none."""
+    if schedulers := [
         scheduler
         for scheduler in cluster.wanted
-        if all(source.kind in versions for source in _required(scheduler))
+        if all(source.kind in versions for source in scheduler.sources if source.required)
     ]:
-        return found
+        return schedulers
     titles = " nor ".join(scheduler.title for scheduler in cluster.wanted)
     where = f"installed on {cluster.name} in a version that Queuedeck reads"
     raise KubeError(
@@ -61,25 +63,23 @@ def installed(cluster: Cluster, versions: Mapping[Kind, str]) -> list[Scheduler]
 def schedulers_left_out(
     client: Client, cluster: Cluster, served: Sequence[Scheduler], versions: Mapping[Kind, str]
 ) -> dict[Scheduler, dict[Source, Forbidden]]:
-    """Those whose queues we could never read, beside one whose queues we can, with the refusals.
+    """Return the schedulers whose queues we were never allowed to read, with the refusals.
 
-    Whoever set the rights may want only that other one."""
-    refused = {
-        scheduler: refusals
-        for scheduler in served
-        if len(served) > 1
-        and not Installation(cluster, scheduler).was_read
-        and (
-            refusals := _refusals_of_all_queues(client, Installation(cluster, scheduler), versions)
-        )
-    }
+    That holds only beside a scheduler that we can read: whoever set the rights may want only
+    that."""
+    refused = {}
+    for scheduler in served:
+        installation = Installation(cluster, scheduler)
+        is_in_doubt = len(served) > 1 and not installation.was_read
+        if is_in_doubt and (refusals := _refusals_of_all_queues(client, installation, versions)):
+            refused[scheduler] = refusals
     return refused if len(refused) < len(served) else {}
 
 
 def _refusals_of_all_queues(
     client: Client, installation: Installation, versions: Mapping[Kind, str]
 ) -> dict[Source, Forbidden]:
-    """In one namespace, its work counts too."""
+    """Return the refusals if every kind of queue is forbidden. In one namespace, workloads too."""
     refusals, namespace = {}, installation.cluster.namespace
     for source in installation.sources:
         if source.required and (namespace or source.table == Table.QUEUES):
@@ -95,18 +95,17 @@ def _refusals_of_all_queues(
     return refusals
 
 
-def _required(scheduler: Scheduler) -> list[Source]:
-    return [source for source in scheduler.sources if source.required]
-
-
 def fetch(
     client: Client,
     cluster: Cluster,
     now: datetime,
     at_least: Mapping[Kind, int],
-    first: Mapping[Source, Drafter],
+    drafters: Mapping[Source, Drafter],
 ) -> list[Reading]:
-    """The workloads of the sources in `first` come as drafts, made while the server is busy."""
+    """Read what has changed in every kind. This uses no database.
+
+    `at_least` has the resourceVersions of our own writes, which the poll must reach. Workloads of
+    the sources in `drafters` come as drafts of their rows, made while the server is busy."""
     versions = discover(client, cluster)
     served = installed(cluster, versions)
     left_out = schedulers_left_out(client, cluster, served, versions)
@@ -123,31 +122,33 @@ def fetch(
             if cursor and is_recent and scheduler in cluster.wanted:
                 refusal = "The cluster no longer serves them. Check their CRD."
                 return Reading(scheduler, source, refusal=refusal)
-            # As in an older release.
+            # An older release of the scheduler may well lack the kind.
             return Reading(scheduler, source, KindChanges(complete=True), is_served=False)
         parse: Callable[[Raw], Any] = partial(parse_object, scheduler, kind)
-        if source in first and not cursor:
-            parse = partial(_drafted, parse, first[source])
-        the_one = source.the_one(cluster.options(scheduler))
+        if source in drafters and not cursor:
+            parse = partial(_parse_to_draft, parse, drafters[source])
+        single_object = source.the_one(cluster.options(scheduler))
         try:
             if source.named_by:
-                found = (
-                    read_one(client, kind, *the_one, parse)
-                    if the_one
+                changes = (
+                    read_one(client, kind, *single_object, parse)
+                    if single_object
                     else KindChanges(complete=True)
                 )
-                return Reading(scheduler, source, found)
+                return Reading(scheduler, source, changes)
             reader = KindReader(client, kind, versions[kind], parse, cluster.namespace)
             return Reading(scheduler, source, *reader.read(cursor, now, at_least.get(kind, 0)))
         except Forbidden as error:
-            refusal = _ask_for(cluster, error, the_one and Right("get", kind, *the_one))
+            refusal = _say_missing_right(
+                cluster, error, single_object and Right("get", kind, *single_object)
+            )
             return Reading(scheduler, source, refusal=refusal, is_forbidden=True)
         except KubeError as error:
             if source.bears_on_stats:
                 raise
             return Reading(scheduler, source, refusal=str(error))
 
-    # All at once: each may wait seconds for a bookmark, and they should show the same moment.
+    # All are read at once: each may wait seconds for a bookmark, and they should show one moment.
     pending = {
         scheduler: [
             in_thread(partial(read, scheduler, source))
@@ -161,31 +162,32 @@ def fetch(
     failures = []
     for scheduler, reads in pending.items():
         try:
-            readings += [each.result() for each in reads]
+            readings += [future.result() for future in reads]
         except KubeError as error:  # Nothing of it is stored, but the other scheduler goes on.
             failures.append(error)
-            required = (each for each in Installation(cluster, scheduler).sources if each.required)
-            readings += (Reading(scheduler, source, refusal=str(error)) for source in required)
-    if all(each.refusal for each in readings if each.source.required):
+            for source in Installation(cluster, scheduler).sources:
+                if source.required:
+                    readings.append(Reading(scheduler, source, refusal=str(error)))
+    if all(reading.refusal for reading in readings if reading.source.required):
         refusal = f"Cannot read any queue or workload. {readings[0].refusal}"
         if not cluster.namespace:
             refusal += " With rights in one namespace only, use `--namespace NS`."
         raise failures[0] if failures else Forbidden(refusal)
     return readings + [
-        Reading(scheduler, source, refusal=_ask_for(cluster, error), is_left_out=True)
+        Reading(scheduler, source, refusal=_say_missing_right(cluster, error), is_left_out=True)
         for scheduler, refused in left_out.items()
         for source, error in refused.items()
     ]
 
 
-def _drafted(parse: Callable[[Raw], Parsed], drafter: Drafter, raw: Raw) -> Parsed | Draft:
+def _parse_to_draft(parse: Callable[[Raw], Parsed], drafter: Drafter, raw: Raw) -> Parsed | Draft:
     record = parse(raw)
     if isinstance(record, WorkloadRecord):
         return drafter.draft(record, digest_of(record), None)
     return record
 
 
-def _ask_for(cluster: Cluster, error: Forbidden, right: Right | None = None) -> str:
+def _say_missing_right(cluster: Cluster, error: Forbidden, right: Right | None = None) -> str:
     where = f"the namespace {cluster.namespace}" if cluster.namespace else "all namespaces"
     return f"Grant Queuedeck {right or f'get, list and watch on them in {where}'}. {error}"
 
@@ -196,17 +198,20 @@ def require_same_uid(cluster: Cluster, uid: str) -> None:
 
 
 def require_same_queues(cluster: Cluster, server: str, readings: Sequence[Reading]) -> None:
-    """For when no UID can be compared. At a new address, every kind has been listed in full."""
+    """Raise NotConfigured if a new address has none of the stored queues.
+
+    This serves where no UID can be compared. At a new address, every kind has been listed in
+    full."""
     # A kind that can no longer be read keeps its cursor from an earlier address.
-    known = {each.cursor.server for each in cluster.kinds.values() if each.cursor}
+    known = {state.cursor.server for state in cluster.kinds.values() if state.cursor}
     if not known or server in known:
         return
-    records = Queue.objects.filter(cluster=cluster, deleted_at=None).values_list(
-        "record", flat=True
+    rows = Queue.objects.filter(cluster=cluster, deleted_at=None)
+    stored = {record.uid for record in rows.values_list("record", flat=True) if record.uid}
+    listed = (
+        queue.uid for reading in readings for queue in reading.changes.present.of(QueueRecord)
     )
-    stored = {record.uid for record in records if record.uid}
-    found = (each.uid for reading in readings for each in reading.changes.present.of(QueueRecord))
-    if stored and stored.isdisjoint(found):
+    if stored and stored.isdisjoint(listed):
         raise _another_cluster(cluster, "it is at another address, with none of the same queues")
 
 
@@ -219,42 +224,36 @@ def _another_cluster(cluster: Cluster, sign: str) -> NotConfigured:
     )
 
 
-def local_queues(cluster: Cluster, readings: Sequence[Reading]) -> dict[PositionsApi, set[str]]:
-    """The stored ones and those just read, by the API that tells of them."""
-    found: dict[PositionsApi, set[str]] = {}
+def local_queue_names(
+    cluster: Cluster, readings: Sequence[Reading]
+) -> dict[PositionsApi, set[str]]:
+    """Return the local queues that are stored or were just read, by the API that has positions."""
+    names: dict[PositionsApi, set[str]] = {}
     for reading in readings:
         if positions_api := reading.scheduler.positions_api:
             stored = Queue.objects.filter(
                 cluster=cluster, scheduler=reading.scheduler.name, kind=reading.source.kind.name
             )
-            found.setdefault(positions_api, set()).update(
+            names.setdefault(positions_api, set()).update(
                 stored.filter(deleted_at=None).values_list("name", flat=True),
-                (each.name for each in reading.changes.present.of(QueueRecord)),
+                (queue.name for queue in reading.changes.present.of(QueueRecord)),
             )
-    return found
+    return names
 
 
-def ask(
+def fetch_positions(
     client: Client, namespace: str, queues: dict[PositionsApi, set[str]]
 ) -> tuple[dict[str, ReportedPosition], list[str]]:
-    """With a warning, if they are unknown. Touches no database."""
+    """Ask for the positions of the pending workloads, or return a warning. It uses no database."""
     positions: dict[str, ReportedPosition] = {}
     try:
-        for positions_api, names in queues.items():
-            positions |= _of_queues(client, positions_api, namespace, names)
+        for api, names in queues.items():
+            for name in sorted(names):
+                for path in api.paths(namespace, name):
+                    # It answers 404 for a version that it lacks, and for a queue that is paused.
+                    with suppress(NotFound):
+                        positions |= api.parse(client.get_at_most(_MOST_BYTES, path, {}))
+                        break
     except (KubeError, ValueError) as error:
         return {}, [f"Places in line are unknown, as the scheduler did not tell them. {error}"]
     return positions, []
-
-
-def _of_queues(
-    client: Client, positions_api: PositionsApi, namespace: str, names: Collection[str]
-) -> dict[str, ReportedPosition]:
-    positions: dict[str, ReportedPosition] = {}
-    for name in sorted(names):
-        for path in positions_api.paths(namespace, name):
-            # So it answers for a version that it lacks, and for a queue that is paused.
-            with suppress(NotFound):
-                positions |= positions_api.parse(client.get_at_most(_MOST_BYTES, path, {}))
-                break
-    return positions

@@ -42,14 +42,14 @@ def settings_of(
 ) -> Settings:
     """Return the stored settings that still hold. Other `keys` start from the record's value."""
     actor = queue.adapter.actor
-    found = {
+    fresh = {
         key: IntendedSetting.found(key, actor.value_of(record, key), key.name in actor.zero_fields)
         for key in keys
     }
     if stored is None:
-        return found
+        return fresh
     changed = changed_outside(queue, record, stored)
-    return found | {key: setting for key, setting in stored.by_key.items() if key not in changed}
+    return fresh | {key: setting for key, setting in stored.by_key.items() if key not in changed}
 
 
 def notice_outside_changes(
@@ -58,7 +58,7 @@ def notice_outside_changes(
     """Drop the intents for what someone else has changed, even if they later change it back.
 
     It also starts to keep the settings of `keys`, which a step is about to change."""
-    stored = _stored(queue)
+    stored = _read_intents(queue)
     changed = changed_outside(queue, record, stored)
     settings = settings_of(queue, record, stored, keys) if record else {}
     is_restored = version < stored.version  # A cluster that was restored counts from a lower one.
@@ -71,33 +71,35 @@ def notice_outside_changes(
         reason = f"{queue} was deleted." if is_gone else _say_change(queue, earlier[key], now)
         lost |= dict.fromkeys(earlier[key].steps_in_force, reason)
     stored.uid, stored.version = record.uid if record else stored.uid, version
-    _save(stored, settings, lost)
+    _save_intents(stored, settings, lost)
     _end_undos(Step.objects.filter(queue=queue), changed)
     for step in Step.objects.filter(pk__in=lost):
         if isinstance(step.intent, Transfer) and step.pk in earlier[step.intent.key].loans:
-            _write_off(step, step.intent, lost[step.pk])
+            _write_off_loan(step, step.intent, lost[step.pk])
 
 
 def record_step(step: Step, queue: Queue, record: QueueRecord, version: int) -> None:
     """Apply the intent of a step that has come about. `record` is the object as it has become."""
     if (intent := step.intent) is None:
         return
-    stored, origin, actor = _stored(queue), step.origin, queue.adapter.actor
+    stored, origin, actor = _read_intents(queue), step.origin, queue.adapter.actor
     earlier = stored.by_key if stored.uid == record.uid else {}
-    found = settings_of(queue, record, None, intent.keys)
-    settings = dict(intent.apply({**found, **earlier}, origin))
+    fresh = settings_of(queue, record, None, intent.keys)
+    settings = dict(intent.apply({**fresh, **earlier}, origin))
     if step.ended_because:  # Someone edited the lender before the borrower was raised.
-        settings = dict(_without(kept(step, settings), step))
+        settings = dict(_without_step(kept(step, settings), step))
     for key in intent.keys:
         settings[key] = replace(settings[key], written=actor.value_of(record, key))
-    overridden = _in_force(earlier) - _in_force(settings) - {origin.step}
+    overridden = _steps_in_force(earlier) - _steps_in_force(settings) - {origin.step}
     reason = f"The {step.entry.noun} by {step.entry.who} ended it on {queue}."
     stored.uid, stored.version = record.uid, version
-    _save(stored, settings, dict.fromkeys(overridden, reason))
+    _save_intents(stored, settings, dict.fromkeys(overridden, reason))
     # An undo that is half done must still be able to go back.
     is_over = ~Q(entry__outcome__in=OPEN) | Q(pk=step.answers_id)
     _end_undos(Step.objects.filter(is_over, queue=queue), intent.keys)
-    step.stands = step.pk in _in_force(settings) or (origin.is_withdrawn and not step.tidies_up)
+    step.stands = step.pk in _steps_in_force(settings) or (
+        origin.is_withdrawn and not step.tidies_up
+    )
     for key in intent.keys:
         # Volcano can carry a Command out after another action has changed the intents.
         is_outdated = not key.is_quota and settings[key].value != settings[key].written
@@ -111,8 +113,8 @@ def kept(step: Step, settings: Settings) -> Settings:
     """Return the settings as they are if this step's change becomes permanent."""
     if (intent := step.intent) is None:
         return settings
-    own = (key for key in intent.keys if key in settings)
-    return {**settings, **{key: intent.keep(settings[key], step.pk) for key in own}}
+    keys = (key for key in intent.keys if key in settings)
+    return {**settings, **{key: intent.keep(settings[key], step.pk) for key in keys}}
 
 
 def keep(entry: AuditEntry) -> None:
@@ -121,73 +123,73 @@ def keep(entry: AuditEntry) -> None:
         forget_overridden(entry)
         for step in entry.steps.filter(stands=True, answers=None).select_related("queue"):
             if step.queue:
-                stored = _stored(step.queue)
+                stored = _read_intents(step.queue)
                 settings = kept(step, stored.by_key)
-                overridden = _in_force(stored.by_key) - _in_force(settings)
+                overridden = _steps_in_force(stored.by_key) - _steps_in_force(settings)
                 reason = f"The {entry.noun} by {entry.who} was kept, and ended it on {step.queue}."
-                _save(stored, settings, dict.fromkeys(overridden, reason))
+                _save_intents(stored, settings, dict.fromkeys(overridden, reason))
 
 
 def forget_overridden(entry: AuditEntry) -> None:
     """Drop an expired action's overridden changes, so that undoing a later one revives none."""
     for step in entry.steps.filter(stands=False).exclude(ended_because="").select_related("queue"):
         if step.queue:
-            stored = _stored(step.queue)
-            _save(stored, _without(stored.by_key, step), {})
+            stored = _read_intents(step.queue)
+            _save_intents(stored, _without_step(stored.by_key, step), {})
 
 
-def _without(settings: Settings, step: Step) -> Settings:
+def _without_step(settings: Settings, step: Step) -> Settings:
     return {key: setting.without(step.pk) for key, setting in settings.items()}
 
 
-def _stored(queue: Queue) -> QueueIntents:
+def _read_intents(queue: Queue) -> QueueIntents:
     return QueueIntents.objects.filter(queue=queue).first() or QueueIntents(queue=queue)
 
 
-def _in_force(settings: Settings) -> set[int]:
+def _steps_in_force(settings: Settings) -> set[int]:
     return {step for setting in settings.values() for step in setting.steps_in_force}
 
 
-def _save(stored: QueueIntents, settings: Settings, reasons: dict[int, str]) -> None:
+def _save_intents(stored: QueueIntents, settings: Settings, reasons: dict[int, str]) -> None:
     """Save the settings, and mark which steps now stand. `reasons` tell why others have ended."""
-    before, after = _in_force(stored.by_key), _in_force(settings)
+    before, after = _steps_in_force(stored.by_key), _steps_in_force(settings)
     stored.settings = list(settings.values())
     stored.save()
     Step.objects.filter(pk__in=before - after).update(stands=False)
     revived = Step.objects.filter(pk__in=after - before)
     for step in revived.exclude(ended_because=""):
-        _note_end(step, "")
+        _note_why_ended(step, "")
     revived.update(stands=True)
     for step in Step.objects.filter(pk__in=reasons).select_related("entry"):
         if step.is_temporary:
-            _note_end(step, reasons[step.pk])
+            _note_why_ended(step, reasons[step.pk])
 
 
-def _note_end(step: Step, reason: str) -> None:
+def _note_why_ended(step: Step, reason: str) -> None:
     Step.objects.filter(pk=step.pk).update(ended_because=reason)
     if step.entry.outcome not in OPEN:
         step.entry.sum_up()
 
 
 def _end_undos(steps: QuerySet[Step], keys: Iterable[SettingKey]) -> None:
-    """An undo can itself be undone only until its setting changes again."""
+    """Make the undos of these settings final. One can be undone only until its setting changes."""
     changed = set(keys)
     for step in steps.filter(stands=True, answers__isnull=False):
         if step.intent and not changed.isdisjoint(step.intent.keys):
             Step.objects.filter(pk=step.pk).update(stands=False)
 
 
-def _write_off(step: Step, lost: Transfer, reason: str) -> None:
-    """A loan returns whole or not at all, so its other side stays as it is too."""
+def _write_off_loan(step: Step, lost: Transfer, reason: str) -> None:
+    """Make a loan permanent on both sides, since it returns whole or not at all."""
     entry, owed = step.entry, say_amount(lost.key.resource, abs(lost.amount))
     debt = f"{entry.to_queue} still owes {entry.queue} {owed}."
     if entry.to_queue and entry.to_queue.deleted_at:
         debt = f"{entry.queue} is still owed {owed}. Set its quota to give that back."
     for side in entry.steps.filter(answers=None, is_detour=False).select_related("queue"):
         if side.queue and side.stands:
-            stored = _stored(side.queue)
-            _save(stored, _without(kept(side, stored.by_key), side), {})
-        _note_end(side, f"{reason} {debt}")
+            stored = _read_intents(side.queue)
+            _save_intents(stored, _without_step(kept(side, stored.by_key), side), {})
+        _note_why_ended(side, f"{reason} {debt}")
 
 
 def _say_change(queue: Queue, setting: IntendedSetting, now: str | None) -> str:

@@ -16,7 +16,7 @@ from dashboard.kube.threads import in_thread
 
 T = TypeVar("T")
 
-# Short, so that a killed worker holds up nobody for long. A live one keeps renewing it.
+# A lease is short, so that a killed worker holds up nobody for long. A live one keeps renewing it.
 LENGTH = timedelta(seconds=20)
 RENEW_SECONDS = 5
 MOST_IDLE_SECONDS = 120  # Between two statements of a transaction that has locked a lease.
@@ -31,7 +31,7 @@ class LeaseLost(Exception):
 
 
 def wind_down() -> None:
-    """This process takes no more leases, and soon loses those that it has."""
+    """Have this process take no more leases, and soon lose those that it has."""
     global _ends_at
     _ends_at = min(_ends_at, time.monotonic() + LAST_SECONDS)
 
@@ -43,22 +43,23 @@ def is_free() -> Q:
 
 
 class Lease:
+    """Locks one row, which must have the columns `lease_holder` and `lease_ends_at`."""
+
     def __init__(self, row: QuerySet[Any]) -> None:
-        """Of one row with the columns `lease_holder` and `lease_ends_at`."""
         self._row = row
         self._holder = uuid.uuid4().hex
         self._renewed_at = 0.0
 
     def acquire(self, wait: timedelta, rest: timedelta | None = None) -> bool:
-        """Fails if another holds it beyond `wait`, or a poll began under `rest` ago."""
+        """Take it, unless another holds it beyond `wait` or a poll began under `rest` ago."""
         give_up = time.monotonic() + wait.total_seconds()
         while _ends_at == inf:
             now, self._renewed_at = clock.now(), time.monotonic()
-            free, also = self._row.filter(is_free()), {}
+            free, columns = self._row.filter(is_free()), {}
             if rest is not None:
                 free = free.exclude(attempted_at__gt=now - rest, attempted_at__lte=now)
-                also = {"attempted_at": now}
-            if free.update(lease_holder=self._holder, lease_ends_at=now + LENGTH, **also):
+                columns = {"attempted_at": now}
+            if free.update(lease_holder=self._holder, lease_ends_at=now + LENGTH, **columns):
                 return True
             if time.monotonic() >= give_up:
                 break
@@ -66,7 +67,7 @@ class Lease:
         return False
 
     def renew(self, **columns: object) -> None:
-        """Inside a transaction this also locks the row, so the lease is ours until the commit."""
+        """Extend it, and set these columns. In a transaction it stays ours until the commit."""
         if connection.vendor == "postgresql" and connection.in_atomic_block:
             # If this machine is lost, TCP takes hours to tell, and all polls wait for the row.
             with connection.cursor() as cursor:
@@ -80,13 +81,14 @@ class Lease:
         self._renewed_at = time.monotonic()
 
     def keep(self) -> None:
+        """Renew the lease if that is due. Raise LeaseLost if it is no longer ours."""
         if time.monotonic() > _ends_at:
             raise LeaseLost
         if time.monotonic() > self._renewed_at + RENEW_SECONDS:
             self.renew()
 
     def during(self, work: Callable[[], T]) -> T:
-        """Keeps it for as long as this takes. `work` must not use the database."""
+        """Run `work`, which must not use the database, in a thread while keeping the lease."""
         self.keep()
         working = in_thread(work)
         while not wait_for([working], min(RENEW_SECONDS, _LOOK_SECONDS)).done:

@@ -27,8 +27,8 @@ def checked_readings(cluster: Cluster, readings: Sequence[Reading]) -> list[Read
     """Return the readings to store. Raise DumpError if the dump leaves out queues or workloads."""
     checked: list[Reading] = []
     for scheduler in SCHEDULERS.values():
-        if own := [reading for reading in readings if reading.scheduler is scheduler]:
-            checked += _SchedulerDump(cluster, scheduler, own, readings).checked()
+        if its_readings := [reading for reading in readings if reading.scheduler is scheduler]:
+            checked += _SchedulerDump(cluster, scheduler, its_readings, readings).checked()
     return checked
 
 
@@ -55,10 +55,10 @@ class _SchedulerDump:
         self.namespaces = {key.namespace for key in self.queues if key.namespace}
         self.listed: Counter[QueueKey] = Counter()
         self.unplaced = 0  # Any queue's status may count these workloads.
-        (self.work,) = (
+        (self.workloads,) = (
             reading for reading in readings if reading.source.is_work and reading.source.required
         )
-        for record in self.work.changes.present:
+        for record in self.workloads.changes.present:
             workload = record.workload if isinstance(record, WorkloadPart) else record
             if isinstance(workload, WorkloadRecord | Unreadable):
                 self._count(workload)
@@ -87,6 +87,7 @@ class _SchedulerDump:
             self.unplaced += 1
 
     def checked(self) -> list[Reading]:
+        """Return the readings to store, or raise DumpError."""
         if self._has_only_a_namespaces_own_objects():
             self._check_workloads(Level.LOCAL_QUEUE)
             return [
@@ -142,9 +143,10 @@ class _SchedulerDump:
         self._check_other_namespaces()
         if any(key.level == Level.LOCAL_QUEUE for key in self.counted):
             return [Level.LOCAL_QUEUE]
-        return [] if self.work.changes.present else [Level.CLUSTER_QUEUE]
+        return [] if self.workloads.changes.present else [Level.CLUSTER_QUEUE]
 
     def _check_workloads(self, level: Level) -> None:
+        """Refuse the dump if it has far fewer workloads than the statuses at this level count."""
         counted = {key: count for key, count in self.counted.items() if key.level == level}
         # A queue that has most of its workloads only lags.
         lacking = {
@@ -152,18 +154,18 @@ class _SchedulerDump:
             for key, count in counted.items()
             if self.listed[key] < count / 2
         }
-        listed = len(self.work.changes.present)
+        listed = len(self.workloads.changes.present)
         allowed = max(_LAGGING_WORKLOADS, _LAGGING_SHARE * listed) if listed else 0
         if sum(lacking.values()) - self.unplaced > allowed:
-            plural = self.work.source.kind.plural
+            plural = self.workloads.source.kind.plural
             raise self._refusal(
-                f"The dump lacks {plural} that the status of {_names(lacking)} counts",
+                f"The dump lacks {plural} that the status of {_say_queues(lacking)} counts",
                 [reading.source for reading in self.readings if reading.source.is_work],
             )
 
     def _check_other_namespaces(self) -> None:
         """Refuse one namespace's dump if it would delete what other namespaces still have."""
-        if not self.work.changes.present and not any(key.namespace for key in self.counted):
+        if not self.workloads.changes.present and not any(key.namespace for key in self.counted):
             return  # Nothing shows that it is one namespace's, and it lacks all workloads.
         lacking = {
             key: count
@@ -178,8 +180,8 @@ class _SchedulerDump:
         if lost > _LAGGING_WORKLOADS or (lost and loses_local_queues):
             raise self._refusal(
                 f"The dump has only the namespace {min(self.namespaces)}, but {self.cluster} "
-                f"holds other namespaces' {self.work.source.kind.plural}, which the status of "
-                f"{_names(lacking)} still counts",
+                f"holds other namespaces' {self.workloads.source.kind.plural}, which the status of "
+                f"{_say_queues(lacking)} still counts",
                 [reading.source for reading in self.readings if reading.source.kind.namespaced],
             )
 
@@ -199,16 +201,16 @@ class _SchedulerDump:
         # These are the kinds that are taken as complete without the flag.
         every = [reading.source for reading in self.all_readings]
         sentences = [f"{fault}, so nothing was stored.", remedy]
-        if kinds := _flag(whole):
+        if kinds := _kinds_flag(whole):
             sentences.append(f"To keep what is stored of those it lacks, add `{kinds}`.")
-        sentences.append(f"If they really are gone, add `{_flag(every)}`.")
+        sentences.append(f"If they really are gone, add `{_kinds_flag(every)}`.")
         return DumpError(" ".join(sentences))
 
 
-def _names(queues: Mapping[QueueKey, int]) -> str:
+def _say_queues(queues: Mapping[QueueKey, int]) -> str:
     return say_some(sorted(f"{key.namespace}/{key.name}".removeprefix("/") for key in queues))
 
 
-def _flag(sources: Sequence[Source]) -> str:
+def _kinds_flag(sources: Sequence[Source]) -> str:
     plurals = dict.fromkeys(source.kind.plural for source in sources if not source.named_by)
     return f"--kinds {','.join(plurals)}" if plurals else ""

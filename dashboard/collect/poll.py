@@ -1,4 +1,4 @@
-"""One poll of one cluster. It remembers nothing, since the next may run in another process."""
+"""Runs one poll of one cluster. It remembers nothing, since the next may run in another process."""
 
 import logging
 import time
@@ -10,10 +10,10 @@ from functools import partial
 from django.db import DatabaseError, Error, OperationalError, transaction
 from django.db.models import F
 
+from dashboard.collect import fetch
 from dashboard.collect import lease as leases
 from dashboard.collect.clocks import clock_warnings, date_poll
 from dashboard.collect.commit import store
-from dashboard.collect.fetch import ask, fetch, local_queues, require_same_queues, require_same_uid
 from dashboard.collect.storing.workloads import first_drafters
 from dashboard.database.write_guard import WritesRefused
 from dashboard.kube.about import cluster_uid
@@ -36,7 +36,10 @@ def poll(
     at_least: Mapping[Kind, int] | None = None,
     budget: float | None = None,
 ) -> bool:
-    """False if another poll had the cluster. Otherwise the outcome is in `cluster.error`."""
+    """Poll the cluster, and set `cluster.error`. Return False if another poll has the cluster.
+
+    It waits up to `wait` for that other poll, and does nothing if one began less than `rest` ago.
+    `at_least` has the resourceVersions that it must reach, and `budget` is in seconds."""
     try:
         has_polled = _poll_under_lease(
             cluster, wait, rest, at_least or {}, budget or BUDGET_SECONDS
@@ -90,19 +93,19 @@ def _poll(
 ) -> None:
     with lease.during(partial(cluster.connect, budget)) as client:
         uid = lease.during(partial(cluster_uid, client))
-        require_same_uid(cluster, uid)
+        fetch.require_same_uid(cluster, uid)
         # What is read from here on is at least this recent.
         at = date_poll(cluster, lease, client.server_time)
-        first = first_drafters(cluster, at)
-        readings = lease.during(partial(fetch, client, cluster, at, at_least, first))
+        drafters = first_drafters(cluster, at)
+        readings = lease.during(partial(fetch.fetch, client, cluster, at, at_least, drafters))
         warnings: list[str] = []
         if cluster.namespace:
-            queues = local_queues(cluster, readings)
+            queues = fetch.local_queue_names(cluster, readings)
             cluster.positions, warnings = lease.during(
-                partial(ask, client, cluster.namespace, queues)
+                partial(fetch.fetch_positions, client, cluster.namespace, queues)
             )
     if not (uid and cluster.uid):
-        require_same_queues(cluster, client.server, readings)
+        fetch.require_same_queues(cluster, client.server, readings)
     cluster.uid = uid or cluster.uid
     with transaction.atomic():
         lease.renew()
@@ -110,7 +113,8 @@ def _poll(
         store(cluster, readings, at)
         cluster.warnings += [*warnings, *clock_warnings(cluster)]
         cluster.polls += 1
-        cluster.failed_polls += bool(cluster.error)
+        if cluster.error:
+            cluster.failed_polls += 1
         cluster.poll_seconds = time.monotonic() - began
         cluster.save()
 

@@ -1,1 +1,1 @@
-"""What holds for every use of the database: its clock, its migrations, and its silence."""
+"""Has what applies to every use of the database: its clock, the guard on writes, and timeouts."""

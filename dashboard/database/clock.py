@@ -1,4 +1,4 @@
-"""The time that all processes share: PostgreSQL's, or with SQLite that of the one machine."""
+"""Gives the time that all processes share: PostgreSQL's, or with SQLite the one machine's."""
 
 import time
 from datetime import datetime, timedelta
@@ -19,8 +19,8 @@ def now() -> datetime:
     """Return the shared time. That is this machine's own for as long as the two agree."""
     if connection.vendor != "postgresql":
         return timezone.now()
-    shared, own = _postgresql_time(), timezone.now()
-    return own if abs(own - shared) < _AGREEMENT else shared
+    shared, local = _postgresql_time(), timezone.now()
+    return local if abs(local - shared) < _AGREEMENT else shared
 
 
 def is_confirmed() -> bool:
@@ -35,6 +35,6 @@ def _postgresql_time() -> datetime:
         connection.close_if_health_check_failed()
         connection.ensure_connection()
         with connection.wrap_database_errors:
-            (told,) = connection.connection.execute("SELECT clock_timestamp()").fetchone()
-        answer = _last_answer = told, time.monotonic()
+            (server_time,) = connection.connection.execute("SELECT clock_timestamp()").fetchone()
+        answer = _last_answer = server_time, time.monotonic()
     return answer[0] + timedelta(seconds=time.monotonic() - answer[1])

@@ -2,7 +2,10 @@
 
 Before its first write, each transaction takes the migration lock in shared mode, and then reads
 `django_migrations`. `migrate` holds that lock exclusively. So a transaction either commits before
-a migration begins, or is refused."""
+a migration begins, or is refused.
+
+A write is known by its statement's first word. Django has no hook that all writes pass inside their
+transaction: routers and signals miss raw SQL, and a check at BEGIN would refuse readers too."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -87,7 +90,9 @@ def migrating(connection: BaseDatabaseWrapper) -> Iterator[None]:
     """Wait for the writes that are under way, and refuse all but this connection's meanwhile."""
     with _exclusive_lock(connection):
         connection.ensure_connection()
-        (guard,) = (found for found in connection.execute_wrappers if isinstance(found, _Guard))
+        (guard,) = (
+            wrapper for wrapper in connection.execute_wrappers if isinstance(wrapper, _Guard)
+        )
         guard.is_migrating = True
         try:
             yield
@@ -96,6 +101,8 @@ def migrating(connection: BaseDatabaseWrapper) -> Iterator[None]:
 
 
 class _Guard:
+    """Wraps a connection's statements, and checks each transaction before its first write."""
+
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self._connection = connection
         self.is_migrating = False
@@ -152,7 +159,7 @@ def _lock_file(connection: BaseDatabaseWrapper) -> Path:
 
 
 def _is_locked(path: Path) -> bool:
-    """Only look. A transaction already has SQLite's own lock, for which a migration waits."""
+    """Look at the lock without keeping it. A migration also waits for SQLite's own lock."""
     with suppress(FileNotFoundError), path.open() as file:
         return not locks.lock(file, locks.LOCK_SH | locks.LOCK_NB)
     return False

@@ -1,6 +1,6 @@
 """Copies a SQLite database, checked and migrated, into the configured database.
 
-Most need no change: PostgreSQL reads SQLite's text of a time, and its 0 and 1 for a boolean.
+Most values need no change: PostgreSQL reads SQLite's text of a time, and its 0 and 1 for a boolean.
 Records stay the text that they are, so they do not depend on how this release would write them.
 """
 
@@ -60,6 +60,7 @@ class DamagedFile(CommandError):
 
 @contextmanager
 def open_copy(path: Path, report: Callable[[str], None]) -> Iterator[sqlite3.Connection]:
+    """Open a temporary copy of the file, which has been checked and migrated to this release."""
     with tempfile.TemporaryDirectory(prefix="queuedeck-import-") as folder:
         copy = Path(folder, "queuedeck.sqlite3")
         try:
@@ -179,22 +180,26 @@ def _migrate(path: Path, copy: Path) -> None:
 def converter_for(field: "models.Field[Any, Any]") -> Converter | None:
     """Return what to apply to each value but NULL. It raises ValueError for one that is unfit."""
     if isinstance(field, RecordField):
-        return _record
+        return _checked_record
     if connection.vendor == "sqlite":
         return None
     match field:
         case models.JSONField():
             return _json_without_nul
         case models.CharField() | models.TextField():
-            return partial(_text, field.max_length if isinstance(field, models.CharField) else None)
+            return partial(
+                _checked_text, field.max_length if isinstance(field, models.CharField) else None
+            )
         case models.DurationField():
             return lambda microseconds: timedelta(microseconds=microseconds)
         case models.IntegerField():
-            return partial(_integer, *connection.ops.integer_field_range(field.get_internal_type()))
+            return partial(
+                _checked_integer, *connection.ops.integer_field_range(field.get_internal_type())
+            )
     return None
 
 
-def _record(text: str) -> str:
+def _checked_record(text: str) -> str:
     try:
         _check_json(text)
     except (msgspec.DecodeError, TypeError) as error:
@@ -203,10 +208,10 @@ def _record(text: str) -> str:
 
 
 def _json_without_nul(value: object) -> str:
-    return _JSON_ESCAPE.sub(lambda found: "" if found[0] == r"\u0000" else found[0], str(value))
+    return _JSON_ESCAPE.sub(lambda escape: "" if escape[0] == r"\u0000" else escape[0], str(value))
 
 
-def _text(max_length: int | None, value: object) -> str:
+def _checked_text(max_length: int | None, value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("is damaged: it is not text")
     text = storable(value)
@@ -215,7 +220,7 @@ def _text(max_length: int | None, value: object) -> str:
     return text
 
 
-def _integer(least: int, most: int, value: object) -> int:
+def _checked_integer(least: int, most: int, value: object) -> int:
     if not (isinstance(value, int) and least <= value <= most):
         raise ValueError(f"is not a whole number from {least} to {most}, as PostgreSQL requires")
     return value
@@ -240,6 +245,8 @@ def refuse_unless_empty() -> None:
 
 
 class Importer:
+    """Copies every model's table in one transaction, and reports its progress."""
+
     def __init__(self, source: sqlite3.Connection, report: Callable[[str], None]) -> None:
         self._source, self._report = source, report
         self._models = {
@@ -360,5 +367,5 @@ class Importer:
 
 
 def _quoted(name: str | None) -> str:
-    """Both databases quote a name alike."""
+    """Quote a name for either database, since both do that alike."""
     return connection.ops.quote_name(str(name))

@@ -1,7 +1,12 @@
 """Replays the audit trail to find the holds, timed values and loans that are still in force.
 
-So changes that overlap all come back, though the release that made them would have skipped some.
-"""
+The first release kept only each step's edit, with the values before and after it. Today a queue
+also has intents: for each setting, a stack of values and the loans on top. Playing the steps in
+order builds those. So changes that overlap all come back, though that release would have skipped
+some.
+
+This writes the JSON of `dashboard.domain.intents` by hand, so that it does not depend on that. It
+uses today's code only for quantities, which must be spelt as polls spell them to compare equal."""
 
 import json
 from collections import defaultdict
@@ -15,7 +20,7 @@ from django.db import migrations
 from dashboard.domain.quantity import as_quantity, parse_quantity, say_amount
 
 Json = dict[str, Any]
-Key = tuple[str, str | None, str]
+Key = tuple[str, str | None, str]  # A setting's name, flavor and resource.
 
 _OPEN = ("scheduled", "running", "unknown", "pending")
 _DONE = ("succeeded", "unchanged")
@@ -31,19 +36,23 @@ _STATES = {
 
 @dataclass(eq=False)
 class _Step:
+    """Wraps a step's row, with its links to the steps that it undoes and that undo it."""
+
     row: Any
     edit: Json
     answers: "_Step | None" = None
     answered_by: list["_Step"] = field(default_factory=list)
-    is_cancelled: bool = False  # Its action, or the undo of that.
-    ended_by: "_Step | None" = None
+    is_cancelled: bool = False  # Its action was cancelled, or the undo of that was.
+    ended_by: "_Step | None" = None  # The later step that has overridden it.
 
     @property
     def origin(self) -> "_Step":
+        """Return the step that began the chain of undos which this one is in."""
         return self.answers.origin if self.answers else self
 
     @property
     def withdraws(self) -> bool:
+        """Tell whether it takes its origin back. The undo of an undo does not."""
         return self.answers is not None and not self.answers.withdraws
 
     @property
@@ -63,6 +72,7 @@ class _Step:
 
     @property
     def amount(self) -> Decimal:
+        """Return how much quota its origin added to the queue, which is negative for a lender."""
         ((_, before, after),) = self.origin.values()
         return parse_quantity(after or "0") - parse_quantity(before or "0")
 
@@ -78,11 +88,16 @@ class _Step:
         values = self.edit["values"]
         texts = [part.rpartition(" ")[2] for part in before.split(", ")]
         for (name, new), old in zip(values.items(), texts + ["none"] * len(values), strict=False):
-            slot = self.edit.get("flavor"), self.edit.get("resource", "")
-            key = (name, None, "") if name == "weight" else (name, *slot)
-            yield key, _spelt(key, None if old in ("none", "listed") else old), _spelt(key, new)
+            flavor_resource = self.edit.get("flavor"), self.edit.get("resource", "")
+            key = (name, None, "") if name == "weight" else (name, *flavor_resource)
+            yield (
+                key,
+                _as_polls_spell(key, None if old in ("none", "listed") else old),
+                _as_polls_spell(key, new),
+            )
 
     def intent(self) -> Json:
+        """Return what its origin meant, as the column `Step.intent` has it."""
         edit = self.origin.edit
         action = edit["action"]
         if self.is_transfer:
@@ -103,14 +118,18 @@ class _Step:
 
 @dataclass
 class _Layer:
+    """Holds a value that a step gave to a setting. A final one hides all layers below it."""
+
     value: str | None
     step: _Step | None = None
     is_final: bool = True
-    offset: Decimal = Decimal()
+    offset: Decimal = Decimal()  # What moves of quota add to the value, apart from open loans.
 
 
 @dataclass
 class _Setting:
+    """Follows one setting of one queue through the steps. `written` is its last value."""
+
     key: Key
     written: str | None
     layers: list[_Layer]
@@ -119,7 +138,8 @@ class _Setting:
 
     @property
     def top(self) -> list[_Layer]:
-        last_final = max(place for place, layer in enumerate(self.layers) if layer.is_final)
+        """Return the last final layer, and the temporary ones above it."""
+        last_final = max(index for index, layer in enumerate(self.layers) if layer.is_final)
         return self.layers[last_final:]
 
     @property
@@ -127,6 +147,7 @@ class _Setting:
         return [*(layer.step for layer in self.top if layer.step), *self.loans, *self.moves]
 
     def play(self, step: _Step, before: str | None, after: str | None) -> None:
+        """Apply a step that took the setting from `before` to `after`."""
         self.written, origin = after, step.origin
         offset = -sum((loan.amount for loan in self.loans), Decimal())
         if step.is_transfer:
@@ -137,11 +158,11 @@ class _Setting:
             value = "pause" if step.edit["action"] == "pause" else after
             self.layers.append(_Layer(value, step, False, offset))
         else:
-            own = None if step.answers else step
+            owner = None if step.answers else step
             for layer in self.top:
                 if layer.step:
                     layer.step.ended_by = step
-            self.layers = [_Layer(before, offset=offset), _Layer(after, own, offset=offset)]
+            self.layers = [_Layer(before, offset=offset), _Layer(after, owner, offset=offset)]
             self.moves = []
         if self.key in _STATES:
             for layer in self.layers:
@@ -167,11 +188,12 @@ class _Setting:
             layer.offset += amount
 
     def keep_loan(self, loan: _Step) -> None:
+        """Make a loan permanent."""
         self.loans.remove(loan)
         self._shift(loan.amount)
 
     def drop_what_is_over(self) -> None:
-        """What the release has failed to put back in time stays as it is."""
+        """Leave as it is whatever the release has failed to put back in time."""
         for loan in [loan for loan in self.loans if not loan.is_still_to_end]:
             self.keep_loan(loan)
         last = self.layers[-1]
@@ -203,7 +225,7 @@ class _Setting:
         }
 
 
-def _spelt(key: Key, text: str | None) -> str | None:
+def _as_polls_spell(key: Key, text: str | None) -> str | None:
     return None if text is None else as_quantity(key[2], parse_quantity(text))
 
 
@@ -230,43 +252,40 @@ def _read_steps(apps: Any) -> list[_Step]:
 
 
 def _replay(steps: list[_Step]) -> dict[tuple[int, Key], _Setting]:
+    """Return the settings that some step still has a claim on, by queue and key."""
     settings: dict[tuple[int, Key], _Setting] = {}
-    standing = set()
+    in_force = set()
     for step in steps:
         row = step.row
         is_of_this_object = row.uid == json.loads(row.queue.record).get("uid")
         if row.queue.deleted_at or not is_of_this_object:
             continue
         for key, before, after in step.values() if row.outcome in _DONE or row.is_watched else ():
-            place = row.queue_id, key
-            if place not in settings or settings[place].written != before:
-                settings[place] = _Setting(key, before, [_Layer(before)])
+            queue_and_key = row.queue_id, key
+            if queue_and_key not in settings or settings[queue_and_key].written != before:
+                settings[queue_and_key] = _Setting(key, before, [_Layer(before)])
             if row.outcome in _DONE:
-                settings[place].play(step, before, after)
+                settings[queue_and_key].play(step, before, after)
             if row.stands or row.is_watched:  # If none does, a poll has seen someone else's edit.
-                standing.add(place)
+                in_force.add(queue_and_key)
     # An edit of one field ended the undo of an earlier edit of several.
     for step in steps:
-        places = {(step.row.queue_id, key) for key, *_ in step.values()}
-        if step.row.outcome in _DONE and places & standing:
-            standing |= places
+        changed = {(step.row.queue_id, key) for key, *_ in step.values()}
+        if step.row.outcome in _DONE and changed & in_force:
+            in_force |= changed
     for setting in settings.values():
         setting.drop_what_is_over()
-    return {place: setting for place, setting in settings.items() if place in standing}
-
-
-def find_intents(apps: Any, schema_editor: Any) -> None:
-    entries, rows, intents = (
-        apps.get_model("dashboard", name).objects for name in ("AuditEntry", "Step", "QueueIntents")
-    )
-    steps = _read_steps(apps)
-    settings = _replay(steps)
-    in_force = {step for setting in settings.values() for step in setting.in_force}
-    takers = {
-        step.row.entry_id: step.row.queue
-        for step in steps
-        if step.is_transfer and not step.answers and step.row.queue_id != step.row.entry.queue_id
+    return {
+        queue_and_key: setting
+        for queue_and_key, setting in settings.items()
+        if queue_and_key in in_force
     }
+
+
+def _explain_lost_changes(
+    steps: list[_Step], in_force: set[_Step], borrowers: dict[int, Any]
+) -> tuple[dict[_Step, str], dict[int, str]]:
+    """Say why temporary changes will not come back: by step, and for loans by audit entry."""
     reasons: dict[_Step, str] = {}
     lost_loans: dict[int, str] = {}
     for step in steps:
@@ -278,10 +297,24 @@ def find_intents(apps: Any, schema_editor: Any) -> None:
             if step.ended_by:
                 later = step.ended_by.row.entry
                 reasons[step] = f"The {later.what} by {later.who} ended it on {row.queue.name}."
-            if step.is_transfer and row.entry_id in takers:
+            if step.is_transfer and row.entry_id in borrowers:
                 owed = say_amount(step.edit["resource"], abs(step.amount))
-                debt = f"{takers[row.entry_id].name} still owes {row.entry.name} {owed}."
+                debt = f"{borrowers[row.entry_id].name} still owes {row.entry.name} {owed}."
                 lost_loans[row.entry_id] = f"{reasons[step]} {debt}"
+    return reasons, lost_loans
+
+
+def find_intents(apps: Any, schema_editor: Any) -> None:
+    entries, rows = (apps.get_model("dashboard", name).objects for name in ("AuditEntry", "Step"))
+    steps = _read_steps(apps)
+    settings = _replay(steps)
+    in_force = {step for setting in settings.values() for step in setting.in_force}
+    borrowers = {
+        step.row.entry_id: step.row.queue
+        for step in steps
+        if step.is_transfer and not step.answers and step.row.queue_id != step.row.entry.queue_id
+    }
+    reasons, lost_loans = _explain_lost_changes(steps, in_force, borrowers)
     for setting in settings.values():  # A loan returns whole or not at all.
         for loan in [loan for loan in setting.loans if loan.row.entry_id in lost_loans]:
             setting.keep_loan(loan)
@@ -296,9 +329,15 @@ def find_intents(apps: Any, schema_editor: Any) -> None:
             stands=step in in_force or bool(is_undo and row.stands),
             ended_because=lost_loans.get(row.entry_id) or reasons.get(step, ""),
         )
-    for pk, taker in takers.items():
+    for pk, borrower in borrowers.items():
         for related in ("pk", "concerns", "concerns__concerns"):
-            entries.filter(**{related: pk}).update(to_queue=taker)
+            entries.filter(**{related: pk}).update(to_queue=borrower)
+    _store_intents(apps.get_model("dashboard", "QueueIntents").objects, steps, settings)
+
+
+def _store_intents(
+    intents: Any, steps: list[_Step], settings: dict[tuple[int, Key], _Setting]
+) -> None:
     by_queue = defaultdict(list)
     for (queue, _), setting in settings.items():
         by_queue[queue].append(setting.as_json())
@@ -309,9 +348,9 @@ def find_intents(apps: Any, schema_editor: Any) -> None:
             queue_id=queue,
             uid=uids[queue],
             version=latest[queue].version if queue in latest else 0,
-            settings=json.dumps(own),
+            settings=json.dumps(queue_settings),
         )
-        for queue, own in by_queue.items()
+        for queue, queue_settings in by_queue.items()
     )
 
 

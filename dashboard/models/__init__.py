@@ -1,5 +1,8 @@
-"""The tables."""
+"""Defines the tables, and reads their rows into the domain's records."""
 
+# All that is imported here is for export.
+# ruff: noqa: F401
+# mypy: implicit-reexport
 from dashboard.models.accounts import AccessChange, ApiToken, Grant, Identity, Role, SignInLinkSalt
 from dashboard.models.audit import ActionLease, ActionOutcome, AuditEntry, Step
 from dashboard.models.clusters import Cluster, Gap, Installation, KindState
@@ -23,43 +26,3 @@ from dashboard.models.revisions import (
 )
 from dashboard.models.support import DeletedNamespace, Flavor, SupportObject, UnreadableObject
 from dashboard.models.workloads import Workload, WorkloadObject
-
-__all__ = [
-    "AccessChange",
-    "ActionLease",
-    "ActionOutcome",
-    "ApiToken",
-    "AuditEntry",
-    "ChartDay",
-    "Cluster",
-    "DataVersion",
-    "DeletedNamespace",
-    "Ending",
-    "Finding",
-    "Flavor",
-    "Gap",
-    "Grant",
-    "Identity",
-    "Installation",
-    "KindState",
-    "ObjectRevision",
-    "PendingQueue",
-    "PendingQueueRevision",
-    "Queue",
-    "QueueChange",
-    "QueueIntents",
-    "QueueRevision",
-    "QueueSnapshot",
-    "Retention",
-    "Role",
-    "SignInLinkSalt",
-    "Step",
-    "SupportObject",
-    "UnreadableObject",
-    "UsageDay",
-    "UsageDimension",
-    "Wait",
-    "Workload",
-    "WorkloadObject",
-    "WorkloadRevision",
-]

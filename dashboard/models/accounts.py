@@ -1,3 +1,5 @@
+"""Defines who may see and do what, how they sign in, and the audit trail of that."""
+
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -23,8 +25,8 @@ class Grant(TimeAwareModel):
     group = models.ForeignKey(Group, models.CASCADE, null=True, related_name="grants")
     role = models.TextField(choices=Role)
     cluster = models.TextField(default="")  # A name, which need not exist yet; empty for all.
-    namespaces = record_field(list[str], default=list)  # A member's.
-    labels = record_field(dict[str, str], default=dict)  # Also the namespaces with all of these.
+    namespaces = record_field(list[str], default=list)  # Those that a member sees.
+    labels = record_field(dict[str, str], default=dict)  # And those with all these labels.
 
     class Meta:
         constraints = (
@@ -37,7 +39,7 @@ class Grant(TimeAwareModel):
         where = f"cluster {self.cluster}" if self.cluster else "all clusters"
         if self.role != Role.MEMBER:
             return f"{self.role} on {where}"
-        labelled = [f"namespaces labelled {self.selector}"] * bool(self.labels)
+        labelled = [f"namespaces labelled {self.selector}"] if self.labels else []
         return f"member of {', '.join([*self.namespaces, *labelled])} on {where}"
 
     @property
@@ -50,9 +52,9 @@ class Grant(TimeAwareModel):
 
 
 class Identity(TimeAwareModel):
-    """Who a user is to the single sign-on provider or the proxy, which decides their groups."""
+    """Says who a user is to the single sign-on provider or proxy, which decides their groups."""
 
-    PROXY = "the sign-in proxy"  # In place of an issuer, which is a URL.
+    PROXY = "the sign-in proxy"  # This stands in place of an issuer, which is a URL.
 
     user = models.OneToOneField(User, models.CASCADE, related_name="identity")
     issuer = models.TextField()
@@ -74,7 +76,7 @@ class Identity(TimeAwareModel):
 
     @property
     def tokens_stop_at(self) -> datetime:
-        """Only a sign-in shows that the provider still knows the user."""
+        """Return when their tokens stop. Only a sign-in shows that the provider knows them."""
         last_sign_in = self.user.last_login or self.user.date_joined
         return last_sign_in + timedelta(days=settings.TOKEN_SIGN_IN_DAYS)
 
@@ -112,7 +114,7 @@ class SignInLinkSalt(TimeAwareModel):
 
 
 class AccessChange(TimeAwareModel):
-    """The audit trail of access. It has names, so that it outlives users and groups."""
+    """Records a change of someone's access. It has names, so that it outlives users and groups."""
 
     when = models.DateTimeField(default=timezone.now)
     who = models.TextField()
@@ -120,7 +122,7 @@ class AccessChange(TimeAwareModel):
     kind = models.TextField()  # Whose access it was: `user` or `group`.
     name = models.TextField()
     detail = models.TextField(default="")
-    cluster = models.TextField(default="")  # Of a grant on one. Its admins may read the row.
+    cluster = models.TextField(default="")  # A grant's cluster, whose admins may read the row.
 
     def __str__(self) -> str:
         return f"{self.who}: {self.what}, {self.kind} {self.name}. {self.detail}".rstrip()

@@ -1,4 +1,4 @@
-"""The audit trail. It is also the list of what is still to be done, so that outlives a restart."""
+"""Defines the audit trail. It also lists what is still to be done, so that survives a restart."""
 
 from datetime import datetime
 from typing import Any
@@ -23,9 +23,9 @@ Target = Queue | Workload
 
 
 class ActionOutcome(models.TextChoices):
-    SCHEDULED = "scheduled"  # Of a step: its turn has not come.
+    SCHEDULED = "scheduled"  # Its turn has not come.
     RUNNING = "running"
-    UNKNOWN = "unknown"  # Until the answer is in, or a poll tells.
+    UNKNOWN = "unknown"  # It stays so until the answer is in, or a poll tells.
     PENDING = "pending"  # The cluster took the request, and has not yet acted on it.
     SUCCEEDED = "succeeded"
     UNCHANGED = "unchanged"
@@ -42,7 +42,7 @@ _HAS_EFFECT = Q(outcome=ActionOutcome.SUCCEEDED) | Q(stands=True)
 
 
 class SentRequest(Struct, omit_defaults=True):
-    """One request."""
+    """Records one request to the API server, and how it ended."""
 
     method: str
     path: str
@@ -58,6 +58,8 @@ class SentRequest(Struct, omit_defaults=True):
 
 
 class _OnTarget(TimeAwareModel):
+    """Has the columns that an action and its steps share: which setting of which object changes."""
+
     queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="+")
     workload = models.ForeignKey(Workload, models.SET_NULL, null=True, related_name="+")
     setting = models.TextField()
@@ -78,7 +80,7 @@ def target_columns(target: Target | None) -> dict[str, Any]:
 
 
 class AuditEntry(ClusterObject, _OnTarget):
-    """One attempt to change a cluster. It is written before the first request that could."""
+    """Records one action. It is written before the first request that could change the cluster."""
 
     who = models.TextField()  # A name, so that the entry outlives the user.
     user = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
@@ -88,13 +90,15 @@ class AuditEntry(ClusterObject, _OnTarget):
     identity = models.TextField(default="")  # Who the cluster took us for.
     kubernetes_user = models.TextField(default="")  # Whose RBAC rights allowed it, if no grant did.
     outcome = models.TextField(choices=ActionOutcome, default=ActionOutcome.RUNNING, db_index=True)
-    starts_at = models.DateTimeField(null=True)  # Where nobody waits for its start.
+    starts_at = models.DateTimeField(null=True)  # Set if a timer starts it, and not a user.
     until = models.DateTimeField(null=True)
     awaits_undo = models.BooleanField(default=False, db_index=True)
+    # An undo or a cancellation names the action that it is about.
     concerns = models.ForeignKey("self", models.SET_NULL, null=True, related_name="sequels")
     request_id = models.TextField(default="")
-    to_queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="+")  # Of a move.
-    evicted = record_field(list[str], default=list)  # By a drain. Each is NAMESPACE/NAME.
+    # A move of quota names the queue that receives it.
+    to_queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="+")
+    evicted = record_field(list[str], default=list)  # What a drain evicted, as NAMESPACE/NAME.
 
     class Meta:
         verbose_name_plural = "audit entries"
@@ -116,14 +120,10 @@ class AuditEntry(ClusterObject, _OnTarget):
 
     @property
     def next_at(self) -> datetime | None:
-        """When it is next due by the clock."""
-        return (
-            self.starts_at
-            if self.outcome == ActionOutcome.SCHEDULED
-            else self.until
-            if self.awaits_undo
-            else None
-        )
+        """Return when a timer is next to start it or undo it."""
+        if self.outcome == ActionOutcome.SCHEDULED:
+            return self.starts_at
+        return self.until if self.awaits_undo else None
 
     @property
     def is_overdue(self) -> bool:
@@ -138,19 +138,19 @@ class AuditEntry(ClusterObject, _OnTarget):
 
     @property
     def has_changed_something(self) -> bool:
-        """A detour does not count, as it ends where it began."""
+        """Tell whether a step had an effect. A detour does not count: it ends where it began."""
         return self.steps.filter(_HAS_EFFECT, is_detour=False).exists()
 
     @property
     def has_begun(self) -> bool:
-        """From then on, a passing fault only delays it."""
+        """Tell whether it must now be finished, so that a passing fault only delays it."""
         return bool(self.starts_at) or self.steps.filter(_HAS_EFFECT).exists()
 
     def sum_up(self) -> None:
         """Take the outcome and the message from its steps."""
         steps = list(self.steps.order_by("position").defer("requests"))
-        self.outcome = _overall(steps, self.starts_at is not None)
-        self.message = _message(steps)
+        self.outcome = _overall_outcome(steps, self.starts_at is not None)
+        self.message = _overall_message(steps)
         self.save(update_fields=["outcome", "message"])
 
     def append_step(self, target: Target, edit: Edit, **columns: object) -> "Step":
@@ -163,7 +163,7 @@ class AuditEntry(ClusterObject, _OnTarget):
 
 
 class Step(_OnTarget):
-    """One edit of one object."""
+    """Records one edit of one object, as a part of an action."""
 
     entry = models.ForeignKey(AuditEntry, models.CASCADE, related_name="steps")
     position = models.IntegerField()
@@ -173,18 +173,19 @@ class Step(_OnTarget):
     edit = record_field(Edit)
     is_vital = models.BooleanField(default=True)  # If it fails, the action is taken back.
     is_detour = models.BooleanField(default=False)  # It only clears the way for another.
-    # It takes that step back, and is skipped unless that one still stands.
+    # This step takes that one back, and is skipped unless that one is still in force.
     answers = models.ForeignKey("self", models.SET_NULL, null=True, related_name="answered_by")
-    expected = models.TextField(null=True)  # noqa: DJ001  The setting's mark, if that is to be checked.
+    # If this is set, the setting must still have this value for the step to be sent.
+    expected = models.TextField(null=True)  # noqa: DJ001
     outcome = models.TextField(choices=ActionOutcome, default=ActionOutcome.SCHEDULED)
     changed_at = models.DateTimeField(default=timezone.now)
     requests = record_field(list[SentRequest], default=list)
     # A request was sent that may have arrived, or still may. The next look at the object tells.
     is_watched = models.BooleanField(default=False, db_index=True)
-    undo: Edit | None = record_field(Edit, null=True)  # Of a step with no intent.
-    left = models.TextField(default="")  # The setting's mark afterwards.
-    version = models.BigIntegerField(default=0)  # The object's, by then.
-    stands = models.BooleanField(default=False, db_index=True)  # It can still be taken back.
+    undo: Edit | None = record_field(Edit, null=True)  # What takes back a step with no intent.
+    left = models.TextField(default="")  # The value in which it left the setting.
+    version = models.BigIntegerField(default=0)  # The object's resourceVersion afterwards.
+    stands = models.BooleanField(default=False, db_index=True)  # It is in force, and can be undone.
     ended_because = models.TextField(default="")  # Why a temporary change will not come back.
 
     def __str__(self) -> str:
@@ -192,7 +193,11 @@ class Step(_OnTarget):
 
     @property
     def origin(self) -> IntentOrigin:
-        return self.answers.reversed_origin if self.answers else self._as_origin
+        """Return which step an intent belongs to, and whether this one withdraws or restores it."""
+        if self.answers:
+            return self.answers.reversed_origin
+        is_timed = AuditEntry.objects.filter(pk=self.entry_id, awaits_undo=True).exists()
+        return IntentOrigin(self.pk, is_timed)
 
     @property
     def reversed_origin(self) -> IntentOrigin:
@@ -201,11 +206,6 @@ class Step(_OnTarget):
         return origin._replace(
             is_withdrawn=not origin.is_withdrawn, is_restored=origin.is_withdrawn
         )
-
-    @property
-    def _as_origin(self) -> IntentOrigin:
-        is_timed = AuditEntry.objects.filter(pk=self.entry_id, awaits_undo=True).exists()
-        return IntentOrigin(self.pk, is_timed)
 
     @property
     def is_temporary(self) -> bool:
@@ -238,7 +238,7 @@ class Step(_OnTarget):
 
     @property
     def is_gone(self) -> bool:
-        """By the last poll."""
+        """Tell whether the last poll found its object deleted, or made anew."""
         target = self.target
         return not target or bool(target.deleted_at) or target.record.uid != self.uid
 
@@ -252,17 +252,15 @@ class Step(_OnTarget):
 
     @transaction.atomic
     def give_up(self, outcome: ActionOutcome, message: str) -> None:
-        """Without a vital step, the later ones are dropped and the earlier ones taken back."""
+        """End the step. If it is vital, skip the later ones and take back the earlier ones."""
         self.end(outcome, message)
         if not self.is_vital:
             return
         steps = Step.objects.filter(entry=self.entry_id)
         later = steps.filter(outcome=ActionOutcome.SCHEDULED).exclude(answers__entry=self.entry_id)
         later.update(outcome=ActionOutcome.SKIPPED)
-        scheduling_status = steps.filter(is_vital=True, stands=True)
-        for earlier in scheduling_status.exclude(answered_by__entry=self.entry_id).order_by(
-            "-position"
-        ):
+        in_force = steps.filter(is_vital=True, stands=True).order_by("-position")
+        for earlier in in_force.exclude(answered_by__entry=self.entry_id):
             earlier.add_reversal(earlier.entry)
 
     def add_reversal(self, entry: AuditEntry) -> "Step | None":
@@ -293,14 +291,14 @@ class ActionLease(TimeAwareModel):
         return self.lease_holder
 
 
-def _overall(steps: list[Step], is_timed: bool) -> ActionOutcome:
-    outcomes = {each.outcome for each in steps}
-    for caveat in IN_DOUBT:
-        if caveat in outcomes:
-            return caveat
+def _overall_outcome(steps: list[Step], is_timed: bool) -> ActionOutcome:
+    outcomes = {step.outcome for step in steps}
+    for outcome in IN_DOUBT:
+        if outcome in outcomes:
+            return outcome
     if ActionOutcome.SCHEDULED in outcomes:
         return ActionOutcome.SCHEDULED if is_timed and len(outcomes) == 1 else ActionOutcome.RUNNING
-    own = {each.pk for each in steps}
+    step_ids = {step.pk for step in steps}
     # An undo has done its work even where another change keeps the object as it is.
     done = [
         step
@@ -308,28 +306,29 @@ def _overall(steps: list[Step], is_timed: bool) -> ActionOutcome:
         if step.outcome == ActionOutcome.SUCCEEDED
         or (step.outcome == ActionOutcome.UNCHANGED and step.answers_id)
     ]
-    taken_back = {each.answers_id for each in done}
-    has_lasting = any(
-        not (each.is_detour or each.pk in taken_back or each.answers_id in own) for each in done
+    taken_back = {step.answers_id for step in done}
+    has_lasting_effect = any(
+        not (step.is_detour or step.pk in taken_back or step.answers_id in step_ids)
+        for step in done
     )
     if ActionOutcome.FAILED in outcomes:
-        return ActionOutcome.PARTIAL if has_lasting else ActionOutcome.FAILED
+        return ActionOutcome.PARTIAL if has_lasting_effect else ActionOutcome.FAILED
     if ActionOutcome.CANCELLED in outcomes:
         return ActionOutcome.CANCELLED
-    if has_lasting:
+    if has_lasting_effect:
         return ActionOutcome.SUCCEEDED
     return ActionOutcome.UNCHANGED if ActionOutcome.UNCHANGED in outcomes else ActionOutcome.SKIPPED
 
 
-def _message(steps: list[Step]) -> str:
+def _overall_message(steps: list[Step]) -> str:
     failures = [step for step in steps if step.outcome == ActionOutcome.FAILED and step.message]
     others = [step for step in steps if step.outcome != ActionOutcome.SUCCEEDED and step.message]
     if not (failures or others):
         reasons = (step.ended_because for step in steps if step.ended_because)
         return next(reasons, steps[0].message)
     first = (failures or others)[0]
-    is_of_several = len({(step.queue_id, step.workload_id) for step in steps}) > 1
+    has_several_targets = len({(step.queue_id, step.workload_id) for step in steps}) > 1
     # The reason for a skip names its own queue, which may be that of another step.
-    if is_of_several and first.outcome != ActionOutcome.SKIPPED:
+    if has_several_targets and first.outcome != ActionOutcome.SKIPPED:
         return f"{first.target}: {first.message}"
     return first.message

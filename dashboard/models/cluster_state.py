@@ -1,9 +1,10 @@
-"""From rows to the plain records that a scheduler's rules take."""
+"""Reads rows into the plain records that a scheduler's functions take."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
+from operator import attrgetter
 
 from django.db.models import Count, Min, Q, QuerySet
 from msgspec import json
@@ -26,18 +27,15 @@ from dashboard.models.workloads import Workload
 from dashboard.schedulers.cluster_state import ClusterState
 
 _GROUPED_BY = (
-    "namespace",
-    "local_queue",
-    "cluster_queue",
-    "state",
-    "resources",
-    "scheduling_status",
-    "scheduling_hash",
+    *("namespace", "local_queue", "cluster_queue", "state"),
+    *("resources", "scheduling_status", "scheduling_hash"),
 )
 
 
-def queue_places(installation: Installation) -> dict[QueueKey, tuple[int, QueueKey | None]]:
-    """The row and the parent of each queue that exists."""
+def queue_ids_and_parents(
+    installation: Installation,
+) -> dict[QueueKey, tuple[int, QueueKey | None]]:
+    """Return the primary key and the parent of each queue that exists."""
     rows = Queue.objects.filter(**installation.columns, deleted_at=None)
     return {
         (key := QueueKey(level, name, namespace)): (pk, key.above(parent))
@@ -50,18 +48,18 @@ def queue_places(installation: Installation) -> dict[QueueKey, tuple[int, QueueK
 def read_cluster_state(
     installation: Installation, queues: Iterable[Queue], work: Q | None = None
 ) -> ClusterState:
-    """With these queues, and the unfinished workloads that `work` selects, if it is given."""
+    """Read the state with these queues, and with the unfinished workloads that `work` selects."""
     return with_queues(read_shared(installation), installation, queues, work)
 
 
 def read_shared(installation: Installation) -> ClusterState:
-    """Only the flavors, and the supporting and unreadable objects."""
-    own = installation.columns
+    """Read a state that has only the flavors, and the supporting and unreadable objects."""
+    columns = installation.columns
     support: defaultdict[str, dict[str, SupportRecord]] = defaultdict(dict)
-    for kind, record in SupportObject.objects.filter(**own).values_list("kind", "record"):
+    for kind, record in SupportObject.objects.filter(**columns).values_list("kind", "record"):
         support[kind][record.name] = record
-    flavors = Flavor.objects.filter(**own).values_list("name", "record")
-    unreadable = UnreadableObject.objects.filter(**own).values_list("kind", "namespace", "name")
+    flavors = Flavor.objects.filter(**columns).values_list("name", "record")
+    unreadable = UnreadableObject.objects.filter(**columns).values_list("kind", "namespace", "name")
     return ClusterState(
         {}, flavors=dict(flavors), support=dict(support), unreadable=frozenset(unreadable)
     )
@@ -70,74 +68,49 @@ def read_shared(installation: Installation) -> ClusterState:
 def with_queues(
     shared: ClusterState, installation: Installation, queues: Iterable[Queue], work: Q | None
 ) -> ClusterState:
+    """Add these queues, and the unfinished workloads that `work` selects, to `read_shared`'s."""
     unfinished = Workload.objects.filter(**installation.columns, state__in=UNFINISHED_STATES)
     return replace(
         shared,
         queues={row.key: row.record for row in queues},
-        workloads=[] if work is None else _groups_of(unfinished.filter(work)),
+        workloads=[] if work is None else _read_groups(unfinished.filter(work)),
         setup=installation.setup,
         unread=installation.unread_kinds,
         outdated=installation.outdated_kinds,
     )
 
 
-def _groups_of(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
-    """Groups with equal claims get the same object, which saves much work on them later."""
-    columns = (
-        as_text(each) if each in ("resources", "scheduling_status") else each
-        for each in _GROUPED_BY
-    )
-    rows = workloads.values_list(*columns).annotate(size=Count("*"), first=Min("sort_key"))
-    claims, scheduling_statuses = (
-        cache(json.Decoder(WorkloadResources).decode),
-        cache(json.Decoder(SchedulingStatus).decode),
-    )
-    return [
-        WorkloadGroup(
-            space,
-            local,
-            queue,
-            state,
-            claims(resources),
-            size,
-            scheduling_statuses(own),
-            scheduling_hash,
-            first,
-        )
-        for space, local, queue, state, resources, own, scheduling_hash, size, first in rows
-    ]
+def _read_groups(workloads: QuerySet[Workload]) -> list[WorkloadGroup]:
+    """Count the workloads that are alike. Equal records become one object, which saves time."""
+    columns = (*_GROUPED_BY[:4], as_text("resources"), as_text("scheduling_status"))
+    rows = workloads.values_list(*columns, "scheduling_hash")
+    decode_resources = cache(json.Decoder(WorkloadResources).decode)
+    decode_status = cache(json.Decoder(SchedulingStatus).decode)
+    groups = []
+    for row in rows.annotate(size=Count("*"), first=Min("sort_key")):
+        namespace, local_queue, queue, state, resources, status, scheduling_hash, size, first = row
+        shared = decode_resources(resources), size, decode_status(status), scheduling_hash, first
+        groups.append(WorkloadGroup(namespace, local_queue, queue, state, *shared))
+    return groups
 
 
 def read_holders(installation: Installation, work: Q) -> list[WorkloadInfo]:
     """Read the workloads that hold quota, among those that `work` selects."""
     work &= Q(state__in=HOLDING_STATES)
-    groups = _groups_of(Workload.objects.filter(work, **installation.columns))
+    groups = _read_groups(Workload.objects.filter(work, **installation.columns))
     return read_workload_infos(installation, groups, work)
 
 
 def read_workload_infos(
     installation: Installation, groups: Sequence[WorkloadGroup], work: Q
 ) -> list[WorkloadInfo]:
-    """The members of the groups that `read_inventory` has given for the same `work`."""
-
-    def columns_of(group: WorkloadGroup) -> bytes:
-        return json.encode([getattr(group, name) for name in _GROUPED_BY])
-
-    by_columns = {columns_of(each): each for each in groups}
+    """Read the members of the groups that `read_cluster_state` has given for the same `work`."""
+    by_columns = {json.encode(attrgetter(*_GROUPED_BY)(group)): group for group in groups}
     rows = Workload.objects.filter(work, **installation.columns, state__in=UNFINISHED_STATES)
-    own = ("uid", "sort_key", "priority", "created_at", "reserved_at", "admitted_at", "is_stopping")
-    return [
-        WorkloadInfo(
-            uid,
-            by_columns[json.encode(shared)],
-            key,
-            priority or 0,
-            made,
-            reserved,
-            admitted,
-            stops,
-        )
-        for uid, key, priority, made, reserved, admitted, stops, *shared in rows.values_list(
-            *own, *_GROUPED_BY
-        )
-    ]
+    columns = ("uid", "sort_key", "priority", "created_at", "reserved_at", "admitted_at")
+    infos = []
+    for row in rows.values_list(*columns, "is_stopping", *_GROUPED_BY):
+        uid, sort_key, priority, created_at, reserved_at, admitted_at, is_stopping, *shared = row
+        group, times = by_columns[json.encode(shared)], (created_at, reserved_at, admitted_at)
+        infos.append(WorkloadInfo(uid, group, sort_key, priority or 0, *times, is_stopping))
+    return infos

@@ -1,3 +1,5 @@
+"""Defines a cluster, one scheduler on it, and what all rows of that scheduler have."""
+
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -22,7 +24,9 @@ from dashboard.schedulers.registry import SCHEDULERS
 
 
 class KindState(Struct, frozen=True, omit_defaults=True):
-    was_read: bool = False  # In full, at some time.
+    """Says how far polls have read one kind, and whether they still can."""
+
+    was_read: bool = False  # It has been listed in full at some time.
     cursor: Cursor | None = None
     refused_since: datetime | None = None
     is_forbidden: bool = False
@@ -30,12 +34,12 @@ class KindState(Struct, frozen=True, omit_defaults=True):
 
     @property
     def stands(self) -> bool:
-        """What was last read outlasts a fault, but not the right to read it."""
+        """Tell whether what was last read still counts. It outlasts a fault, but not a 403."""
         return self.was_read and not self.is_forbidden
 
     @property
     def is_current(self) -> bool:
-        """Only then does the lack of an object show that it does not exist."""
+        """Tell whether the last poll read it. Only then is a missing object known not to exist."""
         return self.was_read and not self.refused_since
 
 
@@ -44,9 +48,10 @@ class Cluster(TimeAwareModel):
 
     name = models.TextField(unique=True)
     context = models.TextField(default="")  # Empty for a cluster that is loaded from dumps.
-    uid = models.TextField(default="")  # Tells it from another that its context may lead to.
+    uid = models.TextField(default="")  # Of kube-system. It shows if the context leads elsewhere.
     namespace = models.TextField(default="")  # The only one that is read, if any.
-    positions = record_field(dict[str, ReportedPosition], default=dict)  # Then: by workload name.
+    # If one namespace is read, the scheduler tells its workloads' positions. They are by name.
+    positions = record_field(dict[str, ReportedPosition], default=dict)
     schedulers = record_field(list[str], default=list)
     kinds = record_field(dict[str, KindState], default=dict)  # By "scheduler/Kind".
     setups = record_field(dict[str, Setup], default=dict)  # By scheduler.
@@ -59,7 +64,7 @@ class Cluster(TimeAwareModel):
     error = models.TextField(default="")
     warnings = record_field(list[str], default=list)
     is_interrupted = models.BooleanField(default=False)  # A poll has failed since `polled_at`.
-    has_unconfirmed = models.BooleanField(default=False)  # See `Figures.unconfirmed`.
+    has_unconfirmed = models.BooleanField(default=False)  # See `QueueStats.unconfirmed`.
     reviewed = record_field(list[str], default=list)  # The schedulers whose rules have been run.
     # How far our clock was ahead of the API server's at the last poll, or 0 if they agreed.
     clock_lead_seconds = models.BigIntegerField(default=0, db_default=0)  # Negative if behind.
@@ -114,7 +119,7 @@ class Cluster(TimeAwareModel):
         return self.earliest_now() if self.clock_jumped_at else clock.now()
 
     def has_gap_before(self, time: datetime) -> bool:
-        """Since its last good poll."""
+        """Tell whether the span from the last good poll until that time is unobserved."""
         return self.is_interrupted or self.was_silent_until(time)
 
     def was_silent_until(self, time: datetime) -> bool:
@@ -125,9 +130,9 @@ class Cluster(TimeAwareModel):
         return self.kinds.get(f"{scheduler.name}/{kind.name}", KindState())
 
     def api_version(self, scheduler: Scheduler, kind: Kind) -> str:
-        """The one that polls read. For a dump, the newest."""
+        """Return the version in which polls read the kind, or for a dump the newest."""
         cursor = self.kind_state(scheduler, kind).cursor
-        polled = (each for each in kind.versions if cursor and f"/{each}/" in cursor.path)
+        polled = (version for version in kind.versions if cursor and f"/{version}/" in cursor.path)
         return next(polled, kind.versions[0])
 
     def set_kind_state(self, scheduler: Scheduler, kind: Kind, state: KindState) -> None:
@@ -144,12 +149,12 @@ class Cluster(TimeAwareModel):
 
     @property
     def wanted(self) -> list[Scheduler]:
-        """The schedulers that this process's settings let a poll read."""
+        """Return the schedulers that this process's settings let a poll read."""
         name = self.setting(settings.SCHEDULER)
         return [SCHEDULERS[name]] if name in SCHEDULERS else list(SCHEDULERS.values())
 
     def options(self, scheduler: Scheduler) -> dict[str, str]:
-        """As this process's settings have them."""
+        """Return the scheduler's options for this cluster, as this process's settings have them."""
         options = {}
         for option in scheduler.options:
             given = settings.SCHEDULER_OPTIONS.get((scheduler.name, option.name), {})
@@ -158,8 +163,8 @@ class Cluster(TimeAwareModel):
 
     def connect(self, budget: float) -> Client:
         kubeconfig, context = settings.KUBECONFIG, self.context
-        if own := settings.KUBECONFIGS.get(context):
-            kubeconfig, context = own, current_context(own)
+        if its_kubeconfig := settings.KUBECONFIGS.get(context):
+            kubeconfig, context = its_kubeconfig, current_context(its_kubeconfig)
         return Client(kubeconfig, context, timeout=settings.TIMEOUT_SECONDS, budget=budget)
 
     def setting(self, by_cluster: dict[str, str]) -> str:
@@ -169,13 +174,14 @@ class Cluster(TimeAwareModel):
 
 @dataclass(frozen=True)
 class Installation:
-    """One scheduler on one cluster."""
+    """Stands for one scheduler on one cluster."""
 
     cluster: Cluster
     adapter: Scheduler
 
     @property
     def columns(self) -> dict[str, Any]:
+        """Return the values that all its rows have, for a filter or for a new row."""
         return {"cluster_id": self.cluster.pk, "scheduler": self.adapter.name}
 
     @property
@@ -184,11 +190,13 @@ class Installation:
 
     @property
     def sources(self) -> list[Source]:
-        """Those that are read. With one namespace's work, a shared queue's sums would be false."""
+        """Return the kinds that polls read.
+
+        With only one namespace's workloads, a shared queue's sums would be false."""
         return [
-            each
-            for each in self.adapter.sources
-            if not self.cluster.namespace or (each.kind.namespaced and not each.named_by)
+            source
+            for source in self.adapter.sources
+            if not self.cluster.namespace or (source.kind.namespaced and not source.named_by)
         ]
 
     @property
@@ -207,34 +215,36 @@ class Installation:
     @property
     def was_read(self) -> bool:
         return any(
-            self.state_of(each.kind).was_read for each in self.adapter.sources if each.required
+            self.state_of(source.kind).was_read
+            for source in self.adapter.sources
+            if source.required
         )
 
     @property
     def knows_workloads(self) -> bool:
-        """Whether they can be counted, if only as they last were."""
-        sources = (each for each in self.adapter.sources if each.is_work and each.required)
+        """Tell whether its workloads can be counted, if only as they last were."""
+        sources = (source for source in self.adapter.sources if source.is_work and source.required)
         return all(self.state_of(source.kind).was_read for source in sources)
 
     @property
     def unread_kinds(self) -> frozenset[Kind]:
-        kinds = (each.kind for each in self.adapter.sources)
-        return frozenset(each for each in kinds if not self.state_of(each).was_read)
+        kinds = (source.kind for source in self.adapter.sources)
+        return frozenset(kind for kind in kinds if not self.state_of(kind).was_read)
 
     @property
     def outdated_kinds(self) -> frozenset[Kind]:
-        kinds = (each.kind for each in self.adapter.sources)
-        return frozenset(each for each in kinds if not self.state_of(each).is_current)
+        kinds = (source.kind for source in self.adapter.sources)
+        return frozenset(kind for kind in kinds if not self.state_of(kind).is_current)
 
     @property
     def knows_queues(self) -> bool:
-        """Whether every cohort and cluster queue is stored."""
-        kinds = (each.kind for each in self.adapter.sources if each.table == Table.QUEUES)
+        """Tell whether every cohort and cluster queue is stored."""
+        kinds = (source.kind for source in self.adapter.sources if source.table == Table.QUEUES)
         return all(self.state_of(kind).was_read for kind in kinds if not kind.namespaced)
 
     @property
     def knows_named_queues(self) -> bool:
-        """Whether a queue that a workload names, and that is not stored, does not exist."""
+        """Tell whether a queue that a workload names, and that is not stored, does not exist."""
         return all(
             self.state_of(source.kind).is_current
             for source in self.adapter.sources
@@ -256,7 +266,7 @@ class Installation:
 
 
 class Gap(TimeAwareModel):
-    """A span with no good poll. The rest, from a cluster's first poll to its last, was observed."""
+    """Records a span with no good poll. All other time between a cluster's polls was observed."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="gaps")
     start = models.DateTimeField()
@@ -267,7 +277,7 @@ class Gap(TimeAwareModel):
 
 
 class ClusterObject(TimeAwareModel):
-    """Something that one scheduler of one cluster has."""
+    """Has the columns that name an object of one scheduler on one cluster."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     scheduler = models.TextField()
@@ -287,7 +297,7 @@ class ClusterObject(TimeAwareModel):
 
     @property
     def naming_columns(self) -> dict[str, Any]:
-        """For another row that is about the same object."""
+        """Return the values for another row that is about the same object."""
         names = ("cluster", "scheduler", "kind", "namespace", "name")
         return {name: getattr(self, name) for name in names}
 

@@ -1,3 +1,5 @@
+"""Defines the table of what the rules have found wrong in a cluster's configuration."""
+
 from django.db import models
 
 from dashboard.models.clusters import ClusterObject, unique_in_scheduler
@@ -14,14 +16,14 @@ class FindingStatus(models.TextChoices):
 
 
 class Finding(ClusterObject):
-    """About the object of this kind and name. One that comes back gets its old row."""
+    """Records a finding about the object of this kind and name. If it recurs, the row reopens."""
 
     digest = models.TextField()  # Of its rule, object and topic.
     rule = models.TextField()
     severity = models.TextField()
     field = models.TextField()
     message = models.TextField()
-    aside = models.TextField()  # Only for those who see the whole cluster.
+    aside = models.TextField()  # More of the message, for those who see the whole cluster.
     fix = models.TextField()
     queue = models.TextField()  # Where the workloads are that it rests on, if any.
     suspected_at = models.DateTimeField(null=True)  # One poll has seen it; the next must agree.

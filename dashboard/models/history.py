@@ -1,4 +1,4 @@
-"""The tables that outlive the details: changes, waits, endings, and folded days."""
+"""Defines the tables that outlive the details: changes, waits, endings, and folded days."""
 
 import zlib
 from collections import defaultdict
@@ -20,7 +20,7 @@ from dashboard.models.spans import Spanned
 HOURS = DAY // HOUR
 QUARTERS = DAY // QUARTER
 
-# For each slot and each field of `Sums`, a number for each quarter of an hour.
+# This has a number for each flavor and resource, each field of `Sums`, and each quarter of an hour.
 Quarters = dict[FlavorResource, list[list[int]]]
 
 _decode_parts = msgpack.Decoder(dict[str, bytes]).decode
@@ -30,6 +30,7 @@ _decode_quarters = json.Decoder(list[tuple[str | None, str, list[list[int]]]]).d
 
 
 def queue_subject(queue: int) -> str:
+    """Return the `ChartDay.subject` of the queue with this primary key."""
     return str(queue)
 
 
@@ -38,11 +39,13 @@ def flavor_subject(scheduler: str, name: str) -> str:
 
 
 def pack_hours(series: Mapping[str, SeriesSummary]) -> bytes:
-    """Each slot's series are compressed apart, since a chart needs only one."""
+    """Compress the series of each flavor and resource apart, since a chart needs only one."""
     parts: defaultdict[str, dict[str, SeriesSummary]] = defaultdict(dict)
     for name, summary in series.items():
-        parts[_part_of(name)][name] = summary
-    return msgpack.encode({part: zlib.compress(json.encode(own)) for part, own in parts.items()})
+        parts[_part_name(name)][name] = summary
+    return msgpack.encode(
+        {part: zlib.compress(json.encode(members)) for part, members in parts.items()}
+    )
 
 
 def unpack_hours(
@@ -50,22 +53,24 @@ def unpack_hours(
     flavor_resource: str | None = None,
     is_wanted: Callable[[str], bool] = bool,
 ) -> dict[str, SeriesSummary]:
-    """With no slot, of all."""
+    """Return the wanted series of one flavor and resource, or with None those of all."""
     return {
         name: _decode_summary(raw)
-        for part, own in _decode_parts(packed).items()
+        for part, compressed in _decode_parts(packed).items()
         if flavor_resource is None
         or part in (flavor_resource, EXISTS)
         or (part == WAITING and is_wanted(WAITING))
-        for name, raw in _decode_names(zlib.decompress(own)).items()
+        for name, raw in _decode_names(zlib.decompress(compressed)).items()
         if name == EXISTS or is_wanted(name)
     }
 
 
-def _part_of(name: str) -> str:
-    """Counts and causes go with `WAITING`."""
-    flavor_resource = name.partition(" ")[2]
-    return flavor_resource if ":" in flavor_resource else EXISTS if name == EXISTS else WAITING
+def _part_name(series: str) -> str:
+    """Name the compressed part that holds a series. Counts and causes go with `WAITING`."""
+    flavor_resource = series.partition(" ")[2]
+    if ":" in flavor_resource:
+        return flavor_resource
+    return EXISTS if series == EXISTS else WAITING
 
 
 def pack_quarters(quarters: Quarters) -> bytes:
@@ -80,10 +85,10 @@ def unpack_quarters(packed: bytes | memoryview) -> Quarters:
 
 
 class Retention(TimeAwareModel):
-    """How far a cluster's history reaches. A poll never writes this row."""
+    """Says how far a cluster's history reaches. A poll never writes this row."""
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
-    # In seconds. Folding runs ahead of forgetting, so recent hours exist in both forms.
+    # These are Unix times. Hours are folded into sums long before their details are deleted.
     folded_until = models.BigIntegerField(default=0)
     detail_from = models.BigIntegerField(default=0)
     hours_from = models.BigIntegerField(default=0)
@@ -100,6 +105,8 @@ class Retention(TimeAwareModel):
 
 
 class QueueChange(ClusterObject):
+    """Records a change of one setting of a queue, or of its state."""
+
     queue = models.ForeignKey(Queue, models.CASCADE, related_name="+")
     at = models.DateTimeField()  # The poll that found it.
     not_before = models.DateTimeField()  # The good poll before that.
@@ -117,7 +124,7 @@ class QueueChange(ClusterObject):
 
 
 class UsageDimension(TimeAwareModel):
-    """A `Site` of one scheduler."""
+    """Gives a short key to a `Site`: the cohort, queues, namespace and labels of some usage."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     scheduler = models.TextField()
@@ -133,7 +140,7 @@ class UsageDimension(TimeAwareModel):
 
 
 class Wait(Spanned):
-    """One that has ended."""
+    """Records a workload's wait that has ended, by its start or by its withdrawal."""
 
     place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
     has_started = models.BooleanField()
@@ -156,7 +163,7 @@ class Wait(Spanned):
 
 
 class Ending(TimeAwareModel):
-    """Of a workload, or by an eviction of one of its runs."""
+    """Records the end of a workload, or an eviction that ended one of its runs."""
 
     place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
     at = models.BigIntegerField()  # In microseconds.
@@ -179,12 +186,12 @@ class Ending(TimeAwareModel):
 
 
 class ChartDay(TimeAwareModel):
-    """The hourly mean and peak of each series of a queue or flavor, on one UTC day."""
+    """Holds the hourly mean and peak of each series of a queue or flavor, on one UTC day."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     subject = models.TextField()
     day = models.BigIntegerField()  # Its first second.
-    hours = models.BinaryField()  # See `days.py`.
+    hours = models.BinaryField()  # See `pack_hours`.
 
     class Meta:
         constraints = (
@@ -197,12 +204,12 @@ class ChartDay(TimeAwareModel):
 
 
 class UsageDay(TimeAwareModel):
-    """The `Sums` of each flavor and resource at one place, on one UTC day."""
+    """Holds the `Sums` of each flavor and resource of one `UsageDimension`, on one UTC day."""
 
     place = models.ForeignKey(UsageDimension, models.CASCADE, related_name="+", db_index=False)
     day = models.BigIntegerField()
     totals = record_field(list[tuple[str | None, str, list[int]]])
-    quarters = models.BinaryField()  # See `days.py`.
+    quarters = models.BinaryField()  # See `pack_quarters`.
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=("place", "day"), name="one_usage_day"),)

@@ -1,4 +1,4 @@
-"""From the detailed rows to the plain records that charts, reports and folding add up."""
+"""Reads the detailed rows into the plain records that charts, reports and folding add up."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -29,19 +29,21 @@ from dashboard.models.spans import holding
 from dashboard.models.workloads import Workload
 from dashboard.schedulers.registry import SCHEDULERS
 
-_MANY_SNAPSHOTS = 2000  # Beyond, it is worth the time to keep equal rows of usage only once.
+_MANY_SNAPSHOTS = 2000  # With more, it pays to keep equal rows of usage only once.
 
 _decode_stats = json.Decoder(QueueStats).decode
 
 
 def clock_of(cluster: Cluster, start: int, end: int, *, with_lone_polls: bool = False) -> Clock:
-    """`with_lone_polls` counts each span's last second too, so that one dump shows on a chart."""
+    """Return a clock that runs only while the cluster was observed, between these Unix times.
+
+    `with_lone_polls` counts each span's last second too, so that one dump shows on a chart."""
     if not (cluster.first_polled_at and cluster.polled_at):
         return Clock([])
     gaps = cluster.gaps.filter(end__gte=time_at(start), start__lt=time_at(end)).order_by("start")
     bounds = [
         second_of(cluster.first_polled_at),
-        *(each for gap in gaps.values_list(Epoch("start"), Epoch("end")) for each in gap),
+        *(bound for gap in gaps.values_list(Epoch("start"), Epoch("end")) for bound in gap),
         second_of(cluster.polled_at),
     ]
     return Clock(
@@ -51,6 +53,7 @@ def clock_of(cluster: Cluster, start: int, end: int, *, with_lone_polls: bool = 
 
 
 def installations_ever(cluster: Cluster) -> list[Installation]:
+    """Return the schedulers that have ever had a queue on the cluster."""
     names = Queue.objects.filter(cluster=cluster).values_list("scheduler", flat=True).distinct()
     return [Installation(cluster, SCHEDULERS[name]) for name in sorted(names)]
 
@@ -62,48 +65,54 @@ def snapshots_within(queues: QuerySet[Queue], start: int, end: int) -> QuerySet[
 
 
 def last_before(queues: QuerySet[Queue], condition: Q) -> QuerySet[Queue, Any]:
-    """The pk of each queue's last snapshot that meets the condition."""
+    """Select the primary key of each queue's last snapshot that meets the condition."""
     earlier = QueueSnapshot.objects.filter(condition, queue=OuterRef("pk")).order_by("-at")
     return queues.annotate(snapshot=Subquery(earlier.values("pk")[:1])).values("snapshot")
 
 
 def read_changes(queues: QuerySet[Queue], start: int, end: int) -> list[StatsChange]:
-    """In order, beginning with the snapshots in force at the start."""
-    levels = _levels(queues)
+    """Return the queues' stats in order of time, beginning with those in force at the start."""
+    levels = _level_history(queues)
     at_start = QueueSnapshot.objects.filter(pk__in=last_before(queues, Q(at__lt=time_at(start))))
-    found: list[StatsChange] = []
-    alike: dict[ResourceUsage, ResourceUsage] = {}
+    changes: list[StatsChange] = []
+    interned: dict[ResourceUsage, ResourceUsage] = {}
     for rows in at_start, snapshots_within(queues, start, end).order_by("queue", "at"):
         for second, queue, stored in rows.values_list(Epoch("at"), "queue", as_text("stats")):
             stats = None if stored is None else _decode_stats(stored)
-            if stats and len(found) > _MANY_SNAPSHOTS:
-                usage = tuple(alike.setdefault(each, each) for each in stats.usage)
+            if stats and len(changes) > _MANY_SNAPSHOTS:
+                usage = tuple(interned.setdefault(row, row) for row in stats.usage)
                 stats = replace(stats, usage=usage)
-            own = levels.get(queue) or [(0, "")]
-            place = bisect_right(own, (second, "~")) - 1 if len(own) > 1 else 0
-            found.append(StatsChange(max(start, second), queue, own[max(0, place)][1], stats))
-    return sorted(found, key=attrgetter("second"))
+            its_levels = levels.get(queue) or [(0, "")]
+            # "~" sorts after every level, so one that begins in this very second counts.
+            index = bisect_right(its_levels, (second, "~")) - 1 if len(its_levels) > 1 else 0
+            changes.append(
+                StatsChange(max(start, second), queue, its_levels[max(0, index)][1], stats)
+            )
+    return sorted(changes, key=attrgetter("second"))
 
 
-def _levels(queues: QuerySet[Queue]) -> dict[int, list[tuple[int, str]]]:
-    """From which second each had which. A queue that gains a child can become a cohort."""
+def _level_history(queues: QuerySet[Queue]) -> dict[int, list[tuple[int, str]]]:
+    """Return each queue's levels, each with its first second. A new child can make it a cohort."""
     rows = QueueRevision.objects.filter(row_id__in=queues.values("pk")).order_by("since")
-    found: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
+    by_queue: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)
     for queue, since, level in rows.values_list("row_id", "since", "level"):
-        own = found[queue]
-        if not own or own[-1][1] != level:
-            own[:] = [*(each for each in own if each[0] < since // MICRO), (since // MICRO, level)]
-    return found
+        levels = by_queue[queue]
+        if not levels or levels[-1][1] != level:
+            levels[:] = [
+                *(earlier for earlier in levels if earlier[0] < since // MICRO),
+                (since // MICRO, level),
+            ]
+    return by_queue
 
 
 def read_use(installation: Installation, edges: Sequence[int], clock: Clock) -> Iterator[Book]:
-    """Between each two edges, all of which are in one day."""
+    """Yield the usage between each two edges, which are Unix times of one day."""
     start, end = edges[0], edges[-1]
     queues = Queue.objects.filter(**installation.columns).exclude(level=Level.LOCAL_QUEUE)
     return add_up_use(
         dict(queues.values_list("pk", "name")),
         read_changes(queues, start, end),
-        _stays(installation, start, end),
+        _read_holdings(installation, start, end),
         read_labels(installation, start, end),
         edges,
         clock,
@@ -112,42 +121,46 @@ def read_use(installation: Installation, edges: Sequence[int], clock: Clock) -> 
     )
 
 
-def _stays(installation: Installation, start: int, end: int) -> Iterator[Stay]:
+def _read_holdings(installation: Installation, start: int, end: int) -> Iterator[Stay]:
+    """Yield what workloads held in this span, from their current rows and their revisions."""
     first, last = start * MICRO, end * MICRO - 1
-    own = Q(**installation.columns, state__in=HOLDING_STATES)
-    live = Workload.objects.filter(own, deleted_at=None, unchanged_since__lte=last)
-    # By pk, or SQLite takes the index that suits the grouping, and reads every deleted row.
+    is_holder = Q(**installation.columns, state__in=HOLDING_STATES)
+    live = Workload.objects.filter(is_holder, deleted_at=None, unchanged_since__lte=last)
+    # Without the subquery, SQLite takes the index for the grouping, and reads every deleted row.
     present = Workload.objects.filter(pk__in=live.values("pk"))
-    former = WorkloadRevision.objects.filter(own, holding(installation.cluster.pk, first, last))
+    former = WorkloadRevision.objects.filter(
+        is_holder, holding(installation.cluster.pk, first, last)
+    )
     sources: list[tuple[QuerySet[Any], Any, Any]] = [
         (present, Greatest("unchanged_since", first), Value(last + 1)),
         (former, Greatest("since", first), Least("until", last + 1)),
     ]
 
     @cache
-    def weights(stored: str, state: str) -> dict[FlavorResource, int]:
-        return _weights(json.decode(stored, type=WorkloadResources), state)
+    def held_by_one(stored: str, state: str) -> dict[FlavorResource, int]:
+        return _held_thousandths(json.decode(stored, type=WorkloadResources), state)
 
     current, earlier = (
         rows.values_list(
-            *(*span, as_text("resources"), "state"),
-            *("cluster_queue", "namespace", "local_queue"),
+            *(*span, as_text("resources"), "state"), *("cluster_queue", "namespace", "local_queue")
         ).annotate(size=Count("*"))
         for rows, *span in sources
     )
-    # In one statement, or a row that a poll moves in between would count twice.
-    for since, ended, resources, state, queue, *tenant, size in current.union(earlier, all=True):
+    # This is one statement, or a row that a poll moves in between would count twice.
+    for since, ended, resources, state, queue, *local_queue, size in current.union(
+        earlier, all=True
+    ):
         held = {
-            flavor_resource: weight * size
-            for flavor_resource, weight in weights(resources, state).items()
+            flavor_resource: amount * size
+            for flavor_resource, amount in held_by_one(resources, state).items()
         }
-        yield Stay(since // MICRO, ended // MICRO, queue, tuple(tenant), held)
+        yield Stay(since // MICRO, ended // MICRO, queue, tuple(local_queue), held)
 
 
-def _weights(resources: WorkloadResources, state: str) -> dict[FlavorResource, int]:
-    """Where a workload does not tell what it holds, what runs stands for that by its requests."""
+def _held_thousandths(resources: WorkloadResources, state: str) -> dict[FlavorResource, int]:
+    """Return what a workload holds. If it does not tell, a running one holds its requests."""
     if resources.knows_held:
-        return {(each.flavor, each.resource): milli(each.amount) for each in resources.held}
+        return {(held.flavor, held.resource): milli(held.amount) for held in resources.held}
     if state != WorkloadState.ADMITTED:
         return {}
     asked = resources.requests | {"pods": Decimal(resources.pods)}
@@ -155,6 +168,7 @@ def _weights(resources: WorkloadResources, state: str) -> dict[FlavorResource, i
 
 
 def read_labels(installation: Installation, start: int, end: int) -> Iterator[Relabelling]:
+    """Yield each change of a namespace's labels in this span, with those in force at its start."""
     rows = ObjectRevision.objects.filter(
         holding(installation.cluster.pk, start * MICRO, end * MICRO - 1),
         scheduler=installation.adapter.name,
@@ -168,12 +182,14 @@ def read_labels(installation: Installation, start: int, end: int) -> Iterator[Re
 
 
 def labels_of(namespace: SupportRecord) -> str:
-    """As a `Site` has them."""
+    """Return a namespace's labels in the form that a `Site` has them."""
     labels = namespace.facts.get("labels")
     return as_stored(dict(sorted(labels.items()))) if labels else ""
 
 
 class Whereabouts(NamedTuple):
+    """Tells the cohort of each cluster queue and the labels of each namespace, at one time."""
+
     cohorts: dict[str, str]  # By cluster queue.
     labels: dict[str, str]  # By namespace.
 
@@ -188,7 +204,7 @@ class Whereabouts(NamedTuple):
         labels = read_labels(installation, second - 1, second)
         return cls(
             dict(queues.values_list("name", "parent")),
-            {each.namespace: each.labels for each in labels},
+            {change.namespace: change.labels for change in labels},
         )
 
     def site(self, cluster_queue: str, namespace: str, local_queue: str) -> Site:
@@ -197,17 +213,20 @@ class Whereabouts(NamedTuple):
 
 
 def sites_of(
-    installation: Installation, routes: set[QueuePath], poll: datetime
+    installation: Installation, paths: set[QueuePath], poll: datetime
 ) -> dict[QueuePath, Site]:
-    """A cluster queue that has gone is as it last was, and so is all that went in this poll."""
+    """Add to each path its cohort and its namespace's labels, as of this poll.
+
+    A cluster queue that has gone counts as it last was, and so does all that went in this poll."""
     queues = Queue.objects.filter(**installation.columns)
-    names = {each.namespace for each in routes}
-    gone = queues.filter(level=Level.LOCAL_QUEUE, namespace__in=names, deleted_at=poll)
-    is_any_astray = not all(each.cluster_queue for each in routes)
-    led_to = {(each.namespace, each.name): each.parent for each in (gone if is_any_astray else ())}
+    names = {path.namespace for path in paths}
+    led_to = {}
+    if not all(path.cluster_queue for path in paths):
+        gone = queues.filter(level=Level.LOCAL_QUEUE, namespace__in=names, deleted_at=poll)
+        led_to = {(queue.namespace, queue.name): queue.parent for queue in gone}
     above = {
-        each: each.cluster_queue or led_to.get((each.namespace, each.local_queue), "")
-        for each in routes
+        path: path.cluster_queue or led_to.get((path.namespace, path.local_queue), "")
+        for path in paths
     }
     cohorts = queues.filter(level=Level.CLUSTER_QUEUE, namespace="", name__in=set(above.values()))
     namespaces = ObjectRevision.objects.filter(
@@ -221,7 +240,4 @@ def sites_of(
         for name, record in namespaces.order_by("until").values_list("name", "record")
     }
     whereabouts = Whereabouts(dict(cohorts.values_list("name", "parent")), labels)
-    return {
-        each: whereabouts.site(queue, each.namespace, each.local_queue)
-        for each, queue in above.items()
-    }
+    return {path: whereabouts.site(above[path], path.namespace, path.local_queue) for path in paths}

@@ -1,4 +1,4 @@
-"""What lets SQLite and PostgreSQL choose a short way to the rows."""
+"""Helps the query planners of SQLite and PostgreSQL to choose a short way to the rows."""
 
 from typing import Any, TypeVar
 
@@ -11,17 +11,17 @@ _WORKLOADS = "dashboard_workload"
 # PostgreSQL would spend most of its time on the columns that no query selects by.
 _SELECTED_BY = {
     _WORKLOADS: "cluster_id, scheduler, namespace, local_queue, cluster_queue, state, "
-    "created_at, deleted_at, waiting_since, eviction_count, line_key",
+    "created_at, deleted_at, waiting_since, eviction_count, sort_key",
     "dashboard_queue": "cluster_id, scheduler, level, namespace, name, parent, state, deleted_at",
     "dashboard_pendingqueue": "cluster_id, scheduler, name",
 }
 
 
 class NewestFirst(models.Index):
-    """By a time, with unknown ones last, and then by the other fields.
+    """Orders rows by a time, with unknown ones last, and then by the other fields.
 
-    On SQLite it begins with the cluster, since that would take any other index that does. Only
-    there does it have the `texts`: PostgreSQL refuses a row whose entry is too long."""
+    On SQLite it begins with the cluster, or the planner would prefer any other index that does.
+    Only there does it have the `texts`: PostgreSQL refuses a row whose entry is too long."""
 
     def __init__(self, *, texts: tuple[str, ...], **options: Any) -> None:
         super().__init__(**options)
@@ -43,14 +43,14 @@ class NewestFirst(models.Index):
 
 
 def through_index(rows: models.QuerySet[M]) -> models.QuerySet[M]:
-    """For few rows by columns that one index has. SQLite would rather read all the wide rows."""
+    """Select a few rows by columns that one index has. SQLite would rather read all wide rows."""
     return rows.model._default_manager.filter(pk__in=rows.values("pk"))
 
 
 def refresh_statistics() -> None:
-    """After the commit, if the workloads have doubled or halved since the database looked.
+    """Run ANALYZE after the commit, if the workloads have doubled or halved since the last one.
 
-    SQLite never gathers them by itself, and PostgreSQL only a while later."""
+    SQLite never gathers statistics by itself, and PostgreSQL only a while later."""
     transaction.on_commit(_analyze_if_due, robust=True)
 
 
@@ -62,7 +62,7 @@ def _analyze_if_due() -> None:
         if rows < _MANY_ROWS:
             return
         if connection.vendor == "sqlite":
-            cursor.execute("ANALYZE sqlite_master")  # Makes the table, and reads no other.
+            cursor.execute("ANALYZE sqlite_master")  # This only creates sqlite_stat1.
             known = "SELECT MAX(CAST(stat AS INTEGER)) FROM sqlite_stat1 WHERE tbl = %s"
         else:
             known = "SELECT MAX(reltuples) FROM pg_class WHERE oid = %s::regclass"

@@ -29,13 +29,13 @@ def reports_fair_sharing(queue: QueueRecord) -> bool | None:
 
 
 class PendingQueue(ClusterObject):
-    """The causes of all that waits for the cluster queue of this name, which need not exist.
+    """Holds why workloads wait for the cluster queue of this name, which need not exist.
 
-    They are one row, so that a poll writes no more when thousands of them change."""
+    All their causes are one row, so that a poll writes no more when thousands of them change."""
 
     record = record_field(PendingQueueRecord)
     tallies = record_field(list[CauseTally])
-    needs_attention = models.BooleanField(default=False)  # See `is_worrying`: true of any tally.
+    needs_attention = models.BooleanField(default=False)  # One of the tallies `is_worrying`.
     has_unconfirmed = models.BooleanField(default=False)  # The next poll must confirm a cause.
     request_ranges = record_field(tuple[RequestRange, ...])  # See the scheduler's `Invalidation`.
 
@@ -44,14 +44,14 @@ class PendingQueue(ClusterObject):
 
 
 class Queue(ClusterObject):
-    """A cohort, cluster queue or local queue. The row outlives its object, as its history does."""
+    """Holds a cohort, cluster queue or local queue. The row outlives its object, for history."""
 
     level = models.TextField()
     record = record_field(QueueRecord)
     stats = record_field(QueueStats, default=QueueStats)
     deleted_at = models.DateTimeField(null=True)
 
-    # Copies from the two records, for filtering and sorting.
+    # These are copied from the two records, for filtering and sorting.
     parent = models.TextField(default="")
     stop_policy = models.TextField(default="")
     state = models.TextField(default=QueueState.UNKNOWN.value)
@@ -61,14 +61,14 @@ class Queue(ClusterObject):
     lends_all = models.BooleanField(default=False)  # See `QueueStats`. False is always safe.
     reports_fair_sharing = models.BooleanField(null=True)
 
-    # Not stored: see `queries.queues.quotas`.
+    # These are not stored. `queries.queues.quotas` sets them.
     quotas: list[QuotaRow]
     quota_notes: list[str]
 
     class Meta:
         constraints = (unique_in_scheduler("one_queue_per_name", "level", "namespace", "name"),)
         indexes = (
-            # The shape of the trees, without their wide rows.
+            # With this, the hierarchy can be read without the wide rows.
             models.Index(
                 fields=(
                     *("cluster", "scheduler", "deleted_at", "level", "parent"),
@@ -93,7 +93,7 @@ class Queue(ClusterObject):
 
 
 class QueueSnapshot(TimeAwareModel):
-    """A queue's figures from this time until its next snapshot."""
+    """Holds a queue's stats from this time until its next snapshot."""
 
     queue = models.ForeignKey(Queue, models.CASCADE, related_name="snapshots", db_index=False)
     at = models.DateTimeField()
@@ -109,11 +109,11 @@ class QueueSnapshot(TimeAwareModel):
 
 
 class QueueIntents(TimeAwareModel):
-    """The holds, timed values and loans of one queue. They change as a step comes about."""
+    """Has the holds, timed values and loans of one queue. They change as a step takes effect."""
 
     queue = models.OneToOneField(Queue, models.CASCADE, primary_key=True, related_name="+")
     uid = models.TextField()  # They do not pass to another object of the same name.
-    version = models.BigIntegerField(default=0)  # The object's, when they last changed.
+    version = models.BigIntegerField(default=0)  # Its resourceVersion when they last changed.
     settings = record_field(list[IntendedSetting], default=list)
 
     class Meta:

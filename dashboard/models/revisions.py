@@ -1,4 +1,4 @@
-"""What the rows of the other tables have been."""
+"""Defines the tables that keep what the rows of the other tables have been, for `?at=`."""
 
 from typing import Any
 
@@ -17,6 +17,8 @@ CLUSTER = ""  # The kind, and the scheduler, of a cluster's own revisions.
 
 
 class ClusterFacts(Struct, frozen=True):
+    """Has the columns of a cluster that a past moment needs."""
+
     schedulers: list[str]
     setups: dict[str, Setup]
     kinds: dict[str, KindState]
@@ -35,7 +37,7 @@ def _by_time(name: str, *first: str) -> tuple[Any, ...]:
 
 
 class WorkloadRevision(WorkloadFacts, Spanned):
-    """A copy of a workload's row, made when that changed. The row itself is the last revision."""
+    """Copies a workload's row as it was before a change. The row itself is the last revision."""
 
     row_id = models.BigIntegerField()
 
@@ -44,7 +46,7 @@ class WorkloadRevision(WorkloadFacts, Spanned):
 
 
 class QueueRevision(ClusterObject, Spanned):
-    """Its record, without the counts in its status. Its figures are in its snapshots."""
+    """Keeps a queue's record, without the counts in its status. Its stats are in its snapshots."""
 
     row_id = models.BigIntegerField(db_index=True)
     level = models.TextField()
@@ -68,7 +70,7 @@ class PendingQueueRevision(ClusterObject, Spanned):
 
 
 class ObjectRevision(ClusterObject, Spanned):
-    """Of a flavor, a support object or the cluster itself."""
+    """Keeps the record of a flavor or a support object, or a cluster's `ClusterFacts`."""
 
     record = JsonTextField()
 
@@ -76,4 +78,4 @@ class ObjectRevision(ClusterObject, Spanned):
         indexes = _by_time("objects_by_time", "kind", "name")
 
 
-WORKLOAD_COLUMNS = ", ".join(f'"{each.get_attname()}"' for each in WorkloadFacts._meta.fields)
+WORKLOAD_COLUMNS = ", ".join(f'"{field.get_attname()}"' for field in WorkloadFacts._meta.fields)

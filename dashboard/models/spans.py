@@ -1,7 +1,8 @@
-"""Rows that hold for a span of time, and the index that finds those of any moment.
+"""Defines rows that are in force for a span of time, and the index that finds those of any moment.
 
-A row is filed under a cell: the narrowest width that exceeds its span, and the stretch of that
-width in which it begins. So what holds at a moment is in two cells of each width."""
+Time is cut into stretches at several widths. A row is filed under a cell: the narrowest width that
+exceeds its span, and the stretch of that width in which it begins. So what is in force at a moment
+is in two cells of each width. All times here are in microseconds."""
 
 from collections.abc import Iterable
 
@@ -14,7 +15,7 @@ from dashboard.models.past import TimeAwareModel
 FOREVER = 2**62
 
 _WIDTHS = range(8, 40, 2)  # As powers of two, in seconds.
-_OPEN = 63
+_OPEN = 63  # This stands for the width of a span that has not ended.
 
 
 class Spanned(TimeAwareModel):
@@ -30,7 +31,7 @@ def span_columns(cluster: int, since: int, until: int = FOREVER) -> dict[str, in
     if until == FOREVER:
         return {"since": since, "until": until, "cell": open_cell(cluster)}
     start = max(0, since // MICRO)
-    width = next(each for each in _WIDTHS if until // MICRO - start < 1 << each)
+    width = next(power for power in _WIDTHS if until // MICRO - start < 1 << power)
     return {"since": since, "until": until, "cell": _cell(cluster, width, start >> width)}
 
 
@@ -39,26 +40,28 @@ def open_cell(cluster: int) -> int:
 
 
 def cells(clusters: Iterable[int], first: int, last: int) -> str:
-    """As a list for SQL: those of the rows that hold at any time from `first` to `last`."""
+    """List, for SQL, the cells of the rows that are in force at any time from `first` to `last`."""
     start, end = first // MICRO, last // MICRO
     stretches = [
         (width, stretch)
         for width in _WIDTHS
         for stretch in range(max(0, (start >> width) - 1), (end >> width) + 1)
     ]
-    found = [_cell(cluster, *each) for cluster in clusters for each in [*stretches, (_OPEN, 0)]]
-    return ",".join(map(str, found or [-1]))
+    numbers = [
+        _cell(cluster, *position) for cluster in clusters for position in [*stretches, (_OPEN, 0)]
+    ]
+    return ",".join(map(str, numbers or [-1]))
 
 
 def holding(cluster: int, first: int, last: int) -> models.Q:
-    """At any time from `first` to `last`, which are not many days apart."""
+    """Select the rows in force at any time from `first` to `last`, which are few days apart."""
     return models.Q(
         cell__in=RawSQL(cells([cluster], first, last), ()), since__lte=last, until__gt=first
     )
 
 
 def ended_by(cluster: int, time: int) -> list[models.Q]:
-    """In parts, each of which is one range of the index."""
+    """Select the rows that had ended by then, in parts that are each one range of the index."""
     return [
         models.Q(
             cell__range=(_cell(cluster, width, 0), _cell(cluster, width, time // MICRO >> width)),

@@ -1,3 +1,5 @@
+"""Defines the tables of flavors, of other objects that queues refer to, and of unreadable ones."""
+
 from django.db import models
 
 from dashboard.domain.records import FlavorRecord, SupportRecord
@@ -10,7 +12,7 @@ from dashboard.models.queues import Queue
 class Flavor(ClusterObject):
     record = record_field(FlavorRecord)
 
-    # Not stored: see `queries.queues.flavors`.
+    # These are not stored. `queries.queues.quotas` sets them.
     used_by: list[Queue]
     if_deleted: str
 
@@ -19,6 +21,8 @@ class Flavor(ClusterObject):
 
 
 class SupportObject(ClusterObject):
+    """Holds a namespace, a priority class, an admission check or the like."""
+
     record = record_field(SupportRecord)
 
     class Meta:
@@ -26,7 +30,7 @@ class SupportObject(ClusterObject):
 
 
 class DeletedNamespace(TimeAwareModel):
-    """What was stored under its name until then does not belong to a new namespace of that name."""
+    """Records a namespace's end. What it held does not belong to a new one of the same name."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     name = models.TextField()
@@ -42,7 +46,7 @@ class DeletedNamespace(TimeAwareModel):
 
 
 class UnreadableObject(ClusterObject):
-    """What was stored of it earlier stays as it was."""
+    """Records why an object cannot be parsed. What was stored of it earlier stays as it was."""
 
     message = models.TextField()
 

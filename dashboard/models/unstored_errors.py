@@ -1,4 +1,4 @@
-"""A cluster's error while the database takes no writes, and so cannot hold it.
+"""Keeps a cluster's error while the database takes no writes, and so cannot hold it.
 
 An error is kept for the cluster as it was last stored. It lapses when any poll is stored."""
 

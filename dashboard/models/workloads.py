@@ -1,3 +1,5 @@
+"""Defines the tables of workloads, and of the objects that some workloads are assembled from."""
+
 from datetime import datetime
 from decimal import Decimal
 
@@ -23,12 +25,14 @@ from dashboard.models.planning import NewestFirst
 
 
 class WorkloadFacts(ClusterObject):
+    """Has the columns that a workload shares with its revisions."""
+
     uid = models.TextField()
     job_group = models.TextField(default="")
     job_kind = models.TextField()
     job_name = models.TextField()
     local_queue = models.TextField()
-    # The one that it names, or where it has or had quota, or where its local queue leads.
+    # This is the one that it names, or where it has or had quota, or where its local queue leads.
     cluster_queue = models.TextField()
     state = models.TextField()
     priority = models.IntegerField(null=True)
@@ -46,7 +50,7 @@ class WorkloadFacts(ClusterObject):
     sort_key = models.TextField(default="")
     timeline = record_field(tuple[TimelineEntry, ...], default=tuple)
     other_names = models.TextField(default="")
-    waiting_since = models.DateTimeField(null=True)  # For its start, or for its pods.
+    waiting_since = models.DateTimeField(null=True)  # It waits to start, or for its pods.
     eviction_count = models.IntegerField(default=0)
     held_flavors = models.TextField(default="")  # The `name_list` of those in `resources.held`.
     is_stopping = models.BooleanField(default=False)  # It was evicted, and still holds its quota.
@@ -58,11 +62,11 @@ class WorkloadFacts(ClusterObject):
 
 
 class Workload(WorkloadFacts):
-    """The row outlives its object."""
+    """Holds a workload. The row outlives its object."""
 
     unchanged_since = models.BigIntegerField(default=0)  # In microseconds. See `WorkloadRevision`.
 
-    # Not stored: see `queries.workloads.lines`.
+    # These are not stored. `queries.workloads.pending_queues` sets them.
     verdict: PendingCause | None = None
     position: int | None = None
     local_position: int | None = None
@@ -97,7 +101,7 @@ class Workload(WorkloadFacts):
                 ),
                 name="workloads_by_deletion",
             ),
-            # With all that places and estimates need of each.
+            # This has all that positions and estimates need of a workload.
             models.Index(
                 fields=(
                     *("cluster", "scheduler", "cluster_queue", "sort_key"),
@@ -119,6 +123,7 @@ class Workload(WorkloadFacts):
 
     @staticmethod
     def occupying() -> models.Q:
+        """Select the workloads that keep their queue from closing."""
         return models.Q(occupies_queue=True, deleted_at=None)
 
     @property
@@ -135,6 +140,7 @@ class Workload(WorkloadFacts):
 
     @property
     def known_held(self) -> tuple[Allocation, ...] | None:
+        """Return what it holds, or None if that is unknown."""
         return self.held if self.resources.knows_held or self.state not in HOLDING_STATES else None
 
     @property
@@ -151,7 +157,7 @@ class Workload(WorkloadFacts):
 
     @property
     def flavors(self) -> list[str]:
-        return sorted({each.flavor for each in self.held if each.flavor})
+        return sorted({allocation.flavor for allocation in self.held if allocation.flavor})
 
     @property
     def state_title(self) -> str:
@@ -159,7 +165,7 @@ class Workload(WorkloadFacts):
 
     @property
     def detail(self) -> str:
-        """Of a deleted workload, the last one seen no longer holds."""
+        """Return the label that refines its state, unless it has been deleted since."""
         return "" if self.state == WorkloadState.DELETED else self.progress.detail
 
     @property
@@ -191,16 +197,10 @@ class Workload(WorkloadFacts):
 
     @property
     def group(self) -> WorkloadGroup:
-        place = self.namespace, self.local_queue, self.cluster_queue
-        return WorkloadGroup(
-            *place,
-            self.state,
-            self.resources,
-            1,
-            self.scheduling_status,
-            self.scheduling_hash,
-            self.sort_key,
-        )
+        """Return a group that has this workload alone."""
+        names = self.namespace, self.local_queue, self.cluster_queue
+        scheduling = self.scheduling_status, self.scheduling_hash, self.sort_key
+        return WorkloadGroup(*names, self.state, self.resources, 1, *scheduling)
 
     @property
     def record(self) -> WorkloadRecord:
@@ -210,27 +210,20 @@ class Workload(WorkloadFacts):
 
     @property
     def steps(self) -> tuple[TimelineEntry, ...]:
-        deleted = (
-            [TimelineEntry(TimelineEvent.DELETED, self.deleted_at, is_exact=False)]
-            if self.deleted_at
-            else []
-        )
-        return (*self.timeline, *deleted)
+        """Return its timeline, with its deletion at the end."""
+        if not self.deleted_at:
+            return self.timeline
+        return *self.timeline, TimelineEntry(TimelineEvent.DELETED, self.deleted_at, is_exact=False)
 
     @property
     def since(self) -> datetime | None:
-        """When it came to its state; for one that waits, when it was submitted."""
-        return (
-            self.finished_at
-            or self.deleted_at
-            or self.admitted_at
-            or self.reserved_at
-            or self.created_at
-        )
+        """Return when it came to its state or, if it waits, when it was submitted."""
+        ended_at = self.finished_at or self.deleted_at
+        return ended_at or self.admitted_at or self.reserved_at or self.created_at
 
 
 class WorkloadObject(ClusterObject):
-    """A part of a workload, as last read. It is kept until all parts of that have gone."""
+    """Holds one part of a workload as last read, until all of that workload's parts have gone."""
 
     uid = models.TextField()
     workload_uid = models.TextField()

@@ -1,4 +1,4 @@
-"""One state of the database for a whole request, and what requests of one state share."""
+"""Gives a whole request one state of the database, and lets requests of one state share results."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,48 +20,49 @@ _MOST_CLUSTERS = 8
 
 
 @dataclass
-class _Reading:
-    is_snapshot: bool  # Another's transaction may have written, or may see later commits.
-    results: dict[tuple[int, Any], _Results] = field(default_factory=dict)  # By cluster and time.
+class _RequestCache:
+    # This is false inside a caller's transaction, which may have written, or see later commits.
+    is_snapshot: bool
+    results: dict[tuple[int, Any], _Results] = field(default_factory=dict)  # By cluster, time.
 
 
-_READING: ContextVar[_Reading | None] = ContextVar("reading", default=None)
+_REQUEST_CACHE: ContextVar[_RequestCache | None] = ContextVar("reading", default=None)
 _data_versions: dict[int, tuple[str, _Results]] = {}  # By cluster, the least recently used first.
 _data_versions_lock = Lock()
 
 
 @contextmanager
 def one_moment() -> Iterator[None]:
-    """All queries inside see the same committed polls, and never half of one. For reading only."""
+    """Have all queries inside see the same committed polls, never half of one. They must not
+    write."""
     connection = connections["default"]
     connection.ensure_connection()
     is_begun = connection.in_atomic_block or getattr(connection.connection, "in_transaction", False)
     with ExitStack() as stack:
-        if is_begun:
-            pass
-        elif connection.vendor == "postgresql":
+        if not is_begun and connection.vendor == "postgresql":
             stack.enter_context(transaction.atomic())
             with connection.cursor() as cursor:
                 cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        else:
-            # Not `atomic`, which here begins IMMEDIATE and so would wait for a poll to commit.
+        elif not is_begun:
+            # `atomic` would begin IMMEDIATE here, and so wait for a poll to commit.
             cursor = stack.enter_context(connection.cursor())
             cursor.execute("BEGIN DEFERRED")
             stack.callback(cursor.execute, "ROLLBACK")
-        stack.callback(_READING.reset, _READING.set(_READING.get() or _Reading(not is_begun)))
+        cache = _REQUEST_CACHE.get() or _RequestCache(is_snapshot=not is_begun)
+        stack.callback(_REQUEST_CACHE.reset, _REQUEST_CACHE.set(cache))
         yield
 
 
 def per_data_version(read: Callable[[Installation], T]) -> Callable[[Installation], T]:
-    """Inside `one_moment`, all requests that see the same edition of a cluster get one result.
+    """Cache a function's result for all requests that see the same data version of a cluster.
 
-    So it must be the same for every user, and callers must not change it. It may rest only on
-    rows whose writing renews the edition, which the cluster's own is not. A past moment's result
-    lasts for one request."""
+    That works inside `one_moment`. The result must be the same for every user, and callers must not
+    change it. It may rest only on rows whose writing renews the data version, which the cluster's
+    own row does not. A past moment's result lasts for one request."""
 
     @wraps(read)
     def shared(installation: Installation) -> T:
-        results, key = _results_of(installation.cluster.pk), (read, installation.adapter.name)
+        results, key = _cached_results(installation.cluster.pk), (read, installation.adapter.name)
         if key not in results:
             results.setdefault(key, read(installation))
         return cast(T, results[key])
@@ -69,23 +70,26 @@ def per_data_version(read: Callable[[Installation], T]) -> Callable[[Installatio
     return shared
 
 
-def _results_of(cluster: int) -> _Results:
-    if (reading := _READING.get()) is None:
+def _cached_results(cluster: int) -> _Results:
+    if (cache := _REQUEST_CACHE.get()) is None:
         return {}
     then = past.shown()
     key = cluster, then and then.at
-    if key not in reading.results:
-        reading.results[key] = _of_data_version(cluster) if reading.is_snapshot and not then else {}
-    return reading.results[key]
+    if key not in cache.results:
+        cache.results[key] = _shared_results(cluster) if cache.is_snapshot and not then else {}
+    return cache.results[key]
 
 
-def _of_data_version(cluster: int) -> _Results:
-    marks = DataVersion.objects.filter(pk=cluster).values_list("token", flat=True)
-    if (mark := next(iter(marks), CHANGING)) == CHANGING:
+def _shared_results(cluster: int) -> _Results:
+    """Return this process's results for the cluster's data version, and drop any older ones."""
+    tokens = DataVersion.objects.filter(pk=cluster).values_list("token", flat=True)
+    if (token := next(iter(tokens), CHANGING)) == CHANGING:
         return {}
     with _data_versions_lock:
-        known = _data_versions.pop(cluster, None)
-        _data_versions[cluster] = data_version = known if known and known[0] == mark else (mark, {})
+        cached_token, results = _data_versions.pop(cluster, (None, {}))
+        if cached_token != token:
+            results = {}
+        _data_versions[cluster] = token, results
         if len(_data_versions) > _MOST_CLUSTERS:
             del _data_versions[next(iter(_data_versions))]
-    return data_version[1]
+    return results

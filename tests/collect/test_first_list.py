@@ -16,8 +16,8 @@ pytestmark = pytest.mark.also_on_postgresql
 def stored(cluster):
     own = {"cluster": cluster}
     workloads = {
-        each.name: (each.record, each.scheduling_hash, each.digest, each.waiting_since)
-        for each in Workload.objects.filter(**own)
+        row.name: (row.record, row.scheduling_hash, row.digest, row.waiting_since)
+        for row in Workload.objects.filter(**own)
     }
     waits = Wait.objects.filter(place__cluster=cluster).values_list("place__site", "since", "until")
     endings = Ending.objects.filter(place__cluster=cluster).values_list("place__site", "at")

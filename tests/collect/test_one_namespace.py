@@ -32,9 +32,9 @@ def only_in(namespace):
 
 def line_of(namespace):
     items = [
-        {"metadata": {"name": each["workload"].partition("/")[2]}, **each}
-        for each in TRUTH["positions"]["research"]
-        if each["workload"].startswith(f"{namespace}/")
+        {"metadata": {"name": position["workload"].partition("/")[2]}, **position}
+        for position in TRUTH["positions"]["research"]
+        if position["workload"].startswith(f"{namespace}/")
     ]
     return send({"items": items})
 
@@ -88,9 +88,9 @@ def test_what_cannot_be_read_is_unknown_and_no_fault(vision, admin):
     assert {row["blocked"] for row in rows(admin, "workloads")} == {False}
     assert rows(admin, "clusters")[0]["only_namespace"] == "vision"
     pages = crawl(admin, most_alike=1)
-    assert {url: each.status_code for url, each in pages.items() if each.status_code >= 404} == {}
+    assert {url: page.status_code for url, page in pages.items() if page.status_code >= 404} == {}
     assert "vision" in pages["/"].text
-    assert not [url for url, each in pages.items() if "does not exist" in each.text]
+    assert not [url for url, page in pages.items() if "does not exist" in page.text]
 
 
 @pytest.mark.parametrize("code", [403, 503])
@@ -185,4 +185,4 @@ def test_volcanos_work_is_shown_without_its_queues(volcano, admin, settings):
     assert rows(admin, "findings") == []
     (tune,) = rows(admin, "workloads", job_name="tune")
     assert "Not in line" not in admin.get(tune["url"].replace("/api/v1", "")).text
-    assert max(each.status_code for each in crawl(admin, most_alike=1).values()) < 404
+    assert max(page.status_code for page in crawl(admin, most_alike=1).values()) < 404

@@ -1,1 +1,1 @@
-"""What follows from the stored rows: figures, causes, findings and the outcomes of actions."""
+"""Works out what follows from the stored rows: stats, causes, findings and actions' outcomes."""

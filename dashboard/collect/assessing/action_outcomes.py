@@ -1,4 +1,4 @@
-"""What a look at an object tells of earlier actions: whether they came about, and still stand."""
+"""Tells from an object's state whether earlier actions took effect, and are still in force."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -25,13 +25,13 @@ from dashboard.models import (
 from dashboard.models.audit import IN_DOUBT, OPEN, Target, target_columns
 from dashboard.schedulers.cluster_state import ClusterState
 
-_FOR_A_REQUEST = timedelta(seconds=90)  # The API server gives one up after 60.
-_FOR_A_CONTROLLER = timedelta(minutes=10)
+_REQUEST_TIMEOUT = timedelta(seconds=90)  # The API server gives one up after 60.
+_CONTROLLER_TIMEOUT = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
 class Observation:
-    """An object as a poll or an action has read it."""
+    """Holds an object as a poll or an action has read it."""
 
     target: Target
     record: Subject
@@ -39,12 +39,12 @@ class Observation:
     at: datetime
     reader: str = "A read"
 
-    def found(self, what: str) -> str:
+    def say_found(self, what: str) -> str:
         return f"{self.reader} at {self.at:%H:%M:%S} UTC found {what}."
 
 
 def observe(seen: Observation, keys: Iterable[SettingKey] = ()) -> None:
-    """Settle the requests that got no answer. Any other difference is then someone else's edit.
+    """Resolve the requests that got no answer. Any other difference is then someone else's edit.
 
     No request for the object may be on its way. `keys` are the settings about to be changed."""
     with intents.locked(seen.target.cluster_id):
@@ -54,7 +54,7 @@ def observe(seen: Observation, keys: Iterable[SettingKey] = ()) -> None:
         # Of two requests for the same change, the later one is taken to have made it.
         for pk in watched.order_by("-changed_at", "-pk").values_list("pk", flat=True):
             if step := watched.filter(pk=pk).first():
-                _settle(step, seen)
+                _resolve_step(step, seen)
         if isinstance(seen.target, Queue) and isinstance(seen.record, QueueRecord):
             intents.notice_outside_changes(seen.target, seen.record, seen.version, keys)
 
@@ -67,7 +67,7 @@ def complete(step: Step, seen: Observation, outcome: ActionOutcome, message: str
         if outcome == ActionOutcome.SUCCEEDED:
             # A patch names the version that it was made for, so it cannot arrive after this change.
             lost = others.filter(is_watched=True).exclude(outcome__in=IN_DOUBT)
-            moot = [one.pk for one in lost if not one.can_act_late or one.setting == step.setting]
+            moot = [old.pk for old in lost if not old.can_act_late or old.setting == step.setting]
             lost.filter(pk__in=moot).update(is_watched=False)
         if isinstance(seen.target, Queue) and isinstance(seen.record, QueueRecord) and step.intent:
             intents.record_step(step, seen.target, seen.record, seen.version)
@@ -87,12 +87,12 @@ def complete(step: Step, seen: Observation, outcome: ActionOutcome, message: str
 
 def observe_poll(scope: PollScope, changed: Collection[QueueKey]) -> ChangeSet:
     """Look at the objects that have a request in doubt, and at the queues that have changed."""
-    if not (_watched(scope).exists() or any(_edited_outside(scope, changed))):
+    if not (_watched_steps(scope).exists() or any(_edited_outside(scope, changed))):
         return ChangeSet()
     with intents.locked(scope.cluster.pk):
         # An action that is under way may still be waiting for its answer.
         is_busy = ActionLease.objects.filter(~is_free(), cluster=scope.cluster).exists()
-        watched = list(_watched(scope))
+        watched = list(_watched_steps(scope))
         before = _progress_of(watched)
         unsure = {step.target for step in watched if is_busy or step.changed_at >= scope.at}
         for step in watched:
@@ -104,7 +104,7 @@ def observe_poll(scope: PollScope, changed: Collection[QueueKey]) -> ChangeSet:
                 continue
             if isinstance(target, Queue) and target.deleted_at:
                 intents.notice_outside_changes(target, None, 0)
-            elif seen := _as_polled(scope, target):
+            elif seen := _polled_observation(scope, target):
                 observe(seen)
         after = _progress_of(watched)
     # An outside edit needs no entry here, since its queue is among the edited ones.
@@ -120,16 +120,17 @@ def _progress_of(steps: Collection[Step]) -> dict[int, tuple[object, ...]]:
     return {row[0]: row for row in rows}
 
 
-def _settle(step: Step, seen: Observation) -> None:
+def _resolve_step(step: Step, seen: Observation) -> None:
+    """Decide from the object whether a step whose answer was lost has taken effect."""
     if seen.target.adapter.actor.plan(step.edit, seen.record, ClusterState({})).is_in_force:
         was_given_up = step.outcome == ActionOutcome.FAILED
-        complete(step, seen, ActionOutcome.SUCCEEDED, seen.found("the change"))
+        complete(step, seen, ActionOutcome.SUCCEEDED, seen.say_found("the change"))
         if was_given_up:
             _reopen_dropped_steps(step)
         if _is_lone_half(step):
             step.add_reversal(step.entry)
     elif step.outcome == ActionOutcome.UNKNOWN:
-        _did_not_arrive(step, seen.found("that the change had not arrived"))
+        _did_not_arrive(step, seen.say_found("that the change had not arrived"))
     else:
         if step.outcome not in OPEN and seen.at > _watched_until(step):
             Step.objects.filter(pk=step.pk).update(is_watched=False)
@@ -138,7 +139,7 @@ def _settle(step: Step, seen: Observation) -> None:
 
 
 def _did_not_arrive(step: Step, message: str) -> None:
-    """An action that has begun is finished, so its step is sent again. It may also yet arrive."""
+    """Have the step sent again if its action has begun, and else fail it. It may yet arrive."""
     if step.entry.has_begun:
         step.end(ActionOutcome.SCHEDULED, message)
     else:
@@ -149,7 +150,7 @@ def _did_not_arrive(step: Step, message: str) -> None:
 
 
 def _reopen_dropped_steps(step: Step) -> None:
-    """The first request has come late. Without a vital step, its action only tidies up."""
+    """Go on with an action whose first request came late. If it lost a vital step, only tidy up."""
     dropped = step.entry.steps.filter(outcome=ActionOutcome.SKIPPED)
     message = "It was dropped, since the first step seemed lost."
     if dropped.filter(is_vital=True).update(outcome=ActionOutcome.FAILED, message=message):
@@ -167,12 +168,12 @@ def _is_lone_half(step: Step) -> bool:
 
 
 def _watched_until(step: Step) -> datetime:
-    """A change that comes later than this is more likely someone else's."""
+    """Return the time after which a matching change is more likely someone else's."""
     if step.outcome != ActionOutcome.PENDING and not step.can_act_late:
-        return step.changed_at + _FOR_A_REQUEST
+        return step.changed_at + _REQUEST_TIMEOUT
     entry = step.entry
     since = entry.until if entry.until and entry.awaits_undo else step.changed_at
-    return since + _FOR_A_CONTROLLER
+    return since + _CONTROLLER_TIMEOUT
 
 
 def _is_hopeless(step: Step, now: datetime) -> bool:
@@ -194,7 +195,7 @@ def _stop_watching(step: Step, now: datetime) -> None:
     step.entry.sum_up()
 
 
-def _watched(scope: PollScope) -> QuerySet[Step]:
+def _watched_steps(scope: PollScope) -> QuerySet[Step]:
     steps = Step.objects.filter(
         is_watched=True, entry__cluster=scope.cluster, entry__scheduler=scope.adapter.name
     )
@@ -202,6 +203,7 @@ def _watched(scope: PollScope) -> QuerySet[Step]:
 
 
 def _edited_outside(scope: PollScope, changed: Collection[QueueKey]) -> Iterable[Queue]:
+    """Yield those of the changed queues whose settings are no longer as Queuedeck left them."""
     for names in batched({key.name for key in changed}):
         queues = scope.rows(Queue).filter(name__in=names)
         for stored in QueueIntents.objects.filter(queue__in=queues).select_related("queue"):
@@ -211,7 +213,7 @@ def _edited_outside(scope: PollScope, changed: Collection[QueueKey]) -> Iterable
                 yield queue
 
 
-def _as_polled(scope: PollScope, target: Target) -> Observation | None:
+def _polled_observation(scope: PollScope, target: Target) -> Observation | None:
     """Return None unless this poll has read the object, and no action has seen a later version."""
     kind, namespace, name = scope.adapter.actor.place(target.record)
     unreadable = scope.rows(UnreadableObject).filter(kind=kind.name, namespace=namespace, name=name)

@@ -38,45 +38,46 @@ def queues_behind(scope: PollScope, suspects: Iterable[tuple[str, str]]) -> set[
 
 
 def review_settings(scope: PollScope) -> ChangeSet:
-    """The rules that compare queues with each other, and with what they name."""
+    """Run the rules that compare queues with each other, and with what they name."""
     queues = list(scope.rows(Queue).filter(deleted_at=None))
     held = {usage.flavor for row in queues for usage in row.stats.usage if usage.allocated}
-    scene = RuleContext(read_cluster_state(scope, queues), needed_flavors=held)
-    rules = _rules(scope, scene, reads_work=False)
-    found = [each for rule in rules for each in rule.findings(scene)]
+    context = RuleContext(read_cluster_state(scope, queues), needed_flavors=held)
+    rules = _runnable_rules(scope, context, reads_work=False)
+    current = [finding for rule in rules for finding in rule.findings(context)]
     for row in scope.rows(UnreadableObject):
         about = ObjectName(row.kind, row.namespace, row.name)
-        found.append(unreadable(about, row.message, is_live=True))
+        current.append(unreadable(about, row.message, is_live=True))
     scope.cluster.reviewed = sorted({*scope.cluster.reviewed, scope.adapter.name})
-    return _record(scope, [*rules, UNREADABLE], found, None)
+    return _store_findings(scope, [*rules, UNREADABLE], current, None)
 
 
-def review_work(
+def review_workloads(
     scope: PollScope,
     cluster_state: ClusterState,
     stats: Mapping[QueueKey, QueueStats],
     names: Collection[str] | None,
 ) -> ChangeSet:
-    """Of the work in the queues with these names, or in all. Tells whether a finding changed."""
-    scene = RuleContext(cluster_state, occupants=_occupants(scope, stats))
-    rules = _rules(scope, scene, reads_work=True)
-    found = [each for rule in rules for each in rule.findings(scene)]
-    return _record(scope, rules, found, names)
+    """Run the rules about the workloads of the queues with these names, or with None of all."""
+    context = RuleContext(cluster_state, occupants=_occupants(scope, stats))
+    rules = _runnable_rules(scope, context, reads_work=True)
+    current = [finding for rule in rules for finding in rule.findings(context)]
+    return _store_findings(scope, rules, current, names)
 
 
-def _rules(scope: PollScope, scene: RuleContext, *, reads_work: bool) -> list[Rule]:
-    rules = (each for each in scope.adapter.rulebook.rules if each.reads_work == reads_work)
-    cluster_state = scene.cluster_state
-    return [each for each in rules if each.can_judge(cluster_state.outdated, cluster_state.unread)]
+def _runnable_rules(scope: PollScope, context: RuleContext, *, reads_work: bool) -> list[Rule]:
+    rules = (rule for rule in scope.adapter.rulebook.rules if rule.reads_work == reads_work)
+    cluster_state = context.cluster_state
+    return [rule for rule in rules if rule.can_judge(cluster_state.outdated, cluster_state.unread)]
 
 
 def _occupants(scope: PollScope, stats: Mapping[QueueKey, QueueStats]) -> list[Occupant]:
+    """Return the workloads that are in a cohort, or that keep a queue from closing."""
     names = [
         key.name
-        for key, each in stats.items()
+        for key, queue_stats in stats.items()
         if key.level in scope.adapter.named_levels
         and not key.namespace
-        and (key.level == Level.COHORT or each.state == QueueState.CLOSING)
+        and (key.level == Level.COHORT or queue_stats.state == QueueState.CLOSING)
     ]
     rows = scope.rows(Workload).filter(Workload.occupying(), cluster_queue__in=names)
     return [
@@ -89,45 +90,46 @@ def _occupants(scope: PollScope, stats: Mapping[QueueKey, QueueStats]) -> list[O
     ]
 
 
-def _record(
+def _store_findings(
     scope: PollScope,
     rules: Iterable[Rule],
-    found: Iterable[findings.FindingRecord],
+    current: Iterable[findings.FindingRecord],
     queues: Collection[str] | None,
 ) -> ChangeSet:
+    """Store what these rules found, and resolve their other findings in `queues`, or in all."""
     rows = scope.rows(Finding).filter(rule__in=[rule.name for rule in rules])
     stored = {row.digest: row for row in rows.filter(Q(resolved_at=None) | ~Q(suspected_at=None))}
-    now = {_digest(each): each for each in found}
+    by_digest = {_digest(finding): finding for finding in current}
     gone = [
         row
         for digest, row in stored.items()
-        if digest not in now and (queues is None or row.queue in queues)
+        if digest not in by_digest and (queues is None or row.queue in queues)
     ]
-    for batch in batched(now.keys() - stored.keys()):
+    for batch in batched(by_digest.keys() - stored.keys()):
         stored |= {row.digest: row for row in rows.filter(digest__in=batch)}
     changed, worse = [], []
-    for digest, finding in now.items():
+    for digest, finding in by_digest.items():
         row = stored.get(digest) or Finding()
-        columns = _texts(finding) | _times(scope, finding, row)
+        columns = _text_columns(finding) | _time_columns(scope, finding, row)
         if not row.pk or any(getattr(row, name) != value for name, value in columns.items()):
             changed.append({**scope.columns, "digest": digest, **columns})
-        if row.silenced_at and _is_news(finding, row):
+        if row.silenced_at and _ends_silence(finding, row):
             worse.append(digest)
     upsert(Finding, changed, unique=("cluster_id", "scheduler", "digest"))
     for digests in batched(worse):
         rows.filter(digest__in=digests).update(**UNSILENCED)
     for pks in batched(row.pk for row in gone):
-        own = rows.filter(pk__in=pks)
-        own.filter(first_seen_at=None).delete()
-        own.exclude(suspected_at=None).update(suspected_at=None)
-        own.filter(resolved_at=None).update(resolved_at=scope.at)
+        ended = rows.filter(pk__in=pks)
+        ended.filter(first_seen_at=None).delete()
+        ended.exclude(suspected_at=None).update(suspected_at=None)
+        ended.filter(resolved_at=None).update(resolved_at=scope.at)
     return ChangeSet(
         findings={row["digest"] for row in changed} | {row.digest for row in gone} | set(worse)
     )
 
 
-def _is_news(finding: findings.FindingRecord, row: Finding) -> bool:
-    """It has got worse, or is an error that has come back. A warning may come and go."""
+def _ends_silence(finding: findings.FindingRecord, row: Finding) -> bool:
+    """Tell whether it has got worse, or is an error that is back. A warning may come and go."""
     severity = Severity(finding.severity or row.severity)
     is_back = bool(row.resolved_at) and severity == Severity.ERROR
     return is_back or severity.rank < Severity(row.severity).rank
@@ -138,13 +140,16 @@ def _digest(finding: findings.FindingRecord) -> str:
     return blake2b(identity.encode(), digest_size=12).hexdigest()
 
 
-def _texts(finding: findings.FindingRecord) -> dict[str, Any]:
-    own = ("rule", "severity", "field", "message", "aside", "fix", "queue")
-    texts = finding.about._asdict() | {name: getattr(finding, name) for name in own}
+def _text_columns(finding: findings.FindingRecord) -> dict[str, Any]:
+    names = ("rule", "severity", "field", "message", "aside", "fix", "queue")
+    texts = finding.about._asdict() | {name: getattr(finding, name) for name in names}
     return {name: storable(str(text), _MOST_TEXT) for name, text in texts.items()}
 
 
-def _times(scope: PollScope, finding: findings.FindingRecord, row: Finding) -> dict[str, Any]:
+def _time_columns(
+    scope: PollScope, finding: findings.FindingRecord, row: Finding
+) -> dict[str, Any]:
+    """Return the finding's times after this poll. One that is not sure takes two polls to open."""
     names = ("suspected_at", "first_seen_at", "reopened_at", "resolved_at")
     times = {name: getattr(row, name) for name in names}
     if row.first_seen_at and not row.resolved_at:

@@ -10,7 +10,7 @@ from django.db.models import Q
 from msgspec import json
 from msgspec.structs import replace
 
-from dashboard.collect.assessing.findings import review_work
+from dashboard.collect.assessing.findings import review_workloads
 from dashboard.collect.bulk import BATCH_SIZE, batched, upsert
 from dashboard.collect.history.revisions import note_states, revise_pending_queues
 from dashboard.collect.readings import ChangeSet, PollScope
@@ -20,7 +20,7 @@ from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueState
 from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import WAITING_STATES, WorkloadGroup
 from dashboard.models import PendingQueue, Queue, QueueSnapshot, Workload
-from dashboard.models.cluster_state import queue_places, read_cluster_state
+from dashboard.models.cluster_state import queue_ids_and_parents, read_cluster_state
 from dashboard.models.fields import as_text
 from dashboard.models.queues import is_worrying
 from dashboard.schedulers.base import PendingExplainer
@@ -32,93 +32,103 @@ _IMPLIED = ""  # The kind of a queue that has no object.
 
 
 class AffectedQueues(NamedTuple):
+    """Says which queues a poll must recompute."""
+
     queues: list[Queue]
-    lines: set[str] | None  # By cluster queue. None is all.
-    settled: dict[QueueKey, QueueStats]  # The other cluster queues of their trees.
+    cluster_queues: set[str] | None  # Those whose workloads are read. None stands for all.
+    unchanged: dict[QueueKey, QueueStats]  # The other cluster queues of their trees.
 
     @classmethod
     def whole(cls, scope: PollScope) -> "AffectedQueues":
         return cls(list(scope.rows(Queue).filter(deleted_at=None)), None, {})
 
     @property
-    def work(self) -> Q:
-        return Q() if self.lines is None else Q(cluster_queue__in=self.lines)
+    def workloads(self) -> Q:
+        return Q() if self.cluster_queues is None else Q(cluster_queue__in=self.cluster_queues)
 
 
-class Forest:
-    """The queues of one scheduler, as they are stored."""
+class QueueTrees:
+    """Finds the queues that a change can affect, in one scheduler's stored hierarchy."""
 
     def __init__(self, scope: PollScope) -> None:
         self._scope = scope
-        places = queue_places(scope)
-        self._pks = {key: pk for key, (pk, _) in places.items()}
-        self._parents = {key: above for key, (_, above) in places.items() if not key.namespace}
+        rows = queue_ids_and_parents(scope)
+        self._pks = {key: pk for key, (pk, _) in rows.items()}
+        self._parents = {key: parent for key, (_, parent) in rows.items() if not key.namespace}
         self._hierarchy = Hierarchy(self._parents)
         self._leads_to = {
-            key: above.name if above else "" for key, (_, above) in places.items() if key.namespace
+            key: parent.name if parent else "" for key, (_, parent) in rows.items() if key.namespace
         }
 
-    def trees_of(self, touched: set[QueueKey]) -> AffectedQueues:
-        """The whole of each."""
-        lines, trees = self._around(touched)
-        return self._affected(lines | _names(trees or ()), trees)
+    def whole_trees(self, touched: set[QueueKey]) -> AffectedQueues:
+        """Return every queue that shares a tree with a touched one."""
+        names, trees = self._cluster_queues_and_trees(touched)
+        return self._read(names | _cluster_queue_names(trees or ()), trees)
 
-    def lines_of(self, touched: set[QueueKey]) -> AffectedQueues:
-        """With the cohorts of their trees. For a change of workloads alone."""
-        return self._affected(*self._around(touched))
+    def with_cohorts(self, touched: set[QueueKey]) -> AffectedQueues:
+        """Return the touched queues and their trees' cohorts, for a change of workloads alone."""
+        return self._read(*self._cluster_queues_and_trees(touched))
 
-    def _around(self, touched: set[QueueKey]) -> tuple[set[str], list[QueueKey] | None]:
+    def _cluster_queues_and_trees(
+        self, touched: set[QueueKey]
+    ) -> tuple[set[str], list[QueueKey] | None]:
+        """Return the cluster queues' names, and their trees' members or None if all compete."""
         local = [key for key in touched if key.level == Level.LOCAL_QUEUE]
-        lines = _names(touched) | {self._leads_to[key] for key in local if key in self._leads_to}
-        if local and self._has_strays():
-            lines.add("")
-        changed = touched | {QueueKey(Level.CLUSTER_QUEUE, name) for name in lines}
-        # By its parent too, which may be gone.
-        found = (key for key, above in self._parents.items() if key in changed or above in changed)
-        quota_root = self._scope.adapter.quota_root
-        if any(quota_root(self._hierarchy, key) is None for key in touched):
-            return lines, None
-        return lines, self._hierarchy.below({self._hierarchy.path(key)[-1] for key in found})
+        names = _cluster_queue_names(touched)
+        names.update(self._leads_to[key] for key in local if key in self._leads_to)
+        if local and self._has_workloads_without_queue():
+            names.add("")
+        if any(self._scope.adapter.quota_root(self._hierarchy, key) is None for key in touched):
+            return names, None
+        changed = touched | {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
+        roots = {
+            self._hierarchy.path(key)[-1]
+            for key, parent in self._parents.items()
+            if key in changed or parent in changed  # A changed parent may be gone.
+        }
+        return names, self._hierarchy.below(roots)
 
-    def _has_strays(self) -> bool:
-        """Work whose local queue has gone waits in the line with no name."""
-        strays = self._scope.rows(Workload).filter(cluster_queue="", state__in=WAITING_STATES)
-        return strays.exists() or self._scope.rows(PendingQueue).filter(name="").exists()
+    def _has_workloads_without_queue(self) -> bool:
+        """Tell whether any lack their local queue. They wait under an empty cluster queue name."""
+        waiting = self._scope.rows(Workload).filter(cluster_queue="", state__in=WAITING_STATES)
+        return waiting.exists() or self._scope.rows(PendingQueue).filter(name="").exists()
 
-    def _affected(self, lines: set[str], trees: list[QueueKey] | None) -> AffectedQueues:
+    def _read(self, names: set[str], trees: list[QueueKey] | None) -> AffectedQueues:
+        """Read the named cluster queues with their local queues, and the rest of `trees`."""
         if trees is None:
             return AffectedQueues.whole(self._scope)
-        local = [key for key, name in self._leads_to.items() if name in lines]
+        local = [key for key, name in self._leads_to.items() if name in names]
         # The members of a cycle are roots, and one of them alone would not show the cycle.
         has_cycle = not self._hierarchy.under_cycle.isdisjoint(trees)
-        if has_cycle or len(trees) + len(local) + len(lines) > _MOST_NAMED:
+        if has_cycle or len(trees) + len(local) + len(names) > _MOST_NAMED:
             return AffectedQueues.whole(self._scope)
-        upper = {key for key in trees if key.level == Level.COHORT or key.name in lines}
+        upper = {key for key in trees if key.level == Level.COHORT or key.name in names}
         queues = Queue.objects.filter(pk__in=[self._pks[key] for key in (*upper, *local)])
         others = {self._pks[key]: key for key in trees if key not in upper}
-        settled = Queue.objects.filter(pk__in=others).values_list("pk", "stats")
-        return AffectedQueues(list(queues), lines, {others[pk]: stats for pk, stats in settled})
+        unchanged = Queue.objects.filter(pk__in=others).values_list("pk", "stats")
+        return AffectedQueues(list(queues), names, {others[pk]: stats for pk, stats in unchanged})
 
 
-def _names(keys: Iterable[QueueKey]) -> set[str]:
+def _cluster_queue_names(keys: Iterable[QueueKey]) -> set[str]:
     return {key.name for key in keys if key.level == Level.CLUSTER_QUEUE}
 
 
 def with_unconfirmed_causes(scope: PollScope) -> set[QueueKey]:
+    """Return the cluster queues in which the last poll found a cause that needs a second one."""
     names = scope.rows(PendingQueue).filter(has_unconfirmed=True).values_list("name", flat=True)
     return {QueueKey(Level.CLUSTER_QUEUE, name) for name in names}
 
 
-def invalidated_queues(
+def _invalidated_queues(
     scope: PollScope,
     explainer: PendingExplainer,
     earlier: Mapping[QueueKey, QueueStats],
-    settled: Collection[QueueKey],
+    unchanged: Collection[QueueKey],
 ) -> set[QueueKey]:
-    """The settled queues whose causes the change in the others may have changed."""
-    if not (settled and explainer.invalidation):
-        return set(settled)
-    rows = scope.rows(PendingQueue).filter(name__in=[key.name for key in settled])
+    """Return the unchanged queues whose pending causes must be recomputed as free quota changed."""
+    if not (unchanged and explainer.invalidation):
+        return set(unchanged)
+    rows = scope.rows(PendingQueue).filter(name__in=[key.name for key in unchanged])
     decode = cache(json.Decoder(tuple[RequestRange, ...]).decode)  # Many queues have the same.
     stored = rows.values_list("name", as_text("request_ranges"))
     ranges = {name: decode(text) for name, text in stored}
@@ -130,7 +140,7 @@ def _refresh_pending_queues(
     scope: PollScope, assessed: "_Assessed"
 ) -> tuple[dict[str, list[CauseTally]], ChangeSet]:
     """Store why workloads wait in the affected queues. Return the tallies by cluster queue too."""
-    cluster_state, names = assessed.cluster_state, assessed.affected.lines
+    cluster_state, names = assessed.cluster_state, assessed.affected.cluster_queues
     waiting: defaultdict[str, list[WorkloadGroup]] = defaultdict(list)
     for group in cluster_state.workloads:
         if group.scheduling_hash and (names is None or group.cluster_queue in names):
@@ -170,30 +180,32 @@ def _refresh_pending_queues(
     return tallies, ChangeSet(reassessed_queues=keys)
 
 
-def _causes(
+def _count_causes(
     stats: Mapping[QueueKey, QueueStats],
     tallies: Mapping[str, list[CauseTally]],
-    settled: Iterable[QueueStats],
+    unchanged: Iterable[QueueStats],
 ) -> defaultdict[QueueKey, Counter[str]]:
+    """Count the pending workloads of each queue by cause, with those of the queues below it."""
     hierarchy = Hierarchy.of(stats)
     causes: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
-    for name, own in tallies.items():
+    for name, its_tallies in tallies.items():
         key = QueueKey(Level.CLUSTER_QUEUE, name)
-        for tally in own:
+        for tally in its_tallies:
             local = QueueKey(Level.LOCAL_QUEUE, tally.local_queue, tally.namespace)
-            is_local = local in stats and stats[local].parent == name
             # Only a workload with no local queue can name a cohort.
             is_named = key in stats or tally.local_queue
             path = hierarchy.path(key if is_named else QueueKey(Level.COHORT, name))
-            for step in [*path, *[local] * is_local]:
-                causes[step][tally.cause] += tally.size
-    of_settled: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for each in settled:
-        for cause, size in (each.causes or {}).items():
-            of_settled[each.parent][cause] += size
-    for cohort, sizes in of_settled.items():
-        for step in hierarchy.path(QueueKey(Level.COHORT, cohort)):
-            causes[step].update(sizes)
+            for ancestor in path:
+                causes[ancestor][tally.cause] += tally.size
+            if local in stats and stats[local].parent == name:
+                causes[local][tally.cause] += tally.size
+    unchanged_by_cohort: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for queue_stats in unchanged:
+        for cause, size in (queue_stats.causes or {}).items():
+            unchanged_by_cohort[queue_stats.parent][cause] += size
+    for cohort, sizes in unchanged_by_cohort.items():
+        for ancestor in hierarchy.path(QueueKey(Level.COHORT, cohort)):
+            causes[ancestor].update(sizes)
     return causes
 
 
@@ -209,25 +221,27 @@ def update_hierarchy(scope: PollScope) -> ChangeSet:
     relevelled = _update_levels(scope)
     _store_implied_queues(scope)
     gone = scope.rows(Queue).exclude(deleted_at=None).exclude(stats=QueueStats())
-    _write(scope, dict.fromkeys(gone))
+    _write_stats(scope, dict.fromkeys(gone))
     return ChangeSet(shared_objects=relevelled)  # A new level changes the shape of the tree.
 
 
 def refresh_all(scope: PollScope) -> ChangeSet:
-    return _store(scope, _assess(scope, AffectedQueues.whole(scope)))
+    return _store_assessment(scope, _assess(scope, AffectedQueues.whole(scope)))
 
 
 def refresh_trees(scope: PollScope, touched: set[QueueKey], changes: ChangeSet) -> ChangeSet:
-    """Unless a setting has changed, the other queues of a tree keep their figures, and their
-    causes too while no more and no fewer of their workloads fit."""
-    forest = Forest(scope)
+    """Recompute the touched queues, and as little else of their trees as the changes allow.
+
+    Unless a setting has changed, the other queues of a tree keep their stats. They keep their
+    causes too, while no more and no fewer of their workloads fit."""
+    trees = QueueTrees(scope)
     if changes.reconfigured_queues or not (scope.knows_workloads and scope.knows_queues):
-        return _store(scope, _assess(scope, forest.trees_of(touched)))
-    found = _assess(scope, affected := forest.lines_of(touched))
-    earlier = affected.settled | {row.key: row.stats for row in affected.queues}
-    if invalidated := invalidated_queues(scope, found.explainer, earlier, affected.settled):
-        found = _assess(scope, forest.lines_of(touched | invalidated))
-    return _store(scope, found)
+        return _store_assessment(scope, _assess(scope, trees.whole_trees(touched)))
+    assessed = _assess(scope, affected := trees.with_cohorts(touched))
+    earlier = affected.unchanged | {row.key: row.stats for row in affected.queues}
+    if invalidated := _invalidated_queues(scope, assessed.explainer, earlier, affected.unchanged):
+        assessed = _assess(scope, trees.with_cohorts(touched | invalidated))
+    return _store_assessment(scope, assessed)
 
 
 def _update_levels(scope: PollScope) -> set[str]:
@@ -236,11 +250,13 @@ def _update_levels(scope: PollScope) -> set[str]:
     The row stays, and with it the queue's history."""
     if not (level_of := scope.adapter.level_of):
         return set()
-    places = queue_places(scope)
-    cohorts = {above.name for _, above in places.values() if above and above.level == Level.COHORT}
+    queues = queue_ids_and_parents(scope)
+    cohorts = {
+        parent.name for _, parent in queues.values() if parent and parent.level == Level.COHORT
+    }
     levels = {
         pk: level
-        for key, (pk, _) in places.items()
+        for key, (pk, _) in queues.items()
         if (level := level_of(key.name in cohorts)) != key.level
     }
     rows = Queue.objects.in_bulk(levels).values()
@@ -251,47 +267,52 @@ def _update_levels(scope: PollScope) -> set[str]:
 
 
 def _store_implied_queues(scope: PollScope) -> None:
+    """Keep a row for each queue that has no object, but that another names as its parent."""
     if not (implied_queue := scope.adapter.implied_queue):
         return
-    places = queue_places(scope)
-    named = {parent for _, parent in places.values() if parent}
+    queues = queue_ids_and_parents(scope)
+    named = {parent for _, parent in queues.values() if parent}
     implied = scope.rows(Queue).filter(kind=_IMPLIED, deleted_at=None)
     delete_queues(scope, [row for row in implied if row.key not in named])
-    missing = map(implied_queue, sorted(named - places.keys()))
+    missing = map(implied_queue, sorted(named - queues.keys()))
     save_queues(scope, _IMPLIED, filter(None, missing))
 
 
 def _assess(scope: PollScope, affected: AffectedQueues) -> _Assessed:
-    cluster_state = read_cluster_state(scope, affected.queues, affected.work)
-    cluster_state = dataclasses.replace(cluster_state, settled=affected.settled)
+    cluster_state = read_cluster_state(scope, affected.queues, affected.workloads)
+    cluster_state = dataclasses.replace(cluster_state, settled=affected.unchanged)
     stats = scope.adapter.assess(cluster_state)
-    explainer = scope.adapter.explainer(cluster_state, affected.settled | stats)
+    explainer = scope.adapter.explainer(cluster_state, affected.unchanged | stats)
     return _Assessed(affected, cluster_state, stats, explainer)
 
 
-def _store(scope: PollScope, assessed: _Assessed) -> ChangeSet:
+def _store_assessment(scope: PollScope, assessed: _Assessed) -> ChangeSet:
     """Store the causes, stats and findings about workloads that differ from the stored ones."""
     tallies, changes = _refresh_pending_queues(scope, assessed)
-    causes = _causes(assessed.stats, tallies, assessed.cluster_state.settled.values())
+    causes = _count_causes(assessed.stats, tallies, assessed.cluster_state.settled.values())
     current = dict(assessed.stats)
     for key, stats in current.items():
         if stats.counts.pending is not None:
             current[key] = replace(stats, causes=dict(sorted(causes[key].items())))
     changed: dict[Queue, QueueStats | None] = {}
     for row in assessed.affected.queues:
-        stats = _confirmed(scope, current[row.key], row.stats)
+        stats = _withhold_unconfirmed(scope, current[row.key], row.stats)
         if stats.unconfirmed:
             changes.unconfirmed_queues.add(row.key)
         if stats != row.stats:
             changed[row] = stats
             changes.reassessed_queues.add(row.key)
-    _write(scope, changed)
-    changes |= review_work(scope, assessed.cluster_state, current, assessed.affected.lines)
+    _write_stats(scope, changed)
+    changes |= review_workloads(
+        scope, assessed.cluster_state, current, assessed.affected.cluster_queues
+    )
     return changes
 
 
-def _confirmed(scope: PollScope, stats: QueueStats, earlier: QueueStats) -> QueueStats:
-    """Kinds are read moments apart, so a missing reference counts only when two polls agree."""
+def _withhold_unconfirmed(scope: PollScope, stats: QueueStats, earlier: QueueStats) -> QueueStats:
+    """Give the state as unknown until two polls agree that a reference is missing.
+
+    Kinds are read moments apart, so one poll can see a queue before what it refers to."""
     if not stats.unconfirmed:
         return stats
     if scope.cluster.is_dump or earlier.unconfirmed or earlier.state == stats.state:
@@ -299,7 +320,8 @@ def _confirmed(scope: PollScope, stats: QueueStats, earlier: QueueStats) -> Queu
     return replace(stats, state=QueueState.UNKNOWN, state_reason="The next poll will tell.")
 
 
-def _write(scope: PollScope, changed: dict[Queue, QueueStats | None]) -> None:
+def _write_stats(scope: PollScope, changed: dict[Queue, QueueStats | None]) -> None:
+    """Store new stats and a snapshot of each. None stands for a queue that was deleted."""
     note_states(scope, changed)
     save_stats(scope, {row: stats or QueueStats() for row, stats in changed.items()})
     snapshots = [

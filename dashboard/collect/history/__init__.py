@@ -1,1 +1,1 @@
-"""What is kept of the past, and how it is folded and forgotten."""
+"""Keeps the past, folds it into sums, and deletes what is past retention."""

@@ -9,7 +9,7 @@ is cut short can simply be done again.
 import time
 from calendar import monthrange
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from itertools import chain, pairwise
 from math import inf
@@ -19,8 +19,9 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
+from dashboard import models
 from dashboard.collect.bulk import batched, upsert
-from dashboard.collect.history.waits import places_of
+from dashboard.collect.history.waits import dimension_ids
 from dashboard.collect.lease import Lease, LeaseLost
 from dashboard.domain.history.series import (
     DAY,
@@ -41,26 +42,7 @@ from dashboard.domain.history.series import (
 )
 from dashboard.domain.history.usage import Site, Sums
 from dashboard.domain.queues import Level
-from dashboard.models import (
-    ChartDay,
-    Cluster,
-    Ending,
-    Gap,
-    Installation,
-    ObjectRevision,
-    PendingQueueRevision,
-    Queue,
-    QueueChange,
-    QueueRevision,
-    QueueSnapshot,
-    Retention,
-    UsageDay,
-    UsageDimension,
-    Wait,
-    Workload,
-    WorkloadRevision,
-    history,
-)
+from dashboard.models import Cluster, Installation, Queue, Retention, history
 from dashboard.models.data_versions import changing_data_version
 from dashboard.models.history_records import (
     clock_of,
@@ -81,22 +63,27 @@ _MOST_SNAPSHOTS = 50_000  # More in a day are folded hour by hour.
 _LONGEST_REST = 0.1  # A writer that waits for SQLite looks again at least this often.
 
 
-def fold(cluster: Cluster, start: int, end: int, lease: Lease) -> None:
-    """Both are whole hours of one day."""
+def _fold(cluster: Cluster, start: int, end: int, lease: Lease) -> None:
+    """Store the sums for charts and reports between two whole hours of one day, as Unix times."""
     for installation in installations_ever(cluster):
-        for batch in batched(_series(installation, start, end), _ROWS_PER_FOLD):
+        for batch in batched(_hourly_series(installation, start, end), _ROWS_PER_FOLD):
             rows = _chart_days(cluster, dict(batch), start)
             with transaction.atomic():
                 lease.renew()
-                upsert(ChartDay, rows, unique=("cluster_id", "subject", "day"))
-        for sites in batched(_use(installation, start, end, lease).items(), _ROWS_PER_FOLD):
+                upsert(models.ChartDay, rows, unique=("cluster_id", "subject", "day"))
+        for sites in batched(
+            _usage_by_quarter(installation, start, end, lease).items(), _ROWS_PER_FOLD
+        ):
             rows = _usage_days(installation, dict(sites), start)
             with transaction.atomic():
                 lease.renew()
-                upsert(UsageDay, rows, unique=("place_id", "day"))
+                upsert(models.UsageDay, rows, unique=("place_id", "day"))
 
 
-def _series(installation: Installation, start: int, end: int) -> Iterator[tuple[str, Series]]:
+def _hourly_series(
+    installation: Installation, start: int, end: int
+) -> Iterator[tuple[str, Series]]:
+    """Yield the chart subject of each queue and flavor, with its hourly means and peaks."""
     clock = clock_of(installation.cluster, start, end, with_lone_polls=True)
     edges = range(start, end + 1, HOUR)
     by_queue: defaultdict[int, list[StatsChange]] = defaultdict(list)
@@ -109,10 +96,10 @@ def _series(installation: Installation, start: int, end: int) -> Iterator[tuple[
                 if usage.flavor:
                     flavors[usage.flavor].add(change.queue)
     for queue, changes in by_queue.items():
-        if any(each.stats for each in changes):
+        if any(change.stats for change in changes):
             yield history.queue_subject(queue), summarise(queue_readings(changes), edges, clock)
     for flavor, users in flavors.items():
-        readings = flavor_readings((each for each in shared if each.queue in users), flavor)
+        readings = flavor_readings((change for change in shared if change.queue in users), flavor)
         yield (
             history.flavor_subject(installation.adapter.name, flavor),
             summarise(readings, edges, clock),
@@ -120,19 +107,23 @@ def _series(installation: Installation, start: int, end: int) -> Iterator[tuple[
 
 
 def _chart_days(cluster: Cluster, new: Mapping[str, Series], start: int) -> list[dict[str, Any]]:
+    """Return the day's rows, with the stored hours before `start` and the new ones after it."""
     day = round_down(start, DAY)
-    rows = ChartDay.objects.filter(cluster=cluster, day=day, subject__in=new)
+    rows = models.ChartDay.objects.filter(cluster=cluster, day=day, subject__in=new)
     stored = dict(rows.values_list("subject", "hours"))
-    found = []
+    days = []
     for subject, series in new.items():
         old = history.unpack_hours(stored[subject]) if subject in stored else None
-        hours = _joined(old or {EXISTS: unknown(history.HOURS)}, series, (start - day) // HOUR)
-        own = {"cluster_id": cluster.pk, "subject": subject, "day": day}
-        found.append(own | {"hours": history.pack_hours(hours)})
-    return found
+        hours = _append_hours(
+            old or {EXISTS: unknown(history.HOURS)}, series, (start - day) // HOUR
+        )
+        key = {"cluster_id": cluster.pk, "subject": subject, "day": day}
+        days.append(key | {"hours": history.pack_hours(hours)})
+    return days
 
 
-def _joined(old: Series, new: Series, kept: int) -> Series:
+def _append_hours(old: Series, new: Series, kept: int) -> Series:
+    """Put the new hours after the first `kept` old ones, and leave the rest of the day unknown."""
     return {
         name: SeriesSummary._make(
             [*earlier[:kept], *later, *[None] * (history.HOURS - kept - len(later))]
@@ -142,84 +133,80 @@ def _joined(old: Series, new: Series, kept: int) -> Series:
     }
 
 
-def _use(
+def _usage_by_quarter(
     installation: Installation, start: int, end: int, lease: Lease
 ) -> dict[Site, history.Quarters]:
     edges = range(start, end + 1, QUARTER)
-    books = read_use(installation, edges, clock_of(installation.cluster, start, end))
-    found: defaultdict[Site, history.Quarters] = defaultdict(dict)
-    for (second, _), book in zip(pairwise(edges), books, strict=True):
+    quarters = read_use(installation, edges, clock_of(installation.cluster, start, end))
+    by_site: defaultdict[Site, history.Quarters] = defaultdict(dict)
+    for (second, _), usage in zip(pairwise(edges), quarters, strict=True):
         lease.keep()
-        for (site, flavor_resource), sums in book.items():
-            if flavor_resource not in found[site]:
-                found[site][flavor_resource] = _no_quarters()
-            for column, amount in zip(found[site][flavor_resource], sums, strict=True):
+        for (site, flavor_resource), sums in usage.items():
+            if flavor_resource not in by_site[site]:
+                by_site[site][flavor_resource] = _no_quarters()
+            for column, amount in zip(by_site[site][flavor_resource], sums, strict=True):
                 column[second % DAY // QUARTER] = amount
-    return found
+    return by_site
 
 
 def _usage_days(
     installation: Installation, new: Mapping[Site, history.Quarters], start: int
 ) -> list[dict[str, Any]]:
+    """Return the day's rows, with the stored quarters before `start` and the new ones after it."""
     day, kept = round_down(start, DAY), start % DAY // QUARTER
-    places = places_of(installation, new)
-    rows = UsageDay.objects.filter(place__in=places.values(), day=day)
+    dimensions = dimension_ids(installation, new)
+    rows = models.UsageDay.objects.filter(place__in=dimensions.values(), day=day)
     stored = dict(rows.values_list("place", "quarters"))
-    found = []
+    days = []
     for site, quarters in new.items():
-        place = places[site]
-        for flavor_resource, old in (
-            history.unpack_quarters(stored[place]) if place in stored else {}
-        ).items():
-            for column, earlier in zip(
-                quarters.setdefault(flavor_resource, _no_quarters()), old, strict=True
-            ):
+        dimension = dimensions[site]
+        old = history.unpack_quarters(stored[dimension]) if dimension in stored else {}
+        for flavor_resource, old_columns in old.items():
+            columns = quarters.setdefault(flavor_resource, _no_quarters())
+            for column, earlier in zip(columns, old_columns, strict=True):
                 column[:kept] = earlier[:kept]
-        totals = [
-            (*flavor_resource, _sums(columns)) for flavor_resource, columns in quarters.items()
-        ]
+        totals = [(*key, list(map(sum, columns))) for key, columns in quarters.items()]
         packed = history.pack_quarters(quarters)
-        found.append({"place_id": place, "day": day, "totals": totals, "quarters": packed})
-    return found
+        days.append({"place_id": dimension, "day": day, "totals": totals, "quarters": packed})
+    return days
 
 
 def _no_quarters() -> list[list[int]]:
     return [[0] * history.QUARTERS for _ in Sums._fields]
 
 
-def _sums(columns: Iterable[list[int]]) -> list[int]:
-    return list(map(sum, columns))
-
-
-def details_before(cluster: Cluster, second: int) -> Iterator[Rows]:
-    """What still held at that second stays, and so does a workload that still exists."""
+def _details_before(cluster: Cluster, second: int) -> Iterator[Rows]:
+    """Select the details from before that second, except what was still in force then."""
     time = time_at(second)
     in_force = last_before(Queue.objects.filter(cluster=cluster), Q(at__lt=time))
-    for queue, at in list(QueueSnapshot.objects.filter(pk__in=in_force).values_list("queue", "at")):
-        yield QueueSnapshot.objects.filter(queue=queue, at__lt=at)
-    for model in WorkloadRevision, PendingQueueRevision:
+    for queue, at in list(
+        models.QueueSnapshot.objects.filter(pk__in=in_force).values_list("queue", "at")
+    ):
+        yield models.QueueSnapshot.objects.filter(queue=queue, at__lt=at)
+    for model in models.WorkloadRevision, models.PendingQueueRevision:
         yield from map(model.objects.filter, ended_by(cluster.pk, second * MICRO))
-    yield Workload.objects.filter(cluster=cluster, deleted_at__lt=time)
+    yield models.Workload.objects.filter(cluster=cluster, deleted_at__lt=time)
 
 
-def hours_before(cluster: Cluster, second: int) -> Iterator[Rows]:
-    places = UsageDimension.objects.filter(cluster=cluster).values("pk")
-    yield ChartDay.objects.filter(cluster=cluster, day__lte=second - DAY)
-    yield UsageDay.objects.filter(place__in=places, day__lte=second - DAY)
-    yield Wait.objects.filter(place__in=places, until__lt=second * MICRO)
-    yield Ending.objects.filter(
-        Ending.are_evictions(False, True), place__in=places, at__lt=second * MICRO
+def _hours_before(cluster: Cluster, second: int) -> Iterator[Rows]:
+    """Select the sums and other long-lived rows from before that second."""
+    dimensions = models.UsageDimension.objects.filter(cluster=cluster).values("pk")
+    yield models.ChartDay.objects.filter(cluster=cluster, day__lte=second - DAY)
+    yield models.UsageDay.objects.filter(place__in=dimensions, day__lte=second - DAY)
+    yield models.Wait.objects.filter(place__in=dimensions, until__lt=second * MICRO)
+    yield models.Ending.objects.filter(
+        models.Ending.are_evictions(False, True), place__in=dimensions, at__lt=second * MICRO
     )
-    yield QueueChange.objects.filter(cluster=cluster, at__lt=time_at(second))
-    yield Gap.objects.filter(cluster=cluster, end__lt=time_at(second))
-    for model in QueueRevision, ObjectRevision:
+    yield models.QueueChange.objects.filter(cluster=cluster, at__lt=time_at(second))
+    yield models.Gap.objects.filter(cluster=cluster, end__lt=time_at(second))
+    for model in models.QueueRevision, models.ObjectRevision:
         yield from map(model.objects.filter, ended_by(cluster.pk, second * MICRO))
 
 
 def tidy(cluster: Cluster, seconds: float = inf) -> bool:
-    """Tells whether all is done. It is not if time ran out, or if another process is at it."""
-    marks = Retention.of(cluster)
-    if not cluster.polled_at or not _is_due(cluster, marks, cluster.polled_at):
+    """Fold and delete what is due. Return False if time ran out, or if another process is at it."""
+    retention = Retention.of(cluster)
+    if not cluster.polled_at or not _is_due(cluster, retention, cluster.polled_at):
         return True
     if not cluster.is_dump and cluster.is_dated_in_future:
         return True  # The next poll may move its history to the present first.
@@ -230,7 +217,7 @@ def tidy(cluster: Cluster, seconds: float = inf) -> bool:
     give_up = time.monotonic() + seconds
     try:
         with changing_data_version(cluster):
-            steps = _steps(cluster, cluster.polled_at, lease)
+            steps = _tidy_in_steps(cluster, cluster.polled_at, lease)
             return all(time.monotonic() < give_up for _ in steps)
     except LeaseLost:
         return False
@@ -238,18 +225,20 @@ def tidy(cluster: Cluster, seconds: float = inf) -> bool:
         lease.release()
 
 
-def _is_due(cluster: Cluster, marks: Retention, polled_at: datetime) -> bool:
-    detail_from, hours_from = _horizons(cluster, polled_at)
+def _is_due(cluster: Cluster, retention: Retention, polled_at: datetime) -> bool:
+    detail_from, hours_from = _retention_limits(cluster, polled_at)
     return (
-        marks.folded_until < round_down(second_of(polled_at), HOUR)
-        or marks.detail_from < detail_from
-        or marks.hours_from < hours_from
-        or not marks.is_swept
+        retention.folded_until < round_down(second_of(polled_at), HOUR)
+        or retention.detail_from < detail_from
+        or retention.hours_from < hours_from
+        or not retention.is_swept
     )
 
 
-def _horizons(cluster: Cluster, polled_at: datetime) -> tuple[int, int]:
-    """A dump or poll that is dated in the future must not wipe the history before it."""
+def _retention_limits(cluster: Cluster, polled_at: datetime) -> tuple[int, int]:
+    """Return the Unix times from which details and hourly sums are to be kept.
+
+    A dump or poll that is dated in the future must not wipe the history before it."""
     last = min(polled_at, cluster.earliest_now())
     year, month = divmod(last.year * 12 + last.month - 1 - settings.HOURLY_MONTHS, 12)
     months_ago = last.replace(year, month + 1, min(last.day, monthrange(year, month + 1)[1]))
@@ -257,39 +246,41 @@ def _horizons(cluster: Cluster, polled_at: datetime) -> tuple[int, int]:
     return detail_from, max(0, round_down(min(detail_from, second_of(months_ago)), DAY))
 
 
-def _steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Iterator[None]:
-    marks = Retention.of(cluster)
-    horizons = _horizons(cluster, polled_at)
-    detail_from, hours_from = map(max, horizons, (marks.detail_from, marks.hours_from))
+def _tidy_in_steps(cluster: Cluster, polled_at: datetime, lease: Lease) -> Iterator[None]:
+    """Do the work, and yield wherever it may be broken off."""
+    retention = Retention.of(cluster)
+    horizons = _retention_limits(cluster, polled_at)
+    detail_from, hours_from = map(max, horizons, (retention.detail_from, retention.hours_from))
     end = round_down(second_of(polled_at), HOUR)
-    for span in _unfolded(cluster, max(marks.folded_until, hours_from), end):
+    for span in _spans_to_fold(cluster, max(retention.folded_until, hours_from), end):
         lease.keep()
-        fold(cluster, *span, lease)
+        _fold(cluster, *span, lease)
         lease.renew(folded_until=span[1])
         yield
     # Readers stop using the rows before the first of them goes.
     lease.renew(
-        folded_until=max(end, marks.folded_until),
+        folded_until=max(end, retention.folded_until),
         detail_from=detail_from,
         hours_from=hours_from,
         is_swept=False,
     )
-    for rows in chain(details_before(cluster, detail_from), hours_before(cluster, hours_from)):
+    for rows in chain(_details_before(cluster, detail_from), _hours_before(cluster, hours_from)):
         lease.keep()
-        yield from _delete(rows, lease)
+        yield from _delete_in_batches(rows, lease)
     lease.renew(is_swept=True)
 
 
-def _unfolded(cluster: Cluster, start: int, end: int) -> Iterator[tuple[int, int]]:
+def _spans_to_fold(cluster: Cluster, start: int, end: int) -> Iterator[tuple[int, int]]:
     clock = clock_of(cluster, start, end, with_lone_polls=True)
     queues = Queue.objects.filter(cluster=cluster)
     for first, last in clock.days(start, end):
         is_heavy = snapshots_within(queues, first, last)[_MOST_SNAPSHOTS:].exists()
         step = HOUR if is_heavy else last - first
-        yield from ((each, each + step) for each in range(first, last, step))
+        yield from ((second, second + step) for second in range(first, last, step))
 
 
-def _delete(rows: Rows, lease: Lease) -> Iterator[None]:
+def _delete_in_batches(rows: Rows, lease: Lease) -> Iterator[None]:
+    """Delete the rows, and rest after each batch so that other writers get their turn."""
     while batch := list(rows.values_list("pk", flat=True)[:_ROWS_PER_DELETE]):
         lease.keep()
         began = time.monotonic()

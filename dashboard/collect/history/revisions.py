@@ -36,14 +36,14 @@ from dashboard.models.spans import open_cell, span_columns
 Revisions = type[QueueRevision | PendingQueueRevision | ObjectRevision]
 
 
-class Revised(NamedTuple):
+class QueueEdit(NamedTuple):
     queue: Queue
     before: QueueRecord | None  # None: it did not exist.
     after: QueueRecord | None
 
 
-def keep_workloads(scope: PollScope, rows: Iterable[tuple[int, int]]) -> None:
-    """Takes the pk and `unchanged_since` of rows that are about to change."""
+def revise_workloads(scope: PollScope, rows: Iterable[tuple[int, int]]) -> None:
+    """Copy rows that are about to change, given as primary key and `unchanged_since`."""
     now = micros(scope.at)
     spans = (
         "({since:d}, {until:d}, {cell:d}, {pk:d})".format(
@@ -63,17 +63,17 @@ def keep_workloads(scope: PollScope, rows: Iterable[tuple[int, int]]) -> None:
             )
 
 
-def revise_queues(scope: PollScope) -> list[Revised]:
-    """Gives those that came, went or changed."""
+def revise_queues(scope: PollScope) -> list[QueueEdit]:
+    """Begin or end a revision of each queue that came, changed or went, and return those."""
     current = QueueRevision.objects.filter(cell=open_cell(scope.cluster.pk), **scope.columns)
-    earlier = {each.row_id: each for each in current}
+    earlier = {revision.row_id: revision for revision in current}
     revised = []
     for queue in scope.rows(Queue).defer("stats"):
         before = earlier[queue.pk].record if queue.pk in earlier else None
         after = None if queue.deleted_at else queue.record.uncounted
         if before != after:
-            revised.append(Revised(queue, before, after))
-    ended = (earlier[each.queue.pk] for each in revised if each.before)
+            revised.append(QueueEdit(queue, before, after))
+    ended = (earlier[edit.queue.pk] for edit in revised if edit.before)
     copied = ("kind", "namespace", "name", "level", "parent", "stop_policy", "reports_fair_sharing")
     new = [
         {name: getattr(queue, name) for name in copied}
@@ -85,7 +85,9 @@ def revise_queues(scope: PollScope) -> list[Revised]:
         for queue, _, record in revised
         if record
     ]
-    _succeed(QueueRevision, scope.columns, scope.at, [(each.pk, each.since) for each in ended], new)
+    _replace_revisions(
+        QueueRevision, scope.columns, scope.at, [(old.pk, old.since) for old in ended], new
+    )
     return revised
 
 
@@ -101,21 +103,25 @@ def revise_pending_queues(
         }
         for row in changed
     }
-    _revise(PendingQueueRevision, scope.columns | {"kind": ""}, scope.at, dict.fromkeys(gone) | new)
+    _revise_by_name(
+        PendingQueueRevision, scope.columns | {"kind": ""}, scope.at, dict.fromkeys(gone) | new
+    )
 
 
 def revise_objects(scope: PollScope, kind: str, records: Mapping[str, object]) -> None:
-    """By name, with None for one that has gone."""
-    new = {name: {"record": as_stored(each)} if each else None for name, each in records.items()}
-    _revise(ObjectRevision, scope.columns | {"kind": kind}, scope.at, new)
+    """Begin a revision of each record, by its name. None ends that of an object that has gone."""
+    new = {
+        name: {"record": as_stored(record)} if record else None for name, record in records.items()
+    }
+    _revise_by_name(ObjectRevision, scope.columns | {"kind": kind}, scope.at, new)
 
 
 def revise_cluster(cluster: Cluster, facts: ClusterFacts, at: datetime) -> None:
     columns = {"cluster_id": cluster.pk, "scheduler": CLUSTER, "kind": CLUSTER}
-    _revise(ObjectRevision, columns, at, {"": {"record": as_stored(facts)}})
+    _revise_by_name(ObjectRevision, columns, at, {"": {"record": as_stored(facts)}})
 
 
-def _revise(
+def _revise_by_name(
     model: Revisions,
     shared: dict[str, Any],
     at: datetime,
@@ -124,17 +130,18 @@ def _revise(
     current = model.objects.filter(cell=open_cell(shared["cluster_id"]), **shared)
     for names in batched(by_name):
         ended = list(current.filter(name__in=names).values_list("pk", "since"))
-        new = [{"name": name, **own} for name in names if (own := by_name[name])]
-        _succeed(model, shared, at, ended, new)
+        new = [{"name": name, **columns} for name in names if (columns := by_name[name])]
+        _replace_revisions(model, shared, at, ended, new)
 
 
-def _succeed(
+def _replace_revisions(
     model: Revisions,
     shared: dict[str, Any],
     at: datetime,
     ended: Sequence[tuple[int, int]],
     new: Sequence[dict[str, Any]],
 ) -> None:
+    """End the revisions given as primary key and start, and begin the new ones."""
     cluster, now = shared["cluster_id"], micros(at)
     table = model._meta.db_table
     if ended:
@@ -143,24 +150,26 @@ def _succeed(
                 f"UPDATE {table} SET since = %s, until = %s, cell = %s WHERE id = %s",
                 [[*span_columns(cluster, since, now).values(), pk] for pk, since in ended],
             )
-    upsert(model, [shared | each | span_columns(cluster, now) for each in new])
+    upsert(model, [shared | columns | span_columns(cluster, now) for columns in new])
 
 
 def note_settings(
-    scope: PollScope, revised: Iterable[Revised], first_read: Collection[str]
+    scope: PollScope, revised: Iterable[QueueEdit], first_read: Collection[str]
 ) -> None:
-    """What is found of the kinds that this poll was the first to read is no change."""
+    """Add changed settings to the feed, except of kinds that this poll was the first to read."""
     rows = []
-    for each in revised:
-        writers = each.after.writers if each.after else {}
-        for found in _differences(scope, each) if each.queue.kind not in first_read else ():
-            rows.append(_row(scope, each.queue, found, writer_of(found.setting.path, writers)))
+    for edit in revised:
+        if edit.queue.kind not in first_read:
+            writers = edit.after.writers if edit.after else {}
+            for difference in _differences(scope, edit):
+                manager = writer_of(difference.setting.path, writers)
+                rows.append(_change_row(scope, edit.queue, difference, manager))
     upsert(QueueChange, rows)
 
 
-def _differences(scope: PollScope, revised: Revised) -> Iterator[Difference]:
+def _differences(scope: PollScope, revised: QueueEdit) -> Iterator[Difference]:
     _, before, after = revised
-    was_there, is_there = (bool(each and not each.implicit) for each in (before, after))
+    was_there, is_there = (bool(record and not record.implicit) for record in (before, after))
     is_another = before and after and before.uid != after.uid
     if was_there and (is_another or not is_there):
         yield Difference(EXISTENCE, "exists", "")
@@ -171,7 +180,7 @@ def _differences(scope: PollScope, revised: Revised) -> Iterator[Difference]:
 
 
 def note_states(scope: PollScope, changed: Mapping[Queue, QueueStats | None]) -> None:
-    """A queue that only follows the one above it has no change of its own."""
+    """Add changes of state to the feed, but for queues that only follow the one above them."""
     rows = []
     for queue, new in changed.items():
         old = queue.stats
@@ -182,11 +191,13 @@ def note_states(scope: PollScope, changed: Mapping[Queue, QueueStats | None]) ->
             old = next(filter(None, earlier), new)
         is_inherited = old.is_inherited if new.state == QueueState.OPEN else new.is_inherited
         if old.state != new.state and not is_inherited:
-            rows.append(_row(scope, queue, Difference(STATE, old.state, new.state), ""))
+            rows.append(_change_row(scope, queue, Difference(STATE, old.state, new.state), ""))
     upsert(QueueChange, rows)
 
 
-def _row(scope: PollScope, queue: Queue, difference: Difference, manager: str) -> dict[str, Any]:
+def _change_row(
+    scope: PollScope, queue: Queue, difference: Difference, manager: str
+) -> dict[str, Any]:
     texts = {"field": difference.setting.title, "before": difference[1], "after": difference[2]}
     return {
         **scope.columns,

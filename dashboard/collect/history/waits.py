@@ -9,7 +9,7 @@ from msgspec import Struct, json
 
 from dashboard.collect.bulk import Row, Writer, batched
 from dashboard.collect.readings import PollScope
-from dashboard.domain.history import waits as told
+from dashboard.domain.history import waits
 from dashboard.domain.history.series import micros, second_of
 from dashboard.domain.history.usage import Site
 from dashboard.domain.queues import Allocation, QueuePath
@@ -27,17 +27,18 @@ from dashboard.models import Ending, Installation, UsageDimension, Wait, Workloa
 from dashboard.models.history_records import sites_of
 from dashboard.models.spans import span_columns
 
-_OF_WAITS = ("since", "until", "cell", "has_started", "priority", "has_gpus", "size")
+_WAIT_COLUMNS = ("since", "until", "cell", "has_started", "priority", "has_gpus", "size")
 
 
-def places_of(installation: Installation, sites: Iterable[Site]) -> dict[Site, int]:
-    found: dict[Site, int] = {}
+def dimension_ids(installation: Installation, sites: Iterable[Site]) -> dict[Site, int]:
+    """Return the primary key of each site's `UsageDimension`, which is created if need be."""
+    ids: dict[Site, int] = {}
     rows = UsageDimension.objects.filter(cluster=installation.cluster)
     for batch in batched(set(sites)):
         by_digest = {_digest(installation, site): site for site in batch}
         stored = dict(rows.filter(digest__in=by_digest).values_list("digest", "pk"))
         if lacking := by_digest.keys() - stored.keys():
-            # In order, so that a poll and folding cannot each wait for the other's.
+            # They are sorted, so that a poll and folding cannot each wait for the other's.
             new = [
                 UsageDimension(
                     **installation.columns,
@@ -49,29 +50,30 @@ def places_of(installation: Installation, sites: Iterable[Site]) -> dict[Site, i
             ]
             UsageDimension.objects.bulk_create(new, ignore_conflicts=True)
             stored.update(rows.filter(digest__in=lacking).values_list("digest", "pk"))
-        found |= {by_digest[digest]: pk for digest, pk in stored.items()}
-    return found
+        ids |= {by_digest[digest]: pk for digest, pk in stored.items()}
+    return ids
 
 
 def _digest(installation: Installation, site: Site) -> str:
     return blake2b(json.encode([installation.adapter.name, site]), digest_size=16).hexdigest()
 
 
-class _Outcome(NamedTuple):
+class _WorkloadEnd(NamedTuple):
     at: datetime
     label: str
 
 
-_Passage = told.WaitRecord | told.Eviction | _Outcome
+# Each of these begins with a time, which an eviction or an end follows with its reason.
+_Event = waits.WaitRecord | waits.Eviction | _WorkloadEnd
 
 
-class _Entry(NamedTuple):
-    passage: _Passage
-    of: WorkloadRecord
+class _WorkloadEvent(NamedTuple):
+    event: _Event
+    workload: WorkloadRecord  # As it was when that happened.
 
 
-class Note(Struct, gc=False):
-    """The row of a wait or an ending, without its place."""
+class EventRow(Struct, gc=False):
+    """Holds the row of a wait or an ending. Its first value, the dimension, is set later."""
 
     route: QueuePath
     is_wait: bool
@@ -79,81 +81,90 @@ class Note(Struct, gc=False):
 
 
 class WaitLog:
+    """Makes and writes the rows of `Wait` and `Ending` for one poll."""
+
     def __init__(self, scope: PollScope) -> None:
         self._scope = scope
-        self._waits = Writer(Wait, ("place_id", *_OF_WAITS))
+        self._waits = Writer(Wait, ("place_id", *_WAIT_COLUMNS))
         self._endings = Writer(Ending, ("place_id", "at", "is_eviction", "reason", "lost"))
 
-    def of_progress(self, row: Workload | None, record: WorkloadRecord) -> list[Note]:
-        """Takes the row as it was, and the new record with the whole timeline."""
-        return [self._note(*each) for each in _progress(self._scope, row, record)]
+    def rows_for_change(self, row: Workload | None, record: WorkloadRecord) -> list[EventRow]:
+        """Compare the stored row with the new record, which has the whole timeline."""
+        return [self._row(*event) for event in _reconcile_events(self._scope, row, record)]
 
-    def of_deletion(self, row: Workload) -> list[Note]:
+    def rows_for_deletion(self, row: Workload) -> list[EventRow]:
         if row.state in ENDED_STATES or row.progress.detail == VARIANT:
             return []
-        record, deletion = row.record, _Outcome(self._scope.at, WorkloadState.DELETED.value)
-        entries = [*_withdrawn(record, _last_known(self._scope)), _Entry(deletion, record)]
-        return [self._note(*each) for each in entries]
+        record, deletion = row.record, _WorkloadEnd(self._scope.at, WorkloadState.DELETED.value)
+        withdrawn = _withdrawn_wait(record, _last_known(self._scope))
+        return [*(self._row(*wait) for wait in withdrawn), self._row(deletion, record)]
 
-    def write(self, notes: Sequence[Note], completed: Mapping[QueuePath, QueuePath]) -> None:
-        """`completed` has the cluster queues of routes that lack one."""
-        if not notes:
+    def write(self, events: Sequence[EventRow], completed: Mapping[QueuePath, QueuePath]) -> None:
+        """Insert the rows. `completed` adds the cluster queue to the routes that lack one."""
+        if not events:
             return
-        routes = {each: completed.get(each, each) for each in {note.route for note in notes}}
+        routes = {route: completed.get(route, route) for route in {event.route for event in events}}
         sites = sites_of(self._scope, set(routes.values()), self._scope.at)
-        places = places_of(self._scope, sites.values())
-        place_of = {route: places[sites[whole]] for route, whole in routes.items()}
-        for note in notes:
-            note.row[0] = place_of[note.route]
-        self._waits.insert([note.row for note in notes if note.is_wait])
-        self._endings.insert([note.row for note in notes if not note.is_wait])
+        dimensions = dimension_ids(self._scope, sites.values())
+        dimension_by_route = {route: dimensions[sites[whole]] for route, whole in routes.items()}
+        for event in events:
+            event.row[0] = dimension_by_route[event.route]
+        self._waits.insert([event.row for event in events if event.is_wait])
+        self._endings.insert([event.row for event in events if not event.is_wait])
 
-    def _note(self, passage: _Passage, record: WorkloadRecord) -> Note:
-        if isinstance(passage, told.WaitRecord):
-            values = _wait(self._scope, passage, record)
-            return Note(record.route, True, self._waits.row((None, *values)))
-        is_eviction = isinstance(passage, told.Eviction)
-        lost = _lost(passage, record) if isinstance(passage, told.Eviction) else None
-        reason = storable(passage[1], 200)
-        row = self._endings.row((None, micros(passage.at), is_eviction, reason, lost))
-        return Note(record.route, False, row)
+    def _row(self, event: _Event, record: WorkloadRecord) -> EventRow:
+        if isinstance(event, waits.WaitRecord):
+            values = _wait_values(self._scope, event, record)
+            return EventRow(record.route, True, self._waits.row((None, *values)))
+        is_eviction = isinstance(event, waits.Eviction)
+        lost = _lost_resource_seconds(event, record) if isinstance(event, waits.Eviction) else None
+        reason = storable(event[1], 200)
+        row = self._endings.row((None, micros(event.at), is_eviction, reason, lost))
+        return EventRow(record.route, False, row)
 
 
-def _progress(scope: PollScope, row: Workload | None, record: WorkloadRecord) -> list[_Entry]:
+def _reconcile_events(
+    scope: PollScope, row: Workload | None, record: WorkloadRecord
+) -> list[_WorkloadEvent]:
+    """Return the record's new events, and delete the stored ones that it takes back."""
     earlier = row.record if row else None
-    before, after = _passages(earlier), _passages(record)
+    before, after = _events_in(earlier), _events_in(record)
     if len(record.timeline) >= MOST_STEPS:  # Its early steps have been dropped.
         cut = record.timeline[MOST_STEPS // 2].at
-        before, after = ([each for each in own if each[0] > cut] for own in (before, after))
-    new = [_entry(passage, earlier, record) for passage in after if passage not in before]
-    for passage in before:
-        if passage not in after:
-            _retract(scope, passage, record)
+        before = [event for event in before if event[0] > cut]
+        after = [event for event in after if event[0] > cut]
+    new = [_attribute(event, earlier, record) for event in after if event not in before]
+    for event in before:
+        if event not in after:
+            _retract(scope, event, record)
     if row and row.deleted_at and row.state == WorkloadState.DELETED:
         _retract_deletion(scope, row.record, row.deleted_at)
     is_over = record.state in (*ENDED_STATES, WorkloadState.INACTIVE)
     if earlier and is_over and not _has_run(earlier, record):
-        is_told = record.timeline != earlier.timeline and record.timeline[-1].is_exact
-        new += _withdrawn(earlier, record.timeline[-1].at if is_told else _last_known(scope))
+        is_exact = record.timeline != earlier.timeline and record.timeline[-1].is_exact
+        new += _withdrawn_wait(earlier, record.timeline[-1].at if is_exact else _last_known(scope))
     return new
 
 
-def _passages(record: WorkloadRecord | None) -> list[_Passage]:
+def _events_in(record: WorkloadRecord | None) -> list[_Event]:
     if record is None or record.progress.detail == VARIANT:  # Its parent stands for it.
         return []
-    waits, evictions, _ = told.passages(record.timeline)
+    ended_waits, evictions, _ = waits.passages(record.timeline)
     ends = [step.at for step in record.timeline if step.event == TimelineEvent.FINISHED]
     is_finished = record.state == WorkloadState.FINISHED and ends
-    outcome = [_Outcome(ends[-1], record.progress.detail or "ended")] if is_finished else []
-    return [*waits, *evictions, *outcome]
+    outcome = [_WorkloadEnd(ends[-1], record.progress.detail or "ended")] if is_finished else []
+    return [*ended_waits, *evictions, *outcome]
 
 
-def _entry(passage: _Passage, earlier: WorkloadRecord | None, record: WorkloadRecord) -> _Entry:
-    if not isinstance(passage, told.Eviction):
-        return _Entry(passage, record)
-    if not passage.reason and len(record.progress.evictions) == 1:
-        passage = passage._replace(reason=min(record.progress.evictions))
-    return _Entry(passage, earlier if earlier and earlier.state in HOLDING_STATES else record)
+def _attribute(
+    event: _Event, earlier: WorkloadRecord | None, record: WorkloadRecord
+) -> _WorkloadEvent:
+    """Pair an event with its workload: for an eviction, as that was while it held quota."""
+    if not isinstance(event, waits.Eviction):
+        return _WorkloadEvent(event, record)
+    if not event.reason and len(record.progress.evictions) == 1:
+        event = event._replace(reason=min(record.progress.evictions))
+    return _WorkloadEvent(event, earlier if earlier and earlier.state in HOLDING_STATES else record)
 
 
 def _has_run(earlier: WorkloadRecord, record: WorkloadRecord) -> bool:
@@ -164,52 +175,57 @@ def _has_run(earlier: WorkloadRecord, record: WorkloadRecord) -> bool:
 
 
 def _last_known(scope: PollScope) -> datetime:
-    """What went in an outage is only known to have waited until that began."""
+    """Return until when a workload that has gone is known to have waited: not into an outage."""
     last = scope.cluster.polled_at
     return last if last and scope.cluster.has_gap_before(scope.at) else scope.at
 
 
-def _withdrawn(record: WorkloadRecord, at: datetime) -> Iterator[_Entry]:
-    since = told.passages(record.timeline).waits_since
+def _withdrawn_wait(record: WorkloadRecord, at: datetime) -> Iterator[_WorkloadEvent]:
+    """Yield the wait that ended at this time without a start, if the workload was waiting."""
+    since = waits.passages(record.timeline).waits_since
     if record.state in QUEUED_STATES and since and since <= at:
-        yield _Entry(told.WaitRecord(since, at, has_started=False), record)
+        yield _WorkloadEvent(waits.WaitRecord(since, at, has_started=False), record)
 
 
 def _retract_deletion(scope: PollScope, record: WorkloadRecord, at: datetime) -> None:
-    _retract(scope, _Outcome(at, WorkloadState.DELETED.value), record)
-    if since := told.passages(record.timeline).waits_since:
-        _retract(scope, told.WaitRecord(since, at, has_started=False), record)
+    _retract(scope, _WorkloadEnd(at, WorkloadState.DELETED.value), record)
+    if since := waits.passages(record.timeline).waits_since:
+        _retract(scope, waits.WaitRecord(since, at, has_started=False), record)
 
 
-def _retract(scope: PollScope, passage: _Passage, record: WorkloadRecord) -> None:
-    """The scheduler has given the exact time of what a poll had seen, or has taken an end back."""
-    places = scope.rows(UsageDimension).filter(namespace=record.namespace)
-    if isinstance(passage, told.WaitRecord):
-        since, until = micros(passage.since), micros(passage.until)
-        ends = (until if passage.has_started else since), until
+def _retract(scope: PollScope, event: _Event, record: WorkloadRecord) -> None:
+    """Delete an event's row. The scheduler has given its exact time, or has taken an end back."""
+    dimensions = scope.rows(UsageDimension).filter(namespace=record.namespace)
+    if isinstance(event, waits.WaitRecord):
+        since, until = micros(event.since), micros(event.until)
+        ends = (until if event.has_started else since), until
         rows: Any = Wait.objects.filter(
-            since=since, until__range=ends, has_started=passage.has_started
+            since=since, until__range=ends, has_started=event.has_started
         )
     else:
-        is_eviction = isinstance(passage, told.Eviction)
+        is_eviction = isinstance(event, waits.Eviction)
         rows = Ending.objects.filter(
-            Ending.are_evictions(is_eviction), at=micros(passage.at), reason=passage[1]
+            Ending.are_evictions(is_eviction), at=micros(event.at), reason=event[1]
         )
-    alike = rows.filter(place__in=places).select_related("place")
+    alike = rows.filter(place__in=dimensions).select_related("place")
     wanted = record.cluster_queue, record.namespace, record.local_queue
-    if row := max(alike, key=lambda each: each.place.site[1:4] == wanted, default=None):
+    if row := max(alike, key=lambda row: row.place.site[1:4] == wanted, default=None):
         row.delete()
 
 
-def _wait(scope: PollScope, wait: told.WaitRecord, record: WorkloadRecord) -> tuple[Any, ...]:
+def _wait_values(
+    scope: PollScope, wait: waits.WaitRecord, record: WorkloadRecord
+) -> tuple[Any, ...]:
     span = span_columns(scope.cluster.pk, micros(wait.since), micros(wait.until))
-    return *span.values(), wait.has_started, record.priority, *told.Size.of(record.resources)
+    return *span.values(), wait.has_started, record.priority, *waits.Size.of(record.resources)
 
 
-def _lost(eviction: told.Eviction, record: WorkloadRecord) -> tuple[Allocation, ...] | None:
+def _lost_resource_seconds(
+    eviction: waits.Eviction, record: WorkloadRecord
+) -> tuple[Allocation, ...] | None:
     resources = record.resources
     if eviction.held_since is None or not resources.knows_requests:
         return None
     seconds = second_of(eviction.at) - second_of(eviction.held_since)
-    held = resources.held or [Allocation(None, *each) for each in resources.requests.items()]
-    return tuple(Allocation(each.flavor, each.resource, each.amount * seconds) for each in held)
+    held = resources.held or [Allocation(None, *request) for request in resources.requests.items()]
+    return tuple(Allocation(part.flavor, part.resource, part.amount * seconds) for part in held)

@@ -1,1 +1,1 @@
-"""From readings to the rows of queues, workloads and other objects."""
+"""Turns readings into the rows of queues, workloads and other objects."""

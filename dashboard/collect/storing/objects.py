@@ -31,23 +31,24 @@ Name = tuple[str, str]
 _QUEUE_NAME = ("cluster_id", "scheduler", "level", "namespace", "name")
 
 
-def name_of(each: Parsed | ClusterObject) -> Name:
-    return getattr(each, "namespace", ""), each.name
+def _full_name(named: Parsed | ClusterObject) -> Name:
+    return getattr(named, "namespace", ""), named.name
 
 
-def stored_rows(rows: QuerySet[Row], reading: Reading) -> dict[Name, Row]:
-    """The rows that the reading bears on."""
+def _stored_rows(rows: QuerySet[Row], reading: Reading) -> dict[Name, Row]:
+    """Return the rows that the reading can bear on, by namespace and name."""
     changes = reading.changes
-    names = set(map(name_of, chain(changes.present, changes.gone)))
+    names = set(map(_full_name, chain(changes.present, changes.gone)))
     if not changes.complete and len(names) <= BATCH_SIZE:
         rows = rows.filter(
-            namespace__in={each for each, _ in names}, name__in={each for _, each in names}
+            namespace__in={namespace for namespace, _ in names},
+            name__in={name for _, name in names},
         )
-    return {name_of(row): row for row in rows}
+    return {_full_name(row): row for row in rows}
 
 
-def changed_records(stored: dict[Name, Any], present: Iterable[Parsed]) -> list[Any]:
-    latest = {name_of(each): each for each in present}
+def _changed_records(stored: dict[Name, Any], present: Iterable[Parsed]) -> list[Any]:
+    latest = {_full_name(record): record for record in present}
     return [
         record
         for name, record in latest.items()
@@ -56,45 +57,46 @@ def changed_records(stored: dict[Name, Any], present: Iterable[Parsed]) -> list[
     ]
 
 
-def gone_rows(stored: dict[Name, Row], reading: Reading) -> list[Row]:
+def _gone_rows(stored: dict[Name, Row], reading: Reading) -> list[Row]:
     changes = reading.changes
-    suspects = set(stored) if changes.complete else set(map(name_of, changes.gone))
-    gone = suspects - set(map(name_of, changes.present))
+    suspects = set(stored) if changes.complete else set(map(_full_name, changes.gone))
+    gone = suspects - set(map(_full_name, changes.present))
     return [row for name, row in stored.items() if name in gone]
 
 
 def store_queues(scope: PollScope, reading: Reading) -> ChangeSet:
     kind = reading.source.kind.name
-    ever = stored_rows(scope.rows(Queue).filter(kind=kind).defer("stats"), reading)
+    ever = _stored_rows(scope.rows(Queue).filter(kind=kind).defer("stats"), reading)
     stored = {name: row for name, row in ever.items() if not row.deleted_at}
-    # Its level may depend on its children, and is settled once all queues are stored.
+    # Its level may depend on its children, and is decided once all queues are stored.
     present = [
-        replace(each, level=ever[name_of(each)].record.level)
-        if isinstance(each, QueueRecord) and name_of(each) in ever
-        else each
-        for each in reading.changes.present
+        replace(record, level=ever[_full_name(record)].record.level)
+        if isinstance(record, QueueRecord) and _full_name(record) in ever
+        else record
+        for record in reading.changes.present
     ]
-    changed: list[QueueRecord] = changed_records(stored, present)
-    gone = gone_rows(stored, reading)
+    changed: list[QueueRecord] = _changed_records(stored, present)
+    gone = _gone_rows(stored, reading)
     delete_queues(scope, gone)
     save_queues(scope, kind, changed)
     moved = {row.key for row in gone} | {
         record.key
         for record in changed
-        if (row := stored.get(name_of(record))) is None or row.parent != record.parent
+        if (row := stored.get(_full_name(record))) is None or row.parent != record.parent
     }
     earlier_parents = {row.record.parent_key for row in stored.values() if row.key in moved}
     touched = {*moved, *filter(None, earlier_parents), *(record.key for record in changed)}
     reconfigured = moved | {
         record.key
         for record in changed
-        if record.key not in moved and record.uncounted != stored[name_of(record)].record.uncounted
+        if record.key not in moved
+        and record.uncounted != stored[_full_name(record)].record.uncounted
     }
     return ChangeSet(edited_queues=touched, reconfigured_queues=reconfigured, moved_queues=moved)
 
 
 def save_queues(scope: PollScope, kind: str, records: Iterable[QueueRecord]) -> None:
-    """A queue that comes back under its old name gets its old row, and with it its history."""
+    """Write the records. A queue that is made again gets its old row, and so its history."""
     rows = [
         {
             **scope.columns,
@@ -117,12 +119,12 @@ def save_stats(scope: PollScope, stats: Mapping[Queue, QueueStats]) -> None:
             **scope.columns,
             **queue.key._asdict(),
             "record": queue.record,
-            "stats": each,
-            "state": each.state,
-            "lends_all": each.lends_all,
-            **each.counts._asdict(),
+            "stats": new,
+            "state": new.state,
+            "lends_all": new.lends_all,
+            **new.counts._asdict(),
         }
-        for queue, each in stats.items()
+        for queue, new in stats.items()
     ]
     upsert(Queue, rows, unique=_QUEUE_NAME)
 
@@ -140,17 +142,17 @@ def local_queues_in(scope: PollScope, namespaces: Iterable[str]) -> set[QueueKey
 
 
 def note_deleted_namespaces(scope: PollScope, reading: Reading) -> list[SupportRecord]:
-    """Compare a reading that is not yet stored, and return the namespaces that are new in it."""
+    """Record the namespaces that a reading, not yet stored, ends. Return those that it adds."""
     if reading.changes.complete and not reading.changes.present:
         return []  # Every cluster has namespaces. It is the scheduler that has gone.
-    stored = stored_rows(scope.rows(SupportObject).filter(kind=NAMESPACE.name), reading)
+    stored = _stored_rows(scope.rows(SupportObject).filter(kind=NAMESPACE.name), reading)
     uids = {row.name: _uid(row.record) for row in stored.values()}
-    changed: list[SupportRecord] = changed_records(stored, reading.changes.present)
+    changed: list[SupportRecord] = _changed_records(stored, reading.changes.present)
     new = [record for record in changed if uids.get(record.name) != _uid(record)]
-    gone = [row.name for row in gone_rows(stored, reading)]
+    gone = [row.name for row in _gone_rows(stored, reading)]
     gone += (record.name for record in new if uids.get(record.name) and _uid(record))
     for names in batched(gone):
-        for name in _with_rows(scope, names):
+        for name in _namespaces_with_rows(scope, names):
             DeletedNamespace.objects.get_or_create(
                 cluster=scope.cluster, name=name, uid=uids[name], deleted_at=scope.at
             )
@@ -158,7 +160,7 @@ def note_deleted_namespaces(scope: PollScope, reading: Reading) -> list[SupportR
 
 
 def note_recreated_namespaces(scope: PollScope, new: list[SupportRecord]) -> None:
-    """Call this with the new namespaces once the poll's queues and workloads are stored."""
+    """Record which new namespaces replace deleted ones. Workloads must be stored first."""
     for batch in batched(new):
         records = {record.name: record for record in batch}
         noted = list(DeletedNamespace.objects.filter(cluster=scope.cluster, name__in=records))
@@ -169,12 +171,14 @@ def note_recreated_namespaces(scope: PollScope, new: list[SupportRecord]) -> Non
                 row.replaced_at = _created_at(records[row.name])
                 row.save()
         others = list(records.keys() - {row.name for row in noted})
-        for name in _with_rows(scope, others, deleted_at__isnull=False):
+        for name in _namespaces_with_rows(scope, others, deleted_at__isnull=False):
             _note_unseen_deletion(scope, records[name])
 
 
 def _note_unseen_deletion(scope: PollScope, namespace: SupportRecord) -> None:
-    """No poll saw it go if namespaces, or their UIDs, were not read then. What it held tells."""
+    """Infer an earlier namespace of this name from queues and workloads that are older than it.
+
+    No poll saw it go if namespaces, or their UIDs, were not read then."""
     if not (created_at := _created_at(namespace)):
         return
     older = (
@@ -188,13 +192,13 @@ def _note_unseen_deletion(scope: PollScope, namespace: SupportRecord) -> None:
         )
 
 
-def _with_rows(scope: PollScope, names: list[str], **conditions: bool) -> set[str]:
+def _namespaces_with_rows(scope: PollScope, names: list[str], **conditions: bool) -> set[str]:
     """Return those of the namespaces that have had such a queue or workload."""
-    found: set[str] = set()
+    namespaces: set[str] = set()
     for rows in (scope.rows(Queue), scope.rows(Workload)):
         inside = rows.filter(namespace__in=names, **conditions)
-        found.update(inside.values_list("namespace", flat=True).distinct())
-    return found
+        namespaces.update(inside.values_list("namespace", flat=True).distinct())
+    return namespaces
 
 
 def _uid(namespace: SupportRecord) -> str:
@@ -211,11 +215,11 @@ def store_by_name(
 ) -> ChangeSet:
     """Store objects whose rows go when they do. Only their revisions outlive them."""
     kind = reading.source.kind.name
-    stored = stored_rows(scope.rows(model).filter(kind=kind), reading)
-    changed = {record.name: record for record in changed_records(stored, reading.changes.present)}
-    old = [*gone_rows(stored, reading), *(row for row in stored.values() if row.name in changed)]
+    stored = _stored_rows(scope.rows(model).filter(kind=kind), reading)
+    changed = {record.name: record for record in _changed_records(stored, reading.changes.present)}
+    old = [*_gone_rows(stored, reading), *(row for row in stored.values() if row.name in changed)]
     new = [model(**scope.columns, kind=kind, name=name, record=changed[name]) for name in changed]
-    _replace(model, old, new)
+    _replace_rows(model, old, new)
     records = dict.fromkeys(row.name for row in old) | changed
     revise_objects(scope, kind, records)
     if reading.source.kind == NAMESPACE:
@@ -224,30 +228,29 @@ def store_by_name(
 
 
 def store_unreadable(scope: PollScope, reading: Reading) -> ChangeSet:
-    """Store why objects of this kind cannot be parsed, and forget those that now can or are
-    gone."""
+    """Store why objects cannot be parsed, and forget those that now can be or are gone."""
     kind, changes = reading.source.kind.name, reading.changes
-    stored = {name_of(row): row for row in scope.rows(UnreadableObject).filter(kind=kind)}
-    found = {name_of(each): each.message for each in changes.present.of(Unreadable)}
+    stored = {_full_name(row): row for row in scope.rows(UnreadableObject).filter(kind=kind)}
+    errors = {_full_name(record): record.message for record in changes.present.of(Unreadable)}
     read = chain(changes.present, changes.gone) if stored and not changes.complete else ()
-    seen = set(map(name_of, read))
+    seen = set(map(_full_name, read))
     outdated = [
         row
         for name, row in stored.items()
-        if (changes.complete or name in seen) and found.get(name) != row.message
+        if (changes.complete or name in seen) and errors.get(name) != row.message
     ]
     new = [
         UnreadableObject(
             **scope.columns, kind=kind, namespace=name[0], name=name[1], message=message
         )
-        for name, message in found.items()
+        for name, message in errors.items()
         if name not in stored or stored[name].message != message
     ]
-    _replace(UnreadableObject, outdated, new)
+    _replace_rows(UnreadableObject, outdated, new)
     return ChangeSet(parse_errors={reading.source} if outdated or new else set())
 
 
-def _replace(model: type[Row], old: Sequence[Row], new: Sequence[Row]) -> None:
+def _replace_rows(model: type[Row], old: Sequence[Row], new: Sequence[Row]) -> None:
     for batch in batched(row.pk for row in old):
         model._default_manager.filter(pk__in=batch).delete()
     model._default_manager.bulk_create(new, batch_size=BATCH_SIZE)

@@ -1,4 +1,4 @@
-"""Workloads that are made of several objects, which come and go at their own times."""
+"""Stores workloads that are made of several objects, which come and go at their own times."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -24,7 +24,7 @@ def store_parts(scope: PollScope, reading: Reading) -> ChangeSet:
     parts, gone = seen_and_gone(reading, WorkloadPart, rows.filter(kind=kind, is_gone=False))
     affected: set[str] = set()
     for batch in batched(parts):
-        affected |= _save(scope, kind, {part.uid: part for part in batch}.values())
+        affected |= _save_parts(scope, kind, {part.uid: part for part in batch}.values())
     for uids in batched(gone):
         affected.update(rows.filter(uid__in=uids).values_list("workload_uid", flat=True))
         rows.filter(uid__in=uids).update(is_gone=True, digest="")
@@ -32,6 +32,7 @@ def store_parts(scope: PollScope, reading: Reading) -> ChangeSet:
 
 
 def _with_another_priority(scope: PollScope, earlier: Priorities | None) -> set[str]:
+    """Return the uids of the workloads whose priority may differ since the classes have changed."""
     now = scope.setup.priorities
     if now == earlier:
         return set()
@@ -62,10 +63,10 @@ def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -
             parts[part[1].uid].append(StoredPart(*part))
         gone = {uid for uid in batch if all(part.is_gone for part in parts.get(uid, ()))}
         records, lost = [], set()
-        for uid, own in parts.items():
-            current = [part for part in own if part.kind not in outdated]
+        for uid, its_parts in parts.items():
+            current = [part for part in its_parts if part.kind not in outdated]
             is_seen = not all(part.is_gone for part in current)
-            records.append(join_parts(current if is_seen else own, scope.setup))
+            records.append(join_parts(current if is_seen else its_parts, scope.setup))
             # An outdated part can tell that it has ended, but not that it still waits or runs.
             if not is_seen and records[-1].state in COUNTED_STATES:
                 lost.add(uid)
@@ -80,7 +81,8 @@ def assemble(scope: PollScope, changes: ChangeSet, earlier: Priorities | None) -
     return ChangeSet(workload_queues=touched)
 
 
-def _save(scope: PollScope, kind: str, parts: Collection[WorkloadPart]) -> set[str]:
+def _save_parts(scope: PollScope, kind: str, parts: Collection[WorkloadPart]) -> set[str]:
+    """Write the parts that differ, and return the uids of their old and new workloads."""
     rows = scope.rows(WorkloadObject)
     digests = {part.uid: digest_of(part.workload) for part in parts}
     stored = {
@@ -100,7 +102,7 @@ def _save(scope: PollScope, kind: str, parts: Collection[WorkloadPart]) -> set[s
             "name": part.name,
             "uid": part.uid,
             "workload_uid": part.workload.uid,
-            "record": _dated(scope, part.workload),
+            "record": _with_message_time(scope, part.workload),
             "digest": digests[part.uid],
             "is_gone": False,
         }
@@ -112,7 +114,7 @@ def _save(scope: PollScope, kind: str, parts: Collection[WorkloadPart]) -> set[s
     return left | {part.workload.uid for part in changed}
 
 
-def _dated(scope: PollScope, record: WorkloadRecord) -> WorkloadRecord:
-    """The workload's row also changes with its other parts, and so cannot date the message."""
+def _with_message_time(scope: PollScope, record: WorkloadRecord) -> WorkloadRecord:
+    """Note when the message was read, since the workload's row also changes with other parts."""
     read_at = scope.at if record.progress.message else None
     return replace(record, progress=replace(record.progress, read_at=read_at))

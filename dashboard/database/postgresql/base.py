@@ -1,4 +1,4 @@
-"""Django's backend for PostgreSQL, which here stops waiting for a server that has frozen.
+"""Extends Django's backend for PostgreSQL, to stop waiting for a server that has frozen.
 
 A frozen server's kernel still acknowledges TCP, and its `statement_timeout` never fires. A time
 limit of our own would also cut off slow queries, waits for locks and slow sign-ins. So each process
@@ -31,7 +31,7 @@ class _NoAnswer(psycopg.OperationalError):
 
 
 class _Server:
-    """What all threads of this process know of whether one server answers."""
+    """Knows whether one server answers, for all threads of this process."""
 
     def __init__(self) -> None:
         self._answers = Event()
@@ -39,7 +39,7 @@ class _Server:
         self._watching = Lock()
         self._awaiting_recovery = Lock()
 
-    def connect(self, parameters: dict[str, Any]) -> "_Connection":
+    def connect(self, parameters: dict[str, Any]) -> "_WatchedConnection":
         """Fail at once while the server is frozen, so that no requests queue up for it."""
         if self._watching.acquire(blocking=False):
             Thread(target=self._watch, args=(parameters,), daemon=True).start()
@@ -51,14 +51,14 @@ class _Server:
                 self._awaiting_recovery.release()
         if not self._answers.is_set():
             raise _NoAnswer(_FROZEN)
-        attempt: Future[_Connection] = Future()
+        attempt: Future[_WatchedConnection] = Future()
         Thread(target=self._open_for, args=(attempt, parameters), daemon=True).start()
         while not wait([attempt], 0.1).done:
             if not self._answers.is_set() and attempt.cancel():
                 raise _NoAnswer(_FROZEN)
         return attempt.result()
 
-    def _open_for(self, attempt: "Future[_Connection]", parameters: dict[str, Any]) -> None:
+    def _open_for(self, attempt: "Future[_WatchedConnection]", parameters: dict[str, Any]) -> None:
         try:
             connection = self._open(parameters)
         except Exception as error:
@@ -70,8 +70,8 @@ class _Server:
         else:
             connection.close()
 
-    def _open(self, parameters: dict[str, Any]) -> "_Connection":
-        connection = _Connection.connect(**parameters)
+    def _open(self, parameters: dict[str, Any]) -> "_WatchedConnection":
+        connection = _WatchedConnection.connect(**parameters)
         connection.server_answers = self._answers
         return connection
 
@@ -98,7 +98,7 @@ class _Server:
             time.sleep(_ASK_EVERY_SECONDS)
 
 
-def _falls_silent(connection: "_Connection") -> bool:
+def _falls_silent(connection: "_WatchedConnection") -> bool:
     """Ask again and again. Return True once no answer comes, or False if the connection breaks."""
     connection.most_quiet_seconds = _ANSWER_SECONDS
     with closing(connection), suppress(psycopg.Error):
@@ -110,7 +110,7 @@ def _falls_silent(connection: "_Connection") -> bool:
     return False
 
 
-class _Connection(psycopg.Connection[Any]):
+class _WatchedConnection(psycopg.Connection[Any]):
     server_answers: Event
     most_quiet_seconds: float = inf
     waits_for_ever = False
@@ -139,7 +139,7 @@ _servers: dict[tuple[str, str], _Server] = {}  # By host and port.
 os.register_at_fork(after_in_child=_servers.clear)  # A child of Celery inherits no thread.
 
 
-def _connect(**parameters: Any) -> _Connection:
+def _connect(**parameters: Any) -> _WatchedConnection:
     address = str(parameters.get("host")), str(parameters.get("port"))
     return _servers.setdefault(address, _Server()).connect(parameters)
 

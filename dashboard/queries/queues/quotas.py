@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
-from django.db.models import Exists, Min, OuterRef, Q
+from django.db.models import Case, Exists, Min, OuterRef, Q, When
 from msgspec.structs import replace
 
 from dashboard.domain.quantity import ZERO, Values, add_values
@@ -44,21 +44,21 @@ class CohortShares(NamedTuple):
 
     @property
     def has_weights(self) -> bool:
-        return any(each.share.weight != 1 for each in self.members)
+        return any(member.share.weight != 1 for member in self.members)
 
     @property
     def at_the_ends(self) -> list[MemberShare]:
-        """The lowest and the highest, and the next to gain wherever it stands."""
+        """Return the members with the lowest and highest shares, and the one that gains next."""
         middle = range(_AT_EACH_END, len(self.members) - _AT_EACH_END)
         return [
-            each
-            for place, each in enumerate(self.members)
-            if place not in middle or each.share.gains_next
+            member
+            for index, member in enumerate(self.members)
+            if index not in middle or member.share.gains_next
         ]
 
 
 def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
-    """None if its scheduler has no such thing."""
+    """Return the fair shares of a cohort's members, or None if its scheduler has no such thing."""
     if cohort.level != Level.COHORT or not (fair_sharing := cohort.adapter.fair_sharing):
         return None
     installation = cohort.installation
@@ -67,16 +67,20 @@ def shares_in(access: Access, cohort: Queue) -> CohortShares | None:
         [*(trees_around(installation, [cohort.key]) or ()), *_fair_sharing_samples(installation)],
     )
     if any(row.record.reported.shares_fairly for row in rows.values()):
-        cluster_state = cluster_state_with(installation, rows.values(), _heads(cohort, rows))
+        cluster_state = cluster_state_with(
+            installation, rows.values(), _first_startable(cohort, rows)
+        )
     else:
         cluster_state = ClusterState({key: row.record for key, row in rows.items()})
     stats = {key: row.stats for key, row in rows.items()}
-    found = fair_sharing.shares(cluster_state, stats, cohort.key)
+    sharing = fair_sharing.shares(cluster_state, stats, cohort.key)
     visible = own_rows(
-        installation, access.outline(installation).keys() & {each.key for each in found.members}
+        installation, access.outline(installation).keys() & {share.key for share in sharing.members}
     )
-    seen = [MemberShare(visible[each.key], each) for each in found.members if each.key in visible]
-    return CohortShares(found.is_on, seen, len(found.members) - len(seen))
+    seen = [
+        MemberShare(visible[share.key], share) for share in sharing.members if share.key in visible
+    ]
+    return CohortShares(sharing.is_on, seen, len(sharing.members) - len(seen))
 
 
 @per_data_version
@@ -94,24 +98,29 @@ def _fair_sharing_samples(installation: Installation) -> tuple[QueueKey, ...]:
     )
 
 
-def _heads(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
-    """In each line below it, the first that could start."""
+def _first_startable(cohort: Queue, rows: Mapping[QueueKey, Queue]) -> Q:
+    """Select the first workload that could start in each cluster queue below the cohort."""
     hierarchy = Hierarchy.of(rows)
-    names, own = [key.name for key in hierarchy.below([cohort.key])], cohort.installation.columns
-    lines = PendingQueue.objects.filter(**own, name__in=names)
-    could_start = judged(lambda verdict: verdict.is_in_line and not verdict.is_blocked, lines)
-    waiting = Workload.objects.filter(could_start, **own, cluster_queue__in=names)
+    names, columns = (
+        [key.name for key in hierarchy.below([cohort.key])],
+        cohort.installation.columns,
+    )
+    pending_queues = PendingQueue.objects.filter(**columns, name__in=names)
+    could_start = judged(
+        lambda verdict: verdict.is_in_line and not verdict.is_blocked, pending_queues
+    )
+    waiting = Workload.objects.filter(could_start, **columns, cluster_queue__in=names)
     firsts = waiting.values("cluster_queue").annotate(first=Min("sort_key")).values("first")
     return Q(cluster_queue__in=names, sort_key__in=firsts)
 
 
 def attach_quotas(queues: Sequence[Queue]) -> None:
-    """Sets `quotas` and their notes. Of queues that the user may not see, it gives nothing away."""
+    """Set each queue's `quotas` and `quota_notes`. These reveal nothing of other queues."""
     scopes: defaultdict[tuple[int, str], list[Queue]] = defaultdict(list)
     for queue in queues:
         scopes[queue.cluster_id, queue.scheduler].append(queue)
     for wanted in scopes.values():
-        stats = {key: row.stats for key, row in _neighbours(wanted).items()}
+        stats = {key: row.stats for key, row in _read_for_headroom(wanted).items()}
         stats |= {queue.key: queue.stats for queue in wanted}
         adapter, setup = wanted[0].adapter, wanted[0].installation.setup
         rows = adapter.quota_rows(stats, (queue.key for queue in wanted), setup)
@@ -122,15 +131,16 @@ def attach_quotas(queues: Sequence[Queue]) -> None:
             )
 
 
-def _neighbours(of: Sequence[Queue]) -> dict[QueueKey, Queue]:
-    """Those that bear on their headroom."""
-    installation = of[0].installation
-    parents = (QueueKey(Level.CLUSTER_QUEUE, each.parent) for each in of if each.namespace)
-    return shared_rows(installation, {*_bearing_on_all(installation), *parents})
+def _read_for_headroom(queues: Sequence[Queue]) -> dict[QueueKey, Queue]:
+    """Read the queues on which the available quota of these ones depends."""
+    installation = queues[0].installation
+    parents = (QueueKey(Level.CLUSTER_QUEUE, queue.parent) for queue in queues if queue.namespace)
+    return shared_rows(installation, {*_needed_for_any_headroom(installation), *parents})
 
 
 @per_data_version
-def _bearing_on_all(installation: Installation) -> tuple[QueueKey, ...]:
+def _needed_for_any_headroom(installation: Installation) -> tuple[QueueKey, ...]:
+    """Return the cohorts, and the cluster queues for which their cohort's sums cannot stand."""
     quota_root, cohorts = installation.adapter.quota_root, hierarchy_above(installation, ())
     return tuple(
         key
@@ -146,77 +156,68 @@ def flavor_holders(access: Access, flavor: Flavor) -> list[int]:
     A member gets no cohorts, since other teams use a cohort's quota too."""
     levels = SHARED_LEVELS if access.sees_all(flavor.cluster) else [Level.CLUSTER_QUEUE]
     queues = access.queues_ever().filter(**flavor.installation.columns, level__in=levels)
-    has_listed = Exists(
-        QueueRevision.objects.filter(lists_name("flavors", flavor.name), row_id=OuterRef("pk"))
+    listings = QueueRevision.objects.filter(
+        lists_name("flavors", flavor.name), row_id=OuterRef("pk")
     )
-    holders = [
+    stats_unless_listed = Case(When(~Exists(listings), then="stats"))
+    return [
         pk
-        for pk, stats in queues.exclude(has_listed).values_list("pk", "stats")
-        if any(usage.flavor == flavor.name for usage in stats.usage)
+        for pk, stats in queues.values_list("pk", stats_unless_listed)
+        if stats is None or any(usage.flavor == flavor.name for usage in stats.usage)
     ]
-    return [*queues.filter(has_listed).values_list("pk", flat=True), *holders]
 
 
 def attach_users(access: Access, flavors: Sequence[Flavor]) -> None:
-    """Sets `used_by`, the visible cohorts and cluster queues that list or hold a flavor, and
-    `if_deleted`, which depends on all of them."""
-    users: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
+    """Set each flavor's `used_by` to the visible queues that list or hold it.
+
+    Also set `if_deleted`, which depends on all such queues, visible or not."""
+    installations = {(row.cluster_id, row.scheduler): row.installation for row in flavors}
     shared: list[Queue] = []
-    for installation in {
-        (each.cluster_id, each.scheduler): each.installation for each in flavors
-    }.values():
+    for installation in installations.values():
         keys = (key for key in outline_of(installation) if key.level in SHARED_LEVELS)
         shared += own_rows(installation, keys).values()
-    for queue in sorted(shared, key=lambda each: each.name):
+    by_flavor: defaultdict[tuple[int, str, str | None], list[Queue]] = defaultdict(list)
+    for queue in sorted(shared, key=lambda queue: queue.name):
         for name in {
             usage.flavor
             for usage in queue.stats.usage
             if usage.own_nominal is not None or queue.level == Level.CLUSTER_QUEUE
         }:
-            users[queue.cluster_id, queue.scheduler, name].append(queue)
+            by_flavor[queue.cluster_id, queue.scheduler, name].append(queue)
     for flavor in flavors:
-        own = users[flavor.cluster_id, flavor.scheduler, flavor.name]
-        flavor.used_by = (
-            own
-            if access.sees_all(flavor.cluster)
-            else [
-                each
-                for each in own
-                if each.level == Level.CLUSTER_QUEUE and access.sees_queue(each)
-            ]
-        )
+        flavor.used_by = users = by_flavor[flavor.cluster_id, flavor.scheduler, flavor.name]
+        if not access.sees_all(flavor.cluster):
+            cluster_queues = (queue for queue in users if queue.level == Level.CLUSTER_QUEUE)
+            flavor.used_by = list(filter(access.sees_queue, cluster_queues))
         flavor.if_deleted = "Unknown: not every queue can be read."
         if flavor.installation.knows_queues and (describe := flavor.adapter.flavor_deletion):
-            flavor.if_deleted = describe(flavor.record, {queue.key: queue.stats for queue in own})
+            flavor.if_deleted = describe(flavor.record, {queue.key: queue.stats for queue in users})
 
 
 def use_of(flavor: Flavor, queue: Queue) -> list[ResourceUsage]:
-    """With a cohort's own quota as its nominal, beside what all below it hold."""
+    """Return a queue's usage of the flavor. A cohort's nominal is only its own quota."""
     return [
-        replace(each, nominal=each.own_nominal or ZERO)
-        for each in queue.stats.usage
-        if each.flavor == flavor.name
+        replace(usage, nominal=usage.own_nominal or ZERO)
+        for usage in queue.stats.usage
+        if usage.flavor == flavor.name
     ]
 
 
-def own_share(queue: Queue, usage: ResourceUsage) -> Values:
-    """Allocated, borrowed and nominal that add up across levels: a cohort's is its own quota."""
-    nominal = usage.own_nominal or ZERO
-    return (
-        (ZERO, ZERO, nominal)
-        if queue.level == Level.COHORT
-        else (usage.allocated, usage.borrowed, nominal)
-    )
+def _additive_amounts(queue: Queue, usage: ResourceUsage) -> Values:
+    """Return allocated, borrowed and nominal. A cohort gives only its own quota, so they add up."""
+    if queue.level == Level.COHORT:
+        return ZERO, ZERO, usage.own_nominal or ZERO
+    return usage.allocated, usage.borrowed, usage.own_nominal or ZERO
 
 
 def flavor_totals(flavor: Flavor) -> list[QuotaRow]:
-    """For each resource, what those in `used_by` have and hold between them."""
+    """Add up, for each resource, the quota and the usage of the queues in `used_by`."""
     shares: defaultdict[str, list[Values]] = defaultdict(list)
     for queue in flavor.used_by:
         for usage in queue.stats.usage:
             if usage.flavor == flavor.name:
-                shares[usage.resource].append(own_share(queue, usage))
-    totals = {resource: add_values(each) for resource, each in shares.items()}
+                shares[usage.resource].append(_additive_amounts(queue, usage))
+    totals = {resource: add_values(amounts) for resource, amounts in shares.items()}
     return [
         QuotaRow(flavor.name, resource, allocated, nominal=nominal, borrowed=borrowed)
         for resource, (allocated, borrowed, nominal) in totals.items()

@@ -1,4 +1,4 @@
-"""The workloads that someone should look at, and a queue's waiting work by cause."""
+"""Selects the workloads that someone should look at, and counts a queue's pending ones by cause."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,12 +32,14 @@ MANY_EVICTIONS = 3
 
 def with_no_queue(installations: Iterable[Installation]) -> Q:
     """Select the unfinished workloads that name a queue which does not exist."""
-    found = Q(pk__in=[])
+    condition = Q(pk__in=[])
     for installation in installations:
         if installation.knows_named_queues:
-            named_levels, own = installation.adapter.named_levels, installation.columns
-            found |= Q(*(_names_no_queue(installation, level) for level in named_levels), **own)
-    return found
+            named_levels, columns = installation.adapter.named_levels, installation.columns
+            condition |= Q(
+                *(_names_no_queue(installation, level) for level in named_levels), **columns
+            )
+    return condition
 
 
 def _names_no_queue(installation: Installation, level: Level) -> Q:
@@ -45,7 +47,7 @@ def _names_no_queue(installation: Installation, level: Level) -> Q:
         is_missing = Q(cluster_queue="", state__in=WAITING_STATES)
         named = Q(namespace=OuterRef("namespace"), name=OuterRef("local_queue"))
     else:
-        is_missing = Q(~_names_one(installation, [level]), ~Q(state__in=ENDED_STATES))
+        is_missing = Q(~_names_existing_queue(installation, [level]), ~Q(state__in=ENDED_STATES))
         named = Q(namespace="", name=OuterRef("cluster_queue"))
     kinds = [source.kind.name for source in installation.adapter.sources if source.is_named_by_jobs]
     unreadable = UnreadableObject.objects.filter(named, kind__in=kinds, **installation.columns)
@@ -53,14 +55,19 @@ def _names_no_queue(installation: Installation, level: Level) -> Q:
 
 
 def in_a_cohort(installations: Iterable[Installation]) -> Q:
-    found = Q(pk__in=[])
-    for each in installations:
-        if Level.COHORT in each.adapter.named_levels:
-            found |= Q(_names_one(each, [Level.COHORT]), Workload.occupying(), **each.columns)
-    return found
+    """Select the workloads that name a cohort as their queue, where none can run."""
+    condition = Q(pk__in=[])
+    for installation in installations:
+        if Level.COHORT in installation.adapter.named_levels:
+            condition |= Q(
+                _names_existing_queue(installation, [Level.COHORT]),
+                Workload.occupying(),
+                **installation.columns,
+            )
+    return condition
 
 
-def _names_one(installation: Installation, levels: Iterable[Level]) -> Q:
+def _names_existing_queue(installation: Installation, levels: Iterable[Level]) -> Q:
     queues = Queue.objects.filter(**installation.columns, level__in=levels, deleted_at=None)
     return Q(cluster_queue__in=queues.values("name"))
 
@@ -87,7 +94,7 @@ class Concerns(NamedTuple):
 
     @property
     def blocked_size(self) -> int:
-        return sum(each.size for each in self.blocked)
+        return sum(count.size for count in self.blocked)
 
 
 def long_wait() -> timedelta:
@@ -95,15 +102,16 @@ def long_wait() -> timedelta:
 
 
 def of_concern(concern: str, installation: Installation) -> Q:
-    found = _suspected(concern, installation) & Q(**installation.columns)
+    """Select the workloads that have this concern. A blocked one does not count as a long wait."""
+    condition = _row_suggests(concern, installation) & Q(**installation.columns)
     if concern == Concern.LONG_WAIT:
-        lines = PendingQueue.objects.filter(**installation.columns)
-        return found & judged(lambda verdict: not verdict.is_blocked, lines)
-    return found
+        pending_queues = PendingQueue.objects.filter(**installation.columns)
+        return condition & judged(lambda verdict: not verdict.is_blocked, pending_queues)
+    return condition
 
 
-def _suspected(concern: str, installation: Installation) -> Q:
-    """As far as a workload's own row tells."""
+def _row_suggests(concern: str, installation: Installation) -> Q:
+    """Select the workloads that have this concern, as far as their own rows tell."""
     now = installation.cluster.polled_at or timezone.now()
     if concern == Concern.LONG_WAIT:
         return Q(state__in=UNSTARTED_STATES, waiting_since__lt=now - long_wait())
@@ -114,30 +122,30 @@ def _suspected(concern: str, installation: Installation) -> Q:
 
 
 def concerns(access: Access, installation: Installation) -> Concerns:
-    """Of the workloads that the user sees."""
-    worrying, cluster = _worrying(installation), installation.cluster
-    seen = worrying if access.sees_all(cluster) else access.namespaces_on(cluster)
-    tallies = [each for namespace in seen for each in worrying.get(namespace, ())]
+    """Count the concerns among the workloads that the user sees."""
+    worrying, cluster = _worrying_tallies(installation), installation.cluster
+    namespaces = worrying if access.sees_all(cluster) else access.namespaces_on(cluster)
+    tallies = [tally for namespace in namespaces for tally in worrying.get(namespace, ())]
     workloads = access.workloads_now(installation)
-    old = workloads.filter(_suspected(Concern.LONG_WAIT, installation))
+    long_waiting = workloads.filter(_row_suggests(Concern.LONG_WAIT, installation))
     could_start = None
-    if old.exists():
-        lines = PendingQueue.objects.filter(**installation.columns)
+    if long_waiting.exists():
+        pending_queues = PendingQueue.objects.filter(**installation.columns)
         if not access.sees_all(cluster):
-            lines = lines.filter(name__in=old.values("cluster_queue"))
-        could_start = judged(lambda verdict: not verdict.is_blocked, lines)
+            pending_queues = pending_queues.filter(name__in=long_waiting.values("cluster_queue"))
+        could_start = judged(lambda verdict: not verdict.is_blocked, pending_queues)
     evicted = access.workloads().filter(of_concern(Concern.EVICTED_OFTEN, installation))
     return Concerns(
-        _by_cause(installation, (each for each in tallies if each.is_blocked)),
-        sum(each.size for each in tallies if each.cause == NOT_RETRIED),
-        long_wait=old.filter(could_start).count() if could_start else 0,
-        not_ready=workloads.filter(_suspected(Concern.NOT_READY, installation)).count(),
+        _count_by_cause(installation, (tally for tally in tallies if tally.is_blocked)),
+        sum(tally.size for tally in tallies if tally.cause == NOT_RETRIED),
+        long_wait=long_waiting.filter(could_start).count() if could_start else 0,
+        not_ready=workloads.filter(_row_suggests(Concern.NOT_READY, installation)).count(),
         evicted_often=evicted.count(),
     )
 
 
 @per_data_version
-def _worrying(installation: Installation) -> Mapping[str, Sequence[CauseTally]]:
+def _worrying_tallies(installation: Installation) -> Mapping[str, Sequence[CauseTally]]:
     """Return the tallies of workloads that are blocked or not retried, by namespace."""
     queues = PendingQueue.objects.filter(**installation.columns, needs_attention=True)
     by_namespace: dict[str, list[CauseTally]] = {}
@@ -147,29 +155,31 @@ def _worrying(installation: Installation) -> Mapping[str, Sequence[CauseTally]]:
 
 
 def waiting_by_cause(queue: Queue) -> list[CauseCount]:
-    """Every team's, as the queue's other counts are."""
+    """Count the queue's pending workloads by cause, every team's as in its other counts."""
     if queue.level == Level.COHORT:
         sizes = (queue.stats.causes or {}).items()
-        return _by_cause(
+        return _count_by_cause(
             queue.installation, (CauseTally("", "", cause, False, size) for cause, size in sizes)
         )
-    line = PendingQueue.objects.filter(
+    pending_queue = PendingQueue.objects.filter(
         **queue.installation.columns, name=queue.parent if queue.namespace else queue.name
     )
-    tallies = line.values_list("tallies", flat=True).first() or []
-    own = (
-        each for each in tallies if not queue.namespace or each[:2] == (queue.namespace, queue.name)
-    )
-    return _by_cause(queue.installation, own)
+    tallies = pending_queue.values_list("tallies", flat=True).first() or []
+    if queue.namespace:
+        local_queue = queue.namespace, queue.name
+        tallies = [
+            tally for tally in tallies if (tally.namespace, tally.local_queue) == local_queue
+        ]
+    return _count_by_cause(queue.installation, tallies)
 
 
-def _by_cause(installation: Installation, tallies: Iterable[CauseTally]) -> list[CauseCount]:
+def _count_by_cause(installation: Installation, tallies: Iterable[CauseTally]) -> list[CauseCount]:
     sizes: Counter[tuple[str, bool]] = Counter()
-    for each in tallies:
-        sizes[each.cause, each.is_blocked] += each.size
+    for tally in tallies:
+        sizes[tally.cause, tally.is_blocked] += tally.size
     title = installation.adapter.words.cause
-    found = (
+    counts = (
         CauseCount(cause, title(cause), size, is_blocked)
         for (cause, is_blocked), size in sizes.items()
     )
-    return sorted(found, key=lambda each: (-each.size, each.cause))
+    return sorted(counts, key=lambda count: (-count.size, count.cause))

@@ -132,7 +132,7 @@ def test_a_change_of_labels_or_of_work_alone_is_noticed(fake, viewer):
     fake.put(ours, selective, b.workload("odd", requests={"example.com/fpga": "1"}))
     fake.settle()
     rules = {"namespace-not-selected", "resource-not-covered"}
-    assert rules <= {each["rule"] for each in rows(viewer, "findings")}
+    assert rules <= {finding["rule"] for finding in rows(viewer, "findings")}
 
     fake.put(changed(ours, metadata={"labels": {"team": "ml"}}))
     fake.poll()
@@ -140,4 +140,4 @@ def test_a_change_of_labels_or_of_work_alone_is_noticed(fake, viewer):
     fake.store.delete(fake.store.get("Workload", "ours", "job-odd"))
     fake.poll()
 
-    assert {each["rule"] for each in rows(viewer, "findings", status="resolved")} == rules
+    assert {finding["rule"] for finding in rows(viewer, "findings", status="resolved")} == rules

@@ -51,11 +51,11 @@ def test_an_hour_keeps_its_mean_weighted_by_time_and_its_peak(viewer, two_hours)
     tidied()
 
     hours, _ = answers(viewer)
-    assert [(each["at"], each["quotas"][0]["allocated"]) for each in hours] == [
+    assert [(hour["at"], hour["quotas"][0]["allocated"]) for hour in hours] == [
         (stamp(0), {"mean": 3.5, "peak": 8}),
         (stamp(60), {"mean": 2, "peak": 2}),
     ]
-    assert [each["observed_seconds"] for each in hours] == [3600, 1800]
+    assert [hour["observed_seconds"] for hour in hours] == [3600, 1800]
     assert answers(viewer) == before
 
 

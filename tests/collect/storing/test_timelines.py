@@ -14,7 +14,7 @@ def life(client, *states):
     for number, made in enumerate(states):
         load(*one_queue(b.quota(4)), made, at=minute(number))
     return [
-        (each["event"], each["at"], each["exact"]) for each in detail(client, "w")["timeline"][3:]
+        (step["event"], step["at"], step["exact"]) for step in detail(client, "w")["timeline"][3:]
     ]
 
 
