@@ -88,6 +88,24 @@ def end_traces_of_earlier_builds(apps: Any, schema_editor: Any) -> None:
     _run_deferred_checks(schema_editor)
 
 
+def save_last_ids(apps: Any, schema_editor: Any) -> None:
+    """SQLite rebuilds a table to add a column, and would then give out deleted rows' ids again."""
+    if schema_editor.connection.vendor == "sqlite":
+        schema_editor.execute("CREATE TEMP TABLE last_ids AS SELECT * FROM sqlite_sequence")
+
+
+def restore_last_ids(apps: Any, schema_editor: Any) -> None:
+    if schema_editor.connection.vendor == "sqlite":
+        schema_editor.execute(
+            "DELETE FROM sqlite_sequence WHERE name IN (SELECT name FROM last_ids)"
+        )
+        schema_editor.execute(
+            "INSERT INTO sqlite_sequence SELECT * FROM last_ids "
+            "WHERE name IN (SELECT name FROM sqlite_master)"
+        )
+        schema_editor.execute("DROP TABLE last_ids")
+
+
 def _run_deferred_checks(schema_editor: Any) -> None:
     """PostgreSQL alters no table whose foreign keys are still to be checked."""
     if schema_editor.connection.vendor == "postgresql":
@@ -108,6 +126,7 @@ class Migration(migrations.Migration):
     dependencies = [("dashboard", "0001_first_release")]
 
     operations = [
+        migrations.RunPython(save_last_ids),
         migrations.RunPython(end_traces_of_earlier_builds),
         migrations.RemoveField("retention", "work_from"),
         migrations.AlterField("line", "asks", models.TextField()),
@@ -203,4 +222,5 @@ class Migration(migrations.Migration):
             ],
             {"indexes": [models.Index(fields=["cluster", "name"], name="deleted_namespaces")]},
         ),
+        migrations.RunPython(restore_last_ids),
     ]
