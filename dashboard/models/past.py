@@ -24,6 +24,7 @@ Select = tuple[str, list[Any]]  # A SELECT statement and its parameters.
 class Past(NamedTuple):
     at: datetime
     tables: Mapping[str, Select | None]  # None stands for a table that is read as it is.
+    joined_tables: Mapping[str, Select]  # In a join, these take the place of those.
 
 
 class NotKeptForThePast(RuntimeError):
@@ -59,7 +60,10 @@ def _replacement(table: BaseTable | Join, compiler: Any) -> Select | None:
         return None
     if name not in past.tables:
         raise NotKeptForThePast(f"{name} is not kept for past moments. See `past_tables`.")
-    if (select := past.tables[name]) is None:
+    select = past.tables[name]
+    if isinstance(table, Join):
+        select = past.joined_tables.get(name, select)
+    if select is None:
         return None
     return f"({select[0]}) {compiler.quote_name_unless_alias(table.table_alias)}", select[1]
 

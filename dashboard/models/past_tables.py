@@ -9,7 +9,7 @@ from django.db.models import Model
 
 from dashboard import models
 from dashboard.domain.history.series import micros
-from dashboard.models.past import Select
+from dashboard.models.past import Past, Select
 from dashboard.models.revisions import CLUSTER, WORKLOAD_COLUMNS
 from dashboard.models.spans import cells
 from dashboard.schedulers.base import Table
@@ -45,13 +45,14 @@ _FLAVOR_KINDS = [
 ]
 
 
-def tables_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> dict[str, Select | None]:
-    """Return the SELECT that gives each table's rows at that time, by the table's name.
+def past_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> Past:
+    """Return the SELECT that gives each table's rows at that time.
 
     `clusters` has the keys of those whose history reaches that far, each with the values that its
     columns had. Queues and workloads are only those that existed then."""
     time, moment = connections["default"].ops.adapt_datetimefield_value(at), micros(at)
     cell_list = cells(clusters, moment, moment)
+    of_clusters = f"cluster_id IN ({', '.join(map(str, clusters or [0]))})"
 
     def in_force(model: type[Model]) -> str:
         return (
@@ -68,11 +69,13 @@ def tables_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> dict[s
     selects: dict[type[Model], Select | None] = {
         **dict.fromkeys(_READ_AS_THEY_ARE),
         models.Cluster: _clusters(clusters),
-        models.Queue: (_queues(in_force(models.QueueRevision)), [time]),
+        models.Queue: (
+            f"{_queues(in_force(models.QueueRevision))} WHERE stats IS NOT NULL",
+            [time],
+        ),
         models.Workload: (
             f"SELECT id, unchanged_since, {WORKLOAD_COLUMNS} FROM {_table(models.Workload)} "
-            f"WHERE deleted_at IS NULL AND cluster_id IN ({', '.join(map(str, clusters or [0]))}) "
-            f"AND unchanged_since <= {moment} UNION ALL "
+            f"WHERE deleted_at IS NULL AND {of_clusters} AND unchanged_since <= {moment} UNION ALL "
             f"SELECT row_id, since, {WORKLOAD_COLUMNS} FROM {in_force(models.WorkloadRevision)}",
             [],
         ),
@@ -93,7 +96,12 @@ def tables_at(at: datetime, clusters: Mapping[int, Mapping[str, Any]]) -> dict[s
         models.Finding: rows(models.Finding, "1 = 0"),
         models.UnreadableObject: rows(models.UnreadableObject, "1 = 0"),
     }
-    return {_table(model): select for model, select in selects.items()}
+    # An action or a change may name a queue that had been deleted by then. A join finds that too.
+    revisions = _table(models.QueueRevision)
+    last_ids = f"SELECT MAX(id) FROM {revisions} WHERE {of_clusters} AND since <= {moment}"
+    queues_ever = _queues(f"{revisions} WHERE id IN ({last_ids} GROUP BY row_id)")
+    tables = {_table(model): select for model, select in selects.items()}
+    return Past(at, tables, {_table(models.Queue): (queues_ever, [time])})
 
 
 def _clusters(values: Mapping[int, Mapping[str, Any]]) -> Select:
@@ -121,12 +129,13 @@ def _queues(revisions: str) -> str:
         for index, name in enumerate(("pending", "reserved", "admitted"))
     )
     return (
-        f"SELECT row_id AS id, {_NAMES}, level, record, stop_policy, reports_fair_sharing, stats, "
-        f"NULL AS deleted_at, COALESCE({_from_stats('parent')}, '') AS parent, "
+        f"SELECT row_id AS id, {_NAMES}, level, record, stop_policy, reports_fair_sharing, "
+        "COALESCE(stats, '{}') AS stats, CASE WHEN stats IS NULL THEN at END AS deleted_at, "
+        f"COALESCE({_from_stats('parent')}, '') AS parent, "
         f"COALESCE({_from_stats('state')}, 'unknown') AS state, {counts}, 1 = 0 AS lends_all "
         f"FROM (SELECT *, (SELECT id FROM {snapshots} WHERE queue_id = row_id AND at <= %s "
         f"ORDER BY at DESC LIMIT 1) AS snapshot_id FROM {revisions}) AS revision "
-        f"JOIN {snapshots} AS snapshot ON snapshot.id = snapshot_id WHERE stats IS NOT NULL"
+        f"JOIN {snapshots} AS snapshot ON snapshot.id = snapshot_id"
     )
 
 

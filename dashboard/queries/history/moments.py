@@ -12,8 +12,8 @@ from msgspec.structs import asdict
 
 from dashboard.domain.history.series import micros, second_of, time_at
 from dashboard.models import Cluster, Gap, ObjectRevision, Retention
-from dashboard.models.past import Past, showing
-from dashboard.models.past_tables import tables_at
+from dashboard.models.past import showing
+from dashboard.models.past_tables import past_at
 from dashboard.models.revisions import CLUSTER, ClusterFacts
 from dashboard.models.spans import cells
 from dashboard.queries.access import Access
@@ -82,7 +82,7 @@ def travelling(access: Access, at: datetime | None) -> Iterator[tuple[Access, Mo
     for pk, facts in _cluster_facts(list(columns), micros(at)).items():
         columns[pk] |= asdict(facts)
     access_then = access.for_the_past(at)
-    with showing(Past(at, tables_at(at, columns))):
+    with showing(past_at(at, columns)):
         yield access_then, Moment(at, knowledge)
 
 

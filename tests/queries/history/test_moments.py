@@ -171,6 +171,18 @@ def test_every_way_to_a_row_reads_the_same_moment(db, way):
     assert (then, WAYS_TO_A_STATE[way]()) == ("open", "paused")
 
 
+def test_a_join_finds_a_queue_that_had_been_deleted_as_it_was_then(db):
+    for number, stops in enumerate([["None"], [], ["Hold"]]):
+        queues = (b.cluster_queue("a", b.quota(1), stop=stop) for stop in stops)
+        load(b.flavor(), *queues, at=minute(number))
+
+    with at_minute(1.5):
+        (deletion,) = models.QueueChange.objects.select_related("queue")
+        assert not Queue.objects.exists()
+
+    assert (deletion.queue.deleted_at, deletion.queue.stop_policy) == (minute(1), "None")
+
+
 def test_a_clusters_own_columns_are_of_that_moment_in_a_join_too(three_polls):
     with at_minute(15):
         assert set(Queue.objects.values_list("cluster__polled_at", flat=True)) == {minute(1)}
