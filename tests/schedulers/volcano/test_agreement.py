@@ -1,0 +1,288 @@
+"""The cause of a waiting job, its fit check and a preview that lets it in give one answer."""
+
+import json
+from collections import Counter
+from functools import cache
+from random import Random
+from typing import NamedTuple
+
+import pytest
+from msgspec.structs import replace
+
+from dashboard.domain.explanations import AdmissionResult
+from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
+from dashboard.domain.queues import Level, QueueKey
+from dashboard.schedulers.manifests import read_manifest
+from tests.support.acting import preview
+from tests.support.dumps import START, load
+from tests.support.fit import ask
+from tests.support.volcano_clusters import (
+    PRIORITIES,
+    VOLCANO,
+    cluster_objects,
+    config,
+    job,
+    parse_cluster,
+)
+from tests.support.waiting import detail
+
+SEEDS = range(400)
+PLUGINS = ("proportion", "capacity-flat", "capacity")
+OURS = QueueKey(Level.CLUSTER_QUEUE, "a")
+NOT_STORED = "Which pod is on which node is not stored"
+DEPENDS = "depends on which pod is on which node"
+KNOWN = pytest.mark.xfail(strict=True, reason="The fit check and previews have their own models.")
+
+
+class Case(NamedTuple):
+    """The job `new` is for the queue `a`, in a cluster that has these other jobs."""
+
+    config: dict
+    queues: dict
+    others: list
+    new: tuple
+    nodes: tuple = (16,)
+    plugin: str = ""
+
+    def objects(self, *jobs, state="Open"):
+        queues = self.queues | {"a": self.queues["a"] | {"state": state}}
+        return cluster_objects([self.config], queues, *jobs, nodes=self.nodes)
+
+
+class Answer(NamedTuple):
+    outcome: str
+    cause: str = ""
+    notes: str = ""
+
+
+def random_case(seed):
+    random = Random(seed)
+    plugin = random.choice(PLUGINS)
+    nodes = random.choice([(16,), (16,), (8, 8), (8, 4, 4), (4, 4, 4, 4)])
+    queues = {"top": random.choice([{}, {"capability": 12}])}
+    for name in "abc":
+        guarantee, deserved, capability = sorted(random.choices((2, 4, 6, 8, 12), k=3))
+        spec = {"parent": random.choice(["top", "root"]), "weight": random.randint(1, 3)}
+        for field, amount, chance in (
+            ("guarantee", min(guarantee, 4), 0.25),
+            ("deserved", deserved, 0.8),
+            ("capability", capability, 0.35),
+        ):
+            if random.random() < chance:
+                spec[field] = amount
+        queues[name] = spec
+    queues["spare"] = {"parent": "top"}
+
+    def random_job(name, queue, phase, at):
+        gpus, pods = random.choice((1, 2, 2, 3, 4, 6)), random.choice((1, 1, 2, 3))
+        needs, priority = random.choice((pods, pods, 1)), random.choice(list(PRIORITIES))
+        return gpus, pods, job(name, queue, gpus, phase, pods, needs, at=at, priority=priority)
+
+    idle, others = list(nodes), []
+    for number in range(random.randint(0, 12)):
+        gpus, pods, running = random_job(f"run-{number}", random.choice("abbc"), "Running", number)
+        if sum(free // gpus for free in idle) >= pods:
+            others.append(running)
+            for _ in range(pods):
+                idle[random.choice([node for node, free in enumerate(idle) if free >= gpus])] -= (
+                    gpus
+                )
+    evicts = random.choice(["", "preempt,", "reclaim,", "reclaim, preempt,"])
+    setup = config(plugin, evicts, overcommit=random.random() < 0.3)
+    return Case(setup, queues, others, random_job("new", "a", "Pending", 30)[2], nodes, plugin)
+
+
+def explainer_for(cluster_state):
+    return VOLCANO.explainer(cluster_state, VOLCANO.assess(cluster_state))
+
+
+def cause_answer(case):
+    """Its outcome is empty if nothing keeps the job Pending."""
+    cluster_state, workloads = parse_cluster(case.objects(*case.others, case.new))
+    new = workloads["new"]
+    obstacle = explainer_for(cluster_state).obstacles(new.group, new.sort_key)[0]
+    if not obstacle.is_sure:
+        return Answer("")
+    return Answer("never" if obstacle.blocks else "waits", obstacle.cause.label)
+
+
+def fit_answer(case, has_holders=True):
+    """Make the calls that the fit check makes."""
+    cluster_state, workloads = parse_cluster(case.objects(*case.others))
+    submission = VOLCANO.read_job(read_manifest(case.new[0][0]))
+    priority = PRIORITIES[submission.priority]
+    group = VOLCANO.workload_for(submission, OURS, "", priority)
+    explainer = explainer_for(cluster_state)
+    obstacle = explainer.obstacles(group, group.first)[0]
+    if obstacle.blocks:
+        return Answer("never", obstacle.cause.label)
+    workload = WorkloadInfo("", group, group.first, priority, START, None, None, False)
+    result = explainer.admission_result(workload, [*workloads.values()] if has_holders else None)
+    if isinstance(result, AdmissionResult):
+        return Answer("preempts" if result.preempts else "starts", notes=" ".join(result.notes))
+    obstacle = result or obstacle
+    notes = " ".join([obstacle.text, *explainer.fit_details(group).notes])
+    return Answer("waits", obstacle.cause.label, notes)
+
+
+def preview_answer(case):
+    """Preview opening the queue in which the job waits. Its cause tells how far the job gets."""
+    cluster_state, workloads = parse_cluster(case.objects(*case.others, case.new, state="Closing"))
+    queue = cluster_state.queues[OURS]
+    opened = replace(queue, reported=replace(queue.reported, state="Open"))
+    forecast = VOLCANO.simulate(
+        cluster_state, list(workloads.values()), ProposedChange({OURS: opened})
+    )
+    notes = " ".join(forecast.caveats)
+    if forecast.evicts:
+        return Answer("preempts", notes=notes)
+    if "new" not in forecast.starts:
+        return Answer("waits", "pending", notes)
+    if forecast.stats[OURS].counts.reserved:
+        return Answer("waits", "inqueue", notes)
+    return Answer("starts", notes=notes)
+
+
+@cache
+def answers():
+    cases = {seed: random_case(seed) for seed in SEEDS}
+    return {
+        seed: (case, cause_answer(case), fit_answer(case), preview_answer(case))
+        for seed, case in cases.items()
+    }
+
+
+class TestRandomClusters:
+    def test_the_seeds_reach_every_outcome_under_every_plugin(self):
+        reached = Counter((case.plugin, fit.outcome) for case, _, fit, _ in answers().values())
+
+        assert len(reached) == len(PLUGINS) * 4
+        assert min(reached.values()) >= 3
+
+    @KNOWN
+    def test_the_fit_check_and_the_preview_agree(self):
+        unsure = []
+        for seed, (case, _, fit, forecast) in answers().items():
+            if fit.outcome.replace("never", "waits") != forecast.outcome:
+                # Only a guess at the pods' nodes may part them, and then both must say so.
+                assert len(case.nodes) > 1, seed
+                assert DEPENDS in fit.notes, seed
+                assert DEPENDS in forecast.notes, seed
+                unsure.append(seed)
+
+        assert len(unsure) <= len(SEEDS) // 100
+
+    def test_a_job_has_a_cause_exactly_if_it_is_too_big_or_stays_pending(self):
+        for seed, (_, cause, fit, forecast) in answers().items():
+            assert (cause.outcome == "never") == (fit.outcome == "never"), seed
+            if cause.outcome:
+                assert cause[:2] == fit[:2], seed
+            if cause.outcome != "never":
+                assert (cause.outcome == "waits") == (forecast.cause == "pending"), seed
+
+    def test_never_means_that_it_would_not_start_on_the_idle_cluster(self):
+        for seed, (case, _, fit, _) in answers().items():
+            when_idle = preview_answer(case._replace(others=[]))
+
+            assert (when_idle.outcome == "starts") == (fit.outcome != "never"), seed
+
+    def test_the_quick_check_of_other_queues_agrees_on_what_starts(self):
+        for seed, (case, _, fit, _) in answers().items():
+            quick = fit_answer(case, has_holders=False)
+
+            if DEPENDS not in fit.notes:
+                assert (quick.outcome == "starts") == (fit.outcome == "starts"), seed
+
+
+FULL = "Pending: 1 Unschedulable. Origin reason is p: 0/2 nodes are unavailable: 2 Insufficient x."
+
+
+def through_the_api(admin, case, message):
+    """Return the fit check, the preview of opening the queue, and the job once it is Inqueue."""
+    load(*case.objects(*case.others))
+    fit = ask(admin, manifest=json.dumps(case.new[0][0])).json()
+    load(*case.objects(*case.others, case.new, state="Closing"))
+    opening = preview(admin, "/api/v1/cluster-queues/prod/volcano/a/", "open")
+    vcjob, pod_group = case.new[0]
+    conditions = [{"type": "Unschedulable", "status": "True", "message": message}]
+    inqueue = pod_group | {"status": {"phase": "Inqueue", "conditions": conditions}}
+    load(*case.objects(*case.others, ([vcjob, inqueue], {})))
+    return fit, opening, detail(admin, "new")
+
+
+def gets_only_inqueue(opening):
+    return "1 job would only get as far as Inqueue" in json.dumps(opening)
+
+
+class TestNamedCases:
+    """The expected answers follow pkg/scheduler of Volcano v1.15.1."""
+
+    @KNOWN
+    def test_proportion_reclaims_from_a_queue_above_its_share(self, admin):
+        """Of 16 GPUs, `a` deserves the 4 that it requests, which leaves `b` 12 of its 16."""
+        others = [job(f"run-{number}", "b", 4, "Running", at=number) for number in range(4)]
+        case = Case(
+            config("proportion", "reclaim,"), {"a": {}, "b": {}}, others, job("new", "a", 4)
+        )
+
+        fit, opening, waiting = through_the_api(admin, case, "1 Pipelined")
+
+        assert (fit["outcome"], waiting["cause"]) == ("preempts", "being-placed")
+        assert (len(opening["starts"]), len(opening["evicts"])) == (1, 1)
+        assert not gets_only_inqueue(opening)
+
+    @KNOWN
+    def test_capacity_evicts_no_pod_that_a_guarantee_needs(self, admin):
+        """Without its one pod, `b` would hold 0 of the 8 GPUs that it is guaranteed."""
+        queues = {"a": {"deserved": 8}, "b": {"deserved": 8, "guarantee": 8}}
+        others = [job("whole", "b", 16, "Running")]
+        case = Case(config(evicts="reclaim,"), queues, others, job("new", "a", 4))
+
+        fit, opening, waiting = through_the_api(admin, case, FULL)
+
+        assert (fit["outcome"], fit["cause"], waiting["cause"]) == ("waits", *["nodes-full"] * 2)
+        assert opening["evicts"] == []
+        assert gets_only_inqueue(opening)
+
+    @KNOWN
+    def test_a_pod_needs_its_room_on_one_node(self, admin):
+        """Two pods of 5 GPUs cannot share a node of 8, so each node has 3 free."""
+        others = [job("pair", "b", 5, "Running", pods=2)]
+        case = Case(config(), {"a": {}, "b": {}}, others, job("new", "a", 6), (8, 8))
+
+        fit, opening, waiting = through_the_api(admin, case, FULL)
+
+        assert (fit["outcome"], fit["cause"], waiting["cause"]) == ("waits", *["nodes-full"] * 2)
+        assert gets_only_inqueue(opening)
+
+    @KNOWN
+    def test_all_three_say_so_where_the_pods_nodes_decide(self, admin):
+        """Ten pods of 1 GPU leave room for a pod of 6 only if eight of them share a node."""
+        others = [job("ten", "b", 1, "Running", pods=10)]
+        case = Case(config(), {"a": {}, "b": {}}, others, job("new", "a", 6), (8, 8))
+
+        fit, opening, waiting = map(json.dumps, through_the_api(admin, case, FULL))
+
+        assert [NOT_STORED in answer for answer in (fit, opening, waiting)] == [True] * 3
+        assert [DEPENDS in answer for answer in (fit, opening)] == [True] * 2
+
+    @KNOWN
+    def test_proportion_keeps_a_queue_to_its_share_while_nodes_have_room(self, admin):
+        """`b` has Inqueue pods for 16 GPUs, so each queue deserves 8, and `a` holds 6."""
+        stuck = job("stuck", "b", 16, "Inqueue", message="Pending: 1 Unschedulable")
+        others = [job("runs", "a", 6, "Running"), stuck]
+        case = Case(config("proportion"), {"a": {}, "b": {}}, others, job("new", "a", 4))
+
+        fit, opening, waiting = through_the_api(admin, case, "Pending: 1 Unschedulable")
+
+        assert (fit["cause"], waiting["cause"]) == ("queue-at-share", "queue-at-share")
+        assert gets_only_inqueue(opening)
+
+    @KNOWN
+    def test_a_root_that_has_the_nodes_total_keeps_a_job_pending(self):
+        """Up to v1.14.1, the root's real capability is the nodes' total, which `b` has taken."""
+        queues = {"root": {"deserved": 16}, "a": {}, "b": {}}
+        case = Case(config(), queues, [job("whole", "b", 16, "Running")], job("new", "a", 2))
+
+        assert cause_answer(case)[:2] == fit_answer(case)[:2] == ("waits", "parent-at-capability")
+        assert preview_answer(case)[:2] == ("waits", "pending")
