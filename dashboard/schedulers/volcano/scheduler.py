@@ -4,15 +4,15 @@ from collections.abc import Collection, Mapping
 
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.schedulers.base import Scheduler
-from dashboard.schedulers.volcano import configuration, submissions, versions
+from dashboard.schedulers.volcano import configuration, stats, submissions, versions
 from dashboard.schedulers.volcano.acting import VolcanoActor, closing
+from dashboard.schedulers.volcano.explain import VolcanoExplainer
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
-from dashboard.schedulers.volcano.quota import figures, headroom, notes
+from dashboard.schedulers.volcano.quota import headroom, notes
 from dashboard.schedulers.volcano.reader import DEPLOYMENT_NAME, VolcanoReader
 from dashboard.schedulers.volcano.settings import settings_of
 from dashboard.schedulers.volcano.simulation.forecast import simulate
-from dashboard.schedulers.volcano.waiting.examiner import VolcanoExplainer
 from dashboard.schedulers.volcano.words import WORDS
 
 
@@ -29,7 +29,7 @@ class Volcano(VolcanoReader, Scheduler):
     deployment = DEPLOYMENT_NAME
     named_levels = (Level.CLUSTER_QUEUE, Level.COHORT)
 
-    assess = staticmethod(figures.assess)
+    assess = staticmethod(stats.assess)
     settings_of = staticmethod(settings_of)
     quota_rows = staticmethod(headroom.quota_rows)
     totals = staticmethod(headroom.totals)

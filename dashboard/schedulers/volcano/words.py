@@ -1,6 +1,6 @@
 from dashboard.domain.queues import Level
+from dashboard.schedulers.volcano.causes import TITLES
 from dashboard.schedulers.volcano.kinds import JOB
-from dashboard.schedulers.volcano.waiting.causes import TITLES
 from dashboard.schedulers.words import Term, Words
 
 WORDS = Words(

@@ -5,33 +5,33 @@ from collections.abc import Callable, Iterable
 from dashboard.domain.quantity import say_some
 from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.volcano import hierarchy_check, specs
 from dashboard.schedulers.volcano.acting.webhook import possible_webhooks
 from dashboard.schedulers.volcano.kinds import ROOT
-from dashboard.schedulers.volcano.quota import pauses, tree_check
-from dashboard.schedulers.volcano.quota.specs import Excess, Tree
+from dashboard.schedulers.volcano.specs import Excess, QueueTree
 
 _STALL = "Volcano v1.11 to v1.13 accepts that, and then starts no job in any queue."
 
 
 def stall(old: QueueRecord, new: QueueRecord, around: ClusterState) -> str:
     """Say why the edit that makes `old` into `new` would stall a possible release."""
-    earlier, later = Tree(around.queues, old), Tree(around.queues, new)
+    earlier, later = QueueTree(around.queues, old), QueueTree(around.queues, new)
     if found := _stalling(earlier, later, old, new, around):
-        return f"This would leave {found[0].text}. {_STALL} {tree_check.unknowns(around)}".strip()
+        return f"This would leave {found[0].text}. {_STALL} {hierarchy_check.describe_unknowns(around)}".strip()
     return ""
 
 
 def lost_resume(old: QueueRecord, new: QueueRecord, around: ClusterState) -> str:
     """Say why the edit would keep a paused queue from getting its saved quota back."""
-    paused = [queue for queue in around.queues.values() if pauses.shows_saved(queue)]
-    if not (paused or pauses.shows_saved(new)):
+    paused = [queue for queue in around.queues.values() if specs.shows_saved_quota(queue)]
+    if not (paused or specs.shows_saved_quota(new)):
         return ""
-    earlier = Tree(around.queues, old, is_resumed=True)
-    later = Tree(around.queues, new, is_resumed=True)
+    earlier = QueueTree(around.queues, old, is_resumed=True)
+    later = QueueTree(around.queues, new, is_resumed=True)
     if found := _stalling(earlier, later, old, new, around):
         return (
             f"Once its paused queues are resumed, the tree would have {found[0].text}. {_STALL} "
-            f"{tree_check.unknowns(around)}"
+            f"{hierarchy_check.describe_unknowns(around)}"
         ).strip()
     # If only the edited queue's own resume would be refused, the webhook itself tells.
     others = [queue for queue in paused if queue.name != new.name]
@@ -53,21 +53,23 @@ def lost_resume(old: QueueRecord, new: QueueRecord, around: ClusterState) -> str
 
 
 def _stalling(
-    earlier: Tree, later: Tree, old: QueueRecord, new: QueueRecord, around: ClusterState
+    earlier: QueueTree, later: QueueTree, old: QueueRecord, new: QueueRecord, around: ClusterState
 ) -> list[Excess]:
     if earlier.quota(old) == later.quota(new):
         return []
     visits = _reach(later, new, earlier.quota(old).guarantee != later.quota(new).guarantee)
-    for check in tree_check.possible_checks(around):
-        if ahead := tree_check.failures(check, later, around.setup, visits):
-            behind = tree_check.failures(check, earlier, around.setup, visits)
+    for check in hierarchy_check.possible_checks(around):
+        if ahead := hierarchy_check.failures(check, later, around.setup, visits):
+            behind = hierarchy_check.failures(check, earlier, around.setup, visits)
             # A repair may take several edits, and uncover the next fault on the way.
             if not _worsened(ahead, behind) and (found := _worsened(behind, ahead)):
                 return found
     return []
 
 
-def _reach(tree: Tree, edited: QueueRecord, moves_guarantee: bool) -> Callable[[QueueRecord], bool]:
+def _reach(
+    tree: QueueTree, edited: QueueRecord, moves_guarantee: bool
+) -> Callable[[QueueRecord], bool]:
     """Tell which queues the edit bears on. A guarantee takes from the real caps of the others."""
     if edited.level == Level.COHORT or edited.name == ROOT:
         return lambda queue: True
@@ -85,7 +87,7 @@ def _worsened(earlier: Iterable[Excess], later: Iterable[Excess]) -> list[Excess
     ]
 
 
-def _has_part(queue: QueueRecord, excess: Excess, tree: Tree) -> bool:
+def _has_part(queue: QueueRecord, excess: Excess, tree: QueueTree) -> bool:
     if excess.child:
         return queue.name == excess.child
     return queue.parent == excess.parent and bool(

@@ -19,13 +19,12 @@ from dashboard.schedulers.changes import (
     WriteRequest,
 )
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.volcano import hierarchy_check
 from dashboard.schedulers.volcano.acting import harm
 from dashboard.schedulers.volcano.acting.webhook import expected_denial
 from dashboard.schedulers.volcano.kinds import QUEUE, ROOT
 from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, SAVED_QUOTA, with_quota
-from dashboard.schedulers.volcano.quota import tree_check
-from dashboard.schedulers.volcano.quota.pauses import in_force
-from dashboard.schedulers.volcano.quota.specs import Excess, Tree
+from dashboard.schedulers.volcano.specs import Excess, QueueTree, quota_in_force
 
 _NO_DRAIN = (
     "Volcano cannot drain a queue: it has no way to stop jobs and keep them in line. "
@@ -60,7 +59,7 @@ def plan(edit: Edit, queue: QueueRecord, around: ClusterState) -> PlannedChange:
     if pauses and not queue.is_paused:
         zeroed = devices(queue, around)
         too_high = _caps_too_high(_paused(queue, quota, zeroed), around)
-        added = set(zeroed) - in_force(queue)["capability"].keys()
+        added = set(zeroed) - quota_in_force(queue)["capability"].keys()
         uncapped = sorted(added.intersection(excess.resource for excess in too_high))
         zeroed = [name for name in zeroed if name not in uncapped]
         caps = PAUSING_CAPS | dict.fromkeys(zeroed, "0")
@@ -104,18 +103,18 @@ def resumed(queue: QueueRecord, quota: Mapping[str, Any]) -> QueueRecord:
 
 def _paused(queue: QueueRecord, quota: Mapping[str, Any], zeroed: Iterable[str]) -> QueueRecord:
     """A merge patch keeps the keys of the capability that it does not name."""
-    capped = sorted({*PAUSING_CAPS, *zeroed, *in_force(queue)["capability"]})
+    capped = sorted({*PAUSING_CAPS, *zeroed, *quota_in_force(queue)["capability"]})
     written = {"saved_in": SAVED_QUOTA, "capped": capped}
     return with_quota(replace(queue, is_paused=True, written=written), quota, queue.weight)
 
 
 def _caps_too_high(queue: QueueRecord, around: ClusterState) -> list[Excess]:
     """Return the caps of that queue which stall a possible release."""
-    tree = Tree(around.queues, queue)
+    tree = QueueTree(around.queues, queue)
     return [
         excess
-        for check in tree_check.possible_checks(around)
-        for excess in tree_check.capability_failures(check, tree, around.setup, queue)
+        for check in hierarchy_check.possible_checks(around)
+        for excess in hierarchy_check.capability_failures(check, tree, around.setup, queue)
     ]
 
 

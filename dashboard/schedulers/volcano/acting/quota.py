@@ -24,7 +24,7 @@ from dashboard.schedulers.changes import (
     say_values,
 )
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import versions
+from dashboard.schedulers.volcano import hierarchy_check, versions
 from dashboard.schedulers.volcano.acting import harm
 from dashboard.schedulers.volcano.acting.pausing import devices, restoring, resumed, saving
 from dashboard.schedulers.volcano.acting.webhook import expected_denial
@@ -36,7 +36,6 @@ from dashboard.schedulers.volcano.parsing.queues import (
     has_pausing_caps,
     with_quota,
 )
-from dashboard.schedulers.volcano.quota import tree_check
 
 TITLES = {"capability": "Capability", "deserved": "Deserved", "guarantee": "Guarantee"}
 WEIGHT = "weight"
@@ -196,7 +195,7 @@ def _warnings(
     if WEIGHT in changed and policy in CAPACITY:
         yield "This cluster's capacity plugin ignores `weight`. It shares by `deserved`."
     is_at_top = queue.parent in ("", ROOT) and around.setup.capacity is None
-    if changed - lowered - {WEIGHT} and is_at_top and tree_check.possible_checks(around):
+    if changed - lowered - {WEIGHT} and is_at_top and hierarchy_check.possible_checks(around):
         yield (
             "The nodes cannot be read. A quota above their total stops all scheduling in Volcano "
             "v1.11 to v1.13, under the capacity plugin with hierarchy."

@@ -11,13 +11,13 @@ from dashboard.domain.queues import Level, QueueRecord
 from dashboard.domain.records import Releases, before, since
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import versions
-from dashboard.schedulers.volcano.quota.specs import (
+from dashboard.schedulers.volcano.specs import (
     CAPABILITY,
     DESERVED,
     GUARANTEE,
     Excess,
     QueueQuota,
-    Tree,
+    QueueTree,
     excesses,
 )
 
@@ -28,7 +28,7 @@ class Webhook(NamedTuple):
     releases: Releases
     title: str
     disorder: Callable[[QueueQuota], Iterable[str]]  # It checks one queue's three fields.
-    tree_excesses: Callable[[Tree, QueueRecord], Iterable[Excess]]
+    tree_excesses: Callable[[QueueTree, QueueRecord], Iterable[Excess]]
 
 
 def possible_webhooks(around: ClusterState) -> list[Webhook]:
@@ -38,10 +38,10 @@ def possible_webhooks(around: ClusterState) -> list[Webhook]:
 
 def expected_denial(old: QueueRecord, new: QueueRecord, around: ClusterState) -> str:
     """Say why a possible release would refuse the write that makes `old` into `new`."""
-    earlier, later = Tree(around.queues, old), Tree(around.queues, new)
+    earlier, later = QueueTree(around.queues, old), QueueTree(around.queues, new)
     is_changed = earlier.quota(old) != later.quota(new)
 
-    def objections(webhook: Webhook, tree: Tree, queue: QueueRecord) -> list[str]:
+    def objections(webhook: Webhook, tree: QueueTree, queue: QueueRecord) -> list[str]:
         found = webhook.tree_excesses(tree, queue) if is_changed else ()
         return [
             *webhook.disorder(tree.quota(queue)),
@@ -83,12 +83,12 @@ def _disorder(quota: QueueQuota) -> Iterator[str]:
     yield from _above(quota, DESERVED, CAPABILITY, only_listed=True)
 
 
-def _families(tree: Tree, queue: QueueRecord) -> list[QueueRecord]:
+def _families(tree: QueueTree, queue: QueueRecord) -> list[QueueRecord]:
     """Return the parents whose children are added up when that queue is written."""
     return tree.ancestors(queue)[:1] + ([queue] if queue.level == Level.COHORT else [])
 
 
-def _tree_excesses_v1_14_0(tree: Tree, queue: QueueRecord) -> Iterator[Excess]:
+def _tree_excesses_v1_14_0(tree: QueueTree, queue: QueueRecord) -> Iterator[Excess]:
     for parent in _families(tree, queue):
         limits = tree.quota(parent)
         for child in tree.children(queue.name) if parent is queue else [queue]:
@@ -99,7 +99,7 @@ def _tree_excesses_v1_14_0(tree: Tree, queue: QueueRecord) -> Iterator[Excess]:
                 yield from excesses(field, "", parent.name, tree.total(parent.name, field), most)
 
 
-def _tree_excesses(tree: Tree, queue: QueueRecord) -> Iterator[Excess]:
+def _tree_excesses(tree: QueueTree, queue: QueueRecord) -> Iterator[Excess]:
     """A capability of 0 is passed over here, as if it were not listed."""
     ancestors = tree.ancestors(queue)
     for resource, cap in tree.quota(queue).capability.items():

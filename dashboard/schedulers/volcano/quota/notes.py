@@ -7,7 +7,7 @@ from dashboard.domain.records import Setup
 from dashboard.domain.stats import QuotaRow
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.kinds import ROOT
-from dashboard.schedulers.volcano.quota.pauses import LEAST
+from dashboard.schedulers.volcano.specs import PAUSED_CAPABILITY
 
 
 def quota_notes(key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[str]:
@@ -21,7 +21,7 @@ def quota_notes(key: QueueKey, rows: Sequence[QuotaRow], setup: Setup) -> list[s
             row.is_saved for row in rows
         ),
         "These caps of next to nothing are what pauses it. Its earlier quota was not "
-        "saved.": LEAST.items() <= caps.items(),
+        "saved.": PAUSED_CAPABILITY.items() <= caps.items(),
         "Allocated is unknown: Volcano reports it from v1.7, once its scheduler has seen the "
         "queue.": any(row.allocated is None for row in rows),
         "Deserved, borrowed, lent and available are unknown, and so is a maximum that depends on "

@@ -7,7 +7,7 @@ from dashboard.domain.queues import QueueRecord
 from dashboard.schedulers.rules import RuleContext
 from dashboard.schedulers.volcano import kinds
 from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, Quantities, amounts_in
-from dashboard.schedulers.volcano.quota.pauses import shows_saved
+from dashboard.schedulers.volcano.specs import shows_saved_quota
 from dashboard.schedulers.wire import parse_amounts
 
 
@@ -27,7 +27,7 @@ def path_of(field: str, *resource: str) -> FieldPath:
 def texts(queue: QueueRecord) -> dict[str, Quantities]:
     """By field, from guarantee to capability."""
     found = amounts_in(queue.written["quota"])
-    if queue.is_paused and not shows_saved(queue):
+    if queue.is_paused and not shows_saved_quota(queue):
         caps = found["capability"]
         found["capability"] = {name: caps[name] for name in caps if name not in PAUSING_CAPS}
     return found

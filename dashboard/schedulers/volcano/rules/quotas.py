@@ -11,8 +11,8 @@ from dashboard.kube.kinds import NODE
 from dashboard.schedulers.rules import IMPLAUSIBLE_UNIT, Rule, RuleContext, implausible_units
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
-from dashboard.schedulers.volcano.quota.pauses import shows_saved
 from dashboard.schedulers.volcano.rules.paths import about, amounts, below_root, path_of, texts
+from dashboard.schedulers.volcano.specs import shows_saved_quota
 
 _UNLIMITED_AT_0 = ("cpu", "memory", "pods")
 _REFUSED = "Volcano refuses that from v1.13"
@@ -85,7 +85,7 @@ def children_above_parent(scene: RuleContext) -> Iterator[FindingRecord]:
                         else "Where the tree is enforced, its jobs get none."
                     ),
                     topic=f"capability {name}",
-                    severity=Severity.WARNING if shows_saved(queue) or not limit[0] else None,
+                    severity=Severity.WARNING if shows_saved_quota(queue) or not limit[0] else None,
                 )
         children = [queues[key] for key in hierarchy.children[queue.key]]
         for field in ("guarantee", "deserved") if children else ():
@@ -97,7 +97,7 @@ def _sums_above(
 ) -> Iterator[FindingRecord]:
     own = amounts(parent, field)
     shares = {each.name: amounts(each, field) for each in children}
-    in_force = add_up(shares[each.name] for each in children if not shows_saved(each))
+    in_force = add_up(shares[each.name] for each in children if not shows_saved_quota(each))
     for name, total in add_up(shares.values()).items():
         if total > (limit := own.get(name, ZERO)):
             is_now = in_force.get(name, ZERO) > limit
@@ -151,7 +151,7 @@ def guarantees_beyond_cluster(scene: RuleContext) -> Iterator[FindingRecord]:
     guarantees = [
         (queue, amounts(queue, "guarantee"))
         for queue in below_root(scene)
-        if not shows_saved(queue) and (is_flat or queue.parent in ("", ROOT))
+        if not shows_saved_quota(queue) and (is_flat or queue.parent in ("", ROOT))
     ]
     for name, total in add_up(own for _, own in guarantees).items():
         offered = (setup.capacity or {}).get(name)

@@ -9,11 +9,10 @@ from dashboard.domain.queues import Level
 from dashboard.domain.workloads import WorkloadState
 from dashboard.kube.kinds import CONFIG_MAP
 from dashboard.schedulers.rules import Occupant, Rule, RuleContext, say_name
-from dashboard.schedulers.volcano import kinds
+from dashboard.schedulers.volcano import hierarchy_check, kinds
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.parsing.queues import HIERARCHY
 from dashboard.schedulers.volcano.parsing.workloads import DEFAULT_QUEUE
-from dashboard.schedulers.volcano.quota import tree_check
 from dashboard.schedulers.volcano.rules.paths import about, below_root, path_of
 
 _PARENT = ("spec", "parent")
@@ -75,7 +74,7 @@ def parent_cycle(scene: RuleContext) -> Iterator[FindingRecord]:
 def scheduler_stalled(scene: RuleContext) -> Iterator[FindingRecord]:
     if not scene.is_live:
         return
-    found, caveat = tree_check.judge(scene.cluster_state)
+    found, caveat = hierarchy_check.check_hierarchy(scene.cluster_state)
     harm = "Because of that, Volcano starts no job in any queue."
     if caveat:
         harm = f"Volcano v1.11 to v1.13 then starts no job in any queue. {caveat}"

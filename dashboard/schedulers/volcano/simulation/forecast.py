@@ -14,7 +14,6 @@ from dashboard.domain.queues import Allocation, QueueRecord
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.configuration import Policy
-from dashboard.schedulers.volcano.quota.figures import assess
 from dashboard.schedulers.volcano.quota.headroom import hierarchy_of
 from dashboard.schedulers.volcano.simulation.cluster import Cluster
 from dashboard.schedulers.volcano.simulation.cycles import hold_back
@@ -25,6 +24,7 @@ from dashboard.schedulers.volcano.simulation.pod_placement import guess
 from dashboard.schedulers.volcano.simulation.scene import Scene
 from dashboard.schedulers.volcano.simulation.shares import set_quotas
 from dashboard.schedulers.volcano.simulation.stranding import stranded
+from dashboard.schedulers.volcano.stats import assess
 from dashboard.schedulers.volcano.waiting.stalls import possible_stall, stall
 
 _MOST_GUESSES = 32

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from math import inf
 
 from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.schedulers.volcano import specs
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
-from dashboard.schedulers.volcano.quota import pauses
 from dashboard.schedulers.volcano.simulation.entities import SLACK, Queue, Vector
 from dashboard.schedulers.volcano.simulation.scene import Scene
 
@@ -36,10 +36,10 @@ def set_quotas(
 
 def _read_spec(scene: Scene, queue: Queue, record: QueueRecord) -> None:
     is_enforced = scene.policy != Policy.NEITHER
-    bounds = list(pauses.bounds_in_force(record, scene.resources)) if is_enforced else []
+    bounds = list(specs.bounds_in_force(record, scene.resources)) if is_enforced else []
     queue.is_open = record.reported.state == "Open" or not (is_enforced and scene.heeds_closing)
     queue.is_paused = record.is_paused and is_enforced
-    queue.is_reclaimable = pauses.is_reclaimable(record)
+    queue.is_reclaimable = specs.is_reclaimable(record)
     queue.weight = max(1, record.weight or 1)
     caps = {each.resource: each.capability for each in bounds if each.capability is not None}
     deserved = {each.resource: each.deserved for each in bounds if each.deserved is not None}

@@ -10,8 +10,8 @@ from dashboard.domain.quantity import ENDLESS
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano.quota.figures import assess
 from dashboard.schedulers.volcano.quota.ledger import Ledger, minimum_of
+from dashboard.schedulers.volcano.stats import assess
 from dashboard.schedulers.volcano.waiting.nodes import Nodes
 
 

@@ -8,7 +8,7 @@ from dashboard.domain.quantity import ZERO, add_up
 from dashboard.domain.queues import QueueKey
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano.quota.ledger import Amounts, Ledger
-from dashboard.schedulers.volcano.quota.pauses import is_reclaimable
+from dashboard.schedulers.volcano.specs import is_reclaimable
 
 _SUMS_ONLY = (
     "That is by the sum over all nodes. Each pod also needs one that takes it and has room."

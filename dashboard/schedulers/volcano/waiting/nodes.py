@@ -13,7 +13,7 @@ from dashboard.domain.placement import Placement
 from dashboard.domain.quantity import say_all, say_amounts
 from dashboard.domain.records import SupportRecord
 from dashboard.domain.workloads import PodSet, WorkloadGroup
-from dashboard.schedulers.volcano.waiting import causes
+from dashboard.schedulers.volcano import causes
 
 Amounts = Mapping[str, Decimal]
 Sizes = list[tuple[Amounts, int]]  # What a node offers, and how many are like it.

@@ -4,8 +4,7 @@ from dashboard.domain.explanations import Obstacle
 from dashboard.domain.queues import Hierarchy, Level
 from dashboard.domain.workloads import WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano.quota import tree_check
-from dashboard.schedulers.volcano.waiting import causes
+from dashboard.schedulers.volcano import causes, hierarchy_check
 
 # Members read these, so they name no queue.
 _ABOVE_PARENT = "a queue's quota is above its parent's, or above what the nodes have"
@@ -32,7 +31,7 @@ def stall(cluster_state: ClusterState, hierarchy: Hierarchy) -> Obstacle | None:
             cure="Repair the queue that the cascade shows as broken.",
             is_sure=False,
         )
-    verdict = tree_check.judge(cluster_state)
+    verdict = hierarchy_check.check_hierarchy(cluster_state)
     if verdict.excesses and not verdict.caveat:
         return causes.STALLED(why=_ABOVE_PARENT, cure=_LOWER_IT)
     return None
@@ -40,7 +39,7 @@ def stall(cluster_state: ClusterState, hierarchy: Hierarchy) -> Obstacle | None:
 
 def possible_stall(cluster_state: ClusterState) -> Obstacle | None:
     """Return a stall that depends on something unknown, such as the release."""
-    if caveat := tree_check.judge(cluster_state).caveat:
+    if caveat := hierarchy_check.check_hierarchy(cluster_state).caveat:
         return causes.MAY_BE_STALLED(
             why=_ABOVE_PARENT, caveat=caveat, cure=_LOWER_IT, is_sure=False
         )

@@ -31,13 +31,11 @@ from dashboard.domain.workloads import (
 from dashboard.kube.kinds import NODE
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import kinds, versions
+from dashboard.schedulers.volcano import causes, kinds, specs, versions
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import SHUT_STATES
 from dashboard.schedulers.volcano.parsing.conditions import MessageHint, PendingReason
-from dashboard.schedulers.volcano.quota import pauses
 from dashboard.schedulers.volcano.quota.ledger import Ledger, Limit, booking_of, minimum_of
-from dashboard.schedulers.volcano.waiting import causes
 from dashboard.schedulers.volcano.waiting.new_job import admission_result
 from dashboard.schedulers.volcano.waiting.nodes import Nodes
 from dashboard.schedulers.volcano.waiting.stalls import possible_stall, stall
@@ -154,7 +152,10 @@ class VolcanoExplainer(PendingExplainer):
         if queue.reported.state in SHUT_STATES and (is_new or heeds_closing):
             exception = " (before Volcano v1.12, it does)" * (queue.reported.state == "Closing")
             yield causes.CLOSED(name=queue.name, state=queue.reported.state, exception=exception)
-        elif any(pauses.is_capped(queue, name) for name in minimum_of(group) or pauses.LEAST):
+        elif any(
+            specs.is_capped_by_pause(queue, name)
+            for name in minimum_of(group) or specs.PAUSED_CAPABILITY
+        ):
             yield causes.PAUSED(name=queue.name)
         if not self._may_stall(group):
             return

@@ -16,9 +16,8 @@ from dashboard.domain.records import Setup
 from dashboard.domain.stats import QueueStats, ResourceUsage, WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import kinds
+from dashboard.schedulers.volcano import kinds, specs
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
-from dashboard.schedulers.volcano.quota import pauses
 from dashboard.schedulers.volcano.words import WORDS
 
 _SHUT = {
@@ -122,7 +121,8 @@ def _usage(
                 own_nominal=own.deserved,
                 capability=own.capability,
                 guarantee=own.guarantee,
-                is_saved=pauses.shows_saved(queue) and pauses.is_capped(queue, resource),
+                is_saved=specs.shows_saved_quota(queue)
+                and specs.is_capped_by_pause(queue, resource),
             )
         )
     return tuple(rows)

@@ -1,22 +1,60 @@
 """The Queues' quotas as Volcano's scheduler and webhook count them, for checks of the tree."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO, add_up, as_quantity, parse_quantity
-from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.queues import Level, QueueKey, QueueRecord, ResourceBounds
 from dashboard.schedulers.volcano.kinds import ROOT
-from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, amounts_in
-from dashboard.schedulers.volcano.quota import pauses
-from dashboard.schedulers.wire import Quantity
+from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, Quantities, amounts_in
+from dashboard.schedulers.wire import Quantity, parse_amounts
 
 Amounts = Mapping[str, Decimal]
 
 CAPABILITY, DESERVED, GUARANTEE = "capability", "deserved", "guarantee"
 ALWAYS_LISTED = tuple(PAUSING_CAPS)  # Volcano cannot tell a cpu or memory of 0 from none.
+PAUSED_CAPABILITY = parse_amounts(PAUSING_CAPS)
+
+
+def shows_saved_quota(queue: QueueRecord) -> bool:
+    """One that is about to be paused has nothing written yet."""
+    return queue.is_paused and queue.written.get("saved_in") != ""
+
+
+def is_capped_by_pause(queue: QueueRecord, resource: str) -> bool:
+    capped = queue.written.get("capped")
+    return queue.is_paused and resource != "pods" and (capped is None or resource in capped)
+
+
+def is_reclaimable(queue: QueueRecord) -> bool:
+    return queue.policies.get("reclaimable") != "false" and not shows_saved_quota(queue)
+
+
+def quota_in_force(queue: QueueRecord) -> dict[str, Quantities]:
+    """Return the amounts that the Queue's spec has now, by field."""
+    shown = amounts_in(queue.written["quota"])
+    if not shows_saved_quota(queue):
+        return shown
+    overwritten: dict[str, Quantities] = queue.written.get("overwritten", {})
+    caps = {
+        name: PAUSING_CAPS.get(name) or ("0" if "/" in name else shown["capability"].get(name, "0"))
+        for name in queue.written["capped"]
+    }
+    caps |= overwritten.get("capability", {})
+    return {"guarantee": {}, "deserved": {}, **overwritten, "capability": caps}
+
+
+def bounds_in_force(queue: QueueRecord, resources: Iterable[str]) -> Iterable[ResourceBounds]:
+    if not shows_saved_quota(queue):
+        return queue.bounds
+    return [
+        ResourceBounds(name, capability=PAUSED_CAPABILITY.get(name, ZERO))
+        for name in resources
+        if is_capped_by_pause(queue, name)
+    ]
 
 
 class QueueQuota(NamedTuple):
@@ -75,7 +113,7 @@ def larger(one: Amounts, other: Amounts) -> Amounts:
     return {name: max(one.get(name, ZERO), other.get(name, ZERO)) for name in {**one, **other}}
 
 
-class Tree:
+class QueueTree:
     """It reads only the queues that it is asked about, since a window plans very many edits."""
 
     def __init__(
@@ -99,7 +137,7 @@ class Tree:
     def quota(self, queue: QueueRecord | None) -> QueueQuota:
         if queue is None:
             return QueueQuota()
-        written = amounts_in(queue.written["quota"]) if self._is_resumed else pauses.in_force(queue)
+        written = amounts_in(queue.written["quota"]) if self._is_resumed else quota_in_force(queue)
         return QueueQuota(
             *(_counted(tuple(written[field].items())) for field in QueueQuota._fields)
         )

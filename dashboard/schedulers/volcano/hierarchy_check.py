@@ -15,7 +15,7 @@ from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import versions
 from dashboard.schedulers.volcano.configuration import Policy
 from dashboard.schedulers.volcano.kinds import ROOT
-from dashboard.schedulers.volcano.quota.specs import (
+from dashboard.schedulers.volcano.specs import (
     ALWAYS_LISTED,
     CAPABILITY,
     DESERVED,
@@ -23,7 +23,7 @@ from dashboard.schedulers.volcano.quota.specs import (
     Amounts,
     Excess,
     QueueQuota,
-    Tree,
+    QueueTree,
     excesses,
     larger,
 )
@@ -68,7 +68,7 @@ def possible_checks(cluster_state: ClusterState) -> list[HierarchyCheck]:
     return [check for check in _CHECKS if check.releases & releases]
 
 
-def unknowns(cluster_state: ClusterState) -> str:
+def describe_unknowns(cluster_state: ClusterState) -> str:
     """Say what is unknown that decides whether the check is made, and how to make it known."""
     missing = []
     if not versions.possible(cluster_state).are_all(STALLING):
@@ -81,12 +81,12 @@ def unknowns(cluster_state: ClusterState) -> str:
     return " ".join(missing)
 
 
-def judge(cluster_state: ClusterState) -> HierarchyCheckResult:
-    tree, setup = Tree(cluster_state.queues), cluster_state.setup
+def check_hierarchy(cluster_state: ClusterState) -> HierarchyCheckResult:
+    tree, setup = QueueTree(cluster_state.queues), cluster_state.setup
     failed = {check: failures(check, tree, setup) for check in possible_checks(cluster_state)}
     found = {excess.place: excess for own in failed.values() for excess in own}
     caveats = (_caveat(check, own, cluster_state) for check, own in failed.items())
-    caveat = unknowns(cluster_state) or next(filter(None, caveats), "")
+    caveat = describe_unknowns(cluster_state) or next(filter(None, caveats), "")
     return HierarchyCheckResult([found[place] for place in sorted(found)], caveat if found else "")
 
 
@@ -111,7 +111,7 @@ def _caveat(check: HierarchyCheck, found: list[Excess], cluster_state: ClusterSt
 
 def failures(
     check: HierarchyCheck,
-    tree: Tree,
+    tree: QueueTree,
     setup: Setup,
     visits: Callable[[QueueRecord], bool] = lambda queue: True,
 ) -> list[Excess]:
@@ -136,7 +136,7 @@ def failures(
 
 
 def capability_failures(
-    check: HierarchyCheck, tree: Tree, setup: Setup, leaf: QueueRecord
+    check: HierarchyCheck, tree: QueueTree, setup: Setup, leaf: QueueRecord
 ) -> list[Excess]:
     """Return those of one queue's own capability. This reads its ancestors alone."""
     above = tree.ancestors(leaf)
@@ -161,7 +161,7 @@ class _Limits(NamedTuple):
     guarantee: Amounts | None  # The root's follows its children's.
 
 
-def _failed_sums(check: HierarchyCheck, tree: Tree, parent: _Limits) -> Iterator[Excess]:
+def _failed_sums(check: HierarchyCheck, tree: QueueTree, parent: _Limits) -> Iterator[Excess]:
     name = parent.name
     guaranteed = tree.total(name, GUARANTEE)
     if parent.guarantee is not None:
@@ -188,7 +188,7 @@ def _failed_sums(check: HierarchyCheck, tree: Tree, parent: _Limits) -> Iterator
         yield from excesses(DESERVED, "", name, listed | shares, parent.deserved)
 
 
-def _nodes_total(tree: Tree, setup: Setup) -> Amounts:
+def _nodes_total(tree: QueueTree, setup: Setup) -> Amounts:
     """Without the nodes, the root's `deserved` tells it. Without that too, nothing exceeds it."""
     if setup.capacity:
         return dict.fromkeys(setup.listed_at_zero, ZERO) | setup.capacity
@@ -196,7 +196,7 @@ def _nodes_total(tree: Tree, setup: Setup) -> Amounts:
     return dict.fromkeys(tree.resources, ENDLESS) if _is_empty(written) else written
 
 
-def _root_capability(check: HierarchyCheck, tree: Tree, total: Amounts) -> Amounts:
+def _root_capability(check: HierarchyCheck, tree: QueueTree, total: Amounts) -> Amounts:
     own = tree.quota(tree.get(ROOT)).capability
     return own if check.inherits_all and not _is_empty(own) else total
 
@@ -210,7 +210,7 @@ def _inherited(check: HierarchyCheck, own: Amounts, parent: Amounts) -> Amounts:
 
 
 def _real_capability(
-    check: HierarchyCheck, tree: Tree, parent: _Limits, child: QueueQuota
+    check: HierarchyCheck, tree: QueueTree, parent: _Limits, child: QueueQuota
 ) -> Amounts:
     """From v1.12, a device that is all guaranteed drops out of it, and so limits nothing."""
     guaranteed = tree.total(parent.name, GUARANTEE)
