@@ -12,7 +12,7 @@ from dashboard.domain.workloads import WorkloadState
 
 
 class Transition(NamedTuple):
-    """Records that a workload has entered another state."""
+    """Records that a workload has entered another state, or holds or lacks something else."""
 
     at: datetime
     uid: str
@@ -20,6 +20,7 @@ class Transition(NamedTuple):
     held: tuple[Allocation, ...] = ()  # This is the quota that it holds from then on.
     eviction_reason: str = ""  # This is the scheduler's own word, if it was evicted.
     preemptor: str = ""  # This is the uid of the workload that it was evicted for, if any.
+    lacking_resource: str = ""  # This is what the nodes lack, if it has quota and waits for them.
 
 
 class SimulatedScheduler(Protocol):
@@ -98,7 +99,9 @@ class Simulation:
             self.now = next_time
 
     def _plan_end(self, transition: Transition) -> None:
-        self._run_ends.pop(transition.uid, None)
+        """Start the clock of a run. A run that only gains or loses pods keeps its end."""
         run_time = self._run_times.get(transition.uid)
-        if transition.state == WorkloadState.ADMITTED and run_time is not None:
+        if transition.state != WorkloadState.ADMITTED:
+            self._run_ends.pop(transition.uid, None)
+        elif run_time is not None and transition.uid not in self._run_ends:
             self.end_at(transition.uid, transition.at + run_time)
