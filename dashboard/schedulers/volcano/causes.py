@@ -1,4 +1,4 @@
-"""Why a job can wait, in words for someone who does not know Volcano."""
+"""Lists why a job can wait, in words for someone who does not know Volcano."""
 
 from dataclasses import replace
 
@@ -87,9 +87,8 @@ MAY_BE_STALLED = replace(
     "{caveat}",
     blocks=False,
 )
-MAY_NOT_START = replace(
-    MAY_BE_STALLED, label=pending_queues.UNKNOWN
-)  # A new job shows nothing yet.
+# A job that does not exist yet cannot bear out a possible stall.
+MAY_NOT_START = replace(MAY_BE_STALLED, label=pending_queues.UNKNOWN)
 RESTARTING = Cause(
     "restarting", "Volcano is restarting it. It joins the line once that is done.", leaves_line=True
 )
@@ -211,5 +210,5 @@ AT_SHARE = Cause(
 BEING_PLACED = Cause(
     "being-placed", "Volcano has found nodes for its pods. Any pods in their way must stop first."
 )
-UNTOLD = Cause(pending_queues.UNKNOWN, "The state does not tell why it waits: {what}.")
-UNPLACED = replace(UNTOLD, leaves_line=True)
+UNKNOWN = Cause(pending_queues.UNKNOWN, "The state does not tell why it waits: {what}.")
+UNKNOWN_WITHOUT_POSITION = replace(UNKNOWN, leaves_line=True)

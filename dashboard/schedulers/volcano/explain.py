@@ -1,13 +1,12 @@
-"""Why each job waits. Volcano's Events go stale within a minute, so they are not asked."""
+"""Explains why each job waits. Volcano's Events go stale within a minute, so they are not used."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
 from math import inf
 from typing import Any
-
-from msgspec.structs import replace
 
 from dashboard.domain.explanations import (
     AdmissionResult,
@@ -18,118 +17,157 @@ from dashboard.domain.explanations import (
 )
 from dashboard.domain.forecasts import WorkloadInfo
 from dashboard.domain.pending_queues import QueueOrder
-from dashboard.domain.quantity import ZERO, say_amount, say_number, scarce_first
-from dashboard.domain.queues import Level, QueueKey, QueueRecord
+from dashboard.domain.quantity import ZERO, say_amount, say_number
+from dashboard.domain.queues import Level, QueueKey
 from dashboard.domain.records import before
 from dashboard.domain.stats import QueueStats
-from dashboard.domain.workloads import (
-    UNSTARTED_STATES,
-    SchedulingStatus,
-    WorkloadGroup,
-    WorkloadState,
-)
-from dashboard.kube.kinds import NODE
+from dashboard.domain.workloads import UNSTARTED_STATES, WorkloadGroup, WorkloadState
 from dashboard.schedulers.base import PendingExplainer
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.volcano import causes, kinds, specs, versions
+from dashboard.schedulers.volcano import causes, kinds, placement, versions
+from dashboard.schedulers.volcano.admission import (
+    ResourceCheck,
+    Session,
+    allocate_checks,
+    enqueue_checks,
+)
 from dashboard.schedulers.volcano.configuration import Policy
-from dashboard.schedulers.volcano.kinds import SHUT_STATES
+from dashboard.schedulers.volcano.nodes import EmptyNodes, stored_nodes
 from dashboard.schedulers.volcano.parsing.conditions import MessageHint, PendingReason
-from dashboard.schedulers.volcano.quota.ledger import Ledger, Limit, booking_of, minimum_of
-from dashboard.schedulers.volcano.waiting.new_job import admission_result
-from dashboard.schedulers.volcano.waiting.nodes import Nodes
-from dashboard.schedulers.volcano.waiting.stalls import possible_stall, stall
+from dashboard.schedulers.volcano.scheduling_info import JobInfo, from_volcano_units
+from dashboard.schedulers.volcano.snapshot import Snapshot
+from dashboard.schedulers.volcano.stalls import certain_stall, possible_stall
+from dashboard.schedulers.volcano.submissions import NewJobTrials
 
-_PRECEDENCE = {label: place for place, label in enumerate(causes.TITLES)}
+_PRECEDENCE = {label: rank for rank, label in enumerate(causes.TITLES)}
 
 
 class VolcanoExplainer(PendingExplainer):
     def __init__(self, cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats]) -> None:
         self._cluster_state, self._setup = cluster_state, cluster_state.setup
-        self._ledger = Ledger(cluster_state, stats)
+        self._snapshot = Snapshot(cluster_state)
+        self._session = Session(self._snapshot)
+        self._trials = NewJobTrials(cluster_state)
         self._releases = versions.possible(cluster_state)
-        self._classes: defaultdict[str, set[str]] = defaultdict(set)
+        self._may_share_by_weight = self._setup.policy in (Policy.PROPORTION, None)
+        self._priority_classes: defaultdict[str, set[str]] = defaultdict(set)  # By queue.
+        self._queues_with_inqueue = set()
         for group in cluster_state.workloads:
             if group.first:
-                self._classes[group.cluster_queue].add(group.scheduling_status.priority_class)
+                priority_class = group.scheduling_status.priority_class
+                self._priority_classes[group.cluster_queue].add(priority_class)
+            if group.state == WorkloadState.RESERVED:
+                self._queues_with_inqueue.add(group.cluster_queue)
 
     def order(self, cluster_queue: str) -> QueueOrder:
         knows_priorities = self._setup.priorities and self._setup.tuning.get("priority") != "off"
-        is_hidden = cluster_queue not in self._ledger.keys
-        if not is_hidden and (knows_priorities or len(self._classes[cluster_queue]) < 2):
+        has_one_class = len(self._priority_classes[cluster_queue]) < 2
+        if cluster_queue in self._snapshot.queues and (knows_priorities or has_one_class):
             return QueueOrder("priority")
         return QueueOrder("unknown", is_known=False)
 
-    def obstacles(self, group: WorkloadGroup, key: str) -> list[Obstacle]:
+    def obstacles(self, group: WorkloadGroup, sort_key: str) -> list[Obstacle]:
         if group.state not in UNSTARTED_STATES:
             return []
-        found = list(self._of_job(group))
-        if queue := self._ledger.keys.get(group.cluster_queue):
-            found += self._of_queue(self._cluster_state.queues[queue], group)
-            if not any(each.cause.is_pause for each in found):
-                found += self._of_size(group, queue) or self._of_room(group, queue)
+        obstacles = list(self._job_obstacles(group))
+        if group.cluster_queue in self._snapshot.queues:
+            job = self._snapshot.job_like(group)
+            obstacles += self._queue_obstacles(group, job)
+            if not any(obstacle.cause.is_pause for obstacle in obstacles):
+                obstacles += self._size_obstacles(group, job) or self._shortages(group, job)
         elif self._cluster_state.may_hide(kinds.QUEUE, group.cluster_queue):
-            found.append(causes.UNTOLD(what="its queue cannot be read"))
+            obstacles.append(causes.UNKNOWN(what="its queue cannot be read"))
         else:
-            found.append(causes.NO_QUEUE(name=group.cluster_queue, is_sure=False))
-        return sorted(
-            found or [self._unexplained(group)],
-            key=lambda each: _PRECEDENCE.get(each.cause.label, inf),
-        )
+            obstacles.append(causes.NO_QUEUE(name=group.cluster_queue, is_sure=False))
+        return sorted(obstacles or [self._unexplained(group)], key=_precedence)
 
     def fit_details(self, group: WorkloadGroup) -> FitDetails:
-        if (queue := self._ledger.keys.get(group.cluster_queue)) is None:
+        snapshot = self._snapshot
+        if group.cluster_queue not in snapshot.queues:
             return FitDetails()
-        fits, tightest = [], {}
-        for resource, needed in self._needs(group):
-            to_place = list(self._ledger.to_place(queue, resource))
-            limits = [*self._limits(group, queue, resource), *to_place]
-            most = min((each.maximum for each in to_place), default=None)
-            limit = min(limits, key=lambda each: each.room, default=None)
-            tightest[resource] = next((each for each in limits if needed > each.room), limit)
-            room = None if limit is None or most is None else max(ZERO, min(limit.room, most))
-            fits.append(ResourceFit(None, None, resource, needed, room, most))
-        scarce = next(iter([fit for fit in fits if fit.is_short] or fits), None)
+        job = snapshot.job_like(group)
+        to_enqueue = list(enqueue_checks(snapshot, job)) if self._awaits_enqueue(group) else []
+        to_allocate = list(allocate_checks(snapshot, job))
+        fits, deciding_checks = [], {}
+        for resource, _ in job.gang.minimum:
+            needed = (group.resources.minimum or {})[resource]
+            checks = [check for check in to_enqueue + to_allocate if check.resource == resource]
+            most = min((check.maximum for check in to_allocate if check in checks), default=None)
+            available = maximum = None
+            if most is not None:
+                tightest = min(checks, key=lambda check: check.available)
+                deciding_checks[resource] = next(
+                    (check for check in checks if check.fails), tightest
+                )
+                available = from_volcano_units(resource, max(0, min(tightest.available, most)))
+                maximum = from_volcano_units(resource, most)
+            fits.append(ResourceFit(None, None, resource, needed, available, maximum))
+        scarcest = next(iter([fit for fit in fits if fit.is_short] or fits), None)
         bottleneck = None
-        if scarce and scarce.maximum and scarce.available is not None:
-            limit = tightest[scarce.resource]
-            tops = [limit.queue] if limit and limit.queue else self._ledger.hierarchy.roots
-            rivals = tuple(key.name for key in self._ledger.hierarchy.below(tops))
+        if scarcest and scarcest.maximum and scarcest.available is not None:
+            check, hierarchy = deciding_checks[scarcest.resource], snapshot.hierarchy
+            competing = hierarchy.below([check.queue] if check.queue else hierarchy.roots)
             bottleneck = Bottleneck(
-                scarce.resource,
+                scarcest.resource,
                 (None,),
-                scarce.available,
-                scarce.maximum,
-                rivals,
-                bool(limit and limit.reserved),
+                scarcest.available,
+                scarcest.maximum,
+                tuple(key.name for key in competing),
+                counts_reserved=bool(check.inqueue),
             )
-        return FitDetails(fits, bottleneck, notes=list(self._notes(group)))
+        is_left_to_nodes = not any(check.fails for check in to_enqueue + to_allocate)
+        return FitDetails(fits, bottleneck, notes=list(self._notes(group, is_left_to_nodes)))
 
     def stake(self, bottleneck: Bottleneck, group: WorkloadGroup) -> Decimal:
-        return (minimum_of(group) or group.resources.requests).get(bottleneck.resource, ZERO)
+        minimum = group.resources.minimum or {}
+        amounts = minimum if any(minimum.values()) else group.resources.requests
+        return amounts.get(bottleneck.resource, ZERO)
 
     def admission_result(
         self, workload: WorkloadInfo, holders: Sequence[WorkloadInfo] | None
     ) -> AdmissionResult | Obstacle | None:
-        group, priority = workload.group, workload.priority
-        queue = self._ledger.keys[group.cluster_queue]
-        if self._awaits_enqueue(group) and self._of_room(group, queue):
+        group = workload.group
+        job = self._snapshot.job_like(group)
+        if not job.queue.is_open:
+            return causes.UNKNOWN(what="Volcano has not marked its queue as Open")
+        by_sums = self._session.try_admit(job, self._snapshot.actions, tries_nodes=False)
+        if by_sums.refused_by == "enqueue":
             return None
-        found = admission_result(
-            minimum_of(group), priority, queue, self._ledger, holders or (), self._cluster_state
-        )
-        if found and self._possible_stall:
+        attempts = self._trials.try_admit(workload, holders, by_sums)
+        # The guesses at the pods' nodes vote on whether it is refused, and whether it evicts.
+        outcomes = [(bool(attempt.refused_by), bool(attempt.victims)) for attempt in attempts]
+        attempt = attempts[outcomes.index(Counter(outcomes).most_common(1)[0][0])]
+        doubts = [placement.GUESSES_DIFFER] if len(set(outcomes)) > 1 else []
+        if attempt.refused_by:
+            obstacle = self._explain_refusal(group, job, by_sums.failed_checks, attempt.hint)
+            text = " ".join([obstacle.cause.text, *doubts])
+            return obstacle._replace(cause=replace(obstacle.cause, text=text))
+        if self._possible_stall:
             return self._possible_stall._replace(cause=causes.MAY_NOT_START)
-        inqueue = replace(
-            group,
-            state=WorkloadState.RESERVED,
-            scheduling_status=SchedulingStatus(hint=MessageHint.NODES_FULL),
-        )
-        return found or self._of_room(inqueue, queue)[0]
+        if self._setup.capacity is None:
+            notes = ["Its queue has room. The nodes cannot be read, and may be full."]
+        else:
+            notes = [placement.NOT_STORED, *doubts]
+        if attempt.victims:
+            notes.append("Volcano chooses the pods to evict, node by node.")
+        elif self._may_share_by_weight:
+            notes.append("Its queue's share by weight shrinks when other queues ask for more.")
+        return AdmissionResult(preempts=bool(attempt.victims), notes=notes)
 
-    def _of_job(self, group: WorkloadGroup) -> Iterator[Obstacle]:
-        scheduling_status, priorities = group.scheduling_status, self._setup.priorities
-        match scheduling_status.hold:
+    def _explain_refusal(
+        self, group: WorkloadGroup, job: JobInfo, failed: Sequence[ResourceCheck], hint: str
+    ) -> Obstacle:
+        """Return why allocate would refuse a new job."""
+        if failed:
+            return min((self._at_limit(check, job, False) for check in failed), key=_precedence)
+        if hint == MessageHint.NOT_TRIED and self._may_share_by_weight:
+            return causes.AT_SHARE(name=group.cluster_queue)
+        obstacle = self._from_message(group, job, hint, is_at_capability=False)
+        return obstacle or causes.UNKNOWN(what="its queue may not let all of its pods have a node")
+
+    def _job_obstacles(self, group: WorkloadGroup) -> Iterator[Obstacle]:
+        status, priorities = group.scheduling_status, self._setup.priorities
+        match status.hold:
             case PendingReason.ABORTED:
                 yield causes.ABORTED()
             case PendingReason.RESTARTING:
@@ -137,122 +175,89 @@ class VolcanoExplainer(PendingExplainer):
             case PendingReason.NO_POD_GROUP if kinds.POD_GROUP not in self._cluster_state.outdated:
                 yield causes.NO_POD_GROUP(is_sure=False)
             case PendingReason.NO_POD_GROUP:
-                yield causes.UNPLACED(what="PodGroups cannot be read")
-        has_pods = scheduling_status.hint not in ("", MessageHint.FEW_PODS)
-        if (
-            priorities
-            and scheduling_status.subject not in ("", *priorities.by_class)
-            and not has_pods
-        ):
-            yield causes.NO_CLASS(name=scheduling_status.subject, is_sure=False)
+                yield causes.UNKNOWN_WITHOUT_POSITION(what="PodGroups cannot be read")
+        lacks_pods = status.hint in ("", MessageHint.FEW_PODS)
+        if lacks_pods and priorities and status.subject not in ("", *priorities.by_class):
+            yield causes.NO_CLASS(name=status.subject, is_sure=False)
 
-    def _of_queue(self, queue: QueueRecord, group: WorkloadGroup) -> Iterator[Obstacle]:
+    def _queue_obstacles(self, group: WorkloadGroup, job: JobInfo) -> Iterator[Obstacle]:
+        queue, name = job.queue, group.cluster_queue
+        state = self._cluster_state.queues[queue.key].reported.state
         is_new = group.scheduling_status.hint == MessageHint.UNSUBMITTED
-        heeds_closing = not self._releases.are_all(before(1, 12))
-        if queue.reported.state in SHUT_STATES and (is_new or heeds_closing):
-            exception = " (before Volcano v1.12, it does)" * (queue.reported.state == "Closing")
-            yield causes.CLOSED(name=queue.name, state=queue.reported.state, exception=exception)
-        elif any(
-            specs.is_capped_by_pause(queue, name)
-            for name in minimum_of(group) or specs.PAUSED_CAPABILITY
-        ):
-            yield causes.PAUSED(name=queue.name)
-        if not self._may_stall(group):
-            return
-        if queue.level == Level.COHORT:
-            yield causes.NOT_LEAF(name=queue.name)
-        elif self._stall:
-            yield self._stall
-
-    def _may_stall(self, group: WorkloadGroup) -> bool:
-        """With the plugin unknown, only for a job that Volcano has not got to."""
+        if state in kinds.SHUT_STATES and (is_new or not queue.is_open):
+            exception = " (before Volcano v1.12, it does)" if state == "Closing" else ""
+            yield causes.CLOSED(name=name, state=state, exception=exception)
+        elif not queue.paused_resources.isdisjoint(dict(job.gang.minimum) or ("cpu", "memory")):
+            yield causes.PAUSED(name=name)
+        # With the plugin unknown, a stall is blamed only for a job that Volcano has not got to.
         is_untouched = group.state == WorkloadState.PENDING and self._setup.policy is None
-        return self._setup.policy == Policy.CAPACITY_TREE or is_untouched
+        if self._setup.policy == Policy.CAPACITY_TREE or is_untouched:
+            if queue.key.level == Level.COHORT:
+                yield causes.NOT_LEAF(name=name)
+            elif self._certain_stall:
+                yield self._certain_stall
 
-    @cached_property
-    def _stall(self) -> Obstacle | None:
-        return stall(self._cluster_state, self._ledger.hierarchy)
+    def _size_obstacles(self, group: WorkloadGroup, job: JobInfo) -> list[Obstacle]:
+        """Return what would stop the job even if nothing else ran."""
+        checks = allocate_checks(self._snapshot, job)
+        exceeded = [check for check in checks if check.needed > check.maximum]
+        obstacles = []
+        for resource in dict.fromkeys(check.resource for check in exceeded):
+            check = min(
+                (check for check in exceeded if check.resource == resource),
+                key=lambda check: (check.queue is not None, check.maximum),
+            )
+            cause = causes.EXCEEDS_CAPABILITY if check.queue else causes.EXCEEDS_CLUSTER
+            obstacles.append(cause(**_facts(check)))
+        if not obstacles and (too_large := self._empty_nodes.obstacle(group)):
+            return [too_large]
+        return obstacles
 
-    @cached_property
-    def _possible_stall(self) -> Obstacle | None:
-        return possible_stall(self._cluster_state)
-
-    def _needs(self, group: WorkloadGroup) -> list[tuple[str, Decimal]]:
-        return sorted(minimum_of(group).items(), key=lambda each: scarce_first(each[0]))
-
-    def _limits(self, group: WorkloadGroup, queue: QueueKey, resource: str) -> list[Limit]:
-        if not self._awaits_enqueue(group):
-            return list(self._ledger.to_place(queue, resource))
-        is_checked = resource in booking_of(group)
-        return list(self._ledger.to_enqueue(queue, resource)) if is_checked else []
-
-    def _awaits_enqueue(self, group: WorkloadGroup) -> bool:
-        actions = self._setup.tuning.get("actions", "enqueue")
-        return group.state == WorkloadState.PENDING and "enqueue" in actions
-
-    def _of_size(self, group: WorkloadGroup, queue: QueueKey) -> list[Obstacle]:
-        found = []
-        for resource, needed in self._needs(group):
-            passed = [
-                each for each in self._ledger.to_place(queue, resource) if needed > each.maximum
-            ]
-            if passed:
-                limit = min(passed, key=lambda each: (bool(each.queue), each.maximum))
-                cause = causes.EXCEEDS_CAPABILITY if limit.queue else causes.EXCEEDS_CLUSTER
-                found.append(cause(**_facts(limit, needed)))
-        too_large = None if found else self._nodes.obstacle(group)
-        return [too_large] if too_large else found
-
-    @cached_property
-    def _nodes(self) -> Nodes:
-        nodes = self._cluster_state.support.get(NODE.name, {}) if self._setup.capacity else {}
-        return Nodes(nodes.values())
-
-    def _of_room(self, group: WorkloadGroup, queue: QueueKey) -> list[Obstacle]:
+    def _shortages(self, group: WorkloadGroup, job: JobInfo) -> list[Obstacle]:
+        """Return what stops the job in its next action, with one obstacle for each cause."""
         if group.scheduling_status.hold:
             return []
-        short = [
-            (limit, needed)
-            for resource, needed in self._needs(group)
-            for limit in self._limits(group, queue, resource)
-            if needed > limit.room
-        ]
-        found: dict[str, Obstacle] = {}
-        for limit, needed in short:
-            if limit.queue or self._awaits_enqueue(group):
-                obstacle = self._at_limit(limit, needed, queue)
-                found.setdefault(obstacle.cause.label, obstacle)
-        is_told = not self._awaits_enqueue(group)
-        if told := is_told and self._as_told(group, queue, bool(found)):
-            found.setdefault(told.cause.label, told)
-        if any(each.cause.needs_room for each in found.values()) and (
-            full := self._on_nodes(group, queue)
-        ):
-            found[full.cause.label] = full
-        return list(found.values())
+        at_enqueue = self._awaits_enqueue(group)
+        action = "enqueue" if at_enqueue else "allocate"
+        failed = self._session.try_admit(job, [action], tries_nodes=False).failed_checks
+        obstacles: dict[str, Obstacle] = {}
+        for check in failed:
+            if check.queue or at_enqueue:
+                obstacle = self._at_limit(check, job, at_enqueue)
+                obstacles.setdefault(obstacle.cause.label, obstacle)
+        hint = group.scheduling_status.hint
+        if not at_enqueue and (told := self._from_message(group, job, hint, bool(obstacles))):
+            obstacles.setdefault(told.cause.label, told)
+        needs_room = any(obstacle.cause.needs_room for obstacle in obstacles.values())
+        if needs_room and (cluster_full := self._cluster_full(job)):
+            obstacles[cluster_full.cause.label] = cluster_full
+        return list(obstacles.values())
 
-    def _on_nodes(self, group: WorkloadGroup, queue: QueueKey) -> Obstacle | None:
-        for resource, needed in self._needs(group):
-            for limit in self._ledger.to_place(queue, resource):
-                if limit.queue is None and needed > limit.room:
-                    return causes.CLUSTER_FULL(**_facts(limit, needed))
-        return None
-
-    def _at_limit(self, limit: Limit, needed: Decimal, queue: QueueKey) -> Obstacle:
-        if limit.queue is None:
-            cause = causes.OVERUSED
-        elif needed <= limit.room + limit.reserved:
+    def _at_limit(self, check: ResourceCheck, job: JobInfo, at_enqueue: bool) -> Obstacle:
+        if check.queue is None:
+            cause = causes.OVERUSED if at_enqueue else causes.CLUSTER_FULL
+        elif check.needed <= check.available + check.inqueue:
             cause = causes.RESERVED
-        elif limit.queue == queue and limit.maximum == self._ledger.total(limit.resource):
+        elif check.queue != job.queue.key:
+            cause = causes.AT_PARENTS_CAPABILITY
+        elif check.maximum == self._snapshot.total[check.resource]:
             cause = causes.AT_NODES_TOTAL
         else:
-            cause = causes.AT_CAPABILITY if limit.queue == queue else causes.AT_PARENTS_CAPABILITY
-        return cause(**_facts(limit, needed))
+            cause = causes.AT_CAPABILITY
+        return cause(**_facts(check))
 
-    def _as_told(self, group: WorkloadGroup, queue: QueueKey, is_capped: bool) -> Obstacle | None:
-        """Only the PodGroup's message tells what became of its pods."""
-        needed = group.scheduling_status.gang[1] if group.scheduling_status.gang else 0
-        match group.scheduling_status.hint:
+    def _cluster_full(self, job: JobInfo) -> Obstacle | None:
+        for check in allocate_checks(self._snapshot, job):
+            if check.queue is None and check.fails:
+                return causes.CLUSTER_FULL(**_facts(check))
+        return None
+
+    def _from_message(
+        self, group: WorkloadGroup, job: JobInfo, hint: str, is_at_capability: bool
+    ) -> Obstacle | None:
+        """Return the cause that the PodGroup's message gives. Only that tells of its pods."""
+        _, needed = group.scheduling_status.gang or (0, 0)
+        match hint:
             case "" if group.state == WorkloadState.RESERVED:
                 return causes.NO_PODS(is_sure=False)
             case MessageHint.FEW_PODS:
@@ -261,65 +266,89 @@ class VolcanoExplainer(PendingExplainer):
                 return causes.BEING_PLACED()
             case MessageHint.NO_NODE:
                 return causes.NO_NODE()
-            case MessageHint.PARTLY_PLACED if not is_capped:
-                return causes.PARTLY_PLACED(needed=needed)
             case MessageHint.NODES_FULL:
                 return causes.NODES_FULL()
-            case MessageHint.NOT_TRIED if not is_capped and self._releases.are_all(before(1, 11)):
-                return self._of_nodes_or_share(group, queue)
-            case MessageHint.NOT_TRIED | MessageHint.UNDETERMINED if (
-                not is_capped and not self._stall
-            ):
+            case _ if is_at_capability:
+                return None
+            case MessageHint.PARTLY_PLACED:
+                return causes.PARTLY_PLACED(needed=needed)
+            case MessageHint.NOT_TRIED if self._releases.are_all(before(1, 11)):
+                return self._nodes_full_or_at_share(job)
+            case MessageHint.NOT_TRIED | MessageHint.UNDETERMINED if not self._certain_stall:
                 if not group.resources.knows_requests and self._setup.policy != Policy.PROPORTION:
                     return causes.AT_SOME_CAP()
-                return causes.AT_SHARE(name=queue.name) if self._ledger.goes_by_weight else None
+                if self._may_share_by_weight:
+                    return causes.AT_SHARE(name=group.cluster_queue)
         return None
 
-    def _of_nodes_or_share(self, group: WorkloadGroup, queue: QueueKey) -> Obstacle:
+    def _nodes_full_or_at_share(self, job: JobInfo) -> Obstacle:
         """From v1.7 to v1.9, the message is the same whether the nodes were tried or not.
 
-        No object tells v1.10 from those."""
-        has_rivals = self._ledger.goes_by_weight and self._queues_with_inqueue - {queue.name}
-        if has_rivals and not (
-            self._releases.are_all(before(1, 7)) or self._on_nodes(group, queue)
-        ):
-            return causes.UNTOLD(what="its queue may be at its share, or no node may have room")
+        No object tells v1.10 from those releases."""
+        has_competitors = self._queues_with_inqueue - {job.queue.key.name}
+        is_clear = self._releases.are_all(before(1, 7)) or self._cluster_full(job)
+        if self._may_share_by_weight and has_competitors and not is_clear:
+            return causes.UNKNOWN(what="its queue may be at its share, or no node may have room")
         return causes.NODES_FULL()
-
-    @cached_property
-    def _queues_with_inqueue(self) -> set[str]:
-        groups = self._cluster_state.workloads
-        return {each.cluster_queue for each in groups if each.state == WorkloadState.RESERVED}
 
     def _unexplained(self, group: WorkloadGroup) -> Obstacle:
         if self._possible_stall:  # That it waits with nothing else in its way bears this out.
             return self._possible_stall
         if self._awaits_enqueue(group):
-            return causes.UNTOLD(
+            return causes.UNKNOWN(
                 what="it seems to pass every check. Pods of other schedulers may fill the nodes, "
                 "a plugin may hold it back, or Volcano's scheduler may be down",
                 is_sure=False,
             )
-        return causes.UNTOLD(what="its queue has room, and Volcano's message names no node")
+        return causes.UNKNOWN(what="its queue has room, and Volcano's message names no node")
 
-    def _notes(self, group: WorkloadGroup) -> Iterator[str]:
+    def _notes(self, group: WorkloadGroup, is_left_to_nodes: bool) -> Iterator[str]:
         if self._setup.policy is None:
             yield "Volcano's plugins are unknown, so this assumes that each of its checks is on."
         if self._possible_stall:
             yield self._possible_stall.text
         if group.resources.minimum:
             yield "Each job's amount is for the fewest pods that it runs with. It may use more."
+        if is_left_to_nodes and len(stored_nodes(self._cluster_state)) > 1:
+            yield placement.NOT_STORED
+
+    def _awaits_enqueue(self, group: WorkloadGroup) -> bool:
+        return group.state == WorkloadState.PENDING and "enqueue" in self._snapshot.actions
+
+    @cached_property
+    def _empty_nodes(self) -> EmptyNodes:
+        return EmptyNodes(self._cluster_state)
+
+    @cached_property
+    def _certain_stall(self) -> Obstacle | None:
+        return certain_stall(self._cluster_state, self._snapshot.hierarchy)
+
+    @cached_property
+    def _possible_stall(self) -> Obstacle | None:
+        return possible_stall(self._cluster_state)
 
 
-def _facts(limit: Limit, needed: Decimal) -> dict[str, Any]:
-    resource = limit.resource
+def _precedence(obstacle: Obstacle) -> float:
+    return _PRECEDENCE.get(obstacle.cause.label, inf)
+
+
+def _facts(check: ResourceCheck) -> dict[str, Any]:
+    """Return the names and amounts that a cause's text takes."""
+    resource = check.resource
+    needed, maximum, used, inqueue = (
+        from_volcano_units(resource, amount)
+        for amount in (check.needed, check.maximum, check.used, check.inqueue)
+    )
+    if check.queue is None and resource != "cpu":  # Overcommit gives parts of a device.
+        maximum //= 1
+    available = maximum - used - inqueue
     return {
-        "name": limit.queue.name if limit.queue else "",
+        "name": check.queue.name if check.queue else "",
         "resource": resource,
         "needed": say_amount(resource, needed),
-        "available": say_number(resource, limit.room) if limit.room > 0 else "none",
-        "missing": say_number(resource, needed - limit.room),
-        "booked": say_number(resource, limit.used + limit.reserved),
-        "reserved": say_number(resource, limit.reserved),
-        "maximum": say_number(resource, limit.maximum),
+        "available": say_number(resource, available) if available > 0 else "none",
+        "missing": say_number(resource, needed - available),
+        "booked": say_number(resource, used + inqueue),
+        "reserved": say_number(resource, inqueue),
+        "maximum": say_number(resource, maximum),
     }

@@ -1,4 +1,4 @@
-"""The capacity plugin's check of the tree. From v1.11 to v1.13, it starts nothing if that fails.
+"""Makes the capacity plugin's check of the tree. From v1.11 to v1.13, a failure stops all jobs.
 
 This follows `checkHierarchicalQueue` in pkg/scheduler/plugins/capacity/capacity.go of each tag.
 """
@@ -25,7 +25,6 @@ from dashboard.schedulers.volcano.specs import (
     QueueQuota,
     QueueTree,
     excesses,
-    larger,
 )
 
 STALLING = since(1, 11) & before(1, 14)
@@ -34,7 +33,7 @@ _VGPU = tuple(f"volcano.sh/vgpu-{part}" for part in ("memory", "memory-percentag
 
 @dataclass(frozen=True)
 class HierarchyCheck:
-    """It tells how some releases make the check."""
+    """Describes how some releases make the check."""
 
     releases: Releases
     # A child takes over all of its parent's caps, and the root may have a quota of its own.
@@ -61,7 +60,7 @@ class HierarchyCheckResult(NamedTuple):
 
 
 def possible_checks(cluster_state: ClusterState) -> list[HierarchyCheck]:
-    """An unknown plugin may be capacity with hierarchy."""
+    """Return the check of each release that may be running. An unknown plugin may make it."""
     if cluster_state.setup.policy not in (Policy.CAPACITY_TREE, None):
         return []
     releases = versions.possible(cluster_state)
@@ -84,23 +83,24 @@ def describe_unknowns(cluster_state: ClusterState) -> str:
 def check_hierarchy(cluster_state: ClusterState) -> HierarchyCheckResult:
     tree, setup = QueueTree(cluster_state.queues), cluster_state.setup
     failed = {check: failures(check, tree, setup) for check in possible_checks(cluster_state)}
-    found = {excess.place: excess for own in failed.values() for excess in own}
-    caveats = (_caveat(check, own, cluster_state) for check, own in failed.items())
+    by_key = {excess.key: excess for of_check in failed.values() for excess in of_check}
+    caveats = (_caveat(check, failed[check], cluster_state) for check in failed)
     caveat = describe_unknowns(cluster_state) or next(filter(None, caveats), "")
-    return HierarchyCheckResult([found[place] for place in sorted(found)], caveat if found else "")
+    return HierarchyCheckResult([by_key[key] for key in sorted(by_key)], caveat if by_key else "")
 
 
-def _caveat(check: HierarchyCheck, found: list[Excess], cluster_state: ClusterState) -> str:
-    if not found:
+def _caveat(check: HierarchyCheck, failed: list[Excess], cluster_state: ClusterState) -> str:
+    """Say why Volcano may be scheduling all the same, given what fails this check."""
+    if not failed:
         return (
             "Not all of those releases do, and the exact one is unknown. Let Queuedeck read the "
             "scheduler's Deployment, which QUEUEDECK_VOLCANO_DEPLOYMENT names."
         )
     if check.goes_by_demand and all(
-        excess.field == DESERVED and excess.limit is not None for excess in found
+        excess.field == DESERVED and excess.limit is not None for excess in failed
     ):
         return "In v1.11 that happens only while their pods request as much."
-    if all(excess.parent == ROOT for excess in found) and (
+    if all(excess.parent == ROOT for excess in failed) and (
         any(kind == NODE.name for kind, *_ in cluster_state.unreadable)
         # Before v1.13, the root's `deserved` is always the nodes' total.
         or (check.inherits_all and not cluster_state.setup.capacity)
@@ -117,42 +117,44 @@ def failures(
 ) -> list[Excess]:
     """Return all that fails the check at the root, and at the queues that `visits` leads to."""
     total = _nodes_total(tree, setup)
-    root = _Limits(ROOT, _root_capability(check, tree, total), total, total, None)
-    found: list[Excess] = []
+    root = _ParentQuota(ROOT, _root_capability(check, tree, total), total, total, None)
+    failed: list[Excess] = []
     parents = [root]
     for parent in parents:
-        found += _failed_sums(check, tree, parent)
+        failed += _failed_sums(check, tree, parent)
         for child in filter(visits, tree.children(parent.name)):
-            own = tree.quota(child)
-            found += excesses(
-                CAPABILITY, child.name, parent.name, own.capability, parent.capability
+            quota = tree.quota(child)
+            failed += excesses(
+                CAPABILITY, child.name, parent.name, quota.capability, parent.capability
             )
             if tree.children(child.name):
-                capability = _inherited(check, own.capability, parent.capability)
-                real = _real_capability(check, tree, parent, own)
-                deserved = own.deserved if check.inherits_all else _share(check, own, real)
-                parents.append(_Limits(child.name, capability, real, deserved, own.guarantee))
-    return [excess for excess in found if excess.resource not in check.ignored]
+                capability = _inherited(check, quota.capability, parent.capability)
+                real = _old_real_capability(check, tree, parent, quota)
+                deserved = quota.deserved if check.inherits_all else _deserved(check, quota, real)
+                parents.append(
+                    _ParentQuota(child.name, capability, real, deserved, quota.guarantee)
+                )
+    return [excess for excess in failed if excess.resource not in check.ignored]
 
 
 def capability_failures(
     check: HierarchyCheck, tree: QueueTree, setup: Setup, leaf: QueueRecord
 ) -> list[Excess]:
-    """Return those of one queue's own capability. This reads its ancestors alone."""
+    """Return the failures of one queue's own capability. This reads its ancestors alone."""
     above = tree.ancestors(leaf)
     if (above[-1] if above else leaf).parent not in ("", ROOT):
         return []
     limits = _root_capability(check, tree, _nodes_total(tree, setup))
     for ancestor in reversed(above):
         limits = _inherited(check, tree.quota(ancestor).capability, limits)
-    found = excesses(
+    failed = excesses(
         CAPABILITY, leaf.name, leaf.parent or ROOT, tree.quota(leaf).capability, limits
     )
-    return [excess for excess in found if excess.resource not in check.ignored]
+    return [excess for excess in failed if excess.resource not in check.ignored]
 
 
-class _Limits(NamedTuple):
-    """These are what the plugin holds a queue's children against."""
+class _ParentQuota(NamedTuple):
+    """Holds the amounts that the plugin compares a queue's children with."""
 
     name: str
     capability: Amounts
@@ -161,7 +163,7 @@ class _Limits(NamedTuple):
     guarantee: Amounts | None  # The root's follows its children's.
 
 
-def _failed_sums(check: HierarchyCheck, tree: QueueTree, parent: _Limits) -> Iterator[Excess]:
+def _failed_sums(check: HierarchyCheck, tree: QueueTree, parent: _ParentQuota) -> Iterator[Excess]:
     name = parent.name
     guaranteed = tree.total(name, GUARANTEE)
     if parent.guarantee is not None:
@@ -179,17 +181,18 @@ def _failed_sums(check: HierarchyCheck, tree: QueueTree, parent: _Limits) -> Ite
         return
     children = tree.quotas_under(name)
     if guaranteed:
-        deserved = add_up(larger(child.deserved, child.guarantee) for child in children)
+        deserved = add_up(_larger(child.deserved, child.guarantee) for child in children)
     if any(excesses(DESERVED, "", name, deserved, parent.deserved)):  # Cutting only lowers it.
         shares = add_up(
-            _share(check, child, _real_capability(check, tree, parent, child)) for child in children
+            _deserved(check, child, _old_real_capability(check, tree, parent, child))
+            for child in children
         )
         listed = dict.fromkeys(tree.total(name, DESERVED), ZERO)
         yield from excesses(DESERVED, "", name, listed | shares, parent.deserved)
 
 
 def _nodes_total(tree: QueueTree, setup: Setup) -> Amounts:
-    """Without the nodes, the root's `deserved` tells it. Without that too, nothing exceeds it."""
+    """Return the nodes' total, or else the root's `deserved`, or else an endless amount."""
     if setup.capacity:
         return dict.fromkeys(setup.listed_at_zero, ZERO) | setup.capacity
     written = tree.quota(tree.get(ROOT)).deserved
@@ -197,22 +200,25 @@ def _nodes_total(tree: QueueTree, setup: Setup) -> Amounts:
 
 
 def _root_capability(check: HierarchyCheck, tree: QueueTree, total: Amounts) -> Amounts:
-    own = tree.quota(tree.get(ROOT)).capability
-    return own if check.inherits_all and not _is_empty(own) else total
+    written = tree.quota(tree.get(ROOT)).capability
+    return written if check.inherits_all and not _is_empty(written) else total
 
 
-def _inherited(check: HierarchyCheck, own: Amounts, parent: Amounts) -> Amounts:
+def _inherited(check: HierarchyCheck, child: Amounts, parent: Amounts) -> Amounts:
+    """Return a child's capability, with what it takes over from its parent's."""
     cpu_and_memory = {
-        resource: own[resource] if own.get(resource, ZERO) > 0 else parent.get(resource, ZERO)
+        resource: child[resource] if child.get(resource, ZERO) > 0 else parent.get(resource, ZERO)
         for resource in ALWAYS_LISTED
     }
-    return {**(parent if check.inherits_all else {}), **own, **cpu_and_memory}
+    return {**(parent if check.inherits_all else {}), **child, **cpu_and_memory}
 
 
-def _real_capability(
-    check: HierarchyCheck, tree: QueueTree, parent: _Limits, child: QueueQuota
+def _old_real_capability(
+    check: HierarchyCheck, tree: QueueTree, parent: _ParentQuota, child: QueueQuota
 ) -> Amounts:
-    """From v1.12, a device that is all guaranteed drops out of it, and so limits nothing."""
+    """Return `realCapability` as these releases had it while they checked the tree.
+
+    From v1.12, a device that is all guaranteed drops out of it, and so limits nothing."""
     guaranteed = tree.total(parent.name, GUARANTEE)
     spare = {
         resource: max(ZERO, left)
@@ -222,15 +228,23 @@ def _real_capability(
         or check.goes_by_demand
     }
     caps = _inherited(check, child.capability, parent.capability)
-    return _cut(add_up([spare, child.guarantee]), caps)
+    return _capped(add_up([spare, child.guarantee]), caps)
 
 
-def _share(check: HierarchyCheck, quota: QueueQuota, real_capability: Amounts) -> Amounts:
-    share = larger(_cut(quota.deserved, real_capability), quota.guarantee)
+def _deserved(check: HierarchyCheck, quota: QueueQuota, real_capability: Amounts) -> Amounts:
+    share = _larger(_capped(quota.deserved, real_capability), quota.guarantee)
     return {name: amount for name, amount in share.items() if amount or not check.drops_zeroes}
 
 
-def _cut(amounts: Amounts, limits: Amounts) -> Amounts:
+def _larger(first: Amounts, second: Amounts) -> Amounts:
+    if not second:
+        return first
+    return {
+        name: max(first.get(name, ZERO), second.get(name, ZERO)) for name in {**first, **second}
+    }
+
+
+def _capped(amounts: Amounts, limits: Amounts) -> Amounts:
     return {name: min(amount, limits.get(name, ENDLESS)) for name, amount in amounts.items()}
 
 

@@ -1,18 +1,18 @@
-"""All that Volcano provides."""
+"""Joins Volcano's modules into one `Scheduler`."""
 
 from collections.abc import Collection, Mapping
 
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.schedulers.base import Scheduler
-from dashboard.schedulers.volcano import configuration, stats, submissions, versions
+from dashboard.schedulers.volcano import configuration, quota, stats, submissions, versions
 from dashboard.schedulers.volcano.acting import VolcanoActor, closing
+from dashboard.schedulers.volcano.cycles import simulated_scheduler
 from dashboard.schedulers.volcano.explain import VolcanoExplainer
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.lookups import VolcanoLookups
-from dashboard.schedulers.volcano.quota import headroom, notes
 from dashboard.schedulers.volcano.reader import DEPLOYMENT_NAME, VolcanoReader
 from dashboard.schedulers.volcano.settings import settings_of
-from dashboard.schedulers.volcano.simulation.forecast import simulate
+from dashboard.schedulers.volcano.simulate import simulate
 from dashboard.schedulers.volcano.words import WORDS
 
 
@@ -31,15 +31,16 @@ class Volcano(VolcanoReader, Scheduler):
 
     assess = staticmethod(stats.assess)
     settings_of = staticmethod(settings_of)
-    quota_rows = staticmethod(headroom.quota_rows)
-    totals = staticmethod(headroom.totals)
-    quota_notes = staticmethod(notes.quota_notes)
+    quota_rows = staticmethod(quota.quota_rows)
+    totals = staticmethod(quota.totals)
+    quota_notes = staticmethod(quota.quota_notes)
     explainer = staticmethod(VolcanoExplainer)
     queue_named_by = staticmethod(submissions.queue_named_by)
     read_job = staticmethod(submissions.read_job)
     priority_classes = staticmethod(submissions.priority_classes)
     workload_for = staticmethod(submissions.workload_for)
     simulate = staticmethod(simulate)
+    simulated_scheduler = staticmethod(simulated_scheduler)
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> Mapping[QueueKey, int | None]:
         # From v1.11 nothing updates the counts, so an upgrade leaves them as they last were.
@@ -50,10 +51,10 @@ class Volcano(VolcanoReader, Scheduler):
             if queue.name in parents:
                 continue
             status = queue.reported
-            is_in_use = any(holding.amount for holding in status.allocated or ())
+            is_in_use = any(held.amount for held in status.allocated or ())
             if has_counts:
                 counts = status.pending, status.reserved, status.admitted
-                counted[queue.key] = max(sum(filter(None, counts)), int(is_in_use))
+                counted[queue.key] = sum(filter(None, counts)) or (1 if is_in_use else 0)
             elif is_in_use:
                 counted[queue.key] = None
         return counted

@@ -1,13 +1,13 @@
-"""The Queues' quotas as Volcano's scheduler and webhook count them, for checks of the tree."""
+"""Reads the Queues' quotas as Volcano's scheduler and webhook see them, paused or not."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO, add_up, as_quantity, parse_quantity
-from dashboard.domain.queues import Level, QueueKey, QueueRecord, ResourceBounds
+from dashboard.domain.queues import Level, QueueKey, QueueRecord
 from dashboard.schedulers.volcano.kinds import ROOT
 from dashboard.schedulers.volcano.parsing.queues import PAUSING_CAPS, Quantities, amounts_in
 from dashboard.schedulers.wire import Quantity, parse_amounts
@@ -20,7 +20,9 @@ PAUSED_CAPABILITY = parse_amounts(PAUSING_CAPS)
 
 
 def shows_saved_quota(queue: QueueRecord) -> bool:
-    """One that is about to be paused has nothing written yet."""
+    """Tell whether the record has the quota from before a pause, and not the one in force.
+
+    So does that of a queue which is about to be paused, and has nothing written yet."""
     return queue.is_paused and queue.written.get("saved_in") != ""
 
 
@@ -35,26 +37,16 @@ def is_reclaimable(queue: QueueRecord) -> bool:
 
 def quota_in_force(queue: QueueRecord) -> dict[str, Quantities]:
     """Return the amounts that the Queue's spec has now, by field."""
-    shown = amounts_in(queue.written["quota"])
+    recorded = amounts_in(queue.written["quota"])
     if not shows_saved_quota(queue):
-        return shown
+        return recorded
     overwritten: dict[str, Quantities] = queue.written.get("overwritten", {})
     caps = {
-        name: PAUSING_CAPS.get(name) or ("0" if "/" in name else shown["capability"].get(name, "0"))
+        name: "0" if "/" in name else (recorded["capability"] | PAUSING_CAPS).get(name, "0")
         for name in queue.written["capped"]
     }
     caps |= overwritten.get("capability", {})
     return {"guarantee": {}, "deserved": {}, **overwritten, "capability": caps}
-
-
-def bounds_in_force(queue: QueueRecord, resources: Iterable[str]) -> Iterable[ResourceBounds]:
-    if not shows_saved_quota(queue):
-        return queue.bounds
-    return [
-        ResourceBounds(name, capability=PAUSED_CAPABILITY.get(name, ZERO))
-        for name in resources
-        if is_capped_by_pause(queue, name)
-    ]
 
 
 class QueueQuota(NamedTuple):
@@ -77,7 +69,7 @@ class Excess(NamedTuple):
     limit: Decimal | None  # It is None if the parent does not list the resource.
 
     @property
-    def place(self) -> tuple[str, ...]:
+    def key(self) -> tuple[str, ...]:
         return self.field, self.resource, self.child, self.parent
 
     @property
@@ -107,14 +99,10 @@ def excesses(
             yield Excess(field, resource, child, parent, amount, limit)
 
 
-def larger(one: Amounts, other: Amounts) -> Amounts:
-    if not other:
-        return one
-    return {name: max(one.get(name, ZERO), other.get(name, ZERO)) for name in {**one, **other}}
-
-
 class QueueTree:
-    """It reads only the queues that it is asked about, since a window plans very many edits."""
+    """Gives the queues' quotas and their sums, for checks of the tree.
+
+    It reads only the queues that it is asked about, as a maintenance window plans many edits."""
 
     def __init__(
         self,
@@ -125,7 +113,7 @@ class QueueTree:
     ) -> None:
         """`edited` replaces the queue of its name. With `is_resumed`, no queue is paused."""
         self._queues, self._edited, self._is_resumed = queues, edited, is_resumed
-        self._shares: dict[str, list[QueueQuota]] = {}
+        self._quotas_under: dict[str, list[QueueQuota]] = {}
         self._totals: dict[tuple[str, str], Amounts] = {}
 
     def get(self, name: str) -> QueueRecord | None:
@@ -139,7 +127,7 @@ class QueueTree:
             return QueueQuota()
         written = amounts_in(queue.written["quota"]) if self._is_resumed else quota_in_force(queue)
         return QueueQuota(
-            *(_counted(tuple(written[field].items())) for field in QueueQuota._fields)
+            *(_parse_known_resources(tuple(written[field].items())) for field in QueueQuota._fields)
         )
 
     def children(self, name: str) -> list[QueueRecord]:
@@ -147,15 +135,15 @@ class QueueTree:
 
     def ancestors(self, queue: QueueRecord) -> list[QueueRecord]:
         """Return them from the parent upwards, without the root."""
-        found: dict[str, QueueRecord] = {}
-        while queue.parent not in ("", ROOT, *found) and (parent := self.get(queue.parent)):
-            queue = found[parent.name] = parent
-        return list(found.values())
+        ancestors: dict[str, QueueRecord] = {}
+        while queue.parent not in ("", ROOT, *ancestors) and (parent := self.get(queue.parent)):
+            queue = ancestors[parent.name] = parent
+        return list(ancestors.values())
 
     def quotas_under(self, name: str) -> list[QueueQuota]:
-        if name not in self._shares:
-            self._shares[name] = list(map(self.quota, self.children(name)))
-        return self._shares[name]
+        if name not in self._quotas_under:
+            self._quotas_under[name] = list(map(self.quota, self.children(name)))
+        return self._quotas_under[name]
 
     def total(self, name: str, field: str) -> Amounts:
         """Return the sum over the children of that queue."""
@@ -180,7 +168,7 @@ class QueueTree:
         return children
 
 
-def is_counted(resource: str) -> bool:
+def is_known_resource(resource: str) -> bool:
     """Follow Volcano's `NewResource`, which drops every other name."""
     if "/" in resource:
         return not resource.startswith(("count/", "requests."))
@@ -189,5 +177,7 @@ def is_counted(resource: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _counted(quantities: tuple[tuple[str, Quantity], ...]) -> Amounts:
-    return {name: parse_quantity(quantity) for name, quantity in quantities if is_counted(name)}
+def _parse_known_resources(quantities: tuple[tuple[str, Quantity], ...]) -> Amounts:
+    return {
+        name: parse_quantity(quantity) for name, quantity in quantities if is_known_resource(name)
+    }

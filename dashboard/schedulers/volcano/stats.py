@@ -1,4 +1,4 @@
-"""Each queue's state, counts and usage. Jobs give the counts, and its status the allocation."""
+"""Computes each queue's state, counts and usage, from its jobs and its status."""
 
 from collections import Counter, defaultdict
 from decimal import Decimal
@@ -20,7 +20,7 @@ from dashboard.schedulers.volcano import kinds, specs
 from dashboard.schedulers.volcano.configuration import CAPACITY, Policy
 from dashboard.schedulers.volcano.words import WORDS
 
-_SHUT = {
+_SHUT_STATES = {
     "Closing": (
         QueueState.CLOSING,
         "It refuses new jobs and, from Volcano v1.12, starts no waiting one. "
@@ -34,28 +34,30 @@ _PAUSED = "It accepts jobs and starts none. Running ones carry on."
 def assess(cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
     queues = cluster_state.queues
     hierarchy = Hierarchy.of(queues)
-    counts, demands = _loads(cluster_state, hierarchy)
+    counts, demands = _counts_and_demands(cluster_state, hierarchy)
     is_counted = kinds.POD_GROUP not in cluster_state.unread
-    found = {}
+    stats = {}
     for key, queue in queues.items():
         state, reason = _state(queue, hierarchy)
         demand = dict(sorted(demands[key].items())) if is_counted else None
-        found[key] = QueueStats(
+        stats[key] = QueueStats(
             parent=queue.parent,
             state=state,
             state_reason=reason,
             is_inherited=state == QueueState.CLOSED and queue.follows_parent,
-            counts=WorkloadCounts(*(counts[key][each] for each in COUNTED_STATES if is_counted)),
+            counts=WorkloadCounts(
+                *(counts[key][counted] for counted in COUNTED_STATES if is_counted)
+            ),
             usage=_usage(queue, demand, cluster_state.setup),
-            demand=demand and {name: each for name, each in demand.items() if name != "pods"},
+            demand=demand and {name: demand[name] for name in demand if name != "pods"},
         )
-    return found
+    return stats
 
 
-def _loads(
+def _counts_and_demands(
     cluster_state: ClusterState, hierarchy: Hierarchy
 ) -> tuple[dict[QueueKey, Counter[str]], dict[QueueKey, dict[str, Decimal]]]:
-    """Of each whole subtree. A PodGroup may also name a parent queue."""
+    """Add up the jobs of each whole subtree. A PodGroup may also name a parent queue."""
     counts: defaultdict[QueueKey, Counter[str]] = defaultdict(Counter)
     demands: defaultdict[QueueKey, dict[str, Decimal]] = defaultdict(dict)
     by_name = {key.name: key for key in cluster_state.queues}
@@ -64,7 +66,7 @@ def _loads(
             counts[key][group.state] += group.size
             if group.state == WorkloadState.PENDING:
                 asked = group.resources.requests | {"pods": Decimal(group.resources.pods)}
-                add_into(demands[key], {name: each * group.size for name, each in asked.items()})
+                add_into(demands[key], {name: asked[name] * group.size for name in asked})
     for key in reversed(hierarchy.top_down):
         if parent := hierarchy.parent.get(key):
             counts[parent] += counts[key]
@@ -81,9 +83,10 @@ def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
         fault = f"Its parent {queue.parent} does not exist. {WORDS.broken_tree}"
     if queue.terminating:
         state, reason = QueueState.TERMINATING, "It is being deleted."
-    elif reported in _SHUT:
-        state, reason = _SHUT[reported]
-        reason += f" It was closed with its parent {queue.parent}." * queue.follows_parent
+    elif reported in _SHUT_STATES:
+        state, reason = _SHUT_STATES[reported]
+        if queue.follows_parent:
+            reason += f" It was closed with its parent {queue.parent}."
     elif reported == "Open" and queue.is_paused and not fault:
         return QueueState.PAUSED, _PAUSED
     elif reported == "Open":
@@ -93,21 +96,22 @@ def _state(queue: QueueRecord, hierarchy: Hierarchy) -> tuple[QueueState, str]:
     else:
         state = QueueState.UNKNOWN
         reason = "Volcano has not given it a state. Is its controller running?"
-    return state, " ".join(filter(None, (reason, fault, "It is paused too." * queue.is_paused)))
+    pause = "It is paused too." if queue.is_paused else ""
+    return state, " ".join(filter(None, (reason, fault, pause)))
 
 
 def _usage(
     queue: QueueRecord, demand: dict[str, Decimal] | None, setup: Setup
 ) -> tuple[ResourceUsage, ...]:
-    bounds = {each.resource: each for each in queue.bounds}
-    held = {each.resource: each.amount for each in queue.reported.allocated or ()}
+    listed = {bounds.resource: bounds for bounds in queue.bounds}
+    held = {entry.resource: entry.amount for entry in queue.reported.allocated or ()}
     devices = (name for name in setup.capacity or () if "/" in name)
-    resources = {"cpu", "memory", *bounds, *held, *devices, *(set(demand or ()) - {"pods"})}
+    resources = {"cpu", "memory", *listed, *held, *devices, *(set(demand or ()) - {"pods"})}
     rows = []
     for resource in sorted(resources, key=lambda name: (name == "pods", name)):
-        own = bounds.get(resource, ResourceBounds(resource))
+        bounds = listed.get(resource, ResourceBounds(resource))
         allocated = None if queue.reported.allocated is None else held.get(resource, ZERO)
-        nominal = _nominal(queue, own, setup.policy)
+        nominal = _nominal(queue, bounds, setup.policy)
         rows.append(
             ResourceUsage(
                 None,
@@ -118,9 +122,9 @@ def _usage(
                 borrowed=None
                 if nominal is None or allocated is None
                 else max(ZERO, allocated - nominal),
-                own_nominal=own.deserved,
-                capability=own.capability,
-                guarantee=own.guarantee,
+                own_nominal=bounds.deserved,
+                capability=bounds.capability,
+                guarantee=bounds.guarantee,
                 is_saved=specs.shows_saved_quota(queue)
                 and specs.is_capped_by_pause(queue, resource),
             )
@@ -128,11 +132,12 @@ def _usage(
     return tuple(rows)
 
 
-def _nominal(queue: QueueRecord, own: ResourceBounds, policy: str | None) -> Decimal | None:
+def _nominal(queue: QueueRecord, bounds: ResourceBounds, policy: str | None) -> Decimal | None:
+    """Return what the queue deserves under the capacity plugin, or None if that is unknown."""
     if policy not in CAPACITY or (queue.level == Level.COHORT and policy != Policy.CAPACITY_TREE):
         return None
-    if own.deserved is not None or own.guarantee:
-        return max(own.deserved or ZERO, own.guarantee)
+    if bounds.deserved is not None or bounds.guarantee:
+        return max(bounds.deserved or ZERO, bounds.guarantee)
     # A resource that `deserved` leaves out is not compared. With none listed, all is reclaimable.
-    deserves_any = any(each.deserved or each.guarantee for each in queue.bounds)
-    return None if deserves_any or queue.name == kinds.ROOT or own.resource == "pods" else ZERO
+    deserves_any = any(other.deserved or other.guarantee for other in queue.bounds)
+    return None if deserves_any or queue.name == kinds.ROOT or bounds.resource == "pods" else ZERO

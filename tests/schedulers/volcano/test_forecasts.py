@@ -1,6 +1,5 @@
 """Rules that no recording shows, worked out by hand. Unless said, one node has 16 GPUs."""
 
-from collections import Counter
 from decimal import Decimal
 
 import pytest
@@ -12,7 +11,7 @@ from tests.support import volcano as v
 from tests.support.builders import GPU
 from tests.support.dumps import load, workload
 from tests.support.forecasts import named, simulate
-from tests.support.waiting import created
+from tests.support.volcano_clusters import cluster_objects, config, job
 
 pytestmark = pytest.mark.django_db
 
@@ -21,54 +20,8 @@ FULL = f"{NOT_TRIED}. Origin reason is p: 0/1 nodes are unavailable: 1 Insuffici
 TAINTED = f"{NOT_TRIED}. Origin reason is p: 0/1 nodes are unavailable: 1 had untolerated taint."
 
 
-def config(plugin="capacity", evicts="", overcommit=False):
-    hierarchy = ", enableHierarchy: true" * (plugin == "capacity")
-    second = (
-        f"{{name: {plugin.removesuffix('-flat')}{hierarchy}}}" + ", {name: overcommit}" * overcommit
-    )
-    return v.config_map(
-        text=f"actions: enqueue, allocate, {evicts} backfill\ntiers:\n"
-        "- plugins: [{name: priority}, {name: gang, enablePreemptable: false}]\n"
-        f"- plugins: [{second}]\n"
-    )
-
-
-def job(name, queue, gpus, phase="Pending", pods=1, needs=None, told="", at=0, rank=""):
-    """All the pods of a Running one run."""
-    needs, is_running = needs or pods, phase == "Running"
-    made = v.vcjob(
-        name, queue, phase, replicas=pods, requests={GPU: str(gpus)}, priorityClassName=rank
-    )
-    condition = {"type": "Unschedulable", "status": "True", "message": told}
-    made, group = v.with_group(
-        made,
-        phase,
-        minMember=needs,
-        minResources={GPU: str(gpus * needs)},
-        priorityClassName=rank,
-        status={"running": pods * is_running, "conditions": [condition] * bool(told)},
-    )
-    return [created(made, at), created(group, at)], {queue: gpus * pods * is_running}
-
-
-def cluster(setup, queues, *jobs, nodes=(16,)):
-    """`queues` has the spec of each by name, parents first, and amounts in GPUs."""
-    held = sum((Counter(each) for _, each in jobs), Counter())
-    made = []
-    for name, spec in reversed({"root": {}, **queues}.items()):
-        spec = {field: {GPU: each} if field in QUOTAS else each for field, each in spec.items()}
-        made.append(v.queue(name, allocated={GPU: held[name]}, **spec))
-        held[spec.get("parent", "root")] += held[name]
-    load(
-        *setup,
-        *made,
-        *(v.node(f"node-{number}", **{GPU: str(each)}) for number, each in enumerate(nodes)),
-        v.priority_class("high", 10),
-        *(each for objects, _ in jobs for each in objects),
-    )
-
-
-QUOTAS = ("capability", "deserved", "guarantee")
+def cluster(*arguments, **options):
+    load(*cluster_objects(*arguments, **options))
 
 
 def changed(name, **fields):
@@ -77,12 +30,12 @@ def changed(name, **fields):
 
 def with_gpus(name, **amounts):
     return changed(
-        name, bounds=(ResourceBounds(GPU, **{k: Decimal(n) for k, n in amounts.items()}),)
+        name, bounds=(ResourceBounds(GPU, **{field: Decimal(amounts[field]) for field in amounts}),)
     )
 
 
 def names(uids):
-    return {each.removeprefix("ours/") for each in named(uids)}
+    return {name.removeprefix("ours/") for name in named(uids)}
 
 
 def outcome(*queues, **changes):
@@ -111,14 +64,14 @@ class TestStarts:
             job("wide", "a", 4, at=2),
             job("small", "a", 1, at=3),
             job("late", "a", 1, at=4),
-            job("urgent", "a", 4, at=5, rank="high"),
+            job("urgent", "a", 4, at=5, priority="high"),
         )
 
         forecast = simulate([with_gpus("a", capability=8)])
 
-        assert forecast.starts == [workload(each).uid for each in ("urgent", "old", "small")]
+        assert forecast.starts == [workload(name).uid for name in ("urgent", "old", "small")]
         for name in ("a", "root"):
-            (stats,) = (each for key, each in forecast.stats.items() if key.name == name)
+            (stats,) = (forecast.stats[key] for key in forecast.stats if key.name == name)
             assert stats.counts == (2, 0, 3)
             assert [row.allocated for row in stats.usage if row.resource == GPU] == [8]
 
@@ -152,8 +105,8 @@ class TestStarts:
         assert "as far as Inqueue" in caveats(with_gpus("a", capability=5))
 
     def test_a_gang_needs_a_node_for_each_pod(self):
-        gang = job("gang", "a", 5, "Inqueue", pods=3, told=NOT_TRIED)
-        pair = job("pair", "a", 5, "Inqueue", pods=2, told=NOT_TRIED, at=1)
+        gang = job("gang", "a", 5, "Inqueue", pods=3, message=NOT_TRIED)
+        pair = job("pair", "a", 5, "Inqueue", pods=2, message=NOT_TRIED, at=1)
         cluster([config()], {"a": {"capability": 0}}, gang, pair, nodes=(8, 8))
 
         assert outcome(with_gpus("a", capability=16)) == ({"pair"}, set())
@@ -171,11 +124,11 @@ class TestStarts:
         assert outcome(changed("a", reported=reported)) == ({"fits"}, set())
 
     @pytest.mark.parametrize(
-        ("phase", "told"),
+        ("phase", "message"),
         [("Pending", ""), ("Inqueue", ""), ("Inqueue", FULL), ("Inqueue", TAINTED)],
     )
-    def test_one_that_waits_with_room_in_its_queue_is_not_put_down_to_more(self, phase, told):
-        cluster([config()], {"a": {"capability": 4}}, job("stuck", "a", 2, phase, told=told))
+    def test_one_that_waits_with_room_in_its_queue_is_not_put_down_to_more(self, phase, message):
+        cluster([config()], {"a": {"capability": 4}}, job("stuck", "a", 2, phase, message=message))
 
         assert outcome(with_gpus("a", capability=8)) == (set(), set())
 
@@ -198,13 +151,13 @@ class TestStarts:
 
 
 class TestEvictions:
-    def bottleneck(self, plugin, ours, theirs, evicts="reclaim,", told=FULL):
+    def bottleneck(self, plugin, ours, theirs, evicts="reclaim,", message=FULL):
         cluster(
             [config(plugin, evicts)],
             {"a": ours, "b": theirs},
             job("old", "b", 8, "Running"),
             job("young", "b", 8, "Running", at=1),
-            job("owed", "a", 8, "Inqueue", told=told, at=2),
+            job("owed", "a", 8, "Inqueue", message=message, at=2),
         )
 
     def test_more_deserved_reclaims_from_the_youngest(self):
@@ -227,7 +180,7 @@ class TestEvictions:
 
     def test_a_weight_moves_the_shares(self):
         """At 1 to 3, a gets 4 of the 16. At 3 to 3 it gets the 8 that it asks for."""
-        self.bottleneck("proportion", {"weight": 1}, {"weight": 3}, told=NOT_TRIED)
+        self.bottleneck("proportion", {"weight": 1}, {"weight": 3}, message=NOT_TRIED)
 
         assert outcome(changed("a", weight=2)) == (set(), set())
         starts, evicts = outcome(changed("a", weight=3))
@@ -239,7 +192,7 @@ class TestEvictions:
             {"a": {"deserved": 1}, "b": {"deserved": 16}},
             job("elastic", "b", 4, "Running", pods=3, needs=1),
             job("rigid", "b", 4, "Running", at=1),
-            job("owed", "a", 4, "Inqueue", told=FULL),
+            job("owed", "a", 4, "Inqueue", message=FULL),
         )
 
         assert outcome(with_gpus("a", deserved=4))[1] == {"elastic"}
@@ -253,7 +206,7 @@ class TestEvictions:
             {"a": {}, "b": {}},
             job("low", "a", 8, "Running"),
             job("foreign", "b", 8, "Running", at=1),
-            job("next", "a", 8, "Inqueue", told=FULL),
+            job("next", "a", 8, "Inqueue", message=FULL),
         )
 
         assert outcome(priorities={workload("next").uid: 10}) == expected

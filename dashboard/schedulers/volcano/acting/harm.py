@@ -17,7 +17,8 @@ def stall(old: QueueRecord, new: QueueRecord, around: ClusterState) -> str:
     """Say why the edit that makes `old` into `new` would stall a possible release."""
     earlier, later = QueueTree(around.queues, old), QueueTree(around.queues, new)
     if found := _stalling(earlier, later, old, new, around):
-        return f"This would leave {found[0].text}. {_STALL} {hierarchy_check.describe_unknowns(around)}".strip()
+        unknowns = hierarchy_check.describe_unknowns(around)
+        return f"This would leave {found[0].text}. {_STALL} {unknowns}".strip()
     return ""
 
 
@@ -78,8 +79,8 @@ def _reach(
 
 
 def _worsened(earlier: Iterable[Excess], later: Iterable[Excess]) -> list[Excess]:
-    sizes = {excess.place: excess.size for excess in earlier}
-    sized = {excess.place: excess for excess in later}
+    sizes = {excess.key: excess.size for excess in earlier}
+    sized = {excess.key: excess for excess in later}
     return [
         excess
         for place, excess in sized.items()

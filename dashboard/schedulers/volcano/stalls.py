@@ -1,4 +1,4 @@
-"""The faults in the tree of queues at which the capacity plugin gives up on all of them."""
+"""Finds the faults in the tree of queues at which the capacity plugin stops all scheduling."""
 
 from dashboard.domain.explanations import Obstacle
 from dashboard.domain.queues import Hierarchy, Level
@@ -11,28 +11,29 @@ _ABOVE_PARENT = "a queue's quota is above its parent's, or above what the nodes 
 _LOWER_IT = "Correct the quota that the finding `scheduler-stalled` names."
 
 
-def stall(cluster_state: ClusterState, hierarchy: Hierarchy) -> Obstacle | None:
+def certain_stall(cluster_state: ClusterState, hierarchy: Hierarchy) -> Obstacle | None:
+    """Return what stops Volcano, provided that it runs the capacity plugin with hierarchy."""
     queues, is_plugin_known = cluster_state.queues, bool(cluster_state.setup.policy)
     parents = {key.name for key in queues if key.level == Level.COHORT}
     if any(
-        each.cluster_queue in parents
-        and each.scheduling_status.gang
-        and (is_plugin_known or each.state == WorkloadState.PENDING)
-        for each in cluster_state.workloads
+        group.cluster_queue in parents
+        and group.scheduling_status.gang
+        and (is_plugin_known or group.state == WorkloadState.PENDING)
+        for group in cluster_state.workloads
     ):
         return causes.STALLED(
             why="a job has been put in a queue that has queues below it",
             cure="Delete the PodGroup that is in a parent queue. The cascade lists it.",
         )
-    is_cut = any(each.parent and each.parent not in parents for each in queues.values())
-    if is_plugin_known and (is_cut or hierarchy.under_cycle):
+    is_orphaned = any(queue.parent and queue.parent not in parents for queue in queues.values())
+    if is_plugin_known and (is_orphaned or hierarchy.under_cycle):
         return causes.STALLED(
             why="a queue's parent is missing, or parents form a cycle",
             cure="Repair the queue that the cascade shows as broken.",
             is_sure=False,
         )
-    verdict = hierarchy_check.check_hierarchy(cluster_state)
-    if verdict.excesses and not verdict.caveat:
+    result = hierarchy_check.check_hierarchy(cluster_state)
+    if result.excesses and not result.caveat:
         return causes.STALLED(why=_ABOVE_PARENT, cure=_LOWER_IT)
     return None
 

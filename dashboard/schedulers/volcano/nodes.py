@@ -1,0 +1,223 @@
+"""Finds nodes for pods, by their selectors and resources.
+
+Taints are left out: a pod can gain tolerations as it is created, which its job does not show."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from math import inf
+from random import Random
+
+from msgspec import json
+
+from dashboard.domain.explanations import Obstacle
+from dashboard.domain.placement import Placement
+from dashboard.domain.quantity import ZERO, say_all, say_amounts
+from dashboard.domain.records import SupportRecord
+from dashboard.domain.workloads import PodSet, WorkloadGroup
+from dashboard.kube.kinds import NODE
+from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.volcano import causes
+from dashboard.schedulers.volcano.scheduling_info import (
+    MIN_RESOURCE,
+    PODS,
+    Resources,
+    TaskInfo,
+    TaskSpec,
+    add,
+    to_volcano_units,
+    zero_resources,
+)
+
+_SCORED = ("cpu", "memory")
+
+# Each item has what a node offers, and the number of nodes that offer just that.
+_NodeSizes = list[tuple[Mapping[str, Decimal], int]]
+
+
+def stored_nodes(cluster_state: ClusterState) -> list[SupportRecord]:
+    nodes = cluster_state.support.get(NODE.name, {}) if cluster_state.setup.capacity else {}
+    return [nodes[name] for name in sorted(nodes)]
+
+
+def nodes_in(bits: int) -> Iterator[int]:
+    """Yield the numbers in a set of nodes, which has a bit for each so that it is quick."""
+    while bits:
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
+        bits ^= lowest
+
+
+class IdleResources:
+    """Keeps what is idle on each node, and finds the first node that has enough for a pod."""
+
+    def __init__(self, idle: Sequence[Resources]) -> None:
+        self.idle = [amounts.copy() for amounts in idle]
+        self._lacking: dict[tuple[str, float], int] = {}  # The nodes known to lack that amount.
+        self._freed = 0  # The nodes for which `_lacking` is out of date.
+
+    def has_room(self, node: int, task: TaskSpec) -> bool:
+        idle = self.idle[node]
+        return all(amount < idle[name] + MIN_RESOURCE for name, amount in task.node_requests)
+
+    def first_fit(self, task: TaskSpec, among: int = -1) -> int | None:
+        if self._freed:
+            self._lacking = {key: nodes & ~self._freed for key, nodes in self._lacking.items()}
+            self._freed = 0
+        lacking, candidates = self._lacking, task.selected_nodes & among
+        for request in task.node_requests:
+            candidates &= ~lacking.get(request, 0)
+        for node in nodes_in(candidates):
+            idle = self.idle[node]
+            for request in task.node_requests:
+                if request[1] >= idle[request[0]] + MIN_RESOURCE:
+                    lacking[request] = lacking.get(request, 0) | 1 << node
+                    break
+            else:
+                return node
+        return None
+
+    def scarcest_resource(self, task: TaskSpec) -> str:
+        """Return the resource that the most nodes lack for a pod."""
+        self.first_fit(task)
+        return max(task.node_requests, key=lambda need: self._lacking.get(need, 0).bit_count())[0]
+
+
+class NodePool(IdleResources):
+    """Keeps the pods of each node, and chooses a node for another pod."""
+
+    def __init__(
+        self, cluster_state: ClusterState, random: Random | None = None, noise: float = 0
+    ) -> None:
+        """Without `random`, a pod takes the first node that has room.
+
+        With it, a pod takes the node with the best score. Up to `noise` points are added to each
+        score, for the pods that have come and gone since."""
+        setup = cluster_state.setup
+        whole_cluster = SupportRecord("", setup.capacity or {})
+        self._records = stored_nodes(cluster_state) or [whole_cluster]
+        self._allocatable = [zero_resources() for _ in self._records]
+        for record, allocatable in zip(self._records, self._allocatable, strict=True):
+            allocatable[PODS] = inf
+            for resource, amount in record.facts.items():
+                allocatable[resource] = to_volcano_units(resource, Decimal(amount))
+        super().__init__(self._allocatable)
+        self.tasks: list[dict[TaskInfo, None]] = [{} for _ in self._records]
+        self.random, self._noise = random, noise
+        self._binpacks = "binpack" in setup.tuning.get("plugins", "binpack").split()
+        self._selections: dict[bytes, int] = {}
+
+    def selected_by(self, placement: Placement) -> int:
+        key = json.encode((placement.node_selector, placement.affinity))
+        if key not in self._selections:
+            self._selections[key] = sum(
+                1 << node
+                for node, record in enumerate(self._records)
+                if record.labels is None or placement.selects(record.labels)
+            )
+        return self._selections[key]
+
+    def add_task(self, node: int, task: TaskInfo, spec: TaskSpec) -> None:
+        self.tasks[node][task] = None
+        add(self.idle[node], spec.node_requests, -1)
+
+    def remove_task(self, node: int, task: TaskInfo, spec: TaskSpec) -> None:
+        del self.tasks[node][task]
+        add(self.idle[node], spec.node_requests)
+        self._freed |= 1 << node
+
+    def choose(self, task: TaskSpec) -> int | None:
+        if self.random is None:
+            return self.first_fit(task)
+        feasible = [node for node in nodes_in(task.selected_nodes) if self.has_room(node, task)]
+        return self.best_first(task, feasible)[0] if feasible else None
+
+    def best_first(self, task: TaskSpec, nodes: list[int]) -> list[int]:
+        if (random := self.random) is None or len(nodes) < 2:
+            return nodes
+        requests = dict(task.requests)
+        return sorted(
+            nodes, key=lambda node: -self._score(requests, node) - random.random() * self._noise
+        )
+
+    def _score(self, requests: Resources, node: int) -> float:
+        """Add up the scores of the nodeorder and binpack plugins, with their default weights.
+
+        Spreading and packing nearly cancel out, so their rounding often decides."""
+        offered, idle = self._allocatable[node], self.idle[node]
+        if not (offered["cpu"] and offered["memory"]):
+            return 0
+        left = {name: idle[name] - requests.get(name, 0) for name in _SCORED}
+        used_before = {name: 1 - idle[name] / offered[name] for name in _SCORED}
+        used_after = {name: 1 - left[name] / offered[name] for name in _SCORED}
+        score = sum(max(0, left[name]) * 100 // offered[name] for name in _SCORED) // 2
+        score += (50 + _balance_score(used_after) - _balance_score(used_before)) // 2
+        packed = [used_after[name] for name in _SCORED if name in requests]
+        if self._binpacks and packed and min(left.values()) >= 0:
+            score += 100 * sum(packed) / len(packed)
+        return score
+
+
+def _balance_score(used_parts: Resources) -> int:
+    return int((1 - abs(min(1, used_parts["cpu"]) - min(1, used_parts["memory"])) / 2) * 100)
+
+
+class EmptyNodes:
+    """Tells whether a gang would fit on the nodes that it selects if nothing else ran there."""
+
+    def __init__(self, cluster_state: ClusterState) -> None:
+        self._nodes = stored_nodes(cluster_state)
+        self._offered = cluster_state.setup.capacity or {}
+        self._sizes: dict[bytes, _NodeSizes] = {}
+        self._fitting_pods: dict[bytes, int] = {}
+
+    def obstacle(self, group: WorkloadGroup) -> Obstacle | None:
+        """Return why the gang can never be placed, or None if it can."""
+        resources, gang = group.resources, group.scheduling_status.gang
+        needed = gang[1] if gang else resources.pods
+        pod_sets = [pod_set for pod_set in resources.pod_sets if pod_set.count]
+        if not (self._nodes and pod_sets):
+            return None
+        fitting = [self._count_fitting_pods(pod_set) for pod_set in pod_sets]
+        # A PodGroup gives only its pods' sum. If their mean fits nowhere, the largest does not.
+        if sum(fitting) >= (1 if resources.is_minimum else min(needed, resources.pods)):
+            return None
+        if all(fitting):
+            return causes.GANG_TOO_LARGE(needed=needed, most=sum(fitting))
+        pod_set = pod_sets[fitting.index(0)]
+        placement, requests = pod_set.placement, self._pod_requests(pod_set)
+        if not (sizes := self._selected_sizes(placement)):
+            selector = ", ".join(map("=".join, placement.node_selector.items()))
+            return causes.NO_LABEL(wanted="node affinity" if placement.affinity else selector)
+        largest = {name: max(size.get(name, ZERO) for size, _ in sizes) for name in requests}
+        too_large = {name: amount for name, amount in requests.items() if amount > largest[name]}
+        most = say_all(say_amounts({name: largest[name] for name in too_large}))
+        return causes.POD_TOO_LARGE(
+            needed=say_all(say_amounts(too_large or requests)),
+            most=f" The most is {most}." if most else "",
+        )
+
+    def _pod_requests(self, pod_set: PodSet) -> dict[str, Decimal]:
+        return {name: amount for name, amount in pod_set.each.items() if name in self._offered}
+
+    def _selected_sizes(self, placement: Placement) -> _NodeSizes:
+        if (key := json.encode(placement)) not in self._sizes:
+            counts = Counter(
+                tuple(node.facts.items())
+                for node in self._nodes
+                if node.labels is None or placement.selects(node.labels)
+            )
+            self._sizes[key] = [
+                ({name: Decimal(amount) for name, amount in size}, count)
+                for size, count in counts.items()
+            ]
+        return self._sizes[key]
+
+    def _count_fitting_pods(self, pod_set: PodSet) -> int:
+        if (key := json.encode(pod_set)) not in self._fitting_pods:
+            requests, count = self._pod_requests(pod_set).items(), 0
+            for size, nodes in self._selected_sizes(pod_set.placement):
+                by_resource = (int(size.get(name, 0) / amount) for name, amount in requests)
+                count += nodes * min(by_resource, default=pod_set.count)
+            self._fitting_pods[key] = min(pod_set.count, count)
+        return self._fitting_pods[key]

@@ -1,0 +1,230 @@
+"""Previews what Volcano would do after a change, and says where that is unsure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import NamedTuple
+
+from msgspec import structs
+
+from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
+from dashboard.domain.quantity import ZERO, add_into, say_count
+from dashboard.domain.queues import Allocation, QueueKey, QueueRecord
+from dashboard.domain.workloads import QUEUED_STATES, WorkloadGroup, WorkloadState
+from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.volcano import placement
+from dashboard.schedulers.volcano.admission import allocate_checks
+from dashboard.schedulers.volcano.configuration import Policy
+from dashboard.schedulers.volcano.cycles import SimulatedVolcano, held_by
+from dashboard.schedulers.volcano.kinds import SHUT_STATES
+from dashboard.schedulers.volcano.nodes import EmptyNodes
+from dashboard.schedulers.volcano.quota import hierarchy_of
+from dashboard.schedulers.volcano.snapshot import Snapshot, likely_policy
+from dashboard.schedulers.volcano.stalls import certain_stall, possible_stall
+from dashboard.schedulers.volcano.stats import assess
+
+_MODELLED = {
+    *("enqueue", "allocate", "backfill", "preempt", "reclaim"),
+    *("priority", "gang", "conformance", "overcommit", "drf", "predicates"),
+    *("proportion", "capacity", "nodeorder", "binpack"),
+}
+_ANY_TIME = datetime.fromtimestamp(0, UTC)  # No time passes in a preview.
+
+
+class _PreviewRun(NamedTuple):
+    """Tells what comes of a change under one guess at the pods' nodes. Jobs go by their uid."""
+
+    snapshot: Snapshot  # As it is afterwards.
+    starts: list[str]
+    evicts: list[str]
+    earlier_tasks: Mapping[str, tuple[int, ...]]  # What each job that has moved had placed before.
+    is_cut_short: bool
+
+    @property
+    def effects(self) -> set[tuple[str, str]]:
+        """How far each job that starts gets, and which jobs are evicted."""
+        reached = {(uid, self.snapshot.jobs[uid].state) for uid in self.starts}
+        return reached | {(uid, "evicted") for uid in self.evicts}
+
+
+def simulate(
+    cluster_state: ClusterState, workloads: Sequence[WorkloadInfo], change: ProposedChange
+) -> Forecast:
+    changed = replace(cluster_state, queues={**cluster_state.queues, **change.queues})
+    stranded = _stranded(cluster_state, changed, workloads) if change.queues else []
+    hierarchy = hierarchy_of(cluster_state.queues)
+    is_tree = likely_policy(cluster_state) == Policy.CAPACITY_TREE
+    if is_tree and (stall := certain_stall(changed, hierarchy)):
+        return Forecast(assess(changed), [], [], stranded=stranded, caveats=[stall.text])
+
+    was_stalled = is_tree and bool(certain_stall(cluster_state, hierarchy))
+    guesses = placement.likely_placements(cluster_state, workloads, is_stalled=was_stalled)
+    runs = [_run(cluster_state, guess.snapshot, change) for guess in guesses]
+    # The most typical run is the one that shares the most with a majority of the runs.
+    votes = Counter(effect for run in runs for effect in run.effects)
+    typical = max(runs, key=lambda run: sum(2 * votes[key] - len(runs) for key in run.effects))
+    held_back = set.intersection(*(guess.held_back for guess in guesses))
+    caveats = list(_caveats(cluster_state, workloads, change, typical, held_back))
+    if any(count < len(runs) for count in votes.values()):
+        caveats.append(placement.GUESSES_DIFFER)
+    if stall := possible_stall(changed):
+        caveats.append(stall.text)
+    elif possible_stall(cluster_state):
+        caveats.append("If a quota has stalled Volcano, this repairs it, and more may start.")
+    after = replace(
+        changed,
+        queues=_with_new_allocations(changed.queues, typical),
+        workloads=_with_new_states(cluster_state.workloads, workloads, typical),
+    )
+    return Forecast(
+        assess(after),
+        typical.starts,
+        typical.evicts,
+        stranded=stranded,
+        caveats=caveats,
+        is_cut_short=typical.is_cut_short,
+    )
+
+
+def _run(cluster_state: ClusterState, snapshot: Snapshot, change: ProposedChange) -> _PreviewRun:
+    jobs = snapshot.jobs
+    states = {uid: job.state for uid, job in jobs.items()}
+    tasks = {uid: tuple(job.placed) for uid, job in jobs.items() if job.placed}
+    scheduler = SimulatedVolcano(cluster_state, snapshot)
+    scheduler.apply(change)
+    transitions = scheduler.schedule(_ANY_TIME)
+    moved = dict.fromkeys(step.uid for step in transitions if step.state != states[step.uid])
+    evicted = dict.fromkeys(step.uid for step in transitions if step.eviction_reason)
+    starts = [
+        uid
+        for uid in moved
+        if states[uid] != WorkloadState.ADMITTED
+        and jobs[uid].state not in (states[uid], WorkloadState.PENDING)
+    ]
+    evicts = [uid for uid in evicted if states[uid] == WorkloadState.ADMITTED]
+    earlier_tasks = {step.uid: tasks.get(step.uid, ()) for step in transitions}
+    return _PreviewRun(snapshot, starts, evicts, earlier_tasks, scheduler.is_cut_short)
+
+
+def _with_new_allocations(
+    queues: Mapping[QueueKey, QueueRecord], run: _PreviewRun
+) -> dict[QueueKey, QueueRecord]:
+    gains: defaultdict[QueueKey, dict[str, Decimal]] = defaultdict(dict)
+    for uid, earlier_tasks in run.earlier_tasks.items():
+        job = run.snapshot.jobs[uid]
+        gain = gains[job.queue.key]
+        for sign, tasks in (1, tuple(job.placed)), (-1, earlier_tasks):
+            for held in held_by(job.gang, tasks):
+                gain[held.resource] = gain.get(held.resource, ZERO) + held.amount * sign
+    hierarchy, updated = run.snapshot.hierarchy, dict(queues)
+    for key in reversed(hierarchy.top_down):
+        queue, amounts = queues[key], gains[key]
+        if parent := hierarchy.parent.get(key):
+            add_into(gains[parent], amounts)
+        if amounts and queue.reported.allocated is not None:
+            add_into(amounts, {held.resource: held.amount for held in queue.reported.allocated})
+            allocated = (
+                Allocation(None, name, max(ZERO, amounts[name])) for name in sorted(amounts)
+            )
+            reported = structs.replace(queue.reported, allocated=tuple(allocated))
+            updated[key] = structs.replace(queue, reported=reported)
+    return updated
+
+
+def _with_new_states(
+    groups: Sequence[WorkloadGroup], workloads: Sequence[WorkloadInfo], run: _PreviewRun
+) -> list[WorkloadGroup]:
+    moves = Counter(
+        (id(workload.group), run.snapshot.jobs[workload.uid].state)
+        for workload in workloads
+        if workload.uid in run.earlier_tasks
+    )
+    old_groups, new_groups = {id(group): group for group in groups}, []
+    for (key, state), count in moves.items():
+        group = old_groups[key]
+        old_groups[key] = structs.replace(group, size=group.size - count)
+        new_groups.append(structs.replace(group, state=state, size=count))
+    return [group for group in (*old_groups.values(), *new_groups) if group.size]
+
+
+def _stranded(
+    before: ClusterState, after: ClusterState, workloads: Sequence[WorkloadInfo]
+) -> list[str]:
+    """Return the waiting jobs that the change leaves too big for their queue, even if resumed."""
+    old, new = (Snapshot(replace(state, workloads=())) for state in (before, after))
+    empty_nodes = EmptyNodes(before)
+
+    def is_too_big(snapshot: Snapshot, group: WorkloadGroup) -> bool:
+        checks = allocate_checks(snapshot, snapshot.job_like(group))
+        return any(check.needed > check.maximum for check in checks)
+
+    lost = {
+        id(group)
+        for group in before.workloads
+        if group.state in QUEUED_STATES
+        and group.cluster_queue in old.queues
+        and is_too_big(new, group)
+        and not is_too_big(old, group)
+        and not empty_nodes.obstacle(group)
+    }
+    return [workload.uid for workload in workloads if id(workload.group) in lost]
+
+
+def _caveats(
+    cluster_state: ClusterState,
+    workloads: Sequence[WorkloadInfo],
+    change: ProposedChange,
+    run: _PreviewRun,
+    held_back: set[str],
+) -> Iterator[str]:
+    snapshot, setup, before = run.snapshot, cluster_state.setup, cluster_state.queues
+    edited = [queue for key, queue in change.queues.items() if key in before]
+    reached = {key.name for key in snapshot.hierarchy.below(queue.key for queue in edited)}
+    waiting = [
+        job
+        for workload in workloads
+        if workload.group.state != WorkloadState.ADMITTED
+        and (workload.group.cluster_queue in reached or workload.uid in change.priorities)
+        and (job := snapshot.jobs.get(workload.uid))
+    ]
+    if inqueue := sum(snapshot.jobs[uid].state == WorkloadState.RESERVED for uid in run.starts):
+        yield (
+            f"{say_count(inqueue, 'job')} would only get as far as Inqueue, with quota but no pod "
+            "on a node."
+        )
+    if setup.policy is None:
+        assumed = "proportion" if snapshot.policy == Policy.PROPORTION else "capacity"
+        yield f"Volcano's plugin is unknown. This assumes {assumed}."
+    if "actions" not in setup.tuning:
+        yield "Volcano's actions are unknown. This assumes that it neither preempts nor reclaims."
+    if snapshot.policy == Policy.NEITHER and edited:
+        yield (
+            "With neither the proportion nor the capacity plugin, no quota or pause holds a job "
+            "back."
+        )
+    if left_out := sorted({*snapshot.actions, *snapshot.plugins} - _MODELLED - {""}):
+        yield f"This leaves out Volcano's {', '.join(left_out)}."
+    lacks_node = len(snapshot.nodes.tasks) > 1 and any(job.lacking_resource for job in waiting)
+    if setup.capacity is None:
+        yield "The nodes cannot be read. This assumes that they have room."
+    elif len(run.starts) > inqueue or lacks_node:
+        yield placement.NOT_STORED
+    if run.evicts:
+        yield (
+            "Volcano chooses the pods to evict node by node, so it may take others. A job that "
+            "loses a pod may restart whole."
+        )
+    if unexplained := sum(job.uid in held_back for job in waiting):
+        yield (
+            f"For {say_count(unexplained, 'job')}, the state does not show the reason for waiting. "
+            "This assumes that it lasts."
+        )
+    if not all(job.gang.knows_requests for job in waiting):
+        yield "Some PodGroups do not say what their pods request, so those may not fit."
+    if any(queue.is_paused and not before[queue.key].is_paused for queue in edited):
+        yield "Pods that request nothing start even in a paused queue."
+    is_closing = any(queue.reported.state in SHUT_STATES for queue in edited)
+    if is_closing and waiting and snapshot.heeds_closing:
+        yield "Before Volcano v1.12, a Closing queue still starts its waiting jobs."

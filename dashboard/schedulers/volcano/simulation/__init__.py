@@ -1,1 +1,0 @@
-"""Volcano's scheduling cycle, run on the stored state."""

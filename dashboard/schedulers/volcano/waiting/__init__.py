@@ -1,1 +1,0 @@
-"""Why a job waits, and where it stands in line."""
