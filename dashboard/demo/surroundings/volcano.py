@@ -1,4 +1,4 @@
-"""A simulated PodGroup's pods and events, and a pod that gets no PodGroup."""
+"""Makes up a simulated PodGroup's pods and events, and a pod that gets no PodGroup."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ _SPEC = {
 
 def around(group: Json, vcjob: Json | None) -> Iterator[Json]:
     status, at = group.get("status", {}), group["metadata"]["creationTimestamp"]
-    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     for owner in group["metadata"].get("ownerReferences", ()):
         if owner["kind"] == "ReplicaSet":
             names = owner["name"].rpartition("-")[0], group["metadata"]["namespace"]
@@ -52,19 +52,24 @@ def strays(namespace: str) -> Iterator[Json]:
 def _pods(group: Json, vcjob: Json | None, at: str) -> Iterator[Json]:
     metadata = group["metadata"]
     owner = next(iter(metadata.get("ownerReferences", ())), {"kind": "", "name": metadata["name"]})
-    marks: Json = {"annotations": {"scheduling.k8s.io/group-name": metadata["name"]}}
+    metadata_fields: Json = {"annotations": {"scheduling.k8s.io/group-name": metadata["name"]}}
     if vcjob:
-        marks |= {"labels": {"volcano.sh/job-name": owner["name"]}, "ownerReferences": [owner]}
-        ends = [
-            f"-{task['name']}-{n}"
+        metadata_fields |= {
+            "labels": {"volcano.sh/job-name": owner["name"]},
+            "ownerReferences": [owner],
+        }
+        suffixes = [
+            f"-{task['name']}-{number}"
             for task in vcjob["spec"]["tasks"]
-            for n in range(task["replicas"])
+            for number in range(task["replicas"])
         ]
     elif owner["kind"] == "Pod":
-        marks["uid"], ends = owner["uid"], [""]
+        metadata_fields["uid"], suffixes = owner["uid"], [""]
     else:
         size = max(group["status"].get("running", 0), group["spec"]["minMember"])
-        ends = ["-" + pods.random_suffix(f"{owner['name']}/{n}") for n in range(size)]
-    for end in ends:
-        pod = pods.made("v1", "Pod", owner["name"] + end, metadata["namespace"], at, **marks)
+        suffixes = ["-" + pods.random_suffix(f"{owner['name']}/{number}") for number in range(size)]
+    for suffix in suffixes:
+        pod = pods.made(
+            "v1", "Pod", owner["name"] + suffix, metadata["namespace"], at, **metadata_fields
+        )
         yield pod | {"spec": _SPEC}

@@ -1,4 +1,4 @@
-"""The work that is submitted: vcjobs at random, and a few things that stay."""
+"""Makes up the jobs that are submitted: vcjobs at random, and a few that the docs name."""
 
 import math
 import uuid
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from random import Random
-from statistics import mean
+from statistics import fmean
 
 from dashboard.demo.objects import uid_of
 from dashboard.demo.volcano.organisation import PRIORITIES, Amounts, Team, cores, gpus
@@ -16,8 +16,8 @@ _QUICK_JOBS_PER_HOUR = 12
 _FOR_GOOD = timedelta(days=3650)
 
 
-class Owner(Enum):
-    """What a PodGroup was made for."""
+class PodGroupOwner(Enum):
+    """Tells what a PodGroup was made for."""
 
     VCJOB = auto()
     POD = auto()
@@ -25,7 +25,7 @@ class Owner(Enum):
 
 
 @dataclass(eq=False)
-class Job:
+class DemoJob:
     namespace: str
     queue: str
     name: str
@@ -33,9 +33,9 @@ class Job:
     created_at: datetime
     runtime: timedelta
     pod: Amounts  # What each pod requests.
-    needed: int = 1
+    min_available: int = 1
     replicas: int = 1
-    owner: Owner = Owner.VCJOB
+    owner: PodGroupOwner = PodGroupOwner.VCJOB
     priority_class: str = "batch-normal"
     fails: bool = False
     is_quick: bool = False
@@ -44,63 +44,65 @@ class Job:
     enqueued_at: datetime | None = None
     started_at: datetime | None = None
     finished_at: datetime | None = None
-    lacks: str = ""  # The resource that the nodes were short of, if they were tried.
+    lacking_resource: str = ""  # The resource that the nodes were short of, if they were tried.
 
     @property
     def phase(self) -> str:
-        """Its PodGroup's."""
+        """The phase of its PodGroup."""
         if self.started_at:
             return "Completed" if self.finished_at else "Running"
         return "Inqueue" if self.enqueued_at else "Pending"
 
     @property
     def has_pod_group(self) -> bool:
-        return not (self.finished_at and self.owner is Owner.VCJOB)
+        return not (self.finished_at and self.owner is PodGroupOwner.VCJOB)
 
     def requests(self, pods: int) -> Amounts:
         return {resource: amount * pods for resource, amount in self.pod.items()}
 
 
-def fixtures(start: datetime, today: datetime) -> list[Job]:
-    """A service, a forgotten shell, three jobs that keep `mapping` Closing, and one too big."""
+def showcase_jobs(start: datetime, today: datetime) -> list[DemoJob]:
+    """Return a service, a forgotten shell, a job that is too big, and three in `mapping`."""
 
-    def job(namespace: str, queue: str, name: str, at: datetime, pod: Amounts) -> Job:
-        return Job(namespace, queue, name, uid_of(name), at, _FOR_GOOD, pod)
+    def job(namespace: str, queue: str, name: str, at: datetime, pod: Amounts) -> DemoJob:
+        return DemoJob(namespace, queue, name, uid_of(name), at, _FOR_GOOD, pod)
 
     service = job("serving", "inference", "caption-api", start, gpus(1, 8))
-    service.owner, service.replicas = Owner.DEPLOYMENT, 6
+    service.owner, service.replicas = PodGroupOwner.DEPLOYMENT, 6
     shell = job("vision", "sandbox", "debug-shell", today - timedelta(hours=30), cores(2))
     plot = job("maps", "mapping", "coverage-plot", today - timedelta(hours=26), cores(4))
-    shell.owner = plot.owner = Owner.POD
+    shell.owner = plot.owner = PodGroupOwner.POD
     plot.runtime = timedelta(hours=3)
     rebuild = job("maps", "mapping", "planet-rebuild", today - timedelta(days=2), gpus(1, 8))
-    rebuild.needed = rebuild.replicas = 4
+    rebuild.min_available = rebuild.replicas = 4
     rebuild.runtime = timedelta(days=4)
     too_big = job("vision", "sandbox", "depth-net-full", today - timedelta(hours=3), gpus(2, 8))
-    too_big.needed = too_big.replicas = 6
+    too_big.min_available = too_big.replicas = 6
     shut_out = job("maps", "mapping", "lane-import", today - timedelta(hours=7), gpus(2, 8))
-    shut_out.needed = shut_out.replicas = 5
+    shut_out.min_available = shut_out.replicas = 5
     return [service, shell, plot, rebuild, too_big, shut_out]
 
 
-def relay_job(number: int, at: datetime) -> Job:
-    """Its runtime is set when it starts."""
+def relay_job(number: int, at: datetime) -> DemoJob:
+    """Return a short job of the relay. Its runtime is set when it starts."""
     name = f"caption-batch-{number}"
-    return Job("serving", "inference", name, uid_of(name), at, timedelta(), cores(4), is_relay=True)
+    return DemoJob(
+        "serving", "inference", name, uid_of(name), at, timedelta(), cores(4), is_relay=True
+    )
 
 
 def submissions(
     team: Team, start: datetime, end: datetime, today: datetime, random: Random, *, quick: bool
-) -> Iterator[Job]:
-    """Long jobs fill the GPUs. Quick ones need none, and so keep the pages moving."""
-    size = mean(replicas for _, replicas in team.gangs) * team.gpus_per_pod
-    steady = team.appetite / (size * team.hours)
-    per_hour = _QUICK_JOBS_PER_HOUR if quick else steady * _rhythm(team, start - today)
+) -> Iterator[DemoJob]:
+    """Yield a team's new jobs. Long ones fill the GPUs, and quick ones keep the pages moving."""
+    size = fmean(replicas for _, replicas in team.gangs) * team.gpus_per_pod
+    steady = team.mean_gpus / (size * team.hours)
+    per_hour = _QUICK_JOBS_PER_HOUR if quick else steady * _load_factor(team, start - today)
     at = start
     while (at := at + timedelta(hours=random.expovariate(per_hour))) < end:
         uid = str(uuid.UUID(int=random.getrandbits(128), version=4))
-        needed, replicas = (2, 2) if quick else random.choice(team.gangs)
-        yield Job(
+        min_available, replicas = (2, 2) if quick else random.choice(team.gangs)
+        yield DemoJob(
             namespace=team.namespace,
             queue=team.queue,
             name=f"{random.choice(team.jobs)}{'-prepare' if quick else ''}-{uid[:4]}",
@@ -110,7 +112,7 @@ def submissions(
             if quick
             else timedelta(hours=team.hours * random.uniform(0.4, 1.6)),
             pod=cores(4) if quick else gpus(team.gpus_per_pod, 8),
-            needed=needed,
+            min_available=min_available,
             replicas=replicas,
             priority_class=random.choices(list(PRIORITIES), (3, 6, 1))[0],
             fails=random.random() < 0.08,
@@ -118,8 +120,8 @@ def submissions(
         )
 
 
-def _rhythm(team: Team, since_today: timedelta) -> float:
-    """Counted from today, so that the demo always opens at the same busy moment."""
+def _load_factor(team: Team, since_today: timedelta) -> float:
+    """Vary the load in waves that count from today, so that the demo always opens equally busy."""
     days = since_today / timedelta(days=1)
     return (1 + 0.4 * math.cos(math.tau * days)) * (
         1 + 0.4 * math.sin(math.tau * days / 3.7 + len(team.namespace))

@@ -1,4 +1,4 @@
-"""The queue tree, the nodes under it, and who submits to it."""
+"""Defines the simulated queues, their nodes, and the teams that submit to them."""
 
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -16,7 +16,7 @@ def cores(count: int) -> Amounts:
 
 
 def gpus(count: int, cores_each: int = 12) -> Amounts:
-    """With the cores and memory that go with them."""
+    """Return that many GPUs, with the cores and memory that go with them."""
     return {**cores(count * cores_each), GPU: count}
 
 
@@ -26,7 +26,7 @@ NODES = {f"gpu-{number:02}": gpus(8) for number in range(1, 13)} | {
 
 
 @dataclass(frozen=True)
-class Queue:
+class DemoQueue:
     parent: str
     deserved: Amounts = field(default_factory=dict)
     capability: Amounts = field(default_factory=dict)
@@ -35,26 +35,26 @@ class Queue:
 
 
 QUEUES = {
-    ROOT: Queue(""),
-    "default": Queue(ROOT),
-    "autonomy": Queue(ROOT, gpus(44), gpus(64), gpus(8)),
-    "perception": Queue("autonomy", gpus(24), gpus(40), gpus(8)),
-    "planning": Queue("autonomy", gpus(12), gpus(16)),
-    "mapping": Queue("autonomy", gpus(8), gpus(12)),
-    "science": Queue(ROOT, gpus(40), gpus(56), gpus(8)),
-    "climate": Queue("science", gpus(16), gpus(32), gpus(8)),
-    "molecules": Queue("science", gpus(16), gpus(24), is_in_git=True),
-    "astronomy": Queue("science", gpus(8), gpus(16)),
-    "platform": Queue(ROOT, gpus(12), gpus(24), gpus(4)),
-    "inference": Queue("platform", gpus(8), guarantee=gpus(4)),
-    "sandbox": Queue("platform", gpus(4), gpus(8)),
+    ROOT: DemoQueue(""),
+    "default": DemoQueue(ROOT),
+    "autonomy": DemoQueue(ROOT, gpus(44), gpus(64), gpus(8)),
+    "perception": DemoQueue("autonomy", gpus(24), gpus(40), gpus(8)),
+    "planning": DemoQueue("autonomy", gpus(12), gpus(16)),
+    "mapping": DemoQueue("autonomy", gpus(8), gpus(12)),
+    "science": DemoQueue(ROOT, gpus(40), gpus(56), gpus(8)),
+    "climate": DemoQueue("science", gpus(16), gpus(32), gpus(8)),
+    "molecules": DemoQueue("science", gpus(16), gpus(24), is_in_git=True),
+    "astronomy": DemoQueue("science", gpus(8), gpus(16)),
+    "platform": DemoQueue(ROOT, gpus(12), gpus(24), gpus(4)),
+    "inference": DemoQueue("platform", gpus(8), guarantee=gpus(4)),
+    "sandbox": DemoQueue("platform", gpus(4), gpus(8)),
 }
-# How long before today an admin closed them.
+# An admin closed these queues that long before today.
 CLOSED_AGO = {"astronomy": timedelta(days=3), "mapping": timedelta(hours=5)}
 
 
 def path(name: str) -> list[str]:
-    """The queue, and those above it."""
+    """Return the queue and its ancestors."""
     return [name, *path(QUEUES[name].parent)] if name else []
 
 
@@ -64,13 +64,13 @@ def children(name: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Team:
-    """What one namespace submits to one queue."""
+    """Describes what one namespace submits to one queue."""
 
     namespace: str
     queue: str
     jobs: tuple[str, ...]
     gangs: tuple[tuple[int, int], ...]  # The pods that a job needs, and that it has.
-    appetite: int  # The GPUs that it asks for on average.
+    mean_gpus: int  # The GPUs that it asks for on average.
     gpus_per_pod: int = 1
     hours: float = 8
 

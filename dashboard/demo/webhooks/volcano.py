@@ -1,27 +1,48 @@
-"""What Volcano refuses of a queue or a vcjob. Its webhooks answer 400."""
+"""Refuses the edits of a queue or a vcjob that Volcano's webhooks do. They answer 400."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+from typing import NamedTuple
 
 from dashboard.demo.refusals import Refusal, denial, invalid
 from dashboard.demo.store import Json
 from dashboard.demo.volcano.organisation import ROOT
-from dashboard.demo.volcano.quotas import Quota, quota_of, written_quota
 from dashboard.demo.webhooks.amounts import amount_at
-from dashboard.domain.quantity import ZERO, add_up
+from dashboard.domain.quantity import ZERO, add_up, parse_quantity
 
 _EDITABLE_OF_A_JOB = ("minAvailable", "priorityClassName")
 
 
+class _QuotaFields(NamedTuple):
+    guarantee: dict[str, Decimal]
+    deserved: dict[str, Decimal]
+    capability: dict[str, Decimal]
+
+
+def _written_quota(queue: Json) -> dict[str, Json]:
+    """Return the quantities of each field, as they are written."""
+    spec = queue.get("spec", {})
+    written = spec | {"guarantee": (spec.get("guarantee") or {}).get("resource")}
+    return {field: written.get(field) or {} for field in _QuotaFields._fields}
+
+
+def _quota_of(queue: Json) -> _QuotaFields:
+    return _QuotaFields._make(
+        {resource: parse_quantity(quantity) for resource, quantity in quantities.items()}
+        for quantities in _written_quota(queue).values()
+    )
+
+
 def check_queue(old: Json, new: Json, queues: Iterable[Json]) -> None:
     _check_schema(new)
-    name, quota = new["metadata"]["name"], quota_of(new)
-    faults = list(_own_faults(quota))
+    name, quota = new["metadata"]["name"], _quota_of(new)
+    faults = list(_spec_faults(quota))
     if (state := new.get("status", {}).get("state", "Open")) not in ("Open", "Closed"):
         reason = "queue state must be in [Open Closed]"
         faults.insert(0, invalid("requestBody.spec.state", state, reason))
-    if not faults and quota != quota_of(old):
-        by_name = {each["metadata"]["name"]: each for each in (*queues, new)}
-        faults = list(_Tree(by_name).faults(name))[:1]
+    if not faults and quota != _quota_of(old):
+        by_name = {queue["metadata"]["name"]: queue for queue in (*queues, new)}
+        faults = list(_TreeRules(by_name).faults(name))[:1]
     if faults:
         raise denial(400, "validatequeue.volcano.sh", ", ".join(faults))
 
@@ -36,14 +57,14 @@ def check_job(old: Json, new: Json) -> None:
 
 
 def _check_schema(queue: Json) -> None:
-    for field, quantities in written_quota(queue).items():
+    for field, quantities in _written_quota(queue).items():
         for resource, quantity in quantities.items():
             amount_at(f"spec.{field}.{resource}", quantity)
     if (weight := queue.get("spec", {}).get("weight", 1)) not in range(1, 65536):
         raise Refusal(422, invalid("spec.weight", weight, "must be from 1 to 65535"))
 
 
-def _own_faults(quota: Quota) -> Iterator[str]:
+def _spec_faults(quota: _QuotaFields) -> Iterator[str]:
     for field, amounts in quota._asdict().items():
         for resource, amount in amounts.items():
             path = f"requestBody.spec.{field}.{resource}"
@@ -63,29 +84,29 @@ def _own_faults(quota: Quota) -> Iterator[str]:
         yield invalid(f"requestBody.spec.deserved.{resource}", shown, reason)
 
 
-class _Tree:
-    """The rules between queues. None holds against the root, and a cap of 0 is not compared."""
+class _TreeRules:
+    """Checks the rules between queues. None holds against the root, and a cap of 0 is ignored."""
 
     def __init__(self, queues: Mapping[str, Json]) -> None:
-        self._quotas = {name: quota_of(queue) for name, queue in queues.items()}
-        self._parents = {name: each.get("spec", {}).get("parent") for name, each in queues.items()}
+        self._quotas = {name: _quota_of(queue) for name, queue in queues.items()}
+        self._parents = {name: queues[name].get("spec", {}).get("parent") for name in queues}
 
     def faults(self, name: str) -> Iterator[str]:
         if name == ROOT:
             yield "the root queue's capability, deserved and guarantee cannot be modified"
-        for other in self._above(name):
+        for other in self._ancestors(name):
             yield from self._larger_caps(name, other, f"exceeds its ancestor {other}'s")
         for other in self._quotas:
-            if name in self._above(other):
+            if name in self._ancestors(other):
                 yield from self._larger_caps(other, name, f"would exceed its ancestor {name}'s")
-        for parent in (*self._above(name)[:1], name):
+        for parent in (*self._ancestors(name)[:1], name):
             yield from self._larger_sums(parent)
 
-    def _above(self, name: str) -> list[str]:
-        found: list[str] = []
-        while (name := self._parents[name]) in self._parents and name not in (ROOT, *found):
-            found.append(name)
-        return found
+    def _ancestors(self, name: str) -> list[str]:
+        ancestors: list[str] = []
+        while (name := self._parents[name]) in self._parents and name not in (ROOT, *ancestors):
+            ancestors.append(name)
+        return ancestors
 
     def _larger_caps(self, lower: str, upper: str, fault: str) -> Iterator[str]:
         for resource, cap in self._quotas[lower].capability.items():
@@ -93,10 +114,10 @@ class _Tree:
                 yield f"queue {lower} capability[{resource}]={cap} {fault} capability={limit}"
 
     def _larger_sums(self, parent: str) -> Iterator[str]:
-        children = [self._quotas[name] for name, each in self._parents.items() if each == parent]
+        children = [self._quotas[name] for name in self._parents if self._parents[name] == parent]
         for field in ("guarantee", "deserved"):
             limits = getattr(self._quotas[parent], field)
-            for resource, total in add_up(getattr(each, field) for each in children).items():
+            for resource, total in add_up(getattr(child, field) for child in children).items():
                 if total > (limit := limits.get(resource, ZERO)):
                     yield (
                         f"parent queue {parent} validation failed: sum of children's {field} "
