@@ -30,7 +30,7 @@ class Volcano(VolcanoController):
         self.wait(seconds=1)
 
     def named(self, kind):
-        return {each["metadata"]["name"]: each for each in self.store.all(kind)[0]}
+        return {manifest["metadata"]["name"]: manifest for manifest in self.store.all(kind)[0]}
 
     def states(self, *names):
         queues = self.named("Queue")
@@ -80,7 +80,10 @@ def test_a_parent_closes_its_children_and_reopens_only_those(volcano):
 
     def annotations():
         queues = [volcano.named("Queue")[name]["metadata"] for name in family]
-        return [each.get("annotations", {}).get("volcano.sh/closed-by-parent") for each in queues]
+        return [
+            metadata.get("annotations", {}).get("volcano.sh/closed-by-parent")
+            for metadata in queues
+        ]
 
     volcano.command("CloseQueue", "science")
     volcano.command("OpenQueue", "climate")

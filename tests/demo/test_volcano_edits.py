@@ -43,9 +43,9 @@ def command(demo, action, name):
 
 def groups(demo, queue, phase):
     return {
-        each["metadata"]["ownerReferences"][0]["name"]: each
-        for each in demo.get(f"{API}/podgroups")["items"]
-        if (each["spec"]["queue"], each["status"]["phase"]) == (queue, phase)
+        group["metadata"]["ownerReferences"][0]["name"]: group
+        for group in demo.get(f"{API}/podgroups")["items"]
+        if (group["spec"]["queue"], group["status"]["phase"]) == (queue, phase)
     }
 
 
@@ -151,6 +151,6 @@ def test_a_bare_pods_group_keeps_its_new_class(demo):
 
 
 def test_flux_manages_one_queue(demo):
-    queues = [parse_queue(json.dumps(each)) for each in demo.get(QUEUES)["items"]]
+    queues = [parse_queue(json.dumps(queue)) for queue in demo.get(QUEUES)["items"]]
 
-    assert {each.name: each.manager for each in queues if each.manager} == {"molecules": "Flux"}
+    assert {queue.name: queue.manager for queue in queues if queue.manager} == {"molecules": "Flux"}

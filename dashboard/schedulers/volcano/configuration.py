@@ -1,4 +1,4 @@
-"""What no Queue shows: the scheduler's plugin and actions, the nodes, and the priority classes."""
+"""Reads what no Queue shows: the scheduler's plugins and actions, nodes and priority classes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -69,7 +69,7 @@ class _Configuration(Wire, frozen=True):
 
 
 def parse_config_map(raw: bytes | Raw) -> SupportRecord:
-    """With a broken one, Volcano keeps its last good one only until it restarts. So we cannot."""
+    """Report a broken one as such: Volcano keeps its last good one only until it restarts."""
     config_map = json.decode(raw, type=_ConfigMap)
     return SupportRecord(config_map.metadata.name, _read((config_map.data or _Data()).text))
 
@@ -119,7 +119,7 @@ def configure(
 
 
 def _capacity(nodes: Iterable[SupportRecord]) -> dict[str, Decimal] | None:
-    offers = ({name: Decimal(each) for name, each in node.facts.items()} for node in nodes)
+    offers = ({name: Decimal(amount) for name, amount in node.facts.items()} for node in nodes)
     return {name: total for name, total in add_up(offers).items() if total} or None
 
 
@@ -131,7 +131,7 @@ def _config(name: str, found: Sequence[SupportRecord] | None) -> dict[str, str]:
     if "/" not in name:
         return {"fault": "its ConfigMap is not to be read"}
     facts = {"fault": "has not been read" if found is None else "was not found"}
-    facts = next((each.facts for each in found or () if name.endswith(f"/{each.name}")), facts)
+    facts = next((read.facts for read in found or () if name.endswith(f"/{read.name}")), facts)
     return facts | {"fault": f"the ConfigMap {name} {facts.get('fault')}"}
 
 
@@ -140,7 +140,7 @@ def _read(text: str | None) -> dict[str, str]:
         return {"fault": f"has no key {_KEY}"}
     try:
         # Its arguments may hold credentials, which the parser's own message could quote.
-        document = next((each.content for each in parse_documents(text, is_json=False)), None)
+        document = next((parsed.content for parsed in parse_documents(text, is_json=False)), None)
         config = msgspec.convert(document, _Configuration)
     except (DumpError, msgspec.ValidationError):
         return {"fault": "does not parse"}
@@ -165,9 +165,9 @@ def _read(text: str | None) -> dict[str, str]:
 
 
 def _tiers(config: _Configuration, switch: Callable[[_Plugin], bool | None]) -> str:
-    """The plugins that have a say in who is evicted, with a comma between tiers."""
+    """Return the plugins that have a say in who is evicted, with commas between tiers."""
     return ", ".join(
-        " ".join(each.name for each in tier.plugins or () if switch(each) is not False)
+        " ".join(plugin.name for plugin in tier.plugins or () if switch(plugin) is not False)
         for tier in config.tiers
     )[:500]
 
@@ -182,7 +182,7 @@ def _overcommit(plugin: _Plugin) -> str:
 
 
 def _priorities(classes: Sequence[SupportRecord]) -> Priorities:
-    defaults = (each.facts["value"] for each in classes if each.facts["is_default"])
+    defaults = (record.facts["value"] for record in classes if record.facts["is_default"])
     return Priorities(
-        {each.name: each.facts["value"] for each in classes}, min(defaults, default=0)
+        {record.name: record.facts["value"] for record in classes}, min(defaults, default=0)
     )

@@ -106,8 +106,7 @@ def load_jobs(
     for group in cluster_state.workloads:
         is_left_out = group.state == WorkloadState.PENDING and id(group) not in loaded
         if is_left_out and (queue := snapshot.queue_of(group)) and not awaits_pods(group):
-            for task in snapshot.gang_of(group).tasks:
-                add(queue.request, task.requests, group.size)
+            add(queue.request, snapshot.gang_of(group).total_requests, group.size)
     for queue in snapshot.queues.values():
         _count_elastic_pods(snapshot, queue, by_queue[queue], pod_counts, open_ended)
     return _assign_running_pods(snapshot, pod_counts)

@@ -22,7 +22,7 @@ from dashboard.schedulers.volcano.scheduling_info import (
 from dashboard.schedulers.volcano.snapshot import Snapshot
 
 # A plugin takes the pod that needs room and the pods of one node, and returns those that may go.
-Plugin = Callable[[Snapshot, TaskInfo, Sequence[TaskInfo]], list[TaskInfo]]
+_VictimsFn = Callable[[Snapshot, TaskInfo, Sequence[TaskInfo]], list[TaskInfo]]
 
 _SHARE_DELTA = 0.000001  # The drf plugin ignores a smaller difference.
 
@@ -122,7 +122,7 @@ class EvictingAction(ABC):
         """`moved` has the pods that have got or lost their node in this cycle."""
         self._snapshot, self._nodes, self._moved = snapshot, snapshot.nodes, moved
         self._tiers = [tier.split() for tier in snapshot.configuration[self.name].split(",")]
-        self._plugins: dict[str, Plugin] = {"gang": _gang, "conformance": _conformance}
+        self._plugins: dict[str, _VictimsFn] = {"gang": _gang, "conformance": _conformance}
         if self.name == "preempt":
             self._plugins |= {"priority": _priority, "drf": _drf}
         elif snapshot.policy == Policy.PROPORTION:

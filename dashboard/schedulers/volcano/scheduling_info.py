@@ -2,10 +2,11 @@
 
 Amounts are floats in Volcano's own units: bytes of memory, and thousandths of everything else."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from typing import NamedTuple
 
 from dashboard.domain.queues import QueueKey
@@ -29,9 +30,14 @@ def zero_resources() -> Resources:
     return defaultdict(float)
 
 
-def add(total: Resources, requests: Iterable[tuple[str, float]], times: float = 1) -> None:
+def add(total: Resources, requests: Iterable[tuple[str, float]], times: int = 1) -> None:
     for resource, amount in requests:
         total[resource] += amount * times
+
+
+def multiply(requests: Requests, factor: float) -> Requests:
+    """Round the products to whole units, so that sums of them stay exact."""
+    return tuple((resource, round(amount * factor)) for resource, amount in requests)
 
 
 def fits(requests: Requests, used: Resources, limit: Resources) -> bool:
@@ -56,7 +62,7 @@ class TaskSpec:
     selected_nodes: int  # One bit for each node that its selector and affinity allow.
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class GangSpec:
     """Describes what a job requests. Jobs that are alike share it."""
 
@@ -65,6 +71,13 @@ class GangSpec:
     knows_requests: bool
     tasks: tuple[TaskSpec, ...] = ()  # In the order of placing, without pods that request nothing.
     min_available: int = 0  # How many of `tasks` must have a node.
+
+    @cached_property
+    def total_requests(self) -> Requests:
+        total = zero_resources()
+        for task, count in Counter(self.tasks).items():
+            add(total, task.requests, count)
+        return tuple(total.items())
 
 
 @dataclass(eq=False, slots=True)

@@ -1,4 +1,4 @@
-"""The settings of a queue whose changes are listed. A pause shows as its state alone."""
+"""Names the settings of a queue whose changes are listed. A pause shows only as a state."""
 
 from dashboard.domain.history.queue_settings import QueueSetting, SettingTopic, written_amount
 from dashboard.domain.queues import QueueRecord
@@ -9,15 +9,15 @@ _AMOUNTS = {"deserved": "deserved", "capability": "capability", "guarantee": "gu
 def settings_of(queue: QueueRecord) -> dict[QueueSetting, str]:
     policies = {name: value for name, value in queue.policies.items() if name not in _AMOUNTS}
     policies["dequeueStrategy"] = "fifo" if queue.written.get("is_fifo") else "traverse"
-    found = {QueueSetting(SettingTopic.COHORT, "parent", "spec.parent"): queue.parent}
-    for each in queue.bounds:
-        amounts = each.deserved, each.capability, each.guarantee or None
+    settings = {QueueSetting(SettingTopic.COHORT, "parent", "spec.parent"): queue.parent}
+    for bounds in queue.bounds:
+        amounts = bounds.deserved, bounds.capability, bounds.guarantee or None
         for (name, path), amount in zip(_AMOUNTS.items(), amounts, strict=True):
-            title, field = f"{each.resource} · {name}", f"spec.{path}.{each.resource}"
-            found[QueueSetting(SettingTopic.QUOTA, title, field)] = written_amount(
-                each.resource, amount
+            title, field = f"{bounds.resource} · {name}", f"spec.{path}.{bounds.resource}"
+            settings[QueueSetting(SettingTopic.QUOTA, title, field)] = written_amount(
+                bounds.resource, amount
             )
     for name, value in policies.items():
         topic = SettingTopic.QUOTA if name == "weight" else SettingTopic.POLICY
-        found[QueueSetting(topic, name, f"spec.{name}")] = value
-    return found
+        settings[QueueSetting(topic, name, f"spec.{name}")] = value
+    return settings

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
+from itertools import chain, islice, repeat, zip_longest
 from math import ceil, inf
 
 from msgspec import json
@@ -30,11 +31,12 @@ from dashboard.schedulers.volcano.scheduling_info import (
     add,
     exceeds,
     fits,
+    multiply,
     to_volcano_units,
     zero_resources,
 )
 
-MOST_PODS = 10_000  # The model leaves out any further pods of one task.
+MOST_PODS = 10_000  # The model leaves out any further pods of one job.
 MOST_SEARCHES = 1500  # It gives up after searching this many nodes for victims.
 _MOST_ROUNDS = 200
 _CRITICAL_PRIORITY = 2_000_000_000  # Kubernetes' own pods have this one or more.
@@ -156,7 +158,7 @@ class Snapshot:
                     gang, jobs = self.gang_of(group), _counted_part(group) * group.size
                     self._count_min_resources(queue, gang, group.state, jobs)
                     if group.state == WorkloadState.ADMITTED:
-                        add(held[queue.key.name], gang.minimum, jobs)
+                        add(held[queue.key.name], multiply(gang.minimum, jobs))
         in_subtree: dict[QueueKey, Resources] = {}
         for key in reversed(self.hierarchy.top_down):
             children, allocated = self.hierarchy.children[key], held[key.name].copy()
@@ -177,11 +179,14 @@ class Snapshot:
     ) -> None:
         """Count the `minResources` of that many jobs for the enqueue action."""
         if state == WorkloadState.RESERVED:
-            for total in (self.inqueue, *(ancestor.inqueue for ancestor in queue.path)):
-                add(total, gang.min_resources or (), jobs)
+            totals = [self.inqueue, *(ancestor.inqueue for ancestor in queue.path)]
         elif state == WorkloadState.ADMITTED:
-            for ancestor in queue.path:
-                add(ancestor.inelastic, gang.min_resources or (), jobs)
+            totals = [ancestor.inelastic for ancestor in queue.path]
+        else:
+            return
+        amounts = multiply(gang.min_resources or (), jobs)
+        for total in totals:
+            add(total, amounts)
 
     def queue_of(self, group: WorkloadGroup) -> QueueAttr | None:
         """Return the queue of these workloads, if the scheduler sees them through a PodGroup."""
@@ -200,15 +205,12 @@ class Snapshot:
         if self.has_nodes:
             without_min_member = [PodSet("minimum", 1, resources.minimum or {})]
             pod_sets = resources.pod_sets if resources.pods else without_min_member
-            counts = {self._task_spec(pods): min(pods.count, MOST_PODS) for pods in pod_sets}
+            counts = {self._task_spec(pod_set): pod_set.count for pod_set in pod_sets}
+            sized = [task for task in counts if task.requests or not resources.knows_requests]
             # Volcano takes the first pod of each task, then the second, and so on.
-            gang.tasks = tuple(
-                task
-                for number in range(max(counts.values()))
-                for task, count in counts.items()
-                if number < count and (task.requests or not resources.knows_requests)
-            )
-            best_effort_pods = sum(counts.values()) - len(gang.tasks)
+            turns = zip_longest(*(repeat(task, counts[task]) for task in sized))
+            gang.tasks = tuple(islice(filter(None, chain.from_iterable(turns)), MOST_PODS))
+            best_effort_pods = sum(counts.values()) - sum(counts[task] for task in sized)
             gang.min_available = max(0, min(max(1, min_member) - best_effort_pods, len(gang.tasks)))
         return gang
 
@@ -288,8 +290,7 @@ class Snapshot:
     def set_has_pods(self, job: JobInfo, has_pods: bool) -> None:
         if has_pods != job.has_pods:
             job.has_pods = has_pods
-            for task in job.gang.tasks:
-                add(job.queue.request, task.requests, 1 if has_pods else -1)
+            add(job.queue.request, job.gang.total_requests, 1 if has_pods else -1)
 
     def assign(self, task: TaskInfo, node: int) -> None:
         job, spec = task.job, task.spec

@@ -1,4 +1,4 @@
-"""Which releases of Volcano are possible: by its Deployment, or else by signs in its Queues."""
+"""Tells which releases of Volcano may be running, by its Deployment or else by its Queues."""
 
 from collections.abc import Iterable
 

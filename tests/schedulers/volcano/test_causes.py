@@ -103,7 +103,7 @@ def test_a_member_is_not_told_for_whom_nodes_are_tainted(viewer, member):
     cluster(group("w", 1, "Inqueue", status=unschedulable(message)))
 
     assert [
-        "secret" in page(each, "w").text + str(detail(each, "w")) for each in (viewer, member)
+        "secret" in page(client, "w").text + str(detail(client, "w")) for client in (viewer, member)
     ] == [True, False]
 
 

@@ -26,7 +26,7 @@ def notes(of):
 class TestCounts:
     def test_they_come_from_pod_groups_though_the_status_has_none(self):
         phases = ("", "Pending", "Inqueue", "Running", "Running", "Unknown", "Completed")
-        cluster(v.queue("a"), *(v.pod_group(f"g{n}", "a", each) for n, each in enumerate(phases)))
+        cluster(v.queue("a"), *(v.pod_group(f"g{n}", "a", phase) for n, phase in enumerate(phases)))
 
         assert queue("a").stats.counts == cohort("root").stats.counts == (2, 1, 3)
 
@@ -194,7 +194,7 @@ class TestFaults:
     def test_an_object_that_cannot_be_read_leaves_the_rest(self):
         cluster(v.queue("a"), v.queue("bad", capability={"cpu": "lots"}), v.pod_group("g", "a"))
 
-        assert [each.name for each in UnreadableObject.objects.all()] == ["bad"]
+        assert [row.name for row in UnreadableObject.objects.all()] == ["bad"]
         assert workload("g").state == "admitted"
 
 

@@ -106,12 +106,16 @@ CAUSES = {
 def queues(shown):
     found = {}
     for row in shown["cohorts"] + shown["cluster-queues"]:
-        found[row["name"]] = row | {"quotas": {each["resource"]: each for each in row["quotas"]}}
+        found[row["name"]] = row | {"quotas": {quota["resource"]: quota for quota in row["quotas"]}}
     return found
 
 
 def of_kind(step, kind):
-    return {each["metadata"]["name"]: each for each in v.objects_of(step) if each["kind"] == kind}
+    return {
+        manifest["metadata"]["name"]: manifest
+        for manifest in v.objects_of(step)
+        if manifest["kind"] == kind
+    }
 
 
 def is_paused(queue):
@@ -119,7 +123,7 @@ def is_paused(queue):
 
 
 def check_counts(step, shown):
-    parents = {name: each["spec"].get("parent") for name, each in of_kind(step, "Queue").items()}
+    parents = {name: queue["spec"].get("parent") for name, queue in of_kind(step, "Queue").items()}
     expected = Counter()
     for group in v.truth_of(step)["podGroups"].values():
         name = group["queue"]
@@ -213,7 +217,7 @@ def test_a_step_that_follows_the_others_equals_that_step_loaded_alone(replay):
 
 def without_starts(shown):
     """v1.15.1 dates a start anew, so only the earlier steps tell when it was."""
-    return shown | {"workloads": [each | {"admitted_at": None} for each in shown["workloads"]]}
+    return shown | {"workloads": [row | {"admitted_at": None} for row in shown["workloads"]]}
 
 
 def test_every_waiting_job_has_its_labelled_cause(scenario, replay):
@@ -239,7 +243,7 @@ def test_the_real_cap_and_deserved_are_those_of_the_schedulers_gauges(replay):
             for resource in GAUGES.keys() & row["quotas"].keys():
                 quota, (gauge, unit) = row["quotas"][resource], GAUGES[resource]
                 total = sum(
-                    parse_quantity(each["status"]["allocatable"].get(resource, 0)) for each in nodes
+                    parse_quantity(node["status"]["allocatable"].get(resource, 0)) for node in nodes
                 )
                 if (cap := gauges.get(f"volcano_queue_real_capacity_{gauge}")) is not None:
                     assert quota["maximum"] == min(cap / unit, total), (step, name, resource)

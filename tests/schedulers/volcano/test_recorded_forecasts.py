@@ -45,12 +45,16 @@ def steps(prefix):
 
 
 def of_kind(step, kind):
-    return {each["metadata"]["uid"]: each for each in v.objects_of(step) if each["kind"] == kind}
+    return {
+        manifest["metadata"]["uid"]: manifest
+        for manifest in v.objects_of(step)
+        if manifest["kind"] == kind
+    }
 
 
 def job_of(group):
     metadata = group["metadata"]
-    owners = [each for each in metadata.get("ownerReferences", ()) if each["kind"] == "Job"]
+    owners = [owner for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Job"]
     return f"{metadata['namespace']}/{(owners or [metadata])[0]['name']}"
 
 
@@ -67,21 +71,22 @@ def what_happened(before, after):
 
 def evicted(step):
     events = v.truth_of(step)["events"]
-    return {each["involvedObject"]["uid"] for each in events if each["reason"] == "Evict"}
+    return {event["involvedObject"]["uid"] for event in events if event["reason"] == "Evict"}
 
 
 def forecast_for(after):
     """Changes the stored state's quotas, states and priorities to those of that step."""
-    stored = {each.name: each.record for each in Queue.objects.all()}
+    stored = {row.name: row.record for row in Queue.objects.all()}
     queues = []
-    for each in of_kind(after, "Queue").values():
-        new = parse_queue(json.dumps(each).encode())
+    for manifest in of_kind(after, "Queue").values():
+        new = parse_queue(json.dumps(manifest).encode())
         if old := stored.get(new.name):
             reported = replace(old.reported, state=new.reported.state)
             if (new := replace(new, level=old.level, reported=reported)) != old:
                 queues.append(new)
     values = {
-        each["metadata"]["name"]: each["value"] for each in of_kind(after, "PriorityClass").values()
+        manifest["metadata"]["name"]: manifest["value"]
+        for manifest in of_kind(after, "PriorityClass").values()
     }
     classes = dict(Workload.objects.values_list("uid", "priority_class"))
     priorities = {
@@ -112,10 +117,10 @@ def test_the_allocation_afterwards_is_that_which_volcano_reported(step):
     before, after = steps(step)
     v.load_step(before)
 
-    stats = {key.name: each for key, each in forecast_for(after).stats.items()}
+    stats = {key.name: queue_stats for key, queue_stats in forecast_for(after).stats.items()}
 
-    for each in of_kind(after, "Queue").values():
-        theirs = parse_queue(json.dumps(each).encode())
+    for manifest in of_kind(after, "Queue").values():
+        theirs = parse_queue(json.dumps(manifest).encode())
         ours = {row.resource: row.allocated for row in stats[theirs.name].usage if row.allocated}
         assert ours == {row.resource: row.amount for row in theirs.reported.allocated if row.amount}
 
@@ -129,8 +134,8 @@ def test_reclaim_among_several_nodes_names_the_queue_but_cannot_name_the_job():
     forecast = forecast_for(after)
 
     assert what_happened(before, after) == (named(forecast.starts), {"nlp/rlhf-reward"})
-    assert [each.partition("/")[0] for each in named(forecast.evicts)] == ["nlp"]
-    assert any("depends on which pod is on which node" in each for each in forecast.caveats)
+    assert [name.partition("/")[0] for name in named(forecast.evicts)] == ["nlp"]
+    assert any("depends on which pod is on which node" in caveat for caveat in forecast.caveats)
 
 
 def test_a_pod_group_without_min_resources_is_a_doubt():
@@ -139,10 +144,10 @@ def test_a_pod_group_without_min_resources_is_a_doubt():
 
     forecast = forecast_for(after)
 
-    assert any("do not say what their pods request" in each for each in forecast.caveats)
+    assert any("do not say what their pods request" in caveat for caveat in forecast.caveats)
 
 
-@pytest.mark.parametrize("step", [each for each in v.STEPS if each.startswith(("wai", "wei"))])
+@pytest.mark.parametrize("step", [step for step in v.STEPS if step.startswith(("wai", "wei"))])
 def test_with_no_change_nothing_happens(step):
     load(*v.objects_of(step))
 

@@ -22,7 +22,7 @@ def followed(client, *states):
     for at, objects in enumerate(states):
         load(v.queue("q"), *objects, at=minute(at))
     found = detail(client, "w")
-    return [each["event"] for each in found["timeline"]], found["admitted_at"]
+    return [entry["event"] for entry in found["timeline"]], found["admitted_at"]
 
 
 NEW = ("Pending", -60)

@@ -35,7 +35,7 @@ def test_a_priority_follows_its_class_as_that_comes_changes_and_goes():
     group = v.pod_group("g", "a", priorityClassName="high")
     found = []
     for step, values in enumerate([[], [900], [7], []]):
-        load(QUEUE, group, *(v.priority_class("high", each) for each in values), at=minute(step))
+        load(QUEUE, group, *(v.priority_class("high", value) for value in values), at=minute(step))
         found.append(workload("g").priority)
 
     assert found == [0, 900, 7, 0]
