@@ -105,6 +105,18 @@ def waiting_causes(user, **query):
     return {job["cause"] for job in user.jobs(**query).values() if job["state"] != "admitted"}
 
 
+def test_the_demo_opens_on_every_state_and_on_a_job_that_lacks_some_pods(user):
+    vcjobs = user.controller.store.all("Job")[0]
+
+    assert {job["state"] for job in user.jobs().values()} == set(STAGES)
+    assert any(
+        (vcjob["metadata"]["namespace"], vcjob["spec"]["queue"]) == ("vision", "perception")
+        and vcjob["status"].get("running", 0) >= 4
+        and vcjob["status"].get("pending")
+        for vcjob in vcjobs
+    )
+
+
 def test_opening_mapping_lets_the_jobs_of_maps_go_on_or_say_what_they_lack(user):
     assert waiting_causes(user, namespace="maps") == {"queue-closed"}
 

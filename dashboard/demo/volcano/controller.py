@@ -104,7 +104,7 @@ class VolcanoController:
         self.store = Store(start)
         for manifest in manifests.fixed_objects():
             self.store.put(manifest)
-        self._today, self._random, self._relay_numbers = today, Random(7), count(1)
+        self._today, self._random, self._relay_numbers = today, Random(8), count(1)
         self._showcase_jobs = jobs.showcase_jobs(start, today)
         self._queues = QueueController(self.store)
         self._known_queues: dict[str, object] = {}  # What the scheduler was last told of each.

@@ -12,7 +12,13 @@ from dashboard.domain.pending_queues import age_in, sort_key
 from dashboard.domain.quantity import ENDLESS, scarce_first
 from dashboard.domain.queues import Level, QueueKey, QueueRecord, ResourceBounds
 from dashboard.domain.records import before
-from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
+from dashboard.domain.workloads import (
+    COUNTED_STATES,
+    PodSet,
+    WorkloadGroup,
+    WorkloadResources,
+    WorkloadState,
+)
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.volcano import quota, specs, versions
 from dashboard.schedulers.volcano.configuration import CAPACITY, DEFAULT_OVERCOMMIT, Policy
@@ -72,6 +78,8 @@ class Snapshot:
         self.inqueue = zero_resources()
         self.searches_left = MOST_SEARCHES
         self._gangs: dict[bytes, GangSpec] = {}
+        # Keeping each group alive ensures that no other takes its id.
+        self._group_gangs: dict[int, tuple[WorkloadGroup, GangSpec]] = {}
         self._resources_in_use = {
             allocation.resource
             for record in self.records.values()
@@ -87,8 +95,8 @@ class Snapshot:
             self.records.values(), key=lambda queue: (sort_key(0, queue.created_at, ""), queue.name)
         )
         queues = {record.name: QueueAttr(record.key, rank) for rank, record in enumerate(by_age)}
+        is_tree = self.policy == Policy.CAPACITY_TREE
         for queue in queues.values():
-            is_tree = self.policy == Policy.CAPACITY_TREE
             path = self.hierarchy.path(queue.key) if is_tree else [queue.key]
             queue.path = [queues[key.name] for key in reversed(path)]
         return queues
@@ -194,10 +202,16 @@ class Snapshot:
         return self.queues.get(group.cluster_queue) if is_seen else None
 
     def gang_of(self, group: WorkloadGroup) -> GangSpec:
-        resources, (_, min_member) = group.resources, group.scheduling_status.gang or (0, 0)
-        if (key := json.encode((resources, min_member))) in self._gangs:
-            return self._gangs[key]
-        gang = self._gangs[key] = GangSpec(
+        """Return one object for all groups that request the same."""
+        if id(group) not in self._group_gangs:
+            _, min_member = group.scheduling_status.gang or (0, 0)
+            if (key := json.encode((group.resources, min_member))) not in self._gangs:
+                self._gangs[key] = self._new_gang(group.resources, min_member)
+            self._group_gangs[id(group)] = group, self._gangs[key]
+        return self._group_gangs[id(group)][1]
+
+    def _new_gang(self, resources: WorkloadResources, min_member: int) -> GangSpec:
+        gang = GangSpec(
             self._requests(resources.minimum or {}),
             None if resources.booked is None else self._requests(resources.booked),
             resources.knows_requests,

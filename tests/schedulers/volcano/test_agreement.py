@@ -13,6 +13,7 @@ from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.queues import Level, QueueKey
 from dashboard.schedulers.manifests import read_manifest
 from tests.support.acting import preview
+from tests.support.builders import GPU
 from tests.support.dumps import START, load
 from tests.support.fit import ask
 from tests.support.volcano_clusters import (
@@ -271,6 +272,22 @@ class TestNamedCases:
 
         assert (fit["cause"], waiting["cause"]) == ("queue-at-share", "queue-at-share")
         assert gets_only_inqueue(opening)
+
+    def test_a_pause_holds_nothing_back_without_proportion_or_capacity(self):
+        """Only those two plugins read a queue's capability."""
+        queues = {"a": {}}
+        objects = Case(config("drf"), queues, [], job("new", "a", 2)).objects(job("new", "a", 2))
+        for manifest in objects:
+            if manifest["metadata"]["name"] == "a":
+                manifest["spec"]["capability"] = {"cpu": "1m", "memory": "1", GPU: "0"}
+        cluster_state, workloads = parse_cluster(objects)
+        simulation = VOLCANO.simulated_scheduler(cluster_state, [workloads["new"]])
+
+        (obstacle,) = explainer_for(cluster_state).obstacles(workloads["new"].group, "")
+
+        assert cluster_state.queues[OURS].is_paused
+        assert obstacle.cause.label == "unknown"
+        assert simulation.schedule(START)[-1].state == "admitted"
 
     def test_a_root_that_has_the_nodes_total_keeps_a_job_pending(self):
         """Up to v1.14.1, the root's real capability is the nodes' total, which `b` has taken."""
