@@ -14,7 +14,8 @@ from tests.support.processes import ROOT
 
 @pytest.mark.parametrize("name", SCHEDULERS)
 def test_every_cause_has_a_title_and_is_in_the_docs(name):
-    defined = vars(import_module(f"dashboard.schedulers.{name}.waiting.causes")).values()
+    module = {"kueue": "waiting.causes", "volcano": "causes"}[name]
+    defined = vars(import_module(f"dashboard.schedulers.{name}.{module}")).values()
     labels = {each.label for each in defined if isinstance(each, Cause)} - {UNKNOWN}
     docs = (ROOT / "docs/waiting.md").read_text()
 
