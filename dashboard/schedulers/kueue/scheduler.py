@@ -4,16 +4,16 @@ from collections.abc import Collection
 
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.schedulers.base import FairSharing, Scheduler
-from dashboard.schedulers.kueue import submissions
+from dashboard.schedulers.kueue import fair_sharing as fair_shares
+from dashboard.schedulers.kueue import preview, stats, submissions
+from dashboard.schedulers.kueue import quota_rows as headroom
 from dashboard.schedulers.kueue.acting import KueueActor
+from dashboard.schedulers.kueue.explain import KueueExplainer
+from dashboard.schedulers.kueue.flavors import flavor_deletion
 from dashboard.schedulers.kueue.lookups import KueueLookups
-from dashboard.schedulers.kueue.quota import fair_shares, figures, headroom
-from dashboard.schedulers.kueue.quota.flavor_deletion import flavor_deletion
 from dashboard.schedulers.kueue.reader import DEPLOYMENT_NAME, KueueReader
 from dashboard.schedulers.kueue.settings import settings_of
-from dashboard.schedulers.kueue.simulation import forecast
-from dashboard.schedulers.kueue.waiting.examiner import KueueExplainer
-from dashboard.schedulers.kueue.waiting.visibility import VisibilityApi
+from dashboard.schedulers.kueue.visibility import VisibilityApi
 from dashboard.schedulers.kueue.words import WORDS
 
 
@@ -27,7 +27,7 @@ class Kueue(KueueReader, Scheduler):
     positions_api = VisibilityApi()
     fair_sharing = FairSharing(fair_shares.DESCRIPTION, fair_shares.sharing)
 
-    assess = staticmethod(figures.assess)
+    assess = staticmethod(stats.assess)
     settings_of = staticmethod(settings_of)
     quota_rows = staticmethod(headroom.quota_rows)
     totals = staticmethod(headroom.totals)
@@ -37,7 +37,7 @@ class Kueue(KueueReader, Scheduler):
     priority_classes = staticmethod(submissions.priority_classes)
     workload_for = staticmethod(submissions.workload_for)
     flavor_deletion = staticmethod(flavor_deletion)
-    simulate = staticmethod(forecast.simulate)
+    simulate = staticmethod(preview.simulate)
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> dict[QueueKey, int]:
         counted = {}

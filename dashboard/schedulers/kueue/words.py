@@ -1,5 +1,5 @@
 from dashboard.domain.queues import Level
-from dashboard.schedulers.kueue.waiting.causes import TITLES
+from dashboard.schedulers.kueue.causes import TITLES
 from dashboard.schedulers.words import Term, Words
 
 _PASSING = "Place is not start order: a job that fits passes those that do not."

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from dashboard.domain.queues import Level
 from dashboard.models import Workload
-from dashboard.schedulers.kueue.simulation import doubts, tree_run
+from dashboard.schedulers.kueue import preview
+from dashboard.schedulers.kueue import simulate as tree_run
 from tests.support import builders as b
 from tests.support.dumps import load, queue
 from tests.support.forecasts import simulate
@@ -123,7 +124,7 @@ def test_draining_a_cluster_queue_misses_the_work_of_a_held_local_queue():
 
 
 @pytest.mark.parametrize(
-    ("policy", "unsure"), [("None", [doubts.LATE_DRAIN]), ("HoldAndDrain", [])]
+    ("policy", "unsure"), [("None", [preview.LATE_DRAIN]), ("HoldAndDrain", [])]
 )
 def test_a_drain_may_be_late_to_reach_a_local_queue_that_is_resumed(policy, unsure):
     drained = one_queue(b.quota(4), stopPolicy="HoldAndDrain")[:-1]
@@ -238,7 +239,7 @@ def test_a_victim_starts_again_on_another_flavor():
 
     assert outcome(forecast) == {"evicts": ["victim"], "starts": ["wide", "victim"]}
     assert allocated(forecast, "a") == {"spot": 4, "default": 2}
-    assert forecast.caveats == [doubts.RESTARTS]
+    assert forecast.caveats == [preview.RESTARTS]
 
 
 @pytest.mark.parametrize(
@@ -274,7 +275,7 @@ def test_partial_admission_takes_as_many_pods_as_fit():
     forecast = simulate([resized("cq", 7)])
 
     assert allocated(forecast, "cq") == {"default": 7}
-    assert forecast.caveats == [doubts.FEWER_PODS]
+    assert forecast.caveats == [preview.FEWER_PODS]
 
 
 def test_lowering_quota_strands_what_could_have_fitted_in_any_queue_of_the_cohort():
@@ -316,14 +317,14 @@ def test_a_preemption_that_is_under_way_is_counted_in_but_not_as_an_eviction():
 
     forecast = simulate([resized("cq", 3)])
 
-    assert (outcome(forecast), forecast.caveats) == ({"starts": ["preemptor"]}, [doubts.UNDER_WAY])
+    assert (outcome(forecast), forecast.caveats) == ({"starts": ["preemptor"]}, [preview.UNDER_WAY])
 
 
 def test_it_says_when_chance_decides():
     queues = [*team("a", b.quota(0)), *team("b", b.quota(0)), b.cohort("all", b.quota(0))]
     load(b.flavor(), *queues, asks("one", 1, "a"), asks("other", 1, "b"))
 
-    assert simulate([resized("all", 1, Level.COHORT)]).caveats == [doubts.TIES]
+    assert simulate([resized("all", 1, Level.COHORT)]).caveats == [preview.TIES]
     assert simulate([resized("all", 2, Level.COHORT)]).caveats == []
 
 
@@ -336,7 +337,7 @@ def test_it_says_that_drained_work_returns_in_no_set_order_if_not_all_of_it_fits
 
     forecast = simulate([stopped("cq", "None")])
 
-    assert (outcome(forecast), forecast.caveats) == ({"starts": ["job0"]}, [doubts.RETURNING])
+    assert (outcome(forecast), forecast.caveats) == ({"starts": ["job0"]}, [preview.RETURNING])
 
 
 def test_local_queues_take_turns_by_use_and_checks_keep_a_start_reserved():
@@ -358,7 +359,7 @@ def test_local_queues_take_turns_by_use_and_checks_keep_a_start_reserved():
 
     assert outcome(forecast) == {"starts": ["modest"]}
     assert forecast.stats[queue("cq").key].counts == (1, 1, 0)
-    assert forecast.caveats == [doubts.CHECKS, doubts.BY_USAGE]
+    assert forecast.caveats == [preview.CHECKS, preview.BY_USAGE]
 
 
 def test_past_its_limit_it_gives_out_only_free_quota_and_says_so(monkeypatch):

@@ -11,7 +11,7 @@ from dashboard.schedulers.changes import Availability, Form, PlannedChange, Writ
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.acting.targets import place
 from dashboard.schedulers.kueue.policies import reclaim_policy
-from dashboard.schedulers.kueue.quota.states import DRAIN
+from dashboard.schedulers.kueue.stats import DRAIN
 
 _RUNNING, _HOLD = "None", "Hold"
 _POLICIES: dict[str, tuple[str, str]] = {

@@ -10,8 +10,8 @@ from dashboard.domain.spelling import Speller
 from dashboard.domain.workloads import WorkloadGroup, WorkloadState
 from dashboard.schedulers.kueue import kinds
 from dashboard.schedulers.kueue.configuration import EXCLUDED
+from dashboard.schedulers.kueue.eligibility import QueueRules
 from dashboard.schedulers.kueue.rules.paths import GROUPS, about, flavors_in, quota_paths
-from dashboard.schedulers.kueue.waiting.intake import QueueRules
 from dashboard.schedulers.rules import (
     IMPLAUSIBLE_UNIT,
     Rule,

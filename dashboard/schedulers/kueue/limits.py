@@ -8,7 +8,7 @@ from dashboard.domain.pending_queues import RequestRange
 from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey
 from dashboard.domain.quota_tree import QuotaTree
 from dashboard.domain.stats import QueueStats
-from dashboard.schedulers.kueue.quota.headroom import trees_of, with_others_as_one
+from dashboard.schedulers.kueue.quota_rows import trees_of, with_others_as_one
 
 Trees = Mapping[FlavorResource, QuotaTree]
 

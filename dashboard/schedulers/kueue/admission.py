@@ -8,9 +8,9 @@ from typing import NamedTuple
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import AdmissionPolicy, FlavorResource
 from dashboard.domain.workloads import WorkloadResources
-from dashboard.schedulers.kueue.quota.flavor_fit import Amounts, Need, Offer, resized
-from dashboard.schedulers.kueue.simulation.ledger import Bid, Tenant
-from dashboard.schedulers.kueue.simulation.preemption import victims_for
+from dashboard.schedulers.kueue.flavors import Amounts, Need, Offer, resized
+from dashboard.schedulers.kueue.preemption import victims_for
+from dashboard.schedulers.kueue.snapshot import Bid, Tenant
 
 # For each need, the flavor at which the next try begins. Empty if all begin again.
 Progress = tuple[int, ...]

@@ -7,9 +7,8 @@ from decimal import Decimal
 from dashboard.domain.explanations import Bottleneck, FitDetails, Obstacle, Remedy, ResourceFit, Who
 from dashboard.domain.quantity import ZERO, say_all, say_amount, say_count, say_number, scarce_first
 from dashboard.domain.queues import FlavorResource, QueueKey, QueueRecord
-from dashboard.schedulers.kueue.policies import reclaim_policy
-from dashboard.schedulers.kueue.quota.cohort_pool import Pool
-from dashboard.schedulers.kueue.quota.flavor_fit import (
+from dashboard.schedulers.kueue import causes
+from dashboard.schedulers.kueue.flavors import (
     Amounts,
     Need,
     Room,
@@ -17,7 +16,8 @@ from dashboard.schedulers.kueue.quota.flavor_fit import (
     first_fit,
     nearest_fit,
 )
-from dashboard.schedulers.kueue.waiting import causes
+from dashboard.schedulers.kueue.limits import Pool
+from dashboard.schedulers.kueue.policies import reclaim_policy
 
 
 @dataclass(frozen=True)

@@ -20,14 +20,14 @@ from dashboard.domain.queues import (
 )
 from dashboard.domain.quota_tree import QuotaTree, ResourceNode
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.kueue import eligibility
+from dashboard.schedulers.kueue.flavors import Amounts
 from dashboard.schedulers.kueue.policies import (
     borrow_policy,
     reclaim_policy,
     weight_of,
     within_policy,
 )
-from dashboard.schedulers.kueue.quota.flavor_fit import Amounts
-from dashboard.schedulers.kueue.waiting import faults
 
 _NO_WEIGHT = 1e-60  # A borrower of weight 0 has a greater share than any other.
 by_turn = attrgetter("turn")
@@ -205,7 +205,9 @@ class Ledger:
         members: dict[QueueKey | None, Member] = {}
         for key in hierarchy.below([root]):
             queue, parent = cluster_state.queues[key], members.get(hierarchy.parent.get(key))
-            is_faulty = any(faults.of_queue(queue, cluster_state, key in hierarchy.under_cycle))
+            is_faulty = any(
+                eligibility.of_queue(queue, cluster_state, key in hierarchy.under_cycle)
+            )
             members[key] = Member(queue, parent, self, not is_faulty)
         for member in reversed(members.values()):
             if member.parent:

@@ -1,5 +1,3 @@
-"""Which flavors suit a workload, and whether it fits in a given room on them."""
-
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import islice, product
@@ -10,9 +8,10 @@ from msgspec.structs import replace
 
 from dashboard.domain.explanations import Bottleneck
 from dashboard.domain.placement import Placement, Taint
-from dashboard.domain.quantity import ZERO, add_into, add_up
-from dashboard.domain.queues import FlavorResource, QueueRecord
+from dashboard.domain.quantity import ZERO, add_into, add_up, say_count
+from dashboard.domain.queues import FlavorResource, Level, QueueKey, QueueRecord
 from dashboard.domain.records import FlavorRecord
+from dashboard.domain.stats import QueueStats
 from dashboard.domain.workloads import PodSet, WorkloadResources
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
@@ -245,3 +244,30 @@ def _costs(pod_set: PodSet, smallest: bool) -> dict[str, Decimal]:
     if smallest and pod_set.min_count is not None:
         pod_set = resized(pod_set, pod_set.min_count)
     return pod_set.requests | {"pods": Decimal(pod_set.count)}
+
+
+def flavor_deletion(flavor: FlavorRecord, users: Mapping[QueueKey, QueueStats]) -> str:
+    listing = [
+        key
+        for key, stats in users.items()
+        if any(row.flavor == flavor.name and row.own_nominal is not None for row in stats.usage)
+    ]
+    queues = sum(each.level == Level.CLUSTER_QUEUE for each in listing)
+    cohorts = len(listing) - queues
+    if queues:
+        held = f"Terminating until it is taken out of {say_count(queues, 'cluster queue')}"
+        if flavor.terminating:
+            return f"It stays {held}. Jobs are still admitted to it, and none is evicted."
+        return (
+            f"It would stay {held}. Jobs would still be admitted to it, and none evicted. The "
+            "deletion could not be taken back."
+        )
+    if flavor.terminating:
+        return "No cluster queue lists it, so it goes as soon as Kueue's controller notices."
+    effects = (
+        f"The quota that {say_count(cohorts, 'cohort')} set{'s' * (cohorts == 1)} on it, which no "
+        "cluster queue can use now, would stay unusable." * bool(cohorts),
+        "Workloads that still hold it would run on." * (len(users) > len(listing)),
+    )
+    rest = " ".join(filter(None, effects)) or "No queue or job would notice."
+    return f"It would go at once, since no cluster queue lists it. {rest}"

@@ -7,12 +7,12 @@ from dashboard.domain.queues import Hierarchy, QueueKey
 from dashboard.domain.stats import CohortSharing, FairShare, QueueStats
 from dashboard.domain.workloads import WorkloadGroup
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.kueue import causes
 from dashboard.schedulers.kueue.configuration import shares_fairly
+from dashboard.schedulers.kueue.flavors import Offer, nearest_fit
 from dashboard.schedulers.kueue.policies import weight_of
-from dashboard.schedulers.kueue.quota.flavor_fit import Offer, nearest_fit
-from dashboard.schedulers.kueue.quota.headroom import trees_of
-from dashboard.schedulers.kueue.simulation.ledger import Ledger, Member
-from dashboard.schedulers.kueue.waiting import causes
+from dashboard.schedulers.kueue.quota_rows import trees_of
+from dashboard.schedulers.kueue.snapshot import Ledger, Member
 
 # The causes of a wait that a larger part of the cohort's quota would end.
 _COULD_GAIN = {

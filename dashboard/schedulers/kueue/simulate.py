@@ -1,7 +1,5 @@
-"""What follows from a change in one tree of cohorts: who is stopped, who is woken, and when."""
-
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -18,18 +16,64 @@ from dashboard.domain.workloads import (
     WorkloadState,
 )
 from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.kueue import causes
+from dashboard.schedulers.kueue.cycles import Backlog, Cycles, Waiter
+from dashboard.schedulers.kueue.eligibility import QueueRules
+from dashboard.schedulers.kueue.flavors import Amounts
 from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
-from dashboard.schedulers.kueue.quota.flavor_fit import Amounts
-from dashboard.schedulers.kueue.quota.states import DRAIN
-from dashboard.schedulers.kueue.simulation.backlog import Backlog, Waiter
-from dashboard.schedulers.kueue.simulation.cycles import Cycles
-from dashboard.schedulers.kueue.simulation.ledger import Ledger, Tenant
-from dashboard.schedulers.kueue.simulation.stop_policies import Routes
-from dashboard.schedulers.kueue.waiting import causes
-from dashboard.schedulers.kueue.waiting.intake import QueueRules
+from dashboard.schedulers.kueue.snapshot import Ledger, Tenant
+from dashboard.schedulers.kueue.stats import DRAIN, STOPPED
 
 MOST_EFFORT = 90_000
 _MOST_EVICTIONS = 3  # Of one workload. Kueue's preemptions can go round without end.
+
+
+class Routes:
+    """Queues go by namespace and name here; a cluster queue has no namespace."""
+
+    def __init__(
+        self,
+        before: Mapping[QueueKey, QueueRecord],
+        proposed_change: ProposedChange,
+        backlogs: Mapping[str, Backlog],
+    ) -> None:
+        self._backlogs = backlogs
+        self._local = {
+            (key.namespace, key.name): proposed_change.queues.get(key, each)
+            for key, each in before.items()
+            if key.namespace
+        }
+        self._were_stopped = {
+            (key.namespace, key.name) for key, each in before.items() if each.stop_policy in STOPPED
+        }
+        self._switched = {
+            (key.namespace, key.name)
+            for key, each in proposed_change.queues.items()
+            if each.stop_policy != before[key].stop_policy
+        }
+
+    def backlog(self, group: WorkloadGroup) -> Backlog | None:
+        """Kueue forgets a stopped local queue, and with it the way to the cluster queue."""
+        local = self._local.get((group.namespace, group.local_queue))
+        is_open = local and local.stop_policy not in STOPPED
+        return self._backlogs.get(local.parent) if local and is_open else None
+
+    def new_stop(self, group: WorkloadGroup) -> str:
+        """So the drain of a cluster queue misses the work of a held or deleted local queue."""
+        local = group.namespace, group.local_queue
+        if local not in self._switched and ("", group.cluster_queue) not in self._switched:
+            return ""
+        if backlog := self.backlog(group):
+            policy = backlog.member.queue.stop_policy
+        else:
+            policy = self._local[local].stop_policy if local in self._switched else ""
+        return policy if policy in STOPPED else ""
+
+    def local_was_stopped(self, group: WorkloadGroup) -> bool:
+        return (group.namespace, group.local_queue) in self._were_stopped
+
+    def cluster_was_stopped(self, group: WorkloadGroup) -> bool:
+        return ("", group.cluster_queue) in self._were_stopped
 
 
 class TreeRun:

@@ -1,1 +1,0 @@
-"""What each queue has, holds and could get."""

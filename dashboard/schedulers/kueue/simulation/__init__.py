@@ -1,1 +1,0 @@
-"""Kueue's admission and preemption, run on the stored state."""

@@ -1,1 +1,0 @@
-"""Why a Workload waits, and where it stands in line."""
