@@ -51,7 +51,9 @@ def readings_since(scheduler: Scheduler, store: Store, version: int) -> Iterator
     for source in scheduler.sources:
         reading = Reading(scheduler, source)
         reading.changes.complete = not version
-        for event in store.events_after(source.kind.name, version) or ():
+        events = store.events_after(source.kind.name, version) or ()
+        # As in a poll, only the last event of each object counts.
+        for event in {event.object["metadata"]["uid"]: event for event in events}.values():
             record = parse_object(scheduler, source.kind, msgspec.json.encode(event.object))
             (reading.changes.gone if event.type == "DELETED" else reading.changes.present).append(
                 record
