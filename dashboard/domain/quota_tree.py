@@ -1,196 +1,181 @@
-"""Borrowing and lending of one flavor and resource through a tree of cohorts."""
+"""Computes borrowing and lending of one flavor and resource through a tree of cohorts.
+
+The definitions and names are those of Kueue's `resource_node.go`."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from decimal import Decimal
+from functools import cached_property
+
+from msgspec.structs import replace
 
 from dashboard.domain.quantity import ENDLESS, ZERO
 from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, Quota
 
 
 class ResourceNode:
-    """One queue's place in a tree, without what the queues below keep back and use of that."""
+    """Holds the quota, limits and usage of one cluster queue or cohort.
 
-    __slots__ = ("ceiling", "drawn", "kept", "maximum", "parent", "pool")
+    `local_quota` is the part of its quota that its lending limit keeps from its parent. So a
+    cohort's `subtree_quota` and `usage` leave out what its members keep and use locally.
+    `max_usage` is what its borrowing limit allows, and `potential_available` is what it could
+    get if nothing ran anywhere."""
 
-    def __init__(self, parent: "ResourceNode | None", pool: Decimal, quota: Quota | None) -> None:
-        self.parent, self.pool, self.drawn = parent, pool, ZERO
-        self.kept = _kept(pool, quota)
+    def __init__(
+        self, key: QueueKey, parent: "ResourceNode | None", total: Decimal, quota: Quota | None
+    ) -> None:
+        self.key, self.parent = key, parent
+        self.subtree_quota, self.usage = total, ZERO
+        self.local_quota = _local_quota(total, quota)
         limit = quota.borrowing_limit if quota and parent else None
-        self.ceiling = ENDLESS if limit is None else pool + limit
-        self.maximum: Decimal = min(parent.maximum + self.kept, self.ceiling) if parent else pool
+        self.max_usage = ENDLESS if limit is None else total + limit
+        self.potential_available: Decimal = (
+            min(parent.potential_available + self.local_quota, self.max_usage) if parent else total
+        )
 
-    def draw(self, amount: Decimal) -> None:
-        """A negative amount gives back."""
-        step: ResourceNode | None = self
-        while step and amount:
-            before = step.drawn
-            step.drawn = after = before + amount
-            if kept := step.kept:
-                amount = max(after, kept) - max(before, kept)
-            step = step.parent
+    def add_usage(self, amount: Decimal) -> None:
+        """Add usage, and charge the cohorts for what exceeds local quota. It may be negative."""
+        node: ResourceNode | None = self
+        while node and amount:
+            before = node.usage
+            node.usage = after = before + amount
+            if local_quota := node.local_quota:
+                amount = max(after, local_quota) - max(before, local_quota)
+            node = node.parent
 
-    def room(self) -> Decimal:
-        return self.room_given(self.parent.room()) if self.parent else self.pool - self.drawn
+    def available(self, unlimited: Container[QueueKey] = ()) -> Decimal:
+        """Return what it could take now. That is negative if quota was cut below its usage.
 
-    def room_given(self, of_parent: Decimal) -> Decimal:
-        if self.kept > self.drawn:
-            of_parent += self.kept - self.drawn
-        return of_parent if self.ceiling is ENDLESS else min(of_parent, self.ceiling - self.drawn)
+        The queues in `unlimited` count as if they could borrow any amount, even the root."""
+        node, local, most = self, ZERO, ENDLESS
+        while node.parent:
+            if node.max_usage is not ENDLESS and node.key not in unlimited:
+                most = min(most, local + node.max_usage - node.usage)
+            if node.local_quota > node.usage:
+                local += node.local_quota - node.usage
+            node = node.parent
+        if node.key in unlimited:
+            return most
+        from_root = local + node.subtree_quota - node.usage
+        return from_root if most is ENDLESS else min(most, from_root)
 
     @property
-    def unlent(self) -> Decimal:
-        """The idle quota that its lending limit keeps back."""
-        return self.kept - self.drawn if self.kept > self.drawn else ZERO
+    def local_available(self) -> Decimal:
+        """Return the unused quota that its lending limit keeps from its parent."""
+        return self.local_quota - self.usage if self.local_quota > self.usage else ZERO
 
 
 class QuotaTree:
-    """Each queue keeps back what its lending limit says, and pools the rest with its parent."""
+    """Holds the `ResourceNode`s of one flavor and resource, and makes each on first use."""
 
     def __init__(
         self,
         hierarchy: Hierarchy,
         quotas: Mapping[QueueKey, Quota],
-        held: Mapping[QueueKey, Decimal],
+        usage: Mapping[QueueKey, Decimal],
     ) -> None:
-        """Only cluster queues hold anything."""
-        self._hierarchy = hierarchy
-        self._quotas = quotas
-        # Of the whole subtree.
-        self.nominal: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
-        self.allocated: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
-        # Nominal, less what the queues below keep back.
-        self.pool: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
-        self._accounts: dict[QueueKey, ResourceNode] = {}
+        """`usage` is that of the cluster queues at the start. The nodes track later changes."""
+        self._hierarchy, self._quotas, self._initial_usage = hierarchy, quotas, usage
+        self.nominal: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)  # Of whole subtrees.
+        self._subtree_quota: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        self._nodes: dict[QueueKey, ResourceNode] = {}
         self._add_quotas()
-        self._add_holdings(held)
+        self._add_initial_usage()
 
-    def account(self, key: QueueKey) -> ResourceNode:
-        if key not in self._accounts:
-            above = None
+    def node(self, key: QueueKey) -> ResourceNode:
+        if key not in self._nodes:
+            parent = None
             for step in reversed(self._hierarchy.path(key)):
-                if step not in self._accounts:
-                    self._accounts[step] = ResourceNode(
-                        above, self.pool[step], self._quotas.get(step)
+                if step not in self._nodes:
+                    node = ResourceNode(
+                        step, parent, self._subtree_quota[step], self._quotas.get(step)
                     )
-                    if step.level == Level.CLUSTER_QUEUE:
-                        self._accounts[step].drawn = self.allocated[step]
-                above = self._accounts[step]
-        return self._accounts[key]
+                    node.usage = self._initial_usage.get(step, ZERO)
+                    self._nodes[step] = node
+                parent = self._nodes[step]
+        return self._nodes[key]
 
-    def kept(self, key: QueueKey) -> Decimal:
-        """What its lending limit keeps back, idle or not."""
-        return _kept(self.pool[key], self._quotas.get(key))
+    def local_quota(self, key: QueueKey) -> Decimal:
+        return _local_quota(self._subtree_quota[key], self._quotas.get(key))
 
-    def allocate(self, key: QueueKey, amount: Decimal) -> None:
-        """A negative amount gives back."""
-        self.account(key).draw(amount)
-        for step in self._hierarchy.path(key):
-            self.allocated[step] += amount
-
-    def borrowed(self, key: QueueKey) -> Decimal:
-        """What the subtree holds above its nominal. A root has nobody to borrow from."""
-        if key not in self._hierarchy.parent:
-            return ZERO
-        return max(ZERO, self.allocated[key] - self.nominal[key])
-
-    def available(self, key: QueueKey) -> Decimal:
-        """What the subtree could still take. Negative after quota was cut below its use."""
-        amount = self.room(key)
-        spare = self._spare_below(key, amount)
-        return max(ZERO, amount) + spare if spare else amount
-
-    def room(self, key: QueueKey, lifted: Container[QueueKey] = ()) -> Decimal:
-        """For a cluster queue, if those in `lifted` could borrow without limit: a root too."""
-        root, *rest = reversed(self._hierarchy.path(key))
-        amount = ENDLESS if root in lifted else self.account(root).room()
-        for step in rest:
-            account = self.account(step)
-            amount = amount + account.unlent if step in lifted else account.room_given(amount)
-        return amount
-
-    def maximum(self, key: QueueKey) -> Decimal:
-        """What the subtree could take if nothing ran anywhere."""
-        return self.account(key).maximum + self.nominal[key] - self.pool[key]
-
-    def _spare_below(self, top: QueueKey, room: Decimal) -> Decimal:
-        """Kept-back quota that its keepers can still use. An overdrawn pool counts against each."""
-        spare = ZERO
-        reached = [(top, room)]
-        for key, room in reached:
-            if self.nominal[key] == self.pool[key]:
+    def available(self, top: QueueKey) -> Decimal:
+        """Return what a whole subtree could still take, with its members' unused local quota."""
+        shared, local = self.node(top).available(), ZERO
+        reached = [(top, shared)]
+        for key, available in reached:
+            if self.nominal[key] == self._subtree_quota[key]:
                 continue
-            for child in self._hierarchy.children[key]:
-                own = self.account(child).room_given(min(room, ZERO))
-                spare += max(ZERO, own)
-                reached.append((child, own))
-        return spare
+            for child in map(self.node, self._hierarchy.children[key]):
+                # If the cohort is over its quota, that counts against each of its members.
+                usable = min(available, ZERO) + child.local_available
+                usable = min(usable, child.max_usage - child.usage)
+                local += max(ZERO, usable)
+                reached.append((child.key, usable))
+        return max(ZERO, shared) + local if local else shared
+
+    def maximum(self, top: QueueKey) -> Decimal:
+        """Return what a whole subtree could take if nothing ran anywhere."""
+        return self.node(top).potential_available + self.nominal[top] - self._subtree_quota[top]
+
+    @cached_property
+    def without_lending_limits(self) -> "QuotaTree":
+        """Return the tree, with its initial usage, as it would be if every queue lent all."""
+        unlimited = {
+            key: replace(quota, lending_limit=None)
+            for key, quota in self._quotas.items()
+            if quota.lending_limit is not None
+        }
+        if not unlimited:
+            return self
+        return QuotaTree(self._hierarchy, {**self._quotas, **unlimited}, self._initial_usage)
 
     def _add_quotas(self) -> None:
-        """The cluster queues of a cohort are added up first, so that few walk the tree."""
+        """Add up the cluster queues of each cohort first, so that few amounts walk up the tree."""
         nominal: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
-        pooled: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        shared: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
         for key, quota in self._quotas.items():
             amount = quota.nominal
             if key.level == Level.CLUSTER_QUEUE and (cohort := self._hierarchy.parent.get(key)):
-                self.nominal[key] = self.pool[key] = amount
+                self.nominal[key] = self._subtree_quota[key] = amount
                 nominal[cohort] += amount
-                pooled[cohort] += amount - _kept(amount, quota)
+                shared[cohort] += amount - _local_quota(amount, quota)
             else:
                 nominal[key] += amount
-                pooled[key] += amount
-        for key, passed_up in pooled.items():
+                shared[key] += amount
+        for key, passed_up in shared.items():
             for step in self._hierarchy.path(key):
                 self.nominal[step] += nominal[key]
-                before = self.pool[step] - self.kept(step)
-                self.pool[step] += passed_up
-                passed_up = self.pool[step] - self.kept(step) - before
+                lent_before = self._subtree_quota[step] - self.local_quota(step)
+                self._subtree_quota[step] += passed_up
+                passed_up = self._subtree_quota[step] - self.local_quota(step) - lent_before
 
-    def _add_holdings(self, held: Mapping[QueueKey, Decimal]) -> None:
-        allocated: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
-        drawn: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
-        self.allocated.update(held)
-        for key, amount in held.items():
+    def _add_initial_usage(self) -> None:
+        by_cohort: defaultdict[QueueKey, Decimal] = defaultdict(Decimal)
+        for key, amount in self._initial_usage.items():
             if cohort := self._hierarchy.parent.get(key):
-                allocated[cohort] += amount
-                drawn[cohort] += max(ZERO, amount - kept) if (kept := self.kept(key)) else amount
-        for cohort, amount in drawn.items():
-            self.account(cohort).draw(amount)
-            for step in self._hierarchy.path(cohort):
-                self.allocated[step] += allocated[cohort]
+                local_quota = self.local_quota(key)
+                by_cohort[cohort] += max(ZERO, amount - local_quota) if local_quota else amount
+        for cohort, amount in by_cohort.items():
+            self.node(cohort).add_usage(amount)
 
 
-def _kept(pool: Decimal, quota: Quota | None) -> Decimal:
+QuotaTrees = Mapping[FlavorResource, QuotaTree]
+
+
+def _local_quota(subtree_quota: Decimal, quota: Quota | None) -> Decimal:
     if quota is None or quota.lending_limit is None:
         return ZERO
-    return max(ZERO, pool - quota.lending_limit)
+    return max(ZERO, subtree_quota - quota.lending_limit)
 
 
 def quota_trees(
     hierarchy: Hierarchy,
-    quotas: Iterable[tuple[QueueKey, Quota]],
-    holdings: Iterable[tuple[QueueKey, FlavorResource, Decimal]] = (),
-) -> defaultdict[FlavorResource, QuotaTree]:
-    """One tree for each flavor and resource. `holdings` are those of cluster queues."""
-    by_flavor_resource: defaultdict[FlavorResource, dict[QueueKey, Quota]] = defaultdict(dict)
-    for key, quota in quotas:
-        by_flavor_resource[quota.flavor, quota.resource][key] = quota
-    held: defaultdict[FlavorResource, dict[QueueKey, Decimal]] = defaultdict(dict)
-    for key, flavor_resource, amount in holdings:
-        held[flavor_resource][key] = held[flavor_resource].get(key, ZERO) + amount
-    return trees_by_flavor_resource(hierarchy, by_flavor_resource, held)
-
-
-def trees_by_flavor_resource(
-    hierarchy: Hierarchy,
     quotas: Mapping[FlavorResource, Mapping[QueueKey, Quota]],
-    held: Mapping[FlavorResource, Mapping[QueueKey, Decimal]],
-) -> defaultdict[FlavorResource, QuotaTree]:
-    trees: defaultdict[FlavorResource, QuotaTree] = defaultdict(
-        lambda: QuotaTree(hierarchy, {}, {})
-    )
-    for flavor_resource in dict.fromkeys((*quotas, *held)):
-        trees[flavor_resource] = QuotaTree(
-            hierarchy, quotas.get(flavor_resource, {}), held.get(flavor_resource, {})
-        )
-    return trees
+    usage: Mapping[FlavorResource, Mapping[QueueKey, Decimal]],
+) -> QuotaTrees:
+    """Return a tree for each flavor and resource. One that nobody lists gets an empty tree."""
+    trees = {
+        listed: QuotaTree(hierarchy, quotas.get(listed, {}), usage.get(listed, {}))
+        for listed in dict.fromkeys((*quotas, *usage))
+    }
+    return defaultdict(lambda: QuotaTree(hierarchy, {}, {}), trees)

@@ -60,7 +60,7 @@ def test_available_and_maximum_follow_kueues_definitions(nodes):
     )
     for n in leaves:
         if n % 2:
-            tree.allocate(key(n), Decimal(-5))
+            tree.node(key(n)).add_usage(Decimal(-5))
 
     assert [(tree.available(key(n)), tree.maximum(key(n))) for n in leaves] == [
         (available(n), maximum(n)) for n in leaves

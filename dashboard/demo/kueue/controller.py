@@ -1,79 +1,189 @@
-"""Joins the simulation to the store, as Kueue's controller is joined to an API server."""
+"""Joins the model of Kueue to the store, as Kueue's controller is joined to an API server.
+
+The model decides who is admitted and evicted. This module only passes on edits and results."""
 
 from datetime import datetime, timedelta
+from typing import Any
 
-from dashboard.demo.kueue import job_manifests, manifests, statuses
+from msgspec import json
+
+from dashboard.demo.kueue import job_manifests, manifests
+from dashboard.demo.kueue.jobs import Flaw, Job, JobOwners
 from dashboard.demo.kueue.organisation import PRIORITIES, TEAMS
-from dashboard.demo.kueue.settings import read_settings
-from dashboard.demo.kueue.simulation import Simulation, key_of
-from dashboard.demo.store import Store, shelf
+from dashboard.demo.relay import runtime as relay_runtime
+from dashboard.demo.store import Json, Store, shelf
 from dashboard.demo.webhooks.kueue import PRIORITY_CLASS
+from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
+from dashboard.domain.pending_queues import sort_key
+from dashboard.domain.queues import Level, QueueKey, QueueRecord, held_by_flavor_resource
+from dashboard.domain.workloads import HOLDING_STATES, WorkloadGroup, WorkloadState
+from dashboard.schedulers.cluster_state import ClusterState
+from dashboard.schedulers.registry import SCHEDULERS
+from dashboard.schedulers.simulation import Simulation, Transition
 
-_LONGEST_STEP = timedelta(minutes=30)
+_KUEUE = SCHEDULERS["kueue"]
+_KINDS = {source.kind.name: source.kind for source in _KUEUE.sources}
+_STEP = timedelta(minutes=30)  # New jobs reach Kueue at least this often.
+_CHECK_TAKES = timedelta(minutes=4)
+_BROKEN_FOR = timedelta(hours=7)  # That long before today, a queue came to list a missing flavor.
 
 
 class KueueController:
     def __init__(self, start: datetime, today: datetime) -> None:
+        # Kubernetes keeps times in whole seconds, and the model must see what a poll will.
+        self._start, self._today = start.replace(microsecond=0), today.replace(microsecond=0)
         self.store = Store(start)
-        self._start = start
-        self._simulation = Simulation(start, today)
-        self._yet_to_break = [team for team in TEAMS if team.missing_flavor]
         for fixed in manifests.fixed_objects(start):
             self.store.put(fixed)
+        self._owners = JobOwners(self._today)
+        self._jobs: dict[str, Job] = {}  # By uid.
+        self._changed: dict[str, Job] = {}  # These must be published, or deleted from the store.
+        self._groups: dict[object, WorkloadGroup] = {}  # Equal jobs are parsed only once.
+        self._yet_to_break = [team for team in TEAMS if team.missing_flavor]
+        self._specs: dict[str, Json] = {}  # What each queue last had, by its uid.
+        self._queues: dict[QueueKey, QueueRecord] = {}
+        self._read_edited_queues()
+        support = {kind: self._records(kind) for kind in ("Namespace", "AdmissionCheck")}
+        cluster_state = ClusterState(
+            dict(self._queues), (), self._records("ResourceFlavor"), support
+        )
+        scheduler = _KUEUE.simulated_scheduler(cluster_state, ())  # type: ignore[attr-defined]
+        self._simulation = Simulation(scheduler, self._start)
 
     def run_until(self, time: datetime) -> None:
-        simulation = self._simulation
+        time, simulation = time.replace(microsecond=0), self._simulation
         with self.store.lock:
-            simulation.configure(read_settings(self.store))
-            self._take_up_edits_of_jobs()
+            self._take_up_edits()
             while simulation.now < time:
-                simulation.advance(min(time, simulation.now + _LONGEST_STEP))
-            self._add_missing_flavors()
-            self._publish_workloads()
-            self._publish_queues()
+                self._advance(min(time, simulation.now + _STEP))
+            self._publish()
 
-    def _take_up_edits_of_jobs(self) -> None:
-        """A job is stored only from its edit until its Workload has followed."""
-        simulation, store = self._simulation, self.store
-        edited = {
-            each["metadata"]["uid"]: each
+    def _records(self, kind: str) -> dict[str, Any]:
+        return {stored["metadata"]["name"]: _parse(stored) for stored in self.store.all(kind)[0]}
+
+    def _read_edited_queues(self) -> dict[QueueKey, QueueRecord]:
+        """Parse the queues whose spec or labels have changed. Their status is our own output."""
+        edited = {}
+        for kind in ("Cohort", "ClusterQueue", "LocalQueue"):
+            for stored in self.store.all(kind)[0]:
+                metadata = stored["metadata"]
+                spec = {"spec": stored.get("spec"), "labels": metadata.get("labels")}
+                if self._specs.get(metadata["uid"]) != spec:
+                    self._specs[metadata["uid"]] = spec
+                    queue = _parse(stored | {"status": {}})
+                    edited[queue.key] = queue
+        for parent in [queue.parent_key for queue in edited.values()]:
+            is_missing = parent and parent not in edited and parent not in self._queues
+            if is_missing and _KUEUE.implied_queue and (implied := _KUEUE.implied_queue(parent)):
+                edited[parent] = implied
+        self._queues |= edited
+        return edited
+
+    def _take_up_edits(self) -> None:
+        """Tell the model what was written to the store. A job stays there only until then."""
+        store, priorities, active = self.store, {}, {}
+        edited_jobs = {
+            stored["metadata"]["uid"]: stored
             for kind, api in job_manifests.JOB_APIS.items()
-            for each in store.all(shelf(api.partition("/")[0], kind))[0]
+            for stored in store.all(shelf(api.partition("/")[0], kind))[0]
         }
-        workloads = {each["metadata"]["uid"]: each for each in store.all("Workload")[0]}
-        for job in simulation.jobs:
-            simulation.set_active(job, workloads[job.uid].get("spec", {}).get("active", True))
-            if owner := edited.get(job.owner_uid):
+        for workload in store.all("Workload")[0]:
+            if not (job := self._jobs.get(uid := workload["metadata"]["uid"])):
+                continue
+            if (is_active := workload.get("spec", {}).get("active", True)) != job.is_active:
+                job.is_active = active[uid] = is_active
+            if owner := edited_jobs.get(job.owner_uid):
                 store.delete(owner)
                 if (name := owner["metadata"].get("labels", {}).get(PRIORITY_CLASS)) in PRIORITIES:
-                    simulation.set_priority(job, name)
+                    job.priority_class, priorities[uid] = name, PRIORITIES[name]
+                    self._changed[uid] = job
+        if (queues := self._read_edited_queues()) or priorities or active:
+            self._simulation.scheduler.apply(ProposedChange(queues, priorities, active))
 
-    def _add_missing_flavors(self) -> None:
-        for team in list(filter(self._simulation.is_broken, self._yet_to_break)):
-            self._yet_to_break.remove(team)
-            self.store.put(manifests.cluster_queue(team, is_broken=True))
-            self._simulation.configure(read_settings(self.store))
+    def _advance(self, end: datetime) -> None:
+        simulation = self._simulation
+        if self._yet_to_break and simulation.now >= self._today - _BROKEN_FOR:
+            self.store.put(manifests.cluster_queue(self._yet_to_break.pop(), is_broken=True))
+            simulation.scheduler.apply(ProposedChange(self._read_edited_queues()))
+        for job in self._owners.new_jobs(simulation.now, end, self._jobs.values()):
+            queue = self._queues.get(QueueKey(Level.LOCAL_QUEUE, job.local_queue, job.team.name))
+            if not (queue and queue.is_closed):  # Otherwise an admission policy refuses it.
+                self._submit(job, end)
+        for transition in simulation.run_until(end):
+            self._record(transition)
+        for job in [job for job in self._jobs.values() if job.is_deleted_by(end)]:
+            self._changed[job.uid] = self._jobs.pop(job.uid)
+            simulation.delete(job.uid)
 
-    def _publish_workloads(self) -> None:
-        existing = set(self._simulation.jobs)
-        for job in sorted(self._simulation.changed, key=lambda each: each.created_at):
-            (self.store.put if job in existing else self.store.delete)(job_manifests.workload(job))
-        self._simulation.changed.clear()
+    def _submit(self, job: Job, at: datetime) -> None:
+        self._jobs[job.uid] = self._changed[job.uid] = job
+        route = job.team.name, job.local_queue, job.team.name
+        shape = route, job.units, job.accelerator, job.flaw, job.is_active
+        if shape not in self._groups:
+            record = _parse(job_manifests.workload(job))
+            status = record.scheduling_status
+            self._groups[shape] = WorkloadGroup(*route, record.state, record.resources, 1, status)
+        group, key = self._groups[shape], sort_key(job.priority, job.created_at, job.uid)
+        checks = _CHECK_TAKES if job.team.is_checked else timedelta()
+        info = WorkloadInfo(job.uid, group, key, job.priority, at, at, at + checks, False)
+        run_time = timedelta(seconds=round(job.runtime.total_seconds()))
+        if at < self._today - timedelta(days=1):
+            # Older jobs all end on a step, so that a week needs few scheduling cycles.
+            run_time = _STEP * max(1, round(run_time / _STEP)) - checks
+        self._simulation.submit(info, None if job.is_relay else run_time)
 
-    def _publish_queues(self) -> None:
-        simulation, settings = self._simulation, self._simulation.settings
+    def _record(self, transition: Transition) -> None:
+        job = self._changed[transition.uid] = self._jobs[transition.uid]
+        at, state = transition.at, transition.state
+        if state == WorkloadState.FINISHED:
+            job.finished_at = at
+            return
+        job.held = held_by_flavor_resource(transition.held)
+        job.reserved_at = (job.reserved_at or at) if state in HOLDING_STATES else None
+        job.admitted_at = at if state == WorkloadState.ADMITTED else None
+        if state == WorkloadState.PENDING and not transition.preemptor:
+            job.put_back_at = at
+        if reason := transition.eviction_reason:
+            job.evicted, job.preemptor = (at, reason), self._jobs.get(transition.preemptor)
+            job.evictions[reason] += 1
+        if job.is_relay and job.admitted_at:
+            others = (other for other in self._jobs.values() if other.is_relay and other is not job)
+            job.runtime = relay_runtime(at, filter(None, (other.ends_at for other in others)))
+            self._simulation.end_at(job.uid, at + job.runtime)
+
+    def _publish(self) -> None:
         for team in TEAMS:
-            jobs = [job for job in simulation.jobs if job.team is team]
-            quotas = settings.quotas[key_of(team)]
-            is_stopped = settings.stop_policies["", team.name] != "None"
-            missing_flavor = team.missing_flavor if simulation.is_broken(team) else ""
-            activity = statuses.cluster_queue_activity(is_stopped, missing_flavor)
-            status = statuses.queue_status(quotas, jobs, activity, self._start)
+            jobs = [job for job in self._jobs.values() if job.team is team and not job.finished_at]
+            queue = self._queues[QueueKey(Level.CLUSTER_QUEUE, team.name)]
+            activity = manifests.cluster_queue_activity(queue)
+            status = manifests.queue_status(queue, jobs, activity, self._start)
             self.store.put_status("ClusterQueue", "", team.name, status)
             for name in team.local_queues:
-                own = [job for job in jobs if job.local_queue == name]
-                own_activity = statuses.local_queue_activity(
-                    settings.stop_policies[team.name, name] != "None", activity
-                )
-                status = statuses.queue_status(quotas, own, own_activity, self._start)
+                local_queue = self._queues[QueueKey(Level.LOCAL_QUEUE, name, team.name)]
+                its_jobs = [job for job in jobs if job.local_queue == name]
+                its_activity = manifests.local_queue_activity(local_queue, activity)
+                status = manifests.queue_status(queue, its_jobs, its_activity, self._start)
                 self.store.put_status("LocalQueue", team.name, name, status)
+                for job in its_jobs:
+                    message = _pending_message(job, local_queue, activity.is_active)
+                    if not job.reserved_at and job.is_active and message != job.message:
+                        job.message, self._changed[job.uid] = message, job
+        for job in sorted(self._changed.values(), key=lambda job: job.created_at):
+            write = self.store.put if job.uid in self._jobs else self.store.delete
+            write(job_manifests.workload(job))
+        self._changed.clear()
+
+
+def _parse(stored: Json) -> Any:
+    return _KUEUE.parse(_KINDS[stored["kind"]], json.encode(stored))
+
+
+def _pending_message(job: Job, local_queue: QueueRecord, is_cluster_queue_active: bool) -> str:
+    """Return roughly what Kueue writes on a pending Workload. It leaves many without a message."""
+    if local_queue.is_stopped:
+        return f"LocalQueue {local_queue.name} is inactive"
+    if not is_cluster_queue_active:
+        return f"ClusterQueue {local_queue.parent} is inactive"
+    if job.team.is_strict or job.flaw is Flaw.WRONG_POOL:
+        return ""
+    return "couldn't assign flavors to pod set main: insufficient unused quota"

@@ -1,12 +1,11 @@
-"""A simulated job, as a Workload."""
+"""Writes a simulated job as a Workload."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
 from dashboard.demo.kueue.jobs import Flaw, Job
-from dashboard.demo.kueue.manifests import ACCELERATOR, API_VERSION, SPOT
+from dashboard.demo.kueue.manifests import ACCELERATOR, API_VERSION, SPOT, condition
 from dashboard.demo.kueue.organisation import ACCELERATORS, CHECK
-from dashboard.demo.kueue.statuses import condition
 from dashboard.demo.objects import manifest, quantity
 from dashboard.demo.store import Json, timestamp
 
@@ -21,23 +20,18 @@ JOB_APIS = {
 def workload(job: Job) -> Json:
     kind = "Job" if job.is_quick else job.team.job_kind
     requests = {name: quantity(name, amount // job.pods) for name, amount in job.requests.items()}
-    placement = (
-        {
-            "nodeSelector": {
-                ACCELERATOR: "nvidia-h200"
-                if job.flaw is Flaw.WRONG_POOL
-                else ACCELERATORS[job.accelerator]
-            }
-        }
-        if job.accelerator
-        else {"tolerations": [SPOT]}
-    )
-    pod = {
-        "containers": [
-            {"name": "main", "image": "example.com/batch:1", "resources": {"requests": requests}}
-        ],
-        **placement,
+    container = {
+        "name": "main",
+        "image": "example.com/batch:1",
+        "resources": {"requests": requests},
     }
+    pod: Json = {"containers": [container]}
+    if job.flaw is Flaw.WRONG_POOL:
+        pod["nodeSelector"] = {ACCELERATOR: "nvidia-h200"}
+    elif job.accelerator:
+        pod["nodeSelector"] = {ACCELERATOR: ACCELERATORS[job.accelerator]}
+    else:
+        pod["tolerations"] = [SPOT]
     spec = {
         "queueName": job.local_queue,
         "active": job.is_active,
@@ -97,13 +91,8 @@ def _workload_status(job: Job) -> Json:
 
 def _workload_conditions(job: Job) -> Iterator[Json]:
     if job.reserved_at:
-        yield condition(
-            "QuotaReserved",
-            True,
-            "QuotaReserved",
-            f"Quota reserved in ClusterQueue {job.team.name}",
-            job.reserved_at,
-        )
+        message = f"Quota reserved in ClusterQueue {job.team.name}"
+        yield condition("QuotaReserved", True, "QuotaReserved", message, job.reserved_at)
     elif job.message:
         reason = "Inadmissible" if job.message.endswith("inactive") else "Pending"
         yield condition("QuotaReserved", False, reason, job.message, job.created_at)
@@ -127,9 +116,11 @@ def _workload_conditions(job: Job) -> Iterator[Json]:
 def _eviction(job: Job, at: datetime, reason: str) -> Iterator[Json]:
     message = "The workload was evicted"
     if job.preemptor:
+        is_own = job.preemptor.team is job.team
+        why = "prioritization in the ClusterQueue" if is_own else "reclamation within the cohort"
         message = (
             f"Preempted to accommodate a workload (UID: {job.preemptor.uid}, JobUID: "
-            f"{job.preemptor.owner_uid}) due to reclamation within the cohort"
+            f"{job.preemptor.owner_uid}) due to {why}"
         )
     if job.reserved_at:
         yield condition(

@@ -1,15 +1,18 @@
-"""The jobs that the simulated teams submit."""
+"""Makes up the jobs that the simulated teams submit."""
 
 import math
 import uuid
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import Enum, auto
+from itertools import count
 from random import Random
-from statistics import mean
+from statistics import fmean
 
+from dashboard.demo import relay
 from dashboard.demo.kueue.organisation import PRIORITIES, TEAMS, Team
 from dashboard.demo.objects import GIB, GPU, uid_of
 from dashboard.domain.queues import FlavorResource
@@ -17,10 +20,14 @@ from dashboard.domain.queues import FlavorResource
 _CORES_PER_UNIT = 8  # A unit is a GPU, or for a team with none, a pod.
 _GIB_PER_CORE = 6
 _QUICK_JOBS_PER_HOUR = 20
+_QUICK_JOBS_SINCE = timedelta(minutes=75)  # Earlier history is stored too coarsely to show them.
+_FINISHED_JOBS_STAY = timedelta(minutes=20)
+_PATIENCE = timedelta(hours=20)  # Then its owner deletes a job that still waits.
+_MOST_WAITING, _MOST_QUICK_WAITING = 7, 1  # A team with that many pending submits no more.
 
 
 class Flaw(Enum):
-    """A mistake of its owner's, which keeps a job from running."""
+    """Names a mistake of its owner's, which keeps a job from running."""
 
     TOO_BIG = auto()
     QUEUE_TYPO = auto()
@@ -39,20 +46,20 @@ class Job:
     priority_class: str
     created_at: datetime
     runtime: timedelta
-    fails: bool
-    is_quick: bool
+    fails: bool = False
+    is_quick: bool = False
     held: dict[FlavorResource, Decimal] = field(default_factory=dict)
     reserved_at: datetime | None = None
     admitted_at: datetime | None = None
     finished_at: datetime | None = None
     evicted: tuple[datetime, str] | None = None  # When, and Kueue's reason.
-    evictions: dict[str, int] = field(default_factory=dict)
+    evictions: Counter[str] = field(default_factory=Counter)
     preemptor: "Job | None" = None  # Of its last eviction.
     message: str = ""
-    flaw: "Flaw | None" = None
+    flaw: Flaw | None = None
     is_active: bool = True
     is_relay: bool = False
-    put_back_at: datetime | None = None  # When someone last sent it back into the line.
+    put_back_at: datetime | None = None  # When someone last sent it back to its queue.
 
     @property
     def owner_uid(self) -> str:
@@ -61,6 +68,20 @@ class Job:
     @property
     def priority(self) -> int:
         return PRIORITIES[self.priority_class]
+
+    @property
+    def ends_at(self) -> datetime | None:
+        return self.admitted_at + self.runtime if self.admitted_at else None
+
+    @property
+    def is_waiting(self) -> bool:
+        """Tell whether its owner expects it to start."""
+        return self.is_active and not (self.reserved_at or self.flaw)
+
+    def is_deleted_by(self, time: datetime) -> bool:
+        if self.finished_at:
+            return time - self.finished_at >= _FINISHED_JOBS_STAY
+        return self.is_waiting and time - (self.put_back_at or self.created_at) > _PATIENCE
 
     @property
     def pods(self) -> int:
@@ -73,8 +94,35 @@ class Job:
         return {"cpu": cores, "memory": cores * _GIB_PER_CORE * GIB, **gpus}
 
 
-def fixtures(today: datetime) -> list[Job]:
-    """One for each common reason to wait."""
+class JobOwners:
+    """Decides which jobs the teams submit, in the same way at every start of the demo."""
+
+    def __init__(self, today: datetime) -> None:
+        self._today, self._showcase = today, _showcase_jobs(today)
+        self._random, self._relay_numbers = Random(24), count(1)
+
+    def new_jobs(self, start: datetime, end: datetime, existing: Collection[Job]) -> list[Job]:
+        """Return the jobs that are submitted in that period."""
+        jobs = [job for job in self._showcase if start <= job.created_at < end]
+        waiting = Counter((job.team.name, job.is_quick) for job in existing if job.is_waiting)
+        is_recent = end > self._today - _QUICK_JOBS_SINCE
+        for team in TEAMS:
+            for quick in (False, True) if is_recent else (False,):
+                most = _MOST_QUICK_WAITING if quick else _MOST_WAITING
+                wanted = list(
+                    _random_jobs(team, start, end, self._today, self._random, quick=quick)
+                )
+                jobs += wanted[: max(0, most - waiting[team.name, quick])]
+            if team.share.relay_gpus and is_recent:
+                ends = (job.ends_at for job in existing if job.is_relay)
+                unfinished = sum(ends_at is None or ends_at > end for ends_at in ends)
+                for _ in range(relay.RUNNERS - unfinished):
+                    jobs.append(_relay_job(team, next(self._relay_numbers), end))
+        return jobs
+
+
+def _showcase_jobs(today: datetime) -> list[Job]:
+    """Return a job for each common reason to wait."""
     teams = {team.name: team for team in TEAMS}
 
     def job(queue: str, name: str, gpus: int, hours_ago: float, flaw: Flaw | None = None) -> Job:
@@ -89,13 +137,11 @@ def fixtures(today: datetime) -> list[Job]:
             priority_class="standard",
             created_at=today - timedelta(hours=hours_ago),
             runtime=timedelta(days=3650 if flaw is Flaw.BAD_IMAGE else 4),
-            fails=False,
-            is_quick=False,
             flaw=flaw,
         )
 
     scavenger = job("robotics/simulation", "terrain-sweep", 8, 60)
-    lender = job("evals/nightly", "release-benchmark", 8, 0.7)
+    lender = job("evals/nightly", "release-benchmark", 16, 0.7)
     scavenger.priority_class = lender.priority_class = "batch"
     switched_off = job("ads/models", "bid-forecast-q3", 2, 12)
     switched_off.is_active = False
@@ -113,7 +159,7 @@ def fixtures(today: datetime) -> list[Job]:
     ]
 
 
-def relay_job(team: Team, number: int, at: datetime) -> Job:
+def _relay_job(team: Team, number: int, at: datetime) -> Job:
     name = f"keyword-spotter-{number}"
     return Job(
         team=team,
@@ -124,19 +170,18 @@ def relay_job(team: Team, number: int, at: datetime) -> Job:
         accelerator=next(iter(team.share.relay_gpus)),
         priority_class="standard",
         created_at=at,
-        runtime=timedelta(),  # Set when it starts.
-        fails=False,
+        runtime=timedelta(),  # It is set when the job starts.
         is_quick=True,
         is_relay=True,
     )
 
 
-def submissions(
+def _random_jobs(
     team: Team, start: datetime, end: datetime, today: datetime, random: Random, *, quick: bool
 ) -> Iterator[Job]:
-    """Long jobs fill the quota. Quick ones, of a few minutes, keep the pages moving."""
+    """Yield long jobs, which fill the quota, or quick ones, which keep the pages moving."""
     quota = sum(team.share.gpus.values()) or sum(team.share.cores.values()) / _CORES_PER_UNIT
-    steady = team.appetite * quota / (mean(team.sizes) * team.hours)
+    steady = team.appetite * quota / (fmean(team.sizes) * team.hours)
     per_hour = _QUICK_JOBS_PER_HOUR if quick else steady * _rhythm(team, start - today)
     at = start
     while (at := at + timedelta(hours=random.expovariate(per_hour))) < end:
@@ -165,7 +210,7 @@ def submissions(
 
 
 def _rhythm(team: Team, since_today: timedelta) -> float:
-    """Busier by day, with a deadline every few days. The demo always opens at the same moment."""
+    """Return how busy a team is: more by day, and before a deadline every few days."""
     days = since_today / timedelta(days=1)
     return (1 + 0.4 * math.cos(math.tau * days)) * (
         1 + 0.45 * math.sin(math.tau * days / 3.3 + len(team.name))

@@ -1,11 +1,13 @@
-"""The simulated organisation, as Kueue's v1beta2 objects."""
+"""Writes the simulated organisation as Kueue's v1beta2 objects, and the status of its queues."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from itertools import groupby
+from typing import NamedTuple
 
+from dashboard.demo.kueue.jobs import Job
 from dashboard.demo.kueue.organisation import (
     ACCELERATORS,
     CHECK,
@@ -16,15 +18,75 @@ from dashboard.demo.kueue.organisation import (
     Team,
 )
 from dashboard.demo.kueue.policies import closing_policies
-from dashboard.demo.kueue.statuses import condition
 from dashboard.demo.objects import GPU, manifest, namespace, quantity
-from dashboard.demo.store import Json
-from dashboard.domain.queues import Quota
+from dashboard.demo.store import Json, timestamp
+from dashboard.domain.quantity import ZERO, add_up
+from dashboard.domain.queues import QueueRecord, Quota
 
 API_VERSION = "kueue.x-k8s.io/v1beta2"
 _object = partial(manifest, API_VERSION)
 ACCELERATOR = "example.com/accelerator"
 SPOT = {"key": "example.com/spot", "value": "true", "effect": "NoSchedule"}
+
+
+class Activity(NamedTuple):
+    """Holds the Active condition of a queue."""
+
+    is_active: bool
+    reason: str
+    message: str
+
+
+def cluster_queue_activity(queue: QueueRecord) -> Activity:
+    if queue.is_stopped:
+        return Activity(False, "Stopped", "Can't admit new workloads: is stopped.")
+    if missing := {quota.flavor or "" for quota in queue.quotas} - {*ACCELERATORS, *CPU_FLAVORS}:
+        fault = f"references missing ResourceFlavor(s): {', '.join(sorted(missing))}"
+        return Activity(False, "FlavorNotFound", f"Can't admit new workloads: {fault}.")
+    return Activity(True, "Ready", "Can admit new workloads")
+
+
+def local_queue_activity(queue: QueueRecord, cluster_queue: Activity) -> Activity:
+    if queue.is_stopped:
+        return Activity(False, "Stopped", "LocalQueue is stopped")
+    if not cluster_queue.is_active:
+        message = "Can't submit new workloads to clusterQueue"
+        return Activity(False, "ClusterQueueIsInactive", message)
+    return Activity(True, "Ready", "Can submit new workloads to localQueue")
+
+
+def queue_status(
+    cluster_queue: QueueRecord, jobs: Sequence[Job], activity: Activity, since: datetime
+) -> Json:
+    """Return the status of a cluster queue or of a local one in it, given its unfinished jobs."""
+    holding = [job for job in jobs if job.reserved_at]
+    held = add_up(job.held for job in holding)
+
+    def total(quota: Quota) -> Json:
+        amount = held.get((quota.flavor, quota.resource), ZERO)
+        return {"name": quota.resource, "total": quantity(quota.resource, amount)}
+
+    reservation = [
+        {"name": flavor, "resources": list(map(total, quotas))}
+        for flavor, quotas in groupby(cluster_queue.quotas, lambda quota: quota.flavor)
+    ]
+    return {
+        "conditions": [condition("Active", *activity, since)],
+        "pendingWorkloads": sum(job.is_active and not job.reserved_at for job in jobs),
+        "reservingWorkloads": len(holding),
+        "admittedWorkloads": sum(bool(job.admitted_at) for job in holding),
+        "flavorsReservation": reservation,
+    }
+
+
+def condition(name: str, holds: bool, reason: str, message: str, at: datetime) -> Json:
+    return {
+        "type": name,
+        "status": str(holds),
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": timestamp(at),
+    }
 
 
 def fixed_objects(at: datetime) -> Iterator[Json]:
@@ -63,14 +125,7 @@ def cluster_queue(team: Team, *, is_broken: bool = False) -> Json:
     quotas = team.share.quotas()
     if is_broken:
         quotas.insert(0, Quota(team.missing_flavor, GPU, Decimal(8)))
-    spec = {
-        **({"cohortName": team.cohort} if team.cohort else {}),
-        **(
-            {"admissionChecksStrategy": {"admissionChecks": [{"name": CHECK}]}}
-            if team.is_checked
-            else {}
-        ),
-        **({"fairSharing": {"weight": str(team.weight)}} if team.weight != 1 else {}),
+    spec: Json = {
         "namespaceSelector": {"matchLabels": {"team": team.name}},
         "queueingStrategy": "StrictFIFO" if team.is_strict else "BestEffortFIFO",
         "preemption": {
@@ -80,6 +135,12 @@ def cluster_queue(team: Team, *, is_broken: bool = False) -> Json:
         "resourceGroups": _resource_groups(quotas),
         "stopPolicy": "None",
     }
+    if team.cohort:
+        spec["cohortName"] = team.cohort
+    if team.is_checked:
+        spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": CHECK}]}
+    if team.weight != 1:
+        spec["fairSharing"] = {"weight": str(team.weight)}
     made = _object("ClusterQueue", team.name, spec=spec)
     if team.is_in_git:
         tracking = f"queues:kueue.x-k8s.io/ClusterQueue:argocd/{team.name}"
@@ -92,8 +153,8 @@ def _resource_groups(quotas: Iterable[Quota]) -> list[Json]:
         {
             "coveredResources": [GPU] if is_gpu else ["cpu", "memory"],
             "flavors": [
-                {"name": flavor, "resources": list(map(_resource_quota, lines))}
-                for flavor, lines in groupby(group, lambda quota: quota.flavor)
+                {"name": flavor, "resources": list(map(_resource_quota, of_flavor))}
+                for flavor, of_flavor in groupby(group, lambda quota: quota.flavor)
             ],
         }
         for is_gpu, group in groupby(quotas, lambda quota: quota.resource == GPU)
@@ -107,5 +168,7 @@ def _resource_quota(quota: Quota) -> Json:
         "lendingLimit": quota.lending_limit,
     }
     return {"name": quota.resource} | {
-        name: quantity(quota.resource, each) for name, each in amounts.items() if each is not None
+        name: quantity(quota.resource, amount)
+        for name, amount in amounts.items()
+        if amount is not None
     }

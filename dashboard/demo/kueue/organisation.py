@@ -1,4 +1,4 @@
-"""Who shares the simulated cluster, and how."""
+"""Defines the teams and cohorts that share the simulated cluster."""
 
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -19,7 +19,7 @@ CHECK = "node-provisioning"
 
 @dataclass(frozen=True)
 class Share:
-    """The quota of a cohort or a team."""
+    """Holds the quota of a cohort or a team."""
 
     gpus: dict[str, int] = field(default_factory=dict)
     cores: dict[str, int] = field(default_factory=dict)
@@ -28,43 +28,35 @@ class Share:
     relay_gpus: dict[str, int] = field(default_factory=dict)  # No other job asks for these.
 
     def quotas(self) -> list[Quota]:
-        limits = (
-            None if each is None else Decimal(each)
-            for each in (self.gpu_borrowing_limit, self.gpu_lending_limit)
-        )
-        borrowing, lending = limits
-        return [
-            *(
-                Quota(flavor, GPU, Decimal(gpus), borrowing, lending)
-                for flavor, gpus in (self.gpus | self.relay_gpus).items()
-            ),
-            *(
-                Quota(flavor, resource, Decimal(cores * per_core))
-                for flavor, cores in self.cores.items()
-                for resource, per_core in (("cpu", 1), ("memory", 8 * GIB))
-            ),
-        ]
+        limits = self.gpu_borrowing_limit, self.gpu_lending_limit
+        borrowing, lending = (None if limit is None else Decimal(limit) for limit in limits)
+        gpus = self.gpus | self.relay_gpus
+        quotas = [Quota(flavor, GPU, Decimal(gpus[flavor]), borrowing, lending) for flavor in gpus]
+        for flavor, cores in self.cores.items():
+            quotas.append(Quota(flavor, "cpu", Decimal(cores)))
+            quotas.append(Quota(flavor, "memory", Decimal(cores * 8 * GIB)))
+        return quotas
 
 
 @dataclass(frozen=True)
 class Team:
-    """A namespace, with a cluster queue of the same name."""
+    """Describes a namespace, which has a cluster queue of the same name."""
 
     name: str
     cohort: str
     share: Share
     local_queues: tuple[str, ...]
-    jobs: tuple[str, ...]
+    jobs: tuple[str, ...]  # The names that its jobs begin with.
     sizes: tuple[int, ...]  # GPUs; for a team with none, pods.
     appetite: float  # What it asks for on average, as a multiple of its quota.
-    hours: float = 5
+    hours: float = 5  # The mean run time of its jobs.
     job_kind: str = "Job"
     reclaims: bool = True
-    is_checked: bool = False
+    is_checked: bool = False  # Its jobs must pass an admission check.
     is_strict: bool = False
     weight: int = 1  # Fair sharing is off, so any other is a finding.
     is_in_git: bool = False  # Argo CD manages its cluster queue.
-    missing_flavor: str = ""  # Put into its spec some hours ago, which broke the queue.
+    missing_flavor: str = ""  # It was put into the spec some hours ago, and broke the queue.
 
 
 def _share(cores: int, borrow: int | None = None, lend: int | None = None, **gpus: int) -> Share:
@@ -95,21 +87,21 @@ TEAMS = (
     Team(
         "alignment",
         "language",
-        _share(512, h100=32),
+        _share(512, h100=24),
         ("training",),
         ("reward-model", "sft", "preference-tuning"),
         (4, 8, 8),
-        0.6,
+        0.8,
         job_kind="PyTorchJob",
     ),
     Team(
         "evals",
         "language",
-        _share(256, h100=16),
+        _share(256, h100=24),
         ("nightly",),
         ("benchmark", "regression-suite", "long-context"),
         (1, 2, 4),
-        0.45,
+        0.3,
         hours=4,
         reclaims=False,
     ),

@@ -1,6 +1,6 @@
-"""The admission policies that close a queue, as far as anything reads them.
+"""Defines the admission policies that close a queue, as far as anything reads them.
 
-The simulation keeps jobs out by itself, so their expressions are left out.
+The controller keeps jobs out by itself, so their expressions are left out.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from dashboard.demo.objects import manifest
 from dashboard.demo.store import Json
 from dashboard.kube.kinds import Kind
 
-CLOSED = "queuedeck/closed"
+_CLOSED = "queuedeck/closed"
 _GROUP = "admissionregistration.k8s.io"
 _POLICY = Kind(_GROUP, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", ("v1",))
 _BINDING = Kind(
@@ -31,12 +31,16 @@ _JOBS = {
 
 
 def closing_policies() -> Iterator[Json]:
-    yield from _bound("queuedeck-closed-local-queues", "LocalQueue", _JOBS, ["CREATE", "UPDATE"])
+    yield from _policy_and_binding(
+        "queuedeck-closed-local-queues", "LocalQueue", _JOBS, ["CREATE", "UPDATE"]
+    )
     local_queues = {"kueue.x-k8s.io": ["localqueues"]}
-    yield from _bound("queuedeck-closed-cluster-queues", "ClusterQueue", local_queues, ["CREATE"])
+    yield from _policy_and_binding(
+        "queuedeck-closed-cluster-queues", "ClusterQueue", local_queues, ["CREATE"]
+    )
 
 
-def _bound(
+def _policy_and_binding(
     name: str, queue_kind: str, refused: dict[str, list[str]], operations: list[str]
 ) -> Iterator[Json]:
     rules = [
@@ -48,7 +52,7 @@ def _bound(
         "paramKind": {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": queue_kind},
         "matchConstraints": {"resourceRules": rules},
     }
-    closed = {"selector": {"matchLabels": {CLOSED: "true"}}, "parameterNotFoundAction": "Allow"}
+    closed = {"selector": {"matchLabels": {_CLOSED: "true"}}, "parameterNotFoundAction": "Allow"}
     binding = {"policyName": name, "validationActions": ["Deny"], "paramRef": closed}
     yield manifest(f"{_GROUP}/v1", _POLICY.name, name, spec=policy)
     yield manifest(f"{_GROUP}/v1", _BINDING.name, name, spec=binding)

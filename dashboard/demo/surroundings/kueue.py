@@ -1,4 +1,4 @@
-"""A simulated Workload's job, pods and events, and jobs that get no Workload."""
+"""Makes up a simulated Workload's job, pods and events, and jobs that get no Workload."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from dashboard.demo.webhooks.kueue import PRIORITY_CLASS
 
 _QUEUE = "kueue.x-k8s.io/queue-name"
 _MOST_PODS = 64
-# The panel hides these.
+# The manifest panel must hide these.
 _SECRETS = {
     "command": ["python", "train.py"],
     "env": [{"name": "TRACKING_TOKEN", "value": "not-for-the-panel"}],
@@ -17,18 +17,17 @@ _SECRETS = {
 
 
 def around(workload: Json) -> Iterator[Json]:
+    """Yield the Workload's events, and its job with that job's pods and events."""
     metadata, pod_set = workload["metadata"], workload["spec"]["podSets"][0]
-    conditions = {each["type"]: each for each in workload["status"].get("conditions", ())}
-    true = {name: each for name, each in conditions.items() if each["status"] == "True"}
+    conditions = {entry["type"]: entry for entry in workload["status"].get("conditions", ())}
+    true = {name: entry for name, entry in conditions.items() if entry["status"] == "True"}
     yield from _workload_events(workload, conditions)
-    owner = next(
-        (each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None
-    )
-    if not owner:
+    owners = metadata.get("ownerReferences", ())
+    if not (owner := next((owner for owner in owners if owner.get("controller")), None)):
         return
     namespace, at = metadata["namespace"], metadata["creationTimestamp"]
     spec = pod_set["template"]["spec"]
-    spec = spec | {"containers": [each | _SECRETS for each in spec["containers"]]}
+    spec = spec | {"containers": [container | _SECRETS for container in spec["containers"]]}
     names = owner["apiVersion"], owner["kind"], owner["name"], namespace
     labels = {_QUEUE: workload["spec"]["queueName"]}
     if priority_class := workload["spec"].get("priorityClassRef"):
@@ -44,7 +43,7 @@ def around(workload: Json) -> Iterator[Json]:
         return
     started = true["Admitted"]["lastTransitionTime"]
     for index in range(min(pod_set["count"], _MOST_PODS)):
-        name, labels = _pod_marks(owner, pod_set["name"], index)
+        name, labels = _pod_name_and_labels(owner, pod_set["name"], index)
         pod = pods.made(
             "v1", "Pod", name, namespace, started, labels=labels, ownerReferences=[owner]
         )
@@ -58,6 +57,7 @@ def around(workload: Json) -> Iterator[Json]:
 
 
 def strays(namespace: str, queue: str) -> Iterator[Json]:
+    """Yield two Jobs for which Kueue makes no Workload, with their events."""
     if namespace != MEMBER_NAMESPACE:
         return
     container = {"name": "main", "image": "example.com/batch:1"}
@@ -70,12 +70,12 @@ def strays(namespace: str, queue: str) -> Iterator[Json]:
 
 
 def _workload_events(workload: Json, conditions: dict[str, Json]) -> Iterator[Json]:
-    for name, each in conditions.items():
-        is_true = each["status"] == "True"
+    for name, condition in conditions.items():
+        is_true = condition["status"] == "True"
         if name == "QuotaReserved" or (is_true and name in ("Admitted", "Evicted", "Preempted")):
-            reason = name if is_true else each["reason"]
-            at = each["lastTransitionTime"]
-            yield pods.event(workload, reason, each["message"], at, warns=not is_true)
+            reason = name if is_true else condition["reason"]
+            at = condition["lastTransitionTime"]
+            yield pods.event(workload, reason, condition["message"], at, warns=not is_true)
 
 
 def _job_spec(kind: str, pod_set: Json, template: Json, is_suspended: bool) -> Json:
@@ -93,15 +93,14 @@ def _job_spec(kind: str, pod_set: Json, template: Json, is_suspended: bool) -> J
     return suspend | job
 
 
-def _pod_marks(owner: Json, pod_set: str, index: int) -> tuple[str, Json]:
-    """Its name and labels."""
-    job, random = owner["name"], pods.random_suffix(f"{owner['uid']}/{index}")
+def _pod_name_and_labels(owner: Json, pod_set: str, index: int) -> tuple[str, Json]:
+    job, suffix = owner["name"], pods.random_suffix(f"{owner['uid']}/{index}")
     match owner["kind"]:
         case "JobSet":
-            return f"{job}-{pod_set}-0-{index}-{random}", {"jobset.sigs.k8s.io/jobset-name": job}
+            return f"{job}-{pod_set}-0-{index}-{suffix}", {"jobset.sigs.k8s.io/jobset-name": job}
         case "PyTorchJob":
             return f"{job}-worker-{index}", {"training.kubeflow.org/job-name": job}
         case "RayJob":
             cluster = f"{job}-{pods.random_suffix(owner['uid'])}"
-            return f"{cluster}-{pod_set}-worker-{random}", {"ray.io/cluster": cluster}
-    return f"{job}-{random}", {"job-name": job}
+            return f"{cluster}-{pod_set}-worker-{suffix}", {"ray.io/cluster": cluster}
+    return f"{job}-{suffix}", {"job-name": job}

@@ -1,4 +1,4 @@
-"""What Kueue refuses of a queue or a job. Its webhooks answer 403."""
+"""Refuses the edits of queues and jobs that Kueue refuses. Its webhooks answer 403."""
 
 from collections.abc import Iterator
 
@@ -24,7 +24,7 @@ def check_queue(queue: Json) -> None:
 
 
 def check_job(old: Json, new: Json) -> None:
-    before, after = (each["metadata"].get("labels", {}).get(PRIORITY_CLASS) for each in (old, new))
+    before, after = (job["metadata"].get("labels", {}).get(PRIORITY_CLASS) for job in (old, new))
     spec = old.get("spec", {})
     runs = spec.get("runPolicy", spec).get("suspend") is False
     if before and not after:
@@ -37,8 +37,8 @@ def check_job(old: Json, new: Json) -> None:
     raise denial(403, _webhook(new), invalid(field, after or "", reason))
 
 
-def _webhook(of: Json) -> str:
-    return f"v{of['kind'].lower()}.kb.io"
+def _webhook(refused: Json) -> str:
+    return f"v{refused['kind'].lower()}.kb.io"
 
 
 def _quota_faults(spec: Json, has_cohort: bool) -> Iterator[str]:
@@ -63,7 +63,9 @@ def _quota_faults(spec: Json, has_cohort: bool) -> Iterator[str]:
 
 
 def _quotas(spec: Json) -> Iterator[tuple[str, Json]]:
-    for g, group in enumerate(spec.get("resourceGroups") or ()):
-        for f, flavor in enumerate(group.get("flavors", ())):
-            for r, quota in enumerate(flavor.get("resources", ())):
-                yield f"spec.resourceGroups[{g}].flavors[{f}].resources[{r}]", quota
+    """Yield each resource's quota, with its path in the object."""
+    for group_index, group in enumerate(spec.get("resourceGroups") or ()):
+        for flavor_index, flavor in enumerate(group.get("flavors", ())):
+            path = f"spec.resourceGroups[{group_index}].flavors[{flavor_index}]"
+            for index, quota in enumerate(flavor.get("resources", ())):
+                yield f"{path}.resources[{index}]", quota

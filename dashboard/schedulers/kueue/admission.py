@@ -1,185 +1,235 @@
-"""Which flavors Kueue gives a workload when its turn comes, and at whose cost."""
+"""Decides whether Kueue admits a workload, on which flavors, and by preempting whom.
+
+Causes, the fit check, previews and the demo all ask `try_admit`. It follows Kueue's
+`flavorassigner.go`."""
 
 from collections.abc import Sequence
 from decimal import Decimal
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import AdmissionPolicy, FlavorResource
-from dashboard.domain.workloads import WorkloadResources
-from dashboard.schedulers.kueue.flavors import Amounts, Need, Offer, resized
-from dashboard.schedulers.kueue.preemption import victims_for
-from dashboard.schedulers.kueue.snapshot import Bid, Tenant
+from dashboard.schedulers.kueue.flavors import (
+    Amounts,
+    FlavorRequest,
+    optional_pods,
+    scaled_to,
+    smallest,
+)
+from dashboard.schedulers.kueue.limits import LimitKind, QuotaLimit
+from dashboard.schedulers.kueue.preemption import find_targets
+from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, IncomingWorkload
 
-# For each need, the flavor at which the next try begins. Empty if all begin again.
-Progress = tuple[int, ...]
+
+class Attempts(Enum):
+    """Says how far `try_admit` goes."""
+
+    ONE_CYCLE = auto()  # It makes one attempt, as other queues have their turn before the next.
+    ALL = auto()  # It makes all that Kueue would, if nothing else happened meanwhile.
+    WITHOUT_PREEMPTION = auto()  # It does the same, but skips the search for targets.
 
 
-class Mode(IntEnum):
-    """From worst to best."""
+class FitMode(IntEnum):
+    """Says how a request fits on a flavor, from worst to best."""
 
     NO_FIT = 0
-    NO_VICTIMS = 1
-    PREEMPTS = 2
-    RECLAIMS = 3
-    FITS = 4
+    NO_CANDIDATES = 1  # Preemption could make room, but too little may be preempted.
+    PREEMPT = 2
+    RECLAIM = 3  # It preempts only in other cluster queues.
+    FIT = 4
 
 
-_NO_FIT, _NO_VICTIMS, _PREEMPTS, _RECLAIMS, _FITS = Mode  # Quicker to reach than its members.
+_NO_FIT, _NO_CANDIDATES, _PREEMPT, _RECLAIM, _FIT = FitMode  # These are quicker to look up.
 
 
 class Assignment(NamedTuple):
-    mode: Mode
-    taken: Amounts
-    borrows: int = 0  # The height of the cohort that it borrows from.
-    progress: Progress = ()
-    victims: Sequence[Tenant] = ()
-    is_partial: bool = False
+    mode: FitMode
+    usage: Amounts
+    borrowing: int = 0  # The height of the cohort that it borrows from.
+    next_flavors: tuple[int, ...] = ()  # Where the next attempt begins.
+    targets: Sequence[AdmittedWorkload] = ()  # The workloads that it preempts.
+    is_partial: bool = False  # It gets fewer pods than it asks for.
+    limit: QuotaLimit | None = None  # The limit that failed. One cycle does not look for it.
 
     @property
-    def can_go(self) -> bool:
-        return self.mode is _FITS or bool(self.victims)
+    def is_admissible(self) -> bool:
+        return self.mode is _FIT or bool(self.targets and not self.limit)
 
 
-REFUSED = Assignment(_NO_FIT, {})
+NO_FIT = Assignment(_NO_FIT, {})
 
 
-class Request:
-    """What workloads of one shape ask of one cluster queue."""
+def try_admit(workload: IncomingWorkload, attempts: Attempts) -> Assignment:
+    """Return the workload's flavors and preemption targets, or the limit that stops it.
 
-    def __init__(self, resources: WorkloadResources, offer: Offer) -> None:
-        self._resources, self._offer = resources, offer
-        self.needs = offer.needs(resources, smallest=False)
-        self._spare = [
-            0 if each.min_count is None else max(0, each.count - each.min_count)
-            for each in resources.pod_sets
-        ]
-        self.spare_pods = sum(self._spare)
+    The snapshot is left as it was."""
+    if attempts is Attempts.ONE_CYCLE:
+        return _nominate(workload, may_preempt=True)
+    queue, requests = workload.queue, workload.requests
+    if workload.pod_sets:
+        requests = queue.resource_groups.requests(smallest(workload.pod_sets))
+    limit, may_preempt = queue.limits.exceeded_by(requests), attempts is Attempts.ALL
+    if limit and not may_preempt:
+        return Assignment(_NO_FIT, {}, limit=limit)
+    # Once its targets have gone, Kueue assigns flavors anew. It may then preempt more, or fail.
+    preempted: list[AdmittedWorkload] = []
+    while (assignment := _retry_flavors(workload, may_preempt)).targets:
+        preempted += assignment.targets
+        for target in assignment.targets:
+            queue.snapshot.remove_workload(target)
+    for target in preempted:
+        queue.snapshot.add_workload(target)
+    if assignment.is_admissible:
+        return assignment._replace(targets=preempted)
+    return NO_FIT._replace(targets=preempted, limit=limit or QuotaLimit(LimitKind.FLAVOR_ORDER))
 
-    def without(self, pods: int) -> list[Need]:
-        """Each pod set gives up its part of them."""
-        pod_sets = tuple(
-            resized(each, each.count - spare * pods // self.spare_pods)
-            for each, spare in zip(self._resources.pod_sets, self._spare, strict=True)
-        )
-        return self._offer.needs(WorkloadResources(pod_sets), smallest=False)
+
+def _retry_flavors(workload: IncomingWorkload, may_preempt: bool) -> Assignment:
+    """Repeat the attempt as Kueue does, each time from the flavors after those last chosen."""
+    tried = set()
+    while True:
+        tried.add(workload.next_flavors)
+        assignment = _nominate(workload, may_preempt)
+        if assignment.is_admissible or assignment.next_flavors in tried:
+            return assignment
+        workload = workload._replace(next_flavors=assignment.next_flavors)
 
 
-def nominate(bid: Bid, request: Request, progress: Progress) -> Assignment:
-    """With all its pods if it can, and else with the most that a binary search finds room for."""
-    best = _assign(bid, request.needs, progress)
-    if not request.spare_pods or best.can_go:
+def _nominate(workload: IncomingWorkload, may_preempt: bool) -> Assignment:
+    """Assign flavors to all its pods, or else to the most that a binary search finds room for."""
+    assigner = _FlavorAssigner(workload, may_preempt)
+    best = assigner.assign(workload.requests)
+    if best.is_admissible or not any(optional := optional_pods(workload.pod_sets)):
         return best
-    low, high = 0, request.spare_pods + 1
+    total = sum(optional)
+    low, high = 0, total + 1
     while low < high:
-        middle = (low + high) // 2
-        bid.member.ledger.effort += 8
-        if (found := _assign(bid, request.without(middle), progress)).can_go:
-            best, high = found._replace(is_partial=True), middle
+        dropped = (low + high) // 2  # Each pod set gives up its part of these pods.
+        pod_sets = [
+            scaled_to(pod_set, pod_set.count - spare * dropped // total)
+            for pod_set, spare in zip(workload.pod_sets, optional, strict=True)
+        ]
+        workload.queue.snapshot.effort += 8
+        smaller = assigner.assign(workload.queue.resource_groups.requests(pod_sets))
+        if smaller.is_admissible:
+            best, high = smaller._replace(is_partial=True), dropped
         else:
-            low = middle + 1
+            low = dropped + 1
     return best
 
 
-_Rank = tuple[Mode, int]  # With the height of the cohort that it borrows from, negated.
+_Preference = tuple[FitMode, int]  # The number is the height that it borrows from, negated.
 
 
-def _is_better(one: _Rank, other: _Rank, admission: AdmissionPolicy) -> bool:
-    if admission.prefers_preempting and (one[0] is _NO_VICTIMS) == (other[0] is _NO_VICTIMS):
-        return one[::-1] > other[::-1]
-    return one > other
+def _is_preferred(first: _Preference, second: _Preference, policy: AdmissionPolicy) -> bool:
+    """Compare the modes and then the borrowing, or the reverse under PreemptionOverBorrowing."""
+    if policy.prefers_preempting and (first[0] is _NO_CANDIDATES) == (second[0] is _NO_CANDIDATES):
+        return first[::-1] > second[::-1]
+    return first > second
 
 
-class _Way(NamedTuple):
-    """One flavor for one need, as good as its worst resource."""
+class _FlavorFit(NamedTuple):
+    """Says how one request fits on one flavor."""
 
-    rank: _Rank
-    mode: Mode
-    borrows: int
-    totals: Amounts  # With what earlier pod sets take there.
-    short: list[FlavorResource]
-
-
-def _assign(bid: Bid, needs: Sequence[Need], progress: Progress) -> Assignment:
-    taken: Amounts = {}
-    short: list[FlavorResource] = []
-    reached: list[int] = []
-    mode, borrows = _FITS, 0
-    for place, need in enumerate(needs):
-        way, resumes_at = _choose(bid, need, taken, progress[place] if progress[place:] else 0)
-        if way is None:
-            # Only the pod sets before this one go on to their next flavors.
-            earlier = reached[: [each.pod_set for each in needs].index(need.pod_set)]
-            return Assignment(_NO_FIT, {}, 0, tuple(earlier)) if any(earlier) else REFUSED
-        taken |= way.totals
-        short += way.short
-        reached.append(resumes_at)
-        mode, borrows = min(mode, way.mode), max(borrows, way.borrows)
-    victims: Sequence[Tenant] = ()
-    if short and (mode is not _NO_VICTIMS or len(short) > 1):
-        victims = victims_for(bid, taken, tuple(dict.fromkeys(short)))
-    return Assignment(mode, taken, borrows, tuple(reached) if any(reached) else (), victims)
+    preference: _Preference  # That of its least preferred resource.
+    mode: FitMode
+    borrowing: int
+    usage: Amounts  # This includes what earlier pod sets use there.
+    lacking: list[FlavorResource]  # Those that need preemption.
 
 
-def _choose(bid: Bid, need: Need, taken: Amounts, start: int) -> tuple[_Way | None, int]:
-    admission, best = bid.member.admission, None
-    for place, (flavor, refusal) in enumerate(need.flavors.items()):
-        if place < start or refusal or not (way := _try(bid, flavor, need, taken)):
-            continue
-        mode, lowness = way.rank
-        is_enough = mode is _FITS or (admission.preempts_first and mode is not _NO_VICTIMS)
-        if is_enough and not (lowness and admission.avoids_borrowing):
-            return way, (place + 1) % len(need.flavors)
-        if best is None or _is_better(way.rank, best.rank, admission):
-            best = way
-    return best, 0
+class _FlavorAssigner:
+    """Makes one attempt to give each request a flavor, in the order of the pod sets."""
 
+    def __init__(self, workload: IncomingWorkload, may_preempt: bool) -> None:
+        self._workload, self._queue = workload, workload.queue
+        self._may_preempt = may_preempt and workload.queue.preempts
 
-def _try(bid: Bid, flavor: str, need: Need, taken: Amounts) -> _Way | None:
-    member = bid.member
-    totals: Amounts = {}
-    short: list[FlavorResource] = []
-    worst, least, borrows = (_FITS, 0), _FITS, 0
-    for resource, amount in need.amounts.items():
-        member.ledger.effort += 2
-        flavor_resource = flavor, resource
-        totals[flavor_resource] = amount = (
-            amount + taken[flavor_resource] if flavor_resource in taken else amount
-        )
-        account = member.accounts[flavor_resource]
-        if amount > account.maximum:
-            return None
-        lender = member.lender(flavor_resource, amount)
-        if amount <= account.room() or not amount:
-            mode, height = _FITS, lender.height
-        elif amount <= account.pool or lender.parent or _preempts_to_borrow(bid):
-            mode, height = _by_preempting(bid, flavor_resource, amount, lender.height)
-            short.append(flavor_resource)
-        else:
-            return None
-        if height or mode is not _FITS:
-            if _is_better(worst, (mode, -height), member.admission):
-                worst = mode, -height
-            least, borrows = min(least, mode), max(borrows, height)
-    return _Way(worst, least, borrows, totals, short)
+    def assign(self, requests: Sequence[FlavorRequest]) -> Assignment:
+        usage: Amounts = {}
+        lacking: list[FlavorResource] = []
+        next_flavors: list[int] = []
+        mode, borrowing, starts = _FIT, 0, self._workload.next_flavors
+        for index, request in enumerate(requests):
+            start = starts[index] if index < len(starts) else 0
+            fit, next_flavor = self._find_flavor(request, usage, start)
+            if fit is None:
+                # Only the pod sets before this one go on to their next flavors.
+                earlier = next_flavors[
+                    : [other.pod_set for other in requests].index(request.pod_set)
+                ]
+                return Assignment(_NO_FIT, {}, 0, tuple(earlier)) if any(earlier) else NO_FIT
+            usage |= fit.usage
+            lacking += fit.lacking
+            next_flavors.append(next_flavor)
+            mode, borrowing = min(mode, fit.mode), max(borrowing, fit.borrowing)
+        targets: Sequence[AdmittedWorkload] = ()
+        # If a single resource is lacking and had no candidates, a second search finds none either.
+        if self._may_preempt and lacking and (mode is not _NO_CANDIDATES or len(lacking) > 1):
+            targets = find_targets(self._workload, usage, tuple(dict.fromkeys(lacking)))
+        resume_at = tuple(next_flavors) if any(next_flavors) else ()
+        return Assignment(mode, usage, borrowing, resume_at, targets)
 
+    def _find_flavor(
+        self, request: FlavorRequest, assigned: Amounts, start: int
+    ) -> tuple[_FlavorFit | None, int]:
+        """Return the flavor that `flavorFungibility` picks, and where the next attempt begins."""
+        policy, best = self._queue.admission, None
+        for index, flavor in enumerate(request.flavors):
+            option = request.options.get(flavor) if index >= start else None
+            if option is None or not (fit := self._try_flavor(option, assigned)):
+                continue
+            mode, borrows = fit.preference
+            may_stop = mode is _FIT or (policy.preempts_first and mode is not _NO_CANDIDATES)
+            if may_stop and not (borrows and policy.avoids_borrowing):
+                return fit, (index + 1) % len(request.flavors)
+            if best is None or _is_preferred(fit.preference, best.preference, policy):
+                best = fit
+        return best, 0
 
-def _preempts_to_borrow(bid: Bid) -> bool:
-    member = bid.member
-    return member.preempts_to_borrow or (member.ledger.is_fair and member.reclaims != "Never")
+    def _try_flavor(self, option: Amounts, assigned: Amounts) -> _FlavorFit | None:
+        queue = self._queue
+        usage: Amounts = {}
+        lacking: list[FlavorResource] = []
+        least_preferred, worst_mode, borrowing = (_FIT, 0), _FIT, 0
+        for flavor_resource, amount in option.items():
+            queue.snapshot.effort += 2
+            if flavor_resource in assigned:
+                amount += assigned[flavor_resource]
+            usage[flavor_resource], node = amount, queue.nodes[flavor_resource]
+            if amount > node.potential_available:
+                return None
+            lender = queue.lender(flavor_resource, amount)
+            if amount <= node.available() or not amount:
+                mode, height = _FIT, lender.height
+            elif amount <= node.subtree_quota or lender.parent or self._preempts_to_borrow():
+                mode, height = self._simulate_preemption(flavor_resource, amount, lender.height)
+                lacking.append(flavor_resource)
+            else:
+                return None
+            if height or mode is not _FIT:
+                if _is_preferred(least_preferred, (mode, -height), queue.admission):
+                    least_preferred = mode, -height
+                worst_mode, borrowing = min(worst_mode, mode), max(borrowing, height)
+        return _FlavorFit(least_preferred, worst_mode, borrowing, usage, lacking)
 
+    def _preempts_to_borrow(self) -> bool:
+        queue = self._queue
+        reclaims = queue.reclaim_policy != "Never"
+        return queue.preempts_to_borrow or (reclaims and queue.snapshot.has_fair_sharing)
 
-def _by_preempting(
-    bid: Bid, flavor_resource: FlavorResource, amount: Decimal, height: int
-) -> tuple[Mode, int]:
-    """Kueue judges a flavor by each resource on its own."""
-    if not (victims := victims_for(bid, {flavor_resource: amount}, (flavor_resource,))):
-        return _NO_VICTIMS, height
-    for each in victims:
-        each.member.accounts[flavor_resource].draw(-each.held.get(flavor_resource, ZERO))
-    height = bid.member.lender(flavor_resource, amount).height
-    for each in victims:
-        each.member.accounts[flavor_resource].draw(each.held.get(flavor_resource, ZERO))
-    hurts_own = any(each.member is bid.member for each in victims)
-    return _PREEMPTS if hurts_own else _RECLAIMS, height
+    def _simulate_preemption(
+        self, key: FlavorResource, amount: Decimal, height: int
+    ) -> tuple[FitMode, int]:
+        """Return the mode and the borrowing height after preempting for this resource alone."""
+        targets = find_targets(self._workload, {key: amount}, (key,)) if self._may_preempt else []
+        if not targets:
+            return _NO_CANDIDATES, height
+        for target in targets:
+            target.queue.nodes[key].add_usage(-target.usage.get(key, ZERO))
+        height = self._queue.lender(key, amount).height
+        for target in targets:
+            target.queue.nodes[key].add_usage(target.usage.get(key, ZERO))
+        is_within_queue = any(target.queue is self._queue for target in targets)
+        return _PREEMPT if is_within_queue else _RECLAIM, height

@@ -1,4 +1,4 @@
-"""Why a Workload can wait, in words for someone who does not know Kueue."""
+"""Words each reason why a Workload can wait, for someone who does not know Kueue."""
 
 from dataclasses import replace
 
@@ -144,6 +144,7 @@ TERMINATING = replace(
 
 
 def _broken(label: str, fault: str, admin: str) -> Cause:
+    """Return the cause for a fault that makes a cluster queue inactive."""
     return Cause(
         label, f"Its cluster queue starts nothing: {fault}", _OTHER_QUEUE, admin, blocks=True
     )
@@ -260,6 +261,17 @@ LENDING_LIMIT = replace(
     admin="Raise the `lendingLimit` of the queues that have idle quota.",
 )
 LENT = replace(QUOTA, label="lent-to-cohort")
+FLAVOR_ORDER = replace(
+    QUOTA,
+    text="There is quota for all its pod sets, but only on a choice of flavors that Kueue does not "
+    "try: it gives each pod set in turn the first flavor with room.",
+    user="Have each pod set select a flavor that has room for it.",
+)
+PREEMPTS_IN_VAIN = replace(
+    FLAVOR_ORDER,
+    text="Kueue would evict {victims} for it, but then choose other flavors for its pod sets, on "
+    "which it still does not fit.",
+)
 NO_DOMAIN = Cause(
     "topology-no-fit",
     "There is quota for it, but Kueue has found no free nodes that are close enough together.",

@@ -1,6 +1,9 @@
+"""Runs Kueue's scheduling cycles in one tree of cohorts, as its `scheduler.go` does."""
+
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from heapq import heappop, heappush, merge
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from heapq import heappop, heappush
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -8,306 +11,284 @@ from msgspec import json
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.workloads import WorkloadGroup, WorkloadResources
-from dashboard.schedulers.kueue.admission import (
-    REFUSED,
-    Assignment,
-    Mode,
-    Progress,
-    Request,
-    nominate,
-)
+from dashboard.schedulers.kueue.admission import NO_FIT, Assignment, Attempts, FitMode, try_admit
 from dashboard.schedulers.kueue.eligibility import QueueRules
-from dashboard.schedulers.kueue.flavors import Amounts
+from dashboard.schedulers.kueue.fair_sharing import Rank, fair_order
+from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest
 from dashboard.schedulers.kueue.parsing.conditions import MessageHint
-from dashboard.schedulers.kueue.snapshot import Bid, Ledger, Member, Tenant
+from dashboard.schedulers.kueue.snapshot import (
+    AdmittedWorkload,
+    ClusterQueueSnapshot,
+    IncomingWorkload,
+    Snapshot,
+)
 
-_SOON = 1e12  # In seconds: later than anything that has happened.
 _MOST_IDLE_CYCLES = 50
 
-Rank = tuple[float, ...]
+# Workloads with the same requests and priority are equivalent: if one fails, all of them do.
+SchedulingHash = tuple[bytes, int]
 
 
-class Waiter:
-    __slots__ = ("bid", "group", "likeness", "progress", "resources", "uid")
+@dataclass(slots=True, eq=False)
+class QueuedWorkload:
+    uid: str
+    resources: WorkloadResources
+    priority: int
+    queued_at: float  # In seconds.
+    turn: int  # That of its local queue, under admission fair sharing.
+    scheduling_hash: SchedulingHash
+    is_invalid: bool  # Kueue has found its requests outside a LimitRange.
+    next_flavors: tuple[int, ...] = ()
+    is_removed: bool = False  # It is dropped when it reaches the top of a heap.
 
-    def __init__(
-        self,
-        uid: str,
-        group: WorkloadGroup,
-        bid: Bid,
-        scheduling_hash: tuple[WorkloadResources, bytes],
-    ):
-        self.uid, self.group, self.bid, self.resources = uid, group, bid, scheduling_hash[0]
-        self.likeness = (
-            scheduling_hash[1],
-            bid.priority,
-        )  # When one fails, all like it are set aside.
-        self.progress: Progress = ()
+    def __lt__(self, other: "QueuedWorkload") -> bool:
+        """Break the tie between workloads that are equal in all that orders a queue."""
+        return self.uid < other.uid
 
 
-class Backlog:
-    def __init__(self, member: Member, intake: QueueRules) -> None:
-        self.member, self.intake, self.is_strict = member, intake, intake.is_strict
-        self.turns = intake.turns()
-        self.front = ""  # The uid of one that has preempted, and so stays ahead.
-        self.is_stuck = False  # Its strict head cannot go before some quota is freed.
-        self.may_place = False  # Whether nodes have been freed for those that found none.
-        self._heap: list[tuple[int, bool, int, float, str, Waiter]] = []
-        self._aside: list[Waiter] = []
-        self._failed: set[tuple[bytes, int]] = set()
-        self._shapes: dict[int, tuple[WorkloadResources, bytes]] = {}
-        self._requests: dict[bytes, Request | None] = {}
+_Heap = list[tuple[int, bool, int, float, QueuedWorkload]]
 
-    def waiter(self, uid: str, group: WorkloadGroup, priority: int, queued_at: float) -> Waiter:
-        if (scheduling_hash := self._shapes.get(id(group))) is None:
-            resources = self.intake.resources_of(group)
-            is_invalid = group.scheduling_status.hint == MessageHint.LIMIT_RANGE
-            scheduling_hash = self._shapes[id(group)] = (
-                resources,
-                json.encode((resources.pod_sets, is_invalid)),
-            )
-        return Waiter(uid, group, Bid(self.member, priority, queued_at), scheduling_hash)
 
-    def push(self, waiter: Waiter, *, afresh: bool = False) -> None:
-        """Unless `afresh`, it is not tried if one like it has failed since the last waking."""
-        if afresh:
-            self._failed.discard(waiter.likeness)
-        group, (_, priority, queued_at), uid = waiter.group, waiter.bid, waiter.uid
+class PendingWorkloads:
+    """Holds the workloads that Kueue will try in one cluster queue, and the inadmissible ones.
+
+    A requeue returns only the first of equivalent workloads to the heap, and the next follows unless
+    that one fails. So its cost does not grow with the length of the queue."""
+
+    def __init__(self, queue: ClusterQueueSnapshot, rules: QueueRules) -> None:
+        self.queue, self.rules, self.turns = queue, rules, rules.local_queue_turns()
+        self.preemptor = ""  # The uid of a workload that has preempted, and so stays ahead.
+        self.is_blocked = False  # Its StrictFIFO head cannot go before some quota is freed.
+        self.nodes_were_freed = False  # Those that found no topology domain may now find one.
+        self._heap: _Heap = []
+        self._inadmissible: defaultdict[SchedulingHash, _Heap] = defaultdict(list)
+        self._failed: set[SchedulingHash] = set()  # Since the last requeue.
+        self._requeued: set[SchedulingHash] = set()
+        self._last_popped: SchedulingHash | None = None
+        self._requests: dict[bytes, list[FlavorRequest] | None] = {}
+
+    def prepare(
+        self, uid: str, group: WorkloadGroup, priority: int, queued_at: float
+    ) -> QueuedWorkload:
+        resources = self.rules.adjusted_resources(group)
+        is_invalid = group.scheduling_status.hint == MessageHint.LIMIT_RANGE
+        scheduling_hash = json.encode((resources.pod_sets, is_invalid)), priority
         turn = self.turns.get(f"{group.namespace}/{group.local_queue}", 0) if self.turns else 0
-        heappush(self._heap, (turn, uid != self.front, -priority, queued_at, uid, waiter))
-        self.is_stuck = False
+        return QueuedWorkload(
+            uid, resources, priority, queued_at, turn, scheduling_hash, is_invalid
+        )
 
-    def would_pass_over(self, waiter: Waiter) -> bool:
-        return waiter.likeness in self._failed
+    def push(self, workload: QueuedWorkload, *, is_new: bool = False) -> None:
+        """Queue a workload. Only a new one is tried although an equivalent one has failed."""
+        if is_new:
+            self._failed.discard(workload.scheduling_hash)
+        self._push_onto(self._heap, workload)
+        self.is_blocked = False
 
-    def set_aside(self, waiter: Waiter) -> None:
-        self._aside.append(waiter)
-        self._failed.add(waiter.likeness)
+    def would_skip(self, workload: QueuedWorkload) -> bool:
+        return workload.scheduling_hash in self._failed
 
-    def wake(self) -> None:
-        self.member.ledger.effort += len(self._aside)
-        for waiter in self._aside:
-            self.push(waiter)
-        self._aside.clear()
+    def mark_inadmissible(self, workload: QueuedWorkload) -> None:
+        self._push_onto(self._inadmissible[workload.scheduling_hash], workload)
+        self._failed.add(workload.scheduling_hash)
+        self._requeued.discard(workload.scheduling_hash)
+
+    def requeue_inadmissible(self) -> None:
+        self.queue.snapshot.effort += sum(map(len, self._inadmissible.values()))
         self._failed.clear()
+        self._requeued = set(self._inadmissible)
+        for scheduling_hash in self._requeued:
+            self._requeue_next(scheduling_hash)
 
-    def pop(self) -> Waiter | None:
-        while self._heap and not self.is_stuck:
-            waiter = heappop(self._heap)[-1]
-            if waiter.likeness not in self._failed:
-                return waiter
-            self._aside.append(waiter)
+    def pop(self) -> QueuedWorkload | None:
+        while not self.is_blocked:
+            if self._last_popped and self._last_popped in self._requeued:
+                self._requeue_next(self._last_popped)
+            if not self._heap:
+                break
+            workload = heappop(self._heap)[-1]
+            self._last_popped = workload.scheduling_hash
+            if workload.is_removed:
+                continue
+            if not self.would_skip(workload):
+                return workload
+            self.mark_inadmissible(workload)
         return None
 
-    def nominate(self, waiter: Waiter) -> Assignment:
-        scheduling_hash, resources = waiter.likeness[0], waiter.resources
-        if self.member.ledger.is_spent and self._lacks_quota(resources):
-            return REFUSED
-        if scheduling_hash not in self._requests:
-            is_barred = waiter.group.scheduling_status.hint == MessageHint.LIMIT_RANGE
-            is_barred = is_barred or bool(self.intake.uncovered(resources))
-            self._requests[scheduling_hash] = (
-                None if is_barred else Request(resources, self.intake.offer)
-            )
-        request = self._requests[scheduling_hash]
-        if request is None or (not self.may_place and resources in self.intake.unplaceable):
-            return REFUSED
-        return nominate(waiter.bid, request, waiter.progress)
+    def nominate(self, workload: QueuedWorkload) -> Assignment:
+        """Make this cycle's attempt to admit a workload."""
+        resources, key = workload.resources, workload.scheduling_hash[0]
+        if key not in self._requests:
+            is_refused = workload.is_invalid or self.rules.uncovered(resources)
+            groups = self.queue.resource_groups
+            self._requests[key] = None if is_refused else groups.requests(resources.pod_sets)
+        lacks_nodes = not self.nodes_were_freed and resources in self.rules.without_topology_fit
+        if (requests := self._requests[key]) is None or lacks_nodes:
+            return NO_FIT
+        order = workload.priority, workload.queued_at
+        incoming = IncomingWorkload(
+            self.queue, requests, *order, resources.pod_sets, workload.next_flavors
+        )
+        return try_admit(incoming, Attempts.ONE_CYCLE)
 
-    def _lacks_quota(self, resources: WorkloadResources) -> bool:
-        """A quick test, for when it does not matter how near it comes."""
-        groups, accounts = self.intake.offer.groups, self.member.accounts
-        for pod_set in resources.pod_sets:
-            for name, amount in pod_set.requests.items() if pod_set.min_count is None else ():
-                for flavor in groups.get(name, ()):
-                    if amount <= accounts[flavor, name].room():
-                        break
-                else:
-                    if amount and name in groups:
-                        return True
-        return False
+    def _push_onto(self, heap: _Heap, workload: QueuedWorkload) -> None:
+        yields = workload.uid != self.preemptor
+        heappush(heap, (workload.turn, yields, -workload.priority, workload.queued_at, workload))
+
+    def _requeue_next(self, scheduling_hash: SchedulingHash) -> None:
+        if equivalents := self._inadmissible.get(scheduling_hash):
+            heappush(self._heap, heappop(equivalents))
+            if not equivalents:
+                del self._inadmissible[scheduling_hash]
 
 
-class Entry(NamedTuple):
-    """The head of one cluster queue."""
+class Nomination(NamedTuple):
+    """Is the head of one cluster queue, with what it would get in this cycle."""
 
-    backlog: Backlog
-    waiter: Waiter
+    pending: PendingWorkloads
+    workload: QueuedWorkload
     assignment: Assignment
 
 
-class Cycles:
-    def __init__(self, ledger: Ledger, backlogs: Mapping[str, Backlog]) -> None:
-        self._ledger = ledger
-        self._backlogs = [each for each in backlogs.values() if each.member.is_active]
-        self._now = _SOON
-        self.started: dict[str, Tenant] = {}  # In order.
-        self.stopping: list[Tenant] = []
-        self.has_stirred = False  # Whether a start has had the tree woken, in the last run.
-        self.lost_ties: set[str] = set()
-        self.is_partial: set[str] = set()
+class SchedulingCycles:
+    """Admits the heads of the queues, and preempts for them, one cycle after another."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        pending: Mapping[str, PendingWorkloads],
+        admit: Callable[[Nomination], None],
+        preempt: Callable[[AdmittedWorkload, str], None],
+    ) -> None:
+        """`admit` and `preempt` update the snapshot. The latter also takes the preemptor's uid."""
+        self._snapshot, self._admit, self._preempt = snapshot, admit, preempt
+        self._active = [queue for queue in pending.values() if queue.queue.is_active]
+        self.lost_ties: set[str] = set()  # The uids of those that only chance has put second.
 
     def run(self) -> None:
-        """Heads that are tried without end may take turns at their flavors, to no effect."""
-        self._now += 1
-        self.has_stirred = False
-        busy = self._backlogs
-        idle: list[list[object]] = []
-        while len(idle) < _MOST_IDLE_CYCLES:
-            if self.stopping and self._ledger.is_spent:
-                return
-            heads = [(each, waiter) for each in busy if (waiter := each.pop())]
-            busy = [each for each, _ in heads]
-            if self._cycle([Entry(each, waiter, each.nominate(waiter)) for each, waiter in heads]):
-                idle.clear()
-            elif (state := [(waiter, waiter.progress) for _, waiter in heads]) in idle:
+        """Run until a cycle changes nothing, even if StrictFIFO heads go on rotating flavors."""
+        queues = self._active
+        idle_states: list[object] = []
+        while len(idle_states) < _MOST_IDLE_CYCLES:
+            heads = [(queue, head) for queue in queues if (head := queue.pop())]
+            queues = [queue for queue, _ in heads]
+            if self._cycle(
+                [Nomination(queue, head, queue.nominate(head)) for queue, head in heads]
+            ):
+                idle_states.clear()
+            elif (state := [(head, head.next_flavors) for _, head in heads]) in idle_states:
+                for _, head in heads:
+                    head.next_flavors = ()  # Kueue's scan starts over once quota has been freed.
                 return
             else:
-                idle.append([*state])
+                idle_states.append(state)
 
-    def _cycle(self, entries: list[Entry]) -> bool:
-        """Whether anything changed."""
-        self._ledger.effort += len(entries) * 4
-        has_changed = False
-        contending = []
-        for entry in entries:
-            backlog, waiter, assignment = entry
-            has_tried_all = not (waiter.progress or assignment.progress)
-            waiter.progress = assignment.progress
-            if assignment.can_go or self._holds_back(entry):
-                contending.append(entry)
-            if assignment.can_go:
+    def _cycle(self, nominations: list[Nomination]) -> bool:
+        """Process the heads, and tell whether anything has changed."""
+        self._snapshot.effort += len(nominations) * 4
+        has_changed, contenders = False, []
+        for nomination in nominations:
+            pending, workload, assignment = nomination
+            has_tried_all = not (workload.next_flavors or assignment.next_flavors)
+            workload.next_flavors = assignment.next_flavors
+            if assignment.is_admissible:
+                contenders.append(nomination)
                 continue
-            if backlog.is_strict or waiter.progress:
-                backlog.push(waiter)
-                backlog.is_stuck = has_tried_all and (
-                    assignment.mode is Mode.NO_FIT or self._ledger.is_spent
-                )
+            is_hopeless = assignment.mode is FitMode.NO_FIT or self._snapshot.is_out_of_effort
+            # One that could not reclaim its quota later keeps others from it for this cycle.
+            if not is_hopeless and pending.queue.reclaim_policy != "Any":
+                contenders.append(nomination)
+            if pending.rules.is_strict or workload.next_flavors:
+                pending.push(workload)
+                pending.is_blocked = has_tried_all and is_hopeless
             else:
-                backlog.set_aside(waiter)
+                pending.mark_inadmissible(workload)
                 has_changed = True
-        return self._admit(contending) or has_changed
+        return self._admit_in_order(contenders) or has_changed
 
-    def _holds_back(self, entry: Entry) -> bool:
-        """One that could not take its quota back later keeps others from it for this cycle."""
-        return (
-            entry.assignment.mode is not Mode.NO_FIT
-            and entry.backlog.member.reclaims != "Any"
-            and not self._ledger.is_spent
-        )
-
-    def _admit(self, entries: list[Entry]) -> bool:
-        if not (left := sum(each.assignment.can_go for each in entries)):
+    def _admit_in_order(self, nominations: list[Nomination]) -> bool:
+        """Admit or preempt for each that still fits, and tell whether any has."""
+        if not (remaining := sum(entry.assignment.is_admissible for entry in nominations)):
             return False
-        self._ledger.effort += len(entries) * (8 if self._ledger.is_fair else 3)
-        promised: list[tuple[Member, Amounts]] = []
-        doomed: dict[Tenant, None] = {}
-        winners: set[Rank] = set()
-        started = len(self.started)
-        for rank, entry in self._in_order(entries):
-            backlog, waiter, assignment = entry
-            member, taken = backlog.member, assignment.taken
-            if not assignment.can_go:
-                promised.append((member, kept := _kept_for(member, assignment)))
-                member.take(kept)
+        self._snapshot.effort += len(nominations) * (8 if self._snapshot.has_fair_sharing else 3)
+        set_aside: list[tuple[ClusterQueueSnapshot, Amounts]] = []  # Until the cycle ends.
+        targets: dict[AdmittedWorkload, str] = {}  # Each has its preemptor's uid.
+        winning_ranks: set[Rank] = set()
+        has_changed = False
+        for rank, nomination in self._ordered(nominations):
+            pending, workload, assignment = nomination
+            queue = pending.queue
+            if not assignment.is_admissible:
+                set_aside.append((queue, usage := _usage_to_set_aside(queue, assignment)))
+                queue.add_usage(usage)
                 continue
-            if not _make_room(entry, doomed):
-                if rank in winners:
-                    self.lost_ties.add(waiter.uid)
-                backlog.push(waiter)
-            elif assignment.victims:
-                winners.add(rank)
-                promised.append((member, taken))
-                member.take(taken)
-                waiter.progress = ()
-                backlog.front = "" if backlog.is_strict else waiter.uid
-                backlog.push(waiter)
+            if not _claim_targets(nomination, targets):
+                if rank in winning_ranks:
+                    self.lost_ties.add(workload.uid)
+                pending.push(workload)
+            elif assignment.targets:
+                winning_ranks.add(rank)
+                set_aside.append((queue, assignment.usage))
+                queue.add_usage(assignment.usage)
+                workload.next_flavors = ()
+                pending.preemptor = "" if pending.rules.is_strict else workload.uid
+                pending.push(workload)
             else:
-                winners.add(rank)
-                self._start(entry)
-            if not (left := left - 1):
+                winning_ranks.add(rank)
+                if pending.preemptor == workload.uid:
+                    pending.preemptor = ""
+                self._admit(nomination)
+                has_changed = True
+            if not (remaining := remaining - 1):
                 break
-        for member, amounts in promised:
-            member.give_back(amounts)
-        evicted = [each for each in doomed if not each.is_stopping]
-        for each in doomed:
-            each.member.take(each.held)
-        for each in evicted:
-            self.evict(each)
-        return bool(evicted) or len(self.started) > started
+        for queue, usage in set_aside:
+            queue.remove_usage(usage)
+        for target, preemptor in targets.items():
+            target.queue.add_usage(target.usage)
+            if not target.is_evicted:
+                self._preempt(target, preemptor)
+                has_changed = True
+        return has_changed
 
-    def evict(self, tenant: Tenant) -> None:
-        self._ledger.stop(tenant)
-        self.stopping.append(tenant)
-
-    def _start(self, entry: Entry) -> None:
-        backlog, waiter, assignment = entry
-        tenant = Tenant(waiter.uid, *waiter.bid, self._now, assignment.taken)
-        self._ledger.add(tenant)
-        self.started[waiter.uid] = tenant
-        self.has_stirred |= backlog.member.stirs_tree
-        if assignment.is_partial:
-            self.is_partial.add(waiter.uid)
-        if backlog.front == waiter.uid:
-            backlog.front = ""
-
-    def _in_order(self, entries: list[Entry]) -> Iterator[tuple[Rank, Entry]]:
-        if not self._ledger.is_fair or len(entries) == 1:
-            ranked = (((each.assignment.borrows, *_seniority(each)), each) for each in entries)
+    def _ordered(self, nominations: list[Nomination]) -> Iterator[tuple[Rank, Nomination]]:
+        """Order the heads by their share or by how far they borrow, then by priority and age."""
+        if not self._snapshot.has_fair_sharing or len(nominations) == 1:
+            ranked = (
+                ((head.assignment.borrowing, *_seniority(head)), head) for head in nominations
+            )
             return iter(sorted(ranked, key=itemgetter(0)))
-        below: defaultdict[Member | None, dict[Member, Entry]] = defaultdict(dict)
-        for entry in entries:
-            for step in entry.backlog.member.path:
-                below[step.parent][step] = entry
-        return _tournament(self._ledger.root, below)
+        by_queue = {head.pending.queue: head for head in nominations}
+        heads = {
+            queue: (head.assignment.usage, _seniority(head)) for queue, head in by_queue.items()
+        }
+        root = nominations[0].pending.queue.path[-1]
+        return ((rank, by_queue[queue]) for rank, queue in fair_order(root, heads))
 
 
-def _seniority(entry: Entry) -> Rank:
-    return -entry.waiter.bid.priority, entry.waiter.bid.queued_at
+def _seniority(nomination: Nomination) -> Rank:
+    return -nomination.workload.priority, nomination.workload.queued_at
 
 
-def _tournament(
-    cohort: Member, below: Mapping[Member | None, Mapping[Member, Entry]]
-) -> Iterator[tuple[Rank, Entry]]:
-    """Lazily: a cohort's next entry is ranked once the one before has had its effect."""
-
-    def ranked(child: Member, entry: Entry) -> tuple[Rank, Entry]:
-        member, taken = entry.backlog.member, entry.assignment.taken
-        member.take(taken)
-        borrows = child.borrows(
-            flavor_resource for flavor_resource, amount in taken.items() if amount
-        )
-        rank = (borrows, child.share, *_seniority(entry))
-        member.give_back(taken)
-        return rank, entry
-
-    def winners(child: Member) -> Iterator[tuple[Rank, Entry]]:
-        return (ranked(child, entry) for _, entry in _tournament(child, below))
-
-    queues = [ranked(child, entry) for child, entry in below[cohort].items() if not child.is_cohort]
-    cohorts = [winners(child) for child in below[cohort] if child.is_cohort]
-    return iter(merge(*cohorts, sorted(queues, key=itemgetter(0)), key=itemgetter(0)))
-
-
-def _make_room(entry: Entry, doomed: dict[Tenant, None]) -> bool:
-    """It counts on the victims of those before it, but may share none with them."""
-    victims = entry.assignment.victims
-    if any(each in doomed for each in victims):
+def _claim_targets(nomination: Nomination, claimed: dict[AdmittedWorkload, str]) -> bool:
+    """Take its targets' usage out of the snapshot, if it then fits and none is already claimed."""
+    targets = nomination.assignment.targets
+    if any(target in claimed for target in targets):
         return False
-    for each in victims:
-        each.member.give_back(each.held)
-    if entry.backlog.member.has_room(entry.assignment.taken):
-        doomed.update(dict.fromkeys(victims))
+    for target in targets:
+        target.queue.remove_usage(target.usage)
+    if nomination.pending.queue.fits(nomination.assignment.usage):
+        claimed.update(dict.fromkeys(targets, nomination.workload.uid))
         return True
-    for each in victims:
-        each.member.take(each.held)
+    for target in targets:
+        target.queue.add_usage(target.usage)
     return False
 
 
-def _kept_for(member: Member, assignment: Assignment) -> Amounts:
-    kept = {}
-    for flavor_resource, amount in assignment.taken.items():
-        account = member.accounts[flavor_resource]
-        limit = account.ceiling if assignment.borrows else account.pool
-        kept[flavor_resource] = max(ZERO, min(amount, limit - account.drawn))
-    return kept
+def _usage_to_set_aside(queue: ClusterQueueSnapshot, assignment: Assignment) -> Amounts:
+    """Return what a head that must wait keeps from others: its usage, up to the queue's limit."""
+    usage = {}
+    for flavor_resource, amount in assignment.usage.items():
+        node = queue.nodes[flavor_resource]
+        limit = node.max_usage if assignment.borrowing else node.subtree_quota
+        usage[flavor_resource] = max(ZERO, min(amount, limit - node.usage))
+    return usage

@@ -1,33 +1,26 @@
-"""The weight and share of each member of a cohort, and so who gains and who loses next."""
+"""Orders the heads of cluster queues by fair sharing, and tells who gains and loses quota next."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from heapq import merge
 from math import ceil, inf
+from operator import itemgetter
 
 from dashboard.domain.queues import Hierarchy, QueueKey
-from dashboard.domain.stats import CohortSharing, FairShare, QueueStats
-from dashboard.domain.workloads import WorkloadGroup
+from dashboard.domain.stats import CohortSharing, FairShare
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes
+from dashboard.schedulers.kueue.admission import Attempts, try_admit
 from dashboard.schedulers.kueue.configuration import shares_fairly
-from dashboard.schedulers.kueue.flavors import Offer, nearest_fit
+from dashboard.schedulers.kueue.flavors import Amounts
 from dashboard.schedulers.kueue.policies import weight_of
-from dashboard.schedulers.kueue.quota_rows import trees_of
-from dashboard.schedulers.kueue.snapshot import Ledger, Member
-
-# The causes of a wait that a larger part of the cohort's quota would end.
-_COULD_GAIN = {
-    each.label
-    for each in (
-        causes.QUOTA,
-        causes.LENT,
-        causes.LENDING_LIMIT,
-        causes.PREEMPTING,
-        causes.NOT_RETRIED,
-    )
-}
-
-# For each step up from a cluster queue, with its next workload counted in. The least wins.
-Ranks = dict[Member, tuple[bool, float, str]]
+from dashboard.schedulers.kueue.quota_rows import Stats, is_usage_known, trees_from_stats
+from dashboard.schedulers.kueue.snapshot import (
+    ClusterQueueSnapshot,
+    CohortMember,
+    IncomingWorkload,
+    Snapshot,
+)
 
 DESCRIPTION = (
     "A share is the largest part that a member borrows of any resource, in thousandths, "
@@ -35,74 +28,79 @@ DESCRIPTION = (
     "counted in. Preemption takes from the highest, so one member can be next for both. A weight "
     "of 0 makes any borrowing infinite."
 )
+# A larger part of the cohort's quota would end a wait with one of these causes.
+_COULD_GAIN = {
+    cause.label for cause in (causes.QUOTA, causes.LENT, causes.LENDING_LIMIT, causes.PREEMPTING)
+} | {causes.NOT_RETRIED.label}
+
+Rank = tuple[object, ...]  # The least goes first.
+# This gives what the head of each cluster queue would use, and what breaks a tie between shares.
+Heads = Mapping[ClusterQueueSnapshot, tuple[Amounts, Rank]]
 
 
-def sharing(
-    cluster_state: ClusterState, stats: Mapping[QueueKey, QueueStats], cohort: QueueKey
-) -> CohortSharing:
-    hierarchy = Hierarchy.of(cluster_state.queues)
+def fair_order(top: CohortMember, heads: Heads) -> Iterator[tuple[Rank, ClusterQueueSnapshot]]:
+    """Yield the queues below a cohort in the order in which their heads get quota.
+
+    This is Kueue's tournament, in which each cohort puts forward the best of its children. It is
+    lazy, so a cohort's next head is ranked after the caller has admitted the one before."""
+    children: defaultdict[CohortMember | None, dict[CohortMember, None]] = defaultdict(dict)
+    for queue in heads:
+        for member in queue.path:
+            children[member.parent][member] = None
+
+    def ranked(
+        child: CohortMember, queue: ClusterQueueSnapshot
+    ) -> tuple[Rank, ClusterQueueSnapshot]:
+        usage, tie_break = heads[queue]
+        queue.add_usage(usage)
+        rank = child.is_borrowing(key for key in usage if usage[key]), child.share, *tie_break
+        queue.remove_usage(usage)
+        return rank, queue
+
+    def put_forward(child: CohortMember) -> Iterator[tuple[Rank, ClusterQueueSnapshot]]:
+        return (ranked(child, queue) for _, queue in tournament(child))
+
+    def tournament(cohort: CohortMember) -> Iterator[tuple[Rank, ClusterQueueSnapshot]]:
+        members = children[cohort]
+        queues = [
+            ranked(queue, queue) for queue in members if isinstance(queue, ClusterQueueSnapshot)
+        ]
+        cohorts = [put_forward(member) for member in members if member not in heads]
+        return iter(merge(*cohorts, sorted(queues, key=itemgetter(0)), key=itemgetter(0)))
+
+    return tournament(top)
+
+
+def cohort_shares(cluster_state: ClusterState, stats: Stats, cohort: QueueKey) -> CohortSharing:
+    """Return the weight and share of each member of a cohort, from the lowest share."""
+    hierarchy, records = Hierarchy.of(cluster_state.queues), cluster_state.queues
     keys, root = sorted(hierarchy.children[cohort]), hierarchy.path(cohort)[-1]
     is_on = shares_fairly(cluster_state)
-    is_known = all(None not in (each.allocated, each.nominal) for each in stats[root].usage)
-    if not (is_on and is_known) or cohort in hierarchy.under_cycle:
-        return CohortSharing(
-            is_on, [FairShare(key, weight_of(cluster_state.queues[key])) for key in keys]
-        )
-    trees = trees_of({key: stats[key] for key in hierarchy.below([root])}, hierarchy)
-    ledger = Ledger(root, hierarchy, trees, cluster_state)
-    heads = {
-        member: _ranks(member, head, cluster_state)
-        for head in cluster_state.workloads
-        if (member := ledger.queues.get(head.cluster_queue))
-        and not _COULD_GAIN.isdisjoint(stats[member.queue.key].causes or ())
-    }
-    winner = _tournament([ledger.members[key] for key in hierarchy.below([cohort])], heads)
-    members = sorted((ledger.members[key] for key in keys), key=lambda each: each.share)
+    if not (is_on and is_usage_known(root, hierarchy, stats)):
+        return CohortSharing(is_on, [FairShare(key, weight_of(records[key])) for key in keys])
+    trees = trees_from_stats({key: stats[key] for key in hierarchy.below([root])}, hierarchy)
+    snapshot = Snapshot(root, hierarchy, cluster_state, trees)
+    queues = snapshot.cluster_queues
+    heads = {}
+    for head in cluster_state.workloads:
+        queue = queues.get(head.cluster_queue)
+        if queue and not _COULD_GAIN.isdisjoint(stats[queue.record.key].causes or ()):
+            requests = queue.resource_groups.requests(head.resources.pod_sets)
+            usage = try_admit(IncomingWorkload(queue, requests), Attempts.WITHOUT_PREEMPTION).usage
+            usage = usage or queue.limits.nearest_fit(requests, queue.limits.available)
+            heads[queue] = usage, (head.first,)
+    gaining = next((queue.path for _, queue in fair_order(snapshot.cohorts[cohort], heads)), [])
     # Nothing is preempted in a queue that is stopped or broken.
-    exposed = {
-        step
-        for each in ledger.queues.values()
-        if each.is_active and each.share
-        for step in each.path
-    }
-    most = max((each.share for each in members if each in exposed), default=0)
-    return CohortSharing(
-        is_on,
-        [
-            _share(each)._replace(
-                gains_next=each in winner, loses_next=each in exposed and each.share == most > 0
-            )
-            for each in members
-        ],
-    )
-
-
-def _ranks(member: Member, head: WorkloadGroup, cluster_state: ClusterState) -> Ranks:
-    needs = Offer(member.queue, cluster_state).needs(head.resources, smallest=False)
-    amounts = nearest_fit(
-        [need for need in needs if need.suiting],
-        lambda flavor_resource: member.accounts[flavor_resource].room(),
-        lambda flavor_resource: member.accounts[flavor_resource].maximum,
-    )
-    member.take(amounts)
-    ranks = {step: (step.borrows(amounts), step.share, head.first) for step in member.path}
-    member.give_back(amounts)
-    return ranks
-
-
-def _tournament(top_down: Sequence[Member], heads: Mapping[Member, Ranks]) -> Ranks:
-    """Each cohort puts forward the best of what its members put forward."""
-    best = {member: ((False, 0.0, ""), ranks) for member, ranks in heads.items()}
-    for member in reversed(top_down[1:]):
-        if member in best and member.parent:
-            _, ranks = best[member]
-            if member.parent not in best or ranks[member] < best[member.parent][0]:
-                best[member.parent] = ranks[member], ranks
-    return best[top_down[0]][1] if top_down[0] in best else {}
-
-
-def _share(member: Member) -> FairShare:
-    weight, parts = weight_of(member.queue), member.borrowed_parts()
-    resource = max(sorted(parts), key=parts.__getitem__, default="")
-    value = inf if parts and not weight else ceil(member.share)
-    return FairShare(member.queue.key, weight, value, resource, parts.get(resource))
+    borrowers = (queue for queue in queues.values() if queue.is_active and queue.share)
+    preemptible = {member for queue in borrowers for member in queue.path}
+    members = [snapshot.cohorts.get(key) or queues[key.name] for key in keys]
+    highest = max((member.share for member in members if member in preemptible), default=0)
+    shares = []
+    for member in sorted(members, key=lambda member: member.share):
+        weight, fractions = weight_of(member.record), member.borrowed_fractions()
+        dominant = max(sorted(fractions), key=fractions.__getitem__, default="")
+        value = inf if fractions and not weight else ceil(member.share)
+        share = FairShare(member.record.key, weight, value, dominant, fractions.get(dominant))
+        loses_next = member in preemptible and member.share == highest > 0
+        shares.append(share._replace(gains_next=member in gaining, loses_next=loses_next))
+    return CohortSharing(is_on, shares)

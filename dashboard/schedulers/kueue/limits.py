@@ -1,81 +1,188 @@
-"""The quota of one tree of cohorts, and which of its lines a change in its use can reach."""
+"""Finds which limit keeps a workload from its quota, by asking what would fit without each."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from functools import cache, cached_property
+from enum import Enum, auto
+from functools import cache
+from itertools import islice, product
+from typing import NamedTuple
 
 from dashboard.domain.pending_queues import RequestRange
-from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey
-from dashboard.domain.quota_tree import QuotaTree
-from dashboard.domain.stats import QueueStats
-from dashboard.schedulers.kueue.quota_rows import trees_of, with_others_as_one
+from dashboard.domain.quantity import ZERO, add_into, add_up
+from dashboard.domain.queues import FlavorResource, Hierarchy, QueueKey
+from dashboard.domain.quota_tree import QuotaTree, QuotaTrees
+from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest
 
-Trees = Mapping[FlavorResource, QuotaTree]
+# This gives how much a cluster queue can get of each flavor and resource, under some assumption.
+Capacity = Callable[[FlavorResource], Decimal]
+
+_MOST_COMBINATIONS = 256
 
 
-class Pool:
-    def __init__(
-        self,
-        root: QueueKey,
-        hierarchy: Hierarchy,
-        stats: Mapping[QueueKey, QueueStats],
-        settled: Container[QueueKey],
-    ) -> None:
-        """It tells the room of all but the `settled` cluster queues."""
-        self.hierarchy, self._settled = hierarchy, settled
-        self._stats = {key: stats[key] for key in hierarchy.below([root])}
-        self.members = tuple(key.name for key in self._stats if key.level == Level.CLUSTER_QUEUE)
-        self.is_known = root not in hierarchy.under_cycle and all(
-            None not in (each.nominal, each.allocated) for each in stats[root].usage
+class LimitKind(Enum):
+    MAXIMUM = auto()  # It would not fit even if nothing else ran.
+    BORROWING_LIMIT = auto()  # It would fit without one borrowing limit.
+    BORROWING_LIMIT_AND_QUOTA = auto()  # It exceeds one, and the cohort has too little as well.
+    LENT = auto()  # It would fit in the queue's own quota, but others have borrowed that.
+    LENDING_LIMIT = auto()  # It would fit if the other queues lent all their unused quota.
+    QUOTA = auto()  # Too much quota is in use.
+    FLAVOR_ORDER = auto()  # Its pod sets would fit on a choice of flavors that Kueue never tries.
+
+
+class QuotaLimit(NamedTuple):
+    kind: LimitKind
+    queue: QueueKey | None = None  # The cluster queue or cohort whose borrowing limit it is.
+
+
+class _CapacityCache(dict[FlavorResource, Decimal]):
+    """Caches a capacity. A poll makes thousands, and `functools.cache` is ten times slower."""
+
+    compute: Capacity
+
+    def __missing__(self, flavor_resource: FlavorResource) -> Decimal:
+        return self.setdefault(flavor_resource, self.compute(flavor_resource))
+
+
+class QueueLimits:
+    """Tells what one cluster queue could get under each of its limits, while usage stays as it is.
+
+    `_thresholds` must cover every capacity here, or an incremental poll would miss a change."""
+
+    def __init__(self, path: Sequence[QueueKey], trees: QuotaTrees) -> None:
+        """`path` leads from the cluster queue up to its root."""
+        self.key = key = path[0]
+        self._trees = trees
+        self.available = self._available_if_unlimited(())
+        self.maximum = self._cached(lambda tree: tree.node(key).potential_available)
+        self.if_reclaimed = self._cached(
+            lambda tree: max(tree.node(key).available(), tree.nominal[key] - tree.node(key).usage)
         )
+        self._if_all_lent = self._cached(
+            lambda tree: tree.without_lending_limits.node(key).available()
+        )
+        borrowers = path[:-1]  # A root has nobody to borrow from.
+        # These two give the capacity without, and under nothing but, each one's borrowing limit.
+        self.without_limit = {step: self._available_if_unlimited({step}) for step in borrowers}
+        self.under_limit_alone = {
+            step: self._available_if_unlimited(set(path) - {step}) for step in borrowers
+        }
 
-    @cached_property
-    def trees(self) -> Trees:
-        return trees_of(*self._reduced)
+    def exceeded_by(self, requests: Sequence[FlavorRequest]) -> QuotaLimit | None:
+        """Return the limit that rules out every choice of flavors, if one does."""
+        if could_fit(requests, self.available):
+            return None
+        if not could_fit(requests, self.maximum):
+            return QuotaLimit(LimitKind.MAXIMUM)
+        if not self.without_limit:
+            return QuotaLimit(LimitKind.QUOTA)
+        for queue, capacity in self.without_limit.items():
+            if could_fit(requests, capacity):
+                return QuotaLimit(LimitKind.BORROWING_LIMIT, queue)
+        # Within its own quota it need not borrow, whatever the lending limits of others are.
+        if could_fit(requests, self.if_reclaimed):
+            return QuotaLimit(LimitKind.LENT)
+        if could_fit(requests, self._if_all_lent):
+            return QuotaLimit(LimitKind.LENDING_LIMIT)
+        for queue, capacity in self.under_limit_alone.items():
+            if not could_fit(requests, capacity):
+                return QuotaLimit(LimitKind.BORROWING_LIMIT_AND_QUOTA, queue)
+        return QuotaLimit(LimitKind.QUOTA)
 
-    @cached_property
-    def lending_all(self) -> Trees:
-        if all(each.lends_all for each in self._reduced[0].values()):
-            return self.trees
-        return trees_of(*self._reduced, lends_all=True)
+    def nearest_fit(self, requests: Sequence[FlavorRequest], capacity: Capacity) -> Amounts:
+        """Return the usage with each pod set on the flavor that lacks least and could ever do."""
+        usage: Amounts = {}
 
-    @cached_property
-    def _reduced(self) -> tuple[Mapping[QueueKey, QueueStats], Hierarchy]:
-        if not self._settled:
-            return self._stats, self.hierarchy
-        wanted = (key for key in self._stats if key not in self._settled)
-        stats = with_others_as_one(self._stats, wanted)
-        return stats, Hierarchy.of(stats)
+        def distance(option: Amounts) -> tuple[bool, Decimal]:
+            totals = {key: amount + usage.get(key, ZERO) for key, amount in option.items()}
+            missing = (1 - capacity(key) / total for key, total in totals.items() if total)
+            return not _fits(totals, self.maximum), max([ZERO, *missing])
 
-    def rooms(self, cohort: QueueKey, flavor_resource: FlavorResource) -> list[Decimal]:
-        """All that the `Budget` of a queue in this cohort can tell of other queues' use."""
-        tree, path = self.trees[flavor_resource], self.hierarchy.path(cohort)
-        return [
-            tree.room(cohort),
-            self.lending_all[flavor_resource].room(cohort),
-            *(tree.room(cohort, {step}) for step in path[:-1]),
-            *(tree.room(cohort, set(path) - {step}) for step in path[:-1]),
-        ]
+        for request in requests:
+            add_into(usage, min(request.options.values(), key=distance, default={}))
+        return usage
+
+    def _available_if_unlimited(self, unlimited: Container[QueueKey]) -> Capacity:
+        key = self.key
+        return self._cached(lambda tree: tree.node(key).available(unlimited))
+
+    def _cached(self, compute: Callable[[QuotaTree], Decimal]) -> Capacity:
+        cached, trees = _CapacityCache(), self._trees
+        cached.compute = lambda flavor_resource: compute(trees[flavor_resource])
+        return cached.__getitem__
 
 
-def invalidated(
-    before: Pool, after: Pool, asks: Mapping[QueueKey, Iterable[RequestRange]]
+def _fits(usage: Amounts, capacity: Capacity) -> bool:
+    for flavor_resource, amount in usage.items():
+        if amount and amount > capacity(flavor_resource):
+            return False
+    return True
+
+
+def could_fit(requests: Sequence[FlavorRequest], capacity: Capacity) -> bool:
+    """Tell whether any choice of flavors fits. With too many to try, assume that one does."""
+    choices = []
+    for request in requests:
+        fitting = [option for option in request.options.values() if _fits(option, capacity)]
+        if not fitting:
+            return False
+        choices.append(fitting)
+    if not requests or requests[0].pod_set == requests[-1].pod_set:
+        return True  # The resource groups of one pod set do not compete with each other.
+    combinations = product(*choices)
+    tried = islice(combinations, _MOST_COMBINATIONS)
+    return any(_fits(add_up(options), capacity) for options in tried) or any(combinations)
+
+
+def request_ranges(requests: Sequence[FlavorRequest]) -> Iterable[RequestRange]:
+    """Return the least and the most that a workload could need of each flavor and resource."""
+    ranges: dict[FlavorResource, RequestRange] = {}
+    for option in (option for request in requests for option in request.options.values()):
+        for key, amount in option.items():
+            if amount and (known := ranges.get(key)):
+                ranges[key] = RequestRange(key, min(known.least, amount), known.most + amount)
+            elif amount:
+                ranges[key] = RequestRange(key, amount, amount)
+    return ranges.values()
+
+
+def invalidated_queues(
+    hierarchy: Hierarchy,
+    before: QuotaTrees,
+    after: QuotaTrees,
+    ranges: Mapping[QueueKey, Sequence[RequestRange]],
 ) -> Iterator[str]:
-    """Of these unchanged cluster queues, those where a request may have come to fit or ceased to.
+    """Yield the unchanged cluster queues in which a request may have begun or ceased to fit.
 
-    A queue's room is one of its cohort's, plus at most what it keeps back from lending."""
+    A queue's capacity is one of its cohort's thresholds, plus at most its own local quota."""
 
     @cache
-    def moves(cohort: QueueKey, flavor_resource: FlavorResource) -> list[list[Decimal]]:
-        pairs = zip(
-            before.rooms(cohort, flavor_resource), after.rooms(cohort, flavor_resource), strict=True
-        )
-        return [sorted(pair) for pair in pairs if pair[0] != pair[1]]
+    def moves(cohort: QueueKey, key: FlavorResource, borrowing: bool) -> list[list[Decimal]]:
+        path = hierarchy.path(cohort)
+        old, new = (_thresholds(trees[key], path, borrowing) for trees in (before, after))
+        return [sorted(pair) for pair in zip(old, new, strict=True) if pair[0] != pair[1]]
 
-    for key, own in asks.items():
+    for queue, sizes in ranges.items():
+        pod_sets_compete = any(size.least < size.most for size in sizes)
         if any(
-            low < ask.most and high + after.trees[ask.flavor_resource].kept(key) >= ask.least
-            for ask in own
-            for low, high in moves(after.hierarchy.parent[key], ask.flavor_resource)
+            low < size.most and high + after[size.flavor_resource].local_quota(queue) >= size.least
+            for size in sizes
+            for low, high in moves(hierarchy.parent[queue], size.flavor_resource, pod_sets_compete)
         ):
-            yield key.name
+            yield queue.name
+
+
+def _thresholds(tree: QuotaTree, path: Sequence[QueueKey], borrowing: bool) -> Iterator[Decimal]:
+    """Yield all through which the usage of other queues can reach a member of `path[0]`.
+
+    With `borrowing`, add the amounts from which each cohort borrows. They steer which flavor one
+    pod set takes, and so what is left for the next."""
+    cohort, local = tree.node(path[0]), ZERO
+    yield cohort.available()
+    yield tree.without_lending_limits.node(cohort.key).available()
+    for step in path[:-1]:
+        yield cohort.available({step})
+        yield cohort.available(set(path) - {step})
+        if borrowing:
+            node = tree.node(step)
+            yield local + node.subtree_quota - node.usage
+            local += node.local_available

@@ -1,9 +1,11 @@
-"""A queue's policies, with Kueue's defaults."""
+"""Reads a queue's policies, with Kueue's defaults."""
 
 from contextlib import suppress
 
 from dashboard.domain.quantity import parse_quantity
 from dashboard.domain.queues import QueueRecord
+
+DRAIN = "HoldAndDrain"  # This is the stop policy that evicts.
 
 
 def within_policy(queue: QueueRecord) -> str:

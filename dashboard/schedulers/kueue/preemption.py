@@ -1,341 +1,370 @@
+"""Finds the workloads that Kueue would preempt for another, with and without fair sharing.
+
+It follows Kueue's package `preemption`, and leaves the snapshot as it was."""
+
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from heapq import merge
 from itertools import chain
 from math import inf
 
 from dashboard.domain.quantity import ZERO
-from dashboard.domain.queues import FlavorResource
 from dashboard.schedulers.kueue.flavors import Amounts
-from dashboard.schedulers.kueue.snapshot import Bid, Member, Tenant, by_turn
+from dashboard.schedulers.kueue.snapshot import (
+    AdmittedWorkload,
+    ClusterQueueSnapshot,
+    CohortMember,
+    CohortSnapshot,
+    FlavorResources,
+    IncomingWorkload,
+    by_eviction_order,
+)
 
-Candidates = Callable[[Member], Iterator[Tenant]]
+Candidates = Iterator[AdmittedWorkload]
 
-
-def by_share(
-    ours: Member, queues: list[Member], candidates: Candidates, short: tuple[FlavorResource, ...]
-) -> Iterator[Tenant]:
-    """The caller has counted the workload in, and takes each victim out before the next."""
-    is_entitled = not ours.borrows(short)
-    if not is_entitled and ours not in queues and not _has_richer(ours, queues):
-        return
-    spared: dict[Member, Tenant] = {}
-    ranking = _Ranking(ours, queues, candidates)
-    while tenant := ranking.richest():
-        queue = tenant.member
-        if queue is ours or is_entitled:
-            yield tenant
-            ranking.advance(queue)
-            continue
-        own, theirs = _rivals(ours, queue)
-        if own.share > theirs.share:
-            spared.setdefault(queue, tenant)
-            ranking.drop(queue)
-            continue
-        # The first whose going leaves its side no poorer than ours.
-        borrowed = theirs.borrowed_flavor_resources()
-        too_dear = set()
-        for each in chain([tenant], ranking.rest[queue]):
-            ours.ledger.effort += 1
-            if (loss := tuple(map(each.held.get, borrowed))) in too_dear:
-                continue
-            ours.ledger.effort += 4
-            queue.give_back(each.held)
-            is_fair = own.share <= theirs.share
-            queue.take(each.held)
-            if is_fair:
-                yield each
-                break
-            too_dear.add(loss)
-            spared.setdefault(queue, each)
-        ranking.advance(queue)
-    ranking = _Ranking(ours, spared, lambda queue: iter([spared[queue]]))
-    while tenant := ranking.richest():
-        own, theirs = _rivals(ours, tenant.member)
-        if own.share < theirs.share:
-            yield tenant
-        ranking.drop(tenant.member)
+_FAILURES_KEPT = 8
 
 
-def _has_richer(ours: Member, queues: list[Member]) -> bool:
-    ours.ledger.effort += len(queues) // 2
-    for queue in queues:
-        own, theirs = (ours, queue) if queue.parent is ours.parent else _rivals(ours, queue)
-        if own.share <= theirs.share:
+def find_targets(
+    workload: IncomingWorkload, usage: Amounts, lacking: FlavorResources
+) -> list[AdmittedWorkload]:
+    """Return whom to evict so that `usage` fits, or nobody if no allowed choice makes room.
+
+    `lacking` names the flavors and resources of which too little is available."""
+    snapshot = workload.queue.snapshot
+    if snapshot.is_out_of_effort:
+        return []
+    # A search must fail if one has failed for less, with no lower priority and no less age.
+    failures = snapshot.failed_preemptions[workload.queue, lacking]
+    for other, other_usage in failures:
+        is_no_stronger = (workload.priority, other.queued_at) <= (
+            other.priority,
+            workload.queued_at,
+        )
+        if is_no_stronger and all(usage.get(key, ZERO) >= other_usage[key] for key in other_usage):
+            return []
+    if not (targets := _Preemptor(workload, usage, lacking).targets()):
+        failures.insert(0, (workload, usage))
+        del failures[_FAILURES_KEPT:]
+    return targets
+
+
+class _Preemptor:
+    """Makes one search for targets."""
+
+    def __init__(
+        self, workload: IncomingWorkload, usage: Amounts, lacking: FlavorResources
+    ) -> None:
+        self._workload, self._lacking = workload, lacking
+        self._queue, self._snapshot = workload.queue, workload.queue.snapshot
+        self._usage = {key: amount for key, amount in usage.items() if amount}
+        self._same_queue_candidates = list(self._candidates(self._queue))
+
+    def targets(self) -> list[AdmittedWorkload]:
+        queue, snapshot = self._queue, self._snapshot
+        snapshot.effort += 4 + len(self._same_queue_candidates) // 2
+        if not self._could_stay_within_limit(allow_borrowing=True):
+            return []
+        borrowers = snapshot.borrowers(self._lacking) if queue.reclaim_policy != "Never" else []
+        snapshot.effort += len(borrowers) // 8
+        max_priority = inf if queue.reclaim_policy == "Any" else self._workload.priority
+        others = [
+            other
+            for other in borrowers
+            if ((first := other.workloads[0]).priority <= max_priority or first.is_evicted)
+            and other is not queue
+        ]
+        if not (others or self._same_queue_candidates):
+            return []
+        if snapshot.has_fair_sharing:
+            # Shares are compared with the workload counted in, so it then needs nothing more.
+            queue.add_usage(self._usage)
+            nothing_more = dict.fromkeys(self._usage, ZERO)
+            targets = self._minimal_targets(self._fair_candidates(others), nothing_more, True)
+            queue.remove_usage(self._usage)
+            return targets
+        return self._classical_targets(others)
+
+    def _candidates(self, queue: ClusterQueueSnapshot) -> Candidates:
+        """Yield the queue's workloads that the policy allows and that would help, in order."""
+        policy = self._queue.within_policy if queue is self._queue else self._queue.reclaim_policy
+        if policy == "Never":
+            return
+        priority, queued_at = self._workload.priority, self._workload.queued_at
+        for candidate in queue.workloads:
+            if policy != "Any" and candidate.priority >= priority:
+                ties = policy == "LowerOrNewerEqualPriority" and candidate.priority == priority
+                if not (ties or candidate.is_evicted):
+                    return  # The rest have no lower priority.
+                if not (ties and candidate.queued_at > queued_at):
+                    continue
+            if not candidate.usage.keys().isdisjoint(self._lacking):
+                yield candidate
+
+    def _has_candidates(self, queues: list[ClusterQueueSnapshot]) -> bool:
+        return any(any(self._candidates(queue)) for queue in queues)
+
+    def _could_stay_within_limit(self, allow_borrowing: bool) -> bool:
+        """Tell whether the queue's own limit would allow it, once all its candidates had gone."""
+        for key, amount in self._usage.items():
+            node = self._queue.nodes[key]
+            excess = (
+                node.usage + amount - (node.max_usage if allow_borrowing else node.subtree_quota)
+            )
+            freed = (candidate.usage.get(key, ZERO) for candidate in self._same_queue_candidates)
+            if excess > 0 and excess > sum(freed):
+                return False
+        return True
+
+    def _minimal_targets(
+        self, candidates: Candidates, usage: Amounts, allow_borrowing: bool
+    ) -> list[AdmittedWorkload]:
+        """Remove candidates until `usage` fits, and then put back those that need not go."""
+        requested = [(self._queue.nodes[key], amount) for key, amount in usage.items()]
+
+        def fits() -> bool:
+            for node, amount in requested:
+                if amount > node.available():
+                    return False
+                if not allow_borrowing and node.usage + amount > node.subtree_quota:
+                    return False
             return True
-    return False
+
+        removed, has_room = [], False
+        for candidate in candidates:
+            candidate.queue.remove_usage(candidate.usage)
+            removed.append(candidate)
+            if has_room := fits():
+                break
+        self._snapshot.effort += len(removed) * 5
+        if has_room:
+            for index in reversed(range(len(removed) - 1)):
+                candidate = removed[index]
+                candidate.queue.add_usage(candidate.usage)
+                if fits():
+                    del removed[index]
+                else:
+                    candidate.queue.remove_usage(candidate.usage)
+        for candidate in removed:
+            candidate.queue.add_usage(candidate.usage)
+        return removed if has_room else []
+
+    def _classical_targets(self, others: list[ClusterQueueSnapshot]) -> list[AdmittedWorkload]:
+        """Search without fair sharing: first outside its subtree, then inside, then its queue."""
+        queue, nodes = self._queue, self._queue.nodes
+        # Whatever its priority, it may reclaim what is borrowed outside the subtree that holds it.
+        subtree = self._lowest_subtree_that_fits()
+        outside = [other for other in others if subtree and subtree not in other.path]
+        inside = [other for other in others if not subtree or subtree in other.path]
+        is_under_nominal = all(nodes[key].usage < nodes[key].subtree_quota for key in self._lacking)
+        if not (queue.preempts_to_borrow or is_under_nominal):
+            borrowing_options = [True]
+        elif queue.preempts_to_borrow or self._has_candidates(outside):
+            borrowing_options = [True, False]
+        else:
+            borrowing_options = [False, True] if self._has_candidates(inside) else [True]
+        for allow_borrowing in borrowing_options:
+            if not (allow_borrowing or self._could_stay_within_limit(allow_borrowing)):
+                continue
+            allowed_inside = inside if queue.preempts_to_borrow or not allow_borrowing else []
+            max_priority = self._max_priority_when_borrowing() if allow_borrowing else inf
+            candidates = chain.from_iterable(
+                chain(
+                    self._reclaimable(outside, is_evicted, inf),
+                    self._reclaimable(allowed_inside, is_evicted, max_priority),
+                    [own for own in self._same_queue_candidates if own.is_evicted == is_evicted],
+                )
+                for is_evicted in (True, False)
+            )
+            if targets := self._minimal_targets(candidates, self._usage, allow_borrowing):
+                return targets
+        return []
+
+    def _lowest_subtree_that_fits(self) -> CohortMember | None:
+        """Return the lowest on its path whose own quota has room for the workload."""
+        rest = self._usage
+        for member in self._queue.path:
+            nodes = member.nodes
+            if all(nodes[key].usage + rest[key] <= nodes[key].subtree_quota for key in rest):
+                return member
+            rest = {key: max(ZERO, rest[key] - nodes[key].local_available) for key in rest}
+        return None
+
+    def _max_priority_when_borrowing(self) -> float:
+        policies = self._queue.record.policies
+        written = policies.get("preemption.borrowWithinCohort.maxPriorityThreshold", "")
+        threshold = int(written) if written.removeprefix("-").isdecimal() else inf
+        return min(self._workload.priority - 1, threshold)
+
+    def _reclaimable(
+        self, queues: list[ClusterQueueSnapshot], is_evicted: bool, max_priority: float
+    ) -> Candidates:
+        """Yield the candidates of these queues in order, while their branches still borrow."""
+
+        def candidates_in(queue: ClusterQueueSnapshot) -> Candidates:
+            for candidate in self._candidates(queue):
+                if candidate.is_evicted == is_evicted:
+                    if candidate.priority > max_priority or not self._is_branch_borrowing(queue):
+                        return
+                    yield candidate
+                elif is_evicted:
+                    return  # Those that are already evicted come first.
+
+        if is_evicted:
+            queues = [queue for queue in queues if queue.workloads[0].is_evicted]
+        self._snapshot.effort += len(queues) * 2
+        merged = merge(*map(candidates_in, queues), key=by_eviction_order)
+        return (candidate for candidate in merged if self._is_branch_borrowing(candidate.queue))
+
+    def _is_branch_borrowing(self, queue: ClusterQueueSnapshot) -> bool:
+        """Tell whether the queue and all its cohorts borrow, below the one that both share."""
+        for member in queue.path:
+            if member in self._queue.path:
+                break
+            if not member.is_borrowing(self._lacking):
+                return False
+        return True
+
+    def _fair_candidates(self, others: list[ClusterQueueSnapshot]) -> Candidates:
+        """Yield candidates by fair sharing's two default strategies.
+
+        The caller has counted the workload in, and removes each candidate before the next."""
+        own_queue = self._queue
+        is_within_nominal = not own_queue.is_borrowing(self._lacking)
+        if not (is_within_nominal or self._same_queue_candidates):
+            self._snapshot.effort += len(others) // 2
+            sides = (_compared_members(own_queue, other) for other in others)
+            if all(ours.share > theirs.share for ours, theirs in sides):
+                return
+        candidates = {other: self._candidates(other) for other in others}
+        if self._same_queue_candidates:
+            candidates[own_queue] = iter(self._same_queue_candidates)
+        # The first strategy is LessThanOrEqualToFinalShare.
+        spared: dict[ClusterQueueSnapshot, AdmittedWorkload] = {}
+        ordering = _TargetOrdering(own_queue, candidates)
+        while first := ordering.next_candidate():
+            queue = first.queue
+            if queue is own_queue or is_within_nominal:
+                yield first
+                ordering.advance(queue)
+                continue
+            ours, theirs = _compared_members(own_queue, queue)
+            if ours.share > theirs.share:
+                spared.setdefault(queue, first)
+                ordering.drop(queue)
+                continue
+            target = self._first_fair_target(chain([first], candidates[queue]), ours, theirs)
+            if target is not first:
+                spared.setdefault(queue, first)
+            if target:
+                yield target
+            ordering.advance(queue)
+        # The second is LessThanInitialShare.
+        ordering = _TargetOrdering(own_queue, {queue: iter([spared[queue]]) for queue in spared})
+        while first := ordering.next_candidate():
+            ours, theirs = _compared_members(own_queue, first.queue)
+            if ours.share < theirs.share:
+                yield first
+            ordering.drop(first.queue)
+
+    def _first_fair_target(
+        self, candidates: Candidates, ours: CohortMember, theirs: CohortMember
+    ) -> AdmittedWorkload | None:
+        """Return the first candidate without which their share is still no lower than ours."""
+        borrowed = [key for key, node in theirs.nodes.items() if node.usage > node.subtree_quota]
+        unfair_sizes = set()
+        for candidate in candidates:
+            self._snapshot.effort += 1
+            if (size := tuple(map(candidate.usage.get, borrowed))) in unfair_sizes:
+                continue
+            self._snapshot.effort += 4
+            candidate.queue.remove_usage(candidate.usage)
+            is_fair = ours.share <= theirs.share
+            candidate.queue.add_usage(candidate.usage)
+            if is_fair:
+                return candidate
+            unfair_sizes.add(size)
+        return None
 
 
-def _rivals(ours: Member, theirs: Member) -> tuple[Member, Member]:
-    """On each side, the child of the lowest cohort that they share."""
-    for own, other in zip(reversed(ours.path), reversed(theirs.path), strict=False):
-        if own is not other:
-            break
-    return own, other
+def _compared_members(
+    ours: CohortMember, theirs: CohortMember
+) -> tuple[CohortMember, CohortMember]:
+    """Return, for each of two queues, its side's child of the lowest cohort that they share."""
+    if ours.parent is theirs.parent:
+        return ours, theirs
+    pairs = zip(reversed(ours.path), reversed(theirs.path), strict=False)
+    return next(pair for pair in pairs if pair[0] is not pair[1])
 
 
-class _Ranking:
-    """From the root down, the borrower with the highest share that has a candidate left."""
+class _TargetOrdering:
+    """Picks, from the root down, the borrower with the highest share that has a candidate left."""
 
-    def __init__(self, ours: Member, queues: Iterable[Member], candidates: Candidates) -> None:
-        self._ours = ours
-        self.rest = {queue: candidates(queue) for queue in queues}
-        self._next = {
-            queue: first for queue, rest in self.rest.items() if (first := next(rest, None))
+    def __init__(
+        self, preemptor: ClusterQueueSnapshot, candidates: Mapping[ClusterQueueSnapshot, Candidates]
+    ) -> None:
+        self._preemptor, self._candidates = preemptor, candidates
+        self._next: dict[CohortMember, AdmittedWorkload] = {
+            queue: first for queue, rest in candidates.items() if (first := next(rest, None))
         }
-        ours.ledger.effort += len(self.rest) * 2
-        self._below: defaultdict[Member, list[Member]] = defaultdict(list)  # The richest last.
+        preemptor.snapshot.effort += len(candidates) * 2
+        # These are each cohort's children that have candidates, with the highest share last.
+        self._children: defaultdict[CohortMember, list[CohortMember]] = defaultdict(list)
         for queue in self._next:
-            for step in queue.path:
-                if not step.parent:
+            for member in queue.path:
+                if not member.parent:
                     break
-                is_known = step.parent in self._below
-                self._below[step.parent].append(step)
-                if is_known:
+                is_parent_listed = member.parent in self._children
+                self._children[member.parent].append(member)
+                if is_parent_listed:
                     break
-        for children in self._below.values():
+        for children in self._children.values():
             children.sort(key=self._rank, reverse=True)
 
-    def richest(self) -> Tenant | None:
-        top = self._ours.ledger.root
-        self._ours.ledger.effort += 2
-        while top.is_cohort:
-            if not (children := self._below[top]):
-                if not top.parent:
+    def next_candidate(self) -> AdmittedWorkload | None:
+        member = self._preemptor.path[-1]
+        self._preemptor.snapshot.effort += 2
+        while isinstance(member, CohortSnapshot):
+            if not (children := self._children[member]):
+                if not member.parent:
                     return None
-                top = top.parent
-                self._below[top].pop()
-            elif children[-1].share or children[-1] in self._ours.path:
-                top = children[-1]
+                member = member.parent
+                self._children[member].pop()
+            elif children[-1].share or children[-1] in self._preemptor.path:
+                member = children[-1]
             else:
                 children.pop()
-        return self._next.get(top)
+        return self._next.get(member)
 
-    def advance(self, queue: Member) -> None:
-        if following := next(self.rest[queue], None):
+    def advance(self, queue: ClusterQueueSnapshot) -> None:
+        """Move on to the next candidate of the queue that was just picked."""
+        if following := next(self._candidates[queue], None):
             self._next[queue] = following
-            self._place_again(queue.path)
+            self._sort_again(queue.path)
         else:
             self.drop(queue)
 
-    def drop(self, queue: Member) -> None:
+    def drop(self, queue: ClusterQueueSnapshot) -> None:
+        """Take no more candidates from the queue that was just picked."""
         del self._next[queue]
         if queue.parent:
-            self._below[queue.parent].pop()
-            self._place_again(queue.parent.path)
+            self._children[queue.parent].pop()
+            self._sort_again(queue.parent.path)
 
-    def _place_again(self, path: list[Member]) -> None:
-        for step in path:
-            if step.parent:
-                siblings = self._below[step.parent]
-                rank, place = self._rank(siblings.pop()), len(siblings)
-                while place and self._rank(siblings[place - 1]) < rank:
-                    place -= 1
-                self._ours.ledger.effort += (len(siblings) - place) // 2
-                siblings.insert(place, step)
+    def _sort_again(self, path: list[CohortMember]) -> None:
+        """Move each of these, which was the last of its siblings, to its place by its new share."""
+        for member in path:
+            if member.parent:
+                siblings = self._children[member.parent]
+                rank, index = self._rank(siblings.pop()), len(siblings)
+                while index and self._rank(siblings[index - 1]) < rank:
+                    index -= 1
+                self._preemptor.snapshot.effort += (len(siblings) - index) // 2
+                siblings.insert(index, member)
 
-    def _rank(self, member: Member) -> tuple[object, ...]:
-        """A cohort wins a tie; between queues, it goes by their next candidates."""
-        if member.is_cohort:
+    def _rank(self, member: CohortMember) -> tuple[object, ...]:
+        """Rank by share. A cohort wins a tie, and between queues their next candidates decide."""
+        if isinstance(member, CohortSnapshot):
             return (-member.share,)
-        turn = self._next[member].turn
-        return -member.share, turn[0], member is self._ours, turn
-
-
-def victims_for(bid: Bid, asked: Amounts, short: tuple[FlavorResource, ...]) -> list[Tenant]:
-    """Empty if no allowed choice makes room. `short` is what it has no room for."""
-    member, ledger = bid.member, bid.member.ledger
-    if not member.preempts or ledger.is_spent:
-        return []
-    failures = ledger.hopeless.setdefault((member, short), [])
-    for other, amounts in failures:
-        is_no_stronger = (bid.priority, other.queued_at) <= (other.priority, bid.queued_at)
-        if is_no_stronger and all(
-            asked.get(flavor_resource, ZERO) >= each for flavor_resource, each in amounts.items()
-        ):
-            return []
-    if not (found := _Search(bid, asked, short).victims()):
-        failures.insert(0, (bid, asked))
-        del failures[8:]
-    return found
-
-
-class _Search:
-    def __init__(self, bid: Bid, asked: Amounts, short: tuple[FlavorResource, ...]) -> None:
-        self._bid, self._member, self._ledger = bid, bid.member, bid.member.ledger
-        self._asked, self._short = (
-            {flavor_resource: each for flavor_resource, each in asked.items() if each},
-            short,
-        )
-        self._own = list(self._candidates(bid.member, bid.member.within))
-
-    def victims(self) -> list[Tenant]:
-        member = self._member
-        self._ledger.effort += 4 + len(self._own) // 2
-        if not self._could_fit(may_borrow=True):
-            return []
-        borrowers = self._ledger.borrowers(self._short) if member.reclaims != "Never" else []
-        self._ledger.effort += len(borrowers) // 8
-        most = inf if member.reclaims == "Any" else self._bid.priority
-        others = [
-            each
-            for each in borrowers
-            if ((first := each.tenants[0]).priority <= most or first.is_stopping)
-            and each is not member
-        ]
-        if not (others or self._own):
-            return []
-        if self._ledger.is_fair:
-            return self._share_out(others)
-        return self._reclaim(others)
-
-    def _candidates(self, member: Member, policy: str) -> Iterator[Tenant]:
-        if policy == "Never":
-            return
-        _, priority, queued_at = self._bid
-        takes_newer = policy == "LowerOrNewerEqualPriority"
-        for each in member.tenants:
-            if policy != "Any" and each.priority >= priority:
-                if not (each.is_stopping or (takes_newer and each.priority == priority)):
-                    return
-                if not (takes_newer and each.priority == priority and each.queued_at > queued_at):
-                    continue
-            if not each.held.keys().isdisjoint(self._short):
-                yield each
-
-    def _could_fit(self, may_borrow: bool) -> bool:
-        """Under the queue's own limit, if all of its own that may go did."""
-        for flavor_resource, amount in self._asked.items():
-            account = self._member.accounts[flavor_resource]
-            excess = account.drawn + amount - (account.ceiling if may_borrow else account.pool)
-            if excess > 0 and excess > sum(
-                each.held.get(flavor_resource, ZERO) for each in self._own
-            ):
-                return False
-        return True
-
-    def _share_out(self, others: list[Member]) -> list[Tenant]:
-        member = self._member
-
-        def candidates(of: Member) -> Iterator[Tenant]:
-            return iter(self._own) if of is member else self._candidates(of, member.reclaims)
-
-        # Shares are compared with the workload counted in, so room for nothing more is enough.
-        member.take(self._asked)
-        queues = [*others, member] if self._own else others
-        chosen = by_share(member, queues, candidates, self._short)
-        found = self._settle(chosen, dict.fromkeys(self._asked, ZERO), may_borrow=True)
-        member.give_back(self._asked)
-        return found
-
-    def _reclaim(self, others: list[Member]) -> list[Tenant]:
-        member = self._member
-        is_under_nominal = all(
-            member.accounts[flavor_resource].drawn < member.accounts[flavor_resource].pool
-            for flavor_resource in self._short
-        )
-        within = self._lowest_within()
-        # It has a claim on all that is borrowed outside the subtree whose quota would hold it.
-        claimed = [each for each in others if within and within not in each.path]
-        rest = [each for each in others if not within or within in each.path]
-        if not (member.preempts_to_borrow or is_under_nominal):
-            attempts = [True]
-        elif member.preempts_to_borrow or any(
-            next(self._candidates(each, member.reclaims), None) for each in claimed
-        ):
-            attempts = [True, False]
-        else:
-            has_others = any(next(self._candidates(each, member.reclaims), None) for each in rest)
-            attempts = [False, True] if has_others else [True]
-        for may_borrow in attempts:
-            if not (may_borrow or self._could_fit(may_borrow)):
-                continue
-            allowed = rest if member.preempts_to_borrow or not may_borrow else []
-            chosen = chain.from_iterable(
-                chain(
-                    self._borrowed(claimed, is_stopping, inf),
-                    self._borrowed(allowed, is_stopping, self._threshold() if may_borrow else inf),
-                    [each for each in self._own if each.is_stopping == is_stopping],
-                )
-                for is_stopping in (True, False)
-            )
-            if found := self._settle(chosen, self._asked, may_borrow):
-                return found
-        return []
-
-    def _lowest_within(self) -> Member | None:
-        left = self._asked
-        for step in self._member.path:
-            accounts = step.accounts
-            if all(accounts[s].drawn + each <= accounts[s].pool for s, each in left.items()):
-                return step
-            left = {
-                flavor_resource: max(ZERO, each - accounts[flavor_resource].unlent)
-                for flavor_resource, each in left.items()
-            }
-        return None
-
-    def _threshold(self) -> float:
-        """The highest priority that yields to a workload that borrows."""
-        policies = self._member.queue.policies
-        most = policies.get("preemption.borrowWithinCohort.maxPriorityThreshold", "")
-        return min(self._bid.priority - 1, int(most) if most.removeprefix("-").isdecimal() else inf)
-
-    def _borrowed(self, queues: list[Member], is_stopping: bool, most: float) -> Iterator[Tenant]:
-        """Each only while its whole branch, up to the cohort that we share, still borrows."""
-
-        def of(queue: Member) -> Iterator[Tenant]:
-            for each in self._candidates(queue, self._member.reclaims):
-                if each.is_stopping == is_stopping:
-                    if each.priority > most or not self._branch_borrows(queue):
-                        return
-                    yield each
-                elif is_stopping:
-                    return
-
-        if is_stopping:
-            queues = [each for each in queues if each.tenants[0].is_stopping]
-        self._ledger.effort += len(queues) * 2
-        merged = merge(*map(of, queues), key=by_turn)
-        return (each for each in merged if self._branch_borrows(each.member))
-
-    def _branch_borrows(self, queue: Member) -> bool:
-        for step in queue.path:
-            if step in self._member.path:
-                break
-            if not step.borrows(self._short):
-                return False
-        return True
-
-    def _settle(self, chosen: Iterator[Tenant], asked: Amounts, may_borrow: bool) -> list[Tenant]:
-        """Evicts until there is room, then spares those whose going was not needed."""
-        accounts = [
-            (self._member.accounts[flavor_resource], amount)
-            for flavor_resource, amount in asked.items()
-        ]
-
-        def fits() -> bool:
-            for account, amount in accounts:
-                if amount > account.room():
-                    return False
-                if not may_borrow and account.drawn + amount > account.pool:
-                    return False
-            return True
-
-        gone: list[Tenant] = []
-        makes_room = False
-        for each in chosen:
-            each.member.give_back(each.held)
-            gone.append(each)
-            if makes_room := fits():
-                break
-        self._ledger.effort += len(gone) * 5
-        victims = gone[-1:] if makes_room else gone
-        for each in gone[-2::-1] if makes_room else ():
-            each.member.take(each.held)
-            if not fits():
-                each.member.give_back(each.held)
-                victims.append(each)
-        for each in victims:
-            each.member.take(each.held)
-        return victims[::-1] if makes_room else []
+        order = self._next[member].eviction_order
+        return -member.share, order[0], member is self._preemptor, order

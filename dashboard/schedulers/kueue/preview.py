@@ -1,35 +1,42 @@
+"""Previews a change: applies it to a simulated Kueue, schedules, and sums up the result."""
+
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from decimal import Decimal
 
 from msgspec import json
 
 from dashboard.domain.forecasts import Forecast, ProposedChange, WorkloadInfo
 from dashboard.domain.placement import Placement
-from dashboard.domain.quantity import ZERO, add_into, say_all
-from dashboard.domain.queues import (
-    Allocation,
-    FlavorResource,
-    Hierarchy,
-    Level,
-    QueueKey,
-    held_by_flavor_resource,
-)
-from dashboard.domain.quota_tree import quota_trees
-from dashboard.domain.workloads import PodSet, WorkloadGroup, WorkloadResources, WorkloadState
+from dashboard.domain.quantity import add_into, add_up, say_all
+from dashboard.domain.queues import Allocation
+from dashboard.domain.workloads import HOLDING_STATES, PodSet, WorkloadGroup, WorkloadResources
 from dashboard.kube.kinds import NAMESPACE
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.cycles import Backlog
-from dashboard.schedulers.kueue.flavors import Amounts, could_fit
+from dashboard.schedulers.kueue.flavors import Amounts, with_pod_count
+from dashboard.schedulers.kueue.limits import could_fit
 from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
-from dashboard.schedulers.kueue.simulate import Routes, TreeRun, is_edited
-from dashboard.schedulers.kueue.snapshot import Tenant
-from dashboard.schedulers.kueue.stats import DRAIN, assess
+from dashboard.schedulers.kueue.policies import DRAIN
+from dashboard.schedulers.kueue.simulate import (
+    ADMITTED,
+    PENDING,
+    RESERVED,
+    SimulatedKueue,
+    SimulatedTree,
+    SimulatedWorkload,
+    local_queue_key,
+)
+from dashboard.schedulers.kueue.snapshot import Snapshot
+from dashboard.schedulers.kueue.stats import assess
 
+MOST_EFFORT = 90_000
+_NOW = datetime(9000, 1, 1, tzinfo=UTC)  # It is later than all that is stored, by any clock.
 _NEEDED = (kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE, kinds.WORKLOAD, kinds.COHORT, kinds.FLAVOR)
 
+# These are the caveats. None may name a workload or a namespace.
 TOPOLOGY = "Some workloads also need free nodes close enough together, which only Kueue knows."
 CHECKS = "Some that get quota must still pass admission checks before they run."
 UNREADY_PODS = "Kueue admits nothing more until the pods of all admitted workloads are ready."
@@ -46,250 +53,181 @@ LATE_DRAIN = (
 BACKOFF = "Workloads that are backing off are left out. They may return first."
 FEWER_PODS = "Some would start with fewer pods than they ask for."
 GOES_ROUND = "Workloads would preempt each other again and again, so Kueue may not come to rest."
-Waiting = list[tuple[str, WorkloadGroup]]  # By uid.
-_PENDING, _INACTIVE = WorkloadState.PENDING, WorkloadState.INACTIVE
-
-
-def of_cluster_state(cluster_state: ClusterState) -> Iterator[str]:
-    unreadable = {kind for kind, _, _ in cluster_state.unreadable}
-    lacking = [
-        each for each in _NEEDED if each in cluster_state.outdated or each.name in unreadable
-    ]
-    if lacking:
-        names = say_all(f"{each.name}s" for each in lacking)
-        yield f"Not all {names} can be read, so the real outcome may differ."
-
-
-def of_run(run: TreeRun, cluster_state: ClusterState) -> Iterator[str]:
-    cycles, work = run.cycles, run.work.values()
-    started = cycles.started.values()
-    backlogs = [run.backlogs[name] for name in {each.member.queue.name for each in started}]
-    flavors = {flavor or "" for each in started for flavor, _ in each.held}
-    scheduling_statuses = {
-        (each.group.scheduling_status.hold, each.group.scheduling_status.hint) for each in work
-    }
-    holds, hints = (
-        {hold for hold, _ in scheduling_statuses},
-        {hint for _, hint in scheduling_statuses},
-    )
-    applies = {
-        TOPOLOGY: any(
-            cluster_state.flavors[each].topology for each in flavors & {*cluster_state.flavors}
-        ),
-        CHECKS: any(each.member.admission.checks for each in backlogs),
-        UNREADY_PODS: started and MessageHint.UNREADY_PODS in hints,
-        NAMESPACES: NAMESPACE in cluster_state.outdated
-        and any(each.member.admission.namespaces for each in backlogs),
-        TIES: cycles.lost_ties - cycles.started.keys(),
-        BY_USAGE: any(len(each.turns) > 1 for each in backlogs),
-        UNDER_WAY: any(each.is_stopping for each in work),
-        RESTARTS: run.guesses_flavors,
-        RETURNING: started and not cycles.started.keys() >= set(run.returning),
-        LATE_DRAIN: run.may_drain_late,
-        BACKOFF: started and holds & {PendingReason.BACKOFF, PendingReason.RETRY},
-        FEWER_PODS: cycles.is_partial & cycles.started.keys(),
-        GOES_ROUND: run.goes_round,
-    }
-    return (text for text, holds_here in applies.items() if holds_here)
-
-
-class Census:
-    """Adds the work up by cluster queue, since figures cost as much for a sum as for one."""
-
-    def __init__(self, proposed_change: ProposedChange) -> None:
-        self._active = proposed_change.active
-        self._sizes: Counter[tuple[str, str]] = Counter()  # By cluster queue and state.
-        self._held: defaultdict[tuple[str, str], Amounts] = defaultdict(dict)
-        self._placements: dict[bytes, Placement] = {}
-        self._pods: Counter[tuple[str, bytes]] = Counter()  # By cluster queue and placement.
-        self._asked: defaultdict[tuple[str, bytes], dict[str, Decimal]] = defaultdict(dict)
-
-    def add(
-        self,
-        work: Iterable[WorkloadInfo],
-        started: Mapping[str, Tenant],
-        requeued: Mapping[str, WorkloadGroup],
-    ) -> Waiting:
-        waiting: Waiting = []
-        for each in work:
-            group, active = requeued.get(each.uid, each.group), self._active.get(each.uid)
-            if tenant := started.get(each.uid):
-                has_checks = tenant.member.admission.checks
-                state = WorkloadState.RESERVED if has_checks else WorkloadState.ADMITTED
-                self._hold(tenant.member.queue.name, state, tenant.held)
-            elif active is False:
-                continue
-            elif group.state == _PENDING or (active and _can_return(group)):
-                waiting.append((each.uid, group))
-                self._wait(group)
-            elif group.state != _INACTIVE:
-                self._hold(
-                    group.cluster_queue, group.state, held_by_flavor_resource(group.resources.held)
-                )
-        return waiting
-
-    def groups(self) -> list[WorkloadGroup]:
-        """In each queue and state, one workload has the sum, and the others nothing."""
-        pod_sets = defaultdict(list)
-        for (queue, key), asked in self._asked.items():
-            pod_sets[queue].append(PodSet("", self._pods[queue, key], asked, self._placements[key]))
-        groups = []
-        for (queue, state), size in self._sizes.items():
-            held = tuple(
-                Allocation(*flavor_resource, each)
-                for flavor_resource, each in self._held[queue, state].items()
-            )
-            resources = WorkloadResources(tuple(pod_sets[queue]) if state == _PENDING else (), held)
-            groups.append(WorkloadGroup("", "", queue, state, resources, 1))
-            groups.append(WorkloadGroup("", "", queue, state, WorkloadResources(), size - 1))
-        return groups
-
-    def _hold(self, queue: str, state: str, held: Amounts) -> None:
-        self._sizes[queue, state] += 1
-        add_into(self._held[queue, state], held)
-
-    def _wait(self, group: WorkloadGroup) -> None:
-        queue = group.cluster_queue
-        self._sizes[queue, _PENDING] += 1
-        for pod_set in group.resources.pod_sets:
-            key = json.encode(pod_set.placement)
-            self._placements[key] = pod_set.placement
-            self._pods[queue, key] += pod_set.count
-            add_into(self._asked[queue, key], pod_set.requests)
-
-
-def _can_return(group: WorkloadGroup) -> bool:
-    return group.state == _INACTIVE and group.scheduling_status.hold != PendingReason.NOT_WAITING
-
-
-def stranded(
-    waiting: Waiting, backlogs: Mapping[str, Backlog], hierarchy: Hierarchy, before: ClusterState
-) -> Iterator[str]:
-    quotas = ((key, each) for key in hierarchy.top_down for each in before.queues[key].quotas)
-    trees = quota_trees(hierarchy, quotas)
-    by_queue: defaultdict[str, Waiting] = defaultdict(list)
-    for uid, group in waiting:
-        by_queue[group.cluster_queue].append((uid, group))
-    for name, its_own in by_queue.items():
-        member = backlogs[name].member
-        flavor_resources = [(each.flavor, each.resource) for each in member.queue.quotas]
-        old = {
-            flavor_resource: trees[flavor_resource].maximum(member.queue.key)
-            for flavor_resource in flavor_resources
-        }
-        new = {
-            flavor_resource: member.accounts[flavor_resource].maximum
-            for flavor_resource in flavor_resources
-        }
-        if any(new[flavor_resource] < old[flavor_resource] for flavor_resource in flavor_resources):
-            yield from _outgrown(its_own, backlogs[name], old, new)
-
-
-def _outgrown(
-    waiting: Waiting,
-    backlog: Backlog,
-    old: Mapping[FlavorResource, Decimal],
-    new: Mapping[FlavorResource, Decimal],
-) -> Iterator[str]:
-    intake = backlog.intake
-    lowered = [
-        (flavor_resource[1], most)
-        for flavor_resource, most in new.items()
-        if most < old[flavor_resource]
-    ]
-    verdicts: dict[int, bool] = {}
-
-    def is_outgrown(group: WorkloadGroup) -> bool:
-        resources = intake.resources_of(group)
-        asked = resources.requests | {"pods": Decimal(resources.pods)}
-        if all(asked.get(name, ZERO) <= most for name, most in lowered) or intake.uncovered(
-            resources
-        ):
-            return False
-        needs = intake.offer.needs(resources, smallest=True)
-        return not could_fit(needs, new.__getitem__) and could_fit(needs, old.__getitem__)
-
-    for uid, group in waiting:
-        if id(group) not in verdicts:
-            verdicts[id(group)] = is_outgrown(group)
-        if verdicts[id(group)]:
-            yield uid
 
 
 def simulate(
-    cluster_state: ClusterState, work: Sequence[WorkloadInfo], proposed_change: ProposedChange
+    cluster_state: ClusterState, workloads: Sequence[WorkloadInfo], change: ProposedChange
 ) -> Forecast:
-    after = replace(cluster_state, queues={**cluster_state.queues, **proposed_change.queues})
-    hierarchy = Hierarchy.of({key: each for key, each in after.queues.items() if not key.namespace})
-    roots = {
-        key.name: hierarchy.path(key)[-1]
-        for key in hierarchy.top_down
-        if key.level == Level.CLUSTER_QUEUE
-    }
-    by_root: defaultdict[QueueKey | None, list[WorkloadInfo]] = defaultdict(list)
-    for each in work:
-        by_root[roots.get(each.group.cluster_queue)].append(each)
-    touched = {
-        hierarchy.path(key)[-1]
-        for key in _touched(cluster_state, work, proposed_change)
-        if key in hierarchy
-    }
-    census = Census(proposed_change)
-    starts: list[str] = []
-    stopped: list[WorkloadInfo] = []
-    too_big: list[str] = []
-    unwoken: list[str] = []
-    unsure = list(of_cluster_state(cluster_state)) if touched else []
+    kueue = SimulatedKueue(cluster_state, workloads, MOST_EFFORT)
+    kueue.apply(change)
+    starts: dict[str, None] = {}
+    stopped: dict[str, WorkloadInfo] = {}  # These held quota before the change, and lose it.
+    for transition in kueue.schedule(_NOW):
+        info = kueue.workloads[transition.uid].info
+        starts.pop(info.uid, None)
+        if transition.state in HOLDING_STATES:
+            starts[info.uid] = None
+        elif info.group.state in HOLDING_STATES and not info.is_stopping:
+            stopped.setdefault(info.uid, info)
+    stats = assess(replace(kueue.cluster_state, workloads=_summed_up(kueue.workloads.values())))
+    caveats = list(_unreadable_caveat(cluster_state)) if kueue.trees else []
+    stranded: list[str] = []
     is_cut_short = False
-    for root in sorted(touched):
-        run = TreeRun(root, hierarchy, cluster_state, after, by_root.pop(root, []), proposed_change)
-        run.settle()
-        started = dict(run.cycles.started)
-        waiting = census.add(run.work.values(), started, run.requeued)
-        starts += started
-        stopped += (run.work[uid] for uid in run.stopped)
-        too_big += stranded(waiting, run.backlogs, hierarchy, cluster_state)
-        unsure += of_run(run, cluster_state)
-        is_cut_short |= run.is_cut_short
-        if run.needs_waking:
-            run.wake()
-            run.settle()
-            unwoken += (uid for uid in run.cycles.started if uid not in started)
-    for rest in by_root.values():
-        census.add(rest, {}, {})
-    stopped += _stopped_outside_trees(cluster_state, by_root[None], proposed_change)
-    stats = assess(replace(after, workloads=census.groups()))
+    for root, tree in sorted(kueue.trees.items()):
+        preview = _TreePreview(cluster_state, kueue, tree, starts)
+        stranded += preview.stranded(Snapshot.empty(root, kueue.hierarchy, cluster_state))
+        caveats += (*preview.caveats_on_starts(), *preview.caveats_on_evictions(stopped))
+        preempts = any(queue.preempts for queue in tree.snapshot.cluster_queues.values())
+        is_cut_short |= tree.snapshot.is_out_of_effort and preempts and not tree.preemptions_loop
+        # Whoever starts after this extra requeue would fit, but Kueue may not try it again.
+        if tree.may_have_missed:
+            tree.must_requeue = True
+            tree.run_until_idle()
     return Forecast(
-        stats={key: each for key, each in stats.items() if not key.namespace},
-        starts=starts,
-        evicts=[each.uid for each in stopped if each.group.state == WorkloadState.ADMITTED],
-        releases=[each.uid for each in stopped if each.group.state == WorkloadState.RESERVED],
-        stranded=too_big,
-        unwoken=unwoken,
-        caveats=list(dict.fromkeys(unsure)),
+        stats={key: stats[key] for key in stats if not key.namespace},
+        starts=list(starts),
+        evicts=[uid for uid, info in stopped.items() if info.group.state == ADMITTED],
+        releases=[uid for uid, info in stopped.items() if info.group.state == RESERVED],
+        stranded=stranded,
+        unwoken=[
+            uid
+            for uid in dict.fromkeys(late.uid for late in kueue.take_transitions(_NOW))
+            if kueue.workloads[uid].state in HOLDING_STATES and uid not in starts
+        ],
+        caveats=list(dict.fromkeys(caveats)),
         is_cut_short=is_cut_short,
     )
 
 
-def _stopped_outside_trees(
-    cluster_state: ClusterState, work: Sequence[WorkloadInfo], proposed_change: ProposedChange
-) -> Iterator[WorkloadInfo]:
-    """Their cluster queue has gone, or cannot be read."""
-    routes = Routes(cluster_state.queues, proposed_change, {})
-    for each in work:
-        policy = "" if each.is_stopping else routes.new_stop(each.group)
-        is_released = policy and each.group.state == WorkloadState.RESERVED
-        if proposed_change.active.get(each.uid) is False or policy == DRAIN or is_released:
-            yield each
+def _summed_up(workloads: Iterable[SimulatedWorkload]) -> list[WorkloadGroup]:
+    """Return two groups for each cluster queue and state, which `assess` counts much faster.
+
+    In the first, one workload has the sum of all. The second has the rest, with nothing."""
+    sizes: Counter[tuple[str, str]] = Counter()
+    usage: defaultdict[tuple[str, str], Amounts] = defaultdict(dict)
+    placements: dict[bytes, Placement] = {}
+    requests: defaultdict[tuple[str, bytes], dict[str, Decimal]] = defaultdict(dict)
+    pods: Counter[tuple[str, bytes]] = Counter()
+    pending: defaultdict[int, list[WorkloadGroup]] = defaultdict(list)  # By the group's id.
+    for workload in workloads:
+        queue, state = workload.group.cluster_queue, workload.state
+        sizes[queue, state] += 1
+        if state == PENDING:
+            pending[id(workload.group)].append(workload.group)
+        else:
+            add_into(usage[queue, state], workload.usage)
+    for equal in pending.values():
+        queue, size = equal[0].cluster_queue, len(equal)
+        for pod_set in equal[0].resources.pod_sets:
+            placements[key := json.encode(pod_set.placement)] = pod_set.placement
+            pods[queue, key] += pod_set.count * size
+            total = {resource: amount * size for resource, amount in pod_set.requests.items()}
+            add_into(requests[queue, key], total)
+    pod_sets: defaultdict[tuple[str, str], list[PodSet]] = defaultdict(list)
+    for (queue, key), total in requests.items():
+        pod_sets[queue, PENDING].append(PodSet("", pods[queue, key], total, placements[key]))
+    groups = []
+    for (queue, state), size in sizes.items():
+        held = tuple(Allocation(*key, amount) for key, amount in usage[queue, state].items())
+        resources = WorkloadResources(tuple(pod_sets[queue, state]), held)
+        groups.append(WorkloadGroup("", "", queue, state, resources, 1))
+        groups.append(WorkloadGroup("", "", queue, state, WorkloadResources(), size - 1))
+    return groups
 
 
-def _touched(
-    cluster_state: ClusterState, work: Sequence[WorkloadInfo], proposed_change: ProposedChange
-) -> Iterator[QueueKey]:
-    """The cohorts and cluster queues in which the scheduler would notice something."""
-    for key, queue in proposed_change.queues.items():
-        if is_edited(cluster_state.queues[key], queue):
-            yield QueueKey(Level.CLUSTER_QUEUE, queue.parent) if key.namespace else key
-    for each in work:
-        if each.uid in proposed_change.priorities or each.uid in proposed_change.active:
-            yield QueueKey(Level.CLUSTER_QUEUE, each.group.cluster_queue)
+def _unreadable_caveat(cluster_state: ClusterState) -> Iterator[str]:
+    partly = {kind for kind, _, _ in cluster_state.unreadable}
+    lacking = [kind for kind in _NEEDED if kind in cluster_state.outdated or kind.name in partly]
+    if lacking:
+        names = say_all(f"{kind.name}s" for kind in lacking)
+        yield f"Not all {names} can be read, so the real outcome may differ."
+
+
+class _TreePreview:
+    """Reads what a change has done to one tree of cohorts, and where that is uncertain."""
+
+    def __init__(
+        self,
+        before: ClusterState,
+        kueue: SimulatedKueue,
+        tree: SimulatedTree,
+        starts: Container[str],
+    ) -> None:
+        self._before, self._tree = before, tree
+        self._workloads = kueue.workloads_in(tree.pending)
+        self._started = [workload for workload in self._workloads if workload.info.uid in starts]
+        self._waiting = [workload for workload in self._workloads if workload.state == PENDING]
+
+    def stranded(self, before: Snapshot) -> Iterator[str]:
+        """Yield the pending workloads that could have fitted some day, but now cannot."""
+        lowered: defaultdict[str, list[tuple[str, Decimal]]] = defaultdict(list)
+        for name, queue in self._tree.snapshot.cluster_queues.items():
+            for key in ((quota.flavor, quota.resource) for quota in queue.record.quotas):
+                maximum = queue.nodes[key].potential_available
+                if maximum < before.cluster_queues[name].nodes[key].potential_available:
+                    lowered[name].append((key[1], maximum))
+        for workload in self._waiting:
+            if (name := workload.group.cluster_queue) not in lowered:
+                continue
+            rules, queue = self._tree.pending[name].rules, self._tree.pending[name].queue
+            resources = rules.adjusted_resources(workload.group)
+            total = add_up(map(with_pod_count, resources.pod_sets))
+            is_large = any(total.get(resource, 0) > maximum for resource, maximum in lowered[name])
+            if is_large and not rules.uncovered(resources):
+                requests = queue.resource_groups.smallest_requests(resources)
+                fitted = could_fit(requests, before.cluster_queues[name].limits.maximum)
+                if fitted and not could_fit(requests, queue.limits.maximum):
+                    yield workload.info.uid
+
+    def caveats_on_starts(self) -> Iterator[str]:
+        if self._tree.cycles.lost_ties & {workload.info.uid for workload in self._waiting}:
+            yield TIES
+        if not self._started:
+            return
+        queues = {self._tree.pending[workload.group.cluster_queue] for workload in self._started}
+        used = {flavor for workload in self._started for flavor, _ in workload.usage}
+        statuses = [workload.info.group.scheduling_status for workload in self._workloads]
+        if any(flavor.topology for flavor in self._before.flavors.values() if flavor.name in used):
+            yield TOPOLOGY
+        if any(pending.queue.admission.checks for pending in queues):
+            yield CHECKS
+        if any(status.hint == MessageHint.UNREADY_PODS for status in statuses):
+            yield UNREADY_PODS
+        has_selectors = any(pending.queue.admission.namespaces for pending in queues)
+        if has_selectors and NAMESPACE in self._before.outdated:
+            yield NAMESPACES
+        if any(len(pending.turns) > 1 for pending in queues):
+            yield BY_USAGE
+        if any(map(self._returns_from_drain, self._waiting)):
+            yield RETURNING
+        if any(status.hold in (PendingReason.BACKOFF, PendingReason.RETRY) for status in statuses):
+            yield BACKOFF
+        if any(workload.is_partial for workload in self._started):
+            yield FEWER_PODS
+
+    def caveats_on_evictions(self, stopped: Container[str]) -> Iterator[str]:
+        for workload in self._workloads:
+            info = workload.info
+            if info.is_stopping:
+                yield UNDER_WAY
+            elif info.uid not in stopped:
+                continue
+            if not (workload.is_active and (pending := self._tree.pending_for(info.group))):
+                continue
+            covered = pending.queue.resource_groups.covered
+            if pending.queue.is_active and any(len(flavors) > 1 for flavors in covered.values()):
+                yield RESTARTS
+            # One of Kueue's controllers looks at the workload while another is still putting its
+            # resumed local queue back, and the drain reaches it only if the latter comes first.
+            is_drained = pending.queue.record.stop_policy == DRAIN and info.group.state == ADMITTED
+            if is_drained and self._before.queues[local_queue_key(info.group)].is_stopped:
+                yield LATE_DRAIN
+        if self._tree.preemptions_loop:
+            yield GOES_ROUND
+
+    def _returns_from_drain(self, workload: SimulatedWorkload) -> bool:
+        if workload.info.group.scheduling_status.hold != PendingReason.DRAINED:
+            return False
+        if not (pending := self._tree.pending_for(workload.group)):
+            return False
+        return pending.queue.is_active and self._before.queues[pending.queue.record.key].is_stopped

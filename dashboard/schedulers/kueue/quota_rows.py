@@ -1,4 +1,4 @@
-"""Available, maximum and lent, from the stored figures of a queue and its neighbours."""
+"""Builds quota trees from stored stats, and reads what is available, lent and the maximum."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -7,24 +7,26 @@ from functools import cache
 
 from dashboard.domain.quantity import ZERO
 from dashboard.domain.queues import FlavorResource, Hierarchy, Level, QueueKey, Quota
-from dashboard.domain.quota_tree import QuotaTree, trees_by_flavor_resource
+from dashboard.domain.quota_tree import QuotaTrees, quota_trees
 from dashboard.domain.records import Setup
 from dashboard.domain.stats import Headroom, QueueStats, QuotaRow, ResourceUsage, add_usage
 
+Stats = Mapping[QueueKey, QueueStats]
 
-def totals(stats: Mapping[QueueKey, QueueStats], setup: Setup) -> list[QuotaRow]:
+
+def totals(stats: Stats, setup: Setup) -> list[QuotaRow]:
     added = add_usage(stats[root] for root in Hierarchy.of(stats).roots)
-    return [QuotaRow.of(each, Headroom(maximum=each.nominal)) for each in added]
+    return [QuotaRow.of(usage, Headroom(maximum=usage.nominal)) for usage in added]
 
 
 def quota_rows(
-    stats: Mapping[QueueKey, QueueStats], wanted: Iterable[QueueKey], setup: Setup
+    stats: Stats, wanted: Iterable[QueueKey], setup: Setup
 ) -> dict[QueueKey, list[QuotaRow]]:
     wanted = list(wanted)
-    stats = with_others_as_one(stats, wanted)
+    stats = merge_other_queues(stats, wanted)
     hierarchy = Hierarchy.of(stats)
     roots = {hierarchy.path(key)[-1] for key in wanted}
-    trees = trees_of({key: stats[key] for key in hierarchy.below(roots)}, hierarchy)
+    trees = trees_from_stats({key: stats[key] for key in hierarchy.below(roots)}, hierarchy)
 
     @cache
     def by_flavor_resource(key: QueueKey) -> dict[FlavorResource, ResourceUsage]:
@@ -37,77 +39,70 @@ def quota_rows(
         usage = by_flavor_resource(key).get(flavor_resource)
         if usage is None or (key.level == Level.CLUSTER_QUEUE and usage.own_nominal is None):
             return Headroom(ZERO, ZERO, ZERO)  # A queue gets nothing that it does not list.
-        whole = by_flavor_resource(hierarchy.path(key)[-1])[flavor_resource]
-        if key in hierarchy.under_cycle or whole.nominal is None:
+        of_root = by_flavor_resource(hierarchy.path(key)[-1])[flavor_resource]
+        if key in hierarchy.under_cycle or of_root.nominal is None:
             return Headroom()
         tree = trees[flavor_resource]
-        if whole.allocated is None:
+        if of_root.allocated is None:
             return Headroom(maximum=tree.maximum(key))
         available = max(ZERO, tree.available(key))
-        lent = max(ZERO, tree.nominal[key] - tree.allocated[key] - available)
+        lent = max(ZERO, tree.nominal[key] - (usage.allocated or ZERO) - available)
         return Headroom(available, tree.maximum(key), lent)
 
     return {
-        key: [
-            QuotaRow.of(usage, headroom(key, usage.flavor_resource)) for usage in stats[key].usage
-        ]
+        key: [QuotaRow.of(row, headroom(key, row.flavor_resource)) for row in stats[key].usage]
         for key in wanted
     }
 
 
-def trees_of(
-    stats: Mapping[QueueKey, QueueStats], hierarchy: Hierarchy, *, lends_all: bool = False
-) -> defaultdict[FlavorResource, QuotaTree]:
-    """`lends_all` leaves the lending limits out."""
+def is_usage_known(root: QueueKey, hierarchy: Hierarchy, stats: Stats) -> bool:
+    """Tell whether the stats of a tree are complete enough to compute with."""
+    amounts = ((usage.nominal, usage.allocated) for usage in stats[root].usage)
+    return root not in hierarchy.under_cycle and all(None not in pair for pair in amounts)
+
+
+def trees_from_stats(stats: Stats, hierarchy: Hierarchy) -> QuotaTrees:
     quotas: defaultdict[FlavorResource, dict[QueueKey, Quota]] = defaultdict(dict)
-    held: defaultdict[FlavorResource, dict[QueueKey, Decimal]] = defaultdict(dict)
-    for key, each in stats.items():
-        holds = key.level == Level.CLUSTER_QUEUE
-        for usage in each.usage:
+    allocated: defaultdict[FlavorResource, dict[QueueKey, Decimal]] = defaultdict(dict)
+    for key, queue_stats in stats.items():
+        is_cluster_queue = key.level == Level.CLUSTER_QUEUE
+        for usage in queue_stats.usage:
             flavor_resource = usage.flavor, usage.resource
             if usage.own_nominal is not None:
-                lending = None if lends_all else usage.lending_limit
                 quotas[flavor_resource][key] = Quota(
-                    *flavor_resource, usage.own_nominal, usage.borrowing_limit, lending
+                    *flavor_resource, usage.own_nominal, usage.borrowing_limit, usage.lending_limit
                 )
-            if holds and usage.allocated:
-                held[flavor_resource][key] = usage.allocated
-    return trees_by_flavor_resource(hierarchy, quotas, held)
+            if is_cluster_queue and usage.allocated:
+                allocated[flavor_resource][key] = usage.allocated
+    return quota_trees(hierarchy, quotas, allocated)
 
 
-def with_others_as_one(
-    stats: Mapping[QueueKey, QueueStats], wanted: Iterable[QueueKey]
-) -> dict[QueueKey, QueueStats]:
-    """One cluster queue in each cohort stands for all that lend all and are not asked about."""
-    asked = {step for key in wanted for step in (key, key.above(stats[key].parent))}
+def merge_other_queues(stats: Stats, wanted: Iterable[QueueKey]) -> Stats:
+    """Replace each cohort's cluster queues that are not wanted and have no lending limit by one.
+
+    That keeps the trees small, and changes nothing for the wanted queues."""
+    needed = {step for key in wanted for step in (key, key.above(stats[key].parent))}
     kept = {
-        key: each
-        for key, each in stats.items()
-        if key.level == Level.COHORT or key in asked or not each.lends_all
+        key: queue_stats
+        for key, queue_stats in stats.items()
+        if key.level == Level.COHORT or key in needed or not queue_stats.lends_all
     }
     for cohort, members in Hierarchy.of(kept).children.items():
         if cohort.level == Level.COHORT:
             others = QueueKey(Level.CLUSTER_QUEUE, "", cohort.name)  # No real one has this key.
-            usage = _remainder(kept[cohort], [kept[each] for each in members])
+            usage = _remainder(kept[cohort], [kept[member] for member in members])
             kept[others] = QueueStats(parent=cohort.name, usage=usage)
     return kept
 
 
 def _remainder(cohort: QueueStats, members: Iterable[QueueStats]) -> tuple[ResourceUsage, ...]:
-    """What the cohort's sums hold beyond its own quota and these members."""
-    nominal = {
-        each.flavor_resource: (each.nominal or ZERO) - (each.own_nominal or ZERO)
-        for each in cohort.usage
-    }
-    allocated = {each.flavor_resource: each.allocated or ZERO for each in cohort.usage}
+    """Return what the cohort's sums hold beyond its own quota and these members."""
+    rows = {row.flavor_resource: row for row in cohort.usage}
+    nominal = {key: (row.nominal or ZERO) - (row.own_nominal or ZERO) for key, row in rows.items()}
+    allocated = {key: row.allocated or ZERO for key, row in rows.items()}
     for member in members:
-        for each in member.usage:
-            if (flavor_resource := each.flavor_resource) in nominal:
-                nominal[flavor_resource] -= each.nominal or ZERO
-                allocated[flavor_resource] -= each.allocated or ZERO
-    return tuple(
-        ResourceUsage(
-            *flavor_resource, allocated[flavor_resource], own_nominal=nominal[flavor_resource]
-        )
-        for flavor_resource in nominal
-    )
+        for row in member.usage:
+            if (key := row.flavor_resource) in rows:
+                nominal[key] -= row.nominal or ZERO
+                allocated[key] -= row.allocated or ZERO
+    return tuple(ResourceUsage(*key, allocated[key], own_nominal=nominal[key]) for key in rows)

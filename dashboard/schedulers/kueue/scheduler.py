@@ -1,18 +1,17 @@
-"""All that Kueue provides."""
+"""Assembles all that Kueue provides."""
 
 from collections.abc import Collection
 
 from dashboard.domain.queues import Hierarchy, Level, QueueKey, QueueRecord
 from dashboard.schedulers.base import FairSharing, Scheduler
-from dashboard.schedulers.kueue import fair_sharing as fair_shares
-from dashboard.schedulers.kueue import preview, stats, submissions
-from dashboard.schedulers.kueue import quota_rows as headroom
+from dashboard.schedulers.kueue import fair_sharing, preview, quota_rows, stats, submissions
 from dashboard.schedulers.kueue.acting import KueueActor
 from dashboard.schedulers.kueue.explain import KueueExplainer
-from dashboard.schedulers.kueue.flavors import flavor_deletion
+from dashboard.schedulers.kueue.flavor_deletion import flavor_deletion
 from dashboard.schedulers.kueue.lookups import KueueLookups
 from dashboard.schedulers.kueue.reader import DEPLOYMENT_NAME, KueueReader
 from dashboard.schedulers.kueue.settings import settings_of
+from dashboard.schedulers.kueue.simulate import SimulatedKueue
 from dashboard.schedulers.kueue.visibility import VisibilityApi
 from dashboard.schedulers.kueue.words import WORDS
 
@@ -25,12 +24,12 @@ class Kueue(KueueReader, Scheduler):
     deployment = DEPLOYMENT_NAME
     named_levels = (Level.LOCAL_QUEUE,)
     positions_api = VisibilityApi()
-    fair_sharing = FairSharing(fair_shares.DESCRIPTION, fair_shares.sharing)
+    fair_sharing = FairSharing(fair_sharing.DESCRIPTION, fair_sharing.cohort_shares)
 
     assess = staticmethod(stats.assess)
     settings_of = staticmethod(settings_of)
-    quota_rows = staticmethod(headroom.quota_rows)
-    totals = staticmethod(headroom.totals)
+    totals = staticmethod(quota_rows.totals)
+    quota_rows = staticmethod(quota_rows.quota_rows)
     explainer = staticmethod(KueueExplainer)
     queue_named_by = staticmethod(submissions.queue_named_by)
     read_job = staticmethod(submissions.read_job)
@@ -38,6 +37,7 @@ class Kueue(KueueReader, Scheduler):
     workload_for = staticmethod(submissions.workload_for)
     flavor_deletion = staticmethod(flavor_deletion)
     simulate = staticmethod(preview.simulate)
+    simulated_scheduler = staticmethod(SimulatedKueue)
 
     def counted_workloads(self, queues: Collection[QueueRecord]) -> dict[QueueKey, int]:
         counted = {}

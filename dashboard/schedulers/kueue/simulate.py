@@ -1,14 +1,28 @@
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+"""Simulates Kueue's controllers: who is queued, requeued, admitted and evicted, and when.
 
-from msgspec.structs import replace
+Previews and the demo both run on `SimulatedKueue`. Pods stop at once here, so an evicted workload
+frees its quota within the same call of `schedule`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from heapq import heappop, heappush
+from math import inf
+
+from msgspec import structs
 
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.pending_queues import seconds_in
 from dashboard.domain.placement import Placement, Toleration
-from dashboard.domain.queues import Hierarchy, QueueKey, QueueRecord, held_by_flavor_resource
-from dashboard.domain.quota_tree import quota_trees
+from dashboard.domain.queues import (
+    Allocation,
+    Hierarchy,
+    Level,
+    QueueKey,
+    QueueRecord,
+    held_by_flavor_resource,
+)
 from dashboard.domain.workloads import (
     HOLDING_STATES,
     WorkloadGroup,
@@ -17,274 +31,452 @@ from dashboard.domain.workloads import (
 )
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import causes
-from dashboard.schedulers.kueue.cycles import Backlog, Cycles, Waiter
+from dashboard.schedulers.kueue.cycles import (
+    Nomination,
+    PendingWorkloads,
+    QueuedWorkload,
+    SchedulingCycles,
+)
 from dashboard.schedulers.kueue.eligibility import QueueRules
 from dashboard.schedulers.kueue.flavors import Amounts
 from dashboard.schedulers.kueue.parsing.conditions import MessageHint, PendingReason
-from dashboard.schedulers.kueue.snapshot import Ledger, Tenant
-from dashboard.schedulers.kueue.stats import DRAIN, STOPPED
+from dashboard.schedulers.kueue.policies import DRAIN
+from dashboard.schedulers.kueue.snapshot import AdmittedWorkload, ClusterQueueSnapshot, Snapshot
+from dashboard.schedulers.simulation import SimulatedScheduler, Transition
 
-MOST_EFFORT = 90_000
-_MOST_EVICTIONS = 3  # Of one workload. Kueue's preemptions can go round without end.
+PENDING, RESERVED, ADMITTED = WorkloadState.PENDING, WorkloadState.RESERVED, WorkloadState.ADMITTED
+INACTIVE = WorkloadState.INACTIVE
 
-
-class Routes:
-    """Queues go by namespace and name here; a cluster queue has no namespace."""
-
-    def __init__(
-        self,
-        before: Mapping[QueueKey, QueueRecord],
-        proposed_change: ProposedChange,
-        backlogs: Mapping[str, Backlog],
-    ) -> None:
-        self._backlogs = backlogs
-        self._local = {
-            (key.namespace, key.name): proposed_change.queues.get(key, each)
-            for key, each in before.items()
-            if key.namespace
-        }
-        self._were_stopped = {
-            (key.namespace, key.name) for key, each in before.items() if each.stop_policy in STOPPED
-        }
-        self._switched = {
-            (key.namespace, key.name)
-            for key, each in proposed_change.queues.items()
-            if each.stop_policy != before[key].stop_policy
-        }
-
-    def backlog(self, group: WorkloadGroup) -> Backlog | None:
-        """Kueue forgets a stopped local queue, and with it the way to the cluster queue."""
-        local = self._local.get((group.namespace, group.local_queue))
-        is_open = local and local.stop_policy not in STOPPED
-        return self._backlogs.get(local.parent) if local and is_open else None
-
-    def new_stop(self, group: WorkloadGroup) -> str:
-        """So the drain of a cluster queue misses the work of a held or deleted local queue."""
-        local = group.namespace, group.local_queue
-        if local not in self._switched and ("", group.cluster_queue) not in self._switched:
-            return ""
-        if backlog := self.backlog(group):
-            policy = backlog.member.queue.stop_policy
-        else:
-            policy = self._local[local].stop_policy if local in self._switched else ""
-        return policy if policy in STOPPED else ""
-
-    def local_was_stopped(self, group: WorkloadGroup) -> bool:
-        return (group.namespace, group.local_queue) in self._were_stopped
-
-    def cluster_was_stopped(self, group: WorkloadGroup) -> bool:
-        return ("", group.cluster_queue) in self._were_stopped
+_MOST_EVICTIONS = 3  # Of one workload at one moment. Kueue's preemptions can loop without end.
+_ROUND_SECONDS = 0.001  # What is admitted in a later round of one moment counts as that much newer.
 
 
-class TreeRun:
-    """`cluster_state` has the queues as they would be, and `before` as they are."""
+@dataclass(slots=True, eq=False)
+class SimulatedWorkload:
+    """Holds the changing state of one workload. Times are in seconds."""
+
+    info: WorkloadInfo  # This is the workload as it was given.
+    group: WorkloadGroup
+    state: str
+    priority: int
+    usage: Amounts  # The quota that it holds.
+    reserved_at: float
+    is_active: bool
+    is_queueable: bool  # Nothing in its own status, such as a backoff, keeps it out of its queue.
+    is_evicted: bool  # It still holds its quota.
+    eviction: tuple[str, str] = ("", "")  # The reason, and the uid of its preemptor.
+    is_partial: bool = False
+    is_new: bool = False  # Kueue has not tried it since it came, or since its queue was resumed.
+    is_edited: bool = False  # Kueue has not tried it since it was edited.
+
+
+class SimulatedKueue(SimulatedScheduler):
+    """Starts from a Kueue at rest, which has tried all the pending workloads that it is given."""
 
     def __init__(
         self,
-        root: QueueKey,
-        hierarchy: Hierarchy,
-        before: ClusterState,
         cluster_state: ClusterState,
-        work: Sequence[WorkloadInfo],
-        proposed_change: ProposedChange,
+        workloads: Iterable[WorkloadInfo],
+        max_effort: float = inf,
     ) -> None:
-        self._cluster_state, self._proposed_change = cluster_state, proposed_change
-        keys = hierarchy.below([root])
-        quotas = ((key, each) for key in keys for each in cluster_state.queues[key].quotas)
-        self.ledger = Ledger(
-            root, hierarchy, quota_trees(hierarchy, quotas), cluster_state, MOST_EFFORT
-        )
-        groups: defaultdict[str, dict[int, WorkloadGroup]] = defaultdict(dict)
-        for each in work:
-            groups[each.group.cluster_queue][id(each.group)] = each.group
-        self.backlogs = {
-            name: Backlog(
-                member, QueueRules(member.queue, list(groups[name].values()), cluster_state)
-            )
-            for name, member in self.ledger.queues.items()
-        }
-        self.cycles = Cycles(self.ledger, self.backlogs)
-        self.work = {each.uid: each for each in work}
-        self.stopped: dict[str, None] = {}  # Those that held quota, and lose it by the change.
-        self.requeued: dict[str, WorkloadGroup] = {}  # All that held quota, as they then wait.
-        self.goes_round = False
-        self.guesses_flavors = False  # For one that was evicted, and has a choice of them.
-        self.may_drain_late = False
-        self.returning: list[str] = []  # Those that come back one by one, in no set order.
-        self.needs_waking = False  # The change may have left work beside quota that it could use.
-        self._as_waiting: dict[int, WorkloadGroup] = {}
-        self._evictions: Counter[str] = Counter()
-        self._routes = Routes(before.queues, proposed_change, self.backlogs)
-        self._waking_is_due = any(
-            is_edited(before.queues[k], cluster_state.queues[k]) for k in keys
-        )
-        self._lay_out(work)
+        """`max_effort` bounds the work in each tree of cohorts, for each call of `schedule`."""
+        self.max_effort = max_effort
+        self.workloads: dict[str, SimulatedWorkload] = {}
+        self.trees: dict[QueueKey, SimulatedTree] = {}  # By root. Each is made on first use.
+        self.clock = 0.0
+        self._set_queues(cluster_state)
+        self._changed_roots: set[QueueKey] = set()
+        self._state_changes: list[tuple[str, WorkloadState, tuple[Allocation, ...], str, str]] = []
+        self._started_checks: list[SimulatedWorkload] = []
+        self._check_ends: list[tuple[datetime, str, float]] = []  # With uid and reservation time.
+        for info in workloads:
+            if self._add(info).state == RESERVED:
+                self._started_checks.append(self.workloads[info.uid])
 
-    def settle(self) -> None:
-        """Kueue wakes a tree a second after the cause, and pods take longer than that to stop."""
-        has_woken = False
+    def submit(self, workload: WorkloadInfo) -> None:
+        """Add a workload. Its admission checks take from its `reserved_at` to its `admitted_at`."""
+        local_queue = self.cluster_state.queues.get(local_queue_key(workload.group))
+        group = structs.replace(
+            workload.group, cluster_queue=local_queue.parent if local_queue else ""
+        )
+        tree = self._tree(group.cluster_queue)
+        added = self._add(workload._replace(group=group))
+        added.is_new = True
+        if tree:
+            tree.enqueue(added)
+
+    def remove(self, uid: str) -> None:
+        if workload := self.workloads.get(uid):
+            if tree := self._tree(workload.group.cluster_queue):
+                tree.remove(workload)
+            del self.workloads[uid]
+
+    def apply(self, change: ProposedChange) -> None:
+        before = self.cluster_state.queues
+        self._set_queues(replace(self.cluster_state, queues={**before, **change.queues}))
+        edited = [new for key, new in change.queues.items() if _is_edited(before.get(key), new)]
+        versions = [*edited, *(before[queue.key] for queue in edited if queue.key in before)]
+        # An edit of a cluster queue or a cohort requeues its tree, and the one that it leaves.
+        shared = [queue for queue in versions if not queue.namespace]
+        requeued = self._roots(key for queue in shared for key in (queue.key, queue.parent_key))
+        touched = self._roots(queue.parent_key for queue in versions)
+        for uid in {*change.priorities, *change.active} & self.workloads.keys():
+            workload = self.workloads[uid]
+            touched |= self._roots([_cluster_key(workload.group.cluster_queue)])
+            if (priority := change.priorities.get(uid, workload.priority)) != workload.priority:
+                workload.priority, workload.is_edited = priority, True
+        old = [before.get(queue.key, queue) for queue in edited]
+        switched = [
+            was for was, new in zip(old, edited, strict=True) if was.stop_policy != new.stop_policy
+        ]
+        resumed = [queue for queue in switched if queue.is_stopped]
+        for workload in self._workloads_behind(resumed):
+            workload.is_new = workload.state == PENDING
+        self._rebuild(touched | requeued, requeued)
+        for queue in resumed:
+            if queue.namespace and (tree := self._tree(queue.parent)):
+                tree.status_changed(queue.parent)
+        for uid, is_active in change.active.items():
+            if uid in self.workloads:
+                self._set_active(self.workloads[uid], is_active)
+        switched_keys = {queue.key for queue in switched}
+        for workload in self._workloads_behind(switched):
+            if reason := self._stop_reason(workload, switched_keys):
+                self._stop(workload, reason)
+
+    def schedule(self, now: datetime) -> list[Transition]:
+        self.clock = now.timestamp()
+        while self._check_ends and self._check_ends[0][0] <= now:
+            _, uid, reserved_at = heappop(self._check_ends)
+            workload = self.workloads.get(uid)
+            if workload and (workload.state, workload.reserved_at) == (RESERVED, reserved_at):
+                self.set_state(workload, ADMITTED)
+        for root in sorted(self._changed_roots):
+            self.trees[root].schedule()
+        self._changed_roots.clear()
+        for workload in self._started_checks:
+            start, end = workload.info.reserved_at, workload.info.admitted_at
+            passes_at = now + (end - start) if start and end else now
+            heappush(self._check_ends, (passes_at, workload.info.uid, workload.reserved_at))
+        self._started_checks.clear()
+        return self.take_transitions(now)
+
+    def take_transitions(self, now: datetime) -> list[Transition]:
+        """Return and forget all that has happened since the last call."""
+        state_changes, self._state_changes = self._state_changes, []
+        return [Transition(now, *state_change) for state_change in state_changes]
+
+    def next_deadline(self) -> datetime | None:
+        return self._check_ends[0][0] if self._check_ends else None
+
+    def cluster_queue_for(self, group: WorkloadGroup) -> QueueRecord | None:
+        """Return where its local queue leads. Kueue forgets that while the local one is stopped."""
+        local_queue = self.cluster_state.queues.get(local_queue_key(group))
+        if local_queue is None or local_queue.is_stopped:
+            return None
+        return self.cluster_state.queues.get(_cluster_key(local_queue.parent))
+
+    def workloads_in(self, cluster_queues: Container[str]) -> list[SimulatedWorkload]:
+        workloads = self.workloads.values()
+        return [
+            workload for workload in workloads if workload.group.cluster_queue in cluster_queues
+        ]
+
+    def set_state(self, workload: SimulatedWorkload, state: WorkloadState) -> None:
+        held = tuple(Allocation(*key, amount) for key, amount in workload.usage.items())
+        self._state_changes.append((workload.info.uid, state, held, *workload.eviction))
+        workload.state, workload.eviction = state, ("", "")
+        if state == RESERVED:
+            self._started_checks.append(workload)
+
+    def release(self, workload: SimulatedWorkload) -> None:
+        """Take away a workload's quota, after which it waits again unless it is deactivated."""
+        if workload.group.resources.held:
+            workload.group = _as_pending(workload.group, self.cluster_state)
+        workload.usage, workload.is_evicted, workload.is_queueable = {}, False, True
+        self.set_state(workload, PENDING if workload.is_active else INACTIVE)
+
+    def _set_queues(self, cluster_state: ClusterState) -> None:
+        self.cluster_state, queues = cluster_state, cluster_state.queues
+        self.hierarchy = Hierarchy.of({key: queues[key] for key in queues if not key.namespace})
+
+    def _add(self, info: WorkloadInfo) -> SimulatedWorkload:
+        group, hold = info.group, info.group.scheduling_status.hold
+        workload = self.workloads[info.uid] = SimulatedWorkload(
+            info,
+            group,
+            group.state,
+            info.priority,
+            held_by_flavor_resource(group.resources.held) if group.state in HOLDING_STATES else {},
+            _seconds(info.reserved_at),
+            is_active=group.state != INACTIVE,
+            is_queueable=hold in ("", PendingReason.DRAINED),
+            is_evicted=info.is_stopping,
+        )
+        return workload
+
+    def _roots(self, keys: Iterable[QueueKey | None]) -> set[QueueKey]:
+        return {self.hierarchy.path(key)[-1] for key in keys if key and key in self.hierarchy}
+
+    def _tree(self, cluster_queue: str) -> "SimulatedTree | None":
+        """Return a cluster queue's tree, which the next call of `schedule` then runs."""
+        for root in self._roots([_cluster_key(cluster_queue)]):
+            if root not in self.trees:
+                self.trees[root] = SimulatedTree(root, self)
+            self._changed_roots.add(root)
+            return self.trees[root]
+        return None
+
+    def _rebuild(self, roots: set[QueueKey], requeued: set[QueueKey]) -> None:
+        """Make these trees anew from the edited queues, and requeue all in the `requeued` ones."""
+        requeued = requeued | self._roots(
+            root for root, tree in self.trees.items() if tree.must_requeue
+        )
+        current = set(self.hierarchy.roots)
+        self.trees = {root: tree for root, tree in self.trees.items() if root in current}
+        self._changed_roots = (self._changed_roots & current) | roots
+        for root in roots:
+            self.trees[root] = SimulatedTree(root, self)
+            self.trees[root].must_requeue = root in requeued
+
+    def _workloads_behind(self, queues: list[QueueRecord]) -> list[SimulatedWorkload]:
+        """Return the workloads of these local queues and cluster queues."""
+        names = {(queue.namespace, queue.name) for queue in queues}
+        return [
+            workload
+            for workload in (self.workloads.values() if names else ())
+            if (workload.group.namespace, workload.group.local_queue) in names
+            or ("", workload.group.cluster_queue) in names
+        ]
+
+    def _stop_reason(self, workload: SimulatedWorkload, switched: Container[QueueKey]) -> str:
+        """Return the reason for which a new stop policy takes the workload's quota, if it does.
+
+        The drain of a cluster queue misses the workloads of a stopped or deleted local queue."""
+        if workload.state not in HOLDING_STATES or workload.is_evicted:
+            return ""
+        if queue := self.cluster_queue_for(workload.group):
+            reason = "ClusterQueueStopped"
+        elif (key := local_queue_key(workload.group)) in switched:
+            queue, reason = self.cluster_state.queues[key], "LocalQueueStopped"
+        else:
+            return ""
+        takes_quota = queue.is_stopped if workload.state == RESERVED else queue.stop_policy == DRAIN
+        return reason if takes_quota else ""
+
+    def _stop(self, workload: SimulatedWorkload, reason: str) -> None:
+        if workload.state == ADMITTED:  # The loss of a mere reservation is no eviction.
+            workload.eviction = reason, ""
+        if not (tree := self._tree(workload.group.cluster_queue)):
+            self.release(workload)
+        elif workload.state == ADMITTED and workload.is_active:
+            tree.evict(workload)
+        else:
+            tree.release(workload)  # Its quota is free at once, whatever its pods do.
+
+    def _set_active(self, workload: SimulatedWorkload, is_active: bool) -> None:
+        is_on_hold = workload.group.scheduling_status.hold == PendingReason.NOT_WAITING
+        if is_active == workload.is_active or is_on_hold:
+            return
+        workload.is_active = is_active
+        if workload.state in HOLDING_STATES:
+            self._stop(workload, "Deactivated")
+            return
+        tree = self._tree(workload.group.cluster_queue)
+        self.set_state(workload, PENDING if is_active else INACTIVE)
+        if is_active:
+            workload.is_queueable = workload.is_edited = True
+        if tree and is_active:
+            tree.enqueue(workload)
+            tree.status_changed(workload.group.cluster_queue)
+        elif tree:
+            tree.remove(workload)
+
+
+class SimulatedTree:
+    """Holds the snapshot and the pending workloads of one tree of cohorts."""
+
+    def __init__(self, root: QueueKey, kueue: SimulatedKueue) -> None:
+        self._kueue, cluster_state = kueue, kueue.cluster_state
+        self.snapshot = Snapshot.empty(root, kueue.hierarchy, cluster_state)
+        queues = self.snapshot.cluster_queues
+        members = kueue.workloads_in(queues)
+        groups: defaultdict[str, dict[int, WorkloadGroup]] = defaultdict(dict)
+        for workload in members:
+            groups[workload.group.cluster_queue][id(workload.group)] = workload.group
+        self.pending = {
+            name: PendingWorkloads(
+                queue, QueueRules(queue.record, list(groups[name].values()), cluster_state)
+            )
+            for name, queue in queues.items()
+        }
+        self.cycles = SchedulingCycles(self.snapshot, self.pending, self._admit, self._preempt)
+        self.must_requeue = False  # Kueue is about to retry the inadmissible workloads.
+        self.may_have_missed = False  # An inadmissible workload may fit, with no requeue to come.
+        self.preemptions_loop = False
+        self._admitted: dict[str, AdmittedWorkload] = {}
+        self._queued: dict[str, QueuedWorkload] = {}
+        self._stopping: dict[str, SimulatedWorkload] = {}
+        self._routes: dict[tuple[str, str], PendingWorkloads | None] = {}
+        self._untried: list[SimulatedWorkload] = []
+        self._evictions: Counter[str] = Counter()
+        # The inadmissible workloads go in first, as they decide which of the others are skipped.
+        for workload in sorted(members, key=lambda member: member.is_new or member.is_edited):
+            if workload.state in HOLDING_STATES:
+                self._hold_quota(workload, queues[workload.group.cluster_queue])
+            else:
+                self.enqueue(workload, was_tried=not (workload.is_new or workload.is_edited))
+
+    def pending_for(self, group: WorkloadGroup) -> PendingWorkloads | None:
+        """Return the pending workloads that the group's local queue leads to, if it is open."""
+        if (route := (group.namespace, group.local_queue)) not in self._routes:
+            queue = self._kueue.cluster_queue_for(group)
+            self._routes[route] = self.pending.get(queue.name) if queue else None
+        return self._routes[route]
+
+    def enqueue(self, workload: SimulatedWorkload, *, was_tried: bool = False) -> None:
+        """Put a workload among the pending ones of its cluster queue, if it can get there."""
+        group, info = workload.group, workload.info
+        pending = self.pending_for(group)
+        if not (pending and workload.is_active and workload.is_queueable):
+            return
+        refusal = pending.rules.namespace_obstacle(group.namespace)
+        if refusal and refusal.cause is not causes.UNREAD:
+            return
+        queued_at = seconds_in(info.sort_key) if info.sort_key else _seconds(info.created_at)
+        queued = self._queued[info.uid] = pending.prepare(
+            info.uid, group, workload.priority, queued_at
+        )
+        is_strict = pending.rules.is_strict
+        if group.scheduling_status.hint == MessageHint.PREEMPTING and not is_strict:
+            pending.preemptor = info.uid
+        if was_tried and not is_strict and pending.preemptor != info.uid:
+            pending.mark_inadmissible(queued)
+        else:
+            pending.push(queued, is_new=workload.is_new and not workload.is_edited)
+            self.may_have_missed |= pending.would_skip(queued)
+            self._untried.append(workload)
+
+    def remove(self, workload: SimulatedWorkload) -> None:
+        """Take a workload out of the snapshot or out of its queue."""
+        uid = workload.info.uid
+        self._stopping.pop(uid, None)
+        if admitted := self._admitted.pop(uid, None):
+            self.snapshot.remove_workload(admitted)
+            self.may_have_missed = True
+            self.status_changed(admitted.queue.record.name)
+            for pending in self.pending.values():
+                pending.nodes_were_freed = True
+        elif queued := self._queued.pop(uid, None):
+            queued.is_removed = True
+        # Kueue finds the queues to requeue through the workload's local queue.
+        self.must_requeue |= self._kueue.cluster_queue_for(workload.group) is not None
+
+    def evict(self, workload: SimulatedWorkload) -> None:
+        """Evict a workload, which keeps its quota until the cycles have come to rest."""
+        workload.is_evicted = True
+        self.snapshot.mark_evicted(self._admitted[workload.info.uid])
+        self._stopping[workload.info.uid] = workload
+
+    def release(self, workload: SimulatedWorkload) -> None:
+        self.remove(workload)
+        self._kueue.release(workload)
+        self._evictions[workload.info.uid] += 1
+        if self._evictions[workload.info.uid] > _MOST_EVICTIONS:
+            self.preemptions_loop, self.snapshot.max_effort = True, 0
+        self.enqueue(workload)
+
+    def status_changed(self, cluster_queue: str) -> None:
+        """Note a change in a queue's status. Each cohort above it but the root then requeues."""
+        self.must_requeue |= len(self.snapshot.cluster_queues[cluster_queue].path) > 2
+
+    def schedule(self) -> None:
+        self.snapshot.effort, self.snapshot.max_effort = 0, self._kueue.max_effort
+        self.preemptions_loop = False
+        self._evictions.clear()
+        self.run_until_idle()
+        for workload in self._untried:
+            workload.is_new = workload.is_edited = False
+        self._untried.clear()
+
+    def run_until_idle(self) -> None:
+        """Alternate cycles with requeues and releases.
+
+        Kueue requeues a second after the cause, and pods take longer than that to stop."""
+        has_requeued = False
         while True:
-            for backlog in self.backlogs.values():
-                backlog.is_stuck, backlog.may_place = False, bool(self.requeued)
-            self.cycles.run()
-            is_thrifty = self.ledger.effort > MOST_EFFORT // 3
-            self._waking_is_due |= self.cycles.has_stirred and not is_thrifty
-            # Waking between every two preemptions is the first thing to be saved on.
-            can_wait = self.ledger.is_spent or (has_woken and is_thrifty)
-            if self._waking_is_due and not (can_wait and self.cycles.stopping):
-                self.wake()
-                has_woken = True
-            elif self.cycles.stopping:
-                stopping, self.cycles.stopping = self.cycles.stopping, []
-                for tenant in stopping:
-                    self._release(tenant)
+            self._kueue.clock += _ROUND_SECONDS
+            for pending in self.pending.values():
+                pending.is_blocked = False
+            if not (self._stopping and self.snapshot.is_out_of_effort):
+                self.cycles.run()
+            # A requeue between every two preemptions is the first thing that is saved on.
+            may_defer = self.snapshot.is_out_of_effort or (has_requeued and self._saves_effort)
+            if self.must_requeue and not (may_defer and self._stopping):
+                self.must_requeue = self.may_have_missed = False
+                has_requeued = True
+                for pending in self.pending.values():
+                    pending.requeue_inadmissible()
+            elif self._stopping:
+                for workload in list(self._stopping.values()):
+                    self.release(workload)
             else:
                 return
 
     @property
-    def is_cut_short(self) -> bool:
-        preempts = any(each.preempts for each in self.ledger.queues.values())
-        return self.ledger.is_spent and preempts and not self.goes_round
+    def _saves_effort(self) -> bool:
+        return self.snapshot.effort > self._kueue.max_effort / 3
 
-    def wake(self) -> None:
-        self._waking_is_due = self.needs_waking = False
-        for backlog in self.backlogs.values():
-            backlog.wake()
-
-    def _lay_out(self, work: Sequence[WorkloadInfo]) -> None:
-        held: dict[int, Amounts] = {}
-        tenants, moved = [], []
-        for each in work:
-            group = each.group
-            if group.state in HOLDING_STATES:
-                if (amounts := held.get(id(group))) is None:
-                    amounts = held[id(group)] = held_by_flavor_resource(group.resources.held)
-                tenants.append(self._seat(each, amounts))
-            elif waiter := self._in_line(each):
-                backlog = self.backlogs[waiter.bid.member.queue.name]
-                if group.scheduling_status.hint == MessageHint.PREEMPTING and not backlog.is_strict:
-                    backlog.front = each.uid
-                if self._was_set_aside(each, backlog):
-                    backlog.set_aside(waiter)
-                else:
-                    moved.append((backlog, waiter))
-        for backlog, waiter in moved:
-            self._enter(waiter, backlog)
-        for tenant in tenants:
-            self._apply_to(tenant)
-
-    def _enter(self, waiter: Waiter, backlog: Backlog) -> None:
-        uid, group, member = waiter.uid, waiter.group, backlog.member
-        is_changed = uid in self._proposed_change.priorities or uid in self._proposed_change.active
-        backlog.push(waiter, afresh=not is_changed)
-        self.needs_waking |= backlog.would_pass_over(waiter)
-        # These two change the count of pending work in the cluster queue's status.
-        if self._routes.local_was_stopped(group) or group.state == WorkloadState.INACTIVE:
-            self._waking_is_due |= member.stirs_tree
-        is_resumed = member.is_active and self._routes.cluster_was_stopped(group)
-        if is_resumed and group.scheduling_status.hold == PendingReason.DRAINED:
-            self.returning.append(uid)
-
-    def _seat(self, each: WorkloadInfo, held: Amounts) -> Tenant:
-        member = self.ledger.queues[each.group.cluster_queue]
-        priority = self._proposed_change.priorities.get(each.uid, each.priority)
-        times = _seconds(each.created_at), _seconds(each.reserved_at)
-        tenant = Tenant(each.uid, member, priority, *times, held, each.is_stopping)
-        self.ledger.add(tenant)
-        return tenant
-
-    def _in_line(self, each: WorkloadInfo) -> Waiter | None:
-        group, active = each.group, self._proposed_change.active.get(each.uid)
-        backlog = self._routes.backlog(group)
-        if active is False:
-            self._waking_is_due |= (
-                bool(backlog) and group.scheduling_status.hold != PendingReason.DEACTIVATED
-            )
-            return None
-        if group.state == WorkloadState.INACTIVE:
-            takes_turn = bool(active) and group.scheduling_status.hold != PendingReason.NOT_WAITING
-        else:
-            takes_turn = group.scheduling_status.hold in ("", PendingReason.DRAINED)
-        return self._waiter(each, group) if takes_turn else None
-
-    def _waiter(self, each: WorkloadInfo, group: WorkloadGroup) -> Waiter | None:
-        if not (backlog := self._routes.backlog(group)):
-            return None
-        refusal = backlog.intake.of_namespace(group.namespace)
-        if refusal and refusal.cause is not causes.UNREAD:
-            return None
-        priority = self._proposed_change.priorities.get(each.uid, each.priority)
-        since = seconds_in(each.sort_key) if each.sort_key else _seconds(each.created_at)
-        return backlog.waiter(each.uid, group, priority, since)
-
-    def _was_set_aside(self, each: WorkloadInfo, backlog: Backlog) -> bool:
-        """At rest, an open best-effort queue has tried all its work and will not do so again."""
-        group = each.group
-        return not (
-            backlog.is_strict
-            or each.uid == backlog.front
-            or group.state == WorkloadState.INACTIVE
-            or self._proposed_change.priorities.get(each.uid, each.priority) != each.priority
-            or self._routes.local_was_stopped(group)
-            or self._routes.cluster_was_stopped(group)
+    def _hold_quota(self, workload: SimulatedWorkload, queue: ClusterQueueSnapshot) -> None:
+        uid, times = workload.info.uid, (_seconds(workload.info.created_at), workload.reserved_at)
+        self._admitted[uid] = AdmittedWorkload(
+            uid, queue, workload.priority, *times, workload.usage, workload.is_evicted
         )
+        self.snapshot.add_workload(self._admitted[uid])
+        workload.is_new = workload.is_edited = False
+        if workload.is_evicted:
+            self._stopping[uid] = workload
 
-    def _apply_to(self, tenant: Tenant) -> None:
-        group = self.work[tenant.uid].group
-        if self._proposed_change.active.get(tenant.uid) is False:
-            self._release(tenant)  # Its quota is free at once, whatever its pods do.
-        elif tenant.is_stopping:
-            self.cycles.stopping.append(tenant)
-        elif policy := self._routes.new_stop(group):
-            if group.state == WorkloadState.RESERVED:
-                self._release(tenant)
-            elif policy == DRAIN:
-                self.cycles.evict(tenant)
-                # One of Kueue's controllers looks at the workload while another is still putting
-                # its resumed local queue back, and the drain reaches it only if that came first.
-                was_stopped = self._routes.local_was_stopped(group)
-                self.may_drain_late |= was_stopped and self._routes.backlog(group) is not None
+    def _admit(self, nomination: Nomination) -> None:
+        queue, assignment = nomination.pending.queue, nomination.assignment
+        workload = self._kueue.workloads[self._queued.pop(nomination.workload.uid).uid]
+        workload.usage, workload.is_partial = assignment.usage, assignment.is_partial
+        workload.reserved_at = self._kueue.clock
+        self._hold_quota(workload, queue)
+        self._kueue.set_state(workload, RESERVED if queue.admission.checks else ADMITTED)
+        if not self._saves_effort:
+            self.status_changed(queue.record.name)
 
-    def _release(self, tenant: Tenant) -> None:
-        uid, each = tenant.uid, self.work[tenant.uid]
-        self.ledger.remove(tenant)
-        self.cycles.started.pop(uid, None)
-        if each.group.state in HOLDING_STATES and uid not in self.requeued:
-            if id(each.group) not in self._as_waiting:
-                self._as_waiting[id(each.group)] = _as_waiting(each.group, self._cluster_state)
-            self.requeued[uid] = self._as_waiting[id(each.group)]
-            if not each.is_stopping:
-                self.stopped[uid] = None
-        self._evictions[uid] += 1
-        if self._evictions[uid] > _MOST_EVICTIONS:
-            self.goes_round, self.ledger.most_effort = True, 0
-        self.needs_waking = True
-        self._waking_is_due |= bool(self._routes.backlog(each.group)) or tenant.member.stirs_tree
-        is_active = self._proposed_change.active.get(uid, True)
-        if is_active and (waiter := self._waiter(each, self.requeued.get(uid, each.group))):
-            backlog = self.backlogs[waiter.bid.member.queue.name]
-            backlog.push(waiter)
-            if backlog.member.is_active and uid in self.requeued:
-                self.guesses_flavors |= any(
-                    each[1:] for each in backlog.intake.offer.groups.values()
-                )
+    def _preempt(self, target: AdmittedWorkload, preemptor: str) -> None:
+        workload = self._kueue.workloads[target.uid]
+        workload.eviction = "Preempted", preemptor
+        self.evict(workload)
 
 
-def _as_waiting(group: WorkloadGroup, cluster_state: ClusterState) -> WorkloadGroup:
-    """Where its placement is not stored, it must at least tolerate the flavors that it had."""
-    flavors = (cluster_state.flavors.get(each.flavor or "") for each in group.resources.held)
-    taints = dict.fromkeys(taint for each in flavors if each for taint in each.taints)
-    guess = Placement(tolerations=tuple(Toleration(each.key, "Exists") for each in taints))
+def _as_pending(group: WorkloadGroup, cluster_state: ClusterState) -> WorkloadGroup:
+    """Drop what a workload held. If its placement is not stored, it tolerates its last flavors."""
+    flavors = (cluster_state.flavors.get(held.flavor or "") for held in group.resources.held)
+    taints = dict.fromkeys(taint for flavor in flavors if flavor for taint in flavor.taints)
+    guess = Placement(tolerations=tuple(Toleration(taint.key, "Exists") for taint in taints))
     pod_sets = tuple(
-        replace(each, placement=guess) if each.placement == Placement() else each
-        for each in group.resources.pod_sets
+        structs.replace(pod_set, placement=guess) if pod_set.placement == Placement() else pod_set
+        for pod_set in group.resources.pod_sets
     )
-    return replace(group, state=WorkloadState.PENDING, resources=WorkloadResources(pod_sets))
+    return structs.replace(group, state=PENDING, resources=WorkloadResources(pod_sets))
 
 
-def is_edited(before: QueueRecord, after: QueueRecord) -> bool:
-    """In its spec. For a cluster queue or cohort, that wakes the whole tree."""
-    return (before.stop_policy, before.quotas) != (after.stop_policy, after.quotas)
+def _is_edited(before: QueueRecord | None, after: QueueRecord) -> bool:
+    """Tell whether the spec has changed in a way that the scheduler notices."""
+    fields = "stop_policy", "quotas", "parent", "policies", "admission"
+    return before is None or any(getattr(before, name) != getattr(after, name) for name in fields)
+
+
+def local_queue_key(group: WorkloadGroup) -> QueueKey:
+    return QueueKey(Level.LOCAL_QUEUE, group.local_queue, group.namespace)
+
+
+def _cluster_key(name: str) -> QueueKey:
+    return QueueKey(Level.CLUSTER_QUEUE, name)
 
 
 def _seconds(moment: datetime | None) -> float:

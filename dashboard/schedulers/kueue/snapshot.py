@@ -1,8 +1,11 @@
-"""One tree of cohorts as Kueue's scheduler sees it: who holds what, and each queue's share."""
+"""Holds one tree of cohorts as Kueue's scheduler sees it: quota, usage, and who holds it."""
+
+from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from math import inf
@@ -17,243 +20,268 @@ from dashboard.domain.queues import (
     Level,
     QueueKey,
     QueueRecord,
+    Quota,
 )
-from dashboard.domain.quota_tree import QuotaTree, ResourceNode
+from dashboard.domain.quota_tree import QuotaTrees, ResourceNode, quota_trees
+from dashboard.domain.workloads import PodSet
 from dashboard.schedulers.cluster_state import ClusterState
-from dashboard.schedulers.kueue import eligibility
-from dashboard.schedulers.kueue.flavors import Amounts
-from dashboard.schedulers.kueue.policies import (
-    borrow_policy,
-    reclaim_policy,
-    weight_of,
-    within_policy,
-)
+from dashboard.schedulers.kueue import policies
+from dashboard.schedulers.kueue.eligibility import cluster_queue_obstacles
+from dashboard.schedulers.kueue.flavors import Amounts, FlavorRequest, ResourceGroups
+from dashboard.schedulers.kueue.limits import QueueLimits
 
-_NO_WEIGHT = 1e-60  # A borrower of weight 0 has a greater share than any other.
-by_turn = attrgetter("turn")
+FlavorResources = tuple[FlavorResource, ...]
+
+_ZERO_WEIGHT = 1e-60  # A borrower of weight 0 has a greater share than any other.
+by_eviction_order = attrgetter("eviction_order")
 
 
-class Tenant:
-    """A workload that holds quota. Times are in seconds."""
+@dataclass(slots=True, eq=False)
+class AdmittedWorkload:
+    """Is a workload that holds quota, perhaps only as a reservation. Times are in seconds."""
 
-    __slots__ = ("held", "is_stopping", "member", "priority", "queued_at", "turn", "uid")
-
-    def __init__(
-        self,
-        uid: str,
-        member: "Member",
-        priority: int,
-        queued_at: float,
-        reserved_at: float,
-        held: Amounts,
-        is_stopping: bool = False,
-    ) -> None:
-        self.uid, self.member, self.priority, self.queued_at = uid, member, priority, queued_at
-        self.held, self.is_stopping = held, is_stopping
-        self.turn = (not is_stopping, priority, -reserved_at, uid)  # The least is evicted first.
-
-
-class Bid(NamedTuple):
-    """Who asks for quota."""
-
-    member: "Member"
+    uid: str
+    queue: ClusterQueueSnapshot
     priority: int
     queued_at: float
+    reserved_at: float
+    usage: Amounts
+    is_evicted: bool = False  # It keeps its quota until its pods have gone.
+    eviction_order: tuple[bool, int, float, str] = field(init=False)  # The least goes first.
 
 
-class _Accounts(dict[FlavorResource, ResourceNode]):
-    def __init__(self, key: QueueKey, trees: Mapping[FlavorResource, QuotaTree]) -> None:
+class IncomingWorkload(NamedTuple):
+    """Is a workload that the scheduler tries to admit."""
+
+    queue: ClusterQueueSnapshot
+    requests: Sequence[FlavorRequest]
+    priority: int = 0
+    queued_at: float = inf  # In seconds. A job that has not been submitted is the newest of all.
+    pod_sets: Sequence[PodSet] = ()  # Only partial admission needs these.
+    # For each request, this is the flavor at which the attempt begins. If empty, it is the first.
+    next_flavors: tuple[int, ...] = ()
+
+
+class _ResourceNodes(dict[FlavorResource, ResourceNode]):
+    def __init__(self, key: QueueKey, trees: QuotaTrees) -> None:
         self._key, self._trees = key, trees
 
     def __missing__(self, flavor_resource: FlavorResource) -> ResourceNode:
-        return self.setdefault(flavor_resource, self._trees[flavor_resource].account(self._key))
+        return self.setdefault(flavor_resource, self._trees[flavor_resource].node(self._key))
 
 
-class Member:
-    """A cluster queue or a cohort."""
+class CohortMember:
+    """Has what the snapshots of cluster queues and of cohorts share: quota, usage and a share."""
 
-    def __init__(
-        self, queue: QueueRecord, parent: "Member | None", ledger: "Ledger", is_active: bool
-    ) -> None:
-        self.queue, self.parent, self.ledger = queue, parent, ledger
-        self.is_active = is_active  # If not, it still lends, but nothing is preempted in it.
-        self.is_cohort = queue.level == Level.COHORT
-        self.path: list[Member] = [self, *(parent.path if parent else ())]
-        self.height = 0
-        self.accounts = _Accounts(queue.key, ledger.trees)
-        self.tenants: list[Tenant] = []  # By turn.
-        self.admission = queue.admission or AdmissionPolicy()
-        self.within, self.reclaims = within_policy(queue), reclaim_policy(queue)
-        self.preempts_to_borrow = borrow_policy(queue) != "Never"
+    height = 0  # This is the number of levels below it.
+
+    def __init__(self, record: QueueRecord, snapshot: Snapshot) -> None:
+        self.record, self.snapshot, key = record, snapshot, record.key
+        parent_key = snapshot.hierarchy.parent.get(key)
+        self.parent = snapshot.cohorts[parent_key] if parent_key else None
+        # The path leads from itself up to the root.
+        self.path: list[CohortMember] = [self, *(self.parent.path if self.parent else ())]
+        self.nodes = _ResourceNodes(key, snapshot.trees)
         self._share: float | None = None
 
-    @property
-    def preempts(self) -> bool:
-        return self.within != "Never" or self.reclaims != "Never"
-
-    @property
-    def stirs_tree(self) -> bool:
-        """Any change to its status has the cohorts above it, bar the root, wake the whole tree."""
-        return len(self.path) > 2
-
-    def seat(self, tenant: Tenant) -> None:
-        insort(self.tenants, tenant, key=by_turn)
-
-    def unseat(self, tenant: Tenant) -> None:
-        del self.tenants[bisect_left(self.tenants, tenant.turn, key=by_turn)]
-
-    def take(self, amounts: Amounts) -> None:
-        for flavor_resource, amount in amounts.items():
-            self.accounts[flavor_resource].draw(amount)
-        for step in self.path:
-            step._share = None
-
-    def give_back(self, amounts: Amounts) -> None:
-        for flavor_resource, amount in amounts.items():
-            self.accounts[flavor_resource].draw(-amount)
-        for step in self.path:
-            step._share = None
-
-    def has_room(self, amounts: Amounts) -> bool:
-        for flavor_resource, amount in amounts.items():
-            if amount and amount > self.accounts[flavor_resource].room():
-                return False
-        return True
-
-    def borrows(self, flavor_resources: Iterable[FlavorResource]) -> bool:
+    def is_borrowing(self, flavor_resources: Iterable[FlavorResource]) -> bool:
         for flavor_resource in flavor_resources:
-            account = self.accounts[flavor_resource]
-            if account.drawn > account.pool:
+            node = self.nodes[flavor_resource]
+            if node.usage > node.subtree_quota:
                 return True
         return False
 
-    def borrowed_flavor_resources(self) -> list[FlavorResource]:
-        return [
-            flavor_resource
-            for flavor_resource, each in self.accounts.items()
-            if each.drawn > each.pool
-        ]
-
-    def lender(self, flavor_resource: FlavorResource, amount: Decimal) -> "Member":
-        """The lowest on its path that could hold this without borrowing; else the root."""
-        for step in self.path:
-            account = step.accounts[flavor_resource]
-            if account.drawn + amount <= account.pool:
-                break
-            if account.kept:
-                amount -= account.unlent
-        return step
-
     @property
     def share(self) -> float:
-        """The largest part that it borrows of what its parent could give, over its weight."""
+        """Return its dominant resource share, in thousandths and divided by its weight."""
         if self._share is None:
-            most = ZERO
-            for _, lendable, accounts in self._stakes:
-                borrowed = ZERO
-                for each in accounts:
-                    if each.drawn > each.pool:
-                        borrowed += each.drawn - each.pool
-                if borrowed:
-                    most = max(most, borrowed / lendable)
-            self._share = float(most * 1000) / self._weight if most else 0.0
+            dominant = max(self.borrowed_fractions().values(), default=ZERO)
+            self._share = float(dominant * 1000) / self._weight if dominant else 0.0
         return self._share
 
-    def borrowed_parts(self) -> dict[str, Decimal]:
-        """By resource, of what its parent could give."""
-        return {
-            resource: borrowed / lendable
-            for resource, lendable, accounts in self._stakes
-            if (borrowed := sum(max(ZERO, each.drawn - each.pool) for each in accounts))
-        }
+    def borrowed_fractions(self) -> dict[str, Decimal]:
+        """Return, for each resource that it borrows, its fraction of what its parent could lend."""
+        fractions = {}
+        for resource, lendable, nodes in self._borrowable:
+            borrowed = ZERO
+            for node in nodes:
+                if node.usage > node.subtree_quota:
+                    borrowed += node.usage - node.subtree_quota
+            if borrowed:
+                fractions[resource] = borrowed / lendable
+        return fractions
 
     @cached_property
     def _weight(self) -> float:
-        return weight_of(self.queue) or _NO_WEIGHT
+        return policies.weight_of(self.record) or _ZERO_WEIGHT
 
     @cached_property
-    def _stakes(self) -> list[tuple[str, Decimal, list[ResourceNode]]]:
-        listed = ((each.flavor, each.resource) for each in self.queue.quotas)
-        accounts = defaultdict(list)
-        for flavor_resource in list(self.ledger.trees if self.is_cohort else listed):
-            accounts[flavor_resource[1]].append(self.accounts[flavor_resource])
-        lendable = self.parent._lendable if self.parent else {}
+    def _borrowable(self) -> list[tuple[str, Decimal, list[ResourceNode]]]:
+        """Return each resource that its parent lends, with how much, and its nodes by flavor."""
+        listed = [(quota.flavor, quota.resource) for quota in self.record.quotas]
+        by_resource = defaultdict(list)
+        for flavor, resource in self.snapshot.trees if self.height else listed:
+            by_resource[resource].append(self.nodes[flavor, resource])
+        lendable = self.parent.lendable if self.parent else {}
         return [
-            (name, lendable[name], each) for name, each in accounts.items() if lendable.get(name)
+            (name, lendable[name], nodes)
+            for name, nodes in by_resource.items()
+            if lendable.get(name)
         ]
 
+
+class CohortSnapshot(CohortMember):
     @cached_property
-    def _lendable(self) -> dict[str, Decimal]:
+    def lendable(self) -> dict[str, Decimal]:
+        """Return the most that its members could get of each resource, over all flavors."""
         total: defaultdict[str, Decimal] = defaultdict(Decimal)
-        for flavor_resource in self.ledger.trees:
-            total[flavor_resource[1]] += self.accounts[flavor_resource].maximum
+        for flavor, resource in self.snapshot.trees:
+            total[resource] += self.nodes[flavor, resource].potential_available
         return total
 
 
-class Ledger:
+class ClusterQueueSnapshot(CohortMember):
+    def __init__(self, record: QueueRecord, snapshot: Snapshot) -> None:
+        super().__init__(record, snapshot)
+        self.workloads: list[AdmittedWorkload] = []  # They are sorted by eviction order.
+        self.admission = record.admission or AdmissionPolicy()
+        self.within_policy = policies.within_policy(record)
+        self.reclaim_policy = policies.reclaim_policy(record)
+        self.preempts = self.within_policy != "Never" or self.reclaim_policy != "Never"
+        self.preempts_to_borrow = policies.borrow_policy(record) != "Never"
+
+    @cached_property
+    def is_active(self) -> bool:
+        """Tell whether it admits. If not, it still lends, but nothing in it is preempted."""
+        snapshot = self.snapshot
+        return not any(
+            cluster_queue_obstacles(self.record, snapshot.cluster_state, snapshot.hierarchy)
+        )
+
+    @cached_property
+    def resource_groups(self) -> ResourceGroups:
+        shared = self.snapshot.resource_groups
+        listed = tuple((quota.flavor, quota.resource) for quota in self.record.quotas)
+        if listed not in shared:
+            shared[listed] = ResourceGroups(self.record, self.snapshot.cluster_state)
+        return shared[listed]
+
+    @cached_property
+    def limits(self) -> QueueLimits:
+        return QueueLimits(self.snapshot.hierarchy.path(self.record.key), self.snapshot.trees)
+
+    def add_usage(self, usage: Amounts) -> None:
+        for flavor_resource, amount in usage.items():
+            self.nodes[flavor_resource].add_usage(amount)
+        for member in self.path:
+            member._share = None
+
+    def remove_usage(self, usage: Amounts) -> None:
+        for flavor_resource, amount in usage.items():
+            self.nodes[flavor_resource].add_usage(-amount)
+        for member in self.path:
+            member._share = None
+
+    def fits(self, usage: Amounts) -> bool:
+        return all(amount <= self.nodes[key].available() for key, amount in usage.items() if amount)
+
+    def lender(self, flavor_resource: FlavorResource, amount: Decimal) -> CohortMember:
+        """Return the lowest on its path that has that much without borrowing, or the root."""
+        for member in self.path:
+            node = member.nodes[flavor_resource]
+            if node.usage + amount <= node.subtree_quota:
+                break
+            if node.local_quota:
+                amount -= node.local_available
+        return member
+
+
+class Snapshot:
+    """Holds one tree of cohorts, or one cluster queue that has no cohort.
+
+    A poll knows usage only from stats, and makes a `ClusterQueueSnapshot` of each queue that it
+    explains. Preemption also needs all the `cluster_queues`, with their workloads."""
+
     def __init__(
-        self,
-        root: QueueKey,
-        hierarchy: Hierarchy,
-        trees: Mapping[FlavorResource, QuotaTree],
-        cluster_state: ClusterState,
-        most_effort: float = inf,
+        self, root: QueueKey, hierarchy: Hierarchy, cluster_state: ClusterState, trees: QuotaTrees
     ) -> None:
-        self.trees = trees
-        self.effort = 0  # Steps taken, each of about the same cost.
-        self.most_effort = most_effort
-        members: dict[QueueKey | None, Member] = {}
+        self.hierarchy, self.cluster_state, self.trees = hierarchy, cluster_state, trees
+        keys = hierarchy.below([root])
+        self.queue_keys = [key for key in keys if key.level == Level.CLUSTER_QUEUE]
+        self.cohorts: dict[QueueKey, CohortSnapshot] = {}  # Each comes after its parent.
+        for key in keys:
+            if key.level == Level.COHORT:
+                self.cohorts[key] = CohortSnapshot(cluster_state.queues[key], self)
+        for key, cohort in reversed(self.cohorts.items()):
+            if hierarchy.children[key]:
+                cohort.height = max(cohort.height, 1)
+            if cohort.parent:
+                cohort.parent.height = max(cohort.parent.height, cohort.height + 1)
+        # A preview bounds its work. Effort is counted in steps of about the same cost.
+        self.effort, self.max_effort = 0, inf
+        # Queues that list the same flavors and resources share their groups, and so the caches.
+        self.resource_groups: dict[FlavorResources, ResourceGroups] = {}
+        # The next two caches hold until a workload is added, evicted or removed.
+        self.failed_preemptions: defaultdict[
+            tuple[ClusterQueueSnapshot, FlavorResources], list[tuple[IncomingWorkload, Amounts]]
+        ] = defaultdict(list)
+        self._borrowers: dict[FlavorResources, list[ClusterQueueSnapshot]] = {}
+
+    @classmethod
+    def empty(cls, root: QueueKey, hierarchy: Hierarchy, cluster_state: ClusterState) -> Snapshot:
+        """Return a snapshot with the quota of the queues' specs, in which nothing runs yet."""
+        quotas: defaultdict[FlavorResource, dict[QueueKey, Quota]] = defaultdict(dict)
         for key in hierarchy.below([root]):
-            queue, parent = cluster_state.queues[key], members.get(hierarchy.parent.get(key))
-            is_faulty = any(
-                eligibility.of_queue(queue, cluster_state, key in hierarchy.under_cycle)
-            )
-            members[key] = Member(queue, parent, self, not is_faulty)
-        for member in reversed(members.values()):
-            if member.parent:
-                member.parent.height = max(member.parent.height, member.height + 1)
-        self.members, self.root = members, members[root]
-        self.queues = {each.queue.name: each for each in members.values() if not each.is_cohort}
-        self.is_fair = any(each.queue.reported.shares_fairly for each in self.queues.values())
-        # These hold until a tenant comes or goes.
-        self.hopeless: dict[
-            tuple[Member, tuple[FlavorResource, ...]], list[tuple[Bid, Amounts]]
-        ] = {}
-        self._borrowers: dict[tuple[FlavorResource, ...], list[Member]] = {}
+            for quota in cluster_state.queues[key].quotas:
+                quotas[quota.flavor, quota.resource][key] = quota
+        return cls(root, hierarchy, cluster_state, quota_trees(hierarchy, quotas, {}))
+
+    @cached_property
+    def cluster_queues(self) -> dict[str, ClusterQueueSnapshot]:
+        records = self.cluster_state.queues
+        return {key.name: ClusterQueueSnapshot(records[key], self) for key in self.queue_keys}
+
+    @cached_property
+    def has_fair_sharing(self) -> bool:
+        records = map(self.cluster_state.queues.get, self.queue_keys)
+        return any(record.reported.shares_fairly for record in records if record)
 
     @property
-    def is_spent(self) -> bool:
-        """From then on, only free quota is given out."""
-        return self.effort > self.most_effort
+    def is_out_of_effort(self) -> bool:
+        """Tell whether the effort has run out. From then on, only unused quota is given out."""
+        return self.effort > self.max_effort
 
-    def borrowers(self, flavor_resources: tuple[FlavorResource, ...]) -> list[Member]:
-        """The cluster queues from which any of these might be taken back."""
+    def borrowers(self, flavor_resources: FlavorResources) -> list[ClusterQueueSnapshot]:
+        """Return the cluster queues from which any of these might be reclaimed."""
         if flavor_resources not in self._borrowers:
-            self.effort += len(self.queues) // 4
+            self.effort += len(self.cluster_queues) // 4
             self._borrowers[flavor_resources] = [
-                each
-                for each in self.queues.values()
-                if each.tenants and each.is_active and each.borrows(flavor_resources)
+                queue
+                for queue in self.cluster_queues.values()
+                if queue.workloads and queue.is_active and queue.is_borrowing(flavor_resources)
             ]
         return self._borrowers[flavor_resources]
 
-    def add(self, tenant: Tenant) -> None:
-        tenant.member.seat(tenant)
-        tenant.member.take(tenant.held)
-        self._forget()
+    def add_workload(self, workload: AdmittedWorkload) -> None:
+        workload.queue.add_usage(workload.usage)
+        self.add_candidate(workload)
 
-    def remove(self, tenant: Tenant) -> None:
-        tenant.member.unseat(tenant)
-        tenant.member.give_back(tenant.held)
-        self._forget()
-
-    def stop(self, tenant: Tenant) -> None:
-        """It keeps its quota until its pods have gone."""
-        tenant.member.unseat(tenant)
-        tenant.is_stopping, tenant.turn = True, (False, *tenant.turn[1:])
-        tenant.member.seat(tenant)
-        self._forget()
-
-    def _forget(self) -> None:
-        self.hopeless.clear()
+    def add_candidate(self, workload: AdmittedWorkload) -> None:
+        """List a workload whose usage is already counted, so that it can be preempted."""
+        is_running = not workload.is_evicted
+        workload.eviction_order = is_running, workload.priority, -workload.reserved_at, workload.uid
+        insort(workload.queue.workloads, workload, key=by_eviction_order)
+        self.failed_preemptions.clear()
         self._borrowers.clear()
+
+    def remove_workload(self, workload: AdmittedWorkload) -> None:
+        workloads = workload.queue.workloads
+        del workloads[bisect_left(workloads, workload.eviction_order, key=by_eviction_order)]
+        workload.queue.remove_usage(workload.usage)
+        self.failed_preemptions.clear()
+        self._borrowers.clear()
+
+    def mark_evicted(self, workload: AdmittedWorkload) -> None:
+        self.remove_workload(workload)
+        workload.is_evicted = True
+        self.add_workload(workload)

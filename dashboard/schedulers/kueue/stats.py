@@ -1,3 +1,5 @@
+"""Computes each queue's state, counts and usage, from the workloads and not from its status."""
+
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,209 +21,21 @@ from dashboard.domain.stats import QueueStats, ResourceUsage, WorkloadCounts
 from dashboard.domain.workloads import COUNTED_STATES, PodSet, WorkloadGroup, WorkloadState
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue import kinds
-from dashboard.schedulers.kueue.flavors import is_selected, untolerated
+from dashboard.schedulers.kueue.flavors import (
+    Amounts,
+    label_mismatch,
+    untolerated_taint,
+    with_pod_count,
+)
+from dashboard.schedulers.kueue.policies import DRAIN
 
-DRAIN = "HoldAndDrain"
 _ACCEPTS = "New workloads are accepted and wait."
-STOPPED = {
+_STOP_POLICIES = {
     "Hold": f"{_ACCEPTS} Running ones carry on.",
     DRAIN: "It is drained: running workloads are evicted, and all wait.",
 }
-# These follow from stop policies, which we read ourselves; Kueue's word lags a change.
-_ECHOES = ("Stopped", "ClusterQueueIsInactive", "ClusterQueueDoesNotExist")
-
-
-class QueueCondition(NamedTuple):
-    state: QueueState
-    reason: str = ""
-    unconfirmed: bool = False
-    is_inherited: bool = False
-
-
-def queue_states(
-    cluster_state: ClusterState, hierarchy: Hierarchy
-) -> dict[QueueKey, QueueCondition]:
-    states: dict[QueueKey, QueueCondition] = {}
-    for key in hierarchy.top_down:
-        queue = cluster_state.queues[key]
-        if queue.terminating:
-            status = QueueCondition(
-                QueueState.TERMINATING, "It is being deleted, and admits nothing more."
-            )
-        elif queue.stop_policy in STOPPED:
-            status = QueueCondition(QueueState.PAUSED, STOPPED[queue.stop_policy])
-            if queue.level == Level.LOCAL_QUEUE and key not in hierarchy.parent:
-                status = status._replace(
-                    reason=f"{status.reason} {_orphaned(queue, cluster_state).reason}".rstrip()
-                )
-        elif queue.level == Level.LOCAL_QUEUE:
-            parent = hierarchy.parent.get(key)
-            status = (
-                _inherited(queue, states[parent]) if parent else _orphaned(queue, cluster_state)
-            )
-        elif key in hierarchy.under_cycle:
-            # Kueue still calls such a queue active.
-            status = QueueCondition(
-                QueueState.BROKEN, "Its cohorts form a cycle, so nothing is admitted."
-            )
-        else:
-            status = (
-                QueueCondition(QueueState.OPEN) if queue.level == Level.COHORT else _reported(queue)
-            )
-        states[key] = status
-    # Closing stops no waiting work, so the queues below do not inherit it.
-    return {key: _with_closing(cluster_state.queues[key], status) for key, status in states.items()}
-
-
-def _with_closing(queue: QueueRecord, status: QueueCondition) -> QueueCondition:
-    if not queue.is_closed:
-        return status
-    if status.state not in (QueueState.OPEN, QueueState.UNKNOWN):
-        reason = status.reason.replace(_ACCEPTS, "No waiting workload starts.")
-        return status._replace(reason=f"{reason} It is also closed, and refuses new jobs.")
-    reason = "It refuses new jobs. Waiting ones still start, and running ones carry on."
-    reason += f" It was closed with its cluster queue {queue.parent}." * queue.follows_parent
-    return QueueCondition(QueueState.CLOSED, reason, is_inherited=queue.follows_parent)
-
-
-def _reported(queue: QueueRecord) -> QueueCondition:
-    reported = queue.reported
-    if reported.active is None:
-        return QueueCondition(
-            QueueState.UNKNOWN, "Kueue has not reported on it. Is its controller running?"
-        )
-    if reported.active or reported.reason in _ECHOES:
-        return QueueCondition(QueueState.OPEN)
-    return QueueCondition(QueueState.BROKEN, reported.message or reported.reason)
-
-
-def _inherited(queue: QueueRecord, parent: QueueCondition) -> QueueCondition:
-    if parent.state in (QueueState.OPEN, QueueState.UNKNOWN):
-        own = _reported(queue)
-        return own._replace(is_inherited=own.state == parent.state != QueueState.OPEN)
-    state = QueueState.PAUSED if parent.state == QueueState.PAUSED else QueueState.BROKEN
-    return QueueCondition(
-        state, f"Its cluster queue {queue.parent} is {parent.state}.", is_inherited=True
-    )
-
-
-def _orphaned(queue: QueueRecord, cluster_state: ClusterState) -> QueueCondition:
-    reason = (
-        f"Its cluster queue {queue.parent} does not exist."
-        if queue.parent
-        else "It names no cluster queue."
-    )
-    if not queue.parent or queue.reported.reason == "ClusterQueueDoesNotExist":
-        return QueueCondition(QueueState.BROKEN, reason)
-    if kinds.CLUSTER_QUEUE in cluster_state.outdated:
-        if queue.reported.active:
-            return QueueCondition(QueueState.OPEN)
-        is_inactive = queue.reported.reason == "ClusterQueueIsInactive"
-        told = f" Kueue says that {queue.parent} is paused or broken." * is_inactive
-        return QueueCondition(QueueState.UNKNOWN, f"Cluster queues cannot be read.{told}")
-    return QueueCondition(QueueState.BROKEN, reason, unconfirmed=True)
-
-
-@dataclass(slots=True)
-class Load:
-    """A cohort's covers its whole subtree."""
-
-    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COUNTED_STATES, 0))
-    nominal: dict[FlavorResource, Decimal] = field(default_factory=dict)
-    allocated: dict[FlavorResource, Decimal] = field(default_factory=dict)
-    demand: dict[FlavorResource, Decimal] = field(default_factory=dict)
-    demand_by_resource: dict[str, Decimal] = field(default_factory=dict)
-
-    def add(self, other: "Load") -> None:
-        for state, count in other.counts.items():
-            self.counts[state] += count
-        add_into(self.nominal, other.nominal)
-        add_into(self.allocated, other.allocated)
-        add_into(self.demand, other.demand)
-        add_into(self.demand_by_resource, other.demand_by_resource)
-
-    def add_settled(self, stats: QueueStats) -> None:
-        """What is unknown of a cluster queue is unknown of its cohort too, and so adds nothing."""
-        for state, count in zip(COUNTED_STATES, stats.counts, strict=True):
-            self.counts[state] += count or 0
-        for usage in stats.usage:
-            flavor_resource = usage.flavor_resource
-            self.nominal[flavor_resource] = self.nominal.get(flavor_resource, ZERO) + (
-                usage.nominal or ZERO
-            )
-            self.allocated[flavor_resource] = self.allocated.get(flavor_resource, ZERO) + (
-                usage.allocated or ZERO
-            )
-            self.demand[flavor_resource] = self.demand.get(flavor_resource, ZERO) + (
-                usage.demand or ZERO
-            )
-        add_into(self.demand_by_resource, stats.demand or {})
-
-
-def queue_loads(cluster_state: ClusterState, hierarchy: Hierarchy) -> defaultdict[QueueKey, Load]:
-    loads: defaultdict[QueueKey, Load] = defaultdict(Load)
-    by_route: defaultdict[tuple[str, str, str, bool], list[WorkloadGroup]] = defaultdict(list)
-    for group in cluster_state.counted:
-        is_pending = group.state == WorkloadState.PENDING
-        by_route[group.cluster_queue, group.namespace, group.local_queue, is_pending].append(group)
-    for (name, namespace, local_name, is_pending), groups in by_route.items():
-        key = QueueKey(Level.CLUSTER_QUEUE, name)
-        queue = cluster_state.queues.get(key)
-        load = _load(groups, queue.quotas if queue else (), cluster_state)
-        # Each on its own: a workload keeps its quota when its local queue is deleted.
-        loads[key].add(load)
-        local_key = QueueKey(Level.LOCAL_QUEUE, local_name, namespace)
-        # One that was made again for another cluster queue does not inherit what runs in the old.
-        if (local := cluster_state.queues.get(local_key)) and (is_pending or local.parent == name):
-            loads[local_key].add(load)
-    for key, queue in cluster_state.queues.items():
-        loads[key].nominal = {(each.flavor, each.resource): each.nominal for each in queue.quotas}
-    for stats in cluster_state.settled.values():
-        loads[QueueKey(Level.COHORT, stats.parent)].add_settled(stats)
-    for key in reversed(hierarchy.top_down):
-        if key.level != Level.LOCAL_QUEUE and key in hierarchy.parent:
-            loads[hierarchy.parent[key]].add(loads[key])
-    return loads
-
-
-def _load(
-    groups: list[WorkloadGroup], quotas: tuple[Quota, ...], cluster_state: ClusterState
-) -> Load:
-    load = Load()
-    for group in groups:
-        load.counts[group.state] += group.size
-        if group.state != WorkloadState.PENDING:
-            held = group.resources.held
-            add_into(load.allocated, {(h.flavor, h.resource): h.amount * group.size for h in held})
-            continue
-        for pod_set in group.resources.pod_sets:
-            asked = {name: amount * group.size for name, amount in _costs(pod_set, quotas).items()}
-            add_into(load.demand_by_resource, asked)
-            flavor_resources = [
-                (each.flavor, each.resource) for each in quotas if each.resource in asked
-            ]
-            flavors = {name for name, _ in flavor_resources}
-            suiting = {name for name in flavors if _suits(name, pod_set, cluster_state)}
-            add_into(
-                load.demand,
-                {
-                    flavor_resource: asked[flavor_resource[1]]
-                    for flavor_resource in flavor_resources
-                    if flavor_resource[0] in suiting
-                },
-            )
-    return load
-
-
-def _costs(pod_set: PodSet, quotas: tuple[Quota, ...]) -> dict[str, Decimal]:
-    if any(quota.resource == "pods" for quota in quotas):
-        return pod_set.requests | {"pods": Decimal(pod_set.count)}
-    return pod_set.requests
-
-
-def _suits(name: str | None, pod_set: PodSet, cluster_state: ClusterState) -> bool:
-    flavor, placement = cluster_state.flavors.get(name or ""), pod_set.placement
-    return flavor is None or (is_selected(flavor, placement) and not untolerated(flavor, placement))
+# These reasons follow from objects that we read ourselves, and Kueue's status lags behind those.
+_DERIVED_REASONS = ("Stopped", "ClusterQueueIsInactive", "ClusterQueueDoesNotExist")
 
 
 def assess(cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
@@ -230,69 +44,70 @@ def assess(cluster_state: ClusterState) -> dict[QueueKey, QueueStats]:
 
 
 class _Assessment:
+    """Turns the queues' totals into stats, in which all that could not be read is None."""
+
     def __init__(self, cluster_state: ClusterState) -> None:
-        self.queues = cluster_state.queues
-        self.unread = cluster_state.unread
-        self.settled = cluster_state.settled
+        self.queues, self.unread = cluster_state.queues, cluster_state.unread
+        self.unchanged = cluster_state.settled
         self.hierarchy = Hierarchy.of(self.queues)
-        self.states = queue_states(cluster_state, self.hierarchy)
-        self.loads = queue_loads(cluster_state, self.hierarchy)
+        self.conditions = _queue_conditions(cluster_state, self.hierarchy)
+        self.totals = _queue_totals(cluster_state, self.hierarchy)
         self.allocation_unknown: set[QueueKey] = set()
         self.knows_workloads = kinds.WORKLOAD not in self.unread
         # Only its local queue tells which cluster queue a pending workload waits for.
         self.knows_local_queues = kinds.LOCAL_QUEUE not in self.unread
         self.knows_flavors = kinds.FLAVOR not in self.unread
         if not self.knows_workloads:
-            self._take_reported_allocation()
-        self.flavor_resources = self._flavor_resources()
+            self._use_reported_allocation()
+        self.rows = self._rows()
 
     def stats(self, key: QueueKey) -> QueueStats:
-        queue, load, status = self.queues[key], self.loads[key], self.states[key]
-        counted = self.knows_workloads and not self._lacks_members(key)
-        knows_pending = counted and self.knows_local_queues
+        totals, condition = self.totals[key], _with_closing(self.queues[key], self.conditions[key])
+        is_counted = self.knows_workloads and not self._lacks_members(key)
+        knows_pending = is_counted and self.knows_local_queues
         return QueueStats(
-            parent=queue.parent,
-            state=status.state,
-            state_reason=status.reason,
-            is_inherited=status.is_inherited,
-            unconfirmed=status.unconfirmed,
+            parent=self.queues[key].parent,
+            state=condition.state,
+            state_reason=condition.reason,
+            is_inherited=condition.is_inherited,
+            unconfirmed=condition.unconfirmed,
             counts=WorkloadCounts(
-                load.counts[WorkloadState.PENDING] if knows_pending else None,
-                load.counts[WorkloadState.RESERVED] if counted else None,
-                load.counts[WorkloadState.ADMITTED] if counted else None,
+                totals.counts[WorkloadState.PENDING] if knows_pending else None,
+                totals.counts[WorkloadState.RESERVED] if is_counted else None,
+                totals.counts[WorkloadState.ADMITTED] if is_counted else None,
             ),
             usage=tuple(self._usage(key, knows_demand=knows_pending and self.knows_flavors)),
-            demand=dict(sorted(load.demand_by_resource.items())) if knows_pending else None,
+            demand=dict(sorted(totals.demand_by_resource.items())) if knows_pending else None,
         )
 
     def _usage(self, key: QueueKey, *, knows_demand: bool) -> Iterator[ResourceUsage]:
-        load, is_cohort = self.loads[key], key.level == Level.COHORT
+        totals, is_cohort = self.totals[key], key.level == Level.COHORT
         quotas = {(quota.flavor, quota.resource): quota for quota in self.queues[key].quotas}
         knows_allocated = key not in self.allocation_unknown and not self._lacks_members(key)
         knows_nominal = not (is_cohort and self.unread & {kinds.COHORT, kinds.CLUSTER_QUEUE})
         in_cycle = is_cohort and key in self.hierarchy.under_cycle
         can_borrow = key in self.hierarchy.parent  # A root has nobody to borrow from.
-        for flavor_resource in self.flavor_resources[key]:
-            allocated = load.allocated.get(flavor_resource, ZERO) if knows_allocated else None
-            demand = load.demand.get(flavor_resource, ZERO) if knows_demand else None
+        for row in self.rows[key]:
+            allocated = totals.allocated.get(row, ZERO) if knows_allocated else None
+            demand = totals.demand.get(row, ZERO) if knows_demand else None
             if key.level == Level.LOCAL_QUEUE:
-                yield ResourceUsage(*flavor_resource, allocated, demand)
+                yield ResourceUsage(*row, allocated, demand)
                 continue
-            nominal = load.nominal.get(flavor_resource, ZERO) if knows_nominal else None
+            nominal = totals.nominal.get(row, ZERO) if knows_nominal else None
             borrowed = None
             if allocated is not None and nominal is not None and not in_cycle:
                 borrowed = max(ZERO, allocated - nominal) if can_borrow else ZERO
-            own = quotas.get(flavor_resource)
-            limits = (own.borrowing_limit, own.lending_limit, own.nominal) if own else ()
-            yield ResourceUsage(*flavor_resource, allocated, demand, nominal, borrowed, *limits)
+            quota = quotas.get(row)
+            spec = (quota.borrowing_limit, quota.lending_limit, quota.nominal) if quota else ()
+            yield ResourceUsage(*row, allocated, demand, nominal, borrowed, *spec)
 
     def _lacks_members(self, key: QueueKey) -> bool:
         return key.level == Level.COHORT and kinds.CLUSTER_QUEUE in self.unread
 
-    def _take_reported_allocation(self) -> None:
-        """With no workloads to add up, the queues' own status is the best there is."""
+    def _use_reported_allocation(self) -> None:
+        """Fall back on the queues' own status, as there are no workloads to add up."""
         for key in self.queues:
-            self.loads[key].allocated = {}
+            self.totals[key].allocated = {}
         for key, queue in self.queues.items():
             if key.level == Level.COHORT:
                 continue
@@ -301,28 +116,201 @@ class _Assessment:
                 self.allocation_unknown.update(counted_in)
             held = held_by_flavor_resource(queue.reported.allocated or ())
             for step in counted_in:
-                add_into(self.loads[step].allocated, held)
+                add_into(self.totals[step].allocated, held)
 
-    def _flavor_resources(self) -> dict[QueueKey, dict[FlavorResource, None]]:
-        """The rows of each queue, in the order of its spec. What is still held keeps its row."""
-        flavor_resources = {
+    def _rows(self) -> dict[QueueKey, dict[FlavorResource, None]]:
+        """Return each queue's rows, in the order of its spec. What is still held keeps its row."""
+        rows = {
             key: dict.fromkeys((quota.flavor, quota.resource) for quota in queue.quotas)
             for key, queue in self.queues.items()
         }
         for key, parent in self.hierarchy.parent.items():
             if key.level == Level.LOCAL_QUEUE:
-                flavor_resources[key] |= flavor_resources[parent]
-        members = {key: list(each) for key, each in self.hierarchy.children.items()}
-        for key, stats in self.settled.items():
-            flavor_resources[key] = {(each.flavor, each.resource): None for each in stats.usage}
+                rows[key] |= rows[parent]
+        members = {key: list(children) for key, children in self.hierarchy.children.items()}
+        for key, stats in self.unchanged.items():
+            rows[key] = {(usage.flavor, usage.resource): None for usage in stats.usage}
             members[QueueKey(Level.COHORT, stats.parent)].append(key)
         for key in reversed(self.hierarchy.top_down):
             for member in sorted(members[key]) if key.level == Level.COHORT else ():
-                flavor_resources[key] |= flavor_resources[member]
-            held = [
-                flavor_resource
-                for flavor_resource, amount in self.loads[key].allocated.items()
-                if amount
-            ]
-            flavor_resources[key] |= dict.fromkeys(sorted(held, key=str))
-        return flavor_resources
+                rows[key] |= rows[member]
+            held = [row for row, amount in self.totals[key].allocated.items() if amount]
+            rows[key] |= dict.fromkeys(sorted(held, key=str))
+        return rows
+
+
+@dataclass(slots=True)
+class _QueueTotals:
+    """Adds up the quota and the workloads of a queue, or of a cohort's whole subtree."""
+
+    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COUNTED_STATES, 0))
+    nominal: Amounts = field(default_factory=dict)
+    allocated: Amounts = field(default_factory=dict)
+    demand: Amounts = field(default_factory=dict)
+    demand_by_resource: dict[str, Decimal] = field(default_factory=dict)
+
+    def add(self, other: "_QueueTotals") -> None:
+        for state, count in other.counts.items():
+            self.counts[state] += count
+        add_into(self.nominal, other.nominal)
+        add_into(self.allocated, other.allocated)
+        add_into(self.demand, other.demand)
+        add_into(self.demand_by_resource, other.demand_by_resource)
+
+    def add_stats(self, stats: QueueStats) -> None:
+        """Add an unchanged cluster queue. What is unknown of it is unknown of its cohort too."""
+        for state, count in zip(COUNTED_STATES, stats.counts, strict=True):
+            self.counts[state] += count or 0
+        for usage in stats.usage:
+            row = usage.flavor_resource
+            self.nominal[row] = self.nominal.get(row, ZERO) + (usage.nominal or ZERO)
+            self.allocated[row] = self.allocated.get(row, ZERO) + (usage.allocated or ZERO)
+            self.demand[row] = self.demand.get(row, ZERO) + (usage.demand or ZERO)
+        add_into(self.demand_by_resource, stats.demand or {})
+
+    def add_group(
+        self, group: WorkloadGroup, quotas: tuple[Quota, ...], cluster_state: ClusterState
+    ) -> None:
+        """Add equal workloads. Pending ones are demand on every flavor that matches them."""
+        size = group.size
+        self.counts[group.state] += size
+        if group.state != WorkloadState.PENDING:
+            usage = {
+                (held.flavor, held.resource): held.amount * size for held in group.resources.held
+            }
+            add_into(self.allocated, usage)
+            return
+        covers_pods = any(quota.resource == "pods" for quota in quotas)
+        for pod_set in group.resources.pod_sets:
+            requests = with_pod_count(pod_set) if covers_pods else pod_set.requests
+            total = {resource: amount * size for resource, amount in requests.items()}
+            add_into(self.demand_by_resource, total)
+            rows = [(quota.flavor, quota.resource) for quota in quotas if quota.resource in total]
+            flavors = {flavor for flavor, _ in rows}
+            matching = {flavor for flavor in flavors if _matches(flavor, pod_set, cluster_state)}
+            add_into(self.demand, {row: total[row[1]] for row in rows if row[0] in matching})
+
+
+def _matches(name: str | None, pod_set: PodSet, cluster_state: ClusterState) -> bool:
+    flavor, placement = cluster_state.flavors.get(name or ""), pod_set.placement
+    return not (
+        flavor and (label_mismatch(flavor, placement) or untolerated_taint(flavor, placement))
+    )
+
+
+def _queue_totals(
+    cluster_state: ClusterState, hierarchy: Hierarchy
+) -> dict[QueueKey, _QueueTotals]:
+    totals: defaultdict[QueueKey, _QueueTotals] = defaultdict(_QueueTotals)
+    by_route: defaultdict[tuple[str, str, str, bool], list[WorkloadGroup]] = defaultdict(list)
+    for group in cluster_state.counted:
+        is_pending = group.state == WorkloadState.PENDING
+        by_route[group.cluster_queue, group.namespace, group.local_queue, is_pending].append(group)
+    for (name, namespace, local_name, is_pending), groups in by_route.items():
+        key, subtotal = QueueKey(Level.CLUSTER_QUEUE, name), _QueueTotals()
+        queue = cluster_state.queues.get(key)
+        for group in groups:
+            subtotal.add_group(group, queue.quotas if queue else (), cluster_state)
+        # The two count apart, as a workload keeps its quota when its local queue is deleted.
+        totals[key].add(subtotal)
+        local_key = QueueKey(Level.LOCAL_QUEUE, local_name, namespace)
+        # One that was made again for another cluster queue does not inherit what runs in the old.
+        if (local := cluster_state.queues.get(local_key)) and (is_pending or local.parent == name):
+            totals[local_key].add(subtotal)
+    for key, queue in cluster_state.queues.items():
+        totals[key].nominal = {
+            (quota.flavor, quota.resource): quota.nominal for quota in queue.quotas
+        }
+    for stats in cluster_state.settled.values():
+        totals[QueueKey(Level.COHORT, stats.parent)].add_stats(stats)
+    for key in reversed(hierarchy.top_down):
+        if key.level != Level.LOCAL_QUEUE and key in hierarchy.parent:
+            totals[hierarchy.parent[key]].add(totals[key])
+    return totals
+
+
+class QueueCondition(NamedTuple):
+    """Says whether a queue admits workloads, and if not, why."""
+
+    state: QueueState
+    reason: str = ""
+    unconfirmed: bool = False
+    is_inherited: bool = False
+
+
+def _queue_conditions(
+    cluster_state: ClusterState, hierarchy: Hierarchy
+) -> dict[QueueKey, QueueCondition]:
+    """Return the conditions without closing, which stops no waiting work and is not inherited."""
+    conditions: dict[QueueKey, QueueCondition] = {}
+    for key in hierarchy.top_down:
+        queue, parent = cluster_state.queues[key], hierarchy.parent.get(key)
+        is_orphan = queue.level == Level.LOCAL_QUEUE and not parent
+        if queue.terminating:
+            reason = "It is being deleted, and admits nothing more."
+            conditions[key] = QueueCondition(QueueState.TERMINATING, reason)
+        elif reason := _STOP_POLICIES.get(queue.stop_policy, ""):
+            if is_orphan:
+                reason = f"{reason} {_orphan_condition(queue, cluster_state).reason}".rstrip()
+            conditions[key] = QueueCondition(QueueState.PAUSED, reason)
+        elif is_orphan:
+            conditions[key] = _orphan_condition(queue, cluster_state)
+        elif queue.level == Level.LOCAL_QUEUE and parent:
+            conditions[key] = _inherited_condition(queue, conditions[parent].state)
+        elif key in hierarchy.under_cycle:  # Kueue still calls such a queue active.
+            reason = "Its cohorts form a cycle, so nothing is admitted."
+            conditions[key] = QueueCondition(QueueState.BROKEN, reason)
+        elif queue.level == Level.COHORT:
+            conditions[key] = QueueCondition(QueueState.OPEN)
+        else:
+            conditions[key] = _reported_condition(queue)
+    return conditions
+
+
+def _with_closing(queue: QueueRecord, condition: QueueCondition) -> QueueCondition:
+    if not queue.is_closed:
+        return condition
+    if condition.state not in (QueueState.OPEN, QueueState.UNKNOWN):
+        reason = condition.reason.replace(_ACCEPTS, "No waiting workload starts.")
+        return condition._replace(reason=f"{reason} It is also closed, and refuses new jobs.")
+    reason = "It refuses new jobs. Waiting ones still start, and running ones carry on."
+    if queue.follows_parent:
+        reason += f" It was closed with its cluster queue {queue.parent}."
+    return QueueCondition(QueueState.CLOSED, reason, is_inherited=queue.follows_parent)
+
+
+def _reported_condition(queue: QueueRecord) -> QueueCondition:
+    reported = queue.reported
+    if reported.active is None:
+        reason = "Kueue has not reported on it. Is its controller running?"
+        return QueueCondition(QueueState.UNKNOWN, reason)
+    if reported.active or reported.reason in _DERIVED_REASONS:
+        return QueueCondition(QueueState.OPEN)
+    return QueueCondition(QueueState.BROKEN, reported.message or reported.reason)
+
+
+def _inherited_condition(queue: QueueRecord, parent: QueueState) -> QueueCondition:
+    """Return the condition of a local queue, given the state of its cluster queue."""
+    if parent in (QueueState.OPEN, QueueState.UNKNOWN):
+        reported = _reported_condition(queue)
+        return reported._replace(is_inherited=reported.state == parent != QueueState.OPEN)
+    state = QueueState.PAUSED if parent == QueueState.PAUSED else QueueState.BROKEN
+    return QueueCondition(
+        state, f"Its cluster queue {queue.parent} is {parent}.", is_inherited=True
+    )
+
+
+def _orphan_condition(queue: QueueRecord, cluster_state: ClusterState) -> QueueCondition:
+    """Return the condition of a local queue whose cluster queue we do not have."""
+    if not queue.parent:
+        return QueueCondition(QueueState.BROKEN, "It names no cluster queue.")
+    is_confirmed = queue.reported.reason == "ClusterQueueDoesNotExist"
+    if is_confirmed or kinds.CLUSTER_QUEUE not in cluster_state.outdated:
+        reason = f"Its cluster queue {queue.parent} does not exist."
+        return QueueCondition(QueueState.BROKEN, reason, unconfirmed=not is_confirmed)
+    if queue.reported.active:
+        return QueueCondition(QueueState.OPEN)
+    reason = "Cluster queues cannot be read."
+    if queue.reported.reason == "ClusterQueueIsInactive":
+        reason += f" Kueue says that {queue.parent} is paused or broken."
+    return QueueCondition(QueueState.UNKNOWN, reason)

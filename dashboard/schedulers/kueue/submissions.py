@@ -1,4 +1,4 @@
-"""What Kueue would make of a job that has not been submitted."""
+"""Works out the Workload that Kueue would make of a job that has not been submitted."""
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ from dashboard.schedulers.kueue.rounding import counted
 from dashboard.schedulers.manifests import JobManifest, PodGroupTemplate, Submission
 
 _PREFIX = "kueue.x-k8s.io/"
-_LEVELS = ("required", "preferred", "slice-required")
+_TOPOLOGY_REQUESTS = ("required", "preferred", "slice-required")
 
 
 def queue_named_by(manifest: JobManifest) -> str:
@@ -30,51 +30,49 @@ def read_job(manifest: JobManifest) -> Submission:
         raise ValueError("Kueue does not queue Volcano's Jobs. Choose one of Volcano's queues.")
     labels = manifest.metadata.labels or {}
     fewest = str((manifest.metadata.annotations or {}).get(f"{_PREFIX}job-min-parallelism", ""))
-    is_elastic = manifest.group == "batch" and fewest.isdecimal() and len(fewest) < 10
-    of_pods = (each.template.spec.priority_class_name for each in manifest.pods)
+    allows_fewer_pods = manifest.group == "batch" and fewest.isdecimal() and len(fewest) < 10
+    pod_classes = (pods.template.spec.priority_class_name for pods in manifest.pods)
     return Submission(
-        tuple(_pod_set(each, int(fewest) if is_elastic else None) for each in manifest.pods),
-        labels.get(label_keys.PRIORITY_CLASS) or next(filter(None, of_pods), ""),
+        tuple(_pod_set(pods, int(fewest) if allows_fewer_pods else None) for pods in manifest.pods),
+        labels.get(label_keys.PRIORITY_CLASS) or next(filter(None, pod_classes), ""),
     )
 
 
 def priority_classes(cluster_state: ClusterState) -> dict[str, int]:
     classes = cluster_state.support.get(kinds.PRIORITY_CLASS.name, {})
-    return {"": 0} | {name: each.facts["value"] for name, each in classes.items()}
+    return {"": 0} | {name: record.facts["value"] for name, record in classes.items()}
 
 
 def workload_for(job: Submission, queue: QueueKey, parent: str, priority: int) -> WorkloadGroup:
-    pod_sets = tuple(
-        replace(
-            each,
-            requests={
-                name: counted(name, counted(name, total / each.count) * each.count)
-                for name, total in each.requests.items()
-                if each.count and name != "pods"
-            },
-        )
-        for each in job.pod_sets
-    )
-    key = newcomers_key(priority)
     return WorkloadGroup(
         queue.namespace,
         queue.name,
         parent,
         WorkloadState.PENDING,
-        WorkloadResources(pod_sets),
+        WorkloadResources(tuple(map(_rounded, job.pod_sets))),
         1,
         SchedulingStatus(hint=MessageHint.OTHER),
-        first=key,
+        first=newcomers_key(priority),
     )
 
 
+def _rounded(pod_set: PodSet) -> PodSet:
+    """Round the requests of each pod up as Kueue does. It counts `pods` by itself."""
+    requests = {
+        name: counted(name, counted(name, total / pod_set.count) * pod_set.count)
+        for name, total in pod_set.requests.items()
+        if pod_set.count and name != "pods"
+    }
+    return replace(pod_set, requests=requests)
+
+
 def _pod_set(pods: PodGroupTemplate, min_count: int | None) -> PodSet:
-    marks = pods.annotations
-    named = (marks.get(f"{_PREFIX}podset-{each}-topology") for each in _LEVELS)
-    any_level = "" if f"{_PREFIX}podset-unconstrained-topology" in marks else None
+    annotations = pods.annotations
+    named = (annotations.get(f"{_PREFIX}podset-{kind}-topology") for kind in _TOPOLOGY_REQUESTS)
+    any_level = "" if f"{_PREFIX}podset-unconstrained-topology" in annotations else None
     return replace(
         pods.pod_set,
         min_count=min_count,
         topology=next((str(level) for level in named if level), any_level),
-        group=str(marks.get(f"{_PREFIX}podset-group-name", "")),
+        group=str(annotations.get(f"{_PREFIX}podset-group-name", "")),
     )

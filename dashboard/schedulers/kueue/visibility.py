@@ -1,4 +1,4 @@
-"""Kueue's visibility API, for one local queue. Its role `batch-user` may read that."""
+"""Reads a local queue's positions from Kueue's visibility API, as its role `batch-user` may."""
 
 from msgspec import json
 
@@ -10,7 +10,7 @@ from dashboard.schedulers.wire import Wire
 _LOCAL_QUEUE = Kind(
     f"visibility.{kinds.GROUP}", "LocalQueue", "localqueues", kinds.LOCAL_QUEUE.versions, True
 )
-_MOST = 100_000  # The largest limit that it takes. Its default is 1,000.
+_SUBRESOURCE = "pendingworkloads?limit=100000"  # That is the largest limit. The default is 1,000.
 
 
 class _Pending(Wire, frozen=True):
@@ -25,15 +25,15 @@ class _Summary(Wire, frozen=True):
 
 class VisibilityApi:
     def paths(self, namespace: str, local_queue: str) -> list[str]:
-        queues = (
-            _LOCAL_QUEUE.object_path(v, namespace, local_queue) for v in _LOCAL_QUEUE.versions
-        )
-        return [f"{each}/pendingworkloads?limit={_MOST}" for each in queues]
+        return [
+            f"{_LOCAL_QUEUE.object_path(version, namespace, local_queue)}/{_SUBRESOURCE}"
+            for version in _LOCAL_QUEUE.versions
+        ]
 
     def parse(self, answer: bytes) -> dict[str, ReportedPosition]:
         return {
-            each.metadata.name: ReportedPosition(
-                each.position_in_cluster_queue + 1, each.position_in_local_queue + 1
+            pending.metadata.name: ReportedPosition(
+                pending.position_in_cluster_queue + 1, pending.position_in_local_queue + 1
             )
-            for each in json.decode(answer, type=_Summary).items or ()
+            for pending in json.decode(answer, type=_Summary).items or ()
         }

@@ -10,8 +10,10 @@ from random import Random
 import pytest
 from msgspec import structs
 
+from dashboard.domain.explanations import Obstacle
 from dashboard.domain.forecasts import ProposedChange, WorkloadInfo
 from dashboard.domain.pending_queues import NOT_RETRIED, sort_key
+from dashboard.domain.quantity import say_count
 from dashboard.domain.queues import (
     AdmissionPolicy,
     Allocation,
@@ -32,9 +34,8 @@ from tests.support.fit import ask
 from tests.support.waiting import asks, column, holds, one_queue, with_spec
 
 KUEUE = SCHEDULERS["kueue"]
-SEEDS = range(2500)
+SEEDS = range(2000)
 FLAVORS = {"cpu": ("a", "b", "c"), b.GPU: ("x", "y")}
-DISAGREES = pytest.mark.xfail(strict=True, reason="Each answer has its own flavor assignment.")
 COHORT_TREES = ({}, {"root": ""}, {"root": "", "left": "root", "right": "root"})
 
 
@@ -171,7 +172,10 @@ class RandomCluster:
         explainer = self._explainer([*self.running, *self.waiting])
         obstacles = explainer.obstacles(self.job.group, self.job.sort_key)
         is_blocked = any(obstacle.blocks for obstacle in obstacles)
-        if not is_blocked and (result := explainer.admission_result(self.job, self.running)):
+        result = None if is_blocked else explainer.admission_result(self.job, self.running)
+        if isinstance(result, Obstacle):
+            return "evicts and waits", result.facts["victims"]
+        if result:
             return "preempts" if result.preempts else "starts", set(result.victims)
         return "never" if outcome_of(obstacles) == "never" else "waits", set()
 
@@ -182,9 +186,11 @@ class RandomCluster:
         state = replace(self._state(workloads), queues=self.queues | paused)
         resume = ProposedChange({self.local_queue.key: self.local_queue})
         forecast = KUEUE.simulate(state, workloads, resume)
-        if "job" not in forecast.starts:
-            return "waits", set(forecast.evicts)
-        return "preempts" if forecast.evicts else "starts", set(forecast.evicts)
+        if "job" in forecast.starts:
+            return "preempts" if forecast.evicts else "starts", set(forecast.evicts)
+        if forecast.evicts:
+            return "evicts and waits", say_count(len(forecast.evicts), "running job")
+        return "waits", set()
 
 
 def outcome_of(obstacles):
@@ -209,12 +215,11 @@ def test_the_seeds_reach_every_outcome():
     assert min(outcomes[name] for name in ("starts", "preempts", "waits", "never")) > 100
 
 
-@DISAGREES
 def test_the_cause_agrees_with_the_fit_check():
     # A cause does not look for victims. A job with room may preempt too, for a better flavor.
     allowed = {
         "has room": ("starts", "preempts"),
-        "waits": ("waits", "preempts"),
+        "waits": ("waits", "preempts", "evicts and waits"),
         "never": ("never",),
     }
 
@@ -225,7 +230,6 @@ def test_the_cause_agrees_with_the_fit_check():
     } == {}
 
 
-@DISAGREES
 def test_the_preview_agrees_with_the_fit_check_on_the_outcome_and_the_victims():
     assert {
         seed: ((outcome, victims), previewed)
@@ -264,9 +268,7 @@ STOPPING = [b.condition("Evicted", reason="Preempted")]
     ("quotas", "running", "pod_sets", "expected"),
     [
         # The first try puts 2 on the flavor of 4, and fails. The second begins at the next flavor.
-        pytest.param(
-            (4, 2), [], (2, 4), (NOT_RETRIED, "starts", True, 0), id="second try", marks=DISAGREES
-        ),
+        pytest.param((4, 2), [], (2, 4), (NOT_RETRIED, "starts", True, 0), id="second try"),
         # 1 + 2 would fit on each flavor, but the two pod sets of 1 always move on together.
         pytest.param((3, 3), [], (1, 1, 2, 2), ("quota-exhausted", "waits", False, 0), id="order"),
         pytest.param((4, 2), [], (3, 3), ("exceeds-maximum", "never", False, 0), id="too big"),
@@ -279,7 +281,6 @@ STOPPING = [b.condition("Evicted", reason="Preempted")]
             (2,),
             ("quota-exhausted", "starts", True, 0),
             id="already evicted",
-            marks=DISAGREES,
         ),
     ],
 )

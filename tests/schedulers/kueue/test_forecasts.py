@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from dashboard.domain.queues import Level
 from dashboard.models import Workload
 from dashboard.schedulers.kueue import preview
-from dashboard.schedulers.kueue import simulate as tree_run
 from tests.support import builders as b
 from tests.support.dumps import load, queue
 from tests.support.forecasts import simulate
@@ -363,7 +362,7 @@ def test_local_queues_take_turns_by_use_and_checks_keep_a_start_reserved():
 
 
 def test_past_its_limit_it_gives_out_only_free_quota_and_says_so(monkeypatch):
-    monkeypatch.setattr(tree_run, "MOST_EFFORT", 0)
+    monkeypatch.setattr(preview, "MOST_EFFORT", 0)
     load(
         *one_queue(b.quota(2), **PREEMPTS),
         holds("running", 2),

@@ -10,8 +10,7 @@ from dashboard.domain.queues import Level, QueueRecord
 from dashboard.schedulers.changes import Availability, Form, PlannedChange, WriteRequest
 from dashboard.schedulers.cluster_state import ClusterState
 from dashboard.schedulers.kueue.acting.targets import place
-from dashboard.schedulers.kueue.policies import reclaim_policy
-from dashboard.schedulers.kueue.stats import DRAIN
+from dashboard.schedulers.kueue.policies import DRAIN, reclaim_policy
 
 _RUNNING, _HOLD = "None", "Hold"
 _POLICIES: dict[str, tuple[str, str]] = {

@@ -96,13 +96,13 @@ def resource_not_covered(scene: RuleContext) -> Iterator[FindingRecord]:
     for name, groups in work.items():
         if not (queue := scene.cluster_state.queues.get(QueueKey(Level.CLUSTER_QUEUE, name))):
             continue
-        intake = QueueRules(queue, groups, scene.cluster_state)
+        rules = QueueRules(queue, groups, scene.cluster_state)
         senders: defaultdict[str, set[str]] = defaultdict(set)
         for group in (each for each in groups if each.state == WorkloadState.PENDING):
-            for resource in intake.uncovered(intake.resources_of(group)):
+            for resource in rules.uncovered(rules.adjusted_resources(group)):
                 if not resource.startswith(excluded):
                     senders[resource].add(say_name(group.namespace, group.local_queue))
-        speller = Speller(intake.offer.groups)
+        speller = Speller(rules.covered)
         for resource, local_queues in senders.items():
             near = speller.nearest(resource)
             yield FindingRecord(
