@@ -15,9 +15,9 @@ def controller():
 
 def admitted(controller, namespace):
     return {
-        each["metadata"]["name"]
-        for each in controller.store.all("Workload")[0]
-        if each["metadata"]["namespace"] == namespace and "admission" in each["status"]
+        workload["metadata"]["name"]
+        for workload in controller.store.all("Workload")[0]
+        if workload["metadata"]["namespace"] == namespace and "admission" in workload["status"]
     }
 
 

@@ -1,4 +1,4 @@
-"""What the simulated Kueue does with the requests of an action."""
+"""Tests what the simulated Kueue does with the requests of an action."""
 
 import json
 
@@ -17,9 +17,9 @@ def demo(kueue_demo):
 
 
 def workloads(demo, namespace):
-    """By the name of their job."""
+    """Return the Workloads by the name of their job."""
     found = demo.get(f"{API}/namespaces/{namespace}/workloads")["items"]
-    return {each["metadata"]["ownerReferences"][0]["name"]: each for each in found}
+    return {workload["metadata"]["ownerReferences"][0]["name"]: workload for workload in found}
 
 
 def holds_quota(demo, namespace, job):
@@ -32,7 +32,7 @@ def gpu_quota(flavor, **fields):
 
 
 def t4_in_use(demo):
-    (t4,) = (it for it in demo.get(SPEECH)["status"]["flavorsReservation"] if it["name"] == "t4")
+    (t4,) = (row for row in demo.get(SPEECH)["status"]["flavorsReservation"] if row["name"] == "t4")
     return int(t4["resources"][0]["total"])
 
 
@@ -125,9 +125,9 @@ def test_a_deactivated_workload_is_evicted_and_runs_again_once_it_is_reactivated
 
 def test_argo_cd_manages_one_queue(demo):
     kueue = SCHEDULERS["kueue"]
-    (kind,) = (it.kind for it in kueue.sources if it.kind.name == "ClusterQueue")
+    (kind,) = (source.kind for source in kueue.sources if source.kind.name == "ClusterQueue")
     queues = [
-        kueue.parse(kind, json.dumps(each)) for each in demo.get(f"{API}/clusterqueues")["items"]
+        kueue.parse(kind, json.dumps(queue)) for queue in demo.get(f"{API}/clusterqueues")["items"]
     ]
 
-    assert {each.name: each.manager for each in queues if each.manager} == {"search": "Argo CD"}
+    assert {queue.name: queue.manager for queue in queues if queue.manager} == {"search": "Argo CD"}

@@ -1,4 +1,4 @@
-"""The tree keeps running sums. Here they meet Kueue's definitions, written out as recursions."""
+"""The tree keeps running sums. These tests compare them with Kueue's recursive definitions."""
 
 from decimal import Decimal
 

@@ -52,7 +52,7 @@ _Heap = list[tuple[int, bool, int, float, QueuedWorkload]]
 class PendingWorkloads:
     """Holds the workloads that Kueue will try in one cluster queue, and the inadmissible ones.
 
-    A requeue returns only the first of equivalent workloads to the heap, and the next follows unless
+    A requeue returns only the first of equivalent workloads to the heap. The next follows unless
     that one fails. So its cost does not grow with the length of the queue."""
 
     def __init__(self, queue: ClusterQueueSnapshot, rules: QueueRules) -> None:
@@ -162,7 +162,7 @@ class SchedulingCycles:
     ) -> None:
         """`admit` and `preempt` update the snapshot. The latter also takes the preemptor's uid."""
         self._snapshot, self._admit, self._preempt = snapshot, admit, preempt
-        self._active = [queue for queue in pending.values() if queue.queue.is_active]
+        self._active = [waiting for waiting in pending.values() if waiting.queue.is_active]
         self.lost_ties: set[str] = set()  # The uids of those that only chance has put second.
 
     def run(self) -> None:

@@ -95,10 +95,9 @@ class SimulatedKueue(SimulatedScheduler):
 
     def submit(self, workload: WorkloadInfo) -> None:
         """Add a workload. Its admission checks take from its `reserved_at` to its `admitted_at`."""
-        local_queue = self.cluster_state.queues.get(local_queue_key(workload.group))
-        group = structs.replace(
-            workload.group, cluster_queue=local_queue.parent if local_queue else ""
-        )
+        group = workload.group
+        if local_queue := self.cluster_state.queues.get(local_queue_key(group)):
+            group = structs.replace(group, cluster_queue=local_queue.parent)
         tree = self._tree(group.cluster_queue)
         added = self._add(workload._replace(group=group))
         added.is_new = True
@@ -114,34 +113,37 @@ class SimulatedKueue(SimulatedScheduler):
     def apply(self, change: ProposedChange) -> None:
         before = self.cluster_state.queues
         self._set_queues(replace(self.cluster_state, queues={**before, **change.queues}))
-        edited = [new for key, new in change.queues.items() if _is_edited(before.get(key), new)]
-        versions = [*edited, *(before[queue.key] for queue in edited if queue.key in before)]
-        # An edit of a cluster queue or a cohort requeues its tree, and the one that it leaves.
-        shared = [queue for queue in versions if not queue.namespace]
-        requeued = self._roots(key for queue in shared for key in (queue.key, queue.parent_key))
-        touched = self._roots(queue.parent_key for queue in versions)
+        touched: list[QueueKey | None] = []
+        requeued: list[QueueKey | None] = []
+        switched: dict[QueueKey, QueueRecord] = {}  # As they were before their stop policy changed.
+        for key, queue in change.queues.items():
+            old = before.get(key, queue)
+            if key in before and not _is_edited(old, queue):
+                continue
+            touched += old.parent_key, queue.parent_key
+            if (
+                key.level != Level.LOCAL_QUEUE
+            ):  # Its tree is requeued, and so is one that it leaves.
+                requeued += key, old.parent_key
+            if old.stop_policy != queue.stop_policy:
+                switched[key] = old
         for uid in {*change.priorities, *change.active} & self.workloads.keys():
             workload = self.workloads[uid]
-            touched |= self._roots([_cluster_key(workload.group.cluster_queue)])
+            touched.append(_cluster_key(workload.group.cluster_queue))
             if (priority := change.priorities.get(uid, workload.priority)) != workload.priority:
                 workload.priority, workload.is_edited = priority, True
-        old = [before.get(queue.key, queue) for queue in edited]
-        switched = [
-            was for was, new in zip(old, edited, strict=True) if was.stop_policy != new.stop_policy
-        ]
-        resumed = [queue for queue in switched if queue.is_stopped]
-        for workload in self._workloads_behind(resumed):
+        were_stopped = [old for old in switched.values() if old.is_stopped]
+        for workload in self._workloads_behind(were_stopped):
             workload.is_new = workload.state == PENDING
-        self._rebuild(touched | requeued, requeued)
-        for queue in resumed:
-            if queue.namespace and (tree := self._tree(queue.parent)):
+        self._rebuild(self._roots([*touched, *requeued]), self._roots(requeued))
+        for queue in were_stopped:
+            if queue.level == Level.LOCAL_QUEUE and (tree := self._tree(queue.parent)):
                 tree.status_changed(queue.parent)
         for uid, is_active in change.active.items():
             if uid in self.workloads:
                 self._set_active(self.workloads[uid], is_active)
-        switched_keys = {queue.key for queue in switched}
-        for workload in self._workloads_behind(switched):
-            if reason := self._stop_reason(workload, switched_keys):
+        for workload in self._workloads_behind(switched.values()):
+            if reason := self._stop_reason(workload, switched):
                 self._stop(workload, reason)
 
     def schedule(self, now: datetime) -> list[Transition]:
@@ -220,26 +222,24 @@ class SimulatedKueue(SimulatedScheduler):
 
     def _tree(self, cluster_queue: str) -> "SimulatedTree | None":
         """Return a cluster queue's tree, which the next call of `schedule` then runs."""
-        for root in self._roots([_cluster_key(cluster_queue)]):
-            if root not in self.trees:
-                self.trees[root] = SimulatedTree(root, self)
-            self._changed_roots.add(root)
-            return self.trees[root]
-        return None
+        if (key := _cluster_key(cluster_queue)) not in self.hierarchy:
+            return None
+        if (root := self.hierarchy.path(key)[-1]) not in self.trees:
+            self.trees[root] = SimulatedTree(root, self)
+        self._changed_roots.add(root)
+        return self.trees[root]
 
     def _rebuild(self, roots: set[QueueKey], requeued: set[QueueKey]) -> None:
         """Make these trees anew from the edited queues, and requeue all in the `requeued` ones."""
-        requeued = requeued | self._roots(
-            root for root, tree in self.trees.items() if tree.must_requeue
-        )
+        already_due = self._roots(root for root, tree in self.trees.items() if tree.must_requeue)
         current = set(self.hierarchy.roots)
         self.trees = {root: tree for root, tree in self.trees.items() if root in current}
         self._changed_roots = (self._changed_roots & current) | roots
         for root in roots:
             self.trees[root] = SimulatedTree(root, self)
-            self.trees[root].must_requeue = root in requeued
+            self.trees[root].must_requeue = root in requeued or root in already_due
 
-    def _workloads_behind(self, queues: list[QueueRecord]) -> list[SimulatedWorkload]:
+    def _workloads_behind(self, queues: Iterable[QueueRecord]) -> list[SimulatedWorkload]:
         """Return the workloads of these local queues and cluster queues."""
         names = {(queue.namespace, queue.name) for queue in queues}
         return [
@@ -465,10 +465,10 @@ def _as_pending(group: WorkloadGroup, cluster_state: ClusterState) -> WorkloadGr
     return structs.replace(group, state=PENDING, resources=WorkloadResources(pod_sets))
 
 
-def _is_edited(before: QueueRecord | None, after: QueueRecord) -> bool:
+def _is_edited(before: QueueRecord, after: QueueRecord) -> bool:
     """Tell whether the spec has changed in a way that the scheduler notices."""
     fields = "stop_policy", "quotas", "parent", "policies", "admission"
-    return before is None or any(getattr(before, name) != getattr(after, name) for name in fields)
+    return any(getattr(before, name) != getattr(after, name) for name in fields)
 
 
 def local_queue_key(group: WorkloadGroup) -> QueueKey:

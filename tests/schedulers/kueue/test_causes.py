@@ -1,4 +1,4 @@
-"""The rules behind Kueue's causes, on clusters that no recording has."""
+"""Tests the rules behind Kueue's causes, on clusters that no recording has."""
 
 import pytest
 
@@ -21,7 +21,7 @@ SPOT = {"key": "spot", "effect": "NoSchedule"}
 def with_pod_sets(made, *pod_sets):
     (first,) = made["spec"]["podSets"]
     return with_spec(
-        made, podSets=[first | {"name": f"set{n}"} | each for n, each in enumerate(pod_sets)]
+        made, podSets=[first | {"name": f"set{n}"} | fields for n, fields in enumerate(pod_sets)]
     )
 
 
@@ -117,7 +117,7 @@ def test_a_later_obstacle_is_listed_and_blocks_too(viewer):
 
     found = detail(viewer, "w")
 
-    assert [each["cause"] for each in found["explanation"]["obstacles"]] == [
+    assert [obstacle["cause"] for obstacle in found["explanation"]["obstacles"]] == [
         "admission-gated",
         "exceeds-maximum",
     ]

@@ -1,4 +1,4 @@
-"""Rules of Kueue's source that no recording shows, on cases small enough to work out by hand."""
+"""Tests rules of Kueue's source that no recording shows, on cases worked out by hand."""
 
 from decimal import Decimal
 
@@ -22,7 +22,7 @@ RESERVED = [b.condition("Admitted", False)]
 
 
 def team(name, *quotas, cohort="all", is_fair=False, **spec):
-    """A cluster queue, behind the local queue NAME/main."""
+    """Return a cluster queue, behind the local queue NAME/main."""
     made = with_spec(b.cluster_queue(name, *quotas, cohort=cohort), **spec)
     made = with_status(made, fairSharing={"weightedShare": 0}) if is_fair else made
     return [made, b.local_queue(name, "main", name)]
@@ -38,7 +38,7 @@ def stopped(name, policy):
 
 
 def resized(name, nominal, level=Level.CLUSTER_QUEUE):
-    """In its first line of quota."""
+    """Return the queue with another nominal quota for its first flavor and resource."""
     record = queue(name, level).record
     first, *rest = record.quotas
     return replace(record, quotas=(replace(first, nominal=Decimal(nominal)), *rest))
@@ -50,17 +50,17 @@ def uid(job):
 
 def jobs(uids):
     names = dict(Workload.objects.values_list("uid", "job_name"))
-    return [names[each] for each in uids]
+    return [names[uid] for uid in uids]
 
 
 def outcome(forecast):
-    """The lists that are not empty."""
+    """Return the lists of the forecast that are not empty."""
     fields = ("starts", "evicts", "releases", "stranded", "unwoken")
     return {name: jobs(found) for name in fields if (found := getattr(forecast, name))}
 
 
 def allocated(forecast, name):
-    return {each.flavor: each.allocated for each in forecast.stats[queue(name).key].usage}
+    return {row.flavor: row.allocated for row in forecast.stats[queue(name).key].usage}
 
 
 @pytest.mark.parametrize(("spec", "taker"), [({}, "unwoken"), (STRICT, "starts")])

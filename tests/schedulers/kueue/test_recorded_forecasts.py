@@ -1,4 +1,4 @@
-"""The forecast from each recorded step against what the real Kueue did in the next."""
+"""Compares the preview from each recorded step with what the real Kueue did in the next."""
 
 from itertools import pairwise
 
@@ -27,13 +27,13 @@ ACTIONS = {
 
 
 def stored():
-    queues = {each.key: each.record for each in Queue.objects.filter(deleted_at=None)}
-    return queues, {each.uid: each for each in Workload.objects.all()}
+    queues = {queue.key: queue.record for queue in Queue.objects.filter(deleted_at=None)}
+    return queues, {workload.uid: workload for workload in Workload.objects.all()}
 
 
 def change_between(before, after):
     (queues, work), (new_queues, new_work) = before, after
-    both = [(uid, each, new_work[uid]) for uid, each in work.items()]
+    both = [(uid, workload, new_work[uid]) for uid, workload in work.items()]
     return {
         "queues": [
             replace(old, stop_policy=new_queues[key].stop_policy, quotas=new_queues[key].quotas)
@@ -51,10 +51,13 @@ def change_between(before, after):
 def holding(stats):
     return {
         key: (
-            each.state,
-            {usage.flavor_resource: (usage.nominal, usage.allocated) for usage in each.usage},
+            queue_stats.state,
+            {
+                usage.flavor_resource: (usage.nominal, usage.allocated)
+                for usage in queue_stats.usage
+            },
         )
-        for key, each in stats.items()
+        for key, queue_stats in stats.items()
     }
 
 
@@ -76,8 +79,8 @@ def test_it_names_exactly_those_that_kueue_started_and_evicted(scenario):
         step = steps[number - 1]
         forecast, truth = simulate(**change_between(before, after)), truth_of(step)
 
-        was = {str(each): each.state for each in before[1].values()}
-        now = {str(each): each.state for each in after[1].values()}
+        was = {str(workload): workload.state for workload in before[1].values()}
+        now = {str(workload): workload.state for workload in after[1].values()}
         # Kueue also calls it an eviction when a waiting workload is deactivated.
         evicted = {e["workload"] for e in truth["evicted"] if was[e["workload"]] == "admitted"}
         released = {name for name in was if (was[name], now[name]) == ("reserved", "pending")}

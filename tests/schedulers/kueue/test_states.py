@@ -1,4 +1,4 @@
-"""The state of queues and workloads, and what a workload asks for."""
+"""Tests the states of queues and workloads, and what a workload requests."""
 
 import json
 from decimal import Decimal
@@ -168,9 +168,9 @@ def test_a_workload_that_finishes_without_its_admission_keeps_what_was_recorded(
 
 def test_a_preemption_message_does_not_identify_the_preemptor():
     items = json.loads(recording("06-preemption/02-reclaiming.json"))["items"]
-    victims = [each for each in items if "preemptor path" in json.dumps(each)]
+    victims = [workload for workload in items if "preemptor path" in json.dumps(workload)]
 
-    assert {parse(each).progress.message for each in victims} == {
+    assert {parse(workload).progress.message for workload in victims} == {
         "Preempted to accommodate a workload due to reclamation within the cohort"
     }
 

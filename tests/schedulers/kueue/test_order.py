@@ -1,4 +1,4 @@
-"""The order of a Kueue line, on clusters that no recording has."""
+"""Tests the order of Kueue's pending workloads, on clusters that no recording has."""
 
 import pytest
 
@@ -89,8 +89,8 @@ class TestOrder:
         values = [2**31 - 1, 1000, 9, 0, -1, -(2**31)]
 
         assert self.line(
-            viewer, *(asks(f"p{each}", 1, priority=each) for each in values[::-1])
-        ) == [f"p{each}" for each in values]
+            viewer, *(asks(f"p{value}", 1, priority=value) for value in values[::-1])
+        ) == [f"p{value}" for value in values]
 
     def test_one_that_preempts_sticks_to_the_front(self, viewer):
         preempting = asks(
@@ -173,7 +173,7 @@ class TestLongLines:
         shown = [viewer.get("/workloads/", query | {"page": n}).context["page"] for n in pages]
 
         assert [row["job"]["name"] for row in listed] == names.split()
-        assert [each.job_name for page in shown for each in page] == names.split()
+        assert [row.job_name for page in shown for row in page] == names.split()
 
     def test_a_crowded_queue_shows_the_front_of_its_line(self, member, monkeypatch):
         for name in ("first_workloads.CROWD", "cascade.CROWD", "first_workloads._MOST_WORKLOADS"):
@@ -181,7 +181,7 @@ class TestLongLines:
 
         front = member.get("/cluster-queues/prod/kueue/cq/").context["waiting"]
 
-        assert [(each.job_name, each.position) for each in front] == [("a0", 1), ("a2", 3)]
+        assert [(row.job_name, row.position) for row in front] == [("a0", 1), ("a2", 3)]
         assert " ".join(tree(member.get("/"))) == (
             "cq .ours/main ..a0 ..a2 ..run-a other .ours/second ..b0 ..b1 ..b2"
         )

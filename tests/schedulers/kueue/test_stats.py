@@ -1,4 +1,4 @@
-"""Quota arithmetic and counts, each with its smallest input and a sum done by hand."""
+"""Tests quota arithmetic and counts, each with its smallest input and a sum done by hand."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Our figures, causes and places against what the real Kueue reported, on every recorded step."""
+"""Compares our stats, causes and positions with the real Kueue's, on every recorded step."""
 
 import json
 
@@ -47,7 +47,7 @@ def check_status(dump, shown, checks_state=True):
         for path in ("cluster-queues", "local-queues")
         for row in shown[path]
     }
-    queues = [each for each in dump["items"] if each["kind"] in ("ClusterQueue", "LocalQueue")]
+    queues = [made for made in dump["items"] if made["kind"] in ("ClusterQueue", "LocalQueue")]
     assert len(ours) == len(queues) > 0
     for theirs in queues:
         row, status = (
@@ -106,7 +106,7 @@ def check_truth(truth, shown):
             f"{row['namespace']}/{row['name']}" for row in pending if row["cluster_queue"] == name
         }
         assert queues[name]["pending"] == len(waiting)
-        in_line = {each for each in waiting - held if truth["causes"].get(each) not in OUT_OF_LINE}
+        in_line = {name for name in waiting - held if truth["causes"].get(name) not in OUT_OF_LINE}
         assert in_line == {entry["workload"] for entry in line}, name
 
 
@@ -156,9 +156,9 @@ def test_every_cause_and_position_is_kueues_own(replay):
                 for name, row in ours.items()
                 if row["position"]
             } == {
-                each["workload"]: (each["positionInClusterQueue"], each["positionInLocalQueue"])
+                entry["workload"]: (entry["positionInClusterQueue"], entry["positionInLocalQueue"])
                 for line in lines
-                for each in line
+                for entry in line
             }, step
 
 
@@ -205,7 +205,9 @@ def test_demand_equals_kueues_gauge(admin, step):
 
     gauges = truth_of(step)["metrics"]["kueue_cluster_queue_resource_pending"]
     theirs = {
-        (each["cluster_queue"], each["resource"]): each["value"] for each in gauges if each["value"]
+        (gauge["cluster_queue"], gauge["resource"]): gauge["value"]
+        for gauge in gauges
+        if gauge["value"]
     }
     ours = {
         (row["name"], resource): amount
