@@ -33,6 +33,7 @@ EDITS = (
         "ClusterQueue", "search", (*_GPUS, "nominalQuota"), "24", 999, 110, "argocd-controller"
     ),
     PastEdit("ClusterQueue", "pretraining", (*_GPUS, "nominalQuota"), "80", 136, 100),
+    PastEdit("ClusterQueue", "alignment", (*_GPUS, "nominalQuota"), "8", 136, 100),
     PastEdit("ClusterQueue", "evals", ("cohortName",), "research", 999, 124, "helm"),
     PastEdit("ClusterQueue", "etl", ("stopPolicy",), "HoldAndDrain", 20, 17, "kubectl-patch"),
     PastEdit("ClusterQueue", "ads", ("preemption", "withinClusterQueue"), "LowerPriority", 150, 96),
