@@ -19,7 +19,7 @@ from tests.support.acting import act, in_hours, pass_hours, preview
 from tests.support.builders import GPU
 from tests.support.dumps import rows
 from tests.support.fit import ask
-from tests.support.waiting import detail
+from tests.support.waiting import column, detail
 
 KUEUE = CLUSTERS[0]
 WARM_UP = timedelta(hours=12)
@@ -167,6 +167,10 @@ def history(db):
 
 
 def test_the_stored_week_answers_the_tasks_that_only_read(history, viewer):
+    assert set(column(viewer, "cause").values()) >= {
+        *("quota-exhausted", "borrowing-limit", "lent-to-cohort", "behind-strict-fifo-head"),
+        *("exceeds-maximum", "local-queue-missing", "node-affinity-mismatch", "flavor-missing"),
+    }
     job = detail(viewer, "segmentation-full")
     assert job["cause"] == "borrowing-limit"
     assert job["position"]
