@@ -41,12 +41,8 @@ class QueuedWorkload:
     next_flavors: tuple[int, ...] = ()
     is_removed: bool = False  # It is dropped when it reaches the top of a heap.
 
-    def __lt__(self, other: "QueuedWorkload") -> bool:
-        """Break the tie between workloads that are equal in all that orders a queue."""
-        return self.uid < other.uid
 
-
-_Heap = list[tuple[int, bool, int, float, QueuedWorkload]]
+_Heap = list[tuple[int, bool, int, float, str, int, QueuedWorkload]]
 
 
 class PendingWorkloads:
@@ -118,6 +114,8 @@ class PendingWorkloads:
     def nominate(self, workload: QueuedWorkload) -> Assignment:
         """Make this cycle's attempt to admit a workload."""
         resources, key = workload.resources, workload.scheduling_hash[0]
+        if self.queue.snapshot.is_out_of_effort and self._plainly_lacks_quota(resources):
+            return NO_FIT
         if key not in self._requests:
             is_refused = workload.is_invalid or self.rules.uncovered(resources)
             groups = self.queue.resource_groups
@@ -131,9 +129,21 @@ class PendingWorkloads:
         )
         return try_admit(incoming, Attempts.ONE_CYCLE)
 
+    def _plainly_lacks_quota(self, resources: WorkloadResources) -> bool:
+        """Tell quickly whether a pod set needs more of a resource than any flavor has available."""
+        covered, nodes = self.queue.resource_groups.covered, self.queue.nodes
+        for pod_set in resources.pod_sets:
+            for name, amount in pod_set.requests.items() if pod_set.min_count is None else ():
+                available = [nodes[flavor, name].available() for flavor in covered.get(name, ())]
+                if amount and available and amount > max(available):
+                    return True
+        return False
+
     def _push_onto(self, heap: _Heap, workload: QueuedWorkload) -> None:
-        yields = workload.uid != self.preemptor
-        heappush(heap, (workload.turn, yields, -workload.priority, workload.queued_at, workload))
+        uid = workload.uid
+        order = workload.turn, uid != self.preemptor, -workload.priority, workload.queued_at, uid
+        # The id tells a workload from an entry of its own that was removed but is still there.
+        heappush(heap, (*order, id(workload), workload))
 
     def _requeue_next(self, scheduling_hash: SchedulingHash) -> None:
         if equivalents := self._inadmissible.get(scheduling_hash):

@@ -231,11 +231,10 @@ class _Preemptor:
         The caller has counted the workload in, and removes each candidate before the next."""
         own_queue = self._queue
         is_within_nominal = not own_queue.is_borrowing(self._lacking)
-        if not (is_within_nominal or self._same_queue_candidates):
-            self._snapshot.effort += len(others) // 2
-            sides = (_compared_members(own_queue, other) for other in others)
-            if all(ours.share > theirs.share for ours, theirs in sides):
-                return
+        if not (is_within_nominal or self._same_queue_candidates) and self._has_highest_share(
+            others
+        ):
+            return
         candidates = {other: self._candidates(other) for other in others}
         if self._same_queue_candidates:
             candidates[own_queue] = iter(self._same_queue_candidates)
@@ -266,6 +265,14 @@ class _Preemptor:
             if ours.share < theirs.share:
                 yield first
             ordering.drop(first.queue)
+
+    def _has_highest_share(self, others: list[ClusterQueueSnapshot]) -> bool:
+        self._snapshot.effort += len(others) // 2
+        for other in others:
+            ours, theirs = _compared_members(self._queue, other)
+            if ours.share <= theirs.share:
+                return False
+        return True
 
     def _first_fair_target(
         self, candidates: Candidates, ours: CohortMember, theirs: CohortMember

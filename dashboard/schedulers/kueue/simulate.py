@@ -321,11 +321,16 @@ class SimulatedTree:
         self._untried: list[SimulatedWorkload] = []
         self._evictions: Counter[str] = Counter()
         # The inadmissible workloads go in first, as they decide which of the others are skipped.
-        for workload in sorted(members, key=lambda member: member.is_new or member.is_edited):
+        untried = []
+        for workload in members:
             if workload.state in HOLDING_STATES:
                 self._hold_quota(workload, queues[workload.group.cluster_queue])
+            elif workload.is_new or workload.is_edited:
+                untried.append(workload)
             else:
-                self.enqueue(workload, was_tried=not (workload.is_new or workload.is_edited))
+                self.enqueue(workload, was_tried=True)
+        for workload in untried:
+            self.enqueue(workload)
 
     def pending_for(self, group: WorkloadGroup) -> PendingWorkloads | None:
         """Return the pending workloads that the group's local queue leads to, if it is open."""
