@@ -35,6 +35,7 @@ if TYPE_CHECKING:  # `lint` starts sooner without them.
     from dashboard.schedulers.lookups import Lookups
     from dashboard.schedulers.manifests import JobManifest, Submission
     from dashboard.schedulers.rules import Rulebook
+    from dashboard.schedulers.simulation import SimulatedScheduler
     from dashboard.schedulers.words import Words
 
 Options = Mapping[str, str]
@@ -263,6 +264,11 @@ class Model(Protocol):
         """Prepare to explain the pending workloads in `cluster_state`.
 
         That needs the workloads of the queues in question, or all if `quota_root` is None."""
+
+    def simulated_scheduler(
+        self, cluster_state: ClusterState, workloads: Sequence[WorkloadInfo], /
+    ) -> SimulatedScheduler:
+        """Start from this state a model of the scheduler that can be stepped through time."""
 
     def simulate(
         self,

@@ -47,7 +47,7 @@ class KueueController:
         cluster_state = ClusterState(
             dict(self._queues), (), self._records("ResourceFlavor"), support
         )
-        scheduler = _KUEUE.simulated_scheduler(cluster_state, ())  # type: ignore[attr-defined]
+        scheduler = _KUEUE.simulated_scheduler(cluster_state, ())
         self._simulation = Simulation(scheduler, self._start)
 
     def run_until(self, time: datetime) -> None:

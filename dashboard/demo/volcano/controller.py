@@ -119,7 +119,7 @@ class VolcanoController:
         self._setup = _VOLCANO.set_up(options, records)
         nodes = {node.name: node for node in records[_KINDS["Node"]]}
         empty = ClusterState(self._edited_queues(), support={"Node": nodes}, setup=self._setup)
-        scheduler = _VOLCANO.simulated_scheduler(empty, [])  # type: ignore[attr-defined]
+        scheduler = _VOLCANO.simulated_scheduler(empty, [])
         self._simulation = Simulation(scheduler, start)
 
     def run_until(self, time: datetime) -> None:
